@@ -1,0 +1,80 @@
+"""The one decorator through which every compiled function goes.
+
+Numba drops a cached function only when its own file changes, so a kernel would go on running
+the old code of one that it calls in another file. Here the cache key also covers every module
+of the package that the kernel's module imports, directly or not.
+"""
+
+import hashlib
+import logging
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_ROOT = Path(__file__).parent.parent
+_IMPORT = re.compile(r"^(?:from|import) (streamtree[\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first use, cache it on disk, and run it without the GIL."""
+    return _compile(function, inline="never")
+
+
+def inline_kernel(function: Function) -> Function:
+    """A small kernel that is pasted into its callers, which saves counting references to arrays."""
+    return _compile(function, inline="always")
+
+
+def _compile(function: Function, inline: str) -> Function:
+    function.__qualname__ += "_" + _fingerprint(Path(function.__code__.co_filename))
+    compiled = numba.njit(nogil=True, error_model="numpy", inline=inline)(function)
+    # With no writable folder the kernel still works, and compiles in each process.
+    with suppress(RuntimeError):
+        if not numba.config.DISABLE_JIT:
+            compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+@cache
+def _fingerprint(source: Path) -> str:
+    reached, waiting = {source}, [source]
+    while waiting:
+        found = _imported_files(waiting.pop()) - reached
+        reached |= found
+        waiting.extend(found)
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(reached))).hexdigest()[:12]
+
+
+@cache
+def _imported_files(source: Path) -> frozenset[Path]:
+    candidates = []
+    for module, names in _IMPORT.findall(source.read_text(encoding="utf-8")):
+        base = _ROOT.joinpath(*module.split("."))
+        candidates += [base.with_suffix(".py"), base / "__init__.py"]
+        candidates += [base / f"{name}.py" for name in re.findall(r"\w+", names)]
+    return frozenset(path for path in candidates if path.is_file())
+
+
+class _CompileNotice(event.Listener):
+    """Says once why the first run is slow. Loading from the cache raises no compile event."""
+
+    given = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("streamtree."):
+            self.given = True
+            logging.getLogger("streamtree").info("Compiling kernels. Later runs load them from a cache.")
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

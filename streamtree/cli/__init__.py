@@ -1,0 +1,1 @@
+"""The `streamtree` command: one small module for each subcommand."""

@@ -1,0 +1,27 @@
+"""The command's entry point."""
+
+import logging
+import sys
+from importlib import import_module
+
+import typer
+
+from streamtree._errors import InputError
+
+# Each is a module of this package with a function `command`, which imports what is heavy only when run.
+_COMMANDS: list[str] = []
+
+
+def main() -> None:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(help="Learn decision trees where the data is spread out.")(lambda: None)
+    for name in _COMMANDS:
+        app.command(name)(import_module(f"streamtree.cli.{name}").command)
+
+    log = logging.getLogger("streamtree")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    try:
+        app(prog_name="streamtree")
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {error}")

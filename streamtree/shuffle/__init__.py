@@ -1,0 +1,1 @@
+"""MapReduce on Arrow record batches."""

@@ -1,0 +1,1 @@
+"""Primitives that every tree shares: criteria, histograms, flat nodes, routing and drawing."""

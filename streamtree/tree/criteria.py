@@ -1,0 +1,55 @@
+"""Split criteria on class counts.
+
+A side of a split is summed up by its weight and its *purity*, the sum of `purity_term` over its
+class counts. Purity is a plain sum, so a scan can update it one class at a time.
+"""
+
+import math
+
+import numpy as np
+
+from streamtree._kernel import inline_kernel, kernel
+
+GINI, ENTROPY, GAIN_RATIO = range(3)
+
+
+@inline_kernel
+def purity_term(count: float, criterion: int) -> float:
+    if criterion == GINI:
+        return count * count
+    return count * math.log2(count) if count > 0.0 else 0.0
+
+
+@inline_kernel
+def impurity(weight: float, purity: float, criterion: int) -> float:
+    """Gini impurity, or entropy in bits."""
+    if criterion == GINI:
+        return 1.0 - purity / (weight * weight)
+    return math.log2(weight) - purity / weight
+
+
+@inline_kernel
+def split_gain(
+    parent_impurity: float,
+    left_weight: float,
+    left_purity: float,
+    right_weight: float,
+    right_purity: float,
+    criterion: int,
+) -> float:
+    """The fall in impurity. Gain ratio divides it by the entropy of the two sides' sizes."""
+    weight = left_weight + right_weight
+    if criterion == GINI:
+        return parent_impurity - 1.0 + (left_purity / left_weight + right_purity / right_weight) / weight
+    sizes = purity_term(left_weight, ENTROPY) + purity_term(right_weight, ENTROPY)
+    gain = parent_impurity - (sizes - left_purity - right_purity) / weight
+    return gain / impurity(weight, sizes, ENTROPY) if criterion == GAIN_RATIO else gain
+
+
+@kernel
+def impurity_of(counts: np.ndarray, criterion: int) -> float:
+    weight = purity = 0.0
+    for count in counts:
+        weight += count
+        purity += purity_term(float(count), criterion)
+    return impurity(weight, purity, criterion) if weight > 0.0 else 0.0

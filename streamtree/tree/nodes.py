@@ -1,0 +1,67 @@
+"""Flat binary trees, and the one rule that routes a row through them.
+
+A row is a vector of floats: NaN is a missing value, and a category is its code, counted from 0.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree._kernel import inline_kernel
+
+LEAF = -1
+
+# Bits of a node's `rule`.
+MISSING_LEFT = 1
+CATEGORICAL = 2
+
+
+class Nodes(NamedTuple):
+    """One entry a node in each of the first four arrays."""
+
+    feature: np.ndarray  # int32; LEAF at a leaf
+    threshold: np.ndarray  # float; at a categorical node, where its set starts in `category_sets`
+    rule: np.ndarray  # uint8
+    child: np.ndarray  # int32; the left child, which the right one follows; free for a leaf's own use
+    category_sets: np.ndarray  # uint32; each set is its number of words, then that many words of bits
+
+
+@inline_kernel
+def goes_left(value: float, threshold: float, rule: int, category_sets: np.ndarray) -> bool:
+    """Numbers up to the threshold go left, as do categories in the node's set. Others go right."""
+    if math.isnan(value):
+        return (rule & MISSING_LEFT) != 0
+    if rule & CATEGORICAL:
+        start, code = int(threshold), int(value)
+        if code < 0 or code >> 5 >= category_sets[start]:
+            return False
+        return (category_sets[start + 1 + (code >> 5)] >> (code & 31)) & 1 != 0
+    return value <= threshold
+
+
+@inline_kernel
+def child_for(nodes: Nodes, node: int, row: np.ndarray) -> int:
+    left = goes_left(row[nodes.feature[node]], nodes.threshold[node], nodes.rule[node], nodes.category_sets)
+    return nodes.child[node] + (0 if left else 1)
+
+
+@inline_kernel
+def find_leaf(nodes: Nodes, root: int, row: np.ndarray) -> int:
+    node = root
+    while nodes.feature[node] != LEAF:
+        node = child_for(nodes, node, row)
+    return node
+
+
+def pack_categories(codes: Iterable[int]) -> np.ndarray:
+    """A set of category codes in the form that `category_sets` holds."""
+    bits = sum(1 << int(code) for code in set(codes))
+    words = (bits.bit_length() + 31) // 32
+    return np.array([words, *((bits >> 32 * word) & 0xFFFFFFFF for word in range(words))], np.uint32)
+
+
+def unpack_categories(category_sets: np.ndarray, start: int) -> list[int]:
+    words = category_sets[start + 1 : start + 1 + int(category_sets[start])].astype("<u4")
+    return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little")).tolist()

@@ -1,0 +1,20 @@
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+# No deadline, as a first example may wait for the compiler.
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def run_command(tmp_path):
+    """Runs `streamtree` as a user would, in a scratch folder."""
+
+    def run(*arguments, stdin=None):
+        command = [sys.executable, "-m", "streamtree", *map(str, arguments)]
+        return subprocess.run(command, cwd=tmp_path, input=stdin, capture_output=True, encoding="utf-8")
+
+    return run
