@@ -1,0 +1,87 @@
+"""A job as a graph of Dask tasks. Dask places them, moves their blocks, spills, and reruns what is lost."""
+
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from distributed import Client, Future, as_completed
+
+from streamtree.shuffle.job import Job, JobResult, Progress, SideOutput, join_tables, size_of
+
+
+class _MapOutput(NamedTuple):
+    by_partition: list[list[pa.RecordBatch]]
+    side_outputs: list[Any]
+    size_bytes: int
+
+
+def place(client: Client, value: Any) -> Future:
+    """Put `value` on the cluster, for any number of tasks to use.
+
+    A task, not `scatter`: scattered data dies with its worker, while the scheduler can run a task again.
+    """
+    return value if isinstance(value, Future) else _submit(client, "share", partial(_identity, value))
+
+
+def run_on_cluster(
+    job: Job, blocks: Iterable[Any], shared: Sequence[Any], client: Client, progress: Progress
+) -> JobResult:
+    placed = [place(client, value) for value in [job, *shared]]
+    # Inside a `partial`, a block is safe from Dask's search of arguments for keys and nested tasks.
+    mapped = [_submit(client, "map", partial(_map_task, block), *placed) for block in blocks]
+    reports = client.map(_report, mapped, pure=False)
+    reduced = []
+    for partition in range(job.partitions):
+        # Each piece is a task of its own, so that a reducer fetches its part of a map output and no more.
+        pieces = client.map(partial(_piece, partition), mapped, key=f"piece-{uuid.uuid4().hex}", pure=False)
+        reduced.append(_submit(client, "reduce", _reduce_task, placed[0], *pieces))
+    try:
+        for done, report in enumerate(as_completed(reports, loop=client.loop), start=1):
+            if report.status != "finished":
+                report.result()
+            progress(done)
+        table = join_tables(client.gather(reduced))
+        gathered = client.gather(reports)
+    finally:
+        # A traceback would keep the futures alive, and the cluster at work on a job that has failed.
+        client.cancel(mapped)
+    side_outputs = [value for values, _ in gathered for value in values]
+    return JobResult(table, side_outputs, sum(size_bytes for _, size_bytes in gathered))
+
+
+def _submit(client: Client, name: str, task: Callable[..., Any], *arguments: Any) -> Future:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(task, *arguments, key=f"{name}-{uuid.uuid4().hex}")
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+def _map_task(block: Any, job: Job, *shared: Any) -> _MapOutput:
+    by_partition: list[list[pa.RecordBatch]] = [[] for _ in range(job.partitions)]
+    side_outputs, size_bytes = [], 0
+    for output in job.map(block, shared):
+        if isinstance(output, SideOutput):
+            side_outputs.append(output.value)
+            continue
+        size_bytes += size_of(output)
+        for partition, batch in output.items():
+            by_partition[partition].append(batch)
+    return _MapOutput(by_partition, side_outputs, size_bytes)
+
+
+def _report(output: _MapOutput) -> tuple[list[Any], int]:
+    return output.side_outputs, output.size_bytes
+
+
+def _piece(partition: int, output: _MapOutput) -> list[pa.RecordBatch]:
+    return output.by_partition[partition]
+
+
+def _reduce_task(job: Job, *pieces: list[pa.RecordBatch]) -> pa.Table | None:
+    return job.reduce(batch for piece in pieces for batch in piece)

@@ -1,0 +1,93 @@
+"""The embedded executor: threads of this process."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from joblib import effective_n_jobs
+
+from streamtree._errors import InputError
+from streamtree.shuffle.job import Job, JobResult, Progress, SideOutput, join_tables
+from streamtree.shuffle.spill import SpillStore
+
+
+@dataclass(frozen=True)
+class LocalExecutor:
+    """Runs jobs on `n_jobs` threads, counted as in scikit-learn.
+
+    Map output past `memory_budget` bytes waits in Arrow IPC files, in a folder under `spill_dir` (the
+    system's temporary folder by default). The folder is removed however the job ends.
+
+    >>> import pyarrow as pa
+    >>> from streamtree.shuffle import map_reduce
+    >>> on_disk = LocalExecutor(n_jobs=2, memory_budget=0)
+    >>> blocks = [pa.table({"id": [1, 2]})]
+    >>> map_reduce(blocks, lambda block: block, lambda rows: rows, key="id", executor=on_disk).spilled_bytes
+    16
+    """
+
+    n_jobs: int | None = None
+    memory_budget: int = 2**30
+    spill_dir: str | Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
+            raise InputError(f"n_jobs must be a count of threads, or -1 for all cores, not {self.n_jobs!r}")
+        if not isinstance(self.memory_budget, Integral | float) or not self.memory_budget >= 0:
+            raise InputError(f"memory_budget must be a count of bytes, not {self.memory_budget!r}")
+        if self.spill_dir is not None and not Path(self.spill_dir).is_dir():
+            raise InputError(f"spill_dir {str(self.spill_dir)!r} is not a folder")
+
+
+def run_locally(
+    job: Job, blocks: Iterable[Any], shared: Sequence[Any], executor: LocalExecutor, progress: Progress
+) -> JobResult:
+    threads = effective_n_jobs(executor.n_jobs)
+    store = SpillStore(executor.memory_budget, executor.spill_dir)
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="streamtree-shuffle")
+    stopped = threading.Event()
+    kept: list[Any] = []
+    side_outputs = []
+
+    def map_task(block: Any) -> list[Any]:
+        outputs = []
+        for output in job.map(block, shared):
+            if stopped.is_set():
+                break
+            outputs.append(output if isinstance(output, SideOutput) else store.keep(output))
+        return outputs
+
+    def reduce_task(partition: int) -> Any:
+        batches = (pieces.get(partition) for pieces in kept)
+        return job.reduce(batch for batch in batches if batch is not None)
+
+    with ExitStack() as cleanup:
+        # These run last first: the tasks must have stopped before their folder goes.
+        cleanup.callback(store.close)
+        cleanup.callback(pool.shutdown, cancel_futures=True)
+        cleanup.callback(stopped.set)
+        for done, outputs in enumerate(_map_lazily(pool, map_task, blocks, ahead=4 * threads), start=1):
+            side_outputs += [output.value for output in outputs if isinstance(output, SideOutput)]
+            kept += [output for output in outputs if not isinstance(output, SideOutput)]
+            progress(done)
+        table = join_tables(pool.map(reduce_task, range(job.partitions)))
+    return JobResult(table, side_outputs, store.held_bytes + store.spilled_bytes, store.spilled_bytes)
+
+
+def _map_lazily(
+    pool: ThreadPoolExecutor, task: Callable[[Any], Any], items: Iterable[Any], ahead: int
+) -> Iterator[Any]:
+    """Like `pool.map`, which would draw every block of a generator into memory at once."""
+    running: deque[Future[Any]] = deque()
+    for item in items:
+        running.append(pool.submit(task, item))
+        if len(running) >= ahead:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()

@@ -1,0 +1,72 @@
+"""The entry point, which hands a job to its executor."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+import pyarrow as pa
+
+from streamtree._errors import InputError
+from streamtree.shuffle.job import Job, JobResult, Progress
+from streamtree.shuffle.local import LocalExecutor, run_locally
+
+
+def map_reduce(
+    blocks: Iterable[Any],
+    mapper: Callable[..., Any],
+    reducer: Callable[[pa.Table], pa.Table | pa.RecordBatch],
+    *,
+    key: str | Sequence[str],
+    partitions: int = 8,
+    shared: Sequence[Any] = (),
+    executor: Any = None,
+    progress: Progress | None = None,
+) -> JobResult:
+    """Map each block to records, bring equal keys together, and reduce each partition.
+
+    `mapper(block, *shared)` returns an Arrow record batch or table, or yields any number of them and of
+    `SideOutput`s. `reducer(table)` gets all records of one partition, which holds many keys and must fit
+    in memory. They come in the order of their blocks, so the result is the same on every executor.
+
+    `executor` is a `LocalExecutor` (one thread by default) or a `distributed.Client`. On a cluster, each
+    `shared` value travels once to each worker. `progress` is told how many blocks have been mapped.
+
+    >>> import pyarrow as pa
+    >>> def words(line):
+    ...     return pa.table({"word": line.split()})
+    >>> def count(records):
+    ...     return records.group_by("word", use_threads=False).aggregate([([], "count_all")])
+    >>> map_reduce(["a b a", "b a"], words, count, key="word").table.sort_by("word").to_pydict()
+    {'word': ['a', 'b'], 'count_all': [3, 2]}
+    """
+    if not isinstance(partitions, Integral) or partitions < 1:
+        raise InputError(f"partitions must be a whole number of at least 1, not {partitions!r}")
+    job = Job(mapper, reducer, (key,) if isinstance(key, str) else tuple(key), int(partitions))
+    progress = progress or (lambda done: None)
+    executor = choose_executor(executor)
+    if isinstance(executor, LocalExecutor):
+        return run_locally(job, blocks, shared, executor, progress)
+    from streamtree.shuffle.cluster import run_on_cluster
+
+    return run_on_cluster(job, blocks, shared, executor, progress)
+
+
+def choose_executor(executor: Any, n_jobs: int | None = None) -> Any:
+    """Check an `executor` argument. None stands for `n_jobs` local threads."""
+    if executor is None:
+        return LocalExecutor(n_jobs)
+    # Whoever holds a client has imported Dask, which is optional and slow to import.
+    dask = sys.modules.get("distributed")
+    if isinstance(executor, LocalExecutor) or (dask is not None and isinstance(executor, dask.Client)):
+        return executor
+    raise InputError(f"executor must be a LocalExecutor or a distributed.Client, not {executor!r}")
+
+
+def share(value: Any, executor: Any) -> Any:
+    """A stand-in for `value` in the `shared` of several jobs, so that it is sent to a cluster only once."""
+    if isinstance(executor, LocalExecutor):
+        return value
+    from streamtree.shuffle.cluster import place
+
+    return place(executor, value)
