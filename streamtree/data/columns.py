@@ -1,0 +1,191 @@
+"""Arrays, frames and tables taken apart into columns of two kinds: numbers, and coded values."""
+
+import numbers
+import sys
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamtree._errors import InputError
+from streamtree.data.rows import Rows
+
+_TICKS_PER_S = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+class Coded(NamedTuple):
+    """A column as codes into `values`, which are in order of first appearance. -1 is missing."""
+
+    codes: np.ndarray
+    values: list[Hashable]
+
+    def recode(self, table: list[Any], missing: Any) -> np.ndarray:
+        """Each row's entry of `table`, which has one for each value."""
+        return np.array([*table, missing])[self.codes]
+
+    def first_row(self, code: int) -> int:
+        return int(np.argmax(self.codes == code))
+
+
+def is_missing(value: Any) -> bool:
+    if value is None or (isinstance(value, float | np.floating) and value != value):
+        return True
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and (value is pandas.NA or value is pandas.NaT)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real | np.bool_ | Decimal)
+
+
+def as_matrix(X: Any) -> np.ndarray | None:
+    """`X` as a two-dimensional array, or None if its columns have names of their own."""
+    if isinstance(X, Rows | Mapping) or hasattr(X, "columns") or _is_records(X):
+        return None
+    if hasattr(X, "tocsr"):
+        raise InputError("a sparse matrix cannot be used here; call its toarray() first")
+    try:
+        matrix = np.asarray(X)
+    except ValueError:
+        raise InputError("the rows are of different lengths") from None
+    if matrix.dtype.kind in "US" and not isinstance(X, np.ndarray):
+        matrix = np.array(X, dtype=object)  # NumPy would turn the numbers beside text into text
+    if matrix.ndim != 2:
+        raise InputError(
+            f"expected rows and columns, not an array of shape {matrix.shape}. "
+            "Reshape your data: reshape(1, -1) for one row, or reshape(-1, 1) for one feature"
+        )
+    return matrix
+
+
+def named_columns(X: Any) -> tuple[dict[Hashable, Any], int]:
+    """The columns of `X` by name, and the number of rows. An array's names are 0, 1, 2..."""
+    if (matrix := as_matrix(X)) is not None:
+        return dict(enumerate(matrix.T)), len(matrix)
+    if isinstance(X, Rows):
+        return dict(zip(X.schema.features, map(_decode, X.X.T, X.schema.categories), strict=True)), len(X)
+    if _is_records(X):
+        seen = dict.fromkeys(name for row in X for name in row)
+        return {name: [row.get(name) for row in X] for name in seen}, len(X)
+    if isinstance(X, Mapping):
+        if len(lengths := {len(column) for column in X.values()}) > 1:
+            raise InputError("the columns are of different lengths")
+        return dict(X), max(lengths, default=0)
+    names = X.column_names if isinstance(X, pa.Table | pa.RecordBatch) else list(X.columns)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"two columns are named {repeated[0]!r}")
+    return {name: X[name] for name in names}, len(X)
+
+
+def factorize(column: Any) -> Coded:
+    """Code any column's values by first appearance."""
+    column = _plain(column)
+    if isinstance(column, Coded):
+        return column
+    if isinstance(column, np.ndarray) and column.dtype == object:
+        return _factorize_objects(column)
+    array = pa.array(column) if isinstance(column, np.ndarray) else column
+    if pa.types.is_dictionary(array.type):
+        used = factorize(array.indices)
+        merged = factorize(array.dictionary.take(pa.array(used.values, pa.int64())))
+        return Coded(used.recode(merged.codes.tolist(), -1).astype(np.int32), merged.values)
+    if pa.types.is_nested(array.type):
+        raise InputError(f"a column of type {array.type} holds neither numbers nor categories")
+    if pa.types.is_floating(array.type):
+        # Adding zero makes -0.0 and 0.0 one value.
+        array = pa.array(array.to_numpy(zero_copy_only=False).astype(np.float64) + 0.0, from_pandas=True)
+    if array.null_count == len(array):
+        return Coded(np.full(len(array), -1, np.int32), [])
+    encoded = pc.dictionary_encode(array)
+    return Coded(encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist())
+
+
+def numbers_or_codes(name: Hashable, column: Any, first_row: int = 0) -> np.ndarray | Coded:
+    """A column's numbers if it holds numbers or times, and else its coded values."""
+    column = _plain(column)
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind in "biuf":
+            return column
+        if column.dtype == object:
+            return _sort_objects(name, column, first_row)
+        column = pa.array(column)
+    if isinstance(column, Coded):
+        return column
+    kind = column.type
+    if pa.types.is_temporal(kind):
+        return seconds(column)
+    numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+    if any(test(kind) for test in numeric):
+        return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return factorize(column)
+
+
+def seconds(times: pa.Array) -> np.ndarray:
+    """Dates as seconds since 1970; durations and times of day as seconds."""
+    if pa.types.is_date(times.type):
+        times = times.cast(pa.timestamp("s"))
+    ticks = times.view(pa.int32() if times.type.bit_width == 32 else pa.int64())
+    return ticks.to_numpy(zero_copy_only=False) / _TICKS_PER_S[times.type.unit]
+
+
+def _is_records(X: Any) -> bool:
+    return isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Mapping)
+
+
+def _decode(column: np.ndarray, categories: tuple[Hashable, ...] | None) -> np.ndarray | Coded:
+    if categories is None:
+        return column
+    used = factorize(column)
+    return Coded(used.codes, [categories[int(code)] for code in used.values])  # type: ignore[call-overload]
+
+
+def _plain(column: Any) -> np.ndarray | pa.Array | Coded:
+    """One of three forms, from whichever library the column came."""
+    if hasattr(column, "to_arrow"):
+        column = column.to_arrow()
+    elif hasattr(column, "iloc"):
+        column = column.to_numpy() if isinstance(column.dtype, np.dtype) else pa.array(column)
+    if isinstance(column, pa.ChunkedArray):
+        return column.combine_chunks()
+    if isinstance(column, pa.Array | Coded):
+        return column
+    if not hasattr(column, "__array__"):
+        return np.fromiter(column, dtype=object)
+    column = np.asarray(column)
+    if column.ndim != 1:
+        raise InputError(f"expected one value for each row, not an array of shape {column.shape}")
+    if column.dtype.kind == "c":
+        raise InputError("Complex data not supported")
+    return column
+
+
+def _factorize_objects(column: np.ndarray) -> Coded:
+    seen: dict[Hashable, int] = {}
+    try:
+        codes = np.array([seen.setdefault(value, len(seen)) for value in column], dtype=np.int32)
+    except TypeError as error:
+        raise InputError(f"a value is neither a number nor a category ({error})") from None
+    present = np.array([not is_missing(value) for value in seen], dtype=bool)
+    values = [v.item() if isinstance(v, np.generic) else v for v in seen if not is_missing(v)]
+    return Coded(np.where(present, present.cumsum() - 1, -1).astype(np.int32)[codes], values)
+
+
+def _sort_objects(name: Hashable, column: np.ndarray, first_row: int) -> np.ndarray | Coded:
+    coded = _factorize_objects(column)
+    numeric = [is_number(value) for value in coded.values]
+    if all(numeric):
+        return coded.recode(coded.values, np.nan).astype(np.float64)
+    if any(numeric):
+        raise not_a_number(name, coded, numeric.index(False), first_row)
+    return coded
+
+
+def not_a_number(name: Hashable, column: Coded, code: int, first_row: int) -> InputError:
+    return InputError(
+        f"column {name!r} holds numbers, but row {first_row + column.first_row(code)} (counting from 0) "
+        f"has {column.values[code]!r}; mend the cell, or name the column as nominal"
+    )

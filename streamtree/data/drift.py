@@ -1,0 +1,55 @@
+"""When a built-in stream changes its concept."""
+
+from typing import Literal, get_args
+
+import msgspec
+import numpy as np
+
+from streamtree._errors import InputError
+
+DriftKind = Literal["abrupt", "gradual", "mixed", "recurring"]
+
+_DEFAULT_CHANGES = {"abrupt": 1, "gradual": 1, "mixed": 2, "recurring": 3}
+
+
+class Drift(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A stream's changes of concept, centred on the rows `at` and each `width` rows long.
+
+    `abrupt` and `gradual` bring a new concept at each change, `mixed` makes the changes abrupt and gradual
+    in turn, and `recurring` goes back and forth between two concepts. By default the changes divide the
+    stream evenly, and a gradual one takes a tenth of it.
+
+    >>> Drift("recurring").positions(1000)
+    (250, 500, 750)
+    """
+
+    kind: DriftKind = "abrupt"
+    at: tuple[int, ...] = ()
+    width: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind not in get_args(DriftKind):
+            raise InputError(f"drift must be one of {', '.join(get_args(DriftKind))}, not {self.kind!r}")
+        if np.ndim(self.at) != 1 or np.any(np.diff([0, *self.at]) <= 0):
+            raise InputError(f"a drift's rows must be a rising sequence of positive numbers, not {self.at}")
+        if self.width is not None and self.width < 0:
+            raise InputError(f"a drift's width cannot be negative, as {self.width} is")
+
+    def positions(self, n_rows: int) -> tuple[int, ...]:
+        """The middle row of each change in a stream of `n_rows`."""
+        parts = _DEFAULT_CHANGES[self.kind] + 1
+        return tuple(self.at) or tuple(n_rows * part // parts for part in range(1, parts))
+
+    def _concepts(self, row: np.ndarray, chance: np.ndarray, n_rows: int) -> np.ndarray:
+        """Each row's concept. Within a change, the odds of the new one rise in a straight line."""
+        concept = np.zeros(len(row), np.int64)
+        for change, position in enumerate(self.positions(n_rows)):
+            concept += row >= position + (chance - 0.5) * self._width(change, n_rows)
+        return concept % 2 if self.kind == "recurring" else concept
+
+    def _width(self, change: int, n_rows: int) -> int:
+        if self.kind == "mixed" and change % 2 == 0:
+            return 0
+        if self.width is not None:
+            return self.width
+        return n_rows // 10 if self.kind in ("gradual", "mixed") else 0

@@ -1,0 +1,40 @@
+"""Labelled rows in the form that kernels take."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What the codes in `Rows` stand for."""
+
+    features: tuple[Hashable, ...]
+    categories: tuple[tuple[Hashable, ...] | None, ...]  # for each feature; None where it is numeric
+    classes: tuple[Hashable, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Encoded rows. `rows[a:b]`, or an array of positions, selects some under the same schema."""
+
+    schema: Schema
+    X: np.ndarray  # float64, C-contiguous and writable; NaN is missing, and a category is its code
+    y: np.ndarray  # int32 codes into schema.classes
+    node: np.ndarray | None = None  # int32 codes into node_names
+    node_names: tuple[Hashable, ...] | None = None
+    time_s: np.ndarray | None = None  # float64, ascending; dates are seconds since 1970
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, which: slice | np.ndarray) -> "Rows":
+        return Rows(
+            self.schema,
+            np.ascontiguousarray(self.X[which]),
+            np.ascontiguousarray(self.y[which]),
+            None if self.node is None else self.node[which],
+            self.node_names,
+            None if self.time_s is None else self.time_s[which],
+        )

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from streamtree._errors import InputError
+from streamtree.data.drift import Drift
+from streamtree.data.streams import LED, SEA, Hyperplane
+
+every_stream = pytest.mark.parametrize("kind", [SEA, Hyperplane, LED])
+
+
+def changed(stream, **options):
+    """Which rows differ from those of the same stream without drift."""
+    X, y = stream.arrays(**options)
+    X_still, y_still = type(stream)(rows=stream.rows).arrays()
+    return (y != y_still) | (X_still != X).any(axis=1)
+
+
+@every_stream
+def test_rows_do_not_depend_on_how_they_are_read(kind):
+    stream = kind(rows=5000, seed=3, drift="mixed")
+    X, y = stream.arrays()
+    assert_array_equal(np.vstack([stream.arrays(at, at + 777)[0] for at in range(0, 5000, 777)]), X)
+    alone = [(dict(enumerate(values)), label) for values, label in zip(X, y, strict=True)]
+    assert list(zip(stream, stream, strict=True)) == list(zip(alone, alone, strict=True))
+    assert (kind(rows=5000, seed=4).arrays()[0] != X).any()
+
+
+def test_noise_is_as_set():
+    for kind, noise in [(SEA, 0.1), (Hyperplane, 0.05)]:
+        assert np.mean(kind().arrays()[1] != kind(noise=0).arrays()[1]) == pytest.approx(noise, abs=0.004)
+    assert np.mean((LED().arrays()[0] != LED(noise=0).arrays()[0])[:, :7]) == pytest.approx(0.1, abs=0.002)
+
+
+def test_the_seed_does_not_pick_the_hyperplane():
+    def rises_with_first(seed):
+        X, y = Hyperplane(rows=20_000, n_features=2, noise=0, seed=seed).arrays()
+        return X[y == 1, 0].mean()
+
+    assert np.ptp([rises_with_first(seed) for seed in range(4)]) < 0.01
+
+
+@every_stream
+def test_a_narrow_drift_late_in_the_stream(kind):
+    differs = changed(kind(drift=Drift("abrupt", at=(25_000,), width=100)))
+    assert not differs[:24_950].any() and differs[25_050:].mean() > 0.05
+
+
+def test_kinds_of_drift():
+    def shares(drift):
+        return changed(LED(rows=40_000, drift=drift)).reshape(8, -1).mean(axis=1)
+
+    assert shares("abrupt") == pytest.approx([0, 0, 0, 0, 1, 1, 1, 1], abs=0.01)
+    assert shares("recurring") == pytest.approx([0, 0, 1, 1, 0, 0, 1, 1], abs=0.01)
+    assert shares(Drift("gradual", width=40_000)) == pytest.approx((np.arange(8) + 0.5) / 8, abs=0.02)
+    assert [Drift("mixed")._width(change, 1000) for change in range(3)] == [0, 100, 0]
+
+
+def test_a_lagging_observer_meets_the_drift_later():
+    lag = np.arange(1000) % 2 * 200
+    differs = changed(LED(rows=1000, drift="abrupt"), lag=lag)
+    assert_array_equal(differs, np.arange(1000) >= 500 + lag)
+
+
+@pytest.mark.parametrize(
+    "options", [{"rows": 0}, {"noise": 10}, {"drift": "slow"}, {"drift": Drift(at=(50_000,))}, {"seed": -1}]
+)
+def test_bad_settings_are_refused(options):
+    with pytest.raises(InputError):
+        SEA(**options)
