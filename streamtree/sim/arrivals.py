@@ -1,0 +1,164 @@
+"""Which node observes each row, and in which period.
+
+Rows are dealt in two steps. The nodes lie side by side on a line, one unit each, in a random order. Sharing
+gives each row a stretch of that line, and the arrival process picks a point within the stretch.
+"""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamtree._errors import InputError
+from streamtree.data.rows import Rows
+from streamtree.sim.periods import Period, cut_periods
+from streamtree.sim.topology import Topology
+
+ARRIVALS = ("poisson", "bursts", "steady")
+SHARINGS = ("even", "label-skew", "feature-skew")
+DEFAULT_SKEW = 0.9
+
+_BURST_ROW_SHARE = 0.5
+_NODES_FOR_EACH_BURST = 10
+_BURST_PERIODS = 5
+
+_log = logging.getLogger("streamtree")
+
+
+@dataclass(frozen=True, eq=False)
+class Arrivals:
+    """Row r is observed by `node[r]`, and period p holds the rows `period_starts[p]:period_starts[p + 1]`.
+
+    Rows keep their order, and a period may be empty. `period_s` is None unless the period is a duration.
+
+    >>> Arrivals(np.array([0, 1, 0]), period_starts=np.array([0, 2, 2, 3]), period_s=60.0).n_periods
+    3
+    """
+
+    node: np.ndarray
+    period_starts: np.ndarray
+    period_s: float | None
+
+    @property
+    def n_periods(self) -> int:
+        return len(self.period_starts) - 1
+
+
+def plan_arrivals(
+    rows: Rows,
+    topology: Topology,
+    *,
+    period: Period = None,
+    arrivals: str = "poisson",
+    sharing: str = "even",
+    skew: float = DEFAULT_SKEW,
+    seed: int = 0,
+) -> Arrivals:
+    """Replay the rows' own nodes where they have any, and otherwise deal the rows out."""
+    arrivals, sharing = _choice("arrivals", arrivals, ARRIVALS), _choice("sharing", sharing, SHARINGS)
+    if not 0 <= skew <= 1:
+        raise InputError(f"skew must be from 0 to 1, not {skew}.")
+    if not len(rows.y):
+        raise InputError("There are no rows to simulate.")
+    starts, period_s = cut_periods(period, len(rows.y), rows.time_s)
+    if rows.node is not None:
+        if sharing != "even" or arrivals != "poisson":
+            asked = arrivals if sharing == "even" else sharing
+            raise InputError(f"The node column already says who observes each row, so {asked} cannot apply.")
+        if rows.time_s is None:
+            _warn_of_blocks(rows.node)
+        return Arrivals(topology.indices_of(rows.node_names or ())[rows.node], starts, period_s)
+
+    # The second word keeps these draws apart from those of a stream that has the same seed.
+    rng = np.random.default_rng([seed % 2**64, 0xA221])
+    n = len(topology)
+    group, low, width = _stretches(_skewed_values(rows, sharing), skew, n, rng)
+    if arrivals == "steady":
+        within = _in_turn(group, width, rng)
+    else:
+        within = _in_bursts(starts, n, rng) if arrivals == "bursts" else rng.random(len(group))
+    place = np.minimum((low + within * width).astype(np.int64), n - 1)
+    return Arrivals(rng.permutation(n).astype(np.int32)[place], starts, period_s)
+
+
+def _choice(option: str, given: str, choices: Sequence[str]) -> str:
+    if (choice := re.sub(r"[_\s]", "-", str(given).strip().casefold())) not in choices:
+        raise InputError(f"{option} must be one of {', '.join(choices)}, not '{given}'.")
+    return choice
+
+
+def _warn_of_blocks(node: np.ndarray) -> None:
+    blocks = 1 + np.count_nonzero(np.diff(node))
+    distinct = np.count_nonzero(np.bincount(node))
+    if distinct > 1 and blocks <= 2 * distinct and 2 * blocks <= len(node):
+        _log.warning(
+            "The rows come in one block for each node, so the nodes will observe one after another rather "
+            "than side by side. Name a time column (--time) to replay them in time order."
+        )
+
+
+def _skewed_values(rows: Rows, sharing: str) -> np.ndarray:
+    """The value by which each row is dealt. NaN lets a row go to any node."""
+    if sharing == "even":
+        return np.full(len(rows.y), np.nan)
+    if sharing == "label-skew":
+        return rows.y
+    feature = _feature_to_skew(rows)
+    _log.info("Rows are shared out by the feature %s.", rows.schema.features[feature])
+    return rows.X[:, feature]
+
+
+def _feature_to_skew(rows: Rows) -> int:
+    """The first numeric feature that both rises and falls, or failing that any that varies.
+
+    One that only rises is a clock or a counter, and would hand the stream to one node after another.
+    """
+    varying = []
+    for feature in sorted(range(rows.X.shape[1]), key=lambda f: rows.schema.categories[f] is not None):
+        column = rows.X[:, feature]
+        steps = np.diff(column[~np.isnan(column)])
+        if (steps > 0).any() and (steps < 0).any():
+            return feature
+        if steps.any():
+            varying.append(feature)
+    if not varying:
+        raise InputError("feature-skew needs a feature that varies, and all are constant.")
+    return varying[0]
+
+
+def _stretches(
+    values: np.ndarray, skew: float, n: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's group, and the start and width of the group's stretch.
+
+    A share `skew` of the rows is grouped by value. Those groups divide the line in order, by their sizes, so
+    all nodes expect equal loads. The other rows form one more group, which has the whole line.
+    """
+    skewed = (rng.random(len(values)) < skew) & ~np.isnan(values)
+    _, by_value, sizes = np.unique(values[skewed], return_inverse=True, return_counts=True)
+    group = np.full(len(values), len(sizes))
+    group[skewed] = by_value
+    widths = sizes * n / max(1, sizes.sum())
+    return group, np.append(np.cumsum(widths) - widths, 0)[group], np.append(widths, n)[group]
+
+
+def _in_turn(group: np.ndarray, width: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each group's rows go round its stretch, a node at a time."""
+    order = np.argsort(group, kind="stable")
+    turn = np.empty_like(order)
+    turn[order] = np.arange(len(group))
+    stops = np.ceil(width)
+    return (turn % stops + rng.random(len(group))) / stops
+
+
+def _in_bursts(starts: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+    """A share of the rows joins one of a few bursts, each of which stays on one point for a few periods."""
+    period = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    at_once = max(1, n // _NODES_FOR_EACH_BURST)
+    lane = rng.integers(at_once, size=len(period))
+    # Adding the lane staggers the bursts, so that they do not all move on in the same period.
+    bursts, burst = np.unique((period + lane) // _BURST_PERIODS * at_once + lane, return_inverse=True)
+    joins = rng.random(len(period)) < _BURST_ROW_SHARE
+    return np.where(joins, rng.random(len(bursts))[burst], rng.random(len(period)))

@@ -1,0 +1,70 @@
+"""Links from where nodes stand. Links are arrays of index pairs, one pair a row."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+EARTH_RADIUS_KM = 6371.0088
+
+
+def shortest_spanning_links(points: np.ndarray) -> np.ndarray:
+    """The Euclidean minimum spanning tree, by Prim's rule, which needs no table of all distances."""
+    n = len(points)
+    axes = np.ascontiguousarray(points.T)
+    outside = np.ones(n, dtype=bool)
+    gap = np.full(n, np.inf)
+    nearest = np.zeros(n, dtype=np.int64)
+    newest = 0
+    for _ in range(n - 1):
+        outside[newest], gap[newest] = False, np.inf
+        squared = np.square(axes - axes[:, newest, None]).sum(axis=0)
+        closer = outside & (squared < gap)
+        gap[closer], nearest[closer] = squared[closer], newest
+        newest = int(gap.argmin())
+    return np.sort(np.column_stack([np.arange(1, n), nearest[1:]]), axis=1)
+
+
+def link_lengths(points: np.ndarray, links: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(points[links[:, 0]] - points[links[:, 1]], axis=1)
+
+
+def shortest_connected_links(points: np.ndarray, count: int) -> np.ndarray:
+    """`count` links among points of the unit square: a shortest spanning tree, then the shortest others.
+
+    This is the geometric graph of some radius, with its components joined by their shortest links.
+    """
+    n = len(points)
+    spanning = shortest_spanning_links(points)
+    index = KDTree(points)
+    radius = np.sqrt(count) / n
+    while len(near := index.query_pairs(radius, output_type="ndarray")) < count:
+        radius *= 1.3
+    others = near[~np.isin(near @ [n, 1], spanning @ [n, 1])]
+    shortest = np.argsort(link_lengths(points, others))[: count - len(spanning)]
+    return np.vstack([spanning, others[shortest]])
+
+
+def on_globe(longitude_latitude: np.ndarray) -> np.ndarray:
+    """Degrees as points in space, in km from the earth's centre."""
+    lon, lat = np.radians(longitude_latitude).T
+    directions = np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+    return EARTH_RADIUS_KM * directions
+
+
+def chord_km(arc: float) -> float:
+    """The straight line through the earth between two places `arc` km apart along the ground."""
+    return 2 * EARTH_RADIUS_KM * np.sin(min(arc / (2 * EARTH_RADIUS_KM), np.pi / 2))
+
+
+def arc_km(chord: float) -> float:
+    return 2 * EARTH_RADIUS_KM * np.arcsin(min(chord / (2 * EARTH_RADIUS_KM), 1.0))
+
+
+def flat_map(globe_points: np.ndarray) -> np.ndarray:
+    """Km east and north of the points' middle, in the azimuthal equidistant projection."""
+    x, y, z = globe_points.mean(axis=0)
+    lon, lat = np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
+    up = on_globe(np.degrees([[lon, lat]]))[0] / EARTH_RADIUS_KM
+    east = np.array([-np.sin(lon), np.cos(lon), 0.0])
+    seen_from_above = globe_points @ np.column_stack([east, np.cross(up, east)])
+    angle = np.arctan2(np.linalg.norm(seen_from_above, axis=1), globe_points @ up)
+    return seen_from_above / np.sinc(angle / np.pi)[:, None]

@@ -1,0 +1,60 @@
+"""Distances in hops over a connected graph, without a table of all pairs."""
+
+import networkx as nx
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+_BATCH = 8
+_PIVOTS = 50
+_MOST_NODES_FOR_SPRINGS = 200
+
+
+def hops(adjacency: sparse.csr_array, sources: int | np.ndarray) -> np.ndarray:
+    return csgraph.dijkstra(adjacency, indices=sources, unweighted=True).astype(np.int32)
+
+
+def centre_and_diameter(adjacency: sparse.csr_array) -> tuple[int, int]:
+    """The node of least eccentricity (then least total distance, then index), and the greatest eccentricity.
+
+    A search from s bounds every node's eccentricity between max(d, ecc(s) - d) and ecc(s) + d, where d is its
+    distance from s. Only nodes that could still be a centre or an end of a diameter are searched from.
+    """
+    n = adjacency.shape[0]
+    hears_all = np.diff(adjacency.indptr) == n - 1
+    if hears_all.any():
+        return int(hears_all.argmax()), min(n - 1, 1) if hears_all.all() else 2
+    lower, upper = np.zeros(n, dtype=int), np.full(n, n)
+    total = np.full(n, np.inf)
+    while True:
+        central = np.flatnonzero(np.isinf(total) & (lower <= upper.min()))
+        remote = np.flatnonzero(upper > lower.max())
+        batch = np.union1d(
+            central[np.argsort(lower[central])[:_BATCH]], remote[np.argsort(-upper[remote])[:_BATCH]]
+        )
+        if not len(batch):
+            return int(np.lexsort((total, lower))[0]), int(lower.max())
+        distance = hops(adjacency, batch)
+        eccentricity = distance.max(axis=1, keepdims=True)
+        lower = np.maximum(lower, np.maximum(distance, eccentricity - distance).max(axis=0))
+        upper = np.minimum(upper, (eccentricity + distance).min(axis=0))
+        total[batch] = distance.sum(axis=1)
+
+
+def hop_layout(adjacency: sparse.csr_array, seed: int) -> np.ndarray:
+    """Positions whose distances follow the hops: scaling from a few pivots, refined by springs if small."""
+    n = adjacency.shape[0]
+    rng = np.random.default_rng(seed)
+    # Nodes with the same hops to every pivot, such as a star's leaves, would otherwise coincide.
+    positions = rng.normal(scale=0.1, size=(n, 2))
+    if n <= 2:
+        return positions
+    squared = hops(adjacency, rng.permutation(n)[:_PIVOTS]).T.astype(float) ** 2
+    squared -= squared.mean(axis=0)
+    squared -= squared.mean(axis=1, keepdims=True)
+    axes = np.linalg.svd(squared, full_matrices=False)[0][:, :2]
+    positions += axes / np.ptp(axes) * np.sqrt(np.ptp(squared))
+    if n > _MOST_NODES_FOR_SPRINGS:
+        return positions
+    settled = nx.kamada_kawai_layout(nx.from_scipy_sparse_array(adjacency), pos=dict(enumerate(positions)))
+    return np.array([settled[i] for i in range(n)])
