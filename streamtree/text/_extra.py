@@ -1,0 +1,16 @@
+"""The libraries of the `text` extra, imported only where they are used."""
+
+from importlib import import_module
+from types import ModuleType
+
+from streamtree._errors import InputError
+
+
+def import_extra(module: str, purpose: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{purpose} needs {error.name}, which is not installed. "
+            'In your clone of streamtree, run: pip install ".[text]"'
+        ) from error

@@ -1,0 +1,120 @@
+"""Tokenised texts as flat arrays of word numbers."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import compress, count, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from streamtree._errors import InputError
+from streamtree.text.tokens import StopWords, Tokenizer, split_words, stop_word_test
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Text `i` is `tokens[starts[i]:starts[i + 1]]`, each token a position in `words`."""
+
+    words: list[str]
+    tokens: np.ndarray  # int32
+    starts: np.ndarray  # int64
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __iter__(self) -> Iterator[list[str]]:
+        for start, stop in pairwise(self.starts):
+            yield [self.words[token] for token in self.tokens[start:stop].tolist()]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    def text_of_tokens(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths)
+
+    def counts(self) -> sparse.csr_array:
+        """Texts x words."""
+        ones = np.ones(len(self.tokens), np.float32)
+        shape = len(self), len(self.words)
+        counts = sparse.csr_array((ones, self.tokens, self.starts.astype(np.int32)), shape=shape, copy=True)
+        counts.sum_duplicates()
+        return counts
+
+    def blocks(self, tokens: int) -> Iterator["Corpus"]:
+        """Runs of whole texts, each of about so many tokens. They share this corpus's `words`."""
+        cuts = np.flatnonzero(np.diff(self.starts[:-1] // tokens)) + 1
+        for first, stop in pairwise([0, *cuts, len(self)]):
+            starts = self.starts[first : stop + 1]
+            yield Corpus(self.words, self.tokens[starts[0] : starts[-1]], starts - starts[0])
+
+    def positions_in(self, vocabulary: Mapping[str, int]) -> np.ndarray:
+        """Each word's number in another vocabulary, or -1."""
+        return np.array([vocabulary.get(word, -1) for word in self.words], np.int32)
+
+    def keeping(self, kept: np.ndarray) -> "Corpus":
+        """The same texts with only the words that a mask marks."""
+        kept_tokens = kept[self.tokens]
+        numbers = np.cumsum(kept, dtype=np.int32) - 1
+        starts = np.searchsorted(np.flatnonzero(kept_tokens), self.starts).astype(np.int64)
+        return Corpus(list(compress(self.words, kept)), numbers[self.tokens[kept_tokens]], starts)
+
+
+def read_corpus(
+    texts: Iterable[Any], tokenizer: Tokenizer | None = None, stop_words: StopWords = "auto"
+) -> Corpus:
+    """Tokenise strings. A list of words is taken as it is, and a missing value as an empty text."""
+    if tokenizer is not None and not callable(tokenizer):
+        raise InputError(f"tokenizer must be a function from a text to its words, not {tokenizer!r}")
+    is_stop_word = stop_word_test(stop_words)
+    numbers: defaultdict[str, int] = defaultdict(count().__next__)
+    tokens, starts = array("i"), [0]
+    for text in texts:
+        tokens.extend(map(numbers.__getitem__, _words_of(text, tokenizer or split_words, len(starts) - 1)))
+        starts.append(len(tokens))
+    for word in numbers:
+        if not isinstance(word, str):
+            raise InputError(f"a word must be a string, not {type(word).__name__} ({word!r:.40})")
+    corpus = Corpus(list(map(str, numbers)), np.array(tokens, np.int32), np.array(starts, np.int64))
+    return corpus.keeping(np.array([not is_stop_word(word) for word in corpus.words], bool))
+
+
+def number_words(words: Iterable[str]) -> dict[str, int]:
+    return {word: number for number, word in enumerate(words)}
+
+
+def as_texts(X: Any) -> Sequence[Any]:
+    """The texts of a list, an iterator, an array, a column, or a table of one column."""
+    if isinstance(X, str | bytes | Mapping) or not isinstance(X, Iterable) and not hasattr(X, "shape"):
+        raise InputError(f"expected a list of texts, not one {type(X).__name__}")
+    if sparse.issparse(X):
+        raise InputError("expected raw texts, not a sparse matrix: no vectoriser is needed")
+    if isinstance(X, pa.Array | pa.ChunkedArray):
+        return X.to_pylist()
+    if len(getattr(X, "shape", ())) == 2:
+        if X.shape[1] != 1:
+            raise InputError(f"expected one column of texts, not {X.shape[1]}: pick one, or join them")
+        return as_texts(X.column(0) if isinstance(X, pa.Table) else np.asarray(X)[:, 0])
+    return X.to_list() if hasattr(X, "to_list") else list(X)
+
+
+def is_missing(value: Any) -> bool:
+    """True of None, NaN and pandas' NA."""
+    return value is None or type(value).__name__ == "NAType" or value != value
+
+
+def _words_of(text: Any, tokenizer: Tokenizer, position: int) -> Iterable[str]:
+    if isinstance(text, str):
+        words = tokenizer(text)
+        if isinstance(words, str) or not isinstance(words, Iterable):
+            raise InputError(f"the tokenizer must return a list of words, not {type(words).__name__}")
+        return words
+    if isinstance(text, list | tuple | np.ndarray):
+        return text
+    if is_missing(text):
+        return ()
+    raise InputError(f"text {position} is {type(text).__name__}, not a string or a list of words")

@@ -1,0 +1,75 @@
+"""Keywords by TF-IDF and by TextRank."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from streamtree.text.checks import check_choice, check_count, draw_seed
+from streamtree.text.corpus import Corpus, as_texts, read_corpus
+from streamtree.text.textrank import Texts, rank_words
+from streamtree.text.tfidf import Frequencies, rows_of_entries, shares_of_text, tf_idf
+from streamtree.text.tokens import StopWords, Tokenizer
+from streamtree.text.vectors import SMALL_CORPUS_TOKENS, find_vectors
+
+
+class WordScores(NamedTuple):
+    """Two scores for each stored entry of `counts`. Each sums to 1 in a text, unless it is 0 throughout."""
+
+    counts: sparse.csr_array
+    tfidf: np.ndarray
+    textrank: np.ndarray
+
+    @classmethod
+    def of(cls, corpus: Corpus, idf: np.ndarray, vectors: np.ndarray) -> "WordScores":
+        counts = corpus.counts()
+        distinct = counts.indices.astype(np.int32, copy=False), counts.indptr.astype(np.int64)
+        ranks = rank_words(Texts(corpus.tokens, corpus.starts, *distinct), vectors)
+        return cls(counts, shares_of_text(counts, tf_idf(counts, idf)), shares_of_text(counts, ranks))
+
+    @property
+    def joint(self) -> np.ndarray:
+        return shares_of_text(self.counts, self.tfidf + self.textrank)
+
+    def best(self, scores: np.ndarray, top: int) -> np.ndarray:
+        """The entries with each text's highest positive scores: text by text, and the best first."""
+        rows = rows_of_entries(self.counts)
+        order = np.lexsort((-scores, rows))
+        return order[(np.arange(len(order)) - self.counts.indptr[rows] < top) & (scores[order] > 0)]
+
+
+def extract_keywords(
+    texts: Iterable[Any],
+    top: int = 10,
+    *,
+    method: str = "both",
+    vectors: Any = None,
+    tokenizer: Tokenizer | None = None,
+    stop_words: StopWords = "auto",
+    random_state: Any = 0,
+) -> list[list[tuple[str, float]]]:
+    """Each text's `top` keywords, the best first, with their shares of the text's total score.
+
+    `method` is "tfidf", "textrank", or "both" for the mean of the two. TF-IDF compares the texts
+    with one another, so it needs at least three. TextRank weighs its links by `vectors`, or else by
+    word2vec trained on the texts. Under 100,000 words are too few for that, and all links weigh alike.
+
+    >>> texts = ["Rivers flood in spring. Dams hold rivers back, and rivers carry silt."]
+    >>> [word for word, score in extract_keywords(texts, top=1)[0]]
+    ['rivers']
+    """
+    check_count(top, "top")
+    check_choice(method, "method", ("both", "tfidf", "textrank"))
+    corpus = read_corpus(as_texts(texts), tokenizer, stop_words)
+    if method == "tfidf" or (vectors is None and len(corpus.tokens) < SMALL_CORPUS_TOKENS):
+        matrix = np.zeros((len(corpus.words), 1), np.float32)
+    else:
+        matrix = find_vectors(corpus, vectors, draw_seed(random_state)).of(corpus.words)
+    found = WordScores.of(corpus, Frequencies.count(corpus).idf(corpus.words), matrix)
+    scores = found.joint if method == "both" else getattr(found, method)
+    best = found.best(scores, top)
+    keywords = [(corpus.words[found.counts.indices[entry]], float(scores[entry])) for entry in best]
+    starts = np.searchsorted(rows_of_entries(found.counts)[best], np.arange(len(corpus) + 1))
+    return [keywords[start:stop] for start, stop in pairwise(starts)]

@@ -1,0 +1,144 @@
+"""The terms that `auto` counts in a text: words, pairs of neighbouring words, and pieces of words."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from streamtree.text.corpus import Corpus, number_words
+from streamtree.text.tokens import is_chinese
+
+# A text's opening words often name its subject: the first counts 1 + _OPENING_BONUS, and the bonus fades.
+_OPENING_BONUS = 3.0
+_OPENING_LENGTH = 25.0
+# Pieces make up for words that a short text lacks. A long text gains little from more of them.
+_WORDS_CUT_UP = 500
+_PIECE_LENGTH = 4
+_LONGEST_CUT_WORD = 40
+
+
+class Counts(NamedTuple):
+    """Each has a row for each text, or for each word, and a column for each term."""
+
+    words: sparse.csr_array
+    pairs: sparse.csr_array
+    pieces: sparse.csr_array
+
+
+@dataclass(frozen=True)
+class Terms:
+    words: list[str]
+    pairs: np.ndarray  # int64, ascending: first word * len(words) + second word
+    pieces: list[str]
+
+    @classmethod
+    def learn(cls, corpus: Corpus, limit: int) -> tuple["Terms", Counts]:
+        """A corpus's terms and their counts. Of each kind, at most `limit` are kept: those in most texts."""
+        tokens = _Tokens.of(corpus, corpus.text_of_tokens(), len(corpus))
+        word_counts = tokens.count_words(corpus.tokens, len(corpus.words))
+        kept_words = _commonest(word_counts, 1, limit)
+        words = [corpus.words[word] for word in kept_words]
+
+        firsts, keys = tokens.pair_keys(corpus.positions_in(number_words(words))[corpus.tokens], len(words))
+        pairs, columns = np.unique(keys, return_inverse=True)
+        pair_counts = tokens.count(firsts, columns, len(pairs))
+        kept_pairs = _commonest(pair_counts, 2, limit)
+
+        numbers: dict[str, int] = {}
+        piece_counts = tokens.count_pieces(lambda piece: numbers.setdefault(piece, len(numbers)), numbers)
+        kept_pieces = _commonest(piece_counts, 2, limit)
+        pieces = list(numbers)
+
+        terms = cls(words, pairs[kept_pairs], [pieces[piece] for piece in kept_pieces])
+        return terms, Counts(
+            word_counts[:, kept_words], pair_counts[:, kept_pairs], piece_counts[:, kept_pieces]
+        )
+
+    def count(self, corpus: Corpus) -> Counts:
+        return self._count(_Tokens.of(corpus, corpus.text_of_tokens(), len(corpus)))
+
+    def count_by_word(self, corpus: Corpus) -> Counts:
+        """What each word of the corpus adds to the counts. A pair's two words add half each."""
+        return self._count(_Tokens.of(corpus, corpus.tokens, len(corpus.words)))
+
+    def _count(self, tokens: "_Tokens") -> Counts:
+        words = tokens.corpus.positions_in(self._word_numbers)[tokens.corpus.tokens]
+        firsts, keys = tokens.pair_keys(words, len(self.words))
+        columns = np.searchsorted(self.pairs, keys)
+        known = columns < len(self.pairs)
+        known[known] = self.pairs[columns[known]] == keys[known]
+        halves = [tokens.count(firsts[known] + side, columns[known], len(self.pairs)) for side in (0, 1)]
+        return Counts(
+            tokens.count_words(words, len(self.words)),
+            (halves[0] + halves[1]) * np.float32(0.5),
+            tokens.count_pieces(self._piece_numbers.get, self._piece_numbers),
+        )
+
+    @cached_property
+    def _word_numbers(self) -> dict[str, int]:
+        return number_words(self.words)
+
+    @cached_property
+    def _piece_numbers(self) -> dict[str, int]:
+        return number_words(self.pieces)
+
+
+class _Tokens(NamedTuple):
+    """A corpus's tokens, each with the row that it is counted in."""
+
+    corpus: Corpus
+    rows: np.ndarray
+    n_rows: int
+    positions: np.ndarray  # in its text
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, corpus: Corpus, rows: np.ndarray, n_rows: int) -> "_Tokens":
+        positions = np.arange(len(corpus.tokens)) - np.repeat(corpus.starts[:-1], corpus.lengths)
+        weights = 1 + _OPENING_BONUS * np.exp(positions.astype(np.float32) / -_OPENING_LENGTH)
+        return cls(corpus, rows, n_rows, positions, weights)
+
+    def count(
+        self, chosen: np.ndarray, columns: np.ndarray, n_columns: int, weighted: bool = False
+    ) -> sparse.csr_array:
+        values = self.weights[chosen] if weighted else np.ones(len(columns), np.float32)
+        places = self.rows[chosen], columns.astype(np.int32)
+        return sparse.csr_array((values, places), shape=(self.n_rows, n_columns))
+
+    def count_words(self, words: np.ndarray, n_words: int) -> sparse.csr_array:
+        return self.count(words >= 0, words[words >= 0], n_words, weighted=True)
+
+    def pair_keys(self, words: np.ndarray, n_words: int) -> tuple[np.ndarray, np.ndarray]:
+        """Where each pair of known words starts, and its key."""
+        firsts = np.flatnonzero((words[:-1] >= 0) & (words[1:] >= 0) & (self.positions[1:] > 0))
+        return firsts, words[firsts].astype(np.int64) * n_words + words[firsts + 1]
+
+    def count_pieces(self, number: Callable[[str], int | None], numbers: dict[str, int]) -> sparse.csr_array:
+        early = self.positions < _WORDS_CUT_UP
+        words, columns = np.unique(self.corpus.tokens[early], return_inverse=True)
+        found: list[int] = []
+        starts = [0]
+        for word in words.tolist():
+            found += [piece for piece in map(number, _cut(self.corpus.words[word])) if piece is not None]
+            starts.append(len(found))
+        entries = np.ones(len(found), np.float32), np.array(found, np.int32), np.array(starts, np.int32)
+        pieces = sparse.csr_array(entries, shape=(len(words), len(numbers)))
+        return self.count(early, columns, len(words), weighted=True) @ pieces
+
+
+def _cut(word: str) -> list[str]:
+    """A Chinese word's characters, or each run of four letters of another, its two ends marked."""
+    if is_chinese(word):
+        return list(word[:_LONGEST_CUT_WORD])
+    marked = f"<{word[:_LONGEST_CUT_WORD]}>"
+    return [marked[start : start + _PIECE_LENGTH] for start in range(len(marked) - _PIECE_LENGTH + 1)]
+
+
+def _commonest(counts: sparse.csr_array, fewest_texts: int, limit: int) -> np.ndarray:
+    """The columns to keep, in ascending order."""
+    texts = np.bincount(counts.indices, minlength=counts.shape[1])
+    columns = np.flatnonzero(texts >= fewest_texts)
+    return np.sort(columns[np.argsort(-texts[columns], kind="stable")[:limit]])

@@ -1,0 +1,81 @@
+"""The paper's TF-IDF, with document frequencies counted by a MapReduce job."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from streamtree.shuffle import LocalExecutor, map_reduce
+from streamtree.text.corpus import Corpus, number_words
+
+_BLOCK_TOKENS = 250_000
+
+
+@dataclass(frozen=True)
+class Frequencies:
+    """In how many of a corpus's texts each word stands."""
+
+    words: list[str]
+    texts: np.ndarray  # int64
+    n_texts: int
+
+    @classmethod
+    def count(cls, corpus: Corpus, n_jobs: int | None = None) -> "Frequencies":
+        texts, _ = sum_by_word(corpus, _emit_texts, (), n_jobs)
+        return cls(corpus.words, texts.astype(np.int64), len(corpus))
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return number_words(self.words)
+
+    def idf(self, words: list[str]) -> np.ndarray:
+        """log(|D| / (1 + df)), clipped at zero."""
+        numbers = self.numbers
+        texts = np.array([self.texts[numbers[word]] if word in numbers else 0 for word in words], np.float64)
+        return np.log(np.maximum(self.n_texts / (1 + texts), 1)).astype(np.float32)
+
+
+def tf_idf(counts: sparse.csr_array, idf: np.ndarray) -> np.ndarray:
+    """A value for each stored entry of `counts`."""
+    return shares_of_text(counts, counts.data) * idf[counts.indices]
+
+
+def shares_of_text(counts: sparse.csr_array, values: np.ndarray) -> np.ndarray:
+    """Values for the stored entries of `counts`, scaled to sum to 1 in each text where any is positive."""
+    rows = rows_of_entries(counts)
+    totals = np.bincount(rows, values, minlength=counts.shape[0])
+    return (values / np.where(totals > 0, totals, 1)[rows]).astype(np.float32)
+
+
+def rows_of_entries(matrix: sparse.csr_array) -> np.ndarray:
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def sum_by_word(
+    corpus: Corpus, mapper: Callable[..., Any], shared: tuple[Any, ...], n_jobs: int | None
+) -> tuple[np.ndarray, list[Any]]:
+    """Map blocks of texts to `word_records`. Returns each word's sum, and the mappers' side outputs."""
+    blocks = corpus.blocks(_BLOCK_TOKENS)
+    result = map_reduce(blocks, mapper, _add_up, key="word", shared=shared, executor=LocalExecutor(n_jobs))
+    sums = np.zeros(len(corpus.words))
+    if result.table.num_rows:
+        sums[result.table["word"].to_numpy()] = result.table["value_sum"].to_numpy()
+    return sums, result.side_outputs
+
+
+def word_records(words: np.ndarray, values: np.ndarray | None = None) -> pa.Table:
+    """One record for each distinct word, with the sum of its values, or else its count."""
+    distinct, positions = np.unique(words, return_inverse=True)
+    return pa.table({"word": distinct, "value": np.bincount(positions, values).astype(np.float64)})
+
+
+def _emit_texts(block: Corpus) -> pa.Table:
+    return word_records(block.counts().indices)
+
+
+def _add_up(records: pa.Table) -> pa.Table:
+    return records.group_by("word", use_threads=False).aggregate([("value", "sum")])

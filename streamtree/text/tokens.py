@@ -1,0 +1,67 @@
+"""From a text to its words."""
+
+import html
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterable
+from typing import Literal
+
+from streamtree._errors import InputError
+from streamtree.text._extra import import_extra
+from streamtree.text.stop_words import STOP_WORDS
+
+Tokenizer = Callable[[str], Iterable[str]]
+StopWords = Literal["auto"] | Collection[str] | None
+
+_HAN_RUN = re.compile("([\u3007\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U000323af]+)")
+_ZERO_WIDTH_SPACE = 0x200B
+
+
+class _WordCharacters(dict[int, str | None]):
+    """A table for `str.translate` that blanks all but letters, digits and marks.
+
+    A regular expression's `\\w` is slower, and cuts words at the vowel marks of Indic scripts.
+    """
+
+    def __missing__(self, code: int) -> str | None:
+        category = unicodedata.category(chr(code))
+        if category == "Cf" and code != _ZERO_WIDTH_SPACE or 0xFE00 <= code <= 0xFE0F:
+            self[code] = None  # soft hyphens, joiners and variation selectors stand inside words
+        else:
+            self[code] = chr(code) if category[0] in "LNM" else " "
+        return self[code]
+
+
+_WORD_CHARACTERS = _WordCharacters()
+
+
+def normalize(text: str) -> str:
+    """One spelling for capitals, full-width letters, ligatures and composed accents."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def split_words(text: str) -> list[str]:
+    """The words of English, Chinese or mixed text, stop words included."""
+    text = normalize(html.unescape(text)).translate(_WORD_CHARACTERS)
+    if text.isascii() or not _HAN_RUN.search(text):
+        return text.split()
+    cut = import_extra("rjieba", "Chinese text").cut
+    words: list[str] = []
+    for position, part in enumerate(_HAN_RUN.split(text)):
+        words += cut(part) if position % 2 else part.split()
+    return words
+
+
+def is_chinese(word: str) -> bool:
+    return _HAN_RUN.match(word) is not None
+
+
+def stop_word_test(stop_words: StopWords) -> Callable[[str], bool]:
+    """A function that says whether a word is to be dropped, whatever its letter case."""
+    if isinstance(stop_words, str):
+        if stop_words != "auto":
+            raise InputError(f"stop_words must be 'auto', None or a list of words, not {stop_words!r}")
+        dropped = STOP_WORDS
+    else:
+        dropped = frozenset(map(normalize, () if stop_words is None else stop_words))
+    return lambda word: not word.strip() or normalize(word) in dropped

@@ -1,0 +1,55 @@
+"""The corpora that the experiments use, each with its fixed split."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+NAMES = ["newsgroups20", "newsgroups20_bodies", "sogou", "book_titles"]
+
+_QUOTATION = re.compile(r"^\s*(>|\||In article)|(writes|wrote|says|said):")
+
+
+class Split(NamedTuple):
+    train: list[str]
+    train_labels: np.ndarray
+    test: list[str]
+    test_labels: np.ndarray
+
+
+def load(folder: Path, name: str, validation: bool = False) -> Split:
+    """With `validation`, the test rows are dropped and a quarter of the training rows stands in for them."""
+    if name.startswith("newsgroups20"):
+        frame = pd.read_parquet(folder / "newsgroups20/newsgroups20.parquet")
+        if name.endswith("bodies"):
+            frame["text"] = frame.text.map(_body)
+        held_out = (frame.split == "test").to_numpy()
+        if validation:
+            # The test posts are later than the training posts, so each group's last posts validate.
+            frame = frame[~held_out]
+            held_out = (frame.doc_id.astype(int).groupby(frame.label).rank(pct=True) > 0.75).to_numpy()
+    else:
+        frame = pd.read_parquet(folder / "sogou/sogou9.parquet") if name == "sogou" else _book_titles(folder)
+        if validation:
+            frame = frame[~_every_fourth(frame)]
+        held_out = _every_fourth(frame)
+    train, test = frame[~held_out], frame[held_out]
+    return Split(list(train.text), np.array(train.label, str), list(test.text), np.array(test.label, str))
+
+
+def _every_fourth(frame: pd.DataFrame) -> np.ndarray:
+    return np.arange(len(frame)) % 4 == 3
+
+
+def _book_titles(folder: Path) -> pd.DataFrame:
+    path = folder / "book_titles/book30-listing-test.csv.gz"
+    return pd.read_csv(path, header=None, usecols=[3, 6], names=["text", "label"], encoding="latin-1")
+
+
+def _body(post: str) -> str:
+    """A post without its header, its quoted lines, and what follows its last line of dashes or blank line."""
+    lines = post.partition("\n\n")[2].strip().split("\n")
+    rules = [number for number, line in enumerate(lines) if number and not line.strip().strip("-")]
+    return "\n".join(line for line in lines[: max(rules, default=None)] if not _QUOTATION.search(line))
