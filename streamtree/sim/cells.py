@@ -7,6 +7,7 @@ like numbers or like "NA", and only the reader of each kind can tell whether the
 import csv
 import gzip
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,21 +35,30 @@ def read_bytes(path: Path) -> bytes:
     return content
 
 
-def read_lines(path: Path) -> list[Line]:
-    """The lines that hold cells, without comments or a one-cell title above them."""
+def read_lines(path: Path, is_header: Callable[[Line], bool]) -> list[Line]:
+    """The lines that hold cells, without comments or a one-cell title above them.
+
+    NumPy writes a header as a comment, so the comment just above the first line is kept if `is_header`.
+    """
     try:
         text = read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from error
-    bare = (_REMARK.sub("", line) for line in text.splitlines())
+    written = text.splitlines()
+    bare = (_REMARK.sub("", line) for line in written)
     numbered = [(number, line) for number, line in enumerate(bare, 1) if line.strip(" \t,;")]
     if not numbered:
         raise InputError(f"{path} is empty.")
     separator = _separator([line for _, line in numbered[-20:]])
     try:
         lines = [Line(number, _split(line, separator)) for number, line in numbered]
+        above = lines[0].number - 1
+        remark = written[above - 1].lstrip("#%/ ") if above else ""
+        comment = Line(above, _split(remark, _separator([remark])))
     except csv.Error as error:
         raise InputError(f"Cannot read {path}: {error}.") from error
+    if len(comment.cells) == len(lines[0].cells) and is_header(comment) and not is_header(lines[0]):
+        return [comment, *lines]
     has_title = len(lines) > 1 and len(lines[0].cells) == 1 and separator != " "
     return lines[has_title:]
 

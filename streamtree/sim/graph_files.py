@@ -38,7 +38,7 @@ def read_graph(path: Path, radio_range: float | None) -> nx.Graph:
         if radio_range is not None:
             raise InputError(f"radio_range applies to a table of positions, and {path} is GraphML.")
         return _read_graphml(path)
-    lines = _from_header(read_lines(path))
+    lines = _from_header(read_lines(path, _names_its_columns))
     if radio_range is not None or _holds_positions(lines):
         return _read_positions(path, lines, radio_range)
     return _read_edges(path, lines)
@@ -70,11 +70,15 @@ def _named_columns(header: Line, *roles: str) -> list[int]:
     return [columns[0] for columns in found] if all(found) else []
 
 
+def _names_its_columns(line: Line) -> bool:
+    headers = ("source", "target"), ("longitude", "latitude"), ("x", "y", "node")
+    return any(_named_columns(line, *roles) for roles in headers)
+
+
 def _from_header(lines: list[Line]) -> list[Line]:
     """Drop a title of a few lines, if a header that names its columns follows."""
     for i, line in enumerate(lines[:4]):
-        headers = ("source", "target"), ("longitude", "latitude"), ("x", "y", "node")
-        if any(_named_columns(line, *roles) for roles in headers):
+        if _names_its_columns(line):
             title = {cell for above in lines[:i] for cell in above.cells}
             return lines if any(title.intersection(below.cells) for below in lines[i:]) else lines[i:]
     return lines

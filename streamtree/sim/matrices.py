@@ -21,7 +21,7 @@ def matrix_in_node_order(source: Any, names: Sequence[Hashable]) -> sparse.csr_a
     row_labels: _Labels = None
     column_labels: _Labels = None
     if isinstance(source, str | os.PathLike):
-        source, row_labels, column_labels = _from_file(Path(source).expanduser(), n)
+        source, row_labels, column_labels = _from_file(Path(source).expanduser(), names)
     elif hasattr(source, "columns") and hasattr(source, "to_numpy"):
         source, row_labels, column_labels = _from_frame(source, n)
     try:
@@ -48,8 +48,9 @@ def _from_frame(frame: Any, n: int) -> tuple[np.ndarray, _Labels, _Labels]:
     return values, None if index in ([], list(range(n))) else index, columns
 
 
-def _from_file(path: Path, n: int) -> tuple[list[list[float]], _Labels, _Labels]:
-    lines = read_lines(path)
+def _from_file(path: Path, names: Sequence[Hashable]) -> tuple[list[list[float]], _Labels, _Labels]:
+    n = len(names)
+    lines = read_lines(path, is_header=lambda line: None not in find_names(names, line.cells))
     header = lines.pop(0).cells[-n:] if len(lines) == n + 1 else None
     widths = {len(line.cells) for line in lines}
     if len(lines) != n or widths not in ({n}, {n + 1}) or (header and len(header) != n):

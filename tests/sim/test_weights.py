@@ -113,6 +113,7 @@ def test_a_matrix_in_memory(matrix):
         "c,b,a\n1/2,1/2,0\n1/2,1/4,1/4\n0,1/4,3/4\n",
         "\ufeff;a;b;c\nc;0;0,5;0,5\na;0,75;0,25;0\nb;0,25;0,25;0,5\n",
         '"c" "b" "a"\n"c" .5 .5 0\n"b" .5 .25 .25\n"a" 0 .25 .75\n',
+        "# c b a\n.5 .5 0\n.5 .25 .25\n0 .25 .75\n",
         pd.DataFrame(OWN).to_csv(),
     ],
 )
@@ -142,7 +143,7 @@ def test_rounded_figures_are_made_exact():
         (OWN + np.diag([0, np.nan, 0]), "row b, column b is nan"),
         ([[1.5, -0.5, 0], [-0.5, 1, 0.5], [0, 0.5, 0.5]], "row a, column b is -0.5"),
         ([[0.5, 0.5, 0], [0.25, 0.25, 0.5], [0, 0.5, 0.5]], "row a, column b .* symmetric"),
-        (np.full((3, 3), 1 / 3), "row a, column c .* no edge"),
+        (np.full((3, 3), 1 / 3), "row a, column c .* no such edge"),
         ([[0.5, 0.5, 0], [0.5, 0.5, 0], [0, 0, 1]], r"never mix.* \{c\}, \{a, b\}"),
         (np.eye(4), r"shape \(4, 4\)"),
         ([[1, 0], [1]], "not a matrix"),
@@ -160,6 +161,15 @@ def test_only_a_bipartite_walk_is_periodic():
     with pytest.raises(InputError, match="periodic"):
         mixing_weights(even, even.adjacency / 2)
     assert gap(odd, odd.adjacency / 2) == pytest.approx(1 - np.cos(np.pi / 5))
+
+
+def test_fastest_converges_on_a_graph_with_bottlenecks_and_says_when_it_does_not(caplog, monkeypatch):
+    topology = build_topology(nodes=80)
+    best = gap(topology, "fastest")
+    assert not caplog.text
+    monkeypatch.setattr("streamtree.sim.fastest_mixing._MOST_STEPS", 5)
+    assert gap(topology, "fastest") < best
+    assert "short" in caplog.text
 
 
 def test_fastest_refuses_a_large_network():
