@@ -1,1 +1,20 @@
 """Reading files, and built-in streams."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from streamtree.data.drift import Drift
+    from streamtree.data.options import ReadOptions
+    from streamtree.data.streams import LED, SEA, Hyperplane
+    from streamtree.data.tables import read_table
+
+__all__ = ["LED", "SEA", "Drift", "Hyperplane", "ReadOptions", "read_table"]
+
+
+def __getattr__(name: str) -> Any:
+    # The command line imports `options` for `--help`, which should not wait for NumPy and Arrow.
+    if name not in __all__:
+        raise AttributeError(f"module 'streamtree.data' has no attribute {name!r}")
+    home = {"Drift": "drift", "ReadOptions": "options", "read_table": "tables"}.get(name, "streams")
+    return getattr(import_module(f"streamtree.data.{home}"), name)

@@ -4,6 +4,7 @@ import numbers
 import sys
 from collections import Counter
 from collections.abc import Hashable, Mapping
+from datetime import date
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -81,6 +82,23 @@ def named_columns(X: Any) -> tuple[dict[Hashable, Any], int]:
     return {name: X[name] for name in names}, len(X)
 
 
+def plain_columns(X: Any) -> dict[Hashable, Any]:
+    """The columns of `X` by name, each an Arrow or a NumPy array."""
+    return {name: _plain(column) for name, column in named_columns(X)[0].items()}
+
+
+def missing_rows(column: np.ndarray | pa.Array) -> np.ndarray:
+    if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
+        return np.isnan(column)
+    return factorize(column).codes < 0
+
+
+def whole_as_int(values: list[Hashable]) -> list[Hashable]:
+    """Integers in place of floats, if all are whole: a file's label 1.0 is the class 1."""
+    whole = [int(value) for value in values if isinstance(value, float) and value.is_integer()]
+    return list(whole) if len(whole) == len(values) else values
+
+
 def factorize(column: Any) -> Coded:
     """Code any column's values by first appearance."""
     column = _plain(column)
@@ -150,7 +168,9 @@ def _plain(column: Any) -> np.ndarray | pa.Array | Coded:
     elif hasattr(column, "iloc"):
         column = column.to_numpy() if isinstance(column.dtype, np.dtype) else pa.array(column)
     if isinstance(column, pa.ChunkedArray):
-        return column.combine_chunks()
+        column = column.combine_chunks()
+    if isinstance(column, pa.Array) and column.type == pa.string_view():
+        return column.cast(pa.large_string())  # few of Arrow's functions take views
     if isinstance(column, pa.Array | Coded):
         return column
     if not hasattr(column, "__array__"):
@@ -175,7 +195,11 @@ def _factorize_objects(column: np.ndarray) -> Coded:
 
 
 def _sort_objects(name: Hashable, column: np.ndarray, first_row: int) -> np.ndarray | Coded:
+    if set(map(type, column)) <= {float, int, bool, type(None)}:
+        return column.astype(np.float64)
     coded = _factorize_objects(column)
+    if coded.values and all(isinstance(value, date) for value in coded.values):
+        return coded.recode(list(seconds(pa.array(coded.values))), np.nan)
     numeric = [is_number(value) for value in coded.values]
     if all(numeric):
         return coded.recode(coded.values, np.nan).astype(np.float64)

@@ -1,9 +1,13 @@
 """Labelled rows in the form that kernels take."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from streamtree.data.encoding import FeatureEncoder
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,11 @@ class Schema:
     features: tuple[Hashable, ...]
     categories: tuple[tuple[Hashable, ...] | None, ...]  # for each feature; None where it is numeric
     classes: tuple[Hashable, ...]
+
+    @classmethod
+    def of(cls, encoder: "FeatureEncoder", classes: Iterable[Hashable]) -> "Schema":
+        categories = tuple(None if known is None else tuple(known) for known in encoder.categories)
+        return cls(tuple(encoder.names), categories, tuple(classes))
 
 
 @dataclass(frozen=True, eq=False)

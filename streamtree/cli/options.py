@@ -1,0 +1,73 @@
+"""Options that commands share.
+
+@with_read_options
+def command(source: Sources, label: Label = None, drop: Drop = None, *, options: ReadOptions) -> None:
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from streamtree.data.options import DateOrder, DecimalMark, Format, ReadOptions, TimeUnit
+
+Sources = Annotated[
+    list[str],
+    Argument(
+        metavar="SOURCE...",
+        help="Files, - for standard input, or sea, hyperplane, led, bananas, phishing, segments or shuttle.",
+    ),
+]
+Label = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="The column to predict, by name or number.", show_default="last"),
+]
+Node = Annotated[str | None, Option(metavar="COLUMN", help="The column that says which node saw each row.")]
+Time = Annotated[str | None, Option(metavar="COLUMN", help="The column of dates or numbers to sort rows by.")]
+Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to leave out. Repeatable.")]
+RowLimit = Annotated[int | None, Option("--rows", min=1, help="Use only this many rows, the earliest.")]
+Seed = Annotated[int, Option(min=0, help="One seed gives one result.")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+
+
+def _flag(kind: Any, text: str, *names: str, metavar: str | None = None) -> Any:
+    return Annotated[kind | None, Option(*names, help=text, metavar=metavar, rich_help_panel="Reading files")]
+
+
+_READ_FLAGS = {
+    "format": _flag(Format, "The format, if the file's name does not tell it."),
+    "encoding": _flag(str, "The encoding, if not UTF-8: cp1252, gbk, utf-16...", metavar="NAME"),
+    "separator": _flag(str, "What parts the cells: a character, tab or space.", metavar="CHAR"),
+    "decimal": _flag(DecimalMark, "The decimal mark."),
+    "header": _flag(bool, "Whether the first row names the columns.", "--header/--no-header"),
+    "skip_lines": _flag(int, "Lines to skip at the top of each file.", metavar="N"),
+    "sheet": _flag(str, "The sheet of a workbook.", metavar="NAME"),
+    "missing": _flag(list[str], "One more way to write a missing value. Repeatable.", metavar="TEXT"),
+    "nominal": _flag(list[str], "A column whose cells are categories. Repeatable.", metavar="COLUMN"),
+    "date_order": _flag(DateOrder, "How to read a date such as 01/02/2024."),
+    "time_unit": _flag(TimeUnit, "The unit of a time column of plain numbers."),
+    "label_file": _flag(str, "A file of labels, one for each row.", metavar="FILE"),
+}
+
+
+def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command a flag for each field of `ReadOptions`, gathered into its argument `options`."""
+    own = inspect.signature(command, eval_str=True).parameters
+    flags = {name: kind for name, kind in _READ_FLAGS.items() if name != "time_unit" or "time" in own}
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        given = {name: value for name in flags if (value := arguments.pop(name)) is not None}
+        fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in given.items()}
+        command(**arguments, options=ReadOptions(**fields))
+
+    parameters = [parameter for name, parameter in own.items() if name != "options"]
+    for name, kind in flags.items():
+        parameters.append(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        )
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

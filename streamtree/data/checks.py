@@ -1,0 +1,148 @@
+"""Saying what was read, and what about it looks wrong."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from streamtree._errors import InputError
+from streamtree.data.columns import factorize
+from streamtree.data.encoding import listed
+from streamtree.data.rows import Rows
+
+log = logging.getLogger("streamtree")
+
+MAX_CLASSES = 5_000
+MAX_CATEGORIES = 100_000
+SAMPLE_ROWS = 5_000
+_FEW_ROWS = 20  # too few to judge a column by
+
+
+def log_reading(
+    origin: str, n_rows: int, kinds: Iterable[str], n_missing: int, left_out: Mapping[str, int]
+) -> None:
+    counts = Counter(kinds)
+    columns = " and ".join(f"{count:,} {kind}" for kind, count in sorted(counts.items(), reverse=True))
+    parts = [_count(n_rows, "row"), f"{columns} column{'s' * (counts.total() != 1)}"]
+    parts.append(_count(n_missing, "missing cell"))
+    parts += [f"{_count(count, 'row')} left out for lack of a {role}" for role, count in left_out.items()]
+    log.info("read %s: %s", origin, ", ".join(parts))
+
+
+def check_classes(label: Hashable, classes: Sequence[Hashable], n_rows: int) -> None:
+    """Refuse a label that is a measurement or an id."""
+    if len(classes) <= 20:
+        return
+    fractional = any(isinstance(value, float) and not value.is_integer() for value in classes)
+    numeric = all(isinstance(value, int | float) for value in classes)
+    if fractional or (numeric and len(classes) > max(100, n_rows / 3)):
+        raise InputError(
+            f"the label, column {label!r}, is continuous: it has the values {listed(classes, 4)}. "
+            "These models predict classes, so choose another --label, or cut this one into ranges"
+        )
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"the label, column {label!r}, has more than {MAX_CLASSES:,} classes, the limit")
+
+
+def check_categories(name: Hashable, n_categories: int) -> None:
+    if n_categories > MAX_CATEGORIES:
+        raise InputError(
+            f"column {name!r} is past the limit of {MAX_CATEGORIES:,} categories; --drop leaves it out"
+        )
+
+
+def check_test_labels(known: Iterable[Hashable], test: Iterable[Hashable]) -> None:
+    """Name test labels that training never had; refuse them if they are on most rows."""
+    classes, coded = factorize(known).values, factorize(test)
+    seen = set(classes)
+    unseen = [label for label in coded.values if label not in seen]
+    if not unseen:
+        return
+    n_rows = int(coded.recode([label not in seen for label in coded.values], False).sum())
+    message = (
+        f"{n_rows:,} of {len(coded.codes):,} test rows have labels that training never had: "
+        f"{listed(unseen)} (it had {listed(classes)})"
+    )
+    if 2 * n_rows > len(coded.codes):
+        raise InputError(message)
+    log.warning("%s; they count as wrong", message)
+
+
+def respell_labels(known: Iterable[Hashable], test: np.ndarray) -> np.ndarray:
+    """Test labels, spelled as in training where they differ only in case or a final dot."""
+    classes, coded = factorize(known).values, factorize(test)
+    spellings = Counter(map(_spelling, classes))
+    usual = {key: label for label in classes if spellings[key := _spelling(label)] == 1}
+    labels = [usual.get(_spelling(label), label) for label in coded.values]
+    changed = {old: new for old, new in zip(coded.values, labels, strict=True) if old != new}
+    if not changed:
+        return test
+    log.warning("training never had the labels %s: taken as %s", listed(changed), listed(changed.values()))
+    return label_array(labels)[coded.codes]
+
+
+def label_array(labels: Sequence[Hashable]) -> np.ndarray:
+    plain = len({type(label) for label in labels}) == 1 and isinstance(labels[0], int | float)
+    return np.array(labels) if plain else np.fromiter(labels, object)
+
+
+def warn_of_columns(rows: Rows, label: Hashable) -> None:
+    """Warn of ids, columns that give the label away, and values that are spelled in two ways."""
+    schema, sample = rows.schema, rows[:: -(-len(rows) // SAMPLE_ROWS)]
+    _warn_of_spellings(label, schema.classes)
+    _warn_of_spellings("of nodes", rows.node_names or ())
+    if len(schema.classes) > max(_FEW_ROWS, len(rows) / 2):
+        log.warning("the label, column %r, has %d values: is it a class?", label, len(schema.classes))
+    for name, categories, column in zip(schema.features, schema.categories, sample.X.T, strict=True):
+        _warn_of_spellings(name, categories or ())
+        present = ~np.isnan(column)
+        if present.sum() < _FEW_ROWS:
+            continue
+        if _is_id(name, column[present], categories is not None):
+            log.warning("column %r looks like an id or a time; --drop leaves it out", name)
+        elif _decides(column[present], sample.y[present], categories is not None):
+            log.warning("column %r alone gives the label away; if it is a leak, --drop leaves it out", name)
+
+
+def _is_id(name: Hashable, values: np.ndarray, categorical: bool) -> bool:
+    if categorical:
+        return len(np.unique(values)) > 0.9 * len(values)
+    if (values != np.round(values)).any():
+        return False
+    named = re.search(r"(?i:(^|[\W_])(id|index)$)|[a-z]I[dD]$", str(name)) is not None
+    return bool((np.diff(values) > 0).all()) or (named and len(np.unique(values)) > _FEW_ROWS)
+
+
+def _decides(values: np.ndarray, y: np.ndarray, categorical: bool) -> bool:
+    """Whether a few thresholds on one column, or its categories, remove 98% of a blind guess's errors."""
+    classes, y = np.unique(y, return_inverse=True)
+    blind_errors = len(y) - np.bincount(y).max()
+    if blind_errors < _FEW_ROWS / 2 or len(classes) > 100:
+        return False
+    distinct, group = np.unique(values, return_inverse=True)
+    counts = np.bincount(group * len(classes) + y, minlength=len(distinct) * len(classes))
+    counts = counts.reshape(len(distinct), len(classes))
+    if len(y) - counts.max(axis=1).sum() > 0.02 * blind_errors:
+        return False
+    if categorical:
+        return 5 * len(distinct) <= len(y)
+    return bool(np.count_nonzero(np.diff(counts.argmax(axis=1))) < len(classes) + 0.02 * blind_errors)
+
+
+def _spelling(value: Hashable) -> str:
+    return unicodedata.normalize("NFKC", str(value)).casefold().strip(" .\0")
+
+
+def _warn_of_spellings(name: Hashable, values: Sequence[Hashable]) -> None:
+    first: dict[str, Hashable] = {}
+    for value in values:
+        if (other := first.setdefault(_spelling(value), value)) != value:
+            log.warning("column %r has both %r and %r, which count as different values", name, other, value)
+            return
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,56 @@
+"""How to read a file. This module is light, so that `--help` can import it."""
+
+from typing import Literal, get_args
+
+import msgspec
+
+from streamtree._errors import InputError
+
+Format = Literal["csv", "parquet", "arrow", "jsonl", "xlsx", "arff", "svmlight"]
+DecimalMark = Literal[".", ","]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "d"]
+
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What to assume of a file. What is None is worked out from it, or refused if the file is ambiguous.
+
+    >>> ReadOptions(separator=";", decimal=",", missing=("-999",)).encoding
+    'utf-8'
+    """
+
+    format: Format | None = None
+    encoding: str = "utf-8"
+    separator: str | None = None
+    decimal: DecimalMark | None = None
+    header: bool | None = None
+    skip_lines: int = 0
+    sheet: str | None = None
+    missing: tuple[str, ...] = ()
+    nominal: tuple[str, ...] = ()
+    date_order: DateOrder | None = None
+    time_unit: TimeUnit | None = None
+    label_file: str | None = None
+
+    def __post_init__(self) -> None:
+        choices = {"format": Format, "decimal": DecimalMark, "date_order": DateOrder, "time_unit": TimeUnit}
+        for name, kind in choices.items():
+            if (value := getattr(self, name)) not in (None, *get_args(kind)):
+                raise InputError(f"{name} must be one of {get_args(kind)}, not {value!r}")
+        for name in ("missing", "nominal"):
+            if isinstance(value := getattr(self, name), str):
+                raise InputError(f"{name} takes several values: write ({value!r},)")
+        if (mark := self._delimiter) is not None and (len(mark.encode()) != 1 or mark in '"\r\n'):
+            raise InputError(f"the separator is one ASCII character, 'tab' or 'space', not {mark!r}")
+        if self.skip_lines < 0:
+            raise InputError(f"cannot skip {self.skip_lines} lines")
+        try:
+            "a".encode(self.encoding)
+        except LookupError:
+            raise InputError(f"{self.encoding!r} is not an encoding; try utf-16, cp1252 or gbk") from None
+
+    @property
+    def _delimiter(self) -> str | None:
+        return None if self.separator is None else _SEPARATOR_NAMES.get(self.separator, self.separator)
