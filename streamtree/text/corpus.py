@@ -89,7 +89,7 @@ def number_words(words: Iterable[str]) -> dict[str, int]:
 
 def as_texts(X: Any) -> Sequence[Any]:
     """The texts of a list, an iterator, an array, a column, or a table of one column."""
-    if isinstance(X, str | bytes | Mapping) or not isinstance(X, Iterable) and not hasattr(X, "shape"):
+    if isinstance(X, str | bytes | Mapping) or (not isinstance(X, Iterable) and not hasattr(X, "shape")):
         raise InputError(f"expected a list of texts, not one {type(X).__name__}")
     if sparse.issparse(X):
         raise InputError("expected raw texts, not a sparse matrix: no vectoriser is needed")

@@ -65,10 +65,14 @@ def unit_rows(X: sparse.csr_array) -> sparse.csr_array:
 
 
 def _with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array((values.astype(np.float32, copy=False), matrix.indices, matrix.indptr), shape=matrix.shape)
+    return sparse.csr_array(
+        (values.astype(np.float32, copy=False), matrix.indices, matrix.indptr), shape=matrix.shape
+    )
 
 
-def _bayes(sums: sparse.csr_array, smoothing: float = _BAYES_SMOOTHING) -> tuple[sparse.csr_array, np.ndarray]:
+def _bayes(
+    sums: sparse.csr_array, smoothing: float = _BAYES_SMOOTHING
+) -> tuple[sparse.csr_array, np.ndarray]:
     """log P(term | class), less what is the same for all classes."""
     totals = sums.sum(axis=0) + smoothing * max(sums.shape[0], 1)
     return _with_values(sums, np.log1p(sums.data / smoothing)), -np.log(totals / totals.mean())

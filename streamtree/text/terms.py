@@ -86,7 +86,8 @@ class Terms:
         return number_words(self.pieces)
 
 
-class _Tokens(NamedTuple):
+@dataclass(frozen=True)
+class _Tokens:
     """A corpus's tokens, each with the row that it is counted in."""
 
     corpus: Corpus

@@ -62,7 +62,9 @@ def _link_weights(tokens: np.ndarray, vectors: np.ndarray, known: np.ndarray) ->
         for back in range(min(WINDOW - 1, position)):
             word, other = tokens[position], tokens[position - back - 1]
             if word != other:
-                cosine = _dot(vectors[word], vectors[other]) if known[word] and known[other] else UNKNOWN_COSINE
+                cosine = (
+                    _dot(vectors[word], vectors[other]) if known[word] and known[other] else UNKNOWN_COSINE
+                )
                 weights[position, back] = max(cosine, 0.0)
     return weights
 

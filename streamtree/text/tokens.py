@@ -25,7 +25,7 @@ class _WordCharacters(dict[int, str | None]):
 
     def __missing__(self, code: int) -> str | None:
         category = unicodedata.category(chr(code))
-        if category == "Cf" and code != _ZERO_WIDTH_SPACE or 0xFE00 <= code <= 0xFE0F:
+        if (category == "Cf" and code != _ZERO_WIDTH_SPACE) or 0xFE00 <= code <= 0xFE0F:
             self[code] = None  # soft hyphens, joiners and variation selectors stand inside words
         else:
             self[code] = chr(code) if category[0] in "LNM" else " "
