@@ -1,0 +1,54 @@
+"""Scoring a model's predictions, for the commands that fit on one file and test on another."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from streamtree.cli.output import print_table
+from streamtree.data import metrics
+from streamtree.data.encoding import LabelEncoder
+
+
+@dataclass(frozen=True)
+class Scores:
+    confusion: np.ndarray  # true classes x predicted classes
+    classes: list[Hashable]
+
+    @classmethod
+    def of(cls, true: Any, predicted: Any, classes: np.ndarray) -> Self:
+        """The model's `classes` come first, and then any label that only the test rows have."""
+        encoder = LabelEncoder(classes.tolist())
+        codes = encoder.learn(true), encoder.learn(predicted)
+        return cls(metrics.confusion_matrix(*codes, len(encoder.classes))[:, :-1], encoder.classes)
+
+    def as_dict(self) -> dict[str, Any]:
+        by_class = zip(
+            self.classes, self.confusion.sum(axis=1), *metrics.per_class(self.confusion), strict=True
+        )
+        return {
+            "accuracy": metrics.accuracy(self.confusion),
+            "macro_f1": metrics.macro_f1(self.confusion),
+            "scored_rows": int(self.confusion.sum()),
+            "classes": [
+                {"label": str(label), "rows": int(rows), "precision": precision, "recall": recall, "f1": f1}
+                for label, rows, precision, recall, f1 in by_class
+            ],
+            "confusion": self.confusion.tolist(),
+        }
+
+    def print(self, what: str) -> None:
+        """The table by class, and then one line on all of `what`, such as "test rows"."""
+        found = self.as_dict()
+        print_table(
+            ["class", "rows", "precision", "recall", "F1"],
+            [
+                [row["label"], f"{row['rows']:,}", *(f"{row[k]:.1%}" for k in ("precision", "recall", "f1"))]
+                for row in found["classes"]
+            ],
+        )
+        print(
+            f"\naccuracy {found['accuracy']:.2%}, macro F1 {found['macro_f1']:.2%} "
+            f"on {found['scored_rows']:,} {what}"
+        )
