@@ -25,7 +25,7 @@ _IMPORT = re.compile(r"^(?:from|import) (streamtree[\w.]*)(?: import (\([^)]*\)|
 
 def kernel(function: Function) -> Function:
     """Compile `function` on first use, cache it on disk, and run it without the GIL."""
-    return _compile(function, inline="never")
+    return _compile(function)
 
 
 def inline_kernel(function: Function) -> Function:
@@ -33,9 +33,40 @@ def inline_kernel(function: Function) -> Function:
     return _compile(function, inline="always")
 
 
-def _compile(function: Function, inline: str) -> Function:
+def lean_kernel(function: Function) -> Function:
+    """A kernel that neither allocates nor returns an array, and so counts no references at all."""
+    return _compile(function, _nrt=False)
+
+
+def hot_kernel(function: Function) -> Function:
+    """A lean kernel that runs for every row, which LLVM merges into the lean kernel that calls it."""
+    return _compile(function, _nrt=False, forceinline=True)
+
+
+def fixed_types(compiled: Function) -> Function:
+    """Call a kernel from Python without Numba's look at the arguments, which costs 5 µs for named tuples.
+
+    Every call must pass the types of the first. Runs with bounds checks enforce that.
+    """
+    if numba.config.DISABLE_JIT:
+        return compiled
+    entry = first_types = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal entry, first_types
+        if entry is None or numba.config.BOUNDSCHECK:
+            types = tuple(map(numba.typeof, arguments))
+            if first_types not in (None, types):
+                raise TypeError(f"{compiled.__name__} was called with {first_types}, and now with {types}")
+            first_types, entry = types, cast(Any, compiled).compile(types)
+        return entry(*arguments)
+
+    return cast(Function, call)
+
+
+def _compile(function: Function, **options: Any) -> Function:
     function.__qualname__ += "_" + _fingerprint(Path(function.__code__.co_filename))
-    compiled = numba.njit(nogil=True, error_model="numpy", inline=inline)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     # With no writable folder the kernel still works, and compiles in each process.
     with suppress(RuntimeError):
         if not numba.config.DISABLE_JIT:

@@ -1,0 +1,52 @@
+"""A Hoeffding tree's settings, checked once."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+from streamtree._errors import InputError
+
+# In the order of the kernels' codes for them.
+_CRITERIA = ("gini", "info_gain")
+_LEAF_PREDICTIONS = ("mc", "nb", "nba")
+
+
+@dataclass(frozen=True)
+class Settings:
+    grace_period: float = 200
+    max_depth: int | None = None
+    split_criterion: str = "gini"
+    delta: float = 1e-7
+    tau: float = 0.05
+    leaf_prediction: str = "nba"
+    nb_threshold: float = 0
+    min_branch_fraction: float = 0.01
+    max_share_to_split: float = 0.99
+    max_size: float = 100.0
+    adaptive: bool = False
+
+    def __post_init__(self) -> None:
+        for name, choices in ("split_criterion", _CRITERIA), ("leaf_prediction", _LEAF_PREDICTIONS):
+            if getattr(self, name) not in choices:
+                raise InputError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
+        for name, allowed, wanted in (
+            ("grace_period", lambda v: 0 < v < math.inf, "above 0"),
+            ("max_depth", lambda v: v >= 0, "from 0 up, or None"),
+            ("delta", lambda v: 0 < v < 1, "between 0 and 1"),
+            ("tau", lambda v: v >= 0, "from 0 up"),
+            ("nb_threshold", lambda v: v >= 0, "from 0 up"),
+            ("min_branch_fraction", lambda v: 0 <= v <= 0.5, "from 0 to 0.5"),
+            ("max_share_to_split", lambda v: 0 < v <= 1, "above 0 and at most 1"),
+            ("max_size", lambda v: v > 0, "of MiB above 0"),
+        ):
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and allowed(value)) and (name, value) != ("max_depth", None):
+                raise InputError(f"{name} must be a number {wanted}, not {value!r}")
+
+    @property
+    def criterion(self) -> int:
+        return _CRITERIA.index(self.split_criterion)
+
+    @property
+    def leaf_code(self) -> int:
+        return _LEAF_PREDICTIONS.index(self.leaf_prediction)

@@ -1,0 +1,94 @@
+"""Whether a leaf splits, by the Hoeffding bound, and what its children start from."""
+
+import math
+import zlib
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree.stream.layout import statistics_view
+from streamtree.stream.settings import Settings
+from streamtree.stream.split_search import Search, search_splits
+from streamtree.stream.statistics import FINEST_WIDTH
+from streamtree.stream.summaries import Side, inheritance
+from streamtree.tree.criteria import GINI
+
+
+@dataclass(frozen=True)
+class Split:
+    feature: int
+    threshold: float  # 0 for a categorical split
+    categories: tuple[int, ...]  # the codes that go left; none for a numeric split
+    missing_left: bool
+
+
+class Offspring(NamedTuple):
+    split: Split
+    importance: float  # the split's gain times the weight that it was decided on
+    predictors: tuple[np.ndarray, np.ndarray]
+    widths: np.ndarray  # the finest cells that the children may use
+
+
+class Check(NamedTuple):
+    weight_needed: float  # the weight at which the bound would be met, if the gains stayed as they are
+    offspring: Offspring | None
+
+
+def check_leaf(search: Search, vector: np.ndarray, settings: Settings, ranks: np.ndarray) -> Check:
+    """Of equally good features, the one with the highest tie rank wins."""
+    class_weights = vector[: search.layout.n_classes].tolist()
+    weight = sum(class_weights)
+    if max(class_weights) >= weight * settings.max_share_to_split or not len(ranks):
+        return Check(math.inf, None)
+    best, runner_up = search_splits(search, vector)
+    if best <= 0.0:
+        return Check(math.inf, None)
+    classes_present = len(class_weights) - class_weights.count(0.0)
+    needed = weight_to_tell(best - runner_up, classes_present, settings)
+    if weight <= needed:
+        return Check(needed, None)
+    feature = int(np.where(search.gains == best, ranks, -1).argmax())
+    return Check(needed, _offspring(search, vector, feature, best * weight))
+
+
+def tie_ranks(features: Sequence[Hashable], seed: int | None) -> np.ndarray:
+    """Ranks that follow the features' names, and so not the order in which they came."""
+    return np.array([zlib.crc32(f"{name} {seed}".encode(errors="replace")) for name in features], np.int64)
+
+
+def weight_to_tell(gap: float, n_classes: int, settings: Settings) -> float:
+    """The weight n past which `sqrt(R^2 ln(1/delta) / 2n)` is below the gap, or below tau."""
+    gain_range = 1.0 if settings.criterion == GINI else math.log2(max(n_classes, 2))
+    margin = max(gap, settings.tau)
+    return gain_range**2 * -math.log(settings.delta) / (2 * margin**2) if margin > 0 else math.inf
+
+
+def _offspring(search: Search, vector: np.ndarray, feature: int, importance: float) -> Offspring:
+    layout = search.layout
+    statistics = statistics_view(layout, vector)
+    start = layout.first_cell[feature]
+    cells = slice(start, start + int(statistics.used[feature]))
+    counts = statistics.counts.reshape(-1, layout.n_classes)[cells]
+    left, missing_left = search.cell_left[cells], bool(search.missing_left[feature])
+    right = ~left & counts.any(axis=1)
+    if layout.first_category[feature + 1] > layout.first_category[feature]:
+        # Unseen categories go right, so that should be the heavier side.
+        if right.any() and counts[left].sum() > counts[right].sum():
+            left, right, missing_left = right, left, not missing_left
+        split = Split(feature, 0.0, tuple(np.flatnonzero(left).tolist()), missing_left)
+    else:
+        edges = statistics.edges[cells]
+        below, above = edges[left].max(), edges[right].min(initial=np.inf) - statistics.widths[feature]
+        middle = (below + above) / 2
+        split = Split(
+            feature, float(middle if middle < above or np.isinf(above) else below), (), missing_left
+        )
+
+    sides = (left, missing_left), (right, not missing_left)
+    to_left, to_right = (inheritance(layout, vector, Side(feature, *side)) for side in sides)
+    # Children may see finer than their parent, most of all along the feature that parts them.
+    widths = statistics.widths / 4
+    widths[feature] /= 8
+    return Offspring(split, importance, (to_left, to_right), np.where(widths < FINEST_WIDTH, 0.0, widths))
