@@ -1,1 +1,5 @@
 """Random forests and the deep forest."""
+
+from streamtree.forest.ensemble import ExtraTreesClassifier, RandomForestClassifier
+
+__all__ = ["ExtraTreesClassifier", "RandomForestClassifier"]

@@ -1,0 +1,59 @@
+"""Random numbers, and the rows that each tree learns from.
+
+A tree's numbers come from the forest's seed and its own position alone, so any part of a forest can
+be grown anywhere, and a tree's bag can be drawn again instead of being stored.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree._kernel import kernel
+from streamtree.tree.bins import count_below
+from streamtree.tree.steps import borrowing, step
+
+_GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Bagging(NamedTuple):
+    seed: np.uint64
+    n_draws: int  # 0 without a bootstrap, when each tree takes every row at its weight
+    weights: np.ndarray  # float64, one a row
+    eligible: np.ndarray  # uint32, the rows of positive weight
+    cumulative: np.ndarray  # float64, the running sum of their weights; empty if those are all equal
+
+
+@step
+def _mix(bits: np.uint64) -> np.uint64:
+    """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@step
+def _next_bits(random: np.ndarray) -> np.uint64:
+    random[0] += _GOLDEN_GAMMA
+    return _mix(random[0])
+
+
+@step
+def random_below(random: np.ndarray, bound: int) -> int:
+    return int(np.int64(((_next_bits(random) >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32)))
+
+
+@borrowing
+@kernel
+def draw_bag(bagging: Bagging, tree: int, random: np.ndarray, bag: np.ndarray) -> None:
+    """Start the tree's random state, and write each row's weight in that tree."""
+    random[0] = _mix(_mix(bagging.seed) + np.uint64(tree))
+    eligible, cumulative = bagging.eligible, bagging.cumulative
+    for row in range(len(bag)):
+        bag[row] = 0.0 if bagging.n_draws else bagging.weights[row]
+    for _ in range(bagging.n_draws):
+        if len(cumulative):
+            fraction = (_next_bits(random) >> np.uint64(11)) * 2.0**-53
+            drawn = count_below(cumulative, fraction * cumulative[-1])
+        else:
+            drawn = random_below(random, len(eligible))
+        bag[drawn if len(eligible) == len(bag) else np.int64(eligible[drawn])] += 1.0

@@ -1,0 +1,210 @@
+"""Growing trees depth first, into flat nodes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree._kernel import kernel
+from streamtree.forest.bagging import Bagging, draw_bag, random_below
+from streamtree.forest.search import find_split
+from streamtree.forest.sparse import mark_sides
+from streamtree.forest.workspace import Rules, Workspace
+from streamtree.tree.bins import MISSING_BIN, N_BINS, RARE_BIN, BinnedRows
+from streamtree.tree.histograms import CLASS_STRIDE
+from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes
+from streamtree.tree.steps import borrowing, step
+
+USED = np.dtype(
+    [("nodes", np.int64), ("words", np.int64), ("mixed", np.int64), ("shares", np.int64)], align=True
+)
+SHARE = np.dtype([("leaf", np.int32), ("label", np.int32), ("share", np.float64)], align=True)
+
+
+class Grown(NamedTuple):
+    """Room for the trees, laid out as in `Trees`, but with the mixed leaves' shares as a list."""
+
+    nodes: Nodes
+    roots: np.ndarray  # int32
+    shares: np.ndarray  # SHARE
+    used: np.ndarray  # one USED
+
+
+@borrowing
+@kernel
+def grow(
+    work: Workspace, data: BinnedRows, bagging: Bagging, numbers: np.ndarray, rules: Rules, out: Grown
+) -> None:
+    """Grow the trees that have these numbers in their forest."""
+    used = out.used[0]
+    for tree in range(len(numbers)):
+        draw_bag(bagging, numbers[tree], work.scan.random, work.bag)
+        if rules.balance_bags:
+            _balance(work)
+        out.roots[tree] = used.nodes
+        _plant(work, data, used.nodes)
+        used.nodes += 1
+        n_waiting = 1
+        while n_waiting:
+            top = n_waiting - 1
+            node = work.stack.nodes[top]
+            may_split = node.depth < rules.max_depth and node.end - node.start >= rules.min_samples_split
+            if node.n_classes > 1 and may_split and find_split(work, data, top, rules):
+                _write_split(work, data, node, rules.random_splits, out)
+                _divide(work, data, top, used.nodes)
+                used.nodes += 2
+                n_waiting += 1
+            else:
+                _write_leaf(work, top, out)
+                n_waiting -= 1
+
+
+@step
+def _balance(work: Workspace) -> None:
+    """Give each class in the bag the same weight, in all about the weight that the bag had."""
+    bag, labels, tally = work.bag, work.labels, work.tally
+    total = n_classes = 0.0
+    for row in range(len(bag)):
+        n_classes += bag[row] > 0 and tally[labels[row]] == 0
+        tally[labels[row]] += bag[row]
+        total += bag[row]
+    for row in range(len(bag)):
+        if bag[row]:
+            # Multiples of a power of two add up without rounding.
+            bag[row] *= np.ceil(total / n_classes / tally[labels[row]] * 2.0**16) / 2.0**16
+    for label in range(len(tally)):
+        tally[label] = 0.0
+
+
+@step
+def _plant(work: Workspace, data: BinnedRows, index: int) -> None:
+    """Put a root that holds the whole bag on the stack."""
+    count = 0
+    for row in range(data.n_rows):
+        sample = work.samples[np.uint64(count)]
+        sample.row, sample.cell, sample.weight = row, work.labels[row] * CLASS_STRIDE, work.bag[row]
+        work.tally[work.labels[row]] += work.bag[row]
+        count += work.bag[row] > 0
+    for row in range(len(work.sparse.owners)):
+        work.sparse.owners[row] = work.bag[row] > 0
+    for feature in range(data.n_features):
+        work.pool[feature] = feature
+
+    root = work.stack.nodes[0]
+    root.index, root.start, root.end, root.depth, root.owner = index, 0, count, 0, 1
+    root.pool_start, root.pool_end, root.n_classes, root.weight = 0, data.n_features, 0, 0.0
+    for label in range(len(work.tally)):
+        _add_class(work, 0, label * CLASS_STRIDE, work.tally[label])
+        work.tally[label] = 0.0
+
+
+@step
+def _add_class(work: Workspace, at: int, cell: int, weight: float) -> None:
+    node = work.stack.nodes[at]
+    work.stack.cells[at, node.n_classes], work.stack.totals[at, node.n_classes] = cell, weight
+    node.n_classes += weight > 0
+    node.weight += weight
+
+
+@step
+def _write_leaf(work: Workspace, top: int, out: Grown) -> None:
+    node, used, nodes = work.stack.nodes[top], out.used[0], out.nodes
+    nodes.feature[node.index], nodes.threshold[node.index], nodes.rule[node.index] = LEAF, node.weight, 0
+    if node.n_classes == 1:
+        nodes.child[node.index] = work.stack.cells[top, 0] // CLASS_STRIDE
+        return
+    nodes.child[node.index] = len(work.tally) + used.mixed
+    for k in range(node.n_classes):
+        entry = out.shares[used.shares + k]
+        entry.leaf, entry.label = used.mixed, work.stack.cells[top, k] // CLASS_STRIDE
+        entry.share = work.stack.totals[top, k] / node.weight
+    used.mixed += 1
+    used.shares += node.n_classes
+
+
+@step
+def _write_split(work: Workspace, data: BinnedRows, node: np.record, at_random: bool, out: Grown) -> None:
+    """Write the node, and the side of each bin. What the node never saw goes with the heavier side."""
+    best, sides, nodes = work.best[0], work.goes_left, out.nodes
+    categorical = data.categorical[best.feature]
+    left_is_heavier = 2 * best.left_weight > node.weight
+    # A category outside the node's set goes right, so that must be the side of the rare ones, or the heavier.
+    flip = categorical and left_is_heavier
+    for position in range(best.n_bins if categorical else 0):
+        if best.bins[position] == RARE_BIN:
+            flip = position < best.n_left
+    sides[MISSING_BIN] = left_is_heavier != flip
+    for position in range(best.n_bins):
+        sides[best.bins[position]] = (position < best.n_left) != flip
+
+    if categorical:
+        threshold = _write_categories(best, sides, out)
+    elif best.bins[best.n_left] == MISSING_BIN:
+        threshold = np.inf
+    else:
+        low, gap = best.bins[best.n_left - 1], best.bins[best.n_left] - best.bins[best.n_left - 1]
+        offset = random_below(work.scan.random, gap) if at_random else (gap - 1) // 2
+        threshold = data.edges[data.edge_starts[best.feature] + low + np.int64(offset)]
+    nodes.feature[node.index], nodes.threshold[node.index] = best.feature, threshold
+    nodes.rule[node.index] = CATEGORICAL * categorical + MISSING_LEFT * sides[MISSING_BIN]
+    nodes.child[node.index] = out.used[0].nodes
+
+
+@step
+def _write_categories(best: np.record, sides: np.ndarray, out: Grown) -> float:
+    sets, start, n_words = out.nodes.category_sets, out.used[0].words, 0
+    for position in range(best.n_bins):
+        code = best.bins[position]
+        if code < RARE_BIN and sides[code]:
+            sets[start + 1 + (code >> 5)] |= 1 << (code & 31)
+            n_words = max(n_words, (code >> 5) + 1)
+    sets[start] = n_words
+    out.used[0].words += 1 + n_words
+    return float(start)
+
+
+@step
+def _divide(work: Workspace, data: BinnedRows, top: int, left_index: int) -> None:
+    """Replace the top node with its larger child, and put the smaller above it."""
+    stack, samples = work.stack, work.samples
+    larger = stack.nodes[top]
+    start, middle, end = _partition(work, data, larger)
+    n_classes = larger.n_classes
+    larger.depth, larger.n_classes, larger.weight = larger.depth + 1, 0, 0.0
+    stack.nodes[top + 1] = larger
+    smaller = stack.nodes[top + 1]
+    left_at = top + (middle - start < end - middle)
+    left, right = stack.nodes[left_at], stack.nodes[2 * top + 1 - left_at]
+    left.index, left.start, left.end = left_index, start, middle
+    right.index, right.start, right.end = left_index + 1, middle, end
+
+    # Only the smaller child is counted. Weights add up without rounding, so the rest is the larger's.
+    smaller.owner = smaller.index + 1
+    for at in range(np.uint64(smaller.start), np.uint64(smaller.end)):
+        work.tally[samples[at].cell // np.uint32(CLASS_STRIDE)] += samples[at].weight
+        if data.row_stride == 0:
+            work.sparse.owners[samples[at].row] = smaller.owner
+    for k in range(n_classes):
+        cell, total = stack.cells[top, k], stack.totals[top, k]
+        label = cell // np.uint32(CLASS_STRIDE)
+        _add_class(work, top + 1, cell, work.tally[label])
+        _add_class(work, top, cell, total - work.tally[label])
+        work.tally[label] = 0.0
+
+
+@step
+def _partition(work: Workspace, data: BinnedRows, node: np.record) -> tuple[int, int, int]:
+    """Move the node's rows to the other half of the samples, from both ends inwards, without branching."""
+    samples, sides, feature = work.samples, work.goes_left, work.best[0].feature
+    if data.row_stride == 0:
+        mark_sides(work, data, feature, samples[node.start : node.end], node.owner)
+    half = len(samples) // 2
+    start = node.start + (half if node.start < half else -half)
+    end = start + node.end - node.start
+    low, high, column, stride = start, end - 1, data.starts[feature], np.uint64(data.row_stride)
+    for at in range(np.uint64(node.start), np.uint64(node.end)):
+        row = samples[at].row
+        left = sides[data.bins[column + row * stride]] if stride else sides[N_BINS + row]
+        samples[np.uint64(low)] = samples[at]
+        samples[np.uint64(high)] = samples[at]
+        low, high = low + left, high + left - 1
+    return start, low, end

@@ -1,0 +1,229 @@
+"""What an estimator is given, checked and turned into what the engine takes."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import type_of_target
+
+from streamtree._errors import InputError
+from streamtree.data.columns import named_columns
+from streamtree.data.encoding import UNSEEN, FeatureEncoder, LabelEncoder, listed
+from streamtree.tree.bins import RARE_BIN
+from streamtree.tree.validation import require
+
+
+class TableReader:
+    """Reads arrays, frames, Arrow tables and sparse matrices as float32, the same way at every call.
+
+    `nominal` gives columns of numbers that stand for categories: their names or positions, or a mask.
+    """
+
+    def __init__(self, nominal: Any = None) -> None:
+        self.nominal = nominal
+        self.n_features = 0
+        self.encoder: FeatureEncoder | None = None  # None for sparse input, whose columns may be millions
+
+    @property
+    def names(self) -> Sequence[Hashable]:
+        return range(self.n_features) if self.encoder is None else self.encoder.names
+
+    @property
+    def categories(self) -> Sequence[Sequence[Hashable] | None]:
+        return [None] * self.n_features if self.encoder is None else self.encoder.categories
+
+    @property
+    def categorical(self) -> np.ndarray:
+        return np.array([known is not None for known in self.categories], bool)
+
+    def fit(self, X: Any) -> Any:
+        if sparse.issparse(X):
+            if self.nominal is not None:
+                raise InputError("a sparse matrix cannot have categorical features")
+            self.encoder, matrix = None, _checked_sparse(X)
+        else:
+            encoder = FeatureEncoder(_nominal_names(self.nominal, X))
+            matrix = _learn(encoder, X)
+            self.encoder = _keep_commonest(encoder, matrix)
+        for size, what in zip(matrix.shape, ("sample", "feature"), strict=True):
+            if size == 0:
+                raise InputError(
+                    f"X has 0 {what}(s) (shape={matrix.shape}) while a minimum of 1 is required."
+                )
+        self.n_features = matrix.shape[1]
+        return matrix
+
+    def read(self, X: Any, model: str = "the model") -> Any:
+        if (
+            (isinstance(X, np.ndarray) or sparse.issparse(X))
+            and X.ndim == 2
+            and X.shape[1] != self.n_features
+        ):
+            raise InputError(
+                f"X has {X.shape[1]} features, but {model} is expecting {self.n_features} features as input"
+            )
+        if sparse.issparse(X):
+            if self.encoder is not None and any(self.encoder.categories):
+                raise InputError(f"{model} has categorical features, which a sparse matrix cannot hold")
+            return _checked_sparse(X)
+        return (self.encoder or _numeric_encoder(self.n_features)).transform(X, np.float32)
+
+    def _state(self) -> dict[str, Any]:
+        return {"n_features": self.n_features, "encoder": self.encoder and self.encoder._state()}
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        reader = cls()
+        reader.n_features = state["n_features"]
+        require(isinstance(reader.n_features, int) and reader.n_features > 0, "the number of features")
+        if state["encoder"] is not None:
+            reader.encoder = FeatureEncoder._from_state(state["encoder"])
+            require(len(reader.encoder.names) == reader.n_features, "the features' names")
+        return reader
+
+
+class _CellTypeError(InputError, TypeError):
+    """scikit-learn's estimators raise a TypeError for a cell that holds, say, a dict."""
+
+
+def _learn(encoder: FeatureEncoder, X: Any) -> np.ndarray:
+    try:
+        return encoder.learn(X, np.float32)
+    except InputError as error:
+        if isinstance(error.__context__, TypeError):
+            raise _CellTypeError(f"the X argument must be made of strings and numbers: {error}") from None
+        raise
+
+
+def _checked_sparse(X: Any) -> sparse.csr_array:
+    if X.format == "csr" and X.dtype == np.float32 and X.ndim == 2 and not np.isinf(X.data).any():
+        return X
+    try:
+        return check_array(
+            sparse.csr_array(X),
+            accept_sparse=True,
+            dtype=np.float32,
+            ensure_all_finite="allow-nan",
+            ensure_min_samples=0,
+            input_name="X",
+        )
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _numeric_encoder(n_features: int) -> FeatureEncoder:
+    encoder = FeatureEncoder()
+    for position in range(n_features):
+        encoder.add_feature(position, categorical=False)
+    return encoder
+
+
+def _nominal_names(nominal: Any, X: Any) -> list[Hashable]:
+    if nominal is None:
+        return []
+    names, given = list(named_columns(X)[0]), list(nominal)
+    if given and all(isinstance(entry, bool | np.bool_) for entry in given):
+        if len(given) != len(names):
+            raise InputError(
+                f"the mask of categorical features has {len(given)} entries for {len(names)} columns"
+            )
+        return [name for name, chosen in zip(names, given, strict=True) if chosen]
+    known = dict(enumerate(names)) | {name: name for name in names}
+    if unknown := [entry for entry in given if entry not in known]:
+        raise InputError(f"these categorical features are not columns of X: {listed(unknown)}")
+    return [known[entry] for entry in given]
+
+
+def _keep_commonest(encoder: FeatureEncoder, matrix: np.ndarray) -> FeatureEncoder:
+    """Categories beyond those that get a bin of their own become unseen, in the matrix too."""
+    crowded = [at for at, known in enumerate(encoder.categories) if known and len(known) > RARE_BIN]
+    if not crowded:
+        return encoder
+    state = encoder._state()
+    for at in crowded:
+        present = ~np.isnan(matrix[:, at])
+        codes, known = matrix[present, at].astype(np.int64), state["categories"][at]
+        commonest = np.argsort(-np.bincount(codes), kind="stable")[:RARE_BIN]
+        recoded = np.full(len(known), UNSEEN)
+        recoded[commonest] = np.arange(RARE_BIN)
+        matrix[present, at] = recoded[codes]
+        state["categories"][at] = [known[code] for code in commonest]
+    return FeatureEncoder._from_state(state)
+
+
+def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's position among them."""
+    if y is None:
+        raise InputError("fit requires y to be passed, but the target y is None")
+    if isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1:
+        y = np.array(y, object)  # NumPy would turn the others into text
+    labels = np.asarray(y)
+    if labels.ndim != 1 and labels.shape[1:] != (1,):
+        raise InputError(f"y should be a 1d array, one label a row, not an array of shape {labels.shape}")
+    labels = column_or_1d(labels, warn=True) if labels.ndim == 2 else labels
+    if len(labels) != n_rows:
+        raise InputError(f"X has {n_rows} rows, but y has {len(labels)} labels")
+    codes = LabelEncoder().learn(labels)
+    # Codes count up in order of first appearance.
+    first_rows = np.searchsorted(np.maximum.accumulate(codes), np.arange(codes.max() + 1))
+    try:
+        classes, positions = np.unique(labels[first_rows], return_inverse=True)
+    except TypeError:
+        raise InputError(f"the labels cannot be put in order: {listed(labels[first_rows])}") from None
+    if classes.dtype == object and all(isinstance(label, Real | np.bool_) for label in classes):
+        classes = np.array(classes.tolist())
+    if classes.dtype.kind == "f" and not (
+        np.isfinite(classes).all() and type_of_target(classes) != "continuous"
+    ):
+        raise InputError(
+            f"Unknown label type: continuous. Labels must be classes, not {listed(classes.tolist())}"
+        )
+    return classes, positions[codes]
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
+    if weights.shape not in ((), (n_rows,)):
+        raise InputError(f"sample_weight has shape {weights.shape}, but there are {n_rows} rows")
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise InputError("sample weights must be finite, and not negative")
+    if not weights.any():
+        raise InputError("sample weights must contain at least one non-zero number")
+    return np.broadcast_to(weights, n_rows)
+
+
+class Allowed(NamedTuple):
+    """The values that a parameter may take. Alternatives are joined with `|`."""
+
+    test: Callable[[Any], bool]
+    wording: str
+
+    def __or__(self, other: "Allowed") -> "Allowed":
+        return Allowed(
+            lambda value: self.test(value) or other.test(value), f"{self.wording}, or {other.wording}"
+        )
+
+
+def one_of(*options: str | bool | None) -> Allowed:
+    return Allowed(
+        lambda value: isinstance(value, str | bool | np.bool_ | None) and value in options, listed(options)
+    )
+
+
+def whole(least: int) -> Allowed:
+    return Allowed(
+        lambda value: isinstance(value, Integral) and int(value) >= least, f"a whole number from {least}"
+    )
+
+
+def number(test: Callable[[Any], bool], wording: str) -> Allowed:
+    return Allowed(lambda value: isinstance(value, Real) and test(value), wording)
+
+
+def check_parameters(values: Mapping[str, Any], allowed: Mapping[str, Allowed]) -> None:
+    for name, (test, wording) in allowed.items():
+        if not test(values[name]):
+            raise InputError(f"{name} must be {wording}; got {values[name]!r}")

@@ -1,0 +1,255 @@
+"""Grown trees, side by side in flat arrays."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from streamtree._errors import InputError
+from streamtree.forest.routing import add_votes, as_rows, find_leaves
+from streamtree.tree.arrays import frozen, frozen_fields, on_threads, spans
+from streamtree.tree.criteria import ENTROPY, GAIN_RATIO, GINI
+from streamtree.tree.importances import impurity_decreases, sum_upwards
+from streamtree.tree.nodes import CATEGORICAL, LEAF, Nodes, goes_left
+from streamtree.tree.validation import check_nodes, require, require_array
+from streamtree.tree.view import TreeView
+
+_BLOCK_ROWS = 2048
+_BLOCK_LEAVES = 1 << 20
+
+
+def threshold_type(n_set_words: int) -> type:
+    """A categorical node's threshold is a position, and float32 counts exactly only so far."""
+    return np.float32 if n_set_words <= 1 << 24 else np.float64
+
+
+@dataclass(eq=False, repr=False)
+class Trees:
+    """A node takes 13 bytes, whatever the number of classes.
+
+    A leaf's `threshold` is the weight of its training rows. Its `child` is its class if it is pure, and
+    otherwise the number of classes plus its row of `mixed`.
+    """
+
+    nodes: Nodes
+    roots: np.ndarray  # int32
+    mixed: np.ndarray  # float32 class shares, multiples of 2**-24 so that votes add up exactly in any order
+    numbers: np.ndarray  # int64, each tree's position in the forest as it was grown
+    weights: np.ndarray  # float64, of each tree's vote
+    n_features: int
+    criterion: int
+
+    def __post_init__(self) -> None:
+        self.nodes = frozen_fields(self.nodes)
+        self.roots, self.mixed = frozen(self.roots, np.int32), frozen(self.mixed, np.float32)
+        self.numbers, self.weights = frozen(self.numbers, np.int64), frozen(self.weights, np.float64)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    def __len__(self) -> int:
+        return len(self.roots)
+
+    @property
+    def n_classes(self) -> int:
+        return self.mixed.shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(
+            array.nbytes for array in (*self.nodes, self.roots, self.mixed, self.numbers, self.weights)
+        )
+
+    @classmethod
+    def join(cls, parts: Iterable["Trees"]) -> "Trees":
+        """Parts that the caller does not hold are freed as they are copied, so memory does not double."""
+        waiting = list(parts)
+        if len(waiting) == 1:
+            return waiting[0]
+        sizes = [(len(part.nodes.child), len(part.nodes.category_sets), len(part.mixed)) for part in waiting]
+        starts = np.cumulative_sum(np.array(sizes), axis=0, include_initial=True).tolist()
+        n_nodes, n_words, _ = starts[-1]
+        if n_nodes > np.iinfo(np.int32).max:
+            raise InputError(
+                "a forest holds at most 2**31 nodes; use fewer trees or a larger min_samples_leaf"
+            )
+        feature, threshold, rule, child = (
+            np.empty(n_nodes, dtype) for dtype in (np.int32, threshold_type(n_words), np.uint8, np.int32)
+        )
+        sets = np.concatenate([part.nodes.category_sets for part in waiting])
+        roots = np.concatenate([part.roots + start[0] for part, start in zip(waiting, starts, strict=False)])
+        rest = [
+            np.concatenate([getattr(part, name) for part in waiting])
+            for name in ("mixed", "numbers", "weights")
+        ]
+        while waiting:
+            part = waiting.pop()
+            first_node, first_word, first_mixed = starts[len(waiting)]
+            own, at = part.nodes, slice(first_node, first_node + len(part.nodes.child))
+            feature[at], threshold[at], rule[at], child[at] = own[:4]
+            child[at] += (own.feature != LEAF) * np.int32(first_node)
+            if len(part.mixed):
+                child[at] += ((own.feature == LEAF) & (own.child >= part.n_classes)) * np.int32(first_mixed)
+            if len(own.category_sets):
+                threshold[at] += ((own.rule & CATEGORICAL) != 0) * first_word
+        mixed, numbers, weights = rest
+        nodes = Nodes(feature, threshold, rule, child, sets)
+        return cls(nodes, roots, mixed, numbers, weights, part.n_features, part.criterion)
+
+    def take(self, indices: Sequence[int] | np.ndarray, weights: Any = None) -> "Trees":
+        """Some of the trees, with new vote weights if given."""
+        chosen = np.asarray(indices, np.int64)
+        weights = self.weights[chosen] if weights is None else np.asarray(weights, np.float64)
+        if not (len(chosen) and weights.shape == chosen.shape and _usable(weights)):
+            raise ValueError("expected at least one tree, and for each a weight of 0 or more, not all 0")
+        sizes = self._sizes()[chosen]
+        roots = np.cumsum(sizes) - sizes
+        moved_by = np.repeat(roots - self.roots[chosen], sizes)
+        source = np.arange(sizes.sum()) - moved_by
+        feature, threshold, rule, child = (array[source] for array in self.nodes[:4])
+        child += (feature != LEAF) * moved_by
+        is_mixed = (feature == LEAF) & (child >= self.n_classes)
+        mixed = self.mixed[child[is_mixed] - self.n_classes]
+        child[is_mixed] = self.n_classes + np.arange(len(mixed))
+        nodes = Nodes(feature, threshold, rule, child, self.nodes.category_sets)
+        return Trees(nodes, roots, mixed, self.numbers[chosen], weights, self.n_features, self.criterion)
+
+    def leaves(self, X: Any) -> np.ndarray:
+        """Trees x rows."""
+        rows = as_rows(X, self.n_features)
+        return find_leaves(self.nodes, rows, np.repeat(self.roots[:, None], rows.shape[0], axis=1))
+
+    def votes_of(self, leaves: np.ndarray, weights: Any = None) -> np.ndarray:
+        """Rows x classes, from leaves as this object found them. A leaf of -1 does not vote."""
+        votes = np.zeros((leaves.shape[1], self.n_classes))
+        self.add_votes(leaves, self.weights if weights is None else weights, votes)
+        return votes
+
+    def add_votes(self, leaves: np.ndarray, weights: Any, votes: np.ndarray) -> None:
+        if leaves.shape != (len(weights), len(votes)):
+            raise ValueError("expected a leaf for each weighted tree and each row")
+        add_votes(self.nodes.child, self.mixed, frozen(weights, np.float64), frozen(leaves, np.int32), votes)
+
+    def votes(self, X: Any, n_jobs: int | None = 1) -> np.ndarray:
+        rows = as_rows(X, self.n_features)
+        blocks = spans(rows.shape[0], min(_BLOCK_ROWS, _BLOCK_LEAVES // len(self)))
+        if len(blocks) <= 1:
+            return self.votes_of(self.leaves(rows))
+        votes = np.empty((rows.shape[0], self.n_classes))
+        found = on_threads(lambda block: self.votes_of(self.leaves(rows[block])), blocks, n_jobs)
+        for block, part in zip(blocks, found, strict=True):
+            votes[block] = part
+        return votes
+
+    def predict_proba(self, X: Any, n_jobs: int | None = 1) -> np.ndarray:
+        votes = self.votes(X, n_jobs)
+        votes /= votes.sum(axis=1, keepdims=True)
+        return votes
+
+    def verdicts(self) -> np.ndarray:
+        """The class that a leaf predicts, for each value of its `child`."""
+        return np.append(np.arange(self.n_classes), self.mixed.argmax(axis=1))
+
+    def class_weights(self, tree: int) -> np.ndarray:
+        """Nodes of one tree x classes: the weight of the training rows that reached each."""
+        root = int(self.roots[tree])
+        weights = np.zeros((self._sizes()[tree], self.n_classes))
+        leaves = np.flatnonzero(self.nodes.feature[root : root + len(weights)] == LEAF)
+        verdict, weight = self.nodes.child[root + leaves], self.nodes.threshold[root + leaves]
+        pure = verdict < self.n_classes
+        weights[leaves[pure], verdict[pure]] = weight[pure]
+        weights[leaves[~pure]] = self.mixed[verdict[~pure] - self.n_classes] * weight[~pure, None].astype(
+            float
+        )
+        sum_upwards(self.nodes, root, weights)
+        return weights
+
+    def split_counts(self) -> sparse.csr_array:
+        inner = self.nodes.feature != LEAF
+        places = np.repeat(np.arange(len(self)), self._sizes())[inner], self.nodes.feature[inner]
+        return sparse.csr_array((np.ones(len(places[0]), np.int64), places), (len(self), self.n_features))
+
+    def importances(self) -> np.ndarray:
+        """Each feature's share of the impurity removed, averaged over the trees by their vote weights."""
+        total = np.zeros(self.n_features)
+        criterion = GINI if self.criterion == GINI else ENTROPY
+        for tree, root in enumerate(self.roots.tolist()):
+            inner, decrease = impurity_decreases(self.nodes, root, self.class_weights(tree), criterion)
+            if decrease.any():
+                np.add.at(
+                    total, self.nodes.feature[root + inner], decrease * (self.weights[tree] / decrease.sum())
+                )
+        return total / total.sum() if total.any() else total
+
+    def contributions(self, X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """One row's probabilities as a prior, plus a shift for each feature tested on its paths (Saabas)."""
+        rows = as_rows(X, self.n_features)
+        (row,) = rows.toarray() if sparse.issparse(rows) else rows
+        prior, tested, steps = np.zeros(self.n_classes), [], []
+        for tree, weight in enumerate(self.weights / self.weights.sum()):
+            path = self._path(tree, row)
+            shares = self.class_weights(tree)[path - path[0]]
+            shares *= weight / shares.sum(axis=1, keepdims=True)
+            prior += shares[0]
+            tested.append(self.nodes.feature[path[:-1]])
+            steps.append(np.diff(shares, axis=0))
+        features, positions = np.unique(np.concatenate(tested), return_inverse=True)
+        shifts = np.zeros((len(features), self.n_classes))
+        np.add.at(shifts, positions, np.concatenate(steps))
+        return prior, features, shifts
+
+    def view(
+        self,
+        tree: int,
+        features: Sequence[Hashable],
+        categories: Sequence[Sequence[Hashable] | None],
+        classes: Sequence[Hashable],
+    ) -> TreeView:
+        if not 0 <= tree < len(self):
+            raise InputError(f"there is no tree {tree}: the trees are numbered from 0 to {len(self) - 1}")
+        alone = self.take([tree], [1.0])
+        return TreeView(alone.nodes, alone.class_weights(0), features, categories, classes)
+
+    def _sizes(self) -> np.ndarray:
+        return np.diff(self.roots, append=len(self.nodes.child))
+
+    def _path(self, tree: int, row: np.ndarray) -> np.ndarray:
+        feature, threshold, rule, child, sets = self.nodes
+        path = [node := int(self.roots[tree])]
+        while feature[node] != LEAF:
+            node = int(child[node]) + (not goes_left(row[feature[node]], threshold[node], rule[node], sets))
+            path.append(node)
+        return np.array(path)
+
+    def _state(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {
+            "nodes": self.nodes._asdict()
+        }
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        nodes, n_features = Nodes(**state["nodes"]), state["n_features"]
+        require(isinstance(n_features, int) and 0 < n_features < 2**31, "the number of features")
+        require(state["criterion"] in (GINI, ENTROPY, GAIN_RATIO), "the criterion")
+        check_nodes(nodes, state["roots"], n_features)
+        mixed = require_array(state["mixed"], "mixed", np.float32, None, None)
+        require(
+            mixed.shape[1] and (mixed >= 0).all() and np.allclose(mixed.sum(axis=1), 1, atol=0.01),
+            "class shares",
+        )
+        is_leaf = nodes.feature == LEAF
+        verdicts, leaf_weights = nodes.child[is_leaf], nodes.threshold[is_leaf]
+        require(verdicts.min() >= 0 and verdicts.max() < sum(mixed.shape), "a leaf names an unknown class")
+        require(leaf_weights.min() > 0 and leaf_weights.max() < np.inf, "a leaf's weight")
+        require_array(state["numbers"], "numbers", np.int64, len(state["roots"]))
+        require(
+            _usable(require_array(state["weights"], "weights", np.float64, len(state["roots"]))),
+            "vote weights",
+        )
+        return cls(nodes, **{name: value for name, value in state.items() if name != "nodes"})
+
+
+def _usable(weights: np.ndarray) -> bool:
+    return bool((weights >= 0).all() and 0 < weights.sum() < np.inf)

@@ -1,0 +1,125 @@
+"""What one thread works with while it grows trees. Kernels allocate nothing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree.tree.bins import N_BINS, BinnedRows
+from streamtree.tree.histograms import SAMPLE, Histograms, empty_histograms
+
+# The smaller child grows first, so no more nodes wait than the row count has bits.
+_STACK_SIZE = 34
+
+NODE = np.dtype(
+    [
+        ("index", np.int64),  # in the trees being written
+        ("start", np.int64),  # its rows are samples[start:end]
+        ("end", np.int64),
+        ("depth", np.int64),
+        ("pool_start", np.int64),  # features outside pool[pool_start:pool_end] are constant here
+        ("pool_end", np.int64),
+        ("owner", np.int64),  # sparse data: the mark that its rows have in `owners`
+        ("n_classes", np.int64),
+        ("weight", np.float64),
+    ],
+    align=True,
+)
+
+SPLIT = np.dtype(
+    [
+        ("feature", np.int64),  # -1 until one is found
+        ("gain", np.float64),
+        ("left_weight", np.float64),
+        ("n_bins", np.int64),  # occupied ones
+        ("n_left", np.int64),
+        ("bins", np.uint8, N_BINS),  # the first n_left of them go left
+        ("n_scored", np.int64),  # rows of `scores` in use
+    ],
+    align=True,
+)
+
+
+class Rules(NamedTuple):
+    """How to split, and when to stop."""
+
+    criterion: int
+    random_splits: bool
+    max_features: int
+    max_depth: int
+    min_samples_split: int
+    min_samples_leaf: int
+    min_weight_leaf: float
+    min_weighted_gain: float
+    balance_bags: bool
+
+
+class Stack(NamedTuple):
+    """The nodes that wait to be split, each with the classes present in it and their weights."""
+
+    nodes: np.ndarray  # NODE
+    cells: np.ndarray  # uint32, nodes x classes
+    totals: np.ndarray  # float64, nodes x classes
+
+
+class Scan(NamedTuple):
+    """For reading one feature's histogram."""
+
+    histograms: Histograms
+    slots: np.ndarray  # uint32, the occupied ones in the order of the scan
+    keys: np.ndarray  # float64, by which categories are ordered
+    left: np.ndarray  # float64, 3 x classes: each one's weight so far, and its terms of the two purities
+    random: np.ndarray  # uint64
+
+
+class SparseScratch(NamedTuple):
+    """Empty for dense data."""
+
+    owners: np.ndarray  # uint32, for each row, the mark of the node that holds it
+    entries: np.ndarray  # uint64, where in the data one node's values of one feature are stored
+    listed_at: np.ndarray  # int32, for each feature, the last node that listed it
+
+
+class Workspace(NamedTuple):
+    labels: np.ndarray  # uint32
+    bag: np.ndarray  # float64, each row's weight in this tree
+    samples: np.ndarray  # SAMPLE; two halves, and a split moves a node's rows to the other
+    pool: np.ndarray  # uint32, features to draw from
+    scores: np.ndarray  # float64, tried features x (feature, gain, gain ratio)
+    best: np.ndarray  # one SPLIT
+    goes_left: np.ndarray  # uint8, for each bin; with sparse data, then for each row
+    tally: np.ndarray  # float64, one a class; zero between uses
+    stack: Stack
+    scan: Scan
+    sparse: SparseScratch
+
+
+def new_workspace(data: BinnedRows, labels: np.ndarray, n_classes: int, most_rows: int) -> Workspace:
+    is_sparse = data.row_stride == 0
+    sparse_rows, sparse_features = (data.n_rows, data.n_features) if is_sparse else (0, 0)
+    return Workspace(
+        labels=labels,
+        bag=np.empty(data.n_rows),
+        samples=np.empty(2 * (most_rows + 1), SAMPLE),
+        pool=np.empty(data.n_features + 3 * sparse_features, np.uint32),
+        scores=np.empty((data.n_features, 3)),
+        best=np.zeros(1, SPLIT),
+        goes_left=np.zeros(N_BINS + sparse_rows, np.uint8),
+        tally=np.zeros(n_classes),
+        stack=Stack(
+            np.zeros(_STACK_SIZE, NODE),
+            np.empty((_STACK_SIZE, n_classes), np.uint32),
+            np.empty((_STACK_SIZE, n_classes)),
+        ),
+        scan=Scan(
+            empty_histograms(n_classes),
+            np.empty(N_BINS + 1, np.uint32),
+            np.empty(N_BINS),
+            np.empty((3, n_classes)),
+            np.zeros(1, np.uint64),
+        ),
+        sparse=SparseScratch(
+            np.empty(sparse_rows, np.uint32),
+            np.empty(sparse_rows + 1, np.uint64),
+            np.full(sparse_features, -1, np.int32),
+        ),
+    )

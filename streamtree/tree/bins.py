@@ -1,0 +1,243 @@
+"""Features as one byte a value.
+
+A numeric feature is cut at up to 254 edges, and a value's bin is the number of edges below it. So a
+split after bin b is the test `value <= edges[b]`, and a grown tree needs no bins to predict.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from streamtree._kernel import kernel
+from streamtree.tree.arrays import frozen, on_threads, spans
+from streamtree.tree.steps import borrowing, step
+
+N_BINS = 256
+MISSING_BIN = 255
+RARE_BIN = 254  # shared by all category codes from here up
+MAX_EDGES = 254
+
+_BLOCK_VALUES = 1 << 18
+_CACHE_LINE = 64
+_CACHE_BYTES = 1 << 20
+
+
+class BinnedRows(NamedTuple):
+    """Dense: a value's bin is `bins[starts[feature] + row * row_stride]`.
+
+    Sparse: `bins[starts[feature] : starts[feature + 1]]` belong to the same stretch of `rows`.
+    """
+
+    n_rows: int
+    n_features: int
+    bins: np.ndarray  # uint8
+    starts: np.ndarray  # uint64
+    row_stride: int  # 0 when sparse
+    edges: np.ndarray  # float32, feature after feature
+    edge_starts: np.ndarray  # int64
+    categorical: np.ndarray  # bool
+    # The rest are empty when dense.
+    rows: np.ndarray = np.empty(0, np.uint32)
+    zero_bins: np.ndarray = np.empty(0, np.uint8)  # for each feature, the bin of the values not stored
+    row_features: np.ndarray = np.empty(0, np.uint32)  # the features stored in each row, as in CSR
+    row_starts: np.ndarray = np.empty(0, np.uint64)
+
+
+def bin_rows(
+    X: Any, categorical: Sequence[bool] | np.ndarray | None = None, n_jobs: int | None = 1
+) -> BinnedRows:
+    """Bin a dense or sparse matrix, in which NaN is missing and a category is its code."""
+    kinds = frozen(np.zeros(X.shape[1]) if categorical is None else categorical, bool)
+    if kinds.shape != (X.shape[1],):
+        raise ValueError(f"{len(kinds)} features are described, and X has {X.shape[1]}")
+    return _bin_sparse(X, kinds) if sparse.issparse(X) else _bin_dense(X, kinds, n_jobs)
+
+
+def _bin_dense(X: np.ndarray, categorical: np.ndarray, n_jobs: int | None) -> BinnedRows:
+    n_rows, n_features = X.shape
+    # Once the data outgrows the cache, a short row costs one miss where columns cost one each.
+    by_row = n_features <= _CACHE_LINE and X.size > _CACHE_BYTES
+    bins = np.empty((n_features, n_rows), np.uint8, order="F" if by_row else "C")
+
+    def bin_block(block: slice) -> tuple[np.ndarray, np.ndarray]:
+        columns = np.ascontiguousarray(X[:, block].T, np.float32)
+        starts = np.arange(len(columns) + 1) * n_rows
+        edges, edge_starts = _find_edges(np.sort(columns).ravel(), starts, n_rows)
+        found = _find_bins(columns.ravel(), starts, edges, edge_starts, categorical[block])
+        bins[block] = found.reshape(columns.shape)
+        return edges, np.diff(edge_starts)
+
+    blocks = spans(n_features, _BLOCK_VALUES // n_rows)
+    edges, counts = map(np.concatenate, zip(*on_threads(bin_block, blocks, n_jobs), strict=True))
+    starts = np.arange(n_features, dtype=np.uint64) * (1 if by_row else n_rows)
+    edge_starts = np.cumulative_sum(counts, include_initial=True)
+    row_stride = n_features if by_row else 1
+    return BinnedRows(
+        n_rows, n_features, bins.ravel("K"), starts, row_stride, edges, edge_starts, categorical
+    )
+
+
+def _bin_sparse(X: Any, categorical: np.ndarray) -> BinnedRows:
+    n_rows, n_features = X.shape
+    by_row = sparse.csr_array(X, dtype=np.float32)
+    columns = by_row.tocsc()
+    columns.sum_duplicates()
+    columns.eliminate_zeros()
+    starts = columns.indptr.astype(np.int64)
+    edges, edge_starts = _find_edges(_sorted_in_columns(columns.data, starts), starts, n_rows)
+    zeros = np.zeros(n_features, np.float32)
+    return BinnedRows(
+        n_rows,
+        n_features,
+        bins=_find_bins(columns.data, starts, edges, edge_starts, categorical),
+        starts=starts.astype(np.uint64),
+        row_stride=0,
+        edges=edges,
+        edge_starts=edge_starts,
+        categorical=categorical,
+        rows=columns.indices.astype(np.uint32),
+        zero_bins=_find_bins(zeros, np.arange(n_features + 1), edges, edge_starts, categorical),
+        row_features=by_row.indices.astype(np.uint32),
+        row_starts=by_row.indptr.astype(np.uint64),
+    )
+
+
+def _sorted_in_columns(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """One sort of (column, value) pairs packed into integers, several times as fast as `lexsort`."""
+
+    def flip(bits: np.ndarray) -> np.ndarray:
+        # Makes a float's bits sort as the float does, and is its own inverse.
+        return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+
+    keys = np.repeat(np.arange(len(starts) - 1) << 32, np.diff(starts))
+    keys += flip(values.view(np.int32))
+    keys.sort()
+    return flip(keys.astype(np.int32)).view(np.float32)
+
+
+def _find_edges(ordered: np.ndarray, starts: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The edges of columns given as sorted values. A column shorter than `n_rows` has zeros for the rest."""
+    lengths = np.diff(starts)
+    edges = np.empty(np.minimum(lengths, MAX_EDGES).sum(), np.float32)
+    edge_starts = np.zeros(len(starts), np.int64)
+    room = lengths.max() + 1
+    runs = _Runs(np.empty(room, np.float32), np.empty(room + 1, np.int64))
+    _cut_columns(frozen(ordered), starts, n_rows, runs, edges, edge_starts)
+    return edges[: edge_starts[-1]].copy(), edge_starts
+
+
+def _find_bins(
+    values: np.ndarray,
+    starts: np.ndarray,
+    edges: np.ndarray,
+    edge_starts: np.ndarray,
+    categorical: np.ndarray,
+) -> np.ndarray:
+    bins = np.empty(len(values), np.uint8)
+    _search_columns(frozen(values), starts, edges, edge_starts, categorical, bins)
+    return bins
+
+
+class _Runs(NamedTuple):
+    """A column's distinct values in order, and how many rows lie below each."""
+
+    values: np.ndarray
+    below: np.ndarray
+
+
+@borrowing
+@kernel
+def _cut_columns(
+    ordered: np.ndarray,
+    starts: np.ndarray,
+    n_rows: int,
+    runs: _Runs,
+    edges: np.ndarray,
+    edge_starts: np.ndarray,
+) -> None:
+    for column in range(len(starts) - 1):
+        stored = ordered[starts[column] : starts[column + 1]]
+        n_runs = _find_runs(stored, n_rows - len(stored), runs)
+        edge_starts[column + 1] = edge_starts[column] + _cut(runs, n_runs, edges[edge_starts[column] :])
+
+
+@step
+def _find_runs(ordered: np.ndarray, n_zeros: int, runs: _Runs) -> int:
+    values, below = runs
+    n_runs = seen = 0
+    last = np.float32(np.nan)
+    for value in ordered:
+        if n_zeros > 0 and value > 0:
+            values[n_runs], below[n_runs] = 0.0, seen
+            n_runs, seen, n_zeros = n_runs + 1, seen + n_zeros, 0
+        if not math.isnan(value):
+            values[n_runs], below[n_runs] = value, seen
+            n_runs, seen, last = n_runs + (value != last), seen + 1, value
+    if n_zeros > 0:
+        values[n_runs], below[n_runs] = 0.0, seen
+        n_runs, seen = n_runs + 1, seen + n_zeros
+    below[n_runs] = seen
+    return n_runs
+
+
+@step
+def _cut(runs: _Runs, n_runs: int, edges: np.ndarray) -> int:
+    """Give each value its own bin while there is room, and otherwise cut at quantiles.
+
+    The quantiles are evenly spaced in angle, as in a t-digest. Bins are then finest in the tails,
+    where rare classes live. A value that would fill a bin alone gets one.
+    """
+    values, below = runs
+    total = below[n_runs]
+    n_edges = bin_start = 0
+    target = 0.0
+    for run in range(1, n_runs):
+        room = MAX_EDGES - n_edges
+        fills_a_bin = below[run + 1] - below[run] >= target - bin_start
+        if room > 0 and (n_runs - run <= room or below[run] >= target or fills_a_bin):
+            low, high = values[run - 1], values[run]
+            middle = np.float32((np.float64(low) + high) / 2)
+            edges[n_edges] = middle if middle < high else low
+            n_edges, bin_start = n_edges + 1, below[run]
+            if n_runs - run > room:
+                angle = math.acos(1 - 2 * bin_start / total)
+                target = total * (1 - math.cos(angle + (math.pi - angle) / room)) / 2
+    return n_edges
+
+
+@borrowing
+@kernel
+def _search_columns(
+    values: np.ndarray,
+    starts: np.ndarray,
+    edges: np.ndarray,
+    edge_starts: np.ndarray,
+    categorical: np.ndarray,
+    bins: np.ndarray,
+) -> None:
+    for column in range(len(starts) - 1):
+        own_edges = edges[edge_starts[column] : edge_starts[column + 1]]
+        for at in range(np.uint64(starts[column]), np.uint64(starts[column + 1])):
+            value = values[at]
+            if math.isnan(value):
+                bins[at] = MISSING_BIN
+            elif categorical[column]:
+                bins[at] = int(value) if 0 <= value < RARE_BIN else RARE_BIN
+            else:
+                bins[at] = count_below(own_edges, value)
+
+
+@step
+def count_below(ordered: np.ndarray, value: float) -> int:
+    """A binary search whose steps do not branch on the data."""
+    low, size = 0, len(ordered)
+    if size == 0:
+        return 0
+    while size > 1:
+        half = size >> 1
+        low += half * (ordered[np.uint64(low + half - 1)] < value)
+        size -= half
+    return low + (ordered[np.uint64(low)] < value)
