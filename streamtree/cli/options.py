@@ -7,16 +7,19 @@ def command(source: Sources, label: Label = None, drop: Drop = None, *, options:
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from streamtree.data.options import DateOrder, DecimalMark, Format, ReadOptions, TimeUnit
+from streamtree.data.options import DateOrder, DecimalMark, DriftKind, Format, ReadOptions, TimeUnit
+
+if TYPE_CHECKING:
+    from streamtree.data.drift import Drift
 
 Sources = Annotated[
     list[str],
     Argument(
-        metavar="SOURCE...",
+        metavar="SOURCE",
         help="Files, - for standard input, or sea, hyperplane, led, bananas, phishing, segments or shuttle.",
     ),
 ]
@@ -30,6 +33,15 @@ Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to le
 RowLimit = Annotated[int | None, Option("--rows", min=1, help="Use only this many rows, the earliest.")]
 Seed = Annotated[int, Option(min=0, help="One seed gives one result.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+DriftName = Annotated[DriftKind | None, Option(help="Make sea, hyperplane or led change its concept.")]
+DriftAt = Annotated[list[int] | None, Option(metavar="ROW", help="The middle of a change. Repeatable.")]
+DriftWidth = Annotated[int | None, Option(metavar="ROWS", help="How long a change takes.")]
+
+
+def drift_from(kind: DriftKind | None, at: list[int] | None, width: int | None) -> "Drift | None":
+    from streamtree.data.drift import Drift
+
+    return Drift(kind or "abrupt", tuple(at or ()), width) if kind or at or width is not None else None
 
 
 def _flag(kind: Any, text: str, *names: str, metavar: str | None = None) -> Any:

@@ -26,10 +26,11 @@ _FEW_VALUES = 12
 
 _NUMBER = r"^[-+]?(?:(?:\d+|[1-9]\d{0,2}(?:[%s ']\d{3})+)(?:[%s]\d*)?|[%s]\d+)(?:[eE][-+]?\d+)?$"
 _NUMBERS = {".": _NUMBER % (",", ".", "."), ",": _NUMBER % (".", ",", ",")}
+_ANY_NUMBER = "|".join(_NUMBERS.values())
 # A number with something attached, such as "12.5 kg", "$3", "40%" or "(7)".
 _QUANTITY = (
     r"^[-+(]?[$€£¥]? ?-?\d+(?:[., ]\d{3})*(?:[.,]\d+)?(?: [^\d\s]{1,6}|[%°℃$€£)-][^\d\s]{0,2})?$"
-    r"|^-?\d+[.,]\d+[\pL/]{1,4}$|^-?\d+(?:[kmc]?[gm]|h?Pa|m?[sVW]|km/h|m/s)$|(?i:^[-+]?inf(?:inity)?$)"
+    r"|^-?\d+[.,]\d+[a-zA-Zµ/]{1,4}$|^-?\d+(?:[kmc]?[gm]|h?Pa|m?[sVW]|km/h|m/s)$|(?i:^[-+]?inf(?:inity)?$)"
 )
 _PLAIN_DIGITS = str.maketrans("０１２３４５６７８９．，－＋−–\u00a0\u202f\u2009’", "0123456789.,-+--   '")
 
@@ -40,7 +41,7 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
 
 def look_like_values(cells: pa.Array) -> np.ndarray:
     """Which cells hold a number, a quantity or a date, rather than a word."""
-    return matches(_plain_digits(cells), "|".join([*_NUMBERS.values(), _QUANTITY])) | look_like_dates(cells)
+    return matches(_plain_digits(cells), f"{_ANY_NUMBER}|{_QUANTITY}") | look_like_dates(cells)
 
 
 def is_blank(cell: str) -> bool:
@@ -78,7 +79,6 @@ class ColumnParser:
 
     def parse(self, cells: pa.Array, where: Callable[[int], str]) -> pa.Array:
         """float64, timestamps or strings, or an array of nulls while the kind is unknown."""
-        cells = without(cells, self._missing)
         if (numbers := self._plain_numbers(cells)) is not None:
             return numbers
         # Each distinct value is looked at once.
@@ -90,7 +90,8 @@ class ColumnParser:
             cell = cells[row].as_py()
             return InputError(f"{where(row)}, column {self.name!r}: {cell[:60]!r} {problem}")
 
-        if self.kind in (None, "value") or (self.kind == "category" and not self._told):
+        doubtful = self.kind == "category" and not self._told and len(values) > _FEW_VALUES
+        if self.kind in (None, "value") or doubtful:
             counts = np.bincount(coded.indices.drop_null().to_numpy(), minlength=len(values))
             self._decide(values, counts, refuse)
         if self.kind in (None, "value"):
@@ -118,6 +119,7 @@ class ColumnParser:
         """The quick way, for cells that are all written as a program would."""
         if self.kind not in (None, "value", "number") or "," in (self._mark, self._usual_mark):
             return None
+        cells = without(pc.ascii_trim_whitespace(cells), [*self._missing, "na"])
         try:
             cells[:64].cast(pa.float64())  # a cast that fails is slow, so let it fail on a few
             numbers = cells.cast(pa.float64())
@@ -133,21 +135,20 @@ class ColumnParser:
         if not filled.any():
             # Words such as "none" alone may open a column of either kind.
             return
-        digits = _plain_digits(values)
-        numeric = matches(digits, "|".join(_NUMBERS.values()))
-        like_number = numeric | matches(digits, _QUANTITY)
 
         def most(which: np.ndarray) -> bool:
             return 2 * counts[which].sum() >= counts[filled].sum() or 2 * which.sum() > filled.sum()
 
+        digits = _plain_digits(values)
+        numeric = matches(digits, _ANY_NUMBER)
         if self.kind == "category":
-            if like_number.sum() > _FEW_VALUES and most(like_number):
-                raise refuse(int(like_number.argmax()), f"is a number, but the column began as text. {_WAYS}")
-        elif most(look_like_dates(values)):
+            if numeric.sum() > _FEW_VALUES and 2 * counts[numeric].sum() > counts[filled].sum():
+                raise refuse(int(numeric.argmax()), f"is a number, but the column began as text. {_WAYS}")
+        elif not most(numeric) and most(look_like_dates(values)):
             self.kind = "date"
         elif self.kind == "value":
             self.kind = "number"
-        elif not most(like_number):
+        elif not (most(numeric) or most(numeric | matches(digits, _QUANTITY))):
             self.kind = "category"
         elif _is_code_list(values, counts, filled & ~numeric):
             self.kind = "category"

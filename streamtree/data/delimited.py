@@ -18,7 +18,7 @@ from streamtree.data.blocks import Block, text_block
 from streamtree.data.header import SAMPLE_ROWS, NumberedRow, find_heading, is_filler
 from streamtree.data.options import ReadOptions
 
-_CHUNK_CHARS = 1 << 20
+_CHUNK_CHARS = 1 << 21
 _CHUNK_CHARS_PER_COLUMN = 1 << 14  # so that the work for each column of a wide file is done on enough rows
 MAX_CELL_CHARS = 1 << 26
 _SPACES = " "  # as a separator, any run of spaces and tabs
@@ -60,12 +60,12 @@ class _Dialect:
         self.origin = origin
         self.quoted = True
         edge = re.escape(separator) + r"\n"
-        inside = r'(?:[^"]++|"")*+'
-        self._unclosed = re.compile(f' *+"{inside}')
-        # Matches as far as every quote that opens a cell closes it, or at least closes on the same line.
-        cell = rf'(?<![^{edge}]) *+"(?:{inside}"(?= *(?:[{edge}]))|[^"\n]*+"[^{edge}]*+)'
-        plain = rf'(?! *+")(?:[^"]*[{edge}](?= *+")|[^"]++\Z|[^{edge}]++)|[{edge}]'
-        self._sound = re.compile(f"(?:{cell}|{plain})*+")
+        opening = f'(?:(?<![^{edge}])|(?<=[{edge}] ))"'
+        inside = '(?:[^"]++|"")*+'
+        closed = rf'{inside}" *+(?=[{edge}])|(?:[^"\n]++|"")*+"'
+        self._unclosed = re.compile(f'"{inside}')
+        # Matches as far as each quote that opens a cell is closed: at the cell's end, or on the same line.
+        self._sound = re.compile(f'(?:[^"]++|{opening}(?:{closed})|(?!{opening})")*+')
 
     def complete(self, text: str, file: TextIO, line: int) -> str:
         """`text`, and as much more as closes a quoted cell that it ends in."""
@@ -136,7 +136,7 @@ def _has_filler(table: pa.Table) -> bool:
 
 def _find_separator(text: str) -> str:
     """The separator that gives the most rows the same number of cells, of two or more."""
-    head = text[: text.find("\n", _CHUNK_CHARS // 8) + 1 or None]
+    head = text[: text.find("\n", _CHUNK_CHARS // 16) + 1 or None]
 
     def agreement(separator: str) -> float:
         rows = [cells for _, cells in islice(_Dialect(separator, "").rows(head, 1), SAMPLE_ROWS)]

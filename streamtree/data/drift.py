@@ -1,13 +1,12 @@
 """When a built-in stream changes its concept."""
 
-from typing import Literal, get_args
+from typing import get_args
 
 import msgspec
 import numpy as np
 
 from streamtree._errors import InputError
-
-DriftKind = Literal["abrupt", "gradual", "mixed", "recurring"]
+from streamtree.data.options import DriftKind
 
 _DEFAULT_CHANGES = {"abrupt": 1, "gradual": 1, "mixed": 2, "recurring": 3}
 

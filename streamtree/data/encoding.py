@@ -16,6 +16,7 @@ from streamtree.data.columns import (
     not_a_number,
     numbers_or_codes,
 )
+from streamtree.data.rows import Rows, Schema
 
 UNSEEN = -1
 
@@ -103,7 +104,11 @@ class FeatureEncoder:
         return self._assemble(columns, n_rows, dtype)
 
     def _numeric_matrix(self, X: Any, dtype: DTypeLike, first_row: int) -> np.ndarray | None:
-        """The short way, for an array of numbers whose columns are just the features."""
+        """The short way, for a matrix of numbers whose columns are just the features."""
+        if isinstance(X, Rows):
+            # Each batch of a stream but the first few has the very codes that were learned.
+            same = not self.undecided and X.schema == Schema.of(self, X.schema.classes)
+            return X.X if same and X.X.dtype == dtype and not _overflows(X.X, dtype) else None
         if self.nominal or any(known is not None for known in self.categories):
             return None
         matrix = as_matrix(X)

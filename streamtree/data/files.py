@@ -37,7 +37,7 @@ _SUFFIXES = {
     "svmlight": ".svm .svmlight .libsvm",
 }
 _FORMATS = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
-_DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid)
+_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid)
 
 
 def is_paths(source: Any) -> bool:
@@ -118,6 +118,8 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
             else:
                 yield stack.enter_context(_UNPACKERS.get(path.suffix.lower(), open)(path, "rb"))
     except _DAMAGE as error:
+        if getattr(error, "errno", None):  # the system's own complaint, such as a lack of permission
+            raise
         raise InputError(f"{describe([path])} is damaged, or not what its name says: {error}") from None
 
 

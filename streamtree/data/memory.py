@@ -11,6 +11,7 @@ from streamtree._errors import InputError
 from streamtree.data.blocks import BLOCK_ROWS, Block, batched
 from streamtree.data.columns import plain_columns
 from streamtree.data.drift import Drift
+from streamtree.data.files import is_paths
 from streamtree.data.streams import DEFAULT_ROWS, SYNTHETIC, SyntheticStream
 
 log = logging.getLogger("streamtree")
@@ -44,6 +45,15 @@ def is_pair(source: Any) -> bool:
     return not (isinstance(source[0], tuple) and source[0] and isinstance(source[0][0], Mapping))
 
 
+def is_stream(source: Any) -> bool:
+    return not (is_paths(source) or is_table(source) or is_pair(source))
+
+
+def is_endless(stream: Any) -> bool:
+    """Whether this is one of river's generators."""
+    return type(stream).__module__.startswith("river.datasets.synth") and stream.n_samples is None
+
+
 def memory_blocks(source: Any, origin: str, limit: int | None) -> Iterator[Block]:
     """Unless `source` is a table, its labels are in the column `LABEL`."""
     if isinstance(source, SyntheticStream):
@@ -58,11 +68,11 @@ def memory_blocks(source: Any, origin: str, limit: int | None) -> Iterator[Block
         yield from _stream_blocks(examples(source, limit), origin, min(limit or BLOCK_ROWS, BLOCK_ROWS))
 
 
-def examples(stream: Any, limit: int | None) -> Iterator[tuple[Mapping[Hashable, Any], Any]]:
+def examples(stream: Any, limit: int | None) -> Iterator[tuple[dict[Hashable, Any], Any]]:
     """The (features, label) pairs of a river stream, cut short if it is endless and no limit is set."""
     if not isinstance(stream, Iterable):
         raise InputError(f"cannot read rows from an object of type {type(stream).__name__}")
-    if limit is None and getattr(stream, "n_samples", 0) is None and not hasattr(stream, "path"):
+    if limit is None and is_endless(stream):
         log.info("the stream has no end, so its first %s rows are read", f"{DEFAULT_ROWS:,}")
         stream = islice(stream, DEFAULT_ROWS)
     for example in stream:

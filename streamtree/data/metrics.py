@@ -5,11 +5,19 @@ works too. Every score also takes a stack of matrices, and is 0 where it would d
 """
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamtree.data.encoding import LabelEncoder
+
+
+class Margins(NamedTuple):
+    """All that the scores need of a confusion matrix, and so accepted in its place. One count a class."""
+
+    hits: np.ndarray
+    actual: np.ndarray
+    predicted: np.ndarray
 
 
 def confusion_matrix(true: np.ndarray, predicted: np.ndarray, n_classes: int) -> np.ndarray:
@@ -26,12 +34,12 @@ def label_confusion(true: Any, predicted: Any) -> tuple[np.ndarray, list[Hashabl
     return confusion_matrix(*codes, len(encoder.classes)), encoder.classes
 
 
-def accuracy(confusion: np.ndarray) -> Any:
+def accuracy(confusion: np.ndarray | Margins) -> Any:
     hits, actual, _ = _margins(confusion)
     return ratio(hits.sum(axis=-1), actual.sum(axis=-1))
 
 
-def kappa(confusion: np.ndarray) -> Any:
+def kappa(confusion: np.ndarray | Margins) -> Any:
     """Cohen's kappa: the gain over guessing each class as often as the model does."""
     _, actual, predicted = _margins(confusion)
     chance = ratio((actual * predicted).sum(axis=-1), actual.sum(axis=-1) ** 2)
@@ -43,13 +51,13 @@ def gain_over(score: Any, baseline: Any) -> Any:
     return ratio(score - baseline, 1 - baseline)
 
 
-def per_class(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def per_class(confusion: np.ndarray | Margins) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Precision, recall and F1 of each class."""
     hits, actual, predicted = _margins(confusion)
     return ratio(hits, predicted), ratio(hits, actual), ratio(2 * hits, actual + predicted)
 
 
-def macro_f1(confusion: np.ndarray) -> Any:
+def macro_f1(confusion: np.ndarray | Margins) -> Any:
     """The mean F1 of the classes that occur or are predicted."""
     _, actual, predicted = _margins(confusion)
     return ratio(per_class(confusion)[2].sum(axis=-1), np.count_nonzero(actual + predicted, axis=-1))
@@ -61,7 +69,9 @@ def ratio(top: Any, bottom: Any) -> Any:
     return result if result.ndim else float(result)
 
 
-def _margins(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _margins(confusion: np.ndarray | Margins) -> Margins:
+    if isinstance(confusion, Margins):
+        return confusion
     hits = np.diagonal(confusion, axis1=-2, axis2=-1)
     actual, predicted = (confusion.sum(axis=axis, dtype=np.float64) for axis in (-1, -2))
-    return hits, actual, predicted[..., : hits.shape[-1]]
+    return Margins(hits, actual, predicted[..., : hits.shape[-1]])

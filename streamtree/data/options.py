@@ -9,6 +9,7 @@ from streamtree._errors import InputError
 Format = Literal["csv", "parquet", "arrow", "jsonl", "xlsx", "arff", "svmlight"]
 DecimalMark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
+DriftKind = Literal["abrupt", "gradual", "mixed", "recurring"]
 TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "d"]
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}

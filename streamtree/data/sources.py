@@ -107,9 +107,10 @@ def _open(
         raise InputError(f"there is no label column to name in {origin}: the labels come with the rows")
     else:
         roles = replace(roles, label=memory.LABEL)
-    endless = getattr(source, "n_samples", 0) is None
-    blocks = memory.memory_blocks(source, origin, rows if endless else limit)
-    return Reader(blocks, origin, options, roles, rows if endless else limit, trust_labels=True)
+    limit = rows if memory.is_endless(source) else limit
+    return Reader(
+        memory.memory_blocks(source, origin, limit), origin, options, roles, limit, trust_labels=True
+    )
 
 
 class _Encoding:

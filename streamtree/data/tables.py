@@ -25,6 +25,7 @@ from streamtree.data.rows import Rows, Schema
 class Dataset:
     X: Any  # an Arrow table, or a SciPy CSR array if the files are svmlight
     y: np.ndarray
+    label: Hashable
 
 
 def read_table(
@@ -66,6 +67,10 @@ def load_dataset(
         name: Hashable = "label"
     else:
         features = {text: None} if text else None if like is None else _kinds_of(like.X)
+        if like is not None and label is None and options.label_file is None:
+            label = str(like.label)
+        if like is not None:
+            drop = ()  # the features are known, and the dropped columns need not be there
         roles = Roles(label=label, drop=drop, features=features, text=[text] if text else ())  # type: ignore[arg-type]
         X, labels = _gather(reader := Reader.of_files(files, options, roles))
         name = reader.keys["label"]
@@ -75,14 +80,14 @@ def load_dataset(
     if like is not None:
         y = checks.respell_labels(like.y, y)
         checks.check_test_labels(like.y, y)
-        return Dataset(X, y)
+        return Dataset(X, y, name)
     checks.check_classes(name, classes, len(y))
     encoder, step = FeatureEncoder(), -(-len(y) // checks.SAMPLE_ROWS)
     sample = np.arange(0, len(y), step)
     plain = isinstance(X, pa.Table) and text is None
     matrix = encoder.learn(X.take(sample)) if plain else np.empty((len(sample), 0))
     checks.warn_of_columns(Rows(Schema.of(encoder, classes), matrix, coded.codes[sample]), name)
-    return Dataset(X, y)
+    return Dataset(X, y, name)
 
 
 def load_features(
