@@ -2,5 +2,6 @@
 
 from streamtree.stream.adaptive import HoeffdingAdaptiveTreeClassifier
 from streamtree.stream.classifier import HoeffdingTreeClassifier
+from streamtree.stream.evaluation import evaluate
 
-__all__ = ["HoeffdingAdaptiveTreeClassifier", "HoeffdingTreeClassifier"]
+__all__ = ["HoeffdingAdaptiveTreeClassifier", "HoeffdingTreeClassifier", "evaluate"]

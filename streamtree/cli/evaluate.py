@@ -1,0 +1,90 @@
+"""`streamtree evaluate`: one tree, tested and then trained on each row."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from streamtree.cli.options import (
+    DriftAt,
+    DriftName,
+    DriftWidth,
+    Drop,
+    Json,
+    Label,
+    RowLimit,
+    Seed,
+    Sources,
+    Time,
+    drift_from,
+    with_read_options,
+)
+from streamtree.cli.output import print_json, print_table, progress_bar
+from streamtree.data.options import ReadOptions
+
+_LINES = [
+    ("accuracy", "accuracy", ".2%"),
+    ("  of the commonest class", "majority_accuracy", ".2%"),
+    ("  of repeating the last label", "repeat_accuracy", ".2%"),
+    ("kappa", "kappa", ".3f"),
+    ("kappa-temporal", "kappa_temporal", ".3f"),
+    ("macro F1", "macro_f1", ".3f"),
+]
+
+
+@with_read_options
+def command(
+    source: Sources,
+    label: Label = None,
+    time: Time = None,
+    drop: Drop = None,
+    rows: RowLimit = None,
+    adaptive: Annotated[bool, Option("--adaptive", help="Use the tree that follows concept drift.")] = False,
+    delay: Annotated[int, Option(min=0, help="How many rows late each label arrives.")] = 0,
+    window: Annotated[int, Option(min=1, help="How many rows the windowed scores cover.")] = 1000,
+    drift: DriftName = None,
+    drift_at: DriftAt = None,
+    drift_width: DriftWidth = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+    *,
+    options: ReadOptions,
+) -> None:
+    """Run one Hoeffding tree over a source: predict each row, then learn from it."""
+    from streamtree import stream
+
+    model = (stream.HoeffdingAdaptiveTreeClassifier if adaptive else stream.HoeffdingTreeClassifier)(
+        seed=seed
+    )
+    with progress_bar() as show:
+        table = stream.evaluate(
+            model,
+            source,
+            label=label,
+            time=time,
+            drop=drop or (),
+            rows=rows,
+            seed=seed,
+            drift=drift_from(drift, drift_at, drift_width),
+            options=options,
+            delay=delay,
+            window=window,
+            progress=lambda done: show(f"{done:,} rows", done, rows),
+        )
+    last = table[-1:].to_pylist()[0]
+    if as_json:
+        print_json(last)
+    else:
+        _print_scores(last, window)
+
+
+def _print_scores(last: dict[str, Any], window: int) -> None:
+    def shown(name: str, style: str) -> str:
+        return "-" if last[name] is None else format(last[name], style)
+
+    print_table(
+        ["", f"all {last['rows']:,} rows", f"last {(last['rows'] - 1) % window + 1:,}"],
+        [[title, shown(name, style), shown(f"window_{name}", style)] for title, name, style in _LINES],
+    )
+    print(
+        f"\nleaves: {last['leaves']:,}   nodes: {last['nodes']:,}   rows a second: {last['rows_per_s']:,.0f}"
+    )

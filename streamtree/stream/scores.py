@@ -1,0 +1,105 @@
+"""Running scores of a stream's predictions, beside two baselines that ignore the features."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamtree.data import metrics
+
+_SCORES = ("accuracy", "kappa", "kappa_temporal", "macro_f1", "majority_accuracy", "repeat_accuracy")
+SCHEMA = pa.schema(
+    [(name, pa.int64()) for name in ("rows", "unpredicted")]
+    + [(prefix + name, pa.float64()) for prefix in ("", "window_") for name in _SCORES]
+    + [("rows_per_s", pa.float64()), ("leaves", pa.int64()), ("nodes", pa.int64())]
+)
+_WINDOWS_AT_ONCE = 256
+
+
+class Baselines:
+    """Predicts the commonest label so far, and the latest, from the labels that have arrived."""
+
+    def __init__(self, delay: int) -> None:
+        self._lag = max(delay, 1)
+        self._counts = np.zeros(0, np.int64)
+        self._leader = np.int64(0)
+        self._waiting = np.zeros((2, 0), np.int64)
+
+    def predict(self, y: np.ndarray) -> np.ndarray:
+        """Two rows of class codes, for the majority and the repeat. -1 is no prediction."""
+        guesses = np.hstack([self._waiting, [self._commonest(y), y]])
+        blind = min(self._lag - self._waiting.shape[1], len(y))
+        self._waiting = guesses[:, len(y) - blind :]
+        return np.hstack([np.full((2, blind), -1), guesses[:, : len(y) - blind]])
+
+    def _commonest(self, y: np.ndarray) -> np.ndarray:
+        """The commonest class after each row; the earlier class wins a tie."""
+        added = np.bincount(y, minlength=len(self._counts))
+        self._counts = _widened(self._counts, len(added)) + added
+        order = np.argsort(y, kind="stable")
+        count = np.empty(len(y), np.int64)
+        count[order] = np.arange(1, len(y) + 1) + (self._counts - added.cumsum())[y[order]]
+        # Counts only grow, so the leader is the running maximum of (count, -class), packed in one number.
+        leaders = np.maximum(np.maximum.accumulate((count << 20) - y), self._leader)
+        self._leader = leaders[-1]
+        return -leaders % (1 << 20)
+
+
+class Scoreboard:
+    """Takes predictions as they come, and gives a table with a row for each window."""
+
+    def __init__(self, delay: int) -> None:
+        self.n_rows = 0
+        self._baselines = Baselines(delay)
+        self._seconds = 0.0
+        # For each class: the model's hits, its rows, its predictions, and the two baselines' hits.
+        self._counts = self._scored = np.zeros((5, 1), np.int64)
+        self._closed: list[tuple[np.ndarray, int, float, int | None, int | None]] = []
+        self._batches: list[pa.RecordBatch] = []
+
+    def add(self, y: np.ndarray, predicted: np.ndarray, seconds: float) -> None:
+        """Count class codes. As in river, a row with no prediction (-1) is in no score."""
+        self.n_rows += len(y)
+        self._seconds += seconds
+        answered = predicted >= 0
+        majority, repeat = (y[answered & (guess == y)] for guess in self._baselines.predict(y))
+        width = max(self._counts.shape[1], y.max() + 1, predicted.max() + 1)
+        codes = (y[y == predicted], y[answered], predicted[answered], majority, repeat)
+        self._counts = _widened(self._counts, width) + [np.bincount(c, minlength=width) for c in codes]
+
+    def close_window(self, leaves: int | None, nodes: int | None) -> None:
+        if len(self._closed) == _WINDOWS_AT_ONCE:
+            self._score_closed()
+        self._closed.append((self._counts, self.n_rows, self._seconds, leaves, nodes))
+
+    def table(self) -> pa.Table:
+        if self._closed:
+            self._score_closed()
+        return pa.Table.from_batches(self._batches, SCHEMA).combine_chunks()
+
+    def _score_closed(self) -> None:
+        counts, rows, seconds, leaves, nodes = zip(*self._closed, strict=True)
+        totals = np.stack([_widened(part, self._counts.shape[1]) for part in (self._scored, *counts)])
+        unpredicted = rows - totals[1:, 1].sum(axis=-1)
+        speed = metrics.ratio(np.array(rows), np.array(seconds))
+        scores = [*_scores(totals[1:]), *_scores(np.diff(totals, axis=0))]
+        self._batches.append(
+            pa.record_batch([rows, unpredicted, *scores, speed, leaves, nodes], schema=SCHEMA)
+        )
+        self._scored, self._closed = counts[-1], []
+
+
+def _scores(counts: np.ndarray) -> list[Any]:
+    """`_SCORES` of each window's counts; null where no row had a prediction."""
+    margins = metrics.Margins(*(counts[:, part].astype(np.float64) for part in range(3)))
+    n_rows, accuracy = margins.actual.sum(axis=-1), metrics.accuracy(margins)
+    majority, repeat = (metrics.ratio(counts[:, part].sum(axis=-1), n_rows) for part in (3, 4))
+    kappas = metrics.kappa(margins), metrics.gain_over(accuracy, repeat)
+    scores = (accuracy, *kappas, metrics.macro_f1(margins), majority, repeat)
+    return [pa.array(score, mask=n_rows == 0) for score in scores]
+
+
+def _widened(counts: np.ndarray, n_classes: int) -> np.ndarray:
+    if counts.shape[-1] == n_classes:
+        return counts
+    return np.pad(counts, [(0, 0)] * (counts.ndim - 1) + [(0, n_classes - counts.shape[-1])])
