@@ -189,17 +189,24 @@ class _Forest(ClassifierMixin, BaseEstimator):
         self.__dict__.update((name, scores[name]) for name in _OUT_OF_BAG if name in scores)
 
     def _summary(self) -> dict[str, Any]:
+        importances = self.feature_importances_
+        top = np.argsort(-importances, kind="stable")[: min(5, np.count_nonzero(importances))]
         return {
             "features": self.n_features_in_,
             "trees": len(self._trees),
             "nodes": len(self._trees.nodes.child),
             "criterion": self.criterion,
+            "top_features": [self._name_of(at) for at in top],
             **({"oob_score": self.oob_score_} if np.isfinite(getattr(self, "oob_score_", np.nan)) else {}),
         }
 
     def _tree_view(self, index: int) -> TreeView:
-        names = [name if isinstance(name, str) else f"x{name}" for name in self._reader.names]
+        names = [self._name_of(at) for at in range(self.n_features_in_)]
         return self._trees.view(index, names, self._reader.categories, self.classes_.tolist())
+
+    def _name_of(self, feature: int) -> str:
+        name = self._reader.names[feature]
+        return name if isinstance(name, str) else f"x{name}"
 
     def _state(self) -> dict[str, Any]:
         check_is_fitted(self)

@@ -11,6 +11,7 @@ from streamtree.tree.steps import step
 # Measured costs, in units of reading one stored value in order.
 _SEARCH_COST = 12
 _FEATURE_COST = 48
+_SMALL_POOL = 64
 
 
 @step
@@ -63,6 +64,8 @@ def mark_sides(work: Workspace, data: BinnedRows, feature: int, samples: np.ndar
 @step
 def narrow_pool(work: Workspace, data: BinnedRows, node: np.record, max_features: int) -> None:
     """Give a small node a pool of just the features that its rows store, if that saves time."""
+    if node.pool_end - node.pool_start < _SMALL_POOL:
+        return
     n_stored = (node.end - node.start) * len(data.rows) / data.n_rows
     n_tried = max(max_features / data.n_features, 1 / (n_stored + 1)) * (node.pool_end - node.pool_start)
     if n_stored > _FEATURE_COST * n_tried or node.pool_end + data.n_features >= len(work.pool):

@@ -1,0 +1,74 @@
+"""One face for the kinds of saved model: Hoeffding trees, forests on tables, and forests on texts."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamtree._errors import InputError
+from streamtree.data.options import ReadOptions
+from streamtree.data.tables import load_features, read_table
+from streamtree.tree.view import TreeView
+
+_TOP_FEATURES = 5
+
+
+def is_single_tree(model: Any) -> bool:
+    return hasattr(model, "predict_proba_many")
+
+
+def classes_of(model: Any) -> list[Hashable]:
+    if is_single_tree(model):
+        return model.classes
+    if not hasattr(model, "predict_proba"):
+        raise InputError(f"the file holds a {type(model).__name__}, which is not a classifier; load it in Python")
+    return model.classes_.tolist()
+
+
+def json_label(label: Any) -> Any:
+    is_plain = isinstance(label, str | int) or (isinstance(label, float) and math.isfinite(label))
+    return label if is_plain else str(label)
+
+
+def probabilities(model: Any, files: Sequence[str], text: str | None, options: ReadOptions) -> np.ndarray:
+    """Rows x classes, for the rows of these files."""
+    if hasattr(model, "_text_column"):
+        column = text or model._text_column or "text"
+        cells = read_table(files, options, text=[column]).column(0).to_pylist()
+        return model.predict_proba([cell or "" for cell in cells])
+    if text is not None:
+        raise InputError(f"--text is for text models, and this is a {type(model).__name__}")
+    if not classes_of(model):
+        raise InputError("the tree has learned no rows yet")
+
+    single = is_single_tree(model)
+    features = model._features if single else model._reader
+    X = load_features(files, features.names, features.categories, options)
+    if hasattr(X, "columns"):
+        # A table's names are text, and the model's need not be.
+        X = dict(zip(features.names, X.columns, strict=True))
+    elif single:
+        raise InputError("a Hoeffding tree cannot read svmlight files")
+    return model.predict_proba_many(X) if single else model.predict_proba(X)
+
+
+def summary(model: Any) -> dict[str, Any]:
+    facts = {"model": type(model).__name__, "classes": [json_label(label) for label in classes_of(model)]}
+    if not is_single_tree(model):
+        return facts | model._summary()
+    ranked = sorted(model.feature_importances.items(), key=lambda pair: -pair[1])[:_TOP_FEATURES]
+    return facts | {
+        "features": len(model.feature_importances),
+        "leaves": model.n_leaves,
+        "height": model.height,
+        "top_features": [json_label(name) for name, share in ranked if share],
+    }
+
+
+def tree_view(model: Any, index: int) -> TreeView:
+    if not is_single_tree(model):
+        return model._tree_view(index)
+    if index:
+        raise InputError(f"there is no tree {index}: the model is a single tree")
+    return model._view()

@@ -1,0 +1,60 @@
+"""`streamtree predict`: a saved model's labels for the rows of a file."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from streamtree._errors import InputError
+from streamtree.cli.options import Json, with_read_options
+from streamtree.cli.output import print_json
+from streamtree.data.options import ReadOptions
+
+
+@with_read_options
+def command(
+    model_file: Annotated[Path, Argument(metavar="MODEL", help="A saved model.")],
+    files: Annotated[list[str], Argument(metavar="FILE...", help="The rows, or - for standard input.")],
+    proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column to copy to the output. Repeatable.")
+    ] = None,
+    text: Annotated[
+        str | None, Option(metavar="COLUMN", help="The texts, for a text model.", show_default="as in training")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write CSV here, not to standard output.")] = None,
+    as_json: Json = False,
+    *,
+    options: ReadOptions,
+) -> None:
+    """Predict a label for each row of a file, as CSV. The model finds its columns by name."""
+    import pyarrow as pa
+
+    from streamtree.cli.models import classes_of, json_label, probabilities
+    from streamtree.data.export import write_csv
+    from streamtree.data.tables import read_table
+    from streamtree.store import load
+
+    if keep and "-" in files:
+        raise InputError("--keep reads the rows twice, so it needs a file and not standard input")
+    if out is not None and out.exists() and any(Path(p).exists() and out.samefile(p) for p in (model_file, *files)):
+        raise InputError(f"--out would overwrite {out}, which is also read")
+    model = load(model_file)
+    classes = classes_of(model)
+    shares = probabilities(model, files, text, options)
+    kept = read_table(files, options, text=keep).to_pydict() if keep else {}
+    if any(len(column) != len(shares) for column in kept.values()):
+        raise InputError("the columns to keep do not line up with the rows, as some rows have them alone")
+
+    labels = [json_label(label) for label in classes]
+    predicted = [labels[code] for code in shares.argmax(axis=1).tolist()]
+    if out is not None or not as_json:
+        columns: list[tuple[str, Any]] = [*kept.items(), ("prediction", list(map(str, predicted)))]
+        if proba:
+            columns += [(f"p({label})", shares[:, at].round(6)) for at, label in enumerate(labels)]
+        names, values = zip(*columns, strict=True)
+        write_csv(pa.table(list(values), names=list(names)), out or sys.stdout)
+    if as_json:
+        result = {"rows": len(predicted), "classes": labels, "predictions": predicted}
+        print_json(result | ({"probabilities": shares.tolist()} if proba else {}) | ({"kept": kept} if keep else {}))

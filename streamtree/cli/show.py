@@ -1,0 +1,47 @@
+"""`streamtree show`: what a saved model is, and the rules of its trees."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from streamtree._errors import InputError
+from streamtree.cli.options import Json
+from streamtree.cli.output import print_json
+
+# A forest's tree has thousands of nodes, and a first look should fit on a screen.
+_GLANCE_DEPTH = 3
+
+
+def command(
+    model_file: Annotated[Path, Argument(metavar="MODEL", help="A saved model.")],
+    tree: Annotated[
+        int | None, Option(min=0, help="Show this tree of a forest, counting from 0, in full.")
+    ] = None,
+    max_depth: Annotated[int | None, Option(min=0, help="Show only this many levels of splits.")] = None,
+    graphviz: Annotated[bool, Option("--graphviz", help="Print only the tree, in Graphviz's DOT.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Describe a saved model, and print a tree as rules."""
+    from streamtree.cli.models import is_single_tree, summary, tree_view
+    from streamtree.data.encoding import listed
+    from streamtree.store import load
+
+    if graphviz and as_json:
+        raise InputError("choose one of --graphviz and --json")
+    model = load(model_file)
+    glance = tree is None and max_depth is None and not is_single_tree(model)
+    depth = _GLANCE_DEPTH if glance else max_depth
+    facts, view = summary(model), tree_view(model, tree or 0)
+    if graphviz:
+        print(view.graphviz(depth))
+    elif as_json:
+        print_json(facts | {"rules": view.rules(depth)})
+    else:
+        width = max(map(len, facts))
+        for name, value in facts.items():
+            shown = listed(value, 12) if isinstance(value, list) else f"{value:.4g}" if isinstance(value, float) else value
+            print(f"{name.replace('_', ' '):{width}}  {shown}")
+        if glance:
+            print(f"\nThe top of tree 0. For more, use --tree and --max-depth.")
+        print(f"\n{view.rules(depth)}")

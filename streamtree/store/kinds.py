@@ -1,0 +1,26 @@
+"""The classes that a model file may hold. A file names a kind, and never a module or any other code.
+
+A kind's name is part of the format and stays for ever, wherever its class moves. The class has
+`_state()`, and a classmethod `_from_state(state)` that checks all that a kernel will index with.
+"""
+
+from importlib import import_module
+from typing import Any
+
+KINDS = {
+    "extra_trees": "streamtree.forest.ensemble.ExtraTreesClassifier",
+    "random_forest": "streamtree.forest.ensemble.RandomForestClassifier",
+    "table_reader": "streamtree.forest.inputs.TableReader",
+    "trees": "streamtree.forest.trees.Trees",
+}
+
+
+def kind_of(value: Any) -> str | None:
+    """A subclass has no kind, as the file could not bring back what it adds."""
+    name = f"{type(value).__module__}.{type(value).__qualname__}"
+    return next((kind for kind, home in KINDS.items() if home == name), None)
+
+
+def class_of(kind: str) -> Any:
+    module, _, name = KINDS[kind].rpartition(".")
+    return getattr(import_module(module), name)
