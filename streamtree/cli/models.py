@@ -22,7 +22,9 @@ def classes_of(model: Any) -> list[Hashable]:
     if is_single_tree(model):
         return model.classes
     if not hasattr(model, "predict_proba"):
-        raise InputError(f"the file holds a {type(model).__name__}, which is not a classifier; load it in Python")
+        raise InputError(
+            f"the file holds a {type(model).__name__}, which is not a classifier; load it in Python"
+        )
     return model.classes_.tolist()
 
 

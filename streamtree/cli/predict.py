@@ -21,9 +21,12 @@ def command(
         list[str] | None, Option(metavar="COLUMN", help="A column to copy to the output. Repeatable.")
     ] = None,
     text: Annotated[
-        str | None, Option(metavar="COLUMN", help="The texts, for a text model.", show_default="as in training")
+        str | None,
+        Option(metavar="COLUMN", help="The texts, for a text model.", show_default="as in training"),
     ] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Write CSV here, not to standard output.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write CSV here, not to standard output.")
+    ] = None,
     as_json: Json = False,
     *,
     options: ReadOptions,
@@ -38,7 +41,11 @@ def command(
 
     if keep and "-" in files:
         raise InputError("--keep reads the rows twice, so it needs a file and not standard input")
-    if out is not None and out.exists() and any(Path(p).exists() and out.samefile(p) for p in (model_file, *files)):
+    if (
+        out is not None
+        and out.exists()
+        and any(Path(p).exists() and out.samefile(p) for p in (str(model_file), *files))
+    ):
         raise InputError(f"--out would overwrite {out}, which is also read")
     model = load(model_file)
     classes = classes_of(model)
@@ -57,4 +64,6 @@ def command(
         write_csv(pa.table(list(values), names=list(names)), out or sys.stdout)
     if as_json:
         result = {"rows": len(predicted), "classes": labels, "predictions": predicted}
-        print_json(result | ({"probabilities": shares.tolist()} if proba else {}) | ({"kept": kept} if keep else {}))
+        print_json(
+            result | ({"probabilities": shares.tolist()} if proba else {}) | ({"kept": kept} if keep else {})
+        )

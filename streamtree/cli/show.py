@@ -40,8 +40,14 @@ def command(
     else:
         width = max(map(len, facts))
         for name, value in facts.items():
-            shown = listed(value, 12) if isinstance(value, list) else f"{value:.4g}" if isinstance(value, float) else value
+            shown = (
+                listed(value, 12)
+                if isinstance(value, list)
+                else f"{value:.4g}"
+                if isinstance(value, float)
+                else value
+            )
             print(f"{name.replace('_', ' '):{width}}  {shown}")
         if glance:
-            print(f"\nThe top of tree 0. For more, use --tree and --max-depth.")
+            print("\nThe top of tree 0. For more, use --tree and --max-depth.")
         print(f"\n{view.rules(depth)}")

@@ -132,6 +132,8 @@ def _write_split(work: Workspace, data: BinnedRows, node: np.record, at_random: 
     for position in range(best.n_bins if categorical else 0):
         if best.bins[position] == RARE_BIN:
             flip = position < best.n_left
+    if flip:
+        best.left_weight = node.weight - best.left_weight
     sides[MISSING_BIN] = left_is_heavier != flip
     for position in range(best.n_bins):
         sides[best.bins[position]] = (position < best.n_left) != flip
@@ -164,25 +166,26 @@ def _write_categories(best: np.record, sides: np.ndarray, out: Grown) -> float:
 
 @step
 def _divide(work: Workspace, data: BinnedRows, top: int, left_index: int) -> None:
-    """Replace the top node with its larger child, and put the smaller above it."""
+    """Replace the top node with its heavier child, and put the lighter above it."""
     stack, samples = work.stack, work.samples
-    larger = stack.nodes[top]
-    start, middle, end = _partition(work, data, larger)
-    n_classes = larger.n_classes
-    larger.depth, larger.n_classes, larger.weight = larger.depth + 1, 0, 0.0
-    stack.nodes[top + 1] = larger
-    smaller = stack.nodes[top + 1]
-    left_at = top + (middle - start < end - middle)
+    heavier = stack.nodes[top]
+    start, middle, end = _partition(work, data, heavier)
+    left_is_lighter = 2 * work.best[0].left_weight < heavier.weight
+    n_classes = heavier.n_classes
+    heavier.depth, heavier.n_classes, heavier.weight = heavier.depth + 1, 0, 0.0
+    stack.nodes[top + 1] = heavier
+    lighter = stack.nodes[top + 1]
+    left_at = top + left_is_lighter
     left, right = stack.nodes[left_at], stack.nodes[2 * top + 1 - left_at]
     left.index, left.start, left.end = left_index, start, middle
     right.index, right.start, right.end = left_index + 1, middle, end
 
-    # Only the smaller child is counted. Weights add up without rounding, so the rest is the larger's.
-    smaller.owner = smaller.index + 1
-    for at in range(np.uint64(smaller.start), np.uint64(smaller.end)):
+    # Only the lighter child is counted. Weights add up without rounding, so the rest is the heavier's.
+    lighter.owner = lighter.index + 1
+    for at in range(np.uint64(lighter.start), np.uint64(lighter.end)):
         work.tally[samples[at].cell // np.uint32(CLASS_STRIDE)] += samples[at].weight
         if data.row_stride == 0:
-            work.sparse.owners[samples[at].row] = smaller.owner
+            work.sparse.owners[samples[at].row] = lighter.owner
     for k in range(n_classes):
         cell, total = stack.cells[top, k], stack.totals[top, k]
         label = cell // np.uint32(CLASS_STRIDE)

@@ -7,8 +7,8 @@ import numpy as np
 from streamtree.tree.bins import N_BINS, BinnedRows
 from streamtree.tree.histograms import SAMPLE, Histograms, empty_histograms
 
-# The smaller child grows first, so no more nodes wait than the row count has bits.
-_STACK_SIZE = 34
+# The lighter child grows first, so no more nodes wait than a sum of weights has bits.
+_STACK_SIZE = 64
 
 NODE = np.dtype(
     [

@@ -38,7 +38,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     manifest = {"format": FORMAT, "version": VERSION, "content": encode(model, name, arrays)}
     target = Path(path).resolve()
     if target.is_dir() or not target.parent.is_dir():
-        raise InputError(f"cannot write {path}: " + ("it is a folder" if target.is_dir() else "no such folder"))
+        raise InputError(
+            f"cannot write {path}: " + ("it is a folder" if target.is_dir() else "no such folder")
+        )
     with (
         atomic_path(target) as scratch,
         zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
@@ -77,7 +79,7 @@ def _read(file: IO[bytes]) -> Any:
             raise foreign
         if manifest["version"] > VERSION:
             raise InputError(
-                f"it is in format {manifest['version']}, and this release reads up to {VERSION}; upgrade streamtree"
+                f"its format, {manifest['version']}, is newer than {VERSION}; upgrade streamtree"
             )
 
         def read_array(number: int) -> np.ndarray:

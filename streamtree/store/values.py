@@ -37,7 +37,10 @@ def encode(value: Any, where: str, arrays: list[np.ndarray]) -> Any:
         return {"scalar": encode(np.asarray(value), where, arrays)}
     if isinstance(value, np.ndarray):
         return _encode_array(value, where, arrays)
-    if kind is np.random.RandomState and (state := value.get_state(legacy=False))["bit_generator"] == "MT19937":
+    if (
+        kind is np.random.RandomState
+        and (state := value.get_state(legacy=False))["bit_generator"] == "MT19937"
+    ):
         return {"random_state": encode(state, where, arrays)}
     if (name := kind_of(value)) is not None:
         return {"model": [name, encode(value._state(), where, arrays)]}

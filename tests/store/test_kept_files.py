@@ -1,6 +1,6 @@
 """Files written by earlier releases. They must open for ever, so none is ever written again.
 
-Each `models/NAME.model` has a `NAME.json` with some rows, and the `result` of a `method` (predict_proba) on them.
+Each `models/NAME.model` has a `NAME.json`: `rows`, and the `result` of a `method` (predict_proba) on them.
 """
 
 import json
