@@ -66,8 +66,8 @@ def is_text(column: Any) -> bool:
 
 
 def name_key(name: Hashable) -> str:
-    """A column's name without its case and spacing."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
+    """A column's name without its case and spacing, or the "# " that NumPy writes before a header."""
+    return re.sub(r"^#\s|[\s_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
 def match_name(names: Sequence[Hashable], wanted: Hashable) -> Hashable | None:

@@ -16,8 +16,9 @@ from streamtree.data.options import ReadOptions
 log = logging.getLogger("streamtree")
 
 # A nominal column is categorical on the user's word, so "NA" in it is a value like any other.
-# A value is a number or a date, whichever the cells show.
-Kind = Literal["number", "date", "value", "category", "nominal"]
+# A value is a number or a date, whichever the cells show, and a class is a number or a category.
+Kind = Literal["number", "date", "category", "nominal", "value", "class"]
+_UNSETTLED = (None, "value", "class")
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 # These could be categories, so they are missing only among numbers and dates. Any letter case counts.
@@ -66,7 +67,7 @@ class ColumnParser:
     def __init__(self, name: Hashable, options: ReadOptions, kind: Kind | None = None) -> None:
         self.name = name
         self.kind = kind
-        self._told = kind is not None
+        self._told = kind not in _UNSETTLED
         self._options = options
         self._missing = ["", *map(str, options.missing), *(() if kind == "nominal" else MISSING)]
         self.begin_file(None)
@@ -91,10 +92,10 @@ class ColumnParser:
             return InputError(f"{where(row)}, column {self.name!r}: {cell[:60]!r} {problem}")
 
         doubtful = self.kind == "category" and not self._told and len(values) > _FEW_VALUES
-        if self.kind in (None, "value") or doubtful:
+        if self.kind in _UNSETTLED or doubtful:
             counts = np.bincount(coded.indices.drop_null().to_numpy(), minlength=len(values))
             self._decide(values, counts, refuse)
-        if self.kind in (None, "value"):
+        if self.kind in _UNSETTLED:
             return pa.nulls(len(cells))
         if self.kind == "number":
             values = self._numbers(_plain_digits(without(values, _NO_NUMBER, any_case=True)), refuse)
@@ -117,7 +118,7 @@ class ColumnParser:
 
     def _plain_numbers(self, cells: pa.Array) -> pa.Array | None:
         """The quick way, for cells that are all written as a program would."""
-        if self.kind not in (None, "value", "number") or "," in (self._mark, self._usual_mark):
+        if self.kind not in (*_UNSETTLED, "number") or "," in (self._mark, self._usual_mark):
             return None
         cells = without(pc.ascii_trim_whitespace(cells), [*self._missing, "na"])
         try:
@@ -144,16 +145,16 @@ class ColumnParser:
         if self.kind == "category":
             if numeric.sum() > _FEW_VALUES and 2 * counts[numeric].sum() > counts[filled].sum():
                 raise refuse(int(numeric.argmax()), f"is a number, but the column began as text. {_WAYS}")
-        elif not most(numeric) and most(look_like_dates(values)):
+        elif self.kind != "class" and not most(numeric) and most(look_like_dates(values)):
             self.kind = "date"
         elif self.kind == "value":
             self.kind = "number"
         elif not (most(numeric) or most(numeric | matches(digits, _QUANTITY))):
             self.kind = "category"
-        elif _is_code_list(values, counts, filled & ~numeric):
+        elif _is_code_list(values, counts, numeric, filled & ~numeric):
             self.kind = "category"
             word = values[int((filled & ~numeric).argmax())].as_py()
-            log.warning("column %r is read as categories, as it has %r and few other values", self.name, word)
+            log.warning("column %r is read as categories, since it has values such as %r", self.name, word)
         else:
             self.kind = "number"
 
@@ -184,15 +185,19 @@ class ColumnParser:
 _WAYS = "Mend the cell, or pass --missing with its text, or --nominal or --drop with the column"
 
 
-def _is_code_list(values: pa.Array, counts: np.ndarray, words: np.ndarray) -> bool:
+def _is_code_list(values: pa.Array, counts: np.ndarray, numeric: np.ndarray, words: np.ndarray) -> bool:
     """Whether these are a few codes, such as 2, 3, 4 and "5more", rather than numbers with some faults."""
-    if not words.any() or len(values) > _FEW_VALUES or matches(values, r"^#|\d[.,]\d|(?i:^-?inf)").any():
+    if not words.any() or matches(values, r"^#|\d[.,]\d|(?i:^-?inf)").any():
         return False
-    return bool(counts[words].min() >= max(3, 0.05 * counts.sum()))
+    if not numeric.any():
+        return len(values) <= _FEW_VALUES
+    common = counts[words].min() >= 3 and counts[words].sum() >= 0.05 * counts.sum()
+    return bool(common and matches(values, r"\d").sum() <= _FEW_VALUES)
 
 
 def _tidy(values: pa.Array) -> pa.Array:
-    return _mend_unicode(pc.utf8_trim_whitespace(values), lambda value: unicodedata.normalize("NFC", value))
+    trimmed = pc.utf8_trim_whitespace(pc.utf8_rtrim(values, "\0"))
+    return _mend_unicode(trimmed, lambda value: unicodedata.normalize("NFC", value))
 
 
 def _plain_digits(values: pa.Array) -> pa.Array:

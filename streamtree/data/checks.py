@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.data.columns import factorize
+from streamtree.data.columns import factorize, is_number
 from streamtree.data.encoding import listed
 from streamtree.data.rows import Rows
 
@@ -41,7 +41,8 @@ def check_classes(label: Hashable, classes: Sequence[Hashable], n_rows: int) -> 
     if fractional or (numeric and len(classes) > max(100, n_rows / 3)):
         raise InputError(
             f"the label, column {label!r}, is continuous: it has the values {listed(classes, 4)}. "
-            "These models predict classes, so choose another --label, or cut this one into ranges"
+            "These models predict classes: choose another --label, cut this one into ranges, "
+            "or name it as --nominal"
         )
     if len(classes) > MAX_CLASSES:
         raise InputError(f"the label, column {label!r}, has more than {MAX_CLASSES:,} classes, the limit")
@@ -94,8 +95,11 @@ def warn_of_columns(rows: Rows, label: Hashable) -> None:
     schema, sample = rows.schema, rows[:: -(-len(rows) // SAMPLE_ROWS)]
     _warn_of_spellings(label, schema.classes)
     _warn_of_spellings("of nodes", rows.node_names or ())
-    if len(schema.classes) > max(_FEW_ROWS, len(rows) / 2):
-        log.warning("the label, column %r, has %d values: is it a class?", label, len(schema.classes))
+    usual = 50 if is_number(schema.classes[0]) else max(_FEW_ROWS, len(rows) / 2)
+    if len(schema.classes) > usual:
+        log.warning(
+            "the label, column %r, has %d values: is it a measurement or an id?", label, len(schema.classes)
+        )
     for name, categories, column in zip(schema.features, schema.categories, sample.X.T, strict=True):
         _warn_of_spellings(name, categories or ())
         present = ~np.isnan(column)
@@ -133,7 +137,7 @@ def _decides(values: np.ndarray, y: np.ndarray, categorical: bool) -> bool:
 
 
 def _spelling(value: Hashable) -> str:
-    return unicodedata.normalize("NFKC", str(value)).casefold().strip(" .\0")
+    return unicodedata.normalize("NFKC", str(value)).casefold().strip(" .")
 
 
 def _warn_of_spellings(name: Hashable, values: Sequence[Hashable]) -> None:

@@ -82,7 +82,7 @@ class _Sample:
         full = [at for at, row in enumerate(self.top) if self._is_full(row)] or [0]
         wide = [at for at in full if len(self.rows[at]) >= self.width] or full
         data = next((at for at in wide if self.numeric and not self._words(at)), None)
-        above = [at for at in full if data is not None and at < data and self._words(at)]
+        above = [at for at in full if data is not None and at < data and self.is_header(at)]
         # Group names and export details have fewer different cells than the names of columns.
         return max(above, key=lambda at: len(set(self.rows[at]) - {""}), default=wide[0])
 

@@ -126,11 +126,12 @@ class Reader:
         names, wanted = list(block.columns), self.roles.features
         if wanted is None:
             return {name: name for name in rest}
-        unnamed = is_numbered(names[: len(rest)]) or list(wanted) == list(range(len(wanted)))
-        if unnamed and len(rest) == len(wanted) and not self.roles.text:
-            return dict(zip(rest, wanted, strict=True))
-        if not self.roles.text and list(wanted) == list(range(len(wanted))):
-            raise InputError(f"{block.origin} has {len(rest)} features, where {len(wanted)} are expected")
+        if not self.roles.text and not set(map(str, wanted)) <= set(rest):
+            from_array = list(wanted) == list(range(len(wanted)))
+            if len(rest) == len(wanted) and (from_array or is_numbered(names[: len(rest)])):
+                return dict(zip(rest, wanted, strict=True))
+            if from_array:
+                raise InputError(f"{block.origin} has {len(rest)} features, where {len(wanted)} are expected")
         chosen = {find_column(names, name, block.origin): name for name in wanted}
         if len(chosen) < len(wanted) or self.keys.get("label") in chosen:
             raise InputError(f"one column of {block.origin} is named for two uses; see --label")
@@ -191,6 +192,8 @@ class Reader:
     def _kind(self, name: Hashable) -> Kind | None:
         if name in self.nominal or name == self.keys.get("node"):
             return "nominal"
+        if name == self.keys.get("label"):
+            return "class"
         return (self.roles.features or {}).get(self._features.get(name))
 
 
@@ -206,7 +209,9 @@ def _usual_mark(block: Block) -> str | None:
 def _without_totals(block: Block) -> Block:
     """Leave out a last row of sums, as spreadsheets often have."""
     first = next(iter(block.columns.values()))
-    if len(block) < 2 or not is_text(first) or not _TOTALS.fullmatch((first[-1].as_py() or "").strip()):
+    if len(block) < 2 or len(block.columns) < 3 or not is_text(first):
+        return block
+    if not _TOTALS.fullmatch((first[-1].as_py() or "").strip()):
         return block
     if pc.index(first, first[-1]).as_py() < len(block) - 1:
         return block

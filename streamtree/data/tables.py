@@ -121,6 +121,11 @@ def _gather(reader: Reader) -> tuple[pa.Table, pa.ChunkedArray]:
         if categorical and reader.roles.labelled:
             checks.check_categories(name, pc.count_distinct(column).as_py())
     n_missing = sum(column.null_count for column in table.columns)
+    for name in reader.roles.text:
+        n_empty = pc.sum(pc.equal(table[name], "")).as_py()
+        if n_empty == len(table) and reader.roles.labelled:
+            raise InputError(f"{reader.origin}: column {name!r} has no text")
+        n_missing += n_empty
     checks.log_reading(reader.origin, len(table), kinds, n_missing, reader.left_out)
     return table, label["label"]
 

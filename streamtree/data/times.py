@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree._errors import InputError
-from streamtree.data.blocks import Block, is_text
+from streamtree.data.blocks import Block, is_text, name_key
 from streamtree.data.cells import ColumnParser, matches
 from streamtree.data.columns import seconds
 from streamtree.data.dates import COMPACT
@@ -18,6 +18,7 @@ from streamtree.data.options import ReadOptions
 
 log = logging.getLogger("streamtree")
 
+_SERIAL_DAYS = (18_264, 73_051)  # the years 1950 to 2099
 _SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86_400}
 
 
@@ -28,9 +29,14 @@ def time_seconds(blocks: list[Block], name: Hashable, options: ReadOptions) -> n
         raise InputError(f"column {name!r} holds dates in some files and numbers in others")
     if pa.types.is_temporal(files[0].type):
         return np.concatenate([seconds(times) for times in files])
-    if options.time_unit is None:
-        log.info("column %r holds plain numbers, taken as seconds; --time-unit sets another unit", name)
     numbers = np.concatenate([times.to_numpy(zero_copy_only=False) for times in files])
+    if options.time_unit is None:
+        if "dat" in name_key(name) and _SERIAL_DAYS[0] <= numbers.min() <= numbers.max() < _SERIAL_DAYS[1]:
+            raise InputError(
+                f"column {name!r} holds numbers such as {numbers[0]:g}, as a spreadsheet counts days; "
+                "pass --time-unit d, or s if they are seconds"
+            )
+        log.info("column %r holds plain numbers, taken as seconds; --time-unit sets another unit", name)
     return numbers.astype(np.float64) * _SECONDS_IN[options.time_unit or "s"]
 
 

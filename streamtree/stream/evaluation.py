@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from streamtree._errors import InputError
 from streamtree.data import memory
+from streamtree.data.blocks import BLOCK_ROWS
 from streamtree.data.checks import check_classes
 from streamtree.data.columns import is_missing
 from streamtree.data.drift import Drift
@@ -120,7 +121,8 @@ def _dict_steps(model: Any, examples: Iterator[_Example], window: int, delay: in
     waiting: deque[_Example] = deque()
     while part := list(islice(examples, min(window - done % window, _DICTS_AT_ONCE))):
         y = labels.learn([label for _, label in part])
-        check_classes(memory.LABEL, labels.classes, done := done + len(part))
+        done += len(part)
+        check_classes(memory.LABEL, labels.classes, max(done, BLOCK_ROWS))  # as for the batches of a file
         predicted = []
         started = perf_counter()
         for example in part:

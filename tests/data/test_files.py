@@ -72,6 +72,7 @@ SAME = {
     "remarks": "# logger 7\n" + CLEAN + "# end\n",
     "fence": f"```csv\n{CLEAN}```\n",
     "names": HEADER.upper().replace(",", " ,") + "\n" + BODY,
+    "padded with NULs": CLEAN.replace("Bern", "Bern\0\0", 1),
     "typographic minus": CLEAN.replace("-1.5", "−1.5"),
     "decomposed accent": CLEAN.replace("ü", "u\u0308", 1),
     **{
@@ -126,6 +127,7 @@ def test_the_header_is_found_without_being_named(save, variant):
         (dates(r"\2/0\2/\1").replace("/00", "/0"), "day or the month first; pass --date-order"),
         (dates(r"\3/\2/24"), "two digits; pass --date-order"),
         ('date,station,load,rain\n1,a,"1,234",no\n2,a,"2,500",no\n', "line 2, .*--decimal"),
+        (dates(r"453\3"), "spreadsheet counts days; pass --time-unit"),
         (CLEAN.encode("latin-1"), "a.csv is not utf-8 text.*--encoding"),
         (CLEAN.replace("Zürich", "北京").encode("gbk"), "a.csv is not utf-8 text.*--encoding"),
         (CLEAN.encode("utf-16"), "--encoding"),
@@ -162,6 +164,33 @@ def test_what_is_unclear_is_refused_with_its_cause(save, content, message):
 )
 def test_the_first_column(save, content, options, expected):
     assert read_table(save(content), ReadOptions(**options)).column(0).to_pylist() == expected
+
+
+@pytest.mark.parametrize("labels", [["1 star", "2 stars"], ["08:00", "12:00"], ["1", "2", "X"] * 3, [1, 2.5]])
+def test_labels_that_look_like_something_else(save, labels):
+    rows = load_rows(save("# y,x\n" + "".join(f"{label},0\n" for label in labels)), label="y")
+    assert [rows.schema.classes[code] for code in rows.y] == labels
+
+
+def test_columns_by_number(save):
+    assert read_table(save("5,6\n7,8\n"), columns=["2", "1"]).to_pydict() == {"2": [6, 8], "1": [5, 7]}
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, len(CLEAN)), st.integers(0, 30), st.text(',;\t "\n.1a#\0', max_size=3)))
+)
+def test_damage_never_ends_in_a_traceback(tmp_path_factory, edits):
+    text = CLEAN
+    for at, length, insert in edits:
+        text = text[:at] + insert + text[at + length :]
+    path = tmp_path_factory.getbasetemp() / "damaged.csv"
+    path.write_text(text, encoding="utf-8")
+    try:
+        rows = load_rows(path)
+    except InputError as error:
+        assert "damaged.csv" in str(error)
+    else:
+        assert 0 < len(rows) <= text.count("\n") + 1
 
 
 def test_date_order_and_time_unit(save):
