@@ -84,7 +84,7 @@ class _Dialect:
                 raise InputError(f"{self.origin}, line {line}: a quote opens a cell, and does not close it")
         return text
 
-    def rows(self, text: str, first_line: int) -> Iterator[NumberedRow]:
+    def rows(self, text: str, first_line: int, *, lone_cells: bool = False) -> Iterator[NumberedRow]:
         """The slow way, which knows each row's line and lets rows differ in length."""
         lines: Iterator[str] = io.StringIO(text)
         if self.separator == _SPACES:
@@ -93,7 +93,7 @@ class _Dialect:
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, quotechar=quote)
         try:
             for cells in reader:
-                if not is_filler(cells):
+                if not is_filler(cells) or (lone_cells and cells == [""]):
                     yield first_line + reader.line_num - 1, cells
         except csv.Error as error:
             raise InputError(f"{self.origin}, line {first_line + reader.line_num - 1}: {error}") from None
@@ -101,8 +101,8 @@ class _Dialect:
     def block(self, text: str, first_line: int, names: list[str]) -> Block:
         table = self._regular_table(text, names)
         if table is None:
-            rows = self.rows(text, first_line)
-            # A remark on a line of its own is no row, unless rows have just one cell.
+            # An empty cell or a remark on a line of its own is no row, unless rows have just one cell.
+            rows = self.rows(text, first_line, lone_cells=len(names) == 1)
             kept = [row for row in rows if len(names) == 1 or len(row[1]) > 1 or row[1][0][0] != "#"]
             return text_block(names, kept, self.origin)
         columns = {name: table[name].combine_chunks() for name in table.column_names}

@@ -107,7 +107,8 @@ class _Sample:
         return self._words(at) >= 2 and not self.values.intersection(self.rows[at])
 
     def _is_full(self, row: list[str]) -> bool:
-        return 2 * _filled(row) > median(map(_filled, self.body))
+        """Whether a row is too full for a title, or reaches the last column, as a sparse row's label does."""
+        return 2 * _filled(row) > median(map(_filled, self.body)) or _width(row) == self.width
 
     def _words(self, at: int) -> int:
         """How many words a row has in the columns of numbers."""

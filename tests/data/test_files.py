@@ -156,6 +156,8 @@ def test_what_is_unclear_is_refused_with_its_cause(save, content, message):
         ("a,b\nx:y\n1:2\n", {"separator": ":", "skip_lines": 1}, [1]),
         ("  1.0e+00   2\n  3.0e+00\t4\n", {}, [1, 3]),
         ("1,2\n3,4\n", {"header": True}, [3]),
+        ('x\n1\n""\n\n3\n', {}, [1, None, 3]),
+        ("1,,,,a\n3,4,5,6,b\n5,6,7,8,a\n", {}, [1, 3, 5]),
         ("a,b\nc,d\n", {"header": False}, ["a", "c"]),
         ("good,pos\nbad,neg\nfine,pos\n", {}, ["good", "bad", "fine"]),
         ("0,1,2,class\n5,3,1,a\n4,4,2,b\n", {}, [5, 4]),
