@@ -1,0 +1,180 @@
+"""Tallies and leaf statistics as bits.
+
+Whole counts take an Exp-Golomb code whose order follows the counts before them, so an empty cell
+costs a bit or two. Averages take 32-bit floats. One kernel both writes and reads, so that the two
+directions cannot disagree.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
+from streamtree.stream.layout import (
+    MAX_CELLS,
+    Layout,
+    Statistics,
+    count_categories,
+    count_features,
+    statistics_of,
+    statistics_size,
+)
+
+_MOST_BITS_A_NUMBER = 128
+_LARGEST_KEY = 2.0**31
+_NO_FLOATS = np.empty(0, np.float32)
+
+
+class Sums(NamedTuple):
+    """What nodes add up."""
+
+    tallies: np.ndarray
+    statistics: np.ndarray  # a row for each leaf that was asked for
+
+
+class _Tape(NamedTuple):
+    writing: bool
+    whole: bool
+    bits: np.ndarray  # one in each byte
+    floats: np.ndarray
+    at: np.ndarray  # the place in `bits`, and the place in `floats`
+
+
+class CountCodec:
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._size = layout, statistics_size(layout)
+        # What this returns is shared between the hearers of one message, and must not be changed.
+        self.decode_averages = lru_cache(maxsize=256)(self._decode_averages)
+
+    def encode_counts(self, sums: Sums) -> bytes:
+        return self._write(sums, whole=True)[0]
+
+    def decode_counts(self, payload: bytes, n_tallies: int, n_leaves: int) -> Sums:
+        return self._read(payload, _NO_FLOATS, n_tallies, n_leaves, whole=True)
+
+    def encode_averages(self, sums: Sums) -> bytes:
+        """This also rounds `sums`, in place, to just what the hearers will read."""
+        bits, floats = self._write(sums, whole=False)
+        return len(bits).to_bytes(3, "little") + bits + floats.astype("<f4").tobytes()
+
+    def _decode_averages(self, payload: bytes, n_tallies: int, n_leaves: int) -> Sums:
+        end = 3 + int.from_bytes(payload[:3], "little")
+        floats = np.frombuffer(payload, "<f4", offset=end).astype(np.float32)
+        return self._read(payload[3:end], floats, n_tallies, n_leaves, whole=False)
+
+    def _write(self, sums: Sums, whole: bool) -> tuple[bytes, np.ndarray]:
+        numbers = sums.tallies.size + sums.statistics.size
+        bits, floats = np.empty(numbers * _MOST_BITS_A_NUMBER, np.uint8), np.empty(numbers, np.float32)
+        tape = _Tape(True, whole, bits, floats, np.zeros(2, np.int64))
+        _transcode(self._layout, tape, *sums)
+        return np.packbits(bits[: tape.at[0]]).tobytes(), floats[: tape.at[1]]
+
+    def _read(self, packed: bytes, floats: np.ndarray, n_tallies: int, n_leaves: int, whole: bool) -> Sums:
+        sums = Sums(np.zeros(n_tallies), np.zeros((n_leaves, self._size)))
+        bits = np.unpackbits(np.frombuffer(packed, np.uint8))
+        _transcode(self._layout, _Tape(False, whole, bits, floats, np.zeros(2, np.int64)), *sums)
+        return sums
+
+
+@fixed_types
+@lean_kernel
+def _transcode(layout: Layout, tape: _Tape, tallies: np.ndarray, leaves: np.ndarray) -> None:
+    _series(tape, tallies, 1, 4.0)
+    for leaf in range(len(leaves)):
+        statistics = statistics_of(layout, leaves[leaf])
+        _series(tape, statistics.class_weights, 1, 16.0)
+        _series(tape, statistics.hits, 1, statistics.class_weights[0])
+        for feature in range(count_features(layout)):
+            room = count_categories(layout, feature)
+            used = min(_natural(tape, int(statistics.used[feature]), 2), room if room else MAX_CELLS)
+            statistics.used[feature] = used
+            if used:
+                start = layout.first_cell[feature]
+                if not room:
+                    _grid(tape, statistics, feature, statistics.edges[start : start + used])
+                _cells(tape, statistics, start, used)
+
+
+@hot_kernel
+def _grid(tape: _Tape, statistics: Statistics, feature: int, edges: np.ndarray) -> None:
+    """Edges travel as steps from one cell to the next where they can, and otherwise as floats."""
+    width = statistics.widths[feature]
+    if _natural(tape, int(width == 0.0), 0) == 0:
+        width = statistics.widths[feature] = 2.0 ** _signed(tape, math.log2(width) if tape.writing else 0.0)
+    step, irregular = width if width else 1.0, 0
+    for cell in range(len(edges)):
+        irregular |= abs(edges[cell]) > _LARGEST_KEY * step or edges[cell] / step != np.rint(edges[cell] / step)
+    if _natural(tape, irregular, 0):
+        for cell in range(len(edges)):
+            pattern = _field(tape, np.int64(np.float32(edges[cell]).view(np.uint32)), 32)
+            edges[cell] = np.uint32(pattern).view(np.float32)
+        return
+    edges[0] = step * _signed(tape, edges[0] / step)
+    for cell in range(1, len(edges)):
+        skipped = _natural(tape, int((edges[cell] - edges[cell - 1]) / step) - 1, 0)
+        edges[cell] = edges[cell - 1] + step * (skipped + 1)
+
+
+@hot_kernel
+def _cells(tape: _Tape, statistics: Statistics, start: int, used: int) -> None:
+    n_classes = len(statistics.class_weights)
+    for label in range(n_classes):
+        total = statistics.class_weights[label]
+        if total == 0.0:
+            continue
+        counts = statistics.counts[start * n_classes + label : (start + used) * n_classes]
+        # The last whole count follows from the number of missing values, which is mostly 0.
+        last = (used - tape.whole) * n_classes
+        rest = total - _series(tape, counts[:last], n_classes, total / used)
+        if tape.whole:
+            counts[last] = rest - _natural(tape, int(rest - counts[last]), 0)
+
+
+@lean_kernel
+def _series(tape: _Tape, values: np.ndarray, stride: int, expected: float) -> float:
+    """Transcode every `stride`-th value, and return their sum."""
+    total = 0.0
+    for at in range(0, len(values), stride):
+        if tape.whole:
+            order = 0
+            while 2 << order <= expected + 0.5:
+                order += 1
+            values[at] = _natural(tape, int(values[at]), order)
+            expected = 0.6 * expected + 0.4 * values[at]
+        elif tape.at[1] < len(tape.floats):
+            if tape.writing:
+                tape.floats[tape.at[1]] = values[at]
+            values[at] = tape.floats[tape.at[1]]
+            tape.at[1] += 1
+        total += values[at]
+    return total
+
+
+@hot_kernel
+def _signed(tape: _Tape, value: float) -> float:
+    number = int(np.rint(value))
+    folded = _natural(tape, (number << 1) ^ (number >> 63), 2)
+    return float((folded >> 1) ^ -(folded & 1))
+
+
+@hot_kernel
+def _natural(tape: _Tape, value: int, order: int) -> int:
+    """Exp-Golomb: a zero for each bit that `value + 2**order` has beyond `order + 1`, then that number."""
+    shifted, length = value + (1 << order), order
+    while length < 60 and _field(tape, int(shifted >> length == 1), 1) == 0:
+        length += 1
+    return (1 << length) + _field(tape, shifted, length) - (1 << order)
+
+
+@hot_kernel
+def _field(tape: _Tape, value: int, length: int) -> int:
+    """The low `length` bits of a number."""
+    start, result = tape.at[0], 0
+    for bit in range(min(length, len(tape.bits) - start)):
+        if tape.writing:
+            tape.bits[start + bit] = (value >> bit) & 1
+        result |= np.int64(tape.bits[start + bit]) << bit
+    tape.at[0] = start + length
+    return result

@@ -1,0 +1,150 @@
+"""Deciding from the network's sums: which leaves split, and which to ask for next, and when.
+
+A leaf's statistics are dear to collect and a tally of its rows is cheap. So a lazy grower works out
+how many rows a leaf needs before the Hoeffding bound could be met, and asks for it only then.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree.protocol.count_codec import Sums
+from streamtree.protocol.deployment import Deployment
+from streamtree.protocol.messages import Change, Grow, Refresh, Test, Update, Verdict
+from streamtree.protocol.replica import ROOT_KEY, Replica, child_keys
+from streamtree.stream.drift import BATCH_COLUMNS, DROP, ROWS, SPROUT, WAIT, judge
+from streamtree.stream.passes import NO_ALTERNATIVE
+from streamtree.stream.splitting import Check, check_leaf, weight_to_tell
+from streamtree.stream.summaries import predictor_from
+
+# A checked leaf's predictor is sent anew once it would stand on this many times the rows.
+_REFRESH_GROWTH = 3.0
+# A new leaf is first checked when a gap in gain of this size would show.
+_LARGE_GAP = 0.1
+# Collections are at least this share of the network's age apart, so that they serve many leaves at once.
+_BATCHING_SHARE = 0.04
+
+
+class Plan(NamedTuple):
+    period: int
+    keys: tuple[int, ...]
+
+
+class Decision(NamedTuple):
+    update: Update
+    due: dict[int, int]  # the entries of `Grower.due` that it set
+    plan: Plan
+
+
+FIRST_PLAN = Plan(0, (ROOT_KEY,))
+
+
+class Grower:
+    def __init__(self, deployment: Deployment, lazy: bool) -> None:
+        self._deployment, self._settings, self._lazy = deployment, deployment.settings, lazy
+        self.due: dict[int, int] = {}  # the rows that a leaf needs for its next check
+        self._rows_at_last_tally = -1.0
+
+    def ripe(self, keys: Sequence[int], rows: np.ndarray) -> list[int]:
+        """The places in `keys` of the leaves that have enough rows for a check."""
+        return np.flatnonzero(rows >= self._dues(keys)).tolist()
+
+    def verdicts(self, replica: Replica, tallies: np.ndarray) -> list[Verdict]:
+        """Take in the pooled errors. Deeper nodes come first, since a swap frees the nodes below it."""
+        if len(tallies) <= len(replica.leaves):
+            return []
+        tree, key_of, found = replica.tree, replica.keys_by_node(), []
+        batches = tallies[len(replica.leaves) :].reshape(-1, BATCH_COLUMNS)
+        for node, batch in zip(replica.watched.tolist(), batches, strict=True):
+            if batch[ROWS] > 0:
+                watch = tree.watch[node]
+                unsent, watch[:BATCH_COLUMNS] = watch[:BATCH_COLUMNS].copy(), np.minimum(batch, batch[ROWS])
+                verdict = judge(watch, tree.alternative.item(node) != NO_ALTERNATIVE)
+                watch[:BATCH_COLUMNS] = unsent
+                if verdict != WAIT:
+                    found.append(Verdict(key_of[node], DROP if verdict == SPROUT and not tree.has_room(node) else verdict))
+        return found[::-1]
+
+    def decide(self, replica: Replica, period: int, keys: Sequence[int], sums: Sums) -> Decision:
+        """Check the leaves whose statistics are in `sums`."""
+        changes: list[Change] = []
+        due: dict[int, int] = {}
+        evidence = growths = 0
+        for key, statistics in zip(keys, sums.statistics, strict=True):
+            rows = float(statistics[: replica.tree.layout.n_classes].sum())
+            check = Check(math.inf, None)
+            if rows >= self._settings.grace_period and replica.tree.has_room(replica.node_of[key], growths + 1):
+                check = check_leaf(replica.tree.search, statistics, self._settings, self._deployment.tie_ranks)
+            change = self._change(replica, key, statistics, rows, check)
+            if isinstance(change, Grow):
+                growths += 1
+                due |= dict.fromkeys(child_keys(key, change.test), self._first_due(check.weight_needed))
+            else:
+                due[key] = self._next_due(rows, check.weight_needed)
+            if change is not None:
+                changes.append(change)
+                evidence += round(rows)
+        changes += self.verdicts(replica, sums.tallies)
+        update = Update(replica.version.digest, period, evidence, tuple(changes))
+        plan = self._plan(replica, update, sums.tallies, self.due | due) if self._lazy else Plan(period + 1, ())
+        return Decision(update, due, plan)
+
+    def accept(self, replica: Replica, due: Mapping[int, int]) -> None:
+        """Keep a decision's schedule, once its update has been applied."""
+        self.due = {key: rows for key, rows in (self.due | dict(due)).items() if key in replica.leaves}
+
+    def _change(self, replica: Replica, key: int, statistics: np.ndarray, rows: float, check: Check) -> Change | None:
+        codec, leaf = self._deployment.predictors, replica.leaves[key]
+        if check.offspring is not None:
+            split, importance, (left, right), widths = check.offspring
+            test = Test(split.feature, split.threshold, split.missing_left, math.ceil(importance), split.categories)
+            return Grow(key, test, codec.encode_widths(widths), codec.encode(left), codec.encode(right))
+        inherited, sent = (sum(p.quarter_weights) / 4 for p in (leaf.inherited, leaf.refreshed or leaf.inherited))
+        if rows > 0 and inherited + rows >= _REFRESH_GROWTH * sent:
+            predictor = predictor_from(replica.tree.layout, statistics, codec.decode(leaf.inherited))
+            return Refresh(key, codec.encode(predictor))
+        return None
+
+    def _dues(self, keys: Sequence[int], due: Mapping[int, int] | None = None) -> np.ndarray:
+        known, grace = due or self.due, self._settings.grace_period
+        return np.array([known.get(key, grace) for key in keys])
+
+    def _first_due(self, parent_needed: float) -> int:
+        rows = min(parent_needed, self._rows_to_tell(_LARGE_GAP)) if self._lazy else 0
+        return math.ceil(max(rows, self._settings.grace_period))
+
+    def _next_due(self, rows: float, needed: float) -> int:
+        grace, tie = self._settings.grace_period, self._rows_to_tell(0.0)
+        if not self._lazy or rows < grace:
+            return math.ceil(rows + grace if rows >= grace else grace)
+        due = 2.5 * rows if needed == math.inf else min(max(needed, 1.5 * rows), 4 * rows)
+        # At the tie's size a split is certain, so stop there, and make no stop just short of it.
+        return math.floor(tie if rows <= tie < 1.3 * due else due) + 1
+
+    def _rows_to_tell(self, gap: float) -> float:
+        return weight_to_tell(gap, self._deployment.layout.n_classes, self._settings)
+
+    def _plan(self, replica: Replica, update: Update, tallies: np.ndarray, due: Mapping[int, int]) -> Plan:
+        """The first period in which some leaf should be due, by the rate at which each has filled so far."""
+        period, longest = update.period, self._deployment.options.heartbeat_periods
+        keys, rows = list(replica.leaf_keys), tallies[: len(replica.leaves)].tolist()
+        idle = math.isclose(sum(rows), self._rows_at_last_tally, rel_tol=1e-4)
+        self._rows_at_last_tally = sum(rows)
+        rates = [n / max(period - replica.leaves[key].born, 1) for key, n in zip(keys, rows, strict=True)]
+        for change in update.changes:
+            if isinstance(change, Grow):
+                at = keys.index(change.key)
+                keys[at], right = child_keys(change.key, change.test)
+                rows[at], rates[at] = 0.0, rates[at] / 2
+                keys, rows, rates = [*keys, right], [*rows, 0.0], [*rates, rates[at]]
+
+        lacking = np.maximum(self._dues(keys, due) - rows, 0.0)
+        # Arriving a little late is cheaper than collecting a leaf twice.
+        padded = 1.05 * lacking + 2 * np.sqrt(lacking)
+        waits = np.ceil(padded / np.maximum(0.0 if idle else rates, 1e-9))
+        wait = int(min(max(waits.min(), 1 + _BATCHING_SHARE * period), longest))
+        if self._settings.adaptive and not idle:
+            wait = 1
+        return Plan(period + wait, tuple(sorted(keys[at] for at in np.flatnonzero(waits <= wait))))

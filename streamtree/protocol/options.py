@@ -1,0 +1,23 @@
+"""The protocols' settings, as a scenario's `[protocol]` table holds them."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+MAX_ROUNDS = 10_000
+
+
+class ProtocolOptions(Struct, frozen=True, forbid_unknown_fields=True):
+    # `consensus`. With all four turned off it is the paper's, which `consensus-printed` names.
+    agree: bool = True
+    network_size: Literal["estimated", "given", "ignored"] = "estimated"
+    lazy: bool = True
+    accelerate: bool = True
+    # The longest that a root, or a lazy network, stays silent. Failures are noticed about this late.
+    heartbeat_periods: Annotated[int, Meta(ge=1)] = 8
+    # `central-packed`
+    bits_per_number: Annotated[int, Meta(ge=1, le=24)] = 6
+
+    def __post_init__(self) -> None:
+        if self.lazy and not self.agree:
+            raise ValueError("lazy nodes must agree on which leaves are due, so agree = false needs lazy = false")

@@ -1,0 +1,88 @@
+"""A leaf's predictor in few bytes: one for each mean, spread and category share."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from streamtree.protocol.messages import Predictor
+from streamtree.stream.layout import Layout, Summary, predictor_size, summary_view
+from streamtree.stream.summaries import combined
+
+# A spread's byte counts eighths of an octave from this many octaves below its feature's step. 0 is unseen.
+_OCTAVES_BELOW_STEP = 16
+_NO_WIDTH = -128
+
+
+class PredictorCodec:
+    def __init__(self, layout: Layout, majority_only: bool) -> None:
+        self._layout, self._majority_only = layout, majority_only
+        self._numeric = np.diff(layout.first_category) == 0
+        # What these return is shared between nodes, and must not be changed.
+        self.decode = lru_cache(maxsize=256)(self._decode)
+        self.decode_widths = lru_cache(maxsize=256)(self._decode_widths)
+
+    def encode(self, predictor: np.ndarray) -> Predictor:
+        summary = summary_view(self._layout, predictor)
+        quarters = np.ceil(4 * summary.class_weights - 1e-6).astype(int)
+        if self._majority_only:
+            return Predictor(tuple(quarters.tolist()))
+        hits = np.rint(summary.hits - summary.hits.min()).astype(int)
+        present = quarters > 0
+        counts = summary.category_counts.reshape(-1, len(present))[:, present]
+        # Square roots keep small shares apart, which are the ones that decide.
+        shares = np.rint(255 * np.sqrt(np.clip(4 * counts / quarters[present], 0, 1))).astype(np.uint8)
+        gaussians = self._encode_gaussians(summary, present)
+        return Predictor(tuple(quarters.tolist()), tuple(hits.tolist()), gaussians, shares.tobytes())
+
+    def encode_widths(self, widths: np.ndarray) -> bytes:
+        exponents = np.where(widths > 0, np.frexp(widths)[1] - 1, _NO_WIDTH)[self._numeric]
+        return exponents.clip(_NO_WIDTH).astype(np.int8).tobytes()
+
+    def _decode_widths(self, packed: bytes) -> np.ndarray:
+        widths, exponents = np.zeros(len(self._numeric)), np.frombuffer(packed, np.int8)
+        if packed:
+            widths[self._numeric] = np.where(exponents == _NO_WIDTH, 0.0, np.ldexp(1.0, exponents.astype(int)))
+        return widths
+
+    def _decode(self, message: Predictor) -> np.ndarray:
+        predictor = np.zeros(predictor_size(self._layout))
+        summary = summary_view(self._layout, predictor)
+        if any(message.quarter_weights):
+            summary.class_weights[:] = np.divide(message.quarter_weights, 4)
+            if not self._majority_only:
+                present = summary.class_weights > 0
+                summary.hits[:] = message.hits
+                shares = (np.frombuffer(message.categories, np.uint8).reshape(-1, present.sum()) / 255) ** 2
+                counts = summary.category_counts.reshape(-1, len(present))
+                counts[:, present] = shares * summary.class_weights[present]
+                self._decode_gaussians(message.gaussians, summary, present)
+        return combined(self._layout, (predictor, 1.0))
+
+    def _encode_gaussians(self, summary: Summary, present: np.ndarray) -> bytes:
+        """Each feature's origin (a float) and step (a power of two), then the means, then the spreads."""
+        places = self._places(present)
+        seen, means = summary.seen[places] > 0, summary.means[places]
+        spreads = np.sqrt(summary.squares[places] / np.where(seen, summary.seen[places], 1.0))
+        origins = np.where(seen.any(axis=0), means.min(axis=0, where=seen, initial=np.inf), 0).astype("<f4")
+        offsets = np.where(seen, means - origins, 0.0)
+        exponents = np.frexp(np.maximum(offsets, spreads).max(axis=0, initial=0) / 255)[1].clip(-127, 127)
+        steps = np.ldexp(1.0, exponents)
+        octaves = np.log2(np.maximum(spreads / steps, 1e-30)) + _OCTAVES_BELOW_STEP
+        mean_codes, spread_codes = np.rint(offsets / steps).clip(0, 255), np.rint(8 * octaves).clip(1, 255) * seen
+        parts = origins, exponents.astype(np.int8), np.array([mean_codes, spread_codes], np.uint8)
+        return b"".join(part.tobytes() for part in parts)
+
+    def _decode_gaussians(self, packed: bytes, summary: Summary, present: np.ndarray) -> None:
+        places = self._places(present)
+        n = places.shape[1]
+        origins = np.frombuffer(packed, "<f4", n)
+        steps = np.ldexp(1.0, np.frombuffer(packed[4 * n : 5 * n], np.int8).astype(int))
+        mean_codes, spread_codes = np.frombuffer(packed[5 * n :], np.uint8).reshape(2, *places.shape)
+        spreads = np.where(spread_codes > 1, steps * 2.0 ** (spread_codes / 8 - _OCTAVES_BELOW_STEP), 0.0)
+        summary.seen[places] = summary.class_weights[present, None] * (spread_codes > 0)
+        summary.means[places] = origins + steps * mean_codes
+        summary.squares[places] = summary.seen[places] * spreads**2
+
+    def _places(self, present: np.ndarray) -> np.ndarray:
+        """Where a summary has the moments of the present classes and the numeric features."""
+        return np.flatnonzero(present)[:, None] * len(self._numeric) + np.flatnonzero(self._numeric)

@@ -1,0 +1,26 @@
+"""The built-in protocols, by name."""
+
+from streamtree._errors import InputError
+from streamtree.protocol.central import CentralNode, PackedCentralNode
+from streamtree.protocol.consensus import ConsensusNode, PrintedConsensusNode
+from streamtree.protocol.exact import ExactNode
+from streamtree.protocol.node import Node
+
+_BUILT_IN = {
+    kind.name: kind
+    for kind in (Node, CentralNode, PackedCentralNode, ConsensusNode, PrintedConsensusNode, ExactNode)
+}
+
+
+def find_protocol(protocol: object) -> type[Node]:
+    if isinstance(protocol, type) and issubclass(protocol, Node):
+        return protocol
+    name = str(protocol).strip().casefold().replace("_", "-")
+    if name not in _BUILT_IN:
+        raise InputError(f"there is no protocol {protocol!r}; choose from {', '.join(_BUILT_IN)}")
+    return _BUILT_IN[name]
+
+
+def name_of(kind: type[Node]) -> str:
+    """A subclass that gives itself no name goes by that of its class."""
+    return vars(kind).get("name", kind.__name__)
