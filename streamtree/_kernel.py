@@ -19,6 +19,7 @@ from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_CONFIG: Any = numba.config  # its settings are made at run time
 _ROOT = Path(__file__).parent.parent
 _IMPORT = re.compile(r"^(?:from|import) (streamtree[\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 
@@ -48,13 +49,13 @@ def fixed_types(compiled: Function) -> Function:
 
     Every call must pass the types of the first. Runs with bounds checks enforce that.
     """
-    if numba.config.DISABLE_JIT:
+    if _CONFIG.DISABLE_JIT:
         return compiled
     entry = first_types = None
 
     def call(*arguments: Any) -> Any:
         nonlocal entry, first_types
-        if entry is None or numba.config.BOUNDSCHECK:
+        if entry is None or _CONFIG.BOUNDSCHECK:
             types = tuple(map(numba.typeof, arguments))
             if first_types not in (None, types):
                 raise TypeError(f"{compiled.__name__} was called with {first_types}, and now with {types}")
@@ -69,7 +70,7 @@ def _compile(function: Function, **options: Any) -> Function:
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     # With no writable folder the kernel still works, and compiles in each process.
     with suppress(RuntimeError):
-        if not numba.config.DISABLE_JIT:
+        if not _CONFIG.DISABLE_JIT:
             compiled.enable_caching()
     return cast(Function, compiled)
 

@@ -10,8 +10,8 @@ Eager nodes, as in the paper, hold one on all leaves in every period, and carry 
 import hashlib
 import math
 from collections import Counter
-from dataclasses import dataclass, field
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -66,7 +66,9 @@ class ConsensusNode(SharingNode):
         self._options = self._choose_options(setup._deployment.options)
         super().__init__(setup, self._options.lazy)
         self.mixed: list[Mixed] = []
-        self._rounds = self._deployment.rounds or default_rounds(self._deployment.spectrum[0], self._options.lazy)
+        self._rounds = self._deployment.rounds or default_rounds(
+            self._deployment.spectrum[0], self._options.lazy
+        )
         self._weights = dict(zip(setup.neighbours, setup.weights, strict=True))
         self._plan, self._last_episode = FIRST_PLAN, -1
         self._episode: _Episode | None = None
@@ -108,7 +110,9 @@ class ConsensusNode(SharingNode):
                 self._adopt(self._proposal.episode, self._proposal.ticket)
             else:
                 # Whichever of the two is behind, the sender must not wait for this node.
-                self._tell(Beacon(self.replica.version), [sender] if mix.version > self.replica.version else [])
+                self._tell(
+                    Beacon(self.replica.version), [sender] if mix.version > self.replica.version else []
+                )
                 self._compare(sender, mix.version)
                 return
         if mix.episode > self._last_episode:
@@ -126,7 +130,11 @@ class ConsensusNode(SharingNode):
     def _join(self, number: int, wanted: tuple[int, ...]) -> _Episode:
         if self._options.lazy:
             self._contributors = 1 << self.setup.index
-        keys = tuple(key for key in (wanted if self._options.lazy else self.replica.leaf_keys) if key in self.replica.leaves)
+        keys = tuple(
+            key
+            for key in (wanted if self._options.lazy else self.replica.leaf_keys)
+            if key in self.replica.leaves
+        )
         sums = self.replica.take_sums(keys)
         for key, statistics in zip(keys, sums.statistics, strict=True):
             if key in self._gained:
@@ -173,7 +181,9 @@ class ConsensusNode(SharingNode):
             return None
         (keys, start), mean = self._episode.averaging.start, self._episode.averaging.estimate()
         layout = self._deployment.layout
-        before, after = (float(s.tallies.sum() + s.statistics[:, : layout.n_classes].sum()) for s in (start, mean))
+        before, after = (
+            float(s.tallies.sum() + s.statistics[:, : layout.n_classes].sum()) for s in (start, mean)
+        )
         self.mixed.append(Mixed(self._episode.number, before, after))
         if not self._options.lazy:
             gained, self._gained = self._gained, {}
@@ -194,7 +204,9 @@ class ConsensusNode(SharingNode):
             self._plan = Plan(self.period + 1 + self._options.lazy, self._plan.keys)
             return
         if not self._options.lazy:
-            ripe = self.grower.ripe(keys, totals.statistics[:, : self._deployment.layout.n_classes].sum(axis=1))
+            ripe = self.grower.ripe(
+                keys, totals.statistics[:, : self._deployment.layout.n_classes].sum(axis=1)
+            )
             keys, totals = [keys[at] for at in ripe], Sums(totals.tallies, totals.statistics[ripe])
         update, due, plan = self._decide(keys, totals, episode.number)
         if not self._options.agree:

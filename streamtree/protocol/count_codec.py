@@ -105,7 +105,9 @@ def _grid(tape: _Tape, statistics: Statistics, feature: int, edges: np.ndarray) 
         width = statistics.widths[feature] = 2.0 ** _signed(tape, math.log2(width) if tape.writing else 0.0)
     step, irregular = width if width else 1.0, 0
     for cell in range(len(edges)):
-        irregular |= abs(edges[cell]) > _LARGEST_KEY * step or edges[cell] / step != np.rint(edges[cell] / step)
+        irregular |= abs(edges[cell]) > _LARGEST_KEY * step or edges[cell] / step != np.rint(
+            edges[cell] / step
+        )
     if _natural(tape, irregular, 0):
         for cell in range(len(edges)):
             pattern = _field(tape, np.int64(np.float32(edges[cell]).view(np.uint32)), 32)

@@ -64,7 +64,11 @@ class Grower:
                 verdict = judge(watch, tree.alternative.item(node) != NO_ALTERNATIVE)
                 watch[:BATCH_COLUMNS] = unsent
                 if verdict != WAIT:
-                    found.append(Verdict(key_of[node], DROP if verdict == SPROUT and not tree.has_room(node) else verdict))
+                    found.append(
+                        Verdict(
+                            key_of[node], DROP if verdict == SPROUT and not tree.has_room(node) else verdict
+                        )
+                    )
         return found[::-1]
 
     def decide(self, replica: Replica, period: int, keys: Sequence[int], sums: Sums) -> Decision:
@@ -75,8 +79,12 @@ class Grower:
         for key, statistics in zip(keys, sums.statistics, strict=True):
             rows = float(statistics[: replica.tree.layout.n_classes].sum())
             check = Check(math.inf, None)
-            if rows >= self._settings.grace_period and replica.tree.has_room(replica.node_of[key], growths + 1):
-                check = check_leaf(replica.tree.search, statistics, self._settings, self._deployment.tie_ranks)
+            if rows >= self._settings.grace_period and replica.tree.has_room(
+                replica.node_of[key], growths + 1
+            ):
+                check = check_leaf(
+                    replica.tree.search, statistics, self._settings, self._deployment.tie_ranks
+                )
             change = self._change(replica, key, statistics, rows, check)
             if isinstance(change, Grow):
                 growths += 1
@@ -88,20 +96,28 @@ class Grower:
                 evidence += round(rows)
         changes += self.verdicts(replica, sums.tallies)
         update = Update(replica.version.digest, period, evidence, tuple(changes))
-        plan = self._plan(replica, update, sums.tallies, self.due | due) if self._lazy else Plan(period + 1, ())
+        plan = (
+            self._plan(replica, update, sums.tallies, self.due | due) if self._lazy else Plan(period + 1, ())
+        )
         return Decision(update, due, plan)
 
     def accept(self, replica: Replica, due: Mapping[int, int]) -> None:
         """Keep a decision's schedule, once its update has been applied."""
         self.due = {key: rows for key, rows in (self.due | dict(due)).items() if key in replica.leaves}
 
-    def _change(self, replica: Replica, key: int, statistics: np.ndarray, rows: float, check: Check) -> Change | None:
+    def _change(
+        self, replica: Replica, key: int, statistics: np.ndarray, rows: float, check: Check
+    ) -> Change | None:
         codec, leaf = self._deployment.predictors, replica.leaves[key]
         if check.offspring is not None:
             split, importance, (left, right), widths = check.offspring
-            test = Test(split.feature, split.threshold, split.missing_left, math.ceil(importance), split.categories)
+            test = Test(
+                split.feature, split.threshold, split.missing_left, math.ceil(importance), split.categories
+            )
             return Grow(key, test, codec.encode_widths(widths), codec.encode(left), codec.encode(right))
-        inherited, sent = (sum(p.quarter_weights) / 4 for p in (leaf.inherited, leaf.refreshed or leaf.inherited))
+        inherited, sent = (
+            sum(p.quarter_weights) / 4 for p in (leaf.inherited, leaf.refreshed or leaf.inherited)
+        )
         if rows > 0 and inherited + rows >= _REFRESH_GROWTH * sent:
             predictor = predictor_from(replica.tree.layout, statistics, codec.decode(leaf.inherited))
             return Refresh(key, codec.encode(predictor))

@@ -20,4 +20,6 @@ class ProtocolOptions(Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         if self.lazy and not self.agree:
-            raise ValueError("lazy nodes must agree on which leaves are due, so agree = false needs lazy = false")
+            raise ValueError(
+                "lazy nodes must agree on which leaves are due, so agree = false needs lazy = false"
+            )

@@ -41,7 +41,9 @@ class PredictorCodec:
     def _decode_widths(self, packed: bytes) -> np.ndarray:
         widths, exponents = np.zeros(len(self._numeric)), np.frombuffer(packed, np.int8)
         if packed:
-            widths[self._numeric] = np.where(exponents == _NO_WIDTH, 0.0, np.ldexp(1.0, exponents.astype(int)))
+            widths[self._numeric] = np.where(
+                exponents == _NO_WIDTH, 0.0, np.ldexp(1.0, exponents.astype(int))
+            )
         return widths
 
     def _decode(self, message: Predictor) -> np.ndarray:
@@ -68,7 +70,10 @@ class PredictorCodec:
         exponents = np.frexp(np.maximum(offsets, spreads).max(axis=0, initial=0) / 255)[1].clip(-127, 127)
         steps = np.ldexp(1.0, exponents)
         octaves = np.log2(np.maximum(spreads / steps, 1e-30)) + _OCTAVES_BELOW_STEP
-        mean_codes, spread_codes = np.rint(offsets / steps).clip(0, 255), np.rint(8 * octaves).clip(1, 255) * seen
+        mean_codes, spread_codes = (
+            np.rint(offsets / steps).clip(0, 255),
+            np.rint(8 * octaves).clip(1, 255) * seen,
+        )
         parts = origins, exponents.astype(np.int8), np.array([mean_codes, spread_codes], np.uint8)
         return b"".join(part.tobytes() for part in parts)
 

@@ -144,7 +144,11 @@ class Replica:
         if self._order is None:
             keys = sorted(self.leaves)
             slots = self.tree.child[np.fromiter(map(self.node_of.__getitem__, keys), np.intp, len(keys))]
-            self._order = keys, slots, np.fromiter(self.tree.walk() if self.tree.settings.adaptive else (), int)
+            self._order = (
+                keys,
+                slots,
+                np.fromiter(self.tree.walk() if self.tree.settings.adaptive else (), int),
+            )
         return self._order
 
     def _grow(self, change: Grow, period: int) -> None:

@@ -1,0 +1,133 @@
+"""`streamtree simulate`"""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from streamtree._files import atomic_folder, check_folder_is_free
+from streamtree.cli import options as shared
+from streamtree.cli.output import print_json, print_table, progress_bar
+from streamtree.data.options import ReadOptions
+
+if TYPE_CHECKING:
+    from streamtree.sim import Result
+
+_SOURCE = "Files, a scenario (.toml), or a built-in stream: sea, hyperplane, led, shuttle..."
+_TOPOLOGY = "geometric, ring, line, grid, star, complete, small-world, or a file of links or positions."
+_WEIGHTS = "metropolis, max-degree, best-constant, fastest, or a file with a matrix."
+_PERIOD = "Rows over the whole network, or with --time a duration such as 7d."
+_PROTOCOL = "local, central, consensus, exact, consensus-printed or central-packed. Repeatable."
+
+
+def _network(text: str, metavar: str, default: str | bool = False) -> Any:
+    return Option(help=text, metavar=metavar, show_default=default, rich_help_panel="Network")
+
+
+Source = Annotated[list[str] | None, Argument(metavar="[SOURCE]", help=_SOURCE, show_default="sea")]
+
+
+@shared.with_read_options
+def command(
+    source: Source = None,
+    label: shared.Label = None,
+    node: shared.Node = None,
+    time: shared.Time = None,
+    drop: shared.Drop = None,
+    rows: shared.RowLimit = None,
+    nodes: Annotated[int | None, _network("The number of nodes.", "N", "20")] = None,
+    topology: Annotated[str | None, _network(_TOPOLOGY, "NAME|FILE", "geometric")] = None,
+    degree: Annotated[float | None, _network("A random topology's mean degree.", "D", "6")] = None,
+    radio_range: Annotated[float | None, _network("Links a file's positions this close.", "DISTANCE")] = None,
+    weights: Annotated[str | None, _network(_WEIGHTS, "NAME|FILE", "metropolis")] = None,
+    protocol: Annotated[list[str] | None, _network(_PROTOCOL, "NAME", "the first four")] = None,
+    period: Annotated[str | None, _network(_PERIOD, "ROWS|DURATION", "500")] = None,
+    arrivals: Annotated[str | None, _network("poisson, bursts or steady.", "NAME", "poisson")] = None,
+    sharing: Annotated[str | None, _network("even, label-skew or feature-skew.", "NAME", "even")] = None,
+    rounds: Annotated[int | None, _network("Rounds in each of consensus's averagings.", "R")] = None,
+    loss: Annotated[float | None, _network("The chance that a frame is lost, from 0 to 1.", "P")] = None,
+    adaptive: Annotated[bool | None, Option("--adaptive", help="Grow trees that follow drift.")] = None,
+    drift: shared.DriftName = None,
+    drift_at: shared.DriftAt = None,
+    drift_width: shared.DriftWidth = None,
+    seed: Annotated[int | None, Option(min=0, help="One seed gives one result.", show_default="0")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write the results to a new folder.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the results in --out.")] = False,
+    as_json: shared.Json = False,
+    *,
+    options: ReadOptions,
+) -> None:
+    """Simulate a sensor network that learns one tree, and compare protocols."""
+    if out is not None:
+        check_folder_is_free(out, overwrite)
+    from streamtree.sim import simulate
+
+    with progress_bar() as progress:
+        result = simulate(
+            source[0] if source and len(source) == 1 else source or None,
+            label=label,
+            node=node,
+            time=time,
+            drop=drop or None,
+            rows=rows,
+            nodes=nodes,
+            topology=topology,
+            protocols=[name for names in protocol for name in names.split(",")] if protocol else None,
+            period=period,
+            rounds=rounds,
+            loss=loss,
+            adaptive=adaptive,
+            seed=seed,
+            progress=progress,
+            degree=degree,
+            radio_range=radio_range,
+            weights=weights,
+            arrivals=arrivals,
+            sharing=sharing,
+            drift=shared.drift_from(drift, drift_at, drift_width),
+            read=options,
+        )
+    # The figures come first, so that a folder that cannot be written does not lose them.
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        _print_comparison(result)
+    if out is not None:
+        with atomic_folder(out, overwrite) as scratch:
+            result._write(scratch)
+        logging.getLogger("streamtree").info("Wrote the results to %s", out)
+
+
+def _print_comparison(result: "Result") -> None:
+    facts = result.to_dict()
+    print(
+        f"{facts['rows']:,} rows, {facts['nodes']:,} nodes, {len(result.links):,} links, "
+        f"{facts['periods']:,} periods, spectral gap {result.spectral_gap:.3g}\n"
+    )
+    print_table(
+        ["protocol", "accuracy", "worst node", "global", "kappa", "trees", "leaves", "bytes", "joules"],
+        (
+            [
+                name,
+                *(_percent(row[key]) for key in ("accuracy", "worst_node_accuracy", "global_accuracy")),
+                f"{row['kappa']:.3f}",
+                f"{row['distinct_trees']:,}",
+                f"{row['leaves']:,.1f}",
+                f"{row['bytes']:,}",
+                f"{row['energy_j']:,.2f}",
+            ]
+            for name, row in facts["protocols"].items()
+        ),
+    )
+    for name, row in facts["protocols"].items():
+        if row["periods_behind"]:
+            print(
+                f"{name} fell behind: a radio was still sending as {row['periods_behind']:,} periods ended."
+            )
+        if (empty_s := row["first_battery_empty_s"]) is not None:
+            print(f"{name} emptied its first battery in period {int(empty_s // result.period_s):,}.")
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.2%}"

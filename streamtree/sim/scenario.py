@@ -1,0 +1,156 @@
+"""A whole run as data. Its keys are the arguments of `simulate`, and it is stored as TOML."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+import tomli_w
+from msgspec import Meta, Struct
+
+from streamtree._errors import InputError
+from streamtree.data.drift import Drift
+from streamtree.data.options import DriftKind, ReadOptions
+from streamtree.protocol.options import MAX_ROUNDS, ProtocolOptions
+from streamtree.sim.faults import Fault
+from streamtree.sim.radio import Chance, Name, Positive, Radio
+
+VERSION = 1
+# Stands in a stored scenario for a table, graph, matrix or class that was given from Python.
+FROM_PYTHON = "<given from Python>"
+_PATH_KEYS = ("source", "topology", "weights")
+_OBJECT_KEYS = (*_PATH_KEYS, "protocols", "period")
+
+Count = Annotated[int, Meta(ge=1)]
+
+
+class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
+    version: int = VERSION
+    seed: Annotated[int, Meta(ge=0)] = 0
+
+    source: Any = "sea"
+    label: Name | None = None
+    node: Name | None = None
+    time: Name | None = None
+    drop: tuple[Name, ...] = ()
+    rows: Count | None = None
+    drift: DriftKind | Drift | None = None
+    drift_delay_rows: Annotated[int, Meta(ge=0)] = 0  # for each hop from where the drift starts
+    drift_share: Chance = 1.0  # of the nodes, the nearest to where it starts
+
+    topology: Any = "geometric"
+    nodes: Count | None = None
+    degree: Positive | None = None
+    radio_range: Positive | None = None
+    weights: Any = "metropolis"
+
+    period: Any = None
+    period_s: Positive | None = None
+    arrivals: str = "poisson"
+    sharing: str = "even"
+    skew: Chance = 0.9
+
+    protocols: Any = ("local", "central", "consensus", "exact")
+    rounds: Annotated[int, Meta(ge=1, le=MAX_ROUNDS)] | None = None
+    adaptive: bool = False
+    settle_periods: Annotated[int, Meta(ge=0, le=100_000)] = 20
+    max_memory_gib: Positive = 16.0
+
+    read: ReadOptions = ReadOptions()
+    tree: dict[str, Any] = {}
+    protocol: ProtocolOptions = ProtocolOptions()
+    radio: Radio = Radio()
+    faults: tuple[Fault, ...] = ()
+
+
+def is_scenario_file(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".toml"
+
+
+def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A scenario file's keys, with its paths made independent of the working folder."""
+    path = Path(path)
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read the scenario {path}: {error}") from None
+    if "version" not in settings:
+        raise InputError(f"{path} has no `version`; begin it with the line: version = {VERSION}")
+    if settings["version"] != VERSION:
+        raise InputError(f"{path} has version {settings['version']!r}, and this release reads only {VERSION}")
+    if stored := [key for key, value in settings.items() if FROM_PYTHON in _as_list(value)]:
+        settings = settings | dict.fromkeys(stored, FROM_PYTHON)
+    return _with_paths(settings, path.parent)
+
+
+def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`changes` laid over `settings`, table by table. None changes nothing."""
+    result = dict(settings)
+    for key, value in changes.items():
+        if isinstance(value, Struct):
+            value = msgspec.to_builtins(value)
+        if isinstance(value, dict) and key not in _OBJECT_KEYS:
+            result[key] = merged(old if isinstance(old := result.get(key), dict) else {}, value)
+        elif value is not None:
+            result[key] = value.item() if isinstance(value, np.generic) else value
+    return result
+
+
+def make_scenario(settings: Mapping[str, Any]) -> Scenario:
+    if absent := [key for key, value in settings.items() if isinstance(value, str) and value == FROM_PYTHON]:
+        raise InputError(f"the scenario's `{absent[0]}` was given from Python, and must be given again")
+    lists = {key: _as_list(settings[key]) for key in ("drop", "protocols") if key in settings}
+    try:
+        return msgspec.convert({**settings, **lists}, Scenario)
+    except msgspec.ValidationError as error:
+        raise InputError(f"bad setting: {error}".replace("`$.", "`").replace("Object ", "it ")) from None
+
+
+def scenario_toml(scenario: Scenario) -> str:
+    settings = msgspec.structs.asdict(scenario)
+    for key in _OBJECT_KEYS:
+        value = settings[key]
+        if key == "protocols" or (key == "source" and _is_list_of_paths(value)):
+            settings[key] = [_storable(item) for item in value]
+        else:
+            settings[key] = _storable(value)
+    return tomli_w.dumps(_with_paths(_without_none(msgspec.to_builtins(settings)), Path()))
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value if value is None or isinstance(value, str | int) else FROM_PYTHON
+
+
+def _is_list_of_paths(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, str | os.PathLike) for item in value)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _without_none(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_none(item) for key, item in value.items() if item is not None}
+    return [_without_none(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _with_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def absolute(value: Any) -> Any:
+        if isinstance(value, list):
+            return [absolute(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        # A bare word is a built-in's name, unless a file has it.
+        path = folder / Path(value).expanduser()
+        return str(path.absolute()) if path.is_file() or "." in value or "/" in value else value
+
+    result = settings | {key: absolute(settings[key]) for key in _PATH_KEYS if key in settings}
+    if isinstance(read := result.get("read"), dict) and "label_file" in read:
+        result["read"] = read | {"label_file": absolute(read["label_file"])}
+    return result

@@ -1,0 +1,98 @@
+"""The simulator's front door."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from streamtree._errors import InputError
+from streamtree.protocol.node import Node
+from streamtree.protocol.registry import find_protocol, name_of
+from streamtree.sim.result import Result
+from streamtree.sim.run import Run
+from streamtree.sim.scenario import (
+    Scenario,
+    is_scenario_file,
+    make_scenario,
+    merged,
+    read_settings,
+    scenario_toml,
+)
+from streamtree.sim.tables import Tables, tabulate
+from streamtree.sim.world import build_world
+
+Progress = Callable[[str, int, int], None]
+
+
+def simulate(
+    source: Any = None,
+    *,
+    label: Hashable | None = None,
+    node: Hashable | None = None,
+    time: Hashable | None = None,
+    drop: Sequence[Hashable] | None = None,
+    rows: int | None = None,
+    nodes: int | None = None,
+    topology: Any = None,
+    protocols: Sequence[str | type[Node]] | None = None,
+    period: int | str | None = None,
+    rounds: int | None = None,
+    loss: float | None = None,
+    adaptive: bool | None = None,
+    seed: int | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Result:
+    """Run each protocol on the same network and rows, and return the tables and the nodes' trees.
+
+    `source` is a file, a scenario (.toml), a built-in stream's name, a table or data frame, a pair
+    (X, y), or a river stream. The other arguments are a scenario's keys, and take the place of the
+    file's; `settings` are its further keys, with dicts for its tables. `loss` is short for
+    `radio={"loss": ...}`. `progress` is called with the protocol, the periods done and their number.
+
+    >>> result = simulate("sea", rows=5000, nodes=9, topology="grid", protocols=["central", "exact"])
+    >>> result.summary["distinct_trees"].to_pylist()
+    [1, 1]
+    >>> result.trees["exact"][4].predict_one({0: 9.0, 1: 9.0, 2: 5.0}) in (0, 1)
+    True
+    """
+    stored = read_settings(source) if is_scenario_file(source) else {"source": source}
+    data = {"label": label, "node": node, "time": time, "drop": drop, "rows": rows, "period": period}
+    network = {"nodes": nodes, "topology": topology, "protocols": protocols, "rounds": rounds}
+    given = merged(settings, data | network | {"adaptive": adaptive, "seed": seed, "radio": {"loss": loss}})
+    return run_scenario(make_scenario(merged(merged({}, stored), given)), progress)
+
+
+def run_scenario(scenario: Scenario, progress: Progress | None = None) -> Result:
+    kinds = {name_of(kind): kind for kind in map(find_protocol, scenario.protocols)}
+    if not kinds:
+        raise InputError("name at least one protocol")
+    world = build_world(scenario)
+    topology, parts, trees = world.topology, [], {}
+    for name, kind in kinds.items():
+        run = Run(world, kind).play(partial(_report, progress, name, world.n_periods))
+        parts.append(tabulate(name, run))
+        trees[name] = {
+            n: node._as_classifier() for n, node in zip(topology.names, run.network.nodes, strict=True)
+        }
+
+    names, (x, y) = pa.array(map(str, topology.names), pa.string()), topology.layout(scenario.seed).T
+    tables: Mapping[str, Any] = dict(
+        zip(Tables._fields, map(pa.concat_tables, zip(*parts, strict=True)), strict=True)
+    )
+    return Result(
+        **tables,
+        positions=pa.table({"node": names, "x": x.astype(float), "y": y.astype(float)}),
+        links=pa.table({"a": names.take(topology.links[:, 0]), "b": names.take(topology.links[:, 1])}),
+        trees=trees,
+        scenario=scenario_toml(scenario),
+        rows=len(world.rows),
+        period_s=world.period_s,
+        spectral_gap=1.0 - max(map(abs, world.deployment.spectrum)),
+    )
+
+
+def _report(progress: Progress | None, protocol: str, n_periods: int, period: int) -> None:
+    if progress is not None:
+        progress(protocol, period + 1, n_periods)
