@@ -106,7 +106,7 @@ def _print_comparison(result: "Result") -> None:
         f"{facts['periods']:,} periods, spectral gap {result.spectral_gap:.3g}\n"
     )
     print_table(
-        ["protocol", "accuracy", "worst node", "global", "kappa", "trees", "leaves", "bytes", "joules"],
+        ["protocol", "accuracy", "worst", "global", "kappa", "trees", "leaves", "kB sent", "joules"],
         (
             [
                 name,
@@ -114,7 +114,7 @@ def _print_comparison(result: "Result") -> None:
                 f"{row['kappa']:.3f}",
                 f"{row['distinct_trees']:,}",
                 f"{row['leaves']:,.1f}",
-                f"{row['bytes']:,}",
+                f"{row['bytes'] / 1000:,.1f}",
                 f"{row['energy_j']:,.2f}",
             ]
             for name, row in facts["protocols"].items()

@@ -110,7 +110,7 @@ def _grid(tape: _Tape, statistics: Statistics, feature: int, edges: np.ndarray) 
         )
     if _natural(tape, irregular, 0):
         for cell in range(len(edges)):
-            pattern = _field(tape, np.int64(np.float32(edges[cell]).view(np.uint32)), 32)
+            pattern = _field(tape, int(np.float32(edges[cell]).view(np.uint32)), 32)
             edges[cell] = np.uint32(pattern).view(np.float32)
         return
     edges[0] = step * _signed(tape, edges[0] / step)
@@ -177,6 +177,6 @@ def _field(tape: _Tape, value: int, length: int) -> int:
     for bit in range(min(length, len(tape.bits) - start)):
         if tape.writing:
             tape.bits[start + bit] = (value >> bit) & 1
-        result |= np.int64(tape.bits[start + bit]) << bit
+        result |= (tape.bits[start + bit] & 1) << bit
     tape.at[0] = start + length
     return result

@@ -55,7 +55,7 @@ class Deployment:
 
     def checked_rows(self, X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rows in the form that kernels take. A user's protocol may have decoded them wrongly."""
-        X, y = np.require(X, np.float64, "CWA"), np.require(y, np.int32, "CWA")
+        X, y = np.require(X, np.float64, ["C", "W", "A"]), np.require(y, np.int32, ["C", "W", "A"])
         if X.shape != (y.size, len(self.schema.features)) or y.ndim != 1:
             raise InputError(f"rows of shape {X.shape} and labels of shape {y.shape} do not fit the schema")
         if y.size and y.view(np.uint32).max() >= len(self.schema.classes):

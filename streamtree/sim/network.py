@@ -9,7 +9,7 @@ import numpy as np
 import simpy
 
 from streamtree._errors import InputError
-from streamtree.protocol.node import Node, Send
+from streamtree.protocol.node import Node, Send, Wake
 from streamtree.sim import channel
 from streamtree.sim.radio import Radio
 from streamtree.sim.topology import Topology
@@ -44,8 +44,9 @@ class Network:
         for request in requests:
             if type(request) is Send:
                 self._enqueue(index, request)
-            else:
-                self._after(request[0] * self._period_s, self._ring, index, self._boots[index], request[1])
+            elif type(request) is Wake:
+                delay_s = request.after_periods * self._period_s
+                self._after(delay_s, self._ring, index, self._boots[index], request.tag)
         requests.clear()
 
     def stop(self, index: int) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Generator
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -104,7 +105,7 @@ class _Shapes:
 
     def of(self, index: int, tree: GrowingTree) -> tuple[int, int]:
         """A tree's number, and its count of leaves."""
-        arrays = b"".join(tree.nodes)
+        arrays = b"".join(cast(Any, tree.nodes))
         if arrays != self._last[index][0]:
             if arrays != self._newest[0]:
                 structure = tree.structure()

@@ -73,8 +73,14 @@ def build_world(scenario: Scenario) -> World:
     rows = load_rows(
         source, label=s.label, node=s.node, time=s.time, drop=s.drop, rows=s.rows, options=s.read
     )
-    shape = {"nodes": s.nodes, "names": rows.node_names, "degree": s.degree, "radio_range": s.radio_range}
-    topology = build_topology(s.topology, **shape, seed=s.seed)
+    topology = build_topology(
+        s.topology,
+        nodes=s.nodes,
+        names=rows.node_names,
+        degree=s.degree,
+        radio_range=s.radio_range,
+        seed=s.seed,
+    )
     weights = mixing_weights(topology, s.weights)
     arrivals = plan_arrivals(
         rows, topology, period=s.period, arrivals=s.arrivals, sharing=s.sharing, skew=s.skew, seed=s.seed
