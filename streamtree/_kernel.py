@@ -16,10 +16,11 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_CONFIG: Any = numba.config  # its settings are made at run time
+_CONFIG: Any = numba.config  # its settings are made at import, out of a type checker's sight
 _ROOT = Path(__file__).parent.parent
 _IMPORT = re.compile(r"^(?:from|import) (streamtree[\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 
@@ -40,8 +41,13 @@ def lean_kernel(function: Function) -> Function:
 
 
 def hot_kernel(function: Function) -> Function:
-    """A lean kernel that runs for every row, which LLVM merges into the lean kernel that calls it."""
-    return _compile(function, _nrt=False, forceinline=True)
+    """A part of a kernel, which LLVM merges into its caller. Called from Python, it runs uncompiled."""
+    return register_jitable(forceinline=True, error_model="numpy")(function)
+
+
+def summing_kernel(function: Function) -> Function:
+    """A hot kernel whose sums may be reordered, so that they run on vector units."""
+    return register_jitable(forceinline=True, error_model="numpy", fastmath={"reassoc"})(function)
 
 
 def fixed_types(compiled: Function) -> Function:
@@ -55,19 +61,22 @@ def fixed_types(compiled: Function) -> Function:
 
     def call(*arguments: Any) -> Any:
         nonlocal entry, first_types
-        if entry is None or _CONFIG.BOUNDSCHECK:
-            types = tuple(map(numba.typeof, arguments))
-            if first_types not in (None, types):
-                raise TypeError(f"{compiled.__name__} was called with {first_types}, and now with {types}")
-            first_types, entry = types, cast(Any, compiled).compile(types)
-        return entry(*arguments)
+        if entry is not None:
+            return entry(*arguments)
+        types = tuple(map(numba.typeof, arguments))
+        if first_types not in (None, types):
+            raise TypeError(f"{compiled.__name__} was called with {first_types}, and now with {types}")
+        first_types, unchecked = types, cast(Any, compiled).compile(types)
+        entry = None if _CONFIG.BOUNDSCHECK else unchecked
+        return unchecked(*arguments)
 
     return cast(Function, call)
 
 
 def _compile(function: Function, **options: Any) -> Function:
     function.__qualname__ += "_" + _fingerprint(Path(function.__code__.co_filename))
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = numba.njit(**options)(function)
     # With no writable folder the kernel still works, and compiles in each process.
     with suppress(RuntimeError):
         if not _CONFIG.DISABLE_JIT:

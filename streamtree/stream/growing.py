@@ -57,7 +57,7 @@ class GrowingTree:
         self.nodes = Nodes(self.feature, self.threshold, self.rule, self.child, self.category_sets)
         leaves = self.settings.leaf_code, float(self.settings.nb_threshold)
         self.reader = Reader(
-            self.nodes, self.layout, *leaves, self.predictors, np.zeros(self.layout.n_classes)
+            self.nodes, self.layout, *leaves, self.predictors, np.zeros((2, self.layout.n_classes))
         )
         self.search = make_search(self.layout, self.settings.criterion, self.settings.min_branch_fraction)
         attention = np.zeros((2 * len(self.feature) + 1, 2), np.int32)

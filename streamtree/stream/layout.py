@@ -2,7 +2,7 @@
 
 A leaf is two flat vectors: its *statistics*, which merge and choose splits, and its *predictor*.
 Flat vectors make a leaf cheap to copy, store and send. The functions here name their parts, and
-work both in kernels and, through `py_func`, on NumPy views.
+work both in kernels and in Python.
 """
 
 from collections.abc import Sequence, Sized
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import Function, hot_kernel, inline_kernel
+from streamtree._kernel import hot_kernel
 
 MAX_CELLS = 32
 MAX_CATEGORIES = 1024  # later ones are routed, but never chosen for a split
@@ -18,6 +18,9 @@ MAX_CATEGORIES = 1024  # later ones are routed, but never chosen for a split
 # How far a leaf may trust naive Bayes: the power of its likelihood. 0 is the majority class.
 TRUST = (0.0, 0.125, 0.25, 0.5, 1.0)
 N_TRUSTS = len(TRUST)
+
+# Code that runs for every row indexes through this, which spares it Numba's test for a negative index.
+unsigned = np.uint64
 
 
 class Layout(NamedTuple):
@@ -57,6 +60,26 @@ class Tables(NamedTuple):
     category_logs: np.ndarray  # categories x classes
 
 
+class Starts(NamedTuple):
+    """Where the parts above start. Code that runs for every row uses these, as views cost it too much."""
+
+    hits: int  # in both vectors
+    counts: int
+    edges: int
+    widths: int
+    used: int
+    seen: int
+    means: int
+    squares: int
+    category_counts: int
+    weight_until_stale: int
+    log_priors: int
+    centres: int
+    half_precisions: int
+    log_scales: int
+    category_logs: int
+
+
 def make_layout(n_classes: int, categories: Sequence[Sized | None]) -> Layout:
     """`categories` has an entry for each feature, None where it is numeric."""
     # Room for categories doubles, so that a stream of new ones seldom moves the leaves.
@@ -80,52 +103,68 @@ def count_categories(layout: Layout, feature: int) -> int:
     return layout.first_category[feature + 1] - layout.first_category[feature]
 
 
-@inline_kernel
+@hot_kernel
+def starts_of(layout: Layout) -> Starts:
+    n_classes, n_features, n_cells = layout.n_classes, count_features(layout), int(layout.first_cell[-1])
+    head, block = n_classes + N_TRUSTS, n_classes * n_features
+    edges = head + n_cells * n_classes
+    stale = head + 3 * block + int(layout.first_category[-1]) * n_classes
+    centres = stale + 1 + n_classes
+    return Starts(
+        hits=n_classes,
+        counts=head,
+        edges=edges,
+        widths=edges + n_cells,
+        used=edges + n_cells + n_features,
+        seen=head,
+        means=head + block,
+        squares=head + 2 * block,
+        category_counts=head + 3 * block,
+        weight_until_stale=stale,
+        log_priors=stale + 1,
+        centres=centres,
+        half_precisions=centres + block,
+        log_scales=centres + 2 * block,
+        category_logs=centres + 3 * block,
+    )
+
+
+@hot_kernel
 def statistics_of(layout: Layout, vector: np.ndarray) -> Statistics:
-    hits = layout.n_classes
-    counts = hits + N_TRUSTS
-    edges = counts + layout.first_cell[-1] * layout.n_classes
-    widths = edges + layout.first_cell[-1]
-    used = widths + len(layout.first_cell) - 1
+    at = starts_of(layout)
     return Statistics(
-        vector[:hits],
-        vector[hits:counts],
-        vector[counts:edges],
-        vector[edges:widths],
-        vector[widths:used],
-        vector[used:],
+        vector[: at.hits],
+        vector[at.hits : at.counts],
+        vector[at.counts : at.edges],
+        vector[at.edges : at.widths],
+        vector[at.widths : at.used],
+        vector[at.used :],
     )
 
 
-@inline_kernel
+@hot_kernel
 def summary_of(layout: Layout, vector: np.ndarray) -> Summary:
-    block = layout.n_classes * (len(layout.first_cell) - 1)
-    hits = layout.n_classes
-    seen = hits + N_TRUSTS
-    means, squares, categories = seen + block, seen + 2 * block, seen + 3 * block
+    at = starts_of(layout)
     return Summary(
-        vector[:hits],
-        vector[hits:seen],
-        vector[seen:means],
-        vector[means:squares],
-        vector[squares:categories],
-        vector[categories : categories + layout.first_category[-1] * layout.n_classes],
+        vector[: at.hits],
+        vector[at.hits : at.seen],
+        vector[at.seen : at.means],
+        vector[at.means : at.squares],
+        vector[at.squares : at.category_counts],
+        vector[at.category_counts : at.weight_until_stale],
     )
 
 
-@inline_kernel
+@hot_kernel
 def tables_of(layout: Layout, vector: np.ndarray) -> Tables:
-    block = layout.n_classes * (len(layout.first_cell) - 1)
-    stale = N_TRUSTS + 3 * block + (1 + layout.first_category[-1]) * layout.n_classes
-    centres = stale + 1 + layout.n_classes
-    precisions, scales, categories = centres + block, centres + 2 * block, centres + 3 * block
+    at = starts_of(layout)
     return Tables(
-        vector[stale : stale + 1],
-        vector[stale + 1 : centres],
-        vector[centres:precisions],
-        vector[precisions:scales],
-        vector[scales:categories],
-        vector[categories:],
+        vector[at.weight_until_stale : at.log_priors],
+        vector[at.log_priors : at.centres],
+        vector[at.centres : at.half_precisions],
+        vector[at.half_precisions : at.log_scales],
+        vector[at.log_scales : at.category_logs],
+        vector[at.category_logs :],
     )
 
 
@@ -143,17 +182,4 @@ def predictor_size(layout: Layout) -> int:
     return 2 * summary_size(layout) - N_TRUSTS + 1
 
 
-def statistics_view(layout: Layout, vector: np.ndarray) -> Statistics:
-    return _in_python(statistics_of)(layout, vector)
-
-
-def summary_view(layout: Layout, vector: np.ndarray) -> Summary:
-    return _in_python(summary_of)(layout, vector)
-
-
-def tables_view(layout: Layout, vector: np.ndarray) -> Tables:
-    return _in_python(tables_of)(layout, vector)
-
-
-def _in_python(function: Function) -> Function:
-    return getattr(function, "py_func", function)
+statistics_view, summary_view, tables_view = statistics_of, summary_of, tables_of

@@ -7,16 +7,15 @@ import numpy as np
 
 from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
 from streamtree.stream.drift import BATCH_ROWS, ERRORS, LOSSES, ROWS, WAIT, WINS, judge
-from streamtree.stream.layout import N_TRUSTS, Layout
+from streamtree.stream.layout import N_TRUSTS, Layout, Starts, starts_of, unsigned
 from streamtree.stream.predictor import (
     ADAPTIVE,
     MAJORITY,
-    best_class,
-    class_score,
     learn_features,
     log_likelihoods,
-    total_of,
+    score_classes,
     trust_level,
+    wrong_levels,
 )
 from streamtree.stream.statistics import count_row
 from streamtree.tree.nodes import LEAF, Nodes, child_for, find_leaf
@@ -40,7 +39,7 @@ class Reader(NamedTuple):
     leaf_prediction: int
     nb_threshold: float
     predictors: np.ndarray
-    likelihoods: np.ndarray  # scratch
+    evidence: np.ndarray  # scratch: a row's log likelihood for each class, and then its score
 
 
 class Writer(NamedTuple):
@@ -65,7 +64,7 @@ def learn_rows(
     duties: int,
 ) -> tuple[int, int]:
     """Predict each row into `out`, then learn it. Returns the rows done and the entries in `attention`."""
-    nodes = reader.nodes
+    nodes, at = reader.nodes, starts_of(reader.layout)
     for index in range(len(y)):
         row, label, weight = X[index], y[index], weights[index]
         waiting = guess = 0
@@ -73,11 +72,16 @@ def learn_rows(
         root, node = 0, -1
         while True:
             if root != NO_ALTERNATIVE:
-                leaf = find_leaf(nodes, root, row)
-                answer = _visit(reader, writer, nodes.child[leaf], row, label, weight, duties)
+                leaf = unsigned(find_leaf(nodes, root, row))
+                slot = unsigned(nodes.child[leaf])
+                predictor = reader.predictors[slot]
+                answer, _ = _predict(reader, at, predictor, row)
+                if weight > 0.0:
+                    _learn(reader, at, predictor, writer.statistics[slot], row, label, weight, duties)
                 writer.weight_until_check[leaf] -= weight
                 if duties & PAUSE and writer.weight_until_check[leaf] <= 0.0:
-                    waiting = _flag(writer, waiting, leaf, CHECK_FOR_SPLIT)
+                    writer.attention[waiting, 0], writer.attention[waiting, 1] = leaf, CHECK_FOR_SPLIT
+                    waiting += 1
                 if node < 0:
                     guess = out[index] = answer
                 elif (answer == label) != (guess == label):
@@ -88,7 +92,8 @@ def learn_rows(
                 if duties & PAUSE and writer.watch[node, ROWS] >= BATCH_ROWS:
                     verdict = judge(writer.watch[node], root != NO_ALTERNATIVE)
                     if verdict != WAIT:
-                        waiting = _flag(writer, waiting, node, verdict)
+                        writer.attention[waiting, 0], writer.attention[waiting, 1] = node, verdict
+                        waiting += 1
             if not duties & WATCH or (node >= 0 and nodes.feature[node] == LEAF):
                 break
             node = 0 if node < 0 else child_for(nodes, node, row)
@@ -99,61 +104,58 @@ def learn_rows(
 
 
 @hot_kernel
-def _flag(writer: Writer, waiting: int, node: int, reason: int) -> int:
-    writer.attention[waiting, 0], writer.attention[waiting, 1] = node, reason
-    return waiting + 1
-
-
-@hot_kernel
-def _visit(
-    reader: Reader, writer: Writer, slot: int, row: np.ndarray, label: int, weight: float, duties: int
-) -> int:
-    layout, predictor, statistics = reader.layout, reader.predictors[slot], writer.statistics[slot]
-    trusted = _weigh_evidence(reader, predictor, row)
-    guess = best_class(layout, predictor, reader.likelihoods, trusted)
-    if weight == 0.0:
-        return guess
-    if reader.leaf_prediction == ADAPTIVE:
-        for level in range(N_TRUSTS):
-            hit = weight * (best_class(layout, predictor, reader.likelihoods, level) == label)
-            statistics[layout.n_classes + level] += hit if duties & COUNT else 0.0
-            predictor[layout.n_classes + level] += hit if duties & ADAPT else 0.0
-    if duties & COUNT:
-        count_row(layout, statistics, row, label, weight)
-    if duties & ADAPT:
-        predictor[label] += weight
-        if reader.leaf_prediction != MAJORITY:
-            learn_features(layout, predictor, row, label, weight)
-    return guess
-
-
-@hot_kernel
-def _weigh_evidence(reader: Reader, predictor: np.ndarray, row: np.ndarray) -> int:
-    """Fill `reader.likelihoods` if the leaves use them, and return this leaf's level of trust."""
+def _predict(reader: Reader, at: Starts, predictor: np.ndarray, row: np.ndarray) -> tuple[int, int]:
+    """Fill `reader.evidence`, and return the best class and the leaf's level of trust."""
     if reader.leaf_prediction != MAJORITY:
-        log_likelihoods(reader.layout, predictor, row, reader.likelihoods)
-    return trust_level(reader.layout, predictor, reader.leaf_prediction, reader.nb_threshold)
+        log_likelihoods(reader.layout, at, predictor, row, reader.evidence[0])
+    level = trust_level(at, predictor, reader.leaf_prediction, reader.nb_threshold)
+    return score_classes(at, predictor, reader.evidence, level), level
+
+
+@hot_kernel
+def _learn(
+    reader: Reader,
+    at: Starts,
+    predictor: np.ndarray,
+    statistics: np.ndarray,
+    row: np.ndarray,
+    label: int,
+    weight: float,
+    duties: int,
+) -> None:
+    if reader.leaf_prediction == ADAPTIVE:
+        wrong = wrong_levels(at, predictor, reader.evidence, label)
+        counted, adapted = weight if duties & COUNT else 0.0, weight if duties & ADAPT else 0.0
+        for level in range(N_TRUSTS):
+            right = ~wrong >> level & 1
+            statistics[unsigned(at.hits + level)] += right * counted
+            predictor[unsigned(at.hits + level)] += right * adapted
+    if duties & COUNT:
+        count_row(reader.layout, at, statistics, row, label, weight)
+    if duties & ADAPT:
+        predictor[unsigned(label)] += weight
+        if reader.leaf_prediction != MAJORITY:
+            learn_features(reader.layout, at, predictor, row, label, weight)
 
 
 @fixed_types
 @lean_kernel
 def predict_rows(reader: Reader, X: np.ndarray, out: np.ndarray, probabilities: np.ndarray) -> None:
     """Fill `out` with class codes, -1 where there is none, and `probabilities` unless it is empty."""
-    layout = reader.layout
+    at = starts_of(reader.layout)
     for index in range(len(X)):
-        predictor = reader.predictors[reader.nodes.child[find_leaf(reader.nodes, 0, X[index])]]
-        level = _weigh_evidence(reader, predictor, X[index])
-        best = out[index] = best_class(layout, predictor, reader.likelihoods, level)
+        slot = reader.nodes.child[unsigned(find_leaf(reader.nodes, 0, X[index]))]
+        best, level = _predict(reader, at, reader.predictors[unsigned(slot)], X[index])
+        out[index] = best
         if len(probabilities) and best >= 0:
-            shares, top = (
-                probabilities[index],
-                class_score(layout, predictor, reader.likelihoods, level, best),
-            )
-            for label in range(layout.n_classes):
-                score = class_score(layout, predictor, reader.likelihoods, level, label)
-                shares[label] = (
-                    math.exp(score - top) if level and predictor[label] > 0.0 else predictor[label]
-                )
-            total = total_of(shares)
-            for label in range(layout.n_classes):
-                shares[label] /= total
+            _normalise(reader.evidence[1], best, level, probabilities[index])
+
+
+@hot_kernel
+def _normalise(scores: np.ndarray, best: int, level: int, shares: np.ndarray) -> None:
+    total = 0.0
+    for label in range(len(scores)):
+        shares[label] = math.exp(scores[label] - scores[best]) if level else max(scores[label], 0.0)
+        total += shares[label]
+    for label in range(len(scores)):
+        shares[label] /= total

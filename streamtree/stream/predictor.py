@@ -8,19 +8,22 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel, lean_kernel
+from streamtree._kernel import hot_kernel, lean_kernel, summing_kernel
 from streamtree.stream.layout import (
     N_TRUSTS,
     TRUST,
     Layout,
+    Starts,
     count_categories,
     count_features,
     summary_of,
     tables_of,
+    unsigned,
 )
 from streamtree.stream.statistics import LARGEST
 
 MAJORITY, NAIVE_BAYES, ADAPTIVE = range(3)
+_TRUSTS = np.array(TRUST)
 
 # One feature costs a class at most this much log likelihood: real readings have heavy tails.
 _MOST_SURPRISE = 8.0
@@ -31,81 +34,95 @@ _STALE_SHARE = 1 / 8
 
 
 @hot_kernel
-def log_likelihoods(layout: Layout, predictor: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
-    tables = tables_of(layout, predictor)
+def log_likelihoods(
+    layout: Layout, at: Starts, predictor: np.ndarray, row: np.ndarray, out: np.ndarray
+) -> None:
     for label in range(layout.n_classes):
-        start = label * len(row)
-        centres, half_precisions = tables.centres[start:], tables.half_precisions[start:]
-        log_scales = tables.log_scales[start:]
-        total = 0.0
-        for feature in range(len(row)):
-            distance = row[feature] - centres[feature]
-            surprise = min(distance * half_precisions[feature] * distance, _MOST_SURPRISE)
-            total += 0.0 if math.isnan(distance) else log_scales[feature] + surprise
-        out[label] = -total
-    if layout.first_category[-1]:
+        out[label] = -_surprise(at, predictor, row, label * count_features(layout))
+    if at.category_counts < at.weight_until_stale:
         for feature in range(len(row)):
             if 0 <= row[feature] < count_categories(layout, feature):
-                start = (layout.first_category[feature] + int(row[feature])) * layout.n_classes
+                category = layout.first_category[feature] + int(row[feature])
                 for label in range(layout.n_classes):
-                    out[label] += tables.category_logs[start + label]
+                    out[label] += predictor[unsigned(at.category_logs + category * layout.n_classes + label)]
+
+
+@summing_kernel
+def _surprise(at: Starts, predictor: np.ndarray, row: np.ndarray, first: int) -> float:
+    total = 0.0
+    for feature in range(len(row)):
+        distance = row[feature] - predictor[unsigned(at.centres + first + feature)]
+        square = distance * predictor[unsigned(at.half_precisions + first + feature)] * distance
+        term = predictor[unsigned(at.log_scales + first + feature)] + min(_MOST_SURPRISE, square)
+        total += 0.0 if math.isnan(distance) else term
+    return total
 
 
 @hot_kernel
-def trust_level(layout: Layout, predictor: np.ndarray, leaf_prediction: int, nb_threshold: float) -> int:
-    summary = summary_of(layout, predictor)
-    if leaf_prediction == MAJORITY or (nb_threshold > 0 and total_of(summary.class_weights) < nb_threshold):
+def trust_level(at: Starts, predictor: np.ndarray, leaf_prediction: int, nb_threshold: float) -> int:
+    if leaf_prediction == MAJORITY or (nb_threshold > 0 and total_of(predictor[: at.hits]) < nb_threshold):
         return 0
     best = N_TRUSTS - 1
     if leaf_prediction == ADAPTIVE:
+        most = predictor[unsigned(at.hits + best)]
         for level in range(N_TRUSTS - 2, -1, -1):
-            if summary.hits[level] > summary.hits[best]:
-                best = level
+            hits = predictor[unsigned(at.hits + level)]
+            best, most = level if hits > most else best, max(hits, most)
     return best
 
 
 @hot_kernel
-def class_score(
-    layout: Layout, predictor: np.ndarray, likelihoods: np.ndarray, level: int, label: int
-) -> float:
-    """A class's weight at level 0, and otherwise its log probability up to a constant."""
-    if level == 0:
-        return predictor[label]
-    return tables_of(layout, predictor).log_priors[label] + TRUST[level] * likelihoods[label]
+def score_classes(at: Starts, predictor: np.ndarray, evidence: np.ndarray, level: int) -> int:
+    """Fill `evidence[1]` from the likelihoods in `evidence[0]`, and return the best class or -1.
 
-
-@hot_kernel
-def best_class(layout: Layout, predictor: np.ndarray, likelihoods: np.ndarray, level: int) -> int:
-    """The likeliest of the classes that the leaf knows, or -1 if it knows none."""
-    best, best_score = -1, -np.inf
-    for label in range(layout.n_classes):
-        score = class_score(layout, predictor, likelihoods, level, label)
-        if (predictor[label] > 0.0) & (score > best_score):
-            best, best_score = label, score
+    A score is a class's weight at level 0, and otherwise its log probability up to a constant.
+    """
+    best, best_score, trust = -1, -np.inf, _TRUSTS[unsigned(level)]
+    for label in range(at.hits):
+        weight = predictor[label]
+        score = predictor[unsigned(at.log_priors + label)] + trust * evidence[0, label] if level else weight
+        score = evidence[1, label] = score if weight > 0.0 else -np.inf
+        best, best_score = label if score > best_score else best, max(best_score, score)
     return best
 
 
 @hot_kernel
-def learn_features(layout: Layout, predictor: np.ndarray, row: np.ndarray, label: int, weight: float) -> None:
+def wrong_levels(at: Starts, predictor: np.ndarray, evidence: np.ndarray, label: int) -> int:
+    """A bit for each level of trust at which some class is likelier than `label`."""
+    own_weight, own_likelihood = predictor[unsigned(label)], evidence[0, unsigned(label)]
+    own_prior = predictor[unsigned(at.log_priors + label)]
+    wrong = 0 if own_weight > 0.0 else -1
+    for other in range(at.hits):
+        weight = predictor[other]
+        prior_lead = predictor[unsigned(at.log_priors + other)] - own_prior if weight > 0.0 else -np.inf
+        wrong |= weight > own_weight
+        for level in range(1, N_TRUSTS):
+            wrong |= (prior_lead + _TRUSTS[level] * (evidence[0, other] - own_likelihood) > 0.0) << level
+    return wrong
+
+
+@hot_kernel
+def learn_features(
+    layout: Layout, at: Starts, predictor: np.ndarray, row: np.ndarray, label: int, weight: float
+) -> None:
     """Add a row whose class weight has been added already."""
-    summary, tables = summary_of(layout, predictor), tables_of(layout, predictor)
-    start = label * len(row)
-    seen, means, squares = summary.seen[start:], summary.means[start:], summary.squares[start:]
+    any_categorical, first = at.category_counts < at.weight_until_stale, label * count_features(layout)
     for feature in range(len(row)):
         value = row[feature]
-        room = count_categories(layout, feature)
+        room = count_categories(layout, feature) if any_categorical else 0
         if room:
             if 0 <= value < room:
                 category = layout.first_category[feature] + int(value)
-                summary.category_counts[category * layout.n_classes + label] += weight
+                predictor[unsigned(at.category_counts + category * layout.n_classes + label)] += weight
         elif not math.isnan(value):
-            distance = min(max(value, -LARGEST), LARGEST) - means[feature]
-            share = weight / (seen[feature] + weight)
-            means[feature] += share * distance
-            squares[feature] += seen[feature] * share * distance * distance
-            seen[feature] += weight
-    tables.weight_until_stale[0] -= weight
-    if tables.weight_until_stale[0] <= 0.0 or summary.class_weights[label] == weight:
+            seen_at, mean_at = unsigned(at.seen + first + feature), unsigned(at.means + first + feature)
+            seen, mean = predictor[seen_at], predictor[mean_at]
+            distance = min(max(value, -LARGEST), LARGEST) - mean
+            step = weight / (seen + weight) * distance
+            predictor[seen_at], predictor[mean_at] = seen + weight, mean + step
+            predictor[unsigned(at.squares + first + feature)] += seen * step * distance
+    predictor[unsigned(at.weight_until_stale)] -= weight
+    if predictor[unsigned(at.weight_until_stale)] <= 0.0 or predictor[unsigned(label)] == weight:
         build_tables(layout, predictor)
 
 

@@ -13,10 +13,12 @@ from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
 from streamtree.stream.layout import (
     MAX_CELLS,
     Layout,
+    Starts,
     Statistics,
     count_categories,
     count_features,
     statistics_of,
+    unsigned,
 )
 
 # Values count as if they were within these bounds, so that no square or quotient overflows.
@@ -25,25 +27,48 @@ FINEST_WIDTH = 2.0**-400
 
 
 @hot_kernel
-def count_row(layout: Layout, vector: np.ndarray, row: np.ndarray, label: int, weight: float) -> None:
-    statistics = statistics_of(layout, vector)
-    statistics.class_weights[label] += weight
-    for feature in range(len(row)):
-        value = row[feature]
-        if math.isnan(value):
-            continue
-        start = layout.first_cell[feature]
-        room = count_categories(layout, feature)
+def count_row(
+    layout: Layout, at: Starts, vector: np.ndarray, row: np.ndarray, label: int, weight: float
+) -> None:
+    vector[unsigned(label)] += weight
+    feature = 0
+    # The rare work of opening a cell is kept out of the inner loop, which then fits in registers.
+    while True:
+        feature = _count_until_new(layout, at, vector, row, label, weight, feature)
+        if feature == len(row):
+            return
+        cell = _cell_for(layout, vector, feature, min(max(row[feature], -LARGEST), LARGEST))
+        vector[at.counts + cell * layout.n_classes + label] += weight
+        feature += 1
+
+
+@hot_kernel
+def _count_until_new(
+    layout: Layout, at: Starts, vector: np.ndarray, row: np.ndarray, label: int, weight: float, first: int
+) -> int:
+    """Count the features from `first` on, and return the first whose value has no cell yet."""
+    any_categorical = at.category_counts < at.weight_until_stale
+    for feature in range(first, len(row)):
+        value, start = row[unsigned(feature)], layout.first_cell[unsigned(feature)]
+        used = vector[unsigned(at.used + feature)]
+        room = count_categories(layout, feature) if any_categorical else 0
         if room:
-            if 0 <= value < room:
-                statistics.counts[(start + int(value)) * layout.n_classes + label] += weight
-                statistics.used[feature] = max(statistics.used[feature], value + 1)
-            continue
-        value = min(max(value, -LARGEST), LARGEST)
-        cell = _likely_cell(statistics, start, feature, value)
-        if not _holds(statistics, start, feature, cell, value):
-            cell = _cell_for(layout, vector, feature, value)
-        statistics.counts[cell * layout.n_classes + label] += weight
+            if not 0 <= value < room:
+                continue
+            cell = start + int(value)
+            vector[unsigned(at.used + feature)] = max(used, value + 1)
+        else:
+            width, edges = vector[unsigned(at.widths + feature)], at.edges + start
+            place = _likely_place(vector, edges, int(used), width, value)
+            if not ((place < int(used)) & _inside(value, vector[unsigned(edges + place)], width)):
+                if math.isnan(value):
+                    continue
+                place = _edges_below(vector, edges, int(used), value)
+                if not ((place < int(used)) & _inside(value, vector[unsigned(edges + place)], width)):
+                    return feature
+            cell = start + place
+        vector[unsigned(at.counts + cell * layout.n_classes + label)] += weight
+    return len(row)
 
 
 @fixed_types
@@ -96,36 +121,40 @@ def _align(layout: Layout, vector: np.ndarray, other: np.ndarray, feature: int) 
 
 
 @hot_kernel
-def _first_edge_from(statistics: Statistics, start: int, feature: int, value: float) -> int:
+def _edges_below(vector: np.ndarray, first: int, used: int, value: float) -> int:
     # Counting has no branch to mispredict, and so beats a binary search.
-    edges, below = statistics.edges[start : start + int(statistics.used[feature])], 0
-    for cell in range(len(edges)):
-        below += edges[cell] < value
-    return start + below
+    below = 0
+    for place in range(used):
+        below += vector[unsigned(first + place)] < value
+    return below
 
 
 @hot_kernel
-def _likely_cell(statistics: Statistics, start: int, feature: int, value: float) -> int:
-    """The value's cell, unless there is a gap in the grid between it and the middle."""
-    width = statistics.widths[feature]
+def _likely_place(vector: np.ndarray, first: int, used: int, width: float, value: float) -> int:
+    """Right for a feature of two values, and for a grid with no gap between the value and its middle."""
     if width == 0.0:
-        return _first_edge_from(statistics, start, feature, value)
-    middle = int(statistics.used[feature]) >> 1
-    steps = np.ceil((value - statistics.edges[start + middle]) / width)
-    return start + int(min(max(middle + steps, 0.0), float(MAX_CELLS)))
+        return int(vector[unsigned(first)] < value)
+    middle = used >> 1
+    steps = np.ceil((value - vector[unsigned(first + middle)]) / width)
+    return max(min(middle + int(steps), MAX_CELLS), 0) if abs(steps) < MAX_CELLS else 0
+
+
+@hot_kernel
+def _inside(value: float, edge: float, width: float) -> bool:
+    return (edge == value) | ((edge - width < value) & (value < edge))
 
 
 @hot_kernel
 def _holds(statistics: Statistics, start: int, feature: int, cell: int, value: float) -> bool:
-    edge = statistics.edges[cell]
-    inside = (edge == value) | ((edge - statistics.widths[feature] < value) & (value < edge))
-    return inside & (cell < start + statistics.used[feature])
+    in_use = cell < start + statistics.used[feature]
+    return in_use & _inside(value, statistics.edges[cell], statistics.widths[feature])
 
 
 @hot_kernel
 def edge_above(value: float, width: float) -> float:
-    # Adding zero turns -0.0 into 0.0, so that equal grids are equal bit for bit.
-    return (np.ceil(value / width) * width if width > 0.0 else value) + 0.0
+    edge = np.ceil(value / width) * width if width > 0.0 else value
+    # A tiny quotient rounds to zero. Adding zero turns -0.0 into 0.0, so that equal grids have equal bits.
+    return edge + (width if edge < value else 0.0)
 
 
 @lean_kernel
@@ -133,16 +162,20 @@ def _cell_for(layout: Layout, vector: np.ndarray, feature: int, value: float) ->
     """A value's cell. If that is new it is added, and the grid is coarsened until it fits."""
     statistics = statistics_of(layout, vector)
     start, n_classes = layout.first_cell[feature], layout.n_classes
-    opened = _first_edge_from(statistics, start, feature, value)
+    used = int(statistics.used[feature])
+    opened = start + _edges_below(statistics.edges, start, used, value)
     if _holds(statistics, start, feature, opened, value):
         return opened
-    for cell in range(start + int(statistics.used[feature]), opened, -1):
-        statistics.edges[cell] = statistics.edges[cell - 1]
-        for at in range(cell * n_classes, (cell + 1) * n_classes):
-            statistics.counts[at] = statistics.counts[at - n_classes]
-            statistics.counts[at - n_classes] = 0.0
+    for cell in range(start + used, opened, -1):
+        statistics.edges[unsigned(cell)] = statistics.edges[unsigned(cell - 1)]
+    for at in range((start + used) * n_classes - 1, opened * n_classes - 1, -1):
+        statistics.counts[unsigned(at + n_classes)] = statistics.counts[unsigned(at)]
+    for label in range(n_classes):
+        statistics.counts[opened * n_classes + label] = 0.0
     statistics.edges[opened] = edge_above(value, statistics.widths[feature])
     statistics.used[feature] += 1
+    if used < MAX_CELLS:
+        return opened
     while statistics.used[feature] > MAX_CELLS:
         # No two cells can join at a width below the least distance between them.
         nearest = np.inf
@@ -150,7 +183,7 @@ def _cell_for(layout: Layout, vector: np.ndarray, feature: int, value: float) ->
             nearest = min(nearest, statistics.edges[cell + 1] - statistics.edges[cell])
         width = 2.0 ** np.floor(math.log2(nearest))
         _regrid(layout, vector, feature, max(width, 2.0 * statistics.widths[feature], FINEST_WIDTH))
-    return _first_edge_from(statistics, start, feature, value)
+    return start + _edges_below(statistics.edges, start, int(statistics.used[feature]), value)
 
 
 @lean_kernel

@@ -31,15 +31,19 @@ class Side(NamedTuple):
 
 def inheritance(layout: Layout, vector: np.ndarray, side: Side) -> np.ndarray:
     """A child's first predictor. Given the class, the other features are taken to be as in the parent."""
-    parent, child = np.zeros((2, predictor_size(layout)))
-    _inherit(layout, vector.copy(), side, np.empty(layout.n_classes + 1), parent, child)
+    narrowed, factors = vector.copy(), np.empty(layout.n_classes + 1)
+    _narrow(layout, narrowed, side, factors)
+    parent, child = np.zeros(predictor_size(layout)), np.zeros(predictor_size(layout))
+    _summarise(layout, narrowed, parent)
+    _add_summary(layout, child, parent, factors)
+    _build_tables(layout, child)
     return child
 
 
 def predictor_from(layout: Layout, vector: np.ndarray, inherited: np.ndarray) -> np.ndarray:
     """The predictor of a leaf with these statistics."""
     summary = np.zeros(predictor_size(layout))
-    _summarise_from_python(layout, vector, summary)
+    _summarise(layout, vector, summary)
     return combined(layout, (summary, 1.0), (inherited, 1.0))
 
 
@@ -47,16 +51,15 @@ def combined(layout: Layout, *weighted: tuple[np.ndarray, float]) -> np.ndarray:
     """A predictor that has learned what these have, each scaled by its factor."""
     predictor = np.zeros(predictor_size(layout))
     for other, factor in weighted:
-        _add_summary_from_python(layout, predictor, other, np.full(layout.n_classes + 1, float(factor)))
-    _build_tables_from_python(layout, predictor)
+        _add_summary(layout, predictor, other, np.full(layout.n_classes + 1, float(factor)))
+    _build_tables(layout, predictor)
     return predictor
 
 
 @fixed_types
 @lean_kernel
-def _inherit(
-    layout: Layout, vector: np.ndarray, side: Side, factors: np.ndarray, parent: np.ndarray, child: np.ndarray
-) -> None:
+def _narrow(layout: Layout, vector: np.ndarray, side: Side, factors: np.ndarray) -> None:
+    """Keep only one side's counts of the split feature, and find how much of each class it inherits."""
     statistics, n_classes = statistics_of(layout, vector), layout.n_classes
     counts = statistics.counts[layout.first_cell[side.feature] * n_classes :]
     weight, classes_present = 0.0, 0
@@ -74,11 +77,9 @@ def _inherit(
     factors[n_classes] = weight / total_of(statistics.class_weights)
     for at in range(n_classes + 1):
         factors[at] *= min(1.0, _INHERITED_ROWS * classes_present / weight)
-    _summarise(layout, vector, parent)
-    _add_summary(layout, child, parent, factors)
-    build_tables(layout, child)
 
 
+@fixed_types
 @lean_kernel
 def _summarise(layout: Layout, vector: np.ndarray, predictor: np.ndarray) -> None:
     """Fill a blank predictor's summary from a leaf's statistics."""
@@ -107,15 +108,16 @@ def _summarise(layout: Layout, vector: np.ndarray, predictor: np.ndarray) -> Non
 @hot_kernel
 def _usual_range(edges: np.ndarray, counts: np.ndarray, width: float) -> tuple[float, float]:
     total, so_far, low, high = total_of(counts), 0.0, 0.0, 0.0
-    for at in range(len(counts)):
-        edge = edges[at * len(edges) // len(counts)]
-        low = edge if so_far <= 0.01 * total else low
-        high = edge if so_far < 0.99 * total else high
-        so_far += counts[at]
+    n_classes = len(counts) // max(len(edges), 1)
+    for cell in range(len(edges)):
+        low = edges[cell] if so_far <= 0.01 * total else low
+        high = edges[cell] if so_far < 0.99 * total else high
+        so_far += total_of(counts[cell * n_classes : (cell + 1) * n_classes])
     margin = _OUTLIER_SPANS * (high - low + width)
     return (low - margin, high + margin) if margin > 0.0 else (-np.inf, np.inf)
 
 
+@fixed_types
 @lean_kernel
 def _add_summary(layout: Layout, predictor: np.ndarray, other: np.ndarray, factors: np.ndarray) -> None:
     """Add another predictor's summary, each class weighted by its factor. The hits take the last factor."""
@@ -139,6 +141,4 @@ def _add_summary(layout: Layout, predictor: np.ndarray, other: np.ndarray, facto
             ours.category_counts[at] += factor * theirs.category_counts[at]
 
 
-_summarise_from_python = fixed_types(_summarise)
-_add_summary_from_python = fixed_types(_add_summary)
-_build_tables_from_python = fixed_types(build_tables)
+_build_tables = fixed_types(build_tables)

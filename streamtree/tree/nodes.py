@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import inline_kernel
+from streamtree._kernel import hot_kernel, inline_kernel
 
 LEAF = -1
 
@@ -41,16 +41,18 @@ def goes_left(value: float, threshold: float, rule: int, category_sets: np.ndarr
     return value <= threshold
 
 
-@inline_kernel
+@hot_kernel
 def child_for(nodes: Nodes, node: int, row: np.ndarray) -> int:
-    left = goes_left(row[nodes.feature[node]], nodes.threshold[node], nodes.rule[node], nodes.category_sets)
-    return nodes.child[node] + (0 if left else 1)
+    at = np.uint64(node)  # an unsigned index is spared the test for a negative one
+    value = row[np.uint32(nodes.feature[at])]
+    left = goes_left(value, nodes.threshold[at], nodes.rule[at], nodes.category_sets)
+    return nodes.child[at] + (0 if left else 1)
 
 
-@inline_kernel
+@hot_kernel
 def find_leaf(nodes: Nodes, root: int, row: np.ndarray) -> int:
     node = root
-    while nodes.feature[node] != LEAF:
+    while nodes.feature[np.uint64(node)] != LEAF:
         node = child_for(nodes, node, row)
     return node
 
