@@ -78,6 +78,7 @@ class Grower:
         evidence = growths = 0
         for key, statistics in zip(keys, sums.statistics, strict=True):
             rows = float(statistics[: replica.tree.layout.n_classes].sum())
+            replica.forget_private_hits(key, statistics)
             check = Check(math.inf, None)
             if rows >= self._settings.grace_period and replica.tree.has_room(
                 replica.node_of[key], growths + 1
@@ -115,10 +116,8 @@ class Grower:
                 split.feature, split.threshold, split.missing_left, math.ceil(importance), split.categories
             )
             return Grow(key, test, codec.encode_widths(widths), codec.encode(left), codec.encode(right))
-        inherited, sent = (
-            sum(p.quarter_weights) / 4 for p in (leaf.inherited, leaf.refreshed or leaf.inherited)
-        )
-        if rows > 0 and inherited + rows >= _REFRESH_GROWTH * sent:
+        inherited = sum(leaf.inherited.quarter_weights) / 4
+        if rows > 0 and inherited + rows >= _REFRESH_GROWTH * leaf.shared_weight:
             predictor = predictor_from(replica.tree.layout, statistics, codec.decode(leaf.inherited))
             return Refresh(key, codec.encode(predictor))
         return None

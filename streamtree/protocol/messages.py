@@ -78,6 +78,11 @@ class Leaf(_Record, frozen=True):
     inherited: Predictor
     refreshed: Predictor | None = None
 
+    @property
+    def shared_weight(self) -> float:
+        """The weight behind the predictor that all nodes were last sent."""
+        return sum((self.refreshed or self.inherited).quarter_weights) / 4
+
 
 class Place(_Record, frozen=True):
     """A node of a tree. Its alternative follows it, and then its left and right subtrees."""

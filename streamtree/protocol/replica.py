@@ -25,6 +25,7 @@ from streamtree.protocol.messages import (
 )
 from streamtree.stream.drift import BATCH_COLUMNS, SPROUT, SWAP
 from streamtree.stream.growing import GrowingTree
+from streamtree.stream.layout import statistics_view
 from streamtree.stream.passes import NO_ALTERNATIVE, WATCH, learn_rows
 from streamtree.stream.splitting import Offspring
 
@@ -96,6 +97,11 @@ class Replica:
     def rows_in(self, key: int) -> int:
         return int(sum(self.tree.statistics[self.slot_of(key), : self.tree.layout.n_classes].tolist()))
 
+    def forget_private_hits(self, key: int, statistics: np.ndarray) -> None:
+        """Until a leaf has a shared predictor, hits tell only how each node's own one suits its own rows."""
+        if not self.leaves[key].shared_weight:
+            statistics_view(self.tree.layout, statistics).hits[:] = 0.0
+
     def live_rows(self) -> int:
         return sum(self.rows_in(key) for key in self.leaves if key not in self._on_trial)
 
@@ -104,8 +110,7 @@ class Replica:
             if isinstance(change, Grow):
                 self._grow(change, update.period)
             elif isinstance(change, Refresh):
-                self.leaves[change.key] = replace(self.leaves[change.key], refreshed=change.predictor)
-                self.tree.predictors[self.slot_of(change.key)] = self._codec.decode(change.predictor)
+                self._refresh(change)
             else:
                 self._follow(change, update.period)
         self.version = version_after(self.version, update)
@@ -162,6 +167,12 @@ class Replica:
         for side, key in enumerate(keys):
             self.node_of[key], self.leaves[key] = left + side, Leaf(period, change.widths, predictors[side])
         self._order = None
+
+    def _refresh(self, change: Refresh) -> None:
+        slot = self.slot_of(change.key)
+        self.forget_private_hits(change.key, self.tree.statistics[slot])
+        self.leaves[change.key] = replace(self.leaves[change.key], refreshed=change.predictor)
+        self.tree.predictors[slot] = self._codec.decode(change.predictor)
 
     def _split(self, node: int, test: Test, widths: bytes, left: Predictor, right: Predictor) -> int:
         predictors = self._codec.decode(left), self._codec.decode(right)
