@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import rjieba
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 NAMES = ["newsgroups20", "newsgroups20_bodies", "sogou", "book_titles"]
 
@@ -37,6 +39,15 @@ def load(folder: Path, name: str, validation: bool = False) -> Split:
         held_out = _every_fourth(frame)
     train, test = frame[~held_out], frame[held_out]
     return Split(list(train.text), np.array(train.label, str), list(test.text), np.array(test.label, str))
+
+
+def peer_tfidf(name: str) -> TfidfVectorizer:
+    """The features that scikit-learn's models get."""
+    if name == "sogou":
+        return TfidfVectorizer(sublinear_tf=True, tokenizer=rjieba.cut, token_pattern=None)
+    if name == "book_titles":
+        return TfidfVectorizer(sublinear_tf=True)
+    return TfidfVectorizer(sublinear_tf=True, stop_words="english", min_df=2)
 
 
 def _every_fourth(frame: pd.DataFrame) -> np.ndarray:

@@ -11,7 +11,9 @@ KINDS = {
     "extra_trees": "streamtree.forest.ensemble.ExtraTreesClassifier",
     "random_forest": "streamtree.forest.ensemble.RandomForestClassifier",
     "table_reader": "streamtree.forest.inputs.TableReader",
+    "text_forest": "streamtree.text.classifier.TextForestClassifier",
     "trees": "streamtree.forest.trees.Trees",
+    "trk_vectorizer": "streamtree.text.trk.TrKVectorizer",
 }
 
 

@@ -1,32 +1,46 @@
 """Checks of users' arguments."""
 
-from collections.abc import Collection
-from numbers import Integral, Real
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from sklearn.utils import check_random_state
 
 from streamtree._errors import InputError
+from streamtree.forest.inputs import check_parameters, number, one_of, read_labels, whole
+
+PRESETS = ("auto", "trk-sw-rf", "tf-rf", "rf")
+MOST_CLASSES = 2000
+
+_FRACTION = number(lambda value: 0 <= value <= 1, "a number from 0 to 1") | one_of(None)
+_ALLOWED = {
+    "preset": one_of(*PRESETS),
+    "method": one_of("both", "tfidf", "textrank"),
+    "top": whole(1),
+    "n_estimators": whole(1),
+    "n_clusters": whole(1),
+    "max_similarity": _FRACTION,
+    "min_accuracy": _FRACTION,
+    "n_jobs": whole(1) | number(lambda n: isinstance(n, int) and n < 0, "-1 for all cores") | one_of(None),
+}
 
 
-def check_count(value: Any, name: str) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}")
+def check_arguments(arguments: Mapping[str, Any]) -> None:
+    check_parameters(arguments, {name: allowed for name, allowed in _ALLOWED.items() if name in arguments})
 
 
-def check_choice(value: Any, name: str, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+def check_some_texts(n_texts: int) -> None:
+    if not n_texts:
+        raise InputError("there are no texts to learn from")
 
 
-def check_fraction(value: Any, name: str) -> None:
-    if value is not None and not (isinstance(value, Real) and 0 <= float(value) <= 1):
-        raise InputError(f"{name} must be a number from 0 to 1, or None, not {value!r}")
-
-
-def check_jobs(n_jobs: Any) -> None:
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise InputError(f"n_jobs must be a count of threads, or -1 for all cores, not {n_jobs!r}")
+def encode_labels(y: Any, n_texts: int) -> tuple[np.ndarray, np.ndarray]:
+    """The classes in order, and each text's position among them."""
+    check_some_texts(n_texts)
+    classes, codes = read_labels(y, n_texts)
+    if len(classes) > MOST_CLASSES:
+        raise InputError(f"there are {len(classes):,} different labels, and the limit is {MOST_CLASSES:,}")
+    return classes, codes
 
 
 def draw_seed(random_state: Any) -> int:

@@ -52,6 +52,10 @@ class Corpus:
             starts = self.starts[first : stop + 1]
             yield Corpus(self.words, self.tokens[starts[0] : starts[-1]], starts - starts[0])
 
+    def head(self, texts: int) -> "Corpus":
+        starts = self.starts[: texts + 1]
+        return Corpus(self.words, self.tokens[: starts[-1]], starts)
+
     def positions_in(self, vocabulary: Mapping[str, int]) -> np.ndarray:
         """Each word's number in another vocabulary, or -1."""
         return np.array([vocabulary.get(word, -1) for word in self.words], np.int32)
@@ -65,20 +69,20 @@ class Corpus:
 
 
 def read_corpus(
-    texts: Iterable[Any], tokenizer: Tokenizer | None = None, stop_words: StopWords = "auto"
+    texts: Iterable[Any], tokenizer: Tokenizer | None = None, stop_words: StopWords = "auto", first: int = 0
 ) -> Corpus:
-    """Tokenise strings. A list of words is taken as it is, and a missing value as an empty text."""
+    """Tokenise strings. A list of words is taken as it is, and a missing value as an empty text.
+
+    Messages count the texts from `first`.
+    """
     if tokenizer is not None and not callable(tokenizer):
         raise InputError(f"tokenizer must be a function from a text to its words, not {tokenizer!r}")
     is_stop_word = stop_word_test(stop_words)
     numbers: defaultdict[str, int] = defaultdict(count().__next__)
     tokens, starts = array("i"), [0]
-    for text in texts:
-        tokens.extend(map(numbers.__getitem__, _words_of(text, tokenizer or split_words, len(starts) - 1)))
+    for position, text in enumerate(texts, first):
+        tokens.extend(map(numbers.__getitem__, _words_of(text, tokenizer, position)))
         starts.append(len(tokens))
-    for word in numbers:
-        if not isinstance(word, str):
-            raise InputError(f"a word must be a string, not {type(word).__name__} ({word!r:.40})")
     corpus = Corpus(list(map(str, numbers)), np.array(tokens, np.int32), np.array(starts, np.int64))
     return corpus.keeping(np.array([not is_stop_word(word) for word in corpus.words], bool))
 
@@ -102,19 +106,24 @@ def as_texts(X: Any) -> Sequence[Any]:
     return X.to_list() if hasattr(X, "to_list") else list(X)
 
 
-def is_missing(value: Any) -> bool:
+def _is_missing(value: Any) -> bool:
     """True of None, NaN and pandas' NA."""
     return value is None or type(value).__name__ == "NAType" or value != value
 
 
-def _words_of(text: Any, tokenizer: Tokenizer, position: int) -> Iterable[str]:
+def _words_of(text: Any, tokenizer: Tokenizer | None, position: int) -> list[str]:
     if isinstance(text, str):
-        words = tokenizer(text)
-        if isinstance(words, str) or not isinstance(words, Iterable):
-            raise InputError(f"the tokenizer must return a list of words, not {type(words).__name__}")
-        return words
-    if isinstance(text, list | tuple | np.ndarray):
-        return text
-    if is_missing(text):
-        return ()
-    raise InputError(f"text {position} is {type(text).__name__}, not a string or a list of words")
+        if tokenizer is None:
+            return split_words(text)
+        text = tokenizer(text)
+        if isinstance(text, str) or not isinstance(text, Iterable):
+            raise InputError(f"the tokenizer must return a list of words, not {type(text).__name__}")
+    elif not isinstance(text, list | tuple | np.ndarray):
+        if _is_missing(text):
+            return []
+        raise InputError(f"text {position} is {type(text).__name__}, not a string or a list of words")
+    words = list(text)
+    for word in words:
+        if not isinstance(word, str):
+            raise InputError(f"a word must be a string, but text {position} holds {word!r:.40}")
+    return words

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from streamtree.text.checks import check_choice, check_count, draw_seed
+from streamtree.text.checks import check_arguments, draw_seed
 from streamtree.text.corpus import Corpus, as_texts, read_corpus
+from streamtree.text.matrices import rows_of_entries, shares_of_text
 from streamtree.text.textrank import Texts, rank_words
-from streamtree.text.tfidf import Frequencies, rows_of_entries, shares_of_text, tf_idf
+from streamtree.text.tfidf import Frequencies, tf_idf
 from streamtree.text.tokens import StopWords, Tokenizer
 from streamtree.text.vectors import SMALL_CORPUS_TOKENS, find_vectors
 
@@ -60,8 +61,7 @@ def extract_keywords(
     >>> [word for word, score in extract_keywords(texts, top=1)[0]]
     ['rivers']
     """
-    check_count(top, "top")
-    check_choice(method, "method", ("both", "tfidf", "textrank"))
+    check_arguments({"top": top, "method": method})
     corpus = read_corpus(as_texts(texts), tokenizer, stop_words)
     if method == "tfidf" or (vectors is None and len(corpus.tokens) < SMALL_CORPUS_TOKENS):
         matrix = np.zeros((len(corpus.words), 1), np.float32)

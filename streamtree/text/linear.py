@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from sklearn.preprocessing import normalize
 
+from streamtree.text.matrices import unit_rows, with_values
 from streamtree.text.svm import fit_svm
 
 MODELS = ("SVM", "naive Bayes", "complement Bayes")
 
-_COST = 0.7
+_COST = 1.2
 _BAYES_SMOOTHING = 0.015
 _COMPLEMENT_SMOOTHING = 0.3
 _EMPHASIS_SMOOTHING = 0.05
@@ -39,7 +39,7 @@ class LinearModels:
         members = sparse.csr_array((np.ones(len(rows), np.float32), places), shape=(n_classes, len(y)))
         sums = (members @ X).T.tocsr()
         emphasis = _emphasis(sums)
-        emphasised = unit_rows(_with_values(X, X.data * emphasis[X.indices]))
+        emphasised = unit_rows(with_values(X, X.data * emphasis[X.indices]))
         svm = fit_svm(emphasised, y, used * _COST, n_classes, rng)
         svm *= emphasis[:, None]
         (direct, direct_base), (complement, complement_base) = _bayes(sums), _complement_bayes(sums)
@@ -52,22 +52,11 @@ class LinearModels:
         If the rows of X are parts of one text's row, `whole`, their scores sum to its scores.
         """
         text = X if whole is None else whole
-        lengths = np.sqrt(_with_values(text, text.data**2) @ self.emphasis**2)
+        lengths = np.sqrt(with_values(text, text.data**2) @ self.emphasis**2)
         svm = X @ self.svm / np.where(lengths > 0, lengths, 1)[:, None]
         bayes = (X @ self.bayes).toarray() + X.sum(axis=1)[:, None] * self.bayes_base
         scores = np.hstack([svm, bayes]).reshape(X.shape[0], len(MODELS), self.svm.shape[1])
         return (scores - scores.mean(axis=2, keepdims=True)).astype(np.float32)
-
-
-def unit_rows(X: sparse.csr_array) -> sparse.csr_array:
-    """Scale rows to length 1, in place."""
-    return normalize(X, copy=False) if X.nnz else X
-
-
-def _with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array(
-        (values.astype(np.float32, copy=False), matrix.indices, matrix.indptr), shape=matrix.shape
-    )
 
 
 def _bayes(
@@ -75,7 +64,7 @@ def _bayes(
 ) -> tuple[sparse.csr_array, np.ndarray]:
     """log P(term | class), less what is the same for all classes."""
     totals = sums.sum(axis=0) + smoothing * max(sums.shape[0], 1)
-    return _with_values(sums, np.log1p(sums.data / smoothing)), -np.log(totals / totals.mean())
+    return with_values(sums, np.log1p(sums.data / smoothing)), -np.log(totals / totals.mean())
 
 
 def _complement_bayes(sums: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
@@ -84,11 +73,11 @@ def _complement_bayes(sums: sparse.csr_array) -> tuple[sparse.csr_array, np.ndar
     of_class = sums.sum(axis=0, dtype=np.float64)
     totals = of_class.sum() - of_class + _COMPLEMENT_SMOOTHING * max(sums.shape[0], 1)
     weights = -np.log1p(-sums.data / (of_term + _COMPLEMENT_SMOOTHING))
-    return _with_values(sums, weights), np.log(totals / totals.mean()).astype(np.float32)
+    return with_values(sums, weights), np.log(totals / totals.mean()).astype(np.float32)
 
 
 def _emphasis(sums: sparse.csr_array) -> np.ndarray:
     """Grows with how far a term's log-likelihood in its likeliest class lies above its mean one."""
     weights, base = _bayes(sums, _EMPHASIS_SMOOTHING)
-    best = _with_values(weights, weights.data + (base - base.mean())[weights.indices]).max(axis=1).toarray()
+    best = with_values(weights, weights.data + (base - base.mean())[weights.indices]).max(axis=1).toarray()
     return np.sqrt(np.maximum(best - weights.sum(axis=1) / sums.shape[1], 0) + 0.1).astype(np.float32)

@@ -12,10 +12,10 @@ from streamtree.text.corpus import Corpus, number_words
 from streamtree.text.tokens import is_chinese
 
 # A text's opening words often name its subject: the first counts 1 + _OPENING_BONUS, and the bonus fades.
-_OPENING_BONUS = 3.0
+_OPENING_BONUS = 2.0
 _OPENING_LENGTH = 25.0
 # Pieces make up for words that a short text lacks. A long text gains little from more of them.
-_WORDS_CUT_UP = 500
+_WORDS_CUT_UP = 1000
 _PIECE_LENGTH = 4
 _LONGEST_CUT_WORD = 40
 

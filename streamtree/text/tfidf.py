@@ -11,6 +11,7 @@ from scipy import sparse
 
 from streamtree.shuffle import LocalExecutor, map_reduce
 from streamtree.text.corpus import Corpus, number_words
+from streamtree.text.matrices import shares_of_text
 
 _BLOCK_TOKENS = 250_000
 
@@ -32,27 +33,18 @@ class Frequencies:
     def numbers(self) -> dict[str, int]:
         return number_words(self.words)
 
+    def of(self, words: list[str]) -> np.ndarray:
+        numbers = self.numbers
+        return np.array([self.texts[numbers[word]] if word in numbers else 0 for word in words], np.int64)
+
     def idf(self, words: list[str]) -> np.ndarray:
         """log(|D| / (1 + df)), clipped at zero."""
-        numbers = self.numbers
-        texts = np.array([self.texts[numbers[word]] if word in numbers else 0 for word in words], np.float64)
-        return np.log(np.maximum(self.n_texts / (1 + texts), 1)).astype(np.float32)
+        return np.log(np.maximum(self.n_texts / (1 + self.of(words)), 1)).astype(np.float32)
 
 
 def tf_idf(counts: sparse.csr_array, idf: np.ndarray) -> np.ndarray:
     """A value for each stored entry of `counts`."""
     return shares_of_text(counts, counts.data) * idf[counts.indices]
-
-
-def shares_of_text(counts: sparse.csr_array, values: np.ndarray) -> np.ndarray:
-    """Values for the stored entries of `counts`, scaled to sum to 1 in each text where any is positive."""
-    rows = rows_of_entries(counts)
-    totals = np.bincount(rows, values, minlength=counts.shape[0])
-    return (values / np.where(totals > 0, totals, 1)[rows]).astype(np.float32)
-
-
-def rows_of_entries(matrix: sparse.csr_array) -> np.ndarray:
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 
 
 def sum_by_word(

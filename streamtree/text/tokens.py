@@ -4,6 +4,7 @@ import html
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable
+from itertools import filterfalse
 from typing import Literal
 
 from streamtree._errors import InputError
@@ -40,6 +41,17 @@ def normalize(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
+def tokenize(text: str, stop_words: StopWords = "auto") -> list[str]:
+    """The words that the text models see in English, Chinese or mixed text.
+
+    >>> tokenize("The Café in 北京的胡同")
+    ['café', '北京', '胡同']
+    """
+    if not isinstance(text, str):
+        raise InputError(f"expected one text, not {type(text).__name__}")
+    return list(filterfalse(stop_word_test(stop_words), split_words(text)))
+
+
 def split_words(text: str) -> list[str]:
     """The words of English, Chinese or mixed text, stop words included."""
     text = normalize(html.unescape(text)).translate(_WORD_CHARACTERS)
@@ -58,10 +70,15 @@ def is_chinese(word: str) -> bool:
 
 def stop_word_test(stop_words: StopWords) -> Callable[[str], bool]:
     """A function that says whether a word is to be dropped, whatever its letter case."""
-    if isinstance(stop_words, str):
-        if stop_words != "auto":
-            raise InputError(f"stop_words must be 'auto', None or a list of words, not {stop_words!r}")
+    words = () if stop_words is None else stop_words
+    if isinstance(words, str) and words == "auto":
         dropped = STOP_WORDS
+    elif (
+        isinstance(words, Collection)
+        and not isinstance(words, str)
+        and all(isinstance(w, str) for w in words)
+    ):
+        dropped = frozenset(map(normalize, words))
     else:
-        dropped = frozenset(map(normalize, () if stop_words is None else stop_words))
+        raise InputError(f"stop_words must be 'auto', None or a list of words, not {stop_words!r:.60}")
     return lambda word: not word.strip() or normalize(word) in dropped

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,18 @@ def adopt_vectors(corpus: Corpus, given: Any) -> WordVectors:
     if matrix.ndim != 2 or not matrix.size or not np.isfinite(matrix).all():
         raise InputError("the given vectors must be lists of finite numbers")
     return WordVectors(list(key_of), _unit(matrix))
+
+
+def read_vectors(path: Path) -> Any:
+    """A file in word2vec's format, which is taken as binary if `.bin` is among its suffixes."""
+    keyed_vectors = import_extra("gensim.models", "reading word vectors").KeyedVectors
+    try:
+        return keyed_vectors.load_word2vec_format(str(path.absolute()), binary=".bin" in path.suffixes)
+    except (ValueError, EOFError) as error:
+        raise InputError(
+            f"{path} is not in word2vec's format, whose first line gives the number of words "
+            f"and of dimensions ({error!s:.80})"
+        ) from None
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -1,0 +1,132 @@
+"""`streamtree text`: fit a text forest on a file, and score it."""
+
+import logging
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from streamtree._errors import InputError
+from streamtree.cli.options import Json, Label, Seed, with_read_options
+from streamtree.cli.output import print_json, progress_bar
+from streamtree.data.options import ReadOptions
+
+if TYPE_CHECKING:
+    from streamtree.data.tables import Dataset
+    from streamtree.text import TextForestClassifier
+
+log = logging.getLogger("streamtree")
+
+
+def _file(text: str, metavar: str = "FILE") -> Any:
+    return Option(metavar=metavar, help=text, exists=True, dir_okay=False)
+
+
+@with_read_options
+def command(
+    train: Annotated[
+        list[str], Argument(metavar="TRAIN...", help="Files, or a folder with a folder for each class.")
+    ],
+    text: Annotated[str, Option(metavar="COLUMN", help="The column of texts, by name or number.")] = "text",
+    label: Label = None,
+    test: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="Texts to score on. Repeatable.", show_default="a quarter of TRAIN"),
+    ] = None,
+    preset: Annotated[
+        Literal["auto", "trk-sw-rf", "tf-rf", "rf"],
+        Option(help="Ours, the paper's, or one of its baselines."),
+    ] = "auto",
+    trees: Annotated[int, Option(min=1, help="How many trees to grow.")] = 100,
+    stop_words: Annotated[
+        Path | None, _file("Words to drop in place of the built-in ones, in UTF-8.")
+    ] = None,
+    vectors: Annotated[Path | None, _file("Word vectors in word2vec's format, binary if named .bin.")] = None,
+    explain: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="A text to classify and explain. Repeatable.")
+    ] = None,
+    save: Annotated[Path | None, Option(metavar="MODEL", help="Save the model here.", dir_okay=False)] = None,
+    jobs: Annotated[int, Option(help="Threads, or -1 for one a core.")] = -1,
+    seed: Seed = 0,
+    as_json: Json = False,
+    *,
+    options: ReadOptions,
+) -> None:
+    """Learn to sort English or Chinese texts into classes, and give precision, recall and F1 for each."""
+    from streamtree import store
+    from streamtree.cli.scoring import Scores
+    from streamtree.data.tables import load_dataset
+    from streamtree.text import TextForestClassifier
+    from streamtree.text.vectors import read_vectors
+
+    if save is not None:
+        _check_destination(save, [*train, *(test or ()), stop_words, vectors])
+    model = TextForestClassifier(
+        preset,
+        n_estimators=trees,
+        stop_words="auto" if stop_words is None else _read_words(stop_words),
+        vectors=None if vectors is None else read_vectors(vectors),
+        n_jobs=jobs,
+        random_state=seed,
+    )
+    model._text_column = text
+    everything = load_dataset(train, label=label, text=text, options=options)
+    if test:
+        learned, scored = (
+            everything,
+            load_dataset(test, label=label, text=text, options=options, like=everything),
+        )
+    else:
+        learned, scored = _hold_out(everything, seed)
+    _fit(model, learned)
+    scores = Scores.of(scored.y, model.predict(scored.X), model.classes_)
+
+    if not test and (save or explain):
+        log.info("Fitting again, on all %s texts.", f"{len(everything.y):,}")
+        _fit(model, everything)
+    if save is not None:
+        store.save(model, save)
+        log.info("Saved the model to %s", save)
+    explanations = [model.explain(sample) for sample in explain or ()]
+    if as_json:
+        facts = {"preset": preset, "trees": model.n_estimators_, "held_out": not test}
+        print_json(scores.as_dict() | facts | {"explanations": list(map(asdict, explanations))})
+    else:
+        scores.print("test texts" if test else "held-out texts")
+        for explanation in explanations:
+            print(f"\n{explanation}")
+
+
+def _fit(model: "TextForestClassifier", data: "Dataset") -> None:
+    with progress_bar() as progress:
+        model._fit(data.X, data.y, progress)
+
+
+def _hold_out(data: "Dataset", seed: int) -> tuple["Dataset", "Dataset"]:
+    """Set aside a quarter of each class, at random. Every class keeps a text to learn from."""
+    import numpy as np
+
+    codes = np.unique(data.y, return_inverse=True)[1]
+    order = np.lexsort((np.random.default_rng(seed).random(len(codes)), codes))
+    place_in_class = np.arange(len(order)) - np.searchsorted(codes[order], codes[order])
+    held = np.isin(np.arange(len(order)), order[place_in_class % 4 == 1])
+    if not held.any():
+        raise InputError("no class has two texts, so none can be held out for scoring: give --test")
+    learned, scored = (replace(data, X=data.X.filter(rows), y=data.y[rows]) for rows in (~held, held))
+    return learned, scored
+
+
+def _read_words(path: Path) -> list[str]:
+    try:
+        return path.read_text(encoding="utf-8-sig").replace(",", " ").split()
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save the stop words in that encoding") from None
+
+
+def _check_destination(save: Path, inputs: list[str | Path | None]) -> None:
+    """Refuse now what would otherwise fail, or do harm, after the fit."""
+    if not save.parent.is_dir():
+        raise InputError(f"cannot save the model: there is no folder {save.parent}")
+    if any(path is not None and Path(path).resolve() == save.resolve() for path in inputs):
+        raise InputError(f"--save would overwrite {save}, which is also read")

@@ -1,0 +1,174 @@
+"""The text forest as a scikit-learn classifier."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from streamtree._errors import InputError
+from streamtree.data.encoding import listed
+from streamtree.text import state
+from streamtree.text.checks import check_arguments, draw_seed, encode_labels
+from streamtree.text.clusters import DEFAULT_CLUSTERS
+from streamtree.text.corpus import Corpus, as_texts, read_corpus
+from streamtree.text.explanation import Explanation, shapley_values
+from streamtree.text.fit import Fit, Progress, no_progress
+from streamtree.text.paper import WordForest, fit_rf, fit_tf_rf, fit_trk_sw_rf
+from streamtree.text.reranking import RerankingForest
+from streamtree.text.tokens import StopWords, Tokenizer
+from streamtree.tree.arrays import spans
+from streamtree.tree.view import TreeView
+
+_BATCH_TEXTS = 4096
+
+
+class TextForestClassifier(ClassifierMixin, BaseEstimator):
+    """Sorts raw English, Chinese or mixed texts into classes. docs/text.md describes each argument.
+
+    `preset` is "auto" (a forest on linear models' scores), "trk-sw-rf" (the method of Sun, Li and
+    Bian), or one of that paper's baselines: "tf-rf" on TF-IDF, and "rf" on mean word vectors.
+
+    >>> texts = ["whales and waves", "a storm at sea", "bread in the oven", "butter on warm bread"]
+    >>> model = TextForestClassifier(random_state=0).fit(texts, ["sea", "sea", "food", "food"])
+    >>> model.predict(["The waves of a storm"]).tolist()
+    ['sea']
+    >>> model.explain("We baked bread").words[0][0]
+    'bread'
+    """
+
+    _model: RerankingForest | WordForest
+    # The column that `streamtree text` trained on, for `streamtree predict` to find again.
+    _text_column: str | None = None
+
+    def __init__(
+        self,
+        preset: str = "auto",
+        *,
+        n_estimators: int = 100,
+        tokenizer: Tokenizer | None = None,
+        stop_words: StopWords = "auto",
+        vectors: Any = None,
+        n_clusters: int = DEFAULT_CLUSTERS,
+        max_similarity: float | None = None,
+        min_accuracy: float | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.preset = preset
+        self.n_estimators = n_estimators
+        self.tokenizer = tokenizer
+        self.stop_words = stop_words
+        self.vectors = vectors
+        self.n_clusters = n_clusters
+        self.max_similarity = max_similarity
+        self.min_accuracy = min_accuracy
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Iterable[Any], y: Any) -> Self:
+        """Learn from texts, each a string or a list of words."""
+        return self._fit(X, y, no_progress)
+
+    def predict(self, X: Iterable[Any]) -> np.ndarray:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Iterable[Any]) -> np.ndarray:
+        """Texts x `classes_`. A text in which the model knows nothing gets the classes' prior."""
+        check_is_fitted(self)
+        texts = as_texts(X)
+        probabilities = np.empty((len(texts), len(self.classes_)))
+        for span in spans(len(texts), _BATCH_TEXTS):
+            probabilities[span] = self._probabilities(self._read(texts[span], span.start))
+        return probabilities
+
+    def explain(self, text: Any, label: Hashable | None = None, top: int = 10) -> Explanation:
+        """The `top` words that most moved the probability of `label`, by default the predicted class."""
+        check_is_fitted(self)
+        check_arguments({"top": top})
+        corpus, classes = self._read([text]), self.classes_.tolist()
+        if label is not None and label not in classes:
+            raise InputError(f"{label!r} is not among the classes: {listed(classes)}")
+        probabilities = self._probabilities(corpus)[0]
+        code = int(probabilities.argmax()) if label is None else classes.index(label)
+        probability, prior = float(probabilities[code]), float(self._model.prior[code])
+        parts = self._model.features.rows_by_word(corpus)
+        shifts = shapley_values(parts, lambda rows: self._model.probabilities(rows)[:, code], prior)
+        largest = np.argsort(-np.abs(shifts), kind="stable")[:top]
+        words = [(corpus.words[word], float(shifts[word])) for word in largest if shifts[word]]
+        rest = probability - prior - sum(shift for _, shift in words)
+        return Explanation(classes[code], probability, prior, words, rest)
+
+    def _fit(self, X: Iterable[Any], y: Any, progress: Progress) -> Self:
+        self._check_settings()
+        texts = as_texts(X)
+        classes, codes = encode_labels(y, len(texts))
+        seed = draw_seed(self.random_state)
+        progress("Finding words", 0, None)
+        corpus = self._read(texts)
+        fit = Fit(
+            corpus, codes, self.n_estimators, self.n_clusters, seed, self.vectors, self.n_jobs, progress
+        )
+        if self.preset == "auto":
+            return self._adopt(RerankingForest.learn(fit), classes)
+        if self.preset == "trk-sw-rf":
+            return self._adopt(fit_trk_sw_rf(fit, (self.max_similarity, self.min_accuracy)), classes)
+        return self._adopt(fit_tf_rf(fit) if self.preset == "tf-rf" else fit_rf(fit), classes)
+
+    def _adopt(self, model: RerankingForest | WordForest, classes: np.ndarray) -> Self:
+        self._model, self.classes_, self.n_estimators_ = model, classes, len(model.trees)
+        thresholds = model.thresholds if isinstance(model, WordForest) else None
+        self.max_similarity_ = thresholds[0] if thresholds else None
+        self.min_accuracy_ = thresholds[1] if thresholds else None
+        return self
+
+    def _check_settings(self) -> None:
+        check_arguments(self.get_params(deep=False))
+        for name in ("max_similarity", "min_accuracy"):
+            if getattr(self, name) is not None and self.preset != "trk-sw-rf":
+                raise InputError(f"{name} is for the preset trk-sw-rf; {self.preset} drops no trees")
+        if self.vectors is not None and self.preset == "tf-rf":
+            raise InputError("the preset tf-rf uses no word vectors")
+
+    def _read(self, texts: Iterable[Any], first: int = 0) -> Corpus:
+        return read_corpus(texts, self.tokenizer, self.stop_words, first)
+
+    def _probabilities(self, corpus: Corpus) -> np.ndarray:
+        rows = self._model.features.rows(corpus)
+        probabilities = self._model.probabilities(rows, self.n_jobs)
+        probabilities[abs(rows).sum(axis=1) == 0] = self._model.prior
+        return probabilities
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        return tags
+
+    def _summary(self) -> dict[str, Any]:
+        facts = {"preset": self.preset, "classes": self.classes_.tolist(), "trees": self.n_estimators_}
+        if self.max_similarity_ is not None:
+            facts |= {"max_similarity": self.max_similarity_, "min_accuracy": self.min_accuracy_}
+        return facts
+
+    def _tree_view(self, index: int) -> TreeView:
+        return self._model.view(index, self.classes_.tolist())
+
+    def _state(self) -> dict[str, Any]:
+        check_is_fitted(self)
+        return {
+            "settings": state.of_settings(self),
+            "model": state.of_parts(self._model),
+            "classes": self.classes_,
+            "text_column": self._text_column,
+        }
+
+    @classmethod
+    def _from_state(cls, stored: dict[str, Any]) -> Self:
+        model = state.read_model(stored["model"], stored["classes"])
+        self = cls(**state.read_settings(stored["settings"], model.features))
+        self._check_settings()
+        self._text_column = stored["text_column"]
+        return self._adopt(model, stored["classes"])

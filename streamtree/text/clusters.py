@@ -1,0 +1,105 @@
+"""Tr-K: a text's weights on clusters of word vectors, which grow from the corpus's keywords."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from warnings import catch_warnings
+
+import numpy as np
+from scipy import sparse
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import normalize
+from threadpoolctl import threadpool_limits
+
+from streamtree.shuffle import SideOutput
+from streamtree.text.corpus import Corpus
+from streamtree.text.features import WordFeatures
+from streamtree.text.keywords import WordScores
+from streamtree.text.matrices import one_hot, unit_rows, with_values
+from streamtree.text.tfidf import Frequencies, sum_by_word, word_records
+from streamtree.text.vectors import WordVectors
+
+DEFAULT_CLUSTERS = 4000
+
+_KEYWORDS_OF_A_TEXT = 10
+_CLUSTERS_OF_A_WORD = 4
+_WORDS_IN_A_NAME = 3
+
+
+@dataclass(frozen=True)
+class KeywordClusters(WordFeatures):
+    frequencies: Frequencies
+    vectors: WordVectors
+    keywords: list[str]  # the seed of each cluster
+    centres: np.ndarray  # float32
+    memberships: sparse.csr_array  # words that have a vector x clusters
+
+    @classmethod
+    def learn(
+        cls, corpus: Corpus, vectors: WordVectors, most_clusters: int, n_jobs: int | None = None
+    ) -> tuple["KeywordClusters", sparse.csr_array]:
+        """The features, and the corpus's rows."""
+        frequencies = Frequencies.count(corpus, n_jobs)
+        idf, matrix = frequencies.idf(corpus.words), vectors.of(corpus.words)
+        merit, weights = sum_by_word(corpus, _emit_keywords, (idf, matrix), n_jobs)
+        eligible = np.flatnonzero((merit > 0) & matrix.any(axis=1))
+        seeds = eligible[np.argsort(-merit[eligible], kind="stable")[:most_clusters]]
+        keywords = [corpus.words[word] for word in seeds]
+        features = cls(frequencies, vectors, keywords, *_cluster(vectors.matrix, matrix[seeds]))
+        return features, sparse.vstack(weights, format="csr") @ features.of_words(corpus.words)
+
+    def weights(self, corpus: Corpus) -> sparse.csr_array:
+        idf = self.frequencies.idf(corpus.words)
+        return _word_weights(WordScores.of(corpus, idf, self.vectors.of(corpus.words)), idf)
+
+    def of_words(self, words: list[str]) -> sparse.csr_array:
+        return one_hot(words, self.vectors.numbers, len(self.vectors.words)) @ self.memberships
+
+    def names(self) -> list[str]:
+        """Each cluster's commonest words, of those that lie nearest to it."""
+        names: list[list[str]] = [[] for _ in self.centres]
+        members = np.flatnonzero(np.diff(self.memberships.indptr))
+        nearest = self.memberships.indices[self.memberships.indptr[members]]
+        texts = self.frequencies.of(self.vectors.words)[members]
+        for position in np.argsort(-texts, kind="stable"):
+            names[nearest[position]].append(self.vectors.words[members[position]])
+        return ["/".join(words[:_WORDS_IN_A_NAME]) or f"cluster {n}" for n, words in enumerate(names)]
+
+
+def _emit_keywords(block: Corpus, idf: np.ndarray, vectors: np.ndarray) -> Iterator[Any]:
+    """A text's keywords are its best words by TF-IDF together with its best by TextRank."""
+    scores = WordScores.of(block, idf, vectors)
+    best = np.union1d(*(scores.best(by, _KEYWORDS_OF_A_TEXT) for by in (scores.tfidf, scores.textrank)))
+    yield word_records(scores.counts.indices[best], scores.joint[best])
+    yield SideOutput(_word_weights(scores, idf))
+
+
+def _word_weights(scores: WordScores, idf: np.ndarray) -> sparse.csr_array:
+    """The root keeps a word that is said again and again from drowning the others."""
+    return unit_rows(with_values(scores.counts, np.sqrt(scores.joint) * (1 + idf[scores.counts.indices])))
+
+
+def _cluster(vectors: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
+    """The centres, and the words' memberships."""
+    if not len(seeds):
+        return np.zeros((1, vectors.shape[1]), np.float32), sparse.csr_array(
+            (len(vectors), 1), dtype=np.float32
+        )
+    # Threads would add up in any order, and so round differently. Equal vectors bring a harmless warning.
+    with threadpool_limits(1), catch_warnings(action="ignore", category=ConvergenceWarning):
+        centres = KMeans(len(seeds), init=seeds, n_init=1, max_iter=20).fit(vectors).cluster_centers_
+        return centres, _memberships(vectors, normalize(centres))
+
+
+def _memberships(vectors: np.ndarray, centres: np.ndarray) -> sparse.csr_array:
+    """A word belongs to its nearest clusters, each by how far its cosine exceeds that of the next one."""
+    kept = min(_CLUSTERS_OF_A_WORD, len(centres))
+    search = NearestNeighbors(n_neighbors=min(kept + 1, len(centres)), algorithm="brute").fit(centres)
+    distances, nearest = search.kneighbors(vectors)
+    cosines = 1 - distances**2 / 2
+    excess = np.maximum(cosines[:, :kept] - (cosines[:, kept:] if len(centres) > kept else 0), 0)
+    starts = np.arange(0, excess.size + 1, kept, dtype=np.int32)
+    entries = excess.astype(np.float32).ravel(), nearest[:, :kept].astype(np.int32).ravel(), starts
+    return sparse.csr_array(entries, shape=(len(vectors), len(centres)))

@@ -1,0 +1,70 @@
+"""How much each word of a text moved a model's probability: Shapley values, from sampled orders.
+
+Each word has a part of the text's feature row. The parts are added one by one, in random orders,
+and a word is credited with the mean change that it brings to the model's own probability.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+# Only the words with the largest parts are valued one by one, which bounds the cost for a long text.
+_MOST_WORDS = 150
+_ORDERS = 64
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why a text got a class: `prior + rest`, plus the shifts in `words`, is `probability`.
+
+    `words` pairs each word with its shift, the largest in size first. `rest` is the shift of all others.
+
+    >>> print(Explanation("sea", 0.9, 0.5, [("whale", 0.45), ("oven", -0.07)], 0.02))
+    sea: 90.0% (prior 50.0%)
+      +45.0  whale
+       -7.0  oven
+       +2.0  (other words)
+    """
+
+    label: Hashable
+    probability: float
+    prior: float
+    words: list[tuple[str, float]]
+    rest: float
+
+    def __str__(self) -> str:
+        shifts = [*self.words, ("(other words)", self.rest)] if abs(self.rest) >= 5e-4 else self.words
+        lines = [f"{100 * shift:+7.1f}  {word}" for word, shift in shifts]
+        return "\n".join([f"{self.label}: {self.probability:.1%} (prior {self.prior:.1%})", *lines])
+
+
+def shapley_values(parts: Any, probability: Callable[[Any], np.ndarray], prior: float) -> np.ndarray:
+    """A value for each row of `parts`: 0 for those too small to be valued singly.
+
+    `probability` takes sums of rows, and `prior` stands for its value on the sum of none.
+    """
+    sizes = np.asarray((parts * parts).sum(axis=1))
+    ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    values = np.zeros(len(sizes))
+    if not len(ranked):
+        return values
+    players = np.minimum(np.arange(len(ranked)), _MOST_WORDS)
+    n_players = players[-1] + 1
+    pooled = (
+        sparse.csr_array((np.ones(len(ranked), np.float32), (players, ranked)), (n_players, len(sizes)))
+        @ parts
+    )
+    so_far = sparse.csr_array(np.tri(n_players, dtype=np.float32))
+
+    credit = np.zeros(n_players)
+    rng = np.random.default_rng(0)
+    for _ in range(_ORDERS // 2):
+        # An order and its reverse err in opposite directions.
+        forward = rng.permutation(n_players)
+        for order in (forward, forward[::-1]):
+            credit[order] += np.diff(probability(so_far @ pooled[order]), prepend=prior) / _ORDERS
+    values[ranked[:_MOST_WORDS]] = credit[:_MOST_WORDS]
+    return values

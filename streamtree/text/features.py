@@ -1,0 +1,77 @@
+"""The features that the paper's three forests split on. In each, a text's row is a sum over its words."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from streamtree.text.corpus import Corpus
+from streamtree.text.matrices import one_hot, shares_of_text, with_values
+from streamtree.text.tfidf import Frequencies, tf_idf
+from streamtree.text.vectors import WordVectors
+
+
+class WordFeatures(ABC):
+    @abstractmethod
+    def weights(self, corpus: Corpus) -> sparse.csr_array:
+        """Texts x the corpus's words."""
+
+    @abstractmethod
+    def of_words(self, words: list[str]) -> Any:
+        """Words x features, dense or sparse."""
+
+    @abstractmethod
+    def names(self) -> list[str]: ...
+
+    @property
+    def width(self) -> int:
+        return self.of_words([]).shape[1]
+
+    def rows(self, corpus: Corpus) -> Any:
+        return self.weights(corpus) @ self.of_words(corpus.words)
+
+    def rows_by_word(self, text: Corpus) -> Any:
+        """A row for each word of a single text. They sum to the text's row."""
+        return sparse.diags_array(self.weights(text).toarray()[0]) @ self.of_words(text.words)
+
+
+@dataclass(frozen=True)
+class MeanVectors(WordFeatures):
+    vectors: WordVectors
+
+    def weights(self, corpus: Corpus) -> sparse.csr_array:
+        counts = corpus.counts()
+        known = corpus.positions_in(self.vectors.numbers) >= 0
+        return with_values(counts, shares_of_text(counts, counts.data * known[counts.indices]))
+
+    def of_words(self, words: list[str]) -> np.ndarray:
+        return self.vectors.of(words)
+
+    def names(self) -> list[str]:
+        return [f"axis {axis}" for axis in range(self.vectors.matrix.shape[1])]
+
+
+@dataclass(frozen=True)
+class TfIdf(WordFeatures):
+    frequencies: Frequencies
+
+    @classmethod
+    def learn(cls, corpus: Corpus, n_jobs: int | None = None) -> "TfIdf":
+        found = Frequencies.count(corpus, n_jobs)
+        # A word of one text tells nothing of other texts, unless there are hardly any.
+        kept = np.flatnonzero(found.texts >= (2 if len(corpus) >= 100 else 1))
+        kept = kept if len(kept) else np.arange(len(found.words))
+        return cls(Frequencies([found.words[word] for word in kept], found.texts[kept], found.n_texts))
+
+    def weights(self, corpus: Corpus) -> sparse.csr_array:
+        counts = corpus.counts()
+        return with_values(counts, tf_idf(counts, self.frequencies.idf(corpus.words)))
+
+    def of_words(self, words: list[str]) -> sparse.csr_array:
+        return one_hot(words, self.frequencies.numbers, len(self.names()))
+
+    def names(self) -> list[str]:
+        # A forest needs a column to look at, even if no text held a word.
+        return self.frequencies.words or [""]

@@ -1,0 +1,34 @@
+"""Small steps on sparse matrices that have a row for each text."""
+
+import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import normalize
+
+
+def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
+    """Other values in the same places. The two matrices share their index arrays."""
+    entries = values.astype(np.float32, copy=False), matrix.indices, matrix.indptr
+    return sparse.csr_array(entries, shape=matrix.shape)
+
+
+def unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
+    """Scale rows to length 1, in place."""
+    return normalize(matrix, copy=False) if matrix.nnz else matrix
+
+
+def rows_of_entries(matrix: sparse.csr_array) -> np.ndarray:
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def shares_of_text(matrix: sparse.csr_array, values: np.ndarray) -> np.ndarray:
+    """Values for the stored entries, scaled to sum to 1 in each row where any is positive."""
+    rows = rows_of_entries(matrix)
+    totals = np.bincount(rows, values, minlength=matrix.shape[0])
+    return (values / np.where(totals > 0, totals, 1)[rows]).astype(np.float32)
+
+
+def one_hot(words: list[str], numbers: dict[str, int], width: int) -> sparse.csr_array:
+    """A row for each word, with a 1 at its number if it has one."""
+    columns = np.array([numbers.get(word, -1) for word in words], np.int32)
+    rows = np.flatnonzero(columns >= 0).astype(np.int32)
+    return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns[rows])), (len(words), width))

@@ -1,0 +1,53 @@
+"""The paper's forest and its two baselines: C4.5 trees on word features."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamtree.forest.training import TreeSettings
+from streamtree.forest.trees import Trees
+from streamtree.text.clusters import KeywordClusters
+from streamtree.text.features import MeanVectors, TfIdf, WordFeatures
+from streamtree.text.fit import Fit
+from streamtree.text.selection import select_trees
+from streamtree.tree.view import TreeView
+
+C45 = TreeSettings(criterion="gain_ratio")
+
+
+@dataclass(frozen=True)
+class WordForest:
+    features: WordFeatures
+    trees: Trees
+    prior: np.ndarray
+    thresholds: tuple[float, float] | None = None  # d and e, if trees were selected
+
+    def probabilities(self, rows: Any, n_jobs: int | None = None) -> np.ndarray:
+        return self.trees.predict_proba(rows, n_jobs)
+
+    def view(self, tree: int, classes: list) -> TreeView:
+        names = self.features.names()
+        return self.trees.view(tree, names, [None] * len(names), classes)
+
+
+def fit_trk_sw_rf(fit: Fit, thresholds: tuple[float | None, float | None]) -> WordForest:
+    vectors = fit.word_vectors()
+    fit.progress("Clustering keywords", 0, None)
+    features, rows = KeywordClusters.learn(fit.corpus, vectors, fit.n_clusters, fit.n_jobs)
+    trees, training = fit.grow(rows, fit.y, fit.n_classes, C45)
+    chosen = select_trees(trees, training.out_of_bag_leaves(trees, rows), fit.y, features.centres, thresholds)
+    return WordForest(features, chosen.trees, fit.prior, (chosen.max_similarity, chosen.min_accuracy))
+
+
+def fit_tf_rf(fit: Fit) -> WordForest:
+    return _plain_forest(TfIdf.learn(fit.corpus, fit.n_jobs), fit)
+
+
+def fit_rf(fit: Fit) -> WordForest:
+    return _plain_forest(MeanVectors(fit.word_vectors()), fit)
+
+
+def _plain_forest(features: WordFeatures, fit: Fit) -> WordForest:
+    trees, _ = fit.grow(features.rows(fit.corpus), fit.y, fit.n_classes, C45)
+    return WordForest(features, trees, fit.prior)

@@ -1,0 +1,124 @@
+"""The forest of `auto`, which judges the few classes that a blend of linear scores finds likeliest.
+
+A row of the forest is a text with one candidate class, and the trees say whether that class is
+right. All classes so share what is learned about the scores. A forest with a column for each
+class's score must learn that anew for each class, and on validation rows fell behind the blend.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+from streamtree.forest.training import TreeSettings
+from streamtree.forest.trees import Trees
+from streamtree.text.fit import Fit
+from streamtree.text.linear import MODELS
+from streamtree.text.scores import ClassScores
+from streamtree.tree.view import TreeView
+
+CANDIDATES = 3
+
+_TREES = TreeSettings(random_splits=True, bootstrap=False, max_features=0.4, min_samples_leaf=20)
+# The blend counts for as much as the forest would with so many texts, so it leads where they are few.
+_BLEND_TEXTS = 200
+# Where the blend's weights start, for the SVM and the two Bayes models, and how firmly they are held there.
+_USUAL_WEIGHTS = (0.6, 0.3, 0.3)
+_USUAL_PRIOR_WEIGHT = 0.3
+_FIRMNESS = 10.0
+_MOST_BLEND_SCORES = 2**20
+
+
+@dataclass(frozen=True)
+class Blend:
+    """A softmax over a weighted sum of the models' scores."""
+
+    weights: np.ndarray  # for each model
+    offsets: np.ndarray  # for each class, in proportion to the logarithm of its prior
+
+    @classmethod
+    def learn(cls, scores: np.ndarray, spreads: np.ndarray, fit: Fit) -> "Blend":
+        """Maximum likelihood, on scores divided by their models' `spreads`."""
+        log_prior = np.log(fit.prior) - np.log(fit.prior).mean()
+        sample = np.random.default_rng(fit.seed).permutation(len(scores))[
+            : _MOST_BLEND_SCORES // fit.n_classes
+        ]
+        priors = np.broadcast_to(log_prior, (len(sample), 1, fit.n_classes))
+        inputs = np.concatenate([scores[sample] / spreads[:, None], priors], axis=1)
+        truth = np.arange(len(sample)), fit.y[sample]
+        usual = np.append(np.tile(_USUAL_WEIGHTS, scores.shape[1] // len(MODELS)), _USUAL_PRIOR_WEIGHT)
+
+        def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            log_shares = log_softmax(np.einsum("m,tmc->tc", weights, inputs), axis=1)
+            errors = np.exp(log_shares)
+            errors[truth] -= 1
+            loss = _FIRMNESS * np.sum((weights - usual) ** 2) - log_shares[truth].sum()
+            return loss, 2 * _FIRMNESS * (weights - usual) + np.einsum("tc,tmc->m", errors, inputs)
+
+        weights = minimize(loss_and_gradient, usual, jac=True, bounds=[(0, None)] * len(usual)).x
+        return cls(weights[:-1] / spreads, weights[-1] * log_prior)
+
+    def logits(self, scores: np.ndarray) -> np.ndarray:
+        return np.einsum("m,tmc->tc", self.weights, scores) + self.offsets
+
+
+@dataclass(frozen=True)
+class RerankingForest:
+    features: ClassScores
+    blend: Blend
+    trees: Trees
+    prior: np.ndarray
+    forest_share: float
+
+    @classmethod
+    def learn(cls, fit: Fit) -> "RerankingForest":
+        features, rows = ClassScores.learn(fit)
+        scores = rows.reshape(len(rows), -1, fit.n_classes)
+        # Held-out texts that share no term with the others score 0, which says nothing of a model's scale.
+        seen = features.rows(fit.corpus.head(20)).reshape(-1, *scores.shape[1:])
+        spreads = np.maximum(scores.std(axis=(0, 2)), 0.2 * seen.std(axis=(0, 2))).astype(np.float64)
+        blend = Blend.learn(scores, np.where(spreads > 0, spreads, 1), fit)
+        _, candidates, evidence = _nominate(scores, blend, fit.prior)
+        trees, _ = fit.grow(evidence, (candidates == fit.y[:, None]).ravel(), 2, _TREES)
+        return cls(features, blend, trees, fit.prior, len(rows) / (len(rows) + _BLEND_TEXTS))
+
+    def probabilities(self, rows: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
+        blended, candidates, evidence = _nominate(self.scores(rows), self.blend, self.prior)
+        verdicts = self.trees.predict_proba(evidence, n_jobs)[:, 1].reshape(candidates.shape)
+        shares = blended * (1 - self.forest_share)
+        judged = np.take_along_axis(shares, candidates, axis=1) + self.forest_share * verdicts
+        np.put_along_axis(blended, candidates, judged, axis=1)
+        return blended / blended.sum(axis=1, keepdims=True)
+
+    def scores(self, rows: np.ndarray) -> np.ndarray:
+        """Texts x models x classes."""
+        return rows.reshape(len(rows), len(self.blend.weights), len(self.prior))
+
+    def evidence_names(self) -> list[str]:
+        leads = [f"lead by {model}" for model in [*self.features.model_names(), "blend"]]
+        return [*leads, "blend's probability", "blend's score", "class prior"]
+
+    def view(self, tree: int, classes: list) -> TreeView:
+        names = self.evidence_names()
+        return self.trees.view(tree, names, [None] * len(names), ["wrong class", "right class"])
+
+
+def _nominate(
+    scores: np.ndarray, blend: Blend, prior: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The blend's probabilities, each text's candidate classes, and a forest's row for each candidate."""
+    logits = blend.logits(scores)
+    blended = softmax(logits, axis=1)
+    candidates = np.argsort(-logits, axis=1, kind="stable")[:, :CANDIDATES]
+    columns = [_lead(values, candidates) for values in (*scores.transpose(1, 0, 2), logits)]
+    columns += [np.take_along_axis(values, candidates, axis=1) for values in (blended, logits)]
+    evidence = np.stack([*columns, prior[candidates]], axis=-1, dtype=np.float32)
+    return blended, candidates, evidence.reshape(-1, evidence.shape[-1])
+
+
+def _lead(scores: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """How far each candidate's score lies above the best among the other classes."""
+    two_best = np.sort(scores, axis=1)[:, -2:]
+    own = np.take_along_axis(scores, candidates, axis=1)
+    return own - np.where(own == two_best[:, -1:], two_best[:, :1], two_best[:, -1:])

@@ -1,0 +1,126 @@
+"""The features of `auto`: class scores from linear models, each on one view of a text."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from streamtree.text.clusters import KeywordClusters
+from streamtree.text.corpus import Corpus
+from streamtree.text.fit import Fit
+from streamtree.text.linear import MODELS, LinearModels
+from streamtree.text.matrices import unit_rows, with_values
+from streamtree.text.terms import Counts, Terms
+from streamtree.tree.arrays import on_threads
+
+FOLDS = 5
+
+_VIEWS = ("words", "pieces", "clusters")
+_PAIR_WEIGHT = np.float32(0.5)
+_MOST_TERMS = 200_000
+_MOST_WEIGHTS = 2**25
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    """A text's row holds a score from each model for each class, the classes changing fastest."""
+
+    terms: Terms
+    idf: list[np.ndarray]  # for each kind of term
+    clusters: KeywordClusters | None
+    models: list[LinearModels]  # for each view
+
+    @classmethod
+    def learn(cls, fit: Fit) -> tuple["ClassScores", np.ndarray]:
+        """The features, and the training texts' rows, each from models that did not see the text."""
+        fit.progress("Counting terms", 0, None)
+        terms, counts = Terms.learn(fit.corpus, min(_MOST_TERMS, _MOST_WEIGHTS // fit.n_classes))
+        idf = [_smooth_idf(matrix) for matrix in counts]
+        views = _weigh(counts, idf)
+        del counts
+        clusters = None
+        if fit.vectors is not None:
+            clusters, rows = KeywordClusters.learn(fit.corpus, fit.word_vectors(), fit.n_clusters, fit.n_jobs)
+            views.append(unit_rows(rows))
+        models, scores = _fit_by_folds(views, fit)
+        return cls(terms, idf, clusters, models), scores.reshape(len(scores), -1)
+
+    def rows(self, corpus: Corpus) -> np.ndarray:
+        views = self._views(self.terms.count(corpus), corpus)
+        return _side_by_side([models.scores(X) for models, X in zip(self.models, views, strict=True)])
+
+    def rows_by_word(self, text: Corpus) -> np.ndarray:
+        """A row for each word of a single text. They sum to the text's row."""
+        counts = self.terms.count_by_word(text)
+        parts = [sparse.hstack([counts.words, counts.pairs], format="csr"), counts.pieces]
+        if self.clusters is not None:
+            parts.append(self.clusters.rows_by_word(text))
+        wholes = self._views(self.terms.count(text), text)
+        return _side_by_side(
+            [
+                models.scores(_share_out(whole, part), whole)
+                for models, whole, part in zip(self.models, wholes, parts, strict=True)
+            ]
+        )
+
+    def model_names(self) -> list[str]:
+        return [f"{model} on {view}" for view in _VIEWS[: len(self.models)] for model in MODELS]
+
+    def _views(self, counts: Counts, corpus: Corpus) -> list[sparse.csr_array]:
+        views = _weigh(counts, self.idf)
+        return views if self.clusters is None else [*views, unit_rows(self.clusters.rows(corpus))]
+
+
+def deal_folds(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each row's fold, with every class spread evenly over the folds."""
+    folds = np.empty(len(y), np.int64)
+    folds[np.lexsort((rng.random(len(y)), y))] = np.arange(len(y)) % FOLDS
+    return folds
+
+
+def _fit_by_folds(views: list[sparse.csr_array], fit: Fit) -> tuple[list[LinearModels], np.ndarray]:
+    folds = deal_folds(fit.y, np.random.default_rng(fit.seed))
+    # Without its only text a class could not be scored at all.
+    alone = np.bincount(fit.y)[fit.y] == 1
+    scores = np.zeros((len(folds), len(views), len(MODELS), fit.n_classes), np.float32)
+
+    def fit_without(task: tuple[int, int]) -> LinearModels:
+        view, fold = task
+        rng = np.random.default_rng([fit.seed, view, fold])
+        models = LinearModels.fit(views[view], fit.y, (folds != fold) | alone, fit.n_classes, rng)
+        scores[folds == fold, view] = models.scores(views[view][folds == fold])
+        return models
+
+    # No text lies in the fold numbered FOLDS, so those models learn from all.
+    tasks = [(view, fold) for view in range(len(views)) for fold in range(FOLDS + 1)]
+    final = []
+    for done, models in enumerate(on_threads(fit_without, tasks, fit.n_jobs), start=1):
+        fit.progress("Fitting linear models", done, len(tasks))
+        if done % (FOLDS + 1) == 0:
+            final.append(models)
+    return final, scores
+
+
+def _smooth_idf(counts: sparse.csr_array) -> np.ndarray:
+    texts = np.bincount(counts.indices, minlength=counts.shape[1])
+    return (1 + np.log((1 + counts.shape[0]) / (1 + texts))).astype(np.float32)
+
+
+def _weigh(counts: Counts, idf: list[np.ndarray]) -> list[sparse.csr_array]:
+    """Sublinear TF-IDF, as two views: words with pairs, and pieces."""
+    words, pairs, pieces = (
+        unit_rows(with_values(matrix, (1 + np.log(matrix.data)) * weights[matrix.indices]))
+        for matrix, weights in zip(counts, idf, strict=True)
+    )
+    return [unit_rows(sparse.hstack([words, pairs * _PAIR_WEIGHT], format="csr")), pieces]
+
+
+def _share_out(whole: sparse.csr_array, parts: sparse.csr_array) -> sparse.csr_array:
+    """Divide each entry of a single row among several rows, in proportion to their entries in `parts`."""
+    shares = parts.data / np.maximum(parts.sum(axis=0)[parts.indices], np.finfo(np.float32).tiny)
+    return with_values(parts, shares * whole.toarray()[0, parts.indices])
+
+
+def _side_by_side(scores: list[np.ndarray]) -> np.ndarray:
+    joined = np.concatenate(scores, axis=1)
+    return joined.reshape(len(joined), joined.shape[1] * joined.shape[2])

@@ -1,0 +1,89 @@
+"""Tr-K as a scikit-learn transformer."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from streamtree.text import state
+from streamtree.text.checks import check_arguments, check_some_texts, draw_seed
+from streamtree.text.clusters import DEFAULT_CLUSTERS, KeywordClusters
+from streamtree.text.corpus import as_texts, read_corpus
+from streamtree.text.tokens import StopWords, Tokenizer
+from streamtree.text.vectors import find_vectors
+
+
+class TrKVectorizer(TransformerMixin, BaseEstimator):
+    """Turns each text into its weights on clusters of word vectors.
+
+    The corpus's best keywords, by TF-IDF and TextRank, are the first centres of k-means: `n_clusters`
+    of them at most. They are in `keywords_`, and the final centres in `cluster_centers_`.
+
+    >>> vectors = {"whale": [1, 0], "wave": [0.9, 0.1], "bread": [0, 1], "oven": [0.1, 0.9]}
+    >>> trk = TrKVectorizer(n_clusters=2, vectors=vectors).fit(["whale whale wave", "bread bread oven"])
+    >>> trk.get_feature_names_out().tolist()
+    ['whale/wave', 'bread/oven']
+    >>> trk.transform(["The oven"]).toarray().round(1)
+    array([[0.2, 1. ]], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = DEFAULT_CLUSTERS,
+        *,
+        tokenizer: Tokenizer | None = None,
+        stop_words: StopWords = "auto",
+        vectors: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.tokenizer = tokenizer
+        self.stop_words = stop_words
+        self.vectors = vectors
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Iterable[Any], y: Any = None) -> Self:
+        self.fit_transform(X)
+        return self
+
+    def fit_transform(self, X: Iterable[Any], y: Any = None) -> sparse.csr_array:
+        check_arguments(self.get_params(deep=False))
+        corpus = read_corpus(as_texts(X), self.tokenizer, self.stop_words)
+        check_some_texts(len(corpus))
+        vectors = find_vectors(corpus, self.vectors, draw_seed(self.random_state))
+        features, rows = KeywordClusters.learn(corpus, vectors, self.n_clusters, self.n_jobs)
+        self._adopt(features)
+        return rows
+
+    def transform(self, X: Iterable[Any]) -> sparse.csr_array:
+        check_is_fitted(self)
+        return self._features.rows(read_corpus(as_texts(X), self.tokenizer, self.stop_words))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Each cluster is named by its commonest words."""
+        check_is_fitted(self)
+        return np.array(self._features.names(), object)
+
+    def _adopt(self, features: KeywordClusters) -> Self:
+        self._features, self.keywords_, self.cluster_centers_ = features, features.keywords, features.centres
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        return tags
+
+    def _state(self) -> dict[str, Any]:
+        check_is_fitted(self)
+        return {"settings": state.of_settings(self), "features": state.of_parts(self._features)}
+
+    @classmethod
+    def _from_state(cls, stored: dict[str, Any]) -> Self:
+        features = state.read_clusters(stored["features"])
+        return cls(**state.read_settings(stored["settings"], features))._adopt(features)
