@@ -39,7 +39,9 @@ def main():
     for name in arguments.corpus or corpora.NAMES:
         split = corpora.load(arguments.data, name, arguments.validation)
         vectors = train_vectors(read_corpus(split.train), 0) if arguments.with_trk else None
-        forest, blend = 100 * np.array([score_auto(split, seed, vectors) for seed in range(arguments.seeds)]).T
+        forest, blend = (
+            100 * np.array([score_auto(split, seed, vectors) for seed in range(arguments.seeds)]).T
+        )
         svm = make_pipeline(corpora.peer_tfidf(name), LinearSVC(random_state=0))
         peer = 100 * svm.fit(split.train, split.train_labels).score(split.test, split.test_labels)
         spread = f"{forest.min():.2f} to {forest.max():.2f}"

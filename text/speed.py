@@ -66,8 +66,13 @@ def compare_lengths(folder):
         model.explain(split.test[0])
         for length in (10_000, 100_000, 1_000_000):
             text = " ".join(words[:length])
-            times = [np.min([cpu_seconds(model.predict, [text]) for _ in range(3)]), cpu_seconds(model.explain, text)]
-            rows.append([preset, f"{length:,}", *(f"{t:.3f}" for t in times), f"{peak_mb(model.predict, [text]):.1f}"])
+            times = [
+                np.min([cpu_seconds(model.predict, [text]) for _ in range(3)]),
+                cpu_seconds(model.explain, text),
+            ]
+            rows.append(
+                [preset, f"{length:,}", *(f"{t:.3f}" for t in times), f"{peak_mb(model.predict, [text]):.1f}"]
+            )
     print_table(["preset", "words", "predict s", "explain s", "predict MB"], rows)
 
 

@@ -70,7 +70,7 @@ def test_own_stop_words_and_vectors():
     ("arguments", "cause"),
     [
         (["--text", "title", "--label", "shelf"], "title"),
-        (["--text", "blurb", "--label", "blurb"], "blurb"),
+        (["--text", "blurb", "--label", "blurb"], "two uses"),
         ([*COLUMNS, "--save", "books.csv"], "overwrite"),
         ([*COLUMNS, "--save", "nowhere/books.model"], "no folder"),
         ([*COLUMNS, "--vectors", "books.csv"], "word2vec's format"),
