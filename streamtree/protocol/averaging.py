@@ -74,14 +74,15 @@ class Averaging:
     def _add_estimate(self, target: Sums, factor: float) -> None:
         self._add(target, self.start, factor)
         own_weights: dict[tuple[int, tuple[int, ...]], float] = {}
-        for neighbour, round_ in self._matched_rounds():
+        for neighbour, round_ in self.matched_rounds():
             theirs, weight = self._heard[neighbour][round_], factor * self._weights[neighbour]
             self._add(target, theirs, weight)
             own_weights[round_, theirs.keys] = own_weights.get((round_, theirs.keys), 0.0) + weight
         for (round_, shared), weight in own_weights.items():
             self._add(target, Keyed(self.start.keys, self._sent[round_]), -weight, shared)
 
-    def _matched_rounds(self) -> Iterator[tuple[int, int]]:
+    def matched_rounds(self) -> Iterator[tuple[int, int]]:
+        """Each neighbour that has been heard, and the round at which its link's term is taken."""
         for neighbour in self._weights:
             heard = self._heard.get(neighbour, {})
             if self.round in heard:
@@ -91,7 +92,7 @@ class Averaging:
 
     def _forget(self) -> None:
         """Keep only the rounds that a link's term, or the momentum, may still need."""
-        matched = dict(self._matched_rounds())
+        matched = dict(self.matched_rounds())
         for neighbour, round_ in matched.items():
             self._heard[neighbour] = {r: keyed for r, keyed in self._heard[neighbour].items() if r >= round_}
         needed = set(matched.values())

@@ -12,7 +12,6 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -33,14 +32,6 @@ _AGREEMENT_PERIODS = 0.2
 # A neighbour that misses this many messages running is left out until it is heard again.
 _MISSES_UNTIL_GONE = 2
 _MOST_DEFAULT_ROUNDS, _DEFAULT_EAGER_ROUNDS = 16, 3
-
-
-class Mixed(NamedTuple):
-    """A record, for checkers and tests, of the rows that a node held before and after an episode."""
-
-    episode: int
-    before: float
-    after: float
 
 
 @dataclass
@@ -65,7 +56,6 @@ class ConsensusNode(SharingNode):
     def __init__(self, setup: Setup) -> None:
         self._options = self._choose_options(setup._deployment.options)
         super().__init__(setup, self._options.lazy)
-        self.mixed: list[Mixed] = []
         self._rounds = self._deployment.rounds or default_rounds(
             self._deployment.spectrum[0], self._options.lazy
         )
@@ -73,7 +63,7 @@ class ConsensusNode(SharingNode):
         self._plan, self._last_episode = FIRST_PLAN, -1
         self._episode: _Episode | None = None
         self._proposal: Proposal | None = None
-        self._last_adopted = -1
+        self._last_adopted, self._patience = -1, 2
         self._contributors = 1 << setup.index
         self._gained: dict[int, np.ndarray] = {}  # what eager averaging has added to each leaf
 
@@ -92,6 +82,8 @@ class ConsensusNode(SharingNode):
     def _begin_period(self, X: np.ndarray, y: np.ndarray) -> None:
         if self._episode is not None:
             if self.period >= self._episode.deadline:
+                # The neighbours may only be slow, and then sending more would choke the radio.
+                self._patience = min(2 * self._patience, self._options.heartbeat_periods)
                 self._advance(self._episode)
                 if self._episode is not None:
                     self._advance_if_ready(self._episode)
@@ -173,7 +165,9 @@ class ConsensusNode(SharingNode):
         )
         payload = encode(mix)
         self.send(payload, (n for n in self.setup.neighbours if episode.misses[n] < _MISSES_UNTIL_GONE))
-        episode.deadline = self.period + 2 + 4 * len(payload) / self._deployment.bytes_per_period
+        episode.deadline = self.period + self._patience * (
+            1 + 4 * len(payload) / self._deployment.bytes_per_period
+        )
 
     def _close_episode(self) -> Sums | None:
         """Stop averaging, and return this node's estimate of the mean."""
@@ -181,10 +175,6 @@ class ConsensusNode(SharingNode):
             return None
         (keys, start), mean = self._episode.averaging.start, self._episode.averaging.estimate()
         layout = self._deployment.layout
-        before, after = (
-            float(s.tallies.sum() + s.statistics[:, : layout.n_classes].sum()) for s in (start, mean)
-        )
-        self.mixed.append(Mixed(self._episode.number, before, after))
         if not self._options.lazy:
             gained, self._gained = self._gained, {}
             for at, key in enumerate(keys):
@@ -198,7 +188,7 @@ class ConsensusNode(SharingNode):
         mean = self._close_episode()
         assert mean is not None
         keys, totals = list(episode.averaging.start.keys), self._totals(mean)
-        if self._options.agree and episode.ticket != self._ticket(episode.number):
+        if self.is_behind or (self._options.agree and episode.ticket != self._ticket(episode.number)):
             # Every node follows the errors, since any may hold the lowest ticket next.
             self.grower.verdicts(self.replica, totals.tallies)
             self._plan = Plan(self.period + 1 + self._options.lazy, self._plan.keys)

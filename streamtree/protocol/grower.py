@@ -20,7 +20,7 @@ from streamtree.stream.splitting import Check, check_leaf, weight_to_tell
 from streamtree.stream.summaries import predictor_from
 
 # A checked leaf's predictor is sent anew once it would stand on this many times the rows.
-_REFRESH_GROWTH = 3.0
+_REFRESH_GROWTH = 2.0
 # A new leaf is first checked when a gap in gain of this size would show.
 _LARGE_GAP = 0.1
 # Collections are at least this share of the network's age apart, so that they serve many leaves at once.

@@ -5,7 +5,6 @@ joiners, restarts, missed updates and partitions that heal.
 """
 
 from collections.abc import Hashable, Iterable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,12 +17,8 @@ from streamtree.stream.passes import ADAPT, COUNT, WATCH
 from streamtree.stream.statistics import add_scaled
 
 
-class Checked(NamedTuple):
-    """A record, for checkers and tests, that a leaf was checked on this many rows."""
-
-    period: int
-    key: int
-    rows: float
+# A whole tree is large, so it is not asked for, or sent, again sooner than this.
+_RETRY_PERIODS = 3
 
 
 class SharingNode(Node):
@@ -34,11 +29,16 @@ class SharingNode(Node):
         self.replica = Replica(self._deployment, self._tree)
         self.grower = Grower(self._deployment, lazy)
         self.period = -1
-        self.checked: list[Checked] = []
-        self._fetching = Version()
+        self._fetching, self._fetched_at = Version(), -_RETRY_PERIODS
+        self._snapshots_sent: dict[int, tuple[Version, int]] = {}
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether a greater version is on its way, which makes any decision on this one a waste."""
+        return self._fetching > self.replica.version and self.period < self._fetched_at + _RETRY_PERIODS
 
     def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        self.period, self._fetching = period, self.replica.version
+        self.period = period
         predicted = self.replica.run(X, y, self._duties)
         self._begin_period(X, y)
         return predicted
@@ -48,7 +48,10 @@ class SharingNode(Node):
         if type(message) is Beacon:
             self._compare(sender, message.version)
         elif type(message) is Fetch:
-            if message.version < self.replica.version:
+            version, sent_at = self._snapshots_sent.get(sender, (None, 0))
+            on_its_way = version == self.replica.version and self.period < sent_at + _RETRY_PERIODS
+            if message.version < self.replica.version and not on_its_way:
+                self._snapshots_sent[sender] = self.replica.version, self.period
                 self._tell(self.replica.snapshot(), [sender])
         elif type(message) is Snapshot:
             if message.version > self.replica.version:
@@ -74,8 +77,8 @@ class SharingNode(Node):
         """Drop whatever spoke of the old tree's leaves."""
 
     def _compare(self, neighbour: int, version: Version) -> None:
-        if version > max(self.replica.version, self._fetching):
-            self._fetching = version
+        if version > (self._fetching if self.is_behind else self.replica.version):
+            self._fetching, self._fetched_at = version, self.period
             self._tell(Fetch(self.replica.version), [neighbour])
         elif version < self.replica.version:
             self._tell(Beacon(self.replica.version), [neighbour])
@@ -89,6 +92,4 @@ class SharingNode(Node):
             add_scaled(self._deployment.layout, sums.statistics[at], other.statistics[at], factor)
 
     def _decide(self, keys: list[int], sums: Sums, period: int) -> Decision:
-        rows = sums.statistics[:, : self._deployment.layout.n_classes].sum(axis=1).tolist()
-        self.checked += [Checked(period, *pair) for pair in zip(keys, rows, strict=True)]
         return self.grower.decide(self.replica, period, keys, sums)

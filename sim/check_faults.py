@@ -1,0 +1,39 @@
+"""Run the fault checkers on many seeds: python sim/check_faults.py 2000"""
+
+import argparse
+import sys
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+
+from streamtree.sim.fault_seeds import check_seed
+
+
+def failure_of(seed: int) -> str | None:
+    try:
+        check_seed(seed)
+    except AssertionError as violation:
+        return str(violation)
+    except Exception:
+        return f"seed {seed}: {traceback.format_exc()}"
+    return None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seeds", type=int, help="how many seeds")
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--processes", type=int, default=1)
+    arguments = parser.parse_args()
+
+    failed = 0
+    with ProcessPoolExecutor(arguments.processes) as pool:
+        for failure in pool.map(failure_of, range(arguments.first, arguments.first + arguments.seeds)):
+            if failure is not None:
+                failed += 1
+                print(failure, flush=True)
+    print(f"{arguments.seeds - failed} passed, {failed} failed")
+    sys.exit(failed > 0)
+
+
+if __name__ == "__main__":
+    main()
