@@ -1,11 +1,13 @@
-"""Scoring a model's predictions, for the commands that fit on one file and test on another."""
+"""What the commands share that fit on one file and test on another."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from streamtree._errors import InputError
 from streamtree.cli.output import print_table
 from streamtree.data import metrics
 from streamtree.data.encoding import LabelEncoder
@@ -52,3 +54,11 @@ class Scores:
             f"\naccuracy {found['accuracy']:.2%}, macro F1 {found['macro_f1']:.2%} "
             f"on {found['scored_rows']:,} {what}"
         )
+
+
+def check_destination(path: Path, inputs: Iterable[str | Path | None]) -> None:
+    """Refuse a bad `--save` before the fit, not after it."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"cannot save to {path}: it must be a file in a folder that exists")
+    if any(name and Path(name).resolve() == path.resolve() for name in inputs):
+        raise InputError(f"--save would overwrite {path}, which is also read")

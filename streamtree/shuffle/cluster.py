@@ -33,7 +33,7 @@ def run_on_cluster(
     # Inside a `partial`, a block is safe from Dask's search of arguments for keys and nested tasks.
     mapped = [_submit(client, "map", partial(_map_task, block), *placed) for block in blocks]
     reports = client.map(_report, mapped, pure=False)
-    reduced = []
+    reduced, pieces = [], []
     for partition in range(job.partitions):
         # Each piece is a task of its own, so that a reducer fetches its part of a map output and no more.
         pieces = client.map(partial(_piece, partition), mapped, key=f"piece-{uuid.uuid4().hex}", pure=False)
@@ -47,7 +47,8 @@ def run_on_cluster(
         gathered = client.gather(reports)
     finally:
         # A traceback would keep the futures alive, and the cluster at work on a job that has failed.
-        client.cancel(mapped)
+        for future in (*reduced, *reports, *pieces, *mapped):
+            future.release()
     side_outputs = [value for values, _ in gathered for value in values]
     return JobResult(table, side_outputs, sum(size_bytes for _, size_bytes in gathered))
 

@@ -8,11 +8,15 @@ from importlib import import_module
 from typing import Any
 
 KINDS = {
+    "cascade": "streamtree.forest.deep.layered.CascadeClassifier",
+    "deep_forest": "streamtree.forest.deep.classifier.DeepForestClassifier",
+    "drit": "streamtree.forest.deep.drit.DRITReducer",
     "extra_trees": "streamtree.forest.ensemble.ExtraTreesClassifier",
     "random_forest": "streamtree.forest.ensemble.RandomForestClassifier",
     "table_reader": "streamtree.forest.inputs.TableReader",
     "text_forest": "streamtree.text.classifier.TextForestClassifier",
     "trees": "streamtree.forest.trees.Trees",
+    "window_scanner": "streamtree.forest.deep.scanner.WindowScanner",
     "trk_vectorizer": "streamtree.text.trk.TrKVectorizer",
 }
 

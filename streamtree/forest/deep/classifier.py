@@ -1,0 +1,213 @@
+"""The whole deep forest: DRIT, scanning and the cascade, put together by a preset."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from streamtree._errors import InputError
+from streamtree.forest.deep.audition import Audition
+from streamtree.forest.deep.base import FLAG, NONE, SHAPE
+from streamtree.forest.deep.cascade import CascadeSettings
+from streamtree.forest.deep.crossfit import OUT_OF_BAG, Run
+from streamtree.forest.deep.drit import DRITReducer
+from streamtree.forest.deep.frontend import FrontEnd
+from streamtree.forest.deep.layer import Examples
+from streamtree.forest.deep.layered import COMMON, CV, PAPER_FORESTS, LayeredClassifier, folds_of
+from streamtree.forest.deep.scanner import WindowScanner
+from streamtree.forest.deep.windows import check_shape
+from streamtree.forest.inputs import Allowed, TableReader, one_of, whole
+
+_PAPER = CascadeSettings(
+    PAPER_FORESTS,
+    n_estimators=100,
+    n_folds=3,
+    min_samples_split=2,
+    max_layers=20,
+    tol=0.0,
+    screening=False,
+    blend=False,
+)
+_CASCADES = {
+    # Folds cost no more than a bootstrap when each has few trees, and they let a tree see 80% of the rows.
+    "auto": _PAPER._replace(
+        forests=("random", "extra", "extra", "extra"), n_estimators=12, n_folds=5, tol=0.02, blend=True
+    ),
+    "ipdfit": _PAPER._replace(screening=True),
+    "gcforest": _PAPER,
+}
+
+
+class DeepForestClassifier(LayeredClassifier):
+    """A deep forest. `preset` is "ipdfit" (the paper), "gcforest" (its baseline) or "auto".
+
+    Give a `shape` if the rows are sequences or images, so that they can be scanned. A parameter left at None
+    takes the preset's choice. docs/deep-forest.md lists them all.
+
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> model = DeepForestClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.96
+    True
+    """
+
+    _allowed: ClassVar[dict[str, Allowed]] = {
+        "preset": one_of(*_CASCADES),
+        "n_estimators": whole(1) | NONE,
+        "cv": CV | NONE,
+        "max_layers": whole(1),
+        "shape": SHAPE,
+        "reduction": FLAG | NONE | Allowed(lambda value: isinstance(value, DRITReducer), "a DRITReducer"),
+        "scanning": FLAG | NONE | Allowed(lambda value: isinstance(value, WindowScanner), "a WindowScanner"),
+        "screening": FLAG | NONE,
+        **COMMON,
+    }
+    _stage_parameters: ClassVar[dict[str, type]] = {"reduction": DRITReducer, "scanning": WindowScanner}
+
+    def __init__(
+        self,
+        preset: str = "auto",
+        *,
+        n_estimators: int | None = None,
+        cv: int | str | None = None,
+        max_layers: int = 20,
+        shape: tuple[int, ...] | None = None,
+        reduction: bool | DRITReducer | None = None,
+        scanning: bool | WindowScanner | None = None,
+        screening: bool | None = None,
+        class_weight: Any = None,
+        categorical_features: Any = None,
+        checkpoint: Any = None,
+        verbose: bool = False,
+        executor: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.preset = preset
+        self.n_estimators = n_estimators
+        self.cv = cv
+        self.max_layers = max_layers
+        self.shape = shape
+        self.reduction = reduction
+        self.scanning = scanning
+        self.screening = screening
+        self.class_weight = class_weight
+        self.categorical_features = categorical_features
+        self.checkpoint = checkpoint
+        self.verbose = verbose
+        self.executor = executor
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    @property
+    def reducer_(self) -> DRITReducer | None:
+        check_is_fitted(self)
+        return self._front.reducer
+
+    @property
+    def scanner_(self) -> WindowScanner | None:
+        check_is_fitted(self)
+        return self._front.scanner
+
+    @property
+    def kept_features_(self) -> np.ndarray:
+        """The positions of the input features that reach the cascade, as they are or in components."""
+        if self.reducer_ is None or self._front.keeps_input:
+            return np.arange(self.n_features_in_)
+        return self.reducer_.kept_features_
+
+    def _prepare(
+        self, examples: Examples, reader: TableReader, run: Run
+    ) -> tuple[FrontEnd, Examples, CascadeSettings]:
+        shape, settings, auto = self._shape(examples), self._cascade_settings(), self.preset == "auto"
+        front = FrontEnd(reader)
+        if self.reduction or (self.reduction is None and self.preset == "ipdfit" and shape is None):
+            front = self._reduce(examples, reader, run)
+            examples = examples._replace(X=front.base(examples.X), categorical=front.base_categorical())
+
+        audition = Audition(examples, run) if auto else None
+        if audition is not None:
+            settings = settings._replace(min_samples_split=audition.min_samples_split)
+            if self.reduction is None and shape is None and not self.scanning:
+                front, examples = _try_components(front, examples, audition, run)
+
+        scans = self.scanning or (self.scanning is None and (shape is not None or self.preset == "ipdfit"))
+        if scans and not examples.categorical.all():
+            scanner, scanned = self._scan(front.scannable(examples.X), examples.y, shape, run)
+            # The user has said that the rows have a shape, so only clear harm overrules that.
+            if audition is None or self.scanning or audition.helps("scanning", scanned, margin=-1.0):
+                front, examples = replace(front, scanner=scanner), examples.widened(scanned)
+        return front, examples, settings
+
+    def _shape(self, examples: Examples) -> tuple[int, ...] | None:
+        own = self.scanning.shape if isinstance(self.scanning, WindowScanner) else None
+        if self.shape is not None and own is not None and tuple(self.shape) != tuple(own):
+            raise InputError(f"shape is {self.shape}, but the scanner's is {own}")
+        shape = self.shape or own
+        if shape is not None and self.reduction:
+            raise InputError("DRIT would destroy the rows' shape: give `shape` or `reduction`, not both")
+        if shape is not None:
+            check_shape(shape, int((~examples.categorical).sum()))
+        return shape
+
+    def _cascade_settings(self) -> CascadeSettings:
+        settings = _CASCADES[self.preset]
+        n_folds = settings.n_folds if self.cv is None else folds_of(self.cv)
+        # With no folds to multiply them, `auto` needs its trees in one go.
+        n_trees = settings.n_estimators * (
+            settings.n_folds if n_folds == OUT_OF_BAG and settings.blend else 1
+        )
+        return settings._replace(
+            n_estimators=self.n_estimators or n_trees,
+            n_folds=n_folds,
+            max_layers=self.max_layers,
+            screening=settings.screening if self.screening is None else self.screening,
+        )
+
+    def _reduce(self, examples: Examples, reader: TableReader, run: Run) -> FrontEnd:
+        reducer = clone(self.reduction) if isinstance(self.reduction, DRITReducer) else DRITReducer()
+        reducer._fit(examples.X, examples.y, reader, run.executor)
+        kept = f"{len(reducer.kept_features_):,} of {reader.n_features:,}"
+        run.say(f"DRIT: kept {kept} features, and made {reducer.n_components_} components")
+        return FrontEnd(reader, reducer, keeps_input=False)
+
+    def _scan(
+        self, X: Any, y: np.ndarray, shape: tuple[int, ...] | None, run: Run
+    ) -> tuple[WindowScanner, np.ndarray]:
+        if isinstance(self.scanning, WindowScanner):
+            scanner = clone(self.scanning).set_params(shape=shape)
+            scanner._check_parameters()
+        else:
+            scanner = WindowScanner(
+                shape, pool=None if self.preset == "auto" else 1, wrap=self.preset != "gcforest"
+            )
+        numbers = TableReader()
+        numbers.n_features = X.shape[1]
+        return scanner, scanner._fit_transform(X, y, numbers, run)
+
+    def _summary(self) -> dict[str, Any]:
+        stages = {"DRIT": self.reducer_, "scanning": self.scanner_, "cascade": self}
+        used = [name for name, stage in stages.items() if stage is not None]
+        return {
+            "preset": self.preset,
+            "stages": used,
+            "kept_features": len(self.kept_features_),
+        } | super()._summary()
+
+
+def _try_components(
+    front: FrontEnd, examples: Examples, audition: Audition, run: Run
+) -> tuple[FrontEnd, Examples]:
+    """Principal components beside the input let trees cut along a slant, which some data needs."""
+    n_rows, n_numeric = len(examples.y), int((~examples.categorical).sum())
+    # From many more features than rows DRIT picks some by luck, and held-out rows would share that luck.
+    if not 2 <= n_numeric <= n_rows / 2:
+        return front, examples
+    reducer = DRITReducer(max_features=64, gain_share=1.0, n_clusters=1, variance=1.0)
+    reducer._fit(examples.X, examples.y, front.reader, run.executor)
+    components = reducer._projection.apply(examples.X)
+    if not audition.helps("DRIT", components, margin=2.0):
+        return front, examples
+    return replace(front, reducer=reducer), examples.widened(components)

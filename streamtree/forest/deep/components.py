@@ -1,0 +1,109 @@
+"""Standardised principal components within each cluster of features, as a MapReduce job."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from scipy import linalg, sparse
+
+from streamtree.shuffle.run import map_reduce
+
+_CELLS_AT_ONCE = 2**20
+
+
+class Projection(NamedTuple):
+    """`(X[:, features] - centre) @ weights - offsets`, where a missing value stands at the centre."""
+
+    features: np.ndarray
+    centre: np.ndarray
+    weights: np.ndarray
+    offsets: np.ndarray
+
+    def apply(self, X: Any) -> np.ndarray:
+        projected = np.empty((X.shape[0], len(self.offsets)), np.float32)
+        limit = np.finfo(np.float32).max
+        for rows in _row_slices(X, self.features):
+            scores = _centred(X[rows], self.features, self.centre) @ self.weights - self.offsets
+            projected[rows] = scores.clip(-limit, limit)
+        return projected
+
+
+def centre_of(sample: Any, features: np.ndarray) -> np.ndarray:
+    """The features' means in a sample. Sums taken about them lose no digits to a large offset."""
+    values = dense_columns(sample, features)
+    return np.nansum(values, axis=0, dtype=np.float64) / np.maximum((~np.isnan(values)).sum(axis=0), 1)
+
+
+def fit_projection(
+    blocks: Sequence[Any],
+    features: np.ndarray,
+    centre: np.ndarray,
+    clusters: np.ndarray,
+    variance: float,
+    executor: Any,
+) -> Projection:
+    """Mappers emit each cluster's moments. A reducer adds them, and keeps the leading components."""
+    if not len(features):
+        return Projection(features, centre, np.empty((0, 0)), np.empty(0))
+    mapper = partial(_moments, features, centre, clusters)
+    table = map_reduce(blocks, mapper, partial(_components, variance), key="cluster", executor=executor).table
+    components = table.sort_by("cluster").to_pylist()
+    weights = np.zeros((len(features), len(components)))
+    for column, component in zip(weights.T, components, strict=True):
+        column[clusters == component["cluster"]] = component["weights"]
+    return Projection(features, centre, weights, np.array([component["offset"] for component in components]))
+
+
+def dense_columns(X: Any, features: np.ndarray) -> np.ndarray:
+    return X[:, features].toarray() if sparse.issparse(X) else X[:, features]
+
+
+def _row_slices(X: Any, features: np.ndarray) -> list[slice]:
+    step = max(1, _CELLS_AT_ONCE // max(1, len(features)))
+    return [slice(start, start + step) for start in range(0, X.shape[0], step)]
+
+
+def _centred(X: Any, features: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    values = dense_columns(X, features) - centre
+    values[np.isnan(values)] = 0.0
+    return values
+
+
+def _moments(features: np.ndarray, centre: np.ndarray, clusters: np.ndarray, block: Any) -> pa.Table:
+    X, _ = block.read()
+    members = [np.flatnonzero(clusters == cluster) for cluster in range(clusters.max() + 1)]
+    moments = [np.zeros((len(chosen) + 1, len(chosen) + 1)) for chosen in members]
+    for rows in _row_slices(X, features):
+        values = _centred(X[rows], features, centre)
+        for chosen, total in zip(members, moments, strict=True):
+            # With a column of ones, one product holds the count, the sums and the cross products.
+            padded = np.column_stack([np.ones(len(values)), values[:, chosen]])
+            total += padded.T @ padded
+    return pa.table({"cluster": range(len(members)), "moments": [total.ravel() for total in moments]})
+
+
+def _components(variance: float, records: pa.Table) -> pa.Table:
+    owners = records["cluster"].to_numpy()
+    flat_moments = records["moments"].to_numpy()
+    found = []
+    for cluster in np.unique(owners):
+        moments = flat_moments[owners == cluster].sum()
+        moments = moments.reshape(round(len(moments) ** 0.5), -1) / moments[0]
+        means = moments[0, 1:]
+        for weights in _leading_axes(moments[1:, 1:] - np.outer(means, means), variance):
+            found.append({"cluster": cluster, "weights": weights, "offset": means @ weights})
+    return pa.Table.from_pylist(found)
+
+
+def _leading_axes(covariance: np.ndarray, variance: float) -> np.ndarray:
+    """The fewest eigenvectors of the correlation matrix that hold `variance`, scaled for raw features."""
+    spread = np.sqrt(covariance.diagonal().clip(0.0))
+    spread[spread == 0.0] = 1.0
+    sizes, axes = linalg.eigh(covariance / np.outer(spread, spread))
+    held = np.cumsum(sizes[::-1].clip(0.0))
+    axes = axes.T[::-1][: np.searchsorted(held, (variance - 1e-9) * held[-1]) + 1]
+    # An eigenvector's sign is arbitrary. The rounding keeps noise from choosing among equal loadings.
+    largest = np.abs(axes).round(6).argmax(axis=1)
+    return axes * np.sign(axes[np.arange(len(axes)), largest])[:, None] / spread

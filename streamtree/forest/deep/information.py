@@ -1,0 +1,149 @@
+"""What features tell about the label, in bits: each alone, as a MapReduce job, and in pairs."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+from scipy.special import xlogy
+
+from streamtree._kernel import kernel
+from streamtree.shuffle.run import map_reduce
+from streamtree.tree.criteria import ENTROPY, purity_term
+
+# Zero has a bin of its own, so sparse rows are counted by their entries alone. The other values share
+# few bins, as a pair of features has the square of their number, and each cell needs rows.
+_ZERO, _MISSING, _FIRST_QUANTILE = range(3)
+_QUANTILES = 8
+_BINS = _FIRST_QUANTILE + _QUANTILES
+
+
+def quantile_edges(sample: Any) -> np.ndarray:
+    """For each feature, the edges that cut its values other than zero into equally full bins."""
+    _, features, values = _entries(sample)
+    known = ~np.isnan(values)
+    features, values = features[known], values[known]
+    values = np.append(values[np.lexsort((values, features))], np.float32(np.inf))
+    sizes = np.bincount(features, minlength=sample.shape[1])[:, None]
+    starts = np.cumsum(sizes, axis=0) - sizes
+    ranks = starts + (sizes - 1) * np.arange(1, _QUANTILES) // _QUANTILES
+    edges = values[np.where(sizes > 0, ranks, -1)]
+    # A value that fills several bins gets one to itself, or all smaller values would be lumped with it.
+    repeated = edges[:, :-1] == edges[:, 1:]
+    edges[:, :-1][repeated] = np.nextafter(edges[:, :-1][repeated], np.float32(-np.inf))
+    return edges
+
+
+def bin_codes(X: Any, edges: np.ndarray) -> np.ndarray:
+    """The bins of a few features, as a features x rows matrix."""
+    rows, features, values = _entries(X)
+    codes = np.full(X.shape[::-1], _ZERO, np.uint8)
+    codes[features, rows] = _bins_of(features, values, edges)
+    return codes
+
+
+def information_gains(
+    blocks: Sequence[Any], edges: np.ndarray, class_sizes: np.ndarray, executor: Any
+) -> np.ndarray:
+    """I(feature; label) over all rows. Mappers count cells, and each feature's meet at one reducer."""
+    reducer = partial(_gains_of_counts, class_sizes)
+    table = map_reduce(blocks, _count_cells, reducer, key="feature", shared=[edges], executor=executor).table
+    gains = np.zeros(len(edges))
+    if table.num_rows:
+        gains[table["feature"].to_numpy()] = table["gain"].to_numpy()
+    return gains
+
+
+def complementarity(codes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """FC (rebuilt) of each pair, in SciPy's condensed order: I(a; Y | b) + I(b; Y | a), over its total."""
+    _, labels, class_sizes = np.unique(y, return_inverse=True, return_counts=True)
+    left_over = _label_entropy_given_pairs(codes, labels.astype(np.int32), len(class_sizes))
+    first, second = np.triu_indices(len(codes), 1)
+    alone = left_over.diagonal()
+    # I(a; Y | b) = H(Y | b) - H(Y | a, b)
+    pairs = np.maximum(alone[first] + alone[second] - 2 * left_over[first, second], 0.0)
+    return pairs / (pairs.sum() or 1.0)
+
+
+def _entries(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    entries = sparse.coo_array(X)
+    stored = entries.data != 0
+    return entries.row[stored], entries.col[stored], entries.data[stored]
+
+
+def _bins_of(features: np.ndarray, values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    bins = np.full(len(values), _FIRST_QUANTILE, np.uint8)
+    for edge in edges.T:
+        bins += values > edge[features]
+    bins[np.isnan(values)] = _MISSING
+    return bins
+
+
+def _count_cells(block: Any, edges: np.ndarray) -> pa.Table:
+    X, y = block.read()
+    rows, features, values = _entries(X)
+    cells = pa.table({"feature": features, "bin": _bins_of(features, values, edges), "label": y[rows]})
+    counted = cells.group_by(cells.column_names, use_threads=False).aggregate([([], "count_all")])
+    return counted.rename_columns({"count_all": "rows"})
+
+
+def _gains_of_counts(class_sizes: np.ndarray, records: pa.Table) -> pa.Table:
+    """Adds up counts, by cell, bin and class in turn. Cells that hold no row never exist."""
+
+    def totals(*key: str) -> list[np.ndarray]:
+        summed = records.group_by(list(key), use_threads=False).aggregate([("rows", "sum")])
+        summed = summed.sort_by([(name, "ascending") for name in key])
+        return [summed[name].to_numpy() for name in (*key, "rows_sum")]
+
+    def sum_by_feature(owners: np.ndarray, terms: np.ndarray) -> np.ndarray:
+        return np.bincount(np.searchsorted(features, owners), terms, len(features))
+
+    n_rows = class_sizes.sum()
+    features, stored = totals("feature")
+    owners, _, _, in_cell = totals("feature", "bin", "label")
+    bits = sum_by_feature(owners, _n_log_n(in_cell))
+    owners, _, in_bin = totals("feature", "bin")
+    bits -= sum_by_feature(owners, _n_log_n(in_bin)) + _n_log_n(n_rows - stored)
+    # The zero bin holds what is left of each class. A class with no entry at all cancels out of the sum.
+    owners, labels, in_class = totals("feature", "label")
+    bits += sum_by_feature(owners, _n_log_n(class_sizes[labels] - in_class) - _n_log_n(class_sizes[labels]))
+    gains = (bits + _n_log_n(n_rows)) / n_rows
+    return pa.table({"feature": features, "gain": np.where(gains > 1e-12, gains, 0.0)})
+
+
+def _n_log_n(counts: np.ndarray) -> np.ndarray:
+    return xlogy(counts, counts) / np.log(2)
+
+
+@kernel
+def _label_entropy_given_pairs(codes: np.ndarray, y: np.ndarray, n_classes: int) -> np.ndarray:
+    """H(Y | a, b) for a <= b, in the upper triangle. The diagonal is H(Y | a)."""
+    n_features, n_rows = codes.shape
+    terms = np.empty(n_rows + 1)
+    for count in range(n_rows + 1):
+        terms[count] = purity_term(float(count), ENTROPY)
+    entropies = np.zeros((n_features, n_features))
+    counts = np.zeros((_BINS, _BINS, n_classes), np.uint32)
+    for a in range(n_features):
+        for b in range(a, n_features):
+            for row in range(n_rows):
+                counts[codes[a, row], codes[b, row], np.uint32(y[row])] += 1
+            entropies[a, b] = _drain(counts, terms) / n_rows
+    return entropies
+
+
+@kernel
+def _drain(counts: np.ndarray, terms: np.ndarray) -> float:
+    """The label's entropy given the cell, times the number of rows. Leaves `counts` at zero."""
+    bits = 0.0
+    for first in range(_BINS):
+        for second in range(_BINS):
+            in_cell = 0
+            for label in range(counts.shape[2]):
+                in_cell += counts[first, second, label]
+                bits -= terms[counts[first, second, label]]
+                counts[first, second, label] = 0
+            bits += terms[in_cell]
+    return bits

@@ -1,0 +1,193 @@
+"""The cascade as a scikit-learn classifier, and all that the deep forest shares with it."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.validation import check_is_fitted
+
+from streamtree._errors import InputError
+from streamtree.forest.deep.base import FLAG, NONE, Stage
+from streamtree.forest.deep.cascade import Cascade, CascadeSettings, grow_cascade
+from streamtree.forest.deep.crossfit import FOREST_KINDS, OUT_OF_BAG, Progress, Run
+from streamtree.forest.deep.frontend import FrontEnd
+from streamtree.forest.deep.layer import Examples, take_rows
+from streamtree.forest.inputs import Allowed, TableReader, number, one_of, read_labels, read_weights, whole
+from streamtree.tree.arrays import spans
+from streamtree.tree.validation import require
+from streamtree.tree.view import TreeView
+
+PAPER_FORESTS = ("random", "random", "completely_random", "completely_random")
+CV = whole(2) | one_of("oob")
+COMMON = {
+    "class_weight": one_of("balanced", None)
+    | Allowed(lambda value: isinstance(value, Mapping), "a dict from label to weight"),
+    "checkpoint": NONE | Allowed(lambda value: isinstance(value, str | os.PathLike), "a folder's path"),
+}
+_BLOCK_VALUES = 2**22
+
+
+class LayeredClassifier(ClassifierMixin, Stage):
+    class_weight: Any
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit on an array, a sparse matrix, a data frame or an Arrow table."""
+        self._fit(X, y, sample_weight)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Rows x `classes_`: each row's class vector at the last layer that it reaches."""
+        rows = self._read(X)
+        proba = np.empty((rows.shape[0], len(self.classes_)))
+        # The stages may widen a row a hundredfold, so rows pass in blocks.
+        width = self._front.n_added + len(self._cascade.layers[0].forests) * len(self.classes_)
+        for block in spans(len(proba), _BLOCK_VALUES // width):
+            features = self._front.transform(rows[block], self.n_jobs)
+            proba[block] = self._cascade.predict_proba(features, self.n_jobs)
+        return proba
+
+    def predict(self, X: Any) -> np.ndarray:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any = None, progress: Progress | None = None) -> np.ndarray:
+        """Returns the held-out prediction for each row of positive weight."""
+        self._check_parameters()
+        reader = TableReader(vars(self)["categorical_features"])
+        X = reader.fit(X)
+        classes, labels = read_labels(y, X.shape[0])
+        weights = self._weigh(read_weights(sample_weight, len(labels)), classes[labels])
+        used = np.flatnonzero(weights)
+        examples = Examples(take_rows(X, used), labels[used], weights[used], reader.categorical, len(classes))
+        run = self._run(progress)
+        front, examples, settings = self._prepare(examples, reader, run)
+        cascade, held_out = grow_cascade(examples, settings, run)
+        self._adopt(classes, front, cascade)
+        self._adopt_reader(reader)
+        return classes[held_out.argmax(axis=1)]
+
+    def _prepare(
+        self, examples: Examples, reader: TableReader, run: Run
+    ) -> tuple[FrontEnd, Examples, CascadeSettings]:
+        """Fit the stages ahead of the cascade, and say what it is to learn from and how."""
+        raise NotImplementedError
+
+    def _weigh(self, weights: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if self.class_weight is None:
+            return weights
+        return read_weights(weights * compute_sample_weight(self.class_weight, y), len(y))
+
+    def _adopt(self, classes: np.ndarray, front: FrontEnd, cascade: Cascade) -> None:
+        self._front, self._cascade, layers = front, cascade, cascade.layers
+        self.classes_, self.n_layers_ = classes, len(layers)
+        self.layer_scores_ = np.array([layer.score for layer in layers])
+        self.layer_rows_ = np.array([layer.n_rows for layer in layers])
+        self.layer_shuffled_bytes_ = np.array([layer.shuffled_bytes for layer in layers])
+
+    def _summary(self) -> dict[str, Any]:
+        return {
+            "features": self.n_features_in_,
+            "layers": self.n_layers_,
+            "trees": sum(len(forest) for layer in self._cascade.layers for forest in layer.forests),
+            "layer_scores": self.layer_scores_.round(4).tolist(),
+            "layer_rows": self.layer_rows_.tolist(),
+        }
+
+    def _tree_view(self, index: int) -> TreeView:
+        """Trees are numbered through the forests of each layer in turn."""
+        check_is_fitted(self)
+        names, categories = self._front.describe(self._input_names())
+        classes, passed = self.classes_.tolist(), 0
+        for depth, layer in enumerate(self._cascade.layers, start=1):
+            added = self._cascade.vector_names(depth, classes)
+            for forest in layer.forests:
+                if passed <= index < passed + len(forest):
+                    return forest.view(
+                        index - passed, names + added, categories + [None] * len(added), classes
+                    )
+                passed += len(forest)
+        raise InputError(f"there is no tree {index}: the trees are numbered from 0 to {passed - 1}")
+
+    def _fitted_state(self) -> dict[str, Any]:
+        return {"classes": self.classes_, "front": self._front.state(), "cascade": self._cascade.state()}
+
+    def _restore(self, fitted: dict[str, Any], reader: TableReader) -> None:
+        classes, front = fitted["classes"], FrontEnd.from_state(fitted["front"], reader)
+        require(isinstance(classes, np.ndarray) and classes.ndim == 1, "the classes")
+        self._adopt(classes, front, Cascade.from_state(fitted["cascade"], front.n_outputs, len(classes)))
+
+
+def folds_of(cv: int | str) -> int:
+    return OUT_OF_BAG if cv == "oob" else int(cv)
+
+
+def _are_kinds(value: Any) -> bool:
+    kinds = value if isinstance(value, list | tuple) else []
+    return bool(kinds) and all(one_of(*FOREST_KINDS).test(kind) for kind in kinds)
+
+
+class CascadeClassifier(LayeredClassifier):
+    """Layers of forests, each of which sees the features and the class vectors of the layer before.
+
+    docs/deep-forest.md lists the parameters.
+
+    >>> cascade = CascadeClassifier(10, random_state=0).fit([[0], [1], [2], [8], [9], [10]], list("aaabbb"))
+    >>> cascade.predict([[0.5], [9.5]]).tolist(), cascade.layer_scores_.tolist()
+    (['a', 'b'], [1.0])
+    """
+
+    _allowed: ClassVar[dict[str, Allowed]] = {
+        "n_estimators": whole(1),
+        "forests": Allowed(_are_kinds, f"a list of names from {FOREST_KINDS}"),
+        "cv": CV,
+        "min_samples_split": whole(2),
+        "max_layers": whole(1),
+        "tol": number(lambda value: 0 <= value < 1, "a number in [0, 1)"),
+        "screening": FLAG,
+        "blend": FLAG,
+        **COMMON,
+    }
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        forests: tuple[str, ...] = PAPER_FORESTS,
+        cv: int | str = 3,
+        min_samples_split: int = 2,
+        max_layers: int = 20,
+        tol: float = 0.0,
+        screening: bool = False,
+        blend: bool = False,
+        class_weight: Any = None,
+        categorical_features: Any = None,
+        checkpoint: Any = None,
+        verbose: bool = False,
+        executor: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.forests = forests
+        self.cv = cv
+        self.min_samples_split = min_samples_split
+        self.max_layers = max_layers
+        self.tol = tol
+        self.screening = screening
+        self.blend = blend
+        self.class_weight = class_weight
+        self.categorical_features = categorical_features
+        self.checkpoint = checkpoint
+        self.verbose = verbose
+        self.executor = executor
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _prepare(
+        self, examples: Examples, reader: TableReader, run: Run
+    ) -> tuple[FrontEnd, Examples, CascadeSettings]:
+        given = {name: getattr(self, name) for name in CascadeSettings._fields if name != "n_folds"}
+        return FrontEnd(reader), examples, CascadeSettings(n_folds=folds_of(self.cv), **given)

@@ -1,0 +1,155 @@
+"""Multi-grained scanning as a scikit-learn transformer."""
+
+import itertools
+import math
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from streamtree._errors import InputError
+from streamtree.data.encoding import listed
+from streamtree.forest.deep.base import FLAG, NONE, SHAPE, Stage, whole_numbers
+from streamtree.forest.deep.crossfit import Run
+from streamtree.forest.deep.scanning import FORESTS, Grain, fit_grains, scan
+from streamtree.forest.deep.windows import Windows, check_shape, lay_out
+from streamtree.forest.inputs import Allowed, TableReader, read_labels, whole
+from streamtree.forest.trees import Trees
+from streamtree.tree.validation import require
+
+_MOST_OUTPUT_BYTES = 2**36
+
+
+def _are_sizes(value: Any) -> bool:
+    sizes = value if isinstance(value, list | tuple) else []
+    return bool(sizes) and all(whole(1).test(size) or whole_numbers(size, 2) for size in sizes)
+
+
+class WindowScanner(TransformerMixin, Stage):
+    """Slides windows over sequences or images, and gives forests' class vectors for them as features.
+
+    With `wrap` this is IMGSS, and without it gcForest's plain scanning. As with scikit-learn's
+    `TargetEncoder`, `fit_transform` differs from `fit` and then `transform`: it describes each row by
+    forests that never saw it, and is the one to train on. docs/deep-forest.md lists the parameters.
+
+    >>> rows = np.random.default_rng(0).normal(size=(30, 12))
+    >>> scanner = WindowScanner(windows=[4], pool=1, random_state=0)
+    >>> scanner.fit_transform(rows, [0, 1, 2] * 10).shape  # 2 forests x 12 windows x 3 classes
+    (30, 72)
+    """
+
+    _allowed: ClassVar[dict[str, Allowed]] = {
+        "shape": SHAPE,
+        "windows": NONE | Allowed(_are_sizes, "a list of sizes, such as [4, 8] or [(3, 5)]"),
+        "stride": whole(1) | NONE,
+        "pool": whole(1) | NONE,
+        "wrap": FLAG,
+        "n_estimators": whole(1),
+        "cv": whole(2),
+    }
+
+    def __init__(
+        self,
+        shape: tuple[int, ...] | None = None,
+        *,
+        windows: Any = None,
+        stride: int | None = None,
+        pool: int | None = None,
+        wrap: bool = True,
+        n_estimators: int = 10,
+        cv: int = 3,
+        executor: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.shape = shape
+        self.windows = windows
+        self.stride = stride
+        self.pool = pool
+        self.wrap = wrap
+        self.n_estimators = n_estimators
+        self.cv = cv
+        self.executor = executor
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self.fit_transform(X, y)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        """Fit, and return each row's held-out features."""
+        reader = TableReader()
+        X = reader.fit(X)
+        if reader.categorical.any():
+            names = itertools.compress(reader.names, reader.categorical)
+            raise InputError(f"only numbers can be scanned, and these columns hold text: {listed(names)}")
+        self._check_parameters()
+        return self._fit_transform(X, read_labels(y, X.shape[0])[1], reader, self._run())
+
+    def transform(self, X: Any) -> np.ndarray:
+        rows = self._read(X)
+        return scan(self._grains, rows, self.n_jobs)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self)
+        self._input_names(input_features)
+        names = [
+            f"window{'x'.join(map(str, windows.size))}_{kind}_at{cell}_class{label}"
+            for windows, forests in self._grains
+            for kind in FORESTS
+            for cell in range(windows.n_cells)
+            for label in range(forests[0].n_classes)
+        ]
+        return np.array(names, object)
+
+    @property
+    def _n_outputs(self) -> int:
+        return sum(grain.n_outputs for grain in self._grains)
+
+    def _fit_transform(self, X: Any, y: np.ndarray, reader: TableReader, run: Run) -> np.ndarray:
+        layouts = self._layouts(X.shape[1])
+        n_outputs = len(FORESTS) * (int(y.max()) + 1) * sum(windows.n_cells for windows in layouts)
+        if 4 * n_outputs * len(y) > _MOST_OUTPUT_BYTES:
+            raise InputError(
+                f"scanning would give {n_outputs:,} features for each of {len(y):,} rows, which is over "
+                f"{_MOST_OUTPUT_BYTES >> 30} GiB; use a larger stride or pool"
+            )
+        self._grains, features = fit_grains(X, y, layouts, self.n_estimators, self.cv, run)
+        self._adopt_reader(reader)
+        return features
+
+    def _layouts(self, n_features: int) -> list[Windows]:
+        shape = tuple(map(int, self.shape or [n_features]))
+        check_shape(shape, n_features)
+        return lay_out(shape, self.windows, self.stride, self.pool, self.wrap)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def _fitted_state(self) -> dict[str, Any]:
+        return {
+            "grains": [{"windows": grain.windows.state(), "forests": grain.forests} for grain in self._grains]
+        }
+
+    def _restore(self, fitted: dict[str, Any], reader: TableReader) -> None:
+        self._grains = [Grain(Windows(**grain["windows"]), grain["forests"]) for grain in fitted["grains"]]
+        require(self._grains, "there are no windows")
+        for windows, forests in self._grains:
+            sound = whole_numbers(windows.shape, 3) and whole_numbers(windows.size, 2)
+            require(sound and whole_numbers([windows.stride, windows.pool], 2), "the windows")
+            require(math.prod(windows.shape) == reader.n_features, "the rows' shape")
+            require(
+                lay_out(windows.shape, [windows.size], windows.stride, windows.pool, windows.wrap)
+                == [windows],
+                "the windows",
+            )
+            require(
+                len(forests) == len(FORESTS) and all(isinstance(f, Trees) for f in forests), "the forests"
+            )
+            sizes = {(forest.n_features, forest.n_classes) for forest in forests}
+            require(sizes == {(windows.width, self._grains[0].forests[0].n_classes)}, "the windows' forests")

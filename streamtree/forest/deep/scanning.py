@@ -1,0 +1,112 @@
+"""Forests that learn from windows, and turn each row into its windows' class vectors."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from streamtree.forest.deep.crossfit import Part, Plan, Run, as_shares, cross_fit, tree_settings
+from streamtree.forest.deep.windows import Windows
+from streamtree.forest.training import Training
+from streamtree.forest.trees import Trees
+from streamtree.shuffle.run import share
+from streamtree.tree.arrays import on_threads, spans
+from streamtree.tree.bins import bin_rows
+
+FORESTS = ("random", "completely_random")
+
+# All windows together are the data times the window's size. So each task learns from a sample of its own,
+# and windows are cut and judged a block at a time.
+_SAMPLE_VALUES, _MOST_SAMPLED = 2**21, 40_000
+_BLOCK_VALUES, _BLOCK_WINDOWS = 2**19, 8192
+# One window seldom settles a row's label, and a leaf needs several to say how likely it is.
+_MIN_SAMPLES_SPLIT = 10
+
+
+class Grain(NamedTuple):
+    """Windows of one size, and their forests."""
+
+    windows: Windows
+    forests: list[Trees]
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.forests) * self.windows.n_cells * self.forests[0].n_classes
+
+
+def fit_grains(
+    X: Any, y: np.ndarray, layouts: Sequence[Windows], n_trees: int, n_folds: int, run: Run
+) -> tuple[list[Grain], np.ndarray]:
+    """The grains, and the rows' held-out features. Folds are of rows, so no window gives its row away."""
+    prior, shared = np.bincount(y), [share(X, run.executor), share(y, run.executor)]
+    settings = [tree_settings(kind, n_folds, min_samples_split=_MIN_SAMPLES_SPLIT) for kind in FORESTS]
+    grains = []
+    features = np.empty((len(y), len(FORESTS) * sum(w.n_cells for w in layouts), len(prior)), np.float32)
+    filled = 0
+    for number, windows in enumerate(layouts):
+        what = f"windows of {' x '.join(map(str, windows.size))}"
+        plan = Plan(settings, n_trees, n_folds, run.seed_for(0, 0, number), in_parts=False)
+        job = partial(cross_fit, what, plan, y, partial(_grow_part, windows), shared, run)
+        forests, votes, _ = run.remember(what, [X, y, plan, windows.state()], job)
+        vectors = as_shares(votes.reshape(len(y), -1, len(prior)), prior)
+        features[:, filled : filled + vectors.shape[1]] = vectors
+        filled += vectors.shape[1]
+        grains.append(Grain(windows, forests))
+        run.say(f"{what}: {windows.count:,} a row, {grains[-1].n_outputs:,} features")
+    return grains, features.reshape(len(y), -1)
+
+
+def scan(grains: Sequence[Grain], X: Any, n_jobs: int | None) -> np.ndarray:
+    """Features in the order of window size, forest, position and class."""
+    features = np.empty((X.shape[0], sum(grain.n_outputs for grain in grains)), np.float32)
+    filled = 0
+    for grain in grains:
+        votes = _pooled_votes(grain, X, n_jobs)
+        votes /= votes.sum(axis=-1, keepdims=True)
+        features[:, filled : filled + grain.n_outputs] = votes.reshape(-1, grain.n_outputs)
+        filled += grain.n_outputs
+    return features
+
+
+def _grow_part(
+    windows: Windows, part: Part, held_out: np.ndarray, X: Any, y: np.ndarray
+) -> tuple[Trees, np.ndarray]:
+    # A lone row has no other fold to learn from.
+    rows = np.flatnonzero(held_out if held_out.all() else ~held_out)
+    available = len(rows) * windows.count
+    wanted = min(max(_SAMPLE_VALUES // _stored_values(windows, X), 1), _MOST_SAMPLED, available)
+    drawn = np.sort(np.random.default_rng(part.seed).choice(available, wanted, replace=False))
+    positions, owners = drawn // len(rows), rows[drawn % len(rows)]
+    binned = bin_rows(windows.cut(X, owners, positions))
+    trees = Training(binned, y[owners], y.max() + 1, part.settings, part.seed).grow(part.numbers)
+    votes = _pooled_votes(Grain(windows, [trees]), X[np.flatnonzero(held_out)], n_jobs=1)
+    return trees, votes.reshape(len(votes), -1)
+
+
+def _pooled_votes(grain: Grain, X: Any, n_jobs: int | None) -> np.ndarray:
+    """Rows x forests x cells x classes."""
+    windows, forests = grain
+    cells = windows.cell_of_each()
+    at_once = max(1, min(_BLOCK_VALUES // _stored_values(windows, X), _BLOCK_WINDOWS))
+    votes = np.zeros((X.shape[0], len(forests), windows.n_cells, forests[0].n_classes), np.float32)
+
+    def judge(block: slice) -> None:
+        rows = np.arange(block.start, block.stop)
+        for span in spans(windows.count, at_once // len(rows)):
+            positions = np.arange(span.start, span.stop)
+            cut = windows.cut(X, np.tile(rows, len(positions)), np.repeat(positions, len(rows)))
+            for number, forest in enumerate(forests):
+                by_position = forest.votes(cut).reshape(len(positions), len(rows), -1)
+                for cell, found in zip(cells[span], by_position, strict=True):
+                    votes[block, number, cell] += found
+
+    list(on_threads(judge, spans(X.shape[0], min(at_once, 512)), n_jobs))
+    return votes
+
+
+def _stored_values(windows: Windows, X: Any) -> int:
+    """How many values a window holds in memory, on average."""
+    density = X.nnz / max(1, X.shape[0] * X.shape[1]) if sparse.issparse(X) else 1
+    return max(1, round(windows.width * density))
