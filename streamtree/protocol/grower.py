@@ -45,7 +45,6 @@ class Grower:
     def __init__(self, deployment: Deployment, lazy: bool) -> None:
         self._deployment, self._settings, self._lazy = deployment, deployment.settings, lazy
         self.due: dict[int, int] = {}  # the rows that a leaf needs for its next check
-        self._rows_at_last_tally = -1.0
 
     def ripe(self, keys: Sequence[int], rows: np.ndarray) -> list[int]:
         """The places in `keys` of the leaves that have enough rows for a check."""
@@ -53,10 +52,10 @@ class Grower:
 
     def verdicts(self, replica: Replica, tallies: np.ndarray) -> list[Verdict]:
         """Take in the pooled errors. Deeper nodes come first, since a swap frees the nodes below it."""
-        if len(tallies) <= len(replica.leaves):
+        if not (len(tallies) and len(replica.watched)):
             return []
         tree, key_of, found = replica.tree, replica.keys_by_node(), []
-        batches = tallies[len(replica.leaves) :].reshape(-1, BATCH_COLUMNS)
+        batches = tallies[len(replica.leaves) : -1].reshape(-1, BATCH_COLUMNS)
         for node, batch in zip(replica.watched.tolist(), batches, strict=True):
             if batch[ROWS] > 0:
                 watch = tree.watch[node]
@@ -144,9 +143,9 @@ class Grower:
     def _plan(self, replica: Replica, update: Update, tallies: np.ndarray, due: Mapping[int, int]) -> Plan:
         """The first period in which some leaf should be due, by the rate at which each has filled so far."""
         period, longest = update.period, self._deployment.options.heartbeat_periods
+        if tallies[-1] == 0:
+            return Plan(period + longest, ())
         keys, rows = list(replica.leaf_keys), tallies[: len(replica.leaves)].tolist()
-        idle = math.isclose(sum(rows), self._rows_at_last_tally, rel_tol=1e-4)
-        self._rows_at_last_tally = sum(rows)
         rates = [n / max(period - replica.leaves[key].born, 1) for key, n in zip(keys, rows, strict=True)]
         for change in update.changes:
             if isinstance(change, Grow):
@@ -158,8 +157,8 @@ class Grower:
         lacking = np.maximum(self._dues(keys, due) - rows, 0.0)
         # Arriving a little late is cheaper than collecting a leaf twice.
         padded = 1.05 * lacking + 2 * np.sqrt(lacking)
-        waits = np.ceil(padded / np.maximum(0.0 if idle else rates, 1e-9))
+        waits = np.ceil(padded / np.maximum(rates, 1e-9))
         wait = int(min(max(waits.min(), 1 + _BATCHING_SHARE * period), longest))
-        if self._settings.adaptive and not idle:
+        if self._settings.adaptive:
             wait = 1
         return Plan(period + wait, tuple(sorted(keys[at] for at in np.flatnonzero(waits <= wait))))

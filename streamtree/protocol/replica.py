@@ -58,6 +58,7 @@ class Replica:
         self.leaves = {ROOT_KEY: Leaf(-1, b"", Predictor())}  # those of alternatives too
         self._on_trial: set[int] = set()
         self._order: tuple[list[int], np.ndarray, np.ndarray] | None = None
+        self._fresh_rows = 0
         # Own rows that are no longer in a leaf: it was split or swapped, or a rival tree won.
         self.retired_rows = self.discarded_rows = 0
 
@@ -71,24 +72,23 @@ class Replica:
         """The nodes whose errors are pooled, in the order in which messages list them."""
         return self._ordered()[2]
 
-    @property
-    def n_tallies(self) -> int:
-        return len(self.leaves) + BATCH_COLUMNS * len(self.watched)
-
     def run(self, X: np.ndarray, y: np.ndarray, duties: int) -> np.ndarray:
         predicted = np.empty(len(y), np.int32)
         if len(y):
+            self._fresh_rows += len(y)
             duties &= ~0 if self.tree.settings.adaptive else ~WATCH
             learn_rows(self.tree.reader, self.tree.writer, X, y, np.ones(len(y)), predicted, duties)
         return predicted
 
     def take_sums(self, keys: Sequence[int]) -> Sums:
-        """Every leaf's rows, the errors since this was last called, and the statistics of some leaves."""
+        """Tallies, and the statistics of some leaves.
+
+        The tallies are every leaf's rows, and then the errors and the rows since this was last called.
+        """
         tree, (_, slots, watched) = self.tree, self._ordered()
-        tallies = tree.statistics[slots, : tree.layout.n_classes].sum(axis=1)
-        if len(watched):
-            tallies = np.append(tallies, tree.watch[watched, :BATCH_COLUMNS])
-            tree.watch[watched, :BATCH_COLUMNS] = 0.0
+        rows = tree.statistics[slots, : tree.layout.n_classes].sum(axis=1)
+        tallies = np.concatenate([rows, tree.watch[watched, :BATCH_COLUMNS].ravel(), [self._fresh_rows]])
+        tree.watch[watched, :BATCH_COLUMNS] = self._fresh_rows = 0
         return Sums(tallies, tree.statistics.take([self.slot_of(key) for key in keys], axis=0))
 
     def slot_of(self, key: int) -> int:

@@ -24,7 +24,8 @@ class SpanningNode(SharingNode):
         self.term, self.root_rank, self.hops = -1, rank, 0
         self.parent: int | None = None
         self.children: list[int] = []
-        self._unheard: set[int] = set()  # neighbours that have not yet joined this root in this term
+        self._strangers: set[int] = set()  # neighbours that have not joined this root in this term
+        self._unreachable: set[int] = set()
         self._broken = True
         self._rejoin_in_periods = 0
         self._elected_at = self._heard_at = self._heartbeat = -1
@@ -36,10 +37,10 @@ class SpanningNode(SharingNode):
     @property
     def settled(self) -> bool:
         """Whether the election is over, as far as this node can see."""
-        return not self._unheard or self.period - self._elected_at >= _GRACE_PERIODS
+        return self._strangers <= self._unreachable or self.period - self._elected_at >= _GRACE_PERIODS
 
     def undelivered(self, neighbour: int) -> None:
-        self._unheard.discard(neighbour)
+        self._unreachable.add(neighbour)
         self._broken |= neighbour == self.parent or neighbour in self.children
 
     def resume(self) -> None:
@@ -56,8 +57,10 @@ class SpanningNode(SharingNode):
         elif self.is_root and silence > heartbeat_periods:
             self._pass_down(encode(Heartbeat(self.period)))
         elif (self.period + self.setup.index) % heartbeat_periods == 0:
-            # Parts of a network that was cut find each other by these.
             self.broadcast(encode(self._announcement()))
+        # Parts of a network that was cut find each other again by these.
+        if self._strangers and (self.period - self._elected_at) % _GRACE_PERIODS == _GRACE_PERIODS - 1:
+            self._tell(self._announcement(), sorted(self._strangers))
 
     def _handle(self, sender: int, message: Message, payload: bytes) -> None:
         if type(message) is Announce:
@@ -102,7 +105,7 @@ class SpanningNode(SharingNode):
         elif theirs < ours or claim.hops + 1 < self.hops:
             self._follow(claim.term, claim.root_rank, claim.hops + 1, sender)
         if claim.root_rank == self.root_rank:
-            self._unheard.discard(sender)
+            self._strangers.discard(sender)
             is_child = claim.parent == self.setup.index
             if is_child != (sender in self.children):
                 self.children = sorted({*self.children} ^ {sender})
@@ -110,7 +113,7 @@ class SpanningNode(SharingNode):
     def _follow(self, term: int, root_rank: int, hops: int, parent: int | None) -> None:
         if (term, root_rank) != (self.term, self.root_rank):
             self._broken &= term == self.term
-            self.children, self._unheard = [], set(self.setup.neighbours)
+            self.children, self._strangers, self._unreachable = [], set(self.setup.neighbours), set()
             self._elected_at = self._heard_at = self.period
             self._routes_changed()
         self.term, self.root_rank, self.hops, self.parent = term, root_rank, hops, parent

@@ -77,18 +77,16 @@ class Audit:
 
     def _check_mass(self) -> None:
         """A crash or a cut can strand what is on a link. Every episode that had none must keep its mass."""
-        whole = 0
         for number, nodes in self._episodes.items():
             links = [(a, b, round_) for a, mixed in nodes.items() for b, round_ in mixed.rounds_heard.items()]
             if all(b in nodes and nodes[b].rounds_heard.get(a) == round_ for a, b, round_ in links):
-                whole += 1
                 before, after = np.sum([mixed[:2] for mixed in nodes.values()], axis=0)
                 if abs(after - before) > _MASS_TOLERANCE * (abs(before) + 1):
                     raise Violation(
                         f"episode {number} began with {before:.2f} rows, and ended with {after:.2f}"
                     )
-        if not whole:
-            raise Violation("no episode of averaging ended with nothing stranded on a link")
+            elif self._undisturbed and not self.run.backlog_s.any() and number < self.run.world.n_periods - 1:
+                raise Violation(f"episode {number} left mass on a link, though nothing failed")
 
     def _reporting(self, kind: Any) -> type[SharingNode]:
         audit = self
