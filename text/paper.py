@@ -1,0 +1,124 @@
+"""The paper's experiment: TRk-SW-RF beside its baselines, and with Tr-K and SW each turned off.
+
+python text/paper.py DATA CORPUS [--repeats N] [--validation]
+
+A repeat tokenises and trains word2vec once, and takes its smaller forests from the first trees of
+its largest. Each is the model that `TextForestClassifier` fits with that repeat's number as its
+`random_state`, and its time counts every stage that it needs.
+"""
+
+import argparse
+import time
+from collections import defaultdict
+from itertools import pairwise
+from pathlib import Path
+
+import corpora
+import numpy as np
+
+from streamtree.cli.output import print_table
+from streamtree.cli.scoring import Scores
+from streamtree.forest.training import Training
+from streamtree.forest.trees import Trees
+from streamtree.text.checks import draw_seed
+from streamtree.text.clusters import DEFAULT_CLUSTERS, KeywordClusters
+from streamtree.text.corpus import read_corpus
+from streamtree.text.features import MeanVectors, TfIdf
+from streamtree.text.paper import C45
+from streamtree.text.selection import select_trees
+from streamtree.text.vectors import train_vectors
+from streamtree.tree.bins import bin_rows
+
+SIZES = [50, 70, 100, 200, 300, 400]
+MODELS = ["rf", "tf-rf", "trk-sw-rf", "SW off", "Tr-K off"]
+FORMATS = {"accuracy": ".2%", "macro_f1": ".2%", "CPU seconds": ".0f", "trees kept": ".0f"}
+
+
+def timed(work, *arguments):
+    started = time.process_time()
+    return work(*arguments), time.process_time() - started
+
+
+def forests(rows, y, seed):
+    """Yield the forest of each size, its training, and the seconds spent so far."""
+    training, seconds = timed(lambda: Training(bin_rows(rows), y, y.max() + 1, C45, seed))
+    parts = []
+    for first, size in pairwise([0, *SIZES]):
+        part, spent = timed(training.grow, range(first, size))
+        parts.append(part)
+        seconds += spent
+        yield Trees.join(parts), training, seconds
+
+
+def weed(trees, training, rows, y, centres):
+    return select_trees(trees, training.out_of_bag_leaves(trees, rows), y, centres).trees
+
+
+def one_repeat(corpus, y, seed):
+    """Yield (model, size, features, trees, seconds), tokenising not counted."""
+    vectors, vector_s = timed(train_vectors, corpus, seed)
+
+    means = MeanVectors(vectors)
+    rows, feature_s = timed(means.rows, corpus)
+    for trees, _, tree_s in forests(rows, y, seed):
+        yield "rf", len(trees), means, trees, vector_s + feature_s + tree_s
+
+    tfidf, count_s = timed(TfIdf.learn, corpus)
+    rows, feature_s = timed(tfidf.rows, corpus)
+    for trees, training, tree_s in forests(rows, y, seed):
+        yield "tf-rf", len(trees), tfidf, trees, count_s + feature_s + tree_s
+        # Without clusters, a tree is placed by the vectors of the words that it splits on.
+        kept, weed_s = timed(weed, trees, training, rows, y, vectors.of(tfidf.names()))
+        yield "Tr-K off", len(trees), tfidf, kept, vector_s + count_s + feature_s + tree_s + weed_s
+
+    (clusters, rows), feature_s = timed(KeywordClusters.learn, corpus, vectors, DEFAULT_CLUSTERS)
+    for trees, training, tree_s in forests(rows, y, seed):
+        yield "SW off", len(trees), clusters, trees, vector_s + feature_s + tree_s
+        kept, weed_s = timed(weed, trees, training, rows, y, clusters.centres)
+        yield "trk-sw-rf", len(trees), clusters, kept, vector_s + feature_s + tree_s + weed_s
+
+
+def measure(split, repeats):
+    """For each (model, size), a dict of figures from each repeat."""
+    classes, y = np.unique(split.train_labels, return_inverse=True)
+    corpus, token_s = timed(read_corpus, split.train)
+    test = read_corpus(split.test)
+    results = defaultdict(list)
+    for repeat in range(repeats):
+        test_rows = {}
+        for model, size, features, trees, seconds in one_repeat(corpus, y, draw_seed(repeat)):
+            if type(features) not in test_rows:
+                test_rows[type(features)] = features.rows(test)
+            predicted = classes[trees.predict_proba(test_rows[type(features)]).argmax(axis=1)]
+            scores = Scores.of(split.test_labels, predicted, classes).as_dict()
+            results[model, size].append(scores | {"CPU seconds": token_s + seconds, "trees kept": len(trees)})
+    return results
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("corpus", choices=corpora.NAMES)
+    parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--validation", action="store_true", help="score on rows cut from the training rows")
+    arguments = parser.parse_args()
+
+    results = measure(corpora.load(arguments.data, arguments.corpus, arguments.validation), arguments.repeats)
+    for figure, form in FORMATS.items():
+        values = np.array(
+            [[[run[figure] for run in results[model, size]] for size in SIZES] for model in MODELS]
+        )
+        rows = [
+            [
+                model,
+                *(format(mean, form) for mean in runs.mean(axis=1)),
+                format(np.ptp(runs, axis=1).max(), form),
+            ]
+            for model, runs in zip(MODELS, values, strict=True)
+        ]
+        print_table([figure, *map(str, SIZES), "widest range"], rows)
+        print()
+
+
+if __name__ == "__main__":
+    main()
