@@ -10,7 +10,7 @@ import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -40,6 +40,11 @@ def lean_kernel(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
+def brief_kernel(function: Function) -> Function:
+    """A lean kernel that keeps the GIL: it ends sooner than a hand-over would, and needs no lock."""
+    return _compile(function, _nrt=False, nogil=False)
+
+
 def hot_kernel(function: Function) -> Function:
     """A part of a kernel, which LLVM merges into its caller. Called from Python, it runs uncompiled."""
     return register_jitable(forceinline=True, error_model="numpy")(function)
@@ -57,26 +62,26 @@ def fixed_types(compiled: Function) -> Function:
     """
     if _CONFIG.DISABLE_JIT:
         return compiled
-    entry = first_types = None
+    first_types = None
 
-    def call(*arguments: Any) -> Any:
-        nonlocal entry, first_types
-        if entry is not None:
-            return entry(*arguments)
+    def checked_call(*arguments: Any) -> Any:
+        nonlocal first_types
         types = tuple(map(numba.typeof, arguments))
         if first_types not in (None, types):
             raise TypeError(f"{compiled.__name__} was called with {first_types}, and now with {types}")
-        first_types, unchecked = types, cast(Any, compiled).compile(types)
-        entry = None if _CONFIG.BOUNDSCHECK else unchecked
-        return unchecked(*arguments)
+        first_types, entry = types, cast(Any, compiled).compile(types)
+        if not _CONFIG.BOUNDSCHECK:
+            call.__setstate__((entry, (), {}, None))  # from now on, no Python frame lies between
+        return entry(*arguments)
 
+    call: Any = partial(checked_call)
     return cast(Function, call)
 
 
 def _compile(function: Function, **options: Any) -> Function:
     function.__qualname__ += "_" + _fingerprint(Path(function.__code__.co_filename))
-    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    compiled = numba.njit(**options)(function)
+    usual: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = numba.njit(**usual | options)(function)
     # With no writable folder the kernel still works, and compiles in each process.
     with suppress(RuntimeError):
         if not _CONFIG.DISABLE_JIT:

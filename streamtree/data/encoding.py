@@ -75,7 +75,8 @@ class FeatureEncoder:
         """
         if (matrix := self._numeric_matrix(X, dtype, first_row)) is not None:
             if self.undecided or not self.names:
-                for at, empty in enumerate(np.isnan(np.fmax.reduce(matrix, axis=0, initial=np.nan))):
+                for at, gap in enumerate(np.isnan(matrix[:1]).all(axis=0)):
+                    empty = gap and np.isnan(matrix[:, at]).all()
                     self.add_feature(at, None if empty else False)
             return matrix
         raw, n_rows = named_columns(X)
@@ -225,6 +226,8 @@ def _intern(value: Hashable, codes: dict[Hashable, int], values: list[Hashable])
 def _overflows(numbers: np.ndarray, dtype: Any) -> bool:
     if numbers.dtype.kind != "f":
         return False
+    if numbers.dtype == dtype:
+        return bool(np.isinf(numbers).any())
     # fmax and fmin skip NaN, and need no temporary array.
     high, low = (float(ufunc.reduce(numbers, axis=None, initial=0)) for ufunc in (np.fmax, np.fmin))
     return max(high, -low) > float(np.finfo(dtype).max)

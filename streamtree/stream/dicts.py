@@ -1,69 +1,113 @@
-"""River's rows, which are dicts, as the one-row matrix that kernels take."""
+"""River's rows, which are dicts, as the floats that kernels take."""
 
 import math
 import struct
+from array import array
 from collections.abc import Hashable, Mapping
+from datetime import date, timedelta
+from math import isfinite
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streamtree._errors import InputError
-from streamtree.data.columns import is_missing, is_number
+from streamtree.data.columns import is_missing, is_number, seconds
 from streamtree.data.encoding import UNSEEN, FeatureEncoder
+from streamtree.stream.layout import MAX_CATEGORIES
+
+_PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64})
 
 
 class DictReader:
-    """Writes each row into `matrix`. It holds for one state of the encoder's features."""
+    """It holds until the encoder gains a feature, or one changes its kind."""
 
     def __init__(self, encoder: FeatureEncoder) -> None:
-        self._encoder = encoder
-        self.matrix = np.zeros((1, len(encoder.names)))
-        self._buffer = self.matrix.reshape(-1).data
-        self._pack = struct.Struct(f"{len(encoder.names)}d").pack_into
-        plain = len(encoder.names) > 1 and not encoder.undecided and all(c is None for c in encoder.codes)
-        self._plain_length = len(encoder.names) if plain else -1
+        self._encoder, width = encoder, len(encoder.names)
+        self._blank = array("d", [math.nan]) * width
+        self._pack = struct.Struct(f"{width}d").pack
+        all_numeric = not encoder.undecided and encoder.codes.count(None) == width
+        self._plain_length = width if all_numeric and width > 1 else -1
         self._values_of = itemgetter(*encoder.names or [None])
 
-    def read(self, x: Mapping[Hashable, Any]) -> bool:
-        """Fill `matrix`, and say whether the encoder knows all of the row's features and categories."""
-        if len(x) == self._plain_length and type(x) is dict:
+    def read(self, x: Mapping[Hashable, Any]) -> tuple[bytes, bool]:
+        """A row's packed floats, and whether the encoder has nothing to learn from it."""
+        # Not for a subclass, since looking into a defaultdict would add to it.
+        if type(x) is dict and len(x) == self._plain_length:
             try:
                 values = self._values_of(x)
-                if math.isfinite(math.fsum(values)):
-                    self._pack(self._buffer, 0, *values)
-                    return True
-            except (KeyError, TypeError, ValueError, OverflowError):
+                packed = self._pack(*values)
+                if isfinite(sum(values)):
+                    return packed, True
+            except (KeyError, TypeError, ArithmeticError, struct.error):
                 pass
         return self._read_any(x)
 
-    def _read_any(self, x: Mapping[Hashable, Any]) -> bool:
-        encoder, known = self._encoder, True
-        row = [math.nan] * len(encoder.names)
+    def _read_any(self, x: Mapping[Hashable, Any]) -> tuple[bytes, bool]:
+        if not hasattr(x, "items"):
+            raise InputError(f"a row must be a dict of features, not a {type(x).__name__}")
+        encoder, row, known = self._encoder, self._blank[:], True
+        positions, all_codes, undecided = encoder.positions, encoder.codes, encoder.undecided
         for name, value in x.items():
-            position = encoder.positions.get(name)
-            numeric = type(value) in (float, int) or is_number(value)
-            if is_missing(value):
-                continue
-            if numeric and abs(value) == math.inf:
-                raise InputError(f"feature {name!r} holds infinity")
-            if position is None or position in encoder.undecided:
-                known = False
-            elif (codes := encoder.codes[position]) is not None:
+            position = positions.get(name)
+            if position is None or position in undecided:
+                known &= _is_checked_missing(name, value)
+            elif (codes := all_codes[position]) is None:
+                plain = type(value) in _PLAIN_NUMBERS and -1e38 < value < 1e38
+                row[position] = value if plain else _number(name, value)
+            elif type(value) is str or not _is_checked_missing(name, value):
                 row[position] = code = codes.get(value, UNSEEN)
-                known &= code != UNSEEN
-            elif numeric:
-                row[position] = value
-            else:
-                raise InputError(f"feature {name!r} has held numbers, and now holds {value!r}")
-        self._pack(self._buffer, 0, *row)
-        return known
+                known &= code != UNSEEN or len(codes) >= MAX_CATEGORIES
+        return row.tobytes(), known
 
 
-def extend(encoder: FeatureEncoder, x: Mapping[Hashable, Any]) -> None:
-    """Teach the encoder a row's new features and categories."""
+def extend(encoder: FeatureEncoder, x: Mapping[Hashable, Any]) -> list[int]:
+    """Teach the encoder a row that `read` has accepted, and return the positions of its features."""
+    positions = []
     for name, value in x.items():
         if not is_missing(value):
-            position = encoder.add_feature(name, not is_number(value))
-            if encoder.codes[position] is not None:
-                encoder.add_category(position, value)
+            positions.append(position := encoder.add_feature(name, not _is_numeric(value)))
+            # No split names a later category, so an endless column of ids need not be remembered.
+            if (codes := encoder.codes[position]) is not None and len(codes) < MAX_CATEGORIES:
+                encoder.add_category(position, plain(value))
+    return positions
+
+
+def plain(value: Any) -> Hashable:
+    """A NumPy scalar as the Python value that a batch would give."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _is_numeric(value: Any) -> bool:
+    return is_number(value) or isinstance(value, date | timedelta)
+
+
+def _is_checked_missing(name: Hashable, value: Any) -> bool:
+    """Whether a value is missing. One that no feature could hold is refused."""
+    if _is_numeric(value):
+        return math.isnan(_number(name, value))
+    try:
+        hash(value)
+    except TypeError:
+        kind = type(value).__name__
+        raise InputError(
+            f"feature {name!r} holds a {kind}, which is neither a number nor a category"
+        ) from None
+    return is_missing(value)
+
+
+def _number(name: Hashable, value: Any) -> float:
+    if is_missing(value):
+        return math.nan
+    if isinstance(value, date | timedelta):
+        return float(seconds(pa.array([value]))[0])
+    if not is_number(value):
+        raise InputError(f"feature {name!r} has held numbers, and now holds {value!r}")
+    try:
+        number = float(value)
+    except OverflowError:
+        raise InputError(f"feature {name!r} holds a number too large for a float") from None
+    if math.isinf(number):
+        raise InputError(f"feature {name!r} holds infinity")
+    return number

@@ -12,7 +12,11 @@ from streamtree._kernel import lean_kernel
 
 # Columns of a node's `watch` row. The first four are the batch that is being gathered.
 ROWS, ERRORS, WINS, LOSSES, PAST_ROWS, PAST_ERRORS, ALARM, TRIAL_ROWS, TRIAL_WINS, TRIAL_LOSSES = range(10)
-BATCH_COLUMNS, WATCH_COLUMNS = 4, 10
+WATCH_NAMES = (
+    *("rows", "errors", "wins", "losses"),
+    *("past_rows", "past_errors", "alarm", "trial_rows", "trial_wins", "trial_losses"),
+)
+BATCH_COLUMNS, WATCH_COLUMNS = 4, len(WATCH_NAMES)
 
 WAIT, SPROUT, SWAP, DROP = range(4)
 

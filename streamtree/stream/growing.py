@@ -1,12 +1,14 @@
 """A Hoeffding tree's arrays, and the edits to its shape. It decides nothing."""
 
 import heapq
+import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from streamtree.stream.drift import ALARM, TRIAL_ROWS, WATCH_COLUMNS
-from streamtree.stream.layout import Layout, predictor_size, statistics_size, statistics_view
+from streamtree.stream.layout import MAX_CATEGORIES, Layout, predictor_size, starts_of, statistics_size
 from streamtree.stream.passes import NO_ALTERNATIVE, Reader, Writer, predict_rows
 from streamtree.stream.relayout import Relayout
 from streamtree.stream.settings import Settings
@@ -27,6 +29,15 @@ _NODE_ARRAYS = (
 )
 _LEAF_ARRAYS = ("statistics", "predictors", "inherited")
 NO_PROBABILITIES = np.empty((0, 0))
+# Two nodes come with each leaf, and their arrays may be half empty.
+_NODE_BYTES_PER_LEAF = 4 * (64 + 8 * WATCH_COLUMNS)
+# An adaptive tree stops splitting this far short of `max_size`, so that it can still try alternatives.
+_SHARE_FOR_ALTERNATIVES = 0.1
+
+
+def most_leaves(layout: Layout, settings: Settings) -> int:
+    leaf_bytes = 8 * (statistics_size(layout) + 2 * predictor_size(layout)) + _NODE_BYTES_PER_LEAF
+    return max(int(min(settings.max_size * 2**20 / leaf_bytes, 2**30)), 1)
 
 
 class GrowingTree:
@@ -54,12 +65,19 @@ class GrowingTree:
 
     def bind(self) -> None:
         """Gather the kernels' arguments anew, after an array or a setting was replaced."""
+        self.search = make_search(self.layout, self.settings.criterion, self.settings.min_branch_fraction)
+        at, self._most_slots = starts_of(self.layout), most_leaves(self.layout, self.settings)
+        self._widths = slice(at.widths, at.used)
+        held_back = math.ceil(_SHARE_FOR_ALTERNATIVES * self._most_slots) if self.settings.adaptive else 0
+        self._most_slots_for_splits = self._most_slots - held_back
+        self._bind_arrays()
+
+    def _bind_arrays(self) -> None:
         self.nodes = Nodes(self.feature, self.threshold, self.rule, self.child, self.category_sets)
         leaves = self.settings.leaf_code, float(self.settings.nb_threshold)
         self.reader = Reader(
             self.nodes, self.layout, *leaves, self.predictors, np.zeros((2, self.layout.n_classes))
         )
-        self.search = make_search(self.layout, self.settings.criterion, self.settings.min_branch_fraction)
         attention = np.zeros((2 * len(self.feature) + 1, 2), np.int32)
         self.writer = Writer(
             self.statistics, self.weight_until_check, self.alternative, self.watch, attention
@@ -96,15 +114,25 @@ class GrowingTree:
 
     def predict(self, X: np.ndarray, probabilities: np.ndarray = NO_PROBABILITIES) -> np.ndarray:
         codes = np.empty(len(X), np.int32)
-        predict_rows(self.reader, X, codes, probabilities)
+        # With scratch space of its own, several threads can predict at once.
+        predict_rows(
+            self.reader._replace(evidence=np.zeros_like(self.reader.evidence)), X, codes, probabilities
+        )
         return codes
 
+    @property
+    def n_slots(self) -> int:
+        """The leaves, with those of alternatives."""
+        return len(self.statistics) - len(self.free_slots)
+
     def has_room(self, node: int, more_leaves: int = 1) -> bool:
-        """Whether the limits on depth and memory allow growth at a node."""
-        too_deep = self.settings.max_depth is not None and self.depth[node] >= self.settings.max_depth
-        return (
-            not too_deep and len(self.statistics) - len(self.free_slots) + more_leaves <= self._most_slots()
-        )
+        """Whether the limits on depth and memory allow a split at a node."""
+        if self.settings.max_depth is not None and self.depth.item(node) >= self.settings.max_depth:
+            return False
+        return len(self.statistics) - len(self.free_slots) + more_leaves <= self._most_slots_for_splits
+
+    def can_sprout(self, node: int) -> bool:
+        return self.alternative.item(node) != NO_ALTERNATIVE or self.n_slots < self._most_slots
 
     def split(self, leaf: int, offspring: Offspring) -> int:
         """Give a leaf two children, and return the left one."""
@@ -122,7 +150,7 @@ class GrowingTree:
         if split.categories:
             self.threshold[node] = len(self.category_sets)
             self.category_sets = np.concatenate([self.category_sets, pack_categories(split.categories)])
-            self.bind()
+            self._bind_arrays()
 
     def sprout(self, node: int, predictor: np.ndarray, widths: np.ndarray) -> int:
         """Start an alternative at a node, in place of any that it has, and return its one leaf."""
@@ -137,7 +165,8 @@ class GrowingTree:
         if (root := self.alternative.item(node)) != NO_ALTERNATIVE:
             self._release_below(root)
             heapq.heappush(self.free_pairs, root)
-        self.alternative[node] = NO_ALTERNATIVE
+            self.alternative[node] = NO_ALTERNATIVE
+            self._repack_categories()
         self.watch[node, ALARM] = self.watch[node, TRIAL_ROWS:] = 0.0
 
     def swap(self, node: int) -> None:
@@ -148,6 +177,27 @@ class GrowingTree:
             array = getattr(self, name)
             array[node] = array[root]
         heapq.heappush(self.free_pairs, root)
+        self._repack_categories()
+
+    def collapse(self, node: int) -> None:
+        """Undo a split whose children are leaves. The node takes the left one's slot."""
+        left = self.child.item(node)
+        heapq.heappush(self.free_slots, self.child.item(left + 1))
+        heapq.heappush(self.free_pairs, left)
+        self.feature[node], self.child[node] = LEAF, self.child[left]
+        self.weight_until_check[node] = self.weight_until_check[left]
+
+    def reserve(self, n_slots: int) -> None:
+        if (held := len(self.statistics)) < n_slots:
+            self.free_slots += range(held, n_slots)
+            self._lengthen(_LEAF_ARRAYS, n_slots - held)
+
+    def release_spare_slots(self) -> None:
+        leaves = self.leaves(alternatives=True)
+        for name in _LEAF_ARRAYS:
+            setattr(self, name, getattr(self, name)[self.child[leaves]])
+        self.child[leaves], self.free_slots = np.arange(len(leaves)), []
+        self._bind_arrays()
 
     def forget_counts(self) -> None:
         """Empty the statistics, take all that the leaves know as inherited, and stop checking for splits."""
@@ -165,8 +215,7 @@ class GrowingTree:
     def _plant(self, node: int, depth: int, predictor: np.ndarray, widths: np.ndarray) -> None:
         if not self.free_slots:
             held = len(self.statistics)
-            self.free_slots = list(range(held, max(min(held * 3 // 2, self._most_slots()), held + 1)))
-            self._lengthen(_LEAF_ARRAYS, len(self.free_slots))
+            self.reserve(max(min(2 * held, self._most_slots), held + 1))
         slot = heapq.heappop(self.free_slots)
         self.feature[node], self.child[node], self.depth[node] = LEAF, slot, depth
         self.alternative[node], self.weight_until_check[node] = NO_ALTERNATIVE, self.settings.grace_period
@@ -175,7 +224,7 @@ class GrowingTree:
         self.predictors[slot] = self.inherited[slot] = predictor
 
     def widths_at(self, leaf: int) -> np.ndarray:
-        return statistics_view(self.layout, self.statistics[self.child[leaf]]).widths
+        return self.statistics[self.child.item(leaf), self._widths]
 
     def _take_pair(self) -> int:
         if not self.free_pairs:
@@ -196,8 +245,31 @@ class GrowingTree:
             longer = np.zeros((len(array) + extra, *array.shape[1:]), array.dtype)
             longer[: len(array)] = array
             setattr(self, name, longer)
-        self.bind()
+        self._bind_arrays()
 
-    def _most_slots(self) -> int:
-        leaf_bytes = 8 * (self.statistics.shape[1] + 2 * self.predictors.shape[1])
-        return int(min(self.settings.max_size * 2**20 / leaf_bytes, 2**30))
+    def _repack_categories(self) -> None:
+        """Forget the sets of splits that are gone, which an endless stream would pile up."""
+        if len(self.category_sets) > len(self.feature) * (1 + MAX_CATEGORIES // 32):
+            branches = [node for node in self.walk(alternatives=True) if not self.is_leaf(node)]
+            splits = {node: self.split_at(node) for node in branches if self.rule[node] & CATEGORICAL}
+            self.category_sets = np.zeros(0, np.uint32)
+            self._bind_arrays()
+            for node, split in splits.items():
+                self.set_split(node, split)
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = *_NODE_ARRAYS, *_LEAF_ARRAYS, "category_sets", "layout", "settings", "free_pairs", "free_slots"
+        return {name: getattr(self, name) for name in kept}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Arrays that were memory-mapped, or sent between processes, may come back read-only.
+        for name, value in state.items():
+            setattr(
+                self,
+                name,
+                np.require(np.asarray(value), None, ["C", "A", "W"])
+                if isinstance(value, np.ndarray)
+                else value,
+            )
+        self.layout = Layout(self.layout.n_classes, *map(np.array, self.layout[1:]))
+        self.bind()

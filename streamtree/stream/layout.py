@@ -82,14 +82,30 @@ class Starts(NamedTuple):
 
 def make_layout(n_classes: int, categories: Sequence[Sized | None]) -> Layout:
     """`categories` has an entry for each feature, None where it is numeric."""
-    # Room for categories doubles, so that a stream of new ones seldom moves the leaves.
-    room = [
-        0 if known is None else min(1 << max(len(known) - 1, 1).bit_length(), MAX_CATEGORIES)
-        for known in categories
-    ]
+    return layout_of(n_classes, [category_room(known) for known in categories])
+
+
+def roomy_layout(n_classes: int, categories: Sequence[Sized | None]) -> Layout:
+    """Where labels or features are many it has spare ones, so that new ones seldom move the leaves."""
+    spare_features = [None] * (_rounded_up(len(categories), 64) - len(categories))
+    return make_layout(_rounded_up(n_classes, 32), [*categories, *spare_features])
+
+
+def layout_of(n_classes: int, rooms: Sequence[int]) -> Layout:
+    room = np.array([0, *rooms], np.int64)
     # A numeric feature has one cell to spare, which it fills just before its grid is coarsened.
-    cells = [size or MAX_CELLS + 1 for size in room]
-    return Layout(max(n_classes, 1), np.cumsum([0, *cells]), np.cumsum([0, *room]))
+    cells = np.where(room, room, MAX_CELLS + 1)
+    return Layout(max(n_classes, 1), cells.cumsum() - cells[0], room.cumsum())
+
+
+def category_room(known: Sized | None) -> int:
+    """Room for categories doubles, for the same reason."""
+    return 0 if known is None else min(1 << max(len(known) - 1, 1).bit_length(), MAX_CATEGORIES)
+
+
+def _rounded_up(count: int, exact_until: int) -> int:
+    step = 1 if count <= exact_until else 1 << count.bit_length() - 4
+    return -(-count // step) * step
 
 
 @hot_kernel

@@ -1,18 +1,45 @@
 """Adding one tree's leaves to another's."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.data.encoding import FeatureEncoder
-from streamtree.stream.growing import GrowingTree
+from streamtree.data.encoding import FeatureEncoder, LabelEncoder
+from streamtree.stream.growing import GrowingTree, most_leaves
+from streamtree.stream.layout import roomy_layout, summary_size
+from streamtree.stream.model import Model, check_limits
 from streamtree.stream.relayout import Relayout
 from streamtree.stream.statistics import add_scaled
 from streamtree.stream.summaries import combined
 
 
-def named_structure(tree: GrowingTree, encoder: FeatureEncoder) -> list[object]:
+def merge_models(ours: Model, theirs: Model) -> None:
+    """Add their leaves to ours. A refusal changes nothing."""
+    if ours.tree.settings.leaf_prediction != theirs.tree.settings.leaf_prediction:
+        raise InputError("the trees have different kinds of leaves (leaf_prediction)")
+    if _named_structure(ours.tree, ours.features) != _named_structure(theirs.tree, theirs.features):
+        raise InputError("the trees have different splits; use fork() to get trees that keep one structure")
+    labels, features = (
+        LabelEncoder([*ours.labels.classes, *theirs.labels.classes]),
+        copy.deepcopy(ours.features),
+    )
+    places, codes = _adopt_features(features, theirs.features)
+    check_limits(len(labels.classes), len(features.names))
+    if ours.tree.n_slots > most_leaves(
+        roomy_layout(len(labels.classes), features.categories), ours.tree.settings
+    ):
+        raise InputError("with the other tree's labels and features, this one would outgrow its max_size")
+    classes = np.array([labels.codes[label] for label in theirs.labels.classes], int)
+    ours.features = features
+    ours.adopt(labels, len(features.names))
+    _merge_leaves(
+        ours.tree, theirs.tree, Relayout(theirs.tree.layout, ours.tree.layout, classes, places, codes)
+    )
+
+
+def _named_structure(tree: GrowingTree, encoder: FeatureEncoder) -> list[object]:
     """A tree's splits by name, since two trees may have met features and categories in different orders."""
     named: list[object] = []
     for split in tree.structure():
@@ -24,24 +51,19 @@ def named_structure(tree: GrowingTree, encoder: FeatureEncoder) -> list[object]:
     return named
 
 
-def adopt_features(
-    ours: FeatureEncoder, theirs: FeatureEncoder
-) -> tuple[np.ndarray, list[np.ndarray | None]]:
+def _adopt_features(ours: FeatureEncoder, theirs: FeatureEncoder) -> tuple[np.ndarray, dict[int, np.ndarray]]:
     """Teach our encoder all that theirs knows. Returns our codes for their features and categories."""
-    for place, name in enumerate(theirs.names):
-        here = ours.positions.get(name)
-        decided = here is not None and here not in ours.undecided and place not in theirs.undecided
-        if decided and (ours.codes[ours.positions[name]] is None) != (theirs.codes[place] is None):
-            raise InputError(f"feature {name!r} holds numbers in one tree and categories in the other")
-    features, categories = [], []
+    features, categories = [], {}
     for place, (name, values) in enumerate(zip(theirs.names, theirs.categories, strict=True)):
-        feature = ours.add_feature(name, None if place in theirs.undecided else values is not None)
-        features.append(feature)
-        categories.append(np.array([ours.add_category(feature, value) for value in values or ()], int))
-    return np.array(features, int), list(categories)
+        features.append(ours.add_feature(name, None if place in theirs.undecided else values is not None))
+        if place not in theirs.undecided and (ours.codes[features[-1]] is None) != (values is None):
+            raise InputError(f"feature {name!r} holds numbers in one tree and categories in the other")
+        if values is not None:
+            categories[place] = np.array([ours.add_category(features[-1], value) for value in values], int)
+    return np.array(features, int), categories
 
 
-def merge_leaves(ours: GrowingTree, theirs: GrowingTree, move: Relayout) -> None:
+def _merge_leaves(ours: GrowingTree, theirs: GrowingTree, move: Relayout) -> None:
     layout, slots = ours.layout, theirs.child[theirs.leaves()]
     incoming = zip(
         ours.leaves(),
@@ -56,7 +78,8 @@ def merge_leaves(ours: GrowingTree, theirs: GrowingTree, move: Relayout) -> None
         ours.weight_until_check[leaf] -= statistics[: layout.n_classes].sum()
         # Only one inheritance stays. A fork's holds its origin's own rows, so the lighter is the one.
         kept, repeated = sorted(
-            (ours.inherited[slot].copy(), inherited), key=lambda p: (p[: layout.n_classes].sum(), p.tobytes())
+            (ours.inherited[slot].copy(), inherited),
+            key=lambda p: (p[: layout.n_classes].sum(), p[: summary_size(layout)].tobytes()),
         )
         ours.predictors[slot] = combined(layout, (ours.predictors[slot], 1), (predictor, 1), (repeated, -1))
         ours.inherited[slot] = kept

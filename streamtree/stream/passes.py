@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
+from streamtree._kernel import brief_kernel, fixed_types, hot_kernel, lean_kernel
 from streamtree.stream.drift import BATCH_ROWS, ERRORS, LOSSES, ROWS, WAIT, WINS, judge
 from streamtree.stream.layout import N_TRUSTS, Layout, Starts, starts_of, unsigned
 from streamtree.stream.predictor import (
@@ -52,9 +52,8 @@ class Writer(NamedTuple):
     attention: np.ndarray  # nodes x 2, filled by a pause
 
 
-@fixed_types
 @lean_kernel
-def learn_rows(
+def learn_pass(
     reader: Reader,
     writer: Writer,
     X: np.ndarray,
@@ -103,6 +102,9 @@ def learn_rows(
     return len(y), 0
 
 
+learn_rows = fixed_types(learn_pass)
+
+
 @hot_kernel
 def _predict(reader: Reader, at: Starts, predictor: np.ndarray, row: np.ndarray) -> tuple[int, int]:
     """Fill `reader.evidence`, and return the best class and the leaf's level of trust."""
@@ -144,11 +146,28 @@ def predict_rows(reader: Reader, X: np.ndarray, out: np.ndarray, probabilities: 
     """Fill `out` with class codes, -1 where there is none, and `probabilities` unless it is empty."""
     at = starts_of(reader.layout)
     for index in range(len(X)):
-        slot = reader.nodes.child[unsigned(find_leaf(reader.nodes, 0, X[index]))]
-        best, level = _predict(reader, at, reader.predictors[unsigned(slot)], X[index])
-        out[index] = best
-        if len(probabilities) and best >= 0:
-            _normalise(reader.evidence[1], best, level, probabilities[index])
+        shares = probabilities[index] if len(probabilities) else reader.evidence[1, :0]
+        out[index] = _answer(reader, at, X[index], shares)
+
+
+@fixed_types
+@brief_kernel
+def predict_packed(reader: Reader, packed: bytes, scratch: np.ndarray, shares: np.ndarray) -> int:
+    """The same for one row, given as the bytes of its floats, which `scratch` (1 x features) must fit."""
+    row = scratch[0]
+    raw = row.view(np.uint8)
+    for place in range(len(raw)):
+        raw[place] = packed[place]
+    return _answer(reader, starts_of(reader.layout), row, shares)
+
+
+@hot_kernel
+def _answer(reader: Reader, at: Starts, row: np.ndarray, shares: np.ndarray) -> int:
+    slot = reader.nodes.child[unsigned(find_leaf(reader.nodes, 0, row))]
+    best, level = _predict(reader, at, reader.predictors[unsigned(slot)], row)
+    if len(shares) and best >= 0:
+        _normalise(reader.evidence[1], best, level, shares)
+    return best
 
 
 @hot_kernel

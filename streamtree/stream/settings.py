@@ -1,7 +1,8 @@
 """A Hoeffding tree's settings, checked once."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from numbers import Real
 
 from streamtree._errors import InputError
@@ -43,10 +44,14 @@ class Settings:
             if not (isinstance(value, Real) and allowed(value)) and (name, value) != ("max_depth", None):
                 raise InputError(f"{name} must be a number {wanted}, not {value!r}")
 
-    @property
+    @cached_property
     def criterion(self) -> int:
         return _CRITERIA.index(self.split_criterion)
 
-    @property
+    @cached_property
     def leaf_code(self) -> int:
         return _LEAF_PREDICTIONS.index(self.leaf_prediction)
+
+
+# Those that are a classifier's arguments.
+SETTING_NAMES = tuple(field.name for field in fields(Settings) if field.name != "adaptive")

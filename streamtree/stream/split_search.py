@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
-from streamtree.stream.layout import Layout, count_categories, count_features, statistics_of
+from streamtree.stream.layout import Layout, count_categories, count_features, statistics_of, unsigned
 from streamtree.stream.predictor import total_of
 from streamtree.tree.criteria import impurity_of, purity_term, split_gain
 
@@ -46,9 +46,8 @@ def make_search(layout: Layout, criterion: int, least_share: float) -> Search:
     return Search(layout, criterion, max(float(least_share), 1e-9), *findings, *scratch)
 
 
-@fixed_types
 @lean_kernel
-def search_splits(search: Search, vector: np.ndarray) -> tuple[float, float]:
+def search_leaf(search: Search, vector: np.ndarray) -> tuple[float, float]:
     """Fill in the findings, and return the two best features' gains. Not splitting has a gain of 0."""
     layout, order, n_classes = search.layout, search.order, search.layout.n_classes
     statistics = statistics_of(layout, vector)
@@ -58,15 +57,23 @@ def search_splits(search: Search, vector: np.ndarray) -> tuple[float, float]:
         search.criterion, parent_impurity, search.least_share * weight, totals, search.missing, search.left
     )
     best = runner_up = 0.0
+    # Classes with no weight are not counted, so that labels which are yet to come change nothing.
+    classes_present = 0
+    for label in range(n_classes):
+        classes_present += totals[label] > 0.0
     for feature in range(count_features(layout)):
         start, used = layout.first_cell[feature], int(statistics.used[feature])
         counts = statistics.counts[start * n_classes : (start + used) * n_classes]
         _count_missing(counts, scan)
         categorical = count_categories(layout, feature) > 0
         search.gains[feature] = 0.0
-        for rank in range(min(_ORDERING_CLASSES, n_classes) if categorical and n_classes > 2 else 1):
-            label = _commonest(totals, rank) if categorical else -1
-            occupied = _order_cells(counts, n_classes, label, order, search.shares)
+        for rank in range(_ORDERING_CLASSES if categorical and classes_present > 2 else 1):
+            occupied = used
+            if categorical:
+                occupied = _order_cells(counts, n_classes, _commonest(totals, rank), order, search.shares)
+            else:
+                for cell in range(used):
+                    order[cell] = cell
             gain, n_left, missing_left = _best_cut(counts, order[:occupied], scan)
             if categorical:
                 # Sorting categories by their own labels finds about this much gain in pure noise.
@@ -83,13 +90,16 @@ def search_splits(search: Search, vector: np.ndarray) -> tuple[float, float]:
     return best, runner_up
 
 
+search_splits = fixed_types(search_leaf)
+
+
 @hot_kernel
 def _count_missing(counts: np.ndarray, scan: _Scan) -> None:
     n_classes = len(scan.totals)
     for label in range(n_classes):
         missing = scan.totals[label]
         for at in range(label, len(counts), n_classes):
-            missing -= counts[at]
+            missing -= counts[unsigned(at)]
         scan.missing[label] = missing if missing > 1e-9 * scan.totals[label] else 0.0
 
 
@@ -108,12 +118,12 @@ def _commonest(totals: np.ndarray, rank: int) -> int:
 def _order_cells(
     counts: np.ndarray, n_classes: int, label: int, order: np.ndarray, shares: np.ndarray
 ) -> int:
-    """List the occupied cells, by their share of `label` if there is one, and return their number."""
+    """List the occupied cells, by their share of `label`, and return their number."""
     occupied = 0
     for cell in range(len(counts) // n_classes):
         weight = total_of(counts[cell * n_classes : (cell + 1) * n_classes])
         if weight > 0.0:
-            share = counts[cell * n_classes + label] / weight if label >= 0 else 0.0
+            share = counts[cell * n_classes + label] / weight
             place = occupied
             while place > 0 and shares[place - 1] > share:
                 order[place], shares[place] = order[place - 1], shares[place - 1]
@@ -132,12 +142,14 @@ def _best_cut(counts: np.ndarray, order: np.ndarray, scan: _Scan) -> tuple[float
     for label in range(n_classes):
         scan.left[label] = 0.0
     for place in range(len(order)):
-        for label in range(n_classes):
-            scan.left[label] += counts[order[place] * n_classes + label]
+        first = order[place] * n_classes
         for with_missing in range(sides_for_missing):
             weight = left_purity = right_purity = 0.0
             for label in range(n_classes):
-                left = scan.left[label] + with_missing * scan.missing[label]
+                left = scan.left[label] + (
+                    scan.missing[label] if with_missing else counts[unsigned(first + label)]
+                )
+                scan.left[label] = scan.left[label] if with_missing else left
                 weight += left
                 left_purity += purity_term(left, scan.criterion)
                 right_purity += purity_term(scan.totals[label] - left, scan.criterion)

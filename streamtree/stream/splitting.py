@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree.stream.layout import statistics_view
+from streamtree.stream.layout import count_categories, starts_of, statistics_of
 from streamtree.stream.settings import Settings
 from streamtree.stream.split_search import Search, search_splits
 from streamtree.stream.statistics import FINEST_WIDTH
@@ -49,7 +49,7 @@ def check_leaf(search: Search, vector: np.ndarray, settings: Settings, ranks: np
     needed = weight_to_tell(best - runner_up, classes_present, settings)
     if weight <= needed:
         return Check(needed, None)
-    feature = int(np.where(search.gains == best, ranks, -1).argmax())
+    feature = int((search.gains if runner_up < best else np.where(search.gains == best, ranks, -1)).argmax())
     return Check(needed, _offspring(search, vector, feature, best * weight))
 
 
@@ -60,35 +60,49 @@ def tie_ranks(features: Sequence[Hashable], seed: int | None) -> np.ndarray:
 
 def weight_to_tell(gap: float, n_classes: int, settings: Settings) -> float:
     """The weight n past which `sqrt(R^2 ln(1/delta) / 2n)` is below the gap, or below tau."""
-    gain_range = 1.0 if settings.criterion == GINI else math.log2(max(n_classes, 2))
     margin = max(gap, settings.tau)
-    return gain_range**2 * -math.log(settings.delta) / (2 * margin**2) if margin > 0 else math.inf
+    return evidence_needed(n_classes, settings) / margin / margin if margin > 0 else math.inf
+
+
+def evidence_needed(n_classes: int, settings: Settings) -> float:
+    """`R^2 ln(1/delta) / 2`, which a leaf's weight times its squared gap must pass."""
+    gain_range = 1.0 if settings.criterion == GINI else math.log2(max(n_classes, 2))
+    return gain_range**2 * -math.log(settings.delta) / 2
 
 
 def _offspring(search: Search, vector: np.ndarray, feature: int, importance: float) -> Offspring:
-    layout = search.layout
-    statistics = statistics_view(layout, vector)
-    start = layout.first_cell[feature]
-    cells = slice(start, start + int(statistics.used[feature]))
-    counts = statistics.counts.reshape(-1, layout.n_classes)[cells]
-    left, missing_left = search.cell_left[cells], bool(search.missing_left[feature])
-    right = ~left & counts.any(axis=1)
-    if layout.first_category[feature + 1] > layout.first_category[feature]:
+    layout, at = search.layout, starts_of(search.layout)
+    start, used = layout.first_cell.item(feature), int(vector.item(at.used + feature))
+    left, missing_left = search.cell_left[start : start + used], search.missing_left.item(feature)
+    right = ~left
+    if count_categories(layout, feature):
+        counts = statistics_of(layout, vector).counts.reshape(-1, layout.n_classes)
+        weights = counts[start : start + used].sum(axis=1)
+        right &= weights > 0
         # Unseen categories go right, so that should be the heavier side.
-        if right.any() and counts[left].sum() > counts[right].sum():
+        if right.any() and weights[left].sum() > weights[right].sum():
             left, right, missing_left = right, left, not missing_left
         split = Split(feature, 0.0, tuple(np.flatnonzero(left).tolist()), missing_left)
     else:
-        edges = statistics.edges[cells]
-        below, above = edges[left].max(), edges[right].min(initial=np.inf) - statistics.widths[feature]
-        middle = (below + above) / 2
+        edges = vector[at.edges + start : at.edges + start + used].tolist()
         split = Split(
-            feature, float(middle if middle < above or np.isinf(above) else below), (), missing_left
+            feature, _threshold(edges, left.tolist(), vector.item(at.widths + feature)), (), missing_left
         )
 
-    sides = (left, missing_left), (right, not missing_left)
-    to_left, to_right = (inheritance(layout, vector, Side(feature, *side)) for side in sides)
+    to_left = inheritance(layout, vector, Side(feature, left, missing_left))
+    to_right = inheritance(layout, vector, Side(feature, right, not missing_left))
     # Children may see finer than their parent, most of all along the feature that parts them.
-    widths = statistics.widths / 4
+    widths = vector[at.widths : at.used] / 4
     widths[feature] /= 8
-    return Offspring(split, importance, (to_left, to_right), np.where(widths < FINEST_WIDTH, 0.0, widths))
+    widths[widths < FINEST_WIDTH] = 0.0
+    return Offspring(split, importance, (to_left, to_right), widths)
+
+
+def _threshold(edges: list[float], left: list[bool], width: float) -> float:
+    """Midway across the gap between the two sides' cells. It is infinite if only missing values go right."""
+    last = len(left) - 1 - left[::-1].index(True)
+    if last == len(edges) - 1:
+        return math.inf
+    below, above = edges[last], edges[last + 1] - width
+    middle = (below + above) / 2
+    return middle if below <= middle < above else below

@@ -31,14 +31,14 @@ class Nodes(NamedTuple):
 @inline_kernel
 def goes_left(value: float, threshold: float, rule: int, category_sets: np.ndarray) -> bool:
     """Numbers up to the threshold go left, as do categories in the node's set. Others go right."""
-    if math.isnan(value):
-        return (rule & MISSING_LEFT) != 0
-    if rule & CATEGORICAL:
+    missing = math.isnan(value)
+    if rule & CATEGORICAL and not missing:
         start, code = int(threshold), int(value)
         if code < 0 or code >> 5 >= category_sets[start]:
             return False
         return (category_sets[start + 1 + (code >> 5)] >> (code & 31)) & 1 != 0
-    return value <= threshold
+    # Without a branch, since no processor can guess which way a row goes.
+    return (value <= threshold) | (missing & ((rule & MISSING_LEFT) != 0))
 
 
 @hot_kernel
@@ -46,7 +46,7 @@ def child_for(nodes: Nodes, node: int, row: np.ndarray) -> int:
     at = np.uint64(node)  # an unsigned index is spared the test for a negative one
     value = row[np.uint32(nodes.feature[at])]
     left = goes_left(value, nodes.threshold[at], nodes.rule[at], nodes.category_sets)
-    return nodes.child[at] + (0 if left else 1)
+    return nodes.child[at] + 1 - left
 
 
 @hot_kernel

@@ -1,0 +1,226 @@
+"""A growing tree together with the names of its features, categories and labels.
+
+Kernels check nothing, so this is where every row is encoded and the leaves are given room for it.
+"""
+
+import struct
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from streamtree._errors import InputError
+from streamtree.data.columns import as_matrix, is_missing, named_columns
+from streamtree.data.encoding import FeatureEncoder, LabelEncoder
+from streamtree.data.rows import Rows
+from streamtree.stream.dicts import DictReader, extend, plain
+from streamtree.stream.growing import GrowingTree
+from streamtree.stream.layout import category_room, count_categories, count_features, roomy_layout
+from streamtree.stream.learner import attend, duties_of, predict_then_learn
+from streamtree.stream.passes import ADAPT, COUNT, learn_rows, predict_packed
+from streamtree.stream.pruning import prune_to_fit
+from streamtree.stream.relayout import Relayout
+from streamtree.stream.splitting import tie_ranks
+
+MOST_LABELS = 1000
+MOST_FEATURES = 100_000
+MOST_LABELS_BY_FEATURES = 1_000_000
+# Squares of sums of weights must not overflow.
+MOST_WEIGHT = 1e50
+_BAD_WEIGHT = f"a sample weight must be a number from 0 to {MOST_WEIGHT:g}"
+_LABELS_TO_PEEK_AT = 1000
+
+
+class Model:
+    tie_ranks: np.ndarray
+    _n_ranked: int
+
+    def __init__(
+        self, tree: GrowingTree, features: FeatureEncoder, labels: LabelEncoder, seed: int | None
+    ) -> None:
+        self.tree, self.features, self.labels, self.seed = tree, features, labels, seed
+        self.forked = False
+        self._start()
+
+    def learn_one(self, x: Mapping[Hashable, Any], y: Hashable, weight: float) -> None:
+        try:
+            label, weighable = self.labels.codes.get(y), 0.0 <= weight <= MOST_WEIGHT
+        except TypeError:
+            raise InputError(
+                f"a label must be hashable and a weight a number, not {y!r} and {weight!r}"
+            ) from None
+        if not weighable:
+            raise InputError(f"{_BAD_WEIGHT}, not {weight!r}")
+        packed, known = self.dicts.read(x)
+        if not known or label is None:
+            packed, label = self._admit(x, y)
+        self._pack_example(self._example, 0, packed, weight, label)
+        tree = self.tree
+        _, waiting = learn_rows(
+            tree.reader, tree.writer, self.row, self._label, self._weight, self._guess, self.duties
+        )
+        if waiting:
+            attend(tree, waiting, self.tie_ranks)
+
+    def probabilities_of(self, x: Mapping[Hashable, Any]) -> dict[Any, float]:
+        classes, shares = self.labels.classes, np.empty(self.tree.layout.n_classes)
+        if predict_packed(self.tree.reader, self.dicts.read(x)[0], self.row, shares) < 0:
+            return {label: 1 / len(classes) for label in classes}
+        return dict(zip(classes, shares.tolist(), strict=False))
+
+    def learn_batch(self, X: Any, y: Any, w: Any) -> np.ndarray:
+        """Test-then-train, which returns class codes. Input that is refused is not learned in part."""
+        labels = LabelEncoder(self.labels.classes)
+        codes = _label_codes(labels, y)
+        n_rows = named_columns(X)[1] if isinstance(X, Mapping) or not hasattr(X, "__len__") else len(X)
+        if n_rows != len(codes):
+            raise InputError(f"there are {n_rows:,} rows but {len(codes):,} labels")
+        return self.learn_coded(X, labels, codes, _checked_weights(w, n_rows))
+
+    def learn_coded(self, X: Any, labels: LabelEncoder, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """`labels` is our encoder's successor, and `y` holds its codes."""
+        if not len(y):
+            return y
+        check_limits(len(labels.classes), len(self.features.names))
+        n_features = len(self.features.names)
+        matrix = self.features.learn(self._by_name(X))
+        self.adopt(labels, n_features)
+        return predict_then_learn(self.tree, matrix, y, weights, self.tie_ranks, self.duties)
+
+    def encode(self, X: Any) -> np.ndarray:
+        """Rows to predict. Columns may be absent, but not all: that is a mistake, and not missing data."""
+        known = self.features.positions
+        if isinstance(X, Rows) or not known:
+            return self.features.transform(X, allow_absent=True)
+        if (matrix := as_matrix(X)) is not None:
+            return self.features.transform(matrix)
+        lenient = isinstance(X, list | tuple) or not known.keys().isdisjoint(named_columns(X)[0])
+        return self.features.transform(X, allow_absent=lenient)
+
+    def probabilities(self, X: np.ndarray) -> np.ndarray:
+        n_classes = len(self.labels.classes)
+        shares = np.full((len(X), self.tree.layout.n_classes), 1 / max(n_classes, 1))
+        self.tree.predict(X, shares)
+        return shares[:, :n_classes]
+
+    def adopt(
+        self, labels: LabelEncoder, n_features_before: int, changed: Iterable[int] | None = None
+    ) -> None:
+        """Take on new labels, and what the feature encoder has just learned, unless that is too much."""
+        try:
+            check_limits(len(labels.classes), len(self.features.names))
+            self.labels = labels
+        except InputError:
+            self.features = _first_features(self.features, n_features_before)
+            self._start()
+            raise
+        self._make_room(range(len(self.features.names)) if changed is None else changed)
+
+    def hold_structure(self) -> None:
+        """Learn in the leaves only, as a fork does."""
+        self.forked = True
+        self._start()
+
+    def _admit(self, x: Mapping[Hashable, Any], y: Hashable) -> tuple[bytes, int]:
+        """Make room for what is new in a row, and return it encoded."""
+        if is_missing(y):
+            raise InputError("the row has no label")
+        labels = self.labels if y in self.labels.codes else LabelEncoder([*self.labels.classes, plain(y)])
+        n_features = len(self.features.names)
+        self.adopt(labels, n_features, extend(self.features, x))
+        return self.dicts.read(x)[0], labels.add(y)
+
+    def _by_name(self, X: Any) -> Any:
+        """An array's columns are the features in order, even if those were first given with names."""
+        names = self.features.names
+        if not isinstance(X, np.ndarray) or X.ndim != 2 or names == list(range(len(names))):
+            return X
+        if X.shape[1] != len(names):
+            raise InputError(f"X has {X.shape[1]} unnamed columns, but the tree has {len(names)} features")
+        if self.features.positions.keys() == set(range(len(names))):
+            return X
+        return dict(zip(names, X.T, strict=True))
+
+    def _make_room(self, changed: Iterable[int]) -> None:
+        tree, names, categories = self.tree, self.features.names, self.features.categories
+        if (
+            len(self.labels.classes) > tree.layout.n_classes
+            or len(names) > count_features(tree.layout)
+            or any(category_room(categories[at]) != count_categories(tree.layout, at) for at in changed)
+        ):
+            layout = roomy_layout(len(self.labels.classes), categories)
+            prune_to_fit(tree, layout)
+            tree.relayout(Relayout.appending(tree.layout, layout))
+        ranks = np.zeros(count_features(tree.layout), np.int64)
+        ranks[: self._n_ranked] = self.tie_ranks[: self._n_ranked]
+        ranks[self._n_ranked : len(names)] = tie_ranks(names[self._n_ranked :], self.seed)
+        self.tie_ranks, self._n_ranked = ranks, len(names)
+        self.dicts = DictReader(self.features)
+        # One call fills the row, its weight and its label, as they share a buffer.
+        width = len(names)
+        self._example, self._pack_example = (
+            bytearray(8 * width + 16),
+            struct.Struct(f"{8 * width}sdi").pack_into,
+        )
+        floats, codes = np.frombuffer(self._example), np.frombuffer(self._example, np.int32)
+        self.row, self._weight = floats[:width].reshape(1, width), floats[width:-1]
+        self._label, self._guess = codes[-2:-1], codes[-1:]
+
+    def _start(self) -> None:
+        """Set up all that is derived, and so is not pickled."""
+        self.duties = COUNT | ADAPT if self.forked else duties_of(self.tree)
+        self.tie_ranks, self._n_ranked = np.zeros(0, np.int64), 0
+        self._make_room(range(len(self.features.names)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("tree", "features", "labels", "seed", "forked")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
+
+
+def check_limits(n_labels: int, n_features: int) -> None:
+    if n_labels > MOST_LABELS:
+        raise InputError(
+            f"a tree takes at most {MOST_LABELS:,} distinct labels, and there are {n_labels:,}; "
+            "if the label is a quantity, cut it into classes"
+        )
+    if n_features > MOST_FEATURES or n_labels * n_features > MOST_LABELS_BY_FEATURES:
+        raise InputError(
+            f"{n_features:,} features with {n_labels:,} labels are too many: a tree takes at most "
+            f"{MOST_FEATURES:,} features, and {MOST_LABELS_BY_FEATURES:,} features times labels"
+        )
+
+
+def _label_codes(labels: LabelEncoder, y: Any) -> np.ndarray:
+    """A long array of small integers is looked up in a table, if its start shows them all."""
+    integers = type(y) is np.ndarray and y.dtype.kind in "iu" and y.ndim == 1
+    if integers and len(y) > _LABELS_TO_PEEK_AT and y.min() >= 0 and (top := int(y.max())) < MOST_LABELS:
+        labels.learn(y[:_LABELS_TO_PEEK_AT])
+        codes = np.array([labels.codes.get(label, -1) for label in range(top + 1)], np.int32)[y]
+        if codes.min() >= 0:
+            return codes
+    return labels.learn(y)
+
+
+def _checked_weights(w: Any, n_rows: int) -> np.ndarray:
+    if w is None:
+        return np.ones(n_rows)
+    try:
+        weights = np.broadcast_to(np.asarray(w, np.float64), n_rows).copy()
+    except (TypeError, ValueError):
+        raise InputError(
+            f"the sample weights must be one number, or one for each of {n_rows:,} rows"
+        ) from None
+    if not (fit := (weights >= 0) & (weights <= MOST_WEIGHT)).all():
+        raise InputError(
+            f"{_BAD_WEIGHT}, but row {fit.argmin()} (counting from 0) has {weights[fit.argmin()]}"
+        )
+    return weights
+
+
+def _first_features(encoder: FeatureEncoder, count: int) -> FeatureEncoder:
+    state = encoder._state()
+    del state["names"][count:], state["categories"][count:]
+    return FeatureEncoder._from_state(state | {"undecided": [at for at in state["undecided"] if at < count]})
