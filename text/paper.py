@@ -21,10 +21,11 @@ from streamtree.cli.scoring import Scores
 from streamtree.forest.training import Training
 from streamtree.forest.trees import Trees
 from streamtree.text.checks import draw_seed
+from streamtree.text.classifier import judge
 from streamtree.text.clusters import DEFAULT_CLUSTERS, KeywordClusters
 from streamtree.text.corpus import read_corpus
 from streamtree.text.features import MeanVectors, TfIdf
-from streamtree.text.paper import C45
+from streamtree.text.paper import C45, WordForest
 from streamtree.text.selection import select_trees
 from streamtree.text.vectors import train_vectors
 from streamtree.tree.bins import bin_rows
@@ -89,7 +90,8 @@ def measure(split, repeats):
         for model, size, features, trees, seconds in one_repeat(corpus, y, draw_seed(repeat)):
             if type(features) not in test_rows:
                 test_rows[type(features)] = features.rows(test)
-            predicted = classes[trees.predict_proba(test_rows[type(features)]).argmax(axis=1)]
+            forest = WordForest(features, trees, np.bincount(y) / len(y))
+            predicted = classes[judge(forest, test_rows[type(features)]).argmax(axis=1)]
             scores = Scores.of(split.test_labels, predicted, classes).as_dict()
             results[model, size].append(scores | {"CPU seconds": token_s + seconds, "trees kept": len(trees)})
     return results

@@ -55,13 +55,15 @@ def command(
 ) -> None:
     """Learn to sort English or Chinese texts into classes, and give precision, recall and F1 for each."""
     from streamtree import store
-    from streamtree.cli.scoring import Scores
+    from streamtree.cli.scoring import Scores, check_destination
     from streamtree.data.tables import load_dataset
     from streamtree.text import TextForestClassifier
     from streamtree.text.vectors import read_vectors
 
     if save is not None:
-        _check_destination(save, [*train, *(test or ()), stop_words, vectors])
+        check_destination(save, [*train, *(test or ()), options.label_file, stop_words, vectors])
+    if test and options.label_file:
+        raise InputError("--label-file cannot label both TRAIN and --test: put the labels in the files")
     model = TextForestClassifier(
         preset,
         n_estimators=trees,
@@ -90,7 +92,7 @@ def command(
         log.info("Saved the model to %s", save)
     explanations = [model.explain(sample) for sample in explain or ()]
     if as_json:
-        facts = {"preset": preset, "trees": model.n_estimators_, "held_out": not test}
+        facts = {"preset": preset, "trees": model.n_estimators_, "scored_on": "test" if test else "held_out"}
         print_json(scores.as_dict() | facts | {"explanations": list(map(asdict, explanations))})
     else:
         scores.print("test texts" if test else "held-out texts")
@@ -122,11 +124,3 @@ def _read_words(path: Path) -> list[str]:
         return path.read_text(encoding="utf-8-sig").replace(",", " ").split()
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save the stop words in that encoding") from None
-
-
-def _check_destination(save: Path, inputs: list[str | Path | None]) -> None:
-    """Refuse now what would otherwise fail, or do harm, after the fit."""
-    if not save.parent.is_dir():
-        raise InputError(f"cannot save the model: there is no folder {save.parent}")
-    if any(path is not None and Path(path).resolve() == save.resolve() for path in inputs):
-        raise InputError(f"--save would overwrite {save}, which is also read")

@@ -137,10 +137,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         return read_corpus(texts, self.tokenizer, self.stop_words, first)
 
     def _probabilities(self, corpus: Corpus) -> np.ndarray:
-        rows = self._model.features.rows(corpus)
-        probabilities = self._model.probabilities(rows, self.n_jobs)
-        probabilities[abs(rows).sum(axis=1) == 0] = self._model.prior
-        return probabilities
+        return judge(self._model, self._model.features.rows(corpus), self.n_jobs)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -172,3 +169,10 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         self._check_settings()
         self._text_column = stored["text_column"]
         return self._adopt(model, stored["classes"])
+
+
+def judge(model: RerankingForest | WordForest, rows: Any, n_jobs: int | None = None) -> np.ndarray:
+    """The model's probabilities, or its prior for a row of zeros."""
+    probabilities = model.probabilities(rows, n_jobs)
+    probabilities[abs(rows).sum(axis=1) == 0] = model.prior
+    return probabilities

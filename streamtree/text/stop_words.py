@@ -1,4 +1,7 @@
-"""Function words of English and Chinese. Negations are left out of the lists, as they can decide a class."""
+"""Function words of English and Chinese. Negations are left out of the lists, as they can decide a class.
+
+Stored models say only that they use these lists, so a change here would change their predictions.
+"""
 
 _ENGLISH = """
 a an the this that these those each every either some any such both all other another

@@ -54,7 +54,8 @@ def tokenize(text: str, stop_words: StopWords = "auto") -> list[str]:
 
 def split_words(text: str) -> list[str]:
     """The words of English, Chinese or mixed text, stop words included."""
-    text = normalize(html.unescape(text)).translate(_WORD_CHARACTERS)
+    # Normalising would join the letters of a trade mark sign to the word before it.
+    text = normalize(html.unescape(text).replace("™", " ")).translate(_WORD_CHARACTERS)
     if text.isascii() or not _HAN_RUN.search(text):
         return text.split()
     cut = import_extra("rjieba", "Chinese text").cut

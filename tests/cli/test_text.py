@@ -72,8 +72,9 @@ def test_own_stop_words_and_vectors():
         (["--text", "title", "--label", "shelf"], "title"),
         (["--text", "blurb", "--label", "blurb"], "two uses"),
         ([*COLUMNS, "--save", "books.csv"], "overwrite"),
-        ([*COLUMNS, "--save", "nowhere/books.model"], "no folder"),
+        ([*COLUMNS, "--save", "nowhere/books.model"], "folder that exists"),
         ([*COLUMNS, "--vectors", "books.csv"], "word2vec's format"),
+        (["--text", "blurb", "--label-file", "stop.txt", "--test", "books.csv"], "both"),
         ([*COLUMNS, "--jobs", "0"], "jobs"),
     ],
 )

@@ -24,6 +24,7 @@ from streamtree.text.corpus import as_texts, read_corpus
         ("fish&nbsp;&amp; chips&nbsp peas\0salt", ["fish", "chips", "peas", "salt"]),
         ("hy\u00adphen zero\u200bwidth", ["hyphen", "zero", "width"]),
         ("हिन्दी भाषा", ["हिन्दी", "भाषा"]),
+        ("Python™ and Excel®", ["python", "excel"]),
         ("not good", ["not", "good"]),
         ("... the of 的", []),
     ],
