@@ -89,6 +89,8 @@ class ConsensusNode(SharingNode):
                     self._advance_if_ready(self._episode)
         elif self.period >= self._plan.period and self._proposal is None and self.period > self._last_episode:
             self._advance_if_ready(self._join(self.period, self._plan.keys))
+        elif (self.period - self._last_episode) % self._options.heartbeat_periods == 0:
+            self._tell(Beacon(self.replica.version), self.setup.neighbours)
 
     def _handle(self, sender: int, message: Message, payload: bytes) -> None:
         if type(message) is Mix:

@@ -73,7 +73,7 @@ class ExactNode(SpanningNode):
 
     def _collect(self, asker: int | None, poll: Poll, payload: bytes) -> None:
         self._last_poll = poll.period, asker
-        keys = [self.replica.leaf_keys[at] for at in poll.wanted]
+        keys = list(map(self.replica.leaf_keys.__getitem__, poll.wanted))
         sums = self.replica.take_sums(keys)
         self._collection = _Collection(poll.period, asker, keys, sums, set(self.children), not self.settled)
         self._pass_down(payload)

@@ -24,7 +24,7 @@ _REFRESH_GROWTH = 2.0
 # A new leaf is first checked when a gap in gain of this size would show.
 _LARGE_GAP = 0.1
 # Collections are at least this share of the network's age apart, so that they serve many leaves at once.
-_BATCHING_SHARE = 0.04
+_BATCHING_SHARE = 0.08
 
 
 class Plan(NamedTuple):
@@ -158,7 +158,7 @@ class Grower:
         # Arriving a little late is cheaper than collecting a leaf twice.
         padded = 1.05 * lacking + 2 * np.sqrt(lacking)
         waits = np.ceil(padded / np.maximum(rates, 1e-9))
-        wait = int(min(max(waits.min(), 1 + _BATCHING_SHARE * period), longest))
+        wait = int(max(min(waits.min(), longest), 1 + _BATCHING_SHARE * period))
         if self._settings.adaptive:
             wait = 1
         return Plan(period + wait, tuple(sorted(keys[at] for at in np.flatnonzero(waits <= wait))))

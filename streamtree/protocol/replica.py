@@ -58,7 +58,7 @@ class Replica:
         self.leaves = {ROOT_KEY: Leaf(-1, b"", Predictor())}  # those of alternatives too
         self._on_trial: set[int] = set()
         self._order: tuple[list[int], np.ndarray, np.ndarray] | None = None
-        self._fresh_rows = 0
+        self._fresh_rows, self._ones = 0, np.ones(tree.layout.n_classes)
         # Own rows that are no longer in a leaf: it was split or swapped, or a rival tree won.
         self.retired_rows = self.discarded_rows = 0
 
@@ -86,9 +86,12 @@ class Replica:
         The tallies are every leaf's rows, and then the errors and the rows since this was last called.
         """
         tree, (_, slots, watched) = self.tree, self._ordered()
-        rows = tree.statistics[slots, : tree.layout.n_classes].sum(axis=1)
-        tallies = np.concatenate([rows, tree.watch[watched, :BATCH_COLUMNS].ravel(), [self._fresh_rows]])
-        tree.watch[watched, :BATCH_COLUMNS] = self._fresh_rows = 0
+        # A product is far quicker than NumPy's sum along a short axis.
+        rows = (tree.statistics[:, : tree.layout.n_classes] @ self._ones).take(slots)
+        errors = np.empty(0)
+        if len(watched):
+            errors, tree.watch[watched, :BATCH_COLUMNS] = tree.watch[watched, :BATCH_COLUMNS].ravel(), 0.0
+        tallies, self._fresh_rows = np.concatenate([rows, errors, [self._fresh_rows]]), 0
         return Sums(tallies, tree.statistics.take([self.slot_of(key) for key in keys], axis=0))
 
     def slot_of(self, key: int) -> int:

@@ -16,7 +16,6 @@ from streamtree.protocol.replica import Replica
 from streamtree.stream.passes import ADAPT, COUNT, WATCH
 from streamtree.stream.statistics import add_scaled
 
-
 # A whole tree is large, so it is not asked for, or sent, again sooner than this.
 _RETRY_PERIODS = 3
 

@@ -10,8 +10,11 @@ from streamtree._errors import InputError
 from streamtree.data.rows import Rows
 from streamtree.data.sources import load_rows, resolve
 from streamtree.data.streams import SyntheticStream
+from streamtree.protocol.central import PackedCentralNode
 from streamtree.protocol.deployment import Deployment, Ranges
 from streamtree.protocol.node import Setup
+from streamtree.protocol.registry import find_protocol
+from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.arrivals import Arrivals, plan_arrivals
 from streamtree.sim.mishaps import check_faults
 from streamtree.sim.scenario import Scenario
@@ -26,7 +29,7 @@ DEFAULT_PERIOD_S = 60.0
 MAX_NODE_PERIODS = 20_000_000
 # Sensors read 32-bit floats. This is short of the largest, to leave room for a grid's edge above it.
 _LARGEST_READING = 1e37
-_SAMPLE_ROWS = 5_000
+_SAMPLE_ROWS, _SAMPLED_PERIODS = 5_000, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,17 +60,24 @@ class World:
         """The rows by period and then node, and where each node's share of each period starts."""
         cells = self.row_periods * len(self.topology) + self.arrivals.node
         sizes = np.bincount(cells, minlength=self.n_periods * len(self.topology))
-        return self.rows[np.argsort(cells, kind="stable")], np.concatenate([[0], np.cumsum(sizes)])
+        order = np.argsort(cells, kind="stable")
+        rows = Rows(self.rows.schema, self.rows.X.take(order, axis=0), self.rows.y.take(order))
+        return rows, np.concatenate([[0], np.cumsum(sizes)])
 
     @cached_property
     def sample(self) -> tuple[Rows, np.ndarray]:
         """The rows on which every node is tried, and where each period's start."""
         random = np.random.default_rng([self.scenario.seed, 0x5A3])
-        chosen = np.sort(random.choice(len(self.rows), min(len(self.rows), _SAMPLE_ROWS), replace=False))
+        # Each sampled period costs a call for every node, so a long run samples every few periods.
+        periods = np.flatnonzero(np.diff(self.arrivals.period_starts))
+        every = math.ceil(len(periods) / _SAMPLED_PERIODS)
+        pool = np.flatnonzero(np.isin(self.row_periods, periods[every // 2 :: every]))
+        chosen = np.sort(random.choice(pool, min(len(pool), _SAMPLE_ROWS), replace=False))
         return self.rows[chosen], np.searchsorted(self.row_periods[chosen], np.arange(self.n_periods + 1))
 
 
 def build_world(scenario: Scenario) -> World:
+    kinds = [find_protocol(protocol) for protocol in scenario.protocols]
     s, settings = scenario, _tree_settings(scenario)
     source = resolve(s.source, s.rows, s.seed, s.drift)
     rows = load_rows(
@@ -102,7 +112,7 @@ def build_world(scenario: Scenario) -> World:
         spectrum(weights),
         s.rounds,
         period_s / radio._byte_s * radio._payload_bytes / radio.frame_bytes,
-        _ranges(rows),
+        _ranges(rows) if PackedCentralNode in kinds else None,
     )
     setups = []
     for index, neighbours in enumerate(topology.neighbours):
@@ -166,7 +176,7 @@ def _check_size(world: World) -> None:
     leaf_bytes = 8 * (statistics_size(layout) + 2 * predictor_size(layout))
     leaves = 3 + len(world.rows) / max(weight_to_tell(0.0, layout.n_classes, settings), settings.grace_period)
     tree_bytes = max(min(leaves * leaf_bytes, settings.max_size * 2**20), leaf_bytes)
-    sharing = sum(protocol != "local" for protocol in world.scenario.protocols)
+    sharing = sum(issubclass(find_protocol(protocol), SharingNode) for protocol in world.scenario.protocols)
     gib = n_nodes * (sharing * tree_bytes + 8 * leaf_bytes) / 2**30
     if gib > world.scenario.max_memory_gib:
         raise InputError(
