@@ -1,0 +1,132 @@
+"""The protocols over time: accuracy, traffic and disagreement, with faults and drifts marked."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from streamtree.report import series, style, words
+from streamtree.report.series import Mark
+
+if TYPE_CHECKING:
+    from streamtree.sim import Result
+
+MOST_POINTS = 600
+_ROWS_A_POINT = 1000
+_MOST_MARKS = 100
+
+
+def plot_accuracy(result: "Result", measure: str = "global_accuracy", *, ax: Axes | None = None) -> Figure:
+    """Each protocol's recent `global_accuracy` or `accuracy`, period by period."""
+    series.check_choice("measure", measure, words.ACCURACIES)
+    window = series.window_for(result, measure, _ROWS_A_POINT, each_node=False)
+    busy = series.count_busy_periods(result)
+    curves = {
+        name: series.recent_accuracy(result, name, measure, window)[:busy]
+        for name in series.protocols_of(result)
+    }
+    with style.drawing(ax) as ax:
+        _draw_curves(ax, result, curves)
+        fit_accuracy_axis(ax, list(curves.values()), warm_up=window)
+        style.percent_axis(ax.yaxis, words.ACCURACIES[measure])
+        if window > 1:
+            ax.set_xlabel(f"period (each point covers the last {window:,})")
+    return style.figure_of(ax)
+
+
+def plot_traffic(result: "Result", *, ax: Axes | None = None) -> Figure:
+    """The bytes that each protocol has sent so far."""
+    sent = {
+        name: series.column(result.periods, name, "bytes").cumsum() for name in series.protocols_of(result)
+    }
+    curves = {name: np.where(totals > 0, totals, np.nan) for name, totals in sent.items() if totals[-1]}
+    with style.drawing(ax) as ax:
+        _draw_curves(ax, result, curves or sent)
+        if curves:
+            totals = [sent[name][-1] for name in curves]
+            ax.set(yscale="log", ylim=(min(totals) / 100, max(totals) * 2))
+        else:
+            ax.set(ylim=(-0.05, 1), yticks=[0])
+        style.amount_axis(ax.yaxis, "sent so far", words.size)
+    return style.figure_of(ax)
+
+
+def plot_disagreement(result: "Result", *, ax: Axes | None = None) -> Figure:
+    """How many different tree structures the live nodes hold, period by period."""
+    curves = {
+        name: series.column(result.periods, name, "distinct_trees") for name in series.protocols_of(result)
+    }
+    most = max(int(curve.max()) for curve in curves.values())
+    with style.drawing(ax) as ax:
+        _draw_curves(ax, result, curves, peaks=True)
+        if most > 30:
+            ax.set(yscale="log", ylim=(0.8, most * 1.3))
+        else:
+            ax.set_ylim(0, max(most, 2) * 1.1)
+            ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+        style.amount_axis(ax.yaxis, "distinct trees", words.number)
+    return style.figure_of(ax)
+
+
+def fit_accuracy_axis(ax: Axes, curves: Sequence[np.ndarray], warm_up: int) -> None:
+    """Let the first points run off the bottom, as every model starts from nothing."""
+    values = np.array(curves, float)
+    settled = values[:, max(warm_up, values.shape[1] // 20) + 1 :]
+    if np.isfinite(settled).any():
+        low, high = np.nanmin(settled), np.nanmax(values)
+        pad = max(high - low, 0.05) * 0.12
+        ax.set_ylim(max(low - 2 * pad, -0.01), min(high + pad, 1.005))
+    else:
+        ax.set_ylim(-0.01, 1.01)
+
+
+def draw_marks(ax: Axes, marks: Sequence[Mark]) -> None:
+    """A line for each mark, and a name above it unless the last name is in the way."""
+    start, stop = ax.get_xlim()
+    marks = [mark for mark in marks if start <= mark.period <= stop]
+    # Names stand in two rows, and a letter takes about this share of the axis.
+    letter, free_from = (stop - start) / 66, [-np.inf, -np.inf]
+    for index in series.spaced(len(marks), _MOST_MARKS):
+        at, label = marks[index].period, words.shortened(marks[index].label, 24)
+        colour, dashes = ("#6f42c1", (0, (5, 2))) if label == "drift" else (style.MUTED, (0, (1, 2)))
+        ax.axvline(at, color=colour, linewidth=1, linestyle=dashes, zorder=1)
+        half = letter * (words.width(label) + 1) / 2
+        if rows := [row for row, free in enumerate(free_from) if at - half >= free]:
+            free_from[rows[0]] = at + half
+            ax.annotate(
+                label,
+                (at, 1),
+                (0, 3 + 10 * rows[0]),
+                xycoords=("data", "axes fraction"),
+                textcoords="offset points",
+                ha="center",
+                fontsize=8,
+                color=colour,
+            )
+
+
+def _draw_curves(ax: Axes, result: "Result", curves: Mapping[str, np.ndarray], peaks: bool = False) -> None:
+    """With `peaks`, a point that stands for several periods has their highest value."""
+    colours, handles = style.protocol_colours(series.protocols_of(result)), {}
+    n_periods = len(next(iter(curves.values())))
+    shown = series.spaced(n_periods, MOST_POINTS)
+    # Later lines are thinner, so that where protocols coincide all of them show.
+    for (name, values), thickness in zip(curves.items(), np.linspace(2.8, 1.3, len(curves)), strict=True):
+        points = np.maximum.reduceat(values, shown) if peaks else values[shown]
+        (handles[name],) = ax.plot(
+            shown,
+            points,
+            color=colours[name],
+            linewidth=thickness,
+            drawstyle="steps-post" if peaks else "default",
+            marker="o" if n_periods < 3 else "",
+        )
+    ax.set(xlim=(0, n_periods - 1) if n_periods > 1 else (-1, 1), xlabel="period")
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    if (busy := series.count_busy_periods(result)) < n_periods:
+        handles["no new rows"] = ax.axvspan(busy - 1, n_periods - 1, color="#f0f2f5", zorder=0)
+    draw_marks(ax, series.marks_of(result))
+    style.add_legend(ax, handles)

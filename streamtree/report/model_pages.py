@@ -1,0 +1,56 @@
+"""The pages of `evaluate`, `forest` and `text`, and a tree's part of any page."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from streamtree.report import scores
+from streamtree.report.markup import render, svg
+from streamtree.report.trees import plot_tree, view_of
+
+_MOST_RULES = 2000
+_DEEPEST_RULE = 60
+_MOST_CLASS_ROWS = 200
+
+
+def evaluation_page(title: str, table: pa.Table, model: Any, drifts: Sequence[int]) -> str:
+    return render(
+        "evaluation.html",
+        title=title,
+        model=type(model).__name__,
+        last=table[-1:].to_pylist()[0],
+        accuracy=svg(scores.plot_evaluation, table, drifts),
+        growth=svg(scores.plot_growth, table, drifts),
+        tree=tree_section(model),
+    )
+
+
+def classifier_page(title: str, model: Any, found: dict[str, Any], scored_on: str) -> str:
+    """`found` is the object that the command prints with --json."""
+    labels = [row["label"] for row in found["classes"]]
+    return render(
+        "classifier.html",
+        title=title,
+        model=type(model).__name__,
+        found=found,
+        scored_on=scored_on,
+        most_rows=_MOST_CLASS_ROWS,
+        confusion=svg(scores.plot_confusion, found["confusion"], labels),
+        layers=svg(scores.plot_layers, model) if found.get("layers") else None,
+    )
+
+
+def tree_section(model: Any) -> dict[str, Any]:
+    """The picture, and as many rules as a page can bear."""
+    rules = view_of(model).rules(_DEEPEST_RULE).split("\n")
+    return {
+        "picture": svg(plot_tree, model),
+        "rules": "\n".join(rules[:_MOST_RULES]),
+        "rules_left_out": max(len(rules) - _MOST_RULES, 0),
+    }
+
+
+def tree_html(model: Any) -> str:
+    """For a notebook, whose theme may be dark."""
+    return f'<div style="background: white; width: fit-content">{svg(plot_tree, model)}</div>'

@@ -1,0 +1,149 @@
+"""The network as a map, with its nodes coloured by how they fare. The page and the figure share the shades."""
+
+from numbers import Integral
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
+from matplotlib.colors import Colormap, ListedColormap, LogNorm, Normalize
+from matplotlib.figure import Figure
+
+from streamtree._errors import InputError
+from streamtree.report import series, style, words
+from streamtree.report.recommendation import recommend
+
+if TYPE_CHECKING:
+    from streamtree.sim import Result
+
+MEASURES = words.ACCURACIES | {"energy": "energy spent so far", "tree": "tree held"}
+MOST_NAMES = 60
+_MOST_LINKS = 6000
+_ROWS_A_NODE = 200
+_TREE_RANKS = ("commonest", "2nd", "3rd", "4th", "5th", "others")
+
+
+class Shading(NamedTuple):
+    """One measure of every node, on a scale that all protocols and periods share."""
+
+    values: dict[str, np.ndarray]  # for each protocol, the chosen periods by nodes; NaN where unknown
+    norm: Normalize
+    colours: Colormap
+    ticks: list[float]
+    title: str
+    measure: str
+
+    def spell(self, value: float) -> str:
+        if self.measure == "tree":
+            return _TREE_RANKS[int(np.clip(round(value), 0, len(_TREE_RANKS) - 1))]
+        return words.joules(float(f"{value:.2g}")) if self.measure == "energy" else f"{value:.0%}"
+
+
+def plot_network(
+    result: "Result",
+    protocol: str | None = None,
+    measure: str = "global_accuracy",
+    period: int = -1,
+    *,
+    ax: Axes | None = None,
+) -> Figure:
+    """The nodes at the end of a period, coloured by `global_accuracy`, `accuracy`, `energy` or `tree`.
+
+    The default is the recommended protocol in the last period. A node that is down is a cross.
+    """
+    protocol, n_periods = protocol or recommend(result).protocol, series.count_periods(result)
+    series.check_choice("protocol", protocol, series.protocols_of(result))
+    series.check_choice("measure", measure, MEASURES)
+    if not isinstance(period, Integral) or not -n_periods <= period < n_periods:
+        raise InputError(f"there is no period {period!r}: they run from 0 to {n_periods - 1:,}")
+    shading = shade(result, measure, np.array([period]))
+    values, alive = shading.values[protocol][0], series.by_node(result, protocol, "alive")[period]
+    points, area = points_of(result), min(170, max(9000 / len(alive), 4))
+    with style.drawing(ax, (6.0, 4.8)) as ax:
+        ax.add_collection(LineCollection(list(points[links_of(result)]), colors="#c5cbd3", linewidths=0.7))
+        scale = ScalarMappable(shading.norm, shading.colours.with_extremes(bad="white"))
+        fills = scale.to_rgba(np.clip(values[alive], shading.norm.vmin, shading.norm.vmax))
+        ax.scatter(*points[alive].T, area, fills, edgecolors=style.INK, linewidths=area / 300, zorder=2)
+        ax.scatter(*points[~alive].T, area / 2, style.INK, marker="x", zorder=2)
+        if len(points) <= MOST_NAMES:
+            for name, point in zip(result.positions["node"].to_pylist(), points, strict=True):
+                label = words.shortened(name, 16)
+                ax.annotate(label, point, (0, 9), textcoords="offset points", ha="center", fontsize=7)
+        bar = ax.figure.colorbar(scale, ax.inset_axes((1.02, 0.15, 0.03, 0.7)), label=shading.title)
+        bar.set_ticks(shading.ticks, labels=list(map(shading.spell, shading.ticks)), fontsize=9)
+        bar.minorticks_off()
+        ax.set_title(f"{words.shortened(protocol, 30)}, period {period % n_periods:,}", fontsize=11)
+        ax.set_aspect("equal", "datalim")
+        ax.set_axis_off()
+    return style.figure_of(ax)
+
+
+def points_of(result: "Result") -> np.ndarray:
+    """The nodes' places, moved and scaled so that the longer side runs from 0 to 1."""
+    points = np.column_stack([result.positions[axis].to_numpy() for axis in "xy"])
+    points -= points.min(axis=0)
+    return points / (points.max() or 1.0)
+
+
+def links_of(result: "Result") -> np.ndarray:
+    """Pairs of node indices. Of more links than can be told apart, an even sample."""
+    links = result.links.take(series.spaced(len(result.links), _MOST_LINKS))
+    names = result.positions["node"].combine_chunks()
+    return np.column_stack([pc.index_in(links[end], names).to_numpy() for end in "ab"]).astype(int)
+
+
+def shade(result: "Result", measure: str, periods: np.ndarray) -> Shading:
+    shader = {"energy": _by_energy, "tree": _by_tree}.get(measure, _by_accuracy)
+    return shader(result, measure, periods)
+
+
+def _by_accuracy(result: "Result", measure: str, periods: np.ndarray) -> Shading:
+    window = series.window_for(result, measure, _ROWS_A_NODE, each_node=True)
+    rates = {p: series.recent_node_accuracy(result, p, measure, window) for p in series.protocols_of(result)}
+    settled = np.concatenate([rate[window + 1 :].ravel() for rate in rates.values()])
+    known = settled[np.isfinite(settled)]
+    low, high = np.quantile(known, [0.02, 0.98]) if len(known) else (0.0, 1.0)
+    top = max(np.ceil(high * 10), 2)
+    tenths = np.arange(min(np.floor(low * 10), top - 2), top + 1)
+    return Shading(
+        {protocol: rate[periods] for protocol, rate in rates.items()},
+        Normalize(tenths[0] / 10, top / 10),
+        colormaps["viridis"],
+        (tenths[:: 1 + (len(tenths) > 6)] / 10).tolist(),
+        f"{MEASURES[measure]}, last {words.counted(window, 'period')}",
+        measure,
+    )
+
+
+def _by_energy(result: "Result", measure: str, periods: np.ndarray) -> Shading:
+    spent = {p: series.by_node(result, p, "energy_j").cumsum(axis=0) for p in series.protocols_of(result)}
+    highest = [totals.max() for totals in spent.values() if totals.any()] or [1.0]
+    powers = np.arange(np.floor(np.log10(min(highest))) - 1, np.ceil(np.log10(max(highest))) + 1)
+    return Shading(
+        {protocol: totals[periods] for protocol, totals in spent.items()},
+        LogNorm(10 ** powers[0], 10 ** powers[-1]),
+        colormaps["magma_r"],
+        (10**powers).tolist(),
+        MEASURES[measure],
+        measure,
+    )
+
+
+def _by_tree(result: "Result", measure: str, periods: np.ndarray) -> Shading:
+    def ranks(trees: np.ndarray) -> np.ndarray:
+        _, kinds, counts = np.unique(trees, return_inverse=True, return_counts=True)
+        counts[kinds[np.isnan(trees)]] = 0
+        return np.minimum(np.argsort(np.argsort(-counts, kind="stable"))[kinds], len(_TREE_RANKS) - 1)
+
+    held = {p: series.by_node(result, p, "tree")[periods] for p in series.protocols_of(result)}
+    return Shading(
+        {protocol: np.array([ranks(row) for row in trees], float) for protocol, trees in held.items()},
+        Normalize(-0.5, len(_TREE_RANKS) - 0.5),
+        ListedColormap([*style.COLOURS[: len(_TREE_RANKS) - 1], "#b9c0c9"]),
+        list(range(len(_TREE_RANKS))),
+        "tree held, by how many nodes hold it",
+        measure,
+    )

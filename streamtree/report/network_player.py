@@ -1,0 +1,93 @@
+"""The page's network: its geometry for the template, and its frames for templates/network.js."""
+
+import base64
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.colors import to_hex
+
+from streamtree.report import series, words
+from streamtree.report.network import MEASURES, MOST_NAMES, Shading, links_of, points_of, shade
+
+if TYPE_CHECKING:
+    from streamtree.sim import Result
+
+# A node's state in a frame is one byte: a level of the scale, or one of these two.
+_UNKNOWN, _DOWN = 254, 255
+_LEVELS = 251
+# Nodes times frames, for each protocol and measure. It bounds the page's size.
+_MOST_CELLS = 50_000
+_MOST_FRAMES = 200
+_WIDTH, _HEIGHT, _MARGIN = 760, 500, 36
+
+
+def network_map(result: "Result") -> dict[str, Any]:
+    """Where the template draws each node and link."""
+    points, links = points_of(result), links_of(result)
+    extent, room = points.max(axis=0), np.array([_WIDTH, _HEIGHT]) - 2 * _MARGIN
+    scale = (room / np.maximum(extent, 1e-9)).min()
+    places = ((points - extent / 2) * [scale, -scale] + [_WIDTH / 2, _HEIGHT / 2]).round(1)
+    names = result.positions["node"].to_pylist()
+    return {
+        "width": _WIDTH,
+        "height": _HEIGHT,
+        "radius": round(float(np.clip(90 / np.sqrt(len(points)) + 1.5, 2, 12)), 1),
+        "nodes": list(zip(names, places.tolist(), strict=True)),
+        "named": len(names) <= MOST_NAMES,
+        "links": "".join(f"M{a:g} {b:g}L{c:g} {d:g}" for a, b, c, d in places[links].reshape(-1, 4).tolist()),
+        "links_drawn": len(links),
+    }
+
+
+def network_frames(result: "Result") -> dict[str, Any]:
+    """What the script needs to colour the nodes in any frame."""
+    n_frames = int(np.clip(_MOST_CELLS // len(result.positions), 5, _MOST_FRAMES))
+    periods = series.spaced(series.count_periods(result), n_frames)
+    shadings = [shade(result, measure, periods) for measure in MEASURES]
+    return {
+        "periods": periods.tolist(),
+        "unknown": _UNKNOWN,
+        "down": _DOWN,
+        "scales": list(map(_scale, shadings)),
+        "protocols": [_protocol(result, name, periods, shadings) for name in series.protocols_of(result)],
+    }
+
+
+def _protocol(result: "Result", name: str, periods: np.ndarray, shadings: list[Shading]) -> dict[str, Any]:
+    alive = series.by_node(result, name, "alive")[periods]
+    trees, leaves, sent = (
+        series.column(result.periods, name, key) for key in ("distinct_trees", "leaves", "bytes")
+    )
+    facts = zip(alive.sum(axis=1), trees[periods], leaves[periods], sent.cumsum()[periods], strict=True)
+    marks = series.marks_of(result, name)
+    return {
+        "levels": [_levels(shading, shading.values[name], alive) for shading in shadings],
+        "facts": [[*map(words.number, counts), words.size(total)] for *counts, total in facts],
+        "marks": [marks[index] for index in series.spaced(len(marks), _MOST_FRAMES)],
+    }
+
+
+def _level_values(shading: Shading) -> np.ndarray:
+    """What each level stands for. Values past the ends of the colour scale have levels too."""
+    if shading.measure == "tree":
+        return np.array(shading.ticks)
+    if shading.measure == "energy":
+        return np.r_[0, np.geomspace(shading.ticks[0] / 100, shading.ticks[-1], _LEVELS - 1)]
+    return np.linspace(0, 1, 101)
+
+
+def _levels(shading: Shading, values: np.ndarray, alive: np.ndarray) -> str:
+    steps = _level_values(shading)
+    nearest = np.searchsorted((steps[1:] + steps[:-1]) / 2, values)
+    levels = np.where(alive, np.where(np.isnan(values), _UNKNOWN, nearest), _DOWN)
+    return base64.b64encode(levels.astype(np.uint8).tobytes()).decode()
+
+
+def _scale(shading: Shading) -> dict[str, Any]:
+    steps, norm = _level_values(shading), shading.norm
+    return {
+        "title": shading.title,
+        "fills": list(map(to_hex, shading.colours(norm(np.clip(steps, norm.vmin, norm.vmax))))),
+        "words": list(map(shading.spell, steps)),
+        "key": [[to_hex(shading.colours(norm(tick))), shading.spell(tick)] for tick in shading.ticks],
+    }

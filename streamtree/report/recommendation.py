@@ -1,0 +1,113 @@
+"""Which protocol to use, by one stated rule."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from streamtree.report.words import counted, number, percent, size
+
+if TYPE_CHECKING:
+    from streamtree.sim import Result
+
+MARGIN = 0.01
+_MOST_BEHIND = 0.1
+RULE = (
+    "Set aside those that empty a battery, or whose radios fall behind in more than a tenth of the periods.",
+    "Of the rest, keep those within 1 point of the best accuracy on the whole network's rows.",
+    "Of those that use the radio, keep the ones that end with the fewest distinct trees.",
+    "Take the one that sends the fewest bytes.",
+)
+
+Row = Mapping[str, Any]  # a protocol's summary, with the run's number of `periods`
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """The protocol to use, why each of the others was passed over, and what might change the choice.
+
+    >>> from streamtree.sim import simulate
+    >>> advice = recommend(simulate("sea", rows=3000, nodes=4, sharing="label-skew", protocols=["local", "exact"]))
+    >>> advice.protocol, list(advice.passed_over)
+    ('exact', ['local'])
+    """
+
+    protocol: str
+    passed_over: dict[str, str]
+    caveats: tuple[str, ...]
+
+
+def recommend(result: "Result") -> Recommendation:
+    """The cheapest protocol that keeps up, is about as accurate as any, and agrees. See docs/reports.md."""
+    periods = result.to_dict()["periods"]
+    rows = [row | {"periods": periods} for row in result.summary.to_pylist()]
+    chosen, passed_over = choose(rows)
+    return Recommendation(chosen["protocol"], passed_over, _caveats(chosen, rows, len(result.positions)))
+
+
+def choose(rows: Sequence[Row]) -> tuple[Row, dict[str, str]]:
+    """The row that `RULE` picks, and why it drops each other protocol. A step that all fail drops none."""
+    reasons: dict[str, str] = {}
+    steps: list[Callable[[Row, Sequence[Row]], str | None]] = [_strain, _shortfall, _discord]
+    for objection in steps:
+        objections = {row["protocol"]: text for row in rows if (text := objection(row, rows))}
+        if len(objections) < len(rows):
+            reasons |= objections
+            rows = [row for row in rows if row["protocol"] not in objections]
+    # Where none sends a byte, as with one node, the plainest is the honest answer.
+    chosen = min(rows, key=lambda row: (row["bytes"], row["protocol"] != "local", -_score(row)))
+    return chosen, reasons | {row["protocol"]: _excess(row, chosen) for row in rows if row is not chosen}
+
+
+def _score(row: Row) -> float:
+    return row["global_accuracy"] or 0.0
+
+
+def _strain(row: Row, rivals: Sequence[Row] = ()) -> str | None:
+    if row["first_battery_empty_s"] is not None:
+        return "empties a battery"
+    if row["periods_behind"] > _MOST_BEHIND * row["periods"]:
+        return f"falls behind in {number(row['periods_behind'])} of {number(row['periods'])} periods"
+    return None
+
+
+def _shortfall(row: Row, rivals: Sequence[Row]) -> str | None:
+    best = max(rivals, key=_score)
+    gap = round(_score(best) - _score(row), 9)
+    return f"is {100 * gap:.1f} points less accurate than {best['protocol']}" if gap > MARGIN else None
+
+
+def _discord(row: Row, rivals: Sequence[Row]) -> str | None:
+    if row["bytes"] and row["distinct_trees"] > min(r["distinct_trees"] for r in rivals if r["bytes"]):
+        return f"ends with {number(row['distinct_trees'])} different trees"
+    return None
+
+
+def _excess(row: Row, chosen: Row) -> str:
+    if row["bytes"] == chosen["bytes"]:
+        return "saves nothing"
+    if not chosen["bytes"]:
+        return f"sends {size(row['bytes'])} to gain 1 point at most"
+    times = row["bytes"] / chosen["bytes"]
+    return f"sends {number(times)} times the bytes" if times >= 2 else f"sends {times - 1:.1%} more bytes"
+
+
+def _caveats(chosen: Row, rows: Sequence[Row], n_nodes: int) -> tuple[str, ...]:
+    name, caveats = chosen["protocol"], []
+    if strain := _strain(chosen):
+        caveats.append(f"No protocol copes with this radio and these batteries: {name} too {strain}.")
+    if chosen["bytes"] and chosen["distinct_trees"] > 1:
+        caveats.append(f"Its nodes do not agree: they end with {chosen['distinct_trees']:,} different trees.")
+    senders = [row for row in rows if row["bytes"] and row["distinct_trees"] == 1 and not _strain(row)]
+    if not chosen["bytes"] and n_nodes > 1 and senders:
+        shared = choose(senders)[0]
+        caveats.append(
+            f"Each of the {counted(n_nodes, 'node')} then has a model of its own. If they must share one tree, "
+            f"use {shared['protocol']}: {percent(shared['global_accuracy'])} for {size(shared['bytes'])}."
+        )
+    homely = max(rows, key=lambda row: row["accuracy"] or 0.0)
+    if not _strain(homely) and (homely["accuracy"] or 0.0) > (chosen["accuracy"] or 0.0) + MARGIN:
+        caveats.append(
+            f"If a node will only ever meet rows like its own, {homely['protocol']} does better on those: "
+            f"{percent(homely['accuracy'])} against {percent(chosen['accuracy'])}."
+        )
+    return tuple(caveats)

@@ -1,0 +1,115 @@
+"""Figures of one model: its course over a stream, its confusion matrix, and a deep forest's layers."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from streamtree._errors import InputError
+from streamtree.data.metrics import ratio
+from streamtree.report import series, style, words
+from streamtree.report.curves import MOST_POINTS, draw_marks, fit_accuracy_axis
+
+MOST_CLASSES = 30
+_CURVES = {
+    "window_majority_accuracy": ("commonest class", "#aab2bd", 1.2),
+    "window_repeat_accuracy": ("last label again", style.COLOURS[1], 1.2),
+    "window_accuracy": ("the model", style.COLOURS[0], 2.0),
+}
+
+
+def plot_evaluation(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | None = None) -> Figure:
+    """Accuracy in each window of `evaluate`'s table, beside its two baselines. `drifts` are rows to mark."""
+    rows = table["rows"].to_numpy()
+    shown = series.spaced(len(rows), MOST_POINTS)
+    # Where windows are too many to draw, each point is the mean of those since the last.
+    starts, scored = np.r_[0, shown[:-1] + 1], np.diff(rows - table["unpredicted"].to_numpy(), prepend=0)
+    with style.drawing(ax) as ax:
+        handles, curves = {}, []
+        for name, (label, colour, thickness) in _CURVES.items():
+            hits, totals = np.add.reduceat([table[name].fill_null(0).to_numpy() * scored, scored], starts, 1)
+            curves.append(np.where(totals > 0, ratio(hits, totals), np.nan))
+            marker = "o" if len(rows) < 10 else ""
+            (handles[label],) = ax.plot(rows[shown], curves[-1], color=colour, lw=thickness, marker=marker)
+        fit_accuracy_axis(ax, curves, warm_up=0)
+        style.percent_axis(ax.yaxis, "accuracy in each window")
+        _rows_axis(ax, rows, drifts)
+        style.add_legend(ax, dict(reversed(handles.items())))
+    return style.figure_of(ax)
+
+
+def plot_growth(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | None = None) -> Figure:
+    """The number of leaves at the end of each window of `evaluate`'s table."""
+    if table["leaves"].null_count:
+        raise InputError("the evaluated model has no leaves to count")
+    shown = series.spaced(len(table), MOST_POINTS)
+    rows, leaves = (table[name].to_numpy()[shown] for name in ("rows", "leaves"))
+    with style.drawing(ax) as ax:
+        ax.plot(rows, leaves, color=style.COLOURS[0], linewidth=2, marker="o" if len(rows) < 10 else "")
+        ax.set(ylim=(0, max(leaves.max(), 2) * 1.08), ylabel="leaves")
+        ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+        _rows_axis(ax, rows, drifts)
+    return style.figure_of(ax)
+
+
+def plot_confusion(matrix: Any, classes: Sequence[Hashable], *, ax: Axes | None = None) -> Figure:
+    """Counts of true classes by predicted ones, shaded by each row's shares. Rare classes past 30 are pooled."""
+    counts, names = np.asarray(matrix), [words.shortened(name, 22) for name in classes]
+    if not names or counts.shape != (len(names), len(names)):
+        raise InputError(f"{len(names)} classes need a square matrix of that size, not one of {counts.shape}")
+    if len(names) > MOST_CLASSES:
+        counts, names = _with_rare_pooled(counts, names)
+    shares, side = ratio(counts, counts.sum(axis=1, keepdims=True)), max(3.0, 0.36 * len(names))
+    longest = max(map(words.width, names))
+    with style.drawing(ax, (side + 0.8 + 0.07 * longest, side + 0.6 + 0.05 * longest)) as ax:
+        ax.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
+        digits = len(f"{counts.max():,.0f}")
+        points = min(11.0, 95 * side / len(names) / digits)
+        for row, column in np.argwhere(counts):
+            ink = "white" if shares[row, column] > 0.55 else style.INK
+            label = f"{counts[row, column]:,.0f}"
+            ax.text(column + 0.5, row + 0.5, label, ha="center", va="center", fontsize=points, color=ink)
+        crowded = longest * len(names) * 0.08 > side
+        slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        ax.set_xticks(np.arange(len(names)) + 0.5, names, **slant)
+        ax.set_yticks(np.arange(len(names)) + 0.5, names)
+        ax.set(xlabel="predicted", ylabel="true", ylim=(len(names), 0))
+        ax.tick_params(length=0)
+        ax.spines[:].set_visible(False)
+        ax.grid(False)
+    return style.figure_of(ax)
+
+
+def plot_layers(model: Any, *, ax: Axes | None = None) -> Figure:
+    """A fitted deep forest's held-out accuracy after each layer."""
+    if not hasattr(model, "layer_scores_"):
+        raise InputError("only a fitted DeepForestClassifier has layers")
+    scores = np.asarray(model.layer_scores_)
+    with style.drawing(ax) as ax:
+        ax.plot(np.arange(len(scores)) + 1, scores, "o-", color=style.COLOURS[0], linewidth=2)
+        pad = max(np.ptp(scores) * 0.2, 0.01)
+        ax.set(xlim=(0.5, len(scores) + 0.5), ylim=(scores.min() - pad, min(scores.max() + pad, 1.002)))
+        ax.set_xlabel("layer")
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        style.percent_axis(ax.yaxis, "held-out accuracy")
+    return style.figure_of(ax)
+
+
+def _rows_axis(ax: Axes, rows: np.ndarray, drifts: Sequence[int]) -> None:
+    ax.set_xlim(0, rows[-1] * 1.02)
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    style.amount_axis(ax.xaxis, "rows", words.number)
+    draw_marks(ax, [series.Mark(row, "drift") for row in drifts])
+
+
+def _with_rare_pooled(counts: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str]]:
+    kept = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[: MOST_CLASSES - 1])
+    groups = np.full(len(names), len(kept))
+    groups[kept] = np.arange(len(kept))
+    pooled = np.zeros((MOST_CLASSES, MOST_CLASSES), counts.dtype)
+    np.add.at(pooled, (groups[:, None], groups), counts)
+    return pooled, [*(names[index] for index in kept), f"{len(names) - len(kept):,} others"]

@@ -1,0 +1,102 @@
+"""A result's tables as arrays over time, smoothed enough to read."""
+
+import math
+from collections.abc import Collection
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamtree._errors import InputError
+
+if TYPE_CHECKING:
+    from streamtree.sim import Result
+
+_COUNTS = {"accuracy": ("correct", "rows"), "global_accuracy": ("sample_correct", "sample_rows")}
+
+
+class Mark(NamedTuple):
+    period: float
+    label: str
+
+
+def check_choice(what: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"there is no {what} {value!r} here; choose from {', '.join(choices)}")
+
+
+def protocols_of(result: "Result") -> list[str]:
+    return result.summary["protocol"].to_pylist()
+
+
+def count_periods(result: "Result") -> int:
+    return len(result.periods) // len(result.summary)
+
+
+def count_busy_periods(result: "Result") -> int:
+    """Up to the last that has rows. In the rest, the network only settles."""
+    busy = result.periods.filter(pc.field("rows") > 0)["period"]
+    return (pc.max(busy).as_py() or 0) + 1
+
+
+def column(table: pa.Table, protocol: str, name: str) -> np.ndarray:
+    """One protocol's values, with NaN for null."""
+    return table[name].filter(pc.equal(table["protocol"], protocol)).to_numpy()
+
+
+def by_node(result: "Result", protocol: str, name: str) -> np.ndarray:
+    """A column of the history, as periods by nodes."""
+    return column(result.history, protocol, name).reshape(-1, len(result.positions))
+
+
+def recent_accuracy(result: "Result", protocol: str, measure: str, window: int) -> np.ndarray:
+    """The whole network's, over the `window` periods up to each."""
+    return _trailing_rate(*(column(result.periods, protocol, name) for name in _COUNTS[measure]), window)
+
+
+def recent_node_accuracy(result: "Result", protocol: str, measure: str, window: int) -> np.ndarray:
+    """Periods by nodes. When the rows have ended, the last values stand."""
+    rates = _trailing_rate(*(by_node(result, protocol, name) for name in _COUNTS[measure]), window)
+    return rates[np.minimum(np.arange(len(rates)), count_busy_periods(result) - 1)]
+
+
+def window_for(result: "Result", measure: str, rows_wanted: int, *, each_node: bool) -> int:
+    """How many periods hold that many different rows, though never so many that the run's course is lost."""
+    n_nodes, busy = len(result.positions), count_busy_periods(result)
+    rows = pc.max(result.summary[_COUNTS[measure][1]]).as_py()
+    # Every node is tried on the same sample, so its rows count once.
+    if each_node or measure == "global_accuracy":
+        rows /= n_nodes
+    return max(1, min(math.ceil(rows_wanted * busy / max(rows, 1)), busy // (4 if each_node else 12)))
+
+
+def marks_of(result: "Result", protocol: str | None = None) -> list[Mark]:
+    """Faults and drifts in order, and the first empty battery of each protocol."""
+    marks: dict[Mark, None] = {}
+    drained = set()
+    for event in result.events.select(["protocol", "period", "kind"]).to_pylist():
+        owner, period, kind = event.values()
+        if protocol not in (None, owner):
+            continue
+        if kind != "battery":
+            marks[Mark(period, kind)] = None
+        elif owner not in drained:
+            drained.add(owner)
+            marks[Mark(period, "battery" if protocol else f"battery ({owner})")] = None
+    return sorted(marks)
+
+
+def spaced(count: int, most: int) -> np.ndarray:
+    """At most `most` even steps through `range(count)`, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+def _trailing_rate(correct: np.ndarray, rows: np.ndarray, window: int) -> np.ndarray:
+    def trailing(counts: np.ndarray) -> np.ndarray:
+        totals = counts.cumsum(axis=0)
+        totals[window:] -= totals[:-window].copy()
+        return totals
+
+    seen = trailing(rows)
+    return np.divide(trailing(correct), seen, out=np.full(seen.shape, np.nan), where=seen > 0)

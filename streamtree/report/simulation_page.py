@@ -1,0 +1,69 @@
+"""The page of one simulation."""
+
+import os
+import tomllib
+from collections import Counter
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streamtree._files import atomic_path
+from streamtree.report import curves, series, totals
+from streamtree.report.markup import render, svg
+from streamtree.report.model_pages import tree_section
+from streamtree.report.network import MEASURES
+from streamtree.report.network_player import network_frames, network_map
+from streamtree.report.recommendation import RULE, recommend
+from streamtree.report.style import protocol_colours
+
+if TYPE_CHECKING:
+    from streamtree.sim import Result
+
+_MOST_EVENTS = 40
+
+
+def write_report(result: "Result", path: str | os.PathLike[str]) -> None:
+    """Write a simulation's page, as `--out` does. A result that was loaded has no tree to show."""
+    with atomic_path(Path(path)) as scratch:
+        scratch.write_text(simulation_page(result), encoding="utf-8")
+
+
+def simulation_page(result: "Result") -> str:
+    advice, facts = recommend(result), result.to_dict()
+    plots = (curves.plot_traffic, curves.plot_disagreement, totals.plot_cost, totals.plot_spread)
+    figures = {plot.__name__.removeprefix("plot_"): svg(plot, result) for plot in plots}
+    figures |= {name: svg(curves.plot_accuracy, result, name) for name in ("global_accuracy", "accuracy")}
+    return render(
+        "simulation.html",
+        title=source_name(tomllib.loads(result.scenario)["source"]),
+        result=result,
+        facts=facts,
+        advice=advice,
+        rule=RULE,
+        colours=protocol_colours(list(facts["protocols"])),
+        measures=list(MEASURES.values()),
+        map=network_map(result),
+        frames=network_frames(result),
+        figures=figures,
+        events=[event for event in result.events.to_pylist() if event["protocol"] == advice.protocol],
+        most_events=_MOST_EVENTS,
+        tree=_commonest_tree(result, advice.protocol),
+    )
+
+
+def source_name(source: str | list[str]) -> str:
+    """Files by their names alone, as a heading is no place for folders."""
+    if isinstance(source, str):
+        return "your data" if source.startswith("<given") else PurePath(source).name
+    return source_name(source[0]) + f" and {len(source) - 1:,} more" * (len(source) > 1)
+
+
+def _commonest_tree(result: "Result", protocol: str) -> dict[str, Any] | None:
+    held = series.by_node(result, protocol, "tree")[-1]
+    alive = held[np.isfinite(held)]
+    if protocol not in result.trees or not len(alive):
+        return None
+    structure, holders = Counter(alive.tolist()).most_common(1)[0]
+    node, model = list(result.trees[protocol].items())[int(np.argmax(held == structure))]
+    return tree_section(model) | {"node": node, "holders": holders, "alive": len(alive)}

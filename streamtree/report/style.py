@@ -1,0 +1,118 @@
+"""What all figures share: their canvas, their colours, and text that is drawn as it was written."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from itertools import cycle
+from typing import Any, cast
+
+from matplotlib import font_manager
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.ticker import NullLocator, PercentFormatter
+
+from streamtree.report.words import shortened
+
+INK, MUTED, FAINT = "#1d2733", "#66717f", "#dfe3e8"
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
+_PROTOCOL_COLOURS = {
+    "local": "#7b8491",
+    "central": "#e69f00",
+    "central-packed": "#d55e00",
+    "consensus": "#009e73",
+    "consensus-printed": "#cc79a7",
+    "exact": "#0072b2",
+}
+_SPARE_COLOURS = ("#6f42c1", "#8c564b", "#56b4e9", "#b5173a", "#76790f", "#000000")
+_CHINESE_FONTS = (
+    "Noto Sans CJK SC",
+    "Noto Sans CJK JP",
+    "Source Han Sans SC",
+    "WenQuanYi Zen Hei",
+    "PingFang SC",
+    "Hiragino Sans GB",
+    "Microsoft YaHei",
+)
+
+
+class Picture(Figure):
+    """A figure that a notebook shows, though pyplot has never heard of it."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+@contextmanager
+def drawing(ax: Axes | None, size: tuple[float, float] = (6.0, 3.7)) -> Iterator[Axes]:
+    """Yield the caller's axes, or those of a new figure. Afterwards their text is made literal."""
+    if ax is None:
+        ax = Picture(figsize=size, layout="constrained").subplots()
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[:].set_color(MUTED)
+    ax.tick_params(color=MUTED, labelcolor=INK, labelsize=9)
+    ax.set_axisbelow(True)
+    ax.grid(axis="y", color=FAINT, linewidth=0.6)
+    yield ax
+    make_literal(ax)
+
+
+def figure_of(ax: Axes) -> Figure:
+    # The second step leads from a subfigure to the whole, and from the whole to itself.
+    return cast(Figure, ax.figure.figure)
+
+
+def make_literal(artist: Artist) -> None:
+    """Keep `$x$` from being read as a formula, and give Chinese a font where the machine has one."""
+    for text in artist.findobj(Text):
+        families = list(dict.fromkeys([*text.get_fontfamily(), *_chinese_font()]))
+        text.set(parse_math=False, usetex=False, fontfamily=families)
+
+
+@cache
+def _chinese_font() -> list[str]:
+    installed = set(font_manager.get_font_names())
+    return [name for name in _CHINESE_FONTS if name in installed][:1]
+
+
+def protocol_colours(protocols: Sequence[str]) -> dict[str, str]:
+    """A built-in protocol has the same colour in every figure of every run."""
+    spare = cycle(_SPARE_COLOURS)
+    return {name: _PROTOCOL_COLOURS.get(name) or next(spare) for name in protocols}
+
+
+def add_legend(ax: Axes, handles: dict[str, Any]) -> None:
+    """A row of keys under the axes, where it hides no data."""
+    legend = ax.legend(
+        handles.values(),
+        ["?"] * len(handles),
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=3.6,
+        ncols=4 if sum(map(len, handles)) < 48 else 3,
+        frameon=False,
+        fontsize=9,
+        handlelength=1.6,
+        columnspacing=1.4,
+    )
+    # Set afterwards, as matplotlib before 3.10 drops a label that starts with an underscore.
+    for text, label in zip(legend.get_texts(), handles, strict=True):
+        text.set_text(shortened(label, 28))
+
+
+def percent_axis(axis: Axis, label: str) -> None:
+    axis.set_major_formatter(PercentFormatter(1.0))
+    axis.set_label_text(label)
+
+
+def amount_axis(axis: Axis, label: str, spell: Any) -> None:
+    """Ticks in words such as `1.5 MB`, for an axis of any scale."""
+    axis.set_major_formatter(lambda value, _: spell(value))
+    axis.set_minor_locator(NullLocator())
+    axis.set_label_text(label)

@@ -1,0 +1,10 @@
+// Gives each figure a button that saves it as it now stands.
+for (const figure of document.querySelectorAll("figure")) {
+  const button = Object.assign(document.createElement("button"), { textContent: "Save as SVG" });
+  button.onclick = () => {
+    const text = new XMLSerializer().serializeToString(figure.querySelector("svg"));
+    const href = URL.createObjectURL(new Blob([text], { type: "image/svg+xml" }));
+    Object.assign(document.createElement("a"), { href, download: `${figure.dataset.name}.svg` }).click();
+  };
+  figure.querySelector("figcaption").append(" ", button);
+}

@@ -1,0 +1,104 @@
+"""The protocols over a whole run: what accuracy costs, and how evenly the nodes get it."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from streamtree.report import series, style, words
+
+if TYPE_CHECKING:
+    from streamtree.sim import Result
+
+_MOST_DOTS = 200
+
+
+def plot_cost(result: "Result", *, ax: Axes | None = None) -> Figure:
+    """Each protocol's accuracy against the bytes that it sent."""
+    rows = sorted(result.summary.to_pylist(), key=lambda row: row["bytes"])
+    colours = style.protocol_colours(series.protocols_of(result))
+    with style.drawing(ax) as ax:
+        places = _place_on_bytes_axis(ax, [row["bytes"] for row in rows])
+        scores = np.array([[row[measure] for measure in words.ACCURACIES] for row in rows], float)
+        for row, x, (overall, own) in zip(rows, places, scores, strict=True):
+            colour = colours[row["protocol"]]
+            ax.plot([x, x], [overall, own], color=colour, linewidth=1, alpha=0.6)
+            ax.plot(x, own, "o", markersize=7, color=colour, markerfacecolor="white")
+            ax.plot(x, overall, "o", markersize=10, color=colour, markeredgecolor="white")
+        scores = np.nan_to_num(scores)
+        # A span of at least five points, lest noise look like a difference.
+        pad = max(np.ptp(scores) * 0.25, 0.025)
+        ax.set_ylim(max(scores.min() - pad, -0.02), min(scores.max() + pad, 1.02))
+        style.percent_axis(ax.yaxis, "accuracy")
+        _name_points(ax, [(row["protocol"], colours[row["protocol"]]) for row in rows], places, scores)
+        keys = {"on the network's rows": (9, style.INK), "on a node's own rows": (7, "white")}
+        style.add_legend(
+            ax,
+            {
+                label: Line2D([], [], marker="o", linestyle="", color=style.INK, ms=size, mfc=fill)
+                for label, (size, fill) in keys.items()
+            },
+        )
+    return style.figure_of(ax)
+
+
+def plot_spread(result: "Result", measure: str = "global_accuracy", *, ax: Axes | None = None) -> Figure:
+    """Each node's `global_accuracy` or `accuracy` as a dot, and each protocol's median as a bar."""
+    series.check_choice("measure", measure, words.ACCURACIES)
+    colours = style.protocol_colours(series.protocols_of(result))
+    with style.drawing(ax) as ax:
+        for level, (name, colour) in enumerate(colours.items()):
+            scores = series.column(result.nodes, name, measure)
+            if len(scores := np.sort(scores[np.isfinite(scores)])):
+                dots = scores[series.spaced(len(scores), _MOST_DOTS)]
+                # Steps of the golden ratio scatter the dots evenly, and the same way each time.
+                offsets = ((np.arange(len(dots)) * 0.618 + 0.5) % 1 - 0.5) * 0.5
+                ax.plot(dots, level + offsets, "o", color=colour, markersize=5, alpha=0.6, markeredgewidth=0)
+                ax.vlines(np.median(scores), level - 0.35, level + 0.35, color=style.INK, linewidth=1.2)
+        low, high = ax.get_xlim()
+        pad = max(0.05 - (high - low), 0) / 2
+        ax.set(xlim=(low - pad, high + pad), ylim=(len(colours) - 0.4, -0.6))
+        ax.set_yticks(range(len(colours)), [words.shortened(name, 20) for name in colours])
+        ax.grid(axis="y", visible=False)
+        ax.grid(axis="x", color=style.FAINT, linewidth=0.6)
+        style.percent_axis(ax.xaxis, f"{words.ACCURACIES[measure]}, node by node")
+    return style.figure_of(ax)
+
+
+def _place_on_bytes_axis(ax: Axes, sizes: list[int]) -> np.ndarray:
+    """A scale of powers of ten. It has no zero, so nothing sent gets a place of its own on the left."""
+    powers = np.log10([size for size in sizes if size])
+    ticks = np.arange(np.floor(powers.min()), np.ceil(powers.max()) + 1) if len(powers) else np.zeros(0)
+    labels = [words.size(10**tick) for tick in ticks]
+    if silent := len(sizes) - len(powers):
+        zero = ticks[0] - max(0.8, len(ticks) / 5) if len(ticks) else 0.0
+        if len(ticks):
+            ax.axvline((zero + ticks[0]) / 2, color=style.FAINT, linewidth=1.5)
+        powers, ticks, labels = np.r_[[zero] * silent, powers], np.r_[zero, ticks], ["0", *labels]
+    ax.set_xticks(ticks, labels)
+    margin = max(np.ptp(ticks), 1) * 0.1
+    ax.set(xlim=(ticks[0] - margin, ticks[-1] + margin), xlabel="bytes sent by all nodes")
+    return powers
+
+
+def _name_points(ax: Axes, names: list[tuple[str, str]], places: np.ndarray, scores: np.ndarray) -> None:
+    """Each name goes above its points or, where a neighbour's name is, below them or further out."""
+    letter, free_from = np.ptp(ax.get_xlim()) / 52, np.full(len(names), -np.inf)
+    for (name, colour), x, pair in zip(names, places, scores, strict=True):
+        label = words.shortened(name, 20)
+        half = letter * (words.width(label) + 1) / 2
+        slot = int(np.argmax(free_from <= x - half))
+        free_from[slot] = x + half
+        y, points = (pair.min(), -15 - 6 * (slot - 1)) if slot % 2 else (pair.max(), 14 + 6 * slot)
+        ax.annotate(
+            label,
+            (x, y),
+            (0, points),
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            color=colour,
+            fontweight="bold",
+        )

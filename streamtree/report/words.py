@@ -1,0 +1,48 @@
+"""Numbers and labels, as a reader wants them."""
+
+import unicodedata
+from collections.abc import Hashable
+from itertools import accumulate
+
+_PREFIXES = (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1.0), ("m", 1e-3), ("µ", 1e-6))
+
+ACCURACIES = {"global_accuracy": "accuracy on the network's rows", "accuracy": "accuracy on a node's own rows"}
+
+
+def percent(share: float | None) -> str:
+    return "–" if share is None else f"{share:.1%}"
+
+
+def size(n_bytes: float) -> str:
+    return _with_prefix(n_bytes, "B")
+
+
+def joules(energy_j: float) -> str:
+    return _with_prefix(energy_j, "J")
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{number(count)} {noun}" + "s" * (count != 1)
+
+
+def number(value: float) -> str:
+    return f"{value:,.1f}".removesuffix(".0")
+
+
+def shortened(label: Hashable, columns: int) -> str:
+    """A label on one line, cut with an ellipsis where it is wider than `columns` Latin letters."""
+    text = "".join(letter if letter.isprintable() else " " for letter in str(label)[: columns + 1])
+    if width(text) <= columns:
+        return text
+    return text[: sum(total < columns for total in accumulate(map(width, text)))] + "…"
+
+
+def width(text: str) -> int:
+    """In Latin letters, of which a Chinese character takes two."""
+    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
+
+
+def _with_prefix(value: float, unit: str) -> str:
+    rounded = float(f"{value:.3g}")
+    prefix, scale = next((pair for pair in _PREFIXES if abs(rounded) >= pair[1]), ("", 1.0))
+    return f"{rounded / scale:g} {prefix}{unit}"
