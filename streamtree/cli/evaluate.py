@@ -19,6 +19,7 @@ from streamtree.cli.options import (
     with_read_options,
 )
 from streamtree.cli.output import print_json, print_table, progress_bar
+from streamtree.cli.results import Out, Overwrite, check_out, results_folder
 from streamtree.data.options import ReadOptions
 
 _LINES = [
@@ -45,13 +46,17 @@ def command(
     drift_at: DriftAt = None,
     drift_width: DriftWidth = None,
     seed: Seed = 0,
+    out: Out = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     *,
     options: ReadOptions,
 ) -> None:
     """Run one Hoeffding tree over a source: predict each row, then learn from it."""
+    check_out(out, overwrite)
     from streamtree import stream
 
+    change = drift_from(drift, drift_at, drift_width)
     model = (stream.HoeffdingAdaptiveTreeClassifier if adaptive else stream.HoeffdingTreeClassifier)(
         seed=seed
     )
@@ -64,7 +69,7 @@ def command(
             drop=drop or (),
             rows=rows,
             seed=seed,
-            drift=drift_from(drift, drift_at, drift_width),
+            drift=change,
             options=options,
             delay=delay,
             window=window,
@@ -75,6 +80,15 @@ def command(
         print_json(last)
     else:
         _print_scores(last, window)
+    if out is not None:
+        from pyarrow.parquet import write_table
+
+        from streamtree.data.sources import resolve
+        from streamtree.report.model_pages import evaluation_page
+
+        drifts = resolve(source, rows, seed, change).drift_positions if change else ()
+        with results_folder(out, overwrite, evaluation_page(source, table, model, drifts)) as scratch:
+            write_table(table, scratch / "windows.parquet")
 
 
 def _print_scores(last: dict[str, Any], window: int) -> None:

@@ -1,9 +1,6 @@
 """`streamtree forest`: fit a deep forest on a table, and score it."""
 
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,11 +8,11 @@ import msgspec
 from typer import Argument, Option
 
 from streamtree._errors import InputError
+from streamtree.cli.cluster import cluster_client
 from streamtree.cli.options import Drop, Json, Label, Seed, with_read_options
 from streamtree.cli.output import print_json, print_table, progress_bar
+from streamtree.cli.results import Out, Overwrite, check_out, write_classifier_results
 from streamtree.data.options import ReadOptions
-
-_CONNECT_TIMEOUT_S = 10
 
 
 @with_read_options
@@ -48,6 +45,8 @@ def command(
     ] = None,
     save: Annotated[Path | None, Option(metavar="MODEL", help="Write the model to this file.")] = None,
     seed: Seed = 0,
+    out: Out = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     *,
     options: ReadOptions,
@@ -59,6 +58,7 @@ def command(
     from streamtree.forest import DeepForestClassifier
 
     # Whatever can be refused is refused before the long fit.
+    check_out(out, overwrite)
     if save is not None:
         check_destination(save, [*train, *(test or ()), options.label_file, test_label_file])
     if bool(test_label_file) != bool(test and options.label_file):
@@ -79,7 +79,7 @@ def command(
     test_rows = test and load_dataset(test, label=label, drop=drop or (), options=test_options, like=rows)
 
     started = time.perf_counter()
-    with _cluster(scheduler) as client, progress_bar() as progress:
+    with cluster_client(scheduler) as client, progress_bar() as progress:
         held_out = model.set_params(executor=client)._fit(rows.X, rows.y, progress=progress)
     fit = {"rows": len(rows.y), "fit_seconds": round(time.perf_counter() - started, 3)}
     model.set_params(executor=None, verbose=False)
@@ -88,14 +88,17 @@ def command(
 
     true, predicted = (test_rows.y, model.predict(test_rows.X)) if test_rows else (rows.y, held_out)
     scores = Scores.of(true, predicted, model.classes_)
+    found = scores.as_dict() | {"scored_on": "test" if test_rows else "held_out"} | fit | _describe(model)
     if as_json:
-        scored_on = {"scored_on": "test" if test_rows else "held_out"}
-        print_json(scores.as_dict() | scored_on | fit | _describe(model))
+        print_json(found)
     else:
         _print_layers(model)
         scores.print(
             "test rows" if test_rows else "training rows, each held out from the trees that judged it"
         )
+    if out is not None:
+        scored_on = "test rows" if test_rows else "held-out rows"
+        write_classifier_results(out, overwrite, train, model, found, scored_on)
 
 
 def layer_table(model: Any) -> list[dict[str, Any]]:
@@ -136,22 +139,3 @@ def _parse_shape(text: str | None) -> tuple[int, ...] | None:
         return tuple(int(side) for side in text.lower().replace(",", "x").split("x"))
     except ValueError:
         raise InputError(f"--shape must be like 150, 28x28 or 32x32x3, not {text!r}") from None
-
-
-@contextmanager
-def _cluster(address: str | None) -> Iterator[Any]:
-    if address is None:
-        yield None
-        return
-    try:
-        from distributed import Client
-    except ImportError:
-        raise InputError('--scheduler needs Dask: run `pip install ".[dask]"` in the clone') from None
-    try:
-        client = Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-    with client:
-        if not client.nthreads():
-            print(f"waiting for a worker to join {address}", file=sys.stderr)
-        yield client

@@ -1,14 +1,12 @@
 """`streamtree simulate`"""
 
-import logging
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from streamtree._files import atomic_folder, check_folder_is_free
 from streamtree.cli import options as shared
 from streamtree.cli.output import print_json, print_table, progress_bar
+from streamtree.cli.results import Out, Overwrite, check_out, results_folder
 from streamtree.data.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -52,15 +50,14 @@ def command(
     drift_at: shared.DriftAt = None,
     drift_width: shared.DriftWidth = None,
     seed: Annotated[int | None, Option(min=0, help="One seed gives one result.", show_default="0")] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Write the results to a new folder.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the results in --out.")] = False,
+    out: Out = None,
+    overwrite: Overwrite = False,
     as_json: shared.Json = False,
     *,
     options: ReadOptions,
 ) -> None:
     """Simulate a sensor network that learns one tree, and compare protocols."""
-    if out is not None:
-        check_folder_is_free(out, overwrite)
+    check_out(out, overwrite)
     from streamtree.sim import simulate
 
     with progress_bar() as progress:
@@ -94,9 +91,10 @@ def command(
     else:
         _print_comparison(result)
     if out is not None:
-        with atomic_folder(out, overwrite) as scratch:
+        from streamtree.report.simulation_page import simulation_page
+
+        with results_folder(out, overwrite, simulation_page(result)) as scratch:
             result._write(scratch)
-        logging.getLogger("streamtree").info("Wrote the results to %s", out)
 
 
 def _print_comparison(result: "Result") -> None:

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from streamtree._errors import InputError
 from streamtree.cli.options import Json, Label, Seed, with_read_options
 from streamtree.cli.output import print_json, progress_bar
+from streamtree.cli.results import Out, Overwrite, check_out, write_classifier_results
 from streamtree.data.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ def command(
     save: Annotated[Path | None, Option(metavar="MODEL", help="Save the model here.", dir_okay=False)] = None,
     jobs: Annotated[int, Option(help="Threads, or -1 for one a core.")] = -1,
     seed: Seed = 0,
+    out: Out = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     *,
     options: ReadOptions,
@@ -60,6 +63,7 @@ def command(
     from streamtree.text import TextForestClassifier
     from streamtree.text.vectors import read_vectors
 
+    check_out(out, overwrite)
     if save is not None:
         check_destination(save, [*train, *(test or ()), options.label_file, stop_words, vectors])
     if test and options.label_file:
@@ -91,13 +95,17 @@ def command(
         store.save(model, save)
         log.info("Saved the model to %s", save)
     explanations = [model.explain(sample) for sample in explain or ()]
+    facts = {"preset": preset, "trees": model.n_estimators_, "scored_on": "test" if test else "held_out"}
+    found = scores.as_dict() | facts | {"explanations": list(map(asdict, explanations))}
+    scored_on = "test texts" if test else "held-out texts"
     if as_json:
-        facts = {"preset": preset, "trees": model.n_estimators_, "scored_on": "test" if test else "held_out"}
-        print_json(scores.as_dict() | facts | {"explanations": list(map(asdict, explanations))})
+        print_json(found)
     else:
-        scores.print("test texts" if test else "held-out texts")
+        scores.print(scored_on)
         for explanation in explanations:
             print(f"\n{explanation}")
+    if out is not None:
+        write_classifier_results(out, overwrite, train, model, found, scored_on)
 
 
 def _fit(model: "TextForestClassifier", data: "Dataset") -> None:

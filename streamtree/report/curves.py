@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -110,7 +111,8 @@ def draw_marks(ax: Axes, marks: Sequence[Mark]) -> None:
 
 def _draw_curves(ax: Axes, result: "Result", curves: Mapping[str, np.ndarray], peaks: bool = False) -> None:
     """With `peaks`, a point that stands for several periods has their highest value."""
-    colours, handles = style.protocol_colours(series.protocols_of(result)), {}
+    colours = style.protocol_colours(series.protocols_of(result))
+    handles: dict[str, Artist] = {}
     n_periods = len(next(iter(curves.values())))
     shown = series.spaced(n_periods, MOST_POINTS)
     # Later lines are thinner, so that where protocols coincide all of them show.

@@ -39,15 +39,6 @@ def svg(plot: Callable[..., Figure], *arguments: Any, **keywords: Any) -> Markup
     return Markup(f'<svg role="img" stroke-linejoin="round" {size}>{body}')
 
 
-def in_frame(page: str) -> str:
-    """A whole page for a notebook's cell, where its styles and script touch nothing else."""
-    frame = Markup(
-        '<iframe sandbox="allow-scripts allow-downloads" srcdoc="{}" '
-        'style="width: 100%; height: 760px; border: 0"></iframe>'
-    )
-    return str(frame.format(page))
-
-
 @cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(

@@ -8,16 +8,17 @@ import pyarrow as pa
 from streamtree.report import scores
 from streamtree.report.markup import render, svg
 from streamtree.report.trees import plot_tree, view_of
+from streamtree.report.words import source_name
 
 _MOST_RULES = 2000
 _DEEPEST_RULE = 60
 _MOST_CLASS_ROWS = 200
 
 
-def evaluation_page(title: str, table: pa.Table, model: Any, drifts: Sequence[int]) -> str:
+def evaluation_page(source: Sequence[str], table: pa.Table, model: Any, drifts: Sequence[int]) -> str:
     return render(
         "evaluation.html",
-        title=title,
+        title=source_name(source),
         model=type(model).__name__,
         last=table[-1:].to_pylist()[0],
         accuracy=svg(scores.plot_evaluation, table, drifts),
@@ -26,12 +27,12 @@ def evaluation_page(title: str, table: pa.Table, model: Any, drifts: Sequence[in
     )
 
 
-def classifier_page(title: str, model: Any, found: dict[str, Any], scored_on: str) -> str:
+def classifier_page(source: Sequence[str], model: Any, found: dict[str, Any], scored_on: str) -> str:
     """`found` is the object that the command prints with --json."""
     labels = [row["label"] for row in found["classes"]]
     return render(
         "classifier.html",
-        title=title,
+        title=source_name(source),
         model=type(model).__name__,
         found=found,
         scored_on=scored_on,
@@ -49,8 +50,3 @@ def tree_section(model: Any) -> dict[str, Any]:
         "rules": "\n".join(rules[:_MOST_RULES]),
         "rules_left_out": max(len(rules) - _MOST_RULES, 0),
     }
-
-
-def tree_html(model: Any) -> str:
-    """For a notebook, whose theme may be dark."""
-    return f'<div style="background: white; width: fit-content">{svg(plot_tree, model)}</div>'

@@ -1,4 +1,4 @@
-"""The network as a map, with its nodes coloured by how they fare. The page and the figure share the shades."""
+"""The network as a map, with nodes coloured by how they fare. The page and the figure share the shades."""
 
 from numbers import Integral
 from typing import TYPE_CHECKING, NamedTuple

@@ -1,15 +1,15 @@
 """Which protocol to use, by one stated rule."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from streamtree.report.words import counted, number, percent, size
+from streamtree.report.words import number, percent, size
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
-MARGIN = 0.01
+_MARGIN = 0.01
 _MOST_BEHIND = 0.1
 RULE = (
     "Set aside those that empty a battery, or whose radios fall behind in more than a tenth of the periods.",
@@ -26,7 +26,8 @@ class Recommendation:
     """The protocol to use, why each of the others was passed over, and what might change the choice.
 
     >>> from streamtree.sim import simulate
-    >>> advice = recommend(simulate("sea", rows=3000, nodes=4, sharing="label-skew", protocols=["local", "exact"]))
+    >>> result = simulate("sea", rows=10_000, nodes=4, sharing="label-skew", protocols=["local", "exact"])
+    >>> advice = recommend(result)
     >>> advice.protocol, list(advice.passed_over)
     ('exact', ['local'])
     """
@@ -41,7 +42,8 @@ def recommend(result: "Result") -> Recommendation:
     periods = result.to_dict()["periods"]
     rows = [row | {"periods": periods} for row in result.summary.to_pylist()]
     chosen, passed_over = choose(rows)
-    return Recommendation(chosen["protocol"], passed_over, _caveats(chosen, rows, len(result.positions)))
+    caveats = tuple(_caveats(chosen, rows, len(result.positions)))
+    return Recommendation(chosen["protocol"], passed_over, caveats)
 
 
 def choose(rows: Sequence[Row]) -> tuple[Row, dict[str, str]]:
@@ -73,7 +75,7 @@ def _strain(row: Row, rivals: Sequence[Row] = ()) -> str | None:
 def _shortfall(row: Row, rivals: Sequence[Row]) -> str | None:
     best = max(rivals, key=_score)
     gap = round(_score(best) - _score(row), 9)
-    return f"is {100 * gap:.1f} points less accurate than {best['protocol']}" if gap > MARGIN else None
+    return f"is {100 * gap:.1f} points less accurate than {best['protocol']}" if gap > _MARGIN else None
 
 
 def _discord(row: Row, rivals: Sequence[Row]) -> str | None:
@@ -91,23 +93,25 @@ def _excess(row: Row, chosen: Row) -> str:
     return f"sends {number(times)} times the bytes" if times >= 2 else f"sends {times - 1:.1%} more bytes"
 
 
-def _caveats(chosen: Row, rows: Sequence[Row], n_nodes: int) -> tuple[str, ...]:
-    name, caveats = chosen["protocol"], []
+def _caveats(chosen: Row, rows: Sequence[Row], n_nodes: int) -> Iterator[str]:
     if strain := _strain(chosen):
-        caveats.append(f"No protocol copes with this radio and these batteries: {name} too {strain}.")
+        yield f"No protocol copes with this radio and these batteries: {chosen['protocol']} too {strain}."
     if chosen["bytes"] and chosen["distinct_trees"] > 1:
-        caveats.append(f"Its nodes do not agree: they end with {chosen['distinct_trees']:,} different trees.")
-    senders = [row for row in rows if row["bytes"] and row["distinct_trees"] == 1 and not _strain(row)]
-    if not chosen["bytes"] and n_nodes > 1 and senders:
-        shared = choose(senders)[0]
-        caveats.append(
-            f"Each of the {counted(n_nodes, 'node')} then has a model of its own. If they must share one tree, "
-            f"use {shared['protocol']}: {percent(shared['global_accuracy'])} for {size(shared['bytes'])}."
-        )
-    homely = max(rows, key=lambda row: row["accuracy"] or 0.0)
-    if not _strain(homely) and (homely["accuracy"] or 0.0) > (chosen["accuracy"] or 0.0) + MARGIN:
-        caveats.append(
+        yield f"Its nodes do not agree: they end with {chosen['distinct_trees']:,} different trees."
+    coping = [row for row in rows if not _strain(row)]
+    agreeing = [row for row in coping if row["bytes"] and row["distinct_trees"] == 1]
+    if not chosen["bytes"] and n_nodes > 1 and agreeing:
+        offer = _offer(choose(agreeing)[0])
+        yield f"Each node then has a model of its own. If all must share one tree, {offer}"
+    if thrifty := [row for row in agreeing if 2 * row["bytes"] <= chosen["bytes"]]:
+        yield f"If bytes matter more than accuracy, {_offer(choose(thrifty)[0])}"
+    homely = max(coping, key=lambda row: row["accuracy"] or 0.0, default=chosen)
+    if (homely["accuracy"] or 0.0) > (chosen["accuracy"] or 0.0) + _MARGIN:
+        yield (
             f"If a node will only ever meet rows like its own, {homely['protocol']} does better on those: "
             f"{percent(homely['accuracy'])} against {percent(chosen['accuracy'])}."
         )
-    return tuple(caveats)
+
+
+def _offer(row: Row) -> str:
+    return f"{row['protocol']} gives {percent(row['global_accuracy'])} for {size(row['bytes'])}."

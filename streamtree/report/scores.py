@@ -57,7 +57,7 @@ def plot_growth(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | None 
 
 
 def plot_confusion(matrix: Any, classes: Sequence[Hashable], *, ax: Axes | None = None) -> Figure:
-    """Counts of true classes by predicted ones, shaded by each row's shares. Rare classes past 30 are pooled."""
+    """True classes by predicted ones, shaded by each row's shares. Past 30, the rarest are pooled."""
     counts, names = np.asarray(matrix), [words.shortened(name, 22) for name in classes]
     if not names or counts.shape != (len(names), len(names)):
         raise InputError(f"{len(names)} classes need a square matrix of that size, not one of {counts.shape}")

@@ -52,12 +52,14 @@ def by_node(result: "Result", protocol: str, name: str) -> np.ndarray:
 
 def recent_accuracy(result: "Result", protocol: str, measure: str, window: int) -> np.ndarray:
     """The whole network's, over the `window` periods up to each."""
-    return _trailing_rate(*(column(result.periods, protocol, name) for name in _COUNTS[measure]), window)
+    correct, rows = (column(result.periods, protocol, name) for name in _COUNTS[measure])
+    return _trailing_rate(correct, rows, window)
 
 
 def recent_node_accuracy(result: "Result", protocol: str, measure: str, window: int) -> np.ndarray:
     """Periods by nodes. When the rows have ended, the last values stand."""
-    rates = _trailing_rate(*(by_node(result, protocol, name) for name in _COUNTS[measure]), window)
+    correct, rows = (by_node(result, protocol, name) for name in _COUNTS[measure])
+    rates = _trailing_rate(correct, rows, window)
     return rates[np.minimum(np.arange(len(rates)), count_busy_periods(result) - 1)]
 
 

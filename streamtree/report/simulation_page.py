@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections import Counter
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from streamtree.report.network import MEASURES
 from streamtree.report.network_player import network_frames, network_map
 from streamtree.report.recommendation import RULE, recommend
 from streamtree.report.style import protocol_colours
+from streamtree.report.words import source_name
+from streamtree.sim.scenario import FROM_PYTHON
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
@@ -31,12 +33,13 @@ def write_report(result: "Result", path: str | os.PathLike[str]) -> None:
 
 def simulation_page(result: "Result") -> str:
     advice, facts = recommend(result), result.to_dict()
+    source = tomllib.loads(result.scenario)["source"]
     plots = (curves.plot_traffic, curves.plot_disagreement, totals.plot_cost, totals.plot_spread)
     figures = {plot.__name__.removeprefix("plot_"): svg(plot, result) for plot in plots}
     figures |= {name: svg(curves.plot_accuracy, result, name) for name in ("global_accuracy", "accuracy")}
     return render(
         "simulation.html",
-        title=source_name(tomllib.loads(result.scenario)["source"]),
+        title="your data" if source == FROM_PYTHON else source_name(source),
         result=result,
         facts=facts,
         advice=advice,
@@ -50,13 +53,6 @@ def simulation_page(result: "Result") -> str:
         most_events=_MOST_EVENTS,
         tree=_commonest_tree(result, advice.protocol),
     )
-
-
-def source_name(source: str | list[str]) -> str:
-    """Files by their names alone, as a heading is no place for folders."""
-    if isinstance(source, str):
-        return "your data" if source.startswith("<given") else PurePath(source).name
-    return source_name(source[0]) + f" and {len(source) - 1:,} more" * (len(source) > 1)
 
 
 def _commonest_tree(result: "Result", protocol: str) -> dict[str, Any] | None:

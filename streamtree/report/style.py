@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import cycle
-from typing import Any, cast
+from typing import Any
 
 from matplotlib import font_manager
 from matplotlib.artist import Artist
@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from matplotlib.ticker import NullLocator, PercentFormatter
+from matplotlib.ticker import NullLocator
 
 from streamtree.report.words import shortened
 
@@ -65,7 +65,7 @@ def drawing(ax: Axes | None, size: tuple[float, float] = (6.0, 3.7)) -> Iterator
 
 def figure_of(ax: Axes) -> Figure:
     # The second step leads from a subfigure to the whole, and from the whole to itself.
-    return cast(Figure, ax.figure.figure)
+    return ax.figure.figure
 
 
 def make_literal(artist: Artist) -> None:
@@ -95,7 +95,7 @@ def add_legend(ax: Axes, handles: dict[str, Any]) -> None:
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
         borderaxespad=3.6,
-        ncols=4 if sum(map(len, handles)) < 48 else 3,
+        ncols=5 if sum(map(len, handles)) < 42 else 3,
         frameon=False,
         fontsize=9,
         handlelength=1.6,
@@ -107,7 +107,7 @@ def add_legend(ax: Axes, handles: dict[str, Any]) -> None:
 
 
 def percent_axis(axis: Axis, label: str) -> None:
-    axis.set_major_formatter(PercentFormatter(1.0))
+    axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
     axis.set_label_text(label)
 
 

@@ -23,7 +23,7 @@ _MISSING = " or missing"
 
 
 def plot_tree(model: Any, index: int = 0, *, max_depth: int | None = None, ax: Axes | None = None) -> Figure:
-    """A Hoeffding tree, or tree `index` of a forest. A large one is cut at a depth, and the figure says so."""
+    """A Hoeffding tree, or tree `index` of a forest. A large one is cut at a depth, and says so."""
     view = view_of(model, index)
     leaves = _leaves_below(view)
     depth = _readable_depth(view) if max_depth is None else _checked_depth(view, max_depth)
@@ -74,7 +74,8 @@ def _draw_tip(ax: Axes, view: TreeView, node: int, place: tuple[float, float], n
     elif weights.sum() > 0:
         best = int(weights.argmax())
         colour = style.COLOURS[best % len(style.COLOURS)]
-        label = f"{words.shortened(view.classes[best], _VERDICT_LETTERS - 10)} ({weights[best] / weights.sum():.0%})"
+        name = words.shortened(view.classes[best], _VERDICT_LETTERS - 10)
+        label = f"{name} ({weights[best] / weights.sum():.0%})"
     ax.plot(*place, marker, color=colour, markersize=7)
     ink = style.INK if view.is_leaf(node) else style.MUTED
     ax.text(place[0] + 1.5, place[1], label, fontsize=9, va="center", color=ink)
@@ -87,7 +88,9 @@ def _condition(view: TreeView, parent: int, child: int) -> str:
     for plain, sign in (("<= ", "≤ "), ("!= ", "≠ ")):
         test = sign + test.removeprefix(plain) if test.startswith(plain) else test
     name = words.shortened(feature, max(_CONDITION_LETTERS - words.width(test), 16))
-    return f"{name} {words.shortened(test, _CONDITION_LETTERS - words.width(name))}" + "*" * whole.endswith(_MISSING)
+    return f"{name} {words.shortened(test, _CONDITION_LETTERS - words.width(name))}" + "*" * whole.endswith(
+        _MISSING
+    )
 
 
 def _notes(view: TreeView, depth: int, leaves: Counter[int]) -> list[str]:
@@ -107,7 +110,7 @@ def _column_widths(view: TreeView, depth: int) -> list[int]:
     widths: dict[int, int] = defaultdict(int, {0: 0})
     for node, parent, level in view.walk(depth):
         if level:
-            widths[level] = max(widths[level], words.width(_condition(view, parent, node)) + 3)
+            widths[level] = max(widths[level], words.width(_condition(view, parent, node)) + 3, 14)
     return list(widths.values())
 
 

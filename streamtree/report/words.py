@@ -1,12 +1,16 @@
 """Numbers and labels, as a reader wants them."""
 
 import unicodedata
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from itertools import accumulate
+from pathlib import PurePath
 
 _PREFIXES = (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1.0), ("m", 1e-3), ("µ", 1e-6))
 
-ACCURACIES = {"global_accuracy": "accuracy on the network's rows", "accuracy": "accuracy on a node's own rows"}
+ACCURACIES = {
+    "global_accuracy": "accuracy on the network's rows",
+    "accuracy": "accuracy on a node's own rows",
+}
 
 
 def percent(share: float | None) -> str:
@@ -27,6 +31,13 @@ def counted(count: float, noun: str) -> str:
 
 def number(value: float) -> str:
     return f"{value:,.1f}".removesuffix(".0")
+
+
+def source_name(source: str | Sequence[str]) -> str:
+    """Files by their names alone, as a heading is no place for folders."""
+    first, *others = [source] if isinstance(source, str) else source
+    name = "standard input" if first == "-" else shortened(PurePath(first).name, 80)
+    return f"{name} and {len(others):,} more" if others else name
 
 
 def shortened(label: Hashable, columns: int) -> str:

@@ -61,6 +61,11 @@ class Result:
             raise InputError(f"{folder} does not hold a whole simulation result ({error})") from None
         raise InputError(f"{folder} has format {facts['format']}, and this release reads only {_FORMAT}")
 
+    def _repr_html_(self) -> str:
+        from streamtree.report.notebook import result_html
+
+        return result_html(self)
+
     def _write(self, folder: Path) -> None:
         for name in _TABLES:
             pq.write_table(getattr(self, name), folder / f"{name}.parquet")

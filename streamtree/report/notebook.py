@@ -1,0 +1,28 @@
+"""What a notebook shows for a result or a tree."""
+
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from streamtree.report.markup import svg
+from streamtree.report.simulation_page import simulation_page
+from streamtree.report.trees import plot_tree
+
+if TYPE_CHECKING:
+    from streamtree.sim import Result
+
+
+def result_html(result: "Result") -> str:
+    return _in_frame(simulation_page(result))
+
+
+def tree_html(model: Any) -> str:
+    # The notebook's theme may be dark.
+    return f'<div style="background: white; width: fit-content">{svg(plot_tree, model)}</div>'
+
+
+def _in_frame(page: str) -> str:
+    """In a frame, the page's styles and script touch nothing else."""
+    return (
+        f'<iframe sandbox="allow-scripts allow-downloads" srcdoc="{escape(page)}" '
+        'style="width: 100%; height: 760px; border: 0"></iframe>'
+    )
