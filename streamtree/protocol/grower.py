@@ -65,7 +65,7 @@ class Grower:
                 if verdict != WAIT:
                     found.append(
                         Verdict(
-                            key_of[node], DROP if verdict == SPROUT and not tree.has_room(node) else verdict
+                            key_of[node], DROP if verdict == SPROUT and not tree.can_sprout(node) else verdict
                         )
                     )
         return found[::-1]
