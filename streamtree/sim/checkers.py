@@ -77,6 +77,9 @@ class Audit:
 
     def _check_mass(self) -> None:
         """A crash or a cut can strand what is on a link. Every episode that had none must keep its mass."""
+        # Under loss, delay or disorder a proposal may overtake the last round, and end the episode early.
+        radio = self.run.world.scenario.radio
+        calm = self._undisturbed and not (radio.loss or radio.reorder or self.run.backlog_s.any())
         for number, nodes in self._episodes.items():
             links = [(a, b, round_) for a, mixed in nodes.items() for b, round_ in mixed.rounds_heard.items()]
             if all(b in nodes and nodes[b].rounds_heard.get(a) == round_ for a, b, round_ in links):
@@ -85,7 +88,7 @@ class Audit:
                     raise Violation(
                         f"episode {number} began with {before:.2f} rows, and ended with {after:.2f}"
                     )
-            elif self._undisturbed and not self.run.backlog_s.any() and number < self.run.world.n_periods - 1:
+            elif calm and number < self.run.world.n_periods - 1:
                 raise Violation(f"episode {number} left mass on a link, though nothing failed")
 
     def _reporting(self, kind: Any) -> type[SharingNode]:
