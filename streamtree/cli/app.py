@@ -9,7 +9,7 @@ import typer
 from streamtree._errors import InputError
 
 # Each is a module of this package with a function `command`, which imports what is heavy only when run.
-_COMMANDS: list[str] = ["simulate", "evaluate", "forest", "text", "predict", "show"]
+_COMMANDS: list[str] = ["simulate", "sweep", "evaluate", "forest", "text", "predict", "show"]
 
 
 def main() -> None:

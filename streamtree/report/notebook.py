@@ -1,18 +1,23 @@
-"""What a notebook shows for a result or a tree."""
+"""What a notebook shows for a result, a sweep or a tree."""
 
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 from streamtree.report.markup import svg
 from streamtree.report.simulation_page import simulation_page
+from streamtree.report.sweeps import sweep_page
 from streamtree.report.trees import plot_tree
 
 if TYPE_CHECKING:
-    from streamtree.sim import Result
+    from streamtree.sim import Result, Sweep
 
 
 def result_html(result: "Result") -> str:
     return _in_frame(simulation_page(result))
+
+
+def sweep_html(sweep: "Sweep") -> str:
+    return _in_frame(sweep_page(sweep))
 
 
 def tree_html(model: Any) -> str:

@@ -74,8 +74,7 @@ def plot_confusion(matrix: Any, classes: Sequence[Hashable], *, ax: Axes | None 
             label = f"{counts[row, column]:,.0f}"
             ax.text(column + 0.5, row + 0.5, label, ha="center", va="center", fontsize=points, color=ink)
         crowded = longest * len(names) * 0.08 > side
-        slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-        ax.set_xticks(np.arange(len(names)) + 0.5, names, **slant)
+        ax.set_xticks(np.arange(len(names)) + 0.5, names, **style.slant(crowded))
         ax.set_yticks(np.arange(len(names)) + 0.5, names)
         ax.set(xlabel="predicted", ylabel="true", ylim=(len(names), 0))
         ax.tick_params(length=0)

@@ -1,14 +1,11 @@
 """The page of one simulation."""
 
-import os
 import tomllib
 from collections import Counter
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamtree._files import atomic_path
 from streamtree.report import curves, series, totals
 from streamtree.report.markup import render, svg
 from streamtree.report.model_pages import tree_section
@@ -23,12 +20,6 @@ if TYPE_CHECKING:
     from streamtree.sim import Result
 
 _MOST_EVENTS = 40
-
-
-def write_report(result: "Result", path: str | os.PathLike[str]) -> None:
-    """Write a simulation's page, as `--out` does. A result that was loaded has no tree to show."""
-    with atomic_path(Path(path)) as scratch:
-        scratch.write_text(simulation_page(result), encoding="utf-8")
 
 
 def simulation_page(result: "Result") -> str:

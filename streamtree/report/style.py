@@ -106,6 +106,11 @@ def add_legend(ax: Axes, handles: dict[str, Any]) -> None:
         text.set_text(shortened(label, 28))
 
 
+def slant(crowded: bool) -> dict[str, Any]:
+    """Text properties for the tick labels under an axis."""
+    return {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+
+
 def percent_axis(axis: Axis, label: str) -> None:
     axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
     axis.set_label_text(label)

@@ -2,5 +2,6 @@
 
 from streamtree.sim.result import Result
 from streamtree.sim.simulation import simulate
+from streamtree.sim.sweeps.run import Sweep, sweep
 
-__all__ = ["Result", "simulate"]
+__all__ = ["Result", "Sweep", "simulate", "sweep"]

@@ -83,7 +83,7 @@ def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise InputError(f"{path} has version {settings['version']!r}, and this release reads only {VERSION}")
     if stored := [key for key, value in settings.items() if FROM_PYTHON in _as_list(value)]:
         settings = settings | dict.fromkeys(stored, FROM_PYTHON)
-    return _with_paths(settings, path.parent)
+    return with_paths(settings, path.parent)
 
 
 def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -100,6 +100,8 @@ def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
 
 
 def make_scenario(settings: Mapping[str, Any]) -> Scenario:
+    if "sweep" in settings:
+        raise InputError("the scenario has a [sweep] table: run it with `streamtree sweep`, not `simulate`")
     if absent := [key for key, value in settings.items() if isinstance(value, str) and value == FROM_PYTHON]:
         raise InputError(f"the scenario's `{absent[0]}` was given from Python, and must be given again")
     lists = {key: _as_list(settings[key]) for key in ("drop", "protocols") if key in settings}
@@ -117,7 +119,7 @@ def scenario_toml(scenario: Scenario) -> str:
             settings[key] = [_storable(item) for item in value]
         else:
             settings[key] = _storable(value)
-    return tomli_w.dumps(_with_paths(_without_none(msgspec.to_builtins(settings)), Path()))
+    return tomli_w.dumps(with_paths(_without_none(msgspec.to_builtins(settings)), Path()))
 
 
 def _storable(value: Any) -> Any:
@@ -140,7 +142,7 @@ def _without_none(value: Any) -> Any:
     return [_without_none(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _with_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+def with_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     def absolute(value: Any) -> Any:
         if isinstance(value, list):
             return [absolute(item) for item in value]

@@ -1,0 +1,109 @@
+"""`streamtree sweep`: a scenario over a grid of settings and seeds."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from streamtree._files import atomic_path
+from streamtree.cli.cluster import cluster_client
+from streamtree.cli.options import Json
+from streamtree.cli.output import print_json, print_table, progress_bar
+
+if TYPE_CHECKING:
+    from streamtree.sim import Sweep
+
+log = logging.getLogger("streamtree")
+
+
+def command(
+    scenario: Annotated[Path, Argument(metavar="SCENARIO.toml", help="A scenario with a `sweep` table.")],
+    out: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR", help="Keep the runs here, and go on from them.", show_default="results/SCENARIO"
+        ),
+    ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Discard the runs in --out, and start afresh.")
+    ] = False,
+    jobs: Annotated[int, Option(help="Local processes, or -1 for one a core.")] = -1,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a scenario over a grid of settings and seeds, into one table with confidence intervals."""
+    from streamtree.sim import sweep
+
+    out = out or Path("results", scenario.stem)
+    try:
+        with cluster_client(scheduler) as client, progress_bar() as show:
+            result = sweep(
+                scenario,
+                out,
+                n_jobs=jobs,
+                executor=client,
+                overwrite=overwrite,
+                progress=lambda done, total: show(f"{done:,} of {total:,} runs", done, total),
+            )
+    except KeyboardInterrupt:
+        log.warning("Stopped. The finished runs are in %s; run the sweep again to go on.", out)
+        raise Exit(130) from None
+    failures = result._failures()
+    if as_json:
+        print_json({"keys": result.keys, "table": result.table.to_pylist(), "failures": failures})
+    else:
+        _print_means(result)
+    _write_pictures(result, out)
+    if failures:
+        log.error("error: %s of the runs failed; the next start tries them again", f"{len(failures):,}")
+        raise Exit(1)
+
+
+def _print_means(result: "Sweep") -> None:
+    from streamtree.report.sweeps import settings_of
+    from streamtree.report.words import size
+    from streamtree.sim.sweeps.grid import as_text
+
+    print_table(
+        [*result.keys, "protocol", "seeds", "accuracy %", "global %", "trees", "sent"],
+        (
+            [
+                *("" if place else as_text(value) for value in setting.values.values()),
+                "* " * (row["protocol"] == setting.choice) + row["protocol"],
+                str(row["seeds"]),
+                *(
+                    _spread(row, key, lambda share: f"{100 * share:.1f}")
+                    for key in ("accuracy", "global_accuracy")
+                ),
+                f"{row['distinct_trees']:.1f}" if row["seeds"] else "-",
+                _spread(row, "bytes", size),
+            ]
+            for setting in settings_of(result)
+            for place, row in enumerate(setting.rows)
+        ),
+    )
+    print("\nMeans over seeds, ± their 95% confidence intervals. * is the protocol to use.")
+
+
+def _spread(row: dict[str, Any], key: str, spell: Callable[[float], str]) -> str:
+    mean, high = row.get(key), row.get(f"{key}_high")
+    if mean is None:
+        return "-"
+    return spell(mean) if high is None else f"{spell(mean)} ± {spell(high - mean)}"
+
+
+def _write_pictures(result: "Sweep", out: Path) -> None:
+    from streamtree.report import plot_sweep, write_report
+    from streamtree.report.markup import PAGE_NAME
+
+    write_report(result, out / PAGE_NAME)
+    if any(result.table["seeds"].to_pylist()):
+        with atomic_path(out / "sweep.png") as scratch:
+            plot_sweep(result).savefig(scratch, format="png", dpi=150)
+    else:
+        (out / "sweep.png").unlink(missing_ok=True)
+    log.info("Wrote the results. Open %s", out / PAGE_NAME)

@@ -1,0 +1,22 @@
+"""A page as a file."""
+
+import os
+from pathlib import Path
+
+from streamtree._errors import InputError
+from streamtree._files import atomic_path
+from streamtree.report.simulation_page import simulation_page
+from streamtree.report.sweeps import sweep_page
+from streamtree.sim import Result, Sweep
+
+
+def write_report(result: Result | Sweep, path: str | os.PathLike[str]) -> None:
+    """Write the page of a simulation or a sweep, as the commands do."""
+    path = Path(path)
+    if not isinstance(result, Result | Sweep):
+        raise InputError(f"a report is of a Result or a Sweep, not of a {type(result).__name__}")
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"cannot write a report to {path}: it must be a file in a folder that exists")
+    page = simulation_page(result) if isinstance(result, Result) else sweep_page(result)
+    with atomic_path(path) as scratch:
+        scratch.write_text(page, encoding="utf-8")

@@ -1,0 +1,151 @@
+"""A sweep's figure and page."""
+
+import tomllib
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from streamtree._errors import InputError
+from streamtree.report import series, style, words
+from streamtree.report.markup import render, svg
+from streamtree.report.recommendation import RULE, choose
+from streamtree.sim.sweeps.grid import as_text, describe
+
+if TYPE_CHECKING:
+    from streamtree.sim import Sweep
+
+_MOST_PANEL_ROWS, _MOST_SETTINGS, _MOST_FAILURES = 12, 200, 50
+_LABELS = words.ACCURACIES | {"bytes": "sent by all nodes", "energy_j": "spent by all nodes"}
+
+Row = dict[str, Any]
+
+
+class Setting(NamedTuple):
+    """A point of the grid, and the protocol to use there if any seed finished."""
+
+    values: dict[str, Any]
+    rows: list[Row]
+    choice: str | None
+
+
+def plot_sweep(
+    sweep: "Sweep", measures: Sequence[str] = ("global_accuracy", "bytes"), against: str | None = None
+) -> Figure:
+    """Each measure's mean and interval against a swept key, by default the one with the most values.
+
+    There is a column of panels for each measure, and a row for each setting of the other keys.
+    """
+    measures = [measures] if isinstance(measures, str) else measures
+    if not (known := [name[:-4] for name in sweep.table.column_names if name.endswith("_low")]):
+        raise InputError("every run of the sweep failed, so there is nothing to draw")
+    for measure in measures:
+        series.check_choice("measure", measure, known)
+    if against is not None:
+        series.check_choice("swept key", against, sweep.keys)
+    against = against or max(sweep.keys, key=lambda key: len(sweep.table[key].unique()), default="protocol")
+    groups = _grouped(sweep, [key for key in sweep.keys if key != against])
+    shown = groups[:_MOST_PANEL_ROWS]
+
+    figure = style.Picture(figsize=(5.5 * len(measures), 3.2 * len(shown) + 0.5), layout="constrained")
+    panels = figure.subplots(len(shown), len(measures), sharex=True, sharey="col", squeeze=False)
+    handles: dict[str, Any] = {}
+    for axes, (others, rows) in zip(panels, shown, strict=True):
+        for ax, measure in zip(axes, measures, strict=True):
+            with style.drawing(ax):
+                handles = _draw_panel(ax, rows, measure, against) | handles
+                ax.set_title(words.shortened(describe(others), 60), fontsize=10, loc="left")
+    for ax, measure in zip(panels[0], measures, strict=True):
+        _scale_axis(ax, measure, sweep.table[measure].to_numpy())
+    figure.legend(handles.values(), handles, loc="outside lower center", ncols=6, frameon=False)
+    if len(shown) < len(groups):
+        figure.suptitle(f"The first {len(shown)} of {len(groups):,} settings of the other keys", fontsize=10)
+    return figure
+
+
+def settings_of(sweep: "Sweep") -> list[Setting]:
+    return [
+        Setting(values, rows, choose(rows)[0]["protocol"] if rows[0]["seeds"] else None)
+        for values, rows in _grouped(sweep, sweep.keys)
+    ]
+
+
+def sweep_page(sweep: "Sweep") -> str:
+    settings = settings_of(sweep)
+    colours = style.protocol_colours(sweep.table["protocol"].unique().to_pylist())
+    wins = {name: sum(setting.choice == name for setting in settings) for name in colours}
+    figures = [
+        ("accuracy-and-bytes", ("global_accuracy", "bytes")),
+        ("trees", ("accuracy", "distinct_trees")),
+    ]
+    return render(
+        "sweep.html",
+        title=words.source_name(tomllib.loads(sweep.scenario).get("source", "sweep")),
+        sweep=sweep,
+        seeds=len(sweep.runs["seed"].unique()),
+        settings=settings,
+        wins=sorted(((name, count) for name, count in wins.items() if count), key=lambda pair: -pair[1]),
+        colours=colours,
+        rule=RULE,
+        figures={name: svg(plot_sweep, sweep, pair) for name, pair in figures if any(wins.values())},
+        failures=sweep._failures(),
+        most_settings=_MOST_SETTINGS,
+        most_failures=_MOST_FAILURES,
+        as_text=as_text,
+    )
+
+
+def _grouped(sweep: "Sweep", keys: Sequence[str]) -> list[tuple[dict[str, Any], list[Row]]]:
+    groups = defaultdict(list)
+    for row in sweep.table.to_pylist():
+        groups[tuple(row[key] for key in keys)].append(row)
+    return [(dict(zip(keys, values, strict=True)), rows) for values, rows in groups.items()]
+
+
+def _draw_panel(ax: Axes, rows: list[Row], measure: str, against: str) -> dict[str, Any]:
+    values = list(dict.fromkeys(row[against] for row in rows))
+    numeric = all(type(value) in (int, float) and np.isfinite(value) for value in values)
+    places = {value: value if numeric else index for index, value in enumerate(values)}
+    colours, handles = style.protocol_colours(list(dict.fromkeys(row["protocol"] for row in rows))), {}
+    for number, (name, colour) in enumerate(colours.items()):
+        own = sorted((row for row in rows if row["protocol"] == name), key=lambda row: places[row[against]])
+        # Where values are names, each protocol steps aside so that the intervals can be told apart.
+        aside = 0 if numeric or against == "protocol" else (number - (len(colours) - 1) / 2) * 0.1
+        x = np.array([places[row[against]] for row in own]) + aside
+        mean, low, high = (
+            np.array([row[measure + end] for row in own], float) for end in ("", "_low", "_high")
+        )
+        (handles[name],) = ax.plot(x, mean, "o-" if numeric else "o", color=colour, markersize=5)
+        ax.vlines(x, low, high, color=colour, linewidth=1.2, alpha=0.7)
+        if numeric:
+            ax.fill_between(x, low, high, color=colour, alpha=0.12, linewidth=0)
+    if numeric and min(values) > 0 and max(values) >= 20 * min(values):
+        ax.set_xscale("log")
+    ticks = [sorted(values, key=places.__getitem__)[index] for index in series.spaced(len(values), 10)]
+    labels = [f"{tick:,g}" if numeric else words.shortened(as_text(tick), 24) for tick in ticks]
+    ax.set_xticks([places[tick] for tick in ticks], labels, **style.slant(sum(map(words.width, labels)) > 50))
+    ax.minorticks_off()
+    ax.tick_params(labelbottom=True)
+    ax.set(xlabel=against, ylabel=_LABELS.get(measure, measure.replace("_", " ")))
+    if not numeric:
+        ax.set_xlim(-0.5, len(values) - 0.5)
+    return handles
+
+
+def _scale_axis(ax: Axes, measure: str, means: np.ndarray) -> None:
+    """The panels of a column share this axis."""
+    label, positive = ax.get_ylabel(), means[means > 0]
+    if measure.endswith("accuracy"):
+        style.percent_axis(ax.yaxis, label)
+        ax.set_ylim(np.clip(ax.get_ylim(), 0, 1.005).tolist())
+    elif "bytes" in measure or measure.endswith("_j"):
+        if len(positive) and positive.max() > 10 * positive.min():
+            # Those that send nothing have no place on this scale.
+            ax.set_yscale("log", nonpositive="mask")
+            ax.set_ylim(positive.min() / 3, positive.max() * 3)
+        style.amount_axis(ax.yaxis, label, words.size if "bytes" in measure else words.joules)
+    elif measure != "kappa":
+        ax.set_ylim(bottom=0)

@@ -1,0 +1,131 @@
+"""The front door of sweeps."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import tomli_w
+from joblib import effective_n_jobs
+
+from streamtree._errors import InputError
+from streamtree._files import atomic_path
+from streamtree.data.export import write_csv
+from streamtree.shuffle.local import LocalExecutor
+from streamtree.shuffle.run import choose_executor
+from streamtree.sim.scenario import VERSION, read_settings, with_paths
+from streamtree.sim.sweeps.executors import Outcomes, run_on_cluster, run_on_processes
+from streamtree.sim.sweeps.grid import Cell, Grid, describe, unfold
+from streamtree.sim.sweeps.intervals import tabulate
+from streamtree.sim.sweeps.journal import Journal
+from streamtree.sim.sweeps.worker import Outcome
+
+log = logging.getLogger("streamtree")
+
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sweep:
+    """What `sweep` returns. docs/sweeps.md describes the columns, and has an example."""
+
+    table: pa.Table = field(repr=False)  # for each setting and protocol: means and 95% intervals
+    runs: pa.Table = field(repr=False)  # for each setting, protocol and seed
+    scenario: str = field(repr=False)  # in TOML
+    keys: tuple[str, ...]  # those that were swept, which are the first columns of both tables
+
+    def _failures(self) -> list[dict[str, Any]]:
+        """A record for each cell that failed."""
+        columns = [*self.keys, "seed", "error"]
+        rows = self.runs.select(columns).filter(self.runs["error"].is_valid()).to_pylist()
+        return list({tuple(row.values()): row for row in rows}.values())
+
+    def _repr_html_(self) -> str:
+        from streamtree.report.notebook import sweep_html
+
+        return sweep_html(self)
+
+
+def sweep(
+    scenario: str | os.PathLike[str] | Mapping[str, Any],
+    out: str | os.PathLike[str],
+    *,
+    n_jobs: int = -1,
+    executor: Any = None,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Sweep:
+    """Run a scenario at each point of its `sweep` table and with each seed, into the folder `out`.
+
+    `scenario` is a TOML file, or its keys as a dict. Runs that `out` already holds are not repeated, unless
+    `overwrite` is set. They take `n_jobs` local processes, or the `distributed.Client` in `executor`. A run
+    that fails is recorded in `runs`. `progress` is called with the runs done and their number.
+
+    >>> import tempfile
+    >>> scenario = {"rows": 2000, "protocols": ["exact"], "sweep": {"nodes": [4, 8], "seeds": 2}}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sweep(scenario, folder, n_jobs=1).table.select(["nodes", "seeds"]).to_pylist()
+    [{'nodes': 4, 'seeds': 2}, {'nodes': 8, 'seeds': 2}]
+    """
+    executor, out = choose_executor(executor, n_jobs), Path(out)
+    if isinstance(scenario, Mapping):
+        settings, folder = _plain_settings(scenario), Path()
+    else:
+        settings, folder = read_settings(scenario), Path(scenario).parent
+    grid = unfold(settings, folder)
+    journal = Journal(out, grid.fixed, overwrite)
+    table, runs = tabulate(grid, _finish(grid, journal, executor, progress or (lambda done, total: None)))
+    result = Sweep(table=table, runs=runs, scenario=tomli_w.dumps(settings), keys=grid.keys)
+    for name, content in (("sweep", table), ("runs", runs)):
+        with atomic_path(out / f"{name}.parquet") as scratch:
+            pq.write_table(content, scratch)
+    write_csv(table, out / "sweep.csv")
+    return result
+
+
+def _finish(grid: Grid, journal: Journal, executor: Any, progress: Progress) -> dict[str, Outcome]:
+    """Every cell's outcome, by its key. Failures are not kept, so the next start tries them again."""
+    cells = {cell.key: cell for cell in grid.cells}
+    outcomes: dict[str, Outcome] = {key: done for key, cell in cells.items() if (done := journal.read(cell))}
+    if outcomes:
+        log.info("%s of %s runs were done before.", f"{len(outcomes):,}", f"{len(cells):,}")
+    progress(len(outcomes), len(cells))
+    with closing(_start([cell for key, cell in cells.items() if key not in outcomes], executor)) as running:
+        for cell, outcome in running:
+            if not isinstance(outcome, str):
+                journal.write(cell, outcome)
+            elif outcome not in outcomes.values():
+                point = dict(zip(grid.keys, grid.points[cell.point], strict=True))
+                log.warning(
+                    "The run with %s failed: %s", describe(point | {"seed": cell.scenario.seed}), outcome
+                )
+            outcomes[cell.key] = outcome
+            progress(len(outcomes), len(cells))
+    return outcomes
+
+
+def _start(cells: list[Cell], executor: Any) -> Outcomes:
+    if isinstance(executor, LocalExecutor):
+        return run_on_processes(cells, max(1, min(effective_n_jobs(executor.n_jobs), len(cells))))
+    return run_on_cluster(cells, executor)
+
+
+def _plain_settings(scenario: Mapping[str, Any]) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            return value.tolist()
+        return list(value) if isinstance(value, range) else os.fspath(value)
+
+    # Through TOML and back, as only what a file could hold can be recognised at the next start.
+    try:
+        text = msgspec.toml.encode({"version": VERSION, **scenario}, enc_hook=plain)
+    except TypeError as error:
+        raise InputError(f"a sweep takes only what a scenario file can hold ({error})") from None
+    return with_paths(msgspec.toml.decode(text), Path())
