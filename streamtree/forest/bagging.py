@@ -12,8 +12,6 @@ from streamtree._kernel import kernel
 from streamtree.tree.bins import count_below
 from streamtree.tree.steps import borrowing, step
 
-_GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
-
 
 class Bagging(NamedTuple):
     seed: np.uint64
@@ -33,8 +31,9 @@ def _mix(bits: np.uint64) -> np.uint64:
 
 @step
 def _next_bits(random: np.ndarray) -> np.uint64:
-    random[0] += _GOLDEN_GAMMA
-    return _mix(random[0])
+    """Knuth's 64-bit congruential generator, of which only the high bits are used."""
+    random[0] = random[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return random[0]
 
 
 @step
@@ -46,7 +45,7 @@ def random_below(random: np.ndarray, bound: int) -> int:
 @kernel
 def draw_bag(bagging: Bagging, tree: int, random: np.ndarray, bag: np.ndarray) -> None:
     """Start the tree's random state, and write each row's weight in that tree."""
-    random[0] = _mix(_mix(bagging.seed) + np.uint64(tree))
+    random[0] = _mix(_mix(~bagging.seed) + np.uint64(tree))
     eligible, cumulative = bagging.eligible, bagging.cumulative
     for row in range(len(bag)):
         bag[row] = 0.0 if bagging.n_draws else bagging.weights[row]

@@ -12,7 +12,11 @@ from streamtree.forest.bagging import random_below
 from streamtree.forest.workspace import Rules, Scan
 from streamtree.tree.bins import MISSING_BIN, N_BINS
 from streamtree.tree.criteria import ENTROPY, GINI, purity_term, split_gain
+from streamtree.tree.histograms import LANES, N_SLOTS
 from streamtree.tree.steps import step
+
+# In each class's spare room of the histograms: its weight on each side, and its terms of their purities.
+_LEFT, _RIGHT, _LEFT_TERM, _RIGHT_TERM = np.arange(N_SLOTS, N_SLOTS + 4, dtype=np.uint64)
 
 
 class Parent(NamedTuple):
@@ -22,84 +26,150 @@ class Parent(NamedTuple):
     totals: np.ndarray
     weight: float
     n_rows: int
+    purity: float
     impurity: float
 
 
+class _Sides(NamedTuple):
+    left_purity: float
+    right_purity: float
+    right_weight: float
+
+
+class Lane(NamedTuple):
+    """One feature's part of the histograms."""
+
+    slots: np.ndarray  # the occupied ones, at least two
+    categorical: bool
+    chained: bool
+    samples: np.ndarray  # that the chains refer to
+
+
 class Cut(NamedTuple):
-    gain: float  # -inf if no cut is allowed
-    n_left: int  # bins
+    gain: float
+    n_left: int  # slots; 0 if no cut would do
     left_weight: float
 
 
 @step
-def cut_feature(scan: Scan, n_slots: int, categorical: bool, parent: Parent, rules: Rules) -> Cut:
-    """Reorder `scan.slots`, of which there are at least two, and say where to cut them."""
-    slots = scan.slots[:n_slots]
-    has_missing = not categorical and slots[n_slots - 1] % N_BINS == MISSING_BIN and n_slots > 2
-    first, last, both_ends = 1, n_slots - 1, has_missing
-    if categorical:
+def cut_feature(scan: Scan, lane: Lane, parent: Parent, rules: Rules, to_beat: float) -> Cut:
+    """Reorder the lane's slots, and say where a cut gains more than `to_beat`."""
+    slots, last = lane.slots, len(lane.slots) - 1
+    try_both_ends = not lane.categorical and slots[last] % N_BINS == MISSING_BIN and last > 1
+    fewest, most = 1, last
+    if lane.categorical:
         _order_categories(scan, slots, parent, rules.random_splits)
     if rules.random_splits:
-        first = last = _random_cut(scan.random, slots, categorical)
-        if has_missing and first < n_slots - 1 and random_below(scan.random, 2):
-            _move(slots, n_slots - 1, 0)
-            first = last = first + 1
-        both_ends = False
+        fewest = most = _random_cut(scan.random, slots, lane.categorical)
+        if try_both_ends and most < last and random_below(scan.random, 2):
+            _move(slots, last, 0)
+            fewest = most = most + 1
+        try_both_ends = False
 
-    best = Cut(-np.inf, 0, 0.0)
-    for missing_first in range(1 + both_ends):
+    best = Cut(to_beat, 0, 0.0)
+    for missing_first in range(1 + try_both_ends):
         if missing_first:
-            _move(slots, n_slots - 1, 0)
-        cut = _best_cut(scan, slots, first + missing_first, last, parent, rules)
-        if cut.gain > best.gain:
-            best = cut
+            _move(slots, last, 0)
+        # Gini gets a copy of its own, in which no logarithm makes the compiler save registers.
+        if rules.criterion == GINI:
+            gain = _sweep(scan, lane, fewest + missing_first, most, parent, rules, GINI)
+        else:
+            gain = _sweep(scan, lane, fewest + missing_first, most, parent, rules, ENTROPY)
+        if gain > best.gain:
+            n_left = fewest + missing_first
+            while scan.gains[n_left] != gain:
+                n_left += 1
+            best = Cut(gain, n_left, scan.left_weights[n_left])
         elif missing_first:
-            _move(slots, 0, n_slots - 1)
+            _move(slots, 0, last)
     return best
 
 
 @step
-def _best_cut(scan: Scan, slots: np.ndarray, first: int, last: int, parent: Parent, rules: Rules) -> Cut:
-    """The best of the cuts that leave from `first` to `last` of the slots on the left."""
-    weights, sizes = scan.histograms
-    left, cells, totals = scan.left, parent.cells, parent.totals
-    gini = rules.criterion == GINI
-    for k in range(len(cells)):
-        left[0, k] = 0.0
-        if not gini:
-            left[1, k], left[2, k] = 0.0, purity_term(totals[k], ENTROPY)
+def _sweep(
+    scan: Scan, lane: Lane, fewest: int, most: int, parent: Parent, rules: Rules, criterion: int
+) -> float:
+    """Score the cuts with from `fewest` to `most` slots on the left, and return the best gain.
 
-    best = Cut(-np.inf, 0, 0.0)
-    left_rows = 0
-    for position in range(last):
-        slot = slots[position]
-        left_rows += sizes[slot]
-        left_weight = left_purity = right_purity = 0.0
-        for k in range(len(cells)):
-            added = weights[np.uint64(cells[k]) + slot]
-            left[0, k] = count = left[0, k] + added
-            left_weight += count
-            if gini:
-                left_purity += purity_term(count, GINI)
-                right_purity += purity_term(totals[k] - count, GINI)
-                continue
-            if added:
-                left[1, k], left[2, k] = purity_term(count, ENTROPY), purity_term(totals[k] - count, ENTROPY)
-            left_purity += left[1, k]
-            right_purity += left[2, k]
-        right_weight = parent.weight - left_weight
-        if (
-            position + 1 >= first
-            and min(left_rows, parent.n_rows - left_rows) >= rules.min_samples_leaf
-            and min(left_weight, right_weight) >= rules.min_weight_leaf
+    All rows start on the left, and move right slot by slot from the end.
+    """
+    _, weights, sizes, heads, links = scan.histograms
+    for k in range(len(parent.cells)):
+        cell = np.uint64(parent.cells[k])
+        weights[cell + _LEFT], weights[cell + _RIGHT] = parent.totals[k], 0.0
+        if criterion != GINI:
+            weights[cell + _LEFT_TERM], weights[cell + _RIGHT_TERM] = (
+                purity_term(parent.totals[k], criterion),
+                0.0,
+            )
+
+    sides, right_rows, best_gain = _Sides(parent.purity, 0.0, 0.0), 0, -np.inf
+    restricted = most < len(lane.slots) - 1 or rules.min_samples_leaf > 1 or rules.min_weight_leaf > 0
+    for count in range(len(lane.slots) - fewest):
+        n_left = np.uint64(len(lane.slots) - 1 - count)
+        slot = lane.slots[n_left]
+        if lane.chained:
+            link = np.uint64(heads[slot])
+            while link:
+                sample = lane.samples[link - np.uint64(1)]
+                sides = _move_right(weights, sample.cell, sample.weight, sides, criterion)
+                link, right_rows = links[link * np.uint64(LANES) + slot // np.uint32(N_BINS)], right_rows + 1
+        else:
+            sides = _move_slot_right(weights, slot, parent, sides, criterion)
+            right_rows += sizes[slot] if len(sizes) else 1
+
+        left_purity, right_purity, right_weight = sides
+        left_weight = parent.weight - right_weight
+        if restricted and (
+            n_left > most
+            or min(right_rows, parent.n_rows - right_rows) < rules.min_samples_leaf
+            or min(left_weight, right_weight) < rules.min_weight_leaf
         ):
-            criterion = GINI if gini else ENTROPY
+            gain = -np.inf
+        else:
             gain = split_gain(
                 parent.impurity, left_weight, left_purity, right_weight, right_purity, criterion
             )
-            if gain > best.gain:
-                best = Cut(gain, position + 1, left_weight)
-    return best
+        scan.gains[n_left], scan.left_weights[n_left] = gain, left_weight
+        best_gain = max(best_gain, gain)
+    return best_gain
+
+
+@step
+def _move_slot_right(weights: np.ndarray, slot: int, parent: Parent, sides: _Sides, criterion: int) -> _Sides:
+    if criterion != GINI:
+        for cell in parent.cells:
+            moved = weights[np.uint64(cell) + slot]
+            if moved > 0:
+                sides = _move_right(weights, cell, moved, sides, criterion)
+        return sides
+    # Squares are cheaper to sum afresh than to keep up to date.
+    left_purity = right_purity = right_weight = 0.0
+    for k in range(len(parent.cells)):
+        cell = np.uint64(parent.cells[k])
+        weights[cell + _RIGHT] = right = weights[cell + _RIGHT] + weights[cell + slot]
+        left_purity += purity_term(parent.totals[k] - right, GINI)
+        right_purity += purity_term(right, GINI)
+        right_weight += right
+    return _Sides(left_purity, right_purity, right_weight)
+
+
+@step
+def _move_right(weights: np.ndarray, cell: int, moved: float, sides: _Sides, criterion: int) -> _Sides:
+    at = np.uint64(cell)
+    left, right = weights[at + _LEFT], weights[at + _RIGHT]
+    weights[at + _LEFT], weights[at + _RIGHT] = left - moved, right + moved
+    left_term, right_term = purity_term(left - moved, criterion), purity_term(right + moved, criterion)
+    if criterion == GINI:
+        old_left, old_right = purity_term(left, GINI), purity_term(right, GINI)
+    else:
+        old_left, old_right = weights[at + _LEFT_TERM], weights[at + _RIGHT_TERM]
+        weights[at + _LEFT_TERM], weights[at + _RIGHT_TERM] = left_term, right_term
+    return _Sides(
+        sides.left_purity + (left_term - old_left),
+        sides.right_purity + (right_term - old_right),
+        sides.right_weight + moved,
+    )
 
 
 @step

@@ -14,6 +14,8 @@ from streamtree.tree.histograms import CLASS_STRIDE
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes
 from streamtree.tree.steps import borrowing, step
 
+_FAR_APART = 10  # a node with under one row in so many reads the data in row order
+
 USED = np.dtype(
     [("nodes", np.int64), ("words", np.int64), ("mixed", np.int64), ("shares", np.int64)], align=True
 )
@@ -47,6 +49,8 @@ def grow(
         while n_waiting:
             top = n_waiting - 1
             node = work.stack.nodes[top]
+            if data.has_row_copy and not node.by_row and (node.end - node.start) * _FAR_APART < data.n_rows:
+                _point_into_row_copy(work.samples, node, data.n_features)
             may_split = node.depth < rules.max_depth and node.end - node.start >= rules.min_samples_split
             if node.n_classes > 1 and may_split and find_split(work, data, top, rules):
                 _write_split(work, data, node, rules.random_splits, out)
@@ -81,7 +85,11 @@ def _plant(work: Workspace, data: BinnedRows, index: int) -> None:
     count = 0
     for row in range(data.n_rows):
         sample = work.samples[np.uint64(count)]
-        sample.row, sample.cell, sample.weight = row, work.labels[row] * CLASS_STRIDE, work.bag[row]
+        sample.row, sample.cell, sample.weight = (
+            row,
+            work.labels[row] * CLASS_STRIDE,
+            work.bag[row],
+        )
         work.tally[work.labels[row]] += work.bag[row]
         count += work.bag[row] > 0
     for row in range(len(work.sparse.owners)):
@@ -91,10 +99,18 @@ def _plant(work: Workspace, data: BinnedRows, index: int) -> None:
 
     root = work.stack.nodes[0]
     root.index, root.start, root.end, root.depth, root.owner = index, 0, count, 0, 1
+    root.by_row = 0
     root.pool_start, root.pool_end, root.n_classes, root.weight = 0, data.n_features, 0, 0.0
     for label in range(len(work.tally)):
         _add_class(work, 0, label * CLASS_STRIDE, work.tally[label])
         work.tally[label] = 0.0
+
+
+@step
+def _point_into_row_copy(samples: np.ndarray, node: np.record, n_features: int) -> None:
+    for at in range(node.start, node.end):
+        samples[at].row *= n_features
+    node.by_row = 1
 
 
 @step
@@ -173,8 +189,13 @@ def _divide(work: Workspace, data: BinnedRows, top: int, left_index: int) -> Non
     left_is_lighter = 2 * work.best[0].left_weight < heavier.weight
     n_classes = heavier.n_classes
     heavier.depth, heavier.n_classes, heavier.weight = heavier.depth + 1, 0, 0.0
-    stack.nodes[top + 1] = heavier
     lighter = stack.nodes[top + 1]
+    lighter.depth, lighter.n_classes, lighter.weight = heavier.depth, 0, 0.0
+    lighter.pool_start, lighter.pool_end, lighter.by_row = (
+        heavier.pool_start,
+        heavier.pool_end,
+        heavier.by_row,
+    )
     left_at = top + left_is_lighter
     left, right = stack.nodes[left_at], stack.nodes[2 * top + 1 - left_at]
     left.index, left.start, left.end = left_index, start, middle
@@ -184,7 +205,7 @@ def _divide(work: Workspace, data: BinnedRows, top: int, left_index: int) -> Non
     lighter.owner = lighter.index + 1
     for at in range(np.uint64(lighter.start), np.uint64(lighter.end)):
         work.tally[samples[at].cell // np.uint32(CLASS_STRIDE)] += samples[at].weight
-        if data.row_stride == 0:
+        if data.is_sparse:
             work.sparse.owners[samples[at].row] = lighter.owner
     for k in range(n_classes):
         cell, total = stack.cells[top, k], stack.totals[top, k]
@@ -198,16 +219,16 @@ def _divide(work: Workspace, data: BinnedRows, top: int, left_index: int) -> Non
 def _partition(work: Workspace, data: BinnedRows, node: np.record) -> tuple[int, int, int]:
     """Move the node's rows to the other half of the samples, from both ends inwards, without branching."""
     samples, sides, feature = work.samples, work.goes_left, work.best[0].feature
-    if data.row_stride == 0:
+    if data.is_sparse:
         mark_sides(work, data, feature, samples[node.start : node.end], node.owner)
     half = len(samples) // 2
     start = node.start + (half if node.start < half else -half)
     end = start + node.end - node.start
-    low, high, column, stride = start, end - 1, data.starts[feature], np.uint64(data.row_stride)
+    low, high, column = start, end - 1, data.starts[data.n_features * node.by_row + feature]
     for at in range(np.uint64(node.start), np.uint64(node.end)):
-        row = samples[at].row
-        left = sides[data.bins[column + row * stride]] if stride else sides[N_BINS + row]
-        samples[np.uint64(low)] = samples[at]
-        samples[np.uint64(high)] = samples[at]
+        row, cell, weight = samples[at].row, samples[at].cell, samples[at].weight
+        left = sides[N_BINS + row] if data.is_sparse else sides[data.bins[column + row]]
+        moved = samples[np.uint64(high + ((low - high) & -np.int64(left)))]
+        moved.row, moved.cell, moved.weight = row, cell, weight
         low, high = low + left, high + left - 1
     return start, low, end

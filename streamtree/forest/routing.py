@@ -1,90 +1,154 @@
 """Sending rows down many trees, and adding up the leaves' votes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from streamtree._errors import InputError
 from streamtree._kernel import kernel
-from streamtree.tree.arrays import frozen, spans
-from streamtree.tree.nodes import LEAF, Nodes, goes_left
+from streamtree.tree.arrays import frozen
+from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, goes_left
 from streamtree.tree.steps import borrowing, step
 
 SKIP = -1
-_WALKS = 512
-_SPREAD_VALUES = 1 << 21
+_WALKS = 48
+_STRIDE = 4
+_LEAF_SHIFT = np.array([np.inf, 0], np.float32)
 
 
 def as_rows(X: Any, n_features: int) -> Any:
     """A float32 matrix, dense or CSR, whose width the kernels can trust."""
-    if not sparse.issparse(X):
-        rows = frozen(X, np.float32)
-    elif not (rows := sparse.csr_array(X, dtype=np.float32)).has_canonical_format:
-        rows = rows.copy()
-        rows.sum_duplicates()
+    rows = sparse.csr_array(X, dtype=np.float32) if sparse.issparse(X) else frozen(X, np.float32)
     if rows.shape[1:] != (n_features,):
         raise InputError(f"expected rows of {n_features} features, not an array of shape {rows.shape}")
     return rows
 
 
-def find_leaves(nodes: Nodes, rows: Any, at: np.ndarray) -> np.ndarray:
+class Routes(NamedTuple):
+    """Nodes packed for speed: one cache line a step, and a leaf that leads to itself, so needs no test."""
+
+    forks: np.ndarray
+    category_sets: np.ndarray
+
+
+def pack(nodes: Nodes) -> Routes:
+    fields = [
+        ("feature", np.uint32),
+        ("child", np.uint32),
+        ("rule", np.uint32),
+        ("threshold", nodes.threshold.dtype),
+    ]
+    forks = np.empty(len(nodes.child), np.dtype(fields, align=True))
+    _pack(nodes, forks)
+    return Routes(forks, nodes.category_sets)
+
+
+@borrowing
+@kernel
+def _pack(nodes: Nodes, forks: np.ndarray) -> None:
+    for node in range(len(forks)):
+        fork, feature = forks[node], nodes.feature[node]
+        # Arithmetic, as leaves come in no order that a branch could learn.
+        inner = np.int32(feature != LEAF)
+        fork.feature, fork.child = feature * inner, node + (nodes.child[node] - node) * inner
+        fork.rule = nodes.rule[node] * inner + MISSING_LEFT * (1 - inner)
+        fork.threshold = nodes.threshold[node] + _LEAF_SHIFT[inner]
+
+
+class _Walks(NamedTuple):
+    """Rows on their way down trees.
+
+    One walk would wait for memory at every step, and mispredict its end. So dozens take a step in
+    turn, and now and then those that have arrived drop out of the list, without a branch.
+    """
+
+    nodes: np.ndarray  # uint32
+    rows: np.ndarray  # uint64, where each one's row starts among the values
+    places: np.ndarray  # uint64, where its leaf is to be written
+
+
+def find_leaves(routes: Routes, rows: Any, at: np.ndarray) -> np.ndarray:
     """Move each node of `at` (trees x rows) down to its row's leaf, unless it is SKIP."""
-    walks = np.empty((2, 2 * _WALKS), np.uint64)
+    room = 2 * _WALKS if isinstance(rows, np.ndarray) else len(at) + 1
+    walks = _Walks(np.empty(room, np.uint32), np.empty(room, np.uint64), np.empty(room, np.uint64))
     if isinstance(rows, np.ndarray):
-        _descend(nodes, rows.ravel(), rows.shape[1], at.reshape(-1), at.shape[1], walks)
-        return at
-    # Sparse rows take turns in a small window, where only their stored values are written and wiped.
-    n_rows, n_features = rows.shape
-    window = np.zeros((min(n_rows, 1 + _SPREAD_VALUES // n_features), n_features), np.float32)
-    for block in spans(n_rows, len(window)):
-        starts = rows.indptr[block.start : block.stop + 1]
-        stored = slice(starts[0], starts[-1])
-        places = np.repeat(np.arange(len(starts) - 1) * n_features, np.diff(starts)) + rows.indices[stored]
-        window.ravel()[places] = rows.data[stored]
-        reached = np.ascontiguousarray(at[:, block])
-        _descend(nodes, frozen(window).ravel(), n_features, reached.reshape(-1), reached.shape[1], walks)
-        at[:, block] = reached
-        window.ravel()[places] = 0
+        _descend_dense(routes, rows.ravel(), rows.shape[1], at.reshape(-1), walks)
+    else:
+        stored = frozen(rows.data), frozen(rows.indices, np.uint32), frozen(rows.indptr, np.uint64)
+        _descend_sparse(routes, stored, np.zeros(rows.shape[1], np.float32), at.reshape(-1), walks)
     return at
 
 
 @borrowing
 @kernel
-def _descend(
-    nodes: Nodes, values: np.ndarray, width: int, at: np.ndarray, n_rows: int, walks: np.ndarray
-) -> None:
-    """One walk would wait for memory at every step, and mispredict its end.
-
-    So hundreds take a step in turn, and those that have arrived drop out of the list without a branch.
-    """
-    places, rows = walks[0], walks[1]
+def _descend_dense(routes: Routes, values: np.ndarray, width: int, at: np.ndarray, walks: _Walks) -> None:
+    n_rows = len(values) // width
     count = place = row = 0
     while count or place < len(at):
         while count < _WALKS and place < len(at):
-            stretch = min(_WALKS, n_rows - row)
+            stretch = min(_WALKS // 2, n_rows - row)
             for offset in range(stretch):
-                node = at[np.uint64(place + offset)]
-                places[np.uint64(count)], rows[np.uint64(count)] = place + offset, (row + offset) * width
-                count += (node != SKIP) & (nodes.feature[node] != LEAF)
+                count = _start(walks, count, at, place + offset, (row + offset) * width)
             place, row = place + stretch, 0 if row + stretch == n_rows else row + stretch
-        count = _step(nodes, values, at, places, rows, count)
+        count = _advance(routes, values, at, walks, count)
+
+
+@borrowing
+@kernel
+def _descend_sparse(
+    routes: Routes,
+    stored: tuple[np.ndarray, np.ndarray, np.ndarray],
+    window: np.ndarray,
+    at: np.ndarray,
+    walks: _Walks,
+) -> None:
+    """One row at a time is spread out in the window, where only its stored values are written and wiped."""
+    values, features, starts = stored
+    n_rows = len(starts) - 1
+    for row in range(n_rows):
+        for entry in range(starts[row], starts[row + 1]):
+            window[features[entry]] += values[entry]
+        count = 0
+        for place in range(row, len(at), n_rows):
+            count = _start(walks, count, at, place, 0)
+        while count:
+            count = _advance(routes, window, at, walks, count)
+        for entry in range(starts[row], starts[row + 1]):
+            window[features[entry]] = 0.0
 
 
 @step
-def _step(
-    nodes: Nodes, values: np.ndarray, at: np.ndarray, places: np.ndarray, rows: np.ndarray, count: int
-) -> int:
+def _start(walks: _Walks, count: int, at: np.ndarray, place: int, row: int) -> int:
+    walk, node = np.uint64(count), at[np.uint64(place)]
+    walks.nodes[walk], walks.rows[walk], walks.places[walk] = node, row, place
+    return count + (node != SKIP)
+
+
+@step
+def _advance(routes: Routes, values: np.ndarray, at: np.ndarray, walks: _Walks, count: int) -> int:
+    for _ in range(_STRIDE):
+        # Without categories, the compiler can take every branch out of the rule.
+        if len(routes.category_sets):
+            _step(routes, values, walks, count, MISSING_LEFT | CATEGORICAL)
+        else:
+            _step(routes, values, walks, count, MISSING_LEFT)
     kept = 0
     for walk in range(count):
-        place, row = places[walk], rows[walk]
-        node = np.uint32(at[place])
-        value = values[row + np.uint32(nodes.feature[node])]
-        left = goes_left(value, nodes.threshold[node], nodes.rule[node], nodes.category_sets)
-        at[place] = node = np.uint32(nodes.child[node] + 1 - left)
-        places[np.uint64(kept)], rows[np.uint64(kept)] = place, row
-        kept += nodes.feature[node] != LEAF
+        node, place, to = walks.nodes[walk], walks.places[walk], np.uint64(kept)
+        at[place] = node
+        walks.nodes[to], walks.rows[to], walks.places[to] = node, walks.rows[walk], place
+        kept += routes.forks[node].child != node
     return kept
+
+
+@step
+def _step(routes: Routes, values: np.ndarray, walks: _Walks, count: int, rule_bits: int) -> None:
+    for walk in range(count):
+        fork = routes.forks[walks.nodes[walk]]
+        value = values[walks.rows[walk] + fork.feature]
+        left = goes_left(value, fork.threshold, fork.rule & rule_bits, routes.category_sets)
+        walks.nodes[walk] = fork.child + (not left)
 
 
 @borrowing

@@ -2,17 +2,24 @@
 
 import numpy as np
 
+from streamtree._kernel import inline_kernel
 from streamtree.forest.bagging import random_below
-from streamtree.forest.cuts import Cut, Parent, cut_feature
-from streamtree.forest.sparse import fill_sparse, narrow_pool
+from streamtree.forest.cuts import Cut, Lane, Parent, cut_feature
+from streamtree.forest.sparse import add_zeros, narrow_pool, pick_above_lowest, pick_stored
 from streamtree.forest.workspace import Rules, Workspace
 from streamtree.tree.bins import N_BINS, BinnedRows
-from streamtree.tree.criteria import ENTROPY, GAIN_RATIO, impurity, impurity_of, purity_term
-from streamtree.tree.histograms import LANES, fill_dense, list_occupied, wipe
+from streamtree.tree.criteria import ENTROPY, GAIN_RATIO, impurity, purity_term
+from streamtree.tree.histograms import LANES, LONGEST_CHAIN, columns_of, fill, list_occupied, wipe
+from streamtree.tree.machine import prefetch
 from streamtree.tree.steps import step
 
+# The outermost parts are inlined by Numba, as LLVM would optimise all that is under each one over again.
 
-@step
+_ROUNDING = 1e-12
+_ROWS_PER_CELL = 0.15  # measured: below this, chains are faster than sums
+
+
+@inline_kernel
 def find_split(work: Workspace, data: BinnedRows, top: int, rules: Rules) -> bool:
     """Leave the split of the stack's top node in `work.best`, and say whether there is one.
 
@@ -20,21 +27,29 @@ def find_split(work: Workspace, data: BinnedRows, top: int, rules: Rules) -> boo
     """
     node, best, pool = work.stack.nodes[top], work.best[0], work.pool
     cells, totals = work.stack.cells[top][: node.n_classes], work.stack.totals[top][: node.n_classes]
-    parent = Parent(cells, totals, node.weight, node.end - node.start, impurity_of(totals, rules.criterion))
-    is_sparse = data.row_stride == 0
-    if is_sparse:
+    purity = 0.0
+    for total in totals:
+        purity += purity_term(total, rules.criterion)
+    parent = Parent(
+        cells,
+        totals,
+        node.weight,
+        node.end - node.start,
+        purity,
+        impurity(node.weight, purity, rules.criterion),
+    )
+    if data.is_sparse:
         narrow_pool(work, data, node, rules.max_features)
 
     best.feature, best.gain, best.n_scored = -1, -np.inf, 0
     wanted = _draws_from_pool(work.scan.random, node.pool_end - node.pool_start, data.n_features, rules)
-    drawn, settled = node.pool_start, False
+    tried = drawn = node.pool_start
+    settled = False
     while not settled:
-        first, lanes = drawn, 1 if is_sparse else min(max(wanted, 1), LANES)
-        if drawn < node.pool_end and (wanted > 0 or best.feature < 0):
-            for at in range(first, first + lanes):
-                _swap(pool, at, at + random_below(work.scan.random, node.pool_end - at))
-            drawn, wanted = drawn + lanes, wanted - lanes
-        else:
+        if tried == drawn < node.pool_end and (wanted > 0 or best.feature < 0):
+            drawn, wanted = _draw(work, data, drawn, max(wanted, 1), node.pool_end), 0
+        first = tried
+        if tried == drawn:
             chosen = _best_by_ratio(work.scores[: best.n_scored]) if best.n_scored else best.feature
             if chosen == best.feature:
                 break
@@ -43,8 +58,36 @@ def find_split(work: Workspace, data: BinnedRows, top: int, rules: Rules) -> boo
             while pool[first] != chosen:
                 first += 1
             best.feature, best.gain, best.n_scored = -1, -np.inf, 0
-        _try_features(work, data, node, first, first + lanes, parent, rules)
+        lanes = 1 if settled else _lanes_from(data, pool[first:drawn])
+        tried = first + lanes
+        _try_features(work, data, node, first, tried, parent, rules)
+        if best.gain >= parent.impurity - _ROUNDING and rules.criterion != GAIN_RATIO:
+            break
     return best.feature >= 0 and best.gain * node.weight >= rules.min_weighted_gain
+
+
+@step
+def _draw(work: Workspace, data: BinnedRows, start: int, count: int, pool_end: int) -> int:
+    """Bring random features to `pool[start : start + count]`, those that are mostly in bin 0 first."""
+    pool, others = work.pool, start
+    for at in range(start, start + count):
+        _swap(pool, at, at + random_below(work.scan.random, pool_end - at))
+        if data.is_sparse:
+            prefetch(data.rows, data.starts[pool[np.uint64(at)]])
+        else:
+            lowest = data.mostly_lowest[pool[np.uint64(at)]]
+            _swap(pool, at, at + (others - at) * lowest)
+            others += lowest
+    return start + count
+
+
+@step
+def _lanes_from(data: BinnedRows, features: np.ndarray) -> int:
+    """How many of the first features can share a pass over the rows."""
+    lanes, most = 1, 1 if data.is_sparse else min(len(features), LANES)
+    while lanes < most and data.mostly_lowest[features[lanes]] == data.mostly_lowest[features[0]]:
+        lanes += 1
+    return lanes
 
 
 @step
@@ -58,33 +101,56 @@ def _draws_from_pool(random: np.ndarray, pool_size: int, n_features: int, rules:
     return hits
 
 
-@step
+@inline_kernel
 def _try_features(
     work: Workspace, data: BinnedRows, node: np.record, first: int, end: int, parent: Parent, rules: Rules
 ) -> None:
     """Score a stretch of the pool. Features found constant leave it, for the node's descendants too."""
-    scan, best, samples = work.scan, work.best[0], work.samples[node.start : node.end]
-    if data.row_stride:
-        fill_dense(scan.histograms, data, samples, work.pool[first:end])
-    elif not fill_sparse(work, data, work.pool[first], node, parent):
-        _drop(work.pool, first, node)
+    scan, best, features = work.scan, work.best[0], work.pool[first:end]
+    samples, lowest = work.samples[node.start : node.end], data.mostly_lowest[features[0]]
+    columns = columns_of(data, features, node.by_row)
+    if data.is_sparse:
+        samples = work.picked[: pick_stored(work, data, features[0], node)]
+    elif lowest:
+        samples = work.picked[: pick_above_lowest(work, columns, samples)]
+    if len(samples) == 0:
+        for at in range(first, end):
+            _drop(work.pool, at, node)
         return
 
+    chained = (lowest or not data.is_sparse) and _chains_pay(data, features, len(samples), len(parent.cells))
+    fill(scan.histograms, columns, samples, chained)
+    if len(samples) < parent.n_rows:
+        # A scan never reads its first slot, so for bin 0 it is enough to know that it has rows.
+        for at in range(len(features) if lowest else 0):
+            scan.histograms.occupied[at * N_BINS] = 1
+        if not lowest:
+            add_zeros(scan.histograms, data.zero_bins[features[0]], samples, parent)
+
     for at in range(first, end):
-        feature = work.pool[at]
-        categorical = data.categorical[feature]
-        n_bins = N_BINS if categorical else data.edge_starts[feature + 1] - data.edge_starts[feature] + 1
-        n_slots = list_occupied(scan.histograms.sizes, at - first, n_bins, scan.slots)
-        if n_slots == 1:
+        feature, to_beat = work.pool[at], -np.inf if rules.criterion == GAIN_RATIO else best.gain
+        slots = scan.slots[: list_occupied(scan.histograms, at - first, scan.slots)]
+        if len(slots) == 1:
             _drop(work.pool, at, node)
         else:
-            cut = cut_feature(scan, n_slots, categorical, parent, rules)
+            lane = Lane(slots, data.categorical[feature], chained, samples)
+            cut = cut_feature(scan, lane, parent, rules, to_beat)
             if cut.gain > best.gain:
-                _keep(best, feature, cut, scan.slots[:n_slots])
+                _keep(best, feature, cut, slots)
             if rules.criterion == GAIN_RATIO and cut.n_left:
                 _note_ratio(work.scores[best.n_scored], feature, cut, parent.weight)
                 best.n_scored += 1
-        wipe(scan.histograms, scan.slots[:n_slots], parent.cells)
+        wipe(scan.histograms, slots, parent.cells, chained)
+
+
+@step
+def _chains_pay(data: BinnedRows, features: np.ndarray, n_samples: int, n_classes: int) -> bool:
+    n_edges, any_categorical = 0, False
+    for feature in features:
+        n_edges += data.edge_starts[feature + 1] - data.edge_starts[feature]
+        any_categorical |= data.categorical[feature]
+    n_cells = (n_edges / len(features) + 1) * n_classes
+    return n_samples <= min(n_cells * _ROWS_PER_CELL, LONGEST_CHAIN) and not any_categorical
 
 
 @step
@@ -109,7 +175,7 @@ def _best_by_ratio(scores: np.ndarray) -> int:
         mean_gain += scores[at, 1] / len(scores)
     chosen, best_ratio = scores[0, 0], -np.inf
     for at in range(len(scores)):
-        if scores[at, 1] >= mean_gain - 1e-12 and scores[at, 2] > best_ratio:
+        if scores[at, 1] >= mean_gain - _ROUNDING and scores[at, 2] > best_ratio:
             chosen, best_ratio = scores[at, 0], scores[at, 2]
     return int(chosen)
 
@@ -122,4 +188,5 @@ def _drop(pool: np.ndarray, at: int, node: np.record) -> None:
 
 @step
 def _swap(pool: np.ndarray, one: int, other: int) -> None:
-    pool[one], pool[other] = pool[other], pool[one]
+    first, second = np.uint64(one), np.uint64(other)
+    pool[first], pool[second] = pool[second], pool[first]

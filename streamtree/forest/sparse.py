@@ -1,54 +1,74 @@
-"""A node's view of sparse data, at a cost that follows the stored values and not the shape."""
+"""Features that are mostly zero, whether stored sparsely or not, at a cost that follows the other values."""
 
 import numpy as np
 
 from streamtree.forest.cuts import Parent
-from streamtree.forest.workspace import SparseScratch, Workspace
+from streamtree.forest.workspace import Workspace
 from streamtree.tree.bins import N_BINS, BinnedRows, count_below
-from streamtree.tree.histograms import CLASS_STRIDE, add
+from streamtree.tree.histograms import CLASS_STRIDE, Columns, Histograms
 from streamtree.tree.steps import step
 
 # Measured costs, in units of reading one stored value in order.
 _SEARCH_COST = 12
-_FEATURE_COST = 48
+_FEATURE_COST = 300
 _SMALL_POOL = 64
 
 
 @step
-def find_entries(
-    data: BinnedRows, feature: int, samples: np.ndarray, owner: int, scratch: SparseScratch
-) -> int:
-    """List where the samples' values of a feature are stored, and return how many there are."""
-    start, end = data.starts[feature], data.starts[feature + 1]
-    entries, count = scratch.entries, 0
-    if end - start <= _SEARCH_COST * len(samples):
-        for entry in range(start, end):
-            entries[np.uint64(count)] = entry
-            count += scratch.owners[data.rows[entry]] == owner
+def find_entries(work: Workspace, data: BinnedRows, feature: int, samples: np.ndarray, owner: int) -> int:
+    """List where in a sparse column the samples' values are, and return how many there are."""
+    rows, count = data.rows[data.starts[feature] : data.starts[feature + 1]], 0
+    if len(rows) <= _SEARCH_COST * len(samples):
+        for entry in range(len(rows)):
+            work.entries[np.uint64(count)] = entry
+            count += work.sparse.owners[rows[entry]] == owner
     else:
         for at in range(len(samples)):
-            entry = start + np.uint64(count_below(data.rows[start : end - np.uint64(1)], samples[at].row))
-            entries[np.uint64(count)] = entry
-            count += data.rows[entry] == samples[at].row
+            entry = count_below(rows[:-1], samples[at].row)
+            work.entries[np.uint64(count)] = entry
+            count += rows[entry] == samples[at].row
     return count
 
 
 @step
-def fill_sparse(work: Workspace, data: BinnedRows, feature: int, node: np.record, parent: Parent) -> bool:
-    """Count the node's values into the first lane, and say whether it stores any. The rest are zeros."""
-    n_entries = find_entries(data, feature, work.samples[node.start : node.end], node.owner, work.sparse)
-    if n_entries == 0:
-        return False
-    histograms, zero = work.scan.histograms, data.zero_bins[feature]
+def pick_stored(work: Workspace, data: BinnedRows, feature: int, node: np.record) -> int:
+    """Pick the node's rows that store a sparse feature. A picked sample's `row` is its place in the column."""
+    count = find_entries(work, data, feature, work.samples[node.start : node.end], node.owner)
+    for at in range(count):
+        picked, row = work.picked[at], data.rows[data.starts[feature] + work.entries[at]]
+        picked.row, picked.cell, picked.weight = (
+            work.entries[at],
+            work.labels[row] * CLASS_STRIDE,
+            work.bag[row],
+        )
+    return count
+
+
+@step
+def pick_above_lowest(work: Workspace, columns: Columns, samples: np.ndarray) -> int:
+    """Pick the samples that are outside bin 0 in any of up to four dense features."""
+    bins, (first, second, third, fourth), _ = columns
+    count = 0
+    for at in range(len(samples)):
+        row = samples[at].row
+        work.entries[np.uint64(count)] = at
+        count += (bins[first + row] | bins[second + row] | bins[third + row] | bins[fourth + row]) != 0
+    for at in range(count):
+        picked, sample = work.picked[at], samples[work.entries[at]]
+        picked.row, picked.cell, picked.weight = sample.row, sample.cell, sample.weight
+    return count
+
+
+@step
+def add_zeros(histograms: Histograms, zero_bin: int, picked: np.ndarray, parent: Parent) -> None:
+    """Give the first lane's bin of zero all that the node holds beyond the picked samples."""
     for k in range(len(parent.cells)):
-        histograms.weights[parent.cells[k] + zero] = parent.totals[k]
-    histograms.sizes[zero] = parent.n_rows - n_entries
-    for entry in work.sparse.entries[:n_entries]:
-        row = data.rows[entry]
-        cell = work.labels[row] * np.uint64(CLASS_STRIDE)
-        add(histograms, data.bins[entry], cell, work.bag[row])
-        histograms.weights[cell + zero] -= work.bag[row]
-    return True
+        histograms.weights[parent.cells[k] + zero_bin] += parent.totals[k]
+    for at in range(len(picked)):
+        histograms.weights[picked[at].cell + zero_bin] -= picked[at].weight
+    histograms.occupied[zero_bin] = 1
+    if len(histograms.sizes):
+        histograms.sizes[zero_bin] += parent.n_rows - len(picked)
 
 
 @step
@@ -57,7 +77,8 @@ def mark_sides(work: Workspace, data: BinnedRows, feature: int, samples: np.ndar
     sides, zeros_side = work.goes_left, work.goes_left[data.zero_bins[feature]]
     for at in range(len(samples)):
         sides[N_BINS + samples[at].row] = zeros_side
-    for entry in work.sparse.entries[: find_entries(data, feature, samples, owner, work.sparse)]:
+    for at in range(find_entries(work, data, feature, samples, owner)):
+        entry = data.starts[feature] + work.entries[at]
         sides[N_BINS + data.rows[entry]] = sides[data.bins[entry]]
 
 

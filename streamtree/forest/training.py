@@ -102,7 +102,7 @@ class Training:
         for starts, root, number in zip(at, trees.roots[which], trees.numbers[which], strict=True):
             draw_bag(bagging, number, random, bag)
             starts[:] = (bag == 0) * (root - SKIP) + SKIP
-        return find_leaves(trees.nodes, rows, at)
+        return find_leaves(trees.routes, rows, at)
 
     def _accuracy(self, verdicts: np.ndarray, child: np.ndarray, leaves: np.ndarray) -> float:
         judged = np.flatnonzero(leaves != SKIP)
@@ -117,7 +117,7 @@ class Training:
     def _grow_batch(self, batch: Sequence[int]) -> Trees:
         data, numbers = frozen_fields(self.data), frozen(batch, np.int64)
         most_rows = min(len(self.bagging.eligible), self.bagging.n_draws or _NO_LIMIT)
-        work = new_workspace(data, frozen(self.labels), self.n_classes, most_rows)
+        work = new_workspace(data, frozen(self.labels), self.n_classes, most_rows, self.rules)
         # A tree has no more leaves than rows. Room that goes unused is never touched, so it costs nothing.
         leaves = len(numbers) * most_rows
         sets = np.zeros(leaves * (1 + N_BINS // 32) if data.categorical.any() else 0, np.uint32)

@@ -2,13 +2,14 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from streamtree._errors import InputError
-from streamtree.forest.routing import add_votes, as_rows, find_leaves
+from streamtree.forest.routing import Routes, add_votes, as_rows, find_leaves, pack
 from streamtree.tree.arrays import frozen, frozen_fields, on_threads, spans
 from streamtree.tree.criteria import ENTROPY, GAIN_RATIO, GINI
 from streamtree.tree.importances import impurity_decreases, sum_upwards
@@ -16,7 +17,8 @@ from streamtree.tree.nodes import CATEGORICAL, LEAF, Nodes, goes_left
 from streamtree.tree.validation import check_nodes, require, require_array
 from streamtree.tree.view import TreeView
 
-_BLOCK_ROWS = 2048
+_BLOCK_ROWS = 4096
+_BLOCK_VALUES = 1 << 18
 _BLOCK_LEAVES = 1 << 20
 
 
@@ -55,6 +57,10 @@ class Trees:
     @property
     def n_classes(self) -> int:
         return self.mixed.shape[1]
+
+    @cached_property
+    def routes(self) -> Routes:
+        return pack(self.nodes)
 
     @property
     def nbytes(self) -> int:
@@ -119,7 +125,7 @@ class Trees:
     def leaves(self, X: Any) -> np.ndarray:
         """Trees x rows."""
         rows = as_rows(X, self.n_features)
-        return find_leaves(self.nodes, rows, np.repeat(self.roots[:, None], rows.shape[0], axis=1))
+        return find_leaves(self.routes, rows, np.repeat(self.roots[:, None], rows.shape[0], axis=1))
 
     def votes_of(self, leaves: np.ndarray, weights: Any = None) -> np.ndarray:
         """Rows x classes, from leaves as this object found them. A leaf of -1 does not vote."""
@@ -134,7 +140,9 @@ class Trees:
 
     def votes(self, X: Any, n_jobs: int | None = 1) -> np.ndarray:
         rows = as_rows(X, self.n_features)
-        blocks = spans(rows.shape[0], min(_BLOCK_ROWS, _BLOCK_LEAVES // len(self)))
+        # Each tree reads the block's rows again, so they should stay in the cache.
+        cached_rows = _BLOCK_VALUES // self.n_features if isinstance(rows, np.ndarray) else _BLOCK_ROWS
+        blocks = spans(rows.shape[0], min(max(cached_rows, 128), _BLOCK_ROWS, _BLOCK_LEAVES // len(self)))
         if len(blocks) <= 1:
             return self.votes_of(self.leaves(rows))
         votes = np.empty((rows.shape[0], self.n_classes))

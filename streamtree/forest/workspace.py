@@ -19,6 +19,7 @@ NODE = np.dtype(
         ("pool_start", np.int64),  # features outside pool[pool_start:pool_end] are constant here
         ("pool_end", np.int64),
         ("owner", np.int64),  # sparse data: the mark that its rows have in `owners`
+        ("by_row", np.int64),  # dense data: 1 if its samples point into the copy in row order
         ("n_classes", np.int64),
         ("weight", np.float64),
     ],
@@ -67,7 +68,8 @@ class Scan(NamedTuple):
     histograms: Histograms
     slots: np.ndarray  # uint32, the occupied ones in the order of the scan
     keys: np.ndarray  # float64, by which categories are ordered
-    left: np.ndarray  # float64, 3 x classes: each one's weight so far, and its terms of the two purities
+    gains: np.ndarray  # float64, for each number of slots on the left
+    left_weights: np.ndarray  # float64, likewise
     random: np.ndarray  # uint64
 
 
@@ -75,7 +77,6 @@ class SparseScratch(NamedTuple):
     """Empty for dense data."""
 
     owners: np.ndarray  # uint32, for each row, the mark of the node that holds it
-    entries: np.ndarray  # uint64, where in the data one node's values of one feature are stored
     listed_at: np.ndarray  # int32, for each feature, the last node that listed it
 
 
@@ -83,6 +84,8 @@ class Workspace(NamedTuple):
     labels: np.ndarray  # uint32
     bag: np.ndarray  # float64, each row's weight in this tree
     samples: np.ndarray  # SAMPLE; two halves, and a split moves a node's rows to the other
+    entries: np.ndarray  # uint32, where the picked samples come from
+    picked: np.ndarray  # SAMPLE, a node's rows that are not zero in the features at hand
     pool: np.ndarray  # uint32, features to draw from
     scores: np.ndarray  # float64, tried features x (feature, gain, gain ratio)
     best: np.ndarray  # one SPLIT
@@ -93,13 +96,16 @@ class Workspace(NamedTuple):
     sparse: SparseScratch
 
 
-def new_workspace(data: BinnedRows, labels: np.ndarray, n_classes: int, most_rows: int) -> Workspace:
-    is_sparse = data.row_stride == 0
-    sparse_rows, sparse_features = (data.n_rows, data.n_features) if is_sparse else (0, 0)
+def new_workspace(
+    data: BinnedRows, labels: np.ndarray, n_classes: int, most_rows: int, rules: Rules
+) -> Workspace:
+    sparse_rows, sparse_features = (data.n_rows, data.n_features) if data.is_sparse else (0, 0)
     return Workspace(
         labels=labels,
         bag=np.empty(data.n_rows),
         samples=np.empty(2 * (most_rows + 1), SAMPLE),
+        entries=np.empty(most_rows + 1, np.uint32),
+        picked=np.empty(most_rows, SAMPLE),
         pool=np.empty(data.n_features + 3 * sparse_features, np.uint32),
         scores=np.empty((data.n_features, 3)),
         best=np.zeros(1, SPLIT),
@@ -111,15 +117,15 @@ def new_workspace(data: BinnedRows, labels: np.ndarray, n_classes: int, most_row
             np.empty((_STACK_SIZE, n_classes)),
         ),
         scan=Scan(
-            empty_histograms(n_classes),
+            empty_histograms(n_classes, count_rows=rules.min_samples_leaf > 1),
             np.empty(N_BINS + 1, np.uint32),
             np.empty(N_BINS),
-            np.empty((3, n_classes)),
+            np.empty(N_BINS),
+            np.empty(N_BINS),
             np.zeros(1, np.uint64),
         ),
         sparse=SparseScratch(
             np.empty(sparse_rows, np.uint32),
-            np.empty(sparse_rows + 1, np.uint64),
             np.full(sparse_features, -1, np.int32),
         ),
     )

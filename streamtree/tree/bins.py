@@ -20,13 +20,19 @@ MISSING_BIN = 255
 RARE_BIN = 254  # shared by all category codes from here up
 MAX_EDGES = 254
 
-_BLOCK_VALUES = 1 << 18
-_CACHE_LINE = 64
-_CACHE_BYTES = 1 << 20
+_LOWEST_SHARE = 0.7
+_SHARE_SAMPLE = 128
+_BLOCK_VALUES = 1 << 17
+_TILE_VALUES = 1 << 13
+_SEARCH_CHUNK = 1024
+_CACHE_BYTES = 1 << 19
 
 
 class BinnedRows(NamedTuple):
-    """Dense: a value's bin is `bins[starts[feature] + row * row_stride]`.
+    """Dense: a value's bin is `bins[starts[feature] + row]`.
+
+    Data too large for the cache is followed by a copy in row order, for nodes whose rows lie far apart.
+    There the bin is `bins[starts[n_features + feature] + row * n_features]`.
 
     Sparse: `bins[starts[feature] : starts[feature + 1]]` belong to the same stretch of `rows`.
     """
@@ -35,13 +41,14 @@ class BinnedRows(NamedTuple):
     n_features: int
     bins: np.ndarray  # uint8
     starts: np.ndarray  # uint64
-    row_stride: int  # 0 when sparse
+    has_row_copy: bool
     edges: np.ndarray  # float32, feature after feature
     edge_starts: np.ndarray  # int64
     categorical: np.ndarray  # bool
-    # The rest are empty when dense.
-    rows: np.ndarray = np.empty(0, np.uint32)
+    mostly_lowest: np.ndarray  # bool: numeric, never missing, and in bin 0 for most rows
+    is_sparse: bool = False  # if not, the rest are empty
     zero_bins: np.ndarray = np.empty(0, np.uint8)  # for each feature, the bin of the values not stored
+    rows: np.ndarray = np.empty(0, np.uint32)
     row_features: np.ndarray = np.empty(0, np.uint32)  # the features stored in each row, as in CSR
     row_starts: np.ndarray = np.empty(0, np.uint64)
 
@@ -53,34 +60,65 @@ def bin_rows(
     kinds = frozen(np.zeros(X.shape[1]) if categorical is None else categorical, bool)
     if kinds.shape != (X.shape[1],):
         raise ValueError(f"{len(kinds)} features are described, and X has {X.shape[1]}")
-    return _bin_sparse(X, kinds) if sparse.issparse(X) else _bin_dense(X, kinds, n_jobs)
+    return _bin_sparse(X, kinds) if sparse.issparse(X) else _bin_dense(np.asarray(X), kinds, n_jobs)
 
 
 def _bin_dense(X: np.ndarray, categorical: np.ndarray, n_jobs: int | None) -> BinnedRows:
     n_rows, n_features = X.shape
-    # Once the data outgrows the cache, a short row costs one miss where columns cost one each.
-    by_row = n_features <= _CACHE_LINE and X.size > _CACHE_BYTES
-    bins = np.empty((n_features, n_rows), np.uint8, order="F" if by_row else "C")
+    copies = 2 if _CACHE_BYTES < X.size < 2**32 else 1
+    all_bins = np.empty((copies, X.size), np.uint8)
+    bins = all_bins[0].reshape(n_features, n_rows)
+    mostly_lowest = np.empty(n_features, bool)
 
     def bin_block(block: slice) -> tuple[np.ndarray, np.ndarray]:
-        columns = np.ascontiguousarray(X[:, block].T, np.float32)
+        columns = np.empty((block.stop - block.start, n_rows), np.float32)
+        _transpose(X[:, block], columns)
         starts = np.arange(len(columns) + 1) * n_rows
         edges, edge_starts = _find_edges(np.sort(columns).ravel(), starts, n_rows)
-        found = _find_bins(columns.ravel(), starts, edges, edge_starts, categorical[block])
-        bins[block] = found.reshape(columns.shape)
+        found = _find_bins(columns.ravel(), starts, edges, edge_starts).reshape(columns.shape)
+        if categorical[block].any():
+            found[categorical[block]] = _category_bins(columns[categorical[block]])
+        bins[block], mostly_lowest[block] = found, _mostly_lowest(found) & ~categorical[block]
         return edges, np.diff(edge_starts)
 
-    blocks = spans(n_features, _BLOCK_VALUES // n_rows)
+    blocks = spans(n_features, max(_BLOCK_VALUES // n_rows, min(16, 64 * _BLOCK_VALUES // n_rows)))
     edges, counts = map(np.concatenate, zip(*on_threads(bin_block, blocks, n_jobs), strict=True))
-    starts = np.arange(n_features, dtype=np.uint64) * (1 if by_row else n_rows)
-    edge_starts = np.cumulative_sum(counts, include_initial=True)
-    row_stride = n_features if by_row else 1
+    if copies == 2:
+        _transpose(bins, all_bins[1].reshape(X.shape))
     return BinnedRows(
-        n_rows, n_features, bins.ravel("K"), starts, row_stride, edges, edge_starts, categorical
+        n_rows,
+        n_features,
+        bins=all_bins.ravel(),
+        starts=np.append(np.arange(n_features) * n_rows, X.size + np.arange(n_features)).astype(np.uint64),
+        has_row_copy=copies == 2,
+        edges=edges,
+        edge_starts=np.cumulative_sum(counts, include_initial=True),
+        categorical=categorical,
+        mostly_lowest=mostly_lowest,
     )
 
 
+def _transpose(source: np.ndarray, target: np.ndarray) -> None:
+    """In tiles that fit the cache, which is several times as fast as at once."""
+    for across in spans(source.shape[1], _TILE_VALUES // min(len(source), 64)):
+        for down in spans(len(source), _TILE_VALUES // (across.stop - across.start)):
+            target[across, down] = source[down, across].T
+
+
+def _category_bins(codes: np.ndarray) -> np.ndarray:
+    return np.where(
+        np.isnan(codes), MISSING_BIN, np.where((codes >= 0) & (codes < RARE_BIN), codes, RARE_BIN)
+    )
+
+
+def _mostly_lowest(bins: np.ndarray) -> np.ndarray:
+    share = (bins[:, :: bins.shape[1] // _SHARE_SAMPLE + 1] == 0).mean(axis=1)
+    return (share >= _LOWEST_SHARE) & (bins.max(axis=1) != MISSING_BIN)
+
+
 def _bin_sparse(X: Any, categorical: np.ndarray) -> BinnedRows:
+    if categorical.any():
+        raise ValueError("a sparse matrix cannot have categorical features")
     n_rows, n_features = X.shape
     by_row = sparse.csr_array(X, dtype=np.float32)
     columns = by_row.tocsc()
@@ -88,18 +126,22 @@ def _bin_sparse(X: Any, categorical: np.ndarray) -> BinnedRows:
     columns.eliminate_zeros()
     starts = columns.indptr.astype(np.int64)
     edges, edge_starts = _find_edges(_sorted_in_columns(columns.data, starts), starts, n_rows)
-    zeros = np.zeros(n_features, np.float32)
+    zero_bins = _find_bins(np.zeros(n_features, np.float32), np.arange(n_features + 1), edges, edge_starts)
+    has_missing = np.zeros(n_features, bool)
+    has_missing[by_row.indices[np.isnan(by_row.data)]] = True
     return BinnedRows(
         n_rows,
         n_features,
-        bins=_find_bins(columns.data, starts, edges, edge_starts, categorical),
+        bins=_find_bins(columns.data, starts, edges, edge_starts),
         starts=starts.astype(np.uint64),
-        row_stride=0,
+        has_row_copy=False,
         edges=edges,
         edge_starts=edge_starts,
         categorical=categorical,
+        mostly_lowest=(zero_bins == 0) & ~has_missing,
+        is_sparse=True,
+        zero_bins=zero_bins,
         rows=columns.indices.astype(np.uint32),
-        zero_bins=_find_bins(zeros, np.arange(n_features + 1), edges, edge_starts, categorical),
         row_features=by_row.indices.astype(np.uint32),
         row_starts=by_row.indptr.astype(np.uint64),
     )
@@ -130,14 +172,10 @@ def _find_edges(ordered: np.ndarray, starts: np.ndarray, n_rows: int) -> tuple[n
 
 
 def _find_bins(
-    values: np.ndarray,
-    starts: np.ndarray,
-    edges: np.ndarray,
-    edge_starts: np.ndarray,
-    categorical: np.ndarray,
+    values: np.ndarray, starts: np.ndarray, edges: np.ndarray, edge_starts: np.ndarray
 ) -> np.ndarray:
     bins = np.empty(len(values), np.uint8)
-    _search_columns(frozen(values), starts, edges, edge_starts, categorical, bins)
+    _search_columns(frozen(values), starts, edges, edge_starts, bins)
     return bins
 
 
@@ -211,23 +249,30 @@ def _cut(runs: _Runs, n_runs: int, edges: np.ndarray) -> int:
 @borrowing
 @kernel
 def _search_columns(
-    values: np.ndarray,
-    starts: np.ndarray,
-    edges: np.ndarray,
-    edge_starts: np.ndarray,
-    categorical: np.ndarray,
-    bins: np.ndarray,
+    values: np.ndarray, starts: np.ndarray, edges: np.ndarray, edge_starts: np.ndarray, bins: np.ndarray
 ) -> None:
     for column in range(len(starts) - 1):
         own_edges = edges[edge_starts[column] : edge_starts[column + 1]]
-        for at in range(np.uint64(starts[column]), np.uint64(starts[column + 1])):
-            value = values[at]
-            if math.isnan(value):
-                bins[at] = MISSING_BIN
-            elif categorical[column]:
-                bins[at] = int(value) if 0 <= value < RARE_BIN else RARE_BIN
-            else:
-                bins[at] = count_below(own_edges, value)
+        for start in range(starts[column], starts[column + 1], _SEARCH_CHUNK):
+            end = min(start + _SEARCH_CHUNK, starts[column + 1])
+            _search(own_edges, values[start:end], bins[start:end])
+
+
+@step
+def _search(edges: np.ndarray, values: np.ndarray, bins: np.ndarray) -> None:
+    """Many binary searches in step, so that none waits for its own last comparison."""
+    for at in range(len(values)):
+        bins[at] = 0
+    size = len(edges) + 1
+    while size > 1:
+        half = size >> 1
+        probes = edges[half - 1 :]
+        for at in range(len(values)):
+            # A product, as the compiler would turn a choice into a branch.
+            bins[at] += np.uint8(np.float32(probes[bins[at]] < values[at]) * np.float32(half))
+        size -= half
+    for at in range(len(values)):
+        bins[at] = MISSING_BIN if math.isnan(values[at]) else bins[at]
 
 
 @step
@@ -238,6 +283,6 @@ def count_below(ordered: np.ndarray, value: float) -> int:
         return 0
     while size > 1:
         half = size >> 1
-        low += half * (ordered[np.uint64(low + half - 1)] < value)
+        low += half & -np.int64(ordered[np.uint64(low + half - 1)] < value)
         size -= half
     return low + (ordered[np.uint64(low)] < value)

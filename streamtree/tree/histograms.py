@@ -1,92 +1,132 @@
 """Class histograms of binned features, for the rows of one node.
 
 Most nodes hold a handful of rows. So nothing here visits every bin or every class: a histogram is
-read, and wiped, only at its occupied bins and at the classes present in the node.
+read, and wiped, only at its occupied bins and at the classes present in the node. Where even those
+outnumber the rows, each bin holds a *chain* of its rows in place of their sums.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
-from streamtree.tree.bins import MISSING_BIN, N_BINS, BinnedRows
+from streamtree.tree.bins import N_BINS, BinnedRows
+from streamtree.tree.machine import WORD_BITS, nonzero_bits, trailing_zeros
 from streamtree.tree.steps import step
 
-# One pass over the rows fills this many features' histograms, whose additions then overlap in the processor.
+# One pass over the rows fills this many features' histograms. A *slot* is `lane * N_BINS + bin`.
 LANES = 4
-# The padding keeps the same bin of different classes out of one cache set.
-CLASS_STRIDE = LANES * N_BINS + 8
+N_SLOTS = LANES * N_BINS
+# After its slots each class has spare room, which also keeps different classes out of one cache set.
+CLASS_STRIDE = N_SLOTS + 8
+LONGEST_CHAIN = 2048
 
-# `cell` is the row's class times CLASS_STRIDE.
+# `row` is the row's offset in a column, and `cell` is the row's class times CLASS_STRIDE.
 SAMPLE = np.dtype([("row", np.uint32), ("cell", np.uint32), ("weight", np.float64)], align=True)
 
 
 class Histograms(NamedTuple):
-    """A *slot* is `lane * N_BINS + bin`. All is zero between uses."""
+    """All but `links` are zero at every slot between uses."""
 
+    occupied: np.ndarray  # uint8, 1 at each slot that has a row
     weights: np.ndarray  # float64, at a class's cell + slot
-    sizes: np.ndarray  # uint32, rows at each slot
+    sizes: np.ndarray  # uint32, the rows at each slot; empty where no rule needs them
+    heads: np.ndarray  # uint32, each slot's last sample, counted from 1
+    links: np.ndarray  # uint32, samples x lanes: the sample before it in its slot
 
 
-def empty_histograms(n_classes: int) -> Histograms:
-    return Histograms(np.zeros(n_classes * CLASS_STRIDE), np.zeros(LANES * N_BINS, np.uint32))
+def empty_histograms(n_classes: int, count_rows: bool) -> Histograms:
+    return Histograms(
+        np.zeros(N_SLOTS, np.uint8),
+        np.zeros(n_classes * CLASS_STRIDE),
+        np.zeros(N_SLOTS * count_rows, np.uint32),
+        np.zeros(N_SLOTS, np.uint32),
+        np.empty((LONGEST_CHAIN + 1) * LANES, np.uint32),
+    )
+
+
+class Columns(NamedTuple):
+    """Where to find up to four features: a sample's bin is `bins[starts[lane] + sample.row]`."""
+
+    bins: np.ndarray
+    starts: tuple[int, int, int, int]
+    lanes: int
 
 
 @step
-def add(histograms: Histograms, slot: int, cell: int, weight: float) -> None:
-    histograms.weights[np.uint64(cell) + np.uint64(slot)] += weight
-    histograms.sizes[np.uint64(slot)] += np.uint32(1)
+def columns_of(data: BinnedRows, features: np.ndarray, by_row: bool) -> Columns:
+    """Spare lanes repeat the last feature."""
+    starts, last = data.starts[data.n_features * by_row :], len(features) - 1
+    second, third = features[np.uint64(min(1, last))], features[np.uint64(min(2, last))]
+    return Columns(
+        data.bins, (starts[features[0]], starts[second], starts[third], starts[features[last]]), last + 1
+    )
 
 
 @step
-def fill_dense(histograms: Histograms, data: BinnedRows, samples: np.ndarray, features: np.ndarray) -> None:
-    """Count the samples into one lane for each of up to four features."""
-    bins, starts, lanes = data.bins, data.starts, len(features)
-    first, second = starts[features[0]], starts[features[min(1, lanes - 1)]]
-    third, fourth = starts[features[min(2, lanes - 1)]], starts[features[lanes - 1]]
+def fill(histograms: Histograms, columns: Columns, samples: np.ndarray, chained: bool) -> None:
+    """Count the samples into one lane for each feature."""
+    bins, (first, second, third, fourth), lanes = columns
+    # The lanes are written out, as an inner loop over them would cost more than their work.
+    if chained:
+        for at in range(len(samples)):
+            row = samples[at].row
+            _link(histograms, 0, bins[first + row], at)
+            if lanes > 1:
+                _link(histograms, 1, bins[second + row], at)
+            if lanes > 2:
+                _link(histograms, 2, bins[third + row], at)
+            if lanes > 3:
+                _link(histograms, 3, bins[fourth + row], at)
+        return
     for at in range(len(samples)):
-        row = samples[at].row * np.uint64(data.row_stride)
-        cell, weight = samples[at].cell, samples[at].weight
-        add(histograms, bins[first + row], cell, weight)
+        row, cell, weight = samples[at].row, samples[at].cell, samples[at].weight
+        _add(histograms, 0, bins[first + row], cell, weight)
         if lanes > 1:
-            add(histograms, bins[second + row] + N_BINS, cell, weight)
+            _add(histograms, 1, bins[second + row], cell, weight)
         if lanes > 2:
-            add(histograms, bins[third + row] + 2 * N_BINS, cell, weight)
+            _add(histograms, 2, bins[third + row], cell, weight)
         if lanes > 3:
-            add(histograms, bins[fourth + row] + 3 * N_BINS, cell, weight)
+            _add(histograms, 3, bins[fourth + row], cell, weight)
+    for lane in range(lanes if len(histograms.sizes) else 0):
+        for at in range(len(samples)):
+            histograms.sizes[lane * N_BINS + bins[columns.starts[lane] + samples[at].row]] += 1
 
 
 @step
-def list_occupied(sizes: np.ndarray, lane: int, n_bins: int, slots: np.ndarray) -> int:
-    """Write the lane's occupied slots in order, the missing values' last, and return their number."""
+def _add(histograms: Histograms, lane: int, bin_: int, cell: int, weight: float) -> None:
+    slot = np.uint64(lane * N_BINS + bin_)
+    histograms.weights[cell + slot] += weight
+    histograms.occupied[slot] = 1
+
+
+@step
+def _link(histograms: Histograms, lane: int, bin_: int, at: int) -> None:
+    slot = np.uint64(lane * N_BINS + bin_)
+    histograms.links[np.uint64((at + 1) * LANES + lane)] = histograms.heads[slot]
+    histograms.heads[slot] = at + 1
+    histograms.occupied[slot] = 1
+
+
+@step
+def list_occupied(histograms: Histograms, lane: int, slots: np.ndarray) -> int:
+    """Write the lane's occupied slots in order, so the missing values' last, and return their number."""
     count = 0
-    for base in range(lane * N_BINS, lane * N_BINS + n_bins, 32):
-        occupied = np.uint32(0)
-        for offset in range(32):
-            occupied = np.uint32(occupied | np.uint32(sizes[np.uint64(base + offset)] != 0) << offset)
-        while occupied:
-            slots[np.uint64(count)] = base + _trailing_zeros(occupied)
-            occupied = np.uint32(occupied & (occupied - 1))
+    for base in range(lane * N_BINS, (lane + 1) * N_BINS, WORD_BITS):
+        bits = nonzero_bits(histograms.occupied, base)
+        while bits:
+            slots[np.uint64(count)] = base + trailing_zeros(bits)
+            bits &= bits - np.uint64(1)
             count += 1
-    missing = lane * N_BINS + MISSING_BIN
-    if n_bins <= N_BINS - 32 and sizes[missing]:
-        slots[count] = missing
-        count += 1
     return count
 
 
 @step
-def wipe(histograms: Histograms, slots: np.ndarray, cells: np.ndarray) -> None:
-    for slot in slots:
-        histograms.sizes[slot] = 0
-        for cell in cells:
-            histograms.weights[np.uint64(cell) + slot] = 0.0
-
-
-@intrinsic
-def _trailing_zeros(typing_context: Any, word: Any = None) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], context.get_constant(types.boolean, False).type(0))
-
-    return word(word), generate
+def wipe(histograms: Histograms, slots: np.ndarray, cells: np.ndarray, chained: bool) -> None:
+    for at in range(len(slots)):
+        slot = slots[at]
+        histograms.occupied[slot] = histograms.heads[slot] = 0
+    for k in range(0 if chained else len(cells)):
+        for at in range(len(slots)):
+            histograms.weights[cells[k] + np.uint64(slots[at])] = 0.0
+    for at in range(len(slots) if len(histograms.sizes) else 0):
+        histograms.sizes[slots[at]] = 0

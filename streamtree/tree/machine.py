@@ -1,0 +1,52 @@
+"""Three processor instructions that Numba has no function for. LLVM spells them for each platform."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+WORD_BITS = 64
+
+
+@intrinsic
+def nonzero_bits(typing_context: Any, flags: Any = None, start: Any = None) -> Any:
+    """A word whose bit i says whether the byte `flags[start + i]` is set."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), WORD_BITS)
+        address = builder.bitcast(_address(context, builder, flags, arguments), vector.as_pointer())
+        is_set = builder.icmp_unsigned("!=", builder.load(address, align=1), vector(None))
+        return builder.bitcast(is_set, ir.IntType(WORD_BITS))
+
+    return types.uint64(flags, types.intp), generate
+
+
+@intrinsic
+def trailing_zeros(typing_context: Any, bits: Any = None) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
+
+    return types.int64(types.uint64), generate
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any = None, index: Any = None) -> Any:
+    """Start to load `array[index]` into the cache. Any index is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        address = builder.bitcast(_address(context, builder, array, arguments), pointer)
+        # For reading, into every level, of data.
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", fnty=kind), [address, *map(flag, (0, 3, 1))]
+        )
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), generate
+
+
+def _address(context: Any, builder: Any, array_type: Any, arguments: Any) -> Any:
+    array, index = arguments
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
