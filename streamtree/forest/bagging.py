@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import kernel
+from streamtree._kernel import hot_kernel, lean_kernel
 from streamtree.tree.bins import count_below
-from streamtree.tree.steps import borrowing, step
 
 
 class Bagging(NamedTuple):
@@ -21,7 +20,7 @@ class Bagging(NamedTuple):
     cumulative: np.ndarray  # float64, the running sum of their weights; empty if those are all equal
 
 
-@step
+@hot_kernel
 def _mix(bits: np.uint64) -> np.uint64:
     """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -29,20 +28,19 @@ def _mix(bits: np.uint64) -> np.uint64:
     return bits ^ (bits >> np.uint64(31))
 
 
-@step
+@hot_kernel
 def _next_bits(random: np.ndarray) -> np.uint64:
     """Knuth's 64-bit congruential generator, of which only the high bits are used."""
     random[0] = random[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return random[0]
 
 
-@step
+@hot_kernel
 def random_below(random: np.ndarray, bound: int) -> int:
     return int(np.int64(((_next_bits(random) >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32)))
 
 
-@borrowing
-@kernel
+@lean_kernel
 def draw_bag(bagging: Bagging, tree: int, random: np.ndarray, bag: np.ndarray) -> None:
     """Start the tree's random state, and write each row's weight in that tree."""
     random[0] = _mix(_mix(~bagging.seed) + np.uint64(tree))

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamtree._kernel import hot_kernel
 from streamtree.forest.bagging import random_below
 from streamtree.forest.workspace import Rules, Scan
 from streamtree.tree.bins import MISSING_BIN, N_BINS
 from streamtree.tree.criteria import ENTROPY, GINI, purity_term, split_gain
 from streamtree.tree.histograms import LANES, N_SLOTS
-from streamtree.tree.steps import step
 
 # In each class's spare room of the histograms: its weight on each side, and its terms of their purities.
 _LEFT, _RIGHT, _LEFT_TERM, _RIGHT_TERM = np.arange(N_SLOTS, N_SLOTS + 4, dtype=np.uint64)
@@ -51,7 +51,7 @@ class Cut(NamedTuple):
     left_weight: float
 
 
-@step
+@hot_kernel
 def cut_feature(scan: Scan, lane: Lane, parent: Parent, rules: Rules, to_beat: float) -> Cut:
     """Reorder the lane's slots, and say where a cut gains more than `to_beat`."""
     slots, last = lane.slots, len(lane.slots) - 1
@@ -85,7 +85,7 @@ def cut_feature(scan: Scan, lane: Lane, parent: Parent, rules: Rules, to_beat: f
     return best
 
 
-@step
+@hot_kernel
 def _sweep(
     scan: Scan, lane: Lane, fewest: int, most: int, parent: Parent, rules: Rules, criterion: int
 ) -> float:
@@ -135,7 +135,7 @@ def _sweep(
     return best_gain
 
 
-@step
+@hot_kernel
 def _move_slot_right(weights: np.ndarray, slot: int, parent: Parent, sides: _Sides, criterion: int) -> _Sides:
     if criterion != GINI:
         for cell in parent.cells:
@@ -154,7 +154,7 @@ def _move_slot_right(weights: np.ndarray, slot: int, parent: Parent, sides: _Sid
     return _Sides(left_purity, right_purity, right_weight)
 
 
-@step
+@hot_kernel
 def _move_right(weights: np.ndarray, cell: int, moved: float, sides: _Sides, criterion: int) -> _Sides:
     at = np.uint64(cell)
     left, right = weights[at + _LEFT], weights[at + _RIGHT]
@@ -172,7 +172,7 @@ def _move_right(weights: np.ndarray, cell: int, moved: float, sides: _Sides, cri
     )
 
 
-@step
+@hot_kernel
 def _random_cut(random: np.ndarray, slots: np.ndarray, categorical: bool) -> int:
     """For numbers, a cut at an edge drawn evenly from those that lie within the node's range."""
     n_values = len(slots)
@@ -190,7 +190,7 @@ def _random_cut(random: np.ndarray, slots: np.ndarray, categorical: bool) -> int
     return n_left
 
 
-@step
+@hot_kernel
 def _order_categories(scan: Scan, slots: np.ndarray, parent: Parent, at_random: bool) -> None:
     """With two classes, the best subset is a cut in this order (Breiman). With more, the class is drawn."""
     weights, keys = scan.histograms.weights, scan.keys
@@ -211,7 +211,7 @@ def _order_categories(scan: Scan, slots: np.ndarray, parent: Parent, at_random: 
         keys[at], slots[at] = key, slot
 
 
-@step
+@hot_kernel
 def _move(slots: np.ndarray, source: int, target: int) -> None:
     moved, step = slots[source], 1 if target > source else -1
     for at in range(source, target, step):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import kernel
+from streamtree._kernel import hot_kernel, lean_kernel
 from streamtree.forest.bagging import Bagging, draw_bag, random_below
 from streamtree.forest.search import find_split
 from streamtree.forest.sparse import mark_sides
@@ -12,7 +12,6 @@ from streamtree.forest.workspace import Rules, Workspace
 from streamtree.tree.bins import MISSING_BIN, N_BINS, RARE_BIN, BinnedRows
 from streamtree.tree.histograms import CLASS_STRIDE
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes
-from streamtree.tree.steps import borrowing, step
 
 _FAR_APART = 10  # a node with under one row in so many reads the data in row order
 
@@ -31,8 +30,7 @@ class Grown(NamedTuple):
     used: np.ndarray  # one USED
 
 
-@borrowing
-@kernel
+@lean_kernel
 def grow(
     work: Workspace, data: BinnedRows, bagging: Bagging, numbers: np.ndarray, rules: Rules, out: Grown
 ) -> None:
@@ -62,7 +60,7 @@ def grow(
                 n_waiting -= 1
 
 
-@step
+@hot_kernel
 def _balance(work: Workspace) -> None:
     """Give each class in the bag the same weight, in all about the weight that the bag had."""
     bag, labels, tally = work.bag, work.labels, work.tally
@@ -79,7 +77,7 @@ def _balance(work: Workspace) -> None:
         tally[label] = 0.0
 
 
-@step
+@hot_kernel
 def _plant(work: Workspace, data: BinnedRows, index: int) -> None:
     """Put a root that holds the whole bag on the stack."""
     count = 0
@@ -106,14 +104,14 @@ def _plant(work: Workspace, data: BinnedRows, index: int) -> None:
         work.tally[label] = 0.0
 
 
-@step
+@hot_kernel
 def _point_into_row_copy(samples: np.ndarray, node: np.record, n_features: int) -> None:
     for at in range(node.start, node.end):
         samples[at].row *= n_features
     node.by_row = 1
 
 
-@step
+@hot_kernel
 def _add_class(work: Workspace, at: int, cell: int, weight: float) -> None:
     node = work.stack.nodes[at]
     work.stack.cells[at, node.n_classes], work.stack.totals[at, node.n_classes] = cell, weight
@@ -121,7 +119,7 @@ def _add_class(work: Workspace, at: int, cell: int, weight: float) -> None:
     node.weight += weight
 
 
-@step
+@hot_kernel
 def _write_leaf(work: Workspace, top: int, out: Grown) -> None:
     node, used, nodes = work.stack.nodes[top], out.used[0], out.nodes
     nodes.feature[node.index], nodes.threshold[node.index], nodes.rule[node.index] = LEAF, node.weight, 0
@@ -137,7 +135,7 @@ def _write_leaf(work: Workspace, top: int, out: Grown) -> None:
     used.shares += node.n_classes
 
 
-@step
+@hot_kernel
 def _write_split(work: Workspace, data: BinnedRows, node: np.record, at_random: bool, out: Grown) -> None:
     """Write the node, and the side of each bin. What the node never saw goes with the heavier side."""
     best, sides, nodes = work.best[0], work.goes_left, out.nodes
@@ -167,7 +165,7 @@ def _write_split(work: Workspace, data: BinnedRows, node: np.record, at_random: 
     nodes.child[node.index] = out.used[0].nodes
 
 
-@step
+@hot_kernel
 def _write_categories(best: np.record, sides: np.ndarray, out: Grown) -> float:
     sets, start, n_words = out.nodes.category_sets, out.used[0].words, 0
     for position in range(best.n_bins):
@@ -180,7 +178,7 @@ def _write_categories(best: np.record, sides: np.ndarray, out: Grown) -> float:
     return float(start)
 
 
-@step
+@hot_kernel
 def _divide(work: Workspace, data: BinnedRows, top: int, left_index: int) -> None:
     """Replace the top node with its heavier child, and put the lighter above it."""
     stack, samples = work.stack, work.samples
@@ -215,7 +213,7 @@ def _divide(work: Workspace, data: BinnedRows, top: int, left_index: int) -> Non
         work.tally[label] = 0.0
 
 
-@step
+@hot_kernel
 def _partition(work: Workspace, data: BinnedRows, node: np.record) -> tuple[int, int, int]:
     """Move the node's rows to the other half of the samples, from both ends inwards, without branching."""
     samples, sides, feature = work.samples, work.goes_left, work.best[0].feature

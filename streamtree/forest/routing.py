@@ -6,10 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from streamtree._errors import InputError
-from streamtree._kernel import kernel
+from streamtree._kernel import hot_kernel, lean_kernel
 from streamtree.tree.arrays import frozen
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, goes_left
-from streamtree.tree.steps import borrowing, step
 
 SKIP = -1
 _WALKS = 48
@@ -44,8 +43,7 @@ def pack(nodes: Nodes) -> Routes:
     return Routes(forks, nodes.category_sets)
 
 
-@borrowing
-@kernel
+@lean_kernel
 def _pack(nodes: Nodes, forks: np.ndarray) -> None:
     for node in range(len(forks)):
         fork, feature = forks[node], nodes.feature[node]
@@ -66,12 +64,13 @@ class _Walks(NamedTuple):
     nodes: np.ndarray  # uint32
     rows: np.ndarray  # uint64, where each one's row starts among the values
     places: np.ndarray  # uint64, where its leaf is to be written
+    order: np.ndarray  # uint32
 
 
 def find_leaves(routes: Routes, rows: Any, at: np.ndarray) -> np.ndarray:
     """Move each node of `at` (trees x rows) down to its row's leaf, unless it is SKIP."""
     room = 2 * _WALKS if isinstance(rows, np.ndarray) else len(at) + 1
-    walks = _Walks(np.empty(room, np.uint32), np.empty(room, np.uint64), np.empty(room, np.uint64))
+    walks = _Walks(*(np.empty(room, dtype) for dtype in (np.uint32, np.uint64, np.uint64, np.uint32)))
     if isinstance(rows, np.ndarray):
         _descend_dense(routes, rows.ravel(), rows.shape[1], at.reshape(-1), walks)
     else:
@@ -80,8 +79,7 @@ def find_leaves(routes: Routes, rows: Any, at: np.ndarray) -> np.ndarray:
     return at
 
 
-@borrowing
-@kernel
+@lean_kernel
 def _descend_dense(routes: Routes, values: np.ndarray, width: int, at: np.ndarray, walks: _Walks) -> None:
     n_rows = len(values) // width
     count = place = row = 0
@@ -94,8 +92,7 @@ def _descend_dense(routes: Routes, values: np.ndarray, width: int, at: np.ndarra
         count = _advance(routes, values, at, walks, count)
 
 
-@borrowing
-@kernel
+@lean_kernel
 def _descend_sparse(
     routes: Routes,
     stored: tuple[np.ndarray, np.ndarray, np.ndarray],
@@ -118,21 +115,21 @@ def _descend_sparse(
             window[features[entry]] = 0.0
 
 
-@step
+@hot_kernel
 def _start(walks: _Walks, count: int, at: np.ndarray, place: int, row: int) -> int:
     walk, node = np.uint64(count), at[np.uint64(place)]
     walks.nodes[walk], walks.rows[walk], walks.places[walk] = node, row, place
     return count + (node != SKIP)
 
 
-@step
+@hot_kernel
 def _advance(routes: Routes, values: np.ndarray, at: np.ndarray, walks: _Walks, count: int) -> int:
     for _ in range(_STRIDE):
-        # Without categories, the compiler can take every branch out of the rule.
         if len(routes.category_sets):
-            _step(routes, values, walks, count, MISSING_LEFT | CATEGORICAL)
+            _step_by_kind(routes, values, walks, count)
         else:
-            _step(routes, values, walks, count, MISSING_LEFT)
+            for walk in range(count):
+                walks.nodes[walk] = _next_node(routes, values, walks, walk, MISSING_LEFT)
     kept = 0
     for walk in range(count):
         node, place, to = walks.nodes[walk], walks.places[walk], np.uint64(kept)
@@ -142,17 +139,31 @@ def _advance(routes: Routes, values: np.ndarray, at: np.ndarray, walks: _Walks, 
     return kept
 
 
-@step
-def _step(routes: Routes, values: np.ndarray, walks: _Walks, count: int, rule_bits: int) -> None:
+@hot_kernel
+def _step_by_kind(routes: Routes, values: np.ndarray, walks: _Walks, count: int) -> None:
+    """The walks at numbers, then those at categories: in any other order, a branch would have to guess."""
+    low, high = 0, count - 1
     for walk in range(count):
-        fork = routes.forks[walks.nodes[walk]]
-        value = values[walks.rows[walk] + fork.feature]
-        left = goes_left(value, fork.threshold, fork.rule & rule_bits, routes.category_sets)
-        walks.nodes[walk] = fork.child + (not left)
+        numeric = (routes.forks[walks.nodes[walk]].rule & CATEGORICAL) == 0
+        walks.order[np.uint64(low)] = walks.order[np.uint64(high)] = walk
+        low, high = low + numeric, high + numeric - 1
+    for at in range(low):
+        walks.nodes[walks.order[at]] = _next_node(routes, values, walks, walks.order[at], MISSING_LEFT)
+    for at in range(np.uint64(low), np.uint64(count)):
+        walks.nodes[walks.order[at]] = _next_node(
+            routes, values, walks, walks.order[at], MISSING_LEFT | CATEGORICAL
+        )
 
 
-@borrowing
-@kernel
+@hot_kernel
+def _next_node(routes: Routes, values: np.ndarray, walks: _Walks, walk: int, rule_bits: int) -> int:
+    """The compiler drops from the rule what `rule_bits` rules out."""
+    fork = routes.forks[walks.nodes[walk]]
+    value = values[walks.rows[walk] + fork.feature]
+    return fork.child + (not goes_left(value, fork.threshold, fork.rule & rule_bits, routes.category_sets))
+
+
+@lean_kernel
 def add_votes(
     child: np.ndarray, mixed: np.ndarray, weights: np.ndarray, leaves: np.ndarray, votes: np.ndarray
 ) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamtree._kernel import inline_kernel
+from streamtree._kernel import hot_kernel, inline_kernel
 from streamtree.forest.bagging import random_below
 from streamtree.forest.cuts import Cut, Lane, Parent, cut_feature
 from streamtree.forest.sparse import add_zeros, narrow_pool, pick_above_lowest, pick_stored
@@ -11,7 +11,6 @@ from streamtree.tree.bins import N_BINS, BinnedRows
 from streamtree.tree.criteria import ENTROPY, GAIN_RATIO, impurity, purity_term
 from streamtree.tree.histograms import LANES, LONGEST_CHAIN, columns_of, fill, list_occupied, wipe
 from streamtree.tree.machine import prefetch
-from streamtree.tree.steps import step
 
 # The outermost parts are inlined by Numba, as LLVM would optimise all that is under each one over again.
 
@@ -66,7 +65,7 @@ def find_split(work: Workspace, data: BinnedRows, top: int, rules: Rules) -> boo
     return best.feature >= 0 and best.gain * node.weight >= rules.min_weighted_gain
 
 
-@step
+@hot_kernel
 def _draw(work: Workspace, data: BinnedRows, start: int, count: int, pool_end: int) -> int:
     """Bring random features to `pool[start : start + count]`, those that are mostly in bin 0 first."""
     pool, others = work.pool, start
@@ -81,7 +80,7 @@ def _draw(work: Workspace, data: BinnedRows, start: int, count: int, pool_end: i
     return start + count
 
 
-@step
+@hot_kernel
 def _lanes_from(data: BinnedRows, features: np.ndarray) -> int:
     """How many of the first features can share a pass over the rows."""
     lanes, most = 1, 1 if data.is_sparse else min(len(features), LANES)
@@ -90,7 +89,7 @@ def _lanes_from(data: BinnedRows, features: np.ndarray) -> int:
     return lanes
 
 
-@step
+@hot_kernel
 def _draws_from_pool(random: np.ndarray, pool_size: int, n_features: int, rules: Rules) -> int:
     """How many of `max_features` draws from all features miss those known to be constant."""
     if pool_size == n_features:
@@ -143,7 +142,7 @@ def _try_features(
         wipe(scan.histograms, slots, parent.cells, chained)
 
 
-@step
+@hot_kernel
 def _chains_pay(data: BinnedRows, features: np.ndarray, n_samples: int, n_classes: int) -> bool:
     n_edges, any_categorical = 0, False
     for feature in features:
@@ -153,7 +152,7 @@ def _chains_pay(data: BinnedRows, features: np.ndarray, n_samples: int, n_classe
     return n_samples <= min(n_cells * _ROWS_PER_CELL, LONGEST_CHAIN) and not any_categorical
 
 
-@step
+@hot_kernel
 def _keep(best: np.record, feature: int, cut: Cut, slots: np.ndarray) -> None:
     best.feature, best.gain, best.left_weight = feature, cut.gain, cut.left_weight
     best.n_bins, best.n_left = len(slots), cut.n_left
@@ -161,13 +160,13 @@ def _keep(best: np.record, feature: int, cut: Cut, slots: np.ndarray) -> None:
         best.bins[position] = slots[position] % N_BINS
 
 
-@step
+@hot_kernel
 def _note_ratio(score: np.ndarray, feature: int, cut: Cut, weight: float) -> None:
     sizes = purity_term(cut.left_weight, ENTROPY) + purity_term(weight - cut.left_weight, ENTROPY)
     score[0], score[1], score[2] = feature, cut.gain, cut.gain / impurity(weight, sizes, ENTROPY)
 
 
-@step
+@hot_kernel
 def _best_by_ratio(scores: np.ndarray) -> int:
     """C4.5's choice: features are cut by gain, and the best ratio wins among those of at least mean gain."""
     mean_gain = 0.0
@@ -180,13 +179,13 @@ def _best_by_ratio(scores: np.ndarray) -> int:
     return int(chosen)
 
 
-@step
+@hot_kernel
 def _drop(pool: np.ndarray, at: int, node: np.record) -> None:
     _swap(pool, at, node.pool_start)
     node.pool_start += 1
 
 
-@step
+@hot_kernel
 def _swap(pool: np.ndarray, one: int, other: int) -> None:
     first, second = np.uint64(one), np.uint64(other)
     pool[first], pool[second] = pool[second], pool[first]

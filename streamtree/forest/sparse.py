@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from streamtree._kernel import hot_kernel
 from streamtree.forest.cuts import Parent
 from streamtree.forest.workspace import Workspace
 from streamtree.tree.bins import N_BINS, BinnedRows, count_below
 from streamtree.tree.histograms import CLASS_STRIDE, Columns, Histograms
-from streamtree.tree.steps import step
 
 # Measured costs, in units of reading one stored value in order.
 _SEARCH_COST = 12
@@ -14,7 +14,7 @@ _FEATURE_COST = 300
 _SMALL_POOL = 64
 
 
-@step
+@hot_kernel
 def find_entries(work: Workspace, data: BinnedRows, feature: int, samples: np.ndarray, owner: int) -> int:
     """List where in a sparse column the samples' values are, and return how many there are."""
     rows, count = data.rows[data.starts[feature] : data.starts[feature + 1]], 0
@@ -30,9 +30,9 @@ def find_entries(work: Workspace, data: BinnedRows, feature: int, samples: np.nd
     return count
 
 
-@step
+@hot_kernel
 def pick_stored(work: Workspace, data: BinnedRows, feature: int, node: np.record) -> int:
-    """Pick the node's rows that store a sparse feature. A picked sample's `row` is its place in the column."""
+    """Pick the node's rows that store a sparse feature. Each one's `row` becomes its place in the column."""
     count = find_entries(work, data, feature, work.samples[node.start : node.end], node.owner)
     for at in range(count):
         picked, row = work.picked[at], data.rows[data.starts[feature] + work.entries[at]]
@@ -44,7 +44,7 @@ def pick_stored(work: Workspace, data: BinnedRows, feature: int, node: np.record
     return count
 
 
-@step
+@hot_kernel
 def pick_above_lowest(work: Workspace, columns: Columns, samples: np.ndarray) -> int:
     """Pick the samples that are outside bin 0 in any of up to four dense features."""
     bins, (first, second, third, fourth), _ = columns
@@ -59,7 +59,7 @@ def pick_above_lowest(work: Workspace, columns: Columns, samples: np.ndarray) ->
     return count
 
 
-@step
+@hot_kernel
 def add_zeros(histograms: Histograms, zero_bin: int, picked: np.ndarray, parent: Parent) -> None:
     """Give the first lane's bin of zero all that the node holds beyond the picked samples."""
     for k in range(len(parent.cells)):
@@ -71,7 +71,7 @@ def add_zeros(histograms: Histograms, zero_bin: int, picked: np.ndarray, parent:
         histograms.sizes[zero_bin] += parent.n_rows - len(picked)
 
 
-@step
+@hot_kernel
 def mark_sides(work: Workspace, data: BinnedRows, feature: int, samples: np.ndarray, owner: int) -> None:
     """From the side of each bin, note the side of each row."""
     sides, zeros_side = work.goes_left, work.goes_left[data.zero_bins[feature]]
@@ -82,7 +82,7 @@ def mark_sides(work: Workspace, data: BinnedRows, feature: int, samples: np.ndar
         sides[N_BINS + data.rows[entry]] = sides[data.bins[entry]]
 
 
-@step
+@hot_kernel
 def narrow_pool(work: Workspace, data: BinnedRows, node: np.record, max_features: int) -> None:
     """Give a small node a pool of just the features that its rows store, if that saves time."""
     if node.pool_end - node.pool_start < _SMALL_POOL:

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from streamtree._kernel import kernel
+from streamtree._kernel import hot_kernel, lean_kernel
 from streamtree.tree.arrays import frozen, on_threads, spans
-from streamtree.tree.steps import borrowing, step
 
 N_BINS = 256
 MISSING_BIN = 255
@@ -186,8 +185,7 @@ class _Runs(NamedTuple):
     below: np.ndarray
 
 
-@borrowing
-@kernel
+@lean_kernel
 def _cut_columns(
     ordered: np.ndarray,
     starts: np.ndarray,
@@ -202,7 +200,7 @@ def _cut_columns(
         edge_starts[column + 1] = edge_starts[column] + _cut(runs, n_runs, edges[edge_starts[column] :])
 
 
-@step
+@hot_kernel
 def _find_runs(ordered: np.ndarray, n_zeros: int, runs: _Runs) -> int:
     values, below = runs
     n_runs = seen = 0
@@ -221,7 +219,7 @@ def _find_runs(ordered: np.ndarray, n_zeros: int, runs: _Runs) -> int:
     return n_runs
 
 
-@step
+@hot_kernel
 def _cut(runs: _Runs, n_runs: int, edges: np.ndarray) -> int:
     """Give each value its own bin while there is room, and otherwise cut at quantiles.
 
@@ -246,8 +244,7 @@ def _cut(runs: _Runs, n_runs: int, edges: np.ndarray) -> int:
     return n_edges
 
 
-@borrowing
-@kernel
+@lean_kernel
 def _search_columns(
     values: np.ndarray, starts: np.ndarray, edges: np.ndarray, edge_starts: np.ndarray, bins: np.ndarray
 ) -> None:
@@ -258,7 +255,7 @@ def _search_columns(
             _search(own_edges, values[start:end], bins[start:end])
 
 
-@step
+@hot_kernel
 def _search(edges: np.ndarray, values: np.ndarray, bins: np.ndarray) -> None:
     """Many binary searches in step, so that none waits for its own last comparison."""
     for at in range(len(values)):
@@ -275,7 +272,7 @@ def _search(edges: np.ndarray, values: np.ndarray, bins: np.ndarray) -> None:
         bins[at] = MISSING_BIN if math.isnan(values[at]) else bins[at]
 
 
-@step
+@hot_kernel
 def count_below(ordered: np.ndarray, value: float) -> int:
     """A binary search whose steps do not branch on the data."""
     low, size = 0, len(ordered)
@@ -283,6 +280,6 @@ def count_below(ordered: np.ndarray, value: float) -> int:
         return 0
     while size > 1:
         half = size >> 1
-        low += half & -np.int64(ordered[np.uint64(low + half - 1)] < value)
+        low += half & -int(ordered[np.uint64(low + half - 1)] < value)
         size -= half
     return low + (ordered[np.uint64(low)] < value)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamtree._kernel import hot_kernel
 from streamtree.tree.bins import N_BINS, BinnedRows
 from streamtree.tree.machine import WORD_BITS, nonzero_bits, trailing_zeros
-from streamtree.tree.steps import step
 
 # One pass over the rows fills this many features' histograms. A *slot* is `lane * N_BINS + bin`.
 LANES = 4
@@ -52,7 +52,7 @@ class Columns(NamedTuple):
     lanes: int
 
 
-@step
+@hot_kernel
 def columns_of(data: BinnedRows, features: np.ndarray, by_row: bool) -> Columns:
     """Spare lanes repeat the last feature."""
     starts, last = data.starts[data.n_features * by_row :], len(features) - 1
@@ -62,7 +62,7 @@ def columns_of(data: BinnedRows, features: np.ndarray, by_row: bool) -> Columns:
     )
 
 
-@step
+@hot_kernel
 def fill(histograms: Histograms, columns: Columns, samples: np.ndarray, chained: bool) -> None:
     """Count the samples into one lane for each feature."""
     bins, (first, second, third, fourth), lanes = columns
@@ -92,14 +92,14 @@ def fill(histograms: Histograms, columns: Columns, samples: np.ndarray, chained:
             histograms.sizes[lane * N_BINS + bins[columns.starts[lane] + samples[at].row]] += 1
 
 
-@step
+@hot_kernel
 def _add(histograms: Histograms, lane: int, bin_: int, cell: int, weight: float) -> None:
     slot = np.uint64(lane * N_BINS + bin_)
     histograms.weights[cell + slot] += weight
     histograms.occupied[slot] = 1
 
 
-@step
+@hot_kernel
 def _link(histograms: Histograms, lane: int, bin_: int, at: int) -> None:
     slot = np.uint64(lane * N_BINS + bin_)
     histograms.links[np.uint64((at + 1) * LANES + lane)] = histograms.heads[slot]
@@ -107,12 +107,12 @@ def _link(histograms: Histograms, lane: int, bin_: int, at: int) -> None:
     histograms.occupied[slot] = 1
 
 
-@step
+@hot_kernel
 def list_occupied(histograms: Histograms, lane: int, slots: np.ndarray) -> int:
     """Write the lane's occupied slots in order, so the missing values' last, and return their number."""
     count = 0
     for base in range(lane * N_BINS, (lane + 1) * N_BINS, WORD_BITS):
-        bits = nonzero_bits(histograms.occupied, base)
+        bits: np.uint64 = nonzero_bits(histograms.occupied, base)
         while bits:
             slots[np.uint64(count)] = base + trailing_zeros(bits)
             bits &= bits - np.uint64(1)
@@ -120,7 +120,7 @@ def list_occupied(histograms: Histograms, lane: int, slots: np.ndarray) -> int:
     return count
 
 
-@step
+@hot_kernel
 def wipe(histograms: Histograms, slots: np.ndarray, cells: np.ndarray, chained: bool) -> None:
     for at in range(len(slots)):
         slot = slots[at]

@@ -121,7 +121,8 @@ def test_a_sparse_matrix_too_large_to_be_dense():
 
 @both
 @pytest.mark.parametrize(
-    ("X", "y"), [([[1, 2]] * 4, [0, 1, 1, 1]), ([[1], [2]], ["a", "a"]), ([[np.nan]] * 2, [0, 1]), ([[1]], [5])]
+    ("X", "y"),
+    [([[1, 2]] * 4, [0, 1, 1, 1]), ([[1], [2]], ["a", "a"]), ([[np.nan]] * 2, [0, 1]), ([[1]], [5])],
 )
 def test_degenerate_rows_give_the_prior(Forest, X, y):
     forest = Forest(3, bootstrap=False).fit(X, y)
@@ -140,12 +141,16 @@ def test_rows_never_out_of_bag_get_the_prior():
 
 def test_out_of_bag_scores_and_weighted_votes(weather):
     X, y = weather
-    forest = RandomForestClassifier(30, voting="oob", oob_score=balanced_accuracy_score, random_state=0).fit(X, y)
+    forest = RandomForestClassifier(30, voting="oob", oob_score=balanced_accuracy_score, random_state=0).fit(
+        X, y
+    )
     said = forest.classes_[forest.oob_decision_function_.argmax(axis=1)]
     assert forest.oob_score_ == balanced_accuracy_score(y, said) > 0.95
     rows = forest._read(X)
     votes = [forest._trees.take([tree], [1]).votes(rows) for tree in range(30)]
-    assert forest.predict_proba(X) == pytest.approx(np.average(votes, axis=0, weights=forest.oob_tree_scores_))
+    assert forest.predict_proba(X) == pytest.approx(
+        np.average(votes, axis=0, weights=forest.oob_tree_scores_)
+    )
     forest.set_params(voting="uniform", oob_score=False).fit(np.eye(2), [0, 1])
     assert not hasattr(forest, "oob_score_") and not hasattr(forest, "feature_names_in_")
 

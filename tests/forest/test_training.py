@@ -21,12 +21,16 @@ def case(request):
     X[random.random(X.shape) < 0.01] = np.nan
     rows = sparse.csr_array(X) if request.param == "sparse" else X
     data = bin_rows(rows, np.arange(90) < 45 * (request.param == "categories"))
-    training = Training(data, y, 3, TreeSettings(min_samples_leaf=2), seed=7, weights=random.integers(3, size=300))
+    training = Training(
+        data, y, 3, TreeSettings(min_samples_leaf=2), seed=7, weights=random.integers(3, size=300)
+    )
     return training, rows, X
 
 
 def assert_same(one, other):
-    for ours, theirs in zip((*one.nodes, one.roots, one.mixed), (*other.nodes, other.roots, other.mixed), strict=True):
+    for ours, theirs in zip(
+        (*one.nodes, one.roots, one.mixed), (*other.nodes, other.roots, other.mixed), strict=True
+    ):
         assert np.array_equal(ours, theirs)
 
 
@@ -43,7 +47,9 @@ def test_parts_grown_anywhere_join_into_the_whole(case):
 def test_the_packed_walk_finds_the_leaves_of_the_shared_rule(case):
     training, rows, X = case
     trees = training.grow(range(5))
-    assert trees.leaves(rows).tolist() == [[find_leaf(trees.nodes, root, row) for row in X] for root in trees.roots]
+    assert trees.leaves(rows).tolist() == [
+        [find_leaf(trees.nodes, root, row) for row in X] for root in trees.roots
+    ]
 
 
 def test_a_subset_votes_by_its_weights(case):
@@ -74,7 +80,9 @@ def test_the_rows_out_of_bag_are_those_that_the_tree_never_saw():
     assert seen.mean() == pytest.approx(1 - 1 / np.e, abs=0.02)
 
 
-@pytest.mark.parametrize(("settings", "shares"), [({}, [1 / 3, 2 / 3, 0]), ({"balance_bags": True}, [0.5, 0.5, 0])])
+@pytest.mark.parametrize(
+    ("settings", "shares"), [({}, [1 / 3, 2 / 3, 0]), ({"balance_bags": True}, [0.5, 0.5, 0])]
+)
 def test_a_bootstrap_draws_by_weight(settings, shares):
     y = np.arange(3000) % 3
     training = Training(bin_rows(y[:, None]), y, 3, TreeSettings(**settings), 0, np.array([0.1, 0.2, 0])[y])
