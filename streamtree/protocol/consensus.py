@@ -196,9 +196,9 @@ class ConsensusNode(SharingNode):
             self._plan = Plan(self.period + 1 + self._options.lazy, self._plan.keys)
             return
         if not self._options.lazy:
-            ripe = self.grower.ripe(
-                keys, totals.statistics[:, : self._deployment.layout.n_classes].sum(axis=1)
-            )
+            rows = totals.statistics[:, : self._deployment.layout.n_classes].sum(axis=1)
+            # Without new rows, only the error of the average could make a leaf seem ripe.
+            ripe = [] if self._options.agree and not totals.tallies[-1] else self.grower.ripe(keys, rows)
             keys, totals = [keys[at] for at in ripe], Sums(totals.tallies, totals.statistics[ripe])
         update, due, plan = self._decide(keys, totals, episode.number)
         if not self._options.agree:

@@ -25,6 +25,7 @@ class SpanningNode(SharingNode):
         self.parent: int | None = None
         self.children: list[int] = []
         self._strangers: set[int] = set()  # neighbours that have not joined this root in this term
+        self._fewest_hops: dict[int, int] = {}  # that each of the others has claimed
         self._unreachable: set[int] = set()
         self._broken = True
         self._rejoin_in_periods = 0
@@ -104,7 +105,9 @@ class SpanningNode(SharingNode):
             self._follow(claim.term, self._rank, 0, None)
         elif theirs < ours or claim.hops + 1 < self.hops:
             self._follow(claim.term, claim.root_rank, claim.hops + 1, sender)
-        if claim.root_rank == self.root_rank:
+        # A neighbour's hops only fall, so a claim of more was overtaken on the way.
+        if claim.root_rank == self.root_rank and claim.hops <= self._fewest_hops.get(sender, claim.hops):
+            self._fewest_hops[sender] = claim.hops
             self._strangers.discard(sender)
             is_child = claim.parent == self.setup.index
             if is_child != (sender in self.children):
@@ -114,6 +117,7 @@ class SpanningNode(SharingNode):
         if (term, root_rank) != (self.term, self.root_rank):
             self._broken &= term == self.term
             self.children, self._strangers, self._unreachable = [], set(self.setup.neighbours), set()
+            self._fewest_hops = {}
             self._elected_at = self._heard_at = self.period
             self._routes_changed()
         self.term, self.root_rank, self.hops, self.parent = term, root_rank, hops, parent

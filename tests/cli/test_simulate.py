@@ -1,0 +1,46 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from streamtree.sim import Result
+
+KEYS = {"accuracy", "worst_node_accuracy", "global_accuracy", "distinct_trees", "leaves", "bytes"}
+
+
+def test_stations_from_a_file_to_a_report(run_command, tmp_path):
+    humidity = np.random.default_rng(0).uniform(20, 100, 3000).round()
+    stations = {
+        "Date": np.tile(pd.date_range("2020-01-01", periods=1000), 3),
+        "Station": np.repeat(["Hill", "Port", "Vale"], 1000),
+        "Humidity": humidity,
+        "Rain": np.where(humidity > 70, "Yes", "No"),
+        "Amount": (humidity - 70).clip(0),
+    }
+    pd.DataFrame(stations).to_csv(tmp_path / "stations.csv", index=False)
+    columns = "--label", "rain", "--node", "station", "--time", "date", "--drop", "amount"
+    done = run_command("simulate", "stations.csv", *columns, "--period", "7d", "--json", "--out", "run")
+    printed = json.loads(done.stdout)
+    assert (printed["rows"], printed["nodes"], printed["period_s"]) == (3000, 3, 7 * 86_400)
+    assert list(printed["protocols"]) == ["local", "central", "consensus", "exact"]
+    assert all(row.keys() >= KEYS and row["accuracy"] > 0.9 for row in printed["protocols"].values())
+    assert Result.load(tmp_path / "run").to_dict() == printed
+
+
+def test_one_seed_prints_one_table_whatever_the_hash_seed(run_command, monkeypatch):
+    tables = set()
+    for hash_seed in "12":
+        monkeypatch.setenv("PYTHONHASHSEED", hash_seed)
+        tables.add(run_command("simulate", "--rows", 8000, "--nodes", 6, "--loss", 0.2).stdout)
+    (table,) = tables
+    assert "spectral gap" in table
+    assert "exact" in table
+
+
+@pytest.mark.parametrize("flag, value", [("--topology", "doughnut"), ("--period", "soon")])
+def test_a_mistake_is_one_line(run_command, flag, value):
+    done = run_command("simulate", flag, value)
+    assert done.returncode != 0
+    assert "Traceback" not in done.stderr
+    assert value in done.stderr.splitlines()[-1]

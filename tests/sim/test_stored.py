@@ -1,0 +1,93 @@
+"""Scenario files and result folders."""
+
+import json
+import shutil
+from pathlib import Path
+
+import networkx as nx
+import pytest
+
+from streamtree._errors import InputError
+from streamtree.protocol import Node
+from streamtree.sim import Result, simulate
+
+KEPT = Path(__file__).parent / "kept" / "format-1"
+TABLES = ("summary", "nodes", "periods", "history", "events", "positions", "links")
+
+
+@pytest.fixture(scope="module")
+def result():
+    return simulate(KEPT / "scenario.toml")
+
+
+def test_a_result_of_format_1_opens_whole(result):
+    kept, facts = Result.load(KEPT), json.loads((KEPT / "result.json").read_text())
+    assert {"format": 1, **kept.to_dict()} == facts
+    for name in TABLES:
+        assert len(getattr(kept, name)) == len(getattr(result, name)) > 0
+        assert set(getattr(kept, name).column_names) <= set(getattr(result, name).column_names)
+
+
+def test_a_saved_result_loads_and_its_scenario_runs_again_the_same(result, tmp_path):
+    result.save(tmp_path / "out")
+    for other in Result.load(tmp_path / "out"), simulate(tmp_path / "out" / "scenario.toml"):
+        assert [getattr(other, name) for name in TABLES] == [getattr(result, name) for name in TABLES]
+
+
+def test_saving_overwrites_only_on_request_and_only_results(result, tmp_path):
+    result.save(tmp_path / "out")
+    with pytest.raises(InputError, match="not empty"):
+        result.save(tmp_path / "out")
+    result.save(tmp_path / "out", overwrite=True)
+    (tmp_path / "out" / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match=r"notes\.txt"):
+        result.save(tmp_path / "out", overwrite=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+@pytest.mark.parametrize(
+    "name, content, cause", [("result.json", '{"format": 9}', "format 9"), ("nodes.parquet", "cut", "whole")]
+)
+def test_a_newer_or_damaged_result_is_refused(tmp_path, name, content, cause):
+    shutil.copytree(KEPT, tmp_path / "out")
+    (tmp_path / "out" / name).write_text(content)
+    with pytest.raises(InputError, match=cause):
+        Result.load(tmp_path / "out")
+
+
+def test_paths_start_from_the_scenario_and_arguments_replace_its_keys(tmp_path):
+    (tmp_path / "links.csv").write_text("a,b\nb,c\n")
+    scenario = 'version = 1\ntopology = "links.csv"\nrows = 900\n[radio]\nloss = 0.1\nmax_tries = 3\n'
+    (tmp_path / "run.toml").write_text(scenario, encoding="utf-8-sig")
+    result = simulate(tmp_path / "run.toml", rows=600, loss=0.2, protocols=["local"])
+    assert (result.rows, list(result.trees["local"])) == (600, ["a", "b", "c"])
+    assert "loss = 0.2" in result.scenario
+    assert "max_tries = 3" in result.scenario
+
+
+def test_an_object_from_python_must_be_given_again(tmp_path):
+    class Mine(Node):
+        pass
+
+    given = {"topology": nx.path_graph(3), "protocols": ["local", Mine]}
+    simulate(rows=500, **given).save(tmp_path / "out")
+    for key in given:
+        with pytest.raises(InputError, match=f"`{key}` was given from Python"):
+            simulate(tmp_path / "out" / "scenario.toml", **given | {key: None})
+    assert simulate(tmp_path / "out" / "scenario.toml", **given).rows == 500
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        ("rows = 5", "no `version`"),
+        ("version = 2", "version 2"),
+        ("version = 1\nrows =", "line 2|end of document"),
+        ('version = 1\nrows = "many"', "`rows`"),
+        ("version = 1\n[radio]\nlos = 0.1", "`los`.*`radio`"),
+    ],
+)
+def test_a_bad_scenario_names_its_key(tmp_path, text, cause):
+    (tmp_path / "run.toml").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        simulate(tmp_path / "run.toml")
