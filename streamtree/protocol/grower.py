@@ -20,9 +20,11 @@ from streamtree.stream.splitting import Check, check_leaf, weight_to_tell
 from streamtree.stream.summaries import predictor_from
 
 # A checked leaf's predictor is sent anew once it would stand on this many times the rows.
-_REFRESH_GROWTH = 2.0
+_REFRESH_GROWTH = 1.5
 # A new leaf is first checked when a gap in gain of this size would show.
-_LARGE_GAP = 0.1
+_LARGE_GAP = 0.14
+# Between its checks a leaf grows by a factor in this range. Wider steps save bytes, but lose accuracy.
+_LEAST_GROWTH, _MOST_GROWTH = 1.5, 2.5
 # Collections are at least this share of the network's age apart, so that they serve many leaves at once.
 _BATCHING_SHARE = 0.08
 
@@ -62,12 +64,10 @@ class Grower:
                 unsent, watch[:BATCH_COLUMNS] = watch[:BATCH_COLUMNS].copy(), np.minimum(batch, batch[ROWS])
                 verdict = judge(watch, tree.alternative.item(node) != NO_ALTERNATIVE)
                 watch[:BATCH_COLUMNS] = unsent
+                if verdict == SPROUT and not tree.can_sprout(node):
+                    verdict = DROP
                 if verdict != WAIT:
-                    found.append(
-                        Verdict(
-                            key_of[node], DROP if verdict == SPROUT and not tree.can_sprout(node) else verdict
-                        )
-                    )
+                    found.append(Verdict(key_of[node], verdict))
         return found[::-1]
 
     def decide(self, replica: Replica, period: int, keys: Sequence[int], sums: Sums) -> Decision:
@@ -133,7 +133,7 @@ class Grower:
         grace, tie = self._settings.grace_period, self._rows_to_tell(0.0)
         if not self._lazy or rows < grace:
             return math.ceil(rows + grace if rows >= grace else grace)
-        due = 2.5 * rows if needed == math.inf else min(max(needed, 1.5 * rows), 4 * rows)
+        due = min(max(needed, _LEAST_GROWTH * rows), _MOST_GROWTH * rows)
         # At the tie's size a split is certain, so stop there, and make no stop just short of it.
         return math.floor(tie if rows <= tie < 1.3 * due else due) + 1
 
