@@ -1,9 +1,8 @@
 """`streamtree sweep`: a scenario over a grid of settings and seeds."""
 
 import logging
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -59,41 +58,30 @@ def command(
         _print_means(result)
     _write_pictures(result, out)
     if failures:
-        log.error("error: %s of the runs failed; the next start tries them again", f"{len(failures):,}")
+        log.error(
+            "error: %s of the runs failed, and no mean holds them; the next start tries them again",
+            f"{len(failures):,}",
+        )
         raise Exit(1)
 
 
 def _print_means(result: "Sweep") -> None:
-    from streamtree.report.sweeps import settings_of
-    from streamtree.report.words import size
+    from streamtree.report.sweeps import settings_of, spread
     from streamtree.sim.sweeps.grid import as_text
 
     print_table(
-        [*result.keys, "protocol", "seeds", "accuracy %", "global %", "trees", "sent"],
+        [*result.keys, "protocol", "accuracy", "global", "sent"],
         (
             [
                 *("" if place else as_text(value) for value in setting.values.values()),
                 "* " * (row["protocol"] == setting.choice) + row["protocol"],
-                str(row["seeds"]),
-                *(
-                    _spread(row, key, lambda share: f"{100 * share:.1f}")
-                    for key in ("accuracy", "global_accuracy")
-                ),
-                f"{row['distinct_trees']:.1f}" if row["seeds"] else "-",
-                _spread(row, "bytes", size),
+                *(" ".join(spread(row, key)).strip() for key in ("accuracy", "global_accuracy", "bytes")),
             ]
             for setting in settings_of(result)
             for place, row in enumerate(setting.rows)
         ),
     )
     print("\nMeans over seeds, ± their 95% confidence intervals. * is the protocol to use.")
-
-
-def _spread(row: dict[str, Any], key: str, spell: Callable[[float], str]) -> str:
-    mean, high = row.get(key), row.get(f"{key}_high")
-    if mean is None:
-        return "-"
-    return spell(mean) if high is None else f"{spell(mean)} ± {spell(high - mean)}"
 
 
 def _write_pictures(result: "Sweep", out: Path) -> None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from streamtree.sim import Result
 
 MOST_POINTS = 600
-_ROWS_A_POINT = 1000
+_ROWS_A_POINT = 3000
 _MOST_MARKS = 100
 
 
@@ -31,7 +31,7 @@ def plot_accuracy(result: "Result", measure: str = "global_accuracy", *, ax: Axe
     }
     with style.drawing(ax) as ax:
         _draw_curves(ax, result, curves)
-        fit_accuracy_axis(ax, list(curves.values()), warm_up=window)
+        fit_accuracy_axis(ax, list(curves.values()), series.count_warm_up_periods(result) + window - 1)
         style.percent_axis(ax.yaxis, words.ACCURACIES[measure])
         if window > 1:
             ax.set_xlabel(f"period (each point covers the last {window:,})")
@@ -48,7 +48,7 @@ def plot_traffic(result: "Result", *, ax: Axes | None = None) -> Figure:
         _draw_curves(ax, result, curves or sent)
         if curves:
             totals = [sent[name][-1] for name in curves]
-            ax.set(yscale="log", ylim=(min(totals) / 100, max(totals) * 2))
+            ax.set(yscale="log", ylim=(min(totals) / 30, max(totals) * 2))
         else:
             ax.set(ylim=(-0.05, 1), yticks=[0])
         style.amount_axis(ax.yaxis, "sent so far", words.size)
@@ -62,7 +62,7 @@ def plot_disagreement(result: "Result", *, ax: Axes | None = None) -> Figure:
     }
     most = max(int(curve.max()) for curve in curves.values())
     with style.drawing(ax) as ax:
-        _draw_curves(ax, result, curves, peaks=True)
+        _draw_curves(ax, result, curves, counts=True)
         if most > 30:
             ax.set(yscale="log", ylim=(0.8, most * 1.3))
         else:
@@ -73,13 +73,13 @@ def plot_disagreement(result: "Result", *, ax: Axes | None = None) -> Figure:
 
 
 def fit_accuracy_axis(ax: Axes, curves: Sequence[np.ndarray], warm_up: int) -> None:
-    """Let the first points run off the bottom, as every model starts from nothing."""
+    """Let the first `warm_up` points run off the scale, as every model starts from nothing."""
     values = np.array(curves, float)
-    settled = values[:, max(warm_up, values.shape[1] // 20) + 1 :]
+    settled = values[:, warm_up:]
     if np.isfinite(settled).any():
-        low, high = np.nanmin(settled), np.nanmax(values)
+        low, high = np.nanmin(settled), np.nanmax(settled)
         pad = max(high - low, 0.05) * 0.12
-        ax.set_ylim(max(low - 2 * pad, -0.01), min(high + pad, 1.005))
+        ax.set_ylim(max(low - 2 * pad, -0.01), min(high + 2 * pad, 1.005))
     else:
         ax.set_ylim(-0.01, 1.01)
 
@@ -109,23 +109,24 @@ def draw_marks(ax: Axes, marks: Sequence[Mark]) -> None:
             )
 
 
-def _draw_curves(ax: Axes, result: "Result", curves: Mapping[str, np.ndarray], peaks: bool = False) -> None:
-    """With `peaks`, a point that stands for several periods has their highest value."""
+def _draw_curves(ax: Axes, result: "Result", curves: Mapping[str, np.ndarray], counts: bool = False) -> None:
+    """With `counts`, a point that stands for several periods has their highest value."""
     colours = style.protocol_colours(series.protocols_of(result))
     handles: dict[str, Artist] = {}
     n_periods = len(next(iter(curves.values())))
     shown = series.spaced(n_periods, MOST_POINTS)
-    # Later lines are thinner, so that where protocols coincide all of them show.
-    for (name, values), thickness in zip(curves.items(), np.linspace(2.8, 1.3, len(curves)), strict=True):
-        points = np.maximum.reduceat(values, shown) if peaks else values[shown]
+    # Where protocols coincide all must show, so later lines are thinner or, for counts, side by side.
+    for number, (name, values) in enumerate(curves.items()):
         (handles[name],) = ax.plot(
             shown,
-            points,
+            np.maximum.reduceat(values, shown) if counts else values[shown],
             color=colours[name],
-            linewidth=thickness,
-            drawstyle="steps-post" if peaks else "default",
+            linewidth=1.8 if counts else np.linspace(2.4, 1.4, len(curves))[number],
+            drawstyle="steps-post" if counts else "default",
             marker="o" if n_periods < 3 else "",
         )
+        if counts:
+            style.set_aside(handles[name], 0, 2.2 * ((len(curves) - 1) / 2 - number))
     ax.set(xlim=(0, n_periods - 1) if n_periods > 1 else (-1, 1), xlabel="period")
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if (busy := series.count_busy_periods(result)) < n_periods:

@@ -17,6 +17,7 @@ from streamtree.report import words
 PAGE_NAME = "report.html"
 # Text stays text, for the browser to set in its own fonts, and ids are the same on every run.
 _SVG_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "streamtree"}
+_FIT = "width: var(--width); max-width: 100%"
 _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 
 
@@ -35,7 +36,7 @@ def svg(plot: Callable[..., Figure], *arguments: Any, **keywords: Any) -> Markup
     body = text.getvalue().partition("</defs>")[2]
     body = re.sub(r'<g id="\w+"', "<g", body)
     width, height = figure.get_size_inches() * 72
-    size = f'viewBox="0 0 {width:g} {height:g}" style="width: {width * 1.4:.0f}px; max-width: 100%"'
+    size = f'viewBox="0 0 {width:g} {height:g}" style="--width: {width * 1.4:.0f}px; {_FIT}"'
     return Markup(f'<svg role="img" stroke-linejoin="round" {size}>{body}')
 
 

@@ -4,24 +4,22 @@ from numbers import Integral
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.collections import LineCollection
+from matplotlib.collections import EllipseCollection, LineCollection
 from matplotlib.colors import Colormap, ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from streamtree._errors import InputError
 from streamtree.report import series, style, words
+from streamtree.report.layout import NAME_SIZE, WIDTH, Layout, lay_out
 from streamtree.report.recommendation import recommend
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
 MEASURES = words.ACCURACIES | {"energy": "energy spent so far", "tree": "tree held"}
-MOST_NAMES = 60
-_MOST_LINKS = 6000
 _ROWS_A_NODE = 200
 _TREE_RANKS = ("commonest", "2nd", "3rd", "4th", "5th", "others")
 
@@ -61,38 +59,31 @@ def plot_network(
         raise InputError(f"there is no period {period!r}: they run from 0 to {n_periods - 1:,}")
     shading = shade(result, measure, np.array([period]))
     values, alive = shading.values[protocol][0], series.by_node(result, protocol, "alive")[period]
-    points, area = points_of(result), min(170, max(9000 / len(alive), 4))
-    with style.drawing(ax, (6.0, 4.8)) as ax:
-        ax.add_collection(LineCollection(list(points[links_of(result)]), colors="#c5cbd3", linewidths=0.7))
+    layout = lay_out(result)
+    with style.drawing(ax, (7.2, 6.2 * layout.height / WIDTH + 0.5)) as ax:
         scale = ScalarMappable(shading.norm, shading.colours.with_extremes(bad="white"))
-        fills = scale.to_rgba(np.clip(values[alive], shading.norm.vmin, shading.norm.vmax))
-        ax.scatter(*points[alive].T, area, fills, edgecolors=style.INK, linewidths=area / 300, zorder=2)
-        ax.scatter(*points[~alive].T, area / 2, style.INK, marker="x", zorder=2)
-        if len(points) <= MOST_NAMES:
-            for name, point in zip(result.positions["node"].to_pylist(), points, strict=True):
-                label = words.shortened(name, 16)
-                ax.annotate(label, point, (0, 9), textcoords="offset points", ha="center", fontsize=7)
-        bar = ax.figure.colorbar(scale, ax.inset_axes((1.02, 0.15, 0.03, 0.7)), label=shading.title)
+        shown = np.where(alive, np.clip(values, shading.norm.vmin, shading.norm.vmax), np.nan)
+        _draw_map(ax, layout, scale.to_rgba(shown), alive)
+        bar = ax.figure.colorbar(scale, ax.inset_axes((1.0, 0.15, 0.025, 0.7)), label=shading.title)
         bar.set_ticks(shading.ticks, labels=list(map(shading.spell, shading.ticks)), fontsize=9)
         bar.minorticks_off()
         ax.set_title(f"{words.shortened(protocol, 30)}, period {period % n_periods:,}", fontsize=11)
-        ax.set_aspect("equal", "datalim")
-        ax.set_axis_off()
     return style.figure_of(ax)
 
 
-def points_of(result: "Result") -> np.ndarray:
-    """The nodes' places, moved and scaled so that the longer side runs from 0 to 1."""
-    points = np.column_stack([result.positions[axis].to_numpy() for axis in "xy"])
-    points -= points.min(axis=0)
-    return points / (points.max() or 1.0)
-
-
-def links_of(result: "Result") -> np.ndarray:
-    """Pairs of node indices. Of more links than can be told apart, an even sample."""
-    links = result.links.take(series.spaced(len(result.links), _MOST_LINKS))
-    names = result.positions["node"].combine_chunks()
-    return np.column_stack([pc.index_in(links[end], names).to_numpy() for end in "ab"]).astype(int)
+def _draw_map(ax: Axes, layout: Layout, fills: np.ndarray, alive: np.ndarray) -> None:
+    places, size, arm = layout.places, 2 * layout.radius, 0.6 * layout.radius
+    ax.add_collection(LineCollection(list(places[layout.links]), colors="#c5cbd3", linewidths=0.7, zorder=1))
+    nodes = EllipseCollection(size, size, 0, units="xy", offsets=places, offset_transform=ax.transData)
+    nodes.set(facecolor=fills, edgecolor=style.INK, linewidth=size / 40, zorder=2)
+    ax.add_collection(nodes)
+    strokes = [[place - end, place + end] for place in places[~alive] for end in ((arm, arm), (arm, -arm))]
+    ax.add_collection(LineCollection(strokes, colors="#b5173a", linewidths=size / 14, zorder=3))
+    ax.set(xlim=(0, WIDTH), ylim=(layout.height, 0), aspect="equal")
+    ax.set_axis_off()
+    points_a_pixel = min(ax.bbox.width / WIDTH, ax.bbox.height / layout.height) * 72 / ax.figure.dpi
+    for name, x, y in layout.names:
+        ax.text(x, y, name, ha="center", va="center_baseline", fontsize=NAME_SIZE * points_a_pixel)
 
 
 def shade(result: "Result", measure: str, periods: np.ndarray) -> Shading:
@@ -103,17 +94,21 @@ def shade(result: "Result", measure: str, periods: np.ndarray) -> Shading:
 def _by_accuracy(result: "Result", measure: str, periods: np.ndarray) -> Shading:
     window = series.window_for(result, measure, _ROWS_A_NODE, each_node=True)
     rates = {p: series.recent_node_accuracy(result, p, measure, window) for p in series.protocols_of(result)}
-    settled = np.concatenate([rate[window + 1 :].ravel() for rate in rates.values()])
+    start = series.count_warm_up_periods(result) + window
+    settled = np.concatenate([rate[start:].ravel() for rate in rates.values()])
     known = settled[np.isfinite(settled)]
     low, high = np.quantile(known, [0.02, 0.98]) if len(known) else (0.0, 1.0)
     top = max(np.ceil(high * 10), 2)
     tenths = np.arange(min(np.floor(low * 10), top - 2), top + 1)
+    # The key has room for six ticks, and both ends of the scale are among them.
+    if len(tenths) > 6:
+        tenths = np.arange(tenths[0] // 2 * 2, top + 2, 2)
     return Shading(
         {protocol: rate[periods] for protocol, rate in rates.items()},
-        Normalize(tenths[0] / 10, top / 10),
+        Normalize(tenths[0] / 10, tenths[-1] / 10),
         colormaps["viridis"],
-        (tenths[:: 1 + (len(tenths) > 6)] / 10).tolist(),
-        f"{MEASURES[measure]}, last {words.counted(window, 'period')}",
+        (tenths / 10).tolist(),
+        f"accuracy in the last {words.counted(window, 'period').removeprefix('1 ')}",
         measure,
     )
 

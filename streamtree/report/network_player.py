@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.colors import to_hex
 
 from streamtree.report import series, words
-from streamtree.report.network import MEASURES, MOST_NAMES, Shading, links_of, points_of, shade
+from streamtree.report.layout import NAME_SIZE, WIDTH, lay_out
+from streamtree.report.network import MEASURES, Shading, shade
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
@@ -18,24 +19,18 @@ _LEVELS = 251
 # Nodes times frames, for each protocol and measure. It bounds the page's size.
 _MOST_CELLS = 50_000
 _MOST_FRAMES = 200
-_WIDTH, _HEIGHT, _MARGIN = 760, 500, 36
+_CUTS = {"link": 1, "partition": 1, "heal": -1}
 
 
 def network_map(result: "Result") -> dict[str, Any]:
     """Where the template draws each node and link."""
-    points, links = points_of(result), links_of(result)
-    extent, room = points.max(axis=0), np.array([_WIDTH, _HEIGHT]) - 2 * _MARGIN
-    scale = (room / np.maximum(extent, 1e-9)).min()
-    places = ((points - extent / 2) * [scale, -scale] + [_WIDTH / 2, _HEIGHT / 2]).round(1)
-    names = result.positions["node"].to_pylist()
-    return {
-        "width": _WIDTH,
-        "height": _HEIGHT,
-        "radius": round(float(np.clip(90 / np.sqrt(len(points)) + 1.5, 2, 12)), 1),
-        "nodes": list(zip(names, places.tolist(), strict=True)),
-        "named": len(names) <= MOST_NAMES,
-        "links": "".join(f"M{a:g} {b:g}L{c:g} {d:g}" for a, b, c, d in places[links].reshape(-1, 4).tolist()),
-        "links_drawn": len(links),
+    layout = lay_out(result)
+    segments = layout.places[layout.links].reshape(-1, 4).tolist()
+    return layout._asdict() | {
+        "width": WIDTH,
+        "name_size": NAME_SIZE,
+        "nodes": list(zip(result.positions["node"].to_pylist(), layout.places.tolist(), strict=True)),
+        "path": "".join(f"M{a:g} {b:g}L{c:g} {d:g}" for a, b, c, d in segments),
     }
 
 
@@ -48,9 +43,21 @@ def network_frames(result: "Result") -> dict[str, Any]:
         "periods": periods.tolist(),
         "unknown": _UNKNOWN,
         "down": _DOWN,
+        "cut": _ends_of_cut_links(result, periods),
         "scales": list(map(_scale, shadings)),
         "protocols": [_protocol(result, name, periods, shadings) for name in series.protocols_of(result)],
     }
+
+
+def _ends_of_cut_links(result: "Result", periods: np.ndarray) -> list[list[int]]:
+    """For each frame, the nodes that have a failed link. Links fail alike under all protocols."""
+    index_of = {name: index for index, name in enumerate(result.positions["node"].to_pylist())}
+    cuts, first = np.zeros((len(periods), len(index_of)), int), series.protocols_of(result)[0]
+    for event in result.events.to_pylist():
+        if event["protocol"] == first and event["kind"] in _CUTS:
+            later = np.searchsorted(periods, int(event["period"]))
+            cuts[later:, [index_of[name] for name in event["nodes"]]] += _CUTS[event["kind"]]
+    return [np.flatnonzero(frame).tolist() for frame in cuts]
 
 
 def _protocol(result: "Result", name: str, periods: np.ndarray, shadings: list[Shading]) -> dict[str, Any]:
@@ -85,9 +92,13 @@ def _levels(shading: Shading, values: np.ndarray, alive: np.ndarray) -> str:
 
 def _scale(shading: Shading) -> dict[str, Any]:
     steps, norm = _level_values(shading), shading.norm
+    # Each tick stands under the middle of an equal part of the ramp.
+    first, second, *_ = places = norm(shading.ticks)
+    ramp = np.linspace(first - (second - first) / 2, places[-1] + (second - first) / 2, 120)
     return {
         "title": shading.title,
         "fills": list(map(to_hex, shading.colours(norm(np.clip(steps, norm.vmin, norm.vmax))))),
         "words": list(map(shading.spell, steps)),
-        "key": [[to_hex(shading.colours(norm(tick))), shading.spell(tick)] for tick in shading.ticks],
+        "ramp": list(map(to_hex, shading.colours(ramp))),
+        "ticks": list(map(shading.spell, shading.ticks)),
     }

@@ -89,8 +89,9 @@ def _excess(row: Row, chosen: Row) -> str:
         return "saves nothing"
     if not chosen["bytes"]:
         return f"sends {size(row['bytes'])} to gain 1 point at most"
-    times = row["bytes"] / chosen["bytes"]
-    return f"sends {number(times)} times the bytes" if times >= 2 else f"sends {times - 1:.1%} more bytes"
+    if (times := row["bytes"] / chosen["bytes"]) < 2:
+        return f"sends {times - 1:.1%} more bytes"
+    return f"sends {number(float(f'{times:.2g}'))} times the bytes"
 
 
 def _caveats(chosen: Row, rows: Sequence[Row], n_nodes: int) -> Iterator[str]:

@@ -35,7 +35,7 @@ def plot_evaluation(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | N
             curves.append(np.where(totals > 0, ratio(hits, totals), np.nan))
             marker = "o" if len(rows) < 10 else ""
             (handles[label],) = ax.plot(rows[shown], curves[-1], color=colour, lw=thickness, marker=marker)
-        fit_accuracy_axis(ax, curves, warm_up=0)
+        fit_accuracy_axis(ax, curves, warm_up=len(shown) // 20)
         style.percent_axis(ax.yaxis, "accuracy in each window")
         _rows_axis(ax, rows, drifts)
         style.add_legend(ax, dict(reversed(handles.items())))

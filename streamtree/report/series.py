@@ -40,6 +40,12 @@ def count_busy_periods(result: "Result") -> int:
     return (pc.max(busy).as_py() or 0) + 1
 
 
+def count_warm_up_periods(result: "Result") -> int:
+    """Those that hold the first twentieth of the rows. Scales skip them: models start from nothing."""
+    seen = column(result.periods, protocols_of(result)[0], "rows").cumsum()
+    return int(np.searchsorted(seen, seen[-1] / 20)) + 1
+
+
 def column(table: pa.Table, protocol: str, name: str) -> np.ndarray:
     """One protocol's values, with NaN for null."""
     return table[name].filter(pc.equal(table["protocol"], protocol)).to_numpy()

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections import Counter
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,11 +21,22 @@ if TYPE_CHECKING:
     from streamtree.sim import Result
 
 _MOST_EVENTS = 40
+_MEANINGS = {
+    "local": "each node learns from its own rows, and sends nothing",
+    "central": "rows travel to one node, which learns the tree and sends it back",
+    "central-packed": "as central, with the rows compressed",
+    "consensus": "neighbours average their leaves' counts, and all grow the tree from the averages",
+    "consensus-printed": "consensus as its paper prints it",
+    "exact": "leaves' counts are summed up a spanning tree, whose root decides the splits",
+}
 
 
 def simulation_page(result: "Result") -> str:
     advice, facts = recommend(result), result.to_dict()
-    source = tomllib.loads(result.scenario)["source"]
+    settings = tomllib.loads(result.scenario)
+    source, topology = settings["source"], settings["topology"]
+    # Real stations in a generated layout would pass for a map.
+    made_up = "node" in settings and topology != FROM_PYTHON and not Path(topology).is_absolute()
     plots = (curves.plot_traffic, curves.plot_disagreement, totals.plot_cost, totals.plot_spread)
     figures = {plot.__name__.removeprefix("plot_"): svg(plot, result) for plot in plots}
     figures |= {name: svg(curves.plot_accuracy, result, name) for name in ("global_accuracy", "accuracy")}
@@ -35,6 +47,8 @@ def simulation_page(result: "Result") -> str:
         facts=facts,
         advice=advice,
         rule=RULE,
+        meanings=_MEANINGS,
+        made_up=made_up and topology,
         colours=protocol_colours(list(facts["protocols"])),
         measures=list(MEASURES.values()),
         map=network_map(result),

@@ -14,8 +14,9 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import NullLocator
+from matplotlib.transforms import offset_copy
 
-from streamtree.report.words import shortened
+from streamtree.report.words import shortened, width
 
 INK, MUTED, FAINT = "#1d2733", "#66717f", "#dfe3e8"
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
@@ -33,10 +34,15 @@ _CHINESE_FONTS = (
     "Noto Sans CJK SC",
     "Noto Sans CJK JP",
     "Source Han Sans SC",
+    "Noto Sans SC",
     "WenQuanYi Zen Hei",
+    "WenQuanYi Micro Hei",
+    "Droid Sans Fallback",
     "PingFang SC",
     "Hiragino Sans GB",
+    "Arial Unicode MS",
     "Microsoft YaHei",
+    "SimHei",
 )
 
 
@@ -70,9 +76,12 @@ def figure_of(ax: Axes) -> Figure:
 
 def make_literal(artist: Artist) -> None:
     """Keep `$x$` from being read as a formula, and give Chinese a font where the machine has one."""
-    for text in artist.findobj(Text):
-        families = list(dict.fromkeys([*text.get_fontfamily(), *_chinese_font()]))
-        text.set(parse_math=False, usetex=False, fontfamily=families)
+    texts = artist.findobj(Text)
+    # All get the font or none does, as a new tick copies it from the first.
+    wide = any(width(text.get_text()) > len(text.get_text()) for text in texts)
+    for text in texts:
+        families = dict.fromkeys([*text.get_fontfamily(), *(_chinese_font() if wide else ())])
+        text.set(parse_math=False, usetex=False, fontfamily=list(families))
 
 
 @cache
@@ -104,6 +113,11 @@ def add_legend(ax: Axes, handles: dict[str, Any]) -> None:
     # Set afterwards, as matplotlib before 3.10 drops a label that starts with an underscore.
     for text, label in zip(legend.get_texts(), handles, strict=True):
         text.set_text(shortened(label, 28))
+
+
+def set_aside(artist: Artist, right: float, up: float) -> None:
+    """Move by some points on paper, whatever the scales."""
+    artist.set_transform(offset_copy(artist.get_transform(), artist.get_figure().figure, right, up, "points"))
 
 
 def slant(crowded: bool) -> dict[str, Any]:

@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from streamtree._errors import InputError
 from streamtree.report import series, style, words
 from streamtree.report.markup import render, svg
 from streamtree.report.recommendation import RULE, choose
+from streamtree.sim.scenario import Scenario
 from streamtree.sim.sweeps.grid import as_text, describe
 
 if TYPE_CHECKING:
     from streamtree.sim import Sweep
 
 _MOST_PANEL_ROWS, _MOST_SETTINGS, _MOST_FAILURES = 12, 200, 50
+_GAPS = {"wspace": 0.06, "hspace": 0.06}
 _LABELS = words.ACCURACIES | {"bytes": "sent by all nodes", "energy_j": "spent by all nodes"}
 
 Row = dict[str, Any]
@@ -51,7 +54,9 @@ def plot_sweep(
     shown = groups[:_MOST_PANEL_ROWS]
 
     figure = style.Picture(figsize=(5.5 * len(measures), 3.2 * len(shown) + 0.5), layout="constrained")
-    panels = figure.subplots(len(shown), len(measures), sharex=True, sharey="col", squeeze=False)
+    panels = figure.subplots(
+        len(shown), len(measures), sharex=True, sharey="col", squeeze=False, gridspec_kw=_GAPS
+    )
     handles: dict[str, Any] = {}
     for axes, (others, rows) in zip(panels, shown, strict=True):
         for ax, measure in zip(axes, measures, strict=True):
@@ -61,6 +66,7 @@ def plot_sweep(
     for ax, measure in zip(panels[0], measures, strict=True):
         _scale_axis(ax, measure, sweep.table[measure].to_numpy())
     figure.legend(handles.values(), handles, loc="outside lower center", ncols=6, frameon=False)
+    style.make_literal(figure)
     if len(shown) < len(groups):
         figure.suptitle(f"The first {len(shown)} of {len(groups):,} settings of the other keys", fontsize=10)
     return figure
@@ -73,28 +79,43 @@ def settings_of(sweep: "Sweep") -> list[Setting]:
     ]
 
 
+def spread(row: Row, measure: str) -> tuple[str, str]:
+    """A mean and its interval, in words: points for an accuracy, and a share of the mean for bytes."""
+    mean, high = row.get(measure), row.get(f"{measure}_high")
+    if mean is None:
+        return "–" if row["seeds"] else "failed", ""
+    if measure == "bytes":
+        return words.size(mean), f"± {high / mean - 1:.0%}" if high else ""
+    return words.percent(mean), "" if high is None else f"± {100 * (high - mean):.1f}"
+
+
 def sweep_page(sweep: "Sweep") -> str:
-    settings = settings_of(sweep)
+    settings, source = settings_of(sweep), tomllib.loads(sweep.scenario).get("source", Scenario().source)
     colours = style.protocol_colours(sweep.table["protocol"].unique().to_pylist())
-    wins = {name: sum(setting.choice == name for setting in settings) for name in colours}
+    wins = defaultdict(list)
+    for setting in settings:
+        for row in setting.rows:
+            if row["protocol"] == setting.choice:
+                wins[setting.choice].append(row)
     figures = [
         ("accuracy-and-bytes", ("global_accuracy", "bytes")),
         ("trees", ("accuracy", "distinct_trees")),
     ]
     return render(
         "sweep.html",
-        title=words.source_name(tomllib.loads(sweep.scenario).get("source", "sweep")),
+        title="several sources" if "source" in sweep.keys else words.source_name(source),
         sweep=sweep,
         seeds=len(sweep.runs["seed"].unique()),
         settings=settings,
-        wins=sorted(((name, count) for name, count in wins.items() if count), key=lambda pair: -pair[1]),
+        wins=sorted(wins.items(), key=lambda pair: -len(pair[1])),
         colours=colours,
         rule=RULE,
-        figures={name: svg(plot_sweep, sweep, pair) for name, pair in figures if any(wins.values())},
+        figures={name: svg(plot_sweep, sweep, pair) for name, pair in figures if wins},
         failures=sweep._failures(),
         most_settings=_MOST_SETTINGS,
         most_failures=_MOST_FAILURES,
         as_text=as_text,
+        spread=spread,
     )
 
 
@@ -112,25 +133,29 @@ def _draw_panel(ax: Axes, rows: list[Row], measure: str, against: str) -> dict[s
     colours, handles = style.protocol_colours(list(dict.fromkeys(row["protocol"] for row in rows))), {}
     for number, (name, colour) in enumerate(colours.items()):
         own = sorted((row for row in rows if row["protocol"] == name), key=lambda row: places[row[against]])
-        # Where values are names, each protocol steps aside so that the intervals can be told apart.
-        aside = 0 if numeric or against == "protocol" else (number - (len(colours) - 1) / 2) * 0.1
-        x = np.array([places[row[against]] for row in own]) + aside
+        x = np.array([places[row[against]] for row in own])
         mean, low, high = (
             np.array([row[measure + end] for row in own], float) for end in ("", "_low", "_high")
         )
-        (handles[name],) = ax.plot(x, mean, "o-" if numeric else "o", color=colour, markersize=5)
-        ax.vlines(x, low, high, color=colour, linewidth=1.2, alpha=0.7)
-        if numeric:
-            ax.fill_between(x, low, high, color=colour, alpha=0.12, linewidth=0)
+        if measure != "kappa":
+            low = np.maximum(low, mean / 1000)  # a logarithmic axis would drop a bar that reaches zero
+        (handles[name],) = ax.plot(x, mean, "o-" if numeric else "o", color=colour, markersize=5, lw=1.4)
+        bars = ax.vlines(x, low, high, color=colour, linewidth=1.4, alpha=0.6)
+        # Each protocol steps aside, so that those with the same figures can be told apart.
+        if against != "protocol":
+            for artist in (handles[name], bars):
+                style.set_aside(artist, (number - (len(colours) - 1) / 2) * (5 if numeric else 9), 0)
     if numeric and min(values) > 0 and max(values) >= 20 * min(values):
         ax.set_xscale("log")
     ticks = [sorted(values, key=places.__getitem__)[index] for index in series.spaced(len(values), 10)]
-    labels = [f"{tick:,g}" if numeric else words.shortened(as_text(tick), 24) for tick in ticks]
+    labels = [f"{tick:,.10g}" if numeric else words.shortened(as_text(tick), 24) for tick in ticks]
     ax.set_xticks([places[tick] for tick in ticks], labels, **style.slant(sum(map(words.width, labels)) > 50))
     ax.minorticks_off()
     ax.tick_params(labelbottom=True)
     ax.set(xlabel=against, ylabel=_LABELS.get(measure, measure.replace("_", " ")))
-    if not numeric:
+    if numeric:
+        ax.margins(x=0.07)
+    else:
         ax.set_xlim(-0.5, len(values) - 0.5)
     return handles
 
@@ -148,4 +173,5 @@ def _scale_axis(ax: Axes, measure: str, means: np.ndarray) -> None:
             ax.set_ylim(positive.min() / 3, positive.max() * 3)
         style.amount_axis(ax.yaxis, label, words.size if "bytes" in measure else words.joules)
     elif measure != "kappa":
-        ax.set_ylim(bottom=0)
+        ax.set_ylim(0, max(ax.get_ylim()[1], 2))
+        ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True))

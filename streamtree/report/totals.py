@@ -85,13 +85,14 @@ def _place_on_bytes_axis(ax: Axes, sizes: list[int]) -> np.ndarray:
 
 def _name_points(ax: Axes, names: list[tuple[str, str]], places: np.ndarray, scores: np.ndarray) -> None:
     """Each name goes above its points or, where a neighbour's name is, below them or further out."""
-    letter, free_from = np.ptp(ax.get_xlim()) / 52, np.full(len(names), -np.inf)
-    for (name, colour), x, pair in zip(names, places, scores, strict=True):
-        label = words.shortened(name, 20)
-        half = letter * (words.width(label) + 1) / 2
+    labels = [words.shortened(name, 20) for name, _ in names]
+    halves = np.array([words.width(label) + 1 for label in labels]) * np.ptp(ax.get_xlim()) / 104
+    free_from = np.full(len(names), -np.inf)
+    for label, (_, colour), x, half in zip(labels, names, places, halves, strict=True):
         slot = int(np.argmax(free_from <= x - half))
         free_from[slot] = x + half
-        y, points = (pair.min(), -15 - 6 * (slot - 1)) if slot % 2 else (pair.max(), 14 + 6 * slot)
+        near = scores[abs(places - x) < halves + half]
+        y, points = (near.min(), -15 - 6 * (slot - 1)) if slot % 2 else (near.max(), 14 + 6 * slot)
         ax.annotate(
             label,
             (x, y),

@@ -20,6 +20,7 @@ _CONDITION_LETTERS, _VERDICT_LETTERS = 38, 26
 _LETTER_IN, _ROW_IN = 0.071, 0.25
 _MOST_ROWS_ASKED, _MOST_DEPTH_ASKED = 600, 60
 _MISSING = " or missing"
+_SIGNS = {"<=": "≤", "!=": "≠"}
 
 
 def plot_tree(model: Any, index: int = 0, *, max_depth: int | None = None, ax: Axes | None = None) -> Figure:
@@ -85,12 +86,18 @@ def _condition(view: TreeView, parent: int, child: int) -> str:
     """The feature's name and its test are cut apart, so that a long name leaves room for the threshold."""
     feature, whole = str(view.features[view.nodes.feature[parent]]), view.condition(parent, child)
     test = whole[len(feature) + 1 :].removesuffix(_MISSING)
-    for plain, sign in (("<= ", "≤ "), ("!= ", "≠ ")):
-        test = sign + test.removeprefix(plain) if test.startswith(plain) else test
+    sign, _, value = test.partition(" ")
+    if sign in ("<=", ">"):
+        value = _short_number(float(value))
+    test = f"{_SIGNS.get(sign, sign)} {value}"
     name = words.shortened(feature, max(_CONDITION_LETTERS - words.width(test), 16))
-    return f"{name} {words.shortened(test, _CONDITION_LETTERS - words.width(name))}" + "*" * whole.endswith(
-        _MISSING
-    )
+    star = "*" * whole.endswith(_MISSING)
+    return f"{name} {words.shortened(test, _CONDITION_LETTERS - words.width(name))}{star}"
+
+
+def _short_number(value: float) -> str:
+    """Four significant digits or, from 10 up, two decimals: 1013.25 is not 1013."""
+    return f"{value:.4g}" if abs(value) < 10 else f"{round(value, 2):.8g}"
 
 
 def _notes(view: TreeView, depth: int, leaves: Counter[int]) -> list[str]:
@@ -99,7 +106,7 @@ def _notes(view: TreeView, depth: int, leaves: Counter[int]) -> list[str]:
         return ["The tree has not split yet."]
     shown = sum(map(view.is_leaf, _tips(view, depth)))
     cut = [f"Cut at depth {depth}: {shown:,} of its {total:,} leaves are shown."] * (shown < total)
-    return [*cut, "A leaf shows its commonest class. * takes missing values too."]
+    return [*cut, "A leaf shows its commonest class. Missing values go the way of the *."]
 
 
 def _tips(view: TreeView, depth: int) -> list[int]:

@@ -15,8 +15,15 @@
     return element;
   }
 
+  const circleOf = (node) => ["cx", "cy", "r"].map((name) => Number(node.getAttribute(name)));
+
+  function ring(node) {
+    const [x, y, r] = circleOf(node);
+    return `M${x} ${y - 1.3 * r}a${1.3 * r} ${1.3 * r} 0 1 0 0.01 0`;
+  }
+
   function cross(node) {
-    const [x, y, r] = ["cx", "cy", "r"].map((name) => Number(node.getAttribute(name)));
+    const [x, y, r] = circleOf(node);
     const arm = 0.6 * r;
     return `M${x - arm} ${y - arm}L${x + arm} ${y + arm}M${x - arm} ${y + arm}L${x + arm} ${y - arm}`;
   }
@@ -32,8 +39,24 @@
       if (level === data.down) crosses += cross(node);
     });
     byId("crosses").setAttribute("d", crosses);
+    byId("rings").setAttribute("d", data.cut[frame].map((index) => ring(nodes[index])).join(""));
     byId("facts").querySelectorAll("dd").forEach((cell, at) => (cell.textContent = protocol.facts[frame][at]));
     byId("period").value = slider.ariaValueText = `period ${data.periods[frame].toLocaleString("en")}`;
+  }
+
+  // A mark takes the first of two rows that has room. Failing that, it is a bare tick with a tooltip.
+  function showMarks() {
+    const freeFrom = [-Infinity, -Infinity];
+    byId("marks").replaceChildren();
+    for (const [period, kind] of protocol.marks) {
+      const mark = span(kind, { left: `${Math.min(100, (100 * period) / (data.periods[lastFrame] || 1))}%` });
+      mark.title = `${kind} at period ${period.toLocaleString("en")}`;
+      byId("marks").append(mark);
+      const row = freeFrom.findIndex((free) => free <= mark.offsetLeft);
+      if (row < 0) mark.replaceChildren();
+      else freeFrom[row] = mark.offsetLeft + mark.offsetWidth;
+      if (row === 1) mark.style.paddingTop = "20px";
+    }
   }
 
   function showChoice() {
@@ -42,9 +65,9 @@
     scale = data.scales[choice.get("measure")];
     levels = atob(protocol.levels[choice.get("measure")]);
     byId("key-title").textContent = scale.title;
-    byId("key").replaceChildren(...scale.key.map(([fill, text]) => span(text, { borderColor: fill })));
-    const place = (period) => ({ left: `${Math.min(100, (100 * period) / (data.periods[lastFrame] || 1))}%` });
-    byId("marks").replaceChildren(...protocol.marks.map(([period, kind]) => span(kind, place(period))));
+    byId("key").replaceChildren(...scale.ticks.map((text) => span(text)));
+    byId("key").style.backgroundImage = `linear-gradient(to right, ${scale.ramp})`;
+    showMarks();
     showFrame();
   }
 
@@ -66,6 +89,7 @@
     play.textContent = "Pause";
     timer = setInterval(step, Math.min(400, 12000 / (lastFrame + 1)));
   };
+  window.onresize = showMarks;
   slider.oninput = showFrame;
   form.onchange = showChoice;
   showChoice();

@@ -11,6 +11,8 @@ from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 from typing import Any
 
+import cloudpickle
+
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.sweeps.grid import Cell
 from streamtree.sim.sweeps.worker import Outcome, run_cell
@@ -70,7 +72,7 @@ class _Worker:
         process = self._process = self._process or self._start()
         if not self._dismissed:
             with suppress(EOFError, OSError, ValueError, pickle.UnpicklingError):
-                process.stdin.write(pickle.dumps(scenario))
+                process.stdin.write(cloudpickle.dumps(scenario))
                 process.stdin.flush()
                 return pickle.load(process.stdout)
         self._process, code = None, _stop(process)

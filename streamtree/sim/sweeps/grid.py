@@ -1,12 +1,11 @@
 """A scenario's `[sweep]` table, unfolded into cells: one simulation each."""
 
-import hashlib
 import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import reduce
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +13,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from streamtree._errors import InputError
-from streamtree.data.files import find_files
 from streamtree.protocol.registry import find_protocol
 from streamtree.sim.scenario import Scenario, make_scenario, merged, with_paths
+from streamtree.sim.sweeps.digests import Digester, flattened
 
 MAX_CELLS = 100_000
 _DEFAULT_SEEDS = 5
@@ -41,7 +40,7 @@ def unfold(settings: Mapping[str, Any], folder: Path) -> Grid:
     base = {key: value for key, value in settings.items() if key != "sweep"}
     if not isinstance(settings.get("sweep"), dict):
         raise InputError("the scenario has no [sweep] table; add one such as: [sweep] nodes = [10, 20, 40]")
-    axes = dict(_flattened(settings["sweep"]))
+    axes = flattened(settings["sweep"])
     seeds = _seeds(axes, make_scenario({"seed": base.pop("seed", 0)}).seed)
     for key, values in axes.items():
         _check_axis(key, values)
@@ -50,23 +49,15 @@ def unfold(settings: Mapping[str, Any], folder: Path) -> Grid:
 
     points = list(itertools.product(*axes.values()))
     scenarios = [_scenario_at(base, dict(zip(axes, point, strict=True)), folder) for point in points]
-    contents = _Contents()
-    digests = [contents.digest([version("streamtree-net"), msgspec.to_builtins(s)]) for s in scenarios]
+    digest_of, release = Digester(), version("streamtree-net")
+    digests = [digest_of(msgspec.structs.asdict(scenario) | {"release": release}) for scenario in scenarios]
     cells = [
         Cell(point, msgspec.structs.replace(scenario, seed=seed), f"{digest}-{seed}")
         for seed in seeds
         for point, (scenario, digest) in enumerate(zip(scenarios, digests, strict=True))
     ]
-    fixed = {key: contents.digest(value) for key, value in _flattened(base) if key not in axes}
+    fixed = {key: digest_of({key: value}) for key, value in flattened(base).items() if key not in axes}
     return Grid(tuple(axes), points, cells, fixed)
-
-
-def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def _seeds(axes: dict[str, Any], first: int) -> range | list[int]:
@@ -98,6 +89,8 @@ def _scenario_at(base: dict[str, Any], point: dict[str, Any], folder: Path) -> S
         settings = merged(settings, with_paths(nested, folder))
     try:
         scenario = make_scenario(settings)
+        if not scenario.protocols:
+            raise InputError("name at least one protocol")
         for protocol in scenario.protocols:
             find_protocol(protocol)
     except InputError as error:
@@ -110,31 +103,6 @@ def describe(point: Mapping[str, Any]) -> str:
 
 
 def as_text(value: Any) -> str:
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-
-
-class _Contents:
-    """Digests in which a file counts by what it holds: it may move, but not change."""
-
-    def __init__(self) -> None:
-        self._of_files = cache(self._read)
-
-    def digest(self, value: Any) -> str:
-        text = json.dumps(self._replaced(value), sort_keys=True, default=str)
-        return hashlib.sha256(text.encode()).hexdigest()[:24]
-
-    def _replaced(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._replaced(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return list(map(self._replaced, value))
-        return self._of_files(value) if isinstance(value, str) and Path(value).is_absolute() else value
-
-    @staticmethod
-    def _read(pattern: str) -> list[str]:
-        digests = []
-        for path in find_files(pattern):
-            if path.is_file():
-                with path.open("rb") as file:
-                    digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-        return digests

@@ -9,6 +9,7 @@ from streamtree._files import atomic_path, check_folder_is_free
 from streamtree.sim.sweeps.grid import Cell
 
 _FORMAT = 1
+_RESULTS = ("sweep.parquet", "runs.parquet", "sweep.csv", "sweep.png", "report.html")
 
 Summary = list[dict[str, Any]]  # a simulation's figures, for each protocol
 
@@ -23,8 +24,9 @@ class Journal:
             raise InputError(f"{folder} holds something other than a sweep; choose another folder")
         finished = list(self._cells.glob("*.json"))
         if overwrite:
-            for path in finished:
-                path.unlink()
+            # If this start is stopped, the old tables and pictures must not pass for its own.
+            for path in [*finished, *(folder / name for name in _RESULTS)]:
+                path.unlink(missing_ok=True)
         elif finished:
             _check_unchanged(index, fixed)
         folder.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,6 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import tomli_w
 from joblib import effective_n_jobs
 
 from streamtree._errors import InputError
@@ -20,7 +19,7 @@ from streamtree._files import atomic_path
 from streamtree.data.export import write_csv
 from streamtree.shuffle.local import LocalExecutor
 from streamtree.shuffle.run import choose_executor
-from streamtree.sim.scenario import VERSION, read_settings, with_paths
+from streamtree.sim.scenario import FROM_PYTHON, VERSION, read_settings, with_paths
 from streamtree.sim.sweeps.executors import Outcomes, run_on_cluster, run_on_processes
 from streamtree.sim.sweeps.grid import Cell, Grid, describe, unfold
 from streamtree.sim.sweeps.intervals import tabulate
@@ -82,7 +81,8 @@ def sweep(
     grid = unfold(settings, folder)
     journal = Journal(out, grid.fixed, overwrite)
     table, runs = tabulate(grid, _finish(grid, journal, executor, progress or (lambda done, total: None)))
-    result = Sweep(table=table, runs=runs, scenario=tomli_w.dumps(settings), keys=grid.keys)
+    text = msgspec.toml.encode(settings, enc_hook=lambda protocol: FROM_PYTHON).decode()
+    result = Sweep(table=table, runs=runs, scenario=text, keys=grid.keys)
     for name, content in (("sweep", table), ("runs", runs)):
         with atomic_path(out / f"{name}.parquet") as scratch:
             pq.write_table(content, scratch)
@@ -123,9 +123,13 @@ def _plain_settings(scenario: Mapping[str, Any]) -> dict[str, Any]:
             return value.tolist()
         return list(value) if isinstance(value, range) else os.fspath(value)
 
-    # Through TOML and back, as only what a file could hold can be recognised at the next start.
+    # Through TOML and back, as only what a file could hold, or a class, can be recognised at the next start.
+    protocols = {key: value for key, value in scenario.items() if key == "protocols"}
+    others = {key: value for key, value in scenario.items() if key != "protocols" and value is not None}
     try:
-        text = msgspec.toml.encode({"version": VERSION, **scenario}, enc_hook=plain)
+        text = msgspec.toml.encode({"version": VERSION, **others}, enc_hook=plain)
     except TypeError as error:
-        raise InputError(f"a sweep takes only what a scenario file can hold ({error})") from None
-    return with_paths(msgspec.toml.decode(text), Path())
+        raise InputError(
+            f"a sweep takes only what a scenario file can hold, such as a path ({error})"
+        ) from None
+    return with_paths(msgspec.toml.decode(text), Path()) | protocols

@@ -20,7 +20,7 @@ _LEFT_OUT = ["rows", "correct", "sample_rows", "sample_correct"]
 def run_cell(scenario: Scenario) -> Outcome:
     try:
         result = run_scenario(scenario)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
     periods = result.to_dict()["periods"]
     return [row | {"periods": periods} for row in result.summary.drop_columns(_LEFT_OUT).to_pylist()]

@@ -1,0 +1,59 @@
+"""Digests of settings, by which a finished run is recognised at the next start."""
+
+import hashlib
+import inspect
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streamtree.data.files import find_files
+from streamtree.protocol.registry import name_of
+
+_FILE_KEYS = ("source", "topology", "weights", "read.label_file")
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The keys of inner tables become dotted."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+class Digester:
+    """A file counts by what it holds, so it may move but not change. A user's protocol counts by its code."""
+
+    def __init__(self) -> None:
+        self._of_files, self._code_of = cache(_of_files), cache(_code_of)
+
+    def __call__(self, settings: Any) -> str:
+        plain = flattened(msgspec.to_builtins(settings, enc_hook=self._code_of))
+        plain |= {key: self._contents(plain[key]) for key in _FILE_KEYS if key in plain}
+        return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:24]
+
+    def _contents(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(self._contents, value))
+        return self._of_files(value) if isinstance(value, str) and Path(value).is_absolute() else value
+
+
+def _of_files(pattern: str) -> list[str]:
+    digests = []
+    for path in filter(Path.is_file, find_files(pattern)):
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digests
+
+
+def _code_of(protocol: Any) -> list[str]:
+    texts = [name_of(protocol)]
+    for kind in protocol.__mro__:
+        # Python keeps no source for a class that was typed in or is built in.
+        with suppress(OSError, TypeError):
+            texts.append(inspect.getsource(kind))
+    return texts
