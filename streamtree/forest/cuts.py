@@ -70,8 +70,10 @@ def cut_feature(scan: Scan, lane: Lane, parent: Parent, rules: Rules, to_beat: f
     for missing_first in range(1 + try_both_ends):
         if missing_first:
             _move(slots, last, 0)
-        # Gini gets a copy of its own, in which no logarithm makes the compiler save registers.
-        if rules.criterion == GINI:
+        if is_plain_pair(parent, rules):
+            gain = _sweep_pair(scan, slots, fewest + missing_first, most, parent)
+        elif rules.criterion == GINI:
+            # A copy of its own, in which no logarithm makes the compiler save registers.
             gain = _sweep(scan, lane, fewest + missing_first, most, parent, rules, GINI)
         else:
             gain = _sweep(scan, lane, fewest + missing_first, most, parent, rules, ENTROPY)
@@ -83,6 +85,33 @@ def cut_feature(scan: Scan, lane: Lane, parent: Parent, rules: Rules, to_beat: f
         elif missing_first:
             _move(slots, 0, last)
     return best
+
+
+@hot_kernel
+def is_plain_pair(parent: Parent, rules: Rules) -> bool:
+    """Two classes, Gini and no least size of leaf: most nodes of most forests."""
+    unlimited = rules.min_samples_leaf == 1 and rules.min_weight_leaf == 0
+    return len(parent.cells) == 2 and rules.criterion == GINI and unlimited
+
+
+@hot_kernel
+def _sweep_pair(scan: Scan, slots: np.ndarray, fewest: int, most: int, parent: Parent) -> float:
+    """`_sweep` for a plain pair, whose sums all fit in registers."""
+    weights = scan.histograms.weights
+    one_cell, other_cell = np.uint64(parent.cells[0]), np.uint64(parent.cells[1])
+    one_total, other_total = parent.totals[0], parent.totals[1]
+    one, other, best_gain = 0.0, 0.0, -np.inf
+    for count in range(len(slots) - fewest):
+        n_left = np.uint64(len(slots) - 1 - count)
+        one, other = one + weights[one_cell + slots[n_left]], other + weights[other_cell + slots[n_left]]
+        if np.int64(n_left) <= most:
+            left_weight = parent.weight - (one + other)
+            left_purity = purity_term(one_total - one, GINI) + purity_term(other_total - other, GINI)
+            right_purity = purity_term(one, GINI) + purity_term(other, GINI)
+            gain = split_gain(parent.impurity, left_weight, left_purity, one + other, right_purity, GINI)
+            scan.gains[n_left], scan.left_weights[n_left] = gain, left_weight
+            best_gain = max(best_gain, gain)
+    return best_gain
 
 
 @hot_kernel

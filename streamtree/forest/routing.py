@@ -1,5 +1,6 @@
 """Sending rows down many trees, and adding up the leaves' votes."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +9,13 @@ from scipy import sparse
 from streamtree._errors import InputError
 from streamtree._kernel import hot_kernel, lean_kernel
 from streamtree.tree.arrays import frozen
+from streamtree.tree.machine import prefetch
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, goes_left
 
 SKIP = -1
-_WALKS = 48
+_WALKS = 96
 _STRIDE = 4
+_VOTES_AHEAD = 24
 _LEAF_SHIFT = np.array([np.inf, 0], np.float32)
 
 
@@ -65,13 +68,16 @@ class _Walks(NamedTuple):
     rows: np.ndarray  # uint64, where each one's row starts among the values
     places: np.ndarray  # uint64, where its leaf is to be written
     order: np.ndarray  # uint32
+    has_gaps: bool  # without missing values, a step takes half the instructions
 
 
 def find_leaves(routes: Routes, rows: Any, at: np.ndarray) -> np.ndarray:
     """Move each node of `at` (trees x rows) down to its row's leaf, unless it is SKIP."""
-    room = 2 * _WALKS if isinstance(rows, np.ndarray) else len(at) + 1
-    walks = _Walks(*(np.empty(room, dtype) for dtype in (np.uint32, np.uint64, np.uint64, np.uint32)))
-    if isinstance(rows, np.ndarray):
+    is_dense = isinstance(rows, np.ndarray)
+    room = 2 * _WALKS if is_dense else len(at) + 1
+    (nodes, order), (starts, places) = np.empty((2, room), np.uint32), np.empty((2, room), np.uint64)
+    walks = _Walks(nodes, starts, places, order, math.isnan((rows if is_dense else rows.data).max(initial=0)))
+    if is_dense:
         _descend_dense(routes, rows.ravel(), rows.shape[1], at.reshape(-1), walks)
     else:
         stored = frozen(rows.data), frozen(rows.indices, np.uint32), frozen(rows.indptr, np.uint64)
@@ -127,9 +133,12 @@ def _advance(routes: Routes, values: np.ndarray, at: np.ndarray, walks: _Walks, 
     for _ in range(_STRIDE):
         if len(routes.category_sets):
             _step_by_kind(routes, values, walks, count)
+        elif walks.has_gaps:
+            for walk in range(count):
+                _step(routes, values, walks, walk, MISSING_LEFT)
         else:
             for walk in range(count):
-                walks.nodes[walk] = _next_node(routes, values, walks, walk, MISSING_LEFT)
+                _step(routes, values, walks, walk, 0)
     kept = 0
     for walk in range(count):
         node, place, to = walks.nodes[walk], walks.places[walk], np.uint64(kept)
@@ -148,19 +157,19 @@ def _step_by_kind(routes: Routes, values: np.ndarray, walks: _Walks, count: int)
         walks.order[np.uint64(low)] = walks.order[np.uint64(high)] = walk
         low, high = low + numeric, high + numeric - 1
     for at in range(low):
-        walks.nodes[walks.order[at]] = _next_node(routes, values, walks, walks.order[at], MISSING_LEFT)
+        _step(routes, values, walks, walks.order[at], MISSING_LEFT)
     for at in range(np.uint64(low), np.uint64(count)):
-        walks.nodes[walks.order[at]] = _next_node(
-            routes, values, walks, walks.order[at], MISSING_LEFT | CATEGORICAL
-        )
+        _step(routes, values, walks, walks.order[at], MISSING_LEFT | CATEGORICAL)
 
 
 @hot_kernel
-def _next_node(routes: Routes, values: np.ndarray, walks: _Walks, walk: int, rule_bits: int) -> int:
+def _step(routes: Routes, values: np.ndarray, walks: _Walks, walk: int, rule_bits: int) -> None:
     """The compiler drops from the rule what `rule_bits` rules out."""
     fork = routes.forks[walks.nodes[walk]]
     value = values[walks.rows[walk] + fork.feature]
-    return fork.child + (not goes_left(value, fork.threshold, fork.rule & rule_bits, routes.category_sets))
+    node = fork.child + (not goes_left(value, fork.threshold, fork.rule & rule_bits, routes.category_sets))
+    walks.nodes[walk] = node
+    prefetch(routes.forks, node)
 
 
 @lean_kernel
@@ -169,11 +178,13 @@ def add_votes(
 ) -> None:
     n_classes = votes.shape[1]
     for tree in range(len(leaves)):
-        weight = weights[tree]
-        for row in range(leaves.shape[1] if weight else 0):
-            if leaves[tree, row] == SKIP:
+        weight, found = weights[tree], leaves[tree]
+        for row in range(len(found) if weight else 0):
+            if row + _VOTES_AHEAD < len(found):
+                prefetch(child, found[row + _VOTES_AHEAD])
+            if found[row] == SKIP:
                 continue
-            verdict = np.uint32(child[np.uint32(leaves[tree, row])])
+            verdict = np.uint32(child[np.uint32(found[row])])
             if verdict < n_classes:
                 votes[row, verdict] += weight
             else:

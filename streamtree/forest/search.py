@@ -4,11 +4,11 @@ import numpy as np
 
 from streamtree._kernel import hot_kernel, inline_kernel
 from streamtree.forest.bagging import random_below
-from streamtree.forest.cuts import Cut, Lane, Parent, cut_feature
+from streamtree.forest.cuts import Cut, Lane, Parent, cut_feature, is_plain_pair
 from streamtree.forest.sparse import add_zeros, narrow_pool, pick_above_lowest, pick_stored
 from streamtree.forest.workspace import Rules, Workspace
 from streamtree.tree.bins import N_BINS, BinnedRows
-from streamtree.tree.criteria import ENTROPY, GAIN_RATIO, impurity, purity_term
+from streamtree.tree.criteria import GAIN_RATIO, gain_ratio, impurity, purity_term
 from streamtree.tree.histograms import LANES, LONGEST_CHAIN, columns_of, fill, list_occupied, wipe
 from streamtree.tree.machine import prefetch
 
@@ -117,7 +117,8 @@ def _try_features(
             _drop(work.pool, at, node)
         return
 
-    chained = (lowest or not data.is_sparse) and _chains_pay(data, features, len(samples), len(parent.cells))
+    may_chain = (lowest or not data.is_sparse) and not is_plain_pair(parent, rules)
+    chained = may_chain and _chains_pay(data, features, len(samples), len(parent.cells))
     fill(scan.histograms, columns, samples, chained)
     if len(samples) < parent.n_rows:
         # A scan never reads its first slot, so for bin 0 it is enough to know that it has rows.
@@ -131,7 +132,7 @@ def _try_features(
         slots = scan.slots[: list_occupied(scan.histograms, at - first, scan.slots)]
         if len(slots) == 1:
             _drop(work.pool, at, node)
-        else:
+        elif to_beat < parent.impurity - _ROUNDING:
             lane = Lane(slots, data.categorical[feature], chained, samples)
             cut = cut_feature(scan, lane, parent, rules, to_beat)
             if cut.gain > best.gain:
@@ -162,8 +163,8 @@ def _keep(best: np.record, feature: int, cut: Cut, slots: np.ndarray) -> None:
 
 @hot_kernel
 def _note_ratio(score: np.ndarray, feature: int, cut: Cut, weight: float) -> None:
-    sizes = purity_term(cut.left_weight, ENTROPY) + purity_term(weight - cut.left_weight, ENTROPY)
-    score[0], score[1], score[2] = feature, cut.gain, cut.gain / impurity(weight, sizes, ENTROPY)
+    score[0], score[1] = feature, cut.gain
+    score[2] = gain_ratio(cut.gain, cut.left_weight, weight - cut.left_weight)
 
 
 @hot_kernel

@@ -7,6 +7,7 @@ from streamtree.forest.cuts import Parent
 from streamtree.forest.workspace import Workspace
 from streamtree.tree.bins import N_BINS, BinnedRows, count_below
 from streamtree.tree.histograms import CLASS_STRIDE, Columns, Histograms
+from streamtree.tree.machine import WORD_BITS, nonzero_bits, trailing_zeros
 
 # Measured costs, in units of reading one stored value in order.
 _SEARCH_COST = 12
@@ -48,14 +49,18 @@ def pick_stored(work: Workspace, data: BinnedRows, feature: int, node: np.record
 def pick_above_lowest(work: Workspace, columns: Columns, samples: np.ndarray) -> int:
     """Pick the samples that are outside bin 0 in any of up to four dense features."""
     bins, (first, second, third, fourth), _ = columns
-    count = 0
     for at in range(len(samples)):
         row = samples[at].row
-        work.entries[np.uint64(count)] = at
-        count += (bins[first + row] | bins[second + row] | bins[third + row] | bins[fourth + row]) != 0
-    for at in range(count):
-        picked, sample = work.picked[at], samples[work.entries[at]]
-        picked.row, picked.cell, picked.weight = sample.row, sample.cell, sample.weight
+        work.flags[at] = bins[first + row] | bins[second + row] | bins[third + row] | bins[fourth + row]
+    count = 0
+    for base in range(0, len(samples), WORD_BITS):
+        stale = np.uint64(max(base + WORD_BITS - len(samples), 0))
+        bits: np.uint64 = nonzero_bits(work.flags, base) << stale >> stale
+        while bits:
+            picked, sample = work.picked[np.uint64(count)], samples[np.uint64(base + trailing_zeros(bits))]
+            picked.row, picked.cell, picked.weight = sample.row, sample.cell, sample.weight
+            bits &= bits - np.uint64(1)
+            count += 1
     return count
 
 

@@ -22,7 +22,7 @@ from streamtree.tree.nodes import Nodes
 CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY, "gain_ratio": GAIN_RATIO}
 
 # Rows times trees in one call of a kernel: enough to hide Python, and few enough to share out evenly.
-_BATCH_ROWS = 1 << 16
+_BATCH_ROWS = 1 << 18
 _NO_LIMIT = 2**62
 
 

@@ -18,7 +18,7 @@ from streamtree.tree.validation import check_nodes, require, require_array
 from streamtree.tree.view import TreeView
 
 _BLOCK_ROWS = 4096
-_BLOCK_VALUES = 1 << 18
+_BLOCK_VALUES = 1 << 19
 _BLOCK_LEAVES = 1 << 20
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamtree.tree.bins import N_BINS, BinnedRows
 from streamtree.tree.histograms import SAMPLE, Histograms, empty_histograms
+from streamtree.tree.machine import WORD_BITS
 
 # The lighter child grows first, so no more nodes wait than a sum of weights has bits.
 _STACK_SIZE = 64
@@ -84,7 +85,8 @@ class Workspace(NamedTuple):
     labels: np.ndarray  # uint32
     bag: np.ndarray  # float64, each row's weight in this tree
     samples: np.ndarray  # SAMPLE; two halves, and a split moves a node's rows to the other
-    entries: np.ndarray  # uint32, where the picked samples come from
+    entries: np.ndarray  # uint32, where in a sparse column the picked samples are
+    flags: np.ndarray  # uint8, set for the samples to pick; read a whole word at a time
     picked: np.ndarray  # SAMPLE, a node's rows that are not zero in the features at hand
     pool: np.ndarray  # uint32, features to draw from
     scores: np.ndarray  # float64, tried features x (feature, gain, gain ratio)
@@ -105,6 +107,7 @@ def new_workspace(
         bag=np.empty(data.n_rows),
         samples=np.empty(2 * (most_rows + 1), SAMPLE),
         entries=np.empty(most_rows + 1, np.uint32),
+        flags=np.zeros(most_rows + WORD_BITS, np.uint8),
         picked=np.empty(most_rows, SAMPLE),
         pool=np.empty(data.n_features + 3 * sparse_features, np.uint32),
         scores=np.empty((data.n_features, 3)),

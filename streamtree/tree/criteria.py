@@ -40,10 +40,18 @@ def split_gain(
     """The fall in impurity. Gain ratio divides it by the entropy of the two sides' sizes."""
     weight = left_weight + right_weight
     if criterion == GINI:
-        return parent_impurity - 1.0 + (left_purity / left_weight + right_purity / right_weight) / weight
+        # Over one denominator, as division is the slowest step of a scan.
+        purity = left_purity * right_weight + right_purity * left_weight
+        return parent_impurity - 1.0 + purity / (left_weight * right_weight * weight)
     sizes = purity_term(left_weight, ENTROPY) + purity_term(right_weight, ENTROPY)
     gain = parent_impurity - (sizes - left_purity - right_purity) / weight
-    return gain / impurity(weight, sizes, ENTROPY) if criterion == GAIN_RATIO else gain
+    return gain_ratio(gain, left_weight, right_weight) if criterion == GAIN_RATIO else gain
+
+
+@inline_kernel
+def gain_ratio(gain: float, left_weight: float, right_weight: float) -> float:
+    sizes = purity_term(left_weight, ENTROPY) + purity_term(right_weight, ENTROPY)
+    return gain / impurity(left_weight + right_weight, sizes, ENTROPY)
 
 
 @kernel
