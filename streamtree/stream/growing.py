@@ -70,18 +70,18 @@ class GrowingTree:
         self._widths = slice(at.widths, at.used)
         held_back = math.ceil(_SHARE_FOR_ALTERNATIVES * self._most_slots) if self.settings.adaptive else 0
         self._most_slots_for_splits = self._most_slots - held_back
+        self._n_leaves: int | None = None
         self._bind_arrays()
 
     def _bind_arrays(self) -> None:
         self.nodes = Nodes(self.feature, self.threshold, self.rule, self.child, self.category_sets)
         leaves = self.settings.leaf_code, float(self.settings.nb_threshold)
+        evidence, trials = np.zeros((2, self.layout.n_classes)), (self.alternative, self.watch)
         self.reader = Reader(
-            self.nodes, self.layout, *leaves, self.predictors, np.zeros((2, self.layout.n_classes))
+            self.nodes, self.layout, *leaves, self.predictors, evidence, self.settings.adaptive, *trials
         )
         attention = np.zeros((2 * len(self.feature) + 1, 2), np.int32)
-        self.writer = Writer(
-            self.statistics, self.weight_until_check, self.alternative, self.watch, attention
-        )
+        self.writer = Writer(self.statistics, self.weight_until_check, attention)
 
     def is_leaf(self, node: int) -> bool:
         return self.feature.item(node) == LEAF
@@ -125,6 +125,15 @@ class GrowingTree:
         """The leaves, with those of alternatives."""
         return len(self.statistics) - len(self.free_slots)
 
+    @property
+    def n_leaves(self) -> int:
+        """The leaves of the tree itself. Only a change of shape makes them be counted again."""
+        if not self.settings.adaptive:
+            return self.n_slots
+        if self._n_leaves is None:
+            self._n_leaves = len(self.leaves())
+        return self._n_leaves
+
     def has_room(self, node: int, more_leaves: int = 1) -> bool:
         """Whether the limits on depth and memory allow a split at a node."""
         if self.settings.max_depth is not None and self.depth.item(node) >= self.settings.max_depth:
@@ -142,6 +151,7 @@ class GrowingTree:
             self._plant(left + side, self.depth.item(leaf) + 1, predictor, offspring.widths)
         self.child[leaf], self.importance[leaf] = left, offspring.importance
         self.set_split(leaf, offspring.split)
+        self._n_leaves = None
         return left
 
     def set_split(self, node: int, split: Split) -> None:
@@ -177,6 +187,7 @@ class GrowingTree:
             array = getattr(self, name)
             array[node] = array[root]
         heapq.heappush(self.free_pairs, root)
+        self._n_leaves = None
         self._repack_categories()
 
     def collapse(self, node: int) -> None:
@@ -185,7 +196,7 @@ class GrowingTree:
         heapq.heappush(self.free_slots, self.child.item(left + 1))
         heapq.heappush(self.free_pairs, left)
         self.feature[node], self.child[node] = LEAF, self.child[left]
-        self.weight_until_check[node] = self.weight_until_check[left]
+        self.weight_until_check[node], self._n_leaves = self.weight_until_check[left], None
 
     def reserve(self, n_slots: int) -> None:
         if (held := len(self.statistics)) < n_slots:

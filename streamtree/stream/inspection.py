@@ -1,6 +1,7 @@
 """What a Hoeffding tree can tell about itself."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from streamtree.data.encoding import FeatureEncoder
 from streamtree.stream.growing import GrowingTree
 from streamtree.stream.model import Model
+from streamtree.stream.passes import overruled_at
+from streamtree.tree.nodes import Nodes
 from streamtree.tree.view import TreeView
 
 
@@ -23,7 +26,7 @@ class Inspection:
 
     @property
     def n_leaves(self) -> int:
-        return len(self._tree.leaves())
+        return self._tree.n_leaves
 
     @property
     def n_branches(self) -> int:
@@ -58,7 +61,15 @@ class Inspection:
         """Explain a prediction: the conditions that the row meets, and then the probabilities."""
         ranked = sorted(self._model.probabilities_of(x).items(), key=lambda pair: -pair[1])
         verdict = ", ".join(f"{label}: {share:.1%}" for label, share in ranked) or "no rows yet"
-        return "\n".join([*self._view().path(np.frombuffer(self._model.dicts.read(x)[0])), verdict])
+        row, view = np.frombuffer(self._model.dicts.read(x)[0]), self._view()
+        if (node := overruled_at(self._tree.reader, row)) < 0:
+            return "\n".join([*view.path(row), verdict])
+        grafted = [part.copy() for part in view.nodes[:4]]
+        for part in grafted:
+            part[node] = part[self._tree.alternative[node]]
+        path = replace(view, nodes=Nodes(*grafted, view.nodes.category_sets)).path(row)
+        path.insert(self._tree.depth[node], "(from here, an alternative that has lately done better)")
+        return "\n".join([*path, verdict])
 
     @property
     def _tree(self) -> GrowingTree:

@@ -9,7 +9,7 @@ from streamtree.stream.drift import DROP, SPROUT
 from streamtree.stream.growing import GrowingTree
 from streamtree.stream.passes import ADAPT, CHECK_FOR_SPLIT, COUNT, PAUSE, WATCH, Reader, Writer, learn_pass
 from streamtree.stream.predictor import total_of
-from streamtree.stream.split_search import Search, search_leaf
+from streamtree.stream.split_search import Search, count_present, scaled_gap, search_leaf
 from streamtree.stream.splitting import check_leaf, evidence_needed
 
 
@@ -69,12 +69,14 @@ def _learn_until_due(
             return done, waiting
         leaf = writer.attention[0, 0]
         statistics = writer.statistics[reader.nodes.child[leaf]]
+        class_weights = statistics[: reader.layout.n_classes]
         # The margin leaves a close call to `check_leaf`.
-        weight = 1.001 * total_of(statistics[: reader.layout.n_classes])
+        weight = 1.001 * total_of(class_weights)
         if weight * schedule.tau**2 > schedule.least_evidence:
             return done, waiting
         best, runner_up = search_leaf(search, statistics)
-        if weight * (best - runner_up) ** 2 > schedule.least_evidence:
+        gap = scaled_gap(best - runner_up, search.criterion, count_present(class_weights))
+        if weight * gap**2 > schedule.least_evidence:
             return done, waiting
         writer.weight_until_check[leaf] = schedule.grace_period
 

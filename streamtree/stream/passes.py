@@ -6,7 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._kernel import brief_kernel, fixed_types, hot_kernel, lean_kernel
-from streamtree.stream.drift import BATCH_ROWS, ERRORS, LOSSES, ROWS, WAIT, WINS, judge
+from streamtree.stream.drift import (
+    BATCH_ROWS,
+    ERRORS,
+    LEAST_STREAK,
+    LOSSES,
+    ROWS,
+    STREAK,
+    WAIT,
+    WINS,
+    judge,
+    streak_after,
+)
 from streamtree.stream.layout import N_TRUSTS, Layout, Starts, starts_of, unsigned
 from streamtree.stream.predictor import (
     ADAPTIVE,
@@ -22,8 +33,8 @@ from streamtree.tree.nodes import LEAF, Nodes, child_for, find_leaf
 
 # What a pass does with each row once it has predicted it; they combine as bits.
 COUNT = 1  # add it to the leaf's statistics
-ADAPT = 2  # add it to the leaf's predictor
-WATCH = 4  # count the outcome at each node on its path, and pass it to the alternatives there
+ADAPT = 2  # add it to the leaf's predictor, and to the streaks of the alternatives on its path
+WATCH = 4  # count the outcome at each node on its path
 PAUSE = 8  # stop when a node needs attention
 
 NO_ALTERNATIVE = -1
@@ -40,6 +51,9 @@ class Reader(NamedTuple):
     nb_threshold: float
     predictors: np.ndarray
     evidence: np.ndarray  # scratch: a row's log likelihood for each class, and then its score
+    adaptive: bool
+    alternative: np.ndarray  # for each node, the root of the subtree that is on trial there
+    watch: np.ndarray
 
 
 class Writer(NamedTuple):
@@ -47,8 +61,6 @@ class Writer(NamedTuple):
 
     statistics: np.ndarray
     weight_until_check: np.ndarray  # for each node
-    alternative: np.ndarray  # for each node, the root of the subtree that is on trial there
-    watch: np.ndarray
     attention: np.ndarray  # nodes x 2, filled by a pause
 
 
@@ -63,12 +75,12 @@ def learn_pass(
     duties: int,
 ) -> tuple[int, int]:
     """Predict each row into `out`, then learn it. Returns the rows done and the entries in `attention`."""
-    nodes, at = reader.nodes, starts_of(reader.layout)
+    nodes, watch, at = reader.nodes, reader.watch, starts_of(reader.layout)
     for index in range(len(y)):
         row, label, weight = X[index], y[index], weights[index]
         waiting = guess = 0
         # The first turn is for the tree itself, and each later one for a node on the row's path in it.
-        root, node = 0, -1
+        root, node, best_streak = 0, -1, LEAST_STREAK
         while True:
             if root != NO_ALTERNATIVE:
                 leaf = unsigned(find_leaf(nodes, root, row))
@@ -83,26 +95,49 @@ def learn_pass(
                     waiting += 1
                 if node < 0:
                     guess = out[index] = answer
-                elif (answer == label) != (guess == label):
-                    writer.watch[node, WINS if answer == label else LOSSES] += weight
-            if node >= 0:
-                writer.watch[node, ROWS] += weight
-                writer.watch[node, ERRORS] += weight * (guess != label)
-                if duties & PAUSE and writer.watch[node, ROWS] >= BATCH_ROWS:
-                    verdict = judge(writer.watch[node], root != NO_ALTERNATIVE)
+                else:
+                    if watch[node, STREAK] > best_streak:
+                        out[index], best_streak = answer, watch[node, STREAK]
+                    if (answer == label) != (guess == label):
+                        _score_duel(watch[node], answer == label, weight, duties)
+            if node >= 0 and duties & WATCH:
+                watch[node, ROWS] += weight
+                watch[node, ERRORS] += weight * (guess != label)
+                if duties & PAUSE and watch[node, ROWS] >= BATCH_ROWS:
+                    verdict = judge(watch[node], root != NO_ALTERNATIVE)
                     if verdict != WAIT:
                         writer.attention[waiting, 0], writer.attention[waiting, 1] = node, verdict
                         waiting += 1
-            if not duties & WATCH or (node >= 0 and nodes.feature[node] == LEAF):
+            if not reader.adaptive or (node >= 0 and nodes.feature[node] == LEAF):
                 break
             node = 0 if node < 0 else child_for(nodes, node, row)
-            root = writer.alternative[node]
+            root = reader.alternative[node]
         if waiting:
             return index + 1, waiting
     return len(y), 0
 
 
 learn_rows = fixed_types(learn_pass)
+
+
+@hot_kernel
+def _score_duel(watch: np.ndarray, alternative_won: bool, weight: float, duties: int) -> None:
+    if duties & WATCH:
+        watch[WINS if alternative_won else LOSSES] += weight
+    if duties & ADAPT and weight > 0.0:
+        watch[STREAK] = streak_after(watch[STREAK], alternative_won)
+
+
+@hot_kernel
+def overruled_at(reader: Reader, row: np.ndarray) -> int:
+    """The node on a row's path whose alternative answers for it, or -1 if the tree itself does."""
+    node, found, best_streak = 0, -1, LEAST_STREAK
+    while True:
+        if reader.watch[node, STREAK] > best_streak and reader.alternative[node] != NO_ALTERNATIVE:
+            found, best_streak = node, reader.watch[node, STREAK]
+        if reader.nodes.feature[node] == LEAF:
+            return found
+        node = child_for(reader.nodes, node, row)
 
 
 @hot_kernel
@@ -163,7 +198,9 @@ def predict_packed(reader: Reader, packed: bytes, scratch: np.ndarray, shares: n
 
 @hot_kernel
 def _answer(reader: Reader, at: Starts, row: np.ndarray, shares: np.ndarray) -> int:
-    slot = reader.nodes.child[unsigned(find_leaf(reader.nodes, 0, row))]
+    node = overruled_at(reader, row) if reader.adaptive else -1
+    root = 0 if node < 0 else reader.alternative[node]
+    slot = reader.nodes.child[unsigned(find_leaf(reader.nodes, root, row))]
     best, level = _predict(reader, at, reader.predictors[unsigned(slot)], row)
     if len(shares) and best >= 0:
         _normalise(reader.evidence[1], best, level, shares)

@@ -7,7 +7,7 @@ import numpy as np
 from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
 from streamtree.stream.layout import Layout, count_categories, count_features, statistics_of, unsigned
 from streamtree.stream.predictor import total_of
-from streamtree.tree.criteria import impurity_of, purity_term, split_gain
+from streamtree.tree.criteria import GINI, impurity_of, purity_term, split_gain
 
 # Categories are ordered by their share of each of the commonest classes; with two classes that is optimal.
 _ORDERING_CLASSES = 3
@@ -57,10 +57,7 @@ def search_leaf(search: Search, vector: np.ndarray) -> tuple[float, float]:
         search.criterion, parent_impurity, search.least_share * weight, totals, search.missing, search.left
     )
     best = runner_up = 0.0
-    # Classes with no weight are not counted, so that labels which are yet to come change nothing.
-    classes_present = 0
-    for label in range(n_classes):
-        classes_present += totals[label] > 0.0
+    classes_present = count_present(totals)
     for feature in range(count_features(layout)):
         start, used = layout.first_cell[feature], int(statistics.used[feature])
         counts = statistics.counts[start * n_classes : (start + used) * n_classes]
@@ -91,6 +88,21 @@ def search_leaf(search: Search, vector: np.ndarray) -> tuple[float, float]:
 
 
 search_splits = fixed_types(search_leaf)
+
+
+@hot_kernel
+def scaled_gap(gap: float, criterion: int, n_classes: int) -> float:
+    """Gini gains are at most 1 - 1/K for K classes. Stretched to end at 1, they meet the bound sooner."""
+    return gap * n_classes / (n_classes - 1) if criterion == GINI and n_classes > 1 else gap
+
+
+@hot_kernel
+def count_present(class_weights: np.ndarray) -> int:
+    """Classes with no weight are not counted, so that labels which are yet to come change nothing."""
+    present = 0
+    for label in range(len(class_weights)):
+        present += class_weights[label] > 0.0
+    return present
 
 
 @hot_kernel

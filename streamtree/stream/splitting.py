@@ -10,7 +10,7 @@ import numpy as np
 
 from streamtree.stream.layout import count_categories, starts_of, statistics_of
 from streamtree.stream.settings import Settings
-from streamtree.stream.split_search import Search, search_splits
+from streamtree.stream.split_search import Search, scaled_gap, search_splits
 from streamtree.stream.statistics import FINEST_WIDTH
 from streamtree.stream.summaries import Side, inheritance
 from streamtree.tree.criteria import GINI
@@ -46,7 +46,9 @@ def check_leaf(search: Search, vector: np.ndarray, settings: Settings, ranks: np
     if best <= 0.0:
         return Check(math.inf, None)
     classes_present = len(class_weights) - class_weights.count(0.0)
-    needed = weight_to_tell(best - runner_up, classes_present, settings)
+    needed = weight_to_tell(
+        scaled_gap(best - runner_up, settings.criterion, classes_present), classes_present, settings
+    )
     if weight <= needed:
         return Check(needed, None)
     feature = int((search.gains if runner_up < best else np.where(search.gains == best, ranks, -1)).argmax())
