@@ -12,6 +12,8 @@ KINDS = {
     "deep_forest": "streamtree.forest.deep.classifier.DeepForestClassifier",
     "drit": "streamtree.forest.deep.drit.DRITReducer",
     "extra_trees": "streamtree.forest.ensemble.ExtraTreesClassifier",
+    "hoeffding_adaptive_tree": "streamtree.stream.adaptive.HoeffdingAdaptiveTreeClassifier",
+    "hoeffding_tree": "streamtree.stream.classifier.HoeffdingTreeClassifier",
     "random_forest": "streamtree.forest.ensemble.RandomForestClassifier",
     "table_reader": "streamtree.forest.inputs.TableReader",
     "text_forest": "streamtree.text.classifier.TextForestClassifier",

@@ -34,7 +34,7 @@ def test_a_node_replayed_alone_gives_the_same_outbox(name):
     kind, logs = find_protocol(name), {}
     Run(build_world(make_scenario(settings)), recording(kind, logs)).play()
     # Another world, so that no cache is shared with the first run.
-    setups = build_world(make_scenario(settings)).setups
+    setups, grown = build_world(make_scenario(settings)).setups, 0
     for index, log in logs.items():
         node = kind(setups[index])
         for event, arguments, answer, outbox in log:
@@ -42,5 +42,7 @@ def test_a_node_replayed_alone_gives_the_same_outbox(name):
             assert node._outbox == outbox
             assert answer is None or again.tolist() == answer.tolist()
             node._outbox.clear()
-        assert len(node._tree.structure()) > 1
+        grown += len(node._tree.structure()) > 1
+    # As printed, a node can be left behind by neighbours that have split.
+    assert grown == len(logs) or (name == "consensus-printed" and grown)
     assert {entry[0] for log in logs.values() for entry in log} >= {"observe", "receive", "undelivered"}
