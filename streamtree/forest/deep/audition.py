@@ -6,20 +6,37 @@ estimate of the Brier score of a forest of endless trees.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from streamtree.forest.deep.crossfit import Plan, Run, deal_folds, tree_settings
 from streamtree.forest.deep.layer import Examples, LayerGrower, take_rows
 
-_SPLIT_SIZES = (2, 12, 64)
+CLEARLY = 2.0  # standard errors
+
+
+class _Candidate(NamedTuple):
+    kind: str
+    min_samples_split: int
+
+
+# Clean labels favour extra trees grown in full, and noisy ones the best cut with larger leaves.
+_CANDIDATES = [
+    _Candidate("extra", 2),
+    _Candidate("extra", 16),
+    _Candidate("random", 2),
+    _Candidate("random", 16),
+    _Candidate("random", 64),
+]
 _MOST_ROWS = 10_000
 _N_FOLDS = 3
-_ROWS_TIMES_TREES = 12_000
+_ROWS_TIMES_TREES = 6_000
 
 
 class Audition:
+    """Chooses `forests` and `min_samples_split` for the layers, and then judges extra features."""
+
     def __init__(self, examples: Examples, run: Run) -> None:
         self._run, self._seed = run, run.seed_for(0, 1)
         # One fold of many is a sample with the classes in proportion.
@@ -28,30 +45,36 @@ class Audition:
         self._examples = examples._replace(
             X=take_rows(examples.X, rows), y=examples.y[rows], weights=examples.weights[rows]
         )
-        losses = self._losses("trying leaf sizes", self._examples, _SPLIT_SIZES)
-        best = int(np.average(losses, axis=1, weights=self._examples.weights).argmin())
-        self.min_samples_split, self._baseline = _SPLIT_SIZES[best], losses[best]
-        run.say(f"auto: min_samples_split is {self.min_samples_split}")
+        losses = self._losses("trying kinds of forest", self._examples, _CANDIDATES)
+        ranked = sorted(zip(_CANDIDATES, losses, strict=True), key=lambda trial: trial[1].sum())
+        self._best, self._best_losses = ranked[0]
+        # Extra trees add variety to any layer, so they keep a place unless they are clearly worse.
+        extra_losses = next(found for candidate, found in ranked if candidate.kind == "extra")
+        third = "random" if _is_lower(self._best_losses, extra_losses, CLEARLY) else "extra"
+        self.forests = (self._best.kind, self._best.kind, third)
+        self.min_samples_split = self._best.min_samples_split
+        run.say(f"auto: forests are {', '.join(self.forests)}; min_samples_split is {self.min_samples_split}")
 
-    def helps(self, what: str, features: Any, margin: float) -> bool:
+    def helps(self, what: str, features: np.ndarray, margin: float) -> bool:
         """Whether more features cut the loss by over `margin` standard errors."""
         widened = self._examples.widened(take_rows(features, self._rows))
-        (losses,) = self._losses(f"trying {what}", widened, [self.min_samples_split])
-        gains = (self._baseline - losses) * widened.weights
-        helpful = bool(gains.mean() > margin * gains.std() / np.sqrt(len(gains)))
-        self._run.say(
-            f"auto: {what} {'helps, and is kept' if helpful else 'is no clear help, and is left out'}"
-        )
+        (losses,) = self._losses(f"trying {what}", widened, [self._best])
+        helpful = _is_lower(losses, self._best_losses, margin)
+        self._run.say(f"auto: {what} is {'kept' if helpful else 'left out'}")
         return helpful
 
-    def _losses(self, what: str, examples: Examples, split_sizes: Sequence[int]) -> np.ndarray:
-        """Sizes x rows."""
+    def _losses(self, what: str, examples: Examples, candidates: Sequence[_Candidate]) -> np.ndarray:
+        """Candidates x rows, weighted."""
         n_rows = len(examples.y)
-        forests = [
-            tree_settings("extra", _N_FOLDS, min_samples_split=size) for size in split_sizes for _ in "ab"
-        ]
-        plan = Plan(forests, min(max(_ROWS_TIMES_TREES // n_rows, 2), 25), _N_FOLDS, self._seed)
+        forests = [tree_settings(kind, _N_FOLDS, min_samples_split=size) for kind, size in candidates]
+        plan = Plan(forests * 2, min(max(_ROWS_TIMES_TREES // n_rows, 2), 20), _N_FOLDS, self._seed)
         no_vectors = np.empty((n_rows, 0), np.float32)
         errors = LayerGrower(examples, self._run).grow(what, plan, np.arange(n_rows), no_vectors).votes
         errors[np.arange(n_rows), :, examples.y] -= 1
-        return np.einsum("rsc,rsc->sr", errors[:, 0::2], errors[:, 1::2], dtype=np.float64)
+        first, second = np.split(errors, 2, axis=1)
+        return np.einsum("rfc,rfc->fr", first, second, dtype=np.float64) * examples.weights
+
+
+def _is_lower(losses: np.ndarray, others: np.ndarray, margin: float) -> bool:
+    gains = others - losses
+    return bool(gains.mean() > margin * gains.std() / np.sqrt(len(gains)))

@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
-from streamtree.forest.deep.audition import Audition
+from streamtree.forest.deep.audition import CLEARLY, Audition
 from streamtree.forest.deep.base import FLAG, NONE, SHAPE
 from streamtree.forest.deep.cascade import CascadeSettings
 from streamtree.forest.deep.crossfit import OUT_OF_BAG, Run
@@ -32,9 +32,7 @@ _PAPER = CascadeSettings(
 )
 _CASCADES = {
     # Folds cost no more than a bootstrap when each has few trees, and they let a tree see 80% of the rows.
-    "auto": _PAPER._replace(
-        forests=("random", "extra", "extra", "extra"), n_estimators=12, n_folds=5, tol=0.02, blend=True
-    ),
+    "auto": _PAPER._replace(n_estimators=12, n_folds=5, tol=0.03, blend=True),
     "ipdfit": _PAPER._replace(screening=True),
     "gcforest": _PAPER,
 }
@@ -129,7 +127,9 @@ class DeepForestClassifier(LayeredClassifier):
 
         audition = Audition(examples, run) if auto else None
         if audition is not None:
-            settings = settings._replace(min_samples_split=audition.min_samples_split)
+            settings = settings._replace(
+                forests=audition.forests, min_samples_split=audition.min_samples_split
+            )
             if self.reduction is None and shape is None and not self.scanning:
                 front, examples = _try_components(front, examples, audition, run)
 
@@ -208,6 +208,6 @@ def _try_components(
     reducer = DRITReducer(max_features=64, gain_share=1.0, n_clusters=1, variance=1.0)
     reducer._fit(examples.X, examples.y, front.reader, run.executor)
     components = reducer._projection.apply(examples.X)
-    if not audition.helps("DRIT", components, margin=2.0):
+    if not audition.helps("DRIT", components, margin=CLEARLY):
         return front, examples
     return replace(front, reducer=reducer), examples.widened(components)

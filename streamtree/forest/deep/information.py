@@ -18,11 +18,12 @@ from streamtree.tree.criteria import ENTROPY, purity_term
 _ZERO, _MISSING, _FIRST_QUANTILE = range(3)
 _QUANTILES = 8
 _BINS = _FIRST_QUANTILE + _QUANTILES
+_EDGE_ROWS = 2000
 
 
 def quantile_edges(sample: Any) -> np.ndarray:
     """For each feature, the edges that cut its values other than zero into equally full bins."""
-    _, features, values = _entries(sample)
+    _, features, values = _entries(sample[:: -(-sample.shape[0] // _EDGE_ROWS)])
     known = ~np.isnan(values)
     features, values = features[known], values[known]
     values = np.append(values[np.lexsort((values, features))], np.float32(np.inf))
