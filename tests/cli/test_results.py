@@ -1,0 +1,56 @@
+"""What `--out` writes. The commands run in this process, which saves starting each."""
+
+import json
+import logging
+
+import numpy as np
+import pytest
+
+from streamtree.cli.app import main
+
+
+@pytest.fixture
+def streamtree(tmp_path, monkeypatch, capsys, caplog):
+    monkeypatch.chdir(tmp_path)
+    # The command sets up logging, which these two put back afterwards.
+    monkeypatch.setattr(logging.getLogger("streamtree"), "handlers", [])
+    caplog.set_level(logging.INFO, "streamtree")
+
+    def run(command):
+        monkeypatch.setattr("sys.argv", ["streamtree", *command.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or json.loads(capsys.readouterr().out)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("command", "figures", "files"),
+    [
+        ("evaluate sea --rows 3000 --drift abrupt", ["accuracy", "growth", "tree"], ["windows.parquet"]),
+        ("forest rows.csv --label y --drop words --trees 4", ["confusion", "layers"], ["classes.csv"]),
+        ("text rows.csv --text words --label y --preset rf", ["confusion"], ["classes.csv"]),
+    ],
+)
+def test_a_command_writes_its_page_with_the_accuracy_that_it_printed(
+    streamtree, tmp_path, command, figures, files
+):
+    values = np.random.default_rng(0).random(120)
+    rows = (f"{x:.3f},{'red apple' if x > 0.4 else 'green leaf'},{'ab'[int(x > 0.5)]}\n" for x in values)
+    (tmp_path / "rows.csv").write_text("x,words,y\n" + "".join(rows))
+    printed = streamtree(f"{command} --out out --json")
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert f"<h1>{printed['accuracy']:.1%} accurate" in page
+    assert all(f'<figure data-name="{name}">' in page for name in figures)
+    assert all((tmp_path / "out" / name).stat().st_size for name in files)
+
+
+def test_results_are_replaced_only_on_request_and_other_files_never(streamtree, tmp_path):
+    command = "simulate sea --nodes 1 --protocol local --out out --json"
+    streamtree(f"{command} --rows 100")
+    assert "--overwrite" in streamtree(f"{command} --rows 200")
+    streamtree(f"{command} --rows 200 --overwrite")
+    (tmp_path / "out" / "notes.txt").write_text("mine")
+    assert "notes.txt" in streamtree(f"{command} --rows 300 --overwrite")
+    assert "200 rows" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")

@@ -1,0 +1,101 @@
+import json
+import re
+import shutil
+import subprocess
+
+import matplotlib
+import pytest
+
+from streamtree._errors import InputError
+from streamtree.report import recommend, write_report
+from streamtree.report.notebook import tree_html
+from streamtree.report.simulation_page import simulation_page
+from streamtree.sim import Result, simulate
+
+
+@pytest.fixture(scope="module")
+def html(troubled):
+    return simulation_page(troubled)
+
+
+def test_the_page_opens_with_the_answer_and_holds_every_figure(troubled, html, parse):
+    choice = recommend(troubled).protocol
+    score = troubled.to_dict()["protocols"][choice]["global_accuracy"]
+    heading = parse(re.search("<h1>.*</h1>", html, re.DOTALL)[0]).text
+    assert heading.startswith(f"Use {choice}: {score:.1%} accurate, for ")
+    expected = "network global-accuracy accuracy cost traffic disagreement spread tree"
+    assert parse(html).figures == expected.split()
+
+
+def test_the_page_refers_to_nothing_outside_itself(html, parse):
+    elements = parse(html).elements
+    links = [value for _, given in elements for key, value in given.items() if key.endswith(("href", "src"))]
+    ids = {given["id"] for _, given in elements if "id" in given}
+    assert {*links, *re.findall(r"url\((.*?)\)", html)} <= {f"#{name}" for name in ids}
+
+
+def test_a_notebook_shows_the_same_page_whatever_the_matplotlib_settings(troubled, html, parse):
+    with matplotlib.rc_context({"text.usetex": True, "axes.facecolor": "black", "svg.fonttype": "path"}):
+        (frame,) = parse(troubled._repr_html_()).attributes_of("iframe")
+    assert frame["srcdoc"] == html
+
+
+def test_a_notebook_draws_a_tree(troubled, parse):
+    tree = troubled.trees["exact"][0]
+    assert sum(text.endswith("%)") for text in parse(tree_html(tree)).drawn_texts) == tree.n_leaves
+
+
+def test_a_loaded_result_has_a_page_with_no_tree(troubled, parse, tmp_path):
+    troubled.save(tmp_path / "run")
+    write_report(Result.load(tmp_path / "run"), tmp_path / "page.html")
+    assert parse((tmp_path / "page.html").read_text(encoding="utf-8")).figures[-1] == "spread"
+
+
+def test_a_report_is_refused_for_a_bad_place_or_object(troubled, tmp_path):
+    for result, path in ((troubled, tmp_path), (troubled, tmp_path / "no" / "a.html"), ({}, tmp_path / "a")):
+        with pytest.raises(InputError):
+            write_report(result, path)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_node_has_no_sections_on_the_network(parse):
+    page = parse(simulation_page(simulate("sea", rows=20, nodes=1, settle_periods=0)))
+    assert "with nothing sent" in page.text
+    assert page.figures == ["global-accuracy", "accuracy", "tree"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_network_that_dies_has_a_page(parse):
+    crash = {"kind": "crash", "at": 0, "nodes": [0, 1]}
+    page = parse(simulation_page(simulate("sea", rows=1000, nodes=2, protocols=["exact"], faults=[crash])))
+    assert "network" in page.figures
+    assert "tree" not in page.figures
+
+
+_WORK_THE_CONTROLS = """<script>
+document.querySelector("[name=protocol][value='2']").click();
+document.querySelector("[name=measure][value='2']").click();
+const seen = [2, 5, 15, 43].map((period) => {
+  const slider = Object.assign(document.getElementById("time"), { value: period });
+  slider.dispatchEvent(new Event("input"));
+  const shapes = (id) => document.getElementById(id).getAttribute("d").split("M").length - 1;
+  const tips = [...document.querySelectorAll("#nodes title")].map((tip) => tip.textContent);
+  return { tips, strokes: shapes("crosses"), rings: shapes("rings") };
+});
+document.body.textContent = JSON.stringify(seen);
+</script>"""
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_slider_replays_the_run_in_a_browser(troubled, html, tmp_path):
+    (path := tmp_path / "page.html").write_text(html + _WORK_THE_CONTROLS, encoding="utf-8")
+    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    command = ["chromium", "--headless", "--no-sandbox", f"--user-data-dir={tmp_path}", *offline]
+    dom = subprocess.check_output([*command, "--dump-dom", path.as_uri()], encoding="utf-8", timeout=120)
+    frames = json.loads(re.search("<body>(.*)</body>", dom, re.DOTALL)[1])
+
+    assert [(frame["strokes"], frame["rings"]) for frame in frames] == [(0, 0), (2, 0), (0, 2), (0, 0)]
+    assert frames[1]["tips"][5] == "5: down"
+    spent = [float(n) / (1000 if unit == "mJ" else 1) for _, n, unit in map(str.split, frames[3]["tips"])]
+    assert spent == pytest.approx(troubled.nodes["energy_j"].to_pylist()[-6:], rel=0.08)

@@ -1,0 +1,68 @@
+from dataclasses import replace
+from itertools import permutations
+
+import pyarrow as pa
+import pytest
+
+from streamtree.report import recommend
+
+
+@pytest.fixture
+def advise(troubled):
+    """The advice for a run of 44 periods with these figures."""
+
+    def advise(**protocols):
+        calm = {"distinct_trees": 1, "first_battery_empty_s": None, "periods_behind": 0, "accuracy": 0.5}
+        rows = [
+            calm | {"protocol": name, "global_accuracy": score, "bytes": sent} | dict(*more)
+            for name, (score, sent, *more) in protocols.items()
+        ]
+        periods = pa.table({"period": list(range(44)) * len(rows)})
+        return recommend(replace(troubled, summary=pa.Table.from_pylist(rows), periods=periods))
+
+    return advise
+
+
+def test_the_cheapest_within_a_point_of_the_best_is_chosen_in_any_order(advise):
+    figures = {"local": (0.70, 0), "central": (0.90, 9000), "exact": (0.89, 1000), "other": (0.895, 1500)}
+    for order in permutations(figures.items()):
+        advice = advise(**dict(order))
+        assert advice.protocol == "exact"
+        assert advice.passed_over == {
+            "local": "is 20.0 points less accurate than central",
+            "central": "sends 9 times the bytes",
+            "other": "sends 50.0% more bytes",
+        }
+
+
+@pytest.mark.parametrize(
+    ("trouble", "reason"),
+    [
+        ({"first_battery_empty_s": 3.0}, "empties a battery"),
+        ({"periods_behind": 5}, "falls behind in 5 of 44 periods"),
+        ({"distinct_trees": 3}, "ends with 3 different trees"),
+    ],
+)
+def test_a_cheaper_protocol_in_trouble_is_passed_over(advise, trouble, reason):
+    advice = advise(central=(0.9, 9000), exact=(0.9, 1000, trouble))
+    assert (advice.protocol, advice.passed_over) == ("central", {"exact": reason})
+
+
+def test_when_none_copes_the_choice_says_so(advise):
+    advice = advise(central=(0.9, 9000, {"periods_behind": 44}), exact=(0.9, 1000, {"periods_behind": 44}))
+    assert advice.protocol == "exact"
+    assert "No protocol copes" in advice.caveats[0]
+
+
+def test_silence_wins_when_talking_gains_nothing_and_the_shared_tree_is_offered(advise):
+    advice = advise(local=(0.895, 0, {"distinct_trees": 6}), central=(0.9, 9000), exact=(0.9, 1000))
+    assert advice.protocol == "local"
+    assert advice.caveats[0].endswith("exact gives 90.0% for 1 kB.")
+
+
+def test_the_caveats_name_a_thriftier_protocol_and_one_that_does_better_at_home(advise):
+    advice = advise(local=(0.5, 0, {"accuracy": 0.95}), central=(0.9, 9000), exact=(0.88, 1000))
+    assert advice.protocol == "central"
+    thrifty, homely = advice.caveats
+    assert "exact gives 88.0% for 1 kB" in thrifty
+    assert "local does better on those: 95.0% against 50.0%" in homely

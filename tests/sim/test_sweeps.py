@@ -1,0 +1,207 @@
+import os
+import shutil
+import signal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from scipy import stats
+
+from streamtree._errors import InputError
+from streamtree.protocol import Node
+from streamtree.report import plot_sweep
+from streamtree.report.sweeps import sweep_page
+from streamtree.sim import simulate, sweep
+from streamtree.sim.sweeps import run
+from streamtree.sim.sweeps.worker import run_cell
+
+BASE = {"rows": 1000, "protocols": ["local", "exact"], "topology": "ring", "settle_periods": 2}
+
+
+def scenario(**axes):
+    return BASE | {"sweep": {"nodes": [3, 4], "seeds": 2} | axes}
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """Cells run in this process, which is quick. This lists their nodes and seeds."""
+    cells_run = []
+
+    def run_here(cells, n_processes):
+        for cell in cells:
+            cells_run.append((cell.scenario.nodes, cell.scenario.seed))
+            yield cell, run_cell(cell.scenario)
+
+    monkeypatch.setattr(run, "run_on_processes", run_here)
+    return cells_run
+
+
+def test_each_run_is_a_simulation_and_each_interval_is_students(started, tmp_path):
+    result = sweep(scenario(seeds=[3, 5, 8], radio={"loss": np.array([0, 0.2])}), tmp_path)
+    assert result.keys == ("nodes", "radio.loss")
+    assert (len(result.table), len(result.runs)) == (8, 24)
+
+    alone = [simulate("sea", nodes=4, loss=0.2, seed=seed, **BASE).to_dict() for seed in (3, 5, 8)]
+    last = result.table.to_pylist()[-1]
+    assert [last[key] for key in ("nodes", "radio.loss", "protocol", "seeds")] == [4, 0.2, "exact", 3]
+    for measure in ("accuracy", "bytes"):
+        values = [found["protocols"]["exact"][measure] for found in alone]
+        assert result.runs[measure].to_pylist()[-3:] == values
+        low, high = stats.ttest_1samp(values, 0).confidence_interval()
+        assert [last[measure + end] for end in ("_low", "", "_high")] == pytest.approx(
+            [low, np.mean(values), high]
+        )
+    assert pq.read_table(tmp_path / "sweep.parquet").equals(result.table)
+    assert pq.read_table(tmp_path / "runs.parquet").equals(result.runs)
+
+
+def test_one_seed_has_no_interval(started, tmp_path):
+    table = sweep(scenario(seeds=1), tmp_path).table
+    assert (table["accuracy"].null_count, table["accuracy_low"].null_count) == (0, 4)
+
+
+def test_a_stopped_sweep_goes_on_to_the_same_tables(started, tmp_path):
+    def stop(done, total):
+        if done == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        sweep(scenario(), tmp_path / "a", progress=stop)
+    resumed = sweep(scenario(), tmp_path / "a")
+    assert started == [(3, 0), (4, 0), (3, 1), (4, 1)]
+    assert resumed.runs.equals(sweep(scenario(), tmp_path / "b").runs)
+
+
+def test_only_new_and_damaged_cells_are_run(started, tmp_path):
+    sweep(scenario(seeds=1), tmp_path)
+    next((tmp_path / "cells").iterdir()).write_text('[{"protocol": ')
+    started.clear()
+    assert len(sweep(scenario(seeds=1, nodes=[5, 4, 3]), tmp_path).table) == 6
+    assert started in ([(5, 0), (4, 0)], [(5, 0), (3, 0)])
+
+
+def test_a_changed_scenario_is_refused_until_it_may_overwrite(started, tmp_path):
+    sweep(scenario(seeds=1), tmp_path)
+    with pytest.raises(InputError, match="`rows` changed"):
+        sweep(scenario(seeds=1) | {"rows": 500}, tmp_path)
+    assert len(list((tmp_path / "cells").iterdir())) == 2
+
+    with pytest.raises(ZeroDivisionError):
+        sweep(scenario(seeds=1) | {"rows": 500}, tmp_path, overwrite=True, progress=lambda *_: 1 / 0)
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["cells", "sweep.json"]
+
+
+def test_a_data_file_may_move_but_not_change(started, tmp_path):
+    (tmp_path / "a").mkdir()
+    rows = "x,y\n/,no\n" + "".join(f"{x},{'yes' if x % 9 > 4 else 'no'}\n" for x in range(200))
+    (tmp_path / "a" / "rows.csv").write_text(rows)
+    (tmp_path / "a" / "s.toml").write_text(
+        'version = 1\nsource = "rows.csv"\nlabel = "y"\nprotocols = ["local"]\nread.missing = ["/"]\n'
+        "[sweep]\nnodes = [2]\nseeds = 1"
+    )
+    assert sweep(tmp_path / "a" / "s.toml", tmp_path / "out").table["seeds"].to_pylist() == [1]
+    shutil.move(tmp_path / "a", tmp_path / "b")
+    sweep(tmp_path / "b" / "s.toml", tmp_path / "out")
+    assert started == [(2, 0)]
+    (tmp_path / "b" / "rows.csv").write_text(rows + "1,no\n")
+    with pytest.raises(InputError, match="`source` changed"):
+        sweep(tmp_path / "b" / "s.toml", tmp_path / "out")
+
+
+def test_a_users_protocol_counts_by_its_code(started, tmp_path):
+    class Before(Node):
+        name = "mine"
+
+    class After(Node):
+        name = "mine"
+
+        def observe(self, period, X, y):
+            return np.zeros(len(y), int)
+
+    for _ in range(2):
+        sweep(scenario(seeds=1) | {"protocols": [Before]}, tmp_path)
+    assert len(started) == 2
+    with pytest.raises(InputError, match="`protocols` changed"):
+        sweep(scenario(seeds=1) | {"protocols": [After]}, tmp_path)
+
+
+def test_processes_outlive_a_cell_that_raises_and_one_that_is_killed(tmp_path):
+    class Frail(Node):
+        def observe(self, period, X, y):
+            print("this must not be taken for an outcome")
+            if self.setup.n_nodes == 3:
+                raise ValueError("three")
+            if self.setup.n_nodes == 4:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return self.learn(X, y)
+
+    result = sweep(scenario(nodes=[3, 4, 5, 6], seeds=1) | {"protocols": [Frail]}, tmp_path, n_jobs=1)
+    raised, killed, *others = result.runs["error"].to_pylist()
+    assert (raised, others) == ("ValueError: three", [None, None])
+    assert "killed by signal 9" in killed
+    assert result.table["failed"].to_pylist() == [1, 1, 0, 0]
+    alone = simulate("sea", nodes=6, **BASE).summary["accuracy"][0]
+    assert result.table["accuracy"][3] == alone
+
+
+def test_failed_cells_are_tried_again_and_listed_on_the_page(started, tmp_path):
+    for _ in range(2):
+        result = sweep(scenario(nodes=[3], seeds=1, topology=["ring", "<i>$x$"]), tmp_path)
+    assert len(started) == 3
+    page = sweep_page(result)
+    assert "1 run failed" in page
+    assert "&lt;i&gt;$x$</text>" in page
+    assert "<i>" not in page
+
+
+def test_a_sweep_in_which_all_failed_has_a_page_and_no_plot(started, tmp_path):
+    result = sweep(scenario(topology=["=1+1"]), tmp_path)
+    assert "Every run failed" in result._repr_html_()
+    assert "'=1+1" in (tmp_path / "sweep.csv").read_text()
+    with pytest.raises(InputError, match="nothing to draw"):
+        plot_sweep(result)
+
+
+def test_the_plot_draws_means_and_intervals_against_the_longest_axis(started, tmp_path):
+    result = sweep(scenario(nodes=[5, 3, 4], sharing=["even", "label-skew"]), tmp_path)
+    even, skewed = plot_sweep(result, "accuracy").axes
+    assert (even.get_xlabel(), skewed.get_title("left")) == ("nodes", "sharing = label-skew")
+    rows = result.table.to_pandas().query("sharing == 'even' and protocol == 'exact'").sort_values("nodes")
+    np.testing.assert_allclose(even.lines[1].get_xydata(), rows[["nodes", "accuracy"]])
+    np.testing.assert_allclose(
+        [bar[1, 1] for bar in even.collections[1].get_segments()], rows["accuracy_high"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (BASE, r"no \[sweep\] table"),
+        (scenario(nodes=4), "must be a list"),
+        (scenario(nodes=[]), "must be a list"),
+        (scenario(nodes=[4, 4]), "a value twice"),
+        (scenario(nodse=[4]), "nodse"),
+        (scenario(radio={"loss": [0, 2]}), "radio.loss = 2"),
+        (scenario(seed=[1, 2]), "takes `seeds`"),
+        (scenario(seeds=0), "must be a count"),
+        (scenario(seeds=60_000), "120,000 runs"),
+        (scenario(protocols=["exact"]), "not needed"),
+        (scenario(source=["nowhere.csv"]), "there is no file"),
+        (scenario() | {"protocols": ["exakt"]}, "no protocol 'exakt'"),
+        (scenario() | {"protocols": []}, "at least one protocol"),
+        (scenario() | {"source": pa.table({"x": [1]})}, "what a scenario file can hold"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_anything_is_run_or_written(started, tmp_path, settings, message):
+    with pytest.raises(InputError, match=message):
+        sweep(settings, tmp_path / "out")
+    assert not started
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_of_other_things_is_left_alone(tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(InputError, match="something other than a sweep"):
+        sweep(scenario(), tmp_path, overwrite=True)
+    assert (tmp_path / "report.html").read_text() == "mine"
