@@ -17,14 +17,18 @@ from streamtree.shuffle import SideOutput
 from streamtree.text.corpus import Corpus
 from streamtree.text.features import WordFeatures
 from streamtree.text.keywords import WordScores
-from streamtree.text.matrices import one_hot, unit_rows, with_values
+from streamtree.text.matrices import keep_largest, one_hot, unit_rows, with_values
 from streamtree.text.tfidf import Frequencies, sum_by_word, word_records
 from streamtree.text.vectors import WordVectors
+from streamtree.tree.arrays import spans
 
 DEFAULT_CLUSTERS = 4000
 
 _KEYWORDS_OF_A_TEXT = 10
-_CLUSTERS_OF_A_WORD = 4
+# A word speaks for many clusters, and a text keeps those on which its words agree most.
+_CLUSTERS_OF_A_WORD = 16
+_CLUSTERS_OF_A_TEXT = 300
+_BATCH_TEXTS = 1024
 _WORDS_IN_A_NAME = 3
 
 
@@ -48,7 +52,14 @@ class KeywordClusters(WordFeatures):
         seeds = eligible[np.argsort(-merit[eligible], kind="stable")[:most_clusters]]
         keywords = [corpus.words[word] for word in seeds]
         features = cls(frequencies, vectors, keywords, *_cluster(vectors.matrix, matrix[seeds]))
-        return features, sparse.vstack(weights, format="csr") @ features.of_words(corpus.words)
+        return features, _add_words(sparse.vstack(weights, format="csr"), features.of_words(corpus.words))
+
+    def rows(self, corpus: Corpus) -> sparse.csr_array:
+        return _add_words(self.weights(corpus), self.of_words(corpus.words))
+
+    def rows_by_word(self, text: Corpus) -> sparse.csr_array:
+        kept = self.rows(text).toarray()[0] > 0
+        return super().rows_by_word(text) @ sparse.diags_array(kept.astype(np.float32))
 
     def weights(self, corpus: Corpus) -> sparse.csr_array:
         idf = self.frequencies.idf(corpus.words)
@@ -79,6 +90,12 @@ def _emit_keywords(block: Corpus, idf: np.ndarray, vectors: np.ndarray) -> Itera
 def _word_weights(scores: WordScores, idf: np.ndarray) -> sparse.csr_array:
     """The root keeps a word that is said again and again from drowning the others."""
     return unit_rows(with_values(scores.counts, np.sqrt(scores.joint) * (1 + idf[scores.counts.indices])))
+
+
+def _add_words(weights: sparse.csr_array, memberships: sparse.csr_array) -> sparse.csr_array:
+    """In batches, as a row is several times as full before its weak clusters are dropped."""
+    batches = spans(weights.shape[0], _BATCH_TEXTS) or [slice(0)]
+    return sparse.vstack([keep_largest(weights[span] @ memberships, _CLUSTERS_OF_A_TEXT) for span in batches])
 
 
 def _cluster(vectors: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:

@@ -16,6 +16,15 @@ def unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
     return normalize(matrix, copy=False) if matrix.nnz else matrix
 
 
+def keep_largest(matrix: sparse.csr_array, count: int) -> sparse.csr_array:
+    """Drop, in place, the entries that lie under the largest `count` of their row."""
+    for row in np.flatnonzero(np.diff(matrix.indptr) > count):
+        values = matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]
+        values[values < np.partition(values, -count)[-count]] = 0
+    matrix.eliminate_zeros()
+    return matrix
+
+
 def rows_of_entries(matrix: sparse.csr_array) -> np.ndarray:
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from streamtree._errors import InputError
-from streamtree.text import TrKVectorizer
+from streamtree.text import TrKVectorizer, clusters
 from streamtree.text.corpus import read_corpus
 from streamtree.text.selection import vote_weights
 from streamtree.text.vectors import adopt_vectors, train_vectors
@@ -21,6 +21,21 @@ def test_clusters_grow_from_keywords(make_texts, vectors):
     assert rows.toarray() == pytest.approx(trk.transform(texts).toarray())
     assert len(TrKVectorizer(1000, vectors=vectors).fit(texts).keywords_) <= len(vectors)
     assert make_pipeline(trk, LogisticRegression(C=100)).fit(texts, labels).score(*make_texts(30, 1)) > 0.9
+
+
+def test_a_text_keeps_its_strongest_clusters_and_its_words_parts_follow(make_texts, vectors, monkeypatch):
+    texts = make_texts(30)[0]
+    trk = TrKVectorizer(30, vectors=vectors)
+    full = trk.fit_transform(texts).toarray()
+    monkeypatch.setattr(clusters, "_CLUSTERS_OF_A_TEXT", 3)
+    monkeypatch.setattr(clusters, "_BATCH_TEXTS", 7)
+    expected = np.where(full >= np.sort(full)[:, [-3]], full, 0)
+    assert np.count_nonzero(expected) < np.count_nonzero(full)
+    assert trk.fit_transform(texts).toarray() == pytest.approx(expected)
+    assert trk.transform(texts).toarray() == pytest.approx(expected)
+    parts = trk._features.rows_by_word(read_corpus(texts[:1]))
+    assert parts.sum(axis=0) == pytest.approx(expected[0], abs=1e-5)
+    assert trk.transform([]).shape == (0, full.shape[1])
 
 
 def test_word2vec_is_repeatable_and_groups_a_subjects_words(make_texts):
