@@ -11,10 +11,11 @@ import numpy as np
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
-from streamtree.cli.output import print_table
 from streamtree.text import TextForestClassifier
 from streamtree.text.corpus import read_corpus
 from streamtree.text.vectors import train_vectors
+
+ROW = "{:20}{:>8}{:>17}{:>13}{:>12}"
 
 
 def score_auto(split, seed, vectors=None):
@@ -35,7 +36,7 @@ def main():
     parser.add_argument("--with-trk", action="store_true", help="give auto word2vec vectors, and so Tr-K")
     arguments = parser.parse_args()
 
-    rows = []
+    print(ROW.format("corpus", "auto", "range", "blend alone", "linear SVM"))
     for name in arguments.corpus or corpora.NAMES:
         split = corpora.load(arguments.data, name, arguments.validation)
         vectors = train_vectors(read_corpus(split.train), 0) if arguments.with_trk else None
@@ -45,8 +46,8 @@ def main():
         svm = make_pipeline(corpora.peer_tfidf(name), LinearSVC(random_state=0))
         peer = 100 * svm.fit(split.train, split.train_labels).score(split.test, split.test_labels)
         spread = f"{forest.min():.2f} to {forest.max():.2f}"
-        rows.append([name, f"{forest.mean():.2f}", spread, f"{blend.mean():.2f}", f"{peer:.2f}"])
-    print_table(["corpus", "auto", "range", "blend alone", "linear SVM"], rows)
+        figures = f"{forest.mean():.2f}", spread, f"{blend.mean():.2f}", f"{peer:.2f}"
+        print(ROW.format(name, *figures), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,15 @@
 """The paper's experiment: TRk-SW-RF beside its baselines, and with Tr-K and SW each turned off.
 
-python text/paper.py DATA CORPUS [--repeats N] [--validation]
+python text/paper.py DATA CORPUS [--repeats N] [--validation] [--out DIR]
 
 A repeat tokenises and trains word2vec once, and takes its smaller forests from the first trees of
 its largest. Each is the model that `TextForestClassifier` fits with that repeat's number as its
-`random_state`, and its time counts every stage that it needs.
+`random_state`, and its time counts every stage that it needs. Each repeat is written to DIR
+when it ends, and a later run goes on from there.
 """
 
 import argparse
+import json
 import time
 from collections import defaultdict
 from itertools import pairwise
@@ -56,45 +58,60 @@ def weed(trees, training, rows, y, centres):
 
 
 def one_repeat(corpus, y, seed):
-    """Yield (model, size, features, trees, seconds), tokenising not counted."""
+    """Yield (model, features, trees, seconds) for each size in turn, tokenising not counted."""
     vectors, vector_s = timed(train_vectors, corpus, seed)
 
     means = MeanVectors(vectors)
     rows, feature_s = timed(means.rows, corpus)
     for trees, _, tree_s in forests(rows, y, seed):
-        yield "rf", len(trees), means, trees, vector_s + feature_s + tree_s
+        yield "rf", means, trees, vector_s + feature_s + tree_s
 
     tfidf, count_s = timed(TfIdf.learn, corpus)
     rows, feature_s = timed(tfidf.rows, corpus)
     for trees, training, tree_s in forests(rows, y, seed):
-        yield "tf-rf", len(trees), tfidf, trees, count_s + feature_s + tree_s
+        yield "tf-rf", tfidf, trees, count_s + feature_s + tree_s
         # Without clusters, a tree is placed by the vectors of the words that it splits on.
         kept, weed_s = timed(weed, trees, training, rows, y, vectors.of(tfidf.names()))
-        yield "Tr-K off", len(trees), tfidf, kept, vector_s + count_s + feature_s + tree_s + weed_s
+        yield "Tr-K off", tfidf, kept, vector_s + count_s + feature_s + tree_s + weed_s
 
     (clusters, rows), feature_s = timed(KeywordClusters.learn, corpus, vectors, DEFAULT_CLUSTERS)
     for trees, training, tree_s in forests(rows, y, seed):
-        yield "SW off", len(trees), clusters, trees, vector_s + feature_s + tree_s
+        yield "SW off", clusters, trees, vector_s + feature_s + tree_s
         kept, weed_s = timed(weed, trees, training, rows, y, clusters.centres)
-        yield "trk-sw-rf", len(trees), clusters, kept, vector_s + feature_s + tree_s + weed_s
+        yield "trk-sw-rf", clusters, kept, vector_s + feature_s + tree_s + weed_s
 
 
 def measure(split, repeats):
-    """For each (model, size), a dict of figures from each repeat."""
+    """Yield each repeat's figures, as {model: {figure: a value for each size}}."""
     classes, y = np.unique(split.train_labels, return_inverse=True)
     corpus, token_s = timed(read_corpus, split.train)
     test = read_corpus(split.test)
-    results = defaultdict(list)
-    for repeat in range(repeats):
-        test_rows = {}
-        for model, size, features, trees, seconds in one_repeat(corpus, y, draw_seed(repeat)):
+    # Libraries and compiled kernels load on first use, which would be charged to the first model.
+    list(one_repeat(corpus.head(20), np.arange(20) % 2, 0))
+    for repeat in repeats:
+        test_rows, figures = {}, defaultdict(lambda: defaultdict(list))
+        for model, features, trees, seconds in one_repeat(corpus, y, draw_seed(repeat)):
             if type(features) not in test_rows:
                 test_rows[type(features)] = features.rows(test)
             forest = WordForest(features, trees, np.bincount(y) / len(y))
             predicted = classes[judge(forest, test_rows[type(features)]).argmax(axis=1)]
-            scores = Scores.of(split.test_labels, predicted, classes).as_dict()
-            results[model, size].append(scores | {"CPU seconds": token_s + seconds, "trees kept": len(trees)})
-    return results
+            found = Scores.of(split.test_labels, predicted, classes).as_dict()
+            found |= {"CPU seconds": token_s + seconds, "trees kept": len(trees)}
+            for figure in FORMATS:
+                figures[model][figure].append(found[figure])
+        yield figures
+
+
+def print_means(runs):
+    print(f"Means of {len(runs)} repeats. The last column is the widest range between them at any size.")
+    for figure, form in FORMATS.items():
+        rows = []
+        for model in MODELS:
+            values = np.array([run[model][figure] for run in runs])
+            cells = [*values.mean(axis=0), np.ptp(values, axis=0).max()]
+            rows.append([model, *(format(cell, form) for cell in cells)])
+        print()
+        print_table([figure, *map(str, SIZES), "range"], rows)
 
 
 def main():
@@ -103,23 +120,20 @@ def main():
     parser.add_argument("corpus", choices=corpora.NAMES)
     parser.add_argument("--repeats", type=int, default=10)
     parser.add_argument("--validation", action="store_true", help="score on rows cut from the training rows")
+    parser.add_argument("--out", type=Path, default=Path("results"), help="the folder for finished repeats")
     arguments = parser.parse_args()
 
-    results = measure(corpora.load(arguments.data, arguments.corpus, arguments.validation), arguments.repeats)
-    for figure, form in FORMATS.items():
-        values = np.array(
-            [[[run[figure] for run in results[model, size]] for size in SIZES] for model in MODELS]
-        )
-        rows = [
-            [
-                model,
-                *(format(mean, form) for mean in runs.mean(axis=1)),
-                format(np.ptp(runs, axis=1).max(), form),
-            ]
-            for model, runs in zip(MODELS, values, strict=True)
-        ]
-        print_table([figure, *map(str, SIZES), "widest range"], rows)
-        print()
+    log = arguments.out / f"text-{arguments.corpus}{'-validation' if arguments.validation else ''}.jsonl"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.touch()
+    runs = [json.loads(line) for line in log.read_text().splitlines()][: arguments.repeats]
+    print(f"{log} holds {len(runs)} of the repeats. Delete it to measure them again.", flush=True)
+    split = corpora.load(arguments.data, arguments.corpus, arguments.validation)
+    for run in measure(split, range(len(runs), arguments.repeats)):
+        runs.append(run)
+        with log.open("a") as file:
+            print(json.dumps(run), file=file)
+    print_means(runs)
 
 
 if __name__ == "__main__":
