@@ -104,10 +104,13 @@ def blocks_in_parquet(dataset: Any, label: Any, reader: TableReader, executor: A
     )
 
 
-def _sampled_rows(n_rows: int, row_values: int) -> np.ndarray:
+def random_rows(n_rows: int, most: int) -> np.ndarray:
     """Drawn at random, since evenly spaced rows can fall in step with a pattern in the file."""
-    wanted = min(max(_SAMPLE_VALUES // row_values, _FEWEST_SAMPLED), _MOST_SAMPLED, n_rows)
-    return np.sort(np.random.default_rng(0).choice(n_rows, wanted, replace=False))
+    return np.sort(np.random.default_rng(0).choice(n_rows, min(most, n_rows), replace=False))
+
+
+def _sampled_rows(n_rows: int, row_values: int) -> np.ndarray:
+    return random_rows(n_rows, min(max(_SAMPLE_VALUES // row_values, _FEWEST_SAMPLED), _MOST_SAMPLED))
 
 
 def _read_row_group(row_group: Any, schema: pa.Schema) -> pa.Table:

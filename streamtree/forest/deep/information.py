@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.special import xlogy
 
 from streamtree._kernel import kernel
+from streamtree.forest.deep.blocks import random_rows
 from streamtree.shuffle.run import map_reduce
 from streamtree.tree.criteria import ENTROPY, purity_term
 
@@ -23,7 +24,7 @@ _EDGE_ROWS = 2000
 
 def quantile_edges(sample: Any) -> np.ndarray:
     """For each feature, the edges that cut its values other than zero into equally full bins."""
-    _, features, values = _entries(sample[:: -(-sample.shape[0] // _EDGE_ROWS)])
+    _, features, values = _entries(sample[random_rows(sample.shape[0], _EDGE_ROWS)])
     known = ~np.isnan(values)
     features, values = features[known], values[known]
     values = np.append(values[np.lexsort((values, features))], np.float32(np.inf))

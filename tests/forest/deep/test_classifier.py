@@ -122,6 +122,15 @@ def test_auto_adds_components_only_where_they_help():
     assert small().fit(np.hstack([narrow, random.normal(size=(900, 9))]), labels).reducer_ is None
 
 
+def test_auto_grows_larger_leaves_on_noisy_labels(capsys):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(1500, 2))
+    circle = np.hypot(*rows.T) < 1
+    for labels, in_full in (circle, True), (circle ^ (random.random(len(rows)) < 0.3), False):
+        small(verbose=True, max_layers=1).fit(rows, labels)
+        assert ("min_samples_split is 2\n" in capsys.readouterr().err) == in_full
+
+
 def test_weights_shift_the_verdict_and_zero_leaves_a_row_out():
     rows, labels = np.ones((40, 1)), np.arange(40) < 10
     assert small(class_weight={True: 9, False: 1}).fit(rows, labels).predict(rows).all()

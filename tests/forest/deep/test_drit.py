@@ -65,6 +65,12 @@ def test_a_rare_low_value_keeps_its_information():
     assert DRITReducer().fit(np.where(y, 1.0, 5.0)[:, None], y).gains_[0] == pytest.approx(bits(y, y))
 
 
+def test_sources_that_take_turns_all_shape_the_bins():
+    source = np.arange(8000) % 4
+    readings = 10 * source + np.random.default_rng(0).random(len(source))
+    assert DRITReducer().fit(readings[:, None], source).gains_[0] > 1.7
+
+
 def test_noise_is_dropped_and_copies_merge():
     drit = DRITReducer(gain_share=0.95, n_clusters=2).fit(*two_factors())
     assert drit.kept_features_.tolist() == [0, 1, 2, 3, 4, 5]
