@@ -1,0 +1,208 @@
+"""Accuracy and bytes of the protocols: python sim/benchmark_protocols.py DATA [PART...]
+
+DATA holds rain_australia/weatherAUS.csv.gz. The results depend on the seeds alone, and not on the machine.
+"""
+
+import argparse
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from streamtree import HoeffdingTreeClassifier, evaluate
+from streamtree.sim import Result, simulate
+
+STREAMS, SEEDS = ("sea", "hyperplane", "led"), range(5)
+STATIONS = {"label": "RainTomorrow", "node": "Location", "time": "Date", "drop": ["RISK_MM"], "period": "7d"}
+STATIONS_FILE = "rain_australia/weatherAUS.csv.gz"
+ALL = ("local", "central", "central-packed", "consensus", "consensus-printed", "exact")
+Table = Iterator[Sequence[Any]]
+
+
+class Runs:
+    """One setting on several seeds."""
+
+    def __init__(self, source: Any, protocols: Sequence[str], seeds: Iterable[int] = SEEDS, **settings: Any):
+        self.results = [simulate(source, protocols=protocols, seed=seed, **settings) for seed in seeds]
+
+    def of(self, protocol: str, key: str) -> np.ndarray:
+        return np.array([result.to_dict()["protocols"][protocol][key] for result in self.results])
+
+    def percent(self, protocol: str, key: str = "accuracy") -> str:
+        return f"{100 * self.of(protocol, key).mean():.2f}"
+
+    def kilobytes(self, protocol: str) -> str:
+        return f"{self.of(protocol, 'bytes').mean() / 1000:,.0f}"
+
+    def over_central(self, protocol: str) -> str:
+        ratios = self.of(protocol, "bytes") / self.of("central", "bytes")
+        return f"{ratios.mean():.3g}" + f" ({ratios.max():.3g})" * (len(ratios) > 1 and protocol == "exact")
+
+    def trees(self, protocol: str) -> str:
+        return f"{self.of(protocol, 'distinct_trees').max()} x {self.of(protocol, 'leaves').mean():.0f}"
+
+
+def streams(data: Path) -> Table:
+    yield "stream", "leaves", "protocol", "accuracy", "trees x leaves", "kB", "over central"
+    for stream, leaves in product(STREAMS, ("nba", "mc")):
+        trees = (HoeffdingTreeClassifier(leaf_prediction=leaves) for _ in SEEDS)
+        plain = [evaluate(tree, stream, seed=seed)["accuracy"][-1].as_py() for seed, tree in enumerate(trees)]
+        yield stream, leaves, "one plain tree", f"{100 * np.mean(plain):.2f}", "", "", ""
+        runs = Runs(stream, ALL, tree={"leaf_prediction": leaves})
+        for name in ALL:
+            yield (
+                "",
+                "",
+                name,
+                runs.percent(name),
+                runs.trees(name),
+                runs.kilobytes(name),
+                runs.over_central(name),
+            )
+
+
+def stations(data: Path) -> Table:
+    protocols = [name for name in ALL if name != "consensus-printed"]
+    runs = Runs(data / STATIONS_FILE, protocols, [0], **STATIONS)
+    yield (
+        "protocol",
+        "accuracy",
+        "worst node",
+        "global",
+        "trees x leaves",
+        "kB",
+        "over central",
+        "busiest node's J",
+    )
+    for name in protocols:
+        rates = (runs.percent(name, key) for key in ("accuracy", "worst_node_accuracy", "global_accuracy"))
+        joules = f"{runs.of(name, 'busiest_node_energy_j')[0]:.1f}"
+        yield name, *rates, runs.trees(name), runs.kilobytes(name), runs.over_central(name), joules
+
+
+def skew(data: Path) -> Table:
+    yield "stream", *(protocols := ("local", "central", "consensus", "exact"))
+    for stream in STREAMS:
+        runs = Runs(stream, protocols, sharing="label-skew")
+        yield stream, *(runs.percent(name, "global_accuracy") for name in protocols)
+
+
+def sizes(data: Path) -> Table:
+    yield (
+        "nodes",
+        "stream",
+        "central",
+        "exact",
+        "central's kB",
+        "central-packed over central",
+        "exact over central",
+    )
+    for nodes, stream in product((100, 1000), STREAMS):
+        runs = Runs(stream, ("central", "central-packed", "exact"), [0], nodes=nodes)
+        costs = runs.kilobytes("central"), runs.over_central("central-packed"), runs.over_central("exact")
+        yield f"{nodes:,}", stream, runs.percent("central"), runs.percent("exact"), *costs
+
+
+def faults(data: Path) -> Table:
+    yield (
+        "stream",
+        "protocol",
+        "no faults",
+        "faults",
+        "largest fall",
+        "trees x leaves",
+        "bytes over no faults",
+    )
+    crash, protocols = {"kind": "crash", "root": True, "share": 0.2, "at": 30.3}, ("consensus", "exact")
+    for stream in STREAMS:
+        calm, hurt = Runs(stream, protocols), Runs(stream, protocols, loss=0.3, faults=[crash])
+        for name in protocols:
+            fall = f"{100 * (calm.of(name, 'accuracy') - hurt.of(name, 'accuracy')).max():.2f}"
+            cost = f"{(hurt.of(name, 'bytes') / calm.of(name, 'bytes')).mean():.1f}"
+            yield stream, name, calm.percent(name), hurt.percent(name), fall, hurt.trees(name), cost
+
+
+def drift(data: Path) -> Table:
+    yield (
+        "stream",
+        "protocol",
+        "plain",
+        "adaptive",
+        "rows to recover, plain",
+        "adaptive",
+        "trees x leaves",
+        "over central",
+    )
+    protocols = "central", "consensus", "exact"
+    for stream in STREAMS:
+        both = [Runs(stream, protocols, drift="abrupt", adaptive=adaptive) for adaptive in (False, True)]
+        for name in protocols:
+            recoveries = (_rows_to_recover(runs.results, name) for runs in both)
+            adaptive = both[1].trees(name), both[1].over_central(name)
+            yield stream, name, *(runs.percent(name) for runs in both), *recoveries, *adaptive
+
+
+def _rows_to_recover(results: list[Result], protocol: str) -> str:
+    """Until 2,000 rows running, in the mean over seeds, come within 2 points of the 10,000 before it."""
+    curves = [result.periods.filter(pc.field("protocol") == protocol)["accuracy"][:100] for result in results]
+    curve = np.mean([accuracy.to_numpy() for accuracy in curves], axis=0)
+    recovered = np.flatnonzero(
+        np.convolve(curve[50:], np.full(4, 0.25), "valid") >= curve[30:50].mean() - 0.02
+    )
+    return f"{500 * (recovered[0] + 4):,}" if len(recovered) else "over 25,000"
+
+
+def local_drift(data: Path) -> Table:
+    yield "stream", "protocol", "the other 17, without drift", "the other 17", "the 3"
+    for stream, name in product(STREAMS, ("consensus", "exact")):
+        settings = {}, {"drift": "abrupt", "drift_share": 0.15}
+        calm, hit = (
+            np.sort(
+                [r.nodes["accuracy"].to_numpy() for r in Runs(stream, [name], adaptive=True, **s).results]
+            )
+            for s in settings
+        )
+        yield stream, name, *(f"{100 * part.mean():.2f}" for part in (calm[:, 3:], hit[:, 3:], hit[:, :3]))
+
+
+def rounds(data: Path) -> Table:
+    """On seeds of its own, since the default was chosen by it."""
+    yield "form", "rounds", "accuracy", "global, label skew", "leaves", "MB"
+    for lazy, count in [*product([True], (2, 4, 8, 16, 32, None)), *product([False], (1, 3, 8))]:
+        settings = {"seeds": (100, 101), "rounds": count, "protocol": {"lazy": lazy}}
+        even, skewed = (
+            [Runs(stream, ["consensus"], sharing=sharing, **settings) for stream in STREAMS]
+            for sharing in ("even", "label-skew")
+        )
+        accuracy, overall, leaves, cost = (
+            np.mean([runs.of("consensus", key) for runs in group])
+            for group, key in (
+                (even, "accuracy"),
+                (skewed, "global_accuracy"),
+                (even, "leaves"),
+                (even, "bytes"),
+            )
+        )
+        figures = f"{100 * accuracy:.2f}", f"{100 * overall:.2f}", f"{leaves:.1f}", f"{cost / 1e6:.1f}"
+        yield "lazy" if lazy else "eager", count or "default", *figures
+
+
+def main() -> None:
+    parts = {p.__name__: p for p in (streams, stations, skew, sizes, faults, drift, local_drift, rounds)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
+    arguments = parser.parse_args()
+    for name in arguments.parts:
+        print(f"\n{name}\n")
+        for number, row in enumerate(parts[name](arguments.data)):
+            print(
+                "|", " | ".join(map(str, row)), "|" + f"\n|{' --- |' * len(row)}" * (number == 0), flush=True
+            )
+
+
+if __name__ == "__main__":
+    main()
