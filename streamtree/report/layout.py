@@ -22,7 +22,7 @@ class Layout(NamedTuple):
     radius: float
     places: np.ndarray  # nodes by x and y
     links: np.ndarray  # pairs of node indices; of more than can be told apart, an even sample
-    names: list[tuple[str, float, float]]  # with their centres; only those that have room
+    nodes: list[str]
 
 
 def lay_out(result: "Result") -> Layout:
@@ -40,8 +40,7 @@ def lay_out(result: "Result") -> Layout:
     names = result.positions["node"].combine_chunks()
     links = result.links.take(series.spaced(len(result.links), _MOST_LINKS))
     ends = np.column_stack([pc.index_in(links[end], names).to_numpy() for end in "ab"]).astype(int)
-    named = _place_names(names.to_pylist(), places, radius, height) if len(names) <= _MOST_NAMED else []
-    return Layout(height, radius, places.round(1), ends, named)
+    return Layout(height, radius, places.round(1), ends, names.to_pylist())
 
 
 def _nudged_apart(places: np.ndarray, distance: float, size: np.ndarray) -> np.ndarray:
@@ -57,16 +56,16 @@ def _nudged_apart(places: np.ndarray, distance: float, size: np.ndarray) -> np.n
     return places
 
 
-def _place_names(
-    names: list[str], places: np.ndarray, radius: float, height: int
-) -> list[tuple[str, float, float]]:
-    """Each name takes the first side of its node where it covers no node and no other name."""
-    centres, halves, placed = places, np.full(places.shape, radius * 0.9), []
-    for name, place in zip(names, places, strict=True):
+def place_names(layout: Layout, size: float = NAME_SIZE) -> list[tuple[str, float, float]]:
+    """Names with their centres. Each takes the first side of its node that is free, if any is."""
+    if len(layout.nodes) > _MOST_NAMED:
+        return []
+    centres, halves, placed = layout.places, np.full(layout.places.shape, layout.radius * 0.9), []
+    for name, place in zip(layout.nodes, layout.places, strict=True):
         label = words.shortened(name, 18)
-        half = np.array([0.3 * words.width(label) + 0.1, 0.5]) * NAME_SIZE
-        for centre in place + _SIDES * (radius + 2) + np.sign(_SIDES) * half:
-            inside = (half <= centre).all() and (centre + half <= [WIDTH, height]).all()
+        half = np.array([0.3 * words.width(label) + 0.1, 0.5]) * size
+        for centre in place + _SIDES * (layout.radius + 3) + np.sign(_SIDES) * half:
+            inside = (half <= centre).all() and (centre + half <= [WIDTH, layout.height]).all()
             if inside and (abs(centres - centre) >= halves + half).any(axis=1).all():
                 centres, halves = np.vstack([centres, centre]), np.vstack([halves, half])
                 placed.append((label, *centre.round(1).tolist()))

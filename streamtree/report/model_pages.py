@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from streamtree.report import scores
@@ -13,6 +14,7 @@ from streamtree.report.words import source_name
 _MOST_RULES = 2000
 _DEEPEST_RULE = 60
 _MOST_CLASS_ROWS = 200
+_MOST_MISTAKES = 4
 
 
 def evaluation_page(source: Sequence[str], table: pa.Table, model: Any, drifts: Sequence[int]) -> str:
@@ -38,8 +40,17 @@ def classifier_page(source: Sequence[str], model: Any, found: dict[str, Any], sc
         scored_on=scored_on,
         most_rows=_MOST_CLASS_ROWS,
         confusion=svg(scores.plot_confusion, found["confusion"], labels),
+        mistakes=_commonest_mistakes(found["confusion"], labels),
         layers=svg(scores.plot_layers, model) if found.get("layers") else None,
     )
+
+
+def _commonest_mistakes(confusion: Any, labels: Sequence[Any]) -> list[tuple[Any, Any, int]]:
+    """True class, predicted class and count."""
+    wrong = np.array(confusion)
+    np.fill_diagonal(wrong, 0)
+    cells = sorted(np.argwhere(wrong).tolist(), key=lambda cell: -wrong[tuple(cell)])[:_MOST_MISTAKES]
+    return [(labels[true], labels[predicted], wrong[true, predicted]) for true, predicted in cells]
 
 
 def tree_section(model: Any) -> dict[str, Any]:

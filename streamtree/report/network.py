@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from streamtree._errors import InputError
 from streamtree.report import series, style, words
-from streamtree.report.layout import NAME_SIZE, WIDTH, Layout, lay_out
+from streamtree.report.layout import NAME_SIZE, WIDTH, Layout, lay_out, place_names
 from streamtree.report.recommendation import recommend
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 MEASURES = words.ACCURACIES | {"energy": "energy spent so far", "tree": "tree held"}
 _ROWS_A_NODE = 200
-_TREE_RANKS = ("commonest", "2nd", "3rd", "4th", "5th", "others")
+_TREE_RANKS = ("1st", "2nd", "3rd", "4th", "5th", "others")
 
 
 class Shading(NamedTuple):
@@ -82,8 +82,9 @@ def _draw_map(ax: Axes, layout: Layout, fills: np.ndarray, alive: np.ndarray) ->
     ax.set(xlim=(0, WIDTH), ylim=(layout.height, 0), aspect="equal")
     ax.set_axis_off()
     points_a_pixel = min(ax.bbox.width / WIDTH, ax.bbox.height / layout.height) * 72 / ax.figure.dpi
-    for name, x, y in layout.names:
-        ax.text(x, y, name, ha="center", va="center_baseline", fontsize=NAME_SIZE * points_a_pixel)
+    points = max(NAME_SIZE * points_a_pixel, 6)
+    for name, x, y in place_names(layout, points / points_a_pixel):
+        ax.text(x, y, name, ha="center", va="center_baseline", fontsize=points)
 
 
 def shade(result: "Result", measure: str, periods: np.ndarray) -> Shading:
@@ -108,7 +109,7 @@ def _by_accuracy(result: "Result", measure: str, periods: np.ndarray) -> Shading
         Normalize(tenths[0] / 10, tenths[-1] / 10),
         colormaps["viridis"],
         (tenths / 10).tolist(),
-        f"accuracy in the last {words.counted(window, 'period').removeprefix('1 ')}",
+        f"{MEASURES[measure]},\nin the last {words.counted(window, 'period').removeprefix('1 ')}",
         measure,
     )
 
@@ -139,6 +140,6 @@ def _by_tree(result: "Result", measure: str, periods: np.ndarray) -> Shading:
         Normalize(-0.5, len(_TREE_RANKS) - 0.5),
         ListedColormap([*style.COLOURS[: len(_TREE_RANKS) - 1], "#b9c0c9"]),
         list(range(len(_TREE_RANKS))),
-        "tree held, by how many nodes hold it",
+        "tree held, ranked by its holders",
         measure,
     )

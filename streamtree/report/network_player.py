@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.colors import to_hex
 
 from streamtree.report import series, words
-from streamtree.report.layout import NAME_SIZE, WIDTH, lay_out
+from streamtree.report.layout import NAME_SIZE, WIDTH, lay_out, place_names
 from streamtree.report.network import MEASURES, Shading, shade
 
 if TYPE_CHECKING:
@@ -29,7 +29,8 @@ def network_map(result: "Result") -> dict[str, Any]:
     return layout._asdict() | {
         "width": WIDTH,
         "name_size": NAME_SIZE,
-        "nodes": list(zip(result.positions["node"].to_pylist(), layout.places.tolist(), strict=True)),
+        "nodes": list(zip(layout.nodes, layout.places.tolist(), strict=True)),
+        "names": place_names(layout),
         "path": "".join(f"M{a:g} {b:g}L{c:g} {d:g}" for a, b, c, d in segments),
     }
 

@@ -63,14 +63,18 @@ def plot_confusion(matrix: Any, classes: Sequence[Hashable], *, ax: Axes | None 
         raise InputError(f"{len(names)} classes need a square matrix of that size, not one of {counts.shape}")
     if len(names) > MOST_CLASSES:
         counts, names = _with_rare_pooled(counts, names)
-    shares, side = ratio(counts, counts.sum(axis=1, keepdims=True)), max(3.0, 0.36 * len(names))
+    shares, side = (
+        ratio(counts, counts.sum(axis=1, keepdims=True)),
+        max(3.0, min(0.36 * len(names), 4.3 + 0.11 * len(names))),
+    )
     longest = max(map(words.width, names))
     with style.drawing(ax, (side + 0.8 + 0.07 * longest, side + 0.6 + 0.05 * longest)) as ax:
-        ax.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
+        # By the square root, as the mistakes are small shares and are what a reader looks for.
+        ax.pcolormesh(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
         digits = len(f"{counts.max():,.0f}")
-        points = min(11.0, 95 * side / len(names) / digits)
+        points = min(11.0, 90 * side / len(names) / max(digits, 2))
         for row, column in np.argwhere(counts):
-            ink = "white" if shares[row, column] > 0.55 else style.INK
+            ink = "white" if shares[row, column] > 0.36 else style.INK
             label = f"{counts[row, column]:,.0f}"
             ax.text(column + 0.5, row + 0.5, label, ha="center", va="center", fontsize=points, color=ink)
         crowded = longest * len(names) * 0.08 > side

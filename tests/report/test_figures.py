@@ -64,8 +64,9 @@ def test_nodes_and_names_on_a_crowded_map_do_not_hide_each_other(troubled, spots
     positions = pa.table({"node": [str(node) for node in range(49)], "x": x, "y": y})
     placed = layout.lay_out(replace(troubled, positions=positions))
     assert min(np.hypot(*(a - b)) for a, b in combinations(placed.places, 2)) > 1.5 * placed.radius
-    assert len(placed.names) > (40 if spots == 49 else 10)
-    for (_, *a), (_, *b) in combinations(placed.names, 2):
+    names = layout.place_names(placed)
+    assert len(names) > (40 if spots == 49 else 10)
+    for (_, *a), (_, *b) in combinations(names, 2):
         assert np.abs(np.subtract(a, b)).max() > 0.7 * layout.NAME_SIZE
 
 

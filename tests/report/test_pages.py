@@ -8,6 +8,7 @@ import pytest
 
 from streamtree._errors import InputError
 from streamtree.report import recommend, write_report
+from streamtree.report.model_pages import classifier_page
 from streamtree.report.notebook import tree_html
 from streamtree.report.simulation_page import simulation_page
 from streamtree.sim import Result, simulate
@@ -71,6 +72,13 @@ def test_a_network_that_dies_has_a_page(parse):
     page = parse(simulation_page(simulate("sea", rows=1000, nodes=2, protocols=["exact"], faults=[crash])))
     assert "network" in page.figures
     assert "tree" not in page.figures
+
+
+def test_a_classifiers_page_ranks_its_mistakes(parse):
+    classes = [{"label": label, "rows": 9, "precision": 1, "recall": 1, "f1": 1} for label in "ab"]
+    scores = {"accuracy": 0.6, "macro_f1": 0.6, "scored_rows": 18, "confusion": [[7, 2], [5, 4]]}
+    page = classifier_page(["a.csv"], object(), scores | {"preset": "auto", "classes": classes}, "rows")
+    assert "mistakes: b taken for a (5), a taken for b (2)." in parse(page).text
 
 
 _WORK_THE_CONTROLS = """<script>

@@ -55,7 +55,7 @@
       const row = freeFrom.findIndex((free) => free <= mark.offsetLeft);
       if (row < 0) mark.replaceChildren();
       else freeFrom[row] = mark.offsetLeft + mark.offsetWidth;
-      if (row === 1) mark.style.paddingTop = "20px";
+      mark.className = `row${row}`;
     }
   }
 
