@@ -68,6 +68,7 @@ def place_names(layout: Layout, size: float = NAME_SIZE) -> list[tuple[str, floa
             inside = (half <= centre).all() and (centre + half <= [WIDTH, layout.height]).all()
             if inside and (abs(centres - centre) >= halves + half).any(axis=1).all():
                 centres, halves = np.vstack([centres, centre]), np.vstack([halves, half])
-                placed.append((label, *centre.round(1).tolist()))
+                x, y = centre.round(1).tolist()
+                placed.append((label, x, y))
                 break
     return placed

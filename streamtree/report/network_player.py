@@ -94,8 +94,9 @@ def _levels(shading: Shading, values: np.ndarray, alive: np.ndarray) -> str:
 def _scale(shading: Shading) -> dict[str, Any]:
     steps, norm = _level_values(shading), shading.norm
     # Each tick stands under the middle of an equal part of the ramp.
-    first, second, *_ = places = norm(shading.ticks)
-    ramp = np.linspace(first - (second - first) / 2, places[-1] + (second - first) / 2, 120)
+    places = np.asarray(norm(shading.ticks))
+    half = (places[1] - places[0]) / 2
+    ramp = np.linspace(places[0] - half, places[-1] + half, 120)
     return {
         "title": shading.title,
         "fills": list(map(to_hex, shading.colours(norm(np.clip(steps, norm.vmin, norm.vmax))))),

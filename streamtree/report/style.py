@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 from matplotlib.transforms import offset_copy
 
 from streamtree.report.words import shortened, width
@@ -115,9 +115,9 @@ def add_legend(ax: Axes, handles: dict[str, Any]) -> None:
         text.set_text(shortened(label, 28))
 
 
-def set_aside(artist: Artist, right: float, up: float) -> None:
+def set_aside(artist: Any, right: float, up: float) -> None:
     """Move by some points on paper, whatever the scales."""
-    artist.set_transform(offset_copy(artist.get_transform(), artist.get_figure().figure, right, up, "points"))
+    artist.set_transform(offset_copy(artist.get_transform(), figure_of(artist.axes), right, up, "points"))
 
 
 def slant(crowded: bool) -> dict[str, Any]:
@@ -126,6 +126,7 @@ def slant(crowded: bool) -> dict[str, Any]:
 
 
 def percent_axis(axis: Axis, label: str) -> None:
+    axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
     axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
     axis.set_label_text(label)
 

@@ -1,5 +1,6 @@
 """A sweep's figure and page."""
 
+import textwrap
 import tomllib
 from collections import defaultdict
 from collections.abc import Sequence
@@ -62,7 +63,7 @@ def plot_sweep(
         for ax, measure in zip(axes, measures, strict=True):
             with style.drawing(ax):
                 handles = _draw_panel(ax, rows, measure, against) | handles
-                ax.set_title(words.shortened(describe(others), 60), fontsize=10, loc="left")
+                ax.set_title(_wrapped(describe(others), 60), fontsize=10, loc="left")
     for ax, measure in zip(panels[0], measures, strict=True):
         _scale_axis(ax, measure, sweep.table[measure].to_numpy())
     figure.legend(handles.values(), handles, loc="outside lower center", ncols=6, frameon=False)
@@ -148,8 +149,10 @@ def _draw_panel(ax: Axes, rows: list[Row], measure: str, against: str) -> dict[s
     if numeric and min(values) > 0 and max(values) >= 20 * min(values):
         ax.set_xscale("log")
     ticks = [sorted(values, key=places.__getitem__)[index] for index in series.spaced(len(values), 10)]
-    labels = [f"{tick:,.10g}" if numeric else words.shortened(as_text(tick), 24) for tick in ticks]
-    ax.set_xticks([places[tick] for tick in ticks], labels, **style.slant(sum(map(words.width, labels)) > 50))
+    room = 56 // len(ticks) if len(ticks) <= 5 else 24
+    labels = [f"{tick:,.10g}" if numeric else _wrapped(as_text(tick), room) for tick in ticks]
+    crowded = len(ticks) > 5 and sum(map(words.width, labels)) > 50
+    ax.set_xticks([places[tick] for tick in ticks], labels, **style.slant(crowded))
     ax.minorticks_off()
     ax.tick_params(labelbottom=True)
     ax.set(xlabel=against, ylabel=_LABELS.get(measure, measure.replace("_", " ")))
@@ -158,6 +161,11 @@ def _draw_panel(ax: Axes, rows: list[Row], measure: str, against: str) -> dict[s
     else:
         ax.set_xlim(-0.5, len(values) - 0.5)
     return handles
+
+
+def _wrapped(text: str, letters: int) -> str:
+    """Settings such as lists of faults differ only near their ends, which cutting would lose."""
+    return textwrap.fill(text, letters, max_lines=4, placeholder="…")
 
 
 def _scale_axis(ax: Axes, measure: str, means: np.ndarray) -> None:

@@ -85,7 +85,7 @@ class _Worker:
         if process := self._process:
             _stop(process)
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _start(self) -> Any:
         one_thread = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
         return subprocess.Popen(
             [sys.executable, "-P", "-c", self._code],
