@@ -85,4 +85,6 @@ def _piece(partition: int, output: _MapOutput) -> list[pa.RecordBatch]:
 
 
 def _reduce_task(job: Job, *pieces: list[pa.RecordBatch]) -> pa.Table | None:
-    return job.reduce(batch for piece in pieces for batch in piece)
+    # Buffers come off the wire at any address, and Arrow's `group_by` warns of each that is not aligned.
+    memory = pa.default_cpu_memory_manager()
+    return job.reduce(batch.copy_to(memory) for piece in pieces for batch in piece)

@@ -28,6 +28,7 @@ def noisy_sums(executor):
         yield SideOutput(seed)
 
     def add(records):
+        assert all(chunk.buffers()[1].address % 8 == 0 for chunk in records["x"].chunks)
         return records.group_by("id", use_threads=False).aggregate([("x", "sum")])
 
     return map_reduce(range(6), emit, add, key="id", partitions=3, shared=[500], executor=executor)

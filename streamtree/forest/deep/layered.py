@@ -25,6 +25,7 @@ CV = whole(2) | one_of("oob")
 COMMON = {
     "class_weight": one_of("balanced", None)
     | Allowed(lambda value: isinstance(value, Mapping), "a dict from label to weight"),
+    "categorical_features": NONE | Allowed(lambda value: np.ndim(value) == 1, "a list of columns"),
     "checkpoint": NONE | Allowed(lambda value: isinstance(value, str | os.PathLike), "a folder's path"),
 }
 _BLOCK_VALUES = 2**22

@@ -149,6 +149,7 @@ def test_verbose_tells_of_each_layer(capsys):
     [
         ({"preset": "best"}, "'auto', 'ipdfit', 'gcforest'"),
         ({"cv": 1}, "cv must be"),
+        ({"categorical_features": "wind"}, "a list of columns"),
         ({"shape": (3, 3)}, "9 values, but a row has 8"),
         ({"shape": (8,), "reduction": True}, "destroy"),
         ({"shape": (8,), "scanning": WindowScanner((2, 4))}, "the scanner's is"),
