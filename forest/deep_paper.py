@@ -23,6 +23,7 @@ STAGES = {
     "plain scanning": {"preset": "ipdfit", "scanning": PLAIN_SCANNING},
     "no TSWS": {"preset": "ipdfit", "screening": False},
     "gcforest with TSWS": {"preset": "gcforest", "screening": True},
+    "gcforest with scanning": {"preset": "gcforest", "scanning": True},
     "auto": {"preset": "auto", "n_estimators": None},
 }
 
