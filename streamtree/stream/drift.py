@@ -36,14 +36,15 @@ _SWAP_DEVIATIONS = 6.0
 _LEAST_TRIAL_BATCHES = 4
 _MOST_TRIAL_ROWS = 10_000.0
 
-_STREAK_MEMORY = 0.6
+# What is left of a streak after a row that just one of the two got right, and after any other row.
+_STREAK_AFTER_DUEL, _STREAK_AFTER_DRAW = 0.6, 0.98
 LEAST_STREAK = 0.5
 
 
 @hot_kernel
-def streak_after(streak: float, won: bool) -> float:
-    """A fading score of the rows that just one of the tree and the alternative got right."""
-    return _STREAK_MEMORY * streak + (1.0 if won else -1.0)
+def streak_after(streak: float, outcome: int) -> float:
+    """`outcome` is 1 if only the alternative was right, -1 if only the tree was, and otherwise 0."""
+    return streak * (_STREAK_AFTER_DUEL if outcome else _STREAK_AFTER_DRAW) + outcome
 
 
 @lean_kernel

@@ -107,7 +107,8 @@ def _compiled_steps(model: Any, batches: Iterable[Rows], window: int) -> Iterato
         codes = np.array([*map(labels.add, classes), -1])
         batch = replace(batch, schema=replace(batch.schema, classes=classes))
         if not done:
-            model.clone()._prequential_rows(batch[:1])  # so that loading the kernels is not timed
+            # A tree that splits at once, so that loading the kernels is not timed.
+            type(model)(grace_period=2, tau=10).learn_many(np.eye(2), [0, 1])
         while len(batch):
             part, batch = batch[: window - done % window], batch[window - done % window :]
             started = perf_counter()

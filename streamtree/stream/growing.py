@@ -8,8 +8,15 @@ from typing import Any
 import numpy as np
 
 from streamtree.stream.drift import ALARM, TRIAL_ROWS, WATCH_COLUMNS
-from streamtree.stream.layout import MAX_CATEGORIES, Layout, predictor_size, starts_of, statistics_size
-from streamtree.stream.passes import NO_ALTERNATIVE, Reader, Writer, predict_rows
+from streamtree.stream.layout import (
+    MAX_CATEGORIES,
+    Layout,
+    count_features,
+    predictor_size,
+    starts_of,
+    statistics_size,
+)
+from streamtree.stream.passes import NO_ALTERNATIVE, ROWS_AHEAD, Reader, Writer, predict_rows
 from streamtree.stream.relayout import Relayout
 from streamtree.stream.settings import Settings
 from streamtree.stream.split_search import make_search
@@ -81,7 +88,8 @@ class GrowingTree:
             self.nodes, self.layout, *leaves, self.predictors, evidence, self.settings.adaptive, *trials
         )
         attention = np.zeros((2 * len(self.feature) + 1, 2), np.int32)
-        self.writer = Writer(self.statistics, self.weight_until_check, attention)
+        scratch = np.zeros(count_features(self.layout), np.int64), np.zeros(ROWS_AHEAD, np.int64)
+        self.writer = Writer(self.statistics, self.weight_until_check, attention, *scratch)
 
     def is_leaf(self, node: int) -> bool:
         return self.feature.item(node) == LEAF

@@ -40,6 +40,7 @@ PAUSE = 8  # stop when a node needs attention
 NO_ALTERNATIVE = -1
 # An entry of `attention` is a node and a verdict on drift, or this.
 CHECK_FOR_SPLIT = -1
+ROWS_AHEAD = 16
 
 
 class Reader(NamedTuple):
@@ -62,6 +63,8 @@ class Writer(NamedTuple):
     statistics: np.ndarray
     weight_until_check: np.ndarray  # for each node
     attention: np.ndarray  # nodes x 2, filled by a pause
+    cells: np.ndarray  # scratch: a row's cell for each feature
+    leaves: np.ndarray  # scratch: the leaves of `ROWS_AHEAD` rows
 
 
 @lean_kernel
@@ -77,18 +80,32 @@ def learn_pass(
     """Predict each row into `out`, then learn it. Returns the rows done and the entries in `attention`."""
     nodes, watch, at = reader.nodes, reader.watch, starts_of(reader.layout)
     for index in range(len(y)):
+        if index % ROWS_AHEAD == 0:
+            _find_leaves(nodes, X[index : index + ROWS_AHEAD], writer.leaves)
         row, label, weight = X[index], y[index], weights[index]
         waiting = guess = 0
         # The first turn is for the tree itself, and each later one for a node on the row's path in it.
         root, node, best_streak = 0, -1, LEAST_STREAK
         while True:
             if root != NO_ALTERNATIVE:
-                leaf = unsigned(find_leaf(nodes, root, row))
+                leaf = unsigned(
+                    writer.leaves[index % ROWS_AHEAD] if node < 0 else find_leaf(nodes, root, row)
+                )
                 slot = unsigned(nodes.child[leaf])
                 predictor = reader.predictors[slot]
                 answer, _ = _predict(reader, at, predictor, row)
                 if weight > 0.0:
-                    _learn(reader, at, predictor, writer.statistics[slot], row, label, weight, duties)
+                    _learn(
+                        reader,
+                        at,
+                        predictor,
+                        writer.statistics[slot],
+                        row,
+                        label,
+                        weight,
+                        duties,
+                        writer.cells,
+                    )
                 writer.weight_until_check[leaf] -= weight
                 if duties & PAUSE and writer.weight_until_check[leaf] <= 0.0:
                     writer.attention[waiting, 0], writer.attention[waiting, 1] = leaf, CHECK_FOR_SPLIT
@@ -98,8 +115,7 @@ def learn_pass(
                 else:
                     if watch[node, STREAK] > best_streak:
                         out[index], best_streak = answer, watch[node, STREAK]
-                    if (answer == label) != (guess == label):
-                        _score_duel(watch[node], answer == label, weight, duties)
+                    _score_trial(watch[node], int(answer == label) - int(guess == label), weight, duties)
             if node >= 0 and duties & WATCH:
                 watch[node, ROWS] += weight
                 watch[node, ERRORS] += weight * (guess != label)
@@ -121,11 +137,28 @@ learn_rows = fixed_types(learn_pass)
 
 
 @hot_kernel
-def _score_duel(watch: np.ndarray, alternative_won: bool, weight: float, duties: int) -> None:
-    if duties & WATCH:
-        watch[WINS if alternative_won else LOSSES] += weight
+def _find_leaves(nodes: Nodes, X: np.ndarray, out: np.ndarray) -> None:
+    """Rows go down side by side, since each step of one row must wait for its last."""
+    for index in range(len(X)):
+        out[index] = 0
+    moving = nodes.feature[0] != LEAF
+    while moving:
+        moving = False
+        for index in range(len(X)):
+            node = out[index]
+            # A row that has arrived takes an idle step from the root, which costs less than a branch.
+            inner = nodes.feature[unsigned(node)] != LEAF
+            node += inner * (child_for(nodes, node * inner, X[index]) - node)
+            out[index] = node
+            moving |= nodes.feature[unsigned(node)] != LEAF
+
+
+@hot_kernel
+def _score_trial(watch: np.ndarray, outcome: int, weight: float, duties: int) -> None:
+    if duties & WATCH and outcome:
+        watch[WINS if outcome > 0 else LOSSES] += weight
     if duties & ADAPT and weight > 0.0:
-        watch[STREAK] = streak_after(watch[STREAK], alternative_won)
+        watch[STREAK] = streak_after(watch[STREAK], outcome)
 
 
 @hot_kernel
@@ -159,6 +192,7 @@ def _learn(
     label: int,
     weight: float,
     duties: int,
+    cells: np.ndarray,
 ) -> None:
     if reader.leaf_prediction == ADAPTIVE:
         wrong = wrong_levels(at, predictor, reader.evidence, label)
@@ -168,7 +202,7 @@ def _learn(
             statistics[unsigned(at.hits + level)] += right * counted
             predictor[unsigned(at.hits + level)] += right * adapted
     if duties & COUNT:
-        count_row(reader.layout, at, statistics, row, label, weight)
+        count_row(reader.layout, at, statistics, row, label, weight, cells)
     if duties & ADAPT:
         predictor[unsigned(label)] += weight
         if reader.leaf_prediction != MAJORITY:

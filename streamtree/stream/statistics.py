@@ -24,51 +24,55 @@ from streamtree.stream.layout import (
 # Values count as if they were within these bounds, so that no square or quotient overflows.
 LARGEST = 1e100
 FINEST_WIDTH = 2.0**-400
+_MISSING, _NEW = -1, -2
 
 
 @hot_kernel
 def count_row(
-    layout: Layout, at: Starts, vector: np.ndarray, row: np.ndarray, label: int, weight: float
+    layout: Layout,
+    at: Starts,
+    vector: np.ndarray,
+    row: np.ndarray,
+    label: int,
+    weight: float,
+    cells: np.ndarray,
 ) -> None:
+    """`cells` is scratch space. Finding all cells before writing to any lets the searches overlap."""
+    any_new = _find_cells(layout, at, vector, row, cells)
     vector[unsigned(label)] += weight
-    feature = 0
-    # The rare work of opening a cell is kept out of the inner loop, which then fits in registers.
-    while True:
-        feature = _count_until_new(layout, at, vector, row, label, weight, feature)
-        if feature == len(row):
-            return
-        cell = _cell_for(layout, vector, feature, min(max(row[feature], -LARGEST), LARGEST))
-        vector[at.counts + cell * layout.n_classes + label] += weight
-        feature += 1
+    if any_new:
+        for feature in range(len(row)):
+            if cells[feature] == _NEW:
+                value = min(max(row[feature], -LARGEST), LARGEST)
+                cells[feature] = _cell_for(layout, vector, feature, value)
+    for feature in range(len(row)):
+        if cells[feature] >= 0:
+            vector[unsigned(at.counts + cells[feature] * layout.n_classes + label)] += weight
 
 
 @hot_kernel
-def _count_until_new(
-    layout: Layout, at: Starts, vector: np.ndarray, row: np.ndarray, label: int, weight: float, first: int
-) -> int:
-    """Count the features from `first` on, and return the first whose value has no cell yet."""
-    any_categorical = at.category_counts < at.weight_until_stale
-    for feature in range(first, len(row)):
-        value, start = row[unsigned(feature)], layout.first_cell[unsigned(feature)]
+def _find_cells(layout: Layout, at: Starts, vector: np.ndarray, row: np.ndarray, cells: np.ndarray) -> bool:
+    """Fill in each value's cell, and say whether any is `_NEW`."""
+    any_categorical, any_new = at.category_counts < at.weight_until_stale, False
+    for feature in range(len(row)):
+        value, start = row[feature], layout.first_cell[feature]
         used = vector[unsigned(at.used + feature)]
         room = count_categories(layout, feature) if any_categorical else 0
         if room:
-            if not 0 <= value < room:
+            cells[feature] = _MISSING
+            if 0 <= value < room:
+                cells[feature], vector[unsigned(at.used + feature)] = start + int(value), max(used, value + 1)
+            continue
+        width, edges = vector[unsigned(at.widths + feature)], at.edges + start
+        place = _likely_place(vector, edges, int(used), width, value)
+        if not (place < unsigned(int(used)) and _inside(value, vector[unsigned(edges) + place], width)):
+            place = unsigned(_edges_below(vector, edges, int(used), value))
+            if not (place < unsigned(int(used)) and _inside(value, vector[unsigned(edges) + place], width)):
+                cells[feature] = _MISSING if math.isnan(value) else _NEW
+                any_new |= not math.isnan(value)
                 continue
-            cell = start + int(value)
-            vector[unsigned(at.used + feature)] = max(used, value + 1)
-        else:
-            width, edges = vector[unsigned(at.widths + feature)], at.edges + start
-            place = _likely_place(vector, edges, int(used), width, value)
-            if not ((place < int(used)) & _inside(value, vector[unsigned(edges + place)], width)):
-                if math.isnan(value):
-                    continue
-                place = _edges_below(vector, edges, int(used), value)
-                if not ((place < int(used)) & _inside(value, vector[unsigned(edges + place)], width)):
-                    return feature
-            cell = start + place
-        vector[unsigned(at.counts + cell * layout.n_classes + label)] += weight
-    return len(row)
+        cells[feature] = unsigned(start) + place
+    return any_new
 
 
 @fixed_types
@@ -130,13 +134,13 @@ def _edges_below(vector: np.ndarray, first: int, used: int, value: float) -> int
 
 
 @hot_kernel
-def _likely_place(vector: np.ndarray, first: int, used: int, width: float, value: float) -> int:
+def _likely_place(vector: np.ndarray, first: int, used: int, width: float, value: float) -> np.uint64:
     """Right for a feature of two values, and for a grid with no gap between the value and its middle."""
     if width == 0.0:
-        return int(vector[unsigned(first)] < value)
+        return unsigned(vector[unsigned(first)] < value)
     middle = used >> 1
     steps = np.ceil((value - vector[unsigned(first + middle)]) / width)
-    return max(min(middle + int(steps), MAX_CELLS), 0) if abs(steps) < MAX_CELLS else 0
+    return unsigned(middle + int(steps) if abs(steps) < MAX_CELLS else 0)
 
 
 @hot_kernel
