@@ -64,10 +64,10 @@ class Inspection:
         row, view = np.frombuffer(self._model.dicts.read(x)[0]), self._view()
         if (node := overruled_at(self._tree.reader, row)) < 0:
             return "\n".join([*view.path(row), verdict])
-        grafted = [part.copy() for part in view.nodes[:4]]
-        for part in grafted:
+        grafted = Nodes._make(map(np.copy, view.nodes))
+        for part in grafted[:4]:
             part[node] = part[self._tree.alternative[node]]
-        path = replace(view, nodes=Nodes(*grafted, view.nodes.category_sets)).path(row)
+        path = replace(view, nodes=grafted).path(row)
         path.insert(self._tree.depth[node], "(from here, an alternative that has lately done better)")
         return "\n".join([*path, verdict])
 

@@ -1,0 +1,61 @@
+"""The kernel cache, tried in fresh processes on a small package around a copy of the decorator."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from streamtree import _kernel
+
+HEAD = "from streamtree._kernel import kernel\n"
+PROGRAM = """
+import logging
+logging.basicConfig(format="%(message)s")
+logging.getLogger("streamtree").setLevel("INFO")
+from streamtree.outer import twice
+print(twice())
+"""
+
+
+@pytest.fixture
+def package(tmp_path):
+    (folder := tmp_path / "streamtree").mkdir()
+    shutil.copy(_kernel.__file__, folder)
+    (folder / "__init__.py").touch()
+    (folder / "constants.py").write_text("NUMBER = 1\n")
+    (folder / "inner.py").write_text(
+        f"{HEAD}from streamtree.constants import NUMBER\n@kernel\ndef number():\n    return NUMBER\n"
+    )
+    (folder / "outer.py").write_text(
+        f"{HEAD}from streamtree.inner import (\n    number,\n)\n"
+        "@kernel\ndef twice():\n    return 2 * number()\n"
+    )
+    return folder
+
+
+def run(package, **variables):
+    """The program's answer, and whether it said that it compiles."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    command = [sys.executable, "-B", "-c", PROGRAM]
+    done = subprocess.run(
+        command, cwd=package.parent, env=inherited | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return int(done.stdout), "Compiling" in done.stderr
+
+
+def test_the_cache_holds_until_a_file_that_the_kernel_reaches_changes(package):
+    assert run(package) == (2, True)
+    (package / "unrelated.py").write_text("NUMBER = 5\n")
+    assert run(package) == (2, False)
+    (package / "constants.py").write_text("NUMBER = 4\n")
+    assert run(package) == (8, True)
+
+
+def test_kernels_run_where_no_cache_can_be_written(package):
+    # A file in each folder's place stops even root, as permissions would not.
+    (blocked := package / "__pycache__").touch()
+    assert run(package, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == (2, True)
+    assert not list(package.parent.rglob("*.nbi"))
