@@ -54,11 +54,10 @@ class Grower:
 
     def verdicts(self, replica: Replica, tallies: np.ndarray) -> list[Verdict]:
         """Take in the pooled errors. Deeper nodes come first, since a swap frees the nodes below it."""
-        if not (len(tallies) and len(replica.watched)):
+        if not (len(tallies) and self._settings.adaptive):
             return []
         tree, key_of, found = replica.tree, replica.keys_by_node(), []
-        batches = tallies[len(replica.leaves) : -1].reshape(-1, BATCH_COLUMNS)
-        for node, batch in zip(replica.watched.tolist(), batches, strict=True):
+        for node, batch in replica.batches_in(tallies):
             if batch[ROWS] > 0:
                 watch = tree.watch[node]
                 unsent, watch[:BATCH_COLUMNS] = watch[:BATCH_COLUMNS].copy(), np.minimum(batch, batch[ROWS])
@@ -68,7 +67,7 @@ class Grower:
                     verdict = DROP
                 if verdict != WAIT:
                     found.append(Verdict(key_of[node], verdict))
-        return found[::-1]
+        return found
 
     def decide(self, replica: Replica, period: int, keys: Sequence[int], sums: Sums) -> Decision:
         """Check the leaves whose statistics are in `sums`."""

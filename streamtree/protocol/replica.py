@@ -4,6 +4,7 @@ import hashlib
 import zlib
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -23,7 +24,7 @@ from streamtree.protocol.messages import (
     Version,
     encode,
 )
-from streamtree.stream.drift import BATCH_COLUMNS, SPROUT, SWAP
+from streamtree.stream.drift import BATCH_COLUMNS, ERRORS, LOSSES, ROWS, SPROUT, SWAP, WATCH_COLUMNS, WINS
 from streamtree.stream.growing import GrowingTree
 from streamtree.stream.layout import statistics_view
 from streamtree.stream.passes import NO_ALTERNATIVE, WATCH, learn_rows
@@ -48,6 +49,14 @@ def _hash(path: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(path, digest_size=8).digest())
 
 
+class _Order(NamedTuple):
+    """The order in which messages list things."""
+
+    keys: list[int]
+    slots: np.ndarray
+    watched: np.ndarray  # flat places in the tree's `watch`
+
+
 class Replica:
     """It changes only by updates and snapshots, so replicas of one version have the same tree."""
 
@@ -57,20 +66,14 @@ class Replica:
         self.node_of = {ROOT_KEY: 0}
         self.leaves = {ROOT_KEY: Leaf(-1, b"", Predictor())}  # those of alternatives too
         self._on_trial: set[int] = set()
-        self._order: tuple[list[int], np.ndarray, np.ndarray] | None = None
+        self._order: _Order | None = None
         self._fresh_rows, self._ones = 0, np.ones(tree.layout.n_classes)
         # Own rows that are no longer in a leaf: it was split or swapped, or a rival tree won.
         self.retired_rows = self.discarded_rows = 0
 
     @property
     def leaf_keys(self) -> list[int]:
-        """The leaves in the order in which messages list them."""
-        return self._ordered()[0]
-
-    @property
-    def watched(self) -> np.ndarray:
-        """The nodes whose errors are pooled, in the order in which messages list them."""
-        return self._ordered()[2]
+        return self._ordered().keys
 
     def run(self, X: np.ndarray, y: np.ndarray, duties: int) -> np.ndarray:
         predicted = np.empty(len(y), np.int32)
@@ -90,9 +93,20 @@ class Replica:
         rows = (tree.statistics[:, : tree.layout.n_classes] @ self._ones).take(slots)
         errors = np.empty(0)
         if len(watched):
-            errors, tree.watch[watched, :BATCH_COLUMNS] = tree.watch[watched, :BATCH_COLUMNS].ravel(), 0.0
+            errors, tree.watch[:, :BATCH_COLUMNS] = tree.watch.take(watched), 0.0
         tallies, self._fresh_rows = np.concatenate([rows, errors, [self._fresh_rows]]), 0
         return Sums(tallies, tree.statistics.take([self.slot_of(key) for key in keys], axis=0))
+
+    def batches_in(self, tallies: np.ndarray) -> list[tuple[int, np.ndarray]]:
+        """Each node of the tree with its pooled errors, deeper ones first."""
+        tree, nodes = self.tree, list(self.tree.walk())[::-1]
+        batches = np.zeros_like(tree.watch)
+        batches.put(self._ordered().watched, tallies[len(self.leaves) : -1])
+        for node in nodes:
+            if not tree.is_leaf(node):
+                left = tree.child.item(node)
+                batches[node, :WINS] = batches[left, :WINS] + batches[left + 1, :WINS]
+        return [(node, batches[node, :BATCH_COLUMNS]) for node in nodes]
 
     def slot_of(self, key: int) -> int:
         return self.tree.child.item(self.node_of[key])
@@ -148,16 +162,21 @@ class Replica:
     def keys_by_node(self) -> dict[int, int]:
         return {node: key for key, node in self.node_of.items()}
 
-    def _ordered(self) -> tuple[list[int], np.ndarray, np.ndarray]:
+    def _ordered(self) -> _Order:
         if self._order is None:
             keys = sorted(self.leaves)
             slots = self.tree.child[np.fromiter(map(self.node_of.__getitem__, keys), np.intp, len(keys))]
-            self._order = (
-                keys,
-                slots,
-                np.fromiter(self.tree.walk() if self.tree.settings.adaptive else (), int),
-            )
+            self._order = _Order(keys, slots, np.array(self._watched(), np.intp))
         return self._order
+
+    def _watched(self) -> list[int]:
+        """A branch's errors are the sum of its leaves', and only a node on trial has wins and losses."""
+        tree = self.tree
+        if not tree.settings.adaptive:
+            return []
+        leaves, tried = tree.leaves(), [n for n in tree.walk() if tree.alternative.item(n) != NO_ALTERNATIVE]
+        columns = (ROWS, leaves), (ERRORS, leaves), (WINS, tried), (LOSSES, tried)
+        return [node * WATCH_COLUMNS + column for column, nodes in columns for node in nodes]
 
     def _grow(self, change: Grow, period: int) -> None:
         keys, predictors = child_keys(change.key, change.test), (change.left, change.right)

@@ -29,7 +29,8 @@ class Frames(NamedTuple):
     n_frames: int
     full_bytes: int
     last_bytes: int
-    max_tries: int
+    first_tries: int
+    later_tries: int
     acknowledged: bool
 
 
@@ -69,11 +70,12 @@ def transmit(links: Links, frames: Frames, routes: np.ndarray, outcome: np.ndarr
     sent_bytes = acks_awaited = acks_heard = 0
     for frame in range(frames.n_frames):
         size, awaited = frames.full_bytes if frame < frames.n_frames - 1 else frames.last_bytes, 0
+        tries = frames.later_tries if frame else frames.first_tries
         for at in range(len(routes)):
             outcome[at, _GOT] = 0
             outcome[at, _AWAITED] = not frames.acknowledged or outcome[at, FRAMES_CONFIRMED] == frame
             awaited += outcome[at, _AWAITED]
-        for _ in range(frames.max_tries if frames.acknowledged else 1):
+        for _ in range(tries if frames.acknowledged else 1):
             if frames.acknowledged and awaited == 0:
                 break
             sent_bytes += size

@@ -149,7 +149,8 @@ class Network:
             return (size + ack_bytes * len(recipients)) * self._byte_s, recipients, ()
 
         last_bytes = size - (n_frames - 1) * radio.frame_bytes
-        frames = channel.Frames(n_frames, radio.frame_bytes, last_bytes, radio.max_tries, acknowledged)
+        tries = min(radio.first_frame_tries, radio.max_tries), radio.max_tries
+        frames = channel.Frames(n_frames, radio.frame_bytes, last_bytes, *tries, acknowledged)
         routes = np.array([self._route(index, recipient) for recipient in recipients], np.int64)
         outcome = np.zeros((len(recipients), channel.OUTCOME_COLUMNS), np.int64)
         sent_bytes, acks_awaited, acks_heard = channel.transmit(self._links, frames, routes, outcome)

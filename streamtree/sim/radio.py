@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 Positive = Annotated[float, Meta(gt=0, le=1e18)]
 NotNegative = Annotated[float, Meta(ge=0, le=1e18)]
 Chance = Annotated[float, Meta(ge=0, le=1)]
+Tries = Annotated[int, Meta(ge=1, le=1000)]
 Name = int | str
 
 
@@ -22,7 +23,9 @@ class Radio(Struct, frozen=True, forbid_unknown_fields=True):
     frame_bytes: Annotated[int, Meta(ge=1)] = 127
     header_bytes: Annotated[int, Meta(ge=0)] = 17
     ack_bytes: Annotated[int, Meta(ge=0)] = 11
-    max_tries: Annotated[int, Meta(ge=1, le=1000)] = 16
+    max_tries: Tries = 100
+    # A neighbour that does not answer a message's first frame is probably gone, so it is given up sooner.
+    first_frame_tries: Tries = 24
     latency_s: NotNegative = 0.005
     jitter_s: NotNegative = 0.002
 

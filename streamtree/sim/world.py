@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.data.rows import Rows
+from streamtree.data.encoding import LabelEncoder
+from streamtree.data.rows import Rows, Schema
 from streamtree.data.sources import load_rows, resolve
 from streamtree.data.streams import SyntheticStream
 from streamtree.protocol.central import PackedCentralNode
@@ -99,7 +100,7 @@ def build_world(scenario: Scenario) -> World:
         raise InputError("period_s is for a period counted in rows; this period is already a duration")
     period_s = arrivals.period_s or s.period_s or DEFAULT_PERIOD_S
     if s.drift_delay_rows or s.drift_share < 1:
-        rows = _with_spreading_drift(scenario, source, topology, arrivals)
+        rows = _with_spreading_drift(scenario, source, rows.schema, topology, arrivals)
     rows = _as_sensor_readings(rows)
 
     radio = s.radio
@@ -134,7 +135,9 @@ def _tree_settings(scenario: Scenario) -> Settings:
     return Settings(**scenario.tree, adaptive=scenario.adaptive)
 
 
-def _with_spreading_drift(scenario: Scenario, source: object, topology: Topology, arrivals: Arrivals) -> Rows:
+def _with_spreading_drift(
+    scenario: Scenario, source: object, schema: Schema, topology: Topology, arrivals: Arrivals
+) -> Rows:
     if not isinstance(source, SyntheticStream) or not source.drift_positions:
         raise InputError("drift_delay_rows and drift_share need a built-in stream with a `drift`")
     if scenario.sharing == "label-skew":
@@ -145,7 +148,9 @@ def _with_spreading_drift(scenario: Scenario, source: object, topology: Topology
     spared = np.argsort(hops, kind="stable")[round(scenario.drift_share * len(hops)) :]
     lag[spared] = np.iinfo(np.int64).max // 2
     X, y = source.arrays(0, len(arrivals.node), lag=lag[arrivals.node])
-    return load_rows((X, y))
+    labels = LabelEncoder(schema.classes)
+    codes = labels.learn(y)
+    return Rows(replace(schema, classes=tuple(labels.classes)), X, codes)
 
 
 def _as_sensor_readings(rows: Rows) -> Rows:

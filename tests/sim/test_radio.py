@@ -157,7 +157,7 @@ def test_transmit_equals_its_slow_twin(routes, n_frames, tries):
     sent, heard, listening = 0, {route: set() for route in routes}, list(routes)
     for frame in range(n_frames):
         waiting = list(listening)
-        for _ in range(tries):
+        for _ in range(tries + 2 * bool(frame)):
             sent += bool(waiting) * (127 if frame < n_frames - 1 else 30)
             for route in list(waiting):
                 if passes(route):
@@ -167,7 +167,7 @@ def test_transmit_equals_its_slow_twin(routes, n_frames, tries):
         listening = [route for route in listening if route not in waiting]
 
     outcome = np.zeros((len(routes), channel.OUTCOME_COLUMNS), np.int64)
-    frames = channel.Frames(n_frames, 127, 30, tries, True)
+    frames = channel.Frames(n_frames, 127, 30, tries, tries + 2, True)
     assert channel.transmit(links, frames, np.array(routes), outcome)[0] == sent
     assert outcome[:, channel.FRAMES_HEARD].tolist() == [len(heard[route]) for route in routes]
     assert (outcome[:, channel.FRAMES_CONFIRMED] == n_frames).tolist() == [r in listening for r in routes]
