@@ -27,6 +27,8 @@ _LARGE_GAP = 0.14
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 2.5
 # Collections are at least this share of the network's age apart, so that they serve many leaves at once.
 _BATCHING_SHARE = 0.08
+# Errors are pooled this often, and at once after a verdict. Every period would cost up to a third more.
+_WATCH_PERIODS = 2
 
 
 class Plan(NamedTuple):
@@ -159,5 +161,9 @@ class Grower:
         waits = np.ceil(padded / np.maximum(rates, 1e-9))
         wait = int(max(min(waits.min(), longest), 1 + _BATCHING_SHARE * period))
         if self._settings.adaptive:
-            wait = 1
+            wait = (
+                1
+                if any(isinstance(change, Verdict) for change in update.changes)
+                else min(wait, _WATCH_PERIODS)
+            )
         return Plan(period + wait, tuple(sorted(keys[at] for at in np.flatnonzero(waits <= wait))))
