@@ -3,7 +3,7 @@
     python forest/engine.py DATA_FOLDER [--seeds 5] [--sets letter adult] [--others]
 
 Every forest has 100 fully grown trees and one thread, and gets the same matrix. Ours and scikit-learn's
-take turns, so that a busy machine slows both. `--others` adds LightGBM and YDF, once each.
+take turns, so that a busy machine slows both. `--others` times LightGBM and YDF instead, once each.
 """
 
 import argparse
@@ -60,7 +60,8 @@ def megabytes_saved(model: Any) -> float:
 
 def compare(
     name: str, split: datasets.Split, frames: datasets.Split | None, kind: str, n_seeds: int
-) -> float:
+) -> list[float]:
+    """Print the set's lines, and return how many times as fast we fit, predict a batch and predict a row."""
     runs: dict[str, list[Run]] = {"theirs": [], "ours": [], "frames": []}
     for seed in range(n_seeds):
         theirs, ours = (getattr(module, kind)(N_TREES, random_state=seed) for module in (ensemble, forest))
@@ -81,7 +82,8 @@ def compare(
                 f"| {1e6 * run.row_s:.0f} | {peer.row_s / run.row_s:.0f} | {size} |",
                 flush=True,
             )
-    return peer.fit_s / summed_up(runs["ours"]).fit_s
+    run = summed_up(runs["ours"])
+    return [peer.fit_s / run.fit_s, peer.batch_s / run.batch_s, peer.row_s / run.row_s]
 
 
 def lightgbm_forest(split: datasets.Split) -> tuple[np.ndarray, float]:
@@ -138,12 +140,18 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", default=SETS, choices=datasets.NAMES)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--extra-trees", action="store_true", help="compare the two ExtraTreesClassifiers")
-    parser.add_argument("--others", action="store_true", help="also time LightGBM and YDF")
+    parser.add_argument("--others", action="store_true", help="compare with LightGBM and YDF")
     arguments = parser.parse_args()
     splits = {name: datasets.load(name, arguments.data) for name in arguments.sets}
     kind = "ExtraTreesClassifier" if arguments.extra_trees else "RandomForestClassifier"
     for rows in (np.eye(2), sparse.eye_array(2)):
         forest.RandomForestClassifier(1).fit(rows, [0, 1]).predict(rows)  # compiling is not timed
+
+    if arguments.others:
+        print("| set | streamtree | LightGBM | YDF |\n| --- | --- | --- | --- |")
+        for name, split in splits.items():
+            compare_others(name, split)
+        return
 
     print("| set | fit, s | times | accuracy, % | batch, ms | times | one row, µs | times | file, MB |")
     print("| --- " * 9 + "|")
@@ -151,14 +159,8 @@ def main() -> None:
     for name, split in splits.items():
         frames = datasets.load(name, arguments.data, frames=True) if name == "adult" else None
         ratios.append(compare(name, split, frames, kind, arguments.seeds))
-    print(
-        f"\nFitting is {gmean(ratios):.1f} times as fast as scikit-learn's (geometric mean, same matrices)."
-    )
-
-    if arguments.others:
-        print("\n| set | streamtree | LightGBM | YDF |\n| --- | --- | --- | --- |")
-        for name, split in splits.items():
-            compare_others(name, split)
+    fit, batch, row = gmean(ratios)
+    print(f"| geometric mean, matrices | | {fit:.1f} | | | {batch:.1f} | | {row:.0f} | |")
 
 
 if __name__ == "__main__":
