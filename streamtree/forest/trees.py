@@ -13,9 +13,9 @@ from streamtree.forest.routing import Routes, add_votes, as_rows, find_leaves, p
 from streamtree.tree.arrays import frozen, frozen_fields, on_threads, spans
 from streamtree.tree.criteria import ENTROPY, GAIN_RATIO, GINI
 from streamtree.tree.importances import impurity_decreases, sum_upwards
-from streamtree.tree.nodes import CATEGORICAL, LEAF, Nodes, goes_left
+from streamtree.tree.nodes import CATEGORICAL, LEAF, Nodes
 from streamtree.tree.validation import check_nodes, require, require_array
-from streamtree.tree.view import TreeView
+from streamtree.tree.view import TreeView, nodes_on_path
 
 _BLOCK_ROWS = 4096
 _BLOCK_VALUES = 1 << 19
@@ -197,7 +197,7 @@ class Trees:
         (row,) = rows.toarray() if sparse.issparse(rows) else rows
         prior, tested, steps = np.zeros(self.n_classes), [], []
         for tree, weight in enumerate(self.weights / self.weights.sum()):
-            path = self._path(tree, row)
+            path = np.array(nodes_on_path(self.nodes, int(self.roots[tree]), row))
             shares = self.class_weights(tree)[path - path[0]]
             shares *= weight / shares.sum(axis=1, keepdims=True)
             prior += shares[0]
@@ -222,14 +222,6 @@ class Trees:
 
     def _sizes(self) -> np.ndarray:
         return np.diff(self.roots, append=len(self.nodes.child))
-
-    def _path(self, tree: int, row: np.ndarray) -> np.ndarray:
-        feature, threshold, rule, child, sets = self.nodes
-        path = [node := int(self.roots[tree])]
-        while feature[node] != LEAF:
-            node = int(child[node]) + (not goes_left(row[feature[node]], threshold[node], rule[node], sets))
-            path.append(node)
-        return np.array(path)
 
     def _state(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)} | {

@@ -2,10 +2,21 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, goes_left, unpack_categories
+from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, child_for, unpack_categories
+
+_PRESENT, _MISSING = "is present", "is missing"
+
+
+def nodes_on_path(nodes: Nodes, root: int, row: np.ndarray) -> list[int]:
+    """From the root to the row's leaf."""
+    path = [root]
+    while nodes.feature[path[-1]] != LEAF:
+        path.append(int(child_for(nodes, path[-1], row)))
+    return path
 
 
 @dataclass(frozen=True)
@@ -35,9 +46,9 @@ class TreeView:
     def condition(self, parent: int, child: int) -> str:
         """What holds for the rows that go from `parent` to `child`."""
         left = child == self.nodes.child[parent]
-        missing_too = bool(self.nodes.rule[parent] & MISSING_LEFT) == left
-        feature = self.features[self.nodes.feature[parent]]
-        return f"{feature} {self._test(parent, left)}" + (" or missing" if missing_too else "")
+        feature, test = self.features[self.nodes.feature[parent]], self._test(parent, left)
+        missing_too = bool(self.nodes.rule[parent] & MISSING_LEFT) == left and test != _MISSING
+        return f"{feature} {test}" + (" or missing" if missing_too else "")
 
     def verdict(self, node: int) -> str:
         """A leaf's commonest class and its share, or an ellipsis for a branch that is not shown."""
@@ -73,23 +84,24 @@ class TreeView:
 
     def path(self, row: np.ndarray) -> list[str]:
         """The conditions that an encoded row meets on its way to a leaf."""
-        nodes, node, conditions = self.nodes, self.root, []
-        while not self.is_leaf(node):
-            value = float(row[nodes.feature[node]])
-            left = goes_left(value, nodes.threshold[node], nodes.rule[node], nodes.category_sets)
-            feature = self.features[nodes.feature[node]]
-            conditions.append(f"{feature} {'is missing' if np.isnan(value) else self._test(node, left)}")
-            node = int(nodes.child[node]) + (not left)
+        conditions = []
+        for node, child in pairwise(nodes_on_path(self.nodes, self.root, row)):
+            feature, left = self.nodes.feature[node], child == self.nodes.child[node]
+            test = _MISSING if np.isnan(row[feature]) else self._test(node, left)
+            conditions.append(f"{self.features[feature]} {test}")
         return conditions
 
     def _test(self, node: int, left: bool) -> str:
         threshold = self.nodes.threshold[node]
         if not self.nodes.rule[node] & CATEGORICAL:
             if threshold == np.inf:
-                return "is present" if left else "is absent"
-            return f"{'<=' if left else '>'} {threshold:.8g}"
+                return _PRESENT if left else _MISSING
+            # Through its own shortest digits, or a float32 of 4.35 would show as 4.3499999.
+            return f"{'<=' if left else '>'} {float(str(threshold)):.8g}"
         names = self.categories[self.nodes.feature[node]] or ()
         chosen = [str(names[code]) for code in unpack_categories(self.nodes.category_sets, int(threshold))]
+        if not chosen and self.nodes.rule[node] & MISSING_LEFT:
+            return _MISSING if left else _PRESENT
         if len(chosen) == 1:
             return f"{'=' if left else '!='} {chosen[0]}"
         return f"{'in' if left else 'not in'} {{{', '.join(chosen)}}}"
