@@ -10,7 +10,7 @@ from streamtree.forest.search import find_split
 from streamtree.forest.sparse import mark_sides
 from streamtree.forest.workspace import Rules, Workspace
 from streamtree.tree.bins import MISSING_BIN, N_BINS, RARE_BIN, BinnedRows
-from streamtree.tree.histograms import CLASS_STRIDE
+from streamtree.tree.histograms import CLASS_STRIDE, fetch_ahead, is_scattered
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes
 
 _FAR_APART = 10  # a node with under one row in so many reads the data in row order
@@ -223,8 +223,11 @@ def _partition(work: Workspace, data: BinnedRows, node: np.record) -> tuple[int,
     start = node.start + (half if node.start < half else -half)
     end = start + node.end - node.start
     low, high, column = start, end - 1, data.starts[data.n_features * node.by_row + feature]
-    for at in range(np.uint64(node.start), np.uint64(node.end)):
-        row, cell, weight = samples[at].row, samples[at].cell, samples[at].weight
+    own, scattered = samples[node.start : node.end], is_scattered(data, node.by_row)
+    for at in range(len(own)):
+        if scattered:
+            fetch_ahead(data.bins, column, own, at)
+        row, cell, weight = own[at].row, own[at].cell, own[at].weight
         left = sides[N_BINS + row] if data.is_sparse else sides[data.bins[column + row]]
         moved = samples[np.uint64(high + ((low - high) & -np.int64(left)))]
         moved.row, moved.cell, moved.weight = row, cell, weight

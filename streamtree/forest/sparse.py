@@ -48,7 +48,7 @@ def pick_stored(work: Workspace, data: BinnedRows, feature: int, node: np.record
 @hot_kernel
 def pick_above_lowest(work: Workspace, columns: Columns, samples: np.ndarray) -> int:
     """Pick the samples that are outside bin 0 in any of up to four dense features."""
-    bins, (first, second, third, fourth), _ = columns
+    bins, (first, second, third, fourth) = columns.bins, columns.starts
     for at in range(len(samples)):
         row = samples[at].row
         work.flags[at] = bins[first + row] | bins[second + row] | bins[third + row] | bins[fourth + row]

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamtree._kernel import hot_kernel
 from streamtree.tree.bins import N_BINS, BinnedRows
-from streamtree.tree.machine import WORD_BITS, nonzero_bits, trailing_zeros
+from streamtree.tree.machine import WORD_BITS, nonzero_bits, prefetch, trailing_zeros
 
 # One pass over the rows fills this many features' histograms. A *slot* is `lane * N_BINS + bin`.
 LANES = 4
@@ -19,6 +19,8 @@ N_SLOTS = LANES * N_BINS
 # After its slots each class has spare room, which also keeps different classes out of one cache set.
 CLASS_STRIDE = N_SLOTS + 8
 LONGEST_CHAIN = 2048
+_ROWS_AHEAD = 32
+_CACHED_BYTES = 1 << 23
 
 # `row` is the row's offset in a column, and `cell` is the row's class times CLASS_STRIDE.
 SAMPLE = np.dtype([("row", np.uint32), ("cell", np.uint32), ("weight", np.float64)], align=True)
@@ -50,6 +52,7 @@ class Columns(NamedTuple):
     bins: np.ndarray
     starts: tuple[int, int, int, int]
     lanes: int
+    scattered: bool
 
 
 @hot_kernel
@@ -57,15 +60,25 @@ def columns_of(data: BinnedRows, features: np.ndarray, by_row: bool) -> Columns:
     """Spare lanes repeat the last feature."""
     starts, last = data.starts[data.n_features * by_row :], len(features) - 1
     second, third = features[np.uint64(min(1, last))], features[np.uint64(min(2, last))]
-    return Columns(
-        data.bins, (starts[features[0]], starts[second], starts[third], starts[features[last]]), last + 1
-    )
+    own_starts = starts[features[0]], starts[second], starts[third], starts[features[last]]
+    return Columns(data.bins, own_starts, last + 1, is_scattered(data, by_row))
+
+
+@hot_kernel
+def is_scattered(data: BinnedRows, by_row: bool) -> bool:
+    """Whether a node's rows lie far apart in data too large for the cache, so are best fetched ahead."""
+    return bool(by_row) and len(data.bins) > _CACHED_BYTES
+
+
+@hot_kernel
+def fetch_ahead(bins: np.ndarray, start: int, samples: np.ndarray, at: int) -> None:
+    prefetch(bins, start + samples[np.uint64(min(np.int64(at) + _ROWS_AHEAD, len(samples) - 1))].row)
 
 
 @hot_kernel
 def fill(histograms: Histograms, columns: Columns, samples: np.ndarray, chained: bool) -> None:
     """Count the samples into one lane for each feature."""
-    bins, (first, second, third, fourth), lanes = columns
+    bins, (first, second, third, fourth), lanes, scattered = columns
     # The lanes are written out, as an inner loop over them would cost more than their work.
     if chained:
         for at in range(len(samples)):
@@ -79,6 +92,9 @@ def fill(histograms: Histograms, columns: Columns, samples: np.ndarray, chained:
                 _link(histograms, 3, bins[fourth + row], at)
         return
     for at in range(len(samples)):
+        if scattered:
+            fetch_ahead(bins, first, samples, at)
+            fetch_ahead(bins, second, samples, at)
         row, cell, weight = samples[at].row, samples[at].cell, samples[at].weight
         _add(histograms, 0, bins[first + row], cell, weight)
         if lanes > 1:
