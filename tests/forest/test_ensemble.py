@@ -131,6 +131,14 @@ def test_degenerate_rows_give_the_prior(Forest, X, y):
     assert forest.predict(np.empty((0, len(X[0])))).shape == (0,)
 
 
+@both
+@pytest.mark.parametrize("criterion", ["gini", "entropy", "gain_ratio"])
+def test_a_class_of_one_row(Forest, criterion):
+    X, y = np.arange(30)[:, None], ["a"] * 15 + ["b"] * 14 + ["lone"]
+    forest = Forest(criterion=criterion, class_weight="balanced", random_state=0).fit(X, y)
+    assert forest.predict(X).tolist() == y
+
+
 def test_rows_never_out_of_bag_get_the_prior():
     with pytest.warns(UserWarning, match="never out of bag"):
         forest = RandomForestClassifier(2, oob_score=True, random_state=0)

@@ -11,6 +11,7 @@ from scipy.stats import entropy
 
 from streamtree.forest.training import Training, TreeSettings
 from streamtree.tree.bins import bin_rows
+from streamtree.tree.histograms import is_scattered
 from streamtree.tree.nodes import LEAF, goes_left
 
 pytestmark = pytest.mark.kernels
@@ -130,6 +131,13 @@ def test_leaves_hold_the_rows_that_reach_them(layout, max_features, random_split
         assert class_weights[node] == pytest.approx(np.bincount(y[rows], minlength=4), abs=1e-4)
         if left is None and layout != "categories" and len(set(y[rows])) > 1:
             assert len(np.unique(np.nan_to_num(X[rows], nan=0.5), axis=0)) == 1
+
+
+def test_rows_fetched_ahead_in_a_large_set_make_the_same_tree():
+    X, y, _ = make_rows(2, 1200, 2, n_features=1)
+    wide = np.pad(X, [(0, 0), (0, 3600)])
+    assert is_scattered(bin_rows(wide), by_row=True)
+    assert np.array_equal(grow_one(wide, y).votes(wide), grow_one(X, y).votes(X))
 
 
 def test_a_threshold_lies_in_the_middle_of_the_nodes_gap():

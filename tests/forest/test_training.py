@@ -13,13 +13,14 @@ from streamtree.tree.nodes import find_leaf
 pytestmark = pytest.mark.kernels
 
 
-@pytest.fixture(params=["numbers", "categories", "sparse"])
+@pytest.fixture(params=["numbers", "categories", "sparse", "no gaps", "sparse, no gaps"])
 def case(request):
     random = np.random.default_rng(0)
     X = (random.integers(6, size=(300, 90)) * (random.random((300, 90)) < 0.1)).astype(np.float32)
     y = (X[:, :20].sum(axis=1) > 3) + (random.random(300) < 0.2) * 1
-    X[random.random(X.shape) < 0.01] = np.nan
-    rows = sparse.csr_array(X) if request.param == "sparse" else X
+    if "no gaps" not in request.param:
+        X[random.random(X.shape) < 0.01] = np.nan
+    rows = sparse.csr_array(X) if "sparse" in request.param else X
     data = bin_rows(rows, np.arange(90) < 45 * (request.param == "categories"))
     training = Training(
         data, y, 3, TreeSettings(min_samples_leaf=2), seed=7, weights=random.integers(3, size=300)

@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+
+from streamtree.tree.arrays import frozen, on_threads
+
+
+def test_freezing_leaves_the_callers_array_writable():
+    values = np.arange(6.0).reshape(2, 3)
+    for given in (values, values.T):
+        flags = frozen(given).flags
+        assert flags.c_contiguous and not flags.writeable and given.flags.writeable
+
+
+@pytest.mark.parametrize("n_jobs", [None, 3])
+def test_results_keep_their_order_and_a_failure_stops_the_rest(n_jobs):
+    started, results = [], []
+
+    def work(task):
+        started.append(task)
+        return task // (task != 20)
+
+    with pytest.raises(ZeroDivisionError):
+        results.extend(on_threads(work, range(1000), n_jobs))
+    assert results == list(range(20)) and len(started) < 30

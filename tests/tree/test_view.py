@@ -1,0 +1,59 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, pack_categories
+from streamtree.tree.view import TreeView
+
+
+def weather(threshold=4.35, winds=(0, 2), wind_rule=CATEGORICAL):
+    nodes = Nodes(
+        feature=np.array([0, 1, LEAF, LEAF, LEAF], np.int32),
+        threshold=np.array([threshold, 0, 0, 0, 0], np.float32),
+        rule=np.array([MISSING_LEFT * (threshold < np.inf), wind_rule, 0, 0, 0], np.uint8),
+        child=np.array([1, 3, 0, 0, 0], np.int32),
+        category_sets=pack_categories(winds),
+    )
+    weights = np.array([[0, 0], [0, 0], [9, 1], [1, 3], [0, 0]])
+    return TreeView(nodes, weights, ["heat", "wind"], [None, ["N", "E", "S"]], ["dry", "wet"])
+
+
+def test_rules():
+    assert weather().rules().splitlines() == [
+        "heat <= 4.35 or missing",
+        "  wind in {N, S}: wet (75%)",
+        "  wind not in {N, S} or missing: no rows yet",
+        "heat > 4.35: dry (90%)",
+    ]
+    assert weather().rules(max_depth=1) == "heat <= 4.35 or missing: ...\nheat > 4.35: dry (90%)"
+    assert "  wind = E: " in weather(winds=[1]).rules()
+
+
+def test_splits_that_only_part_the_missing_from_the_rest():
+    lines = weather(np.inf, winds=[], wind_rule=CATEGORICAL | MISSING_LEFT).rules().splitlines()
+    conditions = [line.strip().partition(":")[0] for line in lines]
+    assert conditions == ["heat is present", "wind is missing", "wind is present", "heat is missing"]
+
+
+@pytest.mark.parametrize(
+    ("row", "conditions"),
+    [
+        ([9, 0], ["heat > 4.35"]),
+        ([np.nan, 2], ["heat is missing", "wind in {N, S}"]),
+        ([4.35, -1], ["heat <= 4.35", "wind not in {N, S}"]),
+    ],
+)
+def test_a_rows_path(row, conditions):
+    assert weather().path(np.array(row, np.float32)) == conditions
+
+
+def test_names_stay_text_in_graphviz():
+    dot = replace(weather(), features=['a"];\n&lt;\\N', "wind"]).graphviz(max_depth=1)
+    assert dot.splitlines()[2:-1] == [
+        r'  n0 [label="a\"];\n&amp;lt;\\N <= 4.35 or missing"];',
+        '  n1 [label="...", style=rounded];',
+        "  n0 -> n1 [label=yes];",
+        '  n2 [label="dry (90%)", style=rounded];',
+        "  n0 -> n2 [label=no];",
+    ]
