@@ -1,5 +1,6 @@
 """One face for the kinds of saved model: Hoeffding trees, forests on tables, and forests on texts."""
 
+import logging
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -52,6 +53,11 @@ def probabilities(model: Any, files: Sequence[str], text: str | None, options: R
         X = dict(zip(features.names, X.columns, strict=True))
     elif single:
         raise InputError("a Hoeffding tree cannot read svmlight files")
+    elif 0 not in X.indices and getattr(model, "feature_importances_", [0])[0]:
+        logging.getLogger("streamtree").warning(
+            "warning: the model uses feature 0, which no row has. Feature i is read as column i, so if the "
+            "file counts from 1, the model must be fitted on rows read with zero_based=True"
+        )
     return model.predict_proba_many(X) if single else model.predict_proba(X)
 
 

@@ -41,11 +41,9 @@ def command(
 
     if keep and "-" in files:
         raise InputError("--keep reads the rows twice, so it needs a file and not standard input")
-    if (
-        out is not None
-        and out.exists()
-        and any(Path(p).exists() and out.samefile(p) for p in (str(model_file), *files))
-    ):
+    if out is not None and (out.is_dir() or not out.parent.is_dir()):
+        raise InputError(f"--out must be a file in a folder that exists, and {out} is not")
+    if out is not None and out.resolve() in (Path(name).resolve() for name in (str(model_file), *files)):
         raise InputError(f"--out would overwrite {out}, which is also read")
     model = load(model_file)
     classes = classes_of(model)

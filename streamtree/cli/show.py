@@ -1,7 +1,7 @@
 """`streamtree show`: what a saved model is, and the rules of its trees."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -24,7 +24,6 @@ def command(
 ) -> None:
     """Describe a saved model, and print a tree as rules."""
     from streamtree.cli.models import is_single_tree, summary, tree_view
-    from streamtree.data.encoding import listed
     from streamtree.store import load
 
     if graphviz and as_json:
@@ -40,14 +39,15 @@ def command(
     else:
         width = max(map(len, facts))
         for name, value in facts.items():
-            shown = (
-                listed(value, 12)
-                if isinstance(value, list)
-                else f"{value:.4g}"
-                if isinstance(value, float)
-                else value
-            )
-            print(f"{name.replace('_', ' '):{width}}  {shown}")
+            print(f"{name.replace('_', ' '):{width}}  {_shown(value)}")
         if glance:
             print("\nThe top of tree 0. For more, use --tree and --max-depth.")
         print(f"\n{view.rules(depth)}")
+
+
+def _shown(fact: Any) -> str:
+    from streamtree.data.encoding import listed
+
+    if isinstance(fact, list):
+        return listed(fact, 12)
+    return f"{fact:.4g}" if isinstance(fact, float) else str(fact)

@@ -1,0 +1,133 @@
+"""`streamtree predict` and `streamtree show`, on each kind of model."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import typer
+from sklearn.datasets import dump_svmlight_file
+from typer.testing import CliRunner
+
+from streamtree import HoeffdingTreeClassifier, load, save
+from streamtree._errors import InputError
+from streamtree.cli import predict, show
+from streamtree.forest import ExtraTreesClassifier, RandomForestClassifier
+
+KEPT = Path(__file__).parents[1] / "store" / "models"
+CLASSIFIERS = [path for path in sorted(KEPT.glob("*.model")) if "forest" in path.name or "tree" in path.name]
+
+RANDOM = np.random.default_rng(0)
+X = pd.DataFrame(
+    {"heat": RANDOM.choice([10, 20.5, 30, np.nan], 900), "zip": RANDOM.choice(["01", "02", "NA"], 900)}
+)
+Y = np.where((X.zip == "01") | (X.heat > 25), "dry", "=wet")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(RandomForestClassifier(5, random_state=0).fit(X, Y), "forest.model")
+    X[:40].assign(id=[f"{row:03}" for row in range(40)])[["zip", "id", "heat"]].to_csv(
+        "rows.csv", index=False
+    )
+
+
+def run(*arguments):
+    app = typer.Typer()
+    app.command("predict")(predict.command)
+    app.command("show")(show.command)
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_csv_with_kept_columns_and_probabilities():
+    printed = run("predict", "forest.model", "rows.csv", "--proba", "--keep", "id")
+    table = pd.read_csv(io.StringIO(printed), dtype={"id": str})
+    assert table.columns.tolist() == ["id", "prediction", "p(=wet)", "p(dry)"] and table.id[7] == "007"
+    assert table.prediction.tolist() == np.where(Y[:40] == "dry", "dry", "'=wet").tolist()
+    assert table.iloc[:, 2:].to_numpy() == pytest.approx(load("forest.model").predict_proba(X[:40]))
+    assert run("predict", "forest.model", "rows.csv", "--proba", "--keep", "id", "--out", "out.csv") == ""
+    assert Path("out.csv").read_text(encoding="utf-8") == printed
+
+
+def test_standard_input_and_a_mistake_in_the_real_command(run_command):
+    done = run_command("predict", "forest.model", "-", "--json", stdin="heat;zip\n20,5;01\n;NA\n")
+    assert json.loads(done.stdout) == {"rows": 2, "classes": ["=wet", "dry"], "predictions": ["dry", "=wet"]}
+    done = run_command("show", "rows.csv")
+    assert done.returncode == 1 and done.stdout == ""
+    assert done.stderr == "error: cannot load rows.csv: it is not a streamtree model file\n"
+
+
+@pytest.mark.parametrize("name", ["plain.csv", "plain.svm"])
+def test_a_model_of_unnamed_columns_takes_them_in_order(name):
+    rows = np.eye(4, 5)
+    save(ExtraTreesClassifier(3).fit(rows, [5, 6, 7, 8]), "plain.model")
+    np.savetxt("plain.csv", rows, delimiter=",")
+    dump_svmlight_file(rows, np.zeros(4), "plain.svm")
+    assert json.loads(run("predict", "plain.model", name, "--json"))["predictions"] == [5, 6, 7, 8]
+
+
+def test_svmlight_that_may_count_from_1_gets_a_warning(caplog):
+    save(ExtraTreesClassifier(3).fit([[1, 1], [2, 1]], [0, 1]), "plain.model")
+    for first in (0, 1):
+        Path("plain.svm").write_text(f"0 {first}:1 {first + 1}:1\n")
+        run("predict", "plain.model", "plain.svm")
+        assert ("the model uses feature 0" in caplog.text) == first
+
+
+def test_a_hoeffding_tree():
+    save(tree := HoeffdingTreeClassifier(grace_period=50), "tree.model")
+    with pytest.raises(InputError, match="learned no rows yet"):
+        run("predict", "tree.model", "rows.csv")
+    tree.prequential(X, Y)
+    save(tree, "tree.model")
+    found = json.loads(run("predict", "tree.model", "rows.csv", "--json", "--proba"))
+    assert found["probabilities"] == pytest.approx(tree.predict_proba_many(X[:40]))
+    assert tree.n_leaves > 1 and run("show", "tree.model").endswith(f"\n{tree.to_rules()}\n")
+
+
+def test_a_text_model():
+    texts, model = ["whale and wave", "bread, butter", ""], KEPT / "text_forest.model"
+    pd.DataFrame({"id": [1, 2, 3], "blurb": texts}).to_csv("books.csv", index=False)
+    found = json.loads(run("predict", model, "books.csv", "--text", "blurb", "--json", "--proba"))
+    assert found["probabilities"] == pytest.approx(load(model).predict_proba(texts))
+
+
+def test_show_gives_a_glance_and_then_any_tree():
+    save(forest := ExtraTreesClassifier(3, random_state=0).fit(np.eye(9), np.arange(9)), "tall.model")
+    glance = run("show", "tall.model")
+    assert "trees         3\n" in glance and glance.endswith(f"\n{forest._tree_view(0).rules(3)}\n")
+    assert json.loads(run("show", "tall.model", "--tree", 2, "--json"))["rules"].count("(100%)") == 9
+    assert run("show", "tall.model", "--graphviz", "--max-depth", 1).count("->") == 2
+
+
+@pytest.mark.parametrize("path", CLASSIFIERS, ids=lambda path: path.stem)
+def test_every_kind_of_classifier_is_shown(path):
+    found = json.loads(run("show", path, "--json"))
+    assert found["model"] == type(load(path)).__name__ and len(found["classes"]) > 1 and found["rules"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["predict", "forest.model", "narrow.csv"], "no column 'zip'"),
+        (["predict", "forest.model", "rows.csv", "--keep", "name"], "no column 'name'"),
+        (["predict", "forest.model", "-", "--keep", "id"], "not standard input"),
+        (["predict", "forest.model", "rows.csv", "--text", "id"], "--text is for text models"),
+        (["predict", "forest.model", "rows.csv", "--out", "./rows.csv"], "would overwrite"),
+        (["predict", "forest.model", "rows.csv", "--out", "."], "a folder that exists"),
+        (["predict", "forest.model", "rows.csv", "--out", "nowhere/out.csv"], "a folder that exists"),
+        (["predict", KEPT / "drit.model", "rows.csv"], "DRITReducer, which is not a classifier"),
+        (["show", "forest.model", "--tree", 5], "numbered from 0 to 4"),
+        (["show", KEPT / "hoeffding_tree.model", "--tree", 1], "a single tree"),
+        (["show", "forest.model", "--json", "--graphviz"], "choose one"),
+    ],
+)
+def test_mistakes_are_named(arguments, message):
+    Path("narrow.csv").write_text("heat,id\n1,2\n")
+    with pytest.raises(InputError, match=message):
+        run(*arguments)
