@@ -71,6 +71,11 @@ class Inspection:
         path.insert(self._tree.depth[node], "(from here, an alternative that has lately done better)")
         return "\n".join([*path, verdict])
 
+    def _repr_html_(self) -> str:
+        from streamtree.report.notebook import tree_html
+
+        return tree_html(self)
+
     @property
     def _tree(self) -> GrowingTree:
         return self._model.tree

@@ -55,3 +55,8 @@ def test_a_tree_with_no_rows_describes_itself(kind):
     tree = kind()
     assert tree.to_rules() == tree.debug_one({"a": 1}) == "no rows yet"
     assert (tree.n_leaves, tree.height, tree.feature_importances) == (1, 1, {})
+
+
+def test_a_notebook_shows_a_picture(tree, kind):
+    assert "<svg" in tree._repr_html_()
+    assert "<svg" in kind()._repr_html_()
