@@ -9,7 +9,6 @@ import pytest
 from streamtree._errors import InputError
 from streamtree.report import recommend, write_report
 from streamtree.report.model_pages import classifier_page
-from streamtree.report.notebook import tree_html
 from streamtree.report.simulation_page import simulation_page
 from streamtree.sim import Result, simulate
 
@@ -43,7 +42,7 @@ def test_a_notebook_shows_the_same_page_whatever_the_matplotlib_settings(trouble
 
 def test_a_notebook_draws_a_tree(troubled, parse):
     tree = troubled.trees["exact"][0]
-    assert sum(text.endswith("%)") for text in parse(tree_html(tree)).drawn_texts) == tree.n_leaves
+    assert sum(text.endswith("%)") for text in parse(tree._repr_html_()).drawn_texts) == tree.n_leaves
 
 
 def test_a_loaded_result_has_a_page_with_no_tree(troubled, parse, tmp_path):
