@@ -21,8 +21,9 @@ from streamtree.stream.layout import (
     statistics_of,
     statistics_size,
 )
+from streamtree.tree.machine import trailing_zeros
 
-_MOST_BITS_A_NUMBER = 128
+_MOST_WORDS_A_NUMBER = 2
 _LARGEST_KEY = 2.0**31
 _NO_FLOATS = np.empty(0, np.float32)
 
@@ -37,9 +38,9 @@ class Sums(NamedTuple):
 class _Tape(NamedTuple):
     writing: bool
     whole: bool
-    bits: np.ndarray  # one in each byte
+    words: np.ndarray  # of 64 bits, the lowest first, and one to spare
     floats: np.ndarray
-    at: np.ndarray  # the place in `bits`, and the place in `floats`
+    at: np.ndarray  # the bit in `words`, and the place in `floats`
 
 
 class CountCodec:
@@ -66,15 +67,16 @@ class CountCodec:
 
     def _write(self, sums: Sums, whole: bool) -> tuple[bytes, np.ndarray]:
         numbers = sums.tallies.size + sums.statistics.size
-        bits, floats = np.empty(numbers * _MOST_BITS_A_NUMBER, np.uint8), np.empty(numbers, np.float32)
-        tape = _Tape(True, whole, bits, floats, np.zeros(2, np.int64))
+        words, floats = np.empty(numbers * _MOST_WORDS_A_NUMBER + 2, np.uint64), np.empty(numbers, np.float32)
+        words[0], tape = 0, _Tape(True, whole, words, floats, np.zeros(2, np.int64))
         _transcode(self._layout, tape, *sums)
-        return np.packbits(bits[: tape.at[0]]).tobytes(), floats[: tape.at[1]]
+        n_bits, n_floats = tape.at.tolist()
+        return words.view(np.uint8)[: (n_bits + 7) // 8].tobytes(), floats[:n_floats]
 
     def _read(self, packed: bytes, floats: np.ndarray, n_tallies: int, n_leaves: int, whole: bool) -> Sums:
         sums = Sums(np.zeros(n_tallies), np.zeros((n_leaves, self._size)))
-        bits = np.unpackbits(np.frombuffer(packed, np.uint8))
-        _transcode(self._layout, _Tape(False, whole, bits, floats, np.zeros(2, np.int64)), *sums)
+        words = np.frombuffer(bytearray(packed) + bytes(16 - len(packed) % 8), np.uint64)
+        _transcode(self._layout, _Tape(False, whole, words, floats, np.zeros(2, np.int64)), *sums)
         return sums
 
 
@@ -140,10 +142,7 @@ def _series(tape: _Tape, values: np.ndarray, stride: int, expected: float) -> fl
     total = 0.0
     for at in range(0, len(values), stride):
         if tape.whole:
-            order = 0
-            while 2 << order <= expected + 0.5:
-                order += 1
-            values[at] = _natural(tape, int(values[at]), order)
+            values[at] = _natural(tape, int(values[at]), _top_bit(max(expected + 0.5, 1.0)))
             expected = 0.6 * expected + 0.4 * values[at]
         elif tape.at[1] < len(tape.floats):
             if tape.writing:
@@ -164,19 +163,38 @@ def _signed(tape: _Tape, value: float) -> float:
 @hot_kernel
 def _natural(tape: _Tape, value: int, order: int) -> int:
     """Exp-Golomb: a zero for each bit that `value + 2**order` has beyond `order + 1`, then that number."""
-    shifted, length = value + (1 << order), order
-    while length < 60 and _field(tape, int(shifted >> length == 1), 1) == 0:
-        length += 1
-    return (1 << length) + _field(tape, shifted, length) - (1 << order)
+    shifted = value + (1 << order)
+    zeros = _top_bit(shifted) - order if tape.writing else trailing_zeros(_peek(tape) | np.uint64(1 << 52))
+    _field(tape, 1 << zeros, zeros + 1)
+    return (1 << order + zeros) + _field(tape, shifted, order + zeros) - (1 << order)
+
+
+@hot_kernel
+def _top_bit(number: float) -> int:
+    return (np.float64(number).view(np.int64) >> 52) - 1023
 
 
 @hot_kernel
 def _field(tape: _Tape, value: int, length: int) -> int:
     """The low `length` bits of a number."""
-    start, result = tape.at[0], 0
-    for bit in range(min(length, len(tape.bits) - start)):
-        if tape.writing:
-            tape.bits[start + bit] = (value >> bit) & 1
-        result |= (tape.bits[start + bit] & 1) << bit
-    tape.at[0] = start + length
-    return result
+    mask = (1 << length) - 1
+    if tape.writing:
+        word, used, rest = _place(tape)
+        tape.words[word] |= np.uint64(value & mask) << used
+        tape.words[word + 1] = np.uint64(value & mask) >> np.uint64(1) >> rest
+    else:
+        value = np.int64(_peek(tape))
+    tape.at[0] += length
+    return value & mask
+
+
+@hot_kernel
+def _peek(tape: _Tape) -> np.uint64:
+    word, used, rest = _place(tape)
+    return tape.words[word] >> used | tape.words[word + 1] << np.uint64(1) << rest
+
+
+@hot_kernel
+def _place(tape: _Tape) -> tuple[int, np.uint64, np.uint64]:
+    """The current word, its bits in use, and one less than the others, as no shift may be of 64."""
+    return min(tape.at[0] >> 6, len(tape.words) - 2), np.uint64(tape.at[0] & 63), np.uint64(~tape.at[0] & 63)

@@ -31,6 +31,7 @@ from streamtree.stream.passes import NO_ALTERNATIVE, WATCH, learn_rows
 from streamtree.stream.splitting import Offspring
 
 ROOT_KEY = 0
+_ones = lru_cache(maxsize=256)(np.ones)
 
 
 @lru_cache(maxsize=256)
@@ -67,7 +68,7 @@ class Replica:
         self.leaves = {ROOT_KEY: Leaf(-1, b"", Predictor())}  # those of alternatives too
         self._on_trial: set[int] = set()
         self._order: _Order | None = None
-        self._fresh_rows, self._ones = 0, np.ones(tree.layout.n_classes)
+        self._fresh_rows = 0
         # Own rows that are no longer in a leaf: it was split or swapped, or a rival tree won.
         self.retired_rows = self.discarded_rows = 0
 
@@ -80,7 +81,7 @@ class Replica:
         if len(y):
             self._fresh_rows += len(y)
             duties &= ~0 if self.tree.settings.adaptive else ~WATCH
-            learn_rows(self.tree.reader, self.tree.writer, X, y, np.ones(len(y)), predicted, duties)
+            learn_rows(self.tree.reader, self.tree.writer, X, y, _ones(len(y)), predicted, duties)
         return predicted
 
     def take_sums(self, keys: Sequence[int]) -> Sums:
@@ -90,7 +91,7 @@ class Replica:
         """
         tree, (_, slots, watched) = self.tree, self._ordered()
         # A product is far quicker than NumPy's sum along a short axis.
-        rows = (tree.statistics[:, : tree.layout.n_classes] @ self._ones).take(slots)
+        rows = (tree.statistics[:, : tree.layout.n_classes] @ _ones(tree.layout.n_classes)).take(slots)
         errors = np.empty(0)
         if len(watched):
             errors, tree.watch[:, :BATCH_COLUMNS] = tree.watch.take(watched), 0.0

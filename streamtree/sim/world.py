@@ -71,6 +71,7 @@ class World:
         random = np.random.default_rng([self.scenario.seed, 0x5A3])
         # Each sampled period costs a call for every node, so a long run samples every few periods.
         periods = np.flatnonzero(np.diff(self.arrivals.period_starts))
+        periods = periods[len(periods) > 1 :]  # before the first, no node can know anything
         every = math.ceil(len(periods) / _SAMPLED_PERIODS)
         pool = np.flatnonzero(np.isin(self.row_periods, periods[every // 2 :: every]))
         chosen = np.sort(random.choice(pool, min(len(pool), _SAMPLE_ROWS), replace=False))
