@@ -100,8 +100,8 @@ def command(
 def _print_comparison(result: "Result") -> None:
     facts = result.to_dict()
     print(
-        f"{facts['rows']:,} rows, {facts['nodes']:,} nodes, {len(result.links):,} links, "
-        f"{facts['periods']:,} periods, spectral gap {result.spectral_gap:.3g}\n"
+        f"rows: {facts['rows']:,}, nodes: {facts['nodes']:,}, links: {len(result.links):,}, "
+        f"periods: {facts['periods']:,}, spectral gap: {result.spectral_gap:.3g}\n"
     )
     print_table(
         ["protocol", "accuracy", "worst", "global", "kappa", "trees", "leaves", "kB sent", "joules"],

@@ -6,7 +6,6 @@ the others elect one, which starts with empty leaves.
 
 import numpy as np
 
-from streamtree.protocol.count_codec import Sums
 from streamtree.protocol.messages import Batch, Message
 from streamtree.protocol.node import Setup
 from streamtree.protocol.row_codec import PackedRows, PlainRows, RowCodec
@@ -63,10 +62,8 @@ class CentralNode(SpanningNode):
         if not (self.is_root and self.settled and self._held):
             return
         self.replica.run(*self._take_held(), COUNT | WATCH)
-        keys, tallies = self.replica.leaf_keys, self.replica.take_sums([]).tallies
-        ripe = [keys[at] for at in self.grower.ripe(keys, tallies[: len(keys)])]
-        statistics = self.replica.take_sums(ripe).statistics
-        self._publish(self._decide(ripe, Sums(tallies, statistics), self.period))
+        ripe = self._ripe_here()
+        self._publish(self._decide(ripe, self.replica.take_sums(ripe), self.period))
 
     def _take_held(self) -> tuple[np.ndarray, np.ndarray]:
         (X, y), self._held = map(np.concatenate, zip(*self._held, strict=True)), []

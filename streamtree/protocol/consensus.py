@@ -56,9 +56,7 @@ class ConsensusNode(SharingNode):
     def __init__(self, setup: Setup) -> None:
         self._options = self._choose_options(setup._deployment.options)
         super().__init__(setup, self._options.lazy)
-        self._rounds = self._deployment.rounds or default_rounds(
-            self._deployment.spectrum[0], self._options.lazy
-        )
+        self._rounds = self._deployment.rounds or default_rounds(self._deployment.spectrum[0], self.lazy)
         self._weights = dict(zip(setup.neighbours, setup.weights, strict=True))
         self._plan, self._last_episode = FIRST_PLAN, -1
         self._episode: _Episode | None = None
@@ -122,12 +120,10 @@ class ConsensusNode(SharingNode):
             self._advance_if_ready(episode)
 
     def _join(self, number: int, wanted: tuple[int, ...]) -> _Episode:
-        if self._options.lazy:
+        if self.lazy:
             self._contributors = 1 << self.setup.index
         keys = tuple(
-            key
-            for key in (wanted if self._options.lazy else self.replica.leaf_keys)
-            if key in self.replica.leaves
+            key for key in (wanted if self.lazy else self.replica.leaf_keys) if key in self.replica.leaves
         )
         sums = self.replica.take_sums(keys)
         for key, statistics in zip(keys, sums.statistics, strict=True):
@@ -177,7 +173,7 @@ class ConsensusNode(SharingNode):
             return None
         (keys, start), mean = self._episode.averaging.start, self._episode.averaging.estimate()
         layout = self._deployment.layout
-        if not self._options.lazy:
+        if not self.lazy:
             gained, self._gained = self._gained, {}
             for at, key in enumerate(keys):
                 total = self._gained[key] = gained.get(key, np.zeros_like(start.statistics[at]))
@@ -193,9 +189,9 @@ class ConsensusNode(SharingNode):
         if self.is_behind or (self._options.agree and episode.ticket != self._ticket(episode.number)):
             # Every node follows the errors, since any may hold the lowest ticket next.
             self.grower.verdicts(self.replica, totals.tallies)
-            self._plan = Plan(self.period + 1 + self._options.lazy, self._plan.keys)
+            self._plan = Plan(self.period + 1 + self.lazy, self._plan.keys)
             return
-        if not self._options.lazy:
+        if not self.lazy:
             rows = totals.statistics[:, : self._deployment.layout.n_classes].sum(axis=1)
             # Without new rows, only the error of the average could make a leaf seem ripe.
             ripe = [] if self._options.agree and not totals.tallies[-1] else self.grower.ripe(keys, rows)
@@ -204,7 +200,7 @@ class ConsensusNode(SharingNode):
         if not self._options.agree:
             self.replica.apply(update)
             self.grower.accept(self.replica, due)
-        elif self._options.lazy or due or update.changes:
+        elif self.lazy or due or update.changes:
             self._consider(Proposal(episode.number, episode.ticket, update, tuple(due.items()), *plan), None)
 
     def _totals(self, mean: Sums) -> Sums:

@@ -171,7 +171,7 @@ def _natural(tape: _Tape, value: int, order: int) -> int:
 
 @hot_kernel
 def _top_bit(number: float) -> int:
-    return (np.float64(number).view(np.int64) >> 52) - 1023
+    return int(np.float64(number).view(np.int64) >> 52) - 1023
 
 
 @hot_kernel
@@ -183,7 +183,7 @@ def _field(tape: _Tape, value: int, length: int) -> int:
         tape.words[word] |= np.uint64(value & mask) << used
         tape.words[word + 1] = np.uint64(value & mask) >> np.uint64(1) >> rest
     else:
-        value = np.int64(_peek(tape))
+        value = int(np.int64(_peek(tape)))
     tape.at[0] += length
     return value & mask
 

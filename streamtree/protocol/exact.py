@@ -45,7 +45,7 @@ class ExactNode(SpanningNode):
 
     def _poll(self) -> None:
         if self.is_root and self.settled and self._collection is None and self.period > self._last_poll[0]:
-            wanted = set(self._plan.keys)
+            wanted = set(self._plan.keys if self.lazy else self._ripe_here())
             places = tuple(at for at, key in enumerate(self.replica.leaf_keys) if key in wanted)
             poll = Poll(self.period, self.replica.version.digest, places)
             self._collect(None, poll, encode(poll))

@@ -89,14 +89,17 @@ class Replica:
 
         The tallies are every leaf's rows, and then the errors and the rows since this was last called.
         """
-        tree, (_, slots, watched) = self.tree, self._ordered()
-        # A product is far quicker than NumPy's sum along a short axis.
-        rows = (tree.statistics[:, : tree.layout.n_classes] @ _ones(tree.layout.n_classes)).take(slots)
+        tree, watched = self.tree, self._ordered().watched
         errors = np.empty(0)
         if len(watched):
             errors, tree.watch[:, :BATCH_COLUMNS] = tree.watch.take(watched), 0.0
-        tallies, self._fresh_rows = np.concatenate([rows, errors, [self._fresh_rows]]), 0
+        tallies, self._fresh_rows = np.concatenate([self.leaf_rows(), errors, [self._fresh_rows]]), 0
         return Sums(tallies, tree.statistics.take([self.slot_of(key) for key in keys], axis=0))
+
+    def leaf_rows(self) -> np.ndarray:
+        # A product is far quicker than NumPy's sum along a short axis.
+        n_classes = self.tree.layout.n_classes
+        return (self.tree.statistics[:, :n_classes] @ _ones(n_classes)).take(self._ordered().slots)
 
     def batches_in(self, tallies: np.ndarray) -> list[tuple[int, np.ndarray]]:
         """Each node of the tree with its pooled errors, deeper ones first."""

@@ -26,7 +26,9 @@ class SharingNode(Node):
     def __init__(self, setup: Setup, lazy: bool) -> None:
         super().__init__(setup)
         self.replica = Replica(self._deployment, self._tree)
-        self.grower = Grower(self._deployment, lazy)
+        # Laziness saves only messages, so a node without neighbours checks as a central learner does.
+        self.lazy = lazy and bool(setup.neighbours)
+        self.grower = Grower(self._deployment, self.lazy)
         self.period = -1
         self._fetching, self._fetched_at = Version(), -_RETRY_PERIODS
         self._snapshots_sent: dict[int, tuple[Version, int]] = {}
@@ -89,6 +91,11 @@ class SharingNode(Node):
         np.add(sums.tallies, factor * other.tallies, out=sums.tallies)
         for at in range(len(sums.statistics)):
             add_scaled(self._deployment.layout, sums.statistics[at], other.statistics[at], factor)
+
+    def _ripe_here(self) -> list[int]:
+        """The leaves that this node's own counts make ripe."""
+        keys = self.replica.leaf_keys
+        return [keys[at] for at in self.grower.ripe(keys, self.replica.leaf_rows())]
 
     def _decide(self, keys: list[int], sums: Sums, period: int) -> Decision:
         return self.grower.decide(self.replica, period, keys, sums)

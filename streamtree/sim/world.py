@@ -30,7 +30,7 @@ DEFAULT_PERIOD_S = 60.0
 MAX_NODE_PERIODS = 20_000_000
 # Sensors read 32-bit floats. This is short of the largest, to leave room for a grid's edge above it.
 _LARGEST_READING = 1e37
-_SAMPLE_ROWS, _SAMPLED_PERIODS = 5_000, 100
+_SAMPLE_PREDICTIONS, _LEAST_SAMPLE_ROWS, _SAMPLED_PERIODS = 500_000, 5_000, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +74,8 @@ class World:
         periods = periods[len(periods) > 1 :]  # before the first, no node can know anything
         every = math.ceil(len(periods) / _SAMPLED_PERIODS)
         pool = np.flatnonzero(np.isin(self.row_periods, periods[every // 2 :: every]))
-        chosen = np.sort(random.choice(pool, min(len(pool), _SAMPLE_ROWS), replace=False))
+        size = max(_SAMPLE_PREDICTIONS // len(self.topology), _LEAST_SAMPLE_ROWS)
+        chosen = np.sort(random.choice(pool, min(len(pool), size), replace=False))
         return self.rows[chosen], np.searchsorted(self.row_periods[chosen], np.arange(self.n_periods + 1))
 
 

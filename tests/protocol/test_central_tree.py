@@ -78,12 +78,12 @@ def test_with_enough_rounds_consensus_grows_it_too(source, lazy):
     )
 
 
-@pytest.mark.parametrize("name", ["central", "consensus", "consensus-printed"])
+@pytest.mark.parametrize("name", ["central", "consensus", "consensus-printed", "exact"])
 def test_one_node_grows_the_tree_of_a_learner_that_checks_after_each_period(name):
     def past_their_grace(tree, period):
         return [leaf for leaf in tree.leaves() if tree.weight_until_check[leaf] <= 0]
 
-    run, _ = play(name, nodes=1, protocol={"lazy": False})
+    run, _ = play(name, nodes=1)
     assert run.network.nodes[0]._tree.structure() == central_learner(run.world, past_their_grace).structure()
     assert run.leaves[-1, 0] >= 5
     assert run.network.sent_bytes == [0]

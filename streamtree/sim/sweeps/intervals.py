@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy import stats
+from scipy.special import stdtrit
 
 from streamtree.protocol.registry import find_protocol, name_of
 from streamtree.sim.sweeps.grid import Grid, as_text
@@ -44,7 +44,7 @@ def interval(values: Sequence[float]) -> tuple[float | None, float | None, float
     if len(values) < 2:
         return values[0] if values else None, None, None
     mean, error = float(np.mean(values)), np.std(values, ddof=1) / np.sqrt(len(values))
-    half = float(stats.t.ppf((1 + CONFIDENCE) / 2, len(values) - 1) * error) if error else 0.0
+    half = float(stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2) * error) if error else 0.0
     return mean, mean - half, mean + half
 
 
