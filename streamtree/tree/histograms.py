@@ -72,7 +72,7 @@ def is_scattered(data: BinnedRows, by_row: bool) -> bool:
 
 @hot_kernel
 def fetch_ahead(bins: np.ndarray, start: int, samples: np.ndarray, at: int) -> None:
-    prefetch(bins, start + samples[np.uint64(min(np.int64(at) + _ROWS_AHEAD, len(samples) - 1))].row)
+    prefetch(bins, start + samples[np.uint64(min(at + _ROWS_AHEAD, len(samples) - 1))].row)
 
 
 @hot_kernel
