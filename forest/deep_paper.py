@@ -23,8 +23,15 @@ STAGES = {
     "plain scanning": {"preset": "ipdfit", "scanning": PLAIN_SCANNING},
     "no TSWS": {"preset": "ipdfit", "screening": False},
     "gcforest with TSWS": {"preset": "gcforest", "screening": True},
-    "gcforest with scanning": {"preset": "gcforest", "scanning": True},
     "auto": {"preset": "auto", "n_estimators": None},
+    "gcforest with scanning": {"preset": "gcforest", "scanning": True},
+}
+# Trees on windows of thousands of sparse features are very deep, so Farm Ads' raw rows get 16 windows of
+# each size, not 256.
+COARSE = {"windows": [3430, 6860, 13720], "stride": 3430, "pool": 1}
+FOR_ONE_SET = {
+    ("farm_ads", "no DRIT"): {"scanning": WindowScanner(**COARSE)},
+    ("farm_ads", "gcforest with scanning"): {"scanning": WindowScanner(**COARSE, wrap=False)},
 }
 
 
@@ -80,6 +87,7 @@ def main():
         for n_trees in options.trees or tree_counts:
             for variant, parameters in variants.items():
                 parameters = {"n_estimators": n_trees, "random_state": options.seed} | parameters
+                parameters |= FOR_ONE_SET.get((name, variant), {})
                 cells = [
                     name,
                     str(parameters["n_estimators"] or ""),
