@@ -18,6 +18,7 @@ from datasets import load
 from distributed import Client, LocalCluster
 
 from streamtree.forest import DeepForestClassifier
+from streamtree.forest.deep.crossfit import n_partitions
 from streamtree.shuffle import LocalExecutor
 
 LINK_BYTES_PER_S = 125e6
@@ -92,7 +93,7 @@ def traffic(split, n_trees):
 
     # The features once; and for each layer their bins, the class vectors, and a row's id, label and weight.
     inputs = n_rows * (4 * n_features + model.n_layers_ * (n_features + 5 * n_classes + 24))
-    n_reducers = min(1 + n_rows // 2048, 16)
+    n_reducers = n_partitions(n_rows)
 
     def seconds(n_workers):
         # Workers that hold the inputs pass them on, so the copies double in each round.

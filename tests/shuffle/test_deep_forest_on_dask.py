@@ -12,17 +12,19 @@ from sklearn.datasets import make_classification
 
 from streamtree import load, save
 from streamtree.forest import CascadeClassifier, DeepForestClassifier, DRITReducer
+from streamtree.forest.deep import crossfit
 
 X, y = make_classification(2500, 8, n_informative=5, random_state=0)
 TABLE = pa.table({f"x{at}": column for at, column in enumerate(X.T)} | {"label": y})
 
 
 @pytest.mark.parametrize("preset", ["auto", "ipdfit"])
-def test_a_cluster_grows_the_same_model(dask_client, preset, tmp_path):
+def test_a_cluster_grows_the_same_model(dask_client, preset, tmp_path, monkeypatch):
     local = DeepForestClassifier(preset, n_estimators=2, cv=2, max_layers=2, random_state=0)
     remote = clone(clone(local).set_params(executor=dask_client))
     assert remote.executor is dask_client
     expected = local.fit(X, y).predict_proba(X)
+    monkeypatch.setattr(crossfit, "_PARTITION_ROWS", 1000)
     save(remote.fit(X, y), tmp_path / "model")
     for model in remote, pickle.loads(pickle.dumps(remote)), load(tmp_path / "model"):
         assert np.array_equal(model.predict_proba(X), expected)

@@ -26,7 +26,8 @@ OUT_OF_BAG = 0  # as a number of folds
 
 # A part is big enough that growing it outweighs shuffling its votes, and small enough to share out evenly.
 _PART_ROWS, _PART_TREES = 2**19, 25
-_PARTITION_ROWS, _MOST_PARTITIONS = 2048, 16
+# On a cluster, each partition costs the scheduler a task for every part.
+_PARTITION_ROWS, _MOST_PARTITIONS = 2**14, 16
 
 Progress = Callable[[str, int, int], None]
 
@@ -101,7 +102,7 @@ def cross_fit(what: str, plan: Plan, y: np.ndarray, grow: Grow, shared: Sequence
         partial(_map, grow),
         partial(_reduce, len(plan.forests)),
         key="row",
-        partitions=min(1 + len(y) // _PARTITION_ROWS, _MOST_PARTITIONS),
+        partitions=n_partitions(len(y)),
         shared=[folds, *shared],
         executor=run.executor,
         progress=lambda done: run.progress and run.progress(what, done, len(parts)),
@@ -113,6 +114,10 @@ def cross_fit(what: str, plan: Plan, y: np.ndarray, grow: Grow, shared: Sequence
     grown, per_forest = result.side_outputs, len(parts) // len(plan.forests)
     forests = [Trees.join(grown.pop(0) for _ in range(per_forest)) for _ in plan.forests]
     return Grown(forests, votes.reshape(len(y), len(forests), -1), result.shuffled_bytes)
+
+
+def n_partitions(n_rows: int) -> int:
+    return min(1 + n_rows // _PARTITION_ROWS, _MOST_PARTITIONS)
 
 
 def deal_folds(y: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
