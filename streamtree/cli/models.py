@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 
 from streamtree._errors import InputError
+from streamtree.data.files import find_files
 from streamtree.data.options import ReadOptions
 from streamtree.data.tables import load_features, read_table
+from streamtree.data.texts import are_plain_texts, read_plain_texts
 from streamtree.tree.view import TreeView
+
+log = logging.getLogger("streamtree")
 
 _TOP_FEATURES = 5
 
@@ -34,14 +38,33 @@ def json_label(label: Any) -> Any:
     return label if is_plain else str(label)
 
 
-def probabilities(model: Any, files: Sequence[str], text: str | None, options: ReadOptions) -> np.ndarray:
-    """Rows x classes, for the rows of these files."""
+def judge_files(
+    model: Any, files: Sequence[str], text: str | None, keep: Sequence[str], options: ReadOptions
+) -> tuple[np.ndarray, dict[str, list[str]]]:
+    """The probabilities of these files' rows, and the columns that go beside them."""
     if hasattr(model, "_text_column"):
-        column = text or model._text_column or "text"
-        cells = read_table(files, options, text=[column]).column(0).to_pylist()
-        return model.predict_proba([cell or "" for cell in cells])
-    if text is not None:
+        column, paths = text or model._text_column or "text", find_files(files)
+        if text is None and are_plain_texts(paths, column, options):
+            texts, kept = read_plain_texts(paths, keep, options)
+            return _judge_texts(model, texts), kept
+        shares = _judge_texts(model, read_table(paths, options, text=[column]).column(0).to_pylist())
+    elif text is not None:
         raise InputError(f"--text is for text models, and this is a {type(model).__name__}")
+    else:
+        shares = _judge_rows(model, files, options)
+    kept = read_table(files, options, text=keep).to_pydict() if keep else {}
+    if any(len(cells) != len(shares) for cells in kept.values()):
+        raise InputError("the columns to keep do not line up with the rows, as some rows have them alone")
+    return shares, kept
+
+
+def _judge_texts(model: Any, texts: Sequence[str | None]) -> np.ndarray:
+    if n_empty := sum(not (text or "").strip() for text in texts):
+        log.warning("empty texts get the classes' prior: %s of %s", f"{n_empty:,}", f"{len(texts):,}")
+    return model.predict_proba(texts)
+
+
+def _judge_rows(model: Any, files: Sequence[str], options: ReadOptions) -> np.ndarray:
     if not classes_of(model):
         raise InputError("the tree has learned no rows yet")
 
@@ -54,8 +77,8 @@ def probabilities(model: Any, files: Sequence[str], text: str | None, options: R
     elif single:
         raise InputError("a Hoeffding tree cannot read svmlight files")
     elif 0 not in X.indices and getattr(model, "feature_importances_", [0])[0]:
-        logging.getLogger("streamtree").warning(
-            "warning: the model uses feature 0, which no row has. Feature i is read as column i, so if the "
+        log.warning(
+            "the model uses feature 0, which no row has. Feature i is read as column i, so if the "
             "file counts from 1, the model must be fitted on rows read with zero_based=True"
         )
     return model.predict_proba_many(X) if single else model.predict_proba(X)

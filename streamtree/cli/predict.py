@@ -15,14 +15,19 @@ from streamtree.data.options import ReadOptions
 @with_read_options
 def command(
     model_file: Annotated[Path, Argument(metavar="MODEL", help="A saved model.")],
-    files: Annotated[list[str], Argument(metavar="FILE...", help="The rows, or - for standard input.")],
+    files: Annotated[
+        list[str],
+        Argument(metavar="FILE...", help="Tables, - for standard input, or files of one text each."),
+    ],
     proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
     keep: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="A column to copy to the output. Repeatable.")
     ] = None,
     text: Annotated[
         str | None,
-        Option(metavar="COLUMN", help="The texts, for a text model.", show_default="as in training"),
+        Option(
+            metavar="COLUMN", help="The column of texts, for a text model.", show_default="as in training"
+        ),
     ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write CSV here, not to standard output.")
@@ -34,23 +39,18 @@ def command(
     """Predict a label for each row of a file, as CSV. The model finds its columns by name."""
     import pyarrow as pa
 
-    from streamtree.cli.models import classes_of, json_label, probabilities
+    from streamtree.cli.models import classes_of, json_label, judge_files
+    from streamtree.cli.scoring import check_destination
     from streamtree.data.export import write_csv
-    from streamtree.data.tables import read_table
     from streamtree.store import load
 
     if keep and "-" in files:
         raise InputError("--keep reads the rows twice, so it needs a file and not standard input")
-    if out is not None and (out.is_dir() or not out.parent.is_dir()):
-        raise InputError(f"--out must be a file in a folder that exists, and {out} is not")
-    if out is not None and out.resolve() in (Path(name).resolve() for name in (str(model_file), *files)):
-        raise InputError(f"--out would overwrite {out}, which is also read")
+    if out is not None:
+        check_destination(out, [model_file, *files])
     model = load(model_file)
     classes = classes_of(model)
-    shares = probabilities(model, files, text, options)
-    kept = read_table(files, options, text=keep).to_pydict() if keep else {}
-    if any(len(column) != len(shares) for column in kept.values()):
-        raise InputError("the columns to keep do not line up with the rows, as some rows have them alone")
+    shares, kept = judge_files(model, files, text, keep or (), options)
 
     labels = [json_label(label) for label in classes]
     predicted = [labels[code] for code in shares.argmax(axis=1).tolist()]
@@ -63,5 +63,5 @@ def command(
     if as_json:
         result = {"rows": len(predicted), "classes": labels, "predictions": predicted}
         print_json(
-            result | ({"probabilities": shares.tolist()} if proba else {}) | ({"kept": kept} if keep else {})
+            result | ({"probabilities": shares.tolist()} if proba else {}) | ({"kept": kept} if kept else {})
         )

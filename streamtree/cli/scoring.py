@@ -11,6 +11,7 @@ from streamtree._errors import InputError
 from streamtree.cli.output import print_table
 from streamtree.data import metrics
 from streamtree.data.encoding import LabelEncoder
+from streamtree.data.files import find_files
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,10 @@ class Scores:
 
 
 def check_destination(path: Path, inputs: Iterable[str | Path | None]) -> None:
-    """Refuse a bad `--save` before the fit, not after it."""
+    """Refuse a bad file to write before the work, not after it. `inputs` may be patterns or folders."""
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"cannot save to {path}: it must be a file in a folder that exists")
-    if any(name and Path(name).resolve() == path.resolve() for name in inputs):
-        raise InputError(f"--save would overwrite {path}, which is also read")
+    if path.exists():
+        for given in find_files([name for name in inputs if name]):
+            if path.resolve().is_relative_to(given.resolve()):
+                raise InputError(f"saving would overwrite {path}, which is also read")

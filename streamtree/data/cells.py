@@ -2,8 +2,8 @@
 
 import logging
 import unicodedata
-from collections.abc import Callable, Hashable, Iterable
-from typing import Literal
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from streamtree.data.options import ReadOptions
 log = logging.getLogger("streamtree")
 
 # A nominal column is categorical on the user's word, so "NA" in it is a value like any other.
-# A value is a number or a date, whichever the cells show, and a class is a number or a category.
+# A value is a number (True is 1) or a date, whichever the cells show, and a class is a number or a category.
 Kind = Literal["number", "date", "category", "nominal", "value", "class"]
 _UNSETTLED = (None, "value", "class")
 
@@ -61,6 +61,12 @@ def without(cells: pa.Array, words: Iterable[str], *, any_case: bool = False) ->
     return pc.if_else(found, pa.scalar(None, cells.type), cells) if found.true_count else cells
 
 
+def respelled(cells: Any, spellings: Mapping[str, str]) -> Any:
+    """`cells` with each of these lower-case words, in whichever case it comes, replaced."""
+    found = pc.index_in(pc.utf8_lower(cells), pa.array(list(spellings), cells.type))
+    return pc.coalesce(pa.array(list(spellings.values()), cells.type).take(found), cells)
+
+
 class ColumnParser:
     """Reads one column, block after block. Its first values fix its kind, unless that is given."""
 
@@ -68,6 +74,7 @@ class ColumnParser:
         self.name = name
         self.kind = kind
         self._told = kind not in _UNSETTLED
+        self._takes_truths = kind == "value"
         self._options = options
         self._missing = ["", *map(str, options.missing), *(() if kind == "nominal" else MISSING)]
         self.begin_file(None)
@@ -85,6 +92,8 @@ class ColumnParser:
         # Each distinct value is looked at once.
         coded = cells.dictionary_encode()
         values = without(_tidy(coded.dictionary), self._missing)
+        if self._takes_truths:
+            values = respelled(values, {"true": "1", "false": "0"})
 
         def refuse(value: int, problem: str) -> InputError:
             row = pc.index(coded.indices, value).as_py()

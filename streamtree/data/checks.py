@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 import numpy as np
 
 from streamtree._errors import InputError
+from streamtree._words import counted
 from streamtree.data.columns import factorize, is_number
 from streamtree.data.encoding import listed
 from streamtree.data.rows import Rows
@@ -26,9 +27,9 @@ def log_reading(
 ) -> None:
     counts = Counter(kinds)
     columns = " and ".join(f"{count:,} {kind}" for kind, count in sorted(counts.items(), reverse=True))
-    parts = [_count(n_rows, "row"), f"{columns} column{'s' * (counts.total() != 1)}"]
-    parts.append(_count(n_missing, "missing cell"))
-    parts += [f"{_count(count, 'row')} left out for lack of a {role}" for role, count in left_out.items()]
+    parts = [counted(n_rows, "row"), f"{columns} column{'s' * (counts.total() != 1)}"]
+    parts.append(counted(n_missing, "missing cell"))
+    parts += [f"{counted(count, 'row')} left out for lack of a {role}" for role, count in left_out.items()]
     log.info("read %s: %s", origin, ", ".join(parts))
 
 
@@ -146,7 +147,3 @@ def _warn_of_spellings(name: Hashable, values: Sequence[Hashable]) -> None:
         if (other := first.setdefault(_spelling(value), value)) != value:
             log.warning("column %r has both %r and %r, which count as different values", name, other, value)
             return
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

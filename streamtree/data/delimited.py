@@ -89,11 +89,15 @@ class _Dialect:
         lines: Iterator[str] = io.StringIO(text)
         if self.separator == _SPACES:
             lines = (line.replace("\t", " ").strip() for line in lines)
+        # In a table of one column, only its quotes tell an empty cell from an empty line.
+        written = text.split("\n") if lone_cells else None
         quote = '"' if self.quoted else None
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, quotechar=quote)
         try:
             for cells in reader:
-                if not is_filler(cells) or (lone_cells and cells == [""]):
+                if not is_filler(cells) or (
+                    written and len(cells) == 1 and '"' in written[reader.line_num - 1]
+                ):
                     yield first_line + reader.line_num - 1, cells
         except csv.Error as error:
             raise InputError(f"{self.origin}, line {first_line + reader.line_num - 1}: {error}") from None

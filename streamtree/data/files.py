@@ -63,11 +63,18 @@ def find_files(paths: Paths) -> list[Path]:
     return found
 
 
-def file_format(path: Path, options: ReadOptions) -> str:
-    if options.format:
-        return options.format
+def files_below(folder: Path) -> Iterator[Path]:
+    for entry in _visible(folder):
+        yield from files_below(entry) if entry.is_dir() else [entry]
+
+
+def named_format(path: Path) -> str | None:
     packed = path.suffix.lower() in (*_UNPACKERS, ".zip")
-    if known := _FORMATS.get((path.with_suffix("") if packed else path).suffix.lower()):
+    return _FORMATS.get((path.with_suffix("") if packed else path).suffix.lower())
+
+
+def file_format(path: Path, options: ReadOptions) -> str:
+    if known := options.format or named_format(path):
         return known
     if not path.is_file():  # a pipe can be read only once
         return "csv"
@@ -138,6 +145,11 @@ def open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
             text.detach()  # or it would close standard input
 
 
+def whole_text(path: Path, options: ReadOptions) -> str:
+    with open_text(path, options) as file:
+        return file.read().removeprefix("\ufeff")
+
+
 def _visible(folder: Path) -> list[Path]:
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "_SUCCESS")))
 
@@ -145,17 +157,12 @@ def _visible(folder: Path) -> list[Path]:
 def _class_folders(root: Path, options: ReadOptions) -> Iterator[Block]:
     """Each file below a subfolder is a text, whose label is the name of the subfolder."""
 
-    def files_in(folder: Path) -> Iterator[Path]:
-        for entry in _visible(folder):
-            yield from files_in(entry) if entry.is_dir() else [entry]
-
     def read(path: Path) -> str:
-        if _FORMATS.get(path.suffix.lower()):
+        if named_format(path):
             raise InputError(f"{root} has subfolders, so its files must be texts by class; {path} is a table")
-        with open_text(path, options) as file:
-            return file.read().removeprefix("\ufeff")
+        return whole_text(path, options)
 
-    labelled = ((path, top.name) for top in _visible(root) if top.is_dir() for path in files_in(top))
+    labelled = ((path, top.name) for top in _visible(root) if top.is_dir() for path in files_below(top))
     for batch in batched(labelled, 1024):
         columns: dict[Hashable, Any] = {
             "text": pa.array([read(path) for path, _ in batch], pa.large_string()),

@@ -18,6 +18,7 @@ log = logging.getLogger("streamtree")
 
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 60
+_UNIT = re.compile(r"[^\d#][^#]{0,11}")
 
 NumberedRow = tuple[int, list[str]]
 
@@ -104,7 +105,10 @@ class _Sample:
     def is_units(self, at: int) -> bool:
         if at + 1 >= len(self.top) or self._words(at + 1):
             return False
-        return self._words(at) >= 2 and not self.values.intersection(self.rows[at])
+        row = self.rows[at]
+        # One word among numbers may be a faulty cell, so it must look like a unit and stand alone.
+        is_lone_unit = len(row) > 1 and _filled(row) == 1 and _UNIT.fullmatch("".join(row))
+        return self._words(at) >= (1 if is_lone_unit else 2) and not self.values.intersection(row)
 
     def _is_full(self, row: list[str]) -> bool:
         """Whether a row is too full for a title, or reaches the last column, as a sparse row's label does."""

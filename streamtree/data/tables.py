@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from streamtree._errors import InputError
 from streamtree.data import checks
-from streamtree.data.cells import MISSING, Kind
+from streamtree.data.cells import MISSING, Kind, respelled
 from streamtree.data.columns import factorize, whole_as_int
 from streamtree.data.encoding import FeatureEncoder
 from streamtree.data.files import Paths, describe, file_format, find_files, open_bytes
@@ -101,7 +101,8 @@ def load_features(
     if _is_sparse(files, options):
         return _load_sparse(files, len(names))[0]
     kinds = {name: _kind_of(known) for name, known in zip(names, categories, strict=True)}
-    return _gather(Reader.of_files(files, options, Roles(labelled=False, features=kinds)))[0]
+    table = _gather(Reader.of_files(files, options, Roles(labelled=False, features=kinds)))[0]
+    return pa.table(list(map(_truths_as_known, table.columns, categories)), names=table.column_names)
 
 
 def _gather(reader: Reader) -> tuple[pa.Table, pa.ChunkedArray]:
@@ -145,11 +146,18 @@ def _kinds_of(X: Any) -> Mapping[Hashable, Kind | None]:
 
 
 def _kind_of(categories: Sequence[Hashable] | None) -> Kind | None:
-    if categories is None:
+    if categories is None or (categories and all(isinstance(value, bool) for value in categories)):
         return "value"
     if not all(isinstance(value, str) for value in categories):
         return None
     return "nominal" if set(categories) & set(MISSING) else "category"
+
+
+def _truths_as_known(column: pa.ChunkedArray, categories: Sequence[Hashable] | None) -> pa.ChunkedArray:
+    """pandas writes True, a spreadsheet TRUE and JSON true, and a model knows only the one that it met."""
+    known = {str(value).lower(): str(value) for value in categories or ()}
+    are_truths = 0 < len(known) == len(categories or ()) and known.keys() <= {"true", "false"}
+    return respelled(column, known) if are_truths and _is_categorical(column) else column
 
 
 def _narrow(column: pa.ChunkedArray) -> pa.ChunkedArray:

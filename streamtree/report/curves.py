@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from streamtree._words import number
 from streamtree.report import series, style, words
 from streamtree.report.series import Mark
 
@@ -68,7 +69,7 @@ def plot_disagreement(result: "Result", *, ax: Axes | None = None) -> Figure:
         else:
             ax.set_ylim(0, max(most, 2) * 1.1)
             ax.yaxis.set_major_locator(MaxNLocator(integer=True))
-        style.amount_axis(ax.yaxis, "distinct trees", words.number)
+        style.amount_axis(ax.yaxis, "distinct trees", number)
     return style.figure_of(ax)
 
 
@@ -116,17 +117,17 @@ def _draw_curves(ax: Axes, result: "Result", curves: Mapping[str, np.ndarray], c
     n_periods = len(next(iter(curves.values())))
     shown = series.spaced(n_periods, MOST_POINTS)
     # Where protocols coincide all must show, so later lines are thinner or, for counts, side by side.
-    for number, (name, values) in enumerate(curves.items()):
+    for place, (name, values) in enumerate(curves.items()):
         (handles[name],) = ax.plot(
             shown,
             np.maximum.reduceat(values, shown) if counts else values[shown],
             color=colours[name],
-            linewidth=1.8 if counts else np.linspace(2.4, 1.4, len(curves))[number],
+            linewidth=1.8 if counts else np.linspace(2.4, 1.4, len(curves))[place],
             drawstyle="steps-post" if counts else "default",
             marker="o" if n_periods < 3 else "",
         )
         if counts:
-            style.set_aside(handles[name], 0, 2.2 * ((len(curves) - 1) / 2 - number))
+            style.set_aside(handles[name], 0, 2.2 * ((len(curves) - 1) / 2 - place))
     ax.set(xlim=(0, n_periods - 1) if n_periods > 1 else (-1, 1), xlabel="period")
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if (busy := series.count_busy_periods(result)) < n_periods:

@@ -12,6 +12,7 @@ import matplotlib.style
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from streamtree._words import counted, number
 from streamtree.report import words
 
 PAGE_NAME = "report.html"
@@ -49,6 +50,6 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    spellings = (words.percent, words.size, words.joules, words.number, words.counted, words.shortened)
+    spellings = (words.percent, words.size, words.joules, words.shortened, number, counted)
     templates.filters.update({spell.__name__: spell for spell in spellings})
     return templates

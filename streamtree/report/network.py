@@ -12,6 +12,7 @@ from matplotlib.colors import Colormap, ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from streamtree._errors import InputError
+from streamtree._words import counted
 from streamtree.report import series, style, words
 from streamtree.report.layout import NAME_SIZE, WIDTH, Layout, lay_out, place_names
 from streamtree.report.recommendation import recommend
@@ -109,7 +110,7 @@ def _by_accuracy(result: "Result", measure: str, periods: np.ndarray) -> Shading
         Normalize(tenths[0] / 10, tenths[-1] / 10),
         colormaps["viridis"],
         (tenths / 10).tolist(),
-        f"{MEASURES[measure]},\nin the last {words.counted(window, 'period').removeprefix('1 ')}",
+        f"{MEASURES[measure]},\nin the last {counted(window, 'period').removeprefix('1 ')}",
         measure,
     )
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.colors import to_hex
 
+from streamtree._words import number
 from streamtree.report import series, words
 from streamtree.report.layout import NAME_SIZE, WIDTH, lay_out, place_names
 from streamtree.report.network import MEASURES, Shading, shade
@@ -70,7 +71,7 @@ def _protocol(result: "Result", name: str, periods: np.ndarray, shadings: list[S
     marks = series.marks_of(result, name)
     return {
         "levels": [_levels(shading, shading.values[name], alive) for shading in shadings],
-        "facts": [[*map(words.number, counts), words.size(total)] for *counts, total in facts],
+        "facts": [[*map(number, counts), words.size(total)] for *counts, total in facts],
         "marks": [marks[index] for index in series.spaced(len(marks), _MOST_FRAMES)],
     }
 

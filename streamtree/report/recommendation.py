@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from streamtree.report.words import number, percent, size
+from streamtree._words import number
+from streamtree.report.words import percent, size
 
 if TYPE_CHECKING:
     from streamtree.sim import Result

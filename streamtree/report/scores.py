@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from streamtree._errors import InputError
+from streamtree._words import number
 from streamtree.data.metrics import ratio
 from streamtree.report import series, style, words
 from streamtree.report.curves import MOST_POINTS, draw_marks, fit_accuracy_axis
@@ -105,7 +106,7 @@ def plot_layers(model: Any, *, ax: Axes | None = None) -> Figure:
 def _rows_axis(ax: Axes, rows: np.ndarray, drifts: Sequence[int]) -> None:
     ax.set_xlim(0, rows[-1] * 1.02)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
-    style.amount_axis(ax.xaxis, "rows", words.number)
+    style.amount_axis(ax.xaxis, "rows", number)
     draw_marks(ax, [series.Mark(row, "drift") for row in drifts])
 
 

@@ -25,14 +25,6 @@ def joules(energy_j: float) -> str:
     return _with_prefix(energy_j, "J")
 
 
-def counted(count: float, noun: str) -> str:
-    return f"{number(count)} {noun}" + "s" * (count != 1)
-
-
-def number(value: float) -> str:
-    return f"{value:,.1f}".removesuffix(".0")
-
-
 def source_name(source: str | Sequence[str]) -> str:
     """Files by their names alone, as a heading is no place for folders."""
     first, *others = [source] if isinstance(source, str) else source

@@ -15,6 +15,7 @@ from streamtree import HoeffdingTreeClassifier, load, save
 from streamtree._errors import InputError
 from streamtree.cli import predict, show
 from streamtree.forest import ExtraTreesClassifier, RandomForestClassifier
+from streamtree.text import TextForestClassifier
 
 KEPT = Path(__file__).parents[1] / "store" / "models"
 CLASSIFIERS = [path for path in sorted(KEPT.glob("*.model")) if "forest" in path.name or "tree" in path.name]
@@ -131,3 +132,75 @@ def test_mistakes_are_named(arguments, message):
     Path("narrow.csv").write_text("heat,id\n1,2\n")
     with pytest.raises(InputError, match=message):
         run(*arguments)
+
+
+FLAGS = pd.DataFrame({"heat": [1.5, 1.5, 2.5, 2.5] * 100, "open": [True, False] * 200})
+
+
+@pytest.mark.parametrize("kind", ["bool", "boolean", "category", "str"])
+def test_true_and_false_are_read_however_the_model_met_them(kind):
+    rows, labels = FLAGS.astype({"open": kind}), np.where(FLAGS.open, "in", "out")
+    save(RandomForestClassifier(5, random_state=0).fit(rows, labels), "flags.model")
+    FLAGS.to_csv("flags.csv", index=False)
+    FLAGS.to_parquet("flags.parquet")
+    FLAGS.to_json("flags.jsonl", orient="records", lines=True)
+    Path("upper.csv").write_text(Path("flags.csv").read_text().upper())
+    for name in ("flags.csv", "upper.csv", "flags.parquet", "flags.jsonl"):
+        assert run("predict", "flags.model", name).split()[1:] == labels.tolist(), name
+
+
+def test_a_word_among_true_and_false_is_refused():
+    save(RandomForestClassifier(5).fit(FLAGS, FLAGS.open), "flags.model")
+    Path("flags.csv").write_text("heat,open\n1,True\n1,\n1,ajar\n")
+    with pytest.raises(InputError, match="line 4, column 'open': 'ajar'"):
+        run("predict", "flags.model", "flags.csv")
+
+
+class TestPlainTexts:
+    @pytest.fixture(autouse=True)
+    def inbox(self):
+        model = TextForestClassifier(random_state=0).fit(["whale wave", "sea"] * 2 + ["bread"], [*"ssssf"])
+        model._text_column = "blurb"
+        save(model, "text.model")
+        Path("inbox").mkdir()
+        for name, text in {"a.txt": 'Blurb\n"A whale,\n', "b": "\ufeffBread, bread", "c.txt": " \n"}.items():
+            Path("inbox", name).write_text(text, encoding="utf-8")
+
+    def predicted(self, *arguments):
+        return run("predict", "text.model", *arguments).replace("\\", "/").split()
+
+    def test_each_file_is_named_and_empty_ones_are_counted(self, caplog):
+        expected = ["file,prediction", "inbox/a.txt,s", "inbox/b,f", "inbox/c.txt,s"]
+        assert self.predicted("inbox") == self.predicted("inbox/*", "--keep", "file") == expected
+        assert "prior: 1 of 3" in caplog.text
+        found = json.loads(run("predict", "text.model", "inbox/b", "--json", "--keep", "text"))
+        assert found["kept"] == {"file": [str(Path("inbox/b"))], "text": ["Bread, bread"]}
+
+    def test_files_beside_subfolders_are_not_lost(self):
+        Path("inbox/old").mkdir()
+        Path("inbox/old/d.txt").write_text("bread")
+        assert self.predicted("inbox", "--keep", "label")[3:] == ["inbox/c.txt,,s", "inbox/old/d.txt,old,f"]
+
+    def test_a_table_may_still_be_named_txt(self):
+        Path("table.txt").write_text("id\tBlurb\n1\tbread\n2\twhale\n")
+        Path("titled.txt").write_text("New books\n\n" + Path("table.txt").read_text())
+        assert self.predicted("table.txt") == self.predicted("titled.txt", "--format", "csv")
+        assert self.predicted("table.txt") == ["prediction", "f", "s"]
+
+    @pytest.mark.parametrize(
+        ("arguments", "message"),
+        [
+            (["rows.csv"], "rows.csv is a table, among"),
+            (["--keep", "id"], "no column 'id'"),
+            (["--out", "inbox/b"], "would overwrite"),
+        ],
+    )
+    def test_mistakes_are_named(self, arguments, message):
+        with pytest.raises(InputError, match=message):
+            self.predicted("inbox", *arguments)
+
+    def test_units_and_lines_of_spaces_are_no_texts(self):
+        Path("units.csv").write_text("id,blurb,price,by,shelf\n,,$,,\n1,bread,2.5,A,f\n2,whale,3,B,s\n")
+        assert self.predicted("units.csv", "--keep", "id") == ["id,prediction", "1,f", "2,s"]
+        Path("one.csv").write_text('blurb\nbread\n   \n\n""\n" "\nbread\n \n')
+        assert self.predicted("one.csv") == ["prediction", "f", "s", "s", "f"]

@@ -264,3 +264,12 @@ def test_a_file_that_is_not_what_its_name_says(save, name):
 def test_bad_options_are_refused(options):
     with pytest.raises(InputError):
         ReadOptions(**options)
+
+
+def test_a_lone_unit_is_left_out_and_a_lone_fault_is_not(tmp_path):
+    path = tmp_path / "prices.csv"
+    path.write_text("item,price,shelf\n,$,\npen,2.5,a\nink,3,b\n")
+    assert read_table(path)["price"].to_pylist() == [2.5, 3]
+    path.write_text(path.read_text().replace("$", "#REF!"))
+    with pytest.raises(InputError, match="line 2, column 'price'"):
+        read_table(path)
