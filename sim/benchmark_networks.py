@@ -19,7 +19,7 @@ def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tupl
 
 
 def print_topologies() -> None:
-    print("| 5,000 nodes | build | centre and diameter | spectral gap |\n| --- | --- | --- | --- |")
+    print("| 5,000 nodes | build | centre | spectral gap |\n| --- | --- | --- | --- |")
     for name in ("geometric", "small-world", "grid", "ring", "line", "star"):
         topology, build_s = timed(build_topology, name, nodes=5_000)
         _, centre_s = timed(attrgetter("centre"), topology)

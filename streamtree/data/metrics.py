@@ -4,12 +4,9 @@ The matrix has one more column than rows, for rows with no prediction, which cou
 works too. Every score also takes a stack of matrices, and is 0 where it would divide by zero.
 """
 
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from streamtree.data.encoding import LabelEncoder
 
 
 class Margins(NamedTuple):
@@ -25,13 +22,6 @@ def confusion_matrix(true: np.ndarray, predicted: np.ndarray, n_classes: int) ->
     width = n_classes + 1
     cells = true.astype(np.int64) * width + predicted.astype(np.int64) % width
     return np.bincount(cells, minlength=n_classes * width).reshape(n_classes, width)
-
-
-def label_confusion(true: Any, predicted: Any) -> tuple[np.ndarray, list[Hashable]]:
-    """The confusion matrix of two sequences of labels, and its classes by first appearance."""
-    encoder = LabelEncoder()
-    codes = encoder.learn(true), encoder.learn(predicted, allow_missing=True)
-    return confusion_matrix(*codes, len(encoder.classes)), encoder.classes
 
 
 def accuracy(confusion: np.ndarray | Margins) -> Any:

@@ -15,7 +15,7 @@ from streamtree.tree.criteria import ENTROPY, GAIN_RATIO, GINI
 from streamtree.tree.importances import impurity_decreases, sum_upwards
 from streamtree.tree.nodes import CATEGORICAL, LEAF, Nodes
 from streamtree.tree.validation import check_nodes, require, require_array
-from streamtree.tree.view import TreeView, nodes_on_path
+from streamtree.tree.view import TreeView
 
 _BLOCK_ROWS = 4096
 _BLOCK_VALUES = 1 << 19
@@ -190,23 +190,6 @@ class Trees:
                     total, self.nodes.feature[root + inner], decrease * (self.weights[tree] / decrease.sum())
                 )
         return total / total.sum() if total.any() else total
-
-    def contributions(self, X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """One row's probabilities as a prior, plus a shift for each feature tested on its paths (Saabas)."""
-        rows = as_rows(X, self.n_features)
-        (row,) = rows.toarray() if sparse.issparse(rows) else rows
-        prior, tested, steps = np.zeros(self.n_classes), [], []
-        for tree, weight in enumerate(self.weights / self.weights.sum()):
-            path = np.array(nodes_on_path(self.nodes, int(self.roots[tree]), row))
-            shares = self.class_weights(tree)[path - path[0]]
-            shares *= weight / shares.sum(axis=1, keepdims=True)
-            prior += shares[0]
-            tested.append(self.nodes.feature[path[:-1]])
-            steps.append(np.diff(shares, axis=0))
-        features, positions = np.unique(np.concatenate(tested), return_inverse=True)
-        shifts = np.zeros((len(features), self.n_classes))
-        np.add.at(shifts, positions, np.concatenate(steps))
-        return prior, features, shifts
 
     def view(
         self,

@@ -24,7 +24,7 @@ from streamtree.protocol.node import Setup
 from streamtree.protocol.options import ProtocolOptions
 from streamtree.protocol.replica import version_after
 from streamtree.protocol.sharing import SharingNode
-from streamtree.stream.layout import statistics_view
+from streamtree.stream.layout import statistics_of
 from streamtree.stream.statistics import add_scaled
 
 # A proposal is adopted when no better one has come for this long.
@@ -207,7 +207,7 @@ class ConsensusNode(SharingNode):
         """The network's counts: the mean times the number of nodes, which the paper leaves out."""
         sizes = {"estimated": self._contributors.bit_count(), "given": self.setup.n_nodes, "ignored": 1}
         size, layout = sizes[self._options.network_size], self._deployment.layout
-        n_counts = sum(map(len, statistics_view(layout, self._tree.statistics[0])[:3]))
+        n_counts = sum(map(len, statistics_of(layout, self._tree.statistics[0])[:3]))
         for counts in (mean.tallies, *mean.statistics[:, :n_counts]):
             # Acceleration overshoots, so a count can be negative until the average has settled.
             np.maximum(counts * size, 0.0, out=counts)

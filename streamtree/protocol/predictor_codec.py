@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from streamtree.protocol.messages import Predictor
-from streamtree.stream.layout import Layout, Summary, predictor_size, summary_view
+from streamtree.stream.layout import Layout, Summary, predictor_size, summary_of
 from streamtree.stream.summaries import combined
 
 # A spread's byte counts eighths of an octave from this many octaves below its feature's step. 0 is unseen.
@@ -22,7 +22,7 @@ class PredictorCodec:
         self.decode_widths = lru_cache(maxsize=256)(self._decode_widths)
 
     def encode(self, predictor: np.ndarray) -> Predictor:
-        summary = summary_view(self._layout, predictor)
+        summary = summary_of(self._layout, predictor)
         quarters = np.ceil(4 * summary.class_weights - 1e-6).astype(int)
         if self._majority_only:
             return Predictor(tuple(quarters.tolist()))
@@ -48,7 +48,7 @@ class PredictorCodec:
 
     def _decode(self, message: Predictor) -> np.ndarray:
         predictor = np.zeros(predictor_size(self._layout))
-        summary = summary_view(self._layout, predictor)
+        summary = summary_of(self._layout, predictor)
         if any(message.quarter_weights):
             summary.class_weights[:] = np.divide(message.quarter_weights, 4)
             if not self._majority_only:

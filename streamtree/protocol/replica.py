@@ -26,7 +26,7 @@ from streamtree.protocol.messages import (
 )
 from streamtree.stream.drift import BATCH_COLUMNS, ERRORS, LOSSES, ROWS, SPROUT, SWAP, WATCH_COLUMNS, WINS
 from streamtree.stream.growing import GrowingTree
-from streamtree.stream.layout import statistics_view
+from streamtree.stream.layout import statistics_of
 from streamtree.stream.passes import NO_ALTERNATIVE, WATCH, learn_rows
 from streamtree.stream.splitting import Offspring
 
@@ -121,7 +121,7 @@ class Replica:
     def forget_private_hits(self, key: int, statistics: np.ndarray) -> None:
         """Until a leaf has a shared predictor, hits tell only how each node's own one suits its own rows."""
         if not self.leaves[key].shared_weight:
-            statistics_view(self.tree.layout, statistics).hits[:] = 0.0
+            statistics_of(self.tree.layout, statistics).hits[:] = 0.0
 
     def live_rows(self) -> int:
         return sum(self.rows_in(key) for key in self.leaves if key not in self._on_trial)

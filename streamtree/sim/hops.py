@@ -14,26 +14,23 @@ def hops(adjacency: sparse.csr_array, sources: int | np.ndarray) -> np.ndarray:
     return csgraph.dijkstra(adjacency, indices=sources, unweighted=True).astype(np.int32)
 
 
-def centre_and_diameter(adjacency: sparse.csr_array) -> tuple[int, int]:
-    """The node of least eccentricity (then least total distance, then index), and the greatest eccentricity.
+def find_centre(adjacency: sparse.csr_array) -> int:
+    """The node of least eccentricity, then least total distance, then least index.
 
     A search from s bounds every node's eccentricity between max(d, ecc(s) - d) and ecc(s) + d, where d is its
-    distance from s. Only nodes that could still be a centre or an end of a diameter are searched from.
+    distance from s. Only nodes that could still be the centre are searched from.
     """
     n = adjacency.shape[0]
     hears_all = np.diff(adjacency.indptr) == n - 1
     if hears_all.any():
-        return int(hears_all.argmax()), min(n - 1, 1) if hears_all.all() else 2
+        return int(hears_all.argmax())
     lower, upper = np.zeros(n, dtype=int), np.full(n, n)
     total = np.full(n, np.inf)
     while True:
         central = np.flatnonzero(np.isinf(total) & (lower <= upper.min()))
-        remote = np.flatnonzero(upper > lower.max())
-        batch = np.union1d(
-            central[np.argsort(lower[central])[:_BATCH]], remote[np.argsort(-upper[remote])[:_BATCH]]
-        )
+        batch = central[np.argsort(lower[central])[:_BATCH]]
         if not len(batch):
-            return int(np.lexsort((total, lower))[0]), int(lower.max())
+            return int(np.lexsort((total, lower))[0])
         distance = hops(adjacency, batch)
         eccentricity = distance.max(axis=1, keepdims=True)
         lower = np.maximum(lower, np.maximum(distance, eccentricity - distance).max(axis=0))

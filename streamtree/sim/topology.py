@@ -16,7 +16,7 @@ from scipy.sparse import csgraph
 
 from streamtree._errors import InputError
 from streamtree.sim.graph_files import read_graph
-from streamtree.sim.hops import centre_and_diameter, hop_layout, hops
+from streamtree.sim.hops import find_centre, hop_layout, hops
 from streamtree.sim.names import find_names, in_natural_order, listed
 from streamtree.sim.shapes import RANDOM_SHAPES, SHAPE_NAMES, Shape, build_shape, check_size, shape_name
 
@@ -34,8 +34,8 @@ class Topology:
     >>> line = build_topology("line", names=["s10", "s2", "s1"])
     >>> line.names, line.neighbours
     (('s1', 's2', 's10'), ((1,), (0, 2), (1,)))
-    >>> line.centre, line.diameter
-    (1, 2)
+    >>> line.centre
+    1
     """
 
     names: tuple[Hashable, ...]
@@ -57,17 +57,9 @@ class Topology:
         return np.column_stack(sparse.triu(self.adjacency).nonzero())
 
     @cached_property
-    def _centre_and_diameter(self) -> tuple[int, int]:
-        return centre_and_diameter(self.adjacency)
-
-    @property
     def centre(self) -> int:
         """The node nearest to its farthest node. Ties go to the least total distance, then index."""
-        return self._centre_and_diameter[0]
-
-    @property
-    def diameter(self) -> int:
-        return self._centre_and_diameter[1]
+        return find_centre(self.adjacency)
 
     def hops_from(self, node: int) -> np.ndarray:
         return hops(self.adjacency, node)

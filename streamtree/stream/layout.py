@@ -196,6 +196,3 @@ def summary_size(layout: Layout) -> int:
 
 def predictor_size(layout: Layout) -> int:
     return 2 * summary_size(layout) - N_TRUSTS + 1
-
-
-statistics_view, summary_view, tables_view = statistics_of, summary_of, tables_of

@@ -10,7 +10,8 @@ from streamtree.data import metrics
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from("bcd")), max_size=30))
 def test_scores_equal_scikit_learns(pairs):
     true, predicted = map(list, zip(("a", "b"), *pairs, strict=True))
-    confusion, classes = metrics.label_confusion(true, predicted)
+    classes, codes = np.unique([true, predicted], return_inverse=True)
+    confusion = metrics.confusion_matrix(*codes.reshape(2, -1), len(classes))
     expected = precision_recall_fscore_support(true, predicted, labels=classes, zero_division=0)[:3]
     np.testing.assert_allclose(metrics.per_class(confusion), expected)
     assert metrics.macro_f1(confusion) == pytest.approx(expected[2].mean())

@@ -88,11 +88,3 @@ def test_a_bootstrap_draws_by_weight(settings, shares):
     y = np.arange(3000) % 3
     training = Training(bin_rows(y[:, None]), y, 3, TreeSettings(**settings), 0, np.array([0.1, 0.2, 0])[y])
     assert training.grow([0]).class_weights(0)[0] / 2000 == pytest.approx(shares, abs=0.03)
-
-
-def test_contributions_add_up_to_the_prediction(case):
-    training, rows, _ = case
-    trees = training.grow(range(5)).take(range(5), [1, 2, 3, 4, 5])
-    prior, features, shifts = trees.contributions(rows[3:4])
-    assert prior + shifts.sum(axis=0) == pytest.approx(trees.predict_proba(rows[3:4])[0], abs=1e-6)
-    assert trees.split_counts().sum(axis=0)[features].all()

@@ -9,7 +9,7 @@ from streamtree.protocol.deployment import Ranges
 from streamtree.protocol.predictor_codec import PredictorCodec
 from streamtree.protocol.row_codec import PackedRows, PlainRows
 from streamtree.stream.growing import GrowingTree
-from streamtree.stream.layout import count_categories, make_layout, statistics_view, summary_view
+from streamtree.stream.layout import count_categories, make_layout, statistics_of, summary_of
 from streamtree.stream.passes import ADAPT, COUNT, learn_rows
 from streamtree.stream.settings import Settings
 
@@ -35,7 +35,7 @@ def leaf_of(X, y):
 
 
 def cells_in_use(vector):
-    statistics = statistics_view(LAYOUT, vector)
+    statistics = statistics_of(LAYOUT, vector)
     cells = [statistics.class_weights.tolist(), statistics.hits.tolist()]
     for feature, used in enumerate(statistics.used.astype(int)):
         span = slice(LAYOUT.first_cell[feature], LAYOUT.first_cell[feature] + used)
@@ -75,7 +75,7 @@ def test_tallies_take_the_bits_of_the_slow_twin(tallies):
 @given(rows, st.floats(-3, 3).filter(lambda factor: abs(factor) > 0.01))
 def test_the_sender_of_averages_keeps_just_what_its_hearers_read(rows, factor):
     codec, sent = CountCodec(LAYOUT), Sums(np.array([1 / 3]), leaf_of(*arrays(rows)).statistics)
-    view = statistics_view(LAYOUT, sent.statistics[0])
+    view = statistics_of(LAYOUT, sent.statistics[0])
     for part in view.class_weights, view.hits, view.counts:
         part *= factor
     before = view.counts.copy()
@@ -91,7 +91,7 @@ def test_a_predictor_keeps_its_moments_at_any_scale(offset, scale):
     y = random.integers(0, 2, 500).astype(np.int32)
     X = np.column_stack([offset + scale * random.normal(y), random.binomial(2, 0.2 + y / 2), y * np.nan])
     codec, predictor = PredictorCodec(LAYOUT, majority_only=False), leaf_of(X, y).predictors[0]
-    sent, heard = (summary_view(LAYOUT, p) for p in (predictor, codec.decode(codec.encode(predictor))))
+    sent, heard = (summary_of(LAYOUT, p) for p in (predictor, codec.decode(codec.encode(predictor))))
     np.testing.assert_array_equal(heard.class_weights, sent.class_weights)
     np.testing.assert_array_equal(heard.seen[[0, 3, 2, 5]], sent.seen[[0, 3, 2, 5]])
     np.testing.assert_allclose(heard.means[[0, 3]], sent.means[[0, 3]], atol=0.01 * scale, rtol=0)

@@ -18,7 +18,6 @@ def test_every_named_topology_is_connected_and_drawable(name, n):
     assert list(graph) == list(range(n))
     assert nx.is_connected(graph)
     assert topology.neighbours == tuple(tuple(sorted(set(graph[i]) - {i})) for i in range(n))
-    assert topology.diameter == nx.diameter(graph)
     assert len(np.unique(topology.layout().round(6), axis=0)) == n
     np.testing.assert_array_equal(topology.layout(), topology.layout())
 
@@ -55,11 +54,10 @@ def test_geometric_links_are_a_shortest_spanning_tree_and_the_shortest_others():
 
 
 @given(st.sampled_from(SHAPE_NAMES), st.integers(1, 90), st.integers(0, 99))
-def test_centre_diameter_and_hops_match_all_pairs(name, n, seed):
+def test_centre_and_hops_match_all_pairs(name, n, seed):
     topology = build_topology(name, nodes=n, seed=seed)
     distance = nx.floyd_warshall_numpy(topology.to_networkx())
     assert topology.centre == min(range(n), key=lambda i: (distance[i].max(), distance[i].sum()))
-    assert topology.diameter == distance.max()
     np.testing.assert_array_equal(topology.hops_from(seed % n), distance[seed % n])
 
 
