@@ -78,11 +78,14 @@ class Mishaps:
         wanted = round(crash.share * len(alive))
         # A node that holds the rest together may be free to go once others have.
         while len(chosen) < wanted and alive.any():
-            parts = self._count_parts(alive)
+            n_parts, part_of = self._parts(alive)
+            sizes = np.zeros(len(alive), int)
+            sizes[alive] = np.bincount(part_of)[part_of]
+            # Those that the named nodes have cut off go first, so that the rest is connected again.
             spare = (
                 n
-                for n in self._order
-                if alive[n] and self._count_parts(alive & (np.arange(len(alive)) != n)) <= parts
+                for n in sorted(self._order, key=sizes.item)
+                if alive[n] and self._parts(alive & (np.arange(len(alive)) != n))[0] <= n_parts
             )
             chosen[victim := next(spare)] = None
             alive[victim] = False
@@ -100,8 +103,8 @@ class Mishaps:
         ]
         return min(claims)[2] if claims else self._topology.centre
 
-    def _count_parts(self, alive: np.ndarray) -> int:
-        return int(csgraph.connected_components(self._topology.adjacency[alive][:, alive], directed=False)[0])
+    def _parts(self, alive: np.ndarray) -> tuple[int, np.ndarray]:
+        return csgraph.connected_components(self._topology.adjacency[alive][:, alive], directed=False)
 
     def _stop(self, nodes: list[int]) -> None:
         for node in nodes:

@@ -29,6 +29,12 @@ def test_the_tree_goes_on_growing_when_the_root_dies_under_loss(protocol):
     assert hurt["accuracy"] > calm["accuracy"] - 0.015
 
 
+def test_a_share_of_crashes_takes_the_nodes_that_were_cut_off():
+    crash = {"kind": "crash", "nodes": [2], "share": 0.3, "at": 1}
+    result, _ = run("local", crash, topology="line")
+    assert sorted(result.events["nodes"][0].as_py()) == ["0", "1", "2"]
+
+
 @pytest.mark.parametrize("protocol", SHARING)
 def test_after_a_partition_the_tree_of_more_rows_wins(protocol):
     cut = {"kind": "partition", "nodes": [0, 1, 2], "at": 0, "until": 30}
