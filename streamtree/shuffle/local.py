@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
 from numbers import Integral
@@ -88,6 +88,13 @@ def _map_lazily(
     for item in items:
         running.append(pool.submit(task, item))
         if len(running) >= ahead:
-            yield running.popleft().result()
+            yield _result(running.popleft())
     while running:
-        yield running.popleft().result()
+        yield _result(running.popleft())
+
+
+def _result(future: Future[Any]) -> Any:
+    # Once polars is imported, Ctrl-C no longer breaks a wait that has no time-out.
+    while not wait([future], timeout=0.2).done:
+        pass
+    return future.result()

@@ -67,7 +67,8 @@ def test_threads_spilling_and_dask_agree(tmp_path, dask_client):
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
 def test_spill_files_go_after_a_failure_or_ctrl_c(tmp_path, error):
-    seen = []
+    pytest.importorskip("polars")  # which puts in a handler of its own
+    seen, unstopped = [], []
 
     def emit(block):
         yield pa.table({"id": [block]})
@@ -76,13 +77,14 @@ def test_spill_files_go_after_a_failure_or_ctrl_c(tmp_path, error):
             if error is ZeroDivisionError:
                 raise error
             os.kill(os.getpid(), signal.SIGINT)
-        while True:
+        for _ in range(2000):
             time.sleep(0.01)
             yield pa.table({"id": [block]})
+        unstopped.append(block)
 
     with pytest.raises(error):
         map_reduce(range(100), emit, unchanged, key="id", executor=LocalExecutor(1, 0, tmp_path))
-    assert seen == [1]
+    assert seen == [1] and not unstopped
     assert not list(tmp_path.iterdir())
 
 
