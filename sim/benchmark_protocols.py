@@ -116,13 +116,12 @@ def faults(data: Path) -> Table:
         "trees x leaves",
         "bytes over no faults",
     )
-    crash, protocols = {"kind": "crash", "root": True, "share": 0.2, "at": 30.3}, ("consensus", "exact")
-    for stream in STREAMS:
-        calm, hurt = Runs(stream, protocols), Runs(stream, protocols, loss=0.3, faults=[crash])
-        for name in protocols:
-            fall = f"{100 * (calm.of(name, 'accuracy') - hurt.of(name, 'accuracy')).max():.2f}"
-            cost = f"{(hurt.of(name, 'bytes') / calm.of(name, 'bytes')).mean():.1f}"
-            yield stream, name, calm.percent(name), hurt.percent(name), fall, hurt.trees(name), cost
+    for stream, name in product(STREAMS, ("consensus", "exact")):
+        crash = {"kind": "crash", "root": name == "exact", "share": 0.2, "at": 30.3}  # consensus has no root
+        calm, hurt = Runs(stream, [name]), Runs(stream, [name], loss=0.3, faults=[crash])
+        fall = f"{100 * (calm.of(name, 'accuracy') - hurt.of(name, 'accuracy')).max():.2f}"
+        cost = f"{(hurt.of(name, 'bytes') / calm.of(name, 'bytes')).mean():.1f}"
+        yield stream, name, calm.percent(name), hurt.percent(name), fall, hurt.trees(name), cost
 
 
 def drift(data: Path) -> Table:
