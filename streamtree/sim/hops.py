@@ -18,7 +18,8 @@ def find_centre(adjacency: sparse.csr_array) -> int:
     """The node of least eccentricity, then least total distance, then least index.
 
     A search from s bounds every node's eccentricity between max(d, ecc(s) - d) and ecc(s) + d, where d is its
-    distance from s. Only nodes that could still be the centre are searched from.
+    distance from s. Searches start from nodes that could still be the centre, and from remote ones, which
+    rule out the most.
     """
     n = adjacency.shape[0]
     hears_all = np.diff(adjacency.indptr) == n - 1
@@ -28,9 +29,12 @@ def find_centre(adjacency: sparse.csr_array) -> int:
     total = np.full(n, np.inf)
     while True:
         central = np.flatnonzero(np.isinf(total) & (lower <= upper.min()))
-        batch = central[np.argsort(lower[central])[:_BATCH]]
-        if not len(batch):
+        if not len(central):
             return int(np.lexsort((total, lower))[0])
+        remote = np.flatnonzero(upper > lower.max())
+        batch = np.union1d(
+            central[np.argsort(lower[central])[:_BATCH]], remote[np.argsort(-upper[remote])[:_BATCH]]
+        )
         distance = hops(adjacency, batch)
         eccentricity = distance.max(axis=1, keepdims=True)
         lower = np.maximum(lower, np.maximum(distance, eccentricity - distance).max(axis=0))
