@@ -7,12 +7,12 @@ other end. So a lost message is made good by the next, and the weight of a neigh
 stays with the node itself, which keeps the weights doubly stochastic.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from streamtree.protocol.count_codec import Sums
+from streamtree.protocol.sums import Sums, add_sums
 from streamtree.stream.layout import Layout
 from streamtree.stream.statistics import add_scaled
 
@@ -46,14 +46,16 @@ class Averaging:
         self.round = 0
         self._sent: dict[int, Sums] = {}
         self._heard: dict[int, dict[int, Keyed]] = {}
+        self._latest = dict.fromkeys(weights, -1)
 
     def advance(self, momentum: float, step: float) -> Sums:
         """The running sum to send in the next round. The caller may round it."""
-        running = Sums(np.zeros_like(self.start.sums.tallies), np.zeros_like(self.start.sums.statistics))
-        self._add_estimate(running, momentum * step)
+        running = self.start.sums.zeros()
+        # The last sum goes first: it has nearly all the cells, so that later terms seldom insert one.
         for back, factor in (0, momentum), (1, 1 - momentum):
             if factor and self.round > back:
                 self._add(running, Keyed(self.start.keys, self._sent[self.round - back]), factor)
+        self._add_estimate(running, momentum * step)
         self.round += 1
         self._sent[self.round] = running
         self._forget()
@@ -61,13 +63,14 @@ class Averaging:
 
     def hear(self, neighbour: int, round_: int, running: Keyed) -> None:
         self._heard.setdefault(neighbour, {})[round_] = running
+        self._latest[neighbour] = max(self._latest[neighbour], round_)
 
-    def has_heard(self, neighbour: int) -> bool:
-        """Whether a neighbour has reached this node's round."""
-        return neighbour in self._heard and max(self._heard[neighbour]) >= self.round
+    def has_heard_all_but(self, excused: Container[int]) -> bool:
+        """Whether the other neighbours have reached this node's round."""
+        return not [n for n, round_ in self._latest.items() if round_ < self.round and n not in excused]
 
     def estimate(self) -> Sums:
-        value = Sums(np.zeros_like(self.start.sums.tallies), np.zeros_like(self.start.sums.statistics))
+        value = self.start.sums.zeros()
         self._add_estimate(value, 1.0)
         return value
 
@@ -100,12 +103,11 @@ class Averaging:
 
     def _add(self, target: Sums, other: Keyed, factor: float, only: tuple[int, ...] | None = None) -> None:
         """Leaves mix only between nodes that both have them."""
-        np.add(target.tallies, factor * other.sums.tallies, out=target.tallies)
         keys, added = self.start.keys, other.sums.statistics
         if other.keys == keys and only in (None, keys):
-            for at in range(len(keys)):
-                add_scaled(self._layout, target.statistics[at], added[at], factor)
+            add_sums(self._layout, *target, *other.sums, factor)
             return
+        np.add(target.tallies, factor * other.sums.tallies, out=target.tallies)
         place = {key: at for at, key in enumerate(other.keys) if only is None or key in only}
         for at, key in enumerate(keys):
             if key in place:

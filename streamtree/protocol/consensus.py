@@ -17,13 +17,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamtree.protocol.averaging import Averaging, Keyed, steps
-from streamtree.protocol.count_codec import Sums
 from streamtree.protocol.grower import FIRST_PLAN, Plan
 from streamtree.protocol.messages import Beacon, Message, Mix, Proposal, Version, encode
 from streamtree.protocol.node import Setup
 from streamtree.protocol.options import ProtocolOptions
 from streamtree.protocol.replica import version_after
 from streamtree.protocol.sharing import SharingNode
+from streamtree.protocol.sums import Sums
 from streamtree.stream.layout import statistics_of
 from streamtree.stream.statistics import add_scaled
 
@@ -140,8 +140,7 @@ class ConsensusNode(SharingNode):
         return self._episode
 
     def _advance_if_ready(self, episode: _Episode) -> None:
-        has_heard, misses = episode.averaging.has_heard, episode.misses
-        while self._episode is episode and all(n in misses or has_heard(n) for n in self.setup.neighbours):
+        while self._episode is episode and episode.averaging.has_heard_all_but(episode.misses):
             self._advance(episode)
 
     def _advance(self, episode: _Episode) -> None:

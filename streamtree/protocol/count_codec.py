@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
+from streamtree.protocol.sums import Sums
 from streamtree.stream.layout import (
     MAX_CELLS,
     Layout,
@@ -20,19 +21,13 @@ from streamtree.stream.layout import (
     count_features,
     statistics_of,
     statistics_size,
+    unsigned,
 )
 from streamtree.tree.machine import trailing_zeros
 
 _MOST_WORDS_A_NUMBER = 2
 _LARGEST_KEY = 2.0**31
 _NO_FLOATS = np.empty(0, np.float32)
-
-
-class Sums(NamedTuple):
-    """What nodes add up."""
-
-    tallies: np.ndarray
-    statistics: np.ndarray  # a row for each leaf that was asked for
 
 
 class _Tape(NamedTuple):
@@ -58,7 +53,7 @@ class CountCodec:
     def encode_averages(self, sums: Sums) -> bytes:
         """This also rounds `sums`, in place, to just what the hearers will read."""
         bits, floats = self._write(sums, whole=False)
-        return len(bits).to_bytes(3, "little") + bits + floats.astype("<f4").tobytes()
+        return len(bits).to_bytes(3, "little") + bits + floats.astype("<f4", copy=False).tobytes()
 
     def _decode_averages(self, payload: bytes, n_tallies: int, n_leaves: int) -> Sums:
         end = 3 + int.from_bytes(payload[:3], "little")
@@ -106,10 +101,10 @@ def _grid(tape: _Tape, statistics: Statistics, feature: int, edges: np.ndarray) 
     if _natural(tape, int(width == 0.0), 0) == 0:
         width = statistics.widths[feature] = 2.0 ** _signed(tape, math.log2(width) if tape.writing else 0.0)
     step, irregular = width if width else 1.0, 0
-    for cell in range(len(edges)):
-        irregular |= abs(edges[cell]) > _LARGEST_KEY * step or edges[cell] / step != np.rint(
-            edges[cell] / step
-        )
+    per_step = 1 / step  # exact, as a step is a power of two
+    for cell in range(len(edges) * tape.writing):
+        steps = edges[cell] * per_step
+        irregular |= (abs(steps) > _LARGEST_KEY) | (steps != np.rint(steps))
     if _natural(tape, irregular, 0):
         for cell in range(len(edges)):
             pattern = _field(tape, int(np.float32(edges[cell]).view(np.uint32)), 32)
@@ -117,7 +112,7 @@ def _grid(tape: _Tape, statistics: Statistics, feature: int, edges: np.ndarray) 
         return
     edges[0] = step * _signed(tape, edges[0] / step)
     for cell in range(1, len(edges)):
-        skipped = _natural(tape, int((edges[cell] - edges[cell - 1]) / step) - 1, 0)
+        skipped = _natural(tape, int((edges[cell] - edges[cell - 1]) * per_step) - 1, 0)
         edges[cell] = edges[cell - 1] + step * (skipped + 1)
 
 
@@ -139,17 +134,19 @@ def _cells(tape: _Tape, statistics: Statistics, start: int, used: int) -> None:
 @lean_kernel
 def _series(tape: _Tape, values: np.ndarray, stride: int, expected: float) -> float:
     """Transcode every `stride`-th value, and return their sum."""
-    total = 0.0
+    total, place = 0.0, tape.at[1]
     for at in range(0, len(values), stride):
+        value = values[unsigned(at)]
         if tape.whole:
-            values[at] = _natural(tape, int(values[at]), _top_bit(max(expected + 0.5, 1.0)))
-            expected = 0.6 * expected + 0.4 * values[at]
-        elif tape.at[1] < len(tape.floats):
+            value = _natural(tape, int(value), _top_bit(max(expected + 0.5, 1.0)))
+            expected = 0.6 * expected + 0.4 * value
+        elif place < len(tape.floats):
             if tape.writing:
-                tape.floats[tape.at[1]] = values[at]
-            values[at] = tape.floats[tape.at[1]]
-            tape.at[1] += 1
-        total += values[at]
+                tape.floats[unsigned(place)] = value
+            value, place = tape.floats[unsigned(place)], place + 1
+        values[unsigned(at)] = value
+        total += value
+    tape.at[1] = place
     return total
 
 
@@ -163,6 +160,10 @@ def _signed(tape: _Tape, value: float) -> float:
 @hot_kernel
 def _natural(tape: _Tape, value: int, order: int) -> int:
     """Exp-Golomb: a zero for each bit that `value + 2**order` has beyond `order + 1`, then that number."""
+    if tape.writing and value < 0:
+        raise ValueError(
+            "these sums cannot be sent: a count is negative, or cells hold more than their class"
+        )
     shifted = value + (1 << order)
     zeros = _top_bit(shifted) - order if tape.writing else trailing_zeros(_peek(tape) | np.uint64(1 << 52))
     _field(tape, 1 << zeros, zeros + 1)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamtree.protocol.count_codec import Sums
 from streamtree.protocol.grower import FIRST_PLAN, Plan
 from streamtree.protocol.messages import Answer, Beacon, Message, Poll, encode
 from streamtree.protocol.node import Setup
 from streamtree.protocol.spanning import SpanningNode, shuffled_rank
+from streamtree.protocol.sums import Sums, add_sums
 
 # The root waits this far into a period, so that an election that began with it is over.
 _POLL_AT = 0.25
@@ -87,7 +87,8 @@ class ExactNode(SpanningNode):
         collection.unsettled |= answer.unsettled
         if answer.sums:
             shape = len(collection.sums.tallies), len(collection.keys)
-            self._add(collection.sums, self._deployment.counts.decode_counts(answer.sums, *shape))
+            theirs = self._deployment.counts.decode_counts(answer.sums, *shape)
+            add_sums(self._deployment.layout, *collection.sums, *theirs, 1.0)
         self._finish_if_complete(collection)
 
     def _finish_if_complete(self, collection: _Collection) -> None:

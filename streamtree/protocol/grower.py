@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree.protocol.count_codec import Sums
 from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.messages import Change, Grow, Refresh, Test, Update, Verdict
 from streamtree.protocol.replica import ROOT_KEY, Replica, child_keys
+from streamtree.protocol.sums import Sums
 from streamtree.stream.drift import BATCH_COLUMNS, DROP, ROWS, SPROUT, WAIT, judge
 from streamtree.stream.passes import NO_ALTERNATIVE
 from streamtree.stream.splitting import Check, check_leaf, weight_to_tell

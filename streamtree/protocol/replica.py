@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from streamtree.protocol.count_codec import Sums
 from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.messages import (
     Grow,
@@ -24,6 +23,7 @@ from streamtree.protocol.messages import (
     Version,
     encode,
 )
+from streamtree.protocol.sums import Sums
 from streamtree.stream.drift import BATCH_COLUMNS, ERRORS, LOSSES, ROWS, SPROUT, SWAP, WATCH_COLUMNS, WINS
 from streamtree.stream.growing import GrowingTree
 from streamtree.stream.layout import statistics_of

@@ -8,13 +8,12 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from streamtree.protocol.count_codec import Sums
 from streamtree.protocol.grower import Decision, Grower
 from streamtree.protocol.messages import Beacon, Fetch, Message, Snapshot, Version, decode, encode
 from streamtree.protocol.node import Node, Setup
 from streamtree.protocol.replica import Replica
+from streamtree.protocol.sums import Sums
 from streamtree.stream.passes import ADAPT, COUNT, WATCH
-from streamtree.stream.statistics import add_scaled
 
 # A whole tree is large, so it is not asked for, or sent, again sooner than this.
 _RETRY_PERIODS = 3
@@ -86,11 +85,6 @@ class SharingNode(Node):
 
     def _tell(self, message: Message, to: Iterable[int]) -> None:
         self.send(encode(message), to)
-
-    def _add(self, sums: Sums, other: Sums, factor: float = 1.0) -> None:
-        np.add(sums.tallies, factor * other.tallies, out=sums.tallies)
-        for at in range(len(sums.statistics)):
-            add_scaled(self._deployment.layout, sums.statistics[at], other.statistics[at], factor)
 
     def _ripe_here(self) -> list[int]:
         """The leaves that this node's own counts make ripe."""

@@ -9,9 +9,9 @@ from scipy.sparse import csgraph
 
 from streamtree.protocol.central import CentralNode
 from streamtree.protocol.consensus import ConsensusNode
-from streamtree.protocol.count_codec import Sums
 from streamtree.protocol.exact import ExactNode
 from streamtree.protocol.sharing import SharingNode
+from streamtree.protocol.sums import Sums
 from streamtree.sim.run import UNOBSERVED, Run
 from streamtree.sim.tables import ledger_of
 from streamtree.sim.world import World

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
+from streamtree._kernel import hot_kernel, lean_kernel
 from streamtree.stream.layout import (
     MAX_CELLS,
     Layout,
@@ -75,14 +75,17 @@ def _find_cells(layout: Layout, at: Starts, vector: np.ndarray, row: np.ndarray,
     return any_new
 
 
-@fixed_types
 @lean_kernel
 def add_scaled(layout: Layout, vector: np.ndarray, other: np.ndarray, factor: float) -> None:
     """`vector += factor * other`, on the finest grids that hold both."""
     ours, theirs = statistics_of(layout, vector), statistics_of(layout, other)
     n_classes = layout.n_classes
-    for at in range(n_classes + len(ours.hits)):
+    head, n_counts = n_classes + len(ours.hits), len(ours.counts)
+    same_grids = _are_equal(vector[head + n_counts :], other[head + n_counts :])
+    for at in range(head + n_counts if same_grids else head):
         vector[at] += factor * other[at]
+    if same_grids:
+        return
     for feature in range(count_features(layout)):
         start, n_cells = layout.first_cell[feature], int(theirs.used[feature])
         if count_categories(layout, feature):
@@ -104,6 +107,14 @@ def add_scaled(layout: Layout, vector: np.ndarray, other: np.ndarray, factor: fl
         added = theirs.counts[start * n_classes :]
         for at in range(len(target)):
             target[at] += factor * added[at]
+
+
+@hot_kernel
+def _are_equal(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    differences = 0
+    for at in range(len(ours)):
+        differences += ours[at] != theirs[at]
+    return differences == 0
 
 
 @hot_kernel

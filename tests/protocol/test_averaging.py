@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamtree.protocol.averaging import Averaging, Keyed, steps
-from streamtree.protocol.count_codec import Sums
+from streamtree.protocol.sums import Sums
 from streamtree.sim.spectrum import spectrum
 from streamtree.sim.topology import build_topology
 from streamtree.sim.weights import mixing_weights

@@ -4,10 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamtree.data.rows import Schema
-from streamtree.protocol.count_codec import CountCodec, Sums
+from streamtree.protocol.count_codec import CountCodec
 from streamtree.protocol.deployment import Ranges
 from streamtree.protocol.predictor_codec import PredictorCodec
 from streamtree.protocol.row_codec import PackedRows, PlainRows
+from streamtree.protocol.sums import Sums
 from streamtree.stream.growing import GrowingTree
 from streamtree.stream.layout import count_categories, make_layout, statistics_of, summary_of
 from streamtree.stream.passes import ADAPT, COUNT, learn_rows
@@ -69,6 +70,15 @@ def test_whole_counts_arrive_exactly(rows, tallies):
 def test_tallies_take_the_bits_of_the_slow_twin(tallies):
     payload = CountCodec(LAYOUT).encode_counts(Sums(np.array(tallies, float), np.empty((0, 0))))
     assert len(payload) == -(-exp_golomb_bits(tallies, 4.0) // 8)
+
+
+@pytest.mark.kernels
+def test_counts_that_contradict_each_other_are_refused():
+    statistics = leaf_of(*arrays([(0.5, 1, 3, 0)] * 50)).statistics
+    statistics_of(LAYOUT, statistics[0]).class_weights[0] = 1
+    for sums in Sums(np.zeros(0), statistics), Sums(np.array([-9.0]), np.empty((0, 0))):
+        with pytest.raises(ValueError, match="cannot be sent"):
+            CountCodec(LAYOUT).encode_counts(sums)
 
 
 @pytest.mark.kernels

@@ -4,6 +4,7 @@ from streamtree.protocol.central import CentralNode
 from streamtree.protocol.consensus import ConsensusNode
 from streamtree.protocol.exact import ExactNode
 from streamtree.protocol.messages import Snapshot, decode
+from streamtree.protocol.sums import add_sums
 from streamtree.sim import fault_seeds
 from streamtree.sim.checkers import Audit, Violation
 from streamtree.sim.scenario import make_scenario
@@ -27,13 +28,17 @@ class DeafToSnapshots(ExactNode):
 
 
 class AddsAnswersTwice(ExactNode):
-    def _add(self, sums, other):
-        super()._add(sums, other, 2.0)
+    def _hear_answer(self, sender, answer):
+        if self._collection is not None and sender in self._collection.waiting and answer.sums:
+            sums, deployment = self._collection.sums, self._deployment
+            theirs = deployment.counts.decode_counts(answer.sums, len(sums.tallies), len(sums.statistics))
+            add_sums(deployment.layout, *sums, *theirs, 1.0)
+        super()._hear_answer(sender, answer)
 
 
 class ForgetsRows(ExactNode):
     def _tree_replaced(self):
-        self.replica.tree.statistics[:, : self.setup.n_classes] = 0.0
+        self.replica.tree.statistics[:] = 0.0
 
 
 class DiscardsRows(ExactNode):
