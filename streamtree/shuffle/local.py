@@ -1,9 +1,8 @@
 """The embedded executor: threads of this process."""
 
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from numbers import Integral
@@ -13,6 +12,7 @@ from typing import Any
 from joblib import effective_n_jobs
 
 from streamtree._errors import InputError
+from streamtree._threads import map_lazily
 from streamtree.shuffle.job import Job, JobResult, Progress, SideOutput, join_tables
 from streamtree.shuffle.spill import SpillStore
 
@@ -72,29 +72,9 @@ def run_locally(
         cleanup.callback(store.close)
         cleanup.callback(pool.shutdown, cancel_futures=True)
         cleanup.callback(stopped.set)
-        for done, outputs in enumerate(_map_lazily(pool, map_task, blocks, ahead=4 * threads), start=1):
+        for done, outputs in enumerate(map_lazily(pool, map_task, blocks, ahead=4 * threads), start=1):
             side_outputs += [output.value for output in outputs if isinstance(output, SideOutput)]
             kept += [output for output in outputs if not isinstance(output, SideOutput)]
             progress(done)
         table = join_tables(pool.map(reduce_task, range(job.partitions)))
     return JobResult(table, side_outputs, store.held_bytes + store.spilled_bytes, store.spilled_bytes)
-
-
-def _map_lazily(
-    pool: ThreadPoolExecutor, task: Callable[[Any], Any], items: Iterable[Any], ahead: int
-) -> Iterator[Any]:
-    """Like `pool.map`, which would draw every block of a generator into memory at once."""
-    running: deque[Future[Any]] = deque()
-    for item in items:
-        running.append(pool.submit(task, item))
-        if len(running) >= ahead:
-            yield _result(running.popleft())
-    while running:
-        yield _result(running.popleft())
-
-
-def _result(future: Future[Any]) -> Any:
-    # Once polars is imported, Ctrl-C no longer breaks a wait that has no time-out.
-    while not wait([future], timeout=0.2).done:
-        pass
-    return future.result()

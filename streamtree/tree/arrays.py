@@ -1,16 +1,14 @@
 """What happens on the way into a kernel: one array type for each argument, and threads."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
 from numpy.typing import DTypeLike
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
+from streamtree._threads import Result, Task, map_lazily
 
 
 def frozen(values: Any, dtype: DTypeLike | None = None) -> np.ndarray:
@@ -39,12 +37,6 @@ def on_threads(work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: in
         return
     pool = ThreadPoolExecutor(n_threads)
     try:
-        running: deque[Future[Result]] = deque()
-        for task in tasks:
-            running.append(pool.submit(work, task))
-            if len(running) > 2 * n_threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        yield from map_lazily(pool, work, tasks, ahead=2 * n_threads + 1)
     finally:
         pool.shutdown(cancel_futures=True)
