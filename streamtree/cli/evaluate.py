@@ -55,26 +55,32 @@ def command(
     """Run one Hoeffding tree over a source: predict each row, then learn from it."""
     check_out(out, overwrite)
     from streamtree import stream
+    from streamtree.data.encoding import LabelEncoder
+    from streamtree.data.sources import resolve
+    from streamtree.stream.evaluation import predict_steps, score_steps
+    from streamtree.stream.scores import Confusion
 
     change = drift_from(drift, drift_at, drift_width)
     model = (stream.HoeffdingAdaptiveTreeClassifier if adaptive else stream.HoeffdingTreeClassifier)(
         seed=seed
     )
+    resolved, labels, confusion = resolve(source, rows, seed, change), LabelEncoder(), Confusion()
     with progress_bar() as show:
-        table = stream.evaluate(
+        steps = predict_steps(
             model,
-            source,
+            resolved,
+            labels,
+            window,
+            delay,
             label=label,
             time=time,
             drop=drop or (),
             rows=rows,
-            seed=seed,
-            drift=change,
             options=options,
-            delay=delay,
-            window=window,
-            progress=lambda done: show(f"{done:,} rows", done, rows),
         )
+        if out is not None:
+            steps = confusion.counting(steps)
+        table = score_steps(model, steps, window, delay, lambda done: show(f"{done:,} rows", done, rows))
     last = table[-1:].to_pylist()[0]
     if as_json:
         print_json(last)
@@ -83,11 +89,11 @@ def command(
     if out is not None:
         from pyarrow.parquet import write_table
 
-        from streamtree.data.sources import resolve
         from streamtree.report.model_pages import evaluation_page
 
-        drifts = resolve(source, rows, seed, change).drift_positions if change else ()
-        with results_folder(out, overwrite, evaluation_page(source, table, model, drifts)) as scratch:
+        drifts, classes = resolved.drift_positions if change else (), labels.classes
+        page = evaluation_page(source, table, model, drifts, confusion.matrix(len(classes)), classes)
+        with results_folder(out, overwrite, page) as scratch:
             write_table(table, scratch / "windows.parquet")
 
 

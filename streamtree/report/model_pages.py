@@ -10,6 +10,7 @@ from streamtree.report import scores
 from streamtree.report.markup import render, svg
 from streamtree.report.trees import plot_tree, view_of
 from streamtree.report.words import source_name
+from streamtree.sim.names import natural_key
 
 _MOST_RULES = 2000
 _DEEPEST_RULE = 60
@@ -17,7 +18,15 @@ _MOST_CLASS_ROWS = 200
 _MOST_MISTAKES = 4
 
 
-def evaluation_page(source: Sequence[str], table: pa.Table, model: Any, drifts: Sequence[int]) -> str:
+def evaluation_page(
+    source: Sequence[str],
+    table: pa.Table,
+    model: Any,
+    drifts: Sequence[int],
+    confusion: np.ndarray,
+    classes: Sequence[Any],
+) -> str:
+    order = sorted(range(len(classes)), key=lambda place: natural_key(str(classes[place])))
     return render(
         "evaluation.html",
         title=source_name(source),
@@ -25,6 +34,10 @@ def evaluation_page(source: Sequence[str], table: pa.Table, model: Any, drifts: 
         last=table[-1:].to_pylist()[0],
         accuracy=svg(scores.plot_evaluation, table, drifts),
         growth=svg(scores.plot_growth, table, drifts),
+        confusion=svg(
+            scores.plot_confusion, confusion[np.ix_(order, order)], [classes[place] for place in order]
+        ),
+        n_classes=len(classes),
         tree=tree_section(model),
     )
 

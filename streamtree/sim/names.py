@@ -14,10 +14,10 @@ def in_natural_order(names: Iterable[Hashable]) -> tuple[Hashable, ...]:
     for name in names:
         if (other := by_text.setdefault(str(name), name)) != name:
             raise InputError(f"The nodes {other!r} and {name!r} have the same name as text. Rename one.")
-    return tuple(by_text[text] for text in sorted(by_text, key=_natural_key))
+    return tuple(by_text[text] for text in sorted(by_text, key=natural_key))
 
 
-def _natural_key(text: str) -> tuple[list[str | int], str]:
+def natural_key(text: str) -> tuple[list[str | int], str]:
     parts = re.split(r"(\d{1,18})", text.casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], text
 

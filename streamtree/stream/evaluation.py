@@ -20,11 +20,9 @@ from streamtree.data.encoding import LabelEncoder
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows
 from streamtree.data.sources import iter_rows, resolve
-from streamtree.stream.scores import Scoreboard
+from streamtree.stream.scores import Scoreboard, Step
 
 _Example = tuple[dict[Hashable, Any], Hashable]
-# Codes of labels and of predictions, and the model's seconds, for some rows of one window.
-_Step = tuple[np.ndarray, np.ndarray, float]
 
 _DICTS_AT_ONCE = 1024
 
@@ -65,7 +63,27 @@ def evaluate(
         )
     if window < 1 or delay < 0:
         raise InputError(f"window must be at least 1 and delay at least 0, not {window} and {delay}")
-    source = resolve(source, rows, seed, drift)
+    source, labels = resolve(source, rows, seed, drift), LabelEncoder()
+    steps = predict_steps(
+        model, source, labels, window, delay, label=label, time=time, drop=drop, rows=rows, options=options
+    )
+    return score_steps(model, steps, window, delay, progress)
+
+
+def predict_steps(
+    model: Any,
+    source: Any,
+    labels: LabelEncoder,
+    window: int,
+    delay: int,
+    *,
+    label: Hashable | None,
+    time: Hashable | None,
+    drop: Sequence[Hashable],
+    rows: int | None,
+    options: ReadOptions | None,
+) -> Iterator[Step]:
+    """Test and then train on a resolved source. `labels` gains the classes that the codes stand for."""
     batches = iter_rows(source, label=label, time=time, drop=drop, rows=rows, options=options)
     # A user's subclass may override learn_one, which the compiled pass would skip.
     if (
@@ -73,14 +91,17 @@ def evaluate(
         and type(model).__module__.startswith("streamtree.")
         and hasattr(model, "_prequential_rows")
     ):
-        steps = _compiled_steps(model, batches, window)
-    elif memory.is_stream(source) and time is None and not drop and options is None:
+        return _compiled_steps(model, batches, labels, window)
+    if memory.is_stream(source) and time is None and not drop and options is None:
         # Untouched, since a pipeline may want text or any other object.
         labelled = (example for example in memory.examples(source, rows) if not is_missing(example[1]))
-        steps = _dict_steps(model, islice(labelled, rows), window, delay)
-    else:
-        steps = _dict_steps(model, (pair for batch in batches for pair in _examples(batch)), window, delay)
+        return _dict_steps(model, islice(labelled, rows), labels, window, delay)
+    return _dict_steps(model, (pair for batch in batches for pair in _examples(batch)), labels, window, delay)
 
+
+def score_steps(
+    model: Any, steps: Iterable[Step], window: int, delay: int, progress: Callable[[int], None] | None
+) -> pa.Table:
     board = Scoreboard(delay)
     for step in steps:
         board.add(*step)
@@ -99,8 +120,8 @@ def _size(model: Any) -> tuple[int | None, int | None]:
     return getattr(model, "n_leaves", None), getattr(model, "n_nodes", None)
 
 
-def _compiled_steps(model: Any, batches: Iterable[Rows], window: int) -> Iterator[_Step]:
-    labels, done = LabelEncoder(), 0
+def _compiled_steps(model: Any, batches: Iterable[Rows], labels: LabelEncoder, window: int) -> Iterator[Step]:
+    done = 0
     for batch in batches:
         # A model that has learned before may predict a class that the source has yet to show.
         classes = tuple(LabelEncoder([*batch.schema.classes, *model.classes]).classes)
@@ -117,8 +138,10 @@ def _compiled_steps(model: Any, batches: Iterable[Rows], window: int) -> Iterato
             done += len(part)
 
 
-def _dict_steps(model: Any, examples: Iterator[_Example], window: int, delay: int) -> Iterator[_Step]:
-    labels, done = LabelEncoder(), 0
+def _dict_steps(
+    model: Any, examples: Iterator[_Example], labels: LabelEncoder, window: int, delay: int
+) -> Iterator[Step]:
+    done = 0
     waiting: deque[_Example] = deque()
     while part := list(islice(examples, min(window - done % window, _DICTS_AT_ONCE))):
         y = labels.learn([label for _, label in part])

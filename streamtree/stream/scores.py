@@ -1,11 +1,16 @@
 """Running scores of a stream's predictions, beside two baselines that ignore the features."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamtree.data import metrics
+
+# Codes of labels and of predictions, and the model's seconds, for some rows of one window.
+Step = tuple[np.ndarray, np.ndarray, float]
 
 _SCORES = ("accuracy", "kappa", "kappa_temporal", "macro_f1", "majority_accuracy", "repeat_accuracy")
 SCHEMA = pa.schema(
@@ -43,6 +48,25 @@ class Baselines:
         leaders = np.maximum(np.maximum.accumulate((count << 20) - y), self._leader)
         self._leader = leaders[-1]
         return -leaders % (1 << 20)
+
+
+class Confusion:
+    """Counts each pair of true and predicted class, in the steps that pass through it."""
+
+    def __init__(self) -> None:
+        self._pairs: Counter[tuple[int, int]] = Counter()
+
+    def counting(self, steps: Iterable[Step]) -> Iterator[Step]:
+        for y, predicted, seconds in steps:
+            self._pairs.update(zip(y.tolist(), predicted.tolist(), strict=True))
+            yield y, predicted, seconds
+
+    def matrix(self, n_classes: int) -> np.ndarray:
+        """True classes by predicted ones, without the rows that had no prediction."""
+        matrix = np.zeros((n_classes, n_classes + 1), np.int64)
+        for pair, count in self._pairs.items():
+            matrix[pair] = count
+        return matrix[:, :-1]
 
 
 class Scoreboard:

@@ -2,11 +2,14 @@
 
 import json
 import logging
+from collections import Counter
 
 import numpy as np
 import pytest
 
+from streamtree import HoeffdingTreeClassifier
 from streamtree.cli.app import main
+from streamtree.report import model_pages
 
 
 @pytest.fixture
@@ -28,7 +31,11 @@ def streamtree(tmp_path, monkeypatch, capsys, caplog):
 @pytest.mark.parametrize(
     ("command", "figures", "files"),
     [
-        ("evaluate sea --rows 3000 --drift abrupt", ["accuracy", "growth", "tree"], ["windows.parquet"]),
+        (
+            "evaluate sea --rows 3000 --drift abrupt",
+            ["accuracy", "growth", "confusion", "tree"],
+            ["windows.parquet"],
+        ),
         ("forest rows.csv --label y --drop words --trees 4", ["confusion", "layers"], ["classes.csv"]),
         ("text rows.csv --text words --label y --preset rf", ["confusion"], ["classes.csv"]),
     ],
@@ -44,6 +51,24 @@ def test_a_command_writes_its_page_with_the_accuracy_that_it_printed(
     assert f"<h1>{printed['accuracy']:.1%} accurate" in page
     assert all(f'<figure data-name="{name}">' in page for name in figures)
     assert all((tmp_path / "out" / name).stat().st_size for name in files)
+
+
+@pytest.mark.parametrize("delay", [0, 5])
+def test_the_confusion_matrix_of_evaluate_is_that_of_a_plain_loop(streamtree, tmp_path, monkeypatch, delay):
+    values = np.random.default_rng(0).random(300).round(3).tolist()
+    rows = [(x, "late" if at > 200 and x < 0.2 else "ab"[x > 0.5]) for at, x in enumerate(values)]
+    (tmp_path / "rows.csv").write_text("x,y\n" + "".join(f"{x},{y}\n" for x, y in rows))
+    tree, expected, lag = HoeffdingTreeClassifier(), Counter(), max(delay, 1)
+    for at, (x, y) in enumerate(rows):
+        if at >= lag:
+            tree.learn_one({"x": rows[at - lag][0]}, rows[at - lag][1])
+            expected[y, tree.predict_one({"x": x})] += 1
+
+    drawn = []
+    monkeypatch.setattr(model_pages, "evaluation_page", lambda *parts: drawn.extend(parts[-2:]) or "")
+    streamtree(f"evaluate rows.csv --label y --delay {delay} --window 70 --out out --json")
+    matrix, classes = drawn
+    assert {(classes[a], classes[b]): matrix[a, b] for a, b in np.argwhere(matrix)} == expected
 
 
 def test_results_are_replaced_only_on_request_and_other_files_never(streamtree, tmp_path):
