@@ -9,8 +9,8 @@ import numpy as np
 
 from streamtree.data.rows import Rows, Schema
 from streamtree.sim.arrivals import ARRIVALS, SHARINGS, plan_arrivals
-from streamtree.sim.topology import build_topology
-from streamtree.sim.weights import mixing_weights, spectral_gap
+from streamtree.sim.topology.graph import build_topology
+from streamtree.sim.topology.weights import mixing_weights, spectral_gap
 
 
 def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:

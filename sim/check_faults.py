@@ -5,7 +5,7 @@ import sys
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 
-from streamtree.sim.fault_seeds import check_seed
+from streamtree.sim.faults.seeds import check_seed
 
 
 def failure_of(seed: int) -> str | None:

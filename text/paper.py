@@ -20,6 +20,7 @@ import numpy as np
 
 from streamtree.cli.output import print_table
 from streamtree.cli.scoring import Scores
+from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.training import Training
 from streamtree.forest.trees import Trees
 from streamtree.text.checks import draw_seed
@@ -30,7 +31,6 @@ from streamtree.text.features import MeanVectors, TfIdf
 from streamtree.text.paper import C45, WordForest
 from streamtree.text.selection import select_trees
 from streamtree.text.vectors import train_vectors
-from streamtree.tree.bins import bin_rows
 
 SIZES = [50, 70, 100, 200, 300, 400]
 MODELS = ["rf", "tf-rf", "trk-sw-rf", "SW off", "Tr-K off"]

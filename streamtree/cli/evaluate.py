@@ -57,8 +57,8 @@ def command(
     from streamtree import stream
     from streamtree.data.encoding import LabelEncoder
     from streamtree.data.sources import resolve
-    from streamtree.stream.evaluation import predict_steps, score_steps
-    from streamtree.stream.scores import Confusion
+    from streamtree.stream.evaluation.prequential import predict_steps, score_steps
+    from streamtree.stream.evaluation.scores import Confusion
 
     change = drift_from(drift, drift_at, drift_width)
     model = (stream.HoeffdingAdaptiveTreeClassifier if adaptive else stream.HoeffdingTreeClassifier)(

@@ -54,7 +54,7 @@ def command(
     """Fit a deep forest on a table, and score it."""
     from streamtree import store
     from streamtree.cli.scoring import Scores, check_destination
-    from streamtree.data.tables import load_dataset
+    from streamtree.data.io.tables import load_dataset
     from streamtree.forest import DeepForestClassifier
 
     # Whatever can be refused is refused before the long fit.

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.data.files import find_files
+from streamtree.data.io.files import find_files
+from streamtree.data.io.tables import load_features, read_table
+from streamtree.data.io.texts import are_plain_texts, read_plain_texts
 from streamtree.data.options import ReadOptions
-from streamtree.data.tables import load_features, read_table
-from streamtree.data.texts import are_plain_texts, read_plain_texts
 from streamtree.tree.view import TreeView
 
 log = logging.getLogger("streamtree")

@@ -14,7 +14,7 @@ from typer import Argument, Option
 from streamtree.data.options import DateOrder, DecimalMark, DriftKind, Format, ReadOptions, TimeUnit
 
 if TYPE_CHECKING:
-    from streamtree.data.drift import Drift
+    from streamtree.data.streams.drift import Drift
 
 Sources = Annotated[
     list[str],
@@ -39,7 +39,7 @@ DriftWidth = Annotated[int | None, Option(metavar="ROWS", help="How long a chang
 
 
 def drift_from(kind: DriftKind | None, at: list[int] | None, width: int | None) -> "Drift | None":
-    from streamtree.data.drift import Drift
+    from streamtree.data.streams.drift import Drift
 
     return Drift(kind or "abrupt", tuple(at or ()), width) if kind or at or width is not None else None
 

@@ -41,7 +41,7 @@ def command(
 
     from streamtree.cli.models import classes_of, json_label, judge_files
     from streamtree.cli.scoring import check_destination
-    from streamtree.data.export import write_csv
+    from streamtree.data.io.export import write_csv
     from streamtree.store import load
 
     if keep and "-" in files:

@@ -37,7 +37,7 @@ def write_classifier_results(
     """`found` is the object that the command prints with --json."""
     import pyarrow as pa
 
-    from streamtree.data.export import write_csv
+    from streamtree.data.io.export import write_csv
     from streamtree.report.model_pages import classifier_page
 
     with results_folder(out, overwrite, classifier_page(train, model, found, scored_on)) as scratch:

@@ -11,7 +11,7 @@ from streamtree._errors import InputError
 from streamtree.cli.output import print_table
 from streamtree.data import metrics
 from streamtree.data.encoding import LabelEncoder
-from streamtree.data.files import find_files
+from streamtree.data.io.files import find_files
 
 
 @dataclass(frozen=True)

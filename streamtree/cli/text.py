@@ -14,7 +14,7 @@ from streamtree.cli.results import Out, Overwrite, check_out, write_classifier_r
 from streamtree.data.options import ReadOptions
 
 if TYPE_CHECKING:
-    from streamtree.data.tables import Dataset
+    from streamtree.data.io.tables import Dataset
     from streamtree.text import TextForestClassifier
 
 log = logging.getLogger("streamtree")
@@ -59,7 +59,7 @@ def command(
     """Learn to sort English or Chinese texts into classes, and give precision, recall and F1 for each."""
     from streamtree import store
     from streamtree.cli.scoring import Scores, check_destination
-    from streamtree.data.tables import load_dataset
+    from streamtree.data.io.tables import load_dataset
     from streamtree.text import TextForestClassifier
     from streamtree.text.vectors import read_vectors
 

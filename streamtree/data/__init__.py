@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from streamtree.data.drift import Drift
+    from streamtree.data.io.tables import read_table
     from streamtree.data.options import ReadOptions
-    from streamtree.data.streams import LED, SEA, Hyperplane
-    from streamtree.data.tables import read_table
+    from streamtree.data.streams.drift import Drift
+    from streamtree.data.streams.generators import LED, SEA, Hyperplane
 
 __all__ = ["LED", "SEA", "Drift", "Hyperplane", "ReadOptions", "read_table"]
 
@@ -16,5 +16,6 @@ def __getattr__(name: str) -> Any:
     # The command line imports `options` for `--help`, which should not wait for NumPy and Arrow.
     if name not in __all__:
         raise AttributeError(f"module 'streamtree.data' has no attribute {name!r}")
-    home = {"Drift": "drift", "ReadOptions": "options", "read_table": "tables"}.get(name, "streams")
+    homes = {"Drift": "streams.drift", "ReadOptions": "options", "read_table": "io.tables"}
+    home = homes.get(name, "streams.generators")
     return getattr(import_module(f"streamtree.data.{home}"), name)

@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.data import checks, memory
-from streamtree.data.blocks import BLOCK_ROWS, Block
+from streamtree.data import checks
 from streamtree.data.columns import factorize, whole_as_int
-from streamtree.data.drift import Drift
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
-from streamtree.data.files import find_files, is_paths
+from streamtree.data.io import memory
+from streamtree.data.io.blocks import BLOCK_ROWS, Block
+from streamtree.data.io.files import find_files, is_paths
+from streamtree.data.io.reader import Reader, Roles
+from streamtree.data.io.times import time_seconds
 from streamtree.data.options import ReadOptions
-from streamtree.data.reader import Reader, Roles
 from streamtree.data.rows import Rows, Schema
-from streamtree.data.streams import SYNTHETIC
-from streamtree.data.times import time_seconds
+from streamtree.data.streams.drift import Drift
+from streamtree.data.streams.generators import SYNTHETIC
 
 log = logging.getLogger("streamtree")
 

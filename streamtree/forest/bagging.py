@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._kernel import hot_kernel, lean_kernel
-from streamtree.tree.bins import count_below
+from streamtree.forest.engine.bins import count_below
 
 
 class Bagging(NamedTuple):

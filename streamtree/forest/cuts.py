@@ -10,10 +10,10 @@ import numpy as np
 
 from streamtree._kernel import hot_kernel
 from streamtree.forest.bagging import random_below
+from streamtree.forest.engine.bins import MISSING_BIN, N_BINS
+from streamtree.forest.engine.histograms import LANES, N_SLOTS
 from streamtree.forest.workspace import Rules, Scan
-from streamtree.tree.bins import MISSING_BIN, N_BINS
 from streamtree.tree.criteria import ENTROPY, GINI, purity_term, split_gain
-from streamtree.tree.histograms import LANES, N_SLOTS
 
 # In each class's spare room of the histograms: its weight on each side, and its terms of their purities.
 _LEFT, _RIGHT, _LEFT_TERM, _RIGHT_TERM = np.arange(N_SLOTS, N_SLOTS + 4, dtype=np.uint64)

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
 from streamtree.data.encoding import listed
+from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.inputs import (
     Allowed,
     TableReader,
@@ -25,7 +26,6 @@ from streamtree.forest.inputs import (
 )
 from streamtree.forest.training import CRITERIA, Training, TreeSettings
 from streamtree.forest.trees import Trees
-from streamtree.tree.bins import bin_rows
 from streamtree.tree.validation import require
 from streamtree.tree.view import TreeView
 

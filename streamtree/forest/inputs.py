@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import type_of_target
 from streamtree._errors import InputError
 from streamtree.data.columns import named_columns
 from streamtree.data.encoding import UNSEEN, FeatureEncoder, LabelEncoder, listed
-from streamtree.tree.bins import RARE_BIN
+from streamtree.forest.engine.bins import RARE_BIN
 from streamtree.tree.validation import require
 
 

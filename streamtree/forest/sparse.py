@@ -4,9 +4,9 @@ import numpy as np
 
 from streamtree._kernel import hot_kernel
 from streamtree.forest.cuts import Parent
+from streamtree.forest.engine.bins import N_BINS, BinnedRows, count_below
+from streamtree.forest.engine.histograms import CLASS_STRIDE, Columns, Histograms
 from streamtree.forest.workspace import Workspace
-from streamtree.tree.bins import N_BINS, BinnedRows, count_below
-from streamtree.tree.histograms import CLASS_STRIDE, Columns, Histograms
 from streamtree.tree.machine import WORD_BITS, nonzero_bits, trailing_zeros
 
 # Measured costs, in units of reading one stored value in order.

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree.tree.bins import N_BINS, BinnedRows
-from streamtree.tree.histograms import SAMPLE, Histograms, empty_histograms
+from streamtree.forest.engine.bins import N_BINS, BinnedRows
+from streamtree.forest.engine.histograms import SAMPLE, Histograms, empty_histograms
 from streamtree.tree.machine import WORD_BITS
 
 # The lighter child grows first, so no more nodes wait than a sum of weights has bits.

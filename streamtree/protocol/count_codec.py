@@ -13,7 +13,7 @@ import numpy as np
 
 from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
 from streamtree.protocol.sums import Sums
-from streamtree.stream.layout import (
+from streamtree.stream.leaves.layout import (
     MAX_CELLS,
     Layout,
     Statistics,

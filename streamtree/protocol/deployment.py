@@ -10,9 +10,9 @@ from streamtree.data.rows import Schema
 from streamtree.protocol.count_codec import CountCodec
 from streamtree.protocol.options import ProtocolOptions
 from streamtree.protocol.predictor_codec import PredictorCodec
-from streamtree.stream.layout import Layout, make_layout
+from streamtree.stream.growth.splitting import tie_ranks
+from streamtree.stream.leaves.layout import Layout, make_layout
 from streamtree.stream.settings import Settings
-from streamtree.stream.splitting import tie_ranks
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,10 +14,10 @@ from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.messages import Change, Grow, Refresh, Test, Update, Verdict
 from streamtree.protocol.replica import ROOT_KEY, Replica, child_keys
 from streamtree.protocol.sums import Sums
-from streamtree.stream.drift import BATCH_COLUMNS, DROP, ROWS, SPROUT, WAIT, judge
-from streamtree.stream.passes import NO_ALTERNATIVE
-from streamtree.stream.splitting import Check, check_leaf, weight_to_tell
-from streamtree.stream.summaries import predictor_from
+from streamtree.stream.drift.detection import BATCH_COLUMNS, DROP, ROWS, SPROUT, WAIT, judge
+from streamtree.stream.growth.passes import NO_ALTERNATIVE
+from streamtree.stream.growth.splitting import Check, check_leaf, weight_to_tell
+from streamtree.stream.leaves.summaries import predictor_from
 
 # A checked leaf's predictor is sent anew once it would stand on this many times the rows.
 _REFRESH_GROWTH = 1.5

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from streamtree.stream.splitting import Split
+from streamtree.stream.growth.splitting import Split
 
 
 class _Record(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):

@@ -8,8 +8,8 @@ import numpy as np
 
 from streamtree.protocol.deployment import Deployment
 from streamtree.stream import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier
-from streamtree.stream.growing import GrowingTree
-from streamtree.stream.learner import predict_then_learn
+from streamtree.stream.growth.learner import predict_then_learn
+from streamtree.stream.growth.tree import GrowingTree
 
 
 class Send(NamedTuple):

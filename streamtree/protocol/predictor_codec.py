@@ -5,8 +5,8 @@ from functools import lru_cache
 import numpy as np
 
 from streamtree.protocol.messages import Predictor
-from streamtree.stream.layout import Layout, Summary, predictor_size, summary_of
-from streamtree.stream.summaries import combined
+from streamtree.stream.leaves.layout import Layout, Summary, predictor_size, summary_of
+from streamtree.stream.leaves.summaries import combined
 
 # A spread's byte counts eighths of an octave from this many octaves below its feature's step. 0 is unseen.
 _OCTAVES_BELOW_STEP = 16

@@ -1,9 +1,9 @@
 """The built-in protocols, by name."""
 
 from streamtree._errors import InputError
-from streamtree.protocol.central import CentralNode, PackedCentralNode
-from streamtree.protocol.consensus import ConsensusNode, PrintedConsensusNode
-from streamtree.protocol.exact import ExactNode
+from streamtree.protocol.algorithms.central import CentralNode, PackedCentralNode
+from streamtree.protocol.algorithms.consensus import ConsensusNode, PrintedConsensusNode
+from streamtree.protocol.algorithms.exact import ExactNode
 from streamtree.protocol.node import Node
 
 _BUILT_IN = {

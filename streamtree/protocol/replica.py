@@ -24,11 +24,20 @@ from streamtree.protocol.messages import (
     encode,
 )
 from streamtree.protocol.sums import Sums
-from streamtree.stream.drift import BATCH_COLUMNS, ERRORS, LOSSES, ROWS, SPROUT, SWAP, WATCH_COLUMNS, WINS
-from streamtree.stream.growing import GrowingTree
-from streamtree.stream.layout import statistics_of
-from streamtree.stream.passes import NO_ALTERNATIVE, WATCH, learn_rows
-from streamtree.stream.splitting import Offspring
+from streamtree.stream.drift.detection import (
+    BATCH_COLUMNS,
+    ERRORS,
+    LOSSES,
+    ROWS,
+    SPROUT,
+    SWAP,
+    WATCH_COLUMNS,
+    WINS,
+)
+from streamtree.stream.growth.passes import NO_ALTERNATIVE, WATCH, learn_rows
+from streamtree.stream.growth.splitting import Offspring
+from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.leaves.layout import statistics_of
 
 ROOT_KEY = 0
 _ones = lru_cache(maxsize=256)(np.ones)

@@ -13,7 +13,7 @@ from streamtree.protocol.messages import Beacon, Fetch, Message, Snapshot, Versi
 from streamtree.protocol.node import Node, Setup
 from streamtree.protocol.replica import Replica
 from streamtree.protocol.sums import Sums
-from streamtree.stream.passes import ADAPT, COUNT, WATCH
+from streamtree.stream.growth.passes import ADAPT, COUNT, WATCH
 
 # A whole tree is large, so it is not asked for, or sent, again sooner than this.
 _RETRY_PERIODS = 3

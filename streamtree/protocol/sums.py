@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._kernel import fixed_types, lean_kernel
-from streamtree.stream.layout import Layout
-from streamtree.stream.statistics import add_scaled
+from streamtree.stream.leaves.layout import Layout
+from streamtree.stream.leaves.statistics import add_scaled
 
 
 class Sums(NamedTuple):

@@ -10,7 +10,7 @@ from streamtree.report import scores
 from streamtree.report.markup import render, svg
 from streamtree.report.trees import plot_tree, view_of
 from streamtree.report.words import source_name
-from streamtree.sim.names import natural_key
+from streamtree.sim.topology.names import natural_key
 
 _MOST_RULES = 2000
 _DEEPEST_RULE = 60

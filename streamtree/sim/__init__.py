@@ -1,6 +1,6 @@
 """The sensor network simulator."""
 
-from streamtree.sim.result import Result
+from streamtree.sim.results.result import Result
 from streamtree.sim.simulation import simulate
 from streamtree.sim.sweeps.run import Sweep, sweep
 

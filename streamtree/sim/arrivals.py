@@ -14,7 +14,7 @@ import numpy as np
 from streamtree._errors import InputError
 from streamtree.data.rows import Rows
 from streamtree.sim.periods import Period, cut_periods
-from streamtree.sim.topology import Topology
+from streamtree.sim.topology.graph import Topology
 
 ARRIVALS = ("poisson", "bursts", "steady")
 SHARINGS = ("even", "label-skew", "feature-skew")

@@ -10,9 +10,9 @@ import simpy
 
 from streamtree._errors import InputError
 from streamtree.protocol.node import Node, Send, Wake
-from streamtree.sim import channel
-from streamtree.sim.radio import Radio
-from streamtree.sim.topology import Topology
+from streamtree.sim.radio import channel
+from streamtree.sim.radio.settings import Radio
+from streamtree.sim.topology.graph import Topology
 
 
 class Network:

@@ -10,10 +10,10 @@ import simpy
 
 from streamtree._errors import InputError
 from streamtree.protocol.node import Node
-from streamtree.sim.mishaps import Mishaps
+from streamtree.sim.faults.injection import Mishaps
 from streamtree.sim.network import Network
 from streamtree.sim.world import World
-from streamtree.stream.growing import GrowingTree
+from streamtree.stream.growth.tree import GrowingTree
 
 UNOBSERVED = -2  # in place of a prediction, for a row whose node was dead
 NO_TREE = -1

@@ -12,11 +12,11 @@ import tomli_w
 from msgspec import Meta, Struct
 
 from streamtree._errors import InputError
-from streamtree.data.drift import Drift
 from streamtree.data.options import DriftKind, ReadOptions
+from streamtree.data.streams.drift import Drift
 from streamtree.protocol.options import MAX_ROUNDS, ProtocolOptions
-from streamtree.sim.faults import Fault
-from streamtree.sim.radio import Chance, Name, Positive, Radio
+from streamtree.sim.faults.kinds import Fault
+from streamtree.sim.radio.settings import Chance, Name, Positive, Radio
 
 VERSION = 1
 # Stands in a stored scenario for a table, graph, matrix or class that was given from Python.

@@ -9,7 +9,8 @@ import pyarrow as pa
 from streamtree._errors import InputError
 from streamtree.protocol.node import Node
 from streamtree.protocol.registry import find_protocol, name_of
-from streamtree.sim.result import Result
+from streamtree.sim.results.result import Result
+from streamtree.sim.results.tables import Tables, tabulate
 from streamtree.sim.run import Run
 from streamtree.sim.scenario import (
     Scenario,
@@ -19,7 +20,6 @@ from streamtree.sim.scenario import (
     read_settings,
     scenario_toml,
 )
-from streamtree.sim.tables import Tables, tabulate
 from streamtree.sim.world import build_world
 
 Progress = Callable[[str, int, int], None]

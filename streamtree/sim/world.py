@@ -10,21 +10,21 @@ from streamtree._errors import InputError
 from streamtree.data.encoding import LabelEncoder
 from streamtree.data.rows import Rows, Schema
 from streamtree.data.sources import load_rows, resolve
-from streamtree.data.streams import SyntheticStream
-from streamtree.protocol.central import PackedCentralNode
+from streamtree.data.streams.generators import SyntheticStream
+from streamtree.protocol.algorithms.central import PackedCentralNode
 from streamtree.protocol.deployment import Deployment, Ranges
 from streamtree.protocol.node import Setup
 from streamtree.protocol.registry import find_protocol
 from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.arrivals import Arrivals, plan_arrivals
-from streamtree.sim.mishaps import check_faults
+from streamtree.sim.faults.injection import check_faults
 from streamtree.sim.scenario import Scenario
-from streamtree.sim.spectrum import spectrum
-from streamtree.sim.topology import Topology, build_topology
-from streamtree.sim.weights import mixing_weights
-from streamtree.stream.layout import predictor_size, statistics_size
+from streamtree.sim.topology.graph import Topology, build_topology
+from streamtree.sim.topology.spectrum import spectrum
+from streamtree.sim.topology.weights import mixing_weights
+from streamtree.stream.growth.splitting import weight_to_tell
+from streamtree.stream.leaves.layout import predictor_size, statistics_size
 from streamtree.stream.settings import Settings
-from streamtree.stream.splitting import weight_to_tell
 
 DEFAULT_PERIOD_S = 60.0
 MAX_NODE_PERIODS = 20_000_000

@@ -2,6 +2,6 @@
 
 from streamtree.stream.adaptive import HoeffdingAdaptiveTreeClassifier
 from streamtree.stream.classifier import HoeffdingTreeClassifier
-from streamtree.stream.evaluation import evaluate
+from streamtree.stream.evaluation.prequential import evaluate
 
 __all__ = ["HoeffdingAdaptiveTreeClassifier", "HoeffdingTreeClassifier", "evaluate"]

@@ -13,14 +13,14 @@ from river import base
 from streamtree._errors import InputError
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.data.rows import Rows, Schema
-from streamtree.stream.growing import GrowingTree
+from streamtree.stream.growth.learner import try_split
+from streamtree.stream.growth.passes import predict_packed
+from streamtree.stream.growth.pruning import prune_to_fit
+from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.inspection import Inspection
-from streamtree.stream.layout import make_layout
-from streamtree.stream.learner import try_split
+from streamtree.stream.leaves.layout import make_layout
 from streamtree.stream.merging import merge_models
 from streamtree.stream.model import Model
-from streamtree.stream.passes import predict_packed
-from streamtree.stream.pruning import prune_to_fit
 from streamtree.stream.settings import SETTING_NAMES, Settings
 from streamtree.stream.stored import model_from, state_of
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from streamtree.data.encoding import FeatureEncoder
-from streamtree.stream.growing import GrowingTree
+from streamtree.stream.growth.passes import overruled_at
+from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.model import Model
-from streamtree.stream.passes import overruled_at
 from streamtree.tree.nodes import Nodes
 from streamtree.tree.view import TreeView
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
-from streamtree.stream.growing import GrowingTree, most_leaves
-from streamtree.stream.layout import roomy_layout, summary_size
+from streamtree.stream.growth.tree import GrowingTree, most_leaves
+from streamtree.stream.leaves.layout import roomy_layout, summary_size
+from streamtree.stream.leaves.relayout import Relayout
+from streamtree.stream.leaves.statistics import add_scaled
+from streamtree.stream.leaves.summaries import combined
 from streamtree.stream.model import Model, check_limits
-from streamtree.stream.relayout import Relayout
-from streamtree.stream.statistics import add_scaled
-from streamtree.stream.summaries import combined
 
 
 def merge_models(ours: Model, theirs: Model) -> None:

@@ -14,13 +14,13 @@ from streamtree.data.columns import as_matrix, is_missing, named_columns
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.data.rows import Rows
 from streamtree.stream.dicts import DictReader, extend, plain
-from streamtree.stream.growing import GrowingTree
-from streamtree.stream.layout import category_room, count_categories, count_features, roomy_layout
-from streamtree.stream.learner import attend, duties_of, predict_then_learn
-from streamtree.stream.passes import ADAPT, COUNT, learn_rows, predict_packed
-from streamtree.stream.pruning import prune_to_fit
-from streamtree.stream.relayout import Relayout
-from streamtree.stream.splitting import tie_ranks
+from streamtree.stream.growth.learner import attend, duties_of, predict_then_learn
+from streamtree.stream.growth.passes import ADAPT, COUNT, learn_rows, predict_packed
+from streamtree.stream.growth.pruning import prune_to_fit
+from streamtree.stream.growth.splitting import tie_ranks
+from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.leaves.layout import category_room, count_categories, count_features, roomy_layout
+from streamtree.stream.leaves.relayout import Relayout
 
 MOST_LABELS = 1000
 MOST_FEATURES = 100_000

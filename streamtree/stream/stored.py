@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
-from streamtree.stream.drift import WATCH_NAMES
-from streamtree.stream.growing import GrowingTree
-from streamtree.stream.layout import (
+from streamtree.stream.drift.detection import WATCH_NAMES
+from streamtree.stream.growth.passes import NO_ALTERNATIVE
+from streamtree.stream.growth.splitting import Offspring, Split
+from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.leaves.layout import (
     MAX_CATEGORIES,
     MAX_CELLS,
     Layout,
@@ -25,12 +27,10 @@ from streamtree.stream.layout import (
     summary_of,
     tables_of,
 )
+from streamtree.stream.leaves.relayout import Relayout
+from streamtree.stream.leaves.statistics import FINEST_WIDTH, LARGEST
 from streamtree.stream.model import Model, check_limits
-from streamtree.stream.passes import NO_ALTERNATIVE
-from streamtree.stream.relayout import Relayout
 from streamtree.stream.settings import Settings
-from streamtree.stream.splitting import Offspring, Split
-from streamtree.stream.statistics import FINEST_WIDTH, LARGEST
 from streamtree.tree.validation import require, require_array
 
 State = dict[str, Any]

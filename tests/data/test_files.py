@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from streamtree._errors import InputError
-from streamtree.data import ReadOptions, delimited, read_table
+from streamtree.data import ReadOptions, read_table
+from streamtree.data.io import delimited
 from streamtree.data.sources import iter_rows, load_rows
 
 CLEAN = """\

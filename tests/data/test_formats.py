@@ -7,9 +7,9 @@ import pytest
 
 from streamtree._errors import InputError
 from streamtree.data import ReadOptions, read_table
-from streamtree.data.export import write_csv
+from streamtree.data.io.export import write_csv
+from streamtree.data.io.tables import load_dataset, load_features
 from streamtree.data.sources import load_rows
-from streamtree.data.tables import load_dataset, load_features
 
 TABLE = {"air temp": [1.5, None, 0.0], "wind": ["N, NE", "S", None], "rain": ["no", "yes", "no"]}
 

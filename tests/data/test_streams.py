@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from streamtree._errors import InputError
-from streamtree.data.drift import Drift
-from streamtree.data.streams import LED, SEA, Hyperplane
+from streamtree.data.streams.drift import Drift
+from streamtree.data.streams.generators import LED, SEA, Hyperplane
 
 every_stream = pytest.mark.parametrize("kind", [SEA, Hyperplane, LED])
 

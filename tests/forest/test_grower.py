@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.stats import entropy
 
+from streamtree.forest.engine.bins import bin_rows
+from streamtree.forest.engine.histograms import is_scattered
 from streamtree.forest.training import Training, TreeSettings
-from streamtree.tree.bins import bin_rows
-from streamtree.tree.histograms import is_scattered
 from streamtree.tree.nodes import LEAF, goes_left
 
 pytestmark = pytest.mark.kernels

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.routing import SKIP
 from streamtree.forest.training import Training, TreeSettings
 from streamtree.forest.trees import Trees
-from streamtree.tree.bins import bin_rows
 from streamtree.tree.nodes import find_leaf
 
 pytestmark = pytest.mark.kernels

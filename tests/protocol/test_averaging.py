@@ -2,12 +2,12 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamtree.protocol.averaging import Averaging, Keyed, steps
+from streamtree.protocol.algorithms.averaging import Averaging, Keyed, steps
 from streamtree.protocol.sums import Sums
-from streamtree.sim.spectrum import spectrum
-from streamtree.sim.topology import build_topology
-from streamtree.sim.weights import mixing_weights
-from streamtree.stream.layout import make_layout
+from streamtree.sim.topology.graph import build_topology
+from streamtree.sim.topology.spectrum import spectrum
+from streamtree.sim.topology.weights import mixing_weights
+from streamtree.stream.leaves.layout import make_layout
 
 LAYOUT = make_layout(2, [None])
 shapes = st.sampled_from(["ring", "star", "grid", "geometric"])

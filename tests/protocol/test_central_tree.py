@@ -10,9 +10,9 @@ from streamtree.sim import simulate
 from streamtree.sim.run import Run
 from streamtree.sim.scenario import make_scenario
 from streamtree.sim.world import build_world
-from streamtree.stream.growing import GrowingTree
-from streamtree.stream.learner import predict_then_learn, try_split
-from streamtree.stream.passes import COUNT
+from streamtree.stream.growth.learner import predict_then_learn, try_split
+from streamtree.stream.growth.passes import COUNT
+from streamtree.stream.growth.tree import GrowingTree
 
 TREE = {"tau": 0.1, "grace_period": 100}
 

@@ -9,9 +9,9 @@ from streamtree.protocol.deployment import Ranges
 from streamtree.protocol.predictor_codec import PredictorCodec
 from streamtree.protocol.row_codec import PackedRows, PlainRows
 from streamtree.protocol.sums import Sums
-from streamtree.stream.growing import GrowingTree
-from streamtree.stream.layout import count_categories, make_layout, statistics_of, summary_of
-from streamtree.stream.passes import ADAPT, COUNT, learn_rows
+from streamtree.stream.growth.passes import ADAPT, COUNT, learn_rows
+from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.leaves.layout import count_categories, make_layout, statistics_of, summary_of
 from streamtree.stream.settings import Settings
 
 SCHEMA = Schema(("level", "wind", "count"), (None, ("N", "E", "S"), None), ("a", "b", "c"))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from streamtree._errors import InputError
 from streamtree.data.rows import Rows, Schema
 from streamtree.sim.arrivals import ARRIVALS, SHARINGS, plan_arrivals
-from streamtree.sim.topology import build_topology
+from streamtree.sim.topology.graph import build_topology
 
 RING = build_topology("ring", nodes=20)
 DAY = 86_400.0

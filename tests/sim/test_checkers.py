@@ -1,12 +1,12 @@
 import pytest
 
-from streamtree.protocol.central import CentralNode
-from streamtree.protocol.consensus import ConsensusNode
-from streamtree.protocol.exact import ExactNode
+from streamtree.protocol.algorithms.central import CentralNode
+from streamtree.protocol.algorithms.consensus import ConsensusNode
+from streamtree.protocol.algorithms.exact import ExactNode
 from streamtree.protocol.messages import Snapshot, decode
 from streamtree.protocol.sums import add_sums
-from streamtree.sim import fault_seeds
-from streamtree.sim.checkers import Audit, Violation
+from streamtree.sim.faults import seeds as fault_seeds
+from streamtree.sim.faults.checkers import Audit, Violation
 from streamtree.sim.scenario import make_scenario
 from streamtree.sim.world import build_world
 

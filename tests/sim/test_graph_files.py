@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from streamtree._errors import InputError
-from streamtree.sim.topology import build_topology
+from streamtree.sim.topology.graph import build_topology
 
 PATH = build_topology(nx.path_graph(["1", "2", "3", "10"]))
 

@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 from streamtree._errors import InputError
 from streamtree.protocol import Node
-from streamtree.sim import channel, simulate
-from streamtree.sim.radio import Radio
-from streamtree.sim.topology import build_topology
+from streamtree.sim import simulate
+from streamtree.sim.radio import channel
+from streamtree.sim.radio.settings import Radio
+from streamtree.sim.topology.graph import build_topology
 
 BYTE_S = 8 / 250_000
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist, squareform
 
 from streamtree._errors import InputError
-from streamtree.sim.shapes import SHAPE_NAMES
-from streamtree.sim.topology import build_topology
+from streamtree.sim.topology.graph import build_topology
+from streamtree.sim.topology.shapes import SHAPE_NAMES
 
 
 @pytest.mark.parametrize("name", SHAPE_NAMES)

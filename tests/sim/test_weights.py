@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from streamtree._errors import InputError
-from streamtree.sim.shapes import SHAPE_NAMES
-from streamtree.sim.topology import build_topology
-from streamtree.sim.weights import mixing_weights, spectral_gap, spectrum
+from streamtree.sim.topology.graph import build_topology
+from streamtree.sim.topology.shapes import SHAPE_NAMES
+from streamtree.sim.topology.weights import mixing_weights, spectral_gap, spectrum
 
 RULES = ["metropolis", "max-degree", "best-constant", "fastest"]
 LINE = build_topology("line", names="abc")
@@ -167,7 +167,7 @@ def test_fastest_converges_on_a_graph_with_bottlenecks_and_says_when_it_does_not
     topology = build_topology(nodes=80)
     best = gap(topology, "fastest")
     assert not caplog.text
-    monkeypatch.setattr("streamtree.sim.fastest_mixing._MOST_STEPS", 5)
+    monkeypatch.setattr("streamtree.sim.topology.fastest_mixing._MOST_STEPS", 5)
     assert gap(topology, "fastest") < best
     assert "short" in caplog.text
 

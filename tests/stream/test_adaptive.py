@@ -3,7 +3,7 @@ import pytest
 
 from streamtree import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier
 from streamtree.data import LED, SEA, Hyperplane
-from streamtree.stream.drift import BATCH_COLUMNS, DROP, SPROUT, SWAP, WAIT, WATCH_COLUMNS, judge
+from streamtree.stream.drift.detection import BATCH_COLUMNS, DROP, SPROUT, SWAP, WAIT, WATCH_COLUMNS, judge
 
 KINDS = HoeffdingTreeClassifier, HoeffdingAdaptiveTreeClassifier
 

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamtree import HoeffdingTreeClassifier
-from streamtree.stream.layout import MAX_CELLS, statistics_of, summary_of, tables_of
-from streamtree.stream.split_search import search_splits
-from streamtree.stream.summaries import combined
+from streamtree.stream.growth.split_search import search_splits
+from streamtree.stream.leaves.layout import MAX_CELLS, statistics_of, summary_of, tables_of
+from streamtree.stream.leaves.summaries import combined
 
 pytestmark = pytest.mark.kernels
 

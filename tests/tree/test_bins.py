@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import sparse
 
-from streamtree.tree.bins import MAX_EDGES, MISSING_BIN, RARE_BIN, bin_rows
+from streamtree.forest.engine.bins import MAX_EDGES, MISSING_BIN, RARE_BIN, bin_rows
 
 pytestmark = pytest.mark.kernels
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from streamtree._kernel import kernel
-from streamtree.tree.bins import MISSING_BIN, N_BINS, bin_rows
-from streamtree.tree.histograms import (
+from streamtree.forest.engine.bins import MISSING_BIN, N_BINS, bin_rows
+from streamtree.forest.engine.histograms import (
     CLASS_STRIDE,
     LANES,
     SAMPLE,

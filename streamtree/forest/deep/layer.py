@@ -8,10 +8,10 @@ from scipy import sparse
 
 from streamtree.forest.deep.checkpoint import Grown
 from streamtree.forest.deep.crossfit import Part, Plan, Run, as_shares, cross_fit
+from streamtree.forest.engine.bins import BinnedRows, bin_rows
 from streamtree.forest.training import Training
 from streamtree.forest.trees import Trees
 from streamtree.shuffle.run import share
-from streamtree.tree.bins import BinnedRows, bin_rows
 
 
 class Examples(NamedTuple):

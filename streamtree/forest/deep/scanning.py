@@ -9,11 +9,11 @@ from scipy import sparse
 
 from streamtree.forest.deep.crossfit import Part, Plan, Run, as_shares, cross_fit, tree_settings
 from streamtree.forest.deep.windows import Windows
+from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.training import Training
 from streamtree.forest.trees import Trees
 from streamtree.shuffle.run import share
 from streamtree.tree.arrays import on_threads, spans
-from streamtree.tree.bins import bin_rows
 
 FORESTS = ("random", "completely_random")
 

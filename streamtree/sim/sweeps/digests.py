@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from streamtree.data.files import find_files
+from streamtree.data.io.files import find_files
 from streamtree.protocol.registry import name_of
 
 _FILE_KEYS = ("source", "topology", "weights", "read.label_file")

@@ -16,7 +16,7 @@ from joblib import effective_n_jobs
 
 from streamtree._errors import InputError
 from streamtree._files import atomic_path
-from streamtree.data.export import write_csv
+from streamtree.data.io.export import write_csv
 from streamtree.shuffle.local import LocalExecutor
 from streamtree.shuffle.run import choose_executor
 from streamtree.sim.scenario import FROM_PYTHON, VERSION, read_settings, with_paths

@@ -1,0 +1,1 @@
+"""The one reader: every file, table and frame comes in through here."""

@@ -1,0 +1,159 @@
+"""Finding the table in the first rows of a file: below any title, with or without a header."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from streamtree._errors import InputError
+from streamtree.data.io.blocks import name_key, numbered
+from streamtree.data.io.cells import is_blank, look_like_values
+
+log = logging.getLogger("streamtree")
+
+SAMPLE_ROWS = 200
+_MOST_TITLE_ROWS = 60
+_UNIT = re.compile(r"[^\d#][^#]{0,11}")
+
+NumberedRow = tuple[int, list[str]]
+
+
+class Heading(NamedTuple):
+    names: list[str]
+    last_line: int  # the data is what follows this line
+
+
+def is_filler(cells: Sequence[str]) -> bool:
+    """Whether a row is empty, or the fence of a table that was pasted from Markdown."""
+    return not any(cell.strip() for cell in cells) or (len(cells) == 1 and cells[0].startswith("```"))
+
+
+def find_heading(
+    sample: Sequence[NumberedRow], header: bool | None, wanted: Sequence[str], origin: str
+) -> Heading:
+    """`sample` is the first rows that are not filler. `wanted` are names that the user expects to find."""
+    if not sample:
+        raise InputError(f"{origin} is empty")
+    table = _Sample([[cell.strip() for cell in cells] for _, cells in sample])
+    start = None if header is False else table.row_naming(wanted)
+    if start is None:
+        start = table.first_row()
+        header = table.is_header(start) if header is None else header
+    else:
+        header = True
+    end = start + header
+    if header and table.is_units(end):
+        log.info("%s: line %d is taken as units, and left out", origin, sample[end][0])
+        end += 1
+    if start:
+        log.info("%s: the table starts on line %d; what is above is left out", origin, sample[start][0])
+    # A separator at the end of every line makes no column.
+    width = max(_width(row) for row in table.rows[start : start + 1 if header else None])
+    if header:
+        width = max(width, min(len(table.rows[start]), max(map(_width, table.rows[start:]))))
+        return Heading(_distinct(table.rows[start][:width]), sample[end - 1][0])
+    return Heading(numbered(min(width, table.width)), sample[start][0] - 1)
+
+
+class _Sample:
+    def __init__(self, rows: list[list[str]]) -> None:
+        self.rows = rows
+        self.body = rows[len(rows) // 2 :][-20:]
+        self.top = rows[:_MOST_TITLE_ROWS]
+        self.width = Counter(map(len, reversed(self.body))).most_common(1)[0][0]
+        cells = list({cell for row in self.top + self.body for cell in row})
+        found = look_like_values(pa.array(cells, pa.string()))
+        self.values = {cell for cell, is_value in zip(cells, found, strict=True) if is_value}
+        self.numeric = [at for at in range(self.width) if self._mostly_values(at)]
+
+    def row_naming(self, wanted: Sequence[str]) -> int | None:
+        keys = {name_key(name) for name in wanted if not re.fullmatch(r"-?\d+", name)}
+        for at, row in enumerate(self.top if keys else ()):
+            if self._is_full(row) and len(row) >= self.width - 1 and keys <= set(map(name_key, row)):
+                return at
+        return None
+
+    def first_row(self) -> int:
+        """The header, or the first row of data if there is none."""
+        full = [at for at, row in enumerate(self.top) if self._is_full(row)] or [0]
+        wide = [at for at in full if len(self.rows[at]) >= self.width] or full
+        data = next((at for at in wide if self.numeric and not self._words(at)), None)
+        above = [at for at in full if data is not None and at < data and self.is_header(at)]
+        # Group names and export details have fewer different cells than the names of columns.
+        return max(above, key=lambda at: len(set(self.rows[at]) - {""}), default=wide[0])
+
+    def is_header(self, at: int) -> bool:
+        row, below = self.rows[at], self.rows[at + 1 :]
+        if not below:
+            return not self.values.intersection(row)
+        words, values = self._words(at), sum(cell in self.values for cell in row)
+        if words > values or (_names_by_number(row) and not any(map(_names_by_number, below))):
+            return True
+        if self.numeric and not (words and _rises(_numbers(row))):
+            return False
+        # What is left to tell a name from a value is that it never comes again in its column.
+        others = (later for later in below if later != row)
+        return not any(
+            cell and cell == same for later in others for cell, same in zip(row, later, strict=False)
+        )
+
+    def is_units(self, at: int) -> bool:
+        if at + 1 >= len(self.top) or self._words(at + 1):
+            return False
+        row = self.rows[at]
+        # One word among numbers may be a faulty cell, so it must look like a unit and stand alone.
+        is_lone_unit = len(row) > 1 and _filled(row) == 1 and _UNIT.fullmatch("".join(row))
+        return self._words(at) >= (1 if is_lone_unit else 2) and not self.values.intersection(row)
+
+    def _is_full(self, row: list[str]) -> bool:
+        """Whether a row is too full for a title, or reaches the last column, as a sparse row's label does."""
+        return 2 * _filled(row) > median(map(_filled, self.body)) or _width(row) == self.width
+
+    def _words(self, at: int) -> int:
+        """How many words a row has in the columns of numbers."""
+        row = self.rows[at]
+        return sum(not (row[i] in self.values or is_blank(row[i])) for i in self.numeric if i < len(row))
+
+    def _mostly_values(self, column: int) -> bool:
+        cells = [row[column] for row in self.body if column < len(row) and not is_blank(row[column])]
+        return sum(cell in self.values for cell in cells) > 0.8 * len(cells)
+
+
+def _filled(row: list[str]) -> int:
+    return len(row) - row.count("")
+
+
+def _width(row: list[str]) -> int:
+    return max((at + 1 for at, cell in enumerate(row) if cell), default=0)
+
+
+def _numbers(row: list[str]) -> list[float]:
+    return [float(cell) for cell in row if re.fullmatch(r"-?\d+(\.\d+)?", cell)]
+
+
+def _rises(numbers: list[float]) -> bool:
+    return all(a < b for a, b in pairwise(numbers))
+
+
+def _names_by_number(row: list[str]) -> bool:
+    """Whether a row is like a header of years or wavelengths, or the 0, 1, 2... of unnamed columns."""
+    numbers = _numbers(row)
+    if len(numbers) < max(3, len(row) - 2):
+        return False
+    return numbers == list(range(len(numbers))) or (len(numbers) >= 10 and _rises(numbers))
+
+
+def _distinct(cells: list[str]) -> list[str]:
+    """Names for columns, with its number for one that is unnamed or named as an earlier one."""
+    names: dict[str, None] = {}
+    for number, cell in enumerate(cells, 1):
+        name = " ".join(cell.split())
+        while not name or name in names:
+            name = f"{name or 'column'} {number}"
+        names[name] = None
+    return list(names)

@@ -1,0 +1,98 @@
+"""Sources that are not files, as blocks: built-in streams, tables, arrays and river streams."""
+
+import logging
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from streamtree._errors import InputError
+from streamtree.data.columns import plain_columns
+from streamtree.data.io.blocks import BLOCK_ROWS, Block, batched
+from streamtree.data.io.files import is_paths
+from streamtree.data.streams.drift import Drift
+from streamtree.data.streams.generators import DEFAULT_ROWS, SYNTHETIC, SyntheticStream
+
+log = logging.getLogger("streamtree")
+
+# The classification sets that river ships, so that none is downloaded.
+BUNDLED = {"bananas": "Bananas", "phishing": "Phishing", "segments": "ImageSegments", "shuttle": "Shuttle"}
+# The column for labels that come apart from their features. No feature has this name.
+LABEL = "(label)"
+
+
+def built_in(name: str, rows: int | None = None, seed: int = 0, drift: Drift | str | None = None) -> Any:
+    """The stream that has this name, or None."""
+    name = name.lower()
+    if name in SYNTHETIC:
+        return SYNTHETIC[name](rows=DEFAULT_ROWS if rows is None else rows, seed=seed, drift=drift)
+    if name in BUNDLED:
+        from river import datasets
+
+        return getattr(datasets, BUNDLED[name])()
+    return None
+
+
+def is_table(source: Any) -> bool:
+    return hasattr(source, "columns") or isinstance(source, Mapping | np.ndarray)
+
+
+def is_pair(source: Any) -> bool:
+    """Whether `source` is (X, y), rather than a stream of two examples."""
+    if not isinstance(source, tuple) or len(source) != 2:
+        return False
+    return not (isinstance(source[0], tuple) and source[0] and isinstance(source[0][0], Mapping))
+
+
+def is_stream(source: Any) -> bool:
+    return not (is_paths(source) or is_table(source) or is_pair(source))
+
+
+def is_endless(stream: Any) -> bool:
+    """Whether this is one of river's generators."""
+    return type(stream).__module__.startswith("river.datasets.synth") and stream.n_samples is None
+
+
+def memory_blocks(source: Any, origin: str, limit: int | None) -> Iterator[Block]:
+    """Unless `source` is a table, its labels are in the column `LABEL`."""
+    if isinstance(source, SyntheticStream):
+        for start in range(0, source.rows, BLOCK_ROWS):
+            X, y = source.arrays(start, start + BLOCK_ROWS)
+            yield Block(plain_columns(X) | {LABEL: y}, origin, start + np.arange(len(y)), "row")
+    elif is_table(source):
+        yield from _slices(plain_columns(source), origin)
+    elif is_pair(source):
+        yield from _slices(plain_columns(source[0]) | plain_columns({LABEL: source[1]}), origin)
+    else:
+        yield from _stream_blocks(examples(source, limit), origin, min(limit or BLOCK_ROWS, BLOCK_ROWS))
+
+
+def examples(stream: Any, limit: int | None) -> Iterator[tuple[dict[Hashable, Any], Any]]:
+    """The (features, label) pairs of a river stream, cut short if it is endless and no limit is set."""
+    if not isinstance(stream, Iterable):
+        raise InputError(f"cannot read rows from an object of type {type(stream).__name__}")
+    if limit is None and is_endless(stream):
+        log.info("the stream has no end, so its first %s rows are read", f"{DEFAULT_ROWS:,}")
+        stream = islice(stream, DEFAULT_ROWS)
+    for example in stream:
+        if not (isinstance(example, tuple | list) and len(example) >= 2 and isinstance(example[0], Mapping)):
+            raise InputError(f"a stream must yield (dict of features, label), not {repr(example)[:60]}")
+        yield dict(example[0]), example[1]
+
+
+def _slices(columns: dict[Hashable, Any], origin: str) -> Iterator[Block]:
+    lengths = {len(column) for column in columns.values()}
+    if len(lengths) != 1:
+        raise InputError(f"features and labels need one number of rows, not {sorted(lengths)}")
+    whole = Block(columns, origin, np.arange(lengths.pop()), "row")
+    for start in range(0, len(whole), BLOCK_ROWS):
+        yield whole.take(slice(start, start + BLOCK_ROWS))
+
+
+def _stream_blocks(pairs: Iterable[tuple[Any, Any]], origin: str, size: int) -> Iterator[Block]:
+    start = 0
+    for batch in batched(pairs, size):
+        columns = plain_columns([x for x, _ in batch]) | plain_columns({LABEL: [y for _, y in batch]})
+        yield Block(columns, origin, start + np.arange(len(batch)), "row", ragged=True)
+        start += len(batch)

@@ -1,0 +1,188 @@
+"""Whole files as Arrow tables, for the models that learn from all rows at once."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamtree._errors import InputError
+from streamtree.data import checks
+from streamtree.data.columns import factorize, whole_as_int
+from streamtree.data.encoding import FeatureEncoder
+from streamtree.data.io.cells import MISSING, Kind, respelled
+from streamtree.data.io.files import Paths, describe, file_format, find_files, open_bytes
+from streamtree.data.io.formats import load_svmlight
+from streamtree.data.io.reader import Reader, Roles
+from streamtree.data.options import ReadOptions
+from streamtree.data.rows import Rows, Schema
+
+
+@dataclass(frozen=True)
+class Dataset:
+    X: Any  # an Arrow table, or a SciPy CSR array if the files are svmlight
+    y: np.ndarray
+    label: Hashable
+
+
+def read_table(
+    paths: Paths,
+    options: ReadOptions | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    text: Sequence[str] = (),
+) -> pa.Table:
+    """Read one or several files as a table of numbers, timestamps and strings.
+
+    With `columns` or `text`, only those are read, and they get the names that were asked for. Columns in
+    `text` stay as they were written.
+    """
+    chosen: dict[Hashable, Kind | None] = dict.fromkeys([*(columns or ()), *text])
+    roles = Roles(labelled=False, features=chosen or None, text=text)
+    table, _ = _gather(Reader.of_files(find_files(paths), options or ReadOptions(), roles))
+    return pa.table([_narrow(column) for column in table.columns], names=table.column_names)
+
+
+def load_dataset(
+    paths: Paths,
+    *,
+    label: str | None = None,
+    drop: Sequence[str] = (),
+    text: str | None = None,
+    options: ReadOptions | None = None,
+    like: Dataset | None = None,
+) -> Dataset:
+    """Features and labels. With `text`, that column is the one feature.
+
+    A test set is read `like` its training set: with the same features, kinds and spelling of labels.
+    """
+    files, options = find_files(paths), options or ReadOptions()
+    if _is_sparse(files, options):
+        if drop or text:
+            raise InputError("an svmlight file has no named columns to drop or to read as text")
+        X, labels = _load_sparse(files, None if like is None else like.X.shape[1])
+        name: Hashable = "label"
+    else:
+        features = {text: None} if text else None if like is None else _kinds_of(like.X)
+        if like is not None and label is None and options.label_file is None:
+            label = str(like.label)
+        if like is not None:
+            drop = ()  # the features are known, and the dropped columns need not be there
+        roles = Roles(label=label, drop=drop, features=features, text=[text] if text else ())  # type: ignore[arg-type]
+        X, labels = _gather(reader := Reader.of_files(files, options, roles))
+        name = reader.keys["label"]
+    coded = factorize(labels)
+    classes = whole_as_int(coded.values)
+    y = checks.label_array(classes)[coded.codes]
+    if like is not None:
+        y = checks.respell_labels(like.y, y)
+        checks.check_test_labels(like.y, y)
+        return Dataset(X, y, name)
+    checks.check_classes(name, classes, len(y))
+    encoder, step = FeatureEncoder(), -(-len(y) // checks.SAMPLE_ROWS)
+    sample = np.arange(0, len(y), step)
+    plain = isinstance(X, pa.Table) and text is None
+    matrix = encoder.learn(X.take(sample)) if plain else np.empty((len(sample), 0))
+    checks.warn_of_columns(Rows(Schema.of(encoder, classes), matrix, coded.codes[sample]), name)
+    return Dataset(X, y, name)
+
+
+def load_features(
+    paths: Paths,
+    names: Sequence[Hashable],
+    categories: Sequence[Sequence[Hashable] | None],
+    options: ReadOptions | None = None,
+) -> Any:
+    """Every row of the features that a fitted model names, in its order, as a table or a CSR array."""
+    files, options = find_files(paths), options or ReadOptions()
+    if _is_sparse(files, options):
+        return _load_sparse(files, len(names))[0]
+    kinds = {name: _kind_of(known) for name, known in zip(names, categories, strict=True)}
+    table = _gather(Reader.of_files(files, options, Roles(labelled=False, features=kinds)))[0]
+    return pa.table(list(map(_truths_as_known, table.columns, categories)), names=table.column_names)
+
+
+def _gather(reader: Reader) -> tuple[pa.Table, pa.ChunkedArray]:
+    """All the features as one table, and all the labels."""
+    tables, labels = [], []
+    for features, keys in reader:
+        tables.append(pa.table({str(name): _decoded(column) for name, column in features.columns.items()}))
+        labels.append(pa.table({"label": _decoded(keys.columns.get("label", pa.nulls(0)))}))
+    try:
+        table, label = (pa.concat_tables(parts, promote_options="permissive") for parts in (tables, labels))
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise InputError(f"{reader.origin}: a column's kind differs between the files ({error})") from None
+    kinds = []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        categorical = _is_categorical(column) and name not in reader.roles.text
+        kinds.append("categorical" if categorical else "text" if name in reader.roles.text else "numeric")
+        if categorical and reader.roles.labelled:
+            checks.check_categories(name, pc.count_distinct(column).as_py())
+    n_missing = sum(column.null_count for column in table.columns)
+    for name in reader.roles.text:
+        n_empty = pc.sum(pc.equal(table[name], "")).as_py()
+        if n_empty == len(table) and reader.roles.labelled:
+            raise InputError(f"{reader.origin}: column {name!r} has no text")
+        n_missing += n_empty
+    checks.log_reading(reader.origin, len(table), kinds, n_missing, reader.left_out)
+    return table, label["label"]
+
+
+def _decoded(column: pa.Array) -> pa.Array:
+    return column.cast(pa.large_string()) if pa.types.is_dictionary(column.type) else column
+
+
+def _is_categorical(column: pa.ChunkedArray) -> bool:
+    return column.type in (pa.string(), pa.large_string())
+
+
+def _kinds_of(X: Any) -> Mapping[Hashable, Kind | None]:
+    if not isinstance(X, pa.Table):
+        raise InputError("the training set is an svmlight file, so the test set must be one too")
+    return {name: "category" if _is_categorical(X[name]) else "value" for name in X.column_names}
+
+
+def _kind_of(categories: Sequence[Hashable] | None) -> Kind | None:
+    if categories is None or (categories and all(isinstance(value, bool) for value in categories)):
+        return "value"
+    if not all(isinstance(value, str) for value in categories):
+        return None
+    return "nominal" if set(categories) & set(MISSING) else "category"
+
+
+def _truths_as_known(column: pa.ChunkedArray, categories: Sequence[Hashable] | None) -> pa.ChunkedArray:
+    """pandas writes True, a spreadsheet TRUE and JSON true, and a model knows only the one that it met."""
+    known = {str(value).lower(): str(value) for value in categories or ()}
+    are_truths = 0 < len(known) == len(categories or ()) and known.keys() <= {"true", "false"}
+    return respelled(column, known) if are_truths and _is_categorical(column) else column
+
+
+def _narrow(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Whole numbers as integers."""
+    if column.type == pa.float64() and pc.all(pc.equal(column, pc.floor(column))).as_py():
+        return column.cast(pa.int64()) if pc.max(pc.abs(column)).as_py() < 2**53 else column
+    return column
+
+
+def _is_sparse(files: list[Path], options: ReadOptions) -> bool:
+    return all(file_format(path, options) == "svmlight" for path in files)
+
+
+def _load_sparse(files: list[Path], width: int | None) -> tuple[Any, np.ndarray]:
+    from scipy.sparse import vstack
+
+    parts = []
+    for path in files:
+        with open_bytes(path) as file:
+            parts.append(load_svmlight(file, describe([path])))
+    width = width or max(X.shape[1] for X, _ in parts)
+    for X, _ in parts:
+        X.resize((X.shape[0], width))
+    X, y = vstack([X for X, _ in parts], format="csr"), np.concatenate([y for _, y in parts])
+    if not len(y):
+        raise InputError(f"{describe(files)} has no rows")
+    checks.log_reading(describe(files), len(y), ["sparse numeric"] * width, int(np.isnan(X.data).sum()), {})
+    return X, y

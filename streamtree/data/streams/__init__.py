@@ -1,0 +1,1 @@
+"""The built-in streams, and their concept drift."""

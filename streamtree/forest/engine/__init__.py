@@ -1,0 +1,1 @@
+"""The compiled engine that grows and applies batches of trees."""

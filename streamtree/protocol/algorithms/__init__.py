@@ -1,0 +1,1 @@
+"""The built-in protocols: one file for each, with its own messages."""

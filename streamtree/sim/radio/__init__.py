@@ -1,0 +1,1 @@
+"""What carries messages between hosts, and what that costs."""

@@ -1,0 +1,164 @@
+"""A finished run as Arrow tables. docs/simulating.md describes each column."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamtree.data.metrics import confusion_matrix, kappa
+from streamtree.protocol.algorithms.central import CentralNode
+from streamtree.protocol.sharing import SharingNode
+from streamtree.sim.run import NO_TREE, UNOBSERVED, Run
+
+_EVENTS = pa.schema(
+    {"protocol": pa.string(), "period": pa.float64(), "kind": pa.string(), "nodes": pa.list_(pa.string())}
+)
+
+
+class Tables(NamedTuple):
+    summary: pa.Table
+    nodes: pa.Table
+    periods: pa.Table
+    history: pa.Table
+    events: pa.Table
+
+
+class Ledger(NamedTuple):
+    """Where the observed rows are at the end."""
+
+    rows_in_leaves: int
+    rows_retired: int
+    rows_lost_to_crashes: int
+    rows_lost_to_rival_trees: int
+
+
+def ledger_of(run: Run) -> Ledger | None:
+    """Only where nodes keep the counts of their own rows."""
+    network = run.network
+    nodes = [*zip(network.nodes, network.alive, strict=True), *((node, False) for node in run.mishaps.wiped)]
+    replicas = [
+        (node.replica, alive)
+        for node, alive in nodes
+        if isinstance(node, SharingNode) and not isinstance(node, CentralNode)
+    ]
+    if not replicas:
+        return None
+    return Ledger(
+        sum(replica.live_rows() for replica, alive in replicas if alive),
+        sum(replica.retired_rows for replica, _ in replicas),
+        sum(replica.live_rows() for replica, alive in replicas if not alive),
+        sum(replica.discarded_rows for replica, _ in replicas),
+    )
+
+
+def tabulate(protocol: str, run: Run) -> Tables:
+    world, names = run.world, pa.array(map(str, run.world.topology.names), pa.string())
+    n_periods, n_nodes = run.tree_ids.shape
+    counts = _counts(run)
+    by_node, by_period = ({name: cells.sum(axis=axis) for name, cells in counts.items()} for axis in (0, 1))
+    alive = run.tree_ids != NO_TREE
+    ordered = np.sort(run.tree_ids, axis=1)
+    distinct = np.count_nonzero(np.diff(ordered, axis=1, prepend=NO_TREE), axis=1)
+    mean_leaves = run.leaves.sum(axis=1) / np.maximum(alive.sum(axis=1), 1)
+
+    history = {
+        "node": names.take(np.tile(np.arange(n_nodes), n_periods)),
+        "period": np.repeat(np.arange(n_periods, dtype=np.int32), n_nodes),
+        "alive": alive.ravel(),
+        **{name: cells.ravel() for name, cells in counts.items()},
+        "backlog_s": run.backlog_s.ravel(),
+        "leaves": run.leaves.ravel(),
+        "tree": pa.array(run.tree_ids.ravel(), mask=~alive.ravel()),
+    }
+    periods = {
+        "period": np.arange(n_periods, dtype=np.int32),
+        "live_nodes": alive.sum(axis=1),
+        **_with_rates(by_period),
+        "backlog_s": run.backlog_s.max(axis=1),
+        "leaves": mean_leaves,
+        "distinct_trees": distinct,
+    }
+    drained = run.network.drained_at_s
+    nodes = {
+        "node": names,
+        "alive": alive[-1],
+        **_with_rates(by_node),
+        "leaves": run.leaves[-1],
+        "battery_empty_s": pa.array([drained.get(index) for index in range(n_nodes)], pa.float64()),
+    }
+
+    observed = run.predicted != UNOBSERVED
+    confusion = confusion_matrix(
+        world.dealt[0].y[observed], run.predicted[observed], len(world.rows.schema.classes)
+    )
+    ledger = ledger_of(run)
+    summary = {
+        **_with_rates({name: cells.sum(keepdims=True) for name, cells in by_node.items()}),
+        "worst_node_accuracy": pa.array([pc.min(nodes["accuracy"]).as_py()], pa.float64()),
+        "kappa": [kappa(confusion)],
+        "distinct_trees": distinct[-1:],
+        "leaves": mean_leaves[-1:],
+        "messages": [run.network.messages],
+        "busiest_node_bytes": [by_node["bytes"].max()],
+        "busiest_node_energy_j": [by_node["energy_j"].max()],
+        "first_battery_empty_s": pa.array([min(drained.values(), default=None)], pa.float64()),
+        "periods_behind": [np.count_nonzero(run.backlog_s.max(axis=1))],
+        **{name: pa.array([ledger and getattr(ledger, name)], pa.int64()) for name in Ledger._fields},
+    }
+    named = [_named(protocol, columns) for columns in (summary, nodes, periods, history)]
+    return Tables(*named, events=_events(protocol, run))  # type: ignore[misc]
+
+
+def _counts(run: Run) -> dict[str, np.ndarray]:
+    """What adds up over nodes and periods."""
+    (rows, starts), shape = run.world.dealt, run.tree_ids.shape
+
+    def by_cell(flags: np.ndarray) -> np.ndarray:
+        return np.diff(np.concatenate([[0], np.cumsum(flags)])[starts]).reshape(shape)
+
+    sent, received = (np.diff(totals, axis=0, prepend=0) for totals in (run.sent_bytes, run.received_bytes))
+    return {
+        "rows": by_cell(run.predicted != UNOBSERVED),
+        "correct": by_cell(run.predicted == rows.y),
+        "sample_rows": run.sample_rows.astype(np.int64),
+        "sample_correct": run.sample_correct.astype(np.int64),
+        "bytes": sent,
+        "bytes_received": received,
+        "energy_j": run.network.energy_j(sent, received),
+    }
+
+
+def _with_rates(counts: dict[str, np.ndarray]) -> dict[str, Any]:
+    def rate(correct: np.ndarray, rows: np.ndarray) -> pa.Array:
+        return pa.array(correct / np.maximum(rows, 1), mask=rows == 0)
+
+    return {
+        "accuracy": rate(counts["correct"], counts["rows"]),
+        "global_accuracy": rate(counts["sample_correct"], counts["sample_rows"]),
+        **counts,
+    }
+
+
+def _named(protocol: str, columns: dict[str, Any]) -> pa.Table:
+    table = pa.table(columns)
+    return table.add_column(0, "protocol", pa.repeat(protocol, len(table)))
+
+
+def _events(protocol: str, run: Run) -> pa.Table:
+    world = run.world
+    events = [
+        *run.mishaps.events,
+        *((period, "drift", ()) for period in world.drift_periods),
+        *((at_s / world.period_s, "battery", (node,)) for node, at_s in run.network.drained_at_s.items()),
+    ]
+    records = [
+        {
+            "protocol": protocol,
+            "period": period,
+            "kind": kind,
+            "nodes": [str(world.topology.names[n]) for n in nodes],
+        }
+        for period, kind, nodes in sorted(events)
+    ]
+    return pa.Table.from_pylist(records, _EVENTS)

@@ -1,0 +1,1 @@
+"""Who can hear whom, and the weights by which neighbours average."""

@@ -1,0 +1,191 @@
+"""Who can hear whom: a connected, undirected graph whose nodes stand in one canonical order."""
+
+import logging
+import os
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, pairwise
+from numbers import Integral
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from streamtree._errors import InputError
+from streamtree.sim.topology.graph_files import read_graph
+from streamtree.sim.topology.hops import find_centre, hop_layout, hops
+from streamtree.sim.topology.names import find_names, in_natural_order, listed
+from streamtree.sim.topology.shapes import (
+    RANDOM_SHAPES,
+    SHAPE_NAMES,
+    Shape,
+    build_shape,
+    check_size,
+    shape_name,
+)
+
+DEFAULT_NODES = 20
+
+_log = logging.getLogger("streamtree")
+
+
+@dataclass(frozen=True)
+class Topology:
+    """A network's nodes and links. Node i is `names[i]`, and everything else speaks of nodes by index.
+
+    `positions` has a row (x, y) for each node, or is None where the graph has no geometry.
+
+    >>> line = build_topology("line", names=["s10", "s2", "s1"])
+    >>> line.names, line.neighbours
+    (('s1', 's2', 's10'), ((1,), (0, 2), (1,)))
+    >>> line.centre
+    1
+    """
+
+    names: tuple[Hashable, ...]
+    neighbours: tuple[tuple[int, ...], ...] = field(repr=False)
+    positions: np.ndarray | None = field(default=None, repr=False, compare=False)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def adjacency(self) -> sparse.csr_array:
+        starts = np.cumsum([0, *map(len, self.neighbours)], dtype=np.int32)
+        ends = np.fromiter(chain.from_iterable(self.neighbours), dtype=np.int32)
+        return sparse.csr_array((np.ones(len(ends)), ends, starts), shape=(len(self), len(self)))
+
+    @cached_property
+    def links(self) -> np.ndarray:
+        """Each link once, as a row (i, j) with i < j, sorted."""
+        return np.column_stack(sparse.triu(self.adjacency).nonzero())
+
+    @cached_property
+    def centre(self) -> int:
+        """The node nearest to its farthest node. Ties go to the least total distance, then index."""
+        return find_centre(self.adjacency)
+
+    def hops_from(self, node: int) -> np.ndarray:
+        return hops(self.adjacency, node)
+
+    def indices_of(self, names: Sequence[Hashable]) -> np.ndarray:
+        """The index of each name. Names match as text too, so 7 finds "7"."""
+        found = find_names(names, self.names)
+        if missing := [name for name, index in zip(names, found, strict=True) if index is None]:
+            raise InputError(f"The topology has no node {listed(missing)}. It has {listed(self.names)}.")
+        return np.array(found, dtype=np.int32)
+
+    def layout(self, seed: int = 0) -> np.ndarray:
+        """Positions for drawing: the real ones where there are any."""
+        return hop_layout(self.adjacency, seed) if self.positions is None else self.positions
+
+    def to_networkx(self) -> nx.Graph:
+        """A graph on the nodes' names, with any positions in the node attribute `pos`."""
+        graph = nx.Graph()
+        graph.add_nodes_from(self.names)
+        graph.add_edges_from((self.names[i], self.names[j]) for i, j in self.links.tolist())
+        if self.positions is not None:
+            places = dict(zip(self.names, map(tuple, self.positions.tolist()), strict=True))
+            nx.set_node_attributes(graph, places, "pos")
+        return graph
+
+
+def build_topology(
+    spec: str | os.PathLike[str] | nx.Graph | None = "geometric",
+    *,
+    nodes: int | None = None,
+    names: Sequence[Hashable] | None = None,
+    degree: float | None = None,
+    radio_range: float | None = None,
+    seed: int = 0,
+) -> Topology:
+    """Build a named topology, or check the user's own: a networkx graph or a file.
+
+    `names` are the nodes that the data speaks of. A named topology gets just those. A graph or file must hold
+    them all, and its other nodes only relay.
+    """
+    if nodes is not None and (isinstance(nodes, bool) or not isinstance(nodes, Integral)):
+        raise InputError(f"nodes must be a whole number, not {nodes!r}.")
+    spec = "geometric" if spec is None else spec
+    name = shape_name(spec) if isinstance(spec, str) else None
+    if degree is not None and name not in RANDOM_SHAPES:
+        raise InputError(f"degree applies only to the topologies {' and '.join(RANDOM_SHAPES)}.")
+    if radio_range is not None and (name or isinstance(spec, nx.Graph)):
+        raise InputError("radio_range applies only when the topology is a file of positions.")
+    if name:
+        ordered = _names_for_shape(nodes, names)
+        return _assemble(ordered, build_shape(name, len(ordered), degree, seed))
+
+    topology = _from_graph(spec if isinstance(spec, nx.Graph) else read_graph(_file(spec), radio_range))
+    if nodes is not None and nodes != len(topology):
+        raise InputError(f"nodes is {nodes}, but the topology has {len(topology)} nodes. Leave nodes out.")
+    if names is not None:
+        topology.indices_of(in_natural_order(names))
+    return topology
+
+
+def _file(spec: object) -> Path:
+    if not isinstance(spec, str | os.PathLike):
+        raise InputError(f"A topology is a name, a networkx graph or a file, not a {type(spec).__name__}.")
+    if not (path := Path(spec).expanduser()).is_file():
+        raise InputError(f"The topology '{spec}' is neither a file nor one of {', '.join(SHAPE_NAMES)}.")
+    return path
+
+
+def _names_for_shape(nodes: int | None, names: Sequence[Hashable] | None) -> tuple[Hashable, ...]:
+    if names is None:
+        nodes = DEFAULT_NODES if nodes is None else nodes
+        check_size(nodes)
+        return tuple(range(nodes))
+    distinct = set(names)
+    check_size(len(distinct))
+    if nodes is not None and nodes != len(distinct):
+        raise InputError(f"nodes is {nodes}, but the node column names {len(distinct)}. Leave nodes out.")
+    return in_natural_order(distinct)
+
+
+def _from_graph(graph: nx.Graph) -> Topology:
+    check_size(len(graph), graph.number_of_edges())
+    if graph.is_directed() and not all(graph.has_edge(b, a) for a, b in graph.edges()):
+        _log.warning("The topology has one-way links. Every link is used in both directions.")
+    names = in_natural_order(graph)
+    index = {name: i for i, name in enumerate(names)}
+    links = np.array([(index[a], index[b]) for a, b in graph.edges()], dtype=int).reshape(-1, 2)
+    topology = _assemble(names, Shape(links, _positions([graph.nodes[name] for name in names])))
+    if parts := describe_parts(topology.adjacency, names):
+        raise InputError(f"The topology is not connected: {parts}. {graph.graph.get('advice', '')}".strip())
+    return topology
+
+
+def _positions(attributes: list[dict]) -> np.ndarray | None:
+    """From `pos`, or `x` and `y`, where every node has numbers there."""
+    places = [node.get("pos", (node.get("x"), node.get("y"))) for node in attributes]
+    try:
+        positions = np.array(places, dtype=float)[:, [0, 1]]
+    except (TypeError, ValueError, IndexError):
+        return None
+    return positions if np.isfinite(positions).all() else None
+
+
+def _assemble(names: tuple[Hashable, ...], shape: Shape) -> Topology:
+    """Self-loops and repeated links say nothing of who hears whom, and are dropped."""
+    links = shape.links[shape.links[:, 0] != shape.links[:, 1]]
+    both_ways = np.vstack([links, links[:, ::-1]])
+    matrix = sparse.csr_array((np.ones(len(both_ways)), tuple(both_ways.T)), shape=(len(names), len(names)))
+    matrix.sum_duplicates()
+    ends = matrix.indices.tolist()
+    return Topology(names, tuple(tuple(ends[a:b]) for a, b in pairwise(matrix.indptr)), shape.positions)
+
+
+def describe_parts(adjacency: sparse.csr_array, names: Sequence[Hashable]) -> str | None:
+    """Name a graph's components, smallest first, or return None if it has just one."""
+    count, part_of = csgraph.connected_components(adjacency, directed=False)
+    if count == 1:
+        return None
+    parts: list[list[Hashable]] = [[] for _ in range(count)]
+    for name, part in zip(names, part_of, strict=True):
+        parts[part].append(name)
+    return f"it has {count} components, " + listed([f"{{{listed(p)}}}" for p in sorted(parts, key=len)])

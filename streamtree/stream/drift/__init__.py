@@ -1,0 +1,1 @@
+"""Detecting concept drift, and judging the subtrees that are grown in answer to it."""

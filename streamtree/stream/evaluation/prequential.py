@@ -1,0 +1,172 @@
+"""Test-then-train evaluation of any river classifier."""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamtree._errors import InputError
+from streamtree.data.checks import check_classes
+from streamtree.data.columns import is_missing
+from streamtree.data.encoding import LabelEncoder
+from streamtree.data.io import memory
+from streamtree.data.io.blocks import BLOCK_ROWS
+from streamtree.data.options import ReadOptions
+from streamtree.data.rows import Rows
+from streamtree.data.sources import iter_rows, resolve
+from streamtree.data.streams.drift import Drift
+from streamtree.stream.evaluation.scores import Scoreboard, Step
+
+_Example = tuple[dict[Hashable, Any], Hashable]
+
+_DICTS_AT_ONCE = 1024
+
+
+def evaluate(
+    model: Any,
+    source: Any,
+    *,
+    label: Hashable | None = None,
+    time: Hashable | None = None,
+    drop: Sequence[Hashable] = (),
+    rows: int | None = None,
+    seed: int = 0,
+    drift: Drift | str | None = None,
+    options: ReadOptions | None = None,
+    delay: int = 0,
+    window: int = 1000,
+    progress: Callable[[int], None] | None = None,
+) -> pa.Table:
+    """Have `model` predict each row of `source` and then learn from it. The model is changed in place.
+
+    `source` is one or more paths, "-", a built-in stream's name, a table or frame, (X, y), or a river
+    stream. A row's label arrives just before the row `delay` later is predicted, as in river. `progress` is
+    called with the number of rows done.
+
+    The table has a row for each `window` rows, with the scores so far and those of the window alone.
+
+    >>> from river.naive_bayes import GaussianNB
+    >>> table = evaluate(GaussianNB(), "sea", rows=2500)
+    >>> table["rows"].to_pylist()
+    [1000, 2000, 2500]
+    >>> table["accuracy"][-1].as_py() > table["majority_accuracy"][-1].as_py()
+    True
+    """
+    if isinstance(model, type) or not (hasattr(model, "learn_one") and hasattr(model, "predict_one")):
+        raise InputError(
+            f"the model must be a river classifier, with learn_one and predict_one, not {model!r}"
+        )
+    if window < 1 or delay < 0:
+        raise InputError(f"window must be at least 1 and delay at least 0, not {window} and {delay}")
+    source, labels = resolve(source, rows, seed, drift), LabelEncoder()
+    steps = predict_steps(
+        model, source, labels, window, delay, label=label, time=time, drop=drop, rows=rows, options=options
+    )
+    return score_steps(model, steps, window, delay, progress)
+
+
+def predict_steps(
+    model: Any,
+    source: Any,
+    labels: LabelEncoder,
+    window: int,
+    delay: int,
+    *,
+    label: Hashable | None,
+    time: Hashable | None,
+    drop: Sequence[Hashable],
+    rows: int | None,
+    options: ReadOptions | None,
+) -> Iterator[Step]:
+    """Test and then train on a resolved source. `labels` gains the classes that the codes stand for."""
+    batches = iter_rows(source, label=label, time=time, drop=drop, rows=rows, options=options)
+    # A user's subclass may override learn_one, which the compiled pass would skip.
+    if (
+        delay <= 1
+        and type(model).__module__.startswith("streamtree.")
+        and hasattr(model, "_prequential_rows")
+    ):
+        return _compiled_steps(model, batches, labels, window)
+    if memory.is_stream(source) and time is None and not drop and options is None:
+        # Untouched, since a pipeline may want text or any other object.
+        labelled = (example for example in memory.examples(source, rows) if not is_missing(example[1]))
+        return _dict_steps(model, islice(labelled, rows), labels, window, delay)
+    return _dict_steps(model, (pair for batch in batches for pair in _examples(batch)), labels, window, delay)
+
+
+def score_steps(
+    model: Any, steps: Iterable[Step], window: int, delay: int, progress: Callable[[int], None] | None
+) -> pa.Table:
+    board = Scoreboard(delay)
+    for step in steps:
+        board.add(*step)
+        if board.n_rows % window == 0:
+            board.close_window(*_size(model))
+        if progress is not None:
+            progress(board.n_rows)
+    if not board.n_rows:
+        raise InputError("the stream has no rows with a label")
+    if board.n_rows % window:
+        board.close_window(*_size(model))
+    return board.table()
+
+
+def _size(model: Any) -> tuple[int | None, int | None]:
+    return getattr(model, "n_leaves", None), getattr(model, "n_nodes", None)
+
+
+def _compiled_steps(model: Any, batches: Iterable[Rows], labels: LabelEncoder, window: int) -> Iterator[Step]:
+    done = 0
+    for batch in batches:
+        # A model that has learned before may predict a class that the source has yet to show.
+        classes = tuple(LabelEncoder([*batch.schema.classes, *model.classes]).classes)
+        codes = np.array([*map(labels.add, classes), -1])
+        batch = replace(batch, schema=replace(batch.schema, classes=classes))
+        if not done:
+            # A tree that splits at once, so that loading the kernels is not timed.
+            type(model)(grace_period=2, tau=10).learn_many(np.eye(2), [0, 1])
+        while len(batch):
+            part, batch = batch[: window - done % window], batch[window - done % window :]
+            started = perf_counter()
+            predicted = model._prequential_rows(part)
+            yield codes[part.y], codes[predicted], perf_counter() - started
+            done += len(part)
+
+
+def _dict_steps(
+    model: Any, examples: Iterator[_Example], labels: LabelEncoder, window: int, delay: int
+) -> Iterator[Step]:
+    done = 0
+    waiting: deque[_Example] = deque()
+    while part := list(islice(examples, min(window - done % window, _DICTS_AT_ONCE))):
+        y = labels.learn([label for _, label in part])
+        done += len(part)
+        check_classes(memory.LABEL, labels.classes, max(done, BLOCK_ROWS))  # as for the batches of a file
+        predicted = []
+        started = perf_counter()
+        for example in part:
+            predicted.append(model.predict_one(example[0]))
+            waiting.append(example)
+            if len(waiting) >= delay:
+                model.learn_one(*waiting.popleft())
+        seconds = perf_counter() - started
+        yield y, labels.learn(predicted, allow_missing=True), seconds
+    for example in waiting:
+        model.learn_one(*example)
+
+
+def _examples(batch: Rows) -> Iterator[_Example]:
+    """Rows as river has them: categories by name, and missing values left out."""
+    schema = batch.schema
+    coded = [(name, known) for name, known in zip(schema.features, schema.categories, strict=True) if known]
+    for values, code in zip(batch.X, batch.y.tolist(), strict=True):
+        x = {name: v for name, v in zip(schema.features, values.tolist(), strict=True) if v == v}
+        for name, known in coded:
+            if name in x:
+                x[name] = known[int(x[name])]
+        yield x, schema.classes[code]

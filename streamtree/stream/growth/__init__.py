@@ -1,0 +1,1 @@
+"""How a Hoeffding tree grows: the pass over rows, the split rule, and the edits to its shape."""

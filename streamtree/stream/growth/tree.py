@@ -1,0 +1,294 @@
+"""A Hoeffding tree's arrays, and the edits to its shape. It decides nothing."""
+
+import heapq
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamtree.stream.drift.detection import ALARM, TRIAL_ROWS, WATCH_COLUMNS
+from streamtree.stream.growth.passes import NO_ALTERNATIVE, ROWS_AHEAD, Reader, Writer, predict_rows
+from streamtree.stream.growth.split_search import make_search
+from streamtree.stream.growth.splitting import Offspring, Split
+from streamtree.stream.leaves.layout import (
+    MAX_CATEGORIES,
+    Layout,
+    count_features,
+    predictor_size,
+    starts_of,
+    statistics_size,
+)
+from streamtree.stream.leaves.relayout import Relayout
+from streamtree.stream.settings import Settings
+from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, pack_categories, unpack_categories
+
+_NODE_ARRAYS = (
+    "feature",
+    "threshold",
+    "rule",
+    "child",
+    "depth",
+    "importance",
+    "weight_until_check",
+    "alternative",
+    "watch",
+)
+_LEAF_ARRAYS = ("statistics", "predictors", "inherited")
+NO_PROBABILITIES = np.empty((0, 0))
+# Two nodes come with each leaf, and their arrays may be half empty.
+_NODE_BYTES_PER_LEAF = 4 * (64 + 8 * WATCH_COLUMNS)
+# An adaptive tree stops splitting this far short of `max_size`, so that it can still try alternatives.
+_SHARE_FOR_ALTERNATIVES = 0.1
+
+
+def most_leaves(layout: Layout, settings: Settings) -> int:
+    leaf_bytes = 8 * (statistics_size(layout) + 2 * predictor_size(layout)) + _NODE_BYTES_PER_LEAF
+    return max(int(min(settings.max_size * 2**20 / leaf_bytes, 2**30)), 1)
+
+
+class GrowingTree:
+    """Node 0 is the root. Nodes come in pairs, and each leaf has a *slot*: its row in the leaf arrays."""
+
+    def __init__(self, layout: Layout, settings: Settings) -> None:
+        self.layout, self.settings = layout, settings
+        self.feature = np.full(2, LEAF, np.int32)
+        self.threshold = np.zeros(2)
+        self.rule = np.zeros(2, np.uint8)
+        self.child = np.zeros(2, np.int32)
+        self.depth = np.zeros(2, np.int32)
+        self.importance = np.zeros(2)
+        self.weight_until_check = np.full(2, float(settings.grace_period))
+        self.alternative = np.full(2, NO_ALTERNATIVE, np.int32)
+        self.watch = np.zeros((2, WATCH_COLUMNS))
+        self.category_sets = np.zeros(0, np.uint32)
+        self.statistics = np.zeros((1, statistics_size(layout)))
+        self.predictors = np.zeros((1, predictor_size(layout)))
+        # Each leaf's first predictor, kept apart so that merging leaves counts it once.
+        self.inherited = np.zeros_like(self.predictors)
+        self.free_pairs: list[int] = []
+        self.free_slots: list[int] = []
+        self.bind()
+
+    def bind(self) -> None:
+        """Gather the kernels' arguments anew, after an array or a setting was replaced."""
+        self.search = make_search(self.layout, self.settings.criterion, self.settings.min_branch_fraction)
+        at, self._most_slots = starts_of(self.layout), most_leaves(self.layout, self.settings)
+        self._widths = slice(at.widths, at.used)
+        held_back = math.ceil(_SHARE_FOR_ALTERNATIVES * self._most_slots) if self.settings.adaptive else 0
+        self._most_slots_for_splits = self._most_slots - held_back
+        self._n_leaves: int | None = None
+        self._bind_arrays()
+
+    def _bind_arrays(self) -> None:
+        self.nodes = Nodes(self.feature, self.threshold, self.rule, self.child, self.category_sets)
+        leaves = self.settings.leaf_code, float(self.settings.nb_threshold)
+        evidence, trials = np.zeros((2, self.layout.n_classes)), (self.alternative, self.watch)
+        self.reader = Reader(
+            self.nodes, self.layout, *leaves, self.predictors, evidence, self.settings.adaptive, *trials
+        )
+        attention = np.zeros((2 * len(self.feature) + 1, 2), np.int32)
+        scratch = np.zeros(count_features(self.layout), np.int64), np.zeros(ROWS_AHEAD, np.int64)
+        self.writer = Writer(self.statistics, self.weight_until_check, attention, *scratch)
+
+    def is_leaf(self, node: int) -> bool:
+        return self.feature.item(node) == LEAF
+
+    def walk(self, root: int = 0, *, alternatives: bool = False) -> Iterator[int]:
+        """Nodes, each before its alternative, its left subtree and its right one."""
+        waiting = [root]
+        while waiting:
+            yield (node := waiting.pop())
+            if not self.is_leaf(node):
+                waiting += [self.child.item(node) + 1, self.child.item(node)]
+            if alternatives and self.alternative[node] != NO_ALTERNATIVE:
+                waiting.append(self.alternative.item(node))
+
+    def leaves(self, root: int = 0, *, alternatives: bool = False) -> list[int]:
+        return [node for node in self.walk(root, alternatives=alternatives) if self.is_leaf(node)]
+
+    def split_at(self, node: int) -> Split:
+        feature, threshold = self.feature.item(node), self.threshold.item(node)
+        missing_left = bool(self.rule[node] & MISSING_LEFT)
+        if self.rule[node] & CATEGORICAL:
+            return Split(
+                feature, 0.0, tuple(unpack_categories(self.category_sets, int(threshold))), missing_left
+            )
+        return Split(feature, threshold, (), missing_left)
+
+    def structure(self) -> tuple[Split | None, ...]:
+        """Equal for two trees just when they part the rows by the same splits."""
+        return tuple(None if self.is_leaf(node) else self.split_at(node) for node in self.walk())
+
+    def predict(self, X: np.ndarray, probabilities: np.ndarray = NO_PROBABILITIES) -> np.ndarray:
+        codes = np.empty(len(X), np.int32)
+        # With scratch space of its own, several threads can predict at once.
+        predict_rows(
+            self.reader._replace(evidence=np.zeros_like(self.reader.evidence)), X, codes, probabilities
+        )
+        return codes
+
+    @property
+    def n_slots(self) -> int:
+        """The leaves, with those of alternatives."""
+        return len(self.statistics) - len(self.free_slots)
+
+    @property
+    def n_leaves(self) -> int:
+        """The leaves of the tree itself. Only a change of shape makes them be counted again."""
+        if not self.settings.adaptive:
+            return self.n_slots
+        if self._n_leaves is None:
+            self._n_leaves = len(self.leaves())
+        return self._n_leaves
+
+    def has_room(self, node: int, more_leaves: int = 1) -> bool:
+        """Whether the limits on depth and memory allow a split at a node."""
+        if self.settings.max_depth is not None and self.depth.item(node) >= self.settings.max_depth:
+            return False
+        return len(self.statistics) - len(self.free_slots) + more_leaves <= self._most_slots_for_splits
+
+    def can_sprout(self, node: int) -> bool:
+        return self.alternative.item(node) != NO_ALTERNATIVE or self.n_slots < self._most_slots
+
+    def split(self, leaf: int, offspring: Offspring) -> int:
+        """Give a leaf two children, and return the left one."""
+        left = self._take_pair()
+        heapq.heappush(self.free_slots, self.child.item(leaf))
+        for side, predictor in enumerate(offspring.predictors):
+            self._plant(left + side, self.depth.item(leaf) + 1, predictor, offspring.widths)
+        self.child[leaf], self.importance[leaf] = left, offspring.importance
+        self.set_split(leaf, offspring.split)
+        self._n_leaves = None
+        return left
+
+    def set_split(self, node: int, split: Split) -> None:
+        self.feature[node], self.threshold[node] = split.feature, split.threshold
+        self.rule[node] = MISSING_LEFT * split.missing_left + CATEGORICAL * bool(split.categories)
+        if split.categories:
+            self.threshold[node] = len(self.category_sets)
+            self.category_sets = np.concatenate([self.category_sets, pack_categories(split.categories)])
+            self._bind_arrays()
+
+    def sprout(self, node: int, predictor: np.ndarray, widths: np.ndarray) -> int:
+        """Start an alternative at a node, in place of any that it has, and return its one leaf."""
+        self.drop(node)
+        leaf = self._take_pair()
+        self._plant(leaf, self.depth.item(node), predictor, widths)
+        self.alternative[node] = leaf
+        return leaf
+
+    def drop(self, node: int) -> None:
+        """Discard a node's alternative, if it has one, and end its trial."""
+        if (root := self.alternative.item(node)) != NO_ALTERNATIVE:
+            self._release_below(root)
+            heapq.heappush(self.free_pairs, root)
+            self.alternative[node] = NO_ALTERNATIVE
+            self._repack_categories()
+        self.watch[node, ALARM] = self.watch[node, TRIAL_ROWS:] = 0.0
+
+    def swap(self, node: int) -> None:
+        """Put a node's alternative in its place."""
+        root, self.alternative[node] = self.alternative.item(node), NO_ALTERNATIVE
+        self._release_below(node)
+        for name in _NODE_ARRAYS:
+            array = getattr(self, name)
+            array[node] = array[root]
+        heapq.heappush(self.free_pairs, root)
+        self._n_leaves = None
+        self._repack_categories()
+
+    def collapse(self, node: int) -> None:
+        """Undo a split whose children are leaves. The node takes the left one's slot."""
+        left = self.child.item(node)
+        heapq.heappush(self.free_slots, self.child.item(left + 1))
+        heapq.heappush(self.free_pairs, left)
+        self.feature[node], self.child[node] = LEAF, self.child[left]
+        self.weight_until_check[node], self._n_leaves = self.weight_until_check[left], None
+
+    def reserve(self, n_slots: int) -> None:
+        if (held := len(self.statistics)) < n_slots:
+            self.free_slots += range(held, n_slots)
+            self._lengthen(_LEAF_ARRAYS, n_slots - held)
+
+    def release_spare_slots(self) -> None:
+        leaves = self.leaves(alternatives=True)
+        for name in _LEAF_ARRAYS:
+            setattr(self, name, getattr(self, name)[self.child[leaves]])
+        self.child[leaves], self.free_slots = np.arange(len(leaves)), []
+        self._bind_arrays()
+
+    def forget_counts(self) -> None:
+        """Empty the statistics, take all that the leaves know as inherited, and stop checking for splits."""
+        for leaf in self.leaves(alternatives=True):
+            widths = self.widths_at(leaf).copy()
+            self.statistics[self.child[leaf]] = 0.0
+            self.widths_at(leaf)[:] = widths
+        self.inherited[:], self.weight_until_check[:] = self.predictors, np.inf
+
+    def relayout(self, move: Relayout) -> None:
+        self.layout, self.statistics = move.new, move.statistics(self.statistics)
+        self.predictors, self.inherited = move.predictors(self.predictors), move.predictors(self.inherited)
+        self.bind()
+
+    def _plant(self, node: int, depth: int, predictor: np.ndarray, widths: np.ndarray) -> None:
+        if not self.free_slots:
+            held = len(self.statistics)
+            self.reserve(max(min(2 * held, self._most_slots), held + 1))
+        slot = heapq.heappop(self.free_slots)
+        self.feature[node], self.child[node], self.depth[node] = LEAF, slot, depth
+        self.alternative[node], self.weight_until_check[node] = NO_ALTERNATIVE, self.settings.grace_period
+        self.watch[node] = self.statistics[slot] = 0.0
+        self.widths_at(node)[:] = widths
+        self.predictors[slot] = self.inherited[slot] = predictor
+
+    def widths_at(self, leaf: int) -> np.ndarray:
+        return self.statistics[self.child.item(leaf), self._widths]
+
+    def _take_pair(self) -> int:
+        if not self.free_pairs:
+            held = len(self.feature)
+            self.free_pairs = list(range(held, 2 * held, 2))
+            self._lengthen(_NODE_ARRAYS, held)
+        return heapq.heappop(self.free_pairs)
+
+    def _release_below(self, root: int) -> None:
+        for node in list(self.walk(root, alternatives=True)):
+            heapq.heappush(self.free_slots if self.is_leaf(node) else self.free_pairs, self.child.item(node))
+            if self.alternative[node] != NO_ALTERNATIVE:
+                heapq.heappush(self.free_pairs, self.alternative.item(node))
+
+    def _lengthen(self, names: Sequence[str], extra: int) -> None:
+        for name in names:
+            array = getattr(self, name)
+            longer = np.zeros((len(array) + extra, *array.shape[1:]), array.dtype)
+            longer[: len(array)] = array
+            setattr(self, name, longer)
+        self._bind_arrays()
+
+    def _repack_categories(self) -> None:
+        """Forget the sets of splits that are gone, which an endless stream would pile up."""
+        if len(self.category_sets) > len(self.feature) * (1 + MAX_CATEGORIES // 32):
+            branches = [node for node in self.walk(alternatives=True) if not self.is_leaf(node)]
+            splits = {node: self.split_at(node) for node in branches if self.rule[node] & CATEGORICAL}
+            self.category_sets = np.zeros(0, np.uint32)
+            self._bind_arrays()
+            for node, split in splits.items():
+                self.set_split(node, split)
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = *_NODE_ARRAYS, *_LEAF_ARRAYS, "category_sets", "layout", "settings", "free_pairs", "free_slots"
+        return {name: getattr(self, name) for name in kept}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Arrays that were memory-mapped, or sent between processes, may come back read-only.
+        for name, value in state.items():
+            setattr(
+                self,
+                name,
+                np.require(np.asarray(value), None, ["C", "A", "W"])
+                if isinstance(value, np.ndarray)
+                else value,
+            )
+        self.layout = Layout(self.layout.n_classes, *map(np.array, self.layout[1:]))
+        self.bind()

@@ -1,0 +1,1 @@
+"""What a leaf holds: statistics that choose its split, and a predictor."""
