@@ -64,6 +64,6 @@ def test_a_shipped_scenario_runs(path):
 
 
 def test_the_manuals_scenario_runs(tmp_path):
-    (scenario,) = fences(ROOT / "docs" / "simulating.md", "toml")
+    (scenario,) = fences(ROOT / "docs" / "reference" / "simulating.md", "toml")
     (tmp_path / "run.toml").write_text(scenario)
     assert simulate(tmp_path / "run.toml").events["kind"].to_pylist() == ["crash", "restart"] * 2

@@ -235,7 +235,7 @@ class _Forest(ClassifierMixin, BaseEstimator):
 
 
 class RandomForestClassifier(_Forest):
-    """Breiman's random forest, grown on histograms. docs/forest.md lists the parameters.
+    """Breiman's random forest, grown on histograms. docs/reference/forest.md lists the parameters.
 
     >>> rows = [[31.0, "N"], [12.5, "SW"], [None, "SW"], [28.0, "N"]] * 5
     >>> forest = RandomForestClassifier(random_state=0).fit(rows, ["dry", "wet", "wet", "dry"] * 5)

@@ -39,7 +39,10 @@ class Recommendation:
 
 
 def recommend(result: "Result") -> Recommendation:
-    """The cheapest protocol that keeps up, is about as accurate as any, and agrees. See docs/reports.md."""
+    """The cheapest protocol that keeps up, is about as accurate as any, and agrees.
+
+    docs/reference/reports.md gives the rule.
+    """
     periods = result.to_dict()["periods"]
     rows = [row | {"periods": periods} for row in result.summary.to_pylist()]
     chosen, passed_over = choose(rows)

@@ -26,7 +26,7 @@ _BATCH_TEXTS = 4096
 
 
 class TextForestClassifier(ClassifierMixin, BaseEstimator):
-    """Sorts raw English, Chinese or mixed texts into classes. docs/text.md describes each argument.
+    """Sorts raw English, Chinese or mixed texts into classes. docs/reference/text.md describes each argument.
 
     `preset` is "auto" (a forest on linear models' scores), "trk-sw-rf" (the method of Sun, Li and
     Bian), or one of that paper's baselines: "tf-rf" on TF-IDF, and "rf" on mean word vectors.

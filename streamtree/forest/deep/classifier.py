@@ -42,7 +42,7 @@ class DeepForestClassifier(LayeredClassifier):
     """A deep forest. `preset` is "ipdfit" (the paper), "gcforest" (its baseline) or "auto".
 
     Give a `shape` if the rows are sequences or images, so that they can be scanned. A parameter left at None
-    takes the preset's choice. docs/deep-forest.md lists them all.
+    takes the preset's choice. docs/reference/deep-forest.md lists them all.
 
     >>> from sklearn.datasets import load_digits
     >>> X, y = load_digits(return_X_y=True)

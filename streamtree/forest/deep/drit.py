@@ -21,7 +21,7 @@ class DRITReducer(TransformerMixin, Stage):
     """Keeps the features that tell most about the label, and replaces them by principal components.
 
     The output is the components of each cluster in turn, and then the codes of any categorical features,
-    which pass through. docs/deep-forest.md lists the parameters.
+    which pass through. docs/reference/deep-forest.md lists the parameters.
 
     >>> x, noise = np.linspace(1, 2, 200), np.tile([3, 4], 100)
     >>> drit = DRITReducer(n_clusters=1).fit(np.column_stack([x, noise, 10 * x]), x > 1.5)

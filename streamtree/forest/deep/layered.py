@@ -133,7 +133,7 @@ def _are_kinds(value: Any) -> bool:
 class CascadeClassifier(LayeredClassifier):
     """Layers of forests, each of which sees the features and the class vectors of the layer before.
 
-    docs/deep-forest.md lists the parameters.
+    docs/reference/deep-forest.md lists the parameters.
 
     >>> cascade = CascadeClassifier(10, random_state=0).fit([[0], [1], [2], [8], [9], [10]], list("aaabbb"))
     >>> cascade.predict([[0.5], [9.5]]).tolist(), cascade.layer_scores_.tolist()

@@ -32,7 +32,7 @@ class WindowScanner(TransformerMixin, Stage):
 
     With `wrap` this is IMGSS, and without it gcForest's plain scanning. As with scikit-learn's
     `TargetEncoder`, `fit_transform` differs from `fit` and then `transform`: it describes each row by
-    forests that never saw it, and is the one to train on. docs/deep-forest.md lists the parameters.
+    forests that never saw it, and is the one to train on. docs/reference/deep-forest.md lists the parameters.
 
     >>> rows = np.random.default_rng(0).normal(size=(30, 12))
     >>> scanner = WindowScanner(windows=[4], pool=1, random_state=0)

@@ -1,4 +1,4 @@
-"""A finished run as Arrow tables. docs/simulating.md describes each column."""
+"""A finished run as Arrow tables. docs/reference/simulating.md describes each column."""
 
 from typing import Any, NamedTuple
 

@@ -33,7 +33,7 @@ Progress = Callable[[int, int], None]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sweep:
-    """What `sweep` returns. docs/sweeps.md describes the columns, and has an example."""
+    """What `sweep` returns. docs/reference/sweeps.md describes the columns, and has an example."""
 
     table: pa.Table = field(repr=False)  # for each setting and protocol: means and 95% intervals
     runs: pa.Table = field(repr=False)  # for each setting, protocol and seed
