@@ -1,4 +1,19 @@
-"""The one decorator through which every compiled function goes.
+"""The decorators through which every compiled function (a *kernel*) goes.
+
+Which to use:
+
+| The function                                                        | Decorator        |
+| ------------------------------------------------------------------- | ---------------- |
+| is called from Python. Start here                                   | `kernel`         |
+| ... and makes no array, and counting references shows in a profile  | `lean_kernel`    |
+| ... and takes a microsecond, on scratch space that threads share    | `brief_kernel`   |
+| is a step of another kernel. Start here                             | `hot_kernel`     |
+| ... and is a sum whose order does not matter                        | `summing_kernel` |
+| ... and takes arrays in a plain `kernel`, or Python needs it fast   | `inline_kernel`  |
+
+`fixed_types` compiles nothing. It goes on top of a kernel that Python calls very often with named tuples.
+
+No kernel checks an index, and a division by zero gives infinity or NaN, as in NumPy.
 
 Numba drops a cached function only when its own file changes, so a kernel would go on running
 the old code of one that it calls in another file. Here the cache key also covers every module
@@ -31,7 +46,10 @@ def kernel(function: Function) -> Function:
 
 
 def inline_kernel(function: Function) -> Function:
-    """A small kernel that is pasted into its callers, which saves counting references to arrays."""
+    """A small kernel that is pasted into its callers, which saves counting references to arrays.
+
+    Each caller compiles it anew, so prefer `hot_kernel`. Unlike that, it is compiled for Python too.
+    """
     return _compile(function, inline="always")
 
 
@@ -59,6 +77,7 @@ def fixed_types(compiled: Function) -> Function:
     """Call a kernel from Python without Numba's look at the arguments, which costs 5 µs for named tuples.
 
     Every call must pass the types of the first. Runs with bounds checks enforce that.
+    Other kernels cannot call the result, so a kernel that both need is kept under two names.
     """
     if _CONFIG.DISABLE_JIT:
         return compiled
@@ -69,7 +88,8 @@ def fixed_types(compiled: Function) -> Function:
         types = tuple(map(numba.typeof, arguments))
         if first_types not in (None, types):
             raise TypeError(f"{compiled.__name__} was called with {first_types}, and now with {types}")
-        first_types, entry = types, cast(Any, compiled).compile(types)
+        first_types = types
+        entry = cast(Any, compiled).compile(types)
         if not _CONFIG.BOUNDSCHECK:
             call.__setstate__((entry, (), {}, None))  # from now on, no Python frame lies between
         return entry(*arguments)
@@ -79,6 +99,7 @@ def fixed_types(compiled: Function) -> Function:
 
 
 def _compile(function: Function, **options: Any) -> Function:
+    """Hand a function to Numba, under a name that changes with any source that it can reach."""
     function.__qualname__ += "_" + _fingerprint(Path(function.__code__.co_filename))
     usual: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     compiled = numba.njit(**usual | options)(function)
@@ -91,7 +112,9 @@ def _compile(function: Function, **options: Any) -> Function:
 
 @cache
 def _fingerprint(source: Path) -> str:
-    reached, waiting = {source}, [source]
+    """A hash of a module and of all the package's modules that it imports, directly or not."""
+    reached = {source}
+    waiting = [source]
     while waiting:
         found = _imported_files(waiting.pop()) - reached
         reached |= found
@@ -101,6 +124,7 @@ def _fingerprint(source: Path) -> str:
 
 @cache
 def _imported_files(source: Path) -> frozenset[Path]:
+    """The package's files that a module imports at its top level."""
     candidates = []
     for module, names in _IMPORT.findall(source.read_text(encoding="utf-8")):
         base = _ROOT.joinpath(*module.split("."))

@@ -14,8 +14,8 @@ import numpy as np
 from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
 from streamtree.protocol.sums import Sums
 from streamtree.stream.leaves.layout import (
-    MAX_CELLS,
-    Layout,
+    MAX_BINS,
+    LeafLayout,
     Statistics,
     count_categories,
     count_features,
@@ -39,7 +39,7 @@ class _Tape(NamedTuple):
 
 
 class CountCodec:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: LeafLayout) -> None:
         self._layout, self._size = layout, statistics_size(layout)
         # What this returns is shared between the hearers of one message, and must not be changed.
         self.decode_averages = lru_cache(maxsize=256)(self._decode_averages)
@@ -77,7 +77,7 @@ class CountCodec:
 
 @fixed_types
 @lean_kernel
-def _transcode(layout: Layout, tape: _Tape, tallies: np.ndarray, leaves: np.ndarray) -> None:
+def _transcode(layout: LeafLayout, tape: _Tape, tallies: np.ndarray, leaves: np.ndarray) -> None:
     _series(tape, tallies, 1, 4.0)
     for leaf in range(len(leaves)):
         statistics = statistics_of(layout, leaves[leaf])
@@ -85,10 +85,10 @@ def _transcode(layout: Layout, tape: _Tape, tallies: np.ndarray, leaves: np.ndar
         _series(tape, statistics.hits, 1, statistics.class_weights[0])
         for feature in range(count_features(layout)):
             room = count_categories(layout, feature)
-            used = min(_natural(tape, int(statistics.used[feature]), 2), room if room else MAX_CELLS)
+            used = min(_natural(tape, int(statistics.used[feature]), 2), room if room else MAX_BINS)
             statistics.used[feature] = used
             if used:
-                start = layout.first_cell[feature]
+                start = layout.first_bin[feature]
                 if not room:
                     _grid(tape, statistics, feature, statistics.edges[start : start + used])
                 _cells(tape, statistics, start, used)

@@ -10,8 +10,8 @@ from streamtree.data.rows import Schema
 from streamtree.protocol.count_codec import CountCodec
 from streamtree.protocol.options import ProtocolOptions
 from streamtree.protocol.predictor_codec import PredictorCodec
-from streamtree.stream.growth.splitting import tie_ranks
-from streamtree.stream.leaves.layout import Layout, make_layout
+from streamtree.stream.growth.split_rule import tie_ranks
+from streamtree.stream.leaves.layout import LeafLayout, make_layout
 from streamtree.stream.settings import Settings
 
 
@@ -38,7 +38,7 @@ class Deployment:
     ranges: Ranges | None = None
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> LeafLayout:
         return make_layout(len(self.schema.classes), self.schema.categories)
 
     @cached_property

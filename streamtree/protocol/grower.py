@@ -16,7 +16,7 @@ from streamtree.protocol.replica import ROOT_KEY, Replica, child_keys
 from streamtree.protocol.sums import Sums
 from streamtree.stream.drift.detection import BATCH_COLUMNS, DROP, ROWS, SPROUT, WAIT, judge
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
-from streamtree.stream.growth.splitting import Check, check_leaf, weight_to_tell
+from streamtree.stream.growth.split_rule import Check, check_leaf, hoeffding_sample_size
 from streamtree.stream.leaves.summaries import predictor_from
 
 # A checked leaf's predictor is sent anew once it would stand on this many times the rows.
@@ -61,10 +61,13 @@ class Grower:
         tree, key_of, found = replica.tree, replica.keys_by_node(), []
         for node, batch in replica.batches_in(tallies):
             if batch[ROWS] > 0:
-                watch = tree.watch[node]
-                unsent, watch[:BATCH_COLUMNS] = watch[:BATCH_COLUMNS].copy(), np.minimum(batch, batch[ROWS])
-                verdict = judge(watch, tree.alternative.item(node) != NO_ALTERNATIVE)
-                watch[:BATCH_COLUMNS] = unsent
+                drift_stats = tree.drift_stats[node]
+                unsent, drift_stats[:BATCH_COLUMNS] = (
+                    drift_stats[:BATCH_COLUMNS].copy(),
+                    np.minimum(batch, batch[ROWS]),
+                )
+                verdict = judge(drift_stats, tree.alternative.item(node) != NO_ALTERNATIVE)
+                drift_stats[:BATCH_COLUMNS] = unsent
                 if verdict == SPROUT and not tree.can_sprout(node):
                     verdict = DROP
                 if verdict != WAIT:
@@ -139,7 +142,7 @@ class Grower:
         return math.floor(tie if rows <= tie < 1.3 * due else due) + 1
 
     def _rows_to_tell(self, gap: float) -> float:
-        return weight_to_tell(gap, self._deployment.layout.n_classes, self._settings)
+        return hoeffding_sample_size(gap, self._deployment.layout.n_classes, self._settings)
 
     def _plan(self, replica: Replica, update: Update, tallies: np.ndarray, due: Mapping[int, int]) -> Plan:
         """The first period in which some leaf should be due, by the rate at which each has filled so far."""

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from streamtree.protocol.messages import Predictor
-from streamtree.stream.leaves.layout import Layout, Summary, predictor_size, summary_of
+from streamtree.stream.leaves.layout import LeafLayout, Summary, predictor_size, summary_of
 from streamtree.stream.leaves.summaries import combined
 
 # A spread's byte counts eighths of an octave from this many octaves below its feature's step. 0 is unseen.
@@ -14,7 +14,7 @@ _NO_WIDTH = -128
 
 
 class PredictorCodec:
-    def __init__(self, layout: Layout, majority_only: bool) -> None:
+    def __init__(self, layout: LeafLayout, majority_only: bool) -> None:
         self._layout, self._majority_only = layout, majority_only
         self._numeric = np.diff(layout.first_category) == 0
         # What these return is shared between nodes, and must not be changed.

@@ -26,15 +26,15 @@ from streamtree.protocol.messages import (
 from streamtree.protocol.sums import Sums
 from streamtree.stream.drift.detection import (
     BATCH_COLUMNS,
+    DRIFT_COLUMNS,
     ERRORS,
     LOSSES,
     ROWS,
     SPROUT,
     SWAP,
-    WATCH_COLUMNS,
     WINS,
 )
-from streamtree.stream.growth.passes import NO_ALTERNATIVE, WATCH, learn_rows
+from streamtree.stream.growth.passes import MONITOR, NO_ALTERNATIVE, learn_rows
 from streamtree.stream.growth.splitting import Offspring
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import statistics_of
@@ -64,7 +64,7 @@ class _Order(NamedTuple):
 
     keys: list[int]
     slots: np.ndarray
-    watched: np.ndarray  # flat places in the tree's `watch`
+    watched: np.ndarray  # flat places in the tree's `drift_stats`
 
 
 class Replica:
@@ -85,12 +85,14 @@ class Replica:
     def leaf_keys(self) -> list[int]:
         return self._ordered().keys
 
-    def run(self, X: np.ndarray, y: np.ndarray, duties: int) -> np.ndarray:
+    def run(self, X: np.ndarray, y: np.ndarray, mode: int) -> np.ndarray:
         predicted = np.empty(len(y), np.int32)
         if len(y):
             self._fresh_rows += len(y)
-            duties &= ~0 if self.tree.settings.adaptive else ~WATCH
-            learn_rows(self.tree.reader, self.tree.writer, X, y, _ones(len(y)), predicted, duties)
+            mode &= ~0 if self.tree.settings.adaptive else ~MONITOR
+            learn_rows(
+                self.tree.prediction_arrays, self.tree.learning_arrays, X, y, _ones(len(y)), predicted, mode
+            )
         return predicted
 
     def take_sums(self, keys: Sequence[int]) -> Sums:
@@ -101,7 +103,7 @@ class Replica:
         tree, watched = self.tree, self._ordered().watched
         errors = np.empty(0)
         if len(watched):
-            errors, tree.watch[:, :BATCH_COLUMNS] = tree.watch.take(watched), 0.0
+            errors, tree.drift_stats[:, :BATCH_COLUMNS] = tree.drift_stats.take(watched), 0.0
         tallies, self._fresh_rows = np.concatenate([self.leaf_rows(), errors, [self._fresh_rows]]), 0
         return Sums(tallies, tree.statistics.take([self.slot_of(key) for key in keys], axis=0))
 
@@ -113,7 +115,7 @@ class Replica:
     def batches_in(self, tallies: np.ndarray) -> list[tuple[int, np.ndarray]]:
         """Each node of the tree with its pooled errors, deeper ones first."""
         tree, nodes = self.tree, list(self.tree.walk())[::-1]
-        batches = np.zeros_like(tree.watch)
+        batches = np.zeros_like(tree.drift_stats)
         batches.put(self._ordered().watched, tallies[len(self.leaves) : -1])
         for node in nodes:
             if not tree.is_leaf(node):
@@ -189,7 +191,7 @@ class Replica:
             return []
         leaves, tried = tree.leaves(), [n for n in tree.walk() if tree.alternative.item(n) != NO_ALTERNATIVE]
         columns = (ROWS, leaves), (ERRORS, leaves), (WINS, tried), (LOSSES, tried)
-        return [node * WATCH_COLUMNS + column for column, nodes in columns for node in nodes]
+        return [node * DRIFT_COLUMNS + column for column, nodes in columns for node in nodes]
 
     def _grow(self, change: Grow, period: int) -> None:
         keys, predictors = child_keys(change.key, change.test), (change.left, change.right)

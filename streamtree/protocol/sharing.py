@@ -13,14 +13,14 @@ from streamtree.protocol.messages import Beacon, Fetch, Message, Snapshot, Versi
 from streamtree.protocol.node import Node, Setup
 from streamtree.protocol.replica import Replica
 from streamtree.protocol.sums import Sums
-from streamtree.stream.growth.passes import ADAPT, COUNT, WATCH
+from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR
 
 # A whole tree is large, so it is not asked for, or sent, again sooner than this.
 _RETRY_PERIODS = 3
 
 
 class SharingNode(Node):
-    _duties = COUNT | ADAPT | WATCH
+    _mode = COUNT | ADAPT | MONITOR
 
     def __init__(self, setup: Setup, lazy: bool) -> None:
         super().__init__(setup)
@@ -39,7 +39,7 @@ class SharingNode(Node):
 
     def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         self.period = period
-        predicted = self.replica.run(X, y, self._duties)
+        predicted = self.replica.run(X, y, self._mode)
         self._begin_period(X, y)
         return predicted
 

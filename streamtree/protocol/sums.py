@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._kernel import fixed_types, lean_kernel
-from streamtree.stream.leaves.layout import Layout
+from streamtree.stream.leaves.layout import LeafLayout
 from streamtree.stream.leaves.statistics import add_scaled
 
 
@@ -20,7 +20,7 @@ class Sums(NamedTuple):
 @fixed_types
 @lean_kernel
 def add_sums(
-    layout: Layout,
+    layout: LeafLayout,
     tallies: np.ndarray,
     statistics: np.ndarray,
     other_tallies: np.ndarray,

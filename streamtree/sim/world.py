@@ -22,7 +22,7 @@ from streamtree.sim.scenario import Scenario
 from streamtree.sim.topology.graph import Topology, build_topology
 from streamtree.sim.topology.spectrum import spectrum
 from streamtree.sim.topology.weights import mixing_weights
-from streamtree.stream.growth.splitting import weight_to_tell
+from streamtree.stream.growth.split_rule import hoeffding_sample_size
 from streamtree.stream.leaves.layout import predictor_size, statistics_size
 from streamtree.stream.settings import Settings
 
@@ -181,7 +181,9 @@ def _check_size(world: World) -> None:
         )
     layout, settings = deployment.layout, deployment.settings
     leaf_bytes = 8 * (statistics_size(layout) + 2 * predictor_size(layout))
-    leaves = 3 + len(world.rows) / max(weight_to_tell(0.0, layout.n_classes, settings), settings.grace_period)
+    leaves = 3 + len(world.rows) / max(
+        hoeffding_sample_size(0.0, layout.n_classes, settings), settings.grace_period
+    )
     tree_bytes = max(min(leaves * leaf_bytes, settings.max_size * 2**20), leaf_bytes)
     sharing = sum(issubclass(find_protocol(protocol), SharingNode) for protocol in world.scenario.protocols)
     gib = n_nodes * (sharing * tree_bytes + 8 * leaf_bytes) / 2**30

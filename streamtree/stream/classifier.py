@@ -13,6 +13,7 @@ from river import base
 from streamtree._errors import InputError
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.data.rows import Rows, Schema
+from streamtree.stream.encoded_tree import EncodedTree
 from streamtree.stream.growth.learner import try_split
 from streamtree.stream.growth.passes import predict_packed
 from streamtree.stream.growth.pruning import prune_to_fit
@@ -20,7 +21,6 @@ from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.inspection import Inspection
 from streamtree.stream.leaves.layout import make_layout
 from streamtree.stream.merging import merge_models
-from streamtree.stream.model import Model
 from streamtree.stream.settings import SETTING_NAMES, Settings
 from streamtree.stream.stored import model_from, state_of
 
@@ -113,14 +113,14 @@ class HoeffdingTreeClassifier(Inspection, base.MiniBatchClassifier):
         self.max_size = max_size
         self.seed = seed
         tree = GrowingTree(make_layout(0, []), self._settings())
-        self._model = Model(tree, FeatureEncoder(nominal_attributes), LabelEncoder(), seed)
+        self._model = EncodedTree(tree, FeatureEncoder(nominal_attributes), LabelEncoder(), seed)
 
     def learn_one(self, x: dict[Any, Any], y: Hashable, *, w: float = 1.0) -> None:
         self._model.learn_one(x, y, w)
 
     def predict_one(self, x: dict[Any, Any], **kwargs: Any) -> Any:
         model = self._model
-        code = predict_packed(model.tree.reader, model.dicts.read(x)[0], model.row, _NO_SHARES)
+        code = predict_packed(model.tree.prediction_arrays, model.dicts.read(x)[0], model.row, _NO_SHARES)
         return model.labels.classes[code] if code >= 0 else None
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
@@ -217,7 +217,7 @@ class HoeffdingTreeClassifier(Inspection, base.MiniBatchClassifier):
             position = features.add_feature(name, values is not None)
             for value in values or ():
                 features.add_category(position, value)
-        classifier._model = Model(tree, features, LabelEncoder(schema.classes), seed)
+        classifier._model = EncodedTree(tree, features, LabelEncoder(schema.classes), seed)
         return classifier
 
     def _state(self) -> dict[str, Any]:

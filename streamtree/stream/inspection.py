@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from streamtree.data.encoding import FeatureEncoder
+from streamtree.stream.encoded_tree import EncodedTree
 from streamtree.stream.growth.passes import overruled_at
 from streamtree.stream.growth.tree import GrowingTree
-from streamtree.stream.model import Model
 from streamtree.tree.nodes import Nodes
 from streamtree.tree.view import TreeView
 
@@ -17,7 +17,7 @@ from streamtree.tree.view import TreeView
 class Inspection:
     """The classifier's methods that only look."""
 
-    _model: Model
+    _model: EncodedTree
 
     @property
     def classes(self) -> list[Hashable]:
@@ -62,7 +62,7 @@ class Inspection:
         ranked = sorted(self._model.probabilities_of(x).items(), key=lambda pair: -pair[1])
         verdict = ", ".join(f"{label}: {share:.1%}" for label, share in ranked) or "no rows yet"
         row, view = np.frombuffer(self._model.dicts.read(x)[0]), self._view()
-        if (node := overruled_at(self._tree.reader, row)) < 0:
+        if (node := overruled_at(self._tree.prediction_arrays, row)) < 0:
             return "\n".join([*view.path(row), verdict])
         grafted = Nodes._make(map(np.copy, view.nodes))
         for part in grafted[:4]:

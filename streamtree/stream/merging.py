@@ -7,15 +7,15 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
+from streamtree.stream.encoded_tree import EncodedTree, check_limits
 from streamtree.stream.growth.tree import GrowingTree, most_leaves
 from streamtree.stream.leaves.layout import roomy_layout, summary_size
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.leaves.statistics import add_scaled
 from streamtree.stream.leaves.summaries import combined
-from streamtree.stream.model import Model, check_limits
 
 
-def merge_models(ours: Model, theirs: Model) -> None:
+def merge_models(ours: EncodedTree, theirs: EncodedTree) -> None:
     """Add their leaves to ours. A refusal changes nothing."""
     if ours.tree.settings.leaf_prediction != theirs.tree.settings.leaf_prediction:
         raise InputError("the trees have different kinds of leaves (leaf_prediction)")

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
-from streamtree.stream.drift.detection import WATCH_NAMES
+from streamtree.stream.drift.detection import DRIFT_NAMES
+from streamtree.stream.encoded_tree import EncodedTree, check_limits
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.splitting import Offspring, Split
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import (
+    MAX_BINS,
     MAX_CATEGORIES,
-    MAX_CELLS,
-    Layout,
+    LeafLayout,
     count_features,
     layout_of,
     predictor_size,
@@ -25,11 +26,10 @@ from streamtree.stream.leaves.layout import (
     statistics_of,
     statistics_size,
     summary_of,
-    tables_of,
+    terms_of,
 )
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.leaves.statistics import FINEST_WIDTH, LARGEST
-from streamtree.stream.model import Model, check_limits
 from streamtree.stream.settings import Settings
 from streamtree.tree.validation import require, require_array
 
@@ -38,7 +38,7 @@ State = dict[str, Any]
 _NEVER_NEGATIVE = ("class_weights", "hits", "counts", "seen", "squares", "category_counts", "half_precisions")
 
 
-def state_of(model: Model) -> State:
+def state_of(model: EncodedTree) -> State:
     tree, tight = model.tree, _tight_layout(model.features, model.labels)
     nodes = list(tree.walk(alternatives=True))
     slots = tree.child[tree.leaves(alternatives=True)]
@@ -58,11 +58,11 @@ def state_of(model: Model) -> State:
         "leaves": {name: np.ascontiguousarray(part.T) for name, part in _parts(tight, *leaves)},
     }
     if tree.settings.adaptive:
-        state["watch"] = dict(zip(WATCH_NAMES, tree.watch[nodes].T.copy(), strict=True))
+        state["watch"] = dict(zip(DRIFT_NAMES, tree.drift_stats[nodes].T.copy(), strict=True))
     return state
 
 
-def model_from(state: State, settings: Settings, seed: int | None) -> Model:
+def model_from(state: State, settings: Settings, seed: int | None) -> EncodedTree:
     features, labels = FeatureEncoder._from_state(state["features"]), LabelEncoder(state["classes"])
     require(len(labels.classes) == len(state["classes"]), "a label is repeated")
     check_limits(len(labels.classes), len(features.names))
@@ -82,36 +82,36 @@ def model_from(state: State, settings: Settings, seed: int | None) -> Model:
     waits = require_array(state["weight_until_check"], "weight_until_check", np.float64, len(nodes))
     require(not np.isnan(waits).any(), "a leaf's wait is not a number")
     tree.weight_until_check[nodes] = waits
-    for column, name in enumerate(WATCH_NAMES if settings.adaptive else ()):
-        tree.watch[nodes, column] = _finite(state["watch"][name], name, len(nodes))
+    for column, name in enumerate(DRIFT_NAMES if settings.adaptive else ()):
+        tree.drift_stats[nodes, column] = _finite(state["watch"][name], name, len(nodes))
 
-    model = Model(tree, features, labels, seed)
+    model = EncodedTree(tree, features, labels, seed)
     if state["forked"]:
         model.hold_structure()
     return model
 
 
-def _tight_layout(features: FeatureEncoder, labels: LabelEncoder) -> Layout:
+def _tight_layout(features: FeatureEncoder, labels: LabelEncoder) -> LeafLayout:
     rooms = [0 if known is None else min(max(len(known), 1), MAX_CATEGORIES) for known in features.categories]
     return layout_of(len(labels.classes), rooms)
 
 
 def _parts(
-    layout: Layout, statistics: np.ndarray, predictors: np.ndarray, inherited: np.ndarray
+    layout: LeafLayout, statistics: np.ndarray, predictors: np.ndarray, inherited: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Each part's name in the file, and a view of it with a column for each leaf."""
     for group, views in (
         ("statistics", statistics_of(layout, statistics.T)),
         ("summary", summary_of(layout, predictors.T)),
-        ("tables", tables_of(layout, predictors.T)),
+        ("tables", terms_of(layout, predictors.T)),
         ("inherited", summary_of(layout, inherited.T)),
     ):
         yield from ((f"{group}.{name}", view) for name, view in views._asdict().items())
 
 
-def _leaves_from(stored: State, layout: Layout, n_leaves: int) -> list[np.ndarray]:
+def _leaves_from(stored: State, layout: LeafLayout, n_leaves: int) -> list[np.ndarray]:
     # Before anything is allocated, the file must show that it really holds so much.
-    n_counts = int(layout.first_cell[-1]) * layout.n_classes
+    n_counts = int(layout.first_bin[-1]) * layout.n_classes
     require_array(stored["statistics.counts"], "counts", np.float64, n_leaves, n_counts)
     sizes = statistics_size(layout), predictor_size(layout), predictor_size(layout)
     leaves = [np.zeros((n_leaves, size)) for size in sizes]
@@ -122,16 +122,16 @@ def _leaves_from(stored: State, layout: Layout, n_leaves: int) -> list[np.ndarra
     return leaves
 
 
-def _check_grids(layout: Layout, statistics: np.ndarray) -> None:
+def _check_grids(layout: LeafLayout, statistics: np.ndarray) -> None:
     grids, rooms = statistics_of(layout, statistics.T), np.diff(layout.first_category)
-    most = np.where(rooms, rooms, MAX_CELLS)[:, None]
+    most = np.where(rooms, rooms, MAX_BINS)[:, None]
     require((grids.used == np.clip(np.rint(grids.used), 0, most)).all(), "a feature has too many cells")
     powers_of_two = (np.frexp(grids.widths)[0] == 0.5) & (grids.widths >= FINEST_WIDTH)
     require(((grids.widths == 0) | powers_of_two).all(), "a cell's width is not a power of two")
     largest = max(grids.widths.max(initial=0), np.abs(grids.edges).max(initial=0))
     require(largest <= 4 * LARGEST, "a cell is out of range")
-    feature = np.repeat(np.arange(len(rooms)), np.diff(layout.first_cell))
-    place = np.arange(len(feature)) - layout.first_cell[feature]
+    feature = np.repeat(np.arange(len(rooms)), np.diff(layout.first_bin))
+    place = np.arange(len(feature)) - layout.first_bin[feature]
     in_use = place[:, None] < grids.used[feature]
     later = in_use & ((place > 0) & (rooms[feature] == 0))[:, None]
     require((np.diff(grids.edges, axis=0)[later[1:]] > 0).all(), "a feature's cells are out of order")

@@ -31,7 +31,15 @@ def arrays(rows):
 
 def leaf_of(X, y):
     tree = GrowingTree(LAYOUT, Settings())
-    learn_rows(tree.reader, tree.writer, X, y, np.ones(len(y)), np.empty(len(y), np.int32), COUNT | ADAPT)
+    learn_rows(
+        tree.prediction_arrays,
+        tree.learning_arrays,
+        X,
+        y,
+        np.ones(len(y)),
+        np.empty(len(y), np.int32),
+        COUNT | ADAPT,
+    )
     return tree
 
 
@@ -39,7 +47,7 @@ def cells_in_use(vector):
     statistics = statistics_of(LAYOUT, vector)
     cells = [statistics.class_weights.tolist(), statistics.hits.tolist()]
     for feature, used in enumerate(statistics.used.astype(int)):
-        span = slice(LAYOUT.first_cell[feature], LAYOUT.first_cell[feature] + used)
+        span = slice(LAYOUT.first_bin[feature], LAYOUT.first_bin[feature] + used)
         cells.append(statistics.counts.reshape(-1, 3)[span].tolist())
         if used and not count_categories(LAYOUT, feature):
             cells += [statistics.edges[span].tolist(), statistics.widths[feature]]

@@ -3,7 +3,7 @@ import pytest
 
 from streamtree import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier
 from streamtree.data import LED, SEA, Hyperplane
-from streamtree.stream.drift.detection import BATCH_COLUMNS, DROP, SPROUT, SWAP, WAIT, WATCH_COLUMNS, judge
+from streamtree.stream.drift.detection import BATCH_COLUMNS, DRIFT_COLUMNS, DROP, SPROUT, SWAP, WAIT, judge
 
 KINDS = HoeffdingTreeClassifier, HoeffdingAdaptiveTreeClassifier
 
@@ -66,10 +66,10 @@ def test_endless_drift_leaks_no_memory(weather):
 
 
 def verdicts(batches, on_trial):
-    watch, found = np.zeros(WATCH_COLUMNS), []
+    drift_stats, found = np.zeros(DRIFT_COLUMNS), []
     for batch in batches:
-        watch[:BATCH_COLUMNS] = batch
-        found.append(judge(watch, on_trial))
+        drift_stats[:BATCH_COLUMNS] = batch
+        found.append(judge(drift_stats, on_trial))
     return found
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from streamtree import HoeffdingTreeClassifier
 from streamtree.stream.growth.split_search import search_splits
-from streamtree.stream.leaves.layout import MAX_CELLS, statistics_of, summary_of, tables_of
+from streamtree.stream.leaves.layout import MAX_BINS, statistics_of, summary_of, terms_of
 from streamtree.stream.leaves.summaries import combined
 
 pytestmark = pytest.mark.kernels
@@ -25,9 +25,9 @@ def stump(X, y, **arguments):
 
 
 def slow_cells(values):
-    """Each value's upper edge, on the finest power-of-two grid that needs at most MAX_CELLS."""
+    """Each value's upper edge, on the finest power-of-two grid that needs at most MAX_BINS."""
     edges, width = [Fraction(value) for value in values], Fraction(1, 2**40)
-    while len(set(edges)) > MAX_CELLS:
+    while len(set(edges)) > MAX_BINS:
         edges, width = [math.ceil(Fraction(value) / width) * width for value in values], 2 * width
     return [float(edge) for edge in edges]
 
@@ -111,7 +111,7 @@ def test_naive_bayes_is_the_textbooks_with_one_row_of_shrinkage(seed):
     tree.learn_many({"x": x, "colour": colour}, y, weights)
     layout, predictor = tree._tree.layout, tree._tree.predictors[0]
     predictor[:] = combined(layout, (predictor, 1))  # its tables may be a few rows old
-    assert tables_of(layout, predictor).log_priors == pytest.approx(np.log(np.bincount(y, weights)))
+    assert terms_of(layout, predictor).log_priors == pytest.approx(np.log(np.bincount(y, weights)))
 
     mean, variance = np.average(x, weights=weights), np.cov(x, aweights=weights, ddof=0)
     expected = []

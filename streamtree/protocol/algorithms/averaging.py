@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree.protocol.sums import Sums, add_sums
-from streamtree.stream.leaves.layout import Layout
+from streamtree.stream.leaves.layout import LeafLayout
 from streamtree.stream.leaves.statistics import add_scaled
 
 # Chebyshev's polynomial damps the eigenvalues in its interval alike. Aiming for a gap of at least
@@ -41,7 +41,7 @@ def steps(rounds: int, spectrum: tuple[float, float] | None) -> Iterator[tuple[f
 
 
 class Averaging:
-    def __init__(self, layout: Layout, weights: Mapping[int, float], start: Keyed) -> None:
+    def __init__(self, layout: LeafLayout, weights: Mapping[int, float], start: Keyed) -> None:
         self._layout, self._weights, self.start = layout, weights, start
         self.round = 0
         self._sent: dict[int, Sums] = {}

@@ -10,7 +10,7 @@ from streamtree.protocol.messages import Batch, Message
 from streamtree.protocol.node import Setup
 from streamtree.protocol.row_codec import PackedRows, PlainRows, RowCodec
 from streamtree.protocol.spanning import SpanningNode, shuffled_rank
-from streamtree.stream.growth.passes import ADAPT, COUNT, WATCH
+from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR
 
 # Deeper nodes send earlier in a period, so that a relay fills its frames with its whole subtree's rows.
 _LAST_SEND_AT, _SLOT_PERIODS, _DECIDE_AT = 0.6, 0.015, 0.8
@@ -18,7 +18,7 @@ _LAST_SEND_AT, _SLOT_PERIODS, _DECIDE_AT = 0.6, 0.015, 0.8
 
 class CentralNode(SpanningNode):
     name = "central"
-    _duties = ADAPT
+    _mode = ADAPT
 
     def __init__(self, setup: Setup) -> None:
         is_sink = setup.index == setup._deployment.sink
@@ -61,7 +61,7 @@ class CentralNode(SpanningNode):
     def _check(self) -> None:
         if not (self.is_root and self.settled and self._held):
             return
-        self.replica.run(*self._take_held(), COUNT | WATCH)
+        self.replica.run(*self._take_held(), COUNT | MONITOR)
         ripe = self._ripe_here()
         self._publish(self._decide(ripe, self.replica.take_sums(ripe), self.period))
 

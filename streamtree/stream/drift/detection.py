@@ -13,14 +13,14 @@ import numpy as np
 
 from streamtree._kernel import hot_kernel, lean_kernel
 
-# Columns of a node's `watch` row. The first four are the batch that is being gathered.
-WATCH_NAMES = (
+# Columns of a node's `drift_stats` row. The first four are the batch that is being gathered.
+DRIFT_NAMES = (
     *("rows", "errors", "wins", "losses"),
     *("past_rows", "past_errors", "alarm", "trial_rows", "trial_wins", "trial_losses", "streak"),
 )
-BATCH_COLUMNS, WATCH_COLUMNS = 4, len(WATCH_NAMES)
+BATCH_COLUMNS, DRIFT_COLUMNS = 4, len(DRIFT_NAMES)
 ROWS, ERRORS, WINS, LOSSES = range(BATCH_COLUMNS)
-PAST_ROWS, PAST_ERRORS, ALARM, TRIAL_ROWS, TRIAL_WINS, TRIAL_LOSSES, STREAK = range(4, WATCH_COLUMNS)
+PAST_ROWS, PAST_ERRORS, ALARM, TRIAL_ROWS, TRIAL_WINS, TRIAL_LOSSES, STREAK = range(4, DRIFT_COLUMNS)
 
 WAIT, SPROUT, SWAP, DROP = range(4)
 
@@ -48,40 +48,40 @@ def streak_after(streak: float, outcome: int) -> float:
 
 
 @lean_kernel
-def judge(watch: np.ndarray, on_trial: bool) -> int:
+def judge(drift_stats: np.ndarray, on_trial: bool) -> int:
     """Take in a node's batch, and say what should happen at the node."""
-    alarmed = _raise_alarm(watch)
-    verdict = _weigh_trial(watch, alarmed) if on_trial else SPROUT if alarmed else WAIT
+    alarmed = _raise_alarm(drift_stats)
+    verdict = _weigh_trial(drift_stats, alarmed) if on_trial else SPROUT if alarmed else WAIT
     for column in range(BATCH_COLUMNS):
-        watch[column] = 0.0
+        drift_stats[column] = 0.0
     return verdict
 
 
 @hot_kernel
-def _raise_alarm(watch: np.ndarray) -> bool:
-    rows, errors = watch[ROWS], watch[ERRORS]
-    if watch[PAST_ROWS] >= _LEAST_PAST_ROWS:
-        usual = (watch[PAST_ERRORS] + 1.0) / (watch[PAST_ROWS] + 2.0)
+def _raise_alarm(drift_stats: np.ndarray) -> bool:
+    rows, errors = drift_stats[ROWS], drift_stats[ERRORS]
+    if drift_stats[PAST_ROWS] >= _LEAST_PAST_ROWS:
+        usual = (drift_stats[PAST_ERRORS] + 1.0) / (drift_stats[PAST_ROWS] + 2.0)
         evidence = errors * math.log(_ODDS_RATIO) - rows * math.log1p(usual * (_ODDS_RATIO - 1.0))
-        watch[ALARM] = max(watch[ALARM] + evidence, 0.0)
-    kept = min(1.0, _MOST_PAST_ROWS / (watch[PAST_ROWS] + rows))
-    watch[PAST_ROWS] = kept * (watch[PAST_ROWS] + rows)
-    watch[PAST_ERRORS] = kept * (watch[PAST_ERRORS] + errors)
-    return watch[ALARM] > _ALARM_LOG_ODDS
+        drift_stats[ALARM] = max(drift_stats[ALARM] + evidence, 0.0)
+    kept = min(1.0, _MOST_PAST_ROWS / (drift_stats[PAST_ROWS] + rows))
+    drift_stats[PAST_ROWS] = kept * (drift_stats[PAST_ROWS] + rows)
+    drift_stats[PAST_ERRORS] = kept * (drift_stats[PAST_ERRORS] + errors)
+    return drift_stats[ALARM] > _ALARM_LOG_ODDS
 
 
 @hot_kernel
-def _weigh_trial(watch: np.ndarray, alarmed: bool) -> int:
-    watch[TRIAL_ROWS] += watch[ROWS]
-    watch[TRIAL_WINS] += watch[WINS]
-    watch[TRIAL_LOSSES] += watch[LOSSES]
-    lead = watch[TRIAL_WINS] - watch[TRIAL_LOSSES]
-    clear = abs(lead) > _SWAP_DEVIATIONS * math.sqrt(watch[TRIAL_WINS] + watch[TRIAL_LOSSES])
+def _weigh_trial(drift_stats: np.ndarray, alarmed: bool) -> int:
+    drift_stats[TRIAL_ROWS] += drift_stats[ROWS]
+    drift_stats[TRIAL_WINS] += drift_stats[WINS]
+    drift_stats[TRIAL_LOSSES] += drift_stats[LOSSES]
+    lead = drift_stats[TRIAL_WINS] - drift_stats[TRIAL_LOSSES]
+    clear = abs(lead) > _SWAP_DEVIATIONS * math.sqrt(drift_stats[TRIAL_WINS] + drift_stats[TRIAL_LOSSES])
     if lead > 0:
         return SWAP if clear else WAIT
     if clear:
         # A young alternative is expected to lose, so its early losses are not held against it.
-        watch[TRIAL_WINS] = watch[TRIAL_LOSSES] = 0.0
-    if alarmed and watch[TRIAL_ROWS] >= _LEAST_TRIAL_BATCHES * max(watch[ROWS], BATCH_ROWS):
+        drift_stats[TRIAL_WINS] = drift_stats[TRIAL_LOSSES] = 0.0
+    if alarmed and drift_stats[TRIAL_ROWS] >= _LEAST_TRIAL_BATCHES * max(drift_stats[ROWS], BATCH_ROWS):
         return SPROUT
-    return DROP if watch[TRIAL_ROWS] > _MOST_TRIAL_ROWS else WAIT
+    return DROP if drift_stats[TRIAL_ROWS] > _MOST_TRIAL_ROWS else WAIT

@@ -10,14 +10,14 @@ from streamtree.stream.growth.passes import (
     ADAPT,
     CHECK_FOR_SPLIT,
     COUNT,
+    MONITOR,
     PAUSE,
-    WATCH,
-    Reader,
-    Writer,
+    LearningArrays,
+    PredictionArrays,
     learn_pass,
 )
+from streamtree.stream.growth.split_rule import check_leaf, evidence_needed
 from streamtree.stream.growth.split_search import Search, count_present, scaled_gap, search_leaf
-from streamtree.stream.growth.splitting import check_leaf, evidence_needed
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.predictor import total_of
 
@@ -26,11 +26,11 @@ class _Schedule(NamedTuple):
     grace_period: float
     tau: float
     least_evidence: float
-    duties: int
+    mode: int
 
 
-def duties_of(tree: GrowingTree) -> int:
-    return COUNT | ADAPT | PAUSE | WATCH * tree.settings.adaptive
+def full_mode(tree: GrowingTree) -> int:
+    return COUNT | ADAPT | PAUSE | MONITOR * tree.settings.adaptive
 
 
 def predict_then_learn(
@@ -39,27 +39,29 @@ def predict_then_learn(
     y: np.ndarray,
     weights: np.ndarray,
     tie_ranks: np.ndarray,
-    duties: int | None = None,
+    mode: int | None = None,
 ) -> np.ndarray:
     """Learn the rows in order, and return the class code that was predicted for each just before."""
     predicted, done = np.empty(len(y), np.int32), 0
-    duties, settings = duties_of(tree) if duties is None else duties, tree.settings
+    mode, settings = full_mode(tree) if mode is None else mode, tree.settings
     schedule = _Schedule(
-        float(settings.grace_period), float(settings.tau), evidence_needed(2, settings), duties
+        float(settings.grace_period), float(settings.tau), evidence_needed(2, settings), mode
     )
     while done < len(y):
         rest = X[done:], y[done:], weights[done:], predicted[done:]
-        advanced, waiting = _learn_until_due(tree.reader, tree.writer, tree.search, schedule, *rest)
+        advanced, waiting = _learn_until_due(
+            tree.prediction_arrays, tree.learning_arrays, tree.search, schedule, *rest
+        )
         done += advanced
-        attend(tree, waiting, tie_ranks)
+        handle_pending(tree, waiting, tie_ranks)
     return predicted
 
 
 @fixed_types
 @lean_kernel
 def _learn_until_due(
-    reader: Reader,
-    writer: Writer,
+    reader: PredictionArrays,
+    writer: LearningArrays,
     search: Search,
     schedule: _Schedule,
     X: np.ndarray,
@@ -71,12 +73,12 @@ def _learn_until_due(
     done = 0
     while True:
         advanced, waiting = learn_pass(
-            reader, writer, X[done:], y[done:], weights[done:], out[done:], schedule.duties
+            reader, writer, X[done:], y[done:], weights[done:], out[done:], schedule.mode
         )
         done += advanced
-        if waiting != 1 or writer.attention[0, 1] != CHECK_FOR_SPLIT:
+        if waiting != 1 or writer.pending[0, 1] != CHECK_FOR_SPLIT:
             return done, waiting
-        leaf = writer.attention[0, 0]
+        leaf = writer.pending[0, 0]
         statistics = writer.statistics[reader.nodes.child[leaf]]
         class_weights = statistics[: reader.layout.n_classes]
         # The margin leaves a close call to `check_leaf`.
@@ -90,8 +92,8 @@ def _learn_until_due(
         writer.weight_until_check[leaf] = schedule.grace_period
 
 
-def attend(tree: GrowingTree, waiting: int, tie_ranks: np.ndarray) -> None:
-    entries = tree.writer.attention[:waiting].tolist()
+def handle_pending(tree: GrowingTree, waiting: int, tie_ranks: np.ndarray) -> None:
+    entries = tree.learning_arrays.pending[:waiting].tolist()
     for node, reason in entries:
         if reason == CHECK_FOR_SPLIT:
             try_split(tree, node, tie_ranks)

@@ -18,7 +18,7 @@ from streamtree.stream.drift.detection import (
     judge,
     streak_after,
 )
-from streamtree.stream.leaves.layout import N_TRUSTS, Layout, Starts, starts_of, unsigned
+from streamtree.stream.leaves.layout import N_TRUSTS, LeafLayout, Starts, starts_of, unsigned
 from streamtree.stream.leaves.predictor import (
     ADAPTIVE,
     MAJORITY,
@@ -34,51 +34,51 @@ from streamtree.tree.nodes import LEAF, Nodes, child_for, find_leaf
 # What a pass does with each row once it has predicted it; they combine as bits.
 COUNT = 1  # add it to the leaf's statistics
 ADAPT = 2  # add it to the leaf's predictor, and to the streaks of the alternatives on its path
-WATCH = 4  # count the outcome at each node on its path
-PAUSE = 8  # stop when a node needs attention
+MONITOR = 4  # count the outcome at each node on its path
+PAUSE = 8  # stop when a node needs pending
 
 NO_ALTERNATIVE = -1
-# An entry of `attention` is a node and a verdict on drift, or this.
+# An entry of `pending` is a node and a verdict on drift, or this.
 CHECK_FOR_SPLIT = -1
 ROWS_AHEAD = 16
 
 
-class Reader(NamedTuple):
+class PredictionArrays(NamedTuple):
     """What prediction needs."""
 
     nodes: Nodes  # a leaf's `child` is its row in `predictors` and `statistics`
-    layout: Layout
+    layout: LeafLayout
     leaf_prediction: int
     nb_threshold: float
     predictors: np.ndarray
     evidence: np.ndarray  # scratch: a row's log likelihood for each class, and then its score
     adaptive: bool
     alternative: np.ndarray  # for each node, the root of the subtree that is on trial there
-    watch: np.ndarray
+    drift_stats: np.ndarray
 
 
-class Writer(NamedTuple):
+class LearningArrays(NamedTuple):
     """What learning needs besides."""
 
     statistics: np.ndarray
     weight_until_check: np.ndarray  # for each node
-    attention: np.ndarray  # nodes x 2, filled by a pause
+    pending: np.ndarray  # nodes x 2, filled by a pause
     cells: np.ndarray  # scratch: a row's cell for each feature
     leaves: np.ndarray  # scratch: the leaves of `ROWS_AHEAD` rows
 
 
 @lean_kernel
 def learn_pass(
-    reader: Reader,
-    writer: Writer,
+    reader: PredictionArrays,
+    writer: LearningArrays,
     X: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray,
     out: np.ndarray,
-    duties: int,
+    mode: int,
 ) -> tuple[int, int]:
-    """Predict each row into `out`, then learn it. Returns the rows done and the entries in `attention`."""
-    nodes, watch, at = reader.nodes, reader.watch, starts_of(reader.layout)
+    """Predict each row into `out`, then learn it. Returns the rows done and the entries in `pending`."""
+    nodes, drift_stats, at = reader.nodes, reader.drift_stats, starts_of(reader.layout)
     for index in range(len(y)):
         if index % ROWS_AHEAD == 0:
             _find_leaves(nodes, X[index : index + ROWS_AHEAD], writer.leaves)
@@ -103,26 +103,26 @@ def learn_pass(
                         row,
                         label,
                         weight,
-                        duties,
+                        mode,
                         writer.cells,
                     )
                 writer.weight_until_check[leaf] -= weight
-                if duties & PAUSE and writer.weight_until_check[leaf] <= 0.0:
-                    writer.attention[waiting, 0], writer.attention[waiting, 1] = leaf, CHECK_FOR_SPLIT
+                if mode & PAUSE and writer.weight_until_check[leaf] <= 0.0:
+                    writer.pending[waiting, 0], writer.pending[waiting, 1] = leaf, CHECK_FOR_SPLIT
                     waiting += 1
                 if node < 0:
                     guess = out[index] = answer
                 else:
-                    if watch[node, STREAK] > best_streak:
-                        out[index], best_streak = answer, watch[node, STREAK]
-                    _score_trial(watch[node], int(answer == label) - int(guess == label), weight, duties)
-            if node >= 0 and duties & WATCH:
-                watch[node, ROWS] += weight
-                watch[node, ERRORS] += weight * (guess != label)
-                if duties & PAUSE and watch[node, ROWS] >= BATCH_ROWS:
-                    verdict = judge(watch[node], root != NO_ALTERNATIVE)
+                    if drift_stats[node, STREAK] > best_streak:
+                        out[index], best_streak = answer, drift_stats[node, STREAK]
+                    _score_trial(drift_stats[node], int(answer == label) - int(guess == label), weight, mode)
+            if node >= 0 and mode & MONITOR:
+                drift_stats[node, ROWS] += weight
+                drift_stats[node, ERRORS] += weight * (guess != label)
+                if mode & PAUSE and drift_stats[node, ROWS] >= BATCH_ROWS:
+                    verdict = judge(drift_stats[node], root != NO_ALTERNATIVE)
                     if verdict != WAIT:
-                        writer.attention[waiting, 0], writer.attention[waiting, 1] = node, verdict
+                        writer.pending[waiting, 0], writer.pending[waiting, 1] = node, verdict
                         waiting += 1
             if not reader.adaptive or (node >= 0 and nodes.feature[node] == LEAF):
                 break
@@ -154,27 +154,27 @@ def _find_leaves(nodes: Nodes, X: np.ndarray, out: np.ndarray) -> None:
 
 
 @hot_kernel
-def _score_trial(watch: np.ndarray, outcome: int, weight: float, duties: int) -> None:
-    if duties & WATCH and outcome:
-        watch[WINS if outcome > 0 else LOSSES] += weight
-    if duties & ADAPT and weight > 0.0:
-        watch[STREAK] = streak_after(watch[STREAK], outcome)
+def _score_trial(drift_stats: np.ndarray, outcome: int, weight: float, mode: int) -> None:
+    if mode & MONITOR and outcome:
+        drift_stats[WINS if outcome > 0 else LOSSES] += weight
+    if mode & ADAPT and weight > 0.0:
+        drift_stats[STREAK] = streak_after(drift_stats[STREAK], outcome)
 
 
 @hot_kernel
-def overruled_at(reader: Reader, row: np.ndarray) -> int:
+def overruled_at(reader: PredictionArrays, row: np.ndarray) -> int:
     """The node on a row's path whose alternative answers for it, or -1 if the tree itself does."""
     node, found, best_streak = 0, -1, LEAST_STREAK
     while True:
-        if reader.watch[node, STREAK] > best_streak and reader.alternative[node] != NO_ALTERNATIVE:
-            found, best_streak = node, reader.watch[node, STREAK]
+        if reader.drift_stats[node, STREAK] > best_streak and reader.alternative[node] != NO_ALTERNATIVE:
+            found, best_streak = node, reader.drift_stats[node, STREAK]
         if reader.nodes.feature[node] == LEAF:
             return found
         node = child_for(reader.nodes, node, row)
 
 
 @hot_kernel
-def _predict(reader: Reader, at: Starts, predictor: np.ndarray, row: np.ndarray) -> tuple[int, int]:
+def _predict(reader: PredictionArrays, at: Starts, predictor: np.ndarray, row: np.ndarray) -> tuple[int, int]:
     """Fill `reader.evidence`, and return the best class and the leaf's level of trust."""
     if reader.leaf_prediction != MAJORITY:
         log_likelihoods(reader.layout, at, predictor, row, reader.evidence[0])
@@ -184,26 +184,26 @@ def _predict(reader: Reader, at: Starts, predictor: np.ndarray, row: np.ndarray)
 
 @hot_kernel
 def _learn(
-    reader: Reader,
+    reader: PredictionArrays,
     at: Starts,
     predictor: np.ndarray,
     statistics: np.ndarray,
     row: np.ndarray,
     label: int,
     weight: float,
-    duties: int,
+    mode: int,
     cells: np.ndarray,
 ) -> None:
     if reader.leaf_prediction == ADAPTIVE:
         wrong = wrong_levels(at, predictor, reader.evidence, label)
-        counted, adapted = weight if duties & COUNT else 0.0, weight if duties & ADAPT else 0.0
+        counted, adapted = weight if mode & COUNT else 0.0, weight if mode & ADAPT else 0.0
         for level in range(N_TRUSTS):
             right = ~wrong >> level & 1
             statistics[unsigned(at.hits + level)] += right * counted
             predictor[unsigned(at.hits + level)] += right * adapted
-    if duties & COUNT:
+    if mode & COUNT:
         count_row(reader.layout, at, statistics, row, label, weight, cells)
-    if duties & ADAPT:
+    if mode & ADAPT:
         predictor[unsigned(label)] += weight
         if reader.leaf_prediction != MAJORITY:
             learn_features(reader.layout, at, predictor, row, label, weight)
@@ -211,7 +211,7 @@ def _learn(
 
 @fixed_types
 @lean_kernel
-def predict_rows(reader: Reader, X: np.ndarray, out: np.ndarray, probabilities: np.ndarray) -> None:
+def predict_rows(reader: PredictionArrays, X: np.ndarray, out: np.ndarray, probabilities: np.ndarray) -> None:
     """Fill `out` with class codes, -1 where there is none, and `probabilities` unless it is empty."""
     at = starts_of(reader.layout)
     for index in range(len(X)):
@@ -221,7 +221,7 @@ def predict_rows(reader: Reader, X: np.ndarray, out: np.ndarray, probabilities: 
 
 @fixed_types
 @brief_kernel
-def predict_packed(reader: Reader, packed: bytes, scratch: np.ndarray, shares: np.ndarray) -> int:
+def predict_packed(reader: PredictionArrays, packed: bytes, scratch: np.ndarray, shares: np.ndarray) -> int:
     """The same for one row, given as the bytes of its floats, which `scratch` (1 x features) must fit."""
     row = scratch[0]
     raw = row.view(np.uint8)
@@ -231,7 +231,7 @@ def predict_packed(reader: Reader, packed: bytes, scratch: np.ndarray, shares: n
 
 
 @hot_kernel
-def _answer(reader: Reader, at: Starts, row: np.ndarray, shares: np.ndarray) -> int:
+def _answer(reader: PredictionArrays, at: Starts, row: np.ndarray, shares: np.ndarray) -> int:
     node = overruled_at(reader, row) if reader.adaptive else -1
     root = 0 if node < 0 else reader.alternative[node]
     slot = reader.nodes.child[unsigned(find_leaf(reader.nodes, root, row))]

@@ -3,12 +3,12 @@
 import heapq
 
 from streamtree.stream.growth.tree import GrowingTree, most_leaves
-from streamtree.stream.leaves.layout import Layout
+from streamtree.stream.leaves.layout import LeafLayout
 from streamtree.stream.leaves.statistics import add_scaled
 from streamtree.stream.leaves.summaries import combined
 
 
-def prune_to_fit(tree: GrowingTree, layout: Layout) -> None:
+def prune_to_fit(tree: GrowingTree, layout: LeafLayout) -> None:
     """Give up spare room, then alternatives, and then the least useful splits, until `layout` would fit."""
     most = most_leaves(layout, tree.settings)
     if len(tree.statistics) <= most:

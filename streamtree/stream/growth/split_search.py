@@ -5,7 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
-from streamtree.stream.leaves.layout import Layout, count_categories, count_features, statistics_of, unsigned
+from streamtree.stream.leaves.layout import (
+    LeafLayout,
+    count_categories,
+    count_features,
+    statistics_of,
+    unsigned,
+)
 from streamtree.stream.leaves.predictor import total_of
 from streamtree.tree.criteria import GINI, impurity_of, purity_term, split_gain
 
@@ -18,7 +24,7 @@ _GAIN_STEPS = 1e12
 class Search(NamedTuple):
     """A search's settings, its findings, and its scratch space."""
 
-    layout: Layout
+    layout: LeafLayout
     criterion: int
     least_share: float
     gains: np.ndarray  # of each feature's best split
@@ -39,8 +45,8 @@ class _Scan(NamedTuple):
     left: np.ndarray
 
 
-def make_search(layout: Layout, criterion: int, least_share: float) -> Search:
-    n_features, n_cells = len(layout.first_cell) - 1, layout.first_cell[-1]
+def make_search(layout: LeafLayout, criterion: int, least_share: float) -> Search:
+    n_features, n_cells = len(layout.first_bin) - 1, layout.first_bin[-1]
     findings = np.zeros(n_features), np.zeros(n_features, bool), np.zeros(n_cells, bool)
     scratch = np.zeros(n_cells, np.int64), np.zeros(n_cells), *np.zeros((2, layout.n_classes))
     return Search(layout, criterion, max(float(least_share), 1e-9), *findings, *scratch)
@@ -59,7 +65,7 @@ def search_leaf(search: Search, vector: np.ndarray) -> tuple[float, float]:
     best = runner_up = 0.0
     classes_present = count_present(totals)
     for feature in range(count_features(layout)):
-        start, used = layout.first_cell[feature], int(statistics.used[feature])
+        start, used = layout.first_bin[feature], int(statistics.used[feature])
         counts = statistics.counts[start * n_classes : (start + used) * n_classes]
         _count_missing(counts, scan)
         categorical = count_categories(layout, feature) > 0

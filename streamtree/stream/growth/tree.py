@@ -7,13 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from streamtree.stream.drift.detection import ALARM, TRIAL_ROWS, WATCH_COLUMNS
-from streamtree.stream.growth.passes import NO_ALTERNATIVE, ROWS_AHEAD, Reader, Writer, predict_rows
+from streamtree.stream.drift.detection import ALARM, DRIFT_COLUMNS, TRIAL_ROWS
+from streamtree.stream.growth.passes import (
+    NO_ALTERNATIVE,
+    ROWS_AHEAD,
+    LearningArrays,
+    PredictionArrays,
+    predict_rows,
+)
 from streamtree.stream.growth.split_search import make_search
 from streamtree.stream.growth.splitting import Offspring, Split
 from streamtree.stream.leaves.layout import (
     MAX_CATEGORIES,
-    Layout,
+    LeafLayout,
     count_features,
     predictor_size,
     starts_of,
@@ -32,17 +38,17 @@ _NODE_ARRAYS = (
     "importance",
     "weight_until_check",
     "alternative",
-    "watch",
+    "drift_stats",
 )
 _LEAF_ARRAYS = ("statistics", "predictors", "inherited")
 NO_PROBABILITIES = np.empty((0, 0))
 # Two nodes come with each leaf, and their arrays may be half empty.
-_NODE_BYTES_PER_LEAF = 4 * (64 + 8 * WATCH_COLUMNS)
+_NODE_BYTES_PER_LEAF = 4 * (64 + 8 * DRIFT_COLUMNS)
 # An adaptive tree stops splitting this far short of `max_size`, so that it can still try alternatives.
 _SHARE_FOR_ALTERNATIVES = 0.1
 
 
-def most_leaves(layout: Layout, settings: Settings) -> int:
+def most_leaves(layout: LeafLayout, settings: Settings) -> int:
     leaf_bytes = 8 * (statistics_size(layout) + 2 * predictor_size(layout)) + _NODE_BYTES_PER_LEAF
     return max(int(min(settings.max_size * 2**20 / leaf_bytes, 2**30)), 1)
 
@@ -50,7 +56,7 @@ def most_leaves(layout: Layout, settings: Settings) -> int:
 class GrowingTree:
     """Node 0 is the root. Nodes come in pairs, and each leaf has a *slot*: its row in the leaf arrays."""
 
-    def __init__(self, layout: Layout, settings: Settings) -> None:
+    def __init__(self, layout: LeafLayout, settings: Settings) -> None:
         self.layout, self.settings = layout, settings
         self.feature = np.full(2, LEAF, np.int32)
         self.threshold = np.zeros(2)
@@ -60,7 +66,7 @@ class GrowingTree:
         self.importance = np.zeros(2)
         self.weight_until_check = np.full(2, float(settings.grace_period))
         self.alternative = np.full(2, NO_ALTERNATIVE, np.int32)
-        self.watch = np.zeros((2, WATCH_COLUMNS))
+        self.drift_stats = np.zeros((2, DRIFT_COLUMNS))
         self.category_sets = np.zeros(0, np.uint32)
         self.statistics = np.zeros((1, statistics_size(layout)))
         self.predictors = np.zeros((1, predictor_size(layout)))
@@ -83,13 +89,13 @@ class GrowingTree:
     def _bind_arrays(self) -> None:
         self.nodes = Nodes(self.feature, self.threshold, self.rule, self.child, self.category_sets)
         leaves = self.settings.leaf_code, float(self.settings.nb_threshold)
-        evidence, trials = np.zeros((2, self.layout.n_classes)), (self.alternative, self.watch)
-        self.reader = Reader(
+        evidence, trials = np.zeros((2, self.layout.n_classes)), (self.alternative, self.drift_stats)
+        self.prediction_arrays = PredictionArrays(
             self.nodes, self.layout, *leaves, self.predictors, evidence, self.settings.adaptive, *trials
         )
-        attention = np.zeros((2 * len(self.feature) + 1, 2), np.int32)
+        pending = np.zeros((2 * len(self.feature) + 1, 2), np.int32)
         scratch = np.zeros(count_features(self.layout), np.int64), np.zeros(ROWS_AHEAD, np.int64)
-        self.writer = Writer(self.statistics, self.weight_until_check, attention, *scratch)
+        self.learning_arrays = LearningArrays(self.statistics, self.weight_until_check, pending, *scratch)
 
     def is_leaf(self, node: int) -> bool:
         return self.feature.item(node) == LEAF
@@ -124,7 +130,10 @@ class GrowingTree:
         codes = np.empty(len(X), np.int32)
         # With scratch space of its own, several threads can predict at once.
         predict_rows(
-            self.reader._replace(evidence=np.zeros_like(self.reader.evidence)), X, codes, probabilities
+            self.prediction_arrays._replace(evidence=np.zeros_like(self.prediction_arrays.evidence)),
+            X,
+            codes,
+            probabilities,
         )
         return codes
 
@@ -185,7 +194,7 @@ class GrowingTree:
             heapq.heappush(self.free_pairs, root)
             self.alternative[node] = NO_ALTERNATIVE
             self._repack_categories()
-        self.watch[node, ALARM] = self.watch[node, TRIAL_ROWS:] = 0.0
+        self.drift_stats[node, ALARM] = self.drift_stats[node, TRIAL_ROWS:] = 0.0
 
     def swap(self, node: int) -> None:
         """Put a node's alternative in its place."""
@@ -238,7 +247,7 @@ class GrowingTree:
         slot = heapq.heappop(self.free_slots)
         self.feature[node], self.child[node], self.depth[node] = LEAF, slot, depth
         self.alternative[node], self.weight_until_check[node] = NO_ALTERNATIVE, self.settings.grace_period
-        self.watch[node] = self.statistics[slot] = 0.0
+        self.drift_stats[node] = self.statistics[slot] = 0.0
         self.widths_at(node)[:] = widths
         self.predictors[slot] = self.inherited[slot] = predictor
 
@@ -290,5 +299,5 @@ class GrowingTree:
                 if isinstance(value, np.ndarray)
                 else value,
             )
-        self.layout = Layout(self.layout.n_classes, *map(np.array, self.layout[1:]))
+        self.layout = LeafLayout(self.layout.n_classes, *map(np.array, self.layout[1:]))
         self.bind()

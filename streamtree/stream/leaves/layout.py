@@ -12,7 +12,7 @@ import numpy as np
 
 from streamtree._kernel import hot_kernel
 
-MAX_CELLS = 32
+MAX_BINS = 32
 MAX_CATEGORIES = 1024  # later ones are routed, but never chosen for a split
 
 # How far a leaf may trust naive Bayes: the power of its likelihood. 0 is the majority class.
@@ -23,9 +23,9 @@ N_TRUSTS = len(TRUST)
 unsigned = np.uint64
 
 
-class Layout(NamedTuple):
+class LeafLayout(NamedTuple):
     n_classes: int
-    first_cell: np.ndarray  # where each feature's cells start, and then their number
+    first_bin: np.ndarray  # where each feature's cells start, and then their number
     first_category: np.ndarray  # the same, counting only the cells of categorical features
 
 
@@ -49,7 +49,7 @@ class Summary(NamedTuple):
     category_counts: np.ndarray  # categories x classes
 
 
-class Tables(NamedTuple):
+class BayesTerms(NamedTuple):
     """The rest of a predictor: its summary in the form that is quick to predict from."""
 
     weight_until_stale: np.ndarray  # one number
@@ -80,22 +80,22 @@ class Starts(NamedTuple):
     category_logs: int
 
 
-def make_layout(n_classes: int, categories: Sequence[Sized | None]) -> Layout:
+def make_layout(n_classes: int, categories: Sequence[Sized | None]) -> LeafLayout:
     """`categories` has an entry for each feature, None where it is numeric."""
     return layout_of(n_classes, [category_room(known) for known in categories])
 
 
-def roomy_layout(n_classes: int, categories: Sequence[Sized | None]) -> Layout:
+def roomy_layout(n_classes: int, categories: Sequence[Sized | None]) -> LeafLayout:
     """Where labels or features are many it has spare ones, so that new ones seldom move the leaves."""
     spare_features = [None] * (_rounded_up(len(categories), 64) - len(categories))
     return make_layout(_rounded_up(n_classes, 32), [*categories, *spare_features])
 
 
-def layout_of(n_classes: int, rooms: Sequence[int]) -> Layout:
+def layout_of(n_classes: int, rooms: Sequence[int]) -> LeafLayout:
     room = np.array([0, *rooms], np.int64)
     # A numeric feature has one cell to spare, which it fills just before its grid is coarsened.
-    cells = np.where(room, room, MAX_CELLS + 1)
-    return Layout(max(n_classes, 1), cells.cumsum() - cells[0], room.cumsum())
+    cells = np.where(room, room, MAX_BINS + 1)
+    return LeafLayout(max(n_classes, 1), cells.cumsum() - cells[0], room.cumsum())
 
 
 def category_room(known: Sized | None) -> int:
@@ -109,19 +109,19 @@ def _rounded_up(count: int, exact_until: int) -> int:
 
 
 @hot_kernel
-def count_features(layout: Layout) -> int:
-    return len(layout.first_cell) - 1
+def count_features(layout: LeafLayout) -> int:
+    return len(layout.first_bin) - 1
 
 
 @hot_kernel
-def count_categories(layout: Layout, feature: int) -> int:
+def count_categories(layout: LeafLayout, feature: int) -> int:
     """The room for a feature's categories. It is 0 if the feature is numeric."""
     return layout.first_category[feature + 1] - layout.first_category[feature]
 
 
 @hot_kernel
-def starts_of(layout: Layout) -> Starts:
-    n_classes, n_features, n_cells = layout.n_classes, count_features(layout), int(layout.first_cell[-1])
+def starts_of(layout: LeafLayout) -> Starts:
+    n_classes, n_features, n_cells = layout.n_classes, count_features(layout), int(layout.first_bin[-1])
     head, block = n_classes + N_TRUSTS, n_classes * n_features
     edges = head + n_cells * n_classes
     stale = head + 3 * block + int(layout.first_category[-1]) * n_classes
@@ -146,7 +146,7 @@ def starts_of(layout: Layout) -> Starts:
 
 
 @hot_kernel
-def statistics_of(layout: Layout, vector: np.ndarray) -> Statistics:
+def statistics_of(layout: LeafLayout, vector: np.ndarray) -> Statistics:
     at = starts_of(layout)
     return Statistics(
         vector[: at.hits],
@@ -159,7 +159,7 @@ def statistics_of(layout: Layout, vector: np.ndarray) -> Statistics:
 
 
 @hot_kernel
-def summary_of(layout: Layout, vector: np.ndarray) -> Summary:
+def summary_of(layout: LeafLayout, vector: np.ndarray) -> Summary:
     at = starts_of(layout)
     return Summary(
         vector[: at.hits],
@@ -172,9 +172,9 @@ def summary_of(layout: Layout, vector: np.ndarray) -> Summary:
 
 
 @hot_kernel
-def tables_of(layout: Layout, vector: np.ndarray) -> Tables:
+def terms_of(layout: LeafLayout, vector: np.ndarray) -> BayesTerms:
     at = starts_of(layout)
-    return Tables(
+    return BayesTerms(
         vector[at.weight_until_stale : at.log_priors],
         vector[at.log_priors : at.centres],
         vector[at.centres : at.half_precisions],
@@ -184,15 +184,15 @@ def tables_of(layout: Layout, vector: np.ndarray) -> Tables:
     )
 
 
-def statistics_size(layout: Layout) -> int:
-    cells, features = int(layout.first_cell[-1]), len(layout.first_cell) - 1
+def statistics_size(layout: LeafLayout) -> int:
+    cells, features = int(layout.first_bin[-1]), len(layout.first_bin) - 1
     return layout.n_classes + N_TRUSTS + cells * (layout.n_classes + 1) + 2 * features
 
 
-def summary_size(layout: Layout) -> int:
-    features = len(layout.first_cell) - 1
+def summary_size(layout: LeafLayout) -> int:
+    features = len(layout.first_bin) - 1
     return N_TRUSTS + (1 + 3 * features + int(layout.first_category[-1])) * layout.n_classes
 
 
-def predictor_size(layout: Layout) -> int:
+def predictor_size(layout: LeafLayout) -> int:
     return 2 * summary_size(layout) - N_TRUSTS + 1

@@ -12,12 +12,12 @@ from streamtree._kernel import hot_kernel, lean_kernel, summing_kernel
 from streamtree.stream.leaves.layout import (
     N_TRUSTS,
     TRUST,
-    Layout,
+    LeafLayout,
     Starts,
     count_categories,
     count_features,
     summary_of,
-    tables_of,
+    terms_of,
     unsigned,
 )
 from streamtree.stream.leaves.statistics import LARGEST
@@ -29,13 +29,13 @@ _TRUSTS = np.array(TRUST)
 _MOST_SURPRISE = 8.0
 # Each class's moments are pulled toward the leaf's by this many imaginary rows.
 _SHRINKAGE_ROWS = 1.0
-# Tables are rebuilt when the leaf has grown by this share.
+# BayesTerms are rebuilt when the leaf has grown by this share.
 _STALE_SHARE = 1 / 8
 
 
 @hot_kernel
 def log_likelihoods(
-    layout: Layout, at: Starts, predictor: np.ndarray, row: np.ndarray, out: np.ndarray
+    layout: LeafLayout, at: Starts, predictor: np.ndarray, row: np.ndarray, out: np.ndarray
 ) -> None:
     for label in range(layout.n_classes):
         out[label] = -_surprise(at, predictor, row, label * count_features(layout))
@@ -103,7 +103,7 @@ def wrong_levels(at: Starts, predictor: np.ndarray, evidence: np.ndarray, label:
 
 @hot_kernel
 def learn_features(
-    layout: Layout, at: Starts, predictor: np.ndarray, row: np.ndarray, label: int, weight: float
+    layout: LeafLayout, at: Starts, predictor: np.ndarray, row: np.ndarray, label: int, weight: float
 ) -> None:
     """Add a row whose class weight has been added already."""
     any_categorical, first = at.category_counts < at.weight_until_stale, label * count_features(layout)
@@ -123,12 +123,12 @@ def learn_features(
             predictor[unsigned(at.squares + first + feature)] += seen * step * distance
     predictor[unsigned(at.weight_until_stale)] -= weight
     if predictor[unsigned(at.weight_until_stale)] <= 0.0 or predictor[unsigned(label)] == weight:
-        build_tables(layout, predictor)
+        build_terms(layout, predictor)
 
 
 @lean_kernel
-def build_tables(layout: Layout, predictor: np.ndarray) -> None:
-    class_weights, tables = summary_of(layout, predictor).class_weights, tables_of(layout, predictor)
+def build_terms(layout: LeafLayout, predictor: np.ndarray) -> None:
+    class_weights, tables = summary_of(layout, predictor).class_weights, terms_of(layout, predictor)
     tables.weight_until_stale[0] = _STALE_SHARE * total_of(class_weights)
     for label in range(layout.n_classes):
         tables.log_priors[label] = math.log(class_weights[label]) if class_weights[label] > 0.0 else 0.0
@@ -140,8 +140,8 @@ def build_tables(layout: Layout, predictor: np.ndarray) -> None:
 
 
 @hot_kernel
-def _build_gaussians(layout: Layout, predictor: np.ndarray, feature: int) -> None:
-    summary, tables = summary_of(layout, predictor), tables_of(layout, predictor)
+def _build_gaussians(layout: LeafLayout, predictor: np.ndarray, feature: int) -> None:
+    summary, tables = summary_of(layout, predictor), terms_of(layout, predictor)
     places = range(feature, len(summary.seen), count_features(layout))
     seen = mean = squares = 0.0
     for at in places:
@@ -161,11 +161,11 @@ def _build_gaussians(layout: Layout, predictor: np.ndarray, feature: int) -> Non
 
 
 @hot_kernel
-def _build_category_table(layout: Layout, predictor: np.ndarray, feature: int) -> None:
+def _build_category_table(layout: LeafLayout, predictor: np.ndarray, feature: int) -> None:
     n_classes = layout.n_classes
     start, stop = layout.first_category[feature] * n_classes, layout.first_category[feature + 1] * n_classes
     counts = summary_of(layout, predictor).category_counts[start:stop]
-    logs = tables_of(layout, predictor).category_logs[start:stop]
+    logs = terms_of(layout, predictor).category_logs[start:stop]
     known = 0
     for first in range(0, len(counts), n_classes):
         present = total_of(counts[first : first + n_classes]) > 0.0

@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from streamtree.stream.leaves.layout import (
+    MAX_BINS,
     MAX_CATEGORIES,
-    MAX_CELLS,
-    Layout,
+    LeafLayout,
     count_features,
     predictor_size,
     statistics_of,
     statistics_size,
     summary_of,
-    tables_of,
+    terms_of,
 )
 
 
@@ -23,14 +23,14 @@ from streamtree.stream.leaves.layout import (
 class Relayout:
     """Where each old class, feature and category is in the new layout. Spare ones at the end are left out."""
 
-    old: Layout
-    new: Layout
+    old: LeafLayout
+    new: LeafLayout
     classes: np.ndarray
     features: np.ndarray
     categories: Mapping[int, np.ndarray]  # for each old feature whose codes change
 
     @classmethod
-    def appending(cls, old: Layout, new: Layout) -> "Relayout":
+    def appending(cls, old: LeafLayout, new: LeafLayout) -> "Relayout":
         n_features = min(count_features(old), count_features(new))
         return cls(old, new, np.arange(min(old.n_classes, new.n_classes)), np.arange(n_features), {})
 
@@ -57,7 +57,7 @@ class Relayout:
         source = np.full(predictor_size(self.new), -1)
         places = np.arange(leaves.shape[1])
         new, old = summary_of(self.new, source), summary_of(self.old, places)
-        new_tables, old_tables = tables_of(self.new, source), tables_of(self.old, places)
+        new_tables, old_tables = terms_of(self.new, source), terms_of(self.old, places)
         new.class_weights[self.classes], new.hits[:] = old.class_weights[: len(self.classes)], old.hits
         new_tables.weight_until_stale[:] = old_tables.weight_until_stale
         new_tables.log_priors[self.classes] = old_tables.log_priors[: len(self.classes)]
@@ -77,7 +77,7 @@ class Relayout:
     def _recount_used(self, leaves: np.ndarray, feature: int) -> None:
         """A categorical feature uses its cells up to the last that has weight, and codes have changed."""
         parts, n_classes = statistics_of(self.new, leaves.T), self.new.n_classes
-        start, stop = self.new.first_cell[feature : feature + 2]
+        start, stop = self.new.first_bin[feature : feature + 2]
         occupied = (
             parts.counts[start * n_classes : stop * n_classes]
             .reshape(stop - start, n_classes, -1)
@@ -87,7 +87,7 @@ class Relayout:
 
     @cached_property
     def _cells(self) -> np.ndarray:
-        return self._pairs(self.old.first_cell, self.new.first_cell, numeric_cells=MAX_CELLS)
+        return self._pairs(self.old.first_bin, self.new.first_bin, numeric_cells=MAX_BINS)
 
     @cached_property
     def _category_rows(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Leaf statistics that need no ranges and merge in any order.
 
 A numeric feature is counted on the finest power-of-two grid on which its values occupy at most
-`MAX_CELLS` cells. That grid depends only on the set of values, and a coarser cell is a union of
+`MAX_BINS` cells. That grid depends only on the set of values, and a coarser cell is a union of
 finer ones, so sums come out the same in every order. A wild reading takes just one cell.
 """
 
@@ -11,8 +11,8 @@ import numpy as np
 
 from streamtree._kernel import hot_kernel, lean_kernel
 from streamtree.stream.leaves.layout import (
-    MAX_CELLS,
-    Layout,
+    MAX_BINS,
+    LeafLayout,
     Starts,
     Statistics,
     count_categories,
@@ -29,7 +29,7 @@ _MISSING, _NEW = -1, -2
 
 @hot_kernel
 def count_row(
-    layout: Layout,
+    layout: LeafLayout,
     at: Starts,
     vector: np.ndarray,
     row: np.ndarray,
@@ -51,11 +51,13 @@ def count_row(
 
 
 @hot_kernel
-def _find_cells(layout: Layout, at: Starts, vector: np.ndarray, row: np.ndarray, cells: np.ndarray) -> bool:
+def _find_cells(
+    layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, cells: np.ndarray
+) -> bool:
     """Fill in each value's cell, and say whether any is `_NEW`."""
     any_categorical, any_new = at.category_counts < at.weight_until_stale, False
     for feature in range(len(row)):
-        value, start = row[feature], layout.first_cell[feature]
+        value, start = row[feature], layout.first_bin[feature]
         used = vector[unsigned(at.used + feature)]
         room = count_categories(layout, feature) if any_categorical else 0
         if room:
@@ -76,7 +78,7 @@ def _find_cells(layout: Layout, at: Starts, vector: np.ndarray, row: np.ndarray,
 
 
 @lean_kernel
-def add_scaled(layout: Layout, vector: np.ndarray, other: np.ndarray, factor: float) -> None:
+def add_scaled(layout: LeafLayout, vector: np.ndarray, other: np.ndarray, factor: float) -> None:
     """`vector += factor * other`, on the finest grids that hold both."""
     ours, theirs = statistics_of(layout, vector), statistics_of(layout, other)
     n_classes = layout.n_classes
@@ -87,7 +89,7 @@ def add_scaled(layout: Layout, vector: np.ndarray, other: np.ndarray, factor: fl
     if same_grids:
         return
     for feature in range(count_features(layout)):
-        start, n_cells = layout.first_cell[feature], int(theirs.used[feature])
+        start, n_cells = layout.first_bin[feature], int(theirs.used[feature])
         if count_categories(layout, feature):
             ours.used[feature] = max(ours.used[feature], n_cells)
         elif not _align(layout, vector, other, feature):
@@ -118,12 +120,12 @@ def _are_equal(ours: np.ndarray, theirs: np.ndarray) -> bool:
 
 
 @hot_kernel
-def _align(layout: Layout, vector: np.ndarray, other: np.ndarray, feature: int) -> bool:
+def _align(layout: LeafLayout, vector: np.ndarray, other: np.ndarray, feature: int) -> bool:
     """Make our grid at least as coarse as theirs, and say whether their cells are our first ones."""
     ours, theirs = statistics_of(layout, vector), statistics_of(layout, other)
     if ours.widths[feature] < theirs.widths[feature]:
         _regrid(layout, vector, feature, theirs.widths[feature])
-    start, n_cells = layout.first_cell[feature], int(theirs.used[feature])
+    start, n_cells = layout.first_bin[feature], int(theirs.used[feature])
     our_edges, their_edges = ours.edges[start : start + n_cells], theirs.edges[start:]
     if ours.used[feature] == 0 and ours.widths[feature] == theirs.widths[feature]:
         ours.used[feature] = n_cells
@@ -151,7 +153,7 @@ def _likely_place(vector: np.ndarray, first: int, used: int, width: float, value
         return unsigned(vector[unsigned(first)] < value)
     middle = used >> 1
     steps = np.ceil((value - vector[unsigned(first + middle)]) / width)
-    return unsigned(middle + int(steps) if abs(steps) < MAX_CELLS else 0)
+    return unsigned(middle + int(steps) if abs(steps) < MAX_BINS else 0)
 
 
 @hot_kernel
@@ -173,10 +175,10 @@ def edge_above(value: float, width: float) -> float:
 
 
 @lean_kernel
-def _cell_for(layout: Layout, vector: np.ndarray, feature: int, value: float) -> int:
+def _cell_for(layout: LeafLayout, vector: np.ndarray, feature: int, value: float) -> int:
     """A value's cell. If that is new it is added, and the grid is coarsened until it fits."""
     statistics = statistics_of(layout, vector)
-    start, n_classes = layout.first_cell[feature], layout.n_classes
+    start, n_classes = layout.first_bin[feature], layout.n_classes
     used = int(statistics.used[feature])
     opened = start + _edges_below(statistics.edges, start, used, value)
     if _holds(statistics, start, feature, opened, value):
@@ -189,12 +191,12 @@ def _cell_for(layout: Layout, vector: np.ndarray, feature: int, value: float) ->
         statistics.counts[opened * n_classes + label] = 0.0
     statistics.edges[opened] = edge_above(value, statistics.widths[feature])
     statistics.used[feature] += 1
-    if used < MAX_CELLS:
+    if used < MAX_BINS:
         return opened
-    while statistics.used[feature] > MAX_CELLS:
+    while statistics.used[feature] > MAX_BINS:
         # No two cells can join at a width below the least distance between them.
         nearest = np.inf
-        for cell in range(start, start + MAX_CELLS):
+        for cell in range(start, start + MAX_BINS):
             nearest = min(nearest, statistics.edges[cell + 1] - statistics.edges[cell])
         width = 2.0 ** np.floor(math.log2(nearest))
         _regrid(layout, vector, feature, max(width, 2.0 * statistics.widths[feature], FINEST_WIDTH))
@@ -202,9 +204,9 @@ def _cell_for(layout: Layout, vector: np.ndarray, feature: int, value: float) ->
 
 
 @lean_kernel
-def _regrid(layout: Layout, vector: np.ndarray, feature: int, width: float) -> None:
+def _regrid(layout: LeafLayout, vector: np.ndarray, feature: int, width: float) -> None:
     statistics = statistics_of(layout, vector)
-    start, n_classes = layout.first_cell[feature], layout.n_classes
+    start, n_classes = layout.first_bin[feature], layout.n_classes
     last = start - 1
     for cell in range(start, start + int(statistics.used[feature])):
         edge = edge_above(statistics.edges[cell], width)

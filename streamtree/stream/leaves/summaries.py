@@ -6,14 +6,14 @@ import numpy as np
 
 from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
 from streamtree.stream.leaves.layout import (
-    Layout,
+    LeafLayout,
     count_categories,
     count_features,
     predictor_size,
     statistics_of,
     summary_of,
 )
-from streamtree.stream.leaves.predictor import build_tables, pooled, total_of
+from streamtree.stream.leaves.predictor import build_terms, pooled, total_of
 
 # A cell counts as no further from the central 98% of the weight than this many times its span.
 _OUTLIER_SPANS = 3.0
@@ -29,39 +29,39 @@ class Side(NamedTuple):
     with_missing: bool
 
 
-def inheritance(layout: Layout, vector: np.ndarray, side: Side) -> np.ndarray:
+def inheritance(layout: LeafLayout, vector: np.ndarray, side: Side) -> np.ndarray:
     """A child's first predictor. Given the class, the other features are taken to be as in the parent."""
     narrowed, factors = vector.copy(), np.empty(layout.n_classes + 1)
     _narrow(layout, narrowed, side, factors)
     parent, child = np.zeros(predictor_size(layout)), np.zeros(predictor_size(layout))
     _summarise(layout, narrowed, parent)
     _add_summary(layout, child, parent, factors)
-    _build_tables(layout, child)
+    _build_terms(layout, child)
     return child
 
 
-def predictor_from(layout: Layout, vector: np.ndarray, inherited: np.ndarray) -> np.ndarray:
+def predictor_from(layout: LeafLayout, vector: np.ndarray, inherited: np.ndarray) -> np.ndarray:
     """The predictor of a leaf with these statistics."""
     summary = np.zeros(predictor_size(layout))
     _summarise(layout, vector, summary)
     return combined(layout, (summary, 1.0), (inherited, 1.0))
 
 
-def combined(layout: Layout, *weighted: tuple[np.ndarray, float]) -> np.ndarray:
+def combined(layout: LeafLayout, *weighted: tuple[np.ndarray, float]) -> np.ndarray:
     """A predictor that has learned what these have, each scaled by its factor."""
     predictor = np.zeros(predictor_size(layout))
     for other, factor in weighted:
         _add_summary(layout, predictor, other, np.full(layout.n_classes + 1, float(factor)))
-    _build_tables(layout, predictor)
+    _build_terms(layout, predictor)
     return predictor
 
 
 @fixed_types
 @lean_kernel
-def _narrow(layout: Layout, vector: np.ndarray, side: Side, factors: np.ndarray) -> None:
+def _narrow(layout: LeafLayout, vector: np.ndarray, side: Side, factors: np.ndarray) -> None:
     """Keep only one side's counts of the split feature, and find how much of each class it inherits."""
     statistics, n_classes = statistics_of(layout, vector), layout.n_classes
-    counts = statistics.counts[layout.first_cell[side.feature] * n_classes :]
+    counts = statistics.counts[layout.first_bin[side.feature] * n_classes :]
     weight, classes_present = 0.0, 0
     for label in range(n_classes):
         total = statistics.class_weights[label]
@@ -81,14 +81,14 @@ def _narrow(layout: Layout, vector: np.ndarray, side: Side, factors: np.ndarray)
 
 @fixed_types
 @lean_kernel
-def _summarise(layout: Layout, vector: np.ndarray, predictor: np.ndarray) -> None:
+def _summarise(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) -> None:
     """Fill a blank predictor's summary from a leaf's statistics."""
     statistics, summary = statistics_of(layout, vector), summary_of(layout, predictor)
     n_classes = layout.n_classes
     for at in range(n_classes + len(summary.hits)):
         predictor[at] = vector[at]
     for feature in range(count_features(layout)):
-        start, n_cells = layout.first_cell[feature], int(statistics.used[feature])
+        start, n_cells = layout.first_bin[feature], int(statistics.used[feature])
         counts = statistics.counts[start * n_classes : (start + n_cells) * n_classes]
         if count_categories(layout, feature):
             for at in range(len(counts)):
@@ -119,7 +119,7 @@ def _usual_range(edges: np.ndarray, counts: np.ndarray, width: float) -> tuple[f
 
 @fixed_types
 @lean_kernel
-def _add_summary(layout: Layout, predictor: np.ndarray, other: np.ndarray, factors: np.ndarray) -> None:
+def _add_summary(layout: LeafLayout, predictor: np.ndarray, other: np.ndarray, factors: np.ndarray) -> None:
     """Add another predictor's summary, each class weighted by its factor. The hits take the last factor."""
     ours, theirs = summary_of(layout, predictor), summary_of(layout, other)
     n_classes, n_features = layout.n_classes, count_features(layout)
@@ -141,4 +141,4 @@ def _add_summary(layout: Layout, predictor: np.ndarray, other: np.ndarray, facto
             ours.category_counts[at] += factor * theirs.category_counts[at]
 
 
-_build_tables = fixed_types(build_tables)
+_build_terms = fixed_types(build_terms)

@@ -14,10 +14,10 @@ from streamtree.data.columns import as_matrix, is_missing, named_columns
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.data.rows import Rows
 from streamtree.stream.dicts import DictReader, extend, plain
-from streamtree.stream.growth.learner import attend, duties_of, predict_then_learn
+from streamtree.stream.growth.learner import full_mode, handle_pending, predict_then_learn
 from streamtree.stream.growth.passes import ADAPT, COUNT, learn_rows, predict_packed
 from streamtree.stream.growth.pruning import prune_to_fit
-from streamtree.stream.growth.splitting import tie_ranks
+from streamtree.stream.growth.split_rule import tie_ranks
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import category_room, count_categories, count_features, roomy_layout
 from streamtree.stream.leaves.relayout import Relayout
@@ -31,7 +31,7 @@ _BAD_WEIGHT = f"a sample weight must be a number from 0 to {MOST_WEIGHT:g}"
 _LABELS_TO_PEEK_AT = 1000
 
 
-class Model:
+class EncodedTree:
     tie_ranks: np.ndarray
     _n_ranked: int
 
@@ -57,14 +57,20 @@ class Model:
         self._pack_example(self._example, 0, packed, weight, label)
         tree = self.tree
         _, waiting = learn_rows(
-            tree.reader, tree.writer, self.row, self._label, self._weight, self._guess, self.duties
+            tree.prediction_arrays,
+            tree.learning_arrays,
+            self.row,
+            self._label,
+            self._weight,
+            self._guess,
+            self.mode,
         )
         if waiting:
-            attend(tree, waiting, self.tie_ranks)
+            handle_pending(tree, waiting, self.tie_ranks)
 
     def probabilities_of(self, x: Mapping[Hashable, Any]) -> dict[Any, float]:
         classes, shares = self.labels.classes, np.empty(self.tree.layout.n_classes)
-        if predict_packed(self.tree.reader, self.dicts.read(x)[0], self.row, shares) < 0:
+        if predict_packed(self.tree.prediction_arrays, self.dicts.read(x)[0], self.row, shares) < 0:
             return {label: 1 / len(classes) for label in classes}
         return dict(zip(classes, shares.tolist(), strict=False))
 
@@ -85,7 +91,7 @@ class Model:
         n_features = len(self.features.names)
         matrix = self.features.learn(self._by_name(X))
         self.adopt(labels, n_features)
-        return predict_then_learn(self.tree, matrix, y, weights, self.tie_ranks, self.duties)
+        return predict_then_learn(self.tree, matrix, y, weights, self.tie_ranks, self.mode)
 
     def encode(self, X: Any) -> np.ndarray:
         """Rows to predict. Columns may be absent, but not all: that is a mistake, and not missing data."""
@@ -168,7 +174,7 @@ class Model:
 
     def _start(self) -> None:
         """Set up all that is derived, and so is not pickled."""
-        self.duties = COUNT | ADAPT if self.forked else duties_of(self.tree)
+        self.mode = COUNT | ADAPT if self.forked else full_mode(self.tree)
         self.tie_ranks, self._n_ranked = np.zeros(0, np.int64), 0
         self._make_room(range(len(self.features.names)))
 
