@@ -46,7 +46,7 @@ def command(
 
 
 def _shown(fact: Any) -> str:
-    from streamtree.data.encoding import listed
+    from streamtree._words import listed
 
     if isinstance(fact, list):
         return listed(fact, 12)

@@ -9,9 +9,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree._words import counted
+from streamtree._words import counted, listed
 from streamtree.data.columns import factorize, is_number
-from streamtree.data.encoding import listed
 from streamtree.data.rows import Rows
 
 log = logging.getLogger("streamtree")

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streamtree._errors import InputError
+from streamtree._words import listed
 from streamtree.data.columns import (
     Coded,
     as_matrix,
@@ -208,12 +209,6 @@ class LabelEncoder:
         """int32 codes, with -1 for a label that is unseen or missing."""
         coded = factorize(y)
         return coded.recode([self.codes.get(label, -1) for label in coded.values], -1).astype(np.int32)
-
-
-def listed(values: Iterable[Any], most: int = 8) -> str:
-    """Values for a message, cut short if they are many."""
-    shown = [repr(value) for value in values]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
 def _intern(value: Hashable, codes: dict[Hashable, int], values: list[Hashable]) -> int:

@@ -17,11 +17,14 @@ class Margins(NamedTuple):
     predicted: np.ndarray
 
 
-def confusion_matrix(true: np.ndarray, predicted: np.ndarray, n_classes: int) -> np.ndarray:
-    """Count pairs of class codes. The prediction -1 goes to the last column."""
+def confusion_matrix(
+    true: np.ndarray, predicted: np.ndarray, n_classes: int, repeats: np.ndarray | None = None
+) -> np.ndarray:
+    """Count pairs of class codes, each once or `repeats` times. The prediction -1 goes to the last column."""
     width = n_classes + 1
-    cells = true.astype(np.int64) * width + predicted.astype(np.int64) % width
-    return np.bincount(cells, minlength=n_classes * width).reshape(n_classes, width)
+    entry = true.astype(np.int64) * width + predicted.astype(np.int64) % width
+    counts = np.bincount(entry, repeats, minlength=n_classes * width)
+    return counts.astype(np.int64, copy=False).reshape(n_classes, width)
 
 
 def accuracy(confusion: np.ndarray | Margins) -> Any:

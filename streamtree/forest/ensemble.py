@@ -12,7 +12,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
-from streamtree.data.encoding import listed
+from streamtree._words import listed
 from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.inputs import (
     Allowed,

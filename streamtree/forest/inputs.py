@@ -10,8 +10,9 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import type_of_target
 
 from streamtree._errors import InputError
+from streamtree._words import listed
 from streamtree.data.columns import named_columns
-from streamtree.data.encoding import UNSEEN, FeatureEncoder, LabelEncoder, listed
+from streamtree.data.encoding import UNSEEN, FeatureEncoder, LabelEncoder
 from streamtree.forest.engine.bins import RARE_BIN
 from streamtree.tree.validation import require
 

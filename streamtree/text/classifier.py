@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
-from streamtree.data.encoding import listed
+from streamtree._words import listed
 from streamtree.text import state
 from streamtree.text.checks import check_arguments, draw_seed, encode_labels
 from streamtree.text.clusters import DEFAULT_CLUSTERS

@@ -12,6 +12,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from streamtree._errors import InputError
+from streamtree.data.columns import is_missing
 from streamtree.text.tokens import StopWords, Tokenizer, split_words, stop_word_test
 
 
@@ -106,11 +107,6 @@ def as_texts(X: Any) -> Sequence[Any]:
     return X.to_list() if hasattr(X, "to_list") else list(X)
 
 
-def _is_missing(value: Any) -> bool:
-    """True of None, NaN and pandas' NA."""
-    return value is None or type(value).__name__ == "NAType" or value != value
-
-
 def _words_of(text: Any, tokenizer: Tokenizer | None, position: int) -> list[str]:
     if isinstance(text, str):
         if tokenizer is None:
@@ -119,7 +115,7 @@ def _words_of(text: Any, tokenizer: Tokenizer | None, position: int) -> list[str
         if isinstance(text, str) or not isinstance(text, Iterable):
             raise InputError(f"the tokenizer must return a list of words, not {type(text).__name__}")
     elif not isinstance(text, list | tuple | np.ndarray):
-        if _is_missing(text):
+        if is_missing(text):
             return []
         raise InputError(f"text {position} is {type(text).__name__}, not a string or a list of words")
     words = list(text)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamtree._errors import InputError
-from streamtree.data.encoding import listed
+from streamtree._words import listed
 
 BLOCK_ROWS = 16_384
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree._errors import InputError
+from streamtree._words import listed
 from streamtree.data.columns import plain_columns
-from streamtree.data.encoding import listed
 from streamtree.data.io.blocks import BLOCK_ROWS, Block, batched, match_name, text_block
 from streamtree.data.io.cells import without
 from streamtree.data.io.header import SAMPLE_ROWS, find_heading, is_filler

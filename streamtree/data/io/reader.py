@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree._errors import InputError
+from streamtree._words import listed
 from streamtree.data.columns import missing_rows
-from streamtree.data.encoding import listed
 from streamtree.data.io.blocks import Block, find_column, is_numbered, is_text, match_name
 from streamtree.data.io.cells import MISSING, ColumnParser, Kind, decimal_evidence, without
 from streamtree.data.io.files import describe, file_blocks, find_files

@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from streamtree._errors import InputError
-from streamtree.data.encoding import LabelEncoder, listed
+from streamtree._words import listed
+from streamtree.data.encoding import LabelEncoder
 from streamtree.forest.inputs import TableReader, read_labels
 from streamtree.shuffle.job import SideOutput
 from streamtree.shuffle.run import map_reduce

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
-from streamtree.data.encoding import listed
+from streamtree._words import listed
 from streamtree.forest.deep.base import FLAG, NONE, SHAPE, Stage, whole_numbers
 from streamtree.forest.deep.crossfit import Run
 from streamtree.forest.deep.scanning import FORESTS, Grain, fit_grains, scan

@@ -15,9 +15,10 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from streamtree._errors import InputError
+from streamtree._words import listed
 from streamtree.sim.topology.graph_files import read_graph
 from streamtree.sim.topology.hops import find_centre, hop_layout, hops
-from streamtree.sim.topology.names import find_names, in_natural_order, listed
+from streamtree.sim.topology.names import find_names, in_natural_order
 from streamtree.sim.topology.shapes import (
     RANDOM_SHAPES,
     SHAPE_NAMES,
@@ -75,7 +76,10 @@ class Topology:
         """The index of each name. Names match as text too, so 7 finds "7"."""
         found = find_names(names, self.names)
         if missing := [name for name, index in zip(names, found, strict=True) if index is None]:
-            raise InputError(f"The topology has no node {listed(missing)}. It has {listed(self.names)}.")
+            raise InputError(
+                f"The topology has no node {listed(missing, quoted=False)}. "
+                f"It has {listed(self.names, quoted=False)}."
+            )
         return np.array(found, dtype=np.int32)
 
     def layout(self, seed: int = 0) -> np.ndarray:
@@ -188,4 +192,5 @@ def describe_parts(adjacency: sparse.csr_array, names: Sequence[Hashable]) -> st
     parts: list[list[Hashable]] = [[] for _ in range(count)]
     for name, part in zip(names, part_of, strict=True):
         parts[part].append(name)
-    return f"it has {count} components, " + listed([f"{{{listed(p)}}}" for p in sorted(parts, key=len)])
+    in_braces = ["{" + listed(part, 5, quoted=False) + "}" for part in sorted(parts, key=len)]
+    return f"it has {count} components, {listed(in_braces, 5, quoted=False)}"

@@ -11,9 +11,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from streamtree._errors import InputError
+from streamtree._words import listed
 from streamtree.sim.topology import geometry
 from streamtree.sim.topology.cells import Line, as_number, read_bytes, read_lines
-from streamtree.sim.topology.names import listed
 from streamtree.sim.topology.shapes import check_size
 
 _NODE = r"(?:node|station|sensor|mote|site|vertex|location|device|name|label|id)+"
@@ -87,7 +87,8 @@ def _from_header(lines: list[Line]) -> list[Line]:
 def _pick(path: Path, line: Line, columns: list[int], expected: str) -> list[str]:
     if max(columns) >= len(line.cells) or not all(line.cells[i] for i in columns):
         raise InputError(
-            f"Line {line.number} of {path} should hold {expected}, but has: {listed(line.cells)}."
+            f"Line {line.number} of {path} should hold {expected}, "
+            f"but has: {listed(line.cells, quoted=False)}."
         )
     return [line.cells[i] for i in columns]
 
@@ -185,7 +186,7 @@ def _read_positions(path: Path, lines: list[Line], radio_range: float | None) ->
     else:
         raise InputError(
             f"With radio_range, {path} should have the columns node, x, y or node, lat, lon. "
-            f"It starts with: {listed(header.cells)}."
+            f"It starts with: {listed(header.cells, quoted=False)}."
         )
     check_size(len(lines))
     points = np.array([_coordinates(path, line, axes, bool(degrees)) for line in lines])

@@ -9,8 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from streamtree._errors import InputError
+from streamtree._words import listed
 from streamtree.sim.topology.cells import as_number, read_lines
-from streamtree.sim.topology.names import find_names, listed
+from streamtree.sim.topology.names import find_names
 
 _Labels = Sequence[Any] | None
 
@@ -77,6 +78,7 @@ def _order(labels: _Labels, names: Sequence[Hashable], side: str) -> list[int]:
         if [str(label).removeprefix("column_") for label in labels] == [str(i) for i in range(len(names))]:
             return []
         raise InputError(
-            f"The weights have no {side} for node {listed(missing)}. They have {listed(labels)}."
+            f"The weights have no {side} for node {listed(missing, quoted=False)}. "
+            f"They have {listed(labels, quoted=False)}."
         )
     return [index for index in found if index is not None]

@@ -42,9 +42,3 @@ def find_names(wanted: Iterable[Hashable], names: Sequence[Hashable]) -> list[in
 def _loosely(text: str) -> str:
     text = text.strip().casefold()
     return number[1] if (number := _WHOLE_NUMBER.fullmatch(text)) else text
-
-
-def listed(names: Sequence[object], most: int = 5) -> str:
-    """The first few names, for a message."""
-    shown = ", ".join(str(name) for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

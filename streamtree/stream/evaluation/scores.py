@@ -63,10 +63,9 @@ class Confusion:
 
     def matrix(self, n_classes: int) -> np.ndarray:
         """True classes by predicted ones, without the rows that had no prediction."""
-        matrix = np.zeros((n_classes, n_classes + 1), np.int64)
-        for pair, count in self._pairs.items():
-            matrix[pair] = count
-        return matrix[:, :-1]
+        true, predicted = np.array(list(self._pairs), np.int64).reshape(-1, 2).T
+        repeats = np.array(list(self._pairs.values()))
+        return metrics.confusion_matrix(true, predicted, n_classes, repeats)[:, :-1]
 
 
 class Scoreboard:
