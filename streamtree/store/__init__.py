@@ -1,4 +1,7 @@
-"""The model file format."""
+"""Model files: `save` and `load`. docs/model-files.md gives the format.
+
+`archive` is the container, `values` turns a model's state into JSON, and `kinds` lists the models.
+"""
 
 from streamtree.store.archive import load, save
 

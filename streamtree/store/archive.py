@@ -37,10 +37,10 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     arrays: list[np.ndarray] = []
     manifest = {"format": FORMAT, "version": VERSION, "content": encode(model, name, arrays)}
     target = Path(path).resolve()
-    if target.is_dir() or not target.parent.is_dir():
-        raise InputError(
-            f"cannot write {path}: " + ("it is a folder" if target.is_dir() else "no such folder")
-        )
+    if target.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {path}: no such folder")
     with (
         atomic_path(target) as scratch,
         zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
@@ -54,7 +54,10 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model that `save` wrote. The file is only data: nothing in it is run."""
+    """Read a model that `save` wrote. The file is only data: nothing in it is run.
+
+    A file that is damaged, of a newer format, or no model file at all raises an `InputError` that says which.
+    """
     with Path(path).open("rb") as file:
         try:
             return _read(file)
@@ -83,7 +86,9 @@ def _read(file: IO[bytes]) -> Any:
             )
 
         def read_array(number: int) -> np.ndarray:
-            unread.remove(name := f"{number}.npy")
+            name = f"{number}.npy"
+            # A member is read once at most, so a small file cannot ask for many copies of one.
+            unread.remove(name)
             with archive.open(name) as member:
                 array = np.lib.format.read_array(member, allow_pickle=False)
                 # Only reading to the end checks the member's CRC.

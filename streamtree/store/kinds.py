@@ -24,11 +24,12 @@ KINDS = {
 
 
 def kind_of(value: Any) -> str | None:
-    """A subclass has no kind, as the file could not bring back what it adds."""
+    """The kind of a model, or None. A subclass has none, as the file could not bring back what it adds."""
     name = f"{type(value).__module__}.{type(value).__qualname__}"
     return next((kind for kind, home in KINDS.items() if home == name), None)
 
 
 def class_of(kind: str) -> Any:
+    """Import the class of a kind, so that a file loads only the parts of the package that it needs."""
     module, _, name = KINDS[kind].rpartition(".")
     return getattr(import_module(module), name)

@@ -14,40 +14,47 @@ import numpy as np
 from streamtree._errors import InputError
 from streamtree.store.kinds import KINDS, class_of, kind_of
 
-_TWISTER_WORDS = 624
+_TWISTER_WORDS = 624  # the length of a Mersenne Twister's state
 
 
 def encode(value: Any, where: str, arrays: list[np.ndarray]) -> Any:
-    """`where` says which part of the model this is, should it have to be refused."""
-    kind = type(value)
-    if value is None or kind in (bool, int, str):
+    """A value as JSON can hold it. Its numeric arrays are appended to `arrays`, and named by their places.
+
+    `where` says which part of the model this is, should it have to be refused.
+    """
+    exact_type = type(value)
+    if value is None or exact_type in (bool, int, str):
         return value
-    if kind is float:
+    if exact_type is float:
         return value if math.isfinite(value) else {"float": repr(value)}
-    if kind is bytes:
+    if exact_type is bytes:
         return {"bytes": base64.b64encode(value).decode()}
     if isinstance(value, list):
         return [encode(item, where, arrays) for item in value]
     if isinstance(value, tuple):
         return {"tuple": encode(list(value), where, arrays)}
     if isinstance(value, dict):
-        pairs = value.items()
-        return {"dict": [[encode(k, where, arrays), encode(v, f"{where}.{k}", arrays)] for k, v in pairs]}
+        # As pairs, since JSON's keys can only be strings.
+        pairs = [
+            [encode(key, where, arrays), encode(item, f"{where}.{key}", arrays)]
+            for key, item in value.items()
+        ]
+        return {"dict": pairs}
     if isinstance(value, np.generic):
         return {"scalar": encode(np.asarray(value), where, arrays)}
     if isinstance(value, np.ndarray):
         return _encode_array(value, where, arrays)
-    if (
-        kind is np.random.RandomState
-        and (state := value.get_state(legacy=False))["bit_generator"] == "MT19937"
-    ):
-        return {"random_state": encode(state, where, arrays)}
-    if (name := kind_of(value)) is not None:
-        return {"model": [name, encode(value._state(), where, arrays)]}
+    if exact_type is np.random.RandomState:
+        state = value.get_state(legacy=False)
+        if state["bit_generator"] == "MT19937":
+            return {"random_state": encode(state, where, arrays)}
+    if (kind := kind_of(value)) is not None:
+        return {"model": [kind, encode(value._state(), where, arrays)]}
     raise InputError(f"a model file cannot hold {where}: {_described(value)}")
 
 
 def _encode_array(array: np.ndarray, where: str, arrays: list[np.ndarray]) -> Any:
+    """Arrays of objects and of strings go into the JSON, so that no member needs pickle."""
     if array.dtype.kind in "OU":
         items = encode(array.ravel().tolist(), where, arrays)
         return {"objects" if array.dtype.kind == "O" else "strings": [list(array.shape), items]}
@@ -65,6 +72,7 @@ def _described(value: Any) -> str:
 
 
 def decode(value: Any, read_array: Callable[[int], np.ndarray]) -> Any:
+    """The value that `encode` was given. `read_array` fetches an array by its place."""
     if isinstance(value, list):
         return [decode(item, read_array) for item in value]
     if not isinstance(value, dict):
@@ -73,6 +81,16 @@ def decode(value: Any, read_array: Callable[[int], np.ndarray]) -> Any:
     if tag == "array":
         return read_array(content)
     return _DECODERS[tag](decode(content, read_array))
+
+
+def _object_array(content: list[Any]) -> np.ndarray:
+    shape, items = content
+    return np.fromiter(items, object).reshape(shape)
+
+
+def _string_array(content: list[Any]) -> np.ndarray:
+    shape, items = content
+    return np.array(items, str).reshape(shape)
 
 
 def _model(content: list[Any]) -> Any:
@@ -97,8 +115,8 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "tuple": tuple,
     "dict": dict,
     "scalar": lambda array: array[()],
-    "objects": lambda content: np.fromiter(content[1], object).reshape(content[0]),
-    "strings": lambda content: np.array(content[1], str).reshape(content[0]),
+    "objects": _object_array,
+    "strings": _string_array,
     "random_state": _random_state,
     "model": _model,
 }
