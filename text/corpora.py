@@ -15,6 +15,8 @@ _QUOTATION = re.compile(r"^\s*(>|\||In article)|(writes|wrote|says|said):")
 
 
 class Split(NamedTuple):
+    """A corpus's raw texts and their labels, for training and for scoring."""
+
     train: list[str]
     train_labels: np.ndarray
     test: list[str]
@@ -37,17 +39,19 @@ def load(folder: Path, name: str, validation: bool = False) -> Split:
         if validation:
             frame = frame[~_every_fourth(frame)]
         held_out = _every_fourth(frame)
-    train, test = frame[~held_out], frame[held_out]
+    train = frame[~held_out]
+    test = frame[held_out]
     return Split(list(train.text), np.array(train.label, str), list(test.text), np.array(test.label, str))
 
 
-def peer_tfidf(name: str) -> TfidfVectorizer:
-    """The features that scikit-learn's models get."""
+def peer_tfidf(name: str, pairs: bool = False) -> TfidfVectorizer:
+    """The features that scikit-learn's models get: words, and with `pairs` also neighbouring pairs."""
+    tfidf = TfidfVectorizer(sublinear_tf=True, ngram_range=(1, 2 if pairs else 1))
     if name == "sogou":
-        return TfidfVectorizer(sublinear_tf=True, tokenizer=rjieba.cut, token_pattern=None)
+        return tfidf.set_params(tokenizer=rjieba.cut, token_pattern=None)
     if name == "book_titles":
-        return TfidfVectorizer(sublinear_tf=True)
-    return TfidfVectorizer(sublinear_tf=True, stop_words="english", min_df=2)
+        return tfidf
+    return tfidf.set_params(stop_words="english", min_df=2)
 
 
 def _every_fourth(frame: pd.DataFrame) -> np.ndarray:
@@ -56,11 +60,13 @@ def _every_fourth(frame: pd.DataFrame) -> np.ndarray:
 
 def _book_titles(folder: Path) -> pd.DataFrame:
     path = folder / "book_titles/book30-listing-test.csv.gz"
-    return pd.read_csv(path, header=None, usecols=[3, 6], names=["text", "label"], encoding="latin-1")
+    columns = {"text": 3, "label": 6}  # the title, and the category's name
+    return pd.read_csv(path, header=None, usecols=[*columns.values()], names=[*columns], encoding="latin-1")
 
 
 def _body(post: str) -> str:
     """A post without its header, its quoted lines, and what follows its last line of dashes or blank line."""
-    lines = post.partition("\n\n")[2].strip().split("\n")
+    _header, _, body = post.partition("\n\n")
+    lines = body.strip().split("\n")
     rules = [number for number, line in enumerate(lines) if number and not line.strip().strip("-")]
     return "\n".join(line for line in lines[: max(rules, default=None)] if not _QUOTATION.search(line))
