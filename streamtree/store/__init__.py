@@ -1,4 +1,4 @@
-"""Model files: `save` and `load`. docs/model-files.md gives the format.
+"""Model files: `save` and `load`. docs/reference/model-files.md gives the format.
 
 `archive` is the container, `values` turns a model's state into JSON, and `kinds` lists the models.
 """

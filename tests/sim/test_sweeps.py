@@ -1,6 +1,8 @@
 import os
 import shutil
 import signal
+import time
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +15,10 @@ from streamtree.protocol import Node
 from streamtree.report import plot_sweep
 from streamtree.report.sweeps import sweep_page
 from streamtree.sim import simulate, sweep
-from streamtree.sim.sweeps import run
-from streamtree.sim.sweeps.worker import run_cell
+from streamtree.sim.sweeps import grid, run
+from streamtree.sim.sweeps.worker import outcome_of
 
+KEPT = Path(__file__).parent / "kept" / "sweep-format-1"
 BASE = {"rows": 1000, "protocols": ["local", "exact"], "topology": "ring", "settle_periods": 2}
 
 
@@ -25,16 +28,16 @@ def scenario(**axes):
 
 @pytest.fixture
 def started(monkeypatch):
-    """Cells run in this process, which is quick. This lists their nodes and seeds."""
-    cells_run = []
+    """Runs are simulated in this process, which is quick. This lists their nodes and seeds."""
+    simulated = []
 
-    def run_here(cells, n_processes):
-        for cell in cells:
-            cells_run.append((cell.scenario.nodes, cell.scenario.seed))
-            yield cell, run_cell(cell.scenario)
+    def run_here(runs, n_processes):
+        for each in runs:
+            simulated.append((each.scenario.nodes, each.scenario.seed))
+            yield each, outcome_of(each.scenario)
 
     monkeypatch.setattr(run, "run_on_processes", run_here)
-    return cells_run
+    return simulated
 
 
 def test_each_run_is_a_simulation_and_each_interval_is_students(started, tmp_path):
@@ -73,12 +76,21 @@ def test_a_stopped_sweep_goes_on_to_the_same_tables(started, tmp_path):
     assert resumed.runs.equals(sweep(scenario(), tmp_path / "b").runs)
 
 
-def test_only_new_and_damaged_cells_are_run(started, tmp_path):
+def test_only_new_and_damaged_runs_are_done(started, tmp_path):
     sweep(scenario(seeds=1), tmp_path)
     next((tmp_path / "cells").iterdir()).write_text('[{"protocol": ')
     started.clear()
     assert len(sweep(scenario(seeds=1, nodes=[5, 4, 3]), tmp_path).table) == 6
     assert started in ([(5, 0), (4, 0)], [(5, 0), (3, 0)])
+
+
+def test_a_folder_of_format_1_opens_whole_and_no_run_is_repeated(started, tmp_path, monkeypatch):
+    monkeypatch.setattr(grid, "version", lambda distribution: "0.1.0")  # the release that wrote it
+    shutil.copytree(KEPT, tmp_path / "kept")
+    result = sweep(tmp_path / "kept" / "scenario.toml", tmp_path / "kept" / "out")
+    assert not started
+    assert result.table.equals(pq.read_table(KEPT / "out" / "sweep.parquet"))
+    assert result.runs.equals(pq.read_table(KEPT / "out" / "runs.parquet"))
 
 
 def test_a_changed_scenario_is_refused_until_it_may_overwrite(started, tmp_path):
@@ -126,7 +138,7 @@ def test_a_users_protocol_counts_by_its_code(started, tmp_path):
         sweep(scenario(seeds=1) | {"protocols": [After]}, tmp_path)
 
 
-def test_processes_outlive_a_cell_that_raises_and_one_that_is_killed(tmp_path):
+def test_processes_outlive_a_run_that_raises_and_one_that_is_killed(tmp_path):
     class Frail(Node):
         def observe(self, period, X, y):
             print("this must not be taken for an outcome")
@@ -145,7 +157,30 @@ def test_processes_outlive_a_cell_that_raises_and_one_that_is_killed(tmp_path):
     assert result.table["accuracy"][3] == alone
 
 
-def test_failed_cells_are_tried_again_and_listed_on_the_page(started, tmp_path):
+def test_stopping_a_sweep_ends_its_process_in_the_middle_of_a_run(tmp_path):
+    pid_file = tmp_path / "pid"
+
+    class Stuck(Node):
+        def __init__(self, setup):
+            if setup.n_nodes == 3:
+                pid_file.write_text(str(os.getpid()))
+                os.kill(os.getpid(), signal.SIGINT)  # a terminal sends Ctrl-C to the workers too
+                raise ValueError("done")
+            time.sleep(200)
+
+    def stop(done, total):
+        if done:
+            raise RuntimeError("stop")
+
+    began = time.monotonic()
+    with pytest.raises(RuntimeError, match="stop"):
+        sweep(scenario(seeds=1) | {"protocols": [Stuck]}, tmp_path / "out", n_jobs=1, progress=stop)
+    assert time.monotonic() - began < 200
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(pid_file.read_text()), 0)
+
+
+def test_failed_runs_are_tried_again_and_listed_on_the_page(started, tmp_path):
     for _ in range(2):
         result = sweep(scenario(nodes=[3], seeds=1, topology=["ring", "<i>$x$"]), tmp_path)
     assert len(started) == 3

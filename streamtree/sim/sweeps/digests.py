@@ -15,34 +15,47 @@ from streamtree.data.io.files import find_files
 from streamtree.protocol.registry import name_of
 
 _FILE_KEYS = ("source", "topology", "weights", "read.label_file")
+_HEX_DIGITS = 24
 
 
 def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The keys of inner tables become dotted."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+        if isinstance(value, dict):
+            flat |= flattened(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
 
 
 class Digester:
-    """A file counts by what it holds, so it may move but not change. A user's protocol counts by its code."""
+    """Gives settings a short digest, which is equal wherever they describe the same simulation.
+
+    A file counts by what it holds, so it may move but not change. A user's protocol counts by its code.
+    Each file and class is read once. Sweeps' folders hold these digests, so the method is part of the format.
+    """
 
     def __init__(self) -> None:
-        self._of_files, self._code_of = cache(_of_files), cache(_code_of)
+        self._file_digests = cache(_file_digests)
+        self._code_of = cache(_code_of)
 
     def __call__(self, settings: Any) -> str:
         plain = flattened(msgspec.to_builtins(settings, enc_hook=self._code_of))
         plain |= {key: self._contents(plain[key]) for key in _FILE_KEYS if key in plain}
-        return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:24]
+        text = json.dumps(plain, sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:_HEX_DIGITS]
 
     def _contents(self, value: Any) -> Any:
+        """The value, with digests of files in place of their paths. Only a path is ever absolute."""
         if isinstance(value, list | tuple):
             return list(map(self._contents, value))
-        return self._of_files(value) if isinstance(value, str) and Path(value).is_absolute() else value
+        if isinstance(value, str) and Path(value).is_absolute():
+            return self._file_digests(value)
+        return value
 
 
-def _of_files(pattern: str) -> list[str]:
+def _file_digests(pattern: str) -> list[str]:
     digests = []
     for path in filter(Path.is_file, find_files(pattern)):
         with path.open("rb") as file:
@@ -51,6 +64,7 @@ def _of_files(pattern: str) -> list[str]:
 
 
 def _code_of(protocol: Any) -> list[str]:
+    """A protocol's name, and the source of its class and of each class that it inherits from."""
     texts = [name_of(protocol)]
     for kind in protocol.__mro__:
         # Python keeps no source for a class that was typed in or is built in.

@@ -1,103 +1,121 @@
-"""Where cells run. Both ways yield each cell with its outcome as it ends, and outlive a killed process."""
+"""Where a sweep's runs are simulated: on local processes, or on a Dask cluster.
+
+Both yield each run with its outcome as it ends, and a process that dies fails only the run that it held.
+Closing the generator stops the runs that are left.
+"""
 
 import logging
 import os
-import pickle
-import subprocess
-import sys
+import re
+import signal
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, suppress
-from queue import SimpleQueue
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
-import cloudpickle
+import loky
 
 from streamtree.sim.scenario import Scenario
-from streamtree.sim.sweeps.grid import Cell
-from streamtree.sim.sweeps.worker import Outcome, run_cell
+from streamtree.sim.sweeps.grid import SweepRun
+from streamtree.sim.sweeps.worker import Outcome, outcome_in_worker, outcome_of
 
-Outcomes = Generator[tuple[Cell, Outcome], None, None]
+Outcomes = Generator[tuple[SweepRun, Outcome], None, None]
 
-
-def run_on_processes(cells: Sequence[Cell], n_processes: int) -> Outcomes:
-    """`ProcessPoolExecutor` will not do: one killed process fails all its tasks, and none is named."""
-    idle: SimpleQueue[_Worker] = SimpleQueue()
-
-    def run(cell: Cell) -> tuple[Cell, Outcome]:
-        worker = idle.get()
-        try:
-            return cell, worker.run(cell.scenario)
-        finally:
-            idle.put(worker)
-
-    with ExitStack() as cleanup:
-        threads = cleanup.enter_context(ThreadPoolExecutor(n_processes))
-        for number in range(n_processes):
-            # All would say the same of reading and compiling, so only the first does.
-            worker = _Worker(logging.ERROR if number else logging.getLogger("streamtree").getEffectiveLevel())
-            cleanup.callback(worker.dismiss)
-            idle.put(worker)
-        cleanup.callback(threads.shutdown, wait=False, cancel_futures=True)
-        for future in as_completed([threads.submit(run, cell) for cell in cells]):
-            yield future.result()
+# For a local worker, where the user has not set them. It has one core, and no file in the working
+# folder may stand in for a module of the standard library.
+_WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONSAFEPATH": "1"}
+# loky gives a dead process's exit code only in its message, as "{SIGKILL(-9)}".
+_EXIT_CODE = re.compile(r"\((-?\d+)\)}")
+_KILLED = -9
 
 
-def run_on_cluster(cells: Sequence[Cell], client: Any) -> Outcomes:
+def run_on_processes(runs: Sequence[SweepRun], n_processes: int) -> Outcomes:
+    """Start the runs in their order, on `n_processes` local processes."""
+    # All would say the same of reading and compiling, so only the first does.
+    workers = [_LocalWorker(logging.getLogger("streamtree").getEffectiveLevel())]
+    workers += [_LocalWorker(logging.ERROR) for _ in range(n_processes - 1)]
+    waiting = iter(runs)
+    running: dict[Future[Outcome], tuple[_LocalWorker, SweepRun]] = {}
+
+    def start_next(worker: _LocalWorker) -> None:
+        if (run := next(waiting, None)) is not None:
+            running[worker.submit(run.scenario)] = (worker, run)
+
+    try:
+        for worker in workers:
+            start_next(worker)
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                worker, run = running.pop(future)
+                try:
+                    outcome = future.result()
+                except loky.BrokenProcessPool as error:
+                    outcome = _cause_of_death(error)
+                start_next(worker)
+                yield run, outcome
+    finally:
+        for worker in workers:
+            worker.stop()
+
+
+def run_on_cluster(runs: Sequence[SweepRun], client: Any) -> Outcomes:
+    """Hand all the runs to a `distributed.Client`."""
     import distributed
 
-    futures = client.map(run_cell, [cell.scenario for cell in cells], pure=False)
-    cell_of = dict(zip(futures, cells, strict=True))
+    futures = client.map(outcome_of, [run.scenario for run in runs], pure=False)
+    run_of = dict(zip(futures, runs, strict=True))
     try:
         for future in distributed.as_completed(futures, loop=client.loop):
             try:
                 outcome = future.result()
             except Exception as error:
                 outcome = f"Dask lost it: {type(error).__name__}: {error}"
-            yield cell_of[future], outcome
+            yield run_of[future], outcome
     finally:
         if client.status == "running":
             client.cancel(futures)
 
 
-class _Worker:
-    """A process that starts when it is first needed, and again after it has died."""
+class _LocalWorker:
+    """A process that starts when it is first needed, and again after it has died.
+
+    Each has a pool to itself, as one dead process fails every task of its pool and none is named.
+    """
 
     def __init__(self, log_level: int) -> None:
-        self._code = f"from streamtree.sim.sweeps.worker import serve; serve({log_level})"
-        self._process: Any = None
-        self._dismissed = False
+        self._log_level = log_level
+        self._pool = _pool_of_one()
 
-    def run(self, scenario: Scenario) -> Outcome:
-        process = self._process = self._process or self._start()
-        if not self._dismissed:
-            with suppress(EOFError, OSError, ValueError, pickle.UnpicklingError):
-                process.stdin.write(cloudpickle.dumps(scenario))
-                process.stdin.flush()
-                return pickle.load(process.stdout)
-        self._process, code = None, _stop(process)
-        if code < 0:
-            return f"its process was killed by signal {-code}" + ", as when memory runs out" * (code == -9)
-        return f"its process ended with exit code {code}"
+    def submit(self, scenario: Scenario) -> Future[Outcome]:
+        task = (outcome_in_worker, scenario, self._log_level, os.getpid())
+        try:
+            return self._pool.submit(*task)
+        except loky.BrokenProcessPool:
+            self.stop()
+            self._pool = _pool_of_one()
+            return self._pool.submit(*task)
 
-    def dismiss(self) -> None:
-        self._dismissed = True
-        if process := self._process:
-            _stop(process)
-
-    def _start(self) -> Any:
-        one_thread = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-        return subprocess.Popen(
-            [sys.executable, "-P", "-c", self._code],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**one_thread, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            # Ctrl-C is for the sweep to handle.
-            start_new_session=True,
-        )
+    def stop(self) -> None:
+        """End the process now, even in the middle of a run."""
+        self._pool.shutdown(kill_workers=True)
 
 
-def _stop(process: Any) -> int:
-    with suppress(BrokenPipeError), process:
-        process.kill()
-    return process.wait()
+def _pool_of_one() -> loky.ProcessPoolExecutor:
+    return loky.ProcessPoolExecutor(
+        max_workers=1,
+        # Ctrl-C is for the sweep to handle. This takes effect before the worker's slow imports.
+        initializer=signal.signal,
+        initargs=(signal.SIGINT, signal.SIG_IGN),
+        env={name: os.environ.get(name, value) for name, value in _WORKER_ENVIRONMENT.items()},
+    )
+
+
+def _cause_of_death(error: Exception) -> str:
+    found = _EXIT_CODE.search(str(error))
+    if found is None:
+        return f"its process failed: {error}"
+    code = int(found.group(1))
+    if code == _KILLED:
+        return f"its process was killed by signal {-code}, as when memory runs out"
+    if code < 0:
+        return f"its process was killed by signal {-code}"
+    return f"its process ended with exit code {code}"

@@ -1,4 +1,4 @@
-"""A sweep's folder. Each finished cell is a file of its own, so a stop at any moment loses no other."""
+"""A sweep's folder. Each finished run is a file of its own, so a stop at any moment loses no other."""
 
 import json
 from pathlib import Path
@@ -6,23 +6,30 @@ from typing import Any
 
 from streamtree._errors import InputError
 from streamtree._files import atomic_path, check_folder_is_free
-from streamtree.sim.sweeps.grid import Cell
+from streamtree.sim.sweeps.grid import SweepRun
+from streamtree.sim.sweeps.worker import Figures
 
 _FORMAT = 1
+_INDEX = "sweep.json"
+_RUNS_FOLDER = "cells"  # the name is part of the format
 _RESULTS = ("sweep.parquet", "runs.parquet", "sweep.csv", "sweep.png", "report.html")
-
-Summary = list[dict[str, Any]]  # a simulation's figures, for each protocol
 
 
 class Journal:
+    """The finished runs of a sweep, each under its key.
+
+    A folder of other things, or of a sweep with other fixed settings, is refused and left as it was.
+    """
+
     def __init__(self, folder: Path, fixed: dict[str, str], overwrite: bool) -> None:
         """Open the folder of a sweep with these fixed settings, or start one."""
-        self._cells, index = folder / "cells", folder / "sweep.json"
+        self._runs = folder / _RUNS_FOLDER
+        index = folder / _INDEX
         check_folder_is_free(folder, overwrite=True)
         # A first start that was killed may have left a hidden scratch file.
         if not index.exists() and any(not path.name.startswith(".") for path in folder.glob("*")):
             raise InputError(f"{folder} holds something other than a sweep; choose another folder")
-        finished = list(self._cells.glob("*.json"))
+        finished = list(self._runs.glob("*.json"))
         if overwrite:
             # If this start is stopped, the old tables and pictures must not pass for its own.
             for path in [*finished, *(folder / name for name in _RESULTS)]:
@@ -31,27 +38,29 @@ class Journal:
             _check_unchanged(index, fixed)
         folder.mkdir(parents=True, exist_ok=True)
         _write_json(index, {"format": _FORMAT, "fixed": fixed})
-        self._cells.mkdir(exist_ok=True)
+        self._runs.mkdir(exist_ok=True)
 
-    def read(self, cell: Cell) -> Summary | None:
-        """None for a cell that is still to run, as one is whose file was damaged."""
+    def read(self, run: SweepRun) -> Figures | None:
+        """None for a run that is still to do, as one is whose file was damaged."""
         try:
-            return json.loads(self._path(cell).read_bytes())
+            return json.loads(self._path(run).read_bytes())
         except (FileNotFoundError, ValueError):
             return None
 
-    def write(self, cell: Cell, summary: Summary) -> None:
-        _write_json(self._path(cell), summary)
+    def write(self, run: SweepRun, figures: Figures) -> None:
+        _write_json(self._path(run), figures)
 
-    def _path(self, cell: Cell) -> Path:
-        return self._cells / f"{cell.key}.json"
+    def _path(self, run: SweepRun) -> Path:
+        return self._runs / f"{run.key}.json"
 
 
 def _check_unchanged(index: Path, fixed: dict[str, str]) -> None:
+    """Refuse a folder whose runs began from other settings, and name those that differ."""
     advice = "choose another folder, or start afresh with --overwrite"
     try:
         stored = json.loads(index.read_bytes())
-        known, old = stored["format"] == _FORMAT, dict(stored["fixed"])
+        known = stored["format"] == _FORMAT
+        old = dict(stored["fixed"])
     except (ValueError, KeyError, TypeError):
         known = False
     if not known:

@@ -1,4 +1,4 @@
-"""The front door of sweeps."""
+"""`sweep`, which unfolds a grid, simulates the runs that its folder lacks, and writes the tables."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ from streamtree.shuffle.local import LocalExecutor
 from streamtree.shuffle.run import choose_executor
 from streamtree.sim.scenario import FROM_PYTHON, VERSION, read_settings, with_paths
 from streamtree.sim.sweeps.executors import Outcomes, run_on_cluster, run_on_processes
-from streamtree.sim.sweeps.grid import Cell, Grid, describe, unfold
+from streamtree.sim.sweeps.grid import Grid, SweepRun, describe, unfold
 from streamtree.sim.sweeps.intervals import tabulate
 from streamtree.sim.sweeps.journal import Journal
 from streamtree.sim.sweeps.worker import Outcome
@@ -33,17 +33,24 @@ Progress = Callable[[int, int], None]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sweep:
-    """What `sweep` returns. docs/reference/sweeps.md describes the columns, and has an example."""
+    """What `sweep` returns. docs/reference/sweeps.md describes the columns, and has an example.
 
-    table: pa.Table = field(repr=False)  # for each setting and protocol: means and 95% intervals
-    runs: pa.Table = field(repr=False)  # for each setting, protocol and seed
-    scenario: str = field(repr=False)  # in TOML
-    keys: tuple[str, ...]  # those that were swept, which are the first columns of both tables
+    - `table`: an Arrow table with a row for each point and protocol: means over seeds, with 95% intervals.
+    - `runs`: an Arrow table with a row for each point, protocol and seed. A run that failed has an `error`.
+    - `scenario`: the scenario, in TOML.
+    - `keys`: the swept keys, which are the first columns of both tables.
+    """
+
+    table: pa.Table = field(repr=False)
+    runs: pa.Table = field(repr=False)
+    scenario: str = field(repr=False)
+    keys: tuple[str, ...]
 
     def _failures(self) -> list[dict[str, Any]]:
-        """A record for each cell that failed."""
+        """A record for each run that failed."""
         columns = [*self.keys, "seed", "error"]
         rows = self.runs.select(columns).filter(self.runs["error"].is_valid()).to_pylist()
+        # A run has a row for each protocol, and these are now alike.
         return list({tuple(row.values()): row for row in rows}.values())
 
     def _repr_html_(self) -> str:
@@ -73,14 +80,18 @@ def sweep(
     ...     sweep(scenario, folder, n_jobs=1).table.select(["nodes", "seeds"]).to_pylist()
     [{'nodes': 4, 'seeds': 2}, {'nodes': 8, 'seeds': 2}]
     """
-    executor, out = choose_executor(executor, n_jobs), Path(out)
+    executor = choose_executor(executor, n_jobs)
+    out = Path(out)
     if isinstance(scenario, Mapping):
-        settings, folder = _plain_settings(scenario), Path()
+        settings = _plain_settings(scenario)
+        folder = Path()
     else:
-        settings, folder = read_settings(scenario), Path(scenario).parent
+        settings = read_settings(scenario)
+        folder = Path(scenario).parent
     grid = unfold(settings, folder)
     journal = Journal(out, grid.fixed, overwrite)
-    table, runs = tabulate(grid, _finish(grid, journal, executor, progress or (lambda done, total: None)))
+    outcomes = _finish(grid, journal, executor, progress or (lambda done, total: None))
+    table, runs = tabulate(grid, outcomes)
     text = msgspec.toml.encode(settings, enc_hook=lambda protocol: FROM_PYTHON).decode()
     result = Sweep(table=table, runs=runs, scenario=text, keys=grid.keys)
     for name, content in (("sweep", table), ("runs", runs)):
@@ -91,33 +102,37 @@ def sweep(
 
 
 def _finish(grid: Grid, journal: Journal, executor: Any, progress: Progress) -> dict[str, Outcome]:
-    """Every cell's outcome, by its key. Failures are not kept, so the next start tries them again."""
-    cells = {cell.key: cell for cell in grid.cells}
-    outcomes: dict[str, Outcome] = {key: done for key, cell in cells.items() if (done := journal.read(cell))}
+    """Every run's outcome, by its key. Failures are not kept, so the next start tries them again."""
+    runs = {run.key: run for run in grid.runs}
+    outcomes: dict[str, Outcome] = {key: kept for key, run in runs.items() if (kept := journal.read(run))}
     if outcomes:
-        log.info("%s of %s runs were done before.", f"{len(outcomes):,}", f"{len(cells):,}")
-    progress(len(outcomes), len(cells))
-    with closing(_start([cell for key, cell in cells.items() if key not in outcomes], executor)) as running:
-        for cell, outcome in running:
+        log.info("%s of %s runs were done before.", f"{len(outcomes):,}", f"{len(runs):,}")
+    progress(len(outcomes), len(runs))
+    to_do = [run for key, run in runs.items() if key not in outcomes]
+    with closing(_start(to_do, executor)) as running:
+        for run, outcome in running:
             if not isinstance(outcome, str):
-                journal.write(cell, outcome)
-            elif outcome not in outcomes.values():
-                point = dict(zip(grid.keys, grid.points[cell.point], strict=True))
+                journal.write(run, outcome)
+            elif outcome not in outcomes.values():  # each error is logged once
+                point = dict(zip(grid.keys, grid.points[run.point], strict=True))
                 log.warning(
-                    "The run with %s failed: %s", describe(point | {"seed": cell.scenario.seed}), outcome
+                    "The run with %s failed: %s", describe(point | {"seed": run.scenario.seed}), outcome
                 )
-            outcomes[cell.key] = outcome
-            progress(len(outcomes), len(cells))
+            outcomes[run.key] = outcome
+            progress(len(outcomes), len(runs))
     return outcomes
 
 
-def _start(cells: list[Cell], executor: Any) -> Outcomes:
+def _start(runs: list[SweepRun], executor: Any) -> Outcomes:
     if isinstance(executor, LocalExecutor):
-        return run_on_processes(cells, max(1, min(effective_n_jobs(executor.n_jobs), len(cells))))
-    return run_on_cluster(cells, executor)
+        n_processes = min(effective_n_jobs(executor.n_jobs), len(runs))
+        return run_on_processes(runs, max(1, n_processes))
+    return run_on_cluster(runs, executor)
 
 
 def _plain_settings(scenario: Mapping[str, Any]) -> dict[str, Any]:
+    """A dict's settings as a scenario file would give them. Only `protocols` may hold other objects."""
+
     def plain(value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic):
             return value.tolist()

@@ -1,58 +1,68 @@
-"""Running one cell, and the local process that runs one after another."""
+"""What a sweep's workers do: simulate one run, and return its figures or its error."""
 
 import logging
 import os
-import pickle
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, BinaryIO
+import threading
+import time
+from functools import cache
+from typing import Any
 
 from streamtree._errors import InputError
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.simulation import run_scenario
 
-Outcome = list[dict[str, Any]] | str  # each protocol's figures, or why there are none
+Figures = list[dict[str, Any]]  # a run's summary: a record for each protocol
+Outcome = Figures | str  # or why there are none
 
-# Only the terms of rates. And `rows` is also a key that may be swept.
+# These are only the terms of rates, and `rows` is also a key that may be swept.
 _LEFT_OUT = ["rows", "correct", "sample_rows", "sample_correct"]
+_PARENT_CHECK_INTERVAL_S = 0.5
 
 
-def run_cell(scenario: Scenario) -> Outcome:
+def outcome_of(scenario: Scenario) -> Outcome:
+    """Simulate a scenario. An error, in a user's protocol too, is returned as text and never raised."""
     try:
         result = run_scenario(scenario)
+    except InputError as error:
+        return str(error)
     except (Exception, SystemExit) as error:
-        return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        return f"{type(error).__name__}: {error}"
     periods = result.to_dict()["periods"]
     return [row | {"periods": periods} for row in result.summary.drop_columns(_LEFT_OUT).to_pylist()]
 
 
-def serve(log_level: int) -> None:
-    """Pickled scenarios come on standard input, and their outcomes go to standard output."""
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+def outcome_in_worker(scenario: Scenario, log_level: int, parent_pid: int) -> Outcome:
+    """`outcome_of`, in a local process that the sweep in process `parent_pid` started."""
+    _prepare_process(log_level, parent_pid)
+    return outcome_of(scenario)
+
+
+@cache  # once in each process
+def _prepare_process(log_level: int, parent_pid: int) -> None:
+    # What a user's protocol prints must not mix with the command's JSON.
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    _say_each_thing_once(log_level)
-    # Cells run in a thread, so that this one sees at once when the sweep has gone, however it went.
-    runner = ThreadPoolExecutor(1)
-    try:
-        while True:
-            runner.submit(_answer, pickle.load(sys.stdin.buffer), answers)
-    except EOFError:
-        os._exit(0)
+    _log_each_message_once(log_level)
+    if os.name == "posix":
+        threading.Thread(target=_exit_with_parent, args=(parent_pid,), daemon=True).start()
 
 
-def _answer(scenario: Scenario, answers: BinaryIO) -> None:
-    answers.write(pickle.dumps(run_cell(scenario)))
-    answers.flush()
+def _exit_with_parent(parent_pid: int) -> None:
+    """A sweep that is killed cannot stop its workers, and loky's would wait for ever."""
+    while os.getppid() == parent_pid:
+        time.sleep(_PARENT_CHECK_INTERVAL_S)
+    os._exit(0)
 
 
-def _say_each_thing_once(level: int) -> None:
-    said: set[str] = set()
+def _log_each_message_once(level: int) -> None:
+    logged: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:
-        new = record.getMessage() not in said
-        said.add(record.getMessage())
+        new = record.getMessage() not in logged
+        logged.add(record.getMessage())
         return new
 
-    logging.basicConfig(format="%(message)s", level=logging.WARNING)
-    logging.getLogger().handlers[0].addFilter(is_new)
+    handler = logging.StreamHandler()
+    handler.addFilter(is_new)
+    logging.basicConfig(format="%(message)s", level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("streamtree").setLevel(level)
