@@ -1,18 +1,39 @@
-"""Work on threads that holds few results at once, and that Ctrl-C stops."""
+"""Cutting work into tasks, and running them on threads: in order, in bounded memory, and open to Ctrl-C."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
+
+from joblib import effective_n_jobs
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
+def spans(total: int, size: int) -> list[slice]:
+    """Slices that cover `range(total)` in order. Each but the last is `size` long, or 1 if that is more."""
+    size = max(size, 1)
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def on_threads(work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int | None) -> Iterator[Result]:
+    """`work(task)` for each task, in order, on `n_jobs` threads. A failure cancels the tasks that wait."""
+    n_threads = min(effective_n_jobs(n_jobs), len(tasks)) if len(tasks) > 1 else 1
+    if n_threads == 1:
+        yield from map(work, tasks)
+        return
+    pool = ThreadPoolExecutor(n_threads)
+    try:
+        yield from map_lazily(pool, work, tasks, ahead=2 * n_threads + 1)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def map_lazily(
     pool: ThreadPoolExecutor, work: Callable[[Task], Result], tasks: Iterable[Task], ahead: int
 ) -> Iterator[Result]:
-    """Like `pool.map`, which would draw every task of a generator into memory at once."""
+    """Like `pool.map`, but with at most `ahead` tasks drawn whose results have not been taken."""
     running: deque[Future[Result]] = deque()
     for task in tasks:
         running.append(pool.submit(work, task))

@@ -21,8 +21,8 @@ import numpy as np
 from streamtree.cli.output import print_table
 from streamtree.cli.scoring import Scores
 from streamtree.forest.engine.bins import bin_rows
-from streamtree.forest.training import Training
-from streamtree.forest.trees import Trees
+from streamtree.forest.engine.training import Training
+from streamtree.forest.engine.trees import Trees
 from streamtree.text.checks import draw_seed
 from streamtree.text.classifier import judge
 from streamtree.text.clusters import DEFAULT_CLUSTERS, KeywordClusters

@@ -12,20 +12,12 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
+from streamtree._parameters import Allowed, check_parameters, number, one_of, whole
 from streamtree._words import listed
 from streamtree.forest.engine.bins import bin_rows
-from streamtree.forest.inputs import (
-    Allowed,
-    TableReader,
-    check_parameters,
-    number,
-    one_of,
-    read_labels,
-    read_weights,
-    whole,
-)
-from streamtree.forest.training import CRITERIA, Training, TreeSettings
-from streamtree.forest.trees import Trees
+from streamtree.forest.engine.training import CRITERIA, Training, TreeSettings
+from streamtree.forest.engine.trees import Trees
+from streamtree.forest.inputs import TableReader, read_labels, read_weights
 from streamtree.tree.validation import require
 from streamtree.tree.view import TreeView
 

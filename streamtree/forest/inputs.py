@@ -1,8 +1,8 @@
 """What an estimator is given, checked and turned into what the engine takes."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from numbers import Integral, Real
-from typing import Any, NamedTuple, Self
+from collections.abc import Hashable, Sequence
+from numbers import Real
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -194,37 +194,3 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if not weights.any():
         raise InputError("sample weights must contain at least one non-zero number")
     return np.broadcast_to(weights, n_rows)
-
-
-class Allowed(NamedTuple):
-    """The values that a parameter may take. Alternatives are joined with `|`."""
-
-    test: Callable[[Any], bool]
-    wording: str
-
-    def __or__(self, other: "Allowed") -> "Allowed":
-        return Allowed(
-            lambda value: self.test(value) or other.test(value), f"{self.wording}, or {other.wording}"
-        )
-
-
-def one_of(*options: str | bool | None) -> Allowed:
-    return Allowed(
-        lambda value: isinstance(value, str | bool | np.bool_ | None) and value in options, listed(options)
-    )
-
-
-def whole(least: int) -> Allowed:
-    return Allowed(
-        lambda value: isinstance(value, Integral) and int(value) >= least, f"a whole number from {least}"
-    )
-
-
-def number(test: Callable[[Any], bool], wording: str) -> Allowed:
-    return Allowed(lambda value: isinstance(value, Real) and test(value), wording)
-
-
-def check_parameters(values: Mapping[str, Any], allowed: Mapping[str, Allowed]) -> None:
-    for name, (test, wording) in allowed.items():
-        if not test(values[name]):
-            raise InputError(f"{name} must be {wording}; got {values[name]!r}")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamtree._intrinsics import trailing_zeros
 from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
 from streamtree.protocol.sums import Sums
 from streamtree.stream.leaves.layout import (
@@ -23,7 +24,6 @@ from streamtree.stream.leaves.layout import (
     statistics_size,
     unsigned,
 )
-from streamtree.tree.machine import trailing_zeros
 
 _MOST_WORDS_A_NUMBER = 2
 _LARGEST_KEY = 2.0**31

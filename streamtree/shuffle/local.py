@@ -12,6 +12,7 @@ from typing import Any
 from joblib import effective_n_jobs
 
 from streamtree._errors import InputError
+from streamtree._parameters import N_JOBS, check_parameters
 from streamtree._threads import map_lazily
 from streamtree.shuffle.job import Job, JobResult, Progress, SideOutput, join_tables
 from streamtree.shuffle.spill import SpillStore
@@ -37,8 +38,7 @@ class LocalExecutor:
     spill_dir: str | Path | None = None
 
     def __post_init__(self) -> None:
-        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
-            raise InputError(f"n_jobs must be a count of threads, or -1 for all cores, not {self.n_jobs!r}")
+        check_parameters(vars(self), {"n_jobs": N_JOBS})
         if not isinstance(self.memory_budget, Integral | float) or not self.memory_budget >= 0:
             raise InputError(f"memory_budget must be a count of bytes, not {self.memory_budget!r}")
         if self.spill_dir is not None and not Path(self.spill_dir).is_dir():

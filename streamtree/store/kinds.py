@@ -8,17 +8,17 @@ from importlib import import_module
 from typing import Any
 
 KINDS = {
-    "cascade": "streamtree.forest.deep.layered.CascadeClassifier",
+    "cascade": "streamtree.forest.deep.cascade.classifier.CascadeClassifier",
     "deep_forest": "streamtree.forest.deep.classifier.DeepForestClassifier",
-    "drit": "streamtree.forest.deep.drit.DRITReducer",
+    "drit": "streamtree.forest.deep.drit.reducer.DRITReducer",
     "extra_trees": "streamtree.forest.ensemble.ExtraTreesClassifier",
     "hoeffding_adaptive_tree": "streamtree.stream.adaptive.HoeffdingAdaptiveTreeClassifier",
     "hoeffding_tree": "streamtree.stream.classifier.HoeffdingTreeClassifier",
     "random_forest": "streamtree.forest.ensemble.RandomForestClassifier",
     "table_reader": "streamtree.forest.inputs.TableReader",
     "text_forest": "streamtree.text.classifier.TextForestClassifier",
-    "trees": "streamtree.forest.trees.Trees",
-    "window_scanner": "streamtree.forest.deep.scanner.WindowScanner",
+    "trees": "streamtree.forest.engine.trees.Trees",
+    "window_scanner": "streamtree.forest.deep.scanning.transformer.WindowScanner",
     "trk_vectorizer": "streamtree.text.trk.TrKVectorizer",
 }
 

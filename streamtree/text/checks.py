@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from streamtree._errors import InputError
-from streamtree.forest.inputs import check_parameters, number, one_of, read_labels, whole
+from streamtree._parameters import check_parameters, number, one_of, whole
+from streamtree.forest.inputs import read_labels
 
 PRESETS = ("auto", "trk-sw-rf", "tf-rf", "rf")
 MOST_CLASSES = 2000

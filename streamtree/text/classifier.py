@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
+from streamtree._threads import spans
 from streamtree._words import listed
 from streamtree.text import state
 from streamtree.text.checks import check_arguments, draw_seed, encode_labels
@@ -19,7 +20,6 @@ from streamtree.text.fit import Fit, Progress, no_progress
 from streamtree.text.paper import WordForest, fit_rf, fit_tf_rf, fit_trk_sw_rf
 from streamtree.text.reranking import RerankingForest
 from streamtree.text.tokens import StopWords, Tokenizer
-from streamtree.tree.arrays import spans
 from streamtree.tree.view import TreeView
 
 _BATCH_TEXTS = 4096

@@ -13,6 +13,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
+from streamtree._threads import spans
 from streamtree.shuffle import SideOutput
 from streamtree.text.corpus import Corpus
 from streamtree.text.features import WordFeatures
@@ -20,7 +21,6 @@ from streamtree.text.keywords import WordScores
 from streamtree.text.matrices import keep_largest, one_hot, unit_rows, with_values
 from streamtree.text.tfidf import Frequencies, sum_by_word, word_records
 from streamtree.text.vectors import WordVectors
-from streamtree.tree.arrays import spans
 
 DEFAULT_CLUSTERS = 4000
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from streamtree._threads import spans
 from streamtree.forest.engine.bins import bin_rows
-from streamtree.forest.training import Training, TreeSettings
-from streamtree.forest.trees import Trees
+from streamtree.forest.engine.training import Training, TreeSettings
+from streamtree.forest.engine.trees import Trees
 from streamtree.text.corpus import Corpus
 from streamtree.text.vectors import WordVectors, find_vectors
-from streamtree.tree.arrays import spans
 
 Progress = Callable[[str, int, int | None], None]
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from streamtree.forest.training import TreeSettings
-from streamtree.forest.trees import Trees
+from streamtree.forest.engine.training import TreeSettings
+from streamtree.forest.engine.trees import Trees
 from streamtree.text.clusters import KeywordClusters
 from streamtree.text.features import MeanVectors, TfIdf, WordFeatures
 from streamtree.text.fit import Fit

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from streamtree.forest.training import TreeSettings
-from streamtree.forest.trees import Trees
+from streamtree.forest.engine.training import TreeSettings
+from streamtree.forest.engine.trees import Trees
 from streamtree.text.fit import Fit
 from streamtree.text.linear import MODELS
 from streamtree.text.scores import ClassScores

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from streamtree._threads import on_threads
 from streamtree.text.clusters import KeywordClusters
 from streamtree.text.corpus import Corpus
 from streamtree.text.fit import Fit
 from streamtree.text.linear import MODELS, LinearModels
 from streamtree.text.matrices import unit_rows, with_values
 from streamtree.text.terms import Counts, Terms
-from streamtree.tree.arrays import on_threads
 
 FOLDS = 5
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.metrics.pairwise import cosine_similarity
 
-from streamtree.forest.trees import Trees
+from streamtree.forest.engine.trees import Trees
 
 # The shares of the trees that the thresholds on trial would drop, or for likeness, put at risk.
 _SHARES_TRIED = (0.1, 0.25, 0.5)

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from streamtree._errors import InputError
-from streamtree.forest.trees import Trees
+from streamtree.forest.engine.trees import Trees
 from streamtree.text.checks import check_arguments
 from streamtree.text.clusters import KeywordClusters
 from streamtree.text.features import MeanVectors, TfIdf, WordFeatures

@@ -10,9 +10,10 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
+from streamtree._parameters import Allowed, check_parameters, number, one_of, whole
 from streamtree.forest.deep.checkpoint import Checkpoint
 from streamtree.forest.deep.crossfit import Progress, Run
-from streamtree.forest.inputs import Allowed, TableReader, check_parameters, number, one_of, whole
+from streamtree.forest.inputs import TableReader
 from streamtree.shuffle.local import LocalExecutor
 from streamtree.shuffle.run import choose_executor
 from streamtree.tree.validation import require

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from streamtree._errors import InputError
+from streamtree._threads import spans
 from streamtree._words import listed
 from streamtree.data.encoding import LabelEncoder
 from streamtree.forest.inputs import TableReader, read_labels
 from streamtree.shuffle.job import SideOutput
 from streamtree.shuffle.run import map_reduce
-from streamtree.tree.arrays import spans
 
 _BLOCK_VALUES = 2**20
 _SAMPLE_VALUES = 2**22

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from streamtree._errors import InputError
 from streamtree._files import atomic_path
-from streamtree.forest.trees import Trees
+from streamtree.forest.engine.trees import Trees
 from streamtree.tree.nodes import Nodes
 
 

@@ -8,17 +8,18 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
-from streamtree.forest.deep.audition import CLEARLY, Audition
+from streamtree._parameters import Allowed, one_of, whole
 from streamtree.forest.deep.base import FLAG, NONE, SHAPE
-from streamtree.forest.deep.cascade import CascadeSettings
+from streamtree.forest.deep.cascade.classifier import COMMON, CV, PAPER_FORESTS, LayeredClassifier, folds_of
+from streamtree.forest.deep.cascade.model import CascadeSettings
+from streamtree.forest.deep.cascade.training import Examples
 from streamtree.forest.deep.crossfit import OUT_OF_BAG, Run
-from streamtree.forest.deep.drit import DRITReducer
+from streamtree.forest.deep.drit.reducer import DRITReducer
 from streamtree.forest.deep.frontend import FrontEnd
-from streamtree.forest.deep.layer import Examples
-from streamtree.forest.deep.layered import COMMON, CV, PAPER_FORESTS, LayeredClassifier, folds_of
-from streamtree.forest.deep.scanner import WindowScanner
-from streamtree.forest.deep.windows import check_shape
-from streamtree.forest.inputs import Allowed, TableReader, one_of, whole
+from streamtree.forest.deep.model_selection import CLEARLY, Audition
+from streamtree.forest.deep.scanning.transformer import WindowScanner
+from streamtree.forest.deep.scanning.windows import check_shape
+from streamtree.forest.inputs import TableReader
 
 _PAPER = CascadeSettings(
     PAPER_FORESTS,

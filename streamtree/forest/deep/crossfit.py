@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from streamtree._threads import spans
 from streamtree.forest.deep.checkpoint import Checkpoint, Grown
-from streamtree.forest.training import TreeSettings
-from streamtree.forest.trees import Trees
+from streamtree.forest.engine.training import TreeSettings
+from streamtree.forest.engine.trees import Trees
 from streamtree.shuffle.job import SideOutput
 from streamtree.shuffle.run import map_reduce
-from streamtree.tree.arrays import spans
 
 FOREST_KINDS = ("random", "extra", "completely_random")
 OUT_OF_BAG = 0  # as a number of folds

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamtree.forest.deep.drit import DRITReducer
-from streamtree.forest.deep.layer import side_by_side
-from streamtree.forest.deep.scanner import WindowScanner
-from streamtree.forest.deep.scanning import scan
+from streamtree.forest.deep.cascade.training import side_by_side
+from streamtree.forest.deep.drit.reducer import DRITReducer
+from streamtree.forest.deep.scanning.grains import scan
+from streamtree.forest.deep.scanning.transformer import WindowScanner
 from streamtree.forest.inputs import TableReader
 from streamtree.tree.validation import require
 

@@ -12,7 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from streamtree._kernel import hot_kernel, lean_kernel
-from streamtree.tree.arrays import frozen, on_threads, spans
+from streamtree._threads import on_threads, spans
+from streamtree.forest.engine.arrays import frozen
 
 N_BINS = 256
 MISSING_BIN = 255

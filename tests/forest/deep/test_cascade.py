@@ -7,9 +7,9 @@ from sklearn.model_selection import train_test_split
 
 from streamtree._errors import InputError
 from streamtree.forest import CascadeClassifier, DeepForestClassifier
-from streamtree.forest.deep import layer
+from streamtree.forest.deep.cascade import training as layer
+from streamtree.forest.deep.cascade.screening import exiting_rows, retiring_rows
 from streamtree.forest.deep.crossfit import deal_folds
-from streamtree.forest.deep.screening import exiting_rows, retiring_rows
 
 
 @pytest.fixture(scope="module")

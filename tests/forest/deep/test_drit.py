@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from streamtree._errors import InputError
 from streamtree.forest import DRITReducer
 from streamtree.forest.deep import blocks
-from streamtree.forest.deep.information import bin_codes, complementarity, quantile_edges
+from streamtree.forest.deep.drit.information import bin_codes, complementarity, quantile_edges
 from streamtree.shuffle import LocalExecutor
 
 CELLS = st.sampled_from([0.0, 0.0, 1.0, -2.5, 7.0, float("nan")]) | st.floats(-9, 9, width=32)

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from streamtree._errors import InputError
 from streamtree.forest import DeepForestClassifier, WindowScanner
-from streamtree.forest.deep.windows import Windows, lay_out
+from streamtree.forest.deep.scanning.windows import Windows, lay_out
 
 
 def coverage(windows):

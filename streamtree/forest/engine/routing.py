@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from streamtree._errors import InputError
+from streamtree._intrinsics import prefetch
 from streamtree._kernel import hot_kernel, lean_kernel
-from streamtree.tree.arrays import frozen
-from streamtree.tree.machine import prefetch
+from streamtree.forest.engine.arrays import frozen
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, goes_left
 
 SKIP = -1

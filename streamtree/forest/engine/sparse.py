@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from streamtree._intrinsics import WORD_BITS, nonzero_bits, trailing_zeros
 from streamtree._kernel import hot_kernel
-from streamtree.forest.cuts import Parent
 from streamtree.forest.engine.bins import N_BINS, BinnedRows, count_below
+from streamtree.forest.engine.cuts import Parent
 from streamtree.forest.engine.histograms import CLASS_STRIDE, Columns, Histograms
-from streamtree.forest.workspace import Workspace
-from streamtree.tree.machine import WORD_BITS, nonzero_bits, trailing_zeros
+from streamtree.forest.engine.workspace import Workspace
 
 # Measured costs, in units of reading one stored value in order.
 _SEARCH_COST = 12

@@ -9,8 +9,8 @@ from scipy import sparse
 from streamtree.forest.deep.checkpoint import Grown
 from streamtree.forest.deep.crossfit import Part, Plan, Run, as_shares, cross_fit
 from streamtree.forest.engine.bins import BinnedRows, bin_rows
-from streamtree.forest.training import Training
-from streamtree.forest.trees import Trees
+from streamtree.forest.engine.training import Training
+from streamtree.forest.engine.trees import Trees
 from streamtree.shuffle.run import share
 
 

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import effective_n_jobs
 
-from streamtree.forest.bagging import Bagging, draw_bag
+from streamtree._threads import on_threads, spans
+from streamtree.forest.engine.arrays import frozen, frozen_fields
+from streamtree.forest.engine.bagging import Bagging, draw_bag
 from streamtree.forest.engine.bins import N_BINS, BinnedRows
-from streamtree.forest.grower import SHARE, USED, Grown, grow
-from streamtree.forest.routing import SKIP, as_rows, find_leaves
-from streamtree.forest.trees import Trees, threshold_type
-from streamtree.forest.workspace import Rules, new_workspace
-from streamtree.tree.arrays import frozen, frozen_fields, on_threads, spans
+from streamtree.forest.engine.depth_first import SHARE, USED, Grown, grow
+from streamtree.forest.engine.routing import SKIP, as_rows, find_leaves
+from streamtree.forest.engine.trees import Trees, threshold_type
+from streamtree.forest.engine.workspace import Rules, new_workspace
 from streamtree.tree.criteria import ENTROPY, GAIN_RATIO, GINI
 from streamtree.tree.nodes import Nodes
 

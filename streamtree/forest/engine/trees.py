@@ -9,9 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from streamtree._errors import InputError
+from streamtree._threads import on_threads, spans
+from streamtree.forest.engine.arrays import frozen, frozen_fields
 from streamtree.forest.engine.importances import impurity_decreases, sum_upwards
-from streamtree.forest.routing import Routes, add_votes, as_rows, find_leaves, pack
-from streamtree.tree.arrays import frozen, frozen_fields, on_threads, spans
+from streamtree.forest.engine.routing import Routes, add_votes, as_rows, find_leaves, pack
 from streamtree.tree.criteria import ENTROPY, GAIN_RATIO, GINI
 from streamtree.tree.nodes import CATEGORICAL, LEAF, Nodes
 from streamtree.tree.validation import check_nodes, require, require_array

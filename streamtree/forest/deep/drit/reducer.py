@@ -9,11 +9,17 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from streamtree._parameters import Allowed, whole
 from streamtree.forest.deep.base import NONE, SHARE, Stage
 from streamtree.forest.deep.blocks import Blocks, blocks_in_memory, blocks_in_parquet, open_parquet
-from streamtree.forest.deep.components import Projection, centre_of, dense_columns, fit_projection
-from streamtree.forest.deep.information import bin_codes, complementarity, information_gains, quantile_edges
-from streamtree.forest.inputs import Allowed, TableReader, read_labels, whole
+from streamtree.forest.deep.drit.components import Projection, centre_of, dense_columns, fit_projection
+from streamtree.forest.deep.drit.information import (
+    bin_codes,
+    complementarity,
+    information_gains,
+    quantile_edges,
+)
+from streamtree.forest.inputs import TableReader, read_labels
 from streamtree.tree.validation import require, require_array
 
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from streamtree._threads import on_threads, spans
 from streamtree.forest.deep.crossfit import Part, Plan, Run, as_shares, cross_fit, tree_settings
-from streamtree.forest.deep.windows import Windows
+from streamtree.forest.deep.scanning.windows import Windows
 from streamtree.forest.engine.bins import bin_rows
-from streamtree.forest.training import Training
-from streamtree.forest.trees import Trees
+from streamtree.forest.engine.training import Training
+from streamtree.forest.engine.trees import Trees
 from streamtree.shuffle.run import share
-from streamtree.tree.arrays import on_threads, spans
 
 FORESTS = ("random", "completely_random")
 

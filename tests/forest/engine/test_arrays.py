@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from streamtree.tree.arrays import frozen, on_threads
+from streamtree._threads import on_threads
+from streamtree.forest.engine.arrays import frozen
 
 
 def test_freezing_leaves_the_callers_array_writable():

@@ -10,13 +10,14 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
+from streamtree._parameters import Allowed, whole
 from streamtree._words import listed
 from streamtree.forest.deep.base import FLAG, NONE, SHAPE, Stage, whole_numbers
 from streamtree.forest.deep.crossfit import Run
-from streamtree.forest.deep.scanning import FORESTS, Grain, fit_grains, scan
-from streamtree.forest.deep.windows import Windows, check_shape, lay_out
-from streamtree.forest.inputs import Allowed, TableReader, read_labels, whole
-from streamtree.forest.trees import Trees
+from streamtree.forest.deep.scanning.grains import FORESTS, Grain, fit_grains, scan
+from streamtree.forest.deep.scanning.windows import Windows, check_shape, lay_out
+from streamtree.forest.engine.trees import Trees
+from streamtree.forest.inputs import TableReader, read_labels
 from streamtree.tree.validation import require
 
 _MOST_OUTPUT_BYTES = 2**36

@@ -7,10 +7,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from streamtree.forest.deep.cascade.screening import NO_EXIT, exiting_rows, retiring_rows
+from streamtree.forest.deep.cascade.training import (
+    Examples,
+    LayerGrower,
+    class_vectors,
+    side_by_side,
+    take_rows,
+)
 from streamtree.forest.deep.crossfit import Plan, Run, tree_settings
-from streamtree.forest.deep.layer import Examples, LayerGrower, class_vectors, side_by_side, take_rows
-from streamtree.forest.deep.screening import NO_EXIT, exiting_rows, retiring_rows
-from streamtree.forest.trees import Trees
+from streamtree.forest.engine.trees import Trees
 from streamtree.tree.validation import require
 
 

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from streamtree._intrinsics import prefetch
 from streamtree._kernel import hot_kernel, inline_kernel
-from streamtree.forest.bagging import random_below
-from streamtree.forest.cuts import Cut, Lane, Parent, cut_feature, is_plain_pair
+from streamtree.forest.engine.bagging import random_below
 from streamtree.forest.engine.bins import N_BINS, BinnedRows
+from streamtree.forest.engine.cuts import Cut, Lane, Parent, cut_feature, is_plain_pair
 from streamtree.forest.engine.histograms import LANES, LONGEST_CHAIN, columns_of, fill, list_occupied, wipe
-from streamtree.forest.sparse import add_zeros, narrow_pool, pick_above_lowest, pick_stored
-from streamtree.forest.workspace import Rules, Workspace
+from streamtree.forest.engine.sparse import add_zeros, narrow_pool, pick_above_lowest, pick_stored
+from streamtree.forest.engine.workspace import Rules, Workspace
 from streamtree.tree.criteria import GAIN_RATIO, gain_ratio, impurity, purity_term
-from streamtree.tree.machine import prefetch
 
 # The outermost parts are inlined by Numba, as LLVM would optimise all that is under each one over again.
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamtree.forest.deep.cascade.training import Examples, LayerGrower, take_rows
 from streamtree.forest.deep.crossfit import Plan, Run, deal_folds, tree_settings
-from streamtree.forest.deep.layer import Examples, LayerGrower, take_rows
 
 CLEARLY = 2.0  # standard errors
 

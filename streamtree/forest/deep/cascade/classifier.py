@@ -10,13 +10,14 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
+from streamtree._parameters import Allowed, number, one_of, whole
+from streamtree._threads import spans
 from streamtree.forest.deep.base import FLAG, NONE, Stage
-from streamtree.forest.deep.cascade import Cascade, CascadeSettings, grow_cascade
+from streamtree.forest.deep.cascade.model import Cascade, CascadeSettings, grow_cascade
+from streamtree.forest.deep.cascade.training import Examples, take_rows
 from streamtree.forest.deep.crossfit import FOREST_KINDS, OUT_OF_BAG, Progress, Run
 from streamtree.forest.deep.frontend import FrontEnd
-from streamtree.forest.deep.layer import Examples, take_rows
-from streamtree.forest.inputs import Allowed, TableReader, number, one_of, read_labels, read_weights, whole
-from streamtree.tree.arrays import spans
+from streamtree.forest.inputs import TableReader, read_labels, read_weights
 from streamtree.tree.validation import require
 from streamtree.tree.view import TreeView
 

@@ -5,9 +5,9 @@ import pytest
 from scipy import sparse
 
 from streamtree.forest.engine.bins import bin_rows
-from streamtree.forest.routing import SKIP
-from streamtree.forest.training import Training, TreeSettings
-from streamtree.forest.trees import Trees
+from streamtree.forest.engine.routing import SKIP
+from streamtree.forest.engine.training import Training, TreeSettings
+from streamtree.forest.engine.trees import Trees
 from streamtree.tree.nodes import find_leaf
 
 pytestmark = pytest.mark.kernels

@@ -1,0 +1,1 @@
+"""The cascade: layers of forests, each of which sees the class vectors of the layer before."""

@@ -1,0 +1,1 @@
+"""DRIT: dimension reduction by information gain, feature clustering and principal components."""
