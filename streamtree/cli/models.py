@@ -2,35 +2,31 @@
 
 import logging
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streamtree._errors import InputError
 from streamtree.data.io.files import find_files
 from streamtree.data.io.tables import load_features, read_table
 from streamtree.data.io.texts import are_plain_texts, read_plain_texts
 from streamtree.data.options import ReadOptions
-from streamtree.tree.view import TreeView
+from streamtree.tree.frozen import Freezable, FrozenModel, ModelKind
 
 log = logging.getLogger("streamtree")
 
 _TOP_FEATURES = 5
 
 
-def is_single_tree(model: Any) -> bool:
-    return hasattr(model, "predict_proba_many")
-
-
-def classes_of(model: Any) -> list[Hashable]:
-    if is_single_tree(model):
-        return model.classes
-    if not hasattr(model, "predict_proba"):
+def frozen_classifier(model: Any) -> FrozenModel:
+    """The frozen form of what a model file holds, unless that is a transformer."""
+    if not isinstance(model, Freezable):
         raise InputError(
             f"the file holds a {type(model).__name__}, which is not a classifier; load it in Python"
         )
-    return model.classes_.tolist()
+    return model._freeze()
 
 
 def json_label(label: Any) -> Any:
@@ -39,10 +35,15 @@ def json_label(label: Any) -> Any:
 
 
 def judge_files(
-    model: Any, files: Sequence[str], text: str | None, keep: Sequence[str], options: ReadOptions
+    model: Any,
+    frozen: FrozenModel,
+    files: Sequence[str],
+    text: str | None,
+    keep: Sequence[str],
+    options: ReadOptions,
 ) -> tuple[np.ndarray, dict[str, list[str]]]:
     """The probabilities of these files' rows, and the columns that go beside them."""
-    if hasattr(model, "_text_column"):
+    if frozen.kind is ModelKind.TEXT_FOREST:
         column, paths = text or model._text_column or "text", find_files(files)
         if text is None and are_plain_texts(paths, column, options):
             texts, kept = read_plain_texts(paths, keep, options)
@@ -51,7 +52,7 @@ def judge_files(
     elif text is not None:
         raise InputError(f"--text is for text models, and this is a {type(model).__name__}")
     else:
-        shares = _judge_rows(model, files, options)
+        shares = _judge_rows(model, frozen, files, options)
     kept = read_table(files, options, text=keep).to_pydict() if keep else {}
     if any(len(cells) != len(shares) for cells in kept.values()):
         raise InputError("the columns to keep do not line up with the rows, as some rows have them alone")
@@ -64,19 +65,19 @@ def _judge_texts(model: Any, texts: Sequence[str | None]) -> np.ndarray:
     return model.predict_proba(texts)
 
 
-def _judge_rows(model: Any, files: Sequence[str], options: ReadOptions) -> np.ndarray:
-    if not classes_of(model):
+def _judge_rows(model: Any, frozen: FrozenModel, files: Sequence[str], options: ReadOptions) -> np.ndarray:
+    schema = frozen.schema
+    if not schema.classes:
         raise InputError("the tree has learned no rows yet")
 
-    single = is_single_tree(model)
-    features = model._features if single else model._reader
-    X = load_features(files, features.names, features.categories, options)
-    if hasattr(X, "columns"):
+    single = frozen.kind is ModelKind.TREE
+    X = load_features(files, schema.features, schema.categories, options)
+    if isinstance(X, pa.Table):
         # A table's names are text, and the model's need not be.
-        X = dict(zip(features.names, X.columns, strict=True))
+        X = dict(zip(schema.features, X.columns, strict=True))
     elif single:
         raise InputError("a Hoeffding tree cannot read svmlight files")
-    elif 0 not in X.indices and getattr(model, "feature_importances_", [0])[0]:
+    elif frozen.kind is ModelKind.FOREST and 0 not in X.indices and model.feature_importances_[0]:
         log.warning(
             "the model uses feature 0, which no row has. Feature i is read as column i, so if the "
             "file counts from 1, the model must be fitted on rows read with zero_based=True"
@@ -84,9 +85,9 @@ def _judge_rows(model: Any, files: Sequence[str], options: ReadOptions) -> np.nd
     return model.predict_proba_many(X) if single else model.predict_proba(X)
 
 
-def summary(model: Any) -> dict[str, Any]:
-    facts = {"model": type(model).__name__, "classes": [json_label(label) for label in classes_of(model)]}
-    if not is_single_tree(model):
+def summary(model: Any, frozen: FrozenModel) -> dict[str, Any]:
+    facts = {"model": type(model).__name__, "classes": [json_label(label) for label in frozen.schema.classes]}
+    if frozen.kind is not ModelKind.TREE:
         return facts | model._summary()
     ranked = sorted(model.feature_importances.items(), key=lambda pair: -pair[1])[:_TOP_FEATURES]
     return facts | {
@@ -95,11 +96,3 @@ def summary(model: Any) -> dict[str, Any]:
         "height": model.height,
         "top_features": [json_label(name) for name, share in ranked if share],
     }
-
-
-def tree_view(model: Any, index: int) -> TreeView:
-    if not is_single_tree(model):
-        return model._tree_view(index)
-    if index:
-        raise InputError(f"there is no tree {index}: the model is a single tree")
-    return model._view()

@@ -39,7 +39,7 @@ def command(
     """Predict a label for each row of a file, as CSV. The model finds its columns by name."""
     import pyarrow as pa
 
-    from streamtree.cli.models import classes_of, json_label, judge_files
+    from streamtree.cli.models import frozen_classifier, json_label, judge_files
     from streamtree.cli.scoring import check_destination
     from streamtree.data.io.export import write_csv
     from streamtree.store import load
@@ -49,10 +49,10 @@ def command(
     if out is not None:
         check_destination(out, [model_file, *files])
     model = load(model_file)
-    classes = classes_of(model)
-    shares, kept = judge_files(model, files, text, keep or (), options)
+    frozen = frozen_classifier(model)
+    shares, kept = judge_files(model, frozen, files, text, keep or (), options)
 
-    labels = [json_label(label) for label in classes]
+    labels = [json_label(label) for label in frozen.schema.classes]
     predicted = [labels[code] for code in shares.argmax(axis=1).tolist()]
     if out is not None or not as_json:
         columns: list[tuple[str, Any]] = [*kept.items(), ("prediction", list(map(str, predicted)))]

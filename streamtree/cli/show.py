@@ -23,26 +23,30 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Describe a saved model, and print a tree as rules."""
-    from streamtree.cli.models import is_single_tree, summary, tree_view
+    from streamtree.cli.models import frozen_classifier, summary
     from streamtree.store import load
+    from streamtree.tree.frozen import ModelKind
+    from streamtree.tree.rules import to_graphviz, to_rules
 
     if graphviz and as_json:
         raise InputError("choose one of --graphviz and --json")
     model = load(model_file)
-    glance = tree is None and max_depth is None and not is_single_tree(model)
+    frozen = frozen_classifier(model)
+    glance = tree is None and max_depth is None and frozen.kind is not ModelKind.TREE
     depth = _GLANCE_DEPTH if glance else max_depth
-    facts, view = summary(model), tree_view(model, tree or 0)
+    facts = summary(model, frozen)
+    shown = frozen.tree(tree or 0)
     if graphviz:
-        print(view.graphviz(depth))
+        print(to_graphviz(shown, depth))
     elif as_json:
-        print_json(facts | {"rules": view.rules(depth)})
+        print_json(facts | {"rules": to_rules(shown, depth)})
     else:
         width = max(map(len, facts))
         for name, value in facts.items():
             print(f"{name.replace('_', ' '):{width}}  {_shown(value)}")
         if glance:
             print("\nThe top of tree 0. For more, use --tree and --max-depth.")
-        print(f"\n{view.rules(depth)}")
+        print(f"\n{to_rules(shown, depth)}")
 
 
 def _shown(fact: Any) -> str:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -18,8 +19,8 @@ from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.engine.training import CRITERIA, Training, TreeSettings
 from streamtree.forest.engine.trees import Trees
 from streamtree.forest.inputs import TableReader, read_labels, read_weights
+from streamtree.tree.frozen import FrozenModel, ModelKind
 from streamtree.tree.validation import require
-from streamtree.tree.view import TreeView
 
 _NONE, _FLAG = one_of(None), one_of(True, False)
 _FRACTION = number(lambda value: not isinstance(value, Integral) and 0 < value <= 1, "a fraction in (0, 1]")
@@ -192,9 +193,13 @@ class _Forest(ClassifierMixin, BaseEstimator):
             **({"oob_score": self.oob_score_} if np.isfinite(getattr(self, "oob_score_", np.nan)) else {}),
         }
 
-    def _tree_view(self, index: int) -> TreeView:
-        names = [self._name_of(at) for at in range(self.n_features_in_)]
-        return self._trees.view(index, names, self._reader.categories, self.classes_.tolist())
+    def _freeze(self) -> FrozenModel:
+        check_is_fitted(self)
+        schema = self._reader.schema(self.classes_.tolist())
+        named = replace(schema, features=tuple(map(self._name_of, range(self.n_features_in_))))
+        return FrozenModel(
+            ModelKind.FOREST, schema, self._trees.weights, partial(self._trees.freeze, schema=named)
+        )
 
     def _name_of(self, feature: int) -> str:
         name = self._reader.names[feature]

@@ -13,6 +13,7 @@ from streamtree._errors import InputError
 from streamtree._words import listed
 from streamtree.data.columns import named_columns
 from streamtree.data.encoding import UNSEEN, FeatureEncoder, LabelEncoder
+from streamtree.data.rows import Schema
 from streamtree.forest.engine.bins import RARE_BIN
 from streamtree.tree.validation import require
 
@@ -35,6 +36,11 @@ class TableReader:
     @property
     def categories(self) -> Sequence[Sequence[Hashable] | None]:
         return [None] * self.n_features if self.encoder is None else self.encoder.categories
+
+    def schema(self, classes: Sequence[Hashable]) -> Schema:
+        """The columns that were fitted, beside these classes."""
+        categories = tuple(None if known is None else tuple(known) for known in self.categories)
+        return Schema(tuple(self.names), categories, tuple(classes))
 
     @property
     def categorical(self) -> np.ndarray:

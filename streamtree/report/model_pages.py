@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from streamtree.report import scores
 from streamtree.report.markup import render, svg
-from streamtree.report.trees import plot_tree, view_of
+from streamtree.report.trees import plot_tree, tree_to_show
 from streamtree.report.words import source_name
 from streamtree.sim.topology.names import natural_key
+from streamtree.tree.rules import to_rules
 
 _MOST_RULES = 2000
 _DEEPEST_RULE = 60
@@ -68,7 +69,7 @@ def _commonest_mistakes(confusion: Any, labels: Sequence[Any]) -> list[tuple[Any
 
 def tree_section(model: Any) -> dict[str, Any]:
     """The picture, and as many rules as a page can bear."""
-    rules = view_of(model).rules(_DEEPEST_RULE).split("\n")
+    rules = to_rules(tree_to_show(model), _DEEPEST_RULE).split("\n")
     return {
         "picture": svg(plot_tree, model),
         "rules": "\n".join(rules[:_MOST_RULES]),

@@ -14,6 +14,7 @@ from streamtree._words import number
 from streamtree.data.metrics import ratio
 from streamtree.report import series, style, words
 from streamtree.report.curves import MOST_POINTS, draw_marks, fit_accuracy_axis
+from streamtree.tree.frozen import freeze
 
 MOST_CLASSES = 30
 _CURVES = {
@@ -90,9 +91,14 @@ def plot_confusion(matrix: Any, classes: Sequence[Hashable], *, ax: Axes | None 
 
 def plot_layers(model: Any, *, ax: Axes | None = None) -> Figure:
     """A fitted deep forest's held-out accuracy after each layer."""
-    if not hasattr(model, "layer_scores_"):
+    from sklearn.exceptions import NotFittedError  # slow to import, and most pages have no forest
+
+    try:
+        scores = np.asarray(freeze(model).layer_scores)
+    except (InputError, NotFittedError):
+        scores = np.empty(0)
+    if not len(scores):
         raise InputError("only a fitted DeepForestClassifier has layers")
-    scores = np.asarray(model.layer_scores_)
     with style.drawing(ax) as ax:
         ax.plot(np.arange(len(scores)) + 1, scores, "o-", color=style.COLOURS[0], linewidth=2)
         pad = max(np.ptp(scores) * 0.2, 0.01)

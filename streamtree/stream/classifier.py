@@ -14,22 +14,24 @@ from streamtree._errors import InputError
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.data.rows import Rows, Schema
 from streamtree.stream.encoded_tree import EncodedTree
+from streamtree.stream.freezing import freeze_tree
 from streamtree.stream.growth.learner import try_split
 from streamtree.stream.growth.passes import predict_packed
 from streamtree.stream.growth.pruning import prune_to_fit
 from streamtree.stream.growth.tree import GrowingTree
-from streamtree.stream.inspection import Inspection
 from streamtree.stream.leaves.layout import make_layout
 from streamtree.stream.merging import merge_models
 from streamtree.stream.settings import SETTING_NAMES, Settings
 from streamtree.stream.stored import model_from, state_of
+from streamtree.tree import rules
+from streamtree.tree.frozen import FrozenModel
 
 # What the leaves hold depends on these, so they cannot change in a tree that exists.
 _FIXED = frozenset({"leaf_prediction", "nominal_attributes", "binary_split", "seed"})
 _NO_SHARES = np.empty(0)
 
 
-class HoeffdingTreeClassifier(Inspection, base.MiniBatchClassifier):
+class HoeffdingTreeClassifier(base.MiniBatchClassifier):
     """A decision tree that learns from a stream, and splits when the Hoeffding bound allows.
 
     Parameters
@@ -169,6 +171,67 @@ class HoeffdingTreeClassifier(Inspection, base.MiniBatchClassifier):
         for leaf in self._tree.leaves():
             if self._tree.weight_until_check[leaf] <= 0:
                 try_split(self._tree, leaf, self._model.tie_ranks)
+
+    @property
+    def classes(self) -> list[Hashable]:
+        """The labels, in the order in which they first came."""
+        return list(self._model.labels.classes)
+
+    @property
+    def n_leaves(self) -> int:
+        return self._tree.n_leaves
+
+    @property
+    def n_branches(self) -> int:
+        return self.n_leaves - 1
+
+    @property
+    def n_nodes(self) -> int:
+        return 2 * self.n_leaves - 1
+
+    @property
+    def height(self) -> int:
+        """The number of levels, which is 1 for a single leaf."""
+        return int(self._tree.depth[self._tree.leaves()].max()) + 1
+
+    @property
+    def feature_importances(self) -> dict[Hashable, float]:
+        """Each feature's share of the splits' gains, weighted by the rows that each split was decided on."""
+        tree, names = self._tree, self._features.names
+        branches = np.array([node for node in tree.walk() if not tree.is_leaf(node)], int)
+        gains = np.bincount(tree.feature[branches], tree.importance[branches], len(names))
+        return dict(zip(names, (gains / (gains.sum() or 1.0)).tolist(), strict=True))
+
+    def to_rules(self, max_depth: int | None = None) -> str:
+        """The tree as indented rules, with each leaf's commonest class."""
+        return rules.to_rules(self._freeze().tree(), max_depth)
+
+    def to_graphviz(self, max_depth: int | None = None) -> str:
+        """The tree in Graphviz's DOT language."""
+        return rules.to_graphviz(self._freeze().tree(), max_depth)
+
+    def debug_one(self, x: dict[Any, Any]) -> str:
+        """Explain a prediction: the conditions that the row meets, and then the probabilities."""
+        ranked = sorted(self._model.probabilities_of(x).items(), key=lambda pair: -pair[1])
+        verdict = ", ".join(f"{label}: {share:.1%}" for label, share in ranked) or "no rows yet"
+        row = np.frombuffer(self._model.dicts.read(x)[0])
+        return "\n".join([*rules.trace(self._freeze().tree(), row), verdict])
+
+    def _repr_html_(self) -> str:
+        from streamtree.report.notebook import tree_html
+
+        return tree_html(self)
+
+    @property
+    def _tree(self) -> GrowingTree:
+        return self._model.tree
+
+    @property
+    def _features(self) -> FeatureEncoder:
+        return self._model.features
+
+    def _freeze(self) -> FrozenModel:
+        return freeze_tree(self._tree, Schema.of(self._features, self.classes))
 
     @property
     def _multiclass(self) -> bool:

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from streamtree._errors import InputError
 from streamtree._threads import spans
 from streamtree._words import listed
+from streamtree.data.rows import Schema
 from streamtree.text import state
 from streamtree.text.checks import check_arguments, draw_seed, encode_labels
 from streamtree.text.clusters import DEFAULT_CLUSTERS
@@ -20,7 +21,7 @@ from streamtree.text.fit import Fit, Progress, no_progress
 from streamtree.text.paper import WordForest, fit_rf, fit_tf_rf, fit_trk_sw_rf
 from streamtree.text.reranking import RerankingForest
 from streamtree.text.tokens import StopWords, Tokenizer
-from streamtree.tree.view import TreeView
+from streamtree.tree.frozen import FrozenModel, ModelKind
 
 _BATCH_TEXTS = 4096
 
@@ -150,8 +151,16 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
             facts |= {"max_similarity": self.max_similarity_, "min_accuracy": self.min_accuracy_}
         return facts
 
-    def _tree_view(self, index: int) -> TreeView:
-        return self._model.view(index, self.classes_.tolist())
+    def _freeze(self) -> FrozenModel:
+        check_is_fitted(self)
+        model = self._model
+        classes = tuple(self.classes_.tolist())
+        return FrozenModel(
+            ModelKind.TEXT_FOREST,
+            Schema(features=(), categories=(), classes=classes),
+            model.trees.weights,
+            lambda index: model.trees.freeze(index, model.tree_schema(classes)),
+        )
 
     def _state(self) -> dict[str, Any]:
         check_is_fitted(self)

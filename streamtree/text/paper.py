@@ -1,17 +1,18 @@
 """The paper's forest and its two baselines: C4.5 trees on word features."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from streamtree.data.rows import Schema
 from streamtree.forest.engine.training import TreeSettings
 from streamtree.forest.engine.trees import Trees
 from streamtree.text.clusters import KeywordClusters
 from streamtree.text.features import MeanVectors, TfIdf, WordFeatures
 from streamtree.text.fit import Fit
 from streamtree.text.selection import select_trees
-from streamtree.tree.view import TreeView
 
 C45 = TreeSettings(criterion="gain_ratio")
 
@@ -26,9 +27,10 @@ class WordForest:
     def probabilities(self, rows: Any, n_jobs: int | None = None) -> np.ndarray:
         return self.trees.predict_proba(rows, n_jobs)
 
-    def view(self, tree: int, classes: list) -> TreeView:
-        names = self.features.names()
-        return self.trees.view(tree, names, [None] * len(names), classes)
+    def tree_schema(self, classes: tuple[Hashable, ...]) -> Schema:
+        """What the trees read and predict."""
+        names = tuple(self.features.names())
+        return Schema(names, (None,) * len(names), classes)
 
 
 def fit_trk_sw_rf(fit: Fit, thresholds: tuple[float | None, float | None]) -> WordForest:

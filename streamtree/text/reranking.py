@@ -5,18 +5,19 @@ right. All classes so share what is learned about the scores. A forest with a co
 class's score must learn that anew for each class, and on validation rows fell behind the blend.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
+from streamtree.data.rows import Schema
 from streamtree.forest.engine.training import TreeSettings
 from streamtree.forest.engine.trees import Trees
 from streamtree.text.fit import Fit
 from streamtree.text.linear import MODELS
 from streamtree.text.scores import ClassScores
-from streamtree.tree.view import TreeView
 
 CANDIDATES = 3
 
@@ -99,9 +100,10 @@ class RerankingForest:
         leads = [f"lead by {model}" for model in [*self.features.model_names(), "blend"]]
         return [*leads, "blend's probability", "blend's score", "class prior"]
 
-    def view(self, tree: int, classes: list) -> TreeView:
-        names = self.evidence_names()
-        return self.trees.view(tree, names, [None] * len(names), ["wrong class", "right class"])
+    def tree_schema(self, classes: tuple[Hashable, ...]) -> Schema:
+        """What the trees read and predict: they judge a candidate, whichever of `classes` it is."""
+        names = tuple(self.evidence_names())
+        return Schema(names, (None,) * len(names), ("wrong class", "right class"))
 
 
 def _nominate(

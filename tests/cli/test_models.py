@@ -16,6 +16,7 @@ from streamtree._errors import InputError
 from streamtree.cli import predict, show
 from streamtree.forest import ExtraTreesClassifier, RandomForestClassifier
 from streamtree.text import TextForestClassifier
+from streamtree.tree.rules import to_rules
 
 KEPT = Path(__file__).parents[1] / "store" / "models"
 CLASSIFIERS = [path for path in sorted(KEPT.glob("*.model")) if "forest" in path.name or "tree" in path.name]
@@ -101,7 +102,7 @@ def test_a_text_model():
 def test_show_gives_a_glance_and_then_any_tree():
     save(forest := ExtraTreesClassifier(3, random_state=0).fit(np.eye(9), np.arange(9)), "tall.model")
     glance = run("show", "tall.model")
-    assert "trees         3\n" in glance and glance.endswith(f"\n{forest._tree_view(0).rules(3)}\n")
+    assert "trees         3\n" in glance and glance.endswith(f"\n{to_rules(forest._freeze().tree(0), 3)}\n")
     assert json.loads(run("show", "tall.model", "--tree", 2, "--json"))["rules"].count("(100%)") == 9
     assert run("show", "tall.model", "--graphviz", "--max-depth", 1).count("->") == 2
 

@@ -17,6 +17,7 @@ from sklearn.exceptions import NotFittedError
 from streamtree import load, save
 from streamtree._errors import InputError
 from streamtree.forest import ExtraTreesClassifier, RandomForestClassifier
+from streamtree.tree.rules import to_rules
 
 RANDOM = np.random.default_rng(0)
 X = pd.DataFrame({"heat": RANDOM.choice([1, 2, 3, np.nan], 80), "风": RANDOM.choice(["N", "E", "西"], 80)})
@@ -91,7 +92,7 @@ def test_a_tree_1500_levels_deep_saves_pickles_and_prints(tmp_path):
     forest = RandomForestClassifier(1, bootstrap=False, max_features=1, random_state=0).fit(rows, labels)
     loaded = pickle.loads(pickle.dumps(reloaded(forest, tmp_path)))
     assert loaded.score(rows, labels) == 1
-    assert "\n" + "  " * 1499 + "x" in loaded._tree_view(0).rules()
+    assert "\n" + "  " * 1499 + "x" in to_rules(loaded._freeze().tree(0))
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from streamtree._errors import InputError
 from streamtree.text import TextForestClassifier
 from streamtree.text.checks import PRESETS
+from streamtree.tree.rules import to_rules
 
 
 def forest(preset="auto", **settings):
@@ -78,7 +79,7 @@ def test_words_parts_sum_to_the_texts_features(model, make_texts):
 
 
 def test_a_tree_can_be_shown(model):
-    assert "<=" in model._tree_view(0).rules(max_depth=2)
+    assert "<=" in to_rules(model._freeze().tree(0), max_depth=2)
 
 
 def test_memory_is_linear_in_a_texts_length(model):

@@ -1,6 +1,6 @@
 """Grown trees, side by side in flat arrays."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self
@@ -10,13 +10,15 @@ from scipy import sparse
 
 from streamtree._errors import InputError
 from streamtree._threads import on_threads, spans
+from streamtree.data.rows import Schema
 from streamtree.forest.engine.arrays import frozen, frozen_fields
 from streamtree.forest.engine.importances import impurity_decreases, sum_upwards
 from streamtree.forest.engine.routing import Routes, add_votes, as_rows, find_leaves, pack
 from streamtree.tree.criteria import ENTROPY, GAIN_RATIO, GINI
+from streamtree.tree.frozen import FrozenTree
+from streamtree.tree.leaves import ClassSharesLeaf
 from streamtree.tree.nodes import CATEGORICAL, LEAF, Nodes
 from streamtree.tree.validation import check_nodes, require, require_array
-from streamtree.tree.view import TreeView
 
 _BLOCK_ROWS = 4096
 _BLOCK_VALUES = 1 << 19
@@ -192,17 +194,11 @@ class Trees:
                 )
         return total / total.sum() if total.any() else total
 
-    def view(
-        self,
-        tree: int,
-        features: Sequence[Hashable],
-        categories: Sequence[Sequence[Hashable] | None],
-        classes: Sequence[Hashable],
-    ) -> TreeView:
-        if not 0 <= tree < len(self):
-            raise InputError(f"there is no tree {tree}: the trees are numbered from 0 to {len(self) - 1}")
+    def freeze(self, tree: int, schema: Schema) -> FrozenTree:
+        """The frozen form of one tree, at a cost that does not depend on the others."""
         alone = self.take([tree], [1.0])
-        return TreeView(alone.nodes, alone.class_weights(0), features, categories, classes)
+        class_weights = frozen(alone.class_weights(0))
+        return FrozenTree(schema, alone.nodes, lambda node: ClassSharesLeaf(class_weights[node]), np.float32)
 
     def _sizes(self) -> np.ndarray:
         return np.diff(self.roots, append=len(self.nodes.child))

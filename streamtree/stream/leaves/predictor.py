@@ -26,7 +26,7 @@ MAJORITY, NAIVE_BAYES, ADAPTIVE = range(3)
 _TRUSTS = np.array(TRUST)
 
 # One feature costs a class at most this much log likelihood: real readings have heavy tails.
-_MOST_SURPRISE = 8.0
+MOST_SURPRISE = 8.0
 # Each class's moments are pulled toward the leaf's by this many imaginary rows.
 _SHRINKAGE_ROWS = 1.0
 # BayesTerms are rebuilt when the leaf has grown by this share.
@@ -53,7 +53,7 @@ def _surprise(at: Starts, predictor: np.ndarray, row: np.ndarray, first: int) ->
     for feature in range(len(row)):
         distance = row[feature] - predictor[unsigned(at.centres + first + feature)]
         square = distance * predictor[unsigned(at.half_precisions + first + feature)] * distance
-        term = predictor[unsigned(at.log_scales + first + feature)] + min(_MOST_SURPRISE, square)
+        term = predictor[unsigned(at.log_scales + first + feature)] + min(MOST_SURPRISE, square)
         total += 0.0 if math.isnan(distance) else term
     return total
 

@@ -11,6 +11,7 @@ from streamtree import load, save
 from streamtree._errors import InputError
 from streamtree.forest import DeepForestClassifier, DRITReducer, WindowScanner
 from streamtree.shuffle import LocalExecutor
+from streamtree.tree.rules import to_rules
 
 PRESETS = ["auto", "ipdfit", "gcforest"]
 X, y = make_classification(200, 8, n_informative=4, class_sep=1.5, random_state=0)
@@ -90,9 +91,9 @@ def test_a_frame_with_gaps_and_categories_is_saved_and_shown(preset, tmp_path):
         assert np.array_equal(copy.predict_proba(frame.iloc[:, ::-1]), model.predict_proba(frame))
         assert np.array_equal(copy.layer_scores_, model.layer_scores_)
     n_trees = model._summary()["trees"]
-    assert any("wind" in model._tree_view(tree).rules(None) for tree in range(n_trees))
+    assert any("wind" in to_rules(model._freeze().tree(tree)) for tree in range(n_trees))
     with pytest.raises(InputError, match=f"from 0 to {n_trees - 1}"):
-        model._tree_view(n_trees)
+        model._freeze().tree(n_trees)
 
 
 @pytest.mark.parametrize("parameters", [{}, {"preset": "ipdfit"}, {"scanning": True}])

@@ -9,17 +9,18 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import check_is_fitted
 
-from streamtree._errors import InputError
 from streamtree._parameters import Allowed, number, one_of, whole
 from streamtree._threads import spans
+from streamtree.data.rows import Schema
 from streamtree.forest.deep.base import FLAG, NONE, Stage
 from streamtree.forest.deep.cascade.model import Cascade, CascadeSettings, grow_cascade
 from streamtree.forest.deep.cascade.training import Examples, take_rows
 from streamtree.forest.deep.crossfit import FOREST_KINDS, OUT_OF_BAG, Progress, Run
 from streamtree.forest.deep.frontend import FrontEnd
+from streamtree.forest.engine.arrays import frozen
 from streamtree.forest.inputs import TableReader, read_labels, read_weights
+from streamtree.tree.frozen import FrozenModel, FrozenTree, ModelKind
 from streamtree.tree.validation import require
-from streamtree.tree.view import TreeView
 
 PAPER_FORESTS = ("random", "random", "completely_random", "completely_random")
 CV = whole(2) | one_of("oob")
@@ -98,20 +99,32 @@ class LayeredClassifier(ClassifierMixin, Stage):
             "layer_rows": self.layer_rows_.tolist(),
         }
 
-    def _tree_view(self, index: int) -> TreeView:
+    def _freeze(self) -> FrozenModel:
         """Trees are numbered through the forests of each layer in turn."""
         check_is_fitted(self)
+        cascade = self._cascade
+        classes = self.classes_.tolist()
         names, categories = self._front.describe(self._input_names())
-        classes, passed = self.classes_.tolist(), 0
-        for depth, layer in enumerate(self._cascade.layers, start=1):
-            added = self._cascade.vector_names(depth, classes)
-            for forest in layer.forests:
-                if passed <= index < passed + len(forest):
-                    return forest.view(
-                        index - passed, names + added, categories + [None] * len(added), classes
-                    )
-                passed += len(forest)
-        raise InputError(f"there is no tree {index}: the trees are numbered from 0 to {passed - 1}")
+        known = tuple(None if values is None else tuple(values) for values in categories)
+        forests = [
+            (depth, forest) for depth, layer in enumerate(cascade.layers, start=1) for forest in layer.forests
+        ]
+        starts = np.cumulative_sum([len(forest) for _, forest in forests], include_initial=True)
+
+        def build_tree(index: int) -> FrozenTree:
+            place = int(starts.searchsorted(index, side="right")) - 1
+            depth, forest = forests[place]
+            added = cascade.vector_names(depth, classes)
+            schema = Schema((*names, *added), known + (None,) * len(added), tuple(classes))
+            return forest.freeze(index - int(starts[place]), schema)
+
+        return FrozenModel(
+            ModelKind.DEEP_FOREST,
+            self._reader.schema(classes),
+            frozen(np.concatenate([forest.weights for _, forest in forests])),
+            build_tree,
+            layer_scores=tuple(self.layer_scores_.tolist()),
+        )
 
     def _fitted_state(self) -> dict[str, Any]:
         return {"classes": self.classes_, "front": self._front.state(), "cascade": self._cascade.state()}

@@ -1,13 +1,14 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
+from streamtree.data.rows import Schema
+from streamtree.tree.frozen import FrozenTree
+from streamtree.tree.leaves import ClassSharesLeaf
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, pack_categories
-from streamtree.tree.view import TreeView
+from streamtree.tree.rules import to_graphviz, to_rules, trace
 
 
-def weather(threshold=4.35, winds=(0, 2), wind_rule=CATEGORICAL):
+def weather(threshold=4.35, winds=(0, 2), wind_rule=CATEGORICAL, heat="heat"):
     nodes = Nodes(
         feature=np.array([0, 1, LEAF, LEAF, LEAF], np.int32),
         threshold=np.array([threshold, 0, 0, 0, 0], np.float32),
@@ -16,22 +17,23 @@ def weather(threshold=4.35, winds=(0, 2), wind_rule=CATEGORICAL):
         category_sets=pack_categories(winds),
     )
     weights = np.array([[0, 0], [0, 0], [9, 1], [1, 3], [0, 0]])
-    return TreeView(nodes, weights, ["heat", "wind"], [None, ["N", "E", "S"]], ["dry", "wet"])
+    schema = Schema((heat, "wind"), (None, ("N", "E", "S")), ("dry", "wet"))
+    return FrozenTree(schema, nodes, lambda node: ClassSharesLeaf(weights[node]), np.float32)
 
 
 def test_rules():
-    assert weather().rules().splitlines() == [
+    assert to_rules(weather()).splitlines() == [
         "heat <= 4.35 or missing",
         "  wind in {N, S}: wet (75%)",
         "  wind not in {N, S} or missing: no rows yet",
         "heat > 4.35: dry (90%)",
     ]
-    assert weather().rules(max_depth=1) == "heat <= 4.35 or missing: ...\nheat > 4.35: dry (90%)"
-    assert "  wind = E: " in weather(winds=[1]).rules()
+    assert to_rules(weather(), max_depth=1) == "heat <= 4.35 or missing: ...\nheat > 4.35: dry (90%)"
+    assert "  wind = E: " in to_rules(weather(winds=[1]))
 
 
 def test_splits_that_only_part_the_missing_from_the_rest():
-    lines = weather(np.inf, winds=[], wind_rule=CATEGORICAL | MISSING_LEFT).rules().splitlines()
+    lines = to_rules(weather(np.inf, winds=[], wind_rule=CATEGORICAL | MISSING_LEFT)).splitlines()
     conditions = [line.strip().partition(":")[0] for line in lines]
     assert conditions == ["heat is present", "wind is missing", "wind is present", "heat is missing"]
 
@@ -45,11 +47,11 @@ def test_splits_that_only_part_the_missing_from_the_rest():
     ],
 )
 def test_a_rows_path(row, conditions):
-    assert weather().path(np.array(row, np.float32)) == conditions
+    assert trace(weather(), np.array(row, np.float32)) == conditions
 
 
 def test_names_stay_text_in_graphviz():
-    dot = replace(weather(), features=['a"];\n&lt;\\N', "wind"]).graphviz(max_depth=1)
+    dot = to_graphviz(weather(heat='a"];\n&lt;\\N'), max_depth=1)
     assert dot.splitlines()[2:-1] == [
         r'  n0 [label="a\"];\n&amp;lt;\\N <= 4.35 or missing"];',
         '  n1 [label="...", style=rounded];',

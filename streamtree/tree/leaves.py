@@ -1,0 +1,39 @@
+"""The kinds of leaf in a frozen tree. Each holds all that is needed to predict as the model does.
+
+Arrays are read-only, and have just the classes and features of the tree's schema, in its order.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class ClassSharesLeaf:
+    """Predicts each class's share of `class_weights`, whatever the row. With no weight, all are equal."""
+
+    class_weights: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class NaiveBayesLeaf:
+    """Predicts the softmax of `log_priors + power * log_likelihood`, over the classes that have weight.
+
+    The log likelihood is a sum over the row's features:
+
+    - a number `x` adds `-log_scales - min(half_precisions * (x - centres) ** 2, max_penalty)`;
+    - a category adds the row of `category_logs[feature]` that has its code;
+    - a missing value, or a code that has no such row, adds nothing.
+    """
+
+    class_weights: np.ndarray
+    power: float  # in (0, 1]; below 1 it tempers the overconfidence of naive Bayes
+    log_priors: np.ndarray  # up to a constant
+    centres: np.ndarray  # classes x features, as are the next two
+    half_precisions: np.ndarray  # 1 / (2 * variance)
+    log_scales: np.ndarray  # the log of the standard deviation, up to a constant for each feature
+    max_penalty: float  # so that one wild reading cannot rule a class out
+    category_logs: tuple[np.ndarray | None, ...]  # for each feature, codes x classes; None if it is numeric
+
+
+Leaf = ClassSharesLeaf | NaiveBayesLeaf

@@ -1,0 +1,76 @@
+"""A frozen tree as text: indented rules, Graphviz's DOT, or the way that one row takes."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from streamtree.tree.conditions import Condition, Relation
+from streamtree.tree.frozen import NO_PARENT, FrozenTree
+
+_OVERRULED = "(from here, an alternative that has lately done better)"
+
+
+def to_rules(tree: FrozenTree, max_depth: int | None = None) -> str:
+    """A line for each condition, indented by its depth. A line that ends in a leaf gives its verdict."""
+    lines = []
+    for node, parent, depth in tree.walk(max_depth):
+        parts = [] if parent == NO_PARENT else [str(tree.condition(parent, node))]
+        if tree.is_leaf(node) or depth == max_depth:
+            parts.append(verdict(tree, node))
+        if parts:
+            lines.append("  " * (depth - 1) + ": ".join(parts))
+    return "\n".join(lines)
+
+
+def to_graphviz(tree: FrozenTree, max_depth: int | None = None) -> str:
+    """The tree in DOT. Names from the data stay text, whatever they hold."""
+    lines = ["digraph tree {", "  node [shape=box];"]
+    for node, parent, depth in tree.walk(max_depth):
+        if tree.is_leaf(node) or depth == max_depth:
+            lines.append(f"  n{node} [label={_quoted(verdict(tree, node))}, style=rounded];")
+        else:
+            left, _ = tree.children(node)
+            lines.append(f"  n{node} [label={_quoted(str(tree.condition(node, left)))}];")
+        if parent != NO_PARENT:
+            left, _ = tree.children(parent)
+            lines.append(f"  n{parent} -> n{node} [label={'yes' if node == left else 'no'}];")
+    return "\n".join([*lines, "}"])
+
+
+def verdict(tree: FrozenTree, node: int) -> str:
+    """A leaf's commonest class and its share, or an ellipsis for a subtree that is not shown."""
+    if not tree.is_leaf(node):
+        return "..."
+    weights = tree.leaf(node).class_weights
+    if not weights.sum() > 0:
+        return "no rows yet"
+    return f"{tree.schema.classes[int(weights.argmax())]} ({weights.max() / weights.sum():.0%})"
+
+
+def trace(tree: FrozenTree, row: np.ndarray) -> list[str]:
+    """The conditions that an encoded row meets on its way to the leaf that answers for it."""
+    path = tree.path(row)
+    overruled = tree.overruled_at(path)
+    if overruled is None:
+        return _conditions_met(tree, path, row)
+    before = path[: path.index(overruled) + 1]
+    after = tree.path(row, start=tree.alternatives[overruled].root)
+    return [*_conditions_met(tree, before, row), _OVERRULED, *_conditions_met(tree, after, row)]
+
+
+def _conditions_met(tree: FrozenTree, path: list[int], row: np.ndarray) -> list[str]:
+    """One row's value is either there or missing, so none of these says "or missing"."""
+    lines = []
+    for parent, child in pairwise(path):
+        condition = replace(tree.condition(parent, child), or_missing=False)
+        if np.isnan(row[tree.split(parent).feature]):
+            condition = Condition(condition.feature, Relation.MISSING)
+        lines.append(str(condition))
+    return lines
+
+
+def _quoted(text: str) -> str:
+    # Graphviz reads backslash escapes and HTML entities even inside quotes.
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;").replace("\n", "\\n")
+    return f'"{escaped}"'
