@@ -14,8 +14,8 @@ from sklearn.svm import LinearSVC
 
 from streamtree.cli.output import print_table
 from streamtree.text import TextForestClassifier
-from streamtree.text.corpus import read_corpus
-from streamtree.text.vectors import train_vectors
+from streamtree.text.features.vectors import train_vectors
+from streamtree.text.tokens.corpus import read_corpus
 
 # Each baseline's model, and the values that its one setting is chosen from.
 BASELINES = {

@@ -25,12 +25,12 @@ from streamtree.forest.engine.training import Training
 from streamtree.forest.engine.trees import Trees
 from streamtree.text.checks import draw_seed
 from streamtree.text.classifier import judge
-from streamtree.text.clusters import DEFAULT_CLUSTERS, KeywordClusters
-from streamtree.text.corpus import read_corpus
-from streamtree.text.features import MeanVectors, TfIdf
-from streamtree.text.paper import C45, WordForest
-from streamtree.text.selection import select_trees
-from streamtree.text.vectors import train_vectors
+from streamtree.text.features.clusters import DEFAULT_CLUSTERS, KeywordClusters
+from streamtree.text.features.vectors import train_vectors
+from streamtree.text.features.words import MeanVectors, TfIdf
+from streamtree.text.models.paper import C45, WordForest
+from streamtree.text.models.selection import select_trees
+from streamtree.text.tokens.corpus import read_corpus
 
 SIZES = [50, 70, 100, 200, 300, 400]
 MODELS = ["rf", "tf-rf", "trk-sw-rf", "SW off", "Tr-K off"]

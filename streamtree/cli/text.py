@@ -61,7 +61,7 @@ def command(
     from streamtree.cli.scoring import Scores, check_destination
     from streamtree.data.io.tables import load_dataset
     from streamtree.text import TextForestClassifier
-    from streamtree.text.vectors import read_vectors
+    from streamtree.text.features.vectors import read_vectors
 
     check_out(out, overwrite)
     if save is not None:

@@ -14,13 +14,13 @@ from streamtree._words import listed
 from streamtree.data.rows import Schema
 from streamtree.text import state
 from streamtree.text.checks import check_arguments, draw_seed, encode_labels
-from streamtree.text.clusters import DEFAULT_CLUSTERS
-from streamtree.text.corpus import Corpus, as_texts, read_corpus
 from streamtree.text.explanation import Explanation, shapley_values
-from streamtree.text.fit import Fit, Progress, no_progress
-from streamtree.text.paper import WordForest, fit_rf, fit_tf_rf, fit_trk_sw_rf
-from streamtree.text.reranking import RerankingForest
-from streamtree.text.tokens import StopWords, Tokenizer
+from streamtree.text.features.clusters import DEFAULT_CLUSTERS
+from streamtree.text.models.context import Fit, Progress, no_progress
+from streamtree.text.models.paper import WordForest, fit_rf, fit_tf_rf, fit_trk_sw_rf
+from streamtree.text.models.reranking import RerankingForest
+from streamtree.text.tokens.corpus import Corpus, as_texts, read_corpus
+from streamtree.text.tokens.tokenizer import StopWords, Tokenizer
 from streamtree.tree.frozen import FrozenModel, ModelKind
 
 _BATCH_TEXTS = 4096

@@ -8,12 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from streamtree.text.checks import check_arguments, draw_seed
-from streamtree.text.corpus import Corpus, as_texts, read_corpus
-from streamtree.text.matrices import rows_of_entries, shares_of_text
-from streamtree.text.textrank import Texts, rank_words
-from streamtree.text.tfidf import Frequencies, tf_idf
-from streamtree.text.tokens import StopWords, Tokenizer
-from streamtree.text.vectors import SMALL_CORPUS_TOKENS, find_vectors
+from streamtree.text.features.matrices import rows_of_entries, shares_of_text
+from streamtree.text.features.textrank import Texts, rank_words
+from streamtree.text.features.tfidf import Frequencies, tf_idf
+from streamtree.text.features.vectors import SMALL_CORPUS_TOKENS, find_vectors
+from streamtree.text.tokens.corpus import Corpus, as_texts, read_corpus
+from streamtree.text.tokens.tokenizer import StopWords, Tokenizer
 
 
 class WordScores(NamedTuple):

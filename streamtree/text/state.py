@@ -13,15 +13,15 @@ from sklearn.base import BaseEstimator
 from streamtree._errors import InputError
 from streamtree.forest.engine.trees import Trees
 from streamtree.text.checks import check_arguments
-from streamtree.text.clusters import KeywordClusters
-from streamtree.text.features import MeanVectors, TfIdf, WordFeatures
-from streamtree.text.linear import MODELS, LinearModels
-from streamtree.text.paper import WordForest
-from streamtree.text.reranking import Blend, RerankingForest
-from streamtree.text.scores import ClassScores
-from streamtree.text.terms import Terms
-from streamtree.text.tfidf import Frequencies
-from streamtree.text.vectors import WordVectors
+from streamtree.text.features.clusters import KeywordClusters
+from streamtree.text.features.terms import Terms
+from streamtree.text.features.tfidf import Frequencies
+from streamtree.text.features.vectors import WordVectors
+from streamtree.text.features.words import MeanVectors, TfIdf, WordFeatures
+from streamtree.text.models.class_scores import ClassScores
+from streamtree.text.models.linear import MODELS, LinearModels
+from streamtree.text.models.paper import WordForest
+from streamtree.text.models.reranking import Blend, RerankingForest
 from streamtree.tree.validation import require, require_array
 
 State = dict[str, Any]

@@ -11,10 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from streamtree.text import state
 from streamtree.text.checks import check_arguments, check_some_texts, draw_seed
-from streamtree.text.clusters import DEFAULT_CLUSTERS, KeywordClusters
-from streamtree.text.corpus import as_texts, read_corpus
-from streamtree.text.tokens import StopWords, Tokenizer
-from streamtree.text.vectors import find_vectors
+from streamtree.text.features.clusters import DEFAULT_CLUSTERS, KeywordClusters
+from streamtree.text.features.vectors import find_vectors
+from streamtree.text.tokens.corpus import as_texts, read_corpus
+from streamtree.text.tokens.tokenizer import StopWords, Tokenizer
 
 
 class TrKVectorizer(TransformerMixin, BaseEstimator):

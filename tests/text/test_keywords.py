@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamtree._errors import InputError
-from streamtree.text import extract_keywords, tfidf
-from streamtree.text.corpus import read_corpus
-from streamtree.text.textrank import DAMPING, UNKNOWN_COSINE, WINDOW
+from streamtree.text import extract_keywords
+from streamtree.text.features import tfidf
+from streamtree.text.features.textrank import DAMPING, UNKNOWN_COSINE, WINDOW
+from streamtree.text.tokens.corpus import read_corpus
 
 VECTORS = {"b": [1, 0], "c": [0.8, 0.6], "e": [-1, 0], "f": [0.6, 0.8]}
 

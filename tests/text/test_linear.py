@@ -9,12 +9,12 @@ from scipy import sparse
 from sklearn.naive_bayes import ComplementNB, MultinomialNB
 from sklearn.svm import LinearSVC
 
-from streamtree.text import linear, svm
-from streamtree.text.corpus import read_corpus
-from streamtree.text.fit import Fit
-from streamtree.text.matrices import unit_rows
-from streamtree.text.scores import ClassScores
-from streamtree.text.terms import Terms
+from streamtree.text.features.matrices import unit_rows
+from streamtree.text.features.terms import Terms
+from streamtree.text.models import linear, svm
+from streamtree.text.models.class_scores import ClassScores
+from streamtree.text.models.context import Fit
+from streamtree.text.tokens.corpus import read_corpus
 
 
 @pytest.fixture

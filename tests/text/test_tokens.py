@@ -11,7 +11,7 @@ from scipy import sparse
 
 from streamtree._errors import InputError
 from streamtree.text import TextForestClassifier, tokenize
-from streamtree.text.corpus import as_texts, read_corpus
+from streamtree.text.tokens.corpus import as_texts, read_corpus
 
 
 @pytest.mark.parametrize(

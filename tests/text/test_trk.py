@@ -7,10 +7,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from streamtree._errors import InputError
-from streamtree.text import TrKVectorizer, clusters
-from streamtree.text.corpus import read_corpus
-from streamtree.text.selection import vote_weights
-from streamtree.text.vectors import adopt_vectors, train_vectors
+from streamtree.text import TrKVectorizer
+from streamtree.text.features import clusters
+from streamtree.text.features.vectors import adopt_vectors, train_vectors
+from streamtree.text.models.selection import vote_weights
+from streamtree.text.tokens.corpus import read_corpus
 
 
 def test_clusters_grow_from_keywords(make_texts, vectors):

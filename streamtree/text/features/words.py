@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from streamtree.text.corpus import Corpus
-from streamtree.text.matrices import one_hot, shares_of_text, with_values
-from streamtree.text.tfidf import Frequencies, tf_idf
-from streamtree.text.vectors import WordVectors
+from streamtree.text.features.matrices import one_hot, shares_of_text, with_values
+from streamtree.text.features.tfidf import Frequencies, tf_idf
+from streamtree.text.features.vectors import WordVectors
+from streamtree.text.tokens.corpus import Corpus
 
 
 class WordFeatures(ABC):

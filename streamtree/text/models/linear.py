@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from streamtree.text.matrices import unit_rows, with_values
-from streamtree.text.svm import fit_svm
+from streamtree.text.features.matrices import unit_rows, with_values
+from streamtree.text.models.svm import fit_svm
 
 MODELS = ("SVM", "naive Bayes", "complement Bayes")
 

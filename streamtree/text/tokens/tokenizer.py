@@ -9,7 +9,7 @@ from typing import Literal
 
 from streamtree._errors import InputError
 from streamtree.text._extra import import_extra
-from streamtree.text.stop_words import STOP_WORDS
+from streamtree.text.tokens.stop_words import STOP_WORDS
 
 Tokenizer = Callable[[str], Iterable[str]]
 StopWords = Literal["auto"] | Collection[str] | None

@@ -10,8 +10,8 @@ from streamtree._threads import spans
 from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.engine.training import Training, TreeSettings
 from streamtree.forest.engine.trees import Trees
-from streamtree.text.corpus import Corpus
-from streamtree.text.vectors import WordVectors, find_vectors
+from streamtree.text.features.vectors import WordVectors, find_vectors
+from streamtree.text.tokens.corpus import Corpus
 
 Progress = Callable[[str, int, int | None], None]
 

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from streamtree._errors import InputError
 from streamtree.data.columns import is_missing
-from streamtree.text.tokens import StopWords, Tokenizer, split_words, stop_word_test
+from streamtree.text.tokens.tokenizer import StopWords, Tokenizer, split_words, stop_word_test
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import numpy as np
 from streamtree.data.rows import Schema
 from streamtree.forest.engine.training import TreeSettings
 from streamtree.forest.engine.trees import Trees
-from streamtree.text.clusters import KeywordClusters
-from streamtree.text.features import MeanVectors, TfIdf, WordFeatures
-from streamtree.text.fit import Fit
-from streamtree.text.selection import select_trees
+from streamtree.text.features.clusters import KeywordClusters
+from streamtree.text.features.words import MeanVectors, TfIdf, WordFeatures
+from streamtree.text.models.context import Fit
+from streamtree.text.models.selection import select_trees
 
 C45 = TreeSettings(criterion="gain_ratio")
 

@@ -15,9 +15,9 @@ from scipy.special import log_softmax, softmax
 from streamtree.data.rows import Schema
 from streamtree.forest.engine.training import TreeSettings
 from streamtree.forest.engine.trees import Trees
-from streamtree.text.fit import Fit
-from streamtree.text.linear import MODELS
-from streamtree.text.scores import ClassScores
+from streamtree.text.models.class_scores import ClassScores
+from streamtree.text.models.context import Fit
+from streamtree.text.models.linear import MODELS
 
 CANDIDATES = 3
 

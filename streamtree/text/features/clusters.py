@@ -15,12 +15,12 @@ from threadpoolctl import threadpool_limits
 
 from streamtree._threads import spans
 from streamtree.shuffle import SideOutput
-from streamtree.text.corpus import Corpus
-from streamtree.text.features import WordFeatures
+from streamtree.text.features.matrices import keep_largest, one_hot, unit_rows, with_values
+from streamtree.text.features.tfidf import Frequencies, sum_by_word, word_records
+from streamtree.text.features.vectors import WordVectors
+from streamtree.text.features.words import WordFeatures
 from streamtree.text.keywords import WordScores
-from streamtree.text.matrices import keep_largest, one_hot, unit_rows, with_values
-from streamtree.text.tfidf import Frequencies, sum_by_word, word_records
-from streamtree.text.vectors import WordVectors
+from streamtree.text.tokens.corpus import Corpus
 
 DEFAULT_CLUSTERS = 4000
 

@@ -6,12 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from streamtree._threads import on_threads
-from streamtree.text.clusters import KeywordClusters
-from streamtree.text.corpus import Corpus
-from streamtree.text.fit import Fit
-from streamtree.text.linear import MODELS, LinearModels
-from streamtree.text.matrices import unit_rows, with_values
-from streamtree.text.terms import Counts, Terms
+from streamtree.text.features.clusters import KeywordClusters
+from streamtree.text.features.matrices import unit_rows, with_values
+from streamtree.text.features.terms import Counts, Terms
+from streamtree.text.models.context import Fit
+from streamtree.text.models.linear import MODELS, LinearModels
+from streamtree.text.tokens.corpus import Corpus
 
 FOLDS = 5
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.text._extra import import_extra
-from streamtree.text.corpus import Corpus, number_words
-from streamtree.text.tokens import normalize
+from streamtree.text.tokens.corpus import Corpus, number_words
+from streamtree.text.tokens.tokenizer import normalize
 
 DIMENSIONS = 100
 # Of a user's vectors, these many are kept besides those of the training words. Files list common words first.

@@ -10,8 +10,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from streamtree.shuffle import LocalExecutor, map_reduce
-from streamtree.text.corpus import Corpus, number_words
-from streamtree.text.matrices import shares_of_text
+from streamtree.text.features.matrices import shares_of_text
+from streamtree.text.tokens.corpus import Corpus, number_words
 
 _BLOCK_TOKENS = 250_000
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from streamtree.text.corpus import Corpus, number_words
-from streamtree.text.tokens import is_chinese
+from streamtree.text.tokens.corpus import Corpus, number_words
+from streamtree.text.tokens.tokenizer import is_chinese
 
 # A text's opening words often name its subject: the first counts 1 + _OPENING_BONUS, and the bonus fades.
 _OPENING_BONUS = 2.0
