@@ -24,12 +24,12 @@ from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.engine.training import Training
 from streamtree.forest.engine.trees import Trees
 from streamtree.text.checks import draw_seed
-from streamtree.text.classifier import judge
+from streamtree.text.classifier import probabilities_or_prior
 from streamtree.text.features.clusters import DEFAULT_CLUSTERS, KeywordClusters
 from streamtree.text.features.vectors import train_vectors
 from streamtree.text.features.words import MeanVectors, TfIdf
 from streamtree.text.models.paper import C45, WordForest
-from streamtree.text.models.selection import select_trees
+from streamtree.text.models.selection import Thresholds, select_trees
 from streamtree.text.tokens.corpus import read_corpus
 
 SIZES = [50, 70, 100, 200, 300, 400]
@@ -38,6 +38,7 @@ FORMATS = {"accuracy": ".2%", "macro_f1": ".2%", "CPU seconds": ".0f", "trees ke
 
 
 def timed(work, *arguments):
+    """The result of a call, and its CPU seconds."""
     started = time.process_time()
     return work(*arguments), time.process_time() - started
 
@@ -53,8 +54,9 @@ def forests(rows, y, seed):
         yield Trees.join(parts), training, seconds
 
 
-def weed(trees, training, rows, y, centres):
-    return select_trees(trees, training.out_of_bag_leaves(trees, rows), y, centres).trees
+def apply_sw(trees, training, rows, y, centres):
+    """The trees that SW keeps, with both thresholds chosen out of bag."""
+    return select_trees(trees, training.out_of_bag_leaves(trees, rows), y, centres, Thresholds()).trees
 
 
 def one_repeat(corpus, y, seed):
@@ -71,14 +73,14 @@ def one_repeat(corpus, y, seed):
     for trees, training, tree_s in forests(rows, y, seed):
         yield "tf-rf", tfidf, trees, count_s + feature_s + tree_s
         # Without clusters, a tree is placed by the vectors of the words that it splits on.
-        kept, weed_s = timed(weed, trees, training, rows, y, vectors.of(tfidf.names()))
-        yield "Tr-K off", tfidf, kept, vector_s + count_s + feature_s + tree_s + weed_s
+        kept, sw_s = timed(apply_sw, trees, training, rows, y, vectors.of(tfidf.names()))
+        yield "Tr-K off", tfidf, kept, vector_s + count_s + feature_s + tree_s + sw_s
 
     (clusters, rows), feature_s = timed(KeywordClusters.learn, corpus, vectors, DEFAULT_CLUSTERS)
     for trees, training, tree_s in forests(rows, y, seed):
         yield "SW off", clusters, trees, vector_s + feature_s + tree_s
-        kept, weed_s = timed(weed, trees, training, rows, y, clusters.centres)
-        yield "trk-sw-rf", clusters, kept, vector_s + feature_s + tree_s + weed_s
+        kept, sw_s = timed(apply_sw, trees, training, rows, y, clusters.centres)
+        yield "trk-sw-rf", clusters, kept, vector_s + feature_s + tree_s + sw_s
 
 
 def measure(split, repeats):
@@ -89,12 +91,13 @@ def measure(split, repeats):
     # Libraries and compiled kernels load on first use, which would be charged to the first model.
     list(one_repeat(corpus.head(20), np.arange(20) % 2, 0))
     for repeat in repeats:
-        test_rows, figures = {}, defaultdict(lambda: defaultdict(list))
+        test_rows = {}
+        figures = defaultdict(lambda: defaultdict(list))
         for model, features, trees, seconds in one_repeat(corpus, y, draw_seed(repeat)):
             if type(features) not in test_rows:
                 test_rows[type(features)] = features.rows(test)
             forest = WordForest(features, trees, np.bincount(y) / len(y))
-            predicted = classes[judge(forest, test_rows[type(features)]).argmax(axis=1)]
+            predicted = classes[probabilities_or_prior(forest, test_rows[type(features)]).argmax(axis=1)]
             found = Scores.of(split.test_labels, predicted, classes).as_dict()
             found |= {"CPU seconds": token_s + seconds, "trees kept": len(trees)}
             for figure in FORMATS:

@@ -13,7 +13,6 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import corpora
-import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 
@@ -43,9 +42,10 @@ def compare_fits(folder, repeats):
     rows = []
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
         for run in range(repeats):
-            ours, peer = (fresh.submit(measure_fit, folder, which).result() for which in (True, False))
-            figures = [f"{ours[0]:.1f}", f"{peer[0]:.1f}", f"{ours[0] / peer[0]:.2f}"]
-            rows.append([str(run + 1), *figures, f"{ours[1]:.0f}", f"{peer[1]:.0f}"])
+            our_s, our_mb = fresh.submit(measure_fit, folder, ours=True).result()
+            peer_s, peer_mb = fresh.submit(measure_fit, folder, ours=False).result()
+            times = [f"{our_s:.1f}", f"{peer_s:.1f}", f"{our_s / peer_s:.2f}"]
+            rows.append([str(run + 1), *times, f"{our_mb:.0f}", f"{peer_mb:.0f}"])
     print_table(["run", "auto s", "scikit-learn s", "ratio", "auto MB", "scikit-learn MB"], rows)
 
 
@@ -66,13 +66,10 @@ def compare_lengths(folder):
         model.explain(split.test[0])
         for length in (10_000, 100_000, 1_000_000):
             text = " ".join(words[:length])
-            times = [
-                np.min([cpu_seconds(model.predict, [text]) for _ in range(3)]),
-                cpu_seconds(model.explain, text),
-            ]
-            rows.append(
-                [preset, f"{length:,}", *(f"{t:.3f}" for t in times), f"{peak_mb(model.predict, [text]):.1f}"]
-            )
+            predict_s = min(cpu_seconds(model.predict, [text]) for _ in range(3))
+            explain_s = cpu_seconds(model.explain, text)
+            predict_mb = peak_mb(model.predict, [text])
+            rows.append([preset, f"{length:,}", f"{predict_s:.3f}", f"{explain_s:.3f}", f"{predict_mb:.1f}"])
     print_table(["preset", "words", "predict s", "explain s", "predict MB"], rows)
 
 

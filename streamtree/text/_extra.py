@@ -7,6 +7,7 @@ from streamtree._errors import InputError
 
 
 def import_extra(module: str, purpose: str) -> ModuleType:
+    """Import a module, or raise an `InputError` that says what `purpose` needs and how to install it."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:

@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from streamtree._errors import InputError
-from streamtree._parameters import check_parameters, number, one_of, whole
+from streamtree._parameters import N_JOBS, NONE, check_parameters, number, one_of, whole
 from streamtree.forest.inputs import read_labels
 
 PRESETS = ("auto", "trk-sw-rf", "tf-rf", "rf")
 MOST_CLASSES = 2000
 
-_FRACTION = number(lambda value: 0 <= value <= 1, "a number from 0 to 1") | one_of(None)
+_FRACTION = number(lambda value: 0 <= value <= 1, "a number from 0 to 1") | NONE
 _ALLOWED = {
     "preset": one_of(*PRESETS),
     "method": one_of("both", "tfidf", "textrank"),
@@ -22,11 +22,12 @@ _ALLOWED = {
     "n_clusters": whole(1),
     "max_similarity": _FRACTION,
     "min_accuracy": _FRACTION,
-    "n_jobs": whole(1) | number(lambda n: isinstance(n, int) and n < 0, "-1 for all cores") | one_of(None),
+    "n_jobs": N_JOBS,
 }
 
 
 def check_arguments(arguments: Mapping[str, Any]) -> None:
+    """Refuse a value that its argument does not allow. Names without a rule here are checked where used."""
     check_parameters(arguments, {name: allowed for name, allowed in _ALLOWED.items() if name in arguments})
 
 
@@ -45,6 +46,7 @@ def encode_labels(y: Any, n_texts: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def draw_seed(random_state: Any) -> int:
+    """The one integer that all of a fit's randomness comes from."""
     try:
         return int(check_random_state(random_state).randint(2**31 - 1))
     except ValueError as error:

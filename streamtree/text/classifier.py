@@ -16,9 +16,10 @@ from streamtree.text import state
 from streamtree.text.checks import check_arguments, draw_seed, encode_labels
 from streamtree.text.explanation import Explanation, shapley_values
 from streamtree.text.features.clusters import DEFAULT_CLUSTERS
-from streamtree.text.models.context import Fit, Progress, no_progress
+from streamtree.text.models.context import FitContext, Progress, no_progress
 from streamtree.text.models.paper import WordForest, fit_rf, fit_tf_rf, fit_trk_sw_rf
 from streamtree.text.models.reranking import RerankingForest
+from streamtree.text.models.selection import Thresholds
 from streamtree.text.tokens.corpus import Corpus, as_texts, read_corpus
 from streamtree.text.tokens.tokenizer import StopWords, Tokenizer
 from streamtree.tree.frozen import FrozenModel, ModelKind
@@ -27,10 +28,22 @@ _BATCH_TEXTS = 4096
 
 
 class TextForestClassifier(ClassifierMixin, BaseEstimator):
-    """Sorts raw English, Chinese or mixed texts into classes. docs/reference/text.md describes each argument.
+    """Sorts raw English, Chinese or mixed texts into classes. docs/reference/text.md says more.
 
-    `preset` is "auto" (a forest on linear models' scores), "trk-sw-rf" (the method of Sun, Li and
-    Bian), or one of that paper's baselines: "tf-rf" on TF-IDF, and "rf" on mean word vectors.
+    - `preset`: "auto" (a forest on linear models' scores), "trk-sw-rf" (the method of Sun, Li and Bian),
+      or one of that paper's baselines: "tf-rf" on TF-IDF, and "rf" on mean word vectors.
+    - `n_estimators`: the trees to grow.
+    - `tokenizer`: a function from a text to its words, in place of the built-in one.
+    - `stop_words`: "auto" for the English and Chinese lists, a list of your own, or None.
+    - `vectors`: a mapping from words to vectors, or gensim's `KeyedVectors`. Without them "trk-sw-rf" and
+      "rf" train word2vec on the texts, and "auto" uses no vectors.
+    - `n_clusters`: the most clusters of word vectors to make features of.
+    - `max_similarity`, `min_accuracy`: "trk-sw-rf" drops a tree that is more like a better one, or less
+      accurate, than this. None chooses the threshold out of bag.
+    - `n_jobs`, `random_state`: threads, and the seed. One seed gives one model on any number of threads.
+
+    Fitting sets `classes_`, `n_estimators_` (the trees kept), and the thresholds that were used,
+    `max_similarity_` and `min_accuracy_`, which are None for the presets that drop no trees.
 
     >>> texts = ["whales and waves", "a storm at sea", "bread in the oven", "butter on warm bread"]
     >>> model = TextForestClassifier(random_state=0).fit(texts, ["sea", "sea", "food", "food"])
@@ -74,6 +87,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         return self._fit(X, y, no_progress)
 
     def predict(self, X: Iterable[Any]) -> np.ndarray:
+        """The likeliest class of each text."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
@@ -90,12 +104,14 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         """The `top` words that most moved the probability of `label`, by default the predicted class."""
         check_is_fitted(self)
         check_arguments({"top": top})
-        corpus, classes = self._read([text]), self.classes_.tolist()
+        corpus = self._read([text])
+        classes = self.classes_.tolist()
         if label is not None and label not in classes:
             raise InputError(f"{label!r} is not among the classes: {listed(classes)}")
         probabilities = self._probabilities(corpus)[0]
         code = int(probabilities.argmax()) if label is None else classes.index(label)
-        probability, prior = float(probabilities[code]), float(self._model.prior[code])
+        probability = float(probabilities[code])
+        prior = float(self._model.prior[code])
         parts = self._model.features.rows_by_word(corpus)
         shifts = shapley_values(parts, lambda rows: self._model.probabilities(rows)[:, code], prior)
         largest = np.argsort(-np.abs(shifts), kind="stable")[:top]
@@ -104,26 +120,41 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         return Explanation(classes[code], probability, prior, words, rest)
 
     def _fit(self, X: Iterable[Any], y: Any, progress: Progress) -> Self:
+        """`fit`, telling `progress` of each stage."""
         self._check_settings()
         texts = as_texts(X)
         classes, codes = encode_labels(y, len(texts))
         seed = draw_seed(self.random_state)
         progress("Finding words", 0, None)
-        corpus = self._read(texts)
-        fit = Fit(
-            corpus, codes, self.n_estimators, self.n_clusters, seed, self.vectors, self.n_jobs, progress
+        context = FitContext(
+            corpus=self._read(texts),
+            y=codes,
+            n_trees=self.n_estimators,
+            n_clusters=self.n_clusters,
+            seed=seed,
+            vectors=self.vectors,
+            n_jobs=self.n_jobs,
+            progress=progress,
         )
+        return self._adopt(self._learn_preset(context), classes)
+
+    def _learn_preset(self, context: FitContext) -> RerankingForest | WordForest:
         if self.preset == "auto":
-            return self._adopt(RerankingForest.learn(fit), classes)
+            return RerankingForest.learn(context)
         if self.preset == "trk-sw-rf":
-            return self._adopt(fit_trk_sw_rf(fit, (self.max_similarity, self.min_accuracy)), classes)
-        return self._adopt(fit_tf_rf(fit) if self.preset == "tf-rf" else fit_rf(fit), classes)
+            return fit_trk_sw_rf(context, Thresholds(self.max_similarity, self.min_accuracy))
+        if self.preset == "tf-rf":
+            return fit_tf_rf(context)
+        return fit_rf(context)
 
     def _adopt(self, model: RerankingForest | WordForest, classes: np.ndarray) -> Self:
-        self._model, self.classes_, self.n_estimators_ = model, classes, len(model.trees)
+        """Set the fitted attributes, from a model that was just learned or loaded."""
+        self._model = model
+        self.classes_ = classes
+        self.n_estimators_ = len(model.trees)
         thresholds = model.thresholds if isinstance(model, WordForest) else None
-        self.max_similarity_ = thresholds[0] if thresholds else None
-        self.min_accuracy_ = thresholds[1] if thresholds else None
+        self.max_similarity_ = thresholds.max_similarity if thresholds else None
+        self.min_accuracy_ = thresholds.min_accuracy if thresholds else None
         return self
 
     def _check_settings(self) -> None:
@@ -138,11 +169,12 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         return read_corpus(texts, self.tokenizer, self.stop_words, first)
 
     def _probabilities(self, corpus: Corpus) -> np.ndarray:
-        return judge(self._model, self._model.features.rows(corpus), self.n_jobs)
+        return probabilities_or_prior(self._model, self._model.features.rows(corpus), self.n_jobs)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.input_tags.string = True
+        tags.input_tags.two_d_array = False
         return tags
 
     def _summary(self) -> dict[str, Any]:
@@ -180,7 +212,9 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         return self._adopt(model, stored["classes"])
 
 
-def judge(model: RerankingForest | WordForest, rows: Any, n_jobs: int | None = None) -> np.ndarray:
+def probabilities_or_prior(
+    model: RerankingForest | WordForest, rows: Any, n_jobs: int | None = None
+) -> np.ndarray:
     """The model's probabilities, or its prior for a row of zeros."""
     probabilities = model.probabilities(rows, n_jobs)
     probabilities[abs(rows).sum(axis=1) == 0] = model.prior

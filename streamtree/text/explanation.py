@@ -14,6 +14,7 @@ from scipy import sparse
 # Only the words with the largest parts are valued one by one, which bounds the cost for a long text.
 _MOST_WORDS = 150
 _ORDERS = 64
+_LEAST_PRINTED = 5e-4  # a smaller shift would print as 0.0
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ class Explanation:
     rest: float
 
     def __str__(self) -> str:
-        shifts = [*self.words, ("(other words)", self.rest)] if abs(self.rest) >= 5e-4 else self.words
+        shifts = (
+            [*self.words, ("(other words)", self.rest)] if abs(self.rest) >= _LEAST_PRINTED else self.words
+        )
         lines = [f"{100 * shift:+7.1f}  {word}" for word, shift in shifts]
         return "\n".join([f"{self.label}: {self.probability:.1%} (prior {self.prior:.1%})", *lines])
 
@@ -51,13 +54,13 @@ def shapley_values(parts: Any, probability: Callable[[Any], np.ndarray], prior: 
     values = np.zeros(len(sizes))
     if not len(ranked):
         return values
+    # Each of the largest parts is a player of Shapley's game, and all the others together are one more.
     players = np.minimum(np.arange(len(ranked)), _MOST_WORDS)
     n_players = players[-1] + 1
-    pooled = (
-        sparse.csr_array((np.ones(len(ranked), np.float32), (players, ranked)), (n_players, len(sizes)))
-        @ parts
-    )
-    so_far = sparse.csr_array(np.tri(n_players, dtype=np.float32))
+    ones = np.ones(len(ranked), np.float32)
+    parts_of_player = sparse.csr_array((ones, (players, ranked)), (n_players, len(sizes)))
+    pooled = parts_of_player @ parts
+    running_sum = sparse.csr_array(np.tri(n_players, dtype=np.float32))
 
     credit = np.zeros(n_players)
     rng = np.random.default_rng(0)
@@ -65,6 +68,7 @@ def shapley_values(parts: Any, probability: Callable[[Any], np.ndarray], prior: 
         # An order and its reverse err in opposite directions.
         forward = rng.permutation(n_players)
         for order in (forward, forward[::-1]):
-            credit[order] += np.diff(probability(so_far @ pooled[order]), prepend=prior) / _ORDERS
+            after_each = probability(running_sum @ pooled[order])
+            credit[order] += np.diff(after_each, prepend=prior) / _ORDERS
     values[ranked[:_MOST_WORDS]] = credit[:_MOST_WORDS]
     return values

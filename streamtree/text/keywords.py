@@ -1,44 +1,18 @@
-"""Keywords by TF-IDF and by TextRank."""
+"""`extract_keywords`: each text's best words, by TF-IDF and by TextRank."""
 
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from streamtree.text.checks import check_arguments, draw_seed
-from streamtree.text.features.matrices import rows_of_entries, shares_of_text
-from streamtree.text.features.textrank import Texts, rank_words
-from streamtree.text.features.tfidf import Frequencies, tf_idf
+from streamtree.text.features.matrices import rows_of_entries
+from streamtree.text.features.tfidf import Frequencies
 from streamtree.text.features.vectors import SMALL_CORPUS_TOKENS, find_vectors
-from streamtree.text.tokens.corpus import Corpus, as_texts, read_corpus
+from streamtree.text.features.word_scores import WordScores
+from streamtree.text.tokens.corpus import as_texts, read_corpus
 from streamtree.text.tokens.tokenizer import StopWords, Tokenizer
-
-
-class WordScores(NamedTuple):
-    """Two scores for each stored entry of `counts`. Each sums to 1 in a text, unless it is 0 throughout."""
-
-    counts: sparse.csr_array
-    tfidf: np.ndarray
-    textrank: np.ndarray
-
-    @classmethod
-    def of(cls, corpus: Corpus, idf: np.ndarray, vectors: np.ndarray) -> "WordScores":
-        counts = corpus.counts()
-        distinct = counts.indices.astype(np.int32, copy=False), counts.indptr.astype(np.int64)
-        ranks = rank_words(Texts(corpus.tokens, corpus.starts, *distinct), vectors)
-        return cls(counts, shares_of_text(counts, tf_idf(counts, idf)), shares_of_text(counts, ranks))
-
-    @property
-    def joint(self) -> np.ndarray:
-        return shares_of_text(self.counts, self.tfidf + self.textrank)
-
-    def best(self, scores: np.ndarray, top: int) -> np.ndarray:
-        """The entries with each text's highest positive scores: text by text, and the best first."""
-        rows = rows_of_entries(self.counts)
-        order = np.lexsort((-scores, rows))
-        return order[(np.arange(len(order)) - self.counts.indptr[rows] < top) & (scores[order] > 0)]
 
 
 def extract_keywords(

@@ -22,12 +22,14 @@ from streamtree.text.models.class_scores import ClassScores
 from streamtree.text.models.linear import MODELS, LinearModels
 from streamtree.text.models.paper import WordForest
 from streamtree.text.models.reranking import Blend, RerankingForest
+from streamtree.text.models.selection import Thresholds
 from streamtree.tree.validation import require, require_array
 
 State = dict[str, Any]
 
 
 def of_settings(estimator: BaseEstimator) -> State:
+    """An estimator's arguments as a file holds them. A tokenizer is code, and is refused."""
     settings = estimator.get_params(deep=False)
     if settings["tokenizer"] is not None:
         name = getattr(settings["tokenizer"], "__qualname__", repr(settings["tokenizer"]))
@@ -42,6 +44,7 @@ def of_settings(estimator: BaseEstimator) -> State:
 
 
 def read_settings(settings: State, features: ClassScores | WordFeatures) -> State:
+    """The arguments that `of_settings` stored. Given vectors are taken back from the loaded `features`."""
     require(settings["tokenizer"] is None, "the tokenizer")
     check_arguments(settings)
     holder = features.clusters if isinstance(features, ClassScores) else features
@@ -49,6 +52,7 @@ def read_settings(settings: State, features: ClassScores | WordFeatures) -> Stat
 
 
 def of_parts(part: Any) -> Any:
+    """A fitted model as nested dicts: each dataclass by its fields, and each sparse matrix by its arrays."""
     if is_dataclass(part) and not isinstance(part, Trees):
         return {field.name: of_parts(getattr(part, field.name)) for field in fields(part)}
     if isinstance(part, sparse.csr_array):
@@ -57,21 +61,22 @@ def of_parts(part: Any) -> Any:
             "columns": part.indices.astype(np.int32),
             "starts": part.indptr.astype(np.int64),
         }
-    return (
-        [of_parts(item) for item in part]
-        if isinstance(part, list) and part and is_dataclass(part[0])
-        else part
-    )
+    if isinstance(part, list) and part and is_dataclass(part[0]):
+        return [of_parts(item) for item in part]
+    return part
 
 
 def read_model(state: State, classes: np.ndarray) -> RerankingForest | WordForest:
+    """The model that `of_parts` stored. Its fields tell its class, and all its shapes must agree."""
     require(isinstance(classes, np.ndarray) and classes.ndim == 1 and len(classes), "the classes")
-    prior, trees = _numbers(state, "prior", np.float64, len(classes)), state["trees"]
+    prior = _numbers(state, "prior", np.float64, len(classes))
+    trees = state["trees"]
     require(isinstance(trees, Trees), "the trees")
     if "blend" not in state:
         features = _read_word_features(state["features"])
         require((trees.n_features, trees.n_classes) == (features.width, len(classes)), "the trees' shape")
-        return WordForest(features, trees, prior, state["thresholds"])
+        thresholds = None if state["thresholds"] is None else Thresholds(*state["thresholds"])
+        return WordForest(features, trees, prior, thresholds)
     scores = _read_scores(state["features"], len(classes))
     blend = Blend(
         _numbers(state["blend"], "weights", np.float64, len(scores.model_names())),
@@ -84,6 +89,7 @@ def read_model(state: State, classes: np.ndarray) -> RerankingForest | WordFores
 
 
 def read_clusters(state: State) -> KeywordClusters:
+    """The Tr-K features that `of_parts` stored."""
     vectors = _read_vectors(state["vectors"])
     centres = _numbers(state, "centres", np.float32, None, vectors.matrix.shape[1])
     require(len(centres), "the centres")
@@ -107,7 +113,9 @@ def _read_scores(state: State, n_classes: int) -> ClassScores:
     )
     sizes = len(terms.words), len(terms.pairs), len(terms.pieces)
     clusters = None if state["clusters"] is None else read_clusters(state["clusters"])
-    widths = [sizes[0] + sizes[1], sizes[2], *([clusters.width] if clusters else [])]
+    widths = [len(terms.words) + len(terms.pairs), len(terms.pieces)]
+    if clusters is not None:
+        widths.append(clusters.width)
     require(len(state["idf"]) == len(sizes) and len(state["models"]) == len(widths), "the views")
     idf = [
         require_array(values, "idf", np.float32, size)
@@ -120,7 +128,7 @@ def _read_scores(state: State, n_classes: int) -> ClassScores:
 
 
 def _read_linear(state: State, n_terms: int, n_classes: int) -> LinearModels:
-    n_scores = (len(MODELS) - 1) * n_classes
+    n_scores = (len(MODELS) - 1) * n_classes  # of all models but the SVM
     return LinearModels(
         _numbers(state, "emphasis", np.float32, n_terms),
         _numbers(state, "svm", np.float32, n_terms, n_classes),
@@ -160,6 +168,7 @@ def _words(state: State, name: str) -> list[str]:
 
 
 def _numbers(state: State, name: str, dtype: type, *shape: int | None) -> np.ndarray:
+    """A finite array of this type and shape, in which None stands for any length."""
     values = require_array(state[name], name, dtype, *shape)
     require(np.isfinite(values).all(), f"{name} is not finite")
     return values

@@ -22,6 +22,7 @@ class TrKVectorizer(TransformerMixin, BaseEstimator):
 
     The corpus's best keywords, by TF-IDF and TextRank, are the first centres of k-means: `n_clusters`
     of them at most. They are in `keywords_`, and the final centres in `cluster_centers_`.
+    The other arguments are those of `TextForestClassifier`. Without `vectors`, word2vec is trained.
 
     >>> vectors = {"whale": [1, 0], "wave": [0.9, 0.1], "bread": [0, 1], "oven": [0.1, 0.9]}
     >>> trk = TrKVectorizer(n_clusters=2, vectors=vectors).fit(["whale whale wave", "bread bread oven"])
@@ -49,10 +50,12 @@ class TrKVectorizer(TransformerMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Iterable[Any], y: Any = None) -> Self:
+        """Find the keywords and clusters of texts, each a string or a list of words. `y` is ignored."""
         self.fit_transform(X)
         return self
 
     def fit_transform(self, X: Iterable[Any], y: Any = None) -> sparse.csr_array:
+        """`fit`, and return the texts' rows as `transform` would, without reading them twice."""
         check_arguments(self.get_params(deep=False))
         corpus = read_corpus(as_texts(X), self.tokenizer, self.stop_words)
         check_some_texts(len(corpus))
@@ -62,6 +65,7 @@ class TrKVectorizer(TransformerMixin, BaseEstimator):
         return rows
 
     def transform(self, X: Iterable[Any]) -> sparse.csr_array:
+        """A sparse float32 matrix of texts x clusters. Words without a vector add nothing."""
         check_is_fitted(self)
         return self._features.rows(read_corpus(as_texts(X), self.tokenizer, self.stop_words))
 
@@ -71,12 +75,15 @@ class TrKVectorizer(TransformerMixin, BaseEstimator):
         return np.array(self._features.names(), object)
 
     def _adopt(self, features: KeywordClusters) -> Self:
-        self._features, self.keywords_, self.cluster_centers_ = features, features.keywords, features.centres
+        self._features = features
+        self.keywords_ = features.keywords
+        self.cluster_centers_ = features.centres
         return self
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.input_tags.string = True
+        tags.input_tags.two_d_array = False
         return tags
 
     def _state(self) -> dict[str, Any]:

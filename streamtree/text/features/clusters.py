@@ -18,8 +18,8 @@ from streamtree.shuffle import SideOutput
 from streamtree.text.features.matrices import keep_largest, one_hot, unit_rows, with_values
 from streamtree.text.features.tfidf import Frequencies, sum_by_word, word_records
 from streamtree.text.features.vectors import WordVectors
+from streamtree.text.features.word_scores import WordScores
 from streamtree.text.features.words import WordFeatures
-from streamtree.text.keywords import WordScores
 from streamtree.text.tokens.corpus import Corpus
 
 DEFAULT_CLUSTERS = 4000
@@ -34,6 +34,8 @@ _WORDS_IN_A_NAME = 3
 
 @dataclass(frozen=True)
 class KeywordClusters(WordFeatures):
+    """A feature for each cluster of word vectors. A text's row sums its words' weighted memberships."""
+
     frequencies: Frequencies
     vectors: WordVectors
     keywords: list[str]  # the seed of each cluster
@@ -44,14 +46,21 @@ class KeywordClusters(WordFeatures):
     def learn(
         cls, corpus: Corpus, vectors: WordVectors, most_clusters: int, n_jobs: int | None = None
     ) -> tuple["KeywordClusters", sparse.csr_array]:
-        """The features, and the corpus's rows."""
+        """The features, and the corpus's rows.
+
+        1. Each text names its keywords, and a word's merit is the sum of its scores as one.
+        2. The best words that have a vector seed k-means over all the vectors.
+        3. Each word becomes a member of the clusters nearest to it.
+        """
         frequencies = Frequencies.count(corpus, n_jobs)
-        idf, matrix = frequencies.idf(corpus.words), vectors.of(corpus.words)
+        idf = frequencies.idf(corpus.words)
+        matrix = vectors.of(corpus.words)
         merit, weights = sum_by_word(corpus, _emit_keywords, (idf, matrix), n_jobs)
         eligible = np.flatnonzero((merit > 0) & matrix.any(axis=1))
         seeds = eligible[np.argsort(-merit[eligible], kind="stable")[:most_clusters]]
         keywords = [corpus.words[word] for word in seeds]
-        features = cls(frequencies, vectors, keywords, *_cluster(vectors.matrix, matrix[seeds]))
+        centres, memberships = _cluster(vectors.matrix, matrix[seeds])
+        features = cls(frequencies, vectors, keywords, centres, memberships)
         return features, _add_words(sparse.vstack(weights, format="csr"), features.of_words(corpus.words))
 
     def rows(self, corpus: Corpus) -> sparse.csr_array:
@@ -72,6 +81,7 @@ class KeywordClusters(WordFeatures):
         """Each cluster's commonest words, of those that lie nearest to it."""
         names: list[list[str]] = [[] for _ in self.centres]
         members = np.flatnonzero(np.diff(self.memberships.indptr))
+        # A word's memberships are stored with the nearest cluster first.
         nearest = self.memberships.indices[self.memberships.indptr[members]]
         texts = self.frequencies.of(self.vectors.words)[members]
         for position in np.argsort(-texts, kind="stable"):
@@ -82,18 +92,20 @@ class KeywordClusters(WordFeatures):
 def _emit_keywords(block: Corpus, idf: np.ndarray, vectors: np.ndarray) -> Iterator[Any]:
     """A text's keywords are its best words by TF-IDF together with its best by TextRank."""
     scores = WordScores.of(block, idf, vectors)
-    best = np.union1d(*(scores.best(by, _KEYWORDS_OF_A_TEXT) for by in (scores.tfidf, scores.textrank)))
+    by_tfidf = scores.best(scores.tfidf, _KEYWORDS_OF_A_TEXT)
+    by_textrank = scores.best(scores.textrank, _KEYWORDS_OF_A_TEXT)
+    best = np.union1d(by_tfidf, by_textrank)
     yield word_records(scores.counts.indices[best], scores.joint[best])
     yield SideOutput(_word_weights(scores, idf))
 
 
 def _word_weights(scores: WordScores, idf: np.ndarray) -> sparse.csr_array:
-    """The root keeps a word that is said again and again from drowning the others."""
+    """Texts x words. The root keeps a word that is said again and again from drowning the others."""
     return unit_rows(with_values(scores.counts, np.sqrt(scores.joint) * (1 + idf[scores.counts.indices])))
 
 
 def _add_words(weights: sparse.csr_array, memberships: sparse.csr_array) -> sparse.csr_array:
-    """In batches, as a row is several times as full before its weak clusters are dropped."""
+    """Texts x clusters. In batches, as a row is several times as full before weak clusters are dropped."""
     batches = spans(weights.shape[0], _BATCH_TEXTS) or [slice(0)]
     return sparse.vstack([keep_largest(weights[span] @ memberships, _CLUSTERS_OF_A_TEXT) for span in batches])
 
@@ -101,9 +113,9 @@ def _add_words(weights: sparse.csr_array, memberships: sparse.csr_array) -> spar
 def _cluster(vectors: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
     """The centres, and the words' memberships."""
     if not len(seeds):
-        return np.zeros((1, vectors.shape[1]), np.float32), sparse.csr_array(
-            (len(vectors), 1), dtype=np.float32
-        )
+        # A forest needs a column to look at, so there is one cluster with no members.
+        centres = np.zeros((1, vectors.shape[1]), np.float32)
+        return centres, sparse.csr_array((len(vectors), 1), dtype=np.float32)
     # Threads would add up in any order, and so round differently. Equal vectors bring a harmless warning.
     with threadpool_limits(1), catch_warnings(action="ignore", category=ConvergenceWarning):
         centres = KMeans(len(seeds), init=seeds, n_init=1, max_iter=20).fit(vectors).cluster_centers_
@@ -115,8 +127,10 @@ def _memberships(vectors: np.ndarray, centres: np.ndarray) -> sparse.csr_array:
     kept = min(_CLUSTERS_OF_A_WORD, len(centres))
     search = NearestNeighbors(n_neighbors=min(kept + 1, len(centres)), algorithm="brute").fit(centres)
     distances, nearest = search.kneighbors(vectors)
-    cosines = 1 - distances**2 / 2
-    excess = np.maximum(cosines[:, :kept] - (cosines[:, kept:] if len(centres) > kept else 0), 0)
+    cosines = 1 - distances**2 / 2  # true of vectors of length 1
+    next_cosine = cosines[:, kept:] if len(centres) > kept else 0
+    excess = np.maximum(cosines[:, :kept] - next_cosine, 0)
     starts = np.arange(0, excess.size + 1, kept, dtype=np.int32)
-    entries = excess.astype(np.float32).ravel(), nearest[:, :kept].astype(np.int32).ravel(), starts
-    return sparse.csr_array(entries, shape=(len(vectors), len(centres)))
+    values = excess.astype(np.float32).ravel()
+    clusters = nearest[:, :kept].astype(np.int32).ravel()
+    return sparse.csr_array((values, clusters, starts), shape=(len(vectors), len(centres)))

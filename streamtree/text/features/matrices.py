@@ -26,6 +26,7 @@ def keep_largest(matrix: sparse.csr_array, count: int) -> sparse.csr_array:
 
 
 def rows_of_entries(matrix: sparse.csr_array) -> np.ndarray:
+    """The row of each stored entry."""
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 
 

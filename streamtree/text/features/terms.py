@@ -20,7 +20,7 @@ _PIECE_LENGTH = 4
 _LONGEST_CUT_WORD = 40
 
 
-class Counts(NamedTuple):
+class TermCounts(NamedTuple):
     """Each has a row for each text, or for each word, and a column for each term."""
 
     words: sparse.csr_array
@@ -30,50 +30,55 @@ class Counts(NamedTuple):
 
 @dataclass(frozen=True)
 class Terms:
+    """A vocabulary of words, pairs and pieces. A term's position in its list is its column in the counts."""
+
     words: list[str]
     pairs: np.ndarray  # int64, ascending: first word * len(words) + second word
     pieces: list[str]
 
     @classmethod
-    def learn(cls, corpus: Corpus, limit: int) -> tuple["Terms", Counts]:
+    def learn(cls, corpus: Corpus, limit: int) -> tuple["Terms", TermCounts]:
         """A corpus's terms and their counts. Of each kind, at most `limit` are kept: those in most texts."""
         tokens = _Tokens.of(corpus, corpus.text_of_tokens(), len(corpus))
         word_counts = tokens.count_words(corpus.tokens, len(corpus.words))
-        kept_words = _commonest(word_counts, 1, limit)
+        kept_words = _commonest(word_counts, limit, fewest_texts=1)
         words = [corpus.words[word] for word in kept_words]
 
-        firsts, keys = tokens.pair_keys(corpus.positions_in(number_words(words))[corpus.tokens], len(words))
+        word_of_token = corpus.positions_in(number_words(words))[corpus.tokens]
+        firsts, keys = tokens.pair_keys(word_of_token, len(words))
         pairs, columns = np.unique(keys, return_inverse=True)
         pair_counts = tokens.count(firsts, columns, len(pairs))
-        kept_pairs = _commonest(pair_counts, 2, limit)
+        kept_pairs = _commonest(pair_counts, limit, fewest_texts=2)
 
         numbers: dict[str, int] = {}
         piece_counts = tokens.count_pieces(lambda piece: numbers.setdefault(piece, len(numbers)), numbers)
-        kept_pieces = _commonest(piece_counts, 2, limit)
+        kept_pieces = _commonest(piece_counts, limit, fewest_texts=2)
         pieces = list(numbers)
 
         terms = cls(words, pairs[kept_pairs], [pieces[piece] for piece in kept_pieces])
-        return terms, Counts(
+        return terms, TermCounts(
             word_counts[:, kept_words], pair_counts[:, kept_pairs], piece_counts[:, kept_pieces]
         )
 
-    def count(self, corpus: Corpus) -> Counts:
+    def count(self, corpus: Corpus) -> TermCounts:
+        """Each text's counts of the known terms. Words and pieces count for more near a text's start."""
         return self._count(_Tokens.of(corpus, corpus.text_of_tokens(), len(corpus)))
 
-    def count_by_word(self, corpus: Corpus) -> Counts:
+    def count_by_word(self, corpus: Corpus) -> TermCounts:
         """What each word of the corpus adds to the counts. A pair's two words add half each."""
         return self._count(_Tokens.of(corpus, corpus.tokens, len(corpus.words)))
 
-    def _count(self, tokens: "_Tokens") -> Counts:
+    def _count(self, tokens: "_Tokens") -> TermCounts:
         words = tokens.corpus.positions_in(self._word_numbers)[tokens.corpus.tokens]
         firsts, keys = tokens.pair_keys(words, len(self.words))
         columns = np.searchsorted(self.pairs, keys)
         known = columns < len(self.pairs)
         known[known] = self.pairs[columns[known]] == keys[known]
-        halves = [tokens.count(firsts[known] + side, columns[known], len(self.pairs)) for side in (0, 1)]
-        return Counts(
+        at_first = tokens.count(firsts[known], columns[known], len(self.pairs))
+        at_second = tokens.count(firsts[known] + 1, columns[known], len(self.pairs))
+        return TermCounts(
             tokens.count_words(words, len(self.words)),
-            (halves[0] + halves[1]) * np.float32(0.5),
+            (at_first + at_second) * np.float32(0.5),
             tokens.count_pieces(self._piece_numbers.get, self._piece_numbers),
         )
 
@@ -94,7 +99,7 @@ class _Tokens:
     rows: np.ndarray
     n_rows: int
     positions: np.ndarray  # in its text
-    weights: np.ndarray
+    weights: np.ndarray  # 1, plus the opening bonus
 
     @classmethod
     def of(cls, corpus: Corpus, rows: np.ndarray, n_rows: int) -> "_Tokens":
@@ -105,11 +110,13 @@ class _Tokens:
     def count(
         self, chosen: np.ndarray, columns: np.ndarray, n_columns: int, weighted: bool = False
     ) -> sparse.csr_array:
+        """Add each `chosen` token to its row, in the column given for it: as 1, or as its weight."""
         values = self.weights[chosen] if weighted else np.ones(len(columns), np.float32)
         places = self.rows[chosen], columns.astype(np.int32)
         return sparse.csr_array((values, places), shape=(self.n_rows, n_columns))
 
     def count_words(self, words: np.ndarray, n_words: int) -> sparse.csr_array:
+        """`words` has each token's column, or -1 to leave it out."""
         return self.count(words >= 0, words[words >= 0], n_words, weighted=True)
 
     def pair_keys(self, words: np.ndarray, n_words: int) -> tuple[np.ndarray, np.ndarray]:
@@ -118,6 +125,7 @@ class _Tokens:
         return firsts, words[firsts].astype(np.int64) * n_words + words[firsts + 1]
 
     def count_pieces(self, number: Callable[[str], int | None], numbers: dict[str, int]) -> sparse.csr_array:
+        """`number` gives a piece's column, or None to leave it out. It may add to `numbers` as it goes."""
         early = self.positions < _WORDS_CUT_UP
         words, columns = np.unique(self.corpus.tokens[early], return_inverse=True)
         found: list[int] = []
@@ -138,7 +146,7 @@ def _cut(word: str) -> list[str]:
     return [marked[start : start + _PIECE_LENGTH] for start in range(len(marked) - _PIECE_LENGTH + 1)]
 
 
-def _commonest(counts: sparse.csr_array, fewest_texts: int, limit: int) -> np.ndarray:
+def _commonest(counts: sparse.csr_array, limit: int, fewest_texts: int) -> np.ndarray:
     """The columns to keep, in ascending order."""
     texts = np.bincount(counts.indices, minlength=counts.shape[1])
     columns = np.flatnonzero(texts >= fewest_texts)

@@ -1,7 +1,7 @@
 """TextRank (Mihalcea and Tarau, EMNLP 2004), with links weighted by the cosine of their words' vectors.
 
 A text's graph is never built. Its links are those between each token and the next few, so
-a sweep over the tokens is a sweep over the links, and time and memory are linear in their number.
+a pass over the tokens is a pass over the links, and time and memory are linear in their number.
 """
 
 from typing import NamedTuple
@@ -15,11 +15,13 @@ WINDOW = 5
 # What a link weighs if one of its words has no vector. With no vectors at all, this is plain TextRank.
 UNKNOWN_COSINE = 0.2
 
-_MOST_SWEEPS = 100
+_MOST_PASSES = 100
 _TOLERANCE = 1e-4
 
 
-class Texts(NamedTuple):
+class TextRankInput(NamedTuple):
+    """A corpus's arrays as the kernel takes them, with the words of each text's graph."""
+
     tokens: np.ndarray  # int32
     starts: np.ndarray  # int64
     distinct: np.ndarray  # int32; each text's words, once each
@@ -27,7 +29,7 @@ class Texts(NamedTuple):
 
 
 @kernel
-def rank_words(texts: Texts, vectors: np.ndarray) -> np.ndarray:
+def rank_words(texts: TextRankInput, vectors: np.ndarray) -> np.ndarray:
     """A rank for each entry of `texts.distinct`. Vectors have length 1, or 0 for a word without one."""
     known = np.zeros(len(vectors), np.bool_)
     for word in range(len(vectors)):
@@ -35,7 +37,8 @@ def rank_words(texts: Texts, vectors: np.ndarray) -> np.ndarray:
     ranks = np.empty(len(texts.distinct), np.float32)
     node_of = np.empty(len(vectors), np.uint32)
     for text in range(len(texts.starts) - 1):
-        first, stop = texts.distinct_starts[text], texts.distinct_starts[text + 1]
+        first = texts.distinct_starts[text]
+        stop = texts.distinct_starts[text + 1]
         for entry in range(first, stop):
             node_of[texts.distinct[entry]] = entry - first
         tokens = texts.tokens[texts.starts[text] : texts.starts[text + 1]]
@@ -60,7 +63,8 @@ def _link_weights(tokens: np.ndarray, vectors: np.ndarray, known: np.ndarray) ->
     weights = np.zeros((len(tokens), WINDOW - 1), np.float32)
     for position in range(len(tokens)):
         for back in range(min(WINDOW - 1, position)):
-            word, other = tokens[position], tokens[position - back - 1]
+            word = tokens[position]
+            other = tokens[position - back - 1]
             if word != other:
                 cosine = (
                     _dot(vectors[word], vectors[other]) if known[word] and known[other] else UNKNOWN_COSINE
@@ -71,12 +75,14 @@ def _link_weights(tokens: np.ndarray, vectors: np.ndarray, known: np.ndarray) ->
 
 @kernel
 def _iterate(nodes: np.ndarray, weights: np.ndarray, ranks: np.ndarray) -> None:
-    given, received = np.ones(len(ranks)), np.zeros(len(ranks))
+    """Fill `ranks` by PageRank's power iteration on one text. `nodes` has each token's place in them."""
+    given = np.ones(len(ranks))
+    received = np.zeros(len(ranks))
     degrees = np.zeros(len(ranks))
     _spread(nodes, weights, given, degrees)
     for node in range(len(ranks)):
         ranks[node] = 1
-    for _ in range(_MOST_SWEEPS):
+    for _ in range(_MOST_PASSES):
         for node in range(len(ranks)):
             given[node] = ranks[node] / degrees[node] if degrees[node] > 0 else 0.0
             received[node] = 0
@@ -92,9 +98,11 @@ def _iterate(nodes: np.ndarray, weights: np.ndarray, ranks: np.ndarray) -> None:
 
 @kernel
 def _spread(nodes: np.ndarray, weights: np.ndarray, given: np.ndarray, received: np.ndarray) -> None:
+    """Along each link, both ways, add what one end gives times the weight to what the other receives."""
     for position in range(len(nodes)):
         node = nodes[position]
         for back in range(min(WINDOW - 1, position)):
-            other, weight = nodes[position - back - 1], weights[position, back]
+            other = nodes[position - back - 1]
+            weight = weights[position, back]
             received[node] += weight * given[other]
             received[other] += weight * given[node]

@@ -26,7 +26,7 @@ class Frequencies:
 
     @classmethod
     def count(cls, corpus: Corpus, n_jobs: int | None = None) -> "Frequencies":
-        texts, _ = sum_by_word(corpus, _emit_texts, (), n_jobs)
+        texts, _ = sum_by_word(corpus, _emit_text_counts, (), n_jobs)
         return cls(corpus.words, texts.astype(np.int64), len(corpus))
 
     @cached_property
@@ -34,6 +34,7 @@ class Frequencies:
         return number_words(self.words)
 
     def of(self, words: list[str]) -> np.ndarray:
+        """The texts that hold each word: 0 for one that was never seen."""
         numbers = self.numbers
         return np.array([self.texts[numbers[word]] if word in numbers else 0 for word in words], np.int64)
 
@@ -65,7 +66,7 @@ def word_records(words: np.ndarray, values: np.ndarray | None = None) -> pa.Tabl
     return pa.table({"word": distinct, "value": np.bincount(positions, values).astype(np.float64)})
 
 
-def _emit_texts(block: Corpus) -> pa.Table:
+def _emit_text_counts(block: Corpus) -> pa.Table:
     return word_records(block.counts().indices)
 
 

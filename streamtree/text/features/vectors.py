@@ -18,11 +18,14 @@ DIMENSIONS = 100
 _SPARE_WORDS = 100_000
 # gensim silently ignores what follows a sentence's 10,000th word.
 _LONGEST_SENTENCE = 10_000
+# Under this, word2vec needs every word and more epochs to learn anything.
 SMALL_CORPUS_TOKENS = 100_000
 
 
 @dataclass(frozen=True)
 class WordVectors:
+    """A vector for each of some words. All have length 1 or 0, so a dot product is a cosine."""
+
     words: list[str]
     matrix: np.ndarray  # float32, a row for each word, of length 1 or 0
 
@@ -39,6 +42,7 @@ class WordVectors:
 
 
 def find_vectors(corpus: Corpus, given: Any, seed: int) -> WordVectors:
+    """The user's vectors if any are `given`, or else word2vec's on the corpus."""
     return train_vectors(corpus, seed) if given is None else adopt_vectors(corpus, given)
 
 
@@ -78,6 +82,7 @@ def adopt_vectors(corpus: Corpus, given: Any) -> WordVectors:
             f"vectors must map words to vectors, or be gensim's KeyedVectors, not {type(given).__name__}"
         )
     needed = set(corpus.words)
+    # Keys that differ only in spelling, such as letter case, are one word. Its exact spelling wins.
     key_of: dict[str, Any] = {}
     for position, key in enumerate(keys):
         word = key if key in needed else normalize(str(key))

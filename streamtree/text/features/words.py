@@ -12,8 +12,12 @@ from streamtree.text.features.tfidf import Frequencies, tf_idf
 from streamtree.text.features.vectors import WordVectors
 from streamtree.text.tokens.corpus import Corpus
 
+_FEW_TEXTS = 100
+
 
 class WordFeatures(ABC):
+    """Features in which a text's row is `weights` times `of_words`, so each word's part of it is known."""
+
     @abstractmethod
     def weights(self, corpus: Corpus) -> sparse.csr_array:
         """Texts x the corpus's words."""
@@ -23,13 +27,16 @@ class WordFeatures(ABC):
         """Words x features, dense or sparse."""
 
     @abstractmethod
-    def names(self) -> list[str]: ...
+    def names(self) -> list[str]:
+        """A name for each feature."""
 
     @property
     def width(self) -> int:
+        """The number of features."""
         return self.of_words([]).shape[1]
 
     def rows(self, corpus: Corpus) -> Any:
+        """Texts x features."""
         return self.weights(corpus) @ self.of_words(corpus.words)
 
     def rows_by_word(self, text: Corpus) -> Any:
@@ -39,6 +46,8 @@ class WordFeatures(ABC):
 
 @dataclass(frozen=True)
 class MeanVectors(WordFeatures):
+    """A text's row is the mean vector of those of its tokens that have one."""
+
     vectors: WordVectors
 
     def weights(self, corpus: Corpus) -> sparse.csr_array:
@@ -55,14 +64,18 @@ class MeanVectors(WordFeatures):
 
 @dataclass(frozen=True)
 class TfIdf(WordFeatures):
+    """A text's row holds the TF-IDF of each word of the vocabulary."""
+
     frequencies: Frequencies
 
     @classmethod
     def learn(cls, corpus: Corpus, n_jobs: int | None = None) -> "TfIdf":
         found = Frequencies.count(corpus, n_jobs)
         # A word of one text tells nothing of other texts, unless there are hardly any.
-        kept = np.flatnonzero(found.texts >= (2 if len(corpus) >= 100 else 1))
-        kept = kept if len(kept) else np.arange(len(found.words))
+        fewest_texts = 1 if len(corpus) < _FEW_TEXTS else 2
+        kept = np.flatnonzero(found.texts >= fewest_texts)
+        if not len(kept):
+            kept = np.arange(len(found.words))
         return cls(Frequencies([found.words[word] for word in kept], found.texts[kept], found.n_texts))
 
     def weights(self, corpus: Corpus) -> sparse.csr_array:

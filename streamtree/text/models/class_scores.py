@@ -1,4 +1,7 @@
-"""The features of `auto`: class scores from linear models, each on one view of a text."""
+"""The features of `auto`: class scores from linear models, each on one view of a text.
+
+A view is a matrix of weights: of words with pairs, of pieces of words, or, given vectors, of Tr-K's clusters.
+"""
 
 from dataclasses import dataclass
 
@@ -6,10 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from streamtree._threads import on_threads
+from streamtree.data.folds import deal_folds
 from streamtree.text.features.clusters import KeywordClusters
 from streamtree.text.features.matrices import unit_rows, with_values
-from streamtree.text.features.terms import Counts, Terms
-from streamtree.text.models.context import Fit
+from streamtree.text.features.terms import TermCounts, Terms
+from streamtree.text.models.context import FitContext
 from streamtree.text.models.linear import MODELS, LinearModels
 from streamtree.text.tokens.corpus import Corpus
 
@@ -31,21 +35,24 @@ class ClassScores:
     models: list[LinearModels]  # for each view
 
     @classmethod
-    def learn(cls, fit: Fit) -> tuple["ClassScores", np.ndarray]:
+    def learn(cls, context: FitContext) -> tuple["ClassScores", np.ndarray]:
         """The features, and the training texts' rows, each from models that did not see the text."""
-        fit.progress("Counting terms", 0, None)
-        terms, counts = Terms.learn(fit.corpus, min(_MOST_TERMS, _MOST_WEIGHTS // fit.n_classes))
+        context.progress("Counting terms", 0, None)
+        terms, counts = Terms.learn(context.corpus, min(_MOST_TERMS, _MOST_WEIGHTS // context.n_classes))
         idf = [_smooth_idf(matrix) for matrix in counts]
         views = _weigh(counts, idf)
         del counts
         clusters = None
-        if fit.vectors is not None:
-            clusters, rows = KeywordClusters.learn(fit.corpus, fit.word_vectors(), fit.n_clusters, fit.n_jobs)
+        if context.vectors is not None:
+            clusters, rows = KeywordClusters.learn(
+                context.corpus, context.word_vectors(), context.n_clusters, context.n_jobs
+            )
             views.append(unit_rows(rows))
-        models, scores = _fit_by_folds(views, fit)
+        models, scores = _fit_by_folds(views, context)
         return cls(terms, idf, clusters, models), scores.reshape(len(scores), -1)
 
     def rows(self, corpus: Corpus) -> np.ndarray:
+        """Texts x scores, from the models that learned from all training texts."""
         views = self._views(self.terms.count(corpus), corpus)
         return _side_by_side([models.scores(X) for models, X in zip(self.models, views, strict=True)])
 
@@ -64,39 +71,38 @@ class ClassScores:
         )
 
     def model_names(self) -> list[str]:
+        """A name for each model of each view, in the order of a row."""
         return [f"{model} on {view}" for view in _VIEWS[: len(self.models)] for model in MODELS]
 
-    def _views(self, counts: Counts, corpus: Corpus) -> list[sparse.csr_array]:
+    def _views(self, counts: TermCounts, corpus: Corpus) -> list[sparse.csr_array]:
         views = _weigh(counts, self.idf)
         return views if self.clusters is None else [*views, unit_rows(self.clusters.rows(corpus))]
 
 
-def deal_folds(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each row's fold, with every class spread evenly over the folds."""
-    folds = np.empty(len(y), np.int64)
-    folds[np.lexsort((rng.random(len(y)), y))] = np.arange(len(y)) % FOLDS
-    return folds
-
-
-def _fit_by_folds(views: list[sparse.csr_array], fit: Fit) -> tuple[list[LinearModels], np.ndarray]:
-    folds = deal_folds(fit.y, np.random.default_rng(fit.seed))
+def _fit_by_folds(
+    views: list[sparse.csr_array], context: FitContext
+) -> tuple[list[LinearModels], np.ndarray]:
+    """Each view's models from all texts, and out-of-fold scores: texts x views x models x classes."""
+    draws = np.random.default_rng(context.seed).random(len(context.y))
+    folds = deal_folds(context.y, FOLDS, shuffled=np.argsort(draws, kind="stable"))
     # Without its only text a class could not be scored at all.
-    alone = np.bincount(fit.y)[fit.y] == 1
-    scores = np.zeros((len(folds), len(views), len(MODELS), fit.n_classes), np.float32)
+    alone = np.bincount(context.y)[context.y] == 1
+    scores = np.zeros((len(folds), len(views), len(MODELS), context.n_classes), np.float32)
 
     def fit_without(task: tuple[int, int]) -> LinearModels:
         view, fold = task
-        rng = np.random.default_rng([fit.seed, view, fold])
-        models = LinearModels.fit(views[view], fit.y, (folds != fold) | alone, fit.n_classes, rng)
+        rng = np.random.default_rng([context.seed, view, fold])
+        models = LinearModels.fit(views[view], context.y, (folds != fold) | alone, context.n_classes, rng)
         scores[folds == fold, view] = models.scores(views[view][folds == fold])
         return models
 
     # No text lies in the fold numbered FOLDS, so those models learn from all.
     tasks = [(view, fold) for view in range(len(views)) for fold in range(FOLDS + 1)]
     final = []
-    for done, models in enumerate(on_threads(fit_without, tasks, fit.n_jobs), start=1):
-        fit.progress("Fitting linear models", done, len(tasks))
-        if done % (FOLDS + 1) == 0:
+    for done, models in enumerate(on_threads(fit_without, tasks, context.n_jobs)):
+        context.progress("Fitting linear models", done + 1, len(tasks))
+        _, fold = tasks[done]
+        if fold == FOLDS:
             final.append(models)
     return final, scores
 
@@ -106,7 +112,7 @@ def _smooth_idf(counts: sparse.csr_array) -> np.ndarray:
     return (1 + np.log((1 + counts.shape[0]) / (1 + texts))).astype(np.float32)
 
 
-def _weigh(counts: Counts, idf: list[np.ndarray]) -> list[sparse.csr_array]:
+def _weigh(counts: TermCounts, idf: list[np.ndarray]) -> list[sparse.csr_array]:
     """Sublinear TF-IDF, as two views: words with pairs, and pieces."""
     words, pairs, pieces = (
         unit_rows(with_values(matrix, (1 + np.log(matrix.data)) * weights[matrix.indices]))
@@ -122,5 +128,6 @@ def _share_out(whole: sparse.csr_array, parts: sparse.csr_array) -> sparse.csr_a
 
 
 def _side_by_side(scores: list[np.ndarray]) -> np.ndarray:
+    """Join the views' texts x models x classes into one flat row for each text."""
     joined = np.concatenate(scores, axis=1)
     return joined.reshape(len(joined), joined.shape[1] * joined.shape[2])

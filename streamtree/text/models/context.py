@@ -13,23 +13,25 @@ from streamtree.forest.engine.trees import Trees
 from streamtree.text.features.vectors import WordVectors, find_vectors
 from streamtree.text.tokens.corpus import Corpus
 
-Progress = Callable[[str, int, int | None], None]
+Progress = Callable[[str, int, int | None], None]  # the stage, the steps done, and their number if known
 
 _TREES_A_STEP = 32
 
 
 def no_progress(what: str, done: int, total: int | None) -> None:
-    pass
+    """The `Progress` that shows nothing."""
 
 
 @dataclass(frozen=True)
-class Fit:
+class FitContext:
+    """The training texts, their labels and the settings, with the steps that several presets share."""
+
     corpus: Corpus
     y: np.ndarray  # class codes, none of them unused
     n_trees: int
     n_clusters: int
     seed: int
-    vectors: Any = None
+    vectors: Any = None  # as the user gave them
     n_jobs: int | None = None
     progress: Progress = no_progress
 
@@ -39,13 +41,16 @@ class Fit:
 
     @property
     def prior(self) -> np.ndarray:
+        """Each class's share of the texts."""
         return np.bincount(self.y) / len(self.y)
 
     def word_vectors(self) -> WordVectors:
+        """The user's vectors, or word2vec's, which each call trains anew."""
         self.progress("Finding word vectors", 0, None)
         return find_vectors(self.corpus, self.vectors, self.seed)
 
     def grow(self, X: Any, y: np.ndarray, n_classes: int, settings: TreeSettings) -> tuple[Trees, Training]:
+        """Grow the forest on rows X. The `Training` knows which rows each tree left out."""
         training = Training(bin_rows(X, n_jobs=self.n_jobs), y, n_classes, settings, self.seed)
         parts = []
         for span in spans(self.n_trees, _TREES_A_STEP):

@@ -10,10 +10,11 @@ from streamtree.text.models.svm import fit_svm
 
 MODELS = ("SVM", "naive Bayes", "complement Bayes")
 
-_COST = 1.2
+_COST = 1.2  # the SVM's C
 _BAYES_SMOOTHING = 0.015
 _COMPLEMENT_SMOOTHING = 0.3
 _EMPHASIS_SMOOTHING = 0.05
+_LEAST_SQUARED_EMPHASIS = 0.1  # so that the SVM still sees a term that favours no class
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class LinearModels:
     emphasis: np.ndarray  # for each term: the SVM sees terms scaled by how much they favour one class
     svm: np.ndarray  # terms x classes
     bayes: sparse.csr_array  # terms x (2 x classes)
-    bayes_base: np.ndarray
+    bayes_base: np.ndarray  # for each column of `bayes`
 
     @classmethod
     def fit(
@@ -37,12 +38,13 @@ class LinearModels:
         rows = np.flatnonzero(used).astype(np.int32)
         places = y[rows].astype(np.int32), rows
         members = sparse.csr_array((np.ones(len(rows), np.float32), places), shape=(n_classes, len(y)))
-        sums = (members @ X).T.tocsr()
+        sums = (members @ X).T.tocsr()  # terms x classes
         emphasis = _emphasis(sums)
         emphasised = unit_rows(with_values(X, X.data * emphasis[X.indices]))
         svm = fit_svm(emphasised, y, used * _COST, n_classes, rng)
         svm *= emphasis[:, None]
-        (direct, direct_base), (complement, complement_base) = _bayes(sums), _complement_bayes(sums)
+        direct, direct_base = _bayes(sums)
+        complement, complement_base = _complement_bayes(sums)
         bayes = sparse.hstack([direct, complement], format="csr")
         return cls(emphasis, svm, bayes, np.concatenate([direct_base, complement_base]))
 
@@ -80,4 +82,5 @@ def _emphasis(sums: sparse.csr_array) -> np.ndarray:
     """Grows with how far a term's log-likelihood in its likeliest class lies above its mean one."""
     weights, base = _bayes(sums, _EMPHASIS_SMOOTHING)
     best = with_values(weights, weights.data + (base - base.mean())[weights.indices]).max(axis=1).toarray()
-    return np.sqrt(np.maximum(best - weights.sum(axis=1) / sums.shape[1], 0) + 0.1).astype(np.float32)
+    mean = weights.sum(axis=1) / sums.shape[1]
+    return np.sqrt(np.maximum(best - mean, 0) + _LEAST_SQUARED_EMPHASIS).astype(np.float32)

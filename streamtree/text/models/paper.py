@@ -11,18 +11,20 @@ from streamtree.forest.engine.training import TreeSettings
 from streamtree.forest.engine.trees import Trees
 from streamtree.text.features.clusters import KeywordClusters
 from streamtree.text.features.words import MeanVectors, TfIdf, WordFeatures
-from streamtree.text.models.context import Fit
-from streamtree.text.models.selection import select_trees
+from streamtree.text.models.context import FitContext
+from streamtree.text.models.selection import Thresholds, select_trees
 
 C45 = TreeSettings(criterion="gain_ratio")
 
 
 @dataclass(frozen=True)
 class WordForest:
+    """A forest that splits on features of a text's words, with the classes' prior for an empty text."""
+
     features: WordFeatures
     trees: Trees
     prior: np.ndarray
-    thresholds: tuple[float, float] | None = None  # d and e, if trees were selected
+    thresholds: Thresholds | None = None  # if trees were selected
 
     def probabilities(self, rows: Any, n_jobs: int | None = None) -> np.ndarray:
         return self.trees.predict_proba(rows, n_jobs)
@@ -33,23 +35,27 @@ class WordForest:
         return Schema(names, (None,) * len(names), classes)
 
 
-def fit_trk_sw_rf(fit: Fit, thresholds: tuple[float | None, float | None]) -> WordForest:
-    vectors = fit.word_vectors()
-    fit.progress("Clustering keywords", 0, None)
-    features, rows = KeywordClusters.learn(fit.corpus, vectors, fit.n_clusters, fit.n_jobs)
-    trees, training = fit.grow(rows, fit.y, fit.n_classes, C45)
-    chosen = select_trees(trees, training.out_of_bag_leaves(trees, rows), fit.y, features.centres, thresholds)
-    return WordForest(features, chosen.trees, fit.prior, (chosen.max_similarity, chosen.min_accuracy))
+def fit_trk_sw_rf(context: FitContext, thresholds: Thresholds) -> WordForest:
+    """The paper's method: trees on Tr-K's clusters, which SW then selects and weights."""
+    vectors = context.word_vectors()
+    context.progress("Clustering keywords", 0, None)
+    features, rows = KeywordClusters.learn(context.corpus, vectors, context.n_clusters, context.n_jobs)
+    trees, training = context.grow(rows, context.y, context.n_classes, C45)
+    leaves = training.out_of_bag_leaves(trees, rows)
+    chosen = select_trees(trees, leaves, context.y, features.centres, thresholds)
+    return WordForest(features, chosen.trees, context.prior, chosen.thresholds)
 
 
-def fit_tf_rf(fit: Fit) -> WordForest:
-    return _plain_forest(TfIdf.learn(fit.corpus, fit.n_jobs), fit)
+def fit_tf_rf(context: FitContext) -> WordForest:
+    """The baseline on TF-IDF."""
+    return _plain_forest(TfIdf.learn(context.corpus, context.n_jobs), context)
 
 
-def fit_rf(fit: Fit) -> WordForest:
-    return _plain_forest(MeanVectors(fit.word_vectors()), fit)
+def fit_rf(context: FitContext) -> WordForest:
+    """The baseline on mean word vectors."""
+    return _plain_forest(MeanVectors(context.word_vectors()), context)
 
 
-def _plain_forest(features: WordFeatures, fit: Fit) -> WordForest:
-    trees, _ = fit.grow(features.rows(fit.corpus), fit.y, fit.n_classes, C45)
-    return WordForest(features, trees, fit.prior)
+def _plain_forest(features: WordFeatures, context: FitContext) -> WordForest:
+    trees, _ = context.grow(features.rows(context.corpus), context.y, context.n_classes, C45)
+    return WordForest(features, trees, context.prior)

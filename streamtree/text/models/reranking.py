@@ -7,6 +7,7 @@ class's score must learn that anew for each class, and on validation rows fell b
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -16,7 +17,7 @@ from streamtree.data.rows import Schema
 from streamtree.forest.engine.training import TreeSettings
 from streamtree.forest.engine.trees import Trees
 from streamtree.text.models.class_scores import ClassScores
-from streamtree.text.models.context import Fit
+from streamtree.text.models.context import FitContext
 from streamtree.text.models.linear import MODELS
 
 CANDIDATES = 3
@@ -29,6 +30,10 @@ _USUAL_WEIGHTS = (0.6, 0.3, 0.3)
 _USUAL_PRIOR_WEIGHT = 0.3
 _FIRMNESS = 10.0
 _MOST_BLEND_SCORES = 2**20
+# A model's spread is at least this share of its spread on the first few texts that it learned from.
+_LEAST_SPREAD_SHARE = 0.2
+_SPREAD_TEXTS = 20
+_RIGHT = 1  # the forest's label for the right class; a wrong one has 0
 
 
 @dataclass(frozen=True)
@@ -39,15 +44,15 @@ class Blend:
     offsets: np.ndarray  # for each class, in proportion to the logarithm of its prior
 
     @classmethod
-    def learn(cls, scores: np.ndarray, spreads: np.ndarray, fit: Fit) -> "Blend":
+    def learn(cls, scores: np.ndarray, spreads: np.ndarray, context: FitContext) -> "Blend":
         """Maximum likelihood, on scores divided by their models' `spreads`."""
-        log_prior = np.log(fit.prior) - np.log(fit.prior).mean()
-        sample = np.random.default_rng(fit.seed).permutation(len(scores))[
-            : _MOST_BLEND_SCORES // fit.n_classes
-        ]
-        priors = np.broadcast_to(log_prior, (len(sample), 1, fit.n_classes))
+        log_prior = np.log(context.prior) - np.log(context.prior).mean()
+        shuffled = np.random.default_rng(context.seed).permutation(len(scores))
+        sample = shuffled[: _MOST_BLEND_SCORES // context.n_classes]
+        # The prior is weighted as one more model, the last.
+        priors = np.broadcast_to(log_prior, (len(sample), 1, context.n_classes))
         inputs = np.concatenate([scores[sample] / spreads[:, None], priors], axis=1)
-        truth = np.arange(len(sample)), fit.y[sample]
+        truth = np.arange(len(sample)), context.y[sample]
         usual = np.append(np.tile(_USUAL_WEIGHTS, scores.shape[1] // len(MODELS)), _USUAL_PRIOR_WEIGHT)
 
         def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
@@ -58,35 +63,44 @@ class Blend:
             return loss, 2 * _FIRMNESS * (weights - usual) + np.einsum("tc,tmc->m", errors, inputs)
 
         weights = minimize(loss_and_gradient, usual, jac=True, bounds=[(0, None)] * len(usual)).x
-        return cls(weights[:-1] / spreads, weights[-1] * log_prior)
+        model_weights = weights[:-1]
+        prior_weight = weights[-1]
+        return cls(model_weights / spreads, prior_weight * log_prior)
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
+        """Texts x classes, from scores of texts x models x classes."""
         return np.einsum("m,tmc->tc", self.weights, scores) + self.offsets
 
 
 @dataclass(frozen=True)
 class RerankingForest:
+    """Linear scores, their blend, and the trees that correct the blend's likeliest classes."""
+
     features: ClassScores
     blend: Blend
     trees: Trees
     prior: np.ndarray
-    forest_share: float
+    forest_share: float  # of a candidate's probability; the rest is the blend's
 
     @classmethod
-    def learn(cls, fit: Fit) -> "RerankingForest":
-        features, rows = ClassScores.learn(fit)
-        scores = rows.reshape(len(rows), -1, fit.n_classes)
+    def learn(cls, context: FitContext) -> "RerankingForest":
+        """Fit the linear models, then the blend and the trees on their out-of-fold scores."""
+        features, rows = ClassScores.learn(context)
+        scores = rows.reshape(len(rows), -1, context.n_classes)
         # Held-out texts that share no term with the others score 0, which says nothing of a model's scale.
-        seen = features.rows(fit.corpus.head(20)).reshape(-1, *scores.shape[1:])
-        spreads = np.maximum(scores.std(axis=(0, 2)), 0.2 * seen.std(axis=(0, 2))).astype(np.float64)
-        blend = Blend.learn(scores, np.where(spreads > 0, spreads, 1), fit)
-        _, candidates, evidence = _nominate(scores, blend, fit.prior)
-        trees, _ = fit.grow(evidence, (candidates == fit.y[:, None]).ravel(), 2, _TREES)
-        return cls(features, blend, trees, fit.prior, len(rows) / (len(rows) + _BLEND_TEXTS))
+        seen = features.rows(context.corpus.head(_SPREAD_TEXTS)).reshape(-1, *scores.shape[1:])
+        spreads = np.maximum(_spreads(scores), _LEAST_SPREAD_SHARE * _spreads(seen)).astype(np.float64)
+        blend = Blend.learn(scores, np.where(spreads > 0, spreads, 1), context)
+        shortlist = _shortlist(scores, blend, context.prior)
+        is_right = (shortlist.candidates == context.y[:, None]).ravel()
+        trees, _ = context.grow(shortlist.evidence, is_right, n_classes=2, settings=_TREES)
+        forest_share = len(rows) / (len(rows) + _BLEND_TEXTS)
+        return cls(features, blend, trees, context.prior, forest_share)
 
     def probabilities(self, rows: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
-        blended, candidates, evidence = _nominate(self.scores(rows), self.blend, self.prior)
-        verdicts = self.trees.predict_proba(evidence, n_jobs)[:, 1].reshape(candidates.shape)
+        """Texts x classes: the blend's probabilities, with the trees' mixed in for the candidates."""
+        blended, candidates, evidence = _shortlist(self.scores(rows), self.blend, self.prior)
+        verdicts = self.trees.predict_proba(evidence, n_jobs)[:, _RIGHT].reshape(candidates.shape)
         shares = blended * (1 - self.forest_share)
         judged = np.take_along_axis(shares, candidates, axis=1) + self.forest_share * verdicts
         np.put_along_axis(blended, candidates, judged, axis=1)
@@ -97,6 +111,7 @@ class RerankingForest:
         return rows.reshape(len(rows), len(self.blend.weights), len(self.prior))
 
     def evidence_names(self) -> list[str]:
+        """A name for each column that the trees split on."""
         leads = [f"lead by {model}" for model in [*self.features.model_names(), "blend"]]
         return [*leads, "blend's probability", "blend's score", "class prior"]
 
@@ -106,21 +121,33 @@ class RerankingForest:
         return Schema(names, (None,) * len(names), ("wrong class", "right class"))
 
 
-def _nominate(
-    scores: np.ndarray, blend: Blend, prior: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The blend's probabilities, each text's candidate classes, and a forest's row for each candidate."""
+class _Shortlist(NamedTuple):
+    """The classes that the blend puts before the trees."""
+
+    blended: np.ndarray  # texts x classes: the blend's probabilities
+    candidates: np.ndarray  # texts x CANDIDATES: class codes, the likeliest first
+    evidence: np.ndarray  # a row of the forest for each text and candidate
+
+
+def _spreads(scores: np.ndarray) -> np.ndarray:
+    """Each model's standard deviation, in scores of texts x models x classes."""
+    return scores.std(axis=(0, 2))
+
+
+def _shortlist(scores: np.ndarray, blend: Blend, prior: np.ndarray) -> _Shortlist:
     logits = blend.logits(scores)
     blended = softmax(logits, axis=1)
     candidates = np.argsort(-logits, axis=1, kind="stable")[:, :CANDIDATES]
     columns = [_lead(values, candidates) for values in (*scores.transpose(1, 0, 2), logits)]
     columns += [np.take_along_axis(values, candidates, axis=1) for values in (blended, logits)]
     evidence = np.stack([*columns, prior[candidates]], axis=-1, dtype=np.float32)
-    return blended, candidates, evidence.reshape(-1, evidence.shape[-1])
+    return _Shortlist(blended, candidates, evidence.reshape(-1, evidence.shape[-1]))
 
 
 def _lead(scores: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """How far each candidate's score lies above the best among the other classes."""
     two_best = np.sort(scores, axis=1)[:, -2:]
+    second = two_best[:, :1]
+    best = two_best[:, -1:]
     own = np.take_along_axis(scores, candidates, axis=1)
-    return own - np.where(own == two_best[:, -1:], two_best[:, :1], two_best[:, -1:])
+    return own - np.where(own == best, second, best)

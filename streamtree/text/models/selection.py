@@ -10,36 +10,55 @@ from streamtree.forest.engine.trees import Trees
 
 # The shares of the trees that the thresholds on trial would drop, or for likeness, put at risk.
 _SHARES_TRIED = (0.1, 0.25, 0.5)
+# A weight of 0 marks a dropped tree, so one that stays has at least this.
+_LEAST_WEIGHT = 1e-3
 
 
-class Selection(NamedTuple):
+class Thresholds(NamedTuple):
+    """The paper's d and e. One that is None is still to be chosen."""
+
+    max_similarity: float | None = None  # the cosine to a more accurate tree, above which a tree is dropped
+    min_accuracy: float | None = None  # out of bag
+
+
+class SelectedTrees(NamedTuple):
+    """The trees that stay, with their votes weighted, and the thresholds that kept them."""
+
     trees: Trees
-    max_similarity: float
-    min_accuracy: float
+    thresholds: Thresholds
 
 
 def select_trees(
-    trees: Trees,
-    leaves: np.ndarray,
-    y: np.ndarray,
-    centres: np.ndarray,
-    thresholds: tuple[float | None, float | None] = (None, None),
-) -> Selection:
+    trees: Trees, leaves: np.ndarray, y: np.ndarray, centres: np.ndarray, given: Thresholds
+) -> SelectedTrees:
     """`leaves` are the training rows' out-of-bag leaves, and `centres` has a vector for each feature.
 
-    `thresholds` are the paper's d and e. One that is None is chosen for the best out-of-bag accuracy.
+    A tree's own vector is the sum of those of the features that it splits on. A threshold that is not
+    `given` is chosen for the forest's best out-of-bag accuracy.
     """
     accuracy = _accuracies(trees, leaves, y)
-    cosines = np.minimum(cosine_similarity((trees.split_counts() > 0) @ centres.astype(np.float64)), 1)
+    tree_vectors = (trees.split_counts() > 0) @ centres.astype(np.float64)
+    cosines = np.minimum(cosine_similarity(tree_vectors), 1)
     np.fill_diagonal(cosines, -1)
-    similarities = [1.0, *np.quantile(cosines.max(axis=1), [1 - share for share in _SHARES_TRIED]).clip(0)]
-    accuracies = [0.0, *np.quantile(accuracy, _SHARES_TRIED)]
-    d, e = thresholds
-    pairs = list(product(similarities if d is None else [d], accuracies if e is None else [e]))
+    pairs = _thresholds_to_try(cosines, accuracy, given)
     trials = [vote_weights(cosines, accuracy, *pair) for pair in pairs]
     best = int(np.argmax([_rows_right(trees, leaves, weights, y) for weights in trials]))
     kept = np.flatnonzero(trials[best])
-    return Selection(trees.take(kept, trials[best][kept]), *map(float, pairs[best]))
+    return SelectedTrees(trees.take(kept, trials[best][kept]), Thresholds(*pairs[best]))
+
+
+def _thresholds_to_try(
+    cosines: np.ndarray, accuracy: np.ndarray, given: Thresholds
+) -> list[tuple[float, float]]:
+    """Pairs of `max_similarity` and `min_accuracy`. The mildest come first, and so win a tie."""
+    to_nearest = cosines.max(axis=1)
+    similarities = [1.0, *np.quantile(to_nearest, [1 - share for share in _SHARES_TRIED]).clip(0)]
+    accuracies = [0.0, *np.quantile(accuracy, _SHARES_TRIED)]
+    if given.max_similarity is not None:
+        similarities = [given.max_similarity]
+    if given.min_accuracy is not None:
+        accuracies = [given.min_accuracy]
+    return list(product(map(float, similarities), map(float, accuracies)))
 
 
 def vote_weights(
@@ -51,7 +70,7 @@ def vote_weights(
         if not kept or (accuracy[tree] >= min_accuracy and cosines[tree, kept].max() <= max_similarity):
             kept.append(tree)
     weights = np.zeros(len(accuracy))
-    weights[kept] = np.maximum(accuracy[kept], 1e-3)
+    weights[kept] = np.maximum(accuracy[kept], _LEAST_WEIGHT)
     return weights
 
 
@@ -66,5 +85,6 @@ def _accuracies(trees: Trees, leaves: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _rows_right(trees: Trees, leaves: np.ndarray, weights: np.ndarray, y: np.ndarray) -> int:
+    """How many training rows the weighted out-of-bag vote gets right."""
     votes = trees.votes_of(leaves, weights)
     return int(np.sum((votes.argmax(axis=1) == y) & votes.any(axis=1)))

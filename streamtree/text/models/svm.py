@@ -17,6 +17,8 @@ _TOLERANCE = 0.05
 
 
 class _Problem(NamedTuple):
+    """The training rows in CSR form, with their labels, as the kernel takes them."""
+
     starts: np.ndarray  # int64
     terms: np.ndarray  # int32
     values: np.ndarray  # float32
@@ -30,8 +32,13 @@ def fit_svm(
     """Terms x classes weights, with no intercept. `costs` is each row's C; a cost of 0 leaves it out."""
     rows = np.flatnonzero(costs)
     ridge = np.divide(0.5, costs, out=np.zeros(len(costs), np.float32), where=costs > 0)
-    starts, terms = X.indptr.astype(np.int64, copy=False), X.indices.astype(np.int32, copy=False)
-    problem = _Problem(starts, terms, X.data.astype(np.float32, copy=False), y.astype(np.int32), ridge)
+    problem = _Problem(
+        starts=X.indptr.astype(np.int64, copy=False),
+        terms=X.indices.astype(np.int32, copy=False),
+        values=X.data.astype(np.float32, copy=False),
+        labels=y.astype(np.int32),
+        ridge=ridge,
+    )
     weights = np.zeros((X.shape[1], n_classes), np.float32)
     duals = np.zeros((X.shape[0], n_classes), np.float32)
     for _ in range(_MOST_PASSES):
@@ -49,15 +56,18 @@ def _descend(problem: _Problem, order: np.ndarray, duals: np.ndarray, weights: n
     steps = np.empty(n_classes, np.float32)
     moved = 0.0
     for row in order:
+        # Score the row for every class.
         curvature = ridge[row]
         for label in range(n_classes):
             scores[label] = 0
         for entry in range(starts[row], starts[row + 1]):
-            term, value = np.uint32(terms[entry]), values[entry]
+            term = np.uint32(terms[entry])
+            value = values[entry]
             curvature += value * value
             for label in range(n_classes):
                 scores[label] += value * weights[term, label]
 
+        # Take Newton's step in each class's dual variable, which may not go below zero.
         largest = 0.0
         for label in range(n_classes):
             sign = 1.0 if label == labels[row] else -1.0
@@ -68,9 +78,11 @@ def _descend(problem: _Problem, order: np.ndarray, duals: np.ndarray, weights: n
             largest = max(largest, abs(step) * curvature)
         moved += largest
 
+        # Keep the weights equal to the sum of the rows, each times its signed dual.
         if largest > 0:
             for entry in range(starts[row], starts[row + 1]):
-                term, value = np.uint32(terms[entry]), values[entry]
+                term = np.uint32(terms[entry])
+                value = values[entry]
                 for label in range(n_classes):
                     weights[term, label] += value * steps[label]
     return moved

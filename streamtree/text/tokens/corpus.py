@@ -33,13 +33,15 @@ class Corpus:
 
     @property
     def lengths(self) -> np.ndarray:
+        """The tokens in each text."""
         return np.diff(self.starts)
 
     def text_of_tokens(self) -> np.ndarray:
+        """For each token, the number of its text."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths)
 
     def counts(self) -> sparse.csr_array:
-        """Texts x words."""
+        """Texts x words: how often each word stands in each text."""
         ones = np.ones(len(self.tokens), np.float32)
         shape = len(self), len(self.words)
         counts = sparse.csr_array((ones, self.tokens, self.starts.astype(np.int32)), shape=shape, copy=True)
@@ -54,6 +56,7 @@ class Corpus:
             yield Corpus(self.words, self.tokens[starts[0] : starts[-1]], starts - starts[0])
 
     def head(self, texts: int) -> "Corpus":
+        """The first so many texts."""
         starts = self.starts[: texts + 1]
         return Corpus(self.words, self.tokens[: starts[-1]], starts)
 
@@ -79,8 +82,10 @@ def read_corpus(
     if tokenizer is not None and not callable(tokenizer):
         raise InputError(f"tokenizer must be a function from a text to its words, not {tokenizer!r}")
     is_stop_word = stop_word_test(stop_words)
+    # A word gets the next number when it is first looked up.
     numbers: defaultdict[str, int] = defaultdict(count().__next__)
-    tokens, starts = array("i"), [0]
+    tokens = array("i")
+    starts = [0]
     for position, text in enumerate(texts, first):
         tokens.extend(map(numbers.__getitem__, _words_of(text, tokenizer, position)))
         starts.append(len(tokens))
@@ -89,6 +94,7 @@ def read_corpus(
 
 
 def number_words(words: Iterable[str]) -> dict[str, int]:
+    """Each word's position."""
     return {word: number for number, word in enumerate(words)}
 
 
@@ -108,6 +114,7 @@ def as_texts(X: Any) -> Sequence[Any]:
 
 
 def _words_of(text: Any, tokenizer: Tokenizer | None, position: int) -> list[str]:
+    """One text's words, stop words included. `position` is for messages."""
     if isinstance(text, str):
         if tokenizer is None:
             return split_words(text)

@@ -16,6 +16,7 @@ StopWords = Literal["auto"] | Collection[str] | None
 
 _HAN_RUN = re.compile("([\u3007\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U000323af]+)")
 _ZERO_WIDTH_SPACE = 0x200B
+_VARIATION_SELECTORS = range(0xFE00, 0xFE10)
 
 
 class _WordCharacters(dict[int, str | None]):
@@ -26,7 +27,7 @@ class _WordCharacters(dict[int, str | None]):
 
     def __missing__(self, code: int) -> str | None:
         category = unicodedata.category(chr(code))
-        if (category == "Cf" and code != _ZERO_WIDTH_SPACE) or 0xFE00 <= code <= 0xFE0F:
+        if (category == "Cf" and code != _ZERO_WIDTH_SPACE) or code in _VARIATION_SELECTORS:
             self[code] = None  # soft hyphens, joiners and variation selectors stand inside words
         else:
             self[code] = chr(code) if category[0] in "LNM" else " "
@@ -44,6 +45,8 @@ def normalize(text: str) -> str:
 def tokenize(text: str, stop_words: StopWords = "auto") -> list[str]:
     """The words that the text models see in English, Chinese or mixed text.
 
+    `stop_words` are dropped: "auto" for the English and Chinese lists, a list of your own, or None.
+
     >>> tokenize("The Café in 北京的胡同")
     ['café', '北京', '胡同']
     """
@@ -60,6 +63,7 @@ def split_words(text: str) -> list[str]:
         return text.split()
     cut = import_extra("rjieba", "Chinese text").cut
     words: list[str] = []
+    # Splitting on a captured pattern puts the Chinese runs at the odd positions.
     for position, part in enumerate(_HAN_RUN.split(text)):
         words += cut(part) if position % 2 else part.split()
     return words

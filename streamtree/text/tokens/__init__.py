@@ -1,0 +1,1 @@
+"""From raw texts to a `Corpus`: a *word* is a distinct string, and a *token* one use of it in a text."""
