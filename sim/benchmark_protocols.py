@@ -83,6 +83,27 @@ def stations(data: Path) -> Table:
         yield name, *rates, runs.trees(name), runs.kilobytes(name), runs.over_central(name), joules
 
 
+def same_tree(data: Path) -> Table:
+    """Whether `exact` ends with the splits that `central` ends with, and both beside `central-packed`."""
+    yield "source", "runs", "identical trees", "same root split", "exact's bytes over central-packed"
+    protocols = "central", "central-packed", "exact"
+    settings = [(stream, stream, SEEDS, {}) for stream in STREAMS]
+    settings.append(("stations", data / STATIONS_FILE, [0], STATIONS))
+    for name, source, seeds, options in settings:
+        runs = Runs(source, protocols, seeds, **options)
+        pairs = [(_conditions(result, "central"), _conditions(result, "exact")) for result in runs.results]
+        identical = sum(central == exact for central, exact in pairs)
+        same_root = sum(central[:1] == exact[:1] for central, exact in pairs)
+        cost = runs.of("exact", "bytes").mean() / runs.of("central-packed", "bytes").mean()
+        yield name, len(pairs), identical, same_root, f"{cost:.2f}"
+
+
+def _conditions(result: Result, protocol: str) -> list[str]:
+    """The first node's final tree as indented conditions, without what its leaves predict."""
+    tree = next(iter(result.trees[protocol].values()))
+    return [line.split(": ")[0] for line in tree.to_rules().splitlines()]
+
+
 def skew(data: Path) -> Table:
     yield "stream", *(protocols := ("local", "central", "consensus", "exact"))
     for stream in STREAMS:
@@ -190,7 +211,8 @@ def rounds(data: Path) -> Table:
 
 
 def main() -> None:
-    parts = {p.__name__: p for p in (streams, stations, skew, sizes, faults, drift, local_drift, rounds)}
+    tables = streams, stations, same_tree, skew, sizes, faults, drift, local_drift, rounds
+    parts = {table.__name__: table for table in tables}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))

@@ -1,7 +1,8 @@
 """Both Hoeffding trees beside river's and MOA's: accuracy, and rows a CPU second.
 
-    python sim/benchmark_streams.py DATA_FOLDER [--moa-jar moa.jar] [--only plain|speed|adaptive|steady]
+    python sim/benchmark_streams.py DATA_FOLDER [--moa-jar moa.jar] [--only PART...]
 
+The parts are plain, speed, real_speed, adaptive, steady and wrong_splits.
 The jar comes with `pip install capymoa`, in its folder `jar`, and needs a JDK of version 17 or later.
 """
 
@@ -36,6 +37,11 @@ def six_sources(folder, seeds, drift=None):
     """Each source's name and its (X, y) for each seed. Categories would put river on its slow path."""
     for name, stream in STREAMS.items():
         yield name, [stream(seed=seed, drift=drift).arrays() for seed in range(seeds)]
+    yield from real_sources(folder)
+
+
+def real_sources(folder):
+    """Each real set's name, and its one (X, y) of numeric columns."""
     for name, (path, roles) in FILES.items():
         rows = load_rows(folder / path, **roles)
         numeric = [known is None for known in rows.schema.categories]
@@ -112,6 +118,17 @@ def speed(options):
         print(f"geometric mean: prequential {bulk / rate:.1f} x {peer}")
 
 
+def real_speed(options):
+    """The rates of `speed` on the real sets, with adaptive naive Bayes leaves."""
+    print("thousand rows a second | prequential | ours, dicts | river | prequential over river")
+    theirs = partial(river.HoeffdingTreeClassifier, split_criterion="gini")
+    ours = partial(HoeffdingTreeClassifier, leaf_prediction="nba")
+    for name, [(X, y)] in real_sources(options.data):
+        runs = [in_bulk(ours, X, y, 3), row_by_row(ours, X, y, 3), row_by_row(theirs, X, y, 3)]
+        bulk, dicts, peer = (rate / 1e3 for _, rate in runs)
+        print(f"{name} | {bulk:,.0f} | {dicts:,.0f} | {peer:,.0f} | {bulk / peer:.1f}")
+
+
 def adaptive(options):
     print("source | adaptive % | river % | lead | plain % | thousand rows a second | river's | ratio")
     table = []
@@ -138,8 +155,31 @@ def steady(options):
         )
 
 
+def wrong_splits(options):
+    """How often the root takes the worse of two features, with `delta` 1e-7 and no tie-breaking.
+
+    Each feature is the label with some of its bits flipped: 15% in the better one, and more in the worse.
+    """
+    print("flipped in the worse feature | streams | root split | on the worse feature")
+    streams = 4000
+    rows = 2000
+    for flipped in (0.155, 0.16, 0.18):
+        split = wrong = 0
+        for seed in range(streams):
+            random = np.random.default_rng(seed)
+            y = random.integers(2, size=rows)
+            flips = random.random((rows, 2)) < [0.15, flipped]
+            tree = HoeffdingTreeClassifier(delta=1e-7, tau=0, max_depth=1, leaf_prediction="mc")
+            tree.learn_many((y[:, None] ^ flips).astype(float), y)
+            if tree.n_leaves > 1:
+                better, worse = tree.feature_importances.values()
+                split += 1
+                wrong += worse > better
+        print(f"{flipped:.1%} | {streams:,} | {split:,} | {wrong:,}")
+
+
 def main():
-    parts = {part.__name__: part for part in (plain, speed, adaptive, steady)}
+    parts = {part.__name__: part for part in (plain, speed, real_speed, adaptive, steady, wrong_splits)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--moa-jar")
