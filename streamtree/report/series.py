@@ -63,10 +63,11 @@ def recent_accuracy(result: "Result", protocol: str, measure: str, window: int) 
 
 
 def recent_node_accuracy(result: "Result", protocol: str, measure: str, window: int) -> np.ndarray:
-    """Periods by nodes. When the rows have ended, the last values stand."""
+    """Periods by nodes. In a period in which no row is scored, the last values stand."""
     correct, rows = (by_node(result, protocol, name) for name in _COUNTS[measure])
     rates = _trailing_rate(correct, rows, window)
-    return rates[np.minimum(np.arange(len(rates)), count_busy_periods(result) - 1)]
+    scored_periods = np.where(rows.any(axis=1), np.arange(len(rows)), 0)
+    return rates[np.maximum.accumulate(scored_periods)]
 
 
 def window_for(result: "Result", measure: str, rows_wanted: int, *, each_node: bool) -> int:

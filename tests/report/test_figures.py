@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from streamtree import HoeffdingTreeClassifier, evaluate, report
 from streamtree._errors import InputError
 from streamtree.forest import RandomForestClassifier
-from streamtree.report import layout, words
+from streamtree.report import layout, series, words
+from streamtree.sim import simulate
 
 
 def own(table, protocol):
@@ -152,3 +153,9 @@ def test_a_confusion_matrix_pools_its_rarest_classes_and_loses_no_row():
 )
 def test_words(spelled, expected):
     assert spelled == expected
+
+
+def test_the_map_is_coloured_in_periods_that_the_global_sample_skips():
+    result = simulate("sea", rows=24_000, nodes=3, period=200, protocols=["local"])
+    assert (series.by_node(result, "local", "sample_rows")[1:120] == 0).any()
+    assert np.isfinite(series.recent_node_accuracy(result, "local", "global_accuracy", window=1)[2:]).all()
