@@ -1,6 +1,7 @@
 """Make up the data of the guide's study: readings.csv and sites.csv, in the current folder.
 
-Twenty sensors stand on a slope, whose foot is cold and whose top is mild. Each reads the air once an hour for 120 days.
+Twenty sensors stand on a slope, whose foot is cold and whose top is mild.
+Each reads the air once an hour for 120 days.
 Frost forms when the ground is below freezing, and the ground is colder than the air on calm, dry nights.
 """
 

@@ -20,6 +20,7 @@ class Mistakes(Node):
         self.learn(rows[:, :-1], rows[:, -1])
 
 
-result = simulate("led", rows=20_000, sharing="label-skew", protocols=["local", Mistakes, "exact"])
+protocols = ["local", "central-packed", "exact", Mistakes]
+result = simulate("led", rows=20_000, sharing="label-skew", protocols=protocols)
 for name, row in result.to_dict()["protocols"].items():
-    print(f"{name:10} {row['global_accuracy']:.1%} right on everyone's rows, for {row['bytes']:,} bytes")
+    print(f"{name:14} {row['global_accuracy']:.1%} right on everyone's rows, for {row['bytes']:,} bytes")

@@ -17,6 +17,7 @@ def main() -> None:
         "sea",
         rows=100_000,
         nodes=25,
+        protocols=["local", "central-packed", "consensus", "exact"],
         sharing="feature-skew",
         drift="abrupt",
         adaptive=True,

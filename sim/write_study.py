@@ -6,7 +6,8 @@ The page is the script. Its fenced blocks are carried out in order, in an empty 
 - `toml`: the block is saved under the name in its first line, `# NAME`.
 - `python`: the block is run.
 
-Then each picture that the page shows is taken from that folder. The prose is not rewritten: read it against the new output.
+Then each picture that the page shows is taken from that folder.
+The prose is not rewritten: read it against the new output.
 """
 
 import argparse

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from streamtree.sim import simulate
+from streamtree.sim import Result, simulate
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+STUDY = ROOT / "docs" / "guide" / "study.md"
 
 
 def each(paths):
@@ -30,11 +31,35 @@ def anchors(path):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@each([page for page in PAGES if fences(page, "python")])
+@each([page for page in PAGES if fences(page, "python") and page != STUDY])
 def test_a_pages_snippets_run(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("page.py").write_text("\n".join(fences(path, "python")), encoding="utf-8")
     runpy.run_path("page.py", run_name="__main__")
+
+
+def test_the_study_runs_and_bears_out_its_conclusions(tmp_path):
+    script = runpy.run_path(str(ROOT / "sim" / "write_study.py"))
+    page = STUDY.read_text(encoding="utf-8")
+    one_run_sweep = page.replace("seeds = 3", "seeds = 1").replace("[0, 0.2, 0.4]", "[0.4]")
+    rewritten = script["carry_out"](one_run_sweep, tmp_path)
+    assert len(script["pictures"](rewritten, tmp_path)) == 3
+    assert "* exact" in rewritten
+
+    scores = Result.load(tmp_path / "run").to_dict()["protocols"]
+    exact = scores["exact"]
+    packed = scores["central-packed"]
+    assert exact["global_accuracy"] > scores["local"]["global_accuracy"] + 0.1
+    assert exact["global_accuracy"] == pytest.approx(packed["global_accuracy"], abs=0.01)
+    assert exact["bytes"] < packed["bytes"] / 2
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs" / "README.md"
+    listed = {
+        index.parent / target for target in re.findall(r"\]\((.*?)\)", index.read_text(encoding="utf-8"))
+    }
+    assert set(ROOT.glob("docs/**/*.md")) - listed == {index}
 
 
 @each(sorted(ROOT.glob("examples/*.py")))
