@@ -1,63 +1,166 @@
 """What is agreed before the nodes are put in the field, and so costs no messages."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from functools import cached_property
+from typing import Any, Self
 
+import msgspec
 import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.rows import Schema
-from streamtree.protocol.count_codec import CountCodec
+from streamtree.protocol.model import SharedModel
+from streamtree.protocol.models.tree.model import SharedHoeffdingTree
 from streamtree.protocol.options import ProtocolOptions
-from streamtree.protocol.predictor_codec import PredictorCodec
-from streamtree.stream.growth.split_rule import tie_ranks
-from streamtree.stream.leaves.layout import LeafLayout, make_layout
-from streamtree.stream.settings import Settings
+from streamtree.protocol.wire.rows import SensorRange
 
-
-@dataclass(frozen=True, eq=False)
-class Ranges:
-    """What each sensor can read. Only `central-packed` is given these."""
-
-    low: np.ndarray
-    high: np.ndarray
-    whole: np.ndarray  # whether all its readings are integers
-    may_be_missing: np.ndarray
+_MODELS: dict[str, type[SharedModel]] = {"tree": SharedHoeffdingTree}
+_FORMAT = 1
+# A name or a label that JSON and TOML can hold.
+_Plain = str | bool | int | float
 
 
 @dataclass(frozen=True, eq=False)
 class Deployment:
+    """What all nodes of one network are told alike. It can be declared, and stored, without any data.
+
+    Parameters
+    ----------
+    schema
+        The features, with the values of the categorical ones, and the classes.
+    n_nodes
+        Nodes are numbered from 0 to one less than this.
+    model
+        The kind of model that the nodes learn: "tree".
+    settings
+        The model's, such as `{"tau": 0.1, "adaptive": True}`.
+    options
+        The protocols', with the keys of a scenario's `[protocol]` table.
+    sink
+        The node to which `central` sends the rows.
+    spectrum
+        The second largest and the smallest eigenvalue of the weights, by which `consensus` accelerates.
+    rounds
+        Of averaging in an episode of `consensus`. None chooses by the spectrum.
+    bytes_per_period
+        The payload that a radio can send in a period, by which nodes judge how long to wait.
+    ranges
+        For `central-packed`, what each sensor can read: (low, high, whole numbers only, may be missing).
+
+    Examples
+    --------
+    >>> schema = Schema(("level", "wind"), (None, ("N", "E", "S", "W")), ("dry", "wet"))
+    >>> stored = Deployment(schema, n_nodes=12, settings={"tau": 0.1}).to_dict()
+    >>> Deployment.from_dict(stored).schema == schema
+    True
+    """
+
     schema: Schema
-    settings: Settings
     n_nodes: int
-    options: ProtocolOptions = ProtocolOptions()  # noqa: RUF009 (it is frozen)
-    sink: int = 0
-    spectrum: tuple[float, float] = (0.0, 0.0)  # the weights' second largest and smallest eigenvalues
-    rounds: int | None = None
-    bytes_per_period: float = np.inf  # what a radio can send
-    ranges: Ranges | None = None
+    model: Any = field(default="tree", kw_only=True)
+    settings: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    options: ProtocolOptions = field(default=ProtocolOptions(), kw_only=True)
+    sink: int = field(default=0, kw_only=True)
+    spectrum: tuple[float, float] = field(default=(0.0, 0.0), kw_only=True)
+    rounds: int | None = field(default=None, kw_only=True)
+    bytes_per_period: float = field(default=math.inf, kw_only=True)
+    ranges: tuple[SensorRange, ...] | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        n_features = len(self.schema.features)
+        if len(self.schema.categories) != n_features:
+            raise InputError("the schema needs an entry of categories for each feature, None for numbers")
+        if self.ranges is not None and len(self.ranges) != n_features:
+            raise InputError(f"there are {len(self.ranges)} ranges for {n_features} features")
+        if not 0 <= self.sink < self.n_nodes:
+            raise InputError(f"the sink, {self.sink}, is not one of the {self.n_nodes} nodes")
+        object.__setattr__(self, "options", _converted(self.options, ProtocolOptions))
+        self._new_replica  # noqa: B018 (bad settings are refused now, and not when a node starts)
+
+    def to_dict(self) -> dict[str, Any]:
+        """In plain types, for JSON or TOML. What has no value is left out."""
+        schema = self.schema
+        stored = {entry.name: getattr(self, entry.name) for entry in fields(self)} | {
+            "version": _FORMAT,
+            "schema": _StoredSchema(tuple(map(_Feature, schema.features, schema.categories)), schema.classes),
+            "settings": {name: value for name, value in self.settings.items() if value is not None},
+        }
+        return msgspec.to_builtins({key: value for key, value in stored.items() if value not in _UNSET})
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """The reverse of `to_dict`. An unknown key or a bad value is refused by name."""
+        values = msgspec.structs.asdict(_converted(stored, _StoredDeployment))
+        if (version := values.pop("version")) != _FORMAT:
+            raise InputError(f"the deployment has version {version}, and this release reads only {_FORMAT}")
+        declared = values.pop("schema")
+        names = tuple(feature.name for feature in declared.features)
+        categories = tuple(feature.categories for feature in declared.features)
+        return cls(Schema(names, categories, declared.classes), **values)
 
     @cached_property
-    def layout(self) -> LeafLayout:
-        return make_layout(len(self.schema.classes), self.schema.categories)
+    def _new_replica(self) -> Callable[[], SharedModel]:
+        kind = self.model if isinstance(self.model, type) else _MODELS.get(self.model)
+        if kind is None:
+            raise InputError(f"there is no model {self.model!r}; choose from {', '.join(_MODELS)}")
+        return kind.factory(self.schema, self.settings)
 
-    @cached_property
-    def tie_ranks(self) -> np.ndarray:
-        return tie_ranks(self.schema.features, None)
+    def _checked_features(self, X: np.ndarray) -> np.ndarray:
+        """Rows in the form that kernels take, which check nothing themselves."""
+        X = _kernel_array(X, np.float64)
+        if X.ndim != 2 or X.shape[1] != len(self.schema.features):
+            raise InputError(f"rows of shape {X.shape} do not fit the schema")
+        return X
 
-    @cached_property
-    def counts(self) -> CountCodec:
-        return CountCodec(self.layout)
-
-    @cached_property
-    def predictors(self) -> PredictorCodec:
-        return PredictorCodec(self.layout, majority_only=self.settings.leaf_prediction == "mc")
-
-    def checked_rows(self, X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Rows in the form that kernels take. A user's protocol may have decoded them wrongly."""
-        X, y = np.require(X, np.float64, ["C", "W", "A"]), np.require(y, np.int32, ["C", "W", "A"])
-        if X.shape != (y.size, len(self.schema.features)) or y.ndim != 1:
+    def _checked_rows(self, X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        X = self._checked_features(X)
+        y = _kernel_array(y, np.int32)
+        if y.shape != (len(X),):
             raise InputError(f"rows of shape {X.shape} and labels of shape {y.shape} do not fit the schema")
-        if y.size and y.view(np.uint32).max() >= len(self.schema.classes):
+        # Without its sign, a negative code is a large one.
+        if len(y) and np.maximum.reduce(y.view(np.uint32)) >= len(self.schema.classes):
             raise InputError(f"a label's code must be from 0 to {len(self.schema.classes) - 1}")
         return X, y
+
+
+_UNSET = (None, math.inf)
+
+
+class _Feature(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    name: _Plain
+    categories: tuple[_Plain, ...] | None = None
+
+
+class _StoredSchema(msgspec.Struct, forbid_unknown_fields=True):
+    features: tuple[_Feature, ...]
+    classes: tuple[_Plain, ...]
+
+
+class _StoredDeployment(msgspec.Struct, forbid_unknown_fields=True):
+    version: int
+    schema: _StoredSchema
+    n_nodes: int
+    model: str = "tree"
+    settings: dict[str, Any] = {}
+    options: ProtocolOptions = ProtocolOptions()
+    sink: int = 0
+    spectrum: tuple[float, float] = (0.0, 0.0)
+    rounds: int | None = None
+    bytes_per_period: float = math.inf
+    ranges: tuple[SensorRange, ...] | None = None
+
+
+def _converted(value: Any, kind: type) -> Any:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise InputError(f"bad deployment: {error}") from None
+
+
+def _kernel_array(values: Any, dtype: type) -> np.ndarray:
+    # Nearly every array is right already, and `np.require` takes microseconds to find that out.
+    if type(values) is np.ndarray and values.dtype == dtype and values.flags.carray:
+        return values
+    return np.require(values, dtype, ["C", "W", "A", "E"])

@@ -1,4 +1,4 @@
-"""A node as a state machine: rows, messages and wake-ups go in, and requests come out."""
+"""The boundary between a node and its host: rows, messages and wake-ups go in, and requests come out."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -7,17 +7,22 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from streamtree.protocol.deployment import Deployment
-from streamtree.stream import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier
-from streamtree.stream.growth.learner import predict_then_learn
-from streamtree.stream.growth.tree import GrowingTree
+from streamtree.protocol.model import SharedModel
 
 
 class Send(NamedTuple):
+    """A request to send a message. The host calls `receive` at each neighbour that gets all of it.
+
+    If a neighbour in `to` does not acknowledge it, the host calls `undelivered` at the sender.
+    """
+
     payload: bytes
     to: tuple[int, ...] | None  # None is a broadcast, which nobody acknowledges
 
 
 class Wake(NamedTuple):
+    """A request that the host call `wake(tag)` after some time, unless the node is switched off first."""
+
     after_periods: float
     tag: Hashable
 
@@ -28,24 +33,31 @@ class Setup:
 
     index: int
     neighbours: tuple[int, ...]
-    weights: tuple[float, ...]  # of the link to each neighbour
-    _deployment: Deployment
+    weights: tuple[float, ...]  # of the link to each neighbour, for averaging
+    deployment: Deployment  # what all nodes are told alike
 
     @property
     def n_nodes(self) -> int:
-        return self._deployment.n_nodes
+        """In the whole network."""
+        return self.deployment.n_nodes
 
     @property
     def n_features(self) -> int:
-        return len(self._deployment.schema.features)
+        """The columns of X."""
+        return len(self.deployment.schema.features)
 
     @property
     def n_classes(self) -> int:
-        return len(self._deployment.schema.classes)
+        """Labels are codes from 0 to one less than this."""
+        return len(self.deployment.schema.classes)
 
 
 class Node:
-    """One sensor. As it stands it learns alone; a protocol overrides the events that it cares for.
+    """One sensor, as a state machine. As it stands it learns alone; a protocol overrides some events.
+
+    A host calls the *events* `observe`, `receive`, `wake`, `undelivered` and `resume`, and after each
+    carries out `take_requests()`. A node has no clock, socket or randomness of its own, so the same
+    events always bring the same requests.
 
     Rows are float64 matrices in which NaN is missing and a category is its code. Labels are codes too.
 
@@ -64,9 +76,11 @@ class Node:
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self._deployment = setup._deployment
-        self._tree = GrowingTree(self._deployment.layout, self._deployment.settings)
-        self._outbox: list[Send | Wake] = []
+        self._deployment = setup.deployment
+        self._replica = setup.deployment._new_replica()
+        self._requests: list[Send | Wake] = []
+
+    # Events.
 
     def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         """A period begins, with the rows that this node saw. Return what it predicted for each, or -1."""
@@ -84,23 +98,38 @@ class Node:
     def resume(self) -> None:
         """The node was switched on late, or again. Its waits and unsent messages are gone."""
 
+    # What a host may ask at any time.
+
+    def take_requests(self) -> list[Send | Wake]:
+        """What the node has asked for since this was last called, in order."""
+        requests = self._requests
+        self._requests = []
+        return requests
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        """A class code for each row, or -1 where there is none yet. It changes nothing."""
+        return self._replica.predict(self._deployment._checked_features(X))
+
+    # What a protocol may call.
+
     def send(self, payload: bytes, to: Iterable[int]) -> None:
-        """Send to some neighbours at once. Each frame is repeated until they all acknowledge it."""
+        """Send to some neighbours at once, with acknowledgements and repeats."""
         if recipients := tuple(to):
-            self._outbox.append(Send(payload, recipients))
+            self._requests.append(Send(payload, recipients))
 
     def broadcast(self, payload: bytes) -> None:
         """Send once, to whichever neighbours hear it."""
-        self._outbox.append(Send(payload, None))
+        self._requests.append(Send(payload, None))
 
     def wake_after(self, periods: float, tag: Hashable = None) -> None:
-        self._outbox.append(Wake(periods, tag))
+        """Ask for `wake(tag)` after this many periods, which may be a fraction."""
+        self._requests.append(Wake(periods, tag))
 
     def learn(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Grow this node's tree on rows, and return what it predicted for each just before learning it."""
-        X, y = self._deployment.checked_rows(X, y)
-        return predict_then_learn(self._tree, X, y, np.ones(len(y)), self._deployment.tie_ranks)
+        return self._replica.learn_alone(*self._deployment._checked_rows(X, y))
 
-    def _as_classifier(self) -> HoeffdingTreeClassifier:
-        kind = HoeffdingAdaptiveTreeClassifier if self._tree.settings.adaptive else HoeffdingTreeClassifier
-        return kind._around(self._tree, self._deployment.schema, None)
+
+def replica_of(node: Node) -> SharedModel:
+    """A node's model, for those who measure a network from outside. Driving a node does not need it."""
+    return node._replica

@@ -8,6 +8,8 @@ MAX_ROUNDS = 10_000
 
 
 class ProtocolOptions(Struct, frozen=True, forbid_unknown_fields=True):
+    """All nodes of a deployment have the same. Each protocol reads those that concern it."""
+
     # `consensus`. With all four turned off it is the paper's, which `consensus-printed` names.
     agree: bool = True
     network_size: Literal["estimated", "given", "ignored"] = "estimated"

@@ -13,6 +13,7 @@ _BUILT_IN = {
 
 
 def find_protocol(protocol: object) -> type[Node]:
+    """The class of a protocol's nodes, given its name, such as "exact", or that class itself."""
     if isinstance(protocol, type) and issubclass(protocol, Node):
         return protocol
     name = str(protocol).strip().casefold().replace("_", "-")

@@ -4,127 +4,216 @@ In each *term* every node takes the best claim that it has heard: the lowest roo
 fewest hops. It announces each improvement, naming its parent, which is how parents know their
 children. Any sign of trouble starts the next term, so there is one mechanism for all faults, and
 no route from an old term can linger in a loop.
+
+The root's updates go down the tree. When it has none, it sends heartbeats to show that it lives.
 """
 
-import numpy as np
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-from streamtree.protocol.grower import Decision
-from streamtree.protocol.messages import Announce, Beacon, Heartbeat, Message, Update, encode
-from streamtree.protocol.node import Setup
-from streamtree.protocol.sharing import SharingNode
+from streamtree.protocol.catch_up import CatchUp, CatchUpMessage
+from streamtree.protocol.model import Decision
+from streamtree.protocol.node import Node, replica_of
+from streamtree.protocol.wire.messages import Record, Update, Version, encode
 
 # How much later than its time a heartbeat may come, and the longest that an election is waited for.
 _GRACE_PERIODS = 3
+# A node that comes back spends one period learning the current term, so that the next is really new.
+_REJOIN_PERIODS = 2
 
 
-class SpanningNode(SharingNode):
-    def __init__(self, setup: Setup, lazy: bool, rank: int) -> None:
-        super().__init__(setup, lazy)
+class Announce(Record, frozen=True, tag=7):
+    """My place in the spanning tree, and my model's version."""
+
+    version: Version
+    term: int
+    root_rank: int
+    hops: int
+    parent: int | None = None
+
+
+class Heartbeat(Record, frozen=True, tag=8):
+    """The root was alive in this period."""
+
+    period: int
+
+
+SpanningMessage = Announce | Heartbeat | Update | CatchUpMessage
+
+
+class Claim(NamedTuple):
+    """A claim to be the root. The lesser wins: that of the later term, and then that of the lower rank."""
+
+    negated_term: int
+    root_rank: int
+
+
+class SpanningTree:
+    """One node's place in the spanning tree.
+
+    Once faults stop, the nodes that can reach each other come to have one root, on shortest paths.
+    `on_new_root` is called when the term or the root changes, so that the protocol can drop what was
+    under way in the old tree.
+    """
+
+    def __init__(self, node: Node, catch_up: CatchUp, rank: int, on_new_root: Callable[[], None]) -> None:
+        self._node = node
+        self._setup = node.setup
+        self._replica = replica_of(node)
+        self._catch_up = catch_up
         self._rank = rank
-        self.term, self.root_rank, self.hops = -1, rank, 0
+        self._on_new_root = on_new_root
+        self._heartbeat_periods = node.setup.deployment.options.heartbeat_periods
+
+        self.term = -1
+        self.root_rank = rank
+        self.hops = 0
         self.parent: int | None = None
         self.children: list[int] = []
-        self._strangers: set[int] = set()  # neighbours that have not joined this root in this term
+
+        self._not_joined: set[int] = set()  # neighbours that have not joined this root in this term
         self._fewest_hops: dict[int, int] = {}  # that each of the others has claimed
         self._unreachable: set[int] = set()
-        self._broken = True
+        self._needs_election = True
         self._rejoin_in_periods = 0
-        self._elected_at = self._heard_at = self._heartbeat = -1
+
+        self._period = -1
+        self._elected_at = -1
+        self._root_heard_at = -1
+        self._last_heartbeat = -1
 
     @property
     def is_root(self) -> bool:
         return self.parent is None
 
     @property
+    def claim(self) -> Claim:
+        """That of the root which this node follows."""
+        return Claim(-self.term, self.root_rank)
+
+    @property
     def settled(self) -> bool:
         """Whether the election is over, as far as this node can see."""
-        return self._strangers <= self._unreachable or self.period - self._elected_at >= _GRACE_PERIODS
+        return self._not_joined <= self._unreachable or self._period - self._elected_at >= _GRACE_PERIODS
+
+    # Events, which the node passes on.
+
+    def begin_period(self, period: int) -> None:
+        """Start an election if something is wrong, and otherwise show that all is well."""
+        self._period = period
+        if self._rejoin_in_periods:
+            self._rejoin_in_periods -= 1
+            self._needs_election = True
+
+        silence = period - self._root_heard_at
+        root_is_lost = not self.is_root and silence > self._heartbeat_periods + _GRACE_PERIODS
+        if self._needs_election or root_is_lost:
+            self._stand_for_root(self.term + 1)
+        elif self.is_root and silence > self._heartbeat_periods:
+            self.pass_down(encode(Heartbeat(period)))
+        elif (period + self._setup.index) % self._heartbeat_periods == 0:
+            self._node.broadcast(self._announcement())
+
+        # Parts of a network that was cut find each other again by these.
+        if self._not_joined and (period - self._elected_at) % _GRACE_PERIODS == _GRACE_PERIODS - 1:
+            self.announce(sorted(self._not_joined))
+
+    def receive(self, sender: int, message: SpanningMessage, payload: bytes) -> None:
+        if isinstance(message, Announce):
+            self._hear_announcement(sender, message)
+            self._catch_up.compare(sender, message.version)
+        elif isinstance(message, Heartbeat):
+            self._hear_heartbeat(sender, message, payload)
+        elif isinstance(message, Update):
+            if self._catch_up.try_update(sender, message):
+                self.pass_down(payload)
+                self._catch_up.on_change()
+        else:
+            self._catch_up.receive(sender, message)
 
     def undelivered(self, neighbour: int) -> None:
         self._unreachable.add(neighbour)
-        self._broken |= neighbour == self.parent or neighbour in self.children
+        if neighbour == self.parent or neighbour in self.children:
+            self._needs_election = True
 
     def resume(self) -> None:
-        # The first period is for learning the current term, so that the next one is really new.
-        self._broken, self._rejoin_in_periods = True, 2
+        self._needs_election = True
+        self._rejoin_in_periods = _REJOIN_PERIODS
 
-    def _begin_period(self, X: np.ndarray, y: np.ndarray) -> None:
-        heartbeat_periods, silence = self._deployment.options.heartbeat_periods, self.period - self._heard_at
-        if self._rejoin_in_periods:
-            self._rejoin_in_periods -= 1
-            self._broken = True
-        if self._broken or (not self.is_root and silence > heartbeat_periods + _GRACE_PERIODS):
-            self._follow(self.term + 1, self._rank, 0, None)
-        elif self.is_root and silence > heartbeat_periods:
-            self._pass_down(encode(Heartbeat(self.period)))
-        elif (self.period + self.setup.index) % heartbeat_periods == 0:
-            self.broadcast(encode(self._announcement()))
-        # Parts of a network that was cut find each other again by these.
-        if self._strangers and (self.period - self._elected_at) % _GRACE_PERIODS == _GRACE_PERIODS - 1:
-            self._tell(self._announcement(), sorted(self._strangers))
+    # What a protocol may call.
 
-    def _handle(self, sender: int, message: Message, payload: bytes) -> None:
-        if type(message) is Announce:
-            self._hear_claim(sender, message)
-            self._compare(sender, message.version)
-        elif type(message) is Heartbeat:
-            if sender != self.parent:
-                self._tell(self._announcement(), [sender])
-            elif message.period > self._heartbeat:
-                self._heartbeat = message.period
-                self._pass_down(payload)
-        elif type(message) is Update:
-            if message.base == self.replica.version.digest:
-                self.replica.apply(message)
-                self._pass_down(payload)
-                self._tree_replaced()
-            else:
-                self._tell(Beacon(self.replica.version), [sender])
+    def publish(self, decision: Decision) -> None:
+        """At the root: carry out a decision, and send its update to all."""
+        self._replica.apply(decision.update)
+        self._replica.reschedule(decision.due_rows)
+        if not decision.update.is_empty:
+            self.pass_down(encode(decision.update))
 
-    def _publish(self, decision: Decision) -> None:
-        self.replica.apply(decision.update)
-        self.grower.accept(self.replica, decision.due)
-        if decision.update.changes:
-            self._pass_down(encode(decision.update))
+    def pass_down(self, payload: bytes) -> None:
+        """Send on a message from the root, which also shows that the root lives."""
+        self._root_heard_at = self._period
+        self._node.send(payload, self.children)
 
-    def _pass_down(self, payload: bytes) -> None:
-        self._heard_at = self.period
-        self.send(payload, self.children)
+    def announce(self, to: Iterable[int]) -> None:
+        """Tell neighbours this node's place, as when one takes itself for its parent and is not."""
+        self._node.send(self._announcement(), to)
 
-    def _routes_changed(self) -> None:
-        """Drop whatever was under way in the old spanning tree."""
+    # The election.
 
-    def _hear_claim(self, sender: int, claim: Announce) -> None:
-        theirs, ours = (-claim.term, claim.root_rank), (-self.term, self.root_rank)
-        if theirs > ours:
+    def _hear_announcement(self, sender: int, heard: Announce) -> None:
+        their_claim = Claim(-heard.term, heard.root_rank)
+        if their_claim > self.claim:
             # An election's own announcements are on their way to it; a late one needs telling.
-            if self.period > self._elected_at:
-                self._tell(self._announcement(), [sender])
+            if self._period > self._elected_at:
+                self.announce([sender])
             return
-        if claim.term > self.term and self._rank <= claim.root_rank:
-            self._follow(claim.term, self._rank, 0, None)
-        elif theirs < ours or claim.hops + 1 < self.hops:
-            self._follow(claim.term, claim.root_rank, claim.hops + 1, sender)
-        # A neighbour's hops only fall, so a claim of more was overtaken on the way.
-        if claim.root_rank == self.root_rank and claim.hops <= self._fewest_hops.get(sender, claim.hops):
-            self._fewest_hops[sender] = claim.hops
-            self._strangers.discard(sender)
-            is_child = claim.parent == self.setup.index
-            if is_child != (sender in self.children):
-                self.children = sorted({*self.children} ^ {sender})
+        if heard.term > self.term and self._rank <= heard.root_rank:
+            self._stand_for_root(heard.term)
+        elif their_claim < self.claim or heard.hops + 1 < self.hops:
+            self._follow(heard.term, heard.root_rank, heard.hops + 1, parent=sender)
+
+        # A neighbour's hops only fall, so an announcement of more was overtaken on the way.
+        if heard.root_rank == self.root_rank and heard.hops <= self._fewest_hops.get(sender, heard.hops):
+            self._fewest_hops[sender] = heard.hops
+            self._not_joined.discard(sender)
+            is_child = heard.parent == self._setup.index
+            if is_child and sender not in self.children:
+                self.children = sorted([*self.children, sender])
+            elif not is_child and sender in self.children:
+                self.children.remove(sender)
+
+    def _hear_heartbeat(self, sender: int, heartbeat: Heartbeat, payload: bytes) -> None:
+        if sender != self.parent:
+            self.announce([sender])
+        elif heartbeat.period > self._last_heartbeat:
+            self._last_heartbeat = heartbeat.period
+            self.pass_down(payload)
+
+    def _stand_for_root(self, term: int) -> None:
+        self._follow(term, self._rank, hops=0, parent=None)
 
     def _follow(self, term: int, root_rank: int, hops: int, parent: int | None) -> None:
+        if term != self.term:
+            self._needs_election = False
         if (term, root_rank) != (self.term, self.root_rank):
-            self._broken &= term == self.term
-            self.children, self._strangers, self._unreachable = [], set(self.setup.neighbours), set()
-            self._fewest_hops = {}
-            self._elected_at = self._heard_at = self.period
-            self._routes_changed()
-        self.term, self.root_rank, self.hops, self.parent = term, root_rank, hops, parent
-        self._tell(self._announcement(), self.setup.neighbours)
+            self._forget_neighbours()
+            self._elected_at = self._period
+            self._root_heard_at = self._period
+            self._on_new_root()
+        self.term = term
+        self.root_rank = root_rank
+        self.hops = hops
+        self.parent = parent
+        self.announce(self._setup.neighbours)
 
-    def _announcement(self) -> Announce:
-        return Announce(self.replica.version, self.term, self.root_rank, self.hops, self.parent)
+    def _forget_neighbours(self) -> None:
+        self.children = []
+        self._not_joined = set(self._setup.neighbours)
+        self._unreachable = set()
+        self._fewest_hops = {}
+
+    def _announcement(self) -> bytes:
+        return encode(Announce(self._replica.version, self.term, self.root_rank, self.hops, self.parent))
 
 
 def shuffled_rank(index: int) -> int:

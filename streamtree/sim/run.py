@@ -1,39 +1,51 @@
 """One protocol in one world, period by period, with what is measured on the way."""
 
-import hashlib
+from collections import deque
 from collections.abc import Callable, Generator
-from typing import Any, cast
 
-import msgspec
 import numpy as np
 import simpy
 
-from streamtree._errors import InputError
-from streamtree.protocol.node import Node
-from streamtree.sim.faults.injection import Mishaps
+from streamtree.protocol.node import Node, replica_of
+from streamtree.sim.clock import Clock
+from streamtree.sim.faults.injection import FaultInjector
 from streamtree.sim.network import Network
+from streamtree.sim.radio.ideal import IdealLinkLayer
 from streamtree.sim.world import World
-from streamtree.stream.growth.tree import GrowingTree
 
 UNOBSERVED = -2  # in place of a prediction, for a row whose node was dead
-NO_TREE = -1
+NO_TREE = -1  # in place of a structure's number, for a dead node
 
 
 class Run:
-    """The arrays of periods by nodes describe each period's end."""
+    """Plays one protocol, and keeps its measurements. The nodes learn nothing from being measured.
+
+    In each period the live nodes are scored on a sample of everyone's rows, and then each observes its
+    own. Their messages travel until the period ends. The arrays of periods by nodes describe that end.
+    """
 
     def __init__(self, world: World, kind: type[Node]) -> None:
-        self.world, scenario = world, world.scenario
+        scenario = world.scenario
+        self.world = world
+        link_layer = IdealLinkLayer(Clock(), world.topology, scenario.radio, scenario.seed)
         nodes = [kind(setup) for setup in world.setups]
-        self.network = Network(nodes, world.topology, scenario.radio, world.period_s, scenario.seed)
-        self.mishaps = Mishaps(self.network, world.topology, lambda i: kind(world.setups[i]), scenario.seed)
+        self.network = Network(nodes, link_layer, scenario.radio, world.period_s)
+        self.faults = FaultInjector(
+            self.network, world.topology, lambda index: kind(world.setups[index]), scenario.seed
+        )
+
         self.predicted = np.full(len(world.rows), UNOBSERVED, np.int32)  # in the order of `world.dealt`
-        shape = world.n_periods, len(nodes)
-        self.sample_rows, self.sample_correct = np.zeros((2, *shape), np.int32)
-        self.tree_ids, self.leaves = np.zeros((2, *shape), np.int32)
-        self.sent_bytes, self.received_bytes = np.zeros((2, *shape), np.int64)  # running totals
+        shape = (world.n_periods, len(nodes))
+        self.sample_rows = np.zeros(shape, np.int32)
+        self.sample_correct = np.zeros(shape, np.int32)
+        self.tree_ids = np.full(shape, NO_TREE, np.int32)  # equal numbers are equal structures
+        self.leaves = np.zeros(shape, np.int32)
         self.backlog_s = np.zeros(shape)
-        self._shapes = _Shapes(len(nodes))
+        # These three are running totals.
+        self.sent_bytes = np.zeros(shape, np.int64)
+        self.received_bytes = np.zeros(shape, np.int64)
+        self.energy_j = np.zeros(shape)
+        self._id_of_digest: dict[bytes, int] = {}
 
     def play(self, on_period: Callable[[int], None] = lambda period: None) -> "Run":
         clock = self.network.clock
@@ -41,15 +53,15 @@ class Run:
         return self
 
     def _periods(self, on_period: Callable[[int], None]) -> Generator[simpy.Event, None, None]:
-        actions = self.mishaps.schedule(self.world.scenario.faults)[::-1]
+        faults = deque(self.faults.schedule(self.world.scenario.faults))
         for period in range(self.world.n_periods):
-            while actions and actions[-1][0] <= period:
-                actions.pop()[1]()
-            self._try_on_sample(period)
+            while faults and faults[0].period <= period:
+                faults.popleft().inject()
+            self._score_on_sample(period)
             self._deal_rows(period)
-            while actions and actions[-1][0] < period + 1:
-                yield self._until(actions[-1][0])
-                actions.pop()[1]()
+            while faults and faults[0].period < period + 1:
+                yield self._until(faults[0].period)
+                faults.popleft().inject()
             yield self._until(period + 1)
             self._record(period)
             on_period(period)
@@ -58,58 +70,34 @@ class Run:
         clock = self.network.clock
         return clock.timeout(max(period * self.world.period_s - clock.now, 0.0))
 
-    def _try_on_sample(self, period: int) -> None:
+    def _score_on_sample(self, period: int) -> None:
         sample, starts = self.world.sample
-        X, y = (part[starts[period] : starts[period + 1]] for part in (sample.X, sample.y))
-        live = np.flatnonzero(self.network.alive)
-        if len(y) and len(live):
-            predicted = [self.network.nodes[index]._tree.predict(X) for index in live.tolist()]
-            self.sample_rows[period, live] = len(y)
-            self.sample_correct[period, live] = (np.array(predicted) == y).sum(axis=1)
+        span = slice(starts[period], starts[period + 1])
+        X = sample.X[span]
+        live = np.flatnonzero(self.network.alive).tolist()
+        if len(X) and live:
+            predicted = [self.network.hosts[index].node.predict(X.copy()) for index in live]
+            self.sample_rows[period, live] = len(X)
+            self.sample_correct[period, live] = (np.array(predicted) == sample.y[span]).sum(axis=1)
 
     def _deal_rows(self, period: int) -> None:
-        network, (rows, all_starts) = self.network, self.world.dealt
-        n_nodes = len(network.nodes)
-        starts = all_starts[period * n_nodes : (period + 1) * n_nodes + 1].tolist()
+        hosts = self.network.hosts
+        rows, all_starts = self.world.dealt
+        starts = all_starts[period * len(hosts) : (period + 1) * len(hosts) + 1].tolist()
         # A node gets copies, so that none can reach past its own rows or spoil them for the next protocol.
-        for index, node in enumerate(network.nodes):
-            if network.alive[index]:
-                start, stop = starts[index], starts[index + 1]
-                predicted = node.observe(period, rows.X[start:stop].copy(), rows.y[start:stop].copy())
-                if predicted is None or len(predicted) != stop - start:
-                    raise InputError(f"{type(node).__name__}.observe must return one prediction for each row")
-                self.predicted[start:stop] = predicted
-                if node._outbox:
-                    network.flush(index)
+        for index, host in enumerate(hosts):
+            if host.is_on:
+                own = slice(starts[index], starts[index + 1])
+                self.predicted[own] = host.observe(period, rows.X[own].copy(), rows.y[own].copy())
 
     def _record(self, period: int) -> None:
         network = self.network
-        self.tree_ids[period], self.leaves[period] = zip(
-            *(
-                self._shapes.of(index, node._tree) if alive else (NO_TREE, 0)
-                for index, (node, alive) in enumerate(zip(network.nodes, network.alive, strict=True))
-            ),
-            strict=True,
-        )
-        self.sent_bytes[period], self.received_bytes[period] = network.sent_bytes, network.received_bytes
-        self.backlog_s[period] = network.backlog_s()
-
-
-class _Shapes:
-    """Numbers the tree structures that occur. It walks a tree only when its arrays are new to it."""
-
-    def __init__(self, n_nodes: int) -> None:
-        self._ids: dict[bytes, int] = {}
-        self._newest = (b"", (NO_TREE, 0))
-        self._last = [self._newest] * n_nodes
-
-    def of(self, index: int, tree: GrowingTree) -> tuple[int, int]:
-        """A tree's number, and its count of leaves."""
-        arrays = b"".join(cast(Any, tree.nodes))
-        if arrays != self._last[index][0]:
-            if arrays != self._newest[0]:
-                structure = tree.structure()
-                digest = hashlib.blake2b(msgspec.msgpack.encode(structure)).digest()
-                self._newest = arrays, (self._ids.setdefault(digest, len(self._ids)), structure.count(None))
-            self._last[index] = self._newest
-        return self._last[index][1]
+        live = np.flatnonzero(network.alive).tolist()
+        structures = [replica_of(network.hosts[index].node).structure() for index in live]
+        ids = self._id_of_digest
+        self.tree_ids[period, live] = [ids.setdefault(structure.digest, len(ids)) for structure in structures]
+        self.leaves[period, live] = [structure.n_leaves for structure in structures]
+        self.sent_bytes[period] = network.link_layer.traffic.sent_bytes
+        self.received_bytes[period] = network.link_layer.traffic.received_bytes
+        self.energy_j[period] = network.meter.used_j()
+        self.backlog_s[period] = network.link_layer.backlog_s()

@@ -28,6 +28,8 @@ Count = Annotated[int, Meta(ge=1)]
 
 
 class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
+    """Every setting of a run. One scenario, seed included, gives one result."""
+
     version: int = VERSION
     seed: Annotated[int, Meta(ge=0)] = 0
 
@@ -100,6 +102,7 @@ def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
 
 
 def make_scenario(settings: Mapping[str, Any]) -> Scenario:
+    """An unknown key or a bad value is refused by name."""
     if "sweep" in settings:
         raise InputError("the scenario has a [sweep] table: run it with `streamtree sweep`, not `simulate`")
     if absent := [key for key, value in settings.items() if isinstance(value, str) and value == FROM_PYTHON]:
@@ -112,6 +115,7 @@ def make_scenario(settings: Mapping[str, Any]) -> Scenario:
 
 
 def scenario_toml(scenario: Scenario) -> str:
+    """Every setting that has a value, with absolute paths. What TOML cannot hold becomes `FROM_PYTHON`."""
     settings = msgspec.structs.asdict(scenario)
     for key in _OBJECT_KEYS:
         value = settings[key]
@@ -143,6 +147,8 @@ def _without_none(value: Any) -> Any:
 
 
 def with_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The settings, with each path that starts from `folder` made absolute."""
+
     def absolute(value: Any) -> Any:
         if isinstance(value, list):
             return [absolute(item) for item in value]

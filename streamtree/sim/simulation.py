@@ -7,10 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from streamtree._errors import InputError
-from streamtree.protocol.node import Node
+from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.registry import find_protocol, name_of
 from streamtree.sim.results.result import Result
-from streamtree.sim.results.tables import Tables, tabulate
+from streamtree.sim.results.tables import RunTables, tabulate
 from streamtree.sim.run import Run
 from streamtree.sim.scenario import (
     Scenario,
@@ -65,22 +65,25 @@ def simulate(
 
 
 def run_scenario(scenario: Scenario, progress: Progress | None = None) -> Result:
+    """Build the scenario's world once, and play each protocol in it."""
     kinds = {name_of(kind): kind for kind in map(find_protocol, scenario.protocols)}
     if not kinds:
         raise InputError("name at least one protocol")
     world = build_world(scenario)
-    topology, parts, trees = world.topology, [], {}
+    topology = world.topology
+    run_tables = []
+    trees = {}
     for name, kind in kinds.items():
         run = Run(world, kind).play(partial(_report, progress, name, world.n_periods))
-        parts.append(tabulate(name, run))
-        trees[name] = {
-            n: node._as_classifier() for n, node in zip(topology.names, run.network.nodes, strict=True)
-        }
+        run_tables.append(tabulate(name, run))
+        estimators = (replica_of(node).estimator() for node in run.network.nodes)
+        trees[name] = dict(zip(topology.names, estimators, strict=True))
 
-    names, (x, y) = pa.array(map(str, topology.names), pa.string()), topology.layout(scenario.seed).T
-    tables: Mapping[str, Any] = dict(
-        zip(Tables._fields, map(pa.concat_tables, zip(*parts, strict=True)), strict=True)
-    )
+    names = pa.array(map(str, topology.names), pa.string())
+    x, y = topology.layout(scenario.seed).T
+    tables: Mapping[str, Any] = {
+        name: pa.concat_tables(getattr(tables, name) for tables in run_tables) for name in RunTables._fields
+    }
     return Result(
         **tables,
         positions=pa.table({"node": names, "x": x.astype(float), "y": y.astype(float)}),

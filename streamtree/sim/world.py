@@ -1,40 +1,45 @@
 """What all of a scenario's protocols meet alike: the graph, the rows, and who sees which row when."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from streamtree._errors import InputError
 from streamtree.data.encoding import LabelEncoder
 from streamtree.data.rows import Rows, Schema
 from streamtree.data.sources import load_rows, resolve
 from streamtree.data.streams.generators import SyntheticStream
-from streamtree.protocol.algorithms.central import PackedCentralNode
-from streamtree.protocol.deployment import Deployment, Ranges
-from streamtree.protocol.node import Setup
+from streamtree.protocol.deployment import Deployment
+from streamtree.protocol.node import Node, Setup, replica_of
 from streamtree.protocol.registry import find_protocol
 from streamtree.protocol.sharing import SharingNode
+from streamtree.protocol.wire.rows import SensorRange
 from streamtree.sim.arrivals import Arrivals, plan_arrivals
 from streamtree.sim.faults.injection import check_faults
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.topology.graph import Topology, build_topology
 from streamtree.sim.topology.spectrum import spectrum
 from streamtree.sim.topology.weights import mixing_weights
-from streamtree.stream.growth.split_rule import hoeffding_sample_size
-from streamtree.stream.leaves.layout import predictor_size, statistics_size
-from streamtree.stream.settings import Settings
 
 DEFAULT_PERIOD_S = 60.0
 MAX_NODE_PERIODS = 20_000_000
 # Sensors read 32-bit floats. This is short of the largest, to leave room for a grid's edge above it.
 _LARGEST_READING = 1e37
-_SAMPLE_PREDICTIONS, _LEAST_SAMPLE_ROWS, _SAMPLED_PERIODS = 500_000, 5_000, 100
+# The global sample is sized for about this many predictions, over all nodes.
+_SAMPLE_PREDICTIONS = 500_000
+_LEAST_SAMPLE_ROWS = 5_000
+_SAMPLED_PERIODS = 100
+# Besides its replicas, a node holds summaries and messages that take about as much as this many blank ones.
+_SCRATCH_REPLICAS = 2
 
 
 @dataclass(frozen=True, eq=False)
 class World:
+    """A scenario, made concrete. It never changes, so every protocol runs under the same conditions."""
+
     scenario: Scenario
     topology: Topology
     rows: Rows
@@ -45,7 +50,7 @@ class World:
 
     @property
     def deployment(self) -> Deployment:
-        return self.setups[0]._deployment
+        return self.setups[0].deployment
 
     @property
     def n_periods(self) -> int:
@@ -59,19 +64,20 @@ class World:
     @cached_property
     def dealt(self) -> tuple[Rows, np.ndarray]:
         """The rows by period and then node, and where each node's share of each period starts."""
-        cells = self.row_periods * len(self.topology) + self.arrivals.node
-        sizes = np.bincount(cells, minlength=self.n_periods * len(self.topology))
-        order = np.argsort(cells, kind="stable")
+        node_periods = self.row_periods * len(self.topology) + self.arrivals.node
+        sizes = np.bincount(node_periods, minlength=self.n_periods * len(self.topology))
+        order = np.argsort(node_periods, kind="stable")
         rows = Rows(self.rows.schema, self.rows.X.take(order, axis=0), self.rows.y.take(order))
         return rows, np.concatenate([[0], np.cumsum(sizes)])
 
     @cached_property
     def sample(self) -> tuple[Rows, np.ndarray]:
-        """The rows on which every node is tried, and where each period's start."""
+        """The rows on which every node is scored, and where each period's start."""
         random = np.random.default_rng([self.scenario.seed, 0x5A3])
-        # Each sampled period costs a call for every node, so a long run samples every few periods.
         periods = np.flatnonzero(np.diff(self.arrivals.period_starts))
-        periods = periods[len(periods) > 1 :]  # before the first, no node can know anything
+        if len(periods) > 1:
+            periods = periods[1:]  # before the first, no node can know anything
+        # Each sampled period costs a call for every node, so a long run samples every few periods.
         every = math.ceil(len(periods) / _SAMPLED_PERIODS)
         pool = np.flatnonzero(np.isin(self.row_periods, periods[every // 2 :: every]))
         size = max(_SAMPLE_PREDICTIONS // len(self.topology), _LEAST_SAMPLE_ROWS)
@@ -80,66 +86,88 @@ class World:
 
 
 def build_world(scenario: Scenario) -> World:
+    """Read the rows, build the graph and deal the rows out. What cannot be run is refused here."""
     kinds = [find_protocol(protocol) for protocol in scenario.protocols]
-    s, settings = scenario, _tree_settings(scenario)
-    source = resolve(s.source, s.rows, s.seed, s.drift)
+    settings = _model_settings(scenario)
+    source = resolve(scenario.source, scenario.rows, scenario.seed, scenario.drift)
     rows = load_rows(
-        source, label=s.label, node=s.node, time=s.time, drop=s.drop, rows=s.rows, options=s.read
+        source,
+        label=scenario.label,
+        node=scenario.node,
+        time=scenario.time,
+        drop=scenario.drop,
+        rows=scenario.rows,
+        options=scenario.read,
     )
     topology = build_topology(
-        s.topology,
-        nodes=s.nodes,
+        scenario.topology,
+        nodes=scenario.nodes,
         names=rows.node_names,
-        degree=s.degree,
-        radio_range=s.radio_range,
-        seed=s.seed,
+        degree=scenario.degree,
+        radio_range=scenario.radio_range,
+        seed=scenario.seed,
     )
-    weights = mixing_weights(topology, s.weights)
+    weights = mixing_weights(topology, scenario.weights)
     arrivals = plan_arrivals(
-        rows, topology, period=s.period, arrivals=s.arrivals, sharing=s.sharing, skew=s.skew, seed=s.seed
+        rows,
+        topology,
+        period=scenario.period,
+        arrivals=scenario.arrivals,
+        sharing=scenario.sharing,
+        skew=scenario.skew,
+        seed=scenario.seed,
     )
-    if arrivals.period_s is not None and s.period_s is not None:
+    if arrivals.period_s is not None and scenario.period_s is not None:
         raise InputError("period_s is for a period counted in rows; this period is already a duration")
-    period_s = arrivals.period_s or s.period_s or DEFAULT_PERIOD_S
-    if s.drift_delay_rows or s.drift_share < 1:
+    period_s = arrivals.period_s or scenario.period_s or DEFAULT_PERIOD_S
+    if scenario.drift_delay_rows or scenario.drift_share < 1:
         rows = _with_spreading_drift(scenario, source, rows.schema, topology, arrivals)
     rows = _as_sensor_readings(rows)
 
-    radio = s.radio
+    radio = scenario.radio
+    needs_ranges = any(issubclass(kind, SharingNode) and kind.needs_ranges for kind in kinds)
     deployment = Deployment(
         rows.schema,
-        settings,
         len(topology),
-        s.protocol,
-        topology.centre,
-        spectrum(weights),
-        s.rounds,
-        period_s / radio._byte_s * radio._payload_bytes / radio.frame_bytes,
-        _ranges(rows) if PackedCentralNode in kinds else None,
+        settings=settings,
+        options=scenario.protocol,
+        sink=topology.centre,
+        spectrum=spectrum(weights),
+        rounds=scenario.rounds,
+        bytes_per_period=period_s / radio._byte_s * radio._payload_bytes / radio.frame_bytes,
+        ranges=_ranges(rows) if needs_ranges else None,
     )
-    setups = []
-    for index, neighbours in enumerate(topology.neighbours):
-        span = slice(*weights.indptr[index : index + 2])
-        row = dict(zip(weights.indices[span].tolist(), weights.data[span].tolist(), strict=True))
-        setups.append(Setup(index, neighbours, tuple(row.get(n, 0.0) for n in neighbours), deployment))
     drifts = source.drift_positions if isinstance(source, SyntheticStream) else ()
     drift_periods = np.searchsorted(arrivals.period_starts, drifts, side="right") - 1
-    world = World(scenario, topology, rows, arrivals, period_s, tuple(setups), tuple(drift_periods.tolist()))
-    _check_size(world)
-    check_faults(s.faults, topology, world.n_periods)
+    setups = _setups(topology, weights, deployment)
+    world = World(scenario, topology, rows, arrivals, period_s, setups, tuple(drift_periods.tolist()))
+    _check_size(world, kinds)
+    check_faults(scenario.faults, topology, world.n_periods)
     return world
 
 
-def _tree_settings(scenario: Scenario) -> Settings:
-    known = [field.name for field in fields(Settings) if field.name != "adaptive"]
-    if unknown := [key for key in scenario.tree if key not in known]:
-        raise InputError(f"bad setting: `tree` has no key `{unknown[0]}`; it has {', '.join(known)}")
-    return Settings(**scenario.tree, adaptive=scenario.adaptive)
+def _model_settings(scenario: Scenario) -> dict[str, object]:
+    """Checked on a stand-in schema, so that a mistake shows before a large file is read."""
+    if "adaptive" in scenario.tree:
+        raise InputError("bad setting: `tree` has no key `adaptive`; it is a key of the scenario itself")
+    settings = scenario.tree | {"adaptive": scenario.adaptive}
+    Deployment(Schema((), (), ()), n_nodes=1, settings=settings)
+    return settings
+
+
+def _setups(topology: Topology, weights: sparse.csr_array, deployment: Deployment) -> tuple[Setup, ...]:
+    setups = []
+    for index, neighbours in enumerate(topology.neighbours):
+        span = slice(weights.indptr[index], weights.indptr[index + 1])
+        weight_of = dict(zip(weights.indices[span].tolist(), weights.data[span].tolist(), strict=True))
+        setups.append(Setup(index, neighbours, tuple(weight_of.get(n, 0.0) for n in neighbours), deployment))
+    return tuple(setups)
 
 
 def _with_spreading_drift(
     scenario: Scenario, source: object, schema: Schema, topology: Topology, arrivals: Arrivals
 ) -> Rows:
+    """The stream again, with its drift starting at the graph's far end and reaching each hop later."""
     if not isinstance(source, SyntheticStream) or not source.drift_positions:
         raise InputError("drift_delay_rows and drift_share need a built-in stream with a `drift`")
     if scenario.sharing == "label-skew":
@@ -166,27 +194,27 @@ def _as_sensor_readings(rows: Rows) -> Rows:
     return replace(rows, X=rows.X.astype(np.float32).astype(np.float64))
 
 
-def _ranges(rows: Rows) -> Ranges:
+def _ranges(rows: Rows) -> tuple[SensorRange, ...]:
+    """Taken from the whole source, as if they had been declared."""
     missing = np.isnan(rows.X)
-    low, high = (np.nan_to_num(extreme.reduce(rows.X, axis=0)) for extreme in (np.fmin, np.fmax))
-    return Ranges(low, high, (missing | (np.rint(rows.X) == rows.X)).all(axis=0), missing.any(axis=0))
+    low = np.nan_to_num(np.fmin.reduce(rows.X, axis=0))
+    high = np.nan_to_num(np.fmax.reduce(rows.X, axis=0))
+    whole = (missing | (np.rint(rows.X) == rows.X)).all(axis=0)
+    return tuple(map(SensorRange, low.tolist(), high.tolist(), whole.tolist(), missing.any(axis=0).tolist()))
 
 
-def _check_size(world: World) -> None:
-    n_nodes, deployment = len(world.topology), world.deployment
+def _check_size(world: World, kinds: list[type[Node]]) -> None:
+    n_nodes = len(world.topology)
     if n_nodes * world.n_periods > MAX_NODE_PERIODS:
         raise InputError(
             f"{n_nodes:,} nodes for {world.n_periods:,} periods is past the limit of {MAX_NODE_PERIODS:,} "
             "node-periods; choose a longer period"
         )
-    layout, settings = deployment.layout, deployment.settings
-    leaf_bytes = 8 * (statistics_size(layout) + 2 * predictor_size(layout))
-    leaves = 3 + len(world.rows) / max(
-        hoeffding_sample_size(0.0, layout.n_classes, settings), settings.grace_period
-    )
-    tree_bytes = max(min(leaves * leaf_bytes, settings.max_size * 2**20), leaf_bytes)
-    sharing = sum(issubclass(find_protocol(protocol), SharingNode) for protocol in world.scenario.protocols)
-    gib = n_nodes * (sharing * tree_bytes + 8 * leaf_bytes) / 2**30
+    replica = replica_of(Node(world.setups[0]))
+    n_sharing = sum(issubclass(kind, SharingNode) for kind in kinds)
+    node_bytes = n_sharing * replica.expected_bytes(len(world.rows))
+    node_bytes += _SCRATCH_REPLICAS * replica.expected_bytes(0)
+    gib = n_nodes * node_bytes / 2**30
     if gib > world.scenario.max_memory_gib:
         raise InputError(
             f"this run would take about {math.ceil(gib):,} GiB, past max_memory_gib = "

@@ -2,14 +2,15 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamtree.protocol.algorithms.averaging import Averaging, Keyed, steps
-from streamtree.protocol.sums import Sums
+from streamtree.data.rows import Schema
+from streamtree.protocol.algorithms.averaging import Averaging, steps
+from streamtree.protocol.model import Summary
+from streamtree.protocol.models.tree.model import SharedHoeffdingTree
 from streamtree.sim.topology.graph import build_topology
 from streamtree.sim.topology.spectrum import spectrum
 from streamtree.sim.topology.weights import mixing_weights
-from streamtree.stream.leaves.layout import make_layout
 
-LAYOUT = make_layout(2, [None])
+MODEL = SharedHoeffdingTree.factory(Schema(("x",), (None,), (0, 1)), {})()
 shapes = st.sampled_from(["ring", "star", "grid", "geometric"])
 
 
@@ -17,15 +18,15 @@ def average(weights, values, schedule, is_lost=lambda round_, sender, hearer: Fa
     """Nodes joined in memory, in lock step."""
     links = [{j: w for j, w in enumerate(row) if w and j != i} for i, row in enumerate(weights.toarray())]
     nodes = [
-        Averaging(LAYOUT, link, Keyed((), Sums(np.array([value]), np.empty((0, 0)))))
+        Averaging(MODEL, link, Summary((), np.array([value]), np.empty((0, 0))))
         for link, value in zip(links, values, strict=True)
     ]
     for round_, step in enumerate(schedule, 1):
-        sent = [node.advance(*step) for node in nodes]
+        sent = [node.advance(step) for node in nodes]
         for sender, link in enumerate(links):
             for hearer in link:
                 if not is_lost(round_, sender, hearer):
-                    nodes[hearer].hear(sender, round_, Keyed((), sent[sender]))
+                    nodes[hearer].hear(sender, round_, sent[sender])
     return np.array([node.estimate().tallies[0] for node in nodes])
 
 

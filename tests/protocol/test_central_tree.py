@@ -5,6 +5,8 @@ import pytest
 
 from streamtree import HoeffdingTreeClassifier
 from streamtree.data import SEA
+from streamtree.protocol.models.tree.blueprint import Blueprint
+from streamtree.protocol.node import replica_of
 from streamtree.protocol.registry import find_protocol
 from streamtree.sim import simulate
 from streamtree.sim.run import Run
@@ -12,7 +14,6 @@ from streamtree.sim.scenario import make_scenario
 from streamtree.sim.world import build_world
 from streamtree.stream.growth.learner import predict_then_learn, try_split
 from streamtree.stream.growth.passes import COUNT
-from streamtree.stream.growth.tree import GrowingTree
 
 TREE = {"tau": 0.1, "grace_period": 100}
 
@@ -33,9 +34,9 @@ def play(name, **settings):
     checks = {}
 
     class Watched(find_protocol(name)):
-        def _decide(self, keys, sums, period):
-            checks[period] = [self.replica.node_of[key] for key in keys]
-            return super()._decide(keys, sums, period)
+        def _decide(self, totals, period):
+            checks[period] = [replica_of(self).keyed.node_of[key] for key in totals.keys]
+            return super()._decide(totals, period)
 
     world = build_world(make_scenario({"rows": 12_000, "tree": TREE, "settle_periods": 3} | settings))
     return Run(world, Watched).play(), checks
@@ -43,20 +44,20 @@ def play(name, **settings):
 
 def central_learner(world, leaves_to_check):
     """It holds all the rows, and knows nothing of messages."""
-    deployment = world.deployment
-    tree = GrowingTree(deployment.layout, deployment.settings)
+    blueprint = Blueprint(world.deployment.schema, world.deployment.settings)
+    tree = blueprint.blank_tree()
     for period in range(world.n_periods):
         rows = world.rows[np.flatnonzero(world.row_periods == period)]
-        predict_then_learn(tree, rows.X, rows.y, np.ones(len(rows)), deployment.tie_ranks, COUNT)
+        predict_then_learn(tree, rows.X, rows.y, np.ones(len(rows)), blueprint.tie_ranks, COUNT)
         for leaf in leaves_to_check(tree, period):
-            try_split(tree, leaf, deployment.tie_ranks)
+            try_split(tree, leaf, blueprint.tie_ranks)
     return tree
 
 
 def assert_all_hold_the_central_tree(run, checks):
     expected = central_learner(run.world, lambda tree, period: checks.get(period, [])).structure()
     assert expected.count(None) >= 5
-    assert {node._tree.structure() for node in run.network.nodes} == {expected}
+    assert {replica_of(node).tree.structure() for node in run.network.nodes} == {expected}
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -84,9 +85,12 @@ def test_one_node_grows_the_tree_of_a_learner_that_checks_after_each_period(name
         return [leaf for leaf in tree.leaves() if tree.weight_until_check[leaf] <= 0]
 
     run, _ = play(name, nodes=1)
-    assert run.network.nodes[0]._tree.structure() == central_learner(run.world, past_their_grace).structure()
+    assert (
+        replica_of(run.network.nodes[0]).tree.structure()
+        == central_learner(run.world, past_their_grace).structure()
+    )
     assert run.leaves[-1, 0] >= 5
-    assert run.network.sent_bytes == [0]
+    assert run.network.link_layer.traffic.sent_bytes == [0]
 
 
 def test_one_local_node_is_the_classifier():

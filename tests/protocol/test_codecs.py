@@ -4,11 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamtree.data.rows import Schema
-from streamtree.protocol.count_codec import CountCodec
-from streamtree.protocol.deployment import Ranges
-from streamtree.protocol.predictor_codec import PredictorCodec
-from streamtree.protocol.row_codec import PackedRows, PlainRows
-from streamtree.protocol.sums import Sums
+from streamtree.protocol.model import Summary
+from streamtree.protocol.models.tree.count_codec import CountCodec
+from streamtree.protocol.models.tree.predictor_codec import PredictorCodec
+from streamtree.protocol.wire.rows import PackedRows, PlainRows, SensorRange
 from streamtree.stream.growth.passes import ADAPT, COUNT, learn_rows
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import count_categories, make_layout, statistics_of, summary_of
@@ -66,9 +65,12 @@ def exp_golomb_bits(values, expected):
 @pytest.mark.kernels
 @given(rows, st.lists(st.integers(0, 2**40), max_size=20))
 def test_whole_counts_arrive_exactly(rows, tallies):
-    codec, sent = CountCodec(LAYOUT), Sums(np.array(tallies, float), leaf_of(*arrays(rows)).statistics)
+    codec, sent = (
+        CountCodec(LAYOUT),
+        Summary((0,), np.array(tallies, float), leaf_of(*arrays(rows)).statistics),
+    )
     expected = cells_in_use(sent.statistics[0])
-    heard = codec.decode_counts(codec.encode_counts(sent), len(tallies), 1)
+    heard = codec.decode_counts(codec.encode_counts(sent), (0,), len(tallies))
     assert heard.tallies.tolist() == tallies
     assert cells_in_use(heard.statistics[0]) == expected
 
@@ -76,7 +78,7 @@ def test_whole_counts_arrive_exactly(rows, tallies):
 @pytest.mark.kernels
 @given(st.lists(st.integers(0, 10**6), max_size=40))
 def test_tallies_take_the_bits_of_the_slow_twin(tallies):
-    payload = CountCodec(LAYOUT).encode_counts(Sums(np.array(tallies, float), np.empty((0, 0))))
+    payload = CountCodec(LAYOUT).encode_counts(Summary((), np.array(tallies, float), np.empty((0, 0))))
     assert len(payload) == -(-exp_golomb_bits(tallies, 4.0) // 8)
 
 
@@ -84,7 +86,7 @@ def test_tallies_take_the_bits_of_the_slow_twin(tallies):
 def test_counts_that_contradict_each_other_are_refused():
     statistics = leaf_of(*arrays([(0.5, 1, 3, 0)] * 50)).statistics
     statistics_of(LAYOUT, statistics[0]).class_weights[0] = 1
-    for sums in Sums(np.zeros(0), statistics), Sums(np.array([-9.0]), np.empty((0, 0))):
+    for sums in Summary((0,), np.zeros(0), statistics), Summary((), np.array([-9.0]), np.empty((0, 0))):
         with pytest.raises(ValueError, match="cannot be sent"):
             CountCodec(LAYOUT).encode_counts(sums)
 
@@ -92,12 +94,12 @@ def test_counts_that_contradict_each_other_are_refused():
 @pytest.mark.kernels
 @given(rows, st.floats(-3, 3).filter(lambda factor: abs(factor) > 0.01))
 def test_the_sender_of_averages_keeps_just_what_its_hearers_read(rows, factor):
-    codec, sent = CountCodec(LAYOUT), Sums(np.array([1 / 3]), leaf_of(*arrays(rows)).statistics)
+    codec, sent = CountCodec(LAYOUT), Summary((0,), np.array([1 / 3]), leaf_of(*arrays(rows)).statistics)
     view = statistics_of(LAYOUT, sent.statistics[0])
     for part in view.class_weights, view.hits, view.counts:
         part *= factor
     before = view.counts.copy()
-    heard = codec.decode_averages(codec.encode_averages(sent), 1, 1)
+    heard = codec.decode_averages(codec.encode_averages(sent), (0,), 1)
     assert cells_in_use(heard.statistics[0]) == cells_in_use(sent.statistics[0])
     assert heard.tallies[0] == sent.tallies[0] == np.float32(1 / 3)
     np.testing.assert_allclose(view.counts, before, rtol=1e-6)
@@ -130,8 +132,8 @@ def test_packed_rows_round_only_what_does_not_fit(seed, bits):
     random = np.random.default_rng(seed)
     X = np.column_stack([random.uniform(5, 7, 50), random.integers(0, 3, 50), random.integers(-40, 40, 50)])
     X[::7, :2], y = np.nan, random.integers(0, 3, 50).astype(np.int32)
-    flags = np.array([[False, True, True], [True, True, False]])
-    codec = PackedRows(SCHEMA, Ranges(np.array([5.0, 0, -40]), np.array([7.0, 2, 40]), *flags), bits)
+    ranges = SensorRange(5, 7, False, True), SensorRange(0, 2, True, True), SensorRange(-40, 40, True, False)
+    codec = PackedRows(SCHEMA, ranges, bits)
     packed = codec.encode(X, y)
     heard, labels = codec.decode(packed, 50)
     assert len(packed) == -(-50 * (bits + 2 + 7 + 2) // 8)

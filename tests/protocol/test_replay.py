@@ -2,6 +2,7 @@
 
 import pytest
 
+from streamtree.protocol.node import replica_of
 from streamtree.protocol.registry import find_protocol
 from streamtree.sim.run import Run
 from streamtree.sim.scenario import make_scenario
@@ -14,7 +15,7 @@ def recording(kind, logs):
     def logged(event):
         def method(self, *arguments):
             answer = getattr(kind, event)(self, *arguments)
-            logs.setdefault(self.setup.index, []).append((event, arguments, answer, list(self._outbox)))
+            logs.setdefault(self.setup.index, []).append((event, arguments, answer, list(self._requests)))
             return answer
 
         return method
@@ -23,7 +24,7 @@ def recording(kind, logs):
 
 
 @pytest.mark.parametrize("name", ["central", "consensus", "consensus-printed", "exact"])
-def test_a_node_replayed_alone_gives_the_same_outbox(name):
+def test_a_node_replayed_alone_gives_the_same_requests(name):
     settings = {
         "rows": 6000,
         "nodes": 6,
@@ -37,12 +38,11 @@ def test_a_node_replayed_alone_gives_the_same_outbox(name):
     setups, grown = build_world(make_scenario(settings)).setups, 0
     for index, log in logs.items():
         node = kind(setups[index])
-        for event, arguments, answer, outbox in log:
+        for event, arguments, answer, requests in log:
             again = getattr(node, event)(*arguments)
-            assert node._outbox == outbox
+            assert node.take_requests() == requests
             assert answer is None or again.tolist() == answer.tolist()
-            node._outbox.clear()
-        grown += len(node._tree.structure()) > 1
+        grown += replica_of(node).structure().n_leaves > 1
     # As printed, a node can be left behind by neighbours that have split.
     assert grown == len(logs) or (name == "consensus-printed" and grown)
     assert {entry[0] for log in logs.values() for entry in log} >= {"observe", "receive", "undelivered"}

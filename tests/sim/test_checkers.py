@@ -2,9 +2,8 @@ import pytest
 
 from streamtree.protocol.algorithms.central import CentralNode
 from streamtree.protocol.algorithms.consensus import ConsensusNode
-from streamtree.protocol.algorithms.exact import ExactNode
-from streamtree.protocol.messages import Snapshot, decode
-from streamtree.protocol.sums import add_sums
+from streamtree.protocol.algorithms.exact import ExactNode, _decode
+from streamtree.protocol.wire.messages import Snapshot
 from streamtree.sim.faults import seeds as fault_seeds
 from streamtree.sim.faults.checkers import Audit, Violation
 from streamtree.sim.scenario import make_scenario
@@ -23,34 +22,35 @@ def audit(kind, **settings):
 
 class DeafToSnapshots(ExactNode):
     def receive(self, sender, payload):
-        if type(decode(payload)) is not Snapshot:
+        if type(_decode(payload)) is not Snapshot:
             super().receive(sender, payload)
 
 
 class AddsAnswersTwice(ExactNode):
     def _hear_answer(self, sender, answer):
-        if self._collection is not None and sender in self._collection.waiting and answer.sums:
-            sums, deployment = self._collection.sums, self._deployment
-            theirs = deployment.counts.decode_counts(answer.sums, len(sums.tallies), len(sums.statistics))
-            add_sums(deployment.layout, *sums, *theirs, 1.0)
+        if self._collection is not None and sender in self._collection.awaited and answer.totals:
+            ours = self._collection.totals
+            self._replica.merge(
+                ours, self._replica.decode_counts(answer.totals, ours.keys, len(ours.tallies))
+            )
         super()._hear_answer(sender, answer)
 
 
 class ForgetsRows(ExactNode):
-    def _tree_replaced(self):
-        self.replica.tree.statistics[:] = 0.0
+    def _on_model_changed(self):
+        self._replica.tree.statistics[:] = 0.0
 
 
 class DiscardsRows(ExactNode):
-    def _tree_replaced(self):
-        self.replica.discarded_rows += self.replica.retired_rows
-        self.replica.retired_rows = 0
+    def _on_model_changed(self):
+        self._replica.keyed.discarded_rows += self._replica.keyed.retired_rows
+        self._replica.keyed.retired_rows = 0
 
 
 class TakesDuplicates(CentralNode):
-    def _handle(self, *message):
-        self._heard.clear()
-        super()._handle(*message)
+    def receive(self, sender, payload):
+        self._batches_heard.clear()
+        super().receive(sender, payload)
 
 
 class UnevenWeights(ConsensusNode):
@@ -97,7 +97,7 @@ def test_a_protocol_that_is_not_repeatable_is_caught(monkeypatch):
             super()._begin_period(X, y)
             Moody.beacons += 1
             if Moody.beacons == 1:
-                self._tell(self._announcement(), self.setup.neighbours)
+                self.spanning_tree.announce(self.setup.neighbours)
 
     monkeypatch.setattr(fault_seeds, "_PROTOCOLS", (Moody,))
     with pytest.raises(Violation, match="another trace"):

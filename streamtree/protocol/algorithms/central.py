@@ -1,79 +1,139 @@
-"""`central`: rows go to the graph's centre on shortest paths, and the tree comes back.
+"""`central`: rows go to the graph's centre on shortest paths, and the model comes back.
 
-It is the fair baseline, with the same spanning tree, radio and updates as `exact`. If the sink dies
-the others elect one, which starts with empty leaves.
+It is the fair baseline, with the same spanning tree, radio and updates as `exact`. In each period:
+
+1. Every node sends its parent one `Batch`, of its own rows and its children's. Deeper nodes send first.
+2. The sink, which is the root, counts all the rows and checks the parts that are due.
+3. Any update goes down the spanning tree.
+
+If the sink dies the others elect one, which starts with empty counts.
 """
+
+from collections.abc import Hashable
+from enum import Enum, auto
 
 import numpy as np
 
-from streamtree.protocol.messages import Batch, Message
+from streamtree._errors import InputError
 from streamtree.protocol.node import Setup
-from streamtree.protocol.row_codec import PackedRows, PlainRows, RowCodec
-from streamtree.protocol.spanning import SpanningNode, shuffled_rank
-from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR
+from streamtree.protocol.sharing import SharingNode
+from streamtree.protocol.spanning import SpanningMessage, SpanningTree, shuffled_rank
+from streamtree.protocol.wire.messages import Record, decoder_for
+from streamtree.protocol.wire.rows import PackedRows, PlainRows, RowCodec
 
-# Deeper nodes send earlier in a period, so that a relay fills its frames with its whole subtree's rows.
-_LAST_SEND_AT, _SLOT_PERIODS, _DECIDE_AT = 0.6, 0.015, 0.8
+# Times within a period. Each hop from the sink sends a slot earlier, so that a relay fills its frames.
+_LAST_SEND_AT = 0.6
+_SLOT_PERIODS = 0.015
+_DECIDE_AT = 0.8
+# Late rows go straight on, but not for ever: a loop can exist until the next term.
+_MOST_BATCHES_A_PERIOD = 100
+_SINK_RANK = 0
 
 
-class CentralNode(SpanningNode):
+class Batch(Record, frozen=True, tag=9):
+    """Rows on their way to the sink. The sender, the period and the serial number tell a duplicate."""
+
+    period: int
+    serial: int
+    n_rows: int
+    rows: bytes
+
+
+_decode = decoder_for(Batch | SpanningMessage)
+
+
+class _Timer(Enum):
+    FORWARD = auto()
+    DECIDE = auto()
+
+
+class CentralNode(SharingNode):
+    """Forwards rows toward the sink, as 32-bit floats. No row is counted twice."""
+
     name = "central"
-    _mode = ADAPT
+    counts_own_rows = False
+    spanning_tree: SpanningTree
 
     def __init__(self, setup: Setup) -> None:
-        is_sink = setup.index == setup._deployment.sink
-        super().__init__(setup, lazy=False, rank=0 if is_sink else shuffled_rank(setup.index))
+        super().__init__(setup, lazy=False)
+        rank = _SINK_RANK if setup.index == setup.deployment.sink else shuffled_rank(setup.index)
+        self.spanning_tree = SpanningTree(self, self.catch_up, rank, on_new_root=lambda: None)
         self._codec = self._make_codec()
         self._held: list[tuple[np.ndarray, np.ndarray]] = []
-        self._sent_in_period = -1
+        self._forwarded_in_period = -1
         self._serial = 0
-        self._heard: set[tuple[int, int, int]] = set()
+        self._batches_heard: set[tuple[int, int, int]] = set()
 
     def _make_codec(self) -> RowCodec:
         return PlainRows(self._deployment.schema)
 
     def _begin_period(self, X: np.ndarray, y: np.ndarray) -> None:
-        super()._begin_period(X, y)
+        self.spanning_tree.begin_period(self.period)
         if len(y):
             self._held.append((X, y))
         self._serial = 0
-        self.wake_after(max(_LAST_SEND_AT - _SLOT_PERIODS * self.hops, 0.0), ("_forward",))
-        if self.is_root:
-            self.wake_after(_DECIDE_AT, ("_check",))
+        send_at = _LAST_SEND_AT - _SLOT_PERIODS * self.spanning_tree.hops
+        self.wake_after(max(send_at, 0.0), _Timer.FORWARD)
+        if self.spanning_tree.is_root:
+            self.wake_after(_DECIDE_AT, _Timer.DECIDE)
 
-    def _handle(self, sender: int, message: Message, payload: bytes) -> None:
-        if type(message) is not Batch:
-            super()._handle(sender, message, payload)
-        elif (name := (sender, message.period, message.serial)) not in self._heard:
-            self._heard.add(name)
-            self._held.append(self._codec.decode(message.rows, message.n_rows))
-            # Latecomers go straight on, but not for ever: a loop can exist until the next term.
-            if self._sent_in_period == self.period and self._serial < 100:
-                self._forward()
+    def wake(self, tag: Hashable) -> None:
+        if tag is _Timer.FORWARD:
+            self._forward()
+        else:
+            self._count_and_decide()
+
+    def receive(self, sender: int, payload: bytes) -> None:
+        message = _decode(payload)
+        if isinstance(message, Batch):
+            self._hear_batch(sender, message)
+        else:
+            self.spanning_tree.receive(sender, message, payload)
+
+    def undelivered(self, neighbour: int) -> None:
+        self.spanning_tree.undelivered(neighbour)
+
+    def resume(self) -> None:
+        self.spanning_tree.resume()
+
+    def _hear_batch(self, sender: int, batch: Batch) -> None:
+        identity = (sender, batch.period, batch.serial)
+        if identity in self._batches_heard:
+            return
+        self._batches_heard.add(identity)
+        self._held.append(self._codec.decode(batch.rows, batch.n_rows))
+        is_late = self._forwarded_in_period == self.period
+        if is_late and self._serial < _MOST_BATCHES_A_PERIOD:
+            self._forward()
 
     def _forward(self) -> None:
-        self._sent_in_period = self.period
-        if self._held and self.parent is not None:
+        self._forwarded_in_period = self.period
+        parent = self.spanning_tree.parent
+        if self._held and parent is not None:
             X, y = self._take_held()
-            self._tell(Batch(self.period, self._serial, len(y), self._codec.encode(X, y)), [self.parent])
+            self._tell(Batch(self.period, self._serial, len(y), self._codec.encode(X, y)), [parent])
             self._serial += 1
 
-    def _check(self) -> None:
-        if not (self.is_root and self.settled and self._held):
-            return
-        self.replica.run(*self._take_held(), COUNT | MONITOR)
-        ripe = self._ripe_here()
-        self._publish(self._decide(ripe, self.replica.take_sums(ripe), self.period))
+    def _count_and_decide(self) -> None:
+        if self.spanning_tree.is_root and self.spanning_tree.settled and self._held:
+            self._replica.count(*self._take_held())
+            totals = self._replica.summarise(self._replica.due_keys())
+            self.spanning_tree.publish(self._decide(totals, self.period))
 
     def _take_held(self) -> tuple[np.ndarray, np.ndarray]:
-        (X, y), self._held = map(np.concatenate, zip(*self._held, strict=True)), []
-        return X, y
+        features, labels = zip(*self._held, strict=True)
+        self._held = []
+        return np.concatenate(features), np.concatenate(labels)
 
 
 class PackedCentralNode(CentralNode):
+    """`central`, with each number in a few bits of its sensor's declared range."""
+
     name = "central-packed"
+    needs_ranges = True
 
     def _make_codec(self) -> RowCodec:
         deployment = self._deployment
-        assert deployment.ranges is not None
+        if deployment.ranges is None:
+            raise InputError(f"{self.name} needs a deployment that declares the sensors' ranges")
         return PackedRows(deployment.schema, deployment.ranges, deployment.options.bits_per_number)

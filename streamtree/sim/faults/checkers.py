@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csgraph
 
-from streamtree.protocol.algorithms.central import CentralNode
 from streamtree.protocol.algorithms.consensus import ConsensusNode
 from streamtree.protocol.algorithms.exact import ExactNode
+from streamtree.protocol.model import Decision, SharedModel, Summary
 from streamtree.protocol.sharing import SharingNode
-from streamtree.protocol.sums import Sums
 from streamtree.sim.results.tables import ledger_of
 from streamtree.sim.run import UNOBSERVED, Run
 from streamtree.sim.world import World
@@ -20,11 +19,11 @@ _MASS_TOLERANCE = 1e-3  # running sums travel as 32-bit floats
 
 
 class Violation(AssertionError):
-    pass
+    """A protocol has broken one of its guarantees."""
 
 
 class _Mixed(NamedTuple):
-    """A node's rows before and after an episode of averaging."""
+    """A node's mass before and after an episode of averaging, and the round last heard on each link."""
 
     before: float
     after: float
@@ -32,12 +31,12 @@ class _Mixed(NamedTuple):
 
 
 class Audit:
-    """Plays a run with nodes that report to it, and then checks it."""
+    """Plays a run with nodes that report to it, and then checks it. A row counted twice raises at once."""
 
     def __init__(self, world: World, kind: type[SharingNode]) -> None:
         self._kind = kind
         self._trace = hashlib.sha256()
-        self._rows_put_in: Counter[int] = Counter()  # by leaf, over all nodes and their lives
+        self._rows_put_in: Counter[int] = Counter()  # by key, over all nodes and their lives
         self._rows_at_sinks: set[bytes] = set()
         self._episodes: defaultdict[int, dict[int, _Mixed]] = defaultdict(dict)
         self.run = Run(world, self._reporting(kind))
@@ -50,25 +49,29 @@ class Audit:
 
     def check(self) -> None:
         self._check_one_tree()
-        if not issubclass(self._kind, CentralNode):
+        if self._kind.counts_own_rows:
             self._check_ledger()
         if issubclass(self._kind, ConsensusNode):
             self._check_mass()
 
     @property
     def _undisturbed(self) -> bool:
-        return not self.run.mishaps.events and not self.run.network.messages_lost
+        return not self.run.faults.events and not self.run.network.link_layer.traffic.messages_lost
 
     def _check_one_tree(self) -> None:
         """By the end of the settling periods, live nodes that can reach each other have one tree."""
         alive = np.array(self.run.network.alive)
-        count, part = csgraph.connected_components(self.run.world.topology.adjacency[alive][:, alive])
-        if (trees := len(set(zip(part, self.run.tree_ids[-1, alive], strict=True)))) > count:
-            raise Violation(f"{trees} trees remain in {count} connected parts")
+        adjacency = self.run.world.topology.adjacency[alive][:, alive]
+        n_components, component_of = csgraph.connected_components(adjacency)
+        n_trees = len(set(zip(component_of, self.run.tree_ids[-1, alive], strict=True)))
+        if n_trees > n_components:
+            raise Violation(f"{n_trees} trees remain in {n_components} connected parts")
 
     def _check_ledger(self) -> None:
-        ledger, observed = ledger_of(self.run), np.count_nonzero(self.run.predicted != UNOBSERVED)
+        """Every observed row is accounted for, and `exact` discards none without a fault."""
+        ledger = ledger_of(self.run)
         assert ledger is not None
+        observed = np.count_nonzero(self.run.predicted != UNOBSERVED)
         if sum(ledger) != observed or min(ledger) < 0:
             raise Violation(f"{observed} rows were observed, but the nodes account for {ledger}")
         discarded = ledger.rows_lost_to_crashes + ledger.rows_lost_to_rival_trees
@@ -81,9 +84,9 @@ class Audit:
         radio = self.run.world.scenario.radio
         calm = self._undisturbed and not (radio.loss or radio.reorder or self.run.backlog_s.any())
         for number, nodes in self._episodes.items():
-            links = [(a, b, round_) for a, mixed in nodes.items() for b, round_ in mixed.rounds_heard.items()]
-            if all(b in nodes and nodes[b].rounds_heard.get(a) == round_ for a, b, round_ in links):
-                before, after = np.sum([mixed[:2] for mixed in nodes.values()], axis=0)
+            if _links_agree(nodes):
+                before = sum(mixed.before for mixed in nodes.values())
+                after = sum(mixed.after for mixed in nodes.values())
                 if abs(after - before) > _MASS_TOLERANCE * (abs(before) + 1):
                     raise Violation(
                         f"episode {number} began with {before:.2f} rows, and ended with {after:.2f}"
@@ -91,64 +94,76 @@ class Audit:
             elif calm and number < self.run.world.n_periods - 1:
                 raise Violation(f"episode {number} left mass on a link, though nothing failed")
 
-    def _reporting(self, kind: Any) -> type[SharingNode]:
-        audit = self
-
-        class Reporting(kind):
-            def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-                self._rows_before = {key: self.replica.rows_in(key) for key in self.replica.leaves}
-                return super().observe(period, X, y)
-
-            def _begin_period(self, X: np.ndarray, y: np.ndarray) -> None:
-                for key, before in self._rows_before.items():
-                    audit._rows_put_in[key] += self.replica.rows_in(key) - before
-                super()._begin_period(X, y)
-
-            def receive(self, sender: int, payload: bytes) -> None:
-                audit._trace.update(
-                    f"{audit.run.network.clock.now} {sender} {self.setup.index}".encode() + payload
-                )
-                super().receive(sender, payload)
-
-            def _decide(self, keys: list[int], sums: Sums, period: int) -> Any:
-                if isinstance(self, ExactNode):
-                    audit._count_sums(self, keys, sums)
-                return super()._decide(keys, sums, period)
-
-            def _take_held(self) -> tuple[np.ndarray, np.ndarray]:
-                X, y = super()._take_held()
-                if self.is_root:
-                    audit._count_rows(X)
-                return X, y
-
-            def _close_episode(self) -> Sums | None:
-                episode, mean = self._episode, super()._close_episode()
-                if mean is not None:
-                    rows = (
-                        float(_rows(self, s).sum() + s.tallies.sum())
-                        for s in (episode.averaging.start.sums, mean)
-                    )
-                    heard = dict(episode.averaging.matched_rounds())
-                    audit._episodes[episode.number][self.setup.index] = _Mixed(next(rows), next(rows), heard)
-                return mean
-
-        return Reporting
-
-    def _count_sums(self, root: SharingNode, keys: list[int], sums: Sums) -> None:
-        tallies = zip(root.replica.leaf_keys, sums.tallies, strict=False)
-        for key, rows in [*tallies, *zip(keys, _rows(root, sums), strict=True)]:
+    def _check_totals(self, replica: SharedModel, totals: Summary) -> None:
+        """No part's total is more than all nodes together have put into it."""
+        tallied = zip(replica.keys, totals.tallies, strict=False)
+        collected = zip(totals.keys, replica.rows_in(totals), strict=True)
+        for key, rows in [*tallied, *collected]:
             if rows > self._rows_put_in[key]:
                 raise Violation(
                     f"rows were counted twice: {rows:.0f} in a leaf that got {self._rows_put_in[key]}"
                 )
 
-    def _count_rows(self, X: np.ndarray) -> None:
+    def _check_rows_are_new(self, X: np.ndarray) -> None:
         """It takes a stream whose rows all differ."""
         before = len(self._rows_at_sinks)
         self._rows_at_sinks.update(map(np.ndarray.tobytes, X))
         if len(self._rows_at_sinks) < before + len(X):
             raise Violation("rows were counted twice: a sink learned one that had been learned before")
 
+    def _reporting(self, kind: Any) -> type[SharingNode]:
+        audit = self
 
-def _rows(node: Any, sums: Sums) -> np.ndarray:
-    return sums.statistics[:, : node.setup.n_classes].sum(axis=1)
+        class Reporting(kind):
+            """The protocol as it is, telling the audit what it hears, counts and decides on."""
+
+            def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+                self._rows_before = self._replica.own_rows()
+                return super().observe(period, X, y)
+
+            def _begin_period(self, X: np.ndarray, y: np.ndarray) -> None:
+                for key, rows in self._replica.own_rows().items():
+                    audit._rows_put_in[key] += rows - self._rows_before[key]
+                super()._begin_period(X, y)
+
+            def receive(self, sender: int, payload: bytes) -> None:
+                audit._trace.update(f"{audit.run.network.clock.now} {sender} {self.setup.index}".encode())
+                audit._trace.update(payload)
+                super().receive(sender, payload)
+
+            def _decide(self, totals: Summary, period: int) -> Decision:
+                if isinstance(self, ExactNode):
+                    audit._check_totals(self._replica, totals)
+                return super()._decide(totals, period)
+
+            def _take_held(self) -> tuple[np.ndarray, np.ndarray]:
+                X, y = super()._take_held()
+                if self.spanning_tree.is_root:
+                    audit._check_rows_are_new(X)
+                return X, y
+
+            def _close_episode(self) -> Summary | None:
+                episode = self._episode
+                mean = super()._close_episode()
+                if mean is not None:
+                    audit._episodes[episode.number][self.setup.index] = _Mixed(
+                        before=_mass(self._replica, episode.averaging.start),
+                        after=_mass(self._replica, mean),
+                        rounds_heard=dict(episode.averaging.matched_rounds()),
+                    )
+                return mean
+
+        return Reporting
+
+
+def _mass(replica: SharedModel, summary: Summary) -> float:
+    return float(replica.rows_in(summary).sum() + summary.tallies.sum())
+
+
+def _links_agree(nodes: dict[int, _Mixed]) -> bool:
+    """Whether both ends of each link took its term at the same round."""
+    return all(
+        neighbour in nodes and nodes[neighbour].rounds_heard.get(node) == round_
+        for node, mixed in nodes.items()
+        for neighbour, round_ in mixed.rounds_heard.items()
+    )

@@ -1,8 +1,8 @@
-"""Carrying out a scenario's faults on a running network. Nodes are told nothing of them."""
+"""Fault injection: carrying out a scenario's faults on a running network. Nodes are told nothing of them."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from scipy.sparse import csgraph
 
 from streamtree._errors import InputError
 from streamtree.protocol.node import Node
-from streamtree.protocol.spanning import SpanningNode
+from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.faults.kinds import Crash, Fault, Join, LinkFailure, Partition
 from streamtree.sim.network import Network
 from streamtree.sim.radio.channel import find_link
@@ -19,9 +19,18 @@ from streamtree.sim.topology.graph import Topology
 
 
 class Event(NamedTuple):
+    """What happened to some nodes, for the result's table of events."""
+
     period: float
     kind: str
     nodes: tuple[int, ...]
+
+
+class Injection(NamedTuple):
+    """The start or the end of a fault."""
+
+    period: float
+    inject: Callable[[], None]
 
 
 def check_faults(faults: Sequence[Fault], topology: Topology, n_periods: int) -> None:
@@ -38,99 +47,125 @@ def check_faults(faults: Sequence[Fault], topology: Topology, n_periods: int) ->
             raise InputError(f"faults[{number}]: {error}") from None
 
 
-class Mishaps:
+class FaultInjector:
+    """Switches hosts and links off and on. Where faults overlap, a node is off until the last has ended."""
+
     def __init__(
         self, network: Network, topology: Topology, new_node: Callable[[int], Node], seed: int
     ) -> None:
-        self._network, self._topology, self._new_node = network, topology, new_node
-        self._order = np.random.default_rng([seed, 0xFA17]).permutation(len(topology)).tolist()
-        self._holds: Counter[int] = Counter()  # for each node that is off, the faults that keep it off
-        self._amnesiac: set[int] = set()
+        self._network = network
+        self._topology = topology
+        self._new_node = new_node
+        self._random_order = np.random.default_rng([seed, 0xFA17]).permutation(len(topology)).tolist()
+        self._held_off: Counter[int] = Counter()  # for each node that is off, the faults that keep it off
+        self._to_wipe: set[int] = set()
         self.events: list[Event] = []
         self.wiped: list[Node] = []  # nodes as they were when they lost their memory
 
-    def schedule(self, faults: Sequence[Fault]) -> list[tuple[float, Callable[[], None]]]:
+    def schedule(self, faults: Sequence[Fault]) -> list[Injection]:
         """What to do when, in order."""
-        actions: list[tuple[float, Callable[[], None]]] = []
-        for fault in faults:
-            if isinstance(fault, Join):
-                late = self._topology.indices_of(fault.nodes).tolist()
-                actions += [(0, partial(self._stop, late)), self._restart("join", fault.at, late)]
-            elif isinstance(fault, Crash):
-                victims: list[int] = []
-                actions.append((fault.at, partial(self._crash, fault, victims)))
-                if fault.until is not None:
-                    actions.append(self._restart("restart", fault.until, victims))
-            else:
-                kind, links = (
-                    "link" if isinstance(fault, LinkFailure) else "partition",
-                    _links_of(fault, self._topology),
-                )
-                actions.append((fault.at, partial(self._cut, kind, fault.at, links, 1)))
-                if fault.until is not None:
-                    actions.append((fault.until, partial(self._cut, "heal", fault.until, links, -1)))
-        return sorted(actions, key=lambda action: action[0])
+        injections = [injection for fault in faults for injection in self._injections_of(fault)]
+        return sorted(injections, key=lambda injection: injection.period)
+
+    def _injections_of(self, fault: Fault) -> Iterator[Injection]:
+        if isinstance(fault, Join):
+            late = self._topology.indices_of(fault.nodes).tolist()
+            yield Injection(0, partial(self._switch_off, late))
+            yield self._restart_at(fault.at, "join", late)
+        elif isinstance(fault, Crash):
+            victims: list[int] = []  # filled as it strikes, since only then is the root known
+            yield Injection(fault.at, partial(self._crash, fault, victims))
+            if fault.until is not None:
+                yield self._restart_at(fault.until, "restart", victims)
+        else:
+            kind = "link" if isinstance(fault, LinkFailure) else "partition"
+            links = _links_of(fault, self._topology)
+            yield Injection(fault.at, partial(self._cut, fault.at, kind, links))
+            if fault.until is not None:
+                yield Injection(fault.until, partial(self._heal, fault.until, links))
+
+    # Nodes.
 
     def _crash(self, crash: Crash, victims: list[int]) -> None:
-        chosen = dict.fromkeys(self._topology.indices_of(crash.nodes).tolist() + [self._root()] * crash.root)
-        alive = np.array(self._network.alive)
-        alive[list(chosen)] = False
-        wanted = round(crash.share * len(alive))
-        # A node that holds the rest together may be free to go once others have.
-        while len(chosen) < wanted and alive.any():
-            n_parts, part_of = self._parts(alive)
-            sizes = np.zeros(len(alive), int)
-            sizes[alive] = np.bincount(part_of)[part_of]
-            # Those that the named nodes have cut off go first, so that the rest is connected again.
-            spare = (
-                n
-                for n in sorted(self._order, key=sizes.item)
-                if alive[n] and self._parts(alive & (np.arange(len(alive)) != n))[0] <= n_parts
-            )
-            chosen[victim := next(spare)] = None
-            alive[victim] = False
-        victims += chosen
-        self._stop(victims)
-        self._amnesiac.update(() if crash.keep_memory else victims)
+        victims += self._choose_victims(crash)
+        self._switch_off(victims)
+        if not crash.keep_memory:
+            self._to_wipe.update(victims)
         self.events.append(Event(crash.at, "crash", tuple(victims)))
 
-    def _root(self) -> int:
-        network = self._network
-        claims = [
-            (-node.term, node.root_rank, index)
-            for index, node in enumerate(network.nodes)
-            if network.alive[index] and isinstance(node, SpanningNode) and node.is_root
-        ]
-        return min(claims)[2] if claims else self._topology.centre
+    def _choose_victims(self, crash: Crash) -> list[int]:
+        named = self._topology.indices_of(crash.nodes).tolist()
+        if crash.root:
+            named.append(self._root())
+        victims = list(dict.fromkeys(named))
+        alive = np.array(self._network.alive)
+        alive[victims] = False
+        # One at a time, as a node that holds the rest together may be free to go once others have.
+        while len(victims) < round(crash.share * len(alive)) and alive.any():
+            victim = self._dispensable_node(alive)
+            victims.append(victim)
+            alive[victim] = False
+        return victims
 
-    def _parts(self, alive: np.ndarray) -> tuple[int, np.ndarray]:
+    def _dispensable_node(self, alive: np.ndarray) -> int:
+        """A live node whose loss cuts no others off. Those that are cut off already go first."""
+        n_components, component_of = self._components(alive)
+        component_size = np.zeros(len(alive), int)
+        component_size[alive] = np.bincount(component_of)[component_of]
+
+        def is_dispensable(node: int) -> bool:
+            n_without, _ = self._components(alive & (np.arange(len(alive)) != node))
+            return n_without <= n_components
+
+        candidates = sorted(self._random_order, key=component_size.item)
+        return next(node for node in candidates if alive[node] and is_dispensable(node))
+
+    def _components(self, alive: np.ndarray) -> tuple[int, np.ndarray]:
         return csgraph.connected_components(self._topology.adjacency[alive][:, alive], directed=False)
 
-    def _stop(self, nodes: list[int]) -> None:
+    def _root(self) -> int:
+        """The live node with the best claim to be a spanning tree's root, or else the graph's centre."""
+        claims = {}
+        for index, host in enumerate(self._network.hosts):
+            place = host.node.spanning_tree if isinstance(host.node, SharingNode) else None
+            if host.is_on and place is not None and place.is_root:
+                claims[index] = place.claim
+        return min(claims, key=claims.__getitem__, default=self._topology.centre)
+
+    def _switch_off(self, nodes: list[int]) -> None:
         for node in nodes:
-            self._holds[node] += 1
-            self._network.stop(node)
+            self._held_off[node] += 1
+            self._network.hosts[node].switch_off()
 
-    def _restart(self, kind: str, period: float, nodes: list[int]) -> tuple[float, Callable[[], None]]:
-        def restart() -> None:
-            network = self._network
-            for node in nodes:
-                self._holds[node] -= 1
-                if not self._holds[node] and node not in network.drained_at_s:
-                    if node in self._amnesiac:
-                        self._amnesiac.remove(node)
-                        self.wiped.append(network.nodes[node])
-                        network.nodes[node] = self._new_node(node)
-                    network.alive[node] = True
-                    network.nodes[node].resume()
-            self.events.append(Event(math.ceil(period), kind, tuple(nodes)))
+    def _restart_at(self, period: float, kind: str, nodes: list[int]) -> Injection:
+        whole_period = math.ceil(period)
+        return Injection(whole_period, partial(self._restart, whole_period, kind, nodes))
 
-        return math.ceil(period), restart
+    def _restart(self, period: int, kind: str, nodes: list[int]) -> None:
+        for node in nodes:
+            self._held_off[node] -= 1
+            if self._held_off[node] or node in self._network.meter.empty_at_s:
+                continue
+            host = self._network.hosts[node]
+            if node in self._to_wipe:
+                self._to_wipe.remove(node)
+                self.wiped.append(host.node)
+                host.node = self._new_node(node)
+            host.switch_on()
+        self.events.append(Event(period, kind, tuple(nodes)))
 
-    def _cut(self, kind: str, period: float, links: list[int], change: int) -> None:
-        self._network.cuts.update(dict.fromkeys(links, change))
-        self._network.cuts = +self._network.cuts
-        self.events.append(Event(period, kind, tuple(np.unique(self._topology.links[links]).tolist())))
+    # Links.
+
+    def _cut(self, period: float, kind: str, links: list[int]) -> None:
+        self._network.link_layer.cut(links)
+        self.events.append(Event(period, kind, self._ends_of(links)))
+
+    def _heal(self, period: float, links: list[int]) -> None:
+        self._network.link_layer.heal(links)
+        self.events.append(Event(period, "heal", self._ends_of(links)))
+
+    def _ends_of(self, links: list[int]) -> tuple[int, ...]:
+        return tuple(np.unique(self._topology.links[links]).tolist())
 
 
 def _links_of(fault: LinkFailure | Partition, topology: Topology) -> list[int]:
@@ -140,6 +175,7 @@ def _links_of(fault: LinkFailure | Partition, topology: Topology) -> list[int]:
     if fault.nodes:
         inside[topology.indices_of(fault.nodes)] = True
     else:
-        end = int(topology.hops_from(topology.centre).argmax())
-        inside[np.argsort(topology.hops_from(end), kind="stable")[: len(topology) // 2]] = True
-    return np.flatnonzero(inside[topology.links[:, 0]] != inside[topology.links[:, 1]]).tolist()
+        far_end = int(topology.hops_from(topology.centre).argmax())
+        inside[np.argsort(topology.hops_from(far_end), kind="stable")[: len(topology) // 2]] = True
+    a, b = topology.links.T
+    return np.flatnonzero(inside[a] != inside[b]).tolist()

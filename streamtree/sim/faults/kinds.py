@@ -14,6 +14,8 @@ class _Fault(Struct, frozen=True, forbid_unknown_fields=True, tag_field="kind", 
 
 
 class _Spell(_Fault, frozen=True, kw_only=True):
+    """A fault that may end."""
+
     until: Time | None = None
 
     def __post_init__(self) -> None:
@@ -42,6 +44,8 @@ class Join(_Fault, frozen=True, tag="join"):
 
 
 class LinkFailure(_Spell, frozen=True, tag="link"):
+    """These links carry nothing."""
+
     links: tuple[tuple[Name, Name], ...]
 
 

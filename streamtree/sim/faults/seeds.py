@@ -17,6 +17,7 @@ _PROTOCOLS = (ExactNode, ConsensusNode, CentralNode)
 
 
 def check_seed(seed: int) -> None:
+    """Raise a `Violation` if a protocol fails a checker in this seed's scenario."""
     world = build_world(scenario_for(seed))
     for number, kind in enumerate(_PROTOCOLS):
         try:
@@ -31,7 +32,8 @@ def check_seed(seed: int) -> None:
 def scenario_for(seed: int) -> Scenario:
     """Faults come and heal while rows do, so the default settling periods bound the time to agree."""
     draw = random.Random(seed)
-    shape, nodes = draw.choice(_SHAPES), draw.randint(2, 12)
+    shape = draw.choice(_SHAPES)
+    nodes = draw.randint(2, 12)
     topology = build_topology(shape, nodes=nodes, seed=seed)
     adaptive = draw.random() < 0.3
     return make_scenario(

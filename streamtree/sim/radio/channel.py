@@ -26,6 +26,8 @@ class Links(NamedTuple):
 
 
 class Frames(NamedTuple):
+    """A message as it is cut up, and how often each frame may be tried."""
+
     n_frames: int
     full_bytes: int
     last_bytes: int
@@ -35,6 +37,7 @@ class Frames(NamedTuple):
 
 
 def make_links(topology: Topology, radio: Radio, seed: int) -> Links:
+    """Each link of the topology, with the loss that the radio's settings give it."""
     loss = np.full(len(topology.links), radio.loss)
     if radio.loss_by_distance and len(loss):
         if topology.positions is None:
@@ -43,7 +46,7 @@ def make_links(topology: Topology, radio: Radio, seed: int) -> Links:
         loss *= (lengths / (lengths.max() or 1.0)) ** 2
     for link in radio.link_losses:
         loss[find_link(topology, link.between)] = link.loss
-    after_success, after_loss = loss, loss
+    after_success = after_loss = loss
     if radio.burst_frames is not None:
         # Both keep the long-run share of lost frames at `loss`. Heavy loss makes runs longer than asked.
         after_loss = np.where(loss > 0, np.maximum(1 - 1 / radio.burst_frames, 2 - 1 / loss.clip(1e-9)), 0.0)
@@ -53,6 +56,7 @@ def make_links(topology: Topology, radio: Radio, seed: int) -> Links:
 
 
 def find_link(topology: Topology, ends: tuple[object, object]) -> int:
+    """The index of the link between two named nodes."""
     found = np.flatnonzero((topology.links == np.sort(topology.indices_of(ends))).all(axis=1))
     if not len(found):
         raise InputError(f"the topology has no link between {ends[0]!r} and {ends[1]!r}")
@@ -69,7 +73,8 @@ def transmit(links: Links, frames: Frames, routes: np.ndarray, outcome: np.ndarr
     """
     sent_bytes = acks_awaited = acks_heard = 0
     for frame in range(frames.n_frames):
-        size, awaited = frames.full_bytes if frame < frames.n_frames - 1 else frames.last_bytes, 0
+        size = frames.full_bytes if frame < frames.n_frames - 1 else frames.last_bytes
+        awaited = 0
         tries = frames.later_tries if frame else frames.first_tries
         for at in range(len(routes)):
             outcome[at, _GOT] = 0
@@ -96,6 +101,7 @@ def transmit(links: Links, frames: Frames, routes: np.ndarray, outcome: np.ndarr
 
 @hot_kernel
 def _passes(links: Links, link: int) -> bool:
+    """Step a link's chain, and say whether this frame gets through."""
     if link == UNREACHABLE:
         return False
     # Knuth's MMIX generator, of which only the good, high bits are used.

@@ -12,12 +12,14 @@ Name = int | str
 
 
 class LinkLoss(Struct, frozen=True, forbid_unknown_fields=True):
+    """The share of frames that one link loses."""
+
     between: tuple[Name, Name]
     loss: Chance
 
 
 class Radio(Struct, frozen=True, forbid_unknown_fields=True):
-    """The defaults are IEEE 802.15.4 at 2.4 GHz, with the power draw of a CC2420."""
+    """An ideal link with the bit rate and frame size of IEEE 802.15.4, and the power draw of a CC2420."""
 
     bits_per_s: Positive = 250_000.0
     frame_bytes: Annotated[int, Meta(ge=1)] = 127
@@ -32,9 +34,8 @@ class Radio(Struct, frozen=True, forbid_unknown_fields=True):
     loss: Chance = 0.0
     loss_by_distance: bool = False  # `loss` is then that of the longest link, and falls with length squared
     link_losses: tuple[LinkLoss, ...] = ()
-    burst_frames: Annotated[float, Meta(ge=1, le=1e9)] | None = (
-        None  # mean run of losses; None is independent
-    )
+    # The mean run of lost frames. With None, losses are independent.
+    burst_frames: Annotated[float, Meta(ge=1, le=1e9)] | None = None
     duplicate: Chance = 0.0
     reorder: Chance = 0.0
     reorder_delay_s: NotNegative = 0.5

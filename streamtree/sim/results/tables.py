@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree.data.metrics import confusion_matrix, kappa
-from streamtree.protocol.algorithms.central import CentralNode
+from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.run import NO_TREE, UNOBSERVED, Run
 
@@ -16,7 +16,9 @@ _EVENTS = pa.schema(
 )
 
 
-class Tables(NamedTuple):
+class RunTables(NamedTuple):
+    """One protocol's rows of the tables of a `Result`."""
+
     summary: pa.Table
     nodes: pa.Table
     periods: pa.Table
@@ -35,28 +37,32 @@ class Ledger(NamedTuple):
 
 def ledger_of(run: Run) -> Ledger | None:
     """Only where nodes keep the counts of their own rows."""
-    network = run.network
-    nodes = [*zip(network.nodes, network.alive, strict=True), *((node, False) for node in run.mishaps.wiped)]
-    replicas = [
-        (node.replica, alive)
-        for node, alive in nodes
-        if isinstance(node, SharingNode) and not isinstance(node, CentralNode)
-    ]
-    if not replicas:
+    hosts = run.network.hosts
+    if not _counts_own_rows(hosts[0].node):
         return None
+    live = [replica_of(host.node).account() for host in hosts if host.is_on]
+    gone = [*(host.node for host in hosts if not host.is_on), *run.faults.wiped]
+    dead = [replica_of(node).account() for node in gone]
     return Ledger(
-        sum(replica.live_rows() for replica, alive in replicas if alive),
-        sum(replica.retired_rows for replica, _ in replicas),
-        sum(replica.live_rows() for replica, alive in replicas if not alive),
-        sum(replica.discarded_rows for replica, _ in replicas),
+        rows_in_leaves=sum(account.held for account in live),
+        rows_retired=sum(account.retired for account in live + dead),
+        rows_lost_to_crashes=sum(account.held for account in dead),
+        rows_lost_to_rival_trees=sum(account.discarded for account in live + dead),
     )
 
 
-def tabulate(protocol: str, run: Run) -> Tables:
-    world, names = run.world, pa.array(map(str, run.world.topology.names), pa.string())
+def _counts_own_rows(node: Node) -> bool:
+    return isinstance(node, SharingNode) and node.counts_own_rows
+
+
+def tabulate(protocol: str, run: Run) -> RunTables:
+    """`history` has the counts of each node in each period, and the other tables are its sums."""
+    world = run.world
+    names = pa.array(map(str, world.topology.names), pa.string())
     n_periods, n_nodes = run.tree_ids.shape
     counts = _counts(run)
-    by_node, by_period = ({name: cells.sum(axis=axis) for name, cells in counts.items()} for axis in (0, 1))
+    by_node = {name: values.sum(axis=0) for name, values in counts.items()}
+    by_period = {name: values.sum(axis=1) for name, values in counts.items()}
     alive = run.tree_ids != NO_TREE
     ordered = np.sort(run.tree_ids, axis=1)
     distinct = np.count_nonzero(np.diff(ordered, axis=1, prepend=NO_TREE), axis=1)
@@ -66,7 +72,7 @@ def tabulate(protocol: str, run: Run) -> Tables:
         "node": names.take(np.tile(np.arange(n_nodes), n_periods)),
         "period": np.repeat(np.arange(n_periods, dtype=np.int32), n_nodes),
         "alive": alive.ravel(),
-        **{name: cells.ravel() for name, cells in counts.items()},
+        **{name: values.ravel() for name, values in counts.items()},
         "backlog_s": run.backlog_s.ravel(),
         "leaves": run.leaves.ravel(),
         "tree": pa.array(run.tree_ids.ravel(), mask=~alive.ravel()),
@@ -79,7 +85,7 @@ def tabulate(protocol: str, run: Run) -> Tables:
         "leaves": mean_leaves,
         "distinct_trees": distinct,
     }
-    drained = run.network.drained_at_s
+    drained = run.network.meter.empty_at_s
     nodes = {
         "node": names,
         "alive": alive[-1],
@@ -89,17 +95,16 @@ def tabulate(protocol: str, run: Run) -> Tables:
     }
 
     observed = run.predicted != UNOBSERVED
-    confusion = confusion_matrix(
-        world.dealt[0].y[observed], run.predicted[observed], len(world.rows.schema.classes)
-    )
+    dealt, _ = world.dealt
+    confusion = confusion_matrix(dealt.y[observed], run.predicted[observed], len(dealt.schema.classes))
     ledger = ledger_of(run)
     summary = {
-        **_with_rates({name: cells.sum(keepdims=True) for name, cells in by_node.items()}),
+        **_with_rates({name: values.sum(keepdims=True) for name, values in by_node.items()}),
         "worst_node_accuracy": pa.array([pc.min(nodes["accuracy"]).as_py()], pa.float64()),
         "kappa": [kappa(confusion)],
         "distinct_trees": distinct[-1:],
         "leaves": mean_leaves[-1:],
-        "messages": [run.network.messages],
+        "messages": [run.network.link_layer.traffic.messages],
         "busiest_node_bytes": [by_node["bytes"].max()],
         "busiest_node_energy_j": [by_node["energy_j"].max()],
         "first_battery_empty_s": pa.array([min(drained.values(), default=None)], pa.float64()),
@@ -107,25 +112,27 @@ def tabulate(protocol: str, run: Run) -> Tables:
         **{name: pa.array([ledger and getattr(ledger, name)], pa.int64()) for name in Ledger._fields},
     }
     named = [_named(protocol, columns) for columns in (summary, nodes, periods, history)]
-    return Tables(*named, events=_events(protocol, run))  # type: ignore[misc]
+    return RunTables(*named, events=_events(protocol, run))  # type: ignore[misc]
 
 
 def _counts(run: Run) -> dict[str, np.ndarray]:
     """What adds up over nodes and periods."""
-    (rows, starts), shape = run.world.dealt, run.tree_ids.shape
+    rows, starts = run.world.dealt
 
-    def by_cell(flags: np.ndarray) -> np.ndarray:
-        return np.diff(np.concatenate([[0], np.cumsum(flags)])[starts]).reshape(shape)
+    def by_period_and_node(flags: np.ndarray) -> np.ndarray:
+        return np.diff(np.concatenate([[0], np.cumsum(flags)])[starts]).reshape(run.tree_ids.shape)
 
-    sent, received = (np.diff(totals, axis=0, prepend=0) for totals in (run.sent_bytes, run.received_bytes))
+    def increases(running_totals: np.ndarray) -> np.ndarray:
+        return np.diff(running_totals, axis=0, prepend=0)
+
     return {
-        "rows": by_cell(run.predicted != UNOBSERVED),
-        "correct": by_cell(run.predicted == rows.y),
+        "rows": by_period_and_node(run.predicted != UNOBSERVED),
+        "correct": by_period_and_node(run.predicted == rows.y),
         "sample_rows": run.sample_rows.astype(np.int64),
         "sample_correct": run.sample_correct.astype(np.int64),
-        "bytes": sent,
-        "bytes_received": received,
-        "energy_j": run.network.energy_j(sent, received),
+        "bytes": increases(run.sent_bytes),
+        "bytes_received": increases(run.received_bytes),
+        "energy_j": increases(run.energy_j),
     }
 
 
@@ -148,9 +155,9 @@ def _named(protocol: str, columns: dict[str, Any]) -> pa.Table:
 def _events(protocol: str, run: Run) -> pa.Table:
     world = run.world
     events = [
-        *run.mishaps.events,
+        *run.faults.events,
         *((period, "drift", ()) for period in world.drift_periods),
-        *((at_s / world.period_s, "battery", (node,)) for node, at_s in run.network.drained_at_s.items()),
+        *((at_s / world.period_s, "battery", (node,)) for node, at_s in run.network.meter.empty_at_s.items()),
     ]
     records = [
         {

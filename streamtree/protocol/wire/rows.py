@@ -1,14 +1,25 @@
-"""Raw rows as bytes, for `central`."""
+"""Raw rows as bytes, for the protocols that send them."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from streamtree.data.rows import Schema
-from streamtree.protocol.deployment import Ranges
+
+
+class SensorRange(NamedTuple):
+    """What one sensor can read. A category's reading is its code."""
+
+    low: float
+    high: float
+    whole: bool  # whether all its readings are integers
+    may_be_missing: bool
 
 
 class RowCodec(Protocol):
+    """Both ends make the same codec from the deployment, so a payload holds nothing but the rows."""
+
     def encode(self, X: np.ndarray, y: np.ndarray) -> bytes: ...
 
     def decode(self, packed: bytes, n_rows: int) -> tuple[np.ndarray, np.ndarray]: ...
@@ -20,44 +31,51 @@ class PlainRows:
     def __init__(self, schema: Schema) -> None:
         self._numeric = np.array([values is None for values in schema.categories], bool)
         # A code travels as itself plus one, and a missing one as 0.
-        most = max(len(values or ()) for values in schema.categories) if schema.categories else 0
+        largest_code = max((len(values or ()) for values in schema.categories), default=0)
         self._record = np.dtype(
             [
                 ("numbers", "<f4", (self._numeric.sum(),)),
-                ("codes", np.min_scalar_type(most).newbyteorder("<"), ((~self._numeric).sum(),)),
+                ("codes", np.min_scalar_type(largest_code).newbyteorder("<"), ((~self._numeric).sum(),)),
                 ("label", np.min_scalar_type(len(schema.classes)).newbyteorder("<")),
             ]
         )
 
     def encode(self, X: np.ndarray, y: np.ndarray) -> bytes:
         records = np.empty(len(y), self._record)
-        records["numbers"], records["label"] = X[:, self._numeric], y
+        records["numbers"] = X[:, self._numeric]
         records["codes"] = np.fmax(X[:, ~self._numeric] + 1, 0)
+        records["label"] = y
         return records.tobytes()
 
     def decode(self, packed: bytes, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-        records, X = np.frombuffer(packed, self._record), np.empty((n_rows, len(self._numeric)))
+        records = np.frombuffer(packed, self._record)
+        X = np.empty((n_rows, len(self._numeric)))
         X[:, self._numeric] = records["numbers"]
         X[:, ~self._numeric] = np.where(records["codes"], records["codes"] - 1.0, np.nan)
         return X, records["label"].astype(np.int32)
 
 
 class PackedRows:
-    """A few bits a number, spread evenly over its declared range. Small integers and codes stay exact."""
+    """A few bits a number, spread evenly over its declared range. Small integers and codes stay exact.
 
-    def __init__(self, schema: Schema, ranges: Ranges, bits_per_number: int) -> None:
-        coded = np.array([*(values is not None for values in schema.categories), True])
-        self._low = np.append(ranges.low, 0)
-        span = np.append(ranges.high, len(schema.classes) - 1) - self._low
-        gaps = np.append(ranges.may_be_missing, False)
-        most = np.maximum(2**bits_per_number - gaps, 2)
-        exact = coded | (np.append(ranges.whole, True) & (span < most)) | (span == 0)
-        # The code after a column's last level stands for a missing value.
-        self._levels = np.where(exact, span + 1, most)
-        self._step = np.where(exact, 1.0, span / (most - 1))
-        bits = np.ceil(np.log2(self._levels + gaps)).astype(int).clip(1)
-        self._column = np.repeat(np.arange(len(bits)), bits)
+    The label is packed as a last column. The code after a column's last level stands for a missing value.
+    """
+
+    def __init__(self, schema: Schema, ranges: Sequence[SensorRange], bits_per_number: int) -> None:
+        label_range = SensorRange(0, len(schema.classes) - 1, whole=True, may_be_missing=False)
+        low, high, whole, may_be_missing = map(np.array, zip(*ranges, label_range, strict=True))
+        is_code = np.array([*(values is not None for values in schema.categories), True])
+        span = high - low
+        most_levels = np.maximum(2**bits_per_number - may_be_missing, 2)
+        exact = is_code | (whole & (span < most_levels)) | (span == 0)
+        self._low = low
+        self._levels = np.where(exact, span + 1, most_levels)
+        self._step = np.where(exact, 1.0, span / (most_levels - 1))
+
+        bits = np.ceil(np.log2(self._levels + may_be_missing)).astype(int).clip(1)
         self._first_bit = np.cumsum(bits) - bits
+        # For each bit of a packed row: its column, and its place in that column's code.
+        self._column = np.repeat(np.arange(len(bits)), bits)
         self._shift = np.arange(bits.sum()) - self._first_bit[self._column]
 
     def encode(self, X: np.ndarray, y: np.ndarray) -> bytes:

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from streamtree.protocol.messages import Predictor
+from streamtree.protocol.models.tree.changes import PackedPredictor
 from streamtree.stream.leaves.layout import LeafLayout, Summary, predictor_size, summary_of
 from streamtree.stream.leaves.summaries import combined
 
@@ -14,39 +14,44 @@ _NO_WIDTH = -128
 
 
 class PredictorCodec:
+    """Rounds a predictor for sending. Every node decodes the same bytes to the same predictor."""
+
     def __init__(self, layout: LeafLayout, majority_only: bool) -> None:
-        self._layout, self._majority_only = layout, majority_only
+        self._layout = layout
+        self._majority_only = majority_only
         self._numeric = np.diff(layout.first_category) == 0
         # What these return is shared between nodes, and must not be changed.
         self.decode = lru_cache(maxsize=256)(self._decode)
         self.decode_widths = lru_cache(maxsize=256)(self._decode_widths)
 
-    def encode(self, predictor: np.ndarray) -> Predictor:
+    def encode(self, predictor: np.ndarray) -> PackedPredictor:
         summary = summary_of(self._layout, predictor)
         quarters = np.ceil(4 * summary.class_weights - 1e-6).astype(int)
         if self._majority_only:
-            return Predictor(tuple(quarters.tolist()))
+            return PackedPredictor(tuple(quarters.tolist()))
         hits = np.rint(summary.hits - summary.hits.min()).astype(int)
         present = quarters > 0
         counts = summary.category_counts.reshape(-1, len(present))[:, present]
         # Square roots keep small shares apart, which are the ones that decide.
         shares = np.rint(255 * np.sqrt(np.clip(4 * counts / quarters[present], 0, 1))).astype(np.uint8)
         gaussians = self._encode_gaussians(summary, present)
-        return Predictor(tuple(quarters.tolist()), tuple(hits.tolist()), gaussians, shares.tobytes())
+        return PackedPredictor(tuple(quarters.tolist()), tuple(hits.tolist()), gaussians, shares.tobytes())
 
     def encode_widths(self, widths: np.ndarray) -> bytes:
+        """The numeric features' bin widths, each as its exponent."""
         exponents = np.where(widths > 0, np.frexp(widths)[1] - 1, _NO_WIDTH)[self._numeric]
         return exponents.clip(_NO_WIDTH).astype(np.int8).tobytes()
 
     def _decode_widths(self, packed: bytes) -> np.ndarray:
-        widths, exponents = np.zeros(len(self._numeric)), np.frombuffer(packed, np.int8)
+        widths = np.zeros(len(self._numeric))
+        exponents = np.frombuffer(packed, np.int8)
         if packed:
             widths[self._numeric] = np.where(
                 exponents == _NO_WIDTH, 0.0, np.ldexp(1.0, exponents.astype(int))
             )
         return widths
 
-    def _decode(self, message: Predictor) -> np.ndarray:
+    def _decode(self, message: PackedPredictor) -> np.ndarray:
         predictor = np.zeros(predictor_size(self._layout))
         summary = summary_of(self._layout, predictor)
         if any(message.quarter_weights):
@@ -63,26 +68,28 @@ class PredictorCodec:
     def _encode_gaussians(self, summary: Summary, present: np.ndarray) -> bytes:
         """Each feature's origin (a float) and step (a power of two), then the means, then the spreads."""
         places = self._places(present)
-        seen, means = summary.seen[places] > 0, summary.means[places]
+        seen = summary.seen[places] > 0
+        means = summary.means[places]
         spreads = np.sqrt(summary.squares[places] / np.where(seen, summary.seen[places], 1.0))
         origins = np.where(seen.any(axis=0), means.min(axis=0, where=seen, initial=np.inf), 0).astype("<f4")
         offsets = np.where(seen, means - origins, 0.0)
-        exponents = np.frexp(np.maximum(offsets, spreads).max(axis=0, initial=0) / 255)[1].clip(-127, 127)
+        _, exponents = np.frexp(np.maximum(offsets, spreads).max(axis=0, initial=0) / 255)
+        exponents = exponents.clip(-127, 127)
         steps = np.ldexp(1.0, exponents)
         octaves = np.log2(np.maximum(spreads / steps, 1e-30)) + _OCTAVES_BELOW_STEP
-        mean_codes, spread_codes = (
-            np.rint(offsets / steps).clip(0, 255),
-            np.rint(8 * octaves).clip(1, 255) * seen,
-        )
+        mean_codes = np.rint(offsets / steps).clip(0, 255)
+        spread_codes = np.rint(8 * octaves).clip(1, 255) * seen
         parts = origins, exponents.astype(np.int8), np.array([mean_codes, spread_codes], np.uint8)
         return b"".join(part.tobytes() for part in parts)
 
     def _decode_gaussians(self, packed: bytes, summary: Summary, present: np.ndarray) -> None:
         places = self._places(present)
-        n = places.shape[1]
-        origins = np.frombuffer(packed, "<f4", n)
-        steps = np.ldexp(1.0, np.frombuffer(packed[4 * n : 5 * n], np.int8).astype(int))
-        mean_codes, spread_codes = np.frombuffer(packed[5 * n :], np.uint8).reshape(2, *places.shape)
+        _, n_numeric = places.shape
+        origins = np.frombuffer(packed, "<f4", n_numeric)
+        exponents = np.frombuffer(packed, np.int8, n_numeric, offset=origins.nbytes)
+        codes = np.frombuffer(packed[origins.nbytes + exponents.nbytes :], np.uint8)
+        mean_codes, spread_codes = codes.reshape(2, *places.shape)
+        steps = np.ldexp(1.0, exponents.astype(int))
         spreads = np.where(spread_codes > 1, steps * 2.0 ** (spread_codes / 8 - _OCTAVES_BELOW_STEP), 0.0)
         summary.seen[places] = summary.class_weights[present, None] * (spread_codes > 0)
         summary.means[places] = origins + steps * mean_codes

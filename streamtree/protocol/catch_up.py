@@ -1,0 +1,107 @@
+"""Catching up with a neighbour whose model is ahead.
+
+Whoever learns that a neighbour's version is greater fetches that model. This one rule serves late
+joiners, restarts, missed updates and partitions that heal.
+
+    behind                          ahead
+        <------ Beacon(version) ------        or any message that shows a version
+        ------- Fetch(version) ------>
+        <------ Snapshot -------------
+        ------- Beacon(version) ----->        to its other neighbours, who may be behind too
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from streamtree.protocol.node import Node, replica_of
+from streamtree.protocol.wire.messages import Record, Snapshot, Update, Version, encode
+
+# A whole model is large, so it is not asked for, or sent, again sooner than this.
+_RETRY_PERIODS = 3
+
+
+class Beacon(Record, frozen=True, tag=4):
+    """This is my version."""
+
+    version: Version
+
+
+class Fetch(Record, frozen=True, tag=5):
+    """Send me your model, if it is ahead of this version."""
+
+    version: Version
+
+
+CatchUpMessage = Beacon | Fetch | Snapshot
+
+
+class _Transfer(NamedTuple):
+    """A snapshot that was asked for, or sent."""
+
+    version: Version
+    period: int
+
+
+class CatchUp:
+    """Keeps one node's replica at the greatest version that it hears of. A version never falls.
+
+    `on_change` is called when a neighbour's snapshot or update has changed the replica, so that the
+    protocol can drop whatever spoke of the old parts.
+    """
+
+    def __init__(self, node: Node, on_change: Callable[[], None]) -> None:
+        self._node = node
+        self._replica = replica_of(node)
+        self.on_change = on_change
+        self._period = -1
+        self._asked = _Transfer(Version(), -_RETRY_PERIODS)
+        self._sent_to: dict[int, _Transfer] = {}
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether a greater version is on its way, which makes any decision on this one a waste."""
+        return self._asked.version > self._replica.version and self._is_recent(self._asked)
+
+    def begin_period(self, period: int) -> None:
+        self._period = period
+
+    def receive(self, sender: int, message: CatchUpMessage) -> None:
+        if isinstance(message, Beacon):
+            self.compare(sender, message.version)
+        elif isinstance(message, Fetch):
+            self._serve(sender, message.version)
+        elif message.version > self._replica.version:
+            self._replica.restore(message)
+            self.send_beacon(n for n in self._node.setup.neighbours if n != sender)
+            self.on_change()
+
+    def compare(self, neighbour: int, version: Version) -> None:
+        """A neighbour has shown its version. Whichever of the two is behind will fetch."""
+        best_known = self._asked.version if self.is_behind else self._replica.version
+        if version > best_known:
+            self._asked = _Transfer(version, self._period)
+            self._node.send(encode(Fetch(self._replica.version)), [neighbour])
+        elif version < self._replica.version:
+            self.send_beacon([neighbour])
+
+    def try_update(self, sender: int, update: Update) -> bool:
+        """Apply a neighbour's update if it is for this version. If not, start finding out who is behind."""
+        if update.base != self._replica.version.digest:
+            self.send_beacon([sender])
+            return False
+        self._replica.apply(update)
+        return True
+
+    def send_beacon(self, to: Iterable[int]) -> None:
+        self._node.send(encode(Beacon(self._replica.version)), to)
+
+    def _serve(self, asker: int, their_version: Version) -> None:
+        version = self._replica.version
+        sent = self._sent_to.get(asker)
+        on_its_way = sent is not None and sent.version == version and self._is_recent(sent)
+        if their_version < version and not on_its_way:
+            self._sent_to[asker] = _Transfer(version, self._period)
+            self._node.send(encode(self._replica.snapshot()), [asker])
+
+    def _is_recent(self, transfer: _Transfer) -> bool:
+        return self._period < transfer.period + _RETRY_PERIODS

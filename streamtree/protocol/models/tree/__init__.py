@@ -1,0 +1,1 @@
+"""One Hoeffding tree as a shared model. Its parts are its leaves."""

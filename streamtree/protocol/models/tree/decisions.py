@@ -1,0 +1,93 @@
+"""What the network's totals mean for the tree: which leaves split, and where drift has struck.
+
+Whether a leaf splits is the rule of a tree on one stream, in `stream.growth.split_rule`.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree.protocol.model import Summary
+from streamtree.protocol.models.tree.blueprint import Blueprint
+from streamtree.protocol.models.tree.changes import Grow, PackedSplit, Refresh, Verdict
+from streamtree.protocol.models.tree.keyed import KeyedTree
+from streamtree.stream.drift.detection import BATCH_COLUMNS, DROP, ROWS, SPROUT, WAIT, judge
+from streamtree.stream.growth.passes import NO_ALTERNATIVE
+from streamtree.stream.growth.split_rule import Check, check_leaf
+from streamtree.stream.growth.splitting import Offspring
+from streamtree.stream.leaves.summaries import predictor_from
+
+# A checked leaf's predictor is sent anew once it would stand on this many times the rows.
+_REFRESH_GROWTH = 1.5
+
+
+class CheckedLeaf(NamedTuple):
+    """What came of checking one leaf."""
+
+    key: int
+    rows: float
+    rows_needed: float  # to meet the Hoeffding bound, if the gains stay as they are
+    change: Grow | Refresh | None
+
+
+def check_leaves(keyed: KeyedTree, totals: Summary, blueprint: Blueprint) -> list[CheckedLeaf]:
+    """Check each leaf whose statistics are in `totals`. The tree itself is not changed."""
+    tree = keyed.tree
+    checked = []
+    new_leaves = 0
+    for key, statistics in zip(totals.keys, totals.statistics, strict=True):
+        rows = float(statistics[: tree.layout.n_classes].sum())
+        keyed.forget_private_hits(key, statistics)
+        check = Check(math.inf, None)
+        if rows >= tree.settings.grace_period and tree.has_room(keyed.node_of[key], new_leaves + 1):
+            check = check_leaf(tree.search, statistics, tree.settings, blueprint.tie_ranks)
+        change: Grow | Refresh | None
+        if check.offspring is not None:
+            change = _grow(key, check.offspring, blueprint)
+            new_leaves += 1
+        else:
+            change = _refresh_if_stale(keyed, key, statistics, rows, blueprint)
+        checked.append(CheckedLeaf(key, rows, check.weight_needed, change))
+    return checked
+
+
+def judge_drift(keyed: KeyedTree, tallies: np.ndarray) -> list[Verdict]:
+    """Feed the pooled errors to the drift detectors. Deeper nodes come first, as a swap frees those below."""
+    tree = keyed.tree
+    if not (len(tallies) and tree.settings.adaptive):
+        return []
+    key_of = keyed.keys_by_node()
+    verdicts = []
+    for node, batch in keyed.pooled_errors(tallies):
+        if batch[ROWS] <= 0:
+            continue
+        # The detector reads its batch from where this sensor's own unsent errors lie.
+        detector = tree.drift_stats[node]
+        unsent = detector[:BATCH_COLUMNS].copy()
+        detector[:BATCH_COLUMNS] = np.minimum(batch, batch[ROWS])
+        verdict = judge(detector, tree.alternative.item(node) != NO_ALTERNATIVE)
+        detector[:BATCH_COLUMNS] = unsent
+        if verdict == SPROUT and not tree.can_sprout(node):
+            verdict = DROP
+        if verdict != WAIT:
+            verdicts.append(Verdict(key_of[node], verdict))
+    return verdicts
+
+
+def _grow(key: int, offspring: Offspring, blueprint: Blueprint) -> Grow:
+    codec = blueprint.predictors
+    split = PackedSplit.of(offspring.split, math.ceil(offspring.importance))
+    left, right = map(codec.encode, offspring.predictors)
+    return Grow(key, split, codec.encode_widths(offspring.widths), left, right)
+
+
+def _refresh_if_stale(
+    keyed: KeyedTree, key: int, statistics: np.ndarray, rows: float, blueprint: Blueprint
+) -> Refresh | None:
+    leaf = keyed.leaves[key]
+    if rows <= 0 or leaf.inherited.weight + rows < _REFRESH_GROWTH * leaf.predictor.weight:
+        return None
+    codec = blueprint.predictors
+    predictor = predictor_from(blueprint.layout, statistics, codec.decode(leaf.inherited))
+    return Refresh(key, codec.encode(predictor))

@@ -1,0 +1,276 @@
+"""A node's copy of the common tree, and the edits that updates and snapshots make to it."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from streamtree.protocol.model import RowAccount, Summary
+from streamtree.protocol.models.tree.blueprint import Blueprint
+from streamtree.protocol.models.tree.changes import (
+    ROOT_KEY,
+    Change,
+    Grow,
+    PackedPredictor,
+    PackedSplit,
+    Refresh,
+    SharedLeaf,
+    SnapshotNode,
+    Verdict,
+    alternative_key,
+    child_keys,
+)
+from streamtree.protocol.wire.messages import Version
+from streamtree.stream.drift.detection import (
+    BATCH_COLUMNS,
+    DRIFT_COLUMNS,
+    ERRORS,
+    LOSSES,
+    ROWS,
+    SPROUT,
+    SWAP,
+    WINS,
+)
+from streamtree.stream.growth.passes import MONITOR, NO_ALTERNATIVE, learn_rows
+from streamtree.stream.growth.splitting import Offspring
+from streamtree.stream.leaves.layout import statistics_of
+
+_ones = lru_cache(maxsize=256)(np.ones)
+_BLANK = PackedPredictor()
+
+
+class _WireOrder(NamedTuple):
+    """The order in which summaries list things."""
+
+    keys: list[int]
+    slots: np.ndarray  # of those leaves
+    drift_places: np.ndarray  # flat places in the tree's `drift_stats`
+
+
+class KeyedTree:
+    """A growing tree whose nodes have keys, with the counts of one sensor's own rows in its leaves.
+
+    Its shape changes only by `apply` and `restored`. The leaves of alternatives are among its leaves.
+    """
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint = blueprint
+        self._codec = blueprint.predictors
+        self.tree = blueprint.blank_tree()
+        self.node_of = {ROOT_KEY: 0}
+        self.leaves = {ROOT_KEY: SharedLeaf(-1, b"", _BLANK)}
+        self._on_trial: set[int] = set()  # the keys within alternatives
+        self._order: _WireOrder | None = None
+        self._new_rows = 0
+        self.retired_rows = 0
+        self.discarded_rows = 0
+
+    @property
+    def leaf_keys(self) -> list[int]:
+        return self._wire_order().keys
+
+    def slot_of(self, key: int) -> int:
+        return self.tree.child.item(self.node_of[key])
+
+    def keys_by_node(self) -> dict[int, int]:
+        return {node: key for key, node in self.node_of.items()}
+
+    # Own rows.
+
+    def run(self, X: np.ndarray, y: np.ndarray, mode: int) -> np.ndarray:
+        """Predict each row, and then do with it what `mode` says."""
+        predicted = np.empty(len(y), np.int32)
+        if len(y):
+            tree = self.tree
+            self._new_rows += len(y)
+            if not tree.settings.adaptive:
+                mode &= ~MONITOR
+            learn_rows(tree.prediction_arrays, tree.learning_arrays, X, y, _ones(len(y)), predicted, mode)
+        return predicted
+
+    def summarise(self, keys: Sequence[int]) -> Summary:
+        """An adaptive tree's tallies also hold the errors that it has made since this was last called."""
+        tree = self.tree
+        drift_places = self._wire_order().drift_places
+        errors = tree.drift_stats.take(drift_places)
+        if len(drift_places):
+            tree.drift_stats[:, :BATCH_COLUMNS] = 0.0
+        tallies = np.concatenate([self.leaf_rows(), errors, [self._new_rows]])
+        self._new_rows = 0
+        return Summary(
+            tuple(keys), tallies, tree.statistics.take([self.slot_of(key) for key in keys], axis=0)
+        )
+
+    def pooled_errors(self, tallies: np.ndarray) -> list[tuple[int, np.ndarray]]:
+        """Each node of the tree, deeper ones first, with the batch of errors that `tallies` hold for it."""
+        tree = self.tree
+        nodes = list(tree.walk())[::-1]
+        batches = np.zeros_like(tree.drift_stats)
+        batches.put(self._wire_order().drift_places, tallies[len(self.leaves) : -1])
+        summed = [ROWS, ERRORS]
+        for node in nodes:
+            if not tree.is_leaf(node):
+                left = tree.child.item(node)
+                batches[node, summed] = batches[left, summed] + batches[left + 1, summed]
+        return [(node, batches[node, :BATCH_COLUMNS]) for node in nodes]
+
+    def leaf_rows(self) -> np.ndarray:
+        """In the order of `leaf_keys`."""
+        # A product is far quicker than NumPy's sum along a short axis.
+        n_classes = self.tree.layout.n_classes
+        return (self.tree.statistics[:, :n_classes] @ _ones(n_classes)).take(self._wire_order().slots)
+
+    def rows_in(self, key: int) -> int:
+        return int(sum(self.tree.statistics[self.slot_of(key), : self.tree.layout.n_classes].tolist()))
+
+    def account(self) -> RowAccount:
+        """An alternative's rows are in the tree itself too, so they count only once it is swapped in."""
+        held = sum(self.rows_in(key) for key in self.leaves if key not in self._on_trial)
+        return RowAccount(held, self.retired_rows, self.discarded_rows)
+
+    def forget_private_hits(self, key: int, statistics: np.ndarray) -> None:
+        """Until a leaf has a shared predictor, hits tell only how each node's own one suits its own rows."""
+        if not self.leaves[key].predictor.weight:
+            statistics_of(self.tree.layout, statistics).hits[:] = 0.0
+
+    def _wire_order(self) -> _WireOrder:
+        if self._order is None:
+            keys = sorted(self.leaves)
+            slots = self.tree.child[np.fromiter(map(self.node_of.__getitem__, keys), np.intp, len(keys))]
+            self._order = _WireOrder(keys, slots, np.array(self._drift_places(), np.intp))
+        return self._order
+
+    def _drift_places(self) -> list[int]:
+        """A branch's errors are the sum of its leaves', and only a node on trial has wins and losses."""
+        tree = self.tree
+        if not tree.settings.adaptive:
+            return []
+        leaves = tree.leaves()
+        on_trial = [node for node in tree.walk() if tree.alternative.item(node) != NO_ALTERNATIVE]
+        nodes_by_column = {ROWS: leaves, ERRORS: leaves, WINS: on_trial, LOSSES: on_trial}
+        return [node * DRIFT_COLUMNS + column for column, nodes in nodes_by_column.items() for node in nodes]
+
+    # Updates.
+
+    def apply(self, changes: Iterable[Change], period: int, base: Version) -> None:
+        for change in changes:
+            if isinstance(change, Grow):
+                self._grow(change, period)
+            elif isinstance(change, Refresh):
+                self._refresh(change)
+            else:
+                self._follow_verdict(change, period, base)
+
+    def _grow(self, change: Grow, period: int) -> None:
+        left_key, right_key = child_keys(change.key, change.split)
+        if change.key in self._on_trial:
+            self._on_trial |= {left_key, right_key}
+        else:
+            self.retired_rows += self.rows_in(change.key)
+        left = self._split(self.node_of[change.key], change.split, change.widths, change.left, change.right)
+        del self.leaves[change.key]
+        for key, node, predictor in (left_key, left, change.left), (right_key, left + 1, change.right):
+            self.node_of[key] = node
+            self.leaves[key] = SharedLeaf(period, change.widths, predictor)
+        self._order = None
+
+    def _refresh(self, change: Refresh) -> None:
+        slot = self.slot_of(change.key)
+        self.forget_private_hits(change.key, self.tree.statistics[slot])
+        self.leaves[change.key] = replace(self.leaves[change.key], refreshed=change.predictor)
+        self.tree.predictors[slot] = self._codec.decode(change.predictor)
+
+    def _follow_verdict(self, change: Verdict, period: int, base: Version) -> None:
+        tree = self.tree
+        node = self.node_of[change.key]
+        key_of = self.keys_by_node()
+        if change.verdict == SWAP:
+            alternative = tree.alternative.item(node)
+            self.retired_rows += sum(self.rows_in(key_of[leaf]) for leaf in tree.leaves(node))
+            self.retired_rows -= sum(self.rows_in(key_of[leaf]) for leaf in tree.leaves(alternative))
+            key_of[node] = key_of[alternative]
+            tree.swap(node)
+        elif change.verdict == SPROUT:
+            key = alternative_key(change.key, period, base)
+            key_of[self._sprout(node)] = key
+            self.leaves[key] = SharedLeaf(period, b"", _BLANK)
+        else:
+            tree.drop(node)
+        self.node_of = {key_of[node]: node for node in tree.walk(alternatives=True)}
+        self.leaves = {key: leaf for key, leaf in self.leaves.items() if key in self.node_of}
+        self._find_trials()
+
+    def _split(
+        self, node: int, split: PackedSplit, widths: bytes, left: PackedPredictor, right: PackedPredictor
+    ) -> int:
+        predictors = (self._codec.decode(left), self._codec.decode(right))
+        offspring = Offspring(
+            split.unpacked(), split.importance, predictors, self._codec.decode_widths(widths)
+        )
+        return self.tree.split(node, offspring)
+
+    def _sprout(self, node: int) -> int:
+        return self.tree.sprout(node, self._codec.decode(_BLANK), self._codec.decode_widths(b""))
+
+    def _find_trials(self) -> None:
+        in_use = set(self.tree.walk())
+        self._on_trial = {key for key, node in self.node_of.items() if node not in in_use}
+        self._order = None
+
+    # Snapshots.
+
+    def snapshot(self) -> list[SnapshotNode]:
+        tree = self.tree
+        key_of = self.keys_by_node()
+        nodes = []
+        for node in tree.walk(alternatives=True):
+            split = None
+            if not tree.is_leaf(node):
+                split = PackedSplit.of(tree.split_at(node), int(tree.importance[node]))
+            has_alternative = tree.alternative.item(node) != NO_ALTERNATIVE
+            nodes.append(SnapshotNode(key_of[node], has_alternative, split, self.leaves.get(key_of[node])))
+        return nodes
+
+    def restored(self, snapshot: Iterable[SnapshotNode]) -> "KeyedTree":
+        """The snapshot's tree, with this one's counts in the leaves that both have."""
+        new = KeyedTree(self._blueprint)
+        new._build(snapshot)
+        new.retired_rows = self.retired_rows
+        new.discarded_rows = self.discarded_rows
+        for key in self.leaves:
+            rows = self.rows_in(key)
+            held_before = 0 if key in self._on_trial else rows
+            if key in new.leaves:
+                new.tree.statistics[new.slot_of(key)] = self.tree.statistics[self.slot_of(key)]
+                held_now = 0 if key in new._on_trial else rows
+                new.retired_rows += held_before - held_now
+            elif key in new.node_of:
+                new.retired_rows += held_before
+            else:
+                new.discarded_rows += held_before
+        return new
+
+    def _build(self, snapshot: Iterable[SnapshotNode]) -> None:
+        self.node_of = {}
+        self.leaves = {}
+        waiting = [0]
+        for stored in snapshot:
+            node = waiting.pop()
+            self.node_of[stored.key] = node
+            if stored.split is not None:
+                left = self._split(node, stored.split, b"", _BLANK, _BLANK)
+                waiting += [left + 1, left]
+            elif stored.leaf is not None:
+                self._plant(stored.key, stored.leaf)
+            if stored.has_alternative:
+                waiting.append(self._sprout(node))
+        self._find_trials()
+
+    def _plant(self, key: int, leaf: SharedLeaf) -> None:
+        self.leaves[key] = leaf
+        slot = self.slot_of(key)
+        self.tree.inherited[slot] = self._codec.decode(leaf.inherited)
+        self.tree.predictors[slot] = self._codec.decode(leaf.predictor)
+        self.tree.widths_at(self.node_of[key])[:] = self._codec.decode_widths(leaf.widths)

@@ -1,0 +1,182 @@
+"""The Hoeffding tree behind the interface of a shared model."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Self, cast
+
+import numpy as np
+
+from streamtree._kernel import fixed_types, lean_kernel
+from streamtree.data.rows import Schema
+from streamtree.protocol.model import Decision, Pace, RowAccount, SharedModel, Structure, Summary
+from streamtree.protocol.models.tree.blueprint import Blueprint
+from streamtree.protocol.models.tree.changes import Change, decode_changes, decode_nodes
+from streamtree.protocol.models.tree.decisions import check_leaves, judge_drift
+from streamtree.protocol.models.tree.keyed import KeyedTree
+from streamtree.protocol.models.tree.schedule import CheckSchedule
+from streamtree.protocol.wire.messages import Opaque, Snapshot, Update, encode
+from streamtree.stream import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier
+from streamtree.stream.growth.learner import predict_then_learn
+from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR
+from streamtree.stream.growth.split_rule import hoeffding_sample_size
+from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.leaves.layout import LeafLayout, predictor_size, starts_of, statistics_size
+from streamtree.stream.leaves.statistics import add_scaled
+
+# Scaled averages that are all this near to whole numbers have converged, and are rounded to them.
+_WHOLE_WITHIN = 0.25
+
+
+class SharedHoeffdingTree(SharedModel):
+    """A replica of one Hoeffding tree. Replicas of one version have the same splits.
+
+    Their leaves predict alike just after an update, and then each adapts to its own node's rows.
+    """
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint = blueprint
+        self.keyed = KeyedTree(blueprint)
+        self._schedule = CheckSchedule(blueprint)
+        self._known_structure: dict[bytes, Structure] = {}
+
+    @classmethod
+    def factory(cls, schema: Schema, settings: Mapping[str, Any]) -> Callable[[], Self]:
+        return partial(cls, Blueprint(schema, settings))
+
+    @property
+    def tree(self) -> GrowingTree:
+        return self.keyed.tree
+
+    # A node's own rows.
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.tree.predict(X)
+
+    def learn_alone(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return predict_then_learn(self.tree, X, y, np.ones(len(y)), self._blueprint.tie_ranks)
+
+    def observe(self, X: np.ndarray, y: np.ndarray, *, count: bool = True) -> np.ndarray:
+        return self.keyed.run(X, y, ADAPT | COUNT | MONITOR if count else ADAPT)
+
+    def count(self, X: np.ndarray, y: np.ndarray) -> None:
+        self.keyed.run(X, y, COUNT | MONITOR)
+
+    # Summaries.
+
+    @property
+    def keys(self) -> Sequence[int]:
+        return self.keyed.leaf_keys
+
+    def summarise(self, keys: Sequence[int]) -> Summary:
+        return self.keyed.summarise(keys)
+
+    def merge(self, target: Summary, other: Summary, factor: float = 1.0) -> None:
+        layout = self._blueprint.layout
+        _add(layout, target.tallies, target.statistics, other.tallies, other.statistics, factor)
+
+    def scale_to_totals(self, mean: Summary, n_nodes: int) -> None:
+        # What follows the counts describes the bins, and is the same for a mean as for a sum.
+        end_of_counts = starts_of(self._blueprint.layout).edges
+        for counts in (mean.tallies, *mean.statistics[:, :end_of_counts]):
+            # Acceleration overshoots, so a count can be negative until the average has settled.
+            np.maximum(counts * n_nodes, 0.0, out=counts)
+            if n_nodes > 1 and np.abs(counts - counts.round()).max(initial=0) < _WHOLE_WITHIN:
+                counts.round(out=counts)
+
+    def rows_in(self, summary: Summary) -> np.ndarray:
+        return summary.statistics[:, : self._blueprint.layout.n_classes].sum(axis=1)
+
+    def encode_counts(self, summary: Summary) -> bytes:
+        return self._blueprint.counts.encode_counts(summary)
+
+    def decode_counts(self, payload: bytes, keys: tuple[int, ...], n_tallies: int) -> Summary:
+        return self._blueprint.counts.decode_counts(payload, keys, n_tallies)
+
+    def encode_averages(self, summary: Summary) -> bytes:
+        return self._blueprint.counts.encode_averages(summary)
+
+    def decode_averages(self, payload: bytes, keys: tuple[int, ...], n_tallies: int) -> Summary:
+        return self._blueprint.counts.decode_averages(payload, keys, n_tallies)
+
+    # Deciding.
+
+    def due_keys(self, totals: Summary | None = None) -> list[int]:
+        if totals is None:
+            return self._schedule.due_keys(self.keys, self.keyed.leaf_rows())
+        return self._schedule.due_keys(totals.keys, self.rows_in(totals))
+
+    def decide(self, totals: Summary, period: int, pace: Pace) -> Decision:
+        checked = check_leaves(self.keyed, totals, self._blueprint)
+        changes: list[Change] = [leaf.change for leaf in checked if leaf.change is not None]
+        changes += judge_drift(self.keyed, totals.tallies)
+        rows = sum(round(leaf.rows) for leaf in checked if leaf.change is not None)
+        due_rows = self._schedule.after_checks(checked, pace.lazy)
+        plan = self._schedule.plan(self.keyed, totals, changes, due_rows, period, pace)
+        return Decision(Update.of(self.version, period, rows, changes), due_rows, plan)
+
+    def monitor(self, totals: Summary) -> None:
+        judge_drift(self.keyed, totals.tallies)
+
+    def reschedule(self, due_rows: Mapping[int, int]) -> None:
+        self._schedule.accept(due_rows, self.keyed)
+
+    # Staying in step.
+
+    def apply(self, update: Update) -> None:
+        self.keyed.apply(decode_changes(bytes(update.changes)), update.period, self.version)
+        self.version = self.version.after(update)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.version, Opaque(encode(self.keyed.snapshot())))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.keyed = self.keyed.restored(decode_nodes(bytes(snapshot.state)))
+        self.version = snapshot.version
+
+    # Looking from outside.
+
+    def structure(self) -> Structure:
+        # Walking a tree is slow, and comparing the bytes of its arrays is quick.
+        arrays = b"".join(cast(Any, self.tree.nodes))
+        if arrays not in self._known_structure:
+            if arrays not in self._blueprint.last_structure:
+                splits = self.tree.structure()
+                structure = Structure(hashlib.blake2b(encode(splits)).digest(), splits.count(None))
+                self._blueprint.last_structure = {arrays: structure}
+            self._known_structure = self._blueprint.last_structure
+        return self._known_structure[arrays]
+
+    def own_rows(self) -> dict[int, int]:
+        return {key: self.keyed.rows_in(key) for key in self.keyed.leaves}
+
+    def account(self) -> RowAccount:
+        return self.keyed.account()
+
+    def expected_bytes(self, n_rows: int) -> float:
+        layout = self._blueprint.layout
+        settings = self._blueprint.settings
+        leaf_bytes = 8 * (statistics_size(layout) + 2 * predictor_size(layout))
+        rows_a_leaf = max(hoeffding_sample_size(0.0, layout.n_classes, settings), settings.grace_period)
+        leaves = 3 + n_rows / rows_a_leaf
+        return max(min(leaves * leaf_bytes, settings.max_size * 2**20), leaf_bytes)
+
+    def estimator(self) -> HoeffdingTreeClassifier:
+        kind = HoeffdingAdaptiveTreeClassifier if self.tree.settings.adaptive else HoeffdingTreeClassifier
+        return kind._around(self.tree, self._blueprint.schema, None)
+
+
+@fixed_types
+@lean_kernel
+def _add(
+    layout: LeafLayout,
+    tallies: np.ndarray,
+    statistics: np.ndarray,
+    other_tallies: np.ndarray,
+    other_statistics: np.ndarray,
+    factor: float,
+) -> None:
+    for place in range(len(tallies)):
+        tallies[place] += factor * other_tallies[place]
+    for leaf in range(len(statistics)):
+        add_scaled(layout, statistics[leaf], other_statistics[leaf], factor)

@@ -1,0 +1,113 @@
+"""Which leaves to collect next, and when.
+
+A leaf's statistics are dear to collect, and a tally of its rows is cheap. So a lazy network works out
+how many rows a leaf needs before the Hoeffding bound could be met, and asks for it only then.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from streamtree.protocol.model import Pace, Plan, Summary
+from streamtree.protocol.models.tree.blueprint import Blueprint
+from streamtree.protocol.models.tree.changes import Change, Grow, Verdict, child_keys
+from streamtree.protocol.models.tree.decisions import CheckedLeaf
+from streamtree.protocol.models.tree.keyed import KeyedTree
+from streamtree.stream.growth.split_rule import hoeffding_sample_size
+
+# A new leaf is first checked when a gap in gain of this size would show.
+_LARGE_GAP = 0.14
+# Between its checks a leaf grows by a factor in this range. Wider steps save bytes, but lose accuracy.
+_LEAST_GROWTH = 1.5
+_MOST_GROWTH = 2.5
+# At the size of a tie a split is certain, so a check that would come within this factor waits for it.
+_NEAR_TIE = 1.3
+# Collections are at least this share of the network's age apart, so that they serve many leaves at once.
+_BATCHING_SHARE = 0.08
+# Errors are pooled this often, and at once after a verdict. Every period would cost up to a third more.
+_MONITOR_PERIODS = 2
+
+
+class CheckSchedule:
+    """The rows that each leaf needs for its next check. One that it has not heard of needs a grace period."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._settings = blueprint.settings
+        self._n_classes = blueprint.layout.n_classes
+        self._due_rows: dict[int, int] = {}
+
+    def due_keys(self, keys: Sequence[int], rows: np.ndarray) -> list[int]:
+        """Those of the leaves that have enough rows for a check."""
+        return [keys[place] for place in np.flatnonzero(rows >= self._needed(keys, self._due_rows))]
+
+    def accept(self, due_rows: Mapping[int, int], keyed: KeyedTree) -> None:
+        merged = {**self._due_rows, **due_rows}
+        self._due_rows = {key: rows for key, rows in merged.items() if key in keyed.leaves}
+
+    def after_checks(self, checked: Sequence[CheckedLeaf], lazy: bool) -> dict[int, int]:
+        """The rows at which each checked leaf, or each of its new children, is due."""
+        due_rows = {}
+        for leaf in checked:
+            if isinstance(leaf.change, Grow):
+                for child in child_keys(leaf.key, leaf.change.split):
+                    due_rows[child] = self._first_due(leaf.rows_needed, lazy)
+            else:
+                due_rows[leaf.key] = self._next_due(leaf.rows, leaf.rows_needed, lazy)
+        return due_rows
+
+    def plan(
+        self,
+        keyed: KeyedTree,
+        totals: Summary,
+        changes: Sequence[Change],
+        due_rows: Mapping[int, int],
+        period: int,
+        pace: Pace,
+    ) -> Plan:
+        """The first period in which some leaf should be due, by the rate at which each has filled so far."""
+        if not pace.lazy:
+            return Plan(period + 1, ())
+        if not totals.new_rows:
+            return Plan(period + pace.longest_wait_periods, ())
+
+        rows = dict(zip(keyed.leaf_keys, totals.tallies.tolist(), strict=False))
+        rates = {key: held / max(period - keyed.leaves[key].born, 1) for key, held in rows.items()}
+        for change in changes:
+            if isinstance(change, Grow):
+                del rows[change.key]
+                rate = rates.pop(change.key)
+                for child in child_keys(change.key, change.split):
+                    rows[child] = 0.0
+                    rates[child] = rate / 2
+
+        keys = list(rows)
+        lacking = np.maximum(self._needed(keys, {**self._due_rows, **due_rows}) - list(rows.values()), 0.0)
+        # Arriving a little late is cheaper than collecting a leaf twice.
+        padded = 1.05 * lacking + 2 * np.sqrt(lacking)
+        waits = np.ceil(padded / np.maximum(list(rates.values()), 1e-9))
+        wait = int(max(min(waits.min(), pace.longest_wait_periods), 1 + _BATCHING_SHARE * period))
+        if self._settings.adaptive:
+            any_verdict = any(isinstance(change, Verdict) for change in changes)
+            wait = 1 if any_verdict else min(wait, _MONITOR_PERIODS)
+        return Plan(period + wait, tuple(sorted(keys[place] for place in np.flatnonzero(waits <= wait))))
+
+    def _needed(self, keys: Sequence[int], due_rows: Mapping[int, int]) -> np.ndarray:
+        return np.array([due_rows.get(key, self._settings.grace_period) for key in keys])
+
+    def _first_due(self, parent_needed: float, lazy: bool) -> int:
+        rows = min(parent_needed, self._sample_size(_LARGE_GAP)) if lazy else 0
+        return math.ceil(max(rows, self._settings.grace_period))
+
+    def _next_due(self, rows: float, needed: float, lazy: bool) -> int:
+        grace = self._settings.grace_period
+        if rows < grace:
+            return math.ceil(grace)
+        if not lazy:
+            return math.ceil(rows + grace)
+        due = min(max(needed, _LEAST_GROWTH * rows), _MOST_GROWTH * rows)
+        tie = self._sample_size(0.0)
+        return math.floor(tie if rows <= tie < _NEAR_TIE * due else due) + 1
+
+    def _sample_size(self, gap: float) -> float:
+        return hoeffding_sample_size(gap, self._n_classes, self._settings)

@@ -1,0 +1,80 @@
+"""What a simulated node runs on."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from streamtree._errors import InputError
+from streamtree.protocol import Node, Send, Wake
+from streamtree.sim.radio.link_layer import LinkLayer
+
+
+class Host:
+    """Drives one node through its public interface: it calls an event, and carries out the requests.
+
+    It knows nothing of the node's protocol, or of how the link layer carries a message.
+    """
+
+    def __init__(self, node: Node, link_layer: LinkLayer, period_s: float) -> None:
+        self.node = node
+        self.is_on = True
+        self._index = node.setup.index
+        self._neighbours = frozenset(node.setup.neighbours)
+        self._link_layer = link_layer
+        self._clock = link_layer.clock
+        self._period_s = period_s
+        self._boot = 0  # a wait from before the node was switched off is void
+
+    def switch_off(self) -> None:
+        self.is_on = False
+        self._boot += 1
+        self._link_layer.switch_off(self._index)
+
+    def switch_on(self) -> None:
+        """What the node asks for now is carried out with its next period's requests."""
+        self.is_on = True
+        self._link_layer.switch_on(self._index)
+        self.node.resume()
+
+    def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        predicted = self.node.observe(period, X, y)
+        if predicted is None or len(predicted) != len(y):
+            raise InputError(f"{type(self.node).__name__}.observe must return one prediction for each row")
+        self._carry_out_requests()
+        return predicted
+
+    def receive(self, sender: int, payload: bytes) -> None:
+        self.node.receive(sender, payload)
+        self._carry_out_requests()
+
+    def undelivered(self, neighbour: int) -> None:
+        self.node.undelivered(neighbour)
+        self._carry_out_requests()
+
+    def _carry_out_requests(self) -> None:
+        for request in self.node.take_requests():
+            if isinstance(request, Wake):
+                delay_s = request.after_periods * self._period_s
+                self._clock.call_after(delay_s, self._ring, self._boot, request.tag)
+            else:
+                self._send(request)
+
+    def _send(self, message: Send) -> None:
+        if type(message.payload) is not bytes:
+            raise InputError(f"nodes exchange only bytes, not {type(message.payload).__name__}")
+        if message.to and not self._neighbours.issuperset(message.to):
+            neighbours = self.node.setup.neighbours
+            raise InputError(f"node {self._index} sent to {message.to}, but its neighbours are {neighbours}")
+        self._link_layer.send(self._index, message)
+
+    def _ring(self, boot: int, tag: Hashable) -> None:
+        if self._clock.peek() == self._clock.now:
+            # A message that arrives at this very instant comes before the time-out.
+            self._clock.call_after(0, self._wake, boot, tag)
+        else:
+            self._wake(boot, tag)
+
+    def _wake(self, boot: int, tag: Hashable) -> None:
+        if boot == self._boot:
+            self.node.wake(tag)
+            self._carry_out_requests()

@@ -1,0 +1,195 @@
+"""The ideal link layer: frames, loss and repeats, but no contention.
+
+Senders never collide or back off, a radio hears while it sends, and one frame can be acknowledged by
+many. So nothing that happens later can affect a message, and its whole fate is settled as it is sent.
+"""
+
+import random
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree.protocol import Send
+from streamtree.sim.clock import Clock
+from streamtree.sim.radio import channel
+from streamtree.sim.radio.link_layer import LinkLayer, RadioState
+from streamtree.sim.radio.settings import Radio
+from streamtree.sim.topology.graph import Topology
+
+_ADDRESS_BYTES = 2
+
+
+class _Fate(NamedTuple):
+    """What becomes of one sending of a message."""
+
+    airtime_s: float
+    heard_by: Sequence[int]  # those who get all of it
+    unconfirmed: Sequence[int]  # those whose acknowledgements the sender lacks
+
+
+class IdealLinkLayer(LinkLayer):
+    """Each node sends one message at a time. They arrive in order, unless the radio is set to reorder."""
+
+    def __init__(self, clock: Clock, topology: Topology, radio: Radio, seed: int) -> None:
+        n_nodes = len(topology)
+        super().__init__(clock, n_nodes)
+        self._radio = radio
+        self._byte_s = radio._byte_s
+        self._neighbours = topology.neighbours
+        self._links = channel.make_links(topology, radio, seed)
+        self._lossless = not self._links.loss_after_success.any()
+        self._random = random.Random(seed)
+        self._link_to: list[dict[int, int]] = [{} for _ in range(n_nodes)]
+        for link, (a, b) in enumerate(topology.links.tolist()):
+            self._link_to[a][b] = link
+            self._link_to[b][a] = link
+
+        self._queues: list[deque[Send]] = [deque() for _ in range(n_nodes)]
+        self._free_at_s = [0.0] * n_nodes
+        self._last_arrival_s = [0.0] * n_nodes
+        self._boots = [0] * n_nodes  # what a radio set going before it was switched off is void
+
+    def send(self, sender: int, message: Send) -> None:
+        queue = self._queues[sender]
+        queue.append(message)
+        if len(queue) == 1:
+            self._work_through_queue(sender, self._boots[sender])
+
+    def switch_off(self, node: int) -> None:
+        super().switch_off(node)
+        self._boots[node] += 1
+        self._queues[node].clear()
+        self._free_at_s[node] = self.clock.now
+        self._last_arrival_s[node] = self.clock.now
+
+    def backlog_s(self) -> np.ndarray:
+        backlog = np.maximum(np.subtract(self._free_at_s, self.clock.now), 0.0)
+        for node in np.flatnonzero(backlog):
+            backlog[node] += self._byte_s * sum(len(message.payload) for message in self._queues[node])
+        return backlog
+
+    def seconds_in(self, state: RadioState, node: int | None = None) -> np.ndarray | float:
+        """Only traffic takes time: this radio neither listens nor overhears."""
+        counted = self.traffic.sent_bytes if state is RadioState.SENDING else self.traffic.received_bytes
+        return self._byte_s * (np.array(counted) if node is None else counted[node])
+
+    def _work_through_queue(self, sender: int, boot: int, has_waited: bool = False) -> None:
+        queue = self._queues[sender]
+        while queue and boot == self._boots[sender]:
+            if not has_waited and (wait_s := self._free_at_s[sender] - self.clock.now) > 0:
+                self.clock.call_after(wait_s, self._work_through_queue, sender, boot, True)
+                return
+            has_waited = False
+            message = queue.popleft()
+            if self._neighbours[sender] and self.is_on[sender]:
+                self._transmit(sender, message)
+
+    def _transmit(self, sender: int, message: Send) -> None:
+        radio = self._radio
+        boot = self._boots[sender]
+        recipients = self._neighbours[sender] if message.to is None else message.to
+        airtime_s, heard_by, unconfirmed = self._settle(sender, message, recipients)
+        self.traffic.messages += 1
+        self.traffic.messages_lost += message.to is not None and len(heard_by) < len(recipients)
+        delay_s = self._delay_s(sender, airtime_s)
+        self.clock.call_after(delay_s, self._arrive, sender, boot, message.payload, heard_by, unconfirmed)
+
+        if radio.duplicate and self._random.random() < radio.duplicate:
+            again = self._settle(sender, message, recipients)
+            airtime_s += again.airtime_s
+            delay_s += again.airtime_s
+            delay_s += radio.reorder_delay_s * self._random.random()
+            self.clock.call_after(delay_s, self._arrive, sender, boot, message.payload, again.heard_by, ())
+
+        self._free_at_s[sender] = self.clock.now + airtime_s
+        if self.on_activity is not None:
+            self.on_activity([sender, *recipients])
+
+    def _delay_s(self, sender: int, airtime_s: float) -> float:
+        """From now until a message arrives."""
+        radio = self._radio
+        delay_s = airtime_s + radio.latency_s + radio.jitter_s * self._random.random()
+        if radio.reorder and self._random.random() < radio.reorder:
+            return delay_s + radio.reorder_delay_s * self._random.random()
+        # Jitter must not let it overtake the message before.
+        now = self.clock.now
+        if now + delay_s <= self._last_arrival_s[sender]:
+            delay_s = self._last_arrival_s[sender] - now + self._byte_s
+        self._last_arrival_s[sender] = now + delay_s
+        return delay_s
+
+    def _settle(self, sender: int, message: Send, recipients: tuple[int, ...]) -> _Fate:
+        """Cut a message into frames, and count them all."""
+        size = len(message.payload)
+        degree = len(self._neighbours[sender])
+        # A header names one neighbour or all. Any other choice costs a list, or a bit for each neighbour.
+        if 1 < len(recipients) < degree:
+            size += min(_ADDRESS_BYTES * (len(recipients) - 1), (degree + 7) // 8)
+        n_frames = max(-(-size // self._radio._payload_bytes), 1)
+        size += n_frames * self._radio.header_bytes
+        acknowledged = message.to is not None
+        if self._lossless and not self.cuts and all(map(self.is_on.__getitem__, recipients)):
+            return self._settle_without_loss(sender, recipients, size, n_frames, acknowledged)
+        return self._settle_with_loss(sender, recipients, size, n_frames, acknowledged)
+
+    def _settle_without_loss(
+        self, sender: int, recipients: tuple[int, ...], size: int, n_frames: int, acknowledged: bool
+    ) -> _Fate:
+        sent = self.traffic.sent_bytes
+        received = self.traffic.received_bytes
+        ack_bytes = n_frames * self._radio.ack_bytes if acknowledged else 0
+        for recipient in recipients:
+            received[recipient] += size
+            sent[recipient] += ack_bytes
+        sent[sender] += size
+        received[sender] += ack_bytes * len(recipients)
+        return _Fate((size + ack_bytes * len(recipients)) * self._byte_s, recipients, ())
+
+    def _settle_with_loss(
+        self, sender: int, recipients: tuple[int, ...], size: int, n_frames: int, acknowledged: bool
+    ) -> _Fate:
+        radio = self._radio
+        frames = channel.Frames(
+            n_frames,
+            full_bytes=radio.frame_bytes,
+            last_bytes=size - (n_frames - 1) * radio.frame_bytes,
+            first_tries=min(radio.first_frame_tries, radio.max_tries),
+            later_tries=radio.max_tries,
+            acknowledged=acknowledged,
+        )
+        routes = np.array([self._route(sender, recipient) for recipient in recipients], np.int64)
+        outcome = np.zeros((len(recipients), channel.OUTCOME_COLUMNS), np.int64)
+        sent_bytes, acks_awaited, acks_heard = channel.transmit(self._links, frames, routes, outcome)
+
+        traffic = self.traffic
+        traffic.sent_bytes[sender] += sent_bytes
+        traffic.received_bytes[sender] += acks_heard * radio.ack_bytes
+        heard_by = []
+        unconfirmed = []
+        for recipient, theirs in zip(recipients, outcome.tolist(), strict=True):
+            traffic.received_bytes[recipient] += theirs[channel.HEARD_BYTES]
+            traffic.sent_bytes[recipient] += theirs[channel.ACKS_SENT] * radio.ack_bytes
+            if theirs[channel.FRAMES_HEARD] == n_frames:
+                heard_by.append(recipient)
+            if acknowledged and theirs[channel.FRAMES_CONFIRMED] < n_frames:
+                unconfirmed.append(recipient)
+        return _Fate((sent_bytes + acks_awaited * radio.ack_bytes) * self._byte_s, heard_by, unconfirmed)
+
+    def _route(self, sender: int, recipient: int) -> int:
+        link = self._link_to[sender][recipient]
+        return link if self.is_on[recipient] and link not in self.cuts else channel.UNREACHABLE
+
+    def _arrive(
+        self, sender: int, boot: int, payload: bytes, heard_by: Sequence[int], unconfirmed: Sequence[int]
+    ) -> None:
+        if boot != self._boots[sender]:
+            return
+        for recipient in heard_by:
+            if self.is_on[recipient]:
+                self.users[recipient].receive(sender, payload)
+        for recipient in unconfirmed:
+            # What the sender did about the last of these may have emptied its battery.
+            if boot == self._boots[sender]:
+                self.users[sender].undelivered(recipient)

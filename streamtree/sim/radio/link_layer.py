@@ -1,0 +1,87 @@
+"""The boundary between hosts and the radio.
+
+A host hands whole messages to a link layer, and hears of whole messages from it. Frames, repeats and
+the time that they take lie below, so a new link layer needs no change to a host or a protocol.
+"""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Protocol
+
+import numpy as np
+
+from streamtree.protocol import Send
+from streamtree.sim.clock import Clock
+
+
+class RadioState(Enum):
+    """What a radio is doing, which sets the power that it draws."""
+
+    SENDING = "sending"
+    RECEIVING = "receiving"
+
+
+class LinkUser(Protocol):
+    """What a link layer calls at a node's host. It calls none whose radio is off."""
+
+    def receive(self, sender: int, payload: bytes) -> None:
+        """A whole message has come."""
+
+    def undelivered(self, neighbour: int) -> None:
+        """The link layer has given up on one recipient of a message from this host."""
+
+
+@dataclass
+class Traffic:
+    """All that has been on the air so far, with headers, acknowledgements and repeats."""
+
+    sent_bytes: list[int]  # by each node
+    received_bytes: list[int]
+    messages: int = 0
+    messages_lost: int = 0  # those that some named recipient did not get
+
+
+class LinkLayer(ABC):
+    """All nodes' radios, and the air between them.
+
+    A message arrives whole or not at all, only over a link of the topology, and never at the instant of
+    sending. Every byte on the air is counted in `traffic`. Nodes are known by their index.
+    """
+
+    def __init__(self, clock: Clock, n_nodes: int) -> None:
+        self.clock = clock
+        self.traffic = Traffic([0] * n_nodes, [0] * n_nodes)
+        self.is_on = [True] * n_nodes
+        self.cuts: Counter[int] = Counter()  # for each link that is down, the faults that hold it down
+        self.users: Sequence[LinkUser] = ()
+        # Called with the nodes whose radios have just worked, if anything minds their batteries.
+        self.on_activity: Callable[[Iterable[int]], None] | None = None
+
+    @abstractmethod
+    def send(self, sender: int, message: Send) -> None:
+        """Queue a message for the sender's neighbours. Its outcome comes later, through `users`."""
+
+    def switch_off(self, node: int) -> None:
+        """The node stops hearing, and what it had queued or on the air is lost."""
+        self.is_on[node] = False
+
+    def switch_on(self, node: int) -> None:
+        self.is_on[node] = True
+
+    def cut(self, links: Iterable[int]) -> None:
+        """Nothing crosses these links until each has been healed as often as it was cut."""
+        self.cuts += Counter(set(links))
+
+    def heal(self, links: Iterable[int]) -> None:
+        self.cuts -= Counter(set(links))
+
+    @abstractmethod
+    def backlog_s(self) -> np.ndarray:
+        """For each node, the least airtime that it needs for what it has already been given to send."""
+
+    @abstractmethod
+    def seconds_in(self, state: RadioState, node: int | None = None) -> np.ndarray | float:
+        """How long a node's radio has been in a state so far. Without a node, an array of all."""
