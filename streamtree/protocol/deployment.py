@@ -81,7 +81,7 @@ class Deployment:
 
     def to_dict(self) -> dict[str, Any]:
         """In plain types, for JSON or TOML. What has no value is left out."""
-        schema = self.schema
+        schema: Any = self.schema  # its names may be any hashable, and only plain ones can be stored
         stored = {entry.name: getattr(self, entry.name) for entry in fields(self)} | {
             "version": _FORMAT,
             "schema": _StoredSchema(tuple(map(_Feature, schema.features, schema.categories)), schema.classes),
@@ -102,7 +102,7 @@ class Deployment:
 
     @cached_property
     def _new_replica(self) -> Callable[[], SharedModel]:
-        kind = self.model if isinstance(self.model, type) else _MODELS.get(self.model)
+        kind: Any = self.model if isinstance(self.model, type) else _MODELS.get(self.model)
         if kind is None:
             raise InputError(f"there is no model {self.model!r}; choose from {', '.join(_MODELS)}")
         return kind.factory(self.schema, self.settings)

@@ -1,1 +1,1 @@
-"""Primitives that every tree shares: criteria, histograms, flat nodes, routing and drawing."""
+"""Primitives that every tree shares: criteria, flat nodes and routing, and the frozen form."""

@@ -21,7 +21,10 @@ _FACTS = ("rows", "period_s", "spectral_gap")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
-    """A simulation's tables, all in Arrow, and each node's tree. docs/reference/simulating.md describes the columns."""
+    """A simulation's tables, all in Arrow, and each node's tree.
+
+    docs/reference/simulating.md describes the columns.
+    """
 
     summary: pa.Table = field(repr=False)  # a row for each protocol
     nodes: pa.Table = field(repr=False)  # for each protocol and node

@@ -6,6 +6,7 @@ how many rows a leaf needs before the Hoeffding bound could be met, and asks for
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class CheckSchedule:
 
     def due_keys(self, keys: Sequence[int], rows: np.ndarray) -> list[int]:
         """Those of the leaves that have enough rows for a check."""
-        return [keys[place] for place in np.flatnonzero(rows >= self._needed(keys, self._due_rows))]
+        return list(compress(keys, rows >= self._needed(keys, self._due_rows)))
 
     def accept(self, due_rows: Mapping[int, int], keyed: KeyedTree) -> None:
         merged = {**self._due_rows, **due_rows}
@@ -90,7 +91,7 @@ class CheckSchedule:
         if self._settings.adaptive:
             any_verdict = any(isinstance(change, Verdict) for change in changes)
             wait = 1 if any_verdict else min(wait, _MONITOR_PERIODS)
-        return Plan(period + wait, tuple(sorted(keys[place] for place in np.flatnonzero(waits <= wait))))
+        return Plan(period + wait, tuple(sorted(compress(keys, waits <= wait))))
 
     def _needed(self, keys: Sequence[int], due_rows: Mapping[int, int]) -> np.ndarray:
         return np.array([due_rows.get(key, self._settings.grace_period) for key in keys])
