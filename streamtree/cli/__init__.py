@@ -1,1 +1,1 @@
-"""The `streamtree` command: one small module for each subcommand."""
+"""The `streamtree` command: a module for each subcommand, and a few that they share."""

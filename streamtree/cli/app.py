@@ -13,6 +13,7 @@ _COMMANDS: list[str] = ["simulate", "sweep", "evaluate", "forest", "text", "pred
 
 
 def main() -> None:
+    """Run the command line. Bad input and failed reads or writes end in one line, and not a traceback."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="Learn decision trees where the data is spread out.")(lambda: None)
     for name in _COMMANDS:

@@ -12,6 +12,7 @@ _CONNECT_TIMEOUT_S = 10
 
 @contextmanager
 def cluster_client(address: str | None) -> Iterator[Any]:
+    """Yield a client that is closed afterwards, or None if there is no address."""
     if address is None:
         yield None
         return

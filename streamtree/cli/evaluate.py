@@ -22,6 +22,7 @@ from streamtree.cli.output import print_json, print_table, progress_bar
 from streamtree.cli.results import Out, Overwrite, check_out, results_folder
 from streamtree.data.options import ReadOptions
 
+# The printed table: each line's title, its column in the scores, and its format.
 _LINES = [
     ("accuracy", "accuracy", ".2%"),
     ("  of the commonest class", "majority_accuracy", ".2%"),
@@ -61,10 +62,11 @@ def command(
     from streamtree.stream.evaluation.scores import Confusion
 
     change = drift_from(drift, drift_at, drift_width)
-    model = (stream.HoeffdingAdaptiveTreeClassifier if adaptive else stream.HoeffdingTreeClassifier)(
-        seed=seed
-    )
-    resolved, labels, confusion = resolve(source, rows, seed, change), LabelEncoder(), Confusion()
+    tree_class = stream.HoeffdingAdaptiveTreeClassifier if adaptive else stream.HoeffdingTreeClassifier
+    model = tree_class(seed=seed)
+    resolved = resolve(source, rows, seed, change)
+    labels = LabelEncoder()
+    confusion = Confusion()
     with progress_bar() as show:
         steps = predict_steps(
             model,
@@ -89,20 +91,24 @@ def command(
     if out is not None:
         from pyarrow.parquet import write_table
 
-        from streamtree.report.model_pages import evaluation_page
+        from streamtree.report.pages.models import evaluation_page
 
-        drifts, classes = resolved.drift_positions if change else (), labels.classes
+        drifts = resolved.drift_positions if change else ()
+        classes = labels.classes
         page = evaluation_page(source, table, model, drifts, confusion.matrix(len(classes)), classes)
         with results_folder(out, overwrite, page) as scratch:
             write_table(table, scratch / "windows.parquet")
 
 
 def _print_scores(last: dict[str, Any], window: int) -> None:
+    """`last` is the final row of the scores, which covers the whole stream and its last window."""
+
     def shown(name: str, style: str) -> str:
         return "-" if last[name] is None else format(last[name], style)
 
+    rows_in_last_window = (last["rows"] - 1) % window + 1
     print_table(
-        ["", f"all {last['rows']:,} rows", f"last {(last['rows'] - 1) % window + 1:,}"],
+        ["", f"all {last['rows']:,} rows", f"last {rows_in_last_window:,}"],
         [[title, shown(name, style), shown(f"window_{name}", style)] for title, name, style in _LINES],
     )
     print(

@@ -53,7 +53,7 @@ def command(
 ) -> None:
     """Fit a deep forest on a table, and score it."""
     from streamtree import store
-    from streamtree.cli.scoring import Scores, check_destination
+    from streamtree.cli.scoring import ClassifierScores, check_destination
     from streamtree.data.io.tables import load_dataset
     from streamtree.forest import DeepForestClassifier
 
@@ -86,8 +86,10 @@ def command(
     if save is not None:
         store.save(model, save)
 
-    true, predicted = (test_rows.y, model.predict(test_rows.X)) if test_rows else (rows.y, held_out)
-    scores = Scores.of(true, predicted, model.classes_)
+    if test_rows:
+        scores = ClassifierScores.of(test_rows.y, model.predict(test_rows.X), model.classes_)
+    else:
+        scores = ClassifierScores.of(rows.y, held_out, model.classes_)
     found = scores.as_dict() | {"scored_on": "test" if test_rows else "held_out"} | fit | _describe(model)
     if as_json:
         print_json(found)
@@ -102,6 +104,7 @@ def command(
 
 
 def layer_table(model: Any) -> list[dict[str, Any]]:
+    """A record for each layer of a fitted deep forest, counting from 1."""
     figures = model.layer_scores_.tolist(), model.layer_rows_.tolist(), model.layer_shuffled_bytes_.tolist()
     return [
         {"layer": depth, "accuracy": score, "rows": rows, "shuffled_bytes": size}
@@ -110,10 +113,10 @@ def layer_table(model: Any) -> list[dict[str, Any]]:
 
 
 def _describe(model: Any) -> dict[str, Any]:
+    """What --json says of the model itself."""
     summary = model._summary()
-    return {key: summary[key] for key in ("preset", "stages", "features", "kept_features")} | {
-        "layers": layer_table(model)
-    }
+    facts = {key: summary[key] for key in ("preset", "stages", "features", "kept_features")}
+    return facts | {"layers": layer_table(model)}
 
 
 def _print_layers(model: Any) -> None:
@@ -133,6 +136,7 @@ def _print_layers(model: Any) -> None:
 
 
 def _parse_shape(text: str | None) -> tuple[int, ...] | None:
+    """`28x28` as (28, 28)."""
     if text is None:
         return None
     try:

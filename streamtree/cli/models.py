@@ -30,11 +30,12 @@ def frozen_classifier(model: Any) -> FrozenModel:
 
 
 def json_label(label: Any) -> Any:
+    """A label as it is if JSON can hold it, and otherwise as text."""
     is_plain = isinstance(label, str | int) or (isinstance(label, float) and math.isfinite(label))
     return label if is_plain else str(label)
 
 
-def judge_files(
+def predict_files(
     model: Any,
     frozen: FrozenModel,
     files: Sequence[str],
@@ -42,30 +43,32 @@ def judge_files(
     keep: Sequence[str],
     options: ReadOptions,
 ) -> tuple[np.ndarray, dict[str, list[str]]]:
-    """The probabilities of these files' rows, and the columns that go beside them."""
+    """The class probabilities of these files' rows, and the columns in `keep` that go beside them."""
     if frozen.kind is ModelKind.TEXT_FOREST:
-        column, paths = text or model._text_column or "text", find_files(files)
+        column = text or model._text_column or "text"
+        paths = find_files(files)
         if text is None and are_plain_texts(paths, column, options):
             texts, kept = read_plain_texts(paths, keep, options)
-            return _judge_texts(model, texts), kept
-        shares = _judge_texts(model, read_table(paths, options, text=[column]).column(0).to_pylist())
+            return _predict_texts(model, texts), kept
+        shares = _predict_texts(model, read_table(paths, options, text=[column]).column(0).to_pylist())
     elif text is not None:
         raise InputError(f"--text is for text models, and this is a {type(model).__name__}")
     else:
-        shares = _judge_rows(model, frozen, files, options)
+        shares = _predict_rows(model, frozen, files, options)
     kept = read_table(files, options, text=keep).to_pydict() if keep else {}
     if any(len(cells) != len(shares) for cells in kept.values()):
         raise InputError("the columns to keep do not line up with the rows, as some rows have them alone")
     return shares, kept
 
 
-def _judge_texts(model: Any, texts: Sequence[str | None]) -> np.ndarray:
+def _predict_texts(model: Any, texts: Sequence[str | None]) -> np.ndarray:
     if n_empty := sum(not (text or "").strip() for text in texts):
         log.warning("empty texts get the classes' prior: %s of %s", f"{n_empty:,}", f"{len(texts):,}")
     return model.predict_proba(texts)
 
 
-def _judge_rows(model: Any, frozen: FrozenModel, files: Sequence[str], options: ReadOptions) -> np.ndarray:
+def _predict_rows(model: Any, frozen: FrozenModel, files: Sequence[str], options: ReadOptions) -> np.ndarray:
+    """Read the model's features from tables or svmlight files, and give their class probabilities."""
     schema = frozen.schema
     if not schema.classes:
         raise InputError("the tree has learned no rows yet")
@@ -86,13 +89,15 @@ def _judge_rows(model: Any, frozen: FrozenModel, files: Sequence[str], options: 
 
 
 def summary(model: Any, frozen: FrozenModel) -> dict[str, Any]:
+    """The facts that `show` prints above the rules."""
     facts = {"model": type(model).__name__, "classes": [json_label(label) for label in frozen.schema.classes]}
     if frozen.kind is not ModelKind.TREE:
         return facts | model._summary()
-    ranked = sorted(model.feature_importances.items(), key=lambda pair: -pair[1])[:_TOP_FEATURES]
+    importances = model.feature_importances
+    ranked = sorted(importances, key=importances.get, reverse=True)[:_TOP_FEATURES]
     return facts | {
-        "features": len(model.feature_importances),
+        "features": len(importances),
         "leaves": model.n_leaves,
         "height": model.height,
-        "top_features": [json_label(name) for name, share in ranked if share],
+        "top_features": [json_label(name) for name in ranked if importances[name]],
     }

@@ -1,8 +1,4 @@
-"""Options that commands share.
-
-@with_read_options
-def command(source: Sources, label: Label = None, drop: Drop = None, *, options: ReadOptions) -> None:
-"""
+"""Arguments and flags that several commands share, as annotations that Typer reads."""
 
 import inspect
 from collections.abc import Callable
@@ -39,12 +35,16 @@ DriftWidth = Annotated[int | None, Option(metavar="ROWS", help="How long a chang
 
 
 def drift_from(kind: DriftKind | None, at: list[int] | None, width: int | None) -> "Drift | None":
+    """The drift that --drift, --drift-at and --drift-width describe, or None if none of them is given."""
     from streamtree.data.streams.drift import Drift
 
-    return Drift(kind or "abrupt", tuple(at or ()), width) if kind or at or width is not None else None
+    if not kind and not at and width is None:
+        return None
+    return Drift(kind or "abrupt", tuple(at or ()), width)
 
 
 def _flag(kind: Any, text: str, *names: str, metavar: str | None = None) -> Any:
+    """The annotation of an optional flag in the help's panel on reading files."""
     return Annotated[kind | None, Option(*names, help=text, metavar=metavar, rich_help_panel="Reading files")]
 
 
@@ -71,10 +71,13 @@ def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**arguments: Any) -> None:
-        given = {name: value for name in flags if (value := arguments.pop(name)) is not None}
-        fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in given.items()}
+        fields: dict[str, Any] = {}
+        for name in flags:
+            if (value := arguments.pop(name)) is not None:
+                fields[name] = tuple(value) if isinstance(value, list) else value
         command(**arguments, options=ReadOptions(**fields))
 
+    # Typer makes a command's flags from its signature.
     parameters = [parameter for name, parameter in own.items() if name != "options"]
     for name, kind in flags.items():
         parameters.append(

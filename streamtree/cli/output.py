@@ -12,6 +12,7 @@ from rich.table import Table
 
 
 def print_json(result: dict[str, Any]) -> None:
+    """Print strict JSON, which has no NaN."""
     print(json.dumps(result, indent=2, allow_nan=False))
 
 

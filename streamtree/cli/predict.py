@@ -39,7 +39,7 @@ def command(
     """Predict a label for each row of a file, as CSV. The model finds its columns by name."""
     import pyarrow as pa
 
-    from streamtree.cli.models import frozen_classifier, json_label, judge_files
+    from streamtree.cli.models import frozen_classifier, json_label, predict_files
     from streamtree.cli.scoring import check_destination
     from streamtree.data.io.export import write_csv
     from streamtree.store import load
@@ -50,7 +50,7 @@ def command(
         check_destination(out, [model_file, *files])
     model = load(model_file)
     frozen = frozen_classifier(model)
-    shares, kept = judge_files(model, frozen, files, text, keep or (), options)
+    shares, kept = predict_files(model, frozen, files, text, keep or (), options)
 
     labels = [json_label(label) for label in frozen.schema.classes]
     predicted = [labels[code] for code in shares.argmax(axis=1).tolist()]
@@ -61,7 +61,9 @@ def command(
         names, values = zip(*columns, strict=True)
         write_csv(pa.table(list(values), names=list(names)), out or sys.stdout)
     if as_json:
-        result = {"rows": len(predicted), "classes": labels, "predictions": predicted}
-        print_json(
-            result | ({"probabilities": shares.tolist()} if proba else {}) | ({"kept": kept} if kept else {})
-        )
+        result: dict[str, Any] = {"rows": len(predicted), "classes": labels, "predictions": predicted}
+        if proba:
+            result["probabilities"] = shares.tolist()
+        if kept:
+            result["kept"] = kept
+        print_json(result)

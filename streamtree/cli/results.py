@@ -16,14 +16,15 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace the results in -
 
 
 def check_out(out: Path | None, overwrite: bool) -> None:
+    """Refuse a folder that is in the way, before the work begins."""
     if out is not None:
         check_folder_is_free(out, overwrite)
 
 
 @contextmanager
 def results_folder(out: Path, overwrite: bool, page: str) -> Iterator[Path]:
-    """Yield a scratch folder that holds the page, for the rest of the results."""
-    from streamtree.report.markup import PAGE_NAME
+    """Yield a scratch folder that holds the page, for the rest of the results. It then becomes `out`."""
+    from streamtree.report.pages.markup import PAGE_NAME
 
     with atomic_folder(out, overwrite) as scratch:
         (scratch / PAGE_NAME).write_text(page, encoding="utf-8")
@@ -34,11 +35,11 @@ def results_folder(out: Path, overwrite: bool, page: str) -> Iterator[Path]:
 def write_classifier_results(
     out: Path, overwrite: bool, train: Sequence[str], model: Any, found: dict[str, Any], scored_on: str
 ) -> None:
-    """`found` is the object that the command prints with --json."""
+    """The folder of `forest` and `text`. `found` is the object that the command prints with --json."""
     import pyarrow as pa
 
     from streamtree.data.io.export import write_csv
-    from streamtree.report.model_pages import classifier_page
+    from streamtree.report.pages.models import classifier_page
 
     with results_folder(out, overwrite, classifier_page(train, model, found, scored_on)) as scratch:
         (scratch / "result.json").write_text(json.dumps(found, indent=2))

@@ -15,7 +15,9 @@ from streamtree.data.io.files import find_files
 
 
 @dataclass(frozen=True)
-class Scores:
+class ClassifierScores:
+    """How a classifier did on some rows, overall and class by class."""
+
     confusion: np.ndarray  # true classes x predicted classes
     classes: list[Hashable]
 
@@ -23,10 +25,14 @@ class Scores:
     def of(cls, true: Any, predicted: Any, classes: np.ndarray) -> Self:
         """The model's `classes` come first, and then any label that only the test rows have."""
         encoder = LabelEncoder(classes.tolist())
-        codes = encoder.learn(true), encoder.learn(predicted)
-        return cls(metrics.confusion_matrix(*codes, len(encoder.classes))[:, :-1], encoder.classes)
+        true_codes = encoder.learn(true)
+        predicted_codes = encoder.learn(predicted)
+        confusion = metrics.confusion_matrix(true_codes, predicted_codes, len(encoder.classes))
+        # Its last column counts the rows with no prediction, and a forest leaves none.
+        return cls(confusion[:, :-1], encoder.classes)
 
     def as_dict(self) -> dict[str, Any]:
+        """The scores in plain types, as --json prints them."""
         by_class = zip(
             self.classes, self.confusion.sum(axis=1), *metrics.per_class(self.confusion), strict=True
         )

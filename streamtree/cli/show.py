@@ -50,6 +50,7 @@ def command(
 
 
 def _shown(fact: Any) -> str:
+    """A fact as text: a long list is cut, and a fraction has four digits."""
     from streamtree._words import listed
 
     if isinstance(fact, list):

@@ -1,4 +1,4 @@
-"""`streamtree simulate`"""
+"""`streamtree simulate`: protocols compared on one simulated sensor network."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,7 +19,8 @@ _PERIOD = "Rows over the whole network, or with --time a duration such as 7d."
 _PROTOCOL = "local, central, consensus, exact, consensus-printed or central-packed. Repeatable."
 
 
-def _network(text: str, metavar: str, default: str | bool = False) -> Any:
+def _network_flag(text: str, metavar: str, default: str | bool = False) -> Any:
+    """A flag that is None unless given, so that a scenario's key stands. `default` is only for the help."""
     return Option(help=text, metavar=metavar, show_default=default, rich_help_panel="Network")
 
 
@@ -34,17 +35,19 @@ def command(
     time: shared.Time = None,
     drop: shared.Drop = None,
     rows: shared.RowLimit = None,
-    nodes: Annotated[int | None, _network("The number of nodes.", "N", "20")] = None,
-    topology: Annotated[str | None, _network(_TOPOLOGY, "NAME|FILE", "geometric")] = None,
-    degree: Annotated[float | None, _network("A random topology's mean degree.", "D", "6")] = None,
-    radio_range: Annotated[float | None, _network("Links a file's positions this close.", "DISTANCE")] = None,
-    weights: Annotated[str | None, _network(_WEIGHTS, "NAME|FILE", "metropolis")] = None,
-    protocol: Annotated[list[str] | None, _network(_PROTOCOL, "NAME", "the first four")] = None,
-    period: Annotated[str | None, _network(_PERIOD, "ROWS|DURATION", "500")] = None,
-    arrivals: Annotated[str | None, _network("poisson, bursts or steady.", "NAME", "poisson")] = None,
-    sharing: Annotated[str | None, _network("even, label-skew or feature-skew.", "NAME", "even")] = None,
-    rounds: Annotated[int | None, _network("Rounds in each of consensus's averagings.", "R")] = None,
-    loss: Annotated[float | None, _network("The chance that a frame is lost, from 0 to 1.", "P")] = None,
+    nodes: Annotated[int | None, _network_flag("The number of nodes.", "N", "20")] = None,
+    topology: Annotated[str | None, _network_flag(_TOPOLOGY, "NAME|FILE", "geometric")] = None,
+    degree: Annotated[float | None, _network_flag("A random topology's mean degree.", "D", "6")] = None,
+    radio_range: Annotated[
+        float | None, _network_flag("Links a file's positions this close.", "DISTANCE")
+    ] = None,
+    weights: Annotated[str | None, _network_flag(_WEIGHTS, "NAME|FILE", "metropolis")] = None,
+    protocol: Annotated[list[str] | None, _network_flag(_PROTOCOL, "NAME", "the first four")] = None,
+    period: Annotated[str | None, _network_flag(_PERIOD, "ROWS|DURATION", "500")] = None,
+    arrivals: Annotated[str | None, _network_flag("poisson, bursts or steady.", "NAME", "poisson")] = None,
+    sharing: Annotated[str | None, _network_flag("even, label-skew or feature-skew.", "NAME", "even")] = None,
+    rounds: Annotated[int | None, _network_flag("Rounds in each of consensus's averagings.", "R")] = None,
+    loss: Annotated[float | None, _network_flag("The chance that a frame is lost, from 0 to 1.", "P")] = None,
     adaptive: Annotated[bool | None, Option("--adaptive", help="Grow trees that follow drift.")] = None,
     drift: shared.DriftName = None,
     drift_at: shared.DriftAt = None,
@@ -56,7 +59,10 @@ def command(
     *,
     options: ReadOptions,
 ) -> None:
-    """Simulate a sensor network that learns one tree, and compare protocols."""
+    """Simulate a sensor network that grows one shared tree, and compare protocols.
+
+    The default radio is an ideal link at 250 kbit/s, and not a model of IEEE 802.15.4.
+    """
     check_out(out, overwrite)
     from streamtree.sim import simulate
 
@@ -91,13 +97,14 @@ def command(
     else:
         _print_comparison(result)
     if out is not None:
-        from streamtree.report.simulation_page import simulation_page
+        from streamtree.report.pages.simulation import simulation_page
 
         with results_folder(out, overwrite, simulation_page(result)) as scratch:
             result._write(scratch)
 
 
 def _print_comparison(result: "Result") -> None:
+    """A line for each protocol, and then a sentence on any that fell behind or emptied a battery."""
     facts = result.to_dict()
     print(
         f"rows: {facts['rows']:,}, nodes: {facts['nodes']:,}, links: {len(result.links):,}, "

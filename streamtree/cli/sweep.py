@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("streamtree")
 
+# The printed table's headings, and the sweep's columns under them.
+_MEASURES = {"accuracy": "accuracy", "global": "global_accuracy", "sent": "bytes"}
+_INTERRUPTED = 130  # a shell's exit status after Ctrl-C
+
 
 def command(
     scenario: Annotated[Path, Argument(metavar="SCENARIO.toml", help="A scenario with a `sweep` table.")],
@@ -50,13 +54,13 @@ def command(
             )
     except KeyboardInterrupt:
         log.warning("Stopped. The finished runs are in %s; run the sweep again to go on.", out)
-        raise Exit(130) from None
+        raise Exit(_INTERRUPTED) from None
     failures = result._failures()
     if as_json:
         print_json({"keys": result.keys, "table": result.table.to_pylist(), "failures": failures})
     else:
         _print_means(result)
-    _write_pictures(result, out)
+    _write_page_and_figure(result, out)
     if failures:
         log.error(
             "error: %s of the runs failed, and no mean holds them; the next start tries them again",
@@ -66,27 +70,24 @@ def command(
 
 
 def _print_means(result: "Sweep") -> None:
-    from streamtree.report.sweeps import settings_of, spread
+    from streamtree.report.sweep_table import mean_and_interval, settings_of
     from streamtree.sim.sweeps.grid import as_text
 
-    print_table(
-        [*result.keys, "protocol", "accuracy", "global", "sent"],
-        (
-            [
-                *("" if place else as_text(value) for value in setting.values.values()),
-                "* " * (row["protocol"] == setting.choice) + row["protocol"],
-                *(" ".join(spread(row, key)).strip() for key in ("accuracy", "global_accuracy", "bytes")),
-            ]
-            for setting in settings_of(result)
-            for place, row in enumerate(setting.rows)
-        ),
-    )
+    lines = []
+    for setting in settings_of(result):
+        values = [as_text(value) for value in setting.values.values()]
+        for row in setting.rows:
+            star = "* " if row["protocol"] == setting.choice else ""
+            means = [" ".join(mean_and_interval(row, measure)).strip() for measure in _MEASURES.values()]
+            lines.append([*values, star + row["protocol"], *means])
+            values = [""] * len(values)  # a setting is named once, beside its first protocol
+    print_table([*result.keys, "protocol", *_MEASURES], lines)
     print("\nMeans over seeds, ± their 95% confidence intervals. * is the protocol to use.")
 
 
-def _write_pictures(result: "Sweep", out: Path) -> None:
+def _write_page_and_figure(result: "Sweep", out: Path) -> None:
     from streamtree.report import plot_sweep, write_report
-    from streamtree.report.markup import PAGE_NAME
+    from streamtree.report.pages.markup import PAGE_NAME
 
     write_report(result, out / PAGE_NAME)
     if any(result.table["seeds"].to_pylist()):

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("streamtree")
 
 
-def _file(text: str, metavar: str = "FILE") -> Any:
+def _file_flag(text: str, metavar: str = "FILE") -> Any:
+    """A flag that names a file, which must exist."""
     return Option(metavar=metavar, help=text, exists=True, dir_okay=False)
 
 
@@ -41,9 +42,11 @@ def command(
     ] = "auto",
     trees: Annotated[int, Option(min=1, help="How many trees to grow.")] = 100,
     stop_words: Annotated[
-        Path | None, _file("Words to drop in place of the built-in ones, in UTF-8.")
+        Path | None, _file_flag("Words to drop in place of the built-in ones, in UTF-8.")
     ] = None,
-    vectors: Annotated[Path | None, _file("Word vectors in word2vec's format, binary if named .bin.")] = None,
+    vectors: Annotated[
+        Path | None, _file_flag("Word vectors in word2vec's format, binary if named .bin.")
+    ] = None,
     explain: Annotated[
         list[str] | None, Option(metavar="TEXT", help="A text to classify and explain. Repeatable.")
     ] = None,
@@ -58,7 +61,7 @@ def command(
 ) -> None:
     """Learn to sort English or Chinese texts into classes, and give precision, recall and F1 for each."""
     from streamtree import store
-    from streamtree.cli.scoring import Scores, check_destination
+    from streamtree.cli.scoring import ClassifierScores, check_destination
     from streamtree.data.io.tables import load_dataset
     from streamtree.text import TextForestClassifier
     from streamtree.text.features.vectors import read_vectors
@@ -79,14 +82,12 @@ def command(
     model._text_column = text
     everything = load_dataset(train, label=label, text=text, options=options)
     if test:
-        learned, scored = (
-            everything,
-            load_dataset(test, label=label, text=text, options=options, like=everything),
-        )
+        learned = everything
+        scored = load_dataset(test, label=label, text=text, options=options, like=everything)
     else:
         learned, scored = _hold_out(everything, seed)
     _fit(model, learned)
-    scores = Scores.of(scored.y, model.predict(scored.X), model.classes_)
+    scores = ClassifierScores.of(scored.y, model.predict(scored.X), model.classes_)
 
     if not test and (save or explain):
         log.info("Fitting again, on all %s texts.", f"{len(everything.y):,}")
@@ -128,6 +129,7 @@ def _hold_out(data: "Dataset", seed: int) -> tuple["Dataset", "Dataset"]:
 
 
 def _read_words(path: Path) -> list[str]:
+    """Words that are parted by white space or commas."""
     try:
         return path.read_text(encoding="utf-8-sig").replace(",", " ").split()
     except UnicodeDecodeError:

@@ -1,13 +1,18 @@
-"""Pictures and pages. Each `plot_` function returns a matplotlib figure, and leaves pyplot alone."""
+"""Figures, pages and advice, from results and models.
 
-from streamtree.report.curves import plot_accuracy, plot_disagreement, plot_traffic
-from streamtree.report.files import write_report
-from streamtree.report.network import plot_network
+Each `plot_` function returns a matplotlib `Figure`, and leaves pyplot and its settings alone. Those
+that take `ax` draw on those axes, if given, and return the figure that holds them. `write_report`
+writes a whole page, and `recommend` says which protocol to use.
+"""
+
+from streamtree.report.figures.curves import plot_accuracy, plot_disagreement, plot_traffic
+from streamtree.report.figures.network import plot_network
+from streamtree.report.figures.scores import plot_confusion, plot_evaluation, plot_growth, plot_layers
+from streamtree.report.figures.sweeps import plot_sweep
+from streamtree.report.figures.totals import plot_cost, plot_spread
+from streamtree.report.figures.trees import plot_tree
+from streamtree.report.pages.files import write_report
 from streamtree.report.recommendation import Recommendation, recommend
-from streamtree.report.scores import plot_confusion, plot_evaluation, plot_growth, plot_layers
-from streamtree.report.sweeps import plot_sweep
-from streamtree.report.totals import plot_cost, plot_spread
-from streamtree.report.trees import plot_tree
 
 __all__ = [
     "Recommendation",

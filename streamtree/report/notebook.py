@@ -3,10 +3,10 @@
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from streamtree.report.markup import svg
-from streamtree.report.simulation_page import simulation_page
-from streamtree.report.sweeps import sweep_page
-from streamtree.report.trees import plot_tree
+from streamtree.report.figures.trees import plot_tree
+from streamtree.report.pages.markup import svg
+from streamtree.report.pages.simulation import simulation_page
+from streamtree.report.pages.sweep import sweep_page
 
 if TYPE_CHECKING:
     from streamtree.sim import Result, Sweep

@@ -19,7 +19,10 @@ RULE = (
     "Take the one that sends the fewest bytes.",
 )
 
-Row = Mapping[str, Any]  # a protocol's summary, with the run's number of `periods`
+# A protocol's row of a summary, with the run's number of `periods`.
+ProtocolSummary = Mapping[str, Any]
+# A step of `RULE`: why it drops a protocol, given those that are left, or None if it does not.
+Objection = Callable[[ProtocolSummary, Sequence[ProtocolSummary]], str | None]
 
 
 @dataclass(frozen=True)
@@ -34,14 +37,17 @@ class Recommendation:
     """
 
     protocol: str
-    passed_over: dict[str, str]
-    caveats: tuple[str, ...]
+    passed_over: dict[str, str]  # for each other protocol, a phrase such as "empties a battery"
+    caveats: tuple[str, ...]  # whole sentences
 
 
 def recommend(result: "Result") -> Recommendation:
-    """The cheapest protocol that keeps up, is about as accurate as any, and agrees.
+    """Choose the cheapest protocol of a simulation that keeps up, is about as accurate as any, and agrees.
 
-    docs/reference/reports.md gives the rule.
+    It sets aside those that empty a battery or fall behind in over a tenth of the periods, then those
+    more than 1 point behind on `global_accuracy`, then those that use the radio and end with more
+    distinct trees than another that does. Of the rest it takes the one that sends the fewest bytes. The
+    advice holds for this run's seed and radio.
     """
     periods = result.to_dict()["periods"]
     rows = [row | {"periods": periods} for row in result.summary.to_pylist()]
@@ -50,25 +56,25 @@ def recommend(result: "Result") -> Recommendation:
     return Recommendation(chosen["protocol"], passed_over, caveats)
 
 
-def choose(rows: Sequence[Row]) -> tuple[Row, dict[str, str]]:
+def choose(rows: Sequence[ProtocolSummary]) -> tuple[ProtocolSummary, dict[str, str]]:
     """The row that `RULE` picks, and why it drops each other protocol. A step that all fail drops none."""
     reasons: dict[str, str] = {}
-    steps: list[Callable[[Row, Sequence[Row]], str | None]] = [_strain, _shortfall, _discord]
+    steps: list[Objection] = [_overloaded, _less_accurate, _disagrees]
     for objection in steps:
         objections = {row["protocol"]: text for row in rows if (text := objection(row, rows))}
         if len(objections) < len(rows):
             reasons |= objections
             rows = [row for row in rows if row["protocol"] not in objections]
     # Where none sends a byte, as with one node, the plainest is the honest answer.
-    chosen = min(rows, key=lambda row: (row["bytes"], row["protocol"] != "local", -_score(row)))
-    return chosen, reasons | {row["protocol"]: _excess(row, chosen) for row in rows if row is not chosen}
+    chosen = min(rows, key=lambda row: (row["bytes"], row["protocol"] != "local", -_global_accuracy(row)))
+    return chosen, reasons | {row["protocol"]: _costs_more(row, chosen) for row in rows if row is not chosen}
 
 
-def _score(row: Row) -> float:
+def _global_accuracy(row: ProtocolSummary) -> float:
     return row["global_accuracy"] or 0.0
 
 
-def _strain(row: Row, rivals: Sequence[Row] = ()) -> str | None:
+def _overloaded(row: ProtocolSummary, rivals: Sequence[ProtocolSummary] = ()) -> str | None:
     if row["first_battery_empty_s"] is not None:
         return "empties a battery"
     if row["periods_behind"] > _MOST_BEHIND * row["periods"]:
@@ -76,19 +82,22 @@ def _strain(row: Row, rivals: Sequence[Row] = ()) -> str | None:
     return None
 
 
-def _shortfall(row: Row, rivals: Sequence[Row]) -> str | None:
-    best = max(rivals, key=_score)
-    gap = round(_score(best) - _score(row), 9)
+def _less_accurate(row: ProtocolSummary, rivals: Sequence[ProtocolSummary]) -> str | None:
+    best = max(rivals, key=_global_accuracy)
+    gap = round(_global_accuracy(best) - _global_accuracy(row), 9)
     return f"is {100 * gap:.1f} points less accurate than {best['protocol']}" if gap > _MARGIN else None
 
 
-def _discord(row: Row, rivals: Sequence[Row]) -> str | None:
-    if row["bytes"] and row["distinct_trees"] > min(r["distinct_trees"] for r in rivals if r["bytes"]):
+def _disagrees(row: ProtocolSummary, rivals: Sequence[ProtocolSummary]) -> str | None:
+    if not row["bytes"]:
+        return None
+    if row["distinct_trees"] > min(rival["distinct_trees"] for rival in rivals if rival["bytes"]):
         return f"ends with {number(row['distinct_trees'])} different trees"
     return None
 
 
-def _excess(row: Row, chosen: Row) -> str:
+def _costs_more(row: ProtocolSummary, chosen: ProtocolSummary) -> str:
+    """Why a protocol that passed every other step loses on bytes."""
     if row["bytes"] == chosen["bytes"]:
         return "saves nothing"
     if not chosen["bytes"]:
@@ -98,25 +107,26 @@ def _excess(row: Row, chosen: Row) -> str:
     return f"sends {number(float(f'{times:.2g}'))} times the bytes"
 
 
-def _caveats(chosen: Row, rows: Sequence[Row], n_nodes: int) -> Iterator[str]:
-    if strain := _strain(chosen):
-        yield f"No protocol copes with this radio and these batteries: {chosen['protocol']} too {strain}."
+def _caveats(chosen: ProtocolSummary, rows: Sequence[ProtocolSummary], n_nodes: int) -> Iterator[str]:
+    """Sentences on what is wrong with the choice, and on the aims under which another would win."""
+    if overload := _overloaded(chosen):
+        yield f"No protocol copes with this radio and these batteries: {chosen['protocol']} too {overload}."
     if chosen["bytes"] and chosen["distinct_trees"] > 1:
         yield f"Its nodes do not agree: they end with {chosen['distinct_trees']:,} different trees."
-    coping = [row for row in rows if not _strain(row)]
+    coping = [row for row in rows if not _overloaded(row)]
     agreeing = [row for row in coping if row["bytes"] and row["distinct_trees"] == 1]
     if not chosen["bytes"] and n_nodes > 1 and agreeing:
-        offer = _offer(choose(agreeing)[0])
-        yield f"Each node then has a model of its own. If all must share one tree, {offer}"
-    if thrifty := [row for row in agreeing if 2 * row["bytes"] <= chosen["bytes"]]:
-        yield f"If bytes matter more than accuracy, {_offer(choose(thrifty)[0])}"
-    homely = max(coping, key=lambda row: row["accuracy"] or 0.0, default=chosen)
-    if (homely["accuracy"] or 0.0) > (chosen["accuracy"] or 0.0) + _MARGIN:
+        yield f"Each node then has a model of its own. If all must share one tree, {_best_offer(agreeing)}"
+    if much_cheaper := [row for row in agreeing if 2 * row["bytes"] <= chosen["bytes"]]:
+        yield f"If bytes matter more than accuracy, {_best_offer(much_cheaper)}"
+    best_on_own_rows = max(coping, key=lambda row: row["accuracy"] or 0.0, default=chosen)
+    if (best_on_own_rows["accuracy"] or 0.0) > (chosen["accuracy"] or 0.0) + _MARGIN:
         yield (
-            f"If a node will only ever meet rows like its own, {homely['protocol']} does better on those: "
-            f"{percent(homely['accuracy'])} against {percent(chosen['accuracy'])}."
+            f"If a node will only ever meet rows like its own, {best_on_own_rows['protocol']} does better "
+            f"on those: {percent(best_on_own_rows['accuracy'])} against {percent(chosen['accuracy'])}."
         )
 
 
-def _offer(row: Row) -> str:
+def _best_offer(rows: Sequence[ProtocolSummary]) -> str:
+    row, _ = choose(rows)
     return f"{row['protocol']} gives {percent(row['global_accuracy'])} for {size(row['bytes'])}."

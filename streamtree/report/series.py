@@ -13,15 +13,29 @@ from streamtree._errors import InputError
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
-_COUNTS = {"accuracy": ("correct", "rows"), "global_accuracy": ("sample_correct", "sample_rows")}
+
+class _CountColumns(NamedTuple):
+    """The two columns whose ratio is an accuracy."""
+
+    correct: str
+    rows: str
+
+
+_COUNTS = {
+    "accuracy": _CountColumns("correct", "rows"),
+    "global_accuracy": _CountColumns("sample_correct", "sample_rows"),
+}
 
 
 class Mark(NamedTuple):
+    """An event to mark on an axis of time."""
+
     period: float
     label: str
 
 
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:
+    """Refuse a `value` that is not among `choices`, and list them. `what` names the kind of thing."""
     if value not in choices:
         raise InputError(f"there is no {what} {value!r} here; choose from {', '.join(choices)}")
 
@@ -35,35 +49,35 @@ def count_periods(result: "Result") -> int:
 
 
 def count_busy_periods(result: "Result") -> int:
-    """Up to the last that has rows. In the rest, the network only settles."""
+    """The periods up to the last that has rows. In the rest, the network only settles."""
     busy = result.periods.filter(pc.field("rows") > 0)["period"]
     return (pc.max(busy).as_py() or 0) + 1
 
 
 def count_warm_up_periods(result: "Result") -> int:
-    """Those that hold the first twentieth of the rows. Scales skip them: models start from nothing."""
-    seen = column(result.periods, protocols_of(result)[0], "rows").cumsum()
+    """The periods of the first twentieth of the rows. Scales skip them: models start from nothing."""
+    seen = by_protocol(result.periods, protocols_of(result)[0], "rows").cumsum()
     return int(np.searchsorted(seen, seen[-1] / 20)) + 1
 
 
-def column(table: pa.Table, protocol: str, name: str) -> np.ndarray:
-    """One protocol's values, with NaN for null."""
+def by_protocol(table: pa.Table, protocol: str, name: str) -> np.ndarray:
+    """One protocol's part of a column, with NaN for null."""
     return table[name].filter(pc.equal(table["protocol"], protocol)).to_numpy()
 
 
 def by_node(result: "Result", protocol: str, name: str) -> np.ndarray:
     """A column of the history, as periods by nodes."""
-    return column(result.history, protocol, name).reshape(-1, len(result.positions))
+    return by_protocol(result.history, protocol, name).reshape(-1, len(result.positions))
 
 
 def recent_accuracy(result: "Result", protocol: str, measure: str, window: int) -> np.ndarray:
-    """The whole network's, over the `window` periods up to each."""
-    correct, rows = (column(result.periods, protocol, name) for name in _COUNTS[measure])
+    """The whole network's accuracy in each period, over the `window` periods that end there."""
+    correct, rows = (by_protocol(result.periods, protocol, name) for name in _COUNTS[measure])
     return _trailing_rate(correct, rows, window)
 
 
 def recent_node_accuracy(result: "Result", protocol: str, measure: str, window: int) -> np.ndarray:
-    """Periods by nodes. In a period in which no row is scored, the last values stand."""
+    """The same for each node, as periods by nodes. When the rows have ended, the last values stand."""
     correct, rows = (by_node(result, protocol, name) for name in _COUNTS[measure])
     rates = _trailing_rate(correct, rows, window)
     scored_periods = np.where(rows.any(axis=1), np.arange(len(rows)), 0)
@@ -72,12 +86,15 @@ def recent_node_accuracy(result: "Result", protocol: str, measure: str, window: 
 
 def window_for(result: "Result", measure: str, rows_wanted: int, *, each_node: bool) -> int:
     """How many periods hold that many different rows, though never so many that the run's course is lost."""
-    n_nodes, busy = len(result.positions), count_busy_periods(result)
-    rows = pc.max(result.summary[_COUNTS[measure][1]]).as_py()
+    n_nodes = len(result.positions)
+    busy = count_busy_periods(result)
+    rows = pc.max(result.summary[_COUNTS[measure].rows]).as_py()
     # Every node is tried on the same sample, so its rows count once.
     if each_node or measure == "global_accuracy":
         rows /= n_nodes
-    return max(1, min(math.ceil(rows_wanted * busy / max(rows, 1)), busy // (4 if each_node else 12)))
+    wanted = math.ceil(rows_wanted * busy / max(rows, 1))
+    longest = busy // (4 if each_node else 12)
+    return max(1, min(wanted, longest))
 
 
 def marks_of(result: "Result", protocol: str | None = None) -> list[Mark]:
@@ -102,6 +119,10 @@ def spaced(count: int, most: int) -> np.ndarray:
 
 
 def _trailing_rate(correct: np.ndarray, rows: np.ndarray, window: int) -> np.ndarray:
+    """`correct / rows`, each summed over a sliding window along the first axis. NaN where there are no
+    rows.
+    """
+
     def trailing(counts: np.ndarray) -> np.ndarray:
         totals = counts.cumsum(axis=0)
         totals[window:] -= totals[:-window].copy()

@@ -14,10 +14,12 @@ ACCURACIES = {
 
 
 def percent(share: float | None) -> str:
+    """Such as `83.7%`, or a dash for an unknown share."""
     return "–" if share is None else f"{share:.1%}"
 
 
 def size(n_bytes: float) -> str:
+    """Such as `1.5 MB`, in powers of 1,000."""
     return _with_prefix(n_bytes, "B")
 
 
@@ -46,6 +48,9 @@ def width(text: str) -> int:
 
 
 def _with_prefix(value: float, unit: str) -> str:
+    """Three significant digits, and the SI prefix that suits them."""
     rounded = float(f"{value:.3g}")
-    prefix, scale = next((pair for pair in _PREFIXES if abs(rounded) >= pair[1]), ("", 1.0))
-    return f"{rounded / scale:g} {prefix}{unit}"
+    for prefix, scale in _PREFIXES:
+        if abs(rounded) >= scale:
+            return f"{rounded / scale:g} {prefix}{unit}"
+    return f"{rounded:g} {unit}"

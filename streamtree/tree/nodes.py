@@ -19,11 +19,11 @@ CATEGORICAL = 2
 
 
 class Nodes(NamedTuple):
-    """One entry a node in each of the first four arrays."""
+    """Trees as parallel arrays. A node is an index into `feature`, `threshold`, `rule` and `child`."""
 
     feature: np.ndarray  # int32; LEAF at a leaf
     threshold: np.ndarray  # float; at a categorical node, where its set starts in `category_sets`
-    rule: np.ndarray  # uint8
+    rule: np.ndarray  # uint8; the bits MISSING_LEFT and CATEGORICAL
     child: np.ndarray  # int32; the left child, which the right one follows; free for a leaf's own use
     category_sets: np.ndarray  # uint32; each set is its number of words, then that many words of bits
 
@@ -33,16 +33,19 @@ def goes_left(value: float, threshold: float, rule: int, category_sets: np.ndarr
     """Numbers up to the threshold go left, as do categories in the node's set. Others go right."""
     missing = math.isnan(value)
     if rule & CATEGORICAL and not missing:
-        start, code = int(threshold), int(value)
-        if code < 0 or code >> 5 >= category_sets[start]:
+        start = int(threshold)
+        code = int(value)
+        word = code >> 5  # 32 codes to a word
+        if code < 0 or word >= category_sets[start]:
             return False
-        return (category_sets[start + 1 + (code >> 5)] >> (code & 31)) & 1 != 0
+        return (category_sets[start + 1 + word] >> (code & 31)) & 1 != 0
     # Without a branch, since no processor can guess which way a row goes.
     return (value <= threshold) | (missing & ((rule & MISSING_LEFT) != 0))
 
 
 @hot_kernel
 def child_for(nodes: Nodes, node: int, row: np.ndarray) -> int:
+    """The child to which a node that is no leaf sends a row."""
     at = np.uint64(node)  # an unsigned index is spared the test for a negative one
     value = row[np.uint32(nodes.feature[at])]
     left = goes_left(value, nodes.threshold[at], nodes.rule[at], nodes.category_sets)
@@ -51,6 +54,7 @@ def child_for(nodes: Nodes, node: int, row: np.ndarray) -> int:
 
 @hot_kernel
 def find_leaf(nodes: Nodes, root: int, row: np.ndarray) -> int:
+    """The leaf that a row reaches from `root`."""
     node = root
     while nodes.feature[np.uint64(node)] != LEAF:
         node = child_for(nodes, node, row)
@@ -65,5 +69,6 @@ def pack_categories(codes: Iterable[int]) -> np.ndarray:
 
 
 def unpack_categories(category_sets: np.ndarray, start: int) -> list[int]:
+    """The codes, ascending, of the set that begins at `start`."""
     words = category_sets[start + 1 : start + 1 + int(category_sets[start])].astype("<u4")
     return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little")).tolist()

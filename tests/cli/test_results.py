@@ -9,7 +9,7 @@ import pytest
 
 from streamtree import HoeffdingTreeClassifier
 from streamtree.cli.app import main
-from streamtree.report import model_pages
+from streamtree.report.pages import models
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_the_confusion_matrix_of_evaluate_is_that_of_a_plain_loop(streamtree, tm
             expected[y, tree.predict_one({"x": x})] += 1
 
     drawn = []
-    monkeypatch.setattr(model_pages, "evaluation_page", lambda *parts: drawn.extend(parts[-2:]) or "")
+    monkeypatch.setattr(models, "evaluation_page", lambda *parts: drawn.extend(parts[-2:]) or "")
     streamtree(f"evaluate rows.csv --label y --delay {delay} --window 70 --out out --json")
     matrix, classes = drawn
     assert {(classes[a], classes[b]): matrix[a, b] for a, b in np.argwhere(matrix)} == expected

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from streamtree import HoeffdingTreeClassifier, evaluate, report
 from streamtree._errors import InputError
 from streamtree.forest import RandomForestClassifier
-from streamtree.report import layout, series, words
+from streamtree.report import series, words
+from streamtree.report.figures import map_layout
 from streamtree.sim import simulate
 
 
@@ -56,19 +57,19 @@ def test_the_map_crosses_out_a_node_only_while_it_is_down(troubled):
         return report.plot_network(troubled, "exact", "energy", period).axes[0].collections[2].get_segments()
 
     assert strokes(2) == strokes(-1) == []
-    np.testing.assert_allclose(np.mean(strokes(5), axis=(0, 1)), layout.lay_out(troubled).places[5])
+    np.testing.assert_allclose(np.mean(strokes(5), axis=(0, 1)), map_layout.lay_out(troubled).places[5])
 
 
 @pytest.mark.parametrize("spots", [1, 10, 49])
 def test_nodes_and_names_on_a_crowded_map_do_not_hide_each_other(troubled, spots):
     x, y = np.random.default_rng(0).random((spots, 2))[np.arange(49) % spots].T
     positions = pa.table({"node": [str(node) for node in range(49)], "x": x, "y": y})
-    placed = layout.lay_out(replace(troubled, positions=positions))
+    placed = map_layout.lay_out(replace(troubled, positions=positions))
     assert min(np.hypot(*(a - b)) for a, b in combinations(placed.places, 2)) > 1.5 * placed.radius
-    names = layout.place_names(placed)
+    names = map_layout.place_names(placed)
     assert len(names) > (40 if spots == 49 else 10)
     for (_, *a), (_, *b) in combinations(names, 2):
-        assert np.abs(np.subtract(a, b)).max() > 0.7 * layout.NAME_SIZE
+        assert np.abs(np.subtract(a, b)).max() > 0.7 * map_layout.NAME_SIZE
 
 
 def test_figures_draw_into_the_callers_axes_and_show_in_a_notebook(troubled):

@@ -14,8 +14,8 @@ from matplotlib.text import Text
 from streamtree import report
 from streamtree.cli.results import write_classifier_results
 from streamtree.protocol import Node
-from streamtree.report import style
-from streamtree.report.simulation_page import simulation_page
+from streamtree.report.figures import style
+from streamtree.report.pages.simulation import simulation_page
 from streamtree.sim import simulate
 
 LABELS = ["<b>", '"a"', "$x$", "=1+1", "北京", "</script>", r"$\no{$", "_a&amp;", "{{ 7 }}"]

@@ -8,8 +8,8 @@ import pytest
 
 from streamtree._errors import InputError
 from streamtree.report import recommend, write_report
-from streamtree.report.model_pages import classifier_page
-from streamtree.report.simulation_page import simulation_page
+from streamtree.report.pages.models import classifier_page
+from streamtree.report.pages.simulation import simulation_page
 from streamtree.sim import Result, simulate
 
 

@@ -13,7 +13,7 @@ from scipy import stats
 from streamtree._errors import InputError
 from streamtree.protocol import Node
 from streamtree.report import plot_sweep
-from streamtree.report.sweeps import sweep_page
+from streamtree.report.pages.sweep import sweep_page
 from streamtree.sim import simulate, sweep
 from streamtree.sim.sweeps import grid, run
 from streamtree.sim.sweeps.worker import outcome_of

@@ -91,7 +91,7 @@ def predict(frozen, X):
     [
         ({"leaf_prediction": "mc"}, {ClassSharesLeaf}),
         ({"leaf_prediction": "nb"}, {NaiveBayesLeaf}),
-        ({"leaf_prediction": "nb", "nb_threshold": 400}, {ClassSharesLeaf, NaiveBayesLeaf}),
+        ({"leaf_prediction": "nb", "nb_threshold": 80}, {ClassSharesLeaf, NaiveBayesLeaf}),
         ({"leaf_prediction": "nba"}, {NaiveBayesLeaf}),
     ],
 )
@@ -125,7 +125,7 @@ def test_a_frozen_adaptive_tree_lets_a_leading_alternative_answer():
 
 
 def test_a_frozen_forest_predicts_as_the_forest_does():
-    forest = RandomForestClassifier(12, min_samples_leaf=5, voting="oob", random_state=0).fit(*weather(300))
+    forest = RandomForestClassifier(20, min_samples_leaf=5, voting="oob", random_state=0).fit(*weather(300))
     frozen = freeze(forest)
     assert len(set(frozen.vote_weights)) > 1
     X = strange_weather()

@@ -5,13 +5,17 @@ from pathlib import Path
 
 from streamtree._errors import InputError
 from streamtree._files import atomic_path
-from streamtree.report.simulation_page import simulation_page
-from streamtree.report.sweeps import sweep_page
+from streamtree.report.pages.simulation import simulation_page
+from streamtree.report.pages.sweep import sweep_page
 from streamtree.sim import Result, Sweep
 
 
 def write_report(result: Result | Sweep, path: str | os.PathLike[str]) -> None:
-    """Write the page of a simulation or a sweep, as the commands do."""
+    """Write the page of a simulation or a sweep to `path`, as the commands do.
+
+    The page is one HTML file that needs no network. Its folder must exist. A file that is there already
+    is replaced whole, or not at all.
+    """
     path = Path(path)
     if not isinstance(result, Result | Sweep):
         raise InputError(f"a report is of a Result or a Sweep, not of a {type(result).__name__}")

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamtree.report import scores
-from streamtree.report.markup import render, svg
-from streamtree.report.trees import plot_tree, tree_to_show
+from streamtree.report.figures import scores
+from streamtree.report.figures.trees import plot_tree, tree_to_show
+from streamtree.report.pages.markup import render, svg
 from streamtree.report.words import source_name
 from streamtree.sim.topology.names import natural_key
 from streamtree.tree.rules import to_rules
@@ -27,6 +27,7 @@ def evaluation_page(
     confusion: np.ndarray,
     classes: Sequence[Any],
 ) -> str:
+    """The HTML of `evaluate`: scores over the stream, the confusion matrix of `classes`, and the tree."""
     order = sorted(range(len(classes)), key=lambda place: natural_key(str(classes[place])))
     return render(
         "evaluation.html",
@@ -44,7 +45,7 @@ def evaluation_page(
 
 
 def classifier_page(source: Sequence[str], model: Any, found: dict[str, Any], scored_on: str) -> str:
-    """`found` is the object that the command prints with --json."""
+    """The HTML of `forest` and `text`. `found` is the object that the command prints with --json."""
     labels = [row["label"] for row in found["classes"]]
     return render(
         "classifier.html",
@@ -60,7 +61,7 @@ def classifier_page(source: Sequence[str], model: Any, found: dict[str, Any], sc
 
 
 def _commonest_mistakes(confusion: Any, labels: Sequence[Any]) -> list[tuple[Any, Any, int]]:
-    """True class, predicted class and count."""
+    """The largest cells off the diagonal, each as its true class, predicted class and count."""
     wrong = np.array(confusion)
     np.fill_diagonal(wrong, 0)
     cells = sorted(np.argwhere(wrong).tolist(), key=lambda cell: -wrong[tuple(cell)])[:_MOST_MISTAKES]

@@ -11,13 +11,21 @@ if TYPE_CHECKING:
     from streamtree.sim import Result
 
 # Sizes are in the page's pixels, and y runs downwards.
-WIDTH, NAME_SIZE = 760, 11
-_MOST_HEIGHT, _MARGINS = 580, np.array([56, 30])
-_MOST_NAMED, _MOST_NUDGED, _MOST_LINKS = 80, 500, 6000
+WIDTH = 760
+NAME_SIZE = 11
+_MOST_HEIGHT = 580
+_LEAST_HEIGHT = 240
+_MARGINS = np.array([56, 30])  # in x and y
+_MOST_NAMED = 80
+_MOST_NUDGED = 500
+_MOST_LINKS = 6000
+# Where a name may stand beside its node, best first.
 _SIDES = np.array([(0, -1), (0, 1), (1, 0), (-1, 0), (0.8, -0.8), (-0.8, -0.8), (0.8, 0.8), (-0.8, 0.8)])
 
 
-class Layout(NamedTuple):
+class MapLayout(NamedTuple):
+    """A network fitted into a map that is `WIDTH` across. Nodes keep the order of `result.positions`."""
+
     height: int
     radius: float
     places: np.ndarray  # nodes by x and y
@@ -25,13 +33,15 @@ class Layout(NamedTuple):
     nodes: list[str]
 
 
-def lay_out(result: "Result") -> Layout:
+def lay_out(result: "Result") -> MapLayout:
+    """Scale the nodes' positions to the map, keeping their proportions."""
     points = np.column_stack([result.positions[axis].to_numpy() for axis in "xy"])
     points -= points.min(axis=0)
     points /= points.max() or 1.0
     extent = points.max(axis=0)
     scale = (([WIDTH, _MOST_HEIGHT] - 2 * _MARGINS) / np.maximum(extent, 1e-9)).min()
-    height = max(round(extent[1] * scale + 2 * _MARGINS[1]), 240)
+    _, needed_height = extent * scale + 2 * _MARGINS
+    height = max(round(needed_height), _LEAST_HEIGHT)
     places = (points - extent / 2) * [scale, -scale] + [WIDTH / 2, height / 2]
     radius = round(float(np.clip(58 / np.sqrt(len(places)) + 1.5, 2, 12)), 1)
     if len(places) <= _MOST_NUDGED:
@@ -40,7 +50,7 @@ def lay_out(result: "Result") -> Layout:
     names = result.positions["node"].combine_chunks()
     links = result.links.take(series.spaced(len(result.links), _MOST_LINKS))
     ends = np.column_stack([pc.index_in(links[end], names).to_numpy() for end in "ab"]).astype(int)
-    return Layout(height, radius, places.round(1), ends, names.to_pylist())
+    return MapLayout(height, radius, places.round(1), ends, names.to_pylist())
 
 
 def _nudged_apart(places: np.ndarray, distance: float, size: np.ndarray) -> np.ndarray:
@@ -56,18 +66,23 @@ def _nudged_apart(places: np.ndarray, distance: float, size: np.ndarray) -> np.n
     return places
 
 
-def place_names(layout: Layout, size: float = NAME_SIZE) -> list[tuple[str, float, float]]:
+def place_names(layout: MapLayout, size: float = NAME_SIZE) -> list[tuple[str, float, float]]:
     """Names with their centres. Each takes the first side of its node that is free, if any is."""
     if len(layout.nodes) > _MOST_NAMED:
         return []
-    centres, halves, placed = layout.places, np.full(layout.places.shape, layout.radius * 0.9), []
+    # The boxes that are taken, as centres and half sizes: the nodes, and then each name that is placed.
+    centres = layout.places
+    halves = np.full(layout.places.shape, layout.radius * 0.9)
+    placed = []
     for name, place in zip(layout.nodes, layout.places, strict=True):
         label = words.shortened(name, 18)
         half = np.array([0.3 * words.width(label) + 0.1, 0.5]) * size
         for centre in place + _SIDES * (layout.radius + 3) + np.sign(_SIDES) * half:
             inside = (half <= centre).all() and (centre + half <= [WIDTH, layout.height]).all()
-            if inside and (abs(centres - centre) >= halves + half).any(axis=1).all():
-                centres, halves = np.vstack([centres, centre]), np.vstack([halves, half])
+            clear = (abs(centres - centre) >= halves + half).any(axis=1).all()
+            if inside and clear:
+                centres = np.vstack([centres, centre])
+                halves = np.vstack([halves, half])
                 x, y = centre.round(1).tolist()
                 placed.append((label, x, y))
                 break

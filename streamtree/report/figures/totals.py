@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from streamtree.report import series, style, words
+from streamtree.report import series, words
+from streamtree.report.figures import style
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
@@ -16,7 +17,10 @@ _MOST_DOTS = 200
 
 
 def plot_cost(result: "Result", *, ax: Axes | None = None) -> Figure:
-    """Each protocol's accuracy against the bytes that it sent."""
+    """Draw each protocol's accuracy over the whole run against the bytes that it sent.
+
+    A filled dot is the accuracy on the network's rows, and a hollow one that on a node's own.
+    """
     rows = sorted(result.summary.to_pylist(), key=lambda row: row["bytes"])
     colours = style.protocol_colours(series.protocols_of(result))
     with style.drawing(ax) as ax:
@@ -45,13 +49,17 @@ def plot_cost(result: "Result", *, ax: Axes | None = None) -> Figure:
 
 
 def plot_spread(result: "Result", measure: str = "global_accuracy", *, ax: Axes | None = None) -> Figure:
-    """Each node's `global_accuracy` or `accuracy` as a dot, and each protocol's median as a bar."""
+    """Draw each node's accuracy over the whole run as a dot, and each protocol's median as a bar.
+
+    `measure` is "global_accuracy" or "accuracy". Of more than 200 nodes, evenly spaced ranks are drawn.
+    """
     series.check_choice("measure", measure, words.ACCURACIES)
     colours = style.protocol_colours(series.protocols_of(result))
     with style.drawing(ax) as ax:
         for level, (name, colour) in enumerate(colours.items()):
-            scores = series.column(result.nodes, name, measure)
-            if len(scores := np.sort(scores[np.isfinite(scores)])):
+            scores = series.by_protocol(result.nodes, name, measure)
+            scores = np.sort(scores[np.isfinite(scores)])
+            if len(scores):
                 dots = scores[series.spaced(len(scores), _MOST_DOTS)]
                 # Steps of the golden ratio scatter the dots evenly, and the same way each time.
                 offsets = ((np.arange(len(dots)) * 0.618 + 0.5) % 1 - 0.5) * 0.5
@@ -76,7 +84,9 @@ def _place_on_bytes_axis(ax: Axes, sizes: list[int]) -> np.ndarray:
         zero = ticks[0] - max(0.8, len(ticks) / 5) if len(ticks) else 0.0
         if len(ticks):
             ax.axvline((zero + ticks[0]) / 2, color=style.FAINT, linewidth=1.5)
-        powers, ticks, labels = np.r_[[zero] * silent, powers], np.r_[zero, ticks], ["0", *labels]
+        powers = np.r_[[zero] * silent, powers]
+        ticks = np.r_[zero, ticks]
+        labels = ["0", *labels]
     ax.set_xticks(ticks, labels)
     margin = max(np.ptp(ticks), 1) * 0.1
     ax.set(xlim=(ticks[0] - margin, ticks[-1] + margin), xlabel="bytes sent by all nodes")
@@ -87,12 +97,18 @@ def _name_points(ax: Axes, names: list[tuple[str, str]], places: np.ndarray, sco
     """Each name goes above its points or, where a neighbour's name is, below them or further out."""
     labels = [words.shortened(name, 20) for name, _ in names]
     halves = np.array([words.width(label) + 1 for label in labels]) * np.ptp(ax.get_xlim()) / 104
+    # Even slots lie above the points and odd ones below. Each is free from where its last name ends.
     free_from = np.full(len(names), -np.inf)
     for label, (_, colour), x, half in zip(labels, names, places, halves, strict=True):
         slot = int(np.argmax(free_from <= x - half))
         free_from[slot] = x + half
         near = scores[abs(places - x) < halves + half]
-        y, points = (near.min(), -15 - 6 * (slot - 1)) if slot % 2 else (near.max(), 14 + 6 * slot)
+        if slot % 2:
+            y = near.min()
+            points = -15 - 6 * (slot - 1)
+        else:
+            y = near.max()
+            points = 14 + 6 * slot
         ax.annotate(
             label,
             (x, y),

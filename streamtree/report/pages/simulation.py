@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamtree.report import curves, series, totals
-from streamtree.report.markup import render, svg
-from streamtree.report.model_pages import tree_section
-from streamtree.report.network import MEASURES
-from streamtree.report.network_player import network_frames, network_map
+from streamtree.report import series
+from streamtree.report.figures import curves, totals
+from streamtree.report.figures.network import MEASURES
+from streamtree.report.figures.style import protocol_colours
+from streamtree.report.pages.markup import render, svg
+from streamtree.report.pages.models import tree_section
+from streamtree.report.pages.network_player import network_frames, network_map
 from streamtree.report.recommendation import RULE, recommend
-from streamtree.report.style import protocol_colours
 from streamtree.report.words import source_name
 from streamtree.sim.scenario import FROM_PYTHON
 
@@ -32,9 +33,12 @@ _MEANINGS = {
 
 
 def simulation_page(result: "Result") -> str:
-    advice, facts = recommend(result), result.to_dict()
+    """The HTML that recommends a protocol, and shows the comparison, the network and the tree."""
+    advice = recommend(result)
+    facts = result.to_dict()
     settings = tomllib.loads(result.scenario)
-    source, topology = settings["source"], settings["topology"]
+    source = settings["source"]
+    topology = settings["topology"]
     # Real stations in a generated layout would pass for a map.
     made_up = "node" in settings and topology != FROM_PYTHON and not Path(topology).is_absolute()
     plots = (curves.plot_traffic, curves.plot_disagreement, totals.plot_cost, totals.plot_spread)
@@ -61,10 +65,12 @@ def simulation_page(result: "Result") -> str:
 
 
 def _commonest_tree(result: "Result", protocol: str) -> dict[str, Any] | None:
+    """The section on the tree that most live nodes hold at the end, or None if the result has none."""
     held = series.by_node(result, protocol, "tree")[-1]
     alive = held[np.isfinite(held)]
     if protocol not in result.trees or not len(alive):
         return None
-    structure, holders = Counter(alive.tolist()).most_common(1)[0]
-    node, model = list(result.trees[protocol].items())[int(np.argmax(held == structure))]
+    [(structure, holders)] = Counter(alive.tolist()).most_common(1)
+    first_holder = int(np.argmax(held == structure))
+    node, model = list(result.trees[protocol].items())[first_holder]
     return tree_section(model) | {"node": node, "holders": holders, "alive": len(alive)}

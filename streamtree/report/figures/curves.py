@@ -10,19 +10,24 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from streamtree._words import number
-from streamtree.report import series, style, words
+from streamtree.report import series, words
+from streamtree.report.figures import style
 from streamtree.report.series import Mark
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
 MOST_POINTS = 600
-_ROWS_A_POINT = 3000
+_ROWS_A_POINT = 3000  # scored rows behind each point of a curve, where the run has enough
 _MOST_MARKS = 100
 
 
 def plot_accuracy(result: "Result", measure: str = "global_accuracy", *, ax: Axes | None = None) -> Figure:
-    """Each protocol's recent `global_accuracy` or `accuracy`, period by period."""
+    """Draw each protocol's recent accuracy, period by period, with faults and drifts marked.
+
+    `measure` is "global_accuracy", on a sample of the whole network's rows, or "accuracy", on each
+    node's own. A point covers enough periods to be steady, and the axis says how many.
+    """
     series.check_choice("measure", measure, words.ACCURACIES)
     window = series.window_for(result, measure, _ROWS_A_POINT, each_node=False)
     busy = series.count_busy_periods(result)
@@ -40,9 +45,13 @@ def plot_accuracy(result: "Result", measure: str = "global_accuracy", *, ax: Axe
 
 
 def plot_traffic(result: "Result", *, ax: Axes | None = None) -> Figure:
-    """The bytes that each protocol has sent so far."""
+    """Draw the bytes that each protocol has sent so far, on a logarithmic scale.
+
+    A protocol that sends nothing is left out, unless none sends anything.
+    """
     sent = {
-        name: series.column(result.periods, name, "bytes").cumsum() for name in series.protocols_of(result)
+        name: series.by_protocol(result.periods, name, "bytes").cumsum()
+        for name in series.protocols_of(result)
     }
     curves = {name: np.where(totals > 0, totals, np.nan) for name, totals in sent.items() if totals[-1]}
     with style.drawing(ax) as ax:
@@ -57,9 +66,10 @@ def plot_traffic(result: "Result", *, ax: Axes | None = None) -> Figure:
 
 
 def plot_disagreement(result: "Result", *, ax: Axes | None = None) -> Figure:
-    """How many different tree structures the live nodes hold, period by period."""
+    """Draw how many different tree structures the live nodes hold, period by period. 1 is agreement."""
     curves = {
-        name: series.column(result.periods, name, "distinct_trees") for name in series.protocols_of(result)
+        name: series.by_protocol(result.periods, name, "distinct_trees")
+        for name in series.protocols_of(result)
     }
     most = max(int(curve.max()) for curve in curves.values())
     with style.drawing(ax) as ax:
@@ -78,7 +88,8 @@ def fit_accuracy_axis(ax: Axes, curves: Sequence[np.ndarray], warm_up: int) -> N
     values = np.array(curves, float)
     settled = values[:, warm_up:]
     if np.isfinite(settled).any():
-        low, high = np.nanmin(settled), np.nanmax(settled)
+        low = np.nanmin(settled)
+        high = np.nanmax(settled)
         pad = max(high - low, 0.05) * 0.12
         ax.set_ylim(max(low - 2 * pad, -0.01), min(high + 2 * pad, 1.005))
     else:
@@ -90,9 +101,11 @@ def draw_marks(ax: Axes, marks: Sequence[Mark]) -> None:
     start, stop = ax.get_xlim()
     marks = [mark for mark in marks if start <= mark.period <= stop]
     # Names stand in two rows, and a letter takes about this share of the axis.
-    letter, free_from = (stop - start) / 66, [-np.inf, -np.inf]
+    letter = (stop - start) / 66
+    free_from = [-np.inf, -np.inf]  # for each row, where its last name ends
     for index in series.spaced(len(marks), _MOST_MARKS):
-        at, label = marks[index].period, words.shortened(marks[index].label, 24)
+        at = marks[index].period
+        label = words.shortened(marks[index].label, 24)
         colour, dashes = ("#6f42c1", (0, (5, 2))) if label == "drift" else (style.MUTED, (0, (1, 2)))
         ax.axvline(at, color=colour, linewidth=1, linestyle=dashes, zorder=1)
         half = letter * (words.width(label) + 1) / 2
@@ -111,7 +124,7 @@ def draw_marks(ax: Axes, marks: Sequence[Mark]) -> None:
 
 
 def _draw_curves(ax: Axes, result: "Result", curves: Mapping[str, np.ndarray], counts: bool = False) -> None:
-    """With `counts`, a point that stands for several periods has their highest value."""
+    """A line for each protocol. With `counts`, a point that stands for several periods has their highest."""
     colours = style.protocol_colours(series.protocols_of(result))
     handles: dict[str, Artist] = {}
     n_periods = len(next(iter(curves.values())))

@@ -12,11 +12,13 @@ from matplotlib.ticker import MaxNLocator
 from streamtree._errors import InputError
 from streamtree._words import number
 from streamtree.data.metrics import ratio
-from streamtree.report import series, style, words
-from streamtree.report.curves import MOST_POINTS, draw_marks, fit_accuracy_axis
+from streamtree.report import series, words
+from streamtree.report.figures import style
+from streamtree.report.figures.curves import MOST_POINTS, draw_marks, fit_accuracy_axis
 from streamtree.tree.frozen import freeze
 
 MOST_CLASSES = 30
+# For each column of `evaluate`'s table: its label, colour and thickness. The last is drawn on top.
 _CURVES = {
     "window_majority_accuracy": ("commonest class", "#aab2bd", 1.2),
     "window_repeat_accuracy": ("last label again", style.COLOURS[1], 1.2),
@@ -25,15 +27,21 @@ _CURVES = {
 
 
 def plot_evaluation(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | None = None) -> Figure:
-    """Accuracy in each window of `evaluate`'s table, beside its two baselines. `drifts` are rows to mark."""
+    """Draw the accuracy in each window of a table from `evaluate`, beside its two baselines.
+
+    Those are the commonest class so far, and the last label again. `drifts` are rows to mark.
+    """
     rows = table["rows"].to_numpy()
     shown = series.spaced(len(rows), MOST_POINTS)
     # Where windows are too many to draw, each point is the mean of those since the last.
-    starts, scored = np.r_[0, shown[:-1] + 1], np.diff(rows - table["unpredicted"].to_numpy(), prepend=0)
+    starts = np.r_[0, shown[:-1] + 1]
+    scored = np.diff(rows - table["unpredicted"].to_numpy(), prepend=0)
     with style.drawing(ax) as ax:
-        handles, curves = {}, []
+        handles = {}
+        curves = []
         for name, (label, colour, thickness) in _CURVES.items():
-            hits, totals = np.add.reduceat([table[name].fill_null(0).to_numpy() * scored, scored], starts, 1)
+            hits = np.add.reduceat(table[name].fill_null(0).to_numpy() * scored, starts)
+            totals = np.add.reduceat(scored, starts)
             curves.append(np.where(totals > 0, ratio(hits, totals), np.nan))
             marker = "o" if len(rows) < 10 else ""
             (handles[label],) = ax.plot(rows[shown], curves[-1], color=colour, lw=thickness, marker=marker)
@@ -45,7 +53,10 @@ def plot_evaluation(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | N
 
 
 def plot_growth(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | None = None) -> Figure:
-    """The number of leaves at the end of each window of `evaluate`'s table."""
+    """Draw the number of leaves at the end of each window of a table from `evaluate`.
+
+    `drifts` are rows to mark. The evaluated model must have been a tree.
+    """
     if table["leaves"].null_count:
         raise InputError("the evaluated model has no leaves to count")
     shown = series.spaced(len(table), MOST_POINTS)
@@ -59,16 +70,20 @@ def plot_growth(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | None 
 
 
 def plot_confusion(matrix: Any, classes: Sequence[Hashable], *, ax: Axes | None = None) -> Figure:
-    """True classes by predicted ones, shaded by each row's shares. Past 30, the rarest are pooled."""
-    counts, names = np.asarray(matrix), [words.shortened(name, 22) for name in classes]
+    """Draw a confusion matrix, whose rows are true classes and whose columns are predicted ones.
+
+    `classes` names both, in order. A cell shows its count, and is shaded by its share of the row. Past
+    30 classes, the rarest are pooled.
+    """
+    counts = np.asarray(matrix)
+    names = [words.shortened(name, 22) for name in classes]
     if not names or counts.shape != (len(names), len(names)):
         raise InputError(f"{len(names)} classes need a square matrix of that size, not one of {counts.shape}")
     if len(names) > MOST_CLASSES:
         counts, names = _with_rare_pooled(counts, names)
-    shares, side = (
-        ratio(counts, counts.sum(axis=1, keepdims=True)),
-        max(3.0, min(0.36 * len(names), 4.3 + 0.11 * len(names))),
-    )
+    # Sizes are in inches.
+    shares = ratio(counts, counts.sum(axis=1, keepdims=True))
+    side = max(3.0, min(0.36 * len(names), 4.3 + 0.11 * len(names)))
     longest = max(map(words.width, names))
     with style.drawing(ax, (side + 0.8 + 0.07 * longest, side + 0.6 + 0.05 * longest)) as ax:
         # By the square root, as the mistakes are small shares and are what a reader looks for.
@@ -90,7 +105,7 @@ def plot_confusion(matrix: Any, classes: Sequence[Hashable], *, ax: Axes | None 
 
 
 def plot_layers(model: Any, *, ax: Axes | None = None) -> Figure:
-    """A fitted deep forest's held-out accuracy after each layer."""
+    """Draw a fitted deep forest's held-out accuracy after each layer."""
     from sklearn.exceptions import NotFittedError  # slow to import, and most pages have no forest
 
     try:
@@ -117,6 +132,7 @@ def _rows_axis(ax: Axes, rows: np.ndarray, drifts: Sequence[int]) -> None:
 
 
 def _with_rare_pooled(counts: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str]]:
+    """A matrix of `MOST_CLASSES`, and its names. The last stands for all the rarest classes."""
     kept = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[: MOST_CLASSES - 1])
     groups = np.full(len(names), len(kept))
     groups[kept] = np.arange(len(kept))

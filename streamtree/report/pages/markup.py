@@ -23,6 +23,7 @@ _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill a template. Every value is escaped, unless it is `Markup`."""
     return _templates().get_template(template).render(values)
 
 
@@ -36,7 +37,7 @@ def svg(plot: Callable[..., Figure], *arguments: Any, **keywords: Any) -> Markup
     # An XML prologue, a style sheet for `*`, and ids that each figure repeats have no place in a page.
     body = text.getvalue().partition("</defs>")[2]
     body = re.sub(r'<g id="\w+"', "<g", body)
-    width, height = figure.get_size_inches() * 72
+    width, height = figure.get_size_inches() * 72  # in points
     size = f'viewBox="0 0 {width:g} {height:g}" style="--width: {width * 1.4:.0f}px; {_FIT}"'
     return Markup(f'<svg role="img" stroke-linejoin="round" {size}>{body}')
 
@@ -44,7 +45,7 @@ def svg(plot: Callable[..., Figure], *arguments: Any, **keywords: Any) -> Markup
 @cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("streamtree.report"),
+        loader=jinja2.PackageLoader("streamtree.report.pages"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -18,7 +18,9 @@ from matplotlib.transforms import offset_copy
 
 from streamtree.report.words import shortened, width
 
-INK, MUTED, FAINT = "#1d2733", "#66717f", "#dfe3e8"
+INK = "#1d2733"
+MUTED = "#66717f"
+FAINT = "#dfe3e8"
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 _PROTOCOL_COLOURS = {
@@ -46,7 +48,7 @@ _CHINESE_FONTS = (
 )
 
 
-class Picture(Figure):
+class NotebookFigure(Figure):
     """A figure that a notebook shows, though pyplot has never heard of it."""
 
     def _repr_png_(self) -> bytes:
@@ -59,7 +61,7 @@ class Picture(Figure):
 def drawing(ax: Axes | None, size: tuple[float, float] = (6.0, 3.7)) -> Iterator[Axes]:
     """Yield the caller's axes, or those of a new figure. Afterwards their text is made literal."""
     if ax is None:
-        ax = Picture(figsize=size, layout="constrained").subplots()
+        ax = NotebookFigure(figsize=size, layout="constrained").subplots()
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[:].set_color(MUTED)
     ax.tick_params(color=MUTED, labelcolor=INK, labelsize=9)
@@ -70,6 +72,7 @@ def drawing(ax: Axes | None, size: tuple[float, float] = (6.0, 3.7)) -> Iterator
 
 
 def figure_of(ax: Axes) -> Figure:
+    """The whole figure that holds these axes."""
     # The second step leads from a subfigure to the whole, and from the whole to itself.
     return ax.figure.figure
 
@@ -126,6 +129,7 @@ def slant(crowded: bool) -> dict[str, Any]:
 
 
 def percent_axis(axis: Axis, label: str) -> None:
+    """Ticks that show shares as percentages."""
     axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
     axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
     axis.set_label_text(label)

@@ -1,4 +1,7 @@
-"""The page's network: its geometry for the template, and its frames for templates/network.js."""
+"""The page's animated map: its geometry for the template, and its frames for templates/network.js.
+
+A frame here is one picture of the animation, and has nothing to do with the radio's frames.
+"""
 
 import base64
 from typing import TYPE_CHECKING, Any
@@ -8,18 +11,20 @@ from matplotlib.colors import to_hex
 
 from streamtree._words import number
 from streamtree.report import series, words
-from streamtree.report.layout import NAME_SIZE, WIDTH, lay_out, place_names
-from streamtree.report.network import MEASURES, Shading, shade
+from streamtree.report.figures.map_layout import NAME_SIZE, WIDTH, lay_out, place_names
+from streamtree.report.figures.network import MEASURES, Shading, shade
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
 # A node's state in a frame is one byte: a level of the scale, or one of these two.
-_UNKNOWN, _DOWN = 254, 255
+_UNKNOWN = 254
+_DOWN = 255
 _LEVELS = 251
 # Nodes times frames, for each protocol and measure. It bounds the page's size.
-_MOST_CELLS = 50_000
+_MOST_NODE_STATES = 50_000
 _MOST_FRAMES = 200
+# What each kind of event adds to its nodes' count of failed links.
 _CUTS = {"link": 1, "partition": 1, "heal": -1}
 
 
@@ -32,13 +37,13 @@ def network_map(result: "Result") -> dict[str, Any]:
         "name_size": NAME_SIZE,
         "nodes": list(zip(layout.nodes, layout.places.tolist(), strict=True)),
         "names": place_names(layout),
-        "path": "".join(f"M{a:g} {b:g}L{c:g} {d:g}" for a, b, c, d in segments),
+        "path": "".join(f"M{x1:g} {y1:g}L{x2:g} {y2:g}" for x1, y1, x2, y2 in segments),
     }
 
 
 def network_frames(result: "Result") -> dict[str, Any]:
     """What the script needs to colour the nodes in any frame."""
-    n_frames = int(np.clip(_MOST_CELLS // len(result.positions), 5, _MOST_FRAMES))
+    n_frames = int(np.clip(_MOST_NODE_STATES // len(result.positions), 5, _MOST_FRAMES))
     periods = series.spaced(series.count_periods(result), n_frames)
     shadings = [shade(result, measure, periods) for measure in MEASURES]
     return {
@@ -47,14 +52,17 @@ def network_frames(result: "Result") -> dict[str, Any]:
         "down": _DOWN,
         "cut": _ends_of_cut_links(result, periods),
         "scales": list(map(_scale, shadings)),
-        "protocols": [_protocol(result, name, periods, shadings) for name in series.protocols_of(result)],
+        "protocols": [
+            _protocol_frames(result, name, periods, shadings) for name in series.protocols_of(result)
+        ],
     }
 
 
 def _ends_of_cut_links(result: "Result", periods: np.ndarray) -> list[list[int]]:
     """For each frame, the nodes that have a failed link. Links fail alike under all protocols."""
     index_of = {name: index for index, name in enumerate(result.positions["node"].to_pylist())}
-    cuts, first = np.zeros((len(periods), len(index_of)), int), series.protocols_of(result)[0]
+    cuts = np.zeros((len(periods), len(index_of)), int)
+    first = series.protocols_of(result)[0]
     for event in result.events.to_pylist():
         if event["protocol"] == first and event["kind"] in _CUTS:
             later = np.searchsorted(periods, int(event["period"]))
@@ -62,10 +70,13 @@ def _ends_of_cut_links(result: "Result", periods: np.ndarray) -> list[list[int]]
     return [np.flatnonzero(frame).tolist() for frame in cuts]
 
 
-def _protocol(result: "Result", name: str, periods: np.ndarray, shadings: list[Shading]) -> dict[str, Any]:
+def _protocol_frames(
+    result: "Result", name: str, periods: np.ndarray, shadings: list[Shading]
+) -> dict[str, Any]:
+    """One protocol's node states for each measure, the figures beside the map, and the slider's marks."""
     alive = series.by_node(result, name, "alive")[periods]
     trees, leaves, sent = (
-        series.column(result.periods, name, key) for key in ("distinct_trees", "leaves", "bytes")
+        series.by_protocol(result.periods, name, key) for key in ("distinct_trees", "leaves", "bytes")
     )
     facts = zip(alive.sum(axis=1), trees[periods], leaves[periods], sent.cumsum()[periods], strict=True)
     marks = series.marks_of(result, name)
@@ -86,6 +97,7 @@ def _level_values(shading: Shading) -> np.ndarray:
 
 
 def _levels(shading: Shading, values: np.ndarray, alive: np.ndarray) -> str:
+    """Frames by nodes, a byte each, in base64."""
     steps = _level_values(shading)
     nearest = np.searchsorted((steps[1:] + steps[:-1]) / 2, values)
     levels = np.where(alive, np.where(np.isnan(values), _UNKNOWN, nearest), _DOWN)
@@ -93,7 +105,9 @@ def _levels(shading: Shading, values: np.ndarray, alive: np.ndarray) -> str:
 
 
 def _scale(shading: Shading) -> dict[str, Any]:
-    steps, norm = _level_values(shading), shading.norm
+    """A measure's key: the colour and the label of each level, and the ramp with its ticks."""
+    steps = _level_values(shading)
+    norm = shading.norm
     # Each tick stands under the middle of an equal part of the ramp.
     places = np.asarray(norm(shading.ticks))
     half = (places[1] - places[0]) / 2

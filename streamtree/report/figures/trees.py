@@ -11,7 +11,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from streamtree._errors import InputError
-from streamtree.report import style, words
+from streamtree.report import words
+from streamtree.report.figures import style
 from streamtree.tree.conditions import Condition, Relation
 from streamtree.tree.frozen import NO_PARENT, ROOT, FrozenTree, Visit, freeze
 from streamtree.tree.rules import verdict

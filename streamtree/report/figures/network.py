@@ -13,15 +13,16 @@ from matplotlib.figure import Figure
 
 from streamtree._errors import InputError
 from streamtree._words import counted
-from streamtree.report import series, style, words
-from streamtree.report.layout import NAME_SIZE, WIDTH, Layout, lay_out, place_names
+from streamtree.report import series, words
+from streamtree.report.figures import style
+from streamtree.report.figures.map_layout import NAME_SIZE, WIDTH, MapLayout, lay_out, place_names
 from streamtree.report.recommendation import recommend
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
 MEASURES = words.ACCURACIES | {"energy": "energy spent so far", "tree": "tree held"}
-_ROWS_A_NODE = 200
+_ROWS_A_NODE = 200  # scored rows behind a node's colour, where the run has enough
 _TREE_RANKS = ("1st", "2nd", "3rd", "4th", "5th", "others")
 
 
@@ -36,6 +37,7 @@ class Shading(NamedTuple):
     measure: str
 
     def spell(self, value: float) -> str:
+        """A value of the measure as a label."""
         if self.measure == "tree":
             return _TREE_RANKS[int(np.clip(round(value), 0, len(_TREE_RANKS) - 1))]
         return words.joules(float(f"{value:.2g}")) if self.measure == "energy" else f"{value:.0%}"
@@ -49,17 +51,21 @@ def plot_network(
     *,
     ax: Axes | None = None,
 ) -> Figure:
-    """The nodes at the end of a period, coloured by `global_accuracy`, `accuracy`, `energy` or `tree`.
+    """Draw a map of the nodes and links at the end of a period, with each node coloured by a measure.
 
-    The default is the recommended protocol in the last period. A node that is down is a cross.
+    `measure` is "global_accuracy", "accuracy", "energy" or "tree". `protocol` is by default the
+    recommended one, and a negative `period` counts from the end. A node that is down is a cross. All
+    protocols and periods of a result share one scale, so their maps can be compared.
     """
-    protocol, n_periods = protocol or recommend(result).protocol, series.count_periods(result)
+    protocol = protocol or recommend(result).protocol
+    n_periods = series.count_periods(result)
     series.check_choice("protocol", protocol, series.protocols_of(result))
     series.check_choice("measure", measure, MEASURES)
     if not isinstance(period, Integral) or not -n_periods <= period < n_periods:
         raise InputError(f"there is no period {period!r}: they run from 0 to {n_periods - 1:,}")
     shading = shade(result, measure, np.array([period]))
-    values, alive = shading.values[protocol][0], series.by_node(result, protocol, "alive")[period]
+    values = shading.values[protocol][0]
+    alive = series.by_node(result, protocol, "alive")[period]
     layout = lay_out(result)
     with style.drawing(ax, (7.2, 6.2 * layout.height / WIDTH + 0.5)) as ax:
         scale = ScalarMappable(shading.norm, shading.colours.with_extremes(bad="white"))
@@ -72,8 +78,11 @@ def plot_network(
     return style.figure_of(ax)
 
 
-def _draw_map(ax: Axes, layout: Layout, fills: np.ndarray, alive: np.ndarray) -> None:
-    places, size, arm = layout.places, 2 * layout.radius, 0.6 * layout.radius
+def _draw_map(ax: Axes, layout: MapLayout, fills: np.ndarray, alive: np.ndarray) -> None:
+    """Links, then nodes, then a cross on each node that is down, then the names that fit."""
+    places = layout.places
+    size = 2 * layout.radius
+    arm = 0.6 * layout.radius
     ax.add_collection(LineCollection(list(places[layout.links]), colors="#c5cbd3", linewidths=0.7, zorder=1))
     nodes = EllipseCollection(size, size, 0, units="xy", offsets=places, offset_transform=ax.transData)
     nodes.set(facecolor=fills, edgecolor=style.INK, linewidth=size / 40, zorder=2)
@@ -89,13 +98,18 @@ def _draw_map(ax: Axes, layout: Layout, fills: np.ndarray, alive: np.ndarray) ->
 
 
 def shade(result: "Result", measure: str, periods: np.ndarray) -> Shading:
+    """One of `MEASURES` for every protocol and node, at the end of each of `periods`."""
     shader = {"energy": _by_energy, "tree": _by_tree}.get(measure, _by_accuracy)
     return shader(result, measure, periods)
 
 
 def _by_accuracy(result: "Result", measure: str, periods: np.ndarray) -> Shading:
+    """The scale runs in tenths, over what the nodes reach once they have warmed up."""
     window = series.window_for(result, measure, _ROWS_A_NODE, each_node=True)
-    rates = {p: series.recent_node_accuracy(result, p, measure, window) for p in series.protocols_of(result)}
+    rates = {
+        name: series.recent_node_accuracy(result, name, measure, window)
+        for name in series.protocols_of(result)
+    }
     start = series.count_warm_up_periods(result) + window
     settled = np.concatenate([rate[start:].ravel() for rate in rates.values()])
     known = settled[np.isfinite(settled)]
@@ -116,7 +130,10 @@ def _by_accuracy(result: "Result", measure: str, periods: np.ndarray) -> Shading
 
 
 def _by_energy(result: "Result", measure: str, periods: np.ndarray) -> Shading:
-    spent = {p: series.by_node(result, p, "energy_j").cumsum(axis=0) for p in series.protocols_of(result)}
+    """The scale runs in powers of ten, as protocols differ by orders of magnitude."""
+    spent = {
+        name: series.by_node(result, name, "energy_j").cumsum(axis=0) for name in series.protocols_of(result)
+    }
     highest = [totals.max() for totals in spent.values() if totals.any()] or [1.0]
     powers = np.arange(np.floor(np.log10(min(highest))) - 1, np.ceil(np.log10(max(highest))) + 1)
     return Shading(
@@ -130,12 +147,14 @@ def _by_energy(result: "Result", measure: str, periods: np.ndarray) -> Shading:
 
 
 def _by_tree(result: "Result", measure: str, periods: np.ndarray) -> Shading:
+    """A tree's colour is its rank by the number of nodes that hold it, so agreement is all one colour."""
+
     def ranks(trees: np.ndarray) -> np.ndarray:
         _, kinds, counts = np.unique(trees, return_inverse=True, return_counts=True)
         counts[kinds[np.isnan(trees)]] = 0
         return np.minimum(np.argsort(np.argsort(-counts, kind="stable"))[kinds], len(_TREE_RANKS) - 1)
 
-    held = {p: series.by_node(result, p, "tree")[periods] for p in series.protocols_of(result)}
+    held = {name: series.by_node(result, name, "tree")[periods] for name in series.protocols_of(result)}
     return Shading(
         {protocol: np.array([ranks(row) for row in trees], float) for protocol, trees in held.items()},
         Normalize(-0.5, len(_TREE_RANKS) - 0.5),

@@ -1,10 +1,8 @@
-"""A sweep's figure and page."""
+"""The figure of a sweep: means and confidence intervals against a swept key."""
 
 import textwrap
-import tomllib
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,49 +10,42 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from streamtree._errors import InputError
-from streamtree.report import series, style, words
-from streamtree.report.markup import render, svg
-from streamtree.report.recommendation import RULE, choose
-from streamtree.sim.scenario import Scenario
+from streamtree.report import series, words
+from streamtree.report.figures import style
+from streamtree.report.recommendation import ProtocolSummary
+from streamtree.report.sweep_table import grouped
 from streamtree.sim.sweeps.grid import as_text, describe
 
 if TYPE_CHECKING:
     from streamtree.sim import Sweep
 
-_MOST_PANEL_ROWS, _MOST_SETTINGS, _MOST_FAILURES = 12, 200, 50
+_MOST_PANEL_ROWS = 12
 _GAPS = {"wspace": 0.06, "hspace": 0.06}
 _LABELS = words.ACCURACIES | {"bytes": "sent by all nodes", "energy_j": "spent by all nodes"}
-
-Row = dict[str, Any]
-
-
-class Setting(NamedTuple):
-    """A point of the grid, and the protocol to use there if any seed finished."""
-
-    values: dict[str, Any]
-    rows: list[Row]
-    choice: str | None
 
 
 def plot_sweep(
     sweep: "Sweep", measures: Sequence[str] = ("global_accuracy", "bytes"), against: str | None = None
 ) -> Figure:
-    """Each measure's mean and interval against a swept key, by default the one with the most values.
+    """Draw each measure's mean and 95% interval against a swept key.
 
-    There is a column of panels for each measure, and a row for each setting of the other keys.
+    `measures` are columns of `sweep.table`. `against` is the key along the horizontal axis, by default
+    the one with the most values. There is a column of panels for each measure, and a row for each of
+    the first 12 settings of the other keys.
     """
     measures = [measures] if isinstance(measures, str) else measures
-    if not (known := [name[:-4] for name in sweep.table.column_names if name.endswith("_low")]):
+    known = [name.removesuffix("_low") for name in sweep.table.column_names if name.endswith("_low")]
+    if not known:
         raise InputError("every run of the sweep failed, so there is nothing to draw")
     for measure in measures:
         series.check_choice("measure", measure, known)
     if against is not None:
         series.check_choice("swept key", against, sweep.keys)
     against = against or max(sweep.keys, key=lambda key: len(sweep.table[key].unique()), default="protocol")
-    groups = _grouped(sweep, [key for key in sweep.keys if key != against])
+    groups = grouped(sweep, [key for key in sweep.keys if key != against])
     shown = groups[:_MOST_PANEL_ROWS]
 
-    figure = style.Picture(figsize=(5.5 * len(measures), 3.2 * len(shown) + 0.5), layout="constrained")
+    figure = style.NotebookFigure(figsize=(5.5 * len(measures), 3.2 * len(shown) + 0.5), layout="constrained")
     panels = figure.subplots(
         len(shown), len(measures), sharex=True, sharey="col", squeeze=False, gridspec_kw=_GAPS
     )
@@ -73,65 +64,13 @@ def plot_sweep(
     return figure
 
 
-def settings_of(sweep: "Sweep") -> list[Setting]:
-    return [
-        Setting(values, rows, choose(rows)[0]["protocol"] if rows[0]["seeds"] else None)
-        for values, rows in _grouped(sweep, sweep.keys)
-    ]
-
-
-def spread(row: Row, measure: str) -> tuple[str, str]:
-    """A mean and its interval, in words: points for an accuracy, and a share of the mean for bytes."""
-    mean, high = row.get(measure), row.get(f"{measure}_high")
-    if mean is None:
-        return "–" if row["seeds"] else "failed", ""
-    if measure == "bytes":
-        return words.size(mean), f"± {high / mean - 1:.0%}" if high else ""
-    return words.percent(mean), "" if high is None else f"± {100 * (high - mean):.1f}"
-
-
-def sweep_page(sweep: "Sweep") -> str:
-    settings, source = settings_of(sweep), tomllib.loads(sweep.scenario).get("source", Scenario().source)
-    colours = style.protocol_colours(sweep.table["protocol"].unique().to_pylist())
-    wins = defaultdict(list)
-    for setting in settings:
-        for row in setting.rows:
-            if row["protocol"] == setting.choice:
-                wins[setting.choice].append(row)
-    figures = [
-        ("accuracy-and-bytes", ("global_accuracy", "bytes")),
-        ("trees", ("accuracy", "distinct_trees")),
-    ]
-    return render(
-        "sweep.html",
-        title="several sources" if "source" in sweep.keys else words.source_name(source),
-        sweep=sweep,
-        seeds=len(sweep.runs["seed"].unique()),
-        settings=settings,
-        wins=sorted(wins.items(), key=lambda pair: -len(pair[1])),
-        colours=colours,
-        rule=RULE,
-        figures={name: svg(plot_sweep, sweep, pair) for name, pair in figures if wins},
-        failures=sweep._failures(),
-        most_settings=_MOST_SETTINGS,
-        most_failures=_MOST_FAILURES,
-        as_text=as_text,
-        spread=spread,
-    )
-
-
-def _grouped(sweep: "Sweep", keys: Sequence[str]) -> list[tuple[dict[str, Any], list[Row]]]:
-    groups = defaultdict(list)
-    for row in sweep.table.to_pylist():
-        groups[tuple(row[key] for key in keys)].append(row)
-    return [(dict(zip(keys, values, strict=True)), rows) for values, rows in groups.items()]
-
-
-def _draw_panel(ax: Axes, rows: list[Row], measure: str, against: str) -> dict[str, Any]:
+def _draw_panel(ax: Axes, rows: list[ProtocolSummary], measure: str, against: str) -> dict[str, Any]:
+    """One measure of each protocol against one key. Returns the legend's handles."""
     values = list(dict.fromkeys(row[against] for row in rows))
     numeric = all(type(value) in (int, float) and np.isfinite(value) for value in values)
     places = {value: value if numeric else index for index, value in enumerate(values)}
-    colours, handles = style.protocol_colours(list(dict.fromkeys(row["protocol"] for row in rows))), {}
+    colours = style.protocol_colours(list(dict.fromkeys(row["protocol"] for row in rows)))
+    handles = {}
     for number, (name, colour) in enumerate(colours.items()):
         own = sorted((row for row in rows if row["protocol"] == name), key=lambda row: places[row[against]])
         x = np.array([places[row[against]] for row in own])
@@ -146,6 +85,13 @@ def _draw_panel(ax: Axes, rows: list[Row], measure: str, against: str) -> dict[s
         if against != "protocol":
             for artist in (handles[name], bars):
                 style.set_aside(artist, (number - (len(colours) - 1) / 2) * (5 if numeric else 9), 0)
+    _label_panel(ax, places, numeric, measure, against)
+    return handles
+
+
+def _label_panel(ax: Axes, places: dict[Any, Any], numeric: bool, measure: str, against: str) -> None:
+    """Ticks at the swept values, which `places` maps to the axis: numbers to scale, and others in turn."""
+    values = list(places)
     if numeric and min(values) > 0 and max(values) >= 20 * min(values):
         ax.set_xscale("log")
     ticks = [sorted(values, key=places.__getitem__)[index] for index in series.spaced(len(values), 10)]
@@ -160,7 +106,6 @@ def _draw_panel(ax: Axes, rows: list[Row], measure: str, against: str) -> dict[s
         ax.margins(x=0.07)
     else:
         ax.set_xlim(-0.5, len(values) - 0.5)
-    return handles
 
 
 def _wrapped(text: str, letters: int) -> str:
@@ -170,7 +115,8 @@ def _wrapped(text: str, letters: int) -> str:
 
 def _scale_axis(ax: Axes, measure: str, means: np.ndarray) -> None:
     """The panels of a column share this axis."""
-    label, positive = ax.get_ylabel(), means[means > 0]
+    label = ax.get_ylabel()
+    positive = means[means > 0]
     if measure.endswith("accuracy"):
         style.percent_axis(ax.yaxis, label)
         ax.set_ylim(np.clip(ax.get_ylim(), 0, 1.005).tolist())

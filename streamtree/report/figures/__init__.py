@@ -1,0 +1,1 @@
+"""The matplotlib figures, a module for each subject."""
