@@ -43,7 +43,8 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
     split_criterion
         "gini" or "info_gain".
     delta
-        The bound's chance of choosing the wrong feature.
+        How much evidence a split needs: the smaller, the more. It is a setting, and not the chance of a
+        wrong split. The Gini gain is scaled, so a value does not mean what it does in river.
     tau
         Two features whose gains are closer than this are tied, and the better one is taken.
     leaf_prediction
