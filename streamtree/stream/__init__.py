@@ -1,4 +1,8 @@
-"""Hoeffding trees and streaming evaluation."""
+"""Hoeffding trees and streaming evaluation.
+
+A row passes from the river estimator (`classifier`) to `encoded_tree`, which turns names into codes, and
+on to the kernels of `growth`, `leaves` and `drift`. `growth.split_rule` says when a leaf splits.
+"""
 
 from streamtree.stream.adaptive import HoeffdingAdaptiveTreeClassifier
 from streamtree.stream.classifier import HoeffdingTreeClassifier

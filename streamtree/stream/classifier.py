@@ -20,9 +20,9 @@ from streamtree.stream.growth.passes import predict_packed
 from streamtree.stream.growth.pruning import prune_to_fit
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import make_layout
-from streamtree.stream.merging import merge_models
+from streamtree.stream.merging import merge_trees
 from streamtree.stream.settings import SETTING_NAMES, Settings
-from streamtree.stream.stored import model_from, state_of
+from streamtree.stream.stored import state_of, tree_from
 from streamtree.tree import rules
 from streamtree.tree.frozen import FrozenModel
 
@@ -33,6 +33,12 @@ _NO_SHARES = np.empty(0)
 
 class HoeffdingTreeClassifier(base.MiniBatchClassifier):
     """A decision tree that learns from a stream, and splits when the Hoeffding bound allows.
+
+    Each time a leaf has gathered `grace_period` more weight, it finds every feature's best split. It splits
+    if the best feature leads the next by more than sqrt(R^2 ln(1/delta) / 2n), or if that bound is below
+    `tau`. Here n is the leaf's weight, and R the range of a gain.
+
+    Features may be numbers, categories or missing, and new features and labels may come at any time.
 
     Parameters
     ----------
@@ -46,7 +52,7 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
         How much evidence a split needs: the smaller, the more. It is a setting, and not the chance of a
         wrong split. The Gini gain is scaled, so a value does not mean what it does in river.
     tau
-        Two features whose gains are closer than this are tied, and the better one is taken.
+        Once the bound is below this, the best features count as tied, and the leading one is taken.
     leaf_prediction
         "mc" (majority class), "nb" (naive Bayes) or "nba" (naive Bayes, as far as it has proved right).
     nb_threshold
@@ -119,14 +125,18 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
         self._model = EncodedTree(tree, FeatureEncoder(nominal_attributes), LabelEncoder(), seed)
 
     def learn_one(self, x: dict[Any, Any], y: Hashable, *, w: float = 1.0) -> None:
+        """Learn one row, a dict of features, with the label `y` and the weight `w`."""
         self._model.learn_one(x, y, w)
 
     def predict_one(self, x: dict[Any, Any], **kwargs: Any) -> Any:
+        """The likeliest label for a row, or None if nothing has been learned yet."""
         model = self._model
-        code = predict_packed(model.tree.prediction_arrays, model.dicts.read(x)[0], model.row, _NO_SHARES)
+        packed, _ = model.dicts.read(x)
+        code = predict_packed(model.tree.prediction_arrays, packed, model.row, _NO_SHARES)
         return model.labels.classes[code] if code >= 0 else None
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
+        """The probability of each label that the tree has met."""
         return self._model.probabilities_of(x)
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
@@ -139,12 +149,14 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
 
     def predict_many(self, X: Any) -> Any:
         """An array of labels, or a series for a pandas frame."""
-        labels, pandas = self._named(self._tree.predict(self._model.encode(X))), _pandas_of(X)
+        labels = self._named(self._tree.predict(self._model.encode(X)))
+        pandas = _pandas_of(X)
         return labels if pandas is None else pandas.Series(labels, X.index)
 
     def predict_proba_many(self, X: Any) -> Any:
         """An array with a column for each of `classes`, or a frame for a pandas frame."""
-        shares, pandas = self._model.probabilities(self._model.encode(X)), _pandas_of(X)
+        shares = self._model.probabilities(self._model.encode(X))
+        pandas = _pandas_of(X)
         if pandas is None:
             return shares
         return pandas.DataFrame(shares, X.index, pandas.Index(self.classes, tupleize_cols=False))
@@ -164,7 +176,7 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
         """
         if not isinstance(other, HoeffdingTreeClassifier):
             raise InputError(f"only another Hoeffding tree can be merged, not a {type(other).__name__}")
-        merge_models(self._model, other._model)
+        merge_trees(self._model, other._model)
         return self
 
     def grow(self) -> None:
@@ -180,14 +192,17 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
 
     @property
     def n_leaves(self) -> int:
+        """The number of leaves. Like the other sizes, it leaves out subtrees that are on trial."""
         return self._tree.n_leaves
 
     @property
     def n_branches(self) -> int:
+        """The number of splits."""
         return self.n_leaves - 1
 
     @property
     def n_nodes(self) -> int:
+        """The number of leaves and splits together."""
         return 2 * self.n_leaves - 1
 
     @property
@@ -198,7 +213,8 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
     @property
     def feature_importances(self) -> dict[Hashable, float]:
         """Each feature's share of the splits' gains, weighted by the rows that each split was decided on."""
-        tree, names = self._tree, self._features.names
+        tree = self._tree
+        names = self._features.names
         branches = np.array([node for node in tree.walk() if not tree.is_leaf(node)], int)
         gains = np.bincount(tree.feature[branches], tree.importance[branches], len(names))
         return dict(zip(names, (gains / (gains.sum() or 1.0)).tolist(), strict=True))
@@ -215,7 +231,8 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
         """Explain a prediction: the conditions that the row meets, and then the probabilities."""
         ranked = sorted(self._model.probabilities_of(x).items(), key=lambda pair: -pair[1])
         verdict = ", ".join(f"{label}: {share:.1%}" for label, share in ranked) or "no rows yet"
-        row = np.frombuffer(self._model.dicts.read(x)[0])
+        packed, _ = self._model.dicts.read(x)
+        row = np.frombuffer(packed)
         return "\n".join([*rules.trace(self._freeze().tree(), row), verdict])
 
     def _repr_html_(self) -> str:
@@ -259,9 +276,11 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
     def _named(self, codes: np.ndarray) -> np.ndarray:
         """Labels in an array of their own type if they share a plain one, and otherwise as objects."""
         classes = self._model.labels.classes
-        plain = len(kinds := set(map(type, classes))) == 1 and kinds <= {bool, int, float}
+        kinds = set(map(type, classes))
+        plain = len(kinds) == 1 and kinds <= {bool, int, float}
         if plain and codes.min(initial=0) >= 0:
             return np.array(classes).take(codes)
+        # The code -1 takes the None at the end.
         return np.fromiter([*classes, None], object).take(codes)
 
     def _prequential_rows(self, rows: Rows) -> np.ndarray:
@@ -291,10 +310,11 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         classifier = cls(**state["arguments"])
-        classifier._model = model_from(state, classifier._settings(), classifier.seed)
+        classifier._model = tree_from(state, classifier._settings(), classifier.seed)
         return classifier
 
 
 def _pandas_of(X: Any) -> Any:
+    """The pandas module if `X` is one of its frames, and otherwise None. It never imports pandas."""
     pandas = sys.modules.get("pandas")
     return pandas if pandas is not None and isinstance(X, pandas.DataFrame) else None

@@ -21,13 +21,18 @@ _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64})
 
 
 class DictReader:
-    """It holds until the encoder gains a feature, or one changes its kind."""
+    """Packs dicts into rows of floats, and never changes the encoder.
+
+    It is valid until the encoder gains a feature, or one changes its kind.
+    """
 
     def __init__(self, encoder: FeatureEncoder) -> None:
-        self._encoder, width = encoder, len(encoder.names)
+        width = len(encoder.names)
+        self._encoder = encoder
         self._blank = array("d", [math.nan]) * width
         self._pack = struct.Struct(f"{width}d").pack
         all_numeric = not encoder.undecided and encoder.codes.count(None) == width
+        # A dict of this length may take the quick way. No dict has the length -1.
         self._plain_length = width if all_numeric and width > 1 else -1
         self._values_of = itemgetter(*encoder.names or [None])
 
@@ -45,17 +50,21 @@ class DictReader:
         return self._read_any(x)
 
     def _read_any(self, x: Mapping[Hashable, Any]) -> tuple[bytes, bool]:
+        """`read`, value by value. An absent or unknown feature is missing, and a bad value is refused."""
         if not hasattr(x, "items"):
             raise InputError(f"a row must be a dict of features, not a {type(x).__name__}")
-        encoder, row, known = self._encoder, self._blank[:], True
-        positions, all_codes, undecided = encoder.positions, encoder.codes, encoder.undecided
+        row = self._blank[:]
+        known = True
+        positions = self._encoder.positions
+        all_codes = self._encoder.codes
+        undecided = self._encoder.undecided
         for name, value in x.items():
             position = positions.get(name)
             if position is None or position in undecided:
                 known &= _is_checked_missing(name, value)
             elif (codes := all_codes[position]) is None:
-                plain = type(value) in _PLAIN_NUMBERS and -1e38 < value < 1e38
-                row[position] = value if plain else _number(name, value)
+                ordinary = type(value) in _PLAIN_NUMBERS and -1e38 < value < 1e38
+                row[position] = value if ordinary else _number(name, value)
             elif type(value) is str or not _is_checked_missing(name, value):
                 row[position] = code = codes.get(value, UNSEEN)
                 known &= code != UNSEEN or len(codes) >= MAX_CATEGORIES
@@ -67,7 +76,8 @@ def extend(encoder: FeatureEncoder, x: Mapping[Hashable, Any]) -> list[int]:
     positions = []
     for name, value in x.items():
         if not is_missing(value):
-            positions.append(position := encoder.add_feature(name, not _is_numeric(value)))
+            position = encoder.add_feature(name, not _is_numeric(value))
+            positions.append(position)
             # No split names a later category, so an endless column of ids need not be remembered.
             if (codes := encoder.codes[position]) is not None and len(codes) < MAX_CATEGORIES:
                 encoder.add_category(position, plain(value))
@@ -98,6 +108,7 @@ def _is_checked_missing(name: Hashable, value: Any) -> bool:
 
 
 def _number(name: Hashable, value: Any) -> float:
+    """A numeric feature's value as a finite float, or NaN if it is missing. Times become seconds."""
     if is_missing(value):
         return math.nan
     if isinstance(value, date | timedelta):

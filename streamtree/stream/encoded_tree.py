@@ -32,19 +32,29 @@ _LABELS_TO_PEEK_AT = 1000
 
 
 class EncodedTree:
+    """A `GrowingTree` that takes users' rows and labels, by keeping the encoders that give them codes.
+
+    After every call the tree's layout has room for all that the encoders know.
+    """
+
     tie_ranks: np.ndarray
     _n_ranked: int
 
     def __init__(
         self, tree: GrowingTree, features: FeatureEncoder, labels: LabelEncoder, seed: int | None
     ) -> None:
-        self.tree, self.features, self.labels, self.seed = tree, features, labels, seed
+        self.tree = tree
+        self.features = features
+        self.labels = labels
+        self.seed = seed
         self.forked = False
         self._start()
 
     def learn_one(self, x: Mapping[Hashable, Any], y: Hashable, weight: float) -> None:
+        """Learn a dict, which may bring a new label, features or categories."""
         try:
-            label, weighable = self.labels.codes.get(y), 0.0 <= weight <= MOST_WEIGHT
+            label = self.labels.codes.get(y)
+            weighable = 0.0 <= weight <= MOST_WEIGHT
         except TypeError:
             raise InputError(
                 f"a label must be hashable and a weight a number, not {y!r} and {weight!r}"
@@ -56,21 +66,24 @@ class EncodedTree:
             packed, label = self._admit(x, y)
         self._pack_example(self._example, 0, packed, weight, label)
         tree = self.tree
-        _, waiting = learn_rows(
+        _, n_pending = learn_rows(
             tree.prediction_arrays,
             tree.learning_arrays,
             self.row,
             self._label,
             self._weight,
-            self._guess,
+            self._predicted,
             self.mode,
         )
-        if waiting:
-            handle_pending(tree, waiting, self.tie_ranks)
+        if n_pending:
+            handle_pending(tree, n_pending, self.tie_ranks)
 
     def probabilities_of(self, x: Mapping[Hashable, Any]) -> dict[Any, float]:
-        classes, shares = self.labels.classes, np.empty(self.tree.layout.n_classes)
-        if predict_packed(self.tree.prediction_arrays, self.dicts.read(x)[0], self.row, shares) < 0:
+        """Each label's probability for a dict. A leaf that knows no class gives all the same."""
+        classes = self.labels.classes
+        shares = np.empty(self.tree.layout.n_classes)
+        packed, _ = self.dicts.read(x)
+        if predict_packed(self.tree.prediction_arrays, packed, self.row, shares) < 0:
             return {label: 1 / len(classes) for label in classes}
         return dict(zip(classes, shares.tolist(), strict=False))
 
@@ -84,7 +97,7 @@ class EncodedTree:
         return self.learn_coded(X, labels, codes, _checked_weights(w, n_rows))
 
     def learn_coded(self, X: Any, labels: LabelEncoder, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """`labels` is our encoder's successor, and `y` holds its codes."""
+        """`learn_batch` for checked labels. `labels` extends our own encoder, and `y` holds its codes."""
         if not len(y):
             return y
         check_limits(len(labels.classes), len(self.features.names))
@@ -104,6 +117,7 @@ class EncodedTree:
         return self.features.transform(X, allow_absent=lenient)
 
     def probabilities(self, X: np.ndarray) -> np.ndarray:
+        """A row of probabilities for each encoded row, with a column for each label."""
         n_classes = len(self.labels.classes)
         shares = np.full((len(X), self.tree.layout.n_classes), 1 / max(n_classes, 1))
         self.tree.predict(X, shares)
@@ -134,7 +148,8 @@ class EncodedTree:
         labels = self.labels if y in self.labels.codes else LabelEncoder([*self.labels.classes, plain(y)])
         n_features = len(self.features.names)
         self.adopt(labels, n_features, extend(self.features, x))
-        return self.dicts.read(x)[0], labels.add(y)
+        packed, _ = self.dicts.read(x)
+        return packed, labels.add(y)
 
     def _by_name(self, X: Any) -> Any:
         """An array's columns are the features in order, even if those were first given with names."""
@@ -148,34 +163,48 @@ class EncodedTree:
         return dict(zip(names, X.T, strict=True))
 
     def _make_room(self, changed: Iterable[int]) -> None:
-        tree, names, categories = self.tree, self.features.names, self.features.categories
+        """Fit the tree to the encoders. Only the features in `changed` can have new categories."""
+        tree = self.tree
+        categories = self.features.categories
         if (
             len(self.labels.classes) > tree.layout.n_classes
-            or len(names) > count_features(tree.layout)
+            or len(categories) > count_features(tree.layout)
             or any(category_room(categories[at]) != count_categories(tree.layout, at) for at in changed)
         ):
             layout = roomy_layout(len(self.labels.classes), categories)
             prune_to_fit(tree, layout)
             tree.relayout(Relayout.appending(tree.layout, layout))
-        ranks = np.zeros(count_features(tree.layout), np.int64)
+        self._rank_new_features()
+        self.dicts = DictReader(self.features)
+        self._make_row_buffer()
+
+    def _rank_new_features(self) -> None:
+        names = self.features.names
+        ranks = np.zeros(count_features(self.tree.layout), np.int64)
         ranks[: self._n_ranked] = self.tie_ranks[: self._n_ranked]
         ranks[self._n_ranked : len(names)] = tie_ranks(names[self._n_ranked :], self.seed)
-        self.tie_ranks, self._n_ranked = ranks, len(names)
-        self.dicts = DictReader(self.features)
-        # One call fills the row, its weight and its label, as they share a buffer.
-        width = len(names)
-        self._example, self._pack_example = (
-            bytearray(8 * width + 16),
-            struct.Struct(f"{8 * width}sdi").pack_into,
-        )
-        floats, codes = np.frombuffer(self._example), np.frombuffer(self._example, np.int32)
-        self.row, self._weight = floats[:width].reshape(1, width), floats[width:-1]
-        self._label, self._guess = codes[-2:-1], codes[-1:]
+        self.tie_ranks = ranks
+        self._n_ranked = len(names)
+
+    def _make_row_buffer(self) -> None:
+        """The arrays that `learn_one` hands to the kernel. They share a buffer, so one call fills them."""
+        width = len(self.features.names)
+        # The row's floats, its weight (float64), its label (int32), and then its prediction (int32).
+        example = struct.Struct(f"{8 * width}sdi")
+        self._pack_example = example.pack_into
+        self._example = bytearray(example.size + 4)
+        floats = np.frombuffer(self._example)
+        self.row = floats[:width].reshape(1, width)
+        self._weight = floats[width : width + 1]
+        codes = np.frombuffer(self._example, np.int32, offset=8 * (width + 1))
+        self._label = codes[:1]
+        self._predicted = codes[1:]
 
     def _start(self) -> None:
         """Set up all that is derived, and so is not pickled."""
         self.mode = COUNT | ADAPT if self.forked else full_mode(self.tree)
-        self.tie_ranks, self._n_ranked = np.zeros(0, np.int64), 0
+        self.tie_ranks = np.zeros(0, np.int64)
+        self._n_ranked = 0
         self._make_room(range(len(self.features.names)))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -187,6 +216,7 @@ class EncodedTree:
 
 
 def check_limits(n_labels: int, n_features: int) -> None:
+    """Refuse a schema whose leaves would be unreasonably large."""
     if n_labels > MOST_LABELS:
         raise InputError(
             f"a tree takes at most {MOST_LABELS:,} distinct labels, and there are {n_labels:,}; "
@@ -200,7 +230,10 @@ def check_limits(n_labels: int, n_features: int) -> None:
 
 
 def _label_codes(labels: LabelEncoder, y: Any) -> np.ndarray:
-    """A long array of small integers is looked up in a table, if its start shows them all."""
+    """Teach the encoder these labels, and return their codes.
+
+    A long array of small integers is looked up in a table, if its start shows them all.
+    """
     integers = type(y) is np.ndarray and y.dtype.kind in "iu" and y.ndim == 1
     if integers and len(y) > _LABELS_TO_PEEK_AT and y.min() >= 0 and (top := int(y.max())) < MOST_LABELS:
         labels.learn(y[:_LABELS_TO_PEEK_AT])
@@ -211,6 +244,7 @@ def _label_codes(labels: LabelEncoder, y: Any) -> np.ndarray:
 
 
 def _checked_weights(w: Any, n_rows: int) -> np.ndarray:
+    """A weight for each row, from None, one number or a sequence."""
     if w is None:
         return np.ones(n_rows)
     try:
@@ -219,7 +253,8 @@ def _checked_weights(w: Any, n_rows: int) -> np.ndarray:
         raise InputError(
             f"the sample weights must be one number, or one for each of {n_rows:,} rows"
         ) from None
-    if not (fit := (weights >= 0) & (weights <= MOST_WEIGHT)).all():
+    fit = (weights >= 0) & (weights <= MOST_WEIGHT)
+    if not fit.all():
         raise InputError(
             f"{_BAD_WEIGHT}, but row {fit.argmin()} (counting from 0) has {weights[fit.argmin()]}"
         )
@@ -227,6 +262,7 @@ def _checked_weights(w: Any, n_rows: int) -> np.ndarray:
 
 
 def _first_features(encoder: FeatureEncoder, count: int) -> FeatureEncoder:
+    """A copy of an encoder that has forgotten all but its first features."""
     state = encoder._state()
     del state["names"][count:], state["categories"][count:]
     return FeatureEncoder._from_state(state | {"undecided": [at for at in state["undecided"] if at < count]})

@@ -7,7 +7,8 @@ from streamtree.stream.drift.detection import LEAST_STREAK, STREAK
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import TRUST, LeafLayout, count_features, starts_of, summary_of, terms_of
-from streamtree.stream.leaves.predictor import MOST_SURPRISE, trust_level
+from streamtree.stream.leaves.naive_bayes import MOST_SURPRISE
+from streamtree.stream.leaves.predictor import trust_level
 from streamtree.stream.settings import Settings
 from streamtree.tree.frozen import Alternative, FrozenModel, FrozenTree, ModelKind
 from streamtree.tree.leaves import ClassSharesLeaf, Leaf, NaiveBayesLeaf

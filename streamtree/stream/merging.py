@@ -15,28 +15,25 @@ from streamtree.stream.leaves.statistics import add_scaled
 from streamtree.stream.leaves.summaries import combined
 
 
-def merge_models(ours: EncodedTree, theirs: EncodedTree) -> None:
+def merge_trees(ours: EncodedTree, theirs: EncodedTree) -> None:
     """Add their leaves to ours. A refusal changes nothing."""
     if ours.tree.settings.leaf_prediction != theirs.tree.settings.leaf_prediction:
         raise InputError("the trees have different kinds of leaves (leaf_prediction)")
     if _named_structure(ours.tree, ours.features) != _named_structure(theirs.tree, theirs.features):
         raise InputError("the trees have different splits; use fork() to get trees that keep one structure")
-    labels, features = (
-        LabelEncoder([*ours.labels.classes, *theirs.labels.classes]),
-        copy.deepcopy(ours.features),
-    )
-    places, codes = _adopt_features(features, theirs.features)
+    labels = LabelEncoder([*ours.labels.classes, *theirs.labels.classes])
+    features = copy.deepcopy(ours.features)
+    feature_codes, category_codes = _adopt_features(features, theirs.features)
     check_limits(len(labels.classes), len(features.names))
-    if ours.tree.n_slots > most_leaves(
-        roomy_layout(len(labels.classes), features.categories), ours.tree.settings
-    ):
+    layout = roomy_layout(len(labels.classes), features.categories)
+    if ours.tree.n_slots > most_leaves(layout, ours.tree.settings):
         raise InputError("with the other tree's labels and features, this one would outgrow its max_size")
-    classes = np.array([labels.codes[label] for label in theirs.labels.classes], int)
+
+    class_codes = np.array([labels.codes[label] for label in theirs.labels.classes], int)
     ours.features = features
     ours.adopt(labels, len(features.names))
-    _merge_leaves(
-        ours.tree, theirs.tree, Relayout(theirs.tree.layout, ours.tree.layout, classes, places, codes)
-    )
+    move = Relayout(theirs.tree.layout, ours.tree.layout, class_codes, feature_codes, category_codes)
+    _merge_leaves(ours.tree, theirs.tree, move)
 
 
 def _named_structure(tree: GrowingTree, encoder: FeatureEncoder) -> list[object]:
@@ -53,18 +50,28 @@ def _named_structure(tree: GrowingTree, encoder: FeatureEncoder) -> list[object]
 
 def _adopt_features(ours: FeatureEncoder, theirs: FeatureEncoder) -> tuple[np.ndarray, dict[int, np.ndarray]]:
     """Teach our encoder all that theirs knows. Returns our codes for their features and categories."""
-    features, categories = [], {}
+    features = []
+    categories = {}
     for place, (name, values) in enumerate(zip(theirs.names, theirs.categories, strict=True)):
-        features.append(ours.add_feature(name, None if place in theirs.undecided else values is not None))
-        if place not in theirs.undecided and (ours.codes[features[-1]] is None) != (values is None):
+        categorical = None if place in theirs.undecided else values is not None
+        feature = ours.add_feature(name, categorical)
+        features.append(feature)
+        if categorical is not None and categorical != (ours.codes[feature] is not None):
             raise InputError(f"feature {name!r} holds numbers in one tree and categories in the other")
         if values is not None:
-            categories[place] = np.array([ours.add_category(features[-1], value) for value in values], int)
+            categories[place] = np.array([ours.add_category(feature, value) for value in values], int)
     return np.array(features, int), categories
 
 
 def _merge_leaves(ours: GrowingTree, theirs: GrowingTree, move: Relayout) -> None:
-    layout, slots = ours.layout, theirs.child[theirs.leaves()]
+    """Add each of their leaves to its twin, after `move` has brought it into our layout."""
+    layout = ours.layout
+
+    def weight_then_bytes(predictor: np.ndarray) -> tuple[float, bytes]:
+        # The bytes break a tie, so that the order of merging cannot.
+        return predictor[: layout.n_classes].sum(), predictor[: summary_size(layout)].tobytes()
+
+    slots = theirs.child[theirs.leaves()]
     incoming = zip(
         ours.leaves(),
         move.statistics(theirs.statistics[slots]),
@@ -77,9 +84,6 @@ def _merge_leaves(ours: GrowingTree, theirs: GrowingTree, move: Relayout) -> Non
         add_scaled(layout, ours.statistics[slot], statistics, 1.0)
         ours.weight_until_check[leaf] -= statistics[: layout.n_classes].sum()
         # Only one inheritance stays. A fork's holds its origin's own rows, so the lighter is the one.
-        kept, repeated = sorted(
-            (ours.inherited[slot].copy(), inherited),
-            key=lambda p: (p[: layout.n_classes].sum(), p[: summary_size(layout)].tobytes()),
-        )
+        kept, repeated = sorted((ours.inherited[slot].copy(), inherited), key=weight_then_bytes)
         ours.predictors[slot] = combined(layout, (ours.predictors[slot], 1), (predictor, 1), (repeated, -1))
         ours.inherited[slot] = kept

@@ -14,6 +14,8 @@ _LEAF_PREDICTIONS = ("mc", "nb", "nba")
 
 @dataclass(frozen=True)
 class Settings:
+    """Valid settings: a bad one raises `InputError`. `HoeffdingTreeClassifier` says what each means."""
+
     grace_period: float = 200
     max_depth: int | None = None
     split_criterion: str = "gini"
@@ -41,15 +43,19 @@ class Settings:
             ("max_size", lambda v: v > 0, "of MiB above 0"),
         ):
             value = getattr(self, name)
-            if not (isinstance(value, Real) and allowed(value)) and (name, value) != ("max_depth", None):
+            if name == "max_depth" and value is None:
+                continue
+            if not (isinstance(value, Real) and allowed(value)):
                 raise InputError(f"{name} must be a number {wanted}, not {value!r}")
 
     @cached_property
     def criterion(self) -> int:
+        """`split_criterion` as the code that kernels take."""
         return _CRITERIA.index(self.split_criterion)
 
     @cached_property
     def leaf_code(self) -> int:
+        """`leaf_prediction` as the code that kernels take."""
         return _LEAF_PREDICTIONS.index(self.leaf_prediction)
 
 

@@ -1,7 +1,8 @@
 """A tree as it lies in a model file.
 
 The file has named arrays with a row for each leaf, and no spare room. Loading grows a new tree by
-the usual edits, so that no stored number is ever taken as an index.
+the usual edits, so that no stored number is ever taken as an index. Every key is part of the file format,
+whatever the code calls the thing: "watch" holds the drift statistics, and "tables" the `BayesTerms`.
 """
 
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from streamtree.stream.encoded_tree import EncodedTree, check_limits
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.splitting import Offspring, Split
 from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.leaves.grids import FINEST_WIDTH, LARGEST
 from streamtree.stream.leaves.layout import (
     MAX_BINS,
     MAX_CATEGORIES,
@@ -29,7 +31,6 @@ from streamtree.stream.leaves.layout import (
     terms_of,
 )
 from streamtree.stream.leaves.relayout import Relayout
-from streamtree.stream.leaves.statistics import FINEST_WIDTH, LARGEST
 from streamtree.stream.settings import Settings
 from streamtree.tree.validation import require, require_array
 
@@ -39,13 +40,17 @@ _NEVER_NEGATIVE = ("class_weights", "hits", "counts", "seen", "squares", "catego
 
 
 def state_of(model: EncodedTree) -> State:
-    tree, tight = model.tree, _tight_layout(model.features, model.labels)
+    """All that a tree needs to go on learning, as plain values and arrays."""
+    tree = model.tree
+    tight = _tight_layout(model.features, model.labels)
     nodes = list(tree.walk(alternatives=True))
     slots = tree.child[tree.leaves(alternatives=True)]
     move = Relayout.appending(tree.layout, tight)
-    leaves = (
-        move.statistics(tree.statistics[slots]),
-        *map(move.predictors, (tree.predictors[slots], tree.inherited[slots])),
+    parts = _parts(
+        tight,
+        statistics=move.statistics(tree.statistics[slots]),
+        predictors=move.predictors(tree.predictors[slots]),
+        inherited=move.predictors(tree.inherited[slots]),
     )
     state = {
         "features": model.features._state(),
@@ -55,30 +60,34 @@ def state_of(model: EncodedTree) -> State:
         "splits": [None if tree.is_leaf(node) else _split_state(tree, node) for node in nodes],
         "has_alternative": tree.alternative[nodes] != NO_ALTERNATIVE,
         "weight_until_check": tree.weight_until_check[nodes],
-        "leaves": {name: np.ascontiguousarray(part.T) for name, part in _parts(tight, *leaves)},
+        "leaves": {name: np.ascontiguousarray(part.T) for name, part in parts},
     }
     if tree.settings.adaptive:
         state["watch"] = dict(zip(DRIFT_NAMES, tree.drift_stats[nodes].T.copy(), strict=True))
     return state
 
 
-def model_from(state: State, settings: Settings, seed: int | None) -> EncodedTree:
-    features, labels = FeatureEncoder._from_state(state["features"]), LabelEncoder(state["classes"])
+def tree_from(state: State, settings: Settings, seed: int | None) -> EncodedTree:
+    """The tree that `state_of` described. A state that kernels could not safely run on is refused."""
+    features = FeatureEncoder._from_state(state["features"])
+    labels = LabelEncoder(state["classes"])
     require(len(labels.classes) == len(state["classes"]), "a label is repeated")
     check_limits(len(labels.classes), len(features.names))
     splits = [None if stored is None else _split_from(stored, features) for stored in state["splits"]]
     tight = _tight_layout(features, labels)
     statistics, predictors, inherited = _leaves_from(state["leaves"], tight, splits.count(None))
-    require(labels.classes or not predictors[:, 0].any(), "a leaf has rows of no class")
+    class_weights = summary_of(tight, predictors.T).class_weights
+    require(labels.classes or not class_weights.any(), "a leaf has rows of no class")
 
     tree = GrowingTree(roomy_layout(len(labels.classes), features.categories), settings)
     tree.reserve(len(statistics))
-    nodes = _regrow(
-        tree, splits, require_array(state["has_alternative"], "has_alternative", bool, len(splits))
-    )
-    move, slots = Relayout.appending(tight, tree.layout), tree.child[tree.leaves(alternatives=True)]
+    has_alternative = require_array(state["has_alternative"], "has_alternative", bool, len(splits))
+    nodes = _regrow(tree, splits, has_alternative)
+    move = Relayout.appending(tight, tree.layout)
+    slots = tree.child[tree.leaves(alternatives=True)]
     tree.statistics[slots] = move.statistics(statistics)
-    tree.predictors[slots], tree.inherited[slots] = move.predictors(predictors), move.predictors(inherited)
+    tree.predictors[slots] = move.predictors(predictors)
+    tree.inherited[slots] = move.predictors(inherited)
     waits = require_array(state["weight_until_check"], "weight_until_check", np.float64, len(nodes))
     require(not np.isnan(waits).any(), "a leaf's wait is not a number")
     tree.weight_until_check[nodes] = waits
@@ -92,6 +101,7 @@ def model_from(state: State, settings: Settings, seed: int | None) -> EncodedTre
 
 
 def _tight_layout(features: FeatureEncoder, labels: LabelEncoder) -> LeafLayout:
+    """The layout in a file, which has no spare room."""
     rooms = [0 if known is None else min(max(len(known), 1), MAX_CATEGORIES) for known in features.categories]
     return layout_of(len(labels.classes), rooms)
 
@@ -109,32 +119,40 @@ def _parts(
         yield from ((f"{group}.{name}", view) for name, view in views._asdict().items())
 
 
-def _leaves_from(stored: State, layout: LeafLayout, n_leaves: int) -> list[np.ndarray]:
+def _leaves_from(
+    stored: State, layout: LeafLayout, n_leaves: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The checked statistics, predictors and inherited predictors, each with a row for each leaf."""
     # Before anything is allocated, the file must show that it really holds so much.
     n_counts = int(layout.first_bin[-1]) * layout.n_classes
     require_array(stored["statistics.counts"], "counts", np.float64, n_leaves, n_counts)
-    sizes = statistics_size(layout), predictor_size(layout), predictor_size(layout)
-    leaves = [np.zeros((n_leaves, size)) for size in sizes]
-    for name, view in _parts(layout, *leaves):
+    statistics = np.zeros((n_leaves, statistics_size(layout)))
+    predictors = np.zeros((n_leaves, predictor_size(layout)))
+    inherited = np.zeros((n_leaves, predictor_size(layout)))
+    for name, view in _parts(layout, statistics, predictors, inherited):
         view[:] = _finite(stored[name], name, n_leaves, len(view)).T
         require(not name.endswith(_NEVER_NEGATIVE) or (view >= 0).all(), f"{name} has a negative number")
-    _check_grids(layout, leaves[0])
-    return leaves
+    _check_grids(layout, statistics)
+    return statistics, predictors, inherited
 
 
 def _check_grids(layout: LeafLayout, statistics: np.ndarray) -> None:
-    grids, rooms = statistics_of(layout, statistics.T), np.diff(layout.first_category)
+    """Refuse bins that break the rules of `grids`, on which the kernels' indexing rests."""
+    grids = statistics_of(layout, statistics.T)
+    rooms = np.diff(layout.first_category)
     most = np.where(rooms, rooms, MAX_BINS)[:, None]
-    require((grids.used == np.clip(np.rint(grids.used), 0, most)).all(), "a feature has too many cells")
-    powers_of_two = (np.frexp(grids.widths)[0] == 0.5) & (grids.widths >= FINEST_WIDTH)
-    require(((grids.widths == 0) | powers_of_two).all(), "a cell's width is not a power of two")
+    require((grids.used == np.clip(np.rint(grids.used), 0, most)).all(), "a feature has too many bins")
+    mantissas, _ = np.frexp(grids.widths)
+    powers_of_two = (mantissas == 0.5) & (grids.widths >= FINEST_WIDTH)
+    require(((grids.widths == 0) | powers_of_two).all(), "a bin's width is not a power of two")
     largest = max(grids.widths.max(initial=0), np.abs(grids.edges).max(initial=0))
-    require(largest <= 4 * LARGEST, "a cell is out of range")
+    require(largest <= 4 * LARGEST, "a bin is out of range")
+    # Each numeric bin in use, but for a feature's first, must lie above the one before it.
     feature = np.repeat(np.arange(len(rooms)), np.diff(layout.first_bin))
     place = np.arange(len(feature)) - layout.first_bin[feature]
     in_use = place[:, None] < grids.used[feature]
     later = in_use & ((place > 0) & (rooms[feature] == 0))[:, None]
-    require((np.diff(grids.edges, axis=0)[later[1:]] > 0).all(), "a feature's cells are out of order")
+    require((np.diff(grids.edges, axis=0)[later[1:]] > 0).all(), "a feature's bins are out of order")
 
 
 def _finite(value: Any, name: str, *shape: int) -> np.ndarray:
@@ -150,7 +168,9 @@ def _split_state(tree: GrowingTree, node: int) -> State:
 
 
 def _split_from(stored: State, features: FeatureEncoder) -> tuple[Split, float]:
-    feature, codes = stored["feature"], tuple(stored.get("categories", ()))
+    """A checked split, and its importance."""
+    feature = stored["feature"]
+    codes = tuple(stored.get("categories", ()))
     require(type(feature) is int and 0 <= feature < len(features.names), "a node tests an unknown feature")
     known = features.categories[feature]
     require(bool(codes) == (known is not None), "a node's test does not suit its feature")
@@ -166,15 +186,19 @@ def _regrow(
     tree: GrowingTree, splits: list[tuple[Split, float] | None], has_alternative: np.ndarray
 ) -> list[int]:
     """Give a new tree the stored shape, and return its nodes in the stored order."""
-    blank, widths = np.zeros(predictor_size(tree.layout)), np.zeros(count_features(tree.layout))
+    blank = np.zeros(predictor_size(tree.layout))
+    widths = np.zeros(count_features(tree.layout))
     expected = 1 + 2 * (len(splits) - splits.count(None)) + has_alternative.sum()
     require(len(splits) == expected, "the nodes form no tree")
-    nodes, waiting = [], [0]
-    for split, on_trial in zip(splits, has_alternative, strict=True):
+    nodes = []
+    waiting = [0]
+    for branch, on_trial in zip(splits, has_alternative, strict=True):
         require(waiting, "the nodes form no tree")
-        nodes.append(node := waiting.pop())
-        if split is not None:
-            left = tree.split(node, Offspring(*split, (blank, blank), widths))
+        node = waiting.pop()
+        nodes.append(node)
+        if branch is not None:
+            split, importance = branch
+            left = tree.split(node, Offspring(split, importance, (blank, blank), widths))
             waiting += [left + 1, left]
         if on_trial:
             waiting.append(tree.sprout(node, blank, widths))

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamtree import HoeffdingTreeClassifier
+from streamtree.stream.growth.split_rule import Bound, check_leaf, may_split
 from streamtree.stream.growth.split_search import search_splits
 from streamtree.stream.leaves.layout import MAX_BINS, statistics_of, summary_of, terms_of
 from streamtree.stream.leaves.summaries import combined
@@ -24,7 +25,7 @@ def stump(X, y, **arguments):
     return tree
 
 
-def slow_cells(values):
+def slow_edges(values):
     """Each value's upper edge, on the finest power-of-two grid that needs at most MAX_BINS."""
     edges, width = [Fraction(value) for value in values], Fraction(1, 2**40)
     while len(set(edges)) > MAX_BINS:
@@ -39,8 +40,8 @@ def test_values_are_counted_on_the_finest_grid(seed, n_rows, scale, decimals):
     tree = stump(values[:, None], y)
     leaf = statistics_of(tree._tree.layout, tree._tree.statistics[0])
     counts = leaf.counts.reshape(-1, len(tree.classes))[: int(leaf.used[0])]
-    found = {(leaf.edges[cell], tree.classes[code]): n for (cell, code), n in np.ndenumerate(counts) if n}
-    assert found == Counter(zip(slow_cells(values), y, strict=True))
+    found = {(leaf.edges[place], tree.classes[code]): n for (place, code), n in np.ndenumerate(counts) if n}
+    assert found == Counter(zip(slow_edges(values), y, strict=True))
 
 
 def slow_gain(y, left, criterion):
@@ -93,6 +94,22 @@ def test_a_perfect_feature_splits_as_soon_as_the_bound_allows(criterion):
     assert tree.n_leaves == 2
 
 
+@pytest.mark.parametrize("criterion", ["gini", "info_gain"])
+def test_the_pre_check_passes_the_leaves_that_split_and_no_others(criterion):
+    rng = np.random.default_rng(0)
+    X = rng.random((1500, 3))
+    y = (4 * X[:, 0] + 2 * X[:, 1]).astype(int)
+    outcomes = set()
+    for n_rows in range(50, len(y), 50):
+        tree = stump(X[:n_rows], y[:n_rows], split_criterion=criterion, tau=0.2)._tree
+        settings = tree.settings
+        leaf = tree.statistics[0]
+        splits = check_leaf(tree.search, leaf, settings, ranks=np.arange(3)).offspring is not None
+        assert may_split(tree.search, leaf, Bound(settings.criterion, settings.delta, settings.tau)) == splits
+        outcomes.add(splits)
+    assert outcomes == {False, True}
+
+
 def test_equal_features_wait_for_the_tie():
     # ln(1e7) / (2 * 0.05**2) = 3,224 rows, and the next check is at 3,400.
     x, tree = np.arange(3400) % 2, HoeffdingTreeClassifier()
@@ -110,7 +127,7 @@ def test_naive_bayes_is_the_textbooks_with_one_row_of_shrinkage(seed):
     tree = HoeffdingTreeClassifier(max_depth=0, leaf_prediction="nb")
     tree.learn_many({"x": x, "colour": colour}, y, weights)
     layout, predictor = tree._tree.layout, tree._tree.predictors[0]
-    predictor[:] = combined(layout, (predictor, 1))  # its tables may be a few rows old
+    predictor[:] = combined(layout, (predictor, 1))  # its terms may be a few rows old
     assert terms_of(layout, predictor).log_priors == pytest.approx(np.log(np.bincount(y, weights)))
 
     mean, variance = np.average(x, weights=weights), np.cov(x, aweights=weights, ddof=0)

@@ -46,7 +46,7 @@ def test_a_copied_fork_still_keeps_its_structure(kind, weather, tmp_path, how):
     [
         (lambda state: state["splits"][0].update(feature=9), "unknown feature"),
         (lambda state: state["has_alternative"].fill(True), "no tree"),
-        (lambda state: state["leaves"]["statistics.used"].fill(99), "too many cells"),
+        (lambda state: state["leaves"]["statistics.used"].fill(99), "too many bins"),
         (lambda state: state["leaves"]["statistics.widths"].fill(3), "power of two"),
         (lambda state: state["leaves"]["summary.seen"].fill(-1), "negative"),
         (lambda state: state["watch"]["alarm"].fill(np.nan), "not finite"),

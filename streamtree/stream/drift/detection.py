@@ -1,5 +1,9 @@
 """Noticing where in a tree the error has risen, and judging the alternative that grows there.
 
+Every node keeps drift statistics. When its *alarm* goes off, an *alternative* subtree sprouts there, and
+learns the same rows on *trial*. It wins a row that only it predicts rightly, and loses one that only the
+tree does. Its *streak* is its wins less its losses, fading fast.
+
 The alarm is a CUSUM on the error rate, and the verdict is McNemar's paired test. Both take counts in
 batches of any size, so one learner and a network that pools its counts share them.
 
@@ -13,22 +17,44 @@ import numpy as np
 
 from streamtree._kernel import hot_kernel, lean_kernel
 
-# Columns of a node's `drift_stats` row. The first four are the batch that is being gathered.
+# The columns of a node's drift statistics. These names are keys in model files.
 DRIFT_NAMES = (
-    *("rows", "errors", "wins", "losses"),
-    *("past_rows", "past_errors", "alarm", "trial_rows", "trial_wins", "trial_losses", "streak"),
+    # The batch that is being gathered:
+    "rows",
+    "errors",
+    "wins",
+    "losses",
+    # The error rate so far, and the CUSUM:
+    "past_rows",
+    "past_errors",
+    "alarm",
+    # The alternative's trial:
+    "trial_rows",
+    "trial_wins",
+    "trial_losses",
+    "streak",
 )
-BATCH_COLUMNS, DRIFT_COLUMNS = 4, len(DRIFT_NAMES)
+DRIFT_COLUMNS = len(DRIFT_NAMES)
+BATCH_COLUMNS = DRIFT_NAMES.index("past_rows")
 ROWS, ERRORS, WINS, LOSSES = range(BATCH_COLUMNS)
-PAST_ROWS, PAST_ERRORS, ALARM, TRIAL_ROWS, TRIAL_WINS, TRIAL_LOSSES, STREAK = range(4, DRIFT_COLUMNS)
+PAST_ROWS, PAST_ERRORS, ALARM, TRIAL_ROWS, TRIAL_WINS, TRIAL_LOSSES, STREAK = range(
+    BATCH_COLUMNS, DRIFT_COLUMNS
+)
 
-WAIT, SPROUT, SWAP, DROP = range(4)
+# Verdicts on a node.
+WAIT = 0
+SPROUT = 1  # start an alternative, in place of any that it has
+SWAP = 2  # put the alternative in its place
+DROP = 3  # discard the alternative
 
+# A lone learner judges a node after this much weight.
 BATCH_ROWS = 32.0
+# The usual error rate counts once it rests on the first of these, and forgets beyond the second.
 _LEAST_PAST_ROWS = 100.0
 _MOST_PAST_ROWS = 5000.0
 # The alarm looks for the odds of an error growing by this factor.
 _ODDS_RATIO = 2.0
+# It goes off when the log likelihood ratio for that passes this.
 _ALARM_LOG_ODDS = 4.5
 # Errors come in runs, so this is far more than independent rows would need.
 _SWAP_DEVIATIONS = 6.0
@@ -37,7 +63,9 @@ _LEAST_TRIAL_BATCHES = 4
 _MOST_TRIAL_ROWS = 10_000.0
 
 # What is left of a streak after a row that just one of the two got right, and after any other row.
-_STREAK_AFTER_DUEL, _STREAK_AFTER_DRAW = 0.6, 0.98
+_STREAK_AFTER_DUEL = 0.6
+_STREAK_AFTER_DRAW = 0.98
+# An alternative answers in place of the tree while its streak is above this.
 LEAST_STREAK = 0.5
 
 
@@ -48,40 +76,45 @@ def streak_after(streak: float, outcome: int) -> float:
 
 
 @lean_kernel
-def judge(drift_stats: np.ndarray, on_trial: bool) -> int:
-    """Take in a node's batch, and say what should happen at the node."""
-    alarmed = _raise_alarm(drift_stats)
-    verdict = _weigh_trial(drift_stats, alarmed) if on_trial else SPROUT if alarmed else WAIT
+def judge(stats: np.ndarray, on_trial: bool) -> int:
+    """Take in the batch in a node's drift statistics, empty it, and return the verdict on the node."""
+    alarmed = _raise_alarm(stats)
+    verdict = SPROUT if alarmed else WAIT
+    if on_trial:
+        verdict = _weigh_trial(stats, alarmed)
     for column in range(BATCH_COLUMNS):
-        drift_stats[column] = 0.0
+        stats[column] = 0.0
     return verdict
 
 
 @hot_kernel
-def _raise_alarm(drift_stats: np.ndarray) -> bool:
-    rows, errors = drift_stats[ROWS], drift_stats[ERRORS]
-    if drift_stats[PAST_ROWS] >= _LEAST_PAST_ROWS:
-        usual = (drift_stats[PAST_ERRORS] + 1.0) / (drift_stats[PAST_ROWS] + 2.0)
+def _raise_alarm(stats: np.ndarray) -> bool:
+    """Add the batch to the CUSUM and to the usual error rate, and say whether the alarm is on."""
+    rows = stats[ROWS]
+    errors = stats[ERRORS]
+    if stats[PAST_ROWS] >= _LEAST_PAST_ROWS:
+        usual = (stats[PAST_ERRORS] + 1.0) / (stats[PAST_ROWS] + 2.0)
         evidence = errors * math.log(_ODDS_RATIO) - rows * math.log1p(usual * (_ODDS_RATIO - 1.0))
-        drift_stats[ALARM] = max(drift_stats[ALARM] + evidence, 0.0)
-    kept = min(1.0, _MOST_PAST_ROWS / (drift_stats[PAST_ROWS] + rows))
-    drift_stats[PAST_ROWS] = kept * (drift_stats[PAST_ROWS] + rows)
-    drift_stats[PAST_ERRORS] = kept * (drift_stats[PAST_ERRORS] + errors)
-    return drift_stats[ALARM] > _ALARM_LOG_ODDS
+        stats[ALARM] = max(stats[ALARM] + evidence, 0.0)
+    kept = min(1.0, _MOST_PAST_ROWS / (stats[PAST_ROWS] + rows))
+    stats[PAST_ROWS] = kept * (stats[PAST_ROWS] + rows)
+    stats[PAST_ERRORS] = kept * (stats[PAST_ERRORS] + errors)
+    return stats[ALARM] > _ALARM_LOG_ODDS
 
 
 @hot_kernel
-def _weigh_trial(drift_stats: np.ndarray, alarmed: bool) -> int:
-    drift_stats[TRIAL_ROWS] += drift_stats[ROWS]
-    drift_stats[TRIAL_WINS] += drift_stats[WINS]
-    drift_stats[TRIAL_LOSSES] += drift_stats[LOSSES]
-    lead = drift_stats[TRIAL_WINS] - drift_stats[TRIAL_LOSSES]
-    clear = abs(lead) > _SWAP_DEVIATIONS * math.sqrt(drift_stats[TRIAL_WINS] + drift_stats[TRIAL_LOSSES])
+def _weigh_trial(stats: np.ndarray, alarmed: bool) -> int:
+    """Add the batch to the alternative's trial, and return the verdict by McNemar's test."""
+    stats[TRIAL_ROWS] += stats[ROWS]
+    stats[TRIAL_WINS] += stats[WINS]
+    stats[TRIAL_LOSSES] += stats[LOSSES]
+    lead = stats[TRIAL_WINS] - stats[TRIAL_LOSSES]
+    clear = abs(lead) > _SWAP_DEVIATIONS * math.sqrt(stats[TRIAL_WINS] + stats[TRIAL_LOSSES])
     if lead > 0:
         return SWAP if clear else WAIT
     if clear:
         # A young alternative is expected to lose, so its early losses are not held against it.
-        drift_stats[TRIAL_WINS] = drift_stats[TRIAL_LOSSES] = 0.0
-    if alarmed and drift_stats[TRIAL_ROWS] >= _LEAST_TRIAL_BATCHES * max(drift_stats[ROWS], BATCH_ROWS):
+        stats[TRIAL_WINS] = stats[TRIAL_LOSSES] = 0.0
+    if alarmed and stats[TRIAL_ROWS] >= _LEAST_TRIAL_BATCHES * max(stats[ROWS], BATCH_ROWS):
         return SPROUT
-    return DROP if drift_stats[TRIAL_ROWS] > _MOST_TRIAL_ROWS else WAIT
+    return DROP if stats[TRIAL_ROWS] > _MOST_TRIAL_ROWS else WAIT

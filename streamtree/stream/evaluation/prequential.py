@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from math import isnan
 from time import perf_counter
 from typing import Any
 
@@ -63,7 +64,8 @@ def evaluate(
         )
     if window < 1 or delay < 0:
         raise InputError(f"window must be at least 1 and delay at least 0, not {window} and {delay}")
-    source, labels = resolve(source, rows, seed, drift), LabelEncoder()
+    source = resolve(source, rows, seed, drift)
+    labels = LabelEncoder()
     steps = predict_steps(
         model, source, labels, window, delay, label=label, time=time, drop=drop, rows=rows, options=options
     )
@@ -94,7 +96,7 @@ def predict_steps(
         return _compiled_steps(model, batches, labels, window)
     if memory.is_stream(source) and time is None and not drop and options is None:
         # Untouched, since a pipeline may want text or any other object.
-        labelled = (example for example in memory.examples(source, rows) if not is_missing(example[1]))
+        labelled = ((x, y) for x, y in memory.examples(source, rows) if not is_missing(y))
         return _dict_steps(model, islice(labelled, rows), labels, window, delay)
     return _dict_steps(model, (pair for batch in batches for pair in _examples(batch)), labels, window, delay)
 
@@ -102,6 +104,7 @@ def predict_steps(
 def score_steps(
     model: Any, steps: Iterable[Step], window: int, delay: int, progress: Callable[[int], None] | None
 ) -> pa.Table:
+    """The table of `evaluate`. No step may cross the end of a window."""
     board = Scoreboard(delay)
     for step in steps:
         board.add(*step)
@@ -117,10 +120,12 @@ def score_steps(
 
 
 def _size(model: Any) -> tuple[int | None, int | None]:
+    """A model's leaves and nodes, or None for a model that does not tell."""
     return getattr(model, "n_leaves", None), getattr(model, "n_nodes", None)
 
 
 def _compiled_steps(model: Any, batches: Iterable[Rows], labels: LabelEncoder, window: int) -> Iterator[Step]:
+    """Run one of our own trees over whole batches, cut at the ends of windows."""
     done = 0
     for batch in batches:
         # A model that has learned before may predict a class that the source has yet to show.
@@ -131,16 +136,19 @@ def _compiled_steps(model: Any, batches: Iterable[Rows], labels: LabelEncoder, w
             # A tree that splits at once, so that loading the kernels is not timed.
             type(model)(grace_period=2, tau=10).learn_many(np.eye(2), [0, 1])
         while len(batch):
-            part, batch = batch[: window - done % window], batch[window - done % window :]
+            left_in_window = window - done % window
+            part = batch[:left_in_window]
+            batch = batch[left_in_window:]
             started = perf_counter()
             predicted = model._prequential_rows(part)
-            yield codes[part.y], codes[predicted], perf_counter() - started
+            yield Step(codes[part.y], codes[predicted], perf_counter() - started)
             done += len(part)
 
 
 def _dict_steps(
     model: Any, examples: Iterator[_Example], labels: LabelEncoder, window: int, delay: int
 ) -> Iterator[Step]:
+    """Run any river classifier row by row, holding each label back for `delay` rows."""
     done = 0
     waiting: deque[_Example] = deque()
     while part := list(islice(examples, min(window - done % window, _DICTS_AT_ONCE))):
@@ -150,12 +158,13 @@ def _dict_steps(
         predicted = []
         started = perf_counter()
         for example in part:
-            predicted.append(model.predict_one(example[0]))
+            x, _ = example
+            predicted.append(model.predict_one(x))
             waiting.append(example)
             if len(waiting) >= delay:
                 model.learn_one(*waiting.popleft())
         seconds = perf_counter() - started
-        yield y, labels.learn(predicted, allow_missing=True), seconds
+        yield Step(y, labels.learn(predicted, allow_missing=True), seconds)
     for example in waiting:
         model.learn_one(*example)
 
@@ -165,7 +174,7 @@ def _examples(batch: Rows) -> Iterator[_Example]:
     schema = batch.schema
     coded = [(name, known) for name, known in zip(schema.features, schema.categories, strict=True) if known]
     for values, code in zip(batch.X, batch.y.tolist(), strict=True):
-        x = {name: v for name, v in zip(schema.features, values.tolist(), strict=True) if v == v}
+        x = {name: v for name, v in zip(schema.features, values.tolist(), strict=True) if not isnan(v)}
         for name, known in coded:
             if name in x:
                 x[name] = known[int(x[name])]

@@ -2,15 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from streamtree.data import metrics
-
-# Codes of labels and of predictions, and the model's seconds, for some rows of one window.
-Step = tuple[np.ndarray, np.ndarray, float]
 
 _SCORES = ("accuracy", "kappa", "kappa_temporal", "macro_f1", "majority_accuracy", "repeat_accuracy")
 SCHEMA = pa.schema(
@@ -20,6 +17,30 @@ SCHEMA = pa.schema(
 )
 _WINDOWS_AT_ONCE = 256
 
+# The rows of a scoreboard's counts, which have a column for each class.
+_N_COUNTS = 5
+_HITS, _ACTUAL, _PREDICTED, _MAJORITY_HITS, _REPEAT_HITS = range(_N_COUNTS)
+# A class code fits in this many bits.
+_CLASS_BITS = 20
+
+
+class Step(NamedTuple):
+    """What a model made of some rows of one window."""
+
+    y: np.ndarray  # class codes
+    predicted: np.ndarray  # class codes, or -1 for no prediction
+    seconds: float  # spent in the model
+
+
+class _Window(NamedTuple):
+    """The running totals at the end of a window, and the model's size then."""
+
+    counts: np.ndarray
+    n_rows: int
+    seconds: float
+    leaves: int | None
+    nodes: int | None
+
 
 class Baselines:
     """Predicts the commonest label so far, and the latest, from the labels that have arrived."""
@@ -28,6 +49,7 @@ class Baselines:
         self._lag = max(delay, 1)
         self._counts = np.zeros(0, np.int64)
         self._leader = np.int64(0)
+        # Guesses that rest on labels which have yet to arrive.
         self._waiting = np.zeros((2, 0), np.int64)
 
     def predict(self, y: np.ndarray) -> np.ndarray:
@@ -41,13 +63,14 @@ class Baselines:
         """The commonest class after each row; the earlier class wins a tie."""
         added = np.bincount(y, minlength=len(self._counts))
         self._counts = _widened(self._counts, len(added)) + added
+        # For each row, how often its own class has come so far.
         order = np.argsort(y, kind="stable")
         count = np.empty(len(y), np.int64)
         count[order] = np.arange(1, len(y) + 1) + (self._counts - added.cumsum())[y[order]]
         # Counts only grow, so the leader is the running maximum of (count, -class), packed in one number.
-        leaders = np.maximum(np.maximum.accumulate((count << 20) - y), self._leader)
+        leaders = np.maximum(np.maximum.accumulate((count << _CLASS_BITS) - y), self._leader)
         self._leader = leaders[-1]
-        return -leaders % (1 << 20)
+        return -leaders % (1 << _CLASS_BITS)
 
 
 class Confusion:
@@ -57,9 +80,10 @@ class Confusion:
         self._pairs: Counter[tuple[int, int]] = Counter()
 
     def counting(self, steps: Iterable[Step]) -> Iterator[Step]:
-        for y, predicted, seconds in steps:
-            self._pairs.update(zip(y.tolist(), predicted.tolist(), strict=True))
-            yield y, predicted, seconds
+        """Yield the steps unchanged, counting each on its way."""
+        for step in steps:
+            self._pairs.update(zip(step.y.tolist(), step.predicted.tolist(), strict=True))
+            yield step
 
     def matrix(self, n_classes: int) -> np.ndarray:
         """True classes by predicted ones, without the rows that had no prediction."""
@@ -75,9 +99,9 @@ class Scoreboard:
         self.n_rows = 0
         self._baselines = Baselines(delay)
         self._seconds = 0.0
-        # For each class: the model's hits, its rows, its predictions, and the two baselines' hits.
-        self._counts = self._scored = np.zeros((5, 1), np.int64)
-        self._closed: list[tuple[np.ndarray, int, float, int | None, int | None]] = []
+        self._counts = np.zeros((_N_COUNTS, 1), np.int64)
+        self._scored = self._counts  # as they were after the last window that is in `_batches`
+        self._closed: list[_Window] = []
         self._batches: list[pa.RecordBatch] = []
 
     def add(self, y: np.ndarray, predicted: np.ndarray, seconds: float) -> None:
@@ -87,15 +111,18 @@ class Scoreboard:
         answered = predicted >= 0
         majority, repeat = (y[answered & (guess == y)] for guess in self._baselines.predict(y))
         width = max(self._counts.shape[1], y.max() + 1, predicted.max() + 1)
+        # In the order of the rows of `_counts`.
         codes = (y[y == predicted], y[answered], predicted[answered], majority, repeat)
         self._counts = _widened(self._counts, width) + [np.bincount(c, minlength=width) for c in codes]
 
     def close_window(self, leaves: int | None, nodes: int | None) -> None:
+        """End a window here. Windows are scored many at once, which is quicker."""
         if len(self._closed) == _WINDOWS_AT_ONCE:
             self._score_closed()
-        self._closed.append((self._counts, self.n_rows, self._seconds, leaves, nodes))
+        self._closed.append(_Window(self._counts, self.n_rows, self._seconds, leaves, nodes))
 
     def table(self) -> pa.Table:
+        """A row of `SCHEMA` for each closed window."""
         if self._closed:
             self._score_closed()
         return pa.Table.from_batches(self._batches, SCHEMA).combine_chunks()
@@ -103,26 +130,32 @@ class Scoreboard:
     def _score_closed(self) -> None:
         counts, rows, seconds, leaves, nodes = zip(*self._closed, strict=True)
         totals = np.stack([_widened(part, self._counts.shape[1]) for part in (self._scored, *counts)])
-        unpredicted = rows - totals[1:, 1].sum(axis=-1)
+        so_far = totals[1:]
+        in_window = np.diff(totals, axis=0)
+        unpredicted = rows - so_far[:, _ACTUAL].sum(axis=-1)
         speed = metrics.ratio(np.array(rows), np.array(seconds))
-        scores = [*_scores(totals[1:]), *_scores(np.diff(totals, axis=0))]
+        scores = [*_scores(so_far), *_scores(in_window)]
         self._batches.append(
             pa.record_batch([rows, unpredicted, *scores, speed, leaves, nodes], schema=SCHEMA)
         )
-        self._scored, self._closed = counts[-1], []
+        self._scored = counts[-1]
+        self._closed = []
 
 
 def _scores(counts: np.ndarray) -> list[Any]:
     """`_SCORES` of each window's counts; null where no row had a prediction."""
-    margins = metrics.Margins(*(counts[:, part].astype(np.float64) for part in range(3)))
-    n_rows, accuracy = margins.actual.sum(axis=-1), metrics.accuracy(margins)
-    majority, repeat = (metrics.ratio(counts[:, part].sum(axis=-1), n_rows) for part in (3, 4))
-    kappas = metrics.kappa(margins), metrics.gain_over(accuracy, repeat)
-    scores = (accuracy, *kappas, metrics.macro_f1(margins), majority, repeat)
+    margins = metrics.Margins(*(counts[:, part].astype(np.float64) for part in (_HITS, _ACTUAL, _PREDICTED)))
+    n_rows = margins.actual.sum(axis=-1)
+    accuracy = metrics.accuracy(margins)
+    majority = metrics.ratio(counts[:, _MAJORITY_HITS].sum(axis=-1), n_rows)
+    repeat = metrics.ratio(counts[:, _REPEAT_HITS].sum(axis=-1), n_rows)
+    kappa_temporal = metrics.gain_over(accuracy, repeat)
+    scores = (accuracy, metrics.kappa(margins), kappa_temporal, metrics.macro_f1(margins), majority, repeat)
     return [pa.array(score, mask=n_rows == 0) for score in scores]
 
 
 def _widened(counts: np.ndarray, n_classes: int) -> np.ndarray:
+    """Counts with zeros for the classes that have come since."""
     if counts.shape[-1] == n_classes:
         return counts
     return np.pad(counts, [(0, 0)] * (counts.ndim - 1) + [(0, n_classes - counts.shape[-1])])

@@ -1,1 +1,6 @@
-"""How a Hoeffding tree grows: the pass over rows, the split rule, and the edits to its shape."""
+"""How a Hoeffding tree grows.
+
+`learner` drives it: `passes` takes rows to their leaves, `split_rule` says when a leaf splits,
+`split_search` finds where, `splitting` prepares the children, and `tree` makes the edit.
+`pruning` undoes splits when memory runs short.
+"""

@@ -1,36 +1,29 @@
 """One learner on one stream: it runs the compiled pass, and edits the tree whenever that pauses."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from streamtree._kernel import fixed_types, lean_kernel
-from streamtree.stream.drift.detection import DROP, SPROUT
+from streamtree.stream.drift.detection import DROP, SPROUT, SWAP
 from streamtree.stream.growth.passes import (
     ADAPT,
     CHECK_FOR_SPLIT,
     COUNT,
     MONITOR,
+    NODE,
     PAUSE,
+    REASON,
     LearningArrays,
     PredictionArrays,
     learn_pass,
 )
-from streamtree.stream.growth.split_rule import check_leaf, evidence_needed
-from streamtree.stream.growth.split_search import Search, count_present, scaled_gap, search_leaf
+from streamtree.stream.growth.split_rule import Bound, check_leaf, may_split
+from streamtree.stream.growth.split_search import Search
 from streamtree.stream.growth.tree import GrowingTree
-from streamtree.stream.leaves.predictor import total_of
-
-
-class _Schedule(NamedTuple):
-    grace_period: float
-    tau: float
-    least_evidence: float
-    mode: int
 
 
 def full_mode(tree: GrowingTree) -> int:
-    return COUNT | ADAPT | PAUSE | MONITOR * tree.settings.adaptive
+    """The mode of a pass in which a tree learns and grows by itself."""
+    return COUNT | ADAPT | PAUSE | (MONITOR if tree.settings.adaptive else 0)
 
 
 def predict_then_learn(
@@ -41,73 +34,80 @@ def predict_then_learn(
     tie_ranks: np.ndarray,
     mode: int | None = None,
 ) -> np.ndarray:
-    """Learn the rows in order, and return the class code that was predicted for each just before."""
-    predicted, done = np.empty(len(y), np.int32), 0
-    mode, settings = full_mode(tree) if mode is None else mode, tree.settings
-    schedule = _Schedule(
-        float(settings.grace_period), float(settings.tau), evidence_needed(2, settings), mode
-    )
+    """Learn the rows in order, and return the class code that was predicted for each just before.
+
+    The tree comes out the same however the rows are cut into calls. `mode` is `full_mode` by default.
+    """
+    if mode is None:
+        mode = full_mode(tree)
+    settings = tree.settings
+    bound = Bound(settings.criterion, float(settings.delta), float(settings.tau))
+    grace_period = float(settings.grace_period)
+    predicted = np.empty(len(y), np.int32)
+    done = 0
     while done < len(y):
-        rest = X[done:], y[done:], weights[done:], predicted[done:]
-        advanced, waiting = _learn_until_due(
-            tree.prediction_arrays, tree.learning_arrays, tree.search, schedule, *rest
+        n_rows, n_pending = _learn_until_due(
+            tree.prediction_arrays,
+            tree.learning_arrays,
+            X[done:],
+            y[done:],
+            weights[done:],
+            predicted[done:],
+            mode,
+            tree.search,
+            bound,
+            grace_period,
         )
-        done += advanced
-        handle_pending(tree, waiting, tie_ranks)
+        done += n_rows
+        handle_pending(tree, n_pending, tie_ranks)
     return predicted
 
 
 @fixed_types
 @lean_kernel
 def _learn_until_due(
-    reader: PredictionArrays,
-    writer: LearningArrays,
-    search: Search,
-    schedule: _Schedule,
+    arrays: PredictionArrays,
+    learning: LearningArrays,
     X: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray,
     out: np.ndarray,
+    mode: int,
+    search: Search,
+    bound: Bound,
+    grace_period: float,
 ) -> tuple[int, int]:
-    """`learn_rows`, but it passes over the checks that cannot meet the bound, which are nearly all."""
+    """`learn_pass`, but it does not return to Python for a leaf that cannot split, as nearly none can."""
     done = 0
     while True:
-        advanced, waiting = learn_pass(
-            reader, writer, X[done:], y[done:], weights[done:], out[done:], schedule.mode
-        )
-        done += advanced
-        if waiting != 1 or writer.pending[0, 1] != CHECK_FOR_SPLIT:
-            return done, waiting
-        leaf = writer.pending[0, 0]
-        statistics = writer.statistics[reader.nodes.child[leaf]]
-        class_weights = statistics[: reader.layout.n_classes]
-        # The margin leaves a close call to `check_leaf`.
-        weight = 1.001 * total_of(class_weights)
-        if weight * schedule.tau**2 > schedule.least_evidence:
-            return done, waiting
-        best, runner_up = search_leaf(search, statistics)
-        gap = scaled_gap(best - runner_up, search.criterion, count_present(class_weights))
-        if weight * gap**2 > schedule.least_evidence:
-            return done, waiting
-        writer.weight_until_check[leaf] = schedule.grace_period
+        n_rows, n_pending = learn_pass(arrays, learning, X[done:], y[done:], weights[done:], out[done:], mode)
+        done += n_rows
+        if n_pending != 1 or learning.pending[0, REASON] != CHECK_FOR_SPLIT:
+            return done, n_pending
+        leaf = learning.pending[0, NODE]
+        if may_split(search, learning.statistics[arrays.nodes.child[leaf]], bound):
+            return done, n_pending
+        learning.weight_until_check[leaf] = grace_period
 
 
-def handle_pending(tree: GrowingTree, waiting: int, tie_ranks: np.ndarray) -> None:
-    entries = tree.learning_arrays.pending[:waiting].tolist()
-    for node, reason in entries:
+def handle_pending(tree: GrowingTree, n_pending: int, tie_ranks: np.ndarray) -> None:
+    """Do what a pass paused for: attempt the splits that are due, and then act on its verdicts on drift."""
+    pending = tree.learning_arrays.pending[:n_pending].tolist()
+    for node, reason in pending:
         if reason == CHECK_FOR_SPLIT:
             try_split(tree, node, tie_ranks)
     # Deepest first, since a swap frees the nodes below it.
-    for node, reason in reversed(entries):
+    for node, reason in reversed(pending):
         if reason == SPROUT and tree.can_sprout(node):
-            tree.sprout(node, np.zeros(tree.predictors.shape[1]), np.zeros(len(tie_ranks)))
+            tree.sprout(node, predictor=np.zeros(tree.predictors.shape[1]), widths=np.zeros(len(tie_ranks)))
         elif reason in (SPROUT, DROP):
             tree.drop(node)
-        elif reason != CHECK_FOR_SPLIT:
+        elif reason == SWAP:
             tree.swap(node)
 
 
 def try_split(tree: GrowingTree, leaf: int, tie_ranks: np.ndarray) -> None:
+    """Split a leaf if the tree has room and the split rule agrees. Otherwise its grace period starts anew."""
     tree.weight_until_check[leaf] = tree.settings.grace_period
     if tree.has_room(leaf):
         check = check_leaf(tree.search, tree.statistics[tree.child.item(leaf)], tree.settings, tie_ranks)

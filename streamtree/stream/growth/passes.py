@@ -1,6 +1,9 @@
-"""Compiled passes over rows: test-then-train, and prediction alone."""
+"""Compiled passes over rows: test-then-train (`learn_pass`), and prediction alone.
 
-import math
+A pass never changes the tree's shape. Where a leaf may split or an alternative needs a decision, it
+pauses, and `learner` edits the tree. Rows are encoded, and must fit the layout: nothing is checked here.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +22,13 @@ from streamtree.stream.drift.detection import (
     streak_after,
 )
 from streamtree.stream.leaves.layout import N_TRUSTS, LeafLayout, Starts, starts_of, unsigned
+from streamtree.stream.leaves.naive_bayes import learn_features, log_likelihoods
 from streamtree.stream.leaves.predictor import (
     ADAPTIVE,
+    LIKELIHOODS,
     MAJORITY,
-    learn_features,
-    log_likelihoods,
+    SCORES,
+    fill_probabilities,
     score_classes,
     trust_level,
     wrong_levels,
@@ -31,108 +36,89 @@ from streamtree.stream.leaves.predictor import (
 from streamtree.stream.leaves.statistics import count_row
 from streamtree.tree.nodes import LEAF, Nodes, child_for, find_leaf
 
-# What a pass does with each row once it has predicted it; they combine as bits.
+# A pass's *mode* says what it does with each row once it has predicted it. These combine as bits.
 COUNT = 1  # add it to the leaf's statistics
 ADAPT = 2  # add it to the leaf's predictor, and to the streaks of the alternatives on its path
-MONITOR = 4  # count the outcome at each node on its path
-PAUSE = 8  # stop when a node needs pending
+MONITOR = 4  # add the outcome to the drift statistics of each node on its path
+PAUSE = 8  # stop after a row that leaves a node pending
+
+# Columns of `pending`. A reason is a verdict on drift, or CHECK_FOR_SPLIT.
+NODE, REASON = range(2)
+CHECK_FOR_SPLIT = -1
 
 NO_ALTERNATIVE = -1
-# An entry of `pending` is a node and a verdict on drift, or this.
-CHECK_FOR_SPLIT = -1
+# So many rows are routed to their leaves at once.
 ROWS_AHEAD = 16
 
 
 class PredictionArrays(NamedTuple):
-    """What prediction needs."""
+    """What a kernel needs of a `GrowingTree` to predict. The arrays are the tree's own, not copies."""
 
-    nodes: Nodes  # a leaf's `child` is its row in `predictors` and `statistics`
+    nodes: Nodes  # a leaf's `child` is its slot: its row in `predictors` and `statistics`
     layout: LeafLayout
     leaf_prediction: int
     nb_threshold: float
     predictors: np.ndarray
-    evidence: np.ndarray  # scratch: a row's log likelihood for each class, and then its score
+    evidence: np.ndarray  # scratch: the latest row's LIKELIHOODS and SCORES, for each class
     adaptive: bool
     alternative: np.ndarray  # for each node, the root of the subtree that is on trial there
-    drift_stats: np.ndarray
+    drift_stats: np.ndarray  # nodes x DRIFT_COLUMNS
 
 
 class LearningArrays(NamedTuple):
-    """What learning needs besides."""
+    """What a kernel needs besides, to learn."""
 
     statistics: np.ndarray
-    weight_until_check: np.ndarray  # for each node
-    pending: np.ndarray  # nodes x 2, filled by a pause
-    cells: np.ndarray  # scratch: a row's cell for each feature
+    weight_until_check: np.ndarray  # for each node, what is left of its grace period
+    pending: np.ndarray  # a NODE and a REASON for each thing that the pass paused for
+    bins: np.ndarray  # scratch: a row's bin for each feature
     leaves: np.ndarray  # scratch: the leaves of `ROWS_AHEAD` rows
+
+
+class _Example(NamedTuple):
+    row: np.ndarray
+    label: int
+    weight: float
 
 
 @lean_kernel
 def learn_pass(
-    reader: PredictionArrays,
-    writer: LearningArrays,
+    arrays: PredictionArrays,
+    learning: LearningArrays,
     X: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray,
     out: np.ndarray,
     mode: int,
 ) -> tuple[int, int]:
-    """Predict each row into `out`, then learn it. Returns the rows done and the entries in `pending`."""
-    nodes, drift_stats, at = reader.nodes, reader.drift_stats, starts_of(reader.layout)
+    """Test-then-train, until the rows end or the pass pauses. For each row:
+
+    1. Predict it at its leaf, into `out`.
+    2. Learn it there, and count down the leaf's grace period.
+    3. In an adaptive tree, monitor drift along its path. An alternative there may overrule the prediction.
+
+    Returns the number of rows done, and of entries in `learning.pending`.
+    """
+    at = starts_of(arrays.layout)
     for index in range(len(y)):
         if index % ROWS_AHEAD == 0:
-            _find_leaves(nodes, X[index : index + ROWS_AHEAD], writer.leaves)
-        row, label, weight = X[index], y[index], weights[index]
-        waiting = guess = 0
-        # The first turn is for the tree itself, and each later one for a node on the row's path in it.
-        root, node, best_streak = 0, -1, LEAST_STREAK
-        while True:
-            if root != NO_ALTERNATIVE:
-                leaf = unsigned(
-                    writer.leaves[index % ROWS_AHEAD] if node < 0 else find_leaf(nodes, root, row)
-                )
-                slot = unsigned(nodes.child[leaf])
-                predictor = reader.predictors[slot]
-                answer, _ = _predict(reader, at, predictor, row)
-                if weight > 0.0:
-                    _learn(
-                        reader,
-                        at,
-                        predictor,
-                        writer.statistics[slot],
-                        row,
-                        label,
-                        weight,
-                        mode,
-                        writer.cells,
-                    )
-                writer.weight_until_check[leaf] -= weight
-                if mode & PAUSE and writer.weight_until_check[leaf] <= 0.0:
-                    writer.pending[waiting, 0], writer.pending[waiting, 1] = leaf, CHECK_FOR_SPLIT
-                    waiting += 1
-                if node < 0:
-                    guess = out[index] = answer
-                else:
-                    if drift_stats[node, STREAK] > best_streak:
-                        out[index], best_streak = answer, drift_stats[node, STREAK]
-                    _score_trial(drift_stats[node], int(answer == label) - int(guess == label), weight, mode)
-            if node >= 0 and mode & MONITOR:
-                drift_stats[node, ROWS] += weight
-                drift_stats[node, ERRORS] += weight * (guess != label)
-                if mode & PAUSE and drift_stats[node, ROWS] >= BATCH_ROWS:
-                    verdict = judge(drift_stats[node], root != NO_ALTERNATIVE)
-                    if verdict != WAIT:
-                        writer.pending[waiting, 0], writer.pending[waiting, 1] = node, verdict
-                        waiting += 1
-            if not reader.adaptive or (node >= 0 and nodes.feature[node] == LEAF):
-                break
-            node = 0 if node < 0 else child_for(nodes, node, row)
-            root = reader.alternative[node]
-        if waiting:
-            return index + 1, waiting
+            _find_leaves(arrays.nodes, X[index : index + ROWS_AHEAD], learning.leaves)
+        leaf = learning.leaves[index % ROWS_AHEAD]
+        example = _Example(X[index], y[index], weights[index])
+
+        predicted, _ = _predict(arrays, at, leaf, example.row)
+        _learn(arrays, learning, at, leaf, example, mode)
+        n_pending = _count_down(learning, leaf, example.weight, mode, 0)
+        if arrays.adaptive:
+            predicted, n_pending = _monitor_drift(arrays, learning, at, example, predicted, mode, n_pending)
+
+        out[index] = predicted
+        if n_pending:
+            return index + 1, n_pending
     return len(y), 0
 
 
+# The same pass, for Python to call.
 learn_rows = fixed_types(learn_pass)
 
 
@@ -154,98 +140,158 @@ def _find_leaves(nodes: Nodes, X: np.ndarray, out: np.ndarray) -> None:
 
 
 @hot_kernel
-def _score_trial(drift_stats: np.ndarray, outcome: int, weight: float, mode: int) -> None:
-    if mode & MONITOR and outcome:
-        drift_stats[WINS if outcome > 0 else LOSSES] += weight
-    if mode & ADAPT and weight > 0.0:
-        drift_stats[STREAK] = streak_after(drift_stats[STREAK], outcome)
-
-
-@hot_kernel
-def overruled_at(reader: PredictionArrays, row: np.ndarray) -> int:
-    """The node on a row's path whose alternative answers for it, or -1 if the tree itself does."""
-    node, found, best_streak = 0, -1, LEAST_STREAK
-    while True:
-        if reader.drift_stats[node, STREAK] > best_streak and reader.alternative[node] != NO_ALTERNATIVE:
-            found, best_streak = node, reader.drift_stats[node, STREAK]
-        if reader.nodes.feature[node] == LEAF:
-            return found
-        node = child_for(reader.nodes, node, row)
-
-
-@hot_kernel
-def _predict(reader: PredictionArrays, at: Starts, predictor: np.ndarray, row: np.ndarray) -> tuple[int, int]:
-    """Fill `reader.evidence`, and return the best class and the leaf's level of trust."""
-    if reader.leaf_prediction != MAJORITY:
-        log_likelihoods(reader.layout, at, predictor, row, reader.evidence[0])
-    level = trust_level(at, predictor, reader.leaf_prediction, reader.nb_threshold)
-    return score_classes(at, predictor, reader.evidence, level), level
+def _predict(arrays: PredictionArrays, at: Starts, leaf: int, row: np.ndarray) -> tuple[int, int]:
+    """Fill `arrays.evidence`, and return the best class (-1 if none) and the leaf's level of trust."""
+    predictor = arrays.predictors[unsigned(arrays.nodes.child[unsigned(leaf)])]
+    if arrays.leaf_prediction != MAJORITY:
+        log_likelihoods(arrays.layout, at, predictor, row, arrays.evidence[LIKELIHOODS])
+    level = trust_level(at, predictor, arrays.leaf_prediction, arrays.nb_threshold)
+    return score_classes(at, predictor, arrays.evidence, level), level
 
 
 @hot_kernel
 def _learn(
-    reader: PredictionArrays,
-    at: Starts,
-    predictor: np.ndarray,
-    statistics: np.ndarray,
-    row: np.ndarray,
-    label: int,
-    weight: float,
-    mode: int,
-    cells: np.ndarray,
+    arrays: PredictionArrays, learning: LearningArrays, at: Starts, leaf: int, example: _Example, mode: int
 ) -> None:
-    if reader.leaf_prediction == ADAPTIVE:
-        wrong = wrong_levels(at, predictor, reader.evidence, label)
-        counted, adapted = weight if mode & COUNT else 0.0, weight if mode & ADAPT else 0.0
+    """Add a row to a leaf. It must follow `_predict` for that row and leaf, whose evidence it reads."""
+    row, label, weight = example
+    if weight <= 0.0:
+        return
+    slot = unsigned(arrays.nodes.child[unsigned(leaf)])
+    predictor = arrays.predictors[slot]
+    statistics = learning.statistics[slot]
+    if arrays.leaf_prediction == ADAPTIVE:
+        wrong = wrong_levels(at, predictor, arrays.evidence, label)
+        counted = weight if mode & COUNT else 0.0
+        adapted = weight if mode & ADAPT else 0.0
         for level in range(N_TRUSTS):
-            right = ~wrong >> level & 1
+            right = (~wrong >> level) & 1
             statistics[unsigned(at.hits + level)] += right * counted
             predictor[unsigned(at.hits + level)] += right * adapted
     if mode & COUNT:
-        count_row(reader.layout, at, statistics, row, label, weight, cells)
+        count_row(arrays.layout, at, statistics, row, label, weight, learning.bins)
     if mode & ADAPT:
         predictor[unsigned(label)] += weight
-        if reader.leaf_prediction != MAJORITY:
-            learn_features(reader.layout, at, predictor, row, label, weight)
+        if arrays.leaf_prediction != MAJORITY:
+            learn_features(arrays.layout, at, predictor, row, label, weight)
+
+
+@hot_kernel
+def _count_down(learning: LearningArrays, leaf: int, weight: float, mode: int, n_pending: int) -> int:
+    """Take a row's weight off a leaf's grace period, at whose end it is pending. Returns `n_pending` anew."""
+    learning.weight_until_check[unsigned(leaf)] -= weight
+    if mode & PAUSE and learning.weight_until_check[unsigned(leaf)] <= 0.0:
+        return _add_pending(learning, n_pending, leaf, CHECK_FOR_SPLIT)
+    return n_pending
+
+
+@hot_kernel
+def _add_pending(learning: LearningArrays, n_pending: int, node: int, reason: int) -> int:
+    learning.pending[n_pending, NODE] = node
+    learning.pending[n_pending, REASON] = reason
+    return n_pending + 1
+
+
+@hot_kernel
+def _monitor_drift(
+    arrays: PredictionArrays,
+    learning: LearningArrays,
+    at: Starts,
+    example: _Example,
+    predicted: int,
+    mode: int,
+    n_pending: int,
+) -> tuple[int, int]:
+    """Follow a row's path from the root, given what the tree itself `predicted`. At each node:
+
+    1. If an alternative is on trial, it predicts and learns the row, and is scored against the tree.
+    2. The tree's outcome joins the node's batch, and a full batch is judged.
+
+    Returns the answer, which an alternative gives just where `overruled_at` says so, and `n_pending` anew.
+    """
+    row, label, weight = example
+    answer = predicted
+    best_streak = LEAST_STREAK
+    node = 0
+    while True:
+        stats = arrays.drift_stats[unsigned(node)]
+        alternative = arrays.alternative[unsigned(node)]
+        if alternative != NO_ALTERNATIVE:
+            leaf = find_leaf(arrays.nodes, alternative, row)
+            rival, _ = _predict(arrays, at, leaf, row)
+            _learn(arrays, learning, at, leaf, example, mode)
+            n_pending = _count_down(learning, leaf, weight, mode, n_pending)
+            if stats[STREAK] > best_streak:
+                answer = rival
+                best_streak = stats[STREAK]
+            _score_trial(stats, int(rival == label) - int(predicted == label), weight, mode)
+        if mode & MONITOR:
+            stats[ROWS] += weight
+            stats[ERRORS] += weight * (predicted != label)
+            if mode & PAUSE and stats[ROWS] >= BATCH_ROWS:
+                verdict = judge(stats, alternative != NO_ALTERNATIVE)
+                if verdict != WAIT:
+                    n_pending = _add_pending(learning, n_pending, node, verdict)
+        if arrays.nodes.feature[unsigned(node)] == LEAF:
+            return answer, n_pending
+        node = child_for(arrays.nodes, node, row)
+
+
+@hot_kernel
+def _score_trial(stats: np.ndarray, outcome: int, weight: float, mode: int) -> None:
+    """`outcome` is 1 if only the alternative was right, -1 if only the tree was, and otherwise 0."""
+    if mode & MONITOR and outcome:
+        stats[WINS if outcome > 0 else LOSSES] += weight
+    if mode & ADAPT and weight > 0.0:
+        stats[STREAK] = streak_after(stats[STREAK], outcome)
+
+
+@hot_kernel
+def overruled_at(arrays: PredictionArrays, row: np.ndarray) -> int:
+    """The node on a row's path whose alternative answers for it, or -1 if the tree itself does.
+
+    That is the alternative with the best streak, if it is above `LEAST_STREAK`.
+    """
+    found = -1
+    best_streak = LEAST_STREAK
+    node = 0
+    while True:
+        if arrays.drift_stats[node, STREAK] > best_streak and arrays.alternative[node] != NO_ALTERNATIVE:
+            found = node
+            best_streak = arrays.drift_stats[node, STREAK]
+        if arrays.nodes.feature[node] == LEAF:
+            return found
+        node = child_for(arrays.nodes, node, row)
 
 
 @fixed_types
 @lean_kernel
-def predict_rows(reader: PredictionArrays, X: np.ndarray, out: np.ndarray, probabilities: np.ndarray) -> None:
+def predict_rows(arrays: PredictionArrays, X: np.ndarray, out: np.ndarray, probabilities: np.ndarray) -> None:
     """Fill `out` with class codes, -1 where there is none, and `probabilities` unless it is empty."""
-    at = starts_of(reader.layout)
+    at = starts_of(arrays.layout)
+    no_shares = arrays.evidence[SCORES, :0]  # a lean kernel cannot make an empty array
     for index in range(len(X)):
-        shares = probabilities[index] if len(probabilities) else reader.evidence[1, :0]
-        out[index] = _answer(reader, at, X[index], shares)
+        shares = probabilities[index] if len(probabilities) else no_shares
+        out[index] = _answer(arrays, at, X[index], shares)
 
 
 @fixed_types
 @brief_kernel
-def predict_packed(reader: PredictionArrays, packed: bytes, scratch: np.ndarray, shares: np.ndarray) -> int:
+def predict_packed(arrays: PredictionArrays, packed: bytes, scratch: np.ndarray, shares: np.ndarray) -> int:
     """The same for one row, given as the bytes of its floats, which `scratch` (1 x features) must fit."""
     row = scratch[0]
     raw = row.view(np.uint8)
-    for place in range(len(raw)):
-        raw[place] = packed[place]
-    return _answer(reader, starts_of(reader.layout), row, shares)
+    for index in range(len(raw)):
+        raw[index] = packed[index]
+    return _answer(arrays, starts_of(arrays.layout), row, shares)
 
 
 @hot_kernel
-def _answer(reader: PredictionArrays, at: Starts, row: np.ndarray, shares: np.ndarray) -> int:
-    node = overruled_at(reader, row) if reader.adaptive else -1
-    root = 0 if node < 0 else reader.alternative[node]
-    slot = reader.nodes.child[unsigned(find_leaf(reader.nodes, root, row))]
-    best, level = _predict(reader, at, reader.predictors[unsigned(slot)], row)
+def _answer(arrays: PredictionArrays, at: Starts, row: np.ndarray, shares: np.ndarray) -> int:
+    """A row's class code, or -1. If it has one, `shares` gets the probabilities unless it is empty."""
+    node = overruled_at(arrays, row) if arrays.adaptive else -1
+    root = 0 if node < 0 else arrays.alternative[node]
+    best, level = _predict(arrays, at, find_leaf(arrays.nodes, root, row), row)
     if len(shares) and best >= 0:
-        _normalise(reader.evidence[1], best, level, shares)
+        fill_probabilities(arrays.evidence[SCORES], best, level, shares)
     return best
-
-
-@hot_kernel
-def _normalise(scores: np.ndarray, best: int, level: int, shares: np.ndarray) -> None:
-    total = 0.0
-    for label in range(len(scores)):
-        shares[label] = math.exp(scores[label] - scores[best]) if level else max(scores[label], 0.0)
-        total += shares[label]
-    for label in range(len(scores)):
-        shares[label] /= total

@@ -16,6 +16,7 @@ def prune_to_fit(tree: GrowingTree, layout: LeafLayout) -> None:
     if tree.n_slots > most:
         for node in list(tree.walk()):
             tree.drop(node)
+    # Keyed by the left child.
     parents = {tree.child.item(node): node for node in tree.walk() if not tree.is_leaf(node)}
     twigs = [
         (tree.importance[node], rank, node)
@@ -27,18 +28,23 @@ def prune_to_fit(tree: GrowingTree, layout: LeafLayout) -> None:
         _, rank, node = heapq.heappop(twigs)
         _join_children(tree, node)
         # A left child has an even number, and its sibling the next.
-        if node and _is_twig(tree, parent := parents[node & ~1]):
+        parent = parents.get(node - node % 2)
+        if parent is not None and _is_twig(tree, parent):
             heapq.heappush(twigs, (tree.importance[parent], rank, parent))
     tree.release_spare_slots()
 
 
 def _is_twig(tree: GrowingTree, node: int) -> bool:
+    """Whether both of a branch's children are leaves."""
     left = tree.child.item(node)
     return tree.is_leaf(left) and tree.is_leaf(left + 1)
 
 
 def _join_children(tree: GrowingTree, node: int) -> None:
-    kept, gone = tree.child[tree.child[node] : tree.child[node] + 2]
+    """Make a twig a leaf that knows what its two children knew."""
+    left = tree.child[node]
+    kept = tree.child[left]
+    gone = tree.child[left + 1]
     add_scaled(tree.layout, tree.statistics[kept], tree.statistics[gone], 1.0)
     for predictors in tree.predictors, tree.inherited:
         predictors[kept] = combined(tree.layout, (predictors[kept], 1), (predictors[gone], 1))

@@ -1,4 +1,17 @@
-"""Whether a leaf splits, by the Hoeffding bound, and what its children start from."""
+"""When a leaf splits: the whole Hoeffding rule. `check_leaf` lists its steps.
+
+After rows of weight n, the Hoeffding bound on a mean of independent values with range R is
+
+    epsilon = sqrt(R^2 ln(1/delta) / 2n).
+
+A leaf splits once epsilon is below the gap between its two best features' gains, or below `tau`, which
+calls them tied. Solved for n, that is the *Hoeffding sample size*. The rule is kept in this form, so that
+a network can tell how many more rows to wait for.
+
+`delta` is a setting and not a probability. A gain is no mean of independent values, and a leaf is tested
+again and again: at 1e-7 the root took the worse feature in 28 of 4,000 streams. Nor is this river's test
+at the same `delta`, since Gini gains are scaled up here (`_scaled_gap`), which splits sooner.
+"""
 
 import math
 import zlib
@@ -7,48 +20,95 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree.stream.growth.split_search import Search, scaled_gap, search_splits
+from streamtree._kernel import hot_kernel
+from streamtree.stream.growth.split_search import Search, count_present, search_leaf, search_splits
 from streamtree.stream.growth.splitting import Offspring, offspring_of
+from streamtree.stream.leaves.layout import total_of
 from streamtree.stream.settings import Settings
 from streamtree.tree.criteria import GINI
 
+# `may_split` overstates a leaf's weight by this factor, so that rounding leaves a close call to `check_leaf`.
+_CLOSE_CALL = 1.001
+
+
+class Bound(NamedTuple):
+    """The settings that the bound depends on, in a form that kernels take."""
+
+    criterion: int
+    delta: float
+    tau: float
+
 
 class Check(NamedTuple):
-    weight_needed: float  # the weight at which the bound would be met, if the gains stayed as they are
-    offspring: Offspring | None
+    """The outcome of an attempt to split a leaf."""
+
+    weight_needed: float  # the Hoeffding sample size for today's gains; infinite if no split is in sight
+    offspring: Offspring | None  # None if the leaf stays a leaf
 
 
 def check_leaf(search: Search, vector: np.ndarray, settings: Settings, ranks: np.ndarray) -> Check:
-    """Of equally good features, the one with the highest tie rank wins."""
+    """Decide whether the leaf with the statistics `vector` splits. The tree is not changed.
+
+    A learner asks each time a leaf has gathered `grace_period` more weight, if `max_depth` and `max_size`
+    leave room. The steps:
+
+    1. Keep the leaf if its commonest class has `max_share_to_split` of its weight.
+    2. Find each feature's best binary split. Keep the leaf if none has any gain.
+    3. Find the Hoeffding sample size for the gap between the best feature and the runner-up.
+    4. Keep the leaf unless its weight is above that size.
+    5. Split on the best feature. Of equally good ones, the highest in `ranks` wins.
+    """
     class_weights = vector[: search.layout.n_classes].tolist()
     weight = sum(class_weights)
     if max(class_weights) >= weight * settings.max_share_to_split or not len(ranks):
         return Check(math.inf, None)
+
     best, runner_up = search_splits(search, vector)
     if best <= 0.0:
         return Check(math.inf, None)
-    classes_present = len(class_weights) - class_weights.count(0.0)
-    needed = hoeffding_sample_size(
-        scaled_gap(best - runner_up, settings.criterion, classes_present), classes_present, settings
-    )
-    if weight <= needed:
-        return Check(needed, None)
-    feature = int((search.gains if runner_up < best else np.where(search.gains == best, ranks, -1)).argmax())
-    return Check(needed, offspring_of(search, vector, feature, best * weight))
+
+    n_present = len(class_weights) - class_weights.count(0.0)
+    gap = _scaled_gap(best - runner_up, n_present, settings.criterion)
+    sample_size = hoeffding_sample_size(gap, n_present, settings)
+    if weight <= sample_size:
+        return Check(sample_size, None)
+
+    preference = search.gains if runner_up < best else np.where(search.gains == best, ranks, -1)
+    feature = int(preference.argmax())
+    return Check(sample_size, offspring_of(search, vector, feature, importance=best * weight))
+
+
+@hot_kernel
+def may_split(search: Search, vector: np.ndarray, bound: Bound) -> bool:
+    """Steps 2 to 4 of `check_leaf`, for kernels. False only where `check_leaf` would keep the leaf."""
+    class_weights = vector[: search.layout.n_classes]
+    weight = _CLOSE_CALL * total_of(class_weights)
+    n_present = count_present(class_weights)
+    if weight > hoeffding_sample_size(0.0, n_present, bound):
+        return True  # enough for any gap, so the search is left to `check_leaf`
+    best, runner_up = search_leaf(search, vector)
+    gap = _scaled_gap(best - runner_up, n_present, bound.criterion)
+    return weight > hoeffding_sample_size(gap, n_present, bound)
+
+
+@hot_kernel
+def hoeffding_sample_size(gap: float, n_classes: int, settings: Settings | Bound) -> float:
+    """The weight past which the Hoeffding bound is below `gap`, or below `tau`."""
+    epsilon = max(gap, settings.tau)
+    if epsilon <= 0:
+        return math.inf
+    gain_range = 1.0 if settings.criterion == GINI else math.log2(max(n_classes, 2))
+    return gain_range**2 * -math.log(settings.delta) / 2 / epsilon / epsilon
+
+
+@hot_kernel
+def _scaled_gap(gap: float, n_classes: int, criterion: int) -> float:
+    """Gini gains are at most 1 - 1/K for K classes. They are stretched to fill the bound's range of 1."""
+    if criterion == GINI and n_classes > 1:
+        return gap * n_classes / (n_classes - 1)
+    return gap
 
 
 def tie_ranks(features: Sequence[Hashable], seed: int | None) -> np.ndarray:
-    """Ranks that follow the features' names, and so not the order in which they came."""
+    """Ranks that break ties. They follow the features' names, and so not the order in which they came."""
     return np.array([zlib.crc32(f"{name} {seed}".encode(errors="replace")) for name in features], np.int64)
-
-
-def hoeffding_sample_size(gap: float, n_classes: int, settings: Settings) -> float:
-    """The weight n past which `sqrt(R^2 ln(1/delta) / 2n)` is below the gap, or below tau."""
-    margin = max(gap, settings.tau)
-    return evidence_needed(n_classes, settings) / margin / margin if margin > 0 else math.inf
-
-
-def evidence_needed(n_classes: int, settings: Settings) -> float:
-    """`R^2 ln(1/delta) / 2`, which a leaf's weight times its squared gap must pass."""
-    gain_range = 1.0 if settings.criterion == GINI else math.log2(max(n_classes, 2))
-    return gain_range**2 * -math.log(settings.delta) / 2

@@ -10,10 +10,10 @@ from streamtree.stream.leaves.layout import (
     count_categories,
     count_features,
     statistics_of,
+    total_of,
     unsigned,
 )
-from streamtree.stream.leaves.predictor import total_of
-from streamtree.tree.criteria import GINI, impurity_of, purity_term, split_gain
+from streamtree.tree.criteria import impurity_of, purity_term, split_gain
 
 # Categories are ordered by their share of each of the commonest classes; with two classes that is optimal.
 _ORDERING_CLASSES = 3
@@ -22,89 +22,106 @@ _GAIN_STEPS = 1e12
 
 
 class Search(NamedTuple):
-    """A search's settings, its findings, and its scratch space."""
+    """A search's settings, its findings for the latest leaf, and its scratch space. For one thread only."""
 
     layout: LeafLayout
     criterion: int
-    least_share: float
+    least_share: float  # of the leaf's weight, on each side of a split
+    # Findings:
     gains: np.ndarray  # of each feature's best split
-    missing_left: np.ndarray
-    cell_left: np.ndarray  # for each cell, whether its feature's best split sends it left
-    order: np.ndarray
-    shares: np.ndarray
+    missing_left: np.ndarray  # for each feature, whether that split sends missing values left
+    bin_left: np.ndarray  # for each bin, whether its feature's best split sends it left
+    # Scratch:
+    order: np.ndarray  # a feature's bins, in the order in which they are scanned
+    shares: np.ndarray  # the keys that categories are sorted by
     missing: np.ndarray
     left: np.ndarray
 
 
 class _Scan(NamedTuple):
+    """What a scan along one feature's bins works with. The arrays have a weight for each class."""
+
     criterion: int
     parent_impurity: float
-    least_side: float
-    totals: np.ndarray
-    missing: np.ndarray
-    left: np.ndarray
+    least_side: float  # the least weight on each side of a split
+    totals: np.ndarray  # in the leaf
+    missing: np.ndarray  # of the rows that lack this feature
+    left: np.ndarray  # in the bins scanned so far
 
 
 def make_search(layout: LeafLayout, criterion: int, least_share: float) -> Search:
-    n_features, n_cells = len(layout.first_bin) - 1, layout.first_bin[-1]
-    findings = np.zeros(n_features), np.zeros(n_features, bool), np.zeros(n_cells, bool)
-    scratch = np.zeros(n_cells, np.int64), np.zeros(n_cells), *np.zeros((2, layout.n_classes))
-    return Search(layout, criterion, max(float(least_share), 1e-9), *findings, *scratch)
+    """A search that can be run on any leaf of this layout."""
+    n_features = count_features(layout)
+    n_bins = layout.first_bin[-1]
+    return Search(
+        layout,
+        criterion,
+        least_share=max(float(least_share), 1e-9),  # no side may be empty
+        gains=np.zeros(n_features),
+        missing_left=np.zeros(n_features, bool),
+        bin_left=np.zeros(n_bins, bool),
+        order=np.zeros(n_bins, np.int64),
+        shares=np.zeros(n_bins),
+        missing=np.zeros(layout.n_classes),
+        left=np.zeros(layout.n_classes),
+    )
 
 
 @lean_kernel
 def search_leaf(search: Search, vector: np.ndarray) -> tuple[float, float]:
     """Fill in the findings, and return the two best features' gains. Not splitting has a gain of 0."""
-    layout, order, n_classes = search.layout, search.order, search.layout.n_classes
+    layout = search.layout
     statistics = statistics_of(layout, vector)
-    totals, weight = statistics.class_weights, total_of(statistics.class_weights)
+    totals = statistics.class_weights
+    weight = total_of(totals)
     parent_impurity = impurity_of(totals, search.criterion)
-    scan = _Scan(
-        search.criterion, parent_impurity, search.least_share * weight, totals, search.missing, search.left
-    )
+    least_side = search.least_share * weight
+    scan = _Scan(search.criterion, parent_impurity, least_side, totals, search.missing, search.left)
+    n_orderings = _ORDERING_CLASSES if count_present(totals) > 2 else 1
     best = runner_up = 0.0
-    classes_present = count_present(totals)
     for feature in range(count_features(layout)):
-        start, used = layout.first_bin[feature], int(statistics.used[feature])
-        counts = statistics.counts[start * n_classes : (start + used) * n_classes]
+        start = layout.first_bin[feature]
+        used = int(statistics.used[feature])
+        counts = statistics.counts[start * layout.n_classes : (start + used) * layout.n_classes]
         _count_missing(counts, scan)
         categorical = count_categories(layout, feature) > 0
         search.gains[feature] = 0.0
-        for rank in range(_ORDERING_CLASSES if categorical and classes_present > 2 else 1):
-            occupied = used
+        for rank in range(n_orderings if categorical else 1):
             if categorical:
-                occupied = _order_cells(counts, n_classes, _commonest(totals, rank), order, search.shares)
+                n_ordered = _order_categories(search, counts, _commonest(totals, rank))
             else:
-                for cell in range(used):
-                    order[cell] = cell
-            gain, n_left, missing_left = _best_cut(counts, order[:occupied], scan)
+                n_ordered = used
+                for place in range(used):
+                    search.order[place] = place
+            gain, n_left, missing_left = _best_cut(counts, search.order[:n_ordered], scan)
             if categorical:
                 # Sorting categories by their own labels finds about this much gain in pure noise.
-                gain -= max(occupied - 2, 0) * parent_impurity / weight
+                gain -= max(n_ordered - 2, 0) * parent_impurity / weight
             gain = np.rint(gain * _GAIN_STEPS) / _GAIN_STEPS
             if gain > search.gains[feature]:
-                search.gains[feature], search.missing_left[feature] = gain, missing_left
-                for cell in range(start, start + used):
-                    search.cell_left[cell] = False
-                for place in range(n_left):
-                    search.cell_left[start + order[place]] = True
+                search.gains[feature] = gain
+                search.missing_left[feature] = missing_left
+                _mark_left(search.bin_left[start : start + used], search.order[:n_left])
         runner_up = max(runner_up, min(best, search.gains[feature]))
         best = max(best, search.gains[feature])
     return best, runner_up
 
 
+# The same search, for Python to call.
 search_splits = fixed_types(search_leaf)
 
 
 @hot_kernel
-def scaled_gap(gap: float, criterion: int, n_classes: int) -> float:
-    """Gini gains are at most 1 - 1/K for K classes. Stretched to end at 1, they meet the bound sooner."""
-    return gap * n_classes / (n_classes - 1) if criterion == GINI and n_classes > 1 else gap
+def _mark_left(bin_left: np.ndarray, left_bins: np.ndarray) -> None:
+    for place in range(len(bin_left)):
+        bin_left[place] = False
+    for place in range(len(left_bins)):
+        bin_left[left_bins[place]] = True
 
 
 @hot_kernel
 def count_present(class_weights: np.ndarray) -> int:
-    """Classes with no weight are not counted, so that labels which are yet to come change nothing."""
+    """The number of classes with any weight. Unlike `n_classes`, labels yet to come do not change it."""
     present = 0
     for label in range(len(class_weights)):
         present += class_weights[label] > 0.0
@@ -113,16 +130,18 @@ def count_present(class_weights: np.ndarray) -> int:
 
 @hot_kernel
 def _count_missing(counts: np.ndarray, scan: _Scan) -> None:
+    """Fill `scan.missing` with what a feature's bins lack of the totals, unless that is rounding error."""
     n_classes = len(scan.totals)
     for label in range(n_classes):
         missing = scan.totals[label]
-        for at in range(label, len(counts), n_classes):
-            missing -= counts[unsigned(at)]
+        for index in range(label, len(counts), n_classes):
+            missing -= counts[unsigned(index)]
         scan.missing[label] = missing if missing > 1e-9 * scan.totals[label] else 0.0
 
 
 @hot_kernel
 def _commonest(totals: np.ndarray, rank: int) -> int:
+    """The class at this rank by weight, counting from 0. The earlier class wins a tie."""
     for label in range(len(totals)):
         ahead = 0
         for other in range(len(totals)):
@@ -133,41 +152,51 @@ def _commonest(totals: np.ndarray, rank: int) -> int:
 
 
 @hot_kernel
-def _order_cells(
-    counts: np.ndarray, n_classes: int, label: int, order: np.ndarray, shares: np.ndarray
-) -> int:
-    """List the occupied cells, by their share of `label`, and return their number."""
+def _order_categories(search: Search, counts: np.ndarray, label: int) -> int:
+    """Insertion-sort the occupied bins into `search.order` by their share of `label`, and count them."""
+    n_classes = search.layout.n_classes
+    order = search.order
+    shares = search.shares
     occupied = 0
-    for cell in range(len(counts) // n_classes):
-        weight = total_of(counts[cell * n_classes : (cell + 1) * n_classes])
+    for category in range(len(counts) // n_classes):
+        weight = total_of(counts[category * n_classes : (category + 1) * n_classes])
         if weight > 0.0:
-            share = counts[cell * n_classes + label] / weight
+            share = counts[category * n_classes + label] / weight
             place = occupied
             while place > 0 and shares[place - 1] > share:
-                order[place], shares[place] = order[place - 1], shares[place - 1]
+                order[place] = order[place - 1]
+                shares[place] = shares[place - 1]
                 place -= 1
-            order[place], shares[place] = cell, share
+            order[place] = category
+            shares[place] = share
             occupied += 1
     return occupied
 
 
 @hot_kernel
 def _best_cut(counts: np.ndarray, order: np.ndarray, scan: _Scan) -> tuple[float, int, bool]:
-    """The best gain, how many of the ordered cells go left, and whether missing values do."""
-    n_classes, total = len(scan.totals), total_of(scan.totals)
-    sides_for_missing = 2 if total_of(scan.missing) > 0.0 else 1
-    best, best_cut, best_missing_left = 0.0, 0, False
+    """The best gain, how many of the ordered bins go left, and whether missing values do.
+
+    Each cut is tried with the missing values on the right and then, if there are any, on the left.
+    """
+    n_classes = len(scan.totals)
+    total = total_of(scan.totals)
+    any_missing = total_of(scan.missing) > 0.0
+    best_gain = 0.0
+    best_n_left = 0
+    best_missing_left = False
     for label in range(n_classes):
         scan.left[label] = 0.0
     for place in range(len(order)):
         first = order[place] * n_classes
-        for with_missing in range(sides_for_missing):
+        for with_missing in range(2 if any_missing else 1):
             weight = left_purity = right_purity = 0.0
             for label in range(n_classes):
-                left = scan.left[label] + (
-                    scan.missing[label] if with_missing else counts[unsigned(first + label)]
-                )
-                scan.left[label] = scan.left[label] if with_missing else left
+                if with_missing:
+                    left = scan.left[label] + scan.missing[label]
+                else:
+                    left = scan.left[label] + counts[unsigned(first + label)]
+                    scan.left[label] = left
                 weight += left
                 left_purity += purity_term(left, scan.criterion)
                 right_purity += purity_term(scan.totals[label] - left, scan.criterion)
@@ -176,8 +205,9 @@ def _best_cut(counts: np.ndarray, order: np.ndarray, scan: _Scan) -> tuple[float
             gain = split_gain(
                 scan.parent_impurity, weight, left_purity, total - weight, right_purity, scan.criterion
             )
-            if gain > best + 1 / _GAIN_STEPS:
-                best, best_cut = gain, place + 1
+            if gain > best_gain + 1 / _GAIN_STEPS:
+                best_gain = gain
+                best_n_left = place + 1
                 # Where no value was missing, a later one follows the greater part of the rows.
-                best_missing_left = with_missing == 1 if sides_for_missing == 2 else 2 * weight > total
-    return best, best_cut, best_missing_left
+                best_missing_left = with_missing == 1 if any_missing else 2 * weight > total
+    return best_gain, best_n_left, best_missing_left

@@ -7,13 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree.stream.growth.split_search import Search
+from streamtree.stream.leaves.grids import FINEST_WIDTH
 from streamtree.stream.leaves.layout import count_categories, starts_of, statistics_of
-from streamtree.stream.leaves.statistics import FINEST_WIDTH
 from streamtree.stream.leaves.summaries import Side, inheritance
+
+# A child's bins may be this many times finer than its parent's, and finer again along the split feature.
+_REFINEMENT = 4
+_SPLIT_FEATURE_REFINEMENT = 8
 
 
 @dataclass(frozen=True)
 class Split:
+    """The test at a branch. Numbers up to the threshold go left, as do the listed categories."""
+
     feature: int
     threshold: float  # 0 for a categorical split
     categories: tuple[int, ...]  # the codes that go left; none for a numeric split
@@ -21,45 +27,51 @@ class Split:
 
 
 class Offspring(NamedTuple):
+    """All that it takes to split a leaf, so that every copy of a tree can make the same edit."""
+
     split: Split
     importance: float  # the split's gain times the weight that it was decided on
-    predictors: tuple[np.ndarray, np.ndarray]
-    widths: np.ndarray  # the finest cells that the children may use
+    predictors: tuple[np.ndarray, np.ndarray]  # the left child's and the right child's
+    widths: np.ndarray  # for each feature, the finest bins that the children may use
 
 
 def offspring_of(search: Search, vector: np.ndarray, feature: int, importance: float) -> Offspring:
-    layout, at = search.layout, starts_of(search.layout)
-    start, used = layout.first_bin.item(feature), int(vector.item(at.used + feature))
-    left, missing_left = search.cell_left[start : start + used], search.missing_left.item(feature)
+    """Part a leaf by a feature's best split. `search` must have just been run on its statistics, `vector`."""
+    layout = search.layout
+    at = starts_of(layout)
+    start = layout.first_bin.item(feature)
+    stop = start + int(vector.item(at.used + feature))
+    left = search.bin_left[start:stop]
     right = ~left
+    missing_left = search.missing_left.item(feature)
     if count_categories(layout, feature):
         counts = statistics_of(layout, vector).counts.reshape(-1, layout.n_classes)
-        weights = counts[start : start + used].sum(axis=1)
+        weights = counts[start:stop].sum(axis=1)
         right &= weights > 0
         # Unseen categories go right, so that should be the heavier side.
         if right.any() and weights[left].sum() > weights[right].sum():
-            left, right, missing_left = right, left, not missing_left
+            left, right = right, left
+            missing_left = not missing_left
         split = Split(feature, 0.0, tuple(np.flatnonzero(left).tolist()), missing_left)
     else:
-        edges = vector[at.edges + start : at.edges + start + used].tolist()
-        split = Split(
-            feature, _threshold(edges, left.tolist(), vector.item(at.widths + feature)), (), missing_left
-        )
+        edges = vector[at.edges + start : at.edges + stop].tolist()
+        threshold = _threshold(edges, left.tolist(), width=vector.item(at.widths + feature))
+        split = Split(feature, threshold, (), missing_left)
 
     to_left = inheritance(layout, vector, Side(feature, left, missing_left))
     to_right = inheritance(layout, vector, Side(feature, right, not missing_left))
-    # Children may see finer than their parent, most of all along the feature that parts them.
-    widths = vector[at.widths : at.used] / 4
-    widths[feature] /= 8
+    widths = vector[at.widths : at.used] / _REFINEMENT
+    widths[feature] /= _SPLIT_FEATURE_REFINEMENT
     widths[widths < FINEST_WIDTH] = 0.0
     return Offspring(split, importance, (to_left, to_right), widths)
 
 
 def _threshold(edges: list[float], left: list[bool], width: float) -> float:
-    """Midway across the gap between the two sides' cells. It is infinite if only missing values go right."""
-    last = len(left) - 1 - left[::-1].index(True)
-    if last == len(edges) - 1:
+    """Midway across the gap between the two sides' bins. It is infinite if only missing values go right."""
+    last_left = len(left) - 1 - left[::-1].index(True)
+    if last_left == len(edges) - 1:
         return math.inf
-    below, above = edges[last], edges[last + 1] - width
+    below = edges[last_left]
+    above = edges[last_left + 1] - width
     middle = (below + above) / 2
     return middle if below <= middle < above else below

@@ -25,6 +25,7 @@ from streamtree.stream.leaves.layout import (
     starts_of,
     statistics_size,
 )
+from streamtree.stream.leaves.predictor import EVIDENCE_ROWS
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.settings import Settings
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, pack_categories, unpack_categories
@@ -49,15 +50,25 @@ _SHARE_FOR_ALTERNATIVES = 0.1
 
 
 def most_leaves(layout: LeafLayout, settings: Settings) -> int:
+    """How many leaves of this layout fit in `max_size`. It is at least 1."""
     leaf_bytes = 8 * (statistics_size(layout) + 2 * predictor_size(layout)) + _NODE_BYTES_PER_LEAF
     return max(int(min(settings.max_size * 2**20 / leaf_bytes, 2**30)), 1)
 
 
 class GrowingTree:
-    """Node 0 is the root. Nodes come in pairs, and each leaf has a *slot*: its row in the leaf arrays."""
+    """A binary tree in flat arrays, which kernels learn in and these methods reshape.
+
+    Node 0 is the root. Nodes come in pairs: a left child has an even number, and its sibling the next.
+    Each leaf has a *slot*, its row in the leaf arrays, and keeps that in `child`. Freed pairs and slots
+    are reused lowest first, so the same edits always give the same numbers.
+
+    An edit may replace any array, so hold none across one, nor `prediction_arrays` or `learning_arrays`.
+    """
 
     def __init__(self, layout: LeafLayout, settings: Settings) -> None:
-        self.layout, self.settings = layout, settings
+        self.layout = layout
+        self.settings = settings
+        # An entry for each node. The first four arrays are those of `Nodes`.
         self.feature = np.full(2, LEAF, np.int32)
         self.threshold = np.zeros(2)
         self.rule = np.zeros(2, np.uint8)
@@ -67,11 +78,14 @@ class GrowingTree:
         self.weight_until_check = np.full(2, float(settings.grace_period))
         self.alternative = np.full(2, NO_ALTERNATIVE, np.int32)
         self.drift_stats = np.zeros((2, DRIFT_COLUMNS))
+        # The sets of all categorical splits, end to end.
         self.category_sets = np.zeros(0, np.uint32)
+        # A row for each slot.
         self.statistics = np.zeros((1, statistics_size(layout)))
         self.predictors = np.zeros((1, predictor_size(layout)))
         # Each leaf's first predictor, kept apart so that merging leaves counts it once.
         self.inherited = np.zeros_like(self.predictors)
+        # Heaps of what is not in use. A pair goes by its left node.
         self.free_pairs: list[int] = []
         self.free_slots: list[int] = []
         self.bind()
@@ -79,8 +93,9 @@ class GrowingTree:
     def bind(self) -> None:
         """Gather the kernels' arguments anew, after an array or a setting was replaced."""
         self.search = make_search(self.layout, self.settings.criterion, self.settings.min_branch_fraction)
-        at, self._most_slots = starts_of(self.layout), most_leaves(self.layout, self.settings)
+        at = starts_of(self.layout)
         self._widths = slice(at.widths, at.used)
+        self._most_slots = most_leaves(self.layout, self.settings)
         held_back = math.ceil(_SHARE_FOR_ALTERNATIVES * self._most_slots) if self.settings.adaptive else 0
         self._most_slots_for_splits = self._most_slots - held_back
         self._n_leaves: int | None = None
@@ -88,14 +103,26 @@ class GrowingTree:
 
     def _bind_arrays(self) -> None:
         self.nodes = Nodes(self.feature, self.threshold, self.rule, self.child, self.category_sets)
-        leaves = self.settings.leaf_code, float(self.settings.nb_threshold)
-        evidence, trials = np.zeros((2, self.layout.n_classes)), (self.alternative, self.drift_stats)
         self.prediction_arrays = PredictionArrays(
-            self.nodes, self.layout, *leaves, self.predictors, evidence, self.settings.adaptive, *trials
+            nodes=self.nodes,
+            layout=self.layout,
+            leaf_prediction=self.settings.leaf_code,
+            nb_threshold=float(self.settings.nb_threshold),
+            predictors=self.predictors,
+            evidence=np.zeros((EVIDENCE_ROWS, self.layout.n_classes)),
+            adaptive=self.settings.adaptive,
+            alternative=self.alternative,
+            drift_stats=self.drift_stats,
         )
-        pending = np.zeros((2 * len(self.feature) + 1, 2), np.int32)
-        scratch = np.zeros(count_features(self.layout), np.int64), np.zeros(ROWS_AHEAD, np.int64)
-        self.learning_arrays = LearningArrays(self.statistics, self.weight_until_check, pending, *scratch)
+        # One row can leave pending its own leaf and, at each node on its path, a verdict and another leaf.
+        most_pending = 1 + 2 * len(self.feature)
+        self.learning_arrays = LearningArrays(
+            statistics=self.statistics,
+            weight_until_check=self.weight_until_check,
+            pending=np.zeros((most_pending, 2), np.int32),
+            bins=np.zeros(count_features(self.layout), np.int64),
+            leaves=np.zeros(ROWS_AHEAD, np.int64),
+        )
 
     def is_leaf(self, node: int) -> bool:
         return self.feature.item(node) == LEAF
@@ -104,22 +131,25 @@ class GrowingTree:
         """Nodes, each before its alternative, its left subtree and its right one."""
         waiting = [root]
         while waiting:
-            yield (node := waiting.pop())
+            node = waiting.pop()
+            yield node
             if not self.is_leaf(node):
                 waiting += [self.child.item(node) + 1, self.child.item(node)]
             if alternatives and self.alternative[node] != NO_ALTERNATIVE:
                 waiting.append(self.alternative.item(node))
 
     def leaves(self, root: int = 0, *, alternatives: bool = False) -> list[int]:
+        """The leaves, in the order of `walk`."""
         return [node for node in self.walk(root, alternatives=alternatives) if self.is_leaf(node)]
 
     def split_at(self, node: int) -> Split:
-        feature, threshold = self.feature.item(node), self.threshold.item(node)
+        """The test at a branch."""
+        feature = self.feature.item(node)
+        threshold = self.threshold.item(node)
         missing_left = bool(self.rule[node] & MISSING_LEFT)
         if self.rule[node] & CATEGORICAL:
-            return Split(
-                feature, 0.0, tuple(unpack_categories(self.category_sets, int(threshold))), missing_left
-            )
+            categories = unpack_categories(self.category_sets, int(threshold))
+            return Split(feature, 0.0, tuple(categories), missing_left)
         return Split(feature, threshold, (), missing_left)
 
     def structure(self) -> tuple[Split | None, ...]:
@@ -127,14 +157,11 @@ class GrowingTree:
         return tuple(None if self.is_leaf(node) else self.split_at(node) for node in self.walk())
 
     def predict(self, X: np.ndarray, probabilities: np.ndarray = NO_PROBABILITIES) -> np.ndarray:
+        """Class codes, -1 where a leaf knows no class. The other rows of `probabilities` are filled in."""
         codes = np.empty(len(X), np.int32)
         # With scratch space of its own, several threads can predict at once.
-        predict_rows(
-            self.prediction_arrays._replace(evidence=np.zeros_like(self.prediction_arrays.evidence)),
-            X,
-            codes,
-            probabilities,
-        )
+        evidence = np.zeros_like(self.prediction_arrays.evidence)
+        predict_rows(self.prediction_arrays._replace(evidence=evidence), X, codes, probabilities)
         return codes
 
     @property
@@ -155,9 +182,10 @@ class GrowingTree:
         """Whether the limits on depth and memory allow a split at a node."""
         if self.settings.max_depth is not None and self.depth.item(node) >= self.settings.max_depth:
             return False
-        return len(self.statistics) - len(self.free_slots) + more_leaves <= self._most_slots_for_splits
+        return self.n_slots + more_leaves <= self._most_slots_for_splits
 
     def can_sprout(self, node: int) -> bool:
+        """Whether there is memory for a new alternative at a node. One that it replaces makes room."""
         return self.alternative.item(node) != NO_ALTERNATIVE or self.n_slots < self._most_slots
 
     def split(self, leaf: int, offspring: Offspring) -> int:
@@ -166,13 +194,16 @@ class GrowingTree:
         heapq.heappush(self.free_slots, self.child.item(leaf))
         for side, predictor in enumerate(offspring.predictors):
             self._plant(left + side, self.depth.item(leaf) + 1, predictor, offspring.widths)
-        self.child[leaf], self.importance[leaf] = left, offspring.importance
+        self.child[leaf] = left
+        self.importance[leaf] = offspring.importance
         self.set_split(leaf, offspring.split)
         self._n_leaves = None
         return left
 
     def set_split(self, node: int, split: Split) -> None:
-        self.feature[node], self.threshold[node] = split.feature, split.threshold
+        """Write a branch's test, and leave its children as they are."""
+        self.feature[node] = split.feature
+        self.threshold[node] = split.threshold
         self.rule[node] = MISSING_LEFT * split.missing_left + CATEGORICAL * bool(split.categories)
         if split.categories:
             self.threshold[node] = len(self.category_sets)
@@ -194,11 +225,13 @@ class GrowingTree:
             heapq.heappush(self.free_pairs, root)
             self.alternative[node] = NO_ALTERNATIVE
             self._repack_categories()
-        self.drift_stats[node, ALARM] = self.drift_stats[node, TRIAL_ROWS:] = 0.0
+        self.drift_stats[node, ALARM] = 0.0
+        self.drift_stats[node, TRIAL_ROWS:] = 0.0  # all the columns of the trial
 
     def swap(self, node: int) -> None:
         """Put a node's alternative in its place."""
-        root, self.alternative[node] = self.alternative.item(node), NO_ALTERNATIVE
+        root = self.alternative.item(node)
+        self.alternative[node] = NO_ALTERNATIVE
         self._release_below(node)
         for name in _NODE_ARRAYS:
             array = getattr(self, name)
@@ -212,19 +245,24 @@ class GrowingTree:
         left = self.child.item(node)
         heapq.heappush(self.free_slots, self.child.item(left + 1))
         heapq.heappush(self.free_pairs, left)
-        self.feature[node], self.child[node] = LEAF, self.child[left]
-        self.weight_until_check[node], self._n_leaves = self.weight_until_check[left], None
+        self.feature[node] = LEAF
+        self.child[node] = self.child[left]
+        self.weight_until_check[node] = self.weight_until_check[left]
+        self._n_leaves = None
 
     def reserve(self, n_slots: int) -> None:
+        """Lengthen the leaf arrays to at least so many slots."""
         if (held := len(self.statistics)) < n_slots:
             self.free_slots += range(held, n_slots)
             self._lengthen(_LEAF_ARRAYS, n_slots - held)
 
     def release_spare_slots(self) -> None:
+        """Shorten the leaf arrays to the slots in use, which are renumbered."""
         leaves = self.leaves(alternatives=True)
         for name in _LEAF_ARRAYS:
             setattr(self, name, getattr(self, name)[self.child[leaves]])
-        self.child[leaves], self.free_slots = np.arange(len(leaves)), []
+        self.child[leaves] = np.arange(len(leaves))
+        self.free_slots = []
         self._bind_arrays()
 
     def forget_counts(self) -> None:
@@ -233,25 +271,35 @@ class GrowingTree:
             widths = self.widths_at(leaf).copy()
             self.statistics[self.child[leaf]] = 0.0
             self.widths_at(leaf)[:] = widths
-        self.inherited[:], self.weight_until_check[:] = self.predictors, np.inf
+        self.inherited[:] = self.predictors
+        self.weight_until_check[:] = np.inf
 
     def relayout(self, move: Relayout) -> None:
-        self.layout, self.statistics = move.new, move.statistics(self.statistics)
-        self.predictors, self.inherited = move.predictors(self.predictors), move.predictors(self.inherited)
+        """Move every leaf to a new layout."""
+        self.layout = move.new
+        self.statistics = move.statistics(self.statistics)
+        self.predictors = move.predictors(self.predictors)
+        self.inherited = move.predictors(self.inherited)
         self.bind()
 
     def _plant(self, node: int, depth: int, predictor: np.ndarray, widths: np.ndarray) -> None:
+        """Make a node a new leaf, with a slot of its own and no rows counted."""
         if not self.free_slots:
             held = len(self.statistics)
             self.reserve(max(min(2 * held, self._most_slots), held + 1))
         slot = heapq.heappop(self.free_slots)
-        self.feature[node], self.child[node], self.depth[node] = LEAF, slot, depth
-        self.alternative[node], self.weight_until_check[node] = NO_ALTERNATIVE, self.settings.grace_period
-        self.drift_stats[node] = self.statistics[slot] = 0.0
+        self.feature[node] = LEAF
+        self.child[node] = slot
+        self.depth[node] = depth
+        self.alternative[node] = NO_ALTERNATIVE
+        self.weight_until_check[node] = self.settings.grace_period
+        self.drift_stats[node] = 0.0
+        self.statistics[slot] = 0.0
         self.widths_at(node)[:] = widths
         self.predictors[slot] = self.inherited[slot] = predictor
 
     def widths_at(self, leaf: int) -> np.ndarray:
+        """A view of a leaf's bin width for each feature."""
         return self.statistics[self.child.item(leaf), self._widths]
 
     def _take_pair(self) -> int:
@@ -262,6 +310,7 @@ class GrowingTree:
         return heapq.heappop(self.free_pairs)
 
     def _release_below(self, root: int) -> None:
+        """Free every slot and pair that hangs from a node, but not the pair that it is in."""
         for node in list(self.walk(root, alternatives=True)):
             heapq.heappush(self.free_slots if self.is_leaf(node) else self.free_pairs, self.child.item(node))
             if self.alternative[node] != NO_ALTERNATIVE:
@@ -292,12 +341,11 @@ class GrowingTree:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Arrays that were memory-mapped, or sent between processes, may come back read-only.
         for name, value in state.items():
-            setattr(
-                self,
-                name,
-                np.require(np.asarray(value), None, ["C", "A", "W"])
-                if isinstance(value, np.ndarray)
-                else value,
-            )
-        self.layout = LeafLayout(self.layout.n_classes, *map(np.array, self.layout[1:]))
+            if isinstance(value, np.ndarray):
+                value = np.require(np.asarray(value), requirements=["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
+            setattr(self, name, value)
+        layout = self.layout
+        self.layout = LeafLayout(
+            layout.n_classes, np.array(layout.first_bin), np.array(layout.first_category)
+        )
         self.bind()

@@ -12,7 +12,7 @@ import numpy as np
 
 from streamtree._kernel import hot_kernel
 
-MAX_BINS = 32
+MAX_BINS = 32  # of a numeric feature
 MAX_CATEGORIES = 1024  # later ones are routed, but never chosen for a split
 
 # How far a leaf may trust naive Bayes: the power of its likelihood. 0 is the majority class.
@@ -24,50 +24,58 @@ unsigned = np.uint64
 
 
 class LeafLayout(NamedTuple):
+    """The room that every leaf of a tree has for classes, features and categories. It is never changed."""
+
     n_classes: int
-    first_bin: np.ndarray  # where each feature's cells start, and then their number
-    first_category: np.ndarray  # the same, counting only the cells of categorical features
+    first_bin: np.ndarray  # where each feature's bins start, and then their total number
+    first_category: np.ndarray  # the same, counting only the bins of categorical features
 
 
 class Statistics(NamedTuple):
+    """Views of the parts of a statistics vector, in order. The field names are keys in model files."""
+
     class_weights: np.ndarray
     hits: np.ndarray  # the weight that each level of trust predicted rightly
-    counts: np.ndarray  # cells x classes; what a feature's cells lack of `class_weights` was missing
-    edges: np.ndarray  # each numeric cell's upper edge, ascending within a feature
-    widths: np.ndarray  # each feature's cell width: a power of two, or 0 while values are kept whole
-    used: np.ndarray  # each feature's number of cells in use
+    counts: np.ndarray  # bins x classes; what a feature's bins lack of `class_weights` was missing
+    edges: np.ndarray  # each numeric bin's upper edge, ascending within a feature
+    widths: np.ndarray  # each feature's bin width: a power of two, or 0 while values are kept whole
+    used: np.ndarray  # each feature's number of bins in use
 
 
 class Summary(NamedTuple):
-    """The start of a predictor: all that it has learned or inherited."""
+    """The start of a predictor: all that it has learned or inherited. The names are keys in model files."""
 
     class_weights: np.ndarray
     hits: np.ndarray
-    seen: np.ndarray  # classes x features, as are the next two
+    seen: np.ndarray  # the weight of values that were not missing; classes x features, as are the next two
     means: np.ndarray
     squares: np.ndarray  # sums of squared distances from the mean
     category_counts: np.ndarray  # categories x classes
 
 
 class BayesTerms(NamedTuple):
-    """The rest of a predictor: its summary in the form that is quick to predict from."""
+    """The rest of a predictor: its summary in a form that is quick to predict from. Also keys in files."""
 
     weight_until_stale: np.ndarray  # one number
     log_priors: np.ndarray
     centres: np.ndarray  # classes x features, as are the next two
-    half_precisions: np.ndarray
-    log_scales: np.ndarray
+    half_precisions: np.ndarray  # 1 / (2 variance)
+    log_scales: np.ndarray  # the log of a class's standard deviation over the leaf's
     category_logs: np.ndarray  # categories x classes
 
 
 class Starts(NamedTuple):
     """Where the parts above start. Code that runs for every row uses these, as views cost it too much."""
 
-    hits: int  # in both vectors
+    # Both vectors begin with this many class weights, and then the hits.
+    n_classes: int
+    hits: int
+    # In the statistics:
     counts: int
     edges: int
     widths: int
     used: int
+    # In the predictor:
     seen: int
     means: int
     squares: int
@@ -81,30 +89,34 @@ class Starts(NamedTuple):
 
 
 def make_layout(n_classes: int, categories: Sequence[Sized | None]) -> LeafLayout:
-    """`categories` has an entry for each feature, None where it is numeric."""
+    """The layout for a schema. `categories` has an entry for each feature, None where it is numeric."""
     return layout_of(n_classes, [category_room(known) for known in categories])
 
 
 def roomy_layout(n_classes: int, categories: Sequence[Sized | None]) -> LeafLayout:
     """Where labels or features are many it has spare ones, so that new ones seldom move the leaves."""
-    spare_features = [None] * (_rounded_up(len(categories), 64) - len(categories))
-    return make_layout(_rounded_up(n_classes, 32), [*categories, *spare_features])
+    spare_features = [None] * (_rounded_up(len(categories), exact_until=64) - len(categories))
+    return make_layout(_rounded_up(n_classes, exact_until=32), [*categories, *spare_features])
 
 
 def layout_of(n_classes: int, rooms: Sequence[int]) -> LeafLayout:
+    """The layout with exactly this room for each feature's categories, 0 where it is numeric."""
     room = np.array([0, *rooms], np.int64)
-    # A numeric feature has one cell to spare, which it fills just before its grid is coarsened.
-    cells = np.where(room, room, MAX_BINS + 1)
-    return LeafLayout(max(n_classes, 1), cells.cumsum() - cells[0], room.cumsum())
+    # A numeric feature has one bin to spare, which it fills just before its grid is coarsened.
+    bins = np.where(room, room, MAX_BINS + 1)
+    return LeafLayout(max(n_classes, 1), bins.cumsum() - bins[0], room.cumsum())
 
 
 def category_room(known: Sized | None) -> int:
-    """Room for categories doubles, for the same reason."""
-    return 0 if known is None else min(1 << max(len(known) - 1, 1).bit_length(), MAX_CATEGORIES)
+    """The room to give a feature's categories: a power of two, so that new ones seldom move the leaves."""
+    if known is None:
+        return 0
+    return min(1 << max(len(known) - 1, 1).bit_length(), MAX_CATEGORIES)
 
 
 def _rounded_up(count: int, exact_until: int) -> int:
-    step = 1 if count <= exact_until else 1 << count.bit_length() - 4
+    """A count past `exact_until` is rounded up to four binary digits, which adds at most an eighth."""
+    step = 1 if count <= exact_until else 1 << (count.bit_length() - 4)
     return -(-count // step) * step
 
 
@@ -121,17 +133,21 @@ def count_categories(layout: LeafLayout, feature: int) -> int:
 
 @hot_kernel
 def starts_of(layout: LeafLayout) -> Starts:
-    n_classes, n_features, n_cells = layout.n_classes, count_features(layout), int(layout.first_bin[-1])
-    head, block = n_classes + N_TRUSTS, n_classes * n_features
-    edges = head + n_cells * n_classes
+    n_classes = layout.n_classes
+    n_features = count_features(layout)
+    n_bins = int(layout.first_bin[-1])
+    head = n_classes + N_TRUSTS
+    block = n_classes * n_features
+    edges = head + n_bins * n_classes
     stale = head + 3 * block + int(layout.first_category[-1]) * n_classes
     centres = stale + 1 + n_classes
     return Starts(
+        n_classes=n_classes,
         hits=n_classes,
         counts=head,
         edges=edges,
-        widths=edges + n_cells,
-        used=edges + n_cells + n_features,
+        widths=edges + n_bins,
+        used=edges + n_bins + n_features,
         seen=head,
         means=head + block,
         squares=head + 2 * block,
@@ -146,7 +162,14 @@ def starts_of(layout: LeafLayout) -> Starts:
 
 
 @hot_kernel
+def has_categories(at: Starts) -> bool:
+    """Whether any feature is categorical."""
+    return at.category_counts < at.weight_until_stale
+
+
+@hot_kernel
 def statistics_of(layout: LeafLayout, vector: np.ndarray) -> Statistics:
+    """Views into a statistics vector, or into a matrix with a column for each leaf."""
     at = starts_of(layout)
     return Statistics(
         vector[: at.hits],
@@ -184,15 +207,30 @@ def terms_of(layout: LeafLayout, vector: np.ndarray) -> BayesTerms:
     )
 
 
+@hot_kernel
+def total_of(weights: np.ndarray) -> float:
+    """A sum taken strictly in order, so that its bits never vary."""
+    total = 0.0
+    for index in range(len(weights)):
+        total += weights[index]
+    return total
+
+
 def statistics_size(layout: LeafLayout) -> int:
-    cells, features = int(layout.first_bin[-1]), len(layout.first_bin) - 1
-    return layout.n_classes + N_TRUSTS + cells * (layout.n_classes + 1) + 2 * features
+    """The length of a statistics vector."""
+    n_bins = int(layout.first_bin[-1])
+    counts_and_edges = n_bins * (layout.n_classes + 1)
+    widths_and_used = 2 * count_features(layout)
+    return layout.n_classes + N_TRUSTS + counts_and_edges + widths_and_used
 
 
 def summary_size(layout: LeafLayout) -> int:
-    features = len(layout.first_bin) - 1
-    return N_TRUSTS + (1 + 3 * features + int(layout.first_category[-1])) * layout.n_classes
+    """The length of the `Summary` at the start of a predictor."""
+    n_moments = 3 * count_features(layout)
+    n_categories = int(layout.first_category[-1])
+    return N_TRUSTS + (1 + n_moments + n_categories) * layout.n_classes
 
 
 def predictor_size(layout: LeafLayout) -> int:
+    """The length of a predictor. Its terms mirror its summary, with one countdown in place of the hits."""
     return 2 * summary_size(layout) - N_TRUSTS + 1

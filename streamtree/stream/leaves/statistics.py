@@ -1,8 +1,7 @@
-"""Leaf statistics that need no ranges and merge in any order.
+"""A leaf's statistics: a histogram of the classes for each feature. Rows and other leaves add to them.
 
-A numeric feature is counted on the finest power-of-two grid on which its values occupy at most
-`MAX_BINS` cells. That grid depends only on the set of values, and a coarser cell is a union of
-finer ones, so sums come out the same in every order. A wild reading takes just one cell.
+A categorical feature has a bin for each category, and a numeric one has the bins of `grids`. The bins
+come out the same in whatever order rows are counted and leaves are added.
 """
 
 import math
@@ -10,21 +9,29 @@ import math
 import numpy as np
 
 from streamtree._kernel import hot_kernel, lean_kernel
+from streamtree.stream.leaves.grids import (
+    bin_for,
+    bin_holds,
+    clipped,
+    coarsen,
+    count_edges_below,
+    in_bin,
+    likely_place,
+)
 from streamtree.stream.leaves.layout import (
-    MAX_BINS,
     LeafLayout,
     Starts,
-    Statistics,
     count_categories,
     count_features,
+    has_categories,
+    starts_of,
     statistics_of,
     unsigned,
 )
 
-# Values count as if they were within these bounds, so that no square or quotient overflows.
-LARGEST = 1e100
-FINEST_WIDTH = 2.0**-400
-_MISSING, _NEW = -1, -2
+# In place of a bin: the value is counted in none, or its bin has yet to be made.
+_MISSING = -1
+_NEW = -2
 
 
 @hot_kernel
@@ -35,188 +42,122 @@ def count_row(
     row: np.ndarray,
     label: int,
     weight: float,
-    cells: np.ndarray,
+    bins: np.ndarray,
 ) -> None:
-    """`cells` is scratch space. Finding all cells before writing to any lets the searches overlap."""
-    any_new = _find_cells(layout, at, vector, row, cells)
+    """Add a row to the statistics in `vector`. `bins` is scratch space."""
+    # Finding all bins before writing to any lets the processor overlap the searches.
+    any_new = _find_bins(layout, at, vector, row, bins)
     vector[unsigned(label)] += weight
     if any_new:
         for feature in range(len(row)):
-            if cells[feature] == _NEW:
-                value = min(max(row[feature], -LARGEST), LARGEST)
-                cells[feature] = _cell_for(layout, vector, feature, value)
+            if bins[feature] == _NEW:
+                bins[feature] = bin_for(layout, vector, feature, clipped(row[feature]))
     for feature in range(len(row)):
-        if cells[feature] >= 0:
-            vector[unsigned(at.counts + cells[feature] * layout.n_classes + label)] += weight
+        if bins[feature] >= 0:
+            vector[unsigned(at.counts + bins[feature] * layout.n_classes + label)] += weight
 
 
 @hot_kernel
-def _find_cells(
-    layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, cells: np.ndarray
-) -> bool:
-    """Fill in each value's cell, and say whether any is `_NEW`."""
-    any_categorical, any_new = at.category_counts < at.weight_until_stale, False
+def _find_bins(layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, bins: np.ndarray) -> bool:
+    """Fill in each value's bin, and say whether any is `_NEW`. A category's bin is marked as used."""
+    any_categorical = has_categories(at)
+    any_new = False
     for feature in range(len(row)):
-        value, start = row[feature], layout.first_bin[feature]
+        value = row[feature]
+        start = layout.first_bin[feature]
         used = vector[unsigned(at.used + feature)]
         room = count_categories(layout, feature) if any_categorical else 0
         if room:
-            cells[feature] = _MISSING
+            bins[feature] = _MISSING
             if 0 <= value < room:
-                cells[feature], vector[unsigned(at.used + feature)] = start + int(value), max(used, value + 1)
+                bins[feature] = start + int(value)
+                vector[unsigned(at.used + feature)] = max(used, value + 1)
             continue
-        width, edges = vector[unsigned(at.widths + feature)], at.edges + start
-        place = _likely_place(vector, edges, int(used), width, value)
-        if not (place < unsigned(int(used)) and _inside(value, vector[unsigned(edges) + place], width)):
-            place = unsigned(_edges_below(vector, edges, int(used), value))
-            if not (place < unsigned(int(used)) and _inside(value, vector[unsigned(edges) + place], width)):
-                cells[feature] = _MISSING if math.isnan(value) else _NEW
+        width = vector[unsigned(at.widths + feature)]
+        first_edge = at.edges + start
+        n_bins = int(used)
+        # Guess the bin, and search only if the guess is wrong.
+        place = likely_place(vector, first_edge, n_bins, width, value)
+        if not (place < unsigned(n_bins) and in_bin(value, vector[unsigned(first_edge) + place], width)):
+            place = unsigned(count_edges_below(vector, first_edge, n_bins, value))
+            if not (place < unsigned(n_bins) and in_bin(value, vector[unsigned(first_edge) + place], width)):
+                bins[feature] = _MISSING if math.isnan(value) else _NEW
                 any_new |= not math.isnan(value)
                 continue
-        cells[feature] = unsigned(start) + place
+        bins[feature] = unsigned(start) + place
     return any_new
 
 
 @lean_kernel
 def add_scaled(layout: LeafLayout, vector: np.ndarray, other: np.ndarray, factor: float) -> None:
-    """`vector += factor * other`, on the finest grids that hold both."""
-    ours, theirs = statistics_of(layout, vector), statistics_of(layout, other)
-    n_classes = layout.n_classes
-    head, n_counts = n_classes + len(ours.hits), len(ours.counts)
-    same_grids = _are_equal(vector[head + n_counts :], other[head + n_counts :])
-    for at in range(head + n_counts if same_grids else head):
-        vector[at] += factor * other[at]
-    if same_grids:
+    """`vector += factor * other` for two leaves' statistics, on the finest grids that hold both."""
+    at = starts_of(layout)
+    # The grids (edges, widths, used) end the vector. If they are the same, all before them just adds up.
+    if _are_equal(vector[at.edges :], other[at.edges :]):
+        _add_each(vector[: at.edges], other, factor)
         return
+    _add_each(vector[: at.counts], other, factor)
+    ours = statistics_of(layout, vector)
+    theirs = statistics_of(layout, other)
     for feature in range(count_features(layout)):
-        start, n_cells = layout.first_bin[feature], int(theirs.used[feature])
+        n_bins = int(theirs.used[feature])
         if count_categories(layout, feature):
-            ours.used[feature] = max(ours.used[feature], n_cells)
+            ours.used[feature] = max(ours.used[feature], n_bins)
         elif not _align(layout, vector, other, feature):
-            cell = start
-            for source in range(start, start + n_cells):
-                edge = theirs.edges[source]
-                while cell < start + ours.used[feature] and ours.edges[cell] < edge:
-                    cell += 1
-                if not _holds(ours, start, feature, cell, edge):
-                    cell = _cell_for(layout, vector, feature, edge)
-                for label in range(n_classes):
-                    ours.counts[cell * n_classes + label] += (
-                        factor * theirs.counts[source * n_classes + label]
-                    )
+            _add_bin_by_bin(layout, vector, other, feature, factor)
             continue
-        target = ours.counts[start * n_classes : (start + n_cells) * n_classes]
-        added = theirs.counts[start * n_classes :]
-        for at in range(len(target)):
-            target[at] += factor * added[at]
+        first = layout.first_bin[feature] * layout.n_classes
+        _add_each(ours.counts[first : first + n_bins * layout.n_classes], theirs.counts[first:], factor)
+
+
+@hot_kernel
+def _add_each(target: np.ndarray, added: np.ndarray, factor: float) -> None:
+    for index in range(len(target)):
+        target[index] += factor * added[index]
+
+
+@hot_kernel
+def _add_bin_by_bin(
+    layout: LeafLayout, vector: np.ndarray, other: np.ndarray, feature: int, factor: float
+) -> None:
+    """Add each of their bins to the one of ours that holds its edge, which is made if need be."""
+    ours = statistics_of(layout, vector)
+    theirs = statistics_of(layout, other)
+    n_classes = layout.n_classes
+    start = layout.first_bin[feature]
+    target = start
+    for source in range(start, start + int(theirs.used[feature])):
+        edge = theirs.edges[source]
+        while target < start + ours.used[feature] and ours.edges[target] < edge:
+            target += 1
+        if not bin_holds(ours, start, feature, target, edge):
+            target = bin_for(layout, vector, feature, edge)
+        for label in range(n_classes):
+            ours.counts[target * n_classes + label] += factor * theirs.counts[source * n_classes + label]
 
 
 @hot_kernel
 def _are_equal(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether `theirs` starts with all of `ours`. With no early exit, the loop runs on vector units."""
     differences = 0
-    for at in range(len(ours)):
-        differences += ours[at] != theirs[at]
+    for index in range(len(ours)):
+        differences += ours[index] != theirs[index]
     return differences == 0
 
 
 @hot_kernel
 def _align(layout: LeafLayout, vector: np.ndarray, other: np.ndarray, feature: int) -> bool:
-    """Make our grid at least as coarse as theirs, and say whether their cells are our first ones."""
-    ours, theirs = statistics_of(layout, vector), statistics_of(layout, other)
+    """Make our grid at least as coarse as theirs, and say whether their bins are our first ones."""
+    ours = statistics_of(layout, vector)
+    theirs = statistics_of(layout, other)
     if ours.widths[feature] < theirs.widths[feature]:
-        _regrid(layout, vector, feature, theirs.widths[feature])
-    start, n_cells = layout.first_bin[feature], int(theirs.used[feature])
-    our_edges, their_edges = ours.edges[start : start + n_cells], theirs.edges[start:]
+        coarsen(layout, vector, feature, theirs.widths[feature])
+    start = layout.first_bin[feature]
+    n_bins = int(theirs.used[feature])
+    our_edges = ours.edges[start : start + n_bins]
+    their_edges = theirs.edges[start:]
     if ours.used[feature] == 0 and ours.widths[feature] == theirs.widths[feature]:
-        ours.used[feature] = n_cells
-        for cell in range(n_cells):
-            our_edges[cell] = their_edges[cell]
-    differences = int(ours.used[feature] < n_cells)
-    for cell in range(len(our_edges)):
-        differences += our_edges[cell] != their_edges[cell]
-    return differences == 0
-
-
-@hot_kernel
-def _edges_below(vector: np.ndarray, first: int, used: int, value: float) -> int:
-    # Counting has no branch to mispredict, and so beats a binary search.
-    below = 0
-    for place in range(used):
-        below += vector[unsigned(first + place)] < value
-    return below
-
-
-@hot_kernel
-def _likely_place(vector: np.ndarray, first: int, used: int, width: float, value: float) -> np.uint64:
-    """Right for a feature of two values, and for a grid with no gap between the value and its middle."""
-    if width == 0.0:
-        return unsigned(vector[unsigned(first)] < value)
-    middle = used >> 1
-    steps = np.ceil((value - vector[unsigned(first + middle)]) / width)
-    return unsigned(middle + int(steps) if abs(steps) < MAX_BINS else 0)
-
-
-@hot_kernel
-def _inside(value: float, edge: float, width: float) -> bool:
-    return (edge == value) | ((edge - width < value) & (value < edge))
-
-
-@hot_kernel
-def _holds(statistics: Statistics, start: int, feature: int, cell: int, value: float) -> bool:
-    in_use = cell < start + statistics.used[feature]
-    return in_use & _inside(value, statistics.edges[cell], statistics.widths[feature])
-
-
-@hot_kernel
-def edge_above(value: float, width: float) -> float:
-    edge = np.ceil(value / width) * width if width > 0.0 else value
-    # A tiny quotient rounds to zero. Adding zero turns -0.0 into 0.0, so that equal grids have equal bits.
-    return edge + (width if edge < value else 0.0)
-
-
-@lean_kernel
-def _cell_for(layout: LeafLayout, vector: np.ndarray, feature: int, value: float) -> int:
-    """A value's cell. If that is new it is added, and the grid is coarsened until it fits."""
-    statistics = statistics_of(layout, vector)
-    start, n_classes = layout.first_bin[feature], layout.n_classes
-    used = int(statistics.used[feature])
-    opened = start + _edges_below(statistics.edges, start, used, value)
-    if _holds(statistics, start, feature, opened, value):
-        return opened
-    for cell in range(start + used, opened, -1):
-        statistics.edges[unsigned(cell)] = statistics.edges[unsigned(cell - 1)]
-    for at in range((start + used) * n_classes - 1, opened * n_classes - 1, -1):
-        statistics.counts[unsigned(at + n_classes)] = statistics.counts[unsigned(at)]
-    for label in range(n_classes):
-        statistics.counts[opened * n_classes + label] = 0.0
-    statistics.edges[opened] = edge_above(value, statistics.widths[feature])
-    statistics.used[feature] += 1
-    if used < MAX_BINS:
-        return opened
-    while statistics.used[feature] > MAX_BINS:
-        # No two cells can join at a width below the least distance between them.
-        nearest = np.inf
-        for cell in range(start, start + MAX_BINS):
-            nearest = min(nearest, statistics.edges[cell + 1] - statistics.edges[cell])
-        width = 2.0 ** np.floor(math.log2(nearest))
-        _regrid(layout, vector, feature, max(width, 2.0 * statistics.widths[feature], FINEST_WIDTH))
-    return start + _edges_below(statistics.edges, start, int(statistics.used[feature]), value)
-
-
-@lean_kernel
-def _regrid(layout: LeafLayout, vector: np.ndarray, feature: int, width: float) -> None:
-    statistics = statistics_of(layout, vector)
-    start, n_classes = layout.first_bin[feature], layout.n_classes
-    last = start - 1
-    for cell in range(start, start + int(statistics.used[feature])):
-        edge = edge_above(statistics.edges[cell], width)
-        statistics.edges[cell] = 0.0
-        if last < start or statistics.edges[last] != edge:
-            last += 1
-        statistics.edges[last] = edge
-        if last < cell:
-            for label in range(n_classes):
-                statistics.counts[last * n_classes + label] += statistics.counts[cell * n_classes + label]
-                statistics.counts[cell * n_classes + label] = 0.0
-    statistics.widths[feature] = width
-    statistics.used[feature] = last + 1 - start
+        ours.used[feature] = n_bins
+        for place in range(n_bins):
+            our_edges[place] = their_edges[place]
+    return (ours.used[feature] >= n_bins) & _are_equal(our_edges, their_edges)

@@ -1,0 +1,133 @@
+"""The bins of a numeric feature in a leaf, which need no range in advance.
+
+A feature is counted on the finest power-of-two grid on which its values occupy at most `MAX_BINS` bins.
+Only occupied bins are kept, in ascending order, so a wild reading takes just one. A bin holds the values
+in (edge - width, edge]; at width 0 it holds one value exactly.
+
+The grid depends only on the set of values, and a coarser bin is a union of finer ones. That is why
+statistics merge to the same bins in every order. Nothing here reads a bin's counts: it only moves and adds
+them.
+"""
+
+import math
+
+import numpy as np
+
+from streamtree._kernel import hot_kernel, lean_kernel
+from streamtree.stream.leaves.layout import MAX_BINS, LeafLayout, Statistics, statistics_of, unsigned
+
+# Values count as if they were within these bounds, so that no square or quotient overflows.
+LARGEST = 1e100
+FINEST_WIDTH = 2.0**-400
+
+
+@hot_kernel
+def clipped(value: float) -> float:
+    return min(max(value, -LARGEST), LARGEST)
+
+
+@hot_kernel
+def in_bin(value: float, edge: float, width: float) -> bool:
+    return (edge == value) | ((edge - width < value) & (value < edge))
+
+
+@hot_kernel
+def bin_holds(statistics: Statistics, start: int, feature: int, bin_index: int, value: float) -> bool:
+    """Whether a bin is in use and holds a value. `start` is the feature's first bin."""
+    in_use = bin_index < start + statistics.used[feature]
+    return in_use & in_bin(value, statistics.edges[bin_index], statistics.widths[feature])
+
+
+@hot_kernel
+def count_edges_below(vector: np.ndarray, first: int, used: int, value: float) -> int:
+    """How many of the `used` edges from `vector[first]` on are below a value: the place of its bin."""
+    # Counting has no branch to mispredict, and so beats a binary search.
+    below = 0
+    for place in range(used):
+        below += vector[unsigned(first + place)] < value
+    return below
+
+
+@hot_kernel
+def likely_place(vector: np.ndarray, first: int, used: int, width: float, value: float) -> np.uint64:
+    """A quick guess at `count_edges_below`, which may be out of range.
+
+    It is right for a feature of two values, and for a grid with no gap between the value and its middle.
+    """
+    if width == 0.0:
+        return unsigned(vector[unsigned(first)] < value)
+    middle = used >> 1
+    steps = np.ceil((value - vector[unsigned(first + middle)]) / width)
+    return unsigned(middle + int(steps) if abs(steps) < MAX_BINS else 0)
+
+
+@lean_kernel
+def bin_for(layout: LeafLayout, vector: np.ndarray, feature: int, value: float) -> int:
+    """A value's bin. If that is new it is added, and the grid is coarsened until it fits."""
+    statistics = statistics_of(layout, vector)
+    start = layout.first_bin[feature]
+    used = int(statistics.used[feature])
+    bin_index = start + count_edges_below(statistics.edges, start, used, value)
+    if bin_holds(statistics, start, feature, bin_index, value):
+        return bin_index
+
+    _insert_bin(statistics, layout.n_classes, bin_index, start + used)
+    statistics.edges[bin_index] = _edge_above(value, statistics.widths[feature])
+    statistics.used[feature] += 1
+    if used < MAX_BINS:
+        return bin_index
+
+    while statistics.used[feature] > MAX_BINS:
+        coarsen(layout, vector, feature, _next_width(statistics, start, feature))
+    return start + count_edges_below(statistics.edges, start, int(statistics.used[feature]), value)
+
+
+@lean_kernel
+def coarsen(layout: LeafLayout, vector: np.ndarray, feature: int, width: float) -> None:
+    """Move a feature to a wider grid, adding up the bins that fall together."""
+    statistics = statistics_of(layout, vector)
+    counts = statistics.counts
+    start = layout.first_bin[feature]
+    n_classes = layout.n_classes
+    target = start - 1
+    for source in range(start, start + int(statistics.used[feature])):
+        edge = _edge_above(statistics.edges[source], width)
+        statistics.edges[source] = 0.0
+        if target < start or statistics.edges[target] != edge:
+            target += 1
+        statistics.edges[target] = edge
+        if target < source:
+            for label in range(n_classes):
+                counts[target * n_classes + label] += counts[source * n_classes + label]
+                counts[source * n_classes + label] = 0.0
+    statistics.widths[feature] = width
+    statistics.used[feature] = target + 1 - start
+
+
+@hot_kernel
+def _insert_bin(statistics: Statistics, n_classes: int, bin_index: int, stop: int) -> None:
+    """Move the bins from `bin_index` to just before `stop` up by one, and leave an empty bin there."""
+    for later in range(stop, bin_index, -1):
+        statistics.edges[unsigned(later)] = statistics.edges[unsigned(later - 1)]
+    for index in range(stop * n_classes - 1, bin_index * n_classes - 1, -1):
+        statistics.counts[unsigned(index + n_classes)] = statistics.counts[unsigned(index)]
+    for label in range(n_classes):
+        statistics.counts[bin_index * n_classes + label] = 0.0
+
+
+@hot_kernel
+def _next_width(statistics: Statistics, start: int, feature: int) -> float:
+    """The next width to try for an overfull grid. No two bins can join below their least distance."""
+    nearest = np.inf
+    for bin_index in range(start, start + MAX_BINS):
+        nearest = min(nearest, statistics.edges[bin_index + 1] - statistics.edges[bin_index])
+    width = 2.0 ** np.floor(math.log2(nearest))
+    return max(width, 2.0 * statistics.widths[feature], FINEST_WIDTH)
+
+
+@hot_kernel
+def _edge_above(value: float, width: float) -> float:
+    """The upper edge of a value's bin."""
+    edge = np.ceil(value / width) * width if width > 0.0 else value
+    # A tiny quotient rounds to zero. Adding zero turns -0.0 into 0.0, so that equal grids have equal bits.
+    return edge + (width if edge < value else 0.0)
