@@ -8,10 +8,15 @@ from numba.extending import intrinsic
 
 WORD_BITS = 64
 
+# The options of llvm.prefetch.
+_FOR_READING = 0
+_INTO_EVERY_LEVEL = 3
+_DATA_CACHE = 1
+
 
 @intrinsic
 def nonzero_bits(typing_context: Any, flags: Any = None, start: Any = None) -> Any:
-    """A word whose bit i says whether the byte `flags[start + i]` is set."""
+    """A word whose bit i says whether the byte `flags[start + i]` is set. All 64 bytes must exist."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(ir.IntType(8), WORD_BITS)
@@ -24,6 +29,8 @@ def nonzero_bits(typing_context: Any, flags: Any = None, start: Any = None) -> A
 
 @intrinsic
 def trailing_zeros(typing_context: Any, bits: Any = None) -> Any:
+    """The position of a word's lowest set bit, or 64 if it has none."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.IntType(1)(0))
 
@@ -35,13 +42,12 @@ def prefetch(typing_context: Any, array: Any = None, index: Any = None) -> Any:
     """Start to load `array[index]` into the cache. Any index is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        pointer = ir.IntType(8).as_pointer()
+        flag = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
         address = builder.bitcast(_address(context, builder, array, arguments), pointer)
-        # For reading, into every level, of data.
-        builder.call(
-            builder.module.declare_intrinsic("llvm.prefetch", fnty=kind), [address, *map(flag, (0, 3, 1))]
-        )
+        instruction = builder.module.declare_intrinsic("llvm.prefetch", fnty=kind)
+        builder.call(instruction, [address, flag(_FOR_READING), flag(_INTO_EVERY_LEVEL), flag(_DATA_CACHE)])
         return context.get_dummy_value()
 
     return types.none(array, types.intp), generate

@@ -1,4 +1,4 @@
-"""What happens on the way into a kernel: one array type for each argument, and threads."""
+"""One array type for each argument of a kernel, so that it is compiled once."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 
-def frozen(values: Any, dtype: DTypeLike | None = None) -> np.ndarray:
+def read_only(values: Any, dtype: DTypeLike | None = None) -> np.ndarray:
     """A read-only, C-contiguous view. Numba compiles anew for writable arrays, and any can be read-only."""
     array = np.ascontiguousarray(values, dtype)
     view = array.view() if array.flags.aligned else array.copy()
@@ -14,6 +14,6 @@ def frozen(values: Any, dtype: DTypeLike | None = None) -> np.ndarray:
     return view
 
 
-def frozen_fields(fields: Any) -> Any:
-    """A named tuple with each of its arrays frozen."""
-    return fields._make(frozen(field) if isinstance(field, np.ndarray) else field for field in fields)
+def read_only_fields(fields: Any) -> Any:
+    """A copy of a named tuple in which each array is `read_only`."""
+    return fields._make(read_only(field) if isinstance(field, np.ndarray) else field for field in fields)

@@ -13,6 +13,8 @@ from streamtree.forest.engine.bins import count_below
 
 
 class Bagging(NamedTuple):
+    """All that is needed to draw the bag of any tree of one forest."""
+
     seed: np.uint64
     n_draws: int  # 0 without a bootstrap, when each tree takes every row at its weight
     weights: np.ndarray  # float64, one a row
@@ -37,6 +39,7 @@ def _next_bits(random: np.ndarray) -> np.uint64:
 
 @hot_kernel
 def random_below(random: np.ndarray, bound: int) -> int:
+    """A random whole number from 0 to `bound - 1`. `random` holds the generator's one word of state."""
     return int(np.int64(((_next_bits(random) >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32)))
 
 
@@ -44,7 +47,8 @@ def random_below(random: np.ndarray, bound: int) -> int:
 def draw_bag(bagging: Bagging, tree: int, random: np.ndarray, bag: np.ndarray) -> None:
     """Start the tree's random state, and write each row's weight in that tree."""
     random[0] = _mix(_mix(~bagging.seed) + np.uint64(tree))
-    eligible, cumulative = bagging.eligible, bagging.cumulative
+    eligible = bagging.eligible
+    cumulative = bagging.cumulative
     for row in range(len(bag)):
         bag[row] = 0.0 if bagging.n_draws else bagging.weights[row]
     for _ in range(bagging.n_draws):

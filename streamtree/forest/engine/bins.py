@@ -13,23 +13,25 @@ from scipy import sparse
 
 from streamtree._kernel import hot_kernel, lean_kernel
 from streamtree._threads import on_threads, spans
-from streamtree.forest.engine.arrays import frozen
+from streamtree.forest.engine.arrays import read_only
 
 N_BINS = 256
 MISSING_BIN = 255
 RARE_BIN = 254  # shared by all category codes from here up
 MAX_EDGES = 254
 
-_LOWEST_SHARE = 0.7
-_SHARE_SAMPLE = 128
-_BLOCK_VALUES = 1 << 17
-_TILE_VALUES = 1 << 13
-_SEARCH_CHUNK = 1024
-_CACHE_BYTES = 1 << 19
+_LOWEST_SHARE = 0.7  # of the rows in bin 0, from which a feature is `mostly_lowest`
+_SHARE_SAMPLE = 128  # rows on which that share is measured
+_BLOCK_VALUES = 1 << 17  # in the columns that one task bins
+_TILE_VALUES = 1 << 13  # transposed at once
+_SEARCH_CHUNK = 1024  # binary searches that run in step
+_CACHE_BYTES = 1 << 19  # larger data gets a copy in row order
 
 
 class BinnedRows(NamedTuple):
-    """Dense: a value's bin is `bins[starts[feature] + row]`.
+    """A matrix as bins, with the edges that made them.
+
+    Dense: a value's bin is `bins[starts[feature] + row]`.
 
     Data too large for the cache is followed by a copy in row order, for nodes whose rows lie far apart.
     There the bin is `bins[starts[n_features + feature] + row * n_features]`.
@@ -57,7 +59,7 @@ def bin_rows(
     X: Any, categorical: Sequence[bool] | np.ndarray | None = None, n_jobs: int | None = 1
 ) -> BinnedRows:
     """Bin a dense or sparse matrix, in which NaN is missing and a category is its code."""
-    kinds = frozen(np.zeros(X.shape[1]) if categorical is None else categorical, bool)
+    kinds = read_only(np.zeros(X.shape[1]) if categorical is None else categorical, bool)
     if kinds.shape != (X.shape[1],):
         raise ValueError(f"{len(kinds)} features are described, and X has {X.shape[1]}")
     return _bin_sparse(X, kinds) if sparse.issparse(X) else _bin_dense(np.asarray(X), kinds, n_jobs)
@@ -65,12 +67,13 @@ def bin_rows(
 
 def _bin_dense(X: np.ndarray, categorical: np.ndarray, n_jobs: int | None) -> BinnedRows:
     n_rows, n_features = X.shape
-    copies = 2 if _CACHE_BYTES < X.size < 2**32 else 1
-    all_bins = np.empty((copies, X.size), np.uint8)
+    has_row_copy = _CACHE_BYTES < X.size < 2**32
+    all_bins = np.empty((2 if has_row_copy else 1, X.size), np.uint8)
     bins = all_bins[0].reshape(n_features, n_rows)
     mostly_lowest = np.empty(n_features, bool)
 
     def bin_block(block: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Write some columns' bins. Returns their edges, and how many each column has."""
         columns = np.empty((block.stop - block.start, n_rows), np.float32)
         _transpose(X[:, block], columns)
         starts = np.arange(len(columns) + 1) * n_rows
@@ -78,19 +81,22 @@ def _bin_dense(X: np.ndarray, categorical: np.ndarray, n_jobs: int | None) -> Bi
         found = _find_bins(columns.ravel(), starts, edges, edge_starts).reshape(columns.shape)
         if categorical[block].any():
             found[categorical[block]] = _category_bins(columns[categorical[block]])
-        bins[block], mostly_lowest[block] = found, _mostly_lowest(found) & ~categorical[block]
+        bins[block] = found
+        mostly_lowest[block] = _mostly_lowest(found) & ~categorical[block]
         return edges, np.diff(edge_starts)
 
-    blocks = spans(n_features, max(_BLOCK_VALUES // n_rows, min(16, 64 * _BLOCK_VALUES // n_rows)))
+    # Sixteen columns fill a cache line of each row, so a block takes that many while memory allows.
+    fewest_columns = min(16, 64 * _BLOCK_VALUES // n_rows)
+    blocks = spans(n_features, max(_BLOCK_VALUES // n_rows, fewest_columns))
     edges, counts = map(np.concatenate, zip(*on_threads(bin_block, blocks, n_jobs), strict=True))
-    if copies == 2:
+    if has_row_copy:
         _transpose(bins, all_bins[1].reshape(X.shape))
     return BinnedRows(
         n_rows,
         n_features,
         bins=all_bins.ravel(),
         starts=np.append(np.arange(n_features) * n_rows, X.size + np.arange(n_features)).astype(np.uint64),
-        has_row_copy=copies == 2,
+        has_row_copy=has_row_copy,
         edges=edges,
         edge_starts=np.cumulative_sum(counts, include_initial=True),
         categorical=categorical,
@@ -106,12 +112,12 @@ def _transpose(source: np.ndarray, target: np.ndarray) -> None:
 
 
 def _category_bins(codes: np.ndarray) -> np.ndarray:
-    return np.where(
-        np.isnan(codes), MISSING_BIN, np.where((codes >= 0) & (codes < RARE_BIN), codes, RARE_BIN)
-    )
+    has_own_bin = (codes >= 0) & (codes < RARE_BIN)
+    return np.where(np.isnan(codes), MISSING_BIN, np.where(has_own_bin, codes, RARE_BIN))
 
 
 def _mostly_lowest(bins: np.ndarray) -> np.ndarray:
+    """For each feature of a features x rows matrix, whether it is mostly in bin 0 and never missing."""
     share = (bins[:, :: bins.shape[1] // _SHARE_SAMPLE + 1] == 0).mean(axis=1)
     return (share >= _LOWEST_SHARE) & (bins.max(axis=1) != MISSING_BIN)
 
@@ -166,20 +172,21 @@ def _find_edges(ordered: np.ndarray, starts: np.ndarray, n_rows: int) -> tuple[n
     edges = np.empty(np.minimum(lengths, MAX_EDGES).sum(), np.float32)
     edge_starts = np.zeros(len(starts), np.int64)
     room = lengths.max() + 1
-    runs = _Runs(np.empty(room, np.float32), np.empty(room + 1, np.int64))
-    _cut_columns(frozen(ordered), starts, n_rows, runs, edges, edge_starts)
+    distinct = _Distinct(np.empty(room, np.float32), np.empty(room + 1, np.int64))
+    _cut_columns(read_only(ordered), starts, n_rows, distinct, edges, edge_starts)
     return edges[: edge_starts[-1]].copy(), edge_starts
 
 
 def _find_bins(
     values: np.ndarray, starts: np.ndarray, edges: np.ndarray, edge_starts: np.ndarray
 ) -> np.ndarray:
+    """The bin of each value. Column i is `values[starts[i] : starts[i + 1]]`."""
     bins = np.empty(len(values), np.uint8)
-    _search_columns(frozen(values), starts, edges, edge_starts, bins)
+    _search_columns(read_only(values), starts, edges, edge_starts, bins)
     return bins
 
 
-class _Runs(NamedTuple):
+class _Distinct(NamedTuple):
     """A column's distinct values in order, and how many rows lie below each."""
 
     values: np.ndarray
@@ -191,55 +198,68 @@ def _cut_columns(
     ordered: np.ndarray,
     starts: np.ndarray,
     n_rows: int,
-    runs: _Runs,
+    distinct: _Distinct,
     edges: np.ndarray,
     edge_starts: np.ndarray,
 ) -> None:
     for column in range(len(starts) - 1):
         stored = ordered[starts[column] : starts[column + 1]]
-        n_runs = _find_runs(stored, n_rows - len(stored), runs)
-        edge_starts[column + 1] = edge_starts[column] + _cut(runs, n_runs, edges[edge_starts[column] :])
+        n_distinct = _find_distinct(stored, n_rows - len(stored), distinct)
+        edge_starts[column + 1] = edge_starts[column] + _cut(
+            distinct, n_distinct, edges[edge_starts[column] :]
+        )
 
 
 @hot_kernel
-def _find_runs(ordered: np.ndarray, n_zeros: int, runs: _Runs) -> int:
-    values, below = runs
-    n_runs = seen = 0
+def _find_distinct(ordered: np.ndarray, n_zeros: int, distinct: _Distinct) -> int:
+    """Fill `distinct` from a sorted column and the zeros that it leaves out. Returns how many there are."""
+    values, below = distinct
+    n_distinct = seen = 0
     last = np.float32(np.nan)
     for value in ordered:
         if n_zeros > 0 and value > 0:
-            values[n_runs], below[n_runs] = 0.0, seen
-            n_runs, seen, n_zeros = n_runs + 1, seen + n_zeros, 0
+            values[n_distinct] = 0.0
+            below[n_distinct] = seen
+            n_distinct = n_distinct + 1
+            seen = seen + n_zeros
+            n_zeros = 0
         if not math.isnan(value):
-            values[n_runs], below[n_runs] = value, seen
-            n_runs, seen, last = n_runs + (value != last), seen + 1, value
+            values[n_distinct] = value
+            below[n_distinct] = seen
+            n_distinct = n_distinct + (value != last)
+            seen = seen + 1
+            last = value
     if n_zeros > 0:
-        values[n_runs], below[n_runs] = 0.0, seen
-        n_runs, seen = n_runs + 1, seen + n_zeros
-    below[n_runs] = seen
-    return n_runs
+        values[n_distinct] = 0.0
+        below[n_distinct] = seen
+        n_distinct = n_distinct + 1
+        seen = seen + n_zeros
+    below[n_distinct] = seen
+    return n_distinct
 
 
 @hot_kernel
-def _cut(runs: _Runs, n_runs: int, edges: np.ndarray) -> int:
+def _cut(distinct: _Distinct, n_distinct: int, edges: np.ndarray) -> int:
     """Give each value its own bin while there is room, and otherwise cut at quantiles.
 
     The quantiles are evenly spaced in angle, as in a t-digest. Bins are then finest in the tails,
     where rare classes live. A value that would fill a bin alone gets one.
     """
-    values, below = runs
-    total = below[n_runs]
+    values, below = distinct
+    total = below[n_distinct]
     n_edges = bin_start = 0
     target = 0.0
-    for run in range(1, n_runs):
+    for at in range(1, n_distinct):
         room = MAX_EDGES - n_edges
-        fills_a_bin = below[run + 1] - below[run] >= target - bin_start
-        if room > 0 and (n_runs - run <= room or below[run] >= target or fills_a_bin):
-            low, high = values[run - 1], values[run]
+        fills_a_bin = below[at + 1] - below[at] >= target - bin_start
+        if room > 0 and (n_distinct - at <= room or below[at] >= target or fills_a_bin):
+            low = values[at - 1]
+            high = values[at]
             middle = np.float32((np.float64(low) + high) / 2)
             edges[n_edges] = middle if middle < high else low
-            n_edges, bin_start = n_edges + 1, below[run]
-            if n_runs - run > room:
+            n_edges = n_edges + 1
+            bin_start = below[at]
+            if n_distinct - at > room:
                 angle = math.acos(1 - 2 * bin_start / total)
                 target = total * (1 - math.cos(angle + (math.pi - angle) / room)) / 2
     return n_edges
@@ -276,7 +296,8 @@ def _search(edges: np.ndarray, values: np.ndarray, bins: np.ndarray) -> None:
 @hot_kernel
 def count_below(ordered: np.ndarray, value: float) -> int:
     """A binary search whose steps do not branch on the data."""
-    low, size = 0, len(ordered)
+    low = 0
+    size = len(ordered)
     if size == 0:
         return 0
     while size > 1:

@@ -10,18 +10,20 @@ from streamtree.forest.engine.bins import MISSING_BIN, N_BINS, RARE_BIN, BinnedR
 from streamtree.forest.engine.histograms import CLASS_STRIDE, fetch_ahead, is_scattered
 from streamtree.forest.engine.sparse import mark_sides
 from streamtree.forest.engine.split_search import find_split
-from streamtree.forest.engine.workspace import Rules, Workspace
+from streamtree.forest.engine.workspace import GrowthRules, Workspace
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes
 
 _FAR_APART = 10  # a node with under one row in so many reads the data in row order
 
+# How much of each buffer is filled: nodes, words of category sets, mixed leaves, and their shares.
 USED = np.dtype(
     [("nodes", np.int64), ("words", np.int64), ("mixed", np.int64), ("shares", np.int64)], align=True
 )
+# One class's share of one mixed leaf.
 SHARE = np.dtype([("leaf", np.int32), ("label", np.int32), ("share", np.float64)], align=True)
 
 
-class Grown(NamedTuple):
+class TreeBuffers(NamedTuple):
     """Room for the trees, laid out as in `Trees`, but with the mixed leaves' shares as a list."""
 
     nodes: Nodes
@@ -31,17 +33,26 @@ class Grown(NamedTuple):
 
 
 @lean_kernel
-def grow(
-    work: Workspace, data: BinnedRows, bagging: Bagging, numbers: np.ndarray, rules: Rules, out: Grown
+def grow_trees(
+    work: Workspace,
+    data: BinnedRows,
+    bagging: Bagging,
+    numbers: np.ndarray,
+    rules: GrowthRules,
+    out: TreeBuffers,
 ) -> None:
-    """Grow the trees that have these numbers in their forest."""
+    """Grow the trees that have these numbers in their forest, and append them to `out`.
+
+    A tree starts as a root on the stack, holding its whole bag. The top node becomes a leaf if it is pure,
+    too deep or too small, or has no split. Otherwise its two children take its place.
+    """
     used = out.used[0]
     for tree in range(len(numbers)):
-        draw_bag(bagging, numbers[tree], work.scan.random, work.bag)
+        draw_bag(bagging, numbers[tree], work.scratch.random, work.bag)
         if rules.balance_bags:
             _balance(work)
         out.roots[tree] = used.nodes
-        _plant(work, data, used.nodes)
+        _push_root(work, data, used.nodes)
         used.nodes += 1
         n_waiting = 1
         while n_waiting:
@@ -63,7 +74,9 @@ def grow(
 @hot_kernel
 def _balance(work: Workspace) -> None:
     """Give each class in the bag the same weight, in all about the weight that the bag had."""
-    bag, labels, tally = work.bag, work.labels, work.tally
+    bag = work.bag
+    labels = work.labels
+    tally = work.tally
     total = n_classes = 0.0
     for row in range(len(bag)):
         n_classes += bag[row] > 0 and tally[labels[row]] == 0
@@ -78,16 +91,14 @@ def _balance(work: Workspace) -> None:
 
 
 @hot_kernel
-def _plant(work: Workspace, data: BinnedRows, index: int) -> None:
+def _push_root(work: Workspace, data: BinnedRows, index: int) -> None:
     """Put a root that holds the whole bag on the stack."""
     count = 0
     for row in range(data.n_rows):
         sample = work.samples[np.uint64(count)]
-        sample.row, sample.cell, sample.weight = (
-            row,
-            work.labels[row] * CLASS_STRIDE,
-            work.bag[row],
-        )
+        sample.row = row
+        sample.class_start = work.labels[row] * CLASS_STRIDE
+        sample.weight = work.bag[row]
         work.tally[work.labels[row]] += work.bag[row]
         count += work.bag[row] > 0
     for row in range(len(work.sparse.owners)):
@@ -96,9 +107,16 @@ def _plant(work: Workspace, data: BinnedRows, index: int) -> None:
         work.pool[feature] = feature
 
     root = work.stack.nodes[0]
-    root.index, root.start, root.end, root.depth, root.owner = index, 0, count, 0, 1
+    root.index = index
+    root.start = 0
+    root.end = count
+    root.depth = 0
+    root.owner = 1
     root.by_row = 0
-    root.pool_start, root.pool_end, root.n_classes, root.weight = 0, data.n_features, 0, 0.0
+    root.pool_start = 0
+    root.pool_end = data.n_features
+    root.n_classes = 0
+    root.weight = 0.0
     for label in range(len(work.tally)):
         _add_class(work, 0, label * CLASS_STRIDE, work.tally[label])
         work.tally[label] = 0.0
@@ -106,39 +124,53 @@ def _plant(work: Workspace, data: BinnedRows, index: int) -> None:
 
 @hot_kernel
 def _point_into_row_copy(samples: np.ndarray, node: np.record, n_features: int) -> None:
+    """From here down, read the node's bins from the copy in row order."""
     for at in range(node.start, node.end):
         samples[at].row *= n_features
     node.by_row = 1
 
 
 @hot_kernel
-def _add_class(work: Workspace, at: int, cell: int, weight: float) -> None:
+def _add_class(work: Workspace, at: int, class_start: int, weight: float) -> None:
+    """List a class among those of the stack's node `at`, if it has any weight there."""
     node = work.stack.nodes[at]
-    work.stack.cells[at, node.n_classes], work.stack.totals[at, node.n_classes] = cell, weight
+    work.stack.class_starts[at, node.n_classes] = class_start
+    work.stack.totals[at, node.n_classes] = weight
     node.n_classes += weight > 0
     node.weight += weight
 
 
 @hot_kernel
-def _write_leaf(work: Workspace, top: int, out: Grown) -> None:
-    node, used, nodes = work.stack.nodes[top], out.used[0], out.nodes
-    nodes.feature[node.index], nodes.threshold[node.index], nodes.rule[node.index] = LEAF, node.weight, 0
+def _write_leaf(work: Workspace, top: int, out: TreeBuffers) -> None:
+    """Write the stack's top node as a leaf, in the form that `Trees` describes."""
+    node = work.stack.nodes[top]
+    used = out.used[0]
+    nodes = out.nodes
+    nodes.feature[node.index] = LEAF
+    nodes.threshold[node.index] = node.weight
+    nodes.rule[node.index] = 0
     if node.n_classes == 1:
-        nodes.child[node.index] = work.stack.cells[top, 0] // CLASS_STRIDE
+        nodes.child[node.index] = work.stack.class_starts[top, 0] // CLASS_STRIDE
         return
-    nodes.child[node.index] = len(work.tally) + used.mixed
+    n_classes = len(work.tally)
+    nodes.child[node.index] = n_classes + used.mixed
     for k in range(node.n_classes):
         entry = out.shares[used.shares + k]
-        entry.leaf, entry.label = used.mixed, work.stack.cells[top, k] // CLASS_STRIDE
+        entry.leaf = used.mixed
+        entry.label = work.stack.class_starts[top, k] // CLASS_STRIDE
         entry.share = work.stack.totals[top, k] / node.weight
     used.mixed += 1
     used.shares += node.n_classes
 
 
 @hot_kernel
-def _write_split(work: Workspace, data: BinnedRows, node: np.record, at_random: bool, out: Grown) -> None:
+def _write_split(
+    work: Workspace, data: BinnedRows, node: np.record, at_random: bool, out: TreeBuffers
+) -> None:
     """Write the node, and the side of each bin. What the node never saw goes with the heavier side."""
-    best, sides, nodes = work.best[0], work.goes_left, out.nodes
+    best = work.best[0]
+    sides = work.goes_left
+    nodes = out.nodes
     categorical = data.categorical[best.feature]
     left_is_heavier = 2 * best.left_weight > node.weight
     # A category outside the node's set goes right, so that must be the side of the rare ones, or the heavier.
@@ -155,19 +187,25 @@ def _write_split(work: Workspace, data: BinnedRows, node: np.record, at_random: 
     if categorical:
         threshold = _write_categories(best, sides, out)
     elif best.bins[best.n_left] == MISSING_BIN:
-        threshold = np.inf
+        threshold = np.inf  # parts the missing from the present
     else:
-        low, gap = best.bins[best.n_left - 1], best.bins[best.n_left] - best.bins[best.n_left - 1]
-        offset = random_below(work.scan.random, gap) if at_random else (gap - 1) // 2
+        # Any edge between the two sides' nearest bins would do. Take the middle one, or a random one.
+        low = best.bins[best.n_left - 1]
+        gap = best.bins[best.n_left] - best.bins[best.n_left - 1]
+        offset = random_below(work.scratch.random, gap) if at_random else (gap - 1) // 2
         threshold = data.edges[data.edge_starts[best.feature] + low + np.int64(offset)]
-    nodes.feature[node.index], nodes.threshold[node.index] = best.feature, threshold
+    nodes.feature[node.index] = best.feature
+    nodes.threshold[node.index] = threshold
     nodes.rule[node.index] = CATEGORICAL * categorical + MISSING_LEFT * sides[MISSING_BIN]
     nodes.child[node.index] = out.used[0].nodes
 
 
 @hot_kernel
-def _write_categories(best: np.record, sides: np.ndarray, out: Grown) -> float:
-    sets, start, n_words = out.nodes.category_sets, out.used[0].words, 0
+def _write_categories(best: np.record, sides: np.ndarray, out: TreeBuffers) -> float:
+    """Append the set of the categories that go left. Returns where it starts, as the node's threshold."""
+    sets = out.nodes.category_sets
+    start = out.used[0].words
+    n_words = 0
     for position in range(best.n_bins):
         code = best.bins[position]
         if code < RARE_BIN and sides[code]:
@@ -181,55 +219,81 @@ def _write_categories(best: np.record, sides: np.ndarray, out: Grown) -> float:
 @hot_kernel
 def _divide(work: Workspace, data: BinnedRows, top: int, left_index: int) -> None:
     """Replace the top node with its heavier child, and put the lighter above it."""
-    stack, samples = work.stack, work.samples
+    stack = work.stack
+    samples = work.samples
     heavier = stack.nodes[top]
     start, middle, end = _partition(work, data, heavier)
     left_is_lighter = 2 * work.best[0].left_weight < heavier.weight
     n_classes = heavier.n_classes
-    heavier.depth, heavier.n_classes, heavier.weight = heavier.depth + 1, 0, 0.0
+
+    heavier.depth = heavier.depth + 1
+    heavier.n_classes = 0
+    heavier.weight = 0.0
     lighter = stack.nodes[top + 1]
-    lighter.depth, lighter.n_classes, lighter.weight = heavier.depth, 0, 0.0
-    lighter.pool_start, lighter.pool_end, lighter.by_row = (
-        heavier.pool_start,
-        heavier.pool_end,
-        heavier.by_row,
-    )
+    lighter.depth = heavier.depth
+    lighter.n_classes = 0
+    lighter.weight = 0.0
+    lighter.pool_start = heavier.pool_start
+    lighter.pool_end = heavier.pool_end
+    lighter.by_row = heavier.by_row
+
     left_at = top + left_is_lighter
-    left, right = stack.nodes[left_at], stack.nodes[2 * top + 1 - left_at]
-    left.index, left.start, left.end = left_index, start, middle
-    right.index, right.start, right.end = left_index + 1, middle, end
+    right_at = top + 1 - left_is_lighter
+    left = stack.nodes[left_at]
+    right = stack.nodes[right_at]
+    left.index = left_index
+    left.start = start
+    left.end = middle
+    right.index = left_index + 1
+    right.start = middle
+    right.end = end
 
     # Only the lighter child is counted. Weights add up without rounding, so the rest is the heavier's.
     lighter.owner = lighter.index + 1
     for at in range(np.uint64(lighter.start), np.uint64(lighter.end)):
-        work.tally[samples[at].cell // np.uint32(CLASS_STRIDE)] += samples[at].weight
+        work.tally[samples[at].class_start // np.uint32(CLASS_STRIDE)] += samples[at].weight
         if data.is_sparse:
             work.sparse.owners[samples[at].row] = lighter.owner
     for k in range(n_classes):
-        cell, total = stack.cells[top, k], stack.totals[top, k]
-        label = cell // np.uint32(CLASS_STRIDE)
-        _add_class(work, top + 1, cell, work.tally[label])
-        _add_class(work, top, cell, total - work.tally[label])
+        class_start = stack.class_starts[top, k]
+        total = stack.totals[top, k]
+        label = class_start // np.uint32(CLASS_STRIDE)
+        _add_class(work, top + 1, class_start, work.tally[label])
+        _add_class(work, top, class_start, total - work.tally[label])
         work.tally[label] = 0.0
 
 
 @hot_kernel
 def _partition(work: Workspace, data: BinnedRows, node: np.record) -> tuple[int, int, int]:
-    """Move the node's rows to the other half of the samples, from both ends inwards, without branching."""
-    samples, sides, feature = work.samples, work.goes_left, work.best[0].feature
+    """Move the node's rows to the other half of the samples, from both ends inwards, without branching.
+
+    Returns where the left child's rows start, where the right child's start, and where those end.
+    """
+    samples = work.samples
+    sides = work.goes_left
+    feature = work.best[0].feature
     if data.is_sparse:
         mark_sides(work, data, feature, samples[node.start : node.end], node.owner)
     half = len(samples) // 2
     start = node.start + (half if node.start < half else -half)
     end = start + node.end - node.start
-    low, high, column = start, end - 1, data.starts[data.n_features * node.by_row + feature]
-    own, scattered = samples[node.start : node.end], is_scattered(data, node.by_row)
+    low = start
+    high = end - 1
+    column = data.starts[data.n_features * node.by_row + feature]
+    own = samples[node.start : node.end]
+    scattered = is_scattered(data, node.by_row)
     for at in range(len(own)):
         if scattered:
             fetch_ahead(data.bins, column, own, at)
-        row, cell, weight = own[at].row, own[at].cell, own[at].weight
+        row = own[at].row
+        class_start = own[at].class_start
+        weight = own[at].weight
         left = sides[N_BINS + row] if data.is_sparse else sides[data.bins[column + row]]
-        moved = samples[np.uint64(high + ((low - high) & -np.int64(left)))]
-        moved.row, moved.cell, moved.weight = row, cell, weight
-        low, high = low + left, high + left - 1
+        target = high + ((low - high) & -np.int64(left))  # low if left, else high
+        moved = samples[np.uint64(target)]
+        moved.row = row
+        moved.class_start = class_start
+        moved.weight = weight
+        low = low + left
+        high = high + left - 1
     return start, low, end

@@ -22,21 +22,23 @@ LONGEST_CHAIN = 2048
 _ROWS_AHEAD = 32
 _CACHED_BYTES = 1 << 23
 
-# `row` is the row's offset in a column, and `cell` is the row's class times CLASS_STRIDE.
-SAMPLE = np.dtype([("row", np.uint32), ("cell", np.uint32), ("weight", np.float64)], align=True)
+# A row of a tree's bag. `row` is its offset in a column. `class_start` is its class times CLASS_STRIDE,
+# which is where that class's slots start in `Histograms.weights`.
+SAMPLE = np.dtype([("row", np.uint32), ("class_start", np.uint32), ("weight", np.float64)], align=True)
 
 
 class Histograms(NamedTuple):
-    """All but `links` are zero at every slot between uses."""
+    """The histograms of up to LANES features. All but `links` are zero at every slot between uses."""
 
     occupied: np.ndarray  # uint8, 1 at each slot that has a row
-    weights: np.ndarray  # float64, at a class's cell + slot
+    weights: np.ndarray  # float64, at class_start + slot
     sizes: np.ndarray  # uint32, the rows at each slot; empty where no rule needs them
     heads: np.ndarray  # uint32, each slot's last sample, counted from 1
     links: np.ndarray  # uint32, samples x lanes: the sample before it in its slot
 
 
 def empty_histograms(n_classes: int, count_rows: bool) -> Histograms:
+    """Histograms ready for use. `count_rows` makes them count rows as well as add up weights."""
     return Histograms(
         np.zeros(N_SLOTS, np.uint8),
         np.zeros(n_classes * CLASS_STRIDE),
@@ -57,9 +59,11 @@ class Columns(NamedTuple):
 
 @hot_kernel
 def columns_of(data: BinnedRows, features: np.ndarray, by_row: bool) -> Columns:
-    """Spare lanes repeat the last feature."""
-    starts, last = data.starts[data.n_features * by_row :], len(features) - 1
-    second, third = features[np.uint64(min(1, last))], features[np.uint64(min(2, last))]
+    """Where the features' bins are, in the copy by rows or by columns. Spare lanes repeat the last."""
+    starts = data.starts[data.n_features * by_row :]
+    last = len(features) - 1
+    second = features[np.uint64(min(1, last))]
+    third = features[np.uint64(min(2, last))]
     own_starts = starts[features[0]], starts[second], starts[third], starts[features[last]]
     return Columns(data.bins, own_starts, last + 1, is_scattered(data, by_row))
 
@@ -72,6 +76,7 @@ def is_scattered(data: BinnedRows, by_row: bool) -> bool:
 
 @hot_kernel
 def fetch_ahead(bins: np.ndarray, start: int, samples: np.ndarray, at: int) -> None:
+    """Start to load the bin of a sample that comes a little after the one `at` hand."""
     prefetch(bins, start + samples[np.uint64(min(at + _ROWS_AHEAD, len(samples) - 1))].row)
 
 
@@ -95,28 +100,31 @@ def fill(histograms: Histograms, columns: Columns, samples: np.ndarray, chained:
         if scattered:
             fetch_ahead(bins, first, samples, at)
             fetch_ahead(bins, second, samples, at)
-        row, cell, weight = samples[at].row, samples[at].cell, samples[at].weight
-        _add(histograms, 0, bins[first + row], cell, weight)
+        row = samples[at].row
+        class_start = samples[at].class_start
+        weight = samples[at].weight
+        _add(histograms, 0, bins[first + row], class_start, weight)
         if lanes > 1:
-            _add(histograms, 1, bins[second + row], cell, weight)
+            _add(histograms, 1, bins[second + row], class_start, weight)
         if lanes > 2:
-            _add(histograms, 2, bins[third + row], cell, weight)
+            _add(histograms, 2, bins[third + row], class_start, weight)
         if lanes > 3:
-            _add(histograms, 3, bins[fourth + row], cell, weight)
+            _add(histograms, 3, bins[fourth + row], class_start, weight)
     for lane in range(lanes if len(histograms.sizes) else 0):
         for at in range(len(samples)):
             histograms.sizes[lane * N_BINS + bins[columns.starts[lane] + samples[at].row]] += 1
 
 
 @hot_kernel
-def _add(histograms: Histograms, lane: int, bin_: int, cell: int, weight: float) -> None:
+def _add(histograms: Histograms, lane: int, bin_: int, class_start: int, weight: float) -> None:
     slot = np.uint64(lane * N_BINS + bin_)
-    histograms.weights[cell + slot] += weight
+    histograms.weights[class_start + slot] += weight
     histograms.occupied[slot] = 1
 
 
 @hot_kernel
 def _link(histograms: Histograms, lane: int, bin_: int, at: int) -> None:
+    """Put sample number `at` at the head of its slot's chain."""
     slot = np.uint64(lane * N_BINS + bin_)
     histograms.links[np.uint64((at + 1) * LANES + lane)] = histograms.heads[slot]
     histograms.heads[slot] = at + 1
@@ -137,12 +145,13 @@ def list_occupied(histograms: Histograms, lane: int, slots: np.ndarray) -> int:
 
 
 @hot_kernel
-def wipe(histograms: Histograms, slots: np.ndarray, cells: np.ndarray, chained: bool) -> None:
+def wipe(histograms: Histograms, slots: np.ndarray, class_starts: np.ndarray, chained: bool) -> None:
+    """Return the listed slots to zero, for the classes that were counted."""
     for at in range(len(slots)):
         slot = slots[at]
         histograms.occupied[slot] = histograms.heads[slot] = 0
-    for k in range(0 if chained else len(cells)):
+    for k in range(0 if chained else len(class_starts)):
         for at in range(len(slots)):
-            histograms.weights[cells[k] + np.uint64(slots[at])] = 0.0
+            histograms.weights[class_starts[k] + np.uint64(slots[at])] = 0.0
     for at in range(len(slots) if len(histograms.sizes) else 0):
         histograms.sizes[slots[at]] = 0

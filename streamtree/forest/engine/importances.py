@@ -30,6 +30,7 @@ def impurity_decreases(
 
 @kernel
 def _weighted_impurities(class_weights: np.ndarray, criterion: int, cost: np.ndarray) -> None:
+    """Write each node's impurity times its weight into `cost`."""
     for at in range(len(cost)):
         weight = 0.0
         for count in class_weights[at]:

@@ -9,19 +9,19 @@ from scipy import sparse
 from streamtree._errors import InputError
 from streamtree._intrinsics import prefetch
 from streamtree._kernel import hot_kernel, lean_kernel
-from streamtree.forest.engine.arrays import frozen
+from streamtree.forest.engine.arrays import read_only
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, goes_left
 
-SKIP = -1
-_WALKS = 96
-_STRIDE = 4
-_VOTES_AHEAD = 24
-_LEAF_SHIFT = np.array([np.inf, 0], np.float32)
+SKIP = -1  # in place of a node: this tree does not vote on this row
+_WALKS = 96  # under way at once
+_STRIDE = 4  # steps between two looks for the walks that have arrived
+_VOTES_AHEAD = 24  # rows by which a leaf is fetched before its vote
+_LEAF_SHIFT = np.array([np.inf, 0], np.float32)  # added to a leaf's threshold, and to an inner node's
 
 
 def as_rows(X: Any, n_features: int) -> Any:
     """A float32 matrix, dense or CSR, whose width the kernels can trust."""
-    rows = sparse.csr_array(X, dtype=np.float32) if sparse.issparse(X) else frozen(X, np.float32)
+    rows = sparse.csr_array(X, dtype=np.float32) if sparse.issparse(X) else read_only(X, np.float32)
     if rows.shape[1:] != (n_features,):
         raise InputError(f"expected rows of {n_features} features, not an array of shape {rows.shape}")
     return rows
@@ -35,6 +35,7 @@ class Routes(NamedTuple):
 
 
 def pack(nodes: Nodes) -> Routes:
+    """The nodes as `Routes`. Each keeps its number."""
     fields = [
         ("feature", np.uint32),
         ("child", np.uint32),
@@ -49,10 +50,12 @@ def pack(nodes: Nodes) -> Routes:
 @lean_kernel
 def _pack(nodes: Nodes, forks: np.ndarray) -> None:
     for node in range(len(forks)):
-        fork, feature = forks[node], nodes.feature[node]
+        fork = forks[node]
+        feature = nodes.feature[node]
         # Arithmetic, as leaves come in no order that a branch could learn.
         inner = np.int32(feature != LEAF)
-        fork.feature, fork.child = feature * inner, node + (nodes.child[node] - node) * inner
+        fork.feature = feature * inner
+        fork.child = node + (nodes.child[node] - node) * inner
         fork.rule = nodes.rule[node] * inner + MISSING_LEFT * (1 - inner)
         fork.threshold = nodes.threshold[node] + _LEAF_SHIFT[inner]
 
@@ -67,26 +70,33 @@ class _Walks(NamedTuple):
     nodes: np.ndarray  # uint32
     rows: np.ndarray  # uint64, where each one's row starts among the values
     places: np.ndarray  # uint64, where its leaf is to be written
-    order: np.ndarray  # uint32
-    has_gaps: bool  # without missing values, a step takes half the instructions
+    order: np.ndarray  # uint32, room to sort them by the kind of their node
+    has_missing: bool  # without missing values, a step takes half the instructions
 
 
 def find_leaves(routes: Routes, rows: Any, at: np.ndarray) -> np.ndarray:
     """Move each node of `at` (trees x rows) down to its row's leaf, unless it is SKIP."""
     is_dense = isinstance(rows, np.ndarray)
     room = 2 * _WALKS if is_dense else len(at) + 1
-    (nodes, order), (starts, places) = np.empty((2, room), np.uint32), np.empty((2, room), np.uint64)
-    walks = _Walks(nodes, starts, places, order, math.isnan((rows if is_dense else rows.data).max(initial=0)))
+    values = rows if is_dense else rows.data
+    walks = _Walks(
+        nodes=np.empty(room, np.uint32),
+        rows=np.empty(room, np.uint64),
+        places=np.empty(room, np.uint64),
+        order=np.empty(room, np.uint32),
+        has_missing=math.isnan(values.max(initial=0)),
+    )
     if is_dense:
         _descend_dense(routes, rows.ravel(), rows.shape[1], at.reshape(-1), walks)
     else:
-        stored = frozen(rows.data), frozen(rows.indices, np.uint32), frozen(rows.indptr, np.uint64)
+        stored = read_only(rows.data), read_only(rows.indices, np.uint32), read_only(rows.indptr, np.uint64)
         _descend_sparse(routes, stored, np.zeros(rows.shape[1], np.float32), at.reshape(-1), walks)
     return at
 
 
 @lean_kernel
 def _descend_dense(routes: Routes, values: np.ndarray, width: int, at: np.ndarray, walks: _Walks) -> None:
+    """Keep the list of walks topped up, tree by tree and row by row, until every place in `at` is a leaf."""
     n_rows = len(values) // width
     count = place = row = 0
     while count or place < len(at):
@@ -94,7 +104,8 @@ def _descend_dense(routes: Routes, values: np.ndarray, width: int, at: np.ndarra
             stretch = min(_WALKS // 2, n_rows - row)
             for offset in range(stretch):
                 count = _start(walks, count, at, place + offset, (row + offset) * width)
-            place, row = place + stretch, 0 if row + stretch == n_rows else row + stretch
+            place = place + stretch
+            row = 0 if row + stretch == n_rows else row + stretch
         count = _advance(routes, values, at, walks, count)
 
 
@@ -123,17 +134,22 @@ def _descend_sparse(
 
 @hot_kernel
 def _start(walks: _Walks, count: int, at: np.ndarray, place: int, row: int) -> int:
-    walk, node = np.uint64(count), at[np.uint64(place)]
-    walks.nodes[walk], walks.rows[walk], walks.places[walk] = node, row, place
+    """List a walk from the node at `place`, unless that is SKIP. Returns the new number of walks."""
+    walk = np.uint64(count)
+    node = at[np.uint64(place)]
+    walks.nodes[walk] = node
+    walks.rows[walk] = row
+    walks.places[walk] = place
     return count + (node != SKIP)
 
 
 @hot_kernel
 def _advance(routes: Routes, values: np.ndarray, at: np.ndarray, walks: _Walks, count: int) -> int:
+    """Take a few steps of each walk, write down where it is, and return how many are still under way."""
     for _ in range(_STRIDE):
         if len(routes.category_sets):
             _step_by_kind(routes, values, walks, count)
-        elif walks.has_gaps:
+        elif walks.has_missing:
             for walk in range(count):
                 _step(routes, values, walks, walk, MISSING_LEFT)
         else:
@@ -141,9 +157,13 @@ def _advance(routes: Routes, values: np.ndarray, at: np.ndarray, walks: _Walks, 
                 _step(routes, values, walks, walk, 0)
     kept = 0
     for walk in range(count):
-        node, place, to = walks.nodes[walk], walks.places[walk], np.uint64(kept)
+        node = walks.nodes[walk]
+        place = walks.places[walk]
+        to = np.uint64(kept)
         at[place] = node
-        walks.nodes[to], walks.rows[to], walks.places[to] = node, walks.rows[walk], place
+        walks.nodes[to] = node
+        walks.rows[to] = walks.rows[walk]
+        walks.places[to] = place
         kept += routes.forks[node].child != node
     return kept
 
@@ -151,11 +171,13 @@ def _advance(routes: Routes, values: np.ndarray, at: np.ndarray, walks: _Walks, 
 @hot_kernel
 def _step_by_kind(routes: Routes, values: np.ndarray, walks: _Walks, count: int) -> None:
     """The walks at numbers, then those at categories: in any other order, a branch would have to guess."""
-    low, high = 0, count - 1
+    low = 0
+    high = count - 1
     for walk in range(count):
         numeric = (routes.forks[walks.nodes[walk]].rule & CATEGORICAL) == 0
         walks.order[np.uint64(low)] = walks.order[np.uint64(high)] = walk
-        low, high = low + numeric, high + numeric - 1
+        low = low + numeric
+        high = high + numeric - 1
     for at in range(low):
         _step(routes, values, walks, walks.order[at], MISSING_LEFT)
     for at in range(np.uint64(low), np.uint64(count)):
@@ -176,9 +198,11 @@ def _step(routes: Routes, values: np.ndarray, walks: _Walks, walk: int, rule_bit
 def add_votes(
     child: np.ndarray, mixed: np.ndarray, weights: np.ndarray, leaves: np.ndarray, votes: np.ndarray
 ) -> None:
+    """Add to `votes` (rows x classes) the class shares of `leaves` (trees x rows), by each tree's weight."""
     n_classes = votes.shape[1]
     for tree in range(len(leaves)):
-        weight, found = weights[tree], leaves[tree]
+        weight = weights[tree]
+        found = leaves[tree]
         for row in range(len(found) if weight else 0):
             if row + _VOTES_AHEAD < len(found):
                 prefetch(child, found[row + _VOTES_AHEAD])

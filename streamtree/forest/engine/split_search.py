@@ -9,68 +9,91 @@ from streamtree.forest.engine.bins import N_BINS, BinnedRows
 from streamtree.forest.engine.cuts import Cut, Lane, Parent, cut_feature, is_plain_pair
 from streamtree.forest.engine.histograms import LANES, LONGEST_CHAIN, columns_of, fill, list_occupied, wipe
 from streamtree.forest.engine.sparse import add_zeros, narrow_pool, pick_above_lowest, pick_stored
-from streamtree.forest.engine.workspace import Rules, Workspace
+from streamtree.forest.engine.workspace import GrowthRules, Workspace
 from streamtree.tree.criteria import GAIN_RATIO, gain_ratio, impurity, purity_term
 
 # The outermost parts are inlined by Numba, as LLVM would optimise all that is under each one over again.
 
-_ROUNDING = 1e-12
-_ROWS_PER_CELL = 0.15  # measured: below this, chains are faster than sums
+_ROUNDING = 1e-12  # gains that differ by less are equal
+_ROWS_PER_COUNT = 0.15  # measured: with fewer rows for each bin and class, chains are faster than sums
 
 
 @inline_kernel
-def find_split(work: Workspace, data: BinnedRows, top: int, rules: Rules) -> bool:
+def find_split(work: Workspace, data: BinnedRows, top: int, rules: GrowthRules) -> bool:
     """Leave the split of the stack's top node in `work.best`, and say whether there is one.
 
-    As in scikit-learn, a constant feature uses up a draw, and drawing goes on until some split is found.
+    1. Draw `max_features` features. As in scikit-learn, one that is constant here uses up a draw.
+    2. Score them, up to LANES at a time, and keep the cut of most gain.
+    3. If none could be cut, draw one more at a time until one can, or the pool is empty.
+    4. With gain ratio, let C4.5's rule choose among the features that were scored.
     """
-    node, best, pool = work.stack.nodes[top], work.best[0], work.pool
-    cells, totals = work.stack.cells[top][: node.n_classes], work.stack.totals[top][: node.n_classes]
-    purity = 0.0
-    for total in totals:
-        purity += purity_term(total, rules.criterion)
-    parent = Parent(
-        cells,
-        totals,
-        node.weight,
-        node.end - node.start,
-        purity,
-        impurity(node.weight, purity, rules.criterion),
-    )
+    node = work.stack.nodes[top]
+    best = work.best[0]
+    pool = work.pool
+    parent = _parent(work, top, rules.criterion)
     if data.is_sparse:
         narrow_pool(work, data, node, rules.max_features)
 
-    best.feature, best.gain, best.n_scored = -1, -np.inf, 0
-    wanted = _draws_from_pool(work.scan.random, node.pool_end - node.pool_start, data.n_features, rules)
+    _forget(best)
+    wanted = _draws_from_pool(work.scratch.random, node.pool_end - node.pool_start, data.n_features, rules)
+    # The pool has been scored up to `tried`, and drawn up to `drawn`.
     tried = drawn = node.pool_start
     settled = False
     while not settled:
         if tried == drawn < node.pool_end and (wanted > 0 or best.feature < 0):
-            drawn, wanted = _draw(work, data, drawn, max(wanted, 1), node.pool_end), 0
+            drawn = _draw(work, data, drawn, max(wanted, 1), node.pool_end)
+            wanted = 0
         first = tried
         if tried == drawn:
             chosen = _best_by_ratio(work.scores[: best.n_scored]) if best.n_scored else best.feature
             if chosen == best.feature:
                 break
             # Only the split of most gain was kept, so gain ratio's choice is scored once more.
-            first, settled = node.pool_start, True
+            first = node.pool_start
+            settled = True
             while pool[first] != chosen:
                 first += 1
-            best.feature, best.gain, best.n_scored = -1, -np.inf, 0
+            _forget(best)
         lanes = 1 if settled else _lanes_from(data, pool[first:drawn])
         tried = first + lanes
         _try_features(work, data, node, first, tried, parent, rules)
         if best.gain >= parent.impurity - _ROUNDING and rules.criterion != GAIN_RATIO:
-            break
+            break  # both sides are pure, which no other feature can beat
     return best.feature >= 0 and best.gain * node.weight >= rules.min_weighted_gain
+
+
+@hot_kernel
+def _parent(work: Workspace, top: int, criterion: int) -> Parent:
+    """The stack's top node, summed up for the cuts."""
+    node = work.stack.nodes[top]
+    totals = work.stack.totals[top][: node.n_classes]
+    purity = 0.0
+    for total in totals:
+        purity += purity_term(total, criterion)
+    return Parent(
+        class_starts=work.stack.class_starts[top][: node.n_classes],
+        totals=totals,
+        weight=node.weight,
+        n_rows=node.end - node.start,
+        purity=purity,
+        impurity=impurity(node.weight, purity, criterion),
+    )
+
+
+@hot_kernel
+def _forget(best: np.record) -> None:
+    best.feature = -1
+    best.gain = -np.inf
+    best.n_scored = 0
 
 
 @hot_kernel
 def _draw(work: Workspace, data: BinnedRows, start: int, count: int, pool_end: int) -> int:
     """Bring random features to `pool[start : start + count]`, those that are mostly in bin 0 first."""
-    pool, others = work.pool, start
+    pool = work.pool
+    others = start
     for at in range(start, start + count):
-        _swap(pool, at, at + random_below(work.scan.random, pool_end - at))
+        _swap(pool, at, at + random_below(work.scratch.random, pool_end - at))
         if data.is_sparse:
             prefetch(data.rows, data.starts[pool[np.uint64(at)]])
         else:
@@ -83,14 +106,15 @@ def _draw(work: Workspace, data: BinnedRows, start: int, count: int, pool_end: i
 @hot_kernel
 def _lanes_from(data: BinnedRows, features: np.ndarray) -> int:
     """How many of the first features can share a pass over the rows."""
-    lanes, most = 1, 1 if data.is_sparse else min(len(features), LANES)
+    lanes = 1
+    most = 1 if data.is_sparse else min(len(features), LANES)
     while lanes < most and data.mostly_lowest[features[lanes]] == data.mostly_lowest[features[0]]:
         lanes += 1
     return lanes
 
 
 @hot_kernel
-def _draws_from_pool(random: np.ndarray, pool_size: int, n_features: int, rules: Rules) -> int:
+def _draws_from_pool(random: np.ndarray, pool_size: int, n_features: int, rules: GrowthRules) -> int:
     """How many of `max_features` draws from all features miss those known to be constant."""
     if pool_size == n_features:
         return rules.max_features
@@ -102,11 +126,20 @@ def _draws_from_pool(random: np.ndarray, pool_size: int, n_features: int, rules:
 
 @inline_kernel
 def _try_features(
-    work: Workspace, data: BinnedRows, node: np.record, first: int, end: int, parent: Parent, rules: Rules
+    work: Workspace,
+    data: BinnedRows,
+    node: np.record,
+    first: int,
+    end: int,
+    parent: Parent,
+    rules: GrowthRules,
 ) -> None:
     """Score a stretch of the pool. Features found constant leave it, for the node's descendants too."""
-    scan, best, features = work.scan, work.best[0], work.pool[first:end]
-    samples, lowest = work.samples[node.start : node.end], data.mostly_lowest[features[0]]
+    scratch = work.scratch
+    best = work.best[0]
+    features = work.pool[first:end]
+    samples = work.samples[node.start : node.end]
+    lowest = data.mostly_lowest[features[0]]
     columns = columns_of(data, features, node.by_row)
     if data.is_sparse:
         samples = work.picked[: pick_stored(work, data, features[0], node)]
@@ -118,53 +151,61 @@ def _try_features(
         return
 
     may_chain = (lowest or not data.is_sparse) and not is_plain_pair(parent, rules)
-    chained = may_chain and _chains_pay(data, features, len(samples), len(parent.cells))
-    fill(scan.histograms, columns, samples, chained)
+    chained = may_chain and _chains_pay(data, features, len(samples), len(parent.class_starts))
+    fill(scratch.histograms, columns, samples, chained)
     if len(samples) < parent.n_rows:
-        # A scan never reads its first slot, so for bin 0 it is enough to know that it has rows.
+        # A sweep never reads its first slot, so for bin 0 it is enough to know that it has rows.
         for at in range(len(features) if lowest else 0):
-            scan.histograms.occupied[at * N_BINS] = 1
+            scratch.histograms.occupied[at * N_BINS] = 1
         if not lowest:
-            add_zeros(scan.histograms, data.zero_bins[features[0]], samples, parent)
+            add_zeros(scratch.histograms, data.zero_bins[features[0]], samples, parent)
 
     for at in range(first, end):
-        feature, to_beat = work.pool[at], -np.inf if rules.criterion == GAIN_RATIO else best.gain
-        slots = scan.slots[: list_occupied(scan.histograms, at - first, scan.slots)]
+        feature = work.pool[at]
+        to_beat = -np.inf if rules.criterion == GAIN_RATIO else best.gain
+        slots = scratch.slots[: list_occupied(scratch.histograms, at - first, scratch.slots)]
         if len(slots) == 1:
             _drop(work.pool, at, node)
         elif to_beat < parent.impurity - _ROUNDING:
             lane = Lane(slots, data.categorical[feature], chained, samples)
-            cut = cut_feature(scan, lane, parent, rules, to_beat)
+            cut = cut_feature(scratch, lane, parent, rules, to_beat)
             if cut.gain > best.gain:
                 _keep(best, feature, cut, slots)
             if rules.criterion == GAIN_RATIO and cut.n_left:
                 _note_ratio(work.scores[best.n_scored], feature, cut, parent.weight)
                 best.n_scored += 1
-        wipe(scan.histograms, slots, parent.cells, chained)
+        wipe(scratch.histograms, slots, parent.class_starts, chained)
 
 
 @hot_kernel
 def _chains_pay(data: BinnedRows, features: np.ndarray, n_samples: int, n_classes: int) -> bool:
-    n_edges, any_categorical = 0, False
+    """Whether the samples are so few beside the bins and classes that chaining beats summing them."""
+    n_edges = 0
+    any_categorical = False
     for feature in features:
         n_edges += data.edge_starts[feature + 1] - data.edge_starts[feature]
         any_categorical |= data.categorical[feature]
-    n_cells = (n_edges / len(features) + 1) * n_classes
-    return n_samples <= min(n_cells * _ROWS_PER_CELL, LONGEST_CHAIN) and not any_categorical
+    n_counts = (n_edges / len(features) + 1) * n_classes
+    return n_samples <= min(n_counts * _ROWS_PER_COUNT, LONGEST_CHAIN) and not any_categorical
 
 
 @hot_kernel
 def _keep(best: np.record, feature: int, cut: Cut, slots: np.ndarray) -> None:
-    best.feature, best.gain, best.left_weight = feature, cut.gain, cut.left_weight
-    best.n_bins, best.n_left = len(slots), cut.n_left
+    """Make this cut the best split so far."""
+    best.feature = feature
+    best.gain = cut.gain
+    best.left_weight = cut.left_weight
+    best.n_bins = len(slots)
+    best.n_left = cut.n_left
     for position in range(len(slots)):
         best.bins[position] = slots[position] % N_BINS
 
 
 @hot_kernel
-def _note_ratio(score: np.ndarray, feature: int, cut: Cut, weight: float) -> None:
-    score[0], score[1] = feature, cut.gain
-    score[2] = gain_ratio(cut.gain, cut.left_weight, weight - cut.left_weight)
+def _note_ratio(score: np.record, feature: int, cut: Cut, weight: float) -> None:
+    score.feature = feature
+    score.gain = cut.gain
+    score.ratio = gain_ratio(cut.gain, cut.left_weight, weight - cut.left_weight)
 
 
 @hot_kernel
@@ -172,21 +213,25 @@ def _best_by_ratio(scores: np.ndarray) -> int:
     """C4.5's choice: features are cut by gain, and the best ratio wins among those of at least mean gain."""
     mean_gain = 0.0
     for at in range(len(scores)):
-        mean_gain += scores[at, 1] / len(scores)
-    chosen, best_ratio = scores[0, 0], -np.inf
+        mean_gain += scores[at].gain / len(scores)
+    chosen = scores[0].feature
+    best_ratio = -np.inf
     for at in range(len(scores)):
-        if scores[at, 1] >= mean_gain - _ROUNDING and scores[at, 2] > best_ratio:
-            chosen, best_ratio = scores[at, 0], scores[at, 2]
-    return int(chosen)
+        if scores[at].gain >= mean_gain - _ROUNDING and scores[at].ratio > best_ratio:
+            chosen = scores[at].feature
+            best_ratio = scores[at].ratio
+    return chosen
 
 
 @hot_kernel
 def _drop(pool: np.ndarray, at: int, node: np.record) -> None:
+    """Take a constant feature out of the node's stretch of the pool."""
     _swap(pool, at, node.pool_start)
     node.pool_start += 1
 
 
 @hot_kernel
 def _swap(pool: np.ndarray, one: int, other: int) -> None:
-    first, second = np.uint64(one), np.uint64(other)
+    first = np.uint64(one)
+    second = np.uint64(other)
     pool[first], pool[second] = pool[second], pool[first]

@@ -10,13 +10,13 @@ import numpy as np
 from joblib import effective_n_jobs
 
 from streamtree._threads import on_threads, spans
-from streamtree.forest.engine.arrays import frozen, frozen_fields
+from streamtree.forest.engine.arrays import read_only, read_only_fields
 from streamtree.forest.engine.bagging import Bagging, draw_bag
 from streamtree.forest.engine.bins import N_BINS, BinnedRows
-from streamtree.forest.engine.depth_first import SHARE, USED, Grown, grow
+from streamtree.forest.engine.depth_first import SHARE, USED, TreeBuffers, grow_trees
 from streamtree.forest.engine.routing import SKIP, as_rows, find_leaves
-from streamtree.forest.engine.trees import Trees, threshold_type
-from streamtree.forest.engine.workspace import Rules, new_workspace
+from streamtree.forest.engine.trees import Trees, empty_nodes, threshold_type
+from streamtree.forest.engine.workspace import GrowthRules, new_workspace
 from streamtree.tree.criteria import ENTROPY, GAIN_RATIO, GINI
 from streamtree.tree.nodes import Nodes
 
@@ -29,7 +29,10 @@ _NO_LIMIT = 2**62
 
 @dataclass(frozen=True)
 class TreeSettings:
-    """The names, and the meanings of whole and fractional numbers, are scikit-learn's."""
+    """How a forest's trees grow. The names and their meanings are scikit-learn's.
+
+    A checkpoint's file name is a hash of these fields, so adding one would orphan it.
+    """
 
     criterion: str = "gini"
     random_splits: bool = False
@@ -45,6 +48,8 @@ class TreeSettings:
 
 
 class OutOfBag(NamedTuple):
+    """What the trees say about the training rows that they did not learn from."""
+
     votes: np.ndarray  # rows x classes
     accuracy: np.ndarray  # one a tree; NaN if it saw every row
 
@@ -64,7 +69,8 @@ class Training:
     def __init__(
         self, data: BinnedRows, y: Any, n_classes: int, settings: TreeSettings, seed: int, weights: Any = None
     ) -> None:
-        self.data, self.n_classes = data, int(n_classes)
+        self.data = data
+        self.n_classes = int(n_classes)
         self.labels = np.asarray(y).astype(np.uint32)
         weights = np.ones(data.n_rows) if weights is None else np.asarray(weights, np.float64)
         if not self.labels.shape == weights.shape == (data.n_rows,) or self.labels.max() >= n_classes:
@@ -75,20 +81,23 @@ class Training:
         self.rules = _rules(settings, data.n_features, self.bagging)
 
     def grow(self, numbers: Sequence[int], n_jobs: int | None = 1) -> Trees:
+        """The trees that have these numbers in the forest, each with a vote of weight 1."""
         batches = [numbers[span] for span in self._batches(len(numbers), n_jobs)]
         return Trees.join(on_threads(self._grow_batch, batches, n_jobs))
 
     def out_of_bag(self, trees: Trees, X: Any, n_jobs: int | None = 1) -> OutOfBag:
-        """`X` is the matrix that was binned."""
-        rows, verdicts = as_rows(X, trees.n_features), trees.verdicts()
+        """The trees' out-of-bag votes and accuracies. `X` is the matrix that was binned."""
+        rows = as_rows(X, trees.n_features)
+        verdicts = trees.verdicts()
 
-        def judge(batch: slice) -> tuple[np.ndarray, np.ndarray]:
+        def score_batch(batch: slice) -> tuple[np.ndarray, np.ndarray]:
             leaves = self.out_of_bag_leaves(trees, rows, batch)
             return leaves, np.array([self._accuracy(verdicts, trees.nodes.child, found) for found in leaves])
 
         batches = self._batches(len(trees), n_jobs, at_least=16)
-        votes, accuracy = np.zeros((self.data.n_rows, self.n_classes)), np.empty(len(trees))
-        for batch, (leaves, scores) in zip(batches, on_threads(judge, batches, n_jobs), strict=True):
+        votes = np.zeros((self.data.n_rows, self.n_classes))
+        accuracy = np.empty(len(trees))
+        for batch, (leaves, scores) in zip(batches, on_threads(score_batch, batches, n_jobs), strict=True):
             trees.add_votes(leaves, trees.weights[batch], votes)
             accuracy[batch] = scores
         return OutOfBag(votes, accuracy)
@@ -98,53 +107,78 @@ class Training:
         rows = as_rows(X, trees.n_features)
         if rows.shape[0] != self.data.n_rows:
             raise ValueError("these are not the rows that were binned")
-        bagging, bag, random = frozen_fields(self.bagging), np.empty(self.data.n_rows), np.zeros(1, np.uint64)
+        bagging = read_only_fields(self.bagging)
+        bag = np.empty(self.data.n_rows)
+        random = np.zeros(1, np.uint64)
         at = np.empty((len(trees.roots[which]), len(bag)), np.int32)
         for starts, root, number in zip(at, trees.roots[which], trees.numbers[which], strict=True):
             draw_bag(bagging, number, random, bag)
-            starts[:] = (bag == 0) * (root - SKIP) + SKIP
+            starts[:] = (bag == 0) * (root - SKIP) + SKIP  # the root if out of bag, else SKIP
         return find_leaves(trees.routes, rows, at)
 
     def _accuracy(self, verdicts: np.ndarray, child: np.ndarray, leaves: np.ndarray) -> float:
-        judged = np.flatnonzero(leaves != SKIP)
-        weights, right = self.bagging.weights[judged], verdicts[child[leaves[judged]]] == self.labels[judged]
+        """One tree's weighted accuracy on its out-of-bag rows, or NaN if it has none."""
+        held_out = np.flatnonzero(leaves != SKIP)
+        weights = self.bagging.weights[held_out]
+        right = verdicts[child[leaves[held_out]]] == self.labels[held_out]
         return (weights * right).sum() / weights.sum() if weights.any() else np.nan
 
     def _batches(self, n_trees: int, n_jobs: int | None, at_least: int = 1) -> list[slice]:
+        """Spans of trees, one for each call of a kernel: on several threads, four or more for each thread."""
         size = max(_BATCH_ROWS // self.data.n_rows, at_least)
         n_threads = effective_n_jobs(n_jobs)
         return spans(n_trees, size if n_threads == 1 else min(size, n_trees // (4 * n_threads)))
 
     def _grow_batch(self, batch: Sequence[int]) -> Trees:
-        data, numbers = frozen_fields(self.data), frozen(batch, np.int64)
+        data = read_only_fields(self.data)
+        numbers = read_only(batch, np.int64)
         most_rows = min(len(self.bagging.eligible), self.bagging.n_draws or _NO_LIMIT)
-        work = new_workspace(data, frozen(self.labels), self.n_classes, most_rows, self.rules)
-        # A tree has no more leaves than rows. Room that goes unused is never touched, so it costs nothing.
-        leaves = len(numbers) * most_rows
-        sets = np.zeros(leaves * (1 + N_BINS // 32) if data.categorical.any() else 0, np.uint32)
-        feature, threshold, rule, child = (
-            np.empty(2 * leaves, dtype) for dtype in (np.int32, np.float64, np.uint8, np.int32)
-        )
-        room = Nodes(feature, threshold, rule, child, sets)
-        out = Grown(room, np.empty(len(numbers), np.int32), np.empty(leaves, SHARE), np.zeros(1, USED))
-        grow(work, data, frozen_fields(self.bagging), numbers, self.rules, out)
-
-        n_nodes, n_words, n_mixed, n_shares = out.used.item()
-        mixed, shares = np.zeros((n_mixed, self.n_classes), np.float32), out.shares[:n_shares]
-        mixed[shares["leaf"], shares["label"]] = np.round(shares["share"] * 2**24) / 2**24
-        nodes = Nodes(
-            feature[:n_nodes].copy(),
-            threshold[:n_nodes].astype(threshold_type(n_words)),
-            rule[:n_nodes].copy(),
-            child[:n_nodes].copy(),
-            sets[:n_words].copy(),
-        )
+        work = new_workspace(data, read_only(self.labels), self.n_classes, most_rows, self.rules)
+        # A tree has no more leaves than rows.
+        out = _new_buffers(len(numbers), len(numbers) * most_rows, data.categorical.any())
+        grow_trees(work, data, read_only_fields(self.bagging), numbers, self.rules, out)
         return Trees(
-            nodes, out.roots, mixed, numbers, np.ones(len(numbers)), data.n_features, self.rules.criterion
+            nodes=_used_nodes(out),
+            roots=out.roots,
+            mixed=_mixed_leaves(out, self.n_classes),
+            numbers=numbers,
+            weights=np.ones(len(numbers)),
+            n_features=data.n_features,
+            criterion=self.rules.criterion,
         )
+
+
+def _new_buffers(n_trees: int, most_leaves: int, any_categorical: bool) -> TreeBuffers:
+    """Room for the largest trees possible. What goes unused is never touched, so it costs nothing."""
+    most_words = most_leaves * (1 + N_BINS // 32) if any_categorical else 0
+    nodes = empty_nodes(2 * most_leaves, np.float64, np.zeros(most_words, np.uint32))
+    return TreeBuffers(nodes, np.empty(n_trees, np.int32), np.empty(most_leaves, SHARE), np.zeros(1, USED))
+
+
+def _used_nodes(out: TreeBuffers) -> Nodes:
+    """A copy of the nodes that were written, so that the buffers can be freed."""
+    (used,) = out.used
+    written = slice(used["nodes"])
+    return Nodes(
+        feature=out.nodes.feature[written].copy(),
+        threshold=out.nodes.threshold[written].astype(threshold_type(used["words"])),
+        rule=out.nodes.rule[written].copy(),
+        child=out.nodes.child[written].copy(),
+        category_sets=out.nodes.category_sets[: used["words"]].copy(),
+    )
+
+
+def _mixed_leaves(out: TreeBuffers, n_classes: int) -> np.ndarray:
+    """Mixed leaves x classes: the shares, rounded as `Trees.mixed` has them."""
+    (used,) = out.used
+    shares = out.shares[: used["shares"]]
+    mixed = np.zeros((used["mixed"], n_classes), np.float32)
+    mixed[shares["leaf"], shares["label"]] = np.round(shares["share"] * 2**24) / 2**24
+    return mixed
 
 
 def _bagging(weights: np.ndarray, settings: TreeSettings, seed: int) -> Bagging:
+    """How to draw bags from rows of these weights."""
     eligible = np.flatnonzero(weights).astype(np.uint32)
     if not settings.bootstrap:
         n_draws = 0
@@ -155,7 +189,8 @@ def _bagging(weights: np.ndarray, settings: TreeSettings, seed: int) -> Bagging:
     else:
         n_draws = max(int(settings.max_samples * weights.sum()), 1)
     # As multiples of 2**-52 of their total, weights add and subtract without rounding.
-    scaled = np.ldexp(weights, 1 - math.frexp(weights.max())[1])
+    _, exponent = math.frexp(weights.max())
+    scaled = np.ldexp(weights, 1 - exponent)
     quantum = 2.0 ** (math.ceil(math.log2(scaled.sum())) - 52)
     scaled = np.ceil(scaled / quantum) * quantum
     kept = scaled[eligible]
@@ -163,16 +198,16 @@ def _bagging(weights: np.ndarray, settings: TreeSettings, seed: int) -> Bagging:
     return Bagging(np.uint64(int(seed) % 2**64), n_draws, scaled, eligible, cumulative)
 
 
-def _rules(settings: TreeSettings, n_features: int, bagging: Bagging) -> Rules:
+def _rules(settings: TreeSettings, n_features: int, bagging: Bagging) -> GrowthRules:
+    """The settings as the kernels take them: every fraction and name turned into a count or a weight."""
+
     def rows(amount: float) -> int:
-        return min(
-            int(amount) if isinstance(amount, Integral) else math.ceil(amount * len(bagging.eligible)),
-            _NO_LIMIT,
-        )
+        count = int(amount) if isinstance(amount, Integral) else math.ceil(amount * len(bagging.eligible))
+        return min(count, _NO_LIMIT)
 
     weight = float(bagging.n_draws or bagging.weights.sum())
     min_leaf = rows(settings.min_samples_leaf)
-    return Rules(
+    return GrowthRules(
         criterion=CRITERIA[settings.criterion],
         random_splits=bool(settings.random_splits),
         max_features=min(max(_features_tried(settings.max_features, n_features), 1), n_features),

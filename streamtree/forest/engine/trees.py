@@ -1,8 +1,9 @@
-"""Grown trees, side by side in flat arrays."""
+"""TreeBuffers trees, side by side in flat arrays."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import sparse
 from streamtree._errors import InputError
 from streamtree._threads import on_threads, spans
 from streamtree.data.rows import Schema
-from streamtree.forest.engine.arrays import frozen, frozen_fields
+from streamtree.forest.engine.arrays import read_only, read_only_fields
 from streamtree.forest.engine.importances import impurity_decreases, sum_upwards
 from streamtree.forest.engine.routing import Routes, add_votes, as_rows, find_leaves, pack
 from streamtree.tree.criteria import ENTROPY, GAIN_RATIO, GINI
@@ -20,6 +21,8 @@ from streamtree.tree.leaves import ClassSharesLeaf
 from streamtree.tree.nodes import CATEGORICAL, LEAF, Nodes
 from streamtree.tree.validation import check_nodes, require, require_array
 
+# Limits on a block of rows that is predicted at once.
+_FEWEST_BLOCK_ROWS = 128
 _BLOCK_ROWS = 4096
 _BLOCK_VALUES = 1 << 19
 _BLOCK_LEAVES = 1 << 20
@@ -30,9 +33,22 @@ def threshold_type(n_set_words: int) -> type:
     return np.float32 if n_set_words <= 1 << 24 else np.float64
 
 
+def empty_nodes(n_nodes: int, threshold_dtype: type, category_sets: np.ndarray) -> Nodes:
+    """Room for nodes, not yet written."""
+    return Nodes(
+        feature=np.empty(n_nodes, np.int32),
+        threshold=np.empty(n_nodes, threshold_dtype),
+        rule=np.empty(n_nodes, np.uint8),
+        child=np.empty(n_nodes, np.int32),
+        category_sets=category_sets,
+    )
+
+
 @dataclass(eq=False, repr=False)
 class Trees:
-    """A node takes 13 bytes, whatever the number of classes.
+    """A forest, or any part of one, that can vote on float32 rows. Its arrays are read-only.
+
+    A node takes 13 bytes, whatever the number of classes.
 
     A leaf's `threshold` is the weight of its training rows. Its `child` is its class if it is pure, and
     otherwise the number of classes plus its row of `mixed`.
@@ -47,9 +63,11 @@ class Trees:
     criterion: int
 
     def __post_init__(self) -> None:
-        self.nodes = frozen_fields(self.nodes)
-        self.roots, self.mixed = frozen(self.roots, np.int32), frozen(self.mixed, np.float32)
-        self.numbers, self.weights = frozen(self.numbers, np.int64), frozen(self.weights, np.float64)
+        self.nodes = read_only_fields(self.nodes)
+        self.roots = read_only(self.roots, np.int32)
+        self.mixed = read_only(self.mixed, np.float32)
+        self.numbers = read_only(self.numbers, np.int64)
+        self.weights = read_only(self.weights, np.float64)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
@@ -73,39 +91,45 @@ class Trees:
 
     @classmethod
     def join(cls, parts: Iterable["Trees"]) -> "Trees":
-        """Parts that the caller does not hold are freed as they are copied, so memory does not double."""
+        """The parts' trees in order, as one forest.
+
+        Parts that the caller does not hold are freed as they are copied, so memory does not double.
+        """
         waiting = list(parts)
         if len(waiting) == 1:
             return waiting[0]
-        sizes = [(len(part.nodes.child), len(part.nodes.category_sets), len(part.mixed)) for part in waiting]
-        starts = np.cumulative_sum(np.array(sizes), axis=0, include_initial=True).tolist()
-        n_nodes, n_words, _ = starts[-1]
+        n_nodes = sum(len(part.nodes.child) for part in waiting)
         if n_nodes > np.iinfo(np.int32).max:
             raise InputError(
                 "a forest holds at most 2**31 nodes; use fewer trees or a larger min_samples_leaf"
             )
-        feature, threshold, rule, child = (
-            np.empty(n_nodes, dtype) for dtype in (np.int32, threshold_type(n_words), np.uint8, np.int32)
-        )
+        first_nodes = _starts(part.nodes.child for part in waiting)
+        first_words = _starts(part.nodes.category_sets for part in waiting)
+        first_mixed = _starts(part.mixed for part in waiting)
         sets = np.concatenate([part.nodes.category_sets for part in waiting])
-        roots = np.concatenate([part.roots + start[0] for part, start in zip(waiting, starts, strict=False)])
-        rest = [
-            np.concatenate([getattr(part, name) for part in waiting])
-            for name in ("mixed", "numbers", "weights")
-        ]
+        roots = np.concatenate([part.roots + first for part, first in zip(waiting, first_nodes, strict=True)])
+        mixed = np.concatenate([part.mixed for part in waiting])
+        numbers = np.concatenate([part.numbers for part in waiting])
+        weights = np.concatenate([part.weights for part in waiting])
+        nodes = empty_nodes(n_nodes, threshold_type(len(sets)), sets)
         while waiting:
             part = waiting.pop()
-            first_node, first_word, first_mixed = starts[len(waiting)]
-            own, at = part.nodes, slice(first_node, first_node + len(part.nodes.child))
-            feature[at], threshold[at], rule[at], child[at] = own[:4]
-            child[at] += (own.feature != LEAF) * np.int32(first_node)
-            if len(part.mixed):
-                child[at] += ((own.feature == LEAF) & (own.child >= part.n_classes)) * np.int32(first_mixed)
-            if len(own.category_sets):
-                threshold[at] += ((own.rule & CATEGORICAL) != 0) * first_word
-        mixed, numbers, weights = rest
-        nodes = Nodes(feature, threshold, rule, child, sets)
+            part._copy_nodes(nodes, first_nodes.pop(), first_words.pop(), first_mixed.pop())
         return cls(nodes, roots, mixed, numbers, weights, part.n_features, part.criterion)
+
+    def _copy_nodes(self, target: Nodes, first_node: int, first_word: int, first_mixed: int) -> None:
+        """Copy the nodes into a larger forest, where the nodes, sets and mixed leaves start further on."""
+        own = self.nodes
+        at = slice(first_node, first_node + len(own.child))
+        target.feature[at] = own.feature
+        target.threshold[at] = own.threshold
+        target.rule[at] = own.rule
+        target.child[at] = own.child + (own.feature != LEAF) * np.int32(first_node)
+        if len(self.mixed):
+            is_mixed = (own.feature == LEAF) & (own.child >= self.n_classes)
+            target.child[at] += is_mixed * np.int32(first_mixed)
+        if len(own.category_sets):
+            target.threshold[at] += ((own.rule & CATEGORICAL) != 0) * first_word
 
     def take(self, indices: Sequence[int] | np.ndarray, weights: Any = None) -> "Trees":
         """Some of the trees, with new vote weights if given."""
@@ -117,35 +141,43 @@ class Trees:
         roots = np.cumsum(sizes) - sizes
         moved_by = np.repeat(roots - self.roots[chosen], sizes)
         source = np.arange(sizes.sum()) - moved_by
-        feature, threshold, rule, child = (array[source] for array in self.nodes[:4])
+        feature = self.nodes.feature[source]
+        child = self.nodes.child[source]
         child += (feature != LEAF) * moved_by
         is_mixed = (feature == LEAF) & (child >= self.n_classes)
         mixed = self.mixed[child[is_mixed] - self.n_classes]
         child[is_mixed] = self.n_classes + np.arange(len(mixed))
-        nodes = Nodes(feature, threshold, rule, child, self.nodes.category_sets)
+        nodes = Nodes(
+            feature, self.nodes.threshold[source], self.nodes.rule[source], child, self.nodes.category_sets
+        )
         return Trees(nodes, roots, mixed, self.numbers[chosen], weights, self.n_features, self.criterion)
 
     def leaves(self, X: Any) -> np.ndarray:
-        """Trees x rows."""
+        """Trees x rows: the node at which each row ends."""
         rows = as_rows(X, self.n_features)
         return find_leaves(self.routes, rows, np.repeat(self.roots[:, None], rows.shape[0], axis=1))
 
     def votes_of(self, leaves: np.ndarray, weights: Any = None) -> np.ndarray:
-        """Rows x classes, from leaves as this object found them. A leaf of -1 does not vote."""
+        """Rows x classes, from leaves as this object found them. A leaf of SKIP does not vote."""
         votes = np.zeros((leaves.shape[1], self.n_classes))
         self.add_votes(leaves, self.weights if weights is None else weights, votes)
         return votes
 
     def add_votes(self, leaves: np.ndarray, weights: Any, votes: np.ndarray) -> None:
+        """As `votes_of`, but added to `votes` in place."""
         if leaves.shape != (len(weights), len(votes)):
             raise ValueError("expected a leaf for each weighted tree and each row")
-        add_votes(self.nodes.child, self.mixed, frozen(weights, np.float64), frozen(leaves, np.int32), votes)
+        add_votes(
+            self.nodes.child, self.mixed, read_only(weights, np.float64), read_only(leaves, np.int32), votes
+        )
 
     def votes(self, X: Any, n_jobs: int | None = 1) -> np.ndarray:
+        """Rows x classes: the weighted sum of the class shares in the leaves that each row reaches."""
         rows = as_rows(X, self.n_features)
         # Each tree reads the block's rows again, so they should stay in the cache.
         cached_rows = _BLOCK_VALUES // self.n_features if isinstance(rows, np.ndarray) else _BLOCK_ROWS
-        blocks = spans(rows.shape[0], min(max(cached_rows, 128), _BLOCK_ROWS, _BLOCK_LEAVES // len(self)))
+        block_rows = min(max(cached_rows, _FEWEST_BLOCK_ROWS), _BLOCK_ROWS, _BLOCK_LEAVES // len(self))
+        blocks = spans(rows.shape[0], block_rows)
         if len(blocks) <= 1:
             return self.votes_of(self.leaves(rows))
         votes = np.empty((rows.shape[0], self.n_classes))
@@ -155,6 +187,7 @@ class Trees:
         return votes
 
     def predict_proba(self, X: Any, n_jobs: int | None = 1) -> np.ndarray:
+        """`votes`, scaled to sum to 1 for each row."""
         votes = self.votes(X, n_jobs)
         votes /= votes.sum(axis=1, keepdims=True)
         return votes
@@ -168,19 +201,22 @@ class Trees:
         root = int(self.roots[tree])
         weights = np.zeros((self._sizes()[tree], self.n_classes))
         leaves = np.flatnonzero(self.nodes.feature[root : root + len(weights)] == LEAF)
-        verdict, weight = self.nodes.child[root + leaves], self.nodes.threshold[root + leaves]
+        verdict = self.nodes.child[root + leaves]
+        weight = self.nodes.threshold[root + leaves]
         pure = verdict < self.n_classes
         weights[leaves[pure], verdict[pure]] = weight[pure]
-        weights[leaves[~pure]] = self.mixed[verdict[~pure] - self.n_classes] * weight[~pure, None].astype(
-            float
-        )
+        shares = self.mixed[verdict[~pure] - self.n_classes]
+        weights[leaves[~pure]] = shares * weight[~pure, None].astype(float)
         sum_upwards(self.nodes, root, weights)
         return weights
 
     def split_counts(self) -> sparse.csr_array:
+        """Trees x features: how many of each tree's nodes test each feature."""
         inner = self.nodes.feature != LEAF
-        places = np.repeat(np.arange(len(self)), self._sizes())[inner], self.nodes.feature[inner]
-        return sparse.csr_array((np.ones(len(places[0]), np.int64), places), (len(self), self.n_features))
+        trees = np.repeat(np.arange(len(self)), self._sizes())[inner]
+        features = self.nodes.feature[inner]
+        ones = np.ones(len(trees), np.int64)
+        return sparse.csr_array((ones, (trees, features)), (len(self), self.n_features))
 
     def importances(self) -> np.ndarray:
         """Each feature's share of the impurity removed, averaged over the trees by their vote weights."""
@@ -197,10 +233,11 @@ class Trees:
     def freeze(self, tree: int, schema: Schema) -> FrozenTree:
         """The frozen form of one tree, at a cost that does not depend on the others."""
         alone = self.take([tree], [1.0])
-        class_weights = frozen(alone.class_weights(0))
+        class_weights = read_only(alone.class_weights(0))
         return FrozenTree(schema, alone.nodes, lambda node: ClassSharesLeaf(class_weights[node]), np.float32)
 
     def _sizes(self) -> np.ndarray:
+        """The number of nodes in each tree."""
         return np.diff(self.roots, append=len(self.nodes.child))
 
     def _state(self) -> dict[str, Any]:
@@ -210,7 +247,8 @@ class Trees:
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        nodes, n_features = Nodes(**state["nodes"]), state["n_features"]
+        nodes = Nodes(**state["nodes"])
+        n_features = state["n_features"]
         require(isinstance(n_features, int) and 0 < n_features < 2**31, "the number of features")
         require(state["criterion"] in (GINI, ENTROPY, GAIN_RATIO), "the criterion")
         check_nodes(nodes, state["roots"], n_features)
@@ -220,7 +258,8 @@ class Trees:
             "class shares",
         )
         is_leaf = nodes.feature == LEAF
-        verdicts, leaf_weights = nodes.child[is_leaf], nodes.threshold[is_leaf]
+        verdicts = nodes.child[is_leaf]
+        leaf_weights = nodes.threshold[is_leaf]
         require(verdicts.min() >= 0 and verdicts.max() < sum(mixed.shape), "a leaf names an unknown class")
         require(leaf_weights.min() > 0 and leaf_weights.max() < np.inf, "a leaf's weight")
         require_array(state["numbers"], "numbers", np.int64, len(state["roots"]))
@@ -231,5 +270,11 @@ class Trees:
         return cls(nodes, **{name: value for name, value in state.items() if name != "nodes"})
 
 
+def _starts(arrays: Iterable[np.ndarray]) -> list[int]:
+    """Where each array starts once they are joined."""
+    return [0, *accumulate(map(len, arrays))][:-1]
+
+
 def _usable(weights: np.ndarray) -> bool:
+    """Whether these can be the weights of votes."""
     return bool((weights >= 0).all() and 0 < weights.sum() < np.inf)

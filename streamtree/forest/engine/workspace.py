@@ -11,6 +11,7 @@ from streamtree.forest.engine.histograms import SAMPLE, Histograms, empty_histog
 # The lighter child grows first, so no more nodes wait than a sum of weights has bits.
 _STACK_SIZE = 64
 
+# A node that waits on the stack.
 NODE = np.dtype(
     [
         ("index", np.int64),  # in the trees being written
@@ -27,6 +28,7 @@ NODE = np.dtype(
     align=True,
 )
 
+# The best split found so far for the node at hand.
 SPLIT = np.dtype(
     [
         ("feature", np.int64),  # -1 until one is found
@@ -35,13 +37,16 @@ SPLIT = np.dtype(
         ("n_bins", np.int64),  # occupied ones
         ("n_left", np.int64),
         ("bins", np.uint8, N_BINS),  # the first n_left of them go left
-        ("n_scored", np.int64),  # rows of `scores` in use
+        ("n_scored", np.int64),  # entries of `scores` in use
     ],
     align=True,
 )
 
+# The best cut of one feature, kept when gain ratio is to choose among the features.
+SCORE = np.dtype([("feature", np.int64), ("gain", np.float64), ("ratio", np.float64)], align=True)
 
-class Rules(NamedTuple):
+
+class GrowthRules(NamedTuple):
     """How to split, and when to stop."""
 
     criterion: int
@@ -59,29 +64,31 @@ class Stack(NamedTuple):
     """The nodes that wait to be split, each with the classes present in it and their weights."""
 
     nodes: np.ndarray  # NODE
-    cells: np.ndarray  # uint32, nodes x classes
+    class_starts: np.ndarray  # uint32, nodes x classes
     totals: np.ndarray  # float64, nodes x classes
 
 
-class Scan(NamedTuple):
-    """For reading one feature's histogram."""
+class CutScratch(NamedTuple):
+    """Room for finding the best cut of one feature's histogram."""
 
     histograms: Histograms
-    slots: np.ndarray  # uint32, the occupied ones in the order of the scan
+    slots: np.ndarray  # uint32, the occupied ones in the order in which they are cut
     keys: np.ndarray  # float64, by which categories are ordered
     gains: np.ndarray  # float64, for each number of slots on the left
     left_weights: np.ndarray  # float64, likewise
-    random: np.ndarray  # uint64
+    random: np.ndarray  # uint64, the state of the tree's random numbers
 
 
 class SparseScratch(NamedTuple):
-    """Empty for dense data."""
+    """Marks that let a node find its rows in a sparse column. Empty for dense data."""
 
     owners: np.ndarray  # uint32, for each row, the mark of the node that holds it
     listed_at: np.ndarray  # int32, for each feature, the last node that listed it
 
 
 class Workspace(NamedTuple):
+    """Every array that growing writes to, but the trees. It serves one thread, for one tree after another."""
+
     labels: np.ndarray  # uint32
     bag: np.ndarray  # float64, each row's weight in this tree
     samples: np.ndarray  # SAMPLE; two halves, and a split moves a node's rows to the other
@@ -89,19 +96,21 @@ class Workspace(NamedTuple):
     flags: np.ndarray  # uint8, set for the samples to pick; read a whole word at a time
     picked: np.ndarray  # SAMPLE, a node's rows that are not zero in the features at hand
     pool: np.ndarray  # uint32, features to draw from
-    scores: np.ndarray  # float64, tried features x (feature, gain, gain ratio)
+    scores: np.ndarray  # SCORE, one for each feature tried
     best: np.ndarray  # one SPLIT
     goes_left: np.ndarray  # uint8, for each bin; with sparse data, then for each row
     tally: np.ndarray  # float64, one a class; zero between uses
     stack: Stack
-    scan: Scan
+    scratch: CutScratch
     sparse: SparseScratch
 
 
 def new_workspace(
-    data: BinnedRows, labels: np.ndarray, n_classes: int, most_rows: int, rules: Rules
+    data: BinnedRows, labels: np.ndarray, n_classes: int, most_rows: int, rules: GrowthRules
 ) -> Workspace:
-    sparse_rows, sparse_features = (data.n_rows, data.n_features) if data.is_sparse else (0, 0)
+    """Room for trees whose bags hold at most `most_rows` distinct rows."""
+    sparse_rows = data.n_rows if data.is_sparse else 0
+    sparse_features = data.n_features if data.is_sparse else 0
     return Workspace(
         labels=labels,
         bag=np.empty(data.n_rows),
@@ -110,25 +119,25 @@ def new_workspace(
         flags=np.zeros(most_rows + WORD_BITS, np.uint8),
         picked=np.empty(most_rows, SAMPLE),
         pool=np.empty(data.n_features + 3 * sparse_features, np.uint32),
-        scores=np.empty((data.n_features, 3)),
+        scores=np.empty(data.n_features, SCORE),
         best=np.zeros(1, SPLIT),
         goes_left=np.zeros(N_BINS + sparse_rows, np.uint8),
         tally=np.zeros(n_classes),
         stack=Stack(
-            np.zeros(_STACK_SIZE, NODE),
-            np.empty((_STACK_SIZE, n_classes), np.uint32),
-            np.empty((_STACK_SIZE, n_classes)),
+            nodes=np.zeros(_STACK_SIZE, NODE),
+            class_starts=np.empty((_STACK_SIZE, n_classes), np.uint32),
+            totals=np.empty((_STACK_SIZE, n_classes)),
         ),
-        scan=Scan(
-            empty_histograms(n_classes, count_rows=rules.min_samples_leaf > 1),
-            np.empty(N_BINS + 1, np.uint32),
-            np.empty(N_BINS),
-            np.empty(N_BINS),
-            np.empty(N_BINS),
-            np.zeros(1, np.uint64),
+        scratch=CutScratch(
+            histograms=empty_histograms(n_classes, count_rows=rules.min_samples_leaf > 1),
+            slots=np.empty(N_BINS + 1, np.uint32),
+            keys=np.empty(N_BINS),
+            gains=np.empty(N_BINS),
+            left_weights=np.empty(N_BINS),
+            random=np.zeros(1, np.uint64),
         ),
         sparse=SparseScratch(
-            np.empty(sparse_rows, np.uint32),
-            np.full(sparse_features, -1, np.int32),
+            owners=np.empty(sparse_rows, np.uint32),
+            listed_at=np.full(sparse_features, -1, np.int32),
         ),
     )

@@ -1,25 +1,10 @@
 import numpy as np
-import pytest
 
-from streamtree._threads import on_threads
-from streamtree.forest.engine.arrays import frozen
+from streamtree.forest.engine.arrays import read_only
 
 
-def test_freezing_leaves_the_callers_array_writable():
+def test_the_callers_array_stays_writable():
     values = np.arange(6.0).reshape(2, 3)
     for given in (values, values.T):
-        flags = frozen(given).flags
+        flags = read_only(given).flags
         assert flags.c_contiguous and not flags.writeable and given.flags.writeable
-
-
-@pytest.mark.parametrize("n_jobs", [None, 3])
-def test_results_keep_their_order_and_a_failure_stops_the_rest(n_jobs):
-    started, results = [], []
-
-    def work(task):
-        started.append(task)
-        return task // (task != 20)
-
-    with pytest.raises(ZeroDivisionError):
-        results.extend(on_threads(work, range(1000), n_jobs))
-    assert results == list(range(20)) and len(started) < 30

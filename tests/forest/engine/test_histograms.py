@@ -33,8 +33,12 @@ def test_each_slot_holds_its_rows_until_it_is_wiped(features, chained):
     random = np.random.default_rng(0)
     X = np.where(random.random((400, 5)) < 0.1, np.nan, random.normal(size=(400, 5)))
     data, labels = bin_rows(X), random.integers(3, size=60)
-    samples, cells = np.zeros(60, SAMPLE), np.arange(3, dtype=np.uint64) * CLASS_STRIDE
-    samples["row"], samples["cell"], samples["weight"] = np.arange(60) * 6, cells[labels], random.random(60)
+    samples, class_starts = np.zeros(60, SAMPLE), np.arange(3, dtype=np.uint64) * CLASS_STRIDE
+    samples["row"], samples["class_start"], samples["weight"] = (
+        np.arange(60) * 6,
+        class_starts[labels],
+        random.random(60),
+    )
     histograms = empty_histograms(3, count_rows=True)
     count(histograms, data, np.array(features), samples, chained)
 
@@ -51,7 +55,7 @@ def test_each_slot_holds_its_rows_until_it_is_wiped(features, chained):
                 assert sorted(chain[:-1]) == (inside + 1).tolist()
             else:
                 expected = np.bincount(labels[inside], samples["weight"][inside], 3)
-                assert histograms.weights[cells + slot] == pytest.approx(expected)
+                assert histograms.weights[class_starts + slot] == pytest.approx(expected)
                 assert histograms.sizes[slot] == len(inside)
-        wipe(histograms, slots, cells, chained)
+        wipe(histograms, slots, class_starts, chained)
     assert not any(array.any() for array in histograms[:-1])
