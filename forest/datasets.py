@@ -84,10 +84,12 @@ def _ucr_gunpoint(folder: Path) -> tuple:
 def _farm_ads(folder: Path) -> tuple:
     X, y = load_svmlight_file(folder / "farm-ads-vect.svm.gz", dtype=np.float32)
     # scikit-learn's trees take only 32-bit indices.
-    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    X.indices = X.indices.astype(np.int32)
+    X.indptr = X.indptr.astype(np.int32)
     return X, y.astype(int), _every_fourth(y)
 
 
+# Each gives the rows, their labels, and a mask of the test rows.
 _READERS: dict[str, Callable[[Path], tuple]] = {
     "letter": _letter,
     "adult": _adult,

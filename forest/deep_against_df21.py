@@ -40,7 +40,8 @@ def main():
     stored = json.loads(options.df21_results.read_text()) if options.df21_results.exists() else {}
     print("| set | accuracy | range | DF21 | CPU s | DF21 | times as fast | peak MB (at start) | DF21 |")
     print("| --- " * 9 + "|")
-    leads, ratios = [], []
+    leads = []
+    ratios = []
     for name in options.sets:
         split = load(name, options.data)
         if name not in stored:
@@ -49,7 +50,8 @@ def main():
         runs = [fit_once(sys.executable, "streamtree", split, seed) for seed in range(options.seeds)]
         if not runs:
             continue
-        ours, peer = {key: mean(run[key] for run in runs) for key in runs[0]}, stored[name]
+        ours = {key: mean(run[key] for run in runs) for key in runs[0]}
+        peer = stored[name]
         accuracies = [100 * run["accuracy"] for run in runs]
         leads.append(100 * (ours["accuracy"] - peer["accuracy"]))
         ratios.append(peer["seconds"] / ours["seconds"])

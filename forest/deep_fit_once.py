@@ -22,7 +22,8 @@ def main(library, arrays, seed):
     if library == "df21":
         from deepforest import CascadeForestClassifier
 
-        X_train, X_test = np.nan_to_num(X_train, nan=-1), np.nan_to_num(X_test, nan=-1)
+        X_train = np.nan_to_num(X_train, nan=-1)
+        X_test = np.nan_to_num(X_test, nan=-1)
         model = CascadeForestClassifier(random_state=int(seed), verbose=0)
     else:
         from streamtree.forest import DeepForestClassifier
@@ -32,7 +33,8 @@ def main(library, arrays, seed):
             X_train[::5][:60, -4:], np.arange(60)[: len(X_train[::5])] % 2
         )
         model = DeepForestClassifier(random_state=int(seed))
-    before, started = peak_megabytes(), time.process_time()
+    before = peak_megabytes()
+    started = time.process_time()
     model.fit(X_train, y_train)
     seconds = time.process_time() - started
     accuracy = np.mean(model.predict(X_test) == y_test)

@@ -44,6 +44,8 @@ def fit(split, progress=None, **parameters):
 
 
 def same(split, n_trees):
+    """Print how far each executor's model is from that of one thread."""
+
     def proba(**parameters):
         return fit(split, n_estimators=n_trees, **parameters).predict_proba(split.X_test)
 
@@ -68,6 +70,7 @@ def same(split, n_trees):
 
 
 def traffic(split, n_trees):
+    """Measure bytes and CPU seconds on two workers, and project them to larger clusters."""
     n_tasks = {}
     with warm_cluster(2, split) as client:
 
@@ -83,12 +86,14 @@ def traffic(split, n_trees):
     if f"layer {model.n_layers_ + 1}" in n_tasks:
         raise SystemExit("a layer was grown and dropped, so its bytes are unknown")
 
-    (n_rows, n_features), n_classes = split.X_train.shape, len(model.classes_)
-    tasks, shuffled = n_tasks["layer 1"], model.layer_shuffled_bytes_
+    (n_rows, n_features) = split.X_train.shape
+    n_classes = len(model.classes_)
+    tasks = n_tasks["layer 1"]
+    shuffled = model.layer_shuffled_bytes_
     trees = np.array([sum(forest.nbytes for forest in layer.forests) for layer in model._cascade.layers])
     print("| layer | map tasks | shuffled MB | trees to the driver, MB |\n" + "| --- " * 4 + "|")
-    for depth, sizes in enumerate(zip(shuffled, trees, strict=True), start=1):
-        print(f"| {depth} | {tasks} | {sizes[0] / 1e6:.1f} | {sizes[1] / 1e6:.1f} |")
+    for depth, (shuffled_bytes, tree_bytes) in enumerate(zip(shuffled, trees, strict=True), start=1):
+        print(f"| {depth} | {tasks} | {shuffled_bytes / 1e6:.1f} | {tree_bytes / 1e6:.1f} |")
     print(f"\nCPU seconds: {parallel_s:.1f} on the workers, {serial_s:.1f} on the driver and scheduler.\n")
 
     # The features once; and for each layer their bins, the class vectors, and a row's id, label and weight.
@@ -96,6 +101,7 @@ def traffic(split, n_trees):
     n_reducers = n_partitions(n_rows)
 
     def seconds(n_workers):
+        """The projected seconds of the tasks, of the driver and of the network."""
         # Workers that hold the inputs pass them on, so the copies double in each round.
         moved = inputs * (1 + math.ceil(math.log2(n_workers))) + trees.sum()
         moved += shuffled.sum() * (1 - 1 / n_workers) / min(n_workers, n_reducers)
@@ -108,6 +114,7 @@ def traffic(split, n_trees):
 
 
 def speedup(split, n_trees):
+    """Time a fit on one worker and on two, by the wall clock."""
     seconds = []
     for n_workers in 1, 2:
         with warm_cluster(n_workers, split) as client:

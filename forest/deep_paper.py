@@ -43,7 +43,8 @@ def timed_fit(split, clock, **parameters):
 
 def score_row(name, split, **parameters):
     model, seconds = timed_fit(split, time.process_time, **parameters)
-    true, predicted = split.y_test, model.predict(split.X_test)
+    true = split.y_test
+    predicted = model.predict(split.X_test)
     # The second class is the positive one in each of the sets.
     missed, false_alarm = (np.sum((predicted != true) & (true == label)) for label in model.classes_[::-1])
     return [

@@ -23,7 +23,8 @@ def main():
 
     print("| set | scanning | accuracy | range | CPU s |\n" + "| --- " * 5 + "|")
     for name in options.sets:
-        split, shape = load(name, options.data), SHAPES[name]
+        split = load(name, options.data)
+        shape = SHAPES[name]
         DeepForestClassifier(shape=shape).fit(split.X_train[:8], [0, 1] * 4)  # loads the kernels
         variants = {
             "none": {},
@@ -31,7 +32,8 @@ def main():
             "plain": {"scanning": WindowScanner(shape, wrap=False)},
         }
         for variant, parameters in variants.items():
-            scores, seconds = [], []
+            scores = []
+            seconds = []
             for seed in range(options.seeds):
                 started = time.process_time()
                 model = DeepForestClassifier(random_state=seed, **parameters)

@@ -26,7 +26,9 @@ SETS = ["letter", "adult", "aps_scania", "mnist_5k", "susy", "farm_ads"]
 N_TREES = 100
 
 
-class Run(NamedTuple):
+class Measurement(NamedTuple):
+    """One fit: its CPU seconds and accuracy, and the seconds to predict all test rows and a single one."""
+
     fit_s: float
     accuracy: float
     batch_s: float
@@ -39,17 +41,17 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     return result, time.process_time() - start
 
 
-def measure(model: Any, split: datasets.Split) -> Run:
+def measure(model: Any, split: datasets.Split) -> Measurement:
     _, fit_s = timed(lambda: model.fit(split.X_train, split.y_train))
     predicted, batch_s = zip(*(timed(lambda: model.predict(split.X_test)) for _ in range(3)), strict=True)
     rows = [split.X_test[row : row + 1] for row in range(30)]
     _, rows_s = timed(lambda: [model.predict(row) for row in rows])
-    return Run(fit_s, np.mean(predicted[0] == split.y_test), np.median(batch_s), rows_s / len(rows))
+    return Measurement(fit_s, np.mean(predicted[0] == split.y_test), np.median(batch_s), rows_s / len(rows))
 
 
-def summed_up(runs: list[Run]) -> Run:
+def summed_up(runs: list[Measurement]) -> Measurement:
     """Median times and mean accuracy."""
-    return Run(*np.median(runs, axis=0))._replace(accuracy=np.mean([run.accuracy for run in runs]))
+    return Measurement(*np.median(runs, axis=0))._replace(accuracy=np.mean([run.accuracy for run in runs]))
 
 
 def megabytes_saved(model: Any) -> float:
@@ -62,7 +64,7 @@ def compare(
     name: str, split: datasets.Split, frames: datasets.Split | None, kind: str, n_seeds: int
 ) -> list[float]:
     """Print the set's lines, and return how many times as fast we fit, predict a batch and predict a row."""
-    runs: dict[str, list[Run]] = {"theirs": [], "ours": [], "frames": []}
+    runs: dict[str, list[Measurement]] = {"theirs": [], "ours": [], "frames": []}
     for seed in range(n_seeds):
         theirs, ours = (getattr(module, kind)(N_TREES, random_state=seed) for module in (ensemble, forest))
         runs["theirs"].append(measure(theirs, split))

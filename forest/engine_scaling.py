@@ -28,14 +28,16 @@ def generate(n_rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
 def fit(
     rows: tuple[np.ndarray, np.ndarray], n_trees: int, n_jobs: int
 ) -> tuple[RandomForestClassifier, float, float]:
-    wall, cpu = time.perf_counter(), time.process_time()
+    wall = time.perf_counter()
+    cpu = time.process_time()
     forest = RandomForestClassifier(n_trees, n_jobs=n_jobs, random_state=0).fit(*rows)
     return forest, time.perf_counter() - wall, time.process_time() - cpu
 
 
 def threads(n_trees: int) -> None:
     for n_rows in (10_000, 100_000):
-        rows, probe = generate(n_rows), generate(1000, seed=1)[0]
+        rows = generate(n_rows)
+        probe = generate(1000, seed=1)[0]
         runs = {1: [], 2: []}
         for n_jobs in [1, 2] * 3:
             forest, wall_s, _ = fit(rows, n_trees, n_jobs)

@@ -1,20 +1,18 @@
 """Random forests and extra trees, as scikit-learn estimators."""
 
 import warnings
-from collections.abc import Mapping
 from dataclasses import fields, replace
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
-from streamtree._parameters import Allowed, check_parameters, number, one_of, whole
+from streamtree._parameters import FLAG, NONE, Allowed, number, one_of, whole
 from streamtree._words import listed
+from streamtree.forest.base import COLUMNS, WEIGHT_BY_LABEL, TableClassifier
 from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.engine.training import CRITERIA, Training, TreeSettings
 from streamtree.forest.engine.trees import Trees
@@ -22,54 +20,57 @@ from streamtree.forest.inputs import TableReader, read_labels, read_weights
 from streamtree.tree.frozen import FrozenModel, ModelKind
 from streamtree.tree.validation import require
 
-_NONE, _FLAG = one_of(None), one_of(True, False)
 _FRACTION = number(lambda value: not isinstance(value, Integral) and 0 < value <= 1, "a fraction in (0, 1]")
 _ALLOWED = {
     "n_estimators": whole(1),
     "criterion": one_of(*CRITERIA),
-    "max_depth": whole(1) | _NONE,
+    "max_depth": whole(1) | NONE,
     "min_samples_split": whole(2) | _FRACTION,
     "min_samples_leaf": whole(1) | _FRACTION,
     "min_weight_fraction_leaf": number(lambda value: 0 <= value <= 0.5, "a number from 0 to 0.5"),
     "max_features": whole(1) | _FRACTION | one_of("sqrt", "log2", None),
     "min_impurity_decrease": number(lambda value: value >= 0, "a number from 0"),
-    "bootstrap": _FLAG,
-    "oob_score": _FLAG | Allowed(callable, "a function of the true and the predicted labels"),
-    "n_jobs": number(lambda value: isinstance(value, Integral) and value != 0, "a whole number but 0")
-    | _NONE,
-    "class_weight": one_of("balanced", "balanced_subsample", None)
-    | Allowed(lambda value: isinstance(value, Mapping), "a dict from label to weight"),
-    "max_samples": number(lambda value: 0 < value < np.inf, "a positive number") | _NONE,
+    "bootstrap": FLAG,
+    "oob_score": FLAG | Allowed(callable, "a function of the true and the predicted labels"),
+    "class_weight": one_of("balanced", "balanced_subsample", None) | WEIGHT_BY_LABEL,
+    "max_samples": number(lambda value: 0 < value < np.inf, "a positive number") | NONE,
     "voting": one_of("uniform", "oob"),
-    "categorical_features": Allowed(lambda value: np.ndim(value) == 1, "a list of columns") | _NONE,
+    "categorical_features": COLUMNS,
 }
 _OUT_OF_BAG = ("oob_score_", "oob_decision_function_", "oob_tree_scores_")
 
 
-class _Forest(ClassifierMixin, BaseEstimator):
+class _Forest(TableClassifier):
+    """All of the two forests but their defaults, and whether a feature is cut at random."""
+
+    _allowed = _ALLOWED
     _random_splits: ClassVar[bool]
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
-        self.__dict__.update((name, arguments[name]) for name in (*_ALLOWED, "random_state"))
+        """Keep a constructor's arguments unchanged, as scikit-learn requires."""
+        self.__dict__.update((name, arguments[name]) for name in (*_ALLOWED, "n_jobs", "random_state"))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Grow the forest on an array, a sparse matrix, a data frame or an Arrow table."""
+        """Grow the forest on an array, a sparse matrix, a data frame or an Arrow table.
+
+        Columns of text are categorical, and NaN or None is a missing value. Bad input raises InputError.
+        """
         settings = self._settings()
         reader = TableReader(self.categorical_features)
         X = reader.fit(X)
         classes, labels = read_labels(y, X.shape[0])
-        weights = self._weigh(read_weights(sample_weight, len(labels)), labels, classes)
+        weights = self._apply_class_weight(read_weights(sample_weight, len(labels)), labels, classes)
         if not (self.bootstrap or weights.all()):
             # Rows without weight would still move the bins' edges.
             X, labels, weights = (part[weights > 0] for part in (X, labels, weights))
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        seed = self._draw_seed()
         binned = bin_rows(X, reader.categorical, self.n_jobs)
         training = Training(binned, labels, len(classes), settings, seed, weights)
         trees = training.grow(range(self.n_estimators), self.n_jobs)
 
         scores: dict[str, Any] = {}
         if self.oob_score or self.voting == "oob":
-            trees, scores = self._judge(training, trees, X, classes)
+            trees, scores = self._score_out_of_bag(training, trees, X, classes)
         self._adopt(reader, classes, trees, scores)
         return self
 
@@ -79,12 +80,9 @@ class _Forest(ClassifierMixin, BaseEstimator):
         return self._trees.predict_proba(rows, self.n_jobs)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
-
-    def predict(self, X: Any) -> np.ndarray:
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
 
     def apply(self, X: Any) -> np.ndarray:
         """Rows x trees: the number, within its tree, of the leaf that each row reaches."""
@@ -97,21 +95,9 @@ class _Forest(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         return self._trees.importances()
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_trees")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = True
-        return tags
-
-    def _read(self, X: Any) -> Any:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        return self._reader.read(X, type(self).__name__)
-
     def _settings(self) -> TreeSettings:
-        check_parameters(vars(self), _ALLOWED)
+        """The parameters, checked, as the engine takes them."""
+        self._check_parameters()
         needs = {
             "oob_score": self.oob_score,
             "voting='oob'": self.voting == "oob",
@@ -120,90 +106,95 @@ class _Forest(ClassifierMixin, BaseEstimator):
         for option, is_set in needs.items():
             if is_set and not self.bootstrap:
                 raise InputError(f"{option} needs bootstrap=True")
+        same_named = {
+            field.name: vars(self)[field.name] for field in fields(TreeSettings) if field.name in _ALLOWED
+        }
         return TreeSettings(
             random_splits=self._random_splits,
             balance_bags=self.bootstrap and self.class_weight == "balanced_subsample",
-            **{
-                field.name: vars(self)[field.name] for field in fields(TreeSettings) if field.name in _ALLOWED
-            },
+            **same_named,
         )
 
-    def _weigh(self, weights: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    def _apply_class_weight(self, weights: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """The rows' weights times their classes'.
+
+        "balanced" gives each class the same total weight, with `sample_weight` counted in.
+        """
         if self.class_weight is None or (self.class_weight == "balanced_subsample" and self.bootstrap):
             return weights
         if isinstance(self.class_weight, str):
             totals = np.bincount(labels, weights)
-            by_class = np.divide(
-                totals.sum() / np.count_nonzero(totals), totals, out=totals, where=totals > 0
-            )
+            mean_total = totals.sum() / np.count_nonzero(totals)
+            by_class = np.divide(mean_total, totals, out=totals, where=totals > 0)
             return weights * by_class[labels]
         names = classes.tolist()
         # A fold may lack a class, so a stray key is a mistake only beside a class that has no weight.
-        if (stray := [key for key in self.class_weight if key not in names]) and set(names) - set(
-            self.class_weight
-        ):
+        stray = [key for key in self.class_weight if key not in names]
+        if stray and any(name not in self.class_weight for name in names):
             raise InputError(f"class_weight names {listed(stray)}, but the classes are {listed(names)}")
         weights = weights * np.array([self.class_weight.get(name, 1.0) for name in names], np.float64)[labels]
         if not (weights.min() >= 0 and 0 < weights.max() < np.inf):
             raise InputError("class weights must be finite, not negative, and not zero for every row")
         return weights
 
-    def _judge(
+    def _score_out_of_bag(
         self, training: Training, trees: Trees, X: Any, classes: np.ndarray
     ) -> tuple[Trees, dict[str, Any]]:
         """The trees with their vote weights, and the out-of-bag attributes."""
-        found, labels = training.out_of_bag(trees, X, self.n_jobs), training.labels
-        if self.voting == "oob" and (found.accuracy > 0).any():
-            trees = replace(trees, weights=np.nan_to_num(found.accuracy, nan=np.nanmean(found.accuracy)))
-            found = training.out_of_bag(trees, X, self.n_jobs)
-        shares = found.shares(np.bincount(labels, training.bagging.weights))
-        judged = found.votes.any(axis=1)
-        if not judged.all():
+        out_of_bag = training.out_of_bag(trees, X, self.n_jobs)
+        labels = training.labels
+        if self.voting == "oob" and (out_of_bag.accuracy > 0).any():
+            trees = replace(
+                trees, weights=np.nan_to_num(out_of_bag.accuracy, nan=np.nanmean(out_of_bag.accuracy))
+            )
+            out_of_bag = training.out_of_bag(trees, X, self.n_jobs)
+        shares = out_of_bag.shares(np.bincount(labels, training.bagging.weights))
+        voted_on = out_of_bag.votes.any(axis=1)
+        if not voted_on.all():
             warnings.warn(
-                f"{np.count_nonzero(~judged)} rows were never out of bag, and are left out of oob_score_. "
+                f"{np.count_nonzero(~voted_on)} rows were never out of bag, and are left out of oob_score_. "
                 "Their class vectors are the prior; more trees would mend that.",
                 stacklevel=3,
             )
-        metric = self.oob_score if callable(self.oob_score) else lambda true, said: (true == said).mean()
-        score = (
-            metric(classes[labels[judged]], classes[shares[judged].argmax(axis=1)])
-            if judged.any()
-            else np.nan
-        )
-        return trees, dict(zip(_OUT_OF_BAG, (float(score), shares, found.accuracy), strict=True))
+        metric = self.oob_score if callable(self.oob_score) else _accuracy
+        true = classes[labels[voted_on]]
+        predicted = classes[shares[voted_on].argmax(axis=1)]
+        return trees, {
+            "oob_score_": float(metric(true, predicted)) if voted_on.any() else np.nan,
+            "oob_decision_function_": shares,
+            "oob_tree_scores_": out_of_bag.accuracy,
+        }
 
     def _adopt(self, reader: TableReader, classes: np.ndarray, trees: Trees, scores: dict[str, Any]) -> None:
-        for stale in (*_OUT_OF_BAG, "feature_names_in_"):
+        """Take on what was fitted or loaded, in place of any earlier fit."""
+        for stale in _OUT_OF_BAG:
             self.__dict__.pop(stale, None)
-        self._reader, self._trees = reader, trees
-        self.classes_, self.n_classes_, self.n_features_in_ = classes, len(classes), reader.n_features
-        if all(isinstance(name, str) for name in reader.names):
-            self.feature_names_in_ = np.array(reader.names, object)
         self.__dict__.update((name, scores[name]) for name in _OUT_OF_BAG if name in scores)
+        self._trees = trees
+        self.classes_ = classes
+        self.n_classes_ = len(classes)
+        self._adopt_reader(reader)
 
     def _summary(self) -> dict[str, Any]:
         importances = self.feature_importances_
+        names = self._input_names()
         top = np.argsort(-importances, kind="stable")[: min(5, np.count_nonzero(importances))]
         return {
             "features": self.n_features_in_,
             "trees": len(self._trees),
             "nodes": len(self._trees.nodes.child),
             "criterion": self.criterion,
-            "top_features": [self._name_of(at) for at in top],
+            "top_features": [names[at] for at in top],
             **({"oob_score": self.oob_score_} if np.isfinite(getattr(self, "oob_score_", np.nan)) else {}),
         }
 
     def _freeze(self) -> FrozenModel:
         check_is_fitted(self)
         schema = self._reader.schema(self.classes_.tolist())
-        named = replace(schema, features=tuple(map(self._name_of, range(self.n_features_in_))))
+        named = replace(schema, features=tuple(self._input_names()))
         return FrozenModel(
             ModelKind.FOREST, schema, self._trees.weights, partial(self._trees.freeze, schema=named)
         )
-
-    def _name_of(self, feature: int) -> str:
-        name = self._reader.names[feature]
-        return name if isinstance(name, str) else f"x{name}"
 
     def _state(self) -> dict[str, Any]:
         check_is_fitted(self)
@@ -217,13 +208,11 @@ class _Forest(ClassifierMixin, BaseEstimator):
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
-        forest, reader, classes, trees = (
-            cls(**state["parameters"]),
-            state["reader"],
-            state["classes"],
-            state["trees"],
-        )
-        check_parameters(vars(forest), _ALLOWED)
+        forest = cls(**state["parameters"])
+        reader = state["reader"]
+        classes = state["classes"]
+        trees = state["trees"]
+        forest._check_parameters()
         require(isinstance(reader, TableReader) and isinstance(trees, Trees), "a part is of the wrong kind")
         require(isinstance(classes, np.ndarray) and classes.shape == (trees.n_classes,), "the classes")
         require(reader.n_features == trees.n_features, "the number of features")
@@ -231,9 +220,50 @@ class _Forest(ClassifierMixin, BaseEstimator):
         return forest
 
 
-class RandomForestClassifier(_Forest):
-    """Breiman's random forest, grown on histograms. docs/reference/forest.md lists the parameters.
+def _accuracy(true: np.ndarray, predicted: np.ndarray) -> float:
+    return (true == predicted).mean()
 
+
+class RandomForestClassifier(_Forest):
+    """Breiman's random forest, grown on histograms of at most 255 bins a feature.
+
+    One `random_state` gives one forest, whatever `n_jobs` is.
+
+    Parameters
+    ----------
+    n_estimators
+        The number of trees.
+    criterion
+        "gini", "entropy" (also "log_loss"), or C4.5's "gain_ratio".
+    max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, min_impurity_decrease
+        When a node stays a leaf, as in scikit-learn. By default trees grow in full.
+    max_features
+        The features drawn at each node: a count, a fraction, "sqrt", "log2", or None for all.
+    bootstrap, max_samples
+        Whether each tree draws its rows with replacement, and how many: a count or a fraction.
+    oob_score
+        Whether to score the forest out of bag: by accuracy, or by a given `metric(true, predicted)`.
+    n_jobs
+        Threads, for fitting and predicting. None is one, and -1 is one a core.
+    random_state
+        A seed, a `RandomState`, or None.
+    class_weight
+        A dict from label to weight, "balanced", or "balanced_subsample" to balance each tree's bag.
+    voting
+        "uniform", or "oob" to weight each tree's vote by its accuracy out of bag.
+    categorical_features
+        Columns of numbers that stand for categories: their names or positions, or a mask.
+
+    Attributes
+    ----------
+    classes_
+        The labels, sorted.
+    oob_score_, oob_decision_function_, oob_tree_scores_
+        Out of bag: the score, each row's class vector and each tree's accuracy. Set with `oob_score`
+        or `voting="oob"`.
+
+    Examples
+    --------
     >>> rows = [[31.0, "N"], [12.5, "SW"], [None, "SW"], [28.0, "N"]] * 5
     >>> forest = RandomForestClassifier(random_state=0).fit(rows, ["dry", "wet", "wet", "dry"] * 5)
     >>> forest.predict([[30.0, "N"], [None, "SW"]]).tolist()
@@ -268,6 +298,7 @@ class RandomForestClassifier(_Forest):
 class ExtraTreesClassifier(_Forest):
     """Extremely randomised trees: each drawn feature is cut at random, and the best of those cuts is kept.
 
+    The parameters and attributes are those of `RandomForestClassifier`, but `bootstrap` is off by default.
     With `max_features=1` the trees are completely random.
 
     >>> forest = ExtraTreesClassifier(max_features=1, random_state=0).fit([[0], [1], [8], [9]], [0, 0, 1, 1])

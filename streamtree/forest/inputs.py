@@ -31,10 +31,12 @@ class TableReader:
 
     @property
     def names(self) -> Sequence[Hashable]:
+        """Each feature's name, or its position if it has none."""
         return range(self.n_features) if self.encoder is None else self.encoder.names
 
     @property
     def categories(self) -> Sequence[Sequence[Hashable] | None]:
+        """For each feature, its categories in the order of their codes, or None if it is numeric."""
         return [None] * self.n_features if self.encoder is None else self.encoder.categories
 
     def schema(self, classes: Sequence[Hashable]) -> Schema:
@@ -44,13 +46,16 @@ class TableReader:
 
     @property
     def categorical(self) -> np.ndarray:
+        """A mask of the categorical features."""
         return np.array([known is not None for known in self.categories], bool)
 
     def fit(self, X: Any) -> Any:
+        """Learn the columns and their categories, and return X as a float32 matrix, dense or CSR."""
         if sparse.issparse(X):
             if self.nominal is not None:
                 raise InputError("a sparse matrix cannot have categorical features")
-            self.encoder, matrix = None, _checked_sparse(X)
+            self.encoder = None
+            matrix = _checked_sparse(X)
         else:
             encoder = FeatureEncoder(_nominal_names(self.nominal, X))
             matrix = _learn(encoder, X)
@@ -64,11 +69,9 @@ class TableReader:
         return matrix
 
     def read(self, X: Any, model: str = "the model") -> Any:
-        if (
-            (isinstance(X, np.ndarray) or sparse.issparse(X))
-            and X.ndim == 2
-            and X.shape[1] != self.n_features
-        ):
+        """New rows, coded as the fitted ones were. `model` names the caller in errors."""
+        is_matrix = (isinstance(X, np.ndarray) or sparse.issparse(X)) and X.ndim == 2
+        if is_matrix and X.shape[1] != self.n_features:
             raise InputError(
                 f"X has {X.shape[1]} features, but {model} is expecting {self.n_features} features as input"
             )
@@ -106,6 +109,7 @@ def _learn(encoder: FeatureEncoder, X: Any) -> np.ndarray:
 
 
 def _checked_sparse(X: Any) -> sparse.csr_array:
+    """X as float32 CSR without infinities, and without a copy if it is that already."""
     if X.format == "csr" and X.dtype == np.float32 and X.ndim == 2 and not np.isinf(X.data).any():
         return X
     try:
@@ -129,9 +133,11 @@ def _numeric_encoder(n_features: int) -> FeatureEncoder:
 
 
 def _nominal_names(nominal: Any, X: Any) -> list[Hashable]:
+    """The names of the columns of X that `nominal` picks out."""
     if nominal is None:
         return []
-    names, given = list(named_columns(X)[0]), list(nominal)
+    names = list(named_columns(X)[0])
+    given = list(nominal)
     if given and all(isinstance(entry, bool | np.bool_) for entry in given):
         if len(given) != len(names):
             raise InputError(
@@ -152,7 +158,8 @@ def _keep_commonest(encoder: FeatureEncoder, matrix: np.ndarray) -> FeatureEncod
     state = encoder._state()
     for at in crowded:
         present = ~np.isnan(matrix[:, at])
-        codes, known = matrix[present, at].astype(np.int64), state["categories"][at]
+        codes = matrix[present, at].astype(np.int64)
+        known = state["categories"][at]
         commonest = np.argsort(-np.bincount(codes), kind="stable")[:RARE_BIN]
         recoded = np.full(len(known), UNSEEN)
         recoded[commonest] = np.arange(RARE_BIN)
@@ -192,6 +199,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    """A weight for each row: finite, not negative, and not all 0. None is 1 for every row."""
     weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
     if weights.shape not in ((), (n_rows,)):
         raise InputError(f"sample_weight has shape {weights.shape}, but there are {n_rows} rows")

@@ -13,6 +13,8 @@ from streamtree.shuffle.job import Job, JobResult, Progress, SideOutput, join_ta
 
 
 class _MapOutput(NamedTuple):
+    """All that one map task gave. It stays on its worker, and the reducers fetch their pieces of it."""
+
     by_partition: list[list[pa.RecordBatch]]
     side_outputs: list[Any]
     size_bytes: int
@@ -29,15 +31,20 @@ def place(client: Client, value: Any) -> Future:
 def run_on_cluster(
     job: Job, blocks: Iterable[Any], shared: Sequence[Any], client: Client, progress: Progress
 ) -> JobResult:
-    placed = [place(client, value) for value in [job, *shared]]
+    """Run a job on Dask. Only the side outputs and the reducers' results come back to this process."""
+    placed_job = place(client, job)
+    placed_shared = [place(client, value) for value in shared]
     # Inside a `partial`, a block is safe from Dask's search of arguments for keys and nested tasks.
-    mapped = [_submit(client, "map", partial(_map_task, block), *placed) for block in blocks]
+    mapped = [
+        _submit(client, "map", partial(_map_task, block), placed_job, *placed_shared) for block in blocks
+    ]
     reports = client.map(_report, mapped, pure=False)
-    reduced, pieces = [], []
+    reduced = []
+    pieces = []
     for partition in range(job.partitions):
         # Each piece is a task of its own, so that a reducer fetches its part of a map output and no more.
         pieces = client.map(partial(_piece, partition), mapped, key=f"piece-{uuid.uuid4().hex}", pure=False)
-        reduced.append(_submit(client, "reduce", _reduce_task, placed[0], *pieces))
+        reduced.append(_submit(client, "reduce", _reduce_task, placed_job, *pieces))
     try:
         for done, report in enumerate(as_completed(reports, loop=client.loop), start=1):
             if report.status != "finished":
@@ -54,6 +61,7 @@ def run_on_cluster(
 
 
 def _submit(client: Client, name: str, task: Callable[..., Any], *arguments: Any) -> Future:
+    """Submit a task under a key of its own, so that Dask never takes it for another."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         return client.submit(task, *arguments, key=f"{name}-{uuid.uuid4().hex}")
@@ -65,7 +73,8 @@ def _identity(value: Any) -> Any:
 
 def _map_task(block: Any, job: Job, *shared: Any) -> _MapOutput:
     by_partition: list[list[pa.RecordBatch]] = [[] for _ in range(job.partitions)]
-    side_outputs, size_bytes = [], 0
+    side_outputs = []
+    size_bytes = 0
     for output in job.map(block, shared):
         if isinstance(output, SideOutput):
             side_outputs.append(output.value)
@@ -77,6 +86,7 @@ def _map_task(block: Any, job: Job, *shared: Any) -> _MapOutput:
 
 
 def _report(output: _MapOutput) -> tuple[list[Any], int]:
+    """What the caller needs of a map task: its side outputs, and the bytes that it shuffles."""
     return output.side_outputs, output.size_bytes
 
 

@@ -45,12 +45,15 @@ class JobResult:
 
 @dataclass(frozen=True)
 class Job:
+    """A mapper, a reducer, and how records are partitioned between them. It holds no data."""
+
     mapper: Callable[..., Any]
     reducer: Callable[[pa.Table], pa.Table | pa.RecordBatch]
     key: tuple[str, ...]
     partitions: int
 
     def map(self, block: Any, shared: Sequence[Any]) -> Iterator[Pieces | SideOutput]:
+        """Map one block, and give each batch of records split by partition, and each side output as it is."""
         emitted = self.mapper(block, *shared)
         for item in emitted if isinstance(emitted, Iterator | list | tuple) else [emitted]:
             if isinstance(item, SideOutput):
@@ -66,6 +69,7 @@ class Job:
 
 
 def join_tables(tables: Iterable[pa.Table | None]) -> pa.Table:
+    """The tables that are not None, one under another. A column that some lack is null there."""
     present = [table for table in tables if table is not None]
     try:
         return pa.concat_tables(present, promote_options="default") if present else pa.table({})
@@ -74,6 +78,7 @@ def join_tables(tables: Iterable[pa.Table | None]) -> pa.Table:
 
 
 def size_of(pieces: Pieces) -> int:
+    """The bytes that the pieces take."""
     return sum(batch.nbytes for batch in pieces.values())
 
 

@@ -48,11 +48,12 @@ class LocalExecutor:
 def run_locally(
     job: Job, blocks: Iterable[Any], shared: Sequence[Any], executor: LocalExecutor, progress: Progress
 ) -> JobResult:
+    """Run a job on threads. However it ends, its tasks have stopped and its spilled files are gone."""
     threads = effective_n_jobs(executor.n_jobs)
     store = SpillStore(executor.memory_budget, executor.spill_dir)
     pool = ThreadPoolExecutor(threads, thread_name_prefix="streamtree-shuffle")
     stopped = threading.Event()
-    kept: list[Any] = []
+    map_outputs: list[Any] = []
     side_outputs = []
 
     def map_task(block: Any) -> list[Any]:
@@ -64,7 +65,7 @@ def run_locally(
         return outputs
 
     def reduce_task(partition: int) -> Any:
-        batches = (pieces.get(partition) for pieces in kept)
+        batches = (pieces.get(partition) for pieces in map_outputs)
         return job.reduce(batch for batch in batches if batch is not None)
 
     with ExitStack() as cleanup:
@@ -74,7 +75,7 @@ def run_locally(
         cleanup.callback(stopped.set)
         for done, outputs in enumerate(map_lazily(pool, map_task, blocks, ahead=4 * threads), start=1):
             side_outputs += [output.value for output in outputs if isinstance(output, SideOutput)]
-            kept += [output for output in outputs if not isinstance(output, SideOutput)]
+            map_outputs += [output for output in outputs if not isinstance(output, SideOutput)]
             progress(done)
         table = join_tables(pool.map(reduce_task, range(job.partitions)))
     return JobResult(table, side_outputs, store.held_bytes + store.spilled_bytes, store.spilled_bytes)

@@ -45,7 +45,7 @@ def _key_bits(column: pa.Array) -> np.ndarray:
     except pa.ArrowNotImplementedError:
         raise InputError(f"a key column cannot be of type {kind}: use numbers, times or text") from None
     _, offsets, data = text.buffers()
-    bounds = np.frombuffer(offsets, np.int64, count=len(text) + 1, offset=8 * text.offset)
+    bounds = np.frombuffer(offsets, np.int64, count=len(text) + 1, offset=np.int64().nbytes * text.offset)
     return _hash_strings(_read_only(bounds), _read_only(np.frombuffer(data, np.uint8)))
 
 

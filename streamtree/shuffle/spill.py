@@ -13,6 +13,8 @@ from streamtree.shuffle.job import Pieces, size_of
 
 @dataclass(frozen=True)
 class SpilledPieces:
+    """Pieces in an Arrow IPC file, read with `get` as a dict of them would be."""
+
     path: Path
     positions: dict[int, int]
 
@@ -25,7 +27,7 @@ class SpilledPieces:
 
 
 class SpillStore:
-    """Shared by the map tasks of one job. It makes a folder only when it first spills."""
+    """Holds the map output of one job, for any number of threads. It makes a folder when it first spills."""
 
     def __init__(self, budget_bytes: int, parent: str | Path | None) -> None:
         self.held_bytes = self.spilled_bytes = 0
@@ -35,6 +37,7 @@ class SpillStore:
         self._lock = threading.Lock()
 
     def keep(self, pieces: Pieces) -> Pieces | SpilledPieces:
+        """The pieces themselves if they fit what is left of the budget, and otherwise their file."""
         size = size_of(pieces)
         with self._lock:
             if self.held_bytes + size <= self._budget_bytes:
@@ -50,5 +53,6 @@ class SpillStore:
         return SpilledPieces(path, {partition: position for position, partition in enumerate(pieces)})
 
     def close(self) -> None:
+        """Remove the spilled files."""
         if self._folder is not None:
             self._folder.cleanup()

@@ -18,9 +18,10 @@ from streamtree.forest.inputs import TableReader, read_labels
 from streamtree.shuffle.job import SideOutput
 from streamtree.shuffle.run import map_reduce
 
-_BLOCK_VALUES = 2**20
-_SAMPLE_VALUES = 2**22
-_FEWEST_SAMPLED, _MOST_SAMPLED = 1_000, 10_000
+_BLOCK_VALUES = 2**20  # in one block of rows that are in memory
+_SAMPLE_VALUES = 2**22  # in the sample, within the limits on its rows below
+_FEWEST_SAMPLED = 1_000
+_MOST_SAMPLED = 10_000
 
 
 class Blocks(NamedTuple):
@@ -34,6 +35,8 @@ class Blocks(NamedTuple):
 
 @dataclass(frozen=True)
 class _HeldBlock:
+    """Rows that are in memory, and travel with their task."""
+
     X: Any
     y: np.ndarray
 
@@ -43,6 +46,8 @@ class _HeldBlock:
 
 @dataclass(frozen=True)
 class _ParquetBlock:
+    """A row group that its task reads from the file, and codes as the sample was coded."""
+
     row_group: Any
     schema: pa.Schema
     label: str
@@ -55,6 +60,7 @@ class _ParquetBlock:
 
 
 def blocks_in_memory(X: Any, y: np.ndarray) -> Blocks:
+    """A float32 matrix and its class codes, in blocks whose bounds depend on the data alone."""
     row_values = max(1, X.nnz // X.shape[0]) if sparse.issparse(X) else X.shape[1]
     blocks = [_HeldBlock(X[rows], y[rows]) for rows in spans(len(y), _BLOCK_VALUES // row_values)]
     sampled = _sampled_rows(len(y), row_values)
@@ -106,7 +112,10 @@ def blocks_in_parquet(dataset: Any, label: Any, reader: TableReader, executor: A
 
 
 def random_rows(n_rows: int, most: int) -> np.ndarray:
-    """Drawn at random, since evenly spaced rows can fall in step with a pattern in the file."""
+    """At most `most` rows, in order, and always the same ones.
+
+    They are drawn at random, since evenly spaced rows can fall in step with a pattern in the file.
+    """
     return np.sort(np.random.default_rng(0).choice(n_rows, min(most, n_rows), replace=False))
 
 
@@ -119,6 +128,7 @@ def _read_row_group(row_group: Any, schema: pa.Schema) -> pa.Table:
 
 
 def _survey(task: tuple[Any, np.ndarray], schema: pa.Schema, label: str) -> list[Any]:
+    """Map a row group to the count of each label, and to its rows of the sample as a side output."""
     row_group, rows = task
     table = _read_row_group(row_group, schema)
     labels = table[label]

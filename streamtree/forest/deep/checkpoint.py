@@ -4,13 +4,14 @@ A file is named by a hash of all that its job depends on. So a resumed fit is th
 bit, and other data or settings can never pick up a stale layer.
 """
 
+import pickle
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import joblib
 import numpy as np
+from joblib.hashing import NumpyHasher
 from scipy import sparse
 
 from streamtree._errors import InputError
@@ -18,8 +19,14 @@ from streamtree._files import atomic_path
 from streamtree.forest.engine.trees import Trees
 from streamtree.tree.nodes import Nodes
 
+# The hash covers the names of classes. These are part of the format, wherever the classes now live.
+_HASHED_AS = {
+    "CrossFitPlan": b"streamtree.forest.deep.crossfit\nPlan\n",
+    "TreeSettings": b"streamtree.forest.training\nTreeSettings\n",
+}
 
-class Grown(NamedTuple):
+
+class CrossFitResult(NamedTuple):
     """Forests, and each row's votes from the trees that did not learn from it."""
 
     forests: list[Trees]
@@ -28,6 +35,8 @@ class Grown(NamedTuple):
 
 
 class Checkpoint:
+    """A folder of finished jobs. Each file is written whole or not at all, and holds only arrays."""
+
     def __init__(self, folder: str | Path) -> None:
         self._folder = Path(folder)
         if self._folder.is_file():
@@ -41,15 +50,26 @@ class Checkpoint:
             _write(path, {"seed": seed})
         return _read(path, lambda arrays: int(arrays["seed"]))
 
-    def recall(self, inputs: list[Any], grow: Callable[[], Grown]) -> tuple[Grown, bool]:
-        """The job's result, and whether it was found on disk."""
+    def recall(self, inputs: list[Any], grow: Callable[[], CrossFitResult]) -> tuple[CrossFitResult, bool]:
+        """The result of the job with these `inputs`, read or else grown and kept, and whether it was read."""
         plain = [(x.data, x.indices, x.indptr, x.shape) if sparse.issparse(x) else x for x in inputs]
-        path = self._folder / f"{joblib.hash(plain, 'sha1', coerce_mmap=True)}.npz"
+        path = self._folder / f"{_InputHasher('sha1', coerce_mmap=True).hash(plain)}.npz"
         if path.exists():
             return _read(path, _unpack), True
-        grown = grow()
-        _write(path, _pack(grown))
-        return grown, False
+        result = grow()
+        _write(path, _pack(result))
+        return result, False
+
+
+class _InputHasher(NumpyHasher):
+    """`joblib.hash`, which hashes a pickle, with our classes under their fixed names."""
+
+    def save(self, value: Any) -> None:
+        if isinstance(value, type) and value.__name__ in _HASHED_AS and id(value) not in self.memo:
+            self.write(pickle.GLOBAL + _HASHED_AS[value.__name__])
+            self.memoize(value)
+        else:
+            super().save(value)
 
 
 def _write(path: Path, arrays: dict[str, Any]) -> None:
@@ -65,19 +85,22 @@ def _read(path: Path, unpack: Callable[[Any], Any]) -> Any:
         raise InputError(f"the checkpoint file {path} is damaged; delete it, and it is made again") from None
 
 
-def _pack(grown: Grown) -> dict[str, Any]:
-    arrays = {"votes": grown.votes, "shuffled_bytes": grown.shuffled_bytes}
-    for number, trees in enumerate(grown.forests):
+def _pack(result: CrossFitResult) -> dict[str, Any]:
+    """The result as flat arrays. Those of forest 2 are named "2.roots", "2.feature" and so on."""
+    arrays = {"votes": result.votes, "shuffled_bytes": result.shuffled_bytes}
+    for number, trees in enumerate(result.forests):
         state = trees._state()
         arrays |= {f"{number}.{name}": value for name, value in (state.pop("nodes") | state).items()}
     return arrays
 
 
-def _unpack(arrays: Any) -> Grown:
-    votes, forests = arrays["votes"], []
+def _unpack(arrays: Any) -> CrossFitResult:
+    """The inverse of `_pack`, with the trees checked as a model file's are."""
+    votes = arrays["votes"]
+    forests = []
     for number in range(votes.shape[1]):
         stored = {key.partition(".")[2]: arrays[key] for key in arrays if key.startswith(f"{number}.")}
         state = {name: value if value.ndim else value.item() for name, value in stored.items()}
         nodes = {name: state.pop(name) for name in Nodes._fields}
         forests.append(Trees._from_state(state | {"nodes": nodes}))
-    return Grown(forests, votes, int(arrays["shuffled_bytes"]))
+    return CrossFitResult(forests, votes, int(arrays["shuffled_bytes"]))

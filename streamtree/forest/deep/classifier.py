@@ -8,17 +8,23 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
-from streamtree._parameters import Allowed, one_of, whole
-from streamtree.forest.deep.base import FLAG, NONE, SHAPE
-from streamtree.forest.deep.cascade.classifier import COMMON, CV, PAPER_FORESTS, LayeredClassifier, folds_of
-from streamtree.forest.deep.cascade.model import CascadeSettings
-from streamtree.forest.deep.cascade.training import Examples
-from streamtree.forest.deep.crossfit import OUT_OF_BAG, Run
+from streamtree._parameters import FLAG, NONE, Allowed, instance_of, one_of, whole
+from streamtree.forest.deep.cascade.classifier import (
+    COMMON_PARAMETERS,
+    CV,
+    PAPER_FORESTS,
+    BaseCascadeClassifier,
+    folds_of,
+)
+from streamtree.forest.deep.cascade.training import CascadeSettings
+from streamtree.forest.deep.context import FitContext
+from streamtree.forest.deep.crossfit import OUT_OF_BAG
 from streamtree.forest.deep.drit.reducer import DRITReducer
+from streamtree.forest.deep.examples import Examples
 from streamtree.forest.deep.frontend import FrontEnd
-from streamtree.forest.deep.model_selection import CLEARLY, Audition
+from streamtree.forest.deep.model_selection import CLEARLY, ModelSelector
 from streamtree.forest.deep.scanning.transformer import WindowScanner
-from streamtree.forest.deep.scanning.windows import check_shape
+from streamtree.forest.deep.scanning.windows import SHAPE, check_shape
 from streamtree.forest.inputs import TableReader
 
 _PAPER = CascadeSettings(
@@ -39,12 +45,49 @@ _CASCADES = {
 }
 
 
-class DeepForestClassifier(LayeredClassifier):
-    """A deep forest. `preset` is "ipdfit" (the paper), "gcforest" (its baseline) or "auto".
+class DeepForestClassifier(BaseCascadeClassifier):
+    """A deep forest: optional DRIT and scanning, and then a cascade of forests.
 
-    Give a `shape` if the rows are sequences or images, so that they can be scanned. A parameter left at None
-    takes the preset's choice. docs/reference/deep-forest.md lists them all.
+    A parameter left at None takes the preset's choice.
 
+    Parameters
+    ----------
+    preset
+        "ipdfit" (the paper), "gcforest" (its baseline), or "auto", which chooses by trial forests.
+    n_estimators
+        Trees of each forest, in each fold.
+    cv
+        The number of folds that hold rows out, or "oob" to let the bootstrap do it.
+    max_layers
+        The most layers to grow.
+    shape
+        (length,), (height, width) or (height, width, channels), if rows are sequences or images to scan.
+    reduction, scanning
+        Whether to use DRIT and scanning; or a `DRITReducer` and a `WindowScanner` to use.
+    screening
+        Whether rows that are mastered leave the cascade early (TSWS).
+    class_weight
+        A dict from label to weight, or "balanced". It bears on the layers, not on DRIT or scanning.
+    categorical_features
+        Columns of numbers that stand for categories: their names or positions, or a mask.
+    checkpoint
+        A folder for finished jobs. A fit that is run again skips them, and gives the same model.
+    verbose
+        Whether to report each step on standard error.
+    executor, n_jobs
+        A `LocalExecutor` or a `distributed.Client` to fit on. By default, `n_jobs` local threads.
+    random_state
+        A seed, a `RandomState`, or None. One seed gives one model on every executor.
+
+    Attributes
+    ----------
+    classes_
+        The labels, sorted.
+    n_layers_, layer_scores_, layer_rows_, layer_shuffled_bytes_
+        The layers kept; and for each, its held-out accuracy, its training rows and the bytes shuffled.
+
+    Examples
+    --------
     >>> from sklearn.datasets import load_digits
     >>> X, y = load_digits(return_X_y=True)
     >>> model = DeepForestClassifier(random_state=0).fit(X[::2], y[::2])
@@ -58,10 +101,10 @@ class DeepForestClassifier(LayeredClassifier):
         "cv": CV | NONE,
         "max_layers": whole(1),
         "shape": SHAPE,
-        "reduction": FLAG | NONE | Allowed(lambda value: isinstance(value, DRITReducer), "a DRITReducer"),
-        "scanning": FLAG | NONE | Allowed(lambda value: isinstance(value, WindowScanner), "a WindowScanner"),
+        "reduction": FLAG | NONE | instance_of(DRITReducer, "a DRITReducer"),
+        "scanning": FLAG | NONE | instance_of(WindowScanner, "a WindowScanner"),
         "screening": FLAG | NONE,
-        **COMMON,
+        **COMMON_PARAMETERS,
     }
     _stage_parameters: ClassVar[dict[str, type]] = {"reduction": DRITReducer, "scanning": WindowScanner}
 
@@ -102,11 +145,13 @@ class DeepForestClassifier(LayeredClassifier):
 
     @property
     def reducer_(self) -> DRITReducer | None:
+        """The fitted DRIT stage, or None if there is none."""
         check_is_fitted(self)
         return self._front.reducer
 
     @property
     def scanner_(self) -> WindowScanner | None:
+        """The fitted scanning stage, or None if there is none."""
         check_is_fitted(self)
         return self._front.scanner
 
@@ -118,31 +163,41 @@ class DeepForestClassifier(LayeredClassifier):
         return self.reducer_.kept_features_
 
     def _prepare(
-        self, examples: Examples, reader: TableReader, run: Run
+        self, examples: Examples, reader: TableReader, context: FitContext
     ) -> tuple[FrontEnd, Examples, CascadeSettings]:
-        shape, settings, auto = self._shape(examples), self._cascade_settings(), self.preset == "auto"
+        """Fit the stages that the preset and the parameters call for.
+
+        1. DRIT replaces the features, if it is asked for.
+        2. `auto` chooses its kinds of forest, and tries principal components beside the features.
+        3. Scanning adds its features, unless `auto` finds that they do harm.
+        """
+        shape = self._shape(examples)
+        settings = self._cascade_settings()
+        auto = self.preset == "auto"
         front = FrontEnd(reader)
         if self.reduction or (self.reduction is None and self.preset == "ipdfit" and shape is None):
-            front = self._reduce(examples, reader, run)
+            front = self._reduce(examples, reader, context)
             examples = examples._replace(X=front.base(examples.X), categorical=front.base_categorical())
 
-        audition = Audition(examples, run) if auto else None
-        if audition is not None:
+        selector = ModelSelector(examples, context) if auto else None
+        if selector is not None:
             settings = settings._replace(
-                forests=audition.forests, min_samples_split=audition.min_samples_split
+                forests=selector.forests, min_samples_split=selector.min_samples_split
             )
             if self.reduction is None and shape is None and not self.scanning:
-                front, examples = _try_components(front, examples, audition, run)
+                front, examples = _try_components(front, examples, selector, context)
 
         scans = self.scanning or (self.scanning is None and (shape is not None or self.preset == "ipdfit"))
         if scans and not examples.categorical.all():
-            scanner, scanned = self._scan(front.scannable(examples.X), examples.y, shape, run)
+            scanner, scanned = self._scan(front.scannable(examples.X), examples.y, shape, context)
             # The user has said that the rows have a shape, so only clear harm overrules that.
-            if audition is None or self.scanning or audition.helps("scanning", scanned, margin=-1.0):
-                front, examples = replace(front, scanner=scanner), examples.widened(scanned)
+            if selector is None or self.scanning or selector.helps("scanning", scanned, margin=-1.0):
+                front = replace(front, scanner=scanner)
+                examples = examples.widened(scanned)
         return front, examples, settings
 
     def _shape(self, examples: Examples) -> tuple[int, ...] | None:
+        """The rows' shape, as given here or to the scanner, once it is known to fit them."""
         own = self.scanning.shape if isinstance(self.scanning, WindowScanner) else None
         if self.shape is not None and own is not None and tuple(self.shape) != tuple(own):
             raise InputError(f"shape is {self.shape}, but the scanner's is {own}")
@@ -154,12 +209,13 @@ class DeepForestClassifier(LayeredClassifier):
         return shape
 
     def _cascade_settings(self) -> CascadeSettings:
+        """The preset's settings, overridden by the parameters that are given."""
         settings = _CASCADES[self.preset]
         n_folds = settings.n_folds if self.cv is None else folds_of(self.cv)
-        # With no folds to multiply them, `auto` needs its trees in one go.
-        n_trees = settings.n_estimators * (
-            settings.n_folds if n_folds == OUT_OF_BAG and settings.blend else 1
-        )
+        n_trees = settings.n_estimators
+        if n_folds == OUT_OF_BAG and self.preset == "auto":
+            # With no folds to multiply them, `auto` needs its trees in one go.
+            n_trees *= settings.n_folds
         return settings._replace(
             n_estimators=self.n_estimators or n_trees,
             n_folds=n_folds,
@@ -167,16 +223,18 @@ class DeepForestClassifier(LayeredClassifier):
             screening=settings.screening if self.screening is None else self.screening,
         )
 
-    def _reduce(self, examples: Examples, reader: TableReader, run: Run) -> FrontEnd:
+    def _reduce(self, examples: Examples, reader: TableReader, context: FitContext) -> FrontEnd:
+        """Fit DRIT, whose output takes the place of the input."""
         reducer = clone(self.reduction) if isinstance(self.reduction, DRITReducer) else DRITReducer()
-        reducer._fit(examples.X, examples.y, reader, run.executor)
+        reducer._fit(examples.X, examples.y, reader, context.executor)
         kept = f"{len(reducer.kept_features_):,} of {reader.n_features:,}"
-        run.say(f"DRIT: kept {kept} features, and made {reducer.n_components_} components")
+        context.log(f"DRIT: kept {kept} features, and made {reducer.n_components_} components")
         return FrontEnd(reader, reducer, keeps_input=False)
 
     def _scan(
-        self, X: Any, y: np.ndarray, shape: tuple[int, ...] | None, run: Run
+        self, X: Any, y: np.ndarray, shape: tuple[int, ...] | None, context: FitContext
     ) -> tuple[WindowScanner, np.ndarray]:
+        """Fit a scanner, and return it with the rows' held-out features."""
         if isinstance(self.scanning, WindowScanner):
             scanner = clone(self.scanning).set_params(shape=shape)
             scanner._check_parameters()
@@ -186,7 +244,7 @@ class DeepForestClassifier(LayeredClassifier):
             )
         numbers = TableReader()
         numbers.n_features = X.shape[1]
-        return scanner, scanner._fit_transform(X, y, numbers, run)
+        return scanner, scanner._fit_transform(X, y, numbers, context)
 
     def _summary(self) -> dict[str, Any]:
         stages = {"DRIT": self.reducer_, "scanning": self.scanner_, "cascade": self}
@@ -199,16 +257,17 @@ class DeepForestClassifier(LayeredClassifier):
 
 
 def _try_components(
-    front: FrontEnd, examples: Examples, audition: Audition, run: Run
+    front: FrontEnd, examples: Examples, selector: ModelSelector, context: FitContext
 ) -> tuple[FrontEnd, Examples]:
     """Principal components beside the input let trees cut along a slant, which some data needs."""
-    n_rows, n_numeric = len(examples.y), int((~examples.categorical).sum())
+    n_rows = len(examples.y)
+    n_numeric = int((~examples.categorical).sum())
     # From many more features than rows DRIT picks some by luck, and held-out rows would share that luck.
     if not 2 <= n_numeric <= n_rows / 2:
         return front, examples
     reducer = DRITReducer(max_features=64, gain_share=1.0, n_clusters=1, variance=1.0)
-    reducer._fit(examples.X, examples.y, front.reader, run.executor)
+    reducer._fit(examples.X, examples.y, front.reader, context.executor)
     components = reducer._projection.apply(examples.X)
-    if not audition.helps("DRIT", components, margin=CLEARLY):
+    if not selector.helps("DRIT", components, margin=CLEARLY):
         return front, examples
     return replace(front, reducer=reducer), examples.widened(components)

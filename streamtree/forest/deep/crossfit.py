@@ -4,9 +4,7 @@ Map: grow a few trees without one fold, and emit (row, forest, votes) for that f
 Reduce: add up each row's votes. Parts and partitions depend on the data alone, never on the workers.
 """
 
-import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +13,9 @@ import pyarrow as pa
 from scipy import sparse
 
 from streamtree._threads import spans
-from streamtree.forest.deep.checkpoint import Checkpoint, Grown
+from streamtree.data.folds import deal_folds
+from streamtree.forest.deep.checkpoint import CrossFitResult
+from streamtree.forest.deep.context import FitContext, child_seed
 from streamtree.forest.engine.training import TreeSettings
 from streamtree.forest.engine.trees import Trees
 from streamtree.shuffle.job import SideOutput
@@ -25,65 +25,39 @@ FOREST_KINDS = ("random", "extra", "completely_random")
 OUT_OF_BAG = 0  # as a number of folds
 
 # A part is big enough that growing it outweighs shuffling its votes, and small enough to share out evenly.
-_PART_ROWS, _PART_TREES = 2**19, 25
+_PART_ROWS = 2**19
+_PART_TREES = 25
 # On a cluster, each partition costs the scheduler a task for every part.
-_PARTITION_ROWS, _MOST_PARTITIONS = 2**14, 16
-
-Progress = Callable[[str, int, int], None]
-
-
-@dataclass(frozen=True)
-class Run:
-    """Where and how a fit runs. Only the seed has a bearing on the model."""
-
-    seed: int
-    executor: Any
-    n_jobs: int | None = None
-    checkpoint: Checkpoint | None = None
-    verbose: bool = False
-    progress: Progress | None = None
-
-    def seed_for(self, *path: int) -> int:
-        return child_seed(self.seed, *path)
-
-    def say(self, message: str) -> None:
-        if self.verbose:
-            print(message, file=sys.stderr, flush=True)
-
-    def remember(self, what: str, inputs: list[Any], grow: Callable[[], Grown]) -> Grown:
-        if self.checkpoint is None:
-            return grow()
-        grown, found = self.checkpoint.recall(inputs, grow)
-        if found:
-            self.say(f"{what}: read from the checkpoint")
-        return grown
+_PARTITION_ROWS = 2**14
+_MOST_PARTITIONS = 16
 
 
-class Plan(NamedTuple):
+class CrossFitPlan(NamedTuple):
+    """The forests that one job grows. A checkpoint's file name hashes the fields, in this order."""
+
     forests: Sequence[TreeSettings]
     n_trees: int  # of each forest, in each fold
     n_folds: int
     seed: int
-    in_parts: bool = True
+    in_parts: bool = True  # if not, one task grows all of a forest's trees for a fold
 
 
-class Part(NamedTuple):
+class ForestPart(NamedTuple):
+    """One map task: some trees of one forest, grown without one fold."""
+
     forest: int
     fold: int
-    numbers: range
+    numbers: range  # of its trees
     settings: TreeSettings
     seed: int
 
 
-Grow = Callable[..., tuple[Trees, np.ndarray]]
+GrowPart = Callable[..., tuple[Trees, np.ndarray]]
 """`grow(part, held_out, *shared)` returns the trees, and the votes for the rows in the mask `held_out`."""
 
 
-def child_seed(seed: int, *path: int) -> int:
-    return int(np.random.SeedSequence(seed, spawn_key=path).generate_state(1)[0])
-
-
 def tree_settings(kind: str, n_folds: int, **limits: Any) -> TreeSettings:
+    """The settings of one of FOREST_KINDS. Without folds, every kind needs a bootstrap to hold rows out."""
     return TreeSettings(
         random_splits=kind != "random",
         max_features=1 if kind == "completely_random" else "sqrt",
@@ -92,9 +66,12 @@ def tree_settings(kind: str, n_folds: int, **limits: Any) -> TreeSettings:
     )
 
 
-def cross_fit(what: str, plan: Plan, y: np.ndarray, grow: Grow, shared: Sequence[Any], run: Run) -> Grown:
+def cross_fit(
+    what: str, plan: CrossFitPlan, y: np.ndarray, grow: GrowPart, shared: Sequence[Any], context: FitContext
+) -> CrossFitResult:
+    """Run the job called `what`. Each forest has folds of its own, and keeps the trees of all of them."""
     folds = np.array(
-        [deal_folds(y, plan.n_folds, child_seed(plan.seed, k)) for k in range(len(plan.forests))]
+        [draw_folds(y, plan.n_folds, child_seed(plan.seed, k)) for k in range(len(plan.forests))]
     )
     parts = _parts(plan, len(y), n_folds=int(folds.max()) + 1)
     result = map_reduce(
@@ -104,28 +81,27 @@ def cross_fit(what: str, plan: Plan, y: np.ndarray, grow: Grow, shared: Sequence
         key="row",
         partitions=n_partitions(len(y)),
         shared=[folds, *shared],
-        executor=run.executor,
-        progress=lambda done: run.progress and run.progress(what, done, len(parts)),
+        executor=context.executor,
+        progress=lambda done: context.progress and context.progress(what, done, len(parts)),
     )
     rows, summed = _read_votes(result.table)
     votes = np.empty_like(summed)
     votes[rows] = summed
     # Popped, so that each part is freed as it is copied.
-    grown, per_forest = result.side_outputs, len(parts) // len(plan.forests)
-    forests = [Trees.join(grown.pop(0) for _ in range(per_forest)) for _ in plan.forests]
-    return Grown(forests, votes.reshape(len(y), len(forests), -1), result.shuffled_bytes)
+    by_part = result.side_outputs
+    per_forest = len(parts) // len(plan.forests)
+    forests = [Trees.join(by_part.pop(0) for _ in range(per_forest)) for _ in plan.forests]
+    return CrossFitResult(forests, votes.reshape(len(y), len(forests), -1), result.shuffled_bytes)
 
 
 def n_partitions(n_rows: int) -> int:
+    """How many reducers add up the votes."""
     return min(1 + n_rows // _PARTITION_ROWS, _MOST_PARTITIONS)
 
 
-def deal_folds(y: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
-    """Each row's fold, dealt class by class. Unlike `StratifiedKFold`, this takes classes of any size."""
-    shuffled = np.random.default_rng(seed).permutation(len(y))
-    folds = np.empty(len(y), np.min_scalar_type(n_folds))
-    folds[shuffled[np.argsort(y[shuffled], kind="stable")]] = np.arange(len(y)) % max(n_folds, 1)
-    return folds
+def draw_folds(y: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
+    """Each row's stratified fold. With OUT_OF_BAG, all rows are in fold 0."""
+    return deal_folds(y, max(n_folds, 1), np.random.default_rng(seed).permutation(len(y)))
 
 
 def as_shares(votes: np.ndarray, prior: np.ndarray) -> np.ndarray:
@@ -136,17 +112,18 @@ def as_shares(votes: np.ndarray, prior: np.ndarray) -> np.ndarray:
     return votes
 
 
-def _parts(plan: Plan, n_rows: int, n_folds: int) -> list[Part]:
+def _parts(plan: CrossFitPlan, n_rows: int, n_folds: int) -> list[ForestPart]:
+    """The map tasks, forest by forest."""
     size = min(_PART_ROWS // n_rows, _PART_TREES) if plan.in_parts else plan.n_trees
     return [
-        Part(forest, fold, range(plan.n_trees)[span], settings, child_seed(plan.seed, forest, fold))
+        ForestPart(forest, fold, range(plan.n_trees)[span], settings, child_seed(plan.seed, forest, fold))
         for forest, settings in enumerate(plan.forests)
         for fold in range(n_folds)
         for span in spans(plan.n_trees, size)
     ]
 
 
-def _map(grow: Grow, part: Part, folds: np.ndarray, *shared: Any) -> list[Any]:
+def _map(grow: GrowPart, part: ForestPart, folds: np.ndarray, *shared: Any) -> list[Any]:
     held_out = folds[part.forest] == part.fold
     trees, votes = grow(part, held_out, *shared)
     rows = np.flatnonzero(held_out).astype(np.uint32)
@@ -155,8 +132,10 @@ def _map(grow: Grow, part: Part, folds: np.ndarray, *shared: Any) -> list[Any]:
 
 
 def _reduce(n_forests: int, records: pa.Table) -> pa.Table:
+    """One record for each row, with the votes of each forest in turn."""
     rows, votes = _read_votes(records)
     distinct, slots = np.unique(rows, return_inverse=True)
+    # One sparse product adds up the records of each (row, forest), in the order in which they came.
     slots = slots * n_forests + records["forest"].to_numpy()
     ones = np.ones(len(rows), np.float32)
     adder = sparse.csc_array((ones, slots, np.arange(len(rows) + 1)), (len(distinct) * n_forests, len(rows)))

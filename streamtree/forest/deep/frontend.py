@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamtree.forest.deep.cascade.training import side_by_side
 from streamtree.forest.deep.drit.reducer import DRITReducer
+from streamtree.forest.deep.examples import side_by_side
 from streamtree.forest.deep.scanning.grains import scan
 from streamtree.forest.deep.scanning.transformer import WindowScanner
 from streamtree.forest.inputs import TableReader
@@ -27,12 +27,14 @@ class FrontEnd:
     scanner: WindowScanner | None = None
 
     def base(self, X: Any) -> Any:
+        """The base columns of the rows that the reader gave."""
         if self.reducer is None:
             return X
         reduced = self.reducer._transform(X)
         return side_by_side([X, reduced[:, : self.reducer.n_components_]]) if self.keeps_input else reduced
 
     def base_categorical(self) -> np.ndarray:
+        """A mask of the base columns that are categorical."""
         given = self.reader.categorical
         if self.reducer is None:
             return given
@@ -40,10 +42,12 @@ class FrontEnd:
         return np.append(given, components) if self.keeps_input else np.append(components, given[given])
 
     def scannable(self, base: Any) -> Any:
+        """The numeric ones of the base columns."""
         categorical = self.base_categorical()
         return base[:, ~categorical] if categorical.any() else base
 
     def transform(self, X: Any, n_jobs: int | None) -> Any:
+        """The columns that the cascade sees, for new rows."""
         base = self.base(X)
         if self.scanner is None:
             return base
@@ -57,15 +61,18 @@ class FrontEnd:
 
     @property
     def n_outputs(self) -> int:
+        """How many columns the cascade sees."""
         if self.keeps_input:
             return self.reader.n_features + self.n_added
         return int(self.reader.categorical.sum()) + self.n_added
 
     def describe(self, input_names: list[str]) -> tuple[list[str], list[Sequence[Hashable] | None]]:
         """The name and the categories of each column that the cascade sees."""
-        names, categories = input_names, list(self.reader.categories)
+        names = input_names
+        categories = list(self.reader.categories)
         if self.reducer is not None:
-            reduced, n_components = list(self.reducer.get_feature_names_out()), self.reducer.n_components_
+            reduced = list(self.reducer.get_feature_names_out())
+            n_components = self.reducer.n_components_
             if self.keeps_input:
                 names = names + reduced[:n_components]
             else:
@@ -80,6 +87,7 @@ class FrontEnd:
 
     @classmethod
     def from_state(cls, state: dict[str, Any], reader: TableReader) -> Self:
+        """The stages of a model file, once each is known to fit the one before."""
         front = cls(reader, **state)
         if front.reducer is None:
             require(front.keeps_input, "the cascade has no input")

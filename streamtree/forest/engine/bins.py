@@ -212,7 +212,7 @@ def _cut_columns(
 
 @hot_kernel
 def _find_distinct(ordered: np.ndarray, n_zeros: int, distinct: _Distinct) -> int:
-    """Fill `distinct` from a sorted column and the zeros that it leaves out. Returns how many there are."""
+    """Fill `distinct` from a sorted column and the zeros that it leaves out, and return the count."""
     values, below = distinct
     n_distinct = seen = 0
     last = np.float32(np.nan)
@@ -220,20 +220,20 @@ def _find_distinct(ordered: np.ndarray, n_zeros: int, distinct: _Distinct) -> in
         if n_zeros > 0 and value > 0:
             values[n_distinct] = 0.0
             below[n_distinct] = seen
-            n_distinct = n_distinct + 1
-            seen = seen + n_zeros
+            n_distinct += 1
+            seen += n_zeros
             n_zeros = 0
         if not math.isnan(value):
             values[n_distinct] = value
             below[n_distinct] = seen
-            n_distinct = n_distinct + (value != last)
-            seen = seen + 1
+            n_distinct += value != last
+            seen += 1
             last = value
     if n_zeros > 0:
         values[n_distinct] = 0.0
         below[n_distinct] = seen
-        n_distinct = n_distinct + 1
-        seen = seen + n_zeros
+        n_distinct += 1
+        seen += n_zeros
     below[n_distinct] = seen
     return n_distinct
 
@@ -257,7 +257,7 @@ def _cut(distinct: _Distinct, n_distinct: int, edges: np.ndarray) -> int:
             high = values[at]
             middle = np.float32((np.float64(low) + high) / 2)
             edges[n_edges] = middle if middle < high else low
-            n_edges = n_edges + 1
+            n_edges += 1
             bin_start = below[at]
             if n_distinct - at > room:
                 angle = math.acos(1 - 2 * bin_start / total)

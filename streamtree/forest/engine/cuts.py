@@ -121,8 +121,8 @@ def _sweep_pair(scratch: CutScratch, slots: np.ndarray, fewest: int, most: int, 
     best_gain = -np.inf
     for count in range(len(slots) - fewest):
         n_left = np.uint64(len(slots) - 1 - count)
-        one = one + weights[one_start + slots[n_left]]
-        other = other + weights[other_start + slots[n_left]]
+        one += weights[one_start + slots[n_left]]
+        other += weights[other_start + slots[n_left]]
         if np.int64(n_left) <= most:
             left_weight = parent.weight - (one + other)
             left_purity = purity_term(one_total - one, GINI) + purity_term(other_total - other, GINI)
@@ -171,7 +171,7 @@ def _sweep(
                 sample = lane.samples[link - np.uint64(1)]
                 sides = _move_right(weights, sample.class_start, sample.weight, sides, criterion)
                 link = histograms.links[link * np.uint64(LANES) + slot // np.uint32(N_BINS)]
-                right_rows = right_rows + 1
+                right_rows += 1
         else:
             sides = _move_slot_right(weights, slot, parent, sides, criterion)
             right_rows += histograms.sizes[slot] if len(histograms.sizes) else 1

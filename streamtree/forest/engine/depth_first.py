@@ -226,7 +226,7 @@ def _divide(work: Workspace, data: BinnedRows, top: int, left_index: int) -> Non
     left_is_lighter = 2 * work.best[0].left_weight < heavier.weight
     n_classes = heavier.n_classes
 
-    heavier.depth = heavier.depth + 1
+    heavier.depth += 1
     heavier.n_classes = 0
     heavier.weight = 0.0
     lighter = stack.nodes[top + 1]
@@ -294,6 +294,6 @@ def _partition(work: Workspace, data: BinnedRows, node: np.record) -> tuple[int,
         moved.row = row
         moved.class_start = class_start
         moved.weight = weight
-        low = low + left
-        high = high + left - 1
+        low += left
+        high += left - 1
     return start, low, end

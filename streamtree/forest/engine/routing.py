@@ -104,7 +104,7 @@ def _descend_dense(routes: Routes, values: np.ndarray, width: int, at: np.ndarra
             stretch = min(_WALKS // 2, n_rows - row)
             for offset in range(stretch):
                 count = _start(walks, count, at, place + offset, (row + offset) * width)
-            place = place + stretch
+            place += stretch
             row = 0 if row + stretch == n_rows else row + stretch
         count = _advance(routes, values, at, walks, count)
 
@@ -176,8 +176,8 @@ def _step_by_kind(routes: Routes, values: np.ndarray, walks: _Walks, count: int)
     for walk in range(count):
         numeric = (routes.forks[walks.nodes[walk]].rule & CATEGORICAL) == 0
         walks.order[np.uint64(low)] = walks.order[np.uint64(high)] = walk
-        low = low + numeric
-        high = high + numeric - 1
+        low += numeric
+        high += numeric - 1
     for at in range(low):
         _step(routes, values, walks, walks.order[at], MISSING_LEFT)
     for at in range(np.uint64(low), np.uint64(count)):

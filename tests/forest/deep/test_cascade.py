@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,10 +9,10 @@ from sklearn.datasets import load_digits, make_classification
 from sklearn.model_selection import train_test_split
 
 from streamtree._errors import InputError
-from streamtree.forest import CascadeClassifier, DeepForestClassifier
-from streamtree.forest.deep.cascade import training as layer
+from streamtree.forest import CascadeClassifier, DeepForestClassifier, WindowScanner
+from streamtree.forest.deep.cascade import training
 from streamtree.forest.deep.cascade.screening import exiting_rows, retiring_rows
-from streamtree.forest.deep.crossfit import deal_folds
+from streamtree.forest.deep.crossfit import draw_folds
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +24,7 @@ def digits():
 @given(st.lists(st.integers(0, 3), min_size=1), st.integers(2, 6))
 def test_folds_share_each_class_evenly(labels, n_folds):
     y = np.array(labels)
-    folds = deal_folds(y, n_folds, seed=0)
+    folds = draw_folds(y, n_folds, seed=0)
     assert all(np.ptp(np.bincount(folds[y == label], minlength=n_folds)) <= 1 for label in set(labels))
 
 
@@ -84,7 +87,7 @@ def test_a_forest_is_grown_in_more_tasks_than_there_are_forests(digits):
 @pytest.mark.parametrize("random_state", [0, None])
 def test_a_stopped_fit_resumes_from_its_last_finished_layer(digits, tmp_path, monkeypatch, random_state):
     X, y, X_test, _ = digits
-    jobs, stop_at, cross_fit = [], ["layer 2"], layer.cross_fit
+    jobs, stop_at, cross_fit = [], ["layer 2"], training.cross_fit
 
     def watched(what, *arguments):
         if what in stop_at:
@@ -92,7 +95,7 @@ def test_a_stopped_fit_resumes_from_its_last_finished_layer(digits, tmp_path, mo
         jobs.append(what)
         return cross_fit(what, *arguments)
 
-    monkeypatch.setattr(layer, "cross_fit", watched)
+    monkeypatch.setattr(training, "cross_fit", watched)
     model = DeepForestClassifier(n_estimators=2, checkpoint=tmp_path, random_state=random_state)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
@@ -113,3 +116,18 @@ def test_a_checkpoint_serves_only_its_own_rows_and_names_damage(digits, tmp_path
     first.write_bytes(first.read_bytes()[:500])
     with pytest.raises(InputError, match=f"{first.name} is damaged"):
         model.fit(X, y)
+
+
+def test_a_checkpoint_of_the_first_release_is_resumed(tmp_path, capsys):
+    """Release be4822a wrote the kept folder, in this very fit."""
+    shutil.copytree(Path(__file__).with_name("kept_checkpoint"), tmp_path, dirs_exist_ok=True)
+    kept = set(tmp_path.iterdir())
+    X = np.arange(48.0).reshape(12, 4) % 7
+    y = np.arange(12) % 2
+    scanner = WindowScanner(windows=[2], n_estimators=1)
+    model = DeepForestClassifier("gcforest", n_estimators=1, max_layers=1, scanning=scanner, random_state=0)
+    fresh = model.fit(X, y).predict_proba(X)
+    resumed = model.set_params(checkpoint=tmp_path, verbose=True).fit(X, y).predict_proba(X)
+    assert capsys.readouterr().err.count("read from the checkpoint") == 2
+    assert set(tmp_path.iterdir()) == kept
+    assert np.array_equal(resumed, fresh)

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from streamtree._errors import InputError
 from streamtree.forest import DeepForestClassifier, WindowScanner
-from streamtree.forest.deep.scanning.windows import Windows, lay_out
+from streamtree.forest.deep.scanning.windows import Windows, choose_windows
 
 
 def coverage(windows):
@@ -35,7 +35,9 @@ def test_every_feature_lies_in_equally_many_windows(shape, data):
 
 @pytest.mark.parametrize("shape", [(150,), (1024,), (28, 28), (32, 32, 3)])
 def test_the_default_windows_cover_evenly(shape):
-    assert all(len(set(coverage(windows))) == 1 for windows in lay_out(shape, None, None, None, wrap=True))
+    assert all(
+        len(set(coverage(windows))) == 1 for windows in choose_windows(shape, None, None, None, wrap=True)
+    )
 
 
 def test_plain_scanning_slights_the_ends():

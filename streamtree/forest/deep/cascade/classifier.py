@@ -1,39 +1,41 @@
 """The cascade as a scikit-learn classifier, and all that the deep forest shares with it."""
 
 import os
-from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import check_is_fitted
 
-from streamtree._parameters import Allowed, number, one_of, whole
+from streamtree._parameters import FLAG, NONE, Allowed, instance_of, list_of, number, one_of, whole
 from streamtree._threads import spans
 from streamtree.data.rows import Schema
-from streamtree.forest.deep.base import FLAG, NONE, Stage
-from streamtree.forest.deep.cascade.model import Cascade, CascadeSettings, grow_cascade
-from streamtree.forest.deep.cascade.training import Examples, take_rows
-from streamtree.forest.deep.crossfit import FOREST_KINDS, OUT_OF_BAG, Progress, Run
+from streamtree.forest.base import COLUMNS, WEIGHT_BY_LABEL, TableClassifier
+from streamtree.forest.deep.base import Stage
+from streamtree.forest.deep.cascade.model import Cascade
+from streamtree.forest.deep.cascade.training import CascadeSettings, grow_cascade
+from streamtree.forest.deep.context import FitContext, Progress
+from streamtree.forest.deep.crossfit import FOREST_KINDS, OUT_OF_BAG
+from streamtree.forest.deep.examples import Examples, take_rows
 from streamtree.forest.deep.frontend import FrontEnd
-from streamtree.forest.engine.arrays import frozen
+from streamtree.forest.engine.arrays import read_only
 from streamtree.forest.inputs import TableReader, read_labels, read_weights
 from streamtree.tree.frozen import FrozenModel, FrozenTree, ModelKind
 from streamtree.tree.validation import require
 
 PAPER_FORESTS = ("random", "random", "completely_random", "completely_random")
 CV = whole(2) | one_of("oob")
-COMMON = {
-    "class_weight": one_of("balanced", None)
-    | Allowed(lambda value: isinstance(value, Mapping), "a dict from label to weight"),
-    "categorical_features": NONE | Allowed(lambda value: np.ndim(value) == 1, "a list of columns"),
-    "checkpoint": NONE | Allowed(lambda value: isinstance(value, str | os.PathLike), "a folder's path"),
+COMMON_PARAMETERS = {
+    "class_weight": one_of("balanced", None) | WEIGHT_BY_LABEL,
+    "categorical_features": COLUMNS,
+    "checkpoint": NONE | instance_of(str | os.PathLike, "a folder's path"),
 }
 _BLOCK_VALUES = 2**22
 
 
-class LayeredClassifier(ClassifierMixin, Stage):
+class BaseCascadeClassifier(TableClassifier, Stage):
+    """A classifier that ends in a cascade. A subclass says, in `_prepare`, which stages come before it."""
+
     class_weight: Any
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -52,40 +54,45 @@ class LayeredClassifier(ClassifierMixin, Stage):
             proba[block] = self._cascade.predict_proba(features, self.n_jobs)
         return proba
 
-    def predict(self, X: Any) -> np.ndarray:
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
-
     def _fit(self, X: Any, y: Any, sample_weight: Any = None, progress: Progress | None = None) -> np.ndarray:
-        """Returns the held-out prediction for each row of positive weight."""
+        """`fit`, with progress. Returns the held-out prediction for each row of positive weight."""
         self._check_parameters()
         reader = TableReader(vars(self)["categorical_features"])
         X = reader.fit(X)
         classes, labels = read_labels(y, X.shape[0])
-        weights = self._weigh(read_weights(sample_weight, len(labels)), classes[labels])
+        weights = self._apply_class_weight(read_weights(sample_weight, len(labels)), classes[labels])
         used = np.flatnonzero(weights)
         examples = Examples(take_rows(X, used), labels[used], weights[used], reader.categorical, len(classes))
-        run = self._run(progress)
-        front, examples, settings = self._prepare(examples, reader, run)
-        cascade, held_out = grow_cascade(examples, settings, run)
+        context = self._new_context(progress)
+        front, examples, settings = self._prepare(examples, reader, context)
+        cascade, held_out = grow_cascade(examples, settings, context)
         self._adopt(classes, front, cascade)
         self._adopt_reader(reader)
         return classes[held_out.argmax(axis=1)]
 
     def _prepare(
-        self, examples: Examples, reader: TableReader, run: Run
+        self, examples: Examples, reader: TableReader, context: FitContext
     ) -> tuple[FrontEnd, Examples, CascadeSettings]:
         """Fit the stages ahead of the cascade, and say what it is to learn from and how."""
         raise NotImplementedError
 
-    def _weigh(self, weights: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def _apply_class_weight(self, weights: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The rows' weights times their classes'.
+
+        "balanced" goes by each class's number of rows, where the plain forests' goes by its total
+        `sample_weight`. The two differ for weighted rows, and to change either would change seeded models.
+        """
         if self.class_weight is None:
             return weights
         return read_weights(weights * compute_sample_weight(self.class_weight, y), len(y))
 
     def _adopt(self, classes: np.ndarray, front: FrontEnd, cascade: Cascade) -> None:
-        self._front, self._cascade, layers = front, cascade, cascade.layers
-        self.classes_, self.n_layers_ = classes, len(layers)
+        """Take on what was fitted or loaded, in place of any earlier fit."""
+        layers = cascade.layers
+        self._front = front
+        self._cascade = cascade
+        self.classes_ = classes
+        self.n_layers_ = len(layers)
         self.layer_scores_ = np.array([layer.score for layer in layers])
         self.layer_rows_ = np.array([layer.n_rows for layer in layers])
         self.layer_shuffled_bytes_ = np.array([layer.shuffled_bytes for layer in layers])
@@ -121,7 +128,7 @@ class LayeredClassifier(ClassifierMixin, Stage):
         return FrozenModel(
             ModelKind.DEEP_FOREST,
             self._reader.schema(classes),
-            frozen(np.concatenate([forest.weights for _, forest in forests])),
+            read_only(np.concatenate([forest.weights for _, forest in forests])),
             build_tree,
             layer_scores=tuple(self.layer_scores_.tolist()),
         )
@@ -130,25 +137,58 @@ class LayeredClassifier(ClassifierMixin, Stage):
         return {"classes": self.classes_, "front": self._front.state(), "cascade": self._cascade.state()}
 
     def _restore(self, fitted: dict[str, Any], reader: TableReader) -> None:
-        classes, front = fitted["classes"], FrontEnd.from_state(fitted["front"], reader)
+        classes = fitted["classes"]
+        front = FrontEnd.from_state(fitted["front"], reader)
         require(isinstance(classes, np.ndarray) and classes.ndim == 1, "the classes")
         self._adopt(classes, front, Cascade.from_state(fitted["cascade"], front.n_outputs, len(classes)))
 
 
 def folds_of(cv: int | str) -> int:
+    """The parameter `cv` as a number of folds."""
     return OUT_OF_BAG if cv == "oob" else int(cv)
 
 
-def _are_kinds(value: Any) -> bool:
-    kinds = value if isinstance(value, list | tuple) else []
-    return bool(kinds) and all(one_of(*FOREST_KINDS).test(kind) for kind in kinds)
-
-
-class CascadeClassifier(LayeredClassifier):
+class CascadeClassifier(BaseCascadeClassifier):
     """Layers of forests, each of which sees the features and the class vectors of the layer before.
 
-    docs/reference/deep-forest.md lists the parameters.
+    Parameters
+    ----------
+    n_estimators
+        Trees of each forest, in each fold.
+    forests
+        The kind of each forest of a layer: "random", "extra" or "completely_random".
+    cv
+        The number of folds that hold rows out, or "oob" to let the bootstrap do it.
+    min_samples_split
+        The fewest rows in a node that is split.
+    max_layers, tol
+        Growth ends at `max_layers`, or at a layer that removes at most the share `tol` of the errors.
+    screening
+        Whether rows that are mastered leave the cascade early (TSWS).
+    blend
+        Whether a layer passes on the mean class vector of all forests so far, and not each of its own.
+    class_weight
+        A dict from label to weight, or "balanced".
+    categorical_features
+        Columns of numbers that stand for categories: their names or positions, or a mask.
+    checkpoint
+        A folder for finished jobs. A fit that is run again skips them, and gives the same model.
+    verbose
+        Whether to report each step on standard error.
+    executor, n_jobs
+        A `LocalExecutor` or a `distributed.Client` to fit on. By default, `n_jobs` local threads.
+    random_state
+        A seed, a `RandomState`, or None. One seed gives one model on every executor.
 
+    Attributes
+    ----------
+    classes_
+        The labels, sorted.
+    n_layers_, layer_scores_, layer_rows_, layer_shuffled_bytes_
+        The layers kept; and for each, its held-out accuracy, its training rows and the bytes shuffled.
+
+    Examples
+    --------
     >>> cascade = CascadeClassifier(10, random_state=0).fit([[0], [1], [2], [8], [9], [10]], list("aaabbb"))
     >>> cascade.predict([[0.5], [9.5]]).tolist(), cascade.layer_scores_.tolist()
     (['a', 'b'], [1.0])
@@ -156,14 +196,14 @@ class CascadeClassifier(LayeredClassifier):
 
     _allowed: ClassVar[dict[str, Allowed]] = {
         "n_estimators": whole(1),
-        "forests": Allowed(_are_kinds, f"a list of names from {FOREST_KINDS}"),
+        "forests": list_of(one_of(*FOREST_KINDS), f"a list of names from {FOREST_KINDS}"),
         "cv": CV,
         "min_samples_split": whole(2),
         "max_layers": whole(1),
         "tol": number(lambda value: 0 <= value < 1, "a number in [0, 1)"),
         "screening": FLAG,
         "blend": FLAG,
-        **COMMON,
+        **COMMON_PARAMETERS,
     }
 
     def __init__(
@@ -202,7 +242,7 @@ class CascadeClassifier(LayeredClassifier):
         self.random_state = random_state
 
     def _prepare(
-        self, examples: Examples, reader: TableReader, run: Run
+        self, examples: Examples, reader: TableReader, context: FitContext
     ) -> tuple[FrontEnd, Examples, CascadeSettings]:
         given = {name: getattr(self, name) for name in CascadeSettings._fields if name != "n_folds"}
         return FrontEnd(reader), examples, CascadeSettings(n_folds=folds_of(self.cv), **given)

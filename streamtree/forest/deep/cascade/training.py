@@ -1,33 +1,112 @@
-"""One layer of the cascade: forests that see the features, and the class vectors of the layer before."""
+"""Growing a cascade: layer upon layer, while held-out accuracy rises."""
 
-from collections.abc import Sequence
+import itertools
+import time
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from streamtree.forest.deep.checkpoint import Grown
-from streamtree.forest.deep.crossfit import Part, Plan, Run, as_shares, cross_fit
+from streamtree.forest.deep.cascade.model import ActiveRows, Cascade, Layer
+from streamtree.forest.deep.cascade.screening import NO_EXIT, exiting_rows, retiring_rows
+from streamtree.forest.deep.checkpoint import CrossFitResult
+from streamtree.forest.deep.context import FitContext
+from streamtree.forest.deep.crossfit import CrossFitPlan, ForestPart, as_shares, cross_fit, tree_settings
+from streamtree.forest.deep.examples import Examples, side_by_side, take_rows
 from streamtree.forest.engine.bins import BinnedRows, bin_rows
 from streamtree.forest.engine.training import Training
 from streamtree.forest.engine.trees import Trees
 from streamtree.shuffle.run import share
 
 
-class Examples(NamedTuple):
-    X: Any
-    y: np.ndarray
-    weights: np.ndarray  # all above 0
-    categorical: np.ndarray
-    n_classes: int
+class CascadeSettings(NamedTuple):
+    """The parameters of `CascadeClassifier` that shape the model, with `cv` as a number of folds."""
 
-    @property
-    def prior(self) -> np.ndarray:
-        return np.bincount(self.y, self.weights, self.n_classes)
+    forests: tuple[str, ...]
+    n_estimators: int
+    n_folds: int
+    min_samples_split: int
+    max_layers: int
+    tol: float
+    screening: bool
+    blend: bool
 
-    def widened(self, numbers: np.ndarray) -> "Examples":
-        categorical = np.append(self.categorical, np.zeros(numbers.shape[1], bool))
-        return self._replace(X=side_by_side([self.X, numbers]), categorical=categorical)
+
+def grow_cascade(
+    examples: Examples, settings: CascadeSettings, context: FitContext
+) -> tuple[Cascade, np.ndarray]:
+    """The cascade, and its held-out class vector for every row. For each layer:
+
+    1. Grow its forests on the active rows, which gives each a class vector from trees that never saw it.
+    2. Score the cascade over all rows as prediction would treat them: a row that has met an exit keeps the
+       class vector that it left with, whether or not TSWS lets it go on training.
+    3. Drop the layer and stop if it is no better. Keep it and stop if it is little better, or the last.
+    4. With screening (TSWS), retire the rows that are mastered, and give the layer an exit.
+    """
+    y = examples.y
+    trainer = LayerTrainer(examples, context)
+    active = ActiveRows.start(len(y), examples.n_classes)
+    accepted = active.proba
+    exited = np.zeros(len(y), bool)
+    layers: list[Layer] = []
+    for depth in itertools.count(1):
+        started = time.perf_counter()
+        before = active
+        result = trainer.grow(
+            f"layer {depth}", _plan(settings, context.seed_for(depth)), active.rows, active.vectors
+        )
+        active = active.after(result.votes, depth, settings.blend)
+
+        proposed = accepted.copy()
+        undecided = ~exited[active.rows]
+        proposed[active.rows[undecided]] = active.proba[undecided]
+        score = float(np.average(proposed.argmax(axis=1) == y, weights=examples.weights))
+        last_score = layers[-1].score if layers else -np.inf
+        # A blend is an average, so a layer that leaves accuracy level may still steady it.
+        kept = score > last_score or (
+            settings.blend and _brier_score(proposed, examples) < _brier_score(accepted, examples)
+        )
+        context.log(
+            f"layer {depth}: held-out accuracy {score:.2%}, {len(active.rows):,} rows, "
+            f"{time.perf_counter() - started:.1f} s{'' if kept else '; no better, so dropped'}"
+        )
+        if not kept:
+            break
+
+        accepted = proposed
+        layers.append(Layer(result.forests, NO_EXIT, score, len(active.rows), result.shuffled_bytes))
+        slowed = depth > 1 and score - last_score <= settings.tol * (1 - last_score)
+        if slowed or score == 1 or depth == settings.max_layers:
+            break
+
+        if settings.screening and depth > 1:
+            retiring = _retiring(y[active.rows], active, before, score, last_score)
+            if retiring.any():
+                layers[-1] = layers[-1]._replace(exit_threshold=score)
+                exited[active.rows] |= exiting_rows(active.proba, score)
+                active = active.without(retiring)
+    return Cascade(layers, settings.blend), accepted
+
+
+def _plan(settings: CascadeSettings, seed: int) -> CrossFitPlan:
+    forests = [
+        tree_settings(kind, settings.n_folds, min_samples_split=settings.min_samples_split)
+        for kind in settings.forests
+    ]
+    return CrossFitPlan(forests, settings.n_estimators, settings.n_folds, seed)
+
+
+def _retiring(
+    y: np.ndarray, active: ActiveRows, before: ActiveRows, score: float, last_score: float
+) -> np.ndarray:
+    """The mask of the active rows that stop training, by how their own label's probability has moved."""
+    own_label = np.arange(len(y)), y
+    return retiring_rows(y, active.proba[own_label], before.proba[own_label], score, last_score)
+
+
+def _brier_score(proba: np.ndarray, examples: Examples) -> float:
+    """The weighted mean squared distance from each class vector to its row's label."""
+    truth = proba[np.arange(len(proba)), examples.y]
+    return float(np.average(np.einsum("ij,ij->i", proba, proba) - 2 * truth + 1, weights=examples.weights))
 
 
 class _LayerRows(NamedTuple):
@@ -41,50 +120,35 @@ class _LayerRows(NamedTuple):
     n_classes: int
 
 
-class LayerGrower:
-    def __init__(self, examples: Examples, run: Run) -> None:
-        self._examples, self._run = examples, run
-        self._shared_X = share(examples.X, run.executor)
+class LayerTrainer:
+    """Grows layers on any of the examples, whose features it sends to a cluster only once."""
 
-    def grow(self, what: str, plan: Plan, rows: np.ndarray, vectors: np.ndarray) -> Grown:
+    def __init__(self, examples: Examples, context: FitContext) -> None:
+        self._examples = examples
+        self._context = context
+        self._shared_X = share(examples.X, context.executor)
+
+    def grow(self, what: str, plan: CrossFitPlan, rows: np.ndarray, vectors: np.ndarray) -> CrossFitResult:
         """Grow a layer on `rows`, each with its incoming `vectors`. The votes come back as class vectors."""
         X, y, weights, categorical, n_classes = self._examples
 
-        def grow() -> Grown:
+        def grow() -> CrossFitResult:
             kinds = np.append(categorical, np.zeros(vectors.shape[1], bool))
-            binned = bin_rows(side_by_side([take_rows(X, rows), vectors]), kinds, self._run.n_jobs)
+            binned = bin_rows(side_by_side([take_rows(X, rows), vectors]), kinds, self._context.n_jobs)
             layer = _LayerRows(rows, vectors, binned, y[rows], weights[rows], n_classes)
-            return cross_fit(what, plan, layer.y, _grow_part, [self._shared_X, layer], self._run)
+            return cross_fit(what, plan, layer.y, _grow_part, [self._shared_X, layer], self._context)
 
-        grown = self._run.remember(what, [*self._examples, plan, rows, vectors], grow)
-        as_shares(grown.votes, self._examples.prior)
-        return grown
-
-
-def class_vectors(forests: Sequence[Trees], X: Any, n_jobs: int | None) -> np.ndarray:
-    """Rows x forests x classes, for new rows."""
-    return np.stack([forest.predict_proba(X, n_jobs) for forest in forests], axis=1)
+        result = self._context.remember(what, [*self._examples, plan, rows, vectors], grow)
+        as_shares(result.votes, self._examples.prior)
+        return result
 
 
-def side_by_side(blocks: Sequence[Any]) -> Any:
-    """Join columns. The result is sparse if any block is."""
-    blocks = [block for block in blocks if block.shape[1]]
-    if len(blocks) == 1:
-        return blocks[0]
-    if any(map(sparse.issparse, blocks)):
-        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr", dtype=np.float32)
-    return np.hstack(blocks, dtype=np.float32)
-
-
-def take_rows(X: Any, rows: np.ndarray) -> Any:
-    """Sorted, distinct `rows` of X, without a copy if that is all of them."""
-    return X if len(rows) == X.shape[0] else X[rows]
-
-
-def _grow_part(part: Part, held_out: np.ndarray, X: Any, layer: _LayerRows) -> tuple[Trees, np.ndarray]:
+def _grow_part(part: ForestPart, held_out: np.ndarray, X: Any, layer: _LayerRows) -> tuple[Trees, np.ndarray]:
+    """A map task's trees, and their votes for the held-out rows."""
     # Out-of-bag vectors use one fold that holds every row, and each tree's bag does the holding out.
     weights = layer.weights if held_out.all() else layer.weights * ~held_out
     training = Training(layer.binned, layer.y, layer.n_classes, part.settings, part.seed, weights)
     trees = training.grow(part.numbers)
-    judged = side_by_side([take_rows(X, layer.rows[held_out]), layer.vectors[held_out]])
-    return trees, training.out_of_bag(trees, judged).votes if held_out.all() else trees.votes(judged)
+    features = side_by_side([take_rows(X, layer.rows[held_out]), layer.vectors[held_out]])
+    votes = training.out_of_bag(trees, features).votes if held_out.all() else trees.votes(features)
+    return trees, votes

@@ -1,5 +1,6 @@
 """Standardised principal components within each cluster of features, as a MapReduce job."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from scipy import linalg, sparse
 
 from streamtree.shuffle.run import map_reduce
 
-_CELLS_AT_ONCE = 2**20
+_VALUES_AT_ONCE = 2**20
 
 
 class Projection(NamedTuple):
@@ -22,6 +23,7 @@ class Projection(NamedTuple):
     offsets: np.ndarray
 
     def apply(self, X: Any) -> np.ndarray:
+        """Rows x components, as finite float32."""
         projected = np.empty((X.shape[0], len(self.offsets)), np.float32)
         limit = np.finfo(np.float32).max
         for rows in _row_slices(X, self.features):
@@ -57,11 +59,12 @@ def fit_projection(
 
 
 def dense_columns(X: Any, features: np.ndarray) -> np.ndarray:
+    """Some columns of a dense or sparse matrix, as an array."""
     return X[:, features].toarray() if sparse.issparse(X) else X[:, features]
 
 
 def _row_slices(X: Any, features: np.ndarray) -> list[slice]:
-    step = max(1, _CELLS_AT_ONCE // max(1, len(features)))
+    step = max(1, _VALUES_AT_ONCE // max(1, len(features)))
     return [slice(start, start + step) for start in range(0, X.shape[0], step)]
 
 
@@ -72,6 +75,7 @@ def _centred(X: Any, features: np.ndarray, centre: np.ndarray) -> np.ndarray:
 
 
 def _moments(features: np.ndarray, centre: np.ndarray, clusters: np.ndarray, block: Any) -> pa.Table:
+    """Map a block to one record for each cluster: its count, sums and cross products, as a flat matrix."""
     X, _ = block.read()
     members = [np.flatnonzero(clusters == cluster) for cluster in range(clusters.max() + 1)]
     moments = [np.zeros((len(chosen) + 1, len(chosen) + 1)) for chosen in members]
@@ -85,14 +89,18 @@ def _moments(features: np.ndarray, centre: np.ndarray, clusters: np.ndarray, blo
 
 
 def _components(variance: float, records: pa.Table) -> pa.Table:
+    """Reduce the clusters' moments to one record for each component that is kept."""
     owners = records["cluster"].to_numpy()
     flat_moments = records["moments"].to_numpy()
     found = []
     for cluster in np.unique(owners):
         moments = flat_moments[owners == cluster].sum()
-        moments = moments.reshape(round(len(moments) ** 0.5), -1) / moments[0]
+        n_rows = moments[0]
+        moments = moments.reshape(math.isqrt(len(moments)), -1) / n_rows
+        # The first row and column are those of the ones.
         means = moments[0, 1:]
-        for weights in _leading_axes(moments[1:, 1:] - np.outer(means, means), variance):
+        covariance = moments[1:, 1:] - np.outer(means, means)
+        for weights in _leading_axes(covariance, variance):
             found.append({"cluster": cluster, "weights": weights, "offset": means @ weights})
     return pa.Table.from_pylist(found)
 
@@ -103,7 +111,8 @@ def _leading_axes(covariance: np.ndarray, variance: float) -> np.ndarray:
     spread[spread == 0.0] = 1.0
     sizes, axes = linalg.eigh(covariance / np.outer(spread, spread))
     held = np.cumsum(sizes[::-1].clip(0.0))
-    axes = axes.T[::-1][: np.searchsorted(held, (variance - 1e-9) * held[-1]) + 1]
+    n_kept = np.searchsorted(held, (variance - 1e-9) * held[-1]) + 1
+    axes = axes.T[::-1][:n_kept]  # `eigh` lists the smallest first
     # An eigenvector's sign is arbitrary. The rounding keeps noise from choosing among equal loadings.
     largest = np.abs(axes).round(6).argmax(axis=1)
     return axes * np.sign(axes[np.arange(len(axes)), largest])[:, None] / spread

@@ -15,7 +15,7 @@ from streamtree.shuffle.run import map_reduce
 from streamtree.tree.criteria import ENTROPY, purity_term
 
 # Zero has a bin of its own, so sparse rows are counted by their entries alone. The other values share
-# few bins, as a pair of features has the square of their number, and each cell needs rows.
+# few bins, as a pair of features has the square of their number, and each pair of bins needs rows.
 _ZERO, _MISSING, _FIRST_QUANTILE = range(3)
 _QUANTILES = 8
 _BINS = _FIRST_QUANTILE + _QUANTILES
@@ -26,7 +26,8 @@ def quantile_edges(sample: Any) -> np.ndarray:
     """For each feature, the edges that cut its values other than zero into equally full bins."""
     _, features, values = _entries(sample[random_rows(sample.shape[0], _EDGE_ROWS)])
     known = ~np.isnan(values)
-    features, values = features[known], values[known]
+    features = features[known]
+    values = values[known]
     values = np.append(values[np.lexsort((values, features))], np.float32(np.inf))
     sizes = np.bincount(features, minlength=sample.shape[1])[:, None]
     starts = np.cumsum(sizes, axis=0) - sizes
@@ -49,9 +50,9 @@ def bin_codes(X: Any, edges: np.ndarray) -> np.ndarray:
 def information_gains(
     blocks: Sequence[Any], edges: np.ndarray, class_sizes: np.ndarray, executor: Any
 ) -> np.ndarray:
-    """I(feature; label) over all rows. Mappers count cells, and each feature's meet at one reducer."""
+    """I(feature; label) over all rows. Mappers count rows, and a feature's counts meet at one reducer."""
     reducer = partial(_gains_of_counts, class_sizes)
-    table = map_reduce(blocks, _count_cells, reducer, key="feature", shared=[edges], executor=executor).table
+    table = map_reduce(blocks, _count_rows, reducer, key="feature", shared=[edges], executor=executor).table
     gains = np.zeros(len(edges))
     if table.num_rows:
         gains[table["feature"].to_numpy()] = table["gain"].to_numpy()
@@ -70,6 +71,7 @@ def complementarity(codes: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _entries(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, the feature and the value of each entry that is not zero."""
     entries = sparse.coo_array(X)
     stored = entries.data != 0
     return entries.row[stored], entries.col[stored], entries.data[stored]
@@ -83,16 +85,17 @@ def _bins_of(features: np.ndarray, values: np.ndarray, edges: np.ndarray) -> np.
     return bins
 
 
-def _count_cells(block: Any, edges: np.ndarray) -> pa.Table:
+def _count_rows(block: Any, edges: np.ndarray) -> pa.Table:
+    """Map a block to its number of rows for each (feature, bin, label) that has any, but for bin zero."""
     X, y = block.read()
     rows, features, values = _entries(X)
-    cells = pa.table({"feature": features, "bin": _bins_of(features, values, edges), "label": y[rows]})
-    counted = cells.group_by(cells.column_names, use_threads=False).aggregate([([], "count_all")])
+    entries = pa.table({"feature": features, "bin": _bins_of(features, values, edges), "label": y[rows]})
+    counted = entries.group_by(entries.column_names, use_threads=False).aggregate([([], "count_all")])
     return counted.rename_columns({"count_all": "rows"})
 
 
 def _gains_of_counts(class_sizes: np.ndarray, records: pa.Table) -> pa.Table:
-    """Adds up counts, by cell, bin and class in turn. Cells that hold no row never exist."""
+    """Reduce counts to gains, from their totals by bin and class, by bin, and by class."""
 
     def totals(*key: str) -> list[np.ndarray]:
         summed = records.group_by(list(key), use_threads=False).aggregate([("rows", "sum")])
@@ -104,8 +107,8 @@ def _gains_of_counts(class_sizes: np.ndarray, records: pa.Table) -> pa.Table:
 
     n_rows = class_sizes.sum()
     features, stored = totals("feature")
-    owners, _, _, in_cell = totals("feature", "bin", "label")
-    bits = sum_by_feature(owners, _n_log_n(in_cell))
+    owners, _, _, in_both = totals("feature", "bin", "label")
+    bits = sum_by_feature(owners, _n_log_n(in_both))
     owners, _, in_bin = totals("feature", "bin")
     bits -= sum_by_feature(owners, _n_log_n(in_bin)) + _n_log_n(n_rows - stored)
     # The zero bin holds what is left of each class. A class with no entry at all cancels out of the sum.
@@ -138,14 +141,14 @@ def _label_entropy_given_pairs(codes: np.ndarray, y: np.ndarray, n_classes: int)
 
 @kernel
 def _drain(counts: np.ndarray, terms: np.ndarray) -> float:
-    """The label's entropy given the cell, times the number of rows. Leaves `counts` at zero."""
+    """The label's entropy given both bins, times the number of rows. Leaves `counts` at zero."""
     bits = 0.0
     for first in range(_BINS):
         for second in range(_BINS):
-            in_cell = 0
+            in_both = 0
             for label in range(counts.shape[2]):
-                in_cell += counts[first, second, label]
+                in_both += counts[first, second, label]
                 bits -= terms[counts[first, second, label]]
                 counts[first, second, label] = 0
-            bits += terms[in_cell]
+            bits += terms[in_both]
     return bits

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from streamtree._threads import on_threads, spans
-from streamtree.forest.deep.crossfit import Part, Plan, Run, as_shares, cross_fit, tree_settings
+from streamtree.forest.deep.context import FitContext
+from streamtree.forest.deep.crossfit import CrossFitPlan, ForestPart, as_shares, cross_fit, tree_settings
 from streamtree.forest.deep.scanning.windows import Windows
 from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.engine.training import Training
@@ -19,8 +20,11 @@ FORESTS = ("random", "completely_random")
 
 # All windows together are the data times the window's size. So each task learns from a sample of its own,
 # and windows are cut and judged a block at a time.
-_SAMPLE_VALUES, _MOST_SAMPLED = 2**21, 40_000
-_BLOCK_VALUES, _BLOCK_WINDOWS = 2**19, 8192
+_SAMPLE_VALUES = 2**21
+_MOST_SAMPLED = 40_000
+_BLOCK_VALUES = 2**19
+_BLOCK_WINDOWS = 8192
+_BLOCK_ROWS = 512
 # One window seldom settles a row's label, and a leaf needs several to say how likely it is.
 _MIN_SAMPLES_SPLIT = 10
 
@@ -33,28 +37,31 @@ class Grain(NamedTuple):
 
     @property
     def n_outputs(self) -> int:
-        return len(self.forests) * self.windows.n_cells * self.forests[0].n_classes
+        return len(self.forests) * self.windows.n_regions * self.forests[0].n_classes
 
 
 def fit_grains(
-    X: Any, y: np.ndarray, layouts: Sequence[Windows], n_trees: int, n_folds: int, run: Run
+    X: Any, y: np.ndarray, window_sets: Sequence[Windows], n_trees: int, n_folds: int, context: FitContext
 ) -> tuple[list[Grain], np.ndarray]:
     """The grains, and the rows' held-out features. Folds are of rows, so no window gives its row away."""
-    prior, shared = np.bincount(y), [share(X, run.executor), share(y, run.executor)]
+    prior = np.bincount(y)
+    shared = [share(X, context.executor), share(y, context.executor)]
     settings = [tree_settings(kind, n_folds, min_samples_split=_MIN_SAMPLES_SPLIT) for kind in FORESTS]
     grains = []
-    features = np.empty((len(y), len(FORESTS) * sum(w.n_cells for w in layouts), len(prior)), np.float32)
+    features = np.empty(
+        (len(y), len(FORESTS) * sum(w.n_regions for w in window_sets), len(prior)), np.float32
+    )
     filled = 0
-    for number, windows in enumerate(layouts):
+    for number, windows in enumerate(window_sets):
         what = f"windows of {' x '.join(map(str, windows.size))}"
-        plan = Plan(settings, n_trees, n_folds, run.seed_for(0, 0, number), in_parts=False)
-        job = partial(cross_fit, what, plan, y, partial(_grow_part, windows), shared, run)
-        forests, votes, _ = run.remember(what, [X, y, plan, windows.state()], job)
+        plan = CrossFitPlan(settings, n_trees, n_folds, context.seed_for(0, 0, number), in_parts=False)
+        job = partial(cross_fit, what, plan, y, partial(_grow_part, windows), shared, context)
+        forests, votes, _ = context.remember(what, [X, y, plan, windows.state()], job)
         vectors = as_shares(votes.reshape(len(y), -1, len(prior)), prior)
         features[:, filled : filled + vectors.shape[1]] = vectors
         filled += vectors.shape[1]
         grains.append(Grain(windows, forests))
-        run.say(f"{what}: {windows.count:,} a row, {grains[-1].n_outputs:,} features")
+        context.log(f"{what}: {windows.count:,} a row, {grains[-1].n_outputs:,} features")
     return grains, features.reshape(len(y), -1)
 
 
@@ -71,14 +78,16 @@ def scan(grains: Sequence[Grain], X: Any, n_jobs: int | None) -> np.ndarray:
 
 
 def _grow_part(
-    windows: Windows, part: Part, held_out: np.ndarray, X: Any, y: np.ndarray
+    windows: Windows, part: ForestPart, held_out: np.ndarray, X: Any, y: np.ndarray
 ) -> tuple[Trees, np.ndarray]:
+    """A map task's trees, grown on a sample of windows, and their pooled votes for the held-out rows."""
     # A lone row has no other fold to learn from.
     rows = np.flatnonzero(held_out if held_out.all() else ~held_out)
     available = len(rows) * windows.count
     wanted = min(max(_SAMPLE_VALUES // _stored_values(windows, X), 1), _MOST_SAMPLED, available)
     drawn = np.sort(np.random.default_rng(part.seed).choice(available, wanted, replace=False))
-    positions, owners = drawn // len(rows), rows[drawn % len(rows)]
+    positions = drawn // len(rows)
+    owners = rows[drawn % len(rows)]
     binned = bin_rows(windows.cut(X, owners, positions))
     trees = Training(binned, y[owners], y.max() + 1, part.settings, part.seed).grow(part.numbers)
     votes = _pooled_votes(Grain(windows, [trees]), X[np.flatnonzero(held_out)], n_jobs=1)
@@ -86,23 +95,23 @@ def _grow_part(
 
 
 def _pooled_votes(grain: Grain, X: Any, n_jobs: int | None) -> np.ndarray:
-    """Rows x forests x cells x classes."""
+    """Rows x forests x regions x classes: the votes for each region's windows, added up."""
     windows, forests = grain
-    cells = windows.cell_of_each()
+    regions = windows.region_of_each()
     at_once = max(1, min(_BLOCK_VALUES // _stored_values(windows, X), _BLOCK_WINDOWS))
-    votes = np.zeros((X.shape[0], len(forests), windows.n_cells, forests[0].n_classes), np.float32)
+    votes = np.zeros((X.shape[0], len(forests), windows.n_regions, forests[0].n_classes), np.float32)
 
-    def judge(block: slice) -> None:
+    def vote(block: slice) -> None:
         rows = np.arange(block.start, block.stop)
         for span in spans(windows.count, at_once // len(rows)):
             positions = np.arange(span.start, span.stop)
             cut = windows.cut(X, np.tile(rows, len(positions)), np.repeat(positions, len(rows)))
             for number, forest in enumerate(forests):
                 by_position = forest.votes(cut).reshape(len(positions), len(rows), -1)
-                for cell, found in zip(cells[span], by_position, strict=True):
-                    votes[block, number, cell] += found
+                for region, found in zip(regions[span], by_position, strict=True):
+                    votes[block, number, region] += found
 
-    list(on_threads(judge, spans(X.shape[0], min(at_once, 512)), n_jobs))
+    list(on_threads(vote, spans(X.shape[0], min(at_once, _BLOCK_ROWS)), n_jobs))
     return votes
 
 

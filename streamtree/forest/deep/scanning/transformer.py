@@ -10,12 +10,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
-from streamtree._parameters import Allowed, whole
+from streamtree._parameters import FLAG, NONE, Allowed, list_of, whole
 from streamtree._words import listed
-from streamtree.forest.deep.base import FLAG, NONE, SHAPE, Stage, whole_numbers
-from streamtree.forest.deep.crossfit import Run
+from streamtree.forest.deep.base import Stage
+from streamtree.forest.deep.context import FitContext
 from streamtree.forest.deep.scanning.grains import FORESTS, Grain, fit_grains, scan
-from streamtree.forest.deep.scanning.windows import Windows, check_shape, lay_out
+from streamtree.forest.deep.scanning.windows import SHAPE, SIDES, Windows, check_shape, choose_windows
 from streamtree.forest.engine.trees import Trees
 from streamtree.forest.inputs import TableReader, read_labels
 from streamtree.tree.validation import require
@@ -23,18 +23,32 @@ from streamtree.tree.validation import require
 _MOST_OUTPUT_BYTES = 2**36
 
 
-def _are_sizes(value: Any) -> bool:
-    sizes = value if isinstance(value, list | tuple) else []
-    return bool(sizes) and all(whole(1).test(size) or whole_numbers(size, 2) for size in sizes)
-
-
 class WindowScanner(TransformerMixin, Stage):
     """Slides windows over sequences or images, and gives forests' class vectors for them as features.
 
-    With `wrap` this is IMGSS, and without it gcForest's plain scanning. As with scikit-learn's
-    `TargetEncoder`, `fit_transform` differs from `fit` and then `transform`: it describes each row by
-    forests that never saw it, and is the one to train on. docs/reference/deep-forest.md lists the parameters.
+    As with scikit-learn's `TargetEncoder`, `fit_transform` differs from `fit` and then `transform`: it
+    describes each row by forests that never saw it, and is the one to train on.
 
+    Parameters
+    ----------
+    shape
+        (length,), (height, width) or (height, width, channels). By default a row is a sequence.
+    windows
+        The sizes of window, such as [4, 8] or [(3, 5)]. By default up to three, chosen from the shape.
+    stride, pool
+        The step between windows, and how many neighbours along each axis are averaged. By default both
+        are chosen from the shape.
+    wrap
+        Whether windows run over the edge and come in at the other side (IMGSS), or stop (gcForest).
+    n_estimators, cv
+        Trees of each forest in each fold, and the number of folds.
+    executor, n_jobs
+        A `LocalExecutor` or a `distributed.Client` to fit on. By default, `n_jobs` local threads.
+    random_state
+        A seed, a `RandomState`, or None. One seed gives one model on every executor.
+
+    Examples
+    --------
     >>> rows = np.random.default_rng(0).normal(size=(30, 12))
     >>> scanner = WindowScanner(windows=[4], pool=1, random_state=0)
     >>> scanner.fit_transform(rows, [0, 1, 2] * 10).shape  # 2 forests x 12 windows x 3 classes
@@ -43,7 +57,7 @@ class WindowScanner(TransformerMixin, Stage):
 
     _allowed: ClassVar[dict[str, Allowed]] = {
         "shape": SHAPE,
-        "windows": NONE | Allowed(_are_sizes, "a list of sizes, such as [4, 8] or [(3, 5)]"),
+        "windows": NONE | list_of(whole(1) | SIDES, "a list of sizes, such as [4, 8] or [(3, 5)]"),
         "stride": whole(1) | NONE,
         "pool": whole(1) | NONE,
         "wrap": FLAG,
@@ -77,6 +91,7 @@ class WindowScanner(TransformerMixin, Stage):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Grow the forests of each size of window. To train a model on these rows, use `fit_transform`."""
         self.fit_transform(X, y)
         return self
 
@@ -88,20 +103,23 @@ class WindowScanner(TransformerMixin, Stage):
             names = itertools.compress(reader.names, reader.categorical)
             raise InputError(f"only numbers can be scanned, and these columns hold text: {listed(names)}")
         self._check_parameters()
-        return self._fit_transform(X, read_labels(y, X.shape[0])[1], reader, self._run())
+        _, labels = read_labels(y, X.shape[0])
+        return self._fit_transform(X, labels, reader, self._new_context())
 
     def transform(self, X: Any) -> np.ndarray:
+        """New rows' class vectors, in the order of window size, forest, position and class."""
         rows = self._read(X)
         return scan(self._grains, rows, self.n_jobs)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The name of each column of the output."""
         check_is_fitted(self)
         self._input_names(input_features)
         names = [
-            f"window{'x'.join(map(str, windows.size))}_{kind}_at{cell}_class{label}"
+            f"window{'x'.join(map(str, windows.size))}_{kind}_at{region}_class{label}"
             for windows, forests in self._grains
             for kind in FORESTS
-            for cell in range(windows.n_cells)
+            for region in range(windows.n_regions)
             for label in range(forests[0].n_classes)
         ]
         return np.array(names, object)
@@ -110,22 +128,22 @@ class WindowScanner(TransformerMixin, Stage):
     def _n_outputs(self) -> int:
         return sum(grain.n_outputs for grain in self._grains)
 
-    def _fit_transform(self, X: Any, y: np.ndarray, reader: TableReader, run: Run) -> np.ndarray:
-        layouts = self._layouts(X.shape[1])
-        n_outputs = len(FORESTS) * (int(y.max()) + 1) * sum(windows.n_cells for windows in layouts)
-        if 4 * n_outputs * len(y) > _MOST_OUTPUT_BYTES:
+    def _fit_transform(self, X: Any, y: np.ndarray, reader: TableReader, context: FitContext) -> np.ndarray:
+        window_sets = self._choose_windows(X.shape[1])
+        n_outputs = len(FORESTS) * (int(y.max()) + 1) * sum(windows.n_regions for windows in window_sets)
+        if np.float32().nbytes * n_outputs * len(y) > _MOST_OUTPUT_BYTES:
             raise InputError(
                 f"scanning would give {n_outputs:,} features for each of {len(y):,} rows, which is over "
                 f"{_MOST_OUTPUT_BYTES >> 30} GiB; use a larger stride or pool"
             )
-        self._grains, features = fit_grains(X, y, layouts, self.n_estimators, self.cv, run)
+        self._grains, features = fit_grains(X, y, window_sets, self.n_estimators, self.cv, context)
         self._adopt_reader(reader)
         return features
 
-    def _layouts(self, n_features: int) -> list[Windows]:
+    def _choose_windows(self, n_features: int) -> list[Windows]:
         shape = tuple(map(int, self.shape or [n_features]))
         check_shape(shape, n_features)
-        return lay_out(shape, self.windows, self.stride, self.pool, self.wrap)
+        return choose_windows(shape, self.windows, self.stride, self.pool, self.wrap)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -141,11 +159,12 @@ class WindowScanner(TransformerMixin, Stage):
         self._grains = [Grain(Windows(**grain["windows"]), grain["forests"]) for grain in fitted["grains"]]
         require(self._grains, "there are no windows")
         for windows, forests in self._grains:
-            sound = whole_numbers(windows.shape, 3) and whole_numbers(windows.size, 2)
-            require(sound and whole_numbers([windows.stride, windows.pool], 2), "the windows")
+            require(windows.shape is not None and SHAPE.test(windows.shape), "the windows")
+            require(SIDES.test(windows.size), "the windows")
+            require(whole(1).test(windows.stride) and whole(1).test(windows.pool), "the windows")
             require(math.prod(windows.shape) == reader.n_features, "the rows' shape")
             require(
-                lay_out(windows.shape, [windows.size], windows.stride, windows.pool, windows.wrap)
+                choose_windows(windows.shape, [windows.size], windows.stride, windows.pool, windows.wrap)
                 == [windows],
                 "the windows",
             )

@@ -4,12 +4,28 @@ import math
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from streamtree._errors import InputError
+from streamtree._parameters import NONE, list_of, whole
+
+SHAPE = NONE | list_of(whole(1), "(length,), (height, width) or (height, width, channels)", most=3)
+SIDES = list_of(whole(1), "(length,) or (height, width)", most=2)
+
+
+class _Defaults(NamedTuple):
+    """What decides the sizes, the stride and the pool that are not given. Each is along one axis."""
+
+    most_windows: int
+    most_regions: int
+    divisors: tuple[int, ...]  # a window is the axis's length over each of these
+
+
+_FOR_SEQUENCES = _Defaults(most_windows=256, most_regions=16, divisors=(16, 8, 4))
+_FOR_IMAGES = _Defaults(most_windows=16, most_regions=5, divisors=(7, 4, 2))
 
 
 @dataclass(frozen=True)
@@ -17,7 +33,7 @@ class Windows:
     """Windows of one size. `shape` is (length,), (height, width) or (height, width, channels).
 
     A window holds every channel. With `wrap` it runs over the edge and comes in at the other side.
-    Neighbouring windows, `pool` along each axis, are averaged into one cell.
+    Neighbouring windows, `pool` along each axis, are averaged into one region.
     """
 
     shape: tuple[int, ...]
@@ -36,6 +52,7 @@ class Windows:
 
     @property
     def count(self) -> int:
+        """The number of windows in one row."""
         return math.prod(map(len, self.starts))
 
     @property
@@ -44,12 +61,14 @@ class Windows:
         return math.prod(self.size) * math.prod(self.shape[len(self.size) :])
 
     @property
-    def n_cells(self) -> int:
+    def n_regions(self) -> int:
+        """The number of regions in one row."""
         return math.prod(math.ceil(len(starts) / self.pool) for starts in self.starts)
 
-    def cell_of_each(self) -> np.ndarray:
+    def region_of_each(self) -> np.ndarray:
+        """For each window, the region into which it is pooled."""
         along = [np.arange(len(starts)) // self.pool for starts in self.starts]
-        return np.ravel_multi_index(np.ix_(*along), [cells[-1] + 1 for cells in along]).ravel()
+        return np.ravel_multi_index(np.ix_(*along), [regions[-1] + 1 for regions in along]).ravel()
 
     def features(self, window: int) -> np.ndarray:
         """The columns that one window covers."""
@@ -77,31 +96,32 @@ class Windows:
 
 
 def check_shape(shape: tuple[int, ...], n_features: int) -> None:
+    """Raise an InputError unless rows of `n_features` numbers can have this shape."""
     if math.prod(shape) != n_features:
         raise InputError(f"shape {shape} has {math.prod(shape)} values, but a row has {n_features} numbers")
 
 
-def lay_out(
+def choose_windows(
     shape: tuple[int, ...], sizes: Any, stride: int | None, pool: int | None, wrap: bool
 ) -> list[Windows]:
-    """The windows of each size. None leaves a choice to the rules below."""
-    axes = shape[:2]
-    most_windows, most_cells, fractions = (256, 16, (16, 8, 4)) if len(axes) == 1 else (16, 5, (7, 4, 2))
+    """The windows of each size. What is None is chosen so that a row has few windows and regions."""
+    axes = shape[:2]  # channels are not scanned
+    most_windows, most_regions, divisors = _FOR_SEQUENCES if len(axes) == 1 else _FOR_IMAGES
     if sizes is None:
         stride = stride or math.ceil(max(axes) / most_windows)
         # Multiples of the stride, so that windows overlap evenly.
         sizes = {
-            tuple(min(stride * math.ceil(max(length / fraction, 2) / stride), length) for length in axes)
-            for fraction in fractions
+            tuple(min(stride * math.ceil(max(length / divisor, 2) / stride), length) for length in axes)
+            for divisor in divisors
         }
         sizes = sorted(sizes)
-    layouts = []
+    window_sets = []
     for given in sizes:
         size = (int(given),) * len(axes) if isinstance(given, Integral) else tuple(map(int, given))
         if len(size) != len(axes) or any(side > length for side, length in zip(size, axes, strict=True)):
             raise InputError(f"a window of {given} does not fit rows of shape {shape}")
         step = stride or min(math.ceil(max(axes) / most_windows), *size)
         unpooled = Windows(shape, size, int(step), 1, bool(wrap))
-        group = pool or math.ceil(max(map(len, unpooled.starts)) / most_cells)
-        layouts.append(replace(unpooled, pool=int(group)))
-    return layouts
+        group = pool or math.ceil(max(map(len, unpooled.starts)) / most_regions)
+        window_sets.append(replace(unpooled, pool=int(group)))
+    return window_sets
