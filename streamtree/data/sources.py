@@ -16,8 +16,8 @@ from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.data.io import memory
 from streamtree.data.io.blocks import BLOCK_ROWS, Block
 from streamtree.data.io.files import find_files, is_paths
-from streamtree.data.io.reader import Reader, Roles
-from streamtree.data.io.times import time_seconds
+from streamtree.data.io.reader import Roles, TableReader
+from streamtree.data.io.values.times import time_seconds
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows, Schema
 from streamtree.data.streams.drift import Drift
@@ -95,12 +95,12 @@ def _several(drop: Sequence[Hashable] | None) -> Sequence[Hashable]:
 
 def _open(
     source: Any, roles: Roles, rows: int | None, seed: int, drift: Drift | str | None, options: ReadOptions
-) -> Reader:
+) -> TableReader:
     if rows is not None and rows < 1:
         raise InputError(f"the number of rows must be at least 1, not {rows}")
     source, limit = resolve(source, rows, seed, drift), rows if roles.time is None else None
     if is_paths(source):
-        return Reader.of_files(find_files(source), options, roles, limit)
+        return TableReader.of_files(find_files(source), options, roles, limit)
     origin = "the arrays" if memory.is_pair(source) else type(source).__name__
     if memory.is_table(source):
         origin = "the table"
@@ -109,7 +109,7 @@ def _open(
     else:
         roles = replace(roles, label=memory.LABEL)
     limit = rows if memory.is_endless(source) else limit
-    return Reader(
+    return TableReader(
         memory.memory_blocks(source, origin, limit), origin, options, roles, limit, trust_labels=True
     )
 
@@ -117,7 +117,7 @@ def _open(
 class _Encoding:
     """One pass over a reader."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: TableReader) -> None:
         self._reader = reader
         self._features, self._labels, self._nodes = FeatureEncoder(), LabelEncoder(), LabelEncoder()
         self._times: list[Block] = []

@@ -1,12 +1,9 @@
 """Every source is read as a series of blocks: some rows, by column, that know where they came from."""
 
-import re
-import unicodedata
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +16,22 @@ BLOCK_ROWS = 16_384
 _T = TypeVar("_T")
 
 
+class Line(NamedTuple):
+    """A row of a file as it was written: its line number, counting from 1, and its cells."""
+
+    number: int
+    cells: list[str]
+
+
 @dataclass(frozen=True)
 class Block:
-    columns: dict[Hashable, Any]  # Arrow or NumPy arrays
-    origin: str
-    numbers: np.ndarray  # each row's line or row in the origin
-    unit: str = "line"
-    ragged: bool = False  # rows name their own fields, so columns may come and go
+    """Some rows of a source, by column, with what a message needs to point at one of them."""
+
+    columns: dict[Hashable, Any]  # Arrow or NumPy arrays, all of one length
+    origin: str  # the source, as a message names it
+    numbers: np.ndarray  # each row's place in the origin
+    unit: str = "line"  # what `numbers` count
+    named_fields: bool = False  # rows name their own fields, so columns may come and go
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -63,43 +69,3 @@ def batched(items: Iterable[_T], size: int = BLOCK_ROWS) -> Iterator[list[_T]]:
 
 def is_text(column: Any) -> bool:
     return isinstance(column, pa.Array) and column.type in (pa.string(), pa.large_string())
-
-
-def name_key(name: Hashable) -> str:
-    """A column's name without its case and spacing, or the "# " that NumPy writes before a header."""
-    return re.sub(r"^#\s|[\s_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
-
-
-def match_name(names: Sequence[Hashable], wanted: Hashable) -> Hashable | None:
-    """The name that `wanted` spells, exactly or else in another case or spacing."""
-    if wanted in names:
-        return wanted
-    alike = [name for name in names if name_key(name) == name_key(wanted)]
-    if len(alike) > 1:
-        raise InputError(f"{wanted!r} could be any of the columns {listed(alike)}")
-    return alike[0] if alike else None
-
-
-def find_column(names: Sequence[Hashable], wanted: Hashable, origin: str) -> Hashable:
-    """The column that a user means: by name, or by number from 1 (from the end, if negative)."""
-    if (name := match_name(names, wanted)) is not None:
-        return name
-    if re.fullmatch(r"-?[1-9]\d{0,8}", str(wanted)) and abs(number := int(str(wanted))) <= len(names):
-        return names[number - 1 if number > 0 else number]
-    if is_numbered(names):
-        raise InputError(
-            f"{origin} has no column {wanted!r}. It seems to have no header, so its columns are numbered "
-            f"1 to {len(names)}; if it has one, pass --header"
-        )
-    close = get_close_matches(str(wanted), [str(name) for name in names], n=1)
-    hint = f" (did you mean {close[0]!r}?)" if close else ""
-    raise InputError(f"{origin} has no column {wanted!r}{hint}; it has {listed(names, 30)}")
-
-
-def numbered(width: int) -> list[str]:
-    """The names of columns that have no header."""
-    return [str(number) for number in range(1, width + 1)]
-
-
-def is_numbered(names: Sequence[Hashable]) -> bool:
-    return list(names) == numbered(len(names))

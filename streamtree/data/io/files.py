@@ -1,32 +1,36 @@
-"""From paths to blocks: finding files, unpacking them, and choosing their format."""
+"""From paths to blocks: finding files, and choosing their format."""
 
-import bz2
 import glob
-import gzip
 import io
-import lzma
 import os
-import sys
-import zipfile
-import zlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
 from streamtree._errors import InputError
-from streamtree.data.io import formats
 from streamtree.data.io.blocks import Block, batched
-from streamtree.data.io.delimited import read_delimited
+from streamtree.data.io.formats.arff import read_arff
+from streamtree.data.io.formats.arrow import read_arrow, read_parquet
+from streamtree.data.io.formats.delimited import read_delimited
+from streamtree.data.io.formats.jsonl import read_json
+from streamtree.data.io.formats.svmlight import looks_like_svmlight, read_svmlight
+from streamtree.data.io.formats.workbook import read_workbook
+from streamtree.data.io.opening import (
+    PACKED_SUFFIXES,
+    STANDARD_INPUT,
+    describe,
+    open_bytes,
+    open_text,
+    whole_text,
+)
 from streamtree.data.options import ReadOptions
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
-STANDARD_INPUT = Path("-")
-_UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SUFFIXES = {
     "csv": ".csv .tsv .tab",
     "parquet": ".parquet .pq",
@@ -37,7 +41,8 @@ _SUFFIXES = {
     "svmlight": ".svm .svmlight .libsvm",
 }
 _FORMATS = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
-_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowInvalid)
+_TEXT_FORMATS = ("csv", "jsonl", "arff")
+_TEXTS_IN_BLOCK = 1024
 
 
 def is_paths(source: Any) -> bool:
@@ -69,7 +74,7 @@ def files_below(folder: Path) -> Iterator[Path]:
 
 
 def named_format(path: Path) -> str | None:
-    packed = path.suffix.lower() in (*_UNPACKERS, ".zip")
+    packed = path.suffix.lower() in PACKED_SUFFIXES
     return _FORMATS.get((path.with_suffix("") if packed else path).suffix.lower())
 
 
@@ -79,7 +84,7 @@ def file_format(path: Path, options: ReadOptions) -> str:
     if not path.is_file():  # a pipe can be read only once
         return "csv"
     with open_text(path, options) as file:  # svmlight files often have no suffix
-        return "svmlight" if formats.looks_like_svmlight(file) else "csv"
+        return "svmlight" if looks_like_svmlight(file) else "csv"
 
 
 def file_blocks(path: Path, options: ReadOptions, wanted: Sequence[str] = ()) -> Iterator[Block]:
@@ -87,67 +92,31 @@ def file_blocks(path: Path, options: ReadOptions, wanted: Sequence[str] = ()) ->
     origin = describe([path])
     if path.is_dir():
         yield from _class_folders(path, options)
-    elif (kind := file_format(path, options)) in ("csv", "jsonl", "arff"):
-        with open_text(path, options) as text:
-            if kind == "csv":
-                yield from read_delimited(text, origin, options, wanted)
-            else:
-                yield from (formats.read_arff if kind == "arff" else formats.read_json)(text, origin)
-    else:
-        with open_bytes(path) as file:
-            seekable = file if file.seekable() else io.BytesIO(file.read())
-            if kind == "xlsx":
-                yield from formats.read_xlsx(seekable, origin, options, wanted)
-            else:
-                readers = {"parquet": formats.read_parquet, "arrow": formats.read_arrow}
-                yield from readers.get(kind, formats.read_svmlight)(seekable, origin)
-
-
-def describe(paths: Sequence[Path]) -> str:
-    first = "standard input" if paths[0] == STANDARD_INPUT else str(paths[0])
-    return first if len(paths) == 1 else f"{first} and {len(paths) - 1} more"
-
-
-@contextmanager
-def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    try:
-        with ExitStack() as stack:
-            if path == STANDARD_INPUT:
-                yield sys.stdin.buffer
-            elif path.suffix.lower() == ".zip":
-                archive = stack.enter_context(zipfile.ZipFile(path))
-                names = [
-                    n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX")
-                ]
-                if len(names) != 1:
-                    raise InputError(f"{path} holds {len(names)} files; unpack it, and name those to read")
-                yield stack.enter_context(archive.open(names[0]))  # type: ignore[misc]
-            else:
-                yield stack.enter_context(_UNPACKERS.get(path.suffix.lower(), open)(path, "rb"))
-    except _DAMAGE as error:
-        if getattr(error, "errno", None):  # the system's own complaint, such as a lack of permission
-            raise
-        raise InputError(f"{describe([path])} is damaged, or not what its name says: {error}") from None
+        return
+    kind = file_format(path, options)
+    with open_text(path, options) if kind in _TEXT_FORMATS else _open_seekable(path) as opened:
+        file: Any = opened
+        match kind:
+            case "csv":
+                yield from read_delimited(file, origin, options, wanted)
+            case "jsonl":
+                yield from read_json(file, origin)
+            case "arff":
+                yield from read_arff(file, origin)
+            case "xlsx":
+                yield from read_workbook(file, origin, options, wanted)
+            case "parquet":
+                yield from read_parquet(file, origin)
+            case "arrow":
+                yield from read_arrow(file, origin)
+            case "svmlight":
+                yield from read_svmlight(file, origin)
 
 
 @contextmanager
-def open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
+def _open_seekable(path: Path) -> Iterator[BinaryIO]:
     with open_bytes(path) as file:
-        text = io.TextIOWrapper(file, options.encoding)
-        try:
-            yield text
-        except UnicodeError:
-            raise InputError(
-                f"{describe([path])} is not {options.encoding} text; pass --encoding with its encoding, "
-                "such as cp1252, latin-1, gbk or utf-16"
-            ) from None
-        finally:
-            text.detach()  # or it would close standard input
-
-
-def whole_text(path: Path, options: ReadOptions) -> str:
-    with open_text(path, options) as file:
-        return file.read().removeprefix("\ufeff")
+        yield file if file.seekable() else io.BytesIO(file.read())
 
 
 def _visible(folder: Path) -> list[Path]:
@@ -163,7 +132,7 @@ def _class_folders(root: Path, options: ReadOptions) -> Iterator[Block]:
         return whole_text(path, options)
 
     labelled = ((path, top.name) for top in _visible(root) if top.is_dir() for path in files_below(top))
-    for batch in batched(labelled, 1024):
+    for batch in batched(labelled, _TEXTS_IN_BLOCK):
         columns: dict[Hashable, Any] = {
             "text": pa.array([read(path) for path, _ in batch], pa.large_string()),
             "label": pa.array([label for _, label in batch]).dictionary_encode(),

@@ -94,5 +94,5 @@ def _stream_blocks(pairs: Iterable[tuple[Any, Any]], origin: str, size: int) -> 
     start = 0
     for batch in batched(pairs, size):
         columns = plain_columns([x for x, _ in batch]) | plain_columns({LABEL: [y for _, y in batch]})
-        yield Block(columns, origin, start + np.arange(len(batch)), "row", ragged=True)
+        yield Block(columns, origin, start + np.arange(len(batch)), "row", named_fields=True)
         start += len(batch)

@@ -15,9 +15,13 @@ import pyarrow.compute as pc
 from streamtree._errors import InputError
 from streamtree._words import listed
 from streamtree.data.columns import missing_rows
-from streamtree.data.io.blocks import Block, find_column, is_numbered, is_text, match_name
-from streamtree.data.io.cells import MISSING, ColumnParser, Kind, decimal_evidence, without
-from streamtree.data.io.files import describe, file_blocks, find_files
+from streamtree.data.io.blocks import Block, is_text
+from streamtree.data.io.column_names import find_column, is_numbered, match_name
+from streamtree.data.io.files import file_blocks, find_files
+from streamtree.data.io.opening import describe
+from streamtree.data.io.values.cells import MISSING, ColumnParser, Kind
+from streamtree.data.io.values.numbers import decimal_evidence
+from streamtree.data.io.values.text import without
 from streamtree.data.options import ReadOptions
 
 log = logging.getLogger("streamtree")
@@ -46,7 +50,7 @@ class Roles:
 
 
 @dataclass
-class Reader:
+class TableReader:
     """Yields blocks of features, each with a block of its `label`, `node` and `time` columns.
 
     Rows that lack one of those three are left out. Times stay as they were written, since the order of day
@@ -67,7 +71,7 @@ class Reader:
     @classmethod
     def of_files(
         cls, paths: list[Path], options: ReadOptions, roles: Roles, limit: int | None = None
-    ) -> "Reader":
+    ) -> "TableReader":
         def blocks(wanted: list[str]) -> Iterator[Block]:
             return (block for path in paths for block in file_blocks(path, options, wanted))
 
@@ -146,7 +150,7 @@ class Reader:
         columns = {name if as_ is None else as_: block.columns[name] for name, as_ in spelled.items()}
         absent = [name for name in known if name not in columns]
         new = [name for name in columns if name not in self._names]
-        if (absent or new) and not block.ragged:
+        if (absent or new) and not block.named_fields:
             raise InputError(
                 f"{block.origin} does not have the columns of the first file: "
                 f"it lacks [{listed(absent)}] and adds [{listed(new)}]"

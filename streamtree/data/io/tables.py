@@ -13,10 +13,12 @@ from streamtree._errors import InputError
 from streamtree.data import checks
 from streamtree.data.columns import factorize, whole_as_int
 from streamtree.data.encoding import FeatureEncoder
-from streamtree.data.io.cells import MISSING, Kind, respelled
-from streamtree.data.io.files import Paths, describe, file_format, find_files, open_bytes
-from streamtree.data.io.formats import load_svmlight
-from streamtree.data.io.reader import Reader, Roles
+from streamtree.data.io.files import Paths, file_format, find_files
+from streamtree.data.io.formats.svmlight import load_svmlight
+from streamtree.data.io.opening import describe, open_bytes
+from streamtree.data.io.reader import Roles, TableReader
+from streamtree.data.io.values.cells import MISSING, Kind
+from streamtree.data.io.values.text import respelled
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows, Schema
 
@@ -42,7 +44,7 @@ def read_table(
     """
     chosen: dict[Hashable, Kind | None] = dict.fromkeys([*(columns or ()), *text])
     roles = Roles(labelled=False, features=chosen or None, text=text)
-    table, _ = _gather(Reader.of_files(find_files(paths), options or ReadOptions(), roles))
+    table, _ = _gather(TableReader.of_files(find_files(paths), options or ReadOptions(), roles))
     return pa.table([_narrow(column) for column in table.columns], names=table.column_names)
 
 
@@ -72,7 +74,7 @@ def load_dataset(
         if like is not None:
             drop = ()  # the features are known, and the dropped columns need not be there
         roles = Roles(label=label, drop=drop, features=features, text=[text] if text else ())  # type: ignore[arg-type]
-        X, labels = _gather(reader := Reader.of_files(files, options, roles))
+        X, labels = _gather(reader := TableReader.of_files(files, options, roles))
         name = reader.keys["label"]
     coded = factorize(labels)
     classes = whole_as_int(coded.values)
@@ -101,11 +103,11 @@ def load_features(
     if _is_sparse(files, options):
         return _load_sparse(files, len(names))[0]
     kinds = {name: _kind_of(known) for name, known in zip(names, categories, strict=True)}
-    table = _gather(Reader.of_files(files, options, Roles(labelled=False, features=kinds)))[0]
+    table = _gather(TableReader.of_files(files, options, Roles(labelled=False, features=kinds)))[0]
     return pa.table(list(map(_truths_as_known, table.columns, categories)), names=table.column_names)
 
 
-def _gather(reader: Reader) -> tuple[pa.Table, pa.ChunkedArray]:
+def _gather(reader: TableReader) -> tuple[pa.Table, pa.ChunkedArray]:
     """All the features as one table, and all the labels."""
     tables, labels = [], []
     for features, keys in reader:

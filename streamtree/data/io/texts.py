@@ -8,8 +8,10 @@ from pathlib import Path
 
 from streamtree._errors import InputError
 from streamtree._words import counted
-from streamtree.data.io.blocks import find_column, name_key
-from streamtree.data.io.files import describe, files_below, named_format, open_text, whole_text
+from streamtree.data.io.column_names import find_column, name_key
+from streamtree.data.io.files import files_below, named_format
+from streamtree.data.io.formats.dialect import SEPARATORS
+from streamtree.data.io.opening import describe, open_text, whole_text, without_bom
 from streamtree.data.options import ReadOptions
 
 log = logging.getLogger("streamtree")
@@ -40,7 +42,7 @@ def read_plain_texts(
     columns = {
         "file": [_printable(path) for _, path in found],
         "text": texts,
-        "label": [_printable("".join(path.relative_to(root).parts[:-1][:1])) for root, path in found],
+        "label": [_printable(_top_folder(path.relative_to(root))) for root, path in found],
     }
     kept = {name: columns[str(find_column(list(columns), name, "a plain text"))] for name in ("file", *keep)}
     hint = "" if any(path.is_dir() for path in paths) else " (for tables, pass --format csv)"
@@ -50,10 +52,16 @@ def read_plain_texts(
 
 def _starts_as_table(path: Path, column: str, options: ReadOptions) -> bool:
     with open_text(path, options) as file:
-        line = file.read(_HEADER_CHARS).removeprefix("\ufeff").lstrip("\n").partition("\n")[0]
+        line = without_bom(file.read(_HEADER_CHARS)).lstrip("\n").partition("\n")[0]
     if column.removeprefix("-").isdecimal():  # there may be no header, and prose has commas too
         return "\t" in line.strip()
-    return name_key(column) in (name_key(cell.strip('" ')) for cell in re.split("[,;|\t]", line))
+    return name_key(column) in (name_key(cell.strip('" ')) for cell in re.split(f"[{SEPARATORS}]", line))
+
+
+def _top_folder(relative: Path) -> str:
+    """The first folder of a relative path, which names the text's class, or "" if there is none."""
+    folders = relative.parent.parts
+    return folders[0] if folders else ""
 
 
 def _printable(name: Path | str) -> str:

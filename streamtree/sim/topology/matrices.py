@@ -10,7 +10,8 @@ from scipy import sparse
 
 from streamtree._errors import InputError
 from streamtree._words import listed
-from streamtree.sim.topology.cells import as_number, read_lines
+from streamtree.data.io.formats.ragged import read_lines
+from streamtree.data.io.values.numbers import as_number
 from streamtree.sim.topology.names import find_names
 
 _Labels = Sequence[Any] | None

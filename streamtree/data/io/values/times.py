@@ -11,14 +11,19 @@ import pyarrow.compute as pc
 
 from streamtree._errors import InputError
 from streamtree.data.columns import seconds
-from streamtree.data.io.blocks import Block, is_text, name_key
-from streamtree.data.io.cells import ColumnParser, matches
-from streamtree.data.io.dates import COMPACT
+from streamtree.data.io.blocks import Block, is_text
+from streamtree.data.io.column_names import name_key
+from streamtree.data.io.values.cells import ColumnParser
+from streamtree.data.io.values.dates import COMPACT
+from streamtree.data.io.values.text import matches
 from streamtree.data.options import ReadOptions
 
 log = logging.getLogger("streamtree")
 
-_SERIAL_DAYS = (18_264, 73_051)  # the years 1950 to 2099
+# The days of the years 1950 to 2099, as a spreadsheet counts them.
+_FIRST_SERIAL_DAY = 18_264
+_END_SERIAL_DAY = 73_051
+_SAMPLE_CELLS = 1000
 _SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86_400}
 
 
@@ -31,7 +36,7 @@ def time_seconds(blocks: list[Block], name: Hashable, options: ReadOptions) -> n
         return np.concatenate([seconds(times) for times in files])
     numbers = np.concatenate([times.to_numpy(zero_copy_only=False) for times in files])
     if options.time_unit is None:
-        if "dat" in name_key(name) and _SERIAL_DAYS[0] <= numbers.min() <= numbers.max() < _SERIAL_DAYS[1]:
+        if "dat" in name_key(name) and _FIRST_SERIAL_DAY <= numbers.min() <= numbers.max() < _END_SERIAL_DAY:
             raise InputError(
                 f"column {name!r} holds numbers such as {numbers[0]:g}, as a spreadsheet counts days; "
                 "pass --time-unit d, or s if they are seconds"
@@ -50,9 +55,9 @@ def _read(blocks: list[Block], name: Hashable, options: ReadOptions) -> pa.Array
         times = times.cast(pa.string())
     if not is_text(times):
         return ColumnParser(name, options).check(times, whole.where)
-    head = pc.utf8_lower(times[:: max(1, len(times) // 1000)])
-    compact = options.time_unit is None and matches(head, COMPACT).all()
-    numeric = not compact and matches(head, r"^[-+]?\d*[.,]?\d+(e[-+]?\d+)?$").mean() > 0.5
+    sample = pc.utf8_lower(times[:: max(1, len(times) // _SAMPLE_CELLS)])
+    compact = options.time_unit is None and matches(sample, COMPACT).all()
+    numeric = not compact and matches(sample, r"^[-+]?\d*[.,]?\d+(e[-+]?\d+)?$").mean() > 0.5
     times = ColumnParser(name, options, "number" if numeric else "date").parse(times, whole.where)
     if times.null_count:
         raise InputError(f"{whole.where(pc.index(times.is_null(), True).as_py())} has no time")

@@ -1,3 +1,4 @@
+import bz2
 import gzip
 import re
 
@@ -35,6 +36,9 @@ def read(tmp_path):
         'Links of the lab, 2024,\n"source", "target"\n"1", "2"\n2, 3\n3, 10\n',
         "Links of the lab\nleft,right\n1,2\n2,3\n3,10\n",
         "Links of the lab\nsource target\n1 2\n2 3\n3 10\n",
+        "from;to\n1;2;0,5\n2;3;0,5;by the door\n3;10;0,5;;new\n",
+        "1,2,wifi|lora\n2,3,wifi|ble\n3,10,ble|lora\n",
+        '1 2 "door, north"\n2 3 "door, south"\n3 10 "12 m\n',
         ",0,1\n0,1,2\n1,2,3\n2,3,10\n",
     ],
 )
@@ -55,7 +59,8 @@ def test_nodes_may_be_called_like_columns(read):
     assert len(read("node1,node2\nnode2,node3\n")) == 3
 
 
-def test_gzip_and_graphml(read):
+def test_packed_files_and_graphml(read):
+    assert read(bz2.compress(b"1 2\n2 3\n3 10\n"), "links.txt.bz2") == PATH
     assert read(gzip.compress(b"1 2\n2 3\n3 10\n"), "links.txt.gz") == PATH
     graph = nx.path_graph([10, 3, 2, 1])
     assert read("\n".join(nx.generate_graphml(graph)), "lab.GraphML") == PATH
@@ -80,6 +85,17 @@ def test_positions_as_people_save_them(read, text):
     np.testing.assert_allclose(topology.positions, [[0.1, 0], [0.2, 0], [0.3, 0], [0.4, 0]])
     with pytest.raises(InputError, match="needs a radio_range"):
         read(text)
+
+
+def test_a_comma_before_three_digits_is_a_decimal_mark(read):
+    topology = read("node;x;y\na;1,250;0\nb;2,500;0\n", radio_range=2)
+    assert topology.positions.tolist() == [[1.25, 0], [2.5, 0]]
+
+
+def test_the_size_limit_counts_unpacked_bytes(read, monkeypatch):
+    monkeypatch.setattr("streamtree.data.io.opening.MAX_SMALL_FILE_BYTES", 100)
+    with pytest.raises(InputError, match="over the limit"):
+        read(gzip.compress(b"1 2\n" * 100), "links.txt.gz")
 
 
 def test_height_counts_towards_the_range(read):
@@ -112,7 +128,7 @@ def test_degrees_are_measured_in_km_over_the_date_line(read):
         (",a,b,c\na,0,1,0\nb,1,0,1\nc,0,1,0\n", {}, "adjacency matrix"),
         ("Zürich,Bern\n".encode("latin-1"), {}, "UTF-8"),
         ("<graphml", {"name": "a.graphml"}, "not valid GraphML"),
-        ("plain", {"name": "a.gz"}, "Cannot read"),
+        ("plain", {"name": "a.gz"}, "damaged, or not what its name says"),
         ("source,target\n1,2\n", {"radio_range": 1}, "columns node, x, y"),
         ("1,2\n2,3\n", {"radio_range": 5}, "columns node, x, y"),
         ("node,x,y\na,0,0\na,1,1\n", {"radio_range": 5}, "twice, on lines 2 and 3"),

@@ -1,70 +1,50 @@
 """Text cells become numbers, dates or categories. A number column never turns into text unannounced."""
 
 import logging
-import unicodedata
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Hashable
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree._errors import InputError
-from streamtree.data.io.dates import DateParser, Refusal, look_like_dates
+from streamtree.data.io.values.dates import DateParser, Refusal, look_like_dates
+from streamtree.data.io.values.numbers import (
+    ANY_NUMBER,
+    NUMBER_WITH_MARK,
+    QUANTITY,
+    as_numbers,
+    decimal_evidence,
+    plain_digits,
+)
+from streamtree.data.io.values.text import matches, respelled, tidied, without
 from streamtree.data.options import ReadOptions
 
 log = logging.getLogger("streamtree")
 
-# A nominal column is categorical on the user's word, so "NA" in it is a value like any other.
-# A value is a number (True is 1) or a date, whichever the cells show, and a class is a number or a category.
+# How a column is read. Besides the plain three:
+#   nominal  categorical on the user's word, so "NA" in it is a value like any other
+#   value    a number (True is 1) or a date, whichever the cells show
+#   class    a number or a category, whichever the cells show
 Kind = Literal["number", "date", "category", "nominal", "value", "class"]
 _UNSETTLED = (None, "value", "class")
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 # These could be categories, so they are missing only among numbers and dates. Any letter case counts.
 _NO_NUMBER = ("na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "\\n", "-", "--", "—", ".")
-_FEW_VALUES = 12
-
-_NUMBER = r"^[-+]?(?:(?:\d+|[1-9]\d{0,2}(?:[%s ']\d{3})+)(?:[%s]\d*)?|[%s]\d+)(?:[eE][-+]?\d+)?$"
-_NUMBERS = {".": _NUMBER % (",", ".", "."), ",": _NUMBER % (".", ",", ",")}
-_ANY_NUMBER = "|".join(_NUMBERS.values())
-# A number with something attached, such as "12.5 kg", "$3", "40%" or "(7)".
-_QUANTITY = (
-    r"^[-+(]?[$€£¥]? ?-?\d+(?:[., ]\d{3})*(?:[.,]\d+)?(?: [^\d\s]{1,6}|[%°℃$€£)-][^\d\s]{0,2})?$"
-    r"|^-?\d+[.,]\d+[a-zA-Zµ/]{1,4}$|^-?\d+(?:[kmc]?[gm]|h?Pa|m?[sVW]|km/h|m/s)$|(?i:^[-+]?inf(?:inity)?$)"
-)
-_PLAIN_DIGITS = str.maketrans("０１２３４５６７８９．，－＋−–\u00a0\u202f\u2009’", "0123456789.,-+--   '")
-
-
-def matches(cells: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+_FEW_VALUES = 12  # a column with no more different values may be a list of codes
+_TRIAL_CELLS = 64
+_ADVICE = "Mend the cell, or pass --missing with its text, or --nominal or --drop with the column"
 
 
 def look_like_values(cells: pa.Array) -> np.ndarray:
     """Which cells hold a number, a quantity or a date, rather than a word."""
-    return matches(_plain_digits(cells), f"{_ANY_NUMBER}|{_QUANTITY}") | look_like_dates(cells)
+    return matches(plain_digits(cells), f"{ANY_NUMBER}|{QUANTITY}") | look_like_dates(cells)
 
 
 def is_blank(cell: str) -> bool:
     return cell in MISSING or cell.lower() in _NO_NUMBER
-
-
-def decimal_evidence(cells: pa.Array) -> dict[str, int]:
-    """For each decimal mark, how many cells are numbers only with that mark."""
-    point, comma = (matches(cells, _NUMBERS[mark]) for mark in ".,")
-    return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
-
-
-def without(cells: pa.Array, words: Iterable[str], *, any_case: bool = False) -> pa.Array:
-    """`cells` with null in place of these words."""
-    found = pc.is_in(pc.utf8_lower(cells) if any_case else cells, pa.array(list(words), cells.type))
-    return pc.if_else(found, pa.scalar(None, cells.type), cells) if found.true_count else cells
-
-
-def respelled(cells: Any, spellings: Mapping[str, str]) -> Any:
-    """`cells` with each of these lower-case words, in whichever case it comes, replaced."""
-    found = pc.index_in(pc.utf8_lower(cells), pa.array(list(spellings), cells.type))
-    return pc.coalesce(pa.array(list(spellings.values()), cells.type).take(found), cells)
 
 
 class ColumnParser:
@@ -73,7 +53,7 @@ class ColumnParser:
     def __init__(self, name: Hashable, options: ReadOptions, kind: Kind | None = None) -> None:
         self.name = name
         self.kind = kind
-        self._told = kind not in _UNSETTLED
+        self._kind_was_given = kind not in _UNSETTLED
         self._takes_truths = kind == "value"
         self._options = options
         self._missing = ["", *map(str, options.missing), *(() if kind == "nominal" else MISSING)]
@@ -91,7 +71,7 @@ class ColumnParser:
             return numbers
         # Each distinct value is looked at once.
         coded = cells.dictionary_encode()
-        values = without(_tidy(coded.dictionary), self._missing)
+        values = without(tidied(coded.dictionary), self._missing)
         if self._takes_truths:
             values = respelled(values, {"true": "1", "false": "0"})
 
@@ -100,14 +80,14 @@ class ColumnParser:
             cell = cells[row].as_py()
             return InputError(f"{where(row)}, column {self.name!r}: {cell[:60]!r} {problem}")
 
-        doubtful = self.kind == "category" and not self._told and len(values) > _FEW_VALUES
+        doubtful = self.kind == "category" and not self._kind_was_given and len(values) > _FEW_VALUES
         if self.kind in _UNSETTLED or doubtful:
             counts = np.bincount(coded.indices.drop_null().to_numpy(), minlength=len(values))
             self._decide(values, counts, refuse)
         if self.kind in _UNSETTLED:
             return pa.nulls(len(cells))
         if self.kind == "number":
-            values = self._numbers(_plain_digits(without(values, _NO_NUMBER, any_case=True)), refuse)
+            values = self._numbers(plain_digits(without(values, _NO_NUMBER, any_case=True)), refuse)
         elif self.kind == "date":
             seconds = self._dates.seconds(without(values, _NO_NUMBER, any_case=True), refuse)
             values = pa.array(np.round(seconds * 1e6), from_pandas=True).cast(pa.int64(), safe=False)
@@ -131,7 +111,7 @@ class ColumnParser:
             return None
         cells = without(pc.ascii_trim_whitespace(cells), [*self._missing, "na"])
         try:
-            cells[:64].cast(pa.float64())  # a cast that fails is slow, so let it fail on a few
+            cells[:_TRIAL_CELLS].cast(pa.float64())  # a cast that fails is slow, so let it fail on a few
             numbers = cells.cast(pa.float64())
         except pa.ArrowInvalid:
             return None
@@ -149,16 +129,16 @@ class ColumnParser:
         def most(which: np.ndarray) -> bool:
             return 2 * counts[which].sum() >= counts[filled].sum() or 2 * which.sum() > filled.sum()
 
-        digits = _plain_digits(values)
-        numeric = matches(digits, _ANY_NUMBER)
+        digits = plain_digits(values)
+        numeric = matches(digits, ANY_NUMBER)
         if self.kind == "category":
             if numeric.sum() > _FEW_VALUES and 2 * counts[numeric].sum() > counts[filled].sum():
-                raise refuse(int(numeric.argmax()), f"is a number, but the column began as text. {_WAYS}")
+                raise refuse(int(numeric.argmax()), f"is a number, but the column began as text. {_ADVICE}")
         elif self.kind != "class" and not most(numeric) and most(look_like_dates(values)):
             self.kind = "date"
         elif self.kind == "value":
             self.kind = "number"
-        elif not (most(numeric) or most(numeric | matches(digits, _QUANTITY))):
+        elif not (most(numeric) or most(numeric | matches(digits, QUANTITY))):
             self.kind = "category"
         elif _is_code_list(values, counts, numeric, filled & ~numeric):
             self.kind = "category"
@@ -171,13 +151,14 @@ class ColumnParser:
         if self._mark is None and any((evidence := decimal_evidence(values)).values()):
             self._mark = max(evidence, key=evidence.__getitem__)
         mark = self._mark or self._usual_mark
-        bad = ~matches(values, _NUMBERS[mark or "."]) & values.is_valid().to_numpy(zero_copy_only=False)
+        bad = ~matches(values, NUMBER_WITH_MARK[mark or "."]) & values.is_valid().to_numpy(
+            zero_copy_only=False
+        )
         if bad.any():
-            raise refuse(int(bad.argmax()), f"is not a finite number, in a column of numbers. {_WAYS}")
+            raise refuse(int(bad.argmax()), f"is not a finite number, in a column of numbers. {_ADVICE}")
         if mark is None and (unclear := matches(values, ",")).any():
             raise refuse(int(unclear.argmax()), "may have a decimal comma or not; pass --decimal , or .")
-        bare = pc.replace_substring_regex(values, "[. ']" if mark == "," else "[, ']", "")
-        numbers = pc.replace_substring(bare, ",", ".").cast(pa.float64())
+        numbers = as_numbers(values, mark or ".")
         if (row := pc.index(pc.is_inf(numbers), True).as_py()) >= 0:
             raise refuse(row, "is too large a number")
         return self._without_sentinels(numbers)
@@ -191,9 +172,6 @@ class ColumnParser:
         return pc.if_else(pc.is_in(numbers.cast(pa.float64(), safe=False), sentinels), None, numbers)
 
 
-_WAYS = "Mend the cell, or pass --missing with its text, or --nominal or --drop with the column"
-
-
 def _is_code_list(values: pa.Array, counts: np.ndarray, numeric: np.ndarray, words: np.ndarray) -> bool:
     """Whether these are a few codes, such as 2, 3, 4 and "5more", rather than numbers with some faults."""
     if not words.any() or matches(values, r"^#|\d[.,]\d|(?i:^-?inf)").any():
@@ -202,18 +180,3 @@ def _is_code_list(values: pa.Array, counts: np.ndarray, numeric: np.ndarray, wor
         return len(values) <= _FEW_VALUES
     common = counts[words].min() >= 3 and counts[words].sum() >= 0.05 * counts.sum()
     return bool(common and matches(values, r"\d").sum() <= _FEW_VALUES)
-
-
-def _tidy(values: pa.Array) -> pa.Array:
-    trimmed = pc.utf8_trim_whitespace(pc.utf8_rtrim(values, "\0"))
-    return _mend_unicode(trimmed, lambda value: unicodedata.normalize("NFC", value))
-
-
-def _plain_digits(values: pa.Array) -> pa.Array:
-    return _mend_unicode(values, lambda value: value.translate(_PLAIN_DIGITS))
-
-
-def _mend_unicode(values: pa.Array, mend: Callable[[str], str]) -> pa.Array:
-    if not pc.string_is_ascii(values).false_count:
-        return values
-    return pa.array([value and mend(value) for value in values.to_pylist()], values.type)

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 from streamtree._errors import InputError
 from streamtree.data import ReadOptions, read_table
-from streamtree.data.io import delimited
+from streamtree.data.io.formats import delimited
 from streamtree.data.sources import iter_rows, load_rows
 
 CLEAN = """\

@@ -2,25 +2,24 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from statistics import median
+from statistics import median, mode
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from streamtree._errors import InputError
-from streamtree.data.io.blocks import name_key, numbered
-from streamtree.data.io.cells import is_blank, look_like_values
+from streamtree.data.io.blocks import Line
+from streamtree.data.io.column_names import name_key, numbered
+from streamtree.data.io.values.cells import is_blank, look_like_values
 
 log = logging.getLogger("streamtree")
 
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 60
+_BODY_ROWS = 20
 _UNIT = re.compile(r"[^\d#][^#]{0,11}")
-
-NumberedRow = tuple[int, list[str]]
 
 
 class Heading(NamedTuple):
@@ -33,9 +32,7 @@ def is_filler(cells: Sequence[str]) -> bool:
     return not any(cell.strip() for cell in cells) or (len(cells) == 1 and cells[0].startswith("```"))
 
 
-def find_heading(
-    sample: Sequence[NumberedRow], header: bool | None, wanted: Sequence[str], origin: str
-) -> Heading:
+def find_heading(sample: Sequence[Line], header: bool | None, wanted: Sequence[str], origin: str) -> Heading:
     """`sample` is the first rows that are not filler. `wanted` are names that the user expects to find."""
     if not sample:
         raise InputError(f"{origin} is empty")
@@ -46,30 +43,30 @@ def find_heading(
         header = table.is_header(start) if header is None else header
     else:
         header = True
-    end = start + header
+    end = start + 1 if header else start
     if header and table.is_units(end):
-        log.info("%s: line %d is taken as units, and left out", origin, sample[end][0])
+        log.info("%s: line %d is taken as units, and left out", origin, sample[end].number)
         end += 1
     if start:
-        log.info("%s: the table starts on line %d; what is above is left out", origin, sample[start][0])
+        log.info("%s: the table starts on line %d; what is above is left out", origin, sample[start].number)
     # A separator at the end of every line makes no column.
     width = max(_width(row) for row in table.rows[start : start + 1 if header else None])
     if header:
         width = max(width, min(len(table.rows[start]), max(map(_width, table.rows[start:]))))
-        return Heading(_distinct(table.rows[start][:width]), sample[end - 1][0])
-    return Heading(numbered(min(width, table.width)), sample[start][0] - 1)
+        return Heading(_distinct(table.rows[start][:width]), sample[end - 1].number)
+    return Heading(numbered(min(width, table.width)), sample[start].number - 1)
 
 
 class _Sample:
     def __init__(self, rows: list[list[str]]) -> None:
         self.rows = rows
-        self.body = rows[len(rows) // 2 :][-20:]
-        self.top = rows[:_MOST_TITLE_ROWS]
-        self.width = Counter(map(len, reversed(self.body))).most_common(1)[0][0]
+        self.body = rows[len(rows) // 2 :][-_BODY_ROWS:]  # far enough down to be data
+        self.top = rows[:_MOST_TITLE_ROWS]  # where the header may be
+        self.width = mode(map(len, reversed(self.body)))  # the later row wins a tie
         cells = list({cell for row in self.top + self.body for cell in row})
         found = look_like_values(pa.array(cells, pa.string()))
         self.values = {cell for cell, is_value in zip(cells, found, strict=True) if is_value}
-        self.numeric = [at for at in range(self.width) if self._mostly_values(at)]
+        self.numeric = [at for at in range(self.width) if self._mostly_values(at)]  # columns, dates too
 
     def row_naming(self, wanted: Sequence[str]) -> int | None:
         keys = {name_key(name) for name in wanted if not re.fullmatch(r"-?\d+", name)}
@@ -88,10 +85,12 @@ class _Sample:
         return max(above, key=lambda at: len(set(self.rows[at]) - {""}), default=wide[0])
 
     def is_header(self, at: int) -> bool:
-        row, below = self.rows[at], self.rows[at + 1 :]
+        row = self.rows[at]
+        below = self.rows[at + 1 :]
         if not below:
             return not self.values.intersection(row)
-        words, values = self._words(at), sum(cell in self.values for cell in row)
+        words = self._words(at)
+        values = sum(cell in self.values for cell in row)
         if words > values or (_names_by_number(row) and not any(map(_names_by_number, below))):
             return True
         if self.numeric and not (words and _rises(_numbers(row))):

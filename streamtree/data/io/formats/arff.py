@@ -1,0 +1,62 @@
+"""Weka's ARFF, with dense or sparse rows."""
+
+import re
+from collections.abc import Iterator
+from typing import TextIO
+
+import pyarrow.compute as pc
+
+from streamtree._errors import InputError
+from streamtree.data.io.blocks import Block, batched, text_block
+from streamtree.data.io.opening import stripped_lines
+from streamtree.data.io.values.text import without
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_ATTRIBUTE = re.compile(rf"@attribute\s+(?P<name>{_QUOTED}|[^\s{{]+)\s*(?P<kind>.*)", re.IGNORECASE)
+_CELL = re.compile(rf"(?:^|,)\s*((?:\d+\s+)?(?:{_QUOTED})|[^,]*)")
+
+
+def read_arff(file: TextIO, origin: str) -> Iterator[Block]:
+    """An attribute with a list of values is categorical. The others are told from their cells."""
+    lines = ((number, line) for number, line in stripped_lines(file) if line and not line.startswith("%"))
+    declared: dict[str, str] = {}  # each attribute's type, such as "numeric" or "{wet, dry}"
+    for number, line in lines:
+        if line.lower().startswith("@data"):
+            break
+        if attribute := _ATTRIBUTE.match(line):
+            name = _unquote(attribute["name"])
+            if name in declared:
+                raise InputError(f"{origin}, line {number}: two attributes are named {name!r}")
+            declared[name] = attribute["kind"]
+    else:
+        raise InputError(f"{origin} has no @data line; if it is not ARFF, pass --format")
+    # What a sparse row leaves out is 0, or the first of the listed values.
+    omitted = [_cells(kind.strip("{} "), [])[0] if kind[:1] == "{" else "0" for kind in declared.values()]
+    for batch in batched(lines):
+        block = text_block(list(declared), [(at, _cells(line, omitted)) for at, line in batch], origin)
+        for name, kind in declared.items():
+            if kind.startswith("{"):
+                cells = without(pc.utf8_trim_whitespace(block.columns[name]), ["?", ""])
+                block.columns[name] = cells.dictionary_encode()
+        yield block
+
+
+def _cells(line: str, omitted: list[str]) -> list[str]:
+    if not line.startswith("{"):
+        if "'" in line or '"' in line:
+            return [_unquote(cell) for cell in _CELL.findall(line)]
+        return line.split(",")
+    cells = list(omitted)
+    for entry in filter(None, _CELL.findall(line.strip("{} "))):
+        index, _, value = entry.partition(" ")
+        if not index.isdecimal() or int(index) >= len(cells):
+            return [line]  # refused, with its line, for having too few cells
+        cells[int(index)] = _unquote(value)
+    return cells
+
+
+def _unquote(cell: str) -> str:
+    cell = cell.strip()
+    if len(cell) < 2 or cell[0] not in "'\"" or cell[-1] != cell[0]:
+        return cell
+    return re.sub(r"\\(.)", lambda escape: {"n": "\n", "t": "\t"}.get(escape[1], escape[1]), cell[1:-1])

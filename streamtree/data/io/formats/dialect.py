@@ -1,0 +1,121 @@
+"""How delimited text is cut into cells: its separator and its quotes."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, TextIO
+
+from streamtree._errors import InputError
+from streamtree.data.io.blocks import Line
+from streamtree.data.io.formats.header import SAMPLE_ROWS, is_filler
+
+SEPARATORS = "\t;|,"  # A comma loses a tie, as it may be the decimal mark.
+SPACES = " "  # as a separator, any run of spaces and tabs
+MAX_CELL_CHARS = 1 << 26
+_SAMPLE_CHARS = 1 << 17
+
+
+def whole_lines(file: TextIO, size: int) -> str:
+    """About `size` more characters of `file`, ending with a line's end. Empty at the file's end."""
+    text = file.read(size) + file.readline()
+    return text + "\n" if text and not text.endswith("\n") else text
+
+
+class Dialect:
+    """Cuts the text of one file into cells. `quoted` turns false if its quotes prove to be plain text."""
+
+    def __init__(self, separator: str, origin: str) -> None:
+        self.separator = separator
+        self.origin = origin
+        self.quoted = True
+        edge = re.escape(separator) + r"\n"
+        opening = f'(?:(?<![^{edge}])|(?<=[{edge}] ))"'
+        inside = '(?:[^"]++|"")*+'
+        closed = rf'{inside}" *+(?=[{edge}])|(?:[^"\n]++|"")*+"'
+        self._unclosed = re.compile(f'"{inside}')
+        # Matches as far as each quote that opens a cell is closed: at the cell's end, or on the same line.
+        self._sound = re.compile(f'(?:[^"]++|{opening}(?:{closed})|(?!{opening})")*+')
+
+    def complete(self, text: str, file: TextIO, line: int) -> str:
+        """`text`, and as much more as closes a quoted cell that it ends in."""
+        end = 0
+        while self.quoted and '"' in text:
+            sound = self._sound.match(text, end)
+            if sound is None or (end := sound.end()) == len(text):
+                break
+            is_open = self._unclosed.fullmatch(text, end) and len(text) - end < MAX_CELL_CHARS
+            if is_open and (more := whole_lines(file, len(text) - end)):
+                text += more
+            elif self.separator == "\t":
+                self.quoted = False  # many programs write tab-separated text with its quotes as they come
+            else:
+                line += text.count("\n", 0, end)
+                raise InputError(f"{self.origin}, line {line}: a quote opens a cell, and does not close it")
+        return text
+
+    def rows(self, text: str, first_line: int, *, lone_cells: bool = False) -> Iterator[Line]:
+        """The rows that are not filler, whatever their lengths. A quoted cell may span lines.
+
+        In a table of one column, only its quotes tell an empty cell from an empty line.
+        With `lone_cells` it is kept.
+        """
+        written = text.split("\n") if lone_cells else None
+        reader = self._reader(io.StringIO(text))
+        try:
+            for cells in reader:
+                at = reader.line_num - 1
+                if not is_filler(cells) or (written and len(cells) == 1 and '"' in written[at]):
+                    yield Line(first_line + at, cells)
+        except csv.Error as error:
+            raise InputError(f"{self.origin}, line {first_line + reader.line_num - 1}: {error}") from None
+
+    def cells(self, line: str, number: int) -> list[str]:
+        """The cells of one line, whose end closes any open quote."""
+        try:
+            return next(self._reader([line]))
+        except csv.Error as error:
+            raise InputError(f"{self.origin}, line {number}: {error}") from None
+
+    def _reader(self, lines: Iterable[str]) -> Any:
+        if self.separator == SPACES:
+            lines = map(_with_plain_spaces, lines)
+        quote = '"' if self.quoted else None
+        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, quotechar=quote)
+
+
+def find_separator(text: str, *, ragged: bool = False) -> str:
+    """The separator that gives the most rows the same number of cells, of two or more.
+
+    Where rows may be `ragged`, their lengths say nothing, and the first mark in half of them wins.
+    """
+    if ragged:
+        lines = [line.strip() for line in re.sub(r'"[^"\n]*"', "", text).split("\n")]
+        # Here a bar yields to a comma, since it may be part of a node's name.
+        common = (mark for mark in "\t;,|" if 2 * sum(mark in line for line in lines) >= len(lines))
+        return next(common, SPACES)
+    head = text[: text.find("\n", _SAMPLE_CHARS) + 1 or None]
+    shares = {separator: _agreement(head, separator) for separator in SEPARATORS}
+    best = max(shares, key=shares.__getitem__)
+    if shares[best] <= 0.5 and _agreement(head, SPACES) >= max(0.5, shares[best] + 0.01):
+        return SPACES
+    return best if shares[best] else ","
+
+
+def _agreement(text: str, separator: str) -> float:
+    """The share of the first rows that `separator` cuts into their commonest number of cells, above one."""
+    rows = [row.cells for row in islice(Dialect(separator, "").rows(text, 1), SAMPLE_ROWS)]
+    # Sentences have spaces too, so only rows that are mostly numbers speak for them.
+    counted = filter(_is_mostly_numbers, rows) if separator == SPACES else rows
+    widths = Counter(len(cells) for cells in counted if len(cells) > 1)
+    return max(widths.values(), default=0) / max(len(rows), 1)
+
+
+def _is_mostly_numbers(cells: list[str]) -> bool:
+    return 2 * sum(cell[-1:].isdigit() for cell in cells) >= len(cells)
+
+
+def _with_plain_spaces(line: str) -> str:
+    return line.replace("\t", " ").strip()

@@ -1,0 +1,48 @@
+"""JSON records, whose nested fields become columns such as `place.x`."""
+
+import json
+from collections.abc import Hashable, Iterator
+from typing import Any, TextIO
+
+import numpy as np
+import pyarrow as pa
+
+from streamtree._errors import InputError
+from streamtree.data.io.blocks import Block, batched
+from streamtree.data.io.opening import stripped_lines
+
+
+def read_json(file: TextIO, origin: str) -> Iterator[Block]:
+    """One object on each line, or one array of objects. Values become text cells, as in a CSV file."""
+    # Numbers stay as they were written, so that long ids keep their digits.
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+
+    def records() -> Iterator[tuple[int, Any]]:
+        for number, line in stripped_lines(file):
+            try:
+                if number == 1 and line.startswith("["):
+                    yield from enumerate(decoder.decode(f"{line}\n{file.read()}"), 1)
+                elif line and not line.startswith("```"):
+                    yield number, decoder.decode(line)
+            except json.JSONDecodeError as error:
+                raise InputError(
+                    f"{origin}, line {number + error.lineno - 1} is not JSON ({error.msg}); "
+                    "expected one object on each line, or one array of objects"
+                ) from None
+
+    for batch in batched(records()):
+        if stray := [number for number, record in batch if not isinstance(record, dict)]:
+            raise InputError(f"{origin}, record {stray[0]} is not an object with named fields")
+        rows = [dict(_flatten(record)) for _, record in batch]
+        names = dict.fromkeys(name for row in rows for name in row)
+        columns: dict[Hashable, Any] = {n: pa.array([row.get(n) for row in rows], pa.string()) for n in names}
+        yield Block(columns, origin, np.array([number for number, _ in batch]), "record", named_fields=True)
+
+
+def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str | None]]:
+    for key, value in record.items():
+        if isinstance(value, dict | list):
+            inner = value if isinstance(value, dict) else {str(at): item for at, item in enumerate(value)}
+            yield from _flatten(inner, f"{prefix}{key}.")
+        else:
+            yield prefix + key, str(value).lower() if isinstance(value, bool) else value

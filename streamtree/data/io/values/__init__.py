@@ -1,0 +1,1 @@
+"""What the text in a cell means: a number, a date, a category, or nothing."""

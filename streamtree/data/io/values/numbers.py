@@ -1,0 +1,53 @@
+"""Numbers as people spell them: with either decimal mark, grouped digits, or as fractions."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamtree.data.io.values.text import matches, mend_unicode
+
+
+def _number_pattern(decimal: str, thousands: str) -> str:
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{thousands} ']\d{{3}})+"
+    return rf"^[-+]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?$"
+
+
+NUMBER_WITH_MARK = {".": _number_pattern(".", thousands=","), ",": _number_pattern(",", thousands=".")}
+ANY_NUMBER = "|".join(NUMBER_WITH_MARK.values())
+# A number with something attached, such as "12.5 kg", "$3", "40%" or "(7)".
+QUANTITY = (
+    r"^[-+(]?[$€£¥]? ?-?\d+(?:[., ]\d{3})*(?:[.,]\d+)?(?: [^\d\s]{1,6}|[%°℃$€£)-][^\d\s]{0,2})?$"
+    r"|^-?\d+[.,]\d+[a-zA-Zµ/]{1,4}$|^-?\d+(?:[kmc]?[gm]|h?Pa|m?[sVW]|km/h|m/s)$|(?i:^[-+]?inf(?:inity)?$)"
+)
+_PLAIN_DIGITS = str.maketrans("０１２３４５６７８９．，－＋−–\u00a0\u202f\u2009’", "0123456789.,-+--   '")
+
+
+def decimal_evidence(cells: pa.Array) -> dict[str, int]:
+    """For each decimal mark, how many cells are numbers only with that mark."""
+    point, comma = (matches(cells, NUMBER_WITH_MARK[mark]) for mark in ".,")
+    return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
+
+
+def plain_digits(cells: pa.Array) -> pa.Array:
+    """`cells` with ASCII in place of full-width digits, and of typographic signs and spaces."""
+    return mend_unicode(cells, lambda cell: cell.translate(_PLAIN_DIGITS))
+
+
+def as_numbers(cells: pa.Array, mark: str) -> pa.Array:
+    """Cells that match `NUMBER_WITH_MARK[mark]`, as float64."""
+    ungrouped = pc.replace_substring_regex(cells, "[. ']" if mark == "," else "[, ']", "")
+    return pc.replace_substring(ungrouped, ",", ".").cast(pa.float64())
+
+
+def as_number(cell: str) -> float | None:
+    """A cell that has no column to show its decimal mark, such as a weight. None if it is no number.
+
+    Digits are never grouped here, so a comma is always the decimal mark.
+
+    >>> [as_number(cell) for cell in ("0.25", "0,250", "1/4", "north")]
+    [0.25, 0.25, 0.25, None]
+    """
+    numerator, slash, denominator = cell.replace(",", ".").partition("/")
+    try:
+        return float(numerator) / float(denominator) if slash else float(numerator)
+    except (ValueError, ZeroDivisionError):
+        return None

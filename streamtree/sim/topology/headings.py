@@ -1,0 +1,57 @@
+"""What the columns of an edge list or a table of positions may be called, and finding them."""
+
+import re
+from pathlib import Path
+
+from streamtree._errors import InputError
+from streamtree._words import listed
+from streamtree.data.io.blocks import Line
+
+NODE_WORDS = r"(?:node|station|sensor|mote|site|vertex|location|device|name|label|id)+"
+_END = rf"(?:{NODE_WORDS})?(?:{{}})(?:{NODE_WORDS})?"
+# What each column may be called, in lower case, with all but letters and digits removed.
+_COLUMNS = {
+    "source": _END.format("source|src|from|start|origin|sender|tx"),
+    "target": _END.format("target|dst|dest|destination|to|end|receiver|rx"),
+    "x": r"(?:pos|position|coord)?x(?:pos|coord|m|km|cm|ft)?|easting",
+    "y": r"(?:pos|position|coord)?y(?:pos|coord|m|km|cm|ft)?|northing",
+    "z": r"(?:pos|position|coord)?z(?:pos|coord|m|km|cm|ft)?",
+    "longitude": r"(?:lon|lng|long|longitude)(?:deg|degrees|dd)?",
+    "latitude": r"(?:lat|latitude)(?:deg|degrees|dd)?",
+    "node": NODE_WORDS,
+}
+_MOST_TITLE_LINES = 3
+
+
+def plain_heading(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell.casefold())
+
+
+def named_columns(header: Line, *roles: str) -> list[int]:
+    """The column that plays each role, or nothing unless all are there."""
+    plain = [plain_heading(cell) for cell in header.cells]
+    found = [[i for i, cell in enumerate(plain) if re.fullmatch(_COLUMNS[role], cell)] for role in roles]
+    return [columns[0] for columns in found] if all(found) else []
+
+
+def names_its_columns(line: Line) -> bool:
+    headers = ("source", "target"), ("longitude", "latitude"), ("x", "y", "node")
+    return any(named_columns(line, *roles) for roles in headers)
+
+
+def from_header(lines: list[Line]) -> list[Line]:
+    """Drop a title of a few lines, if a header that names its columns follows."""
+    for i, line in enumerate(lines[: _MOST_TITLE_LINES + 1]):
+        if names_its_columns(line):
+            title = {cell for above in lines[:i] for cell in above.cells}
+            return lines if any(title.intersection(below.cells) for below in lines[i:]) else lines[i:]
+    return lines
+
+
+def required_cells(path: Path, line: Line, columns: list[int], expected: str) -> list[str]:
+    if max(columns) >= len(line.cells) or not all(line.cells[i] for i in columns):
+        raise InputError(
+            f"Line {line.number} of {path} should hold {expected}, "
+            f"but has: {listed(line.cells, quoted=False)}."
+        )
+    return [line.cells[i] for i in columns]
