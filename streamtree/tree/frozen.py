@@ -8,17 +8,15 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from streamtree._errors import InputError
+from streamtree.data.rows import Schema
 from streamtree.tree.conditions import CategoricalSplit, Condition, NumericSplit, Relation
 from streamtree.tree.leaves import Leaf
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, child_for, unpack_categories
-
-if TYPE_CHECKING:
-    from streamtree.data.rows import Schema
 
 ROOT = 0
 NO_PARENT = -1
@@ -47,7 +45,7 @@ class FrozenTree:
     If it passes nodes that have `alternatives`, the first with the greatest streak takes it over.
     """
 
-    schema: "Schema"  # what this tree reads and predicts
+    schema: Schema  # what this tree reads and predicts
     nodes: Nodes
     leaf: Callable[[int], Leaf]  # of a node that is one
     dtype: type[np.floating]
@@ -138,7 +136,7 @@ class FrozenModel:
     """
 
     kind: ModelKind
-    schema: "Schema"  # the columns that the model takes, none for a text, and the classes that it gives
+    schema: Schema  # the columns that the model takes, none for a text, and the classes that it gives
     vote_weights: np.ndarray  # for each tree, within its own forest
     build_tree: Callable[[int], FrozenTree]
     layer_scores: tuple[float, ...] = ()  # a deep forest's held-out accuracy after each layer
