@@ -7,7 +7,7 @@ from sklearn.metrics import f1_score
 
 from streamtree._errors import InputError
 from streamtree.cli.forest import command
-from streamtree.cli.scoring import Scores
+from streamtree.cli.scoring import ClassifierScores
 
 X = np.random.default_rng(0).random((160, 4)).round(3)
 y = X[:, 0] > 0.5
@@ -39,7 +39,9 @@ def test_svmlight_with_no_test_file_is_scored_on_held_out_rows(run_command, tmp_
 
 
 def test_scores_count_a_label_that_the_model_lacks():
-    found = Scores.of(["a", "b", "c", "a"], np.array(["a", "a", "b", "a"]), np.array(["a", "b"])).as_dict()
+    found = ClassifierScores.of(
+        ["a", "b", "c", "a"], np.array(["a", "a", "b", "a"]), np.array(["a", "b"])
+    ).as_dict()
     assert found["confusion"] == [[2, 0, 0], [1, 0, 0], [0, 1, 0]]
     assert found["accuracy"] == 0.5 and found["macro_f1"] == pytest.approx(0.8 / 3)
 
