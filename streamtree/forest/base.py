@@ -37,7 +37,7 @@ class TableEstimator(BaseEstimator):
         """The last step of a fit."""
         self._reader = reader
         self.n_features_in_ = reader.n_features
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in reader.names):
             self.feature_names_in_ = np.array(reader.names, object)
 
