@@ -13,7 +13,7 @@ from streamtree._errors import InputError
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path to write to, which replaces `path` only if the block succeeds."""
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
+    scratch = _hidden_beside(path, "part")
     try:
         yield scratch
         with scratch.open("rb+") as written:
@@ -25,7 +25,8 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 def check_folder_is_free(folder: Path, overwrite: bool) -> None:
     """Refuse a place for results that is taken. Call it before a long run, as well as after."""
-    if not next(parent for parent in (folder, *folder.absolute().parents) if parent.exists()).is_dir():
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
         raise InputError(f"cannot write results to {folder}: a file is in the way")
     if not overwrite and folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty; choose another folder, or allow it with --overwrite")
@@ -39,7 +40,8 @@ def atomic_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
     """
     check_folder_is_free(folder, overwrite)
     target = folder.resolve()
-    scratch, old = (target.with_name(f".{target.name}.{uuid.uuid4().hex}.{end}") for end in ("part", "old"))
+    scratch = _hidden_beside(target, "part")
+    old = _hidden_beside(target, "old")
     scratch.mkdir(parents=True)
     try:
         yield scratch
@@ -52,3 +54,8 @@ def atomic_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
         shutil.rmtree(old, ignore_errors=True)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _hidden_beside(path: Path, suffix: str) -> Path:
+    """An unused name in the same folder, from which a rename is atomic."""
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex}.{suffix}")

@@ -1,6 +1,7 @@
 """Saying what was read, and what about it looks wrong."""
 
 import logging
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -18,12 +19,14 @@ log = logging.getLogger("streamtree")
 MAX_CLASSES = 5_000
 MAX_CATEGORIES = 100_000
 SAMPLE_ROWS = 5_000
+_FEW_CLASSES = 20  # so few are classes, whatever their values
 _FEW_ROWS = 20  # too few to judge a column by
 
 
 def log_reading(
     origin: str, n_rows: int, kinds: Iterable[str], n_missing: int, left_out: Mapping[str, int]
 ) -> None:
+    """Say in one line how many rows and columns were read, and what was missing or left out."""
     counts = Counter(kinds)
     columns = " and ".join(f"{count:,} {kind}" for kind, count in sorted(counts.items(), reverse=True))
     parts = [counted(n_rows, "row"), f"{columns} column{'s' * (counts.total() != 1)}"]
@@ -34,7 +37,7 @@ def log_reading(
 
 def check_classes(label: Hashable, classes: Sequence[Hashable], n_rows: int) -> None:
     """Refuse a label that is a measurement or an id."""
-    if len(classes) <= 20:
+    if len(classes) <= _FEW_CLASSES:
         return
     fractional = any(isinstance(value, float) and not value.is_integer() for value in classes)
     numeric = all(isinstance(value, int | float) for value in classes)
@@ -57,7 +60,8 @@ def check_categories(name: Hashable, n_categories: int) -> None:
 
 def check_test_labels(known: Iterable[Hashable], test: Iterable[Hashable]) -> None:
     """Name test labels that training never had; refuse them if they are on most rows."""
-    classes, coded = factorize(known).values, factorize(test)
+    classes = factorize(known).values
+    coded = factorize(test)
     seen = set(classes)
     unseen = [label for label in coded.values if label not in seen]
     if not unseen:
@@ -74,7 +78,8 @@ def check_test_labels(known: Iterable[Hashable], test: Iterable[Hashable]) -> No
 
 def respell_labels(known: Iterable[Hashable], test: np.ndarray) -> np.ndarray:
     """Test labels, spelled as in training where they differ only in case or a final dot."""
-    classes, coded = factorize(known).values, factorize(test)
+    classes = factorize(known).values
+    coded = factorize(test)
     spellings = Counter(map(_spelling, classes))
     usual = {key: label for label in classes if spellings[key := _spelling(label)] == 1}
     labels = [usual.get(_spelling(label), label) for label in coded.values]
@@ -86,13 +91,15 @@ def respell_labels(known: Iterable[Hashable], test: np.ndarray) -> np.ndarray:
 
 
 def label_array(labels: Sequence[Hashable]) -> np.ndarray:
+    """The labels as numbers if all are of one numeric type, and else as the objects that they are."""
     plain = len({type(label) for label in labels}) == 1 and isinstance(labels[0], int | float)
     return np.array(labels) if plain else np.fromiter(labels, object)
 
 
 def warn_of_columns(rows: Rows, label: Hashable) -> None:
     """Warn of ids, columns that give the label away, and values that are spelled in two ways."""
-    schema, sample = rows.schema, rows[:: -(-len(rows) // SAMPLE_ROWS)]
+    schema = rows.schema
+    sample = rows[:: math.ceil(len(rows) / SAMPLE_ROWS)]
     _warn_of_spellings(label, schema.classes)
     _warn_of_spellings("of nodes", rows.node_names or ())
     usual = 50 if is_number(schema.classes[0]) else max(_FEW_ROWS, len(rows) / 2)
@@ -112,6 +119,7 @@ def warn_of_columns(rows: Rows, label: Hashable) -> None:
 
 
 def _is_id(name: Hashable, values: np.ndarray, categorical: bool) -> bool:
+    """Whether a column is nearly all different words, or whole numbers that rise or are named as an id."""
     if categorical:
         return len(np.unique(values)) > 0.9 * len(values)
     if (values != np.round(values)).any():

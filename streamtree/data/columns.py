@@ -33,6 +33,7 @@ class Coded(NamedTuple):
 
 
 def is_missing(value: Any) -> bool:
+    """Whether a value is None, NaN, or pandas' NA or NaT."""
     if value is None or (isinstance(value, float | np.floating) and value != value):
         return True
     pandas = sys.modules.get("pandas")
@@ -84,7 +85,8 @@ def named_columns(X: Any) -> tuple[dict[Hashable, Any], int]:
 
 def plain_columns(X: Any) -> dict[Hashable, Any]:
     """The columns of `X` by name, each an Arrow or a NumPy array."""
-    return {name: _plain(column) for name, column in named_columns(X)[0].items()}
+    columns, _ = named_columns(X)
+    return {name: _plain(column) for name, column in columns.items()}
 
 
 def missing_rows(column: np.ndarray | pa.Array) -> np.ndarray:
@@ -129,7 +131,7 @@ def numbers_or_codes(name: Hashable, column: Any, first_row: int = 0) -> np.ndar
         if column.dtype.kind in "biuf":
             return column
         if column.dtype == object:
-            return _sort_objects(name, column, first_row)
+            return _objects_as_numbers_or_codes(name, column, first_row)
         column = pa.array(column)
     if isinstance(column, Coded):
         return column
@@ -194,7 +196,7 @@ def _factorize_objects(column: np.ndarray) -> Coded:
     return Coded(np.where(present, present.cumsum() - 1, -1).astype(np.int32)[codes], values)
 
 
-def _sort_objects(name: Hashable, column: np.ndarray, first_row: int) -> np.ndarray | Coded:
+def _objects_as_numbers_or_codes(name: Hashable, column: np.ndarray, first_row: int) -> np.ndarray | Coded:
     if set(map(type, column)) <= {float, int, bool, type(None)}:
         return column.astype(np.float64)
     coded = _factorize_objects(column)
@@ -209,6 +211,7 @@ def _sort_objects(name: Hashable, column: np.ndarray, first_row: int) -> np.ndar
 
 
 def not_a_number(name: Hashable, column: Coded, code: int, first_row: int) -> InputError:
+    """The error for a value that is text in a column of numbers, naming its first row."""
     return InputError(
         f"column {name!r} holds numbers, but row {first_row + column.first_row(code)} (counting from 0) "
         f"has {column.values[code]!r}; mend the cell, or name the column as nominal"

@@ -59,12 +59,14 @@ class FeatureEncoder:
         if categorical is not None and position in self.undecided:
             self.undecided.remove(position)
             if categorical:
-                self.categories[position], self.codes[position] = [], {}
+                self.categories[position] = []
+                self.codes[position] = {}
         return position
 
     def add_category(self, position: int, value: Hashable) -> int:
         """The code of a categorical feature's value, which is appended if new."""
-        codes, categories = self.codes[position], self.categories[position]
+        codes = self.codes[position]
+        categories = self.categories[position]
         if codes is None or categories is None:
             raise TypeError(f"feature {self.names[position]!r} is not categorical")
         return _intern(value, codes, categories)
@@ -124,6 +126,7 @@ class FeatureEncoder:
         return np.require(matrix, dtype, ["C", "W", "A", "E"])
 
     def _match(self, raw: dict[Hashable, Any]) -> dict[Hashable, Any]:
+        """`raw` under the learned names: by position if either side is a plain array, and else by name."""
         if any(list(names) == list(range(len(names))) for names in (raw, self.names)):
             if len(raw) != len(self.names):
                 raise InputError(f"X has {len(raw)} features, but the model is expecting {len(self.names)}")
@@ -134,6 +137,7 @@ class FeatureEncoder:
         return raw
 
     def _read(self, name: Hashable, raw: Any, dtype: DTypeLike, first_row: int) -> np.ndarray | Coded:
+        """One column, checked against the kind that its feature already has. It changes nothing."""
         position = self.positions.get(name)
         if name in self.nominal or (position is not None and self.categories[position] is not None):
             return factorize(raw)
@@ -168,7 +172,8 @@ class FeatureEncoder:
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         try:
-            encoder, undecided = cls(state["nominal"]), set(state["undecided"])
+            encoder = cls(state["nominal"])
+            undecided = set(state["undecided"])
             for name, known in zip(state["names"], state["categories"], strict=True):
                 kind = None if len(encoder.names) in undecided else known is not None
                 position = encoder.add_feature(name, kind)
@@ -212,6 +217,7 @@ class LabelEncoder:
 
 
 def _intern(value: Hashable, codes: dict[Hashable, int], values: list[Hashable]) -> int:
+    """A value's code, which is the next free one if it is new."""
     code = codes.setdefault(value, len(values))
     if code == len(values):
         values.append(value)
@@ -219,6 +225,7 @@ def _intern(value: Hashable, codes: dict[Hashable, int], values: list[Hashable])
 
 
 def _overflows(numbers: np.ndarray, dtype: Any) -> bool:
+    """Whether any number is infinite, or would be as `dtype`."""
     if numbers.dtype.kind != "f":
         return False
     if numbers.dtype == dtype:

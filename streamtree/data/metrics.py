@@ -53,7 +53,8 @@ def per_class(confusion: np.ndarray | Margins) -> tuple[np.ndarray, np.ndarray, 
 def macro_f1(confusion: np.ndarray | Margins) -> Any:
     """The mean F1 of the classes that occur or are predicted."""
     _, actual, predicted = _margins(confusion)
-    return ratio(per_class(confusion)[2].sum(axis=-1), np.count_nonzero(actual + predicted, axis=-1))
+    _, _, f1 = per_class(confusion)
+    return ratio(f1.sum(axis=-1), np.count_nonzero(actual + predicted, axis=-1))
 
 
 def ratio(top: Any, bottom: Any) -> Any:

@@ -18,6 +18,20 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """What to assume of a file. What is None is worked out from it, or refused if the file is ambiguous.
 
+    Attributes:
+        format: "csv", "parquet", "arrow", "jsonl", "xlsx", "arff" or "svmlight", whatever the file's name.
+        encoding: The text's encoding, such as "cp1252" or "utf-16". It is never guessed.
+        separator: One ASCII character, "tab", or "space" for any run of spaces and tabs.
+        decimal: The decimal mark, "." or ",".
+        header: Whether the table's first row names its columns. If not, they are "1", "2" and so on.
+        skip_lines: How many lines to pass over at the top of delimited text or a sheet.
+        sheet: Which sheet of a workbook to read, where several have cells.
+        missing: What stands for a missing value, besides the usual "", "?", "NA" and the like.
+        nominal: Columns that hold categories, even if they look like numbers.
+        date_order: "dmy", "mdy" or "ymd", for dates such as 03/04/2024.
+        time_unit: What a time column of plain numbers counts: "ns", "us", "ms", "s", "min", "h" or "d".
+        label_file: A file of one column, which holds each row's label.
+
     >>> ReadOptions(separator=";", decimal=",", missing=("-999",)).encoding
     'utf-8'
     """

@@ -47,7 +47,7 @@ def load_rows(
     (100, 3)
     """
     roles = Roles(label=label, node=node, time=time, drop=_several(drop))
-    return _Encoding(_open(source, roles, rows, seed, drift, options or ReadOptions())).whole(rows)
+    return _RowEncoder(_open(source, roles, rows, seed, drift, options or ReadOptions())).whole(rows)
 
 
 def iter_rows(
@@ -67,7 +67,7 @@ def iter_rows(
     Each batch's schema extends the one before, as a `FeatureEncoder` grows.
     """
     roles = Roles(label=label, node=node, time=time, drop=_several(drop))
-    encoding = _Encoding(_open(source, roles, rows, seed, drift, options or ReadOptions()))
+    encoding = _RowEncoder(_open(source, roles, rows, seed, drift, options or ReadOptions()))
     if time is None:
         return encoding.batches()
     whole = encoding.whole(rows)
@@ -96,9 +96,11 @@ def _several(drop: Sequence[Hashable] | None) -> Sequence[Hashable]:
 def _open(
     source: Any, roles: Roles, rows: int | None, seed: int, drift: Drift | str | None, options: ReadOptions
 ) -> TableReader:
+    """A reader of any source. With a time column it reads past `rows`, as the earliest may come last."""
     if rows is not None and rows < 1:
         raise InputError(f"the number of rows must be at least 1, not {rows}")
-    source, limit = resolve(source, rows, seed, drift), rows if roles.time is None else None
+    source = resolve(source, rows, seed, drift)
+    limit = rows if roles.time is None else None
     if is_paths(source):
         return TableReader.of_files(find_files(source), options, roles, limit)
     origin = "the arrays" if memory.is_pair(source) else type(source).__name__
@@ -114,12 +116,14 @@ def _open(
     )
 
 
-class _Encoding:
-    """One pass over a reader."""
+class _RowEncoder:
+    """Encodes a reader's blocks as `Rows`, in one pass: call either `batches` or `whole`, once."""
 
     def __init__(self, reader: TableReader) -> None:
         self._reader = reader
-        self._features, self._labels, self._nodes = FeatureEncoder(), LabelEncoder(), LabelEncoder()
+        self._features = FeatureEncoder()
+        self._labels = LabelEncoder()
+        self._nodes = LabelEncoder()
         self._times: list[Block] = []
         self._n_rows = 0
 
@@ -133,6 +137,7 @@ class _Encoding:
         self._log(batch.schema, self._n_rows, n_missing)
 
     def whole(self, limit: int | None) -> Rows:
+        """All rows at once. With a time column they are sorted by it, and the first `limit` are kept."""
         rows = _joined(list(self._encode()))
         if self._times:
             time_s = time_seconds(self._times, self._reader.keys["time"], self._reader.options)
@@ -142,7 +147,8 @@ class _Encoding:
         return rows
 
     def _encode(self) -> Iterator[Rows]:
-        reader, encoder = self._reader, self._features
+        reader = self._reader
+        encoder = self._features
         for features, keys in reader:
             encoder.nominal = dict.fromkeys(reader.nominal)
             X = encoder.learn(features.columns, first_row=self._n_rows)
@@ -173,10 +179,12 @@ def _node_names(names: list[Hashable]) -> tuple[Hashable, ...]:
 
 
 def _joined(batches: list[Rows]) -> Rows:
+    """The batches as one, which empties the list. A column that came late is missing in earlier rows."""
     last = batches[-1]
     y = np.concatenate([batch.y for batch in batches])
     node = None if last.node is None else np.concatenate([batch.node for batch in batches])
-    X, end = np.empty((len(y), last.X.shape[1])), len(y)
+    X = np.empty((len(y), last.X.shape[1]))
+    end = len(y)
     while batches:  # each is let go once copied, so that the rows are never held twice
         part = batches.pop().X
         X[end - len(part) : end, : part.shape[1]] = part

@@ -23,6 +23,7 @@ DEFAULT_SKEW = 0.9
 _BURST_ROW_SHARE = 0.5
 _NODES_FOR_EACH_BURST = 10
 _BURST_PERIODS = 5
+_SEED_TAG = 0xA221  # keeps these draws apart from those of a stream that has the same seed
 
 _log = logging.getLogger("streamtree")
 
@@ -57,7 +58,8 @@ def plan_arrivals(
     seed: int = 0,
 ) -> Arrivals:
     """Replay the rows' own nodes where they have any, and otherwise deal the rows out."""
-    arrivals, sharing = _choice("arrivals", arrivals, ARRIVALS), _choice("sharing", sharing, SHARINGS)
+    arrivals = _choice("arrivals", arrivals, ARRIVALS)
+    sharing = _choice("sharing", sharing, SHARINGS)
     if not 0 <= skew <= 1:
         raise InputError(f"skew must be from 0 to 1, not {skew}.")
     if not len(rows.y):
@@ -71,8 +73,7 @@ def plan_arrivals(
             _warn_of_blocks(rows.node)
         return Arrivals(topology.indices_of(rows.node_names or ())[rows.node], starts, period_s)
 
-    # The second word keeps these draws apart from those of a stream that has the same seed.
-    rng = np.random.default_rng([seed % 2**64, 0xA221])
+    rng = np.random.default_rng([seed % 2**64, _SEED_TAG])
     n = len(topology)
     group, low, width = _stretches(_skewed_values(rows, sharing), skew, n, rng)
     if arrivals == "steady":

@@ -37,6 +37,7 @@ class Block:
         return len(self.numbers)
 
     def where(self, row: int) -> str:
+        """A row's place for a message, such as "a.csv, line 7"."""
         return f"{self.origin}, {self.unit} {self.numbers[row]}"
 
     def take(self, rows: slice | np.ndarray) -> "Block":
@@ -62,6 +63,7 @@ def text_block(names: Sequence[str], rows: Sequence[tuple[int, Sequence[str]]], 
 
 
 def batched(items: Iterable[_T], size: int = BLOCK_ROWS) -> Iterator[list[_T]]:
+    """Lists of `size` items, and a shorter one of any that remain."""
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
         yield batch

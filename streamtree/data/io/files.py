@@ -46,6 +46,7 @@ _TEXTS_IN_BLOCK = 1024
 
 
 def is_paths(source: Any) -> bool:
+    """Whether `source` is a path, or a list of paths."""
     several = source if isinstance(source, list | tuple) and source else [source]
     return all(isinstance(path, str | os.PathLike) for path in several)
 
@@ -69,16 +70,19 @@ def find_files(paths: Paths) -> list[Path]:
 
 
 def files_below(folder: Path) -> Iterator[Path]:
+    """The files at any depth that are not hidden, in sorted order."""
     for entry in _visible(folder):
         yield from files_below(entry) if entry.is_dir() else [entry]
 
 
 def named_format(path: Path) -> str | None:
+    """The format that a file's name shows, packed or not, if any."""
     packed = path.suffix.lower() in PACKED_SUFFIXES
     return _FORMATS.get((path.with_suffix("") if packed else path).suffix.lower())
 
 
 def file_format(path: Path, options: ReadOptions) -> str:
+    """The format that the user gave, or else the name shows, or else the first lines show."""
     if known := options.format or named_format(path):
         return known
     if not path.is_file():  # a pipe can be read only once

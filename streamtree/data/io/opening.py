@@ -25,12 +25,14 @@ _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa
 
 
 def describe(paths: Sequence[Path]) -> str:
+    """The files, as a message names them."""
     first = "standard input" if paths[0] == STANDARD_INPUT else str(paths[0])
     return first if len(paths) == 1 else f"{first} and {len(paths) - 1} more"
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    """The unpacked bytes. Damage that shows while they are read is raised as an InputError."""
     try:
         with ExitStack() as stack:
             if path == STANDARD_INPUT:
@@ -49,6 +51,7 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
+    """The text in the given encoding, with every line ending as a line feed."""
     with open_bytes(path) as file:
         text = io.TextIOWrapper(file, options.encoding)
         try:

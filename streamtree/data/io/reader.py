@@ -72,6 +72,8 @@ class TableReader:
     def of_files(
         cls, paths: list[Path], options: ReadOptions, roles: Roles, limit: int | None = None
     ) -> "TableReader":
+        """A reader of the files one after another, with the labels of any label file joined on."""
+
         def blocks(wanted: list[str]) -> Iterator[Block]:
             return (block for path in paths for block in file_blocks(path, options, wanted))
 
@@ -83,13 +85,15 @@ class TableReader:
         return cls(labelled, describe(paths), options, replace(roles, label=options.label_file), limit)
 
     def __iter__(self) -> Iterator[tuple[Block, Block]]:
-        n_rows, origin = 0, None
+        n_rows = 0
+        origin = None
         for block in self.blocks:
             if origin is None:
                 self._assign(block)
             block = _without_totals(self._aligned(block))
             if block.origin != origin:
-                origin, self._mark = block.origin, _usual_mark(block)
+                origin = block.origin
+                self._mark = _usual_mark(block)
                 for parser in self._parsers.values():
                     parser.begin_file(self._mark)
             block = self._complete_rows(block, None if self.limit is None else self.limit - n_rows)
@@ -97,7 +101,8 @@ class TableReader:
                 features = {new: self._parse(block, old) for old, new in self._features.items()}
                 keys: dict[Hashable, Any] = {role: block.columns[name] for role, name in self.keys.items()}
                 yield replace(block, columns=features), replace(block, columns=keys)
-            if (n_rows := n_rows + len(block)) == self.limit:
+            n_rows += len(block)
+            if n_rows == self.limit:
                 break
         if not n_rows:
             lacking = "".join(f" with a {role}" for role in self.left_out)
@@ -105,7 +110,8 @@ class TableReader:
 
     def _assign(self, block: Block) -> None:
         """Find the columns that the user named, in the first block."""
-        roles, names = self.roles, list(block.columns)
+        roles = self.roles
+        names = list(block.columns)
         self._names = dict.fromkeys(names)
         for role in ("label", "node", "time"):
             if (wanted := getattr(roles, role)) is not None:
@@ -127,7 +133,8 @@ class TableReader:
 
     def _choose_features(self, rest: list[Hashable], block: Block) -> dict[Hashable, Hashable]:
         """Each feature's name in the source, and the name that it is given."""
-        names, wanted = list(block.columns), self.roles.features
+        names = list(block.columns)
+        wanted = self.roles.features
         if wanted is None:
             return {name: name for name in rest}
         if not self.roles.text and not set(map(str, wanted)) <= set(rest):
@@ -147,7 +154,7 @@ class TableReader:
             return block
         known = list(self._names)
         spelled = {name: match_name(known, name) for name in block.columns}
-        columns = {name if as_ is None else as_: block.columns[name] for name, as_ in spelled.items()}
+        columns = {name if first is None else first: block.columns[name] for name, first in spelled.items()}
         absent = [name for name in known if name not in columns]
         new = [name for name in columns if name not in self._names]
         if (absent or new) and not block.named_fields:
@@ -170,8 +177,9 @@ class TableReader:
             elif not (role == "label" and self.trust_labels):
                 columns[name] = self._parse(block, name)
         lacking = {role: missing_rows(columns[name]) for role, name in self.keys.items()}
-        wanting = np.logical_or.reduce([np.zeros(len(block), bool), *lacking.values()])
-        kept = np.flatnonzero(~wanting)[:limit]
+        incomplete = np.logical_or.reduce([np.zeros(len(block), bool), *lacking.values()])
+        kept = np.flatnonzero(~incomplete)[:limit]
+        # A row is counted once, for the first role that it lacks, and not at all if it is past the limit.
         counted = np.arange(len(block)) > (kept[-1] if len(kept) == limit else len(block))
         for role, rows in lacking.items():
             self.left_out += Counter({role: int((rows & ~counted).sum())})
@@ -180,6 +188,7 @@ class TableReader:
         return block if len(kept) == len(block) else block.take(kept)
 
     def _parse(self, block: Block, name: Hashable) -> Any:
+        """A column's values. Each column keeps one parser, so that all its blocks are read alike."""
         column = block.columns[name]
         if not isinstance(column, pa.Array):
             return column
@@ -232,7 +241,8 @@ def _with_labels(blocks: Iterable[Block], options: ReadOptions) -> Iterator[Bloc
             if len(block.columns) != 1:
                 raise InputError(f"{name} must have one column, of labels; it has {len(block.columns)}")
             pieces += block.columns.values()
-    labels, n_rows = pa.concat_arrays(pieces or [pa.nulls(0)]), 0
+    labels = pa.concat_arrays(pieces or [pa.nulls(0)])
+    n_rows = 0
     for block in blocks:
         n_rows += len(block)
         if n_rows <= len(labels):

@@ -1,5 +1,6 @@
 """Whole files as Arrow tables, for the models that learn from all rows at once."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,8 @@ from streamtree.data.rows import Rows, Schema
 
 @dataclass(frozen=True)
 class Dataset:
+    """Features and labels as they were read, not yet encoded. `label` is the name of the labels' column."""
+
     X: Any  # an Arrow table, or a SciPy CSR array if the files are svmlight
     y: np.ndarray
     label: Hashable
@@ -37,10 +40,20 @@ def read_table(
     columns: Sequence[str] | None = None,
     text: Sequence[str] = (),
 ) -> pa.Table:
-    """Read one or several files as a table of numbers, timestamps and strings.
+    """Read one or several files as one Arrow table of numbers, timestamps and strings.
 
-    With `columns` or `text`, only those are read, and they get the names that were asked for. Columns in
-    `text` stay as they were written.
+    The format, separator, header and decimal mark are worked out from each file. Whole numbers become
+    integers, and a missing value is null.
+
+    Args:
+        paths: A file, a folder or a pattern, or a list of them; "-" is standard input. Files may be packed
+            (.gz, .bz2, .xz, .zip). Several must have the same columns, in any order.
+        options: What to assume of the files, where they do not show it.
+        columns: The columns to read, in any case or spacing, or by number from 1. They get these names.
+        text: Columns to read and leave as they were written. With neither this nor `columns`, all are read.
+
+    Raises:
+        ValueError: A file is absent, damaged or ambiguous. The message names the cause.
     """
     chosen: dict[Hashable, Kind | None] = dict.fromkeys([*(columns or ()), *text])
     roles = Roles(labelled=False, features=chosen or None, text=text)
@@ -61,20 +74,26 @@ def load_dataset(
 
     A test set is read `like` its training set: with the same features, kinds and spelling of labels.
     """
-    files, options = find_files(paths), options or ReadOptions()
+    files = find_files(paths)
+    options = options or ReadOptions()
     if _is_sparse(files, options):
         if drop or text:
             raise InputError("an svmlight file has no named columns to drop or to read as text")
         X, labels = _load_sparse(files, None if like is None else like.X.shape[1])
         name: Hashable = "label"
     else:
-        features = {text: None} if text else None if like is None else _kinds_of(like.X)
+        features: Mapping[Hashable, Kind | None] | None = None
+        if text:
+            features = {text: None}
+        elif like is not None:
+            features = _kinds_of(like.X)
         if like is not None and label is None and options.label_file is None:
             label = str(like.label)
         if like is not None:
             drop = ()  # the features are known, and the dropped columns need not be there
-        roles = Roles(label=label, drop=drop, features=features, text=[text] if text else ())  # type: ignore[arg-type]
-        X, labels = _gather(reader := TableReader.of_files(files, options, roles))
+        roles = Roles(label=label, drop=drop, features=features, text=[text] if text else ())
+        reader = TableReader.of_files(files, options, roles)
+        X, labels = _gather(reader)
         name = reader.keys["label"]
     coded = factorize(labels)
     classes = whole_as_int(coded.values)
@@ -84,7 +103,8 @@ def load_dataset(
         checks.check_test_labels(like.y, y)
         return Dataset(X, y, name)
     checks.check_classes(name, classes, len(y))
-    encoder, step = FeatureEncoder(), -(-len(y) // checks.SAMPLE_ROWS)
+    encoder = FeatureEncoder()
+    step = math.ceil(len(y) / checks.SAMPLE_ROWS)
     sample = np.arange(0, len(y), step)
     plain = isinstance(X, pa.Table) and text is None
     matrix = encoder.learn(X.take(sample)) if plain else np.empty((len(sample), 0))
@@ -99,17 +119,20 @@ def load_features(
     options: ReadOptions | None = None,
 ) -> Any:
     """Every row of the features that a fitted model names, in its order, as a table or a CSR array."""
-    files, options = find_files(paths), options or ReadOptions()
+    files = find_files(paths)
+    options = options or ReadOptions()
     if _is_sparse(files, options):
-        return _load_sparse(files, len(names))[0]
+        X, _ = _load_sparse(files, len(names))
+        return X
     kinds = {name: _kind_of(known) for name, known in zip(names, categories, strict=True)}
-    table = _gather(TableReader.of_files(files, options, Roles(labelled=False, features=kinds)))[0]
+    table, _ = _gather(TableReader.of_files(files, options, Roles(labelled=False, features=kinds)))
     return pa.table(list(map(_truths_as_known, table.columns, categories)), names=table.column_names)
 
 
 def _gather(reader: TableReader) -> tuple[pa.Table, pa.ChunkedArray]:
     """All the features as one table, and all the labels."""
-    tables, labels = [], []
+    tables = []
+    labels = []
     for features, keys in reader:
         tables.append(pa.table({str(name): _decoded(column) for name, column in features.columns.items()}))
         labels.append(pa.table({"label": _decoded(keys.columns.get("label", pa.nulls(0)))}))
@@ -142,12 +165,14 @@ def _is_categorical(column: pa.ChunkedArray) -> bool:
 
 
 def _kinds_of(X: Any) -> Mapping[Hashable, Kind | None]:
+    """How to read a test set's columns so that they match those of `X`."""
     if not isinstance(X, pa.Table):
         raise InputError("the training set is an svmlight file, so the test set must be one too")
     return {name: "category" if _is_categorical(X[name]) else "value" for name in X.column_names}
 
 
 def _kind_of(categories: Sequence[Hashable] | None) -> Kind | None:
+    """How to read a column for a model that knows these categories, or None for a numeric feature."""
     if categories is None or (categories and all(isinstance(value, bool) for value in categories)):
         return "value"
     if not all(isinstance(value, str) for value in categories):
@@ -174,6 +199,7 @@ def _is_sparse(files: list[Path], options: ReadOptions) -> bool:
 
 
 def _load_sparse(files: list[Path], width: int | None) -> tuple[Any, np.ndarray]:
+    """svmlight files as one CSR array and its labels. It has `width` columns, or the widest file's."""
     from scipy.sparse import vstack
 
     parts = []
@@ -183,7 +209,8 @@ def _load_sparse(files: list[Path], width: int | None) -> tuple[Any, np.ndarray]
     width = width or max(X.shape[1] for X, _ in parts)
     for X, _ in parts:
         X.resize((X.shape[0], width))
-    X, y = vstack([X for X, _ in parts], format="csr"), np.concatenate([y for _, y in parts])
+    X = vstack([X for X, _ in parts], format="csr")
+    y = np.concatenate([y for _, y in parts])
     if not len(y):
         raise InputError(f"{describe(files)} has no rows")
     checks.log_reading(describe(files), len(y), ["sparse numeric"] * width, int(np.isnan(X.data).sum()), {})

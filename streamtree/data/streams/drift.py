@@ -12,11 +12,14 @@ _DEFAULT_CHANGES = {"abrupt": 1, "gradual": 1, "mixed": 2, "recurring": 3}
 
 
 class Drift(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A stream's changes of concept, centred on the rows `at` and each `width` rows long.
+    """When and how a built-in stream changes its concept.
 
-    `abrupt` and `gradual` bring a new concept at each change, `mixed` makes the changes abrupt and gradual
-    in turn, and `recurring` goes back and forth between two concepts. By default the changes divide the
-    stream evenly, and a gradual one takes a tenth of it.
+    Attributes:
+        kind: "abrupt" and "gradual" bring a new concept at each change, "mixed" makes the changes abrupt and
+            gradual in turn, and "recurring" goes back and forth between two concepts.
+        at: The middle row of each change, rising. By default the changes divide the stream evenly: there
+            is one, or two if mixed, or three if recurring.
+        width: How many rows a change takes. By default a gradual one takes a tenth of the stream.
 
     >>> Drift("recurring").positions(1000)
     (250, 500, 750)

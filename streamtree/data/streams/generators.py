@@ -15,7 +15,14 @@ _ROWS_AT_ONCE = 4096
 
 @dataclass(frozen=True, kw_only=True)
 class SyntheticStream(ABC):
-    """A river stream of (dict, label) that can be read again and again, or in bulk by `arrays`."""
+    """A river stream of (dict, label) that can be read again and again, or in bulk by `arrays`.
+
+    Attributes:
+        rows: The stream's length.
+        seed: Picks the rows. One seed gives one stream, however it is read.
+        noise: How often a label, or an LED's segment, is flipped, from 0 to 1.
+        drift: When the concept changes: a `Drift`, the name of its kind, or None for never.
+    """
 
     rows: int = DEFAULT_ROWS
     seed: int = 0
@@ -53,9 +60,10 @@ class SyntheticStream(ABC):
         bits = np.random.PCG64(self.seed)
         bits.advance(int(start) * (self._n_draws + 1))
         draws = np.random.Generator(bits).random((len(row), self._n_draws + 1))
+        drift_draw = draws[:, 0]
         concept = np.zeros(len(row), np.int64)
         if self._drift is not None:
-            concept = self._drift._concepts(row if lag is None else row - lag, draws[:, 0], self.rows)
+            concept = self._drift._concepts(row if lag is None else row - lag, drift_draw, self.rows)
         X, y = self._observe(draws[:, 1:], concept)
         return np.ascontiguousarray(X, np.float64), y.astype(np.int64)
 
@@ -87,6 +95,9 @@ class SEA(SyntheticStream):
 
     The concepts' thresholds are 8, 9, 7 and 9.5, and `noise` is the share of labels that are flipped.
 
+    Iterate over it for `rows` pairs of (dict, label), as from a river data set, or call `arrays`. `seed`
+    picks the rows, and `drift`, a `Drift` or the name of its kind, says when the concept changes.
+
     >>> X, y = SEA(rows=1000, drift="abrupt").arrays()
     >>> X.shape
     (1000, 3)
@@ -95,9 +106,10 @@ class SEA(SyntheticStream):
     _n_draws = 4
 
     def _observe(self, draws: np.ndarray, concept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        flipped = draws[:, 0] < self.noise
         X = 10 * draws[:, 1:]
         threshold = np.array([8, 9, 7, 9.5])[concept % 4]
-        return X, (X[:, 0] + X[:, 1] > threshold) ^ (draws[:, 0] < self.noise)
+        return X, (X[:, 0] + X[:, 1] > threshold) ^ flipped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +118,9 @@ class Hyperplane(SyntheticStream):
 
     `concept_seed` picks each concept's plane and `seed` only the rows, so that streams with different seeds
     teach the same thing. `noise` is the share of labels that are flipped.
+
+    Iterate over it for `rows` pairs of (dict, label), as from a river data set, or call `arrays`. `seed`
+    picks the rows, and `drift`, a `Drift` or the name of its kind, says when the concept changes.
 
     >>> x, label = next(iter(Hyperplane(n_features=4)))
     >>> list(x)
@@ -126,16 +141,18 @@ class Hyperplane(SyntheticStream):
         return self.n_features + 1
 
     def _observe(self, draws: np.ndarray, concept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        flipped = draws[:, 0] < self.noise
         X = draws[:, 1:]
         # The second word keeps these numbers apart from the rows' when the two seeds are equal.
         planes = np.random.default_rng([self.concept_seed, 1])
         weights = planes.random((concept.max(initial=0) + 1, self.n_features))
-        return X, (((X - 0.5) * weights[concept]).sum(axis=1) > 0) ^ (draws[:, 0] < self.noise)
+        return X, (((X - 0.5) * weights[concept]).sum(axis=1) > 0) ^ flipped
 
 
 # The lit segments of each digit, clockwise from the top (a), with g in the middle.
 _DIGITS = ["abcdef", "bc", "abdeg", "abcdg", "bcfg", "acdfg", "acdefg", "abc", "abcdefg", "abcdfg"]
 _SEGMENTS = np.array([[segment in lit for segment in "abcdefg"] for lit in _DIGITS])
+_N_SEGMENTS = 7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,6 +160,9 @@ class LED(SyntheticStream):
     """A digit to be told from its seven segments, among 17 random bits.
 
     `noise` is the chance that a segment is flipped. Each new concept moves the segments seven columns on.
+
+    Iterate over it for `rows` pairs of (dict, label), as from a river data set, or call `arrays`. `seed`
+    picks the rows, and `drift`, a `Drift` or the name of its kind, says when the concept changes.
 
     >>> LED(rows=9000, drift="mixed").drift_positions
     (3000, 6000)
@@ -152,9 +172,10 @@ class LED(SyntheticStream):
 
     def _observe(self, draws: np.ndarray, concept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         digit = (10 * draws[:, 0]).astype(np.int64)
-        X = np.hstack([_SEGMENTS[digit] ^ (draws[:, 1:8] < self.noise), draws[:, 8:] < 0.5])
+        segment_draws, other_draws = np.hsplit(draws[:, 1:], [_N_SEGMENTS])
+        X = np.hstack([_SEGMENTS[digit] ^ (segment_draws < self.noise), other_draws < 0.5])
         for moved in np.unique(concept[concept > 0]):
-            X[concept == moved] = np.roll(X[concept == moved], 7 * moved, axis=1)
+            X[concept == moved] = np.roll(X[concept == moved], _N_SEGMENTS * moved, axis=1)
         return X, digit
 
 

@@ -24,6 +24,7 @@ def edge_columns(lines: list[Line]) -> list[int]:
 
 
 def read_edges(path: Path, lines: list[Line]) -> nx.Graph:
+    """The links in the columns that a header names, or else the first two. Nodes' names stay text."""
     columns = edge_columns(lines)
     if columns or _has_other_edge_header(lines):
         lines = lines[1:]
@@ -45,13 +46,14 @@ def _has_other_edge_header(lines: list[Line]) -> bool:
         return False
     if all(cell.isdigit() for cell in below):
         return not any(cell.isdigit() for cell in first)
-    patterns = {_pattern(cell) for cell in below}
-    return _pattern(first[0]) not in patterns and bool(
+    forms = {_name_form(cell) for cell in below}
+    return _name_form(first[0]) not in forms and bool(
         _OTHER_EDGE_HEADERS.fullmatch(" ".join(map(plain_heading, first)))
     )
 
 
-def _pattern(name: str) -> str:
+def _name_form(name: str) -> str:
+    """What names of one series share: s1 and s20 are both "s0", and single letters are "a"."""
     return "a" if len(name) == 1 and name.isalpha() else re.sub(r"\d+", "0", name)
 
 
@@ -65,6 +67,7 @@ def _check_is_edge_list(path: Path, lines: list[Line]) -> None:
 
 
 def _is_adjacency_matrix(lines: list[Line]) -> bool:
+    """Whether the lines are as long as they are many, and hold numbers past the first row and column."""
     if len(lines) < 3 or any(len(line.cells) < len(lines) for line in lines[1:]):
         return False
     body = {as_number(cell) for line in lines[1:] for cell in line.cells[1:]}

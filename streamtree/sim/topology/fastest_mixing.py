@@ -24,7 +24,8 @@ _log = logging.getLogger("streamtree")
 
 def fastest_link_weights(n: int, links: np.ndarray, start: np.ndarray, start_gap: float) -> np.ndarray:
     """Improve on `start`: positive weights, under 1 at each node, whose spectral gap is `start_gap`."""
-    signs, link_of_end = np.tile([1.0, -1.0], len(links)), np.repeat(np.arange(len(links)), 2)
+    signs = np.tile([1.0, -1.0], len(links))
+    link_of_end = np.repeat(np.arange(len(links)), 2)
     incidence = sparse.csr_array((signs, (link_of_end, links.ravel())), shape=(len(links), n))
     bounds: list[_Bound] = [
         _MatrixBound(incidence, +1, np.full((n, n), 2 / n)),
@@ -47,18 +48,23 @@ class _MatrixBound:
     """`constant + sign * L(w) - gI` is positive semidefinite."""
 
     def __init__(self, incidence: sparse.csr_array, sign: int, constant: np.ndarray) -> None:
-        self.incidence, self.sign, self.constant = incidence, sign, constant
+        self.incidence = incidence
+        self.sign = sign
+        self.constant = constant
 
     def apply(self, point: np.ndarray) -> np.ndarray:
+        """The part of the slack that is linear in the point."""
         laplacian = self.incidence.T @ sparse.diags_array(point[:-1]) @ self.incidence
         return self.sign * laplacian.toarray() - point[-1] * np.eye(len(self.constant))
 
     def adjoint(self, price: np.ndarray) -> np.ndarray:
+        """The transpose of `apply`, from a price to a vector like the point."""
         return np.append(self.sign * (self.incidence * (self.incidence @ price)).sum(axis=1), -price.trace())
 
     def add_curvature(self, system: np.ndarray, price: np.ndarray, inverse: np.ndarray) -> None:
         """Fills only the upper triangle, which is all that Cholesky reads."""
-        left, right = self.incidence @ price, self.incidence @ inverse
+        left = self.incidence @ price
+        right = self.incidence @ inverse
         system[:-1, :-1] += (self.incidence @ left.T) * (self.incidence @ right.T)
         system[:-1, -1] -= self.sign * (left * right).sum(axis=1)
         system[-1, -1] += np.vdot(price, inverse)
@@ -104,12 +110,15 @@ class _SignBounds:
 
 
 _Bound = _MatrixBound | _SignBounds
-_Blocks = list[np.ndarray]  # one array for each bound
+_PerBound = list[np.ndarray]  # one array for each bound
 
 
 class _Solver:
+    """The interior-point iteration. `point` is the links' weights, then the gap g. It stays feasible."""
+
     def __init__(self, bounds: list[_Bound], point: np.ndarray) -> None:
-        self.bounds, self.point = bounds, point
+        self.bounds = bounds
+        self.point = point
         self.objective = np.append(np.zeros(len(point) - 1), 1.0)
         self.slacks = self._slacks_at(point)
         self.prices = [point[-1] * inverse for inverse in self._inverses()]
@@ -120,6 +129,7 @@ class _Solver:
         return (_dot(self.prices, self.slacks) + abs(residual).sum()) / abs(self.point[-1])
 
     def step(self) -> None:
+        """One predictor-corrector step, on one factorisation of the Newton system."""
         inverses = self._inverses()
         system = np.zeros((len(self.point),) * 2)
         for bound, price, inverse in zip(self.bounds, self.prices, inverses, strict=True):
@@ -144,8 +154,9 @@ class _Solver:
         self.slacks = self._slacks_at(self.point)
 
     def _direction(
-        self, factor: tuple, inverses: _Blocks, aims: _Blocks
-    ) -> tuple[np.ndarray, _Blocks, _Blocks]:
+        self, factor: tuple, inverses: _PerBound, aims: _PerBound
+    ) -> tuple[np.ndarray, _PerBound, _PerBound]:
+        """The Newton step: how the point, the slacks and the prices move."""
         move = linalg.cho_solve(factor, self.objective + self._adjoint(aims))
         slack_moves = [bound.apply(move) for bound in self.bounds]
         price_moves = [
@@ -154,25 +165,26 @@ class _Solver:
         ]
         return move, slack_moves, price_moves
 
-    def _length(self, values: _Blocks, moves: _Blocks) -> float:
+    def _length(self, values: _PerBound, moves: _PerBound) -> float:
+        """The longest step, up to 1, that stays well inside every bound."""
         fall = max(bound.fastest_fall(values[k], moves[k]) for k, bound in enumerate(self.bounds))
         return 1 / max(1.0, fall / _SHARE_OF_WAY_TO_BOUND)
 
-    def _advance(self, values: _Blocks, moves: _Blocks) -> _Blocks:
+    def _advance(self, values: _PerBound, moves: _PerBound) -> _PerBound:
         length = self._length(values, moves)
         return [value + length * move for value, move in zip(values, moves, strict=True)]
 
-    def _slacks_at(self, point: np.ndarray) -> _Blocks:
+    def _slacks_at(self, point: np.ndarray) -> _PerBound:
         return [bound.constant + bound.apply(point) for bound in self.bounds]
 
-    def _inverses(self) -> _Blocks:
+    def _inverses(self) -> _PerBound:
         return [bound.invert(slack) for bound, slack in zip(self.bounds, self.slacks, strict=True)]
 
-    def _adjoint(self, blocks: _Blocks) -> np.ndarray:
+    def _adjoint(self, blocks: _PerBound) -> np.ndarray:
         return np.sum(
             [bound.adjoint(block) for bound, block in zip(self.bounds, blocks, strict=True)], axis=0
         )
 
 
-def _dot(left: _Blocks, right: _Blocks) -> float:
+def _dot(left: _PerBound, right: _PerBound) -> float:
     return sum(float(np.vdot(a, b)) for a, b in zip(left, right, strict=True))

@@ -15,10 +15,12 @@ def shortest_spanning_links(points: np.ndarray) -> np.ndarray:
     nearest = np.zeros(n, dtype=np.int64)
     newest = 0
     for _ in range(n - 1):
-        outside[newest], gap[newest] = False, np.inf
+        outside[newest] = False
+        gap[newest] = np.inf
         squared = np.square(axes - axes[:, newest, None]).sum(axis=0)
         closer = outside & (squared < gap)
-        gap[closer], nearest[closer] = squared[closer], newest
+        gap[closer] = squared[closer]
+        nearest[closer] = newest
         newest = int(gap.argmin())
     return np.sort(np.column_stack([np.arange(1, n), nearest[1:]]), axis=1)
 
@@ -56,13 +58,15 @@ def chord_km(arc: float) -> float:
 
 
 def arc_km(chord: float) -> float:
+    """The inverse of `chord_km`."""
     return 2 * EARTH_RADIUS_KM * np.arcsin(min(chord / (2 * EARTH_RADIUS_KM), 1.0))
 
 
 def flat_map(globe_points: np.ndarray) -> np.ndarray:
     """Km east and north of the points' middle, in the azimuthal equidistant projection."""
     x, y, z = globe_points.mean(axis=0)
-    lon, lat = np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
+    lon = np.arctan2(y, x)
+    lat = np.arctan2(z, np.hypot(x, y))
     up = on_globe(np.degrees([[lon, lat]]))[0] / EARTH_RADIUS_KM
     east = np.array([-np.sin(lon), np.cos(lon), 0.0])
     seen_from_above = globe_points @ np.column_stack([east, np.cross(up, east)])

@@ -55,6 +55,7 @@ class Topology:
 
     @cached_property
     def adjacency(self) -> sparse.csr_array:
+        """The symmetric node-by-node matrix with 1 for each link."""
         starts = np.cumsum([0, *map(len, self.neighbours)], dtype=np.int32)
         ends = np.fromiter(chain.from_iterable(self.neighbours), dtype=np.int32)
         return sparse.csr_array((np.ones(len(ends)), ends, starts), shape=(len(self), len(self)))
@@ -70,6 +71,7 @@ class Topology:
         return find_centre(self.adjacency)
 
     def hops_from(self, node: int) -> np.ndarray:
+        """The fewest hops from `node` to each node."""
         return hops(self.adjacency, node)
 
     def indices_of(self, names: Sequence[Hashable]) -> np.ndarray:
@@ -152,6 +154,7 @@ def _names_for_shape(nodes: int | None, names: Sequence[Hashable] | None) -> tup
 
 
 def _from_graph(graph: nx.Graph) -> Topology:
+    """A user's graph in the canonical order, refused unless it is connected."""
     check_size(len(graph), graph.number_of_edges())
     if graph.is_directed() and not all(graph.has_edge(b, a) for a, b in graph.edges()):
         _log.warning("The topology has one-way links. Every link is used in both directions.")

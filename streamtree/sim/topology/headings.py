@@ -24,6 +24,7 @@ _MOST_TITLE_LINES = 3
 
 
 def plain_heading(cell: str) -> str:
+    """A heading in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]", "", cell.casefold())
 
 
@@ -35,6 +36,7 @@ def named_columns(header: Line, *roles: str) -> list[int]:
 
 
 def names_its_columns(line: Line) -> bool:
+    """Whether a line is surely a header, of links or of positions."""
     headers = ("source", "target"), ("longitude", "latitude"), ("x", "y", "node")
     return any(named_columns(line, *roles) for roles in headers)
 
@@ -49,6 +51,7 @@ def from_header(lines: list[Line]) -> list[Line]:
 
 
 def required_cells(path: Path, line: Line, columns: list[int], expected: str) -> list[str]:
+    """A line's cells in these columns. If one is empty, the error says what was `expected`."""
     if max(columns) >= len(line.cells) or not all(line.cells[i] for i in columns):
         raise InputError(
             f"Line {line.number} of {path} should hold {expected}, "

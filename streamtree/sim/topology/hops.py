@@ -11,6 +11,7 @@ _MOST_NODES_FOR_SPRINGS = 200
 
 
 def hops(adjacency: sparse.csr_array, sources: int | np.ndarray) -> np.ndarray:
+    """The fewest hops to each node: one row for each source, or a flat array for a single one."""
     return csgraph.dijkstra(adjacency, indices=sources, unweighted=True).astype(np.int32)
 
 
@@ -25,7 +26,8 @@ def find_centre(adjacency: sparse.csr_array) -> int:
     hears_all = np.diff(adjacency.indptr) == n - 1
     if hears_all.any():
         return int(hears_all.argmax())
-    lower, upper = np.zeros(n, dtype=int), np.full(n, n)
+    lower = np.zeros(n, dtype=int)
+    upper = np.full(n, n)
     total = np.full(n, np.inf)
     while True:
         central = np.flatnonzero(np.isinf(total) & (lower <= upper.min()))

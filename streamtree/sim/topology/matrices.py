@@ -33,7 +33,8 @@ def matrix_in_node_order(source: Any, names: Sequence[Hashable]) -> sparse.csr_a
     if values.shape != (n, n):
         raise InputError(f"The weights have shape {values.shape}, but {n} nodes need ({n}, {n}).")
     matrix = sparse.csr_array(values, dtype=float, copy=True)
-    rows, columns = _order(row_labels, names, "row"), _order(column_labels, names, "column")
+    rows = _order(row_labels, names, "row")
+    columns = _order(column_labels, names, "column")
     if rows or columns:
         matrix = matrix[rows or columns][:, columns or rows]
     matrix.sum_duplicates()
@@ -42,7 +43,9 @@ def matrix_in_node_order(source: Any, names: Sequence[Hashable]) -> sparse.csr_a
 
 
 def _from_frame(frame: Any, n: int) -> tuple[np.ndarray, _Labels, _Labels]:
-    values, columns = frame.to_numpy(), list(frame.columns)
+    """A frame's values, and the labels of its rows and of its columns."""
+    values = frame.to_numpy()
+    columns = list(frame.columns)
     if len(columns) == n + 1:
         return values[:, 1:], list(values[:, 0]), columns[1:]
     index = list(getattr(frame, "index", []))
@@ -51,6 +54,7 @@ def _from_frame(frame: Any, n: int) -> tuple[np.ndarray, _Labels, _Labels]:
 
 
 def _from_file(path: Path, names: Sequence[Hashable]) -> tuple[list[list[float]], _Labels, _Labels]:
+    """A file's values, and the labels of its rows and of its columns where it has them."""
     n = len(names)
     lines = read_lines(path, is_header=lambda line: None not in find_names(names, line.cells))
     header = lines.pop(0).cells[-n:] if len(lines) == n + 1 else None

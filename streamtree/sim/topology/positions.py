@@ -18,6 +18,7 @@ from streamtree.sim.topology.shapes import check_size
 
 
 def holds_positions(lines: list[Line]) -> bool:
+    """Whether the lines place nodes, rather than link them."""
     if edge_columns(lines):
         return False
     if named_columns(lines[0], "longitude", "latitude"):
@@ -32,15 +33,18 @@ def holds_positions(lines: list[Line]) -> bool:
 
 
 def read_positions(path: Path, lines: list[Line], radio_range: float | None) -> nx.Graph:
+    """The nodes, each with its `pos`, and their links. With latitudes, `radio_range` is in km."""
     header = lines[0]
     degrees = named_columns(header, "longitude", "latitude")
     axes = degrees or named_columns(header, "x", "y", "z") or named_columns(header, "x", "y")
     if axes:
         lines = lines[1:]
         others = [i for i in range(len(header.cells)) if i not in axes]
-        name_column = (named_columns(header, "node") or [i for i in others if header.cells[i]] or others)[:1]
+        headed = [i for i in others if header.cells[i]]
+        name_column = (named_columns(header, "node") or headed or others)[:1]
     elif len(header.cells) == 3 and as_number(header.cells[-1]) is not None:
-        name_column, axes = [0], [1, 2]
+        name_column = [0]
+        axes = [1, 2]
     else:
         raise InputError(
             f"With radio_range, {path} should have the columns node, x, y or node, lat, lon. "
@@ -69,9 +73,12 @@ def _coordinates(path: Path, line: Line, axes: list[int], in_degrees: bool) -> l
         if (number := as_number(cell)) is None or not abs(number) < 1e100:
             raise InputError(f"Line {line.number} of {path} has '{cell}' where a coordinate should be.")
         point.append(number)
-    if in_degrees and (abs(point[0]) > 360 or abs(point[1]) > 90):
+    if not in_degrees:
+        return point
+    longitude, latitude = point
+    if abs(longitude) > 360 or abs(latitude) > 90:
         raise InputError(
-            f"Line {line.number} of {path} has longitude {point[0]:g} and latitude {point[1]:g}, "
+            f"Line {line.number} of {path} has longitude {longitude:g} and latitude {latitude:g}, "
             "which is no place in degrees. Are the columns swapped?"
         )
     return point
@@ -80,10 +87,12 @@ def _coordinates(path: Path, line: Line, axes: list[int], in_degrees: bool) -> l
 def _link_in_range(
     path: Path, names: list[str], points: np.ndarray, radio_range: float | None, in_degrees: bool
 ) -> nx.Graph:
+    """Link each pair within range. Any refusal advises the shortest range that connects all nodes."""
     if in_degrees:
         points = geometry.on_globe(points)
     longest = geometry.link_lengths(points, geometry.shortest_spanning_links(points)).max(initial=0)
-    enough = f"{geometry.arc_km(longest) * 1.0001:.5g} km" if in_degrees else f"{longest * 1.0001:.5g}"
+    spare = 1.0001  # so that rounding to five digits cannot leave the advice short
+    enough = f"{geometry.arc_km(longest) * spare:.5g} km" if in_degrees else f"{longest * spare:.5g}"
     advice = f"A radio_range of {enough} connects all nodes."
     if radio_range is None:
         raise InputError(f"{path} holds positions, so it needs a radio_range. {advice}")

@@ -15,14 +15,18 @@ MAX_NODES = 10_000
 MAX_LINKS = 1_000_000
 DEFAULT_DEGREE = 6
 _REWIRED_SHARE = 0.1
+_SEED_TAG = 0x70B0  # keeps these draws apart from those of a stream that has the same seed
 
 
 class Shape(NamedTuple):
+    """Links as rows of two node indices, and a row (x, y) for each node if there is a geometry."""
+
     links: np.ndarray
     positions: np.ndarray | None = None
 
 
 def check_size(nodes: int, links: int = 0) -> None:
+    """Refuse a network that is empty or past the limits, before it is built."""
     if nodes < 1:
         raise InputError(f"A network needs at least one node, and this one has {nodes}.")
     if nodes > MAX_NODES:
@@ -39,14 +43,14 @@ def shape_name(spelling: str) -> str | None:
 
 
 def build_shape(name: str, n: int, degree: float | None, seed: int) -> Shape:
+    """The connected topology of this name on `n` nodes. Only the random ones use `degree` and `seed`."""
     check_size(n)
     if name in FIXED_SHAPES:
         return FIXED_SHAPES[name](n)
     degree = DEFAULT_DEGREE if degree is None else degree
     if not 2 <= degree < math.inf:
         raise InputError(f"degree must be at least 2 for the network to be connected, not {degree}.")
-    # The second word keeps these draws apart from those of a stream that has the same seed.
-    return RANDOM_SHAPES[name](n, degree, np.random.default_rng([seed % 2**64, 0x70B0]))
+    return RANDOM_SHAPES[name](n, degree, np.random.default_rng([seed % 2**64, _SEED_TAG]))
 
 
 def _geometric(n: int, degree: float, rng: np.random.Generator) -> Shape:

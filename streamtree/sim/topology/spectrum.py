@@ -37,10 +37,12 @@ def _lanczos_extremes(weights: sparse.csr_array) -> tuple[float, float]:
     vector = np.random.default_rng(0).standard_normal(n)
     vector -= vector.mean()
     vector /= np.linalg.norm(vector)
-    previous, length = np.zeros(n), 0.0
+    previous = np.zeros(n)
+    length = 0.0
     diagonal: list[float] = []
     beside: list[float] = []
-    ends, next_check = (np.inf, np.inf), 32
+    ends = (np.inf, np.inf)
+    next_check = 32
     while True:
         following = weights @ vector - length * previous
         diagonal.append(vector @ following)
@@ -49,12 +51,14 @@ def _lanczos_extremes(weights: sparse.csr_array) -> tuple[float, float]:
         length = float(np.linalg.norm(following))
         exhausted = length < _TOLERANCE or len(diagonal) > 20 * n
         if exhausted or len(diagonal) == next_check:
-            before, ends = ends, _tridiagonal_extremes(diagonal, beside)
+            before = ends
+            ends = _tridiagonal_extremes(diagonal, beside)
             if exhausted or np.allclose(before, ends, rtol=0, atol=_TOLERANCE):
                 return ends
             next_check *= 2
         beside.append(length)
-        previous, vector = vector, following / length
+        previous = vector
+        vector = following / length
 
 
 def _tridiagonal_extremes(diagonal: list[float], beside: list[float]) -> tuple[float, float]:

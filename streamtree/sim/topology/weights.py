@@ -61,6 +61,7 @@ def _degrees(topology: Topology) -> np.ndarray:
 
 
 def _metropolis(topology: Topology) -> np.ndarray:
+    """Each link weighs 1 / (1 + the larger degree of its ends), which neighbours can work out alone."""
     return 1 / (1 + _degrees(topology)[topology.links].max(axis=1))
 
 
@@ -76,7 +77,8 @@ def _best_constant(topology: Topology) -> np.ndarray:
 
 
 def _fastest(topology: Topology) -> np.ndarray:
-    n, links = len(topology), topology.links
+    n = len(topology)
+    links = topology.links
     start = _metropolis(topology)
     if len(links) == n * (n - 1) // 2:
         return start  # On a complete graph these give the mean in one round.
@@ -97,12 +99,15 @@ _RULES = {
 
 
 def _check_entries(matrix: sparse.csr_array, topology: Topology) -> None:
-    entries, names = matrix.tocoo(), topology.names
+    """Refuse a matrix unless it is non-negative, symmetric, stochastic and zero off the links."""
+    entries = matrix.tocoo()
+    names = topology.names
 
     def refuse_any(faulty: np.ndarray, complaint: str) -> None:
         if faulty.any():
             k = faulty.argmax()
-            i, j = entries.row[k], entries.col[k]
+            i = entries.row[k]
+            j = entries.col[k]
             raise InputError(
                 f"The weight in row {names[i]}, column {names[j]} is {entries.data[k]:g}, {complaint}"
             )
@@ -129,6 +134,7 @@ def _check_entries(matrix: sparse.csr_array, topology: Topology) -> None:
 
 
 def _check_mixing(matrix: sparse.csr_array, topology: Topology) -> None:
+    """Refuse a matrix whose powers do not tend to the mean: it is split, or periodic."""
     used = sparse.csr_array(matrix.multiply(topology.adjacency) > 0)
     if parts := describe_parts(used, topology.names):
         raise InputError(f"The weights never mix, as the graph of their non-zero links is split: {parts}.")

@@ -42,6 +42,7 @@ def read_arff(file: TextIO, origin: str) -> Iterator[Block]:
 
 
 def _cells(line: str, omitted: list[str]) -> list[str]:
+    """The cells of a dense row, or of a sparse one such as `{1 5, 3 wet}`, filled up from `omitted`."""
     if not line.startswith("{"):
         if "'" in line or '"' in line:
             return [_unquote(cell) for cell in _CELL.findall(line)]

@@ -84,6 +84,7 @@ def _regular_table(dialect: Dialect, text: str, names: list[str]) -> pa.Table | 
 
 
 def _has_filler(table: pa.Table) -> bool:
+    """Whether some row is empty, or a Markdown fence."""
     suspects = pc.indices_nonzero(pc.match_substring_regex(table.column(0), r"^\s*$|^```"))
     for column in table.columns[1:]:
         if not len(suspects):

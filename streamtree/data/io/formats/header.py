@@ -23,6 +23,8 @@ _UNIT = re.compile(r"[^\d#][^#]{0,11}")
 
 
 class Heading(NamedTuple):
+    """The names of a table's columns, all different, and where its data begins."""
+
     names: list[str]
     last_line: int  # the data is what follows this line
 
@@ -58,6 +60,8 @@ def find_heading(sample: Sequence[Line], header: bool | None, wanted: Sequence[s
 
 
 class _Sample:
+    """A file's first rows, judged by which cells are values (numbers or dates) and which are words."""
+
     def __init__(self, rows: list[list[str]]) -> None:
         self.rows = rows
         self.body = rows[len(rows) // 2 :][-_BODY_ROWS:]  # far enough down to be data
@@ -69,6 +73,7 @@ class _Sample:
         self.numeric = [at for at in range(self.width) if self._mostly_values(at)]  # columns, dates too
 
     def row_naming(self, wanted: Sequence[str]) -> int | None:
+        """The first row that holds all the wanted names, if any."""
         keys = {name_key(name) for name in wanted if not re.fullmatch(r"-?\d+", name)}
         for at, row in enumerate(self.top if keys else ()):
             if self._is_full(row) and len(row) >= self.width - 1 and keys <= set(map(name_key, row)):
@@ -85,6 +90,7 @@ class _Sample:
         return max(above, key=lambda at: len(set(self.rows[at]) - {""}), default=wide[0])
 
     def is_header(self, at: int) -> bool:
+        """Whether this row names the columns: it has words above numbers, or cells that never come again."""
         row = self.rows[at]
         below = self.rows[at + 1 :]
         if not below:
@@ -102,6 +108,7 @@ class _Sample:
         )
 
     def is_units(self, at: int) -> bool:
+        """Whether this row, just below the header, gives units such as °C."""
         if at + 1 >= len(self.top) or self._words(at + 1):
             return False
         row = self.rows[at]
@@ -128,6 +135,7 @@ def _filled(row: list[str]) -> int:
 
 
 def _width(row: list[str]) -> int:
+    """How many cells a row has, up to its last that is not empty."""
     return max((at + 1 for at, cell in enumerate(row) if cell), default=0)
 
 

@@ -39,6 +39,7 @@ def load_svmlight(file: BinaryIO, origin: str) -> "tuple[csr_array, np.ndarray]"
 
 
 def read_svmlight(file: BinaryIO, origin: str) -> Iterator[Block]:
+    """The rows as dense blocks, whose columns are "0", "1"... and "label"."""
     X, y = load_svmlight(file, origin)
     if X.shape[1] > MAX_DENSE_FEATURES:
         raise InputError(

@@ -15,6 +15,7 @@ from streamtree.data.options import ReadOptions
 def read_workbook(
     file: BinaryIO, origin: str, options: ReadOptions, wanted: Sequence[str]
 ) -> Iterator[Block]:
+    """The named sheet, or the only one that has cells, as one block."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     def cell_text(value: Any) -> str:

@@ -44,6 +44,7 @@ def look_like_values(cells: pa.Array) -> np.ndarray:
 
 
 def is_blank(cell: str) -> bool:
+    """Whether a cell would be missing in a column of numbers."""
     return cell in MISSING or cell.lower() in _NO_NUMBER
 
 
@@ -121,6 +122,10 @@ class ColumnParser:
         return self._without_sentinels(numbers)
 
     def _decide(self, values: pa.Array, counts: np.ndarray, refuse: Refusal) -> None:
+        """Settle the kind by what most cells hold, or refuse a column of text that has turned into numbers.
+
+        `values` are the different cells of a block, and `counts` says how often each comes.
+        """
         filled = without(values, _NO_NUMBER, any_case=True).is_valid().to_numpy(zero_copy_only=False)
         if not filled.any():
             # Words such as "none" alone may open a column of either kind.
@@ -148,6 +153,7 @@ class ColumnParser:
             self.kind = "number"
 
     def _numbers(self, values: pa.Array, refuse: Refusal) -> pa.Array:
+        """`values` as float64. The first block that shows a decimal mark fixes it for the file."""
         if self._mark is None and any((evidence := decimal_evidence(values)).values()):
             self._mark = max(evidence, key=evidence.__getitem__)
         mark = self._mark or self._usual_mark

@@ -58,7 +58,8 @@ class DateParser:
             found = pc.extract_regex(cells.take(waiting), spelling)
             matched = found.is_valid().to_numpy(zero_copy_only=False)
             if matched.any():
-                rows, waiting = waiting[matched], waiting[~matched]
+                rows = waiting[matched]
+                waiting = waiting[~matched]
                 fields = _fields(found.drop_null())
                 if "a" in fields:
                     fields |= self._ordered(fields, int(rows[0]), refuse)
@@ -70,7 +71,10 @@ class DateParser:
         return result
 
     def _ordered(self, fields: dict[str, np.ndarray], row: int, refuse: Refusal) -> dict[str, np.ndarray]:
-        a, b, c = fields["a"], fields["b"], fields["c"]
+        """The fields a, b and c as day, month and year. An order that the values do not show is refused."""
+        a = fields["a"]
+        b = fields["b"]
+        c = fields["c"]
         if not self._told and (c < 100).any():
             raise refuse(row, "has a year of two digits; pass --date-order dmy, mdy or ymd")
         if self._order is None:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    """Which cells hold a match of the regular expression."""
     return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 
@@ -26,11 +27,13 @@ def respelled(cells: Any, spellings: Mapping[str, str]) -> Any:
 
 
 def tidied(values: pa.Array) -> pa.Array:
+    """Trimmed and in composed Unicode, so that cells that look the same are equal."""
     trimmed = pc.utf8_trim_whitespace(pc.utf8_rtrim(values, "\0"))
     return mend_unicode(trimmed, lambda value: unicodedata.normalize("NFC", value))
 
 
 def mend_unicode(values: pa.Array, mend: Callable[[str], str]) -> pa.Array:
+    """`mend` applied to each cell. It must leave ASCII alone, as an array of only that is passed over."""
     if not pc.string_is_ascii(values).false_count:
         return values
     return pa.array([value and mend(value) for value in values.to_pylist()], values.type)
