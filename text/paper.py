@@ -19,7 +19,7 @@ import corpora
 import numpy as np
 
 from streamtree.cli.output import print_table
-from streamtree.cli.scoring import Scores
+from streamtree.cli.scoring import ClassifierScores
 from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.engine.training import Training
 from streamtree.forest.engine.trees import Trees
@@ -98,7 +98,7 @@ def measure(split, repeats):
                 test_rows[type(features)] = features.rows(test)
             forest = WordForest(features, trees, np.bincount(y) / len(y))
             predicted = classes[probabilities_or_prior(forest, test_rows[type(features)]).argmax(axis=1)]
-            found = Scores.of(split.test_labels, predicted, classes).as_dict()
+            found = ClassifierScores.of(split.test_labels, predicted, classes).as_dict()
             found |= {"CPU seconds": token_s + seconds, "trees kept": len(trees)}
             for figure in FORMATS:
                 figures[model][figure].append(found[figure])
