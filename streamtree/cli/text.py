@@ -118,8 +118,11 @@ def _hold_out(data: "Dataset", seed: int) -> tuple["Dataset", "Dataset"]:
     """Set aside a quarter of each class, at random. Every class keeps a text to learn from."""
     import numpy as np
 
-    codes = np.unique(data.y, return_inverse=True)[1]
-    order = np.lexsort((np.random.default_rng(seed).random(len(codes)), codes))
+    from streamtree.data.folds import order_by_class
+
+    _, codes = np.unique(data.y, return_inverse=True)
+    draws = np.random.default_rng(seed).random(len(codes))
+    order = order_by_class(codes, shuffled=np.argsort(draws, kind="stable"))
     place_in_class = np.arange(len(order)) - np.searchsorted(codes[order], codes[order])
     held = np.isin(np.arange(len(order)), order[place_in_class % 4 == 1])
     if not held.any():
