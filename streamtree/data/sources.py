@@ -16,7 +16,7 @@ from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.data.io import memory
 from streamtree.data.io.blocks import BLOCK_ROWS, Block
 from streamtree.data.io.files import find_files, is_paths
-from streamtree.data.io.reader import Roles, TableReader
+from streamtree.data.io.reader import Roles, SourceReader
 from streamtree.data.io.values.times import time_seconds
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows, Schema
@@ -95,14 +95,14 @@ def _several(drop: Sequence[Hashable] | None) -> Sequence[Hashable]:
 
 def _open(
     source: Any, roles: Roles, rows: int | None, seed: int, drift: Drift | str | None, options: ReadOptions
-) -> TableReader:
+) -> SourceReader:
     """A reader of any source. With a time column it reads past `rows`, as the earliest may come last."""
     if rows is not None and rows < 1:
         raise InputError(f"the number of rows must be at least 1, not {rows}")
     source = resolve(source, rows, seed, drift)
     limit = rows if roles.time is None else None
     if is_paths(source):
-        return TableReader.of_files(find_files(source), options, roles, limit)
+        return SourceReader.of_files(find_files(source), options, roles, limit)
     origin = "the arrays" if memory.is_pair(source) else type(source).__name__
     if memory.is_table(source):
         origin = "the table"
@@ -111,7 +111,7 @@ def _open(
     else:
         roles = replace(roles, label=memory.LABEL)
     limit = rows if memory.is_endless(source) else limit
-    return TableReader(
+    return SourceReader(
         memory.memory_blocks(source, origin, limit), origin, options, roles, limit, trust_labels=True
     )
 
@@ -119,7 +119,7 @@ def _open(
 class _RowEncoder:
     """Encodes a reader's blocks as `Rows`, in one pass: call either `batches` or `whole`, once."""
 
-    def __init__(self, reader: TableReader) -> None:
+    def __init__(self, reader: SourceReader) -> None:
         self._reader = reader
         self._features = FeatureEncoder()
         self._labels = LabelEncoder()

@@ -50,7 +50,7 @@ class Roles:
 
 
 @dataclass
-class TableReader:
+class SourceReader:
     """Yields blocks of features, each with a block of its `label`, `node` and `time` columns.
 
     Rows that lack one of those three are left out. Times stay as they were written, since the order of day
@@ -71,7 +71,7 @@ class TableReader:
     @classmethod
     def of_files(
         cls, paths: list[Path], options: ReadOptions, roles: Roles, limit: int | None = None
-    ) -> "TableReader":
+    ) -> "SourceReader":
         """A reader of the files one after another, with the labels of any label file joined on."""
 
         def blocks(wanted: list[str]) -> Iterator[Block]:

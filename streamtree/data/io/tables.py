@@ -17,7 +17,7 @@ from streamtree.data.encoding import FeatureEncoder
 from streamtree.data.io.files import Paths, file_format, find_files
 from streamtree.data.io.formats.svmlight import load_svmlight
 from streamtree.data.io.opening import describe, open_bytes
-from streamtree.data.io.reader import Roles, TableReader
+from streamtree.data.io.reader import Roles, SourceReader
 from streamtree.data.io.values.cells import MISSING, Kind
 from streamtree.data.io.values.text import respelled
 from streamtree.data.options import ReadOptions
@@ -57,7 +57,7 @@ def read_table(
     """
     chosen: dict[Hashable, Kind | None] = dict.fromkeys([*(columns or ()), *text])
     roles = Roles(labelled=False, features=chosen or None, text=text)
-    table, _ = _gather(TableReader.of_files(find_files(paths), options or ReadOptions(), roles))
+    table, _ = _gather(SourceReader.of_files(find_files(paths), options or ReadOptions(), roles))
     return pa.table([_narrow(column) for column in table.columns], names=table.column_names)
 
 
@@ -92,7 +92,7 @@ def load_dataset(
         if like is not None:
             drop = ()  # the features are known, and the dropped columns need not be there
         roles = Roles(label=label, drop=drop, features=features, text=[text] if text else ())
-        reader = TableReader.of_files(files, options, roles)
+        reader = SourceReader.of_files(files, options, roles)
         X, labels = _gather(reader)
         name = reader.keys["label"]
     coded = factorize(labels)
@@ -125,11 +125,11 @@ def load_features(
         X, _ = _load_sparse(files, len(names))
         return X
     kinds = {name: _kind_of(known) for name, known in zip(names, categories, strict=True)}
-    table, _ = _gather(TableReader.of_files(files, options, Roles(labelled=False, features=kinds)))
+    table, _ = _gather(SourceReader.of_files(files, options, Roles(labelled=False, features=kinds)))
     return pa.table(list(map(_truths_as_known, table.columns, categories)), names=table.column_names)
 
 
-def _gather(reader: TableReader) -> tuple[pa.Table, pa.ChunkedArray]:
+def _gather(reader: SourceReader) -> tuple[pa.Table, pa.ChunkedArray]:
     """All the features as one table, and all the labels."""
     tables = []
     labels = []

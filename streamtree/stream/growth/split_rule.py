@@ -9,8 +9,8 @@ calls them tied. Solved for n, that is the *Hoeffding sample size*. The rule is 
 a network can tell how many more rows to wait for.
 
 `delta` is a setting and not a probability. A gain is no mean of independent values, and a leaf is tested
-again and again: at 1e-7 the root took the worse feature in 28 of 4,000 streams. Nor is this river's test
-at the same `delta`, since Gini gains are scaled up here (`_scaled_gap`), which splits sooner.
+again and again, so the worse feature wins far more often than that (docs/benchmarks/streams.md). Nor is
+this river's test at the same `delta`, since Gini gains are scaled up here (`_scaled_gap`): it splits sooner.
 """
 
 import math

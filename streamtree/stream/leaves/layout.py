@@ -42,7 +42,7 @@ class Statistics(NamedTuple):
     used: np.ndarray  # each feature's number of bins in use
 
 
-class Summary(NamedTuple):
+class PredictorSums(NamedTuple):
     """The start of a predictor: all that it has learned or inherited. The names are keys in model files."""
 
     class_weights: np.ndarray
@@ -182,9 +182,9 @@ def statistics_of(layout: LeafLayout, vector: np.ndarray) -> Statistics:
 
 
 @hot_kernel
-def summary_of(layout: LeafLayout, vector: np.ndarray) -> Summary:
+def summary_of(layout: LeafLayout, vector: np.ndarray) -> PredictorSums:
     at = starts_of(layout)
-    return Summary(
+    return PredictorSums(
         vector[: at.hits],
         vector[at.hits : at.seen],
         vector[at.seen : at.means],
@@ -225,7 +225,7 @@ def statistics_size(layout: LeafLayout) -> int:
 
 
 def summary_size(layout: LeafLayout) -> int:
-    """The length of the `Summary` at the start of a predictor."""
+    """The length of the `PredictorSums` at the start of a predictor."""
     n_moments = 3 * count_features(layout)
     n_categories = int(layout.first_category[-1])
     return N_TRUSTS + (1 + n_moments + n_categories) * layout.n_classes

@@ -1,6 +1,6 @@
 """A leaf's naive Bayes model: a Gaussian for each class and numeric feature, and smoothed category counts.
 
-Each row updates the predictor's `Summary`. Predictions read its `BayesTerms`, which are rebuilt from the
+Each row updates the predictor's `PredictorSums`. Predictions read its `BayesTerms`, which are rebuilt from the
 summary only now and then, as that takes logarithms. A missing value is left out of both.
 """
 
@@ -93,7 +93,7 @@ def _update_moments(at: Starts, predictor: np.ndarray, gaussian: int, value: flo
 
 @lean_kernel
 def build_terms(layout: LeafLayout, predictor: np.ndarray) -> None:
-    """Work out a predictor's `BayesTerms` from its `Summary`."""
+    """Work out a predictor's `BayesTerms` from its `PredictorSums`."""
     class_weights = summary_of(layout, predictor).class_weights
     terms = terms_of(layout, predictor)
     terms.weight_until_stale[0] = _STALE_SHARE * total_of(class_weights)

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from streamtree.protocol.models.tree.changes import PackedPredictor
-from streamtree.stream.leaves.layout import LeafLayout, Summary, predictor_size, summary_of
+from streamtree.stream.leaves.layout import LeafLayout, PredictorSums, predictor_size, summary_of
 from streamtree.stream.leaves.summaries import combined
 
 # A spread's byte counts eighths of an octave from this many octaves below its feature's step. 0 is unseen.
@@ -65,7 +65,7 @@ class PredictorCodec:
                 self._decode_gaussians(message.gaussians, summary, present)
         return combined(self._layout, (predictor, 1.0))
 
-    def _encode_gaussians(self, summary: Summary, present: np.ndarray) -> bytes:
+    def _encode_gaussians(self, summary: PredictorSums, present: np.ndarray) -> bytes:
         """Each feature's origin (a float) and step (a power of two), then the means, then the spreads."""
         places = self._places(present)
         seen = summary.seen[places] > 0
@@ -82,7 +82,7 @@ class PredictorCodec:
         parts = origins, exponents.astype(np.int8), np.array([mean_codes, spread_codes], np.uint8)
         return b"".join(part.tobytes() for part in parts)
 
-    def _decode_gaussians(self, packed: bytes, summary: Summary, present: np.ndarray) -> None:
+    def _decode_gaussians(self, packed: bytes, summary: PredictorSums, present: np.ndarray) -> None:
         places = self._places(present)
         _, n_numeric = places.shape
         origins = np.frombuffer(packed, "<f4", n_numeric)
