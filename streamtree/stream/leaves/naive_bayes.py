@@ -1,7 +1,7 @@
 """A leaf's naive Bayes model: a Gaussian for each class and numeric feature, and smoothed category counts.
 
-Each row updates the predictor's `PredictorSums`. Predictions read its `BayesTerms`, which are rebuilt from the
-summary only now and then, as that takes logarithms. A missing value is left out of both.
+Each row updates the predictor's `PredictorSums`. Predictions read its `BayesTerms`, which are rebuilt from
+those only now and then, as that takes logarithms. A missing value is left out of both.
 """
 
 import math
