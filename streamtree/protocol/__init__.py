@@ -17,7 +17,7 @@ The simulator is one host. This is another, for three nodes in a line and a radi
 
 from streamtree.data.rows import Schema
 from streamtree.protocol.deployment import Deployment
-from streamtree.protocol.node import Node, Send, Setup, Wake
+from streamtree.protocol.node import LinkReport, Node, Send, Setup, Wake
 from streamtree.protocol.registry import find_protocol
 
-__all__ = ["Deployment", "Node", "Schema", "Send", "Setup", "Wake", "find_protocol"]
+__all__ = ["Deployment", "LinkReport", "Node", "Schema", "Send", "Setup", "Wake", "find_protocol"]

@@ -27,6 +27,16 @@ class Wake(NamedTuple):
     tag: Hashable
 
 
+class LinkReport(NamedTuple):
+    """What the radio can tell of one message to one named neighbour, once it is done with it."""
+
+    neighbour: int
+    payload: bytes
+    transmissions: int  # of frames that this neighbour was to acknowledge, repeats included
+    acknowledged: int  # frames
+    delivered: bool  # whether all were
+
+
 @dataclass(frozen=True)
 class Setup:
     """All that a node is told before it starts. Nodes are named by their index, from 0."""
@@ -55,9 +65,9 @@ class Setup:
 class Node:
     """One sensor, as a state machine. As it stands it learns alone; a protocol overrides some events.
 
-    A host calls the *events* `observe`, `receive`, `wake`, `undelivered` and `resume`, and after each
-    carries out `take_requests()`. A node has no clock, socket or randomness of its own, so the same
-    events always bring the same requests.
+    A host calls the *events* `observe`, `receive`, `wake`, `undelivered`, `link_report` and `resume`, and
+    after each carries out `take_requests()`. A node has no clock, socket or randomness of its own, so the
+    same events always bring the same requests.
 
     Rows are float64 matrices in which NaN is missing and a category is its code. Labels are codes too.
 
@@ -94,6 +104,9 @@ class Node:
 
     def undelivered(self, neighbour: int) -> None:
         """A neighbour did not acknowledge a message, though it may have heard it."""
+
+    def link_report(self, report: LinkReport) -> None:
+        """How a `send` went, just before any `undelivered`. Links that never lose a frame need not report."""
 
     def resume(self) -> None:
         """The node was switched on late, or again. Its waits and unsent messages are gone."""

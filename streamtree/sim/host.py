@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.protocol import Node, Send, Wake
+from streamtree.protocol import LinkReport, Node, Send, Wake
 from streamtree.sim.radio.link_layer import LinkLayer
 
 
@@ -49,6 +49,10 @@ class Host:
 
     def undelivered(self, neighbour: int) -> None:
         self.node.undelivered(neighbour)
+        self._carry_out_requests()
+
+    def link_report(self, report: LinkReport) -> None:
+        self.node.link_report(report)
         self._carry_out_requests()
 
     def _carry_out_requests(self) -> None:

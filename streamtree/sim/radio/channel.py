@@ -12,8 +12,8 @@ from streamtree.sim.topology.graph import Topology
 
 UNREACHABLE = -1
 # Columns of a transmission's outcome, which has a row for each recipient.
-OUTCOME_COLUMNS = 6
-HEARD_BYTES, ACKS_SENT, FRAMES_HEARD, FRAMES_CONFIRMED, _GOT, _AWAITED = range(OUTCOME_COLUMNS)
+OUTCOME_COLUMNS = 7
+HEARD_BYTES, ACKS_SENT, FRAMES_HEARD, FRAMES_CONFIRMED, TRANSMISSIONS, _GOT, _AWAITED = range(OUTCOME_COLUMNS)
 
 
 class Links(NamedTuple):
@@ -86,6 +86,7 @@ def transmit(links: Links, frames: Frames, routes: np.ndarray, outcome: np.ndarr
             sent_bytes += size
             acks_awaited += awaited * frames.acknowledged
             for at in range(len(routes)):
+                outcome[at, TRANSMISSIONS] += outcome[at, _AWAITED]
                 if outcome[at, _AWAITED] and _passes(links, routes[at]):
                     outcome[at, HEARD_BYTES] += size
                     outcome[at, FRAMES_HEARD] += 1 - outcome[at, _GOT]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree.protocol import Send
+from streamtree.protocol import LinkReport, Send
 from streamtree.sim.clock import Clock
 from streamtree.sim.radio import channel
 from streamtree.sim.radio.link_layer import LinkLayer, RadioState
@@ -26,7 +26,7 @@ class _Fate(NamedTuple):
 
     airtime_s: float
     heard_by: Sequence[int]  # those who get all of it
-    unconfirmed: Sequence[int]  # those whose acknowledgements the sender lacks
+    reports: Sequence[LinkReport]  # for the sender
 
 
 class IdealLinkLayer(LinkLayer):
@@ -90,11 +90,11 @@ class IdealLinkLayer(LinkLayer):
         radio = self._radio
         boot = self._boots[sender]
         recipients = self._neighbours[sender] if message.to is None else message.to
-        airtime_s, heard_by, unconfirmed = self._settle(sender, message, recipients)
+        airtime_s, heard_by, reports = self._settle(sender, message, recipients)
         self.traffic.messages += 1
         self.traffic.messages_lost += message.to is not None and len(heard_by) < len(recipients)
         delay_s = self._delay_s(sender, airtime_s)
-        self.clock.call_after(delay_s, self._arrive, sender, boot, message.payload, heard_by, unconfirmed)
+        self.clock.call_after(delay_s, self._arrive, sender, boot, message.payload, heard_by, reports)
 
         if radio.duplicate and self._random.random() < radio.duplicate:
             again = self._settle(sender, message, recipients)
@@ -132,7 +132,7 @@ class IdealLinkLayer(LinkLayer):
         acknowledged = message.to is not None
         if self._lossless and not self.cuts and all(map(self.is_on.__getitem__, recipients)):
             return self._settle_without_loss(sender, recipients, size, n_frames, acknowledged)
-        return self._settle_with_loss(sender, recipients, size, n_frames, acknowledged)
+        return self._settle_with_loss(sender, message, recipients, size, n_frames)
 
     def _settle_without_loss(
         self, sender: int, recipients: tuple[int, ...], size: int, n_frames: int, acknowledged: bool
@@ -148,9 +148,10 @@ class IdealLinkLayer(LinkLayer):
         return _Fate((size + ack_bytes * len(recipients)) * self._byte_s, recipients, ())
 
     def _settle_with_loss(
-        self, sender: int, recipients: tuple[int, ...], size: int, n_frames: int, acknowledged: bool
+        self, sender: int, message: Send, recipients: tuple[int, ...], size: int, n_frames: int
     ) -> _Fate:
         radio = self._radio
+        acknowledged = message.to is not None
         frames = channel.Frames(
             n_frames,
             full_bytes=radio.frame_bytes,
@@ -167,29 +168,35 @@ class IdealLinkLayer(LinkLayer):
         traffic.sent_bytes[sender] += sent_bytes
         traffic.received_bytes[sender] += acks_heard * radio.ack_bytes
         heard_by = []
-        unconfirmed = []
+        reports = []
         for recipient, theirs in zip(recipients, outcome.tolist(), strict=True):
             traffic.received_bytes[recipient] += theirs[channel.HEARD_BYTES]
             traffic.sent_bytes[recipient] += theirs[channel.ACKS_SENT] * radio.ack_bytes
             if theirs[channel.FRAMES_HEARD] == n_frames:
                 heard_by.append(recipient)
-            if acknowledged and theirs[channel.FRAMES_CONFIRMED] < n_frames:
-                unconfirmed.append(recipient)
-        return _Fate((sent_bytes + acks_awaited * radio.ack_bytes) * self._byte_s, heard_by, unconfirmed)
+            if acknowledged:
+                tries = theirs[channel.TRANSMISSIONS]
+                confirmed = theirs[channel.FRAMES_CONFIRMED]
+                reports.append(
+                    LinkReport(recipient, message.payload, tries, confirmed, confirmed == n_frames)
+                )
+        return _Fate((sent_bytes + acks_awaited * radio.ack_bytes) * self._byte_s, heard_by, reports)
 
     def _route(self, sender: int, recipient: int) -> int:
         link = self._link_to[sender][recipient]
         return link if self.is_on[recipient] and link not in self.cuts else channel.UNREACHABLE
 
     def _arrive(
-        self, sender: int, boot: int, payload: bytes, heard_by: Sequence[int], unconfirmed: Sequence[int]
+        self, sender: int, boot: int, payload: bytes, heard_by: Sequence[int], reports: Sequence[LinkReport]
     ) -> None:
         if boot != self._boots[sender]:
             return
         for recipient in heard_by:
             if self.is_on[recipient]:
                 self.users[recipient].receive(sender, payload)
-        for recipient in unconfirmed:
-            # What the sender did about the last of these may have emptied its battery.
+        for report in reports:
+            # What the sender does about each of these may empty its battery.
             if boot == self._boots[sender]:
-                self.users[sender].undelivered(recipient)
+                self.users[sender].link_report(report)
+            if boot == self._boots[sender] and not report.delivered:
+                self.users[sender].undelivered(report.neighbour)

@@ -13,7 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
-from streamtree.protocol import Send
+from streamtree.protocol import LinkReport, Send
 from streamtree.sim.clock import Clock
 
 
@@ -29,6 +29,9 @@ class LinkUser(Protocol):
 
     def receive(self, sender: int, payload: bytes) -> None:
         """A whole message has come."""
+
+    def link_report(self, report: LinkReport) -> None:
+        """The link layer is done with one named recipient of a message from this host, for good or ill."""
 
     def undelivered(self, neighbour: int) -> None:
         """The link layer has given up on one recipient of a message from this host."""
