@@ -16,7 +16,8 @@ Sources = Annotated[
     list[str],
     Argument(
         metavar="SOURCE",
-        help="Files, - for standard input, or sea, hyperplane, led, bananas, phishing, segments or shuttle.",
+        help="Files, - for standard input, or a built-in stream: sea, hyperplane, led, agrawal, rbf, "
+        "bananas, phishing, segments or shuttle.",
     ),
 ]
 Label = Annotated[
@@ -29,7 +30,7 @@ Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to le
 RowLimit = Annotated[int | None, Option("--rows", min=1, help="Use only this many rows, the earliest.")]
 Seed = Annotated[int, Option(min=0, help="One seed gives one result.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
-DriftName = Annotated[DriftKind | None, Option(help="Make sea, hyperplane or led change its concept.")]
+DriftName = Annotated[DriftKind | None, Option(help="Make a synthetic stream change its concept.")]
 DriftAt = Annotated[list[int] | None, Option(metavar="ROW", help="The middle of a change. Repeatable.")]
 DriftWidth = Annotated[int | None, Option(metavar="ROWS", help="How long a change takes.")]
 

@@ -12,7 +12,7 @@ from streamtree.data.options import ReadOptions
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
-_SOURCE = "Files, a scenario (.toml), or a built-in stream: sea, hyperplane, led, shuttle..."
+_SOURCE = "Files, a scenario (.toml), or a built-in stream: sea, hyperplane, led, agrawal, rbf, shuttle..."
 _TOPOLOGY = "geometric, ring, line, grid, star, complete, small-world, or a file of links or positions."
 _WEIGHTS = "metropolis, max-degree, best-constant, fastest, or a file with a matrix."
 _PERIOD = "Rows over the whole network, or with --time a duration such as 7d."

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -179,4 +180,153 @@ class LED(SyntheticStream):
         return X, digit
 
 
-SYNTHETIC: dict[str, type[SyntheticStream]] = {"sea": SEA, "hyperplane": Hyperplane, "led": LED}
+class _Applicants(NamedTuple):
+    """Agrawal's features, in the order of their columns. Money is in thousands."""
+
+    salary: np.ndarray
+    commission: np.ndarray
+    age: np.ndarray
+    education: np.ndarray
+    car: np.ndarray
+    zip_code: np.ndarray
+    house_value: np.ndarray
+    house_years: np.ndarray
+    loan: np.ndarray
+
+
+_N_AGRAWAL_FUNCTIONS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agrawal(SyntheticStream):
+    """Loan applicants, labelled by rules on age, salary, education and loan that no straight line follows.
+
+    The features are salary, commission, age, education, car, zip code, house value, years in the house and
+    loan, with money in thousands. `function` picks one of the first five rules of Agrawal, Imielinski and
+    Swami (1993), counted from 1 as they do. Each new concept takes the next, and the first after the fifth.
+    `noise` is the share of labels that are flipped.
+
+    Iterate over it for `rows` pairs of (dict, label), as from a river data set, or call `arrays`. `seed`
+    picks the rows, and `drift`, a `Drift` or the name of its kind, says when the concept changes.
+
+    >>> X, y = Agrawal(rows=1000, function=3).arrays()
+    >>> X.shape
+    (1000, 9)
+    """
+
+    noise: float = 0.05
+    function: int = 2
+
+    _n_draws = 1 + len(_Applicants._fields)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.function not in range(1, _N_AGRAWAL_FUNCTIONS + 1):
+            raise InputError(f"function must be from 1 to {_N_AGRAWAL_FUNCTIONS}, not {self.function!r}")
+
+    def _observe(self, draws: np.ndarray, concept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        flipped = draws[:, 0] < self.noise
+        draw = _Applicants(*draws[:, 1:].T)
+        salary = 20 + 130 * draw.salary
+        zip_code = np.floor(9 * draw.zip_code)
+        people = _Applicants(
+            salary=salary,
+            commission=np.where(salary < 75, 10 + 65 * draw.commission, 0),
+            age=20 + np.floor(61 * draw.age),
+            education=np.floor(5 * draw.education),
+            car=1 + np.floor(20 * draw.car),
+            zip_code=zip_code,
+            house_value=(9 - zip_code) * (50 + 100 * draw.house_value),
+            house_years=1 + np.floor(30 * draw.house_years),
+            loan=500 * draw.loan,
+        )
+        function = (int(self.function) - 1 + concept) % _N_AGRAWAL_FUNCTIONS
+        return np.column_stack(people), np.choose(function, _agrawal_labels(people)) ^ flipped
+
+
+def _agrawal_labels(people: _Applicants) -> list[np.ndarray]:
+    """What each of the five functions says of each applicant."""
+    age_band = np.digitize(people.age, [40, 60])
+
+    def within(values: np.ndarray, *spans: tuple[int, int]) -> np.ndarray:
+        """Whether each value is in the span of its applicant's age: under 40, under 60, or older."""
+        low, high = np.array(spans)[age_band].T
+        return (low <= values) & (values <= high)
+
+    by_age = age_band != 1
+    by_salary = within(people.salary, (50, 100), (75, 125), (25, 75))
+    by_education = within(people.education, (0, 1), (1, 3), (2, 4))
+    by_education_and_salary = np.where(
+        by_education,
+        within(people.salary, (25, 75), (50, 100), (50, 100)),
+        within(people.salary, (50, 100), (75, 125), (25, 75)),
+    )
+    by_salary_and_loan = np.where(
+        by_salary,
+        within(people.loan, (100, 300), (200, 400), (300, 500)),
+        within(people.loan, (200, 400), (300, 500), (100, 300)),
+    )
+    return [by_age, by_salary, by_education, by_education_and_salary, by_salary_and_loan]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomRBF(SyntheticStream):
+    """Clouds of points around random centres in the unit cube. A point's label is the class of its cloud.
+
+    Each of the `n_centres` clouds has its own share of the rows and its own spread, and the classes take
+    the clouds in turn. `concept_seed` picks each concept's clouds and `seed` only the rows. `noise` is the
+    share of labels that are changed to the next class.
+
+    Iterate over it for `rows` pairs of (dict, label), as from a river data set, or call `arrays`. `seed`
+    picks the rows, and `drift`, a `Drift` or the name of its kind, says when the concept changes.
+
+    >>> X, y = RandomRBF(rows=1000, n_classes=3).arrays()
+    >>> sorted(set(y.tolist()))
+    [0, 1, 2]
+    """
+
+    noise: float = 0.0
+    n_features: int = 10
+    n_classes: int = 4
+    n_centres: int = 30
+    concept_seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.n_features < 1:
+            raise InputError(f"a cloud needs at least one feature, not {self.n_features}")
+        if not 2 <= self.n_classes <= self.n_centres:
+            raise InputError(f"n_classes must be from 2 to n_centres, {self.n_centres}, not {self.n_classes}")
+
+    @property
+    def _n_draws(self) -> int:
+        return self.n_features + 3
+
+    def _observe(self, draws: np.ndarray, concept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        from scipy.special import ndtri
+
+        noise_draw, cloud_draw, distance_draw = draws[:, :3].T
+        # Half a step of the generator keeps a draw off 0, whose normal deviate is infinite.
+        distance = ndtri(np.maximum(distance_draw, 2.0**-54))
+        direction = draws[:, 3:] - 0.5
+        offset = direction * (distance / np.linalg.norm(direction, axis=1))[:, None]
+        X = np.empty_like(offset)
+        cloud = np.empty(len(X), np.int64)
+        for number in np.unique(concept).tolist():
+            random = np.random.default_rng([self.concept_seed, 2, number])
+            centres = random.random((self.n_centres, self.n_features))
+            spreads = random.random((self.n_centres, 1))
+            shares = random.random(self.n_centres).cumsum()
+            rows = concept == number
+            cloud[rows] = np.searchsorted(shares, cloud_draw[rows] * shares[-1])
+            X[rows] = centres[cloud[rows]] + spreads[cloud[rows]] * offset[rows]
+        return X, (cloud + (noise_draw < self.noise)) % self.n_classes
+
+
+SYNTHETIC: dict[str, type[SyntheticStream]] = {
+    "sea": SEA,
+    "hyperplane": Hyperplane,
+    "led": LED,
+    "agrawal": Agrawal,
+    "rbf": RandomRBF,
+}

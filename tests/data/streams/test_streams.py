@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from river.datasets import synth
 
 from streamtree._errors import InputError
 from streamtree.data.streams.drift import Drift
-from streamtree.data.streams.generators import LED, SEA, Hyperplane
+from streamtree.data.streams.generators import LED, SEA, Agrawal, Hyperplane, RandomRBF
 
-every_stream = pytest.mark.parametrize("kind", [SEA, Hyperplane, LED])
+every_stream = pytest.mark.parametrize("kind", [SEA, Hyperplane, LED, Agrawal, RandomRBF])
 
 
 def changed(stream, **options):
@@ -27,7 +28,7 @@ def test_rows_do_not_depend_on_how_they_are_read(kind):
 
 
 def test_noise_is_as_set():
-    for kind, noise in [(SEA, 0.1), (Hyperplane, 0.05)]:
+    for kind, noise in [(SEA, 0.1), (Hyperplane, 0.05), (Agrawal, 0.05)]:
         assert np.mean(kind().arrays()[1] != kind(noise=0).arrays()[1]) == pytest.approx(noise, abs=0.004)
     assert np.mean((LED().arrays()[0] != LED(noise=0).arrays()[0])[:, :7]) == pytest.approx(0.1, abs=0.002)
 
@@ -68,3 +69,37 @@ def test_a_lagging_observer_meets_the_drift_later():
 def test_bad_settings_are_refused(options):
     with pytest.raises(InputError):
         SEA(**options)
+
+
+# River's fifth function compares the salary with the loan's limits, so it is no witness for ours.
+@pytest.mark.parametrize("function", [1, 2, 3, 4])
+def test_agrawal_labels_are_rivers(function):
+    X, y = Agrawal(rows=2000, noise=0, function=function).arrays()
+    rule = synth.Agrawal()._classification_functions[function - 1]
+    assert [rule(*row) for row in X * [1000, 1000, 1, 1, 1, 1, 1000, 1, 1000]] == y.tolist()
+
+
+def test_agrawal_drifts_to_the_next_function():
+    _, y = Agrawal(rows=2000, function=5, drift="abrupt").arrays()
+    assert_array_equal(y[:1000], Agrawal(rows=1000, function=5).arrays()[1])
+    assert_array_equal(y[1000:], Agrawal(rows=2000, function=1).arrays(1000)[1])
+
+
+@pytest.mark.parametrize("kind", [Agrawal, RandomRBF])
+def test_a_tree_beats_a_line_on_rows_of_another_seed(kind):
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+    from sklearn.tree import DecisionTreeClassifier
+
+    train = kind(rows=10_000).arrays()
+    test = kind(rows=2000, seed=1).arrays()
+    tree = DecisionTreeClassifier(min_samples_leaf=5, random_state=0).fit(*train)
+    assert tree.score(*test) > LinearDiscriminantAnalysis().fit(*train).score(*test) + 0.1
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [(Agrawal, {"function": 0}), (RandomRBF, {"n_classes": 31}), (RandomRBF, {"n_features": 0})],
+)
+def test_a_stream_refuses_what_it_cannot_make(kind, options):
+    with pytest.raises(InputError, match=r"function|n_classes|feature"):
+        kind(**options)
