@@ -109,6 +109,10 @@ class SharedModel(ABC):
     def predict(self, X: np.ndarray) -> np.ndarray:
         """A prediction for each row. It changes nothing."""
 
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        """A classifier's probabilities, rows by classes, all 0 where it has none. It changes nothing."""
+        raise NotImplementedError(f"{type(self).__name__} gives no class probabilities")
+
     @abstractmethod
     def learn_alone(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Predict each row and then learn it, deciding by these rows alone. This shares nothing."""

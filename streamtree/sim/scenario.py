@@ -1,5 +1,9 @@
-"""A whole run as data. Its keys are the arguments of `simulate`, and it is stored as TOML."""
+"""A whole run as data. Its keys are the arguments of `simulate`, and it is stored as TOML.
 
+A scenario's `version` says which defaults it runs with, so that a stored experiment keeps its settings.
+"""
+
+import dataclasses
 import os
 import tomllib
 from collections.abc import Mapping
@@ -17,8 +21,16 @@ from streamtree.data.streams.drift import Drift
 from streamtree.protocol.options import MAX_ROUNDS, ProtocolOptions
 from streamtree.sim.faults.kinds import Fault
 from streamtree.sim.radio.settings import Chance, Name, Positive, Radio
+from streamtree.stream.settings import Settings
 
-VERSION = 1
+VERSION = 2
+# What version 1 runs with, where that is not today's default. A key that is added with a default
+# that changes results needs an entry here, with the value that leaves them as they were.
+VERSION_1_DEFAULTS: dict[str, Any] = {
+    "protocols": ("local", "central", "consensus", "exact"),
+}
+# Kept apart, since `Scenario.tree` holds only what the user wrote, which is what sweeps recognise.
+_VERSION_1_TREE = {"leaf_prediction": "nba"}
 # Stands in a stored scenario for a table, graph, matrix or class that was given from Python.
 FROM_PYTHON = "<given from Python>"
 _PATH_KEYS = ("source", "topology", "weights")
@@ -67,6 +79,11 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     radio: Radio = Radio()
     faults: tuple[Fault, ...] = ()
 
+    @property
+    def tree_settings(self) -> dict[str, Any]:
+        """`tree`, with those defaults of this scenario's version that are not the tree's own."""
+        return (_VERSION_1_TREE if self.version == 1 else {}) | self.tree
+
 
 def is_scenario_file(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".toml"
@@ -81,11 +98,17 @@ def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise InputError(f"cannot read the scenario {path}: {error}") from None
     if "version" not in settings:
         raise InputError(f"{path} has no `version`; begin it with the line: version = {VERSION}")
-    if settings["version"] != VERSION:
-        raise InputError(f"{path} has version {settings['version']!r}, and this release reads only {VERSION}")
+    _check_version(settings["version"], str(path))
     if stored := [key for key, value in settings.items() if FROM_PYTHON in _as_list(value)]:
         settings = settings | dict.fromkeys(stored, FROM_PYTHON)
     return with_paths(settings, path.parent)
+
+
+def _check_version(version: Any, owner: str) -> None:
+    if type(version) is not int:
+        raise InputError(f"{owner} has version = {version!r}; write a bare number: version = {VERSION}")
+    if not 1 <= version <= VERSION:
+        raise InputError(f"{owner} has version {version}, and this release reads 1 to {VERSION}")
 
 
 def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -102,7 +125,11 @@ def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
 
 
 def make_scenario(settings: Mapping[str, Any]) -> Scenario:
-    """An unknown key or a bad value is refused by name."""
+    """Absent keys get the defaults of its version. An unknown key or a bad value is refused by name."""
+    version = settings.get("version", VERSION)
+    _check_version(version, "the scenario")
+    if version == 1:
+        settings = merged(VERSION_1_DEFAULTS, settings)
     if "sweep" in settings:
         raise InputError("the scenario has a [sweep] table: run it with `streamtree sweep`, not `simulate`")
     if absent := [key for key, value in settings.items() if isinstance(value, str) and value == FROM_PYTHON]:
@@ -115,8 +142,15 @@ def make_scenario(settings: Mapping[str, Any]) -> Scenario:
 
 
 def scenario_toml(scenario: Scenario) -> str:
-    """Every setting that has a value, with absolute paths. What TOML cannot hold becomes `FROM_PYTHON`."""
+    """Every setting that has a value, with absolute paths. What TOML cannot hold becomes `FROM_PYTHON`.
+
+    It leaves nothing to a default, so it is of today's version whichever the scenario was written in.
+    """
     settings = msgspec.structs.asdict(scenario)
+    settings["version"] = VERSION
+    settings["read"] = msgspec.structs.asdict(scenario.read)
+    settings["tree"] = dataclasses.asdict(Settings()) | scenario.tree_settings
+    del settings["tree"]["adaptive"]  # a key of the scenario itself
     for key in _OBJECT_KEYS:
         value = settings[key]
         if key == "protocols" or (key == "source" and _is_list_of_paths(value)):

@@ -150,7 +150,7 @@ def _model_settings(scenario: Scenario) -> dict[str, object]:
     """Checked on a stand-in schema, so that a mistake shows before a large file is read."""
     if "adaptive" in scenario.tree:
         raise InputError("bad setting: `tree` has no key `adaptive`; it is a key of the scenario itself")
-    settings = scenario.tree | {"adaptive": scenario.adaptive}
+    settings = scenario.tree_settings | {"adaptive": scenario.adaptive}
     Deployment(Schema((), (), ()), n_nodes=1, settings=settings)
     return settings
 

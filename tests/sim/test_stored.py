@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
 import networkx as nx
@@ -32,6 +33,15 @@ def test_a_saved_result_loads_and_its_scenario_runs_again_the_same(result, tmp_p
     result.save(tmp_path / "out")
     for other in Result.load(tmp_path / "out"), simulate(tmp_path / "out" / "scenario.toml"):
         assert [getattr(other, name) for name in TABLES] == [getattr(result, name) for name in TABLES]
+
+
+def test_version_1_keeps_its_defaults_and_a_result_lists_every_setting():
+    stored = tomllib.loads(simulate(version=1, rows=300, nodes=2, settle_periods=0).scenario)
+    assert stored["version"] == 2
+    assert stored["protocols"] == ["local", "central", "consensus", "exact"]
+    assert stored["tree"]["leaf_prediction"] == "nba"
+    assert stored["tree"]["grace_period"] == 200
+    assert stored["read"]["encoding"] == "utf-8"
 
 
 def test_saving_overwrites_only_on_request_and_only_results(result, tmp_path):
@@ -81,7 +91,8 @@ def test_an_object_from_python_must_be_given_again(tmp_path):
     "text, cause",
     [
         ("rows = 5", "no `version`"),
-        ("version = 2", "version 2"),
+        ("version = 3", "version 3"),
+        ('version = "1"', "a bare number"),
         ("version = 1\nrows =", "line 2|end of document"),
         ('version = 1\nrows = "many"', "`rows`"),
         ("version = 1\n[radio]\nlos = 0.1", "`los`.*`radio`"),

@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 import time
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,9 @@ from streamtree.protocol import Node
 from streamtree.report import plot_sweep
 from streamtree.report.pages.sweep import sweep_page
 from streamtree.sim import simulate, sweep
+from streamtree.sim.scenario import Scenario, make_scenario
 from streamtree.sim.sweeps import grid, run
+from streamtree.sim.sweeps.digests import Digester
 from streamtree.sim.sweeps.worker import outcome_of
 
 KEPT = Path(__file__).parent / "kept" / "sweep-format-1"
@@ -91,6 +94,36 @@ def test_a_folder_of_format_1_opens_whole_and_no_run_is_repeated(started, tmp_pa
     assert not started
     assert result.table.equals(pq.read_table(KEPT / "out" / "sweep.parquet"))
     assert result.runs.equals(pq.read_table(KEPT / "out" / "runs.parquet"))
+
+
+def test_a_dict_without_a_version_resumes_a_folder_of_version_1(started, tmp_path, monkeypatch):
+    monkeypatch.setattr(grid, "version", lambda distribution: "0.1.0")
+    shutil.copytree(KEPT / "out", tmp_path / "out")
+    settings = tomllib.loads((KEPT / "scenario.toml").read_text())
+    del settings["version"]
+    assert len(sweep(settings, tmp_path / "out").runs) == 8
+    assert not started
+
+
+def test_a_later_key_moves_a_digest_only_when_it_is_set():
+    class Later(Scenario, frozen=True):
+        antenna: str = "whip"
+
+    digest = Digester().of_scenario
+    assert digest(Later(), "1.0") == digest(Scenario(), "1.0") != digest(Later(antenna="dish"), "1.0")
+
+
+def test_a_digest_with_every_kind_of_table_is_that_of_the_first_release():
+    settings = {
+        "version": 1,
+        "time": "day",
+        "drift": {"kind": "gradual", "at": [5]},
+        "read": {"decimal": ","},
+        "tree": {"tau": 0.1},
+        "radio": {"link_losses": [{"between": [0, 1], "loss": 0.5}]},
+        "faults": [{"kind": "crash", "root": True, "at": 1}, {"kind": "link", "links": [[0, 1]], "at": 2}],
+    }
+    assert Digester().of_scenario(make_scenario(settings), "0.1.0") == "f1276396817bec0d0065b163"
 
 
 def test_a_changed_scenario_is_refused_until_it_may_overwrite(started, tmp_path):

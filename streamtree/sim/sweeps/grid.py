@@ -56,7 +56,7 @@ def unfold(settings: Mapping[str, Any], folder: Path) -> Grid:
     scenarios = [_scenario_at(base, dict(zip(axes, point, strict=True)), folder) for point in points]
     digest_of = Digester()
     release = version("streamtree-net")
-    digests = [digest_of(msgspec.structs.asdict(scenario) | {"release": release}) for scenario in scenarios]
+    digests = [digest_of.of_scenario(scenario, release) for scenario in scenarios]
     runs = [
         SweepRun(point, msgspec.structs.replace(scenario, seed=seed), f"{digest}-{seed}")
         for seed in seeds

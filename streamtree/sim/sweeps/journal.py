@@ -6,6 +6,8 @@ from typing import Any
 
 from streamtree._errors import InputError
 from streamtree._files import atomic_path, check_folder_is_free
+from streamtree.sim.scenario import VERSION
+from streamtree.sim.sweeps.digests import Digester
 from streamtree.sim.sweeps.grid import SweepRun
 from streamtree.sim.sweeps.worker import Figures
 
@@ -52,6 +54,15 @@ class Journal:
 
     def _path(self, run: SweepRun) -> Path:
         return self._runs / f"{run.key}.json"
+
+
+def version_begun_with(folder: Path) -> int:
+    """The scenario version of the sweep that a folder holds, or today's if it holds none."""
+    try:
+        digest = json.loads((folder / _INDEX).read_bytes())["fixed"]["version"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return VERSION
+    return next((old for old in range(1, VERSION) if Digester()({"version": old}) == digest), VERSION)
 
 
 def _check_unchanged(index: Path, fixed: dict[str, str]) -> None:

@@ -23,7 +23,7 @@ from streamtree.sim.scenario import FROM_PYTHON, VERSION, read_settings, with_pa
 from streamtree.sim.sweeps.executors import Outcomes, run_on_cluster, run_on_processes
 from streamtree.sim.sweeps.grid import Grid, SweepRun, describe, unfold
 from streamtree.sim.sweeps.intervals import tabulate
-from streamtree.sim.sweeps.journal import Journal
+from streamtree.sim.sweeps.journal import Journal, version_begun_with
 from streamtree.sim.sweeps.worker import Outcome
 
 log = logging.getLogger("streamtree")
@@ -83,7 +83,8 @@ def sweep(
     executor = choose_executor(executor, n_jobs)
     out = Path(out)
     if isinstance(scenario, Mapping):
-        settings = _plain_settings(scenario)
+        # A dict need not name its version, and then a sweep goes on with the defaults that it began with.
+        settings = _plain_settings(scenario, VERSION if overwrite else version_begun_with(out))
         folder = Path()
     else:
         settings = read_settings(scenario)
@@ -130,7 +131,7 @@ def _start(runs: list[SweepRun], executor: Any) -> Outcomes:
     return run_on_cluster(runs, executor)
 
 
-def _plain_settings(scenario: Mapping[str, Any]) -> dict[str, Any]:
+def _plain_settings(scenario: Mapping[str, Any], version: int) -> dict[str, Any]:
     """A dict's settings as a scenario file would give them. Only `protocols` may hold other objects."""
 
     def plain(value: Any) -> Any:
@@ -142,7 +143,7 @@ def _plain_settings(scenario: Mapping[str, Any]) -> dict[str, Any]:
     protocols = {key: value for key, value in scenario.items() if key == "protocols"}
     others = {key: value for key, value in scenario.items() if key != "protocols" and value is not None}
     try:
-        text = msgspec.toml.encode({"version": VERSION, **others}, enc_hook=plain)
+        text = msgspec.toml.encode({"version": version, **others}, enc_hook=plain)
     except TypeError as error:
         raise InputError(
             f"a sweep takes only what a scenario file can hold, such as a path ({error})"

@@ -53,6 +53,11 @@ class SharedHoeffdingTree(SharedModel):
     def predict(self, X: np.ndarray) -> np.ndarray:
         return self.tree.predict(X)
 
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        probabilities = np.zeros((len(X), self._blueprint.layout.n_classes))
+        self.tree.predict(X, probabilities)
+        return probabilities
+
     def learn_alone(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         return predict_then_learn(self.tree, X, y, np.ones(len(y)), self._blueprint.tie_ranks)
 
