@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from streamtree._errors import InputError
 from streamtree.protocol import Node
 from streamtree.sim import simulate
+from streamtree.sim.links.chains import NO_LINK
+from streamtree.sim.links.losses import make_losses
 from streamtree.sim.radio import channel
 from streamtree.sim.radio.settings import Radio
 from streamtree.sim.topology.graph import build_topology
@@ -84,8 +86,8 @@ def test_bursts_keep_the_share_of_lost_frames(burst_frames, run):
 def test_loss_by_distance_falls_with_the_square_of_the_length():
     graph = nx.path_graph(3)
     nx.set_node_attributes(graph, {0: (0, 0), 1: (1, 0), 2: (3, 0)}, "pos")
-    links = channel.make_links(build_topology(graph), Radio(loss=0.4, loss_by_distance=True), seed=0)
-    assert links.loss_after_success.tolist() == pytest.approx([0.1, 0.4])
+    links = make_losses(build_topology(graph), Radio(loss=0.4, loss_by_distance=True), seed=0)
+    assert links.loss_after_success.tolist() == pytest.approx([0.1, 0.1, 0.4, 0.4])
 
 
 def test_messages_keep_their_order_unless_the_radio_mixes_it():
@@ -145,12 +147,12 @@ def test_only_bytes_travel_and_only_over_links(start, cause):
     st.lists(st.integers(-1, 2), min_size=1, max_size=3, unique=True), st.integers(1, 5), st.integers(1, 4)
 )
 def test_transmit_equals_its_slow_twin(routes, n_frames, tries):
-    links = channel.make_links(build_topology("star", nodes=4), Radio(loss=0.4), seed=n_frames)
+    links = make_losses(build_topology("star", nodes=4), Radio(loss=0.4), seed=n_frames)
     state = int(links.random_state[0])
 
     def passes(route):
         nonlocal state
-        if route == channel.UNREACHABLE:
+        if route == NO_LINK:
             return False
         state = (state * 6364136223846793005 + 1442695040888963407) % 2**64
         return (state >> 11) / 2**53 >= 0.4
@@ -169,6 +171,6 @@ def test_transmit_equals_its_slow_twin(routes, n_frames, tries):
 
     outcome = np.zeros((len(routes), channel.OUTCOME_COLUMNS), np.int64)
     frames = channel.Frames(n_frames, 127, 30, tries, tries + 2, True)
-    assert channel.transmit(links, frames, np.array(routes), outcome)[0] == sent
+    assert channel.transmit(links, frames, np.array(routes), 0.0, outcome)[0] == sent
     assert outcome[:, channel.FRAMES_HEARD].tolist() == [len(heard[route]) for route in routes]
     assert (outcome[:, channel.FRAMES_CONFIRMED] == n_frames).tolist() == [r in listening for r in routes]

@@ -14,7 +14,6 @@ from streamtree.protocol.node import Node
 from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.faults.kinds import Crash, Fault, Join, LinkFailure, Partition
 from streamtree.sim.network import Network
-from streamtree.sim.radio.channel import find_link
 from streamtree.sim.topology.graph import Topology
 
 
@@ -170,7 +169,7 @@ class FaultInjector:
 
 def _links_of(fault: LinkFailure | Partition, topology: Topology) -> list[int]:
     if isinstance(fault, LinkFailure):
-        return [find_link(topology, ends) for ends in fault.links]
+        return [topology.find_direction(ends) // 2 for ends in fault.links]
     inside = np.zeros(len(topology), bool)
     if fault.nodes:
         inside[topology.indices_of(fault.nodes)] = True

@@ -13,6 +13,8 @@ import numpy as np
 
 from streamtree.protocol import LinkReport, Send
 from streamtree.sim.clock import Clock
+from streamtree.sim.links.chains import NO_LINK
+from streamtree.sim.links.losses import is_lossless, make_losses
 from streamtree.sim.radio import channel
 from streamtree.sim.radio.link_layer import LinkLayer, RadioState
 from streamtree.sim.radio.settings import Radio
@@ -38,13 +40,13 @@ class IdealLinkLayer(LinkLayer):
         self._radio = radio
         self._byte_s = radio._byte_s
         self._neighbours = topology.neighbours
-        self._links = channel.make_links(topology, radio, seed)
-        self._lossless = not self._links.loss_after_success.any()
+        self._losses = make_losses(topology, radio, seed)
+        self._lossless = is_lossless(self._losses)
         self._random = random.Random(seed)
-        self._link_to: list[dict[int, int]] = [{} for _ in range(n_nodes)]
+        self._direction_to: list[dict[int, int]] = [{} for _ in range(n_nodes)]
         for link, (a, b) in enumerate(topology.links.tolist()):
-            self._link_to[a][b] = link
-            self._link_to[b][a] = link
+            self._direction_to[a][b] = 2 * link
+            self._direction_to[b][a] = 2 * link + 1
 
         self._queues: list[deque[Send]] = [deque() for _ in range(n_nodes)]
         self._free_at_s = [0.0] * n_nodes
@@ -162,7 +164,9 @@ class IdealLinkLayer(LinkLayer):
         )
         routes = np.array([self._route(sender, recipient) for recipient in recipients], np.int64)
         outcome = np.zeros((len(recipients), channel.OUTCOME_COLUMNS), np.int64)
-        sent_bytes, acks_awaited, acks_heard = channel.transmit(self._links, frames, routes, outcome)
+        sent_bytes, acks_awaited, acks_heard = channel.transmit(
+            self._losses, frames, routes, float(self.clock.now), outcome
+        )
 
         traffic = self.traffic
         traffic.sent_bytes[sender] += sent_bytes
@@ -183,8 +187,8 @@ class IdealLinkLayer(LinkLayer):
         return _Fate((sent_bytes + acks_awaited * radio.ack_bytes) * self._byte_s, heard_by, reports)
 
     def _route(self, sender: int, recipient: int) -> int:
-        link = self._link_to[sender][recipient]
-        return link if self.is_on[recipient] and link not in self.cuts else channel.UNREACHABLE
+        direction = self._direction_to[sender][recipient]
+        return direction if self.is_on[recipient] and direction // 2 not in self.cuts else NO_LINK
 
     def _arrive(
         self, sender: int, boot: int, payload: bytes, heard_by: Sequence[int], reports: Sequence[LinkReport]

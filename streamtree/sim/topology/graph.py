@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, pairwise
 from numbers import Integral
@@ -18,6 +18,7 @@ from streamtree._errors import InputError
 from streamtree._words import listed
 from streamtree.sim.topology.graph_files import read_graph
 from streamtree.sim.topology.hops import find_centre, hop_layout, hops
+from streamtree.sim.topology.measurements import Measurements
 from streamtree.sim.topology.names import find_names, in_natural_order
 from streamtree.sim.topology.shapes import (
     RANDOM_SHAPES,
@@ -37,7 +38,8 @@ _log = logging.getLogger("streamtree")
 class Topology:
     """A network's nodes and links. Node i is `names[i]`, and everything else speaks of nodes by index.
 
-    `positions` has a row (x, y) for each node, or is None where the graph has no geometry.
+    `positions` has a row (x, y) for each node, or is None where the graph has no geometry. `metres` has
+    the nodes' real places, and is None too where the positions are generated and have no unit.
 
     >>> line = build_topology("line", names=["s10", "s2", "s1"])
     >>> line.names, line.neighbours
@@ -49,6 +51,8 @@ class Topology:
     names: tuple[Hashable, ...]
     neighbours: tuple[tuple[int, ...], ...] = field(repr=False)
     positions: np.ndarray | None = field(default=None, repr=False, compare=False)
+    metres: np.ndarray | None = field(default=None, repr=False, compare=False)
+    measured: Measurements | None = field(default=None, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -69,6 +73,25 @@ class Topology:
     def centre(self) -> int:
         """The node nearest to its farthest node. Ties go to the least total distance, then index."""
         return find_centre(self.adjacency)
+
+    def direction(self, sender: np.ndarray, receiver: np.ndarray) -> np.ndarray:
+        """Link k has the directions 2k, from its lower index, and 2k + 1. Pairs without a link get -1."""
+        n = len(self)
+        wanted = np.minimum(sender, receiver).astype(np.int64) * n + np.maximum(sender, receiver)
+        link = np.searchsorted(self._link_keys, wanted)
+        return np.where(self._link_keys[link] == wanted, 2 * link + (sender > receiver), -1)
+
+    @cached_property
+    def _link_keys(self) -> np.ndarray:
+        """A rising number for each link, and a last one that is above any pair's."""
+        return np.append(self.links @ [len(self), 1], len(self) ** 2)
+
+    def find_direction(self, ends: tuple[Hashable, Hashable]) -> int:
+        """The direction from one named node to another."""
+        direction = int(self.direction(*self.indices_of(ends)))
+        if direction < 0:
+            raise InputError(f"the topology has no link between {ends[0]!r} and {ends[1]!r}")
+        return direction
 
     def hops_from(self, node: int) -> np.ndarray:
         """The fewest hops from `node` to each node."""
@@ -164,7 +187,9 @@ def _from_graph(graph: nx.Graph) -> Topology:
     topology = _assemble(names, Shape(links, _positions([graph.nodes[name] for name in names])))
     if parts := describe_parts(topology.adjacency, names):
         raise InputError(f"The topology is not connected: {parts}. {graph.graph.get('advice', '')}".strip())
-    return topology
+    if "metres" in graph.graph:
+        return replace(topology, metres=np.array([graph.graph["metres"][name] for name in names]))
+    return replace(topology, metres=topology.positions)
 
 
 def _positions(attributes: list[dict]) -> np.ndarray | None:

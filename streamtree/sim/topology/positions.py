@@ -102,7 +102,8 @@ def _link_in_range(
     reach = (geometry.chord_km(radio_range) if in_degrees else radio_range) * (1 + 1e-9)
     index = KDTree(points)
     check_size(len(names), (index.count_neighbors(index, reach) - len(names)) // 2)
-    graph = nx.Graph(advice=advice)
+    metres = points * 1000 if in_degrees else points
+    graph = nx.Graph(advice=advice, metres=dict(zip(names, metres, strict=True)))
     flat = geometry.flat_map(points) if in_degrees else points[:, :2]
     graph.add_nodes_from((name, {"pos": place}) for name, place in zip(names, flat, strict=True))
     graph.add_edges_from((names[i], names[j]) for i, j in index.query_pairs(reach, output_type="ndarray"))
