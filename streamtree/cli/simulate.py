@@ -16,6 +16,8 @@ _SOURCE = "Files, a scenario (.toml), or a built-in stream: sea, hyperplane, led
 _TOPOLOGY = "geometric, ring, line, grid, star, complete, small-world, or a file of links or positions."
 _WEIGHTS = "metropolis, max-degree, best-constant, fastest, or a file with a matrix."
 _PERIOD = "Rows over the whole network, or with --time a duration such as 7d."
+_LABELLED = "The share of labels that the nodes get to learn from. All are scored."
+_LABEL_DELAY = "How late a label comes: in its node's own rows, or with --time a duration such as 1d."
 _PROTOCOL = "local, central, consensus, exact, consensus-printed or central-packed. Repeatable."
 
 
@@ -46,6 +48,8 @@ def command(
     period: Annotated[str | None, _network_flag(_PERIOD, "ROWS|DURATION", "500")] = None,
     arrivals: Annotated[str | None, _network_flag("poisson, bursts or steady.", "NAME", "poisson")] = None,
     sharing: Annotated[str | None, _network_flag("even, label-skew or feature-skew.", "NAME", "even")] = None,
+    labelled: Annotated[float | None, _network_flag(_LABELLED, "SHARE", "1")] = None,
+    label_delay: Annotated[str | None, _network_flag(_LABEL_DELAY, "DURATION|ROWS")] = None,
     rounds: Annotated[int | None, _network_flag("Rounds in each of consensus's averagings.", "R")] = None,
     loss: Annotated[float | None, _network_flag("The chance that a frame is lost, from 0 to 1.", "P")] = None,
     adaptive: Annotated[bool | None, Option("--adaptive", help="Grow trees that follow drift.")] = None,
@@ -88,6 +92,8 @@ def command(
             weights=weights,
             arrivals=arrivals,
             sharing=sharing,
+            labelled=labelled,
+            label_delay=label_delay,
             drift=shared.drift_from(drift, drift_at, drift_width),
             read=options,
         )

@@ -9,6 +9,8 @@ import numpy as np
 if TYPE_CHECKING:
     from streamtree.data.encoding import FeatureEncoder
 
+UNLABELLED = -1
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -30,13 +32,18 @@ class Rows:
 
     schema: Schema
     X: np.ndarray  # float64, C-contiguous and writable; NaN is missing, and a category is its code
-    y: np.ndarray  # int32 codes into schema.classes
+    y: np.ndarray  # int32 codes into schema.classes; UNLABELLED only where a reader was asked to keep those
     node: np.ndarray | None = None  # int32 codes into node_names
     node_names: tuple[Hashable, ...] | None = None
     time_s: np.ndarray | None = None  # float64, ascending; dates are seconds since 1970
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """For each row, whether it has a label."""
+        return self.y != UNLABELLED
 
     def __getitem__(self, which: slice | np.ndarray) -> "Rows":
         return Rows(

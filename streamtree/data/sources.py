@@ -37,16 +37,17 @@ def load_rows(
     seed: int = 0,
     drift: Drift | str | None = None,
     options: ReadOptions | None = None,
+    keep_unlabelled: bool = False,
 ) -> Rows:
     """Read paths, "-", a built-in stream's name, a table or frame, (X, y), or a river stream.
 
     With `time` the rows are sorted stably, and `rows` takes the earliest. `seed` and `drift` are for the
-    synthetic streams.
+    synthetic streams. A row without a label is left out, or with `keep_unlabelled` gets the code -1.
 
     >>> load_rows("sea", rows=100).X.shape
     (100, 3)
     """
-    roles = Roles(label=label, node=node, time=time, drop=_several(drop))
+    roles = Roles(label=label, node=node, time=time, drop=_several(drop), keep_unlabelled=keep_unlabelled)
     return _RowEncoder(_open(source, roles, rows, seed, drift, options or ReadOptions())).whole(rows)
 
 
@@ -142,8 +143,11 @@ class _RowEncoder:
         if self._times:
             time_s = time_seconds(self._times, self._reader.keys["time"], self._reader.options)
             rows = _renumbered(replace(rows, time_s=time_s)[np.argsort(time_s, kind="stable")[:limit]])
+        if not rows.schema.classes:
+            raise InputError(f"{self._reader.origin} has no rows with a label")
         self._log(rows.schema, len(rows), int(np.isnan(rows.X).sum()))
-        checks.warn_of_columns(rows, self._reader.keys["label"])
+        labelled = rows if rows.labelled.all() else rows[rows.labelled]
+        checks.warn_of_columns(labelled, self._reader.keys["label"])
         return rows
 
     def _encode(self) -> Iterator[Rows]:
@@ -152,7 +156,7 @@ class _RowEncoder:
         for features, keys in reader:
             encoder.nominal = dict.fromkeys(reader.nominal)
             X = encoder.learn(features.columns, first_row=self._n_rows)
-            y = self._labels.learn(keys.columns["label"])
+            y = self._labels.learn(keys.columns["label"], allow_missing=reader.roles.keep_unlabelled)
             self._n_rows += len(y)
             classes = self._labels.classes if reader.trust_labels else whole_as_int(self._labels.classes)
             checks.check_classes(reader.keys["label"], classes, self._n_rows)
@@ -205,7 +209,8 @@ def _renumbered(rows: Rows) -> Rows:
         if known is not None:
             codes, categories[position] = renumber(rows.X[:, position], known)
             rows.X[:, position] = np.where(codes < 0, np.nan, codes)
-    y, classes = renumber(rows.y, rows.schema.classes)
+    y = rows.y.copy()
+    y[rows.labelled], classes = renumber(rows.y[rows.labelled], rows.schema.classes)
     node, node_names = (None, None) if rows.node is None else renumber(rows.node, rows.node_names)
     return Rows(
         Schema(rows.schema.features, tuple(categories), classes), rows.X, y, node, node_names, rows.time_s

@@ -65,9 +65,9 @@ class Setup:
 class Node:
     """One sensor, as a state machine. As it stands it learns alone; a protocol overrides some events.
 
-    A host calls the *events* `observe`, `receive`, `wake`, `undelivered`, `link_report` and `resume`, and
-    after each carries out `take_requests()`. A node has no clock, socket or randomness of its own, so the
-    same events always bring the same requests.
+    A host calls the *events* `observe`, `adapt`, `receive`, `wake`, `undelivered`, `link_report` and
+    `resume`, and after each carries out `take_requests()`. A node has no clock, socket or randomness of its
+    own, so the same events always bring the same requests.
 
     Rows are float64 matrices in which NaN is missing and a category is its code. Labels are codes too.
 
@@ -93,8 +93,14 @@ class Node:
     # Events.
 
     def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """A period begins, with the rows that this node saw. Return what it predicted for each, or -1."""
+        """A period begins, with the rows whose labels it brings. Return what was predicted for each, or -1.
+
+        With late or scarce labels the host has already asked `predict` for each row as it arrived.
+        """
         return self.learn(X, y)
+
+    def adapt(self, X: np.ndarray, y: np.ndarray) -> None:
+        """Late or scarce labels have just come. `observe` gets them too, with the rest of the period's."""
 
     def receive(self, sender: int, payload: bytes) -> None:
         """A whole message has come. It may come twice, and out of order."""

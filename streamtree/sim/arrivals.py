@@ -105,7 +105,7 @@ def _skewed_values(rows: Rows, sharing: str) -> np.ndarray:
     if sharing == "even":
         return np.full(len(rows.y), np.nan)
     if sharing == "label-skew":
-        return rows.y
+        return np.where(rows.labelled, rows.y, np.nan)
     feature = _feature_to_skew(rows)
     _log.info("Rows are shared out by the feature %s.", rows.schema.features[feature])
     return rows.X[:, feature]

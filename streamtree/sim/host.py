@@ -43,6 +43,16 @@ class Host:
         self._carry_out_requests()
         return predicted
 
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        predicted = self.node.predict(X)
+        if predicted is None or len(predicted) != len(X):
+            raise InputError(f"{type(self.node).__name__}.predict must return one prediction for each row")
+        return predicted
+
+    def adapt(self, X: np.ndarray, y: np.ndarray) -> None:
+        self.node.adapt(X, y)
+        self._carry_out_requests()
+
     def receive(self, sender: int, payload: bytes) -> None:
         self.node.receive(sender, payload)
         self._carry_out_requests()

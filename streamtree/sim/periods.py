@@ -11,6 +11,8 @@ from streamtree._errors import InputError
 DEFAULT_PERIOD_ROWS = 500
 # More periods than this are refused, unless the stream has as many rows.
 MAX_PERIODS = 100_000
+# Seconds since 1970 are exact only to a microsecond.
+CLOCK_TOLERANCE_S = 1e-6
 
 _UNITS_S = {
     spelling: seconds
@@ -32,7 +34,7 @@ Period = int | str | timedelta | None
 
 def cut_periods(period: Period, n_rows: int, time_s: np.ndarray | None) -> tuple[np.ndarray, float | None]:
     """Where each period starts, then `n_rows`; and the period in seconds, if it is a duration."""
-    length = _parse(DEFAULT_PERIOD_ROWS if period is None else period)
+    length = parse_length(DEFAULT_PERIOD_ROWS if period is None else period, "period")
     if length <= 0:
         raise InputError(f"period must be above zero, not '{period}'.")
     if isinstance(length, int):
@@ -41,8 +43,8 @@ def cut_periods(period: Period, n_rows: int, time_s: np.ndarray | None) -> tuple
         raise InputError(f"The period '{period}' is a duration, so it needs a time column (--time).")
     if not np.isfinite(time_s).all() or (np.diff(time_s) < 0).any():
         raise InputError(f"The period '{period}' is a duration, so every row needs a time, and in order.")
-    # Seconds since 1970 are exact only to a microsecond, and a row on a boundary opens the later period.
-    period_of_row = np.floor((time_s - time_s[0] + 1e-6) / length)
+    # A row on a boundary opens the later period.
+    period_of_row = np.floor((time_s - time_s[0] + CLOCK_TOLERANCE_S) / length)
     count = period_of_row[-1] + 1
     if count > max(MAX_PERIODS, n_rows):
         raise InputError(
@@ -52,8 +54,8 @@ def cut_periods(period: Period, n_rows: int, time_s: np.ndarray | None) -> tuple
     return np.searchsorted(period_of_row, np.arange(count + 1)).astype(np.int64), length
 
 
-def _parse(period: object) -> int | float:
-    """A count of rows as an int, or seconds as a float."""
+def parse_length(period: object, name: str) -> int | float:
+    """A count of rows as an int, or seconds as a float. `name` is the setting's, for messages."""
     if isinstance(period, timedelta):
         return period.total_seconds()
     if isinstance(period, Integral) and not isinstance(period, bool):
@@ -63,10 +65,10 @@ def _parse(period: object) -> int | float:
         return int(re.sub(r"\D", "", rows[1]))
     terms = _TERM.findall(text)
     if [unit for _, unit in terms] == ["M"]:
-        raise InputError(f"The period '{period}' could be minutes or months. Write min, or days such as 30d.")
+        raise InputError(f"The {name} '{period}' could be minutes or months. Write min, or days such as 30d.")
     if not terms or _TERM.sub("", text) or any(unit.lower() not in _UNITS_S for _, unit in terms):
         raise InputError(
-            f"The period '{period}' is neither a number of rows, such as 500, "
+            f"The {name} '{period}' is neither a number of rows, such as 500, "
             "nor a duration in ms, s, min, h, d or w, such as 7d."
         )
     return float(sum(float(number) * _UNITS_S[unit.lower()] for number, unit in terms))

@@ -2,19 +2,30 @@
 
 from collections import deque
 from collections.abc import Callable, Generator
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import simpy
 
+from streamtree.data.rows import UNLABELLED
 from streamtree.protocol.node import Node, replica_of
 from streamtree.sim.clock import Clock
 from streamtree.sim.faults.injection import FaultInjector
+from streamtree.sim.host import Host
 from streamtree.sim.network import Network
 from streamtree.sim.radio.ideal import IdealLinkLayer
 from streamtree.sim.world import World
 
 UNOBSERVED = -2  # in place of a prediction, for a row whose node was dead
 NO_TREE = -1  # in place of a structure's number, for a dead node
+
+
+class _Life(NamedTuple):
+    """A node from when its memory was last blank."""
+
+    node: Node
+    first_period: int
 
 
 class Run:
@@ -34,7 +45,8 @@ class Run:
             self.network, world.topology, lambda index: kind(world.setups[index]), scenario.seed
         )
 
-        self.predicted = np.full(len(world.rows), UNOBSERVED, np.int32)  # in the order of `world.dealt`
+        self.predicted = np.full(len(world.rows), UNOBSERVED, np.int32)  # in the stream's order
+        self.labelled_rows = 0  # that `observe` was given
         shape = (world.n_periods, len(nodes))
         self.sample_rows = np.zeros(shape, np.int32)
         self.sample_correct = np.zeros(shape, np.int32)
@@ -46,6 +58,9 @@ class Run:
         self.received_bytes = np.zeros(shape, np.int64)
         self.energy_j = np.zeros(shape)
         self._id_of_digest: dict[bytes, int] = {}
+        self._labels_are_prompt = world.releases.are_prompt(world.rows)
+        self._has_unlabelled_rows = not world.rows.labelled.all()
+        self._lives = [_Life(node, first_period=0) for node in nodes]
 
     def play(self, on_period: Callable[[int], None] = lambda period: None) -> "Run":
         clock = self.network.clock
@@ -81,14 +96,61 @@ class Run:
             self.sample_correct[period, live] = (np.array(predicted) == sample.y[span]).sum(axis=1)
 
     def _deal_rows(self, period: int) -> None:
-        hosts = self.network.hosts
-        rows, all_starts = self.world.dealt
-        starts = all_starts[period * len(hosts) : (period + 1) * len(hosts) + 1].tolist()
-        # A node gets copies, so that none can reach past its own rows or spoil them for the next protocol.
-        for index, host in enumerate(hosts):
+        for index, host in enumerate(self.network.hosts):
             if host.is_on:
-                own = slice(starts[index], starts[index + 1])
-                self.predicted[own] = host.observe(period, rows.X[own].copy(), rows.y[own].copy())
+                own = self.world.dealt.of(period, index)
+                if self._labels_are_prompt:
+                    self._deal_with_labels(period, host, own)
+                else:
+                    self._deal_before_labels(period, host, own, self._released(period, index))
+
+    def _deal_with_labels(self, period: int, host: Host, own: np.ndarray) -> None:
+        if self._has_unlabelled_rows:
+            labelled = self.world.rows.y[own] != UNLABELLED
+            self._predict(host, own[~labelled])
+            own = own[labelled]
+        self.predicted[own] = self._observe(period, host, own)
+
+    def _deal_before_labels(self, period: int, host: Host, own: np.ndarray, released: np.ndarray) -> None:
+        """Rows and labels take turns, in the order of time. Then `observe` gets the period's labels."""
+        rows = self.world.rows
+        # A node without a protocol has no use for periods, and can learn all it will from a label at once.
+        is_alone = type(host.node).observe is Node.observe
+        rows_before = np.searchsorted(own, self.world.releases.from_row[released]).tolist()
+        n_predicted = 0
+        n_released = 0
+        for n_rows, together in groupby(rows_before):
+            self._predict(host, own[n_predicted:n_rows])
+            n_predicted = n_rows
+            batch = released[n_released : n_released + len(list(together))]
+            n_released += len(batch)
+            if is_alone:
+                self._observe(period, host, batch)
+            else:
+                host.adapt(rows.X[batch], rows.y[batch])
+        self._predict(host, own[n_predicted:])
+        if not is_alone:
+            self._observe(period, host, released)
+
+    def _released(self, period: int, index: int) -> np.ndarray:
+        """The rows whose labels a node gets now, less those that it missed, or lost in a crash."""
+        node = self.network.hosts[index].node
+        if self._lives[index].node is not node:
+            self._lives[index] = _Life(node, first_period=period)
+        rows = self.world.released.of(period, index)
+        arrived = self.world.row_periods[rows]
+        remembered = (arrived >= self._lives[index].first_period) & (self.predicted[rows] != UNOBSERVED)
+        return rows[remembered | (arrived == period)]
+
+    # A node gets copies, so that none can reach past its own rows or spoil them for the next protocol.
+
+    def _predict(self, host: Host, rows: np.ndarray) -> None:
+        if len(rows):
+            self.predicted[rows] = host.predict(self.world.rows.X.take(rows, axis=0))
+
+    def _observe(self, period: int, host: Host, rows: np.ndarray) -> np.ndarray:
+        self.labelled_rows += len(rows)
+        return host.observe(period, self.world.rows.X.take(rows, axis=0), self.world.rows.y.take(rows))
 
     def _record(self, period: int) -> None:
         network = self.network

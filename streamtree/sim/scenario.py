@@ -34,7 +34,7 @@ _VERSION_1_TREE = {"leaf_prediction": "nba"}
 # Stands in a stored scenario for a table, graph, matrix or class that was given from Python.
 FROM_PYTHON = "<given from Python>"
 _PATH_KEYS = ("source", "topology", "weights")
-_OBJECT_KEYS = (*_PATH_KEYS, "protocols", "period")
+_OBJECT_KEYS = (*_PATH_KEYS, "protocols", "period", "label_delay")
 
 Count = Annotated[int, Meta(ge=1)]
 
@@ -66,6 +66,8 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     arrivals: str = "poisson"
     sharing: str = "even"
     skew: Chance = 0.9
+    labelled: Annotated[float, Meta(gt=0, le=1)] = 1.0  # the share of labels that the nodes get
+    label_delay: Any = None
 
     protocols: Any = ("local", "central", "consensus", "exact")
     rounds: Annotated[int, Meta(ge=1, le=MAX_ROUNDS)] | None = None

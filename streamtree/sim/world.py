@@ -1,13 +1,16 @@
 """What all of a scenario's protocols meet alike: the graph, the rows, and who sees which row when."""
 
+import logging
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from streamtree._errors import InputError
+from streamtree._words import counted
 from streamtree.data.encoding import LabelEncoder
 from streamtree.data.rows import Rows, Schema
 from streamtree.data.sources import load_rows, resolve
@@ -19,6 +22,7 @@ from streamtree.protocol.sharing import SharingNode
 from streamtree.protocol.wire.rows import SensorRange
 from streamtree.sim.arrivals import Arrivals, plan_arrivals
 from streamtree.sim.faults.injection import check_faults
+from streamtree.sim.labels import Releases, plan_releases
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.topology.graph import Topology, build_topology
 from streamtree.sim.topology.spectrum import spectrum
@@ -35,6 +39,20 @@ _SAMPLED_PERIODS = 100
 # Besides its replicas, a node holds summaries and messages that take about as much as this many blank ones.
 _SCRATCH_REPLICAS = 2
 
+_log = logging.getLogger("streamtree")
+
+
+class Shares(NamedTuple):
+    """Rows' places in the stream, by period and then node, and where each such share starts."""
+
+    rows: np.ndarray
+    starts: np.ndarray
+    n_nodes: int
+
+    def of(self, period: int, node: int) -> np.ndarray:
+        share = period * self.n_nodes + node
+        return self.rows[self.starts[share] : self.starts[share + 1]]
+
 
 @dataclass(frozen=True, eq=False)
 class World:
@@ -44,6 +62,7 @@ class World:
     topology: Topology
     rows: Rows
     arrivals: Arrivals
+    releases: Releases
     period_s: float
     setups: tuple[Setup, ...]
     drift_periods: tuple[int, ...]
@@ -62,13 +81,21 @@ class World:
         return np.repeat(np.arange(self.arrivals.n_periods), np.diff(self.arrivals.period_starts))
 
     @cached_property
-    def dealt(self) -> tuple[Rows, np.ndarray]:
-        """The rows by period and then node, and where each node's share of each period starts."""
+    def dealt(self) -> Shares:
+        """The rows that each node observes in each period."""
         node_periods = self.row_periods * len(self.topology) + self.arrivals.node
         sizes = np.bincount(node_periods, minlength=self.n_periods * len(self.topology))
-        order = np.argsort(node_periods, kind="stable")
-        rows = Rows(self.rows.schema, self.rows.X.take(order, axis=0), self.rows.y.take(order))
-        return rows, np.concatenate([[0], np.cumsum(sizes)])
+        starts = np.concatenate([[0], np.cumsum(sizes)])
+        return Shares(np.argsort(node_periods, kind="stable"), starts, len(self.topology))
+
+    @cached_property
+    def released(self) -> Shares:
+        """The rows whose labels each node gets in each period, in the order in which it gets them."""
+        n_nodes = len(self.topology)
+        periods = np.where(self.releases.comes, self.releases.period, 0)
+        node_periods = periods * n_nodes + self.arrivals.node
+        rows, starts = self.releases.in_order(node_periods, self.n_periods * n_nodes)
+        return Shares(rows, starts, n_nodes)
 
     @cached_property
     def sample(self) -> tuple[Rows, np.ndarray]:
@@ -79,7 +106,10 @@ class World:
             periods = periods[1:]  # before the first, no node can know anything
         # Each sampled period costs a call for every node, so a long run samples every few periods.
         every = math.ceil(len(periods) / _SAMPLED_PERIODS)
-        pool = np.flatnonzero(np.isin(self.row_periods, periods[every // 2 :: every]))
+        pool = np.flatnonzero(np.isin(self.row_periods, periods[every // 2 :: every]) & self.rows.labelled)
+        # The choice must not depend on how a file happens to order the rows of one period.
+        numeric = [known is None for known in self.rows.schema.categories]
+        pool = pool[np.lexsort((np.nansum(self.rows.X[pool][:, numeric], axis=1), self.row_periods[pool]))]
         size = max(_SAMPLE_PREDICTIONS // len(self.topology), _LEAST_SAMPLE_ROWS)
         chosen = np.sort(random.choice(pool, min(len(pool), size), replace=False))
         return self.rows[chosen], np.searchsorted(self.row_periods[chosen], np.arange(self.n_periods + 1))
@@ -98,6 +128,7 @@ def build_world(scenario: Scenario) -> World:
         drop=scenario.drop,
         rows=scenario.rows,
         options=scenario.read,
+        keep_unlabelled=True,
     )
     topology = build_topology(
         scenario.topology,
@@ -123,6 +154,10 @@ def build_world(scenario: Scenario) -> World:
     if scenario.drift_delay_rows or scenario.drift_share < 1:
         rows = _with_spreading_drift(scenario, source, rows.schema, topology, arrivals)
     rows = _as_sensor_readings(rows)
+    releases = plan_releases(
+        rows, arrivals, delay=scenario.label_delay, labelled=scenario.labelled, seed=scenario.seed
+    )
+    _report_on_labels(rows, releases)
 
     radio = scenario.radio
     needs_ranges = any(issubclass(kind, SharingNode) and kind.needs_ranges for kind in kinds)
@@ -140,7 +175,9 @@ def build_world(scenario: Scenario) -> World:
     drifts = source.drift_positions if isinstance(source, SyntheticStream) else ()
     drift_periods = np.searchsorted(arrivals.period_starts, drifts, side="right") - 1
     setups = _setups(topology, weights, deployment)
-    world = World(scenario, topology, rows, arrivals, period_s, setups, tuple(drift_periods.tolist()))
+    world = World(
+        scenario, topology, rows, arrivals, releases, period_s, setups, tuple(drift_periods.tolist())
+    )
     _check_size(world, kinds)
     check_faults(scenario.faults, topology, world.n_periods)
     return world
@@ -153,6 +190,13 @@ def _model_settings(scenario: Scenario) -> dict[str, object]:
     settings = scenario.tree_settings | {"adaptive": scenario.adaptive}
     Deployment(Schema((), (), ()), n_nodes=1, settings=settings)
     return settings
+
+
+def _report_on_labels(rows: Rows, releases: Releases) -> None:
+    if unlabelled := np.count_nonzero(~rows.labelled):
+        _log.info("%s without a label will be predicted, and not scored.", counted(int(unlabelled), "row"))
+    if not releases.comes.any():
+        _log.warning("No label reaches a node before the rows end; see --label-delay and --labelled.")
 
 
 def _setups(topology: Topology, weights: sparse.csr_array, deployment: Deployment) -> tuple[Setup, ...]:

@@ -36,6 +36,7 @@ class Roles:
 
     labelled: bool = True  # if so and `label` is None, the last column is the label
     label: Hashable | None = None
+    keep_unlabelled: bool = False  # whether a row may lack its label
     node: Hashable | None = None
     time: Hashable | None = None
     drop: Sequence[Hashable] = ()
@@ -177,6 +178,8 @@ class SourceReader:
             elif not (role == "label" and self.trust_labels):
                 columns[name] = self._parse(block, name)
         lacking = {role: missing_rows(columns[name]) for role, name in self.keys.items()}
+        if self.roles.keep_unlabelled:
+            del lacking["label"]
         incomplete = np.logical_or.reduce([np.zeros(len(block), bool), *lacking.values()])
         kept = np.flatnonzero(~incomplete)[:limit]
         # A row is counted once, for the first role that it lacks, and not at all if it is past the limit.

@@ -12,7 +12,7 @@ from streamtree.protocol.algorithms.exact import ExactNode
 from streamtree.protocol.model import Decision, SharedModel, Summary
 from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.results.tables import ledger_of
-from streamtree.sim.run import UNOBSERVED, Run
+from streamtree.sim.run import Run
 from streamtree.sim.world import World
 
 _MASS_TOLERANCE = 1e-3  # running sums travel as 32-bit floats
@@ -71,7 +71,7 @@ class Audit:
         """Every observed row is accounted for, and `exact` discards none without a fault."""
         ledger = ledger_of(self.run)
         assert ledger is not None
-        observed = np.count_nonzero(self.run.predicted != UNOBSERVED)
+        observed = self.run.labelled_rows
         if sum(ledger) != observed or min(ledger) < 0:
             raise Violation(f"{observed} rows were observed, but the nodes account for {ledger}")
         discarded = ledger.rows_lost_to_crashes + ledger.rows_lost_to_rival_trees

@@ -94,9 +94,8 @@ def tabulate(protocol: str, run: Run) -> RunTables:
         "battery_empty_s": pa.array([drained.get(index) for index in range(n_nodes)], pa.float64()),
     }
 
-    observed = run.predicted != UNOBSERVED
-    dealt, _ = world.dealt
-    confusion = confusion_matrix(dealt.y[observed], run.predicted[observed], len(dealt.schema.classes))
+    scored = _scored(run)
+    confusion = confusion_matrix(world.rows.y[scored], run.predicted[scored], len(world.rows.schema.classes))
     ledger = ledger_of(run)
     summary = {
         **_with_rates({name: values.sum(keepdims=True) for name, values in by_node.items()}),
@@ -115,19 +114,26 @@ def tabulate(protocol: str, run: Run) -> RunTables:
     return RunTables(*named, events=_events(protocol, run))  # type: ignore[misc]
 
 
+def _scored(run: Run) -> np.ndarray:
+    """For each row, whether a live node observed it and it has a label."""
+    return (run.predicted != UNOBSERVED) & run.world.rows.labelled
+
+
 def _counts(run: Run) -> dict[str, np.ndarray]:
     """What adds up over nodes and periods."""
-    rows, starts = run.world.dealt
+    dealt = run.world.dealt
+    scored = _scored(run)
 
     def by_period_and_node(flags: np.ndarray) -> np.ndarray:
-        return np.diff(np.concatenate([[0], np.cumsum(flags)])[starts]).reshape(run.tree_ids.shape)
+        running = np.concatenate([[0], np.cumsum(flags[dealt.rows])])
+        return np.diff(running[dealt.starts]).reshape(run.tree_ids.shape)
 
     def increases(running_totals: np.ndarray) -> np.ndarray:
         return np.diff(running_totals, axis=0, prepend=0)
 
     return {
-        "rows": by_period_and_node(run.predicted != UNOBSERVED),
-        "correct": by_period_and_node(run.predicted == rows.y),
+        "rows": by_period_and_node(scored),
+        "correct": by_period_and_node(scored & (run.predicted == run.world.rows.y)),
         "sample_rows": run.sample_rows.astype(np.int64),
         "sample_correct": run.sample_correct.astype(np.int64),
         "bytes": increases(run.sent_bytes),
