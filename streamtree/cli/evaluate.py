@@ -1,9 +1,14 @@
 """`streamtree evaluate`: one tree, tested and then trained on each row."""
 
+import inspect
+import json
+import tomllib
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
+from streamtree._errors import InputError
 from streamtree.cli.options import (
     DriftAt,
     DriftName,
@@ -18,7 +23,7 @@ from streamtree.cli.options import (
     drift_from,
     with_read_options,
 )
-from streamtree.cli.output import print_json, print_table, progress_bar
+from streamtree.cli.output import print_classes, print_json, print_table, progress_bar
 from streamtree.cli.results import Out, Overwrite, check_out, results_folder
 from streamtree.data.options import ReadOptions
 
@@ -41,12 +46,17 @@ def command(
     drop: Drop = None,
     rows: RowLimit = None,
     adaptive: Annotated[bool, Option("--adaptive", help="Use the tree that follows concept drift.")] = False,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="An argument of the tree, such as tau=0.1. Repeatable."),
+    ] = None,
     delay: Annotated[int, Option(min=0, help="How many rows late each label arrives.")] = 0,
     window: Annotated[int, Option(min=1, help="How many rows the windowed scores cover.")] = 1000,
     drift: DriftName = None,
     drift_at: DriftAt = None,
     drift_width: DriftWidth = None,
     seed: Seed = 0,
+    save: Annotated[Path | None, Option(metavar="MODEL", help="Write the tree to this file.")] = None,
     out: Out = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -56,15 +66,20 @@ def command(
     """Run one Hoeffding tree over a source: predict each row, then learn from it."""
     check_out(out, overwrite)
     from streamtree import stream
+    from streamtree.cli.scoring import check_destination
     from streamtree.data.encoding import LabelEncoder
+    from streamtree.data.io.files import is_paths
     from streamtree.data.sources import resolve
     from streamtree.stream.evaluation.prequential import predict_steps, score_steps
     from streamtree.stream.evaluation.scores import Confusion
 
     change = drift_from(drift, drift_at, drift_width)
     tree_class = stream.HoeffdingAdaptiveTreeClassifier if adaptive else stream.HoeffdingTreeClassifier
-    model = tree_class(seed=seed)
+    model = tree_class(**{"seed": seed} | _arguments(tree_class, settings or []))
     resolved = resolve(source, rows, seed, change)
+    if save is not None:
+        files = source if is_paths(resolved) else []
+        check_destination(save, [*files, options.label_file])
     labels = LabelEncoder()
     confusion = Confusion()
     with progress_bar() as show:
@@ -82,12 +97,19 @@ def command(
         )
         if out is not None:
             steps = confusion.counting(steps)
-        table = score_steps(model, steps, window, delay, lambda done: show(f"{done:,} rows", done, rows))
+        table = score_steps(
+            model, steps, labels, window, delay, lambda done: show(f"{done:,} rows", done, rows)
+        )
     last = table[-1:].to_pylist()[0]
+    last["classes"] = json.loads(table.schema.metadata[b"classes"])
     if as_json:
         print_json(last)
     else:
         _print_scores(last, window)
+    if save is not None:
+        from streamtree import store
+
+        store.save(model, save)
     if out is not None:
         from pyarrow.parquet import write_table
 
@@ -98,6 +120,32 @@ def command(
         page = evaluation_page(source, table, model, drifts, confusion.matrix(len(classes)), classes)
         with results_folder(out, overwrite, page) as scratch:
             write_table(table, scratch / "windows.parquet")
+
+
+def _arguments(model_class: type, settings: list[str]) -> dict[str, Any]:
+    """The keyword arguments that the --set flags give. The model checks their values."""
+    known = list(inspect.signature(model_class).parameters)
+    arguments = {}
+    for setting in settings:
+        key, _, text = (part.strip() for part in setting.partition("="))
+        if not text:
+            raise InputError(f"--set takes KEY=VALUE, such as tau=0.1, not {setting!r}")
+        name = key.lower().replace("-", "_")
+        if name not in known:
+            raise InputError(f"{model_class.__name__} has no setting {key!r}; it has {', '.join(known)}")
+        arguments[name] = _value(text)
+    return arguments
+
+
+def _value(text: str) -> Any:
+    """A value as a scenario file would have it. A word needs no quotes, and Python's constants work too."""
+    constants = {"none": None, "true": True, "false": False}
+    if text.lower() in constants:
+        return constants[text.lower()]
+    try:
+        return float(text) if text.startswith(".") else tomllib.loads(f"value = {text}")["value"]
+    except ValueError:
+        return text
 
 
 def _print_scores(last: dict[str, Any], window: int) -> None:
@@ -111,6 +159,8 @@ def _print_scores(last: dict[str, Any], window: int) -> None:
         ["", f"all {last['rows']:,} rows", f"last {rows_in_last_window:,}"],
         [[title, shown(name, style), shown(f"window_{name}", style)] for title, name, style in _LINES],
     )
+    print()
+    print_classes(last["classes"])
     print(
         f"\nleaves: {last['leaves']:,}   nodes: {last['nodes']:,}   rows a second: {last['rows_per_s']:,.0f}"
     )

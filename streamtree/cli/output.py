@@ -27,6 +27,17 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(markup=False, emoji=False, highlight=False).print(table)
 
 
+def print_classes(classes: Iterable[dict[str, Any]]) -> None:
+    """Print a line for each class, from its scores as --json has them."""
+    print_table(
+        ["class", "rows", "precision", "recall", "F1"],
+        [
+            [row["label"], f"{row['rows']:,}", *(f"{row[k]:.1%}" for k in ("precision", "recall", "f1"))]
+            for row in classes
+        ],
+    )
+
+
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
     """Yield a function `(what, done, total)` that moves a bar. It shows only on a terminal."""

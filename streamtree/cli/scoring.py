@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.cli.output import print_table
+from streamtree.cli.output import print_classes
 from streamtree.data import metrics
 from streamtree.data.encoding import LabelEncoder
 from streamtree.data.io.files import find_files
@@ -50,13 +50,7 @@ class ClassifierScores:
     def print(self, what: str) -> None:
         """The table by class, and then one line on all of `what`, such as "test rows"."""
         found = self.as_dict()
-        print_table(
-            ["class", "rows", "precision", "recall", "F1"],
-            [
-                [row["label"], f"{row['rows']:,}", *(f"{row[k]:.1%}" for k in ("precision", "recall", "f1"))]
-                for row in found["classes"]
-            ],
-        )
+        print_classes(found["classes"])
         print(
             f"\naccuracy {found['accuracy']:.2%}, macro F1 {found['macro_f1']:.2%} "
             f"on {found['scored_rows']:,} {what}"

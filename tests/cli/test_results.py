@@ -79,3 +79,38 @@ def test_results_are_replaced_only_on_request_and_other_files_never(streamtree, 
     (tmp_path / "out" / "notes.txt").write_text("mine")
     assert "notes.txt" in streamtree(f"{command} --rows 300 --overwrite")
     assert "200 rows" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+
+
+def test_evaluate_sets_the_trees_arguments_and_saves_it(streamtree, tmp_path):
+    from streamtree.store import load
+
+    flags = "--set tau=.5 --set grace-period=50 --set leaf_prediction=mc --set max_depth=None"
+    for _ in range(2):  # the second run replaces the file
+        scores = streamtree(f"evaluate agrawal --rows 600 {flags} --save tree.stm --json")
+    tree = load(tmp_path / "tree.stm")
+    assert (tree.tau, tree.grace_period, tree.leaf_prediction, tree.max_depth) == (0.5, 50, "mc", None)
+    assert tree.n_leaves == scores["leaves"] > 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--set tau", "KEY=VALUE"),
+        ("--set tua=1", "no setting 'tua'"),
+        ("--set tau=high", "tau must be a number"),
+        ("--save rows.csv", "also read"),
+        ("--save nowhere/tree.stm", "folder that exists"),
+    ],
+)
+def test_evaluate_refuses_bad_flags_before_it_starts(streamtree, tmp_path, flags, message):
+    (tmp_path / "rows.csv").write_text("x,y\n1,a\n2,b\n")
+    assert message in streamtree(f"evaluate rows.csv {flags}")
+
+
+@pytest.mark.parametrize(("every", "warned"), [(100, True), (3, False)])
+def test_evaluate_says_when_a_rare_class_is_missed(streamtree, tmp_path, caplog, every, warned):
+    labels = ["ok" if (at + 1) % every else "fault" for at in range(3000)]
+    (tmp_path / "rows.csv").write_text("x,y\n" + "".join(f"{at % 7},{y}\n" for at, y in enumerate(labels)))
+    ok, fault = streamtree("evaluate rows.csv --set leaf_prediction=mc --json")["classes"]
+    assert (ok["recall"], fault["recall"], fault["rows"]) == (1, 0, 3000 // every)
+    assert ("'fault' is mostly missed" in caplog.text) == warned

@@ -1,5 +1,7 @@
 """Test-then-train evaluation of any river classifier."""
 
+import json
+import logging
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -21,7 +23,9 @@ from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows
 from streamtree.data.sources import iter_rows, resolve
 from streamtree.data.streams.drift import Drift
-from streamtree.stream.evaluation.scores import Scoreboard, Step
+from streamtree.stream.evaluation.scores import ClassScores, Scoreboard, Step, missed_rare_classes
+
+log = logging.getLogger("streamtree")
 
 _Example = tuple[dict[Hashable, Any], Hashable]
 
@@ -49,7 +53,8 @@ def evaluate(
     stream. A row's label arrives just before the row `delay` later is predicted, as in river. `progress` is
     called with the number of rows done.
 
-    The table has a row for each `window` rows, with the scores so far and those of the window alone.
+    The table has a row for each `window` rows, with the scores so far and those of the window alone. Its
+    schema's metadata has each class's rows, precision, recall and F1, as JSON under b"classes".
 
     >>> from river.naive_bayes import GaussianNB
     >>> table = evaluate(GaussianNB(), "sea", rows=2500)
@@ -69,7 +74,7 @@ def evaluate(
     steps = predict_steps(
         model, source, labels, window, delay, label=label, time=time, drop=drop, rows=rows, options=options
     )
-    return score_steps(model, steps, window, delay, progress)
+    return score_steps(model, steps, labels, window, delay, progress)
 
 
 def predict_steps(
@@ -102,7 +107,12 @@ def predict_steps(
 
 
 def score_steps(
-    model: Any, steps: Iterable[Step], window: int, delay: int, progress: Callable[[int], None] | None
+    model: Any,
+    steps: Iterable[Step],
+    labels: LabelEncoder,
+    window: int,
+    delay: int,
+    progress: Callable[[int], None] | None,
 ) -> pa.Table:
     """The table of `evaluate`. No step may cross the end of a window."""
     board = Scoreboard(delay)
@@ -116,7 +126,23 @@ def score_steps(
         raise InputError("the stream has no rows with a label")
     if board.n_rows % window:
         board.close_window(*_size(model))
-    return board.table()
+    classes = board.by_class(labels.classes)
+    _warn_of_missed_classes(model, classes)
+    as_json = json.dumps([scores._asdict() for scores in classes])
+    return board.table().replace_schema_metadata({"classes": as_json})
+
+
+def _warn_of_missed_classes(model: Any, classes: list[ClassScores]) -> None:
+    if not (missed := missed_rare_classes(classes)):
+        return
+    worst = missed[0]
+    message = f"the rare class {worst.label!r} is mostly missed, which accuracy hides: "
+    message += f"{round(worst.recall * worst.rows):,} of its {worst.rows:,} rows were found"
+    if len(missed) > 1:
+        message += f" ({len(missed):,} rare classes fare like this)"
+    if hasattr(model, "class_weight") and model.class_weight is None:
+        message += "; if it matters, set class_weight=balanced"
+    log.warning("%s", message)
 
 
 def _size(model: Any) -> tuple[int | None, int | None]:

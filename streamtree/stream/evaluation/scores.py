@@ -1,7 +1,8 @@
 """Running scores of a stream's predictions, beside two baselines that ignore the features."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,10 @@ _HITS, _ACTUAL, _PREDICTED, _MAJORITY_HITS, _REPEAT_HITS = range(_N_COUNTS)
 # A class code fits in this many bits.
 _CLASS_BITS = 20
 
+_RARE_SHARE = 0.1  # of the rows of the commonest class
+_POOR_RECALL = 0.25
+_LEAST_ROWS_TO_JUDGE = 10
+
 
 class Step(NamedTuple):
     """What a model made of some rows of one window."""
@@ -30,6 +35,16 @@ class Step(NamedTuple):
     y: np.ndarray  # class codes
     predicted: np.ndarray  # class codes, or -1 for no prediction
     seconds: float  # spent in the model
+
+
+class ClassScores(NamedTuple):
+    """How one class fared, over the rows that had a prediction."""
+
+    label: str
+    rows: int
+    precision: float
+    recall: float
+    f1: float
 
 
 class _Window(NamedTuple):
@@ -127,6 +142,13 @@ class Scoreboard:
             self._score_closed()
         return pa.Table.from_batches(self._batches, SCHEMA).combine_chunks()
 
+    def by_class(self, classes: Sequence[Hashable]) -> list[ClassScores]:
+        """The scores so far of each of the classes that the codes stand for."""
+        counts = _widened(self._counts, len(classes))
+        margins = metrics.Margins(counts[_HITS], counts[_ACTUAL], counts[_PREDICTED])
+        columns = [column.tolist() for column in (margins.actual, *metrics.per_class(margins))]
+        return list(map(ClassScores, map(str, classes), *columns))
+
     def _score_closed(self) -> None:
         counts, rows, seconds, leaves, nodes = zip(*self._closed, strict=True)
         totals = np.stack([_widened(part, self._counts.shape[1]) for part in (self._scored, *counts)])
@@ -140,6 +162,13 @@ class Scoreboard:
         )
         self._scored = counts[-1]
         self._closed = []
+
+
+def missed_rare_classes(classes: Sequence[ClassScores]) -> list[ClassScores]:
+    """The classes that are mostly missed, and so rare that accuracy hides it; the worst found first."""
+    most_rows = _RARE_SHARE * max(scores.rows for scores in classes)
+    rare = [scores for scores in classes if _LEAST_ROWS_TO_JUDGE <= scores.rows <= most_rows]
+    return sorted((scores for scores in rare if scores.recall < _POOR_RECALL), key=attrgetter("recall"))
 
 
 def _scores(counts: np.ndarray) -> list[Any]:
