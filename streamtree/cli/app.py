@@ -7,6 +7,7 @@ from importlib import import_module
 import typer
 
 from streamtree._errors import InputError
+from streamtree.cli.options import Command
 
 # Each is a module of this package with a function `command`, which imports what is heavy only when run.
 _COMMANDS: list[str] = ["simulate", "sweep", "evaluate", "forest", "text", "predict", "show"]
@@ -17,7 +18,7 @@ def main() -> None:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="Learn decision trees where the data is spread out.")(lambda: None)
     for name in _COMMANDS:
-        app.command(name)(import_module(f"streamtree.cli.{name}").command)
+        app.command(name, cls=Command)(import_module(f"streamtree.cli.{name}").command)
 
     log = logging.getLogger("streamtree")
     log.addHandler(logging.StreamHandler())

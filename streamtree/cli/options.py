@@ -1,11 +1,14 @@
 """Arguments and flags that several commands share, as annotations that Typer reads."""
 
 import inspect
+import logging
+from collections import Counter
 from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from streamtree.data.options import DateOrder, DecimalMark, DriftKind, Format, ReadOptions, TimeUnit
 
@@ -25,7 +28,15 @@ Label = Annotated[
     Option(metavar="COLUMN", help="The column to predict, by name or number.", show_default="last"),
 ]
 Node = Annotated[str | None, Option(metavar="COLUMN", help="The column that says which node saw each row.")]
-Time = Annotated[str | None, Option(metavar="COLUMN", help="The column of dates or numbers to sort rows by.")]
+NodeFromFile = Annotated[bool | None, Option("--node-from-file", help="Each file is one node's log.")]
+Time = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="The dates or numbers to sort rows by. Repeat it to join date and time."),
+]
+Pivot = Annotated[
+    tuple[str, str] | None,
+    Option(metavar="NAMES VALUES", help="The columns of a long table that name and hold each reading."),
+]
 Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to leave out. Repeatable.")]
 RowLimit = Annotated[int | None, Option("--rows", min=1, help="Use only this many rows, the earliest.")]
 Seed = Annotated[int, Option(min=0, help="One seed gives one result.")]
@@ -33,6 +44,18 @@ Json = Annotated[bool, Option("--json", help="Print the result as one JSON objec
 DriftName = Annotated[DriftKind | None, Option(help="Make a synthetic stream change its concept.")]
 DriftAt = Annotated[list[int] | None, Option(metavar="ROW", help="The middle of a change. Repeatable.")]
 DriftWidth = Annotated[int | None, Option(metavar="ROWS", help="How long a change takes.")]
+
+
+class Command(TyperCommand):
+    """A command that warns when a flag for one value is given twice, as only the last counts."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, _, given = self.make_parser(ctx).parse_args(list(args))
+        for flag, count in Counter(given).items():
+            if count > 1 and not flag.multiple and not getattr(flag, "is_flag", False):
+                message = "%s takes one value and was given %d times; the last, %r, is used"
+                logging.getLogger("streamtree").warning(message, flag.opts[0], count, values[flag.name or ""])
+        return super().parse_args(ctx, args)
 
 
 def drift_from(kind: DriftKind | None, at: list[int] | None, width: int | None) -> "Drift | None":
@@ -56,6 +79,7 @@ _READ_FLAGS = {
     "decimal": _flag(DecimalMark, "The decimal mark."),
     "header": _flag(bool, "Whether the first row names the columns.", "--header/--no-header"),
     "skip_lines": _flag(int, "Lines to skip at the top of each file.", metavar="N"),
+    "skip_bad_lines": _flag(bool, "Skip what a power cut or a restart has damaged.", "--skip-bad-lines"),
     "sheet": _flag(str, "The sheet of a workbook.", metavar="NAME"),
     "missing": _flag(list[str], "One more way to write a missing value. Repeatable.", metavar="TEXT"),
     "nominal": _flag(list[str], "A column whose cells are categories. Repeatable.", metavar="COLUMN"),

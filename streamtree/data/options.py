@@ -25,6 +25,7 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         decimal: The decimal mark, "." or ",".
         header: Whether the table's first row names its columns. If not, they are "1", "2" and so on.
         skip_lines: How many lines to pass over at the top of delimited text or a sheet.
+        skip_bad_lines: Whether to count and skip the lines that a power cut or a restart has damaged.
         sheet: Which sheet of a workbook to read, where several have cells.
         missing: What stands for a missing value, besides the usual "", "?", "NA" and the like.
         nominal: Columns that hold categories, even if they look like numbers.
@@ -42,6 +43,7 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     decimal: DecimalMark | None = None
     header: bool | None = None
     skip_lines: int = 0
+    skip_bad_lines: bool = False
     sheet: str | None = None
     missing: tuple[str, ...] = ()
     nominal: tuple[str, ...] = ()

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sized
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,67 +16,71 @@ from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.data.io import memory
 from streamtree.data.io.blocks import BLOCK_ROWS, Block
 from streamtree.data.io.files import find_files, is_paths
-from streamtree.data.io.reader import Roles, SourceReader
+from streamtree.data.io.reader import SourceReader
+from streamtree.data.io.roles import Roles
 from streamtree.data.io.values.times import time_seconds
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows, Schema
 from streamtree.data.streams.drift import Drift
-from streamtree.data.streams.generators import SYNTHETIC
+from streamtree.data.streams.generators import SYNTHETIC, SyntheticStream
 
 log = logging.getLogger("streamtree")
+
+MAX_GENERATED_CELLS = 300_000_000
 
 
 def load_rows(
     source: Any,
     *,
-    label: Hashable | None = None,
-    node: Hashable | None = None,
-    time: Hashable | None = None,
-    drop: Sequence[Hashable] = (),
     rows: int | None = None,
     seed: int = 0,
     drift: Drift | str | None = None,
     options: ReadOptions | None = None,
-    keep_unlabelled: bool = False,
+    **columns: Any,
 ) -> Rows:
     """Read paths, "-", a built-in stream's name, a table or frame, (X, y), or a river stream.
 
-    With `time` the rows are sorted stably, and `rows` takes the earliest. `seed` and `drift` are for the
-    synthetic streams. A row without a label is left out, or with `keep_unlabelled` gets the code -1.
+    `columns` are the fields of `Roles`, such as `label`, `node` and `time`. With `time` the rows are sorted
+    stably, and `rows` takes the earliest. `seed` and `drift` are for the synthetic streams. A row without a
+    label is left out, or with `keep_unlabelled` gets the code -1.
 
     >>> load_rows("sea", rows=100).X.shape
     (100, 3)
     """
-    roles = Roles(label=label, node=node, time=time, drop=_several(drop), keep_unlabelled=keep_unlabelled)
-    return _RowEncoder(_open(source, roles, rows, seed, drift, options or ReadOptions())).whole(rows)
+    source = resolve(source, rows, seed, drift)
+    _check_fits_in_memory(source, rows)
+    return _RowEncoder(_open(source, Roles(**columns), rows, options or ReadOptions())).whole(rows)
 
 
 def iter_rows(
     source: Any,
     *,
-    label: Hashable | None = None,
-    node: Hashable | None = None,
-    time: Hashable | None = None,
-    drop: Sequence[Hashable] = (),
     rows: int | None = None,
     seed: int = 0,
     drift: Drift | str | None = None,
     options: ReadOptions | None = None,
+    **columns: Any,
 ) -> Iterator[Rows]:
-    """The rows of `load_rows` in batches, in bounded memory unless `time` must sort them.
+    """The rows of `load_rows` in batches, in bounded memory unless they must be sorted or pivoted.
 
     Each batch's schema extends the one before, as a `FeatureEncoder` grows.
     """
-    roles = Roles(label=label, node=node, time=time, drop=_several(drop))
-    encoding = _RowEncoder(_open(source, roles, rows, seed, drift, options or ReadOptions()))
-    if time is None:
-        return encoding.batches()
-    whole = encoding.whole(rows)
+    source = resolve(source, rows, seed, drift)
+    roles = Roles(**columns)
+    if not roles.time:
+        return _RowEncoder(_open(source, roles, rows, options or ReadOptions())).batches()
+    whole = load_rows(source, rows=rows, options=options, **columns)
     return (whole[start : start + BLOCK_ROWS] for start in range(0, len(whole), BLOCK_ROWS))
 
 
 def resolve(source: Any, rows: int | None, seed: int, drift: Drift | str | None) -> Any:
     """The stream that `source` names, or else `source` itself. A file of that name comes first."""
+    if rows is not None and rows < 1:
+        raise InputError(f"the number of rows must be at least 1, not {rows}")
+    if isinstance(source, Mapping) and not all(isinstance(column, Sized) for column in source.values()):
+        raise InputError(
+            f"the source must be a file, a stream or a table of columns, not {repr(source)[:60]}"
+        )
     if isinstance(source, list | tuple) and len(source) == 1 and is_paths(source):
         source = source[0]
     name = source.lower() if isinstance(source, str) and not Path(source).is_file() else ""
@@ -90,20 +94,31 @@ def resolve(source: Any, rows: int | None, seed: int, drift: Drift | str | None)
     return source
 
 
-def _several(drop: Sequence[Hashable] | None) -> Sequence[Hashable]:
-    return [drop] if isinstance(drop, str) else drop or ()
+def _check_fits_in_memory(source: Any, rows: int | None) -> None:
+    """Refuse to generate more than could be held. Other sources end by themselves."""
+    if isinstance(source, SyntheticStream):
+        rows = source.rows
+    elif not memory.is_endless(source) or rows is None:
+        return
+    first_row, _ = next(iter(source))
+    if rows > (most := MAX_GENERATED_CELLS // len(first_row)):
+        raise InputError(
+            f"{rows:,} rows are too many to hold in memory; for this stream the limit is {most:,}"
+        )
 
 
-def _open(
-    source: Any, roles: Roles, rows: int | None, seed: int, drift: Drift | str | None, options: ReadOptions
-) -> SourceReader:
-    """A reader of any source. With a time column it reads past `rows`, as the earliest may come last."""
-    if rows is not None and rows < 1:
-        raise InputError(f"the number of rows must be at least 1, not {rows}")
-    source = resolve(source, rows, seed, drift)
-    limit = rows if roles.time is None else None
+def _open(source: Any, roles: Roles, rows: int | None, options: ReadOptions) -> SourceReader:
+    """A reader of a resolved source. With a time it reads past `rows`, as the earliest may come last."""
+    limit = None if roles.time else rows
     if is_paths(source):
-        return SourceReader.of_files(find_files(source), options, roles, limit)
+        files = find_files(source)
+        if len(files) > 1 and roles.node_column is None:
+            log.info(
+                "the %d files are read as one log; if each is a node's, pass --node-from-file", len(files)
+            )
+        return SourceReader.of_files(files, options, roles, limit)
+    if roles.node_from_file:
+        raise InputError("--node-from-file needs files, one for each node")
     origin = "the arrays" if memory.is_pair(source) else type(source).__name__
     if memory.is_table(source):
         origin = "the table"
@@ -141,7 +156,7 @@ class _RowEncoder:
         """All rows at once. With a time column they are sorted by it, and the first `limit` are kept."""
         rows = _joined(list(self._encode()))
         if self._times:
-            time_s = time_seconds(self._times, self._reader.keys["time"], self._reader.options)
+            time_s = time_seconds(self._times, self._reader.options)
             rows = _renumbered(replace(rows, time_s=time_s)[np.argsort(time_s, kind="stable")[:limit]])
         if not rows.schema.classes:
             raise InputError(f"{self._reader.origin} has no rows with a label")
@@ -153,20 +168,20 @@ class _RowEncoder:
     def _encode(self) -> Iterator[Rows]:
         reader = self._reader
         encoder = self._features
-        for features, keys in reader:
+        for features, keys, times in reader:
             encoder.nominal = dict.fromkeys(reader.nominal)
-            X = encoder.learn(features.columns, first_row=self._n_rows)
-            y = self._labels.learn(keys.columns["label"], allow_missing=reader.roles.keep_unlabelled)
+            X = encoder.learn(features, first_row=self._n_rows)
+            y = self._labels.learn(keys["label"], allow_missing=reader.roles.keep_unlabelled)
             self._n_rows += len(y)
             classes = self._labels.classes if reader.trust_labels else whole_as_int(self._labels.classes)
             checks.check_classes(reader.keys["label"], classes, self._n_rows)
             for name, categories in zip(encoder.names, encoder.categories, strict=True):
                 checks.check_categories(name, len(categories or ()))
-            if "time" in keys.columns:
-                self._times.append(replace(keys, columns={"time": keys.columns["time"]}))
+            if times.columns:
+                self._times.append(times)
             rows = Rows(Schema.of(encoder, classes), X, y)
-            if "node" in keys.columns:
-                node = self._nodes.learn(keys.columns["node"])
+            if "node" in keys:
+                node = self._nodes.learn(keys["node"])
                 rows = replace(rows, node=node, node_names=_node_names(self._nodes.classes))
             yield rows
 

@@ -48,7 +48,9 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     source: Any = "sea"
     label: Name | None = None
     node: Name | None = None
-    time: Name | None = None
+    node_from_file: bool = False
+    time: Name | tuple[Name, ...] | None = None
+    pivot: tuple[Name, Name] | None = None
     drop: tuple[Name, ...] = ()
     rows: Count | None = None
     drift: DriftKind | Drift | None = None

@@ -30,7 +30,7 @@ def simulate(
     *,
     label: Hashable | None = None,
     node: Hashable | None = None,
-    time: Hashable | None = None,
+    time: Hashable | Sequence[Hashable] | None = None,
     drop: Sequence[Hashable] | None = None,
     rows: int | None = None,
     nodes: int | None = None,

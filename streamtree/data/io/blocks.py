@@ -54,7 +54,8 @@ def text_block(names: Sequence[str], rows: Sequence[tuple[int, Sequence[str]]], 
         if len(cells) < len(names) or any(cell.strip() for cell in cells[len(names) :]):
             raise InputError(
                 f"{origin}, line {line} has {len(cells)} cells where the table has {len(names)}: "
-                f"{listed([cell[:30] for cell in cells])}. Mend it, or see --separator and --skip-lines"
+                f"{listed([cell[:30] for cell in cells])}. Mend it, or see --separator and --skip-lines; "
+                "--skip-bad-lines leaves out what a power cut has damaged"
             )
     columns: dict[Hashable, Any] = {
         name: pa.array([cells[at] for _, cells in rows], pa.string()) for at, name in enumerate(names)

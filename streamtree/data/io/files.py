@@ -2,6 +2,7 @@
 
 import glob
 import io
+import logging
 import os
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +30,8 @@ from streamtree.data.io.opening import (
 )
 from streamtree.data.options import ReadOptions
 
+log = logging.getLogger("streamtree")
+
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _SUFFIXES = {
@@ -55,6 +58,8 @@ def find_files(paths: Paths) -> list[Path]:
     """Expand patterns, and folders of files. A folder of folders stays: it holds texts by class."""
     found: list[Path] = []
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        if not str(given).strip():
+            raise InputError("the source is an empty name; give a file, or . for this folder")
         path = Path(given).expanduser()
         if path.is_dir():
             if not (inside := _visible(path)):
@@ -75,10 +80,23 @@ def files_below(folder: Path) -> Iterator[Path]:
         yield from files_below(entry) if entry.is_dir() else [entry]
 
 
+def node_names(paths: Sequence[Path]) -> list[str]:
+    """A name for each file's node: the file's without its suffix, or its folder's if all are alike."""
+    if STANDARD_INPUT in paths:
+        raise InputError("--node-from-file needs files, and standard input has no name")
+    stems = [_unpacked(path).stem for path in paths]
+    folders = [path.absolute().parent.name for path in paths]
+    if len(set(stems)) == 1 < len(set(folders)):
+        return folders
+    # a/1.csv and b/1.csv could be two nodes or two months of one.
+    if len(set(zip(folders, stems, strict=True))) > len(set(stems)):
+        log.warning("files of one name in several folders are taken as one node")
+    return stems
+
+
 def named_format(path: Path) -> str | None:
     """The format that a file's name shows, packed or not, if any."""
-    packed = path.suffix.lower() in PACKED_SUFFIXES
-    return _FORMATS.get((path.with_suffix("") if packed else path).suffix.lower())
+    return _FORMATS.get(_unpacked(path).suffix.lower())
 
 
 def file_format(path: Path, options: ReadOptions) -> str:
@@ -104,7 +122,7 @@ def file_blocks(path: Path, options: ReadOptions, wanted: Sequence[str] = ()) ->
             case "csv":
                 yield from read_delimited(file, origin, options, wanted)
             case "jsonl":
-                yield from read_json(file, origin)
+                yield from read_json(file, origin, skip_bad_lines=options.skip_bad_lines)
             case "arff":
                 yield from read_arff(file, origin)
             case "xlsx":
@@ -121,6 +139,10 @@ def file_blocks(path: Path, options: ReadOptions, wanted: Sequence[str] = ()) ->
 def _open_seekable(path: Path) -> Iterator[BinaryIO]:
     with open_bytes(path) as file:
         yield file if file.seekable() else io.BytesIO(file.read())
+
+
+def _unpacked(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in PACKED_SUFFIXES else path
 
 
 def _visible(folder: Path) -> list[Path]:

@@ -51,15 +51,18 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
-    """The text in the given encoding, with every line ending as a line feed."""
+    """The text in the given encoding, with every line ending as a line feed.
+
+    If bad lines are to be skipped, bytes that cannot be decoded become U+FFFD, which marks their line as one.
+    """
     with open_bytes(path) as file:
-        text = io.TextIOWrapper(file, options.encoding)
+        text = io.TextIOWrapper(file, options.encoding, "replace" if options.skip_bad_lines else "strict")
         try:
             yield text
         except UnicodeError:
             raise InputError(
                 f"{describe([path])} is not {options.encoding} text; pass --encoding with its encoding, "
-                "such as cp1252, latin-1, gbk or utf-16"
+                "such as cp1252, latin-1, gbk or utf-16, or --skip-bad-lines if a power cut has damaged it"
             ) from None
         finally:
             text.detach()  # or it would close standard input

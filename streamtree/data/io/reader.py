@@ -2,11 +2,12 @@
 
 import logging
 import re
+import shlex
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +15,18 @@ import pyarrow.compute as pc
 
 from streamtree._errors import InputError
 from streamtree._words import listed
-from streamtree.data.columns import missing_rows
+from streamtree.data.columns import is_missing, missing_rows
 from streamtree.data.io.blocks import Block, is_text
 from streamtree.data.io.column_names import find_column, is_numbered, match_name
-from streamtree.data.io.files import file_blocks, find_files
+from streamtree.data.io.files import file_blocks, find_files, node_names
 from streamtree.data.io.opening import describe
+from streamtree.data.io.pivot import pivoted
+from streamtree.data.io.roles import FILE, Roles
 from streamtree.data.io.values.cells import MISSING, ColumnParser, Kind
+from streamtree.data.io.values.dates import look_like_days
 from streamtree.data.io.values.numbers import decimal_evidence
 from streamtree.data.io.values.text import without
+from streamtree.data.io.values.times import is_time_of_day
 from streamtree.data.options import ReadOptions
 
 log = logging.getLogger("streamtree")
@@ -30,32 +35,20 @@ _TOTALS = re.compile(r"(grand )?totals?:?|sum:?|average:?|合计|总计", re.IGN
 _SAMPLE_CELLS = 20_000
 
 
-@dataclass(frozen=True)
-class Roles:
-    """Columns as the user named them."""
+class Batch(NamedTuple):
+    """The columns of some rows, by their roles."""
 
-    labelled: bool = True  # if so and `label` is None, the last column is the label
-    label: Hashable | None = None
-    keep_unlabelled: bool = False  # whether a row may lack its label
-    node: Hashable | None = None
-    time: Hashable | None = None
-    drop: Sequence[Hashable] = ()
-    # If given, the only features, under the names that they are to have; None lets the cells tell the kind.
-    features: Mapping[Hashable, Kind | None] | None = None
-    text: Sequence[Hashable] = ()  # features that are left as they were written
-
-    @property
-    def wanted(self) -> list[str]:
-        named = (self.label, self.node, self.time, *self.drop, *self.text, *(self.features or ()))
-        return [str(name) for name in named if name is not None]
+    features: dict[Hashable, Any]
+    keys: dict[str, Any]  # "label" and "node", as far as there are any
+    times: Block
 
 
 @dataclass
 class SourceReader:
-    """Yields blocks of features, each with a block of its `label`, `node` and `time` columns.
+    """Yields a source's rows, a `Batch` for each block.
 
-    Rows that lack one of those three are left out. Times stay as they were written, since the order of day
-    and month may show only at the end of a file.
+    Rows that lack a label, a node or a time are left out. Times stay as they were written, since the order of
+    day and month may show only at the end of a file.
     """
 
     blocks: Iterable[Block]
@@ -64,7 +57,8 @@ class SourceReader:
     roles: Roles
     limit: int | None = None
     trust_labels: bool = False  # labels in memory are the caller's own objects, to be kept as they are
-    keys: dict[str, Hashable] = field(default_factory=dict, init=False)  # the column that has each role
+    keys: dict[str, Hashable] = field(default_factory=dict, init=False)  # the label's and the node's column
+    time_columns: list[Hashable] = field(default_factory=list, init=False)
     left_out: Counter[str] = field(default_factory=Counter, init=False)
     nominal: set[Hashable] = field(default_factory=set, init=False)
     _mark: str | None = field(default=None, init=False)
@@ -76,7 +70,12 @@ class SourceReader:
         """A reader of the files one after another, with the labels of any label file joined on."""
 
         def blocks(wanted: list[str]) -> Iterator[Block]:
-            return (block for path in paths for block in file_blocks(path, options, wanted))
+            nodes = node_names(paths) if roles.node_from_file else [None] * len(paths)
+            for path, node in zip(paths, nodes, strict=True):
+                for block in file_blocks(path, options, wanted):
+                    if node is not None:
+                        block = replace(block, columns=block.columns | {FILE: pa.repeat(node, len(block))})
+                    yield block
 
         if options.label_file is None or not roles.labelled:
             return cls(blocks(roles.wanted), describe(paths), options, roles, limit)
@@ -85,10 +84,10 @@ class SourceReader:
         labelled = _with_labels(blocks(roles.wanted), options)
         return cls(labelled, describe(paths), options, replace(roles, label=options.label_file), limit)
 
-    def __iter__(self) -> Iterator[tuple[Block, Block]]:
+    def __iter__(self) -> Iterator[Batch]:
         n_rows = 0
         origin = None
-        for block in self.blocks:
+        for block in self._wide_blocks():
             if origin is None:
                 self._assign(block)
             block = _without_totals(self._aligned(block))
@@ -100,8 +99,9 @@ class SourceReader:
             block = self._complete_rows(block, None if self.limit is None else self.limit - n_rows)
             if len(block):
                 features = {new: self._parse(block, old) for old, new in self._features.items()}
-                keys: dict[Hashable, Any] = {role: block.columns[name] for role, name in self.keys.items()}
-                yield replace(block, columns=features), replace(block, columns=keys)
+                keys = {role: block.columns[name] for role, name in self.keys.items()}
+                times = {name: block.columns[name] for name in self.time_columns}
+                yield Batch(features, keys, replace(block, columns=times))
             n_rows += len(block)
             if n_rows == self.limit:
                 break
@@ -109,16 +109,29 @@ class SourceReader:
             lacking = "".join(f" with a {role}" for role in self.left_out)
             raise InputError(f"{self.origin} has no rows{lacking}")
 
+    def _wide_blocks(self) -> Iterable[Block]:
+        roles = self.roles
+        if roles.pivot is None:
+            return self.blocks
+        node = [] if roles.node_column is None else [roles.node_column]
+        keys = [*roles.time, *node] if roles.time else []
+        skip = self.options.skip_bad_lines
+        return pivoted(self.blocks, self.origin, roles.pivot, keys, roles.drop, skip_clashes=skip)
+
     def _assign(self, block: Block) -> None:
         """Find the columns that the user named, in the first block."""
         roles = self.roles
-        names = list(block.columns)
-        self._names = dict.fromkeys(names)
-        for role in ("label", "node", "time"):
+        self._names = dict.fromkeys(block.columns)
+        names = [name for name in block.columns if name != FILE]
+        for role in ("label", "node"):
             if (wanted := getattr(roles, role)) is not None:
                 self.keys[role] = find_column(names, wanted, block.origin)
+        if roles.node_from_file:
+            self.keys["node"] = FILE
+        self.time_columns = [find_column(names, wanted, block.origin) for wanted in roles.time]
+        _warn_of_missing_date(block, self.time_columns)
         dropped = {find_column(names, wanted, block.origin) for wanted in roles.drop}
-        uses = Counter([*self.keys.values(), *dropped])
+        uses = Counter([*self.keys.values(), *self.time_columns, *dropped])
         if twice := [name for name, count in uses.items() if count > 1]:
             raise InputError(f"column {twice[0]!r} can be only one of the label, node, time and dropped")
         rest = [name for name in names if name not in uses]
@@ -171,15 +184,16 @@ class SourceReader:
     def _complete_rows(self, block: Block, limit: int | None) -> Block:
         """The first `limit` rows that have a label, a node and a time, with those columns read."""
         columns = dict(block.columns)
-        for role, name in self.keys.items():
+        roles = [*self.keys.items(), *(("time", name) for name in self.time_columns)]
+        lacking: dict[str, np.ndarray] = {}
+        for role, name in roles:
             if role == "time" and is_text(columns[name]):
                 cells = pc.utf8_trim_whitespace(columns[name])
                 columns[name] = without(cells, [*MISSING, *self.options.missing])
             elif not (role == "label" and self.trust_labels):
                 columns[name] = self._parse(block, name)
-        lacking = {role: missing_rows(columns[name]) for role, name in self.keys.items()}
-        if self.roles.keep_unlabelled:
-            del lacking["label"]
+            if not (role == "label" and self.roles.keep_unlabelled):
+                lacking[role] = lacking.get(role, False) | missing_rows(columns[name])
         incomplete = np.logical_or.reduce([np.zeros(len(block), bool), *lacking.values()])
         kept = np.flatnonzero(~incomplete)[:limit]
         # A row is counted once, for the first role that it lacks, and not at all if it is past the limit.
@@ -193,6 +207,8 @@ class SourceReader:
     def _parse(self, block: Block, name: Hashable) -> Any:
         """A column's values. Each column keeps one parser, so that all its blocks are read alike."""
         column = block.columns[name]
+        if not block.named_fields and name in self._features:
+            column = _text_if_written(column)
         if not isinstance(column, pa.Array):
             return column
         if pa.types.is_nested(column.type):
@@ -211,6 +227,33 @@ class SourceReader:
         if name == self.keys.get("label"):
             return "class"
         return (self.roles.features or {}).get(self._features.get(name))
+
+
+def _text_if_written(column: Any) -> Any:
+    """A frame's column of objects as cells of text, if it has any, so that it is read as its CSV would be."""
+    if not (isinstance(column, np.ndarray) and column.dtype == object):
+        return column
+    if not any(isinstance(cell, str) for cell in column):
+        return column
+    return pa.array([None if is_missing(cell) else str(cell) for cell in column], pa.string())
+
+
+def _warn_of_missing_date(block: Block, time_columns: list[Hashable]) -> None:
+    """Warn if the time is a bare time of day, and another column has the date."""
+    if len(time_columns) != 1 or not len(block) or not is_time_of_day(block, time_columns[0]):
+        return
+    for name, column in block.columns.items():
+        if not isinstance(column, pa.Array):
+            continue
+        is_typed_date = pa.types.is_date(column.type) or pa.types.is_timestamp(column.type)
+        if is_typed_date or (is_text(column) and look_like_days(column[:1]).any()):
+            log.warning(
+                "column %r is a time of day, so all days are folded onto one; pass --time %s --time %s",
+                time_columns[0],
+                *(shlex.quote(str(column)) for column in (name, time_columns[0])),
+            )
+            return
+    log.warning("column %r is a time of day, so the rows are sorted as if of one day", time_columns[0])
 
 
 def _usual_mark(block: Block) -> str | None:

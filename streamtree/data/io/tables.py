@@ -17,7 +17,8 @@ from streamtree.data.encoding import FeatureEncoder
 from streamtree.data.io.files import Paths, file_format, find_files
 from streamtree.data.io.formats.svmlight import load_svmlight
 from streamtree.data.io.opening import describe, open_bytes
-from streamtree.data.io.reader import Roles, SourceReader
+from streamtree.data.io.reader import SourceReader
+from streamtree.data.io.roles import Roles
 from streamtree.data.io.values.cells import MISSING, Kind
 from streamtree.data.io.values.text import respelled
 from streamtree.data.options import ReadOptions
@@ -133,9 +134,9 @@ def _gather(reader: SourceReader) -> tuple[pa.Table, pa.ChunkedArray]:
     """All the features as one table, and all the labels."""
     tables = []
     labels = []
-    for features, keys in reader:
-        tables.append(pa.table({str(name): _decoded(column) for name, column in features.columns.items()}))
-        labels.append(pa.table({"label": _decoded(keys.columns.get("label", pa.nulls(0)))}))
+    for features, keys, _ in reader:
+        tables.append(pa.table({str(name): _decoded(column) for name, column in features.items()}))
+        labels.append(pa.table({"label": _decoded(keys.get("label", pa.nulls(0)))}))
     try:
         table, label = (pa.concat_tables(parts, promote_options="permissive") for parts in (tables, labels))
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:

@@ -18,6 +18,8 @@ def write_workbook(path, sheets):
     """The least that makes an xlsx file."""
 
     def cell(value):
+        if value == "#DIV/0!":
+            return f'<c t="e"><v>{value}</v></c>'
         if isinstance(value, str):
             return f'<c t="inlineStr"><is><t>{value}</t></is></c>'
         return "<c/>" if value is None else f"<c><v>{value}</v></c>"
@@ -62,6 +64,14 @@ def write_workbook(path, sheets):
 def test_text_formats(tmp_path, name, content):
     (tmp_path / name).write_text(content)
     assert read_table(tmp_path / name).to_pydict() == TABLE
+
+
+def test_a_workbooks_error_cell_is_read_as_in_its_csv(tmp_path):
+    path = tmp_path / "a.xlsx"
+    write_workbook(path, {"log": [[], [None, "a", "b"], [None, 1, 2], [None, 3, "#DIV/0!"], [None, 5, 6]]})
+    with pytest.raises(InputError, match="row 4, column 'b': '#DIV/0!'"):
+        read_table(path)
+    assert read_table(path, ReadOptions(missing=("#DIV/0!",)))["b"].to_pylist() == [2, None, 6]
 
 
 def test_parquet_and_arrow(tmp_path):

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from typing import TextIO
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree._errors import InputError
@@ -14,10 +16,37 @@ from streamtree.data.io.values.text import without
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+(?P<name>{_QUOTED}|[^\s{{]+)\s*(?P<kind>.*)", re.IGNORECASE)
 _CELL = re.compile(rf"(?:^|,)\s*((?:\d+\s+)?(?:{_QUOTED})|[^,]*)")
+_DATE = re.compile(r"date\s+(?P<pattern>.+)", re.IGNORECASE)
+# ARFF declares dates in the patterns of Java's SimpleDateFormat. These are their fields for `strptime`.
+_JAVA_TOKEN = re.compile(r"'[^']*'|(?P<field>([A-Za-z])\2*)|.")
+_JAVA_FIELDS = {
+    field: directive
+    for directive, fields in {
+        "%Y": "yyyy y",
+        "%y": "yy",
+        "%m": "M MM",
+        "%b": "MMM",
+        "%B": "MMMM",
+        "%d": "d dd",
+        "%j": "D DDD",
+        "%a": "E EEE",
+        "%A": "EEEE",
+        "%H": "H HH h hh",
+        "%p": "a",
+        "%M": "m mm",
+        "%S": "s ss",
+        "%f": "SSS",
+        "%z": "Z XX XXX",
+    }.items()
+    for field in fields.split()
+}
 
 
 def read_arff(file: TextIO, origin: str) -> Iterator[Block]:
-    """An attribute with a list of values is categorical. The others are told from their cells."""
+    """An attribute with a list of values is categorical, and a date follows its declared pattern.
+
+    The others are told from their cells.
+    """
     lines = ((number, line) for number, line in stripped_lines(file) if line and not line.startswith("%"))
     declared: dict[str, str] = {}  # each attribute's type, such as "numeric" or "{wet, dry}"
     for number, line in lines:
@@ -38,7 +67,31 @@ def read_arff(file: TextIO, origin: str) -> Iterator[Block]:
             if kind.startswith("{"):
                 cells = without(pc.utf8_trim_whitespace(block.columns[name]), ["?", ""])
                 block.columns[name] = cells.dictionary_encode()
+            elif date := _DATE.fullmatch(kind):
+                block.columns[name] = _dates(block, name, _unquote(date["pattern"]))
         yield block
+
+
+def _dates(block: Block, name: str, pattern: str) -> pa.Array:
+    """A column read by its declared pattern. If that has a field we lack, the cells are left to show it."""
+    fields = _JAVA_FIELDS | ({"h": "%I", "hh": "%I"} if "a" in pattern else {})
+    directives = ""
+    for token in _JAVA_TOKEN.finditer(pattern):
+        if token["field"] and token["field"] not in fields:
+            return block.columns[name]
+        directives += fields.get(token["field"]) or token[0].strip("'").replace("%", "%%")
+    coded = without(pc.utf8_trim_whitespace(block.columns[name]), ["?", ""]).dictionary_encode()
+    moments = []
+    for code, cell in enumerate(coded.dictionary.to_pylist()):
+        try:
+            moment = datetime.strptime(cell, directives)
+        except (ValueError, re.error):
+            where = block.where(pc.index(coded.indices, code).as_py())
+            raise InputError(
+                f"{where}, column {name!r}: {cell[:60]!r} is not a date like {pattern}"
+            ) from None
+        moments.append(moment if "y" in pattern else moment.replace(year=1970))
+    return pa.array(moments, pa.timestamp("us")).take(coded.indices)
 
 
 def _cells(line: str, omitted: list[str]) -> list[str]:

@@ -13,7 +13,15 @@ import pyarrow.csv
 
 from streamtree._errors import InputError
 from streamtree.data.io.blocks import Block, text_block
-from streamtree.data.io.formats.dialect import MAX_CELL_CHARS, SPACES, Dialect, find_separator, whole_lines
+from streamtree.data.io.formats.damage import UNDECODED, BadLines, warn_of_cut_end
+from streamtree.data.io.formats.dialect import (
+    MAX_CELL_CHARS,
+    SPACES,
+    Dialect,
+    ended,
+    find_separator,
+    whole_lines,
+)
 from streamtree.data.io.formats.header import SAMPLE_ROWS, find_heading
 from streamtree.data.io.opening import without_bom
 from streamtree.data.options import ReadOptions
@@ -28,8 +36,13 @@ def read_delimited(file: TextIO, origin: str, options: ReadOptions, wanted: Sequ
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
     line = 1 + sum(1 for _ in islice(file, options.skip_lines))  # the line on which `text` starts
     text = without_bom("".join(islice(file, SAMPLE_ROWS)) + whole_lines(file, _CHUNK_CHARS))
-    if "\0" in text.partition("\n")[0]:
+    top_line = text.partition("\n")[0]
+    if "\0" in top_line or (options.skip_bad_lines and UNDECODED in top_line):
         raise InputError(f"{origin} is not {options.encoding} text; see --encoding (utf-16?) and --format")
+
+    bad_lines = BadLines(origin) if options.skip_bad_lines else None
+    is_ended = text.endswith("\n")
+    text = bad_lines.blanked(text, line) if bad_lines else ended(text)
 
     separator = options._delimiter
     if declared := _SEPARATOR_LINE.match(text):
@@ -46,15 +59,28 @@ def read_delimited(file: TextIO, origin: str, options: ReadOptions, wanted: Sequ
     line += lines_above
 
     size = min(max(_CHUNK_CHARS, _CHUNK_CHARS_PER_COLUMN * len(heading.names)), MAX_CELL_CHARS)
-    while True:
-        yield _block(dialect, text, line, heading.names)
-        line += text.count("\n")
-        text = dialect.complete(whole_lines(file, size), file, line)
-        if not text:
-            return
+    heading_lines = [row for row in sample if row.number <= heading.last_line]
+    try:
+        while True:
+            block = _block(dialect, text, line, heading.names, bad_lines)
+            if bad_lines:
+                block = bad_lines.sound_rows(block, heading_lines)
+            elif not is_ended:
+                warn_of_cut_end(block)
+            yield block
+            line += text.count("\n")
+            if not (text := whole_lines(file, size)):
+                break
+            is_ended = text.endswith("\n")
+            text = dialect.complete(bad_lines.blanked(text, line) if bad_lines else ended(text), file, line)
+    finally:
+        if bad_lines:
+            bad_lines.report()
 
 
-def _block(dialect: Dialect, text: str, first_line: int, names: list[str]) -> Block:
+def _block(
+    dialect: Dialect, text: str, first_line: int, names: list[str], bad_lines: BadLines | None
+) -> Block:
     """The rows of one chunk: by Arrow if it is regular, and else line by line."""
     table = _regular_table(dialect, text, names)
     if table is not None:
@@ -63,6 +89,8 @@ def _block(dialect: Dialect, text: str, first_line: int, names: list[str]) -> Bl
     rows = dialect.rows(text, first_line, lone_cells=len(names) == 1)
     # A comment on a line of its own is no row, unless rows have just one cell.
     kept = [row for row in rows if len(names) == 1 or len(row.cells) > 1 or not row.cells[0].startswith("#")]
+    if bad_lines:
+        kept = bad_lines.full_rows(kept, len(names))
     return text_block(names, kept, dialect.origin)
 
 

@@ -19,8 +19,12 @@ _SAMPLE_CHARS = 1 << 17
 
 
 def whole_lines(file: TextIO, size: int) -> str:
-    """About `size` more characters of `file`, ending with a line's end. Empty at the file's end."""
-    text = file.read(size) + file.readline()
+    """About `size` more characters of `file`, up to the end of a line or of the file."""
+    return file.read(size) + file.readline()
+
+
+def ended(text: str) -> str:
+    """`text` with an end to its last line, unless it is empty."""
     return text + "\n" if text and not text.endswith("\n") else text
 
 
@@ -47,13 +51,16 @@ class Dialect:
             if sound is None or (end := sound.end()) == len(text):
                 break
             is_open = self._unclosed.fullmatch(text, end) and len(text) - end < MAX_CELL_CHARS
-            if is_open and (more := whole_lines(file, len(text) - end)):
+            if is_open and (more := ended(whole_lines(file, len(text) - end))):
                 text += more
             elif self.separator == "\t":
                 self.quoted = False  # many programs write tab-separated text with its quotes as they come
             else:
                 line += text.count("\n", 0, end)
-                raise InputError(f"{self.origin}, line {line}: a quote opens a cell, and does not close it")
+                raise InputError(
+                    f"{self.origin}, line {line}: a quote opens a cell, and does not close it; "
+                    "if a power cut did that, see --skip-bad-lines"
+                )
         return text
 
     def rows(self, text: str, first_line: int, *, lone_cells: bool = False) -> Iterator[Line]:

@@ -38,6 +38,10 @@ def find_heading(sample: Sequence[Line], header: bool | None, wanted: Sequence[s
     """`sample` is the first rows that are not filler. `wanted` are names that the user expects to find."""
     if not sample:
         raise InputError(f"{origin} is empty")
+    if header is not False and len(sample) > 1 and sample[0].cells[0].strip() == "TOA5":
+        # Campbell's loggers write four lines: the station, the names, the units and the kinds of average.
+        names = [cell.strip() for cell in sample[1].cells]
+        return Heading(_distinct(names[: _width(names)]), sample[1].number + 2)
     table = _Sample([[cell.strip() for cell in cells] for _, cells in sample])
     start = None if header is False else table.row_naming(wanted)
     if start is None:

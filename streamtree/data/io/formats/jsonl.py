@@ -9,30 +9,41 @@ import pyarrow as pa
 
 from streamtree._errors import InputError
 from streamtree.data.io.blocks import Block, batched
+from streamtree.data.io.formats.damage import UNDECODED, BadLines
 from streamtree.data.io.opening import stripped_lines
 
 
-def read_json(file: TextIO, origin: str) -> Iterator[Block]:
+def read_json(file: TextIO, origin: str, *, skip_bad_lines: bool = False) -> Iterator[Block]:
     """One object on each line, or one array of objects. Values become text cells, as in a CSV file."""
     # Numbers stay as they were written, so that long ids keep their digits.
     decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
+    bad_lines = BadLines(origin)
+
     def records() -> Iterator[tuple[int, Any]]:
         for number, line in stripped_lines(file):
+            is_array = number == 1 and line.startswith("[")
             try:
-                if number == 1 and line.startswith("["):
+                if is_array:
                     yield from enumerate(decoder.decode(f"{line}\n{file.read()}"), 1)
+                elif skip_bad_lines and UNDECODED in line:
+                    bad_lines.skip(number, "with bytes of another --encoding")
                 elif line and not line.startswith("```"):
                     yield number, decoder.decode(line)
             except json.JSONDecodeError as error:
+                if skip_bad_lines and not is_array:
+                    bad_lines.skip(number, "not JSON")
+                    continue
                 raise InputError(
                     f"{origin}, line {number + error.lineno - 1} is not JSON ({error.msg}); "
-                    "expected one object on each line, or one array of objects"
+                    "expected one object on each line, or one array of objects. See also --skip-bad-lines"
                 ) from None
+        bad_lines.report()
 
     for batch in batched(records()):
         if stray := [number for number, record in batch if not isinstance(record, dict)]:
             raise InputError(f"{origin}, record {stray[0]} is not an object with named fields")
+        bad_lines.keep(len(batch))
         rows = [dict(_flatten(record)) for _, record in batch]
         names = dict.fromkeys(name for row in rows for name in row)
         columns: dict[Hashable, Any] = {n: pa.array([row.get(n) for row in rows], pa.string()) for n in names}

@@ -79,8 +79,13 @@ class ColumnParser:
         def refuse(value: int, problem: str) -> InputError:
             row = pc.index(coded.indices, value).as_py()
             cell = cells[row].as_py()
+            if cell.strip() == self.name:
+                problem = "repeats the header, as after a restart; --skip-bad-lines leaves such lines out"
             return InputError(f"{where(row)}, column {self.name!r}: {cell[:60]!r} {problem}")
 
+        if (debris := pc.starts_with(values, "\0")).true_count:
+            problem = "begins with NUL bytes, as a power cut leaves them; see --skip-bad-lines"
+            raise refuse(pc.index(debris, True).as_py(), problem)
         doubtful = self.kind == "category" and not self._kind_was_given and len(values) > _FEW_VALUES
         if self.kind in _UNSETTLED or doubtful:
             counts = np.bincount(coded.indices.drop_null().to_numpy(), minlength=len(values))

@@ -7,13 +7,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree._errors import InputError
+from streamtree.data.io.values.text import matches, mend_unicode
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
-_CLOCK = (
-    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?"
+# Hours ahead of UTC. Names that several zones share, such as CST, IST and BST, are left out, and so refused.
+_ZONES = {"z": 0, "ut": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
+_ZONES |= {"mez": 1, "mesz": 2, "jst": 9, "kst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13}
+_ZONES |= {"est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
+# After an offset, a zone's name in brackets adds nothing.
+_ZONE = (
+    rf" ?(?:(?P<zone>{'|'.join(_ZONES)})|(?:z|utc|gmt)? ?(?P<sign>[-+])(?P<zone_hour>0\d|1[0-4]|\d)"
+    r"(?::?(?P<zone_minute>[0-5]\d))?(?: ?[(\[].*[)\]]| [a-z]{3,4})?)?"
 )
+_HALF = r" ?(?:(?P<half>[ap])\.? ?m\.?)?"
+_SECOND = r"(?P<second>\d\d?(?:[.,]\d+)?)"
+_CLOCK = rf"(?P<hour>\d\d?):(?P<minute>\d\d)(?::{_SECOND})?{_HALF}{_ZONE}"
+# After a date, a clock cannot be mistaken for anything else, so it may be spelled more freely.
+_CLOCK_AFTER_DATE = rf"(?P<hour>\d\d?)(?:[:.h](?P<minute>\d\d)(?:[:.]{_SECOND})?)?{_HALF}{_ZONE}"
+DOTTED_CLOCK = r"^(?P<hour>[01]?\d|2[0-4])\.(?P<minute>[0-5]\d)\.(?P<second>[0-5]\d(?:[.,]\d+)?)$"
 # The fields a, b and c are numbers whose meaning depends on the date order.
 _DAYS = [
     r"(?P<year>\d{4})[-/.年](?P<month>\d\d?)[-/.月](?P<day>\d\d?)日?",
@@ -24,20 +36,31 @@ _DAYS = [
     rf"{_MONTH}[- ](?P<day>\d\d?)(?:st|nd|rd|th)?[-, ]+(?P<year>\d{{4}})",
 ]
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-_SPELLINGS = [rf"^{_WEEKDAY}{day}(?:[t, _]+{_CLOCK})?$" for day in _DAYS] + [f"^{_CLOCK}$"]
+_SPELLINGS = [
+    *(rf"^{_WEEKDAY}{day}(?:(?:[t, _:]+| at | - ){_CLOCK_AFTER_DATE})?$" for day in _DAYS),
+    f"^{_CLOCK}$",
+    rf"^{_WEEKDAY}{_MONTH} +(?P<day>\d\d?) {_CLOCK} (?P<year>\d{{4}})$",  # as C and `date` print it
+]
 # These could be plain numbers or codes, so they count only in a column that is known to hold times.
 COMPACT = (
     r"^(?P<year>(?:19|20)\d\d)(?P<month>0[1-9]|1[0-2])(?P<day>[0-3]\d)"
-    r"(?:t?(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)?z?)?$"
+    rf"(?:[t _-]?(?P<hour>\d\d)(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d(?:\.\d+)?))?){_ZONE})?$"
 )
 _TERSE = [COMPACT, r"^(?P<year>\d{4})[-/](?P<month>\d\d?)$"]
+# Of three numbers with dots between them, these are no day in any order. 00.00.00 may stand for no date.
+_NO_DAY = r"^\d?[1-9]0?\.00\.|^\d+\.(?:3[2-9]|[45]\d)\."
 
 Refusal = Callable[[int, str], InputError]
 
 
 def look_like_dates(cells: pa.Array) -> np.ndarray:
-    found = pc.match_substring_regex(cells, "|".join(_SPELLINGS), ignore_case=True)
+    found = pc.match_substring_regex(_with_plain_spaces(cells), "|".join(_SPELLINGS), ignore_case=True)
     return found.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def look_like_days(cells: pa.Array) -> np.ndarray:
+    """Which cells hold a date, rather than a time of day alone or no time at all."""
+    return (look_like_dates(cells) & ~matches(cells, r"^\s*\d\d?:")) | matches(cells, COMPACT)
 
 
 class DateParser:
@@ -46,13 +69,15 @@ class DateParser:
     def __init__(self, order: str | None) -> None:
         self._order = order
         self._told = order is not None
+        self._dots_are_clocks = False
 
     def seconds(self, cells: pa.Array, refuse: Refusal) -> np.ndarray:
         """Seconds since 1970, or NaN for null. Times with no zone are taken as UTC."""
-        cells = pc.utf8_lower(cells)
+        cells = _with_plain_spaces(pc.utf8_lower(cells))
+        self._dots_are_clocks = self._dots_are_clocks or _are_dotted_clocks(cells.drop_null())
         result = np.full(len(cells), np.nan)
         waiting = np.flatnonzero(cells.is_valid().to_numpy(zero_copy_only=False))
-        for spelling in _SPELLINGS + _TERSE:
+        for spelling in [DOTTED_CLOCK] if self._dots_are_clocks else _SPELLINGS + _TERSE:
             if not len(waiting):
                 break
             found = pc.extract_regex(cells.take(waiting), spelling)
@@ -63,11 +88,11 @@ class DateParser:
                 fields = _fields(found.drop_null())
                 if "a" in fields:
                     fields |= self._ordered(fields, int(rows[0]), refuse)
-                result[rows] = _seconds(fields)
+                result[rows] = calendar_seconds(fields)
         bad = np.isnan(result) & cells.is_valid().to_numpy(zero_copy_only=False)
         if bad.any():
             order = f" in the order {self._order}" if self._order else ""
-            raise refuse(int(bad.argmax()), f"is not a date{order}; write it like 2024-01-31 14:30")
+            raise refuse(int(bad.argmax()), f"is not a date{order}; write it like 2024-01-31 14:30+01:00")
         return result
 
     def _ordered(self, fields: dict[str, np.ndarray], row: int, refuse: Refusal) -> dict[str, np.ndarray]:
@@ -85,26 +110,40 @@ class DateParser:
         return {meaning[letter]: field for letter, field in zip(self._order, (a, b, c), strict=True)}
 
 
+def _with_plain_spaces(cells: pa.Array) -> pa.Array:
+    """Some systems put a no-break space before AM and PM."""
+    return mend_unicode(cells, lambda cell: " ".join(cell.split()))
+
+
+def _are_dotted_clocks(cells: pa.Array) -> bool:
+    """Whether all cells could be times such as 18.30.00, and some could not be dates."""
+    if not matches(cells[:1], DOTTED_CLOCK).any():
+        return False
+    return bool(matches(cells, DOTTED_CLOCK).all() and matches(cells, _NO_DAY).any())
+
+
 def _fields(found: pa.StructArray) -> dict[str, np.ndarray]:
     """Each captured group as numbers, with 0 where it is absent."""
-    words = {"": 0, "am": 1, "pm": 2, "+": 1, "-": -1} | {name: at + 1 for at, name in enumerate(_MONTHS)}
+    words = {"": 0, "a": 1, "p": 2, "+": 1, "-": -1} | _ZONES
+    words |= {name: at + 1 for at, name in enumerate(_MONTHS)}
     fields = {}
     for field, column in zip(found.type, found.flatten(), strict=True):
         coded = column.dictionary_encode()
-        values = [words[value] if value in words else float(value) for value in coded.dictionary.to_pylist()]
+        texts = coded.dictionary.to_pylist()
+        values = [words[text] if text in words else float(text.replace(",", ".")) for text in texts]
         fields[field.name] = np.array(values, np.float64)[coded.indices.to_numpy()]
     return fields
 
 
-def _seconds(fields: dict[str, np.ndarray]) -> np.ndarray:
-    """NaN where the fields name no real moment."""
+def calendar_seconds(fields: dict[str, np.ndarray]) -> np.ndarray:
+    """Seconds since 1970 from a year, a month and so on, or NaN where the fields name no real moment."""
     year, month, day = (
         np.asarray(fields.get(name, default), np.int64)
         for name, default in [("year", 1970), ("month", 1), ("day", 1)]
     )
-    hour, minute, second, half, sign, zone_hour, zone_minute = (
+    hour, minute, second, half, zone, sign, zone_hour, zone_minute = (
         fields.get(name, np.zeros(1))
-        for name in ["hour", "minute", "second", "half", "sign", "zone_hour", "zone_minute"]
+        for name in ["hour", "minute", "second", "half", "zone", "sign", "zone_hour", "zone_minute"]
     )
     year = np.where(year < 100, 1969 + (year - 69) % 100, year)  # as POSIX reads two digits
     first = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
@@ -112,5 +151,5 @@ def _seconds(fields: dict[str, np.ndarray]) -> np.ndarray:
     real = (month >= 1) & (month <= 12) & (date.astype("datetime64[M]") == first)
     real = real & (hour <= np.where(half, 12, 24)) & (minute < 60) & (second < 61)
     hour = np.where(half, hour % 12 + 12 * (half - 1), hour)
-    minutes = 60 * hour + minute - sign * (60 * zone_hour + zone_minute)
+    minutes = 60 * (hour - zone) + minute - sign * (60 * zone_hour + zone_minute)
     return np.where(real, date.astype(np.int64) * 86_400 + 60 * minutes + second, np.nan)

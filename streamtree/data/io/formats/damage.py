@@ -1,0 +1,173 @@
+"""What a power cut or a restart leaves in a logger's file, and the skipping of it."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamtree._errors import InputError
+from streamtree._words import counted
+from streamtree.data.io.blocks import Block, Line
+from streamtree.data.io.values.cells import is_blank, look_like_values
+
+log = logging.getLogger("streamtree")
+
+UNDECODED = "\ufffd"  # stands for bytes that are not of the file's encoding
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x7f]")
+_SUSPECT = re.compile(f'{_CONTROL.pattern}|["{UNDECODED}]')
+_LONGEST_WORD = 100
+_FEW_LINES = 10
+
+
+class BadLines:
+    """Takes the damaged lines out of one file, and counts them by cause."""
+
+    def __init__(self, origin: str) -> None:
+        self._origin = origin
+        self._counts: Counter[str] = Counter()
+        self._first_lines: dict[str, int] = {}
+        self._n_kept = 0
+
+    def skip(self, line: int, cause: str) -> None:
+        self._counts[cause] += 1
+        self._first_lines.setdefault(cause, line)
+
+    def keep(self, n_rows: int) -> None:
+        """Count good rows. If most lines are bad, the cause is no power cut, and the file is refused."""
+        self._n_kept += n_rows
+        if self._counts.total() > max(self._n_kept, _FEW_LINES):
+            raise InputError(
+                f"most lines of {self._origin} are bad: {self._causes()}. "
+                "See --separator, --skip-lines and --encoding"
+            )
+
+    def blanked(self, text: str, first_line: int) -> str:
+        """`text` with its unreadable lines left empty, so that the others keep their numbers."""
+        if text.endswith("\n") and not _SUSPECT.search(text):
+            return text
+        *lines, unended = text.split("\n")
+        for at, line in enumerate(lines):
+            if cause := unreadable(line):
+                self.skip(first_line + at, cause)
+                lines[at] = ""
+        if unended.strip():
+            self.skip(first_line + len(lines), unreadable(unended) or "with no end of line")
+        return "\n".join([*lines, ""])
+
+    def full_rows(self, rows: Sequence[Line], width: int) -> list[Line]:
+        """The rows that have a cell for each column, and no more."""
+        kept = []
+        for row in rows:
+            if len(row.cells) < width or any(cell.strip() for cell in row.cells[width:]):
+                self.skip(row.number, "with too few or too many cells")
+            else:
+                kept.append(row)
+        return kept
+
+    def sound_rows(self, block: Block, heading: Sequence[Line]) -> Block:
+        """`block` without the rows that are damaged although they have the right number of cells.
+
+        Only a cut in a line's first or last cell leaves that number right.
+        """
+        if not len(block):
+            self.keep(0)
+            return block
+        columns = [pc.utf8_trim_whitespace(column) for column in block.columns.values()]
+        tests = {
+            "repeating the header": _repeats(columns, heading),
+            "begun twice": _is_among(columns[0], _run_together(columns[0])),
+            "cut short": _is_among(columns[-1], _cut_short(columns[-1])),
+        }
+        bad = np.zeros(len(block), bool)
+        for cause, found in tests.items():
+            for line in block.numbers[found & ~bad].tolist():
+                self.skip(line, cause)
+            bad |= found
+        self.keep(int((~bad).sum()))
+        return block.take(np.flatnonzero(~bad)) if bad.any() else block
+
+    def report(self) -> None:
+        """Say what was skipped."""
+        if n_bad := self._counts.total():
+            log.warning("%s: skipped %s: %s", self._origin, counted(n_bad, "bad line"), self._causes())
+
+    def _causes(self) -> str:
+        return "; ".join(
+            f"{count:,} {cause} ({'from ' * (count > 1)}line {self._first_lines[cause]})"
+            for cause, count in self._counts.items()
+        )
+
+
+def unreadable(line: str) -> str | None:
+    """Why a line cannot even be cut into cells, if so."""
+    if _CONTROL.search(line):
+        return "with control characters"
+    if UNDECODED in line:
+        return "with bytes of another --encoding"
+    return "with an open quote" if line.count('"') % 2 else None
+
+
+def warn_of_cut_end(block: Block) -> None:
+    """Warn if a file that has no final end of line stops in the middle of a word."""
+    *_, cells = block.columns.values()
+    if len(block) and (last := cells[-1].as_py()) in _cut_short(cells):
+        log.warning(
+            "%s ends the file with %r, which looks cut short; --skip-bad-lines leaves it out",
+            block.where(-1),
+            last,
+        )
+
+
+def _repeats(columns: list[pa.Array], heading: Sequence[Line]) -> np.ndarray:
+    """Which rows are a line of the heading, which a logger writes again when it restarts."""
+    found = np.zeros(len(columns[0]), bool)
+    for _, cells in heading:
+        same = np.ones(len(found), bool)
+        for column, cell in zip(columns, [*cells, *[""] * len(columns)], strict=False):
+            same &= _is_among(column, [cell.strip(), "\ufeff" + cell.strip()])
+            if not same.any():
+                break
+        found |= same
+    return found
+
+
+def _run_together(cells: pa.Array) -> list[str]:
+    """The cells of a first column that are the start of one line and then the whole of another."""
+    values = cells.unique()
+    is_value = look_like_values(values)
+    if 2 * is_value.sum() > len(values):
+        return [cell for cell in values.filter(~is_value).to_pylist() if not is_blank(cell)]
+    lone, usual = _lone_and_usual(cells)
+    starts = _starts(usual) | usual
+    return [
+        cell for cell in lone if any(cell[:at] in starts and cell[at:] in usual for at in range(1, len(cell)))
+    ]
+
+
+def _cut_short(cells: pa.Array) -> list[str]:
+    """The cells of a last column that come once, and are the start of a usual word. Numbers cannot tell."""
+    values = cells.unique()
+    if 2 * look_like_values(values).sum() > len(values):
+        return []
+    lone, usual = _lone_and_usual(cells)
+    starts = _starts(usual)
+    return [cell for cell in lone if cell in starts]
+
+
+def _lone_and_usual(cells: pa.Array) -> tuple[list[str], set[str]]:
+    """The words that come once, and those that come more often."""
+    counts = Counter(cell for cell in cells.to_pylist() if len(cell) <= _LONGEST_WORD)
+    lone = [cell for cell, count in counts.items() if count == 1]
+    return lone, counts.keys() - lone
+
+
+def _starts(words: set[str]) -> set[str]:
+    return {word[:end] for word in words for end in range(1, len(word))}
+
+
+def _is_among(cells: pa.Array, words: list[str]) -> np.ndarray:
+    return pc.is_in(cells, pa.array(words, cells.type)).to_numpy(zero_copy_only=False)

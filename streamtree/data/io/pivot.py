@@ -1,0 +1,151 @@
+"""Long tables, with a row for each reading, made wide: a row for each node and time."""
+
+import logging
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamtree._errors import InputError
+from streamtree._words import counted
+from streamtree.data.columns import Coded, factorize
+from streamtree.data.io.blocks import Block, is_text
+from streamtree.data.io.column_names import find_column, match_name
+from streamtree.data.io.values.text import tidied, without
+
+log = logging.getLogger("streamtree")
+
+MAX_QUANTITIES = 2_000
+# A wide table may have this many cells for each reading, or a million in all.
+_MOST_CELLS_PER_READING = 50
+
+
+def pivoted(
+    blocks: Iterable[Block],
+    origin: str,
+    pivot: Sequence[Hashable],
+    keys: Sequence[Hashable],
+    drop: Sequence[Hashable],
+    *,
+    skip_clashes: bool,
+) -> Iterable[Block]:
+    """One block, with a column for each name in the column `pivot[0]`, filled from `pivot[1]`.
+
+    Readings that agree in the columns `keys` make one row, and must agree in all others that are not in
+    `drop`. With no `keys`, all those columns are the keys. Cells stay as they were written, so each new
+    column finds its own kind.
+    """
+    parts = [block for block in blocks if len(block)]
+    if not parts:
+        return
+    long = _LongTable(parts)
+    names_column, values_column = (find_column(long.names, wanted, origin) for wanted in pivot)
+    if names_column == values_column:
+        raise InputError("--pivot takes two columns: that of the names, and then that of the values")
+    others = [name for name in long.names if name not in (names_column, values_column)]
+    dropped = {match_name(others, wanted) for wanted in drop}
+    shared = [name for name in others if name not in dropped]
+    keys = [find_column(others, wanted, origin) for wanted in keys] or shared
+    if not keys:
+        raise InputError(f"{origin} has no column, such as a time, to say which readings belong together")
+
+    quantities = long.coded(names_column)
+    if (quantities.codes < 0).any():
+        raise InputError(f"{long.where(quantities.first_row(-1))} has no name in column {names_column!r}")
+    first_readings, row_of = _groups([long.coded(name) for name in keys])
+    _check_shape(len(first_readings), len(quantities.values), len(row_of), names_column)
+    for name in shared:
+        codes = long.coded(name).codes
+        if (differs := codes != codes[first_readings][row_of]).any():
+            raise InputError(
+                f"{long.where(int(differs.argmax()))}: column {name!r} differs between the readings of one "
+                "node and time. Name it with --node or --time, or leave it out with --drop"
+            )
+
+    # For each cell of the wide table, the first reading that fills it.
+    cell_of = quantities.codes.astype(np.int64) * len(first_readings) + row_of
+    cells, firsts = np.unique(cell_of, return_index=True)
+    source = np.full(len(quantities.values) * len(first_readings), -1)
+    source[cells] = firsts
+    values = long.coded(values_column).codes
+    if (clashes := values != values[source[cell_of]]).any():
+        _clash(long, clashes, quantities, skip_clashes)
+
+    columns = {name: long.columns[name].take(first_readings) for name in others}
+    for quantity, readings in zip(quantities.values, source.reshape(-1, len(first_readings)), strict=True):
+        if (name := str(quantity)) in columns:
+            raise InputError(f"{origin} has both a column and a quantity that are named {name!r}")
+        columns[name] = long.columns[values_column].take(pa.array(readings, mask=readings < 0))
+    unit = f"the readings that begin on {parts[0].unit}"
+    yield replace(parts[0], columns=columns, origin=origin, numbers=long.numbers[first_readings], unit=unit)
+
+
+class _LongTable:
+    """All the blocks as one table, under the first one's names."""
+
+    def __init__(self, blocks: list[Block]) -> None:
+        self._blocks = blocks
+        self.names = list(blocks[0].columns)
+        self.numbers = np.concatenate([block.numbers for block in blocks])
+        self.columns = {name: self._joined(name) for name in self.names}
+
+    def coded(self, name: Hashable) -> Coded:
+        column = self.columns[name]
+        return factorize(without(tidied(column), [""]) if is_text(column) else column)
+
+    def where(self, row: int) -> str:
+        ends = np.cumsum([len(block) for block in self._blocks])
+        at = int(np.searchsorted(ends, row, side="right"))
+        return self._blocks[at].where(row - ends[at])
+
+    def _joined(self, name: Hashable) -> pa.Array:
+        parts = [
+            block.columns[find_column(list(block.columns), name, block.origin)] for block in self._blocks
+        ]
+        try:
+            return pa.concat_arrays([pa.array(part, from_pandas=True) for part in parts])
+        except (pa.ArrowInvalid, pa.ArrowTypeError):
+            # Numbers beside words, as the values of several quantities may well be.
+            texts = [_as_text(part) for part in parts]
+            return pa.concat_arrays(texts)
+
+
+def _as_text(column: pa.Array | np.ndarray) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return pc.cast(column, pa.string())
+    return pa.array([None if cell is None else str(cell) for cell in column], pa.string())
+
+
+def _groups(keys: list[Coded]) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's first reading, and each reading's group. Groups are in order of first appearance."""
+    group = np.zeros(len(keys[0].codes), np.int64)
+    for key in keys:
+        group = factorize(group * (len(key.values) + 1) + key.codes + 1).codes.astype(np.int64)
+    _, firsts = np.unique(group, return_index=True)
+    return firsts, group
+
+
+def _check_shape(n_rows: int, n_quantities: int, n_readings: int, names_column: Hashable) -> None:
+    too_sparse = n_rows * n_quantities > max(10**6, _MOST_CELLS_PER_READING * n_readings)
+    if n_quantities > MAX_QUANTITIES or too_sparse:
+        raise InputError(
+            f"column {names_column!r} has {n_quantities:,} different names for {n_readings:,} readings, "
+            "which is too many; --pivot takes the column of names first, and then that of values"
+        )
+    if n_quantities > 1 and n_readings < 1.1 * n_rows:
+        log.warning(
+            "hardly any readings share a node and a time, so the pivoted rows are mostly empty; "
+            "round the times, or --drop a column that differs for each reading"
+        )
+
+
+def _clash(long: _LongTable, clashes: np.ndarray, quantities: Coded, skip: bool) -> None:
+    """Refuse, or else count, the readings whose cell an earlier one has filled with another value."""
+    row = int(clashes.argmax())
+    quantity = quantities.values[quantities.codes[row]]
+    problem = f"{long.where(row)} is a second, different reading of {quantity!r} for one node and time"
+    if not skip:
+        raise InputError(f"{problem}. Check --node and --time, or keep the first with --skip-bad-lines")
+    log.warning("%s; skipped %s like it", problem, counted(int(clashes.sum()), "reading"))

@@ -1,0 +1,52 @@
+"""What the user says that a source's columns are for."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from streamtree._errors import InputError
+from streamtree.data.io.values.cells import Kind
+
+# The column that is added for `node_from_file`. No feature has this name.
+FILE = "(file)"
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Columns as the user named them. `time` and `drop` may each be given as one column or several."""
+
+    labelled: bool = True  # if so and `label` is None, the last column is the label
+    label: Hashable | None = None
+    node: Hashable | None = None
+    time: Any = ()  # the columns that together make a row's time
+    drop: Any = ()
+    node_from_file: bool = False
+    pivot: Sequence[Hashable] | None = None  # a long table's column of names, and its column of values
+    keep_unlabelled: bool = False  # whether a row may lack its label
+    # If given, the only features, under the names that they are to have; None lets the cells tell the kind.
+    features: Mapping[Hashable, Kind | None] | None = None
+    text: Sequence[Hashable] = ()  # features that are left as they were written
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "time", _several(self.time))
+        object.__setattr__(self, "drop", _several(self.drop))
+        if self.node_from_file and self.node is not None:
+            raise InputError("the nodes come from --node or from --node-from-file, not from both")
+        if self.pivot is not None and len(_several(self.pivot)) != 2:
+            raise InputError(f"pivot takes a column of names and a column of values, not {self.pivot!r}")
+
+    @property
+    def node_column(self) -> Hashable | None:
+        return FILE if self.node_from_file else self.node
+
+    @property
+    def wanted(self) -> list[str]:
+        """The names that the header must have. Those of a long table's quantities are not in it."""
+        others = self.pivot or (self.label, *self.drop, *self.text, *(self.features or ()))
+        return [str(name) for name in (self.node, *self.time, *others) if name is not None]
+
+
+def _several(columns: Any) -> tuple[Hashable, ...]:
+    if columns is None:
+        return ()
+    return (columns,) if isinstance(columns, str) or not isinstance(columns, Iterable) else tuple(columns)
