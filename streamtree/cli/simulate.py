@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 _SOURCE = "Files, a scenario (.toml), or a built-in stream: sea, hyperplane, led, agrawal, rbf, shuttle..."
 _TOPOLOGY = "geometric, ring, line, grid, star, complete, small-world, or a file of links or positions."
+_MIN_DELIVERY = "Keep only the measured links that deliver this share both ways."
+_DROP_UNREACHABLE = "Leave out the nodes that the links do not reach, and their rows."
 _WEIGHTS = "metropolis, max-degree, best-constant, fastest, or a file with a matrix."
 _PERIOD = "Rows over the whole network, or with --time a duration such as 7d."
 _LABELLED = "The share of labels that the nodes get to learn from. All are scored."
@@ -44,6 +46,11 @@ def command(
     degree: Annotated[float | None, _network_flag("A random topology's mean degree.", "D", "6")] = None,
     radio_range: Annotated[
         float | None, _network_flag("Links a file's positions this close.", "DISTANCE")
+    ] = None,
+    trace_channel: Annotated[int | None, _network_flag("A k7 trace's channel.", "C", "its first")] = None,
+    min_delivery: Annotated[float | None, _network_flag(_MIN_DELIVERY, "SHARE")] = None,
+    drop_unreachable: Annotated[
+        bool | None, Option("--drop-unreachable", help=_DROP_UNREACHABLE, rich_help_panel="Network")
     ] = None,
     weights: Annotated[str | None, _network_flag(_WEIGHTS, "NAME|FILE", "metropolis")] = None,
     protocol: Annotated[list[str] | None, _network_flag(_PROTOCOL, "NAME", "the first four")] = None,
@@ -93,6 +100,9 @@ def command(
             progress=progress,
             degree=degree,
             radio_range=radio_range,
+            trace_channel=trace_channel,
+            min_delivery=min_delivery,
+            drop_unreachable=drop_unreachable,
             weights=weights,
             arrivals=arrivals,
             sharing=sharing,

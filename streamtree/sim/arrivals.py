@@ -7,7 +7,8 @@ gives each row a stretch of that line, and the arrival process picks a point wit
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from streamtree._errors import InputError
 from streamtree.data.rows import Rows
 from streamtree.sim.periods import Period, cut_periods
 from streamtree.sim.topology.graph import Topology
+from streamtree.sim.topology.names import find_names
 
 ARRIVALS = ("poisson", "bursts", "steady")
 SHARINGS = ("even", "label-skew", "feature-skew")
@@ -82,6 +84,21 @@ def plan_arrivals(
         within = _in_bursts(starts, n, rng) if arrivals == "bursts" else rng.random(len(group))
     place = np.minimum((low + within * width).astype(np.int64), n - 1)
     return Arrivals(rng.permutation(n).astype(np.int32)[place], starts, period_s)
+
+
+def without_left_out_nodes(rows: Rows, topology: Topology) -> Rows:
+    """The rows, less those that the node column gives to nodes that could not be reached."""
+    if rows.node is None or rows.node_names is None or not topology.left_out:
+        return rows
+    found = find_names(rows.node_names, topology.names + topology.left_out)
+    stays = np.array([index is not None and index < len(topology) for index in found])
+    kept = stays[rows.node]
+    if not kept.all():
+        _log.warning("With the unreachable nodes go %s of the rows.", f"{np.count_nonzero(~kept):,}")
+    new_code = np.cumsum(stays, dtype=np.int32) - 1
+    return replace(
+        rows[kept], node=new_code[rows.node[kept]], node_names=tuple(compress(rows.node_names, stays))
+    )
 
 
 def _choice(option: str, given: str, choices: Sequence[str]) -> str:

@@ -61,6 +61,9 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     nodes: Count | None = None
     degree: Positive | None = None
     radio_range: Positive | None = None
+    trace_channel: int | None = None
+    min_delivery: Chance | None = None
+    drop_unreachable: bool = False
     weights: Any = "metropolis"
 
     period: Any = None

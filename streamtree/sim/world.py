@@ -20,7 +20,7 @@ from streamtree.protocol.node import Node, Setup, replica_of
 from streamtree.protocol.registry import find_protocol
 from streamtree.protocol.sharing import SharingNode
 from streamtree.protocol.wire.rows import SensorRange
-from streamtree.sim.arrivals import Arrivals, plan_arrivals
+from streamtree.sim.arrivals import Arrivals, plan_arrivals, without_left_out_nodes
 from streamtree.sim.faults.injection import check_faults
 from streamtree.sim.labels import Releases, plan_releases
 from streamtree.sim.scenario import Scenario
@@ -138,8 +138,12 @@ def build_world(scenario: Scenario) -> World:
         names=rows.node_names,
         degree=scenario.degree,
         radio_range=scenario.radio_range,
+        trace_channel=scenario.trace_channel,
+        min_delivery=scenario.min_delivery,
+        drop_unreachable=scenario.drop_unreachable,
         seed=scenario.seed,
     )
+    rows = without_left_out_nodes(rows, topology)
     weights = mixing_weights(topology, scenario.weights)
     arrivals = plan_arrivals(
         rows,

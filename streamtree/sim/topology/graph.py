@@ -5,7 +5,7 @@ import os
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise
 from numbers import Integral
 from pathlib import Path
 
@@ -15,11 +15,12 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from streamtree._errors import InputError
-from streamtree._words import listed
-from streamtree.sim.topology.graph_files import read_graph
+from streamtree._words import counted, listed
+from streamtree.sim.topology.files.graphs import read_graph
 from streamtree.sim.topology.hops import find_centre, hop_layout, hops
 from streamtree.sim.topology.measurements import Measurements
 from streamtree.sim.topology.names import find_names, in_natural_order
+from streamtree.sim.topology.qualities import measurements_in
 from streamtree.sim.topology.shapes import (
     RANDOM_SHAPES,
     SHAPE_NAMES,
@@ -30,6 +31,8 @@ from streamtree.sim.topology.shapes import (
 )
 
 DEFAULT_NODES = 20
+_NOTHING_MEASURED = "min_delivery needs measured links: a topology with a delivery ratio or a loss for each."
+_MOST_NAMED = 30
 
 _log = logging.getLogger("streamtree")
 
@@ -40,6 +43,7 @@ class Topology:
 
     `positions` has a row (x, y) for each node, or is None where the graph has no geometry. `metres` has
     the nodes' real places, and is None too where the positions are generated and have no unit.
+    `left_out` are the nodes of the user's graph that could not be reached.
 
     >>> line = build_topology("line", names=["s10", "s2", "s1"])
     >>> line.names, line.neighbours
@@ -53,6 +57,7 @@ class Topology:
     positions: np.ndarray | None = field(default=None, repr=False, compare=False)
     metres: np.ndarray | None = field(default=None, repr=False, compare=False)
     measured: Measurements | None = field(default=None, repr=False, compare=False)
+    left_out: tuple[Hashable, ...] = field(default=(), repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -129,12 +134,16 @@ def build_topology(
     names: Sequence[Hashable] | None = None,
     degree: float | None = None,
     radio_range: float | None = None,
+    trace_channel: int | None = None,
+    min_delivery: float | None = None,
+    drop_unreachable: bool = False,
     seed: int = 0,
 ) -> Topology:
     """Build a named topology, or check the user's own: a networkx graph or a file.
 
     `names` are the nodes that the data speaks of. A named topology gets just those. A graph or file must hold
-    them all, and its other nodes only relay.
+    them all, and its other nodes only relay. Of measured links, those are kept that deliver `min_delivery`
+    both ways. With `drop_unreachable`, the network is the graph's largest connected part.
     """
     if nodes is not None and (isinstance(nodes, bool) or not isinstance(nodes, Integral)):
         raise InputError(f"nodes must be a whole number, not {nodes!r}.")
@@ -144,15 +153,21 @@ def build_topology(
         raise InputError(f"degree applies only to the topologies {' and '.join(RANDOM_SHAPES)}.")
     if radio_range is not None and (name or isinstance(spec, nx.Graph)):
         raise InputError("radio_range applies only when the topology is a file of positions.")
+    if trace_channel is not None and (name or isinstance(spec, nx.Graph)):
+        raise InputError("trace_channel applies only when the topology is a k7 trace.")
+    if name and min_delivery:
+        raise InputError(_NOTHING_MEASURED)
     if name:
         ordered = _names_for_shape(nodes, names)
         return _assemble(ordered, build_shape(name, len(ordered), degree, seed))
 
-    topology = _from_graph(spec if isinstance(spec, nx.Graph) else read_graph(_file(spec), radio_range))
+    graph = spec if isinstance(spec, nx.Graph) else read_graph(_file(spec), radio_range, trace_channel)
+    whole = _from_graph(graph, min_delivery or 0.0)
+    topology = _connected(whole, drop_unreachable, graph.graph.get("advice", ""))
     if nodes is not None and nodes != len(topology):
         raise InputError(f"nodes is {nodes}, but the topology has {len(topology)} nodes. Leave nodes out.")
     if names is not None:
-        topology.indices_of(in_natural_order(names))
+        whole.indices_of(in_natural_order(names))
     return topology
 
 
@@ -176,20 +191,67 @@ def _names_for_shape(nodes: int | None, names: Sequence[Hashable] | None) -> tup
     return in_natural_order(distinct)
 
 
-def _from_graph(graph: nx.Graph) -> Topology:
-    """A user's graph in the canonical order, refused unless it is connected."""
+def _from_graph(graph: nx.Graph, min_delivery: float) -> Topology:
+    """A user's graph in the canonical order. It need not be connected."""
     check_size(len(graph), graph.number_of_edges())
-    if graph.is_directed() and not all(graph.has_edge(b, a) for a, b in graph.edges()):
-        _log.warning("The topology has one-way links. Every link is used in both directions.")
     names = in_natural_order(graph)
     index = {name: i for i, name in enumerate(names)}
-    links = np.array([(index[a], index[b]) for a, b in graph.edges()], dtype=int).reshape(-1, 2)
-    topology = _assemble(names, Shape(links, _positions([graph.nodes[name] for name in names])))
-    if parts := describe_parts(topology.adjacency, names):
-        raise InputError(f"The topology is not connected: {parts}. {graph.graph.get('advice', '')}".strip())
-    if "metres" in graph.graph:
-        return replace(topology, metres=np.array([graph.graph["metres"][name] for name in names]))
-    return replace(topology, metres=topology.positions)
+    measured = graph.graph.get("measured")
+    if not isinstance(measured, Measurements):
+        measured = measurements_in(graph)
+    if measured is not None:
+        measured = measured.renumbered(np.array([index[name] for name in graph]))
+        links = _measured_links(measured, names, min_delivery)
+    elif min_delivery:
+        raise InputError(_NOTHING_MEASURED)
+    else:
+        if graph.is_directed() and not all(graph.has_edge(b, a) for a, b in graph.edges()):
+            _log.warning("The topology has one-way links. Every link is used in both directions.")
+        links = np.array([(index[a], index[b]) for a, b in graph.edges()], dtype=int).reshape(-1, 2)
+    positions = _positions([graph.nodes[name] for name in names])
+    places = graph.graph.get("metres")
+    metres = np.array([places[name] for name in names]) if isinstance(places, dict) else positions
+    return replace(_assemble(names, Shape(links, positions)), metres=metres, measured=measured)
+
+
+def _measured_links(measured: Measurements, names: Sequence[Hashable], min_delivery: float) -> np.ndarray:
+    """A link needs both directions, as acknowledgements and answers must come back."""
+    pairs, _ = measured.heard_pairs()
+    heard = {(sender, receiver) for sender, receiver in pairs.tolist()}
+    if one_way := [f"{names[a]} to {names[b]}" for a, b in sorted(heard) if (b, a) not in heard]:
+        _log.warning("What is heard one way only is no link: %s.", listed(one_way, 3, quoted=False))
+    links = measured.two_way_links(len(names), min_delivery)
+    check_size(len(names), len(links))
+    if min_delivery:
+        two_way = counted((len(heard) - len(one_way)) // 2, "link")
+        _log.info("Of %s, min_delivery keeps %s.", two_way, f"{len(links):,}")
+    return links
+
+
+def _connected(whole: Topology, drop_unreachable: bool, advice: str) -> Topology:
+    """The largest connected part. If that is not all, the user must have asked for it."""
+    _, part_of = csgraph.connected_components(whole.adjacency, directed=False)
+    reached = part_of == np.bincount(part_of).argmax()
+    if reached.all():
+        return whole
+    left_out = tuple(compress(whole.names, ~reached))
+    named = f"{len(left_out):,} of {len(whole):,} nodes: {listed(left_out, _MOST_NAMED, quoted=False)}"
+    way_out = "To run on the largest part alone, set drop_unreachable (--drop-unreachable)."
+    if not drop_unreachable and whole.measured is not None:
+        raise InputError(f"The topology is not connected: its measured links do not reach {named}. {way_out}")
+    if not drop_unreachable:
+        parts = describe_parts(whole.adjacency, whole.names)
+        raise InputError(f"The topology is not connected: {parts}. {advice}".strip() + f" {way_out}")
+    _log.warning("Left out as unreachable are %s.", named)
+    new_index = np.where(reached, np.cumsum(reached) - 1, -1)
+    links = new_index[whole.links[reached[whole.links[:, 0]]]]
+    positions = None if whole.positions is None else whole.positions[reached]
+    return replace(
+        _assemble(tuple(compress(whole.names, reached)), Shape(links, positions)),
+        metres=None if whole.metres is None else whole.metres[reached],
+        measured=None if whole.measured is None else whole.measured.renumbered(new_index),
+        left_out=left_out,
+    )
 
 
 def _positions(attributes: list[dict]) -> np.ndarray | None:

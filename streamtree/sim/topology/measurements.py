@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
+
+_ROUNDING = 1e-9  # so that a loss of 0.3 counts as a delivery of 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +24,65 @@ class Measurements:
     strength_dbm: np.ndarray  # NaN where it was not measured
     repeat_s: float = math.inf
 
+    @classmethod
+    def from_readings(
+        cls,
+        pairs: np.ndarray,
+        at_s: np.ndarray,
+        delivery: np.ndarray,
+        strength_dbm: np.ndarray,
+        repeat_s: float = math.inf,
+    ) -> "Measurements":
+        """From readings in any order, each with a row (sender, receiver) of `pairs`.
+
+        Those of one pair at one time are averaged. A pair's first reading holds from the start.
+        """
+        order = np.lexsort((at_s, pairs[:, 1], pairs[:, 0]))
+        order = order[pairs[order, 0] != pairs[order, 1]]
+        new_pair = np.diff(pairs[order], axis=0, prepend=-1).any(axis=1)
+        steps = np.flatnonzero(new_pair | (np.diff(at_s[order], prepend=-1) != 0))
+        sender, receiver = pairs[order[steps]].T
+        step_at_s = np.where(new_pair[steps], 0.0, at_s[order[steps]])
+        step_delivery = _means(delivery[order], steps)
+        return cls(sender, receiver, step_at_s, step_delivery, _means(strength_dbm[order], steps), repeat_s)
+
+    def renumbered(self, new_index: np.ndarray) -> "Measurements":
+        """With node i as `new_index[i]`, and without those for which that is negative."""
+        pairs = new_index[np.column_stack([self.sender, self.receiver])]
+        kept = (pairs >= 0).all(axis=1)
+        readings = (self.at_s[kept], self.delivery[kept], self.strength_dbm[kept])
+        return self.from_readings(pairs[kept], *readings, repeat_s=self.repeat_s)
+
     def heard_pairs(self) -> tuple[np.ndarray, np.ndarray]:
         """A row (sender, receiver) for each pair that ever delivers, and its mean strength or NaN."""
-        firsts = np.flatnonzero(self.at_s == 0)
-        known = ~np.isnan(self.strength_dbm)
-        with np.errstate(invalid="ignore"):
-            total_dbm = np.add.reduceat(np.where(known, self.strength_dbm, 0), firsts)
-            mean_dbm = total_dbm / np.add.reduceat(known.astype(int), firsts)
-        heard = np.maximum.reduceat(self.delivery, firsts) > 0
-        return np.column_stack([self.sender, self.receiver])[firsts[heard]], mean_dbm[heard]
+        heard = self._mean_delivery() > 0
+        pairs = np.column_stack([self.sender, self.receiver])[self._firsts]
+        return pairs[heard], _means(self.strength_dbm, self._firsts)[heard]
+
+    def two_way_links(self, n_nodes: int, min_delivery: float = 0.0) -> np.ndarray:
+        """A row (i, j), i < j, for each pair that delivers both ways, on average `min_delivery` or more."""
+        delivery = self._mean_delivery()
+        good = self._firsts[(delivery > 0) & (delivery >= min_delivery - _ROUNDING)]
+        ends = (self.sender[good], self.receiver[good])
+        one_way = sparse.csr_array((np.ones(len(good)), ends), shape=(n_nodes, n_nodes))
+        return np.column_stack(sparse.triu(one_way.multiply(one_way.T)).nonzero())
+
+    @property
+    def _firsts(self) -> np.ndarray:
+        """Where each pair's steps begin."""
+        return np.flatnonzero(self.at_s == 0)
+
+    def _mean_delivery(self) -> np.ndarray:
+        """Of each pair, over time."""
+        if math.isinf(self.repeat_s):
+            return self.delivery
+        next_at_s = np.roll(self.at_s, -1)
+        length_s = np.where(next_at_s == 0, self.repeat_s, next_at_s) - self.at_s
+        return np.add.reduceat(self.delivery * length_s, self._firsts) / self.repeat_s
+
+
+def _means(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """The mean of each run's known values, or NaN."""
+    known = ~np.isnan(values)
+    with np.errstate(invalid="ignore"):
+        return np.add.reduceat(np.where(known, values, 0), starts) / np.add.reduceat(known * 1, starts)

@@ -10,9 +10,9 @@ from scipy import sparse
 
 from streamtree._errors import InputError
 from streamtree.sim.topology.fastest_mixing import fastest_link_weights
+from streamtree.sim.topology.files.matrices import matrix_in_node_order
 from streamtree.sim.topology.graph import Topology, describe_parts
 from streamtree.sim.topology.hops import hops
-from streamtree.sim.topology.matrices import matrix_in_node_order
 from streamtree.sim.topology.spectrum import spectral_gap, spectrum
 
 __all__ = ["mixing_weights", "spectral_gap", "spectrum"]

@@ -1,5 +1,7 @@
 """Numbers as people spell them: with either decimal mark, grouped digits, or as fractions."""
 
+import re
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,6 +14,7 @@ def _number_pattern(decimal: str, thousands: str) -> str:
 
 
 NUMBER_WITH_MARK = {".": _number_pattern(".", thousands=","), ",": _number_pattern(",", thousands=".")}
+_GROUPING = {".": "[, ']", ",": "[. ']"}
 ANY_NUMBER = "|".join(NUMBER_WITH_MARK.values())
 # A number with something attached, such as "12.5 kg", "$3", "40%" or "(7)".
 QUANTITY = (
@@ -34,20 +37,27 @@ def plain_digits(cells: pa.Array) -> pa.Array:
 
 def as_numbers(cells: pa.Array, mark: str) -> pa.Array:
     """Cells that match `NUMBER_WITH_MARK[mark]`, as float64."""
-    ungrouped = pc.replace_substring_regex(cells, "[. ']" if mark == "," else "[, ']", "")
+    ungrouped = pc.replace_substring_regex(cells, _GROUPING[mark], "")
     return pc.replace_substring(ungrouped, ",", ".").cast(pa.float64())
 
 
 def as_number(cell: str) -> float | None:
     """A cell that has no column to show its decimal mark, such as a weight. None if it is no number.
 
-    Digits are never grouped here, so a comma is always the decimal mark.
+    It is spelt as in a column, or is a fraction. A lone comma or point is the decimal mark.
 
-    >>> [as_number(cell) for cell in ("0.25", "0,250", "1/4", "north")]
-    [0.25, 0.25, 0.25, None]
+    >>> [as_number(cell) for cell in ("0.25", "0,250", "1/4", "1,234.5", "north")]
+    [0.25, 0.25, 0.25, 1234.5, None]
     """
-    numerator, slash, denominator = cell.replace(",", ".").partition("/")
-    try:
-        return float(numerator) / float(denominator) if slash else float(numerator)
-    except (ValueError, ZeroDivisionError):
-        return None
+    numerator, slash, denominator = cell.partition("/")
+    above = _lone_number(numerator)
+    below = _lone_number(denominator) if slash else 1.0
+    return above / below if above is not None and below else None
+
+
+def _lone_number(cell: str) -> float | None:
+    cell = cell.translate(_PLAIN_DIGITS).strip()
+    for mark in ",." if "," in cell else ".,":
+        if re.match(NUMBER_WITH_MARK[mark], cell):
+            return float(re.sub(_GROUPING[mark], "", cell).replace(",", "."))
+    return None

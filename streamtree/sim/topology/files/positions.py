@@ -1,5 +1,6 @@
 """A graph from a table of the nodes' positions: those within radio range of each other are linked."""
 
+import logging
 import math
 from pathlib import Path
 
@@ -12,9 +13,13 @@ from streamtree._words import listed
 from streamtree.data.io.blocks import Line
 from streamtree.data.io.values.numbers import as_number
 from streamtree.sim.topology import geometry
-from streamtree.sim.topology.edge_lists import edge_columns
-from streamtree.sim.topology.headings import named_columns, required_cells
+from streamtree.sim.topology.files.edge_lists import edge_columns
+from streamtree.sim.topology.files.headings import named_columns, plain_heading, required_cells
 from streamtree.sim.topology.shapes import check_size
+
+_METRES_IN = {"km": 1000.0, "cm": 0.01, "ft": 0.3048}
+
+_log = logging.getLogger("streamtree")
 
 
 def holds_positions(lines: list[Line]) -> bool:
@@ -53,7 +58,15 @@ def read_positions(path: Path, lines: list[Line], radio_range: float | None) -> 
     check_size(len(lines))
     points = np.array([_coordinates(path, line, axes, bool(degrees)) for line in lines])
     names = _node_names(path, lines, name_column)
-    return _link_in_range(path, names, points, radio_range, bool(degrees))
+    graph = _link_in_range(path, names, points, radio_range, bool(degrees))
+    if degrees:
+        metres = geometry.on_globe(points) * _METRES_IN["km"]
+    else:
+        metres = points * [_METRES_IN.get(plain_heading(header.cells[axis])[-2:], 1.0) for axis in axes]
+    graph.graph["metres"] = dict(zip(names, metres, strict=True))
+    used = [f"column {at + 1}" if lines[0] is header else repr(header.cells[at]) for at in name_column + axes]
+    _log.info("%s: nodes and their positions from %s.", path, listed(used, quoted=False))
+    return graph
 
 
 def _node_names(path: Path, lines: list[Line], column: list[int]) -> list[str]:
@@ -102,8 +115,7 @@ def _link_in_range(
     reach = (geometry.chord_km(radio_range) if in_degrees else radio_range) * (1 + 1e-9)
     index = KDTree(points)
     check_size(len(names), (index.count_neighbors(index, reach) - len(names)) // 2)
-    metres = points * 1000 if in_degrees else points
-    graph = nx.Graph(advice=advice, metres=dict(zip(names, metres, strict=True)))
+    graph = nx.Graph(advice=advice)
     flat = geometry.flat_map(points) if in_degrees else points[:, :2]
     graph.add_nodes_from((name, {"pos": place}) for name, place in zip(names, flat, strict=True))
     graph.add_edges_from((names[i], names[j]) for i, j in index.query_pairs(reach, output_type="ndarray"))

@@ -9,6 +9,10 @@ from streamtree.data.io.blocks import Line
 
 NODE_WORDS = r"(?:node|station|sensor|mote|site|vertex|location|device|name|label|id)+"
 _END = rf"(?:{NODE_WORDS})?(?:{{}})(?:{NODE_WORDS})?"
+_SHARE = (
+    r"(?:mean|avg|average|measured)?(?:link|packet|pkt|frame)?(?:{})"
+    r"(?:ratio|rate|prob|probability|share|fraction)?(?:mean|avg)?(?:pct|percent|percentage)?"
+)
 # What each column may be called, in lower case, with all but letters and digits removed.
 _COLUMNS = {
     "source": _END.format("source|src|from|start|origin|sender|tx"),
@@ -19,6 +23,13 @@ _COLUMNS = {
     "longitude": r"(?:lon|lng|long|longitude)(?:deg|degrees|dd)?",
     "latitude": r"(?:lat|latitude)(?:deg|degrees|dd)?",
     "node": NODE_WORDS,
+    "child": rf"(?!(?:id|name|label)$){NODE_WORDS}|" + _END.format("child"),
+    "parent": _END.format("parent|neighbou?r|nexthop|peer"),
+    "time": r"date|time|datetime|timestamp|epoch|ts|times|timems|seconds",
+    "channel": r"channel|chan|ch",
+    "delivery": _SHARE.format("pdr|prr|psr|delivery|reception|success|reliability"),
+    "loss": _SHARE.format("loss|plr|per|fer|error(?=rat)|drop(?=rat|prob)"),
+    "strength": r"(?:mean|avg|average|median)?rssi?(?:mean|avg)?(?:dbm)?",
 }
 _MOST_TITLE_LINES = 3
 
@@ -28,16 +39,19 @@ def plain_heading(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell.casefold())
 
 
+def plays_role(heading: str, role: str) -> bool:
+    return bool(re.fullmatch(_COLUMNS[role], plain_heading(heading)))
+
+
 def named_columns(header: Line, *roles: str) -> list[int]:
     """The column that plays each role, or nothing unless all are there."""
-    plain = [plain_heading(cell) for cell in header.cells]
-    found = [[i for i, cell in enumerate(plain) if re.fullmatch(_COLUMNS[role], cell)] for role in roles]
+    found = [[i for i, cell in enumerate(header.cells) if plays_role(cell, role)] for role in roles]
     return [columns[0] for columns in found] if all(found) else []
 
 
 def names_its_columns(line: Line) -> bool:
     """Whether a line is surely a header, of links or of positions."""
-    headers = ("source", "target"), ("longitude", "latitude"), ("x", "y", "node")
+    headers = ("source", "target"), ("child", "parent"), ("longitude", "latitude"), ("x", "y", "node")
     return any(named_columns(line, *roles) for roles in headers)
 
 
