@@ -60,6 +60,9 @@ def command(
     labelled: Annotated[float | None, _network_flag(_LABELLED, "SHARE", "1")] = None,
     label_delay: Annotated[str | None, _network_flag(_LABEL_DELAY, "DURATION|ROWS")] = None,
     rounds: Annotated[int | None, _network_flag("Rounds in each of consensus's averagings.", "R")] = None,
+    budget: Annotated[
+        float | None, _network_flag("The mean bytes a node may send a period.", "BYTES")
+    ] = None,
     loss: Annotated[float | None, _network_flag("The chance that a frame is lost, from 0 to 1.", "P")] = None,
     adaptive: Annotated[bool | None, Option("--adaptive", help="Grow trees that follow drift.")] = None,
     drift: shared.DriftName = None,
@@ -94,6 +97,7 @@ def command(
             protocols=[name for names in protocol for name in names.split(",")] if protocol else None,
             period=period,
             rounds=rounds,
+            budget=budget,
             loss=loss,
             adaptive=adaptive,
             seed=seed,

@@ -11,8 +11,10 @@ The simulator is one host. This is another, for three nodes in a line and a radi
 >>> nodes = [exact(Setup(i, near, (1 / 3,) * len(near), deployment)) for i, near in enumerate(links)]
 >>> nodes[0].observe(0, np.array([[0.2], [0.1]]), np.array([0, 0])).tolist()
 [-1, 0]
->>> [type(request).__name__ for request in nodes[0].take_requests()]
-['Send', 'Wake']
+>>> first = nodes[0].take_requests()[0]
+>>> nodes[0].wake(first.tag)
+>>> [(type(request).__name__, request.to) for request in nodes[0].take_requests()]
+[('Send', None)]
 """
 
 from streamtree.data.rows import Schema

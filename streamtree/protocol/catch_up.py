@@ -13,8 +13,11 @@ joiners, restarts, missed updates and partitions that heal.
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from streamtree.protocol.node import Node, replica_of
-from streamtree.protocol.wire.messages import Record, Snapshot, Update, Version, encode
+from streamtree.protocol.routing.courier import Courier
+from streamtree.protocol.wire.messages import Record, Snapshot, Update, Version
 
 # A whole model is large, so it is not asked for, or sent, again sooner than this.
 _RETRY_PERIODS = 3
@@ -49,11 +52,13 @@ class CatchUp:
     protocol can drop whatever spoke of the old parts.
     """
 
-    def __init__(self, node: Node, on_change: Callable[[], None]) -> None:
-        self._node = node
+    def __init__(self, node: Node, courier: Courier, on_change: Callable[[], None]) -> None:
+        self._neighbours = node.setup.neighbours
+        self._courier = courier
         self._replica = replica_of(node)
         self.on_change = on_change
         self._period = -1
+        self._periods_missed = 0  # before this node started
         self._asked = _Transfer(Version(), -_RETRY_PERIODS)
         self._sent_to: dict[int, _Transfer] = {}
 
@@ -61,6 +66,17 @@ class CatchUp:
     def is_behind(self) -> bool:
         """Whether a greater version is on its way, which makes any decision on this one a waste."""
         return self._asked.version > self._replica.version and self._is_recent(self._asked)
+
+    @property
+    def age(self) -> int:
+        """The network's age in periods, which a model needs to tell how fast its parts fill.
+
+        Nodes share no clock. Each counts its own periods, and takes a greater age when it hears of one.
+        """
+        return self._period + self._periods_missed
+
+    def hear_age(self, age: int) -> None:
+        self._periods_missed = max(self._periods_missed, age - self._period)
 
     def begin_period(self, period: int) -> None:
         self._period = period
@@ -72,7 +88,8 @@ class CatchUp:
             self._serve(sender, message.version)
         elif message.version > self._replica.version:
             self._replica.restore(message)
-            self.send_beacon(n for n in self._node.setup.neighbours if n != sender)
+            self.hear_age(message.age)
+            self.send_beacon(n for n in self._neighbours if n != sender)
             self.on_change()
 
     def compare(self, neighbour: int, version: Version) -> None:
@@ -80,7 +97,7 @@ class CatchUp:
         best_known = self._asked.version if self.is_behind else self._replica.version
         if version > best_known:
             self._asked = _Transfer(version, self._period)
-            self._node.send(encode(Fetch(self._replica.version)), [neighbour])
+            self._courier.send(Fetch(self._replica.version), [neighbour])
         elif version < self._replica.version:
             self.send_beacon([neighbour])
 
@@ -90,10 +107,11 @@ class CatchUp:
             self.send_beacon([sender])
             return False
         self._replica.apply(update)
+        self.hear_age(update.period)
         return True
 
     def send_beacon(self, to: Iterable[int]) -> None:
-        self._node.send(encode(Beacon(self._replica.version)), to)
+        self._courier.send(Beacon(self._replica.version), to)
 
     def _serve(self, asker: int, their_version: Version) -> None:
         version = self._replica.version
@@ -101,7 +119,7 @@ class CatchUp:
         on_its_way = sent is not None and sent.version == version and self._is_recent(sent)
         if their_version < version and not on_its_way:
             self._sent_to[asker] = _Transfer(version, self._period)
-            self._node.send(encode(self._replica.snapshot()), [asker])
+            self._courier.send(replace(self._replica.snapshot(), age=self.age), [asker])
 
     def _is_recent(self, transfer: _Transfer) -> bool:
         return self._period < transfer.period + _RETRY_PERIODS

@@ -1,6 +1,7 @@
 """What is agreed before the nodes are put in the field, and so costs no messages."""
 
 import math
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -18,6 +19,8 @@ from streamtree.protocol.wire.rows import SensorRange
 
 _MODELS: dict[str, type[SharedModel]] = {"tree": SharedHoeffdingTree}
 _FORMAT = 1
+# A heartbeat costs a relay about an eighth of this.
+_BUDGET_BYTES_PER_HEARTBEAT = 400
 # A name or a label that JSON and TOML can hold.
 _Plain = str | bool | int | float
 
@@ -46,6 +49,12 @@ class Deployment:
         Of averaging in an episode of `consensus`. None chooses by the spectrum.
     bytes_per_period
         The payload that a radio can send in a period, by which nodes judge how long to wait.
+    frame_payload_bytes
+        What one frame carries. A long message that the radio fails to deliver is cut to this size.
+    budget
+        The mean bytes that a node may put on the air in a period, or None.
+    name
+        Tells this deployment's messages from those of another that is declared alike.
     ranges
         For `central-packed`, what each sensor can read: (low, high, whole numbers only, may be missing).
 
@@ -66,6 +75,9 @@ class Deployment:
     spectrum: tuple[float, float] = field(default=(0.0, 0.0), kw_only=True)
     rounds: int | None = field(default=None, kw_only=True)
     bytes_per_period: float = field(default=math.inf, kw_only=True)
+    frame_payload_bytes: int = field(default=110, kw_only=True)
+    budget: float | None = field(default=None, kw_only=True)
+    name: str = field(default="", kw_only=True)
     ranges: tuple[SensorRange, ...] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -76,6 +88,8 @@ class Deployment:
             raise InputError(f"there are {len(self.ranges)} ranges for {n_features} features")
         if not 0 <= self.sink < self.n_nodes:
             raise InputError(f"the sink, {self.sink}, is not one of the {self.n_nodes} nodes")
+        if self.budget is not None and not self.budget > 0:
+            raise InputError(f"the budget must be above 0 bytes, not {self.budget}")
         object.__setattr__(self, "options", _converted(self.options, ProtocolOptions))
         self._new_replica  # noqa: B018 (bad settings are refused now, and not when a node starts)
 
@@ -106,6 +120,20 @@ class Deployment:
         if kind is None:
             raise InputError(f"there is no model {self.model!r}; choose from {', '.join(_MODELS)}")
         return kind.factory(self.schema, self.settings)
+
+    @cached_property
+    def _fingerprint(self) -> int:
+        """Of all that gives a message its meaning. It is the same before and after storing."""
+        settings = sorted((name, str(value)) for name, value in self.settings.items() if value is not None)
+        categories = [None if known is None else list(map(str, known)) for known in self.schema.categories]
+        names = [list(map(str, part)) for part in (self.schema.features, self.schema.classes)]
+        return zlib.crc32(ascii((self.name, self.n_nodes, settings, categories, names)).encode())
+
+    @cached_property
+    def _heartbeat_periods(self) -> int:
+        """The longest silence. A small budget lengthens it, so that signs of life take only a share."""
+        affordable = 0 if self.budget is None else math.ceil(_BUDGET_BYTES_PER_HEARTBEAT / self.budget)
+        return max(self.options.heartbeat_periods, affordable)
 
     def _checked_features(self, X: np.ndarray) -> np.ndarray:
         """Rows in the form that kernels take, which check nothing themselves."""
@@ -149,6 +177,9 @@ class _StoredDeployment(msgspec.Struct, forbid_unknown_fields=True):
     spectrum: tuple[float, float] = (0.0, 0.0)
     rounds: int | None = None
     bytes_per_period: float = math.inf
+    frame_payload_bytes: int = 110
+    budget: float | None = None
+    name: str = ""
     ranges: tuple[SensorRange, ...] | None = None
 
 

@@ -64,6 +64,7 @@ class Pace(NamedTuple):
 
     lazy: bool  # only when a part is due; otherwise in every period
     longest_wait_periods: int
+    least_wait_periods: int = 0  # what a budget demands; it overrules the longest
 
 
 class Decision(NamedTuple):

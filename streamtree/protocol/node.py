@@ -65,9 +65,9 @@ class Setup:
 class Node:
     """One sensor, as a state machine. As it stands it learns alone; a protocol overrides some events.
 
-    A host calls the *events* `observe`, `adapt`, `receive`, `wake`, `undelivered`, `link_report` and
-    `resume`, and after each carries out `take_requests()`. A node has no clock, socket or randomness of its
-    own, so the same events always bring the same requests.
+    A host calls the *events* `observe`, `adapt`, `receive`, `wake`, `undelivered` and `resume`, and makes
+    what reports its radio allows. After each it carries out `take_requests()`. A node has no clock, socket
+    or randomness of its own, so the same events always bring the same requests.
 
     Rows are float64 matrices in which NaN is missing and a category is its code. Labels are codes too.
 
@@ -88,6 +88,7 @@ class Node:
         self.setup = setup
         self._deployment = setup.deployment
         self._replica = setup.deployment._new_replica()
+        self.payloads_dropped = 0  # because they were malformed, or from another deployment
         self._requests: list[Send | Wake] = []
 
     # Events.
@@ -113,6 +114,9 @@ class Node:
 
     def link_report(self, report: LinkReport) -> None:
         """How a `send` went, just before any `undelivered`. Links that never lose a frame need not report."""
+
+    def bytes_report(self, sent_bytes: int) -> None:
+        """Under a budget, just before `observe`: all that the radio has sent since the last such report."""
 
     def resume(self) -> None:
         """The node was switched on late, or again. Its waits and unsent messages are gone."""

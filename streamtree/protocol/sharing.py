@@ -1,24 +1,29 @@
 """What the protocols have in common whose nodes keep one model between them."""
 
-from collections.abc import Iterable
-from typing import ClassVar
+from collections.abc import Callable, Hashable
+from typing import Any, ClassVar
 
 import numpy as np
 
-from streamtree.protocol.catch_up import CatchUp
+from streamtree.protocol.budget import Budget
+from streamtree.protocol.catch_up import CatchUp, CatchUpMessage
 from streamtree.protocol.model import Decision, Pace, Summary
-from streamtree.protocol.node import Node, Setup
-from streamtree.protocol.spanning import SpanningTree
-from streamtree.protocol.wire.messages import Record, encode
+from streamtree.protocol.node import LinkReport, Node, Setup
+from streamtree.protocol.routing.courier import Courier, Retry
+from streamtree.protocol.routing.spanning import SpanningMessage, SpanningTimer, SpanningTree
+from streamtree.protocol.wire.envelope import MalformedMessage
 
 
 class SharingNode(Node):
     """A node whose replica changes only by decisions on the whole network's rows.
 
-    It holds its catching up and, if its protocol has a root, its place in a spanning tree. A protocol
-    adds `_begin_period` and `receive`.
+    It holds a courier, its catching up, its budget and, if its protocol has a root, its place in a spanning
+    tree. It passes each event to whichever of those it concerns, and the rest to the protocol's hooks.
+    A payload that makes no sense is counted in `payloads_dropped`, and changes nothing else.
     """
 
+    # The union of the protocol's own messages.
+    messages: ClassVar[Any]
     # Whether rows are counted where they are observed. If not, they travel to be counted.
     counts_own_rows: ClassVar[bool] = True
     # Whether the deployment must declare what each sensor can read.
@@ -26,29 +31,104 @@ class SharingNode(Node):
 
     def __init__(self, setup: Setup, lazy: bool) -> None:
         super().__init__(setup)
+        # Periods since this node's first, whatever number its host gave that one.
         self.period = -1
-        self.catch_up = CatchUp(self, self._on_model_changed)
+        self._hosts_period: int | None = None
+        self.courier = Courier(self, self.messages | CatchUpMessage | SpanningMessage, self._lose)
+        self.catch_up = CatchUp(self, self.courier, self._on_model_changed)
+        self.budget = Budget(setup.deployment.budget)
         self.spanning_tree: SpanningTree | None = None
         # Laziness saves only messages, so a node without neighbours checks as a central learner does.
-        self._pace = Pace(lazy and bool(setup.neighbours), setup.deployment.options.heartbeat_periods)
+        self._pace = Pace(lazy and bool(setup.neighbours), setup.deployment._heartbeat_periods)
+
+    # Events.
 
     def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         X, y = self._deployment._checked_rows(X, y)
-        self.period = period
-        self.catch_up.begin_period(period)
+        self.period += 1 if self._hosts_period is None else max(period - self._hosts_period, 1)
+        self._hosts_period = period
+        self.courier.begin_period()
+        self.catch_up.begin_period(self.period)
         predicted = self._replica.observe(X, y, count=self.counts_own_rows)
+        if self.spanning_tree is not None:
+            self.spanning_tree.begin_period(self.period)
         self._begin_period(X, y)
         return predicted
+
+    def receive(self, sender: int, payload: bytes) -> None:
+        try:
+            if sender not in self.setup.neighbours:
+                raise MalformedMessage(f"{sender} is no neighbour")
+            message = self.courier.receive(sender, payload)
+            if isinstance(message, self.messages):
+                self._hear(sender, message)
+            elif isinstance(message, CatchUpMessage):
+                self._hear_of_version(sender, message)
+            elif isinstance(message, SpanningMessage) and self.spanning_tree is not None:
+                self.spanning_tree.receive(sender, message)
+        except MalformedMessage:
+            self.payloads_dropped += 1
+
+    def wake(self, tag: Hashable) -> None:
+        if isinstance(tag, Retry):
+            self.courier.wake(tag)
+        elif isinstance(tag, SpanningTimer) and self.spanning_tree is not None:
+            self.spanning_tree.wake(tag)
+        else:
+            self._on_timer(tag)
+
+    def link_report(self, report: LinkReport) -> None:
+        self.courier.link_report(report)
+        if self.spanning_tree is not None:
+            self.spanning_tree.link_changed()
+
+    def undelivered(self, neighbour: int) -> None:
+        self.courier.undelivered(neighbour)
+
+    def bytes_report(self, sent_bytes: int) -> None:
+        self.budget.settle(sent_bytes)
+
+    def resume(self) -> None:
+        self.courier.resume()
+        if self.spanning_tree is not None:
+            self.spanning_tree.resume()
+        self._on_resume()
+
+    def _lose(self, neighbour: int) -> None:
+        if self.spanning_tree is not None:
+            self.spanning_tree.neighbour_lost(neighbour)
+        self._on_lost(neighbour)
+
+    # What a protocol adds.
 
     def _begin_period(self, X: np.ndarray, y: np.ndarray) -> None:
         """The replica has just observed these rows."""
         raise NotImplementedError
 
+    def _hear(self, sender: int, message: Any) -> None:
+        """One of the protocol's own `messages` has come."""
+        raise NotImplementedError
+
+    def _hear_of_version(self, sender: int, message: CatchUpMessage) -> None:
+        self.catch_up.receive(sender, message)
+
+    def _on_timer(self, tag: Hashable) -> None:
+        """One of the protocol's own waits is over."""
+
+    def _on_lost(self, neighbour: int) -> None:
+        """What was on its way to a neighbour has been given up."""
+
     def _on_model_changed(self) -> None:
         """A neighbour's update or snapshot has come. Drop whatever spoke of the old parts."""
 
-    def _decide(self, totals: Summary, period: int) -> Decision:
-        return self._replica.decide(totals, period, self._pace)
+    def _on_resume(self) -> None:
+        """The node is on again, and its waits are gone."""
 
-    def _tell(self, message: Record, to: Iterable[int]) -> None:
-        self.send(encode(message), to)
+    # What a protocol may call.
+
+    def _join_spanning_tree(self, rank: int, on_new_root: Callable[[], None] = lambda: None) -> SpanningTree:
+        """The node of the lowest rank becomes the root."""
+        return SpanningTree(self, self.courier, self.catch_up, rank, on_new_root)
+
+    def _decide(self, totals: Summary, age: int) -> Decision:
+        return self._replica.decide(totals, age, self._pace)

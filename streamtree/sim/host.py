@@ -23,6 +23,8 @@ class Host:
         self._link_layer = link_layer
         self._clock = link_layer.clock
         self._period_s = period_s
+        self._has_budget = node.setup.deployment.budget is not None
+        self._reported_bytes = 0
         self._boot = 0  # a wait from before the node was switched off is void
 
     def switch_off(self) -> None:
@@ -31,12 +33,14 @@ class Host:
         self._link_layer.switch_off(self._index)
 
     def switch_on(self) -> None:
-        """What the node asks for now is carried out with its next period's requests."""
         self.is_on = True
         self._link_layer.switch_on(self._index)
         self.node.resume()
+        self._carry_out_requests()
 
     def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if self._has_budget:
+            self._report_bytes()
         predicted = self.node.observe(period, X, y)
         if predicted is None or len(predicted) != len(y):
             raise InputError(f"{type(self.node).__name__}.observe must return one prediction for each row")
@@ -64,6 +68,11 @@ class Host:
     def link_report(self, report: LinkReport) -> None:
         self.node.link_report(report)
         self._carry_out_requests()
+
+    def _report_bytes(self) -> None:
+        total = int(self._link_layer.traffic.sent_bytes[self._index])
+        self.node.bytes_report(total - self._reported_bytes)
+        self._reported_bytes = total
 
     def _carry_out_requests(self) -> None:
         for request in self.node.take_requests():

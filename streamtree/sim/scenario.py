@@ -77,6 +77,7 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     protocols: Any = ("local", "central", "consensus", "exact")
     rounds: Annotated[int, Meta(ge=1, le=MAX_ROUNDS)] | None = None
     adaptive: bool = False
+    budget: Positive | None = None  # the mean bytes that a node may send in a period
     settle_periods: Annotated[int, Meta(ge=0, le=100_000)] = 20
     max_memory_gib: Positive = 16.0
 

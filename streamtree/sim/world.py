@@ -176,6 +176,8 @@ def build_world(scenario: Scenario) -> World:
         spectrum=spectrum(weights),
         rounds=scenario.rounds,
         bytes_per_period=period_s / radio._byte_s * radio._payload_bytes / radio.frame_bytes,
+        frame_payload_bytes=radio._payload_bytes,
+        budget=scenario.budget,
         ranges=_ranges(rows) if needs_ranges else None,
     )
     drifts = source.drift_positions if isinstance(source, SyntheticStream) else ()

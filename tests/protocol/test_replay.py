@@ -8,7 +8,7 @@ from streamtree.sim.run import Run
 from streamtree.sim.scenario import make_scenario
 from streamtree.sim.world import build_world
 
-EVENTS = ("observe", "receive", "wake", "undelivered", "resume")
+EVENTS = ("observe", "receive", "wake", "undelivered", "link_report", "resume")
 
 
 def recording(kind, logs):

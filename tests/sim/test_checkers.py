@@ -2,7 +2,7 @@ import pytest
 
 from streamtree.protocol.algorithms.central import CentralNode
 from streamtree.protocol.algorithms.consensus import ConsensusNode
-from streamtree.protocol.algorithms.exact import ExactNode, _decode
+from streamtree.protocol.algorithms.exact import ExactNode
 from streamtree.protocol.wire.messages import Snapshot
 from streamtree.sim.faults import seeds as fault_seeds
 from streamtree.sim.faults.checkers import Audit, Violation
@@ -21,9 +21,9 @@ def audit(kind, **settings):
 
 
 class DeafToSnapshots(ExactNode):
-    def receive(self, sender, payload):
-        if type(_decode(payload)) is not Snapshot:
-            super().receive(sender, payload)
+    def _hear_of_version(self, sender, message):
+        if type(message) is not Snapshot:
+            super()._hear_of_version(sender, message)
 
 
 class AddsAnswersTwice(ExactNode):
@@ -49,7 +49,8 @@ class DiscardsRows(ExactNode):
 
 class TakesDuplicates(CentralNode):
     def receive(self, sender, payload):
-        self._batches_heard.clear()
+        self._heard_lately.clear()
+        self._heard_before.clear()
         super().receive(sender, payload)
 
 

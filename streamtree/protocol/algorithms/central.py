@@ -9,6 +9,7 @@ It is the fair baseline, with the same spanning tree, radio and updates as `exac
 If the sink dies the others elect one, which starts with empty counts.
 """
 
+import zlib
 from collections.abc import Hashable
 from enum import Enum, auto
 
@@ -16,30 +17,30 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.protocol.node import Setup
+from streamtree.protocol.routing.spanning import SpanningTree, shuffled_rank
 from streamtree.protocol.sharing import SharingNode
-from streamtree.protocol.spanning import SpanningMessage, SpanningTree, shuffled_rank
-from streamtree.protocol.wire.messages import Record, decoder_for
+from streamtree.protocol.wire.envelope import MalformedMessage
+from streamtree.protocol.wire.messages import Natural, Record
 from streamtree.protocol.wire.rows import PackedRows, PlainRows, RowCodec
 
 # Times within a period. Each hop from the sink sends a slot earlier, so that a relay fills its frames.
 _LAST_SEND_AT = 0.6
 _SLOT_PERIODS = 0.015
 _DECIDE_AT = 0.8
-# Late rows go straight on, but not for ever: a loop can exist until the next term.
+# Late rows go straight on, but not for ever: a loop can exist for a while.
 _MOST_BATCHES_A_PERIOD = 100
 _SINK_RANK = 0
+# A duplicate is known for at least this long.
+_MEMORY_PERIODS = 64
 
 
 class Batch(Record, frozen=True, tag=9):
-    """Rows on their way to the sink. The sender, the period and the serial number tell a duplicate."""
+    """Rows on their way to the sink. The sender, its own period and the serial number tell a duplicate."""
 
-    period: int
-    serial: int
-    n_rows: int
+    period: Natural
+    serial: Natural
+    n_rows: Natural
     rows: bytes
-
-
-_decode = decoder_for(Batch | SpanningMessage)
 
 
 class _Timer(Enum):
@@ -51,24 +52,28 @@ class CentralNode(SharingNode):
     """Forwards rows toward the sink, as 32-bit floats. No row is counted twice."""
 
     name = "central"
+    messages = Batch
     counts_own_rows = False
     spanning_tree: SpanningTree
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup, lazy=False)
         rank = _SINK_RANK if setup.index == setup.deployment.sink else shuffled_rank(setup.index)
-        self.spanning_tree = SpanningTree(self, self.catch_up, rank, on_new_root=lambda: None)
+        self.spanning_tree = self._join_spanning_tree(rank)
         self._codec = self._make_codec()
         self._held: list[tuple[np.ndarray, np.ndarray]] = []
         self._forwarded_in_period = -1
         self._serial = 0
-        self._batches_heard: set[tuple[int, int, int]] = set()
+        self._heard_lately: set[tuple[int, int, int, int]] = set()
+        self._heard_before = self._heard_lately
 
     def _make_codec(self) -> RowCodec:
         return PlainRows(self._deployment.schema)
 
     def _begin_period(self, X: np.ndarray, y: np.ndarray) -> None:
-        self.spanning_tree.begin_period(self.period)
+        if self.period % _MEMORY_PERIODS == 0:
+            self._heard_before = self._heard_lately
+            self._heard_lately = set()
         if len(y):
             self._held.append((X, y))
         self._serial = 0
@@ -77,31 +82,22 @@ class CentralNode(SharingNode):
         if self.spanning_tree.is_root:
             self.wake_after(_DECIDE_AT, _Timer.DECIDE)
 
-    def wake(self, tag: Hashable) -> None:
+    def _on_timer(self, tag: Hashable) -> None:
         if tag is _Timer.FORWARD:
             self._forward()
         else:
             self._count_and_decide()
 
-    def receive(self, sender: int, payload: bytes) -> None:
-        message = _decode(payload)
-        if isinstance(message, Batch):
-            self._hear_batch(sender, message)
-        else:
-            self.spanning_tree.receive(sender, message, payload)
-
-    def undelivered(self, neighbour: int) -> None:
-        self.spanning_tree.undelivered(neighbour)
-
-    def resume(self) -> None:
-        self.spanning_tree.resume()
-
-    def _hear_batch(self, sender: int, batch: Batch) -> None:
-        identity = (sender, batch.period, batch.serial)
-        if identity in self._batches_heard:
+    def _hear(self, sender: int, batch: Batch) -> None:
+        # A sender that has restarted counts its periods anew, so the rows are part of the identity.
+        identity = (sender, batch.period, batch.serial, zlib.crc32(batch.rows))
+        if identity in self._heard_lately or identity in self._heard_before:
             return
-        self._batches_heard.add(identity)
-        self._held.append(self._codec.decode(batch.rows, batch.n_rows))
+        try:
+            self._held.append(self._deployment._checked_rows(*self._codec.decode(batch.rows, batch.n_rows)))
+        except ValueError as error:
+            raise MalformedMessage(str(error)) from None
+        self._heard_lately.add(identity)
         is_late = self._forwarded_in_period == self.period
         if is_late and self._serial < _MOST_BATCHES_A_PERIOD:
             self._forward()
@@ -111,14 +107,14 @@ class CentralNode(SharingNode):
         parent = self.spanning_tree.parent
         if self._held and parent is not None:
             X, y = self._take_held()
-            self._tell(Batch(self.period, self._serial, len(y), self._codec.encode(X, y)), [parent])
+            self.courier.send(Batch(self.period, self._serial, len(y), self._codec.encode(X, y)), [parent])
             self._serial += 1
 
     def _count_and_decide(self) -> None:
         if self.spanning_tree.is_root and self.spanning_tree.settled and self._held:
             self._replica.count(*self._take_held())
             totals = self._replica.summarise(self._replica.due_keys())
-            self.spanning_tree.publish(self._decide(totals, self.period))
+            self.spanning_tree.publish(self._decide(totals, self.catch_up.age))
 
     def _take_held(self) -> tuple[np.ndarray, np.ndarray]:
         features, labels = zip(*self._held, strict=True)

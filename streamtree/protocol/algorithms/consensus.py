@@ -29,7 +29,7 @@ from streamtree.protocol.model import Plan, Summary
 from streamtree.protocol.node import Setup
 from streamtree.protocol.options import ProtocolOptions
 from streamtree.protocol.sharing import SharingNode
-from streamtree.protocol.wire.messages import Record, Update, Version, decoder_for, encode
+from streamtree.protocol.wire.messages import Record, Update, Version, encode
 
 # A proposal is adopted when no better one has come for this long.
 _AGREEMENT_PERIODS = 0.2
@@ -70,9 +70,6 @@ class Proposal(Record, frozen=True, tag=13):
         return -self.episode, self.ticket
 
 
-_decode = decoder_for(Mix | Proposal | CatchUpMessage)
-
-
 @dataclass
 class _Episode:
     """An episode that this node is taking part in."""
@@ -96,6 +93,7 @@ class ConsensusNode(SharingNode):
     """Averages with doubly-stochastic weights, so the nodes' estimates keep the network's total."""
 
     name = "consensus"
+    messages = Mix | Proposal
 
     def __init__(self, setup: Setup) -> None:
         deployment = setup.deployment
@@ -121,38 +119,44 @@ class ConsensusNode(SharingNode):
 
     def _begin_period(self, X: np.ndarray, y: np.ndarray) -> None:
         if self._episode is not None:
-            if self.period >= self._episode.deadline:
+            if self.catch_up.age >= self._episode.deadline:
                 self._stop_waiting(self._episode)
-        elif self.period >= self._plan.period and self._proposal is None and self.period > self._last_episode:
-            self._advance_if_ready(self._join(self.period, self._plan.keys))
-        elif (self.period - self._last_episode) % self._options.heartbeat_periods == 0:
+        elif (
+            self.catch_up.age >= self._plan.period
+            and self._proposal is None
+            and self.catch_up.age > self._last_episode
+        ):
+            self._advance_if_ready(self._join(self.catch_up.age, self._plan.keys))
+        elif (self.catch_up.age - self._last_episode) % self._options.heartbeat_periods == 0:
             self.catch_up.send_beacon(self.setup.neighbours)
 
-    def receive(self, sender: int, payload: bytes) -> None:
-        message = _decode(payload)
+    def _hear(self, sender: int, message: Mix | Proposal) -> None:
+        self.catch_up.hear_age(message.episode)
         if isinstance(message, Mix):
             self._hear_mix(sender, message)
-        elif isinstance(message, Proposal):
+        else:
             self._consider(message, sender)
-        elif isinstance(message, Beacon):
+
+    def _hear_of_version(self, sender: int, message: CatchUpMessage) -> None:
+        if isinstance(message, Beacon):
             self._compare_versions(sender, message.version)
         else:
             self.catch_up.receive(sender, message)
 
-    def wake(self, tag: Hashable) -> None:
+    def _on_timer(self, tag: Hashable) -> None:
         """The wait for a better proposal is over. The tag is the rank of the one that began it."""
         if self._proposal is not None and self._proposal.rank == tag:
             self._adopt(self._proposal)
 
-    def undelivered(self, neighbour: int) -> None:
+    def _on_lost(self, neighbour: int) -> None:
         if self._episode is not None:
-            self._episode.misses[neighbour] += 1
+            self._episode.misses[neighbour] = _MISSES_UNTIL_GONE
             self._advance_if_ready(self._episode)
 
-    def resume(self) -> None:
+    def _on_resume(self) -> None:
         self._episode = None
         self._proposal = None
-        self._plan = Plan(self.period, ())
+        self._plan = Plan(self.catch_up.age, ())
 
     def _on_model_changed(self) -> None:
         self._close_episode()
@@ -245,10 +249,11 @@ class ConsensusNode(SharingNode):
             len(running_sum.tallies),
             self._replica.encode_averages(running_sum),
         )
-        payload = encode(mix)
-        self.send(payload, (n for n in self.setup.neighbours if episode.misses[n] < _MISSES_UNTIL_GONE))
-        airtime_periods = _AIRTIME_ALLOWANCE * len(payload) / self._deployment.bytes_per_period
-        episode.deadline = self.period + self._patience_periods * (1 + airtime_periods)
+        size = self.courier.send(
+            mix, (n for n in self.setup.neighbours if episode.misses[n] < _MISSES_UNTIL_GONE)
+        )
+        airtime_periods = _AIRTIME_ALLOWANCE * size / self._deployment.bytes_per_period
+        episode.deadline = self.catch_up.age + self._patience_periods * (1 + airtime_periods)
 
     def _close_episode(self) -> Summary | None:
         """Stop averaging, and return this node's estimate of the mean."""
@@ -280,7 +285,7 @@ class ConsensusNode(SharingNode):
             self._replica.monitor(totals)
             # The proposal will bring a plan. If none comes, the episode is held again.
             wait_periods = 2 if self._pace.lazy else 1
-            self._plan = Plan(self.period + wait_periods, self._plan.keys)
+            self._plan = Plan(self.catch_up.age + wait_periods, self._plan.keys)
             return
 
         if not self._pace.lazy:
@@ -306,7 +311,7 @@ class ConsensusNode(SharingNode):
         stale = proposal.episode <= self._last_adopted or proposal.update.base != self._replica.version.digest
         if not (beaten or stale):
             self._proposal = proposal
-            self._tell(proposal, (n for n in self.setup.neighbours if n != sender))
+            self.courier.send(proposal, (n for n in self.setup.neighbours if n != sender))
             self.wake_after(_AGREEMENT_PERIODS, proposal.rank)
 
     def _adopt(self, proposal: Proposal) -> None:
@@ -321,7 +326,7 @@ class ConsensusNode(SharingNode):
     def _ticket(self, episode: int) -> int:
         """A lottery that no node wins often. The low bits make every ticket distinct."""
         draw = hashlib.blake2b(encode((episode, self.setup.index)), digest_size=2).digest()
-        return int.from_bytes(draw) << 16 | self.setup.index
+        return int.from_bytes(draw) << 20 | self.setup.index
 
 
 class PrintedConsensusNode(ConsensusNode):

@@ -2,179 +2,251 @@
 
 How a poll travels:
 
-1. In the period that its last decision planned, the root sends a `Poll` down. It names the due parts.
-2. A node that hears it from its parent summarises its own counts, and passes it to its children.
-3. The node adds each child's `Answer` to its summary. When all are in, it answers its parent, once.
+1. When its last decision planned it, the root sends a `Poll` down. It names the due parts.
+2. A node that hears it for the first time summarises its own counts, and passes it to its children.
+3. The node adds each child's `Answer` to its summary. When all are in, it answers the one that asked it.
 4. The root decides on the totals. Any update goes down, and the decision plans the next poll.
 
-Nothing but its own counts stays with a node afterwards. So a fault can leave rows out of one sum but
-never put them in twice, and a new root needs nothing from the old one.
+The courier repeats what the radio loses. A child that stays silent is asked again, alone, and one that is
+lost is left out: the poll goes on with the subtrees that answered.
+
+A node gives its totals to one asker only, and keeps nothing afterwards but its own counts. So a fault can
+leave rows out of one sum but never put them in twice, and a new root needs nothing from the old one.
 """
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import NamedTuple
+from enum import IntEnum
 
 import numpy as np
 
 from streamtree.protocol.model import Plan, Summary
 from streamtree.protocol.node import Setup
+from streamtree.protocol.routing.link_quality import PERFECT_COST
+from streamtree.protocol.routing.neighbours import Stamp
+from streamtree.protocol.routing.spanning import SpanningTree, shuffled_rank
 from streamtree.protocol.sharing import SharingNode
-from streamtree.protocol.spanning import SpanningMessage, SpanningTree, shuffled_rank
-from streamtree.protocol.wire.messages import Record, decoder_for, encode
+from streamtree.protocol.wire.envelope import MalformedMessage
+from streamtree.protocol.wire.messages import Natural, Record
 
-# The root waits this far into a period, so that an election that began with it is over.
+# The root waits this far into a period, so that routes that changed as it began have settled.
 _POLL_AT = 0.25
+# Silent children are asked again after this long, then after twice as long, and at last left out.
+_FIRST_PATIENCE_PERIODS = 2
+_MOST_UNANSWERED_ASKS = 2
+# A poll puts about this many times a node's answer on the air: headers, acknowledgements, and the update.
+_POLL_COST_IN_ANSWERS = 1.5
 
 
 class Poll(Record, frozen=True, tag=10):
     """Send me your subtree's tallies, and the statistics of some parts."""
 
-    period: int
-    digest: int  # of the version whose parts it names
-    wanted: tuple[int, ...] = ()  # by their places in the model's keys, which are shorter than keys
+    stamp: Stamp
+    digest: Natural  # of the version whose parts it names
+    wanted: tuple[Natural, ...] = ()  # by their places in the model's keys, which are shorter than keys
+
+
+class Outcome(IntEnum):
+    """What an answer says of its subtree."""
+
+    DONE = 0
+    UNSETTLED = 1  # an election or an update was under way, so the root should not decide on these totals
+    BUSY = 2  # it is still collecting, and another answer will follow
 
 
 class Answer(Record, frozen=True, tag=11):
-    """A subtree's totals. Without any, it only says that the parent need not wait."""
+    """A subtree's totals. Without any, it only says whether the asker need wait."""
 
-    period: int  # of the poll
+    stamp: Stamp  # of the poll
+    outcome: Outcome = Outcome.DONE
     totals: bytes = b""
-    unsettled: bool = False  # an election was still going on below, so rows may be missing
-
-
-_decode = decoder_for(Poll | Answer | SpanningMessage)
-
-
-class _HeardPoll(NamedTuple):
-    period: int
-    asker: int | None  # None at the root
+    wait_periods: Natural = 0  # until every node in the subtree can afford another such poll
 
 
 @dataclass
 class _Collection:
-    """A poll that this node has passed on, and not yet answered."""
+    """The last poll that this node took part in."""
 
-    period: int
-    asker: int | None
-    totals: Summary
-    awaited: set[int]
-    unsettled: bool
+    poll: Poll
+    asker: int | None  # None at the root
+    totals: Summary | None  # None once it is answered or abandoned
+    awaited: dict[int, int]  # each silent child, and how often it has been asked again
+    ask_again_at: int
+    patience_periods: int = _FIRST_PATIENCE_PERIODS
+    unsettled: bool = False
+    wait_periods: int = 0
+    answer: Answer | None = None
+    answer_was_lost: bool = False
 
 
 class ExactNode(SharingNode):
     """Counts its own rows, and adds them to a poll's totals once. No row leaves it."""
 
     name = "exact"
+    messages = Poll | Answer
     spanning_tree: SpanningTree
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup, lazy=True)
-        self.spanning_tree = SpanningTree(self, self.catch_up, shuffled_rank(setup.index), self._on_new_root)
+        self.spanning_tree = self._join_spanning_tree(shuffled_rank(setup.index), self._on_new_root)
         self._plan = Plan(0, tuple(self._replica.keys))
         self._collection: _Collection | None = None
-        self._last_poll = _HeardPoll(-1, None)
+
+    @property
+    def _is_collecting(self) -> bool:
+        return self._collection is not None and self._collection.totals is not None
 
     def _begin_period(self, X: np.ndarray, y: np.ndarray) -> None:
-        self.spanning_tree.begin_period(self.period)
-        if self.spanning_tree.is_root and self.period >= self._plan.period:
+        collection = self._collection
+        if collection is not None and collection.awaited and self.period >= collection.ask_again_at:
+            self._ask_again(collection)
+        if self.spanning_tree.is_root and self.catch_up.age >= self._plan.period:
             self.wake_after(_POLL_AT)
 
-    def wake(self, tag: Hashable) -> None:
-        is_idle = self._collection is None and self.period > self._last_poll.period
-        if self.spanning_tree.is_root and self.spanning_tree.settled and is_idle:
+    def _on_timer(self, tag: Hashable) -> None:
+        if self.spanning_tree.is_root and self.spanning_tree.settled and not self._is_collecting:
             self._start_poll()
 
-    def receive(self, sender: int, payload: bytes) -> None:
-        message = _decode(payload)
+    def _hear(self, sender: int, message: Poll | Answer) -> None:
         if isinstance(message, Poll):
-            self._hear_poll(sender, message, payload)
-        elif isinstance(message, Answer):
-            self._hear_answer(sender, message)
+            self._hear_poll(sender, message)
         else:
-            self.spanning_tree.receive(sender, message, payload)
-
-    def undelivered(self, neighbour: int) -> None:
-        self.spanning_tree.undelivered(neighbour)
-        if self._collection is not None:
-            # A child that is gone must not hold up the others.
-            self._hear_answer(neighbour, Answer(self._collection.period))
-
-    def resume(self) -> None:
-        self.spanning_tree.resume()
+            self._hear_answer(sender, message)
 
     # The way down.
 
     def _start_poll(self) -> None:
         wanted = set(self._plan.keys if self._pace.lazy else self._replica.due_keys())
         places = tuple(place for place, key in enumerate(self._replica.keys) if key in wanted)
-        poll = Poll(self.period, self._replica.version.digest, places)
-        self._collect(None, poll, encode(poll))
+        self._collect(None, Poll(self.spanning_tree.next_stamp(), self._replica.version.digest, places))
 
-    def _hear_poll(self, sender: int, poll: Poll, payload: bytes) -> None:
-        if (poll.period, sender) == self._last_poll:
-            return  # a duplicate
-        if sender != self.spanning_tree.parent:
-            self.spanning_tree.announce([sender])
-        elif poll.digest != self._replica.version.digest:
-            self.catch_up.send_beacon([sender])
-        elif poll.period > self._last_poll.period:
-            self._abandon_collection()
-            self._collect(sender, poll, payload)
+    def _hear_poll(self, sender: int, poll: Poll) -> None:
+        last = self._collection
+        if last is not None and (last.poll, last.asker) == (poll, sender):
+            self._hear_poll_again(sender, last)
             return
-        # This node cannot take part, and the sender must not wait for it.
-        self._tell(Answer(poll.period, unsettled=not self.spanning_tree.settled), [sender])
+        has_our_version = poll.digest == self._replica.version.digest
+        if has_our_version and max(poll.wanted, default=-1) >= len(self._replica.keys):
+            raise MalformedMessage("the poll names a part that the model lacks")
 
-    def _collect(self, asker: int | None, poll: Poll, payload: bytes) -> None:
-        self._last_poll = _HeardPoll(poll.period, asker)
+        self.spanning_tree.hear_from_root(sender, poll.stamp)
+        is_current = poll.stamp == self.spanning_tree.stamp and not self.spanning_tree.is_root
+        is_new = last is None or poll.stamp > last.poll.stamp
+        if not has_our_version:
+            self.catch_up.send_beacon([sender])
+        elif is_current and is_new:
+            self._abandon_collection()
+            self._collect(sender, poll)
+            return
+        # This node cannot take part, or has for another asker, and the sender must not wait for it.
+        outcome = Outcome.DONE if self.spanning_tree.settled else Outcome.UNSETTLED
+        self.courier.send(Answer(poll.stamp, outcome), [sender])
+
+    def _hear_poll_again(self, asker: int, collection: _Collection) -> None:
+        if collection.answer is None:
+            self.courier.send(Answer(collection.poll.stamp, Outcome.BUSY), [asker])
+        elif collection.answer_was_lost:
+            collection.answer_was_lost = False
+            self.courier.send(collection.answer, [asker])
+
+    def _collect(self, asker: int | None, poll: Poll) -> None:
         keys = self._replica.keys
+        children = [child for child in self.spanning_tree.children if child != asker]
         self._collection = _Collection(
-            poll.period,
+            poll,
             asker,
             totals=self._replica.summarise([keys[place] for place in poll.wanted]),
-            awaited=set(self.spanning_tree.children),
+            awaited=dict.fromkeys(children, 0),
+            ask_again_at=self.period + _FIRST_PATIENCE_PERIODS,
             unsettled=not self.spanning_tree.settled,
         )
-        self.spanning_tree.pass_down(payload)
+        self.courier.send(poll, children)
         self._finish_if_complete(self._collection)
+
+    def _ask_again(self, collection: _Collection) -> None:
+        collection.awaited = {
+            child: asks + 1 for child, asks in collection.awaited.items() if asks < _MOST_UNANSWERED_ASKS
+        }
+        collection.patience_periods = min(2 * collection.patience_periods, self._pace.longest_wait_periods)
+        collection.ask_again_at = self.period + collection.patience_periods
+        self.courier.send(collection.poll, collection.awaited)
+        self._finish_if_complete(collection)
 
     # The way up.
 
     def _hear_answer(self, sender: int, answer: Answer) -> None:
         collection = self._collection
-        if collection is None or collection.period != answer.period or sender not in collection.awaited:
+        if collection is None or collection.poll.stamp != answer.stamp or sender not in collection.awaited:
             return
-        collection.awaited.remove(sender)
-        collection.unsettled |= answer.unsettled
-        if answer.totals:
-            ours = collection.totals
-            theirs = self._replica.decode_counts(answer.totals, ours.keys, len(ours.tallies))
-            self._replica.merge(ours, theirs)
+        if answer.outcome == Outcome.BUSY:
+            collection.awaited[sender] = 0
+            return
+        ours = collection.totals
+        if answer.totals and ours is not None:
+            self._replica.merge(
+                ours, self._replica.decode_counts(answer.totals, ours.keys, len(ours.tallies))
+            )
+        del collection.awaited[sender]
+        collection.unsettled |= answer.outcome == Outcome.UNSETTLED
+        collection.wait_periods = max(collection.wait_periods, answer.wait_periods)
         self._finish_if_complete(collection)
 
     def _finish_if_complete(self, collection: _Collection) -> None:
-        if collection.awaited:
+        totals = collection.totals
+        if collection.awaited or totals is None:
             return
-        self._collection = None
+        collection.totals = None
         if collection.asker is not None:
-            totals = self._replica.encode_counts(collection.totals)
-            self._tell(Answer(collection.period, totals, collection.unsettled), [collection.asker])
+            self._answer(collection, collection.asker, self._replica.encode_counts(totals))
         elif not collection.unsettled:
-            decision = self._decide(collection.totals, collection.period)
-            self.spanning_tree.publish(decision)
-            self._plan = decision.plan
+            self._conclude(collection, totals)
+
+    def _answer(self, collection: _Collection, asker: int, totals: bytes) -> None:
+        repeats = self.courier.links.cost(asker) / PERFECT_COST
+        poll_cost = _POLL_COST_IN_ANSWERS * repeats * len(totals)
+        # This poll is yet to be paid for, and the next will cost as much.
+        wait_periods = max(collection.wait_periods, self.budget.periods_until(2 * poll_cost))
+        outcome = Outcome.UNSETTLED if collection.unsettled else Outcome.DONE
+        collection.answer = Answer(collection.poll.stamp, outcome, totals, wait_periods)
+        self.courier.send(collection.answer, [asker])
+
+    def _conclude(self, collection: _Collection, totals: Summary) -> None:
+        wait_periods = max(collection.wait_periods, self.budget.periods_until(0))
+        self._pace = self._pace._replace(least_wait_periods=wait_periods)
+        decision = self._decide(totals, self.catch_up.age)
+        self.spanning_tree.publish(decision)
+        self._plan = decision.plan
 
     # What cuts a poll short.
+
+    def _on_lost(self, neighbour: int) -> None:
+        collection = self._collection
+        if collection is None:
+            return
+        if neighbour == collection.asker:
+            collection.answer_was_lost = True
+        elif collection.awaited.pop(neighbour, None) is not None:
+            self._finish_if_complete(collection)
+
+    def _on_resume(self) -> None:
+        self._abandon_collection()
+        if self._collection is not None:
+            self._collection.answer_was_lost = True
 
     def _on_model_changed(self) -> None:
         self._abandon_collection()
 
     def _on_new_root(self) -> None:
+        self._abandon_collection()
         self._collection = None
-        self._plan = Plan(self.period, self._plan.keys)
+        self._plan = Plan(0, self._plan.keys)
 
     def _abandon_collection(self) -> None:
         collection = self._collection
-        if collection is not None and collection.asker is not None:
-            self._tell(Answer(collection.period, unsettled=True), [collection.asker])
-        self._collection = None
+        if collection is None or collection.totals is None:
+            return
+        collection.totals = None
+        collection.awaited = {}
+        collection.unsettled = True
+        if collection.asker is not None:
+            self._answer(collection, collection.asker, b"")

@@ -7,7 +7,7 @@ messages that protocols share. A protocol numbers its own from 9, in its own fil
 import zlib
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -15,6 +15,7 @@ encode = msgspec.msgpack.Encoder().encode
 
 # What a model has encoded for itself. It lies in a message as it is, and no protocol looks inside.
 Opaque = msgspec.Raw
+Natural = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
 
 class Record(msgspec.Struct, frozen=True, array_like=True):
@@ -24,9 +25,9 @@ class Record(msgspec.Struct, frozen=True, array_like=True):
 class Version(NamedTuple):
     """Names a state of the shared model. Of two the greater wins: first, the one decided on more rows."""
 
-    rows: int = 0  # on which its updates were decided
-    revision: int = 0  # the number of those updates
-    digest: int = 0  # of the last
+    rows: Natural = 0  # on which its updates were decided
+    revision: Natural = 0  # the number of those updates
+    digest: Natural = 0  # of the last
 
     def after(self, update: "Update") -> "Version":
         if update.is_empty:
@@ -37,9 +38,9 @@ class Version(NamedTuple):
 class Update(Record, frozen=True, tag=3):
     """The changes that one node decided, and that every node of the same version applies."""
 
-    base: int  # the digest of the version that it changes
-    period: int
-    rows: int  # on which the changes were decided
+    base: Natural  # the digest of the version that it changes
+    period: Natural  # the network's age when it was decided
+    rows: Natural  # on which the changes were decided
     changes: Opaque  # an array
 
     @classmethod
@@ -56,6 +57,7 @@ class Snapshot(Record, frozen=True, tag=6):
 
     version: Version
     state: Opaque
+    age: Natural = 0  # the network's, as far as the sender knows
 
 
 _NO_CHANGES = Opaque(encode(()))

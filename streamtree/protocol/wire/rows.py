@@ -48,6 +48,7 @@ class PlainRows:
         return records.tobytes()
 
     def decode(self, packed: bytes, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        _check_length(packed, n_rows * self._record.itemsize)
         records = np.frombuffer(packed, self._record)
         X = np.empty((n_rows, len(self._numeric)))
         X[:, self._numeric] = records["numbers"]
@@ -84,7 +85,13 @@ class PackedRows:
         return np.packbits((codes[:, self._column] >> self._shift) & 1).tobytes()
 
     def decode(self, packed: bytes, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        _check_length(packed, (n_rows * len(self._shift) + 7) // 8)
         bits = np.unpackbits(np.frombuffer(packed, np.uint8), count=n_rows * len(self._shift))
         codes = np.add.reduceat(bits.reshape(n_rows, -1) << self._shift, self._first_bit, axis=1)
         values = np.where(codes == self._levels, np.nan, self._low + codes * self._step)
         return np.ascontiguousarray(values[:, :-1]), codes[:, -1].astype(np.int32)
+
+
+def _check_length(packed: bytes, expected: int) -> None:
+    if len(packed) != expected or not expected:
+        raise ValueError(f"{len(packed)} bytes do not hold the rows that they are said to")

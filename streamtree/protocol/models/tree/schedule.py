@@ -70,7 +70,7 @@ class CheckSchedule:
         if not pace.lazy:
             return Plan(period + 1, ())
         if not totals.new_rows:
-            return Plan(period + pace.longest_wait_periods, ())
+            return Plan(period + max(pace.longest_wait_periods, pace.least_wait_periods), ())
 
         rows = dict(zip(keyed.leaf_keys, totals.tallies.tolist(), strict=False))
         rates = {key: held / max(period - keyed.leaves[key].born, 1) for key, held in rows.items()}
@@ -91,6 +91,7 @@ class CheckSchedule:
         if self._settings.adaptive:
             any_verdict = any(isinstance(change, Verdict) for change in changes)
             wait = 1 if any_verdict else min(wait, _MONITOR_PERIODS)
+        wait = max(wait, pace.least_wait_periods)
         return Plan(period + wait, tuple(sorted(compress(keys, waits <= wait))))
 
     def _needed(self, keys: Sequence[int], due_rows: Mapping[int, int]) -> np.ndarray:

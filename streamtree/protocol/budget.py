@@ -1,0 +1,26 @@
+"""Keeping a node within the bytes that it may send."""
+
+import math
+
+
+class Budget:
+    """A token bucket. It fills by the deployment's budget in each period, and the radio's bytes empty it.
+
+    A protocol that waits as long as `periods_until` says keeps its mean within the budget, but for the
+    error of its last estimate. Without a budget nothing ever has to wait.
+    """
+
+    def __init__(self, bytes_per_period: float | None) -> None:
+        self.bytes_per_period = bytes_per_period
+        self.credit = math.inf if bytes_per_period is None else 0.0  # bytes; negative is a debt
+
+    def settle(self, sent_bytes: int) -> None:
+        """A period begins, and the radio has sent so much since the last began."""
+        if self.bytes_per_period is not None:
+            self.credit += self.bytes_per_period - sent_bytes
+
+    def periods_until(self, cost_bytes: float) -> int:
+        """How long to save before so many more bytes can be put on the air."""
+        if self.bytes_per_period is None or cost_bytes <= self.credit:
+            return 0
+        return math.ceil((cost_bytes - self.credit) / self.bytes_per_period)

@@ -1,0 +1,1 @@
+"""Getting messages through a poor radio: link estimates, repeats, and a spanning tree that mends itself."""

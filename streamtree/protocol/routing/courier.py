@@ -1,0 +1,185 @@
+"""Sending a message until it arrives or its neighbour is lost, whatever the radio gives up on."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Meta
+
+from streamtree.protocol.node import LinkReport, Node
+from streamtree.protocol.routing.link_quality import LinkQuality
+from streamtree.protocol.wire.envelope import CHECK_BYTES, Envelope
+from streamtree.protocol.wire.messages import Natural, Record
+
+# The first repeat waits this long, and each later one twice as long as the last.
+_RETRY_PERIODS = 0.002
+# Long messages go in segments from the start, on a link that has broken off this many of them.
+_BREAKS_UNTIL_FRAGILE = 2
+_SEGMENT_HEADER_BYTES = 9 + CHECK_BYTES
+_MOST_SEGMENTS = 1 << 16
+_SERIALS = 128
+# Of each neighbour, so many messages may be partly here. Older ones are forgotten.
+_MOST_PARTIAL_MESSAGES = 16
+
+
+class Segment(Record, frozen=True, tag=-1):
+    """A piece of a sealed message, small enough for one frame."""
+
+    serial: Annotated[int, Meta(ge=0, lt=_SERIALS)]  # of the message
+    place: Natural
+    count: Annotated[int, Meta(ge=1, le=_MOST_SEGMENTS)]
+    piece: bytes
+
+
+class Ping(Record, frozen=True, tag=-3):
+    """The least that can be acknowledged. It tries a doubtful link, before much is spent on it."""
+
+
+class Retry(NamedTuple):
+    """The tag of the wait after which a neighbour's failed payloads go again."""
+
+    neighbour: int
+
+
+class Courier:
+    """Seals and sends a node's messages, repeats those that fail, and opens those that come.
+
+    A long message that fails is sent again in segments, so that a later failure costs only one of them.
+    A message may arrive twice. `on_lost` is called with a neighbour to which messages have been given up.
+    """
+
+    def __init__(self, node: Node, kinds: Any, on_lost: Callable[[int], None]) -> None:
+        deployment = node.setup.deployment
+        self.links = LinkQuality()
+        self._node = node
+        self._envelope = Envelope(deployment._fingerprint, kinds | Segment | Ping)
+        self._on_lost = on_lost
+        self._frame_bytes = max(deployment.frame_payload_bytes, 2 * _SEGMENT_HEADER_BYTES)
+        self._failed: dict[int, list[bytes]] = {}
+        self._ping = self._envelope.seal(Ping())
+        self._pinged: set[int] = set()
+        self._breaks: Counter[int] = Counter()
+        self._reported_failure: int | None = None
+        self._serial = 0
+        self._partial: dict[int, dict[tuple[int, int], dict[int, bytes]]] = {}
+
+    # Sending.
+
+    def send(self, message: Record, to: Iterable[int]) -> int:
+        """Returns the size of the payload."""
+        recipients = tuple(to)
+        if not recipients:
+            return 0
+        payload = self._envelope.seal(message)
+        if self._breaks:
+            fragile = [n for n in recipients if self._breaks[n] >= _BREAKS_UNTIL_FRAGILE]
+            recipients = tuple(n for n in recipients if n not in fragile)
+            self._send_in_segments(payload, fragile)
+        self._node.send(payload, recipients)
+        return len(payload)
+
+    def broadcast(self, message: Record) -> int:
+        """Once, with no acknowledgement. Returns the size of the payload."""
+        payload = self._envelope.seal(message)
+        self._node.broadcast(payload)
+        return len(payload)
+
+    def probe(self, message: Record, to: Iterable[int]) -> None:
+        """Send to neighbours that may well be gone, and take the first failure to mean that they are."""
+        recipients = tuple(to)
+        self.links.lost.update(recipients)
+        self._node.send(self._envelope.seal(message), recipients)
+
+    def link_report(self, report: LinkReport) -> None:
+        neighbour = report.neighbour
+        self.links.record(report)
+        if report.delivered:
+            if neighbour in self._pinged:
+                self._resend(neighbour)
+            return
+        self._reported_failure = neighbour
+        if report.acknowledged:
+            self._breaks[neighbour] += 1
+        if neighbour in self.links.lost:
+            self._give_up(neighbour)
+            return
+        was_ping = report.payload == self._ping
+        if was_ping or neighbour not in self._failed:
+            self._pinged.discard(neighbour)
+            self._node.wake_after(_RETRY_PERIODS * 2 ** self.links.failures(neighbour), Retry(neighbour))
+        if not was_ping:
+            self._failed.setdefault(neighbour, []).append(report.payload)
+
+    def undelivered(self, neighbour: int) -> None:
+        """A host that makes no reports does not say what failed, so there is nothing to repeat."""
+        if self._reported_failure != neighbour:
+            self.links.lost.add(neighbour)
+            self._give_up(neighbour)
+        self._reported_failure = None
+
+    def wake(self, retry: Retry) -> None:
+        if retry.neighbour in self._failed and self.links.is_doubtful(retry.neighbour):
+            self._pinged.add(retry.neighbour)
+            self._node.send(self._ping, [retry.neighbour])
+        else:
+            self._resend(retry.neighbour)
+
+    def begin_period(self) -> None:
+        """A ping that got through at the first try may never be reported."""
+        for neighbour in sorted(self._pinged):
+            self._resend(neighbour)
+
+    def resume(self) -> None:
+        self._failed.clear()
+        self._pinged.clear()
+
+    def _resend(self, neighbour: int) -> None:
+        self._pinged.discard(neighbour)
+        for payload in self._failed.pop(neighbour, []):
+            self._send_in_segments(payload, [neighbour])
+
+    def _give_up(self, neighbour: int) -> None:
+        self._pinged.discard(neighbour)
+        self._failed.pop(neighbour, None)
+        self._on_lost(neighbour)
+
+    def _send_in_segments(self, payload: bytes, to: list[int]) -> None:
+        size = self._frame_bytes - _SEGMENT_HEADER_BYTES
+        starts = range(0, len(payload), size)
+        if not to or len(payload) <= self._frame_bytes or len(starts) > _MOST_SEGMENTS:
+            self._node.send(payload, to)
+            return
+        self._serial = (self._serial + 1) % _SERIALS
+        for place, start in enumerate(starts):
+            segment = Segment(self._serial, place, len(starts), payload[start : start + size])
+            self._node.send(self._envelope.seal(segment), to)
+
+    # Receiving.
+
+    def receive(self, sender: int, payload: bytes) -> Any:
+        """The message, or None if there is none for the protocol yet. Raises `MalformedMessage`."""
+        message = self._envelope.open(payload)
+        if sender in self.links.lost:
+            self.links.revive(sender)
+        if type(message) is Ping:
+            return None
+        if type(message) is not Segment:
+            return message
+        whole = self._assemble(sender, message)
+        return None if whole is None else self._envelope.open(whole)
+
+    def _assemble(self, sender: int, segment: Segment) -> bytes | None:
+        partial = self._partial.setdefault(sender, {})
+        identity = (segment.serial, segment.count)
+        pieces = partial.setdefault(identity, {})
+        pieces[segment.place % segment.count] = segment.piece
+        if len(pieces) == segment.count:
+            del partial[identity]
+            return b"".join(pieces[place] for place in range(segment.count))
+        # A repeated segment of a finished message starts one that never ends, so old ones are cleared.
+        for serial, count in list(partial):
+            apart = (segment.serial - serial) % _SERIALS
+            same_serial_before = not apart and count != segment.count
+            if same_serial_before or min(apart, _SERIALS - apart) >= _MOST_PARTIAL_MESSAGES:
+                del partial[serial, count]
+        return None

@@ -1,0 +1,93 @@
+"""How good a node's links are, judged by its own traffic alone.
+
+The measure is ETX, as in CTP and RPL: the transmissions that one acknowledged frame takes. It covers
+both directions, since the acknowledgement has to come back.
+"""
+
+from dataclasses import dataclass
+
+from streamtree.protocol.node import LinkReport
+
+# Costs are whole numbers, in which a link that never loses a frame has this.
+PERFECT_COST = 8
+_WORST_COST = 100 * PERFECT_COST
+# An estimate rests on about this many of the latest transmissions.
+_WINDOW = 200.0
+# An untried link is taken to be like the node's others, but no worse than this, and as so many frames.
+_WORST_PRIOR_ETX = 2.0
+_PRIOR_FRAMES = 3.0
+# A neighbour is lost when so many messages have failed, with so many transmissions, since it last answered.
+_LOST_AFTER_FAILURES = 3
+_LOST_AFTER_TRANSMISSIONS = 20
+# Messages may also fail without any transmission, when the channel is busy.
+_MOST_FAILURES = 8
+
+
+@dataclass(slots=True)
+class _Tally:
+    """Recent frames, on one link or on all."""
+
+    transmissions: float = 0.0
+    acknowledged: float = 0.0
+
+    def add(self, report: LinkReport) -> None:
+        self.transmissions += report.transmissions
+        self.acknowledged += report.acknowledged
+        if self.transmissions > _WINDOW:
+            self.acknowledged *= _WINDOW / self.transmissions
+            self.transmissions = _WINDOW
+
+
+@dataclass(slots=True)
+class _Silence:
+    """What has failed on a link since it last carried a frame."""
+
+    failures: int = 0
+    transmissions: int = 0
+
+
+class LinkQuality:
+    """One node's estimates of its links, and the neighbours that it has lost.
+
+    A neighbour stays lost until it is heard, or acknowledges something.
+    """
+
+    def __init__(self) -> None:
+        self.lost: set[int] = set()
+        self._tallies: dict[int, _Tally] = {}
+        self._overall = _Tally()
+        self._silences: dict[int, _Silence] = {}
+
+    def cost(self, neighbour: int) -> int:
+        overall = self._overall
+        if not overall.transmissions:
+            return PERFECT_COST
+        prior = min(overall.transmissions / max(overall.acknowledged, 1e-9), _WORST_PRIOR_ETX)
+        tally = self._tallies.get(neighbour, _Tally())
+        etx = (tally.transmissions + _PRIOR_FRAMES * prior) / (tally.acknowledged + _PRIOR_FRAMES)
+        return min(max(round(PERFECT_COST * etx), PERFECT_COST), _WORST_COST)
+
+    def failures(self, neighbour: int) -> int:
+        """The messages that have failed since the link last carried a frame."""
+        return self._silences.get(neighbour, _Silence()).failures
+
+    def is_doubtful(self, neighbour: int) -> bool:
+        """Whether more transmissions have failed running than chance would explain."""
+        return self._silences.get(neighbour, _Silence()).transmissions >= _LOST_AFTER_TRANSMISSIONS
+
+    def record(self, report: LinkReport) -> None:
+        neighbour = report.neighbour
+        self._tallies.setdefault(neighbour, _Tally()).add(report)
+        self._overall.add(report)
+        if report.acknowledged:
+            self.revive(neighbour)
+            return
+        silence = self._silences.setdefault(neighbour, _Silence())
+        silence.failures += 1
+        silence.transmissions += report.transmissions
+        if silence.failures >= (_LOST_AFTER_FAILURES if self.is_doubtful(neighbour) else _MOST_FAILURES):
+            self.lost.add(neighbour)
+
+    def revive(self, neighbour: int) -> None:
+        self.lost.discard(neighbour)
+        self._silences.pop(neighbour, None)

@@ -1,0 +1,125 @@
+"""What a node knows of its neighbours' places in the spanning tree, and the parent that follows from it."""
+
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from streamtree.protocol.routing.link_quality import PERFECT_COST, LinkQuality
+from streamtree.protocol.wire.messages import Natural, Record, Version
+
+# A node leaves its parent only for a route that is better by most of a hop, and by this share of what
+# loss adds to its present one, since that part of a cost is a noisy estimate.
+_LEAST_GAIN = 0.75 * PERFECT_COST
+_NOISE_SHARE = 0.25
+# An announcement with a lower serial than the last was overtaken, unless the last is this old: then its
+# sender has restarted.
+_OVERTAKING_PERIODS = 2
+
+Term = Annotated[int, Meta(ge=-1, lt=2**62)]
+
+
+class Claim(NamedTuple):
+    """A claim to be the root. The lesser wins: that of the later term, and then that of the lower rank."""
+
+    negated_term: int
+    root_rank: int
+
+
+class Stamp(NamedTuple):
+    """Names a message from a root, without any clock. A root numbers its messages from 1."""
+
+    term: Term
+    root_rank: Natural
+    number: Natural
+
+    @property
+    def claim(self) -> Claim:
+        return Claim(-self.term, self.root_rank)
+
+
+class Announce(Record, frozen=True, tag=7):
+    """My place in the spanning tree, and my model's version."""
+
+    serial: Natural
+    version: Version
+    stamp: Stamp  # of the last message that I have had from my root
+    cost: Natural | None  # of my route to the root; None if I have none
+    hops: Natural
+    parent: Natural | None
+
+
+class Route(NamedTuple):
+    """A way to the root. The lesser is better."""
+
+    cost: int
+    hops: int
+    parent: int
+
+
+class NeighbourTable:
+    """The latest announcement of each neighbour that follows the same root as this node."""
+
+    def __init__(self, index: int, links: LinkQuality) -> None:
+        self.entries: dict[int, Announce] = {}
+        self._index = index
+        self._links = links
+        self._serials: dict[int, tuple[int, int]] = {}  # each neighbour's last, and the period it came in
+        self._children: list[int] = []
+
+    @property
+    def children(self) -> list[int]:
+        """Those that name this node as their parent, and are not lost."""
+        return [child for child in self._children if child not in self._links.lost]
+
+    def is_overtaken(self, sender: int, serial: int, period: int) -> bool:
+        """Whether a later announcement of this sender has come already. If not, this one is noted."""
+        last_serial, heard_at = self._serials.get(sender, (serial, period))
+        if serial < last_serial and period < heard_at + _OVERTAKING_PERIODS:
+            return True
+        self._serials[sender] = (serial, period)
+        return False
+
+    def put(self, sender: int, heard: Announce) -> None:
+        self.remove(sender)
+        self.entries[sender] = heard
+        if heard.parent == self._index:
+            self._children = sorted([*self._children, sender])
+
+    def remove(self, neighbour: int) -> None:
+        self.entries.pop(neighbour, None)
+        if neighbour in self._children:
+            self._children.remove(neighbour)
+
+    def clear(self) -> None:
+        self.entries = {}
+        self._children = []
+
+    def forget_routes(self) -> None:
+        """Any of them may lead through this node, so none is used until it is announced again."""
+        self.entries = {neighbour: replace(heard, cost=None) for neighbour, heard in self.entries.items()}
+
+    def route_via(self, neighbour: int | None) -> Route | None:
+        heard = None if neighbour is None else self.entries.get(neighbour)
+        if neighbour is None or heard is None or heard.cost is None:
+            return None
+        if heard.parent == self._index or neighbour in self._links.lost:
+            return None
+        return Route(heard.cost + self._links.cost(neighbour), heard.hops + 1, neighbour)
+
+    def best_route(self, own_cost: float) -> Route | None:
+        """The best through a neighbour that is not below this node, which lately announced `own_cost`.
+
+        Children say who they are, and the cost of any node below them is at least two links more.
+        """
+        routes = (
+            self.route_via(neighbour)
+            for neighbour, heard in self.entries.items()
+            if heard.cost is not None and heard.cost < own_cost + 2 * PERFECT_COST
+        )
+        return min(filter(None, routes), default=None)
+
+
+def is_worth_changing(present: Route, other: Route) -> bool:
+    added_by_loss = present.cost - present.hops * PERFECT_COST
+    return present.cost - other.cost > _LEAST_GAIN + _NOISE_SHARE * added_by_loss

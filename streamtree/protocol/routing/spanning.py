@@ -1,0 +1,449 @@
+"""A spanning tree that elects its root, follows the best links, and repairs itself, by messages alone.
+
+**Election.** In each *term* every node follows the lowest-ranked root that it has heard of. It broadcasts
+its route's cost and its parent, and then tells that parent again, with acknowledgements.
+
+**Routes.** A node's parent is the neighbour through which the root is fewest transmissions away.
+
+**Repair.** A node that loses its parent takes another neighbour that cannot be below it. If there is none
+it *detaches*: it tells its children so, waits for that to spread, and takes the best route then offered.
+
+**A lost root.** The root's messages go down the tree, and when it has none it sends heartbeats. Only when
+those fail, and no neighbour has had one either, does a node start the next term.
+
+**Beacons** repeat a node's announcement, ever more seldom while nothing changes, as in Trickle.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from enum import Enum, auto
+
+from streamtree.protocol.catch_up import CatchUp
+from streamtree.protocol.model import Decision
+from streamtree.protocol.node import Node, replica_of
+from streamtree.protocol.routing.courier import Courier
+from streamtree.protocol.routing.link_quality import PERFECT_COST
+from streamtree.protocol.routing.neighbours import (
+    Announce,
+    Claim,
+    NeighbourTable,
+    Route,
+    Stamp,
+    is_worth_changing,
+)
+from streamtree.protocol.wire.messages import Natural, Record, Update
+
+# How much later than its time a heartbeat may come, and the longest that an election is waited for.
+_GRACE_PERIODS = 3
+# Changes are gathered for about this long before they are broadcast, and for longer before a parent is told.
+_GATHER_PERIODS = 0.002
+_CONFIRM_PERIODS = 0.04
+_MOST_CONFIRMATIONS = 3
+# A detached node takes no route for this long, while those below it learn that theirs are gone.
+_HOLD_DOWN_PERIODS = 0.04
+# A route whose hops rise by more than this within a period goes round a loop.
+_MOST_NEW_HOPS = 8
+# A change in cost is announced when it is above this share, and above one and a half perfect links.
+_NOTABLE_COST_SHARE = 0.25
+# The gap between beacons is the time since the last change, or this share of it while a neighbour is missing.
+_MISSING_BEACON_SHARE = 1 / 8
+_FIRST_PROBE_PERIODS = 4
+# The term of a node that is all alone. It needs no election, and so causes none when it is found again.
+_ALONE = -1
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+
+
+class Heartbeat(Record, frozen=True, tag=8):
+    """The root lives, and its model has this digest."""
+
+    stamp: Stamp
+    digest: Natural
+
+
+class Solicit(Record, frozen=True, tag=-2):
+    """Announce yourself to me."""
+
+
+SpanningMessage = Announce | Heartbeat | Solicit | Update
+
+
+class SpanningTimer(Enum):
+    """The tags of the spanning tree's waits."""
+
+    BROADCAST = auto()
+    BEACON = auto()
+    CONFIRM = auto()
+    HOLD_DOWN = auto()
+
+
+class SpanningTree:
+    """One node's place in the spanning tree.
+
+    Once faults stop, the nodes that can reach each other come to have one root, and no loop.
+    `on_new_root` is called when the term or the root changes, so that the protocol can drop what was
+    under way in the old tree. Periods are the node's own, and none is ever compared with a neighbour's.
+    """
+
+    def __init__(
+        self, node: Node, courier: Courier, catch_up: CatchUp, rank: int, on_new_root: Callable[[], None]
+    ) -> None:
+        self._node = node
+        self._setup = node.setup
+        self._replica = replica_of(node)
+        self._courier = courier
+        self._lost = courier.links.lost
+        self._catch_up = catch_up
+        self._rank = rank
+        self._on_new_root = on_new_root
+        self._heartbeat_periods = node.setup.deployment._heartbeat_periods
+        self._table = NeighbourTable(node.setup.index, courier.links)
+        self._waits: set[SpanningTimer] = set()
+        self._draws = 0
+
+        self.stamp = Stamp(0, rank, 0)  # of the last message from the root
+        self._route: Route | None = None  # None at the root, and while detached
+        self._announced: Announce | None = None
+        self._lowest_cost = math.inf  # that this node has announced in this period and the last
+        self._most_hops = math.inf
+        self._confirmed_parent: int | None = None
+        self._confirmations = 0
+        self._needs_review = False
+
+        self._period = -1
+        self._elected_at = 0
+        self._attached_at = 0
+        self._root_heard_at = 0
+        self._root_lost_at: int | None = (
+            None  # when the root itself, as this node's parent, stopped answering
+        )
+        self._changed_at = 0
+        self._beacon_at = 0
+        self._missing_since: dict[int, int] = {}
+
+    @property
+    def claim(self) -> Claim:
+        """That of the root which this node follows."""
+        return self.stamp.claim
+
+    @property
+    def is_root(self) -> bool:
+        return self.stamp.root_rank == self._rank
+
+    @property
+    def parent(self) -> int | None:
+        """None at the root, and at a node that has no route just now."""
+        return None if self._route is None else self._route.parent
+
+    @property
+    def children(self) -> list[int]:
+        return self._table.children
+
+    @property
+    def hops(self) -> int:
+        return 0 if self._route is None else self._route.hops
+
+    @property
+    def settled(self) -> bool:
+        """Whether the election is over, as far as this node can see."""
+        if self._period - self._elected_at >= _GRACE_PERIODS:
+            return True
+        return SpanningTimer.CONFIRM not in self._waits and not self._strangers()
+
+    # Events, which the node passes on.
+
+    def begin_period(self, period: int) -> None:
+        is_first = self._period < 0
+        self._period = period
+        if is_first:
+            if self._announced is None and not self._waits:
+                self._stand_for_root(0)
+            return
+        if self.is_root:
+            if period - self._root_heard_at >= self._heartbeat_periods:
+                self.pass_down(Heartbeat(self.next_stamp(), self._replica.version.digest))
+        else:
+            self._keep_route()
+        missing = self._missing()
+        if missing or self._missing_since:
+            self._probe(missing)
+        self._beacon_if_due(any_missing=bool(missing))
+
+    def receive(self, sender: int, message: SpanningMessage) -> None:
+        if isinstance(message, Announce):
+            self._hear_announcement(sender, message)
+            self._catch_up.compare(sender, message.version)
+        elif isinstance(message, Solicit):
+            self.announce([sender])
+        elif isinstance(message, Heartbeat):
+            if self.hear_from_root(sender, message.stamp):
+                self.pass_down(message)
+            if message.digest != self._replica.version.digest:
+                self._catch_up.send_beacon([sender])
+        elif self._catch_up.try_update(sender, message):
+            self.pass_down(message)
+            self._catch_up.on_change()
+
+    def wake(self, timer: SpanningTimer) -> None:
+        self._waits.discard(timer)
+        if timer is SpanningTimer.CONFIRM:
+            self._confirm()
+        elif timer is SpanningTimer.HOLD_DOWN:
+            self._review_route()
+        else:
+            self._courier.broadcast(self._announcement())
+
+    def link_changed(self) -> None:
+        """An estimate has moved, which the next period takes into account."""
+        self._needs_review = True
+
+    def neighbour_lost(self, neighbour: int) -> None:
+        if neighbour == self.parent:
+            if self.hops == 1:
+                self._root_lost_at = self._period
+            self._review_route()
+
+    def resume(self) -> None:
+        """The silence while this node was off says nothing of the root. Its parent may have given it up."""
+        self._waits.clear()
+        if self._period >= 0:
+            self._root_heard_at = self._period + 1
+            self._confirmed_parent = None
+            self._changed()
+
+    # What a protocol may call.
+
+    def next_stamp(self) -> Stamp:
+        """At the root: the name for a message that is about to go down."""
+        self.stamp = self.stamp._replace(number=self.stamp.number + 1)
+        self._root_heard_at = self._period
+        return self.stamp
+
+    def hear_from_root(self, sender: int, stamp: Stamp) -> bool:
+        """A root's message has come. Returns whether it is this node's root's, and later than the last."""
+        if sender != self.parent:
+            self.announce([sender])
+        if stamp.claim != self.claim or stamp.number <= self.stamp.number or self.is_root:
+            return False
+        self.stamp = stamp
+        self._root_heard_at = self._period
+        self._root_lost_at = None
+        return True
+
+    def publish(self, decision: Decision) -> int:
+        """At the root: carry out a decision, and send its update to all. Returns the update's size."""
+        self._replica.apply(decision.update)
+        self._replica.reschedule(decision.due_rows)
+        return 0 if decision.update.is_empty else self.pass_down(decision.update)
+
+    def pass_down(self, message: Record) -> int:
+        return self._courier.send(message, self.children)
+
+    def announce(self, to: Iterable[int]) -> None:
+        if recipients := tuple(to):
+            self._courier.send(self._announcement(), recipients)
+
+    # The election.
+
+    def _hear_announcement(self, sender: int, heard: Announce) -> None:
+        if self._table.is_overtaken(sender, heard.serial, self._period):
+            return
+        stamp = heard.stamp
+        if stamp.root_rank == self._rank and (stamp.term, stamp.number) > (
+            self.stamp.term,
+            self.stamp.number,
+        ):
+            # It follows this node as it was before a restart, and that root is lost.
+            self._stand_for_root(max(stamp.term, self.stamp.term) + 1)
+        elif stamp.term > self.stamp.term and self._rank < stamp.root_rank:
+            self._stand_for_root(stamp.term)
+        elif stamp.claim < self.claim:
+            self._follow(stamp)
+
+        if stamp.claim == self.claim:
+            self._hear_fellow(sender, heard)
+            return
+        self._table.remove(sender)
+        if sender == self.parent:
+            self._review_route()
+        # During an election a broadcast is on its way to it. Later, it needs telling.
+        if SpanningTimer.CONFIRM not in self._waits:
+            self.announce([sender])
+
+    def _hear_fellow(self, sender: int, heard: Announce) -> None:
+        """An announcement from a neighbour that follows the same root."""
+        is_new_child = heard.parent == self._setup.index and sender not in self.children
+        self._table.put(sender, heard)
+        self._needs_review = True
+        if self._route is None or sender == self.parent or self._period == self._attached_at:
+            self._review_route()
+        if sender == self.parent and self.hear_from_root(sender, heard.stamp):
+            # This node has missed a message from the root, and so have those below it.
+            self.pass_down(Heartbeat(heard.stamp, heard.version.digest))
+
+        has_route = self.is_root or self._route is not None
+        if has_route and heard.cost is None:
+            self._wait_for(SpanningTimer.BROADCAST, _GATHER_PERIODS)
+        elif is_new_child and not has_route:
+            self.announce([sender])
+
+    def _stand_for_root(self, term: int) -> None:
+        self._follow(Stamp(term, self._rank, 0))
+
+    def _follow(self, stamp: Stamp) -> None:
+        self.stamp = stamp
+        self._table.clear()
+        self._waits.discard(SpanningTimer.HOLD_DOWN)
+        self._route = None
+        self._lowest_cost = math.inf
+        self._most_hops = math.inf
+        self._confirmed_parent = None
+        self._missing_since = {}
+        self._elected_at = self._attached_at = self._root_heard_at = max(self._period, 0)
+        self._root_lost_at = None
+        self._on_new_root()
+        self._changed()
+
+    def _strangers(self) -> list[int]:
+        """The neighbours that may be there, but have not been heard to follow this root."""
+        return [n for n in self._setup.neighbours if n not in self._table.entries and n not in self._lost]
+
+    # The route.
+
+    def _keep_route(self) -> None:
+        """At the start of a period: look for a better route, and notice if the root has gone silent."""
+        if self._route is not None:
+            self._lowest_cost = math.inf if self._announced is None else self._announced.cost or math.inf
+            self._most_hops = self._route.hops + _MOST_NEW_HOPS
+        if self._needs_review or self._route is None:
+            self._review_route(may_improve=True)
+
+        overdue = self._period - self._root_heard_at - self._heartbeat_periods
+        lost_at = self._root_lost_at
+        root_is_gone = self._route is None and lost_at is not None and self._period - lost_at > _GRACE_PERIODS
+        if overdue > _GRACE_PERIODS or root_is_gone:
+            self._give_up_on_route()
+        elif self._route is None:
+            self._wait_for(SpanningTimer.BROADCAST, _GATHER_PERIODS)
+            self._courier.probe(Solicit(), sorted(self._lost & self._table.entries.keys()))
+        elif overdue > 1:
+            # The parent may have given this node up, or be cut off itself.
+            self.announce([self._route.parent])
+            self._courier.broadcast(Solicit())
+
+    def _give_up_on_route(self) -> None:
+        latest = max((heard.stamp for heard in self._table.entries.values()), default=self.stamp)
+        if latest > self.stamp:
+            # The root lives, and only the way to it is broken.
+            self.stamp = latest
+            self._root_heard_at = self._period
+            self._root_lost_at = None
+            self._detach()
+        elif self._lost.issuperset(self._setup.neighbours):
+            self._stand_for_root(_ALONE)
+        else:
+            self._stand_for_root(self.stamp.term + 1)
+
+    def _review_route(self, may_improve: bool = False) -> None:
+        """Follow the parent's cost, or replace a parent that is no longer a way to the root.
+
+        A working parent is left only as a period begins, or while routes are new, and so not during a poll.
+        """
+        if self.is_root or SpanningTimer.HOLD_DOWN in self._waits:
+            return
+        route = self._table.route_via(self.parent)
+        if route is None or may_improve or self._period == self._attached_at:
+            self._needs_review = False
+            best = self._table.best_route(self._lowest_cost)
+            if route is None or (best is not None and is_worth_changing(route, best)):
+                route = best
+        if route is not None and route.hops <= self._most_hops:
+            self._take(route)
+        elif self._route is not None:
+            self._detach()
+
+    def _take(self, route: Route) -> None:
+        if self._route is None:
+            self._attached_at = max(self._period, 0)
+            self._most_hops = route.hops + _MOST_NEW_HOPS
+        self._route = route
+        told = self._announced
+        if told is None or told.cost is None or (told.parent, told.hops) != (route.parent, route.hops):
+            self._changed()
+        elif abs(route.cost - told.cost) > max(_NOTABLE_COST_SHARE * told.cost, 1.5 * PERFECT_COST):
+            self._wait_for(SpanningTimer.BROADCAST, _GATHER_PERIODS)
+
+    def _detach(self) -> None:
+        self._route = None
+        self._lowest_cost = math.inf
+        self._most_hops = math.inf
+        self._confirmed_parent = None
+        self._table.forget_routes()
+        self._wait_for(SpanningTimer.HOLD_DOWN, _HOLD_DOWN_PERIODS)
+        self.announce(self.children)
+        self._changed()
+
+    # Telling the neighbours.
+
+    def _changed(self) -> None:
+        self._changed_at = self._beacon_at = self._period
+        self._confirmations = 0
+        self._wait_for(SpanningTimer.BROADCAST, _GATHER_PERIODS)
+        self._wait_for(SpanningTimer.CONFIRM, _CONFIRM_PERIODS)
+
+    def _confirm(self) -> None:
+        """A broadcast may be missed. So those who must know are told, and those not yet heard are asked."""
+        if self.parent != self._confirmed_parent:
+            parents = {self.parent, self._confirmed_parent} - self._lost
+            self.announce(sorted(parent for parent in parents if parent is not None))
+            self._confirmed_parent = self.parent
+        strangers = self._strangers()
+        if strangers and self._confirmations < _MOST_CONFIRMATIONS:
+            self._confirmations += 1
+            self._courier.probe(Solicit(), strangers)
+            self._wait_for(SpanningTimer.CONFIRM, _CONFIRM_PERIODS)
+
+    def _missing(self) -> list[int]:
+        entries = self._table.entries
+        if not self._lost and len(entries) == len(self._setup.neighbours):
+            return []
+        return [n for n in self._setup.neighbours if n not in entries or n in self._lost]
+
+    def _probe(self, missing: list[int]) -> None:
+        """Parts of a network that was cut find each other again by these, at gaps that double."""
+        self._missing_since = {n: self._missing_since.get(n, self._period - 1) for n in missing}
+        due = []
+        for neighbour, since in self._missing_since.items():
+            waited = self._period - since
+            if waited >= _FIRST_PROBE_PERIODS and waited.bit_count() == 1:
+                due.append(neighbour)
+        self._courier.probe(Solicit(), due)
+
+    def _beacon_if_due(self, any_missing: bool) -> None:
+        quiet = self._beacon_at - self._changed_at
+        gap = max(quiet * _MISSING_BEACON_SHARE, 2) if any_missing else max(quiet, self._heartbeat_periods)
+        if self._period >= self._beacon_at + gap:
+            self._beacon_at = self._period
+            self._wait_for(SpanningTimer.BEACON, 0.1)
+
+    def _wait_for(self, timer: SpanningTimer, periods: float) -> None:
+        """Neighbours wait from half to one and a half times as long, so that not all speak at once."""
+        if timer not in self._waits:
+            self._waits.add(timer)
+            self._draws += 1
+            draw = (self._setup.index * _GOLDEN_RATIO + self._draws * math.sqrt(2)) % 1
+            self._node.wake_after(periods * (0.5 + draw), timer)
+
+    def _announcement(self) -> Announce:
+        cost = 0 if self.is_root else None if self._route is None else self._route.cost
+        serial = 0 if self._announced is None else self._announced.serial + 1
+        self._announced = Announce(serial, self._replica.version, self.stamp, cost, self.hops, self.parent)
+        if cost is not None:
+            self._lowest_cost = min(self._lowest_cost, cost)
+        return self._announced
+
+
+def shuffled_rank(index: int) -> int:
+    """A distinct rank above 0 for each node. Ranks that rose along a line would make elections quadratic."""
+    # The powers of 3 take every value below this prime, and each later block of nodes gets higher ranks.
+    prime = 65_537
+    return pow(3, 31 * index + 1000, prime) + index // (prime - 1) * prime
