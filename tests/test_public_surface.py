@@ -120,7 +120,8 @@ def keys_below(name, kind):
         for choice in kind.values:
             yield f"{name} = {choice}", {}
     elif isinstance(kind, types.StructType | types.DataclassType):
-        if getattr(kind, "tag", None):
+        # The ideal radio's preset may be left out.
+        if getattr(kind, "tag", None) not in (None, "ideal"):
             name = f"{name}[{kind.tag_field} = {kind.tag}]"
             yield name, {}
         for field in kind.fields:

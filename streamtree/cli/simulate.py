@@ -17,6 +17,7 @@ _TOPOLOGY = "geometric, ring, line, grid, star, complete, small-world, or a file
 _MIN_DELIVERY = "Keep only the measured links that deliver this share both ways."
 _DROP_UNREACHABLE = "Leave out the nodes that the links do not reach, and their rows."
 _WEIGHTS = "metropolis, max-degree, best-constant, fastest, or a file with a matrix."
+_SINK = "The gateway: central's rows go there, and it is on the mains."
 _PERIOD = "Rows over the whole network, or with --time a duration such as 7d."
 _LABELLED = "The share of labels that the nodes get to learn from. All are scored."
 _LABEL_DELAY = "How late a label comes: in its node's own rows, or with --time a duration such as 1d."
@@ -64,6 +65,8 @@ def command(
         float | None, _network_flag("The mean bytes a node may send a period.", "BYTES")
     ] = None,
     loss: Annotated[float | None, _network_flag("The chance that a frame is lost, from 0 to 1.", "P")] = None,
+    radio: Annotated[str | None, _network_flag("ideal, 802.15.4 or lora.", "NAME", "ideal")] = None,
+    sink: Annotated[str | None, _network_flag(_SINK, "NODE", "the graph's centre")] = None,
     adaptive: Annotated[bool | None, Option("--adaptive", help="Grow trees that follow drift.")] = None,
     drift: shared.DriftName = None,
     drift_at: shared.DriftAt = None,
@@ -77,7 +80,7 @@ def command(
 ) -> None:
     """Simulate a sensor network that grows one shared tree, and compare protocols.
 
-    The default radio is an ideal link at 250 kbit/s, and not a model of IEEE 802.15.4.
+    The default radio is an ideal link at 250 kbit/s, without collisions or idle listening.
     """
     check_out(out, overwrite)
     from streamtree.sim import simulate
@@ -99,6 +102,8 @@ def command(
             rounds=rounds,
             budget=budget,
             loss=loss,
+            radio=radio,
+            sink=sink,
             adaptive=adaptive,
             seed=seed,
             progress=progress,
@@ -154,6 +159,8 @@ def _print_comparison(result: "Result") -> None:
             print(
                 f"{name} fell behind: a radio was still sending as {row['periods_behind']:,} periods ended."
             )
+        if (days := row["lifetime_days"]) is not None and row["first_battery_empty_s"] is None:
+            print(f"{name} would empty its first battery after {days:,.1f} days.")
         if (empty_s := row["first_battery_empty_s"]) is not None:
             print(f"{name} emptied its first battery in period {int(empty_s // result.period_s):,}.")
 

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from streamtree.protocol import Node
 from streamtree.sim.host import Host
-from streamtree.sim.radio.energy import EnergyMeter
+from streamtree.sim.radio.energy import EnergyMeter, PowerSupply
 from streamtree.sim.radio.link_layer import LinkLayer
-from streamtree.sim.radio.settings import Radio
 
 
 class Network:
@@ -15,11 +14,13 @@ class Network:
     Nodes reach each other only through the link layer. A node whose battery empties is switched off.
     """
 
-    def __init__(self, nodes: Sequence[Node], link_layer: LinkLayer, radio: Radio, period_s: float) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], link_layer: LinkLayer, supply: PowerSupply, period_s: float
+    ) -> None:
         self.clock = link_layer.clock
         self.link_layer = link_layer
         self.hosts = [Host(node, link_layer, period_s) for node in nodes]
-        self.meter = EnergyMeter(link_layer, radio, on_empty=lambda index: self.hosts[index].switch_off())
+        self.meter = EnergyMeter(link_layer, supply, on_empty=lambda index: self.hosts[index].switch_off())
         link_layer.users = self.hosts
 
     @property

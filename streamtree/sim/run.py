@@ -14,7 +14,7 @@ from streamtree.sim.clock import Clock
 from streamtree.sim.faults.injection import FaultInjector
 from streamtree.sim.host import Host
 from streamtree.sim.network import Network
-from streamtree.sim.radio.ideal import IdealLinkLayer
+from streamtree.sim.radio.presets import make_link_layer
 from streamtree.sim.world import World
 
 UNOBSERVED = -2  # in place of a prediction, for a row whose node was dead
@@ -35,12 +35,14 @@ class Run:
     own. Their messages travel until the period ends. The arrays of periods by nodes describe that end.
     """
 
-    def __init__(self, world: World, kind: type[Node]) -> None:
+    def __init__(self, world: World, kind: type[Node], traces: bool = False) -> None:
         scenario = world.scenario
         self.world = world
-        link_layer = IdealLinkLayer(Clock(), world.topology, scenario.radio, scenario.seed)
+        link_layer = make_link_layer(
+            Clock(), world.topology, scenario.radio, scenario.seed, world.supply, traces
+        )
         nodes = [kind(setup) for setup in world.setups]
-        self.network = Network(nodes, link_layer, scenario.radio, world.period_s)
+        self.network = Network(nodes, link_layer, world.supply, world.period_s)
         self.faults = FaultInjector(
             self.network, world.topology, lambda index: kind(world.setups[index]), scenario.seed
         )

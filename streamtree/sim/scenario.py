@@ -20,7 +20,15 @@ from streamtree.data.options import DriftKind, ReadOptions
 from streamtree.data.streams.drift import Drift
 from streamtree.protocol.options import MAX_ROUNDS, ProtocolOptions
 from streamtree.sim.faults.kinds import Fault
-from streamtree.sim.radio.settings import Chance, Name, Positive, Radio
+from streamtree.sim.radio.settings import (
+    Chance,
+    Name,
+    Positive,
+    Radio,
+    RadioSettings,
+    keys_to_keep,
+    radio_table,
+)
 from streamtree.stream.settings import Settings
 
 VERSION = 2
@@ -65,6 +73,7 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     min_delivery: Chance | None = None
     drop_unreachable: bool = False
     weights: Any = "metropolis"
+    sink: Name | None = None  # by default, the graph's centre
 
     period: Any = None
     period_s: Positive | None = None
@@ -84,7 +93,7 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     read: ReadOptions = ReadOptions()
     tree: dict[str, Any] = {}
     protocol: ProtocolOptions = ProtocolOptions()
-    radio: Radio = Radio()
+    radio: RadioSettings = Radio()
     faults: tuple[Fault, ...] = ()
 
     @property
@@ -125,6 +134,10 @@ def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
     for key, value in changes.items():
         if isinstance(value, Struct):
             value = msgspec.to_builtins(value)
+        if key == "radio":
+            value = radio_table(value)
+            if isinstance(value, dict) and isinstance(old := radio_table(result.get(key)), dict):
+                result[key] = keys_to_keep(old, value)
         if isinstance(value, dict) and key not in _OBJECT_KEYS:
             result[key] = merged(old if isinstance(old := result.get(key), dict) else {}, value)
         elif value is not None:
@@ -143,6 +156,8 @@ def make_scenario(settings: Mapping[str, Any]) -> Scenario:
     if absent := [key for key, value in settings.items() if isinstance(value, str) and value == FROM_PYTHON]:
         raise InputError(f"the scenario's `{absent[0]}` was given from Python, and must be given again")
     lists = {key: _as_list(settings[key]) for key in ("drop", "protocols") if key in settings}
+    if isinstance(radio := radio_table(settings.get("radio")), dict):
+        settings = {**settings, "radio": {"preset": "ideal"} | radio}
     try:
         return msgspec.convert({**settings, **lists}, Scenario)
     except msgspec.ValidationError as error:

@@ -23,6 +23,8 @@ from streamtree.protocol.wire.rows import SensorRange
 from streamtree.sim.arrivals import Arrivals, plan_arrivals, without_left_out_nodes
 from streamtree.sim.faults.injection import check_faults
 from streamtree.sim.labels import Releases, plan_releases
+from streamtree.sim.radio.energy import PowerSupply, power_supply
+from streamtree.sim.radio.presets import bytes_per_period, warn_of_weak_links
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.topology.graph import Topology, build_topology
 from streamtree.sim.topology.spectrum import spectrum
@@ -66,6 +68,7 @@ class World:
     period_s: float
     setups: tuple[Setup, ...]
     drift_periods: tuple[int, ...]
+    supply: PowerSupply
 
     @property
     def deployment(self) -> Deployment:
@@ -165,26 +168,28 @@ def build_world(scenario: Scenario) -> World:
     )
     _report_on_labels(rows, releases)
 
-    radio = scenario.radio
+    sink = None if scenario.sink is None else int(topology.indices_of([scenario.sink])[0])
+    supply = power_supply(scenario.radio, topology, sink)
+    warn_of_weak_links(topology, scenario.radio, scenario.seed)
     needs_ranges = any(issubclass(kind, SharingNode) and kind.needs_ranges for kind in kinds)
     deployment = Deployment(
         rows.schema,
         len(topology),
         settings=settings,
         options=scenario.protocol,
-        sink=topology.centre,
+        sink=topology.centre if sink is None else sink,
         spectrum=spectrum(weights),
         rounds=scenario.rounds,
-        bytes_per_period=period_s / radio._byte_s * radio._payload_bytes / radio.frame_bytes,
-        frame_payload_bytes=radio._payload_bytes,
+        frame_payload_bytes=scenario.radio._payload_bytes,
         budget=scenario.budget,
+        bytes_per_period=bytes_per_period(scenario.radio, period_s),
         ranges=_ranges(rows) if needs_ranges else None,
     )
     drifts = source.drift_positions if isinstance(source, SyntheticStream) else ()
     drift_periods = np.searchsorted(arrivals.period_starts, drifts, side="right") - 1
     setups = _setups(topology, weights, deployment)
     world = World(
-        scenario, topology, rows, arrivals, releases, period_s, setups, tuple(drift_periods.tolist())
+        scenario, topology, rows, arrivals, releases, period_s, setups, tuple(drift_periods.tolist()), supply
     )
     _check_size(world, kinds)
     check_faults(scenario.faults, topology, world.n_periods)

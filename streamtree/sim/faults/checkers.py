@@ -11,6 +11,7 @@ from streamtree.protocol.algorithms.consensus import ConsensusNode
 from streamtree.protocol.algorithms.exact import ExactNode
 from streamtree.protocol.model import Decision, SharedModel, Summary
 from streamtree.protocol.sharing import SharingNode
+from streamtree.sim.radio.settings import Radio
 from streamtree.sim.results.tables import ledger_of
 from streamtree.sim.run import Run
 from streamtree.sim.world import World
@@ -82,7 +83,8 @@ class Audit:
         """A crash or a cut can strand what is on a link. Every episode that had none must keep its mass."""
         # Under loss, delay or disorder a proposal may overtake the last round, and end the episode early.
         radio = self.run.world.scenario.radio
-        calm = self._undisturbed and not (radio.loss or radio.reorder or self.run.backlog_s.any())
+        is_prompt = isinstance(radio, Radio) and not (radio.loss or radio.reorder)
+        calm = self._undisturbed and is_prompt and not self.run.backlog_s.any()
         for number, nodes in self._episodes.items():
             if _links_agree(nodes):
                 before = sum(mixed.before for mixed in nodes.values())

@@ -151,6 +151,7 @@ class FaultInjector:
                 self.wiped.append(host.node)
                 host.node = self._new_node(node)
             host.switch_on()
+            self._network.meter.note_restart()
         self.events.append(Event(period, kind, tuple(nodes)))
 
     # Links.

@@ -6,12 +6,12 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.sim.links.chains import Losses
-from streamtree.sim.radio.settings import Radio
+from streamtree.sim.radio.settings import AnyRadio
 from streamtree.sim.topology.geometry import link_lengths
 from streamtree.sim.topology.graph import Topology
 
 
-def make_losses(topology: Topology, radio: Radio, seed: int) -> Losses:
+def make_losses(topology: Topology, radio: AnyRadio, seed: int) -> Losses:
     """A fresh state for one run."""
     loss = _set_loss(topology, radio)
     after_success = loss
@@ -32,7 +32,7 @@ def is_lossless(losses: Losses) -> bool:
     return not losses.loss_after_success.any() and bool((losses.step_delivery >= 1).all())
 
 
-def _set_loss(topology: Topology, radio: Radio) -> np.ndarray:
+def _set_loss(topology: Topology, radio: AnyRadio) -> np.ndarray:
     """The share of frames that the settings make each direction lose."""
     loss = np.full(2 * len(topology.links), radio.loss)
     if radio.loss_by_distance and len(loss):

@@ -1,34 +1,163 @@
 """The energy that radios use, and the batteries that it comes from."""
 
+import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from streamtree._errors import InputError
+from streamtree.sim.radio.chips import CHIPS
 from streamtree.sim.radio.link_layer import LinkLayer, RadioState
-from streamtree.sim.radio.settings import Radio
+from streamtree.sim.radio.settings import Radio, RadioSettings
+from streamtree.sim.topology.graph import Topology
+
+# Two AA cells. A node without a battery never stops, and its lifetime is projected for these.
+NOMINAL_MAH = 2500.0
+_COULOMBS_PER_MAH = 3.6
+_DAY_S = 86_400.0
+# A battery with less than this share left is empty, so that rounding cannot put that off for ever.
+_DREGS = 1e-9
+
+
+class PowerSupply(NamedTuple):
+    """What the radios draw, and what each node has to draw on."""
+
+    power_w: dict[RadioState, float]
+    idle_w: float | None  # of a battery node without traffic; None where only traffic is counted
+    battery_j: np.ndarray  # infinite on the mains, or where none was given
+    on_mains: np.ndarray
+    nominal_j: float
+
+
+def power_supply(radio: RadioSettings, topology: Topology, sink: int | None = None) -> PowerSupply:
+    """A sink that was named is on the mains, unless it has a battery of its own or `mains` says who is."""
+    j_per_mah = _COULOMBS_PER_MAH * radio.volts
+    battery_j = np.full(len(topology), radio.battery_j or (radio.battery_mah or math.inf) * j_per_mah)
+    has_own = np.zeros(len(topology), bool)
+    for battery in radio.batteries:
+        nodes = topology.indices_of(battery.nodes)
+        battery_j[nodes] = battery.j or (battery.mah or 0) * j_per_mah
+        has_own[nodes] = True
+
+    on_mains = np.zeros(len(topology), bool)
+    if radio.mains is not None:
+        on_mains[topology.indices_of(radio.mains)] = True
+    elif sink is not None:
+        on_mains[sink] = not has_own[sink]
+    if len(both := np.flatnonzero(on_mains & has_own)):
+        raise InputError(f"node {topology.names[both[0]]} is in both radio.mains and radio.batteries")
+    battery_j[on_mains] = math.inf
+    return PowerSupply(*_draws(radio), battery_j, on_mains, NOMINAL_MAH * j_per_mah)
+
+
+def _draws(radio: RadioSettings) -> tuple[dict[RadioState, float], float | None]:
+    """The watts of each state, and of an idle radio."""
+    if isinstance(radio, Radio):
+        return {RadioState.SENDING: radio.send_w, RadioState.RECEIVING: radio.receive_w}, None
+
+    def watts(given_w: float | None, chip_ma: float) -> float:
+        return chip_ma / 1000 * radio.volts if given_w is None else given_w
+
+    chip = CHIPS[radio.chip.lower()]
+    receive_w = watts(radio.receive_w, chip.receive_ma)
+    sleep_w = watts(radio.sleep_w, chip.sleep_ma)
+    power_w = {
+        RadioState.SENDING: watts(radio.send_w, chip.send_ma),
+        RadioState.RECEIVING: receive_w,
+        RadioState.OVERHEARING: receive_w,
+        RadioState.LISTENING: receive_w,
+        RadioState.SLEEP: sleep_w,
+    }
+    awake = 1.0 if radio.listening == "always" else radio._check_s / radio.check_interval_s
+    return power_w, awake * receive_w + (1 - awake) * sleep_w
 
 
 class EnergyMeter:
     """Turns the time that each radio has spent in each state into joules, whatever the link layer.
 
-    With batteries, it calls `on_empty` once for a node, as soon as the link layer reports the work that
-    emptied its battery.
+    It calls `on_empty` once for a node whose battery is empty: at that instant if the radio is idle, and
+    otherwise as soon as the link layer reports the work that emptied it.
     """
 
-    def __init__(self, link_layer: LinkLayer, radio: Radio, on_empty: Callable[[int], None]) -> None:
-        self._link_layer = link_layer
-        self._power_w = {RadioState.SENDING: radio.send_w, RadioState.RECEIVING: radio.receive_w}
-        self._battery_j = radio.battery_j
-        self._on_empty = on_empty
+    def __init__(self, link_layer: LinkLayer, supply: PowerSupply, on_empty: Callable[[int], None]) -> None:
+        self.supply = supply
         self.empty_at_s: dict[int, float] = {}
-        if radio.battery_j is not None:
-            link_layer.on_activity = self._check_batteries
+        self._link_layer = link_layer
+        self._clock = link_layer.clock
+        self._on_empty = on_empty
+        self._safe_until_s = 0.0  # no battery can be empty before
+        self._alarm_s = math.inf
+        if np.isinf(supply.battery_j).all():
+            return
+        if supply.idle_w is None:
+            link_layer.on_activity = self._check_batteries_of
+        else:
+            link_layer.on_activity = self._note_activity
+            self._set_alarm(0.0)
 
     def used_j(self, node: int | None = None) -> Any:
         """By one node so far. Without a node, an array of all."""
-        return sum(watts * self._link_layer.seconds_in(state, node) for state, watts in self._power_w.items())
+        return sum(self.used_in_j(state, node) for state in self.supply.power_w)
 
-    def _check_batteries(self, nodes: Iterable[int]) -> None:
+    def used_in_j(self, state: RadioState, node: int | None = None) -> Any:
+        return self.supply.power_w.get(state, 0.0) * self._link_layer.seconds_in(state, node)
+
+    def lifetime_days(self) -> np.ndarray:
+        """How long each node's battery lasts at its mean power while on, or when it did run out.
+
+        It is NaN on the mains, for a node that has used nothing, and where only traffic is counted.
+        """
+        supply = self.supply
+        lifetime_s = np.full(len(supply.battery_j), np.nan)
+        if supply.idle_w is not None:
+            used_j = self.used_j()
+            on_s = self._clock.now - self._link_layer.seconds_in(RadioState.OFF)
+            battery_j = np.where(np.isinf(supply.battery_j), supply.nominal_j, supply.battery_j)
+            np.divide(battery_j * on_s, used_j, out=lifetime_s, where=(used_j > 0) & ~supply.on_mains)
+            lifetime_s[list(self.empty_at_s)] = list(self.empty_at_s.values())
+        return lifetime_s / _DAY_S
+
+    def _switch_off(self, node: int) -> None:
+        self.empty_at_s[node] = self._clock.now
+        self._on_empty(node)
+
+    # Where only traffic costs energy, those who took part in it are checked.
+
+    def _check_batteries_of(self, nodes: Iterable[int]) -> None:
         for node in nodes:
-            if self._link_layer.is_on[node] and self.used_j(node) >= self._battery_j:
-                self.empty_at_s[node] = self._link_layer.clock.now
-                self._on_empty(node)
+            if self._link_layer.is_on[node] and self.used_j(node) >= self.supply.battery_j[node]:
+                self._switch_off(node)
+
+    # Where time costs energy too, all are checked, but only when one could be empty.
+
+    def _note_activity(self, nodes: Iterable[int]) -> None:
+        self._set_alarm(max(self._safe_until_s, self._clock.now))
+
+    def _set_alarm(self, at_s: float) -> None:
+        if at_s < self._alarm_s:
+            self._alarm_s = at_s
+            self._clock.call_after(at_s - self._clock.now, self._check_all, at_s)
+
+    def _check_all(self, alarm_s: float) -> None:
+        if alarm_s != self._alarm_s:
+            return
+        supply = self.supply
+        now_s = self._clock.now
+        left_j = supply.battery_j - self.used_j()
+        is_empty = np.isfinite(left_j) & (left_j <= _DREGS * supply.battery_j)
+        for node in np.flatnonzero(is_empty).tolist():
+            if node not in self.empty_at_s:
+                self._switch_off(node)
+        self._alarm_s = math.inf
+        is_on = np.array(self._link_layer.is_on)
+        least_j = float(left_j[is_on].min(initial=math.inf))
+        most_w = max(supply.power_w.values())
+        self._safe_until_s = now_s + least_j / most_w if most_w else math.inf
+        if supply.idle_w:
+            self._set_alarm(max(now_s + least_j / supply.idle_w, math.nextafter(now_s, math.inf)))
+
+    def note_restart(self) -> None:
+        """A node that was off draws on its battery again."""
+        if self._link_layer.on_activity == self._note_activity:
+            self._set_alarm(self._clock.now)

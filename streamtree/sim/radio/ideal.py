@@ -74,7 +74,9 @@ class IdealLinkLayer(LinkLayer):
 
     def seconds_in(self, state: RadioState, node: int | None = None) -> np.ndarray | float:
         """Only traffic takes time: this radio neither listens nor overhears."""
-        counted = self.traffic.sent_bytes if state is RadioState.SENDING else self.traffic.received_bytes
+        if state not in (RadioState.SENDING, RadioState.RECEIVING):
+            return np.zeros(len(self.is_on)) if node is None else 0.0
+        counted = self._traffic.sent_bytes if state is RadioState.SENDING else self._traffic.received_bytes
         return self._byte_s * (np.array(counted) if node is None else counted[node])
 
     def _work_through_queue(self, sender: int, boot: int, has_waited: bool = False) -> None:
@@ -93,8 +95,8 @@ class IdealLinkLayer(LinkLayer):
         boot = self._boots[sender]
         recipients = self._neighbours[sender] if message.to is None else message.to
         airtime_s, heard_by, reports = self._settle(sender, message, recipients)
-        self.traffic.messages += 1
-        self.traffic.messages_lost += message.to is not None and len(heard_by) < len(recipients)
+        self._traffic.messages += 1
+        self._traffic.messages_lost += message.to is not None and len(heard_by) < len(recipients)
         delay_s = self._delay_s(sender, airtime_s)
         self.clock.call_after(delay_s, self._arrive, sender, boot, message.payload, heard_by, reports)
 
@@ -139,8 +141,8 @@ class IdealLinkLayer(LinkLayer):
     def _settle_without_loss(
         self, sender: int, recipients: tuple[int, ...], size: int, n_frames: int, acknowledged: bool
     ) -> _Fate:
-        sent = self.traffic.sent_bytes
-        received = self.traffic.received_bytes
+        sent = self._traffic.sent_bytes
+        received = self._traffic.received_bytes
         ack_bytes = n_frames * self._radio.ack_bytes if acknowledged else 0
         for recipient in recipients:
             received[recipient] += size
@@ -168,7 +170,7 @@ class IdealLinkLayer(LinkLayer):
             self._losses, frames, routes, float(self.clock.now), outcome
         )
 
-        traffic = self.traffic
+        traffic = self._traffic
         traffic.sent_bytes[sender] += sent_bytes
         traffic.received_bytes[sender] += acks_heard * radio.ack_bytes
         heard_by = []

@@ -22,6 +22,23 @@ class RadioState(Enum):
 
     SENDING = "sending"
     RECEIVING = "receiving"
+    OVERHEARING = "overhearing"  # a frame that is meant for another
+    LISTENING = "listening"
+    SLEEP = "sleep"
+    OFF = "off"  # crashed, not yet joined, or out of battery
+
+
+class LossCause(Enum):
+    """Why a frame did not reach a node that it was meant for."""
+
+    COLLISION = "collision"
+    NOISE = "noise"  # it was too weak
+    LINK = "link"  # `loss`, or a measured delivery ratio
+    HALF_DUPLEX = "half_duplex"  # the recipient was sending
+    UNREACHABLE = "unreachable"  # the recipient was off, or the link cut
+    BUSY_CHANNEL = "busy_channel"  # it never got on the air
+    DUTY_CYCLE = "duty_cycle"  # an acknowledgement that there was no airtime for
+    FULL_QUEUE = "full_queue"
 
 
 class LinkUser(Protocol):
@@ -56,12 +73,16 @@ class LinkLayer(ABC):
 
     def __init__(self, clock: Clock, n_nodes: int) -> None:
         self.clock = clock
-        self.traffic = Traffic([0] * n_nodes, [0] * n_nodes)
+        self._traffic = Traffic([0] * n_nodes, [0] * n_nodes)
         self.is_on = [True] * n_nodes
         self.cuts: Counter[int] = Counter()  # for each link that is down, the faults that hold it down
         self.users: Sequence[LinkUser] = ()
         # Called with the nodes whose radios have just worked, if anything minds their batteries.
         self.on_activity: Callable[[Iterable[int]], None] | None = None
+
+    @property
+    def traffic(self) -> Traffic:
+        return self._traffic
 
     @abstractmethod
     def send(self, sender: int, message: Send) -> None:
@@ -88,3 +109,7 @@ class LinkLayer(ABC):
     @abstractmethod
     def seconds_in(self, state: RadioState, node: int | None = None) -> np.ndarray | float:
         """How long a node's radio has been in a state so far. Without a node, an array of all."""
+
+    def lost_frames(self) -> dict[LossCause, np.ndarray]:
+        """Each sender's lost frames so far. It is empty if the link layer does not tell causes apart."""
+        return {}

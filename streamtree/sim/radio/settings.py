@@ -1,13 +1,22 @@
-"""A radio's settings, as a scenario's `[radio]` table holds them."""
+"""A radio's settings, as a scenario's `[radio]` table holds them. Its key `preset` picks the class."""
 
-from typing import Annotated
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+
+from streamtree._errors import InputError
+from streamtree.sim.radio.chips import CHIPS
 
 Positive = Annotated[float, Meta(gt=0, le=1e18)]
 NotNegative = Annotated[float, Meta(ge=0, le=1e18)]
 Chance = Annotated[float, Meta(ge=0, le=1)]
 Tries = Annotated[int, Meta(ge=1, le=1000)]
+Repeats = Annotated[int, Meta(ge=0, le=1000)]
+Exponent = Annotated[int, Meta(ge=0, le=20)]
+Decibels = Annotated[float, Meta(ge=-300, le=300)]
+Bytes = Annotated[int, Meta(ge=0, le=65_535)]
 Name = int | str
 
 
@@ -18,7 +27,39 @@ class LinkLoss(Struct, frozen=True, forbid_unknown_fields=True):
     loss: Chance
 
 
-class Radio(Struct, frozen=True, forbid_unknown_fields=True):
+class Battery(Struct, frozen=True, forbid_unknown_fields=True):
+    """What some nodes have in place of the battery that all others have."""
+
+    nodes: tuple[Name, ...]
+    mah: Positive | None = None
+    j: Positive | None = None
+
+    def __post_init__(self) -> None:
+        if (self.mah is None) == (self.j is None):
+            raise ValueError("a battery needs either `mah` or `j`")
+
+
+class AnyRadio(Struct, frozen=True, forbid_unknown_fields=True, tag_field="preset"):
+    """The keys that all presets have: loss on top of the radio's own, and the nodes' power supply."""
+
+    loss: Chance = 0.0
+    loss_by_distance: bool = False  # `loss` is then that of the longest link, and falls with length squared
+    link_losses: tuple[LinkLoss, ...] = ()
+    # The mean run of lost frames. With None, losses are independent.
+    burst_frames: Annotated[float, Meta(ge=1, le=1e9)] | None = None
+
+    battery_j: Positive | None = None
+    battery_mah: Positive | None = None
+    batteries: tuple[Battery, ...] = ()
+    mains: tuple[Name, ...] | None = None  # by default, the sink if one is named
+    volts: Positive = 3.0
+
+    def __post_init__(self) -> None:
+        if self.battery_j is not None and self.battery_mah is not None:
+            raise ValueError("give battery_j or battery_mah, not both")
+
+
+class Radio(AnyRadio, frozen=True, tag="ideal"):
     """An ideal link with the bit rate and frame size of IEEE 802.15.4, and the power draw of a CC2420."""
 
     bits_per_s: Positive = 250_000.0
@@ -31,11 +72,6 @@ class Radio(Struct, frozen=True, forbid_unknown_fields=True):
     latency_s: NotNegative = 0.005
     jitter_s: NotNegative = 0.002
 
-    loss: Chance = 0.0
-    loss_by_distance: bool = False  # `loss` is then that of the longest link, and falls with length squared
-    link_losses: tuple[LinkLoss, ...] = ()
-    # The mean run of lost frames. With None, losses are independent.
-    burst_frames: Annotated[float, Meta(ge=1, le=1e9)] | None = None
     duplicate: Chance = 0.0
     reorder: Chance = 0.0
     reorder_delay_s: NotNegative = 0.5
@@ -43,9 +79,9 @@ class Radio(Struct, frozen=True, forbid_unknown_fields=True):
     # The data sheet gives 17.4 mA to send at 0 dBm and 18.8 mA to receive; these are at 3 V.
     send_w: NotNegative = 0.0522
     receive_w: NotNegative = 0.0564
-    battery_j: Positive | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.frame_bytes <= self.header_bytes:
             raise ValueError("frame_bytes must be more than header_bytes")
 
@@ -56,3 +92,143 @@ class Radio(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def _byte_s(self) -> float:
         return 8 / self.bits_per_s
+
+
+class _Standard(AnyRadio, frozen=True):
+    """The keys of both standards' radios, with the defaults of IEEE 802.15.4. Sizes are bytes on the air."""
+
+    frame_bytes: Bytes | None = None  # by default, the most that the standard allows
+    header_bytes: Bytes = 17
+    fragment_header_bytes: Bytes = 4  # a message's tag, the frame's number, and whether it is the last
+    ack_bytes: Annotated[int, Meta(ge=1, le=65_535)] = 11
+    min_backoff_exponent: Exponent = 3
+    max_backoff_exponent: Exponent = 5
+    retries: Repeats = 3
+    resends: Repeats = 5  # of a frame that the MAC has given up on
+    queue_messages: Annotated[int, Meta(ge=1)] = 64
+
+    send_dbm: Decibels = 0.0
+    sensitivity_dbm: Decibels | None = None
+    # Castalia's path loss.
+    reference_loss_db: Decibels = 55.0
+    reference_m: Positive = 1.0
+    path_loss_exponent: Annotated[float, Meta(ge=1, le=10)] = 2.4
+    shadowing_db: Annotated[float, Meta(ge=0, le=50)] = 4.0
+    longest_link_m: Positive | None = None
+
+    listening: Literal["always", "low-power"] = "always"
+    check_interval_s: Annotated[float, Meta(gt=0, le=3600)] = 0.125
+    check_s: Positive | None = None
+    chip: str = "cc2420"
+    # These take the place of the chip's figures.
+    send_w: NotNegative | None = None
+    receive_w: NotNegative | None = None
+    sleep_w: NotNegative | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.chip.lower() not in CHIPS:
+            raise ValueError(f"there is no chip {self.chip!r}; choose from {', '.join(CHIPS)}")
+        if self._payload_bytes < 1:
+            raise ValueError("frame_bytes must be more than header_bytes and fragment_header_bytes together")
+        if self.min_backoff_exponent > self.max_backoff_exponent:
+            raise ValueError("min_backoff_exponent must not be above max_backoff_exponent")
+        if self.listening == "low-power" and self._check_s > self.check_interval_s:
+            raise ValueError(f"a check takes {self._check_s:g} s, which is more than check_interval_s")
+
+    @property
+    def _frame_bytes(self) -> int:
+        return 133 if self.frame_bytes is None else self.frame_bytes
+
+    @property
+    def _payload_bytes(self) -> int:
+        return self._frame_bytes - self.header_bytes - self.fragment_header_bytes
+
+    @property
+    def _sensitivity_dbm(self) -> float:
+        """Both of the named 2.4 GHz chips have about this."""
+        return -95.0 if self.sensitivity_dbm is None else self.sensitivity_dbm
+
+    @property
+    def _check_s(self) -> float:
+        """At 8 checks a second this is 0.6% of the time, the middle of what ContikiMAC takes."""
+        return self.check_s or 0.00075
+
+
+class Ieee802154(_Standard, frozen=True, tag="802.15.4"):
+    """IEEE 802.15.4 at 2.4 GHz, without beacons."""
+
+    bits_per_s: Positive = 250_000.0
+    backoffs: Repeats = 4  # after the first, while the channel is busy
+    carrier_sense_db: Decibels = 0.0  # a channel is busy from this far above the sensitivity
+
+
+class LoRa(_Standard, frozen=True, tag="lora"):
+    """LoRa on one channel, with LoRaWAN's frame sizes and Europe's limits."""
+
+    spreading_factor: Annotated[int, Meta(ge=7, le=12)] = 7
+    bandwidth_hz: Annotated[float, Meta(ge=7_800, le=500_000)] = 125_000.0
+    coding_rate: Annotated[int, Meta(ge=5, le=8)] = 5  # bits on the air for four of data
+    duty_cycle: Annotated[float, Meta(gt=0, le=1)] = 0.01
+    capture_db: Annotated[float, Meta(gt=0, le=300)] = 6.0
+
+    header_bytes: Bytes = 13
+    ack_bytes: Annotated[int, Meta(ge=1, le=255)] = 12
+    min_backoff_exponent: Exponent = 5
+    max_backoff_exponent: Exponent = 8
+    resends: Repeats = 1
+    send_dbm: Decibels = 14.0
+    # LoRaSim's path loss.
+    reference_loss_db: Decibels = 127.41
+    reference_m: Positive = 40.0
+    path_loss_exponent: Annotated[float, Meta(ge=1, le=10)] = 2.08
+    shadowing_db: Annotated[float, Meta(ge=0, le=50)] = 0.0
+    check_interval_s: Annotated[float, Meta(gt=0, le=3600)] = 1.0
+    chip: str = "sx1272"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self._frame_bytes > 255:
+            raise ValueError("a LoRa frame has at most 255 bytes")
+
+    @property
+    def _frame_bytes(self) -> int:
+        """The MAC payload that Europe allows, with a byte before it and a checksum of four behind."""
+        mac_payload_bytes = {7: 230, 8: 230, 9: 123}.get(self.spreading_factor, 59)
+        return mac_payload_bytes + 5 if self.frame_bytes is None else self.frame_bytes
+
+    @property
+    def _sensitivity_dbm(self) -> float:
+        """Thermal noise, a noise figure of 6 dB, and the ratio to noise that the spreading factor needs."""
+        noise_dbm = -174 + 10 * math.log10(self.bandwidth_hz) + 6
+        needed_db = -7.5 - 2.5 * (self.spreading_factor - 7)
+        return noise_dbm + needed_db if self.sensitivity_dbm is None else self.sensitivity_dbm
+
+    @property
+    def _check_s(self) -> float:
+        """Detecting a preamble takes about two symbols."""
+        return self.check_s or 2 * 2**self.spreading_factor / self.bandwidth_hz
+
+
+StandardRadio = Ieee802154 | LoRa
+RadioSettings = Radio | StandardRadio
+_PRESETS = ("ideal", "802.15.4", "lora")
+
+
+def radio_table(value: Any) -> Any:
+    """A preset's name is short for a table that holds only that."""
+    if isinstance(value, str):
+        value = {"preset": value}
+    if not isinstance(value, Mapping) or value.get("preset") is None:
+        return value
+    preset = str(value["preset"]).lower()
+    if preset not in _PRESETS:
+        raise InputError(f"there is no radio {value['preset']!r}; choose from {', '.join(_PRESETS)}")
+    return {**value, "preset": preset}
+
+
+def keys_to_keep(old: Mapping[str, Any], new: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What stays of a table when `new` is laid over it. One preset's own keys would misdescribe another."""
+    if "preset" in old and new.get("preset") not in (None, old["preset"]):
+        return {key: value for key, value in old.items() if key in AnyRadio.__struct_fields__}
+    return old

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from streamtree.data.metrics import confusion_matrix, kappa
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.sharing import SharingNode
+from streamtree.sim.results.radios import radio_columns
 from streamtree.sim.run import NO_TREE, UNOBSERVED, Run
 
 _EVENTS = pa.schema(
@@ -86,12 +87,14 @@ def tabulate(protocol: str, run: Run) -> RunTables:
         "distinct_trees": distinct,
     }
     drained = run.network.meter.empty_at_s
+    radios, all_radios = radio_columns(run.network)
     nodes = {
         "node": names,
         "alive": alive[-1],
         **_with_rates(by_node),
         "leaves": run.leaves[-1],
         "battery_empty_s": pa.array([drained.get(index) for index in range(n_nodes)], pa.float64()),
+        **radios,
     }
 
     scored = _scored(run)
@@ -109,6 +112,7 @@ def tabulate(protocol: str, run: Run) -> RunTables:
         "first_battery_empty_s": pa.array([min(drained.values(), default=None)], pa.float64()),
         "periods_behind": [np.count_nonzero(run.backlog_s.max(axis=1))],
         **{name: pa.array([ledger and getattr(ledger, name)], pa.int64()) for name in Ledger._fields},
+        **all_radios,
     }
     named = [_named(protocol, columns) for columns in (summary, nodes, periods, history)]
     return RunTables(*named, events=_events(protocol, run))  # type: ignore[misc]

@@ -66,6 +66,8 @@ class Digester:
         So adding a key moves no digest, and older folders still resume.
         """
         plain = msgspec.to_builtins(scenario, enc_hook=self._code_of)
+        if plain["radio"]["preset"] == "ideal":
+            del plain["radio"]["preset"]
         _drop_later_defaults(plain, scenario, "", VERSION_1_DEFAULTS)
         return self(plain | {"release": release})
 
