@@ -18,6 +18,7 @@ class Host:
     def __init__(self, node: Node, link_layer: LinkLayer, period_s: float) -> None:
         self.node = node
         self.is_on = True
+        self.clock_rate = 1.0  # of the node's own clock, on which its waits run
         self._index = node.setup.index
         self._neighbours = frozenset(node.setup.neighbours)
         self._link_layer = link_layer
@@ -77,7 +78,7 @@ class Host:
     def _carry_out_requests(self) -> None:
         for request in self.node.take_requests():
             if isinstance(request, Wake):
-                delay_s = request.after_periods * self._period_s
+                delay_s = request.after_periods * self._period_s / self.clock_rate
                 self._clock.call_after(delay_s, self._ring, self._boot, request.tag)
             else:
                 self._send(request)

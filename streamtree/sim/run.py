@@ -62,6 +62,9 @@ class Run:
         self._id_of_digest: dict[bytes, int] = {}
         self._labels_are_prompt = world.releases.are_prompt(world.rows)
         self._has_unlabelled_rows = not world.rows.labelled.all()
+        self._first_undealt = [0] * len(nodes)  # the true period of each node's next rows
+        for host, own_clock in zip(self.network.hosts, world.clocks, strict=True):
+            host.clock_rate = own_clock.rate
         self._lives = [_Life(node, first_period=0) for node in nodes]
 
     def play(self, on_period: Callable[[int], None] = lambda period: None) -> "Run":
@@ -75,7 +78,7 @@ class Run:
             while faults and faults[0].period <= period:
                 faults.popleft().inject()
             self._score_on_sample(period)
-            self._deal_rows(period)
+            self._begin_periods(period)
             while faults and faults[0].period < period + 1:
                 yield self._until(faults[0].period)
                 faults.popleft().inject()
@@ -97,14 +100,28 @@ class Run:
             self.sample_rows[period, live] = len(X)
             self.sample_correct[period, live] = (np.array(predicted) == sample.y[span]).sum(axis=1)
 
-    def _deal_rows(self, period: int) -> None:
-        for index, host in enumerate(self.network.hosts):
-            if host.is_on:
-                own = self.world.dealt.of(period, index)
-                if self._labels_are_prompt:
-                    self._deal_with_labels(period, host, own)
+    def _begin_periods(self, period: int) -> None:
+        """Each node's own periods begin when its clock says. On true time, that is now."""
+        for index, own_clock in enumerate(self.world.clocks):
+            if not self.network.hosts[index].is_on:
+                self._first_undealt[index] = period + 1
+            for number in own_clock.periods_beginning_in(period):
+                if wait_s := own_clock.wait_for(number, now=period) * self.world.period_s:
+                    self.network.clock.call_after(wait_s, self._deal_rows, index, number, period)
                 else:
-                    self._deal_before_labels(period, host, own, self._released(period, index))
+                    self._deal_rows(index, number, period)
+
+    def _deal_rows(self, index: int, number: int, period: int) -> None:
+        """A node begins its period `number`, with its new rows up to those of the true `period`."""
+        due = range(self._first_undealt[index], period + 1)
+        self._first_undealt[index] = period + 1
+        host = self.network.hosts[index]
+        if host.is_on:
+            own = self.world.dealt.of(due, index)
+            if self._labels_are_prompt:
+                self._deal_with_labels(number, host, own)
+            else:
+                self._deal_before_labels(number, host, own, self._released(due, index))
 
     def _deal_with_labels(self, period: int, host: Host, own: np.ndarray) -> None:
         if self._has_unlabelled_rows:
@@ -134,15 +151,15 @@ class Run:
         if not is_alone:
             self._observe(period, host, released)
 
-    def _released(self, period: int, index: int) -> np.ndarray:
+    def _released(self, periods: range, index: int) -> np.ndarray:
         """The rows whose labels a node gets now, less those that it missed, or lost in a crash."""
         node = self.network.hosts[index].node
         if self._lives[index].node is not node:
-            self._lives[index] = _Life(node, first_period=period)
-        rows = self.world.released.of(period, index)
+            self._lives[index] = _Life(node, first_period=periods.start)
+        rows = self.world.released.of(periods, index)
         arrived = self.world.row_periods[rows]
         remembered = (arrived >= self._lives[index].first_period) & (self.predicted[rows] != UNOBSERVED)
-        return rows[remembered | (arrived == period)]
+        return rows[remembered | (arrived >= periods.start)]
 
     # A node gets copies, so that none can reach past its own rows or spoil them for the next protocol.
 
@@ -164,4 +181,6 @@ class Run:
         self.sent_bytes[period] = network.link_layer.traffic.sent_bytes
         self.received_bytes[period] = network.link_layer.traffic.received_bytes
         self.energy_j[period] = network.meter.used_j()
-        self.backlog_s[period] = network.link_layer.backlog_s()
+        # A node is behind only with what it cannot send before its own next period.
+        spare = np.array([own_clock.wait_for_next(now=period + 1) for own_clock in self.world.clocks])
+        self.backlog_s[period] = np.maximum(network.link_layer.backlog_s() - spare * self.world.period_s, 0)

@@ -20,6 +20,7 @@ from streamtree.data.options import DriftKind, ReadOptions
 from streamtree.data.streams.drift import Drift
 from streamtree.protocol.options import MAX_ROUNDS, ProtocolOptions
 from streamtree.sim.faults.kinds import Fault
+from streamtree.sim.node_clocks import ClockSettings
 from streamtree.sim.radio.settings import (
     Chance,
     Name,
@@ -94,6 +95,7 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     tree: dict[str, Any] = {}
     protocol: ProtocolOptions = ProtocolOptions()
     radio: RadioSettings = Radio()
+    clocks: ClockSettings = ClockSettings()
     faults: tuple[Fault, ...] = ()
 
     @property

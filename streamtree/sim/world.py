@@ -23,6 +23,7 @@ from streamtree.protocol.wire.rows import SensorRange
 from streamtree.sim.arrivals import Arrivals, plan_arrivals, without_left_out_nodes
 from streamtree.sim.faults.injection import check_faults
 from streamtree.sim.labels import Releases, plan_releases
+from streamtree.sim.node_clocks import NodeClock, plan_clocks
 from streamtree.sim.radio.energy import PowerSupply, power_supply
 from streamtree.sim.radio.presets import bytes_per_period, warn_of_weak_links
 from streamtree.sim.scenario import Scenario
@@ -51,9 +52,10 @@ class Shares(NamedTuple):
     starts: np.ndarray
     n_nodes: int
 
-    def of(self, period: int, node: int) -> np.ndarray:
-        share = period * self.n_nodes + node
-        return self.rows[self.starts[share] : self.starts[share + 1]]
+    def of(self, periods: range, node: int) -> np.ndarray:
+        shares = [period * self.n_nodes + node for period in periods]
+        parts = [self.rows[self.starts[share] : self.starts[share + 1]] for share in shares]
+        return parts[0] if len(parts) == 1 else np.concatenate([self.rows[:0], *parts])
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,10 @@ class World:
     def n_periods(self) -> int:
         """Those with rows, and then those in which the network settles."""
         return self.arrivals.n_periods + self.scenario.settle_periods
+
+    @cached_property
+    def clocks(self) -> tuple[NodeClock, ...]:
+        return plan_clocks(self.scenario.clocks, self.topology, self.period_s, self.scenario.seed)
 
     @cached_property
     def row_periods(self) -> np.ndarray:
