@@ -14,8 +14,13 @@ from streamtree.cli.options import (
     DriftName,
     DriftWidth,
     Drop,
+    Horizon,
     Json,
     Label,
+    Lags,
+    Node,
+    NodeFromFile,
+    Pivot,
     RowLimit,
     Seed,
     Sources,
@@ -42,7 +47,12 @@ _LINES = [
 def command(
     source: Sources,
     label: Label = None,
+    node: Node = None,
+    node_from_file: NodeFromFile = None,
     time: Time = None,
+    pivot: Pivot = None,
+    horizon: Horizon = None,
+    lags: Lags = None,
     drop: Drop = None,
     rows: RowLimit = None,
     adaptive: Annotated[bool, Option("--adaptive", help="Use the tree that follows concept drift.")] = False,
@@ -75,7 +85,8 @@ def command(
 
     change = drift_from(drift, drift_at, drift_width)
     tree_class = stream.HoeffdingAdaptiveTreeClassifier if adaptive else stream.HoeffdingTreeClassifier
-    model = tree_class(**{"seed": seed} | _arguments(tree_class, settings or []))
+    arguments: dict[str, Any] = {"seed": seed} | _arguments(tree_class, settings or [])
+    model = tree_class(**arguments)
     resolved = resolve(source, rows, seed, change)
     if save is not None:
         files = source if is_paths(resolved) else []
@@ -90,7 +101,12 @@ def command(
             window,
             delay,
             label=label,
+            node=node,
+            node_from_file=bool(node_from_file),
             time=time,
+            pivot=pivot,
+            horizon=horizon,
+            lags=lags,
             drop=drop or (),
             rows=rows,
             options=options,

@@ -13,6 +13,7 @@ from streamtree.data.io.files import find_files
 from streamtree.data.io.tables import load_features, read_table
 from streamtree.data.io.texts import are_plain_texts, read_plain_texts
 from streamtree.data.options import ReadOptions
+from streamtree.data.steps import load_log, steps_of
 from streamtree.tree.frozen import Freezable, FrozenModel, ModelKind
 
 log = logging.getLogger("streamtree")
@@ -53,6 +54,9 @@ def predict_files(
         shares = _predict_texts(model, read_table(paths, options, text=[column]).column(0).to_pylist())
     elif text is not None:
         raise InputError(f"--text is for text models, and this is a {type(model).__name__}")
+    elif (steps := steps_of(model)) is not None:
+        X, kept = load_log(files, steps, frozen.schema, options, keep)
+        return model.predict_proba_many(X), kept
     else:
         shares = _predict_rows(model, frozen, files, options)
     kept = read_table(files, options, text=keep).to_pydict() if keep else {}

@@ -37,6 +37,11 @@ Pivot = Annotated[
     tuple[str, str] | None,
     Option(metavar="NAMES VALUES", help="The columns of a long table that name and hold each reading."),
 ]
+Horizon = Annotated[
+    str | None,
+    Option(metavar="DURATION|ROWS", help="Predict the label's value this much later, at the same node."),
+]
+Lags = Annotated[int | None, Option(metavar="N", min=0, help="Add each node's last N readings as features.")]
 Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to leave out. Repeatable.")]
 RowLimit = Annotated[int | None, Option("--rows", min=1, help="Use only this many rows, the earliest.")]
 Seed = Annotated[int, Option(min=0, help="One seed gives one result.")]

@@ -36,7 +36,10 @@ def command(
     *,
     options: ReadOptions,
 ) -> None:
-    """Predict a label for each row of a file, as CSV. The model finds its columns by name."""
+    """Predict a label for each row of a file, as CSV. The model finds its columns by name.
+
+    A model that learned with --horizon, --lags or --pivot takes the raw log, and repeats those steps.
+    """
     import pyarrow as pa
 
     from streamtree.cli.models import frozen_classifier, json_label, predict_files

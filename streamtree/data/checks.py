@@ -107,6 +107,7 @@ def warn_of_columns(rows: Rows, label: Hashable) -> None:
         log.warning(
             "the label, column %r, has %d values: is it a measurement or an id?", label, len(schema.classes)
         )
+    leaks = []
     for name, categories, column in zip(schema.features, schema.categories, sample.X.T, strict=True):
         _warn_of_spellings(name, categories or ())
         present = ~np.isnan(column)
@@ -115,7 +116,13 @@ def warn_of_columns(rows: Rows, label: Hashable) -> None:
         if _is_id(name, column[present], categories is not None):
             log.warning("column %r looks like an id or a time; --drop leaves it out", name)
         elif _decides(column[present], sample.y[present], categories is not None):
-            log.warning("column %r alone gives the label away; if it is a leak, --drop leaves it out", name)
+            leaks.append(name)
+    if len(leaks) == 1:
+        log.warning("column %r alone gives the label away; if it is a leak, --drop leaves it out", *leaks)
+    elif leaks:
+        log.warning(
+            "columns %s each give the label away; if they leak, --drop leaves them out", listed(leaks)
+        )
 
 
 def _is_id(name: Hashable, values: np.ndarray, categorical: bool) -> bool:

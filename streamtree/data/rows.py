@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -36,6 +36,9 @@ class Rows:
     node: np.ndarray | None = None  # int32 codes into node_names
     node_names: tuple[Hashable, ...] | None = None
     time_s: np.ndarray | None = None  # float64, ascending; dates are seconds since 1970
+    # With a horizon, the first row by which each label is known. A selection of rows has none.
+    label_known_from: np.ndarray | None = None
+    steps: Any = None  # the `LogSteps` that made these rows of a raw log, for a model to remember
 
     def __len__(self) -> int:
         return len(self.y)
@@ -53,4 +56,5 @@ class Rows:
             None if self.node is None else self.node[which],
             self.node_names,
             None if self.time_s is None else self.time_s[which],
+            steps=self.steps,
         )

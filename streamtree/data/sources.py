@@ -10,17 +10,20 @@ from typing import Any
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.data import checks
+from streamtree.data import checks, pitfalls
 from streamtree.data.columns import factorize, whole_as_int
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
+from streamtree.data.forecast import Forecast, forecast_rows, only_labelled, with_interval
 from streamtree.data.io import memory
 from streamtree.data.io.blocks import BLOCK_ROWS, Block
 from streamtree.data.io.files import find_files, is_paths
 from streamtree.data.io.reader import SourceReader
 from streamtree.data.io.roles import Roles
 from streamtree.data.io.values.times import time_seconds
+from streamtree.data.lengths import Length
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows, Schema
+from streamtree.data.steps import LogSteps
 from streamtree.data.streams.drift import Drift
 from streamtree.data.streams.generators import SYNTHETIC, SyntheticStream
 
@@ -36,20 +39,39 @@ def load_rows(
     seed: int = 0,
     drift: Drift | str | None = None,
     options: ReadOptions | None = None,
+    horizon: Length = None,
+    lags: int | None = None,
     **columns: Any,
 ) -> Rows:
     """Read paths, "-", a built-in stream's name, a table or frame, (X, y), or a river stream.
 
     `columns` are the fields of `Roles`, such as `label`, `node` and `time`. With `time` the rows are sorted
     stably, and `rows` takes the earliest. `seed` and `drift` are for the synthetic streams. A row without a
-    label is left out, or with `keep_unlabelled` gets the code -1.
+    label is left out, or with `keep_unlabelled` gets the code -1. `horizon` and `lags` make a `Forecast`
+    of the rows that were read.
 
     >>> load_rows("sea", rows=100).X.shape
     (100, 3)
     """
     source = resolve(source, rows, seed, drift)
     _check_fits_in_memory(source, rows)
-    return _RowEncoder(_open(source, Roles(**columns), rows, options or ReadOptions())).whole(rows)
+    roles = Roles(**columns)
+    forecast = Forecast.asked(horizon, lags, has_time=bool(roles.time))
+    # A row with no label still has readings for the rows around it.
+    read_as = (
+        replace(roles, keep_unlabelled=True, label_is_reading=forecast.looks_ahead) if forecast else roles
+    )
+    reader = _open(source, read_as, rows, options or ReadOptions())
+    whole = _RowEncoder(reader).whole(rows)
+    label = reader.keys["label"]
+    if forecast is None:
+        _warn_of_labels(whole, label)
+        return whole if roles.pivot is None else replace(whole, steps=_steps(reader, whole, Forecast()))
+
+    forecast = with_interval(forecast, whole)
+    made = replace(forecast_rows(whole, forecast, label), steps=_steps(reader, whole, forecast))
+    _warn_of_labels(replace(whole, y=made.y), label, today=whole.y if forecast.looks_ahead else None)
+    return made if roles.keep_unlabelled else only_labelled(made)
 
 
 def iter_rows(
@@ -67,7 +89,7 @@ def iter_rows(
     """
     source = resolve(source, rows, seed, drift)
     roles = Roles(**columns)
-    if not roles.time:
+    if not roles.time and roles.pivot is None:
         return _RowEncoder(_open(source, roles, rows, options or ReadOptions())).batches()
     whole = load_rows(source, rows=rows, options=options, **columns)
     return (whole[start : start + BLOCK_ROWS] for start in range(0, len(whole), BLOCK_ROWS))
@@ -92,6 +114,30 @@ def resolve(source: Any, rows: int | None, seed: int, drift: Drift | str | None)
         known = ", ".join([*SYNTHETIC, *memory.BUNDLED])
         raise InputError(f"{source} is neither a file nor a built-in stream ({known})")
     return source
+
+
+def _steps(reader: SourceReader, log_rows: Rows, forecast: Forecast) -> LogSteps:
+    roles = reader.roles
+    label = [reader.keys["label"]] if forecast.looks_ahead else []
+    return LogSteps(
+        readings=(*log_rows.schema.features, *label),
+        forecast=forecast,
+        node=None if roles.node_from_file else reader.keys.get("node"),
+        node_from_file=roles.node_from_file,
+        time=tuple(reader.time_columns),
+        pivot=None if roles.pivot is None else (roles.pivot[0], roles.pivot[1]),
+        drop=() if roles.pivot is None else roles.drop,
+        time_unit=reader.options.time_unit,
+        missing=tuple(map(str, reader.options.missing)),
+    )
+
+
+def _warn_of_labels(rows: Rows, label: Hashable, today: np.ndarray | None = None) -> None:
+    """Warn of what makes the labels easier than they seem. `today` is a forecast's present labels."""
+    labelled = rows if rows.labelled.all() else rows[rows.labelled]
+    checks.warn_of_columns(labelled, label)
+    latest = pitfalls.previous_labels(labelled.y, labelled.node) if today is None else today[rows.labelled]
+    pitfalls.warn_of_runs(label, labelled.y, latest)
 
 
 def _check_fits_in_memory(source: Any, rows: int | None) -> None:
@@ -141,13 +187,14 @@ class _RowEncoder:
         self._labels = LabelEncoder()
         self._nodes = LabelEncoder()
         self._times: list[Block] = []
+        self._sentinels: set[float] = set()  # those that have been warned of
         self._n_rows = 0
 
     def batches(self) -> Iterator[Rows]:
         n_missing = 0
         for number, batch in enumerate(self._encode()):
             if number == 0:
-                checks.warn_of_columns(batch, self._reader.keys["label"])
+                _warn_of_labels(batch, self._reader.keys["label"])
             n_missing += int(np.isnan(batch.X).sum())
             yield batch
         self._log(batch.schema, self._n_rows, n_missing)
@@ -161,8 +208,6 @@ class _RowEncoder:
         if not rows.schema.classes:
             raise InputError(f"{self._reader.origin} has no rows with a label")
         self._log(rows.schema, len(rows), int(np.isnan(rows.X).sum()))
-        labelled = rows if rows.labelled.all() else rows[rows.labelled]
-        checks.warn_of_columns(labelled, self._reader.keys["label"])
         return rows
 
     def _encode(self) -> Iterator[Rows]:
@@ -180,6 +225,8 @@ class _RowEncoder:
             if times.columns:
                 self._times.append(times)
             rows = Rows(Schema.of(encoder, classes), X, y)
+            numeric = (at for at, known in enumerate(encoder.categories) if known is None)
+            pitfalls.warn_of_sentinels(((encoder.names[at], X[:, at]) for at in numeric), self._sentinels)
             if "node" in keys:
                 node = self._nodes.learn(keys["node"])
                 rows = replace(rows, node=node, node_names=_node_names(self._nodes.classes))

@@ -13,6 +13,7 @@ from streamtree._errors import InputError
 from streamtree._words import listed
 from streamtree.data.columns import named_columns
 from streamtree.data.encoding import UNSEEN, FeatureEncoder, LabelEncoder
+from streamtree.data.pitfalls import is_coarse_as_float32, warn_of_float32
 from streamtree.data.rows import Schema
 from streamtree.forest.engine.bins import RARE_BIN
 from streamtree.tree.validation import require
@@ -59,6 +60,7 @@ class TableReader:
         else:
             encoder = FeatureEncoder(_nominal_names(self.nominal, X))
             matrix = _learn(encoder, X)
+            _warn_of_lost_columns(X, encoder, matrix)
             self.encoder = _keep_commonest(encoder, matrix)
         for size, what in zip(matrix.shape, ("sample", "feature"), strict=True):
             if size == 0:
@@ -106,6 +108,17 @@ def _learn(encoder: FeatureEncoder, X: Any) -> np.ndarray:
         if isinstance(error.__context__, TypeError):
             raise _CellTypeError(f"the X argument must be made of strings and numbers: {error}") from None
         raise
+
+
+def _warn_of_lost_columns(X: Any, encoder: FeatureEncoder, matrix: np.ndarray) -> None:
+    """Name the columns of X whose differences did not survive in the float32 `matrix`."""
+    if getattr(X, "dtype", None) == np.float32:
+        return
+    coarse = np.flatnonzero(is_coarse_as_float32(matrix))
+    if names := [encoder.names[at] for at in coarse if encoder.categories[at] is None]:
+        given, _ = named_columns(X)
+        exact = FeatureEncoder().learn({name: given[name] for name in names})
+        warn_of_float32(zip(names, exact.T, strict=True))
 
 
 def _checked_sparse(X: Any) -> sparse.csr_array:

@@ -10,9 +10,10 @@ from typing import Self
 import numpy as np
 
 from streamtree._errors import InputError
+from streamtree.data.lengths import CLOCK_TOLERANCE_S, parse_length
 from streamtree.data.rows import Rows
 from streamtree.sim.arrivals import Arrivals
-from streamtree.sim.periods import CLOCK_TOLERANCE_S, Period, parse_length
+from streamtree.sim.periods import Period
 
 NEVER = np.iinfo(np.int64).max
 _SEED_TAG = 0x1ABE  # keeps these draws apart from others that have the same seed
@@ -63,6 +64,12 @@ class Releases:
         period = np.where(comes, period, 0).astype(np.int64)
         return cls(releases.from_row, np.maximum(releases.period, period)).only(comes)
 
+    @classmethod
+    def with_rows(cls, from_row: np.ndarray, arrivals: Arrivals) -> Self:
+        """Each label comes with the given later row, and so in that row's period, as a forecast's does."""
+        period = np.searchsorted(arrivals.period_starts, from_row, side="right") - 1
+        return cls(from_row, period).only(from_row < len(arrivals.node))
+
     def no_sooner_than(self, other: Self) -> Self:
         return type(self)(np.maximum(self.from_row, other.from_row), np.maximum(self.period, other.period))
 
@@ -87,7 +94,7 @@ class Releases:
 
 
 def plan_releases(rows: Rows, arrivals: Arrivals, *, delay: Period, labelled: float, seed: int) -> Releases:
-    """A random share `labelled` of the labels come, each `delay` after its row."""
+    """A random share `labelled` of the labels come, `delay` after their rows, or at their horizon."""
     length = parse_length(0 if delay is None else delay, "label delay")
     if length < 0:
         raise InputError(f"The label delay cannot be negative, as '{delay}' is.")
@@ -97,5 +104,7 @@ def plan_releases(rows: Rows, arrivals: Arrivals, *, delay: Period, labelled: fl
         raise InputError(f"The label delay '{delay}' is a duration, so it needs a time column (--time).")
     else:
         releases = Releases.at_times(rows.time_s + length, rows.time_s, arrivals)
+    if rows.label_known_from is not None:
+        releases = releases.no_sooner_than(Releases.with_rows(rows.label_known_from, arrivals))
     drawn = np.random.default_rng([seed, _SEED_TAG]).random(len(rows)) < labelled
     return releases.only(drawn & rows.labelled)

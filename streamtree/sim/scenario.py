@@ -43,7 +43,7 @@ _VERSION_1_TREE = {"leaf_prediction": "nba"}
 # Stands in a stored scenario for a table, graph, matrix or class that was given from Python.
 FROM_PYTHON = "<given from Python>"
 _PATH_KEYS = ("source", "topology", "weights")
-_OBJECT_KEYS = (*_PATH_KEYS, "protocols", "period", "label_delay")
+_OBJECT_KEYS = (*_PATH_KEYS, "protocols", "period", "label_delay", "horizon")
 
 Count = Annotated[int, Meta(ge=1)]
 
@@ -60,6 +60,8 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     node_from_file: bool = False
     time: Name | tuple[Name, ...] | None = None
     pivot: tuple[Name, Name] | None = None
+    horizon: Any = None
+    lags: Annotated[int, Meta(ge=0)] = 0
     drop: tuple[Name, ...] = ()
     rows: Count | None = None
     drift: DriftKind | Drift | None = None

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamtree._errors import InputError
+from streamtree.data.steps import remember_steps
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.registry import find_protocol, name_of
 from streamtree.sim.results.result import Result
@@ -78,6 +79,8 @@ def run_scenario(scenario: Scenario, progress: Progress | None = None) -> Result
         run_tables.append(tabulate(name, run))
         estimators = (replica_of(node).estimator() for node in run.network.nodes)
         trees[name] = dict(zip(topology.names, estimators, strict=True))
+        for model in trees[name].values():
+            remember_steps(model, world.rows.steps)
 
     names = pa.array(map(str, topology.names), pa.string())
     x, y = topology.layout(scenario.seed).T

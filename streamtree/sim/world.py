@@ -12,6 +12,7 @@ from scipy import sparse
 from streamtree._errors import InputError
 from streamtree._words import counted
 from streamtree.data.encoding import LabelEncoder
+from streamtree.data.pitfalls import is_coarse_as_float32, warn_of_float32
 from streamtree.data.rows import Rows, Schema
 from streamtree.data.sources import load_rows, resolve
 from streamtree.data.streams.generators import SyntheticStream
@@ -136,6 +137,8 @@ def build_world(scenario: Scenario) -> World:
         node_from_file=scenario.node_from_file,
         time=scenario.time,
         pivot=scenario.pivot,
+        horizon=scenario.horizon,
+        lags=scenario.lags,
         drop=scenario.drop,
         rows=scenario.rows,
         options=scenario.read,
@@ -153,6 +156,11 @@ def build_world(scenario: Scenario) -> World:
         seed=scenario.seed,
     )
     rows = without_left_out_nodes(rows, topology)
+    if (scenario.horizon is not None or scenario.lags) and rows.node is None and len(topology) > 1:
+        raise InputError(
+            "--horizon and --lags use each node's own rows, so they need --node or --node-from-file; "
+            "for a single sensor, use `evaluate` or --nodes 1"
+        )
     weights = mixing_weights(topology, scenario.weights)
     arrivals = plan_arrivals(
         rows,
@@ -233,6 +241,8 @@ def _with_spreading_drift(
     """The stream again, with its drift starting at the graph's far end and reaching each hop later."""
     if not isinstance(source, SyntheticStream) or not source.drift_positions:
         raise InputError("drift_delay_rows and drift_share need a built-in stream with a `drift`")
+    if scenario.horizon is not None or scenario.lags:
+        raise InputError("a drift that spreads cannot be used with a horizon or lags")
     if scenario.sharing == "label-skew":
         raise InputError("rows cannot be dealt by label when each node's labels drift at their own time")
     origin = int(topology.hops_from(topology.centre).argmax())
@@ -254,6 +264,8 @@ def _as_sensor_readings(rows: Rows) -> Rows:
             f"column {rows.schema.features[column]!r} holds {rows.X[row, column]:g}, and a simulated sensor "
             f"reads at most {_LARGEST_READING:g}; if it stands for no reading, name it with --missing"
         )
+    coarse = np.flatnonzero(is_coarse_as_float32(rows.X))
+    warn_of_float32((rows.schema.features[at], rows.X[:, at]) for at in coarse)
     return replace(rows, X=rows.X.astype(np.float32).astype(np.float64))
 
 

@@ -6,10 +6,12 @@ import zipfile
 from pathlib import Path
 from typing import IO, Any
 
+import msgspec
 import numpy as np
 
 from streamtree._errors import InputError
 from streamtree._files import atomic_path
+from streamtree.data.steps import LogSteps, remember_steps, steps_of
 from streamtree.store.kinds import kind_of
 from streamtree.store.values import decode, encode
 
@@ -36,6 +38,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         raise InputError(f"a model file holds streamtree's own models, not a {type(model).__module__}.{name}")
     arrays: list[np.ndarray] = []
     manifest = {"format": FORMAT, "version": VERSION, "content": encode(model, name, arrays)}
+    if (steps := steps_of(model)) is not None:
+        manifest["steps"] = encode(msgspec.to_builtins(steps), "the steps from its log", arrays)
     target = Path(path).resolve()
     if target.is_dir():
         raise InputError(f"cannot write {path}: it is a folder")
@@ -96,4 +100,7 @@ def _read(file: IO[bytes]) -> Any:
                     raise ValueError(f"{name} is longer than its array")
             return np.asarray(array, array.dtype.newbyteorder("="), order="C")
 
-        return decode({"model": manifest["content"]["model"]}, read_array)
+        model = decode({"model": manifest["content"]["model"]}, read_array)
+        if "steps" in manifest:
+            remember_steps(model, msgspec.convert(decode(manifest["steps"], read_array), LogSteps))
+        return model

@@ -86,8 +86,8 @@ def test_suspect_columns_are_warned_of(caplog):
     assert [" ".join(message.split()[1:5]) for message in caplog.messages] == [
         "'row' looks like an",
         "'name' looks like an",
-        "'amount' alone gives the",
         "'wind' has both 'n'",
+        "'amount' alone gives the",
     ]
 
 

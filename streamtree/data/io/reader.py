@@ -130,7 +130,9 @@ class SourceReader:
             self.keys["node"] = FILE
         self.time_columns = [find_column(names, wanted, block.origin) for wanted in roles.time]
         _warn_of_missing_date(block, self.time_columns)
-        dropped = {find_column(names, wanted, block.origin) for wanted in roles.drop}
+        # Where the features are named, what was dropped in training need not be there.
+        drop = [name for name in roles.drop if roles.features is None or match_name(names, name) is not None]
+        dropped = {find_column(names, wanted, block.origin) for wanted in drop}
         uses = Counter([*self.keys.values(), *self.time_columns, *dropped])
         if twice := [name for name, count in uses.items() if count > 1]:
             raise InputError(f"column {twice[0]!r} can be only one of the label, node, time and dropped")
@@ -139,7 +141,7 @@ class SourceReader:
             self.keys["label"] = rest.pop()
             log.info("no --label was given, so the label is the last column, %r", self.keys["label"])
         self._features = self._choose_features(rest, block)
-        if not self._features:
+        if not self._features and not roles.label_is_reading:
             raise InputError(f"{block.origin} has no column left for features; see --separator and --drop")
         self.nominal = {find_column(names, wanted, block.origin) for wanted in self.options.nominal}
         self._text = {old for old, new in self._features.items() if new in roles.text}

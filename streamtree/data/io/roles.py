@@ -23,6 +23,7 @@ class Roles:
     node_from_file: bool = False
     pivot: Sequence[Hashable] | None = None  # a long table's column of names, and its column of values
     keep_unlabelled: bool = False  # whether a row may lack its label
+    label_is_reading: bool = False  # in a forecast it is a feature too, so no other is needed
     # If given, the only features, under the names that they are to have; None lets the cells tell the kind.
     features: Mapping[Hashable, Kind | None] | None = None
     text: Sequence[Hashable] = ()  # features that are left as they were written

@@ -1,7 +1,7 @@
 """Whole files as Arrow tables, for the models that learn from all rows at once."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree._errors import InputError
-from streamtree.data import checks
+from streamtree.data import checks, pitfalls
 from streamtree.data.columns import factorize, whole_as_int
 from streamtree.data.encoding import FeatureEncoder
 from streamtree.data.io.files import Paths, file_format, find_files
 from streamtree.data.io.formats.svmlight import load_svmlight
 from streamtree.data.io.opening import describe, open_bytes
-from streamtree.data.io.reader import SourceReader
+from streamtree.data.io.reader import Batch, SourceReader
 from streamtree.data.io.roles import Roles
 from streamtree.data.io.values.cells import MISSING, Kind
 from streamtree.data.io.values.text import respelled
@@ -58,7 +58,7 @@ def read_table(
     """
     chosen: dict[Hashable, Kind | None] = dict.fromkeys([*(columns or ()), *text])
     roles = Roles(labelled=False, features=chosen or None, text=text)
-    table, _ = _gather(SourceReader.of_files(find_files(paths), options or ReadOptions(), roles))
+    table, _ = gather(SourceReader.of_files(find_files(paths), options or ReadOptions(), roles))
     return pa.table([_narrow(column) for column in table.columns], names=table.column_names)
 
 
@@ -94,7 +94,7 @@ def load_dataset(
             drop = ()  # the features are known, and the dropped columns need not be there
         roles = Roles(label=label, drop=drop, features=features, text=[text] if text else ())
         reader = SourceReader.of_files(files, options, roles)
-        X, labels = _gather(reader)
+        X, labels = gather(reader)
         name = reader.keys["label"]
     coded = factorize(labels)
     classes = whole_as_int(coded.values)
@@ -109,6 +109,9 @@ def load_dataset(
     sample = np.arange(0, len(y), step)
     plain = isinstance(X, pa.Table) and text is None
     matrix = encoder.learn(X.take(sample)) if plain else np.empty((len(sample), 0))
+    if plain:
+        numeric = (name for name in X.column_names if X[name].type == pa.float64())
+        pitfalls.warn_of_sentinels((name, X[name].to_numpy()) for name in numeric)
     checks.warn_of_columns(Rows(Schema.of(encoder, classes), matrix, coded.codes[sample]), name)
     return Dataset(X, y, name)
 
@@ -125,16 +128,16 @@ def load_features(
     if _is_sparse(files, options):
         X, _ = _load_sparse(files, len(names))
         return X
-    kinds = {name: _kind_of(known) for name, known in zip(names, categories, strict=True)}
-    table, _ = _gather(SourceReader.of_files(files, options, Roles(labelled=False, features=kinds)))
-    return pa.table(list(map(_truths_as_known, table.columns, categories)), names=table.column_names)
+    kinds = {name: kind_of(known) for name, known in zip(names, categories, strict=True)}
+    table, _ = gather(SourceReader.of_files(files, options, Roles(labelled=False, features=kinds)))
+    return pa.table(list(map(truths_as_known, table.columns, categories)), names=table.column_names)
 
 
-def _gather(reader: SourceReader) -> tuple[pa.Table, pa.ChunkedArray]:
-    """All the features as one table, and all the labels."""
+def gather(reader: SourceReader, batches: Iterable[Batch] | None = None) -> tuple[pa.Table, pa.ChunkedArray]:
+    """All the features as one table, and all the labels. `batches` are the reader's, if already read."""
     tables = []
     labels = []
-    for features, keys, _ in reader:
+    for features, keys, _ in batches or reader:
         tables.append(pa.table({str(name): _decoded(column) for name, column in features.items()}))
         labels.append(pa.table({"label": _decoded(keys.get("label", pa.nulls(0)))}))
     try:
@@ -172,7 +175,7 @@ def _kinds_of(X: Any) -> Mapping[Hashable, Kind | None]:
     return {name: "category" if _is_categorical(X[name]) else "value" for name in X.column_names}
 
 
-def _kind_of(categories: Sequence[Hashable] | None) -> Kind | None:
+def kind_of(categories: Sequence[Hashable] | None) -> Kind | None:
     """How to read a column for a model that knows these categories, or None for a numeric feature."""
     if categories is None or (categories and all(isinstance(value, bool) for value in categories)):
         return "value"
@@ -181,7 +184,7 @@ def _kind_of(categories: Sequence[Hashable] | None) -> Kind | None:
     return "nominal" if set(categories) & set(MISSING) else "category"
 
 
-def _truths_as_known(column: pa.ChunkedArray, categories: Sequence[Hashable] | None) -> pa.ChunkedArray:
+def truths_as_known(column: pa.ChunkedArray, categories: Sequence[Hashable] | None) -> pa.ChunkedArray:
     """pandas writes True, a spreadsheet TRUE and JSON true, and a model knows only the one that it met."""
     known = {str(value).lower(): str(value) for value in categories or ()}
     are_truths = 0 < len(known) == len(categories or ()) and known.keys() <= {"true", "false"}

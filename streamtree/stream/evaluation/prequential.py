@@ -2,10 +2,10 @@
 
 import json
 import logging
-from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from heapq import heappop, heappush
+from itertools import count, islice
 from math import isnan
 from time import perf_counter
 from typing import Any
@@ -19,11 +19,20 @@ from streamtree.data.columns import is_missing
 from streamtree.data.encoding import LabelEncoder
 from streamtree.data.io import memory
 from streamtree.data.io.blocks import BLOCK_ROWS
+from streamtree.data.io.roles import Roles
+from streamtree.data.lengths import Length
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows
-from streamtree.data.sources import iter_rows, resolve
+from streamtree.data.sources import iter_rows, load_rows, resolve
+from streamtree.data.steps import remember_steps
 from streamtree.data.streams.drift import Drift
-from streamtree.stream.evaluation.scores import ClassScores, Scoreboard, Step, missed_rare_classes
+from streamtree.stream.evaluation.scores import (
+    ClassScores,
+    Scoreboard,
+    Step,
+    baseline_guesses,
+    missed_rare_classes,
+)
 
 log = logging.getLogger("streamtree")
 
@@ -37,7 +46,12 @@ def evaluate(
     source: Any,
     *,
     label: Hashable | None = None,
-    time: Hashable | None = None,
+    node: Hashable | None = None,
+    node_from_file: bool = False,
+    time: Hashable | Sequence[Hashable] | None = None,
+    pivot: Sequence[Hashable] | None = None,
+    horizon: Length = None,
+    lags: int = 0,
     drop: Sequence[Hashable] = (),
     rows: int | None = None,
     seed: int = 0,
@@ -52,6 +66,9 @@ def evaluate(
     `source` is one or more paths, "-", a built-in stream's name, a table or frame, (X, y), or a river
     stream. A row's label arrives just before the row `delay` later is predicted, as in river. `progress` is
     called with the number of rows done.
+
+    With a `horizon`, a duration such as "1d" or a count of rows, the label is the same `node`'s value so
+    much later, and arrives no sooner. `lags` adds so many of the node's earlier readings as features.
 
     The table has a row for each `window` rows, with the scores so far and those of the window alone. Its
     schema's metadata has each class's rows, precision, recall and F1, as JSON under b"classes".
@@ -72,7 +89,21 @@ def evaluate(
     source = resolve(source, rows, seed, drift)
     labels = LabelEncoder()
     steps = predict_steps(
-        model, source, labels, window, delay, label=label, time=time, drop=drop, rows=rows, options=options
+        model,
+        source,
+        labels,
+        window,
+        delay,
+        label=label,
+        node=node,
+        node_from_file=node_from_file,
+        time=time,
+        pivot=pivot,
+        horizon=horizon,
+        lags=lags,
+        drop=drop,
+        rows=rows,
+        options=options,
     )
     return score_steps(model, steps, labels, window, delay, progress)
 
@@ -84,26 +115,31 @@ def predict_steps(
     window: int,
     delay: int,
     *,
-    label: Hashable | None,
-    time: Hashable | None,
-    drop: Sequence[Hashable],
     rows: int | None,
     options: ReadOptions | None,
+    horizon: Length = None,
+    lags: int | None = None,
+    **columns: Any,
 ) -> Iterator[Step]:
-    """Test and then train on a resolved source. `labels` gains the classes that the codes stand for."""
-    batches = iter_rows(source, label=label, time=time, drop=drop, rows=rows, options=options)
-    # A user's subclass may override learn_one, which the compiled pass would skip.
-    if (
-        delay <= 1
-        and type(model).__module__.startswith("streamtree.")
-        and hasattr(model, "_prequential_rows")
-    ):
+    """Test and then train on a resolved source. `labels` gains the classes that the codes stand for.
+
+    `columns` are the fields of `Roles`.
+    """
+    roles = Roles(**columns)
+    if horizon is not None or lags or roles.node_column is not None or roles.pivot is not None:
+        log_rows = load_rows(source, rows=rows, options=options, horizon=horizon, lags=lags, **columns)
+        if _is_ours(model):
+            remember_steps(model, log_rows.steps)
+        return _steps_over_nodes(model, log_rows, labels, window, delay)
+    batches = iter_rows(source, rows=rows, options=options, **columns)
+    if delay <= 1 and _is_compiled(model):
         return _compiled_steps(model, batches, labels, window)
-    if memory.is_stream(source) and time is None and not drop and options is None:
+    if memory.is_stream(source) and not roles.time and not roles.drop and options is None:
         # Untouched, since a pipeline may want text or any other object.
         labelled = ((x, y) for x, y in memory.examples(source, rows) if not is_missing(y))
-        return _dict_steps(model, islice(labelled, rows), labels, window, delay)
-    return _dict_steps(model, (pair for batch in batches for pair in _examples(batch)), labels, window, delay)
+        return _dict_steps(model, islice(labelled, rows), labels, window, count(delay))
+    examples = (pair for batch in batches for pair in _examples(batch))
+    return _dict_steps(model, examples, labels, window, count(delay))
 
 
 def score_steps(
@@ -117,7 +153,7 @@ def score_steps(
     """The table of `evaluate`. No step may cross the end of a window."""
     board = Scoreboard(delay)
     for step in steps:
-        board.add(*step)
+        board.add(step)
         if board.n_rows % window == 0:
             board.close_window(*_size(model))
         if progress is not None:
@@ -150,6 +186,35 @@ def _size(model: Any) -> tuple[int | None, int | None]:
     return getattr(model, "n_leaves", None), getattr(model, "n_nodes", None)
 
 
+def _is_ours(model: Any) -> bool:
+    return type(model).__module__.startswith("streamtree.")
+
+
+def _is_compiled(model: Any) -> bool:
+    # A user's subclass may override learn_one, which the compiled pass would skip.
+    return _is_ours(model) and hasattr(model, "_prequential_rows")
+
+
+def _steps_over_nodes(
+    model: Any, rows: Rows, labels: LabelEncoder, window: int, delay: int
+) -> Iterator[Step]:
+    """Run a model over a whole log, in which each label has its own moment, and each node its last label."""
+    next_rows = np.arange(1, len(rows) + 1)
+    known_from = next_rows + min(max(delay - 1, 0), len(rows))
+    if rows.label_known_from is not None:
+        known_from = np.maximum(known_from, rows.label_known_from)
+    codes = np.array([labels.add(label) for label in rows.schema.classes])
+    guesses = baseline_guesses(codes[rows.y], rows.node, known_from)
+    if _is_compiled(model) and (known_from == next_rows).all():
+        steps = _compiled_steps(model, [rows], labels, window)
+    else:
+        steps = _dict_steps(model, _examples(rows), labels, window, iter(known_from.tolist()))
+    done = 0
+    for step in steps:
+        yield step._replace(baselines=guesses[:, done : done + len(step.y)])
+        done += len(step.y)
+
+
 def _compiled_steps(model: Any, batches: Iterable[Rows], labels: LabelEncoder, window: int) -> Iterator[Step]:
     """Run one of our own trees over whole batches, cut at the ends of windows."""
     done = 0
@@ -172,26 +237,27 @@ def _compiled_steps(model: Any, batches: Iterable[Rows], labels: LabelEncoder, w
 
 
 def _dict_steps(
-    model: Any, examples: Iterator[_Example], labels: LabelEncoder, window: int, delay: int
+    model: Any, examples: Iterator[_Example], labels: LabelEncoder, window: int, known_from: Iterator[int]
 ) -> Iterator[Step]:
-    """Run any river classifier row by row, holding each label back for `delay` rows."""
+    """Run any river classifier row by row, holding each label back until the row that it is known from."""
     done = 0
-    waiting: deque[_Example] = deque()
+    waiting: list[tuple[int, int, _Example]] = []  # a heap, by when a label is known and then by its row
     while part := list(islice(examples, min(window - done % window, _DICTS_AT_ONCE))):
         y = labels.learn([label for _, label in part])
         done += len(part)
         check_classes(memory.LABEL, labels.classes, max(done, BLOCK_ROWS))  # as for the batches of a file
         predicted = []
         started = perf_counter()
-        for example in part:
+        for row, example in enumerate(part, done - len(part)):
             x, _ = example
             predicted.append(model.predict_one(x))
-            waiting.append(example)
-            if len(waiting) >= delay:
-                model.learn_one(*waiting.popleft())
+            heappush(waiting, (next(known_from), row, example))
+            while waiting and waiting[0][0] <= row + 1:
+                *_, known = heappop(waiting)
+                model.learn_one(*known)
         seconds = perf_counter() - started
         yield Step(y, labels.learn(predicted, allow_missing=True), seconds)
-    for example in waiting:
+    for *_, example in sorted(waiting):
         model.learn_one(*example)
 
 

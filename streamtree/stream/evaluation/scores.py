@@ -35,6 +35,7 @@ class Step(NamedTuple):
     y: np.ndarray  # class codes
     predicted: np.ndarray  # class codes, or -1 for no prediction
     seconds: float  # spent in the model
+    baselines: np.ndarray | None = None  # as from `Baselines.predict`, if the labels alone do not give them
 
 
 class ClassScores(NamedTuple):
@@ -69,12 +70,12 @@ class Baselines:
 
     def predict(self, y: np.ndarray) -> np.ndarray:
         """Two rows of class codes, for the majority and the repeat. -1 is no prediction."""
-        guesses = np.hstack([self._waiting, [self._commonest(y), y]])
+        guesses = np.hstack([self._waiting, [self.commonest(y), y]])
         blind = min(self._lag - self._waiting.shape[1], len(y))
         self._waiting = guesses[:, len(y) - blind :]
         return np.hstack([np.full((2, blind), -1), guesses[:, : len(y) - blind]])
 
-    def _commonest(self, y: np.ndarray) -> np.ndarray:
+    def commonest(self, y: np.ndarray) -> np.ndarray:
         """The commonest class after each row; the earlier class wins a tie."""
         added = np.bincount(y, minlength=len(self._counts))
         self._counts = _widened(self._counts, len(added)) + added
@@ -86,6 +87,23 @@ class Baselines:
         leaders = np.maximum(np.maximum.accumulate((count << _CLASS_BITS) - y), self._leader)
         self._leader = leaders[-1]
         return -leaders % (1 << _CLASS_BITS)
+
+
+def baseline_guesses(y: np.ndarray, node: np.ndarray | None, known_from: np.ndarray) -> np.ndarray:
+    """`Baselines.predict` where r's label is known from row `known_from[r]`, and a node repeats its own."""
+    n_rows = len(y)
+    rows = np.arange(n_rows)
+    arrived = np.argsort(known_from, kind="stable")
+    n_known = np.searchsorted(known_from[arrived], rows, side="right")
+    majority = np.append(-1, Baselines(0).commonest(y[arrived]))[n_known]
+
+    # One search finds every node's latest label, as each node has a stretch of the keys to itself.
+    offsets = (np.zeros(n_rows, np.int64) if node is None else node.astype(np.int64)) * (n_rows + 1)
+    keys = offsets + np.minimum(known_from, n_rows)
+    order = np.argsort(keys, kind="stable")
+    latest = np.searchsorted(keys[order], offsets + rows, side="right") - 1
+    is_own = (latest >= 0) & (offsets[order[latest]] == offsets)
+    return np.stack([majority, np.where(is_own, y[order[latest]], -1)])
 
 
 class Confusion:
@@ -119,12 +137,15 @@ class Scoreboard:
         self._closed: list[_Window] = []
         self._batches: list[pa.RecordBatch] = []
 
-    def add(self, y: np.ndarray, predicted: np.ndarray, seconds: float) -> None:
+    def add(self, step: Step) -> None:
         """Count class codes. As in river, a row with no prediction (-1) is in no score."""
+        y, predicted, seconds, baselines = step
+        if baselines is None:
+            baselines = self._baselines.predict(y)
         self.n_rows += len(y)
         self._seconds += seconds
         answered = predicted >= 0
-        majority, repeat = (y[answered & (guess == y)] for guess in self._baselines.predict(y))
+        majority, repeat = (y[answered & (guess == y)] for guess in baselines)
         width = max(self._counts.shape[1], y.max() + 1, predicted.max() + 1)
         # In the order of the rows of `_counts`.
         codes = (y[y == predicted], y[answered], predicted[answered], majority, repeat)
