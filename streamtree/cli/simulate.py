@@ -19,6 +19,7 @@ _DROP_UNREACHABLE = "Leave out the nodes that the links do not reach, and their 
 _WEIGHTS = "metropolis, max-degree, best-constant, fastest, or a file with a matrix."
 _SINK = "The gateway: central's rows go there, and it is on the mains."
 _PERIOD = "Rows over the whole network, or with --time a duration such as 7d."
+_PERSONAL = "Let each node correct the model by what it has learned from its own rows."
 _LABELLED = "The share of labels that the nodes get to learn from. All are scored."
 _LABEL_DELAY = "How late a label comes: in its node's own rows, or with --time a duration such as 1d."
 _PROTOCOL = "local, central, consensus, exact, consensus-printed or central-packed. Repeatable."
@@ -29,6 +30,7 @@ def _network_flag(text: str, metavar: str, default: str | bool = False) -> Any:
     return Option(help=text, metavar=metavar, show_default=default, rich_help_panel="Network")
 
 
+Personal = Annotated[bool | None, Option("--personal/--no-personal", help=_PERSONAL, show_default="on")]
 Source = Annotated[list[str] | None, Argument(metavar="[SOURCE]", help=_SOURCE, show_default="sea")]
 
 
@@ -70,6 +72,7 @@ def command(
     radio: Annotated[str | None, _network_flag("ideal, 802.15.4 or lora.", "NAME", "ideal")] = None,
     sink: Annotated[str | None, _network_flag(_SINK, "NODE", "the graph's centre")] = None,
     adaptive: Annotated[bool | None, Option("--adaptive", help="Grow trees that follow drift.")] = None,
+    personal: Personal = None,
     drift: shared.DriftName = None,
     drift_at: shared.DriftAt = None,
     drift_width: shared.DriftWidth = None,
@@ -119,6 +122,7 @@ def command(
             weights=weights,
             arrivals=arrivals,
             sharing=sharing,
+            personal=personal,
             labelled=labelled,
             label_delay=label_delay,
             drift=shared.drift_from(drift, drift_at, drift_width),

@@ -39,6 +39,8 @@ class Deployment:
         The kind of model that the nodes learn: "tree".
     settings
         The model's, such as `{"tau": 0.1, "adaptive": True}`.
+    personal
+        Whether each node corrects the model's predictions by what it has learned from its own rows.
     options
         The protocols', with the keys of a scenario's `[protocol]` table.
     sink
@@ -70,6 +72,7 @@ class Deployment:
     n_nodes: int
     model: Any = field(default="tree", kw_only=True)
     settings: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    personal: bool = field(default=True, kw_only=True)
     options: ProtocolOptions = field(default=ProtocolOptions(), kw_only=True)
     sink: int = field(default=0, kw_only=True)
     spectrum: tuple[float, float] = field(default=(0.0, 0.0), kw_only=True)
@@ -172,6 +175,7 @@ class _StoredDeployment(msgspec.Struct, forbid_unknown_fields=True):
     n_nodes: int
     model: str = "tree"
     settings: dict[str, Any] = {}
+    personal: bool = True
     options: ProtocolOptions = ProtocolOptions()
     sink: int = 0
     spectrum: tuple[float, float] = (0.0, 0.0)

@@ -1,11 +1,13 @@
 """The boundary between a node and its host: rows, messages and wake-ups go in, and requests come out."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from functools import wraps
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from streamtree.protocol.correction import Correction, Learn
 from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.model import SharedModel
 
@@ -62,6 +64,21 @@ class Setup:
         return len(self.deployment.schema.classes)
 
 
+def _noting_own_rows(observe: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    """An `observe`, such that `learn` can tell the node's own rows from those that it was sent."""
+
+    @wraps(observe)
+    def noting(node: "Node", period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        outer_rows = node._own_rows
+        node._own_rows = X = np.asarray(X)
+        try:
+            return observe(node, period, X, y)
+        finally:
+            node._own_rows = outer_rows
+
+    return noting
+
+
 class Node:
     """One sensor, as a state machine. As it stands it learns alone; a protocol overrides some events.
 
@@ -90,9 +107,21 @@ class Node:
         self._replica = setup.deployment._new_replica()
         self.payloads_dropped = 0  # because they were malformed, or from another deployment
         self._requests: list[Send | Wake] = []
+        self._correction: Correction | None = None
+        if setup.deployment.personal:
+            alone = setup.deployment._new_replica() if has_protocol(type(self)) else None
+            self._correction = Correction(setup.deployment.schema, self._replica, alone)
+        self._own_rows: np.ndarray | None = None  # while `observe` runs, those that it was given
+        self._labels_come_by_adapt = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "observe" in vars(cls):
+            cls.observe = _noting_own_rows(cls.observe)  # type: ignore[method-assign, assignment]
 
     # Events.
 
+    @_noting_own_rows
     def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         """A period begins, with the rows whose labels it brings. Return what was predicted for each, or -1.
 
@@ -101,7 +130,13 @@ class Node:
         return self.learn(X, y)
 
     def adapt(self, X: np.ndarray, y: np.ndarray) -> None:
-        """Late or scarce labels have just come. `observe` gets them too, with the rest of the period's."""
+        """Late or scarce labels have just come. `observe` gets them too, with the rest of the period's.
+
+        As it stands it teaches them to the node's own correction.
+        """
+        if self._correction is not None:
+            self._labels_come_by_adapt = True
+            self._correction.learn(*self._deployment._checked_rows(X, y))
 
     def receive(self, sender: int, payload: bytes) -> None:
         """A whole message has come. It may come twice, and out of order."""
@@ -130,8 +165,9 @@ class Node:
         return requests
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        """A class code for each row, or -1 where there is none yet. It changes nothing."""
-        return self._replica.predict(self._deployment._checked_features(X))
+        """What the node predicts for rows of its own: class codes, or -1 for none. It changes nothing."""
+        predictor = self._replica if self._correction is None else self._correction
+        return predictor.predict(self._deployment._checked_features(X))
 
     # What a protocol may call.
 
@@ -149,8 +185,37 @@ class Node:
         self._requests.append(Wake(periods, tag))
 
     def learn(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Grow this node's tree on rows, and return what it predicted for each just before learning it."""
-        return self._replica.learn_alone(*self._deployment._checked_rows(X, y))
+        """Grow this node's tree on rows, and return what was predicted for each just before learning it.
+
+        The rows that `observe` was given, or slices of them, also teach the node's own correction, which
+        then makes the predictions. Other rows, such as a neighbour's, reach only the tree.
+        """
+        are_own = self._own_rows is not None and np.may_share_memory(X, self._own_rows)
+        X, y = self._deployment._checked_rows(X, y)
+        if are_own:
+            return self._corrected(X, y, self._replica.learn_alone)
+        return self._replica.learn_alone(X, y)
+
+    def _corrected(self, X: np.ndarray, y: np.ndarray, teach_replica: Learn) -> np.ndarray:
+        """Teach the node's own rows to its replica and to its correction, and return what it predicted."""
+        if self._correction is None or self._labels_come_by_adapt:
+            return teach_replica(X, y)
+        return self._correction.learn(X, y, teach_replica)
+
+
+def has_protocol(kind: type[Node]) -> bool:
+    """Whether such nodes do anything with their rows but learn them alone."""
+    return kind.observe is not Node.observe or kind.receive is not Node.receive
+
+
+def predict_uncorrected(node: Node, X: np.ndarray) -> np.ndarray:
+    """What a node's `predict` says without its own correction, as it would for any node's rows."""
+    correction = node._correction
+    node._correction = None
+    try:
+        return node.predict(X)
+    finally:
+        node._correction = correction
 
 
 def replica_of(node: Node) -> SharedModel:

@@ -1,6 +1,7 @@
 """What the protocols have in common whose nodes keep one model between them."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -49,7 +50,7 @@ class SharingNode(Node):
         self._hosts_period = period
         self.courier.begin_period()
         self.catch_up.begin_period(self.period)
-        predicted = self._replica.observe(X, y, count=self.counts_own_rows)
+        predicted = self._corrected(X, y, partial(self._replica.observe, count=self.counts_own_rows))
         if self.spanning_tree is not None:
             self.spanning_tree.begin_period(self.period)
         self._begin_period(X, y)

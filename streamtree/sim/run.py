@@ -9,7 +9,7 @@ import numpy as np
 import simpy
 
 from streamtree.data.rows import UNLABELLED
-from streamtree.protocol.node import Node, replica_of
+from streamtree.protocol.node import Node, has_protocol, predict_uncorrected, replica_of
 from streamtree.sim.clock import Clock
 from streamtree.sim.faults.injection import FaultInjector
 from streamtree.sim.host import Host
@@ -96,7 +96,7 @@ class Run:
         X = sample.X[span]
         live = np.flatnonzero(self.network.alive).tolist()
         if len(X) and live:
-            predicted = [self.network.hosts[index].node.predict(X.copy()) for index in live]
+            predicted = [predict_uncorrected(self.network.hosts[index].node, X.copy()) for index in live]
             self.sample_rows[period, live] = len(X)
             self.sample_correct[period, live] = (np.array(predicted) == sample.y[span]).sum(axis=1)
 
@@ -134,7 +134,7 @@ class Run:
         """Rows and labels take turns, in the order of time. Then `observe` gets the period's labels."""
         rows = self.world.rows
         # A node without a protocol has no use for periods, and can learn all it will from a label at once.
-        is_alone = type(host.node).observe is Node.observe
+        is_alone = not has_protocol(type(host.node))
         rows_before = np.searchsorted(own, self.world.releases.from_row[released]).tolist()
         n_predicted = 0
         n_released = 0

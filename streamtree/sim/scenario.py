@@ -37,6 +37,7 @@ VERSION = 2
 # that changes results needs an entry here, with the value that leaves them as they were.
 VERSION_1_DEFAULTS: dict[str, Any] = {
     "protocols": ("local", "central", "consensus", "exact"),
+    "personal": False,
 }
 # Kept apart, since `Scenario.tree` holds only what the user wrote, which is what sweeps recognise.
 _VERSION_1_TREE = {"leaf_prediction": "nba"}
@@ -89,6 +90,7 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     protocols: Any = ("local", "central", "consensus", "exact")
     rounds: Annotated[int, Meta(ge=1, le=MAX_ROUNDS)] | None = None
     adaptive: bool = False
+    personal: bool = True
     budget: Positive | None = None  # the mean bytes that a node may send in a period
     settle_periods: Annotated[int, Meta(ge=0, le=100_000)] = 20
     max_memory_gib: Positive = 16.0

@@ -16,6 +16,7 @@ from streamtree.data.pitfalls import is_coarse_as_float32, warn_of_float32
 from streamtree.data.rows import Rows, Schema
 from streamtree.data.sources import load_rows, resolve
 from streamtree.data.streams.generators import SyntheticStream
+from streamtree.protocol.correction import correction_bytes
 from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.node import Node, Setup, replica_of
 from streamtree.protocol.registry import find_protocol
@@ -190,6 +191,7 @@ def build_world(scenario: Scenario) -> World:
         rows.schema,
         len(topology),
         settings=settings,
+        personal=scenario.personal,
         options=scenario.protocol,
         sink=topology.centre if sink is None else sink,
         spectrum=spectrum(weights),
@@ -289,6 +291,8 @@ def _check_size(world: World, kinds: list[type[Node]]) -> None:
     n_sharing = sum(issubclass(kind, SharingNode) for kind in kinds)
     node_bytes = n_sharing * replica.expected_bytes(len(world.rows))
     node_bytes += _SCRATCH_REPLICAS * replica.expected_bytes(0)
+    if world.scenario.personal:
+        node_bytes += correction_bytes(world.rows.schema) + replica.expected_bytes(len(world.rows) // n_nodes)
     gib = n_nodes * node_bytes / 2**30
     if gib > world.scenario.max_memory_gib:
         raise InputError(

@@ -152,7 +152,9 @@ def test_a_running_mean_goes_through_a_protocol_unchanged(protocol, last_joins_a
         has_rows = period < 20 and (index < 2 or period >= last_joins_at)
         return (X, y) if has_rows else (X[:0], y[:0])
 
-    deployment = Deployment(SCHEMA, n_nodes=3, model=RunningMean, rounds=16, spectrum=(2 / 3, 0.0))
+    deployment = Deployment(
+        SCHEMA, n_nodes=3, model=RunningMean, personal=False, rounds=16, spectrum=(2 / 3, 0.0)
+    )
     nodes = drive(protocol, deployment, rows_of, 30, joins_at=(0, 0, last_joins_at))
     truth = np.concatenate([rows_of(i, p)[0] for i in range(3) for p in range(30)]).mean()
     (shared,) = {node.predict([[0.0]]).item() for node in nodes}

@@ -37,7 +37,7 @@ def test_a_saved_result_loads_and_its_scenario_runs_again_the_same(result, tmp_p
 
 def test_version_1_keeps_its_defaults_and_a_result_lists_every_setting():
     stored = tomllib.loads(simulate(version=1, rows=300, nodes=2, settle_periods=0).scenario)
-    assert stored["version"] == 2
+    assert (stored["version"], stored["personal"]) == (2, False)
     assert stored["protocols"] == ["local", "central", "consensus", "exact"]
     assert stored["tree"]["leaf_prediction"] == "nba"
     assert stored["tree"]["grace_period"] == 200

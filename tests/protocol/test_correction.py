@@ -1,0 +1,137 @@
+"""A node's own correction."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from scipy.special import softmax
+
+from streamtree.protocol import Deployment, Node, Schema, Setup, correction
+from streamtree.sim import simulate
+
+SCHEMA = Schema(("level", "wind", "flat"), (None, ("N", "E", "S"), None), ("a", "b", "c"))
+
+
+class Fixed:
+    """A model whose opinion depends on the first feature, and never changes."""
+
+    def __init__(self, slopes):
+        self.slopes = np.array(slopes)
+
+    def predict_proba(self, X):
+        return softmax(np.nan_to_num(X[:, :1]).clip(-3, 3) * self.slopes, axis=1)
+
+    def predict(self, X):
+        return self.predict_proba(X).argmax(axis=1)
+
+    def learn_alone(self, X, y):
+        pass
+
+
+def some_rows(n, seed=0):
+    random = np.random.default_rng(seed)
+    X = np.column_stack([random.normal(size=n), random.integers(3, size=n), np.full(n, 7.0)])
+    y = np.where(X[:, 0] + random.normal(size=n) / 3 > 0.4, 2, X[:, 1] == 1).astype(np.int32)
+    X[random.random(X.shape) < 0.05] = np.nan
+    return X, y
+
+
+def slow_twin(X, y, opinions):
+    experts = correction._EXPERTS
+    steps = np.array([expert.step for expert in experts])
+    trust = np.array([expert[:2] for expert in experts])
+    weights = np.zeros((len(experts), 3, 5))
+    trust_squares, weight_squares, losses = np.zeros_like(trust), np.zeros_like(weights), np.zeros(len(steps))
+    levels, predicted = [], []
+    for (level, wind, _), label, opinion in zip(X, y, np.log(opinions + 1e-3), strict=True):
+        known = len(levels) > 1 and not np.isnan(level)
+        scaled = np.clip((level - np.mean(levels)) / np.std(levels), -4, 4) if known else 0
+        inputs = np.array([2, scaled, wind == 0, wind == 1, wind == 2])
+        shares = softmax(trust @ opinion + weights @ inputs, axis=1)
+        predicted.append((([expert.prior for expert in experts] * softmax(-2 * losses)) @ shares).argmax())
+        errors = shares - np.eye(3)[label]
+        losses = 0.995 * losses + (errors**2).sum(axis=1)
+        gradient = errors @ opinion.T
+        trust_squares = 0.998 * trust_squares + gradient**2
+        trust -= steps[:, None] * gradient / np.sqrt(trust_squares + 1)
+        touched = (abs(errors) >= 1e-4)[:, :, None] & ((np.arange(5) < 2) | (inputs != 0))
+        gradient = errors[:, :, None] * inputs * touched
+        weight_squares = np.where(touched, 0.998 * weight_squares + gradient**2, weight_squares)
+        weights -= steps[:, None, None] * gradient / np.sqrt(weight_squares + 1)
+        levels += [] if np.isnan(level) else [level]
+    return predicted, trust
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("seed", range(3))
+def test_the_kernel_agrees_with_its_slow_twin(seed):
+    X, y = some_rows(200, seed)
+    X[:, 1] = np.nan_to_num(X[:, 1])
+    shared, alone = Fixed([-1, 1, 0.5]), Fixed([0, -1, 2])
+    expected, trust = slow_twin(X, y, np.stack([shared.predict_proba(X), alone.predict_proba(X)], axis=1))
+    corrected = correction.Correction(SCHEMA, shared, alone)
+    assert corrected.learn(X, y).tolist()[1:] == expected[1:]
+    np.testing.assert_allclose(corrected._state.trust, trust, atol=1e-8)
+
+
+def accuracy_on(X, y):
+    return (correction.Correction(SCHEMA, Fixed([0, 0, 0]), None).learn(X, y) == y)[500:].mean()
+
+
+@pytest.mark.kernels
+def test_neither_units_nor_wild_readings_matter():
+    X, y = some_rows(2000)
+    clean = accuracy_on(X, y)
+    assert clean > 0.8
+    assert accuracy_on(X * [1e-6, 1, 1] + [50, 0, 0], y) == pytest.approx(clean, abs=0.002)
+    X[100::400, 0] = -9999
+    X[150] = [np.inf, 1e300, -np.inf]
+    assert accuracy_on(X, y) > clean - 0.02
+
+
+def test_predicting_changes_nothing_and_a_blank_node_has_no_prediction():
+    X, y = some_rows(300)
+    asked, left_alone = (Node(Setup(0, (), (), Deployment(SCHEMA, n_nodes=1))) for _ in range(2))
+    assert asked.predict(X[:2]).tolist() == [-1, -1]
+    for start in range(0, 300, 20):
+        rows, labels = X[start : start + 20], y[start : start + 20]
+        first = asked.predict(rows)[0]
+        predicted = asked.observe(0, rows, labels)
+        assert predicted[0] == first
+        assert predicted.tolist() == left_alone.observe(0, rows, labels).tolist()
+
+
+def miscalibrated(n_rows=6000, n_nodes=6, spread=1.0):
+    """Each sensor reads with an offset of its own, which one model for all cannot know."""
+    random = np.random.default_rng(1)
+    node = random.integers(n_nodes, size=n_rows)
+    truth = random.normal(size=(n_rows, 2))
+    read = truth + spread * np.linspace(-1, 1, n_nodes)[node, None]
+    return pa.table({"node": node, "a": read[:, 0], "b": read[:, 1], "y": truth.sum(axis=1) > 0})
+
+
+class Learner(Node):
+    def observe(self, period, X, y):
+        self.broadcast(np.column_stack([X, y]).tobytes())
+        return np.concatenate([self.learn(X[:3], y[:3]), self.learn(X[3:], y[3:])])
+
+    def receive(self, sender, payload):
+        rows = np.frombuffer(payload).reshape(-1, 3)
+        self.learn(rows[:, :-1], rows[:, -1])
+
+
+@pytest.mark.parametrize("labels", [{}, {"label_delay": 20}])
+def test_it_pays_on_own_rows_and_moves_neither_bytes_nor_global_accuracy(labels):
+    settings = {"node": "node", "protocols": ["exact", Learner], "topology": "complete", "period": 100}
+    plain, personal = (
+        simulate(miscalibrated(), personal=on, **settings, **labels).summary for on in (False, True)
+    )
+    unmoved = ["bytes", "global_accuracy", "leaves"]
+    assert personal.select(unmoved) == plain.select(unmoved)
+    assert (personal["accuracy"].to_numpy() > plain["accuracy"].to_numpy() + 0.05).all()
+
+
+def test_it_does_little_harm_with_few_labels_at_nodes_that_are_alike():
+    settings = {"node": "node", "protocols": ["exact"], "period": 200, "labelled": 0.05}
+    rows = miscalibrated(20_000, n_nodes=30, spread=0.0)
+    plain, personal = (simulate(rows, personal=on, **settings).summary["accuracy"][0] for on in (False, True))
+    assert personal.as_py() > plain.as_py() - 0.01
