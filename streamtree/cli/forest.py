@@ -89,7 +89,7 @@ def command(
     if test_rows:
         scores = ClassifierScores.of(test_rows.y, model.predict(test_rows.X), model.classes_)
     else:
-        scores = ClassifierScores.of(rows.y, held_out, model.classes_)
+        scores = ClassifierScores.of(rows.y[held_out.rows], held_out.predicted, model.classes_)
     found = scores.as_dict() | {"scored_on": "test" if test_rows else "held_out"} | fit | _describe(model)
     if as_json:
         print_json(found)

@@ -1,5 +1,6 @@
 """What every estimator of this package does alike: checking parameters, reading tables, drawing a seed."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -10,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
 from streamtree._parameters import N_JOBS, NONE, Allowed, check_parameters, instance_of
-from streamtree.forest.inputs import TableReader
+from streamtree.forest.inputs import TableReader, has_column_names
 
 COLUMNS = Allowed(lambda value: np.ndim(value) == 1, "a list of columns") | NONE
 WEIGHT_BY_LABEL = instance_of(Mapping, "a dict from label to weight")
@@ -46,7 +47,21 @@ class TableEstimator(BaseEstimator):
         # scikit-learn's check would be much of the time that one row takes, so it only words the error.
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        return self._reader.read(X, type(self).__name__)
+        rows = self._reader.read(X, type(self).__name__)
+        self._warn_if_matched_by_position(X)
+        return rows
+
+    def _warn_if_matched_by_position(self, X: Any) -> None:
+        """Warn if only one of X and the training rows has names, in scikit-learn's words."""
+        model = type(self).__name__
+        was_named = hasattr(self, "feature_names_in_")
+        if has_column_names(X) == was_named:
+            return
+        if was_named:
+            message = f"X does not have valid feature names, but {model} was fitted with feature names"
+        else:
+            message = f"X has feature names, but {model} was fitted without feature names"
+        warnings.warn(message, UserWarning, stacklevel=4)
 
     def _input_names(self, given: Any = None) -> list[str]:
         """The features' names: `given`, checked as `get_feature_names_out` must, or else their own."""

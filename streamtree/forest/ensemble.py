@@ -1,10 +1,13 @@
 """Random forests and extra trees, as scikit-learn estimators."""
 
+import sys
 import warnings
+import zlib
 from dataclasses import fields, replace
 from functools import partial
+from itertools import compress
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -12,11 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 from streamtree._errors import InputError
 from streamtree._parameters import FLAG, NONE, Allowed, number, one_of, whole
 from streamtree._words import listed
+from streamtree.data.encoding import LabelEncoder
 from streamtree.forest.base import COLUMNS, WEIGHT_BY_LABEL, TableClassifier
 from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.engine.training import CRITERIA, Training, TreeSettings
 from streamtree.forest.engine.trees import Trees
-from streamtree.forest.inputs import TableReader, read_labels, read_weights
+from streamtree.forest.inputs import TableReader, apply_class_weight, read_labels, read_weights
 from streamtree.tree.frozen import FrozenModel, ModelKind
 from streamtree.tree.validation import require
 
@@ -29,6 +33,7 @@ _ALLOWED = {
     "min_samples_leaf": whole(1) | _FRACTION,
     "min_weight_fraction_leaf": number(lambda value: 0 <= value <= 0.5, "a number from 0 to 0.5"),
     "max_features": whole(1) | _FRACTION | one_of("sqrt", "log2", None),
+    "max_leaf_nodes": whole(2) | NONE,
     "min_impurity_decrease": number(lambda value: value >= 0, "a number from 0"),
     "bootstrap": FLAG,
     "oob_score": FLAG | Allowed(callable, "a function of the true and the predicted labels"),
@@ -36,8 +41,24 @@ _ALLOWED = {
     "max_samples": number(lambda value: 0 < value < np.inf, "a positive number") | NONE,
     "voting": one_of("uniform", "oob"),
     "categorical_features": COLUMNS,
+    "verbose": whole(0) | FLAG,
+    "warm_start": FLAG,
 }
 _OUT_OF_BAG = ("oob_score_", "oob_decision_function_", "oob_tree_scores_")
+
+
+class _Bags(NamedTuple):
+    """Tells whether a later fit would draw the earlier trees' bags again, as scoring them must."""
+
+    seed: int
+    n_draws: int
+    checksum: int  # of the labels and weights
+
+    @classmethod
+    def of(cls, training: Training) -> Self:
+        bagging = training.bagging
+        checksum = zlib.crc32(bagging.weights.data, zlib.crc32(training.labels.data))
+        return cls(int(bagging.seed), bagging.n_draws, checksum)
 
 
 class _Forest(TableClassifier):
@@ -45,6 +66,9 @@ class _Forest(TableClassifier):
 
     _allowed = _ALLOWED
     _random_splits: ClassVar[bool]
+    _trees: Trees
+    _bags: _Bags | None = None  # None if the trees come from different rows, or from a file of version 1
+    classes_: np.ndarray
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments unchanged, as scikit-learn requires."""
@@ -56,21 +80,37 @@ class _Forest(TableClassifier):
         Columns of text are categorical, and NaN or None is a missing value. Bad input raises InputError.
         """
         settings = self._settings()
-        reader = TableReader(self.categorical_features)
-        X = reader.fit(X)
-        classes, labels = read_labels(y, X.shape[0])
-        weights = self._apply_class_weight(read_weights(sample_weight, len(labels)), labels, classes)
+        is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        if is_warm:
+            reader = self._reader
+            classes = self.classes_
+            X, labels = self._read_more(X, y)
+        else:
+            reader = TableReader(self.categorical_features)
+            X = reader.fit(X)
+            classes, labels = read_labels(y, X.shape[0])
+        weights = read_weights(sample_weight, len(labels))
+        if not settings.balance_bags:
+            weights = apply_class_weight(self.class_weight, weights, labels, classes)
         if not (self.bootstrap or weights.all()):
             # Rows without weight would still move the bins' edges.
             X, labels, weights = (part[weights > 0] for part in (X, labels, weights))
-        seed = self._draw_seed()
-        binned = bin_rows(X, reader.categorical, self.n_jobs)
+        seed = self._bags.seed if is_warm and self._bags else self._draw_seed()
+        binned = bin_rows(X, reader.categorical, self.n_jobs, labels)
         training = Training(binned, labels, len(classes), settings, seed, weights)
-        trees = training.grow(range(self.n_estimators), self.n_jobs)
 
+        bags = _Bags.of(training)
+        bags_are_known = not is_warm or bags == self._bags
+        needs_bags = self.oob_score or self.voting == "oob"
+        if needs_bags and not bags_are_known:
+            raise InputError(
+                "with warm_start, scoring out of bag needs every tree to be from the same rows and weights"
+            )
+        trees = self._grow(training, self._trees if is_warm else None)
         scores: dict[str, Any] = {}
-        if self.oob_score or self.voting == "oob":
+        if needs_bags:
             trees, scores = self._score_out_of_bag(training, trees, X, classes)
+        self._bags = bags if bags_are_known else None
         self._adopt(reader, classes, trees, scores)
         return self
 
@@ -95,6 +135,36 @@ class _Forest(TableClassifier):
         check_is_fitted(self)
         return self._trees.importances()
 
+    def to_sklearn(self) -> Any:
+        """The same trees as a fitted forest of scikit-learn's, for tools such as SHAP and skl2onnx.
+
+        Its trees have no categorical splits and its votes no weights, so either raises InputError.
+
+        >>> forest = RandomForestClassifier(random_state=0).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
+        >>> forest.to_sklearn().predict([[7]]).tolist()
+        ['b']
+        """
+        from sklearn import ensemble
+
+        from streamtree.forest.conversion import fill_forest
+
+        check_is_fitted(self)
+        if names := list(compress(self._reader.names, self._reader.categorical)):
+            raise InputError(
+                f"scikit-learn's trees cannot split on categories: one-hot code {listed(names)} first"
+            )
+        if np.ptp(self._trees.weights):
+            raise InputError("scikit-learn's forests cannot weight votes: fit again with voting='uniform'")
+        forest = ensemble.ExtraTreesClassifier() if self._random_splits else ensemble.RandomForestClassifier()
+        shared = self.get_params().keys() & forest.get_params().keys()
+        forest.set_params(**{name: getattr(self, name) for name in shared})
+        if self.criterion == "gain_ratio":
+            forest.set_params(criterion="entropy")
+        fill_forest(forest, self._trees, self.classes_)
+        if hasattr(self, "feature_names_in_"):
+            forest.feature_names_in_ = self.feature_names_in_.copy()
+        return forest
+
     def _settings(self) -> TreeSettings:
         """The parameters, checked, as the engine takes them."""
         self._check_parameters()
@@ -115,27 +185,34 @@ class _Forest(TableClassifier):
             **same_named,
         )
 
-    def _apply_class_weight(self, weights: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        """The rows' weights times their classes'.
+    def _read_more(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+        """For a warm start: rows and labels, coded as those of the first fit were."""
+        if self.n_estimators < len(self._trees):
+            raise InputError(
+                f"with warm_start, n_estimators cannot fall from {len(self._trees)} to {self.n_estimators}"
+            )
+        rows = self._read(X)
+        classes, labels = read_labels(y, rows.shape[0])
+        codes = LabelEncoder(self.classes_.tolist()).transform(classes)
+        if (codes < 0).any():
+            raise InputError(
+                f"warm_start cannot add classes, and y has {listed(classes[codes < 0].tolist())}"
+            )
+        return rows, codes[labels]
 
-        "balanced" gives each class the same total weight, with `sample_weight` counted in.
-        """
-        if self.class_weight is None or (self.class_weight == "balanced_subsample" and self.bootstrap):
-            return weights
-        if isinstance(self.class_weight, str):
-            totals = np.bincount(labels, weights)
-            mean_total = totals.sum() / np.count_nonzero(totals)
-            by_class = np.divide(mean_total, totals, out=totals, where=totals > 0)
-            return weights * by_class[labels]
-        names = classes.tolist()
-        # A fold may lack a class, so a stray key is a mistake only beside a class that has no weight.
-        stray = [key for key in self.class_weight if key not in names]
-        if stray and any(name not in self.class_weight for name in names):
-            raise InputError(f"class_weight names {listed(stray)}, but the classes are {listed(names)}")
-        weights = weights * np.array([self.class_weight.get(name, 1.0) for name in names], np.float64)[labels]
-        if not (weights.min() >= 0 and 0 < weights.max() < np.inf):
-            raise InputError("class weights must be finite, not negative, and not zero for every row")
-        return weights
+    def _grow(self, training: Training, earlier: Trees | None) -> Trees:
+        """The earlier trees, and as many new ones as `n_estimators` leaves room for, with equal votes."""
+        parts = [] if earlier is None else [replace(earlier, weights=np.ones(len(earlier)))]
+        numbers = range(sum(map(len, parts)), self.n_estimators)
+
+        def report(done: int) -> None:
+            print(f"grew {numbers.start + done:,} of {numbers.stop:,} trees", file=sys.stderr, flush=True)
+
+        if numbers:
+            parts.append(training.grow(numbers, self.n_jobs, report if self.verbose else None))
+        else:
+            warnings.warn("warm_start grows no new trees unless n_estimators is raised", stacklevel=3)
+        return Trees.join(parts)
 
     def _score_out_of_bag(
         self, training: Training, trees: Trees, X: Any, classes: np.ndarray
@@ -204,6 +281,7 @@ class _Forest(TableClassifier):
             "classes": self.classes_,
             "trees": self._trees,
             "scores": {name: getattr(self, name) for name in _OUT_OF_BAG if hasattr(self, name)},
+            "bags": self._bags,
         }
 
     @classmethod
@@ -216,6 +294,8 @@ class _Forest(TableClassifier):
         require(isinstance(reader, TableReader) and isinstance(trees, Trees), "a part is of the wrong kind")
         require(isinstance(classes, np.ndarray) and classes.shape == (trees.n_classes,), "the classes")
         require(reader.n_features == trees.n_features, "the number of features")
+        if state.get("bags") is not None:
+            forest._bags = _Bags(*map(int, state["bags"]))
         forest._adopt(reader, classes, trees, state["scores"])
         return forest
 
@@ -239,6 +319,8 @@ class RandomForestClassifier(_Forest):
         When a node stays a leaf, as in scikit-learn. By default trees grow in full.
     max_features
         The features drawn at each node: a count, a fraction, "sqrt", "log2", or None for all.
+    max_leaf_nodes
+        The most leaves of a tree, which keeps the splits that best-first growth would make.
     bootstrap, max_samples
         Whether each tree draws its rows with replacement, and how many: a count or a fraction.
     oob_score
@@ -253,6 +335,10 @@ class RandomForestClassifier(_Forest):
         "uniform", or "oob" to weight each tree's vote by its accuracy out of bag.
     categorical_features
         Columns of numbers that stand for categories: their names or positions, or a mask.
+    verbose
+        Whether to count the trees on standard error as they are grown.
+    warm_start
+        Whether `fit` keeps the trees that there are, and adds more up to `n_estimators`.
 
     Attributes
     ----------
@@ -282,6 +368,7 @@ class RandomForestClassifier(_Forest):
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: str | float | None = "sqrt",
+        max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = True,
         oob_score: Any = False,
@@ -291,6 +378,8 @@ class RandomForestClassifier(_Forest):
         max_samples: float | None = None,
         voting: str = "uniform",
         categorical_features: Any = None,
+        verbose: int = 0,
+        warm_start: bool = False,
     ) -> None:
         self._set_parameters(locals())
 
@@ -318,6 +407,7 @@ class ExtraTreesClassifier(_Forest):
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: str | float | None = "sqrt",
+        max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = False,
         oob_score: Any = False,
@@ -327,5 +417,7 @@ class ExtraTreesClassifier(_Forest):
         max_samples: float | None = None,
         voting: str = "uniform",
         categorical_features: Any = None,
+        verbose: int = 0,
+        warm_start: bool = False,
     ) -> None:
         self._set_parameters(locals())

@@ -181,6 +181,14 @@ def _keep_commonest(encoder: FeatureEncoder, matrix: np.ndarray) -> FeatureEncod
     return FeatureEncoder._from_state(state)
 
 
+def has_column_names(X: Any) -> bool:
+    """Whether every column of X is named by a string."""
+    if isinstance(X, np.ndarray) or sparse.issparse(X):
+        return False
+    first_rows = X[:1] if isinstance(X, list | tuple) else X
+    return all(isinstance(name, str) for name in named_columns(first_rows)[0])
+
+
 def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each row's position among them."""
     if y is None:
@@ -221,3 +229,28 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if not weights.any():
         raise InputError("sample weights must contain at least one non-zero number")
     return np.broadcast_to(weights, n_rows)
+
+
+def apply_class_weight(
+    class_weight: Any, weights: np.ndarray, labels: np.ndarray, classes: np.ndarray
+) -> np.ndarray:
+    """The rows' weights times their classes'.
+
+    `class_weight` is None, a dict by label, or a word, which gives each class the same total weight.
+    """
+    if class_weight is None:
+        return weights
+    if isinstance(class_weight, str):
+        totals = np.bincount(labels, weights)
+        mean_total = totals.sum() / np.count_nonzero(totals)
+        by_class = np.divide(mean_total, totals, out=totals, where=totals > 0)
+        return weights * by_class[labels]
+    names = classes.tolist()
+    # A fold may lack a class, so a stray key is a mistake only beside a class that has no weight.
+    stray = [key for key in class_weight if key not in names]
+    if stray and any(name not in class_weight for name in names):
+        raise InputError(f"class_weight names {listed(stray)}, but the classes are {listed(names)}")
+    weights = weights * np.array([class_weight.get(name, 1.0) for name in names], np.float64)[labels]
+    if not (weights.min() >= 0 and 0 < weights.max() < np.inf):
+        raise InputError("class weights must be finite, not negative, and not zero for every row")
+    return weights

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from streamtree.forest.base import TableEstimator
 from streamtree.forest.deep.checkpoint import Checkpoint
 from streamtree.forest.deep.context import FitContext, Progress
+from streamtree.forest.deep.splits import names_splits
 from streamtree.forest.inputs import TableReader
 from streamtree.shuffle.local import LocalExecutor
 from streamtree.shuffle.run import choose_executor
@@ -61,11 +62,14 @@ class Stage(TableEstimator):
         }
 
     def _plain_parameters(self) -> dict[str, Any]:
-        """The parameters that a model file holds, with any stage among them as a dict of its own."""
+        """The parameters that a model file holds, with any stage among them as a dict of its own.
+
+        Splits belong to the training rows, and a splitter is code, so such a `cv` is left out.
+        """
         return {
             name: value._plain_parameters() if isinstance(value, Stage) else value
             for name, value in self.get_params(deep=False).items()
-            if name not in _NOT_STORED
+            if name not in _NOT_STORED and not (name == "cv" and names_splits(value))
         }
 
     @classmethod

@@ -25,6 +25,7 @@ from streamtree.forest.deep.frontend import FrontEnd
 from streamtree.forest.deep.model_selection import CLEARLY, ModelSelector
 from streamtree.forest.deep.scanning.transformer import WindowScanner
 from streamtree.forest.deep.scanning.windows import SHAPE, check_shape
+from streamtree.forest.deep.splits import Splits, names_splits
 from streamtree.forest.inputs import TableReader
 
 _PAPER = CascadeSettings(
@@ -57,7 +58,10 @@ class DeepForestClassifier(BaseCascadeClassifier):
     n_estimators
         Trees of each forest, in each fold.
     cv
-        The number of folds that hold rows out, or "oob" to let the bootstrap do it.
+        How rows are held out: a number of folds, "oob" for the bootstrap, a scikit-learn splitter, or a list
+        of (train, test) rows. Rows in time order need a splitter, and rows in groups need `fit`'s `groups`.
+    max_leaf_nodes
+        The most leaves of each tree in the layers.
     max_layers
         The most layers to grow.
     shape
@@ -67,7 +71,8 @@ class DeepForestClassifier(BaseCascadeClassifier):
     screening
         Whether rows that are mastered leave the cascade early (TSWS).
     class_weight
-        A dict from label to weight, or "balanced". It bears on the layers, not on DRIT or scanning.
+        A dict from label to weight, or "balanced". "auto" scales its probabilities by it; the others
+        weight the rows of their layers.
     categorical_features
         Columns of numbers that stand for categories: their names or positions, or a mask.
     checkpoint
@@ -113,12 +118,13 @@ class DeepForestClassifier(BaseCascadeClassifier):
         preset: str = "auto",
         *,
         n_estimators: int | None = None,
-        cv: int | str | None = None,
+        cv: Any = None,
         max_layers: int = 20,
         shape: tuple[int, ...] | None = None,
         reduction: bool | DRITReducer | None = None,
         scanning: bool | WindowScanner | None = None,
         screening: bool | None = None,
+        max_leaf_nodes: int | None = None,
         class_weight: Any = None,
         categorical_features: Any = None,
         checkpoint: Any = None,
@@ -135,6 +141,7 @@ class DeepForestClassifier(BaseCascadeClassifier):
         self.reduction = reduction
         self.scanning = scanning
         self.screening = screening
+        self.max_leaf_nodes = max_leaf_nodes
         self.class_weight = class_weight
         self.categorical_features = categorical_features
         self.checkpoint = checkpoint
@@ -172,7 +179,7 @@ class DeepForestClassifier(BaseCascadeClassifier):
         3. Scanning adds its features, unless `auto` finds that they do harm.
         """
         shape = self._shape(examples)
-        settings = self._cascade_settings()
+        settings = self._cascade_settings(examples.splits)
         auto = self.preset == "auto"
         front = FrontEnd(reader)
         if self.reduction or (self.reduction is None and self.preset == "ipdfit" and shape is None):
@@ -189,7 +196,7 @@ class DeepForestClassifier(BaseCascadeClassifier):
 
         scans = self.scanning or (self.scanning is None and (shape is not None or self.preset == "ipdfit"))
         if scans and not examples.categorical.all():
-            scanner, scanned = self._scan(front.scannable(examples.X), examples.y, shape, context)
+            scanner, scanned = self._scan(front.scannable(examples.X), examples, shape, context)
             # The user has said that the rows have a shape, so only clear harm overrules that.
             if selector is None or self.scanning or selector.helps("scanning", scanned, margin=-1.0):
                 front = replace(front, scanner=scanner)
@@ -208,10 +215,17 @@ class DeepForestClassifier(BaseCascadeClassifier):
             check_shape(shape, int((~examples.categorical).sum()))
         return shape
 
-    def _cascade_settings(self) -> CascadeSettings:
+    def _weights_probabilities(self) -> bool:
+        # The large leaves that `auto` may choose would give all rows near a rare class the same high score.
+        return self.preset == "auto"
+
+    def _cv(self) -> Any:
+        return _CASCADES[self.preset].n_folds if self.cv is None else self.cv
+
+    def _cascade_settings(self, splits: Splits | None) -> CascadeSettings:
         """The preset's settings, overridden by the parameters that are given."""
         settings = _CASCADES[self.preset]
-        n_folds = settings.n_folds if self.cv is None else folds_of(self.cv)
+        n_folds = folds_of(self._cv(), splits)
         n_trees = settings.n_estimators
         if n_folds == OUT_OF_BAG and self.preset == "auto":
             # With no folds to multiply them, `auto` needs its trees in one go.
@@ -220,6 +234,7 @@ class DeepForestClassifier(BaseCascadeClassifier):
             n_estimators=self.n_estimators or n_trees,
             n_folds=n_folds,
             max_layers=self.max_layers,
+            max_leaf_nodes=self.max_leaf_nodes,
             screening=settings.screening if self.screening is None else self.screening,
         )
 
@@ -232,19 +247,21 @@ class DeepForestClassifier(BaseCascadeClassifier):
         return FrontEnd(reader, reducer, keeps_input=False)
 
     def _scan(
-        self, X: Any, y: np.ndarray, shape: tuple[int, ...] | None, context: FitContext
+        self, X: Any, examples: Examples, shape: tuple[int, ...] | None, context: FitContext
     ) -> tuple[WindowScanner, np.ndarray]:
-        """Fit a scanner, and return it with the rows' held-out features."""
+        """Fit a scanner on the examples' numeric columns X, and return it with their held-out features."""
         if isinstance(self.scanning, WindowScanner):
             scanner = clone(self.scanning).set_params(shape=shape)
             scanner._check_parameters()
+            if names_splits(scanner.cv):
+                raise InputError("give the splits to the deep forest's cv, which its scanner then follows")
         else:
             scanner = WindowScanner(
                 shape, pool=None if self.preset == "auto" else 1, wrap=self.preset != "gcforest"
             )
         numbers = TableReader()
         numbers.n_features = X.shape[1]
-        return scanner, scanner._fit_transform(X, y, numbers, context)
+        return scanner, scanner._fit_transform(X, examples.y, numbers, context, examples.splits)
 
     def _summary(self) -> dict[str, Any]:
         stages = {"DRIT": self.reducer_, "scanning": self.scanner_, "cascade": self}

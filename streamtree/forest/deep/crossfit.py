@@ -16,6 +16,7 @@ from streamtree._threads import spans
 from streamtree.data.folds import deal_folds
 from streamtree.forest.deep.checkpoint import CrossFitResult
 from streamtree.forest.deep.context import FitContext, child_seed
+from streamtree.forest.deep.splits import Splits
 from streamtree.forest.engine.training import TreeSettings
 from streamtree.forest.engine.trees import Trees
 from streamtree.shuffle.job import SideOutput
@@ -53,7 +54,10 @@ class ForestPart(NamedTuple):
 
 
 GrowPart = Callable[..., tuple[Trees, np.ndarray]]
-"""`grow(part, held_out, *shared)` returns the trees, and the votes for the rows in the mask `held_out`."""
+"""`grow(part, learned, held_out, *shared)` returns trees grown on one mask, and their votes for the other.
+
+Where rows are held out by each tree's bag, both masks hold every row.
+"""
 
 
 def tree_settings(kind: str, n_folds: int, **limits: Any) -> TreeSettings:
@@ -67,13 +71,28 @@ def tree_settings(kind: str, n_folds: int, **limits: Any) -> TreeSettings:
 
 
 def cross_fit(
-    what: str, plan: CrossFitPlan, y: np.ndarray, grow: GrowPart, shared: Sequence[Any], context: FitContext
+    what: str,
+    plan: CrossFitPlan,
+    y: np.ndarray,
+    grow: GrowPart,
+    shared: Sequence[Any],
+    context: FitContext,
+    splits: Splits | None = None,
 ) -> CrossFitResult:
-    """Run the job called `what`. Each forest has folds of its own, and keeps the trees of all of them."""
-    folds = np.array(
-        [draw_folds(y, plan.n_folds, child_seed(plan.seed, k)) for k in range(len(plan.forests))]
-    )
-    parts = _parts(plan, len(y), n_folds=int(folds.max()) + 1)
+    """Run the job called `what`. A forest keeps the trees of all its folds, unless `splits` needs a refit.
+
+    Without `splits`, each forest draws folds of its own. A row that no split holds out gets no votes.
+    """
+    folds: np.ndarray | Splits
+    if splits is None:
+        seeds = [child_seed(plan.seed, forest) for forest in range(len(plan.forests))]
+        folds = np.array([draw_folds(y, plan.n_folds, seed) for seed in seeds])
+        n_folds = int(folds.max()) + 1
+    else:
+        folds = splits
+        # A refit is as many folds again, each of which learns from all rows.
+        n_folds = len(splits.train) * (2 if splits.refit else 1)
+    parts = _parts(plan, len(y), n_folds)
     result = map_reduce(
         parts,
         partial(_map, grow),
@@ -85,11 +104,11 @@ def cross_fit(
         progress=lambda done: context.progress and context.progress(what, done, len(parts)),
     )
     rows, summed = _read_votes(result.table)
-    votes = np.empty_like(summed)
+    votes = np.zeros((len(y), summed.shape[1]), summed.dtype)
     votes[rows] = summed
     # Popped, so that each part is freed as it is copied.
     by_part = result.side_outputs
-    per_forest = len(parts) // len(plan.forests)
+    per_forest = len(by_part) // len(plan.forests)
     forests = [Trees.join(by_part.pop(0) for _ in range(per_forest)) for _ in plan.forests]
     return CrossFitResult(forests, votes.reshape(len(y), len(forests), -1), result.shuffled_bytes)
 
@@ -123,12 +142,26 @@ def _parts(plan: CrossFitPlan, n_rows: int, n_folds: int) -> list[ForestPart]:
     ]
 
 
-def _map(grow: GrowPart, part: ForestPart, folds: np.ndarray, *shared: Any) -> list[Any]:
-    held_out = folds[part.forest] == part.fold
-    trees, votes = grow(part, held_out, *shared)
+def _map(grow: GrowPart, part: ForestPart, folds: np.ndarray | Splits, *shared: Any) -> list[Any]:
+    learned, held_out = _sides(part, folds)
+    trees, votes = grow(part, learned, held_out, *shared)
+    if not held_out.any():
+        return [SideOutput(trees)]
     rows = np.flatnonzero(held_out).astype(np.uint32)
     records = _records(rows, votes).append_column("forest", [np.full(len(rows), part.forest, np.uint16)])
-    return [records, SideOutput(trees)]
+    only_judges = isinstance(folds, Splits) and folds.refit
+    return [records] if only_judges else [records, SideOutput(trees)]
+
+
+def _sides(part: ForestPart, folds: np.ndarray | Splits) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the rows that a part learns from, and of those that it judges."""
+    if not isinstance(folds, Splits):
+        held_out = folds[part.forest] == part.fold
+        return (held_out if held_out.all() else ~held_out), held_out
+    if part.fold < len(folds.train):
+        return folds.train[part.fold], folds.test[part.fold]
+    every_row = np.ones(folds.train.shape[1], bool)
+    return every_row, ~every_row
 
 
 def _reduce(n_forests: int, records: pa.Table) -> pa.Table:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from streamtree.forest.deep.splits import Splits
+
 
 class Examples(NamedTuple):
     """Labelled rows: `X` is float32, dense or CSR, and `y` holds class codes."""
@@ -15,11 +17,26 @@ class Examples(NamedTuple):
     weights: np.ndarray  # all above 0
     categorical: np.ndarray
     n_classes: int
+    splits: Splits | None = None  # None if rows are held out at random
 
     @property
     def prior(self) -> np.ndarray:
         """Each class's total weight."""
         return np.bincount(self.y, self.weights, self.n_classes)
+
+    @property
+    def judged(self) -> np.ndarray:
+        """A mask of the rows that get a held-out class vector."""
+        return np.ones(len(self.y), bool) if self.splits is None else self.splits.judged
+
+    def take(self, rows: np.ndarray) -> "Examples":
+        """The sorted, distinct `rows`."""
+        return self._replace(
+            X=take_rows(self.X, rows),
+            y=self.y[rows],
+            weights=self.weights[rows],
+            splits=self.splits and self.splits.take(rows),
+        )
 
     def widened(self, numbers: np.ndarray) -> "Examples":
         """The same rows, with more numeric features after their own."""

@@ -52,10 +52,11 @@ class ModelSelector:
         self._seed = context.seed_for(0, 1)
         # One fold of many is a sample with the classes in proportion.
         n_samples = math.ceil(len(examples.y) / _MOST_ROWS)
-        self._rows = rows = np.flatnonzero(draw_folds(examples.y, n_samples, self._seed) == 0)
-        self._examples = examples._replace(
-            X=take_rows(examples.X, rows), y=examples.y[rows], weights=examples.weights[rows]
-        )
+        sampled = draw_folds(examples.y, n_samples, self._seed) == 0
+        if examples.splits is not None:
+            sampled |= examples.splits.essential
+        self._rows = np.flatnonzero(sampled)
+        self._examples = examples.take(self._rows)
         losses = self._losses("trying kinds of forest", self._examples, _CANDIDATES)
         ranked = sorted(map(_Trial, _CANDIDATES, losses), key=lambda trial: trial.losses.sum())
         self._best, self._best_losses = ranked[0]
@@ -83,7 +84,8 @@ class ModelSelector:
         n_trees = min(max(_ROWS_TIMES_TREES // n_rows, _FEWEST_TREES), _MOST_TREES)
         plan = CrossFitPlan(forests * 2, n_trees, _N_FOLDS, self._seed)
         no_vectors = np.empty((n_rows, 0), np.float32)
-        errors = LayerTrainer(examples, self._context).grow(what, plan, np.arange(n_rows), no_vectors).votes
+        trainer = LayerTrainer(examples, self._context, keeps_trees=False)
+        errors = trainer.grow(what, plan, np.arange(n_rows), no_vectors).votes
         errors[np.arange(n_rows), :, examples.y] -= 1
         first, second = np.split(errors, 2, axis=1)
         return np.einsum("rfc,rfc->fr", first, second, dtype=np.float64) * examples.weights

@@ -14,6 +14,7 @@ from scipy import sparse
 from streamtree._kernel import hot_kernel, lean_kernel
 from streamtree._threads import on_threads, spans
 from streamtree.forest.engine.arrays import read_only
+from streamtree.forest.engine.sharp_edges import FEWEST_ROWS, sharpen
 
 N_BINS = 256
 MISSING_BIN = 255
@@ -56,16 +57,26 @@ class BinnedRows(NamedTuple):
 
 
 def bin_rows(
-    X: Any, categorical: Sequence[bool] | np.ndarray | None = None, n_jobs: int | None = 1
+    X: Any, categorical: Sequence[bool] | np.ndarray | None = None, n_jobs: int | None = 1, y: Any = None
 ) -> BinnedRows:
-    """Bin a dense or sparse matrix, in which NaN is missing and a category is its code."""
+    """Bin a dense or sparse matrix, in which NaN is missing and a category is its code.
+
+    Given the rows' class codes `y`, some edges may move to where the class changes sharply.
+    """
     kinds = read_only(np.zeros(X.shape[1]) if categorical is None else categorical, bool)
     if kinds.shape != (X.shape[1],):
         raise ValueError(f"{len(kinds)} features are described, and X has {X.shape[1]}")
-    return _bin_sparse(X, kinds) if sparse.issparse(X) else _bin_dense(np.asarray(X), kinds, n_jobs)
+    labels = None if y is None or X.shape[0] < FEWEST_ROWS else read_only(y, np.uint32)
+    if labels is not None and labels.shape != X.shape[:1]:
+        raise ValueError("expected a class code for each row")
+    if sparse.issparse(X):
+        return _bin_sparse(X, kinds, labels)
+    return _bin_dense(np.asarray(X), kinds, labels, n_jobs)
 
 
-def _bin_dense(X: np.ndarray, categorical: np.ndarray, n_jobs: int | None) -> BinnedRows:
+def _bin_dense(
+    X: np.ndarray, categorical: np.ndarray, labels: np.ndarray | None, n_jobs: int | None
+) -> BinnedRows:
     n_rows, n_features = X.shape
     has_row_copy = _CACHE_BYTES < X.size < 2**32
     all_bins = np.empty((2 if has_row_copy else 1, X.size), np.uint8)
@@ -79,6 +90,9 @@ def _bin_dense(X: np.ndarray, categorical: np.ndarray, n_jobs: int | None) -> Bi
         starts = np.arange(len(columns) + 1) * n_rows
         edges, edge_starts = _find_edges(np.sort(columns).ravel(), starts, n_rows)
         found = _find_bins(columns.ravel(), starts, edges, edge_starts).reshape(columns.shape)
+        if labels is not None:
+            for column in np.flatnonzero((np.diff(edge_starts) == MAX_EDGES) & ~categorical[block]):
+                _sharpen_column(edges[edge_starts[column] :], columns[column], found[column], labels)
         if categorical[block].any():
             found[categorical[block]] = _category_bins(columns[categorical[block]])
         bins[block] = found
@@ -104,6 +118,13 @@ def _bin_dense(X: np.ndarray, categorical: np.ndarray, n_jobs: int | None) -> Bi
     )
 
 
+def _sharpen_column(edges: np.ndarray, values: np.ndarray, bins: np.ndarray, labels: np.ndarray) -> None:
+    """Sharpen the first MAX_EDGES of `edges`, and bring the column's `bins` up to date."""
+    own = edges[:MAX_EDGES]
+    if sharpen(own, values, bins, labels):
+        bins[:] = _find_bins(values, np.array([0, len(values)]), own, np.array([0, MAX_EDGES]))
+
+
 def _transpose(source: np.ndarray, target: np.ndarray) -> None:
     """In tiles that fit the cache, which is several times as fast as at once."""
     for across in spans(source.shape[1], _TILE_VALUES // min(len(source), 64)):
@@ -122,7 +143,7 @@ def _mostly_lowest(bins: np.ndarray) -> np.ndarray:
     return (share >= _LOWEST_SHARE) & (bins.max(axis=1) != MISSING_BIN)
 
 
-def _bin_sparse(X: Any, categorical: np.ndarray) -> BinnedRows:
+def _bin_sparse(X: Any, categorical: np.ndarray, labels: np.ndarray | None) -> BinnedRows:
     if categorical.any():
         raise ValueError("a sparse matrix cannot have categorical features")
     n_rows, n_features = X.shape
@@ -132,13 +153,19 @@ def _bin_sparse(X: Any, categorical: np.ndarray) -> BinnedRows:
     columns.eliminate_zeros()
     starts = columns.indptr.astype(np.int64)
     edges, edge_starts = _find_edges(_sorted_in_columns(columns.data, starts), starts, n_rows)
+    bins = _find_bins(columns.data, starts, edges, edge_starts)
+    if labels is not None:
+        for column in np.flatnonzero((np.diff(edge_starts) == MAX_EDGES) & (np.diff(starts) >= FEWEST_ROWS)):
+            stored = slice(starts[column], starts[column + 1])
+            own_labels = read_only(labels[columns.indices[stored]])
+            _sharpen_column(edges[edge_starts[column] :], columns.data[stored], bins[stored], own_labels)
     zero_bins = _find_bins(np.zeros(n_features, np.float32), np.arange(n_features + 1), edges, edge_starts)
     has_missing = np.zeros(n_features, bool)
     has_missing[by_row.indices[np.isnan(by_row.data)]] = True
     return BinnedRows(
         n_rows,
         n_features,
-        bins=_find_bins(columns.data, starts, edges, edge_starts),
+        bins=bins,
         starts=starts.astype(np.uint64),
         has_row_copy=False,
         edges=edges,

@@ -1,7 +1,7 @@
 """Growing any part of a forest on binned rows, and scoring it out of bag."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -14,8 +14,9 @@ from streamtree.forest.engine.arrays import read_only, read_only_fields
 from streamtree.forest.engine.bagging import Bagging, draw_bag
 from streamtree.forest.engine.bins import N_BINS, BinnedRows
 from streamtree.forest.engine.depth_first import SHARE, USED, TreeBuffers, grow_trees
+from streamtree.forest.engine.pruning import prune
 from streamtree.forest.engine.routing import SKIP, as_rows, find_leaves
-from streamtree.forest.engine.trees import Trees, empty_nodes, threshold_type
+from streamtree.forest.engine.trees import Trees, as_exact_shares, empty_nodes, threshold_type
 from streamtree.forest.engine.workspace import GrowthRules, new_workspace
 from streamtree.tree.criteria import ENTROPY, GAIN_RATIO, GINI
 from streamtree.tree.nodes import Nodes
@@ -31,7 +32,7 @@ _NO_LIMIT = 2**62
 class TreeSettings:
     """How a forest's trees grow. The names and their meanings are scikit-learn's.
 
-    A checkpoint's file name is a hash of these fields, so adding one would orphan it.
+    A checkpoint's file name is a hash of these fields, so a new one must stay out of it while unset.
     """
 
     criterion: str = "gini"
@@ -45,6 +46,14 @@ class TreeSettings:
     min_weight_fraction_leaf: float = 0.0
     min_impurity_decrease: float = 0.0
     balance_bags: bool = False
+    max_leaf_nodes: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What is pickled, and so hashed."""
+        state = dict(vars(self))
+        if self.max_leaf_nodes is None:
+            state.pop("max_leaf_nodes", None)
+        return state
 
 
 class OutOfBag(NamedTuple):
@@ -79,11 +88,26 @@ class Training:
             raise ValueError("weights must be finite, 0 or more, and not all 0")
         self.bagging = _bagging(weights, settings, seed)
         self.rules = _rules(settings, data.n_features, self.bagging)
+        self.most_leaves = settings.max_leaf_nodes
 
-    def grow(self, numbers: Sequence[int], n_jobs: int | None = 1) -> Trees:
-        """The trees that have these numbers in the forest, each with a vote of weight 1."""
+    def grow(
+        self, numbers: Sequence[int], n_jobs: int | None = 1, progress: Callable[[int], None] | None = None
+    ) -> Trees:
+        """The trees that have these numbers in the forest, each with a vote of weight 1.
+
+        `progress` is told, now and then, how many have been grown.
+        """
         batches = [numbers[span] for span in self._batches(len(numbers), n_jobs)]
-        return Trees.join(on_threads(self._grow_batch, batches, n_jobs))
+
+        def grown() -> Iterator[Trees]:
+            done = 0
+            for part in on_threads(self._grow_batch, batches, n_jobs):
+                done += len(part)
+                if progress is not None:
+                    progress(done)
+                yield part
+
+        return Trees.join(grown())
 
     def out_of_bag(self, trees: Trees, X: Any, n_jobs: int | None = 1) -> OutOfBag:
         """The trees' out-of-bag votes and accuracies. `X` is the matrix that was binned."""
@@ -137,7 +161,7 @@ class Training:
         # A tree has no more leaves than rows.
         out = _new_buffers(len(numbers), len(numbers) * most_rows, data.categorical.any())
         grow_trees(work, data, read_only_fields(self.bagging), numbers, self.rules, out)
-        return Trees(
+        trees = Trees(
             nodes=_used_nodes(out),
             roots=out.roots,
             mixed=_mixed_leaves(out, self.n_classes),
@@ -146,6 +170,7 @@ class Training:
             n_features=data.n_features,
             criterion=self.rules.criterion,
         )
+        return trees if self.most_leaves is None else prune(trees, self.most_leaves)
 
 
 def _new_buffers(n_trees: int, most_leaves: int, any_categorical: bool) -> TreeBuffers:
@@ -169,11 +194,11 @@ def _used_nodes(out: TreeBuffers) -> Nodes:
 
 
 def _mixed_leaves(out: TreeBuffers, n_classes: int) -> np.ndarray:
-    """Mixed leaves x classes: the shares, rounded as `Trees.mixed` has them."""
+    """Mixed leaves x classes: their shares."""
     (used,) = out.used
     shares = out.shares[: used["shares"]]
     mixed = np.zeros((used["mixed"], n_classes), np.float32)
-    mixed[shares["leaf"], shares["label"]] = np.round(shares["share"] * 2**24) / 2**24
+    mixed[shares["leaf"], shares["label"]] = as_exact_shares(shares["share"])
     return mixed
 
 
@@ -205,13 +230,15 @@ def _rules(settings: TreeSettings, n_features: int, bagging: Bagging) -> GrowthR
         count = int(amount) if isinstance(amount, Integral) else math.ceil(amount * len(bagging.eligible))
         return min(count, _NO_LIMIT)
 
+    # A tree of n leaves is under n splits deep, so what lies deeper would only be pruned.
+    deepest = min(settings.max_depth or _NO_LIMIT, (settings.max_leaf_nodes or _NO_LIMIT) - 1)
     weight = float(bagging.n_draws or bagging.weights.sum())
     min_leaf = rows(settings.min_samples_leaf)
     return GrowthRules(
         criterion=CRITERIA[settings.criterion],
         random_splits=bool(settings.random_splits),
         max_features=min(max(_features_tried(settings.max_features, n_features), 1), n_features),
-        max_depth=min(int(settings.max_depth or _NO_LIMIT), _NO_LIMIT),
+        max_depth=min(int(deepest), _NO_LIMIT),
         min_samples_split=max(rows(settings.min_samples_split), min(2 * min_leaf, _NO_LIMIT)),
         min_samples_leaf=min_leaf,
         min_weight_leaf=float(settings.min_weight_fraction_leaf) * weight,

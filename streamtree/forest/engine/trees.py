@@ -1,4 +1,4 @@
-"""TreeBuffers trees, side by side in flat arrays."""
+"""Grown trees, side by side in flat arrays."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
@@ -31,6 +31,11 @@ _BLOCK_LEAVES = 1 << 20
 def threshold_type(n_set_words: int) -> type:
     """A categorical node's threshold is a position, and float32 counts exactly only so far."""
     return np.float32 if n_set_words <= 1 << 24 else np.float64
+
+
+def as_exact_shares(shares: np.ndarray) -> np.ndarray:
+    """Class shares, rounded as `Trees.mixed` has them."""
+    return np.round(shares * 2**24) / 2**24
 
 
 def empty_nodes(n_nodes: int, threshold_dtype: type, category_sets: np.ndarray) -> Nodes:
@@ -78,6 +83,11 @@ class Trees:
     @property
     def n_classes(self) -> int:
         return self.mixed.shape[1]
+
+    @property
+    def impurity_criterion(self) -> int:
+        """GINI or ENTROPY: gain ratio measures impurity by the latter."""
+        return GINI if self.criterion == GINI else ENTROPY
 
     @cached_property
     def routes(self) -> Routes:
@@ -221,7 +231,7 @@ class Trees:
     def importances(self) -> np.ndarray:
         """Each feature's share of the impurity removed, averaged over the trees by their vote weights."""
         total = np.zeros(self.n_features)
-        criterion = GINI if self.criterion == GINI else ENTROPY
+        criterion = self.impurity_criterion
         for tree, root in enumerate(self.roots.tolist()):
             inner, decrease = impurity_decreases(self.nodes, root, self.class_weights(tree), criterion)
             if decrease.any():

@@ -160,3 +160,14 @@ def test_verbose_tells_of_each_layer(capsys):
 def test_mistakes_are_named(parameters, message):
     with pytest.raises(InputError, match=message):
         small(**parameters).fit(X, y)
+
+
+def test_balancing_finds_more_of_a_rare_class_and_ranks_rows_as_well(tmp_path):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(3000, 3))
+    rare = rows[:, 0] + random.normal(0, 0.5, len(rows)) > 2.3
+    plain = small().fit(rows[::2], rare[::2]).predict_proba(rows[1::2])[:, 1]
+    save(small(class_weight="balanced").fit(rows[::2], rare[::2]), tmp_path / "model")
+    balanced = load(tmp_path / "model").predict_proba(rows[1::2])[:, 1]
+    assert (np.diff(balanced[np.argsort(plain)]) > -1e-9).all()
+    assert np.mean(balanced[rare[1::2]] > 0.5) > np.mean(plain[rare[1::2]] > 0.5) + 0.2

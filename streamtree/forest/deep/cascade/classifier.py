@@ -1,7 +1,8 @@
 """The cascade as a scikit-learn classifier, and all that the deep forest shares with it."""
 
 import os
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.utils.class_weight import compute_sample_weight
@@ -16,16 +17,19 @@ from streamtree.forest.deep.cascade.model import Cascade
 from streamtree.forest.deep.cascade.training import CascadeSettings, grow_cascade
 from streamtree.forest.deep.context import FitContext, Progress
 from streamtree.forest.deep.crossfit import FOREST_KINDS, OUT_OF_BAG
-from streamtree.forest.deep.examples import Examples, take_rows
+from streamtree.forest.deep.examples import Examples
 from streamtree.forest.deep.frontend import FrontEnd
+from streamtree.forest.deep.importances import input_importances
+from streamtree.forest.deep.splits import SPLITS, Splits, read_splits
 from streamtree.forest.engine.arrays import read_only
 from streamtree.forest.inputs import TableReader, read_labels, read_weights
 from streamtree.tree.frozen import FrozenModel, FrozenTree, ModelKind
 from streamtree.tree.validation import require
 
 PAPER_FORESTS = ("random", "random", "completely_random", "completely_random")
-CV = whole(2) | one_of("oob")
+CV = whole(2) | one_of("oob") | SPLITS
 COMMON_PARAMETERS = {
+    "max_leaf_nodes": whole(2) | NONE,
     "class_weight": one_of("balanced", None) | WEIGHT_BY_LABEL,
     "categorical_features": COLUMNS,
     "checkpoint": NONE | instance_of(str | os.PathLike, "a folder's path"),
@@ -33,14 +37,24 @@ COMMON_PARAMETERS = {
 _BLOCK_VALUES = 2**22
 
 
+class HeldOut(NamedTuple):
+    """The training rows that were judged by trees that never saw them, and the label that each was given."""
+
+    rows: np.ndarray
+    predicted: np.ndarray
+
+
 class BaseCascadeClassifier(TableClassifier, Stage):
     """A classifier that ends in a cascade. A subclass says, in `_prepare`, which stages come before it."""
 
     class_weight: Any
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit on an array, a sparse matrix, a data frame or an Arrow table."""
-        self._fit(X, y, sample_weight)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit on an array, a sparse matrix, a data frame or an Arrow table.
+
+        `groups` names each row's group, such as its patient or sensor. A group is held out as a whole.
+        """
+        self._fit(X, y, sample_weight, groups)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -54,21 +68,39 @@ class BaseCascadeClassifier(TableClassifier, Stage):
             proba[block] = self._cascade.predict_proba(features, self.n_jobs)
         return proba
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any = None, progress: Progress | None = None) -> np.ndarray:
-        """`fit`, with progress. Returns the held-out prediction for each row of positive weight."""
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each input feature's share of the impurity that the splits remove.
+
+        A split on a class vector, a component or a window counts for the features behind it.
+        """
+        check_is_fitted(self)
+        return input_importances(self._front, self._cascade)
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, progress: Progress | None = None
+    ) -> HeldOut:
+        """`fit`, with progress, and with the held-out predictions."""
         self._check_parameters()
         reader = TableReader(vars(self)["categorical_features"])
-        X = reader.fit(X)
-        classes, labels = read_labels(y, X.shape[0])
-        weights = self._apply_class_weight(read_weights(sample_weight, len(labels)), classes[labels])
+        rows = reader.fit(X)
+        classes, labels = read_labels(y, rows.shape[0])
+        weights, class_weights = self._weigh(read_weights(sample_weight, len(labels)), labels, classes)
+        splits = read_splits(self._cv(), X, classes[labels], groups)
         used = np.flatnonzero(weights)
-        examples = Examples(take_rows(X, used), labels[used], weights[used], reader.categorical, len(classes))
+        examples = Examples(rows, labels, weights, reader.categorical, len(classes), splits).take(used)
         context = self._new_context(progress)
         front, examples, settings = self._prepare(examples, reader, context)
-        cascade, held_out = grow_cascade(examples, settings, context)
+        cascade, vectors = grow_cascade(examples, settings, context)
+        cascade = replace(cascade, class_weights=class_weights)
         self._adopt(classes, front, cascade)
         self._adopt_reader(reader)
-        return classes[held_out.argmax(axis=1)]
+        judged = examples.judged
+        return HeldOut(used[judged], classes[cascade.weighted(vectors[judged]).argmax(axis=1)])
+
+    def _cv(self) -> Any:
+        """The parameter `cv`, with any preset's choice filled in."""
+        return vars(self)["cv"]
 
     def _prepare(
         self, examples: Examples, reader: TableReader, context: FitContext
@@ -76,15 +108,28 @@ class BaseCascadeClassifier(TableClassifier, Stage):
         """Fit the stages ahead of the cascade, and say what it is to learn from and how."""
         raise NotImplementedError
 
-    def _apply_class_weight(self, weights: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """The rows' weights times their classes'.
+    def _weights_probabilities(self) -> bool:
+        """Whether `class_weight` scales the predicted probabilities, and not the training rows."""
+        return False
+
+    def _weigh(
+        self, weights: np.ndarray, labels: np.ndarray, classes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The training rows' weights, and any class weights that are left for the probabilities.
 
         "balanced" goes by each class's number of rows, where the plain forests' goes by its total
         `sample_weight`. The two differ for weighted rows, and to change either would change seeded models.
         """
         if self.class_weight is None:
-            return weights
-        return read_weights(weights * compute_sample_weight(self.class_weight, y), len(y))
+            return weights, None
+        by_row = compute_sample_weight(self.class_weight, classes[labels])
+        combined = read_weights(weights * by_row, len(labels))
+        if not self._weights_probabilities():
+            return combined, None
+        by_class = np.zeros(len(classes))
+        by_class[labels] = by_row
+        # A class of weight 0 is not learned, so its factor only has to be harmless.
+        return weights * (by_row > 0), np.where(by_class > 0, by_class, 1.0)
 
     def _adopt(self, classes: np.ndarray, front: FrontEnd, cascade: Cascade) -> None:
         """Take on what was fitted or loaded, in place of any earlier fit."""
@@ -143,8 +188,10 @@ class BaseCascadeClassifier(TableClassifier, Stage):
         self._adopt(classes, front, Cascade.from_state(fitted["cascade"], front.n_outputs, len(classes)))
 
 
-def folds_of(cv: int | str) -> int:
-    """The parameter `cv` as a number of folds."""
+def folds_of(cv: Any, splits: Splits | None) -> int:
+    """The parameter `cv`, and the splits that were read from it, as a number of folds."""
+    if splits is not None:
+        return len(splits.train)
     return OUT_OF_BAG if cv == "oob" else int(cv)
 
 
@@ -158,7 +205,10 @@ class CascadeClassifier(BaseCascadeClassifier):
     forests
         The kind of each forest of a layer: "random", "extra" or "completely_random".
     cv
-        The number of folds that hold rows out, or "oob" to let the bootstrap do it.
+        How rows are held out: a number of folds, "oob" for the bootstrap, a scikit-learn splitter, or a list
+        of (train, test) rows. Rows in time order need a splitter, and rows in groups need `fit`'s `groups`.
+    max_leaf_nodes
+        The most leaves of each tree in the layers.
     min_samples_split
         The fewest rows in a node that is split.
     max_layers, tol
@@ -211,12 +261,13 @@ class CascadeClassifier(BaseCascadeClassifier):
         n_estimators: int = 100,
         *,
         forests: tuple[str, ...] = PAPER_FORESTS,
-        cv: int | str = 3,
+        cv: Any = 3,
         min_samples_split: int = 2,
         max_layers: int = 20,
         tol: float = 0.0,
         screening: bool = False,
         blend: bool = False,
+        max_leaf_nodes: int | None = None,
         class_weight: Any = None,
         categorical_features: Any = None,
         checkpoint: Any = None,
@@ -233,6 +284,7 @@ class CascadeClassifier(BaseCascadeClassifier):
         self.tol = tol
         self.screening = screening
         self.blend = blend
+        self.max_leaf_nodes = max_leaf_nodes
         self.class_weight = class_weight
         self.categorical_features = categorical_features
         self.checkpoint = checkpoint
@@ -245,4 +297,8 @@ class CascadeClassifier(BaseCascadeClassifier):
         self, examples: Examples, reader: TableReader, context: FitContext
     ) -> tuple[FrontEnd, Examples, CascadeSettings]:
         given = {name: getattr(self, name) for name in CascadeSettings._fields if name != "n_folds"}
-        return FrontEnd(reader), examples, CascadeSettings(n_folds=folds_of(self.cv), **given)
+        return (
+            FrontEnd(reader),
+            examples,
+            CascadeSettings(n_folds=folds_of(self.cv, examples.splits), **given),
+        )

@@ -8,7 +8,7 @@ import numpy as np
 from streamtree.forest.deep.cascade.screening import exiting_rows
 from streamtree.forest.deep.examples import side_by_side, take_rows
 from streamtree.forest.engine.trees import Trees
-from streamtree.tree.validation import require
+from streamtree.tree.validation import require, require_array
 
 
 class Layer(NamedTuple):
@@ -53,6 +53,7 @@ class Cascade:
 
     layers: list[Layer]
     blend: bool
+    class_weights: np.ndarray | None = None  # by which the final probabilities are scaled
 
     @property
     def n_classes(self) -> int:
@@ -70,7 +71,14 @@ class Cascade:
             active = active.after(by_forest, depth, self.blend)
             final[active.rows] = active.proba
             active = active.without(exiting_rows(active.proba, layer.exit_threshold))
-        return final
+        return self.weighted(final)
+
+    def weighted(self, proba: np.ndarray) -> np.ndarray:
+        """What `proba` would be if each class were commoner by its weight (Elkan, IJCAI 2001)."""
+        if self.class_weights is None:
+            return proba
+        scaled = proba * self.class_weights
+        return scaled / scaled.sum(axis=1, keepdims=True)
 
     def vector_names(self, depth: int, classes: list[Any]) -> list[str]:
         """Names for the class vectors that the layer at `depth`, counting from 1, sees."""
@@ -83,12 +91,21 @@ class Cascade:
         return [f"p({label}) at layer {depth - 1}{source}" for source in sources for label in passed]
 
     def state(self) -> dict[str, Any]:
-        return {"layers": [layer._asdict() for layer in self.layers], "blend": self.blend}
+        return {
+            "layers": [layer._asdict() for layer in self.layers],
+            "blend": self.blend,
+            "class_weights": self.class_weights,
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any], n_features: int, n_classes: int) -> Self:
         """The cascade of a model file, once each layer is known to fit the one before."""
-        cascade = cls([Layer(**layer) for layer in state["layers"]], bool(state["blend"]))
+        cascade = cls(
+            [Layer(**layer) for layer in state["layers"]], bool(state["blend"]), state.get("class_weights")
+        )
+        if cascade.class_weights is not None:
+            weights = require_array(cascade.class_weights, "class weights", np.float64, n_classes)
+            require(weights.min() > 0 and weights.max() < np.inf, "the class weights")
         require(cascade.layers, "there are no layers")
         for depth, (forests, *figures) in enumerate(cascade.layers, start=1):
             width = n_features + len(cascade.vector_names(depth, [None] * n_classes))

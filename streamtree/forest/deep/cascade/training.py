@@ -29,6 +29,7 @@ class CascadeSettings(NamedTuple):
     tol: float
     screening: bool
     blend: bool
+    max_leaf_nodes: int | None = None
 
 
 def grow_cascade(
@@ -37,12 +38,13 @@ def grow_cascade(
     """The cascade, and its held-out class vector for every row. For each layer:
 
     1. Grow its forests on the active rows, which gives each a class vector from trees that never saw it.
-    2. Score the cascade over all rows as prediction would treat them: a row that has met an exit keeps the
-       class vector that it left with, whether or not TSWS lets it go on training.
+    2. Score the cascade over the judged rows as prediction would treat them: one that has met an exit keeps
+       the class vector that it left with, whether or not TSWS lets it go on training.
     3. Drop the layer and stop if it is no better. Keep it and stop if it is little better, or the last.
     4. With screening (TSWS), retire the rows that are mastered, and give the layer an exit.
     """
     y = examples.y
+    scored = examples._replace(weights=examples.weights * examples.judged)
     trainer = LayerTrainer(examples, context)
     active = ActiveRows.start(len(y), examples.n_classes)
     accepted = active.proba
@@ -59,11 +61,11 @@ def grow_cascade(
         proposed = accepted.copy()
         undecided = ~exited[active.rows]
         proposed[active.rows[undecided]] = active.proba[undecided]
-        score = float(np.average(proposed.argmax(axis=1) == y, weights=examples.weights))
+        score = float(np.average(proposed.argmax(axis=1) == y, weights=scored.weights))
         last_score = layers[-1].score if layers else -np.inf
         # A blend is an average, so a layer that leaves accuracy level may still steady it.
         kept = score > last_score or (
-            settings.blend and _brier_score(proposed, examples) < _brier_score(accepted, examples)
+            settings.blend and _brier_score(proposed, scored) < _brier_score(accepted, scored)
         )
         context.log(
             f"layer {depth}: held-out accuracy {score:.2%}, {len(active.rows):,} rows, "
@@ -80,6 +82,8 @@ def grow_cascade(
 
         if settings.screening and depth > 1:
             retiring = _retiring(y[active.rows], active, before, score, last_score)
+            if examples.splits is not None:
+                retiring &= (examples.judged & ~examples.splits.essential)[active.rows]
             if retiring.any():
                 layers[-1] = layers[-1]._replace(exit_threshold=score)
                 exited[active.rows] |= exiting_rows(active.proba, score)
@@ -89,7 +93,12 @@ def grow_cascade(
 
 def _plan(settings: CascadeSettings, seed: int) -> CrossFitPlan:
     forests = [
-        tree_settings(kind, settings.n_folds, min_samples_split=settings.min_samples_split)
+        tree_settings(
+            kind,
+            settings.n_folds,
+            min_samples_split=settings.min_samples_split,
+            max_leaf_nodes=settings.max_leaf_nodes,
+        )
         for kind in settings.forests
     ]
     return CrossFitPlan(forests, settings.n_estimators, settings.n_folds, seed)
@@ -121,34 +130,47 @@ class _LayerRows(NamedTuple):
 
 
 class LayerTrainer:
-    """Grows layers on any of the examples, whose features it sends to a cluster only once."""
+    """Grows layers on any of the examples, whose features it sends to a cluster only once.
 
-    def __init__(self, examples: Examples, context: FitContext) -> None:
+    Trials want only the votes, and say so with `keeps_trees`.
+    """
+
+    def __init__(self, examples: Examples, context: FitContext, keeps_trees: bool = True) -> None:
+        self._keeps_trees = keeps_trees
         self._examples = examples
         self._context = context
         self._shared_X = share(examples.X, context.executor)
 
     def grow(self, what: str, plan: CrossFitPlan, rows: np.ndarray, vectors: np.ndarray) -> CrossFitResult:
         """Grow a layer on `rows`, each with its incoming `vectors`. The votes come back as class vectors."""
-        X, y, weights, categorical, n_classes = self._examples
+        X, y, weights, categorical, n_classes, all_splits = self._examples
+        splits = all_splits and all_splits.take(rows)
+        if splits is not None and not self._keeps_trees:
+            splits = splits._replace(refit=False)
 
         def grow() -> CrossFitResult:
             kinds = np.append(categorical, np.zeros(vectors.shape[1], bool))
-            binned = bin_rows(side_by_side([take_rows(X, rows), vectors]), kinds, self._context.n_jobs)
+            binned = bin_rows(
+                side_by_side([take_rows(X, rows), vectors]), kinds, self._context.n_jobs, y[rows]
+            )
             layer = _LayerRows(rows, vectors, binned, y[rows], weights[rows], n_classes)
-            return cross_fit(what, plan, layer.y, _grow_part, [self._shared_X, layer], self._context)
+            return cross_fit(what, plan, layer.y, _grow_part, [self._shared_X, layer], self._context, splits)
 
-        result = self._context.remember(what, [*self._examples, plan, rows, vectors], grow)
+        inputs = [X, y, weights, categorical, n_classes, plan, rows, vectors, *(splits or ())]
+        result = self._context.remember(what, inputs, grow)
         as_shares(result.votes, self._examples.prior)
         return result
 
 
-def _grow_part(part: ForestPart, held_out: np.ndarray, X: Any, layer: _LayerRows) -> tuple[Trees, np.ndarray]:
+def _grow_part(
+    part: ForestPart, learned: np.ndarray, held_out: np.ndarray, X: Any, layer: _LayerRows
+) -> tuple[Trees, np.ndarray]:
     """A map task's trees, and their votes for the held-out rows."""
-    # Out-of-bag vectors use one fold that holds every row, and each tree's bag does the holding out.
-    weights = layer.weights if held_out.all() else layer.weights * ~held_out
+    weights = layer.weights * learned
     training = Training(layer.binned, layer.y, layer.n_classes, part.settings, part.seed, weights)
     trees = training.grow(part.numbers)
+    if not held_out.any():
+        return trees, np.empty((0, layer.n_classes))
     features = side_by_side([take_rows(X, layer.rows[held_out]), layer.vectors[held_out]])
     votes = training.out_of_bag(trees, features).votes if held_out.all() else trees.votes(features)
     return trees, votes

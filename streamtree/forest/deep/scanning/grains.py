@@ -11,6 +11,7 @@ from streamtree._threads import on_threads, spans
 from streamtree.forest.deep.context import FitContext
 from streamtree.forest.deep.crossfit import CrossFitPlan, ForestPart, as_shares, cross_fit, tree_settings
 from streamtree.forest.deep.scanning.windows import Windows
+from streamtree.forest.deep.splits import Splits
 from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.engine.training import Training
 from streamtree.forest.engine.trees import Trees
@@ -41,7 +42,13 @@ class Grain(NamedTuple):
 
 
 def fit_grains(
-    X: Any, y: np.ndarray, window_sets: Sequence[Windows], n_trees: int, n_folds: int, context: FitContext
+    X: Any,
+    y: np.ndarray,
+    window_sets: Sequence[Windows],
+    n_trees: int,
+    n_folds: int,
+    context: FitContext,
+    splits: Splits | None = None,
 ) -> tuple[list[Grain], np.ndarray]:
     """The grains, and the rows' held-out features. Folds are of rows, so no window gives its row away."""
     prior = np.bincount(y)
@@ -55,8 +62,8 @@ def fit_grains(
     for number, windows in enumerate(window_sets):
         what = f"windows of {' x '.join(map(str, windows.size))}"
         plan = CrossFitPlan(settings, n_trees, n_folds, context.seed_for(0, 0, number), in_parts=False)
-        job = partial(cross_fit, what, plan, y, partial(_grow_part, windows), shared, context)
-        forests, votes, _ = context.remember(what, [X, y, plan, windows.state()], job)
+        job = partial(cross_fit, what, plan, y, partial(_grow_part, windows), shared, context, splits)
+        forests, votes, _ = context.remember(what, [X, y, plan, windows.state(), *(splits or ())], job)
         vectors = as_shares(votes.reshape(len(y), -1, len(prior)), prior)
         features[:, filled : filled + vectors.shape[1]] = vectors
         filled += vectors.shape[1]
@@ -78,11 +85,10 @@ def scan(grains: Sequence[Grain], X: Any, n_jobs: int | None) -> np.ndarray:
 
 
 def _grow_part(
-    windows: Windows, part: ForestPart, held_out: np.ndarray, X: Any, y: np.ndarray
+    windows: Windows, part: ForestPart, learned: np.ndarray, held_out: np.ndarray, X: Any, y: np.ndarray
 ) -> tuple[Trees, np.ndarray]:
     """A map task's trees, grown on a sample of windows, and their pooled votes for the held-out rows."""
-    # A lone row has no other fold to learn from.
-    rows = np.flatnonzero(held_out if held_out.all() else ~held_out)
+    rows = np.flatnonzero(learned)
     available = len(rows) * windows.count
     wanted = min(max(_SAMPLE_VALUES // _stored_values(windows, X), 1), _MOST_SAMPLED, available)
     drawn = np.sort(np.random.default_rng(part.seed).choice(available, wanted, replace=False))
@@ -90,6 +96,8 @@ def _grow_part(
     owners = rows[drawn % len(rows)]
     binned = bin_rows(windows.cut(X, owners, positions))
     trees = Training(binned, y[owners], y.max() + 1, part.settings, part.seed).grow(part.numbers)
+    if not held_out.any():
+        return trees, np.empty((0, 0))
     votes = _pooled_votes(Grain(windows, [trees]), X[np.flatnonzero(held_out)], n_jobs=1)
     return trees, votes.reshape(len(votes), -1)
 

@@ -16,6 +16,7 @@ from streamtree.forest.deep.base import Stage
 from streamtree.forest.deep.context import FitContext
 from streamtree.forest.deep.scanning.grains import FORESTS, Grain, fit_grains, scan
 from streamtree.forest.deep.scanning.windows import SHAPE, SIDES, Windows, check_shape, choose_windows
+from streamtree.forest.deep.splits import SPLITS, Splits, read_splits
 from streamtree.forest.engine.trees import Trees
 from streamtree.forest.inputs import TableReader, read_labels
 from streamtree.tree.validation import require
@@ -41,7 +42,7 @@ class WindowScanner(TransformerMixin, Stage):
     wrap
         Whether windows run over the edge and come in at the other side (IMGSS), or stop (gcForest).
     n_estimators, cv
-        Trees of each forest in each fold, and the number of folds.
+        Trees of each forest in each fold, and the folds: their number, a splitter or a list of splits.
     executor, n_jobs
         A `LocalExecutor` or a `distributed.Client` to fit on. By default, `n_jobs` local threads.
     random_state
@@ -62,7 +63,7 @@ class WindowScanner(TransformerMixin, Stage):
         "pool": whole(1) | NONE,
         "wrap": FLAG,
         "n_estimators": whole(1),
-        "cv": whole(2),
+        "cv": whole(2) | SPLITS,
     }
 
     def __init__(
@@ -74,7 +75,7 @@ class WindowScanner(TransformerMixin, Stage):
         pool: int | None = None,
         wrap: bool = True,
         n_estimators: int = 10,
-        cv: int = 3,
+        cv: Any = 3,
         executor: Any = None,
         n_jobs: int | None = None,
         random_state: Any = None,
@@ -90,21 +91,22 @@ class WindowScanner(TransformerMixin, Stage):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Grow the forests of each size of window. To train a model on these rows, use `fit_transform`."""
-        self.fit_transform(X, y)
+        self.fit_transform(X, y, groups)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        """Fit, and return each row's held-out features."""
+    def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> np.ndarray:
+        """Fit, and return each row's held-out features. The rows of one of `groups` are held out together."""
         reader = TableReader()
-        X = reader.fit(X)
+        rows = reader.fit(X)
         if reader.categorical.any():
             names = itertools.compress(reader.names, reader.categorical)
             raise InputError(f"only numbers can be scanned, and these columns hold text: {listed(names)}")
         self._check_parameters()
-        _, labels = read_labels(y, X.shape[0])
-        return self._fit_transform(X, labels, reader, self._new_context())
+        classes, labels = read_labels(y, rows.shape[0])
+        splits = read_splits(self.cv, X, classes[labels], groups)
+        return self._fit_transform(rows, labels, reader, self._new_context(), splits)
 
     def transform(self, X: Any) -> np.ndarray:
         """New rows' class vectors, in the order of window size, forest, position and class."""
@@ -128,7 +130,9 @@ class WindowScanner(TransformerMixin, Stage):
     def _n_outputs(self) -> int:
         return sum(grain.n_outputs for grain in self._grains)
 
-    def _fit_transform(self, X: Any, y: np.ndarray, reader: TableReader, context: FitContext) -> np.ndarray:
+    def _fit_transform(
+        self, X: Any, y: np.ndarray, reader: TableReader, context: FitContext, splits: Splits | None
+    ) -> np.ndarray:
         window_sets = self._choose_windows(X.shape[1])
         n_outputs = len(FORESTS) * (int(y.max()) + 1) * sum(windows.n_regions for windows in window_sets)
         if np.float32().nbytes * n_outputs * len(y) > _MOST_OUTPUT_BYTES:
@@ -136,7 +140,8 @@ class WindowScanner(TransformerMixin, Stage):
                 f"scanning would give {n_outputs:,} features for each of {len(y):,} rows, which is over "
                 f"{_MOST_OUTPUT_BYTES >> 30} GiB; use a larger stride or pool"
             )
-        self._grains, features = fit_grains(X, y, window_sets, self.n_estimators, self.cv, context)
+        n_folds = self.cv if splits is None else len(splits.train)
+        self._grains, features = fit_grains(X, y, window_sets, self.n_estimators, n_folds, context, splits)
         self._adopt_reader(reader)
         return features
 

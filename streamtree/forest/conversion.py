@@ -1,0 +1,65 @@
+"""Our trees as scikit-learn's own, for the tools that read those."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import entr
+from sklearn.base import clone
+
+# scikit-learn has no public way to build a tree. This is the state that its pickles hold.
+from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, TREE_UNDEFINED, Tree
+
+from streamtree.forest.engine.trees import Trees
+from streamtree.tree.criteria import GINI
+from streamtree.tree.nodes import LEAF, MISSING_LEFT, Nodes
+
+
+def fill_forest(forest: Any, trees: Trees, classes: np.ndarray) -> None:
+    """Make an unfitted scikit-learn forest hold `trees`, which have numeric splits and equal votes."""
+    shared = {"n_features_in_": trees.n_features, "n_outputs_": 1, "n_classes_": len(classes)}
+    template = clone(forest.estimator).set_params(
+        **{name: getattr(forest, name) for name in forest.estimator_params if name != "random_state"}
+    )
+    estimators = [clone(template) for _ in range(len(trees))]
+    for number, estimator in enumerate(estimators):
+        # A forest's trees know the classes by their positions.
+        vars(estimator).update(shared, classes_=np.arange(len(classes), dtype=float))
+        estimator.tree_ = _converted(trees.take([number]))
+    vars(forest).update(shared, classes_=classes.copy(), estimator_=template, estimators_=estimators)
+
+
+def _converted(tree: Trees) -> Tree:
+    nodes = tree.nodes
+    is_leaf = nodes.feature == LEAF
+    class_weights = tree.class_weights(0)
+    weights = class_weights.sum(axis=1)
+    shares = class_weights / weights[:, None]
+
+    records = np.zeros(len(is_leaf), NODE_DTYPE)
+    records["left_child"] = np.where(is_leaf, TREE_LEAF, nodes.child)
+    records["right_child"] = np.where(is_leaf, TREE_LEAF, nodes.child + 1)
+    records["feature"] = np.where(is_leaf, TREE_UNDEFINED, nodes.feature)
+    records["threshold"] = np.where(is_leaf, TREE_UNDEFINED, nodes.threshold)
+    records["missing_go_to_left"] = (nodes.rule & MISSING_LEFT) != 0
+    records["weighted_n_node_samples"] = weights
+    records["n_node_samples"] = np.ceil(weights)  # our trees keep no count of rows
+    if tree.impurity_criterion == GINI:
+        records["impurity"] = 1 - (shares**2).sum(axis=1)
+    else:
+        records["impurity"] = entr(shares).sum(axis=1) / np.log(2)
+
+    converted = Tree(tree.n_features, np.array([tree.n_classes], np.intp), 1)
+    converted.__setstate__(
+        {"max_depth": _depth(nodes), "node_count": len(records), "nodes": records, "values": shares[:, None]}
+    )
+    return converted
+
+
+def _depth(nodes: Nodes) -> int:
+    """The most splits on a path from node 0."""
+    depth = 0
+    level = np.zeros(1, np.int32)
+    while len(splits := level[nodes.feature[level] != LEAF]):
+        level = np.concatenate([nodes.child[splits], nodes.child[splits] + 1])
+        depth += 1
+    return depth
