@@ -50,6 +50,7 @@ def command(
     explain: Annotated[
         list[str] | None, Option(metavar="TEXT", help="A text to classify and explain. Repeatable.")
     ] = None,
+    balanced: Annotated[bool, Option("--balanced", help="Give each class the same total weight.")] = False,
     save: Annotated[Path | None, Option(metavar="MODEL", help="Save the model here.", dir_okay=False)] = None,
     jobs: Annotated[int, Option(help="Threads, or -1 for one a core.")] = -1,
     seed: Seed = 0,
@@ -76,6 +77,7 @@ def command(
         n_estimators=trees,
         stop_words="auto" if stop_words is None else _read_words(stop_words),
         vectors=None if vectors is None else read_vectors(vectors),
+        class_weight="balanced" if balanced else None,
         n_jobs=jobs,
         random_state=seed,
     )

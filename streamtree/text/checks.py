@@ -8,6 +8,7 @@ from sklearn.utils import check_random_state
 
 from streamtree._errors import InputError
 from streamtree._parameters import N_JOBS, NONE, check_parameters, number, one_of, whole
+from streamtree.forest.base import WEIGHT_BY_LABEL
 from streamtree.forest.inputs import read_labels
 
 PRESETS = ("auto", "trk-sw-rf", "tf-rf", "rf")
@@ -22,6 +23,7 @@ _ALLOWED = {
     "n_clusters": whole(1),
     "max_similarity": _FRACTION,
     "min_accuracy": _FRACTION,
+    "class_weight": one_of("balanced", None) | WEIGHT_BY_LABEL,
     "n_jobs": N_JOBS,
 }
 

@@ -1,6 +1,7 @@
 """The text forest as a scikit-learn classifier."""
 
 from collections.abc import Hashable, Iterable
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from streamtree._errors import InputError
 from streamtree._threads import spans
 from streamtree._words import listed
 from streamtree.data.rows import Schema
+from streamtree.forest.inputs import apply_class_weight, read_weights
 from streamtree.text import state
 from streamtree.text.checks import check_arguments, draw_seed, encode_labels
 from streamtree.text.explanation import Explanation, shapley_values
@@ -21,7 +23,7 @@ from streamtree.text.models.paper import WordForest, fit_rf, fit_tf_rf, fit_trk_
 from streamtree.text.models.reranking import RerankingForest
 from streamtree.text.models.selection import Thresholds
 from streamtree.text.tokens.corpus import Corpus, as_texts, read_corpus
-from streamtree.text.tokens.tokenizer import StopWords, Tokenizer
+from streamtree.text.tokens.tokenizer import EDITION, StopWords, Tokenizer
 from streamtree.tree.frozen import FrozenModel, ModelKind
 
 _BATCH_TEXTS = 4096
@@ -40,6 +42,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
     - `n_clusters`: the most clusters of word vectors to make features of.
     - `max_similarity`, `min_accuracy`: "trk-sw-rf" drops a tree that is more like a better one, or less
       accurate, than this. None chooses the threshold out of bag.
+    - `class_weight`: a dict from label to weight, or "balanced" to give each class the same total.
     - `n_jobs`, `random_state`: threads, and the seed. One seed gives one model on any number of threads.
 
     Fitting sets `classes_`, `n_estimators_` (the trees kept), and the thresholds that were used,
@@ -68,6 +71,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         n_clusters: int = DEFAULT_CLUSTERS,
         max_similarity: float | None = None,
         min_accuracy: float | None = None,
+        class_weight: Any = None,
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
@@ -79,12 +83,13 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         self.n_clusters = n_clusters
         self.max_similarity = max_similarity
         self.min_accuracy = min_accuracy
+        self.class_weight = class_weight
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Iterable[Any], y: Any) -> Self:
-        """Learn from texts, each a string or a list of words."""
-        return self._fit(X, y, no_progress)
+    def fit(self, X: Iterable[Any], y: Any, sample_weight: Any = None) -> Self:
+        """Learn from texts, each a string or a list of words. One of weight 0 is as if it were not there."""
+        return self._fit(X, y, no_progress, sample_weight)
 
     def predict(self, X: Iterable[Any]) -> np.ndarray:
         """The likeliest class of each text."""
@@ -119,16 +124,25 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         rest = probability - prior - sum(shift for _, shift in words)
         return Explanation(classes[code], probability, prior, words, rest)
 
-    def _fit(self, X: Iterable[Any], y: Any, progress: Progress) -> Self:
+    def _fit(self, X: Iterable[Any], y: Any, progress: Progress, sample_weight: Any = None) -> Self:
         """`fit`, telling `progress` of each stage."""
         self._check_settings()
         texts = as_texts(X)
         classes, codes = encode_labels(y, len(texts))
+        weights = apply_class_weight(
+            self.class_weight, read_weights(sample_weight, len(codes)), codes, classes
+        )
+        if not weights.all():
+            used = weights > 0
+            texts = list(compress(texts, used))
+            classes, codes = encode_labels(classes[codes[used]], len(texts))
+            weights = weights[used]
         seed = draw_seed(self.random_state)
         progress("Finding words", 0, None)
         context = FitContext(
-            corpus=self._read(texts),
+            corpus=read_corpus(texts, self.tokenizer, self.stop_words),
             y=codes,
+            weights=weights / weights.mean(),
             n_trees=self.n_estimators,
             n_clusters=self.n_clusters,
             seed=seed,
@@ -136,7 +150,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
             n_jobs=self.n_jobs,
             progress=progress,
         )
-        return self._adopt(self._learn_preset(context), classes)
+        return self._adopt(self._learn_preset(context), classes, EDITION)
 
     def _learn_preset(self, context: FitContext) -> RerankingForest | WordForest:
         if self.preset == "auto":
@@ -147,9 +161,10 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
             return fit_tf_rf(context)
         return fit_rf(context)
 
-    def _adopt(self, model: RerankingForest | WordForest, classes: np.ndarray) -> Self:
+    def _adopt(self, model: RerankingForest | WordForest, classes: np.ndarray, edition: int) -> Self:
         """Set the fitted attributes, from a model that was just learned or loaded."""
         self._model = model
+        self._edition = edition
         self.classes_ = classes
         self.n_estimators_ = len(model.trees)
         thresholds = model.thresholds if isinstance(model, WordForest) else None
@@ -166,7 +181,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("the preset tf-rf uses no word vectors")
 
     def _read(self, texts: Iterable[Any], first: int = 0) -> Corpus:
-        return read_corpus(texts, self.tokenizer, self.stop_words, first)
+        return read_corpus(texts, self.tokenizer, self.stop_words, first, self._edition)
 
     def _probabilities(self, corpus: Corpus) -> np.ndarray:
         return probabilities_or_prior(self._model, self._model.features.rows(corpus), self.n_jobs)
@@ -201,6 +216,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
             "model": state.of_parts(self._model),
             "classes": self.classes_,
             "text_column": self._text_column,
+            "tokenizer_edition": self._edition,
         }
 
     @classmethod
@@ -209,7 +225,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         self = cls(**state.read_settings(stored["settings"], model.features))
         self._check_settings()
         self._text_column = stored["text_column"]
-        return self._adopt(model, stored["classes"])
+        return self._adopt(model, stored["classes"], state.read_edition(stored))
 
 
 def probabilities_or_prior(

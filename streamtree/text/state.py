@@ -23,6 +23,7 @@ from streamtree.text.models.linear import MODELS, LinearModels
 from streamtree.text.models.paper import WordForest
 from streamtree.text.models.reranking import Blend, RerankingForest
 from streamtree.text.models.selection import Thresholds
+from streamtree.text.tokens.tokenizer import EDITION, FIRST_EDITION
 from streamtree.tree.validation import require, require_array
 
 State = dict[str, Any]
@@ -49,6 +50,13 @@ def read_settings(settings: State, features: ClassScores | WordFeatures) -> Stat
     check_arguments(settings)
     holder = features.clusters if isinstance(features, ClassScores) else features
     return settings | {"vectors": getattr(holder, "vectors", None) if settings["vectors"] else None}
+
+
+def read_edition(stored: State) -> int:
+    """The edition of the tokeniser's rules that a model was fitted with. Files of version 1 name none."""
+    edition = stored.get("tokenizer_edition", FIRST_EDITION)
+    require(edition in (FIRST_EDITION, EDITION), "the tokeniser's edition")
+    return edition
 
 
 def of_parts(part: Any) -> Any:

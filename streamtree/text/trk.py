@@ -14,7 +14,7 @@ from streamtree.text.checks import check_arguments, check_some_texts, draw_seed
 from streamtree.text.features.clusters import DEFAULT_CLUSTERS, KeywordClusters
 from streamtree.text.features.vectors import find_vectors
 from streamtree.text.tokens.corpus import as_texts, read_corpus
-from streamtree.text.tokens.tokenizer import StopWords, Tokenizer
+from streamtree.text.tokens.tokenizer import EDITION, StopWords, Tokenizer
 
 
 class TrKVectorizer(TransformerMixin, BaseEstimator):
@@ -61,20 +61,23 @@ class TrKVectorizer(TransformerMixin, BaseEstimator):
         check_some_texts(len(corpus))
         vectors = find_vectors(corpus, self.vectors, draw_seed(self.random_state))
         features, rows = KeywordClusters.learn(corpus, vectors, self.n_clusters, self.n_jobs)
-        self._adopt(features)
+        self._adopt(features, EDITION)
         return rows
 
     def transform(self, X: Iterable[Any]) -> sparse.csr_array:
         """A sparse float32 matrix of texts x clusters. Words without a vector add nothing."""
         check_is_fitted(self)
-        return self._features.rows(read_corpus(as_texts(X), self.tokenizer, self.stop_words))
+        return self._features.rows(
+            read_corpus(as_texts(X), self.tokenizer, self.stop_words, edition=self._edition)
+        )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Each cluster is named by its commonest words."""
         check_is_fitted(self)
         return np.array(self._features.names(), object)
 
-    def _adopt(self, features: KeywordClusters) -> Self:
+    def _adopt(self, features: KeywordClusters, edition: int) -> Self:
+        self._edition = edition
         self._features = features
         self.keywords_ = features.keywords
         self.cluster_centers_ = features.centres
@@ -88,9 +91,15 @@ class TrKVectorizer(TransformerMixin, BaseEstimator):
 
     def _state(self) -> dict[str, Any]:
         check_is_fitted(self)
-        return {"settings": state.of_settings(self), "features": state.of_parts(self._features)}
+        return {
+            "settings": state.of_settings(self),
+            "features": state.of_parts(self._features),
+            "tokenizer_edition": self._edition,
+        }
 
     @classmethod
     def _from_state(cls, stored: dict[str, Any]) -> Self:
         features = state.read_clusters(stored["features"])
-        return cls(**state.read_settings(stored["settings"], features))._adopt(features)
+        return cls(**state.read_settings(stored["settings"], features))._adopt(
+            features, state.read_edition(stored)
+        )

@@ -66,7 +66,9 @@ def test_held_out_scores_do_not_see_the_label():
     rng = np.random.default_rng(0)
     corpus = read_corpus([[f"w{word}" for word in rng.integers(0, 3000, 20)] for _ in range(300)])
     y = rng.integers(0, 2, 300)
-    features, held_out = ClassScores.learn(FitContext(corpus, y, n_trees=1, n_clusters=1, seed=0))
+    features, held_out = ClassScores.learn(
+        FitContext(corpus, y, np.ones(len(y)), n_trees=1, n_clusters=1, seed=0)
+    )
 
     def best_accuracy(rows):
         return (rows.reshape(300, -1, 2).argmax(axis=2) == y[:, None]).mean(axis=0).max()

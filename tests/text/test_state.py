@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from sklearn.base import clone
@@ -49,3 +51,13 @@ def test_a_weight_outside_its_matrix_is_refused(make_texts):
     state["model"]["features"]["models"][0]["bayes"]["columns"][0] = 6
     with pytest.raises(InputError, match="damaged"):
         TextForestClassifier._from_state(state)
+
+
+def test_a_model_of_the_first_release_keeps_its_way_of_reading(tmp_path):
+    kept = Path(__file__).parents[1] / "store" / "models"
+    save(load(kept / "text_forest.model"), tmp_path / "model")
+    model = load(tmp_path / "model")
+    texts = ["I can't go up 👎 :)", "It won't"]
+    assert list(model._read(texts)) == [["go"], ["won"]]
+    assert load(kept / "trk_vectorizer.model")._edition == model._edition
+    assert list(model.fit(texts, [0, 1])._read(texts)) == [["not", "go", "up", "👎", "🙂"], ["not"]]

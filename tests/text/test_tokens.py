@@ -103,3 +103,24 @@ def test_a_missing_extra_is_named_only_when_it_is_needed(monkeypatch):
         tokenize("北京")
     with pytest.raises(InputError, match=r'gensim.*pip install "\.\[text\]"'):
         TextForestClassifier("rf").fit(["café", "tea"], [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("I can't go", ["not", "go"]),
+        ("We WON’T, they don't, you cannot", ["not", "not", "not"]),
+        ("fine👍🏽👍 ❤️", ["fine", "👍", "👍", "❤"]),
+        ("好👎", ["好", "👎"]),
+        ("late :-( cheap :) f:(x)", ["late", "🙁", "cheap", "🙂", "f", "x"]),
+        ("prices went down", ["prices", "went", "down"]),
+    ],
+)
+def test_what_turns_a_meaning_round_is_kept(text, words):
+    assert tokenize(text) == words
+
+
+@pytest.mark.parametrize("pair", [("I can recommend it", "I can't recommend it"), ("👍", "👎")])
+def test_a_model_tells_opposites_apart(pair):
+    model = TextForestClassifier(n_estimators=5, random_state=0).fit(pair * 10, ["good", "bad"] * 10)
+    assert model.predict(pair).tolist() == ["good", "bad"]

@@ -92,7 +92,8 @@ def _fit_by_folds(
     def fit_without(task: tuple[int, int]) -> LinearModels:
         view, fold = task
         rng = np.random.default_rng([context.seed, view, fold])
-        models = LinearModels.fit(views[view], context.y, (folds != fold) | alone, context.n_classes, rng)
+        weights = context.weights * ((folds != fold) | alone)
+        models = LinearModels.fit(views[view], context.y, weights, context.n_classes, rng)
         scores[folds == fold, view] = models.scores(views[view][folds == fold])
         return models
 

@@ -28,6 +28,7 @@ class FitContext:
 
     corpus: Corpus
     y: np.ndarray  # class codes, none of them unused
+    weights: np.ndarray  # of the texts: above 0, with a mean of 1
     n_trees: int
     n_clusters: int
     seed: int
@@ -41,8 +42,8 @@ class FitContext:
 
     @property
     def prior(self) -> np.ndarray:
-        """Each class's share of the texts."""
-        return np.bincount(self.y) / len(self.y)
+        """Each class's share of the texts' weight."""
+        return np.bincount(self.y, self.weights) / len(self.y)
 
     def word_vectors(self) -> WordVectors:
         """The user's vectors, or word2vec's, which each call trains anew."""
@@ -50,8 +51,12 @@ class FitContext:
         return find_vectors(self.corpus, self.vectors, self.seed)
 
     def grow(self, X: Any, y: np.ndarray, n_classes: int, settings: TreeSettings) -> tuple[Trees, Training]:
-        """Grow the forest on rows X. The `Training` knows which rows each tree left out."""
-        training = Training(bin_rows(X, n_jobs=self.n_jobs), y, n_classes, settings, self.seed)
+        """Grow the forest on rows X. The `Training` knows which rows each tree left out.
+
+        Each text has the same number of rows, one after another, and they take its weight.
+        """
+        weights = np.repeat(self.weights, len(y) // len(self.y))
+        training = Training(bin_rows(X, n_jobs=self.n_jobs), y, n_classes, settings, self.seed, weights)
         parts = []
         for span in spans(self.n_trees, _TREES_A_STEP):
             self.progress("Growing trees", span.start, self.n_trees)

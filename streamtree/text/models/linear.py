@@ -32,16 +32,16 @@ class LinearModels:
 
     @classmethod
     def fit(
-        cls, X: sparse.csr_array, y: np.ndarray, used: np.ndarray, n_classes: int, rng: np.random.Generator
+        cls, X: sparse.csr_array, y: np.ndarray, weights: np.ndarray, n_classes: int, rng: np.random.Generator
     ) -> "LinearModels":
-        """Learn from the rows that the mask `used` marks."""
-        rows = np.flatnonzero(used).astype(np.int32)
+        """Learn from the rows, each by its weight. A weight of 0 leaves a row out."""
+        rows = np.flatnonzero(weights).astype(np.int32)
         places = y[rows].astype(np.int32), rows
-        members = sparse.csr_array((np.ones(len(rows), np.float32), places), shape=(n_classes, len(y)))
+        members = sparse.csr_array((weights[rows].astype(np.float32), places), shape=(n_classes, len(y)))
         sums = (members @ X).T.tocsr()  # terms x classes
         emphasis = _emphasis(sums)
         emphasised = unit_rows(with_values(X, X.data * emphasis[X.indices]))
-        svm = fit_svm(emphasised, y, used * _COST, n_classes, rng)
+        svm = fit_svm(emphasised, y, weights * _COST, n_classes, rng)
         svm *= emphasis[:, None]
         direct, direct_base = _bayes(sums)
         complement, complement_base = _complement_bayes(sums)

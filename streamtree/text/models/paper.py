@@ -42,7 +42,7 @@ def fit_trk_sw_rf(context: FitContext, thresholds: Thresholds) -> WordForest:
     features, rows = KeywordClusters.learn(context.corpus, vectors, context.n_clusters, context.n_jobs)
     trees, training = context.grow(rows, context.y, context.n_classes, C45)
     leaves = training.out_of_bag_leaves(trees, rows)
-    chosen = select_trees(trees, leaves, context.y, features.centres, thresholds)
+    chosen = select_trees(trees, leaves, context.y, features.centres, thresholds, context.weights)
     return WordForest(features, chosen.trees, context.prior, chosen.thresholds)
 
 

@@ -53,13 +53,15 @@ class Blend:
         priors = np.broadcast_to(log_prior, (len(sample), 1, context.n_classes))
         inputs = np.concatenate([scores[sample] / spreads[:, None], priors], axis=1)
         truth = np.arange(len(sample)), context.y[sample]
+        text_weights = context.weights[sample]
         usual = np.append(np.tile(_USUAL_WEIGHTS, scores.shape[1] // len(MODELS)), _USUAL_PRIOR_WEIGHT)
 
         def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
             log_shares = log_softmax(np.einsum("m,tmc->tc", weights, inputs), axis=1)
             errors = np.exp(log_shares)
             errors[truth] -= 1
-            loss = _FIRMNESS * np.sum((weights - usual) ** 2) - log_shares[truth].sum()
+            errors *= text_weights[:, None]
+            loss = _FIRMNESS * np.sum((weights - usual) ** 2) - (text_weights * log_shares[truth]).sum()
             return loss, 2 * _FIRMNESS * (weights - usual) + np.einsum("tc,tmc->m", errors, inputs)
 
         weights = minimize(loss_and_gradient, usual, jac=True, bounds=[(0, None)] * len(usual)).x

@@ -29,20 +29,27 @@ class SelectedTrees(NamedTuple):
 
 
 def select_trees(
-    trees: Trees, leaves: np.ndarray, y: np.ndarray, centres: np.ndarray, given: Thresholds
+    trees: Trees,
+    leaves: np.ndarray,
+    y: np.ndarray,
+    centres: np.ndarray,
+    given: Thresholds,
+    text_weights: np.ndarray | None = None,
 ) -> SelectedTrees:
     """`leaves` are the training rows' out-of-bag leaves, and `centres` has a vector for each feature.
 
     A tree's own vector is the sum of those of the features that it splits on. A threshold that is not
     `given` is chosen for the forest's best out-of-bag accuracy.
     """
-    accuracy = _accuracies(trees, leaves, y)
+    if text_weights is None:
+        text_weights = np.ones(len(y))
+    accuracy = _accuracies(trees, leaves, y, text_weights)
     tree_vectors = (trees.split_counts() > 0) @ centres.astype(np.float64)
     cosines = np.minimum(cosine_similarity(tree_vectors), 1)
     np.fill_diagonal(cosines, -1)
     pairs = _thresholds_to_try(cosines, accuracy, given)
     trials = [vote_weights(cosines, accuracy, *pair) for pair in pairs]
-    best = int(np.argmax([_rows_right(trees, leaves, weights, y) for weights in trials]))
+    best = int(np.argmax([text_weights[_rows_right(trees, leaves, weights, y)].sum() for weights in trials]))
     kept = np.flatnonzero(trials[best])
     return SelectedTrees(trees.take(kept, trials[best][kept]), Thresholds(*pairs[best]))
 
@@ -74,17 +81,21 @@ def vote_weights(
     return weights
 
 
-def _accuracies(trees: Trees, leaves: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _accuracies(trees: Trees, leaves: np.ndarray, y: np.ndarray, text_weights: np.ndarray) -> np.ndarray:
     """Each tree's accuracy out of bag. A tree that saw every row is given the others' mean."""
     verdicts = trees.verdicts()
-    judged = (leaves >= 0).sum(axis=1)
-    right = np.array(
-        [np.sum(verdicts[trees.nodes.child[found[found >= 0]]] == y[found >= 0]) for found in leaves]
-    )
-    return np.where(judged > 0, right / np.maximum(judged, 1), right.sum() / max(judged.sum(), 1))
+    judged = np.zeros(len(leaves))
+    right = np.zeros(len(leaves))
+    for tree, found in enumerate(leaves):
+        rows = np.flatnonzero(found >= 0)
+        is_right = verdicts[trees.nodes.child[found[rows]]] == y[rows]
+        judged[tree] = text_weights[rows].sum()
+        right[tree] = text_weights[rows[is_right]].sum()
+    mean = right.sum() / (judged.sum() or 1)
+    return np.divide(right, judged, out=np.full(len(leaves), mean), where=judged > 0)
 
 
-def _rows_right(trees: Trees, leaves: np.ndarray, weights: np.ndarray, y: np.ndarray) -> int:
-    """How many training rows the weighted out-of-bag vote gets right."""
+def _rows_right(trees: Trees, leaves: np.ndarray, weights: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A mask of the training rows that the weighted out-of-bag vote gets right."""
     votes = trees.votes_of(leaves, weights)
-    return int(np.sum((votes.argmax(axis=1) == y) & votes.any(axis=1)))
+    return (votes.argmax(axis=1) == y) & votes.any(axis=1)

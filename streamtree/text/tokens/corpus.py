@@ -13,7 +13,7 @@ from scipy import sparse
 
 from streamtree._errors import InputError
 from streamtree.data.columns import is_missing
-from streamtree.text.tokens.tokenizer import StopWords, Tokenizer, split_words, stop_word_test
+from streamtree.text.tokens.tokenizer import EDITION, StopWords, Tokenizer, split_words, stop_word_test
 
 
 @dataclass(frozen=True)
@@ -73,21 +73,25 @@ class Corpus:
 
 
 def read_corpus(
-    texts: Iterable[Any], tokenizer: Tokenizer | None = None, stop_words: StopWords = "auto", first: int = 0
+    texts: Iterable[Any],
+    tokenizer: Tokenizer | None = None,
+    stop_words: StopWords = "auto",
+    first: int = 0,
+    edition: int = EDITION,
 ) -> Corpus:
     """Tokenise strings. A list of words is taken as it is, and a missing value as an empty text.
 
-    Messages count the texts from `first`.
+    Messages count the texts from `first`. `edition` is that of the built-in rules.
     """
     if tokenizer is not None and not callable(tokenizer):
         raise InputError(f"tokenizer must be a function from a text to its words, not {tokenizer!r}")
-    is_stop_word = stop_word_test(stop_words)
+    is_stop_word = stop_word_test(stop_words, edition)
     # A word gets the next number when it is first looked up.
     numbers: defaultdict[str, int] = defaultdict(count().__next__)
     tokens = array("i")
     starts = [0]
     for position, text in enumerate(texts, first):
-        tokens.extend(map(numbers.__getitem__, _words_of(text, tokenizer, position)))
+        tokens.extend(map(numbers.__getitem__, _words_of(text, tokenizer, position, edition)))
         starts.append(len(tokens))
     corpus = Corpus(list(map(str, numbers)), np.array(tokens, np.int32), np.array(starts, np.int64))
     return corpus.keeping(np.array([not is_stop_word(word) for word in corpus.words], bool))
@@ -113,11 +117,11 @@ def as_texts(X: Any) -> Sequence[Any]:
     return X.to_list() if hasattr(X, "to_list") else list(X)
 
 
-def _words_of(text: Any, tokenizer: Tokenizer | None, position: int) -> list[str]:
+def _words_of(text: Any, tokenizer: Tokenizer | None, position: int, edition: int) -> list[str]:
     """One text's words, stop words included. `position` is for messages."""
     if isinstance(text, str):
         if tokenizer is None:
-            return split_words(text)
+            return split_words(text, edition)
         text = tokenizer(text)
         if isinstance(text, str) or not isinstance(text, Iterable):
             raise InputError(f"the tokenizer must return a list of words, not {type(text).__name__}")

@@ -1,6 +1,6 @@
 """Function words of English and Chinese. Negations are left out of the lists, as they can decide a class.
 
-Stored models say only that they use these lists, so a change here would change their predictions.
+Stored models say only that they use these lists, so a change here needs a new edition in `tokenizer`.
 """
 
 _ENGLISH = """
@@ -26,4 +26,7 @@ _CHINESE = """
 在 于 从 向 对 对于 关于 把 被 给 让 为 为了 以 由 由于 到 跟 按 按照 通过 上 下 中 里
 """
 
-STOP_WORDS = frozenset((_ENGLISH + _CHINESE).split())
+FIRST_STOP_WORDS = frozenset((_ENGLISH + _CHINESE).split())
+# Without these, "prices went up" would be "prices went down".
+_OPPOSITES = {"up", "down", "above", "below", "over", "under", "before", "after", "off"}
+STOP_WORDS = FIRST_STOP_WORDS - _OPPOSITES
