@@ -1,6 +1,7 @@
 """Features as a float matrix and labels as codes, both numbered by first appearance."""
 
 from collections.abc import Hashable, Iterable
+from decimal import Decimal, InvalidOperation
 from typing import Any, Self
 
 import numpy as np
@@ -158,7 +159,7 @@ class FeatureEncoder:
             if not isinstance(column, Coded):
                 matrix[:, position] = column
             elif (codes := self.codes[position]) is not None:
-                matrix[:, position] = column.recode([codes.get(v, UNSEEN) for v in column.values], np.nan)
+                matrix[:, position] = column.recode(_codes_of(column.values, codes), np.nan)
         return matrix
 
     def _state(self) -> dict[str, Any]:
@@ -214,6 +215,32 @@ class LabelEncoder:
         """int32 codes, with -1 for a label that is unseen or missing."""
         coded = factorize(y)
         return coded.recode([self.codes.get(label, -1) for label in coded.values], -1).astype(np.int32)
+
+
+def _codes_of(values: list[Hashable], codes: dict[Hashable, int]) -> list[int]:
+    """Each value's code, or UNSEEN. A number matches the one category that spells it, and the reverse."""
+    found = [codes.get(value, UNSEEN) for value in values]
+    holds_text = isinstance(next(iter(codes), None), str)
+    if UNSEEN not in found or all(isinstance(value, str) == holds_text for value in values):
+        return found
+    by_meaning: dict[tuple[bool, Hashable], int] = {}
+    for category, code in codes.items():
+        key = isinstance(category, str), _meaning(category)
+        by_meaning[key] = UNSEEN if key in by_meaning else code
+    return [
+        by_meaning.get((not isinstance(value, str), _meaning(value)), UNSEEN) if code == UNSEEN else code
+        for value, code in zip(values, found, strict=True)
+    ]
+
+
+def _meaning(value: Hashable) -> Hashable:
+    """What 1001, 1001.0 and "01001" have in common, as do True and "true"."""
+    text = str(value)
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        return text.casefold()
+    return number if number.is_finite() else text
 
 
 def _intern(value: Hashable, codes: dict[Hashable, int], values: list[Hashable]) -> int:

@@ -88,3 +88,18 @@ def test_columns_matched_by_position_are_warned_of():
         RandomForestClassifier(2).fit(frame, y).predict(X)
     with pytest.warns(UserWarning, match="X has feature names, but CascadeClassifier was fitted without"):
         CascadeClassifier(1, max_layers=1).fit(X, y).predict(frame)
+
+
+@pytest.mark.parametrize(
+    ("fitted", "asked"),
+    [
+        (["10001", "10002"], [10001, 10002]),
+        (["01001", "10002"], [1001.0, 10002.0]),
+        (["true", "false"], [True, False]),
+        ([10001, 10002], ["10001", "10002"]),
+    ],
+)
+def test_a_code_is_one_category_as_text_and_as_a_number(fitted, asked):
+    forest = RandomForestClassifier(5, categorical_features=["zip"], random_state=0)
+    forest.fit(pd.DataFrame({"zip": fitted * 10}), ["a", "b"] * 10)
+    assert forest.predict(pd.DataFrame({"zip": asked})).tolist() == ["a", "b"]
