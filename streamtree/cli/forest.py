@@ -1,7 +1,7 @@
-"""`streamtree forest`: fit a deep forest on a table, and score it."""
+"""`streamtree forest`: fit a deep or a plain forest on a table, and score it."""
 
-import time
 from pathlib import Path
+from time import perf_counter
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -13,6 +13,8 @@ from streamtree.cli.options import Drop, Json, Label, Seed, with_read_options
 from streamtree.cli.output import print_json, print_table, progress_bar
 from streamtree.cli.results import Out, Overwrite, check_out, write_classifier_results
 from streamtree.data.options import ReadOptions
+
+_PLAIN_PRESETS = {"random-forest": "RandomForestClassifier", "extra-trees": "ExtraTreesClassifier"}
 
 
 @with_read_options
@@ -27,14 +29,28 @@ def command(
     test_label_file: Annotated[
         str | None, Option(metavar="FILE", help="The test rows' labels, with --label-file.")
     ] = None,
+    group: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Hold out together the rows that share this column's value."),
+    ] = None,
+    time: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Judge rows only by earlier ones. Repeat it to join date and time."),
+    ] = None,
     preset: Annotated[
-        Literal["auto", "ipdfit", "gcforest"], Option(help="ipdfit is the paper, and gcforest its baseline.")
+        Literal["auto", "ipdfit", "gcforest", "random-forest", "extra-trees"],
+        Option(help="ipdfit is the paper, and gcforest its baseline. The last two are plain forests."),
     ] = "auto",
     shape: Annotated[
         str | None, Option(metavar="SIZE", help="Scan rows as sequences or images: 150, 28x28 or 32x32x3.")
     ] = None,
-    trees: Annotated[int | None, Option(min=1, help="Trees in each fold of each forest.")] = None,
-    max_layers: Annotated[int, Option(min=1, help="The most layers to grow.")] = 20,
+    trees: Annotated[
+        int | None, Option(min=1, help="Trees of a plain forest, or in each fold of a layer's.")
+    ] = None,
+    max_leaf_nodes: Annotated[int | None, Option(min=2, help="The most leaves of a tree.")] = None,
+    max_layers: Annotated[
+        int | None, Option(min=1, help="The most layers to grow.", show_default="20")
+    ] = None,
     balanced: Annotated[bool, Option("--balanced", help="Give each class the same total weight.")] = False,
     jobs: Annotated[int, Option(help="Threads, or -1 for one a core.")] = -1,
     scheduler: Annotated[
@@ -51,11 +67,11 @@ def command(
     *,
     options: ReadOptions,
 ) -> None:
-    """Fit a deep forest on a table, and score it."""
+    """Fit a deep or a plain forest on a table, and score it."""
     from streamtree import store
+    from streamtree.cli.holding_out import cross_validate, time_splits
     from streamtree.cli.scoring import ClassifierScores, check_destination
     from streamtree.data.io.tables import load_dataset
-    from streamtree.forest import DeepForestClassifier
 
     # Whatever can be refused is refused before the long fit.
     check_out(out, overwrite)
@@ -63,9 +79,22 @@ def command(
         check_destination(save, [*train, *(test or ()), options.label_file, test_label_file])
     if bool(test_label_file) != bool(test and options.label_file):
         raise InputError("--test-label-file is needed when, and only when, --test and --label-file are given")
-    model = DeepForestClassifier(
+    if group is not None and time:
+        raise InputError("rows are held out by --group or by --time, not by both")
+    is_deep = preset not in _PLAIN_PRESETS
+    for_layers = {
+        "--shape": shape,
+        "--max-layers": max_layers,
+        "--scheduler": scheduler,
+        "--checkpoint": checkpoint,
+    }
+    for flag, value in for_layers.items():
+        if value is not None and not is_deep:
+            raise InputError(f"{flag} is for the deep forest, and {preset} is a plain one")
+    model = _new_model(
         preset,
         n_estimators=trees,
+        max_leaf_nodes=max_leaf_nodes,
         max_layers=max_layers,
         shape=_parse_shape(shape),
         class_weight="balanced" if balanced else None,
@@ -74,33 +103,53 @@ def command(
         n_jobs=jobs,
         random_state=seed,
     )
-    rows = load_dataset(train, label=label, drop=drop or (), options=options)
+    rows = load_dataset(train, label=label, drop=drop or (), group=group, time=time or (), options=options)
     test_options = msgspec.structs.replace(options, label_file=test_label_file)
     test_rows = test and load_dataset(test, label=label, drop=drop or (), options=test_options, like=rows)
+    splits = None if rows.time_s is None else time_splits(rows.time_s)
 
-    started = time.perf_counter()
-    with cluster_client(scheduler) as client, progress_bar() as progress:
-        held_out = model.set_params(executor=client)._fit(rows.X, rows.y, progress=progress)
-    fit = {"rows": len(rows.y), "fit_seconds": round(time.perf_counter() - started, 3)}
-    model.set_params(executor=None, verbose=False)
+    started = perf_counter()
+    if is_deep:
+        with cluster_client(scheduler) as client, progress_bar() as progress:
+            model.set_params(executor=client, cv=splits)
+            held_out = model._fit(rows.X, rows.y, groups=rows.groups, progress=progress)
+        model.set_params(executor=None)
+    else:
+        model.fit(rows.X, rows.y)
+    fit = {"rows": len(rows.y), "fit_seconds": round(perf_counter() - started, 3)}
+    model.set_params(verbose=False)
     if save is not None:
         store.save(model, save)
 
     if test_rows:
         scores = ClassifierScores.of(test_rows.y, model.predict(test_rows.X), model.classes_)
     else:
+        if not is_deep:
+            held_out = cross_validate(model, rows, splits, seed)
         scores = ClassifierScores.of(rows.y[held_out.rows], held_out.predicted, model.classes_)
-    found = scores.as_dict() | {"scored_on": "test" if test_rows else "held_out"} | fit | _describe(model)
+    found = scores.as_dict() | {"scored_on": "test" if test_rows else "held_out"} | fit | {"preset": preset}
+    found |= _describe(model) if is_deep else model._summary()
     if as_json:
         print_json(found)
     else:
-        _print_layers(model)
+        if is_deep:
+            _print_layers(model)
         scores.print(
             "test rows" if test_rows else "training rows, each held out from the trees that judged it"
         )
     if out is not None:
         scored_on = "test rows" if test_rows else "held-out rows"
         write_classifier_results(out, overwrite, train, model, found, scored_on)
+
+
+def _new_model(preset: str, **settings: Any) -> Any:
+    """The preset's estimator. A setting of None keeps its default."""
+    from streamtree import forest
+
+    given = {name: value for name, value in settings.items() if value is not None}
+    if preset in _PLAIN_PRESETS:
+        return getattr(forest, _PLAIN_PRESETS[preset])(**given)
+    return forest.DeepForestClassifier(preset, **given)
 
 
 def layer_table(model: Any) -> list[dict[str, Any]]:
@@ -113,9 +162,9 @@ def layer_table(model: Any) -> list[dict[str, Any]]:
 
 
 def _describe(model: Any) -> dict[str, Any]:
-    """What --json says of the model itself."""
+    """What --json says of a deep forest itself."""
     summary = model._summary()
-    facts = {key: summary[key] for key in ("preset", "stages", "features", "kept_features")}
+    facts = {key: summary[key] for key in ("stages", "features", "kept_features")}
     return facts | {"layers": layer_table(model)}
 
 

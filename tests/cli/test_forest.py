@@ -1,16 +1,21 @@
 import json
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics import f1_score
 
+from streamtree import load
 from streamtree._errors import InputError
 from streamtree.cli.forest import command
 from streamtree.cli.scoring import ClassifierScores
+from streamtree.data.options import ReadOptions
 
 X = np.random.default_rng(0).random((160, 4)).round(3)
 y = X[:, 0] > 0.5
+run_forest = partial(command.__wrapped__, options=ReadOptions())
 
 
 def write_table(path, rows, suffix=""):
@@ -64,3 +69,54 @@ def test_mistakes_are_named(tmp_path, arguments, message):
     )
     with pytest.raises(InputError, match=message):
         command(train=[str(tmp_path / "train.csv")], label="size", **arguments, **flags)
+
+
+@pytest.fixture
+def visits(tmp_path, monkeypatch):
+    """Shuffled rows, five near copies to a patient and a day. A patient's label is a coin's toss."""
+    random = np.random.default_rng(0)
+    patient = random.permutation(np.repeat(np.arange(60), 5))
+    features = random.normal(size=(60, 3))[patient] + random.normal(0, 0.001, (300, 3))
+    labels = random.choice(["ill", "well"], 60)[patient]
+    days = (np.datetime64("2024-01-01") + patient).tolist()
+    lines = [
+        f"P{who},{day:%d/%m/%Y},{','.join(map(str, row))},{label}"
+        for who, day, row, label in zip(patient, days, features, labels, strict=True)
+    ]
+    (tmp_path / "visits.csv").write_text("\n".join(["patient,day,a,b,c,state", *lines]))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("preset", ["auto", "random-forest", "extra-trees"])
+def test_groups_and_times_stop_a_leak(preset, visits, capsys):
+    def scored(**flags):
+        run_forest(["visits.csv"], preset=preset, trees=5, jobs=1, as_json=True, **flags)
+        return json.loads(capsys.readouterr().out)
+
+    at_random = scored(drop=["patient", "day"])
+    by_group = scored(group="patient", drop=["day"])
+    by_time = scored(time=["day"], drop=["patient"])
+    assert max(by_group["accuracy"], by_time["accuracy"]) < 0.7 < 0.9 < at_random["accuracy"]
+    assert by_group["features"] == by_time["features"] == 3
+    assert (by_group["scored_rows"], by_time["scored_rows"]) == (300, 250)
+
+
+def test_a_plain_forest_is_saved_and_reported(visits, tmp_path):
+    run_forest(
+        ["visits.csv"], preset="extra-trees", trees=3, max_leaf_nodes=4, save=Path("m"), out=Path("out")
+    )
+    assert load("m").get_params()["max_leaf_nodes"] == 4
+    assert json.loads((tmp_path / "out" / "result.json").read_text())["nodes"] == 21
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"group": "patient", "time": ["day"]}, "not by both"),
+        ({"preset": "random-forest", "shape": "3"}, "--shape is for the deep forest"),
+        ({"group": "ward"}, "ward"),
+    ],
+)
+def test_flags_that_cannot_be_followed(flags, message, visits):
+    with pytest.raises(InputError, match=message):
+        run_forest(["visits.csv"], **flags)

@@ -21,6 +21,7 @@ from streamtree.data.io.reader import Batch, SourceReader
 from streamtree.data.io.roles import Roles
 from streamtree.data.io.values.cells import MISSING, Kind
 from streamtree.data.io.values.text import respelled
+from streamtree.data.io.values.times import time_seconds
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows, Schema
 
@@ -32,6 +33,8 @@ class Dataset:
     X: Any  # an Arrow table, or a SciPy CSR array if the files are svmlight
     y: np.ndarray
     label: Hashable
+    groups: np.ndarray | None = None  # a code for each row
+    time_s: np.ndarray | None = None
 
 
 def read_table(
@@ -68,16 +71,22 @@ def load_dataset(
     label: str | None = None,
     drop: Sequence[str] = (),
     text: str | None = None,
+    group: str | None = None,
+    time: Sequence[str] = (),
     options: ReadOptions | None = None,
     like: Dataset | None = None,
 ) -> Dataset:
-    """Features and labels. With `text`, that column is the one feature.
+    """Features and labels. With `text`, that column is the one feature. `group` and `time` are no features.
 
     A test set is read `like` its training set: with the same features, kinds and spelling of labels.
     """
     files = find_files(paths)
     options = options or ReadOptions()
+    groups = None
+    time_s = None
     if _is_sparse(files, options):
+        if group is not None or time:
+            raise InputError("an svmlight file has no column of groups or times")
         if drop or text:
             raise InputError("an svmlight file has no named columns to drop or to read as text")
         X, labels = _load_sparse(files, None if like is None else like.X.shape[1])
@@ -92,9 +101,16 @@ def load_dataset(
             label = str(like.label)
         if like is not None:
             drop = ()  # the features are known, and the dropped columns need not be there
-        roles = Roles(label=label, drop=drop, features=features, text=[text] if text else ())
+        roles = Roles(
+            label=label, node=group, time=time, drop=drop, features=features, text=[text] if text else ()
+        )
         reader = SourceReader.of_files(files, options, roles)
-        X, labels = gather(reader)
+        batches = list(reader)
+        X, labels = gather(reader, batches)
+        if group is not None:
+            groups = factorize(pa.chunked_array([_decoded(batch.keys["node"]) for batch in batches])).codes
+        if time:
+            time_s = time_seconds([batch.times for batch in batches], options)
         name = reader.keys["label"]
     coded = factorize(labels)
     classes = whole_as_int(coded.values)
@@ -113,7 +129,7 @@ def load_dataset(
         numeric = (name for name in X.column_names if X[name].type == pa.float64())
         pitfalls.warn_of_sentinels((name, X[name].to_numpy()) for name in numeric)
     checks.warn_of_columns(Rows(Schema.of(encoder, classes), matrix, coded.codes[sample]), name)
-    return Dataset(X, y, name)
+    return Dataset(X, y, name, groups, time_s)
 
 
 def load_features(
