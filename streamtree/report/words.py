@@ -27,6 +27,14 @@ def joules(energy_j: float) -> str:
     return _with_prefix(energy_j, "J")
 
 
+def days(n_days: float | None) -> str:
+    """Three significant digits, such as `5.54 days` or `12 hours`. A dash if unknown."""
+    if n_days is None:
+        return "–"
+    amount, unit = (n_days, "days") if n_days >= 2 else (24 * n_days, "hours")
+    return f"{float(f'{amount:.3g}'):,g} {unit}"
+
+
 def source_name(source: str | Sequence[str]) -> str:
     """Files by their names alone, as a heading is no place for folders."""
     first, *others = [source] if isinstance(source, str) else source

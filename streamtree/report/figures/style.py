@@ -7,6 +7,7 @@ from functools import cache
 from itertools import cycle
 from typing import Any
 
+import numpy as np
 from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -16,6 +17,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator, NullLocator
 from matplotlib.transforms import offset_copy
 
+from streamtree.report.series import spaced
 from streamtree.report.words import shortened, width
 
 INK = "#1d2733"
@@ -32,6 +34,7 @@ _PROTOCOL_COLOURS = {
     "exact": "#0072b2",
 }
 _SPARE_COLOURS = ("#6f42c1", "#8c564b", "#56b4e9", "#b5173a", "#76790f", "#000000")
+_MOST_DOTS = 200
 _CHINESE_FONTS = (
     "Noto Sans CJK SC",
     "Noto Sans CJK JP",
@@ -126,6 +129,23 @@ def set_aside(artist: Any, right: float, up: float) -> None:
 def slant(crowded: bool) -> dict[str, Any]:
     """Text properties for the tick labels under an axis."""
     return {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+
+
+def dot_strip(ax: Axes, level: int, values: np.ndarray, colour: str, bar_at: float) -> None:
+    """A row of dots, with a bar across it. Of very many values, evenly spaced ranks are drawn."""
+    dots = np.sort(values)[spaced(len(values), _MOST_DOTS)]
+    # Steps of the golden ratio scatter the dots evenly, and the same way each time.
+    offsets = ((np.arange(len(dots)) * 0.618 + 0.5) % 1 - 0.5) * 0.5
+    ax.plot(dots, level + offsets, "o", color=colour, markersize=5, alpha=0.6, markeredgewidth=0)
+    ax.vlines(bar_at, level - 0.35, level + 0.35, color=INK, linewidth=1.2)
+
+
+def row_axis(ax: Axes, names: Sequence[str]) -> None:
+    """A named row at each level from the top, for what is measured along the other axis."""
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.set_yticks(range(len(names)), [shortened(name, 20) for name in names])
+    ax.grid(axis="y", visible=False)
+    ax.grid(axis="x", color=FAINT, linewidth=0.6)
 
 
 def percent_axis(axis: Axis, label: str) -> None:

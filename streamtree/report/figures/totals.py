@@ -13,8 +13,6 @@ from streamtree.report.figures import style
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
-_MOST_DOTS = 200
-
 
 def plot_cost(result: "Result", *, ax: Axes | None = None) -> Figure:
     """Draw each protocol's accuracy over the whole run against the bytes that it sent.
@@ -58,19 +56,12 @@ def plot_spread(result: "Result", measure: str = "global_accuracy", *, ax: Axes 
     with style.drawing(ax) as ax:
         for level, (name, colour) in enumerate(colours.items()):
             scores = series.by_protocol(result.nodes, name, measure)
-            scores = np.sort(scores[np.isfinite(scores)])
-            if len(scores):
-                dots = scores[series.spaced(len(scores), _MOST_DOTS)]
-                # Steps of the golden ratio scatter the dots evenly, and the same way each time.
-                offsets = ((np.arange(len(dots)) * 0.618 + 0.5) % 1 - 0.5) * 0.5
-                ax.plot(dots, level + offsets, "o", color=colour, markersize=5, alpha=0.6, markeredgewidth=0)
-                ax.vlines(np.median(scores), level - 0.35, level + 0.35, color=style.INK, linewidth=1.2)
+            if len(scores := scores[np.isfinite(scores)]):
+                style.dot_strip(ax, level, scores, colour, bar_at=float(np.median(scores)))
         low, high = ax.get_xlim()
         pad = max(0.05 - (high - low), 0) / 2
-        ax.set(xlim=(low - pad, high + pad), ylim=(len(colours) - 0.4, -0.6))
-        ax.set_yticks(range(len(colours)), [words.shortened(name, 20) for name in colours])
-        ax.grid(axis="y", visible=False)
-        ax.grid(axis="x", color=style.FAINT, linewidth=0.6)
+        ax.set_xlim(low - pad, high + pad)
+        style.row_axis(ax, list(colours))
         style.percent_axis(ax.xaxis, f"{words.ACCURACIES[measure]}, node by node")
     return style.figure_of(ax)
 

@@ -51,6 +51,6 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    spellings = (words.percent, words.size, words.joules, words.shortened, number, counted)
+    spellings = (words.percent, words.size, words.joules, words.days, words.shortened, number, counted)
     templates.filters.update({spell.__name__: spell for spell in spellings})
     return templates

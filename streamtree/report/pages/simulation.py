@@ -14,6 +14,7 @@ from streamtree.report.figures.style import protocol_colours
 from streamtree.report.pages.markup import render, svg
 from streamtree.report.pages.models import tree_section
 from streamtree.report.pages.network_player import network_frames, network_map
+from streamtree.report.pages.radios import radio_section
 from streamtree.report.recommendation import RULE, recommend
 from streamtree.report.words import source_name
 from streamtree.sim.scenario import FROM_PYTHON
@@ -58,6 +59,7 @@ def simulation_page(result: "Result") -> str:
         map=network_map(result),
         frames=network_frames(result),
         figures=figures,
+        radios=radio_section(result),
         events=[event for event in result.events.to_pylist() if event["protocol"] == advice.protocol],
         most_events=_MOST_EVENTS,
         tree=_commonest_tree(result, advice.protocol),
