@@ -1,6 +1,7 @@
 """Accuracy and bytes of the protocols: python sim/benchmark_protocols.py DATA [PART...]
 
-DATA holds rain_australia/weatherAUS.csv.gz. The results depend on the seeds alone, and not on the machine.
+DATA holds rain_australia/weatherAUS.csv.gz and grenoble_links/grenoble.k7.gz. The results depend on the seeds
+alone, and not on the machine.
 """
 
 import argparse
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree import HoeffdingTreeClassifier, evaluate
@@ -18,6 +20,7 @@ from streamtree.sim import Result, simulate
 STREAMS, SEEDS = ("sea", "hyperplane", "led"), range(5)
 STATIONS = {"label": "RainTomorrow", "node": "Location", "time": "Date", "drop": ["RISK_MM"], "period": "7d"}
 STATIONS_FILE = "rain_australia/weatherAUS.csv.gz"
+GRENOBLE_FILE = "grenoble_links/grenoble.k7.gz"
 ALL = ("local", "central", "central-packed", "consensus", "consensus-printed", "exact")
 Table = Iterator[Sequence[Any]]
 
@@ -210,8 +213,47 @@ def rounds(data: Path) -> Table:
         yield "lazy" if lazy else "eager", count or "default", *figures
 
 
+def radios(data: Path) -> Table:
+    """Every protocol on each radio, on SEA under label skew. The sink is on the mains."""
+    yield (
+        "radio",
+        "protocol",
+        "global",
+        "trees x leaves",
+        "kB",
+        "lost frames",
+        "periods behind",
+        "lifetime, days",
+    )
+    low_power = {"listening": "low-power"}
+    field = {"topology": "star", "period_s": 3600}
+    settings: dict[str, dict[str, Any]] = {
+        "ideal": {},
+        "802.15.4": {"radio": "802.15.4"},
+        "802.15.4, low-power": {"radio": {"preset": "802.15.4", **low_power}},
+        "802.15.4, Grenoble's links": {"radio": "802.15.4", "topology": data / GRENOBLE_FILE},
+        "LoRa SF7, hourly star": {"radio": {"preset": "lora", **low_power}, **field},
+        "LoRa SF12, hourly star": {"radio": {"preset": "lora", "spreading_factor": 12, **low_power}, **field},
+    }
+    for (radio, setting), name in product(settings.items(), ALL):
+        runs = Runs("sea", [name], range(3), sharing="label-skew", sink=0, **setting)
+        summary = pa.concat_tables(result.summary for result in runs.results)
+        lost = [pc.mean(summary[key]).as_py() for key in summary.column_names if key.startswith("lost_")]
+        lifetime_days = pc.mean(summary["lifetime_days"]).as_py()
+        yield (
+            radio,
+            name,
+            runs.percent(name, "global_accuracy"),
+            runs.trees(name),
+            runs.kilobytes(name),
+            "" if None in lost else f"{sum(lost):,.0f}",
+            f"{runs.of(name, 'periods_behind').mean():.0f}",
+            "" if lifetime_days is None else f"{lifetime_days:,.1f}",
+        )
+
+
 def main() -> None:
-    tables = streams, stations, same_tree, skew, sizes, faults, drift, local_drift, rounds
+    tables = streams, stations, same_tree, skew, sizes, faults, drift, local_drift, rounds, radios
     parts = {table.__name__: table for table in tables}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
