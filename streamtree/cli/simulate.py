@@ -1,11 +1,14 @@
 """`streamtree simulate`: protocols compared on one simulated sensor network."""
 
+import logging
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from streamtree._errors import InputError
 from streamtree.cli import options as shared
-from streamtree.cli.output import print_json, print_table, progress_bar
+from streamtree.cli.output import print_classes, print_json, print_table, progress_bar
 from streamtree.cli.results import Out, Overwrite, check_out, results_folder
 from streamtree.data.options import ReadOptions
 
@@ -20,9 +23,13 @@ _WEIGHTS = "metropolis, max-degree, best-constant, fastest, or a file with a mat
 _SINK = "The gateway: central's rows go there, and it is on the mains."
 _PERIOD = "Rows over the whole network, or with --time a duration such as 7d."
 _PERSONAL = "Let each node correct the model by what it has learned from its own rows."
+_AIM = "Whose rows the advice goes by: each node's own, or the whole network's."
+_PREDICTIONS = "Keep each row's prediction, in --out."
+_SAVE = "Write the recommended protocol's commonest tree to this file."
 _LABELLED = "The share of labels that the nodes get to learn from. All are scored."
 _LABEL_DELAY = "How late a label comes: in its node's own rows, or with --time a duration such as 1d."
 _PROTOCOL = "local, central, consensus, exact, consensus-printed or central-packed. Repeatable."
+_MOST_CLASSES = 10
 
 
 def _network_flag(text: str, metavar: str, default: str | bool = False) -> Any:
@@ -77,6 +84,9 @@ def command(
     drift_at: shared.DriftAt = None,
     drift_width: shared.DriftWidth = None,
     seed: Annotated[int | None, Option(min=0, help="One seed gives one result.", show_default="0")] = None,
+    aim: Annotated[str | None, Option(metavar="own|global", help=_AIM, show_default="own")] = None,
+    predictions: Annotated[bool | None, Option("--predictions", help=_PREDICTIONS)] = None,
+    save: Annotated[Path | None, Option(metavar="MODEL", help=_SAVE)] = None,
     out: Out = None,
     overwrite: Overwrite = False,
     as_json: shared.Json = False,
@@ -88,7 +98,14 @@ def command(
     The default radio is an ideal link at 250 kbit/s, without collisions or idle listening.
     """
     check_out(out, overwrite)
+    if predictions and out is None:
+        raise InputError("--predictions needs --out, the folder to write them to")
+    from streamtree.cli.scoring import check_destination
     from streamtree.sim import simulate
+
+    if save is not None:
+        given = [*(source or ()), topology, weights, options.label_file]
+        check_destination(save, [name for name in given if name and Path(name).exists()])
 
     with progress_bar() as progress:
         result = simulate(
@@ -123,6 +140,8 @@ def command(
             arrivals=arrivals,
             sharing=sharing,
             personal=personal,
+            aim=aim and aim.lower(),
+            predictions=predictions,
             labelled=labelled,
             label_delay=label_delay,
             drift=shared.drift_from(drift, drift_at, drift_width),
@@ -133,11 +152,27 @@ def command(
         print_json(result.to_dict())
     else:
         _print_comparison(result)
+        _print_advice(result)
     if out is not None:
         from streamtree.report.pages.simulation import simulation_page
 
         with results_folder(out, overwrite, simulation_page(result)) as scratch:
             result._write(scratch)
+    if save is not None:
+        _save_commonest_tree(result, save)
+
+
+def _save_commonest_tree(result: "Result", path: Path) -> None:
+    from streamtree import store
+
+    protocol = result.to_dict()["recommended"]
+    held = result._commonest_tree(protocol)
+    if held is None:
+        raise InputError(f"there is no tree to save: under {protocol}, no node is alive at the end")
+    store.save(held.model, path)
+    logging.getLogger("streamtree").info(
+        "Saved node %s's tree under %s, without its own correction, to %s", held.node, protocol, path
+    )
 
 
 def _print_comparison(result: "Result") -> None:
@@ -148,11 +183,12 @@ def _print_comparison(result: "Result") -> None:
         f"periods: {facts['periods']:,}, spectral gap: {result.spectral_gap:.3g}\n"
     )
     print_table(
-        ["protocol", "accuracy", "worst", "global", "kappa", "trees", "leaves", "kB sent", "joules"],
+        ["protocol", "accuracy", "worst", "global", "F1", "kappa", "trees", "leaves", "kB sent", "joules"],
         (
             [
                 name,
                 *(_percent(row[key]) for key in ("accuracy", "worst_node_accuracy", "global_accuracy")),
+                f"{row['macro_f1']:.3f}",
                 f"{row['kappa']:.3f}",
                 f"{row['distinct_trees']:,}",
                 f"{row['leaves']:,.1f}",
@@ -171,6 +207,27 @@ def _print_comparison(result: "Result") -> None:
             print(f"{name} would empty its first battery after {days:,.1f} days.")
         if (empty_s := row["first_battery_empty_s"]) is not None:
             print(f"{name} emptied its first battery in period {int(empty_s // result.period_s):,}.")
+
+
+def _print_advice(result: "Result") -> None:
+    """The baselines, the protocol to use and its caveats, and how well that finds each class."""
+    from streamtree.report.recommendation import recommend
+
+    advice = recommend(result)
+    aim = result._aim()
+    chosen = result.to_dict()["protocols"][advice.protocol]
+    print()
+    for name, guess in ("majority", "commonest class"), ("repeat", "last label"):
+        accuracy = _percent(chosen[f"{name}_accuracy"])
+        print(f"Baseline, each node's {guess}: {accuracy}, F1 {chosen[f'{name}_macro_f1']:.3f}")
+    print()
+    print(f"Use {advice.protocol}: {_percent(chosen[aim.accuracy])} accurate on {aim.rows}.")
+    for caveat in advice.caveats:
+        print(caveat)
+    rarest = sorted(chosen["classes"], key=lambda row: row["rows"])[:_MOST_CLASSES]
+    which = "rarest classes" if len(rarest) < len(chosen["classes"]) else "classes"
+    print(f"\nThe {which}, under {advice.protocol}:")
+    print_classes(rarest)
 
 
 def _percent(share: float | None) -> str:

@@ -88,11 +88,13 @@ def _print_means(result: "Sweep") -> None:
 def _write_page_and_figure(result: "Sweep", out: Path) -> None:
     from streamtree.report import plot_sweep, write_report
     from streamtree.report.pages.markup import PAGE_NAME
+    from streamtree.report.sweep_table import aim_of
 
     write_report(result, out / PAGE_NAME)
     if any(result.table["seeds"].to_pylist()):
         with atomic_path(out / "sweep.png") as scratch:
-            plot_sweep(result).savefig(scratch, format="png", dpi=150)
+            figure = plot_sweep(result, (aim_of(result).accuracy, "bytes"))
+            figure.savefig(scratch, format="png", dpi=150)
     else:
         (out / "sweep.png").unlink(missing_ok=True)
     log.info("Wrote the results. Open %s", out / PAGE_NAME)

@@ -17,8 +17,10 @@ from streamtree.data.rows import Rows
 log = logging.getLogger("streamtree")
 
 MAX_CLASSES = 5_000
+MAX_STREAM_CLASSES = 1_000
 MAX_CATEGORIES = 100_000
 SAMPLE_ROWS = 5_000
+_REGRESSION_HINT = "With --regression, simulate and evaluate predict a number."
 _FEW_CLASSES = 20  # so few are classes, whatever their values
 _FEW_ROWS = 20  # too few to judge a column by
 
@@ -45,10 +47,17 @@ def check_classes(label: Hashable, classes: Sequence[Hashable], n_rows: int) -> 
         raise InputError(
             f"the label, column {label!r}, is continuous: it has the values {listed(classes, 4)}. "
             "These models predict classes: choose another --label, cut this one into ranges, "
-            "or name it as --nominal"
+            f"or name it as --nominal. {_REGRESSION_HINT}"
         )
     if len(classes) > MAX_CLASSES:
         raise InputError(f"the label, column {label!r}, has more than {MAX_CLASSES:,} classes, the limit")
+
+
+def check_stream_classes(classes: Sequence[Hashable]) -> None:
+    """The limit of `simulate` and `evaluate` is lower, as each leaf counts each class in each bin."""
+    if len(classes) > MAX_STREAM_CLASSES:
+        hint = f" {_REGRESSION_HINT}" if is_number(classes[0]) else ""
+        raise InputError(f"the label has more than {MAX_STREAM_CLASSES:,} classes, the limit.{hint}")
 
 
 def check_categories(name: Hashable, n_categories: int) -> None:
@@ -104,9 +113,9 @@ def warn_of_columns(rows: Rows, label: Hashable) -> None:
     _warn_of_spellings("of nodes", rows.node_names or ())
     usual = 50 if is_number(schema.classes[0]) else max(_FEW_ROWS, len(rows) / 2)
     if len(schema.classes) > usual:
-        log.warning(
-            "the label, column %r, has %d values: is it a measurement or an id?", label, len(schema.classes)
-        )
+        n_values = len(schema.classes)
+        doubt = f"the label, column {label!r}, has {n_values} values: is it a measurement or an id?"
+        log.warning("%s", f"{doubt} {_REGRESSION_HINT}" if is_number(schema.classes[0]) else doubt)
     leaks = []
     for name, categories, column in zip(schema.features, schema.categories, sample.X.T, strict=True):
         _warn_of_spellings(name, categories or ())

@@ -112,6 +112,8 @@ class Node:
             alone = setup.deployment._new_replica() if has_protocol(type(self)) else None
             self._correction = Correction(setup.deployment.schema, self._replica, alone)
         self._own_rows: np.ndarray | None = None  # while `observe` runs, those that it was given
+        # A protocol that never teaches its replica must not be credited with the correction's predictions.
+        self._teaches_replica = False
         self._labels_come_by_adapt = False
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -134,7 +136,7 @@ class Node:
 
         As it stands it teaches them to the node's own correction.
         """
-        if self._correction is not None:
+        if self._correction is not None and self._teaches_replica:
             self._labels_come_by_adapt = True
             self._correction.learn(*self._deployment._checked_rows(X, y))
 
@@ -198,6 +200,7 @@ class Node:
 
     def _corrected(self, X: np.ndarray, y: np.ndarray, teach_replica: Learn) -> np.ndarray:
         """Teach the node's own rows to its replica and to its correction, and return what it predicted."""
+        self._teaches_replica = True
         if self._correction is None or self._labels_come_by_adapt:
             return teach_replica(X, y)
         return self._correction.learn(X, y, teach_replica)

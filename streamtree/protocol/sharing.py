@@ -32,6 +32,7 @@ class SharingNode(Node):
 
     def __init__(self, setup: Setup, lazy: bool) -> None:
         super().__init__(setup)
+        self._teaches_replica = True
         # Periods since this node's first, whatever number its host gave that one.
         self.period = -1
         self._hosts_period: int | None = None

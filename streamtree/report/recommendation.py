@@ -1,28 +1,31 @@
-"""Which protocol to use, by one stated rule."""
+"""The advice on a simulation: the protocol to use, and what to know before using it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+import pyarrow.compute as pc
 
 from streamtree._words import number
-from streamtree.report.words import percent, size
+from streamtree.report.words import percent, shortened, size
+from streamtree.sim.results.choice import (
+    F1_MARGIN,
+    GLOBAL,
+    MARGIN,
+    OWN,
+    Aim,
+    ProtocolSummary,
+    choose,
+    overloaded,
+)
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
-_MARGIN = 0.01
-_MOST_BEHIND = 0.1
-RULE = (
-    "Set aside those that empty a battery, or whose radios fall behind in more than a tenth of the periods.",
-    "Of the rest, keep those within 1 point of the best accuracy on the whole network's rows.",
-    "Of those that use the radio, keep the ones that end with the fewest distinct trees.",
-    "Take the one that sends the fewest bytes.",
-)
-
-# A protocol's row of a summary, with the run's number of `periods`.
-ProtocolSummary = Mapping[str, Any]
-# A step of `RULE`: why it drops a protocol, given those that are left, or None if it does not.
-Objection = Callable[[ProtocolSummary, Sequence[ProtocolSummary]], str | None]
+_BASELINES = {"majority": "Always saying a node's commonest class", "repeat": "Repeating a node's last label"}
+# A class is rare if it has less than this share of an average class's rows, and missed below this recall.
+_RARE = 0.2
+_MISSED = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,69 +34,42 @@ class Recommendation:
 
     >>> from streamtree.sim import simulate
     >>> result = simulate("sea", rows=10_000, nodes=4, sharing="label-skew", protocols=["local", "exact"])
-    >>> advice = recommend(result)
+    >>> advice = recommend(result, aim="global")
     >>> advice.protocol, list(advice.passed_over)
     ('exact', ['local'])
     """
 
     protocol: str
     passed_over: dict[str, str]  # for each other protocol, a phrase such as "empties a battery"
-    caveats: tuple[str, ...]  # whole sentences
+    caveats: tuple[str, ...]  # whole sentences, the gravest first
 
 
-def recommend(result: "Result") -> Recommendation:
-    """Choose the cheapest protocol of a simulation that keeps up, is about as accurate as any, and agrees.
+def recommend(result: "Result", aim: str | None = None) -> Recommendation:
+    """Choose the cheapest protocol of a simulation that keeps up, is about as good as any, and agrees.
+
+    `aim` is "own", to go by each node's own rows, or "global", by the whole network's. By default it is
+    the scenario's, which is "own" unless it was set.
 
     It sets aside those that empty a battery or fall behind in over a tenth of the periods, then those
-    more than 1 point behind on `global_accuracy`, then those that use the radio and end with more
-    distinct trees than another that does. Of the rest it takes the one that sends the fewest bytes. The
-    advice holds for this run's seed and radio.
+    more than 0.03 behind on macro F1, then those more than 1 point behind on accuracy, then those that
+    use the radio and end with more distinct trees than another that does. Of the rest it takes the one
+    that sends the fewest bytes. The advice holds for this run's seed and radio.
     """
-    periods = result.to_dict()["periods"]
-    rows = [row | {"periods": periods} for row in result.summary.to_pylist()]
-    chosen, passed_over = choose(rows)
-    caveats = tuple(_caveats(chosen, rows, len(result.positions)))
+    rows = result._summaries()
+    goal = result._aim(aim)
+    chosen, reasons = choose(rows, goal)
+    passed_over = {
+        row["protocol"]: reasons.get(row["protocol"]) or _costs_more(row, chosen)
+        for row in rows
+        if row is not chosen
+    }
+    caveats = (
+        *_on_coping(chosen),
+        *(_on_baselines(chosen, rows) if goal is OWN else ()),
+        *_on_missed_classes(result, chosen),
+        *(_on_other_choices(chosen, rows, goal) if len(result.positions) > 1 else ()),
+    )
     return Recommendation(chosen["protocol"], passed_over, caveats)
-
-
-def choose(rows: Sequence[ProtocolSummary]) -> tuple[ProtocolSummary, dict[str, str]]:
-    """The row that `RULE` picks, and why it drops each other protocol. A step that all fail drops none."""
-    reasons: dict[str, str] = {}
-    steps: list[Objection] = [_overloaded, _less_accurate, _disagrees]
-    for objection in steps:
-        objections = {row["protocol"]: text for row in rows if (text := objection(row, rows))}
-        if len(objections) < len(rows):
-            reasons |= objections
-            rows = [row for row in rows if row["protocol"] not in objections]
-    # Where none sends a byte, as with one node, the plainest is the honest answer.
-    chosen = min(rows, key=lambda row: (row["bytes"], row["protocol"] != "local", -_global_accuracy(row)))
-    return chosen, reasons | {row["protocol"]: _costs_more(row, chosen) for row in rows if row is not chosen}
-
-
-def _global_accuracy(row: ProtocolSummary) -> float:
-    return row["global_accuracy"] or 0.0
-
-
-def _overloaded(row: ProtocolSummary, rivals: Sequence[ProtocolSummary] = ()) -> str | None:
-    if row["first_battery_empty_s"] is not None:
-        return "empties a battery"
-    if row["periods_behind"] > _MOST_BEHIND * row["periods"]:
-        return f"falls behind in {number(row['periods_behind'])} of {number(row['periods'])} periods"
-    return None
-
-
-def _less_accurate(row: ProtocolSummary, rivals: Sequence[ProtocolSummary]) -> str | None:
-    best = max(rivals, key=_global_accuracy)
-    gap = round(_global_accuracy(best) - _global_accuracy(row), 9)
-    return f"is {100 * gap:.1f} points less accurate than {best['protocol']}" if gap > _MARGIN else None
-
-
-def _disagrees(row: ProtocolSummary, rivals: Sequence[ProtocolSummary]) -> str | None:
-    if not row["bytes"]:
-        return None
-    if row["distinct_trees"] > min(rival["distinct_trees"] for rival in rivals if rival["bytes"]):
-        return f"ends with {number(row['distinct_trees'])} different trees"
-    return None
 
 
 def _costs_more(row: ProtocolSummary, chosen: ProtocolSummary) -> str:
@@ -107,26 +83,70 @@ def _costs_more(row: ProtocolSummary, chosen: ProtocolSummary) -> str:
     return f"sends {number(float(f'{times:.2g}'))} times the bytes"
 
 
-def _caveats(chosen: ProtocolSummary, rows: Sequence[ProtocolSummary], n_nodes: int) -> Iterator[str]:
-    """Sentences on what is wrong with the choice, and on the aims under which another would win."""
-    if overload := _overloaded(chosen):
+def _on_coping(chosen: ProtocolSummary) -> Iterator[str]:
+    if overload := overloaded(chosen):
         yield f"No protocol copes with this radio and these batteries: {chosen['protocol']} too {overload}."
     if chosen["bytes"] and chosen["distinct_trees"] > 1:
         yield f"Its nodes do not agree: they end with {chosen['distinct_trees']:,} different trees."
-    coping = [row for row in rows if not _overloaded(row)]
-    agreeing = [row for row in coping if row["bytes"] and row["distinct_trees"] == 1]
-    if not chosen["bytes"] and n_nodes > 1 and agreeing:
-        yield f"Each node then has a model of its own. If all must share one tree, {_best_offer(agreeing)}"
-    if much_cheaper := [row for row in agreeing if 2 * row["bytes"] <= chosen["bytes"]]:
-        yield f"If bytes matter more than accuracy, {_best_offer(much_cheaper)}"
-    best_on_own_rows = max(coping, key=lambda row: row["accuracy"] or 0.0, default=chosen)
-    if (best_on_own_rows["accuracy"] or 0.0) > (chosen["accuracy"] or 0.0) + _MARGIN:
+
+
+def _on_baselines(chosen: ProtocolSummary, rows: Sequence[ProtocolSummary]) -> Iterator[str]:
+    """A sentence on the better baseline, if it is as accurate as the choice."""
+    name = max(_BASELINES, key=lambda name: chosen.get(f"{name}_accuracy") or 0.0)
+    accuracy = chosen.get(f"{name}_accuracy")
+    if not accuracy or accuracy < OWN.accuracy_of(chosen):
+        return
+    macro_f1 = chosen[f"{name}_macro_f1"]
+    ours = f"{chosen['protocol']}'s {chosen['accuracy'] or 0:.2%}"
+    scores = f"{_BASELINES[name]} scores {accuracy:.2%}, to {ours}"
+
+    def finds_more(row: ProtocolSummary) -> bool:
+        return OWN.macro_f1_of(row) > macro_f1 + F1_MARGIN
+
+    if finds_more(chosen):
+        yield f"{scores}, but with a macro F1 of {macro_f1:.2f}, to {chosen['macro_f1']:.2f}."
+    elif any(finds_more(row) or OWN.accuracy_of(row) > accuracy for row in rows):
+        yield f"{chosen['protocol']} does not beat a baseline. {scores}."
+    else:
+        yield f"No protocol beats a baseline that needs no model and no radio. {scores}."
+
+
+def _on_missed_classes(result: "Result", chosen: ProtocolSummary) -> Iterator[str]:
+    classes = result.classes.filter(pc.field("protocol") == chosen["protocol"]).to_pylist()
+    rare_below = _RARE * sum(row["rows"] for row in classes) / max(len(classes), 1)
+    missed = [row for row in classes if 0 < row["rows"] < rare_below and row["recall"] < _MISSED]
+    if missed:
+        largest = max(missed, key=lambda row: row["rows"])
+        others = f", and misses most of {len(missed) - 1:,} more" if len(missed) > 1 else ""
         yield (
-            f"If a node will only ever meet rows like its own, {best_on_own_rows['protocol']} does better "
-            f"on those: {percent(best_on_own_rows['accuracy'])} against {percent(chosen['accuracy'])}."
+            f"{chosen['protocol']} finds only {round(largest['recall'] * largest['rows']):,} of the "
+            f"{largest['rows']:,} rows of the rare class '{shortened(largest['label'], 40)}'{others}. "
+            "If that matters, give it more weight with tree.class_weight."
         )
 
 
-def _best_offer(rows: Sequence[ProtocolSummary]) -> str:
-    row, _ = choose(rows)
-    return f"{row['protocol']} gives {percent(row['global_accuracy'])} for {size(row['bytes'])}."
+def _on_other_choices(chosen: ProtocolSummary, rows: Sequence[ProtocolSummary], aim: Aim) -> Iterator[str]:
+    """Sentences on whether sharing pays, and on the priorities under which another protocol would win."""
+    coping = [row for row in rows if not overloaded(row)]
+    talking = [row for row in coping if row["bytes"]]
+    agreeing = [row for row in talking if row["distinct_trees"] == 1]
+    if not chosen["bytes"] and talking:
+        yield f"Sharing does not pay here: on {aim.rows}, nothing beats silence by more than 1 point."
+    if not chosen["bytes"] and agreeing:
+        offer = _best_offer(agreeing, aim)
+        yield f"Each node then has a model of its own. If all must share one tree, {offer}"
+    if much_cheaper := [row for row in agreeing if 2 * row["bytes"] <= chosen["bytes"]]:
+        yield f"If bytes matter more than accuracy, {_best_offer(much_cheaper, aim)}"
+    other = GLOBAL if aim is OWN else OWN
+    rival, _ = choose(rows, other)
+    if chosen[other.accuracy] is not None and other.accuracy_of(rival) > other.accuracy_of(chosen) + MARGIN:
+        case = "must also predict others' rows" if aim is OWN else "will only ever meet rows like its own"
+        yield (
+            f"If a node {case}, {rival['protocol']} does better on those: "
+            f"{percent(rival[other.accuracy])} against {percent(chosen[other.accuracy])}."
+        )
+
+
+def _best_offer(rows: Sequence[ProtocolSummary], aim: Aim) -> str:
+    row, _ = choose(rows, aim)
+    return f"{row['protocol']} gives {percent(row[aim.accuracy])} for {size(row['bytes'])}."

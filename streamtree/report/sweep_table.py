@@ -1,11 +1,12 @@
 """A sweep's table as its readers want it: by setting, with the protocol to use in each."""
 
+import tomllib
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamtree.report import words
-from streamtree.report.recommendation import ProtocolSummary, choose
+from streamtree.sim.results.choice import Aim, ProtocolSummary, choose, find_aim
 
 if TYPE_CHECKING:
     from streamtree.sim import Sweep
@@ -19,13 +20,19 @@ class SweepSetting(NamedTuple):
     choice: str | None
 
 
+def aim_of(sweep: "Sweep") -> Aim:
+    """Whose rows the choices go by."""
+    return find_aim(tomllib.loads(sweep.scenario).get("aim", "own"), sweep.table.to_pylist())
+
+
 def settings_of(sweep: "Sweep") -> list[SweepSetting]:
     """Every point of the grid, in the table's order."""
+    aim = aim_of(sweep)
     settings = []
     for values, rows in grouped(sweep, sweep.keys):
         choice = None
         if rows[0]["seeds"]:
-            chosen, _ = choose(rows)
+            chosen, _ = choose(rows, aim)
             choice = chosen["protocol"]
         settings.append(SweepSetting(values, rows, choice))
     return settings

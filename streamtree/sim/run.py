@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import simpy
 
+from streamtree.data.metrics import Margins
 from streamtree.data.rows import UNLABELLED
 from streamtree.protocol.node import Node, has_protocol, predict_uncorrected, replica_of
 from streamtree.sim.clock import Clock
@@ -52,6 +53,7 @@ class Run:
         shape = (world.n_periods, len(nodes))
         self.sample_rows = np.zeros(shape, np.int32)
         self.sample_correct = np.zeros(shape, np.int32)
+        self.sample_margins = Margins(*np.zeros((len(Margins._fields), len(world.rows.schema.classes))))
         self.tree_ids = np.full(shape, NO_TREE, np.int32)  # equal numbers are equal structures
         self.leaves = np.zeros(shape, np.int32)
         self.backlog_s = np.zeros(shape)
@@ -71,6 +73,11 @@ class Run:
         clock = self.network.clock
         clock.run(clock.process(self._periods(on_period)))
         return self
+
+    @property
+    def answered_sample(self) -> bool:
+        """Whether any node ever predicted a row of the global sample. If not, there is no global score."""
+        return bool(self.sample_margins.predicted.any())
 
     def _periods(self, on_period: Callable[[int], None]) -> Generator[simpy.Event, None, None]:
         faults = deque(self.faults.schedule(self.world.scenario.faults))
@@ -96,9 +103,20 @@ class Run:
         X = sample.X[span]
         live = np.flatnonzero(self.network.alive).tolist()
         if len(X) and live:
-            predicted = [predict_uncorrected(self.network.hosts[index].node, X.copy()) for index in live]
+            nodes = [self.network.hosts[index].node for index in live]
+            predicted = np.array([predict_uncorrected(node, X.copy()) for node in nodes])
             self.sample_rows[period, live] = len(X)
-            self.sample_correct[period, live] = (np.array(predicted) == sample.y[span]).sum(axis=1)
+            self.sample_correct[period, live] = (predicted == sample.y[span]).sum(axis=1)
+            self._add_to_margins(sample.y[span], predicted)
+
+    def _add_to_margins(self, y: np.ndarray, predicted: np.ndarray) -> None:
+        """`predicted` has a row for each live node."""
+        hits, actual, answered = self.sample_margins
+        n_classes = len(hits)
+        hits += np.bincount(y, (predicted == y).sum(axis=0), n_classes)
+        actual += np.bincount(y, minlength=n_classes) * len(predicted)
+        answers = predicted[(predicted >= 0) & (predicted < n_classes)].astype(np.int64)
+        answered += np.bincount(answers, minlength=n_classes)
 
     def _begin_periods(self, period: int) -> None:
         """Each node's own periods begin when its clock says. On true time, that is now."""

@@ -8,7 +8,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -92,6 +92,8 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     adaptive: bool = False
     personal: bool = True
     budget: Positive | None = None  # the mean bytes that a node may send in a period
+    aim: Literal["own", "global"] = "own"  # whose rows the advice goes by
+    predictions: bool = False  # whether the result keeps each row's
     settle_periods: Annotated[int, Meta(ge=0, le=100_000)] = 20
     max_memory_gib: Positive = 16.0
 

@@ -1,5 +1,6 @@
 """The simulator's front door."""
 
+import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from streamtree.data.steps import remember_steps
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.registry import find_protocol, name_of
 from streamtree.sim.results.result import Result
+from streamtree.sim.results.scores import baseline_columns
 from streamtree.sim.results.tables import RunTables, tabulate
 from streamtree.sim.run import Run
 from streamtree.sim.scenario import (
@@ -24,6 +26,8 @@ from streamtree.sim.scenario import (
 from streamtree.sim.world import build_world
 
 Progress = Callable[[str, int, int], None]
+
+_log = logging.getLogger("streamtree")
 
 
 def simulate(
@@ -72,11 +76,15 @@ def run_scenario(scenario: Scenario, progress: Progress | None = None) -> Result
         raise InputError("name at least one protocol")
     world = build_world(scenario)
     topology = world.topology
+    baselines = baseline_columns(world)
+    if not len(world.sample[0]):
+        _log.warning("There is no global accuracy, as it needs rows after the first period; see --period.")
     run_tables = []
     trees = {}
     for name, kind in kinds.items():
         run = Run(world, kind).play(partial(_report, progress, name, world.n_periods))
-        run_tables.append(tabulate(name, run))
+        run_tables.append(tabulate(name, run, baselines))
+        _explain_blanks(name, run)
         estimators = (replica_of(node).estimator() for node in run.network.nodes)
         trees[name] = dict(zip(topology.names, estimators, strict=True))
         for model in trees[name].values():
@@ -97,6 +105,15 @@ def run_scenario(scenario: Scenario, progress: Progress | None = None) -> Result
         period_s=world.period_s,
         spectral_gap=1.0 - max(map(abs, world.deployment.spectrum)),
     )
+
+
+def _explain_blanks(protocol: str, run: Run) -> None:
+    if run.labelled_rows and run.sample_rows.any() and not run.answered_sample:
+        _log.warning(
+            "%s has no global accuracy, as its `predict` never named a class. A protocol with a model of its "
+            "own must override `predict`, through which it is also scored when labels are late or scarce.",
+            protocol,
+        )
 
 
 def _report(progress: Progress | None, protocol: str, n_periods: int, period: int) -> None:

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from streamtree._errors import InputError
 from streamtree._words import counted
+from streamtree.data.checks import check_stream_classes
 from streamtree.data.encoding import LabelEncoder
 from streamtree.data.pitfalls import is_coarse_as_float32, warn_of_float32
 from streamtree.data.rows import Rows, Schema
@@ -113,10 +114,9 @@ class World:
         """The rows on which every node is scored, and where each period's start."""
         random = np.random.default_rng([self.scenario.seed, 0x5A3])
         periods = np.flatnonzero(np.diff(self.arrivals.period_starts))
-        if len(periods) > 1:
-            periods = periods[1:]  # before the first, no node can know anything
+        periods = periods[1:]  # before the first, no node can know anything
         # Each sampled period costs a call for every node, so a long run samples every few periods.
-        every = math.ceil(len(periods) / _SAMPLED_PERIODS)
+        every = max(math.ceil(len(periods) / _SAMPLED_PERIODS), 1)
         pool = np.flatnonzero(np.isin(self.row_periods, periods[every // 2 :: every]) & self.rows.labelled)
         # The choice must not depend on how a file happens to order the rows of one period.
         numeric = [known is None for known in self.rows.schema.categories]
@@ -145,6 +145,7 @@ def build_world(scenario: Scenario) -> World:
         options=scenario.read,
         keep_unlabelled=True,
     )
+    check_stream_classes(rows.schema.classes)
     topology = build_topology(
         scenario.topology,
         nodes=scenario.nodes,

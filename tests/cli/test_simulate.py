@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from streamtree import load
 from streamtree.sim import Result
 
 KEYS = {"accuracy", "worst_node_accuracy", "global_accuracy", "distinct_trees", "leaves", "bytes"}
@@ -44,3 +45,16 @@ def test_a_mistake_is_one_line(run_command, flag, value):
     assert done.returncode != 0
     assert "Traceback" not in done.stderr
     assert value in done.stderr.splitlines()[-1]
+
+
+def test_the_advice_is_printed_and_its_tree_saved(run_command, tmp_path):
+    flags = "--rows", 3000, "--nodes", 4, "--protocol", "exact", "--labelled", 0.5, "--label-delay", 3
+    done = run_command(
+        "simulate", *flags, "--no-personal", "--predictions", "--out", "run", "--save", "a.model"
+    )
+    assert "Use exact" in done.stdout
+    assert "Baseline, each node's last label" in done.stdout
+    assert load(tmp_path / "a.model").predict_one({0: 9.0, 1: 9.0, 2: 5.0}) in (0, 1)
+    result = Result.load(tmp_path / "run")
+    assert len(result.predictions) == 3000
+    assert "personal = false" in result.scenario

@@ -21,6 +21,7 @@ def troubled():
         sharing="label-skew",
         drift="abrupt",
         faults=faults,
+        aim="global",
     )
 
 

@@ -23,7 +23,7 @@ def test_the_page_opens_with_the_answer_and_holds_every_figure(troubled, html, p
     score = troubled.to_dict()["protocols"][choice]["global_accuracy"]
     heading = parse(re.search("<h1>.*</h1>", html, re.DOTALL)[0]).text
     assert heading.startswith(f"Use {choice}: {score:.1%} accurate, for ")
-    expected = "network global-accuracy accuracy cost traffic disagreement spread tree"
+    expected = "network global-accuracy accuracy confusion cost traffic disagreement spread tree"
     assert parse(html).figures == expected.split()
 
 
@@ -62,7 +62,7 @@ def test_a_report_is_refused_for_a_bad_place_or_object(troubled, tmp_path):
 def test_one_node_has_no_sections_on_the_network(parse):
     page = parse(simulation_page(simulate("sea", rows=20, nodes=1, settle_periods=0)))
     assert "with nothing sent" in page.text
-    assert page.figures == ["global-accuracy", "accuracy", "tree"]
+    assert page.figures == ["global-accuracy", "accuracy", "confusion", "tree"]
 
 
 @pytest.mark.filterwarnings("error")

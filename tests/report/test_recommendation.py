@@ -1,24 +1,27 @@
 from dataclasses import replace
 from itertools import permutations
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
+from streamtree._errors import InputError
 from streamtree.report import recommend
+from streamtree.sim import simulate
 
 
 @pytest.fixture
 def advise(troubled):
     """The advice for a run of 44 periods with these figures."""
 
-    def advise(**protocols):
+    def advise(aim="global", **protocols):
         calm = {"distinct_trees": 1, "first_battery_empty_s": None, "periods_behind": 0, "accuracy": 0.5}
         rows = [
             calm | {"protocol": name, "global_accuracy": score, "bytes": sent} | dict(*more)
             for name, (score, sent, *more) in protocols.items()
         ]
         periods = pa.table({"period": list(range(44)) * len(rows)})
-        return recommend(replace(troubled, summary=pa.Table.from_pylist(rows), periods=periods))
+        return recommend(replace(troubled, summary=pa.Table.from_pylist(rows), periods=periods), aim)
 
     return advise
 
@@ -57,7 +60,8 @@ def test_when_none_copes_the_choice_says_so(advise):
 def test_silence_wins_when_talking_gains_nothing_and_the_shared_tree_is_offered(advise):
     advice = advise(local=(0.895, 0, {"distinct_trees": 6}), central=(0.9, 9000), exact=(0.9, 1000))
     assert advice.protocol == "local"
-    assert advice.caveats[0].endswith("exact gives 90.0% for 1 kB.")
+    assert advice.caveats[0].startswith("Sharing does not pay here")
+    assert advice.caveats[1].endswith("exact gives 90.0% for 1 kB.")
 
 
 def test_the_caveats_name_a_thriftier_protocol_and_one_that_does_better_at_home(advise):
@@ -66,3 +70,46 @@ def test_the_caveats_name_a_thriftier_protocol_and_one_that_does_better_at_home(
     thrifty, homely = advice.caveats
     assert "exact gives 88.0% for 1 kB" in thrifty
     assert "local does better on those: 95.0% against 50.0%" in homely
+
+
+def test_each_aim_has_its_own_choice(advise):
+    figures = {"local": (0.5, 0, {"accuracy": 0.9}), "exact": (0.8, 1000, {"accuracy": 0.905})}
+    advice = advise(aim="own", **figures)
+    assert advice.protocol == "local"
+    assert "others' rows, exact does better on those: 80.0% against 50.0%" in advice.caveats[-1]
+    assert advise(**figures).protocol == "exact"
+    with pytest.raises(InputError, match="own, global"):
+        advise(aim="best", **figures)
+
+
+def test_a_protocol_that_misses_the_rare_class_loses_however_accurate(advise):
+    exact = {"accuracy": 0.992, "macro_f1": 0.52}
+    advice = advise(
+        aim="own", exact=(0.99, 1000, exact), central=(0.99, 9000, {"accuracy": 0.98, "macro_f1": 0.7})
+    )
+    assert (advice.protocol, advice.passed_over) == (
+        "central",
+        {"exact": "has a macro F1 of 0.52, to central's 0.70"},
+    )
+
+
+@pytest.mark.parametrize(
+    ("macro_f1", "words"),
+    [(0.5, "No protocol beats a baseline"), (0.7, "but with a macro F1 of 0.50, to 0.70")],
+)
+def test_a_baseline_that_wins_is_named_first(advise, macro_f1, words):
+    scores = {"accuracy": 0.98, "macro_f1": macro_f1, "majority_accuracy": 0.99, "majority_macro_f1": 0.5}
+    assert words in advise(aim="own", exact=(0.98, 1000, scores)).caveats[0]
+
+
+def test_a_missed_rare_class_is_named():
+    random = np.random.default_rng(0)
+    y = np.where(np.arange(4000) % 200 == 199, "leak", "fine")
+    result = simulate((random.random((4000, 2)), y), nodes=2, protocols=["local"])
+    assert "finds only 0 of the 20 rows of the rare class 'leak'" in " ".join(recommend(result).caveats)
+
+
+def test_the_advice_goes_by_own_rows_unless_asked():
+    settings = {"rows": 6000, "nodes": 4, "sharing": "label-skew", "skew": 1, "protocols": ["local", "exact"]}
+    assert simulate("sea", **settings).to_dict()["recommended"] == "local"
+    assert simulate("sea", **settings, aim="global").to_dict()["recommended"] == "exact"

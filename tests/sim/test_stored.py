@@ -10,10 +10,12 @@ import pytest
 
 from streamtree._errors import InputError
 from streamtree.protocol import Node
+from streamtree.report import write_report
 from streamtree.sim import Result, simulate
 
 KEPT = Path(__file__).parent / "kept" / "format-1"
 TABLES = ("summary", "nodes", "periods", "history", "events", "positions", "links")
+LATER_TABLES = ("classes", "confusion", "predictions")
 
 
 @pytest.fixture(scope="module")
@@ -23,16 +25,28 @@ def result():
 
 def test_a_result_of_format_1_opens_whole(result):
     kept, facts = Result.load(KEPT), json.loads((KEPT / "result.json").read_text())
-    assert {"format": 1, **kept.to_dict()} == facts
+    printed = kept.to_dict()
+    for name, row in facts.pop("protocols").items():
+        assert row.items() <= printed["protocols"][name].items()
+        assert not any(value for key, value in printed["protocols"][name].items() if key not in row)
+    assert facts.items() <= (printed | {"format": 1}).items()
+    assert printed["baselines"] == {"majority": None, "repeat": None}
+    for name in LATER_TABLES:
+        assert getattr(kept, name) == getattr(result, name)[:0]
     for name in TABLES:
         assert len(getattr(kept, name)) == len(getattr(result, name)) > 0
-        assert set(getattr(kept, name).column_names) <= set(getattr(result, name).column_names)
+        assert set(getattr(kept, name).column_names) == set(getattr(result, name).column_names)
+
+
+def test_a_result_of_format_1_has_a_page(tmp_path):
+    write_report(Result.load(KEPT), tmp_path / "page.html")
+    assert "Use" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 def test_a_saved_result_loads_and_its_scenario_runs_again_the_same(result, tmp_path):
     result.save(tmp_path / "out")
     for other in Result.load(tmp_path / "out"), simulate(tmp_path / "out" / "scenario.toml"):
-        assert [getattr(other, name) for name in TABLES] == [getattr(result, name) for name in TABLES]
+        assert all(getattr(other, name) == getattr(result, name) for name in TABLES + LATER_TABLES)
 
 
 def test_version_1_keeps_its_defaults_and_a_result_lists_every_setting():

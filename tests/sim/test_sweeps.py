@@ -94,6 +94,7 @@ def test_a_folder_of_format_1_opens_whole_and_no_run_is_repeated(started, tmp_pa
     assert not started
     assert result.table.equals(pq.read_table(KEPT / "out" / "sweep.parquet"))
     assert result.runs.equals(pq.read_table(KEPT / "out" / "runs.parquet"))
+    assert "in every setting" in result._repr_html_()
 
 
 def test_a_dict_without_a_version_resumes_a_folder_of_version_1(started, tmp_path, monkeypatch):

@@ -1,28 +1,30 @@
 """The page of one simulation."""
 
 import tomllib
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow.compute as pc
 
-from streamtree.report import series
 from streamtree.report.figures import curves, totals
 from streamtree.report.figures.network import MEASURES
+from streamtree.report.figures.scores import plot_confusion
 from streamtree.report.figures.style import protocol_colours
 from streamtree.report.pages.markup import render, svg
 from streamtree.report.pages.models import tree_section
 from streamtree.report.pages.network_player import network_frames, network_map
 from streamtree.report.pages.radios import radio_section
-from streamtree.report.recommendation import RULE, recommend
+from streamtree.report.recommendation import recommend
 from streamtree.report.words import source_name
 from streamtree.sim.scenario import FROM_PYTHON
+from streamtree.sim.topology.names import natural_key
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
 _MOST_EVENTS = 40
+_MOST_CLASSES = 30
 _MEANINGS = {
     "local": "each node learns from its own rows, and sends nothing",
     "central": "rows travel to one node, which learns the tree and sends it back",
@@ -51,7 +53,9 @@ def simulation_page(result: "Result") -> str:
         result=result,
         facts=facts,
         advice=advice,
-        rule=RULE,
+        aim=result._aim(),
+        confusion=_confusion(result, advice.protocol),
+        most_classes=_MOST_CLASSES,
         meanings=_MEANINGS,
         made_up=made_up and topology,
         colours=protocol_colours(list(facts["protocols"])),
@@ -68,11 +72,16 @@ def simulation_page(result: "Result") -> str:
 
 def _commonest_tree(result: "Result", protocol: str) -> dict[str, Any] | None:
     """The section on the tree that most live nodes hold at the end, or None if the result has none."""
-    held = series.by_node(result, protocol, "tree")[-1]
-    alive = held[np.isfinite(held)]
-    if protocol not in result.trees or not len(alive):
-        return None
-    [(structure, holders)] = Counter(alive.tolist()).most_common(1)
-    first_holder = int(np.argmax(held == structure))
-    node, model = list(result.trees[protocol].items())[first_holder]
-    return tree_section(model) | {"node": node, "holders": holders, "alive": len(alive)}
+    held = result._commonest_tree(protocol)
+    return None if held is None else tree_section(held.model) | held._asdict()
+
+
+def _confusion(result: "Result", protocol: str) -> str | None:
+    """The picture of a protocol's confusion matrix, or None if the result has none."""
+    is_ours = pc.field("protocol") == protocol
+    labels = sorted(result.classes.filter(is_ours)["label"].to_pylist(), key=natural_key)
+    place = {label: index for index, label in enumerate(labels)}
+    matrix = np.zeros((len(labels), len(labels)), np.int64)
+    for pair in result.confusion.filter(is_ours & pc.field("predicted").is_valid()).to_pylist():
+        matrix[place[pair["label"]], place[pair["predicted"]]] += pair["rows"]
+    return svg(plot_confusion, matrix, labels) if matrix.any() else None

@@ -8,8 +8,8 @@ from streamtree.report import words
 from streamtree.report.figures import style
 from streamtree.report.figures.sweeps import plot_sweep
 from streamtree.report.pages.markup import render, svg
-from streamtree.report.recommendation import RULE
-from streamtree.report.sweep_table import mean_and_interval, settings_of
+from streamtree.report.sweep_table import aim_of, mean_and_interval, settings_of
+from streamtree.sim.results.choice import GLOBAL, OWN
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.sweeps.grid import as_text
 
@@ -30,9 +30,11 @@ def sweep_page(sweep: "Sweep") -> str:
         for row in setting.rows:
             if row["protocol"] == setting.choice:
                 wins[setting.choice].append(row)
+    aim = aim_of(sweep)
+    other_aim = GLOBAL if aim is OWN else OWN
     figures = [
-        ("accuracy-and-bytes", ("global_accuracy", "bytes")),
-        ("trees", ("accuracy", "distinct_trees")),
+        ("accuracy-and-bytes", (aim.accuracy, "bytes")),
+        ("trees", (other_aim.accuracy, "distinct_trees")),
     ]
     return render(
         "sweep.html",
@@ -42,7 +44,8 @@ def sweep_page(sweep: "Sweep") -> str:
         settings=settings,
         wins=sorted(wins.items(), key=lambda pair: -len(pair[1])),
         colours=colours,
-        rule=RULE,
+        aim=aim,
+        other_aim=other_aim,
         figures={name: svg(plot_sweep, sweep, pair) for name, pair in figures if wins},
         failures=sweep._failures(),
         most_settings=_MOST_SETTINGS,

@@ -2,21 +2,37 @@
 
 import json
 import os
+import tomllib
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from streamtree._errors import InputError
 from streamtree._files import atomic_folder
+from streamtree.sim.results.choice import Aim, choose, find_aim
+from streamtree.sim.results.older import LATER_TABLES, empty_table, with_later_columns
+from streamtree.sim.results.scores import BASELINES
 from streamtree.stream import HoeffdingTreeClassifier
 
 _FORMAT = 1
-_TABLES = ("summary", "nodes", "periods", "history", "events", "positions", "links")
+_TABLES = ("summary", "nodes", "periods", "history", "events", "positions", "links", *LATER_TABLES)
 _FACTS = ("rows", "period_s", "spectral_gap")
+
+
+class HeldTree(NamedTuple):
+    """One node's tree, and how many of the live nodes have its structure."""
+
+    node: Hashable
+    model: HoeffdingTreeClassifier
+    holders: int
+    alive: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,6 +46,10 @@ class Result:
     nodes: pa.Table = field(repr=False)  # for each protocol and node
     periods: pa.Table = field(repr=False)  # for each protocol and period
     history: pa.Table = field(repr=False)  # for each protocol, period and node
+    # For each protocol and class; pair of true and predicted class; and, if they were asked for, row.
+    classes: pa.Table = field(repr=False, default_factory=partial(empty_table, "classes"))
+    confusion: pa.Table = field(repr=False, default_factory=partial(empty_table, "confusion"))
+    predictions: pa.Table = field(repr=False, default_factory=partial(empty_table, "predictions"))
     events: pa.Table = field(repr=False)
     positions: pa.Table = field(repr=False)
     links: pa.Table = field(repr=False)
@@ -43,7 +63,13 @@ class Result:
         """The summary in plain types, as `streamtree simulate --json` prints it."""
         protocols = {row.pop("protocol"): row for row in self.summary.to_pylist()}
         sizes = {"nodes": len(self.positions), "periods": len(self.periods) // len(protocols)}
-        return {name: getattr(self, name) for name in _FACTS} | sizes | {"protocols": protocols}
+        chosen, _ = choose(self._summaries(), self._aim())
+        baselines = {name: chosen.get(f"{name}_accuracy") for name in BASELINES}
+        for name, row in protocols.items():
+            classes = self.classes.filter(pc.field("protocol") == name)
+            row["classes"] = classes.drop_columns("protocol").to_pylist()
+        advice = {"recommended": chosen["protocol"], "baselines": baselines}
+        return {name: getattr(self, name) for name in _FACTS} | sizes | advice | {"protocols": protocols}
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the scenario and the tables, all or nothing. The trees are not among them."""
@@ -57,12 +83,34 @@ class Result:
         try:
             facts = json.loads((folder / "result.json").read_bytes())
             if facts["format"] == _FORMAT:
-                tables = {name: pq.read_table(folder / f"{name}.parquet") for name in _TABLES}
+                tables = {name: _read_table(folder, name) for name in _TABLES}
                 scenario = (folder / "scenario.toml").read_text(encoding="utf-8")
                 return cls(**tables, **{name: facts[name] for name in _FACTS}, trees={}, scenario=scenario)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{folder} does not hold a whole simulation result ({error})") from None
         raise InputError(f"{folder} has format {facts['format']}, and this release reads only {_FORMAT}")
+
+    def _summaries(self) -> list[dict[str, Any]]:
+        """The summary's rows, as the rule of choice takes them."""
+        periods = len(self.periods) // len(self.summary)
+        return [row | {"periods": periods} for row in self.summary.to_pylist()]
+
+    def _aim(self, name: str | None = None) -> Aim:
+        """The aim of that name, or else the scenario's."""
+        return find_aim(name or tomllib.loads(self.scenario).get("aim", "own"), self.summary.to_pylist())
+
+    def _commonest_tree(self, protocol: str) -> HeldTree | None:
+        """The structure that most live nodes end with, as the one that observed most rows holds it."""
+        is_ours = pc.field("protocol") == protocol
+        held = self.history.filter(is_ours)["tree"][-len(self.positions) :].to_pylist()
+        counts = Counter(structure for structure in held if structure is not None)
+        if protocol not in self.trees or not counts:
+            return None
+        [(commonest, n_holders)] = counts.most_common(1)
+        rows = self.nodes.filter(is_ours)["rows"].to_pylist()
+        holders = [index for index, structure in enumerate(held) if structure == commonest]
+        node, model = list(self.trees[protocol].items())[max(holders, key=rows.__getitem__)]
+        return HeldTree(node, model, n_holders, counts.total())
 
     def _repr_html_(self) -> str:
         from streamtree.report.notebook import result_html
@@ -74,3 +122,10 @@ class Result:
             pq.write_table(getattr(self, name), folder / f"{name}.parquet")
         (folder / "scenario.toml").write_text(self.scenario, encoding="utf-8")
         (folder / "result.json").write_text(json.dumps({"format": _FORMAT, **self.to_dict()}, indent=2))
+
+
+def _read_table(folder: Path, name: str) -> pa.Table:
+    path = folder / f"{name}.parquet"
+    if name in LATER_TABLES and not path.exists():
+        return empty_table(name)
+    return with_later_columns(name, pq.read_table(path))

@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamtree.data.metrics import confusion_matrix, kappa
+from streamtree.data.metrics import kappa, macro_f1
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.sharing import SharingNode
+from streamtree.sim.results import scores
 from streamtree.sim.results.radios import radio_columns
-from streamtree.sim.run import NO_TREE, UNOBSERVED, Run
+from streamtree.sim.run import NO_TREE, Run
 
 _EVENTS = pa.schema(
     {"protocol": pa.string(), "period": pa.float64(), "kind": pa.string(), "nodes": pa.list_(pa.string())}
@@ -24,6 +25,9 @@ class RunTables(NamedTuple):
     nodes: pa.Table
     periods: pa.Table
     history: pa.Table
+    classes: pa.Table
+    confusion: pa.Table
+    predictions: pa.Table
     events: pa.Table
 
 
@@ -56,8 +60,11 @@ def _counts_own_rows(node: Node) -> bool:
     return isinstance(node, SharingNode) and node.counts_own_rows
 
 
-def tabulate(protocol: str, run: Run) -> RunTables:
-    """`history` has the counts of each node in each period, and the other tables are its sums."""
+def tabulate(protocol: str, run: Run, baselines: dict[str, Any]) -> RunTables:
+    """`history` has the counts of each node in each period, and the other tables are its sums.
+
+    `baselines` are the summary's columns that are alike for all protocols.
+    """
     world = run.world
     names = pa.array(map(str, world.topology.names), pa.string())
     n_periods, n_nodes = run.tree_ids.shape
@@ -97,13 +104,17 @@ def tabulate(protocol: str, run: Run) -> RunTables:
         **radios,
     }
 
-    scored = _scored(run)
-    confusion = confusion_matrix(world.rows.y[scored], run.predicted[scored], len(world.rows.schema.classes))
+    confusion = scores.confusion_of(run)
     ledger = ledger_of(run)
     summary = {
         **_with_rates({name: values.sum(keepdims=True) for name, values in by_node.items()}),
         "worst_node_accuracy": pa.array([pc.min(nodes["accuracy"]).as_py()], pa.float64()),
         "kappa": [kappa(confusion)],
+        "macro_f1": [macro_f1(confusion)],
+        "global_macro_f1": pa.array(
+            [macro_f1(run.sample_margins) if run.answered_sample else None], pa.float64()
+        ),
+        **baselines,
         "distinct_trees": distinct[-1:],
         "leaves": mean_leaves[-1:],
         "messages": [run.network.link_layer.traffic.messages],
@@ -114,19 +125,18 @@ def tabulate(protocol: str, run: Run) -> RunTables:
         **{name: pa.array([ledger and getattr(ledger, name)], pa.int64()) for name in Ledger._fields},
         **all_radios,
     }
-    named = [_named(protocol, columns) for columns in (summary, nodes, periods, history)]
+    classes = scores.class_columns(run, confusion)
+    pairs = scores.confusion_columns(run, confusion)
+    predictions = scores.prediction_columns(run, names)
+    tables = (summary, nodes, periods, history, classes, pairs, predictions)
+    named = [_named(protocol, columns) for columns in tables]
     return RunTables(*named, events=_events(protocol, run))  # type: ignore[misc]
-
-
-def _scored(run: Run) -> np.ndarray:
-    """For each row, whether a live node observed it and it has a label."""
-    return (run.predicted != UNOBSERVED) & run.world.rows.labelled
 
 
 def _counts(run: Run) -> dict[str, np.ndarray]:
     """What adds up over nodes and periods."""
     dealt = run.world.dealt
-    scored = _scored(run)
+    scored = scores.scored_rows(run)
 
     def by_period_and_node(flags: np.ndarray) -> np.ndarray:
         running = np.concatenate([[0], np.cumsum(flags[dealt.rows])])
@@ -138,7 +148,7 @@ def _counts(run: Run) -> dict[str, np.ndarray]:
     return {
         "rows": by_period_and_node(scored),
         "correct": by_period_and_node(scored & (run.predicted == run.world.rows.y)),
-        "sample_rows": run.sample_rows.astype(np.int64),
+        "sample_rows": run.sample_rows.astype(np.int64) * run.answered_sample,
         "sample_correct": run.sample_correct.astype(np.int64),
         "bytes": increases(run.sent_bytes),
         "bytes_received": increases(run.received_bytes),

@@ -82,6 +82,8 @@ def _take_seeds(axes: dict[str, Any], first: int) -> range | list[int]:
 def _check_axis(key: str, values: Any) -> None:
     if key in ("protocol", "protocols"):
         raise InputError(f"`sweep.{key}` is not needed: each run compares all of the scenario's `protocols`")
+    if key in ("aim", "predictions"):
+        raise InputError(f"`{key}` changes no figure, so it cannot be swept")
     if not isinstance(values, list) or not values:
         raise InputError(f"`sweep.{key}` must be a list of the values to try, not {values!r}")
     # 1 and 1.0 are one value, but `true` is another. Lists and tables can be compared only as text.

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamtree._errors import InputError
-from streamtree.data.checks import check_classes
+from streamtree.data.checks import check_classes, check_stream_classes
 from streamtree.data.columns import is_missing
 from streamtree.data.encoding import LabelEncoder
 from streamtree.data.io import memory
@@ -221,6 +221,7 @@ def _compiled_steps(model: Any, batches: Iterable[Rows], labels: LabelEncoder, w
     for batch in batches:
         # A model that has learned before may predict a class that the source has yet to show.
         classes = tuple(LabelEncoder([*batch.schema.classes, *model.classes]).classes)
+        check_stream_classes(classes)
         codes = np.array([*map(labels.add, classes), -1])
         batch = replace(batch, schema=replace(batch.schema, classes=classes))
         if not done:

@@ -1,0 +1,47 @@
+"""What results of earlier releases lack, and get as blanks when they are loaded."""
+
+import pyarrow as pa
+
+from streamtree.sim.radio.link_layer import LossCause, RadioState
+
+_TEXT = pa.string()
+_COUNT = pa.int64()
+_NUMBER = pa.float64()
+_RADIO = {
+    "lifetime_days": _NUMBER,
+    **{f"{state.value}_j": _NUMBER for state in RadioState if state != RadioState.OFF},
+    **{f"lost_{cause.value}": _COUNT for cause in LossCause},
+}
+_SCORES = (
+    "macro_f1",
+    "global_macro_f1",
+    "majority_accuracy",
+    "majority_macro_f1",
+    "repeat_accuracy",
+    "repeat_macro_f1",
+)
+
+# By table. A column that is added to a result needs an entry here.
+_LATER_COLUMNS = {
+    "summary": dict.fromkeys(_SCORES, _NUMBER) | _RADIO,
+    "nodes": _RADIO | {"on_mains": pa.bool_()} | {f"{state.value}_s": _NUMBER for state in RadioState},
+}
+_LATER_TABLES = {
+    "classes": {"label": _TEXT, "rows": _COUNT, "precision": _NUMBER, "recall": _NUMBER, "f1": _NUMBER},
+    "confusion": {"label": _TEXT, "predicted": _TEXT, "rows": _COUNT},
+    "predictions": {"row": _COUNT, "period": pa.int32(), "node": _TEXT, "label": _TEXT, "predicted": _TEXT},
+}
+LATER_TABLES = tuple(_LATER_TABLES)
+
+
+def empty_table(name: str) -> pa.Table:
+    """One of `LATER_TABLES`, without rows."""
+    return pa.schema({"protocol": _TEXT} | _LATER_TABLES[name]).empty_table()
+
+
+def with_later_columns(name: str, table: pa.Table) -> pa.Table:
+    """The table of that name, with nulls in each column that it lacks."""
+    for column, kind in _LATER_COLUMNS.get(name, {}).items():
+        if column not in table.column_names:
+            table = table.append_column(column, pa.nulls(len(table), kind))
+    return table
