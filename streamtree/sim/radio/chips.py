@@ -12,10 +12,10 @@ class Chip(NamedTuple):
 
 
 CHIPS = {
-    # Texas Instruments' data sheet: sending at 0 dBm, and powered down with the voltage regulator on.
+    # Sending at 0 dBm and receiving are from Texas Instruments' data sheet. Sleep is unchecked.
     "cc2420": Chip(17.4, 18.8, 0.020),
-    # Nordic's product specification: sending at 0 dBm, with the DC/DC converter.
+    # Sending at 0 dBm, with the DC/DC converter. Not checked against Nordic's product specification.
     "nrf52840": Chip(4.8, 4.6, 0.0015),
-    # Semtech's LoRa chip, with the defaults of ns-3's lorawan module.
+    # A LoRa chip of Semtech's, as ns-3's lorawan module has it.
     "sx1272": Chip(28.0, 11.2, 0.0015),
 }

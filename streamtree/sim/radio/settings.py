@@ -146,7 +146,7 @@ class _Standard(AnyRadio, frozen=True):
 
     @property
     def _sensitivity_dbm(self) -> float:
-        """Both of the named 2.4 GHz chips have about this."""
+        """The figure that is usually given for a CC2420."""
         return -95.0 if self.sensitivity_dbm is None else self.sensitivity_dbm
 
     @property

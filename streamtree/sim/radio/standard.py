@@ -162,6 +162,12 @@ class StandardLinkLayer(LinkLayer):
     def lost_frames(self) -> dict[LossCause, np.ndarray]:
         return dict(zip(LossCause, self._air.lost.T.copy(), strict=True))
 
+    def frames_on_air(self) -> list[Activity]:
+        """Those that `trace` does not have yet, as far as they have come."""
+        radios = self._air.radios
+        senders = np.flatnonzero(radios["transmitter"] == codes.ON_AIR).tolist()
+        return [Activity(node, True, float(radios["began_s"][node]), self.clock.now) for node in senders]
+
     # Fragments.
 
     def _n_frames(self, payload: bytes) -> int:
