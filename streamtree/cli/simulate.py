@@ -1,6 +1,7 @@
 """`streamtree simulate`: protocols compared on one simulated sensor network."""
 
 import logging
+import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -204,7 +205,7 @@ def _print_comparison(result: "Result") -> None:
                 f"{name} fell behind: a radio was still sending as {row['periods_behind']:,} periods ended."
             )
         if (days := row["lifetime_days"]) is not None and row["first_battery_empty_s"] is None:
-            print(f"{name} would empty its first battery after {days:,.1f} days.")
+            print(f"{name} would empty its first battery after {days:,.1f} days{_assumed_battery(result)}.")
         if (empty_s := row["first_battery_empty_s"]) is not None:
             print(f"{name} emptied its first battery in period {int(empty_s // result.period_s):,}.")
 
@@ -228,6 +229,15 @@ def _print_advice(result: "Result") -> None:
     which = "rarest classes" if len(rarest) < len(chosen["classes"]) else "classes"
     print(f"\nThe {which}, under {advice.protocol}:")
     print_classes(rarest)
+
+
+def _assumed_battery(result: "Result") -> str:
+    """What a lifetime rests on, where the user named no battery."""
+    from streamtree.sim.radio.energy import NOMINAL_MAH
+
+    radio = tomllib.loads(result.scenario)["radio"]
+    is_named = "battery_j" in radio or "battery_mah" in radio or radio["batteries"]
+    return "" if is_named else f", at {NOMINAL_MAH:,.0f} mAh"
 
 
 def _percent(share: float | None) -> str:

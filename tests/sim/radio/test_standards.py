@@ -149,6 +149,17 @@ def test_a_restart_loses_the_parts_that_had_come():
     assert layer.users[1].heard == []
 
 
+@pytest.mark.parametrize("to, in_ns3", [((0,), 134.5), (None, 181.6)])
+def test_ten_busy_senders_deliver_what_they_do_in_ns3(to, in_ns3):
+    circle = [(5 * math.cos(k * math.pi / 5), 5 * math.sin(k * math.pi / 5)) for k in range(10)]
+    keys = {"path_loss_exponent": 3, "sensitivity_dbm": -106.58, "resends": 0, "queue_messages": 1000}
+    layer = air(nx.complete_graph(11), places=[(0, 0), *circle], traces=False, **keys)
+    for sender in list(range(1, 11)) * 1000:
+        layer.send(sender, Send(FULL, to))
+    layer.clock.run(8.0)
+    assert len(layer.users[0].heard) / 8 == pytest.approx(in_ns3, rel=0.05)
+
+
 def test_hidden_senders_collide_far_more():
     def collisions(graph):
         layer = air(graph, traces=False)

@@ -34,7 +34,7 @@ def build_air(
     radios.account = state.LISTENING
     radios.locked_on = state.NOBODY
     radios.dozes = rules.check_interval_s > 0
-    radios.dozes[on_mains] = False
+    radios["dozes"][on_mains] = False
     radios.first_check_s = np.random.default_rng([seed, _SEED_TAG]).random(n_nodes) * rules.check_interval_s
 
     powers = powers_of(topology, radio, seed)
