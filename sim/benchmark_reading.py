@@ -1,6 +1,8 @@
-"""How `streamtree evaluate` grows with its file, and how long the weather file takes to read.
+"""How `streamtree evaluate` grows with its file, and how long the weather file and logs take to read.
 
-python sim/benchmark_reading.py DATA_FOLDER
+python sim/benchmark_reading.py [DATA_FOLDER]
+
+Without a folder, only the logs are timed.
 """
 
 import os
@@ -18,6 +20,7 @@ from streamtree.data import Hyperplane
 from streamtree.data.sources import load_rows
 
 SIZES = (1_000, 40_000, 400_000, 4_000_000)
+LOG_SIZES = (10_000, 100_000, 1_000_000)
 
 
 def write_hyperplane(path: Path, n_rows: int) -> None:
@@ -46,6 +49,31 @@ def time_weather(folder: Path) -> float:
     return time.process_time() - started
 
 
+def write_log(path: Path, n_rows: int) -> None:
+    """Fifty nodes' readings of each minute, node after node, with a twentieth of them lost."""
+    random = np.random.default_rng(0)
+    slots = np.sort(random.choice(n_rows * 20 // 19, n_rows, replace=False))
+    node, minute = np.divmod(slots, n_rows * 20 // 19 // 50 + 1)
+    columns = {"time": (np.datetime64("2024-01-01T00:00:00") + 60 * minute), "node": node}
+    columns |= {name: random.normal(size=n_rows).round(2) for name in "abcdef"}
+    pyarrow.csv.write_csv(pa.table(columns | {"state": random.choice(["dry", "wet"], n_rows)}), path)
+
+
+def time_log(path: Path) -> float:
+    started = time.process_time()
+    load_rows(path, node="node", time="time", horizon="1h", lags=3)
+    return time.process_time() - started
+
+
+def report_logs() -> None:
+    print("rows of a log | CPU s, median of 5")
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "log.csv"
+        for n_rows in LOG_SIZES:
+            write_log(path, n_rows)
+            print(f"{n_rows:,} | {np.median([time_log(path) for _ in range(5)]):.3f}")
+
+
 def main(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "hyperplane.csv"
@@ -60,4 +88,6 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    if len(sys.argv) > 1:
+        main(Path(sys.argv[1]))
+    report_logs()

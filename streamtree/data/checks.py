@@ -109,8 +109,8 @@ def warn_of_columns(rows: Rows, label: Hashable) -> None:
     """Warn of ids, columns that give the label away, and values that are spelled in two ways."""
     schema = rows.schema
     sample = rows[:: math.ceil(len(rows) / SAMPLE_ROWS)]
-    _warn_of_spellings(label, schema.classes)
-    _warn_of_spellings("of nodes", rows.node_names or ())
+    warn_of_spellings(label, schema.classes)
+    warn_of_spellings("of nodes", rows.node_names or ())
     usual = 50 if is_number(schema.classes[0]) else max(_FEW_ROWS, len(rows) / 2)
     if len(schema.classes) > usual:
         n_values = len(schema.classes)
@@ -118,7 +118,7 @@ def warn_of_columns(rows: Rows, label: Hashable) -> None:
         log.warning("%s", f"{doubt} {_REGRESSION_HINT}" if is_number(schema.classes[0]) else doubt)
     leaks = []
     for name, categories, column in zip(schema.features, schema.categories, sample.X.T, strict=True):
-        _warn_of_spellings(name, categories or ())
+        warn_of_spellings(name, categories or ())
         present = ~np.isnan(column)
         if present.sum() < _FEW_ROWS:
             continue
@@ -164,7 +164,8 @@ def _spelling(value: Hashable) -> str:
     return unicodedata.normalize("NFKC", str(value)).casefold().strip(" .")
 
 
-def _warn_of_spellings(name: Hashable, values: Sequence[Hashable]) -> None:
+def warn_of_spellings(name: Hashable, values: Sequence[Hashable]) -> None:
+    """Warn if two of a column's values differ only in letter case, width or a final dot."""
     first: dict[str, Hashable] = {}
     for value in values:
         if (other := first.setdefault(_spelling(value), value)) != value:

@@ -78,7 +78,8 @@ def is_coarse_as_float32(X: np.ndarray) -> np.ndarray:
         if n_values := len(column) - int(np.isnan(column).sum()):
             low = column[n_values // 20]
             high = column[n_values - 1 - n_values // 20]
-            coarse[at] = float(high) - float(low) < _LEAST_FLOAT32_STEPS * np.spacing(np.float32(abs(high)))
+            step = np.spacing(np.float32(abs(high)))
+            coarse[at] = high != 0 and float(high) - float(low) < _LEAST_FLOAT32_STEPS * step
     return coarse
 
 

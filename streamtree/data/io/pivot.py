@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from streamtree._errors import InputError
 from streamtree._words import counted
+from streamtree.data.checks import warn_of_spellings
 from streamtree.data.columns import Coded, factorize
 from streamtree.data.io.blocks import Block, is_text
 from streamtree.data.io.column_names import find_column, match_name
@@ -52,8 +53,15 @@ def pivoted(
         raise InputError(f"{origin} has no column, such as a time, to say which readings belong together")
 
     quantities = long.coded(names_column)
-    if (quantities.codes < 0).any():
-        raise InputError(f"{long.where(quantities.first_row(-1))} has no name in column {names_column!r}")
+    warn_of_spellings(names_column, quantities.values)
+    if not quantities.values:
+        raise InputError(f"column {names_column!r} of {origin} has no names")
+    if (nameless := quantities.codes < 0).any():
+        lacking = counted(int(nameless.sum()), "row")
+        where = long.where(quantities.first_row(-1))
+        log.warning("%s left out for lack of a name in column %r (%s)", lacking, names_column, where)
+        long = long.only(~nameless)
+        quantities = long.coded(names_column)
     first_readings, row_of = _groups([long.coded(name) for name in keys])
     _check_shape(len(first_readings), len(quantities.values), len(row_of), names_column)
     for name in shared:
@@ -90,6 +98,12 @@ class _LongTable:
         self.names = list(blocks[0].columns)
         self.numbers = np.concatenate([block.numbers for block in blocks])
         self.columns = {name: self._joined(name) for name in self.names}
+
+    def only(self, kept: np.ndarray) -> "_LongTable":
+        masks = np.split(kept, np.cumsum([len(block) for block in self._blocks])[:-1])
+        return _LongTable(
+            [block.take(np.flatnonzero(mask)) for block, mask in zip(self._blocks, masks, strict=True)]
+        )
 
     def coded(self, name: Hashable) -> Coded:
         column = self.columns[name]

@@ -158,6 +158,14 @@ def test_a_long_table(save):
         load_rows(long, **PIVOT)
 
 
+def test_a_long_table_with_totals_and_two_spellings(save, caplog):
+    text = long_table().drop(columns="unit").to_csv(index=False)
+    assert_is_the_log(load_rows(save(text + "Total,,,99\n"), **PIVOT))
+    assert "1 row left out for lack of a name in column 'what'" in caplog.text
+    load_rows(save(text.replace("level", "LEVEL", 1)), **PIVOT)
+    assert "has both 'LEVEL' and 'level'" in caplog.text
+
+
 def test_two_readings_for_one_cell(save):
     long = long_table().drop(columns="unit")
     path = save(pd.concat([long, long[:1], long[1:2].assign(reading=3)]).to_csv(index=False))
