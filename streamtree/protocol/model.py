@@ -123,8 +123,8 @@ class SharedModel(ABC):
         """Predict each row, then adapt this replica's predictions to it and, if asked, count it."""
 
     @abstractmethod
-    def count(self, X: np.ndarray, y: np.ndarray) -> None:
-        """Count rows for the next summary, and do no more with them."""
+    def count(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> None:
+        """Count rows for the next summary, each once or by its weight, and do no more with them."""
 
     # Summaries.
 

@@ -17,8 +17,12 @@ class ProtocolOptions(Struct, frozen=True, forbid_unknown_fields=True):
     accelerate: bool = True
     # The longest that a root, or a lazy network, stays silent. Failures are noticed about this late.
     heartbeat_periods: Annotated[int, Meta(ge=1)] = 8
-    # `central-packed`
+    # `central-packed` and `sampled`
     bits_per_number: Annotated[int, Meta(ge=1, le=24)] = 6
+    # `sampled`: about the rows that the network sends before the share starts to fall.
+    sample_rows: Annotated[int, Meta(ge=1)] = 3000
+    # `gossip`: the share of its age for which a node stays silent after it has spoken.
+    gossip_gap: Annotated[float, Meta(ge=0, le=1)] = 0.04
 
     def __post_init__(self) -> None:
         if self.lazy and not self.agree:

@@ -4,11 +4,20 @@ from streamtree._errors import InputError
 from streamtree.protocol.algorithms.central import CentralNode, PackedCentralNode
 from streamtree.protocol.algorithms.consensus import ConsensusNode, PrintedConsensusNode
 from streamtree.protocol.algorithms.exact import ExactNode
+from streamtree.protocol.algorithms.sampled import SampledNode
 from streamtree.protocol.node import Node
 
 _BUILT_IN = {
     kind.name: kind
-    for kind in (Node, CentralNode, PackedCentralNode, ConsensusNode, PrintedConsensusNode, ExactNode)
+    for kind in (
+        Node,
+        CentralNode,
+        PackedCentralNode,
+        ConsensusNode,
+        PrintedConsensusNode,
+        ExactNode,
+        SampledNode,
+    )
 }
 
 

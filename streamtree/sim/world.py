@@ -22,7 +22,7 @@ from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.node import Node, Setup, replica_of
 from streamtree.protocol.registry import find_protocol
 from streamtree.protocol.sharing import SharingNode
-from streamtree.protocol.wire.rows import SensorRange
+from streamtree.protocol.wire.rows import range_of
 from streamtree.sim.arrivals import Arrivals, plan_arrivals, without_left_out_nodes
 from streamtree.sim.faults.injection import check_faults
 from streamtree.sim.labels import Releases, plan_releases
@@ -187,7 +187,7 @@ def build_world(scenario: Scenario) -> World:
     sink = None if scenario.sink is None else int(topology.indices_of([scenario.sink])[0])
     supply = power_supply(scenario.radio, topology, sink)
     warn_of_weak_links(topology, scenario.radio, scenario.seed)
-    needs_ranges = any(issubclass(kind, SharingNode) and kind.needs_ranges for kind in kinds)
+    needs_ranges = any(getattr(kind, "needs_ranges", False) for kind in kinds)
     deployment = Deployment(
         rows.schema,
         len(topology),
@@ -200,7 +200,8 @@ def build_world(scenario: Scenario) -> World:
         frame_payload_bytes=scenario.radio._payload_bytes,
         budget=scenario.budget,
         bytes_per_period=bytes_per_period(scenario.radio, period_s),
-        ranges=_ranges(rows) if needs_ranges else None,
+        # Taken from the whole source, as if they had been declared.
+        ranges=tuple(map(range_of, rows.X.T)) if needs_ranges else None,
     )
     drifts = source.drift_positions if isinstance(source, SyntheticStream) else ()
     drift_periods = np.searchsorted(arrivals.period_starts, drifts, side="right") - 1
@@ -270,15 +271,6 @@ def _as_sensor_readings(rows: Rows) -> Rows:
     coarse = np.flatnonzero(is_coarse_as_float32(rows.X))
     warn_of_float32((rows.schema.features[at], rows.X[:, at]) for at in coarse)
     return replace(rows, X=rows.X.astype(np.float32).astype(np.float64))
-
-
-def _ranges(rows: Rows) -> tuple[SensorRange, ...]:
-    """Taken from the whole source, as if they had been declared."""
-    missing = np.isnan(rows.X)
-    low = np.nan_to_num(np.fmin.reduce(rows.X, axis=0))
-    high = np.nan_to_num(np.fmax.reduce(rows.X, axis=0))
-    whole = (missing | (np.rint(rows.X) == rows.X)).all(axis=0)
-    return tuple(map(SensorRange, low.tolist(), high.tolist(), whole.tolist(), missing.any(axis=0).tolist()))
 
 
 def _check_size(world: World, kinds: list[type[Node]]) -> None:

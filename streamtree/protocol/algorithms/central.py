@@ -16,12 +16,13 @@ from enum import Enum, auto
 import numpy as np
 
 from streamtree._errors import InputError
+from streamtree.protocol.model import Decision
 from streamtree.protocol.node import Setup
 from streamtree.protocol.routing.spanning import SpanningTree, shuffled_rank
 from streamtree.protocol.sharing import SharingNode
 from streamtree.protocol.wire.envelope import MalformedMessage
 from streamtree.protocol.wire.messages import Natural, Record
-from streamtree.protocol.wire.rows import PackedRows, PlainRows, RowCodec
+from streamtree.protocol.wire.rows import Held, PackedRows, PlainRows, RowCodec
 
 # Times within a period. Each hop from the sink sends a slot earlier, so that a relay fills its frames.
 _LAST_SEND_AT = 0.6
@@ -61,7 +62,7 @@ class CentralNode(SharingNode):
         rank = _SINK_RANK if setup.index == setup.deployment.sink else shuffled_rank(setup.index)
         self.spanning_tree = self._join_spanning_tree(rank)
         self._codec = self._make_codec()
-        self._held: list[tuple[np.ndarray, np.ndarray]] = []
+        self._held: list[Held] = []
         self._forwarded_in_period = -1
         self._serial = 0
         self._heard_lately: set[tuple[int, int, int, int]] = set()
@@ -75,12 +76,20 @@ class CentralNode(SharingNode):
             self._heard_before = self._heard_lately
             self._heard_lately = set()
         if len(y):
-            self._held.append((X, y))
+            self._hold(self._select(X, y))
         self._serial = 0
         send_at = _LAST_SEND_AT - _SLOT_PERIODS * self.spanning_tree.hops
         self.wake_after(max(send_at, 0.0), _Timer.FORWARD)
         if self.spanning_tree.is_root:
             self.wake_after(_DECIDE_AT, _Timer.DECIDE)
+
+    def _select(self, X: np.ndarray, y: np.ndarray) -> Held:
+        """Those of the node's own rows that are to travel."""
+        return X, y
+
+    def _hold(self, rows: Held) -> None:
+        if len(rows[0]):
+            self._held.append(rows)
 
     def _on_timer(self, tag: Hashable) -> None:
         if tag is _Timer.FORWARD:
@@ -94,7 +103,8 @@ class CentralNode(SharingNode):
         if identity in self._heard_lately or identity in self._heard_before:
             return
         try:
-            self._held.append(self._deployment._checked_rows(*self._codec.decode(batch.rows, batch.n_rows)))
+            X, y, *weights = self._codec.decode(batch.rows, batch.n_rows)
+            self._hold((*self._deployment._checked_rows(X, y), *weights))
         except ValueError as error:
             raise MalformedMessage(str(error)) from None
         self._heard_lately.add(identity)
@@ -106,20 +116,25 @@ class CentralNode(SharingNode):
         self._forwarded_in_period = self.period
         parent = self.spanning_tree.parent
         if self._held and parent is not None:
-            X, y = self._take_held()
-            self.courier.send(Batch(self.period, self._serial, len(y), self._codec.encode(X, y)), [parent])
+            X, *others = self._take_held()
+            batch = Batch(self.period, self._serial, len(X), self._codec.encode(X, *others))
+            self.courier.send(batch, [parent])
             self._serial += 1
 
     def _count_and_decide(self) -> None:
         if self.spanning_tree.is_root and self.spanning_tree.settled and self._held:
             self._replica.count(*self._take_held())
             totals = self._replica.summarise(self._replica.due_keys())
-            self.spanning_tree.publish(self._decide(totals, self.catch_up.age))
+            self._publish(self._decide(totals, self.catch_up.age))
 
-    def _take_held(self) -> tuple[np.ndarray, np.ndarray]:
-        features, labels = zip(*self._held, strict=True)
+    def _publish(self, decision: Decision) -> int:
+        """Returns the size of the update."""
+        return self.spanning_tree.publish(decision)
+
+    def _take_held(self) -> Held:
+        parts = zip(*self._held, strict=True)
         self._held = []
-        return np.concatenate(features), np.concatenate(labels)
+        return tuple(map(np.concatenate, parts))
 
 
 class PackedCentralNode(CentralNode):
@@ -129,6 +144,9 @@ class PackedCentralNode(CentralNode):
     needs_ranges = True
 
     def _make_codec(self) -> RowCodec:
+        return self._packed_rows()
+
+    def _packed_rows(self) -> PackedRows:
         deployment = self._deployment
         if deployment.ranges is None:
             raise InputError(f"{self.name} needs a deployment that declares the sensors' ranges")

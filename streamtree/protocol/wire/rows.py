@@ -1,11 +1,24 @@
 """Raw rows as bytes, for the protocols that send them."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Annotated, NamedTuple, Protocol
 
+import msgspec
 import numpy as np
 
 from streamtree.data.rows import Schema
+from streamtree.protocol.wire.messages import Natural
+
+# Rows as parallel arrays: X, y and, if they have any, their weights.
+Held = tuple[np.ndarray, ...]
+MOST_HALVINGS = 24
+# A reading is stray if it lies this many spans beyond the middle nine tenths of its column's distinct values.
+_STRAY_SPANS = 5
+_TAIL_SHARE = 0.05
+# The share of its span by which a range reaches toward its strays, so that they keep a level of their own.
+_ROOM_FOR_STRAYS = 1 / 16
 
 
 class SensorRange(NamedTuple):
@@ -17,12 +30,35 @@ class SensorRange(NamedTuple):
     may_be_missing: bool
 
 
+def range_of(readings: np.ndarray) -> SensorRange:
+    """The range that one would declare for a sensor, which a stray reading such as -9999 does not stretch.
+
+    Each distinct value counts once, so neither a frequent stray nor a column of mostly zeros misleads it.
+    """
+    missing = np.isnan(readings)
+    values = np.unique(readings[~missing]) if not missing.all() else np.zeros(1)
+    usual = values
+    if len(values) > 2:
+        n_tail = math.ceil(_TAIL_SHARE * len(values))
+        middle = values[n_tail:-n_tail]
+        margin = _STRAY_SPANS * max(np.ptp(middle), np.diff(values).min())
+        usual = values[(middle[0] - margin <= values) & (values <= middle[-1] + margin)]
+    whole = bool((np.rint(usual) == usual).all())
+    room = _ROOM_FOR_STRAYS * np.ptp(usual)
+    room = math.ceil(room) if whole else room
+    low = usual[0] - room * (values[0] < usual[0])
+    high = usual[-1] + room * (values[-1] > usual[-1])
+    return SensorRange(float(low), float(high), whole, bool(missing.any()))
+
+
 class RowCodec(Protocol):
     """Both ends make the same codec from the deployment, so a payload holds nothing but the rows."""
 
-    def encode(self, X: np.ndarray, y: np.ndarray) -> bytes: ...
+    @property
+    def encode(self) -> Callable[..., bytes]:
+        """It takes the arrays that `decode` returns."""
 
-    def decode(self, packed: bytes, n_rows: int) -> tuple[np.ndarray, np.ndarray]: ...
+    def decode(self, packed: bytes, n_rows: int) -> Held: ...
 
 
 class PlainRows:
@@ -60,6 +96,7 @@ class PackedRows:
     """A few bits a number, spread evenly over its declared range. Small integers and codes stay exact.
 
     The label is packed as a last column. The code after a column's last level stands for a missing value.
+    A reading outside its range travels as the nearer end.
     """
 
     def __init__(self, schema: Schema, ranges: Sequence[SensorRange], bits_per_number: int) -> None:
@@ -78,9 +115,10 @@ class PackedRows:
         # For each bit of a packed row: its column, and its place in that column's code.
         self._column = np.repeat(np.arange(len(bits)), bits)
         self._shift = np.arange(bits.sum()) - self._first_bit[self._column]
+        self.row_bytes = len(self._shift) / 8
 
     def encode(self, X: np.ndarray, y: np.ndarray) -> bytes:
-        levels = np.rint((np.column_stack([X, y]) - self._low) / self._step)
+        levels = np.rint((np.column_stack([X, y]) - self._low) / self._step).clip(0, self._levels - 1)
         codes = np.fmin(levels, self._levels).astype(np.int64)
         return np.packbits((codes[:, self._column] >> self._shift) & 1).tobytes()
 
@@ -90,6 +128,33 @@ class PackedRows:
         codes = np.add.reduceat(bits.reshape(n_rows, -1) << self._shift, self._first_bit, axis=1)
         values = np.where(codes == self._levels, np.nan, self._low + codes * self._step)
         return np.ascontiguousarray(values[:, :-1]), codes[:, -1].astype(np.int32)
+
+
+class WeightedRows:
+    """Packed rows whose weights are powers of two. They travel lightest first, so a weight is told once."""
+
+    _RUNS = msgspec.msgpack.Decoder(
+        tuple[dict[Annotated[int, msgspec.Meta(ge=0, le=MOST_HALVINGS)], Natural], bytes]
+    )
+
+    def __init__(self, rows: PackedRows) -> None:
+        self._rows = rows
+        self.row_bytes = rows.row_bytes
+
+    def encode(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> bytes:
+        order = np.argsort(weights, kind="stable")
+        rows_by_exponent = Counter(np.log2(weights[order]).round().astype(int).tolist())
+        return msgspec.msgpack.encode((dict(rows_by_exponent), self._rows.encode(X[order], y[order])))
+
+    def decode(self, packed: bytes, n_rows: int) -> Held:
+        try:
+            rows_by_exponent, rows = self._RUNS.decode(packed)
+        except msgspec.DecodeError as error:
+            raise ValueError(str(error)) from None
+        if sum(rows_by_exponent.values()) != n_rows:
+            raise ValueError("the weights are not one for each row")
+        X, y = self._rows.decode(rows, n_rows)
+        return X, y, 2.0 ** np.repeat(list(rows_by_exponent), list(rows_by_exponent.values()))
 
 
 def _check_length(packed: bytes, expected: int) -> None:

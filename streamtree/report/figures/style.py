@@ -32,9 +32,11 @@ _PROTOCOL_COLOURS = {
     "consensus": "#009e73",
     "consensus-printed": "#cc79a7",
     "exact": "#0072b2",
+    "sampled": "#56b4e9",
+    "gossip": "#6f42c1",
 }
-_SPARE_COLOURS = ("#6f42c1", "#8c564b", "#56b4e9", "#b5173a", "#76790f", "#000000")
 _MOST_DOTS = 200
+_SPARE_COLOURS = ("#8c564b", "#b5173a", "#76790f", "#000000")
 _CHINESE_FONTS = (
     "Noto Sans CJK SC",
     "Noto Sans CJK JP",

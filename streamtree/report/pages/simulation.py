@@ -32,6 +32,8 @@ _MEANINGS = {
     "consensus": "neighbours average their leaves' counts, and all grow the tree from the averages",
     "consensus-printed": "consensus as its paper prints it",
     "exact": "leaves' counts are summed up a spanning tree, whose root decides the splits",
+    "sampled": "as central, on a falling share of the rows, packed and weighted",
+    "gossip": "neighbours average linear models, and no tree is grown",
 }
 
 

@@ -79,7 +79,7 @@ class KeyedTree:
 
     # Own rows.
 
-    def run(self, X: np.ndarray, y: np.ndarray, mode: int) -> np.ndarray:
+    def run(self, X: np.ndarray, y: np.ndarray, mode: int, weights: np.ndarray | None = None) -> np.ndarray:
         """Predict each row, and then do with it what `mode` says."""
         predicted = np.empty(len(y), np.int32)
         if len(y):
@@ -87,7 +87,8 @@ class KeyedTree:
             self._new_rows += len(y)
             if not tree.settings.adaptive:
                 mode &= ~MONITOR
-            learn_rows(tree.prediction_arrays, tree.learning_arrays, X, y, _ones(len(y)), predicted, mode)
+            weights = _ones(len(y)) if weights is None else weights
+            learn_rows(tree.prediction_arrays, tree.learning_arrays, X, y, weights, predicted, mode)
         return predicted
 
     def summarise(self, keys: Sequence[int]) -> Summary:

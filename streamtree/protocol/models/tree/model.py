@@ -64,8 +64,8 @@ class SharedHoeffdingTree(SharedModel):
     def observe(self, X: np.ndarray, y: np.ndarray, *, count: bool = True) -> np.ndarray:
         return self.keyed.run(X, y, ADAPT | COUNT | MONITOR if count else ADAPT)
 
-    def count(self, X: np.ndarray, y: np.ndarray) -> None:
-        self.keyed.run(X, y, COUNT | MONITOR)
+    def count(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> None:
+        self.keyed.run(X, y, COUNT | MONITOR, weights)
 
     # Summaries.
 
