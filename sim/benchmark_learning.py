@@ -66,12 +66,24 @@ def beside_baselines(result: Result) -> list[str]:
 
 
 def own_rows(data: Path) -> Table:
-    yield "task", "majority", "repeat", "local", "exact", "uncorrected", "global", "kB", "nodes worse, by over 1 point"
+    yield (
+        "task",
+        "majority",
+        "repeat",
+        "local",
+        "exact",
+        "uncorrected",
+        "global",
+        "kB",
+        "nodes worse, by over 1 point",
+    )
     for task in TASKS:
         result = run(data, task)
         exact = result.to_dict()["protocols"]["exact"]
         uncorrected = run(data, task, ["exact"], personal=False).summary["accuracy"][0].as_py()
-        gains = by_protocol(result.nodes, "exact", "accuracy") - by_protocol(result.nodes, "local", "accuracy")
+        gains = by_protocol(result.nodes, "exact", "accuracy") - by_protocol(
+            result.nodes, "local", "accuracy"
+        )
         yield (
             task,
             *beside_baselines(result),

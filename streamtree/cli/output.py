@@ -10,21 +10,23 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
+_UNFOLDED_WIDTH = 1000
+
 
 def print_json(result: dict[str, Any]) -> None:
     """Print strict JSON, which has no NaN."""
     print(json.dumps(result, indent=2, allow_nan=False))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Print names in the first column and figures in the others."""
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, fold: bool = True) -> None:
+    """Print names in the first column and figures in the others. `fold` fits the cells to the terminal."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for position, title in enumerate(header):
         table.add_column(title, justify="right" if position else "left", overflow="fold")
     for row in rows:
         table.add_row(*row)
     # Users' labels are text, never rich's markup.
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    Console(markup=False, emoji=False, highlight=False, width=None if fold else _UNFOLDED_WIDTH).print(table)
 
 
 def print_classes(classes: Iterable[dict[str, Any]]) -> None:

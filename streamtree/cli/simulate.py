@@ -189,8 +189,8 @@ def _print_comparison(result: "Result") -> None:
             [
                 name,
                 *(_percent(row[key]) for key in ("accuracy", "worst_node_accuracy", "global_accuracy")),
-                f"{row['macro_f1']:.3f}",
-                f"{row['kappa']:.3f}",
+                f"{row['macro_f1']:.2f}",
+                f"{row['kappa']:.2f}",
                 f"{row['distinct_trees']:,}",
                 f"{row['leaves']:,.1f}",
                 f"{row['bytes'] / 1000:,.1f}",
@@ -198,6 +198,7 @@ def _print_comparison(result: "Result") -> None:
             ]
             for name, row in facts["protocols"].items()
         ),
+        fold=False,
     )
     for name, row in facts["protocols"].items():
         if row["periods_behind"]:
@@ -220,7 +221,7 @@ def _print_advice(result: "Result") -> None:
     print()
     for name, guess in ("majority", "commonest class"), ("repeat", "last label"):
         accuracy = _percent(chosen[f"{name}_accuracy"])
-        print(f"Baseline, each node's {guess}: {accuracy}, F1 {chosen[f'{name}_macro_f1']:.3f}")
+        print(f"Baseline, each node's {guess}: {accuracy}, F1 {chosen[f'{name}_macro_f1']:.2f}")
     print()
     print(f"Use {advice.protocol}: {_percent(chosen[aim.accuracy])} accurate on {aim.rows}.")
     for caveat in advice.caveats:

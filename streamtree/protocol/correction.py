@@ -9,10 +9,14 @@ whose trusts and weights are learned by AdaGrad. Experts differ in their step, a
 start from. The node predicts with their mean, weighted by how small each one's recent loss is. So no step
 needs choosing, and until the labels show that another does better, the shared model itself has most say.
 
+An expert is judged by what it said when a row arrived. With late labels that matters: a large step looks
+good just after the previous label, and may be poor by the time that rows really come.
+
 Only `_fill_opinions`, `_softmax` and `_loss` know that the target is a class.
 """
 
 import math
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -63,7 +67,11 @@ _CLIP = 4.0
 _LEAST_ROWS_TO_CLIP = 10
 # A class whose error is smaller teaches nothing, and skipping it saves most of the work with many classes.
 _LEAST_ERROR = 1e-4
+# Of the rows that await their labels, the experts' answers are kept for so many of the latest.
+_MOST_AWAITED = 4096
 _NUMERIC = 0  # in place of a number of categories
+
+_NO_ANSWERS = np.empty((0, 0, 0))
 
 Learn = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -95,6 +103,14 @@ class _Scratch(NamedTuple):
     blend: np.ndarray  # for each class
 
 
+class _Lesson(NamedTuple):
+    """What comes with some rows' labels."""
+
+    labels: np.ndarray
+    weights: np.ndarray
+    answers: np.ndarray  # rows x experts x classes, as the rows arrived; empty if they have just done so
+
+
 class Correction:
     """Predicts for one node, from the shared model and that node's own labelled rows.
 
@@ -108,14 +124,26 @@ class Correction:
         self._state = _blank_state(schema)
         self._scratch = _blank_scratch(schema)
         self._has_learned = False
+        self._class_rows = np.zeros(len(schema.classes))
+        self._awaited: OrderedDict[bytes, np.ndarray] | None = None  # the experts' answers, by row
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         """A class code for each row, or -1 where there is none yet. It changes nothing."""
         if not self._has_learned:
             return self._shared.predict(X)
         predicted = np.empty(len(X), np.int32)
-        _predict_rows(self._state, self._scratch, X, *self._opinions(X), predicted)
+        _predict_rows(self._state, self._scratch, X, *self._opinions(X), predicted, _NO_ANSWERS)
         return predicted
+
+    def await_labels(self, X: np.ndarray) -> None:
+        """Note what each expert says of these rows. From now on, experts are judged only by such notes."""
+        if self._awaited is None:
+            self._awaited = OrderedDict()
+        answers = np.empty((len(X), *self._scratch.shares.shape))
+        _predict_rows(self._state, self._scratch, X, *self._opinions(X), np.empty(len(X), np.int32), answers)
+        self._awaited.update(zip(map(np.ndarray.tobytes, X), answers, strict=True))
+        while len(self._awaited) > _MOST_AWAITED:
+            self._awaited.popitem(last=False)
 
     def learn(self, X: np.ndarray, y: np.ndarray, teach_shared: Learn | None = None) -> np.ndarray:
         """Predict each row and then learn it. The shared model must not have learned these rows yet.
@@ -127,7 +155,8 @@ class Correction:
             chunk = slice(start, start + _CHUNK_ROWS)
             rows = X[chunk]
             labels = y[chunk]
-            _learn_rows(self._state, self._scratch, rows, *self._opinions(rows), labels, predicted[chunk])
+            lesson = _Lesson(labels, self._weights(labels), self._take_answers(rows))
+            _learn_rows(self._state, self._scratch, rows, *self._opinions(rows), lesson, predicted[chunk])
             if not self._has_learned:
                 predicted[0] = self._shared.predict(rows[:1])[0]
                 self._has_learned = True
@@ -136,6 +165,22 @@ class Correction:
             if teach_shared is not None:
                 teach_shared(rows, labels)
         return predicted
+
+    def _weights(self, y: np.ndarray) -> np.ndarray:
+        """The model's weights on classes, which the correction would otherwise undo. They average 1."""
+        class_rows = self._class_rows
+        class_rows += np.bincount(y, minlength=len(class_rows))
+        factors = self._shared.class_factors(class_rows)
+        if factors is None:
+            return np.ones(len(y))
+        return factors[y] * class_rows.sum() / (factors @ class_rows)
+
+    def _take_answers(self, X: np.ndarray) -> np.ndarray:
+        """For a row that was not noted, all experts get the same answer, so that none gains by it."""
+        if self._awaited is None:
+            return _NO_ANSWERS
+        blank = np.zeros(self._scratch.shares.shape)
+        return np.array([self._awaited.pop(row.tobytes(), blank) for row in X])
 
     def _opinions(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         shared = self._shared.predict_proba(X)
@@ -192,10 +237,21 @@ def _blank_scratch(schema: Schema) -> _Scratch:
 @fixed_types
 @lean_kernel
 def _predict_rows(
-    state: _State, scratch: _Scratch, X: np.ndarray, shared: np.ndarray, alone: np.ndarray, out: np.ndarray
+    state: _State,
+    scratch: _Scratch,
+    X: np.ndarray,
+    shared: np.ndarray,
+    alone: np.ndarray,
+    out: np.ndarray,
+    answers: np.ndarray,
 ) -> None:
+    """Fill `out` with class codes, and `answers` with each expert's probabilities unless it is empty."""
     for index in range(len(X)):
         out[index] = _predict(state, scratch, X[index], shared[index], alone[index])
+        if len(answers):
+            for expert in range(answers.shape[1]):
+                for label in range(answers.shape[2]):
+                    answers[index, expert, label] = scratch.shares[expert, label]
 
 
 @fixed_types
@@ -206,16 +262,19 @@ def _learn_rows(
     X: np.ndarray,
     shared: np.ndarray,
     alone: np.ndarray,
-    y: np.ndarray,
+    lesson: _Lesson,
     out: np.ndarray,
 ) -> None:
     for index in range(len(X)):
         out[index] = _predict(state, scratch, X[index], shared[index], alone[index])
+        truth = lesson.labels[index]
+        weight = lesson.weights[index]
+        answers = lesson.answers[index] if len(lesson.answers) else scratch.shares
         for expert in range(len(state.step)):
-            loss = _loss(scratch.shares[expert], y[index])
+            loss = weight * _loss(answers[expert], truth)
             state.recent_loss[expert] = _LOSS_KEPT * state.recent_loss[expert] + loss
             if state.step[expert] > 0.0:
-                _descend(state, scratch, expert, y[index])
+                _descend(state, scratch, expert, truth, weight)
         _update_scales(state, X[index])
 
 
@@ -305,7 +364,7 @@ def _loss(shares: np.ndarray, truth: int) -> float:
 
 
 @hot_kernel
-def _descend(state: _State, scratch: _Scratch, expert: int, truth: int) -> None:
+def _descend(state: _State, scratch: _Scratch, expert: int, truth: int, weight: float) -> None:
     """A step of AdaGrad on an expert's log loss."""
     step = state.step[expert]
     shares = scratch.shares[expert]
@@ -313,9 +372,9 @@ def _descend(state: _State, scratch: _Scratch, expert: int, truth: int) -> None:
         gradient = -scratch.opinions[opinion, truth]
         for label in range(len(shares)):
             gradient += shares[label] * scratch.opinions[opinion, label]
-        _step(state.trust[expert], state.trust_squares[expert], opinion, gradient, step)
+        _step(state.trust[expert], state.trust_squares[expert], opinion, weight * gradient, step)
     for label in range(len(shares)):
-        error = shares[label] - (label == truth)
+        error = weight * (shares[label] - (label == truth))
         if abs(error) < _LEAST_ERROR:
             continue
         weights = state.weights[expert, label]

@@ -114,6 +114,10 @@ class SharedModel(ABC):
         """A classifier's probabilities, rows by classes, all 0 where it has none. It changes nothing."""
         raise NotImplementedError(f"{type(self).__name__} gives no class probabilities")
 
+    def class_factors(self, class_rows: np.ndarray) -> np.ndarray | None:
+        """How much each class matters, among rows that have so many of each. None if all matter alike."""
+        return None
+
     @abstractmethod
     def learn_alone(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Predict each row and then learn it, deciding by these rows alone. This shares nothing."""

@@ -82,9 +82,10 @@ def _noting_own_rows(observe: Callable[..., np.ndarray]) -> Callable[..., np.nda
 class Node:
     """One sensor, as a state machine. As it stands it learns alone; a protocol overrides some events.
 
-    A host calls the *events* `observe`, `adapt`, `receive`, `wake`, `undelivered` and `resume`, and makes
-    what reports its radio allows. After each it carries out `take_requests()`. A node has no clock, socket
-    or randomness of its own, so the same events always bring the same requests.
+    A host calls the *events* `observe`, `receive`, `wake`, `undelivered` and `resume`, with late labels
+    `await_labels` and `adapt`, and makes what reports its radio allows. After each it carries out
+    `take_requests()`. A node has no clock, socket or randomness of its own, so the same events always
+    bring the same requests.
 
     Rows are float64 matrices in which NaN is missing and a category is its code. Labels are codes too.
 
@@ -130,6 +131,11 @@ class Node:
         With late or scarce labels the host has already asked `predict` for each row as it arrived.
         """
         return self.learn(X, y)
+
+    def await_labels(self, X: np.ndarray) -> None:
+        """These rows have just been predicted, and their labels will be late, if they come."""
+        if self._correction is not None:
+            self._correction.await_labels(self._deployment._checked_features(X))
 
     def adapt(self, X: np.ndarray, y: np.ndarray) -> None:
         """Late or scarce labels have just come. `observe` gets them too, with the rest of the period's.

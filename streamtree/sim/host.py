@@ -54,6 +54,10 @@ class Host:
             raise InputError(f"{type(self.node).__name__}.predict must return one prediction for each row")
         return predicted
 
+    def await_labels(self, X: np.ndarray) -> None:
+        self.node.await_labels(X)
+        self._carry_out_requests()
+
     def adapt(self, X: np.ndarray, y: np.ndarray) -> None:
         self.node.adapt(X, y)
         self._carry_out_requests()

@@ -82,9 +82,9 @@ class Releases:
         """For each row, whether its label ever does."""
         return self.from_row != NEVER
 
-    def are_prompt(self, rows: Rows) -> bool:
-        """Whether every label that there is comes straight after its own row."""
-        return bool((self.from_row == np.arange(1, len(rows) + 1))[rows.labelled].all())
+    def are_prompt(self, which: np.ndarray) -> bool:
+        """Whether each row that `which` marks has its label come straight after it."""
+        return bool((self.from_row == np.arange(1, len(which) + 1))[which].all())
 
     def in_order(self, groups: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows whose labels come, by their group and then as they come; and where each group starts."""

@@ -62,7 +62,8 @@ class Run:
         self.received_bytes = np.zeros(shape, np.int64)
         self.energy_j = np.zeros(shape)
         self._id_of_digest: dict[bytes, int] = {}
-        self._labels_are_prompt = world.releases.are_prompt(world.rows)
+        self._labels_are_prompt = world.releases.are_prompt(world.rows.labelled)
+        self._labels_are_late = not world.releases.are_prompt(world.releases.comes)
         self._has_unlabelled_rows = not world.rows.labelled.all()
         self._first_undealt = [0] * len(nodes)  # the true period of each node's next rows
         for host, own_clock in zip(self.network.hosts, world.clocks, strict=True):
@@ -184,6 +185,8 @@ class Run:
     def _predict(self, host: Host, rows: np.ndarray) -> None:
         if len(rows):
             self.predicted[rows] = host.predict(self.world.rows.X.take(rows, axis=0))
+            if self._labels_are_late:
+                host.await_labels(self.world.rows.X.take(rows, axis=0))
 
     def _observe(self, period: int, host: Host, rows: np.ndarray) -> np.ndarray:
         self.labelled_rows += len(rows)

@@ -23,6 +23,9 @@ class Fixed:
     def predict(self, X):
         return self.predict_proba(X).argmax(axis=1)
 
+    def class_factors(self, class_rows):
+        return None
+
     def learn_alone(self, X, y):
         pass
 
@@ -134,4 +137,15 @@ def test_it_does_little_harm_with_few_labels_at_nodes_that_are_alike():
     settings = {"node": "node", "protocols": ["exact"], "period": 200, "labelled": 0.05}
     rows = miscalibrated(20_000, n_nodes=30, spread=0.0)
     plain, personal = (simulate(rows, personal=on, **settings).summary["accuracy"][0] for on in (False, True))
+    assert personal.as_py() > plain.as_py() - 0.01
+
+
+def test_runs_of_labels_are_not_followed_when_they_end_before_the_labels_come():
+    random = np.random.default_rng(0)
+    y = np.repeat(random.random(200) < 0.5, 40)
+    X = y[:, None] + random.normal(size=(len(y), 1))
+    settings = {"nodes": 1, "protocols": ["exact"], "period": 100, "label_delay": 100}
+    plain, personal = (
+        simulate((X, y), personal=on, **settings).summary["accuracy"][0] for on in (False, True)
+    )
     assert personal.as_py() > plain.as_py() - 0.01
