@@ -24,20 +24,32 @@ def shap_error(forest, rows: np.ndarray) -> float:
     return np.abs(explained.values.sum(axis=1) + explained.base_values - forest.predict_proba(rows)).max()
 
 
+def keep_missing_sides(model, converted) -> None:
+    """skl2onnx sends every missing value right, in scikit-learn's own forests too. Put the sides back."""
+    sides = np.concatenate([tree.tree_.missing_go_to_left for tree in converted.estimators_])
+    for node in model.graph.node:
+        for attribute in node.attribute:
+            if attribute.name == "nodes_missing_value_tracks_true":
+                attribute.ints[:] = sides.tolist()
+
+
 def onnx_outputs(forest, rows: np.ndarray) -> list[np.ndarray]:
     """The labels and the probabilities that ONNX Runtime gives."""
-    model = to_onnx(forest.to_sklearn(), rows[:1], options={"zipmap": False})
+    converted = forest.to_sklearn()
+    model = to_onnx(converted, rows[:1], options={"zipmap": False})
+    keep_missing_sides(model, converted)
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"X": rows})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
-    folder = parser.parse_args().folder
+    parser.add_argument("--sets", nargs="+", default=SETS)
+    arguments = parser.parse_args()
     print("| set | forest | SHAP's error | ONNX's error | test rows | other labels | of those, at a tie |")
     print("| --- " * 7 + "|")
-    for name in SETS:
-        split = load(name, folder)
+    for name in arguments.sets:
+        split = load(name, arguments.folder)
         rows = split.X_test
         for Forest in (RandomForestClassifier, ExtraTreesClassifier):
             forest = Forest(TREES, random_state=0).fit(split.X_train, split.y_train)

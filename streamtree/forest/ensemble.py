@@ -139,6 +139,7 @@ class _Forest(TableClassifier):
         """The same trees as a fitted forest of scikit-learn's, for tools such as SHAP and skl2onnx.
 
         Its trees have no categorical splits and its votes no weights, so either raises InputError.
+        skl2onnx forgets which way missing values go; docs/reference/forest.md has the remedy.
 
         >>> forest = RandomForestClassifier(random_state=0).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
         >>> forest.to_sklearn().predict([[7]]).tolist()

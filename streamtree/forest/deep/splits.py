@@ -36,7 +36,7 @@ class Splits(NamedTuple):
     @property
     def judged(self) -> np.ndarray:
         """A mask of the rows that some split holds out."""
-        return self.test.any(axis=0)
+        return np.asarray(self.test.any(axis=0))
 
     @property
     def essential(self) -> np.ndarray:
