@@ -22,8 +22,6 @@ from streamtree.sim.radio.standard import Activity, StandardLinkLayer
 from streamtree.sim.radio.standards import lora_airtime_s
 from streamtree.sim.topology.graph import build_topology
 
-pytestmark = pytest.mark.kernels
-
 FULL = bytes(112)  # fills a frame of 802.15.4
 
 
@@ -315,13 +313,13 @@ def test_quiet_time_has_no_events(preset):
     assert layer.clock.peek() == math.inf
 
 
-def stormy_run(preset, listening, seed, loss=0.1):
+def stormy_run(preset, listening, seed, traces=True):
     """Random messages, crashes and cuts on a grid."""
     random = np.random.default_rng(seed)
     graph = nx.convert_node_labels_to_integers(nx.grid_2d_graph(3, 3))
     places = random.uniform(0, 30, (9, 2)).tolist()
-    keys = {"listening": listening, "loss": loss, "burst_frames": 2, "queue_messages": 4}
-    layer = air(graph, preset, places=places, seed=seed, on_mains=[4], **keys)
+    keys = {"listening": listening, "loss": 0.1, "burst_frames": 2, "queue_messages": 4}
+    layer = air(graph, preset, places=places, seed=seed, on_mains=[4], traces=traces, **keys)
     span_s = 3000 if preset == "lora" else 3
     for number in range(60):
         node = int(random.integers(9))
@@ -350,6 +348,14 @@ def test_radios_do_one_thing_at_a_time_and_account_for_all_of_it(preset, listeni
     layer.clock.run()
     assert not layer.backlog_s().any()
     assert not layer._air.radios.n_signals.any()
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("preset", ["802.15.4", "lora"])
+def test_tracing_changes_nothing(preset):
+    traced, plain = (stormy_run(preset, "low-power", 0, traces) for traces in (True, False))
+    assert traced.traffic == plain.traffic
+    assert lost(traced) == lost(plain) != {}
 
 
 def test_one_seed_gives_one_trace():

@@ -109,8 +109,8 @@ def begin_frame(air: Air, sender: int, now_s: float) -> None:
         is_wanted = frame.to == path.receiver or (frame.to == EVERYBODY and path.direction != NO_LINK)
         path.carries = not path.is_cut
         cause = _reach(air, sender, path, is_wanted, now_s) if path.carries else UNREACHABLE
-        # Repeats that are there to wake a radio would count a missing one many times.
-        if is_wanted and cause != NOT_LOST and not (frame.is_copy and cause == UNREACHABLE):
+        # Repeats that are there to wake a radio would count one that cannot hear many times.
+        if is_wanted and cause != NOT_LOST and not (frame.is_copy and cause in (UNREACHABLE, DEAF)):
             air.lost[sender, cause] += 1
 
 
