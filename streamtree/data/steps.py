@@ -1,6 +1,7 @@
 """The steps from a raw log to a model's features, as plain data that is saved with the model."""
 
 from collections.abc import Hashable, Sequence
+from itertools import product
 from typing import Any
 
 import msgspec
@@ -55,11 +56,13 @@ def load_log(
     options = msgspec.structs.replace(
         options, time_unit=options.time_unit or steps.time_unit, missing=(*options.missing, *steps.missing)
     )
-    # Each of the model's features, as a reading and a lag.
-    names = steps.forecast.feature_names(steps.readings)
-    origins = {name: divmod(at, len(steps.readings)) for at, name in enumerate(names)}
-    known = dict(zip(schema.features, schema.categories, strict=True))
-    categories = {steps.readings[at]: known[name] for name, (_, at) in origins.items() if name in known}
+    # Each of the model's features as a reading and a lag. One that it has gained since is a plain column.
+    pairs = product(range(1 + steps.forecast.lags), steps.readings)
+    made = dict(zip(steps.forecast.feature_names(steps.readings), pairs, strict=True))
+    origins = {name: made.get(name, (0, name)) for name in schema.features}
+    categories = {
+        reading: known for (_, reading), known in zip(origins.values(), schema.categories, strict=True)
+    }
 
     def reader(**features: Any) -> SourceReader:
         roles = Roles(
@@ -84,12 +87,11 @@ def load_log(
     time_s = time_seconds([batch.times for batch in batches], options) if steps.time else None
     lag_rows = _lag_rows_in_any_order(steps.forecast, len(table), node, time_s)
     features = {}
-    for name in schema.features:
-        lag, at = origins[name]
-        column = readings[steps.readings[at]]
-        features[name] = (
-            column.take(pa.array(lag_rows[lag - 1], mask=lag_rows[lag - 1] == NO_ROW)) if lag else column
-        )
+    for name, (lag, reading) in origins.items():
+        features[name] = readings[reading]
+        if lag:
+            rows = lag_rows[lag - 1]
+            features[name] = readings[reading].take(pa.array(rows, mask=rows == NO_ROW))
     if not keep:
         return features, {}
     kept, _ = gather(reader(features=dict.fromkeys(keep), text=keep))
