@@ -72,6 +72,11 @@ class FeatureEncoder:
             raise TypeError(f"feature {self.names[position]!r} is not categorical")
         return _intern(value, codes, categories)
 
+    def code_of(self, position: int, value: Hashable) -> int:
+        """The code that `transform` gives a categorical feature's value."""
+        [code] = _codes_of([value], self.codes[position] or {})
+        return code
+
     def learn(self, X: Any, dtype: DTypeLike = np.float64, *, first_row: int = 0) -> np.ndarray:
         """Encode `X`, appending its new columns and categories. Absent columns are missing.
 

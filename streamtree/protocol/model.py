@@ -168,7 +168,7 @@ class SharedModel(ABC):
 
     @abstractmethod
     def encode_counts(self, summary: Summary) -> bytes:
-        """A sum of nodes' summaries, without loss."""
+        """A sum of nodes' summaries. Counts arrive exactly, and sums of real numbers may be rounded."""
 
     @abstractmethod
     def decode_counts(self, payload: bytes, keys: tuple[int, ...], n_tallies: int) -> Summary:

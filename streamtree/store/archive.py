@@ -16,7 +16,7 @@ from streamtree.store.kinds import kind_of
 from streamtree.store.values import decode, encode
 
 FORMAT = "streamtree model"
-VERSION = 1
+VERSION = 2
 
 _MANIFEST = "model.json"
 _ZIP_MAGIC = b"PK\x03\x04"

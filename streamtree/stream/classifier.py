@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import warnings
 from collections.abc import Collection, Hashable
 from dataclasses import replace
 from numbers import Integral
@@ -11,8 +12,10 @@ import numpy as np
 from river import base
 
 from streamtree._errors import InputError
+from streamtree._words import listed
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.data.rows import Rows, Schema
+from streamtree.stream.class_weights import ClassWeight
 from streamtree.stream.encoded_tree import EncodedTree
 from streamtree.stream.freezing import freeze_tree
 from streamtree.stream.growth.learner import try_split
@@ -27,7 +30,7 @@ from streamtree.tree import rules
 from streamtree.tree.frozen import FrozenModel
 
 # What the leaves hold depends on these, so they cannot change in a tree that exists.
-_FIXED = frozenset({"leaf_prediction", "nominal_attributes", "binary_split", "seed"})
+_FIXED = frozenset({"leaf_prediction", "nominal_attributes", "binary_split", "seed", "class_weight"})
 _NO_SHARES = np.empty(0)
 
 
@@ -54,9 +57,10 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
     tau
         Once the bound is below this, the best features count as tied, and the leading one is taken.
     leaf_prediction
-        "mc" (majority class), "nb" (naive Bayes) or "nba" (naive Bayes, as far as it has proved right).
+        "mc" (majority class), "nb" (naive Bayes), "nba" (naive Bayes, as far as it has proved right),
+        "linear" (a linear discriminant), or "auto": whichever of these has proved best in that leaf.
     nb_threshold
-        The weight that a leaf needs before it uses naive Bayes.
+        The weight that a leaf needs before it uses more than its majority class.
     nominal_attributes
         Features whose numbers are categories. Text is categorical without being named here.
     binary_split
@@ -69,6 +73,9 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
         The MiB that leaves may take. At the limit the tree stops growing, and its leaves go on learning.
     seed
         Chooses among equally good features. The tree is deterministic with None too.
+    class_weight
+        How much each class matters to predictions and splits: a dict of labels and weights, in which others
+        get 1, or "balanced", which makes all classes weigh the same in total. Use it for a rare class.
 
     Examples
     --------
@@ -92,7 +99,7 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
         split_criterion: str = "gini",
         delta: float = 1e-7,
         tau: float = 0.05,
-        leaf_prediction: str = "nba",
+        leaf_prediction: str = "auto",
         nb_threshold: int = 0,
         nominal_attributes: Collection[Hashable] | None = None,
         *,
@@ -101,6 +108,7 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
         max_share_to_split: float = 0.99,
         max_size: float = 100.0,
         seed: int | None = None,
+        class_weight: ClassWeight = None,
     ) -> None:
         if not binary_split:
             raise InputError("binary_split cannot be False: a categorical split parts the categories in two")
@@ -121,7 +129,9 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
         self.max_share_to_split = max_share_to_split
         self.max_size = max_size
         self.seed = seed
-        tree = GrowingTree(make_layout(0, []), self._settings())
+        self.class_weight = class_weight
+        settings = self._settings()
+        tree = GrowingTree(make_layout(0, [], settings.linear), settings)
         self._model = EncodedTree(tree, FeatureEncoder(nominal_attributes), LabelEncoder(), seed)
 
     def learn_one(self, x: dict[Any, Any], y: Hashable, *, w: float = 1.0) -> None:
@@ -144,7 +154,10 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
         self._model.learn_batch(X, y, w)
 
     def prequential(self, X: Any, y: Any, w: Any = None) -> np.ndarray:
-        """Predict each row and then learn it. The first row of all has no prediction, and gets None."""
+        """Predict each row and then learn it. The first row of all has no prediction, and gets None.
+
+        That None makes it an array of objects. For scikit-learn's scores, pass `predicted[1:].tolist()`.
+        """
         return self._named(self._model.learn_batch(X, y, w))
 
     def predict_many(self, X: Any) -> Any:
@@ -154,10 +167,15 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
         return labels if pandas is None else pandas.Series(labels, X.index)
 
     def predict_proba_many(self, X: Any) -> Any:
-        """An array with a column for each of `classes`, or a frame for a pandas frame."""
+        """A column for each of `classes`, which are in the order in which they first came, and not sorted.
+
+        A pandas frame gets a frame, with the labels as its columns. Other input gets an array, and a warning
+        if its columns are not in the sorted order that scikit-learn's scores assume.
+        """
         shares = self._model.probabilities(self._model.encode(X))
         pandas = _pandas_of(X)
         if pandas is None:
+            _warn_unless_sorted(self.classes)
             return shares
         return pandas.DataFrame(shares, X.index, pandas.Index(self.classes, tupleize_cols=False))
 
@@ -312,6 +330,19 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
         classifier = cls(**state["arguments"])
         classifier._model = tree_from(state, classifier._settings(), classifier.seed)
         return classifier
+
+
+def _warn_unless_sorted(classes: list[Any]) -> None:
+    try:
+        is_sorted = classes == sorted(classes)
+    except TypeError:
+        return  # these labels have no order that a caller could assume
+    if not is_sorted:
+        warnings.warn(
+            f"the columns of predict_proba_many follow `classes` ({listed(classes)}), which are not sorted; "
+            "to sort them, take [:, np.argsort(tree.classes)]",
+            stacklevel=3,
+        )
 
 
 def _pandas_of(X: Any) -> Any:

@@ -66,8 +66,11 @@ class DictReader:
                 ordinary = type(value) in _PLAIN_NUMBERS and -1e38 < value < 1e38
                 row[position] = value if ordinary else _number(name, value)
             elif type(value) is str or not _is_checked_missing(name, value):
-                row[position] = code = codes.get(value, UNSEEN)
-                known &= code != UNSEEN or len(codes) >= MAX_CATEGORIES
+                code = codes.get(value, UNSEEN)
+                if code == UNSEEN:
+                    known &= len(codes) >= MAX_CATEGORIES
+                    code = self._encoder.code_of(position, plain(value))  # 7 may stand for "7"
+                row[position] = code
         return row.tobytes(), known
 
 

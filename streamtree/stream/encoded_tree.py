@@ -13,9 +13,10 @@ from streamtree._errors import InputError
 from streamtree.data.columns import as_matrix, is_missing, named_columns
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.data.rows import Rows
+from streamtree.stream.class_weights import named_factors
 from streamtree.stream.dicts import DictReader, extend, plain
 from streamtree.stream.growth.learner import full_mode, handle_pending, predict_then_learn
-from streamtree.stream.growth.passes import ADAPT, COUNT, learn_rows, predict_packed
+from streamtree.stream.growth.passes import ADAPT, COUNT, REFIT, learn_rows, predict_packed
 from streamtree.stream.growth.pruning import prune_to_fit
 from streamtree.stream.growth.split_rule import tie_ranks
 from streamtree.stream.growth.tree import GrowingTree
@@ -91,7 +92,9 @@ class EncodedTree:
         """Test-then-train, which returns class codes. Input that is refused is not learned in part."""
         labels = LabelEncoder(self.labels.classes)
         codes = _label_codes(labels, y)
-        n_rows = named_columns(X)[1] if isinstance(X, Mapping) or not hasattr(X, "__len__") else len(X)
+        # A sparse matrix has no length, and `named_columns` refuses it by name.
+        has_length = hasattr(X, "__len__") and not (isinstance(X, Mapping) or hasattr(X, "toarray"))
+        n_rows = len(X) if has_length else named_columns(X)[1]
         if n_rows != len(codes):
             raise InputError(f"there are {n_rows:,} rows but {len(codes):,} labels")
         return self.learn_coded(X, labels, codes, _checked_weights(w, n_rows))
@@ -136,6 +139,12 @@ class EncodedTree:
             raise
         self._make_room(range(len(self.features.names)) if changed is None else changed)
 
+    def weigh_classes(self) -> None:
+        """Give the tree the factors that `class_weight` names. Balancing ones it finds for itself."""
+        class_weight = self.tree.settings.class_weight
+        if not isinstance(class_weight, str):
+            self.tree.set_class_factors(named_factors(class_weight or {}, self.labels.classes))
+
     def hold_structure(self) -> None:
         """Learn in the leaves only, as a fork does."""
         self.forked = True
@@ -171,9 +180,10 @@ class EncodedTree:
             or len(categories) > count_features(tree.layout)
             or any(category_room(categories[at]) != count_categories(tree.layout, at) for at in changed)
         ):
-            layout = roomy_layout(len(self.labels.classes), categories)
+            layout = roomy_layout(len(self.labels.classes), categories, tree.layout.linear)
             prune_to_fit(tree, layout)
             tree.relayout(Relayout.appending(tree.layout, layout))
+        self.weigh_classes()
         self._rank_new_features()
         self.dicts = DictReader(self.features)
         self._make_row_buffer()
@@ -202,7 +212,7 @@ class EncodedTree:
 
     def _start(self) -> None:
         """Set up all that is derived, and so is not pickled."""
-        self.mode = COUNT | ADAPT if self.forked else full_mode(self.tree)
+        self.mode = COUNT | ADAPT | REFIT if self.forked else full_mode(self.tree)
         self.tie_ranks = np.zeros(0, np.int64)
         self._n_ranked = 0
         self._make_room(range(len(self.features.names)))

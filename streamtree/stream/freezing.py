@@ -1,17 +1,33 @@
 """The frozen form of a Hoeffding tree."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from streamtree.data.rows import Schema
 from streamtree.stream.drift.detection import LEAST_STREAK, STREAK
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.tree import GrowingTree
-from streamtree.stream.leaves.layout import TRUST, LeafLayout, count_features, starts_of, summary_of, terms_of
+from streamtree.stream.leaves.layout import (
+    LINEAR_TRUST,
+    N_TRUSTS,
+    TRUNK_LEVEL,
+    TRUST,
+    LeafLayout,
+    count_features,
+    count_linear,
+    fitted_of,
+    model_of,
+    starts_of,
+    summary_of,
+    terms_of,
+)
 from streamtree.stream.leaves.naive_bayes import MOST_SURPRISE
-from streamtree.stream.leaves.predictor import trust_level
+from streamtree.stream.leaves.predictor import FACTORS, trust_level
+from streamtree.stream.leaves.ranges import WILD_LENGTHS
 from streamtree.stream.settings import Settings
 from streamtree.tree.frozen import Alternative, FrozenModel, FrozenTree, ModelKind
-from streamtree.tree.leaves import ClassSharesLeaf, Leaf, NaiveBayesLeaf
+from streamtree.tree.leaves import ClassSharesLeaf, Leaf, LinearLeaf, NaiveBayesLeaf
 from streamtree.tree.nodes import Nodes
 
 
@@ -19,11 +35,13 @@ def freeze_tree(tree: GrowingTree, schema: Schema) -> FrozenModel:
     """A copy of all that the tree predicts with, and of none of the statistics that it splits by."""
     nodes = Nodes._make(map(_read_only_copy, tree.nodes))
     predictors = tree.predictors.copy()
+    trunk = tree.trunk.copy()
+    factors = tree.class_factors[FACTORS, : len(schema.classes)].copy()
     layout = tree.layout
     settings = tree.settings
 
     def leaf(node: int) -> Leaf:
-        return _typed_leaf(predictors[nodes.child[node]], layout, settings, schema)
+        return _typed_leaf(predictors[nodes.child[node]], trunk, factors, layout, settings, schema)
 
     only_tree = FrozenTree(schema, nodes, leaf, np.float64, _leading_alternatives(tree))
     return FrozenModel(ModelKind.TREE, schema, _read_only_copy(np.ones(1)), lambda _: only_tree)
@@ -41,13 +59,68 @@ def _leading_alternatives(tree: GrowingTree) -> dict[int, Alternative]:
     }
 
 
-def _typed_leaf(predictor: np.ndarray, layout: LeafLayout, settings: Settings, schema: Schema) -> Leaf:
+def _typed_leaf(
+    predictor: np.ndarray,
+    trunk: np.ndarray,
+    factors: np.ndarray,
+    layout: LeafLayout,
+    settings: Settings,
+    schema: Schema,
+) -> Leaf:
     """A leaf as it predicts now, without the layout's spare room for classes, features and categories."""
-    n_classes = len(schema.classes)
-    class_weights = _read_only_copy(summary_of(layout, predictor).class_weights[:n_classes])
     level = trust_level(starts_of(layout), predictor, settings.leaf_code, float(settings.nb_threshold))
-    if TRUST[level] == 0 or not class_weights.any():
-        return ClassSharesLeaf(class_weights)
+    bayes = _bayes_leaf(predictor, (TRUST + LINEAR_TRUST)[level], factors, layout, schema)
+    if level == 0 or not bayes.class_weights.any():
+        return ClassSharesLeaf(bayes.class_weights)
+    if level < N_TRUSTS:
+        return bayes
+    model = trunk if level == TRUNK_LEVEL and trunk.any() else fitted_of(layout, predictor).model
+    return _linear_leaf(predictor, model, bayes, factors, layout)
+
+
+def _linear_leaf(
+    predictor: np.ndarray, model: np.ndarray, bayes: NaiveBayesLeaf, factors: np.ndarray, layout: LeafLayout
+) -> LinearLeaf:
+    """A linear model, with the part of `bayes` that it leaves out. The priors stand in for a blank one."""
+    n_classes, n_features = bayes.centres.shape
+    n_linear = count_linear(layout)
+    parts = model_of(model, layout.n_classes)
+    is_linear = np.array(
+        [at < n_linear and logs is None for at, logs in enumerate(bayes.category_logs)], bool
+    )
+    padded = np.zeros((2, n_classes, n_features))
+    padded[..., :n_linear] = parts.slopes.reshape(layout.n_classes, 2, n_linear)[:n_classes].swapaxes(0, 1)
+    slopes, gap_terms = padded * is_linear
+    fitted = fitted_of(layout, predictor)
+    bounded = fitted.lows < fitted.highs
+    lows = np.where(bounded, fitted.lows, -np.inf)[:n_features]
+    highs = np.where(bounded, fitted.highs, np.inf)[:n_features]
+    reach = WILD_LENGTHS * (highs - lows)
+    intercepts = parts.intercepts[:n_classes] + np.log(factors) if model.any() else bayes.log_priors
+    rest = replace(
+        bayes,
+        log_priors=_read_only_copy(np.zeros(n_classes)),
+        half_precisions=_read_only_copy(bayes.half_precisions * ~is_linear),
+        log_scales=_read_only_copy(bayes.log_scales * ~is_linear),
+    )
+    return LinearLeaf(
+        bayes.class_weights,
+        intercepts=_read_only_copy(intercepts),
+        slopes=_read_only_copy(slopes),
+        gap_terms=_read_only_copy(gap_terms),
+        lows=_read_only_copy(lows),
+        highs=_read_only_copy(highs),
+        wild_lows=_read_only_copy(lows - reach),
+        wild_highs=_read_only_copy(highs + reach),
+        rest=rest,
+    )
+
+
+def _bayes_leaf(
+    predictor: np.ndarray, power: float, factors: np.ndarray, layout: LeafLayout, schema: Schema
+) -> NaiveBayesLeaf:
+    n_classes = len(schema.classes)
+    class_weights = _read_only_copy(summary_of(layout, predictor).class_weights[:n_classes] * factors)
 
     def by_class_and_feature(flat: np.ndarray) -> np.ndarray:
         roomy = flat.reshape(layout.n_classes, count_features(layout))
@@ -58,8 +131,8 @@ def _typed_leaf(predictor: np.ndarray, layout: LeafLayout, settings: Settings, s
     logs_by_feature = np.split(logs, layout.first_category[1:-1])
     return NaiveBayesLeaf(
         class_weights,
-        power=TRUST[level],
-        log_priors=_read_only_copy(terms.log_priors[:n_classes]),
+        power=power,
+        log_priors=_read_only_copy(terms.log_priors[:n_classes] + np.log(factors)),
         centres=by_class_and_feature(terms.centres),
         half_precisions=by_class_and_feature(terms.half_precisions),
         log_scales=by_class_and_feature(terms.log_scales),

@@ -12,7 +12,7 @@ from streamtree.stream.growth.tree import GrowingTree, most_leaves
 from streamtree.stream.leaves.layout import roomy_layout, summary_size
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.leaves.statistics import add_scaled
-from streamtree.stream.leaves.summaries import combined
+from streamtree.stream.leaves.summaries import combined, refitted
 
 
 def merge_trees(ours: EncodedTree, theirs: EncodedTree) -> None:
@@ -25,7 +25,7 @@ def merge_trees(ours: EncodedTree, theirs: EncodedTree) -> None:
     features = copy.deepcopy(ours.features)
     feature_codes, category_codes = _adopt_features(features, theirs.features)
     check_limits(len(labels.classes), len(features.names))
-    layout = roomy_layout(len(labels.classes), features.categories)
+    layout = roomy_layout(len(labels.classes), features.categories, ours.tree.layout.linear)
     if ours.tree.n_slots > most_leaves(layout, ours.tree.settings):
         raise InputError("with the other tree's labels and features, this one would outgrow its max_size")
 
@@ -34,6 +34,10 @@ def merge_trees(ours: EncodedTree, theirs: EncodedTree) -> None:
     ours.adopt(labels, len(features.names))
     move = Relayout(theirs.tree.layout, ours.tree.layout, class_codes, feature_codes, category_codes)
     _merge_leaves(ours.tree, theirs.tree, move)
+    ours.tree.retire(*move.linear_sums(theirs.tree.retired[None]))
+    # A fork has only the rows that came after it, so it keeps its origin's trunk.
+    if not ours.forked:
+        ours.tree.review()
 
 
 def _named_structure(tree: GrowingTree, encoder: FeatureEncoder) -> list[object]:
@@ -87,3 +91,4 @@ def _merge_leaves(ours: GrowingTree, theirs: GrowingTree, move: Relayout) -> Non
         kept, repeated = sorted((ours.inherited[slot].copy(), inherited), key=weight_then_bytes)
         ours.predictors[slot] = combined(layout, (ours.predictors[slot], 1), (predictor, 1), (repeated, -1))
         ours.inherited[slot] = kept
+        refitted(layout, ours.statistics[slot], ours.predictors[slot], kept)

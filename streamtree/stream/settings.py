@@ -6,10 +6,11 @@ from functools import cached_property
 from numbers import Real
 
 from streamtree._errors import InputError
+from streamtree.stream.class_weights import ClassWeight, check_class_weight
 
 # In the order of the kernels' codes for them.
 _CRITERIA = ("gini", "info_gain")
-_LEAF_PREDICTIONS = ("mc", "nb", "nba")
+_LEAF_PREDICTIONS = ("mc", "nb", "nba", "linear", "auto")
 
 
 @dataclass(frozen=True)
@@ -21,14 +22,16 @@ class Settings:
     split_criterion: str = "gini"
     delta: float = 1e-7
     tau: float = 0.05
-    leaf_prediction: str = "nba"
+    leaf_prediction: str = "auto"
     nb_threshold: float = 0
     min_branch_fraction: float = 0.01
     max_share_to_split: float = 0.99
     max_size: float = 100.0
+    class_weight: ClassWeight = None
     adaptive: bool = False
 
     def __post_init__(self) -> None:
+        check_class_weight(self.class_weight)
         for name, choices in ("split_criterion", _CRITERIA), ("leaf_prediction", _LEAF_PREDICTIONS):
             if getattr(self, name) not in choices:
                 raise InputError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
@@ -52,6 +55,11 @@ class Settings:
     def criterion(self) -> int:
         """`split_criterion` as the code that kernels take."""
         return _CRITERIA.index(self.split_criterion)
+
+    @property
+    def linear(self) -> bool:
+        """Whether leaves have linear models."""
+        return self.leaf_prediction in ("linear", "auto")
 
     @cached_property
     def leaf_code(self) -> int:

@@ -3,6 +3,8 @@
 The file has named arrays with a row for each leaf, and no spare room. Loading grows a new tree by
 the usual edits, so that no stored number is ever taken as an index. Every key is part of the file format,
 whatever the code calls the thing: "watch" holds the drift statistics, and "tables" the `BayesTerms`.
+
+Format 1 had no linear models, usual ranges or class weights. Its trees open with those parts blank.
 """
 
 from collections.abc import Iterator
@@ -22,7 +24,10 @@ from streamtree.stream.leaves.layout import (
     MAX_CATEGORIES,
     LeafLayout,
     count_features,
+    count_linear,
+    fitted_of,
     layout_of,
+    model_size,
     predictor_size,
     roomy_layout,
     statistics_of,
@@ -30,6 +35,8 @@ from streamtree.stream.leaves.layout import (
     summary_of,
     terms_of,
 )
+from streamtree.stream.leaves.linear_sums import sums_size
+from streamtree.stream.leaves.predictor import FACTORS
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.settings import Settings
 from streamtree.tree.validation import require, require_array
@@ -37,12 +44,13 @@ from streamtree.tree.validation import require, require_array
 State = dict[str, Any]
 
 _NEVER_NEGATIVE = ("class_weights", "hits", "counts", "seen", "squares", "category_counts", "half_precisions")
+_SINCE_FORMAT_2 = ("statistics.linear_sums", "fitted.", "inherited_fitted.")
 
 
 def state_of(model: EncodedTree) -> State:
     """All that a tree needs to go on learning, as plain values and arrays."""
     tree = model.tree
-    tight = _tight_layout(model.features, model.labels)
+    tight = _tight_layout(model.features, model.labels, tree.settings)
     nodes = list(tree.walk(alternatives=True))
     slots = tree.child[tree.leaves(alternatives=True)]
     move = Relayout.appending(tree.layout, tight)
@@ -61,6 +69,12 @@ def state_of(model: EncodedTree) -> State:
         "has_alternative": tree.alternative[nodes] != NO_ALTERNATIVE,
         "weight_until_check": tree.weight_until_check[nodes],
         "leaves": {name: np.ascontiguousarray(part.T) for name, part in parts},
+        "whole_tree": {
+            "retired": move.linear_sums(tree.retired[None]),
+            "trunk": move.models(tree.trunk[None]),
+            "class_factors": tree.class_factors[FACTORS, : tight.n_classes].copy(),
+            "weight_until_review": tree.weight_until_review.item(),
+        },
     }
     if tree.settings.adaptive:
         state["watch"] = dict(zip(DRIFT_NAMES, tree.drift_stats[nodes].T.copy(), strict=True))
@@ -74,12 +88,14 @@ def tree_from(state: State, settings: Settings, seed: int | None) -> EncodedTree
     require(len(labels.classes) == len(state["classes"]), "a label is repeated")
     check_limits(len(labels.classes), len(features.names))
     splits = [None if stored is None else _split_from(stored, features) for stored in state["splits"]]
-    tight = _tight_layout(features, labels)
-    statistics, predictors, inherited = _leaves_from(state["leaves"], tight, splits.count(None))
+    tight = _tight_layout(features, labels, settings)
+    is_format_1 = "whole_tree" not in state
+    require(not (is_format_1 and settings.linear), "its linear leaves have no sums")
+    statistics, predictors, inherited = _leaves_from(state["leaves"], tight, splits.count(None), is_format_1)
     class_weights = summary_of(tight, predictors.T).class_weights
     require(labels.classes or not class_weights.any(), "a leaf has rows of no class")
 
-    tree = GrowingTree(roomy_layout(len(labels.classes), features.categories), settings)
+    tree = GrowingTree(roomy_layout(len(labels.classes), features.categories, settings.linear), settings)
     tree.reserve(len(statistics))
     has_alternative = require_array(state["has_alternative"], "has_alternative", bool, len(splits))
     nodes = _regrow(tree, splits, has_alternative)
@@ -93,6 +109,8 @@ def tree_from(state: State, settings: Settings, seed: int | None) -> EncodedTree
     tree.weight_until_check[nodes] = waits
     for column, name in enumerate(DRIFT_NAMES if settings.adaptive else ()):
         tree.drift_stats[nodes, column] = _finite(state["watch"][name], name, len(nodes))
+    if not is_format_1:
+        _restore_whole_tree(tree, state["whole_tree"], move)
 
     model = EncodedTree(tree, features, labels, seed)
     if state["forked"]:
@@ -100,10 +118,22 @@ def tree_from(state: State, settings: Settings, seed: int | None) -> EncodedTree
     return model
 
 
-def _tight_layout(features: FeatureEncoder, labels: LabelEncoder) -> LeafLayout:
+def _restore_whole_tree(tree: GrowingTree, stored: State, move: Relayout) -> None:
+    """Check and put back what belongs to no one leaf."""
+    layout = move.old
+    n_sums = sums_size(layout.n_classes, count_linear(layout))
+    tree.retired[:] = move.linear_sums(_finite(stored["retired"], "retired", 1, n_sums))
+    tree.trunk[:] = move.models(_finite(stored["trunk"], "trunk", 1, model_size(layout)))
+    factors = _finite(stored["class_factors"], "class_factors", layout.n_classes)
+    require((factors > 0).all(), "a class's factor is not above 0")
+    tree.set_class_factors(factors)
+    tree.weight_until_review[0] = stored["weight_until_review"]
+
+
+def _tight_layout(features: FeatureEncoder, labels: LabelEncoder, settings: Settings) -> LeafLayout:
     """The layout in a file, which has no spare room."""
     rooms = [0 if known is None else min(max(len(known), 1), MAX_CATEGORIES) for known in features.categories]
-    return layout_of(len(labels.classes), rooms)
+    return layout_of(len(labels.classes), rooms, settings.linear)
 
 
 def _parts(
@@ -115,12 +145,14 @@ def _parts(
         ("summary", summary_of(layout, predictors.T)),
         ("tables", terms_of(layout, predictors.T)),
         ("inherited", summary_of(layout, inherited.T)),
+        ("fitted", fitted_of(layout, predictors.T)),
+        ("inherited_fitted", fitted_of(layout, inherited.T)),
     ):
         yield from ((f"{group}.{name}", view) for name, view in views._asdict().items())
 
 
 def _leaves_from(
-    stored: State, layout: LeafLayout, n_leaves: int
+    stored: State, layout: LeafLayout, n_leaves: int, is_format_1: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The checked statistics, predictors and inherited predictors, each with a row for each leaf."""
     # Before anything is allocated, the file must show that it really holds so much.
@@ -130,6 +162,8 @@ def _leaves_from(
     predictors = np.zeros((n_leaves, predictor_size(layout)))
     inherited = np.zeros((n_leaves, predictor_size(layout)))
     for name, view in _parts(layout, statistics, predictors, inherited):
+        if is_format_1 and name.startswith(_SINCE_FORMAT_2):
+            continue
         view[:] = _finite(stored[name], name, n_leaves, len(view)).T
         require(not name.endswith(_NEVER_NEGATIVE) or (view >= 0).all(), f"{name} has a negative number")
     _check_grids(layout, statistics)

@@ -36,4 +36,24 @@ class NaiveBayesLeaf:
     category_logs: tuple[np.ndarray | None, ...]  # for each feature, codes x classes; None if it is numeric
 
 
-Leaf = ClassSharesLeaf | NaiveBayesLeaf
+@dataclass(frozen=True, eq=False)
+class LinearLeaf:
+    """Predicts the softmax of `intercepts` plus a sum over the row's features, over the classes with weight.
+
+    - a number `x` adds `slopes * clip(x, lows, highs)`, in float64, as the two may nearly cancel;
+    - one that is missing, or outside `wild_lows` to `wild_highs`, adds `gap_terms` instead;
+    - `rest` adds its `power * log_likelihood`, for categories and for numbers that have no slopes.
+    """
+
+    class_weights: np.ndarray
+    intercepts: np.ndarray
+    slopes: np.ndarray  # classes x features, as is the next; 0 for the features of `rest`
+    gap_terms: np.ndarray
+    lows: np.ndarray  # for each feature, as are the next three; infinite where there is no bound
+    highs: np.ndarray
+    wild_lows: np.ndarray
+    wild_highs: np.ndarray
+    rest: NaiveBayesLeaf  # its priors are 0, as are its terms for the features that have slopes
+
+
+Leaf = ClassSharesLeaf | NaiveBayesLeaf | LinearLeaf

@@ -97,7 +97,7 @@ def test_one_local_node_is_the_classifier():
     X, y = SEA(rows=12_000).arrays()
     tree = HoeffdingTreeClassifier(**TREE)
     predicted = tree.prequential(X.astype(np.float32), y)
-    result = simulate((X, y), nodes=1, protocols=["local"], tree=TREE)
+    result = simulate((X, y), nodes=1, protocols=["local"], tree=TREE, personal=False)
     assert result.trees["local"][0].to_rules() == tree.to_rules()
     assert result.summary["correct"][0].as_py() == (predicted == y).sum()
 

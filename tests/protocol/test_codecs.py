@@ -14,7 +14,7 @@ from streamtree.stream.leaves.layout import count_categories, make_layout, stati
 from streamtree.stream.settings import Settings
 
 SCHEMA = Schema(("level", "wind", "count"), (None, ("N", "E", "S"), None), ("a", "b", "c"))
-LAYOUT = make_layout(3, SCHEMA.categories)
+LAYOUT = make_layout(3, SCHEMA.categories, linear=True)
 
 readings = st.floats(-(2.0**100), 2.0**100, width=32) | st.floats(-8, 8, width=32) | st.just(np.nan)
 rows = st.lists(

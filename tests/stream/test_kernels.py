@@ -104,7 +104,9 @@ def test_the_pre_check_passes_the_leaves_that_split_and_no_others(criterion):
         tree = stump(X[:n_rows], y[:n_rows], split_criterion=criterion, tau=0.2)._tree
         settings = tree.settings
         leaf = tree.statistics[0]
-        splits = check_leaf(tree.search, leaf, settings, ranks=np.arange(3)).offspring is not None
+        splits = (
+            check_leaf(tree.search, leaf, settings, np.arange(3), tree.class_factors).offspring is not None
+        )
         assert may_split(tree.search, leaf, Bound(settings.criterion, settings.delta, settings.tau)) == splits
         outcomes.add(splits)
     assert outcomes == {False, True}

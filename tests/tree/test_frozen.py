@@ -14,7 +14,7 @@ from streamtree.forest import RandomForestClassifier
 from streamtree.forest.engine.trees import Trees
 from streamtree.tree.conditions import NumericSplit
 from streamtree.tree.frozen import ROOT, ModelKind, freeze
-from streamtree.tree.leaves import ClassSharesLeaf, NaiveBayesLeaf
+from streamtree.tree.leaves import ClassSharesLeaf, LinearLeaf, NaiveBayesLeaf
 from streamtree.tree.rules import to_rules
 
 KEPT = Path(__file__).parents[1] / "store" / "models"
@@ -69,6 +69,21 @@ def leaf_of(tree, row):
 def shares_at(leaf, row):
     if isinstance(leaf, ClassSharesLeaf):
         return leaf.class_weights / leaf.class_weights.sum()
+    scores = linear_scores(leaf, row) if isinstance(leaf, LinearLeaf) else bayes_scores(leaf, row)
+    return softmax(np.where(leaf.class_weights > 0, scores, -np.inf))
+
+
+def linear_scores(leaf, row):
+    scores = leaf.intercepts + bayes_scores(leaf.rest, row)
+    for feature, value in enumerate(row):
+        if leaf.wild_lows[feature] <= value <= leaf.wild_highs[feature]:
+            scores += leaf.slopes[:, feature] * np.clip(value, leaf.lows[feature], leaf.highs[feature])
+        else:
+            scores += leaf.gap_terms[:, feature]
+    return scores
+
+
+def bayes_scores(leaf, row):
     log_likelihood = np.zeros(len(leaf.class_weights))
     for feature, (value, logs) in enumerate(zip(row, leaf.category_logs, strict=True)):
         if logs is None and not np.isnan(value):
@@ -76,7 +91,7 @@ def shares_at(leaf, row):
             log_likelihood -= leaf.log_scales[:, feature] + np.minimum(penalty, leaf.max_penalty)
         elif logs is not None and 0 <= value < len(logs):
             log_likelihood += logs[int(value)]
-    return softmax(np.where(leaf.class_weights > 0, leaf.log_priors + leaf.power * log_likelihood, -np.inf))
+    return leaf.log_priors + leaf.power * log_likelihood
 
 
 def predict(frozen, X):
@@ -93,6 +108,8 @@ def predict(frozen, X):
         ({"leaf_prediction": "nb"}, {NaiveBayesLeaf}),
         ({"leaf_prediction": "nb", "nb_threshold": 80}, {ClassSharesLeaf, NaiveBayesLeaf}),
         ({"leaf_prediction": "nba"}, {NaiveBayesLeaf}),
+        ({"leaf_prediction": "linear"}, {LinearLeaf}),
+        ({"class_weight": {0: 3}}, {LinearLeaf, NaiveBayesLeaf}),
     ],
 )
 def test_a_frozen_hoeffding_tree_predicts_as_the_tree_did_when_it_was_frozen(settings, kinds):

@@ -1,5 +1,7 @@
 """One learner on one stream: it runs the compiled pass, and edits the tree whenever that pauses."""
 
+import math
+
 import numpy as np
 
 from streamtree._kernel import fixed_types, lean_kernel
@@ -12,6 +14,9 @@ from streamtree.stream.growth.passes import (
     NODE,
     PAUSE,
     REASON,
+    REFIT,
+    REFIT_LEAF,
+    REVIEW,
     LearningArrays,
     PredictionArrays,
     learn_pass,
@@ -19,11 +24,13 @@ from streamtree.stream.growth.passes import (
 from streamtree.stream.growth.split_rule import Bound, check_leaf, may_split
 from streamtree.stream.growth.split_search import Search
 from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.leaves.refitting import refit
+from streamtree.stream.leaves.summaries import hand_down, refitted
 
 
 def full_mode(tree: GrowingTree) -> int:
     """The mode of a pass in which a tree learns and grows by itself."""
-    return COUNT | ADAPT | PAUSE | (MONITOR if tree.settings.adaptive else 0)
+    return COUNT | ADAPT | REFIT | PAUSE | (MONITOR if tree.settings.adaptive else 0)
 
 
 def predict_then_learn(
@@ -41,7 +48,9 @@ def predict_then_learn(
     if mode is None:
         mode = full_mode(tree)
     settings = tree.settings
-    bound = Bound(settings.criterion, float(settings.delta), float(settings.tau))
+    # The quick check knows no class weights. With them, an infinite tau makes it pass every leaf on.
+    tau = float(settings.tau) if settings.class_weight is None else math.inf
+    bound = Bound(settings.criterion, float(settings.delta), tau)
     grace_period = float(settings.grace_period)
     predicted = np.empty(len(y), np.int32)
     done = 0
@@ -91,10 +100,13 @@ def _learn_until_due(
 
 
 def handle_pending(tree: GrowingTree, n_pending: int, tie_ranks: np.ndarray) -> None:
-    """Do what a pass paused for: attempt the splits that are due, and then act on its verdicts on drift."""
+    """Do what a pass paused for: refit leaves and attempt splits, act on verdicts on drift, and review."""
     pending = tree.learning_arrays.pending[:n_pending].tolist()
     for node, reason in pending:
-        if reason == CHECK_FOR_SPLIT:
+        if reason == REFIT_LEAF:
+            slot = tree.child.item(node)
+            refit(tree.layout, tree.statistics[slot], tree.predictors[slot], tree.inherited[slot])
+        elif reason == CHECK_FOR_SPLIT:
             try_split(tree, node, tie_ranks)
     # Deepest first, since a swap frees the nodes below it.
     for node, reason in reversed(pending):
@@ -104,12 +116,27 @@ def handle_pending(tree: GrowingTree, n_pending: int, tie_ranks: np.ndarray) -> 
             tree.drop(node)
         elif reason == SWAP:
             tree.swap(node)
+            if node == 0:
+                tree.retired[:] = 0.0  # those rows are of a concept that has gone
+                tree.review()
+    if any(reason == REVIEW for _, reason in pending):
+        tree.review()
 
 
 def try_split(tree: GrowingTree, leaf: int, tie_ranks: np.ndarray) -> None:
     """Split a leaf if the tree has room and the split rule agrees. Otherwise its grace period starts anew."""
     tree.weight_until_check[leaf] = tree.settings.grace_period
-    if tree.has_room(leaf):
-        check = check_leaf(tree.search, tree.statistics[tree.child.item(leaf)], tree.settings, tie_ranks)
-        if check.offspring is not None:
-            tree.split(leaf, check.offspring)
+    if not tree.has_room(leaf):
+        return
+    slot = tree.child.item(leaf)
+    statistics = tree.statistics[slot]
+    offspring = check_leaf(tree.search, statistics, tree.settings, tie_ranks, tree.class_factors).offspring
+    if offspring is None:
+        return
+    parent = refitted(tree.layout, statistics, tree.predictors[slot], tree.inherited[slot])
+    for child in offspring.predictors:
+        hand_down(tree.layout, parent, child)
+    tree.retire(tree.linear_sums_at(leaf))
+    tree.split(leaf, offspring)
+    if leaf == 0:
+        tree.review()

@@ -1,14 +1,14 @@
 """Compiled passes over rows: test-then-train (`learn_pass`), and prediction alone.
 
-A pass never changes the tree's shape. Where a leaf may split or an alternative needs a decision, it
-pauses, and `learner` edits the tree. Rows are encoded, and must fit the layout: nothing is checked here.
+A pass never changes the tree's shape. Where a leaf may split or is due to be refitted, or an alternative
+needs a decision, it pauses for `learner`. Rows are encoded, and must fit the layout: nothing is checked here.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import brief_kernel, fixed_types, hot_kernel, lean_kernel
+from streamtree._kernel import brief_kernel, fixed_types, hot_kernel, inline_kernel, lean_kernel
 from streamtree.stream.drift.detection import (
     BATCH_ROWS,
     ERRORS,
@@ -21,13 +21,20 @@ from streamtree.stream.drift.detection import (
     judge,
     streak_after,
 )
-from streamtree.stream.leaves.layout import N_TRUSTS, LeafLayout, Starts, starts_of, unsigned
-from streamtree.stream.leaves.naive_bayes import learn_features, log_likelihoods
+from streamtree.stream.leaves.layout import LeafLayout, Starts, starts_of, unsigned
+from streamtree.stream.leaves.linear import fill_terms, linear_scores
+from streamtree.stream.leaves.linear_sums import add_row, sums_of
+from streamtree.stream.leaves.naive_bayes import build_terms, learn_features, log_likelihoods
 from streamtree.stream.leaves.predictor import (
     ADAPTIVE,
+    FACTORS,
     LIKELIHOODS,
     MAJORITY,
+    OWN_MODEL,
+    REST,
     SCORES,
+    TRUNK,
+    fill_bases,
     fill_probabilities,
     score_classes,
     trust_level,
@@ -41,10 +48,13 @@ COUNT = 1  # add it to the leaf's statistics
 ADAPT = 2  # add it to the leaf's predictor, and to the streaks of the alternatives on its path
 MONITOR = 4  # add the outcome to the drift statistics of each node on its path
 PAUSE = 8  # stop after a row that leaves a node pending
+REFIT = 16  # with ADAPT: stop when a leaf's ranges and linear model are due to be refitted
 
-# Columns of `pending`. A reason is a verdict on drift, or CHECK_FOR_SPLIT.
+# Columns of `pending`. A reason is a verdict on drift, or one of the next three.
 NODE, REASON = range(2)
 CHECK_FOR_SPLIT = -1
+REFIT_LEAF = -2
+REVIEW = -3  # the tree has grown enough to refit what stands on all its rows
 
 NO_ALTERNATIVE = -1
 # So many rows are routed to their leaves at once.
@@ -59,7 +69,10 @@ class PredictionArrays(NamedTuple):
     leaf_prediction: int
     nb_threshold: float
     predictors: np.ndarray
-    evidence: np.ndarray  # scratch: the latest row's LIKELIHOODS and SCORES, for each class
+    trunk: np.ndarray  # the linear model of all rows; blank until the root splits
+    class_factors: np.ndarray  # each class's factor from `class_weight`, and below that its logarithm
+    evidence: np.ndarray  # scratch: what is known of the latest row, for each class
+    terms: np.ndarray  # scratch: that row's terms
     adaptive: bool
     alternative: np.ndarray  # for each node, the root of the subtree that is on trial there
     drift_stats: np.ndarray  # nodes x DRIFT_COLUMNS
@@ -69,10 +82,17 @@ class LearningArrays(NamedTuple):
     """What a kernel needs besides, to learn."""
 
     statistics: np.ndarray
+    weight_until_review: np.ndarray  # one number
     weight_until_check: np.ndarray  # for each node, what is left of its grace period
     pending: np.ndarray  # a NODE and a REASON for each thing that the pass paused for
     bins: np.ndarray  # scratch: a row's bin for each feature
     leaves: np.ndarray  # scratch: the leaves of `ROWS_AHEAD` rows
+
+
+class _Prediction(NamedTuple):
+    label: int  # -1 if the leaf knows no class
+    level: int
+    any_gap: bool  # whether the row has a gap term that is not 0
 
 
 class _Example(NamedTuple):
@@ -81,8 +101,7 @@ class _Example(NamedTuple):
     weight: float
 
 
-@lean_kernel
-def learn_pass(
+def _learn_pass(
     arrays: PredictionArrays,
     learning: LearningArrays,
     X: np.ndarray,
@@ -106,11 +125,13 @@ def learn_pass(
         leaf = learning.leaves[index % ROWS_AHEAD]
         example = _Example(X[index], y[index], weights[index])
 
-        predicted, _ = _predict(arrays, at, leaf, example.row)
-        _learn(arrays, learning, at, leaf, example, mode)
-        n_pending = _count_down(learning, leaf, example.weight, mode, 0)
+        predicted = _predict_then_learn(arrays, learning, at, leaf, example, mode)
+        n_pending = _count_down(arrays, learning, at, leaf, example, mode, 0)
         if arrays.adaptive:
             predicted, n_pending = _monitor_drift(arrays, learning, at, example, predicted, mode, n_pending)
+        learning.weight_until_review[0] -= example.weight
+        if mode & PAUSE and learning.weight_until_review[0] <= 0.0:
+            n_pending = _add_pending(learning, n_pending, 0, REVIEW)
 
         out[index] = predicted
         if n_pending:
@@ -118,8 +139,9 @@ def learn_pass(
     return len(y), 0
 
 
-# The same pass, for Python to call.
-learn_rows = fixed_types(learn_pass)
+# The pass for another kernel, and for Python. Neither calls the other, so only the one in use is compiled.
+learn_pass = inline_kernel(_learn_pass)
+learn_rows = fixed_types(lean_kernel(_learn_pass))
 
 
 @hot_kernel
@@ -140,45 +162,73 @@ def _find_leaves(nodes: Nodes, X: np.ndarray, out: np.ndarray) -> None:
 
 
 @hot_kernel
-def _predict(arrays: PredictionArrays, at: Starts, leaf: int, row: np.ndarray) -> tuple[int, int]:
-    """Fill `arrays.evidence`, and return the best class (-1 if none) and the leaf's level of trust."""
+def _predict(arrays: PredictionArrays, at: Starts, leaf: int, row: np.ndarray) -> _Prediction:
+    """Fill `arrays.evidence` and `arrays.terms`, and pick the best class."""
     predictor = arrays.predictors[unsigned(arrays.nodes.child[unsigned(leaf)])]
+    evidence = arrays.evidence
+    any_gap = False
     if arrays.leaf_prediction != MAJORITY:
-        log_likelihoods(arrays.layout, at, predictor, row, arrays.evidence[LIKELIHOODS])
+        log_likelihoods(arrays.layout, at, predictor, row, evidence[LIKELIHOODS], evidence[REST])
+    if arrays.layout.linear:
+        any_gap = fill_terms(arrays.layout, at, predictor, row, arrays.terms)
+        linear_scores(predictor[unsigned(at.model) :], arrays.terms, any_gap, evidence[OWN_MODEL])
+        linear_scores(arrays.trunk, arrays.terms, any_gap, evidence[TRUNK])
+    fill_bases(at, predictor, arrays.trunk, arrays.class_factors, evidence)
     level = trust_level(at, predictor, arrays.leaf_prediction, arrays.nb_threshold)
-    return score_classes(at, predictor, arrays.evidence, level), level
+    return _Prediction(score_classes(evidence, level), level, any_gap)
 
 
 @hot_kernel
-def _learn(
+def _predict_then_learn(
     arrays: PredictionArrays, learning: LearningArrays, at: Starts, leaf: int, example: _Example, mode: int
-) -> None:
-    """Add a row to a leaf. It must follow `_predict` for that row and leaf, whose evidence it reads."""
+) -> int:
+    """Add a row to a leaf, and return the class that the leaf predicted for it just before."""
     row, label, weight = example
+    prediction = _predict(arrays, at, leaf, row)
     if weight <= 0.0:
-        return
+        return prediction.label
     slot = unsigned(arrays.nodes.child[unsigned(leaf)])
     predictor = arrays.predictors[slot]
     statistics = learning.statistics[slot]
-    if arrays.leaf_prediction == ADAPTIVE:
-        wrong = wrong_levels(at, predictor, arrays.evidence, label)
-        counted = weight if mode & COUNT else 0.0
-        adapted = weight if mode & ADAPT else 0.0
-        for level in range(N_TRUSTS):
+    if arrays.leaf_prediction >= ADAPTIVE:
+        wrong = wrong_levels(arrays.evidence, label)
+        worth = weight * arrays.class_factors[FACTORS, unsigned(label)]
+        counted = worth if mode & COUNT else 0.0
+        adapted = worth if mode & ADAPT else 0.0
+        for level in range(at.counts - at.hits):
             right = (~wrong >> level) & 1
             statistics[unsigned(at.hits + level)] += right * counted
             predictor[unsigned(at.hits + level)] += right * adapted
     if mode & COUNT:
         count_row(arrays.layout, at, statistics, row, label, weight, learning.bins)
+        sums = sums_of(statistics[unsigned(at.linear_sums) :], at.n_classes, at.n_linear)
+        add_row(sums, arrays.terms, label, weight, prediction.any_gap)
     if mode & ADAPT:
         predictor[unsigned(label)] += weight
-        if arrays.leaf_prediction != MAJORITY:
-            learn_features(arrays.layout, at, predictor, row, label, weight)
+        if arrays.leaf_prediction != MAJORITY and learn_features(
+            arrays.layout, at, predictor, row, label, weight
+        ):
+            build_terms(arrays.layout, predictor)
+    return prediction.label
 
 
 @hot_kernel
-def _count_down(learning: LearningArrays, leaf: int, weight: float, mode: int, n_pending: int) -> int:
-    """Take a row's weight off a leaf's grace period, at whose end it is pending. Returns `n_pending` anew."""
+def _count_down(
+    arrays: PredictionArrays,
+    learning: LearningArrays,
+    at: Starts,
+    leaf: int,
+    example: _Example,
+    mode: int,
+    n_pending: int,
+) -> int:
+    """Count a row toward a leaf's next refit and check, which may leave it pending. Returns `n_pending`."""
+    _, label, weight = example
+    if mode & REFIT and weight > 0.0 and arrays.leaf_prediction != MAJORITY:
+        predictor = arrays.predictors[unsigned(arrays.nodes.child[unsigned(leaf)])]
+        predictor[unsigned(at.growth_until_refit)] -= weight / predictor[unsigned(label)]
+        if predictor[unsigned(at.growth_until_refit)] <= 0.0:
+            n_pending = _add_pending(learning, n_pending, leaf, REFIT_LEAF)
     learning.weight_until_check[unsigned(leaf)] -= weight
     if mode & PAUSE and learning.weight_until_check[unsigned(leaf)] <= 0.0:
         return _add_pending(learning, n_pending, leaf, CHECK_FOR_SPLIT)
@@ -218,9 +268,8 @@ def _monitor_drift(
         alternative = arrays.alternative[unsigned(node)]
         if alternative != NO_ALTERNATIVE:
             leaf = find_leaf(arrays.nodes, alternative, row)
-            rival, _ = _predict(arrays, at, leaf, row)
-            _learn(arrays, learning, at, leaf, example, mode)
-            n_pending = _count_down(learning, leaf, weight, mode, n_pending)
+            rival = _predict_then_learn(arrays, learning, at, leaf, example, mode)
+            n_pending = _count_down(arrays, learning, at, leaf, example, mode, n_pending)
             if stats[STREAK] > best_streak:
                 answer = rival
                 best_streak = stats[STREAK]
@@ -291,7 +340,7 @@ def _answer(arrays: PredictionArrays, at: Starts, row: np.ndarray, shares: np.nd
     """A row's class code, or -1. If it has one, `shares` gets the probabilities unless it is empty."""
     node = overruled_at(arrays, row) if arrays.adaptive else -1
     root = 0 if node < 0 else arrays.alternative[node]
-    best, level = _predict(arrays, at, find_leaf(arrays.nodes, root, row), row)
+    best, level, _ = _predict(arrays, at, find_leaf(arrays.nodes, root, row), row)
     if len(shares) and best >= 0:
         fill_probabilities(arrays.evidence[SCORES], best, level, shares)
     return best

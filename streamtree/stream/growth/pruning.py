@@ -5,7 +5,7 @@ import heapq
 from streamtree.stream.growth.tree import GrowingTree, most_leaves
 from streamtree.stream.leaves.layout import LeafLayout
 from streamtree.stream.leaves.statistics import add_scaled
-from streamtree.stream.leaves.summaries import combined
+from streamtree.stream.leaves.summaries import combined, refitted
 
 
 def prune_to_fit(tree: GrowingTree, layout: LeafLayout) -> None:
@@ -48,4 +48,5 @@ def _join_children(tree: GrowingTree, node: int) -> None:
     add_scaled(tree.layout, tree.statistics[kept], tree.statistics[gone], 1.0)
     for predictors in tree.predictors, tree.inherited:
         predictors[kept] = combined(tree.layout, (predictors[kept], 1), (predictors[gone], 1))
+    refitted(tree.layout, tree.statistics[kept], tree.predictors[kept], tree.inherited[kept])
     tree.collapse(node)

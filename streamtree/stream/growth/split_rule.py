@@ -21,9 +21,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._kernel import hot_kernel
+from streamtree.stream.class_weights import effective_factors
 from streamtree.stream.growth.split_search import Search, count_present, search_leaf, search_splits
 from streamtree.stream.growth.splitting import Offspring, offspring_of
-from streamtree.stream.leaves.layout import total_of
+from streamtree.stream.leaves.layout import LeafLayout, statistics_of, total_of
+from streamtree.stream.leaves.predictor import FACTORS
 from streamtree.stream.settings import Settings
 from streamtree.tree.criteria import GINI
 
@@ -46,7 +48,9 @@ class Check(NamedTuple):
     offspring: Offspring | None  # None if the leaf stays a leaf
 
 
-def check_leaf(search: Search, vector: np.ndarray, settings: Settings, ranks: np.ndarray) -> Check:
+def check_leaf(
+    search: Search, vector: np.ndarray, settings: Settings, ranks: np.ndarray, class_factors: np.ndarray
+) -> Check:
     """Decide whether the leaf with the statistics `vector` splits. The tree is not changed.
 
     A learner asks each time a leaf has gathered `grace_period` more weight, if `max_depth` and `max_size`
@@ -57,25 +61,43 @@ def check_leaf(search: Search, vector: np.ndarray, settings: Settings, ranks: np
     3. Find the Hoeffding sample size for the gap between the best feature and the runner-up.
     4. Keep the leaf unless its weight is above that size.
     5. Split on the best feature. Of equally good ones, the highest in `ranks` wins.
+
+    With `class_weight`, all of these take the rows as weighted by their `class_factors`.
     """
-    class_weights = vector[: search.layout.n_classes].tolist()
+    n_classes = search.layout.n_classes
+    weighted = (
+        vector if settings.class_weight is None else _weighted(search.layout, vector, class_factors[FACTORS])
+    )
+    class_weights = weighted[:n_classes].tolist()
     weight = sum(class_weights)
     if max(class_weights) >= weight * settings.max_share_to_split or not len(ranks):
         return Check(math.inf, None)
 
-    best, runner_up = search_splits(search, vector)
+    best, runner_up = search_splits(search, weighted)
     if best <= 0.0:
         return Check(math.inf, None)
 
     n_present = len(class_weights) - class_weights.count(0.0)
     gap = _scaled_gap(best - runner_up, n_present, settings.criterion)
     sample_size = hoeffding_sample_size(gap, n_present, settings)
+    rows_needed = sample_size * (sum(vector[:n_classes].tolist()) / weight)
     if weight <= sample_size:
-        return Check(sample_size, None)
+        return Check(rows_needed, None)
 
     preference = search.gains if runner_up < best else np.where(search.gains == best, ranks, -1)
     feature = int(preference.argmax())
-    return Check(sample_size, offspring_of(search, vector, feature, importance=best * weight))
+    return Check(rows_needed, offspring_of(search, vector, feature, importance=best * weight))
+
+
+def _weighted(layout: LeafLayout, vector: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """A copy of a leaf's statistics in which each class's counts are scaled."""
+    weighted = vector.copy()
+    statistics = statistics_of(layout, weighted)
+    if statistics.class_weights.any():
+        factors = effective_factors(factors, statistics.class_weights)
+        statistics.class_weights[:] *= factors
+        statistics.counts.reshape(-1, layout.n_classes)[:] *= factors
+    return weighted
 
 
 @hot_kernel

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streamtree.stream.class_weights import BALANCED, balancing_factors
 from streamtree.stream.drift.detection import ALARM, DRIFT_COLUMNS, TRIAL_ROWS
 from streamtree.stream.growth.passes import (
     NO_ALTERNATIVE,
@@ -17,15 +18,19 @@ from streamtree.stream.growth.passes import (
 )
 from streamtree.stream.growth.split_search import make_search
 from streamtree.stream.growth.splitting import Offspring, Split
+from streamtree.stream.growth.trunk import fit_trunk, pooled_sums
 from streamtree.stream.leaves.layout import (
     MAX_CATEGORIES,
     LeafLayout,
     count_features,
+    count_linear,
+    model_size,
     predictor_size,
     starts_of,
     statistics_size,
 )
-from streamtree.stream.leaves.predictor import EVIDENCE_ROWS
+from streamtree.stream.leaves.linear_sums import sums_of
+from streamtree.stream.leaves.predictor import EVIDENCE_ROWS, FACTORS, LOG_FACTORS
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.settings import Settings
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, pack_categories, unpack_categories
@@ -42,11 +47,14 @@ _NODE_ARRAYS = (
     "drift_stats",
 )
 _LEAF_ARRAYS = ("statistics", "predictors", "inherited")
+_WHOLE_TREE_ARRAYS = ("category_sets", "retired", "trunk", "class_factors", "weight_until_review")
 NO_PROBABILITIES = np.empty((0, 0))
 # Two nodes come with each leaf, and their arrays may be half empty.
 _NODE_BYTES_PER_LEAF = 4 * (64 + 8 * DRIFT_COLUMNS)
 # An adaptive tree stops splitting this far short of `max_size`, so that it can still try alternatives.
 _SHARE_FOR_ALTERNATIVES = 0.1
+# What stands on all the rows is refitted when they have grown by this share.
+_REVIEW_SHARE = 1 / 8
 
 
 def most_leaves(layout: LeafLayout, settings: Settings) -> int:
@@ -85,6 +93,11 @@ class GrowingTree:
         self.predictors = np.zeros((1, predictor_size(layout)))
         # Each leaf's first predictor, kept apart so that merging leaves counts it once.
         self.inherited = np.zeros_like(self.predictors)
+        # The linear sums of the leaves that have split, and the model of those and the present leaves'.
+        self.retired = pooled_sums(layout, [])
+        self.trunk = np.zeros(model_size(layout))
+        self.class_factors = np.array([np.ones(layout.n_classes), np.zeros(layout.n_classes)])
+        self.weight_until_review = np.array([0.0 if settings.class_weight == BALANCED else np.inf])
         # Heaps of what is not in use. A pair goes by its left node.
         self.free_pairs: list[int] = []
         self.free_slots: list[int] = []
@@ -95,6 +108,7 @@ class GrowingTree:
         self.search = make_search(self.layout, self.settings.criterion, self.settings.min_branch_fraction)
         at = starts_of(self.layout)
         self._widths = slice(at.widths, at.used)
+        self._linear_sums = slice(at.linear_sums, None)
         self._most_slots = most_leaves(self.layout, self.settings)
         held_back = math.ceil(_SHARE_FOR_ALTERNATIVES * self._most_slots) if self.settings.adaptive else 0
         self._most_slots_for_splits = self._most_slots - held_back
@@ -109,15 +123,20 @@ class GrowingTree:
             leaf_prediction=self.settings.leaf_code,
             nb_threshold=float(self.settings.nb_threshold),
             predictors=self.predictors,
+            trunk=self.trunk,
+            class_factors=self.class_factors,
             evidence=np.zeros((EVIDENCE_ROWS, self.layout.n_classes)),
+            terms=np.zeros(2 * count_linear(self.layout)),
             adaptive=self.settings.adaptive,
             alternative=self.alternative,
             drift_stats=self.drift_stats,
         )
-        # One row can leave pending its own leaf and, at each node on its path, a verdict and another leaf.
-        most_pending = 1 + 2 * len(self.feature)
+        # A row can leave pending a review, and two things for its leaf. Each node on its path may add a
+        # verdict, and two things for its alternative's leaf.
+        most_pending = 3 + 3 * len(self.feature)
         self.learning_arrays = LearningArrays(
             statistics=self.statistics,
+            weight_until_review=self.weight_until_review,
             weight_until_check=self.weight_until_check,
             pending=np.zeros((most_pending, 2), np.int32),
             bins=np.zeros(count_features(self.layout), np.int64),
@@ -160,8 +179,9 @@ class GrowingTree:
         """Class codes, -1 where a leaf knows no class. The other rows of `probabilities` are filled in."""
         codes = np.empty(len(X), np.int32)
         # With scratch space of its own, several threads can predict at once.
-        evidence = np.zeros_like(self.prediction_arrays.evidence)
-        predict_rows(self.prediction_arrays._replace(evidence=evidence), X, codes, probabilities)
+        arrays = self.prediction_arrays
+        arrays = arrays._replace(evidence=np.zeros_like(arrays.evidence), terms=np.zeros_like(arrays.terms))
+        predict_rows(arrays, X, codes, probabilities)
         return codes
 
     @property
@@ -187,6 +207,31 @@ class GrowingTree:
     def can_sprout(self, node: int) -> bool:
         """Whether there is memory for a new alternative at a node. One that it replaces makes room."""
         return self.alternative.item(node) != NO_ALTERNATIVE or self.n_slots < self._most_slots
+
+    def set_class_factors(self, factors: np.ndarray) -> None:
+        """Say how much each of the first classes matters. The others get 1."""
+        self.class_factors[FACTORS] = 1.0
+        self.class_factors[FACTORS, : len(factors)] = factors
+        self.class_factors[LOG_FACTORS] = np.log(self.class_factors[FACTORS])
+
+    def retire(self, sums: np.ndarray) -> None:
+        """Keep for the trunk the linear sums of rows that are in no leaf any more."""
+        self.retired = pooled_sums(self.layout, [self.retired, sums])
+
+    def linear_sums_at(self, leaf: int) -> np.ndarray:
+        """A view of a leaf's linear sums."""
+        return self.statistics[self.child.item(leaf), self._linear_sums]
+
+    def review(self) -> None:
+        """Refit what stands on all the rows: the trunk, and the factors that balance the classes."""
+        pooled = pooled_sums(self.layout, [self.retired, *map(self.linear_sums_at, self.leaves())])
+        weights = sums_of(pooled, self.layout.n_classes, count_linear(self.layout)).weights
+        has_trunk = self.layout.linear and not self.is_leaf(0)
+        is_balanced = self.settings.class_weight == BALANCED
+        self.trunk[:] = fit_trunk(self.layout, pooled) if has_trunk else 0.0
+        if is_balanced:
+            self.set_class_factors(balancing_factors(weights[:-1]))
+        self.weight_until_review[0] = _REVIEW_SHARE * weights[-1] if has_trunk or is_balanced else np.inf
 
     def split(self, leaf: int, offspring: Offspring) -> int:
         """Give a leaf two children, and return the left one."""
@@ -272,6 +317,7 @@ class GrowingTree:
             self.statistics[self.child[leaf]] = 0.0
             self.widths_at(leaf)[:] = widths
         self.inherited[:] = self.predictors
+        self.retired[:] = 0.0
         self.weight_until_check[:] = np.inf
 
     def relayout(self, move: Relayout) -> None:
@@ -280,6 +326,11 @@ class GrowingTree:
         self.statistics = move.statistics(self.statistics)
         self.predictors = move.predictors(self.predictors)
         self.inherited = move.predictors(self.inherited)
+        [self.retired] = move.linear_sums(self.retired[None])
+        [self.trunk] = move.models(self.trunk[None])
+        factors = self.class_factors[FACTORS, : len(move.classes)]
+        self.class_factors = np.zeros((2, self.layout.n_classes))
+        self.set_class_factors(factors)
         self.bind()
 
     def _plant(self, node: int, depth: int, predictor: np.ndarray, widths: np.ndarray) -> None:
@@ -335,7 +386,15 @@ class GrowingTree:
                 self.set_split(node, split)
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = *_NODE_ARRAYS, *_LEAF_ARRAYS, "category_sets", "layout", "settings", "free_pairs", "free_slots"
+        kept = (
+            *_NODE_ARRAYS,
+            *_LEAF_ARRAYS,
+            *_WHOLE_TREE_ARRAYS,
+            "layout",
+            "settings",
+            "free_pairs",
+            "free_slots",
+        )
         return {name: getattr(self, name) for name in kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -346,6 +405,6 @@ class GrowingTree:
             setattr(self, name, value)
         layout = self.layout
         self.layout = LeafLayout(
-            layout.n_classes, np.array(layout.first_bin), np.array(layout.first_category)
+            layout.n_classes, np.array(layout.first_bin), np.array(layout.first_category), layout.linear
         )
         self.bind()

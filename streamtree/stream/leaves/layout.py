@@ -11,13 +11,20 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._kernel import hot_kernel
+from streamtree.stream.leaves.linear_sums import LinearSums, sums_of, sums_size
 
 MAX_BINS = 32  # of a numeric feature
 MAX_CATEGORIES = 1024  # later ones are routed, but never chosen for a split
+MAX_LINEAR = 64  # a linear model takes the first so many features, as its sums grow with their square
 
 # How far a leaf may trust naive Bayes: the power of its likelihood. 0 is the majority class.
 TRUST = (0.0, 0.125, 0.25, 0.5, 1.0)
 N_TRUSTS = len(TRUST)
+# With linear models there are more *levels*. Each adds this power of the likelihood of the features that a
+# linear model leaves out. The last uses the tree's trunk, and the others the leaf's own model.
+LINEAR_TRUST = (1.0, 0.25, 0.25)
+N_LEVELS = N_TRUSTS + len(LINEAR_TRUST)
+TRUNK_LEVEL = N_LEVELS - 1
 
 # Code that runs for every row indexes through this, which spares it Numba's test for a negative index.
 unsigned = np.uint64
@@ -29,17 +36,19 @@ class LeafLayout(NamedTuple):
     n_classes: int
     first_bin: np.ndarray  # where each feature's bins start, and then their total number
     first_category: np.ndarray  # the same, counting only the bins of categorical features
+    linear: bool  # whether leaves have linear models
 
 
 class Statistics(NamedTuple):
     """Views of the parts of a statistics vector, in order. The field names are keys in model files."""
 
     class_weights: np.ndarray
-    hits: np.ndarray  # the weight that each level of trust predicted rightly
+    hits: np.ndarray  # the weight that each level predicted rightly
     counts: np.ndarray  # bins x classes; what a feature's bins lack of `class_weights` was missing
     edges: np.ndarray  # each numeric bin's upper edge, ascending within a feature
     widths: np.ndarray  # each feature's bin width: a power of two, or 0 while values are kept whole
     used: np.ndarray  # each feature's number of bins in use
+    linear_sums: np.ndarray  # the parts of `LinearSums`; without linear models, for no features
 
 
 class PredictorSums(NamedTuple):
@@ -54,7 +63,7 @@ class PredictorSums(NamedTuple):
 
 
 class BayesTerms(NamedTuple):
-    """The rest of a predictor: its summary in a form that is quick to predict from. Also keys in files."""
+    """The middle of a predictor: its summary in a form that is quick to predict from. Also keys in files."""
 
     weight_until_stale: np.ndarray  # one number
     log_priors: np.ndarray
@@ -64,17 +73,36 @@ class BayesTerms(NamedTuple):
     category_logs: np.ndarray  # categories x classes
 
 
+class Fitted(NamedTuple):
+    """The end of a predictor, which is fitted to the leaf's statistics. Also keys in files."""
+
+    growth_until_refit: np.ndarray  # one number: by how much the classes may grow, as a sum of shares
+    lows: np.ndarray  # of each feature's usual range
+    highs: np.ndarray
+    model: np.ndarray  # the parts of `LinearModel`
+
+
+class LinearModel(NamedTuple):
+    """Views of the parts of a linear model, in order."""
+
+    weight: np.ndarray  # one number: that of the rows it stands on, and 0 if it is blank
+    intercepts: np.ndarray
+    slopes: np.ndarray  # classes x terms
+
+
 class Starts(NamedTuple):
     """Where the parts above start. Code that runs for every row uses these, as views cost it too much."""
 
     # Both vectors begin with this many class weights, and then the hits.
     n_classes: int
     hits: int
+    n_linear: int  # the features that a linear model takes
     # In the statistics:
     counts: int
     edges: int
     widths: int
     used: int
+    linear_sums: int
     # In the predictor:
     seen: int
     means: int
@@ -86,25 +114,29 @@ class Starts(NamedTuple):
     half_precisions: int
     log_scales: int
     category_logs: int
+    growth_until_refit: int
+    lows: int
+    highs: int
+    model: int
 
 
-def make_layout(n_classes: int, categories: Sequence[Sized | None]) -> LeafLayout:
+def make_layout(n_classes: int, categories: Sequence[Sized | None], linear: bool) -> LeafLayout:
     """The layout for a schema. `categories` has an entry for each feature, None where it is numeric."""
-    return layout_of(n_classes, [category_room(known) for known in categories])
+    return layout_of(n_classes, [category_room(known) for known in categories], linear)
 
 
-def roomy_layout(n_classes: int, categories: Sequence[Sized | None]) -> LeafLayout:
+def roomy_layout(n_classes: int, categories: Sequence[Sized | None], linear: bool) -> LeafLayout:
     """Where labels or features are many it has spare ones, so that new ones seldom move the leaves."""
     spare_features = [None] * (_rounded_up(len(categories), exact_until=64) - len(categories))
-    return make_layout(_rounded_up(n_classes, exact_until=32), [*categories, *spare_features])
+    return make_layout(_rounded_up(n_classes, exact_until=32), [*categories, *spare_features], linear)
 
 
-def layout_of(n_classes: int, rooms: Sequence[int]) -> LeafLayout:
+def layout_of(n_classes: int, rooms: Sequence[int], linear: bool) -> LeafLayout:
     """The layout with exactly this room for each feature's categories, 0 where it is numeric."""
     room = np.array([0, *rooms], np.int64)
     # A numeric feature has one bin to spare, which it fills just before its grid is coarsened.
     bins = np.where(room, room, MAX_BINS + 1)
-    return LeafLayout(max(n_classes, 1), bins.cumsum() - bins[0], room.cumsum())
+    return LeafLayout(max(n_classes, 1), bins.cumsum() - bins[0], room.cumsum(), linear)
 
 
 def category_room(known: Sized | None) -> int:
@@ -132,22 +164,37 @@ def count_categories(layout: LeafLayout, feature: int) -> int:
 
 
 @hot_kernel
+def count_linear(layout: LeafLayout) -> int:
+    """The features that a linear model takes. Categorical ones among them only hold their places."""
+    return min(count_features(layout), MAX_LINEAR) if layout.linear else 0
+
+
+@hot_kernel
+def count_levels(layout: LeafLayout) -> int:
+    return N_LEVELS if layout.linear else N_TRUSTS
+
+
+@hot_kernel
 def starts_of(layout: LeafLayout) -> Starts:
     n_classes = layout.n_classes
     n_features = count_features(layout)
     n_bins = int(layout.first_bin[-1])
-    head = n_classes + N_TRUSTS
+    head = n_classes + count_levels(layout)
     block = n_classes * n_features
     edges = head + n_bins * n_classes
-    stale = head + 3 * block + int(layout.first_category[-1]) * n_classes
+    category_block = int(layout.first_category[-1]) * n_classes
+    stale = head + 3 * block + category_block
     centres = stale + 1 + n_classes
+    lows = centres + 3 * block + category_block + 1
     return Starts(
         n_classes=n_classes,
         hits=n_classes,
+        n_linear=count_linear(layout),
         counts=head,
         edges=edges,
         widths=edges + n_bins,
         used=edges + n_bins + n_features,
+        linear_sums=edges + n_bins + 2 * n_features,
         seen=head,
         means=head + block,
         squares=head + 2 * block,
@@ -158,6 +205,10 @@ def starts_of(layout: LeafLayout) -> Starts:
         half_precisions=centres + block,
         log_scales=centres + 2 * block,
         category_logs=centres + 3 * block,
+        growth_until_refit=lows - 1,
+        lows=lows,
+        highs=lows + n_features,
+        model=lows + 2 * n_features,
     )
 
 
@@ -177,8 +228,15 @@ def statistics_of(layout: LeafLayout, vector: np.ndarray) -> Statistics:
         vector[at.counts : at.edges],
         vector[at.edges : at.widths],
         vector[at.widths : at.used],
-        vector[at.used :],
+        vector[at.used : at.linear_sums],
+        vector[at.linear_sums :],
     )
+
+
+@hot_kernel
+def linear_sums_of(layout: LeafLayout, vector: np.ndarray) -> LinearSums:
+    at = starts_of(layout)
+    return sums_of(vector[at.linear_sums :], at.n_classes, at.n_linear)
 
 
 @hot_kernel
@@ -203,8 +261,23 @@ def terms_of(layout: LeafLayout, vector: np.ndarray) -> BayesTerms:
         vector[at.centres : at.half_precisions],
         vector[at.half_precisions : at.log_scales],
         vector[at.log_scales : at.category_logs],
-        vector[at.category_logs :],
+        vector[at.category_logs : at.growth_until_refit],
     )
+
+
+def fitted_of(layout: LeafLayout, vector: np.ndarray) -> Fitted:
+    at = starts_of(layout)
+    return Fitted(
+        vector[at.growth_until_refit : at.lows],
+        vector[at.lows : at.highs],
+        vector[at.highs : at.model],
+        vector[at.model :],
+    )
+
+
+@hot_kernel
+def model_of(model: np.ndarray, n_classes: int) -> LinearModel:
+    return LinearModel(model[:1], model[1 : 1 + n_classes], model[1 + n_classes :])
 
 
 @hot_kernel
@@ -218,19 +291,20 @@ def total_of(weights: np.ndarray) -> float:
 
 def statistics_size(layout: LeafLayout) -> int:
     """The length of a statistics vector."""
-    n_bins = int(layout.first_bin[-1])
-    counts_and_edges = n_bins * (layout.n_classes + 1)
-    widths_and_used = 2 * count_features(layout)
-    return layout.n_classes + N_TRUSTS + counts_and_edges + widths_and_used
+    at = starts_of(layout)
+    return at.linear_sums + sums_size(at.n_classes, at.n_linear)
 
 
 def summary_size(layout: LeafLayout) -> int:
     """The length of the `PredictorSums` at the start of a predictor."""
-    n_moments = 3 * count_features(layout)
-    n_categories = int(layout.first_category[-1])
-    return N_TRUSTS + (1 + n_moments + n_categories) * layout.n_classes
+    return starts_of(layout).weight_until_stale
+
+
+def model_size(layout: LeafLayout) -> int:
+    """The length of a linear model."""
+    return 1 + layout.n_classes * (1 + 2 * count_linear(layout))
 
 
 def predictor_size(layout: LeafLayout) -> int:
-    """The length of a predictor. Its terms mirror its summary, with one countdown in place of the hits."""
-    return 2 * summary_size(layout) - N_TRUSTS + 1
+    """The length of a predictor."""
+    return starts_of(layout).model + model_size(layout)

@@ -1,7 +1,8 @@
 """A leaf's naive Bayes model: a Gaussian for each class and numeric feature, and smoothed category counts.
 
 Each row updates the predictor's `PredictorSums`. Predictions read its `BayesTerms`, which are rebuilt from
-those only now and then, as that takes logarithms. A missing value is left out of both.
+those only now and then, as that takes logarithms. A missing value is left out of both, and a wild one
+out of the sums, unless such values are usual for its class.
 """
 
 import math
@@ -21,6 +22,7 @@ from streamtree.stream.leaves.layout import (
     total_of,
     unsigned,
 )
+from streamtree.stream.leaves.ranges import bins_of, is_wild, usual_range
 
 # One feature costs a class at most this much log likelihood: real readings have heavy tails.
 MOST_SURPRISE = 8.0
@@ -28,21 +30,31 @@ MOST_SURPRISE = 8.0
 _SHRINKAGE_ROWS = 1.0
 # The terms are rebuilt when the leaf has grown by this share, or meets a new class.
 _STALE_SHARE = 1 / 8
+# Wild bins count for a class if they have this share of its weight: it may be a class of anomalies.
+_USUAL_SHARE = 0.25
 
 
 @hot_kernel
 def log_likelihoods(
-    layout: LeafLayout, at: Starts, predictor: np.ndarray, row: np.ndarray, out: np.ndarray
+    layout: LeafLayout, at: Starts, predictor: np.ndarray, row: np.ndarray, out: np.ndarray, rest: np.ndarray
 ) -> None:
-    """Fill `out` with a row's log likelihood under each class, up to a constant that they share."""
+    """Fill `out` with a row's log likelihood under each class, up to a constant that they share.
+
+    `rest` gets that of the features that a linear model leaves out.
+    """
     for label in range(layout.n_classes):
-        out[label] = -_surprise(at, predictor, row, label * count_features(layout))
+        rest[label] = 0.0
     if has_categories(at):
         for feature in range(len(row)):
             if 0 <= row[feature] < count_categories(layout, feature):
                 category = layout.first_category[feature] + int(row[feature])
                 for label in range(layout.n_classes):
-                    out[label] += predictor[unsigned(at.category_logs + category * layout.n_classes + label)]
+                    rest[label] += predictor[unsigned(at.category_logs + category * layout.n_classes + label)]
+    for label in range(layout.n_classes):
+        first = label * count_features(layout)
+        if at.n_linear < len(row):
+            rest[label] -= _surprise(at, predictor, row[at.n_linear :], first + at.n_linear)
+        out[label] = rest[label] - _surprise(at, predictor, row[: at.n_linear], first)
 
 
 @summing_kernel
@@ -60,8 +72,8 @@ def _surprise(at: Starts, predictor: np.ndarray, row: np.ndarray, first: int) ->
 @hot_kernel
 def learn_features(
     layout: LeafLayout, at: Starts, predictor: np.ndarray, row: np.ndarray, label: int, weight: float
-) -> None:
-    """Add a row whose class weight has been added already, and rebuild the terms if they are stale."""
+) -> bool:
+    """Add a row whose class weight has been added already, and say whether the terms are now stale."""
     any_categorical = has_categories(at)
     first = label * count_features(layout)
     for feature in range(len(row)):
@@ -71,12 +83,22 @@ def learn_features(
             if 0 <= value < room:
                 category = layout.first_category[feature] + int(value)
                 predictor[unsigned(at.category_counts + category * layout.n_classes + label)] += weight
-        elif not math.isnan(value):
+        elif not (math.isnan(value) or _is_stray(at, predictor, feature, first + feature, value)):
             _update_moments(at, predictor, first + feature, clipped(value), weight)
     predictor[unsigned(at.weight_until_stale)] -= weight
     first_of_its_class = predictor[unsigned(label)] == weight
-    if predictor[unsigned(at.weight_until_stale)] <= 0.0 or first_of_its_class:
-        build_terms(layout, predictor)
+    return predictor[unsigned(at.weight_until_stale)] <= 0.0 or first_of_its_class
+
+
+@hot_kernel
+def _is_stray(at: Starts, predictor: np.ndarray, feature: int, gaussian: int, value: float) -> bool:
+    """Whether a reading is wild, in a class whose readings so far are not."""
+    low = predictor[unsigned(at.lows + feature)]
+    high = predictor[unsigned(at.highs + feature)]
+    if not is_wild(value, low, high):
+        return False
+    mean = predictor[unsigned(at.means + gaussian)]
+    return predictor[unsigned(at.seen + gaussian)] > 0.0 and low <= mean <= high
 
 
 @hot_kernel
@@ -89,6 +111,31 @@ def _update_moments(at: Starts, predictor: np.ndarray, gaussian: int, value: flo
     predictor[unsigned(at.seen + gaussian)] = seen + weight
     predictor[unsigned(at.means + gaussian)] = mean + step
     predictor[unsigned(at.squares + gaussian)] += seen * step * distance
+
+
+@hot_kernel
+def summarise_feature(
+    layout: LeafLayout, at: Starts, vector: np.ndarray, predictor: np.ndarray, feature: int
+) -> None:
+    """Set a numeric feature's moments from its bins in `vector`. Values lie evenly within their bin."""
+    n_classes = layout.n_classes
+    edges, counts, width = bins_of(layout, at, vector, feature)
+    low, high = usual_range(edges, counts, width)
+    for label in range(n_classes):
+        wild_weight = 0.0
+        for place in range(len(edges)):
+            wild_weight += counts[place * n_classes + label] * is_wild(edges[place], low, high)
+        keeps_wild = wild_weight >= _USUAL_SHARE * vector[label]
+        seen = mean = squares = 0.0
+        for place in range(len(edges)):
+            if keeps_wild or not is_wild(edges[place], low, high):
+                count = counts[place * n_classes + label]
+                centre = edges[place] - width / 2
+                seen, mean, squares = pooled(seen, mean, squares, count, centre, count * width * width / 12)
+        gaussian = label * count_features(layout) + feature
+        predictor[at.seen + gaussian] = seen
+        predictor[at.means + gaussian] = mean
+        predictor[at.squares + gaussian] = squares
 
 
 @lean_kernel

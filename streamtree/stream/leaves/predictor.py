@@ -1,8 +1,8 @@
-"""How a leaf answers: naive Bayes, trusted as far as it has proved right in that leaf.
+"""How a leaf answers: at the *level* that has proved right most often in that leaf.
 
-Naive Bayes counts correlated features twice, which makes it overconfident. So a leaf scores several
-powers of the likelihood (`TRUST`), from 0 (the majority class) to 1, and predicts with the best so far.
-A *level of trust* is an index into those powers.
+Naive Bayes counts correlated features twice, which makes it overconfident. So the first levels are powers
+of its likelihood (`TRUST`), from 0 (the majority class) to 1. The others are linear (`LINEAR_TRUST`).
+A level's score for a class is a *base*, such as the log prior, plus a power of a likelihood.
 """
 
 import math
@@ -10,29 +10,42 @@ import math
 import numpy as np
 
 from streamtree._kernel import hot_kernel
-from streamtree.stream.leaves.layout import N_TRUSTS, TRUST, Starts, total_of, unsigned
+from streamtree.stream.leaves.layout import (
+    LINEAR_TRUST,
+    N_LEVELS,
+    N_TRUSTS,
+    TRUNK_LEVEL,
+    TRUST,
+    Starts,
+    total_of,
+    unsigned,
+)
 
-# The codes of `leaf_prediction`: "mc", "nb" and "nba".
-MAJORITY, NAIVE_BAYES, ADAPTIVE = range(3)
+# The codes of `leaf_prediction`: "mc", "nb", "nba", "linear" and "auto".
+MAJORITY, NAIVE_BAYES, ADAPTIVE, LINEAR, AUTO = range(5)
 
-# The rows of `evidence`, which has a column for each class.
-EVIDENCE_ROWS = 2
-LIKELIHOODS, SCORES = range(EVIDENCE_ROWS)
+# The rows of `evidence`, which has a column for each class. The first four are bases, and include the
+# class's factor. REST is the likelihood of the features that a linear model leaves out.
+EVIDENCE_ROWS = 7
+WEIGHTS, PRIORS, OWN_MODEL, TRUNK, LIKELIHOODS, REST, SCORES = range(EVIDENCE_ROWS)
+# The rows of `class_factors`.
+FACTORS, LOG_FACTORS = range(2)
 
-_TRUSTS = np.array(TRUST)
+_POWERS = np.array(TRUST + LINEAR_TRUST)
 
 
 @hot_kernel
 def trust_level(at: Starts, predictor: np.ndarray, leaf_prediction: int, nb_threshold: float) -> int:
-    """The level that a leaf predicts at. An adaptive leaf takes the highest of those with the most hits."""
+    """The level that a leaf predicts at: of those that its kind allows, the highest with the most hits."""
     if leaf_prediction == MAJORITY:
         return 0
     if nb_threshold > 0 and total_of(predictor[: at.n_classes]) < nb_threshold:
         return 0
-    best = N_TRUSTS - 1
-    if leaf_prediction == ADAPTIVE:
+    best = at.counts - at.hits - 1
+    if leaf_prediction != NAIVE_BAYES:
+        lowest = N_TRUSTS if leaf_prediction == LINEAR else 0
         most_hits = predictor[unsigned(at.hits + best)]
-        for level in range(N_TRUSTS - 2, -1, -1):
+        for level in range(best - 1, lowest - 1, -1):
             hits = predictor[unsigned(at.hits + level)]
             best = level if hits > most_hits else best
             most_hits = max(hits, most_hits)
@@ -40,19 +53,44 @@ def trust_level(at: Starts, predictor: np.ndarray, leaf_prediction: int, nb_thre
 
 
 @hot_kernel
-def score_classes(at: Starts, predictor: np.ndarray, evidence: np.ndarray, level: int) -> int:
-    """Fill in the SCORES of `evidence` from its LIKELIHOODS, and return the best class, or -1 if none.
+def fill_bases(
+    at: Starts, predictor: np.ndarray, trunk: np.ndarray, class_factors: np.ndarray, evidence: np.ndarray
+) -> None:
+    """Finish the bases, given the plain scores of the linear models that are not blank.
 
-    A score is a class's weight at level 0, and otherwise its log probability up to a constant.
+    The priors stand in for a blank model of the leaf's own, and that model for a blank trunk.
+    A class that the leaf has never met is ruled out.
     """
-    trust = _TRUSTS[unsigned(level)]
-    best = -1
-    best_score = -np.inf
+    has_model = predictor[unsigned(at.model)] > 0.0
     for label in range(at.n_classes):
         weight = predictor[label]
-        log_prior = predictor[unsigned(at.log_priors + label)]
-        score = log_prior + trust * evidence[LIKELIHOODS, label] if level else weight
-        score = score if weight > 0.0 else -np.inf
+        bonus = class_factors[LOG_FACTORS, label] if weight > 0.0 else -np.inf
+        prior = predictor[unsigned(at.log_priors + label)] + bonus
+        own = evidence[OWN_MODEL, label] + bonus if has_model else prior
+        evidence[WEIGHTS, label] = weight * class_factors[FACTORS, label] if weight > 0.0 else -np.inf
+        evidence[PRIORS, label] = prior
+        evidence[OWN_MODEL, label] = own
+        evidence[TRUNK, label] = evidence[TRUNK, label] + bonus if trunk[0] > 0.0 else own
+
+
+@hot_kernel
+def _score(evidence: np.ndarray, level: int, label: int) -> float:
+    """A class's weight at level 0, and otherwise its log probability up to a constant."""
+    if level == 0:
+        return evidence[WEIGHTS, label]
+    if level < N_TRUSTS:
+        return evidence[PRIORS, label] + _POWERS[unsigned(level)] * evidence[LIKELIHOODS, label]
+    base = evidence[TRUNK, label] if level == TRUNK_LEVEL else evidence[OWN_MODEL, label]
+    return base + _POWERS[unsigned(level)] * evidence[REST, label]
+
+
+@hot_kernel
+def score_classes(evidence: np.ndarray, level: int) -> int:
+    """Fill in the SCORES of `evidence` at a level, and return the best class, or -1 if there is none."""
+    best = -1
+    best_score = -np.inf
+    for label in range(evidence.shape[1]):
+        score = _score(evidence, level, label)
         evidence[SCORES, label] = score
         best = label if score > best_score else best
         best_score = max(best_score, score)
@@ -71,17 +109,11 @@ def fill_probabilities(scores: np.ndarray, best: int, level: int, shares: np.nda
 
 
 @hot_kernel
-def wrong_levels(at: Starts, predictor: np.ndarray, evidence: np.ndarray, label: int) -> int:
-    """A bit for each level of trust at which some class is likelier than `label`."""
-    own_weight = predictor[unsigned(label)]
-    own_likelihood = evidence[LIKELIHOODS, unsigned(label)]
-    own_prior = predictor[unsigned(at.log_priors + label)]
-    wrong = 0 if own_weight > 0.0 else -1  # no level predicts a class that the leaf has never met
-    for other in range(at.n_classes):
-        weight = predictor[other]
-        prior_lead = predictor[unsigned(at.log_priors + other)] - own_prior if weight > 0.0 else -np.inf
-        likelihood_lead = evidence[LIKELIHOODS, other] - own_likelihood
-        wrong |= weight > own_weight
-        for level in range(1, N_TRUSTS):
-            wrong |= (prior_lead + _TRUSTS[level] * likelihood_lead > 0.0) << level
+def wrong_levels(evidence: np.ndarray, label: int) -> int:
+    """A bit for each level at which some class is likelier than `label`."""
+    # No level predicts a class that the leaf has never met.
+    wrong = 0 if evidence[WEIGHTS, unsigned(label)] > 0.0 else -1
+    for other in range(evidence.shape[1]):
+        for level in range(N_LEVELS):
+            wrong |= (_score(evidence, level, other) > _score(evidence, level, unsigned(label))) << level
     return wrong

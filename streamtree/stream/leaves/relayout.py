@@ -14,12 +14,18 @@ from streamtree.stream.leaves.layout import (
     MAX_CATEGORIES,
     LeafLayout,
     count_features,
+    count_linear,
+    fitted_of,
+    model_of,
+    model_size,
     predictor_size,
+    starts_of,
     statistics_of,
     statistics_size,
     summary_of,
     terms_of,
 )
+from streamtree.stream.leaves.linear_sums import forget_feature, sums_of, sums_size, triangle
 
 # In place of an old position: the new one starts at 0.
 _NO_SOURCE = -1
@@ -58,7 +64,45 @@ class Relayout:
         moved = _gather(leaves, source)
         for feature in self.features[list(self.categories)]:
             self._recount_used(moved, feature)
+        moved[:, starts_of(self.new).linear_sums :] = self.linear_sums(
+            leaves[:, starts_of(self.old).linear_sums :]
+        )
         return moved
+
+    def linear_sums(self, parts: np.ndarray) -> np.ndarray:
+        """Linear sums, a row for each leaf. A feature that they lack has been missing in all their rows."""
+        n_features = count_linear(self.new)
+        source = np.full(sums_size(self.new.n_classes, n_features), _NO_SOURCE)
+        new = sums_of(source, self.new.n_classes, n_features)
+        old = sums_of(np.arange(parts.shape[1]), self.old.n_classes, count_linear(self.old))
+        old_terms, new_terms = self._terms
+        old_features, new_features = self._linear_features
+        # The last group is that of all rows.
+        old_groups = [*range(len(self.classes)), self.old.n_classes]
+        new_groups = [*self.classes, self.new.n_classes]
+        new.origins[new_features] = old.origins[old_features]
+        new.weights[new_groups] = old.weights[old_groups]
+        totals = old.totals.reshape(len(old.weights), -1)[np.ix_(old_groups, old_terms)]
+        new.totals.reshape(len(new.weights), -1)[np.ix_(new_groups, new_terms)] = totals
+        new.products[_pairs_of(new_terms)] = old.products[_pairs_of(old_terms)]
+        moved = _gather(parts, source)
+        numeric = np.diff(self.new.first_category)[:n_features] == 0
+        for feature in np.setdiff1d(np.flatnonzero(numeric), new_features).tolist():
+            for part in moved:
+                forget_feature(sums_of(part, self.new.n_classes, n_features), feature)
+        return moved
+
+    def models(self, models: np.ndarray) -> np.ndarray:
+        """Linear models in the old layout, a row for each, in the new one."""
+        source = np.full(model_size(self.new), _NO_SOURCE)
+        new = model_of(source, self.new.n_classes)
+        old = model_of(np.arange(models.shape[1]), self.old.n_classes)
+        old_terms, new_terms = self._terms
+        new.weight[:] = old.weight
+        new.intercepts[self.classes] = old.intercepts[: len(self.classes)]
+        slopes = old.slopes.reshape(self.old.n_classes, -1)[: len(self.classes), old_terms]
+        new.slopes.reshape(self.new.n_classes, -1)[np.ix_(self.classes, new_terms)] = slopes
+        return _gather(models, source)
 
     def predictors(self, leaves: np.ndarray) -> np.ndarray:
         """Predictors in the old layout, a row for each leaf, in the new one."""
@@ -83,7 +127,14 @@ class Relayout:
         old_rows, new_rows = self._category_rows
         self._move_bins(new.category_counts, new_rows, old.category_counts, old_rows)
         self._move_bins(new_terms.category_logs, new_rows, old_terms.category_logs, old_rows)
-        return _gather(leaves, source)
+        new_fitted = fitted_of(self.new, source)
+        old_fitted = fitted_of(self.old, places)
+        new_fitted.growth_until_refit[:] = old_fitted.growth_until_refit
+        new_fitted.lows[self.features] = old_fitted.lows[: len(self.features)]
+        new_fitted.highs[self.features] = old_fitted.highs[: len(self.features)]
+        moved = _gather(leaves, source)
+        moved[:, starts_of(self.new).model :] = self.models(leaves[:, old_fitted.model])
+        return moved
 
     def _move_gaussians(self, new: np.ndarray, old: np.ndarray) -> None:
         """Move a part that is laid out as classes x features."""
@@ -103,6 +154,18 @@ class Relayout:
         counts = parts.counts[start * n_classes : stop * n_classes]
         occupied = counts.reshape(stop - start, n_classes, -1).any(axis=1)
         parts.used[feature] = (occupied * np.arange(1, stop - start + 1)[:, None]).max(axis=0)
+
+    @cached_property
+    def _linear_features(self) -> np.ndarray:
+        """Two rows: the old and new places of the features that a linear model takes in both layouts."""
+        old = np.flatnonzero(self.features[: count_linear(self.old)] < count_linear(self.new))
+        return np.array([old, self.features[old]])
+
+    @cached_property
+    def _terms(self) -> np.ndarray:
+        """The same for their value terms and gap terms."""
+        first_gaps = np.array([[count_linear(self.old)], [count_linear(self.new)]])
+        return np.hstack([self._linear_features, self._linear_features + first_gaps])
 
     @cached_property
     def _bins(self) -> np.ndarray:
@@ -129,6 +192,11 @@ class Relayout:
             after[firsts[recoded] : firsts[recoded] + len(codes)] = codes
         fits = after < np.where(old_room, new_room, numeric_bins)[feature]
         return np.array([old_starts[feature] + before, new_starts[self.features][feature] + after])[:, fits]
+
+
+def _pairs_of(terms: np.ndarray) -> np.ndarray:
+    """Where a lower triangle has the entry for each two of these terms."""
+    return triangle(np.maximum.outer(terms, terms)) + np.minimum.outer(terms, terms)
 
 
 def _gather(leaves: np.ndarray, source: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ from streamtree.stream.leaves.layout import (
     statistics_of,
     unsigned,
 )
+from streamtree.stream.leaves.linear_sums import add_sums
 
 # In place of a bin: the value is counted in none, or its bin has yet to be made.
 _MISSING = -1
@@ -92,8 +93,9 @@ def _find_bins(layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarr
 def add_scaled(layout: LeafLayout, vector: np.ndarray, other: np.ndarray, factor: float) -> None:
     """`vector += factor * other` for two leaves' statistics, on the finest grids that hold both."""
     at = starts_of(layout)
-    # The grids (edges, widths, used) end the vector. If they are the same, all before them just adds up.
-    if _are_equal(vector[at.edges :], other[at.edges :]):
+    add_sums(vector[at.linear_sums :], other[at.linear_sums :], factor, at.n_classes, at.n_linear)
+    # If the grids (edges, widths, used) are the same, all before them just adds up.
+    if _are_equal(vector[at.edges : at.linear_sums], other[at.edges :]):
         _add_each(vector[: at.edges], other, factor)
         return
     _add_each(vector[: at.counts], other, factor)

@@ -4,22 +4,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
+from streamtree._kernel import fixed_types, lean_kernel
 from streamtree.stream.leaves.layout import (
     LeafLayout,
     count_categories,
     count_features,
     predictor_size,
+    starts_of,
     statistics_of,
     summary_of,
     total_of,
 )
-from streamtree.stream.leaves.naive_bayes import build_terms, pooled
+from streamtree.stream.leaves.naive_bayes import build_terms, pooled, summarise_feature
+from streamtree.stream.leaves.refitting import refit
 
-# A bin counts as no further from the central 98% of the weight than this many times its span.
-_OUTLIER_SPANS = 3.0
 # What a leaf inherits weighs at most this many rows for each class, so that its own soon prevail.
 _INHERITED_ROWS = 100.0
+# An inherited linear model weighs at most this many rows for each feature.
+_INHERITED_ROWS_A_FEATURE = 20.0
 
 
 class Side(NamedTuple):
@@ -43,16 +45,35 @@ def inheritance(layout: LeafLayout, vector: np.ndarray, side: Side) -> np.ndarra
     return child
 
 
+def hand_down(layout: LeafLayout, parent: np.ndarray, child: np.ndarray) -> None:
+    """Give a child its parent's usual ranges and linear model, which hold on either side of a split."""
+    at = starts_of(layout)
+    child[at.growth_until_refit :] = parent[at.growth_until_refit :]
+    child[at.model] = min(parent[at.model], _INHERITED_ROWS_A_FEATURE * max(at.n_linear, 1))
+
+
 def predictor_from(layout: LeafLayout, vector: np.ndarray, inherited: np.ndarray) -> np.ndarray:
     """The predictor of a leaf that began with `inherited`, and has counted the statistics in `vector`."""
     summary = np.zeros(predictor_size(layout))
     _summarise(layout, vector, summary)
-    return combined(layout, (summary, 1.0), (inherited, 1.0))
+    return refitted(layout, vector, combined(layout, (inherited, 1.0), (summary, 1.0)), inherited)
+
+
+def refitted(
+    layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray
+) -> np.ndarray:
+    """Fit a predictor's ranges and linear model to the statistics in `vector`, and return it."""
+    refit(layout, vector, predictor, inherited)
+    _build_terms(layout, predictor)
+    return predictor
 
 
 def combined(layout: LeafLayout, *weighted: tuple[np.ndarray, float]) -> np.ndarray:
-    """A predictor that has learned what these have, each scaled by its factor."""
+    """A predictor that has learned what these have, each scaled by its factor. It is `Fitted` as the first."""
     predictor = np.zeros(predictor_size(layout))
+    fitted = slice(starts_of(layout).growth_until_refit, None)
+    first, _ = weighted[0]
+    predictor[fitted] = first[fitted]
     for other, factor in weighted:
         _add_summary(layout, predictor, other, np.full(layout.n_classes, float(factor)), float(factor))
     _build_terms(layout, predictor)
@@ -94,48 +115,19 @@ def _narrow(layout: LeafLayout, vector: np.ndarray, side: Side, class_factors: n
 @fixed_types
 @lean_kernel
 def _summarise(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) -> None:
-    """Fill a blank predictor's summary from a leaf's statistics. Values lie evenly within their bin."""
-    statistics = statistics_of(layout, vector)
-    summary = summary_of(layout, predictor)
+    """Fill a blank predictor's summary from a leaf's statistics."""
+    at = starts_of(layout)
     n_classes = layout.n_classes
     # Both vectors begin with the class weights and the hits.
-    for index in range(n_classes + len(summary.hits)):
+    for index in range(at.counts):
         predictor[index] = vector[index]
     for feature in range(count_features(layout)):
-        start = layout.first_bin[feature]
-        n_bins = int(statistics.used[feature])
-        counts = statistics.counts[start * n_classes : (start + n_bins) * n_classes]
-        if count_categories(layout, feature):
-            for index in range(len(counts)):
-                summary.category_counts[layout.first_category[feature] * n_classes + index] = counts[index]
-            continue
-        edges = statistics.edges[start : start + n_bins]
-        width = statistics.widths[feature]
-        low, high = _usual_range(edges, counts, width)
-        for label in range(n_classes):
-            seen = mean = squares = 0.0
-            for place in range(n_bins):
-                count = counts[place * n_classes + label]
-                centre = min(max(edges[place], low), high) - width / 2
-                seen, mean, squares = pooled(seen, mean, squares, count, centre, count * width * width / 12)
-            gaussian = label * count_features(layout) + feature
-            summary.seen[gaussian] = seen
-            summary.means[gaussian] = mean
-            summary.squares[gaussian] = squares
-
-
-@hot_kernel
-def _usual_range(edges: np.ndarray, counts: np.ndarray, width: float) -> tuple[float, float]:
-    """The range that a feature's bins are clipped to, so that a wild reading cannot swamp its variance."""
-    n_classes = len(counts) // max(len(edges), 1)
-    total = total_of(counts)
-    so_far = low = high = 0.0
-    for place in range(len(edges)):
-        low = edges[place] if so_far <= 0.01 * total else low
-        high = edges[place] if so_far < 0.99 * total else high
-        so_far += total_of(counts[place * n_classes : (place + 1) * n_classes])
-    margin = _OUTLIER_SPANS * (high - low + width)
-    return (low - margin, high + margin) if margin > 0.0 else (-np.inf, np.inf)
+        source = at.counts + layout.first_bin[feature] * n_classes
+        target = at.category_counts + layout.first_category[feature] * n_classes
+        for index in range(count_categories(layout, feature) * n_classes):
+            predictor[target + index] = vector[source + index]
+        if not count_categories(layout, feature):
+            summarise_feature(layout, at, vector, predictor, feature)
 
 
 @fixed_types

@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
+
 from streamtree._errors import InputError
 from streamtree.data.rows import Schema
 from streamtree.protocol.model import Structure
 from streamtree.protocol.models.tree.count_codec import CountCodec
 from streamtree.protocol.models.tree.predictor_codec import PredictorCodec
+from streamtree.stream.class_weights import named_factors
+from streamtree.stream.encoded_tree import check_limits
 from streamtree.stream.growth.split_rule import tie_ranks
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import make_layout
@@ -21,7 +25,9 @@ class Blueprint:
     def __init__(self, schema: Schema, settings: Mapping[str, Any]) -> None:
         self.schema = schema
         self.settings = _checked_settings(settings)
-        self.layout = make_layout(len(schema.classes), schema.categories)
+        check_limits(len(schema.classes), len(schema.features))
+        self.layout = make_layout(len(schema.classes), schema.categories, self.settings.linear)
+        self._class_factors = _checked_factors(self.settings, schema)
         self.tie_ranks = tie_ranks(schema.features, None)
         self.counts = CountCodec(self.layout)
         self.predictors = PredictorCodec(self.layout, majority_only=self.settings.leaf_prediction == "mc")
@@ -29,7 +35,18 @@ class Blueprint:
         self.last_structure: dict[bytes, Structure] = {}
 
     def blank_tree(self) -> GrowingTree:
-        return GrowingTree(self.layout, self.settings)
+        tree = GrowingTree(self.layout, self.settings)
+        tree.set_class_factors(self._class_factors)
+        return tree
+
+
+def _checked_factors(settings: Settings, schema: Schema) -> np.ndarray:
+    """A deployment knows all its classes, so a weight for another label is a mistake."""
+    named = settings.class_weight if isinstance(settings.class_weight, Mapping) else {}
+    texts = list(map(str, schema.classes))
+    if unknown := [label for label in named if label not in schema.classes and label not in texts]:
+        raise InputError(f"class_weight names {unknown[0]!r}, but the classes are {', '.join(texts[:20])}")
+    return named_factors(named, schema.classes)
 
 
 def _checked_settings(settings: Mapping[str, Any]) -> Settings:

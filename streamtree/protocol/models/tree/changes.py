@@ -19,6 +19,7 @@ class PackedPredictor(Record, frozen=True):
     hits: tuple[int, ...] = ()
     gaussians: bytes = b""
     categories: bytes = b""
+    model: bytes = b""
 
     @property
     def weight(self) -> float:
@@ -66,7 +67,14 @@ class Verdict(Record, frozen=True, tag=2):
     verdict: int
 
 
-Change = Grow | Refresh | Verdict
+class Trunk(Record, frozen=True, tag=3):
+    """Replace what stands on all the network's rows: their number in each class, and their linear model."""
+
+    class_rows: tuple[int, ...]
+    model: bytes = b""
+
+
+Change = Grow | Refresh | Verdict | Trunk
 
 
 class SharedLeaf(Record, frozen=True):
@@ -90,6 +98,7 @@ class SnapshotNode(Record, frozen=True):
     has_alternative: bool
     split: PackedSplit | None
     leaf: SharedLeaf | None = None
+    trunk: Trunk | None = None  # only at the root
 
 
 decode_changes = decoder_for(tuple[Change, ...])

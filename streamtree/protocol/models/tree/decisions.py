@@ -16,7 +16,7 @@ from streamtree.stream.drift.detection import BATCH_COLUMNS, DROP, ROWS, SPROUT,
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.split_rule import Check, check_leaf
 from streamtree.stream.growth.splitting import Offspring
-from streamtree.stream.leaves.summaries import predictor_from
+from streamtree.stream.leaves.summaries import hand_down, predictor_from
 
 # A checked leaf's predictor is sent anew once it would stand on this many times the rows.
 _REFRESH_GROWTH = 1.5
@@ -41,9 +41,14 @@ def check_leaves(keyed: KeyedTree, totals: Summary, blueprint: Blueprint) -> lis
         keyed.forget_private_hits(key, statistics)
         check = Check(math.inf, None)
         if rows >= tree.settings.grace_period and tree.has_room(keyed.node_of[key], new_leaves + 1):
-            check = check_leaf(tree.search, statistics, tree.settings, blueprint.tie_ranks)
+            check = check_leaf(
+                tree.search, statistics, tree.settings, blueprint.tie_ranks, tree.class_factors
+            )
         change: Grow | Refresh | None
         if check.offspring is not None:
+            parent = _predictor_of(keyed, key, statistics, blueprint)
+            for child in check.offspring.predictors:
+                hand_down(tree.layout, parent, child)
             change = _grow(key, check.offspring, blueprint)
             new_leaves += 1
         else:
@@ -88,6 +93,9 @@ def _refresh_if_stale(
     leaf = keyed.leaves[key]
     if rows <= 0 or leaf.inherited.weight + rows < _REFRESH_GROWTH * leaf.predictor.weight:
         return None
-    codec = blueprint.predictors
-    predictor = predictor_from(blueprint.layout, statistics, codec.decode(leaf.inherited))
-    return Refresh(key, codec.encode(predictor))
+    return Refresh(key, blueprint.predictors.encode(_predictor_of(keyed, key, statistics, blueprint)))
+
+
+def _predictor_of(keyed: KeyedTree, key: int, statistics: np.ndarray, blueprint: Blueprint) -> np.ndarray:
+    inherited = blueprint.predictors.decode(keyed.leaves[key].inherited)
+    return predictor_from(blueprint.layout, statistics, inherited)

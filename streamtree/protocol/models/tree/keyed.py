@@ -18,11 +18,13 @@ from streamtree.protocol.models.tree.changes import (
     Refresh,
     SharedLeaf,
     SnapshotNode,
+    Trunk,
     Verdict,
     alternative_key,
     child_keys,
 )
 from streamtree.protocol.wire.messages import Version
+from streamtree.stream.class_weights import BALANCED, balancing_factors
 from streamtree.stream.drift.detection import (
     BATCH_COLUMNS,
     DRIFT_COLUMNS,
@@ -33,9 +35,11 @@ from streamtree.stream.drift.detection import (
     SWAP,
     WINS,
 )
-from streamtree.stream.growth.passes import MONITOR, NO_ALTERNATIVE, learn_rows
+from streamtree.stream.growth.learner import predict_then_learn
+from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR, NO_ALTERNATIVE, REFIT
 from streamtree.stream.growth.splitting import Offspring
 from streamtree.stream.leaves.layout import statistics_of
+from streamtree.stream.leaves.refitting import forget_spoiled
 
 _ones = lru_cache(maxsize=256)(np.ones)
 _BLANK = PackedPredictor()
@@ -47,6 +51,7 @@ class _WireOrder(NamedTuple):
     keys: list[int]
     slots: np.ndarray  # of those leaves
     drift_places: np.ndarray  # flat places in the tree's `drift_stats`
+    pure: dict[int, int]  # the leaves that were too pure to split when last shared, and their classes
 
 
 class KeyedTree:
@@ -61,6 +66,7 @@ class KeyedTree:
         self.tree = blueprint.blank_tree()
         self.node_of = {ROOT_KEY: 0}
         self.leaves = {ROOT_KEY: SharedLeaf(-1, b"", _BLANK)}
+        self.trunk: Trunk | None = None
         self._on_trial: set[int] = set()  # the keys within alternatives
         self._order: _WireOrder | None = None
         self._new_rows = 0
@@ -74,6 +80,9 @@ class KeyedTree:
     def slot_of(self, key: int) -> int:
         return self.tree.child.item(self.node_of[key])
 
+    def is_on_trial(self, key: int) -> bool:
+        return key in self._on_trial
+
     def keys_by_node(self) -> dict[int, int]:
         return {node: key for key, node in self.node_of.items()}
 
@@ -81,35 +90,53 @@ class KeyedTree:
 
     def run(self, X: np.ndarray, y: np.ndarray, mode: int, weights: np.ndarray | None = None) -> np.ndarray:
         """Predict each row, and then do with it what `mode` says."""
-        predicted = np.empty(len(y), np.int32)
-        if len(y):
-            tree = self.tree
-            self._new_rows += len(y)
-            if not tree.settings.adaptive:
-                mode &= ~MONITOR
-            weights = _ones(len(y)) if weights is None else weights
-            learn_rows(tree.prediction_arrays, tree.learning_arrays, X, y, weights, predicted, mode)
-        return predicted
+        if not len(y):
+            return np.empty(0, np.int32)
+        self._new_rows += len(y)
+        if not self.tree.settings.adaptive:
+            mode &= ~MONITOR
+        # One node's rows make a worse linear model than the network's, but a better one than none.
+        is_unshared = ROOT_KEY in self.leaves and self.leaves[ROOT_KEY].refreshed is None
+        if is_unshared and mode & COUNT and mode & ADAPT:
+            mode |= REFIT
+        weights = _ones(len(y)) if weights is None else weights
+        return predict_then_learn(self.tree, X, y, weights, self._blueprint.tie_ranks, mode)
 
     def summarise(self, keys: Sequence[int]) -> Summary:
-        """An adaptive tree's tallies also hold the errors that it has made since this was last called."""
+        """After each leaf's rows, the tallies hold each pure leaf's rows of other classes.
+
+        An adaptive tree's then hold the errors that it has made since this was last called.
+        """
         tree = self.tree
         drift_places = self._wire_order().drift_places
         errors = tree.drift_stats.take(drift_places)
         if len(drift_places):
             tree.drift_stats[:, :BATCH_COLUMNS] = 0.0
-        tallies = np.concatenate([self.leaf_rows(), errors, [self._new_rows]])
+        pure = self._wire_order().pure
+        strays = [
+            self.rows_in(key) - tree.statistics.item(self.slot_of(key), label) for key, label in pure.items()
+        ]
+        tallies = np.concatenate([self.leaf_rows(), np.maximum(strays, 0), errors, [self._new_rows]])
         self._new_rows = 0
         return Summary(
             tuple(keys), tallies, tree.statistics.take([self.slot_of(key) for key in keys], axis=0)
         )
+
+    def no_longer_pure(self, tallies: np.ndarray) -> list[int]:
+        """The leaves that were too pure to split, and by these tallies are not any more."""
+        rows = dict(zip(self.leaf_keys, tallies.tolist(), strict=False))
+        strays = zip(self._wire_order().pure, tallies[len(rows) :].tolist(), strict=False)
+        least_share = 1 - self.tree.settings.max_share_to_split
+        return [key for key, count in strays if count > least_share * rows[key]]
 
     def pooled_errors(self, tallies: np.ndarray) -> list[tuple[int, np.ndarray]]:
         """Each node of the tree, deeper ones first, with the batch of errors that `tallies` hold for it."""
         tree = self.tree
         nodes = list(tree.walk())[::-1]
         batches = np.zeros_like(tree.drift_stats)
-        batches.put(self._wire_order().drift_places, tallies[len(self.leaves) : -1])
+        batches.put(
+            self._wire_order().drift_places, tallies[len(self.leaves) + len(self._wire_order().pure) : -1]
+        )
         summed = [ROWS, ERRORS]
         for node in nodes:
             if not tree.is_leaf(node):
@@ -140,8 +167,18 @@ class KeyedTree:
         if self._order is None:
             keys = sorted(self.leaves)
             slots = self.tree.child[np.fromiter(map(self.node_of.__getitem__, keys), np.intp, len(keys))]
-            self._order = _WireOrder(keys, slots, np.array(self._drift_places(), np.intp))
+            self._order = _WireOrder(
+                keys, slots, np.array(self._drift_places(), np.intp), self._pure_leaves(keys)
+            )
         return self._order
+
+    def _pure_leaves(self, keys: Sequence[int]) -> dict[int, int]:
+        pure = {}
+        for key in keys:
+            weights = self.leaves[key].predictor.quarter_weights
+            if any(weights) and max(weights) >= self.tree.settings.max_share_to_split * sum(weights):
+                pure[key] = weights.index(max(weights))
+        return pure
 
     def _drift_places(self) -> list[int]:
         """A branch's errors are the sum of its leaves', and only a node on trial has wins and losses."""
@@ -161,6 +198,8 @@ class KeyedTree:
                 self._grow(change, period)
             elif isinstance(change, Refresh):
                 self._refresh(change)
+            elif isinstance(change, Trunk):
+                self._set_trunk(change)
             else:
                 self._follow_verdict(change, period, base)
 
@@ -182,6 +221,14 @@ class KeyedTree:
         self.forget_private_hits(change.key, self.tree.statistics[slot])
         self.leaves[change.key] = replace(self.leaves[change.key], refreshed=change.predictor)
         self.tree.predictors[slot] = self._codec.decode(change.predictor)
+        forget_spoiled(self.tree.layout, self.tree.statistics[slot], self.tree.predictors[slot])
+        self._order = None
+
+    def _set_trunk(self, trunk: Trunk | None) -> None:
+        self.trunk = trunk
+        self.tree.trunk[:] = self._codec.decode_trunk(trunk.model) if trunk and trunk.model else 0.0
+        if trunk and self.tree.settings.class_weight == BALANCED:
+            self.tree.set_class_factors(balancing_factors(np.array(trunk.class_rows, float)))
 
     def _follow_verdict(self, change: Verdict, period: int, base: Version) -> None:
         tree = self.tree
@@ -193,6 +240,9 @@ class KeyedTree:
             self.retired_rows -= sum(self.rows_in(key_of[leaf]) for leaf in tree.leaves(alternative))
             key_of[node] = key_of[alternative]
             tree.swap(node)
+            if node == 0:
+                # Its rows are of a concept that has gone, so any new trunk is better.
+                self._set_trunk(None)
         elif change.verdict == SPROUT:
             key = alternative_key(change.key, period, base)
             key_of[self._sprout(node)] = key
@@ -232,6 +282,7 @@ class KeyedTree:
                 split = PackedSplit.of(tree.split_at(node), int(tree.importance[node]))
             has_alternative = tree.alternative.item(node) != NO_ALTERNATIVE
             nodes.append(SnapshotNode(key_of[node], has_alternative, split, self.leaves.get(key_of[node])))
+        nodes[0] = replace(nodes[0], trunk=self.trunk)
         return nodes
 
     def restored(self, snapshot: Iterable[SnapshotNode]) -> "KeyedTree":
@@ -265,6 +316,8 @@ class KeyedTree:
                 waiting += [left + 1, left]
             elif stored.leaf is not None:
                 self._plant(stored.key, stored.leaf)
+            if stored.trunk is not None:
+                self._set_trunk(stored.trunk)
             if stored.has_alternative:
                 waiting.append(self._sprout(node))
         self._find_trials()

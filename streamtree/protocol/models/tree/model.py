@@ -15,13 +15,20 @@ from streamtree.protocol.models.tree.changes import Change, decode_changes, deco
 from streamtree.protocol.models.tree.decisions import check_leaves, judge_drift
 from streamtree.protocol.models.tree.keyed import KeyedTree
 from streamtree.protocol.models.tree.schedule import CheckSchedule
+from streamtree.protocol.models.tree.trunk import CollectedSums
 from streamtree.protocol.wire.messages import Opaque, Snapshot, Update, encode
 from streamtree.stream import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier
 from streamtree.stream.growth.learner import predict_then_learn
 from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR
 from streamtree.stream.growth.split_rule import hoeffding_sample_size
 from streamtree.stream.growth.tree import GrowingTree
-from streamtree.stream.leaves.layout import LeafLayout, predictor_size, starts_of, statistics_size
+from streamtree.stream.leaves.layout import (
+    LeafLayout,
+    linear_sums_of,
+    predictor_size,
+    starts_of,
+    statistics_size,
+)
 from streamtree.stream.leaves.statistics import add_scaled
 
 # Scaled averages that are all this near to whole numbers have converged, and are rounded to them.
@@ -38,6 +45,7 @@ class SharedHoeffdingTree(SharedModel):
         self._blueprint = blueprint
         self.keyed = KeyedTree(blueprint)
         self._schedule = CheckSchedule(blueprint)
+        self._collected = CollectedSums(blueprint)
         self._known_structure: dict[bytes, Structure] = {}
 
     @classmethod
@@ -88,6 +96,12 @@ class SharedHoeffdingTree(SharedModel):
             np.maximum(counts * n_nodes, 0.0, out=counts)
             if n_nodes > 1 and np.abs(counts - counts.round()).max(initial=0) < _WHOLE_WITHIN:
                 counts.round(out=counts)
+        for statistics in mean.statistics:
+            sums = linear_sums_of(self._blueprint.layout, statistics)
+            for part in sums.weights, sums.totals, sums.products:
+                part *= n_nodes
+            sums.totals.reshape(len(sums.weights), -1)[sums.weights <= 0] = 0.0
+            np.maximum(sums.weights, 0.0, out=sums.weights)
 
     def rows_in(self, summary: Summary) -> np.ndarray:
         return summary.statistics[:, : self._blueprint.layout.n_classes].sum(axis=1)
@@ -114,6 +128,9 @@ class SharedHoeffdingTree(SharedModel):
     def decide(self, totals: Summary, period: int, pace: Pace) -> Decision:
         checked = check_leaves(self.keyed, totals, self._blueprint)
         changes: list[Change] = [leaf.change for leaf in checked if leaf.change is not None]
+        self._collected.note(totals)
+        if trunk := self._collected.new_trunk(self.keyed):
+            changes.append(trunk)
         changes += judge_drift(self.keyed, totals.tallies)
         rows = sum(round(leaf.rows) for leaf in checked if leaf.change is not None)
         due_rows = self._schedule.after_checks(checked, pace.lazy)
@@ -121,6 +138,7 @@ class SharedHoeffdingTree(SharedModel):
         return Decision(Update.of(self.version, period, rows, changes), due_rows, plan)
 
     def monitor(self, totals: Summary) -> None:
+        self._collected.note(totals)
         judge_drift(self.keyed, totals.tallies)
 
     def reschedule(self, due_rows: Mapping[int, int]) -> None:

@@ -1,11 +1,22 @@
-"""A leaf's predictor in few bytes: one for each mean, spread and category share."""
+"""A leaf's predictor in few bytes: one for each mean, spread, slope and category share."""
 
 from functools import lru_cache
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamtree.protocol.models.tree.changes import PackedPredictor
-from streamtree.stream.leaves.layout import LeafLayout, PredictorSums, predictor_size, summary_of
+from streamtree.protocol.models.tree.linear_codec import LinearCodec, Scales
+from streamtree.stream.leaves.layout import (
+    LeafLayout,
+    PredictorSums,
+    count_linear,
+    fitted_of,
+    predictor_size,
+    summary_of,
+)
+from streamtree.stream.leaves.linear_sums import LinearSums, scatter_of
+from streamtree.stream.leaves.ranges import USUAL_DEVIATIONS
 from streamtree.stream.leaves.summaries import combined
 
 # A spread's byte counts eighths of an octave from this many octaves below its feature's step. 0 is unseen.
@@ -20,6 +31,7 @@ class PredictorCodec:
         self._layout = layout
         self._majority_only = majority_only
         self._numeric = np.diff(layout.first_category) == 0
+        self._linear = LinearCodec(layout)
         # What these return is shared between nodes, and must not be changed.
         self.decode = lru_cache(maxsize=256)(self._decode)
         self.decode_widths = lru_cache(maxsize=256)(self._decode_widths)
@@ -35,7 +47,22 @@ class PredictorCodec:
         # Square roots keep small shares apart, which are the ones that decide.
         shares = np.rint(255 * np.sqrt(np.clip(4 * counts / quarters[present], 0, 1))).astype(np.uint8)
         gaussians = self._encode_gaussians(summary, present)
-        return PackedPredictor(tuple(quarters.tolist()), tuple(hits.tolist()), gaussians, shares.tobytes())
+        packed = PackedPredictor(tuple(quarters.tolist()), tuple(hits.tolist()), gaussians, shares.tobytes())
+        if not (self._layout.linear and present.any()):
+            return packed
+        scales = self._scales_of(summary_of(self._layout, self._decode(packed)))
+        return replace(packed, model=self._linear.encode(fitted_of(self._layout, predictor).model, scales))
+
+    def encode_trunk(self, model: np.ndarray, sums: LinearSums) -> bytes:
+        """A trunk has no Gaussians to take its scales from, so they go first. The origins are the means."""
+        scatters = np.array([scatter_of(sums, feature) for feature in range(len(sums.origins))])
+        spreads = np.sqrt(scatters.clip(0) / sums.weights[-1])
+        scales = np.array([sums.origins, spreads]).clip(-1e38, 1e38).astype("<f4")
+        return scales.tobytes() + self._linear.encode(model, Scales(*scales.astype(float)))
+
+    def decode_trunk(self, packed: bytes) -> np.ndarray:
+        scales = np.frombuffer(packed, "<f4", 2 * count_linear(self._layout))
+        return self._linear.decode(packed[scales.nbytes :], Scales(*np.split(scales.astype(float), 2)))
 
     def encode_widths(self, widths: np.ndarray) -> bytes:
         """The numeric features' bin widths, each as its exponent."""
@@ -63,7 +90,21 @@ class PredictorCodec:
                 counts = summary.category_counts.reshape(-1, len(present))
                 counts[:, present] = shares * summary.class_weights[present]
                 self._decode_gaussians(message.gaussians, summary, present)
+                scales = self._scales_of(summary)
+                fitted = fitted_of(self._layout, predictor)
+                fitted.lows[:] = scales.centres - USUAL_DEVIATIONS * scales.spreads
+                fitted.highs[:] = scales.centres + USUAL_DEVIATIONS * scales.spreads
+                fitted.model[:] = self._linear.decode(message.model, scales)
         return combined(self._layout, (predictor, 1.0))
+
+    def _scales_of(self, summary: PredictorSums) -> Scales:
+        """Each feature's mean and standard deviation over all classes."""
+        seen = summary.seen.reshape(self._layout.n_classes, -1)
+        means = summary.means.reshape(seen.shape)
+        total = np.maximum(seen.sum(axis=0), 1e-300)
+        centres = (seen * means).sum(axis=0) / total
+        squares = summary.squares.reshape(seen.shape) + seen * (means - centres) ** 2
+        return Scales(centres, np.sqrt(squares.sum(axis=0) / total))
 
     def _encode_gaussians(self, summary: PredictorSums, present: np.ndarray) -> bytes:
         """Each feature's origin (a float) and step (a power of two), then the means, then the spreads."""

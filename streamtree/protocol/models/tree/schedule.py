@@ -84,6 +84,10 @@ class CheckSchedule:
 
         keys = list(rows)
         lacking = np.maximum(self._needed(keys, {**self._due_rows, **due_rows}) - list(rows.values()), 0.0)
+        # A burst of a rare class must be looked at before the common one has diluted it.
+        for key in set(keyed.no_longer_pure(totals.tallies)) - set(totals.keys):
+            if rows[key] >= self._settings.grace_period:
+                lacking[keys.index(key)] = 0.0
         # Arriving a little late is cheaper than collecting a leaf twice.
         padded = 1.05 * lacking + 2 * np.sqrt(lacking)
         waits = np.ceil(padded / np.maximum(list(rates.values()), 1e-9))

@@ -1,0 +1,77 @@
+"""A linear model in few bytes: one for each slope."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree.stream.leaves.layout import LeafLayout, count_linear, model_of, model_size
+
+_WEIGHT = np.dtype("<f4")
+
+
+class Scales(NamedTuple):
+    """What both ends know of each feature. Slopes are rounded about its centre, by its spread."""
+
+    centres: np.ndarray
+    spreads: np.ndarray
+
+
+class LinearCodec:
+    """Sends a model's weight, and then how each class differs from the first.
+
+    The gap terms are left out if a missing reading stands for the centre in every feature.
+    """
+
+    def __init__(self, layout: LeafLayout) -> None:
+        self._layout = layout
+        self._numeric = np.flatnonzero(np.diff(layout.first_category)[: count_linear(layout)] == 0)
+
+    def encode(self, model: np.ndarray, scales: Scales) -> bytes:
+        parts = model_of(model, self._layout.n_classes)
+        if not parts.weight[0] or self._layout.n_classes < 2:
+            return b""
+        values, gaps = self._by_kind(parts.slopes)[..., self._numeric]
+        at_centres = values * scales.centres[self._numeric]
+        intercepts = parts.intercepts + at_centres.sum(axis=1)
+        effects = np.hstack([values * scales.spreads[self._numeric], gaps - at_centres])
+        effects = effects[1:] - effects[0]
+        _, exponents = np.frexp(np.abs(effects).max(axis=1, initial=1e-3) / 127)
+        exponents = exponents.clip(-127, 127)
+        codes = np.rint(np.ldexp(effects, -exponents[:, None])).clip(-127, 127)
+        if np.abs(codes[:, len(self._numeric) :]).max(initial=0) <= 1:
+            codes = codes[:, : len(self._numeric)]
+        records = np.empty(len(codes), _record(codes.shape[1]))
+        records["intercept"] = intercepts[1:] - intercepts[0]
+        records["exponent"] = exponents
+        records["codes"] = codes
+        return parts.weight.clip(max=1e38).astype(_WEIGHT).tobytes() + records.tobytes()
+
+    def decode(self, packed: bytes, scales: Scales) -> np.ndarray:
+        model = np.zeros(model_size(self._layout))
+        if not packed:
+            return model
+        n_records = self._layout.n_classes - 1
+        n_codes = (len(packed) - _WEIGHT.itemsize) // n_records - _record(0).itemsize
+        records = np.frombuffer(packed, _record(n_codes), offset=_WEIGHT.itemsize)
+        effects = np.zeros((n_records, 2 * len(self._numeric)))
+        effects[:, :n_codes] = np.ldexp(records["codes"].astype(float), records["exponent"][:, None])
+        value_effects, gap_effects = np.hsplit(effects, 2)
+        spreads = scales.spreads[self._numeric]
+        slopes = value_effects / np.where(spreads > 0, spreads, np.inf)
+        at_centres = slopes * scales.centres[self._numeric]
+
+        parts = model_of(model, self._layout.n_classes)
+        parts.weight[:] = np.frombuffer(packed, _WEIGHT, 1)
+        parts.intercepts[1:] = records["intercept"] - at_centres.sum(axis=1)
+        values, gaps = self._by_kind(parts.slopes)
+        values[1:, self._numeric] = slopes
+        gaps[1:, self._numeric] = gap_effects + at_centres
+        return model
+
+    def _by_kind(self, slopes: np.ndarray) -> np.ndarray:
+        """A view: the slopes of the values and then of the gaps, each as classes x features."""
+        return slopes.reshape(self._layout.n_classes, 2, count_linear(self._layout)).swapaxes(0, 1)
+
+
+def _record(n_codes: int) -> np.dtype:
+    return np.dtype([("intercept", "<f4"), ("exponent", "i1"), ("codes", "i1", (n_codes,))])

@@ -1,0 +1,85 @@
+"""Bringing a predictor up to date with its leaf's statistics: its usual ranges, and its linear model."""
+
+import numpy as np
+
+from streamtree._kernel import fixed_types, lean_kernel
+from streamtree.stream.leaves.layout import (
+    LeafLayout,
+    count_categories,
+    count_features,
+    count_linear,
+    model_size,
+    starts_of,
+    total_of,
+)
+from streamtree.stream.leaves.linear import fit_model
+from streamtree.stream.leaves.linear_sums import (
+    forget_feature,
+    scatter_of,
+    sums_of,
+    sums_size,
+    weight_with_value,
+)
+from streamtree.stream.leaves.naive_bayes import summarise_feature
+from streamtree.stream.leaves.ranges import bins_of, usual_range
+
+# A feature's bins give its range once they hold this weight.
+_LEAST_WEIGHT = 20.0
+# A leaf is refitted when its classes have grown by this share on average. So a new class is soon fitted.
+_GROWTH = 0.2
+
+
+def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray) -> None:
+    """Refit a predictor to the statistics in `vector`. The steps:
+
+    1. Take each feature's usual range from its bins.
+    2. Mend what a wild reading spoiled before there was a range to keep it out.
+    3. Fit the linear model to the leaf's own rows, and blend it with the inherited one.
+    """
+    _fit_ranges(layout, vector, predictor)
+    if layout.linear:
+        forget_spoiled(layout, vector, predictor)
+        n_features = count_linear(layout)
+        sums = vector[len(vector) - sums_size(layout.n_classes, n_features) :]
+        size = model_size(layout)
+        fit_model(sums, layout.n_classes, n_features, predictor[-size:], inherited[-size:])
+
+
+@fixed_types
+@lean_kernel
+def _fit_ranges(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) -> None:
+    """A Gaussian that spreads more than its range allows is made anew from the bins."""
+    at = starts_of(layout)
+    n_features = count_features(layout)
+    predictor[at.growth_until_refit] = 0.0
+    for label in range(layout.n_classes):
+        predictor[at.growth_until_refit] += _GROWTH * (predictor[label] > 0.0)
+    for feature in range(n_features):
+        edges, counts, width = bins_of(layout, at, vector, feature)
+        if count_categories(layout, feature) or total_of(counts) < _LEAST_WEIGHT:
+            continue
+        low, high = usual_range(edges, counts, width)
+        if low == high:
+            continue
+        predictor[at.lows + feature] = low
+        predictor[at.highs + feature] = high
+        most_variance = (high - low) ** 2 / 4
+        spoiled = False
+        for gaussian in range(feature, layout.n_classes * n_features, n_features):
+            spoiled |= predictor[at.squares + gaussian] > most_variance * predictor[at.seen + gaussian]
+        if spoiled:
+            summarise_feature(layout, at, vector, predictor, feature)
+            predictor[at.weight_until_stale] = 0.0
+
+
+@fixed_types
+@lean_kernel
+def forget_spoiled(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) -> None:
+    """Start afresh the linear sums of each feature that spreads more than its usual range allows."""
+    at = starts_of(layout)
+    sums = sums_of(vector[at.linear_sums :], at.n_classes, at.n_linear)
+    for feature in range(at.n_linear):
+        most_variance = (predictor[at.highs + feature] - predictor[at.lows + feature]) ** 2 / 4
+        weight = weight_with_value(sums, feature)
+        if most_variance > 0.0 and weight > 0.0 and scatter_of(sums, feature) > most_variance * weight:
+            forget_feature(sums, feature)
