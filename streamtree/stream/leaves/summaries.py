@@ -69,7 +69,7 @@ def refitted(
 
 
 def combined(layout: LeafLayout, *weighted: tuple[np.ndarray, float]) -> np.ndarray:
-    """A predictor that has learned what these have, each scaled by its factor. It is `Fitted` as the first."""
+    """A predictor that has learned what these have, each by its factor, with the first's `Fitted` part."""
     predictor = np.zeros(predictor_size(layout))
     fitted = slice(starts_of(layout).growth_until_refit, None)
     first, _ = weighted[0]

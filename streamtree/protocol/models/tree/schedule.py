@@ -19,6 +19,8 @@ from streamtree.stream.growth.split_rule import hoeffding_sample_size
 
 # A new leaf is first checked when a gap in gain of this size would show.
 _LARGE_GAP = 0.14
+# A linear leaf is dearer to collect, and loses less by splitting late.
+_LARGE_GAP_IF_LINEAR = 0.09
 # Between its checks a leaf grows by a factor in this range. Wider steps save bytes, but lose accuracy.
 _LEAST_GROWTH = 1.5
 _MOST_GROWTH = 2.5
@@ -102,7 +104,8 @@ class CheckSchedule:
         return np.array([due_rows.get(key, self._settings.grace_period) for key in keys])
 
     def _first_due(self, parent_needed: float, lazy: bool) -> int:
-        rows = min(parent_needed, self._sample_size(_LARGE_GAP)) if lazy else 0
+        gap = _LARGE_GAP_IF_LINEAR if self._settings.linear else _LARGE_GAP
+        rows = min(parent_needed, self._sample_size(gap)) if lazy else 0
         return math.ceil(max(rows, self._settings.grace_period))
 
     def _next_due(self, rows: float, needed: float, lazy: bool) -> int:
