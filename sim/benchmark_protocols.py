@@ -17,11 +17,12 @@ import pyarrow.compute as pc
 from streamtree import HoeffdingTreeClassifier, evaluate
 from streamtree.sim import Result, simulate
 
-STREAMS, SEEDS = ("sea", "hyperplane", "led"), range(5)
+STREAMS = ("sea", "hyperplane", "led", "agrawal", "rbf")
+SEEDS = range(5)
 STATIONS = {"label": "RainTomorrow", "node": "Location", "time": "Date", "drop": ["RISK_MM"], "period": "7d"}
 STATIONS_FILE = "rain_australia/weatherAUS.csv.gz"
 GRENOBLE_FILE = "grenoble_links/grenoble.k7.gz"
-ALL = ("local", "central", "central-packed", "consensus", "consensus-printed", "exact")
+ALL = ("local", "central", "central-packed", "consensus", "consensus-printed", "exact", "sampled", "gossip")
 Table = Iterator[Sequence[Any]]
 
 
@@ -50,7 +51,7 @@ class Runs:
 
 def streams(data: Path) -> Table:
     yield "stream", "leaves", "protocol", "accuracy", "trees x leaves", "kB", "over central"
-    for stream, leaves in product(STREAMS, ("nba", "mc")):
+    for stream, leaves in product(STREAMS, ("auto", "mc")):
         trees = (HoeffdingTreeClassifier(leaf_prediction=leaves) for _ in SEEDS)
         plain = [evaluate(tree, stream, seed=seed)["accuracy"][-1].as_py() for seed, tree in enumerate(trees)]
         yield stream, leaves, "one plain tree", f"{100 * np.mean(plain):.2f}", "", "", ""
@@ -65,6 +66,17 @@ def streams(data: Path) -> Table:
                 runs.kilobytes(name),
                 runs.over_central(name),
             )
+        leaf = Runs(stream, ["exact"], tree={"leaf_prediction": leaves, "max_depth": 0})
+        cost = f"{(leaf.of('exact', 'bytes') / runs.of('central', 'bytes')).mean():.3g}"
+        yield (
+            "",
+            "",
+            "exact, one leaf",
+            leaf.percent("exact"),
+            leaf.trees("exact"),
+            leaf.kilobytes("exact"),
+            cost,
+        )
 
 
 def stations(data: Path) -> Table:
@@ -108,7 +120,7 @@ def _conditions(result: Result, protocol: str) -> list[str]:
 
 
 def skew(data: Path) -> Table:
-    yield "stream", *(protocols := ("local", "central", "consensus", "exact"))
+    yield "stream", *(protocols := ("local", "central", "consensus", "exact", "sampled", "gossip"))
     for stream in STREAMS:
         runs = Runs(stream, protocols, sharing="label-skew")
         yield stream, *(runs.percent(name, "global_accuracy") for name in protocols)

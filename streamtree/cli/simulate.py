@@ -29,8 +29,10 @@ _PREDICTIONS = "Keep each row's prediction, in --out."
 _SAVE = "Write the recommended protocol's commonest tree to this file."
 _LABELLED = "The share of labels that the nodes get to learn from. All are scored."
 _LABEL_DELAY = "How late a label comes: in its node's own rows, or with --time a duration such as 1d."
-_PROTOCOL = "local, central, consensus, exact, consensus-printed or central-packed. Repeatable."
 _MOST_CLASSES = 10
+_PROTOCOL = (
+    "local, central, consensus, exact, sampled, gossip, consensus-printed or central-packed. Repeatable."
+)
 
 
 def _network_flag(text: str, metavar: str, default: str | bool = False) -> Any:

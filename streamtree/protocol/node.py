@@ -105,7 +105,7 @@ class Node:
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self._deployment = setup.deployment
-        self._replica = setup.deployment._new_replica()
+        self._replica = self._make_replica()
         self.payloads_dropped = 0  # because they were malformed, or from another deployment
         self._requests: list[Send | Wake] = []
         self._correction: Correction | None = None
@@ -121,6 +121,9 @@ class Node:
         super().__init_subclass__(**options)
         if "observe" in vars(cls):
             cls.observe = _noting_own_rows(cls.observe)  # type: ignore[method-assign, assignment]
+
+    def _make_replica(self) -> SharedModel:
+        return self._deployment._new_replica()
 
     # Events.
 

@@ -4,6 +4,7 @@ from streamtree._errors import InputError
 from streamtree.protocol.algorithms.central import CentralNode, PackedCentralNode
 from streamtree.protocol.algorithms.consensus import ConsensusNode, PrintedConsensusNode
 from streamtree.protocol.algorithms.exact import ExactNode
+from streamtree.protocol.algorithms.gossip import GossipNode
 from streamtree.protocol.algorithms.sampled import SampledNode
 from streamtree.protocol.node import Node
 
@@ -17,6 +18,7 @@ _BUILT_IN = {
         PrintedConsensusNode,
         ExactNode,
         SampledNode,
+        GossipNode,
     )
 }
 

@@ -87,7 +87,7 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     labelled: Annotated[float, Meta(gt=0, le=1)] = 1.0  # the share of labels that the nodes get
     label_delay: Any = None
 
-    protocols: Any = ("local", "central", "consensus", "exact")
+    protocols: Any = ("local", "central", "consensus", "exact", "sampled", "gossip")
     rounds: Annotated[int, Meta(ge=1, le=MAX_ROUNDS)] | None = None
     adaptive: bool = False
     personal: bool = True

@@ -24,7 +24,7 @@ def test_stations_from_a_file_to_a_report(run_command, tmp_path):
     done = run_command("simulate", "stations.csv", *columns, "--period", "7d", "--json", "--out", "run")
     printed = json.loads(done.stdout)
     assert (printed["rows"], printed["nodes"], printed["period_s"]) == (3000, 3, 7 * 86_400)
-    assert list(printed["protocols"]) == ["local", "central", "consensus", "exact"]
+    assert list(printed["protocols"]) == ["local", "central", "consensus", "exact", "sampled", "gossip"]
     assert all(row.keys() >= KEYS and row["accuracy"] > 0.9 for row in printed["protocols"].values())
     assert Result.load(tmp_path / "run").to_dict() == printed
 

@@ -1,0 +1,136 @@
+"""`gossip`: every node learns a linear model, and neighbours average theirs. There is no tree and no root.
+
+A node learns its own rows as they come, and:
+
+1. broadcasts its model early in a period, if its turn has come. Turns grow rarer as the model settles;
+2. half a period after it hears a neighbour, moves its model toward all that it has heard meanwhile, by the
+   weights of their links.
+
+Nothing is acknowledged or repeated: a lost message only leaves that link's weight with the hearer.
+"""
+
+from collections.abc import Hashable
+from enum import Enum, auto
+from typing import Annotated, Any, NamedTuple, cast
+
+import numpy as np
+from msgspec import Meta
+
+from streamtree._errors import InputError
+from streamtree.protocol.budget import Budget
+from streamtree.protocol.model import SharedModel
+from streamtree.protocol.models.linear import LinearModel, linear_model_for
+from streamtree.protocol.node import Node, Setup
+from streamtree.protocol.wire.envelope import Envelope, MalformedMessage
+from streamtree.protocol.wire.messages import Record
+
+_LONGEST_SILENCE_PERIODS = 32
+# Neighbours speak at different moments of this first part of a period, and so before any of them mixes.
+_SPEAKING_PERIODS = 0.4
+_LISTENING_PERIODS = 0.5
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+# A model that stands on this many times fewer rows than a neighbour's is a newcomer's, and gives way.
+_NEWCOMER_FACTOR = 8
+# Under a budget: a frame's bytes over those of its payload.
+_OVERHEAD = 1.3
+
+
+class Rumour(Record, frozen=True, tag=9):
+    """This is my model."""
+
+    rows: Annotated[int, Meta(ge=1, lt=2**62)]  # the mean that the nodes behind it have learned
+    parameters: bytes
+
+
+class _Timer(Enum):
+    SPEAK = auto()
+    MIX = auto()
+
+
+class _Heard(NamedTuple):
+    rows: int
+    parameters: np.ndarray
+
+
+class GossipNode(Node):
+    """Averages its linear model with its neighbours'. It needs no agreement, so no fault can stall it."""
+
+    name = "gossip"
+    needs_ranges = True
+    _model: LinearModel
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.budget = Budget(setup.deployment.budget)
+        self._envelope = Envelope(setup.deployment._fingerprint, Rumour)
+        self._link_weights = dict(zip(setup.neighbours, setup.weights, strict=True))
+        self._heard: dict[int, _Heard] = {}
+        self._age_periods = 0
+        self._speak_from_age = 0
+
+    def _make_replica(self) -> SharedModel:
+        deployment = self._deployment
+        if deployment.ranges is None:
+            raise InputError(f"{self.name} needs a deployment that declares the sensors' ranges")
+        self._model = linear_model_for(deployment.schema, deployment.ranges, deployment.settings)
+        # It has what a host and a correction ask of a replica, and none of a shared model's summaries.
+        return cast(Any, self._model)
+
+    def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        predicted = self.learn(X, y)
+        self._age_periods += 1
+        if self._age_periods >= self._speak_from_age and self._model.rows and self.setup.neighbours:
+            self.wake_after(_SPEAKING_PERIODS * (self.setup.index * _GOLDEN_RATIO % 1), _Timer.SPEAK)
+        return predicted
+
+    def wake(self, tag: Hashable) -> None:
+        if tag is _Timer.SPEAK:
+            self._speak()
+        else:
+            self._mix()
+
+    def receive(self, sender: int, payload: bytes) -> None:
+        try:
+            if sender not in self._link_weights:
+                raise MalformedMessage(f"{sender} is no neighbour")
+            rumour = self._envelope.open(payload)
+            heard = _Heard(rumour.rows, self._model.decode(rumour.parameters))
+        except MalformedMessage:
+            self.payloads_dropped += 1
+            return
+        if not self._heard:
+            self.wake_after(_LISTENING_PERIODS, _Timer.MIX)
+        self._heard[sender] = heard
+
+    def resume(self) -> None:
+        self._heard = {}
+
+    def bytes_report(self, sent_bytes: int) -> None:
+        self.budget.settle(sent_bytes)
+
+    def _speak(self) -> None:
+        payload = self._envelope.seal(Rumour(max(round(self._model.rows), 1), self._model.encode()))
+        if self.budget.periods_until(_OVERHEAD * len(payload)):
+            return
+        self.broadcast(payload)
+        gap = int(self._deployment.options.gossip_gap * self._age_periods)
+        self._speak_from_age = self._age_periods + min(1 + gap, _LONGEST_SILENCE_PERIODS)
+
+    def _mix(self) -> None:
+        """One step of x_i <- sum_j W_ij x_j, in which a neighbour that was not heard counts as this node."""
+        heard = sorted(self._heard.items())
+        self._heard = {}
+        if not heard:
+            return
+        model = self._model
+        eldest = max((theirs for _, theirs in heard), key=lambda theirs: theirs.rows)
+        if eldest.rows > _NEWCOMER_FACTOR * model.rows:
+            model.rows = eldest.rows
+            model.parameters = eldest.parameters
+        rows = model.rows
+        parameters = model.parameters
+        for sender, theirs in heard:
+            if theirs.rows * _NEWCOMER_FACTOR >= rows:
+                weight = self._link_weights[sender]
+                model.rows += weight * (theirs.rows - rows)
+                model.parameters = model.parameters + weight * (theirs.parameters - parameters)

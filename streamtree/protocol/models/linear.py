@@ -1,0 +1,293 @@
+"""Linear models that nodes can average: their parameters mean the same at every node.
+
+A row becomes *inputs*: a constant, each number scaled by its declared range, and a flag for each category.
+A model learns by gradient steps, which it shapes by the covariance of its own node's inputs, so that
+correlated sensors and ranges that are mostly empty do not slow it. That covariance is never sent.
+The inputs' mean is, since a node that sees one class could learn no slope about its own.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from streamtree.data.rows import Schema
+from streamtree.protocol.model import Structure
+from streamtree.protocol.wire.envelope import MalformedMessage
+from streamtree.protocol.wire.rows import SensorRange
+from streamtree.stream import HoeffdingTreeClassifier
+from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.leaves.layout import (
+    MAX_LINEAR,
+    N_TRUSTS,
+    LeafLayout,
+    count_linear,
+    fitted_of,
+    make_layout,
+    model_of,
+    summary_of,
+    terms_of,
+)
+from streamtree.stream.leaves.ranges import WILD_LENGTHS
+from streamtree.stream.settings import Settings
+
+# A row's step is `_STEP` over the rows so far. They are counted from a head start, and up to a memory.
+_STEP = 14.0
+_HEAD_START_ROWS = 5.0
+_MEMORY_ROWS = 4000.0
+_ADAPTIVE_MEMORY_ROWS = 400.0
+# Each input's variance is taken to be larger by this, and by the second over the node's own rows.
+_RIDGE = 0.002
+_EARLY_RIDGE = 0.5
+_BATCH_ROWS = 32
+# The input of a category that a row has.
+_FLAG = 0.5
+_CODE_BITS = 6
+_LARGEST_CODE = 2 ** (_CODE_BITS - 1) - 1
+# Past so many inputs the covariance would take too much room, and only its diagonal is kept.
+_MOST_CORRELATED_INPUTS = 128
+# A feature's categories beyond so many have no flag.
+_MOST_CATEGORIES = 64
+# The covariance is inverted anew when the rows have grown by this factor.
+_REFRESH_GROWTH = 1.3
+_ONE_LEAF = Structure(b"", n_leaves=1)
+
+
+class _Inputs:
+    """Turns rows into inputs. Numbers run from -1 to 1, and come first.
+
+    It takes the numbers that a tree's linear leaf takes, and finds the same readings wild.
+    """
+
+    def __init__(self, schema: Schema, ranges: Sequence[SensorRange]) -> None:
+        self.numeric = np.flatnonzero([known is None for known in schema.categories[:MAX_LINEAR]])
+        low = np.array([ranges[feature].low for feature in self.numeric.tolist()])
+        high = np.array([ranges[feature].high for feature in self.numeric.tolist()])
+        self.middle = (low + high) / 2
+        self.half_span = np.where(high > low, (high - low) / 2, 1.0)
+        flags = [
+            (feature, code)
+            for feature, known in enumerate(schema.categories)
+            for code in range(min(len(known or ()), _MOST_CATEGORIES))
+        ]
+        self.flag_features, self.flag_codes = np.array(flags, np.intp).reshape(-1, 2).T
+        self.size = len(self.numeric) + len(flags)
+
+    def of(self, X: np.ndarray) -> np.ndarray:
+        """A missing or wild number is NaN."""
+        scaled = (X[:, self.numeric] - self.middle) / self.half_span
+        numbers = np.where(np.abs(scaled) > 1 + 2 * WILD_LENGTHS, np.nan, scaled.clip(-1, 1))
+        if not len(self.flag_codes):
+            return numbers
+        return np.hstack([numbers, _FLAG * (X[:, self.flag_features] == self.flag_codes)])
+
+
+class LinearModel(ABC):
+    """Scores a row by its coefficients: a line for each input and then the constant, and a column an output.
+
+    A protocol may replace `parameters` and `rows` by averages over nodes. A subclass says what the
+    scores mean. A missing number stands at its mean.
+    """
+
+    # The most that the loss curves in a score.
+    _curvature: ClassVar[float]
+
+    def __init__(self, schema: Schema, ranges: Sequence[SensorRange], n_outputs: int, adaptive: bool) -> None:
+        self._memory_rows = _ADAPTIVE_MEMORY_ROWS if adaptive else _MEMORY_ROWS
+        self._schema = schema
+        self._inputs = _Inputs(schema, ranges)
+        size = self._inputs.size
+        self._coefficients = np.zeros((size + 1, n_outputs))
+        self.rows = 0.0  # that a node behind these coefficients has learned; the step shrinks as it grows
+        self._own_rows = 0
+        self._seen = np.zeros(size)
+        self._mean = np.zeros(size)
+        self._products = np.zeros((size, size) if size <= _MOST_CORRELATED_INPUTS else size)
+        self._precision: np.ndarray = self._products
+        self._refresh_at_rows = 0.0
+
+    @property
+    def parameters(self) -> np.ndarray:
+        """A copy of all that can be averaged: the inputs' means, and then the coefficients."""
+        return np.concatenate([self._mean, self._coefficients.ravel()])
+
+    @parameters.setter
+    def parameters(self, values: np.ndarray) -> None:
+        self._mean, coefficients = np.split(values, [self._inputs.size])
+        self._coefficients = coefficients.reshape(self._coefficients.shape)
+
+    @abstractmethod
+    def _predictions(self, scores: np.ndarray) -> np.ndarray:
+        """Those of a model that has no `rows` yet must say so."""
+
+    @abstractmethod
+    def _residuals(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The loss's slope in each score, negated."""
+
+    @abstractmethod
+    def estimator(self) -> Any:
+        """A tree of one linear leaf that predicts as this does."""
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self._predictions(self._scores(self._filled(self._inputs.of(X))))
+
+    def learn_alone(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Learn the rows in small batches, and return what was predicted for each before its batch."""
+        if not len(y):
+            return self.predict(X)
+        batches = [slice(start, start + _BATCH_ROWS) for start in range(0, len(y), _BATCH_ROWS)]
+        return np.concatenate([self._learn_batch(self._inputs.of(X[rows]), y[rows]) for rows in batches])
+
+    def encode(self) -> bytes:
+        """A step and the constants, as 32-bit floats, and then each mean and slope in a few bits."""
+        slopes = self._coefficients[:-1]
+        step = np.abs(slopes).max(initial=1e-9) / _LARGEST_CODE
+        levels = np.append(self._mean.clip(-1, 1) * _LARGEST_CODE, slopes / step)
+        codes = np.rint(levels + _LARGEST_CODE).astype(np.uint8).reshape(-1, 1)
+        bits = np.unpackbits(codes, axis=1)[:, -_CODE_BITS:]
+        return np.array([step, *self._coefficients[-1]], "<f4").tobytes() + np.packbits(bits).tobytes()
+
+    def decode(self, packed: bytes) -> np.ndarray:
+        """The parameters that another node encoded, or else a `MalformedMessage` is raised."""
+        n_outputs = self._coefficients.shape[1]
+        n_floats = 1 + n_outputs
+        n_bits = _CODE_BITS * self._inputs.size * (1 + n_outputs)
+        if len(packed) != 4 * n_floats + math.ceil(n_bits / 8):
+            raise MalformedMessage(f"{len(packed)} bytes are not a model of this size")
+        floats = np.frombuffer(packed, "<f4", n_floats)
+        if not np.isfinite(floats).all():
+            raise MalformedMessage("a coefficient is not finite")
+        step, *constants = floats.tolist()
+        bits = np.unpackbits(np.frombuffer(packed[floats.nbytes :], np.uint8), count=n_bits)
+        codes = bits.reshape(-1, _CODE_BITS) @ 2 ** np.arange(_CODE_BITS)[::-1]
+        means, slopes = np.split(codes - _LARGEST_CODE, [self._inputs.size])
+        return np.concatenate([means / _LARGEST_CODE, step * slopes, constants])
+
+    def structure(self) -> Structure:
+        return _ONE_LEAF
+
+    def _filled(self, inputs: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(inputs), self._mean, inputs)
+
+    def _scores(self, inputs: np.ndarray) -> np.ndarray:
+        return inputs @ self._coefficients[:-1] + self._coefficients[-1]
+
+    def _learn_batch(self, inputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+        predicted = self._predictions(self._scores(self._filled(inputs)))
+        centred = self._note_spread(inputs)
+        residuals = self._residuals(self._scores(centred + self._mean), y)
+        self.rows += len(y)
+        shaped = centred @ self._precision if self._precision.ndim == 2 else centred * self._precision
+        step = _STEP / min(_HEAD_START_ROWS + self.rows, self._memory_rows)
+        # The step is damped for an unusual row and for a large batch, which would overshoot.
+        reach = (shaped * centred).sum(axis=1) + len(y)
+        residuals *= (step / (1 + step * self._curvature * reach))[:, None]
+        slopes = shaped.T @ residuals
+        constants = residuals.sum(axis=0) - self._mean @ slopes
+        self._coefficients = self._coefficients + np.vstack([slopes, constants])
+        return predicted
+
+    def _note_spread(self, inputs: np.ndarray) -> np.ndarray:
+        """Add rows to the mean and the covariance. Returns them less the mean, with 0 for what is missing."""
+        present = ~np.isnan(inputs)
+        self._seen += present.sum(axis=0)
+        before = np.where(present, inputs - self._mean, 0.0)
+        self._mean = self._mean + before.sum(axis=0) / np.maximum(self._seen, 1)
+        centred = np.where(present, inputs - self._mean, 0.0)
+        is_full = self._products.ndim == 2
+        self._products += centred.T @ centred if is_full else (centred**2).sum(axis=0)
+        self._own_rows += len(inputs)
+        if self._own_rows >= self._refresh_at_rows:
+            self._refresh_at_rows = _REFRESH_GROWTH * self._own_rows
+            covariance = self._products / self._own_rows
+            ridge = _RIDGE + _EARLY_RIDGE / self._own_rows
+            if is_full:
+                self._precision = np.linalg.inv(covariance + ridge * np.eye(len(covariance)))
+            else:
+                self._precision = 1 / (covariance + ridge)
+        return centred
+
+
+class SoftmaxRegression(LinearModel):
+    """The classes' scores add up to 0, so the outputs are their coordinates on one axis fewer."""
+
+    _curvature = 0.25
+
+    def __init__(self, schema: Schema, ranges: Sequence[SensorRange], adaptive: bool) -> None:
+        self._axes = _contrasts(len(schema.classes))
+        super().__init__(schema, ranges, len(self._axes), adaptive)
+
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        """All zeros until the model has learned or heard something."""
+        return self._shares(self._scores(self._filled(self._inputs.of(X)))) * (self.rows > 0)
+
+    def class_factors(self, class_rows: np.ndarray) -> None:
+        """All classes matter alike."""
+
+    def _predictions(self, scores: np.ndarray) -> np.ndarray:
+        if not self.rows:
+            return np.full(len(scores), -1, np.int32)
+        return (scores @ self._axes).argmax(axis=1).astype(np.int32)
+
+    def _residuals(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        residuals = -self._shares(scores)
+        residuals[np.arange(len(y)), y] += 1
+        return residuals @ self._axes.T
+
+    def _shares(self, scores: np.ndarray) -> np.ndarray:
+        logs = scores @ self._axes
+        shares = np.exp(logs - logs.max(axis=1, keepdims=True))
+        return shares / shares.sum(axis=1, keepdims=True)
+
+    def estimator(self) -> HoeffdingTreeClassifier:
+        schema = self._schema
+        layout = make_layout(len(schema.classes), schema.categories, linear=True)
+        tree = GrowingTree(layout, Settings(leaf_prediction="linear", max_depth=0))
+        if self.rows:
+            self._write_leaf(layout, tree.predictors[0])
+            tree.inherited[0] = tree.predictors[0]
+        return HoeffdingTreeClassifier._around(tree, schema, None)
+
+    def _write_leaf(self, layout: LeafLayout, predictor: np.ndarray) -> None:
+        """Fill a blank predictor with this model, in the units of the rows."""
+        inputs = self._inputs
+        n_numbers = len(inputs.numeric)
+        by_class = self._coefficients @ self._axes
+        slopes = by_class[:n_numbers].T / inputs.half_span
+        usual = inputs.middle + inputs.half_span * self._mean[:n_numbers]
+
+        fitted = fitted_of(layout, predictor)
+        fitted.lows[inputs.numeric] = inputs.middle - inputs.half_span
+        fitted.highs[inputs.numeric] = inputs.middle + inputs.half_span
+        model = model_of(fitted.model, layout.n_classes)
+        model.weight[:] = self.rows
+        model.intercepts[:] = by_class[-1] - slopes @ inputs.middle
+        terms = model.slopes.reshape(layout.n_classes, 2 * count_linear(layout))
+        terms[:, inputs.numeric] = slopes
+        terms[:, count_linear(layout) + inputs.numeric] = slopes * usual
+        category_logs = terms_of(layout, predictor).category_logs.reshape(-1, layout.n_classes)
+        places = layout.first_category[inputs.flag_features] + inputs.flag_codes
+        category_logs[places] = _FLAG * by_class[n_numbers:-1]
+
+        summary = summary_of(layout, predictor)
+        shares = self._shares(self._scores(self._mean[None]))[0]
+        summary.class_weights[:] = np.maximum(self.rows * shares, 1e-3)  # a weight of 0 rules a class out
+        summary.hits[N_TRUSTS] = self.rows  # the level that takes the categories' terms in full
+
+
+def linear_model_for(
+    schema: Schema, ranges: Sequence[SensorRange], settings: Mapping[str, Any]
+) -> LinearModel:
+    """A blank model of the kind that the schema's label needs. Of a tree's settings it reads `adaptive`."""
+    return SoftmaxRegression(schema, ranges, settings.get("adaptive", False))
+
+
+@cache
+def _contrasts(n_classes: int) -> np.ndarray:
+    """Orthonormal rows that each add up to 0. Those of a cosine transform spread a class over all alike."""
+    from scipy.fft import dct
+
+    return dct(np.eye(n_classes), norm="ortho", axis=0)[1:]
