@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test test-bounds test-oldest lint
 
 demo: .venv/installed
-	$(BIN)/streamtree simulate sea
+	$(BIN)/streamtree simulate agrawal --rows 100000 --protocol local,central,sampled,exact
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist loadfile

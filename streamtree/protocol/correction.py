@@ -168,11 +168,11 @@ class Correction:
 
     def _weights(self, y: np.ndarray) -> np.ndarray:
         """The model's weights on classes, which the correction would otherwise undo. They average 1."""
-        class_rows = self._class_rows
-        class_rows += np.bincount(y, minlength=len(class_rows))
-        factors = self._shared.class_factors(class_rows)
+        factors = self._shared.class_factors()
         if factors is None:
             return np.ones(len(y))
+        class_rows = self._class_rows
+        class_rows += np.bincount(y, minlength=len(class_rows))
         return factors[y] * class_rows.sum() / (factors @ class_rows)
 
     def _take_answers(self, X: np.ndarray) -> np.ndarray:

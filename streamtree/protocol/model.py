@@ -114,8 +114,8 @@ class SharedModel(ABC):
         """A classifier's probabilities, rows by classes, all 0 where it has none. It changes nothing."""
         raise NotImplementedError(f"{type(self).__name__} gives no class probabilities")
 
-    def class_factors(self, class_rows: np.ndarray) -> np.ndarray | None:
-        """How much each class matters, among rows that have so many of each. None if all matter alike."""
+    def class_factors(self) -> np.ndarray | None:
+        """How much each class matters, or None if all matter alike."""
         return None
 
     @abstractmethod

@@ -23,7 +23,7 @@ class Fixed:
     def predict(self, X):
         return self.predict_proba(X).argmax(axis=1)
 
-    def class_factors(self, class_rows):
+    def class_factors(self):
         return None
 
     def learn_alone(self, X, y):
@@ -149,3 +149,11 @@ def test_runs_of_labels_are_not_followed_when_they_end_before_the_labels_come():
         simulate((X, y), personal=on, **settings).summary["accuracy"][0] for on in (False, True)
     )
     assert personal.as_py() > plain.as_py() - 0.01
+
+
+def test_it_does_not_undo_the_weights_of_classes():
+    random = np.random.default_rng(0)
+    y = random.random(12_000) < 0.02
+    X = 1.5 * y[:, None] + random.normal(size=(len(y), 1))
+    result = simulate((X, y), nodes=2, protocols=["local", "exact"], tree={"class_weight": "balanced"})
+    assert min(result.classes["recall"].to_pylist()) > 0.6

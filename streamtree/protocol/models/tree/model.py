@@ -29,6 +29,7 @@ from streamtree.stream.leaves.layout import (
     starts_of,
     statistics_size,
 )
+from streamtree.stream.leaves.predictor import FACTORS
 from streamtree.stream.leaves.statistics import add_scaled
 
 # Scaled averages that are all this near to whole numbers have converged, and are rounded to them.
@@ -65,6 +66,9 @@ class SharedHoeffdingTree(SharedModel):
         probabilities = np.zeros((len(X), self._blueprint.layout.n_classes))
         self.tree.predict(X, probabilities)
         return probabilities
+
+    def class_factors(self) -> np.ndarray | None:
+        return None if self.tree.settings.class_weight is None else self.tree.class_factors[FACTORS]
 
     def learn_alone(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         return predict_then_learn(self.tree, X, y, np.ones(len(y)), self._blueprint.tie_ranks)
