@@ -1,61 +1,166 @@
-"""Writing files so that a reader sees all of one or none of it."""
+"""Writing files so that a reader sees all of one or none of it.
 
+A write goes to a hidden scratch path, which its writer keeps locked. So a later write can tell what a
+killed process has left from what a live one is still filling, and clear it.
+"""
+
+import glob
 import os
 import shutil
+import sys
+import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from streamtree._errors import InputError
 
+if sys.platform != "win32":
+    import fcntl
+
+_SCRATCH_ENDING = f".{'[0-9a-f]' * 32}.part"
+
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a scratch path to write to, which replaces `path` only if the block succeeds."""
-    scratch = _hidden_beside(path, "part")
-    try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+def atomic_path(path: Path, *, clear: bool = True) -> Iterator[Path]:
+    """Yield a scratch path to write to, which replaces `path` only if the block succeeds.
+
+    To write very many files into one folder, pass `clear=False`, and call `clear_abandoned` once.
+    """
+    scratch = _scratch_in(path.parent, path.name)
+    with _naming(path):
+        if clear:
+            clear_abandoned(path.parent, path.name)
+        scratch.touch()
+        try:
+            with _locked(scratch):
+                yield scratch
+                _flush(scratch)
+                if path.exists():
+                    shutil.copymode(path, scratch)
+                scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
 
 
-def check_folder_is_free(folder: Path, overwrite: bool) -> None:
-    """Refuse a place for results that is taken. Call it before a long run, as well as after."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+def check_folder_is_free(folder: Path, overwrite: bool, replaceable: Sequence[str] | None = None) -> None:
+    """Refuse a place for results that is taken, or cannot be written to. Call it before a long run.
+
+    If `replaceable` is given, the folder may hold only files that match those patterns.
+    """
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir():
         raise InputError(f"cannot write results to {folder}: a file is in the way")
-    if not overwrite and folder.exists() and any(folder.iterdir()):
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"cannot write results to {folder}: {error.strerror}, in {nearest}") from None
+    if not overwrite and _contents(folder):
         raise InputError(f"{folder} is not empty; choose another folder, or allow it with --overwrite")
+    if replaceable is not None:
+        ours = {path for pattern in replaceable for path in folder.glob(pattern)}
+        for entry in _contents(folder):
+            held = [entry, *entry.rglob("*")] if entry in ours else [entry]
+            if other := next((path for path in held if path not in ours), None):
+                raise InputError(
+                    f"{folder} also holds {other.relative_to(folder)}, which overwriting would lose"
+                )
 
 
 @contextmanager
-def atomic_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
-    """Yield a scratch folder to fill, which becomes `folder` only if the block succeeds.
+def atomic_folder(folder: Path, overwrite: bool, replaceable: Sequence[str] = ()) -> Iterator[Path]:
+    """Yield a scratch folder to fill, whose files become those of `folder` only if the block succeeds.
 
-    Overwriting replaces results, and so refuses a folder that holds anything else.
+    A folder that exists stays itself, with its owner and mode. Overwriting refuses one that holds anything
+    but files that are written again, or that match the patterns in `replaceable`.
     """
     check_folder_is_free(folder, overwrite)
     target = folder.resolve()
-    scratch = _hidden_beside(target, "part")
-    old = _hidden_beside(target, "old")
-    scratch.mkdir(parents=True)
-    try:
-        yield scratch
-        check_folder_is_free(folder, overwrite)
-        if target.exists():
-            if others := [path for path in target.iterdir() if not (scratch / path.name).exists()]:
-                raise InputError(f"{folder} also holds {others[0].name}, which overwriting would lose")
-            target.rename(old)
+    home = target if target.exists() else target.parent
+    scratch = _scratch_in(home, target.name)
+    with _naming(folder):
+        clear_abandoned(target)
+        clear_abandoned(target.parent, target.name)
+        scratch.mkdir(parents=True)
+        try:
+            with _locked(scratch):
+                yield scratch
+                written = list(scratch.rglob("*"))
+                for path in filter(Path.is_file, written):
+                    _flush(path)
+                names = [glob.escape(path.name) for path in scratch.iterdir()]
+                check_folder_is_free(folder, overwrite, [*names, *replaceable])
+                _move_in(scratch, target)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def clear_abandoned(folder: Path, name: str | None = None) -> None:
+    """Remove the scratch paths that killed writers have left in a folder: all, or those for one name."""
+    pattern = f".{'*' if name is None else glob.escape(name)}{_SCRATCH_ENDING}"
+    for scratch in folder.glob(pattern):
+        with suppress(OSError), _locked(scratch) as is_abandoned:
+            if is_abandoned:
+                _remove(scratch)
+
+
+def _move_in(scratch: Path, target: Path) -> None:
+    if not target.exists():
         scratch.rename(target)
-        shutil.rmtree(old, ignore_errors=True)
+        return
+    # All the old files go first, so that a kill in between cannot leave a mixture of two results.
+    for old in _contents(target):
+        _remove(old)
+    for new in list(scratch.iterdir()):
+        new.rename(target / new.name)
+
+
+def _contents(folder: Path) -> list[Path]:
+    """What a folder holds, but for scratch paths. A folder that does not exist holds nothing."""
+    return sorted(path for path in folder.glob("*") if not path.match(f".*{_SCRATCH_ENDING}"))
+
+
+def _scratch_in(folder: Path, name: str) -> Path:
+    """An unused hidden name, from which a rename within the folder is atomic."""
+    return folder / f".{name}.{uuid.uuid4().hex}.part"
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[bool]:
+    """Yield whether this process has the path's lock. Where there are no locks, none ever has."""
+    if sys.platform == "win32":
+        yield False
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        is_ours = False
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_ours = True
+        yield is_ours
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        os.close(descriptor)
 
 
-def _hidden_beside(path: Path, suffix: str) -> Path:
-    """An unused name in the same folder, from which a rename is atomic."""
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex}.{suffix}")
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """A failed write names the path that was asked for. A full disk would name none."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise OSError(f"cannot write {path}: {error}") from error
+        raise OSError(error.errno, f"cannot write {path}: {os.strerror(error.errno)}") from error
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as written:
+        os.fsync(written.fileno())
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()

@@ -8,6 +8,7 @@ import typer
 
 from streamtree._errors import InputError
 from streamtree.cli.options import Command
+from streamtree.cli.output import PrintableFormatter, printable
 
 # Each is a module of this package with a function `command`, which imports what is heavy only when run.
 _COMMANDS: list[str] = ["simulate", "sweep", "evaluate", "forest", "text", "predict", "show"]
@@ -21,9 +22,11 @@ def main() -> None:
         app.command(name, cls=Command)(import_module(f"streamtree.cli.{name}").command)
 
     log = logging.getLogger("streamtree")
-    log.addHandler(logging.StreamHandler())
+    handler = logging.StreamHandler()
+    handler.setFormatter(PrintableFormatter())
+    log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
         app(prog_name="streamtree")
     except (InputError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(printable(f"error: {error}"))

@@ -1,6 +1,8 @@
 """Results go to standard output, and progress to standard error."""
 
 import json
+import logging
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +14,21 @@ from rich.table import Table
 
 _UNFOLDED_WIDTH = 1000
 
+# Control characters but for the newline and the tab, and those that turn the direction of text round.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Text that a terminal shows, and does not obey: ESC, for one, is spelled out."""
+    return _CONTROLS.sub(lambda control: control[0].encode("unicode_escape").decode(), text)
+
+
+class PrintableFormatter(logging.Formatter):
+    """For messages, which quote users' names and cells."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
 
 def print_json(result: dict[str, Any]) -> None:
     """Print strict JSON, which has no NaN."""
@@ -22,9 +39,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, fold: b
     """Print names in the first column and figures in the others. `fold` fits the cells to the terminal."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for position, title in enumerate(header):
-        table.add_column(title, justify="right" if position else "left", overflow="fold")
+        table.add_column(printable(title), justify="right" if position else "left", overflow="fold")
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     # Users' labels are text, never rich's markup.
     Console(markup=False, emoji=False, highlight=False, width=None if fold else _UNFOLDED_WIDTH).print(table)
 

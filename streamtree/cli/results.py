@@ -14,19 +14,32 @@ from streamtree._files import atomic_folder, check_folder_is_free
 Out = Annotated[Path | None, Option(metavar="DIR", help="Write a report and the results to a new folder.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the results in --out.")]
 
+# The names of all that any command writes. What one command would not replace is refused after its run.
+_RESULT_FILES = (
+    "*.parquet",
+    "*.sha256",
+    "report.html",
+    "result.json",
+    "scenario.toml",
+    "classes.csv",
+    "trees.json",
+    "trees",
+    "trees/*.model",
+)
+
 
 def check_out(out: Path | None, overwrite: bool) -> None:
-    """Refuse a folder that is in the way, before the work begins."""
+    """Refuse a folder that is in the way or cannot be written to, before the work begins."""
     if out is not None:
-        check_folder_is_free(out, overwrite)
+        check_folder_is_free(out, overwrite, _RESULT_FILES)
 
 
 @contextmanager
-def results_folder(out: Path, overwrite: bool, page: str) -> Iterator[Path]:
-    """Yield a scratch folder that holds the page, for the rest of the results. It then becomes `out`."""
+def results_folder(out: Path, overwrite: bool, page: str, replaceable: Sequence[str] = ()) -> Iterator[Path]:
+    """Yield a scratch folder that holds the page, for the rest of the results. These then fill `out`."""
     from streamtree.report.pages.markup import PAGE_NAME
 
-    with atomic_folder(out, overwrite) as scratch:
+    with atomic_folder(out, overwrite, replaceable) as scratch:
         (scratch / PAGE_NAME).write_text(page, encoding="utf-8")
         yield scratch
     logging.getLogger("streamtree").info("Wrote the results. Open %s", out / PAGE_NAME)

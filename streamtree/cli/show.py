@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from streamtree._errors import InputError
 from streamtree.cli.options import Json
-from streamtree.cli.output import print_json
+from streamtree.cli.output import print_json, printable
 
 # A forest's tree has thousands of nodes, and a first look should fit on a screen.
 _GLANCE_DEPTH = 3
@@ -37,16 +37,16 @@ def command(
     facts = summary(model, frozen)
     shown = frozen.tree(tree or 0)
     if graphviz:
-        print(to_graphviz(shown, depth))
+        print(printable(to_graphviz(shown, depth)))
     elif as_json:
         print_json(facts | {"rules": to_rules(shown, depth)})
     else:
         width = max(map(len, facts))
         for name, value in facts.items():
-            print(f"{name.replace('_', ' '):{width}}  {_shown(value)}")
+            print(printable(f"{name.replace('_', ' '):{width}}  {_shown(value)}"))
         if glance:
             print("\nThe top of tree 0. For more, use --tree and --max-depth.")
-        print(f"\n{to_rules(shown, depth)}")
+        print(printable(f"\n{to_rules(shown, depth)}"))
 
 
 def _shown(fact: Any) -> str:

@@ -158,8 +158,9 @@ def command(
         _print_advice(result)
     if out is not None:
         from streamtree.report.pages.simulation import simulation_page
+        from streamtree.sim.results.stored_trees import TREE_FILES
 
-        with results_folder(out, overwrite, simulation_page(result)) as scratch:
+        with results_folder(out, overwrite, simulation_page(result), TREE_FILES) as scratch:
             result._write(scratch)
     if save is not None:
         _save_commonest_tree(result, save)

@@ -39,6 +39,8 @@ class Rows:
     # With a horizon, the first row by which each label is known. A selection of rows has none.
     label_known_from: np.ndarray | None = None
     steps: Any = None  # the `LogSteps` that made these rows of a raw log, for a model to remember
+    label: str | None = None  # the label's column, where the source names it
+    has_dates: bool = False  # whether `time_s` came from dates
 
     def __len__(self) -> int:
         return len(self.y)
@@ -57,4 +59,6 @@ class Rows:
             self.node_names,
             None if self.time_s is None else self.time_s[which],
             steps=self.steps,
+            label=self.label,
+            has_dates=self.has_dates,
         )

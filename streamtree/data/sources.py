@@ -19,7 +19,7 @@ from streamtree.data.io.blocks import BLOCK_ROWS, Block
 from streamtree.data.io.files import find_files, is_paths
 from streamtree.data.io.reader import SourceReader
 from streamtree.data.io.roles import Roles
-from streamtree.data.io.values.times import time_seconds
+from streamtree.data.io.values.times import read_times
 from streamtree.data.lengths import Length
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows, Schema
@@ -64,12 +64,15 @@ def load_rows(
     reader = _open(source, read_as, rows, options or ReadOptions())
     whole = _RowEncoder(reader).whole(rows)
     label = reader.keys["label"]
+    if is_paths(source) or memory.is_table(source):
+        whole = replace(whole, label=str(label))
     if forecast is None:
         _warn_of_labels(whole, label)
         return whole if roles.pivot is None else replace(whole, steps=_steps(reader, whole, Forecast()))
 
     forecast = with_interval(forecast, whole)
     made = replace(forecast_rows(whole, forecast, label), steps=_steps(reader, whole, forecast))
+    made = replace(made, label=whole.label, has_dates=whole.has_dates)
     _warn_of_labels(replace(whole, y=made.y), label, today=whole.y if forecast.looks_ahead else None)
     return made if roles.keep_unlabelled else only_labelled(made)
 
@@ -203,8 +206,9 @@ class _RowEncoder:
         """All rows at once. With a time column they are sorted by it, and the first `limit` are kept."""
         rows = _joined(list(self._encode()))
         if self._times:
-            time_s = time_seconds(self._times, self._reader.options)
+            time_s, has_dates = read_times(self._times, self._reader.options)
             rows = _renumbered(replace(rows, time_s=time_s)[np.argsort(time_s, kind="stable")[:limit]])
+            rows = replace(rows, has_dates=has_dates)
         if not rows.schema.classes:
             raise InputError(f"{self._reader.origin} has no rows with a label")
         self._log(rows.schema, len(rows), int(np.isnan(rows.X).sum()))

@@ -103,6 +103,7 @@ def run_scenario(scenario: Scenario, progress: Progress | None = None) -> Result
         scenario=scenario_toml(scenario),
         rows=len(world.rows),
         period_s=world.period_s,
+        label=world.rows.label,
         spectral_gap=1.0 - max(map(abs, world.deployment.spectrum)),
     )
 

@@ -33,6 +33,17 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     ...     load(f"{folder}/forest.model").predict([[7]]).tolist()
     ['b']
     """
+    target = Path(path).resolve()
+    if target.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {path}: no such folder")
+    with atomic_path(target) as scratch:
+        write_model(model, scratch)
+
+
+def write_model(model: Any, path: Path) -> None:
+    """`save`, straight to the path. A model that is refused leaves no file."""
     name = type(model).__qualname__
     if kind_of(model) is None:
         raise InputError(f"a model file holds streamtree's own models, not a {type(model).__module__}.{name}")
@@ -40,15 +51,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     manifest = {"format": FORMAT, "version": VERSION, "content": encode(model, name, arrays)}
     if (steps := steps_of(model)) is not None:
         manifest["steps"] = encode(msgspec.to_builtins(steps), "the steps from its log", arrays)
-    target = Path(path).resolve()
-    if target.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
-    if not target.parent.is_dir():
-        raise InputError(f"cannot write {path}: no such folder")
-    with (
-        atomic_path(target) as scratch,
-        zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-    ):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         with archive.open(_MANIFEST, "w", force_zip64=True) as member:
             member.write(json.dumps(manifest, allow_nan=False, separators=(",", ":")).encode())
         for number, array in enumerate(arrays):
@@ -64,7 +67,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     with Path(path).open("rb") as file:
         try:
-            return _read(file)
+            return read_model(file)
         except InputError as error:
             raise InputError(f"cannot load {path}: {error}") from None
         except ImportError:
@@ -75,7 +78,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise InputError(f"cannot load {path}: the file is cut short or damaged ({cause})") from error
 
 
-def _read(file: IO[bytes]) -> Any:
+def read_model(file: IO[bytes]) -> Any:
+    """`load`, from an open file, and without putting damage into words."""
     foreign = InputError("it is not a streamtree model file")
     if file.read(len(_ZIP_MAGIC)) != _ZIP_MAGIC:
         raise foreign

@@ -45,10 +45,10 @@ def test_a_notebook_draws_a_tree(troubled, parse):
     assert sum(text.endswith("%)") for text in parse(tree._repr_html_()).drawn_texts) == tree.n_leaves
 
 
-def test_a_loaded_result_has_a_page_with_no_tree(troubled, parse, tmp_path):
+def test_a_loaded_result_has_the_same_page(troubled, html, tmp_path):
     troubled.save(tmp_path / "run")
     write_report(Result.load(tmp_path / "run"), tmp_path / "page.html")
-    assert parse((tmp_path / "page.html").read_text(encoding="utf-8")).figures[-1] == "spread"
+    assert (tmp_path / "page.html").read_text(encoding="utf-8") == html
 
 
 def test_a_report_is_refused_for_a_bad_place_or_object(troubled, tmp_path):

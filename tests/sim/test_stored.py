@@ -3,9 +3,11 @@
 import json
 import shutil
 import tomllib
+from decimal import Decimal
 from pathlib import Path
 
 import networkx as nx
+import numpy as np
 import pytest
 
 from streamtree._errors import InputError
@@ -47,6 +49,53 @@ def test_a_saved_result_loads_and_its_scenario_runs_again_the_same(result, tmp_p
     result.save(tmp_path / "out")
     for other in Result.load(tmp_path / "out"), simulate(tmp_path / "out" / "scenario.toml"):
         assert all(getattr(other, name) == getattr(result, name) for name in TABLES + LATER_TABLES)
+
+
+def test_a_saved_result_keeps_each_distinct_tree_once(tmp_path):
+    result = simulate("sea", rows=4000, nodes=4, protocols=["local", "central"])
+    result.save(tmp_path / "out")
+    loaded = Result.load(tmp_path / "out")
+    X = np.random.default_rng(0).uniform(0, 10, (50, 3))
+    for protocol, trees in result.trees.items():
+        assert list(loaded.trees[protocol]) == list(trees)
+        for node, tree in trees.items():
+            assert np.array_equal(
+                loaded.trees[protocol][node].predict_proba_many(X), tree.predict_proba_many(X)
+            )
+    assert len(list((tmp_path / "out" / "trees").iterdir())) < 8
+    assert len({id(tree) for tree in loaded.trees["central"].values()}) == 4
+
+
+def test_labels_that_no_model_file_holds_cost_only_the_trees(tmp_path, caplog):
+    y = [Decimal(row % 2) for row in range(40)]
+    simulate((np.arange(40.0)[:, None], y), nodes=2, protocols=["local"]).save(tmp_path / "out")
+    assert Result.load(tmp_path / "out").trees == {}
+    assert "without their trees" in caplog.text
+
+
+def test_one_flipped_bit_in_any_file_is_refused(result, tmp_path):
+    result.save(tmp_path)
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        content = path.read_bytes()
+        flipped = bytearray(content)
+        flipped[len(content) // 2] ^= 1
+        path.write_bytes(flipped)
+        with pytest.raises(InputError, match="whole"):
+            Result.load(tmp_path)
+        path.write_bytes(content)
+    assert Result.load(tmp_path).summary == result.summary
+
+
+@pytest.mark.parametrize(("period", "second"), [("2d", "1999-03-03"), (5, "1999-03-06")])
+def test_periods_have_dates_only_where_the_rows_do(period, second):
+    days = np.arange("1999-03-01", "1999-03-21", dtype="datetime64[D]")
+    table = {"day": days.astype(str).tolist(), "x": np.arange(20) % 7, "wet": np.arange(20) % 2}
+    settings = {"time": "day", "period": period, "nodes": 1, "protocols": ["local"]}
+    result = simulate(table, **settings)
+    starts = result.periods["start"].to_pylist()
+    assert (result.label, str(starts[1].date()), starts[-1]) == ("wet", second, None)
+    counted = simulate(table | {"day": np.arange(20) * 86_400}, **settings)
+    assert counted.periods["start"].null_count == len(counted.periods)
 
 
 def test_version_1_keeps_its_defaults_and_a_result_lists_every_setting():

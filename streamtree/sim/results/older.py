@@ -1,5 +1,8 @@
 """What results of earlier releases lack, and get as blanks when they are loaded."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import pyarrow as pa
 
 from streamtree.sim.radio.link_layer import LossCause, RadioState
@@ -23,6 +26,7 @@ _SCORES = (
 
 # By table. A column that is added to a result needs an entry here.
 _LATER_COLUMNS = {
+    "periods": {"start": pa.timestamp("ms")},
     "summary": dict.fromkeys(_SCORES, _NUMBER) | _RADIO,
     "nodes": _RADIO | {"on_mains": pa.bool_()} | {f"{state.value}_s": _NUMBER for state in RadioState},
 }
@@ -37,6 +41,11 @@ LATER_TABLES = tuple(_LATER_TABLES)
 def empty_table(name: str) -> pa.Table:
     """One of `LATER_TABLES`, without rows."""
     return pa.schema({"protocol": _TEXT} | _LATER_TABLES[name]).empty_table()
+
+
+def tables_in(folder: Path, names: Sequence[str]) -> list[str]:
+    """Those of the tables that a folder of format 1 must have, and the later ones that it happens to."""
+    return [name for name in names if name not in LATER_TABLES or (folder / f"{name}.parquet").exists()]
 
 
 def with_later_columns(name: str, table: pa.Table) -> pa.Table:

@@ -4,7 +4,7 @@ import json
 import os
 import tomllib
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -16,14 +16,16 @@ import pyarrow.parquet as pq
 
 from streamtree._errors import InputError
 from streamtree._files import atomic_folder
+from streamtree.sim.results.checksums import CheckedFolder, write_checksums
 from streamtree.sim.results.choice import Aim, choose, find_aim
-from streamtree.sim.results.older import LATER_TABLES, empty_table, with_later_columns
+from streamtree.sim.results.older import LATER_TABLES, empty_table, tables_in, with_later_columns
 from streamtree.sim.results.scores import BASELINES
+from streamtree.sim.results.stored_trees import TREE_FILES, read_trees, write_trees
 from streamtree.stream import HoeffdingTreeClassifier
 
-_FORMAT = 1
+_FORMAT = 2
 _TABLES = ("summary", "nodes", "periods", "history", "events", "positions", "links", *LATER_TABLES)
-_FACTS = ("rows", "period_s", "spectral_gap")
+_FACTS = ("rows", "period_s", "spectral_gap", "label")
 
 
 class HeldTree(NamedTuple):
@@ -58,6 +60,7 @@ class Result:
     rows: int
     period_s: float
     spectral_gap: float
+    label: str | None = None  # the column that is predicted, where it has a name
 
     def to_dict(self) -> dict[str, Any]:
         """The summary in plain types, as `streamtree simulate --json` prints it."""
@@ -72,23 +75,35 @@ class Result:
         return {name: getattr(self, name) for name in _FACTS} | sizes | advice | {"protocols": protocols}
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the scenario and the tables, all or nothing. The trees are not among them."""
-        with atomic_folder(Path(folder), overwrite) as scratch:
+        """Write the scenario, the tables and the trees, with their checksums, all or nothing."""
+        with atomic_folder(Path(folder), overwrite, TREE_FILES) as scratch:
             self._write(scratch)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Result":
-        """Read what `save` or `--out` wrote. Its `trees` is empty."""
+        """Read what `save` or `--out` wrote. A file that has changed since is refused.
+
+        A folder of format 1 has no checksums, and its `trees` is empty.
+        """
         folder = Path(folder)
         try:
-            facts = json.loads((folder / "result.json").read_bytes())
-            if facts["format"] == _FORMAT:
-                tables = {name: _read_table(folder, name) for name in _TABLES}
-                scenario = (folder / "scenario.toml").read_text(encoding="utf-8")
-                return cls(**tables, **{name: facts[name] for name in _FACTS}, trees={}, scenario=scenario)
+            version = json.loads((folder / "result.json").read_bytes())["format"]
+            if version == _FORMAT:
+                read = CheckedFolder(folder).read
+                return cls._read(read, _TABLES, read_trees(read))
+            if version == 1:
+                return cls._read(lambda name: (folder / name).read_bytes(), tables_in(folder, _TABLES), {})
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{folder} does not hold a whole simulation result ({error})") from None
-        raise InputError(f"{folder} has format {facts['format']}, and this release reads only {_FORMAT}")
+        raise InputError(f"{folder} has format {version}, and this release reads 1 to {_FORMAT}")
+
+    @classmethod
+    def _read(cls, read: Callable[[str], bytes], tables: Sequence[str], trees: Any) -> "Result":
+        """From a function that gives a file's contents, and the names of the tables that have a file."""
+        fields = {name: _table_from(name, read(f"{name}.parquet")) for name in tables}
+        facts = json.loads(read("result.json"))
+        fields |= {name: facts[name] for name in _FACTS if name in facts}
+        return cls(**fields, trees=trees, scenario=read("scenario.toml").decode())
 
     def _summaries(self) -> list[dict[str, Any]]:
         """The summary's rows, as the rule of choice takes them."""
@@ -109,8 +124,8 @@ class Result:
         [(commonest, n_holders)] = counts.most_common(1)
         rows = self.nodes.filter(is_ours)["rows"].to_pylist()
         holders = [index for index, structure in enumerate(held) if structure == commonest]
-        node, model = list(self.trees[protocol].items())[max(holders, key=rows.__getitem__)]
-        return HeldTree(node, model, n_holders, counts.total())
+        node = list(self.trees[protocol])[max(holders, key=rows.__getitem__)]
+        return HeldTree(node, self.trees[protocol][node], n_holders, counts.total())
 
     def _repr_html_(self) -> str:
         from streamtree.report.notebook import result_html
@@ -120,12 +135,11 @@ class Result:
     def _write(self, folder: Path) -> None:
         for name in _TABLES:
             pq.write_table(getattr(self, name), folder / f"{name}.parquet")
-        (folder / "scenario.toml").write_text(self.scenario, encoding="utf-8")
+        (folder / "scenario.toml").write_bytes(self.scenario.encode())
         (folder / "result.json").write_text(json.dumps({"format": _FORMAT, **self.to_dict()}, indent=2))
+        tables = [f"{name}.parquet" for name in _TABLES]
+        write_checksums(folder, ["result.json", "scenario.toml", *tables, *write_trees(folder, self.trees)])
 
 
-def _read_table(folder: Path, name: str) -> pa.Table:
-    path = folder / f"{name}.parquet"
-    if name in LATER_TABLES and not path.exists():
-        return empty_table(name)
-    return with_later_columns(name, pq.read_table(path))
+def _table_from(name: str, content: bytes) -> pa.Table:
+    return with_later_columns(name, pq.ParquetFile(pa.BufferReader(content)).read())

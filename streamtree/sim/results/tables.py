@@ -12,6 +12,7 @@ from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.results import scores
 from streamtree.sim.results.radios import radio_columns
 from streamtree.sim.run import NO_TREE, Run
+from streamtree.sim.world import World
 
 _EVENTS = pa.schema(
     {"protocol": pa.string(), "period": pa.float64(), "kind": pa.string(), "nodes": pa.list_(pa.string())}
@@ -87,6 +88,7 @@ def tabulate(protocol: str, run: Run, baselines: dict[str, Any]) -> RunTables:
     }
     periods = {
         "period": np.arange(n_periods, dtype=np.int32),
+        "start": _period_dates(world),
         "live_nodes": alive.sum(axis=1),
         **_with_rates(by_period),
         "backlog_s": run.backlog_s.max(axis=1),
@@ -131,6 +133,20 @@ def tabulate(protocol: str, run: Run, baselines: dict[str, Any]) -> RunTables:
     tables = (summary, nodes, periods, history, classes, pairs, predictions)
     named = [_named(protocol, columns) for columns in tables]
     return RunTables(*named, events=_events(protocol, run))  # type: ignore[misc]
+
+
+def _period_dates(world: World) -> pa.Array:
+    """When each period begins, if the rows have dates. Those in which the network settles have none."""
+    arrivals = world.arrivals
+    time_s = world.rows.time_s
+    starts_s = np.full(world.n_periods, np.nan)
+    if time_s is not None and world.rows.has_dates:
+        if arrivals.period_s is None:
+            starts_s[: arrivals.n_periods] = time_s[arrivals.period_starts[:-1]]
+        else:
+            starts_s[: arrivals.n_periods] = time_s[0] + arrivals.period_s * np.arange(arrivals.n_periods)
+    milliseconds = np.rint(1000 * np.nan_to_num(starts_s)).astype(np.int64)
+    return pa.array(milliseconds, pa.timestamp("ms"), mask=np.isnan(starts_s))
 
 
 def _counts(run: Run) -> dict[str, np.ndarray]:

@@ -49,17 +49,25 @@ _LEAST_ROWS_TO_JUDGE = 10
 
 
 def time_seconds(blocks: list[Block], options: ReadOptions) -> np.ndarray:
-    """Each row's time. `blocks` hold the time columns alone; dates become seconds since 1970.
+    """The seconds alone, of `read_times`."""
+    times, _ = read_times(blocks, options)
+    return times
 
+
+def read_times(blocks: list[Block], options: ReadOptions) -> tuple[np.ndarray, bool]:
+    """Each row's time, and whether those are dates.
+
+    `blocks` hold the time columns alone; dates become seconds since 1970.
     Each file is read whole, for all that shows its date order.
     """
     files = [_whole(list(group)) for _, group in groupby(blocks, lambda block: block.origin)]
     if len(files[0].columns) > 1:
         times = np.concatenate([_joined(file, options) for file in files])
+        are_dates = True
     else:
-        times = _single(files, options)
+        times, are_dates = _single(files, options)
     _warn_of_stray_clock(times, files)
-    return times
+    return times, are_dates
 
 
 def is_time_of_day(block: Block, name: Hashable) -> bool:
@@ -83,17 +91,18 @@ def _whole(blocks: list[Block]) -> Block:
     )
 
 
-def _single(files: list[Block], options: ReadOptions) -> np.ndarray:
+def _single(files: list[Block], options: ReadOptions) -> tuple[np.ndarray, bool]:
     (name,) = files[0].columns
     parts = [_read(file, name, file.columns[name], options) for file in files]
     if len({pa.types.is_temporal(times.type) for times in parts}) > 1:
         raise InputError(f"column {name!r} holds dates in some files and numbers in others")
     if pa.types.is_temporal(parts[0].type):
-        return np.concatenate([seconds(times) for times in parts])
+        are_dates = pa.types.is_timestamp(parts[0].type) or pa.types.is_date(parts[0].type)
+        return np.concatenate([seconds(times) for times in parts]), are_dates
     numbers = np.concatenate([_numbers(times) for times in parts])
     if options.time_unit is None:
         _check_seconds(name, numbers)
-    return numbers * _SECONDS_IN[options.time_unit or "s"]
+    return numbers * _SECONDS_IN[options.time_unit or "s"], False
 
 
 def _check_seconds(name: Hashable, numbers: np.ndarray) -> None:
