@@ -19,7 +19,7 @@ def default():
 
 
 def test_by_default_the_sharing_protocols_end_near_central_with_one_tree(default):
-    local, central, consensus, exact = default.to_dict()["protocols"].values()
+    local, central, consensus, exact, *_ = default.to_dict()["protocols"].values()
     assert local["bytes"] == 0 < exact["bytes"] < central["bytes"] / 5
     for protocol in consensus, exact:
         assert protocol["distinct_trees"] == 1
@@ -28,14 +28,14 @@ def test_by_default_the_sharing_protocols_end_near_central_with_one_tree(default
 
 
 def test_the_tables_add_up(default):
-    assert len(default.history) == 4 * 20 * (100 + 20)
+    assert len(default.history) == 6 * 20 * (100 + 20)
     for table in default.history, default.nodes, default.periods:
         totals = table.group_by("protocol", use_threads=False).aggregate(
             [("bytes", "sum"), ("correct", "sum")]
         )
         assert totals["bytes_sum"] == default.summary["bytes"]
         assert totals["correct_sum"] == default.summary["correct"]
-    assert default.summary["rows"].to_pylist() == [50_000] * 4
+    assert default.summary["rows"].to_pylist() == [50_000] * 6
 
 
 def test_a_nodes_tree_is_a_classifier_that_learns_on_and_saves(default, tmp_path):
