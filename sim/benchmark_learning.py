@@ -96,7 +96,7 @@ def own_rows(data: Path) -> Table:
 
 def late(data: Path) -> Table:
     yield "task", "delay", "majority", "repeat", "local", "exact", "F1: repeat", "local", "exact"
-    for task, delays in ("WISDM", ("0", "60s", "300s")), ("anomalies", ("0", "10s")):
+    for task, delays in ("WISDM", ("60s", "300s")), ("anomalies", ("10s",)):
         for delay in delays:
             result = run(data, task, label_delay=delay)
             f1 = [result.summary["repeat_macro_f1"][0].as_py(), *result.summary["macro_f1"].to_pylist()]
