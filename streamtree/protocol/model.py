@@ -175,12 +175,18 @@ class SharedModel(ABC):
         """The reverse of `encode_counts`."""
 
     @abstractmethod
-    def encode_averages(self, summary: Summary) -> bytes:
-        """Any weighted sum of summaries. If this rounds, it rounds `summary` too, to what hearers read."""
+    def encode_change(self, change: Summary, level: Summary, rounding: float) -> bytes:
+        """A change in a node's estimate of the mean summary, which is now about `level`.
+
+        It may be rounded, to steps of `rounding` times the sampling noise in `level`, and then `change`
+        itself is rounded too, to just what hearers will read. With 0 it keeps at least 32-bit floats.
+        """
 
     @abstractmethod
-    def decode_averages(self, payload: bytes, keys: tuple[int, ...], n_tallies: int) -> Summary:
-        """The reverse of `encode_averages`. Hearers may share the result, so none may change it."""
+    def decode_change(
+        self, payload: bytes, keys: tuple[int, ...], n_tallies: int, rounding: float
+    ) -> Summary:
+        """The reverse of `encode_change`. Hearers may share the result, so none may change it."""
 
     # Deciding.
 
@@ -200,6 +206,9 @@ class SharedModel(ABC):
         """Keep a decision's schedule of checks, once its update has been applied."""
 
     # Staying in step.
+
+    def check(self, update: Update) -> None:  # noqa: B027 (a model may take any update that decodes)
+        """Raise `MalformedMessage` if an update whose base is this version could not be applied."""
 
     @abstractmethod
     def apply(self, update: Update) -> None:

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,19 +15,29 @@ MODEL = SharedHoeffdingTree.factory(Schema(("x",), (None,), (0, 1)), {})()
 shapes = st.sampled_from(["ring", "star", "grid", "geometric"])
 
 
-def average(weights, values, schedule, is_lost=lambda round_, sender, hearer: False):
-    """Nodes joined in memory, in lock step."""
+def average(weights, values, schedule, arrives_in=lambda round_, sender, hearer: round_, rounding=0):
+    """Nodes joined in memory, in lock step. A link's changes come in order, and any left come at the end."""
+    schedule = list(schedule)
     links = [{j: w for j, w in enumerate(row) if w and j != i} for i, row in enumerate(weights.toarray())]
     nodes = [
-        Averaging(MODEL, link, Summary((), np.array([value]), np.empty((0, 0))))
+        Averaging(MODEL, link, Summary((), np.array([value]), np.empty((0, 0))), schedule)
         for link, value in zip(links, values, strict=True)
     ]
-    for round_, step in enumerate(schedule, 1):
-        sent = [node.advance(step) for node in nodes]
+    told = [[] for _ in nodes]
+    for now in range(1, len(schedule) + 1):
+        for node, changes in zip(nodes, told, strict=True):
+            changes.append(change := node.change_to_tell())
+            if rounding:
+                change.tallies[:] = rounding * np.rint(change.tallies / rounding)
+            node.tell(change)
         for sender, link in enumerate(links):
             for hearer in link:
-                if not is_lost(round_, sender, hearer):
-                    nodes[hearer].hear(sender, round_, sent[sender])
+                heard = nodes[hearer].rounds_heard(sender)
+                while heard < now and min(arrives_in(heard + 1, sender, hearer), len(schedule)) <= now:
+                    if arrives_in(heard + 1, sender, hearer) == np.inf:
+                        break
+                    nodes[hearer].hear(sender, told[sender][heard])
+                    heard += 1
     return np.array([node.estimate().tallies[0] for node in nodes])
 
 
@@ -36,30 +47,37 @@ def network(shape, nodes, seed=0):
 
 
 @given(shapes, st.integers(2, 10), st.integers(1, 8))
-def test_without_loss_the_running_sums_give_powers_of_the_weights(shape, nodes, rounds):
+def test_without_loss_the_rounds_give_powers_of_the_weights(shape, nodes, rounds):
     weights, values = network(shape, nodes)
     expected = np.linalg.matrix_power(weights.toarray(), rounds) @ values
     np.testing.assert_allclose(average(weights, values, steps(rounds, None)), expected)
 
 
 @given(shapes, st.integers(2, 10), st.integers(0, 99), st.booleans())
-def test_one_good_round_makes_good_all_the_mass_that_was_lost(shape, nodes, seed, accelerated):
-    (weights, values), random = network(shape, nodes, seed), np.random.default_rng(seed)
+def test_the_total_is_kept_however_late_and_coarse_the_changes_are(shape, nodes, seed, accelerated):
+    weights, values = network(shape, nodes, seed)
+    delays = np.random.default_rng(seed).integers(0, 4, (9, nodes, nodes))
     schedule = steps(8, spectrum(weights) if accelerated else None)
-    means = average(weights, values, schedule, lambda round_, *_: round_ < 8 and random.random() < 0.4)
+    means = average(weights, values, schedule, lambda *which: which[0] + delays[which], rounding=7.0)
     np.testing.assert_allclose(means.sum(), values.sum())
 
 
-def test_nodes_reach_the_true_mean_through_loss():
-    (weights, values), random = network("grid", 9), np.random.default_rng(1)
-    means = average(weights, values, steps(300, None), lambda *_: random.random() < 0.3)
-    np.testing.assert_allclose(means, values.mean(), rtol=1e-4)
+def test_rounded_changes_bring_nodes_within_a_step_of_the_true_mean():
+    weights, values = network("grid", 9)
+    np.testing.assert_allclose(
+        average(weights, values, steps(60, None), rounding=0.5), values.mean(), atol=0.5
+    )
 
 
-def test_the_weight_of_a_silent_neighbour_stays_with_the_node():
+@pytest.mark.parametrize("last_round", [0, 3])
+def test_the_weight_of_a_silent_neighbour_stays_with_the_node(last_round):
+    def arrives_in(round_, sender, hearer):
+        return np.inf if 0 in (sender, hearer) and round_ > last_round else round_
+
     weights, values = network("ring", 6)
-    means = average(weights, values, steps(200, None), lambda _, sender, hearer: 0 in (sender, hearer))
-    np.testing.assert_allclose(means[1:], values[1:].mean())
+    means = average(weights, values, steps(200, None), arrives_in)
+    np.testing.assert_allclose(means[1:], (values.sum() - means[0]) / 5)
+    assert (means[0] == values[0]) == (last_round == 0)
 
 
 def test_acceleration_mixes_a_ring_far_faster():

@@ -105,7 +105,11 @@ class RunningMean(SharedModel):
         numbers = np.frombuffer(payload)
         return Summary(keys, numbers[:n_tallies], numbers[n_tallies:].reshape(-1, 2))
 
-    encode_averages, decode_averages = encode_counts, decode_counts
+    def encode_change(self, change, level, rounding):
+        return self.encode_counts(change)
+
+    def decode_change(self, payload, keys, n_tallies, rounding):
+        return self.decode_counts(payload, keys, n_tallies)
 
     def due_keys(self, totals=None):
         return [0]

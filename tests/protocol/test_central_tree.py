@@ -75,7 +75,7 @@ def test_exact_stays_exact_through_loss_duplicates_and_reordering():
 def test_with_enough_rounds_consensus_grows_it_too(source, lazy):
     network = {"nodes": 5, "topology": "ring", "rounds": 20, "period": 1000, "period_s": 3600}
     assert_all_hold_the_central_tree(
-        *play("consensus", source=SOURCES[source], protocol={"lazy": lazy}, **network)
+        *play("consensus", source=SOURCES[source], protocol={"lazy": lazy, "rounding": 0}, **network)
     )
 
 

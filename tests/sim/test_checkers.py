@@ -61,15 +61,10 @@ class UnevenWeights(ConsensusNode):
 
 
 class StopsARoundEarly(ConsensusNode):
-    def __init__(self, setup):
-        super().__init__(setup)
-        self._rounds += setup.index == 0
-
-    def _advance_if_ready(self, episode):
-        if self.setup.index == 1 and episode.averaging.round == 4:
-            self._advance(episode)
-        else:
-            super()._advance_if_ready(episode)
+    def _conclude_if_over(self):
+        if self.setup.index == 1 and self._episode is not None and self._episode.averaging.round == 4:
+            self._episode.is_over = True
+        super()._conclude_if_over()
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,18 @@
 """One node's part in averaging summaries over the network, in rounds.
 
-The plain round is `x_i <- sum_j W_ij x_j`. Here a node instead sends `s_i`, the running sum of its
-values, and works out `x_i = start_i + sum_j W_ij (s_j - s_i)`, which is the same when nothing is lost.
-Each link's term is taken at the last round heard over it, and is the negative of the term at the
-other end. So a lost message is made good by the next, and the weight of a neighbour that has gone
+The plain round is `x_i <- sum_j W_ij x_j`. Here each node has a value that it has *told* its neighbours,
+and the round is
+
+    x_i <- x_i + sum_j W_ij (told_j - told_i).
+
+That is the same when nodes tell their values exactly. But each link's term is the negative of the term
+at its other end, whatever was told. So a node need only send the rounded *change* in what it tells, and
+the total is kept all the same. A link whose changes stop coming has no term from then on: its weight
 stays with the node itself, which keeps the weights doubly stochastic.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from streamtree.protocol.model import SharedModel, Summary
@@ -17,8 +21,6 @@ from streamtree.protocol.model import SharedModel, Summary
 # this over rounds squared keeps that factor near 20, even where the slowest ones are out of reach.
 _GAP_TIMES_ROUNDS_SQUARED = 6.8
 _FEWEST_ROUNDS_TO_ACCELERATE = 4
-# The momentum needs the last two running sums, and a slow neighbour may yet match the one before.
-_ROUNDS_KEPT = 3
 
 
 class Step(NamedTuple):
@@ -45,78 +47,106 @@ def steps(rounds: int, spectrum: tuple[float, float] | None) -> Iterator[Step]:
 
 
 class Averaging:
-    """One node's state in one episode of averaging.
+    """One node's state in one episode. Rounds count from 1.
 
-    The nodes' estimates add up to their starting summaries whenever the two ends of each link have last
-    heard each other in the same round. A part mixes only between nodes that both have it.
+    The nodes' estimates add up to their starting summaries whenever the two ends of each link have mixed
+    the same rounds over it. Changes that come late are mixed as if they had come in time. A part of the
+    model mixes only between nodes that both have it.
     """
 
-    def __init__(self, model: SharedModel, weights: Mapping[int, float], start: Summary) -> None:
+    def __init__(
+        self, model: SharedModel, weights: Mapping[int, float], start: Summary, schedule: Sequence[Step]
+    ) -> None:
         self.start = start
-        self.round = 0
-        self._merge = model.merge_common
+        self._model = model
         self._weights = weights
-        self._sent: dict[int, Summary] = {}  # running sums, by round
-        self._heard: dict[int, dict[int, Summary]] = {}  # the same, by neighbour and then round
-        self._latest_round = dict.fromkeys(weights, -1)
+        self._schedule = schedule
+        self._told = start.zeros()
+        self._own_changes: list[Summary] = []
+        self._heard: dict[int, list[Summary]] = {neighbour: [] for neighbour in weights}
+        self._last_round: dict[int, int] = {}  # of the links that have been cut
+        self._start_again()
 
-    def advance(self, step: Step) -> Summary:
-        """The running sum to send in the next round. The caller may round it."""
-        running = self.start.zeros()
-        # The last sum goes first: it has nearly all the bins, so that later terms seldom insert one.
-        if self.round > 0:
-            self._merge(running, self._sent[self.round], step.momentum)
-        if self.round > 1 and step.momentum != 1:
-            self._merge(running, self._sent[self.round - 1], 1 - step.momentum)
-        self._add_estimate(running, step.momentum * step.length)
-        self.round += 1
-        self._sent[self.round] = running
-        self._forget_old_rounds()
-        return running
+    @property
+    def round(self) -> int:
+        """The rounds that this node has told."""
+        return len(self._own_changes)
 
-    def hear(self, neighbour: int, round_: int, running: Summary) -> None:
-        self._heard.setdefault(neighbour, {})[round_] = running
-        self._latest_round[neighbour] = max(self._latest_round[neighbour], round_)
+    def rounds_heard(self, neighbour: int) -> int:
+        return len(self._heard[neighbour])
 
-    def has_heard_all_but(self, excused: Container[int]) -> bool:
-        """Whether the other neighbours have reached this node's round."""
-        for neighbour, round_ in self._latest_round.items():
-            if round_ < self.round and neighbour not in excused:
-                return False
-        return True
+    def mixed_rounds(self) -> dict[int, int]:
+        """For each link that has a term, the rounds that are in it."""
+        rounds = {neighbour: min(self._usable_rounds(neighbour), self.round) for neighbour in self._weights}
+        return {neighbour: count for neighbour, count in rounds.items() if count}
+
+    def change_to_tell(self) -> Summary:
+        """From what was last told to the present estimate. The caller rounds it, and passes it to `tell`."""
+        change = self.start.zeros()
+        self._model.merge(change, self.estimate())
+        self._model.merge(change, self._told, -1.0)
+        return change
+
+    def tell(self, change: Summary) -> None:
+        self._model.merge(self._told, change)
+        self._own_changes.append(change)
+
+    def hear(self, neighbour: int, change: Summary) -> None:
+        """A neighbour's change for the round after the last that was heard from it."""
+        self._heard[neighbour].append(change)
+        if self.rounds_heard(neighbour) <= self._rounds_mixed and neighbour not in self._last_round:
+            self._start_again()
+
+    def cut(self, neighbour: int, last_round: int) -> None:
+        """Mix no later round over a link, since the neighbour cannot have had one from this node."""
+        if neighbour not in self._last_round:
+            self._last_round[neighbour] = last_round
+            self._start_again()
 
     def estimate(self) -> Summary:
-        """Of the mean of the nodes' starting summaries."""
+        """Of the mean of the nodes' starting summaries, after the rounds told so far. Do not change it."""
+        while self._rounds_mixed < self.round:
+            self._mix_round(self._rounds_mixed)
+            self._rounds_mixed += 1
+        return self._value
+
+    def _usable_rounds(self, neighbour: int) -> int:
+        return min(self.rounds_heard(neighbour), self._last_round.get(neighbour, len(self._schedule)))
+
+    def _start_again(self) -> None:
+        self._rounds_mixed = 0
+        self._value = self.start
+        self._value_before = self.start
+        self._pull = self.start.zeros()  # the sum over the links of W_ij (told_j - told_i)
+
+    def _mix_round(self, done: int) -> None:
+        """The round after `done`."""
+        merge = self._model.merge_common
+        # Links to neighbours with the same parts subtract this node's own change together.
+        own_weights: defaultdict[tuple[int, ...], float] = defaultdict(float)
+        for neighbour, weight in self._weights.items():
+            usable = self._usable_rounds(neighbour)
+            if usable > done:
+                theirs = self._heard[neighbour][done]
+                merge(self._pull, theirs, weight)
+                own_weights[theirs.keys] += weight
+            elif usable == done:
+                self._remove_link(neighbour, done)
+        for their_keys, weight in own_weights.items():
+            merge(self._pull, self._own_changes[done], -weight, their_keys)
+
+        step = self._schedule[done]
         value = self.start.zeros()
-        self._add_estimate(value, 1.0)
-        return value
+        # The pull goes first: it has all the bins, so that later terms seldom insert one.
+        merge(value, self._pull, step.momentum * step.length)
+        merge(value, self._value, step.momentum)
+        if step.momentum != 1:
+            merge(value, self._value_before, 1 - step.momentum)
+        self._value_before = self._value
+        self._value = value
 
-    def matched_rounds(self) -> Iterator[tuple[int, int]]:
-        """Each neighbour that has been heard, and the round at which its link's term is taken."""
-        for neighbour in self._weights:
-            heard = self._heard.get(neighbour, {})
-            if self.round in heard:
-                yield neighbour, self.round
-            elif rounds := heard.keys() & self._sent.keys():
-                yield neighbour, max(rounds)
-
-    def _add_estimate(self, target: Summary, factor: float) -> None:
-        self._merge(target, self.start, factor)
-        # Links of one round, and with the same parts in common, subtract this node's own sum together.
-        own_weights: defaultdict[tuple[int, tuple[int, ...]], float] = defaultdict(float)
-        for neighbour, round_ in self.matched_rounds():
-            theirs = self._heard[neighbour][round_]
-            weight = factor * self._weights[neighbour]
-            self._merge(target, theirs, weight)
-            own_weights[round_, theirs.keys] += weight
-        for (round_, their_keys), weight in own_weights.items():
-            self._merge(target, self._sent[round_], -weight, their_keys)
-
-    def _forget_old_rounds(self) -> None:
-        """Keep only the rounds that a link's term, or the momentum, may still need."""
-        matched = dict(self.matched_rounds())
-        for neighbour, oldest in matched.items():
-            self._heard[neighbour] = {r: sums for r, sums in self._heard[neighbour].items() if r >= oldest}
-        needed = set(matched.values())
-        recent = self.round - _ROUNDS_KEPT
-        self._sent = {r: sums for r, sums in self._sent.items() if r in needed or r > recent}
+    def _remove_link(self, neighbour: int, rounds: int) -> None:
+        weight = self._weights[neighbour]
+        for ours, theirs in zip(self._own_changes[:rounds], self._heard[neighbour], strict=False):
+            self._model.merge_common(self._pull, theirs, -weight)
+            self._model.merge_common(self._pull, ours, weight, theirs.keys)

@@ -2,84 +2,74 @@
 
 How an *episode* goes:
 
-1. In the period that the last decision planned, each node summarises its counts and draws a ticket.
-2. For some rounds it sends its neighbours a `Mix`. A round begins when theirs for the one before are in.
-   Each `Mix` also carries the lowest ticket heard of, and a bit for each node whose rows are in it.
+1. When the last decision's wait is over, a node summarises its counts, draws a ticket and begins. So does
+   any node that hears of an episode that it has not joined.
+2. For some rounds neighbours mix their estimates (`averaging`, `episode`). The lowest ticket spreads too.
 3. A node that has heard of no lower ticket than its own scales its average to the network's totals,
    decides, and floods a `Proposal`.
-4. Every node adopts the best proposal, once no better one has come for a while.
+4. Every node adopts the best proposal, once no better one has come for a while. One that has missed it
+   shows that when it next speaks, and is then told.
 
-Lazy nodes hold an episode when a part of the model is due, on that part alone, and start it from their
-own counts. Eager nodes, as in the paper, hold one on all parts in every period, and carry the result
-forward. Nodes that need not `agree` skip steps 3 and 4: each decides for itself.
+Lazy nodes hold an episode when a part of the model is due, on that part alone, start it from their own
+counts, and round what they send. Eager nodes, as in the paper, hold one on all parts in every period, and
+carry the result forward. Nodes that need not `agree` skip steps 3 and 4: each decides for itself.
 """
 
 import hashlib
 import math
-from collections import Counter
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Hashable
 
 import numpy as np
 from msgspec.structs import replace
 
-from streamtree.protocol.algorithms.averaging import Averaging, Step, steps
+from streamtree.protocol.algorithms.averaging import steps
+from streamtree.protocol.algorithms.episode import (
+    Episode,
+    EpisodeName,
+    Mix,
+    Opening,
+    Resend,
+    RoundTimer,
+    census_bit,
+    census_size,
+)
 from streamtree.protocol.catch_up import Beacon, CatchUpMessage
 from streamtree.protocol.model import Plan, Summary
 from streamtree.protocol.node import Setup
 from streamtree.protocol.options import ProtocolOptions
 from streamtree.protocol.sharing import SharingNode
-from streamtree.protocol.wire.messages import Record, Update, Version, encode
+from streamtree.protocol.wire.messages import Key, Natural, Record, Update, Version, encode
 
 # A proposal is adopted when no better one has come for this long.
 _AGREEMENT_PERIODS = 0.2
-# A neighbour that misses this many messages running is left out until it is heard again.
-_MISSES_UNTIL_GONE = 2
+# If none comes within this long the episode is held again, and then the wait doubles.
 _FIRST_PATIENCE_PERIODS = 2
-# A round may take this many times the airtime of a node's own message, since neighbours repeat theirs.
-_AIRTIME_ALLOWANCE = 4
 _MOST_DEFAULT_ROUNDS = 16
 _DEFAULT_EAGER_ROUNDS = 3
-
-
-class Mix(Record, frozen=True, tag=12):
-    """One round of one node's averaging."""
-
-    version: Version
-    episode: int
-    round: int
-    ticket: int  # the lowest that the sender has heard of
-    contributors: bytes  # a bit for each node whose rows are in the running sum
-    keys: tuple[int, ...]
-    n_tallies: int
-    running_sum: bytes
+_INDEX_BITS = 20
 
 
 class Proposal(Record, frozen=True, tag=13):
     """A decision that floods the network. That of the later episode wins, and then the lower ticket."""
 
-    episode: int
-    ticket: int
+    episode: Natural
+    ticket: Natural
     update: Update
-    due_rows: tuple[tuple[int, int], ...]
-    next_period: int
-    next_keys: tuple[int, ...]
+    due_rows: tuple[tuple[Key, Natural], ...]
+    wait_periods: Natural
+    next_keys: tuple[Key, ...]
 
     @property
     def rank(self) -> tuple[int, int]:
         return -self.episode, self.ticket
 
 
-@dataclass
-class _Episode:
-    """An episode that this node is taking part in."""
+class Status(Record, frozen=True, tag=15):
+    """Where I stand. It answers a neighbour that speaks of an episode in which I cannot take part."""
 
-    number: int  # the period in which it began
-    averaging: Averaging
-    steps: Iterator[Step]
-    lowest_ticket: int
-    deadline: float = 0.0  # the period from which the round goes on without those who are silent
-    misses: Counter[int] = field(default_factory=Counter)
+    version: Version
+    last_adopted: Natural
+    wait_periods: Natural  # until my next episode
 
 
 def default_rounds(second_eigenvalue: float, lazy: bool) -> int:
@@ -93,7 +83,7 @@ class ConsensusNode(SharingNode):
     """Averages with doubly-stochastic weights, so the nodes' estimates keep the network's total."""
 
     name = "consensus"
-    messages = Mix | Proposal
+    messages = Mix | Resend | Proposal | Status
 
     def __init__(self, setup: Setup) -> None:
         deployment = setup.deployment
@@ -103,14 +93,18 @@ class ConsensusNode(SharingNode):
         self._rounds = deployment.rounds or default_rounds(second_eigenvalue, self._pace.lazy)
         self._weights = dict(zip(setup.neighbours, setup.weights, strict=True))
 
-        self._plan = Plan(0, tuple(self._replica.keys))
-        self._episode: _Episode | None = None
-        self._last_episode = -1
-        self._patience_periods = _FIRST_PATIENCE_PERIODS
-        self._contributors = 1 << setup.index
+        self._plan = Plan(0, tuple(self._replica.keys))  # its period is one of this node's own
+        self._episode: Episode | None = None  # the one under way
+        self._last_episode: Episode | None = None  # kept for neighbours that lack some of its rounds
+        self._last_name = EpisodeName(0, 0)
+        self._was_drawn_in = False
+        self._active_at = 0
+        self._census = census_bit(setup.index, setup.n_nodes)
         self._carried: Summary | None = None  # what eager averaging has added to this node's own counts
-        self._proposal: Proposal | None = None
-        self._last_adopted = -1
+        self._patience_periods = _FIRST_PATIENCE_PERIODS
+        self._proposal: Proposal | None = None  # the best that is waiting to be adopted
+        self._adopted: Proposal | None = None  # kept for neighbours that have missed it
+        self._has_asked = False  # for a decision that it has missed, since it last adopted one
 
     def _choose_options(self, options: ProtocolOptions) -> ProtocolOptions:
         return options
@@ -118,152 +112,187 @@ class ConsensusNode(SharingNode):
     # Events.
 
     def _begin_period(self, X: np.ndarray, y: np.ndarray) -> None:
-        if self._episode is not None:
-            if self.catch_up.age >= self._episode.deadline:
-                self._stop_waiting(self._episode)
-        elif (
-            self.catch_up.age >= self._plan.period
-            and self._proposal is None
-            and self.catch_up.age > self._last_episode
-        ):
-            self._advance_if_ready(self._join(self.catch_up.age, self._plan.keys))
-        elif (self.catch_up.age - self._last_episode) % self._options.heartbeat_periods == 0:
-            self.catch_up.send_beacon(self.setup.neighbours)
+        if due := self.courier.due_for_probe(sorted(self.courier.links.lost), self.period):
+            self.courier.probe(self._status(), due)
+        if self._episode is not None or self._proposal is not None:
+            return
+        if self.period >= self._plan.period:
+            self._was_drawn_in = False
+            self._join(self._last_name._replace(number=self._last_name.number + 1), self._plan.keys)
+        elif (self.period - self._active_at) % self._pace.longest_wait_periods == 0:
+            self.courier.broadcast(self._status())
 
-    def _hear(self, sender: int, message: Mix | Proposal) -> None:
-        self.catch_up.hear_age(message.episode)
+    def _hear(self, sender: int, message: Mix | Resend | Proposal | Status) -> None:
         if isinstance(message, Mix):
             self._hear_mix(sender, message)
-        else:
+        elif isinstance(message, Resend):
+            self._hear_resend(sender, message)
+        elif isinstance(message, Proposal):
             self._consider(message, sender)
+        else:
+            self._hear_status(sender, message)
+        self._conclude_if_over()
 
     def _hear_of_version(self, sender: int, message: CatchUpMessage) -> None:
         if isinstance(message, Beacon):
             self._compare_versions(sender, message.version)
+            self._conclude_if_over()
         else:
             self.catch_up.receive(sender, message)
 
     def _on_timer(self, tag: Hashable) -> None:
-        """The wait for a better proposal is over. The tag is the rank of the one that began it."""
-        if self._proposal is not None and self._proposal.rank == tag:
+        if isinstance(tag, RoundTimer):
+            if self._episode is not None and self._episode.name == tag.episode:
+                self._episode.wake(tag)
+                self._conclude_if_over()
+        elif self._proposal is not None and self._proposal.rank == tag:
             self._adopt(self._proposal)
 
     def _on_lost(self, neighbour: int) -> None:
         if self._episode is not None:
-            self._episode.misses[neighbour] = _MISSES_UNTIL_GONE
-            self._advance_if_ready(self._episode)
+            self._episode.lose(neighbour)
+            self._conclude_if_over()
 
     def _on_resume(self) -> None:
         self._episode = None
         self._proposal = None
-        self._plan = Plan(self.catch_up.age, ())
+        self._plan = Plan(self.period, self._plan.keys)
 
     def _on_model_changed(self) -> None:
         self._close_episode()
         self._proposal = None
+        self._adopted = None
 
-    # Averaging.
+    # Joining.
 
-    def _join(self, number: int, wanted: tuple[int, ...]) -> _Episode:
-        """Begin an episode, and send its first round."""
-        if self._pace.lazy:
-            self._contributors = 1 << self.setup.index
+    def _join(self, name: EpisodeName, wanted: tuple[int, ...]) -> None:
+        options = self._options
+        lazy = self._pace.lazy
+        if lazy:
+            self._census = census_bit(self.setup.index, self.setup.n_nodes)
             known = set(self._replica.keys)
-            start = self._replica.summarise([key for key in wanted if key in known])
+            start = self._replica.summarise([key for key in dict.fromkeys(wanted) if key in known])
         else:
             start = self._replica.summarise(self._replica.keys)
         if self._carried is not None:
             self._replica.merge_common(start.without_tallies(), self._carried, 1.0)
-        if not self._options.agree:
-            start = start.without_tallies()
 
-        averaging = Averaging(self._replica, self._weights, start)
-        spectrum = self._deployment.spectrum if self._options.accelerate else None
-        episode = _Episode(number, averaging, steps(self._rounds, spectrum), self._ticket(number))
-        self._episode = episode
-        self._last_episode = number
-        self._advance(episode)
-        return episode
+        self._last_name = name
+        self._active_at = self.period
+        self._episode = self._last_episode = Episode(
+            self,
+            name,
+            start if options.agree else start.without_tallies(),
+            weights=self._weights,
+            schedule=list(steps(self._rounds, self._deployment.spectrum if options.accelerate else None)),
+            ticket=self._ticket(name.number) if options.agree else 0,
+            # An error in the mean is multiplied by the number of nodes, and the totals' noise by its root.
+            rounding=options.rounding / math.sqrt(self.setup.n_nodes) if lazy else 0.0,
+            census=self._census if options.network_size == "estimated" else 0,
+        )
+        self._episode.begin()
+        self._conclude_if_over()
 
     def _hear_mix(self, sender: int, mix: Mix) -> None:
-        if self._options.agree and not self._reach_version(sender, mix.version):
+        if self._options.agree and not self._is_in_step(sender, mix):
             return
-        if mix.episode > self._last_episode:
-            self._close_episode()
-            self._join(mix.episode, mix.keys)
-        episode = self._episode
-        if episode is not None and episode.number == mix.episode:
-            running_sum = self._replica.decode_averages(mix.running_sum, mix.keys, mix.n_tallies)
-            episode.averaging.hear(sender, mix.round, running_sum)
-            episode.lowest_ticket = min(episode.lowest_ticket, mix.ticket)
-            episode.misses.pop(sender, None)
-            self._contributors |= int.from_bytes(mix.contributors)
-            self._advance_if_ready(episode)
+        if mix.episode > self._last_name:
+            if mix.opening is None:
+                self.courier.send(Resend(mix.episode, 1), [sender])
+                return
+            if not self._give_way_to(mix.episode, mix.opening):
+                return
+        if self._episode is not None and self._episode.name == mix.episode:
+            self._episode.hear(sender, mix)
+        elif (
+            mix.opening is not None and mix.episode.number < self._last_name.number and self._episode is None
+        ):
+            self.courier.send(self._status(), [sender])
 
-    def _reach_version(self, neighbour: int, version: Version) -> bool:
-        """Whether this node has a neighbour's version, if need be by adopting the proposal that it holds."""
-        ours = self._replica.version
-        if version == ours:
-            return True
-        if self._proposal is not None and ours.after(self._proposal.update) == version:
+    def _is_in_step(self, sender: int, mix: Mix) -> bool:
+        """Whether a neighbour's episode follows the decision that this node holds, on the same version."""
+        if self._proposal is not None and mix.episode.after == self._proposal.episode:
             self._adopt(self._proposal)
+        if mix.opening is None:
+            return mix.episode.after >= self._last_name.after
+        if mix.opening.version == self._replica.version and mix.episode.after >= self._last_name.after:
             return True
+        self._compare_versions(sender, mix.opening.version)
         # Whichever of the two is behind, the neighbour must hear that it need not wait for this node.
-        if version > ours:
-            self.catch_up.send_beacon([neighbour])
-        self._compare_versions(neighbour, version)
+        self.courier.send(self._status(), [sender])
         return False
 
+    def _give_way_to(self, name: EpisodeName, opening: Opening) -> bool:
+        """Join a later episode, unless the one that it cuts short can still bring a decision."""
+        if self._episode is not None and self._episode.is_half_done and self._options.agree:
+            self._conclude(self._episode)
+        if self._proposal is not None and name.after == self._last_name.after:
+            return False
+        self._close_episode()
+        self._was_drawn_in = True
+        self._join(name, opening.keys)
+        return True
+
+    def _hear_resend(self, sender: int, request: Resend) -> None:
+        if self._last_episode is not None and self._last_episode.name == request.episode:
+            self._last_episode.resend(sender, request.round)
+        elif request.episode > self._last_name and self._proposal is None:
+            self.courier.send(Resend(request.episode, 1), [sender])
+        else:
+            self.courier.send(self._proposal or self._status(), [sender])
+
+    def _hear_status(self, sender: int, status: Status) -> None:
+        self._compare_versions(sender, status.version)
+        if status.version == self._replica.version and status.last_adopted > self._last_name.after:
+            # This node has missed a decision that changed nothing, or has caught up by a snapshot.
+            self._close_episode()
+            self._proposal = None
+            self._last_name = EpisodeName(status.last_adopted, status.last_adopted)
+            self._plan = Plan(self.period + status.wait_periods + 1, self._plan.keys)
+        elif self._episode is not None:
+            self._episode.excuse(sender)
+
     def _compare_versions(self, neighbour: int, version: Version) -> None:
-        """A neighbour with another version cannot take part in the episode."""
-        self.catch_up.compare(neighbour, version)
-        if version != self._replica.version and self._episode is not None:
-            self._episode.misses[neighbour] = _MISSES_UNTIL_GONE
-            self._advance_if_ready(self._episode)
-
-    def _stop_waiting(self, episode: _Episode) -> None:
-        # The neighbours may only be slow, and then sending more would choke the radio.
-        self._patience_periods = min(2 * self._patience_periods, self._options.heartbeat_periods)
-        self._advance(episode)
-        self._advance_if_ready(episode)
-
-    def _advance_if_ready(self, episode: _Episode) -> None:
-        while self._episode is episode and episode.averaging.has_heard_all_but(episode.misses):
-            self._advance(episode)
-
-    def _advance(self, episode: _Episode) -> None:
-        """Send the next round or, after the last, conclude."""
-        step = next(episode.steps, None)
-        if step is None:
-            self._conclude(episode)
+        """A neighbour that is one decision behind gets that, and not the whole model."""
+        ours = self._replica.version
+        if version == ours or not self._options.agree:
             return
-        running_sum = episode.averaging.advance(step)
-        contributors = self._contributors.to_bytes((self.setup.n_nodes + 7) // 8)
-        mix = Mix(
-            self._replica.version,
-            episode.number,
-            episode.averaging.round,
-            episode.lowest_ticket if self._options.agree else 0,
-            contributors if self._options.network_size == "estimated" else b"",
-            running_sum.keys,
-            len(running_sum.tallies),
-            self._replica.encode_averages(running_sum),
-        )
-        size = self.courier.send(
-            mix, (n for n in self.setup.neighbours if episode.misses[n] < _MISSES_UNTIL_GONE)
-        )
-        airtime_periods = _AIRTIME_ALLOWANCE * size / self._deployment.bytes_per_period
-        episode.deadline = self.catch_up.age + self._patience_periods * (1 + airtime_periods)
+        if self._adopted is not None and version.after(self._adopted.update) == ours:
+            self.courier.send(self._adopted, [neighbour])
+        elif version.revision == ours.revision + 1 and self._last_episode is not None and not self._has_asked:
+            self._has_asked = True
+            self.catch_up.send_beacon([neighbour])
+        else:
+            self.catch_up.compare(neighbour, version)
+        if self._episode is not None:
+            self._episode.excuse(neighbour)
+
+    def _status(self) -> Status:
+        return Status(self._replica.version, self._last_name.after, max(self._plan.period - self.period, 0))
+
+    def _ticket(self, episode: int) -> int:
+        """A lottery that no node wins often. The low bits make every ticket distinct."""
+        draw = hashlib.blake2b(encode((episode, self.setup.index)), digest_size=2).digest()
+        return int.from_bytes(draw) >> 4 << _INDEX_BITS | self.setup.index
+
+    # Deciding.
+
+    def _conclude_if_over(self) -> None:
+        if self._episode is not None and self._episode.is_over:
+            self._conclude(self._episode)
 
     def _close_episode(self) -> Summary | None:
         """Stop averaging, and return this node's estimate of the mean."""
-        if self._episode is None:
+        episode = self._episode
+        if episode is None:
             return None
-        averaging = self._episode.averaging
         self._episode = None
-        mean = averaging.estimate()
+        episode.is_over = True
+        self._census = episode.census or self._census
+        mean = episode.averaging.start.zeros()
+        self._replica.merge(mean, episode.averaging.estimate())
         if not self._pace.lazy:
-            self._carry_forward(averaging.start.without_tallies(), mean.without_tallies())
+            self._carry_forward(episode.averaging.start.without_tallies(), mean.without_tallies())
         return mean
 
     def _carry_forward(self, start: Summary, mean: Summary) -> None:
@@ -274,63 +303,76 @@ class ConsensusNode(SharingNode):
         self._replica.merge(carried, start, -1.0)
         self._carried = carried
 
-    # Deciding.
-
-    def _conclude(self, episode: _Episode) -> None:
+    def _conclude(self, episode: Episode) -> None:
         totals = self._close_episode()
         assert totals is not None
         self._replica.scale_to_totals(totals, self._network_size())
-        another_decides = self._options.agree and episode.lowest_ticket != self._ticket(episode.number)
-        if another_decides or self.catch_up.is_behind:
+        lazy = self._pace.lazy
+        # A proposal will bring a plan. If none comes, the episode is held again.
+        self._wait(max(self._patience_periods if lazy else 1, episode.wait_periods), self._plan.keys)
+        self._patience_periods = min(2 * self._patience_periods, self._pace.longest_wait_periods)
+        if episode.lowest_ticket != episode.own_ticket or self.catch_up.is_behind:
             self._replica.monitor(totals)
-            # The proposal will bring a plan. If none comes, the episode is held again.
-            wait_periods = 2 if self._pace.lazy else 1
-            self._plan = Plan(self.catch_up.age + wait_periods, self._plan.keys)
             return
 
-        if not self._pace.lazy:
+        if not lazy:
             # Without new rows, only the error of the average could make a part seem due.
             is_quiet = self._options.agree and not totals.new_rows
             totals = totals.narrowed([] if is_quiet else self._replica.due_keys(totals))
-        update, due_rows, plan = self._decide(totals, episode.number)
+        self._pace = self._pace._replace(least_wait_periods=episode.wait_periods)
+        age = self.catch_up.age
+        update, due_rows, plan = self._decide(totals, age)
         if not self._options.agree:
             self._replica.apply(update)
             self._replica.reschedule(due_rows)
-        elif self._pace.lazy or due_rows or not update.is_empty:
+        elif lazy or due_rows or not update.is_empty:
             schedule = tuple(due_rows.items())
-            self._consider(Proposal(episode.number, episode.lowest_ticket, update, schedule, *plan), None)
+            wait_periods = max(plan.period - age, episode.wait_periods)
+            self._consider(
+                Proposal(episode.name.number, episode.own_ticket, update, schedule, wait_periods, plan.keys)
+            )
 
     def _network_size(self) -> int:
         """What turns a mean count into the network's. The paper leaves it out."""
         if self._options.network_size == "estimated":
-            return self._contributors.bit_count()
+            return census_size(self._census, self.setup.n_nodes)
         return self.setup.n_nodes if self._options.network_size == "given" else 1
 
-    def _consider(self, proposal: Proposal, sender: int | None) -> None:
+    def _wait(self, periods: int, keys: tuple[int, ...]) -> None:
+        """Those who began the last episode begin the next. Else nodes that are out of phase all would."""
+        self._plan = Plan(max(self.period, 0) + periods + self._was_drawn_in, keys)
+
+    # Agreeing.
+
+    def _consider(self, proposal: Proposal, sender: int | None = None) -> None:
         beaten = self._proposal is not None and self._proposal.rank <= proposal.rank
-        stale = proposal.episode <= self._last_adopted or proposal.update.base != self._replica.version.digest
-        if not (beaten or stale):
-            self._proposal = proposal
-            self.courier.send(proposal, (n for n in self.setup.neighbours if n != sender))
-            self.wake_after(_AGREEMENT_PERIODS, proposal.rank)
+        if beaten or proposal.update.base != self._replica.version.digest:
+            return
+        if proposal.episode <= self._last_name.after and proposal.update.is_empty:
+            return
+        self._replica.check(proposal.update)
+        self._proposal = proposal
+        self.courier.spread(proposal, but=sender)
+        self.wake_after(_AGREEMENT_PERIODS, proposal.rank)
 
     def _adopt(self, proposal: Proposal) -> None:
-        if not proposal.update.is_empty:
-            self._close_episode()
+        self._close_episode()
         self._replica.apply(proposal.update)
         self._replica.reschedule(dict(proposal.due_rows))
+        self.catch_up.hear_age(proposal.update.period)
         self._proposal = None
-        self._last_adopted = proposal.episode
-        self._plan = Plan(proposal.next_period, proposal.next_keys)
-
-    def _ticket(self, episode: int) -> int:
-        """A lottery that no node wins often. The low bits make every ticket distinct."""
-        draw = hashlib.blake2b(encode((episode, self.setup.index)), digest_size=2).digest()
-        return int.from_bytes(draw) << 20 | self.setup.index
+        if not proposal.update.is_empty:
+            self._adopted = proposal
+            self._has_asked = False
+        number = max(proposal.episode, self._last_name.after + 1)
+        self._last_name = EpisodeName(number, number)
+        self._patience_periods = _FIRST_PATIENCE_PERIODS
+        # The wait runs from the episode, and not from now.
+        self._wait(proposal.wait_periods - (self.period - self._active_at), proposal.next_keys)
 
 
 class PrintedConsensusNode(ConsensusNode):
-    """`consensus` as its paper prints it: no agreement, laziness or acceleration, and N left out."""
+    """`consensus` as its paper prints it: no agreement, laziness, rounding or acceleration, and no N."""
 
     name = "consensus-printed"
 

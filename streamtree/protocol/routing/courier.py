@@ -1,6 +1,6 @@
 """Sending a message until it arrives or its neighbour is lost, whatever the radio gives up on."""
 
-from collections import Counter
+import math
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, NamedTuple
 
@@ -13,11 +13,14 @@ from streamtree.protocol.wire.messages import Natural, Record
 
 # The first repeat waits this long, and each later one twice as long as the last.
 _RETRY_PERIODS = 0.002
-# Long messages go in segments from the start, on a link that has broken off this many of them.
-_BREAKS_UNTIL_FRAGILE = 2
+# Long messages go in segments from the start, once a link has broken off this many more than half as many
+# as it has carried.
+_BREAKS_UNTIL_FRAGILE = 3
 _SEGMENT_HEADER_BYTES = 9 + CHECK_BYTES
 _MOST_SEGMENTS = 1 << 16
 _SERIALS = 128
+_FIRST_DOUBTFUL_PROBE = 4
+_LEAST_BROADCAST_DELIVERY = 0.75
 # Of each neighbour, so many messages may be partly here. Older ones are forgotten.
 _MOST_PARTIAL_MESSAGES = 16
 
@@ -44,7 +47,7 @@ class Retry(NamedTuple):
 class Courier:
     """Seals and sends a node's messages, repeats those that fail, and opens those that come.
 
-    A long message that fails is sent again in segments, so that a later failure costs only one of them.
+    A long message that breaks off is sent again in segments, so that a later failure costs only one of them.
     A message may arrive twice. `on_lost` is called with a neighbour to which messages have been given up.
     """
 
@@ -58,8 +61,9 @@ class Courier:
         self._failed: dict[int, list[bytes]] = {}
         self._ping = self._envelope.seal(Ping())
         self._pinged: set[int] = set()
-        self._breaks: Counter[int] = Counter()
+        self._breaks: dict[int, float] = {}
         self._reported_failure: int | None = None
+        self._missing_since: dict[int, int] = {}
         self._serial = 0
         self._partial: dict[int, dict[tuple[int, int], dict[int, bytes]]] = {}
 
@@ -72,7 +76,7 @@ class Courier:
             return 0
         payload = self._envelope.seal(message)
         if self._breaks:
-            fragile = [n for n in recipients if self._breaks[n] >= _BREAKS_UNTIL_FRAGILE]
+            fragile = [n for n in recipients if self._breaks.get(n, 0) >= _BREAKS_UNTIL_FRAGILE]
             recipients = tuple(n for n in recipients if n not in fragile)
             self._send_in_segments(payload, fragile)
         self._node.send(payload, recipients)
@@ -84,22 +88,50 @@ class Courier:
         self._node.broadcast(payload)
         return len(payload)
 
+    def spread(self, message: Record, but: int | None = None) -> int:
+        """Tell all neighbours: by one broadcast, unless most would miss a frame of it. Returns its size."""
+        payload = self._envelope.seal(message)
+        n_frames = math.ceil(len(payload) / self._frame_bytes)
+        if self.links.has_seen_loss and self.links.frame_delivery() ** n_frames < _LEAST_BROADCAST_DELIVERY:
+            neighbours = self._node.setup.neighbours
+            self.send(message, (n for n in neighbours if n != but and n not in self.links.lost))
+        elif self._node.setup.neighbours != (but,):
+            self._node.broadcast(payload)
+        return len(payload)
+
     def probe(self, message: Record, to: Iterable[int]) -> None:
         """Send to neighbours that may well be gone, and take the first failure to mean that they are."""
-        recipients = tuple(to)
-        self.links.lost.update(recipients)
-        self._node.send(self._envelope.seal(message), recipients)
+        if recipients := tuple(to):
+            self.links.lost.update(recipients)
+            self._node.send(self._envelope.seal(message), recipients)
+
+    def due_for_probe(self, missing: Iterable[int], period: int) -> list[int]:
+        """Those of the missing neighbours to try in this period. For each the gaps double, as in Trickle.
+
+        Parts of a network that was cut find each other again by these probes.
+        """
+        self._missing_since = {n: self._missing_since.get(n, period - 1) for n in missing}
+        waits = {neighbour: period - since for neighbour, since in self._missing_since.items()}
+        # A link that has never carried a frame is probably no link.
+        return [
+            neighbour
+            for neighbour, waited in waits.items()
+            if waited.bit_count() == 1
+            and (waited >= _FIRST_DOUBTFUL_PROBE or self.links.has_worked(neighbour))
+        ]
 
     def link_report(self, report: LinkReport) -> None:
         neighbour = report.neighbour
         self.links.record(report)
         if report.delivered:
+            if report.acknowledged > 1 and neighbour in self._breaks:
+                self._breaks[neighbour] = max(self._breaks[neighbour] - 0.5, 0)
             if neighbour in self._pinged:
                 self._resend(neighbour)
             return
         self._reported_failure = neighbour
         if report.acknowledged:
-            self._breaks[neighbour] += 1
+            self._breaks[neighbour] = self._breaks.get(neighbour, 0) + 1
         if neighbour in self.links.lost:
             self._give_up(neighbour)
             return
@@ -136,7 +168,10 @@ class Courier:
     def _resend(self, neighbour: int) -> None:
         self._pinged.discard(neighbour)
         for payload in self._failed.pop(neighbour, []):
-            self._send_in_segments(payload, [neighbour])
+            if self._breaks.get(neighbour):
+                self._send_in_segments(payload, [neighbour])
+            else:
+                self._node.send(payload, [neighbour])
 
     def _give_up(self, neighbour: int) -> None:
         self._pinged.discard(neighbour)

@@ -4,6 +4,7 @@ The measure is ETX, as in CTP and RPL: the transmissions that one acknowledged f
 both directions, since the acknowledgement has to come back.
 """
 
+import math
 from dataclasses import dataclass
 
 from streamtree.protocol.node import LinkReport
@@ -17,7 +18,7 @@ _WINDOW = 200.0
 _WORST_PRIOR_ETX = 2.0
 _PRIOR_FRAMES = 3.0
 # A neighbour is lost when so many messages have failed, with so many transmissions, since it last answered.
-_LOST_AFTER_FAILURES = 3
+_LOST_AFTER_FAILURES = 5
 _LOST_AFTER_TRANSMISSIONS = 20
 # Messages may also fail without any transmission, when the channel is busy.
 _MOST_FAILURES = 8
@@ -66,6 +67,19 @@ class LinkQuality:
         tally = self._tallies.get(neighbour, _Tally())
         etx = (tally.transmissions + _PRIOR_FRAMES * prior) / (tally.acknowledged + _PRIOR_FRAMES)
         return min(max(round(PERFECT_COST * etx), PERFECT_COST), _WORST_COST)
+
+    @property
+    def has_seen_loss(self) -> bool:
+        return self._overall.transmissions > self._overall.acknowledged
+
+    def frame_delivery(self) -> float:
+        """The share of frames that get through one way, on the links that are not lost."""
+        tallies = [tally for neighbour, tally in self._tallies.items() if neighbour not in self.lost]
+        acknowledged = sum(tally.acknowledged for tally in tallies) + _PRIOR_FRAMES
+        return math.sqrt(acknowledged / (sum(tally.transmissions for tally in tallies) + _PRIOR_FRAMES))
+
+    def has_worked(self, neighbour: int) -> bool:
+        return self._tallies.get(neighbour, _Tally()).acknowledged > 0
 
     def failures(self, neighbour: int) -> int:
         """The messages that have failed since the link last carried a frame."""

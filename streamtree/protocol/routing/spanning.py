@@ -47,7 +47,6 @@ _MOST_NEW_HOPS = 8
 _NOTABLE_COST_SHARE = 0.25
 # The gap between beacons is the time since the last change, or this share of it while a neighbour is missing.
 _MISSING_BEACON_SHARE = 1 / 8
-_FIRST_PROBE_PERIODS = 4
 # The term of a node that is all alone. It needs no election, and so causes none when it is found again.
 _ALONE = -1
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
@@ -118,7 +117,6 @@ class SpanningTree:
         )
         self._changed_at = 0
         self._beacon_at = 0
-        self._missing_since: dict[int, int] = {}
 
     @property
     def claim(self) -> Claim:
@@ -164,8 +162,7 @@ class SpanningTree:
         else:
             self._keep_route()
         missing = self._missing()
-        if missing or self._missing_since:
-            self._probe(missing)
+        self._courier.probe(Solicit(), self._courier.due_for_probe(missing, period))
         self._beacon_if_due(any_missing=bool(missing))
 
     def receive(self, sender: int, message: SpanningMessage) -> None:
@@ -297,7 +294,6 @@ class SpanningTree:
         self._lowest_cost = math.inf
         self._most_hops = math.inf
         self._confirmed_parent = None
-        self._missing_since = {}
         self._elected_at = self._attached_at = self._root_heard_at = max(self._period, 0)
         self._root_lost_at = None
         self._on_new_root()
@@ -407,16 +403,6 @@ class SpanningTree:
         if not self._lost and len(entries) == len(self._setup.neighbours):
             return []
         return [n for n in self._setup.neighbours if n not in entries or n in self._lost]
-
-    def _probe(self, missing: list[int]) -> None:
-        """Parts of a network that was cut find each other again by these, at gaps that double."""
-        self._missing_since = {n: self._missing_since.get(n, self._period - 1) for n in missing}
-        due = []
-        for neighbour, since in self._missing_since.items():
-            waited = self._period - since
-            if waited >= _FIRST_PROBE_PERIODS and waited.bit_count() == 1:
-                due.append(neighbour)
-        self._courier.probe(Solicit(), due)
 
     def _beacon_if_due(self, any_missing: bool) -> None:
         quiet = self._beacon_at - self._changed_at

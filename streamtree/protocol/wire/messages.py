@@ -16,6 +16,8 @@ encode = msgspec.msgpack.Encoder().encode
 # What a model has encoded for itself. It lies in a message as it is, and no protocol looks inside.
 Opaque = msgspec.Raw
 Natural = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+# A part's name. Sixty-four bits are more than msgspec can state a bound for.
+Key = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Record(msgspec.Struct, frozen=True, array_like=True):

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from streamtree.protocol.algorithms.consensus import ConsensusNode
+from streamtree.protocol.algorithms.episode import EpisodeName
 from streamtree.protocol.algorithms.exact import ExactNode
 from streamtree.protocol.model import Decision, SharedModel, Summary
 from streamtree.protocol.sharing import SharingNode
@@ -39,7 +40,7 @@ class Audit:
         self._trace = hashlib.sha256()
         self._rows_put_in: Counter[int] = Counter()  # by key, over all nodes and their lives
         self._rows_at_sinks: set[bytes] = set()
-        self._episodes: defaultdict[int, dict[int, _Mixed]] = defaultdict(dict)
+        self._episodes: defaultdict[EpisodeName, dict[int, _Mixed]] = defaultdict(dict)
         self.run = Run(world, self._reporting(kind))
         self.run.play()
 
@@ -85,7 +86,8 @@ class Audit:
         radio = self.run.world.scenario.radio
         is_prompt = isinstance(radio, Radio) and not (radio.loss or radio.reorder)
         calm = self._undisturbed and is_prompt and not self.run.backlog_s.any()
-        for number, nodes in self._episodes.items():
+        for name, nodes in self._episodes.items():
+            number = name.number
             if _links_agree(nodes):
                 before = sum(mixed.before for mixed in nodes.values())
                 after = sum(mixed.after for mixed in nodes.values())
@@ -93,7 +95,7 @@ class Audit:
                     raise Violation(
                         f"episode {number} began with {before:.2f} rows, and ended with {after:.2f}"
                     )
-            elif calm and number < self.run.world.n_periods - 1:
+            elif calm and name != max(self._episodes):
                 raise Violation(f"episode {number} left mass on a link, though nothing failed")
 
     def _check_totals(self, replica: SharedModel, totals: Summary) -> None:
@@ -148,10 +150,10 @@ class Audit:
                 episode = self._episode
                 mean = super()._close_episode()
                 if mean is not None:
-                    audit._episodes[episode.number][self.setup.index] = _Mixed(
+                    audit._episodes[episode.name][self.setup.index] = _Mixed(
                         before=_mass(self._replica, episode.averaging.start),
                         after=_mass(self._replica, mean),
-                        rounds_heard=dict(episode.averaging.matched_rounds()),
+                        rounds_heard=episode.averaging.mixed_rounds(),
                     )
                 return mean
 

@@ -116,10 +116,12 @@ class SharedHoeffdingTree(SharedModel):
     def decode_counts(self, payload: bytes, keys: tuple[int, ...], n_tallies: int) -> Summary:
         return self._blueprint.counts.decode_counts(payload, keys, n_tallies)
 
-    def encode_averages(self, summary: Summary) -> bytes:
-        return self._blueprint.counts.encode_averages(summary)
+    def encode_change(self, change: Summary, level: Summary, rounding: float) -> bytes:
+        return self._blueprint.counts.encode_averages(change)
 
-    def decode_averages(self, payload: bytes, keys: tuple[int, ...], n_tallies: int) -> Summary:
+    def decode_change(
+        self, payload: bytes, keys: tuple[int, ...], n_tallies: int, rounding: float
+    ) -> Summary:
         return self._blueprint.counts.decode_averages(payload, keys, n_tallies)
 
     # Deciding.

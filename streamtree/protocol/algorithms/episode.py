@@ -1,0 +1,255 @@
+"""How the rounds of one episode of `consensus` travel.
+
+A node broadcasts each round's change, and goes on when it has its neighbours' for that round. If some are
+missing after a while it asks just those neighbours to `Resend`, which they do with acknowledgements. One
+that is lost, or stays silent, is not waited for. So every episode ends, in a bounded time.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta
+
+from streamtree.protocol.algorithms.averaging import Averaging, Step
+from streamtree.protocol.model import Summary
+from streamtree.protocol.node import replica_of
+from streamtree.protocol.sharing import SharingNode
+from streamtree.protocol.wire.envelope import MalformedMessage
+from streamtree.protocol.wire.messages import Key, Natural, Record, Version
+
+# A round is checked on after this long, or after so many times the airtime that the neighbourhood needs.
+_LEAST_PATIENCE_PERIODS = 0.01
+_PATIENCE_IN_AIRTIMES = 6
+# Each ask waits twice as long as the one before. After this many, the round goes on without an answer.
+_MOST_ASKS = 4
+# The census has a bit for at most this many nodes, spread evenly over the indices.
+_CENSUS_BITS = 128
+# An episode puts about this many first rounds on the air for each of its rounds.
+_COST_OF_A_ROUND = 0.8
+_MOST_TALLIES = 1 << 22
+
+
+class EpisodeName(NamedTuple):
+    """Names an episode without any clock. The greater is the later."""
+
+    after: Natural  # the number of the episode whose decision was last adopted, or 0
+    number: Natural
+
+
+class Opening(Record, frozen=True):
+    """What a node's changes are about. It comes with the first round."""
+
+    version: Version
+    keys: tuple[Key, ...]
+    n_tallies: Annotated[int, Meta(ge=0, le=_MOST_TALLIES)]
+
+
+class Mix(Record, frozen=True, tag=12):
+    """One round of one node's averaging. Three small things that spread by themselves ride along."""
+
+    episode: EpisodeName
+    round: Natural
+    opening: Opening | None
+    change: bytes
+    ticket: Natural | None  # the lowest heard of, if that has changed
+    census: bytes  # a bit for each counted node whose rows are in the estimate, if that has changed
+    wait_periods: Natural  # the longest that a node's budget needs before another episode
+
+
+class Resend(Record, frozen=True, tag=14):
+    """Send me your rounds from this one on."""
+
+    episode: EpisodeName
+    round: Annotated[int, Meta(ge=1, lt=2**62)]
+
+
+class RoundTimer(NamedTuple):
+    """The tag of an episode's waits."""
+
+    episode: EpisodeName
+    to_send: bool  # and otherwise, to see whether the round is stuck
+
+
+class Episode:
+    """One node's rounds in one episode. The node passes it events, and concludes once `is_over`."""
+
+    def __init__(
+        self,
+        node: SharingNode,
+        name: EpisodeName,
+        start: Summary,
+        *,
+        weights: Mapping[int, float],
+        schedule: Sequence[Step],
+        ticket: int,
+        rounding: float,
+        census: int,
+    ) -> None:
+        self.name = name
+        self.averaging = Averaging(replica_of(node), weights, start, schedule)
+        self.own_ticket = ticket
+        self.lowest_ticket = ticket
+        self.census = census
+        self.wait_periods = 0
+        self.is_over = False
+
+        self._node = node
+        self._replica = replica_of(node)
+        self._n_rounds = len(schedule)
+        self._rounding = rounding
+        self._sent: list[Mix] = []
+        self._told_ticket: int | None = None
+        self._told_census = 0
+        self._openings: dict[int, Opening] = {}
+        self._early: dict[tuple[int, int], Mix] = {}  # by sender and round: those that came before their turn
+        self._lacks_from: dict[int, int] = {}  # the round that each neighbour last asked for
+        self._excused = set(node.courier.links.lost)
+        self._airtime_periods = 0.0
+        self._round_last_checked = 0
+        self._asks = 0
+        self._is_about_to_send = False
+
+    @property
+    def is_half_done(self) -> bool:
+        return 2 * self.averaging.round > self._n_rounds
+
+    def begin(self) -> None:
+        self._send_round()
+        self._go_on_if_ready()
+        if not self.is_over:
+            self._check_later()
+
+    def hear(self, sender: int, mix: Mix) -> None:
+        expected = self.averaging.rounds_heard(sender) + 1
+        if mix.round > self._n_rounds or (mix.round == 1) != (mix.opening is not None):
+            raise MalformedMessage("an episode has no such round")
+        if mix.round > expected:
+            is_first_gap = (sender, mix.round - 1) not in self._early
+            self._early[sender, mix.round] = mix
+            if is_first_gap:
+                self._node.courier.send(Resend(self.name, expected), [sender])
+        elif mix.round == expected:
+            self._take(sender, mix)
+            while later := self._early.pop((sender, self.averaging.rounds_heard(sender) + 1), None):
+                self._take(sender, later)
+            if self.averaging.rounds_heard(sender) >= self.averaging.round:
+                self._excused.discard(sender)
+            self._go_on_if_ready()
+
+    def resend(self, asker: int, first_round: int) -> None:
+        """This serves neighbours after the episode is over here, too."""
+        self._lacks_from[asker] = first_round
+        for mix in self._sent[first_round - 1 :]:
+            self._node.courier.send(mix, [asker])
+
+    def excuse(self, neighbour: int) -> None:
+        """Do not wait for a neighbour that cannot take part just now."""
+        self._excused.add(neighbour)
+        self._go_on_if_ready()
+
+    def lose(self, neighbour: int) -> None:
+        if neighbour in self._lacks_from and not self.is_over:
+            self.averaging.cut(neighbour, self._lacks_from[neighbour] - 1)
+        self.excuse(neighbour)
+
+    def wake(self, timer: RoundTimer) -> None:
+        if self.is_over:
+            return
+        if timer.to_send:
+            self._is_about_to_send = False
+            self._send_round()
+            self._go_on_if_ready()
+            return
+        if self.averaging.round > self._round_last_checked or self._is_about_to_send:
+            self._asks = 0
+        elif self._asks < _MOST_ASKS:
+            self._asks += 1
+            for neighbour in self._awaited():
+                self._node.courier.send(
+                    Resend(self.name, self.averaging.rounds_heard(neighbour) + 1), [neighbour]
+                )
+        else:
+            self._asks = 0
+            self._excused.update(self._awaited())
+            self._go_on_if_ready()
+        if not self.is_over:
+            self._check_later()
+
+    def _take(self, sender: int, mix: Mix) -> None:
+        opening = mix.opening or self._openings[sender]
+        if opening.n_tallies != len(self.averaging.start.tallies):
+            raise MalformedMessage("the tallies are not those of this model")
+        change = self._replica.decode_change(mix.change, opening.keys, opening.n_tallies, self._rounding)
+        self._openings[sender] = opening
+        self._lacks_from.pop(sender, None)
+        self.averaging.hear(sender, change)
+        if mix.ticket is not None:
+            self.lowest_ticket = min(self.lowest_ticket, mix.ticket)
+        self.census |= int.from_bytes(mix.census[: _CENSUS_BITS // 8])
+        self.wait_periods = max(self.wait_periods, mix.wait_periods)
+
+    def _awaited(self) -> list[int]:
+        averaging = self.averaging
+        neighbours = self._node.setup.neighbours
+        return [
+            n for n in neighbours if averaging.rounds_heard(n) < averaging.round and n not in self._excused
+        ]
+
+    def _go_on_if_ready(self) -> None:
+        while not (self.is_over or self._is_about_to_send or self._awaited()):
+            if self.averaging.round == self._n_rounds:
+                self.is_over = True
+            elif self._node.courier.links.has_seen_loss:
+                # Neighbours become ready together, and on a real radio their broadcasts would collide.
+                self._is_about_to_send = True
+                share = (self.own_ticket + self.averaging.round * 0.618) % 97 / 97
+                self._node.wake_after(share * self._patience_periods() / 3, RoundTimer(self.name, True))
+            else:
+                self._send_round()
+
+    def _send_round(self) -> None:
+        node = self._node
+        change = self.averaging.change_to_tell()
+        packed = self._replica.encode_change(change, self.averaging.estimate(), self._rounding)
+        self.averaging.tell(change)
+        opening = None
+        if not self._sent:
+            opening = Opening(self._replica.version, change.keys, len(change.tallies))
+            # This episode is yet to be paid for, and the next will cost as much.
+            self.wait_periods = node.budget.periods_until(2 * _COST_OF_A_ROUND * self._n_rounds * len(packed))
+        census = self.census if self.census != self._told_census else 0
+        mix = Mix(
+            self.name,
+            self.averaging.round,
+            opening,
+            packed,
+            self.lowest_ticket if self.lowest_ticket != self._told_ticket else None,
+            census.to_bytes((census.bit_length() + 7) // 8),
+            self.wait_periods,
+        )
+        self._told_ticket = self.lowest_ticket
+        self._told_census = self.census
+        self._sent.append(mix)
+        size = node.courier.spread(mix)
+        self._airtime_periods = max(self._airtime_periods, size / node.setup.deployment.bytes_per_period)
+
+    def _patience_periods(self) -> float:
+        neighbourhood = len(self._node.setup.neighbours) + 1
+        return max(_LEAST_PATIENCE_PERIODS, _PATIENCE_IN_AIRTIMES * neighbourhood * self._airtime_periods)
+
+    def _check_later(self) -> None:
+        self._round_last_checked = self.averaging.round
+        self._node.wake_after(self._patience_periods() * 2**self._asks, RoundTimer(self.name, False))
+
+
+def census_bit(index: int, n_nodes: int) -> int:
+    """A node's mark in a census. In a large network only some nodes have one."""
+    stride = math.ceil(n_nodes / _CENSUS_BITS)
+    return 0 if index % stride else 1 << index // stride
+
+
+def census_size(census: int, n_nodes: int) -> int:
+    """The nodes that a census stands for. It is exact in a small network, and when all take part."""
+    n_marked = math.ceil(n_nodes / math.ceil(n_nodes / _CENSUS_BITS))
+    return min(max(round(census.bit_count() * n_nodes / n_marked), 1), n_nodes)
