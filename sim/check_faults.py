@@ -4,13 +4,14 @@ import argparse
 import sys
 import traceback
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from streamtree.sim.faults.seeds import check_seed
 
 
-def failure_of(seed: int) -> str | None:
+def failure_of(most_nodes: int, seed: int) -> str | None:
     try:
-        check_seed(seed)
+        check_seed(seed, most_nodes)
     except AssertionError as violation:
         return str(violation)
     except Exception:
@@ -22,12 +23,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", type=int, help="how many seeds")
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--most-nodes", type=int, default=12)
     parser.add_argument("--processes", type=int, default=1)
     arguments = parser.parse_args()
 
     failed = 0
     with ProcessPoolExecutor(arguments.processes) as pool:
-        for failure in pool.map(failure_of, range(arguments.first, arguments.first + arguments.seeds)):
+        for failure in pool.map(
+            partial(failure_of, arguments.most_nodes),
+            range(arguments.first, arguments.first + arguments.seeds),
+        ):
             if failure is not None:
                 failed += 1
                 print(failure, flush=True)

@@ -28,7 +28,7 @@ from streamtree.sim.faults.injection import check_faults
 from streamtree.sim.labels import Releases, plan_releases
 from streamtree.sim.node_clocks import NodeClock, plan_clocks
 from streamtree.sim.radio.energy import PowerSupply, power_supply
-from streamtree.sim.radio.presets import bytes_per_period, warn_of_weak_links
+from streamtree.sim.radio.presets import bytes_per_period, duty_cycle_budget, warn_of_weak_links
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.topology.graph import Topology, build_topology
 from streamtree.sim.topology.spectrum import spectrum
@@ -198,7 +198,7 @@ def build_world(scenario: Scenario) -> World:
         spectrum=spectrum(weights),
         rounds=scenario.rounds,
         frame_payload_bytes=scenario.radio._payload_bytes,
-        budget=scenario.budget,
+        budget=_budget(scenario, period_s),
         bytes_per_period=bytes_per_period(scenario.radio, period_s),
         # Taken from the whole source, as if they had been declared.
         ranges=tuple(map(range_of, rows.X.T)) if needs_ranges else None,
@@ -228,6 +228,12 @@ def _report_on_labels(rows: Rows, releases: Releases) -> None:
         _log.info("%s without a label will be predicted, and not scored.", counted(int(unlabelled), "row"))
     if not releases.comes.any():
         _log.warning("No label reaches a node before the rows end; see --label-delay and --labelled.")
+
+
+def _budget(scenario: Scenario, period_s: float) -> float | None:
+    """The scenario's, unless a duty cycle allows less."""
+    budgets = [scenario.budget, duty_cycle_budget(scenario.radio, period_s)]
+    return min((budget for budget in budgets if budget is not None), default=None)
 
 
 def _setups(topology: Topology, weights: sparse.csr_array, deployment: Deployment) -> tuple[Setup, ...]:

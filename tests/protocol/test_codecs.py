@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,12 +7,14 @@ from hypothesis import strategies as st
 
 from streamtree.data.rows import Schema
 from streamtree.protocol.model import Summary
+from streamtree.protocol.models.tree.change_codec import ChangeCodec
 from streamtree.protocol.models.tree.count_codec import CountCodec
 from streamtree.protocol.models.tree.predictor_codec import PredictorCodec
 from streamtree.protocol.wire.rows import PackedRows, PlainRows, SensorRange
 from streamtree.stream.growth.passes import ADAPT, COUNT, learn_rows
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import count_categories, make_layout, statistics_of, summary_of
+from streamtree.stream.leaves.statistics import add_scaled
 from streamtree.stream.settings import Settings
 
 SCHEMA = Schema(("level", "wind", "count"), (None, ("N", "E", "S"), None), ("a", "b", "c"))
@@ -92,17 +96,23 @@ def test_counts_that_contradict_each_other_are_refused():
 
 
 @pytest.mark.kernels
-@given(rows, st.floats(-3, 3).filter(lambda factor: abs(factor) > 0.01))
-def test_the_sender_of_averages_keeps_just_what_its_hearers_read(rows, factor):
-    codec, sent = CountCodec(LAYOUT), Summary((0,), np.array([1 / 3]), leaf_of(*arrays(rows)).statistics)
-    view = statistics_of(LAYOUT, sent.statistics[0])
-    for part in view.class_weights, view.hits, view.counts:
-        part *= factor
-    before = view.counts.copy()
-    heard = codec.decode_averages(codec.encode_averages(sent), (0,), 1)
-    assert cells_in_use(heard.statistics[0]) == cells_in_use(sent.statistics[0])
-    assert heard.tallies[0] == sent.tallies[0] == np.float32(1 / 3)
-    np.testing.assert_allclose(view.counts, before, rtol=1e-6)
+@given(
+    rows.filter(len), st.floats(-3, 3).filter(lambda factor: abs(factor) > 0.01), st.sampled_from([0, 0.2])
+)
+def test_a_change_is_rounded_to_what_its_hearers_read_and_no_further(rows, factor, rounding):
+    level = Summary((0,), np.array([1 / 3]), leaf_of(*arrays(rows)).statistics)
+    sent = level.zeros()
+    add_scaled(LAYOUT, sent.statistics[0], level.statistics[0], factor)
+    exact = statistics_of(LAYOUT, sent.statistics[0].copy())
+    payload = ChangeCodec(LAYOUT).encode(sent, level, rounding)
+    heard = ChangeCodec(LAYOUT).decode(payload, (0,), 1, rounding)
+    np.testing.assert_array_equal(heard.statistics, sent.statistics)
+
+    # A step is at most the root of two times what the class's weight makes it.
+    half_step = 0.71 * max(rounding, 2**-18) * np.sqrt(max(abs(factor), 1) * len(rows))
+    errors = (statistics_of(LAYOUT, heard.statistics[0]).counts - exact.counts).reshape(-1, 3)
+    for start, stop in itertools.pairwise(LAYOUT.first_bin):
+        assert abs(errors[start:stop].cumsum(axis=0)).max() <= half_step
 
 
 @pytest.mark.parametrize("offset, scale", [(0, 1), (1e5, 50), (-3e-9, 1e-9)])

@@ -85,7 +85,7 @@ def test_a_broken_protocol_is_caught(broken, settings, complaint):
         audit(broken, **settings)
 
 
-def test_a_protocol_that_is_not_repeatable_is_caught(monkeypatch):
+def test_a_protocol_that_is_not_repeatable_is_caught():
     class Moody(ExactNode):
         beacons = 0
 
@@ -95,6 +95,35 @@ def test_a_protocol_that_is_not_repeatable_is_caught(monkeypatch):
             if Moody.beacons == 1:
                 self.spanning_tree.announce(self.setup.neighbours)
 
-    monkeypatch.setattr(fault_seeds, "_PROTOCOLS", (Moody,))
     with pytest.raises(Violation, match="another trace"):
-        fault_seeds.check_seed(1)
+        fault_seeds.check_seed(1, protocols=[Moody])
+
+
+class GivesUpAfterALoss(ExactNode):
+    def _on_lost(self, neighbour):
+        self._start_poll = lambda: None
+
+
+class PanicsAfterALoss(ExactNode):
+    def _begin_period(self, X, y):
+        super()._begin_period(X, y)
+        if self.courier.links.has_seen_loss:
+            self.broadcast(bytes(2000))
+
+
+@pytest.mark.parametrize(
+    "broken, complaint", [(GivesUpAfterALoss, "stopped growing"), (PanicsAfterALoss, "were sent")]
+)
+def test_a_protocol_that_agrees_but_makes_no_progress_is_caught(broken, complaint):
+    settings = {
+        "nodes": 2,
+        "topology": "line",
+        "radio": {},
+        "clocks": {},
+        "period_s": 60.0,
+        "adaptive": False,
+    }
+    settings["faults"] = [{"kind": "link", "links": [[0, 1]], "at": 5, "until": 9}]
+    fault_seeds.check_seed(0, protocols=[ExactNode], **settings)
+    with pytest.raises(Violation, match=complaint):
+        fault_seeds.check_seed(0, protocols=[broken], **settings)

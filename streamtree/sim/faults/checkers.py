@@ -11,13 +11,22 @@ from streamtree.protocol.algorithms.consensus import ConsensusNode
 from streamtree.protocol.algorithms.episode import EpisodeName
 from streamtree.protocol.algorithms.exact import ExactNode
 from streamtree.protocol.model import Decision, SharedModel, Summary
+from streamtree.protocol.node import Node
 from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.radio.settings import Radio
 from streamtree.sim.results.tables import ledger_of
 from streamtree.sim.run import Run
 from streamtree.sim.world import World
 
-_MASS_TOLERANCE = 1e-3  # running sums travel as 32-bit floats
+_MASS_TOLERANCE = 1e-6
+# In a shorter period, the link's latency outlasts a node's patience.
+_LEAST_CALM_PERIOD_S = 10.0
+# Once faults have healed, a run may send this many times what the calm one then does, and so many more bytes
+# for each node: enough to fetch a model, and to go on probing for neighbours that are gone for good.
+_MOST_BYTES_OVER_CALM = 4
+_REPAIR_BYTES_A_NODE = 10_000
+# A tree must grow after the faults if the calm run's took at least so many new shapes.
+_LEAST_CALM_GROWTH = 4
 
 
 class Violation(AssertionError):
@@ -29,13 +38,14 @@ class _Mixed(NamedTuple):
 
     before: float
     after: float
+    rounds: int
     rounds_heard: dict[int, int]
 
 
 class Audit:
     """Plays a run with nodes that report to it, and then checks it. A row counted twice raises at once."""
 
-    def __init__(self, world: World, kind: type[SharingNode]) -> None:
+    def __init__(self, world: World, kind: type[Node]) -> None:
         self._kind = kind
         self._trace = hashlib.sha256()
         self._rows_put_in: Counter[int] = Counter()  # by key, over all nodes and their lives
@@ -50,6 +60,8 @@ class Audit:
         return self._trace.hexdigest()
 
     def check(self) -> None:
+        if not issubclass(self._kind, SharingNode):
+            return
         self._check_one_tree()
         if self._kind.counts_own_rows:
             self._check_ledger()
@@ -86,6 +98,7 @@ class Audit:
         radio = self.run.world.scenario.radio
         is_prompt = isinstance(radio, Radio) and not (radio.loss or radio.reorder)
         calm = self._undisturbed and is_prompt and not self.run.backlog_s.any()
+        calm &= self.run.world.period_s >= _LEAST_CALM_PERIOD_S
         for name, nodes in self._episodes.items():
             number = name.number
             if _links_agree(nodes):
@@ -115,7 +128,7 @@ class Audit:
         if len(self._rows_at_sinks) < before + len(X):
             raise Violation("rows were counted twice: a sink learned one that had been learned before")
 
-    def _reporting(self, kind: Any) -> type[SharingNode]:
+    def _reporting(self, kind: Any) -> type[Node]:
         audit = self
 
         class Reporting(kind):
@@ -140,11 +153,12 @@ class Audit:
                     audit._check_totals(self._replica, totals)
                 return super()._decide(totals, period)
 
-            def _take_held(self) -> tuple[np.ndarray, np.ndarray]:
-                X, y = super()._take_held()
-                if self.spanning_tree.is_root:
+            def _take_held(self) -> Any:
+                X, y, weights = super()._take_held()
+                # Packed rows are rounded, and so may be equal by chance.
+                if self.spanning_tree.is_root and not self.needs_ranges:
                     audit._check_rows_are_new(X)
-                return X, y
+                return X, y, weights
 
             def _close_episode(self) -> Summary | None:
                 episode = self._episode
@@ -153,6 +167,7 @@ class Audit:
                     audit._episodes[episode.name][self.setup.index] = _Mixed(
                         before=_mass(self._replica, episode.averaging.start),
                         after=_mass(self._replica, mean),
+                        rounds=episode.averaging.round,
                         rounds_heard=episode.averaging.mixed_rounds(),
                     )
                 return mean
@@ -160,14 +175,33 @@ class Audit:
         return Reporting
 
 
+def check_progress(run: Run, calm: Run, healed_at: int) -> None:
+    """After the faults, the model goes on growing, at about the cost of the same run without them."""
+    calm_growth = _new_shapes(calm, healed_at)
+    if calm_growth >= _LEAST_CALM_GROWTH and not _new_shapes(run, healed_at):
+        raise Violation(f"the tree stopped growing, where a calm run's took {calm_growth} new shapes")
+    if issubclass(type(calm.network.hosts[0].node), SharingNode) and calm.leaves[-1].max() < 2:
+        raise Violation("the tree never split, even without faults")
+    sent, calm_sent = (int((each.sent_bytes[-1] - each.sent_bytes[healed_at]).sum()) for each in (run, calm))
+    if sent > _MOST_BYTES_OVER_CALM * calm_sent + _REPAIR_BYTES_A_NODE * len(run.network.hosts):
+        raise Violation(f"{sent:,} bytes were sent after the faults, against a calm run's {calm_sent:,}")
+
+
+def _new_shapes(run: Run, period: int) -> int:
+    """The structures that some node took after a period, and that none had had before."""
+    return len(np.setdiff1d(run.tree_ids[period + 1 :], run.tree_ids[: period + 1]))
+
+
 def _mass(replica: SharedModel, summary: Summary) -> float:
     return float(replica.rows_in(summary).sum() + summary.tallies.sum())
 
 
 def _links_agree(nodes: dict[int, _Mixed]) -> bool:
-    """Whether both ends of each link took its term at the same round."""
+    """Whether both ends of each link mixed the same rounds over it, and stopped at the same round."""
     return all(
-        neighbour in nodes and nodes[neighbour].rounds_heard.get(node) == round_
+        neighbour in nodes
+        and nodes[neighbour].rounds_heard.get(node) == round_
+        and nodes[neighbour].rounds == mixed.rounds
         for node, mixed in nodes.items()
         for neighbour, round_ in mixed.rounds_heard.items()
     )

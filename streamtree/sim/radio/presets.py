@@ -10,10 +10,13 @@ from streamtree.sim.radio.air.building import powers_of
 from streamtree.sim.radio.energy import PowerSupply
 from streamtree.sim.radio.ideal import IdealLinkLayer
 from streamtree.sim.radio.link_layer import LinkLayer
-from streamtree.sim.radio.settings import Radio, RadioSettings
+from streamtree.sim.radio.settings import LoRa, Radio, RadioSettings
 from streamtree.sim.radio.standard import StandardLinkLayer
 from streamtree.sim.radio.standards import payload_bytes_per_s
 from streamtree.sim.topology.graph import Topology
+
+# Short frames and acknowledgements take more airtime for each byte than long messages do.
+_BUDGET_SHARE = 0.8
 
 _log = logging.getLogger("streamtree")
 
@@ -31,6 +34,13 @@ def bytes_per_period(radio: RadioSettings, period_s: float) -> float:
     if isinstance(radio, Radio):
         return period_s / radio._byte_s * radio._payload_bytes / radio.frame_bytes
     return period_s * payload_bytes_per_s(radio)
+
+
+def duty_cycle_budget(radio: RadioSettings, period_s: float) -> float | None:
+    """The bytes a period that a duty cycle leaves room for, or None if there is no such limit."""
+    if isinstance(radio, LoRa) and radio.duty_cycle < 1:
+        return _BUDGET_SHARE * bytes_per_period(radio, period_s)
+    return None
 
 
 def warn_of_weak_links(topology: Topology, radio: RadioSettings, seed: int) -> None:

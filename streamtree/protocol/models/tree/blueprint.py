@@ -9,6 +9,7 @@ import numpy as np
 from streamtree._errors import InputError
 from streamtree.data.rows import Schema
 from streamtree.protocol.model import Structure
+from streamtree.protocol.models.tree.change_codec import ChangeCodec
 from streamtree.protocol.models.tree.count_codec import CountCodec
 from streamtree.protocol.models.tree.predictor_codec import PredictorCodec
 from streamtree.stream.class_weights import named_factors
@@ -30,6 +31,7 @@ class Blueprint:
         self._class_factors = _checked_factors(self.settings, schema)
         self.tie_ranks = tie_ranks(schema.features, None)
         self.counts = CountCodec(self.layout)
+        self.changes = ChangeCodec(self.layout)
         self.predictors = PredictorCodec(self.layout, majority_only=self.settings.leaf_prediction == "mc")
         # The structure last worked out, by the bytes of its tree. The next replica to ask often has those.
         self.last_structure: dict[bytes, Structure] = {}

@@ -11,11 +11,13 @@ from streamtree._kernel import fixed_types, lean_kernel
 from streamtree.data.rows import Schema
 from streamtree.protocol.model import Decision, Pace, RowAccount, SharedModel, Structure, Summary
 from streamtree.protocol.models.tree.blueprint import Blueprint
-from streamtree.protocol.models.tree.changes import Change, decode_changes, decode_nodes
+from streamtree.protocol.models.tree.changes import Change, decode_changes
 from streamtree.protocol.models.tree.decisions import check_leaves, judge_drift
 from streamtree.protocol.models.tree.keyed import KeyedTree
 from streamtree.protocol.models.tree.schedule import CheckSchedule
+from streamtree.protocol.models.tree.totals import scale_to_totals
 from streamtree.protocol.models.tree.trunk import CollectedSums
+from streamtree.protocol.models.tree.validation import checked_changes, checked_nodes
 from streamtree.protocol.wire.messages import Opaque, Snapshot, Update, encode
 from streamtree.stream import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier
 from streamtree.stream.growth.learner import predict_then_learn
@@ -24,16 +26,11 @@ from streamtree.stream.growth.split_rule import hoeffding_sample_size
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import (
     LeafLayout,
-    linear_sums_of,
     predictor_size,
-    starts_of,
     statistics_size,
 )
 from streamtree.stream.leaves.predictor import FACTORS
 from streamtree.stream.leaves.statistics import add_scaled
-
-# Scaled averages that are all this near to whole numbers have converged, and are rounded to them.
-_WHOLE_WITHIN = 0.25
 
 
 class SharedHoeffdingTree(SharedModel):
@@ -93,19 +90,7 @@ class SharedHoeffdingTree(SharedModel):
         _add(layout, target.tallies, target.statistics, other.tallies, other.statistics, factor)
 
     def scale_to_totals(self, mean: Summary, n_nodes: int) -> None:
-        # What follows the counts describes the bins, and is the same for a mean as for a sum.
-        end_of_counts = starts_of(self._blueprint.layout).edges
-        for counts in (mean.tallies, *mean.statistics[:, :end_of_counts]):
-            # Acceleration overshoots, so a count can be negative until the average has settled.
-            np.maximum(counts * n_nodes, 0.0, out=counts)
-            if n_nodes > 1 and np.abs(counts - counts.round()).max(initial=0) < _WHOLE_WITHIN:
-                counts.round(out=counts)
-        for statistics in mean.statistics:
-            sums = linear_sums_of(self._blueprint.layout, statistics)
-            for part in sums.weights, sums.totals, sums.products:
-                part *= n_nodes
-            sums.totals.reshape(len(sums.weights), -1)[sums.weights <= 0] = 0.0
-            np.maximum(sums.weights, 0.0, out=sums.weights)
+        scale_to_totals(self._blueprint.layout, mean, n_nodes)
 
     def rows_in(self, summary: Summary) -> np.ndarray:
         return summary.statistics[:, : self._blueprint.layout.n_classes].sum(axis=1)
@@ -117,12 +102,12 @@ class SharedHoeffdingTree(SharedModel):
         return self._blueprint.counts.decode_counts(payload, keys, n_tallies)
 
     def encode_change(self, change: Summary, level: Summary, rounding: float) -> bytes:
-        return self._blueprint.counts.encode_averages(change)
+        return self._blueprint.changes.encode(change, level, rounding)
 
     def decode_change(
         self, payload: bytes, keys: tuple[int, ...], n_tallies: int, rounding: float
     ) -> Summary:
-        return self._blueprint.counts.decode_averages(payload, keys, n_tallies)
+        return self._blueprint.changes.decode(payload, keys, n_tallies, rounding)
 
     # Deciding.
 
@@ -152,6 +137,9 @@ class SharedHoeffdingTree(SharedModel):
 
     # Staying in step.
 
+    def check(self, update: Update) -> None:
+        checked_changes(self.keyed, self._blueprint, bytes(update.changes))
+
     def apply(self, update: Update) -> None:
         self.keyed.apply(decode_changes(bytes(update.changes)), update.period, self.version)
         self.version = self.version.after(update)
@@ -160,7 +148,7 @@ class SharedHoeffdingTree(SharedModel):
         return Snapshot(self.version, Opaque(encode(self.keyed.snapshot())))
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.keyed = self.keyed.restored(decode_nodes(bytes(snapshot.state)))
+        self.keyed = self.keyed.restored(checked_nodes(self._blueprint, bytes(snapshot.state)))
         self.version = snapshot.version
 
     # Looking from outside.

@@ -1,6 +1,6 @@
 """A leaf's linear sums on a tape, after the bins that the reader uses to make sense of them.
 
-Beside whole counts they are rounded, since their sampling error dwarfs a few bits' rounding error. Each term
+They are rounded, since their sampling error dwarfs a few bits' rounding error. Each term
 has a *step* near its standard deviation, and the scatter within classes travels as its Cholesky factor, in
 whole steps. So it stays a valid scatter, and a hop adds about as much noise as one more row would.
 """
@@ -10,14 +10,13 @@ import math
 import numpy as np
 
 from streamtree._kernel import inline_kernel
-from streamtree.protocol.models.tree.tape import Tape, natural, real, signed, top_bit
+from streamtree.protocol.models.tree.tape import Tape, natural, signed, top_bit
 from streamtree.stream.leaves.layout import LeafLayout, count_categories, linear_sums_of, statistics_of
 from streamtree.stream.leaves.linear_sums import (
     LinearSums,
     add_class_products,
     dot,
     factorise,
-    forget_feature,
     mean_of,
     move_origin,
     pair,
@@ -28,7 +27,6 @@ from streamtree.stream.leaves.linear_sums import (
 # A term's step is at most this share of its standard deviation, and an origin lies on a grid so much finer.
 _STEP_SHARE = 0.7
 _ORIGINS_A_STEP = 4
-_LARGEST_FLOAT32 = 1e38
 
 
 @inline_kernel
@@ -36,9 +34,6 @@ def transcode_sums(layout: LeafLayout, tape: Tape, vector: np.ndarray, scratch: 
     """`scratch` holds a number for each term, and then a triangle of them. Writing moves the origins."""
     sums = linear_sums_of(layout, vector)
     n_terms = 2 * len(sums.origins)
-    if not tape.whole:
-        _as_floats(layout, tape, sums, scratch[:n_terms])
-        return
     sums.weights[-1] = 0.0
     for label in range(layout.n_classes):
         sums.weights[label] = vector[label]
@@ -136,26 +131,3 @@ def _in_steps(tape: Tape, sums: LinearSums, steps: np.ndarray, factor: np.ndarra
                     factor[triangle(term) :], factor[triangle(other) :], other + 1
                 )
         add_class_products(sums, 1.0, sums.products)
-
-
-@inline_kernel
-def _as_floats(layout: LeafLayout, tape: Tape, sums: LinearSums, in_use: np.ndarray) -> None:
-    """Averages travel as floats, but for the terms that are 0 in every row."""
-    n_terms = len(in_use)
-    for group in range(len(sums.weights)):
-        sums.weights[group] = real(tape, sums.weights[group])
-    for feature in range(len(sums.origins)):
-        if not count_categories(layout, feature):
-            if max(abs(sums.products[pair(feature, feature)]), abs(sums.origins[feature])) > _LARGEST_FLOAT32:
-                forget_feature(sums, feature)
-            origin = real(tape, sums.origins[feature])
-            if tape.writing:
-                move_origin(sums, feature, origin)
-            sums.origins[feature] = origin
-    for term in range(n_terms):
-        in_use[term] = natural(tape, int(sums.products[pair(term, term)] != 0.0), 0)
-        for at in range(term, len(sums.totals), n_terms):
-            sums.totals[at] = real(tape, sums.totals[at]) if in_use[term] else 0.0
-        for other in range(term + 1):
-            at = pair(term, other)
-            sums.products[at] = real(tape, sums.products[at]) if in_use[term] and in_use[other] else 0.0

@@ -1,4 +1,4 @@
-"""Bits and floats, for kernels that both write and read, so that the two directions cannot disagree.
+"""Bits, for kernels that both write and read, so that the two directions cannot disagree.
 
 Each step is given a value and returns one: when writing it returns what it was given, and when reading,
 what is on the tape.
@@ -10,53 +10,62 @@ import numpy as np
 
 from streamtree._intrinsics import trailing_zeros
 from streamtree._kernel import hot_kernel, lean_kernel
+from streamtree.protocol.wire.envelope import MalformedMessage
 from streamtree.stream.leaves.layout import unsigned
 
-# The entries of a tape's `position`.
-_BIT, _FLOAT = range(2)
+_MOST_WORDS_A_NUMBER = 4
+# No honest sum is larger, and kernels can square and add these without overflow.
+_LARGEST_NUMBER = 1e150
 
 
 class Tape(NamedTuple):
-    """Bits and floats that are being written or read."""
+    """Bits that are being written or read. A reader never goes outside them, whatever they hold."""
 
     writing: bool
-    whole: bool  # counts go into the bits as integers, and not among the floats
     words: np.ndarray  # of 64 bits, the lowest first, and one to spare
-    floats: np.ndarray
-    position: np.ndarray
+    position: np.ndarray  # one number: the next bit
+
+
+def writer(n_numbers: int) -> Tape:
+    words = np.empty(n_numbers * _MOST_WORDS_A_NUMBER + 4, np.uint64)
+    words[0] = 0
+    return Tape(True, words, np.zeros(1, np.int64))
+
+
+def written(tape: Tape) -> bytes:
+    return tape.words.view(np.uint8)[: (tape.position.item() + 7) // 8].tobytes()
+
+
+def reader(payload: bytes) -> Tape:
+    words = np.frombuffer(bytearray(payload) + bytes(16 - len(payload) % 8), np.uint64)
+    return Tape(False, words, np.zeros(1, np.int64))
+
+
+def check_read(tape: Tape, payload: bytes, numbers: np.ndarray) -> None:
+    """Refuse a payload that is not just as long as what was read from it, or that gave wild numbers."""
+    if (tape.position.item() + 7) // 8 != len(payload):
+        raise MalformedMessage("the counts are cut short, or not those that were asked for")
+    if numbers.size and not np.abs(numbers).max() < _LARGEST_NUMBER:
+        raise MalformedMessage("a count is out of range")
+
+
+@hot_kernel
+def refuse(tape: Tape) -> None:
+    """A reader has met nonsense. It skips past the end, which `check_read` then finds."""
+    if not tape.writing:
+        tape.position[0] += 64 * len(tape.words)
 
 
 @lean_kernel
 def series(tape: Tape, values: np.ndarray, stride: int, expected: float) -> float:
-    """Transcode every `stride`-th value, and return their sum."""
+    """Transcode every `stride`-th count, and return their sum. The code's order follows the counts."""
     total = 0.0
-    next_float = tape.position[_FLOAT]
     for place in range(0, len(values), stride):
-        value = values[unsigned(place)]
-        if tape.whole:
-            value = natural(tape, int(value), top_bit(max(expected + 0.5, 1.0)))
-            expected = 0.6 * expected + 0.4 * value
-        elif next_float < len(tape.floats):
-            if tape.writing:
-                tape.floats[unsigned(next_float)] = value
-            value = tape.floats[unsigned(next_float)]
-            next_float += 1
+        value = natural(tape, int(values[unsigned(place)]), min(top_bit(max(expected + 0.5, 1.0)), 52))
+        expected = 0.6 * expected + 0.4 * value
         values[unsigned(place)] = value
         total += value
-    tape.position[_FLOAT] = next_float
     return total
-
-
-@lean_kernel
-def real(tape: Tape, value: float) -> float:
-    """A 32-bit float. The writer gets it back rounded."""
-    place = tape.position[_FLOAT]
-    if place >= len(tape.floats):
-        return 0.0
-    if tape.writing:
-        tape.floats[place] = value
-    tape.position[_FLOAT] += 1
-    return tape.floats[place]
 
 
 @lean_kernel
@@ -95,7 +104,7 @@ def field(tape: Tape, value: int, length: int) -> int:
         tape.words[word + 1] = np.uint64(value & mask) >> np.uint64(1) >> rest
     else:
         value = int(np.int64(_peek(tape)))
-    tape.position[_BIT] += length
+    tape.position[0] += length
     return value & mask
 
 
@@ -109,5 +118,5 @@ def _peek(tape: Tape) -> np.uint64:
 @hot_kernel
 def _place(tape: Tape) -> tuple[int, np.uint64, np.uint64]:
     """The current word, its bits in use, and one less than the others, as no shift may be of 64."""
-    bit = tape.position[_BIT]
+    bit = tape.position[0]
     return min(bit >> 6, len(tape.words) - 2), np.uint64(bit & 63), np.uint64(~bit & 63)
