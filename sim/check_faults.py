@@ -15,7 +15,7 @@ def failure_of(most_nodes: int, seed: int) -> str | None:
     except AssertionError as violation:
         return str(violation)
     except Exception:
-        return f"seed {seed}: {traceback.format_exc()}"
+        return f"seed {seed}: {traceback.format_exc(limit=-4)}"
     return None
 
 

@@ -131,8 +131,16 @@ class Audit:
     def _reporting(self, kind: Any) -> type[Node]:
         audit = self
 
-        class Reporting(kind):
-            """The protocol as it is, telling the audit what it hears, counts and decides on."""
+        class Tracing(kind):
+            """The protocol as it is, telling the audit what it hears."""
+
+            def receive(self, sender: int, payload: bytes) -> None:
+                audit._trace.update(f"{audit.run.network.clock.now} {sender} {self.setup.index}".encode())
+                audit._trace.update(payload)
+                super().receive(sender, payload)
+
+        class Reporting(Tracing):
+            """It also tells what it counts and decides on."""
 
             def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
                 self._rows_before = self._replica.own_rows()
@@ -143,22 +151,17 @@ class Audit:
                     audit._rows_put_in[key] += rows - self._rows_before[key]
                 super()._begin_period(X, y)
 
-            def receive(self, sender: int, payload: bytes) -> None:
-                audit._trace.update(f"{audit.run.network.clock.now} {sender} {self.setup.index}".encode())
-                audit._trace.update(payload)
-                super().receive(sender, payload)
-
             def _decide(self, totals: Summary, period: int) -> Decision:
                 if isinstance(self, ExactNode):
                     audit._check_totals(self._replica, totals)
                 return super()._decide(totals, period)
 
             def _take_held(self) -> Any:
-                X, y, weights = super()._take_held()
+                X, *others = super()._take_held()
                 # Packed rows are rounded, and so may be equal by chance.
                 if self.spanning_tree.is_root and not self.needs_ranges:
                     audit._check_rows_are_new(X)
-                return X, y, weights
+                return X, *others
 
             def _close_episode(self) -> Summary | None:
                 episode = self._episode
@@ -172,7 +175,7 @@ class Audit:
                     )
                 return mean
 
-        return Reporting
+        return Reporting if issubclass(kind, SharingNode) else Tracing
 
 
 def check_progress(run: Run, calm: Run, healed_at: int) -> None:
