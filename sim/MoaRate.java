@@ -1,5 +1,6 @@
-// MOA's test-then-train loop over rows in memory, for benchmark_streams.py. It prints rows a CPU second.
-// Arguments: a file of big-endian doubles (each row's features, then its class), features, classes, leaves.
+// MOA's test-then-train loop over rows in memory, for the benchmarks. It prints rows a CPU second.
+// Arguments: a file of big-endian doubles (each row's features, then its class), features, classes,
+// the learner with its options as MOA spells them, and the number of passes.
 
 import com.yahoo.labs.samoa.instances.*;
 import java.lang.management.ManagementFactory;
@@ -7,8 +8,9 @@ import java.nio.ByteBuffer;
 import java.nio.file.*;
 import java.util.*;
 import java.util.stream.IntStream;
-import moa.classifiers.trees.HoeffdingTree;
+import moa.classifiers.Classifier;
 import moa.core.Utils;
+import moa.options.ClassOption;
 
 public class MoaRate {
     public static void main(String[] arguments) throws Exception {
@@ -32,16 +34,15 @@ public class MoaRate {
         // Only this thread is timed, and the best pass counts, so the JVM's warm-up and collector are free.
         var clock = ManagementFactory.getThreadMXBean();
         long best = Long.MAX_VALUE, hits = 0;
-        for (int pass = 0; pass < 3; pass++) {
-            HoeffdingTree tree = new HoeffdingTree();
-            tree.getOptions().setViaCLIString("-s GiniSplitCriterion -c 1e-7 -t 0.05 -g 200 -l " + arguments[3]);
-            tree.setModelContext(header);
-            tree.prepareForUse();
+        for (int pass = 0; pass < Integer.parseInt(arguments[4]); pass++) {
+            var learner = (Classifier) ClassOption.cliStringToObject(arguments[3], Classifier.class, null);
+            learner.setModelContext(header);
+            learner.prepareForUse();
             hits = 0;
             long started = clock.getCurrentThreadCpuTime();
             for (Instance row : rows) {
-                if (Utils.maxIndex(tree.getVotesForInstance(row)) == (int) row.classValue()) hits++;
-                tree.trainOnInstance(row);
+                if (Utils.maxIndex(learner.getVotesForInstance(row)) == (int) row.classValue()) hits++;
+                learner.trainOnInstance(row);
             }
             best = Math.min(best, clock.getCurrentThreadCpuTime() - started);
         }

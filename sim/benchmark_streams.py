@@ -31,6 +31,8 @@ FILES = {
     ),
 }
 SPEED_ROWS = 200_000
+MOA_TREE = "trees.HoeffdingTree -s GiniSplitCriterion -c 1e-7 -t 0.05 -g 200 -l "
+MOA_LEAVES = {"mc": "MC", "nba": "NBAdaptive"}
 
 
 def six_sources(folder, seeds, drift=None):
@@ -76,10 +78,10 @@ def _best_of(repeats, y, run):
     return 100 * np.mean(np.asarray(predicted)[1:] == y[1:]), len(y) / min(seconds)
 
 
-def moa(jar, leaves, X, y):
+def moa(jar, learner, X, y, passes=3):
     with TemporaryDirectory() as scratch:
         np.column_stack([X, y]).astype(">f8").tofile(path := Path(scratch, "rows"))
-        arguments = [path, X.shape[1], y.max() + 1, {"mc": "MC", "nba": "NBAdaptive"}[leaves]]
+        arguments = [path, X.shape[1], y.max() + 1, learner, passes]
         command = ["java", "-cp", jar, Path(__file__).with_name("MoaRate.java"), *map(str, arguments)]
         rate, accuracy = map(
             float, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()
@@ -107,7 +109,7 @@ def speed(options):
             ours = partial(HoeffdingTreeClassifier, leaf_prediction=leaves)
             theirs = partial(river.HoeffdingTreeClassifier, leaf_prediction=leaves, split_criterion="gini")
             runs = [in_bulk(ours, X, y, 3), row_by_row(ours, X, y, 3), row_by_row(theirs, X, y, 3)]
-            runs += [moa(options.moa_jar, leaves, X, y)] if options.moa_jar else []
+            runs += [moa(options.moa_jar, MOA_TREE + MOA_LEAVES[leaves], X, y)] if options.moa_jar else []
             rates.append([rate for _, rate in runs])
             print(
                 f"{name}, {leaves}", *(f"{rate / 1e3:,.0f} ({score:.1f})" for score, rate in runs), sep=" | "

@@ -1,6 +1,7 @@
 """The Hoeffding tree that follows concept drift."""
 
 from streamtree.stream.classifier import HoeffdingTreeClassifier
+from streamtree.stream.drift.record import drifts_among
 
 
 class HoeffdingAdaptiveTreeClassifier(HoeffdingTreeClassifier):
@@ -14,3 +15,11 @@ class HoeffdingAdaptiveTreeClassifier(HoeffdingTreeClassifier):
     """
 
     _adaptive = True
+
+    @property
+    def drifts(self) -> list[int]:
+        """For each drift that the tree has met, the number of rows that it had learned when it was sure.
+
+        It is sure when it replaces a subtree, and takes replacements in close succession for one drift.
+        """
+        return drifts_among([self._tree.swaps])

@@ -19,7 +19,7 @@ from streamtree.stream.growth.learner import full_mode, handle_pending, predict_
 from streamtree.stream.growth.passes import ADAPT, COUNT, REFIT, learn_rows, predict_packed
 from streamtree.stream.growth.pruning import prune_to_fit
 from streamtree.stream.growth.split_rule import tie_ranks
-from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.leaves.layout import category_room, count_categories, count_features, roomy_layout
 from streamtree.stream.leaves.relayout import Relayout
 
@@ -74,8 +74,10 @@ class EncodedTree:
             self._label,
             self._weight,
             self._predicted,
+            NO_PROBABILITIES,
             self.mode,
         )
+        tree.n_rows += 1
         if n_pending:
             handle_pending(tree, n_pending, self.tie_ranks)
 

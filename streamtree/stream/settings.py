@@ -29,6 +29,7 @@ class Settings:
     max_size: float = 100.0
     class_weight: ClassWeight = None
     adaptive: bool = False
+    feature_share: float = 1.0  # the chance that an attempt to split tries a feature
 
     def __post_init__(self) -> None:
         check_class_weight(self.class_weight)
@@ -43,6 +44,7 @@ class Settings:
             ("nb_threshold", lambda v: v >= 0, "from 0 up"),
             ("min_branch_fraction", lambda v: 0 <= v <= 0.5, "from 0 to 0.5"),
             ("max_share_to_split", lambda v: 0 < v <= 1, "above 0 and at most 1"),
+            ("feature_share", lambda v: 0 < v <= 1, "above 0 and at most 1"),
             ("max_size", lambda v: v > 0, "of MiB above 0"),
         ):
             value = getattr(self, name)
@@ -68,4 +70,6 @@ class Settings:
 
 
 # Those that are a classifier's arguments.
-SETTING_NAMES = tuple(field.name for field in fields(Settings) if field.name != "adaptive")
+SETTING_NAMES = tuple(
+    field.name for field in fields(Settings) if field.name not in ("adaptive", "feature_share")
+)

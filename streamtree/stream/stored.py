@@ -74,6 +74,8 @@ def state_of(model: EncodedTree) -> State:
             "trunk": move.models(tree.trunk[None]),
             "class_factors": tree.class_factors[FACTORS, : tight.n_classes].copy(),
             "weight_until_review": tree.weight_until_review.item(),
+            "n_rows": tree.n_rows,
+            "swaps": list(tree.swaps),
         },
     }
     if tree.settings.adaptive:
@@ -128,6 +130,8 @@ def _restore_whole_tree(tree: GrowingTree, stored: State, move: Relayout) -> Non
     require((factors > 0).all(), "a class's factor is not above 0")
     tree.set_class_factors(factors)
     tree.weight_until_review[0] = stored["weight_until_review"]
+    tree.n_rows = int(stored.get("n_rows", 0))
+    tree.swaps = [int(row) for row in stored.get("swaps", ())]
 
 
 def _tight_layout(features: FeatureEncoder, labels: LabelEncoder, settings: Settings) -> LeafLayout:

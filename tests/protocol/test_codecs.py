@@ -12,7 +12,7 @@ from streamtree.protocol.models.tree.count_codec import CountCodec
 from streamtree.protocol.models.tree.predictor_codec import PredictorCodec
 from streamtree.protocol.wire.rows import PackedRows, PlainRows, SensorRange
 from streamtree.stream.growth.passes import ADAPT, COUNT, learn_rows
-from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.leaves.layout import count_categories, make_layout, statistics_of, summary_of
 from streamtree.stream.leaves.statistics import add_scaled
 from streamtree.stream.settings import Settings
@@ -41,6 +41,7 @@ def leaf_of(X, y):
         y,
         np.ones(len(y)),
         np.empty(len(y), np.int32),
+        NO_PROBABILITIES,
         COUNT | ADAPT,
     )
     return tree

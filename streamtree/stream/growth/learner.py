@@ -22,8 +22,8 @@ from streamtree.stream.growth.passes import (
     learn_pass,
 )
 from streamtree.stream.growth.split_rule import Bound, check_leaf, may_split
-from streamtree.stream.growth.split_search import Search
-from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.growth.split_search import Search, drawing_by
+from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.leaves.refitting import refit
 from streamtree.stream.leaves.summaries import hand_down, refitted
 
@@ -40,10 +40,12 @@ def predict_then_learn(
     weights: np.ndarray,
     tie_ranks: np.ndarray,
     mode: int | None = None,
+    probabilities: np.ndarray = NO_PROBABILITIES,
 ) -> np.ndarray:
     """Learn the rows in order, and return the class code that was predicted for each just before.
 
     The tree comes out the same however the rows are cut into calls. `mode` is `full_mode` by default.
+    `probabilities`, if given, gets those of each prediction.
     """
     if mode is None:
         mode = full_mode(tree)
@@ -62,12 +64,14 @@ def predict_then_learn(
             y[done:],
             weights[done:],
             predicted[done:],
+            probabilities[done:],
             mode,
-            tree.search,
+            drawing_by(tree.search, tie_ranks),
             bound,
             grace_period,
         )
         done += n_rows
+        tree.n_rows += n_rows
         handle_pending(tree, n_pending, tie_ranks)
     return predicted
 
@@ -81,6 +85,7 @@ def _learn_until_due(
     y: np.ndarray,
     weights: np.ndarray,
     out: np.ndarray,
+    probabilities: np.ndarray,
     mode: int,
     search: Search,
     bound: Bound,
@@ -89,7 +94,9 @@ def _learn_until_due(
     """`learn_pass`, but it does not return to Python for a leaf that cannot split, as nearly none can."""
     done = 0
     while True:
-        n_rows, n_pending = learn_pass(arrays, learning, X[done:], y[done:], weights[done:], out[done:], mode)
+        n_rows, n_pending = learn_pass(
+            arrays, learning, X[done:], y[done:], weights[done:], out[done:], probabilities[done:], mode
+        )
         done += n_rows
         if n_pending != 1 or learning.pending[0, REASON] != CHECK_FOR_SPLIT:
             return done, n_pending

@@ -108,27 +108,32 @@ def _learn_pass(
     y: np.ndarray,
     weights: np.ndarray,
     out: np.ndarray,
+    probabilities: np.ndarray,
     mode: int,
 ) -> tuple[int, int]:
     """Test-then-train, until the rows end or the pass pauses. For each row:
 
-    1. Predict it at its leaf, into `out`.
+    1. Predict it at its leaf, into `out`, and into `probabilities` unless that is empty.
     2. Learn it there, and count down the leaf's grace period.
     3. In an adaptive tree, monitor drift along its path. An alternative there may overrule the prediction.
 
     Returns the number of rows done, and of entries in `learning.pending`.
     """
     at = starts_of(arrays.layout)
+    no_shares = arrays.evidence[SCORES, :0]  # a lean kernel cannot make an empty array
     for index in range(len(y)):
         if index % ROWS_AHEAD == 0:
             _find_leaves(arrays.nodes, X[index : index + ROWS_AHEAD], learning.leaves)
         leaf = learning.leaves[index % ROWS_AHEAD]
+        shares = probabilities[index] if len(probabilities) else no_shares
         example = _Example(X[index], y[index], weights[index])
 
-        predicted = _predict_then_learn(arrays, learning, at, leaf, example, mode)
+        predicted = _predict_then_learn(arrays, learning, at, leaf, example, mode, shares)
         n_pending = _count_down(arrays, learning, at, leaf, example, mode, 0)
         if arrays.adaptive:
-            predicted, n_pending = _monitor_drift(arrays, learning, at, example, predicted, mode, n_pending)
+            predicted, n_pending = _monitor_drift(
+                arrays, learning, at, example, predicted, mode, n_pending, shares
+            )
         learning.weight_until_review[0] -= example.weight
         if mode & PAUSE and learning.weight_until_review[0] <= 0.0:
             n_pending = _add_pending(learning, n_pending, 0, REVIEW)
@@ -180,11 +185,25 @@ def _predict(arrays: PredictionArrays, at: Starts, leaf: int, row: np.ndarray) -
 
 @hot_kernel
 def _predict_then_learn(
-    arrays: PredictionArrays, learning: LearningArrays, at: Starts, leaf: int, example: _Example, mode: int
+    arrays: PredictionArrays,
+    learning: LearningArrays,
+    at: Starts,
+    leaf: int,
+    example: _Example,
+    mode: int,
+    shares: np.ndarray,
 ) -> int:
-    """Add a row to a leaf, and return the class that the leaf predicted for it just before."""
+    """Add a row to a leaf, and return the class that the leaf predicted for it just before.
+
+    `shares` gets that prediction's probabilities unless it is empty, all 0 if the leaf knows no class.
+    """
     row, label, weight = example
     prediction = _predict(arrays, at, leaf, row)
+    if len(shares) and prediction.label >= 0:
+        fill_probabilities(arrays.evidence[SCORES], prediction.label, prediction.level, shares)
+    else:
+        for other in range(len(shares)):
+            shares[other] = 0.0
     if weight <= 0.0:
         return prediction.label
     slot = unsigned(arrays.nodes.child[unsigned(leaf)])
@@ -251,6 +270,7 @@ def _monitor_drift(
     predicted: int,
     mode: int,
     n_pending: int,
+    shares: np.ndarray,
 ) -> tuple[int, int]:
     """Follow a row's path from the root, given what the tree itself `predicted`. At each node:
 
@@ -268,9 +288,12 @@ def _monitor_drift(
         alternative = arrays.alternative[unsigned(node)]
         if alternative != NO_ALTERNATIVE:
             leaf = find_leaf(arrays.nodes, alternative, row)
-            rival = _predict_then_learn(arrays, learning, at, leaf, example, mode)
+            overrules = stats[STREAK] > best_streak
+            rival = _predict_then_learn(
+                arrays, learning, at, leaf, example, mode, shares if overrules else shares[:0]
+            )
             n_pending = _count_down(arrays, learning, at, leaf, example, mode, n_pending)
-            if stats[STREAK] > best_streak:
+            if overrules:
                 answer = rival
                 best_streak = stats[STREAK]
             _score_trial(stats, int(rival == label) - int(predicted == label), weight, mode)

@@ -22,7 +22,13 @@ import numpy as np
 
 from streamtree._kernel import hot_kernel
 from streamtree.stream.class_weights import effective_factors
-from streamtree.stream.growth.split_search import Search, count_present, search_leaf, search_splits
+from streamtree.stream.growth.split_search import (
+    Search,
+    count_present,
+    drawing_by,
+    search_leaf,
+    search_splits,
+)
 from streamtree.stream.growth.splitting import Offspring, offspring_of
 from streamtree.stream.leaves.layout import LeafLayout, statistics_of, total_of
 from streamtree.stream.leaves.predictor import FACTORS
@@ -58,6 +64,7 @@ def check_leaf(
 
     1. Keep the leaf if its commonest class has `max_share_to_split` of its weight.
     2. Find each feature's best binary split. Keep the leaf if none has any gain.
+       A tree in a forest tries only a random share of the features.
     3. Find the Hoeffding sample size for the gap between the best feature and the runner-up.
     4. Keep the leaf unless its weight is above that size.
     5. Split on the best feature. Of equally good ones, the highest in `ranks` wins.
@@ -73,7 +80,7 @@ def check_leaf(
     if max(class_weights) >= weight * settings.max_share_to_split or not len(ranks):
         return Check(math.inf, None)
 
-    best, runner_up = search_splits(search, weighted)
+    best, runner_up = search_splits(drawing_by(search, ranks), weighted)
     if best <= 0.0:
         return Check(math.inf, None)
 

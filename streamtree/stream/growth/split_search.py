@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
+from streamtree.stream.growth.draws import draw_uniform
 from streamtree.stream.leaves.layout import (
     LeafLayout,
     count_categories,
@@ -27,6 +28,8 @@ class Search(NamedTuple):
     layout: LeafLayout
     criterion: int
     least_share: float  # of the leaf's weight, on each side of a split
+    feature_share: float  # the chance that a search tries a feature; below 1 only in a forest
+    feature_keys: np.ndarray  # what each feature's chance is drawn from
     # Findings:
     gains: np.ndarray  # of each feature's best split
     missing_left: np.ndarray  # for each feature, whether that split sends missing values left
@@ -49,7 +52,7 @@ class _Scan(NamedTuple):
     left: np.ndarray  # in the bins scanned so far
 
 
-def make_search(layout: LeafLayout, criterion: int, least_share: float) -> Search:
+def make_search(layout: LeafLayout, criterion: int, least_share: float, feature_share: float) -> Search:
     """A search that can be run on any leaf of this layout."""
     n_features = count_features(layout)
     n_bins = layout.first_bin[-1]
@@ -57,6 +60,8 @@ def make_search(layout: LeafLayout, criterion: int, least_share: float) -> Searc
         layout,
         criterion,
         least_share=max(float(least_share), 1e-9),  # no side may be empty
+        feature_share=float(feature_share),
+        feature_keys=np.zeros(n_features, np.int64),
         gains=np.zeros(n_features),
         missing_left=np.zeros(n_features, bool),
         bin_left=np.zeros(n_bins, bool),
@@ -65,6 +70,11 @@ def make_search(layout: LeafLayout, criterion: int, least_share: float) -> Searc
         missing=np.zeros(layout.n_classes),
         left=np.zeros(layout.n_classes),
     )
+
+
+def drawing_by(search: Search, ranks: np.ndarray) -> Search:
+    """The search, drawing its features by their tie ranks, which follow their names and the tree's seed."""
+    return search if search.feature_share == 1.0 else search._replace(feature_keys=ranks)
 
 
 @lean_kernel
@@ -80,12 +90,15 @@ def search_leaf(search: Search, vector: np.ndarray) -> tuple[float, float]:
     n_orderings = _ORDERING_CLASSES if count_present(totals) > 2 else 1
     best = runner_up = 0.0
     for feature in range(count_features(layout)):
+        search.gains[feature] = 0.0
+        # The leaf's weight differs at each attempt to split it, and so each draws anew.
+        if draw_uniform(search.feature_keys[feature], int(min(weight, 2.0**62))) >= search.feature_share:
+            continue
         start = layout.first_bin[feature]
         used = int(statistics.used[feature])
         counts = statistics.counts[start * layout.n_classes : (start + used) * layout.n_classes]
         _count_missing(counts, scan)
         categorical = count_categories(layout, feature) > 0
-        search.gains[feature] = 0.0
         for rank in range(n_orderings if categorical else 1):
             if categorical:
                 n_ordered = _order_categories(search, counts, _commonest(totals, rank))

@@ -55,6 +55,8 @@ _NODE_BYTES_PER_LEAF = 4 * (64 + 8 * DRIFT_COLUMNS)
 _SHARE_FOR_ALTERNATIVES = 0.1
 # What stands on all the rows is refitted when they have grown by this share.
 _REVIEW_SHARE = 1 / 8
+# An endless stream must not fill the memory with the record of its swaps.
+_MOST_SWAPS = 1000
 
 
 def most_leaves(layout: LeafLayout, settings: Settings) -> int:
@@ -98,6 +100,8 @@ class GrowingTree:
         self.trunk = np.zeros(model_size(layout))
         self.class_factors = np.array([np.ones(layout.n_classes), np.zeros(layout.n_classes)])
         self.weight_until_review = np.array([0.0 if settings.class_weight == BALANCED else np.inf])
+        self.n_rows = 0  # that passes have gone over
+        self.swaps: list[int] = []  # `n_rows` at each of the latest swaps
         # Heaps of what is not in use. A pair goes by its left node.
         self.free_pairs: list[int] = []
         self.free_slots: list[int] = []
@@ -105,7 +109,10 @@ class GrowingTree:
 
     def bind(self) -> None:
         """Gather the kernels' arguments anew, after an array or a setting was replaced."""
-        self.search = make_search(self.layout, self.settings.criterion, self.settings.min_branch_fraction)
+        settings = self.settings
+        self.search = make_search(
+            self.layout, settings.criterion, settings.min_branch_fraction, settings.feature_share
+        )
         at = starts_of(self.layout)
         self._widths = slice(at.widths, at.used)
         self._linear_sums = slice(at.linear_sums, None)
@@ -275,6 +282,7 @@ class GrowingTree:
 
     def swap(self, node: int) -> None:
         """Put a node's alternative in its place."""
+        self.swaps = [*self.swaps, self.n_rows][-_MOST_SWAPS:]
         root = self.alternative.item(node)
         self.alternative[node] = NO_ALTERNATIVE
         self._release_below(node)
@@ -394,6 +402,8 @@ class GrowingTree:
             "settings",
             "free_pairs",
             "free_slots",
+            "n_rows",
+            "swaps",
         )
         return {name: getattr(self, name) for name in kept}
 

@@ -55,5 +55,6 @@ def _checked_settings(settings: Mapping[str, Any]) -> Settings:
     known = [field.name for field in fields(Settings)]
     if unknown := [key for key in settings if key not in known]:
         known.remove("adaptive")  # a scenario has it outside the table
+        known.remove("feature_share")  # only a forest has a use for it
         raise InputError(f"bad setting: `tree` has no key `{unknown[0]}`; it has {', '.join(known)}")
     return Settings(**settings)
