@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/streamtree simulate agrawal --rows 100000 --protocol local,central,sampled,exact
 
 test: .venv/installed
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -rfEs -n 2 --dist loadfile
 
 # Numba's cache does not record whether bounds were checked, so this run needs its own.
 test-bounds: .venv/installed

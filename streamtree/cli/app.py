@@ -7,11 +7,12 @@ from importlib import import_module
 import typer
 
 from streamtree._errors import InputError
+from streamtree.cli import fleet
 from streamtree.cli.options import Command
 from streamtree.cli.output import PrintableFormatter, printable
 
 # Each is a module of this package with a function `command`, which imports what is heavy only when run.
-_COMMANDS: list[str] = ["simulate", "sweep", "evaluate", "forest", "text", "predict", "show"]
+_COMMANDS: list[str] = ["simulate", "sweep", "evaluate", "forest", "text", "predict", "show", "node"]
 
 
 def main() -> None:
@@ -20,6 +21,10 @@ def main() -> None:
     app.callback(help="Learn decision trees where the data is spread out.")(lambda: None)
     for name in _COMMANDS:
         app.command(name, cls=Command)(import_module(f"streamtree.cli.{name}").command)
+    fleet_app = typer.Typer(no_args_is_help=True, help=fleet.HELP)
+    for name, command in fleet.COMMANDS.items():
+        fleet_app.command(name, cls=Command)(command)
+    app.add_typer(fleet_app, name="fleet")
 
     log = logging.getLogger("streamtree")
     handler = logging.StreamHandler()

@@ -17,8 +17,8 @@ Only `_fill_opinions`, `_softmax` and `_loss` know that the target is a class.
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -181,6 +181,28 @@ class Correction:
             return _NO_ANSWERS
         blank = np.zeros(self._scratch.shares.shape)
         return np.array([self._awaited.pop(row.tobytes(), blank) for row in X])
+
+    def state(self) -> dict[str, Any]:
+        """What it has learned, in plain values and arrays."""
+        return {
+            "arrays": self._learned_arrays() if self._has_learned else {},
+            "alone": None if self._alone is None else self._alone.state(),
+        }
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Weights of another shape, as another release may have, are let go: they are soon learned again."""
+        if self._alone is not None:
+            self._alone.load_state(state["alone"])
+        arrays = self._learned_arrays()
+        if all(np.shape(state["arrays"].get(name)) == array.shape for name, array in arrays.items()):
+            self._has_learned = True
+            for name, array in arrays.items():
+                array[...] = state["arrays"][name]
+
+    def _learned_arrays(self) -> dict[str, np.ndarray]:
+        """Arrays of integers are left out: they hold places, which follow from the schema."""
+        arrays = self._state._asdict() | {"class_rows": self._class_rows}
+        return {name: array for name, array in arrays.items() if array.dtype.kind == "f"}
 
     def _opinions(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         shared = self._shared.predict_proba(X)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streamtree.data.rows import Schema
-from streamtree.protocol.wire.messages import Snapshot, Update, Version
+from streamtree.protocol.wire.messages import Snapshot, Update, Version, decoder_for, encode
 
 
 class Summary(NamedTuple):
@@ -221,6 +221,19 @@ class SharedModel(ABC):
     @abstractmethod
     def restore(self, snapshot: Snapshot) -> None:
         """Take another version, and keep this node's own counts in the parts that both have."""
+
+    # Over a restart.
+
+    def state(self) -> dict[str, Any]:
+        """All that this replica needs to go on, in plain values and arrays. It is a stored format.
+
+        As it stands it is the snapshot alone, so a restart loses the node's own counts.
+        """
+        return {"snapshot": encode(self.snapshot())}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Make a blank replica the one that gave `state`."""
+        self.restore(decoder_for(Snapshot)(state["snapshot"]))
 
     # Looking from outside.
 

@@ -1,6 +1,6 @@
 """The boundary between a node and its host: rows, messages and wake-ups go in, and requests come out."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, ClassVar, NamedTuple
@@ -207,6 +207,15 @@ class Node:
             return self._corrected(X, y, self._replica.learn_alone)
         return self._replica.learn_alone(X, y)
 
+    def _state(self) -> dict[str, Any]:
+        correction = None if self._correction is None else self._correction.state()
+        return {"replica": self._replica.state(), "correction": correction}
+
+    def _load_state(self, state: Mapping[str, Any]) -> None:
+        self._replica.load_state(state["replica"])
+        if self._correction is not None and state["correction"] is not None:
+            self._correction.load_state(state["correction"])
+
     def _corrected(self, X: np.ndarray, y: np.ndarray, teach_replica: Learn) -> np.ndarray:
         """Teach the node's own rows to its replica and to its correction, and return what it predicted."""
         self._teaches_replica = True
@@ -228,6 +237,16 @@ def predict_uncorrected(node: Node, X: np.ndarray) -> np.ndarray:
         return node.predict(X)
     finally:
         node._correction = correction
+
+
+def node_state(node: Node) -> dict[str, Any]:
+    """What a node has learned, in plain values and arrays. Routes and messages are no part of it."""
+    return node._state()
+
+
+def restore_node(node: Node, state: Mapping[str, Any]) -> None:
+    """Give a new node what `node_state` returned. Its host then calls `resume`."""
+    node._load_state(state)
 
 
 def replica_of(node: Node) -> SharedModel:

@@ -1,6 +1,6 @@
 """What the protocols have in common whose nodes keep one model between them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
@@ -95,6 +95,13 @@ class SharingNode(Node):
         if self.spanning_tree is not None:
             self.spanning_tree.resume()
         self._on_resume()
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"age": self.catch_up.age}
+
+    def _load_state(self, state: Mapping[str, Any]) -> None:
+        super()._load_state(state)
+        self.catch_up.hear_age(state["age"])
 
     def _lose(self, neighbour: int) -> None:
         if self.spanning_tree is not None:

@@ -83,7 +83,9 @@ def state_of(model: EncodedTree) -> State:
     return state
 
 
-def tree_from(state: State, settings: Settings, seed: int | None) -> EncodedTree:
+def tree_from(
+    state: State, settings: Settings, seed: int | None, layout: LeafLayout | None = None
+) -> EncodedTree:
     """The tree that `state_of` described. A state that kernels could not safely run on is refused."""
     features = FeatureEncoder._from_state(state["features"])
     labels = LabelEncoder(state["classes"])
@@ -97,7 +99,9 @@ def tree_from(state: State, settings: Settings, seed: int | None) -> EncodedTree
     class_weights = summary_of(tight, predictors.T).class_weights
     require(labels.classes or not class_weights.any(), "a leaf has rows of no class")
 
-    tree = GrowingTree(roomy_layout(len(labels.classes), features.categories, settings.linear), settings)
+    tree = GrowingTree(
+        layout or roomy_layout(len(labels.classes), features.categories, settings.linear), settings
+    )
     tree.reserve(len(statistics))
     has_alternative = require_array(state["has_alternative"], "has_alternative", bool, len(splits))
     nodes = _regrow(tree, splits, has_alternative)

@@ -20,12 +20,13 @@ def write_csv(table: pa.Table, target: Path | TextIO) -> None:
             write_csv(table, file)
         return
     writer = csv.writer(target, lineterminator="\n")
-    writer.writerow(map(_inert, table.column_names))
+    writer.writerow(map(inert, table.column_names))
     for batch in table.to_batches(16_384):
-        writer.writerows(zip(*(map(_inert, column.to_pylist()) for column in batch.columns), strict=True))
+        writer.writerows(zip(*(map(inert, column.to_pylist()) for column in batch.columns), strict=True))
 
 
-def _inert(cell: Any) -> Any:
+def inert(cell: Any) -> Any:
+    """A cell that no spreadsheet will run."""
     if not isinstance(cell, str):
         return cell
     # Python before 3.13 leaves a lone carriage return unquoted, where it would start a row.

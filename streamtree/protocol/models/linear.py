@@ -169,6 +169,18 @@ class LinearModel(ABC):
     def structure(self) -> Structure:
         return _ONE_LEAF
 
+    def state(self) -> dict[str, Any]:
+        """All that it needs to go on after a restart, in plain values and arrays."""
+        spread = {"own_rows": self._own_rows, "seen": self._seen, "products": self._products}
+        return {"parameters": self.parameters, "rows": self.rows, **spread}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        self.parameters = state["parameters"]
+        self.rows = state["rows"]
+        self._own_rows = state["own_rows"]
+        self._seen[...] = state["seen"]
+        self._products[...] = state["products"]
+
     def _filled(self, inputs: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(inputs), self._mean, inputs)
 

@@ -27,7 +27,7 @@ _FIRST_SERIAL_DAY = 18_264
 _END_SERIAL_DAY = 73_051
 _YEAR_5000_S = 10**11
 _SAMPLE_CELLS = 1000
-_SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": _DAY_S}
+SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": _DAY_S}
 
 # The parts of a time that may each have a column, from the largest, and the names that say which is which.
 _PART_NAMES = {
@@ -102,7 +102,7 @@ def _single(files: list[Block], options: ReadOptions) -> tuple[np.ndarray, bool]
     numbers = np.concatenate([_numbers(times) for times in parts])
     if options.time_unit is None:
         _check_seconds(name, numbers)
-    return numbers * _SECONDS_IN[options.time_unit or "s"], False
+    return numbers * SECONDS_IN[options.time_unit or "s"], False
 
 
 def _check_seconds(name: Hashable, numbers: np.ndarray) -> None:
@@ -135,7 +135,7 @@ def _joined(file: Block, options: ReadOptions) -> np.ndarray:
             numbers[name] = _numbers(column)
     parts = _parts(numbers, has_moment=bool(moments), counts_units=options.time_unit is not None)
     if parts is None:
-        moments += [column * _SECONDS_IN[options.time_unit or "s"] for column in numbers.values()]
+        moments += [column * SECONDS_IN[options.time_unit or "s"] for column in numbers.values()]
     elif parts:
         moments.append(_from_parts(parts, file))
     # A zone's offset can carry a time of day into the day before or after.

@@ -1,10 +1,11 @@
 """A node's copy of the common tree, and the edits that updates and snapshots make to it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
 from streamtree.protocol.model import RowAccount, Summary
@@ -38,6 +39,7 @@ from streamtree.stream.drift.detection import (
 from streamtree.stream.growth.learner import predict_then_learn
 from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR, NO_ALTERNATIVE, REFIT
 from streamtree.stream.growth.splitting import Offspring
+from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import statistics_of
 from streamtree.stream.leaves.refitting import forget_spoiled
 
@@ -269,6 +271,29 @@ class KeyedTree:
         in_use = set(self.tree.walk())
         self._on_trial = {key for key, node in self.node_of.items() if node not in in_use}
         self._order = None
+
+    # Over a restart.
+
+    def state(self) -> dict[str, Any]:
+        """All but the tree itself. Nodes that a tree grew by itself have no keys."""
+        key_of = self.keys_by_node()
+        return {
+            "in_order": [key_of.get(node) for node in self.tree.walk(alternatives=True)],
+            "leaves": [(key, to_builtins(leaf, builtin_types=[bytes])) for key, leaf in self.leaves.items()],
+            "trunk": to_builtins(self.trunk, builtin_types=[bytes]),
+            "retired_rows": self.retired_rows,
+            "discarded_rows": self.discarded_rows,
+        }
+
+    def load_state(self, tree: GrowingTree, state: Mapping[str, Any]) -> None:
+        self.tree = tree
+        keyed_nodes = zip(state["in_order"], tree.walk(alternatives=True), strict=True)
+        self.node_of = {key: node for key, node in keyed_nodes if key is not None}
+        self.leaves = {key: convert(leaf, SharedLeaf) for key, leaf in state["leaves"]}
+        self.trunk = convert(state["trunk"], Trunk | None)
+        self.retired_rows = state["retired_rows"]
+        self.discarded_rows = state["discarded_rows"]
+        self._find_trials()
 
     # Snapshots.
 

@@ -18,7 +18,7 @@ from streamtree.protocol.models.tree.schedule import CheckSchedule
 from streamtree.protocol.models.tree.totals import scale_to_totals
 from streamtree.protocol.models.tree.trunk import CollectedSums
 from streamtree.protocol.models.tree.validation import checked_changes, checked_nodes
-from streamtree.protocol.wire.messages import Opaque, Snapshot, Update, encode
+from streamtree.protocol.wire.messages import Opaque, Snapshot, Update, Version, encode
 from streamtree.stream import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier
 from streamtree.stream.growth.learner import predict_then_learn
 from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR
@@ -31,6 +31,7 @@ from streamtree.stream.leaves.layout import (
 )
 from streamtree.stream.leaves.predictor import FACTORS
 from streamtree.stream.leaves.statistics import add_scaled
+from streamtree.stream.stored import tree_from
 
 
 class SharedHoeffdingTree(SharedModel):
@@ -150,6 +151,26 @@ class SharedHoeffdingTree(SharedModel):
     def restore(self, snapshot: Snapshot) -> None:
         self.keyed = self.keyed.restored(checked_nodes(self._blueprint, bytes(snapshot.state)))
         self.version = snapshot.version
+
+    # Over a restart.
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "version": self.version._asdict(),
+            "tree": self.estimator()._state(),
+            "keys": self.keyed.state(),
+            "collected": self._collected.state(),
+            "due_rows": list(self._schedule.due_rows.items()),
+        }
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        blueprint = self._blueprint
+        self.version = Version(**state["version"])
+        self.keyed.load_state(
+            tree_from(state["tree"], blueprint.settings, None, blueprint.layout).tree, state["keys"]
+        )
+        self._collected.load_state(state["collected"])
+        self.reschedule(dict(state["due_rows"]))
 
     # Looking from outside.
 

@@ -38,15 +38,15 @@ class CheckSchedule:
     def __init__(self, blueprint: Blueprint) -> None:
         self._settings = blueprint.settings
         self._n_classes = blueprint.layout.n_classes
-        self._due_rows: dict[int, int] = {}
+        self.due_rows: dict[int, int] = {}
 
     def due_keys(self, keys: Sequence[int], rows: np.ndarray) -> list[int]:
         """Those of the leaves that have enough rows for a check."""
-        return list(compress(keys, rows >= self._needed(keys, self._due_rows)))
+        return list(compress(keys, rows >= self._needed(keys, self.due_rows)))
 
     def accept(self, due_rows: Mapping[int, int], keyed: KeyedTree) -> None:
-        merged = {**self._due_rows, **due_rows}
-        self._due_rows = {key: rows for key, rows in merged.items() if key in keyed.leaves}
+        merged = {**self.due_rows, **due_rows}
+        self.due_rows = {key: rows for key, rows in merged.items() if key in keyed.leaves}
 
     def after_checks(self, checked: Sequence[CheckedLeaf], lazy: bool) -> dict[int, int]:
         """The rows at which each checked leaf, or each of its new children, is due."""
@@ -85,7 +85,7 @@ class CheckSchedule:
                     rates[child] = rate / 2
 
         keys = list(rows)
-        lacking = np.maximum(self._needed(keys, {**self._due_rows, **due_rows}) - list(rows.values()), 0.0)
+        lacking = np.maximum(self._needed(keys, {**self.due_rows, **due_rows}) - list(rows.values()), 0.0)
         # A burst of a rare class must be looked at before the common one has diluted it.
         for key in set(keyed.no_longer_pure(totals.tallies)) - set(totals.keys):
             if rows[key] >= self._settings.grace_period:

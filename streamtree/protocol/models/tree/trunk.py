@@ -4,6 +4,9 @@ Neither costs a collection. A node that decides keeps the latest linear sums tha
 One that takes over starts with none, and the old trunk stays until it can offer a better one.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from streamtree.protocol.model import Summary
@@ -12,7 +15,7 @@ from streamtree.protocol.models.tree.changes import Trunk
 from streamtree.protocol.models.tree.keyed import KeyedTree
 from streamtree.stream.class_weights import BALANCED
 from streamtree.stream.growth.trunk import fit_trunk, pooled_sums
-from streamtree.stream.leaves.layout import count_linear, starts_of
+from streamtree.stream.leaves.layout import count_linear, starts_of, statistics_size
 from streamtree.stream.leaves.linear_sums import sums_of
 
 # The trunk is sent anew once it would stand on this many times the rows.
@@ -34,6 +37,16 @@ class CollectedSums:
             for key, statistics in zip(totals.keys, totals.statistics, strict=True):
                 self._sums[key] = statistics[self._first :].copy()
                 self._rows[key] = statistics[: self._blueprint.layout.n_classes].sum()
+
+    def state(self) -> dict[str, Any]:
+        sums = np.array(list(self._sums.values()))
+        return {"keys": list(self._sums), "sums": sums, "rows": [self._rows[key] for key in self._sums]}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Sums in another release's layout are let go, as if this node had just taken over."""
+        if state["sums"].shape[1:] == (statistics_size(self._blueprint.layout) - self._first,):
+            self._sums = dict(zip(state["keys"], state["sums"], strict=True))
+            self._rows = dict(zip(state["keys"], state["rows"], strict=True))
 
     def new_trunk(self, keyed: KeyedTree) -> Trunk | None:
         """The change to make, if one is worth its bytes."""

@@ -1,0 +1,227 @@
+"""Real processes on loopback, beside the simulator. docs/benchmarks/live.md has the figures.
+
+    python sim/benchmark_live.py [--pace SECONDS] [PART...]
+
+The parts are udp, mqtt, faults-udp, faults-mqtt, flood and memory. It needs Linux, and Mosquitto for MQTT.
+"""
+
+import argparse
+import random
+import re
+import socket
+import struct
+import tempfile
+import time
+from collections import Counter
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from streamtree.live.fleet.keys import read_key
+from streamtree.live.links.sessions import Sessions
+from streamtree.live.rehearsal.scores import live_scores, simulated_scores
+from streamtree.live.rehearsal.script import Script
+from streamtree.live.rehearsal.stage import Stage
+from streamtree.protocol.node import node_state, replica_of
+from streamtree.sim.scenario import make_scenario
+from streamtree.sim.world import build_world
+
+N_NODES = 12
+LOSS = 0.2
+START_GAP_S = 2.0
+KILL_PERIOD, RESTART_PERIOD = 50, 65
+BROKER_DOWN_PERIOD, BROKER_UP_PERIOD = 80, 88
+BAD_DATAGRAMS = 100_000
+
+
+def agrawal(**settings):
+    return build_world(
+        make_scenario({"source": "agrawal", "protocols": ["exact"], "rows": 50_000} | settings)
+    )
+
+
+@contextmanager
+def staged(world, transport, pace_s, loss=0.0):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Stage(world, Path(folder), transport, pace_s, loss) as stage,
+    ):
+        yield stage
+
+
+def megabytes(process, field):
+    """VmRSS is what a process holds now, and VmHWM the most that it has held."""
+    return (
+        int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024 / 1e6
+    )
+
+
+def report(name, scores):
+    print(
+        f"{name}: accuracy {scores['accuracy']:.2%}, {scores['distinct_trees']} model(s) of "
+        f"{scores['leaves']:g} leaves, payload {scores['payload_bytes'] / 1000:,.1f} kB, "
+        f"sent {scores['bytes'] / 1000:,.1f} kB"
+    )
+
+
+def finish(name, stage):
+    peak = max(megabytes(process, "VmHWM") for process in stage.processes.values())
+    report(name, live_scores(stage, stage.stop()))
+    counted = [sum(replica_of(stage.memory_of(index).host.node).account()) for index in range(stage.n_nodes)]
+    dealt = np.bincount(stage.world.arrivals.node).tolist()
+    print(f"  {sum(counted):,} rows counted; each node's are its own: {counted == dealt}; peak {peak:.0f} MB")
+
+
+def plain(transport, pace_s):
+    world = agrawal(nodes=N_NODES)
+    report("simulator", simulated_scores(world))
+    with staged(world, transport, pace_s) as stage:
+        for index in range(N_NODES):
+            stage.start(index)
+        stage.wait_until_up(range(N_NODES))
+        stage.play()
+        finish(transport, stage)
+
+
+def faults(transport, pace_s):
+    """Rows flow from when the first node is up. The others start one by one, and find theirs waiting."""
+    world = agrawal(nodes=N_NODES, settle_periods=40)
+    simulated_scores(world)
+    with staged(world, transport, pace_s, LOSS) as stage:
+        starts = {round(index * START_GAP_S / pace_s): index for index in range(1, N_NODES)}
+        killed = []
+
+        def inject(period):
+            if period in starts:
+                stage.start(starts[period])
+            if period >= KILL_PERIOD and not killed:
+                statuses = {index: stage.folder_of(index).ask() for index in stage.processes}
+                if roots := [index for index, status in statuses.items() if status and status["is_root"]]:
+                    killed.append((roots[0], period))
+                    stage.kill(roots[0])
+                    print(f"  killed node {roots[0]}, the root, in period {period}")
+            elif killed and period == killed[0][1] + RESTART_PERIOD - KILL_PERIOD:
+                stage.start(killed[0][0])
+            if stage.broker is not None and period == BROKER_DOWN_PERIOD:
+                stage.broker.stop()
+            if stage.broker is not None and period == BROKER_UP_PERIOD:
+                stage.broker.start()
+
+        stage.start(0)
+        stage.wait_until_up([0])
+        stage.play(inject)
+        assert killed and len(stage.processes) == N_NODES
+        finish(f"{transport} with faults", stage)
+
+
+def flood(pace_s):
+    """This process plays the node's neighbour, records its own frames, and then sends spoilt ones."""
+    world = agrawal(nodes=2, topology="line", rows=20_000)
+    rng = random.Random(0)
+    with staged(world, "udp", 0.05) as stage, socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as port:
+        fleet = stage.fleet
+        ask = stage.folder_of(0).ask
+        stage.start(0)
+        stage.wait_until_up([0])
+        stage.play()
+        port.bind(fleet.addresses[1])
+        port.settimeout(10)
+        recorded = []
+        wrongly_keyed = []
+
+        def transmit(neighbour, frame):
+            recorded.append(frame)
+            port.sendto(frame, fleet.addresses[0])
+
+        def sessions(key, send):
+            return Sessions(key, fleet.file.name, 1, [0], send, Counter(), time.monotonic)
+
+        neighbour = sessions(read_key(fleet.folder / fleet.file.key_file), transmit)
+        stranger = sessions(bytes(32), lambda neighbour, frame: wrongly_keyed.append(frame))
+        neighbour.greet(0)
+        for _ in range(2):
+            neighbour.receive(port.recv(2_048))
+        for serial in range(1, 101):
+            # A broadcast of one piece. The node counts it if it gets through, since it is no message.
+            neighbour.send(0, struct.pack("!BIHHI", 2, serial, 0, 1, 0) + rng.randbytes(500))
+            stranger.greet(0)
+        time.sleep(1)
+        assert ask()["payloads_dropped"] == 100
+
+        def learned():
+            ask()
+            state = node_state(stage.memory_of(0).host.node)
+            with np.printoptions(threshold=2**62, floatmode="unique"):
+                return repr([state["replica"], state["correction"]])
+
+        before = learned()
+        for half in ("first run", "after kill -9 and a restart"):
+            start = ask()
+            for number in range(BAD_DATAGRAMS // 8):
+                frame = rng.choice(recorded)
+                cut = frame[: rng.randrange(len(frame))]
+                for bad in (rng.randbytes(rng.randrange(1_500)), cut, frame, rng.choice(wrongly_keyed)):
+                    port.sendto(bad, fleet.addresses[0])
+                if number % 10 == 0:
+                    ask()  # so that the system's buffer loses none
+            time.sleep(1)
+            end = ask()
+            counts = Counter(end["counts"]) - Counter(start["counts"])
+            refused = {name: count for name, count in counts.items() if name.startswith("frames_")}
+            passed = end["payloads_dropped"] - start["payloads_dropped"]
+            print(f"flood, {half}: {refused}; got through: {passed}; state unchanged: {learned() == before}")
+            if half == "first run":
+                stage.kill(0)
+                stage.start(0)
+                stage.wait_until_up([0])
+        stage.stop()
+
+
+def memory(pace_s):
+    """A million rows through one of two nodes, as fast as it takes them."""
+    script = Script(agrawal(nodes=1, rows=1_000_000, period=100_000))
+    with staged(agrawal(nodes=2, topology="line", rows=1_000), "udp", pace_s) as stage:
+        for index in range(2):
+            stage.start(index)
+        stage.wait_until_up(range(2))
+        process = stage.processes[0]
+        print(f"memory at the start: {megabytes(process, 'VmRSS'):.1f} MB")
+        began_s = cpu_seconds(process)
+        for period in range(10):
+            stage.feed(0, script.lines(period, 0))
+            for _ in range(600):
+                time.sleep(1)
+                if (status := stage.folder_of(0).ask())["counts"].get("rows") == (period + 1) * 100_000:
+                    break
+            print(
+                f"  {status['counts']['rows']:,} rows: {megabytes(process, 'VmRSS'):.1f} MB, "
+                f"{status['leaves']} leaves"
+            )
+        rate = status["counts"]["rows"] / (cpu_seconds(process) - began_s)
+        print(f"  peak {megabytes(process, 'VmHWM'):.1f} MB; {rate:,.0f} rows a CPU second")
+        stage.stop()
+
+
+def cpu_seconds(process):
+    user, system = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / 100
+
+
+PARTS = {
+    "udp": partial(plain, "udp"),
+    "mqtt": partial(plain, "mqtt"),
+    "faults-udp": partial(faults, "udp"),
+    "faults-mqtt": partial(faults, "mqtt"),
+    "flood": flood,
+    "memory": memory,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART")
+    parser.add_argument("--pace", type=float, default=0.5, help="the seconds that a period takes")
+    arguments = parser.parse_args()
+    for part in arguments.parts or PARTS:
+        PARTS[part](arguments.pace)

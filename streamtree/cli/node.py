@@ -1,0 +1,60 @@
+"""`streamtree node`: one node of a fleet, as a process."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from streamtree._errors import InputError
+from streamtree.cli.output import print_json
+
+_INPUT = "CSV or JSON lines: - for standard input, a file that may grow, or mqtt:TOPIC."
+_OUTPUT = "Where predictions go: - for standard output, a file to append to, or mqtt:TOPIC."
+_CSV = "Write predictions as CSV, as for a file named .csv. Otherwise they are JSON lines."
+_STATE = "The folder for nodes' saved state."
+_STATUS = "Print the node's status as JSON, and run nothing. It fails if the node is not running."
+_SAVE = "Write the node's current model to a file, and run nothing."
+_LOSS = "Throw away this share of the frames that it sends, to try a bad link."
+
+
+def command(
+    fleet: Annotated[Path, Argument(metavar="FLEET", help="The fleet.toml that `fleet init` wrote.")],
+    name: Annotated[str, Option(metavar="NODE", help="Which of the fleet's nodes this is.")],
+    source: Annotated[str, Option("--input", metavar="FROM", help=_INPUT)] = "-",
+    output: Annotated[str, Option(metavar="TO", help=_OUTPUT)] = "-",
+    as_csv: Annotated[bool, Option("--csv", help=_CSV)] = False,
+    state: Annotated[
+        Path | None, Option(metavar="DIR", help=_STATE, show_default="state, beside FLEET")
+    ] = None,
+    status: Annotated[bool, Option("--status", help=_STATUS)] = False,
+    save: Annotated[Path | None, Option(metavar="MODEL", help=_SAVE)] = None,
+    loss: Annotated[float, Option(min=0, max=1, metavar="P", help=_LOSS)] = 0.0,
+) -> None:
+    """Run one node of a fleet: predict its rows, learn from them, and share the model with its neighbours.
+
+    It stops on SIGTERM or Ctrl-C, and a restart goes on from its saved state.
+    """
+    from streamtree.live.fleet.fleet import Fleet
+    from streamtree.live.node.folder import NodeFolder
+    from streamtree.live.node.memory import NodeMemory
+    from streamtree.live.node.service import Wiring, run_node
+
+    declared = Fleet.load(fleet)
+    memory = NodeMemory(declared, declared.index_of(name), NodeFolder.of(state or declared.states, name))
+    if not status and save is None:
+        run_node(memory, Wiring(source, output, as_csv or output.lower().endswith(".csv"), loss))
+        return
+
+    answer = memory.folder.ask()
+    if (answer is None or save is not None) and not memory.load():
+        raise InputError(f"node {name!r} is not running, and has no state in {memory.folder.path}")
+    if save is not None:
+        from streamtree import store
+
+        store.save(memory.estimator(), save)
+        logging.getLogger("streamtree").info("Wrote the model to %s", save)
+    if status:
+        print_json(answer or memory.status())
+        sys.exit(0 if answer else 3)

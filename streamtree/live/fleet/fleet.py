@@ -1,0 +1,159 @@
+"""A fleet's file, checked, and turned into what each node is told."""
+
+import ipaddress
+from collections import Counter
+from collections.abc import Hashable
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from streamtree._errors import InputError
+from streamtree._words import listed
+from streamtree.live.fleet.file import FleetFile, Name, read_fleet_file
+from streamtree.protocol import Deployment, Node, Setup, find_protocol
+from streamtree.sim.topology.spectrum import spectrum
+
+FILE_NAME = "fleet.toml"
+# The payload of a frame. With its headers, a datagram fits the 1,280 bytes that every IPv6 link carries.
+PIECE_BYTES = {"udp": 1_150, "mqtt": 16_000}
+# The keys of a stored `Deployment` that follow from the rest of the file, so that an edit is made once.
+DERIVED_KEYS = ("name", "n_nodes", "sink", "spectrum", "bytes_per_period", "frame_payload_bytes")
+
+
+class Address(NamedTuple):
+    """Where a node listens for datagrams."""
+
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        host, _, port = text.strip().rpartition(":")
+        try:
+            number = ipaddress.ip_address(host.strip("[]"))
+        except ValueError:
+            raise InputError(f"{text!r} is not an IP address and a port, such as 192.0.2.7:7400") from None
+        if not (port.isdecimal() and 0 < int(port) < 2**16):
+            raise InputError(f"the port of {text!r} must be from 1 to 65535")
+        if number.is_unspecified or number.is_multicast:
+            raise InputError(f"{text!r} is no one machine's address; give that at which the node is reached")
+        return cls(str(number), int(port))
+
+
+class Fleet:
+    """A consistent declaration. Nodes are known by their index, which is their place in the file."""
+
+    def __init__(self, file: FleetFile, folder: Path) -> None:
+        self.file = file
+        self.folder = folder
+        self.states = folder / "state"  # holds each node's own folder, unless the node is given another
+        self.names = [str(member.name) for member in file.nodes]
+        _refuse_repeats(self.names, "name")
+        self._indices = {name: index for index, name in enumerate(self.names)}
+        self.addresses = self._addresses() if file.transport == "udp" else []
+        if file.transport == "mqtt" and file.mqtt is None:
+            raise InputError('transport = "mqtt" needs a table [mqtt] with the broker\'s host')
+        self.kind: type[Node] = find_protocol(file.protocol)
+        self.piece_bytes = PIECE_BYTES[file.transport]
+        self._links = self._weighted_links()
+        self.deployment = self._deployment()
+        self.readings = self._readings()
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """From the file, or the folder that holds it."""
+        path = path / FILE_NAME if path.is_dir() else path
+        return cls(read_fleet_file(path), path.absolute().parent)
+
+    def index_of(self, name: Name) -> int:
+        if str(name) not in self._indices:
+            raise InputError(f"the fleet has no node {str(name)!r}; it has {listed(self.names)}")
+        return self._indices[str(name)]
+
+    def setup(self, index: int) -> Setup:
+        weights = self._links[index]
+        neighbours = tuple(sorted(weights))
+        return Setup(index, neighbours, tuple(weights[n] for n in neighbours), self.deployment)
+
+    def _readings(self) -> tuple[Hashable, ...]:
+        """The features that a row brings. The others are their lags."""
+        columns = self.file.input
+        forecast = columns.forecast
+        features = self.deployment.schema.features
+        readings = features[: len(features) // (1 + forecast.lags)]
+        if forecast.feature_names(readings) != list(features):
+            raise InputError(f"the schema's features are not some readings and their {forecast.lags} lags")
+        if forecast.horizon_s is not None and forecast.interval_s is None:
+            raise InputError("horizon_s needs interval_s, the usual time between a node's rows")
+        if forecast.interval_s is not None and not columns.time:
+            raise InputError("interval_s needs the columns of a row's time, as `time` in [input]")
+        return readings
+
+    def _addresses(self) -> list[Address]:
+        for member in self.file.nodes:
+            if member.address is None:
+                raise InputError(f"node {member.name!r} needs an address, as the transport is UDP")
+        addresses = [Address.parse(str(member.address)) for member in self.file.nodes]
+        _refuse_repeats([f"{host}:{port}" for host, port in addresses], "address")
+        if len({":" in address.host for address in addresses}) > 1:
+            raise InputError("the nodes' addresses must be all IPv4 or all IPv6")
+        return addresses
+
+    def _weighted_links(self) -> list[dict[int, float]]:
+        """For each node, its neighbours and the weight of the link to each."""
+        declared = {}
+        for link in self.file.links:
+            low, high = sorted(map(self.index_of, link.between))
+            if low == high:
+                raise InputError(f"node {self.names[low]!r} has a link to itself")
+            declared[low, high] = link.weight
+        degrees = Counter(end for ends in declared for end in ends)
+        links: list[dict[int, float]] = [{} for _ in self.names]
+        for (low, high), weight in declared.items():
+            metropolis = 1 / (1 + max(degrees[low], degrees[high]))
+            links[low][high] = links[high][low] = metropolis if weight is None else weight
+        for name, weights in zip(self.names, links, strict=True):
+            if sum(weights.values()) > 1 + 1e-9:
+                raise InputError(f"the weights of the links of node {name!r} add up to more than 1")
+        return links
+
+    def _deployment(self) -> Deployment:
+        file = self.file
+        if derived := [key for key in DERIVED_KEYS if key in file.deployment]:
+            raise InputError(
+                f"leave `{derived[0]}` out of [deployment]: it follows from the rest of the file"
+            )
+        return Deployment.from_dict(
+            file.deployment
+            | {
+                "name": file.name,
+                "n_nodes": len(self.names),
+                "sink": 0 if file.sink is None else self.index_of(file.sink),
+                "spectrum": tuple(map(float, spectrum(self._mixing_matrix()))),
+                "bytes_per_period": file.max_bytes_per_s * file.period_s,
+                "frame_payload_bytes": self.piece_bytes,
+            }
+        )
+
+    def _mixing_matrix(self) -> sparse.csr_array:
+        """The weights, with each node's own on the diagonal. A fleet in several parts is refused."""
+        matrix = sparse.lil_array((len(self.names), len(self.names)))
+        linked = sparse.lil_array(matrix.shape)
+        for index, weights in enumerate(self._links):
+            matrix[index, index] = max(1 - sum(weights.values()), 0.0)
+            for neighbour, weight in weights.items():
+                matrix[index, neighbour] = weight
+                linked[index, neighbour] = 1
+        _, parts = connected_components(linked, directed=False)
+        if len(apart := np.flatnonzero(parts != parts[0])):
+            names = listed([self.names[index] for index in apart])
+            raise InputError(f"no chain of links leads from node {self.names[0]!r} to {names}")
+        return sparse.csr_array(matrix)
+
+
+def _refuse_repeats(values: list[str], what: str) -> None:
+    if repeated := [value for value, count in Counter(values).items() if count > 1]:
+        raise InputError(f"two nodes have the {what} {repeated[0]!r}")

@@ -1,0 +1,38 @@
+"""Secrets, each in a file that only its owner can read."""
+
+import os
+import secrets
+import stat
+from pathlib import Path
+
+from streamtree._errors import InputError
+
+KEY_BYTES = 32
+
+
+def write_new_key(path: Path) -> None:
+    """Make a random key. The file is private from the moment that it exists, and replaces none."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    with os.fdopen(descriptor, "w") as file:
+        file.write(secrets.token_hex(KEY_BYTES) + "\n")
+
+
+def read_secret(path: Path) -> str:
+    """A file's text, without the end of its line. A file that others can get at is refused."""
+    try:
+        if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+            raise InputError(f"{path} is open to others than its owner; run: chmod 600 {path}")
+        return path.read_text(encoding="utf-8-sig").rstrip("\r\n")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"cannot read the secret in {path}: {error}") from None
+
+
+def read_key(path: Path) -> bytes:
+    text = read_secret(path)
+    try:
+        key = bytes.fromhex(text)
+    except ValueError:
+        key = b""
+    if len(key) != KEY_BYTES:
+        raise InputError(f"{path} must hold a key of {2 * KEY_BYTES} hexadecimal digits")
+    return key

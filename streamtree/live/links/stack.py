@@ -1,0 +1,73 @@
+"""The three layers, joined for one node of a fleet."""
+
+import asyncio
+import random
+from collections import Counter
+
+from streamtree.live.fleet.fleet import Fleet
+from streamtree.live.fleet.keys import read_key
+from streamtree.live.limits import Allowance
+from streamtree.live.links.delivery import Delivery
+from streamtree.live.links.mqtt import BrokerConnection, MqttTransport
+from streamtree.live.links.sessions import Sessions
+from streamtree.live.links.udp import UdpTransport
+
+_LEAST_BURST_BYTES = 2**18
+
+
+class LinkStack:
+    """A node's `delivery`, on its transport. Frames beyond the fleet's rate are lost, and so repeated later.
+
+    `loss` is a share of frames to throw away as they are sent, for rehearsals.
+    """
+
+    def __init__(
+        self, fleet: Fleet, index: int, broker: BrokerConnection | None, counts: Counter[str], loss: float
+    ) -> None:
+        file = fleet.file
+        loop = asyncio.get_running_loop()
+        self._neighbours = fleet.setup(index).neighbours
+        self._counts = counts
+        self._loss = loss
+        self._random = random.Random(index)
+        burst_bytes = max(file.max_bytes_per_s, _LEAST_BURST_BYTES)
+        self._outward = Allowance(file.max_bytes_per_s, burst_bytes)
+        self._inward = {n: Allowance(file.max_bytes_per_s, burst_bytes) for n in self._neighbours}
+
+        key = read_key(fleet.folder / file.key_file)
+        self._sessions = Sessions(key, file.name, index, self._neighbours, self._transmit, counts, loop.time)
+        self.delivery = Delivery(self._sessions, self._neighbours, fleet.piece_bytes, counts, loop)
+        # The rate is checked after the tag and the window, so that a stranger cannot use up a neighbour's.
+        self._deliver = self._sessions.on_body
+        self._sessions.on_body = self._admit
+
+        self._transport: UdpTransport | MqttTransport
+        if file.transport == "udp":
+            self._transport = UdpTransport(fleet.addresses, index, self._sessions.receive)
+        else:
+            assert broker is not None and file.mqtt is not None
+            prefix = file.mqtt.topic_prefix
+            self._transport = MqttTransport(broker, prefix, file.name, index, self._sessions.receive)
+            broker.on_connected = self.greet_all
+
+    def greet_all(self) -> None:
+        for neighbour in self._neighbours:
+            self._sessions.greet(neighbour)
+
+    def close(self) -> None:
+        self.delivery.close()
+        self._transport.close()
+
+    def _transmit(self, neighbour: int, frame: bytes) -> None:
+        if not self._outward.take(len(frame)):
+            self._counts["frames_over_rate"] += 1
+            return
+        self._counts["bytes"] += len(frame)
+        if self._random.random() >= self._loss:
+            self._transport.transmit(neighbour, frame)
+
+    def _admit(self, sender: int, body: bytes) -> None:
+        if self._inward[sender].take(len(body)):
+            self._deliver(sender, body)
+        else:
+            self._counts["frames_over_rate"] += 1

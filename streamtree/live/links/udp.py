@@ -1,0 +1,53 @@
+"""Frames as datagrams."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Callable, Sequence
+
+from streamtree._errors import InputError
+from streamtree.live.fleet.fleet import Address
+
+# More than any frame. The system cuts a longer datagram short, and then its tag is wrong.
+_MOST_DATAGRAM_BYTES = 2_048
+_BUFFER_BYTES = 2**20
+# After so many datagrams, timers and rows have their turn, however many more are waiting.
+_DATAGRAMS_A_TURN = 64
+
+
+class UdpTransport:
+    """A socket on the node's declared address. It sends to declared addresses only, whoever wrote to it."""
+
+    def __init__(self, addresses: Sequence[Address], index: int, on_frame: Callable[[bytes], None]) -> None:
+        self._addresses = addresses
+        self._on_frame = on_frame
+        own = addresses[index]
+        self._socket = socket.socket(
+            socket.AF_INET6 if ":" in own.host else socket.AF_INET, socket.SOCK_DGRAM
+        )
+        self._socket.setblocking(False)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
+        try:
+            self._socket.bind(own)
+        except OSError as error:
+            self._socket.close()
+            raise InputError(f"cannot listen on {own.host}, port {own.port}: {error.strerror}") from None
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._socket, self._read)
+
+    def transmit(self, neighbour: int, frame: bytes) -> None:
+        # A full buffer, or a network that is down, is one more way to lose a frame.
+        with contextlib.suppress(OSError):
+            self._socket.sendto(frame, self._addresses[neighbour])
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._socket)
+        self._socket.close()
+
+    def _read(self) -> None:
+        for _ in range(_DATAGRAMS_A_TURN):
+            try:
+                frame = self._socket.recv(_MOST_DATAGRAM_BYTES)
+            except OSError:
+                return
+            self._on_frame(frame)

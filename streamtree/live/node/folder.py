@@ -1,0 +1,67 @@
+"""A node's own folder: its saved state, the lock that keeps it to one process, and the socket for asking."""
+
+import contextlib
+import fcntl
+import json
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+from streamtree._errors import InputError
+
+_SOCKET = "status.socket"
+_ANSWER_TIMEOUT_S = 30
+
+
+class NodeFolder:
+    """Only its owner can enter it, and so only its owner can ask the node anything."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.state_path = self.path / "state"
+
+    @classmethod
+    def of(cls, states: Path, name: str) -> Self:
+        """The folder of one node, within that of all. Any name makes one harmless folder name."""
+        return cls(states / f"node-{quote(name, safe='')}")
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder. The system frees it when the process ends, however it ends."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (self.path / "lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"this node is running already: another process holds {self.path}") from None
+            for unfinished in self.path.glob(".state.*.part"):
+                unfinished.unlink()
+            try:
+                yield
+            finally:
+                (self.path / _SOCKET).unlink(missing_ok=True)
+
+    def listen(self) -> socket.socket:
+        """Call this while the folder is claimed."""
+        (self.path / _SOCKET).unlink(missing_ok=True)
+        listener = socket.socket(socket.AF_UNIX)
+        # A socket's path may have only about a hundred bytes.
+        with contextlib.chdir(self.path):
+            listener.bind(_SOCKET)
+        return listener
+
+    def ask(self) -> dict[str, Any] | None:
+        """Have the node save its state, and return its status. None if it is not running."""
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(_ANSWER_TIMEOUT_S)
+            try:
+                with contextlib.chdir(self.path):
+                    connection.connect(_SOCKET)
+                with connection.makefile("rb") as answer:
+                    return json.loads(answer.read() or b"null")
+            except (FileNotFoundError, ConnectionError):
+                return None
+            except TimeoutError:
+                raise InputError(f"the node has not answered in {_ANSWER_TIMEOUT_S} seconds") from None

@@ -1,0 +1,133 @@
+"""What a live node runs on. Its twin in the simulator is `sim/host.py`."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from streamtree.live.limits import Complaints
+from streamtree.live.rows.history import Labelled
+from streamtree.protocol import LinkReport, Node, Send, Wake
+from streamtree.protocol.node import has_protocol, node_state, restore_node
+
+# Labelled rows wait for their period. Past so many cells, no more are read until it begins.
+MOST_HELD_CELLS = 1_000_000
+
+
+class LiveHost:
+    """Drives one node through its public events, by this machine's own clock.
+
+    A row is predicted as it comes. Its label goes to `adapt` at once, and to `observe` as the next period
+    begins. `send` is given each of the node's messages.
+    """
+
+    def __init__(self, node: Node, period_s: float, counts: Counter[str]) -> None:
+        self.node = node
+        self.send: Callable[[Send], None] = lambda message: None
+        self.period = 0
+        self._period_s = period_s
+        self._counts = counts
+        self._complaints = Complaints()
+        self._held: list[Labelled] = []
+        self._held_cells = 0
+        self._reported_bytes = 0
+        self._is_on = False
+
+    @property
+    def holds_rows(self) -> bool:
+        return bool(self._held)
+
+    @property
+    def is_full(self) -> bool:
+        return self._held_cells >= MOST_HELD_CELLS
+
+    def switch_on(self) -> None:
+        self._is_on = True
+        self._reported_bytes = self._counts["bytes"]
+        # It tells the node that labels come by `adapt`, which those held before a restart already have.
+        self.node.adapt(*self._typed(Labelled.joined([], self.node.setup.n_features)))
+        self.node.resume()
+        self._carry_out_requests()
+
+    def switch_off(self) -> None:
+        self._is_on = False
+
+    def predict(self, X: np.ndarray, labels_are_late: bool) -> np.ndarray:
+        predicted = self.node.predict(X)
+        if labels_are_late:
+            self.node.await_labels(X)
+            self._carry_out_requests()
+        return predicted
+
+    def learn(self, rows: Labelled) -> None:
+        if not len(rows.y):
+            return
+        self.node.adapt(*self._typed(rows))
+        if has_protocol(type(self.node)):
+            self._hold(rows)
+        else:
+            # It has no use for periods, and can learn all that it will from a label at once.
+            self.node.observe(self.period, *self._typed(rows))
+        self._carry_out_requests()
+
+    def begin_period(self, save: Callable[[], None]) -> None:
+        """`save` comes between counting rows and telling anyone, so no crash has them told twice."""
+        if self.node.setup.deployment.budget is not None:
+            self.node.bytes_report(self._counts["bytes"] - self._reported_bytes)
+            self._reported_bytes = self._counts["bytes"]
+        rows = Labelled.joined(self._held, self.node.setup.n_features)
+        self._held = []
+        self._held_cells = 0
+        self.node.observe(self.period, *self._typed(rows))
+        self.period += 1
+        save()
+        self._carry_out_requests()
+
+    def receive(self, sender: int, payload: bytes) -> None:
+        try:
+            self.node.receive(sender, payload)
+        except Exception as error:
+            # Only a holder of the key gets this far. One that is faulty must not stop its neighbours.
+            self.node.payloads_dropped += 1
+            self._complaints.warn(f"a message from neighbour number {sender} failed: {error!r}")
+        self._carry_out_requests()
+
+    def link_report(self, report: LinkReport) -> None:
+        if self._is_on:
+            self.node.link_report(report)
+            if not report.delivered:
+                self.node.undelivered(report.neighbour)
+            self._carry_out_requests()
+
+    def state(self) -> dict[str, Any]:
+        held = Labelled.joined(self._held, self.node.setup.n_features)
+        return {"period": self.period, "held": held._asdict(), "node": node_state(self.node)}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.period = state["period"]
+        self._hold(Labelled(**state["held"]))
+        restore_node(self.node, state["node"])
+
+    def _hold(self, rows: Labelled) -> None:
+        self._held.append(rows)
+        # An array's own upkeep counts too, as rows may come one by one.
+        self._held_cells += rows.X.size + 50
+
+    def _typed(self, rows: Labelled) -> tuple[np.ndarray, np.ndarray]:
+        has_classes = bool(self.node.setup.deployment.schema.classes)
+        return rows.X, rows.y.astype(np.int32) if has_classes else rows.y
+
+    def _carry_out_requests(self) -> None:
+        for request in self.node.take_requests():
+            if isinstance(request, Wake):
+                delay_s = request.after_periods * self._period_s
+                asyncio.get_running_loop().call_later(delay_s, self._wake, request.tag)
+            else:
+                self.send(request)
+
+    def _wake(self, tag: Hashable) -> None:
+        if self._is_on:
+            self.node.wake(tag)
+            self._carry_out_requests()

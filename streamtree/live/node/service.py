@@ -1,0 +1,276 @@
+"""A node at work: rows, periods and messages on one event loop, until it is told to stop."""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import stat
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from streamtree._errors import InputError
+from streamtree._words import counted
+from streamtree.live.fleet.keys import read_key
+from streamtree.live.links.mqtt import EXACTLY_ONCE, BrokerConnection
+from streamtree.live.links.stack import LinkStack
+from streamtree.live.node.memory import NodeMemory
+from streamtree.live.node.warm_up import warm_up
+from streamtree.live.rows.outputs import DescriptorOutput, Output, Prediction, TopicOutput
+from streamtree.live.rows.signatures import TopicSigner
+from streamtree.live.rows.sources import GrowingFile, LineSource, Pipe, Topic
+from streamtree.protocol import LinkReport
+from streamtree.protocol.node import replica_of
+
+STANDARD = "-"
+TOPIC = "mqtt:"
+
+# The first period begins after this long at most, which lets the neighbours answer its greeting.
+_GREETING_S = 0.2
+# A neighbour is logged as unreachable after so many messages in a row have failed.
+_FAILURES_TO_MENTION = 3
+
+_log = logging.getLogger("streamtree")
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """Where one node's rows come from, and its predictions go: "-", a path, or "mqtt:" and a topic."""
+
+    input: str = STANDARD
+    output: str = STANDARD
+    as_csv: bool = False
+    loss: float = 0.0  # the share of frames to throw away, for rehearsals
+
+
+def run_node(memory: NodeMemory, wiring: Wiring) -> None:
+    """Run a node as this process, until SIGTERM or SIGINT."""
+
+    async def until_signalled() -> None:
+        service = NodeService(memory, wiring)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, service.stop)
+        asyncio.get_running_loop().set_exception_handler(service.fail)
+        await service.serve()
+
+    asyncio.run(until_signalled())
+
+
+class NodeService:
+    """Joins a node's memory to its links, its input and its output.
+
+    The state is saved as each period begins, if rows have come or the model has changed; when the node is
+    asked for its status; and when it stops. After an unforeseen error nothing is saved, as it may be unsound.
+    """
+
+    def __init__(self, memory: NodeMemory, wiring: Wiring) -> None:
+        self._memory = memory
+        self._fleet = memory.fleet
+        self._host = memory.host
+        self._wiring = wiring
+        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._period_began = asyncio.Event()
+        self._broker: BrokerConnection | None = None
+        self._saved_at: object = None
+        self._logged_model = b""
+        self._failures = dict.fromkeys(self._host.node.setup.neighbours, 0)
+
+    def stop(self) -> None:
+        if not self._ended.done():
+            self._ended.set_result(None)
+
+    def fail(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """An event loop's exception handler."""
+        if not self._ended.done():
+            self._ended.set_exception(context.get("exception") or RuntimeError(context["message"]))
+
+    async def serve(self) -> None:
+        with ExitStack() as cleanup:
+            cleanup.enter_context(self._memory.folder.claimed())
+            self._start(cleanup)
+            server = await asyncio.start_unix_server(self._answer, sock=self._memory.folder.listen())
+            cleanup.callback(server.close)
+            tasks = [asyncio.create_task(work) for work in (self._keep_periods(), self._read_rows())]
+            for task in tasks:
+                cleanup.callback(task.cancel)
+            done, _ = await asyncio.wait([self._ended, *tasks], return_when=asyncio.FIRST_COMPLETED)
+            for finished in done:
+                finished.result()
+            self._save()
+        _log.info("stopped after %s; the state is saved", counted(self._memory.counts["rows"], "row"))
+
+    # Starting.
+
+    def _start(self, cleanup: ExitStack) -> None:
+        memory = self._memory
+        fleet = self._fleet
+        # What is quick to refuse comes before the slow start.
+        read_key(fleet.folder / fleet.file.key_file)
+        self._source = self._open_input(cleanup)
+        self._output = self._open_output(cleanup)
+        if memory.load():
+            _log.info("going on from the saved state, after %s", counted(memory.counts["rows"], "row"))
+            self._source.seek(memory.position)
+        warm_up(fleet.kind, fleet.deployment)
+
+        broker = self._connection() if fleet.file.transport == "mqtt" else None
+        self._links = LinkStack(fleet, memory.index, broker, memory.counts, self._wiring.loss)
+        cleanup.callback(self._links.close)
+        self._links.delivery.on_message = self._host.receive
+        self._links.delivery.on_report = self._report
+        self._host.send = self._links.delivery.send
+        if self._broker is not None:
+            self._broker.open()
+            cleanup.callback(self._broker.close)
+        self._host.switch_on()
+        cleanup.callback(self._host.switch_off)
+        self._links.greet_all()
+        place = "port {1} of {0}".format(*fleet.addresses[memory.index]) if fleet.addresses else "MQTT"
+        name = fleet.names[memory.index]
+        _log.info("node %r runs %s on %s, and reads %s", name, fleet.kind.name, place, self._source.name)
+
+    def _open_input(self, cleanup: ExitStack) -> LineSource:
+        named = self._wiring.input
+        if named.startswith(TOPIC):
+            name = _checked_topic(named)
+            broker = self._connection()
+            topic = Topic(name, self._signer(name), self._memory.counts)
+            broker.subscribe(name, EXACTLY_ONCE, topic.hear)
+            return topic
+        if named == STANDARD:
+            descriptor = sys.stdin.fileno()
+            is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
+            return GrowingFile(None, descriptor) if is_file else Pipe(descriptor, "standard input")
+        path = Path(named)
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is no plain file; give a device or a pipe as standard input")
+        file = GrowingFile(path)
+        cleanup.callback(file.close)
+        return file
+
+    def _open_output(self, cleanup: ExitStack) -> Output:
+        named = self._wiring.output
+        as_csv = self._wiring.as_csv
+        if named.startswith(TOPIC):
+            topic = _checked_topic(named)
+            return TopicOutput(self._connection(), topic, self._signer(topic), as_csv, self._memory.counts)
+        if named == STANDARD:
+            return DescriptorOutput(sys.stdout.fileno(), as_csv)
+        if Path(named).resolve() == Path(self._wiring.input).resolve():
+            raise InputError("the predictions cannot go into the file that the rows come from")
+        return DescriptorOutput(cleanup.enter_context(Path(named).open("ab")).fileno(), as_csv)
+
+    def _connection(self) -> BrokerConnection:
+        file = self._fleet.file
+        if file.mqtt is None:
+            raise InputError("a topic needs a table [mqtt] in the fleet's file, with the broker's host")
+        if self._broker is None:
+            client_id = quote(f"streamtree-{file.name}-{self._fleet.names[self._memory.index]}", safe="")
+            self._broker = BrokerConnection(file.mqtt, self._fleet.folder, client_id)
+        return self._broker
+
+    def _signer(self, topic: str) -> TopicSigner | None:
+        settings = self._fleet.file.mqtt
+        if settings is None or not settings.sign_topics:
+            return None
+        return TopicSigner(read_key(self._fleet.folder / settings.topic_key_file), topic)
+
+    # Working.
+
+    async def _keep_periods(self) -> None:
+        """After a stall the next period is a whole one. Hurried ones would make neighbours seem silent."""
+        loop = asyncio.get_running_loop()
+        period_s = self._fleet.file.period_s
+        due_s = loop.time() + min(period_s, _GREETING_S)
+        while True:
+            await asyncio.sleep(due_s - loop.time())
+            self._host.begin_period(self._save_if_changed)
+            self._period_began.set()
+            self._log_model()
+            due_s += period_s
+            if due_s < loop.time() + period_s / 2:
+                due_s = loop.time() + period_s
+
+    async def _read_rows(self) -> None:
+        while lines := await self._source.read():
+            # Nothing is awaited from here until the rows are learned, so no save can fall in between.
+            batch = self._memory.intake.take(lines)
+            are_late = self._memory.intake.labels_are_late
+            predicted = self._named(self._host.predict(batch.X, are_late)) if batch.ids else []
+            self._host.learn(batch.labelled)
+            if predicted:
+                await self._output.write(list(map(Prediction, batch.ids, predicted)))
+            await asyncio.sleep(0)
+            if self._host.is_full:
+                self._period_began.clear()
+                await self._period_began.wait()
+        _log.info("%s has ended; the node goes on serving its neighbours", self._source.name)
+        await asyncio.Event().wait()
+
+    def _named(self, predicted: np.ndarray) -> list[Any]:
+        classes = self._fleet.deployment.schema.classes
+        if not classes:
+            return [None if np.isnan(number) else number for number in predicted.tolist()]
+        return [None if code < 0 else classes[code] for code in predicted.tolist()]
+
+    def _report(self, report: LinkReport) -> None:
+        name = self._fleet.names[report.neighbour]
+        failures = self._failures[report.neighbour]
+        self._failures[report.neighbour] = 0 if report.delivered else failures + 1
+        if report.delivered and failures >= _FAILURES_TO_MENTION:
+            _log.info("neighbour %r answers again", name)
+        elif not report.delivered and failures + 1 == _FAILURES_TO_MENTION:
+            _log.warning("neighbour %r does not answer", name)
+        self._host.link_report(report)
+
+    def _log_model(self) -> None:
+        structure = replica_of(self._host.node).structure()
+        if structure.digest != self._logged_model:
+            self._logged_model = structure.digest
+            leaves = "1 leaf" if structure.n_leaves == 1 else f"{structure.n_leaves:,} leaves"
+            _log.info("the model is %s, with %s", structure.digest.hex()[:16], leaves)
+
+    # Saving, and answering.
+
+    def _save_if_changed(self) -> None:
+        # `gossip`'s model has no versions. What it has heard since its own last row, it will hear again.
+        version = getattr(replica_of(self._host.node), "version", None)
+        # Held rows are saved as they are, and again once they are counted.
+        progress = (self._memory.counts["lines"], self._host.holds_rows, version)
+        if progress != self._saved_at:
+            self._save()
+            self._saved_at = progress
+
+    def _save(self) -> None:
+        self._memory.position = self._source.position()
+        self._memory.save()
+
+    def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._save()
+        silences_s = {self._fleet.names[n]: self._links.delivery.silence_s(n) for n in self._failures}
+        status = self._memory.status() | {
+            "running": True,
+            "pid": os.getpid(),
+            "neighbours_silent_s": silences_s,
+            "payloads_dropped": self._host.node.payloads_dropped,
+        }
+        if (tree := getattr(self._host.node, "spanning_tree", None)) is not None:
+            status["is_root"] = tree.is_root
+            status["parent"] = None if tree.parent is None else self._fleet.names[tree.parent]
+        if self._broker is not None:
+            status["broker_connected"] = self._broker.is_connected
+        writer.write(json.dumps(status).encode())
+        writer.close()
+
+
+def _checked_topic(named: str) -> str:
+    topic = named.removeprefix(TOPIC)
+    if not topic or set(topic) & set("#+\0"):
+        raise InputError(f"{named!r} must name one topic, without # or +, such as mqtt:farm/north/rows")
+    return topic

@@ -1,0 +1,62 @@
+"""The file from which a node goes on after a restart.
+
+It is one line, `streamtree node state 1`, and then MessagePack compressed by zlib, whose checksum shows
+damage. An array is an extension of type 1 that holds a `.npy` file. It is only data: nothing in it is run.
+"""
+
+import io
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamtree._errors import InputError
+from streamtree._files import atomic_path
+
+VERSION = 1
+
+_TITLE = b"streamtree node state "
+_ARRAY = 1
+
+
+def write_state(path: Path, state: dict[str, Any]) -> None:
+    """After a crash or a power cut the file is the old one or the new one, and whole."""
+    packed = zlib.compress(msgspec.msgpack.encode(state, enc_hook=_packed), level=1)
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(b"%b%d\n%b" % (_TITLE, VERSION, packed))
+    # The rename lasts only once the folder is on the disk too.
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def read_state(path: Path) -> dict[str, Any]:
+    title, _, packed = path.read_bytes().partition(b"\n")
+    if not title.startswith(_TITLE):
+        raise InputError("it is not a node's state")
+    if (version := title.removeprefix(_TITLE).decode(errors="replace")) != str(VERSION):
+        raise InputError(f"it has version {version}, and this release reads {VERSION}")
+    try:
+        return msgspec.msgpack.decode(zlib.decompress(packed), ext_hook=_unpacked)
+    except (zlib.error, msgspec.DecodeError, ValueError) as error:
+        raise InputError(f"it is cut short or damaged ({error})") from None
+
+
+def _packed(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if not isinstance(value, np.ndarray):
+        raise NotImplementedError(f"a node's state cannot hold a {type(value).__name__}")
+    file = io.BytesIO()
+    np.save(file, value, allow_pickle=False)
+    return msgspec.msgpack.Ext(_ARRAY, file.getvalue())
+
+
+def _unpacked(code: int, content: memoryview) -> np.ndarray:
+    array = np.load(io.BytesIO(content), allow_pickle=False)
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "W"])

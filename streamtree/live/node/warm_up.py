@@ -1,0 +1,44 @@
+"""Compiling, or loading, the kernels before a node answers anyone."""
+
+import heapq
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from streamtree.protocol import Deployment, Node, Send, Setup
+
+_PERIODS = 5
+_ROWS = 150
+
+
+def warm_up(kind: type[Node], deployment: Deployment) -> None:
+    """Let two scratch nodes learn random rows. A kernel's first call takes so long that links would fail."""
+    pair = replace(deployment, n_nodes=2, sink=0, spectrum=(0.0, 0.0), budget=None)
+    nodes = [kind(Setup(index, (1 - index,), (0.5,), pair)) for index in range(2)]
+    random = np.random.default_rng(0)
+    schema = deployment.schema
+    sizes = [10 if known is None else max(len(known), 1) for known in schema.categories]
+    waits: list[tuple[float, int, int, object]] = []
+    order = count()
+
+    def carry_out_requests(now: float) -> None:
+        while requests := [(node.setup.index, asked) for node in nodes for asked in node.take_requests()]:
+            for index, request in requests:
+                if isinstance(request, Send):
+                    nodes[1 - index].receive(index, request.payload)
+                else:
+                    heapq.heappush(waits, (now + request.after_periods, next(order), index, request.tag))
+
+    for period in range(_PERIODS):
+        for node in nodes:
+            X = random.integers(sizes, size=(_ROWS, len(sizes))).astype(np.float64)
+            y = X[:, 0].astype(np.int32) % len(schema.classes) if schema.classes else X[:, 0].copy()
+            node.predict(X)
+            node.adapt(X, y)
+            node.observe(period, X, y)
+        carry_out_requests(period)
+        while waits and waits[0][0] < period + 1:
+            now, _, index, tag = heapq.heappop(waits)
+            nodes[index].wake(tag)
+            carry_out_requests(now)

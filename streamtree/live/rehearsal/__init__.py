@@ -1,0 +1,1 @@
+"""A whole fleet as processes on loopback, beside the simulator."""

@@ -1,0 +1,99 @@
+"""A rehearsal's figures, under the names that the simulator gives its own."""
+
+import logging
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamtree.data.metrics import confusion_matrix, kappa, macro_f1
+from streamtree.live.fleet.file import Transport
+from streamtree.live.rehearsal.stage import Stage
+from streamtree.protocol import Send, Wake, find_protocol
+from streamtree.sim.results.tables import tabulate
+from streamtree.sim.run import Run
+from streamtree.sim.world import World
+
+_log = logging.getLogger("streamtree")
+
+
+def rehearse(
+    world: World, transport: Transport, period_s: float, progress: Callable[[str, int, int], None]
+) -> dict[str, Any]:
+    """Play a world in the simulator, and then as processes. Returns what `fleet rehearse --json` prints."""
+    (protocol,) = world.scenario.protocols
+    loss = getattr(world.scenario.radio, "loss", 0.0)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Stage(world, Path(scratch), transport, period_s, loss) as stage,
+    ):
+        # The simulator goes first, so that the kernels are compiled once and not by every process.
+        simulated = simulated_scores(world)
+        _log.info("starting %d nodes, to play %d periods of %g s", stage.n_nodes, world.n_periods, period_s)
+        for index in range(stage.n_nodes):
+            stage.start(index)
+        stage.wait_until_up(range(stage.n_nodes))
+        stage.play(lambda period: progress(protocol, period + 1, world.n_periods))
+        live = live_scores(stage, stage.stop())
+    return {
+        "rows": len(world.rows),
+        "nodes": stage.n_nodes,
+        "periods": world.n_periods,
+        "period_s": period_s,
+        "transport": transport,
+        "protocols": {protocol: live},
+        "simulated": {protocol: simulated},
+    }
+
+
+def simulated_scores(world: World) -> dict[str, Any]:
+    """The simulator's summary, and the payload that the nodes asked to send."""
+    (protocol,) = world.scenario.protocols
+    run = Run(world, find_protocol(protocol))
+    sizes: list[int] = []
+
+    def counting(take_requests: Callable[[], list[Send | Wake]]) -> Callable[[], list[Send | Wake]]:
+        def take() -> list[Send | Wake]:
+            requests = take_requests()
+            sizes.extend(len(request.payload) for request in requests if isinstance(request, Send))
+            return requests
+
+        return take
+
+    for node in run.network.nodes:
+        node.take_requests = counting(node.take_requests)  # type: ignore[method-assign]
+    (summary,) = tabulate(protocol, run.play(), {}).summary.drop_columns("protocol").to_pylist()
+    return summary | {"payload_bytes": sum(sizes)}
+
+
+def live_scores(stage: Stage, statuses: list[dict[str, Any]]) -> dict[str, Any]:
+    """From the predictions that the nodes wrote. A row that its node never reached counts as wrong."""
+    rows = stage.world.rows
+    codes = {label: code for code, label in enumerate(rows.schema.classes)}
+    predicted = np.full(len(rows), -1)
+    n_predicted = 0
+    for index in range(stage.n_nodes):
+        for row, label in stage.predictions(index).items():
+            predicted[row] = codes.get(label, -1)
+            n_predicted += 1
+    if n_predicted < len(rows):
+        _log.warning("the nodes fell behind, and predicted only %d rows; choose a longer --pace", n_predicted)
+    labelled = rows.labelled
+    correct = (predicted == rows.y)[labelled]
+    nodes = stage.world.arrivals.node[labelled]
+    confusion = confusion_matrix(rows.y[labelled], predicted[labelled], len(codes))
+    counts = sum((Counter(status["counts"]) for status in statuses), Counter[str]())
+    return {
+        "accuracy": float(correct.mean()),
+        "worst_node_accuracy": min(float(correct[nodes == node].mean()) for node in np.unique(nodes)),
+        "macro_f1": macro_f1(confusion),
+        "kappa": kappa(confusion),
+        "distinct_trees": len({status["model"] for status in statuses}),
+        "leaves": float(np.mean([status["leaves"] for status in statuses])),
+        "rows": len(correct),
+        "rows_counted": counts["rows_labelled"],
+        **{name: counts[name] for name in ("bytes", "payload_bytes", "messages", "frames_repeated")},
+    }

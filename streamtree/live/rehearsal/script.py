@@ -1,0 +1,57 @@
+"""The lines that each node is given in each period of a rehearsal."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamtree.live.fleet.file import InputSettings
+from streamtree.sim.world import World
+
+
+class Script:
+    """A world's rows as JSON lines, dealt as the simulator deals them. A row's id is its place in the stream.
+
+    The world's rows have their lags already, and a forecast's labels come late, by their ids.
+    """
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._features = [str(name) for name in world.rows.schema.features]
+        self.columns = InputSettings(label=self._unused("label"), id=self._unused("id"))
+        self._labels_are_prompt = world.releases.are_prompt(world.rows.labelled)
+
+    def lines(self, period: int, node: int) -> bytes:
+        world = self._world
+        own = world.dealt.of(range(period, period + 1), node).tolist()
+        if self._labels_are_prompt:
+            records = [self._readings(row) | self._label(row) for row in own]
+        else:
+            released = world.released.of(range(period, period + 1), node).tolist()
+            # A label comes just before the first row that may use it.
+            events = [(int(world.releases.from_row[row]), 0, self._label(row)) for row in released]
+            events += [(row, 1, self._readings(row)) for row in own]
+            records = [record for *_, record in sorted(events, key=lambda event: event[:2])]
+        return msgspec.json.Encoder().encode_lines(records)
+
+    def _readings(self, row: int) -> dict[str, Any]:
+        rows = self._world.rows
+        record: dict[str, Any] = {self.columns.id: row}
+        for name, known, value in zip(
+            self._features, rows.schema.categories, rows.X[row].tolist(), strict=True
+        ):
+            # "?" rather than null, which in every column would make the line a late label.
+            record[name] = "?" if np.isnan(value) else value if known is None else known[int(value)]
+        return record
+
+    def _label(self, row: int) -> dict[str, Any]:
+        rows = self._world.rows
+        label = rows.y[row].item()
+        if rows.schema.classes:
+            label = rows.schema.classes[label] if label >= 0 else None
+        return {self.columns.id: row, self.columns.label: label}
+
+    def _unused(self, name: str) -> str:
+        while name in self._features:
+            name += "'"
+        return name

@@ -1,0 +1,144 @@
+"""Starting, feeding and stopping the processes of a rehearsal."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from streamtree._errors import InputError
+from streamtree.live.fleet.declaring import broker_at, declare, write_fleet
+from streamtree.live.fleet.file import Transport
+from streamtree.live.node.folder import NodeFolder
+from streamtree.live.node.memory import NodeMemory
+from streamtree.live.rehearsal.broker import LOOPBACK, LocalBroker, free_ports
+from streamtree.live.rehearsal.script import Script
+from streamtree.sim.world import World
+
+# Each takes about 200 MB.
+MOST_PROCESSES = 64
+
+_START_TIMEOUT_S = 600
+_STOP_TIMEOUT_S = 30
+
+
+class Stage:
+    """A fleet on loopback, each node a `streamtree node` that follows a file of its own.
+
+    Use it in a `with` block, which leaves no process behind. `loss` is the share of frames to throw away.
+    """
+
+    def __init__(
+        self, world: World, folder: Path, transport: Transport, period_s: float, loss: float = 0.0
+    ) -> None:
+        self.n_nodes = len(world.topology)
+        if self.n_nodes > MOST_PROCESSES:
+            raise InputError(f"a rehearsal starts at most {MOST_PROCESSES} processes, not {self.n_nodes}")
+        self.world = world
+        self.processes: dict[int, subprocess.Popen[bytes]] = {}
+        self.broker = LocalBroker(folder) if transport == "mqtt" else None
+        self._folder = folder
+        self._loss = loss
+        self._script = Script(world)
+        file = declare(
+            world,
+            self._script.columns,
+            [f"{LOOPBACK}:{port}" for port in free_ports(self.n_nodes, socket.SOCK_DGRAM)],
+            transport=transport,
+            period_s=period_s,
+            mqtt=self.broker and broker_at(f"{LOOPBACK}:{self.broker.port}"),
+        )
+        self.fleet = write_fleet(file, folder / "fleet")
+        for index in range(self.n_nodes):
+            self._path(index, "rows").touch()
+
+    def __enter__(self) -> Self:
+        if self.broker is not None:
+            self.broker.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for index in list(self.processes):
+            self.kill(index)
+        if self.broker is not None:
+            self.broker.stop()
+
+    def start(self, index: int) -> None:
+        command = [sys.executable, "-m", "streamtree", "node", str(self.fleet.folder)]
+        command += [f"--name={self.fleet.names[index]}", f"--loss={self._loss}"]
+        command += [f"--input={self._path(index, 'rows')}", f"--output={self._path(index, 'predictions')}"]
+        one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        with self._path(index, "log").open("ab") as log:
+            self.processes[index] = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=one_thread
+            )
+
+    def kill(self, index: int) -> None:
+        process = self.processes.pop(index)
+        process.kill()
+        process.wait()
+
+    def wait_until_up(self, indices: Iterable[int]) -> None:
+        deadline_s = time.monotonic() + _START_TIMEOUT_S
+        for index in indices:
+            while self.folder_of(index).ask() is None:
+                self._check_processes()
+                if time.monotonic() > deadline_s:
+                    raise InputError(
+                        f"node {self.fleet.names[index]!r} has not started: {self._last_words(index)}"
+                    )
+                time.sleep(0.1)
+
+    def feed(self, index: int, lines: bytes) -> None:
+        with self._path(index, "rows").open("ab") as file:
+            file.write(lines)
+
+    def play(self, on_period: Callable[[int], None] = lambda period: None) -> None:
+        """Append each period's lines to the nodes' files, and then let the network settle."""
+        for period in range(self.world.n_periods):
+            began_s = time.monotonic()
+            for index in range(self.n_nodes):
+                self.feed(index, self._script.lines(period, index))
+            on_period(period)
+            self._check_processes()
+            time.sleep(max(began_s + self.fleet.file.period_s - time.monotonic(), 0.0))
+
+    def stop(self) -> list[dict[str, Any]]:
+        """Stop all nodes as systemd would, and return the status that each has saved."""
+        for process in self.processes.values():
+            process.terminate()
+        for index, process in self.processes.items():
+            if process.wait(_STOP_TIMEOUT_S):
+                raise InputError(f"node {self.fleet.names[index]!r} failed: {self._last_words(index)}")
+        self.processes.clear()
+        return [self.memory_of(index).status() for index in range(self.n_nodes)]
+
+    def folder_of(self, index: int) -> NodeFolder:
+        return NodeFolder.of(self.fleet.states, self.fleet.names[index])
+
+    def memory_of(self, index: int) -> NodeMemory:
+        memory = NodeMemory(self.fleet, index, self.folder_of(index))
+        memory.load()
+        return memory
+
+    def predictions(self, index: int) -> dict[int, Any]:
+        """By row. Of a row that was read again after a crash, the first counts."""
+        lines = self._path(index, "predictions").read_bytes()
+        records = msgspec.json.Decoder().decode_lines(lines)
+        return {record["id"]: record["prediction"] for record in reversed(records)}
+
+    def _check_processes(self) -> None:
+        for index, process in self.processes.items():
+            if process.poll() is not None:
+                raise InputError(f"node {self.fleet.names[index]!r} has ended: {self._last_words(index)}")
+
+    def _last_words(self, index: int) -> str:
+        return self._path(index, "log").read_text(errors="replace")[-2_000:].strip()
+
+    def _path(self, index: int, what: str) -> Path:
+        return self._folder / f"{index}.{what}"

@@ -1,0 +1,89 @@
+"""Where predictions go: standard output, the end of a file, or a topic."""
+
+import csv
+import io
+import os
+import select
+import time
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from streamtree.data.io.export import inert
+from streamtree.live.links.mqtt import BrokerConnection
+from streamtree.live.rows.descriptors import until_writable
+from streamtree.live.rows.signatures import TopicSigner
+
+
+class Prediction(NamedTuple):
+    """What is said of one row."""
+
+    id: Any  # the row's own, or else its number among this node's rows, from 1
+    prediction: Any  # None until the node has learned something
+
+
+class Output(ABC):
+    """Takes each batch of predictions at once, as JSON lines or as CSV."""
+
+    def __init__(self, as_csv: bool) -> None:
+        self._as_csv = as_csv
+
+    @abstractmethod
+    async def write(self, predictions: Sequence[Prediction]) -> None:
+        pass
+
+    def _line(self, prediction: Prediction) -> bytes:
+        if not self._as_csv:
+            return msgspec.json.encode(prediction._asdict()) + b"\n"
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerow(map(inert, prediction))
+        return text.getvalue().encode()
+
+
+class DescriptorOutput(Output):
+    """A reader that is slow holds up the node's rows, but neither its messages nor its stopping."""
+
+    def __init__(self, descriptor: int, as_csv: bool) -> None:
+        super().__init__(as_csv)
+        self._descriptor = descriptor
+        is_empty = not os.fstat(descriptor).st_size
+        self._header = self._line(Prediction(*Prediction._fields)) if as_csv and is_empty else b""
+
+    async def write(self, predictions: Sequence[Prediction]) -> None:
+        unwritten = self._header + b"".join(map(self._line, predictions))
+        self._header = b""
+        while unwritten:
+            await until_writable(self._descriptor)
+            # A pipe that is ready takes this much without blocking.
+            unwritten = unwritten[os.write(self._descriptor, unwritten[: select.PIPE_BUF]) :]
+
+
+class TopicOutput(Output):
+    """A message for each prediction. While the broker is away a few are kept, and the rest are lost."""
+
+    def __init__(
+        self,
+        broker: BrokerConnection,
+        topic: str,
+        signer: TopicSigner | None,
+        as_csv: bool,
+        counts: Counter[str],
+    ) -> None:
+        super().__init__(as_csv)
+        self._broker = broker
+        self._topic = topic
+        self._signer = signer
+        self._counts = counts
+        self._serial = 0
+
+    async def write(self, predictions: Sequence[Prediction]) -> None:
+        for prediction in predictions:
+            message = self._line(prediction).rstrip(b"\n")
+            if self._signer is not None:
+                self._serial = max(self._serial + 1, time.time_ns() // 1000)
+                message = self._signer.signed(self._serial, message)
+            if not await self._broker.publish_when_there_is_room(self._topic, message):
+                self._counts["predictions_lost"] += 1

@@ -1,0 +1,320 @@
+"""Whole nodes on loopback, in one event loop."""
+
+import asyncio
+import json
+import shutil
+import socket
+import subprocess
+import zlib
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from streamtree._errors import InputError
+from streamtree.live.fleet.fleet import Fleet
+from streamtree.live.fleet.keys import read_key
+from streamtree.live.links.mqtt import AT_LEAST_ONCE, BrokerConnection
+from streamtree.live.node import host
+from streamtree.live.node.folder import NodeFolder
+from streamtree.live.node.memory import NodeMemory
+from streamtree.live.rows.signatures import TopicSigner
+from streamtree.protocol.node import replica_of
+
+KEPT = Path(__file__).parent / "kept"
+EAGER = {"grace_period": 50, "tau": 0.3}
+
+
+def lines(n_rows, seed=0):
+    """It is wet when the level is high in a north wind, or low in a south wind."""
+    rng = np.random.default_rng(seed)
+    rows = zip(rng.random(n_rows).round(3), rng.random(n_rows) < 0.3, strict=True)
+    return "".join(
+        f"{level},{'NS'[int(south)]},{'wet' if (level > 0.5) != south else 'dry'}\n" for level, south in rows
+    )
+
+
+def counted_rows(node):
+    return sum(replica_of(node.memory.host.node).account())
+
+
+def have_one_model(nodes):
+    statuses = [node.memory.status() for node in nodes]
+    return len({status["model"] for status in statuses}) == 1 and statuses[0]["leaves"] > 1
+
+
+async def feed_until_one_model(nodes, least_leaves=2):
+    for step in range(600):
+        if have_one_model(nodes) and nodes[0].memory.status()["leaves"] >= least_leaves:
+            return
+        for index, node in enumerate(nodes):
+            node.append(lines(20, seed=10 * step + index))
+            assert not node.task.done(), node.task.exception()
+        await asyncio.sleep(0.1)
+    pytest.fail(f"no one model: {[node.memory.status() for node in nodes]}")
+
+
+def test_one_model_despite_loss_a_late_start_and_a_crash_of_the_root(make_fleet, start_node):
+    fleet = make_fleet(3, EAGER)
+
+    async def play():
+        nodes = [start_node(fleet, index, loss=0.2) for index in range(2)]
+        await feed_until_one_model(nodes)
+        nodes.append(start_node(fleet, 2, loss=0.2))
+        await feed_until_one_model(nodes)
+        await nodes[0].until(lambda: sum(node.memory.host.node.spanning_tree.is_root for node in nodes) == 1)
+        root = [node.memory.host.node.spanning_tree.is_root for node in nodes].index(True)
+        leaves = nodes[root].memory.status()["leaves"]
+        await nodes[root].crash()
+        nodes[root] = start_node(fleet, root, loss=0.2)
+        await feed_until_one_model(nodes, leaves + 1)
+        for node in nodes:
+            n_rows = len(node.rows_path.read_text().splitlines())
+            await node.until(lambda: counted_rows(node) >= n_rows)  # noqa: B023
+            assert counted_rows(node) == node.counts["rows"] == n_rows
+        assert sum(node.counts["frames_repeated"] for node in nodes) > 0
+        for node in nodes:
+            await node.stop()
+
+    asyncio.run(play())
+
+
+@pytest.mark.parametrize("ending", ["stop", "crash"])
+def test_no_row_is_counted_twice_or_lost(make_fleet, start_node, ending):
+    fleet = make_fleet(period_s=3600)
+
+    async def play():
+        node = start_node(fleet)
+        await node.until(lambda: node.memory.host.period == 1)
+        node.append("wind,label,level\nN,dry,1\nS,wet,2\n")
+        await node.until(lambda: node.counts["rows"] == 2)
+        await getattr(node, ending)()
+        node = start_node(fleet)
+        node.append("S,wet,3\n")
+        await node.until(lambda: node.memory.host.period == 2)
+        await node.stop()
+        assert (counted_rows(node), node.counts["rows"], node.counts["bad_lines"]) == (3, 3, 0)
+        assert [line["id"] for line in node.predictions()] == {"stop": [1, 2, 3], "crash": [1, 2, 1, 2, 3]}[
+            ending
+        ]
+
+    asyncio.run(play())
+
+
+def test_a_flood_of_rows_waits_for_its_period(make_fleet, start_node, monkeypatch):
+    monkeypatch.setattr(host, "MOST_HELD_CELLS", 200)
+
+    async def play():
+        node = start_node(make_fleet(period_s=3600))
+        await node.until(lambda: node.memory.host.period == 1)
+        node.append(lines(1_000))
+        await node.until(lambda: node.memory.host.is_full)
+        await asyncio.sleep(0.05)
+        await node.stop()
+        assert node.counts["rows"] == 64
+
+    asyncio.run(play())
+
+
+def test_a_budget_hears_of_every_byte(make_fleet, start_node):
+    fleet = make_fleet(2)
+    fleet = Fleet(replace(fleet.file, deployment=fleet.file.deployment | {"budget": 1e4}), fleet.folder)
+
+    async def play():
+        nodes = [start_node(fleet, index) for index in range(2)]
+        reports = []
+        nodes[0].memory.host.node.bytes_report = reports.append
+        await nodes[0].until(lambda: sum(reports) == nodes[0].counts["bytes"] > 500)
+        for node in nodes:
+            await node.stop()
+
+    asyncio.run(play())
+
+
+def test_a_running_node_answers_and_keeps_its_name_and_port(make_fleet, start_node):
+    fleet = make_fleet()
+
+    async def play():
+        node = start_node(fleet)
+        await node.until(lambda: node.memory.host.period)
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as stranger:
+            for datagram in (b"", bytes(100), bytes(9_000)):
+                stranger.sendto(datagram, fleet.addresses[0])
+        await node.until(lambda: node.counts["frames_unauthentic"] == 3)
+        assert node.service._links._transport._socket.getsockname() == fleet.addresses[0]
+        with pytest.raises(InputError, match="running already"):
+            await start_node(fleet).task
+        status = await asyncio.to_thread(node.memory.folder.ask)
+        assert status["running"] and status["counts"]["frames_unauthentic"] == 3
+        await node.stop()
+        assert node.memory.folder.ask() is None
+
+    asyncio.run(play())
+
+
+# Saved state.
+
+
+def memory_in(fleet, folder=None):
+    return NodeMemory(fleet, 0, NodeFolder(folder or fleet.folder))
+
+
+def teach(memory, text):
+    batch = memory.intake.take(text.encode().splitlines())
+    predicted = memory.host.node.predict(batch.X)
+    memory.host.node.observe(0, batch.labelled.X, batch.labelled.y.astype(int))
+    replica = replica_of(memory.host.node)
+    if memory.fleet.kind.name != "local":
+        decision = memory.host.node._decide(replica.summarise(replica.due_keys()), memory.counts["rows"])
+        replica.apply(decision.update)
+        replica.reschedule(decision.due_rows)
+    return predicted.tolist()
+
+
+@pytest.mark.parametrize("protocol", ["local", "exact"])
+@pytest.mark.parametrize("adaptive", [False, True])
+def test_a_restored_node_goes_on_as_if_it_had_never_stopped(make_fleet, protocol, adaptive):
+    fleet = make_fleet(settings=EAGER | {"adaptive": adaptive}, protocol=protocol)
+    first = memory_in(fleet)
+    for seed in range(8):
+        teach(first, lines(100, seed))
+    first.save()
+    second = memory_in(fleet)
+    assert second.load() and second.status() == first.status() and first.status()["leaves"] > 2
+    for seed in range(8, 16):
+        drifted = lines(100, seed).replace("N", "x").replace("S", "N").replace("x", "S")
+        assert teach(second, drifted) == teach(first, drifted)
+    assert second.status() == first.status()
+
+
+@pytest.mark.parametrize("protocol", ["central", "central-packed", "sampled", "consensus", "gossip"])
+def test_every_protocol_teaches_a_neighbour_and_is_saved(make_fleet, start_node, protocol):
+    fleet = make_fleet(2, EAGER, protocol=protocol)
+    ranges = {"ranges": [(0, 1, False, False), (0, 1, True, False)]}
+    fleet = Fleet(replace(fleet.file, deployment=fleet.file.deployment | ranges), fleet.folder)
+    X = np.array([[0.95, 0], [0.05, 0]])
+
+    async def play():
+        teacher, pupil = (start_node(fleet, index) for index in (1, 0))
+        seeds = count()
+        await pupil.until(
+            lambda: (
+                teacher.append(lines(5, next(seeds))) or pupil.memory.host.node.predict(X).tolist() == [1, 0]
+            )
+        )
+        await teacher.stop()
+        await pupil.stop()
+        return pupil.memory
+
+    saved = asyncio.run(play())
+    restored = memory_in(fleet, saved.folder.path)
+    assert restored.load()
+    assert restored.host.node.predict(X).tolist() == saved.host.node.predict(X).tolist()
+
+
+def test_a_state_of_version_1_opens():
+    memory = memory_in(Fleet.load(KEPT), KEPT)
+    assert memory.load()
+    assert sum(replica_of(memory.host.node).account()) == 800
+    assert memory.status()["leaves"] > 2 and memory.status()["rows_awaiting_labels"] == 1
+    assert memory.host.node.predict(np.array([[0.9, 0], [0.1, 0], [0.9, 1]])).tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda state: state[:-20], "cut short"),
+        (lambda state: state[:99] + bytes([state[99] ^ 1]) + state[100:], "damaged"),
+        (lambda state: state.replace(b"state 1", b"state 2"), "version 2"),
+        (lambda state: b"streamtree node state 1\n" + zlib.compress(b"\x80"), "damaged"),
+        (lambda state: b"", "not a node's state"),
+    ],
+)
+def test_a_spoilt_state_is_refused_and_kept(make_fleet, spoil, cause):
+    memory = memory_in(make_fleet())
+    memory.save()
+    memory.folder.state_path.write_bytes(spoil(memory.folder.state_path.read_bytes()))
+    with pytest.raises(InputError, match=cause):
+        memory.load()
+    assert memory.folder.state_path.exists()
+
+
+def test_a_state_outlasts_a_change_of_protocol_or_nodes_but_not_of_model(make_fleet):
+    memory = memory_in(make_fleet())
+    memory.save()
+    assert memory_in(make_fleet(3, protocol="consensus"), memory.folder.path).load()
+    with pytest.raises(InputError, match="other settings"):
+        memory_in(make_fleet(settings=EAGER), memory.folder.path).load()
+    with pytest.raises(InputError, match="another kind of model"):
+        memory_in(make_fleet(protocol="local"), memory.folder.path).load()
+
+
+# MQTT.
+
+
+def test_one_model_over_mqtt_and_a_restart_of_the_broker(make_fleet, make_broker, start_node):
+    broker = make_broker()
+    fleet = make_fleet(
+        2, EAGER, transport="mqtt", mqtt={"host": "127.0.0.1", "port": broker.port, "tls": False}
+    )
+
+    async def play():
+        nodes = [start_node(fleet, index) for index in range(2)]
+        await feed_until_one_model(nodes)
+        broker.stop()
+        await nodes[0].until(lambda: not nodes[0].service._broker.is_connected)
+        broker.start()
+        await feed_until_one_model(nodes, nodes[0].memory.status()["leaves"] + 1)
+        for node in nodes:
+            await node.stop()
+
+    asyncio.run(play())
+
+
+def test_rows_and_predictions_on_topics_with_tls_and_a_password(
+    make_fleet, make_broker, start_node, tmp_path, caplog
+):
+    if not (shutil.which("openssl") and shutil.which("mosquitto_passwd")):
+        pytest.skip("the test of TLS and passwords needs openssl and mosquitto_passwd")
+    certificate, key, passwords, password = (
+        tmp_path / name for name in ("ca", "key", "passwords", "password")
+    )
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run([*request.split(), *names], check=True, capture_output=True)
+    subprocess.run(["mosquitto_passwd", "-b", "-c", passwords, "node", "sesame"], check=True)
+    password.touch(0o600)
+    password.write_text("sesame\n")
+    # Started by root, Mosquitto would otherwise become a user who cannot read these.
+    broker = make_broker(
+        [f"certfile {certificate}", f"keyfile {key}", f"password_file {passwords}", "user root"]
+    )
+    settings = {"host": "127.0.0.1", "port": broker.port, "username": "node", "password_file": str(password)}
+    fleet = make_fleet(mqtt=settings | {"ca_file": str(certificate)})
+    signers = {topic: TopicSigner(read_key(fleet.folder / "topics.key"), topic) for topic in ("in", "out")}
+
+    async def play():
+        heard = []
+        sensor = BrokerConnection(fleet.file.mqtt, fleet.folder, "sensor")
+        sensor.subscribe("out", AT_LEAST_ONCE, heard.append)
+        sensor.open()
+        node = start_node(fleet, input="mqtt:in", output="mqtt:out")
+        await node.until(lambda: sensor.publish_once("in", b"1,N,dry") or node.counts["row_messages_refused"])
+        sensor.publish_once("in", signers["in"].signed(1, b'{"id": "x", "level": 1}'))
+        await node.until(lambda: heard)
+        assert json.loads(signers["out"].verified(heard[0])[1]) == {"id": "x", "prediction": None}
+        await node.stop()
+        sensor.close()
+
+        password.write_text("wrong")
+        for keys, cause in [
+            ({"ca_file": str(certificate)}, "Not authorized"),
+            ({}, "CERTIFICATE_VERIFY_FAILED"),
+        ]:
+            node = start_node(make_fleet(transport="mqtt", mqtt=settings | keys))
+            await node.until(lambda: cause in caplog.text)  # noqa: B023
+            await node.stop()
+
+    asyncio.run(play())
