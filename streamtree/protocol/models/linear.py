@@ -236,7 +236,7 @@ class SoftmaxRegression(LinearModel):
         """All zeros until the model has learned or heard something."""
         return self._shares(self._scores(self._filled(self._inputs.of(X)))) * (self.rows > 0)
 
-    def class_factors(self, class_rows: np.ndarray) -> None:
+    def class_factors(self) -> None:
         """All classes matter alike."""
 
     def _predictions(self, scores: np.ndarray) -> np.ndarray:
