@@ -97,6 +97,7 @@ def faults(transport, pace_s):
             if period in starts:
                 stage.start(starts[period])
             if period >= KILL_PERIOD and not killed:
+                stage.wait_until_up(stage.processes)
                 statuses = {index: stage.folder_of(index).ask() for index in stage.processes}
                 if roots := [index for index, status in statuses.items() if status and status["is_root"]]:
                     killed.append((roots[0], period))
@@ -104,6 +105,7 @@ def faults(transport, pace_s):
                     print(f"  killed node {roots[0]}, the root, in period {period}")
             elif killed and period == killed[0][1] + RESTART_PERIOD - KILL_PERIOD:
                 stage.start(killed[0][0])
+                stage.wait_until_up(stage.processes)
             if stage.broker is not None and period == BROKER_DOWN_PERIOD:
                 stage.broker.stop()
             if stage.broker is not None and period == BROKER_UP_PERIOD:

@@ -133,7 +133,7 @@ def _scenario(protocol: str | None, flags: dict[str, Any]) -> "Scenario":
     from streamtree.live.fleet.declaring import with_one_protocol
     from streamtree.sim.scenario import is_scenario_file, make_scenario, merged, read_settings
 
-    given = {name: None if value == [] else value for name, value in flags.items()}
+    given: dict[str, Any] = {name: None if value == [] else value for name, value in flags.items()}
     for name in ("source", "time"):
         if given[name] is not None and len(given[name]) == 1:
             (given[name],) = given[name]
