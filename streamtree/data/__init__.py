@@ -7,9 +7,19 @@ if TYPE_CHECKING:
     from streamtree.data.io.tables import read_table
     from streamtree.data.options import ReadOptions
     from streamtree.data.streams.drift import Drift
-    from streamtree.data.streams.generators import LED, SEA, Agrawal, Hyperplane, RandomRBF
+    from streamtree.data.streams.generators import LED, SEA, Agrawal, Friedman, Hyperplane, RandomRBF
 
-__all__ = ["LED", "SEA", "Agrawal", "Drift", "Hyperplane", "RandomRBF", "ReadOptions", "read_table"]
+__all__ = [
+    "LED",
+    "SEA",
+    "Agrawal",
+    "Drift",
+    "Friedman",
+    "Hyperplane",
+    "RandomRBF",
+    "ReadOptions",
+    "read_table",
+]
 
 
 def __getattr__(name: str) -> Any:

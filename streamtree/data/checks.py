@@ -111,7 +111,8 @@ def warn_of_columns(rows: Rows, label: Hashable) -> None:
     sample = rows[:: math.ceil(len(rows) / SAMPLE_ROWS)]
     warn_of_spellings(label, schema.classes)
     warn_of_spellings("of nodes", rows.node_names or ())
-    usual = 50 if is_number(schema.classes[0]) else max(_FEW_ROWS, len(rows) / 2)
+    usual = 50 if schema.regression or is_number(schema.classes[0]) else max(_FEW_ROWS, len(rows) / 2)
+    gives_away = _is_label_rescaled if schema.regression else _decides
     if len(schema.classes) > usual:
         n_values = len(schema.classes)
         doubt = f"the label, column {label!r}, has {n_values} values: is it a measurement or an id?"
@@ -124,7 +125,7 @@ def warn_of_columns(rows: Rows, label: Hashable) -> None:
             continue
         if _is_id(name, column[present], categories is not None):
             log.warning("column %r looks like an id or a time; --drop leaves it out", name)
-        elif _decides(column[present], sample.y[present], categories is not None):
+        elif gives_away(column[present], sample.y[present], categories is not None):
             leaks.append(name)
     if len(leaks) == 1:
         log.warning("column %r alone gives the label away; if it is a leak, --drop leaves it out", *leaks)
@@ -158,6 +159,13 @@ def _decides(values: np.ndarray, y: np.ndarray, categorical: bool) -> bool:
     if categorical:
         return 5 * len(distinct) <= len(y)
     return bool(np.count_nonzero(np.diff(counts.argmax(axis=1))) < len(classes) + 0.02 * blind_errors)
+
+
+def _is_label_rescaled(values: np.ndarray, y: np.ndarray, categorical: bool) -> bool:
+    """Whether a column is a numeric label over again, in whatever unit."""
+    if categorical or not np.ptp(y) or not 0 < np.ptp(values) < 1e100:
+        return False
+    return bool(abs(np.corrcoef(values, y)[0, 1]) > 0.99999)
 
 
 def _spelling(value: Hashable) -> str:

@@ -117,7 +117,7 @@ class FeatureEncoder:
         """The short way, for a matrix of numbers whose columns are just the features."""
         if isinstance(X, Rows):
             # Each batch of a stream but the first few has the very codes that were learned.
-            same = not self.undecided and X.schema == Schema.of(self, X.schema.classes)
+            same = not self.undecided and X.schema == Schema.of(self, X.schema.classes, X.schema.regression)
             return X.X if same and X.X.dtype == dtype and not _overflows(X.X, dtype) else None
         if self.nominal or any(known is not None for known in self.categories):
             return None
@@ -220,6 +220,24 @@ class LabelEncoder:
         """int32 codes, with -1 for a label that is unseen or missing."""
         coded = factorize(y)
         return coded.recode([self.codes.get(label, -1) for label in coded.values], -1).astype(np.int32)
+
+
+def numeric_labels(y: Any, name: Hashable = "y", *, first_row: int = 0) -> np.ndarray:
+    """Labels for regression as float64, with NaN for a missing one. Text is refused.
+
+    So is a number past the range of a 32-bit float, in which labels travel; its square is then finite too.
+    """
+    labels = numbers_or_codes(name, y, first_row)
+    if isinstance(labels, Coded):
+        if not all(map(is_number, labels.values)):
+            raise InputError(
+                f"regression predicts numbers, but the label, column {name!r}, has the classes "
+                f"{listed(labels.values, 4)}"
+            )
+        labels = labels.recode(labels.values, np.nan)
+    labels = np.array(labels, np.float64)
+    _check_finite(name, labels, np.float32, first_row)
+    return labels
 
 
 def _codes_of(values: list[Hashable], codes: dict[Hashable, int]) -> list[int]:

@@ -17,7 +17,7 @@ from streamtree._errors import InputError
 from streamtree._words import counted
 from streamtree.data.columns import is_number
 from streamtree.data.lengths import CLOCK_TOLERANCE_S, Length, parse_length, spelled_duration
-from streamtree.data.rows import UNLABELLED, Rows, Schema
+from streamtree.data.rows import Rows
 
 log = logging.getLogger("streamtree")
 
@@ -157,7 +157,9 @@ def forecast_rows(log_rows: Rows, forecast: Forecast, label: Hashable) -> Rows:
     lag_rows = forecast.lag_rows(len(rows), rows.node, rows.time_s)
     if forecast.lags and 2 * (lag_rows[0] == NO_ROW).sum() > len(rows):
         log.warning("most rows have no row of their node just before, so their lags are missing")
-    schema = Schema(tuple(names), rows.schema.categories * (1 + forecast.lags), rows.schema.classes)
+    schema = replace(
+        rows.schema, features=tuple(names), categories=rows.schema.categories * (1 + forecast.lags)
+    )
     rows = replace(rows, schema=schema, X=with_lags(rows.X, lag_rows))
     if forecast.lags and forecast.interval_s is not None:
         log.info("a lag is %s, the usual time between a node's rows", spelled_duration(forecast.interval_s))
@@ -165,8 +167,8 @@ def forecast_rows(log_rows: Rows, forecast: Forecast, label: Hashable) -> Rows:
         return rows
 
     source, known_from = forecast.label_rows(len(rows), rows.node, rows.time_s)
-    y = np.where(source == NO_ROW, UNLABELLED, rows.y[source]).astype(np.int32)
-    n_labelled = int((y != UNLABELLED).sum())
+    y = np.where(source == NO_ROW, schema.no_labels(len(rows)), rows.y[source])
+    n_labelled = int(schema.is_label(y).sum())
     if not n_labelled:
         apart = (
             f"; they are usually {spelled_duration(forecast.interval_s)} apart" if forecast.interval_s else ""
@@ -202,9 +204,9 @@ def _with_label_as_feature(rows: Rows, label: Hashable) -> Rows:
     schema = rows.schema
     numeric = all(map(is_number, schema.classes))
     values = schema.classes if numeric else range(len(schema.classes))
-    today = np.array([*values, np.nan], np.float64)[rows.y]
+    today = rows.y if schema.regression else np.array([*values, np.nan], np.float64)[rows.y]
     categories = (*schema.categories, None if numeric else schema.classes)
-    schema = Schema((*schema.features, label), categories, schema.classes)
+    schema = replace(schema, features=(*schema.features, label), categories=categories)
     return replace(rows, schema=schema, X=np.column_stack([rows.X, today]))
 
 

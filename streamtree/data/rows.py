@@ -14,16 +14,32 @@ UNLABELLED = -1
 
 @dataclass(frozen=True)
 class Schema:
-    """What the codes in `Rows` stand for."""
+    """What the codes in `Rows` stand for, and whether the label is a class or a number."""
 
     features: tuple[Hashable, ...]
     categories: tuple[tuple[Hashable, ...] | None, ...]  # for each feature; None where it is numeric
-    classes: tuple[Hashable, ...]
+    classes: tuple[Hashable, ...] = ()
+    regression: bool = False  # whether the label is a number; there are then no classes
 
     @classmethod
-    def of(cls, encoder: "FeatureEncoder", classes: Iterable[Hashable]) -> "Schema":
+    def of(
+        cls, encoder: "FeatureEncoder", classes: Iterable[Hashable] = (), regression: bool = False
+    ) -> "Schema":
         categories = tuple(None if known is None else tuple(known) for known in encoder.categories)
-        return cls(tuple(encoder.names), categories, tuple(classes))
+        return cls(tuple(encoder.names), categories, tuple(classes), regression)
+
+    @property
+    def label_dtype(self) -> type:
+        """Of an array of labels or of predictions."""
+        return np.float64 if self.regression else np.int32
+
+    def no_labels(self, n_rows: int) -> np.ndarray:
+        """Labels, or predictions, for rows that have none: `UNLABELLED`, or in regression NaN."""
+        return np.full(n_rows, np.nan if self.regression else UNLABELLED, self.label_dtype)
+
+    def is_label(self, y: np.ndarray) -> np.ndarray:
+        """For each entry of labels or of predictions, whether there is one."""
+        return ~np.isnan(y) if self.regression else y != UNLABELLED
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +48,9 @@ class Rows:
 
     schema: Schema
     X: np.ndarray  # float64, C-contiguous and writable; NaN is missing, and a category is its code
-    y: np.ndarray  # int32 codes into schema.classes; UNLABELLED only where a reader was asked to keep those
+    # int32 codes into schema.classes, or in regression float64 numbers. A row has UNLABELLED, or NaN, only
+    # where a reader was asked to keep those without a label.
+    y: np.ndarray
     node: np.ndarray | None = None  # int32 codes into node_names
     node_names: tuple[Hashable, ...] | None = None
     time_s: np.ndarray | None = None  # float64, ascending; dates are seconds since 1970
@@ -48,7 +66,7 @@ class Rows:
     @property
     def labelled(self) -> np.ndarray:
         """For each row, whether it has a label."""
-        return self.y != UNLABELLED
+        return self.schema.is_label(self.y)
 
     def __getitem__(self, which: slice | np.ndarray) -> "Rows":
         return Rows(

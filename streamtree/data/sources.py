@@ -12,7 +12,7 @@ import numpy as np
 from streamtree._errors import InputError
 from streamtree.data import checks, pitfalls
 from streamtree.data.columns import factorize, whole_as_int
-from streamtree.data.encoding import FeatureEncoder, LabelEncoder
+from streamtree.data.encoding import FeatureEncoder, LabelEncoder, numeric_labels
 from streamtree.data.forecast import Forecast, forecast_rows, only_labelled, with_interval
 from streamtree.data.io import memory
 from streamtree.data.io.blocks import BLOCK_ROWS, Block
@@ -48,7 +48,8 @@ def load_rows(
     `columns` are the fields of `Roles`, such as `label`, `node` and `time`. With `time` the rows are sorted
     stably, and `rows` takes the earliest. `seed` and `drift` are for the synthetic streams. A row without a
     label is left out, or with `keep_unlabelled` gets the code -1. `horizon` and `lags` make a `Forecast`
-    of the rows that were read.
+    of the rows that were read. With `regression` the labels are numbers, and a missing one is NaN; a stream
+    that is made for regression needs no telling.
 
     >>> load_rows("sea", rows=100).X.shape
     (100, 3)
@@ -139,6 +140,8 @@ def _warn_of_labels(rows: Rows, label: Hashable, today: np.ndarray | None = None
     """Warn of what makes the labels easier than they seem. `today` is a forecast's present labels."""
     labelled = rows if rows.labelled.all() else rows[rows.labelled]
     checks.warn_of_columns(labelled, label)
+    if rows.schema.regression:
+        return
     latest = pitfalls.previous_labels(labelled.y, labelled.node) if today is None else today[rows.labelled]
     pitfalls.warn_of_runs(label, labelled.y, latest)
 
@@ -159,6 +162,8 @@ def _check_fits_in_memory(source: Any, rows: int | None) -> None:
 def _open(source: Any, roles: Roles, rows: int | None, options: ReadOptions) -> SourceReader:
     """A reader of a resolved source. With a time it reads past `rows`, as the earliest may come last."""
     limit = None if roles.time else rows
+    if memory.has_numeric_labels(source):
+        roles = replace(roles, regression=True)
     if is_paths(source):
         files = find_files(source)
         if len(files) > 1 and roles.node_column is None:
@@ -176,9 +181,8 @@ def _open(source: Any, roles: Roles, rows: int | None, options: ReadOptions) -> 
     else:
         roles = replace(roles, label=memory.LABEL)
     limit = rows if memory.is_endless(source) else limit
-    return SourceReader(
-        memory.memory_blocks(source, origin, limit), origin, options, roles, limit, trust_labels=True
-    )
+    blocks = memory.memory_blocks(source, origin, limit)
+    return SourceReader(blocks, origin, options, roles, limit, trust_labels=not roles.regression)
 
 
 class _RowEncoder:
@@ -209,7 +213,7 @@ class _RowEncoder:
             time_s, has_dates = read_times(self._times, self._reader.options)
             rows = _renumbered(replace(rows, time_s=time_s)[np.argsort(time_s, kind="stable")[:limit]])
             rows = replace(rows, has_dates=has_dates)
-        if not rows.schema.classes:
+        if not rows.labelled.any():
             raise InputError(f"{self._reader.origin} has no rows with a label")
         self._log(rows.schema, len(rows), int(np.isnan(rows.X).sum()))
         return rows
@@ -220,21 +224,32 @@ class _RowEncoder:
         for features, keys, times in reader:
             encoder.nominal = dict.fromkeys(reader.nominal)
             X = encoder.learn(features, first_row=self._n_rows)
-            y = self._labels.learn(keys["label"], allow_missing=reader.roles.keep_unlabelled)
+            y, classes = self._encode_labels(keys["label"])
             self._n_rows += len(y)
-            classes = self._labels.classes if reader.trust_labels else whole_as_int(self._labels.classes)
-            checks.check_classes(reader.keys["label"], classes, self._n_rows)
             for name, categories in zip(encoder.names, encoder.categories, strict=True):
                 checks.check_categories(name, len(categories or ()))
             if times.columns:
                 self._times.append(times)
-            rows = Rows(Schema.of(encoder, classes), X, y)
+            rows = Rows(Schema.of(encoder, classes, reader.roles.regression), X, y)
             numeric = (at for at, known in enumerate(encoder.categories) if known is None)
             pitfalls.warn_of_sentinels(((encoder.names[at], X[:, at]) for at in numeric), self._sentinels)
             if "node" in keys:
                 node = self._nodes.learn(keys["node"])
                 rows = replace(rows, node=node, node_names=_node_names(self._nodes.classes))
             yield rows
+
+    def _encode_labels(self, column: Any) -> tuple[np.ndarray, list[Hashable]]:
+        """One block's labels, and the classes so far."""
+        reader = self._reader
+        name = reader.keys["label"]
+        if reader.roles.regression:
+            y = numeric_labels(column, name, first_row=self._n_rows)
+            pitfalls.warn_of_sentinels([(name, y)], self._sentinels)
+            return y, []
+        y = self._labels.learn(column, allow_missing=reader.roles.keep_unlabelled)
+        classes = self._labels.classes if reader.trust_labels else whole_as_int(self._labels.classes)
+        checks.check_classes(name, classes, self._n_rows + len(y))
+        return y, classes
 
     def _log(self, schema: Schema, n_rows: int, n_missing: int) -> None:
         kinds = ["numeric" if known is None else "categorical" for known in schema.categories]
@@ -276,8 +291,9 @@ def _renumbered(rows: Rows) -> Rows:
             codes, categories[position] = renumber(rows.X[:, position], known)
             rows.X[:, position] = np.where(codes < 0, np.nan, codes)
     y = rows.y.copy()
-    y[rows.labelled], classes = renumber(rows.y[rows.labelled], rows.schema.classes)
+    classes = rows.schema.classes
+    if not rows.schema.regression:
+        y[rows.labelled], classes = renumber(rows.y[rows.labelled], classes)
     node, node_names = (None, None) if rows.node is None else renumber(rows.node, rows.node_names)
-    return Rows(
-        Schema(rows.schema.features, tuple(categories), classes), rows.X, y, node, node_names, rows.time_s
-    )
+    schema = replace(rows.schema, categories=tuple(categories), classes=classes)
+    return Rows(schema, rows.X, y, node, node_names, rows.time_s)

@@ -19,6 +19,8 @@ from streamtree.protocol.wire.rows import SensorRange
 
 _MODELS: dict[str, type[SharedModel]] = {"tree": SharedHoeffdingTree}
 _FORMAT = 1
+# Labels travel as 32-bit floats.
+_LARGEST_LABEL = float(np.finfo(np.float32).max)
 # A heartbeat costs a relay about an eighth of this.
 _BUDGET_BYTES_PER_HEARTBEAT = 400
 # A name or a label that JSON and TOML can hold.
@@ -32,7 +34,7 @@ class Deployment:
     Parameters
     ----------
     schema
-        The features, with the values of the categorical ones, and the classes.
+        The features, with the values of the categorical ones, and the classes or `regression=True`.
     n_nodes
         Nodes are numbered from 0 to one less than this.
     model
@@ -87,6 +89,8 @@ class Deployment:
         n_features = len(self.schema.features)
         if len(self.schema.categories) != n_features:
             raise InputError("the schema needs an entry of categories for each feature, None for numbers")
+        if self.schema.regression and self.schema.classes:
+            raise InputError("a schema for regression has no classes")
         if self.ranges is not None and len(self.ranges) != n_features:
             raise InputError(f"there are {len(self.ranges)} ranges for {n_features} features")
         if not 0 <= self.sink < self.n_nodes:
@@ -101,7 +105,9 @@ class Deployment:
         schema: Any = self.schema  # its names may be any hashable, and only plain ones can be stored
         stored = {entry.name: getattr(self, entry.name) for entry in fields(self)} | {
             "version": _FORMAT,
-            "schema": _StoredSchema(tuple(map(_Feature, schema.features, schema.categories)), schema.classes),
+            "schema": _StoredSchema(
+                tuple(map(_Feature, schema.features, schema.categories)), schema.classes, schema.regression
+            ),
             "settings": {name: value for name, value in self.settings.items() if value is not None},
         }
         return msgspec.to_builtins({key: value for key, value in stored.items() if value not in _UNSET})
@@ -115,7 +121,7 @@ class Deployment:
         declared = values.pop("schema")
         names = tuple(feature.name for feature in declared.features)
         categories = tuple(feature.categories for feature in declared.features)
-        return cls(Schema(names, categories, declared.classes), **values)
+        return cls(Schema(names, categories, declared.classes, declared.regression), **values)
 
     @cached_property
     def _new_replica(self) -> Callable[[], SharedModel]:
@@ -147,11 +153,16 @@ class Deployment:
 
     def _checked_rows(self, X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         X = self._checked_features(X)
-        y = _kernel_array(y, np.int32)
+        y = _kernel_array(y, self.schema.label_dtype)
         if y.shape != (len(X),):
             raise InputError(f"rows of shape {X.shape} and labels of shape {y.shape} do not fit the schema")
+        if self.schema.regression:
+            if not (np.abs(y) <= _LARGEST_LABEL).all():
+                raise InputError(
+                    f"a label must be a number from {-_LARGEST_LABEL:.1e} to {_LARGEST_LABEL:.1e}"
+                )
         # Without its sign, a negative code is a large one.
-        if len(y) and np.maximum.reduce(y.view(np.uint32)) >= len(self.schema.classes):
+        elif len(y) and np.maximum.reduce(y.view(np.uint32)) >= len(self.schema.classes):
             raise InputError(f"a label's code must be from 0 to {len(self.schema.classes) - 1}")
         return X, y
 
@@ -164,9 +175,10 @@ class _Feature(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     categories: tuple[_Plain, ...] | None = None
 
 
-class _StoredSchema(msgspec.Struct, forbid_unknown_fields=True):
+class _StoredSchema(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     features: tuple[_Feature, ...]
-    classes: tuple[_Plain, ...]
+    classes: tuple[_Plain, ...] = ()
+    regression: bool = False
 
 
 class _StoredDeployment(msgspec.Struct, forbid_unknown_fields=True):

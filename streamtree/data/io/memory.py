@@ -34,6 +34,13 @@ def built_in(name: str, rows: int | None = None, seed: int = 0, drift: Drift | s
     return None
 
 
+def has_numeric_labels(stream: Any) -> bool:
+    """Whether a built-in stream, or one of river's data sets, says that it is for regression."""
+    if isinstance(stream, SyntheticStream):
+        return stream.regression
+    return type(stream).__module__.startswith("river.datasets") and stream.task == "Regression"
+
+
 def is_table(source: Any) -> bool:
     return hasattr(source, "columns") or isinstance(source, Mapping | np.ndarray)
 

@@ -209,7 +209,8 @@ class SourceReader:
     def _parse(self, block: Block, name: Hashable) -> Any:
         """A column's values. Each column keeps one parser, so that all its blocks are read alike."""
         column = block.columns[name]
-        if not block.named_fields and name in self._features:
+        is_numeric_label = self.roles.regression and name == self.keys.get("label")
+        if is_numeric_label or (not block.named_fields and name in self._features):
             column = _text_if_written(column)
         if not isinstance(column, pa.Array):
             return column

@@ -17,6 +17,7 @@ class Roles:
 
     labelled: bool = True  # if so and `label` is None, the last column is the label
     label: Hashable | None = None
+    regression: bool = False  # whether the label is a number, and no class
     node: Hashable | None = None
     time: Any = ()  # the columns that together make a row's time
     drop: Any = ()

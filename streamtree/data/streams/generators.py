@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -30,12 +30,14 @@ class SyntheticStream(ABC):
     noise: float = 0.1
     drift: Drift | str | None = None
 
+    regression: ClassVar[bool] = False  # whether the labels are numbers
+
     def __post_init__(self) -> None:
         if self.rows < 1:
             raise InputError(f"a stream needs at least one row, not {self.rows}")
         if self.seed < 0:
             raise InputError(f"the seed cannot be negative, as {self.seed} is")
-        if not 0 <= self.noise <= 1:
+        if not (self.regression or 0 <= self.noise <= 1):
             raise InputError(f"noise is a share from 0 to 1, not {self.noise}")
         if self.drift_positions and self.drift_positions[-1] >= self.rows:
             raise InputError(f"the drift at row {self.drift_positions[-1]:,} is past the stream's end")
@@ -66,12 +68,12 @@ class SyntheticStream(ABC):
         if self._drift is not None:
             concept = self._drift._concepts(row if lag is None else row - lag, drift_draw, self.rows)
         X, y = self._observe(draws[:, 1:], concept)
-        return np.ascontiguousarray(X, np.float64), y.astype(np.int64)
+        return np.ascontiguousarray(X, np.float64), y.astype(np.float64 if self.regression else np.int64)
 
     def __len__(self) -> int:
         return self.rows
 
-    def __iter__(self) -> Iterator[tuple[dict[int, float], int]]:
+    def __iter__(self) -> Iterator[tuple[dict[int, float], float]]:
         for start in range(0, self.rows, _ROWS_AT_ONCE):
             X, y = self.arrays(start, start + _ROWS_AT_ONCE)
             for values, label in zip(X.tolist(), y.tolist(), strict=True):
@@ -303,11 +305,8 @@ class RandomRBF(SyntheticStream):
         return self.n_features + 3
 
     def _observe(self, draws: np.ndarray, concept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        from scipy.special import ndtri
-
         noise_draw, cloud_draw, distance_draw = draws[:, :3].T
-        # Half a step of the generator keeps a draw off 0, whose normal deviate is infinite.
-        distance = ndtri(np.maximum(distance_draw, 2.0**-54))
+        distance = _normal(distance_draw)
         direction = draws[:, 3:] - 0.5
         offset = direction * (distance / np.linalg.norm(direction, axis=1))[:, None]
         X = np.empty_like(offset)
@@ -323,10 +322,52 @@ class RandomRBF(SyntheticStream):
         return X, (cloud + (noise_draw < self.noise)) % self.n_classes
 
 
+@dataclass(frozen=True, kw_only=True)
+class Friedman(SyntheticStream):
+    """Ten features from 0 to 1, and a number to predict from five of them (Friedman, 1991).
+
+    The label is `10 sin(pi a b) + 20 (c - 0.5)**2 + 10 d + 5 e`, plus normal noise whose standard deviation
+    is `noise`. At first a to e are the first five features. Each new concept moves them three columns on.
+
+    Iterate over it for `rows` pairs of (dict, label), as from a river data set, or call `arrays`. `seed`
+    picks the rows, and `drift`, a `Drift` or the name of its kind, says when the concept changes.
+
+    >>> X, y = Friedman(rows=1000, drift="recurring").arrays()
+    >>> X.shape, y.dtype.name
+    ((1000, 10), 'float64')
+    """
+
+    noise: float = 1.0
+
+    regression = True
+    _n_draws = 11
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= self.noise < np.inf:
+            raise InputError(f"noise is a standard deviation, of 0 or more, not {self.noise}")
+
+    def _observe(self, draws: np.ndarray, concept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        X = draws[:, 1:]
+        relevant = (np.arange(5) + 3 * concept[:, None]) % X.shape[1]
+        a, b, c, d, e = np.take_along_axis(X, relevant, axis=1).T
+        signal = 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
+        return X, signal + self.noise * _normal(draws[:, 0])
+
+
+def _normal(uniform: np.ndarray) -> np.ndarray:
+    """Standard normal numbers, one from each uniform one."""
+    from scipy.special import ndtri
+
+    # Half a step of the generator keeps a draw off 0, whose normal deviate is infinite.
+    return ndtri(np.maximum(uniform, 2.0**-54))
+
+
 SYNTHETIC: dict[str, type[SyntheticStream]] = {
     "sea": SEA,
     "hyperplane": Hyperplane,
     "led": LED,
     "agrawal": Agrawal,
     "rbf": RandomRBF,
+    "friedman": Friedman,
 }
