@@ -2,6 +2,8 @@
 
 import math
 
+_GROWTH = 1.25
+
 
 class Budget:
     """A token bucket. It fills by the deployment's budget in each period, and the radio's bytes empty it.
@@ -13,11 +15,23 @@ class Budget:
     def __init__(self, bytes_per_period: float | None) -> None:
         self.bytes_per_period = bytes_per_period
         self.credit = math.inf if bytes_per_period is None else 0.0  # bytes; negative is a debt
+        self._spent_in_cycle = 0
 
     def settle(self, sent_bytes: int) -> None:
         """A period begins, and the radio has sent so much since the last began."""
         if self.bytes_per_period is not None:
             self.credit += self.bytes_per_period - sent_bytes
+            self._spent_in_cycle += sent_bytes
+
+    def periods_until_next(self, estimate_bytes: float) -> int:
+        """During a collection, which should cost about this: how long to save before the next.
+
+        The last one's true cost is the estimate if it was more, since that included the relaying.
+        """
+        cost_bytes = max(estimate_bytes, self._spent_in_cycle)
+        self._spent_in_cycle = 0
+        # This one is yet to be paid for, and the next may well be larger.
+        return self.periods_until((1 + _GROWTH) * cost_bytes)
 
     def periods_until(self, cost_bytes: float) -> int:
         """How long to save before so many more bytes can be put on the air."""

@@ -65,6 +65,7 @@ class Pace(NamedTuple):
     lazy: bool  # only when a part is due; otherwise in every period
     longest_wait_periods: int
     least_wait_periods: int = 0  # what a budget demands; it overrules the longest
+    alarmed: bool = False  # some node's errors have risen since the last collection
 
 
 class Decision(NamedTuple):
@@ -130,6 +131,10 @@ class SharedModel(ABC):
     def count(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> None:
         """Count rows for the next summary, each once or by its weight, and do no more with them."""
 
+    def take_alarm(self, least_log_odds: float) -> bool:
+        """Whether this node's errors have risen, by so much evidence. Each rise is told once."""
+        return False
+
     # Summaries.
 
     @property
@@ -140,6 +145,13 @@ class SharedModel(ABC):
     @abstractmethod
     def summarise(self, keys: Sequence[int]) -> Summary:
         """A copy of this node's counts. It starts the tally of new rows afresh."""
+
+    def focus(self, keys: Sequence[int]) -> bytes:
+        """At a node that has been deciding: what it no longer needs of these parts. Empty asks for all."""
+        return b""
+
+    def apply_focus(self, summary: Summary, focus: bytes) -> None:  # noqa: B027 (only with a `focus`)
+        """Make a summary cheaper to send, by leaving out what the deciding node no longer needs."""
 
     @abstractmethod
     def merge(self, target: Summary, other: Summary, factor: float = 1.0) -> None:

@@ -19,6 +19,8 @@ class ProtocolOptions(Struct, frozen=True, forbid_unknown_fields=True):
     rounding: Annotated[float, Meta(ge=0, le=100)] = 0.5
     # The longest that a root, or a lazy network, stays silent. Failures are noticed about this late.
     heartbeat_periods: Annotated[int, Meta(ge=1)] = 8
+    # `exact`: collect in full only the features that could still win a split.
+    contenders_only: bool = True
     # `central-packed` and `sampled`
     bits_per_number: Annotated[int, Meta(ge=1, le=24)] = 6
     # `sampled`: about the rows that the network sends before the share starts to fall.

@@ -1,5 +1,6 @@
 """What the protocols have in common whose nodes keep one model between them."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any, ClassVar
@@ -13,6 +14,9 @@ from streamtree.protocol.node import LinkReport, Node, Setup
 from streamtree.protocol.routing.courier import Courier, Retry
 from streamtree.protocol.routing.spanning import SpanningMessage, SpanningTimer, SpanningTree
 from streamtree.protocol.wire.envelope import MalformedMessage
+
+# The evidence for an alarm on one stream. Each of N nodes needs log N more, to keep false ones as rare.
+_ALARM_LOG_ODDS = 3.0
 
 
 class SharingNode(Node):
@@ -138,6 +142,9 @@ class SharingNode(Node):
     def _join_spanning_tree(self, rank: int, on_new_root: Callable[[], None] = lambda: None) -> SpanningTree:
         """The node of the lowest rank becomes the root."""
         return SpanningTree(self, self.courier, self.catch_up, rank, on_new_root)
+
+    def _errors_have_risen(self) -> bool:
+        return self._replica.take_alarm(_ALARM_LOG_ODDS + math.log(self.setup.n_nodes))
 
     def _decide(self, totals: Summary, age: int) -> Decision:
         return self._replica.decide(totals, age, self._pace)

@@ -116,9 +116,11 @@ class ConsensusNode(SharingNode):
             self.courier.probe(self._status(), due)
         if self._episode is not None or self._proposal is not None:
             return
-        if self.period >= self._plan.period:
+        is_due = self.period >= self._plan.period
+        if is_due or (self.budget.periods_until(0) == 0 and self._errors_have_risen()):
             self._was_drawn_in = False
-            self._join(self._last_name._replace(number=self._last_name.number + 1), self._plan.keys)
+            name = self._last_name._replace(number=self._last_name.number + 1)
+            self._join(name, self._plan.keys if is_due else ())
         elif (self.period - self._active_at) % self._pace.longest_wait_periods == 0:
             self.courier.broadcast(self._status())
 
@@ -178,6 +180,8 @@ class ConsensusNode(SharingNode):
             self._replica.merge_common(start.without_tallies(), self._carried, 1.0)
 
         self._last_name = name
+        # An episode that comes well before its time is some node's alarm.
+        self._pace = self._pace._replace(alarmed=self.period + 2 < self._plan.period)
         self._active_at = self.period
         self._episode = self._last_episode = Episode(
             self,

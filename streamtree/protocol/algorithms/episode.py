@@ -216,8 +216,9 @@ class Episode:
         opening = None
         if not self._sent:
             opening = Opening(self._replica.version, change.keys, len(change.tallies))
-            # This episode is yet to be paid for, and the next will cost as much.
-            self.wait_periods = node.budget.periods_until(2 * _COST_OF_A_ROUND * self._n_rounds * len(packed))
+            self.wait_periods = node.budget.periods_until_next(
+                _COST_OF_A_ROUND * self._n_rounds * len(packed)
+            )
         census = self.census if self.census != self._told_census else 0
         mix = Mix(
             self.name,

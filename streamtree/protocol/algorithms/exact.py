@@ -10,6 +10,8 @@ How a poll travels:
 The courier repeats what the radio loses. A child that stays silent is asked again, alone, and one that is
 lost is left out: the poll goes on with the subtrees that answered.
 
+With an adaptive model, a node whose errors rise sends an `Alarm` up, and the root then polls at once.
+
 A node gives its totals to one asker only, and keeps nothing afterwards but its own counts. So a fault can
 leave rows out of one sum but never put them in twice, and a new root needs nothing from the old one.
 """
@@ -44,6 +46,11 @@ class Poll(Record, frozen=True, tag=10):
     stamp: Stamp
     digest: Natural  # of the version whose parts it names
     wanted: tuple[Natural, ...] = ()  # by their places in the model's keys, which are shorter than keys
+    focus: bytes = b""
+
+
+class Alarm(Record, frozen=True, tag=12):
+    """Errors have risen in my subtree. Each node passes on only the first that it hears between two polls."""
 
 
 class Outcome(IntEnum):
@@ -83,7 +90,7 @@ class ExactNode(SharingNode):
     """Counts its own rows, and adds them to a poll's totals once. No row leaves it."""
 
     name = "exact"
-    messages = Poll | Answer
+    messages = Poll | Answer | Alarm
     spanning_tree: SpanningTree
 
     def __init__(self, setup: Setup) -> None:
@@ -91,6 +98,8 @@ class ExactNode(SharingNode):
         self.spanning_tree = self._join_spanning_tree(shuffled_rank(setup.index), self._on_new_root)
         self._plan = Plan(0, tuple(self._replica.keys))
         self._collection: _Collection | None = None
+        self._is_alarmed = False
+        self._affordable_at = 0
 
     @property
     def _is_collecting(self) -> bool:
@@ -100,25 +109,44 @@ class ExactNode(SharingNode):
         collection = self._collection
         if collection is not None and collection.awaited and self.period >= collection.ask_again_at:
             self._ask_again(collection)
-        if self.spanning_tree.is_root and self.catch_up.age >= self._plan.period:
+        if self._errors_have_risen():
+            self._raise_alarm()
+        due_at = self._affordable_at if self._is_alarmed else self._plan.period
+        if self.spanning_tree.is_root and self.catch_up.age >= due_at:
             self.wake_after(_POLL_AT)
 
     def _on_timer(self, tag: Hashable) -> None:
-        if self.spanning_tree.is_root and self.spanning_tree.settled and not self._is_collecting:
+        is_ready = not self._is_collecting and self.catch_up.age >= self._affordable_at
+        if self.spanning_tree.is_root and self.spanning_tree.settled and is_ready:
             self._start_poll()
 
-    def _hear(self, sender: int, message: Poll | Answer) -> None:
+    def _hear(self, sender: int, message: Poll | Answer | Alarm) -> None:
         if isinstance(message, Poll):
             self._hear_poll(sender, message)
-        else:
+        elif isinstance(message, Answer):
             self._hear_answer(sender, message)
+        else:
+            self._raise_alarm()
+
+    def _raise_alarm(self) -> None:
+        if not self._is_alarmed and (parent := self.spanning_tree.parent) is not None:
+            self.courier.send(Alarm(), [parent])
+        elif not self._is_alarmed and self.catch_up.age >= self._affordable_at:
+            self.wake_after(_POLL_AT)
+        self._is_alarmed = True
 
     # The way down.
 
     def _start_poll(self) -> None:
         wanted = set(self._plan.keys if self._pace.lazy else self._replica.due_keys())
-        places = tuple(place for place, key in enumerate(self._replica.keys) if key in wanted)
-        self._collect(None, Poll(self.spanning_tree.next_stamp(), self._replica.version.digest, places))
+        if self.catch_up.age < self._plan.period:
+            wanted = set()  # an alarm has brought this poll forward, and no part is due yet
+        places = {place: key for place, key in enumerate(self._replica.keys) if key in wanted}
+        is_focused = self._pace.lazy and self._deployment.options.contenders_only
+        focus = self._replica.focus(list(places.values())) if is_focused else b""
+        poll = Poll(self.spanning_tree.next_stamp(), self._replica.version.digest, tuple(places), focus)
+        self._pace = self._pace._replace(alarmed=self._is_alarmed)
+        self._collect(None, poll)
 
     def _hear_poll(self, sender: int, poll: Poll) -> None:
         last = self._collection
@@ -151,11 +179,13 @@ class ExactNode(SharingNode):
 
     def _collect(self, asker: int | None, poll: Poll) -> None:
         keys = self._replica.keys
+        totals = self._replica.summarise([keys[place] for place in poll.wanted])
+        self._is_alarmed = False
         children = [child for child in self.spanning_tree.children if child != asker]
         self._collection = _Collection(
             poll,
             asker,
-            totals=self._replica.summarise([keys[place] for place in poll.wanted]),
+            totals,
             awaited=dict.fromkeys(children, 0),
             ask_again_at=self.period + _FIRST_PATIENCE_PERIODS,
             unsettled=not self.spanning_tree.settled,
@@ -197,6 +227,8 @@ class ExactNode(SharingNode):
             return
         collection.totals = None
         if collection.asker is not None:
+            if collection.poll.focus:
+                self._replica.apply_focus(totals, collection.poll.focus)
             self._answer(collection, collection.asker, self._replica.encode_counts(totals))
         elif not collection.unsettled:
             self._conclude(collection, totals)
@@ -204,14 +236,14 @@ class ExactNode(SharingNode):
     def _answer(self, collection: _Collection, asker: int, totals: bytes) -> None:
         repeats = self.courier.links.cost(asker) / PERFECT_COST
         poll_cost = _POLL_COST_IN_ANSWERS * repeats * len(totals)
-        # This poll is yet to be paid for, and the next will cost as much.
-        wait_periods = max(collection.wait_periods, self.budget.periods_until(2 * poll_cost))
+        wait_periods = max(collection.wait_periods, self.budget.periods_until_next(poll_cost))
         outcome = Outcome.UNSETTLED if collection.unsettled else Outcome.DONE
         collection.answer = Answer(collection.poll.stamp, outcome, totals, wait_periods)
         self.courier.send(collection.answer, [asker])
 
     def _conclude(self, collection: _Collection, totals: Summary) -> None:
-        wait_periods = max(collection.wait_periods, self.budget.periods_until(0))
+        wait_periods = max(collection.wait_periods, self.budget.periods_until_next(0))
+        self._affordable_at = self.catch_up.age + max(wait_periods, 1)
         self._pace = self._pace._replace(least_wait_periods=wait_periods)
         decision = self._decide(totals, self.catch_up.age)
         self.spanning_tree.publish(decision)
@@ -239,6 +271,7 @@ class ExactNode(SharingNode):
     def _on_new_root(self) -> None:
         self._abandon_collection()
         self._collection = None
+        self._is_alarmed = False
         self._plan = Plan(0, self._plan.keys)
 
     def _abandon_collection(self) -> None:

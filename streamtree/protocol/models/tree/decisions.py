@@ -11,11 +11,13 @@ import numpy as np
 from streamtree.protocol.model import Summary
 from streamtree.protocol.models.tree.blueprint import Blueprint
 from streamtree.protocol.models.tree.changes import Grow, PackedSplit, Refresh, Verdict
+from streamtree.protocol.models.tree.contenders import Contenders
 from streamtree.protocol.models.tree.keyed import KeyedTree
 from streamtree.stream.drift.detection import BATCH_COLUMNS, DROP, ROWS, SPROUT, WAIT, judge
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.split_rule import Check, check_leaf
 from streamtree.stream.growth.splitting import Offspring
+from streamtree.stream.leaves.layout import statistics_of
 from streamtree.stream.leaves.summaries import hand_down, predictor_from
 
 # A checked leaf's predictor is sent anew once it would stand on this many times the rows.
@@ -31,7 +33,9 @@ class CheckedLeaf(NamedTuple):
     change: Grow | Refresh | None
 
 
-def check_leaves(keyed: KeyedTree, totals: Summary, blueprint: Blueprint) -> list[CheckedLeaf]:
+def check_leaves(
+    keyed: KeyedTree, totals: Summary, blueprint: Blueprint, contenders: Contenders
+) -> list[CheckedLeaf]:
     """Check each leaf whose statistics are in `totals`. The tree itself is not changed."""
     tree = keyed.tree
     checked = []
@@ -49,10 +53,18 @@ def check_leaves(keyed: KeyedTree, totals: Summary, blueprint: Blueprint) -> lis
             parent = _predictor_of(keyed, key, statistics, blueprint)
             for child in check.offspring.predictors:
                 hand_down(tree.layout, parent, child)
+            # Children take their bins' widths from their parent's, and must not take widened ones.
+            widths = statistics_of(tree.layout, statistics).widths
+            fine_widths = contenders.fine_widths(key, statistics)
+            check.offspring.widths[:] *= np.divide(
+                fine_widths, widths, out=np.ones(len(widths)), where=widths > 0
+            )
             change = _grow(key, check.offspring, blueprint)
             new_leaves += 1
         else:
             change = _refresh_if_stale(keyed, key, statistics, rows, blueprint)
+            if math.isfinite(check.weight_needed):
+                contenders.note(key, statistics, tree.search.gains, rows)
         checked.append(CheckedLeaf(key, rows, check.weight_needed, change))
     return checked
 

@@ -10,8 +10,10 @@ import numpy as np
 from streamtree._kernel import fixed_types, lean_kernel
 from streamtree.data.rows import Schema
 from streamtree.protocol.model import Decision, Pace, RowAccount, SharedModel, Structure, Summary
+from streamtree.protocol.models.tree.alarm import ErrorAlarm
 from streamtree.protocol.models.tree.blueprint import Blueprint
 from streamtree.protocol.models.tree.changes import Change, decode_changes
+from streamtree.protocol.models.tree.contenders import Contenders, widen_bins
 from streamtree.protocol.models.tree.decisions import check_leaves, judge_drift
 from streamtree.protocol.models.tree.keyed import KeyedTree
 from streamtree.protocol.models.tree.schedule import CheckSchedule
@@ -20,6 +22,7 @@ from streamtree.protocol.models.tree.trunk import CollectedSums
 from streamtree.protocol.models.tree.validation import checked_changes, checked_nodes
 from streamtree.protocol.wire.messages import Opaque, Snapshot, Update, Version, encode
 from streamtree.stream import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier
+from streamtree.stream.drift.detection import ERRORS, ROWS
 from streamtree.stream.growth.learner import predict_then_learn
 from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR
 from streamtree.stream.growth.split_rule import hoeffding_sample_size
@@ -44,6 +47,8 @@ class SharedHoeffdingTree(SharedModel):
         self._blueprint = blueprint
         self.keyed = KeyedTree(blueprint)
         self._schedule = CheckSchedule(blueprint)
+        self._contenders = Contenders(blueprint.layout)
+        self._alarm = ErrorAlarm()
         self._collected = CollectedSums(blueprint)
         self._known_structure: dict[bytes, Structure] = {}
 
@@ -72,7 +77,19 @@ class SharedHoeffdingTree(SharedModel):
         return predict_then_learn(self.tree, X, y, np.ones(len(y)), self._blueprint.tie_ranks)
 
     def observe(self, X: np.ndarray, y: np.ndarray, *, count: bool = True) -> np.ndarray:
-        return self.keyed.run(X, y, ADAPT | COUNT | MONITOR if count else ADAPT)
+        if not (count and self.tree.settings.adaptive):
+            return self.keyed.run(X, y, ADAPT | COUNT if count else ADAPT)
+        before = self.tree.drift_stats[0].copy()
+        predicted = self.keyed.run(X, y, ADAPT | COUNT | MONITOR)
+        added = self.tree.drift_stats[0] - before
+        self._alarm.add(added[ROWS], added[ERRORS])
+        return predicted
+
+    def take_alarm(self, least_log_odds: float) -> bool:
+        if self._alarm.log_odds <= least_log_odds:
+            return False
+        self._alarm.log_odds = 0.0
+        return True
 
     def count(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> None:
         self.keyed.run(X, y, COUNT | MONITOR, weights)
@@ -85,6 +102,12 @@ class SharedHoeffdingTree(SharedModel):
 
     def summarise(self, keys: Sequence[int]) -> Summary:
         return self.keyed.summarise(keys)
+
+    def focus(self, keys: Sequence[int]) -> bytes:
+        return self._contenders.focus(keys, self.keyed.leaves)
+
+    def apply_focus(self, summary: Summary, focus: bytes) -> None:
+        widen_bins(self._blueprint.layout, summary.statistics, focus)
 
     def merge(self, target: Summary, other: Summary, factor: float = 1.0) -> None:
         layout = self._blueprint.layout
@@ -118,7 +141,7 @@ class SharedHoeffdingTree(SharedModel):
         return self._schedule.due_keys(totals.keys, self.rows_in(totals))
 
     def decide(self, totals: Summary, period: int, pace: Pace) -> Decision:
-        checked = check_leaves(self.keyed, totals, self._blueprint)
+        checked = check_leaves(self.keyed, totals, self._blueprint, self._contenders)
         changes: list[Change] = [leaf.change for leaf in checked if leaf.change is not None]
         self._collected.note(totals)
         if trunk := self._collected.new_trunk(self.keyed):

@@ -15,6 +15,7 @@ from streamtree.protocol.models.tree.blueprint import Blueprint
 from streamtree.protocol.models.tree.changes import Change, Grow, Verdict, child_keys
 from streamtree.protocol.models.tree.decisions import CheckedLeaf
 from streamtree.protocol.models.tree.keyed import KeyedTree
+from streamtree.stream.drift.detection import DROP
 from streamtree.stream.growth.split_rule import hoeffding_sample_size
 
 # A new leaf is first checked when a gap in gain of this size would show.
@@ -28,8 +29,8 @@ _MOST_GROWTH = 2.5
 _NEAR_TIE = 1.3
 # Collections are at least this share of the network's age apart, so that they serve many leaves at once.
 _BATCHING_SHARE = 0.08
-# Errors are pooled this often, and at once after a verdict. Every period would cost up to a third more.
-_MONITOR_PERIODS = 2
+# After an alarm or a verdict, errors are pooled at gaps of this share of the time since.
+_MONITOR_SHARE = 0.5
 
 
 class CheckSchedule:
@@ -39,6 +40,7 @@ class CheckSchedule:
         self._settings = blueprint.settings
         self._n_classes = blueprint.layout.n_classes
         self.due_rows: dict[int, int] = {}
+        self._alarmed_at = -math.inf
 
     def due_keys(self, keys: Sequence[int], rows: np.ndarray) -> list[int]:
         """Those of the leaves that have enough rows for a check."""
@@ -95,8 +97,11 @@ class CheckSchedule:
         waits = np.ceil(padded / np.maximum(list(rates.values()), 1e-9))
         wait = int(max(min(waits.min(), pace.longest_wait_periods), 1 + _BATCHING_SHARE * period))
         if self._settings.adaptive:
-            any_verdict = any(isinstance(change, Verdict) for change in changes)
-            wait = 1 if any_verdict else min(wait, _MONITOR_PERIODS)
+            if pace.alarmed or any(isinstance(c, Verdict) and c.verdict != DROP for c in changes):
+                self._alarmed_at = period
+            on_trial = [leaf.born for key, leaf in keyed.leaves.items() if keyed.is_on_trial(key)]
+            calm_since = max(self._alarmed_at, min(on_trial, default=-math.inf))
+            wait = int(min(wait, 1 + _MONITOR_SHARE * max(period - calm_since, 0)))
         wait = max(wait, pace.least_wait_periods)
         return Plan(period + wait, tuple(sorted(compress(keys, waits <= wait))))
 
