@@ -13,7 +13,7 @@ from streamtree.protocol.models.tree.blueprint import Blueprint
 from streamtree.protocol.models.tree.changes import Grow, PackedSplit, Refresh, Verdict
 from streamtree.protocol.models.tree.contenders import Contenders
 from streamtree.protocol.models.tree.keyed import KeyedTree
-from streamtree.stream.drift.detection import BATCH_COLUMNS, DROP, ROWS, SPROUT, WAIT, judge
+from streamtree.stream.drift.detection import ALARM, BATCH_COLUMNS, DROP, ROWS, SPROUT, WAIT, judge
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.split_rule import Check, check_leaf
 from streamtree.stream.growth.splitting import Offspring
@@ -22,6 +22,9 @@ from streamtree.stream.leaves.summaries import hand_down, predictor_from
 
 # A checked leaf's predictor is sent anew once it would stand on this many times the rows.
 _REFRESH_GROWTH = 1.5
+# An alternative's leaves are as dear to collect as the tree's. So where errors swing by themselves, as with
+# the seasons, each one that has led to no swap makes a lazy network ask for this much more evidence.
+_LOG_ODDS_A_FRUITLESS_TRIAL = 2.0
 
 
 class CheckedLeaf(NamedTuple):
@@ -69,7 +72,7 @@ def check_leaves(
     return checked
 
 
-def judge_drift(keyed: KeyedTree, tallies: np.ndarray) -> list[Verdict]:
+def judge_drift(keyed: KeyedTree, tallies: np.ndarray, lazy: bool) -> list[Verdict]:
     """Feed the pooled errors to the drift detectors. Deeper nodes come first, as a swap frees those below."""
     tree = keyed.tree
     if not (len(tallies) and tree.settings.adaptive):
@@ -85,6 +88,12 @@ def judge_drift(keyed: KeyedTree, tallies: np.ndarray) -> list[Verdict]:
         detector[:BATCH_COLUMNS] = np.minimum(batch, batch[ROWS])
         verdict = judge(detector, tree.alternative.item(node) != NO_ALTERNATIVE)
         detector[:BATCH_COLUMNS] = unsent
+        if (
+            verdict == SPROUT
+            and lazy
+            and detector[ALARM] < _LOG_ODDS_A_FRUITLESS_TRIAL * keyed.fruitless_trials
+        ):
+            verdict = WAIT
         if verdict == SPROUT and not tree.can_sprout(node):
             verdict = DROP
         if verdict != WAIT:

@@ -72,6 +72,7 @@ class KeyedTree:
         self._on_trial: set[int] = set()  # the keys within alternatives
         self._order: _WireOrder | None = None
         self._new_rows = 0
+        self.fruitless_trials = 0  # the alternatives that have been started since the last swap
         self.retired_rows = 0
         self.discarded_rows = 0
 
@@ -242,10 +243,12 @@ class KeyedTree:
             self.retired_rows -= sum(self.rows_in(key_of[leaf]) for leaf in tree.leaves(alternative))
             key_of[node] = key_of[alternative]
             tree.swap(node)
+            self.fruitless_trials = 0
             if node == 0:
                 # Its rows are of a concept that has gone, so any new trunk is better.
                 self._set_trunk(None)
         elif change.verdict == SPROUT:
+            self.fruitless_trials += 1
             key = alternative_key(change.key, period, base)
             key_of[self._sprout(node)] = key
             self.leaves[key] = SharedLeaf(period, b"", _BLANK)
@@ -314,6 +317,7 @@ class KeyedTree:
         """The snapshot's tree, with this one's counts in the leaves that both have."""
         new = KeyedTree(self._blueprint)
         new._build(snapshot)
+        new.fruitless_trials = self.fruitless_trials
         new.retired_rows = self.retired_rows
         new.discarded_rows = self.discarded_rows
         for key in self.leaves:

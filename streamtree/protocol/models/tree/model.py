@@ -146,7 +146,7 @@ class SharedHoeffdingTree(SharedModel):
         self._collected.note(totals)
         if trunk := self._collected.new_trunk(self.keyed):
             changes.append(trunk)
-        changes += judge_drift(self.keyed, totals.tallies)
+        changes += judge_drift(self.keyed, totals.tallies, pace.lazy)
         rows = sum(round(leaf.rows) for leaf in checked if leaf.change is not None)
         due_rows = self._schedule.after_checks(checked, pace.lazy)
         plan = self._schedule.plan(self.keyed, totals, changes, due_rows, period, pace)
@@ -154,7 +154,7 @@ class SharedHoeffdingTree(SharedModel):
 
     def monitor(self, totals: Summary) -> None:
         self._collected.note(totals)
-        judge_drift(self.keyed, totals.tallies)
+        judge_drift(self.keyed, totals.tallies, lazy=False)
 
     def reschedule(self, due_rows: Mapping[int, int]) -> None:
         self._schedule.accept(due_rows, self.keyed)
