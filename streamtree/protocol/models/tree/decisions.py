@@ -24,7 +24,7 @@ from streamtree.stream.leaves.summaries import hand_down, predictor_from
 _REFRESH_GROWTH = 1.5
 # An alternative's leaves are as dear to collect as the tree's. So where errors swing by themselves, as with
 # the seasons, each one that has led to no swap makes a lazy network ask for this much more evidence.
-_LOG_ODDS_A_FRUITLESS_TRIAL = 2.0
+_LOG_ODDS_A_FRUITLESS_TRIAL = 4.5
 
 
 class CheckedLeaf(NamedTuple):
