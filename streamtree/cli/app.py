@@ -12,7 +12,7 @@ from streamtree.cli.options import Command
 from streamtree.cli.output import PrintableFormatter, printable
 
 # Each is a module of this package with a function `command`, which imports what is heavy only when run.
-_COMMANDS: list[str] = ["simulate", "sweep", "evaluate", "forest", "text", "predict", "show", "node"]
+_COMMANDS = ["simulate", "sweep", "evaluate", "forest", "text", "predict", "show", "export", "node"]
 
 
 def main() -> None:

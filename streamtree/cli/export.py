@@ -1,0 +1,44 @@
+"""`streamtree export`: a saved model as source code for a microcontroller."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from streamtree._errors import InputError
+
+
+def command(
+    model_file: Annotated[Path, Argument(metavar="MODEL", help="A saved model.")],
+    to: Annotated[str, Option(metavar="c", help="The language.")] = "c",
+    name: Annotated[
+        str, Option("--name", metavar="NAME", help="What the C names begin with, as in NAME_predict.")
+    ] = "model",
+    out: Annotated[
+        Path | None, Option(metavar="FILE.h", help="Write the header here, not to standard output.")
+    ] = None,
+) -> None:
+    """Write a tree or forest as one C99 header, which allocates nothing and needs only math.h.
+
+    The header begins with its functions, its inputs, and the flash that it needs.
+    """
+    from streamtree._files import atomic_path
+    from streamtree.cli.scoring import check_destination
+    from streamtree.export.header import c_header, check_name
+    from streamtree.store import load
+
+    if to.lower() != "c":
+        raise InputError(f"cannot export to {to!r}: the one language is c")
+    check_name(name)
+    if out is not None:
+        check_destination(out, [model_file])
+    header = c_header(load(model_file), name)
+    if out is None:
+        print(header.text, end="")
+        return
+    with atomic_path(out) as scratch:
+        scratch.write_text(header.text, encoding="ascii")
+    logging.getLogger("streamtree").info(
+        "Wrote %s. %s_predict needs at most %s bytes of flash.", out, name, f"{header.flash_bytes:,}"
+    )

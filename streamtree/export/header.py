@@ -1,0 +1,130 @@
+"""A model as the text of a C header."""
+
+import logging
+import re
+from collections.abc import Hashable
+from functools import cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import jinja2
+
+from streamtree._errors import InputError
+from streamtree._words import counted, listed
+from streamtree.data.forecast import Forecast
+from streamtree.data.lengths import spelled_duration
+from streamtree.data.rows import Schema
+from streamtree.data.steps import LogSteps, steps_of
+from streamtree.export.leaves import SHARES, Term
+from streamtree.export.literals import text_literal
+from streamtree.export.tables import Rule, Tables
+from streamtree.tree.frozen import Freezable, FrozenModel, ModelKind
+
+log = logging.getLogger("streamtree")
+
+# An upper bound on `predict`'s code for a Cortex-M4, with what it takes from the C library.
+# sim/benchmark_export.py checks it.
+CODE_BYTES = 3000
+
+
+class Header(NamedTuple):
+    """A header's source, and the flash that its `predict` needs."""
+
+    text: str
+    table_bytes: int
+
+    @property
+    def flash_bytes(self) -> int:
+        return self.table_bytes + CODE_BYTES
+
+
+class Input(NamedTuple):
+    """One place in the array that `predict` takes."""
+
+    name: Hashable
+    categories: tuple[Hashable, ...] | None
+    lag: str  # which earlier reading it is, in words; empty for a current one
+    is_read: bool
+
+
+def c_header(model: Any, name: str) -> Header:
+    """The header for a tree or forest, whose C names all begin with `name`. Others are an `InputError`."""
+    check_name(name)
+    frozen = _exportable(model)
+    schema = frozen.schema
+    tables = Tables(frozen)
+    arrays = tables.arrays()
+    if tables.too_fine:
+        log.warning(
+            "a C float has too few digits for %s, so the header may disagree with the model; "
+            "subtract a constant before learning",
+            listed(schema.features[feature] for feature in sorted(tables.too_fine)),
+        )
+    steps = steps_of(model)
+    table_bytes = sum(array.n_bytes for array in arrays.values())
+    text = _template().render(
+        name=name,
+        NAME=name.upper(),
+        model=type(model).__name__,
+        classes=schema.classes,
+        inputs=_inputs(schema, steps, tables.features),
+        forecast=Forecast() if steps is None else steps.forecast,
+        tables=tables,
+        arrays=arrays,
+        table_bytes=table_bytes,
+        code_bytes=CODE_BYTES,
+    )
+    return Header(text, table_bytes)
+
+
+def check_name(name: str) -> None:
+    """Refuse a name that cannot begin a C identifier."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise InputError(
+            f"--name begins the C functions' names, so it takes a letter and then letters, digits or _, "
+            f"not {name!r}"
+        )
+
+
+def _exportable(model: Any) -> FrozenModel:
+    frozen = model._freeze() if isinstance(model, Freezable) else None
+    if frozen is None or frozen.kind not in (ModelKind.TREE, ModelKind.FOREST):
+        raise InputError(
+            f"a {type(model).__name__} cannot be exported to C: only Hoeffding trees and forests, "
+            "random forests and extra trees can"
+        )
+    if not frozen.schema.classes:
+        raise InputError(
+            f"this {type(model).__name__} has learned no rows yet, so there is nothing to export"
+        )
+    return frozen
+
+
+def _inputs(schema: Schema, steps: LogSteps | None, read: set[int]) -> list[Input]:
+    lags = {}
+    if steps is not None:
+        forecast = steps.forecast
+        origins = product(range(1 + forecast.lags), steps.readings)
+        for name, (lag, reading) in zip(forecast.feature_names(steps.readings), origins, strict=True):
+            if lag:
+                interval_s = forecast.interval_s
+                ago = counted(lag, "row") if interval_s is None else spelled_duration(lag * interval_s)
+                lags[name] = f"{text_literal(reading)} {ago} earlier"
+    return [
+        Input(name, schema.categories[feature], lags.get(name, ""), feature in read)
+        for feature, name in enumerate(schema.features)
+    ]
+
+
+@cache
+def _template() -> jinja2.Template:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("streamtree.export"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters.update(text=text_literal, counted=counted, duration=spelled_duration)
+    templates.globals.update(Rule=Rule, Term=Term, SHARES=SHARES)
+    return templates.get_template("header.h.jinja")

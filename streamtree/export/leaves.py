@@ -1,0 +1,164 @@
+"""A frozen leaf as the few numbers that its prediction depends on, in the order in which the C reads them.
+
+A leaf leaves out the classes that it has never met, and the features that favour none of the others.
+Only differences between classes matter, so what is added to a score is stored less the first class's share
+of it, and the first class's own is not stored.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+import numpy as np
+
+from streamtree.tree.leaves import ClassSharesLeaf, Leaf, LinearLeaf, NaiveBayesLeaf
+
+# A leaf's shape begins with what its scores are.
+SHARES = 0
+LOG_ODDS = 1
+
+# A batch forest's shares are multiples of this, and float32 holds them exactly, so its ties stay ties.
+_SHARE_STEP = 2.0**-24
+# Stands for no bound on a reading. Times a slope, it still fits a float32.
+_NO_BOUND = 1e18
+# A float32 is too coarse for readings whose spread is less than this share of their size.
+_LEAST_SPREAD = 1e-4
+
+
+class Term(Enum):
+    """The kinds of term in a leaf's score. A header has code only for those that its leaves use."""
+
+    GAUSSIAN = auto()
+    SLOPE = auto()
+    CATEGORY = auto()
+
+
+@dataclass
+class PackedLeaf:
+    """A leaf in three parts, each of which is stored once however many leaves have it.
+
+    `shape` is `SHARES` or `LOG_ODDS`, and then lists that each begin with their length: the classes, and
+    with `LOG_ODDS` the features of each kind of `Term`. A category's feature is followed by its number of
+    codes. `numbers` begins with the shares or intercepts, and goes on in the order of the terms.
+    """
+
+    shape: list[int]
+    numbers: list[float]
+    slopes: list[float] = field(default_factory=list)  # apart, as leaves may share one linear model
+    terms: set[Term] = field(default_factory=set)
+    features: set[int] = field(default_factory=set)
+    too_fine: set[int] = field(default_factory=set)  # the features that a float32 cannot resolve
+
+    def list_features(self, term: Term, features: list[int]) -> None:
+        self.shape += [len(features), *features]
+        self.note(term, features)
+
+    def note(self, term: Term, features: list[int]) -> None:
+        if features:
+            self.terms.add(term)
+            self.features.update(features)
+
+
+def pack_leaf(leaf: Leaf) -> PackedLeaf:
+    """The packed form of any leaf. One that has met a single class is just that class."""
+    classes = np.flatnonzero(leaf.class_weights > 0)
+    if isinstance(leaf, ClassSharesLeaf) or len(classes) < 2:
+        return _pack_shares(leaf.class_weights)
+
+    packed = PackedLeaf([LOG_ODDS, len(classes), *classes.tolist()], [])
+    bayes = leaf.rest if isinstance(leaf, LinearLeaf) else leaf
+    intercepts = bayes.log_priors[classes]
+    _add_gaussians(packed, bayes, classes)
+    if isinstance(leaf, LinearLeaf):
+        intercepts = intercepts + leaf.intercepts[classes]
+        shifts = _add_slopes(
+            packed, leaf, _less_first(leaf.slopes[classes]), _less_first(leaf.gap_terms[classes])
+        )
+    else:
+        shifts = np.zeros(len(classes) - 1)
+        packed.list_features(Term.SLOPE, [])
+    _add_categories(packed, bayes, classes)
+    packed.numbers[:0] = (_less_first(intercepts) + shifts).tolist()
+    return packed
+
+
+def _pack_shares(class_weights: np.ndarray) -> PackedLeaf:
+    weights = class_weights.tolist() if class_weights.any() else [1.0] * len(class_weights)
+    total = sum(weights)
+    classes = [code for code, weight in enumerate(weights) if weight > 0]
+    shares = [round(weights[code] / total / _SHARE_STEP) * _SHARE_STEP for code in classes]
+    return PackedLeaf([SHARES, len(classes), *classes], shares)
+
+
+def _add_gaussians(packed: PackedLeaf, bayes: NaiveBayesLeaf, classes: np.ndarray) -> None:
+    """The greatest penalty, and for each feature: each class's centre and scale, and then the offsets."""
+    centres = bayes.centres[classes]
+    scales = np.sqrt(bayes.power * bayes.half_precisions[classes])
+    offsets = _less_first(-bayes.power * bayes.log_scales[classes])
+    features = np.flatnonzero(scales.any(axis=0) | offsets.any(axis=0)).tolist()
+    packed.list_features(Term.GAUSSIAN, features)
+    if features:
+        packed.numbers.append(bayes.power * bayes.max_penalty)
+    for feature in features:
+        packed.numbers += np.column_stack([centres[:, feature], scales[:, feature]]).ravel().tolist()
+        packed.numbers += offsets[:, feature].tolist()
+        if (np.abs(centres[:, feature]) * scales[:, feature]).min() * _LEAST_SPREAD > 1:
+            packed.too_fine.add(feature)
+
+
+def _add_slopes(
+    packed: PackedLeaf, leaf: LinearLeaf, slopes: np.ndarray, gap_terms: np.ndarray
+) -> np.ndarray:
+    """Add the linear terms, and return what the intercepts gain by their change of origin.
+
+    `numbers` gets how many lengths of its range a reading may stray, and each feature's range.
+    `slopes` gets each feature's origin, slopes and gap terms.
+
+    In float32, a slope times a reading far from zero would cancel against the intercept and leave noise.
+    So a reading counts from an origin: the one that is most like a gap, which lies near the mean.
+    """
+    features = np.flatnonzero(slopes.any(axis=0) | gap_terms.any(axis=0)).tolist()
+    packed.list_features(Term.SLOPE, features)
+    shifts = np.zeros(len(slopes))
+    if features:
+        packed.numbers.append(next(_reaches(leaf), 0.0))
+    for feature in features:
+        slope = slopes[:, feature]
+        gap_term = gap_terms[:, feature]
+        low, high = np.clip([leaf.lows[feature], leaf.highs[feature]], -_NO_BOUND, _NO_BOUND).tolist()
+        like_gap = slope @ gap_term / (slope @ slope or 1.0)
+        origin = float(np.float32(np.clip(like_gap, -_NO_BOUND, _NO_BOUND)))
+        shifts += slope * origin
+        packed.numbers += [low, high]
+        packed.slopes += [origin, *slope.tolist(), *(gap_term - slope * origin).tolist()]
+        if high - low < _LEAST_SPREAD * abs(high):
+            packed.too_fine.add(feature)
+    return shifts
+
+
+def _reaches(leaf: LinearLeaf) -> Iterator[float]:
+    """How far beyond its range a reading is wild, in lengths of that range. All features have the same."""
+    for feature in np.flatnonzero(np.isfinite(leaf.highs)):
+        yield (leaf.wild_highs[feature] - leaf.highs[feature]) / (leaf.highs[feature] - leaf.lows[feature])
+
+
+def _add_categories(packed: PackedLeaf, bayes: NaiveBayesLeaf, classes: np.ndarray) -> None:
+    """For each feature, what each code adds, up to the last code that adds anything."""
+    features = []
+    entries = []
+    for feature, logs in enumerate(bayes.category_logs):
+        if logs is None:
+            continue
+        by_code = _less_first(bayes.power * logs.T[classes]).T
+        if by_code.any():
+            n_codes = int(np.flatnonzero(by_code.any(axis=1))[-1]) + 1
+            features.append(feature)
+            entries += [feature, n_codes]
+            packed.numbers += by_code[:n_codes].ravel().tolist()
+    packed.shape += [len(features), *entries]
+    packed.note(Term.CATEGORY, features)
+
+
+def _less_first(by_class: np.ndarray) -> np.ndarray:
+    """The rows of the other classes, less that of the first."""
+    return by_class[1:] - by_class[0]

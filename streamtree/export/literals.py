@@ -1,0 +1,67 @@
+"""Text, numbers and arrays as C source, in plain ASCII."""
+
+import math
+import string
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+# Without the quote and backslash of a string, the `?` of a trigraph, and the `*` of a comment.
+_PLAIN_BYTES = frozenset(f"{string.ascii_letters}{string.digits} {string.punctuation}".encode()) - set(
+    b'"\\?*'
+)
+_UNSIGNED_TYPES = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int"}
+_LINE_LENGTH = 110
+
+
+def text_literal(value: object) -> str:
+    r"""A value's text as a UTF-8 string literal, which is also safe within a comment.
+
+    >>> print(text_literal("°C */"))
+    "\302\260C \052/"
+    """
+    encoded = str(value).encode(errors="backslashreplace")
+    # An octal escape ends after three digits, whereas a hexadecimal one would swallow those that follow.
+    return '"' + "".join(chr(byte) if byte in _PLAIN_BYTES else f"\\{byte:03o}" for byte in encoded) + '"'
+
+
+def float_literal(value: float) -> str:
+    """The shortest literal for the nearest float32.
+
+    >>> float_literal(4.35), float_literal(-math.inf)
+    ('4.35f', '-INFINITY')
+    """
+    if math.isinf(value):
+        return "INFINITY" if value > 0 else "-INFINITY"
+    return f"{np.float32(value)!s}f"
+
+
+class Array(NamedTuple):
+    """A constant array, ready for its declaration."""
+
+    type: str
+    items: str  # indented lines
+    n_bytes: int
+
+    @classmethod
+    def of_floats(cls, values: Sequence[float]) -> "Array":
+        return cls("float", _lines(map(float_literal, values)), 4 * len(values))
+
+    @classmethod
+    def of_unsigned(cls, values: Sequence[int]) -> "Array":
+        """An array of the narrowest type that holds the values."""
+        width = np.min_scalar_type(max(values)).itemsize
+        return cls(_UNSIGNED_TYPES[width], _lines(map(str, values)), width * len(values))
+
+
+def _lines(items: Iterable[str]) -> str:
+    lines = []
+    line = ""
+    for item in items:
+        if len(line) + len(item) > _LINE_LENGTH - 6:
+            lines.append(line.rstrip())
+            line = ""
+        line += f"{item}, "
+    return textwrap.indent("\n".join([*lines, line.rstrip()]), "    ")

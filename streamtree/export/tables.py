@@ -1,0 +1,188 @@
+"""A frozen model as the flat arrays that a header's functions read."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from streamtree._errors import InputError
+from streamtree.export.leaves import LOG_ODDS, Term, pack_leaf
+from streamtree.export.literals import Array
+from streamtree.tree.conditions import CategoricalSplit
+from streamtree.tree.frozen import ROOT, FrozenModel, FrozenTree
+
+MAX_NODES = 5_000_000
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+# A categorical split keeps the start of its set in a float32, which counts exactly up to here.
+_MAX_SET_BYTES = 2**24
+
+Value = TypeVar("Value", int, float)
+
+
+class Rule(IntEnum):
+    """The bits of a split's rule."""
+
+    MISSING_LEFT = 1
+    CATEGORICAL = 2
+    # No test: the left child is the node itself, the right its alternative, and the threshold ranks its lead.
+    ALTERNATIVE = 4
+
+
+class Pool(Generic[Value]):
+    """Runs of values, end to end. A run that is added again is stored once."""
+
+    def __init__(self) -> None:
+        self.values: list[Value] = []
+        self._starts: dict[tuple[Value, ...], int] = {}
+
+    def add(self, run: Sequence[Value]) -> int:
+        """Where the run starts."""
+        key = tuple(run)
+        if key not in self._starts:
+            self._starts[key] = len(self.values)
+            self.values += run
+        return self._starts[key]
+
+
+class LeafStarts(NamedTuple):
+    """Where the parts of a `PackedLeaf` are in their pools."""
+
+    shape: int
+    numbers: int
+    slopes: int
+
+
+@dataclass(slots=True)
+class Link:
+    """A place for a node: a tree's root or a split's child. It is filled in when that node is packed."""
+
+    is_leaf: bool = False
+    index: int = 0  # among the leaves, or among the splits
+
+
+class Split(NamedTuple):
+    """A row of the arrays of splits."""
+
+    feature: int
+    rule: int
+    threshold: float
+    left: Link
+    right: Link
+
+
+class Tables:
+    """All of a model's trees. Splits are numbered before leaves, and equal leaves are stored once."""
+
+    def __init__(self, model: FrozenModel) -> None:
+        self.splits: list[Split] = []
+        self.leaves: dict[LeafStarts, int] = {}
+        self.has_alternatives = False
+        self.terms: set[Term] = set()
+        self.has_log_odds = False
+        self.features: set[int] = set()  # those that are read
+        self.too_fine: set[int] = set()  # those that a float32 cannot resolve
+        self._shapes: Pool[int] = Pool()
+        self._numbers: Pool[float] = Pool()
+        self._sets: Pool[int] = Pool()
+
+        voters = np.flatnonzero(model.vote_weights > 0).tolist()
+        trees = []
+        n_nodes = 0
+        for index in voters:
+            trees.append(model.tree(index))
+            n_nodes += len(trees[-1].nodes.feature)
+            if n_nodes > MAX_NODES:
+                raise InputError(
+                    f"the model is past the limit of {MAX_NODES:,} nodes; use fewer or smaller trees"
+                )
+        self.roots = [self._add_tree(tree) for tree in trees]
+        self.vote_weights = model.vote_weights[voters] / model.vote_weights.max()
+
+    def arrays(self) -> dict[str, Array]:
+        """The arrays that the model needs, by their names in the header."""
+        numbers = np.array(self._numbers.values)
+        if not (np.abs(numbers) <= _LARGEST_FLOAT).all():
+            raise InputError("the model holds numbers that are too large for a C float; rescale its inputs")
+        unsigned = {
+            "roots": [self._number(root) for root in self.roots],
+            "split_inputs": [split.feature for split in self.splits],
+            "split_rules": [split.rule for split in self.splits],
+            "split_lefts": [self._number(split.left) for split in self.splits],
+            "split_rights": [self._number(split.right) for split in self.splits],
+            "sets": self._sets.values,
+            "leaf_shapes": [leaf.shape for leaf in self.leaves],
+            "leaf_numbers": [leaf.numbers for leaf in self.leaves],
+            "leaf_slopes": [leaf.slopes for leaf in self.leaves] if Term.SLOPE in self.terms else [],
+            "shapes": self._shapes.values,
+        }
+        floats = {
+            "vote_weights": self.vote_weights.tolist() if np.ptp(self.vote_weights) else [],
+            "split_thresholds": [split.threshold for split in self.splits],
+            "numbers": self._numbers.values,
+        }
+        arrays = {name: Array.of_unsigned(values) for name, values in unsigned.items() if values}
+        return arrays | {name: Array.of_floats(values) for name, values in floats.items() if values}
+
+    def _number(self, link: Link) -> int:
+        return len(self.splits) + link.index if link.is_leaf else link.index
+
+    def _add_tree(self, tree: FrozenTree) -> Link:
+        streaks = sorted({alternative.streak for alternative in tree.alternatives.values()})
+        unmet = dict(tree.alternatives)
+        self.has_alternatives |= bool(unmet)
+        root = Link()
+        waiting = deque([(ROOT, root)])
+        while waiting:
+            node, link = waiting.popleft()
+            if node in unmet:
+                alternative = unmet.pop(node)
+                split = Split(
+                    0, Rule.ALTERNATIVE.value, 1 + streaks.index(alternative.streak), Link(), Link()
+                )
+                children = node, alternative.root
+            elif tree.is_leaf(node):
+                link.is_leaf = True
+                link.index = self._add_leaf(tree, node)
+                continue
+            else:
+                split = self._test_at(tree, node)
+                children = tree.children(node)
+            link.index = len(self.splits)
+            self.splits.append(split)
+            waiting += zip(children, (split.left, split.right), strict=True)
+        return root
+
+    def _test_at(self, tree: FrozenTree, node: int) -> Split:
+        split = tree.split(node)
+        self.features.add(split.feature)
+        rule = Rule.MISSING_LEFT.value if split.missing_left else 0
+        if isinstance(split, CategoricalSplit):
+            return Split(split.feature, rule | Rule.CATEGORICAL, self._add_set(split.codes), Link(), Link())
+        threshold = split.threshold
+        if math.isfinite(threshold):
+            threshold = min(max(threshold, -_LARGEST_FLOAT), _LARGEST_FLOAT)
+        return Split(split.feature, rule, threshold, Link(), Link())
+
+    def _add_set(self, codes: tuple[int, ...]) -> int:
+        """Store a set as its number of bytes, and then that many bytes of bits."""
+        bits = sum(1 << code for code in codes)
+        n_bytes = (bits.bit_length() + 7) // 8
+        start = self._sets.add([n_bytes, *bits.to_bytes(n_bytes, "little")])
+        if start > _MAX_SET_BYTES:
+            raise InputError("the model's sets of categories are past the limit of 16 MiB; use fewer trees")
+        return start
+
+    def _add_leaf(self, tree: FrozenTree, node: int) -> int:
+        leaf = pack_leaf(tree.leaf(node))
+        self.terms |= leaf.terms
+        self.features |= leaf.features
+        self.too_fine |= leaf.too_fine
+        self.has_log_odds |= leaf.shape[0] == LOG_ODDS
+        starts = LeafStarts(
+            self._shapes.add(leaf.shape), self._numbers.add(leaf.numbers), self._numbers.add(leaf.slopes)
+        )
+        return self.leaves.setdefault(starts, len(self.leaves))
