@@ -87,8 +87,9 @@ def test_no_row_is_counted_twice_or_lost(make_fleet, start_node, ending):
 
     async def play():
         node = start_node(fleet)
+        node.append("wind,label,level\nN,dry,1\n")
         await node.until(lambda: node.memory.host.period == 1)
-        node.append("wind,label,level\nN,dry,1\nS,wet,2\n")
+        node.append("S,wet,2\n")
         await node.until(lambda: node.counts["rows"] == 2)
         await getattr(node, ending)()
         node = start_node(fleet)
@@ -96,7 +97,7 @@ def test_no_row_is_counted_twice_or_lost(make_fleet, start_node, ending):
         await node.until(lambda: node.memory.host.period == 2)
         await node.stop()
         assert (counted_rows(node), node.counts["rows"], node.counts["bad_lines"]) == (3, 3, 0)
-        assert [line["id"] for line in node.predictions()] == {"stop": [1, 2, 3], "crash": [1, 2, 1, 2, 3]}[
+        assert [line["id"] for line in node.predictions()] == {"stop": [1, 2, 3], "crash": [1, 2, 2, 3]}[
             ending
         ]
 
@@ -108,12 +109,13 @@ def test_a_flood_of_rows_waits_for_its_period(make_fleet, start_node, monkeypatc
 
     async def play():
         node = start_node(make_fleet(period_s=3600))
+        node.append(lines(1))
         await node.until(lambda: node.memory.host.period == 1)
         node.append(lines(1_000))
         await node.until(lambda: node.memory.host.is_full)
         await asyncio.sleep(0.05)
         await node.stop()
-        assert node.counts["rows"] == 64
+        assert node.counts["rows"] == 1 + 64
 
     asyncio.run(play())
 
@@ -124,6 +126,7 @@ def test_a_budget_hears_of_every_byte(make_fleet, start_node):
 
     async def play():
         nodes = [start_node(fleet, index) for index in range(2)]
+        nodes[0].append(lines(1))
         reports = []
         nodes[0].memory.host.node.bytes_report = reports.append
         await nodes[0].until(lambda: sum(reports) == nodes[0].counts["bytes"] > 500)
@@ -138,7 +141,7 @@ def test_a_running_node_answers_and_keeps_its_name_and_port(make_fleet, start_no
 
     async def play():
         node = start_node(fleet)
-        await node.until(lambda: node.memory.host.period)
+        await node.until(lambda: hasattr(node.service, "_links"))
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as stranger:
             for datagram in (b"", bytes(100), bytes(9_000)):
                 stranger.sendto(datagram, fleet.addresses[0])
@@ -147,6 +150,7 @@ def test_a_running_node_answers_and_keeps_its_name_and_port(make_fleet, start_no
         with pytest.raises(InputError, match="running already"):
             await start_node(fleet).task
         status = await asyncio.to_thread(node.memory.folder.ask)
+        assert status["period"] == 0  # an idle node does not age
         assert status["running"] and status["counts"]["frames_unauthentic"] == 3
         await node.stop()
         assert node.memory.folder.ask() is None

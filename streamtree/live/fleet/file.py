@@ -13,7 +13,7 @@ from streamtree.data.forecast import Forecast
 from streamtree.data.options import ReadOptions
 
 VERSION = 1
-MOST_NODES = 2_000
+MOST_NODES = 1_000
 
 Transport = Literal["udp", "mqtt"]
 Name = str | int

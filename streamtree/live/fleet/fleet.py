@@ -7,14 +7,11 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from streamtree._errors import InputError
 from streamtree._words import listed
 from streamtree.live.fleet.file import FleetFile, Name, read_fleet_file
 from streamtree.protocol import Deployment, Node, Setup, find_protocol
-from streamtree.sim.topology.spectrum import spectrum
 
 FILE_NAME = "fleet.toml"
 # The payload of a frame. With its headers, a datagram fits the 1,280 bytes that every IPv6 link carries.
@@ -59,6 +56,7 @@ class Fleet:
         self.kind: type[Node] = find_protocol(file.protocol)
         self.piece_bytes = PIECE_BYTES[file.transport]
         self._links = self._weighted_links()
+        self._refuse_several_parts()
         self.deployment = self._deployment()
         self.readings = self._readings()
 
@@ -132,26 +130,29 @@ class Fleet:
                 "name": file.name,
                 "n_nodes": len(self.names),
                 "sink": 0 if file.sink is None else self.index_of(file.sink),
-                "spectrum": tuple(map(float, spectrum(self._mixing_matrix()))),
+                "spectrum": self._spectrum(),
                 "bytes_per_period": file.max_bytes_per_s * file.period_s,
                 "frame_payload_bytes": self.piece_bytes,
             }
         )
 
-    def _mixing_matrix(self) -> sparse.csr_array:
-        """The weights, with each node's own on the diagonal. A fleet in several parts is refused."""
-        matrix = sparse.lil_array((len(self.names), len(self.names)))
-        linked = sparse.lil_array(matrix.shape)
+    def _refuse_several_parts(self) -> None:
+        reached = frontier = {0}
+        while frontier := {n for index in frontier for n in self._links[index]} - reached:
+            reached = reached | frontier
+        if apart := [name for index, name in enumerate(self.names) if index not in reached]:
+            raise InputError(f"no chain of links leads from node {self.names[0]!r} to {listed(apart)}")
+
+    def _spectrum(self) -> tuple[float, float]:
+        """As the simulator's, which is not imported: with its graph libraries it would cost a node 30 MB."""
+        if len(self.names) == 1:
+            return 0.0, 0.0
+        matrix = np.zeros((len(self.names), len(self.names)))
         for index, weights in enumerate(self._links):
-            matrix[index, index] = max(1 - sum(weights.values()), 0.0)
-            for neighbour, weight in weights.items():
-                matrix[index, neighbour] = weight
-                linked[index, neighbour] = 1
-        _, parts = connected_components(linked, directed=False)
-        if len(apart := np.flatnonzero(parts != parts[0])):
-            names = listed([self.names[index] for index in apart])
-            raise InputError(f"no chain of links leads from node {self.names[0]!r} to {names}")
-        return sparse.csr_array(matrix)
+            matrix[index, list(weights)] = list(weights.values())
+            matrix[index, index] = 1 - sum(weights.values())
+        values = np.linalg.eigvalsh(matrix).tolist()
+        return values[-2], values[0]
 
 
 def _refuse_repeats(values: list[str], what: str) -> None:

@@ -31,8 +31,9 @@ from streamtree.protocol.node import replica_of
 STANDARD = "-"
 TOPIC = "mqtt:"
 
-# The first period begins after this long at most, which lets the neighbours answer its greeting.
-_GREETING_S = 0.2
+# The first period waits this share of one, up to a limit, for the neighbours' greetings and more rows.
+_FIRST_WAIT_PERIODS = 0.2
+_MOST_FIRST_WAIT_S = 0.2
 # A neighbour is logged as unreachable after so many messages in a row have failed.
 _FAILURES_TO_MENTION = 3
 
@@ -76,6 +77,7 @@ class NodeService:
         self._wiring = wiring
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._period_began = asyncio.Event()
+        self._has_work = asyncio.Event()
         self._broker: BrokerConnection | None = None
         self._saved_at: object = None
         self._logged_model = b""
@@ -122,7 +124,7 @@ class NodeService:
         broker = self._connection() if fleet.file.transport == "mqtt" else None
         self._links = LinkStack(fleet, memory.index, broker, memory.counts, self._wiring.loss)
         cleanup.callback(self._links.close)
-        self._links.delivery.on_message = self._host.receive
+        self._links.delivery.on_message = self._receive
         self._links.delivery.on_report = self._report
         self._host.send = self._links.delivery.send
         if self._broker is not None:
@@ -187,7 +189,10 @@ class NodeService:
         """After a stall the next period is a whole one. Hurried ones would make neighbours seem silent."""
         loop = asyncio.get_running_loop()
         period_s = self._fleet.file.period_s
-        due_s = loop.time() + min(period_s, _GREETING_S)
+        if not self._host.period and not self._host.holds_rows:
+            # Protocols confer more seldom as a network ages, so a new one must not age while it is idle.
+            await self._has_work.wait()
+        due_s = loop.time() + min(_FIRST_WAIT_PERIODS * period_s, _MOST_FIRST_WAIT_S)
         while True:
             await asyncio.sleep(due_s - loop.time())
             self._host.begin_period(self._save_if_changed)
@@ -205,6 +210,7 @@ class NodeService:
             predicted = self._named(self._host.predict(batch.X, are_late)) if batch.ids else []
             self._host.learn(batch.labelled)
             if predicted:
+                self._has_work.set()
                 await self._output.write(list(map(Prediction, batch.ids, predicted)))
             await asyncio.sleep(0)
             if self._host.is_full:
@@ -218,6 +224,10 @@ class NodeService:
         if not classes:
             return [None if np.isnan(number) else number for number in predicted.tolist()]
         return [None if code < 0 else classes[code] for code in predicted.tolist()]
+
+    def _receive(self, sender: int, payload: bytes) -> None:
+        self._has_work.set()
+        self._host.receive(sender, payload)
 
     def _report(self, report: LinkReport) -> None:
         name = self._fleet.names[report.neighbour]

@@ -100,13 +100,14 @@ class Stage:
 
     def play(self, on_period: Callable[[int], None] = lambda period: None) -> None:
         """Append each period's lines to the nodes' files, and then let the network settle."""
+        due_s = time.monotonic()
         for period in range(self.world.n_periods):
-            began_s = time.monotonic()
             for index in range(self.n_nodes):
                 self.feed(index, self._script.lines(period, index))
             on_period(period)
             self._check_processes()
-            time.sleep(max(began_s + self.fleet.file.period_s - time.monotonic(), 0.0))
+            due_s = max(due_s + self.fleet.file.period_s, time.monotonic())
+            time.sleep(max(due_s - time.monotonic(), 0.0))
 
     def stop(self) -> list[dict[str, Any]]:
         """Stop all nodes as systemd would, and return the status that each has saved."""
