@@ -38,6 +38,20 @@ _NOT_FOR_INIT = {
     "drift_width",
 }
 
+# For each score that a rehearsal may have, its column's title and how it is spelt.
+_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "accuracy": ("accuracy", "{:.2%}".format),
+    "worst_node_accuracy": ("worst", "{:.2%}".format),
+    "macro_f1": ("F1", "{:.3f}".format),
+    "kappa": ("kappa", "{:.3f}".format),
+    "mae": ("MAE", "{:.4g}".format),
+    "rmse": ("RMSE", "{:.4g}".format),
+    "distinct_trees": ("trees", "{:,}".format),
+    "leaves": ("leaves", "{:,.1f}".format),
+    "bytes": ("kB sent", lambda size: f"{size / 1000:,.1f}"),
+    "payload_bytes": ("kB payload", lambda size: f"{size / 1000:,.1f}"),
+}
+
 Transport = Annotated[Literal["udp", "mqtt"], Option(help="What carries the nodes' messages.")]
 Protocol = Annotated[
     str | None, Option(metavar="NAME", help="The one protocol to run.", show_default="exact")
@@ -154,17 +168,11 @@ def _print_comparison(found: dict[str, Any]) -> None:
         found["transport"]: live,
         "simulated": found["simulated"][protocol],
     }
+    shown = {key: column for key, column in _COLUMNS.items() if key in live}
     print_table(
-        [protocol, "accuracy", "worst", "F1", "kappa", "trees", "leaves", "kB sent", "kB payload"],
+        [protocol, *(title for title, _ in shown.values())],
         (
-            [
-                name,
-                *(f"{row[key]:.2%}" for key in ("accuracy", "worst_node_accuracy")),
-                *(f"{row[key]:.3f}" for key in ("macro_f1", "kappa")),
-                f"{row['distinct_trees']:,}",
-                f"{row['leaves']:,.1f}",
-                *(f"{row[key] / 1000:,.1f}" for key in ("bytes", "payload_bytes")),
-            ]
+            [name, *("-" if row.get(key) is None else spell(row[key]) for key, (_, spell) in shown.items())]
             for name, row in lines.items()
         ),
     )

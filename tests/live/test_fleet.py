@@ -15,6 +15,7 @@ import pytest
 import streamtree
 from streamtree._errors import InputError
 from streamtree.cli.app import main
+from streamtree.cli.fleet import _print_comparison
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.fleet.keys import read_key
 from streamtree.live.links.mqtt import BrokerConnection
@@ -182,3 +183,5 @@ def test_a_rehearsal_ends_as_the_simulator_does(command, capsys):
     assert (live["distinct_trees"], live["rows_counted"]) == (1, 6000)
     assert live["accuracy"] == pytest.approx(found["simulated"]["exact"]["accuracy"], abs=0.08)
     assert live["bytes"] > live["payload_bytes"] > 0
+    _print_comparison(found)
+    assert f"{live['accuracy']:.2%}" in capsys.readouterr().out

@@ -69,7 +69,7 @@ def declare(
 
 def _with_every_setting(deployment: Deployment) -> Deployment:
     """So that a later release's defaults change nothing in the field."""
-    defaults = asdict(Settings()) if deployment.model == "tree" and deployment.schema.classes else {}
+    defaults = asdict(Settings()) if deployment.model == "tree" and not deployment.schema.regression else {}
     return replace(deployment, settings=defaults | dict(deployment.settings))
 
 

@@ -116,8 +116,7 @@ class LiveHost:
         self._held_cells += rows.X.size + 50
 
     def _typed(self, rows: Labelled) -> tuple[np.ndarray, np.ndarray]:
-        has_classes = bool(self.node.setup.deployment.schema.classes)
-        return rows.X, rows.y.astype(np.int32) if has_classes else rows.y
+        return rows.X, rows.y.astype(self.node.setup.deployment.schema.label_dtype)
 
     def _carry_out_requests(self) -> None:
         for request in self.node.take_requests():

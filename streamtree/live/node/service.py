@@ -220,10 +220,10 @@ class NodeService:
         await asyncio.Event().wait()
 
     def _named(self, predicted: np.ndarray) -> list[Any]:
-        classes = self._fleet.deployment.schema.classes
-        if not classes:
+        schema = self._fleet.deployment.schema
+        if schema.regression:
             return [None if np.isnan(number) else number for number in predicted.tolist()]
-        return [None if code < 0 else classes[code] for code in predicted.tolist()]
+        return [None if code < 0 else schema.classes[code] for code in predicted.tolist()]
 
     def _receive(self, sender: int, payload: bytes) -> None:
         self._has_work.set()

@@ -70,30 +70,50 @@ def simulated_scores(world: World) -> dict[str, Any]:
 
 
 def live_scores(stage: Stage, statuses: list[dict[str, Any]]) -> dict[str, Any]:
-    """From the predictions that the nodes wrote. A row that its node never reached counts as wrong."""
+    """From the predictions that the nodes wrote, and the statuses that they ended with."""
     rows = stage.world.rows
-    codes = {label: code for code, label in enumerate(rows.schema.classes)}
-    predicted = np.full(len(rows), -1)
+    schema = rows.schema
+    codes = {label: code for code, label in enumerate(schema.classes)}
+    predicted = schema.no_labels(len(rows))
     n_predicted = 0
     for index in range(stage.n_nodes):
         for row, label in stage.predictions(index).items():
-            predicted[row] = codes.get(label, -1)
             n_predicted += 1
+            if label is not None:
+                predicted[row] = label if schema.regression else codes[label]
     if n_predicted < len(rows):
         _log.warning("the nodes fell behind, and predicted only %d rows; choose a longer --pace", n_predicted)
-    labelled = rows.labelled
-    correct = (predicted == rows.y)[labelled]
-    nodes = stage.world.arrivals.node[labelled]
-    confusion = confusion_matrix(rows.y[labelled], predicted[labelled], len(codes))
+    y = rows.y[rows.labelled]
+    predicted = predicted[rows.labelled]
+    if schema.regression:
+        scores = _errors(y, predicted)
+    else:
+        scores = _class_scores(y, predicted, stage.world.arrivals.node[rows.labelled], len(codes))
     counts = sum((Counter(status["counts"]) for status in statuses), Counter[str]())
+    return scores | {
+        "distinct_trees": len({status["model"] for status in statuses}),
+        "leaves": float(np.mean([status["leaves"] for status in statuses])),
+        "rows": len(y),
+        "rows_counted": counts["rows_labelled"],
+        **{name: counts[name] for name in ("bytes", "payload_bytes", "messages", "frames_repeated")},
+    }
+
+
+def _class_scores(y: np.ndarray, predicted: np.ndarray, nodes: np.ndarray, n_classes: int) -> dict[str, Any]:
+    """A row with no prediction counts as wrong."""
+    correct = predicted == y
+    confusion = confusion_matrix(y, predicted, n_classes)
     return {
         "accuracy": float(correct.mean()),
         "worst_node_accuracy": min(float(correct[nodes == node].mean()) for node in np.unique(nodes)),
         "macro_f1": macro_f1(confusion),
         "kappa": kappa(confusion),
-        "distinct_trees": len({status["model"] for status in statuses}),
-        "leaves": float(np.mean([status["leaves"] for status in statuses])),
-        "rows": len(correct),
-        "rows_counted": counts["rows_labelled"],
-        **{name: counts[name] for name in ("bytes", "payload_bytes", "messages", "frames_repeated")},
     }
+
+
+def _errors(y: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+    """Over the rows that have a prediction."""
+    errors = (predicted - y)[~np.isnan(predicted)]
+    if not len(errors):
+        return {"mae": None, "rmse": None}
+    return {"mae": float(np.abs(errors).mean()), "rmse": float(np.sqrt(np.square(errors).mean()))}

@@ -47,7 +47,7 @@ class Script:
     def _label(self, row: int) -> dict[str, Any]:
         rows = self._world.rows
         label = rows.y[row].item()
-        if rows.schema.classes:
+        if not rows.schema.regression:
             label = rows.schema.classes[label] if label >= 0 else None
         return {self.columns.id: row, self.columns.label: label}
 

@@ -105,6 +105,7 @@ class RowDecoder:
                 self._readers[name] = _Numbers(name, options)
             else:
                 self._readers[name] = partial(self._category, name, _Codes(known, options))
+        self._is_regression = schema.regression
         self._classes = schema.classes
         self._class_codes = _Codes(schema.classes, options)
         self._target = _Numbers(self._settings.label, options)
@@ -142,7 +143,7 @@ class RowDecoder:
         return math.nan
 
     def _label(self, cell: Any) -> float:
-        if not self._classes:
+        if self._is_regression:
             return self._target(cell)
         if (code := self._class_codes.find(cell)) is None:
             raise InputError(f"its label, {str(cell)[:60]!r}, is none of the classes {listed(self._classes)}")
