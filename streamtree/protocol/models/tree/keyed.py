@@ -284,6 +284,7 @@ class KeyedTree:
             "in_order": [key_of.get(node) for node in self.tree.walk(alternatives=True)],
             "leaves": [(key, to_builtins(leaf, builtin_types=[bytes])) for key, leaf in self.leaves.items()],
             "trunk": to_builtins(self.trunk, builtin_types=[bytes]),
+            "fruitless_trials": self.fruitless_trials,
             "retired_rows": self.retired_rows,
             "discarded_rows": self.discarded_rows,
         }
@@ -294,6 +295,7 @@ class KeyedTree:
         self.node_of = {key: node for key, node in keyed_nodes if key is not None}
         self.leaves = {key: convert(leaf, SharedLeaf) for key, leaf in state["leaves"]}
         self.trunk = convert(state["trunk"], Trunk | None)
+        self.fruitless_trials = state.get("fruitless_trials", 0)
         self.retired_rows = state["retired_rows"]
         self.discarded_rows = state["discarded_rows"]
         self._find_trials()
