@@ -59,21 +59,17 @@ def check_folder_is_free(folder: Path, overwrite: bool, replaceable: Sequence[st
     if not overwrite and _contents(folder):
         raise InputError(f"{folder} is not empty; choose another folder, or allow it with --overwrite")
     if replaceable is not None:
-        ours = {path for pattern in replaceable for path in folder.glob(pattern)}
-        for entry in _contents(folder):
-            held = [entry, *entry.rglob("*")] if entry in ours else [entry]
-            if other := next((path for path in held if path not in ours), None):
-                raise InputError(
-                    f"{folder} also holds {other.relative_to(folder)}, which overwriting would lose"
-                )
+        for path in _contents(folder):
+            if path.is_dir() or not any(map(path.match, replaceable)):
+                raise InputError(f"{folder} also holds {path.name}, which overwriting would lose")
 
 
 @contextmanager
-def atomic_folder(folder: Path, overwrite: bool, replaceable: Sequence[str] = ()) -> Iterator[Path]:
+def atomic_folder(folder: Path, overwrite: bool) -> Iterator[Path]:
     """Yield a scratch folder to fill, whose files become those of `folder` only if the block succeeds.
 
     A folder that exists stays itself, with its owner and mode. Overwriting refuses one that holds anything
-    but files that are written again, or that match the patterns in `replaceable`.
+    but files that are written again.
     """
     check_folder_is_free(folder, overwrite)
     target = folder.resolve()
@@ -86,11 +82,11 @@ def atomic_folder(folder: Path, overwrite: bool, replaceable: Sequence[str] = ()
         try:
             with _locked(scratch):
                 yield scratch
-                written = list(scratch.rglob("*"))
-                for path in filter(Path.is_file, written):
+                for path in filter(Path.is_file, scratch.rglob("*")):
                     _flush(path)
-                names = [glob.escape(path.name) for path in scratch.iterdir()]
-                check_folder_is_free(folder, overwrite, [*names, *replaceable])
+                check_folder_is_free(
+                    folder, overwrite, [glob.escape(path.name) for path in scratch.iterdir()]
+                )
                 _move_in(scratch, target)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -111,7 +107,7 @@ def _move_in(scratch: Path, target: Path) -> None:
         return
     # All the old files go first, so that a kill in between cannot leave a mixture of two results.
     for old in _contents(target):
-        _remove(old)
+        old.unlink()
     for new in list(scratch.iterdir()):
         new.rename(target / new.name)
 

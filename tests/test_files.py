@@ -42,12 +42,11 @@ def test_a_place_that_cannot_be_written_to_is_refused_at_once(tmp_path, monkeypa
         check_folder_is_free(tmp_path / "new" / "deep", overwrite=False)
 
 
-@pytest.mark.parametrize("name", ["notes.txt", "trees/notes.txt"])
-def test_a_file_that_is_no_result_is_refused_before_the_run(tmp_path, name):
-    (tmp_path / "trees").mkdir()
+@pytest.mark.parametrize(("name", "make"), [("notes.txt", Path.touch), ("mine.parquet", Path.mkdir)])
+def test_what_is_no_result_is_refused_before_the_run(tmp_path, name, make):
     (tmp_path / "report.html").touch()
     check_out(tmp_path, overwrite=True)
-    (tmp_path / name).touch()
+    make(tmp_path / name)
     with pytest.raises(InputError, match=name):
         check_out(tmp_path, overwrite=True)
 

@@ -133,7 +133,9 @@ def command(
 
         drifts = resolved.drift_positions if change else ()
         classes = labels.classes
-        page = evaluation_page(source, table, model, drifts, confusion.matrix(len(classes)), classes)
+        page = evaluation_page(
+            source, label, horizon, table, model, drifts, confusion.matrix(len(classes)), classes
+        )
         with results_folder(out, overwrite, page) as scratch:
             write_table(table, scratch / "windows.parquet")
 

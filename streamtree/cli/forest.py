@@ -139,7 +139,7 @@ def command(
         )
     if out is not None:
         scored_on = "test rows" if test_rows else "held-out rows"
-        write_classifier_results(out, overwrite, train, model, found, scored_on)
+        write_classifier_results(out, overwrite, train, model, found, scored_on, rows.label)
 
 
 def _new_model(preset: str, **settings: Any) -> Any:

@@ -23,8 +23,7 @@ _RESULT_FILES = (
     "scenario.toml",
     "classes.csv",
     "trees.json",
-    "trees",
-    "trees/*.model",
+    "trees.tar.xz",
 )
 
 
@@ -35,18 +34,24 @@ def check_out(out: Path | None, overwrite: bool) -> None:
 
 
 @contextmanager
-def results_folder(out: Path, overwrite: bool, page: str, replaceable: Sequence[str] = ()) -> Iterator[Path]:
+def results_folder(out: Path, overwrite: bool, page: str) -> Iterator[Path]:
     """Yield a scratch folder that holds the page, for the rest of the results. These then fill `out`."""
     from streamtree.report.pages.markup import PAGE_NAME
 
-    with atomic_folder(out, overwrite, replaceable) as scratch:
+    with atomic_folder(out, overwrite) as scratch:
         (scratch / PAGE_NAME).write_text(page, encoding="utf-8")
         yield scratch
     logging.getLogger("streamtree").info("Wrote the results. Open %s", out / PAGE_NAME)
 
 
 def write_classifier_results(
-    out: Path, overwrite: bool, train: Sequence[str], model: Any, found: dict[str, Any], scored_on: str
+    out: Path,
+    overwrite: bool,
+    train: Sequence[str],
+    model: Any,
+    found: dict[str, Any],
+    scored_on: str,
+    label: Any,
 ) -> None:
     """The folder of `forest` and `text`. `found` is the object that the command prints with --json."""
     import pyarrow as pa
@@ -54,6 +59,6 @@ def write_classifier_results(
     from streamtree.data.io.export import write_csv
     from streamtree.report.pages.models import classifier_page
 
-    with results_folder(out, overwrite, classifier_page(train, model, found, scored_on)) as scratch:
+    with results_folder(out, overwrite, classifier_page(train, model, found, scored_on, label)) as scratch:
         (scratch / "result.json").write_text(json.dumps(found, indent=2))
         write_csv(pa.Table.from_pylist(found["classes"]), scratch / "classes.csv")

@@ -21,6 +21,7 @@ def command(
     max_depth: Annotated[int | None, Option(min=0, help="Show only this many levels of splits.")] = None,
     graphviz: Annotated[bool, Option("--graphviz", help="Print only the tree, in Graphviz's DOT.")] = False,
     as_json: Json = False,
+    leaves: Annotated[bool, Option("--leaves", help="List the terms of each leaf's own model.")] = False,
 ) -> None:
     """Describe a saved model, and print a tree as rules."""
     from streamtree.cli.models import frozen_classifier, summary
@@ -30,6 +31,8 @@ def command(
 
     if graphviz and as_json:
         raise InputError("choose one of --graphviz and --json")
+    if graphviz and leaves:
+        raise InputError("--leaves is for the rules, and not for --graphviz")
     model = load(model_file)
     frozen = frozen_classifier(model)
     glance = tree is None and max_depth is None and frozen.kind is not ModelKind.TREE
@@ -39,14 +42,14 @@ def command(
     if graphviz:
         print(printable(to_graphviz(shown, depth)))
     elif as_json:
-        print_json(facts | {"rules": to_rules(shown, depth)})
+        print_json(facts | {"rules": to_rules(shown, depth, leaves=leaves)})
     else:
         width = max(map(len, facts))
         for name, value in facts.items():
             print(printable(f"{name.replace('_', ' '):{width}}  {_shown(value)}"))
         if glance:
             print("\nThe top of tree 0. For more, use --tree and --max-depth.")
-        print(printable(f"\n{to_rules(shown, depth)}"))
+        print(printable(f"\n{to_rules(shown, depth, leaves=leaves)}"))
 
 
 def _shown(fact: Any) -> str:

@@ -158,9 +158,8 @@ def command(
         _print_advice(result)
     if out is not None:
         from streamtree.report.pages.simulation import simulation_page
-        from streamtree.sim.results.stored_trees import TREE_FILES
 
-        with results_folder(out, overwrite, simulation_page(result), TREE_FILES) as scratch:
+        with results_folder(out, overwrite, simulation_page(result)) as scratch:
             result._write(scratch)
     if save is not None:
         _save_commonest_tree(result, save)
@@ -216,7 +215,7 @@ def _print_comparison(result: "Result") -> None:
 
 def _print_advice(result: "Result") -> None:
     """The baselines, the protocol to use and its caveats, and how well that finds each class."""
-    from streamtree.report.recommendation import recommend
+    from streamtree.report.recommendation import none_copes, recommend, trouble_in
 
     advice = recommend(result)
     aim = result._aim()
@@ -226,9 +225,13 @@ def _print_advice(result: "Result") -> None:
         accuracy = _percent(chosen[f"{name}_accuracy"])
         print(f"Baseline, each node's {guess}: {accuracy}, F1 {chosen[f'{name}_macro_f1']:.2f}")
     print()
-    print(f"Use {advice.protocol}: {_percent(chosen[aim.accuracy])} accurate on {aim.rows}.")
+    if trouble := trouble_in(result._summaries()):
+        print(trouble)
+    verb = "The least bad is" if none_copes(result._summaries()) else "Use"
+    print(f"{verb} {advice.protocol}: {_percent(chosen[aim.accuracy])} accurate on {aim.rows}.")
     for caveat in advice.caveats:
-        print(caveat)
+        if caveat != trouble:
+            print(caveat)
     rarest = sorted(chosen["classes"], key=lambda row: row["rows"])[:_MOST_CLASSES]
     which = "rarest classes" if len(rarest) < len(chosen["classes"]) else "classes"
     print(f"\nThe {which}, under {advice.protocol}:")

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 from streamtree._files import atomic_path
 from streamtree.cli.cluster import cluster_client
 from streamtree.cli.options import Json
-from streamtree.cli.output import print_json, print_table, progress_bar
+from streamtree.cli.output import print_json, print_table, printable, progress_bar
 
 if TYPE_CHECKING:
     from streamtree.sim import Sweep
@@ -70,30 +70,34 @@ def command(
 
 
 def _print_means(result: "Sweep") -> None:
-    from streamtree.report.sweep_table import mean_and_interval, settings_of
-    from streamtree.sim.sweeps.grid import as_text
+    from streamtree.report.sweep_table import basis_of, mean_and_interval, settings_of
+    from streamtree.sim.sweeps.grid import as_text, describe
 
+    settings = settings_of(result)
     lines = []
-    for setting in settings_of(result):
+    for setting in settings:
         values = [as_text(value) for value in setting.values.values()]
         for row in setting.rows:
-            star = "* " if row["protocol"] == setting.choice else ""
+            star = "* " if row["protocol"] == setting.choice and not setting.is_hopeless else ""
             means = [" ".join(mean_and_interval(row, measure)).strip() for measure in _MEASURES.values()]
             lines.append([*values, star + row["protocol"], *means])
             values = [""] * len(values)  # a setting is named once, beside its first protocol
     print_table([*result.keys, "protocol", *_MEASURES], lines)
-    print("\nMeans over seeds, ± their 95% confidence intervals. * is the protocol to use.")
+    print(f"\nMeans, ± their 95% confidence intervals {basis_of(result)}. * is the protocol to use.")
+    for setting in settings:
+        if notes := " ".join(filter(None, [setting.trouble, setting.noise])):
+            print(printable(f"With {describe(setting.values)}: {notes}" if setting.values else notes))
 
 
 def _write_page_and_figure(result: "Sweep", out: Path) -> None:
     from streamtree.report import plot_sweep, write_report
     from streamtree.report.pages.markup import PAGE_NAME
-    from streamtree.report.sweep_table import aim_of
+    from streamtree.report.sweep_table import first_figure
 
     write_report(result, out / PAGE_NAME)
     if any(result.table["seeds"].to_pylist()):
         with atomic_path(out / "sweep.png") as scratch:
-            figure = plot_sweep(result, (aim_of(result).accuracy, "bytes"))
+            figure = plot_sweep(result, *first_figure(result))
             figure.savefig(scratch, format="png", dpi=150)
     else:
         (out / "sweep.png").unlink(missing_ok=True)

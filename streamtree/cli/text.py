@@ -108,7 +108,7 @@ def command(
         for explanation in explanations:
             print(f"\n{explanation}")
     if out is not None:
-        write_classifier_results(out, overwrite, train, model, found, scored_on)
+        write_classifier_results(out, overwrite, train, model, found, scored_on, everything.label)
 
 
 def _fit(model: "TextForestClassifier", data: "Dataset") -> None:

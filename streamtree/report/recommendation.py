@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import pyarrow.compute as pc
 
-from streamtree._words import number
-from streamtree.report.words import percent, shortened, size
+from streamtree._words import listed, number
+from streamtree.report.words import percent, points, shortened, size
+from streamtree.sim.results.blocks import noise_between
 from streamtree.sim.results.choice import (
     F1_MARGIN,
     GLOBAL,
@@ -64,8 +65,10 @@ def recommend(result: "Result", aim: str | None = None) -> Recommendation:
         if row is not chosen
     }
     caveats = (
-        *_on_coping(chosen),
+        *filter(None, [trouble_in(rows)]),
+        *_on_agreement(chosen),
         *(_on_baselines(chosen, rows) if goal is OWN else ()),
+        *_on_noise(result, chosen, rows, goal),
         *_on_missed_classes(result, chosen),
         *(_on_other_choices(chosen, rows, goal) if len(result.positions) > 1 else ()),
     )
@@ -83,9 +86,46 @@ def _costs_more(row: ProtocolSummary, chosen: ProtocolSummary) -> str:
     return f"sends {number(float(f'{times:.2g}'))} times the bytes"
 
 
-def _on_coping(chosen: ProtocolSummary) -> Iterator[str]:
-    if overload := overloaded(chosen):
-        yield f"No protocol copes with this radio and these batteries: {chosen['protocol']} too {overload}."
+def trouble_in(rows: Sequence[ProtocolSummary]) -> str | None:
+    """A sentence on empty batteries, radios that fall behind and dead networks. It precedes any advice."""
+    drained = [row["protocol"] for row in rows if row["first_battery_empty_s"] is not None]
+    behind = [row["protocol"] for row in rows if overloaded(row) and row["protocol"] not in drained]
+    troubles = [
+        f"{what} under {listed(names, quoted=False)}"
+        for what, names in (("batteries run out", drained), ("radios fall behind", behind))
+        if names
+    ]
+    if not any(row["distinct_trees"] for row in rows):
+        troubles.append("every node is down by the end")
+    if not troubles:
+        return None
+    text = "; ".join(troubles)
+    return f"No protocol copes: {text}." if none_copes(rows) else f"{text[0].upper()}{text[1:]}."
+
+
+def none_copes(rows: Sequence[ProtocolSummary]) -> bool:
+    """Whether the choice is only the least bad."""
+    return all(overloaded(row) or not row["distinct_trees"] for row in rows)
+
+
+def _on_noise(
+    result: "Result", chosen: ProtocolSummary, rows: Sequence[ProtocolSummary], aim: Aim
+) -> Iterator[str]:
+    """A sentence on each gap to the choice that other stretches of time might have turned round."""
+    within = []
+    for row in rows:
+        if row is chosen or overloaded(row) or None in (row[aim.accuracy], chosen[aim.accuracy]):
+            continue
+        gap = aim.accuracy_of(row) - aim.accuracy_of(chosen)
+        noise = noise_between(result.periods, row["protocol"], chosen["protocol"], aim.accuracy)
+        if noise and abs(gap) <= noise:
+            within.append(f"{row['protocol']} ({points(gap, noise)} points)")
+    if within:
+        gaps = "gap is" if len(within) == 1 else "gaps are"
+        yield f"Against {chosen['protocol']}'s accuracy, the {gaps} within the noise for {', '.join(within)}."
+
+
+def _on_agreement(chosen: ProtocolSummary) -> Iterator[str]:
     if chosen["bytes"] and chosen["distinct_trees"] > 1:
         yield f"Its nodes do not agree: they end with {chosen['distinct_trees']:,} different trees."
 

@@ -2,29 +2,17 @@
 
 import math
 from collections.abc import Collection
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree._errors import InputError
+from streamtree.sim.results.blocks import RATES
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
-
-
-class _CountColumns(NamedTuple):
-    """The two columns whose ratio is an accuracy."""
-
-    correct: str
-    rows: str
-
-
-_COUNTS = {
-    "accuracy": _CountColumns("correct", "rows"),
-    "global_accuracy": _CountColumns("sample_correct", "sample_rows"),
-}
 
 
 class Mark(NamedTuple):
@@ -70,15 +58,45 @@ def by_node(result: "Result", protocol: str, name: str) -> np.ndarray:
     return by_protocol(result.history, protocol, name).reshape(-1, len(result.positions))
 
 
+def is_silent(result: "Result", protocol: str) -> bool:
+    return not by_protocol(result.summary, protocol, "bytes").any()
+
+
+def trees_held(result: "Result", protocol: str) -> np.ndarray:
+    """Periods by nodes: equal numbers for equal trees, and NaN for a node that is down.
+
+    Nodes that never talk have a tree each, even where two happen to have the same structure.
+    """
+    structures = by_node(result, protocol, "tree").astype(float)
+    if not is_silent(result, protocol):
+        return structures
+    return np.where(np.isnan(structures), np.nan, np.arange(len(result.positions)))
+
+
+def distinct_trees(result: "Result", protocol: str) -> np.ndarray:
+    """How many different ones `trees_held` has in each period."""
+    return by_protocol(
+        result.periods, protocol, "live_nodes" if is_silent(result, protocol) else "distinct_trees"
+    )
+
+
+def period_dates(result: "Result") -> list[str]:
+    """When each period begins, to the day, minute or second as needed. Empty where there is no date."""
+    starts = result.periods["start"][: count_periods(result)].to_numpy()
+    known = starts[~np.isnat(starts)]
+    unit: Any = next((unit for unit in "Dm" if (known.astype(f"datetime64[{unit}]") == known).all()), "s")
+    return ["" if text == "NaT" else text.replace("T", " ") for text in np.datetime_as_string(starts, unit)]
+
+
 def recent_accuracy(result: "Result", protocol: str, measure: str, window: int) -> np.ndarray:
     """The whole network's accuracy in each period, over the `window` periods that end there."""
-    correct, rows = (by_protocol(result.periods, protocol, name) for name in _COUNTS[measure])
+    correct, rows = (by_protocol(result.periods, protocol, name) for name in RATES[measure])
     return _trailing_rate(correct, rows, window)
 
 
 def recent_node_accuracy(result: "Result", protocol: str, measure: str, window: int) -> np.ndarray:
     """The same for each node, as periods by nodes. When the rows have ended, the last values stand."""
-    correct, rows = (by_node(result, protocol, name) for name in _COUNTS[measure])
+    correct, rows = (by_node(result, protocol, name) for name in RATES[measure])
     rates = _trailing_rate(correct, rows, window)
     scored_periods = np.where(rows.any(axis=1), np.arange(len(rows)), 0)
     return rates[np.maximum.accumulate(scored_periods)]
@@ -88,7 +106,7 @@ def window_for(result: "Result", measure: str, rows_wanted: int, *, each_node: b
     """How many periods hold that many different rows, though never so many that the run's course is lost."""
     n_nodes = len(result.positions)
     busy = count_busy_periods(result)
-    rows = pc.max(result.summary[_COUNTS[measure].rows]).as_py()
+    rows = pc.max(result.summary[RATES[measure].rows]).as_py()
     # Every node is tried on the same sample, so its rows count once.
     if each_node or measure == "global_accuracy":
         rows /= n_nodes

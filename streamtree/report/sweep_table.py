@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamtree.report import words
-from streamtree.sim.results.choice import Aim, ProtocolSummary, choose, find_aim
+from streamtree.report.recommendation import none_copes, trouble_in
+from streamtree.sim.results.choice import Aim, ProtocolSummary, choose, find_aim, overloaded
 
 if TYPE_CHECKING:
     from streamtree.sim import Sweep
@@ -18,6 +19,12 @@ class SweepSetting(NamedTuple):
     values: dict[str, Any]  # of the swept keys
     rows: list[ProtocolSummary]  # each protocol's means and intervals
     choice: str | None
+    trouble: str | None  # a sentence on empty batteries and the like
+    noise: str | None  # a sentence on the gaps that are within the noise
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self.choice is not None and none_copes(self.rows)
 
 
 def aim_of(sweep: "Sweep") -> Aim:
@@ -25,17 +32,43 @@ def aim_of(sweep: "Sweep") -> Aim:
     return find_aim(tomllib.loads(sweep.scenario).get("aim", "own"), sweep.table.to_pylist())
 
 
+def first_figure(sweep: "Sweep") -> tuple[tuple[str, ...], str | None]:
+    """The measures of the figure that opens a sweep's page, and what they are drawn against."""
+    accuracy = aim_of(sweep).accuracy
+    return ((accuracy,), "bytes") if "budget" in sweep.keys else ((accuracy, "bytes"), None)
+
+
 def settings_of(sweep: "Sweep") -> list[SweepSetting]:
     """Every point of the grid, in the table's order."""
     aim = aim_of(sweep)
     settings = []
     for values, rows in grouped(sweep, sweep.keys):
-        choice = None
         if rows[0]["seeds"]:
             chosen, _ = choose(rows, aim)
-            choice = chosen["protocol"]
-        settings.append(SweepSetting(values, rows, choice))
+            notes = trouble_in(rows), _on_noise(rows, aim)
+            settings.append(SweepSetting(values, rows, chosen["protocol"], *notes))
+        else:
+            settings.append(SweepSetting(values, rows, None, None, None))
     return settings
+
+
+def _on_noise(rows: Sequence[ProtocolSummary], aim: Aim) -> str | None:
+    gap = f"{aim.accuracy}_gap"
+    within = [
+        f"{row['protocol']} ({words.points(row[gap], high - row[gap])})"
+        for row in rows
+        if (high := row.get(f"{gap}_high")) is not None and high >= 0 and not overloaded(row)
+    ]
+    if not within:
+        return None
+    best = next(row["protocol"] for row in rows if row[gap] == 0 and row[f"{gap}_high"] is None)
+    return f"Within the noise of {best}'s accuracy: {', '.join(within)}."
+
+
+def basis_of(sweep: "Sweep") -> str:
+    """What the intervals cover."""
+    has_blocks = "blocks" in sweep.table.column_names and any(sweep.table["blocks"].to_pylist())
+    return "over seeds and, for accuracy, over blocks of time" if has_blocks else "over seeds"
 
 
 def grouped(sweep: "Sweep", keys: Sequence[str]) -> list[tuple[dict[str, Any], list[ProtocolSummary]]]:
@@ -53,5 +86,5 @@ def mean_and_interval(row: ProtocolSummary, measure: str) -> tuple[str, str]:
     if mean is None:
         return "–" if row["seeds"] else "failed", ""
     if measure == "bytes":
-        return words.size(mean), f"± {high / mean - 1:.0%}" if high else ""
+        return words.size(mean), f"± {high / mean - 1:.0%}" if high and high > mean else ""
     return words.percent(mean), "" if high is None else f"± {100 * (high - mean):.1f}"

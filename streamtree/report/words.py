@@ -18,6 +18,11 @@ def percent(share: float | None) -> str:
     return "–" if share is None else f"{share:.1%}"
 
 
+def points(gap: float, noise: float | None) -> str:
+    """A gap between two shares and the half-width of its interval, such as `+0.42 ± 0.61`."""
+    return f"{100 * gap:+.2f}" + ("" if noise is None else f" ± {100 * noise:.2f}")
+
+
 def size(n_bytes: float) -> str:
     """Such as `1.5 MB`, in powers of 1,000."""
     return _with_prefix(n_bytes, "B")
@@ -40,6 +45,12 @@ def source_name(source: str | Sequence[str]) -> str:
     first, *others = [source] if isinstance(source, str) else source
     name = "standard input" if first == "-" else shortened(PurePath(first).name, 80)
     return f"{name} and {len(others):,} more" if others else name
+
+
+def predicting(label: Hashable | None, horizon: object = None) -> str:
+    """What a page's scores are of, such as `predicting Rain, 1d ahead`. Empty if the label has no name."""
+    ahead = f", {horizon}{' rows' if str(horizon).isdigit() else ''} ahead" if horizon else ""
+    return "" if label is None else f"predicting {shortened(label, 60)}{ahead}"
 
 
 def shortened(label: Hashable, columns: int) -> str:

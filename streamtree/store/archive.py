@@ -42,8 +42,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         write_model(model, scratch)
 
 
-def write_model(model: Any, path: Path) -> None:
-    """`save`, straight to the path. A model that is refused leaves no file."""
+def write_model(model: Any, file: Path | IO[bytes], compression: int = zipfile.ZIP_DEFLATED) -> None:
+    """`save`, straight to a file. Nothing is written of a model that is refused."""
     name = type(model).__qualname__
     if kind_of(model) is None:
         raise InputError(f"a model file holds streamtree's own models, not a {type(model).__module__}.{name}")
@@ -51,7 +51,7 @@ def write_model(model: Any, path: Path) -> None:
     manifest = {"format": FORMAT, "version": VERSION, "content": encode(model, name, arrays)}
     if (steps := steps_of(model)) is not None:
         manifest["steps"] = encode(msgspec.to_builtins(steps), "the steps from its log", arrays)
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    with zipfile.ZipFile(file, "w", compression, compresslevel=1) as archive:
         with archive.open(_MANIFEST, "w", force_zip64=True) as member:
             member.write(json.dumps(manifest, allow_nan=False, separators=(",", ":")).encode())
         for number, array in enumerate(arrays):

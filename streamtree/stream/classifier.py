@@ -237,9 +237,12 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
         gains = np.bincount(tree.feature[branches], tree.importance[branches], len(names))
         return dict(zip(names, (gains / (gains.sum() or 1.0)).tolist(), strict=True))
 
-    def to_rules(self, max_depth: int | None = None) -> str:
-        """The tree as indented rules, with each leaf's commonest class."""
-        return rules.to_rules(self._freeze().tree(), max_depth)
+    def to_rules(self, max_depth: int | None = None, *, leaves: bool = False) -> str:
+        """The tree as indented rules, with each leaf's commonest class and how it predicts.
+
+        With `leaves`, a leaf that has a model of its own also lists the terms of each class's score.
+        """
+        return rules.to_rules(self._freeze().tree(), max_depth, leaves=leaves)
 
     def to_graphviz(self, max_depth: int | None = None) -> str:
         """The tree in Graphviz's DOT language."""

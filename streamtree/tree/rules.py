@@ -7,12 +7,16 @@ import numpy as np
 
 from streamtree.tree.conditions import Condition, Relation
 from streamtree.tree.frozen import NO_PARENT, FrozenTree
+from streamtree.tree.leaf_terms import method_of, terms_of
 
 _OVERRULED = "(from here, an alternative that has lately done better)"
 
 
-def to_rules(tree: FrozenTree, max_depth: int | None = None) -> str:
-    """A line for each condition, indented by its depth. A line that ends in a leaf gives its verdict."""
+def to_rules(tree: FrozenTree, max_depth: int | None = None, *, leaves: bool = False) -> str:
+    """A line for each condition, indented by its depth. A line that ends in a leaf gives its verdict.
+
+    With `leaves`, the terms of a leaf's own model follow its line.
+    """
     lines = []
     for node, parent, depth in tree.walk(max_depth):
         parts = [] if parent == NO_PARENT else [str(tree.condition(parent, node))]
@@ -20,6 +24,8 @@ def to_rules(tree: FrozenTree, max_depth: int | None = None) -> str:
             parts.append(verdict(tree, node))
         if parts:
             lines.append("  " * (depth - 1) + ": ".join(parts))
+        if leaves and tree.is_leaf(node):
+            lines += ["  " * max(depth, 1) + line for line in terms_of(tree.leaf(node), tree.schema)]
     return "\n".join(lines)
 
 
@@ -39,13 +45,19 @@ def to_graphviz(tree: FrozenTree, max_depth: int | None = None) -> str:
 
 
 def verdict(tree: FrozenTree, node: int) -> str:
-    """A leaf's commonest class and its share, or an ellipsis for a subtree that is not shown."""
+    """A leaf's commonest class and its share, and the model that it predicts by if it has one.
+
+    A subtree that is not shown is an ellipsis.
+    """
     if not tree.is_leaf(node):
         return "..."
-    weights = tree.leaf(node).class_weights
+    leaf = tree.leaf(node)
+    weights = leaf.class_weights
     if not weights.sum() > 0:
         return "no rows yet"
-    return f"{tree.schema.classes[int(weights.argmax())]} ({weights.max() / weights.sum():.0%})"
+    commonest = f"{tree.schema.classes[int(weights.argmax())]} ({weights.max() / weights.sum():.0%})"
+    method = method_of(leaf)
+    return f"{commonest}, but predicts by {method}" if method else commonest
 
 
 def trace(tree: FrozenTree, row: np.ndarray) -> list[str]:

@@ -46,6 +46,15 @@ def run(*arguments):
     return result.stdout
 
 
+def test_show_spells_out_control_characters(tmp_path):
+    tree = HoeffdingTreeClassifier()
+    tree.learn_one({"x": 1.0}, "\x1b[2Jred")
+    save(tree, tmp_path / "escape.model")
+    for flags in [], ["--graphviz"], ["--leaves"]:
+        shown = run("show", str(tmp_path / "escape.model"), *flags)
+        assert "\x1b" not in shown and "\\x1b[2Jred" in shown
+
+
 def test_csv_with_kept_columns_and_probabilities():
     printed = run("predict", "forest.model", "rows.csv", "--proba", "--keep", "id")
     table = pd.read_csv(io.StringIO(printed), dtype={"id": str})

@@ -25,7 +25,7 @@ def texts(figure):
 
 def test_an_accuracy_curve_is_the_share_right_in_the_periods_that_its_axis_names(troubled):
     ax = report.plot_accuracy(troubled, "accuracy").axes[0]
-    assert ax.get_xlabel() == "period (each point covers the last 2)"
+    assert ax.get_xlabel() == "period (each point covers the last 2 periods)"
     for line, protocol in zip(ax.lines, ("local", "central", "exact"), strict=False):
         sums = own(troubled.periods, protocol)[["correct", "rows"]][:24].rolling(2, min_periods=1).sum()
         np.testing.assert_allclose(line.get_ydata(), sums["correct"] / sums["rows"])
@@ -49,7 +49,10 @@ def test_disagreement_and_spread_draw_the_tables(troubled):
     trees = report.plot_disagreement(troubled).axes[0].lines[2].get_ydata()
     assert trees.tolist() == own(troubled.periods, "exact")["distinct_trees"].tolist()
     dots = report.plot_spread(troubled).axes[0].lines[0].get_xdata()
-    assert dots.tolist() == sorted(own(troubled.nodes, "local")["global_accuracy"])
+    assert dots.tolist() == sorted(
+        own(troubled.nodes, "local")["global_accuracy"][:5]
+    )  # the last node crashed
+    assert report.plot_disagreement(troubled).axes[0].lines[0].get_ydata()[[0, 5]].tolist() == [6, 5]
 
 
 def test_the_map_crosses_out_a_node_only_while_it_is_down(troubled):
@@ -68,8 +71,12 @@ def test_nodes_and_names_on_a_crowded_map_do_not_hide_each_other(troubled, spots
     assert min(np.hypot(*(a - b)) for a, b in combinations(placed.places, 2)) > 1.5 * placed.radius
     names = map_layout.place_names(placed)
     assert len(names) > (40 if spots == 49 else 10)
-    for (_, *a), (_, *b) in combinations(names, 2):
-        assert np.abs(np.subtract(a, b)).max() > 0.7 * map_layout.NAME_SIZE
+    for a, b in combinations(names, 2):
+        assert max(abs(a.x - b.x), abs(a.y - b.y)) > 0.7 * map_layout.NAME_SIZE
+    for name in names:
+        anchor = name.leader[:2] if name.leader else (name.x, name.y)
+        nearest = np.linalg.norm(placed.places - anchor, axis=1).argmin()
+        assert placed.nodes[nearest] == name.text
 
 
 def test_figures_draw_into_the_callers_axes_and_show_in_a_notebook(troubled):

@@ -42,7 +42,7 @@ def tree(result):
 def test_in_a_simulations_page(result, parse):
     page = parse(simulation_page(result))
     assert not {"i", "u"} & {tag for tag, _ in page.elements}
-    assert len(page.attributes_of("script")) == 3
+    assert len(page.attributes_of("script")) == 4
     assert {*LABELS, PROTOCOL} <= set(page.drawn_texts)
     assert any(text.startswith(FEATURE) for text in page.drawn_texts)
 
@@ -51,7 +51,7 @@ def test_in_a_classifiers_page_and_csv(tmp_path, parse):
     classes = [{"label": label, "rows": 1, "precision": 1, "recall": 1, "f1": 1} for label in LABELS]
     scores = {"accuracy": 1, "macro_f1": 1, "scored_rows": 9, "confusion": np.eye(9, dtype=int).tolist()}
     found = scores | {"preset": "auto", "classes": classes}
-    write_classifier_results(tmp_path / "out", False, ["<s>.csv"], object(), found, "test rows")
+    write_classifier_results(tmp_path / "out", False, ["<s>.csv"], object(), found, "test rows", "<s>")
 
     page = parse((tmp_path / "out" / "report.html").read_text(encoding="utf-8"))
     assert set(LABELS) <= set(page.drawn_texts) & {text for tag, text in page.texts if tag == "th"}

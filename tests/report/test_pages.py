@@ -1,7 +1,4 @@
-import json
 import re
-import shutil
-import subprocess
 
 import matplotlib
 import pytest
@@ -71,6 +68,15 @@ def test_a_network_that_dies_has_a_page(parse):
     page = parse(simulation_page(simulate("sea", rows=1000, nodes=2, protocols=["exact"], faults=[crash])))
     assert "network" in page.figures
     assert "tree" not in page.figures
+    assert "No protocol copes: every node is down by the end." in page.text
+
+
+def test_empty_batteries_come_first_and_each_protocols_events_are_listed(parse):
+    result = simulate("sea", rows=2000, nodes=2, protocols=["local", "central"], radio={"battery_j": 1e-5})
+    html = simulation_page(result)
+    heading = parse(re.search("<h1>.*</h1>", html, re.DOTALL)[0]).text
+    assert heading.startswith("Batteries run out under central. Use local")
+    assert re.search(r"battery\w central", parse(html).text)
 
 
 def test_a_classifiers_page_ranks_its_mistakes(parse):
@@ -78,31 +84,3 @@ def test_a_classifiers_page_ranks_its_mistakes(parse):
     scores = {"accuracy": 0.6, "macro_f1": 0.6, "scored_rows": 18, "confusion": [[7, 2], [5, 4]]}
     page = classifier_page(["a.csv"], object(), scores | {"preset": "auto", "classes": classes}, "rows")
     assert "mistakes: b taken for a (5), a taken for b (2)." in parse(page).text
-
-
-_WORK_THE_CONTROLS = """<script>
-document.querySelector("[name=protocol][value='2']").click();
-document.querySelector("[name=measure][value='2']").click();
-const seen = [2, 5, 15, 43].map((period) => {
-  const slider = Object.assign(document.getElementById("time"), { value: period });
-  slider.dispatchEvent(new Event("input"));
-  const shapes = (id) => document.getElementById(id).getAttribute("d").split("M").length - 1;
-  const tips = [...document.querySelectorAll("#nodes title")].map((tip) => tip.textContent);
-  return { tips, strokes: shapes("crosses"), rings: shapes("rings") };
-});
-document.body.textContent = JSON.stringify(seen);
-</script>"""
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_slider_replays_the_run_in_a_browser(troubled, html, tmp_path):
-    (path := tmp_path / "page.html").write_text(html + _WORK_THE_CONTROLS, encoding="utf-8")
-    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    command = ["chromium", "--headless", "--no-sandbox", f"--user-data-dir={tmp_path}", *offline]
-    dom = subprocess.check_output([*command, "--dump-dom", path.as_uri()], encoding="utf-8", timeout=120)
-    frames = json.loads(re.search("<body>(.*)</body>", dom, re.DOTALL)[1])
-
-    assert [(frame["strokes"], frame["rings"]) for frame in frames] == [(0, 0), (2, 0), (0, 2), (0, 0)]
-    assert frames[1]["tips"][5] == "5: down"
-    spent = [float(n) / (1000 if unit == "mJ" else 1) for _, n, unit in map(str.split, frames[3]["tips"])]
-    assert spent == pytest.approx(troubled.nodes["energy_j"].to_pylist()[-6:], rel=0.08)

@@ -20,7 +20,7 @@ def advise(troubled):
             calm | {"protocol": name, "global_accuracy": score, "bytes": sent} | dict(*more)
             for name, (score, sent, *more) in protocols.items()
         ]
-        periods = pa.table({"period": list(range(44)) * len(rows)})
+        periods = pa.table({"period": list(range(44)) * len(rows), "rows": [0] * 44 * len(rows)})
         return recommend(replace(troubled, summary=pa.Table.from_pylist(rows), periods=periods), aim)
 
     return advise
@@ -49,6 +49,7 @@ def test_the_cheapest_within_a_point_of_the_best_is_chosen_in_any_order(advise):
 def test_a_cheaper_protocol_in_trouble_is_passed_over(advise, trouble, reason):
     advice = advise(central=(0.9, 9000), exact=(0.9, 1000, trouble))
     assert (advice.protocol, advice.passed_over) == ("central", {"exact": reason})
+    assert "distinct_trees" in trouble or advice.caveats[0].endswith(" under exact.")
 
 
 def test_when_none_copes_the_choice_says_so(advise):

@@ -2,12 +2,15 @@
 
 import json
 import shutil
+import tarfile
 import tomllib
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
 import networkx as nx
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from streamtree._errors import InputError
@@ -45,6 +48,18 @@ def test_a_result_of_format_1_has_a_page(tmp_path):
     assert "Use" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
+def test_a_result_of_format_2_opens_whole_and_its_trees_predict_as_they_did():
+    folder = KEPT.with_name("format-2")
+    kept = Result.load(folder / "out")
+    for name in TABLES + LATER_TABLES:
+        stored = pq.read_table(folder / "out" / f"{name}.parquet")
+        assert getattr(kept, name).select(stored.column_names) == stored
+    for case in json.loads((folder / "expected.json").read_text()):
+        tree = kept.trees[case["protocol"]][case["node"]]
+        assert tree.predict_proba_one(case["row"]) == pytest.approx(case["shares"])
+    assert "predicting flood" in kept._repr_html_()
+
+
 def test_a_saved_result_loads_and_its_scenario_runs_again_the_same(result, tmp_path):
     result.save(tmp_path / "out")
     for other in Result.load(tmp_path / "out"), simulate(tmp_path / "out" / "scenario.toml"):
@@ -62,7 +77,10 @@ def test_a_saved_result_keeps_each_distinct_tree_once(tmp_path):
             assert np.array_equal(
                 loaded.trees[protocol][node].predict_proba_many(X), tree.predict_proba_many(X)
             )
-    assert len(list((tmp_path / "out" / "trees").iterdir())) < 8
+    twice = replace(result, trees=dict.fromkeys(result.trees, result.trees["local"]))
+    twice.save(tmp_path / "out", overwrite=True)
+    with tarfile.open(tmp_path / "out" / "trees.tar.xz") as archive:
+        assert len(archive.getnames()) == 4
     assert len({id(tree) for tree in loaded.trees["central"].values()}) == 4
 
 

@@ -15,7 +15,9 @@ from streamtree._errors import InputError
 from streamtree.protocol import Node
 from streamtree.report import plot_sweep
 from streamtree.report.pages.sweep import sweep_page
+from streamtree.report.sweep_table import first_figure, settings_of
 from streamtree.sim import simulate, sweep
+from streamtree.sim.results.blocks import noise_between
 from streamtree.sim.scenario import Scenario, make_scenario
 from streamtree.sim.sweeps import grid, run
 from streamtree.sim.sweeps.digests import Digester
@@ -92,9 +94,60 @@ def test_a_folder_of_format_1_opens_whole_and_no_run_is_repeated(started, tmp_pa
     shutil.copytree(KEPT, tmp_path / "kept")
     result = sweep(tmp_path / "kept" / "scenario.toml", tmp_path / "kept" / "out")
     assert not started
-    assert result.table.equals(pq.read_table(KEPT / "out" / "sweep.parquet"))
+    table = pq.read_table(KEPT / "out" / "sweep.parquet")
+    assert result.table.select(table.column_names).equals(table)
     assert result.runs.equals(pq.read_table(KEPT / "out" / "runs.parquet"))
     assert "in every setting" in result._repr_html_()
+
+
+@pytest.fixture
+def kept_2(tmp_path, monkeypatch):
+    """A copy of the kept sweep of format 2, which is over a file and a fixed graph."""
+    folder = shutil.copytree(KEPT.with_name("sweep-format-2"), tmp_path / "kept")
+    monkeypatch.setattr(grid, "version", lambda distribution: (folder / "release.txt").read_text())
+    return folder
+
+
+def test_a_folder_of_format_2_opens_whole_and_a_changed_digit_is_noticed(started, kept_2):
+    table = pq.read_table(kept_2 / "out" / "sweep.parquet")
+    result = sweep(kept_2 / "scenario.toml", kept_2 / "out")
+    assert not started
+    for stored, row in zip(table.to_pylist(), result.table.to_pylist(), strict=True):
+        assert {name: row[name] for name in stored} == pytest.approx(stored)
+    cell = min((kept_2 / "out" / "cells").iterdir())
+    cell.write_text(cell.read_text().replace('"accuracy": 0.', '"accuracy": 1.', 1))
+    sweep(kept_2 / "scenario.toml", kept_2 / "out")
+    assert len(started) == 1
+
+
+def test_a_files_intervals_have_width_though_its_seeds_agree(started, kept_2):
+    result = sweep(kept_2 / "scenario.toml", kept_2 / "out", overwrite=True)
+    local, exact = result.table.to_pylist()[:2]
+    assert len(set(result.runs["accuracy"].to_pylist()[:2])) == 1
+    assert local["blocks"] == 10
+    assert local["accuracy_low"] + 0.005 < local["accuracy"] < local["accuracy_high"] - 0.005
+    behind, best = sorted([local, exact], key=lambda row: row["accuracy"])
+    assert (best["accuracy_gap"], best["accuracy_gap_high"]) == (0, None)
+    assert behind["accuracy_gap"] == pytest.approx(behind["accuracy"] - best["accuracy"])
+    settings = tomllib.loads(result.scenario)
+    del settings["sweep"]
+    noise = noise_between(simulate(**settings).periods, "local", "exact", "accuracy")
+    assert behind["accuracy_gap_high"] - behind["accuracy_gap"] == pytest.approx(noise)
+    assert (settings_of(result)[0].noise is not None) == (behind["accuracy_gap_high"] >= 0)
+
+
+def test_a_sweep_over_budget_draws_accuracy_against_bytes(started, tmp_path):
+    result = sweep(BASE | {"nodes": 3, "period": 100, "sweep": {"budget": [20, 2000], "seeds": 2}}, tmp_path)
+    level, curve = plot_sweep(result, *first_figure(result)).axes[0].lines
+    rows = result.table.sort_by("bytes").to_pylist()
+    assert curve.get_xydata().tolist() == [[row["bytes"], row["accuracy"]] for row in rows[2:]]
+    assert level.get_ydata()[0] == pytest.approx(rows[0]["accuracy"])
+
+
+def test_empty_batteries_come_before_a_sweeps_advice(started, tmp_path):
+    result = sweep(scenario(seeds=1, nodes=[3]) | {"radio": {"battery_j": 1e-5}}, tmp_path)
+    heading = " ".join(sweep_page(result).partition("<h1>")[2].split())
+    assert heading.startswith("Batteries run out under exact. Use")
 
 
 def test_a_dict_without_a_version_resumes_a_folder_of_version_1(started, tmp_path, monkeypatch):

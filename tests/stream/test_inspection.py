@@ -18,7 +18,7 @@ def tree():
 
 
 def test_rules(tree):
-    assert tree.to_rules().splitlines() == [
+    assert [line.partition(", but predicts by ")[0] for line in tree.to_rules().splitlines()] == [
         'wind = S"W: storm (100%)',
         'wind != S"W or missing',
         "  temp <= 15.5: rain (100%)",

@@ -40,7 +40,7 @@ def plot_accuracy(result: "Result", measure: str = "global_accuracy", *, ax: Axe
         fit_accuracy_axis(ax, list(curves.values()), series.count_warm_up_periods(result) + window - 1)
         style.percent_axis(ax.yaxis, words.ACCURACIES[measure])
         if window > 1:
-            ax.set_xlabel(f"period (each point covers the last {window:,})")
+            ax.set_xlabel(f"{ax.get_xlabel()} (each point covers the last {window:,} periods)")
     return style.figure_of(ax)
 
 
@@ -66,11 +66,11 @@ def plot_traffic(result: "Result", *, ax: Axes | None = None) -> Figure:
 
 
 def plot_disagreement(result: "Result", *, ax: Axes | None = None) -> Figure:
-    """Draw how many different tree structures the live nodes hold, period by period. 1 is agreement."""
-    curves = {
-        name: series.by_protocol(result.periods, name, "distinct_trees")
-        for name in series.protocols_of(result)
-    }
+    """Draw how many different tree structures the live nodes hold, period by period. 1 is agreement.
+
+    Under a protocol that sends nothing, each live node counts as having its own.
+    """
+    curves = {name: series.distinct_trees(result, name) for name in series.protocols_of(result)}
     most = max(int(curve.max()) for curve in curves.values())
     with style.drawing(ax) as ax:
         _draw_curves(ax, result, curves, counts=True)
@@ -123,6 +123,14 @@ def draw_marks(ax: Axes, marks: Sequence[Mark]) -> None:
             )
 
 
+def _date_ticks(ax: Axes, dates: Sequence[str]) -> None:
+    """Dates in place of the periods' numbers, if there are any."""
+    if dates[0]:
+        periods = series.spaced(sum(map(bool, dates)), 50 // len(dates[0]))
+        ax.set_xticks(periods, [dates[period] for period in periods])
+        ax.set_xlabel("date")
+
+
 def _draw_curves(ax: Axes, result: "Result", curves: Mapping[str, np.ndarray], counts: bool = False) -> None:
     """A line for each protocol. With `counts`, a point that stands for several periods has their highest."""
     colours = style.protocol_colours(series.protocols_of(result))
@@ -143,6 +151,7 @@ def _draw_curves(ax: Axes, result: "Result", curves: Mapping[str, np.ndarray], c
             style.set_aside(handles[name], 0, 2.2 * ((len(curves) - 1) / 2 - place))
     ax.set(xlim=(0, n_periods - 1) if n_periods > 1 else (-1, 1), xlabel="period")
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    _date_ticks(ax, series.period_dates(result))
     if (busy := series.count_busy_periods(result)) < n_periods:
         handles["no new rows"] = ax.axvspan(busy - 1, n_periods - 1, color="#f0f2f5", zorder=0)
     draw_marks(ax, series.marks_of(result))

@@ -21,6 +21,9 @@ _MOST_NUDGED = 500
 _MOST_LINKS = 6000
 # Where a name may stand beside its node, best first.
 _SIDES = np.array([(0, -1), (0, 1), (1, 0), (-1, 0), (0.8, -0.8), (-0.8, -0.8), (0.8, 0.8), (-0.8, 0.8)])
+_LEADER_LENGTHS = (10, 22, 36)
+# Without a leader, any other node must be this many times as far from a name as its own.
+_CLEAR_LEAD = 1.15
 
 
 class MapLayout(NamedTuple):
@@ -31,6 +34,15 @@ class MapLayout(NamedTuple):
     places: np.ndarray  # nodes by x and y
     links: np.ndarray  # pairs of node indices; of more than can be told apart, an even sample
     nodes: list[str]
+
+
+class PlacedName(NamedTuple):
+    """A node's name on the map, by its centre."""
+
+    text: str
+    x: float
+    y: float
+    leader: tuple[float, ...] | None  # a line's two ends, x and y, if the name might pass for another node's
 
 
 def lay_out(result: "Result") -> MapLayout:
@@ -66,24 +78,52 @@ def _nudged_apart(places: np.ndarray, distance: float, size: np.ndarray) -> np.n
     return places
 
 
-def place_names(layout: MapLayout, size: float = NAME_SIZE) -> list[tuple[str, float, float]]:
-    """Names with their centres. Each takes the first side of its node that is free, if any is."""
+def place_names(layout: MapLayout, size: float = NAME_SIZE) -> list[PlacedName]:
+    """Each name takes the first free side of its node where it is nearest to that node.
+
+    Those that find none then stand further off, at the end of a leader, if there is room.
+    """
     if len(layout.nodes) > _MOST_NAMED:
         return []
     # The boxes that are taken, as centres and half sizes: the nodes, and then each name that is placed.
     centres = layout.places
     halves = np.full(layout.places.shape, layout.radius * 0.9)
-    placed = []
-    for name, place in zip(layout.nodes, layout.places, strict=True):
-        label = words.shortened(name, 18)
-        half = np.array([0.3 * words.width(label) + 0.1, 0.5]) * size
-        for centre in place + _SIDES * (layout.radius + 3) + np.sign(_SIDES) * half:
-            inside = (half <= centre).all() and (centre + half <= [WIDTH, layout.height]).all()
-            clear = (abs(centres - centre) >= halves + half).any(axis=1).all()
-            if inside and clear:
-                centres = np.vstack([centres, centre])
-                halves = np.vstack([halves, half])
-                x, y = centre.round(1).tolist()
-                placed.append((label, x, y))
-                break
-    return placed
+    placed: dict[int, PlacedName] = {}
+    for length in (0, *_LEADER_LENGTHS):
+        for node in sorted(set(range(len(layout.nodes))) - set(placed)):
+            label = words.shortened(layout.nodes[node], 18)
+            half = np.array([0.3 * words.width(label) + 0.1, 0.5]) * size
+            for side in _SIDES:
+                start = layout.places[node] + side * layout.radius / np.linalg.norm(side)
+                end = layout.places[node] + side * (layout.radius + 3 + length)
+                centre = end + np.sign(side) * half
+                inside = (half <= centre).all() and (centre + half <= [WIDTH, layout.height]).all()
+                if not inside or not _is_free(centre, half, centres, halves):
+                    continue
+                on_leader = np.linspace(start, end, 8)[2:]
+                if length:
+                    is_plain = all(_is_free(point, np.zeros(2), centres, halves) for point in on_leader)
+                else:
+                    is_plain = _is_nearest(layout.places, node, centre, half)
+                if is_plain:
+                    taken = on_leader if length else np.empty((0, 2))
+                    centres = np.vstack([centres, centre, taken])
+                    halves = np.vstack([halves, half, np.ones_like(taken)])
+                    leader = tuple(np.r_[start, end].round(1).tolist()) if length else None
+                    x, y = centre.round(1).tolist()
+                    placed[node] = PlacedName(label, x, y, leader)
+                    break
+    return [placed[node] for node in sorted(placed)]
+
+
+def _is_free(centre: np.ndarray, half: np.ndarray, centres: np.ndarray, halves: np.ndarray) -> bool:
+    return bool((abs(centres - centre) >= halves + half).any(axis=1).all())
+
+
+def _is_nearest(places: np.ndarray, node: int, centre: np.ndarray, half: np.ndarray) -> bool:
+    """Whether a node is clearly the nearest both to a box's centre and to its edge."""
+    for offsets in places - centre, np.maximum(abs(places - centre) - half, 0):
+        distances = np.linalg.norm(offsets, axis=1)
+        if (np.delete(distances, node) < _CLEAR_LEAD * distances[node]).any():
+            return False
+    return True

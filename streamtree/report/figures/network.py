@@ -21,7 +21,13 @@ from streamtree.report.recommendation import recommend
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
-MEASURES = words.ACCURACIES | {"energy": "energy spent so far", "tree": "tree held"}
+MEASURES = {
+    "accuracy_so_far": "accuracy on own rows, so far",
+    "accuracy": "recent, on own rows",
+    "global_accuracy": "recent, on the network's rows",
+    "energy": "energy spent so far",
+    "tree": "tree held",
+}
 _ROWS_A_NODE = 200  # scored rows behind a node's colour, where the run has enough
 _TREE_RANKS = ("1st", "2nd", "3rd", "4th", "5th", "others")
 
@@ -40,7 +46,11 @@ class Shading(NamedTuple):
         """A value of the measure as a label."""
         if self.measure == "tree":
             return _TREE_RANKS[int(np.clip(round(value), 0, len(_TREE_RANKS) - 1))]
-        return words.joules(float(f"{value:.2g}")) if self.measure == "energy" else f"{value:.0%}"
+        return words.joules(value) if self.measure == "energy" else words.percent(value)
+
+    @property
+    def tick_labels(self) -> list[str]:
+        return [self.spell(tick).replace(".0%", "%") for tick in self.ticks]
 
 
 def plot_network(
@@ -53,7 +63,8 @@ def plot_network(
 ) -> Figure:
     """Draw a map of the nodes and links at the end of a period, with each node coloured by a measure.
 
-    `measure` is "global_accuracy", "accuracy", "energy" or "tree". `protocol` is by default the
+    `measure` is "global_accuracy", "accuracy", "accuracy_so_far", "energy" or "tree". The first two
+    cover the last few periods. `protocol` is by default the
     recommended one, and a negative `period` counts from the end. A node that is down is a cross. All
     protocols and periods of a result share one scale, so their maps can be compared.
     """
@@ -72,10 +83,20 @@ def plot_network(
         shown = np.where(alive, np.clip(values, shading.norm.vmin, shading.norm.vmax), np.nan)
         _draw_map(ax, layout, scale.to_rgba(shown), alive)
         bar = ax.figure.colorbar(scale, ax.inset_axes((1.0, 0.15, 0.025, 0.7)), label=shading.title)
-        bar.set_ticks(shading.ticks, labels=list(map(shading.spell, shading.ticks)), fontsize=9)
+        bar.set_ticks(shading.ticks, labels=shading.tick_labels, fontsize=9)
         bar.minorticks_off()
-        ax.set_title(f"{words.shortened(protocol, 30)}, period {period % n_periods:,}", fontsize=11)
+        ax.set_title(f"{words.shortened(protocol, 30)}, {period_names(result)[period]}", fontsize=11)
     return style.figure_of(ax)
+
+
+def period_names(result: "Result") -> list[str]:
+    """Each period's number, with the date on which it begins or else the last that had one."""
+    dates = series.period_dates(result)
+    last = max(dates)
+    return [
+        f"period {period:,}" + (f", {date or f'after {last}'}" if last else "")
+        for period, date in enumerate(dates)
+    ]
 
 
 def _draw_map(ax: Axes, layout: MapLayout, fills: np.ndarray, alive: np.ndarray) -> None:
@@ -93,8 +114,11 @@ def _draw_map(ax: Axes, layout: MapLayout, fills: np.ndarray, alive: np.ndarray)
     ax.set_axis_off()
     points_a_pixel = min(ax.bbox.width / WIDTH, ax.bbox.height / layout.height) * 72 / ax.figure.dpi
     points = max(NAME_SIZE * points_a_pixel, 6)
-    for name, x, y in place_names(layout, points / points_a_pixel):
-        ax.text(x, y, name, ha="center", va="center_baseline", fontsize=points)
+    names = place_names(layout, points / points_a_pixel)
+    for name in names:
+        ax.text(name.x, name.y, name.text, ha="center", va="center_baseline", fontsize=points)
+    leaders = [np.reshape(name.leader, (2, 2)) for name in names if name.leader]
+    ax.add_collection(LineCollection(leaders, colors=style.INK, linewidths=0.6, zorder=3))
 
 
 def shade(result: "Result", measure: str, periods: np.ndarray) -> Shading:
@@ -105,12 +129,20 @@ def shade(result: "Result", measure: str, periods: np.ndarray) -> Shading:
 
 def _by_accuracy(result: "Result", measure: str, periods: np.ndarray) -> Shading:
     """The scale runs in tenths, over what the nodes reach once they have warmed up."""
-    window = series.window_for(result, measure, _ROWS_A_NODE, each_node=True)
+    if measure == "accuracy_so_far":
+        rate_name = "accuracy"
+        window = series.count_periods(result)
+        start = series.count_busy_periods(result) // 2
+        title = MEASURES[measure]
+    else:
+        rate_name = measure
+        window = series.window_for(result, measure, _ROWS_A_NODE, each_node=True)
+        start = series.count_warm_up_periods(result) + window
+        title = f"{words.ACCURACIES[measure]},\nin the last {counted(window, 'period').removeprefix('1 ')}"
     rates = {
-        name: series.recent_node_accuracy(result, name, measure, window)
+        name: series.recent_node_accuracy(result, name, rate_name, window)
         for name in series.protocols_of(result)
     }
-    start = series.count_warm_up_periods(result) + window
     settled = np.concatenate([rate[start:].ravel() for rate in rates.values()])
     known = settled[np.isfinite(settled)]
     low, high = np.quantile(known, [0.02, 0.98]) if len(known) else (0.0, 1.0)
@@ -124,7 +156,7 @@ def _by_accuracy(result: "Result", measure: str, periods: np.ndarray) -> Shading
         Normalize(tenths[0] / 10, tenths[-1] / 10),
         colormaps["viridis"],
         (tenths / 10).tolist(),
-        f"{MEASURES[measure]},\nin the last {counted(window, 'period').removeprefix('1 ')}",
+        title,
         measure,
     )
 
@@ -154,7 +186,7 @@ def _by_tree(result: "Result", measure: str, periods: np.ndarray) -> Shading:
         counts[kinds[np.isnan(trees)]] = 0
         return np.minimum(np.argsort(np.argsort(-counts, kind="stable"))[kinds], len(_TREE_RANKS) - 1)
 
-    held = {name: series.by_node(result, name, "tree")[periods] for name in series.protocols_of(result)}
+    held = {name: series.trees_held(result, name)[periods] for name in series.protocols_of(result)}
     return Shading(
         {protocol: np.array([ranks(row) for row in trees], float) for protocol, trees in held.items()},
         Normalize(-0.5, len(_TREE_RANKS) - 0.5),

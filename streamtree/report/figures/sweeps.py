@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from streamtree._errors import InputError
 from streamtree.report import series, words
@@ -32,6 +32,9 @@ def plot_sweep(
     `measures` are columns of `sweep.table`. `against` is the key along the horizontal axis, by default
     the one with the most values. There is a column of panels for each measure, and a row for each of
     the first 12 settings of the other keys.
+
+    Against "bytes", each protocol is a curve through the bytes that it sent at each value of `budget` or,
+    if that is not swept, of the default key.
     """
     measures = [measures] if isinstance(measures, str) else measures
     known = [name.removesuffix("_low") for name in sweep.table.column_names if name.endswith("_low")]
@@ -40,12 +43,18 @@ def plot_sweep(
     for measure in measures:
         series.check_choice("measure", measure, known)
     if against is not None:
-        series.check_choice("swept key", against, sweep.keys)
-    against = against or max(sweep.keys, key=lambda key: len(sweep.table[key].unique()), default="protocol")
-    groups = grouped(sweep, [key for key in sweep.keys if key != against])
+        series.check_choice("swept key", against, [*sweep.keys, "bytes"])
+    longest = max(sweep.keys, key=lambda key: len(sweep.table[key].unique()), default="protocol")
+    along = against or longest
+    if against == "bytes":
+        along = "budget" if "budget" in sweep.keys else longest
+    draw = _draw_curves if against == "bytes" else _draw_panel
+    groups = grouped(sweep, [key for key in sweep.keys if key != along])
     shown = groups[:_MOST_PANEL_ROWS]
 
-    figure = style.NotebookFigure(figsize=(5.5 * len(measures), 3.2 * len(shown) + 0.5), layout="constrained")
+    figure = style.NotebookFigure(
+        figsize=(max(5.5 * len(measures), 7), 3.2 * len(shown) + 0.5), layout="constrained"
+    )
     panels = figure.subplots(
         len(shown), len(measures), sharex=True, sharey="col", squeeze=False, gridspec_kw=_GAPS
     )
@@ -53,11 +62,13 @@ def plot_sweep(
     for axes, (others, rows) in zip(panels, shown, strict=True):
         for ax, measure in zip(axes, measures, strict=True):
             with style.drawing(ax):
-                handles = _draw_panel(ax, rows, measure, against) | handles
+                handles = draw(ax, rows, measure, along) | handles
                 ax.set_title(_wrapped(describe(others), 60), fontsize=10, loc="left")
     for ax, measure in zip(panels[0], measures, strict=True):
         _scale_axis(ax, measure, sweep.table[measure].to_numpy())
-    figure.legend(handles.values(), handles, loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(
+        handles.values(), handles, loc="outside lower center", ncols=3 * len(measures), frameon=False
+    )
     style.make_literal(figure)
     if len(shown) < len(groups):
         figure.suptitle(f"The first {len(shown)} of {len(groups):,} settings of the other keys", fontsize=10)
@@ -77,7 +88,7 @@ def _draw_panel(ax: Axes, rows: list[ProtocolSummary], measure: str, against: st
         mean, low, high = (
             np.array([row[measure + end] for row in own], float) for end in ("", "_low", "_high")
         )
-        if measure != "kappa":
+        if not _is_signed(measure):
             low = np.maximum(low, mean / 1000)  # a logarithmic axis would drop a bar that reaches zero
         (handles[name],) = ax.plot(x, mean, "o-" if numeric else "o", color=colour, markersize=5, lw=1.4)
         bars = ax.vlines(x, low, high, color=colour, linewidth=1.4, alpha=0.6)
@@ -87,6 +98,35 @@ def _draw_panel(ax: Axes, rows: list[ProtocolSummary], measure: str, against: st
                 style.set_aside(artist, (number - (len(colours) - 1) / 2) * (5 if numeric else 9), 0)
     _label_panel(ax, places, numeric, measure, against)
     return handles
+
+
+def _draw_curves(ax: Axes, rows: list[ProtocolSummary], measure: str, along: str) -> dict[str, Any]:
+    """One measure against the bytes sent. A protocol that sends none is a level line."""
+    colours = style.protocol_colours(list(dict.fromkeys(row["protocol"] for row in rows)))
+    handles: dict[str, Any] = {}
+    for name, colour in colours.items():
+        own = [row for row in rows if row["protocol"] == name and row[measure] is not None]
+        if talking := sorted((row for row in own if row["bytes"]), key=lambda row: row["bytes"]):
+            sent, mean, low, high = (
+                np.array([row[column] for row in talking], float)
+                for column in ("bytes", measure, f"{measure}_low", f"{measure}_high")
+            )
+            (handles[name],) = ax.plot(sent, mean, "o-", color=colour, markersize=5, lw=1.4)
+            ax.vlines(sent, low, high, color=colour, linewidth=1.4, alpha=0.6)
+            ax.set_xscale("log")
+        if silent := [row[measure] for row in own if not row["bytes"]]:
+            level = ax.axhline(float(np.mean(silent)), color=colour, linewidth=1.4, linestyle="--")
+            handles[f"{name}, sending nothing"] = level
+    if ax.get_xscale() == "log":
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    style.amount_axis(ax.xaxis, f"sent by all nodes, as {along} varies", words.size)
+    ax.tick_params(labelbottom=True)
+    ax.set_ylabel(_LABELS.get(measure, measure.replace("_", " ")))
+    return handles
+
+
+def _is_signed(measure: str) -> bool:
+    return measure == "kappa" or measure.endswith("_gap")
 
 
 def _label_panel(ax: Axes, places: dict[Any, Any], numeric: bool, measure: str, against: str) -> None:
@@ -117,7 +157,9 @@ def _scale_axis(ax: Axes, measure: str, means: np.ndarray) -> None:
     """The panels of a column share this axis."""
     label = ax.get_ylabel()
     positive = means[means > 0]
-    if measure.endswith("accuracy"):
+    if measure.endswith("_gap"):
+        style.percent_axis(ax.yaxis, label)
+    elif measure.endswith("accuracy"):
         style.percent_axis(ax.yaxis, label)
         ax.set_ylim(np.clip(ax.get_ylim(), 0, 1.005).tolist())
     elif "bytes" in measure or measure.endswith("_j"):
@@ -126,6 +168,6 @@ def _scale_axis(ax: Axes, measure: str, means: np.ndarray) -> None:
             ax.set_yscale("log", nonpositive="mask")
             ax.set_ylim(positive.min() / 3, positive.max() * 3)
         style.amount_axis(ax.yaxis, label, words.size if "bytes" in measure else words.joules)
-    elif measure != "kappa":
+    elif not _is_signed(measure):
         ax.set_ylim(0, max(ax.get_ylim()[1], 2))
         ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True))

@@ -50,12 +50,16 @@ def plot_spread(result: "Result", measure: str = "global_accuracy", *, ax: Axes 
     """Draw each node's accuracy over the whole run as a dot, and each protocol's median as a bar.
 
     `measure` is "global_accuracy" or "accuracy". Of more than 200 nodes, evenly spaced ranks are drawn.
+    "global_accuracy" leaves out the nodes that missed some of the sample by being down.
     """
     series.check_choice("measure", measure, words.ACCURACIES)
     colours = style.protocol_colours(series.protocols_of(result))
     with style.drawing(ax) as ax:
         for level, (name, colour) in enumerate(colours.items()):
             scores = series.by_protocol(result.nodes, name, measure)
+            if measure == "global_accuracy":
+                tried = series.by_protocol(result.nodes, name, "sample_rows")
+                scores = scores[tried == tried.max()]
             if len(scores := scores[np.isfinite(scores)]):
                 style.dot_strip(ax, level, scores, colour, bar_at=float(np.median(scores)))
         low, high = ax.get_xlim()

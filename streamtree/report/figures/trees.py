@@ -15,15 +15,17 @@ from streamtree.report import words
 from streamtree.report.figures import style
 from streamtree.tree.conditions import Condition, Relation
 from streamtree.tree.frozen import NO_PARENT, ROOT, FrozenTree, Visit, freeze
+from streamtree.tree.leaf_terms import method_of
 from streamtree.tree.rules import verdict
 
 # Sizes across are in letters. These limits choose the depth, unless the caller does.
 _MOST_ROWS = 32
-_MOST_LETTERS = 165
+_MOST_LETTERS = 175
 _MOST_ROWS_ASKED = 600
 _MOST_DEPTH_ASKED = 60
 _CONDITION_LETTERS = 38
-_VERDICT_LETTERS = 26
+_VERDICT_LETTERS = 40
+_CLASS_LETTERS = 14
 _LETTER_IN = 0.071
 _ROW_IN = 0.25
 _SIGNS = {Relation.AT_MOST: "≤", Relation.NOT_EQUAL: "≠"}
@@ -32,7 +34,8 @@ _SIGNS = {Relation.AT_MOST: "≤", Relation.NOT_EQUAL: "≠"}
 def plot_tree(model: Any, index: int = 0, *, max_depth: int | None = None, ax: Axes | None = None) -> Figure:
     """Draw a Hoeffding tree, or tree `index` of a forest, on `ax` or in a new figure.
 
-    Each leaf shows its commonest class. The picture stops at `max_depth` or, by default, at the depth
+    Each leaf shows its commonest class, after the model that it predicts by if it has one. The
+    picture stops at `max_depth` or, by default, at the depth
     that can still be read, and says how much it leaves out.
     """
     tree = tree_to_show(model, index)
@@ -86,16 +89,20 @@ def _draw_tip(ax: Axes, tree: FrozenTree, node: int, x: float, row: float, n_lea
         ax.plot(x, row, ">", color=style.MUTED, markersize=7)
         ax.text(x + 1.5, row, f"{n_leaves:,} leaves", fontsize=9, va="center", color=style.MUTED)
         return
-    weights = tree.leaf(node).class_weights
+    leaf = tree.leaf(node)
+    weights = leaf.class_weights
+    method = method_of(leaf)
     if weights.sum() > 0:
         best = int(weights.argmax())
         colour = style.COLOURS[best % len(style.COLOURS)]
-        name = words.shortened(tree.schema.classes[best], _VERDICT_LETTERS - 10)
+        name = words.shortened(tree.schema.classes[best], _CLASS_LETTERS)
         label = f"{name} ({weights[best] / weights.sum():.0%})"
+        if method:
+            label = f"{method.removeprefix('a ')}; mostly {label}"
     else:
         colour = style.MUTED
         label = verdict(tree, node)
-    ax.plot(x, row, "o", color=colour, markersize=7)
+    ax.plot(x, row, "s" if method else "o", color=colour, markersize=7)
     ax.text(x + 1.5, row, label, fontsize=9, va="center", color=style.INK)
 
 
@@ -116,13 +123,19 @@ def _short_number(value: float) -> str:
 def _notes(tree: FrozenTree, depth: int, leaves: Counter[int]) -> list[str]:
     """The lines under the picture."""
     total = leaves[ROOT]
+    shown = [tree.leaf(tip.node) for tip in _tips(tree, depth) if tree.is_leaf(tip.node)]
+    notes = []
+    if len(shown) < total:
+        notes.append(f"Cut at depth {depth}: {len(shown):,} of its {total:,} leaves are shown.")
     if total == 1:
-        return ["The tree has not split yet."]
-    key = "A leaf shows its commonest class. Missing values go the way of the *."
-    shown = sum(tree.is_leaf(tip.node) for tip in _tips(tree, depth))
-    if shown == total:
-        return [key]
-    return [f"Cut at depth {depth}: {shown:,} of its {total:,} leaves are shown.", key]
+        notes.append("The tree has not split yet.")
+    else:
+        notes.append("A round leaf predicts its commonest class. Missing values go the way of the *.")
+    if any(map(method_of, shown)):
+        notes.append(
+            "A square leaf weighs each row's values with a model of its own, and may predict any class."
+        )
+    return notes
 
 
 def _tips(tree: FrozenTree, depth: int) -> list[Visit]:

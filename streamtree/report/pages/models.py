@@ -1,5 +1,6 @@
 """The pages of `evaluate`, `forest` and `text`, and a tree's part of any page."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,9 @@ import pyarrow as pa
 from streamtree.report.figures import scores
 from streamtree.report.figures.trees import plot_tree, tree_to_show
 from streamtree.report.pages.markup import render, svg
-from streamtree.report.words import source_name
+from streamtree.report.words import predicting, source_name
 from streamtree.sim.topology.names import natural_key
+from streamtree.tree.leaf_terms import method_of
 from streamtree.tree.rules import to_rules
 
 _MOST_RULES = 2000
@@ -21,6 +23,8 @@ _MOST_MISTAKES = 4
 
 def evaluation_page(
     source: Sequence[str],
+    label: str | None,
+    horizon: str | None,
     table: pa.Table,
     model: Any,
     drifts: Sequence[int],
@@ -32,6 +36,7 @@ def evaluation_page(
     return render(
         "evaluation.html",
         title=source_name(source),
+        predicting=predicting(label, horizon),
         model=type(model).__name__,
         last=table[-1:].to_pylist()[0],
         accuracy=svg(scores.plot_evaluation, table, drifts),
@@ -44,12 +49,15 @@ def evaluation_page(
     )
 
 
-def classifier_page(source: Sequence[str], model: Any, found: dict[str, Any], scored_on: str) -> str:
+def classifier_page(
+    source: Sequence[str], model: Any, found: dict[str, Any], scored_on: str, label: Any = None
+) -> str:
     """The HTML of `forest` and `text`. `found` is the object that the command prints with --json."""
     labels = [row["label"] for row in found["classes"]]
     return render(
         "classifier.html",
         title=source_name(source),
+        predicting=predicting(label),
         model=type(model).__name__,
         found=found,
         scored_on=scored_on,
@@ -69,10 +77,15 @@ def _commonest_mistakes(confusion: Any, labels: Sequence[Any]) -> list[tuple[Any
 
 
 def tree_section(model: Any) -> dict[str, Any]:
-    """The picture, and as many rules as a page can bear."""
-    rules = to_rules(tree_to_show(model), _DEEPEST_RULE).split("\n")
+    """The picture, how many leaves predict by each kind of model, and as many rules as a page can bear."""
+    tree = tree_to_show(model)
+    methods = Counter(method_of(tree.leaf(visit.node)) for visit in tree.walk() if tree.is_leaf(visit.node))
+    listings = {"The tree as rules": to_rules(tree, _DEEPEST_RULE)}
+    if any(methods):
+        listings["The rules with each leaf's model"] = to_rules(tree, _DEEPEST_RULE, leaves=True)
     return {
         "picture": svg(plot_tree, model),
-        "rules": "\n".join(rules[:_MOST_RULES]),
-        "rules_left_out": max(len(rules) - _MOST_RULES, 0),
+        "methods": methods.most_common(),
+        "listings": {title: text.split("\n") for title, text in listings.items()},
+        "most_lines": _MOST_RULES,
     }

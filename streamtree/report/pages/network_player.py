@@ -4,6 +4,7 @@ A frame here is one picture of the animation, and has nothing to do with the rad
 """
 
 import base64
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,17 +13,18 @@ from matplotlib.colors import to_hex
 from streamtree._words import number
 from streamtree.report import series, words
 from streamtree.report.figures.map_layout import NAME_SIZE, WIDTH, lay_out, place_names
-from streamtree.report.figures.network import MEASURES, Shading, shade
+from streamtree.report.figures.network import MEASURES, Shading, period_names, shade
+from streamtree.sim.topology.names import natural_key
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
-# A node's state in a frame is one byte: a level of the scale, or one of these two.
-_UNKNOWN = 254
-_DOWN = 255
-_LEVELS = 251
+# A node's state in a frame is two bytes: a place in its measure's list of values, or one of these two.
+_UNKNOWN = 0xFFFE
+_DOWN = 0xFFFF
+_RAMP_STEPS = 60
 # Nodes times frames, for each protocol and measure. It bounds the page's size.
-_MOST_NODE_STATES = 50_000
+_MOST_NODE_STATES = 20_000
 _MOST_FRAMES = 200
 # What each kind of event adds to its nodes' count of failed links.
 _CUTS = {"link": 1, "partition": 1, "heal": -1}
@@ -36,6 +38,8 @@ def network_map(result: "Result") -> dict[str, Any]:
         "width": WIDTH,
         "name_size": NAME_SIZE,
         "nodes": list(zip(layout.nodes, layout.places.tolist(), strict=True)),
+        "nodes_by_name": sorted(layout.nodes, key=natural_key),
+        "index_of": {name: index for index, name in enumerate(layout.nodes)},
         "names": place_names(layout),
         "path": "".join(f"M{x1:g} {y1:g}L{x2:g} {y2:g}" for x1, y1, x2, y2 in segments),
     }
@@ -46,14 +50,17 @@ def network_frames(result: "Result") -> dict[str, Any]:
     n_frames = int(np.clip(_MOST_NODE_STATES // len(result.positions), 5, _MOST_FRAMES))
     periods = series.spaced(series.count_periods(result), n_frames)
     shadings = [shade(result, measure, periods) for measure in MEASURES]
+    steps = [_distinct_values(shading) for shading in shadings]
+    names = period_names(result)
     return {
         "periods": periods.tolist(),
+        "names": [names[period] for period in periods],
         "unknown": _UNKNOWN,
         "down": _DOWN,
         "cut": _ends_of_cut_links(result, periods),
-        "scales": list(map(_scale, shadings)),
+        "scales": list(map(_scale, shadings, steps)),
         "protocols": [
-            _protocol_frames(result, name, periods, shadings) for name in series.protocols_of(result)
+            _protocol_frames(result, name, periods, shadings, steps) for name in series.protocols_of(result)
         ],
     }
 
@@ -71,51 +78,50 @@ def _ends_of_cut_links(result: "Result", periods: np.ndarray) -> list[list[int]]
 
 
 def _protocol_frames(
-    result: "Result", name: str, periods: np.ndarray, shadings: list[Shading]
+    result: "Result", name: str, periods: np.ndarray, shadings: list[Shading], steps: list[np.ndarray]
 ) -> dict[str, Any]:
     """One protocol's node states for each measure, the figures beside the map, and the slider's marks."""
     alive = series.by_node(result, name, "alive")[periods]
-    trees, leaves, sent = (
-        series.by_protocol(result.periods, name, key) for key in ("distinct_trees", "leaves", "bytes")
-    )
+    trees = series.distinct_trees(result, name)
+    leaves, sent = (series.by_protocol(result.periods, name, key) for key in ("leaves", "bytes"))
     facts = zip(alive.sum(axis=1), trees[periods], leaves[periods], sent.cumsum()[periods], strict=True)
     marks = series.marks_of(result, name)
     return {
-        "levels": [_levels(shading, shading.values[name], alive) for shading in shadings],
+        "name": words.shortened(name, 30),
+        "levels": [
+            _levels(firsts, shading.values[name], alive)
+            for shading, firsts in zip(shadings, steps, strict=True)
+        ],
         "facts": [[*map(number, counts), words.size(total)] for *counts, total in facts],
         "marks": [marks[index] for index in series.spaced(len(marks), _MOST_FRAMES)],
     }
 
 
-def _level_values(shading: Shading) -> np.ndarray:
-    """What each level stands for. Values past the ends of the colour scale have levels too."""
-    if shading.measure == "tree":
-        return np.array(shading.ticks)
-    if shading.measure == "energy":
-        return np.r_[0, np.geomspace(shading.ticks[0] / 100, shading.ticks[-1], _LEVELS - 1)]
-    return np.linspace(0, 1, 101)
+def _distinct_values(shading: Shading) -> np.ndarray:
+    """In order, the least of each run of values that are spelled alike. So the map reads as the tables do."""
+    values = np.unique(list(shading.values.values()))
+    runs = groupby(values[~np.isnan(values)].tolist(), shading.spell)
+    return np.array([next(run) for _, run in runs])
 
 
-def _levels(shading: Shading, values: np.ndarray, alive: np.ndarray) -> str:
-    """Frames by nodes, a byte each, in base64."""
-    steps = _level_values(shading)
-    nearest = np.searchsorted((steps[1:] + steps[:-1]) / 2, values)
-    levels = np.where(alive, np.where(np.isnan(values), _UNKNOWN, nearest), _DOWN)
-    return base64.b64encode(levels.astype(np.uint8).tobytes()).decode()
+def _levels(firsts: np.ndarray, values: np.ndarray, alive: np.ndarray) -> str:
+    """Frames by nodes, in base64."""
+    places = np.searchsorted(firsts, values, side="right") - 1
+    levels = np.where(alive, np.where(np.isnan(values), _UNKNOWN, places), _DOWN)
+    return base64.b64encode(levels.astype("<u2").tobytes()).decode()
 
 
-def _scale(shading: Shading) -> dict[str, Any]:
+def _scale(shading: Shading, steps: np.ndarray) -> dict[str, Any]:
     """A measure's key: the colour and the label of each level, and the ramp with its ticks."""
-    steps = _level_values(shading)
     norm = shading.norm
     # Each tick stands under the middle of an equal part of the ramp.
     places = np.asarray(norm(shading.ticks))
     half = (places[1] - places[0]) / 2
-    ramp = np.linspace(places[0] - half, places[-1] + half, 120)
+    ramp = np.linspace(places[0] - half, places[-1] + half, _RAMP_STEPS)
     return {
-        "title": shading.title,
+        "title": shading.title.replace("\n", " "),
         "fills": list(map(to_hex, shading.colours(norm(np.clip(steps, norm.vmin, norm.vmax))))),
         "words": list(map(shading.spell, steps)),
         "ramp": list(map(to_hex, shading.colours(ramp))),
-        "ticks": list(map(shading.spell, shading.ticks)),
+        "ticks": shading.tick_labels,
     }

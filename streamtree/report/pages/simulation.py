@@ -1,22 +1,26 @@
 """The page of one simulation."""
 
 import tomllib
+from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow.compute as pc
 
+from streamtree.report import series
 from streamtree.report.figures import curves, totals
 from streamtree.report.figures.network import MEASURES
 from streamtree.report.figures.scores import plot_confusion
 from streamtree.report.figures.style import protocol_colours
+from streamtree.report.node_table import COLUMNS, node_table
 from streamtree.report.pages.markup import render, svg
 from streamtree.report.pages.models import tree_section
 from streamtree.report.pages.network_player import network_frames, network_map
 from streamtree.report.pages.radios import radio_section
-from streamtree.report.recommendation import recommend
-from streamtree.report.words import source_name
+from streamtree.report.recommendation import none_copes, recommend, trouble_in
+from streamtree.report.words import points, predicting, source_name
+from streamtree.sim.results.blocks import noise_between
 from streamtree.sim.scenario import FROM_PYTHON
 from streamtree.sim.topology.names import natural_key
 
@@ -52,6 +56,19 @@ def simulation_page(result: "Result") -> str:
     return render(
         "simulation.html",
         title="your data" if source == FROM_PYTHON else source_name(source),
+        predicting=predicting(result.label or settings.get("label"), settings.get("horizon")),
+        dates=series.period_dates(result),
+        trouble=trouble_in(result._summaries()),
+        none_copes=none_copes(result._summaries()),
+        gaps=_gaps(result, advice.protocol),
+        distinct_trees={name: series.distinct_trees(result, name)[-1] for name in facts["protocols"]},
+        node_tables={name: node_table(result, name) for name in facts["protocols"]},
+        node_columns={
+            key: column
+            for key, column in COLUMNS.items()
+            if key == "accuracy" or pc.count(result.nodes[key]).as_py()
+        },
+        is_personal=settings.get("personal", False),
         result=result,
         facts=facts,
         advice=advice,
@@ -66,10 +83,39 @@ def simulation_page(result: "Result") -> str:
         frames=network_frames(result),
         figures=figures,
         radios=radio_section(result),
-        events=[event for event in result.events.to_pylist() if event["protocol"] == advice.protocol],
+        events=_events(result),
         most_events=_MOST_EVENTS,
         tree=_commonest_tree(result, advice.protocol),
     )
+
+
+def _gaps(result: "Result", chosen: str) -> dict[str, str]:
+    """How far each other protocol's accuracy lies above the choice's, with its interval."""
+    measure = result._aim().accuracy
+    scores = {row["protocol"]: row[measure] for row in result.summary.to_pylist() if row[measure] is not None}
+    return {
+        name: points(score - scores[chosen], noise_between(result.periods, name, chosen, measure))
+        for name, score in scores.items()
+        if name != chosen and chosen in scores
+    }
+
+
+def _events(result: "Result") -> list[dict[str, Any]]:
+    """Each event once, in order, with the protocols under which it happened."""
+    dates = dict(enumerate(series.period_dates(result)))
+    under = defaultdict(list)
+    for event in result.events.to_pylist():
+        under[event["period"], event["kind"], tuple(event["nodes"])].append(event["protocol"])
+    return [
+        {
+            "period": period,
+            "date": dates.get(int(period), ""),
+            "kind": kind,
+            "nodes": nodes,
+            "protocols": names,
+        }
+        for (period, kind, nodes), names in sorted(under.items())
+    ]
 
 
 def _commonest_tree(result: "Result", protocol: str) -> dict[str, Any] | None:

@@ -8,7 +8,7 @@ from streamtree.report import words
 from streamtree.report.figures import style
 from streamtree.report.figures.sweeps import plot_sweep
 from streamtree.report.pages.markup import render, svg
-from streamtree.report.sweep_table import aim_of, mean_and_interval, settings_of
+from streamtree.report.sweep_table import aim_of, basis_of, first_figure, mean_and_interval, settings_of
 from streamtree.sim.results.choice import GLOBAL, OWN
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.sweeps.grid import as_text
@@ -23,19 +23,21 @@ _MOST_FAILURES = 50
 def sweep_page(sweep: "Sweep") -> str:
     """The HTML that says which protocol to use in which setting, and lists the runs that failed."""
     settings = settings_of(sweep)
-    source = tomllib.loads(sweep.scenario).get("source", Scenario().source)
+    scenario = tomllib.loads(sweep.scenario)
+    source = scenario.get("source", Scenario().source)
     colours = style.protocol_colours(sweep.table["protocol"].unique().to_pylist())
     wins = defaultdict(list)
     for setting in settings:
         for row in setting.rows:
-            if row["protocol"] == setting.choice:
+            if row["protocol"] == setting.choice and not setting.is_hopeless:
                 wins[setting.choice].append(row)
     aim = aim_of(sweep)
     other_aim = GLOBAL if aim is OWN else OWN
-    figures = [
-        ("accuracy-and-bytes", (aim.accuracy, "bytes")),
-        ("trees", (other_aim.accuracy, "distinct_trees")),
-    ]
+    figures = {
+        "accuracy-and-bytes": first_figure(sweep),
+        "trees": ((other_aim.accuracy, "distinct_trees"), None),
+    }
+    finished = [setting.rows[0] for setting in settings if setting.choice]
     return render(
         "sweep.html",
         title="several sources" if "source" in sweep.keys else words.source_name(source),
@@ -46,7 +48,10 @@ def sweep_page(sweep: "Sweep") -> str:
         colours=colours,
         aim=aim,
         other_aim=other_aim,
-        figures={name: svg(plot_sweep, sweep, pair) for name, pair in figures if wins},
+        figures={name: svg(plot_sweep, sweep, *chosen) for name, chosen in figures.items() if finished},
+        finished=finished,
+        basis=basis_of(sweep),
+        predicting=words.predicting(scenario.get("label"), scenario.get("horizon")),
         failures=sweep._failures(),
         most_settings=_MOST_SETTINGS,
         most_failures=_MOST_FAILURES,

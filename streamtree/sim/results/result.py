@@ -20,7 +20,7 @@ from streamtree.sim.results.checksums import CheckedFolder, write_checksums
 from streamtree.sim.results.choice import Aim, choose, find_aim
 from streamtree.sim.results.older import LATER_TABLES, empty_table, tables_in, with_later_columns
 from streamtree.sim.results.scores import BASELINES
-from streamtree.sim.results.stored_trees import TREE_FILES, read_trees, write_trees
+from streamtree.sim.results.stored_trees import read_trees, write_trees
 from streamtree.stream import HoeffdingTreeClassifier
 
 _FORMAT = 2
@@ -76,7 +76,7 @@ class Result:
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the scenario, the tables and the trees, with their checksums, all or nothing."""
-        with atomic_folder(Path(folder), overwrite, TREE_FILES) as scratch:
+        with atomic_folder(Path(folder), overwrite) as scratch:
             self._write(scratch)
 
     @classmethod

@@ -1,11 +1,20 @@
-"""The nodes' final trees in a result's folder: an ordinary model file for each that predicts differently."""
+"""The nodes' final trees in a result's folder: a model file for each that predicts differently.
+
+Nodes that share a tree still differ by their latest rows. So the files lie uncompressed in one archive,
+which is compressed as a whole, and holds little more than those differences.
+"""
 
 import hashlib
 import io
 import json
 import logging
+import lzma
 import pickle
+import tarfile
+import zipfile
+import zlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -14,58 +23,88 @@ from streamtree._errors import InputError
 from streamtree.store.archive import read_model, write_model
 from streamtree.tree.frozen import ROOT, freeze
 
-INDEX = "trees.json"
-_FOLDER = "trees"
-TREE_FILES = (INDEX, _FOLDER, f"{_FOLDER}/[0-9][0-9][0-9][0-9][0-9][0-9].model")
+_INDEX = "trees.json"
+_ARCHIVE = "trees.tar.xz"
+# The quickest preset, with a window that reaches back over a whole tree.
+_FILTERS = [{"id": lzma.FILTER_LZMA2, "preset": 0, "dict_size": 2**26}]
 
 Trees = Mapping[str, Mapping[Hashable, Any]]  # by protocol and node
 
 
 def write_trees(folder: Path, trees: Trees) -> list[str]:
-    """Write the models, and the index that gives each node's file. Returns the names of all these files."""
-    (folder / _FOLDER).mkdir()
+    """Write the archive, and the index that gives each node's file in it. Returns the names of the two."""
+    with (
+        lzma.open(folder / _ARCHIVE, "wb", filters=_FILTERS) as packed,
+        tarfile.open(fileobj=packed, mode="w") as archive,
+    ):
+        try:
+            index = _add_distinct(archive, trees)
+        except InputError as error:
+            logging.getLogger("streamtree").warning("The results are saved without their trees: %s", error)
+            index = {}
+    (folder / _INDEX).write_text(json.dumps(index, indent=1))
+    return [_INDEX, _ARCHIVE]
+
+
+def read_trees(read: Callable[[str], bytes]) -> Trees:
+    """The trees of a folder, whose files `read` gives by name."""
+    archive = _Archive(read(_ARCHIVE))
+    return {
+        protocol: _StoredTrees(archive, {entry["node"]: entry["file"] for entry in nodes})
+        for protocol, nodes in json.loads(read(_INDEX)).items()
+    }
+
+
+def _add_distinct(archive: tarfile.TarFile, trees: Trees) -> dict[str, list[dict[str, Any]]]:
+    """Add each tree that is unlike those before it, and return the index."""
     files: dict[bytes, str] = {}  # by fingerprint
 
     def file_of(model: Any) -> str:
         fingerprint = _fingerprint(model)
         if fingerprint not in files:
-            name = f"{_FOLDER}/{len(files):06}.model"
-            write_model(model, folder / name)
-            files[fingerprint] = name
+            content = io.BytesIO()
+            write_model(model, content, zipfile.ZIP_STORED)
+            member = tarfile.TarInfo(f"trees/{len(files)}.model")
+            member.size = content.tell()
+            content.seek(0)
+            archive.addfile(member, content)
+            files[fingerprint] = member.name
         return files[fingerprint]
 
-    try:
-        index = {
-            protocol: [{"node": _plain(node), "file": file_of(model)} for node, model in models.items()]
-            for protocol, models in trees.items()
-        }
-    except InputError as error:
-        logging.getLogger("streamtree").warning("The results are saved without their trees: %s", error)
-        index = {}
-    (folder / INDEX).write_text(json.dumps(index, indent=1))
-    return [INDEX, *files.values()]
-
-
-def read_trees(read: Callable[[str], bytes]) -> Trees:
-    """The trees of a folder, whose files `read` gives by name."""
-    index = json.loads(read(INDEX))
-    contents = {name: read(name) for name in {entry["file"] for nodes in index.values() for entry in nodes}}
     return {
-        protocol: _StoredTrees({entry["node"]: contents[entry["file"]] for entry in nodes})
-        for protocol, nodes in index.items()
+        protocol: [{"node": _plain(node), "file": file_of(model)} for node, model in models.items()]
+        for protocol, models in trees.items()
     }
+
+
+class _Archive:
+    """Gives any of its models. It is unpacked once, when the first is asked for."""
+
+    def __init__(self, packed: bytes) -> None:
+        self._packed = packed
+
+    def model(self, name: str) -> Any:
+        return read_model(io.BytesIO(zlib.decompress(self._deflated[name])))
+
+    @cached_property
+    def _deflated(self) -> dict[str, bytes]:
+        """Each file by itself. They are mostly zeros, and would otherwise fill the memory."""
+        with tarfile.open(fileobj=io.BytesIO(self._packed)) as archive:
+            files = ((member.name, archive.extractfile(member)) for member in archive)
+            return {name: zlib.compress(file.read(), level=1) for name, file in files if file}
 
 
 class _StoredTrees(Mapping[Hashable, Any]):
     """One protocol's trees. A node's is built when it is first asked for, and is that node's alone."""
 
-    def __init__(self, files: dict[Hashable, bytes]) -> None:
+    def __init__(self, archive: _Archive, files: dict[Hashable, str]) -> None:
+        self._archive = archive
         self._files = files
         self._built: dict[Hashable, Any] = {}
 
     def __getitem__(self, node: Hashable) -> Any:
         if node not in self._built:
-            self._built[node] = read_model(io.BytesIO(self._files[node]))
+            self._built[node] = self._archive.model(self._files[node])
         return self._built[node]
 
     def __iter__(self) -> Iterator[Hashable]:

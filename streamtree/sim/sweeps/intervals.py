@@ -1,5 +1,9 @@
-"""From runs' outcomes to two tables: every run, and the means over seeds with their intervals."""
+"""From runs' outcomes to two tables: every run, and the means over seeds with their intervals.
 
+An interval covers the seeds' spread and, where runs have counts by blocks of time, the blocks' too.
+"""
+
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,12 +13,14 @@ import pyarrow as pa
 from scipy.special import stdtrit
 
 from streamtree.protocol.registry import find_protocol, name_of
+from streamtree.sim.results.blocks import CONFIDENCE, RATES, half_width, resampled
+from streamtree.sim.results.choice import overloaded
 from streamtree.sim.sweeps.grid import Grid, as_text
-from streamtree.sim.sweeps.worker import Outcome
-
-CONFIDENCE = 0.95
+from streamtree.sim.sweeps.worker import BLOCKS, Outcome
 
 Record = dict[str, Any]
+
+_ENDS = ("", "_low", "_high")  # of the columns that hold an `Interval`
 
 
 class Interval(NamedTuple):
@@ -30,11 +36,15 @@ def tabulate(grid: Grid, outcomes: Mapping[str, Outcome]) -> tuple[pa.Table, pa.
     groups = _by_point_and_protocol(grid, outcomes)
     runs = [(point, record) for (point, _), records in groups.items() for record in records]
     columns = dict.fromkeys(name for _, record in runs for name in record)
-    measures = [name for name in columns if name not in ("protocol", "seed", "error")]
-    means = [(point, _means(records, measures)) for (point, _), records in groups.items()]
-    with_bounds = [name + end for name in measures for end in ("", "_low", "_high")]
+    measures = [name for name in columns if name not in ("protocol", "seed", "error", BLOCKS)]
+    by_point: dict[int, list[list[Record]]] = defaultdict(list)
+    for (point, _), records in groups.items():
+        by_point[point].append(records)
+    means = [(point, row) for point, seeds in by_point.items() for row in _compared(seeds, measures)]
+    gaps = [f"{name}_gap" for name in RATES if name in measures]
+    with_bounds = [name + end for name in measures + gaps for end in _ENDS]
     return (
-        _table(grid, means, {"seeds": pa.int64(), "failed": pa.int64()}, with_bounds),
+        _table(grid, means, dict.fromkeys(["seeds", "failed", BLOCKS], pa.int64()), with_bounds),
         _table(grid, runs, {"seed": pa.int64(), "error": pa.string()}, measures),
     )
 
@@ -54,28 +64,72 @@ def _by_point_and_protocol(
     return groups
 
 
-def interval(values: Sequence[float]) -> Interval:
-    """The mean, and Student's t interval around it. One value has no interval, and none has no mean."""
+def interval(values: Sequence[float], by_time: float | None = None) -> Interval:
+    """The mean, and Student's t interval around it. No value has no mean, and one has no interval.
+
+    `by_time` is the half-width that blocks of time give by themselves. It is added as an independent error.
+    """
     if not values:
         return Interval()
-    if len(values) == 1:
-        return Interval(mean=values[0])
     mean = float(np.mean(values))
-    standard_error = np.std(values, ddof=1) / np.sqrt(len(values))
-    t = stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2)
-    half_width = float(t * standard_error)
-    return Interval(mean, mean - half_width, mean + half_width)
+    half_widths = [] if by_time is None else [by_time]
+    if len(values) > 1:
+        standard_error = np.std(values, ddof=1) / np.sqrt(len(values))
+        half_widths.append(float(stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2) * standard_error))
+    if not half_widths:
+        return Interval(mean)
+    return Interval(mean, mean - math.hypot(*half_widths), mean + math.hypot(*half_widths))
 
 
-def _means(rows: list[Record], measures: list[str]) -> Record:
+def _compared(protocols: list[list[Record]], measures: list[str]) -> list[Record]:
+    """A point's rows, from each protocol's seeds: its means, and its gaps to the best of those that cope."""
+    rows = [_means(seeds, measures) for seeds in protocols]
+    for name in RATES:
+        scored = [place for place, row in enumerate(rows) if row.get(name) is not None]
+        coping = [place for place in scored if not overloaded(rows[place])] or scored
+        best = max(coping, key=lambda place: rows[place][name], default=0)
+        for place in scored:
+            gap = Interval(0.0) if place == best else _gap(protocols[place], protocols[best], name)
+            rows[place] |= _columns(f"{name}_gap", gap)
+    return rows
+
+
+def _means(seeds: list[Record], measures: list[str]) -> Record:
     """The record of one point and protocol, from those of its seeds."""
-    failed = sum(row["error"] is not None for row in rows)
-    record = {"protocol": rows[0]["protocol"], "seeds": len(rows) - failed, "failed": failed}
+    failed = sum(seed["error"] is not None for seed in seeds)
+    record = {"protocol": seeds[0]["protocol"], "seeds": len(seeds) - failed, "failed": failed}
     for name in measures:
-        values = [row[name] for row in rows if row.get(name) is not None]
-        mean, low, high = interval(values)
-        record |= {name: mean, f"{name}_low": low, f"{name}_high": high}
+        known = [seed for seed in seeds if seed.get(name) is not None]
+        by_time = None
+        if (counts := _block_counts(known, name)) is not None:
+            record[BLOCKS] = counts.shape[1]
+            by_time = half_width(resampled(counts), counts.shape[1])
+        record |= _columns(name, interval([seed[name] for seed in known], by_time))
     return record
+
+
+def _gap(ours: list[Record], theirs: list[Record], name: str) -> Interval:
+    """Between two protocols in one measure, paired by seed and by block."""
+    pairs = [(a, b) for a, b in zip(ours, theirs, strict=True) if None not in (a.get(name), b.get(name))]
+    our_counts = _block_counts([a for a, _ in pairs], name)
+    their_counts = _block_counts([b for _, b in pairs], name)
+    by_time = None
+    if our_counts is not None and their_counts is not None:
+        by_time = half_width(resampled(our_counts) - resampled(their_counts), our_counts.shape[1])
+    return interval([a[name] - b[name] for a, b in pairs], by_time)
+
+
+def _block_counts(seeds: list[Record], name: str) -> np.ndarray | None:
+    """A measure's counts by blocks, summed over the seeds that have the most blocks. None if none has any."""
+    counts = [np.array(found) for seed in seeds if (found := seed.get(BLOCKS, {}).get(name))]
+    if not counts:
+        return None
+    shape = max(found.shape for found in counts)
+    return np.sum([found for found in counts if found.shape == shape], axis=0)
+
+
+def _columns(name: str, values: Interval) -> Record:
+    return {name + end: value for end, value in zip(_ENDS, values, strict=True)}
 
 
 def _table(

@@ -1,17 +1,18 @@
 """A sweep's folder. Each finished run is a file of its own, so a stop at any moment loses no other."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
 
 from streamtree._errors import InputError
-from streamtree._files import atomic_path, check_folder_is_free
+from streamtree._files import atomic_path, check_folder_is_free, clear_abandoned
 from streamtree.sim.scenario import VERSION
 from streamtree.sim.sweeps.digests import Digester
 from streamtree.sim.sweeps.grid import SweepRun
 from streamtree.sim.sweeps.worker import Figures
 
-_FORMAT = 1
+_FORMAT = 2
 _INDEX = "sweep.json"
 _RUNS_FOLDER = "cells"  # the name is part of the format
 _RESULTS = ("sweep.parquet", "runs.parquet", "sweep.csv", "sweep.png", "report.html")
@@ -41,16 +42,21 @@ class Journal:
         folder.mkdir(parents=True, exist_ok=True)
         _write_json(index, {"format": _FORMAT, "fixed": fixed})
         self._runs.mkdir(exist_ok=True)
+        clear_abandoned(folder)
+        clear_abandoned(self._runs)
 
     def read(self, run: SweepRun) -> Figures | None:
         """None for a run that is still to do, as one is whose file was damaged."""
         try:
-            return json.loads(self._path(run).read_bytes())
-        except (FileNotFoundError, ValueError):
+            stored = json.loads(self._path(run).read_bytes())
+            if isinstance(stored, list):  # format 1 has the figures alone
+                return stored
+            return stored["figures"] if stored["sha256"] == _checksum(stored["figures"]) else None
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
 
     def write(self, run: SweepRun, figures: Figures) -> None:
-        _write_json(self._path(run), figures)
+        _write_json(self._path(run), {"sha256": _checksum(figures), "figures": figures})
 
     def _path(self, run: SweepRun) -> Path:
         return self._runs / f"{run.key}.json"
@@ -70,7 +76,7 @@ def _check_unchanged(index: Path, fixed: dict[str, str]) -> None:
     advice = "choose another folder, or start afresh with --overwrite"
     try:
         stored = json.loads(index.read_bytes())
-        known = stored["format"] == _FORMAT
+        known = stored["format"] in (1, _FORMAT)
         old = dict(stored["fixed"])
     except (ValueError, KeyError, TypeError):
         known = False
@@ -83,6 +89,10 @@ def _check_unchanged(index: Path, fixed: dict[str, str]) -> None:
         )
 
 
+def _checksum(figures: Figures) -> str:
+    return hashlib.sha256(json.dumps(figures).encode()).hexdigest()
+
+
 def _write_json(path: Path, value: Any) -> None:
-    with atomic_path(path) as scratch:
+    with atomic_path(path, clear=False) as scratch:
         scratch.write_text(json.dumps(value))

@@ -9,6 +9,8 @@ from functools import cache
 from typing import Any
 
 from streamtree._errors import InputError
+from streamtree.data.streams.generators import SYNTHETIC
+from streamtree.sim.results.blocks import RATES, block_counts
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.simulation import run_scenario
 
@@ -17,6 +19,7 @@ Outcome = Figures | str  # or why there are none
 
 # These are only the terms of rates, and `rows` is also a key that may be swept.
 _LEFT_OUT = ["rows", "correct", "sample_rows", "sample_correct"]
+BLOCKS = "blocks"  # a record's key for each rate's counts by blocks of time
 _PARENT_CHECK_INTERVAL_S = 0.5
 
 
@@ -29,7 +32,13 @@ def outcome_of(scenario: Scenario) -> Outcome:
     except (Exception, SystemExit) as error:
         return f"{type(error).__name__}: {error}"
     periods = result.to_dict()["periods"]
-    return [row | {"periods": periods} for row in result.summary.drop_columns(_LEFT_OUT).to_pylist()]
+    records = [row | {"periods": periods} for row in result.summary.drop_columns(_LEFT_OUT).to_pylist()]
+    # Each seed draws new rows from a generated stream. Any other source's luck is the same for all seeds.
+    if str(scenario.source).lower() not in SYNTHETIC:
+        for record in records:
+            counts = {name: block_counts(result.periods, record["protocol"], name) for name in RATES}
+            record[BLOCKS] = {name: found.tolist() for name, found in counts.items() if found is not None}
+    return records
 
 
 def outcome_in_worker(scenario: Scenario, log_level: int, parent_pid: int) -> Outcome:

@@ -3,7 +3,8 @@
   const byId = (id) => document.getElementById(id);
   const data = JSON.parse(byId("frames").textContent);
   const form = document.querySelector("#player form");
-  const [slider, play] = [byId("time"), byId("play")];
+  const [slider, play, picker] = [byId("time"), byId("play"), byId("picker")];
+  const KEY_WIDTH = 320;
   const nodes = [...byId("nodes").children];
   const names = nodes.map((node) => node.textContent);
   const lastFrame = data.periods.length - 1;
@@ -15,11 +16,17 @@
     return element;
   }
 
+  function shape(tag, attributes, text = "") {
+    const element = document.createElementNS(byId("key").namespaceURI, tag);
+    for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+    return Object.assign(element, { textContent: text });
+  }
+
   const circleOf = (node) => ["cx", "cy", "r"].map((name) => Number(node.getAttribute(name)));
 
-  function ring(node) {
+  function ring(node, size = 1.3) {
     const [x, y, r] = circleOf(node);
-    return `M${x} ${y - 1.3 * r}a${1.3 * r} ${1.3 * r} 0 1 0 0.01 0`;
+    return `M${x} ${y - size * r}a${size * r} ${size * r} 0 1 0 0.01 0`;
   }
 
   function cross(node) {
@@ -32,7 +39,7 @@
     const frame = slider.valueAsNumber;
     let crosses = "";
     nodes.forEach((node, index) => {
-      const level = levels.charCodeAt(frame * nodes.length + index);
+      const level = levels.getUint16(2 * (frame * nodes.length + index), true);
       const state = { [data.down]: "down", [data.unknown]: "no rows" }[level] ?? scale.words[level];
       node.setAttribute("fill", scale.fills[level] ?? "white");
       node.firstChild.textContent = `${names[index]}: ${state}`;
@@ -41,7 +48,32 @@
     byId("crosses").setAttribute("d", crosses);
     byId("rings").setAttribute("d", data.cut[frame].map((index) => ring(nodes[index])).join(""));
     byId("facts").querySelectorAll("dd").forEach((cell, at) => (cell.textContent = protocol.facts[frame][at]));
-    byId("period").value = slider.ariaValueText = `period ${data.periods[frame].toLocaleString("en")}`;
+    byId("period").value = slider.ariaValueText = data.names[frame];
+    byId("map-title").textContent = `${protocol.name}, ${data.names[frame]}`;
+    const picked = nodes[picker.value];
+    byId("picked").setAttribute("d", picked ? ring(picked, 1.7) : "");
+    byId("reading").value = picked?.textContent ?? "";
+    const symbols = [crosses && "crossed: down", data.cut[frame].length && "dashed ring: a failed link", picked && `ringed: ${picked.textContent}`];
+    byId("symbols").textContent = symbols.filter(Boolean).join("; ");
+  }
+
+  // The key is part of the picture, so that a saved map has it.
+  function showKey() {
+    const step = KEY_WIDTH / scale.ramp.length;
+    const middle = (index) => ((index + 0.5) * KEY_WIDTH) / scale.ticks.length;
+    byId("key-title").textContent = scale.title;
+    byId("key").replaceChildren(
+      ...scale.ramp.map((fill, index) => shape("rect", { x: index * step, width: step + 1, height: 10, fill })),
+      ...scale.ticks.map((text, index) => shape("text", { x: middle(index), y: 24 }, text)),
+    );
+  }
+
+  // On a narrow screen the map scrolls sideways.
+  function showPicked() {
+    showFrame();
+    const view = byId("nodes").closest(".wide");
+    const box = nodes[picker.value]?.getBoundingClientRect();
+    if (box) view.scrollLeft += box.left - view.getBoundingClientRect().left - view.clientWidth / 2;
   }
 
   // A mark takes the first of two rows that has room. Failing that, it is a bare tick with a tooltip.
@@ -63,10 +95,9 @@
     const choice = new FormData(form);
     protocol = data.protocols[choice.get("protocol")];
     scale = data.scales[choice.get("measure")];
-    levels = atob(protocol.levels[choice.get("measure")]);
-    byId("key-title").textContent = scale.title;
-    byId("key").replaceChildren(...scale.ticks.map((text) => span(text)));
-    byId("key").style.backgroundImage = `linear-gradient(to right, ${scale.ramp})`;
+    const bytes = Uint8Array.from(atob(protocol.levels[choice.get("measure")]), (byte) => byte.charCodeAt(0));
+    levels = new DataView(bytes.buffer);
+    showKey();
     showMarks();
     showFrame();
   }
@@ -92,5 +123,12 @@
   window.onresize = showMarks;
   slider.oninput = showFrame;
   form.onchange = showChoice;
+  picker.onchange = showPicked;
+  nodes.forEach((node, index) => {
+    node.onclick = () => {
+      picker.value = index;
+      showFrame();
+    };
+  });
   showChoice();
 })();

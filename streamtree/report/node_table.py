@@ -1,0 +1,50 @@
+"""A result's nodes as its readers want them: which fares worst, which works hardest, and a table of all."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pyarrow.compute as pc
+
+from streamtree.report import words
+
+if TYPE_CHECKING:
+    from streamtree.sim import Result
+
+NodeRow = dict[str, Any]
+
+MOST_NODES = 500
+
+
+class Column(NamedTuple):
+    """A column of `result.nodes` on the page."""
+
+    heading: str
+    spell: Any  # from a value to its text
+
+
+COLUMNS = {
+    "accuracy": Column("own rows", words.percent),
+    "global_accuracy": Column("network's rows", words.percent),
+    "rows": Column("rows", "{:,}".format),
+    "leaves": Column("leaves", "{:,}".format),
+    "bytes": Column("sent", words.size),
+    "energy_j": Column("energy", words.joules),
+    "lifetime_days": Column("lifetime", words.days),
+}
+
+
+class NodeTable(NamedTuple):
+    """One protocol's nodes."""
+
+    rows: list[NodeRow]  # the worst first; of too many, the worst and the busiest
+    worst: NodeRow | None  # the least accurate on its own rows, over the whole run
+    busiest: NodeRow | None  # the one that spent most energy, if any spent some
+
+
+def node_table(result: "Result", protocol: str) -> NodeTable:
+    rows = result.nodes.filter(pc.field("protocol") == protocol).sort_by("accuracy").to_pylist()
+    by_energy = sorted(rows, key=lambda row: -row["energy_j"])
+    if len(rows) > MOST_NODES:
+        kept = {row["node"] for row in rows[: MOST_NODES // 2] + by_energy[: MOST_NODES // 2]}
+        rows = [row for row in rows if row["node"] in kept]
+    worst = rows[0] if rows[0]["accuracy"] is not None else None
+    return NodeTable(rows, worst, by_energy[0] if by_energy[0]["energy_j"] else None)

@@ -1,0 +1,60 @@
+"""How a leaf predicts, in words and in figures. `leaves` has the exact formulas."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from streamtree.data.rows import Schema
+from streamtree.tree.leaves import Leaf, LinearLeaf, NaiveBayesLeaf
+
+_METHODS: dict[type, str] = {NaiveBayesLeaf: "naive Bayes", LinearLeaf: "a linear model"}
+
+
+def method_of(leaf: Leaf) -> str | None:
+    """The model with which a leaf weighs each row's values, or None if it gives all rows one answer."""
+    return _METHODS.get(type(leaf))
+
+
+def terms_of(leaf: Leaf, schema: Schema) -> list[str]:
+    """The leaf's model as the terms of each class's score. The class with the highest is predicted."""
+    if not isinstance(leaf, NaiveBayesLeaf | LinearLeaf):
+        return []
+    is_linear = isinstance(leaf, LinearLeaf)
+    lines = []
+    for code in np.flatnonzero(leaf.class_weights).tolist():
+        if isinstance(leaf, LinearLeaf):
+            constant = leaf.intercepts[code]
+            terms = [*_linear_terms(leaf, schema, code), *_bayes_terms(leaf.rest, schema, code)]
+        else:
+            constant = leaf.log_priors[code]
+            terms = list(_bayes_terms(leaf, schema, code))
+        lines.append(f"score of {schema.classes[code]} = {constant:.{8 if is_linear else 5}g}")
+        lines += [f"  {term}" for term in terms]
+    return lines
+
+
+def _linear_terms(leaf: LinearLeaf, schema: Schema, code: int) -> Iterator[str]:
+    for feature, name in enumerate(schema.features):
+        slope = leaf.slopes[code, feature]
+        gap = leaf.gap_terms[code, feature]
+        if slope or gap:
+            low = leaf.lows[feature]
+            high = leaf.highs[feature]
+            bounds = (
+                f" held within {low:.8g} to {high:.8g}" if math.isfinite(low) or math.isfinite(high) else ""
+            )
+            yield f"{slope:+.8g} * [{name}]{bounds}, or {gap:+.8g} if missing or wild"
+
+
+def _bayes_terms(leaf: NaiveBayesLeaf, schema: Schema, code: int) -> Iterator[str]:
+    for feature, name in enumerate(schema.features):
+        logs = leaf.category_logs[feature]
+        if logs is None:
+            if weight := leaf.power * leaf.half_precisions[code, feature]:
+                constant = -leaf.power * leaf.log_scales[code, feature]
+                square = f"{weight:.5g} * ([{name}] - {leaf.centres[code, feature]:.8g})^2"
+                yield f"{constant:+.5g} - min({square}, {leaf.power * leaf.max_penalty:.5g})"
+        elif logs.any():
+            terms = zip(schema.categories[feature] or (), leaf.power * logs[:, code], strict=False)
+            yield f"by [{name}], " + ", ".join(f"{term:+.5g} if {category}" for category, term in terms)
