@@ -51,9 +51,9 @@
     byId("period").value = slider.ariaValueText = data.names[frame];
     byId("map-title").textContent = `${protocol.name}, ${data.names[frame]}`;
     const picked = nodes[picker.value];
-    byId("picked").setAttribute("d", picked ? ring(picked, 1.7) : "");
+    byId("picked").setAttribute("d", picked ? ring(picked, 1.1) : "");
     byId("reading").value = picked?.textContent ?? "";
-    const symbols = [crosses && "crossed: down", data.cut[frame].length && "dashed ring: a failed link", picked && `ringed: ${picked.textContent}`];
+    const symbols = [crosses && "crossed: down", data.cut[frame].length && "dashed ring: a failed link", picked && `bold ring on ${picked.textContent}`];
     byId("symbols").textContent = symbols.filter(Boolean).join("; ");
   }
 
