@@ -5,6 +5,7 @@ A folder that exists is left alone. Delete one only while no release has written
 
 import json
 import tempfile
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -41,10 +42,11 @@ def write_inputs(folder, more_scenario=""):
 
 
 def make_result(folder):
-    # A stored scenario has its source's whole path, which should say nothing of this checkout.
     with tempfile.TemporaryDirectory() as scratch:
         write_inputs(Path(scratch))
         made = simulate(Path(scratch, "scenario.toml"), predictions=True)
+    # A stored scenario has its source's whole path, which has no place in the repository.
+    made = replace(made, scenario=made.scenario.replace(f"{scratch}/", ""))
     made.save(folder / "out")
     expected = [
         {"protocol": protocol, "node": node, "row": row, "shares": tree.predict_proba_one(row)}
