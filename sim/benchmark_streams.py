@@ -2,7 +2,7 @@
 
     python sim/benchmark_streams.py DATA_FOLDER [--moa-jar moa.jar] [--only PART...]
 
-The parts are plain, speed, real_speed, adaptive, steady and wrong_splits.
+The parts are plain, leaves, wild, default_speed, speed, adaptive, steady and wrong_splits.
 The jar comes with `pip install capymoa`, in its folder `jar`, and needs a JDK of version 17 or later.
 """
 
@@ -18,7 +18,7 @@ import numpy as np
 from river import tree as river
 
 from streamtree import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier
-from streamtree.data import LED, SEA, Hyperplane
+from streamtree.data import LED, SEA, Agrawal, Hyperplane, RandomRBF
 from streamtree.data.sources import load_rows
 
 STREAMS = {"SEA": SEA, "Hyperplane": Hyperplane, "LED": LED}
@@ -100,6 +100,41 @@ def plain(options):
     print("mean | {:.2f} | {:.2f} | {:+.2f}".format(*np.mean(table, axis=0)))
 
 
+def leaves(options):
+    """Each kind of leaf, and the default kind in a tree that never splits."""
+    kinds = [{"leaf_prediction": kind} for kind in ("mc", "nba", "linear", "auto")] + [{"max_depth": 0}]
+    print("source | mc | nba | linear | auto | auto, one leaf")
+    nonlinear = [(kind.__name__, [kind(seed=seed).arrays() for seed in range(3)]) for kind in (Agrawal, RandomRBF)]
+    for name, samples in [*nonlinear, *six_sources(options.data, seeds=3)]:
+        trees = [partial(HoeffdingTreeClassifier, **kind) for kind in kinds]
+        scores = [np.mean([in_bulk(tree, *sample)[0] for sample in samples]) for tree in trees]
+        print(name, *map("{:.2f}".format, scores), sep=" | ")
+
+
+def wild(options):
+    """Letter, as it is and with one cell in a thousand set to -9999. The mean of three draws."""
+    rows = load_rows(options.data / "letter/letter-recognition.data.gz", label="letter")
+    draws = [np.random.default_rng(seed).random(rows.X.shape) < 0.001 for seed in range(3)]
+    print("leaves | clean % | with -9999 %")
+    for kind in ("mc", "nb", "nba", "linear", "auto"):
+        tree = partial(HoeffdingTreeClassifier, leaf_prediction=kind)
+        spoiled = np.mean([in_bulk(tree, np.where(cells, -9999, rows.X), rows.y)[0] for cells in draws])
+        print(f"{kind} | {in_bulk(tree, rows.X, rows.y)[0]:.2f} | {spoiled:.2f}")
+
+
+def default_speed(options):
+    """Both trees with their own defaults."""
+    print("thousand rows a second | prequential | ours, dicts | river | prequential over river")
+    ratios = []
+    for name, [(X, y)] in six_sources(options.data, seeds=1):
+        _, bulk = in_bulk(HoeffdingTreeClassifier, X, y, 3)
+        _, dicts = row_by_row(HoeffdingTreeClassifier, X, y)
+        _, peer = row_by_row(river.HoeffdingTreeClassifier, X, y, 3)
+        ratios.append(bulk / peer)
+        print(f"{name} | {bulk / 1e3:,.0f} | {dicts / 1e3:,.0f} | {peer / 1e3:,.0f} | {bulk / peer:.1f}")
+    print(f"geometric mean: prequential {geometric_mean(ratios):.1f} x river")
+
+
 def speed(options):
     print("thousand rows a second (accuracy %) | prequential | ours, dicts | river | MOA")
     rates = []
@@ -118,17 +153,6 @@ def speed(options):
     print(f"geometric mean: dicts {dicts / peers[0]:.2f} x river")
     for peer, rate in zip(("river", "MOA"), peers, strict=False):
         print(f"geometric mean: prequential {bulk / rate:.1f} x {peer}")
-
-
-def real_speed(options):
-    """The rates of `speed` on the real sets, with adaptive naive Bayes leaves."""
-    print("thousand rows a second | prequential | ours, dicts | river | prequential over river")
-    theirs = partial(river.HoeffdingTreeClassifier, split_criterion="gini")
-    ours = partial(HoeffdingTreeClassifier, leaf_prediction="nba")
-    for name, [(X, y)] in real_sources(options.data):
-        runs = [in_bulk(ours, X, y, 3), row_by_row(ours, X, y, 3), row_by_row(theirs, X, y, 3)]
-        bulk, dicts, peer = (rate / 1e3 for _, rate in runs)
-        print(f"{name} | {bulk:,.0f} | {dicts:,.0f} | {peer:,.0f} | {bulk / peer:.1f}")
 
 
 def adaptive(options):
@@ -181,7 +205,7 @@ def wrong_splits(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (plain, speed, real_speed, adaptive, steady, wrong_splits)}
+    parts = {part.__name__: part for part in (plain, leaves, wild, default_speed, speed, adaptive, steady, wrong_splits)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--moa-jar")
