@@ -104,7 +104,9 @@ def leaves(options):
     """Each kind of leaf, and the default kind in a tree that never splits."""
     kinds = [{"leaf_prediction": kind} for kind in ("mc", "nba", "linear", "auto")] + [{"max_depth": 0}]
     print("source | mc | nba | linear | auto | auto, one leaf")
-    nonlinear = [(kind.__name__, [kind(seed=seed).arrays() for seed in range(3)]) for kind in (Agrawal, RandomRBF)]
+    nonlinear = [
+        (kind.__name__, [kind(seed=seed).arrays() for seed in range(3)]) for kind in (Agrawal, RandomRBF)
+    ]
     for name, samples in [*nonlinear, *six_sources(options.data, seeds=3)]:
         trees = [partial(HoeffdingTreeClassifier, **kind) for kind in kinds]
         scores = [np.mean([in_bulk(tree, *sample)[0] for sample in samples]) for tree in trees]
@@ -205,7 +207,10 @@ def wrong_splits(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (plain, leaves, wild, default_speed, speed, adaptive, steady, wrong_splits)}
+    parts = {
+        part.__name__: part
+        for part in (plain, leaves, wild, default_speed, speed, adaptive, steady, wrong_splits)
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--moa-jar")

@@ -67,7 +67,8 @@ class EncodedTree:
             packed, label = self._admit(x, y)
         self._pack_example(self._example, 0, packed, weight, label)
         tree = self.tree
-        _, n_pending = learn_rows(
+        adaptive = tree.settings.adaptive or None
+        _, n_pending = learn_rows[adaptive](
             tree.prediction_arrays,
             tree.learning_arrays,
             self.row,
@@ -76,6 +77,7 @@ class EncodedTree:
             self._predicted,
             NO_PROBABILITIES,
             self.mode,
+            adaptive,
         )
         tree.n_rows += 1
         if n_pending:

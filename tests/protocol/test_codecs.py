@@ -11,8 +11,9 @@ from streamtree.protocol.models.tree.change_codec import ChangeCodec
 from streamtree.protocol.models.tree.count_codec import CountCodec
 from streamtree.protocol.models.tree.predictor_codec import PredictorCodec
 from streamtree.protocol.wire.rows import PackedRows, PlainRows, SensorRange
-from streamtree.stream.growth.passes import ADAPT, COUNT, learn_rows
-from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
+from streamtree.stream.growth.learner import predict_then_learn
+from streamtree.stream.growth.passes import ADAPT, COUNT, REFIT
+from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import count_categories, make_layout, statistics_of, summary_of
 from streamtree.stream.leaves.statistics import add_scaled
 from streamtree.stream.settings import Settings
@@ -34,16 +35,7 @@ def arrays(rows):
 
 def leaf_of(X, y):
     tree = GrowingTree(LAYOUT, Settings())
-    learn_rows(
-        tree.prediction_arrays,
-        tree.learning_arrays,
-        X,
-        y,
-        np.ones(len(y)),
-        np.empty(len(y), np.int32),
-        NO_PROBABILITIES,
-        COUNT | ADAPT,
-    )
+    predict_then_learn(tree, X, y, np.ones(len(y)), np.arange(3), COUNT | ADAPT | REFIT)
     return tree
 
 

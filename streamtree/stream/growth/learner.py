@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, lean_kernel
+from streamtree._kernel import lean_kernel
 from streamtree.stream.drift.detection import DROP, SPROUT, SWAP
 from streamtree.stream.growth.passes import (
     ADAPT,
@@ -19,6 +19,7 @@ from streamtree.stream.growth.passes import (
     REVIEW,
     LearningArrays,
     PredictionArrays,
+    for_each_kind,
     learn_pass,
 )
 from streamtree.stream.growth.split_rule import Bound, check_leaf, may_split
@@ -55,9 +56,10 @@ def predict_then_learn(
     bound = Bound(settings.criterion, float(settings.delta), tau)
     grace_period = float(settings.grace_period)
     predicted = np.empty(len(y), np.int32)
+    adaptive = settings.adaptive or None
     done = 0
     while done < len(y):
-        n_rows, n_pending = _learn_until_due(
+        n_rows, n_pending = _learn_until_due[adaptive](
             tree.prediction_arrays,
             tree.learning_arrays,
             X[done:],
@@ -66,6 +68,7 @@ def predict_then_learn(
             predicted[done:],
             probabilities[done:],
             mode,
+            adaptive,
             drawing_by(tree.search, tie_ranks),
             bound,
             grace_period,
@@ -76,7 +79,7 @@ def predict_then_learn(
     return predicted
 
 
-@fixed_types
+@for_each_kind
 @lean_kernel
 def _learn_until_due(
     arrays: PredictionArrays,
@@ -87,6 +90,7 @@ def _learn_until_due(
     out: np.ndarray,
     probabilities: np.ndarray,
     mode: int,
+    adaptive: bool | None,
     search: Search,
     bound: Bound,
     grace_period: float,
@@ -95,7 +99,15 @@ def _learn_until_due(
     done = 0
     while True:
         n_rows, n_pending = learn_pass(
-            arrays, learning, X[done:], y[done:], weights[done:], out[done:], probabilities[done:], mode
+            arrays,
+            learning,
+            X[done:],
+            y[done:],
+            weights[done:],
+            out[done:],
+            probabilities[done:],
+            mode,
+            adaptive,
         )
         done += n_rows
         if n_pending != 1 or learning.pending[0, REASON] != CHECK_FOR_SPLIT:

@@ -4,6 +4,7 @@ A pass never changes the tree's shape. Where a leaf may split or is due to be re
 needs a decision, it pauses for `learner`. Rows are encoded, and must fit the layout: nothing is checked here.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -101,6 +102,13 @@ class _Example(NamedTuple):
     weight: float
 
 
+def for_each_kind(
+    compiled: Callable[..., tuple[int, int]],
+) -> dict[bool | None, Callable[..., tuple[int, int]]]:
+    """A kernel's entry for each value of its argument `adaptive`, whose two types compile apart."""
+    return {adaptive: fixed_types(compiled) for adaptive in (None, True)}
+
+
 def _learn_pass(
     arrays: PredictionArrays,
     learning: LearningArrays,
@@ -110,6 +118,7 @@ def _learn_pass(
     out: np.ndarray,
     probabilities: np.ndarray,
     mode: int,
+    adaptive: bool | None,
 ) -> tuple[int, int]:
     """Test-then-train, until the rows end or the pass pauses. For each row:
 
@@ -117,6 +126,7 @@ def _learn_pass(
     2. Learn it there, and count down the leaf's grace period.
     3. In an adaptive tree, monitor drift along its path. An alternative there may overrule the prediction.
 
+    `adaptive` is True or None. With None, step 3 is not even compiled, which shortens a first run's wait.
     Returns the number of rows done, and of entries in `learning.pending`.
     """
     at = starts_of(arrays.layout)
@@ -130,10 +140,9 @@ def _learn_pass(
 
         predicted = _predict_then_learn(arrays, learning, at, leaf, example, mode, shares)
         n_pending = _count_down(arrays, learning, at, leaf, example, mode, 0)
-        if arrays.adaptive:
-            predicted, n_pending = _monitor_drift(
-                arrays, learning, at, example, predicted, mode, n_pending, shares
-            )
+        predicted, n_pending = _monitor_drift(
+            adaptive, arrays, learning, at, example, predicted, mode, n_pending, shares
+        )
         learning.weight_until_review[0] -= example.weight
         if mode & PAUSE and learning.weight_until_review[0] <= 0.0:
             n_pending = _add_pending(learning, n_pending, 0, REVIEW)
@@ -146,7 +155,7 @@ def _learn_pass(
 
 # The pass for another kernel, and for Python. Neither calls the other, so only the one in use is compiled.
 learn_pass = inline_kernel(_learn_pass)
-learn_rows = fixed_types(lean_kernel(_learn_pass))
+learn_rows = for_each_kind(lean_kernel(_learn_pass))
 
 
 @hot_kernel
@@ -176,8 +185,8 @@ def _predict(arrays: PredictionArrays, at: Starts, leaf: int, row: np.ndarray) -
         log_likelihoods(arrays.layout, at, predictor, row, evidence[LIKELIHOODS], evidence[REST])
     if arrays.layout.linear:
         any_gap = fill_terms(arrays.layout, at, predictor, row, arrays.terms)
-        linear_scores(predictor[unsigned(at.model) :], arrays.terms, any_gap, evidence[OWN_MODEL])
-        linear_scores(arrays.trunk, arrays.terms, any_gap, evidence[TRUNK])
+        model = predictor[unsigned(at.model) :]
+        linear_scores(model, arrays.trunk, arrays.terms, any_gap, evidence[OWN_MODEL], evidence[TRUNK])
     fill_bases(at, predictor, arrays.trunk, arrays.class_factors, evidence)
     level = trust_level(at, predictor, arrays.leaf_prediction, arrays.nb_threshold)
     return _Prediction(score_classes(evidence, level), level, any_gap)
@@ -263,6 +272,7 @@ def _add_pending(learning: LearningArrays, n_pending: int, node: int, reason: in
 
 @hot_kernel
 def _monitor_drift(
+    adaptive: bool | None,
     arrays: PredictionArrays,
     learning: LearningArrays,
     at: Starts,
@@ -279,6 +289,8 @@ def _monitor_drift(
 
     Returns the answer, which an alternative gives just where `overruled_at` says so, and `n_pending` anew.
     """
+    if adaptive is None:
+        return predicted, n_pending
     row, label, weight = example
     answer = predicted
     best_streak = LEAST_STREAK

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, inline_kernel, lean_kernel
+from streamtree._kernel import fixed_types, hot_kernel, inline_kernel, lean_kernel, summing_kernel
 from streamtree.stream.leaves.layout import LeafLayout, Starts, count_categories, model_of, unsigned
 from streamtree.stream.leaves.linear_sums import (
     LinearSums,
@@ -52,15 +52,28 @@ def fill_terms(
     return any_gap
 
 
-@hot_kernel
-def linear_scores(model: np.ndarray, terms: np.ndarray, any_gap: bool, out: np.ndarray) -> None:
-    """Fill `out` with each class's log probability, up to a constant."""
-    parts = model_of(model, len(out))
+@summing_kernel
+def linear_scores(
+    model: np.ndarray,
+    trunk: np.ndarray,
+    terms: np.ndarray,
+    any_gap: bool,
+    out: np.ndarray,
+    trunk_out: np.ndarray,
+) -> None:
+    """Each class's log probability up to a constant, by two models. One loop for both is the quicker."""
+    n_classes = len(out)
     length = len(terms) if any_gap else len(terms) >> 1
-    for label in range(len(out)):
-        out[label] = parts.intercepts[label] + dot(
-            parts.slopes[unsigned(label * len(terms)) :], terms, length
-        )
+    for label in range(n_classes):
+        # These are the places of `LinearModel`'s intercepts and slopes.
+        score = model[unsigned(1 + label)]
+        trunk_score = trunk[unsigned(1 + label)]
+        first = 1 + n_classes + label * len(terms)
+        for term in range(length):
+            score += model[unsigned(first + term)] * terms[term]
+            trunk_score += trunk[unsigned(first + term)] * terms[term]
+        out[label] = score
+        trunk_out[label] = trunk_score
 
 
 def fit_model(

@@ -60,19 +60,22 @@ def add_row(sums: LinearSums, terms: np.ndarray, label: int, weight: float, any_
     n_terms = 2 * n_features
     everyone = len(sums.weights) - 1
     for feature in range(n_features):
-        if sums.origins[feature] == 0.0 and not has_values(sums, feature):
+        if sums.origins[feature] == 0.0 and terms[feature] != 0.0 and not has_values(sums, feature):
             sums.origins[feature] = terms[feature]
         terms[feature] -= sums.origins[feature] * (1.0 - terms[_unsigned(n_features + feature)])
     sums.weights[_unsigned(label)] += weight
     sums.weights[_unsigned(everyone)] += weight
-    for term in range(n_terms if any_gap else n_features):
+    length = n_terms if any_gap else n_features
+    for term in range(length):
+        sums.totals[_unsigned(label * n_terms + term)] += weight * terms[term]
+        sums.totals[_unsigned(everyone * n_terms + term)] += weight * terms[term]
+    start = 0
+    for term in range(length):
         weighted = weight * terms[term]
         if term < n_features or weighted:
-            sums.totals[_unsigned(label * n_terms + term)] += weighted
-            sums.totals[_unsigned(everyone * n_terms + term)] += weighted
-            start = triangle(term)
             for other in range(term + 1):
                 sums.products[_unsigned(start + other)] += weighted * terms[other]
+        start += term + 1
 
 
 @hot_kernel

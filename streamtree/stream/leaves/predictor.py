@@ -113,7 +113,8 @@ def wrong_levels(evidence: np.ndarray, label: int) -> int:
     """A bit for each level at which some class is likelier than `label`."""
     # No level predicts a class that the leaf has never met.
     wrong = 0 if evidence[WEIGHTS, unsigned(label)] > 0.0 else -1
-    for other in range(evidence.shape[1]):
+    for place in range(evidence.shape[1] - 1):
+        other = unsigned(place + (place >= label))
         for level in range(N_LEVELS):
             wrong |= (_score(evidence, level, other) > _score(evidence, level, unsigned(label))) << level
     return wrong

@@ -26,7 +26,7 @@ from streamtree.stream.leaves.ranges import bins_of, usual_range
 # A feature's bins give its range once they hold this weight.
 _LEAST_WEIGHT = 20.0
 # A leaf is refitted when its classes have grown by this share on average. So a new class is soon fitted.
-_GROWTH = 0.2
+_GROWTH = 0.3
 
 
 def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray) -> None:

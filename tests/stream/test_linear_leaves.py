@@ -1,0 +1,140 @@
+"""Linear leaves: their sums and fit against NumPy, and what they promise on awkward rows."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import softmax
+
+from streamtree import HoeffdingTreeClassifier
+from streamtree.data import Hyperplane
+from streamtree.stream.leaves.layout import MAX_LINEAR, linear_sums_of
+from streamtree.stream.leaves.linear_sums import forget_feature, move_origin
+
+pytestmark = pytest.mark.kernels
+
+
+def stump(X, y, w=None, leaves="linear"):
+    tree = HoeffdingTreeClassifier(max_depth=0, leaf_prediction=leaves)
+    tree.learn_many(X, y, w)
+    return tree
+
+
+def accuracy(X, y, **arguments):
+    return (HoeffdingTreeClassifier(**arguments).prequential(X, y) == y).mean()
+
+
+def sums_in(tree):
+    return linear_sums_of(tree._tree.layout, tree._tree.statistics[0])
+
+
+def assert_sums_are_of(sums, X, y, w):
+    terms = np.hstack([np.nan_to_num(X - sums.origins), np.isnan(X)])
+    groups = np.column_stack([np.eye(y.max() + 1)[y], np.ones(len(y))]) * w[:, None]
+    np.testing.assert_allclose(sums.weights, groups.sum(axis=0))
+    np.testing.assert_allclose(sums.totals, (groups.T @ terms).ravel(), atol=1e-7)
+    np.testing.assert_allclose(sums.products, (terms.T * w @ terms)[np.tril_indices(len(terms.T))], atol=1e-7)
+
+
+def twin_sensors(n_rows, n_features=2, seed=0):
+    """Sensors that share a large disturbance. Only the difference of the first two tells the class."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(n_rows) % 2
+    X = 10 * rng.normal(size=(n_rows, 1)) + 0.2 * rng.normal(size=(n_rows, n_features))
+    X[:, 0] += 2 * y
+    return X, y
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10**6), st.integers(3, 87))
+def test_merged_sums_are_those_of_all_the_rows(seed, cut):
+    rng = np.random.default_rng(seed)
+    X = rng.random((90, 3)) + np.array([0, 1e9, -5])
+    X[rng.random(X.shape) < 0.2] = np.nan
+    X[:cut, 2] = np.nan
+    y = np.arange(90) % 3
+    w = rng.uniform(0.5, 2, 90)
+    # The other tree meets the features in another order, and ours never meets the last.
+    ours = stump({"a": X[:cut, 0], "b": X[:cut, 1]}, y[:cut], w[:cut])
+    theirs = stump({"c": X[cut:, 2], "b": X[cut:, 1], "a": X[cut:, 0]}, y[cut:], w[cut:])
+    sums = sums_in(ours.merge(theirs))
+    assert_sums_are_of(sums, X, y, w)
+
+    move_origin(sums, 0, 7.0)
+    forget_feature(sums, 1)
+    X[:, 1] = np.nan
+    assert_sums_are_of(sums, X, y, w)
+
+
+def test_the_fit_is_a_shrunk_linear_discriminant():
+    rng = np.random.default_rng(0)
+    y = np.arange(120) % 3
+    X = rng.normal(y[:, None], 1, (120, 4)) @ rng.normal(size=(4, 4))
+    tree = stump(X[:60], y[:60]).merge(stump(X[60:], y[60:]))
+
+    centred = X - X.mean(axis=0)
+    means = np.array([centred[y == label].mean(axis=0) for label in range(3)])
+    scatter = (centred - means[y]).T @ (centred - means[y])
+    covariance = (scatter + np.diag(np.diag(scatter) * 2 / 120 + X.var(axis=0))) / 123
+    means *= 40 / 41
+    slopes = np.linalg.solve(covariance, means.T)
+    expected = softmax(centred @ slopes - (means.T * slopes).sum(axis=0) / 2, axis=1)
+    np.testing.assert_allclose(tree.predict_proba_many(X), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1.7e12, 1), (0, 1e-30), (0, 1e30)])
+def test_correlated_sensors_are_read_at_any_offset_and_scale(offset, scale):
+    X, y = twin_sensors(2000)
+    X = offset + scale * X
+    assert accuracy(X, y) > 0.98 > 0.7 > accuracy(X, y, leaf_prediction="nba")
+
+
+def test_gaps_and_categories_tell_a_linear_leaf_the_class():
+    X, y = twin_sensors(2000)
+    for rows in {"noise": np.where(y, np.nan, X[:, 1])}, {"noise": X[:, 1], "wind": np.where(y, "N", "S")}:
+        assert accuracy(rows, y, leaf_prediction="linear", max_depth=0) > 0.98
+
+
+def test_features_past_the_cap_count_through_naive_bayes():
+    X, y = twin_sensors(1000, MAX_LINEAR + 6)
+    X[:, 0] = X[:, 1]
+    X[:, -1] = np.random.default_rng(1).normal(8 * y)
+    tree = stump(X, y)
+    assert len(sums_in(tree).origins) == MAX_LINEAR
+    assert (tree.predict_many(X) == y).mean() > 0.95
+
+
+def test_splits_cost_nothing_where_one_plane_parts_the_classes():
+    X, y = Hyperplane(rows=30_000, seed=7).arrays()
+    tree = HoeffdingTreeClassifier(tau=0.1)
+    assert (tree.prequential(X, y) == y).mean() > accuracy(X, y, max_depth=0) - 0.003
+    assert tree.n_leaves > 10
+
+
+def test_children_start_from_their_parents_model():
+    X, y = twin_sensors(1000)
+    tree = HoeffdingTreeClassifier(leaf_prediction="linear", grace_period=1000, tau=1)
+    tree.learn_many(X, y)
+    tree._tree.trunk[:] = 0.0
+    assert tree.n_leaves == 2
+    assert (tree.predict_many(X) == y).mean() > 0.99
+
+
+@pytest.mark.parametrize("leaves", ["nb", "nba", "linear", "auto"])
+@pytest.mark.parametrize("first_wild_row", [0, 300])
+def test_wild_readings_cost_little(leaves, first_wild_row):
+    rng = np.random.default_rng(0)
+    y = rng.integers(12, size=4000)
+    X = rng.normal(rng.normal(0, 1.5, (12, 6))[y])
+    spoiled = np.where(rng.random(X.shape) < 0.002, -9999, X)
+    spoiled[first_wild_row] = -9999
+    assert accuracy(spoiled, y, leaf_prediction=leaves) > accuracy(X, y, leaf_prediction=leaves) - 0.01
+
+
+@pytest.mark.parametrize("leaves", ["nba", "linear"])
+def test_a_class_whose_readings_are_all_wild_is_found(leaves):
+    y = np.arange(6000) % 200 == 199
+    X = np.random.default_rng(0).normal(1000 * y)[:, None]
+    predicted = HoeffdingTreeClassifier(leaf_prediction=leaves).prequential(X, y)
+    assert predicted[y].sum() >= 25
+    assert not predicted[~y].any()
