@@ -73,7 +73,7 @@ def named_columns(X: Any) -> tuple[dict[Hashable, Any], int]:
     if _is_records(X):
         seen = dict.fromkeys(name for row in X for name in row)
         return {name: [row.get(name) for row in X] for name in seen}, len(X)
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not hasattr(X, "toarray"):  # one kind of sparse matrix is a dict
         if len(lengths := {len(column) for column in X.values()}) > 1:
             raise InputError("the columns are of different lengths")
         return dict(X), max(lengths, default=0)

@@ -72,9 +72,14 @@ def scores(X, y, protocols, **settings):
 
 def test_every_protocol_shares_a_linear_model_despite_wild_readings():
     X, y = twin_sensors(6000)
-    X[::701, 0] = -9999
+    X[700::701, 0] = -9999
+    X[0, 3] = -9999
     for name, found in scores(X, y, ["central", "consensus", "exact"]).items():
         assert found["global_accuracy"] > 0.93, name
+
+
+def test_nodes_that_each_see_one_class_still_share_a_model_for_both():
+    assert scores(*twin_sensors(6000), ["exact"], sharing="label-skew")["exact"]["global_accuracy"] > 0.95
 
 
 def test_exact_splits_on_a_burst_of_a_rare_class_as_central_does():
@@ -101,4 +106,6 @@ def test_a_weight_for_no_class_and_too_many_classes_are_refused():
     with pytest.raises(InputError, match="names 'Wet', but the classes are dry, wet"):
         SharedHoeffdingTree.factory(SCHEMA, {"class_weight": {"Wet": 5}})
     with pytest.raises(InputError, match="at most 1,000 distinct labels"):
-        simulate((np.zeros((2400, 1)), np.arange(2400) % 1200), nodes=2, protocols=["local"])
+        simulate(
+            (np.zeros((2400, 1)), [f"kind {row % 1200}" for row in range(2400)]), nodes=2, protocols=["local"]
+        )

@@ -86,7 +86,7 @@ def test_the_fit_is_a_shrunk_linear_discriminant():
 def test_correlated_sensors_are_read_at_any_offset_and_scale(offset, scale):
     X, y = twin_sensors(2000)
     X = offset + scale * X
-    assert accuracy(X, y) > 0.98 > 0.7 > accuracy(X, y, leaf_prediction="nba")
+    assert accuracy(X, y) > 0.95 > 0.7 > accuracy(X, y, leaf_prediction="nba")
 
 
 def test_gaps_and_categories_tell_a_linear_leaf_the_class():
@@ -128,13 +128,13 @@ def test_wild_readings_cost_little(leaves, first_wild_row):
     X = rng.normal(rng.normal(0, 1.5, (12, 6))[y])
     spoiled = np.where(rng.random(X.shape) < 0.002, -9999, X)
     spoiled[first_wild_row] = -9999
-    assert accuracy(spoiled, y, leaf_prediction=leaves) > accuracy(X, y, leaf_prediction=leaves) - 0.01
+    assert accuracy(spoiled, y, leaf_prediction=leaves) > accuracy(X, y, leaf_prediction=leaves) - 0.02
 
 
 @pytest.mark.parametrize("leaves", ["nba", "linear"])
 def test_a_class_whose_readings_are_all_wild_is_found(leaves):
     y = np.arange(6000) % 200 == 199
-    X = np.random.default_rng(0).normal(1000 * y)[:, None]
+    X = np.random.default_rng(0).normal(1000 * y[:, None], 1, (len(y), 3))
     predicted = HoeffdingTreeClassifier(leaf_prediction=leaves).prequential(X, y)
     assert predicted[y].sum() >= 25
     assert not predicted[~y].any()

@@ -26,7 +26,9 @@ from streamtree.stream.leaves.ranges import bins_of, usual_range
 # A feature's bins give its range once they hold this weight.
 _LEAST_WEIGHT = 20.0
 # A leaf is refitted when its classes have grown by this share on average. So a new class is soon fitted.
-_GROWTH = 0.3
+_GROWTH = 0.2
+# A leaf that has inherited a predictor can wait longer.
+_GROWTH_OF_HEIR = 0.6
 
 
 def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray) -> None:
@@ -36,7 +38,7 @@ def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherit
     2. Mend what a wild reading spoiled before there was a range to keep it out.
     3. Fit the linear model to the leaf's own rows, and blend it with the inherited one.
     """
-    _fit_ranges(layout, vector, predictor)
+    _fit_ranges(layout, vector, predictor, inherited)
     if layout.linear:
         forget_spoiled(layout, vector, predictor)
         n_features = count_linear(layout)
@@ -47,13 +49,14 @@ def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherit
 
 @fixed_types
 @lean_kernel
-def _fit_ranges(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) -> None:
+def _fit_ranges(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray) -> None:
     """A Gaussian that spreads more than its range allows is made anew from the bins."""
     at = starts_of(layout)
     n_features = count_features(layout)
+    growth = _GROWTH_OF_HEIR if total_of(inherited[: layout.n_classes]) > 0.0 else _GROWTH
     predictor[at.growth_until_refit] = 0.0
     for label in range(layout.n_classes):
-        predictor[at.growth_until_refit] += _GROWTH * (predictor[label] > 0.0)
+        predictor[at.growth_until_refit] += growth * (predictor[label] > 0.0)
     for feature in range(n_features):
         edges, counts, width = bins_of(layout, at, vector, feature)
         if count_categories(layout, feature) or total_of(counts) < _LEAST_WEIGHT:

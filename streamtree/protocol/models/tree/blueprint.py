@@ -46,7 +46,9 @@ def _checked_factors(settings: Settings, schema: Schema) -> np.ndarray:
     """A deployment knows all its classes, so a weight for another label is a mistake."""
     named = settings.class_weight if isinstance(settings.class_weight, Mapping) else {}
     texts = list(map(str, schema.classes))
-    if unknown := [label for label in named if label not in schema.classes and label not in texts]:
+    unknown = [label for label in named if label not in schema.classes and label not in texts]
+    # Settings are also checked before there are any classes.
+    if unknown and schema.classes:
         raise InputError(f"class_weight names {unknown[0]!r}, but the classes are {', '.join(texts[:20])}")
     return named_factors(named, schema.classes)
 

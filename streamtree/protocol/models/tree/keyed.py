@@ -102,6 +102,9 @@ class KeyedTree:
         is_unshared = ROOT_KEY in self.leaves and self.leaves[ROOT_KEY].refreshed is None
         if is_unshared and mode & COUNT and mode & ADAPT:
             mode |= REFIT
+        # Adapted to one node's rows, naive Bayes would win the hits and then fail on other nodes' rows.
+        if self.tree.layout.linear and not (is_unshared or self.tree.settings.adaptive):
+            mode &= ~ADAPT
         weights = _ones(len(y)) if weights is None else weights
         return predict_then_learn(self.tree, X, y, weights, self._blueprint.tie_ranks, mode)
 

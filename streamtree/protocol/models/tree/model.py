@@ -40,7 +40,8 @@ from streamtree.stream.stored import tree_from
 class SharedHoeffdingTree(SharedModel):
     """A replica of one Hoeffding tree. Replicas of one version have the same splits.
 
-    Their leaves predict alike just after an update, and then each adapts to its own node's rows.
+    Their leaves predict alike just after an update, and then each adapts to its own node's rows. The leaves
+    of a plain tree with linear models do not: that is left to each node's own correction.
     """
 
     def __init__(self, blueprint: Blueprint) -> None:
