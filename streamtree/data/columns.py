@@ -46,10 +46,10 @@ def is_number(value: Any) -> bool:
 
 def as_matrix(X: Any) -> np.ndarray | None:
     """`X` as a two-dimensional array, or None if its columns have names of their own."""
-    if isinstance(X, Rows | Mapping) or hasattr(X, "columns") or _is_records(X):
-        return None
     if hasattr(X, "tocsr"):
         raise InputError("a sparse matrix cannot be used here; call its toarray() first")
+    if isinstance(X, Rows | Mapping) or hasattr(X, "columns") or _is_records(X):
+        return None
     try:
         matrix = np.asarray(X)
     except ValueError:
@@ -73,7 +73,7 @@ def named_columns(X: Any) -> tuple[dict[Hashable, Any], int]:
     if _is_records(X):
         seen = dict.fromkeys(name for row in X for name in row)
         return {name: [row.get(name) for row in X] for name in seen}, len(X)
-    if isinstance(X, Mapping) and not hasattr(X, "toarray"):  # one kind of sparse matrix is a dict
+    if isinstance(X, Mapping):
         if len(lengths := {len(column) for column in X.values()}) > 1:
             raise InputError("the columns are of different lengths")
         return dict(X), max(lengths, default=0)

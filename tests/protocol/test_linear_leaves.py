@@ -106,6 +106,4 @@ def test_a_weight_for_no_class_and_too_many_classes_are_refused():
     with pytest.raises(InputError, match="names 'Wet', but the classes are dry, wet"):
         SharedHoeffdingTree.factory(SCHEMA, {"class_weight": {"Wet": 5}})
     with pytest.raises(InputError, match="at most 1,000 distinct labels"):
-        simulate(
-            (np.zeros((2400, 1)), [f"kind {row % 1200}" for row in range(2400)]), nodes=2, protocols=["local"]
-        )
+        SharedHoeffdingTree.factory(Schema(("a",), (None,), tuple(range(1200))), {})

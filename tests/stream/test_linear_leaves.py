@@ -133,8 +133,8 @@ def test_wild_readings_cost_little(leaves, first_wild_row):
 
 @pytest.mark.parametrize("leaves", ["nba", "linear"])
 def test_a_class_whose_readings_are_all_wild_is_found(leaves):
-    y = np.arange(6000) % 200 == 199
+    y = np.arange(12_000) % 200 == 199
     X = np.random.default_rng(0).normal(1000 * y[:, None], 1, (len(y), 3))
     predicted = HoeffdingTreeClassifier(leaf_prediction=leaves).prequential(X, y)
-    assert predicted[y].sum() >= 25
+    assert predicted[y][-20:].all()
     assert not predicted[~y].any()
