@@ -47,6 +47,8 @@ _FIRST_PATIENCE_PERIODS = 2
 _MOST_DEFAULT_ROUNDS = 16
 _DEFAULT_EAGER_ROUNDS = 3
 _INDEX_BITS = 20
+# A proposal is broadcast only if it should reach at least this share of the neighbours.
+_LEAST_DELIVERY = 0.75
 
 
 class Proposal(Record, frozen=True, tag=13):
@@ -356,7 +358,7 @@ class ConsensusNode(SharingNode):
             return
         self._replica.check(proposal.update)
         self._proposal = proposal
-        self.courier.spread(proposal, but=sender)
+        self.courier.spread(proposal, _LEAST_DELIVERY, but=sender)
         self.wake_after(_AGREEMENT_PERIODS, proposal.rank)
 
     def _adopt(self, proposal: Proposal) -> None:

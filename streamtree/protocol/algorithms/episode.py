@@ -6,6 +6,7 @@ that is lost, or stays silent, is not waited for. So every episode ends, in a bo
 """
 
 import math
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Annotated, NamedTuple
 
@@ -16,11 +17,16 @@ from streamtree.protocol.model import Summary
 from streamtree.protocol.node import replica_of
 from streamtree.protocol.sharing import SharingNode
 from streamtree.protocol.wire.envelope import MalformedMessage
-from streamtree.protocol.wire.messages import Key, Natural, Record, Version
+from streamtree.protocol.wire.messages import Key, Natural, Record, Version, encode
 
 # A round is checked on after this long, or after so many times the airtime that the neighbourhood needs.
-_LEAST_PATIENCE_PERIODS = 0.01
-_PATIENCE_IN_AIRTIMES = 6
+_LEAST_PATIENCE_PERIODS = 0.02
+_PATIENCE_IN_AIRTIMES = 12
+# Broadcasts are spread over this share of that time.
+_SPREAD_SHARE = 0.7
+# A round that is missed is asked for again, so broadcasts serve even when most are missed.
+_LEAST_DELIVERY = 0.3
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 # Each ask waits twice as long as the one before. After this many, the round goes on without an answer.
 _MOST_ASKS = 4
 # The census has a bit for at most this many nodes, spread evenly over the indices.
@@ -68,7 +74,8 @@ class RoundTimer(NamedTuple):
     """The tag of an episode's waits."""
 
     episode: EpisodeName
-    to_send: bool  # and otherwise, to see whether the round is stuck
+    round: int  # the last that had been sent
+    to_send: bool  # the next; and otherwise, to see whether this one is stuck
 
 
 class Episode:
@@ -106,7 +113,6 @@ class Episode:
         self._lacks_from: dict[int, int] = {}  # the round that each neighbour last asked for
         self._excused = set(node.courier.links.lost)
         self._airtime_periods = 0.0
-        self._round_last_checked = 0
         self._asks = 0
         self._is_about_to_send = False
 
@@ -115,10 +121,8 @@ class Episode:
         return 2 * self.averaging.round > self._n_rounds
 
     def begin(self) -> None:
-        self._send_round()
+        self._send_soon()
         self._go_on_if_ready()
-        if not self.is_over:
-            self._check_later()
 
     def hear(self, sender: int, mix: Mix) -> None:
         expected = self.averaging.rounds_heard(sender) + 1
@@ -154,27 +158,24 @@ class Episode:
         self.excuse(neighbour)
 
     def wake(self, timer: RoundTimer) -> None:
-        if self.is_over:
+        if self.is_over or timer.round != self.averaging.round:
             return
         if timer.to_send:
             self._is_about_to_send = False
             self._send_round()
             self._go_on_if_ready()
+        elif self._is_about_to_send:
             return
-        if self.averaging.round > self._round_last_checked or self._is_about_to_send:
-            self._asks = 0
         elif self._asks < _MOST_ASKS:
             self._asks += 1
             for neighbour in self._awaited():
                 self._node.courier.send(
                     Resend(self.name, self.averaging.rounds_heard(neighbour) + 1), [neighbour]
                 )
+            self._check_later()
         else:
-            self._asks = 0
             self._excused.update(self._awaited())
             self._go_on_if_ready()
-        if not self.is_over:
-            self._check_later()
 
     def _take(self, sender: int, mix: Mix) -> None:
         opening = mix.opening or self._openings[sender]
@@ -200,13 +201,21 @@ class Episode:
         while not (self.is_over or self._is_about_to_send or self._awaited()):
             if self.averaging.round == self._n_rounds:
                 self.is_over = True
-            elif self._node.courier.links.has_seen_loss:
-                # Neighbours become ready together, and on a real radio their broadcasts would collide.
-                self._is_about_to_send = True
-                share = (self.own_ticket + self.averaging.round * 0.618) % 97 / 97
-                self._node.wake_after(share * self._patience_periods() / 3, RoundTimer(self.name, True))
             else:
-                self._send_round()
+                self._send_soon()
+
+    def _send_soon(self) -> None:
+        """Neighbours become ready together, and on a real radio their broadcasts would collide."""
+        if not self._node.courier.links.has_seen_loss:
+            self._send_round()
+            return
+        self._is_about_to_send = True
+        draw = (
+            zlib.crc32(encode((self._node.setup.index, self.name, self.averaging.round))) * _GOLDEN_RATIO % 1
+        )
+        self._node.wake_after(
+            draw * _SPREAD_SHARE * self._patience_periods(), RoundTimer(self.name, self.averaging.round, True)
+        )
 
     def _send_round(self) -> None:
         node = self._node
@@ -232,16 +241,19 @@ class Episode:
         self._told_ticket = self.lowest_ticket
         self._told_census = self.census
         self._sent.append(mix)
-        size = node.courier.spread(mix)
+        size = node.courier.spread(mix, _LEAST_DELIVERY)
         self._airtime_periods = max(self._airtime_periods, size / node.setup.deployment.bytes_per_period)
+        self._asks = 0
+        self._check_later()
 
     def _patience_periods(self) -> float:
         neighbourhood = len(self._node.setup.neighbours) + 1
         return max(_LEAST_PATIENCE_PERIODS, _PATIENCE_IN_AIRTIMES * neighbourhood * self._airtime_periods)
 
     def _check_later(self) -> None:
-        self._round_last_checked = self.averaging.round
-        self._node.wake_after(self._patience_periods() * 2**self._asks, RoundTimer(self.name, False))
+        self._node.wake_after(
+            self._patience_periods() * 2**self._asks, RoundTimer(self.name, self.averaging.round, False)
+        )
 
 
 def census_bit(index: int, n_nodes: int) -> int:

@@ -19,8 +19,6 @@ _BREAKS_UNTIL_FRAGILE = 3
 _SEGMENT_HEADER_BYTES = 9 + CHECK_BYTES
 _MOST_SEGMENTS = 1 << 16
 _SERIALS = 128
-_FIRST_DOUBTFUL_PROBE = 4
-_LEAST_BROADCAST_DELIVERY = 0.75
 # Of each neighbour, so many messages may be partly here. Older ones are forgotten.
 _MOST_PARTIAL_MESSAGES = 16
 
@@ -88,11 +86,11 @@ class Courier:
         self._node.broadcast(payload)
         return len(payload)
 
-    def spread(self, message: Record, but: int | None = None) -> int:
-        """Tell all neighbours: by one broadcast, unless most would miss a frame of it. Returns its size."""
+    def spread(self, message: Record, least_delivery: float, but: int | None = None) -> int:
+        """Tell all neighbours: by one broadcast, unless too few would get all of it. Returns its size."""
         payload = self._envelope.seal(message)
         n_frames = math.ceil(len(payload) / self._frame_bytes)
-        if self.links.has_seen_loss and self.links.frame_delivery() ** n_frames < _LEAST_BROADCAST_DELIVERY:
+        if self.links.has_seen_loss and self.links.frame_delivery() ** n_frames < least_delivery:
             neighbours = self._node.setup.neighbours
             self.send(message, (n for n in neighbours if n != but and n not in self.links.lost))
         elif self._node.setup.neighbours != (but,):
@@ -112,12 +110,13 @@ class Courier:
         """
         self._missing_since = {n: self._missing_since.get(n, period - 1) for n in missing}
         waits = {neighbour: period - since for neighbour, since in self._missing_since.items()}
-        # A link that has never carried a frame is probably no link.
+        # A link that has never carried a frame is probably no link, so it skips every other try.
         return [
             neighbour
             for neighbour, waited in waits.items()
-            if waited.bit_count() == 1
-            and (waited >= _FIRST_DOUBTFUL_PROBE or self.links.has_worked(neighbour))
+            if waited > 1
+            and waited.bit_count() == 1
+            and (waited.bit_length() % 2 or self.links.has_worked(neighbour))
         ]
 
     def link_report(self, report: LinkReport) -> None:
@@ -194,8 +193,7 @@ class Courier:
     def receive(self, sender: int, payload: bytes) -> Any:
         """The message, or None if there is none for the protocol yet. Raises `MalformedMessage`."""
         message = self._envelope.open(payload)
-        if sender in self.links.lost:
-            self.links.revive(sender)
+        self.links.lost.discard(sender)
         if type(message) is Ping:
             return None
         if type(message) is not Segment:

@@ -11,6 +11,7 @@ from streamtree.protocol.node import LinkReport
 
 # Costs are whole numbers, in which a link that never loses a frame has this.
 PERFECT_COST = 8
+_POOR_COST = 6 * PERFECT_COST
 _WORST_COST = 100 * PERFECT_COST
 # An estimate rests on about this many of the latest transmissions.
 _WINDOW = 200.0
@@ -50,7 +51,8 @@ class _Silence:
 class LinkQuality:
     """One node's estimates of its links, and the neighbours that it has lost.
 
-    A neighbour stays lost until it is heard, or acknowledges something.
+    A neighbour stays lost until it is heard, or acknowledges something. One that is only heard is lost again
+    at the next failure, as its link may work one way alone.
     """
 
     def __init__(self) -> None:
@@ -78,6 +80,10 @@ class LinkQuality:
         acknowledged = sum(tally.acknowledged for tally in tallies) + _PRIOR_FRAMES
         return math.sqrt(acknowledged / (sum(tally.transmissions for tally in tallies) + _PRIOR_FRAMES))
 
+    def is_poor(self, neighbour: int) -> bool:
+        """Whether a link is worth using only if there is no other."""
+        return self.cost(neighbour) > _POOR_COST
+
     def has_worked(self, neighbour: int) -> bool:
         return self._tallies.get(neighbour, _Tally()).acknowledged > 0
 
@@ -94,14 +100,11 @@ class LinkQuality:
         self._tallies.setdefault(neighbour, _Tally()).add(report)
         self._overall.add(report)
         if report.acknowledged:
-            self.revive(neighbour)
+            self.lost.discard(neighbour)
+            self._silences.pop(neighbour, None)
             return
         silence = self._silences.setdefault(neighbour, _Silence())
         silence.failures += 1
         silence.transmissions += report.transmissions
         if silence.failures >= (_LOST_AFTER_FAILURES if self.is_doubtful(neighbour) else _MOST_FAILURES):
             self.lost.add(neighbour)
-
-    def revive(self, neighbour: int) -> None:
-        self.lost.discard(neighbour)
-        self._silences.pop(neighbour, None)

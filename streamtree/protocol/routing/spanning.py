@@ -168,9 +168,10 @@ class SpanningTree:
     def receive(self, sender: int, message: SpanningMessage) -> None:
         if isinstance(message, Announce):
             self._hear_announcement(sender, message)
-            self._catch_up.compare(sender, message.version)
+            if not self._is_needless(sender):
+                self._catch_up.compare(sender, message.version)
         elif isinstance(message, Solicit):
-            self.announce([sender])
+            self._reply(sender)
         elif isinstance(message, Heartbeat):
             if self.hear_from_root(sender, message.stamp):
                 self.pass_down(message)
@@ -264,7 +265,7 @@ class SpanningTree:
             self._review_route()
         # During an election a broadcast is on its way to it. Later, it needs telling.
         if SpanningTimer.CONFIRM not in self._waits:
-            self.announce([sender])
+            self._reply(sender)
 
     def _hear_fellow(self, sender: int, heard: Announce) -> None:
         """An announcement from a neighbour that follows the same root."""
@@ -398,11 +399,34 @@ class SpanningTree:
             self._courier.probe(Solicit(), strangers)
             self._wait_for(SpanningTimer.CONFIRM, _CONFIRM_PERIODS)
 
+    def _reply(self, neighbour: int) -> None:
+        """Over a poor link, one try must do."""
+        if self._courier.links.is_poor(neighbour):
+            self._courier.probe(self._announcement(), [neighbour])
+        else:
+            self.announce([neighbour])
+
+    def _is_needless(self, neighbour: int) -> bool:
+        """Whether a neighbour is better reached through the spanning tree than over its own link."""
+        return self._has_own_route(neighbour) and self._courier.links.is_poor(neighbour)
+
+    def _has_own_route(self, neighbour: int) -> bool:
+        """Whether both it and this node follow the root, and neither through the other."""
+        is_attached = self.is_root or self._route is not None
+        heard = self._table.entries.get(neighbour)
+        is_apart = heard is not None and heard.parent != self._setup.index and neighbour != self.parent
+        return is_attached and is_apart
+
     def _missing(self) -> list[int]:
+        """The neighbours that may be cut off from this node's part of the network."""
         entries = self._table.entries
         if not self._lost and len(entries) == len(self._setup.neighbours):
             return []
-        return [n for n in self._setup.neighbours if n not in entries or n in self._lost]
+        return [
+            n
+            for n in self._setup.neighbours
+            if n not in entries or (n in self._lost and not self._has_own_route(n))
+        ]
 
     def _beacon_if_due(self, any_missing: bool) -> None:
         quiet = self._beacon_at - self._changed_at
