@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,7 +25,7 @@ from streamtree.sim.world import World
 MOST_PROCESSES = 64
 
 _START_TIMEOUT_S = 600
-_STOP_TIMEOUT_S = 30
+_STOP_TIMEOUT_S = 180
 
 
 class Stage:
@@ -114,8 +115,12 @@ class Stage:
         for process in self.processes.values():
             process.terminate()
         for index, process in self.processes.items():
-            if process.wait(_STOP_TIMEOUT_S):
-                raise InputError(f"node {self.fleet.names[index]!r} failed: {self._last_words(index)}")
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_STOP_TIMEOUT_S)
+            if process.returncode != 0:
+                raise InputError(
+                    f"node {self.fleet.names[index]!r} did not stop cleanly: {self._last_words(index)}"
+                )
         self.processes.clear()
         return [self.memory_of(index).status() for index in range(self.n_nodes)]
 
