@@ -5,7 +5,7 @@ alone, and not on the machine.
 """
 
 import argparse
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from streamtree import HoeffdingTreeClassifier, evaluate
 from streamtree.sim import Result, simulate
 
 STREAMS = ("sea", "hyperplane", "led", "agrawal", "rbf")
-SEEDS = range(5)
+SEEDS = range(3)
 STATIONS = {"label": "RainTomorrow", "node": "Location", "time": "Date", "drop": ["RISK_MM"], "period": "7d"}
 STATIONS_FILE = "rain_australia/weatherAUS.csv.gz"
 GRENOBLE_FILE = "grenoble_links/grenoble.k7.gz"
@@ -264,10 +264,10 @@ def radios(data: Path) -> Table:
         )
 
 
-def main() -> None:
-    tables = streams, stations, same_tree, skew, sizes, faults, drift, local_drift, rounds, radios
+def print_parts(description: str | None, *tables: Callable[[Path], Table]) -> None:
+    """Print the tables that the command line names, in Markdown."""
     parts = {table.__name__: table for table in tables}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
     arguments = parser.parse_args()
@@ -280,4 +280,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    print_parts(
+        __doc__, streams, stations, same_tree, skew, sizes, faults, drift, local_drift, rounds, radios
+    )

@@ -84,7 +84,8 @@ def _radio(draw: random.Random) -> tuple[dict[str, Any], float]:
     if radio["preset"] == "lora":
         return radio, 86_400.0
     if radio["preset"] == "802.15.4":
-        return radio, draw.choice([20.0, 60.0])
+        # Shadowing can put a link out of reach for good, and the checkers take every link to work.
+        return radio | {"shadowing_db": 0.0}, draw.choice([20.0, 60.0])
     radio["duplicate"] = draw.choice([0.0, 0.1])
     radio["reorder"] = draw.choice([0.0, 0.2])
     # In a short period, faults strike in the middle of elections, polls and rounds.
