@@ -5,9 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streamtree.store import load, save
-    from streamtree.stream import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier, evaluate
+    from streamtree.stream import (
+        HoeffdingAdaptiveTreeClassifier,
+        HoeffdingTreeClassifier,
+        HoeffdingTreeRegressor,
+        evaluate,
+    )
 
-__all__ = ["HoeffdingAdaptiveTreeClassifier", "HoeffdingTreeClassifier", "evaluate", "load", "save"]
+__all__ = [
+    "HoeffdingAdaptiveTreeClassifier",
+    "HoeffdingTreeClassifier",
+    "HoeffdingTreeRegressor",
+    "evaluate",
+    "load",
+    "save",
+]
 
 
 def __getattr__(name: str) -> Any:

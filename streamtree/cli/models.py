@@ -44,7 +44,7 @@ def predict_files(
     keep: Sequence[str],
     options: ReadOptions,
 ) -> tuple[np.ndarray, dict[str, list[str]]]:
-    """The class probabilities of these files' rows, and the columns in `keep` that go beside them."""
+    """The class probabilities, or the numbers, for these files' rows, and the columns in `keep`."""
     if frozen.kind is ModelKind.TEXT_FOREST:
         column = text or model._text_column or "text"
         paths = find_files(files)
@@ -56,7 +56,7 @@ def predict_files(
         raise InputError(f"--text is for text models, and this is a {type(model).__name__}")
     elif (steps := steps_of(model)) is not None:
         X, kept = load_log(files, steps, frozen.schema, options, keep)
-        return model.predict_proba_many(X), kept
+        return _predict_many(model, frozen, X), kept
     else:
         shares = _predict_rows(model, frozen, files, options)
     kept = read_table(files, options, text=keep).to_pydict() if keep else {}
@@ -72,9 +72,9 @@ def _predict_texts(model: Any, texts: Sequence[str | None]) -> np.ndarray:
 
 
 def _predict_rows(model: Any, frozen: FrozenModel, files: Sequence[str], options: ReadOptions) -> np.ndarray:
-    """Read the model's features from tables or svmlight files, and give their class probabilities."""
+    """Read the model's features from tables or svmlight files, and give what it predicts."""
     schema = frozen.schema
-    if not schema.classes:
+    if not (schema.features if schema.regression else schema.classes):
         raise InputError("the tree has learned no rows yet")
 
     single = frozen.kind is ModelKind.TREE
@@ -89,12 +89,18 @@ def _predict_rows(model: Any, frozen: FrozenModel, files: Sequence[str], options
             "the model uses feature 0, which no row has. Feature i is read as column i, so if the "
             "file counts from 1, the model must be fitted on rows read with zero_based=True"
         )
-    return model.predict_proba_many(X) if single else model.predict_proba(X)
+    return _predict_many(model, frozen, X) if single else model.predict_proba(X)
+
+
+def _predict_many(model: Any, frozen: FrozenModel, X: Any) -> np.ndarray:
+    return model.predict_many(X) if frozen.schema.regression else model.predict_proba_many(X)
 
 
 def summary(model: Any, frozen: FrozenModel) -> dict[str, Any]:
     """The facts that `show` prints above the rules."""
-    facts = {"model": type(model).__name__, "classes": [json_label(label) for label in frozen.schema.classes]}
+    facts: dict[str, Any] = {"model": type(model).__name__}
+    if not frozen.schema.regression:
+        facts["classes"] = [json_label(label) for label in frozen.schema.classes]
     if frozen.kind is not ModelKind.TREE:
         return facts | model._summary()
     importances = model.feature_importances

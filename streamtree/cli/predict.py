@@ -36,7 +36,7 @@ def command(
     *,
     options: ReadOptions,
 ) -> None:
-    """Predict a label for each row of a file, as CSV. The model finds its columns by name.
+    """Predict a label or a number for each row of a file, as CSV. The model finds its columns by name.
 
     A model that learned with --horizon, --lags or --pivot takes the raw log, and repeats those steps.
     """
@@ -53,10 +53,13 @@ def command(
         check_destination(out, [model_file, *files])
     model = load(model_file)
     frozen = frozen_classifier(model)
+    regression = frozen.schema.regression
+    if proba and regression:
+        raise InputError("--proba is for classes, and this model predicts a number")
     shares, kept = predict_files(model, frozen, files, text, keep or (), options)
 
     labels = [json_label(label) for label in frozen.schema.classes]
-    predicted = [labels[code] for code in shares.argmax(axis=1).tolist()]
+    predicted = shares.tolist() if regression else [labels[code] for code in shares.argmax(axis=1).tolist()]
     if out is not None or not as_json:
         columns: list[tuple[str, Any]] = [*kept.items(), ("prediction", list(map(str, predicted)))]
         if proba:
@@ -65,6 +68,8 @@ def command(
         write_csv(pa.table(list(values), names=list(names)), out or sys.stdout)
     if as_json:
         result: dict[str, Any] = {"rows": len(predicted), "classes": labels, "predictions": predicted}
+        if regression:
+            del result["classes"]
         if proba:
             result["probabilities"] = shares.tolist()
         if kept:

@@ -93,6 +93,8 @@ def _exportable(model: Any) -> FrozenModel:
             f"a {type(model).__name__} cannot be exported to C: only Hoeffding trees and forests, "
             "random forests and extra trees can"
         )
+    if frozen.schema.regression:
+        raise InputError(f"a {type(model).__name__} cannot be exported to C: only classifiers can")
     if not frozen.schema.classes:
         raise InputError(
             f"this {type(model).__name__} has learned no rows yet, so there is nothing to export"

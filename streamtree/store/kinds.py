@@ -14,6 +14,7 @@ KINDS = {
     "extra_trees": "streamtree.forest.ensemble.ExtraTreesClassifier",
     "hoeffding_adaptive_tree": "streamtree.stream.adaptive.HoeffdingAdaptiveTreeClassifier",
     "hoeffding_tree": "streamtree.stream.classifier.HoeffdingTreeClassifier",
+    "hoeffding_tree_regressor": "streamtree.stream.regressor.HoeffdingTreeRegressor",
     "random_forest": "streamtree.forest.ensemble.RandomForestClassifier",
     "table_reader": "streamtree.forest.inputs.TableReader",
     "text_forest": "streamtree.text.classifier.TextForestClassifier",

@@ -1,11 +1,13 @@
 """Hoeffding trees and streaming evaluation.
 
-A row passes from the river estimator (`classifier`) to `encoded_tree`, which turns names into codes, and
-on to the kernels of `growth`, `leaves` and `drift`. `growth.split_rule` says when a leaf splits.
+A row passes from the river estimator (`classifier` or `regressor`) to `encoded_tree`, which turns names
+into codes, and on to the kernels of `growth`, `leaves` and `drift`.
+`growth.split_rule` says when a leaf splits.
 """
 
 from streamtree.stream.adaptive import HoeffdingAdaptiveTreeClassifier
 from streamtree.stream.classifier import HoeffdingTreeClassifier
 from streamtree.stream.evaluation.prequential import evaluate
+from streamtree.stream.regressor import HoeffdingTreeRegressor
 
-__all__ = ["HoeffdingAdaptiveTreeClassifier", "HoeffdingTreeClassifier", "evaluate"]
+__all__ = ["HoeffdingAdaptiveTreeClassifier", "HoeffdingTreeClassifier", "HoeffdingTreeRegressor", "evaluate"]

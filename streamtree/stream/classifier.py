@@ -1,12 +1,8 @@
 """The Hoeffding tree as a river classifier."""
 
-import copy
-import sys
 import warnings
 from collections.abc import Collection, Hashable
-from dataclasses import replace
-from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from river import base
@@ -17,24 +13,18 @@ from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.data.rows import Rows, Schema
 from streamtree.stream.class_weights import ClassWeight
 from streamtree.stream.encoded_tree import EncodedTree
+from streamtree.stream.estimator import HoeffdingTree, check_arguments, pandas_of
 from streamtree.stream.freezing import freeze_tree
-from streamtree.stream.growth.learner import try_split
 from streamtree.stream.growth.passes import predict_packed
-from streamtree.stream.growth.pruning import prune_to_fit
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import make_layout
-from streamtree.stream.merging import merge_trees
 from streamtree.stream.settings import SETTING_NAMES, Settings
-from streamtree.stream.stored import state_of, tree_from
-from streamtree.tree import rules
 from streamtree.tree.frozen import FrozenModel
 
-# What the leaves hold depends on these, so they cannot change in a tree that exists.
-_FIXED = frozenset({"leaf_prediction", "nominal_attributes", "binary_split", "seed", "class_weight"})
 _NO_SHARES = np.empty(0)
 
 
-class HoeffdingTreeClassifier(base.MiniBatchClassifier):
+class HoeffdingTreeClassifier(HoeffdingTree, base.MiniBatchClassifier):
     """A decision tree that learns from a stream, and splits when the Hoeffding bound allows.
 
     Each time a leaf has gathered `grace_period` more weight, it finds every feature's best split. It splits
@@ -91,6 +81,7 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
     """
 
     _adaptive = False
+    _setting_names = SETTING_NAMES
 
     def __init__(
         self,
@@ -112,10 +103,7 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
     ) -> None:
         if not binary_split:
             raise InputError("binary_split cannot be False: a categorical split parts the categories in two")
-        if isinstance(nominal_attributes, str) or not isinstance(nominal_attributes, Collection | None):
-            raise InputError(f"nominal_attributes must be a list of features, not {nominal_attributes!r}")
-        if not isinstance(seed, Integral | None):
-            raise InputError(f"seed must be an integer or None, not {seed!r}")
+        check_arguments(nominal_attributes, seed)
         self.grace_period = grace_period
         self.max_depth = max_depth
         self.split_criterion = split_criterion
@@ -163,7 +151,7 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
     def predict_many(self, X: Any) -> Any:
         """An array of labels, or a series for a pandas frame."""
         labels = self._named(self._tree.predict(self._model.encode(X)))
-        pandas = _pandas_of(X)
+        pandas = pandas_of(X)
         return labels if pandas is None else pandas.Series(labels, X.index)
 
     def predict_proba_many(self, X: Any) -> Any:
@@ -173,101 +161,22 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
         if its columns are not in the sorted order that scikit-learn's scores assume.
         """
         shares = self._model.probabilities(self._model.encode(X))
-        pandas = _pandas_of(X)
+        pandas = pandas_of(X)
         if pandas is None:
             _warn_unless_sorted(self.classes)
             return shares
         return pandas.DataFrame(shares, X.index, pandas.Index(self.classes, tupleize_cols=False))
-
-    def fork(self) -> Self:
-        """A twin to learn apart and `merge`. It predicts alike, has counted no rows, and never splits."""
-        twin = copy.deepcopy(self)
-        twin._tree.forget_counts()
-        twin._model.hold_structure()
-        return twin
-
-    def merge(self, other: "HoeffdingTreeClassifier") -> Self:
-        """Add the rows that a tree of the same structure has counted in its leaves, and return this tree.
-
-        Counts and bins come out the same in any order, and means and variances to about 1e-9 of their
-        size. No leaf splits until it next learns a row, or until `grow`.
-        """
-        if not isinstance(other, HoeffdingTreeClassifier):
-            raise InputError(f"only another Hoeffding tree can be merged, not a {type(other).__name__}")
-        merge_trees(self._model, other._model)
-        return self
-
-    def grow(self) -> None:
-        """Try now to split every leaf that has gathered `grace_period` since its last attempt."""
-        for leaf in self._tree.leaves():
-            if self._tree.weight_until_check[leaf] <= 0:
-                try_split(self._tree, leaf, self._model.tie_ranks)
 
     @property
     def classes(self) -> list[Hashable]:
         """The labels, in the order in which they first came."""
         return list(self._model.labels.classes)
 
-    @property
-    def n_leaves(self) -> int:
-        """The number of leaves. Like the other sizes, it leaves out subtrees that are on trial."""
-        return self._tree.n_leaves
-
-    @property
-    def n_branches(self) -> int:
-        """The number of splits."""
-        return self.n_leaves - 1
-
-    @property
-    def n_nodes(self) -> int:
-        """The number of leaves and splits together."""
-        return 2 * self.n_leaves - 1
-
-    @property
-    def height(self) -> int:
-        """The number of levels, which is 1 for a single leaf."""
-        return int(self._tree.depth[self._tree.leaves()].max()) + 1
-
-    @property
-    def feature_importances(self) -> dict[Hashable, float]:
-        """Each feature's share of the splits' gains, weighted by the rows that each split was decided on."""
-        tree = self._tree
-        names = self._features.names
-        branches = np.array([node for node in tree.walk() if not tree.is_leaf(node)], int)
-        gains = np.bincount(tree.feature[branches], tree.importance[branches], len(names))
-        return dict(zip(names, (gains / (gains.sum() or 1.0)).tolist(), strict=True))
-
-    def to_rules(self, max_depth: int | None = None, *, leaves: bool = False) -> str:
-        """The tree as indented rules, with each leaf's commonest class and how it predicts.
-
-        With `leaves`, a leaf that has a model of its own also lists the terms of each class's score.
-        """
-        return rules.to_rules(self._freeze().tree(), max_depth, leaves=leaves)
-
-    def to_graphviz(self, max_depth: int | None = None) -> str:
-        """The tree in Graphviz's DOT language."""
-        return rules.to_graphviz(self._freeze().tree(), max_depth)
-
     def debug_one(self, x: dict[Any, Any]) -> str:
         """Explain a prediction: the conditions that the row meets, and then the probabilities."""
         ranked = sorted(self._model.probabilities_of(x).items(), key=lambda pair: -pair[1])
         verdict = ", ".join(f"{label}: {share:.1%}" for label, share in ranked) or "no rows yet"
-        packed, _ = self._model.dicts.read(x)
-        row = np.frombuffer(packed)
-        return "\n".join([*rules.trace(self._freeze().tree(), row), verdict])
-
-    def _repr_html_(self) -> str:
-        from streamtree.report.notebook import tree_html
-
-        return tree_html(self)
-
-    @property
-    def _tree(self) -> GrowingTree:
-        return self._model.tree
-
-    @property
-    def _features(self) -> FeatureEncoder:
-        return self._model.features
+        return "\n".join([*self._trace(x), verdict])
 
     def _freeze(self) -> FrozenModel:
         return freeze_tree(self._tree, Schema.of(self._features, self.classes))
@@ -275,21 +184,6 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
     @property
     def _multiclass(self) -> bool:
         return True
-
-    @property
-    def _mutable_attributes(self) -> set[str]:
-        return set(SETTING_NAMES) - _FIXED
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # River's `mutate` only sets attributes, and the tree must hear of it.
-        if "_model" in vars(self):
-            if name in _FIXED and value != getattr(self, name):
-                raise InputError(f"{name} cannot change in a tree that exists; use clone({{{name!r}: ...}})")
-            if name in SETTING_NAMES:
-                self._tree.settings = replace(self._tree.settings, **{name: value})
-                self._tree.bind()
-                prune_to_fit(self._tree, self._tree.layout)
-        super().__setattr__(name, value)
 
     def _settings(self) -> Settings:
         return Settings(**{name: getattr(self, name) for name in SETTING_NAMES}, adaptive=self._adaptive)
@@ -312,28 +206,6 @@ class HoeffdingTreeClassifier(base.MiniBatchClassifier):
         theirs = LabelEncoder(rows.schema.classes).codes
         return np.array([*(theirs.get(label, -1) for label in self.classes), -1], np.int32)[predicted]
 
-    @classmethod
-    def _around(cls, tree: GrowingTree, schema: Schema, seed: int | None) -> Self:
-        """A classifier for a tree that was grown elsewhere, such as on a simulated node."""
-        classifier = cls(**{name: getattr(tree.settings, name) for name in SETTING_NAMES}, seed=seed)
-        features = FeatureEncoder()
-        for name, values in zip(schema.features, schema.categories, strict=True):
-            position = features.add_feature(name, values is not None)
-            for value in values or ():
-                features.add_category(position, value)
-        classifier._model = EncodedTree(tree, features, LabelEncoder(schema.classes), seed)
-        return classifier
-
-    def _state(self) -> dict[str, Any]:
-        nominal = None if self.nominal_attributes is None else list(self.nominal_attributes)
-        return {"arguments": self._get_params() | {"nominal_attributes": nominal}} | state_of(self._model)
-
-    @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        classifier = cls(**state["arguments"])
-        classifier._model = tree_from(state, classifier._settings(), classifier.seed)
-        return classifier
-
 
 def _warn_unless_sorted(classes: list[Any]) -> None:
     try:
@@ -346,9 +218,3 @@ def _warn_unless_sorted(classes: list[Any]) -> None:
             "to sort them, take [:, np.argsort(tree.classes)]",
             stacklevel=3,
         )
-
-
-def _pandas_of(X: Any) -> Any:
-    """The pandas module if `X` is one of its frames, and otherwise None. It never imports pandas."""
-    pandas = sys.modules.get("pandas")
-    return pandas if pandas is not None and isinstance(X, pandas.DataFrame) else None

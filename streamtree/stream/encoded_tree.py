@@ -28,7 +28,7 @@ MOST_FEATURES = 100_000
 MOST_LABELS_BY_FEATURES = 1_000_000
 # Squares of sums of weights must not overflow.
 MOST_WEIGHT = 1e50
-_BAD_WEIGHT = f"a sample weight must be a number from 0 to {MOST_WEIGHT:g}"
+BAD_WEIGHT = f"a sample weight must be a number from 0 to {MOST_WEIGHT:g}"
 _LABELS_TO_PEEK_AT = 1000
 
 
@@ -61,7 +61,7 @@ class EncodedTree:
                 f"a label must be hashable and a weight a number, not {y!r} and {weight!r}"
             ) from None
         if not weighable:
-            raise InputError(f"{_BAD_WEIGHT}, not {weight!r}")
+            raise InputError(f"{BAD_WEIGHT}, not {weight!r}")
         packed, known = self.dicts.read(x)
         if not known or label is None:
             packed, label = self._admit(x, y)
@@ -96,12 +96,10 @@ class EncodedTree:
         """Test-then-train, which returns class codes. Input that is refused is not learned in part."""
         labels = LabelEncoder(self.labels.classes)
         codes = _label_codes(labels, y)
-        # A sparse matrix has no length, and `named_columns` refuses it by name.
-        has_length = hasattr(X, "__len__") and not (isinstance(X, Mapping) or hasattr(X, "toarray"))
-        n_rows = len(X) if has_length else named_columns(X)[1]
+        n_rows = count_rows(X)
         if n_rows != len(codes):
             raise InputError(f"there are {n_rows:,} rows but {len(codes):,} labels")
-        return self.learn_coded(X, labels, codes, _checked_weights(w, n_rows))
+        return self.learn_coded(X, labels, codes, checked_weights(w, n_rows))
 
     def learn_coded(self, X: Any, labels: LabelEncoder, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """`learn_batch` for checked labels. `labels` extends our own encoder, and `y` holds its codes."""
@@ -184,7 +182,9 @@ class EncodedTree:
             or len(categories) > count_features(tree.layout)
             or any(category_room(categories[at]) != count_categories(tree.layout, at) for at in changed)
         ):
-            layout = roomy_layout(len(self.labels.classes), categories, tree.layout.linear)
+            layout = roomy_layout(
+                len(self.labels.classes), categories, tree.layout.linear, tree.layout.regression
+            )
             prune_to_fit(tree, layout)
             tree.relayout(Relayout.appending(tree.layout, layout))
         self.weigh_classes()
@@ -203,14 +203,15 @@ class EncodedTree:
     def _make_row_buffer(self) -> None:
         """The arrays that `learn_one` hands to the kernel. They share a buffer, so one call fills them."""
         width = len(self.features.names)
-        # The row's floats, its weight (float64), its label (int32), and then its prediction (int32).
-        example = struct.Struct(f"{8 * width}sdi")
+        # The row's floats, its weight (float64), its label, and then its prediction.
+        label = np.dtype(np.float64 if self.tree.layout.regression else np.int32)
+        example = struct.Struct(f"{8 * width}sd{label.char}")
         self._pack_example = example.pack_into
-        self._example = bytearray(example.size + 4)
+        self._example = bytearray(example.size + label.itemsize)
         floats = np.frombuffer(self._example)
         self.row = floats[:width].reshape(1, width)
         self._weight = floats[width : width + 1]
-        codes = np.frombuffer(self._example, np.int32, offset=8 * (width + 1))
+        codes = np.frombuffer(self._example, label, offset=8 * (width + 1))
         self._label = codes[:1]
         self._predicted = codes[1:]
 
@@ -243,6 +244,13 @@ def check_limits(n_labels: int, n_features: int) -> None:
         )
 
 
+def count_rows(X: Any) -> int:
+    """The rows in a batch of any kind."""
+    # A sparse matrix has no length, and `named_columns` refuses it by name.
+    has_length = hasattr(X, "__len__") and not (isinstance(X, Mapping) or hasattr(X, "toarray"))
+    return len(X) if has_length else named_columns(X)[1]
+
+
 def _label_codes(labels: LabelEncoder, y: Any) -> np.ndarray:
     """Teach the encoder these labels, and return their codes.
 
@@ -257,7 +265,7 @@ def _label_codes(labels: LabelEncoder, y: Any) -> np.ndarray:
     return labels.learn(y)
 
 
-def _checked_weights(w: Any, n_rows: int) -> np.ndarray:
+def checked_weights(w: Any, n_rows: int) -> np.ndarray:
     """A weight for each row, from None, one number or a sequence."""
     if w is None:
         return np.ones(n_rows)
@@ -270,7 +278,7 @@ def _checked_weights(w: Any, n_rows: int) -> np.ndarray:
     fit = (weights >= 0) & (weights <= MOST_WEIGHT)
     if not fit.all():
         raise InputError(
-            f"{_BAD_WEIGHT}, but row {fit.argmin()} (counting from 0) has {weights[fit.argmin()]}"
+            f"{BAD_WEIGHT}, but row {fit.argmin()} (counting from 0) has {weights[fit.argmin()]}"
         )
     return weights
 

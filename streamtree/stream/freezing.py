@@ -8,8 +8,10 @@ from streamtree.data.rows import Schema
 from streamtree.stream.drift.detection import LEAST_STREAK, STREAK
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.leaves import regression
 from streamtree.stream.leaves.layout import (
     LINEAR_TRUST,
+    N_COLUMNS,
     N_TRUSTS,
     TRUNK_LEVEL,
     TRUST,
@@ -27,7 +29,15 @@ from streamtree.stream.leaves.predictor import FACTORS, trust_level
 from streamtree.stream.leaves.ranges import WILD_LENGTHS
 from streamtree.stream.settings import Settings
 from streamtree.tree.frozen import Alternative, FrozenModel, FrozenTree, ModelKind
-from streamtree.tree.leaves import ClassSharesLeaf, Leaf, LinearLeaf, NaiveBayesLeaf
+from streamtree.tree.leaves import (
+    ClassSharesLeaf,
+    Leaf,
+    LeastSquaresLeaf,
+    LinearLeaf,
+    MeanLeaf,
+    NaiveBayesLeaf,
+    NumberLeaf,
+)
 from streamtree.tree.nodes import Nodes
 
 
@@ -41,6 +51,8 @@ def freeze_tree(tree: GrowingTree, schema: Schema) -> FrozenModel:
     settings = tree.settings
 
     def leaf(node: int) -> Leaf:
+        if layout.regression:
+            return _number_leaf(predictors[nodes.child[node]], trunk, layout, settings, schema)
         return _typed_leaf(predictors[nodes.child[node]], trunk, factors, layout, settings, schema)
 
     only_tree = FrozenTree(schema, nodes, leaf, np.float64, _leading_alternatives(tree))
@@ -91,11 +103,6 @@ def _linear_leaf(
     padded = np.zeros((2, n_classes, n_features))
     padded[..., :n_linear] = parts.slopes.reshape(layout.n_classes, 2, n_linear)[:n_classes].swapaxes(0, 1)
     slopes, gap_terms = padded * is_linear
-    fitted = fitted_of(layout, predictor)
-    bounded = fitted.lows < fitted.highs
-    lows = np.where(bounded, fitted.lows, -np.inf)[:n_features]
-    highs = np.where(bounded, fitted.highs, np.inf)[:n_features]
-    reach = WILD_LENGTHS * (highs - lows)
     intercepts = parts.intercepts[:n_classes] + np.log(factors) if model.any() else bayes.log_priors
     rest = replace(
         bayes,
@@ -108,11 +115,65 @@ def _linear_leaf(
         intercepts=_read_only_copy(intercepts),
         slopes=_read_only_copy(slopes),
         gap_terms=_read_only_copy(gap_terms),
-        lows=_read_only_copy(lows),
-        highs=_read_only_copy(highs),
-        wild_lows=_read_only_copy(lows - reach),
-        wild_highs=_read_only_copy(highs + reach),
         rest=rest,
+        **_ranges(predictor, layout, n_features),
+    )
+
+
+def _ranges(predictor: np.ndarray, layout: LeafLayout, n_features: int) -> dict[str, np.ndarray]:
+    """The fields of a linear leaf that say where a reading is clipped, and where it is wild."""
+    fitted = fitted_of(layout, predictor)
+    bounded = fitted.lows < fitted.highs
+    lows = np.where(bounded, fitted.lows, -np.inf)[:n_features]
+    highs = np.where(bounded, fitted.highs, np.inf)[:n_features]
+    reach = WILD_LENGTHS * (highs - lows)
+    ranges = {"lows": lows, "highs": highs, "wild_lows": lows - reach, "wild_highs": highs + reach}
+    return {name: _read_only_copy(ends) for name, ends in ranges.items()}
+
+
+def _number_leaf(
+    predictor: np.ndarray, trunk: np.ndarray, layout: LeafLayout, settings: Settings, schema: Schema
+) -> NumberLeaf:
+    """A regression leaf as it predicts now. A blend of two linear models is one."""
+    summary = summary_of(layout, predictor)
+    weight, total = summary.class_weights.tolist()
+    mean = total / weight if weight > 0 else 0.0
+    level = regression.best_level(starts_of(layout), predictor, settings.leaf_code)
+    usual_error = summary.hits.item(level)
+    if level == regression.MEAN or weight <= 0:
+        return MeanLeaf(weight, mean, usual_error)
+
+    own = fitted_of(layout, predictor).model.copy()
+    if not own[0]:
+        own[:] = 0.0
+        model_of(own, N_COLUMNS).intercepts[0] = mean
+    own_share = (
+        {regression.OWN: 1.0, regression.BLEND: 0.5, regression.TRUNK: 0.0}[level] if trunk[0] else 1.0
+    )
+    model = model_of(own_share * own + (1 - own_share) * trunk, N_COLUMNS)
+    n_features = len(schema.features)
+    n_linear = count_linear(layout)
+    padded = np.zeros((2, count_features(layout)))
+    padded[:, :n_linear] = model.slopes[: 2 * n_linear].reshape(2, n_linear)
+    slopes, gap_terms = padded[:, :n_features] * [known is None for known in schema.categories]
+    category_weights, category_totals = summary.category_counts.reshape(-1, N_COLUMNS).T
+    effects = own_share * category_totals / (category_weights + regression.CATEGORY_ROWS)
+    effects_by_feature = np.split(effects, layout.first_category[1:-1])
+    bound = regression.MOST_DEVIATIONS * summary.hits.item(regression.MEAN)
+    return LeastSquaresLeaf(
+        weight,
+        mean,
+        usual_error,
+        intercept=model.intercepts.item(0),
+        least=mean - bound,
+        most=mean + bound,
+        slopes=_read_only_copy(slopes),
+        gap_terms=_read_only_copy(gap_terms),
+        category_effects=tuple(
+            None if known is None else _read_only_copy(effects_by_feature[feature][: len(known)])
+            for feature, known in enumerate(schema.categories)
+        ),
+        **_ranges(predictor, layout, n_features),
     )
 
 

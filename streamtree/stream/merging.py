@@ -9,10 +9,10 @@ from streamtree._errors import InputError
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.stream.encoded_tree import EncodedTree, check_limits
 from streamtree.stream.growth.tree import GrowingTree, most_leaves
-from streamtree.stream.leaves.layout import roomy_layout, summary_size
+from streamtree.stream.leaves.layout import N_COLUMNS, count_weights, roomy_layout, summary_size
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.leaves.statistics import add_scaled
-from streamtree.stream.leaves.summaries import combined, refitted
+from streamtree.stream.leaves.summaries import combined, predictor_from, refitted
 
 
 def merge_trees(ours: EncodedTree, theirs: EncodedTree) -> None:
@@ -21,20 +21,24 @@ def merge_trees(ours: EncodedTree, theirs: EncodedTree) -> None:
         raise InputError("the trees have different kinds of leaves (leaf_prediction)")
     if _named_structure(ours.tree, ours.features) != _named_structure(theirs.tree, theirs.features):
         raise InputError("the trees have different splits; use fork() to get trees that keep one structure")
+    regression = ours.tree.layout.regression
     labels = LabelEncoder([*ours.labels.classes, *theirs.labels.classes])
     features = copy.deepcopy(ours.features)
     feature_codes, category_codes = _adopt_features(features, theirs.features)
     check_limits(len(labels.classes), len(features.names))
-    layout = roomy_layout(len(labels.classes), features.categories, ours.tree.layout.linear)
+    layout = roomy_layout(len(labels.classes), features.categories, ours.tree.layout.linear, regression)
     if ours.tree.n_slots > most_leaves(layout, ours.tree.settings):
         raise InputError("with the other tree's labels and features, this one would outgrow its max_size")
 
     class_codes = np.array([labels.codes[label] for label in theirs.labels.classes], int)
+    if regression:
+        class_codes = np.arange(N_COLUMNS)
     ours.features = features
     ours.adopt(labels, len(features.names))
     move = Relayout(theirs.tree.layout, ours.tree.layout, class_codes, feature_codes, category_codes)
     _merge_leaves(ours.tree, theirs.tree, move)
     ours.tree.retire(*move.linear_sums(theirs.tree.retired[None]))
+    ours.tree.error_ratios += theirs.tree.error_ratios
     # A fork has only the rows that came after it, so it keeps its origin's trunk.
     if not ours.forked:
         ours.tree.review()
@@ -73,7 +77,7 @@ def _merge_leaves(ours: GrowingTree, theirs: GrowingTree, move: Relayout) -> Non
 
     def weight_then_bytes(predictor: np.ndarray) -> tuple[float, bytes]:
         # The bytes break a tie, so that the order of merging cannot.
-        return predictor[: layout.n_classes].sum(), predictor[: summary_size(layout)].tobytes()
+        return predictor[: count_weights(layout)].sum(), predictor[: summary_size(layout)].tobytes()
 
     slots = theirs.child[theirs.leaves()]
     incoming = zip(
@@ -86,9 +90,12 @@ def _merge_leaves(ours: GrowingTree, theirs: GrowingTree, move: Relayout) -> Non
     for leaf, statistics, predictor, inherited in incoming:
         slot = ours.child[leaf]
         add_scaled(layout, ours.statistics[slot], statistics, 1.0)
-        ours.weight_until_check[leaf] -= statistics[: layout.n_classes].sum()
+        ours.weight_until_check[leaf] -= statistics[: count_weights(layout)].sum()
         # Only one inheritance stays. A fork's holds its origin's own rows, so the lighter is the one.
         kept, repeated = sorted((ours.inherited[slot].copy(), inherited), key=weight_then_bytes)
-        ours.predictors[slot] = combined(layout, (ours.predictors[slot], 1), (predictor, 1), (repeated, -1))
         ours.inherited[slot] = kept
-        refitted(layout, ours.statistics[slot], ours.predictors[slot], kept)
+        if layout.regression:
+            ours.predictors[slot] = predictor_from(layout, ours.statistics[slot], kept)
+        else:
+            together = combined(layout, (ours.predictors[slot], 1), (predictor, 1), (repeated, -1))
+            ours.predictors[slot] = refitted(layout, ours.statistics[slot], together, kept)

@@ -4,18 +4,26 @@ import math
 from dataclasses import dataclass, fields
 from functools import cached_property
 from numbers import Real
+from typing import ClassVar
 
 from streamtree._errors import InputError
 from streamtree.stream.class_weights import ClassWeight, check_class_weight
-
-# In the order of the kernels' codes for them.
-_CRITERIA = ("gini", "info_gain")
-_LEAF_PREDICTIONS = ("mc", "nb", "nba", "linear", "auto")
+from streamtree.stream.leaves.predictor import ADAPTIVE, AUTO, LINEAR, MAJORITY, NAIVE_BAYES
 
 
 @dataclass(frozen=True)
 class Settings:
     """Valid settings: a bad one raises `InputError`. `HoeffdingTreeClassifier` says what each means."""
+
+    regression: ClassVar[bool] = False
+    _criteria: ClassVar = ("gini", "info_gain")  # in the order of the kernels' codes for them
+    _leaf_codes: ClassVar = {
+        "mc": MAJORITY,
+        "nb": NAIVE_BAYES,
+        "nba": ADAPTIVE,
+        "linear": LINEAR,
+        "auto": AUTO,
+    }
 
     grace_period: float = 200
     max_depth: int | None = None
@@ -33,7 +41,10 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_class_weight(self.class_weight)
-        for name, choices in ("split_criterion", _CRITERIA), ("leaf_prediction", _LEAF_PREDICTIONS):
+        for name, choices in (
+            ("split_criterion", self._criteria),
+            ("leaf_prediction", tuple(self._leaf_codes)),
+        ):
             if getattr(self, name) not in choices:
                 raise InputError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
         for name, allowed, wanted in (
@@ -56,19 +67,50 @@ class Settings:
     @cached_property
     def criterion(self) -> int:
         """`split_criterion` as the code that kernels take."""
-        return _CRITERIA.index(self.split_criterion)
+        return self._criteria.index(self.split_criterion)
 
     @property
     def linear(self) -> bool:
         """Whether leaves have linear models."""
-        return self.leaf_prediction in ("linear", "auto")
+        return self.leaf_code in (LINEAR, AUTO)
 
     @cached_property
     def leaf_code(self) -> int:
         """`leaf_prediction` as the code that kernels take."""
-        return _LEAF_PREDICTIONS.index(self.leaf_prediction)
+        return self._leaf_codes[self.leaf_prediction]
 
 
+@dataclass(frozen=True)
+class RegressionSettings(Settings):
+    """Those of a tree that predicts a number. `HoeffdingTreeRegressor` says what each means."""
+
+    regression: ClassVar[bool] = True
+    _criteria: ClassVar = ("variance",)
+    # The last two are river's names.
+    _leaf_codes: ClassVar = {
+        "mean": MAJORITY,
+        "linear": LINEAR,
+        "auto": AUTO,
+        "model": LINEAR,
+        "adaptive": AUTO,
+    }
+
+    split_criterion: str = "variance"
+    tau: float = 0.15
+    min_branch_fraction: float = 0.05
+
+
+# Those that are a regressor's arguments.
+REGRESSION_SETTING_NAMES = (
+    "grace_period",
+    "max_depth",
+    "delta",
+    "tau",
+    "leaf_prediction",
+    "min_branch_fraction",
+    "max_size",
+    "adaptive",
+)
 # Those that are a classifier's arguments.
 SETTING_NAMES = tuple(
     field.name for field in fields(Settings) if field.name not in ("adaptive", "feature_share")

@@ -14,6 +14,7 @@ import numpy as np
 
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.stream.drift.detection import DRIFT_NAMES
+from streamtree.stream.encoded_regression_tree import EncodedRegressionTree
 from streamtree.stream.encoded_tree import EncodedTree, check_limits
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.splitting import Offspring, Split
@@ -22,6 +23,7 @@ from streamtree.stream.leaves.grids import FINEST_WIDTH, LARGEST
 from streamtree.stream.leaves.layout import (
     MAX_BINS,
     MAX_CATEGORIES,
+    N_COLUMNS,
     LeafLayout,
     count_features,
     count_linear,
@@ -37,6 +39,7 @@ from streamtree.stream.leaves.layout import (
 )
 from streamtree.stream.leaves.linear_sums import sums_size
 from streamtree.stream.leaves.predictor import FACTORS
+from streamtree.stream.leaves.regression import N_LEVELS, WEIGHT
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.settings import Settings
 from streamtree.tree.validation import require, require_array
@@ -60,7 +63,7 @@ def state_of(model: EncodedTree) -> State:
         predictors=move.predictors(tree.predictors[slots]),
         inherited=move.predictors(tree.inherited[slots]),
     )
-    state = {
+    state: State = {
         "features": model.features._state(),
         "classes": list(model.labels.classes),
         "forked": model.forked,
@@ -78,6 +81,8 @@ def state_of(model: EncodedTree) -> State:
             "swaps": list(tree.swaps),
         },
     }
+    if tight.regression:
+        state["whole_tree"]["error_ratios"] = tree.error_ratios.copy()
     if tree.settings.adaptive:
         state["watch"] = dict(zip(DRIFT_NAMES, tree.drift_stats[nodes].T.copy(), strict=True))
     return state
@@ -94,13 +99,15 @@ def tree_from(
     splits = [None if stored is None else _split_from(stored, features) for stored in state["splits"]]
     tight = _tight_layout(features, labels, settings)
     is_format_1 = "whole_tree" not in state
-    require(not (is_format_1 and settings.linear), "its linear leaves have no sums")
+    require(not (is_format_1 and (settings.linear or settings.regression)), "its linear leaves have no sums")
     statistics, predictors, inherited = _leaves_from(state["leaves"], tight, splits.count(None), is_format_1)
     class_weights = summary_of(tight, predictors.T).class_weights
-    require(labels.classes or not class_weights.any(), "a leaf has rows of no class")
+    require(labels.classes or settings.regression or not class_weights.any(), "a leaf has rows of no class")
 
     tree = GrowingTree(
-        layout or roomy_layout(len(labels.classes), features.categories, settings.linear), settings
+        layout
+        or roomy_layout(len(labels.classes), features.categories, settings.linear, settings.regression),
+        settings,
     )
     tree.reserve(len(statistics))
     has_alternative = require_array(state["has_alternative"], "has_alternative", bool, len(splits))
@@ -118,7 +125,7 @@ def tree_from(
     if not is_format_1:
         _restore_whole_tree(tree, state["whole_tree"], move)
 
-    model = EncodedTree(tree, features, labels, seed)
+    model = (EncodedRegressionTree if settings.regression else EncodedTree)(tree, features, labels, seed)
     if state["forked"]:
         model.hold_structure()
     return model
@@ -134,6 +141,9 @@ def _restore_whole_tree(tree: GrowingTree, stored: State, move: Relayout) -> Non
     require((factors > 0).all(), "a class's factor is not above 0")
     tree.set_class_factors(factors)
     tree.weight_until_review[0] = stored["weight_until_review"]
+    if layout.regression:
+        tree.error_ratios[:] = _finite(stored["error_ratios"], "error_ratios", len(tree.error_ratios))
+        require((tree.error_ratios >= 0).all(), "error_ratios has a negative number")
     tree.n_rows = int(stored.get("n_rows", 0))
     tree.swaps = [int(row) for row in stored.get("swaps", ())]
 
@@ -141,7 +151,7 @@ def _restore_whole_tree(tree: GrowingTree, stored: State, move: Relayout) -> Non
 def _tight_layout(features: FeatureEncoder, labels: LabelEncoder, settings: Settings) -> LeafLayout:
     """The layout in a file, which has no spare room."""
     rooms = [0 if known is None else min(max(len(known), 1), MAX_CATEGORIES) for known in features.categories]
-    return layout_of(len(labels.classes), rooms, settings.linear)
+    return layout_of(len(labels.classes), rooms, settings.linear, settings.regression)
 
 
 def _parts(
@@ -173,7 +183,10 @@ def _leaves_from(
         if is_format_1 and name.startswith(_SINCE_FORMAT_2):
             continue
         view[:] = _finite(stored[name], name, n_leaves, len(view)).T
-        require(not name.endswith(_NEVER_NEGATIVE) or (view >= 0).all(), f"{name} has a negative number")
+        if name.endswith(_NEVER_NEGATIVE):
+            # In a regression leaf, every other column is a total of any sign, as are its first targets.
+            weights = view[:N_LEVELS] if name.endswith("hits") else view[WEIGHT::N_COLUMNS]
+            require(((weights if layout.regression else view) >= 0).all(), f"{name} has a negative number")
     _check_grids(layout, statistics)
     return statistics, predictors, inherited
 

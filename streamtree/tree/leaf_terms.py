@@ -6,9 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamtree.data.rows import Schema
-from streamtree.tree.leaves import Leaf, LinearLeaf, NaiveBayesLeaf
+from streamtree.tree.leaves import Leaf, LeastSquaresLeaf, LinearLeaf, NaiveBayesLeaf
 
-_METHODS: dict[type, str] = {NaiveBayesLeaf: "naive Bayes", LinearLeaf: "a linear model"}
+_METHODS: dict[type, str] = {
+    NaiveBayesLeaf: "naive Bayes",
+    LinearLeaf: "a linear model",
+    LeastSquaresLeaf: "a linear model",
+}
 
 
 def method_of(leaf: Leaf) -> str | None:
@@ -17,7 +21,9 @@ def method_of(leaf: Leaf) -> str | None:
 
 
 def terms_of(leaf: Leaf, schema: Schema) -> list[str]:
-    """The leaf's model as the terms of each class's score. The class with the highest is predicted."""
+    """The leaf's model as the terms of its number, or of each class's score, of which the highest wins."""
+    if isinstance(leaf, LeastSquaresLeaf):
+        return _number_terms(leaf, schema)
     if not isinstance(leaf, NaiveBayesLeaf | LinearLeaf):
         return []
     is_linear = isinstance(leaf, LinearLeaf)
@@ -25,7 +31,10 @@ def terms_of(leaf: Leaf, schema: Schema) -> list[str]:
     for code in np.flatnonzero(leaf.class_weights).tolist():
         if isinstance(leaf, LinearLeaf):
             constant = leaf.intercepts[code]
-            terms = [*_linear_terms(leaf, schema, code), *_bayes_terms(leaf.rest, schema, code)]
+            terms = [
+                *_linear_terms(leaf, schema, leaf.slopes[code], leaf.gap_terms[code]),
+                *_bayes_terms(leaf.rest, schema, code),
+            ]
         else:
             constant = leaf.log_priors[code]
             terms = list(_bayes_terms(leaf, schema, code))
@@ -34,10 +43,22 @@ def terms_of(leaf: Leaf, schema: Schema) -> list[str]:
     return lines
 
 
-def _linear_terms(leaf: LinearLeaf, schema: Schema, code: int) -> Iterator[str]:
+def _number_terms(leaf: LeastSquaresLeaf, schema: Schema) -> list[str]:
+    terms = list(_linear_terms(leaf, schema, leaf.slopes, leaf.gap_terms))
+    for name, known, effects in zip(schema.features, schema.categories, leaf.category_effects, strict=True):
+        if effects is not None and effects.any():
+            pairs = zip(known or (), effects, strict=False)
+            terms.append(f"by [{name}], " + ", ".join(f"{effect:+.5g} if {value}" for value, effect in pairs))
+    terms.append(f"held within {leaf.least:.8g} to {leaf.most:.8g}")
+    return [f"prediction = {leaf.intercept:.8g}", *(f"  {term}" for term in terms)]
+
+
+def _linear_terms(
+    leaf: LinearLeaf | LeastSquaresLeaf, schema: Schema, slopes: np.ndarray, gap_terms: np.ndarray
+) -> Iterator[str]:
     for feature, name in enumerate(schema.features):
-        slope = leaf.slopes[code, feature]
-        gap = leaf.gap_terms[code, feature]
+        slope = slopes[feature]
+        gap = gap_terms[feature]
         if slope or gap:
             low = leaf.lows[feature]
             high = leaf.highs[feature]

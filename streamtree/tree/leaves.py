@@ -56,4 +56,38 @@ class LinearLeaf:
     rest: NaiveBayesLeaf  # its priors are 0, as are its terms for the features that have slopes
 
 
-Leaf = ClassSharesLeaf | NaiveBayesLeaf | LinearLeaf
+@dataclass(frozen=True, eq=False)
+class MeanLeaf:
+    """Predicts the number `mean`, whatever the row. With no weight, that is 0."""
+
+    weight: float
+    mean: float
+    usual_error: float  # the leaf's recent mean absolute error
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquaresLeaf:
+    """Predicts a number: `intercept` plus a sum over the row's features, clipped to `least` and `most`.
+
+    - a number `x` adds `slopes * clip(x, lows, highs)`, in float64, as the two may nearly cancel;
+    - one that is missing, or outside `wild_lows` to `wild_highs`, adds `gap_terms` instead;
+    - a category adds the entry of `category_effects[feature]` that has its code, if there is one.
+    """
+
+    weight: float
+    mean: float  # of the targets that it has met
+    usual_error: float  # the leaf's recent mean absolute error
+    intercept: float
+    least: float
+    most: float
+    slopes: np.ndarray  # for each feature, as are the next five; 0 for categories
+    gap_terms: np.ndarray
+    lows: np.ndarray  # infinite where there is no bound
+    highs: np.ndarray
+    wild_lows: np.ndarray
+    wild_highs: np.ndarray
+    category_effects: tuple[np.ndarray | None, ...]  # for each feature, by code; None if it is numeric
+
+
+NumberLeaf = MeanLeaf | LeastSquaresLeaf
+Leaf = ClassSharesLeaf | NaiveBayesLeaf | LinearLeaf | NumberLeaf

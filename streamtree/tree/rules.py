@@ -8,6 +8,7 @@ import numpy as np
 from streamtree.tree.conditions import Condition, Relation
 from streamtree.tree.frozen import NO_PARENT, FrozenTree
 from streamtree.tree.leaf_terms import method_of, terms_of
+from streamtree.tree.leaves import NumberLeaf
 
 _OVERRULED = "(from here, an alternative that has lately done better)"
 
@@ -45,19 +46,34 @@ def to_graphviz(tree: FrozenTree, max_depth: int | None = None) -> str:
 
 
 def verdict(tree: FrozenTree, node: int) -> str:
-    """A leaf's commonest class and its share, and the model that it predicts by if it has one.
+    """A leaf's commonest class and its share, or its mean, and the model that it predicts by if it has one.
 
     A subtree that is not shown is an ellipsis.
     """
     if not tree.is_leaf(node):
         return "..."
     leaf = tree.leaf(node)
+    if isinstance(leaf, NumberLeaf):
+        return _number_verdict(leaf)
     weights = leaf.class_weights
     if not weights.sum() > 0:
         return "no rows yet"
     commonest = f"{tree.schema.classes[int(weights.argmax())]} ({weights.max() / weights.sum():.0%})"
     method = method_of(leaf)
     return f"{commonest}, but predicts by {method}" if method else commonest
+
+
+def _number_verdict(leaf: NumberLeaf) -> str:
+    if not leaf.weight > 0:
+        return "no rows yet"
+    method = method_of(leaf)
+    mean = _figure(leaf.mean, 4)
+    return f"{f'{method}, mean {mean}' if method else mean} (error {_figure(leaf.usual_error, 2)})"
+
+
+def _figure(number: float, digits: int) -> str:
+    """So many digits, or all before the point if those are few enough to read."""
+    return f"{number:.0f}" if 10 ** (digits - 1) <= abs(number) < 1e12 else f"{number:.{digits}g}"
 
 
 def trace(tree: FrozenTree, row: np.ndarray) -> list[str]:

@@ -107,7 +107,8 @@ def test_the_pre_check_passes_the_leaves_that_split_and_no_others(criterion):
         splits = (
             check_leaf(tree.search, leaf, settings, np.arange(3), tree.class_factors).offspring is not None
         )
-        assert may_split(tree.search, leaf, Bound(settings.criterion, settings.delta, settings.tau)) == splits
+        bound = Bound(settings.criterion, settings.delta, settings.tau)
+        assert may_split(np.zeros(0, np.int32), tree.search, leaf, bound) == splits
         outcomes.add(splits)
     assert outcomes == {False, True}
 

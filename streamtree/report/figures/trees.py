@@ -16,6 +16,7 @@ from streamtree.report.figures import style
 from streamtree.tree.conditions import Condition, Relation
 from streamtree.tree.frozen import NO_PARENT, ROOT, FrozenTree, Visit, freeze
 from streamtree.tree.leaf_terms import method_of
+from streamtree.tree.leaves import NumberLeaf
 from streamtree.tree.rules import verdict
 
 # Sizes across are in letters. These limits choose the depth, unless the caller does.
@@ -90,9 +91,9 @@ def _draw_tip(ax: Axes, tree: FrozenTree, node: int, x: float, row: float, n_lea
         ax.text(x + 1.5, row, f"{n_leaves:,} leaves", fontsize=9, va="center", color=style.MUTED)
         return
     leaf = tree.leaf(node)
-    weights = leaf.class_weights
     method = method_of(leaf)
-    if weights.sum() > 0:
+    if not isinstance(leaf, NumberLeaf) and leaf.class_weights.sum() > 0:
+        weights = leaf.class_weights
         best = int(weights.argmax())
         colour = style.COLOURS[best % len(style.COLOURS)]
         name = words.shortened(tree.schema.classes[best], _CLASS_LETTERS)

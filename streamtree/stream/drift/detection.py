@@ -7,6 +7,9 @@ tree does. Its *streak* is its wins less its losses, fading fast.
 The alarm is a CUSUM on the error rate, and the verdict is McNemar's paired test. Both take counts in
 batches of any size, so one learner and a network that pools its counts share them.
 
+A predicted number counts as an error if it is off by more than twice its leaf's usual error. It wins a row
+if its error is less than half the other's.
+
 A swap loses what the old subtree knew, and on real streams an alternative often leads only for a while.
 So swaps wait for strong evidence, and meanwhile the alternative answers whenever it is on a winning streak.
 """
@@ -68,11 +71,25 @@ _STREAK_AFTER_DRAW = 0.98
 # An alternative answers in place of the tree while its streak is above this.
 LEAST_STREAK = 0.5
 
+# A number is an error if it is off by this many times the usual.
+ERROR_SCALES = 2.0
+# A *margin* is the difference of two absolute errors over their sum. From this one on, a row is won.
+WINNING_MARGIN = 1 / 3
+# The worse of two regressors is the nearer in many rows, so their streak fades slowly.
+_STREAK_AFTER_NUMBER = 0.97
+_STREAK_A_MARGIN = 0.2
+
 
 @hot_kernel
 def streak_after(streak: float, outcome: int) -> float:
     """`outcome` is 1 if only the alternative was right, -1 if only the tree was, and otherwise 0."""
     return streak * (_STREAK_AFTER_DUEL if outcome else _STREAK_AFTER_DRAW) + outcome
+
+
+@hot_kernel
+def streak_after_margin(streak: float, margin: float) -> float:
+    """The same for numbers. `margin` is from -1 to 1, and above 0 if the alternative was the nearer."""
+    return streak * _STREAK_AFTER_NUMBER + _STREAK_A_MARGIN * margin
 
 
 @lean_kernel

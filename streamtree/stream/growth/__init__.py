@@ -2,5 +2,6 @@
 
 `learner` drives it: `passes` takes rows to their leaves, `split_rule` says when a leaf splits,
 `split_search` finds where, `splitting` prepares the children, and `tree` makes the edit.
-`pruning` undoes splits when memory runs short.
+`pruning` undoes splits when memory runs short. For a number, `variance_search` finds where, and
+`by_target` gives the same pass its other steps.
 """

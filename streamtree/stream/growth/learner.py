@@ -43,7 +43,7 @@ def predict_then_learn(
     mode: int | None = None,
     probabilities: np.ndarray = NO_PROBABILITIES,
 ) -> np.ndarray:
-    """Learn the rows in order, and return the class code that was predicted for each just before.
+    """Learn the rows in order, and return the class code or number that was predicted for each just before.
 
     The tree comes out the same however the rows are cut into calls. `mode` is `full_mode` by default.
     `probabilities`, if given, gets those of each prediction.
@@ -55,11 +55,12 @@ def predict_then_learn(
     tau = float(settings.tau) if settings.class_weight is None else math.inf
     bound = Bound(settings.criterion, float(settings.delta), tau)
     grace_period = float(settings.grace_period)
-    predicted = np.empty(len(y), np.int32)
+    learn = _learn_numbers if tree.layout.regression else _learn_classes
+    predicted = np.empty(len(y), y.dtype)
     adaptive = settings.adaptive or None
     done = 0
     while done < len(y):
-        n_rows, n_pending = _learn_until_due[adaptive](
+        n_rows, n_pending = learn[adaptive](
             tree.prediction_arrays,
             tree.learning_arrays,
             X[done:],
@@ -79,7 +80,6 @@ def predict_then_learn(
     return predicted
 
 
-@for_each_kind
 @lean_kernel
 def _learn_until_due(
     arrays: PredictionArrays,
@@ -113,9 +113,14 @@ def _learn_until_due(
         if n_pending != 1 or learning.pending[0, REASON] != CHECK_FOR_SPLIT:
             return done, n_pending
         leaf = learning.pending[0, NODE]
-        if may_split(search, learning.statistics[arrays.nodes.child[leaf]], bound):
+        if may_split(y, search, learning.statistics[arrays.nodes.child[leaf]], bound):
             return done, n_pending
         learning.weight_until_check[leaf] = grace_period
+
+
+# It is compiled once for class codes and once for numbers.
+_learn_classes = for_each_kind(_learn_until_due)
+_learn_numbers = for_each_kind(_learn_until_due)
 
 
 def handle_pending(tree: GrowingTree, n_pending: int, tie_ranks: np.ndarray) -> None:

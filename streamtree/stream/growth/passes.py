@@ -2,26 +2,34 @@
 
 A pass never changes the tree's shape. Where a leaf may split or is due to be refitted, or an alternative
 needs a decision, it pauses for `learner`. Rows are encoded, and must fit the layout: nothing is checked here.
+
+The targets are class codes (int32) or numbers (float64). The steps that differ are chosen `by_target`.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamtree._kernel import brief_kernel, fixed_types, hot_kernel, inline_kernel, lean_kernel
 from streamtree.stream.drift.detection import (
     BATCH_ROWS,
+    ERROR_SCALES,
     ERRORS,
     LEAST_STREAK,
     LOSSES,
     ROWS,
     STREAK,
     WAIT,
+    WINNING_MARGIN,
     WINS,
     judge,
     streak_after,
+    streak_after_margin,
 )
+from streamtree.stream.growth.by_target import by_target
+from streamtree.stream.leaves import regression
+from streamtree.stream.leaves.intervals import count_error
 from streamtree.stream.leaves.layout import LeafLayout, Starts, starts_of, unsigned
 from streamtree.stream.leaves.linear import fill_terms, linear_scores
 from streamtree.stream.leaves.linear_sums import add_row, sums_of
@@ -60,6 +68,8 @@ REVIEW = -3  # the tree has grown enough to refit what stands on all its rows
 NO_ALTERNATIVE = -1
 # So many rows are routed to their leaves at once.
 ROWS_AHEAD = 16
+# In a regression tree, this row of `evidence` holds the guesses of `regression`.
+_GUESSES = 0
 
 
 class PredictionArrays(NamedTuple):
@@ -85,6 +95,7 @@ class LearningArrays(NamedTuple):
     statistics: np.ndarray
     weight_until_review: np.ndarray  # one number
     weight_until_check: np.ndarray  # for each node, what is left of its grace period
+    error_ratios: np.ndarray  # a regression tree's histogram for `intervals`
     pending: np.ndarray  # a NODE and a REASON for each thing that the pass paused for
     bins: np.ndarray  # scratch: a row's bin for each feature
     leaves: np.ndarray  # scratch: the leaves of `ROWS_AHEAD` rows
@@ -98,7 +109,7 @@ class _Prediction(NamedTuple):
 
 class _Example(NamedTuple):
     row: np.ndarray
-    label: int
+    label: Any  # a class code or a number
     weight: float
 
 
@@ -138,7 +149,7 @@ def _learn_pass(
         shares = probabilities[index] if len(probabilities) else no_shares
         example = _Example(X[index], y[index], weights[index])
 
-        predicted = _predict_then_learn(arrays, learning, at, leaf, example, mode, shares)
+        predicted = _predict_then_learn(example, arrays, learning, at, leaf, mode, shares)
         n_pending = _count_down(arrays, learning, at, leaf, example, mode, 0)
         predicted, n_pending = _monitor_drift(
             adaptive, arrays, learning, at, example, predicted, mode, n_pending, shares
@@ -155,7 +166,9 @@ def _learn_pass(
 
 # The pass for another kernel, and for Python. Neither calls the other, so only the one in use is compiled.
 learn_pass = inline_kernel(_learn_pass)
-learn_rows = for_each_kind(lean_kernel(_learn_pass))
+_learn_rows = lean_kernel(_learn_pass)
+learn_rows = for_each_kind(_learn_rows)
+learn_number_rows = for_each_kind(_learn_rows)
 
 
 @hot_kernel
@@ -192,13 +205,12 @@ def _predict(arrays: PredictionArrays, at: Starts, leaf: int, row: np.ndarray) -
     return _Prediction(score_classes(evidence, level), level, any_gap)
 
 
-@hot_kernel
-def _predict_then_learn(
+def _predict_then_learn_class(
+    example: _Example,
     arrays: PredictionArrays,
     learning: LearningArrays,
     at: Starts,
     leaf: int,
-    example: _Example,
     mode: int,
     shares: np.ndarray,
 ) -> int:
@@ -241,6 +253,69 @@ def _predict_then_learn(
 
 
 @hot_kernel
+def _predict_number(arrays: PredictionArrays, at: Starts, leaf: int, row: np.ndarray) -> tuple[float, bool]:
+    """Fill in the guesses and `arrays.terms`. Returns the best guess, and whether the row has a gap."""
+    predictor = arrays.predictors[unsigned(arrays.nodes.child[unsigned(leaf)])]
+    guesses = arrays.evidence[_GUESSES]
+    any_gap = regression.guess_levels(arrays.layout, at, predictor, arrays.trunk, row, arrays.terms, guesses)
+    level = regression.best_level(at, predictor, arrays.leaf_prediction)
+    is_settled = regression.is_settled(at, predictor)
+    guesses[regression.SCALE] = predictor[unsigned(at.hits + level)] if is_settled else np.nan
+    return guesses[unsigned(level)], any_gap
+
+
+def _predict_then_learn_number(
+    example: _Example,
+    arrays: PredictionArrays,
+    learning: LearningArrays,
+    at: Starts,
+    leaf: int,
+    mode: int,
+    scale: np.ndarray,
+) -> float:
+    """The same for a number, which is NaN if the leaf has no rows. `scale` gets the leaf's usual error."""
+    row, raw_target, weight = example
+    predicted, any_gap = _predict_number(arrays, at, leaf, row)
+    guesses = arrays.evidence[_GUESSES]
+    if len(scale):
+        scale[0] = guesses[regression.SCALE]
+    if weight <= 0.0:
+        return predicted
+    layout = arrays.layout
+    slot = unsigned(arrays.nodes.child[unsigned(leaf)])
+    predictor = arrays.predictors[slot]
+    statistics = learning.statistics[slot]
+    target = regression.believed(at, predictor, guesses, raw_target)
+    if mode & COUNT:
+        regression.count_target(
+            layout, at, statistics, predictor, guesses, row, target, weight, learning.bins
+        )
+        regression.add_to_sums(at, statistics, arrays.terms, any_gap, target, weight)
+    if mode & ADAPT:
+        if regression.is_settled(at, predictor):
+            count_error(learning.error_ratios, abs(raw_target - predicted), guesses[regression.SCALE])
+            regression.adapt_to_target(
+                layout, at, predictor, guesses, row, target, target != raw_target, weight
+            )
+        elif regression.take_first_target(at, predictor, target, weight):
+            regression.forget_targets(at, statistics, predictor)
+    return predicted
+
+
+def _class_column(example: _Example) -> int:
+    return example.label
+
+
+def _weight_column(example: _Example) -> int:
+    return regression.WEIGHT
+
+
+_predict_then_learn = by_target(_predict_then_learn_class, _predict_then_learn_number)
+# The column of a leaf that an example's weight is added to.
+_column_of = by_target(_class_column, _weight_column)
+
+
+@hot_kernel
 def _count_down(
     arrays: PredictionArrays,
     learning: LearningArrays,
@@ -251,10 +326,10 @@ def _count_down(
     n_pending: int,
 ) -> int:
     """Count a row toward a leaf's next refit and check, which may leave it pending. Returns `n_pending`."""
-    _, label, weight = example
+    weight = example.weight
     if mode & REFIT and weight > 0.0 and arrays.leaf_prediction != MAJORITY:
         predictor = arrays.predictors[unsigned(arrays.nodes.child[unsigned(leaf)])]
-        predictor[unsigned(at.growth_until_refit)] -= weight / predictor[unsigned(label)]
+        predictor[unsigned(at.growth_until_refit)] -= weight / predictor[unsigned(_column_of(example))]
         if predictor[unsigned(at.growth_until_refit)] <= 0.0:
             n_pending = _add_pending(learning, n_pending, leaf, REFIT_LEAF)
     learning.weight_until_check[unsigned(leaf)] -= weight
@@ -291,7 +366,8 @@ def _monitor_drift(
     """
     if adaptive is None:
         return predicted, n_pending
-    row, label, weight = example
+    row, _, weight = example
+    is_error = _is_error(example, arrays, predicted)
     answer = predicted
     best_streak = LEAST_STREAK
     node = 0
@@ -302,16 +378,16 @@ def _monitor_drift(
             leaf = find_leaf(arrays.nodes, alternative, row)
             overrules = stats[STREAK] > best_streak
             rival = _predict_then_learn(
-                arrays, learning, at, leaf, example, mode, shares if overrules else shares[:0]
+                example, arrays, learning, at, leaf, mode, shares if overrules else shares[:0]
             )
             n_pending = _count_down(arrays, learning, at, leaf, example, mode, n_pending)
             if overrules:
                 answer = rival
                 best_streak = stats[STREAK]
-            _score_trial(stats, int(rival == label) - int(predicted == label), weight, mode)
+            _score_trial(example, stats, predicted, rival, mode)
         if mode & MONITOR:
             stats[ROWS] += weight
-            stats[ERRORS] += weight * (predicted != label)
+            stats[ERRORS] += weight * is_error
             if mode & PAUSE and stats[ROWS] >= BATCH_ROWS:
                 verdict = judge(stats, alternative != NO_ALTERNATIVE)
                 if verdict != WAIT:
@@ -321,13 +397,36 @@ def _monitor_drift(
         node = child_for(arrays.nodes, node, row)
 
 
-@hot_kernel
-def _score_trial(stats: np.ndarray, outcome: int, weight: float, mode: int) -> None:
-    """`outcome` is 1 if only the alternative was right, -1 if only the tree was, and otherwise 0."""
+def _is_wrong_class(example: _Example, arrays: PredictionArrays, predicted: int) -> bool:
+    return predicted != example.label
+
+
+def _is_far_off(example: _Example, arrays: PredictionArrays, predicted: float) -> bool:
+    return abs(predicted - example.label) > ERROR_SCALES * arrays.evidence[_GUESSES, regression.SCALE]
+
+
+def _score_classes(example: _Example, stats: np.ndarray, predicted: int, rival: int, mode: int) -> None:
+    outcome = int(rival == example.label) - int(predicted == example.label)
     if mode & MONITOR and outcome:
-        stats[WINS if outcome > 0 else LOSSES] += weight
-    if mode & ADAPT and weight > 0.0:
+        stats[WINS if outcome > 0 else LOSSES] += example.weight
+    if mode & ADAPT and example.weight > 0.0:
         stats[STREAK] = streak_after(stats[STREAK], outcome)
+
+
+def _score_numbers(example: _Example, stats: np.ndarray, predicted: float, rival: float, mode: int) -> None:
+    error = abs(predicted - example.label)
+    rival_error = abs(rival - example.label)
+    margin = (error - rival_error) / (error + rival_error) if error + rival_error > 0.0 else 0.0
+    if mode & MONITOR and abs(margin) > WINNING_MARGIN:
+        stats[WINS if margin > 0.0 else LOSSES] += example.weight
+    if mode & ADAPT and example.weight > 0.0:
+        stats[STREAK] = streak_after_margin(stats[STREAK], margin)
+
+
+# Whether the prediction that a leaf has just made counts toward the alarm.
+_is_error = by_target(_is_wrong_class, _is_far_off)
+# Add a row to the trial of an alternative, which predicted `rival`.
+_score_trial = by_target(_score_classes, _score_numbers)
 
 
 @hot_kernel
@@ -364,18 +463,48 @@ def predict_rows(arrays: PredictionArrays, X: np.ndarray, out: np.ndarray, proba
 def predict_packed(arrays: PredictionArrays, packed: bytes, scratch: np.ndarray, shares: np.ndarray) -> int:
     """The same for one row, given as the bytes of its floats, which `scratch` (1 x features) must fit."""
     row = scratch[0]
+    _unpack(packed, row)
+    return _answer(arrays, starts_of(arrays.layout), row, shares)
+
+
+@fixed_types
+@lean_kernel
+def predict_numbers(arrays: PredictionArrays, X: np.ndarray, out: np.ndarray, scales: np.ndarray) -> None:
+    """Fill `out` with numbers, NaN where there is none, and the one column of `scales` unless it is empty."""
+    at = starts_of(arrays.layout)
+    for index in range(len(X)):
+        out[index], _ = _predict_number(arrays, at, _answering_leaf(arrays, X[index]), X[index])
+        if len(scales):
+            scales[index, 0] = arrays.evidence[_GUESSES, regression.SCALE]
+
+
+@fixed_types
+@brief_kernel
+def predict_number_packed(arrays: PredictionArrays, packed: bytes, scratch: np.ndarray) -> float:
+    """The number for one row, given as for `predict_packed`."""
+    row = scratch[0]
+    _unpack(packed, row)
+    predicted, _ = _predict_number(arrays, starts_of(arrays.layout), _answering_leaf(arrays, row), row)
+    return predicted
+
+
+@hot_kernel
+def _unpack(packed: bytes, row: np.ndarray) -> None:
     raw = row.view(np.uint8)
     for index in range(len(raw)):
         raw[index] = packed[index]
-    return _answer(arrays, starts_of(arrays.layout), row, shares)
+
+
+@hot_kernel
+def _answering_leaf(arrays: PredictionArrays, row: np.ndarray) -> int:
+    node = overruled_at(arrays, row) if arrays.adaptive else -1
+    return find_leaf(arrays.nodes, 0 if node < 0 else arrays.alternative[node], row)
 
 
 @hot_kernel
 def _answer(arrays: PredictionArrays, at: Starts, row: np.ndarray, shares: np.ndarray) -> int:
     """A row's class code, or -1. If it has one, `shares` gets the probabilities unless it is empty."""
-    node = overruled_at(arrays, row) if arrays.adaptive else -1
-    root = 0 if node < 0 else arrays.alternative[node]
-    best, level, _ = _predict(arrays, at, find_leaf(arrays.nodes, root, row), row)
+    best, level, _ = _predict(arrays, at, _answering_leaf(arrays, row), row)
     if len(shares) and best >= 0:
         fill_probabilities(arrays.evidence[SCORES], best, level, shares)
     return best

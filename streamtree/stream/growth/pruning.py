@@ -3,6 +3,7 @@
 import heapq
 
 from streamtree.stream.growth.tree import GrowingTree, most_leaves
+from streamtree.stream.leaves import regression_summaries
 from streamtree.stream.leaves.layout import LeafLayout
 from streamtree.stream.leaves.statistics import add_scaled
 from streamtree.stream.leaves.summaries import combined, refitted
@@ -47,6 +48,9 @@ def _join_children(tree: GrowingTree, node: int) -> None:
     gone = tree.child[left + 1]
     add_scaled(tree.layout, tree.statistics[kept], tree.statistics[gone], 1.0)
     for predictors in tree.predictors, tree.inherited:
-        predictors[kept] = combined(tree.layout, (predictors[kept], 1), (predictors[gone], 1))
+        if tree.layout.regression:
+            predictors[kept] = regression_summaries.combined(tree.layout, predictors[kept], predictors[gone])
+        else:
+            predictors[kept] = combined(tree.layout, (predictors[kept], 1), (predictors[gone], 1))
     refitted(tree.layout, tree.statistics[kept], tree.predictors[kept], tree.inherited[kept])
     tree.collapse(node)

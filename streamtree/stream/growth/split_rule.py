@@ -11,6 +11,9 @@ a network can tell how many more rows to wait for.
 `delta` is a setting and not a probability. A gain is no mean of independent values, and a leaf is tested
 again and again, so the worse feature wins far more often than that (docs/benchmarks/streams.md). Nor is
 this river's test at the same `delta`, since Gini gains are scaled up here (`_scaled_gap`): it splits sooner.
+
+For a number, a gain is a share of the variance. The gap is taken as a share of the best gain, as in FIMT
+(Ikonomovska, Gama and Džeroski, 2011), so its range is 1. The best gain must also stand out from noise.
 """
 
 import math
@@ -22,6 +25,7 @@ import numpy as np
 
 from streamtree._kernel import hot_kernel
 from streamtree.stream.class_weights import effective_factors
+from streamtree.stream.growth.by_target import by_target
 from streamtree.stream.growth.split_search import (
     Search,
     count_present,
@@ -30,13 +34,18 @@ from streamtree.stream.growth.split_search import (
     search_splits,
 )
 from streamtree.stream.growth.splitting import Offspring, offspring_of
+from streamtree.stream.growth.variance_search import search_variance, search_variance_splits
 from streamtree.stream.leaves.layout import LeafLayout, statistics_of, total_of
 from streamtree.stream.leaves.predictor import FACTORS
+from streamtree.stream.leaves.regression import WEIGHT
 from streamtree.stream.settings import Settings
 from streamtree.tree.criteria import GINI
 
 # `may_split` overstates a leaf's weight by this factor, so that rounding leaves a close call to `check_leaf`.
 _CLOSE_CALL = 1.001
+# Once the bound is below this, a regression leaf splits even on a gain that may be noise. Two features that
+# matter only together show no gain until a split has parted one of them.
+_BLIND_EPSILON = 0.04
 
 
 class Bound(NamedTuple):
@@ -71,6 +80,8 @@ def check_leaf(
 
     With `class_weight`, all of these take the rows as weighted by their `class_factors`.
     """
+    if search.layout.regression:
+        return _check_regression_leaf(search, vector, settings, ranks)
     n_classes = search.layout.n_classes
     weighted = (
         vector if settings.class_weight is None else _weighted(search.layout, vector, class_factors[FACTORS])
@@ -91,9 +102,26 @@ def check_leaf(
     if weight <= sample_size:
         return Check(rows_needed, None)
 
-    preference = search.gains if runner_up < best else np.where(search.gains == best, ranks, -1)
-    feature = int(preference.argmax())
+    feature = _best_feature(search, best, runner_up, ranks)
     return Check(rows_needed, offspring_of(search, vector, feature, importance=best * weight))
+
+
+def _check_regression_leaf(
+    search: Search, vector: np.ndarray, settings: Settings, ranks: np.ndarray
+) -> Check:
+    """Steps 2 to 5 of `check_leaf`, for a number."""
+    weight = vector.item(WEIGHT)
+    best, runner_up = search_variance_splits(drawing_by(search, ranks), vector)
+    sample_size = regression_sample_size(best, runner_up, settings)
+    if weight <= sample_size:
+        return Check(sample_size, None)
+    feature = _best_feature(search, best, runner_up, ranks)
+    return Check(sample_size, offspring_of(search, vector, feature, importance=best * weight))
+
+
+def _best_feature(search: Search, best: float, runner_up: float, ranks: np.ndarray) -> int:
+    preference = search.gains if runner_up < best else np.where(search.gains == best, ranks, -1)
+    return int(preference.argmax())
 
 
 def _weighted(layout: LeafLayout, vector: np.ndarray, factors: np.ndarray) -> np.ndarray:
@@ -107,9 +135,7 @@ def _weighted(layout: LeafLayout, vector: np.ndarray, factors: np.ndarray) -> np
     return weighted
 
 
-@hot_kernel
-def may_split(search: Search, vector: np.ndarray, bound: Bound) -> bool:
-    """Steps 2 to 4 of `check_leaf`, for kernels. False only where `check_leaf` would keep the leaf."""
+def _may_split_classes(y: np.ndarray, search: Search, vector: np.ndarray, bound: Bound) -> bool:
     class_weights = vector[: search.layout.n_classes]
     weight = _CLOSE_CALL * total_of(class_weights)
     n_present = count_present(class_weights)
@@ -118,6 +144,34 @@ def may_split(search: Search, vector: np.ndarray, bound: Bound) -> bool:
     best, runner_up = search_leaf(search, vector)
     gap = _scaled_gap(best - runner_up, n_present, bound.criterion)
     return weight > hoeffding_sample_size(gap, n_present, bound)
+
+
+def _may_split_numbers(y: np.ndarray, search: Search, vector: np.ndarray, bound: Bound) -> bool:
+    best, runner_up = search_variance(search, vector)
+    return _CLOSE_CALL * vector[WEIGHT] > regression_sample_size(best, runner_up, bound)
+
+
+# Steps 2 to 4 of `check_leaf`, for kernels. False only where `check_leaf` would keep the leaf.
+may_split = by_target(_may_split_classes, _may_split_numbers)
+
+
+@hot_kernel
+def regression_sample_size(best: float, runner_up: float, settings: Settings | Bound) -> float:
+    """The weight past which the best gain is known to lead, or to tie, and also to be more than noise.
+
+    In pure noise, a cut's gain times the weight is about chi-squared with two degrees of freedom.
+    """
+    if best <= 0.0:
+        return math.inf
+    evidence = -math.log(settings.delta)
+    beyond_noise = min(2 * evidence / best, evidence / 2 / _BLIND_EPSILON**2)
+    return max(hoeffding_sample_size(1 - runner_up / best, 2, settings), beyond_noise)
+
+
+def certain_sample_size(n_classes: int, settings: Settings) -> float:
+    """The weight past which a leaf with any gain splits, however small its lead."""
+    tied = hoeffding_sample_size(0.0, n_classes, settings)
+    return max(tied, -math.log(settings.delta) / 2 / _BLIND_EPSILON**2) if settings.regression else tied
 
 
 @hot_kernel

@@ -19,7 +19,7 @@ from streamtree.tree.criteria import impurity_of, purity_term, split_gain
 # Categories are ordered by their share of each of the commonest classes; with two classes that is optimal.
 _ORDERING_CLASSES = 3
 # Gains are rounded, so that the order of a floating sum cannot decide between equal splits.
-_GAIN_STEPS = 1e12
+GAIN_STEPS = 1e12
 
 
 class Search(NamedTuple):
@@ -36,7 +36,7 @@ class Search(NamedTuple):
     bin_left: np.ndarray  # for each bin, whether its feature's best split sends it left
     # Scratch:
     order: np.ndarray  # a feature's bins, in the order in which they are scanned
-    shares: np.ndarray  # the keys that categories are sorted by
+    shares: np.ndarray  # the keys that categories are sorted by, or the positions of numeric bins
     missing: np.ndarray
     left: np.ndarray
 
@@ -91,8 +91,7 @@ def search_leaf(search: Search, vector: np.ndarray) -> tuple[float, float]:
     best = runner_up = 0.0
     for feature in range(count_features(layout)):
         search.gains[feature] = 0.0
-        # The leaf's weight differs at each attempt to split it, and so each draws anew.
-        if draw_uniform(search.feature_keys[feature], int(min(weight, 2.0**62))) >= search.feature_share:
+        if not is_tried(search, feature, weight):
             continue
         start = layout.first_bin[feature]
         used = int(statistics.used[feature])
@@ -110,11 +109,11 @@ def search_leaf(search: Search, vector: np.ndarray) -> tuple[float, float]:
             if categorical:
                 # Sorting categories by their own labels finds about this much gain in pure noise.
                 gain -= max(n_ordered - 2, 0) * parent_impurity / weight
-            gain = np.rint(gain * _GAIN_STEPS) / _GAIN_STEPS
+            gain = np.rint(gain * GAIN_STEPS) / GAIN_STEPS
             if gain > search.gains[feature]:
                 search.gains[feature] = gain
                 search.missing_left[feature] = missing_left
-                _mark_left(search.bin_left[start : start + used], search.order[:n_left])
+                mark_left(search.bin_left[start : start + used], search.order[:n_left])
         runner_up = max(runner_up, min(best, search.gains[feature]))
         best = max(best, search.gains[feature])
     return best, runner_up
@@ -125,7 +124,13 @@ search_splits = fixed_types(search_leaf)
 
 
 @hot_kernel
-def _mark_left(bin_left: np.ndarray, left_bins: np.ndarray) -> None:
+def is_tried(search: Search, feature: int, weight: float) -> bool:
+    """Whether a feature is drawn. A leaf's weight differs at each attempt to split, so each draws anew."""
+    return draw_uniform(search.feature_keys[feature], int(min(weight, 2.0**62))) < search.feature_share
+
+
+@hot_kernel
+def mark_left(bin_left: np.ndarray, left_bins: np.ndarray) -> None:
     for place in range(len(bin_left)):
         bin_left[place] = False
     for place in range(len(left_bins)):
@@ -166,24 +171,27 @@ def _commonest(totals: np.ndarray, rank: int) -> int:
 
 @hot_kernel
 def _order_categories(search: Search, counts: np.ndarray, label: int) -> int:
-    """Insertion-sort the occupied bins into `search.order` by their share of `label`, and count them."""
+    """Sort the occupied bins into `search.order` by their share of `label`, and count them."""
     n_classes = search.layout.n_classes
-    order = search.order
-    shares = search.shares
     occupied = 0
     for category in range(len(counts) // n_classes):
         weight = total_of(counts[category * n_classes : (category + 1) * n_classes])
         if weight > 0.0:
-            share = counts[category * n_classes + label] / weight
-            place = occupied
-            while place > 0 and shares[place - 1] > share:
-                order[place] = order[place - 1]
-                shares[place] = shares[place - 1]
-                place -= 1
-            order[place] = category
-            shares[place] = share
+            insert_in_order(search, occupied, category, counts[category * n_classes + label] / weight)
             occupied += 1
     return occupied
+
+
+@hot_kernel
+def insert_in_order(search: Search, n_ordered: int, category: int, share: float) -> None:
+    """One step of an insertion sort of `search.order` by `search.shares`."""
+    place = n_ordered
+    while place > 0 and search.shares[place - 1] > share:
+        search.order[place] = search.order[place - 1]
+        search.shares[place] = search.shares[place - 1]
+        place -= 1
+    search.order[place] = category
+    search.shares[place] = share
 
 
 @hot_kernel
@@ -218,7 +226,7 @@ def _best_cut(counts: np.ndarray, order: np.ndarray, scan: _Scan) -> tuple[float
             gain = split_gain(
                 scan.parent_impurity, weight, left_purity, total - weight, right_purity, scan.criterion
             )
-            if gain > best_gain + 1 / _GAIN_STEPS:
+            if gain > best_gain + 1 / GAIN_STEPS:
                 best_gain = gain
                 best_n_left = place + 1
                 # Where no value was missing, a later one follows the greater part of the rows.

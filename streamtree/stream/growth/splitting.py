@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree.stream.growth.split_search import Search
-from streamtree.stream.leaves.grids import FINEST_WIDTH
-from streamtree.stream.leaves.layout import count_categories, starts_of, statistics_of
-from streamtree.stream.leaves.summaries import Side, inheritance
+from streamtree.stream.leaves.grids import FINEST_WIDTH, Side
+from streamtree.stream.leaves.layout import count_categories, count_weights, starts_of, statistics_of
+from streamtree.stream.leaves.summaries import inheritance
 
 # A child's bins may be this many times finer than its parent's, and finer again along the split feature.
 _REFINEMENT = 4
@@ -46,7 +46,7 @@ def offspring_of(search: Search, vector: np.ndarray, feature: int, importance: f
     missing_left = search.missing_left.item(feature)
     if count_categories(layout, feature):
         counts = statistics_of(layout, vector).counts.reshape(-1, layout.n_classes)
-        weights = counts[start:stop].sum(axis=1)
+        weights = counts[start:stop, : count_weights(layout)].sum(axis=1)
         right &= weights > 0
         # Unseen categories go right, so that should be the heavier side.
         if right.any() and weights[left].sum() > weights[right].sum():

@@ -14,11 +14,13 @@ from streamtree.stream.growth.passes import (
     ROWS_AHEAD,
     LearningArrays,
     PredictionArrays,
+    predict_numbers,
     predict_rows,
 )
 from streamtree.stream.growth.split_search import make_search
 from streamtree.stream.growth.splitting import Offspring, Split
 from streamtree.stream.growth.trunk import fit_trunk, pooled_sums
+from streamtree.stream.leaves.intervals import HISTOGRAM_SIZE
 from streamtree.stream.leaves.layout import (
     MAX_CATEGORIES,
     LeafLayout,
@@ -31,6 +33,7 @@ from streamtree.stream.leaves.layout import (
 )
 from streamtree.stream.leaves.linear_sums import sums_of
 from streamtree.stream.leaves.predictor import EVIDENCE_ROWS, FACTORS, LOG_FACTORS
+from streamtree.stream.leaves.regression import SCALE
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.settings import Settings
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, pack_categories, unpack_categories
@@ -47,7 +50,14 @@ _NODE_ARRAYS = (
     "drift_stats",
 )
 _LEAF_ARRAYS = ("statistics", "predictors", "inherited")
-_WHOLE_TREE_ARRAYS = ("category_sets", "retired", "trunk", "class_factors", "weight_until_review")
+_WHOLE_TREE_ARRAYS = (
+    "category_sets",
+    "retired",
+    "trunk",
+    "class_factors",
+    "weight_until_review",
+    "error_ratios",
+)
 NO_PROBABILITIES = np.empty((0, 0))
 # Two nodes come with each leaf, and their arrays may be half empty.
 _NODE_BYTES_PER_LEAF = 4 * (64 + 8 * DRIFT_COLUMNS)
@@ -100,6 +110,7 @@ class GrowingTree:
         self.trunk = np.zeros(model_size(layout))
         self.class_factors = np.array([np.ones(layout.n_classes), np.zeros(layout.n_classes)])
         self.weight_until_review = np.array([0.0 if settings.class_weight == BALANCED else np.inf])
+        self.error_ratios = np.zeros(HISTOGRAM_SIZE if layout.regression else 0)
         self.n_rows = 0  # that passes have gone over
         self.swaps: list[int] = []  # `n_rows` at each of the latest swaps
         # Heaps of what is not in use. A pair goes by its left node.
@@ -132,7 +143,9 @@ class GrowingTree:
             predictors=self.predictors,
             trunk=self.trunk,
             class_factors=self.class_factors,
-            evidence=np.zeros((EVIDENCE_ROWS, self.layout.n_classes)),
+            evidence=np.zeros(
+                (EVIDENCE_ROWS, SCALE + 1 if self.layout.regression else self.layout.n_classes)
+            ),
             terms=np.zeros(2 * count_linear(self.layout)),
             adaptive=self.settings.adaptive,
             alternative=self.alternative,
@@ -145,6 +158,7 @@ class GrowingTree:
             statistics=self.statistics,
             weight_until_review=self.weight_until_review,
             weight_until_check=self.weight_until_check,
+            error_ratios=self.error_ratios,
             pending=np.zeros((most_pending, 2), np.int32),
             bins=np.zeros(count_features(self.layout), np.int64),
             leaves=np.zeros(ROWS_AHEAD, np.int64),
@@ -183,13 +197,16 @@ class GrowingTree:
         return tuple(None if self.is_leaf(node) else self.split_at(node) for node in self.walk())
 
     def predict(self, X: np.ndarray, probabilities: np.ndarray = NO_PROBABILITIES) -> np.ndarray:
-        """Class codes, -1 where a leaf knows no class. The other rows of `probabilities` are filled in."""
-        codes = np.empty(len(X), np.int32)
+        """Class codes, -1 where a leaf knows no class. The other rows of `probabilities` are filled in.
+
+        A regression tree gives numbers, NaN where a leaf has no rows, and fills one column with their scales.
+        """
+        predicted = np.empty(len(X), np.float64 if self.layout.regression else np.int32)
         # With scratch space of its own, several threads can predict at once.
         arrays = self.prediction_arrays
         arrays = arrays._replace(evidence=np.zeros_like(arrays.evidence), terms=np.zeros_like(arrays.terms))
-        predict_rows(arrays, X, codes, probabilities)
-        return codes
+        (predict_numbers if self.layout.regression else predict_rows)(arrays, X, predicted, probabilities)
+        return predicted
 
     @property
     def n_slots(self) -> int:
@@ -414,7 +431,7 @@ class GrowingTree:
                 value = np.require(np.asarray(value), requirements=["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
             setattr(self, name, value)
         layout = self.layout
-        self.layout = LeafLayout(
-            layout.n_classes, np.array(layout.first_bin), np.array(layout.first_category), layout.linear
+        self.layout = layout._replace(
+            first_bin=np.array(layout.first_bin), first_category=np.array(layout.first_category)
         )
         self.bind()

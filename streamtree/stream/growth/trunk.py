@@ -10,8 +10,8 @@ import numpy as np
 
 from streamtree._kernel import fixed_types
 from streamtree.stream.leaves.layout import LeafLayout, count_linear, model_size
-from streamtree.stream.leaves.linear import fit_model
 from streamtree.stream.leaves.linear_sums import add_sums, sums_size
+from streamtree.stream.leaves.refitting import fit_linear
 
 _add_sums = fixed_types(add_sums)
 
@@ -28,5 +28,5 @@ def pooled_sums(layout: LeafLayout, parts: Iterable[np.ndarray]) -> np.ndarray:
 def fit_trunk(layout: LeafLayout, pooled: np.ndarray) -> np.ndarray:
     """The linear model of pooled sums, whose origins move to the means. It is blank if they have no rows."""
     model = np.zeros(model_size(layout))
-    fit_model(pooled, layout.n_classes, count_linear(layout), model, prior=np.zeros_like(model))
+    fit_linear(layout, pooled, model, prior=np.zeros_like(model))
     return model

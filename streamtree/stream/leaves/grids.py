@@ -10,6 +10,7 @@ them.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,14 @@ from streamtree.stream.leaves.layout import MAX_BINS, LeafLayout, Statistics, st
 # Values count as if they were within these bounds, so that no square or quotient overflows.
 LARGEST = 1e100
 FINEST_WIDTH = 2.0**-400
+
+
+class Side(NamedTuple):
+    """The rows that a split sends to one child."""
+
+    feature: int
+    bins: np.ndarray  # a flag for each of the feature's bins in use
+    with_missing: bool
 
 
 @hot_kernel

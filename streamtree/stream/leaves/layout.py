@@ -26,6 +26,10 @@ LINEAR_TRUST = (1.0, 0.25, 0.25)
 N_LEVELS = N_TRUSTS + len(LINEAR_TRUST)
 TRUNK_LEVEL = N_LEVELS - 1
 
+# A regression leaf has two columns in place of classes, and so many scores in place of hits (`regression`).
+N_COLUMNS = 2
+_N_REGRESSION_SCORES = 11
+
 # Code that runs for every row indexes through this, which spares it Numba's test for a negative index.
 unsigned = np.uint64
 
@@ -37,6 +41,7 @@ class LeafLayout(NamedTuple):
     first_bin: np.ndarray  # where each feature's bins start, and then their total number
     first_category: np.ndarray  # the same, counting only the bins of categorical features
     linear: bool  # whether leaves have linear models
+    regression: bool  # whether they predict a number
 
 
 class Statistics(NamedTuple):
@@ -120,23 +125,30 @@ class Starts(NamedTuple):
     model: int
 
 
-def make_layout(n_classes: int, categories: Sequence[Sized | None], linear: bool) -> LeafLayout:
+def make_layout(
+    n_classes: int, categories: Sequence[Sized | None], linear: bool, regression: bool = False
+) -> LeafLayout:
     """The layout for a schema. `categories` has an entry for each feature, None where it is numeric."""
-    return layout_of(n_classes, [category_room(known) for known in categories], linear)
+    return layout_of(n_classes, [category_room(known) for known in categories], linear, regression)
 
 
-def roomy_layout(n_classes: int, categories: Sequence[Sized | None], linear: bool) -> LeafLayout:
+def roomy_layout(
+    n_classes: int, categories: Sequence[Sized | None], linear: bool, regression: bool = False
+) -> LeafLayout:
     """Where labels or features are many it has spare ones, so that new ones seldom move the leaves."""
     spare_features = [None] * (_rounded_up(len(categories), exact_until=64) - len(categories))
-    return make_layout(_rounded_up(n_classes, exact_until=32), [*categories, *spare_features], linear)
+    return make_layout(
+        _rounded_up(n_classes, exact_until=32), [*categories, *spare_features], linear, regression
+    )
 
 
-def layout_of(n_classes: int, rooms: Sequence[int], linear: bool) -> LeafLayout:
+def layout_of(n_classes: int, rooms: Sequence[int], linear: bool, regression: bool = False) -> LeafLayout:
     """The layout with exactly this room for each feature's categories, 0 where it is numeric."""
     room = np.array([0, *rooms], np.int64)
     # A numeric feature has one bin to spare, which it fills just before its grid is coarsened.
     bins = np.where(room, room, MAX_BINS + 1)
-    return LeafLayout(max(n_classes, 1), bins.cumsum() - bins[0], room.cumsum(), linear)
+    n_columns = N_COLUMNS if regression else max(n_classes, 1)
+    return LeafLayout(n_columns, bins.cumsum() - bins[0], room.cumsum(), linear, regression)
 
 
 def category_room(known: Sized | None) -> int:
@@ -171,7 +183,15 @@ def count_linear(layout: LeafLayout) -> int:
 
 @hot_kernel
 def count_levels(layout: LeafLayout) -> int:
+    if layout.regression:
+        return _N_REGRESSION_SCORES
     return N_LEVELS if layout.linear else N_TRUSTS
+
+
+@hot_kernel
+def count_weights(layout: LeafLayout) -> int:
+    """How many of the first columns of a leaf, or of a bin, add up to its weight."""
+    return 1 if layout.regression else layout.n_classes
 
 
 @hot_kernel

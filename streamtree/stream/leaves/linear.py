@@ -138,17 +138,17 @@ def _factorise_scatter(sums: LinearSums, factor: np.ndarray) -> float:
     add_class_products(sums, -1.0, factor)
     extra_rows = 0.0
     for term in range(2 * n_features):
-        extra_rows += _SHRINKAGE_ROWS_A_TERM * _varies(sums, term)
+        extra_rows += _SHRINKAGE_ROWS_A_TERM * varies(sums, term)
     for term in range(2 * n_features):
         diagonal = max(factor[pair(term, term)], 0.0) * (1.0 + extra_rows / weight)
         diagonal += _PRIOR_ROWS * scatter_of(sums, term) / weight + _GAP_ROWS * (term >= n_features)
-        factor[pair(term, term)] = diagonal if _varies(sums, term) else 0.0
+        factor[pair(term, term)] = diagonal if varies(sums, term) else 0.0
     factorise(factor, 2 * n_features)
     return weight + extra_rows + _PRIOR_ROWS
 
 
 @hot_kernel
-def _varies(sums: LinearSums, term: int) -> bool:
+def varies(sums: LinearSums, term: int) -> bool:
     """Whether a term's spread is more than rounding error."""
     least = 1e-24 * sums.origins[term] ** 2 + 1e-250 if term < len(sums.origins) else 1e-9
     return scatter_of(sums, term) > least * sums.weights[-1]

@@ -13,7 +13,7 @@ from streamtree.stream.leaves.grids import clipped
 from streamtree.stream.leaves.layout import LeafLayout, Starts, total_of
 
 # The range is that of the bins without this share of the weight at each end, widened by so many spans.
-_TAIL_SHARE = 0.05
+TAIL_SHARE = 0.05
 _MARGIN_SPANS = 3.0
 # For a normal distribution, that is so many standard deviations from the mean.
 USUAL_DEVIATIONS = 11.5
@@ -39,8 +39,8 @@ def usual_range(edges: np.ndarray, counts: np.ndarray, width: float) -> tuple[fl
     total = total_of(counts)
     so_far = low = high = 0.0
     for place in range(len(edges)):
-        low = edges[place] if so_far <= _TAIL_SHARE * total else low
-        high = edges[place] if so_far < (1.0 - _TAIL_SHARE) * total else high
+        low = edges[place] if so_far <= TAIL_SHARE * total else low
+        high = edges[place] if so_far < (1.0 - TAIL_SHARE) * total else high
         so_far += total_of(counts[place * n_classes : (place + 1) * n_classes])
     margin = _MARGIN_SPANS * (high - low + width)
     return (low - width - margin, high + margin) if low < high else (0.0, 0.0)

@@ -2,16 +2,19 @@
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, lean_kernel
+from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
 from streamtree.stream.leaves.layout import (
     LeafLayout,
+    Starts,
     count_categories,
     count_features,
     count_linear,
+    count_weights,
     model_size,
     starts_of,
     total_of,
 )
+from streamtree.stream.leaves.least_squares import fit_least_squares
 from streamtree.stream.leaves.linear import fit_model
 from streamtree.stream.leaves.linear_sums import (
     forget_feature,
@@ -21,7 +24,7 @@ from streamtree.stream.leaves.linear_sums import (
     weight_with_value,
 )
 from streamtree.stream.leaves.naive_bayes import summarise_feature
-from streamtree.stream.leaves.ranges import bins_of, usual_range
+from streamtree.stream.leaves.ranges import TAIL_SHARE, bins_of, is_wild, usual_range
 
 # A feature's bins give its range once they hold this weight.
 _LEAST_WEIGHT = 20.0
@@ -41,10 +44,17 @@ def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherit
     _fit_ranges(layout, vector, predictor, inherited)
     if layout.linear:
         forget_spoiled(layout, vector, predictor)
-        n_features = count_linear(layout)
-        sums = vector[len(vector) - sums_size(layout.n_classes, n_features) :]
+        sums = vector[len(vector) - sums_size(layout.n_classes, count_linear(layout)) :]
         size = model_size(layout)
-        fit_model(sums, layout.n_classes, n_features, predictor[-size:], inherited[-size:])
+        fit_linear(layout, sums, predictor[-size:], inherited[-size:])
+
+
+def fit_linear(layout: LeafLayout, sums: np.ndarray, model: np.ndarray, prior: np.ndarray) -> None:
+    """Fit the kind of linear model that the layout has: by least squares, or a discriminant."""
+    if layout.regression:
+        fit_least_squares(sums, count_linear(layout), model, prior)
+    else:
+        fit_model(sums, layout.n_classes, count_linear(layout), model, prior)
 
 
 @fixed_types
@@ -53,16 +63,17 @@ def _fit_ranges(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, i
     """A Gaussian that spreads more than its range allows is made anew from the bins."""
     at = starts_of(layout)
     n_features = count_features(layout)
-    growth = _GROWTH_OF_HEIR if total_of(inherited[: layout.n_classes]) > 0.0 else _GROWTH
+    growth = _GROWTH_OF_HEIR if total_of(inherited[: count_weights(layout)]) > 0.0 else _GROWTH
     predictor[at.growth_until_refit] = 0.0
-    for label in range(layout.n_classes):
+    for label in range(count_weights(layout)):
         predictor[at.growth_until_refit] += growth * (predictor[label] > 0.0)
     for feature in range(n_features):
         edges, counts, width = bins_of(layout, at, vector, feature)
-        if count_categories(layout, feature) or total_of(counts) < _LEAST_WEIGHT:
+        weights = counts[:: layout.n_classes // count_weights(layout)]
+        if count_categories(layout, feature) or total_of(weights) < _LEAST_WEIGHT:
             continue
-        low, high = usual_range(edges, counts, width)
-        if low == high:
+        low, high = usual_range(edges, weights, width)
+        if low == high or (layout.regression and _are_few_wild(at, predictor, feature, edges, weights)):
             continue
         predictor[at.lows + feature] = low
         predictor[at.highs + feature] = high
@@ -73,6 +84,22 @@ def _fit_ranges(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, i
         if spoiled:
             summarise_feature(layout, at, vector, predictor, feature)
             predictor[at.weight_until_stale] = 0.0
+
+
+@hot_kernel
+def _are_few_wild(
+    at: Starts, predictor: np.ndarray, feature: int, edges: np.ndarray, weights: np.ndarray
+) -> bool:
+    """Whether a minority of readings is wild by the range so far, and enough of them to stretch a new one.
+
+    A split by residuals tends to gather a feature's wild readings on one side.
+    """
+    wild = 0.0
+    for place in range(len(edges)):
+        wild += weights[place] * is_wild(
+            edges[place], predictor[at.lows + feature], predictor[at.highs + feature]
+        )
+    return TAIL_SHARE <= wild / total_of(weights) < 0.5
 
 
 @fixed_types

@@ -1,10 +1,13 @@
-"""Predictors made from statistics: for a new leaf, and for rows that were counted elsewhere."""
+"""Predictors made from statistics: for a new leaf, and for rows that were counted elsewhere.
 
-from typing import NamedTuple
+The functions pass a regression leaf on to `regression_summaries`.
+"""
 
 import numpy as np
 
 from streamtree._kernel import fixed_types, lean_kernel
+from streamtree.stream.leaves import regression_summaries
+from streamtree.stream.leaves.grids import Side
 from streamtree.stream.leaves.layout import (
     LeafLayout,
     count_categories,
@@ -24,16 +27,10 @@ _INHERITED_ROWS = 100.0
 _INHERITED_ROWS_A_FEATURE = 20.0
 
 
-class Side(NamedTuple):
-    """The rows that a split sends to one child."""
-
-    feature: int
-    bins: np.ndarray  # a flag for each of the feature's bins in use
-    with_missing: bool
-
-
 def inheritance(layout: LeafLayout, vector: np.ndarray, side: Side) -> np.ndarray:
     """A child's first predictor. Given the class, the other features are taken to be as in the parent."""
+    if layout.regression:
+        return regression_summaries.inheritance(layout, vector, side)
     narrowed = vector.copy()
     class_factors = np.empty(layout.n_classes)
     hits_factor = _narrow(layout, narrowed, side, class_factors)
@@ -47,6 +44,9 @@ def inheritance(layout: LeafLayout, vector: np.ndarray, side: Side) -> np.ndarra
 
 def hand_down(layout: LeafLayout, parent: np.ndarray, child: np.ndarray) -> None:
     """Give a child its parent's usual ranges and linear model, which hold on either side of a split."""
+    if layout.regression:
+        regression_summaries.hand_down(layout, parent, child)
+        return
     at = starts_of(layout)
     child[at.growth_until_refit :] = parent[at.growth_until_refit :]
     child[at.model] = min(parent[at.model], _INHERITED_ROWS_A_FEATURE * max(at.n_linear, 1))
@@ -54,6 +54,8 @@ def hand_down(layout: LeafLayout, parent: np.ndarray, child: np.ndarray) -> None
 
 def predictor_from(layout: LeafLayout, vector: np.ndarray, inherited: np.ndarray) -> np.ndarray:
     """The predictor of a leaf that began with `inherited`, and has counted the statistics in `vector`."""
+    if layout.regression:
+        return regression_summaries.predictor_from(layout, vector, inherited)
     summary = np.zeros(predictor_size(layout))
     _summarise(layout, vector, summary)
     return refitted(layout, vector, combined(layout, (inherited, 1.0), (summary, 1.0)), inherited)
@@ -64,7 +66,8 @@ def refitted(
 ) -> np.ndarray:
     """Fit a predictor's ranges and linear model to the statistics in `vector`, and return it."""
     refit(layout, vector, predictor, inherited)
-    _build_terms(layout, predictor)
+    if not layout.regression:
+        _build_terms(layout, predictor)
     return predictor
 
 

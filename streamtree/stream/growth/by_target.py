@@ -1,0 +1,27 @@
+"""One pass for classes and for numbers: the steps that differ are chosen when it is compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+from numba.extending import overload
+
+
+def by_target(for_classes: Callable[..., Any], for_numbers: Callable[..., Any]) -> Callable[..., Any]:
+    """A hot kernel that is one of two plain functions, by whether its first argument holds numbers.
+
+    That argument is an array of targets, or a named tuple with a `label`. Class codes are integers, and
+    numbers are floats. The function that is not chosen is not compiled, and costs no time.
+    """
+
+    def step(first: Any, *others: Any) -> Any:
+        is_number = isinstance(first.label, float) if isinstance(first, tuple) else first.dtype.kind == "f"
+        return (for_numbers if is_number else for_classes)(first, *others)
+
+    @overload(step, jit_options={"forceinline": True, "error_model": "numpy"}, strict=False)
+    def choose(*arguments: Any) -> Callable[..., Any]:
+        first = arguments[0]
+        target = first.dtype if isinstance(first, types.Array) else first[first.fields.index("label")]
+        return for_numbers if isinstance(target, types.Float) else for_classes
+
+    return step

@@ -1,0 +1,173 @@
+"""The best binary split of each feature in a regression leaf: the one that removes most variance.
+
+A gain is a share of the variance of the leaf's residuals. Where the children can each have a slope along
+the feature, it is what a line on each side explains beyond one line through both. So no split is spent on
+a trend that the linear model follows anyway, and a bend is cut at the bend.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
+from streamtree.stream.growth.split_search import GAIN_STEPS, Search, insert_in_order, is_tried, mark_left
+from streamtree.stream.leaves.layout import N_COLUMNS, count_categories, count_features, starts_of
+from streamtree.stream.leaves.ranges import bins_of, usual_range
+from streamtree.stream.leaves.regression import SQUARES, TOTAL, WEIGHT
+
+# A side needs about this many rows, or a few large residuals would draw every split to the edge.
+_LEAST_SIDE_ROWS = 10.0
+# A standard deviation below this share of the mean target is rounding error.
+_ROUNDING = 1e-12
+
+
+class _Moments(NamedTuple):
+    """Weighted sums over some rows, of a position x along a feature, and of the residual r."""
+
+    weight: float
+    x: float
+    xx: float
+    r: float
+    xr: float
+
+
+@lean_kernel
+def search_variance(search: Search, vector: np.ndarray) -> tuple[float, float]:
+    """Fill in the findings, and return the two best features' gains. Not splitting has a gain of 0."""
+    layout = search.layout
+    at = starts_of(layout)
+    weight = vector[WEIGHT]
+    squares = vector[at.hits + SQUARES] - vector[TOTAL] ** 2 / weight
+    total_of_targets = vector[at.linear_sums + at.n_linear + TOTAL]
+    if not squares > (_ROUNDING * total_of_targets) ** 2 / weight:
+        return 0.0, 0.0
+    least_side = max(search.least_share * weight, min(_LEAST_SIDE_ROWS, weight / 4))
+    best = runner_up = 0.0
+    for feature in range(count_features(layout)):
+        search.gains[feature] = 0.0
+        if not is_tried(search, feature, weight):
+            continue
+        edges, bins, width = bins_of(layout, at, vector, feature)
+        categorical = count_categories(layout, feature) > 0
+        if categorical:
+            n_ordered = _order_categories(search, bins)
+        else:
+            n_ordered = len(edges)
+            _place_bins(search, edges, bins, width, feature < at.n_linear)
+        # Unlike the leaf's total, a category's keeps its effect, so nothing tells of the missing values'.
+        total = np.nan if categorical and layout.linear else vector[TOTAL]
+        explained, n_left, missing_left = _best_cut(search, weight, total, bins, n_ordered, least_side)
+        # Sorting categories by their own residuals finds about this much gain in pure noise.
+        gain = explained / squares - categorical * max(n_ordered - 2, 0) / weight
+        gain = np.rint(gain * GAIN_STEPS) / GAIN_STEPS
+        if gain > 0.0:
+            start = layout.first_bin[feature]
+            search.gains[feature] = gain
+            search.missing_left[feature] = missing_left
+            mark_left(search.bin_left[start : start + len(edges)], search.order[:n_left])
+        runner_up = max(runner_up, min(best, search.gains[feature]))
+        best = max(best, search.gains[feature])
+    return best, runner_up
+
+
+# The same search, for Python to call.
+search_variance_splits = fixed_types(search_variance)
+
+
+@hot_kernel
+def _place_bins(search: Search, edges: np.ndarray, bins: np.ndarray, width: float, has_slope: bool) -> None:
+    """Put a numeric feature's bins in `search.order`, and their positions in `search.shares`.
+
+    Positions are measured from their mean, where a missing value lies too. Without a slope, all are 0.
+    """
+    low, high = usual_range(edges, bins[WEIGHT::N_COLUMNS], width)
+    weight = total = 0.0
+    for place in range(len(edges)):
+        position = 0.0
+        if has_slope and low < high:
+            position = (min(max(edges[place], low), high) - low) / (high - low)
+        search.order[place] = place
+        search.shares[place] = position
+        weight += bins[place * N_COLUMNS + WEIGHT]
+        total += bins[place * N_COLUMNS + WEIGHT] * position
+    for place in range(len(edges) if weight > 0.0 else 0):
+        search.shares[place] -= total / weight
+
+
+@hot_kernel
+def _order_categories(search: Search, bins: np.ndarray) -> int:
+    """Sort the occupied bins into `search.order` by their mean, which is optimal, and count them.
+
+    They have no positions, so `search.shares` ends as zeros.
+    """
+    occupied = 0
+    for category in range(len(bins) // N_COLUMNS):
+        weight = bins[category * N_COLUMNS + WEIGHT]
+        if weight > 0.0:
+            insert_in_order(search, occupied, category, bins[category * N_COLUMNS + TOTAL] / weight)
+            occupied += 1
+    for place in range(occupied):
+        search.shares[place] = 0.0
+    return occupied
+
+
+@hot_kernel
+def _best_cut(
+    search: Search, weight: float, total: float, bins: np.ndarray, n_ordered: int, least_side: float
+) -> tuple[float, int, bool]:
+    """The most squares that a cut explains, how many ordered bins go left, and whether missing values do."""
+    nothing = _Moments(0.0, 0.0, 0.0, 0.0, 0.0)
+    present = nothing
+    for place in range(n_ordered):
+        present = _plus(present, _of_bin(search, bins, place), 1.0)
+    missing = _Moments(weight - present.weight, 0.0, 0.0, 0.0 if np.isnan(total) else total - present.r, 0.0)
+    any_missing = missing.weight > 1e-9 * weight
+    whole = _plus(present, missing, 1.0) if any_missing else present
+    unsplit = _explained(whole)
+    best = 0.0
+    best_n_left = 0
+    best_missing_left = False
+    scanned = nothing
+    for place in range(n_ordered):
+        scanned = _plus(scanned, _of_bin(search, bins, place), 1.0)
+        for with_missing in range(2 if any_missing else 1):
+            left = _plus(scanned, missing, float(with_missing))
+            right = _plus(whole, left, -1.0)
+            if min(left.weight, right.weight) < least_side:
+                continue
+            explained = _explained(left) + _explained(right) - unsplit
+            if explained > best * (1 + 1e-9):
+                best = explained
+                best_n_left = place + 1
+                # Where no value was missing, a later one follows the greater part of the rows.
+                best_missing_left = with_missing == 1 if any_missing else left.weight > right.weight
+    return best, best_n_left, best_missing_left
+
+
+@hot_kernel
+def _of_bin(search: Search, bins: np.ndarray, place: int) -> _Moments:
+    weight = bins[search.order[place] * N_COLUMNS + WEIGHT]
+    total = bins[search.order[place] * N_COLUMNS + TOTAL]
+    x = search.shares[place]
+    return _Moments(weight, weight * x, weight * x * x, total, total * x)
+
+
+@hot_kernel
+def _plus(one: _Moments, other: _Moments, factor: float) -> _Moments:
+    return _Moments(
+        one.weight + factor * other.weight,
+        one.x + factor * other.x,
+        one.xx + factor * other.xx,
+        one.r + factor * other.r,
+        one.xr + factor * other.xr,
+    )
+
+
+@hot_kernel
+def _explained(rows: _Moments) -> float:
+    """The squares that the rows' mean and their least-squares line take off the residuals."""
+    mean_x = rows.x / rows.weight
+    scatter = rows.xx - mean_x * rows.x
+    cross = rows.xr - mean_x * rows.r
+    by_slope = cross * cross / scatter if scatter > 1e-9 * rows.weight else 0.0
+    return rows.r * rows.r / rows.weight + by_slope
