@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from streamtree.store import load, save
     from streamtree.stream import (
         HoeffdingAdaptiveTreeClassifier,
+        HoeffdingForestClassifier,
+        HoeffdingForestRegressor,
         HoeffdingTreeClassifier,
         HoeffdingTreeRegressor,
         evaluate,
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "HoeffdingAdaptiveTreeClassifier",
+    "HoeffdingForestClassifier",
+    "HoeffdingForestRegressor",
     "HoeffdingTreeClassifier",
     "HoeffdingTreeRegressor",
     "evaluate",

@@ -41,6 +41,7 @@ _LINES = [
     ("kappa-temporal", "kappa_temporal", ".3f"),
     ("macro F1", "macro_f1", ".3f"),
 ]
+_MODEL = "One tree, or a forest of ten that follow drift."
 
 
 @with_read_options
@@ -55,6 +56,7 @@ def command(
     lags: Lags = None,
     drop: Drop = None,
     rows: RowLimit = None,
+    kind: Annotated[str, Option("--model", metavar="tree|forest", help=_MODEL)] = "tree",
     adaptive: Annotated[bool, Option("--adaptive", help="Use the tree that follows concept drift.")] = False,
     settings: Annotated[
         list[str] | None,
@@ -73,9 +75,8 @@ def command(
     *,
     options: ReadOptions,
 ) -> None:
-    """Run one Hoeffding tree over a source: predict each row, then learn from it."""
+    """Run a Hoeffding tree or forest over a source: predict each row, then learn from it."""
     check_out(out, overwrite)
-    from streamtree import stream
     from streamtree.cli.scoring import check_destination
     from streamtree.data.encoding import LabelEncoder
     from streamtree.data.io.files import is_paths
@@ -84,7 +85,7 @@ def command(
     from streamtree.stream.evaluation.scores import Confusion
 
     change = drift_from(drift, drift_at, drift_width)
-    tree_class = stream.HoeffdingAdaptiveTreeClassifier if adaptive else stream.HoeffdingTreeClassifier
+    tree_class = _model_class(kind, adaptive)
     arguments: dict[str, Any] = {"seed": seed} | _arguments(tree_class, settings or [])
     model = tree_class(**arguments)
     resolved = resolve(source, rows, seed, change)
@@ -138,6 +139,17 @@ def command(
         )
         with results_folder(out, overwrite, page) as scratch:
             write_table(table, scratch / "windows.parquet")
+
+
+def _model_class(kind: str, adaptive: bool) -> type:
+    """The class that the flags ask for. A forest follows drift without being asked."""
+    from streamtree import stream
+
+    if kind.lower() == "forest":
+        return stream.HoeffdingForestClassifier
+    if kind.lower() != "tree":
+        raise InputError(f"--model must be tree or forest, not {kind!r}")
+    return stream.HoeffdingAdaptiveTreeClassifier if adaptive else stream.HoeffdingTreeClassifier
 
 
 def _arguments(model_class: type, settings: list[str]) -> dict[str, Any]:

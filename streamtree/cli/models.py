@@ -77,19 +77,19 @@ def _predict_rows(model: Any, frozen: FrozenModel, files: Sequence[str], options
     if not (schema.features if schema.regression else schema.classes):
         raise InputError("the tree has learned no rows yet")
 
-    single = frozen.kind is ModelKind.TREE
+    learns_streams = hasattr(model, "learn_one")
     X = load_features(files, schema.features, schema.categories, options)
     if isinstance(X, pa.Table):
         # A table's names are text, and the model's need not be.
         X = dict(zip(schema.features, X.columns, strict=True))
-    elif single:
+    elif learns_streams:
         raise InputError("a Hoeffding tree cannot read svmlight files")
     elif frozen.kind is ModelKind.FOREST and 0 not in X.indices and model.feature_importances_[0]:
         log.warning(
             "the model uses feature 0, which no row has. Feature i is read as column i, so if the "
             "file counts from 1, the model must be fitted on rows read with zero_based=True"
         )
-    return _predict_many(model, frozen, X) if single else model.predict_proba(X)
+    return _predict_many(model, frozen, X) if learns_streams else model.predict_proba(X)
 
 
 def _predict_many(model: Any, frozen: FrozenModel, X: Any) -> np.ndarray:

@@ -3,7 +3,6 @@
 A scenario's `version` says which defaults it runs with, so that a stored experiment keeps its settings.
 """
 
-import dataclasses
 import os
 import tomllib
 from collections.abc import Mapping
@@ -30,7 +29,7 @@ from streamtree.sim.radio.settings import (
     keys_to_keep,
     radio_table,
 )
-from streamtree.stream.settings import Settings
+from streamtree.stream.settings import SETTING_NAMES, Settings
 
 VERSION = 2
 # What version 1 runs with, where that is not today's default. A key that is added with a default
@@ -180,8 +179,7 @@ def scenario_toml(scenario: Scenario) -> str:
     settings = msgspec.structs.asdict(scenario)
     settings["version"] = VERSION
     settings["read"] = msgspec.structs.asdict(scenario.read)
-    settings["tree"] = dataclasses.asdict(Settings()) | scenario.tree_settings
-    del settings["tree"]["adaptive"]  # a key of the scenario itself
+    settings["tree"] = {name: getattr(Settings, name) for name in SETTING_NAMES} | scenario.tree_settings
     for key in _OBJECT_KEYS:
         value = settings[key]
         if key == "protocols" or (key == "source" and _is_list_of_paths(value)):

@@ -13,6 +13,8 @@ KINDS = {
     "drit": "streamtree.forest.deep.drit.reducer.DRITReducer",
     "extra_trees": "streamtree.forest.ensemble.ExtraTreesClassifier",
     "hoeffding_adaptive_tree": "streamtree.stream.adaptive.HoeffdingAdaptiveTreeClassifier",
+    "hoeffding_forest": "streamtree.stream.ensemble.classifier.HoeffdingForestClassifier",
+    "hoeffding_forest_regressor": "streamtree.stream.ensemble.regressor.HoeffdingForestRegressor",
     "hoeffding_tree": "streamtree.stream.classifier.HoeffdingTreeClassifier",
     "hoeffding_tree_regressor": "streamtree.stream.regressor.HoeffdingTreeRegressor",
     "random_forest": "streamtree.forest.ensemble.RandomForestClassifier",

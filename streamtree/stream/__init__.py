@@ -7,7 +7,16 @@ into codes, and on to the kernels of `growth`, `leaves` and `drift`.
 
 from streamtree.stream.adaptive import HoeffdingAdaptiveTreeClassifier
 from streamtree.stream.classifier import HoeffdingTreeClassifier
+from streamtree.stream.ensemble.classifier import HoeffdingForestClassifier
+from streamtree.stream.ensemble.regressor import HoeffdingForestRegressor
 from streamtree.stream.evaluation.prequential import evaluate
 from streamtree.stream.regressor import HoeffdingTreeRegressor
 
-__all__ = ["HoeffdingAdaptiveTreeClassifier", "HoeffdingTreeClassifier", "HoeffdingTreeRegressor", "evaluate"]
+__all__ = [
+    "HoeffdingAdaptiveTreeClassifier",
+    "HoeffdingForestClassifier",
+    "HoeffdingForestRegressor",
+    "HoeffdingTreeClassifier",
+    "HoeffdingTreeRegressor",
+    "evaluate",
+]

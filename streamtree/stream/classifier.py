@@ -24,7 +24,78 @@ from streamtree.tree.frozen import FrozenModel
 _NO_SHARES = np.empty(0)
 
 
-class HoeffdingTreeClassifier(HoeffdingTree, base.MiniBatchClassifier):
+class StreamClassifier(base.MiniBatchClassifier):
+    """How a tree and a forest alike take rows, and give labels."""
+
+    _model: EncodedTree
+
+    def learn_one(self, x: dict[Any, Any], y: Hashable, *, w: float = 1.0) -> None:
+        """Learn one row, a dict of features, with the label `y` and the weight `w`."""
+        self._model.learn_one(x, y, w)
+
+    def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
+        """The probability of each label that has been met."""
+        return self._model.probabilities_of(x)
+
+    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
+        """Learn an array, a data frame or an Arrow table, just as `learn_one` would row by row."""
+        self._model.learn_batch(X, y, w)
+
+    def prequential(self, X: Any, y: Any, w: Any = None) -> np.ndarray:
+        """Predict each row and then learn it. The first row of all has no prediction, and gets None.
+
+        That None makes it an array of objects. For scikit-learn's scores, pass `predicted[1:].tolist()`.
+        """
+        return self._named(self._model.learn_batch(X, y, w))
+
+    def predict_many(self, X: Any) -> Any:
+        """An array of labels, or a series for a pandas frame."""
+        labels = self._named(self._model.predict(self._model.encode(X)))
+        pandas = pandas_of(X)
+        return labels if pandas is None else pandas.Series(labels, X.index)
+
+    def predict_proba_many(self, X: Any) -> Any:
+        """A column for each of `classes`, which are in the order in which they first came, and not sorted.
+
+        A pandas frame gets a frame, with the labels as its columns. Other input gets an array, and a warning
+        if its columns are not in the sorted order that scikit-learn's scores assume.
+        """
+        shares = self._model.probabilities(self._model.encode(X))
+        pandas = pandas_of(X)
+        if pandas is None:
+            _warn_unless_sorted(self.classes)
+            return shares
+        return pandas.DataFrame(shares, X.index, pandas.Index(self.classes, tupleize_cols=False))
+
+    @property
+    def classes(self) -> list[Hashable]:
+        """The labels, in the order in which they first came."""
+        return list(self._model.labels.classes)
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    def _named(self, codes: np.ndarray) -> np.ndarray:
+        """Labels in an array of their own type if they share a plain one, and otherwise as objects."""
+        classes = self._model.labels.classes
+        kinds = set(map(type, classes))
+        plain = len(kinds) == 1 and kinds <= {bool, int, float}
+        if plain and codes.min(initial=0) >= 0:
+            return np.array(classes).take(codes)
+        # The code -1 takes the None at the end.
+        return np.fromiter([*classes, None], object).take(codes)
+
+    def _prequential_rows(self, rows: Rows) -> np.ndarray:
+        """Test-then-train. The predictions are codes into `rows.schema.classes`, or -1."""
+        labels = LabelEncoder(self.classes)
+        codes = np.array([labels.add(label) for label in rows.schema.classes], np.int32)[rows.y]
+        predicted = self._model.learn_coded(rows, labels, codes, np.ones(len(rows)))
+        theirs = LabelEncoder(rows.schema.classes).codes
+        return np.array([*(theirs.get(label, -1) for label in self.classes), -1], np.int32)[predicted]
+
+
+class HoeffdingTreeClassifier(HoeffdingTree, StreamClassifier):
     """A decision tree that learns from a stream, and splits when the Hoeffding bound allows.
 
     Each time a leaf has gathered `grace_period` more weight, it finds every feature's best split. It splits
@@ -122,55 +193,12 @@ class HoeffdingTreeClassifier(HoeffdingTree, base.MiniBatchClassifier):
         tree = GrowingTree(make_layout(0, [], settings.linear), settings)
         self._model = EncodedTree(tree, FeatureEncoder(nominal_attributes), LabelEncoder(), seed)
 
-    def learn_one(self, x: dict[Any, Any], y: Hashable, *, w: float = 1.0) -> None:
-        """Learn one row, a dict of features, with the label `y` and the weight `w`."""
-        self._model.learn_one(x, y, w)
-
     def predict_one(self, x: dict[Any, Any], **kwargs: Any) -> Any:
         """The likeliest label for a row, or None if nothing has been learned yet."""
         model = self._model
         packed, _ = model.dicts.read(x)
         code = predict_packed(model.tree.prediction_arrays, packed, model.row, _NO_SHARES)
         return model.labels.classes[code] if code >= 0 else None
-
-    def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
-        """The probability of each label that the tree has met."""
-        return self._model.probabilities_of(x)
-
-    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
-        """Learn an array, a data frame or an Arrow table, just as `learn_one` would row by row."""
-        self._model.learn_batch(X, y, w)
-
-    def prequential(self, X: Any, y: Any, w: Any = None) -> np.ndarray:
-        """Predict each row and then learn it. The first row of all has no prediction, and gets None.
-
-        That None makes it an array of objects. For scikit-learn's scores, pass `predicted[1:].tolist()`.
-        """
-        return self._named(self._model.learn_batch(X, y, w))
-
-    def predict_many(self, X: Any) -> Any:
-        """An array of labels, or a series for a pandas frame."""
-        labels = self._named(self._tree.predict(self._model.encode(X)))
-        pandas = pandas_of(X)
-        return labels if pandas is None else pandas.Series(labels, X.index)
-
-    def predict_proba_many(self, X: Any) -> Any:
-        """A column for each of `classes`, which are in the order in which they first came, and not sorted.
-
-        A pandas frame gets a frame, with the labels as its columns. Other input gets an array, and a warning
-        if its columns are not in the sorted order that scikit-learn's scores assume.
-        """
-        shares = self._model.probabilities(self._model.encode(X))
-        pandas = pandas_of(X)
-        if pandas is None:
-            _warn_unless_sorted(self.classes)
-            return shares
-        return pandas.DataFrame(shares, X.index, pandas.Index(self.classes, tupleize_cols=False))
-
-    @property
-    def classes(self) -> list[Hashable]:
-        """The labels, in the order in which they first came."""
-        return list(self._model.labels.classes)
 
     def debug_one(self, x: dict[Any, Any]) -> str:
         """Explain a prediction: the conditions that the row meets, and then the probabilities."""
@@ -181,30 +209,8 @@ class HoeffdingTreeClassifier(HoeffdingTree, base.MiniBatchClassifier):
     def _freeze(self) -> FrozenModel:
         return freeze_tree(self._tree, Schema.of(self._features, self.classes))
 
-    @property
-    def _multiclass(self) -> bool:
-        return True
-
     def _settings(self) -> Settings:
         return Settings(**{name: getattr(self, name) for name in SETTING_NAMES}, adaptive=self._adaptive)
-
-    def _named(self, codes: np.ndarray) -> np.ndarray:
-        """Labels in an array of their own type if they share a plain one, and otherwise as objects."""
-        classes = self._model.labels.classes
-        kinds = set(map(type, classes))
-        plain = len(kinds) == 1 and kinds <= {bool, int, float}
-        if plain and codes.min(initial=0) >= 0:
-            return np.array(classes).take(codes)
-        # The code -1 takes the None at the end.
-        return np.fromiter([*classes, None], object).take(codes)
-
-    def _prequential_rows(self, rows: Rows) -> np.ndarray:
-        """Test-then-train. The predictions are codes into `rows.schema.classes`, or -1."""
-        labels = LabelEncoder(self.classes)
-        codes = np.array([labels.add(label) for label in rows.schema.classes], np.int32)[rows.y]
-        predicted = self._model.learn_coded(rows, labels, codes, np.ones(len(rows)))
-        theirs = LabelEncoder(rows.schema.classes).codes
-        return np.array([*(theirs.get(label, -1) for label in self.classes), -1], np.int32)[predicted]
 
 
 def _warn_unless_sorted(classes: list[Any]) -> None:

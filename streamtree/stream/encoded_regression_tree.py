@@ -10,9 +10,7 @@ from streamtree.data.columns import is_missing, is_number
 from streamtree.data.encoding import numeric_labels
 from streamtree.stream.dicts import extend
 from streamtree.stream.encoded_tree import BAD_WEIGHT, MOST_WEIGHT, EncodedTree, checked_weights, count_rows
-from streamtree.stream.growth.learner import handle_pending
 from streamtree.stream.growth.passes import learn_number_rows
-from streamtree.stream.growth.tree import NO_PROBABILITIES
 from streamtree.stream.leaves.intervals import half_widths
 
 # The limit of `numeric_labels`, below which weighted sums of squares cannot overflow.
@@ -22,6 +20,13 @@ _BAD_TARGET = f"a target must be a number from {-MOST_TARGET:.2g} to {MOST_TARGE
 
 class EncodedRegressionTree(EncodedTree):
     """It has no labels. Where it has no prediction, because it has learned nothing, it gives NaN."""
+
+    _learn_rows = learn_number_rows
+
+    @property
+    def error_ratios(self) -> np.ndarray:
+        """The histogram that intervals are calibrated on."""
+        return self.tree.error_ratios
 
     def learn_one(self, x: Mapping[Hashable, Any], y: Any, weight: float) -> None:
         """Learn a dict, which may bring new features or categories."""
@@ -35,22 +40,7 @@ class EncodedRegressionTree(EncodedTree):
             self.adopt(self.labels, n_features, extend(self.features, x))
             packed, _ = self.dicts.read(x)
         self._pack_example(self._example, 0, packed, weight, y)
-        tree = self.tree
-        adaptive = tree.settings.adaptive or None
-        _, n_pending = learn_number_rows[adaptive](
-            tree.prediction_arrays,
-            tree.learning_arrays,
-            self.row,
-            self._label,
-            self._weight,
-            self._predicted,
-            NO_PROBABILITIES,
-            self.mode,
-            adaptive,
-        )
-        tree.n_rows += 1
-        if n_pending:
-            handle_pending(tree, n_pending, self.tie_ranks)
+        self._learn_example()
 
     def learn_batch(self, X: Any, y: Any, w: Any) -> np.ndarray:
         """Test-then-train. Input that is refused is not learned in part."""
@@ -63,8 +53,8 @@ class EncodedRegressionTree(EncodedTree):
     def intervals(self, X: np.ndarray, coverage: float) -> np.ndarray:
         """The lower and the upper end for each encoded row."""
         scales = np.empty((len(X), 1))
-        centres = np.nan_to_num(self.tree.predict(X, scales))
-        reach = half_widths(self.tree.error_ratios, scales[:, 0], coverage)
+        centres = np.nan_to_num(self.predict(X, scales))
+        reach = half_widths(self.error_ratios, scales[:, 0], coverage)
         return np.column_stack([centres - reach, centres + reach])
 
 

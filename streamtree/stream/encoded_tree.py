@@ -40,6 +40,7 @@ class EncodedTree:
 
     tie_ranks: np.ndarray
     _n_ranked: int
+    _learn_rows = learn_rows
 
     def __init__(
         self, tree: GrowingTree, features: FeatureEncoder, labels: LabelEncoder, seed: int | None
@@ -66,22 +67,7 @@ class EncodedTree:
         if not known or label is None:
             packed, label = self._admit(x, y)
         self._pack_example(self._example, 0, packed, weight, label)
-        tree = self.tree
-        adaptive = tree.settings.adaptive or None
-        _, n_pending = learn_rows[adaptive](
-            tree.prediction_arrays,
-            tree.learning_arrays,
-            self.row,
-            self._label,
-            self._weight,
-            self._predicted,
-            NO_PROBABILITIES,
-            self.mode,
-            adaptive,
-        )
-        tree.n_rows += 1
-        if n_pending:
-            handle_pending(tree, n_pending, self.tie_ranks)
+        self._learn_example()
 
     def probabilities_of(self, x: Mapping[Hashable, Any]) -> dict[Any, float]:
         """Each label's probability for a dict. A leaf that knows no class gives all the same."""
@@ -109,7 +95,7 @@ class EncodedTree:
         n_features = len(self.features.names)
         matrix = self.features.learn(self._by_name(X))
         self.adopt(labels, n_features)
-        return predict_then_learn(self.tree, matrix, y, weights, self.tie_ranks, self.mode)
+        return self._learn_encoded(matrix, y, weights)
 
     def encode(self, X: Any) -> np.ndarray:
         """Rows to predict. Columns may be absent, but not all: that is a mistake, and not missing data."""
@@ -121,11 +107,15 @@ class EncodedTree:
         lenient = isinstance(X, list | tuple) or not known.keys().isdisjoint(named_columns(X)[0])
         return self.features.transform(X, allow_absent=lenient)
 
+    def predict(self, X: np.ndarray, probabilities: np.ndarray = NO_PROBABILITIES) -> np.ndarray:
+        """As `GrowingTree.predict`."""
+        return self.tree.predict(X, probabilities)
+
     def probabilities(self, X: np.ndarray) -> np.ndarray:
         """A row of probabilities for each encoded row, with a column for each label."""
         n_classes = len(self.labels.classes)
         shares = np.full((len(X), self.tree.layout.n_classes), 1 / max(n_classes, 1))
-        self.tree.predict(X, shares)
+        self.predict(X, shares)
         return shares[:, :n_classes]
 
     def adopt(
@@ -151,6 +141,28 @@ class EncodedTree:
         """Learn in the leaves only, as a fork does."""
         self.forked = True
         self._start()
+
+    def _learn_example(self) -> None:
+        """Learn the row in the buffer."""
+        tree = self.tree
+        adaptive = tree.settings.adaptive or None
+        _, n_pending = self._learn_rows[adaptive](
+            tree.prediction_arrays,
+            tree.learning_arrays,
+            self.row,
+            self._label,
+            self._weight,
+            self._predicted,
+            NO_PROBABILITIES,
+            self.mode,
+            adaptive,
+        )
+        tree.n_rows += 1
+        if n_pending:
+            handle_pending(tree, n_pending, self.tie_ranks)
+
+    def _learn_encoded(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return predict_then_learn(self.tree, X, y, weights, self.tie_ranks, self.mode)
 
     def _admit(self, x: Mapping[Hashable, Any], y: Hashable) -> tuple[bytes, int]:
         """Make room for what is new in a row, and return it encoded."""

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -88,11 +88,7 @@ class HoeffdingTree(base.Estimator):
     @property
     def feature_importances(self) -> dict[Hashable, float]:
         """Each feature's share of the splits' gains, weighted by the rows that each split was decided on."""
-        tree = self._tree
-        names = self._features.names
-        branches = np.array([node for node in tree.walk() if not tree.is_leaf(node)], int)
-        gains = np.bincount(tree.feature[branches], tree.importance[branches], len(names))
-        return dict(zip(names, (gains / (gains.sum() or 1.0)).tolist(), strict=True))
+        return gains_by_feature([self._tree], self._features.names)
 
     def to_rules(self, max_depth: int | None = None, *, leaves: bool = False) -> str:
         """The tree as indented rules, with each leaf's commonest class or its mean, and how it predicts.
@@ -143,11 +139,7 @@ class HoeffdingTree(base.Estimator):
         """An estimator for a tree that was grown elsewhere, such as on a simulated node."""
         kind: Any = cls
         estimator = kind(**{name: getattr(tree.settings, name) for name in cls._setting_names}, seed=seed)
-        features = FeatureEncoder()
-        for name, values in zip(schema.features, schema.categories, strict=True):
-            position = features.add_feature(name, values is not None)
-            for value in values or ():
-                features.add_category(position, value)
+        features = encoder_for(schema)
         estimator._model = type(estimator._model)(tree, features, LabelEncoder(schema.classes), seed)
         return estimator
 
@@ -160,6 +152,25 @@ class HoeffdingTree(base.Estimator):
         estimator = cls(**state["arguments"])
         estimator._model = tree_from(state, estimator._settings(), estimator.seed)
         return estimator
+
+
+def gains_by_feature(trees: Sequence[GrowingTree], names: Sequence[Hashable]) -> dict[Hashable, float]:
+    """Each feature's share of the importance of all the trees' splits."""
+    gains = np.zeros(len(names))
+    for tree in trees:
+        branches = np.array([node for node in tree.walk() if not tree.is_leaf(node)], int)
+        gains += np.bincount(tree.feature[branches], tree.importance[branches], len(names))
+    return dict(zip(names, (gains / (gains.sum() or 1.0)).tolist(), strict=True))
+
+
+def encoder_for(schema: Schema) -> FeatureEncoder:
+    """One that gives the schema's features and categories the codes that they have there."""
+    features = FeatureEncoder()
+    for name, values in zip(schema.features, schema.categories, strict=True):
+        position = features.add_feature(name, values is not None)
+        for value in values or ():
+            features.add_category(position, value)
+    return features
 
 
 def check_arguments(nominal_attributes: object, seed: object) -> None:

@@ -20,7 +20,50 @@ from streamtree.stream.settings import REGRESSION_SETTING_NAMES, RegressionSetti
 from streamtree.tree.frozen import FrozenModel
 
 
-class HoeffdingTreeRegressor(HoeffdingTree, base.MiniBatchRegressor):
+class StreamRegressor(base.MiniBatchRegressor):
+    """How a tree and a forest alike take rows, and give numbers."""
+
+    _model: EncodedRegressionTree
+
+    def learn_one(self, x: dict[Any, Any], y: Any, *, w: float = 1.0) -> None:
+        """Learn one row, a dict of features, with the target `y` and the weight `w`."""
+        self._model.learn_one(x, y, w)
+
+    def predict_interval_one(self, x: dict[Any, Any], coverage: float = 0.9) -> tuple[float, float]:
+        """The ends of an interval that holds the target in about this share of rows.
+
+        It is calibrated on the last thousand or two errors, and is infinite while there are too few.
+        """
+        packed, _ = self._model.dicts.read(x)
+        [[lower, upper]] = self._model.intervals(np.frombuffer(packed)[None].copy(), coverage).tolist()
+        return lower, upper
+
+    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
+        """Learn an array, a data frame or an Arrow table, just as `learn_one` would row by row."""
+        self._model.learn_batch(X, y, w)
+
+    def prequential(self, X: Any, y: Any, w: Any = None) -> np.ndarray:
+        """Predict each row and then learn it, and return the predictions."""
+        return np.nan_to_num(self._model.learn_batch(X, y, w), copy=False)
+
+    def predict_many(self, X: Any) -> Any:
+        """An array of numbers, or a series for a pandas frame."""
+        predicted = np.nan_to_num(self._model.predict(self._model.encode(X)), copy=False)
+        pandas = pandas_of(X)
+        return predicted if pandas is None else pandas.Series(predicted, X.index)
+
+    def predict_interval_many(self, X: Any, coverage: float = 0.9) -> Any:
+        """`predict_interval_one` for each row: an array of two columns, or a frame for a pandas frame."""
+        ends = self._model.intervals(self._model.encode(X), coverage)
+        pandas = pandas_of(X)
+        return ends if pandas is None else pandas.DataFrame(ends, X.index, ["lower", "upper"])
+
+    def _prequential_rows(self, rows: Rows) -> np.ndarray:
+        """Test-then-train. A row that could not be predicted gets NaN."""
+        return self._model.learn_batch(rows, rows.y, None)
+
+
+class HoeffdingTreeRegressor(HoeffdingTree, StreamRegressor):
     """A tree that learns to predict a number from a stream, with a linear model in each leaf.
 
     Each time a leaf has gathered `grace_period` more weight, it finds for every feature the split that
@@ -100,45 +143,12 @@ class HoeffdingTreeRegressor(HoeffdingTree, base.MiniBatchRegressor):
         tree = GrowingTree(make_layout(0, [], settings.linear, regression=True), settings)
         self._model = EncodedRegressionTree(tree, FeatureEncoder(nominal_attributes), LabelEncoder(), seed)
 
-    def learn_one(self, x: dict[Any, Any], y: Any, *, w: float = 1.0) -> None:
-        """Learn one row, a dict of features, with the target `y` and the weight `w`."""
-        self._model.learn_one(x, y, w)
-
     def predict_one(self, x: dict[Any, Any]) -> float:
         """The number for a row."""
         model = self._model
         packed, _ = model.dicts.read(x)
         predicted = predict_number_packed(model.tree.prediction_arrays, packed, model.row)
         return 0.0 if math.isnan(predicted) else predicted
-
-    def predict_interval_one(self, x: dict[Any, Any], coverage: float = 0.9) -> tuple[float, float]:
-        """The ends of an interval that holds the target in about this share of rows.
-
-        It is calibrated on the last thousand or two errors, and is infinite while there are too few.
-        """
-        packed, _ = self._model.dicts.read(x)
-        [[lower, upper]] = self._model.intervals(np.frombuffer(packed)[None].copy(), coverage).tolist()
-        return lower, upper
-
-    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
-        """Learn an array, a data frame or an Arrow table, just as `learn_one` would row by row."""
-        self._model.learn_batch(X, y, w)
-
-    def prequential(self, X: Any, y: Any, w: Any = None) -> np.ndarray:
-        """Predict each row and then learn it, and return the predictions."""
-        return np.nan_to_num(self._model.learn_batch(X, y, w), copy=False)
-
-    def predict_many(self, X: Any) -> Any:
-        """An array of numbers, or a series for a pandas frame."""
-        predicted = np.nan_to_num(self._tree.predict(self._model.encode(X)), copy=False)
-        pandas = pandas_of(X)
-        return predicted if pandas is None else pandas.Series(predicted, X.index)
-
-    def predict_interval_many(self, X: Any, coverage: float = 0.9) -> Any:
-        """`predict_interval_one` for each row: an array of two columns, or a frame for a pandas frame."""
-        ends = self._model.intervals(self._model.encode(X), coverage)
-        pandas = pandas_of(X)
-        return ends if pandas is None else pandas.DataFrame(ends, X.index, ["lower", "upper"])
 
     @property
     def drifts(self) -> list[int]:
@@ -154,7 +164,3 @@ class HoeffdingTreeRegressor(HoeffdingTree, base.MiniBatchRegressor):
 
     def _settings(self) -> RegressionSettings:
         return RegressionSettings(**{name: getattr(self, name) for name in REGRESSION_SETTING_NAMES})
-
-    def _prequential_rows(self, rows: Rows) -> np.ndarray:
-        """Test-then-train. A row that could not be predicted gets NaN."""
-        return self._model.learn_batch(rows, rows.y, None)

@@ -38,6 +38,7 @@ class Settings:
     class_weight: ClassWeight = None
     adaptive: bool = False
     feature_share: float = 1.0  # the chance that an attempt to split tries a feature
+    trial_depth: float = math.inf  # the deepest at which an adaptive tree grows alternatives
 
     def __post_init__(self) -> None:
         check_class_weight(self.class_weight)
@@ -100,6 +101,8 @@ class RegressionSettings(Settings):
     min_branch_fraction: float = 0.05
 
 
+# Those that only a forest sets.
+FOREST_ONLY_NAMES = ("feature_share", "trial_depth")
 # Those that are a regressor's arguments.
 REGRESSION_SETTING_NAMES = (
     "grace_period",
@@ -113,5 +116,5 @@ REGRESSION_SETTING_NAMES = (
 )
 # Those that are a classifier's arguments.
 SETTING_NAMES = tuple(
-    field.name for field in fields(Settings) if field.name not in ("adaptive", "feature_share")
+    field.name for field in fields(Settings) if field.name not in ("adaptive", *FOREST_ONLY_NAMES)
 )

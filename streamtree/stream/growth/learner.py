@@ -25,7 +25,7 @@ from streamtree.stream.growth.passes import (
 from streamtree.stream.growth.split_rule import Bound, check_leaf, may_split
 from streamtree.stream.growth.split_search import Search, drawing_by
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
-from streamtree.stream.leaves.refitting import refit
+from streamtree.stream.leaves.refitting import FitScratch, refit, refit_leaf
 from streamtree.stream.leaves.summaries import hand_down, refitted
 
 
@@ -73,10 +73,13 @@ def predict_then_learn(
             drawing_by(tree.search, tie_ranks),
             bound,
             grace_period,
+            tree.inherited,
+            tree.fit_scratch,
         )
         done += n_rows
         tree.n_rows += n_rows
-        handle_pending(tree, n_pending, tie_ranks)
+        if n_pending:
+            handle_pending(tree, n_pending, tie_ranks)
     return predicted
 
 
@@ -94,8 +97,10 @@ def _learn_until_due(
     search: Search,
     bound: Bound,
     grace_period: float,
+    inherited: np.ndarray,
+    scratch: FitScratch,
 ) -> tuple[int, int]:
-    """`learn_pass`, but it does not return to Python for a leaf that cannot split, as nearly none can."""
+    """`learn_pass`, but it returns to Python only where the tree's shape may change, or for a review."""
     done = 0
     while True:
         n_rows, n_pending = learn_pass(
@@ -110,12 +115,27 @@ def _learn_until_due(
             adaptive,
         )
         done += n_rows
-        if n_pending != 1 or learning.pending[0, REASON] != CHECK_FOR_SPLIT:
-            return done, n_pending
-        leaf = learning.pending[0, NODE]
-        if may_split(y, search, learning.statistics[arrays.nodes.child[leaf]], bound):
-            return done, n_pending
-        learning.weight_until_check[leaf] = grace_period
+        n_left = 0
+        for entry in range(n_pending):
+            node = learning.pending[entry, NODE]
+            reason = learning.pending[entry, REASON]
+            slot = arrays.nodes.child[node]
+            if reason == REFIT_LEAF:
+                refit_leaf(
+                    arrays.layout,
+                    learning.statistics[slot],
+                    arrays.predictors[slot],
+                    inherited[slot],
+                    scratch,
+                )
+            elif reason == CHECK_FOR_SPLIT and not may_split(y, search, learning.statistics[slot], bound):
+                learning.weight_until_check[node] = grace_period
+            else:
+                learning.pending[n_left, NODE] = node
+                learning.pending[n_left, REASON] = reason
+                n_left += 1
+        if n_left or done == len(y):
+            return done, n_left
 
 
 # It is compiled once for class codes and once for numbers.

@@ -85,6 +85,7 @@ class PredictionArrays(NamedTuple):
     evidence: np.ndarray  # scratch: what is known of the latest row, for each class
     terms: np.ndarray  # scratch: that row's terms
     adaptive: bool
+    trial_depth: float  # the deepest at which alternatives grow
     alternative: np.ndarray  # for each node, the root of the subtree that is on trial there
     drift_stats: np.ndarray  # nodes x DRIFT_COLUMNS
 
@@ -369,6 +370,7 @@ def _monitor_drift(
     row, _, weight = example
     is_error = _is_error(example, arrays, predicted)
     answer = predicted
+    depth = 0
     best_streak = LEAST_STREAK
     node = 0
     while True:
@@ -392,8 +394,10 @@ def _monitor_drift(
                 verdict = judge(stats, alternative != NO_ALTERNATIVE)
                 if verdict != WAIT:
                     n_pending = _add_pending(learning, n_pending, node, verdict)
-        if arrays.nodes.feature[unsigned(node)] == LEAF:
+        # A network's errors are pooled from the leaves, and only a lone learner may stop short of them.
+        if arrays.nodes.feature[unsigned(node)] == LEAF or (mode & PAUSE and depth >= arrays.trial_depth):
             return answer, n_pending
+        depth += 1
         node = child_for(arrays.nodes, node, row)
 
 

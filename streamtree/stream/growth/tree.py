@@ -33,6 +33,7 @@ from streamtree.stream.leaves.layout import (
 )
 from streamtree.stream.leaves.linear_sums import sums_of
 from streamtree.stream.leaves.predictor import EVIDENCE_ROWS, FACTORS, LOG_FACTORS
+from streamtree.stream.leaves.refitting import make_fit_scratch
 from streamtree.stream.leaves.regression import SCALE
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.settings import Settings
@@ -124,6 +125,7 @@ class GrowingTree:
         self.search = make_search(
             self.layout, settings.criterion, settings.min_branch_fraction, settings.feature_share
         )
+        self.fit_scratch = make_fit_scratch(self.layout)
         at = starts_of(self.layout)
         self._widths = slice(at.widths, at.used)
         self._linear_sums = slice(at.linear_sums, None)
@@ -148,6 +150,7 @@ class GrowingTree:
             ),
             terms=np.zeros(2 * count_linear(self.layout)),
             adaptive=self.settings.adaptive,
+            trial_depth=float(self.settings.trial_depth),
             alternative=self.alternative,
             drift_stats=self.drift_stats,
         )
@@ -229,7 +232,9 @@ class GrowingTree:
         return self.n_slots + more_leaves <= self._most_slots_for_splits
 
     def can_sprout(self, node: int) -> bool:
-        """Whether there is memory for a new alternative at a node. One that it replaces makes room."""
+        """Whether the limits allow a new alternative at a node. One that it replaces makes room."""
+        if self.depth.item(node) > self.settings.trial_depth:
+            return False
         return self.alternative.item(node) != NO_ALTERNATIVE or self.n_slots < self._most_slots
 
     def set_class_factors(self, factors: np.ndarray) -> None:

@@ -35,9 +35,8 @@ def fit_least_squares(sums: np.ndarray, n_features: int, model: np.ndarray, prio
     _fit(sums, n_features, model, prior, np.empty(triangle(n_terms)), np.empty(n_terms))
 
 
-@fixed_types
 @lean_kernel
-def _fit(
+def solve_least_squares(
     vector: np.ndarray,
     n_features: int,
     model: np.ndarray,
@@ -88,3 +87,7 @@ def _fit(
         slopes[n_features + feature] += change[n_features + feature] + at_origin
     parts.intercepts[0] = intercept
     parts.weight[0] = weight + prior_rows
+
+
+# The same fit, for Python to call.
+_fit = fixed_types(solve_least_squares)

@@ -87,9 +87,8 @@ def fit_model(
     _fit(sums, n_classes, n_features, model, prior, np.empty(triangle(2 * n_features)))
 
 
-@fixed_types
 @lean_kernel
-def _fit(
+def solve_discriminant(
     vector: np.ndarray,
     n_classes: int,
     n_features: int,
@@ -152,3 +151,7 @@ def varies(sums: LinearSums, term: int) -> bool:
     """Whether a term's spread is more than rounding error."""
     least = 1e-24 * sums.origins[term] ** 2 + 1e-250 if term < len(sums.origins) else 1e-9
     return scatter_of(sums, term) > least * sums.weights[-1]
+
+
+# The same fit, for Python to call.
+_fit = fixed_types(solve_discriminant)

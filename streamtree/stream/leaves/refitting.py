@@ -1,5 +1,7 @@
 """Bringing a predictor up to date with its leaf's statistics: its usual ranges, and its linear model."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
@@ -10,17 +12,16 @@ from streamtree.stream.leaves.layout import (
     count_features,
     count_linear,
     count_weights,
-    model_size,
     starts_of,
     total_of,
 )
-from streamtree.stream.leaves.least_squares import fit_least_squares
-from streamtree.stream.leaves.linear import fit_model
+from streamtree.stream.leaves.least_squares import fit_least_squares, solve_least_squares
+from streamtree.stream.leaves.linear import fit_model, solve_discriminant
 from streamtree.stream.leaves.linear_sums import (
     forget_feature,
     scatter_of,
     sums_of,
-    sums_size,
+    triangle,
     weight_with_value,
 )
 from streamtree.stream.leaves.naive_bayes import summarise_feature
@@ -34,7 +35,27 @@ _GROWTH = 0.2
 _GROWTH_OF_HEIR = 0.6
 
 
+class FitScratch(NamedTuple):
+    """Room for fitting a linear model: a triangle of its terms' products, and a number for each term."""
+
+    matrix: np.ndarray
+    vector: np.ndarray
+
+
+def make_fit_scratch(layout: LeafLayout) -> FitScratch:
+    n_terms = 2 * count_linear(layout)
+    return FitScratch(np.empty(triangle(n_terms)), np.empty(n_terms))
+
+
 def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray) -> None:
+    """`refit_leaf`, for Python."""
+    _refit(layout, vector, predictor, inherited, make_fit_scratch(layout))
+
+
+@lean_kernel
+def refit_leaf(
+    layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray, scratch: FitScratch
+) -> None:
     """Refit a predictor to the statistics in `vector`. The steps:
 
     1. Take each feature's usual range from its bins.
@@ -42,11 +63,20 @@ def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherit
     3. Fit the linear model to the leaf's own rows, and blend it with the inherited one.
     """
     _fit_ranges(layout, vector, predictor, inherited)
-    if layout.linear:
-        forget_spoiled(layout, vector, predictor)
-        sums = vector[len(vector) - sums_size(layout.n_classes, count_linear(layout)) :]
-        size = model_size(layout)
-        fit_linear(layout, sums, predictor[-size:], inherited[-size:])
+    if not layout.linear:
+        return
+    _forget_spoiled(layout, vector, predictor)
+    at = starts_of(layout)
+    sums = vector[at.linear_sums :]
+    model = predictor[at.model :]
+    prior = inherited[at.model :]
+    if layout.regression:
+        solve_least_squares(sums, at.n_linear, model, prior, scratch.matrix, scratch.vector)
+    else:
+        solve_discriminant(sums, at.n_classes, at.n_linear, model, prior, scratch.matrix)
+
+
+_refit = fixed_types(refit_leaf)
 
 
 def fit_linear(layout: LeafLayout, sums: np.ndarray, model: np.ndarray, prior: np.ndarray) -> None:
@@ -57,7 +87,6 @@ def fit_linear(layout: LeafLayout, sums: np.ndarray, model: np.ndarray, prior: n
         fit_model(sums, layout.n_classes, count_linear(layout), model, prior)
 
 
-@fixed_types
 @lean_kernel
 def _fit_ranges(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray) -> None:
     """A Gaussian that spreads more than its range allows is made anew from the bins."""
@@ -102,9 +131,8 @@ def _are_few_wild(
     return TAIL_SHARE <= wild / total_of(weights) < 0.5
 
 
-@fixed_types
 @lean_kernel
-def forget_spoiled(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) -> None:
+def _forget_spoiled(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) -> None:
     """Start afresh the linear sums of each feature that spreads more than its usual range allows."""
     at = starts_of(layout)
     sums = sums_of(vector[at.linear_sums :], at.n_classes, at.n_linear)
@@ -113,3 +141,7 @@ def forget_spoiled(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray
         weight = weight_with_value(sums, feature)
         if most_variance > 0.0 and weight > 0.0 and scatter_of(sums, feature) > most_variance * weight:
             forget_feature(sums, feature)
+
+
+# The same, for Python to call.
+forget_spoiled = fixed_types(_forget_spoiled)

@@ -17,7 +17,7 @@ from streamtree.stream.encoded_tree import check_limits
 from streamtree.stream.growth.split_rule import tie_ranks
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import make_layout
-from streamtree.stream.settings import Settings
+from streamtree.stream.settings import FOREST_ONLY_NAMES, Settings
 
 
 class Blueprint:
@@ -54,9 +54,8 @@ def _checked_factors(settings: Settings, schema: Schema) -> np.ndarray:
 
 
 def _checked_settings(settings: Mapping[str, Any]) -> Settings:
-    known = [field.name for field in fields(Settings)]
+    known = [field.name for field in fields(Settings) if field.name not in FOREST_ONLY_NAMES]
     if unknown := [key for key in settings if key not in known]:
         known.remove("adaptive")  # a scenario has it outside the table
-        known.remove("feature_share")  # only a forest has a use for it
         raise InputError(f"bad setting: `tree` has no key `{unknown[0]}`; it has {', '.join(known)}")
     return Settings(**settings)

@@ -1,0 +1,104 @@
+"""Trees that learn the same encoded rows, and vote.
+
+No tree depends on another, or on the vote. So each makes its own compiled pass over a block of rows, on any
+thread, and one more pass joins their opinions in the order of the rows.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamtree._threads import on_threads, spans
+from streamtree.stream.ensemble.bagging import Bagging
+from streamtree.stream.ensemble.votes import NUMBER, SCALE, Skill, vote
+from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
+
+# Has one tree predict rows and then learn them. It is called as `(index, X, y, weights, probabilities)`.
+Teach = Callable[[int, np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+# A block's opinions are about so many numbers, which bounds the memory of a pass.
+_BLOCK_NUMBERS = 2**20
+# Starting threads takes longer than fewer rows do.
+_LEAST_ROWS_FOR_THREADS = 256
+
+
+class GrowingForest:
+    """Predicts and learns as a `GrowingTree` does, alike whatever the threads and the sizes of the batches.
+
+    The trees all have one layout. Whoever owns them keeps it so, and says how they learn.
+    """
+
+    def __init__(self, trees: Sequence[GrowingTree], bagging: Bagging, skill: Skill) -> None:
+        self.trees = list(trees)
+        self.bagging = bagging
+        self.skill = skill
+        self.n_jobs: int | None = None
+
+    def predict(self, X: np.ndarray, probabilities: np.ndarray = NO_PROBABILITIES) -> np.ndarray:
+        """Class codes or numbers, as `GrowingTree.predict` gives them."""
+        predicted = self._no_answers(len(X))
+        for block in self._blocks(len(X)):
+            rows = X[block]
+            opinions = self._opinions(
+                len(rows), lambda index, out, rows=rows: self.trees[index].predict(rows, out)
+            )
+            unknown = np.zeros(len(rows))
+            predicted[block] = self._answers(
+                vote(self.skill, opinions, unknown, unknown), probabilities[block]
+            )
+        return predicted
+
+    def predict_then_learn(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        teach: Teach,
+        probabilities: np.ndarray = NO_PROBABILITIES,
+    ) -> np.ndarray:
+        """Learn the rows in order, and return what the forest predicted for each just before."""
+        predicted = self._no_answers(len(y))
+        for block in self._blocks(len(y)):
+            joined = self._learn_block(X[block], y[block], weights[block], teach)
+            predicted[block] = self._answers(joined, probabilities[block])
+        return predicted
+
+    def _learn_block(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, teach: Teach) -> np.ndarray:
+        bagged = self.bagging.draw(weights)
+        opinions = self._opinions(len(y), lambda index, out: teach(index, X, y, bagged[index], out))
+        return vote(self.skill, opinions, y, weights)
+
+    def _opinions(self, n_rows: int, ask: Callable[..., np.ndarray]) -> np.ndarray:
+        """`ask(index, out)` returns a tree's predictions, and fills `out` with probabilities or scales."""
+        regression = self.skill.regression
+        details = np.zeros((len(self.trees), n_rows, 1 if regression else self.trees[0].layout.n_classes))
+        indices = range(len(self.trees))
+        if n_rows < _LEAST_ROWS_FOR_THREADS:
+            answers = [ask(index, details[index]) for index in indices]
+        else:
+            answers = list(on_threads(lambda index: ask(index, details[index]), indices, self.n_jobs))
+        return np.concatenate([np.array(answers)[..., None], details], axis=2) if regression else details
+
+    def _answers(self, joined: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        """Read the predictions from the forest's opinions, and fill `probabilities` unless it is empty."""
+        if self.skill.regression:
+            if len(probabilities):
+                probabilities[:, 0] = joined[:, SCALE]
+            return joined[:, NUMBER]
+        known = joined.any(axis=1)
+        if len(probabilities):
+            probabilities[known] = joined[known]
+        return np.where(known, joined.argmax(axis=1), -1)
+
+    def _no_answers(self, n_rows: int) -> np.ndarray:
+        return np.empty(n_rows, np.float64 if self.skill.regression else np.int32)
+
+    def _blocks(self, n_rows: int) -> list[slice]:
+        return spans(n_rows, _BLOCK_NUMBERS // (len(self.trees) * self.trees[0].layout.n_classes))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Arrays that were memory-mapped, or sent between processes, may come back read-only.
+        vars(self).update(state)
+        regression, *arrays = self.skill
+        self.skill = Skill(regression, *map(np.array, arrays))
