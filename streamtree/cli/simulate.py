@@ -23,6 +23,7 @@ _DROP_UNREACHABLE = "Leave out the nodes that the links do not reach, and their 
 _WEIGHTS = "metropolis, max-degree, best-constant, fastest, or a file with a matrix."
 _SINK = "The gateway: central's rows go there, and it is on the mains."
 _PERIOD = "Rows over the whole network, or with --time a duration such as 7d."
+_MODEL = "What the nodes grow: one tree, or a forest of ten, whose counts cost more to send."
 _PERSONAL = "Let each node correct the model by what it has learned from its own rows."
 _AIM = "Whose rows the advice goes by: each node's own, or the whole network's."
 _PREDICTIONS = "Keep each row's prediction, in --out."
@@ -81,6 +82,7 @@ def command(
     loss: Annotated[float | None, _network_flag("The chance that a frame is lost, from 0 to 1.", "P")] = None,
     radio: Annotated[str | None, _network_flag("ideal, 802.15.4 or lora.", "NAME", "ideal")] = None,
     sink: Annotated[str | None, _network_flag(_SINK, "NODE", "the graph's centre")] = None,
+    model: Annotated[str | None, Option(metavar="tree|forest", help=_MODEL, show_default="tree")] = None,
     adaptive: Annotated[bool | None, Option("--adaptive", help="Grow trees that follow drift.")] = None,
     personal: Personal = None,
     drift: shared.DriftName = None,
@@ -131,6 +133,7 @@ def command(
             loss=loss,
             radio=radio,
             sink=sink,
+            model=model and model.lower(),
             adaptive=adaptive,
             seed=seed,
             progress=progress,

@@ -13,11 +13,12 @@ import numpy as np
 from streamtree._errors import InputError
 from streamtree.data.rows import Schema
 from streamtree.protocol.model import SharedModel
+from streamtree.protocol.models.forest import SharedHoeffdingForest
 from streamtree.protocol.models.tree.model import SharedHoeffdingTree
 from streamtree.protocol.options import ProtocolOptions
 from streamtree.protocol.wire.rows import SensorRange
 
-_MODELS: dict[str, type[SharedModel]] = {"tree": SharedHoeffdingTree}
+_MODELS: dict[str, type[SharedModel]] = {"tree": SharedHoeffdingTree, "forest": SharedHoeffdingForest}
 _FORMAT = 1
 # Labels travel as 32-bit floats.
 _LARGEST_LABEL = float(np.finfo(np.float32).max)
@@ -38,7 +39,7 @@ class Deployment:
     n_nodes
         Nodes are numbered from 0 to one less than this.
     model
-        The kind of model that the nodes learn: "tree".
+        The kind of model that the nodes learn: "tree" or "forest".
     settings
         The model's, such as `{"tau": 0.1, "adaptive": True}`.
     personal
@@ -136,6 +137,8 @@ class Deployment:
         settings = sorted((name, str(value)) for name, value in self.settings.items() if value is not None)
         categories = [None if known is None else list(map(str, known)) for known in self.schema.categories]
         names = [list(map(str, part)) for part in (self.schema.features, self.schema.classes)]
+        if self.model == "forest":
+            settings.append(("model", self.model))
         return zlib.crc32(ascii((self.name, self.n_nodes, settings, categories, names)).encode())
 
     @cached_property

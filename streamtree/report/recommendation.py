@@ -1,5 +1,6 @@
 """The advice on a simulation: the protocol to use, and what to know before using it."""
 
+import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -27,6 +28,8 @@ _BASELINES = {"majority": "Always saying a node's commonest class", "repeat": "R
 # A class is rare if it has less than this share of an average class's rows, and missed below this recall.
 _RARE = 0.2
 _MISSED = 0.5
+_SEND_COUNTS = {"exact", "consensus"}
+_SEND_ALL_ROWS = {"central", "central-packed"}
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ def recommend(result: "Result", aim: str | None = None) -> Recommendation:
         *_on_noise(result, chosen, rows, goal),
         *_on_missed_classes(result, chosen),
         *(_on_other_choices(chosen, rows, goal) if len(result.positions) > 1 else ()),
+        *(_on_forest_bytes(rows) if tomllib.loads(result.scenario).get("model") == "forest" else ()),
     )
     return Recommendation(chosen["protocol"], passed_over, caveats)
 
@@ -184,6 +188,21 @@ def _on_other_choices(chosen: ProtocolSummary, rows: Sequence[ProtocolSummary], 
         yield (
             f"If a node {case}, {rival['protocol']} does better on those: "
             f"{percent(rival[other.accuracy])} against {percent(chosen[other.accuracy])}."
+        )
+
+
+def _on_forest_bytes(rows: Sequence[ProtocolSummary]) -> Iterator[str]:
+    """Whether a forest's counts or the rows themselves are cheaper to send, if both ways were run."""
+    sent = {row["protocol"]: row["bytes"] for row in rows if row["bytes"]}
+    counts = min(sent.keys() & _SEND_COUNTS, key=lambda name: (sent[name], name), default=None)
+    raw = min(sent.keys() & _SEND_ALL_ROWS, key=lambda name: (sent[name], name), default=None)
+    if counts and raw:
+        verdict = (
+            "its rows are cheaper to send than its counts" if sent[raw] < sent[counts] else "counts still pay"
+        )
+        yield (
+            f"A forest has counts for every tree, and here {verdict}: "
+            f"{counts} sends {size(sent[counts])}, and {raw} {size(sent[raw])}."
         )
 
 

@@ -17,6 +17,7 @@ from msgspec import Meta, Struct
 from streamtree._errors import InputError
 from streamtree.data.options import DriftKind, ReadOptions
 from streamtree.data.streams.drift import Drift
+from streamtree.protocol.models.forest import FOREST_DEFAULTS
 from streamtree.protocol.options import MAX_ROUNDS, ProtocolOptions
 from streamtree.sim.faults.kinds import Fault
 from streamtree.sim.node_clocks import ClockSettings
@@ -88,6 +89,7 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
 
     protocols: Any = ("local", "central", "consensus", "exact", "sampled", "gossip")
     rounds: Annotated[int, Meta(ge=1, le=MAX_ROUNDS)] | None = None
+    model: Literal["tree", "forest"] = "tree"
     adaptive: bool = False
     personal: bool = True
     budget: Positive | None = None  # the mean bytes that a node may send in a period
@@ -105,8 +107,10 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def tree_settings(self) -> dict[str, Any]:
-        """`tree`, with those defaults of this scenario's version that are not the tree's own."""
-        return (_VERSION_1_TREE if self.version == 1 else {}) | self.tree
+        """`tree`, with those defaults of this scenario's version and model that are not the tree's own."""
+        of_version = _VERSION_1_TREE if self.version == 1 else {}
+        of_model = FOREST_DEFAULTS if self.model == "forest" else {}
+        return of_version | of_model | self.tree
 
 
 def is_scenario_file(source: Any) -> bool:

@@ -191,6 +191,7 @@ def build_world(scenario: Scenario) -> World:
     deployment = Deployment(
         rows.schema,
         len(topology),
+        model=scenario.model,
         settings=settings,
         personal=scenario.personal,
         options=scenario.protocol,
@@ -219,7 +220,7 @@ def _model_settings(scenario: Scenario) -> dict[str, object]:
     if "adaptive" in scenario.tree:
         raise InputError("bad setting: `tree` has no key `adaptive`; it is a key of the scenario itself")
     settings = scenario.tree_settings | {"adaptive": scenario.adaptive}
-    Deployment(Schema((), (), ()), n_nodes=1, settings=settings)
+    Deployment(Schema((), (), ()), n_nodes=1, model=scenario.model, settings=settings)
     return settings
 
 

@@ -87,7 +87,10 @@ def test_a_drift_needs_half_of_the_trees_in_close_succession():
 def test_a_forest_beats_one_tree_where_the_classes_are_tangled():
     X = np.random.default_rng(0).random((6000, 5))
     y = np.sin(7 * X[:, 0]) + np.sin(7 * X[:, 1]) + np.sin(7 * X[:, 2]) > 0
-    tree, forest = (np.mean(kind().prequential(X, y) == y) for kind in (HoeffdingTreeClassifier, HoeffdingForestClassifier))
+    tree, forest = (
+        np.mean(kind().prequential(X, y) == y)
+        for kind in (HoeffdingTreeClassifier, HoeffdingForestClassifier)
+    )
     assert forest > tree + 0.02
 
 
@@ -111,11 +114,14 @@ def test_intervals_cover_what_they_say():
 
 def test_all_trees_together_keep_to_the_memory_limit():
     X, y = stream(HoeffdingForestClassifier, 4000)
-    free, held = (HoeffdingForestClassifier(3, tau=0.3, adaptive=False, max_size=size) for size in (100, 0.15))
+    free, held = (
+        HoeffdingForestClassifier(3, tau=0.3, adaptive=False, max_size=size) for size in (100, 0.15)
+    )
     for forest in free, held:
         forest.learn_many(X, y)
     leaf_bytes = [
-        sum(tree.statistics.nbytes + 2 * tree.predictors.nbytes for tree in forest._trees) for forest in (held, free)
+        sum(tree.statistics.nbytes + 2 * tree.predictors.nbytes for tree in forest._trees)
+        for forest in (held, free)
     ]
     assert leaf_bytes[0] <= 0.15 * 2**20 < leaf_bytes[1]
 
@@ -135,7 +141,14 @@ def test_new_labels_features_and_categories_reach_every_tree():
 
 @pytest.mark.parametrize(
     "arguments",
-    [{"n_models": 0}, {"n_models": 2.5}, {"feature_share": 3}, {"lambda_value": 0}, {"n_jobs": 0}, {"tau": -1}],
+    [
+        {"n_models": 0},
+        {"n_models": 2.5},
+        {"feature_share": 3},
+        {"lambda_value": 0},
+        {"n_jobs": 0},
+        {"tau": -1},
+    ],
     ids=str,
 )
 def test_a_bad_argument_is_named(arguments):

@@ -21,7 +21,7 @@ from typing import Any
 
 from streamtree._errors import InputError
 from streamtree.store.archive import read_model, write_model
-from streamtree.tree.frozen import ROOT, freeze
+from streamtree.tree.frozen import ROOT, FrozenTree, freeze
 
 _INDEX = "trees.json"
 _ARCHIVE = "trees.tar.xz"
@@ -115,8 +115,13 @@ class _StoredTrees(Mapping[Hashable, Any]):
 
 
 def _fingerprint(model: Any) -> bytes:
-    """Equal for two trees of one run only if they predict alike. The counts that they split by may differ."""
-    tree = freeze(model).tree()
+    """Equal for two models of one run only if they predict alike. Their counts may differ."""
+    frozen = freeze(model)
+    trees = map(frozen.tree, range(frozen.n_trees))
+    return frozen.vote_weights.tobytes() + b"".join(map(_tree_fingerprint, trees))
+
+
+def _tree_fingerprint(tree: FrozenTree) -> bytes:
     digest = hashlib.sha256()
     waiting = [ROOT]
     while waiting:

@@ -1,5 +1,6 @@
 """What all replicas of one deployment's tree have in common."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
@@ -10,6 +11,7 @@ from streamtree._errors import InputError
 from streamtree.data.rows import Schema
 from streamtree.protocol.model import Structure
 from streamtree.protocol.models.tree.change_codec import ChangeCodec
+from streamtree.protocol.models.tree.changes import ROOT_KEY
 from streamtree.protocol.models.tree.count_codec import CountCodec
 from streamtree.protocol.models.tree.predictor_codec import PredictorCodec
 from streamtree.stream.class_weights import named_factors
@@ -29,12 +31,21 @@ class Blueprint:
         check_limits(len(schema.classes), len(schema.features))
         self.layout = make_layout(len(schema.classes), schema.categories, self.settings.linear)
         self._class_factors = _checked_factors(self.settings, schema)
+        self.root_key = ROOT_KEY
         self.tie_ranks = tie_ranks(schema.features, None)
         self.counts = CountCodec(self.layout)
         self.changes = ChangeCodec(self.layout)
         self.predictors = PredictorCodec(self.layout, majority_only=self.settings.leaf_prediction == "mc")
         # The structure last worked out, by the bytes of its tree. The next replica to ask often has those.
         self.last_structure: dict[bytes, Structure] = {}
+
+    def of_member(self, settings: Settings, root_key: int, seed: int) -> "Blueprint":
+        """That of a tree in a forest. It shares this one's layout and codecs."""
+        member = copy.copy(self)
+        member.settings = settings
+        member.root_key = root_key
+        member.tie_ranks = tie_ranks(self.schema.features, seed)
+        return member
 
     def blank_tree(self) -> GrowingTree:
         tree = GrowingTree(self.layout, self.settings)

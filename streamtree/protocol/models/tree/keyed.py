@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from streamtree.protocol.model import RowAccount, Summary
 from streamtree.protocol.models.tree.blueprint import Blueprint
 from streamtree.protocol.models.tree.changes import (
-    ROOT_KEY,
     Change,
     Grow,
     PackedPredictor,
@@ -39,7 +38,7 @@ from streamtree.stream.drift.detection import (
 from streamtree.stream.growth.learner import predict_then_learn
 from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR, NO_ALTERNATIVE, REFIT
 from streamtree.stream.growth.splitting import Offspring
-from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.leaves.layout import statistics_of
 from streamtree.stream.leaves.refitting import forget_spoiled
 
@@ -66,8 +65,8 @@ class KeyedTree:
         self._blueprint = blueprint
         self._codec = blueprint.predictors
         self.tree = blueprint.blank_tree()
-        self.node_of = {ROOT_KEY: 0}
-        self.leaves = {ROOT_KEY: SharedLeaf(-1, b"", _BLANK)}
+        self.node_of = {blueprint.root_key: 0}
+        self.leaves = {blueprint.root_key: SharedLeaf(-1, b"", _BLANK)}
         self.trunk: Trunk | None = None
         self._on_trial: set[int] = set()  # the keys within alternatives
         self._order: _WireOrder | None = None
@@ -91,7 +90,14 @@ class KeyedTree:
 
     # Own rows.
 
-    def run(self, X: np.ndarray, y: np.ndarray, mode: int, weights: np.ndarray | None = None) -> np.ndarray:
+    def run(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        mode: int,
+        weights: np.ndarray | None = None,
+        probabilities: np.ndarray = NO_PROBABILITIES,
+    ) -> np.ndarray:
         """Predict each row, and then do with it what `mode` says."""
         if not len(y):
             return np.empty(0, np.int32)
@@ -99,14 +105,15 @@ class KeyedTree:
         if not self.tree.settings.adaptive:
             mode &= ~MONITOR
         # One node's rows make a worse linear model than the network's, but a better one than none.
-        is_unshared = ROOT_KEY in self.leaves and self.leaves[ROOT_KEY].refreshed is None
+        root = self.leaves.get(self._blueprint.root_key)
+        is_unshared = root is not None and root.refreshed is None
         if is_unshared and mode & COUNT and mode & ADAPT:
             mode |= REFIT
         # Adapted to one node's rows, naive Bayes would win the hits and then fail on other nodes' rows.
         if self.tree.layout.linear and not (is_unshared or self.tree.settings.adaptive):
             mode &= ~ADAPT
         weights = _ones(len(y)) if weights is None else weights
-        return predict_then_learn(self.tree, X, y, weights, self._blueprint.tie_ranks, mode)
+        return predict_then_learn(self.tree, X, y, weights, self._blueprint.tie_ranks, mode, probabilities)
 
     def summarise(self, keys: Sequence[int]) -> Summary:
         """After each leaf's rows, the tallies hold each pure leaf's rows of other classes.
@@ -127,6 +134,10 @@ class KeyedTree:
         return Summary(
             tuple(keys), tallies, tree.statistics.take([self.slot_of(key) for key in keys], axis=0)
         )
+
+    def count_other_tallies(self) -> int:
+        """How many lie between the leaves' rows and the new rows."""
+        return len(self._wire_order().pure) + len(self._wire_order().drift_places)
 
     def no_longer_pure(self, tallies: np.ndarray) -> list[int]:
         """The leaves that were too pure to split, and by these tallies are not any more."""

@@ -26,7 +26,7 @@ from streamtree.stream.drift.detection import ERRORS, ROWS
 from streamtree.stream.growth.learner import predict_then_learn
 from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR
 from streamtree.stream.growth.split_rule import hoeffding_sample_size
-from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.leaves.layout import (
     LeafLayout,
     predictor_size,
@@ -77,11 +77,19 @@ class SharedHoeffdingTree(SharedModel):
     def learn_alone(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         return predict_then_learn(self.tree, X, y, np.ones(len(y)), self._blueprint.tie_ranks)
 
-    def observe(self, X: np.ndarray, y: np.ndarray, *, count: bool = True) -> np.ndarray:
+    def observe(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        *,
+        count: bool = True,
+        weights: np.ndarray | None = None,
+        probabilities: np.ndarray = NO_PROBABILITIES,
+    ) -> np.ndarray:
         if not (count and self.tree.settings.adaptive):
-            return self.keyed.run(X, y, ADAPT | COUNT if count else ADAPT)
+            return self.keyed.run(X, y, ADAPT | COUNT if count else ADAPT, weights, probabilities)
         before = self.tree.drift_stats[0].copy()
-        predicted = self.keyed.run(X, y, ADAPT | COUNT | MONITOR)
+        predicted = self.keyed.run(X, y, ADAPT | COUNT | MONITOR, weights, probabilities)
         added = self.tree.drift_stats[0] - before
         self._alarm.add(added[ROWS], added[ERRORS])
         return predicted

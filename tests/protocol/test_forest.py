@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from streamtree import HoeffdingForestClassifier
+from streamtree._errors import InputError
+from streamtree.protocol import Deployment, Schema
+from streamtree.protocol.model import Pace
+from streamtree.protocol.wire.envelope import MalformedMessage
+from streamtree.protocol.wire.messages import Opaque, encode
+from streamtree.report import recommend
+from streamtree.sim import Result, simulate
+from streamtree.sim.faults.seeds import check_seed
+
+SCHEMA = Schema(("a", "b", "c"), (None, None, None), (0, 1))
+SHARING = ("central", "sampled", "exact", "consensus")
+
+
+def replica(**settings):
+    return Deployment(SCHEMA, 2, model="forest", settings={"n_models": 3} | settings)._new_replica()
+
+
+def rows(seed):
+    X = np.random.default_rng(seed).random((1500, 3))
+    return X, (X[:, 0] + X[:, 1] > 1).astype(np.int32)
+
+
+def decided(model):
+    model.observe(*rows(0))
+    return model.decide(model.summarise(model.due_keys()), 1, Pace(True, 10))
+
+
+@pytest.fixture(scope="module")
+def result():
+    return simulate(
+        "sea",
+        rows=5000,
+        nodes=4,
+        model="forest",
+        tree={"n_models": 3},
+        protocols=["local", *SHARING],
+        label_delay=5,
+    )
+
+
+def test_every_sharing_protocol_ends_with_one_grown_forest(result):
+    for row in result.summary.to_pylist():
+        assert row["accuracy"] > 0.8
+        if row["protocol"] in SHARING:
+            assert row["distinct_trees"] == 1
+            assert row["leaves"] > 3
+
+
+def test_the_advice_sets_counts_against_rows(result):
+    assert any(caveat.startswith("A forest has counts") for caveat in recommend(result).caveats)
+
+
+def test_a_saved_result_holds_each_nodes_forest(result, tmp_path):
+    result.save(tmp_path / "result")
+    stored = Result.load(tmp_path / "result")
+    assert 'model = "forest"' in stored.scenario
+    for node, forest in result.trees["exact"].items():
+        assert type(forest) is HoeffdingForestClassifier
+        assert stored.trees["exact"][node].vote_weights == forest.vote_weights
+
+
+def test_an_update_a_snapshot_and_a_restart_give_the_same_forest():
+    root, follower, late, restarted = (replica(adaptive=True) for _ in range(4))
+    update = decided(root).update
+    follower.check(update)
+    for model in root, follower:
+        model.apply(update)
+    late.restore(root.snapshot())
+    restarted.load_state(root.state())
+    assert len(set(root.keys)) == len(root.keys) > 3
+    for model in follower, late, restarted:
+        assert (model.version, model.structure(), model.keys) == (root.version, root.structure(), root.keys)
+    np.testing.assert_array_equal(restarted.observe(*rows(1)), root.observe(*rows(1)))
+    assert sum(root.account()) == 3000
+
+
+def test_messages_about_other_trees_are_refused():
+    update = decided(replica()).update
+    for changes in [(7, ())], [(0, ()), (0, ())], "text":
+        with pytest.raises(MalformedMessage):
+            replica().check(replace(update, changes=Opaque(encode(changes))))
+    with pytest.raises(MalformedMessage):
+        replica().restore(replica(n_models=2).snapshot())
+
+
+def test_an_unknown_setting_is_named_with_the_forests_own():
+    with pytest.raises(InputError, match=r"no key `trees`.*n_models"):
+        replica(trees=3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_faults(seed):
+    check_seed(seed, 5, model="forest", tree={"n_models": 2})
