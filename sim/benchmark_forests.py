@@ -6,16 +6,37 @@ The parts are classes, numbers and network. The peers take minutes, so `--peers`
 JSON file, and runs only those that it lacks. For the jar, see benchmark_streams.py.
 """
 
+import argparse
 import json
+import time
 from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
-from benchmark_streams import moa, row_by_row, six_sources
+import pandas as pd
+from benchmark_streams import in_bulk, moa, row_by_row, six_sources
 from river.forest import ARFClassifier
 
+from streamtree import (
+    HoeffdingAdaptiveTreeClassifier,
+    HoeffdingForestClassifier,
+    HoeffdingForestRegressor,
+    HoeffdingTreeRegressor,
+)
 from streamtree.data.sources import load_rows
+from streamtree.protocol.models.forest import FOREST_DEFAULTS
+from streamtree.sim import simulate
 
 INDIA = "india_air/tomorrow.csv.gz"
+STATIONS = "rain_australia/weatherAUS.csv.gz"
+# Intervals are asked for so many rows ahead.
+INTERVAL_ROWS = 500
+NETWORK_MODELS = {
+    "tree": {},
+    "tree that splits as soon": {"tree": {name: FOREST_DEFAULTS[name] for name in ("grace_period", "delta")}},
+    "forest": {"model": "forest"},
+}
 # A pass over fewer rows than this is run twice, so that the JVM is warm.
 WARM_ROWS = 30_000
 
@@ -42,13 +63,114 @@ def kept(options, key, measure):
     return known[key]
 
 
+def rivers_forest(X, y):
+    """River's forest fails if a new tree's first row has many gaps. Then it gets the last known values."""
+    make = partial(ARFClassifier, seed=0)
+    try:
+        return row_by_row(make, X, y)
+    except ValueError:
+        return row_by_row(make, pd.DataFrame(X).ffill().to_numpy(), y)
+
+
 def class_peers(options, name, X, y):
     """Each peer's accuracy and rows a CPU second."""
-    peers = {
-        "river": kept(options, f"river, {name}", partial(row_by_row, partial(ARFClassifier, seed=0), X, y))
-    }
+    peers = {"river": kept(options, f"river, {name}", partial(rivers_forest, X, y))}
     if options.moa_jar:
         passes = 2 if len(y) < WARM_ROWS else 1
         run = partial(moa, options.moa_jar, "meta.AdaptiveRandomForest -s 10", X, y, passes)
         peers["MOA"] = kept(options, f"MOA, {name}", run)
     return peers
+
+
+def classes(options):
+    print("source | accuracy % (thousand rows a second): forest | one adaptive tree | river | MOA")
+    table = []
+    for name, X, y in seven_sources(options.data):
+        HoeffdingForestClassifier().learn_many(X[:1000], y[:1000])  # so that loading kernels is not timed
+        ours = [in_bulk(kind, X, y) for kind in (HoeffdingForestClassifier, HoeffdingAdaptiveTreeClassifier)]
+        table.append([*ours, *class_peers(options, name, X, y).values()])
+        print(name, *(f"{score:.2f} ({rate / 1e3:.1f})" for score, rate in table[-1]), sep=" | ", flush=True)
+    scores, rates = np.transpose(table)
+    print("mean", *(f"{score:.2f}" for score in scores.mean(axis=1)), sep=" | ")
+    for peer, theirs in zip(("river", "MOA"), rates[2:], strict=False):
+        print(f"geometric mean: {geometric_mean(rates[0] / theirs):.1f} x {peer}")
+
+
+def number_sources(folder):
+    """Each source's name and rows."""
+    yield "Friedman", load_rows("friedman")
+    yield "Friedman, drifting", load_rows("friedman", drift="mixed")
+    yield (
+        "India",
+        load_rows(folder / INDIA, label="AQITomorrow", time="Date", drop=["BucketTomorrow"], regression=True),
+    )
+    stations = {"label": "MaxTemp", "node": "Location", "time": "Date", "drop": ["RainTomorrow", "RISK_MM"]}
+    yield "stations", load_rows(folder / STATIONS, horizon="1d", regression=True, **stations)
+
+
+def numbers(options):
+    print(
+        "source | MAE: tree | adaptive tree | forest | its thousand rows a second | its 90% intervals cover"
+    )
+    ratios = []
+    for name, rows in number_sources(options.data):
+        trees = [
+            HoeffdingTreeRegressor(adaptive=adaptive).prequential(rows, rows.y) for adaptive in (False, True)
+        ]
+        forest = HoeffdingForestRegressor()
+        predicted = []
+        covered = []
+        seconds = 0.0
+        for start in range(0, len(rows), INTERVAL_ROWS):
+            part = rows[start : start + INTERVAL_ROWS]
+            if start:
+                lower, upper = forest.predict_interval_many(part, 0.9).T
+                covered.append((lower <= part.y) & (part.y <= upper))
+            started = time.process_time()
+            predicted.append(forest.prequential(part, part.y))
+            seconds += time.process_time() - started
+        errors = [np.abs(found - rows.y)[1:].mean() for found in (*trees, np.concatenate(predicted))]
+        ratios.append(np.divide(errors[2], errors[:2]))
+        ending = f"{len(rows) / seconds / 1e3:.0f} | {np.concatenate(covered).mean():.1%}"
+        print(name, *(f"{error:.3f}" for error in errors), ending, sep=" | ", flush=True)
+    print(
+        "geometric mean of the forest's ratios",
+        *(f"{geometric_mean(r):.3f}" for r in np.transpose(ratios)),
+        sep=" | ",
+    )
+
+
+def network(options):
+    india = {
+        "label": "BucketTomorrow",
+        "node": "City",
+        "time": "Date",
+        "drop": ["AQITomorrow"],
+        "period": "7d",
+    }
+    tasks = {"India": {"source": options.data / INDIA, **india}, "RBF": {"source": "rbf"}}
+    print("task | model | protocol | own rows % | global % | distinct models | leaves | kB")
+    for name, task in tasks.items():
+        for model, settings in NETWORK_MODELS.items():
+            protocols = ["exact", "central-packed"] if model == "forest" else ["exact"]
+            for row in simulate(**task, **settings, protocols=protocols).summary.to_pylist():
+                scores = f"{100 * row['accuracy']:.1f} | {100 * row['global_accuracy']:.1f}"
+                sizes = f"{row['distinct_trees']} | {row['leaves']:.0f} | {row['bytes'] / 1e3:,.0f}"
+                print(name, model, row["protocol"], scores, sizes, sep=" | ", flush=True)
+
+
+def main():
+    parts = {part.__name__: part for part in (classes, numbers, network)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--moa-jar")
+    parser.add_argument("--peers", type=Path)
+    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
+    options = parser.parse_args()
+    for name in options.only:
+        parts[name](options)
+        print(flush=True)
+
+
+if __name__ == "__main__":
+    main()

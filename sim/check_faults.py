@@ -1,17 +1,19 @@
-"""Run the fault checkers on many seeds: python sim/check_faults.py 2000"""
+"""Run the fault checkers on many seeds: python sim/check_faults.py 2000 [--set KEY=VALUE]..."""
 
 import argparse
 import sys
+import tomllib
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from typing import Any
 
 from streamtree.sim.faults.seeds import check_seed
 
 
-def failure_of(most_nodes: int, seed: int) -> str | None:
+def failure_of(most_nodes: int, settings: dict[str, Any], seed: int) -> str | None:
     try:
-        check_seed(seed, most_nodes)
+        check_seed(seed, most_nodes, **settings)
     except AssertionError as violation:
         return str(violation)
     except Exception:
@@ -25,12 +27,20 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--most-nodes", type=int, default=12)
     parser.add_argument("--processes", type=int, default=1)
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a line of a scenario: 'model=\"forest\"'",
+    )
     arguments = parser.parse_args()
+    settings = tomllib.loads("\n".join(arguments.set))
 
     failed = 0
     with ProcessPoolExecutor(arguments.processes) as pool:
         for failure in pool.map(
-            partial(failure_of, arguments.most_nodes),
+            partial(failure_of, arguments.most_nodes, settings),
             range(arguments.first, arguments.first + arguments.seeds),
         ):
             if failure is not None:
