@@ -39,7 +39,6 @@ def result():
         model="forest",
         tree={"n_models": 3},
         protocols=["local", *SHARING],
-        label_delay=5,
     )
 
 
@@ -49,6 +48,22 @@ def test_every_sharing_protocol_ends_with_one_grown_forest(result):
         if row["protocol"] in SHARING:
             assert row["distinct_trees"] == 1
             assert row["leaves"] > 3
+
+
+def test_a_forest_learns_from_late_labels_within_a_budget():
+    late = simulate(
+        "sea",
+        rows=600,
+        period=50,
+        nodes=2,
+        model="forest",
+        tree={"n_models": 2},
+        protocols=["exact"],
+        label_delay=5,
+        budget=500,
+    )
+    [row] = late.summary.to_pylist()
+    assert row["accuracy"] > row["majority_accuracy"]
 
 
 def test_the_advice_sets_counts_against_rows(result):
