@@ -14,12 +14,22 @@ from streamtree.protocol.models.tree.change_codec import ChangeCodec
 from streamtree.protocol.models.tree.changes import ROOT_KEY
 from streamtree.protocol.models.tree.count_codec import CountCodec
 from streamtree.protocol.models.tree.predictor_codec import PredictorCodec
+from streamtree.protocol.models.tree.regression.predictor_codec import RegressionPredictorCodec
+from streamtree.protocol.models.tree.regression.summary_codecs import (
+    RegressionChangeCodec,
+    RegressionCountCodec,
+)
 from streamtree.stream.class_weights import named_factors
 from streamtree.stream.encoded_tree import check_limits
 from streamtree.stream.growth.split_rule import tie_ranks
 from streamtree.stream.growth.tree import GrowingTree
-from streamtree.stream.leaves.layout import make_layout
-from streamtree.stream.settings import FOREST_ONLY_NAMES, Settings
+from streamtree.stream.leaves.layout import count_weights, make_layout
+from streamtree.stream.settings import (
+    FOREST_ONLY_NAMES,
+    REGRESSION_SETTING_NAMES,
+    RegressionSettings,
+    Settings,
+)
 
 
 class Blueprint:
@@ -27,15 +37,19 @@ class Blueprint:
 
     def __init__(self, schema: Schema, settings: Mapping[str, Any]) -> None:
         self.schema = schema
-        self.settings = _checked_settings(settings)
+        self.settings = _checked_settings(settings, schema.regression)
         check_limits(len(schema.classes), len(schema.features))
-        self.layout = make_layout(len(schema.classes), schema.categories, self.settings.linear)
+        self.layout = make_layout(
+            len(schema.classes), schema.categories, self.settings.linear, schema.regression
+        )
         self._class_factors = _checked_factors(self.settings, schema)
         self.root_key = ROOT_KEY
         self.tie_ranks = tie_ranks(schema.features, None)
-        self.counts = CountCodec(self.layout)
-        self.changes = ChangeCodec(self.layout)
-        self.predictors = PredictorCodec(self.layout, majority_only=self.settings.leaf_prediction == "mc")
+        self.n_weights = count_weights(self.layout)  # a leaf's rows are the sum of so many first numbers
+        self.counts = (RegressionCountCodec if schema.regression else CountCodec)(self.layout)
+        self.changes = (RegressionChangeCodec if schema.regression else ChangeCodec)(self.layout)
+        predictor_codec = RegressionPredictorCodec if schema.regression else PredictorCodec
+        self.predictors = predictor_codec(self.layout, majority_only=self.settings.leaf_prediction == "mc")
         # The structure last worked out, by the bytes of its tree. The next replica to ask often has those.
         self.last_structure: dict[bytes, Structure] = {}
 
@@ -64,9 +78,11 @@ def _checked_factors(settings: Settings, schema: Schema) -> np.ndarray:
     return named_factors(named, schema.classes)
 
 
-def _checked_settings(settings: Mapping[str, Any]) -> Settings:
+def _checked_settings(settings: Mapping[str, Any], regression: bool) -> Settings:
     known = [field.name for field in fields(Settings) if field.name not in FOREST_ONLY_NAMES]
+    if regression:
+        known = list(REGRESSION_SETTING_NAMES)
     if unknown := [key for key in settings if key not in known]:
         known.remove("adaptive")  # a scenario has it outside the table
         raise InputError(f"bad setting: `tree` has no key `{unknown[0]}`; it has {', '.join(known)}")
-    return Settings(**settings)
+    return (RegressionSettings if regression else Settings)(**settings)

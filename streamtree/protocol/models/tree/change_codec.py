@@ -18,6 +18,7 @@ from streamtree.protocol.models.tree.tape import (
     Tape,
     check_read,
     field,
+    magnitude,
     natural,
     reader,
     signed,
@@ -31,11 +32,13 @@ from streamtree.stream.leaves.layout import (
     count_categories,
     count_features,
     count_linear,
+    count_weights,
     linear_sums_of,
     statistics_of,
     statistics_size,
 )
 from streamtree.stream.leaves.linear_sums import LinearSums, mean_of, move_origin, pair
+from streamtree.stream.leaves.regression import TOTAL, WEIGHT
 
 # What "no rounding" means: about the precision of a 32-bit float.
 _FINEST_ROUNDING = 2.0**-18
@@ -46,7 +49,6 @@ _SUM_SHARE = 0.125
 _PRODUCT_SHARE = 0.0625
 # No multiple is larger, so that every one fits the tape's code.
 _MOST_STEPS = 2.0**44
-_MOST_EXPONENT = 300.0
 # Marks a feature as having values, and so an origin that counts, when its sums have not changed.
 _TRACE = 1e-200
 
@@ -119,14 +121,14 @@ def _transcode(
     usual_tally = 0.0
     for place in range(len(tallies)):
         usual_tally += max(abs(tallies[place]), abs(level_tallies[place])) / len(tallies)
-    tally_step = _TALLY_SHARE * rounding * _magnitude(tape, math.sqrt(usual_tally))
+    tally_step = _TALLY_SHARE * rounding * magnitude(tape, math.sqrt(usual_tally))
     _rounded(tape, tallies, 1, tally_step, False, scratch.multiples)
     for leaf in range(len(leaves)):
         _counts(layout, tape, rounding, leaves[leaf], level_leaves[leaf], scratch)
         if scratch.roots[-1] and len(scratch.scales):
             sums = linear_sums_of(layout, leaves[leaf])
             _origins_and_scales(layout, tape, sums, linear_sums_of(layout, level_leaves[leaf]), scratch)
-            _linear_sums(tape, rounding, sums, scratch)
+            _linear_sums(tape, rounding, sums, count_weights(layout), scratch)
 
 
 @hot_kernel
@@ -139,8 +141,8 @@ def _counts(
     weights = linear_sums_of(layout, vector).weights
     weights[-1] = 0.0
     squares = 0.0
-    for label in range(n_classes):
-        roots[label] = _magnitude(tape, math.sqrt(max(abs(vector[label]), abs(level[label]))))
+    for label in range(count_weights(layout)):
+        roots[label] = magnitude(tape, math.sqrt(max(abs(vector[label]), abs(level[label]))))
         squares += roots[label] ** 2
         _rounded(
             tape,
@@ -155,6 +157,12 @@ def _counts(
     roots[-1] = math.sqrt(squares)
     if not squares:
         return
+    if layout.regression:
+        # In standard units, a total has the noise of its weight.
+        roots[TOTAL] = roots[WEIGHT]
+        step = _TOTAL_SHARE * rounding * roots[TOTAL]
+        _rounded(tape, vector[TOTAL : TOTAL + 1], 1, step, False, scratch.multiples)
+        _rounded(tape, weights[TOTAL : TOTAL + 1], 1, step, False, scratch.multiples)
     _rounded(tape, statistics.hits, 1, _TOTAL_SHARE * rounding * roots[-1], False, scratch.multiples)
     for feature in range(count_features(layout)):
         n_categories = count_categories(layout, feature)
@@ -194,13 +202,13 @@ def _origins_and_scales(
             move_origin(level, feature, mean)
             move_origin(sums, feature, mean)
         spread = math.sqrt(_second_moment(sums, level, feature) / weight)
-        scale = _magnitude(tape, max(spread, abs(mean) * 2.0**-24))
+        scale = magnitude(tape, max(spread, abs(mean) * 2.0**-24))
         origin = scale * signed(tape, mean / scale, 2) if scale else 0.0
         if tape.writing:
             move_origin(sums, feature, origin)
         sums.origins[feature] = origin
         scratch.scales[feature] = scale
-        scratch.scales[gap] = _magnitude(tape, math.sqrt(_second_moment(sums, level, gap) / weight))
+        scratch.scales[gap] = magnitude(tape, math.sqrt(_second_moment(sums, level, gap) / weight))
 
 
 @hot_kernel
@@ -209,7 +217,7 @@ def _second_moment(sums: LinearSums, level: LinearSums, term: int) -> float:
 
 
 @hot_kernel
-def _linear_sums(tape: Tape, rounding: float, sums: LinearSums, scratch: _Scratch) -> None:
+def _linear_sums(tape: Tape, rounding: float, sums: LinearSums, n_weights: int, scratch: _Scratch) -> None:
     """A term's totals and products are divided by its scale, so that one step suits them all."""
     scales = scratch.scales
     n_terms = len(scales)
@@ -233,20 +241,11 @@ def _linear_sums(tape: Tape, rounding: float, sums: LinearSums, scratch: _Scratc
         for term in range(len(values) - 1, -1, -1):
             n_sent -= scales[term] > 0.0
             values[term] = scaled[n_sent] * scales[term] if scales[term] else 0.0
-            if row < n_classes:
+            if row < n_weights:
                 sums.totals[n_classes * n_terms + term] += values[term]
     for feature in range(len(sums.origins)):
         if scales[feature] and not sums.products[pair(feature, feature)]:
             sums.products[pair(feature, feature)] = _TRACE
-
-
-@lean_kernel
-def _magnitude(tape: Tape, value: float) -> float:
-    """The power of two nearest to a number, or 0 for one that is next to nothing."""
-    if not natural(tape, int(value > 1e-60), 0):
-        return 0.0
-    exponent = signed(tape, top_bit(value * math.sqrt(2.0)) if tape.writing else 0.0, 1)
-    return 2.0 ** min(max(exponent, -_MOST_EXPONENT), _MOST_EXPONENT)
 
 
 @lean_kernel

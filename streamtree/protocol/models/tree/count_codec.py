@@ -54,15 +54,18 @@ class CountCodec:
 
     def encode_counts(self, summary: Summary) -> bytes:
         tape = writer(summary.tallies.size + summary.statistics.size)
-        _transcode(self._layout, tape, summary.tallies, summary.statistics, np.empty(self._scratch_size))
+        self._transcode(tape, summary)
         return written(tape)
 
     def decode_counts(self, payload: bytes, keys: tuple[int, ...], n_tallies: int) -> Summary:
         summary = Summary(keys, np.zeros(n_tallies), np.zeros((len(keys), self._size)))
         tape = reader(payload)
-        _transcode(self._layout, tape, summary.tallies, summary.statistics, np.empty(self._scratch_size))
+        self._transcode(tape, summary)
         check_read(tape, payload, summary.statistics)
         return summary
+
+    def _transcode(self, tape: Tape, summary: Summary) -> None:
+        _transcode(self._layout, tape, summary.tallies, summary.statistics, np.empty(self._scratch_size))
 
 
 @fixed_types

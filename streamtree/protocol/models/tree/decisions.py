@@ -44,7 +44,7 @@ def check_leaves(
     checked = []
     new_leaves = 0
     for key, statistics in zip(totals.keys, totals.statistics, strict=True):
-        rows = float(statistics[: tree.layout.n_classes].sum())
+        rows = float(statistics[: blueprint.n_weights].sum())
         keyed.forget_private_hits(key, statistics)
         check = Check(math.inf, None)
         if rows >= tree.settings.grace_period and tree.has_room(keyed.node_of[key], new_leaves + 1):

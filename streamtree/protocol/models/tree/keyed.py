@@ -53,6 +53,7 @@ class _WireOrder(NamedTuple):
     slots: np.ndarray  # of those leaves
     drift_places: np.ndarray  # flat places in the tree's `drift_stats`
     pure: dict[int, int]  # the leaves that were too pure to split when last shared, and their classes
+    any_blank: bool  # whether some leaf has yet to be sent a predictor
 
 
 class KeyedTree:
@@ -100,10 +101,13 @@ class KeyedTree:
     ) -> np.ndarray:
         """Predict each row, and then do with it what `mode` says."""
         if not len(y):
-            return np.empty(0, np.int32)
+            return np.empty_like(y)
         self._new_rows += len(y)
         if not self.tree.settings.adaptive:
             mode &= ~MONITOR
+        # A residual needs a prediction, so a regression leaf that has none learns from what it counts.
+        if self.tree.layout.regression and self._wire_order().any_blank:
+            mode |= ADAPT
         # One node's rows make a worse linear model than the network's, but a better one than none.
         root = self.leaves.get(self._blueprint.root_key)
         is_unshared = root is not None and root.refreshed is None
@@ -164,11 +168,11 @@ class KeyedTree:
     def leaf_rows(self) -> np.ndarray:
         """In the order of `leaf_keys`."""
         # A product is far quicker than NumPy's sum along a short axis.
-        n_classes = self.tree.layout.n_classes
-        return (self.tree.statistics[:, :n_classes] @ _ones(n_classes)).take(self._wire_order().slots)
+        n_weights = self._blueprint.n_weights
+        return (self.tree.statistics[:, :n_weights] @ _ones(n_weights)).take(self._wire_order().slots)
 
     def rows_in(self, key: int) -> int:
-        return int(sum(self.tree.statistics[self.slot_of(key), : self.tree.layout.n_classes].tolist()))
+        return int(sum(self.tree.statistics[self.slot_of(key), : self._blueprint.n_weights].tolist()))
 
     def account(self) -> RowAccount:
         """An alternative's rows are in the tree itself too, so they count only once it is swapped in."""
@@ -177,7 +181,7 @@ class KeyedTree:
 
     def forget_private_hits(self, key: int, statistics: np.ndarray) -> None:
         """Until a leaf has a shared predictor, hits tell only how each node's own one suits its own rows."""
-        if not self.leaves[key].predictor.weight:
+        if not (self.leaves[key].predictor.weight or self.tree.layout.regression):
             statistics_of(self.tree.layout, statistics).hits[:] = 0.0
 
     def _wire_order(self) -> _WireOrder:
@@ -185,7 +189,11 @@ class KeyedTree:
             keys = sorted(self.leaves)
             slots = self.tree.child[np.fromiter(map(self.node_of.__getitem__, keys), np.intp, len(keys))]
             self._order = _WireOrder(
-                keys, slots, np.array(self._drift_places(), np.intp), self._pure_leaves(keys)
+                keys,
+                slots,
+                np.array(self._drift_places(), np.intp),
+                {} if self.tree.layout.regression else self._pure_leaves(keys),
+                any_blank=not all(leaf.predictor.weight for leaf in self.leaves.values()),
             )
         return self._order
 

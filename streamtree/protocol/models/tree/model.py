@@ -21,11 +21,11 @@ from streamtree.protocol.models.tree.totals import scale_to_totals
 from streamtree.protocol.models.tree.trunk import CollectedSums
 from streamtree.protocol.models.tree.validation import checked_changes, checked_nodes
 from streamtree.protocol.wire.messages import Opaque, Snapshot, Update, Version, encode
-from streamtree.stream import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier
+from streamtree.stream import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier, HoeffdingTreeRegressor
 from streamtree.stream.drift.detection import ERRORS, ROWS
 from streamtree.stream.growth.learner import predict_then_learn
 from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR
-from streamtree.stream.growth.split_rule import hoeffding_sample_size
+from streamtree.stream.growth.split_rule import certain_sample_size
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.leaves.layout import (
     LeafLayout,
@@ -38,7 +38,7 @@ from streamtree.stream.stored import tree_from
 
 
 class SharedHoeffdingTree(SharedModel):
-    """A replica of one Hoeffding tree. Replicas of one version have the same splits.
+    """A replica of one Hoeffding tree, for classes or a number. Replicas of one version have the same splits.
 
     Their leaves predict alike just after an update, and then each adapts to its own node's rows. The leaves
     of a plain tree with linear models do not: that is left to each node's own correction.
@@ -67,6 +67,8 @@ class SharedHoeffdingTree(SharedModel):
         return self.tree.predict(X)
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        if self._blueprint.schema.regression:
+            return super().predict_proba(X)
         probabilities = np.zeros((len(X), self._blueprint.layout.n_classes))
         self.tree.predict(X, probabilities)
         return probabilities
@@ -126,7 +128,7 @@ class SharedHoeffdingTree(SharedModel):
         scale_to_totals(self._blueprint.layout, mean, n_nodes)
 
     def rows_in(self, summary: Summary) -> np.ndarray:
-        return summary.statistics[:, : self._blueprint.layout.n_classes].sum(axis=1)
+        return summary.statistics[:, : self._blueprint.n_weights].sum(axis=1)
 
     def encode_counts(self, summary: Summary) -> bytes:
         return self._blueprint.counts.encode_counts(summary)
@@ -227,11 +229,13 @@ class SharedHoeffdingTree(SharedModel):
         layout = self._blueprint.layout
         settings = self._blueprint.settings
         leaf_bytes = 8 * (statistics_size(layout) + 2 * predictor_size(layout))
-        rows_a_leaf = max(hoeffding_sample_size(0.0, layout.n_classes, settings), settings.grace_period)
+        rows_a_leaf = max(certain_sample_size(layout.n_classes, settings), settings.grace_period)
         leaves = 3 + n_rows / rows_a_leaf
         return max(min(leaves * leaf_bytes, settings.max_size * 2**20), leaf_bytes)
 
-    def estimator(self) -> HoeffdingTreeClassifier:
+    def estimator(self) -> HoeffdingTreeClassifier | HoeffdingTreeRegressor:
+        if self._blueprint.schema.regression:
+            return HoeffdingTreeRegressor._around(self.tree, self._blueprint.schema, None)
         kind = HoeffdingAdaptiveTreeClassifier if self.tree.settings.adaptive else HoeffdingTreeClassifier
         return kind._around(self.tree, self._blueprint.schema, None)
 

@@ -54,10 +54,8 @@ class PredictorCodec:
         return replace(packed, model=self._linear.encode(fitted_of(self._layout, predictor).model, scales))
 
     def encode_trunk(self, model: np.ndarray, sums: LinearSums) -> bytes:
-        """A trunk has no Gaussians to take its scales from, so they go first. The origins are the means."""
-        scatters = np.array([scatter_of(sums, feature) for feature in range(len(sums.origins))])
-        spreads = np.sqrt(scatters.clip(0) / sums.weights[-1])
-        scales = np.array([sums.origins, spreads]).clip(-1e38, 1e38).astype("<f4")
+        """A trunk has no Gaussians to take its scales from, so they go first."""
+        scales = np.array(scales_of_sums(sums)).clip(-1e38, 1e38).astype("<f4")
         return scales.tobytes() + self._linear.encode(model, Scales(*scales.astype(float)))
 
     def decode_trunk(self, packed: bytes) -> np.ndarray:
@@ -139,3 +137,9 @@ class PredictorCodec:
     def _places(self, present: np.ndarray) -> np.ndarray:
         """Where a summary has the moments of the present classes and the numeric features."""
         return np.flatnonzero(present)[:, None] * len(self._numeric) + np.flatnonzero(self._numeric)
+
+
+def scales_of_sums(sums: LinearSums) -> Scales:
+    """Each feature's mean and standard deviation, from sums whose origins are the means."""
+    scatters = np.array([scatter_of(sums, feature) for feature in range(len(sums.origins))])
+    return Scales(sums.origins, np.sqrt(scatters.clip(0) / sums.weights[-1]))

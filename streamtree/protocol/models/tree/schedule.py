@@ -16,12 +16,16 @@ from streamtree.protocol.models.tree.changes import Change, Grow, Verdict, child
 from streamtree.protocol.models.tree.decisions import CheckedLeaf
 from streamtree.protocol.models.tree.keyed import KeyedTree
 from streamtree.stream.drift.detection import DROP
-from streamtree.stream.growth.split_rule import hoeffding_sample_size
+from streamtree.stream.growth.split_rule import certain_sample_size, hoeffding_sample_size
 
 # A new leaf is first checked when a gap in gain of this size would show.
 _LARGE_GAP = 0.14
 # A linear leaf is dearer to collect, and loses less by splitting late.
 _LARGE_GAP_IF_LINEAR = 0.09
+# A regression leaf inherits a good model, and its gains are smaller than its parent's were. It waits for so
+# many times the rows that its parent needed, up to a limit.
+_FIRST_ROWS_A_PARENT_NEEDED = 2.0
+_MOST_FIRST_ROWS = 2500.0
 # Between its checks a leaf grows by a factor in this range. Wider steps save bytes, but lose accuracy.
 _LEAST_GROWTH = 1.5
 _MOST_GROWTH = 2.5
@@ -111,6 +115,8 @@ class CheckSchedule:
     def _first_due(self, parent_needed: float, lazy: bool) -> int:
         gap = _LARGE_GAP_IF_LINEAR if self._settings.linear else _LARGE_GAP
         rows = min(parent_needed, self._sample_size(gap)) if lazy else 0
+        if lazy and self._settings.regression:
+            rows = min(_FIRST_ROWS_A_PARENT_NEEDED * parent_needed, _MOST_FIRST_ROWS)
         return math.ceil(max(rows, self._settings.grace_period))
 
     def _next_due(self, rows: float, needed: float, lazy: bool) -> int:
@@ -120,7 +126,7 @@ class CheckSchedule:
         if not lazy:
             return math.ceil(rows + grace)
         due = min(max(needed, _LEAST_GROWTH * rows), _MOST_GROWTH * rows)
-        tie = self._sample_size(0.0)
+        tie = certain_sample_size(self._n_classes, self._settings)
         return math.floor(tie if rows <= tie < _NEAR_TIE * due else due) + 1
 
     def _sample_size(self, gap: float) -> float:

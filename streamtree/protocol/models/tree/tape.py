@@ -4,6 +4,7 @@ Each step is given a value and returns one: when writing it returns what it was 
 what is on the tape.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from streamtree.stream.leaves.layout import unsigned
 _MOST_WORDS_A_NUMBER = 4
 # No honest sum is larger, and kernels can square and add these without overflow.
 _LARGEST_NUMBER = 1e150
+_MOST_EXPONENT = 300.0
 
 
 class Tape(NamedTuple):
@@ -74,6 +76,15 @@ def signed(tape: Tape, value: float, order: int) -> float:
     number = int(np.rint(value))
     folded = natural(tape, (number << 1) ^ (number >> 63), order)
     return float((folded >> 1) ^ -(folded & 1))
+
+
+@lean_kernel
+def magnitude(tape: Tape, value: float) -> float:
+    """The power of two nearest to a number, or 0 for one that is next to nothing."""
+    if not natural(tape, int(value > 1e-60), 0):
+        return 0.0
+    exponent = signed(tape, top_bit(value * math.sqrt(2.0)) if tape.writing else 0.0, 1)
+    return 2.0 ** min(max(exponent, -_MOST_EXPONENT), _MOST_EXPONENT)
 
 
 @hot_kernel

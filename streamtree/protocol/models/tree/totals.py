@@ -11,12 +11,15 @@ import numpy as np
 from streamtree._kernel import fixed_types, lean_kernel
 from streamtree.protocol.model import Summary
 from streamtree.stream.leaves.layout import (
+    N_COLUMNS,
     LeafLayout,
     count_features,
+    count_weights,
     linear_sums_of,
     starts_of,
     statistics_of,
 )
+from streamtree.stream.leaves.regression import TOTAL, WEIGHT
 
 # Counts that are all this near to whole numbers have converged, and are rounded to them.
 _WHOLE_WITHIN = 0.01
@@ -26,24 +29,32 @@ _NOISE_SHARE = 0.5
 
 def scale_to_totals(layout: LeafLayout, mean: Summary, n_nodes: int) -> None:
     """Afterwards no count is negative, and no feature's bins hold more than their class."""
-    _scale(mean.tallies, n_nodes)
+    mean.tallies[:] *= n_nodes
+    _round_if_whole([mean.tallies])
     np.maximum(mean.tallies, 0.0, out=mean.tallies)
     for statistics in mean.statistics:
         # What follows the counts describes the bins, and is the same for a mean as for a sum.
-        are_whole = _scale(statistics[: starts_of(layout).edges], n_nodes)
+        added_up = statistics[: starts_of(layout).edges]
+        added_up *= n_nodes
+        weights = statistics_of(layout, statistics)
+        # A regression leaf's totals and losses are no whole numbers.
+        counts = [weights.class_weights[:1], weights.counts[::N_COLUMNS]] if layout.regression else [added_up]
+        are_whole = _round_if_whole(counts)
         _reconcile(layout, statistics, 0.0 if are_whole else _NOISE_SHARE)
         sums = linear_sums_of(layout, statistics)
         for part in sums.weights, sums.totals, sums.products:
             part *= n_nodes
-        sums.totals.reshape(len(sums.weights), -1)[sums.weights <= 0] = 0.0
-        np.maximum(sums.weights, 0.0, out=sums.weights)
+        is_empty = sums.weights <= 0
+        if layout.regression:
+            is_empty[TOTAL] = is_empty[WEIGHT]
+        sums.totals.reshape(len(sums.weights), -1)[is_empty] = 0.0
+        sums.weights[is_empty] = 0.0
 
 
-def _scale(counts: np.ndarray, n_nodes: int) -> bool:
-    """Returns whether the counts have come out whole."""
-    counts *= n_nodes
-    are_whole = np.abs(counts - counts.round()).max(initial=0) < _WHOLE_WITHIN
-    if are_whole:
+def _round_if_whole(parts: list[np.ndarray]) -> bool:
+    """Returns whether all these counts have come out whole."""
+    are_whole = all(np.abs(counts - counts.round()).max(initial=0) < _WHOLE_WITHIN for counts in parts)
+    for counts in parts if are_whole else ():
         counts.round(out=counts)
     return are_whole
 
@@ -54,11 +65,12 @@ def _reconcile(layout: LeafLayout, vector: np.ndarray, noise_share: float) -> No
     statistics = statistics_of(layout, vector)
     n_classes = layout.n_classes
     for place in range(n_classes + len(statistics.hits)):
-        vector[place] = max(vector[place], 0.0)
+        if not (layout.regression and place == TOTAL):
+            vector[place] = max(vector[place], 0.0)
     for feature in range(count_features(layout)):
         start = layout.first_bin[feature]
         stop = start + int(statistics.used[feature])
-        for label in range(n_classes):
+        for label in range(count_weights(layout)):
             places = range(start * n_classes + label, stop * n_classes, n_classes)
             # A negative count is taken from the next bins. Just clipping it would fatten the tails.
             owed = 0.0

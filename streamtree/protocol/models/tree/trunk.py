@@ -36,7 +36,7 @@ class CollectedSums:
         if self._blueprint.layout.linear or self._is_balanced:
             for key, statistics in zip(totals.keys, totals.statistics, strict=True):
                 self._sums[key] = statistics[self._first :].copy()
-                self._rows[key] = statistics[: self._blueprint.layout.n_classes].sum()
+                self._rows[key] = statistics[: self._blueprint.n_weights].sum()
 
     def state(self) -> dict[str, Any]:
         sums = np.array(list(self._sums.values()))
@@ -63,7 +63,7 @@ class CollectedSums:
             return None
         pooled = pooled_sums(layout, map(self._sums.__getitem__, keys))
         sums = sums_of(pooled, layout.n_classes, count_linear(layout))
-        class_rows = tuple(np.rint(sums.weights[:-1]).astype(int).tolist())
+        class_rows = tuple(np.rint(sums.weights[: self._blueprint.n_weights]).astype(int).tolist())
         if not has_model:
             return Trunk(class_rows)
         return Trunk(class_rows, self._blueprint.predictors.encode_trunk(fit_trunk(layout, pooled), sums))

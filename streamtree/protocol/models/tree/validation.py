@@ -101,7 +101,7 @@ def _check_leaf(blueprint: Blueprint, widths: bytes, predictors: Iterable[Packed
 
 
 def _check_trunk(blueprint: Blueprint, trunk: Trunk) -> None:
-    fits = len(trunk.class_rows) == blueprint.layout.n_classes and min(trunk.class_rows) >= 0
+    fits = len(trunk.class_rows) == blueprint.n_weights and min(trunk.class_rows) >= 0
     _require(fits, "the trunk has other classes")
     if trunk.model:
         _require(
