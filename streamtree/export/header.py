@@ -15,7 +15,7 @@ from streamtree.data.forecast import Forecast
 from streamtree.data.lengths import spelled_duration
 from streamtree.data.rows import Schema
 from streamtree.data.steps import LogSteps, steps_of
-from streamtree.export.leaves import SHARES, Term
+from streamtree.export.leaves import CONSTANT, LOG_ODDS, Term
 from streamtree.export.literals import text_literal
 from streamtree.export.tables import Rule, Tables
 from streamtree.tree.frozen import Freezable, FrozenModel, ModelKind
@@ -24,7 +24,7 @@ log = logging.getLogger("streamtree")
 
 # An upper bound on `predict`'s code for a Cortex-M4, with what it takes from the C library.
 # sim/benchmark_export.py checks it.
-CODE_BYTES = 3000
+CODE_BYTES = 6000
 
 
 class Header(NamedTuple):
@@ -66,6 +66,7 @@ def c_header(model: Any, name: str) -> Header:
         name=name,
         NAME=name.upper(),
         model=type(model).__name__,
+        regression=schema.regression,
         classes=schema.classes,
         inputs=_inputs(schema, steps, tables.features),
         forecast=Forecast() if steps is None else steps.forecast,
@@ -93,9 +94,7 @@ def _exportable(model: Any) -> FrozenModel:
             f"a {type(model).__name__} cannot be exported to C: only Hoeffding trees and forests, "
             "random forests and extra trees can"
         )
-    if frozen.schema.regression:
-        raise InputError(f"a {type(model).__name__} cannot be exported to C: only classifiers can")
-    if not frozen.schema.classes:
+    if not (frozen.schema.features if frozen.schema.regression else frozen.schema.classes):
         raise InputError(
             f"this {type(model).__name__} has learned no rows yet, so there is nothing to export"
         )
@@ -128,5 +127,5 @@ def _template() -> jinja2.Template:
         keep_trailing_newline=True,
     )
     templates.filters.update(text=text_literal, counted=counted, duration=spelled_duration)
-    templates.globals.update(Rule=Rule, Term=Term, SHARES=SHARES)
+    templates.globals.update(Rule=Rule, Term=Term, CONSTANT=CONSTANT, LOG_ODDS=LOG_ODDS)
     return templates.get_template("header.h.jinja")

@@ -1,8 +1,8 @@
 """A frozen leaf as the few numbers that its prediction depends on, in the order in which the C reads them.
 
 A leaf leaves out the classes that it has never met, and the features that favour none of the others.
-Only differences between classes matter, so what is added to a score is stored less the first class's share
-of it, and the first class's own is not stored.
+Only differences between classes matter, so log odds are stored against the first class, which then needs
+no terms of its own.
 """
 
 from collections.abc import Iterator
@@ -11,11 +11,19 @@ from enum import Enum, auto
 
 import numpy as np
 
-from streamtree.tree.leaves import ClassSharesLeaf, Leaf, LinearLeaf, NaiveBayesLeaf
+from streamtree.tree.leaves import (
+    ClassSharesLeaf,
+    Leaf,
+    LeastSquaresLeaf,
+    LinearLeaf,
+    MeanLeaf,
+    NaiveBayesLeaf,
+)
 
 # A leaf's shape begins with what its scores are.
-SHARES = 0
+CONSTANT = 0  # class shares, or a mean
 LOG_ODDS = 1
+NUMBER = 2  # of a linear model
 
 # A batch forest's shares are multiples of this, and float32 holds them exactly, so its ties stay ties.
 _SHARE_STEP = 2.0**-24
@@ -37,9 +45,10 @@ class Term(Enum):
 class PackedLeaf:
     """A leaf in three parts, each of which is stored once however many leaves have it.
 
-    `shape` is `SHARES` or `LOG_ODDS`, and then lists that each begin with their length: the classes, and
-    with `LOG_ODDS` the features of each kind of `Term`. A category's feature is followed by its number of
-    codes. `numbers` begins with the shares or intercepts, and goes on in the order of the terms.
+    `shape` is the leaf's kind, and then lists that each begin with their length: the classes (a number
+    counts as class 0), and unless it is `CONSTANT` the features of each kind of `Term`. A category's feature
+    is followed by its number of codes. `numbers` begins with the constants or intercepts, and goes on in the
+    order of the terms.
     """
 
     shape: list[int]
@@ -60,34 +69,49 @@ class PackedLeaf:
 
 
 def pack_leaf(leaf: Leaf) -> PackedLeaf:
-    """The packed form of any leaf. One that has met a single class is just that class."""
+    """The packed form of any leaf. One that has met no rows has no scores, and so no vote."""
+    if isinstance(leaf, MeanLeaf):
+        return PackedLeaf([CONSTANT, 1, 0], [leaf.mean]) if leaf.weight > 0 else PackedLeaf([CONSTANT, 0], [])
+    if isinstance(leaf, LeastSquaresLeaf):
+        return _pack_least_squares(leaf)
     classes = np.flatnonzero(leaf.class_weights > 0)
     if isinstance(leaf, ClassSharesLeaf) or len(classes) < 2:
-        return _pack_shares(leaf.class_weights)
+        weights = leaf.class_weights[classes].tolist()
+        total = sum(weights)
+        shares = [round(weight / total / _SHARE_STEP) * _SHARE_STEP for weight in weights]
+        return PackedLeaf([CONSTANT, len(classes), *classes.tolist()], shares)
+    return _pack_log_odds(leaf, classes)
 
+
+def _pack_log_odds(leaf: NaiveBayesLeaf | LinearLeaf, classes: np.ndarray) -> PackedLeaf:
     packed = PackedLeaf([LOG_ODDS, len(classes), *classes.tolist()], [])
     bayes = leaf.rest if isinstance(leaf, LinearLeaf) else leaf
-    intercepts = bayes.log_priors[classes]
+    intercepts = _less_first(bayes.log_priors[classes])
     _add_gaussians(packed, bayes, classes)
     if isinstance(leaf, LinearLeaf):
-        intercepts = intercepts + leaf.intercepts[classes]
-        shifts = _add_slopes(
-            packed, leaf, _less_first(leaf.slopes[classes]), _less_first(leaf.gap_terms[classes])
-        )
+        slopes = _less_first(leaf.slopes[classes])
+        gap_terms = _less_first(leaf.gap_terms[classes])
+        intercepts += _less_first(leaf.intercepts[classes]) + _add_slopes(packed, leaf, slopes, gap_terms)
     else:
-        shifts = np.zeros(len(classes) - 1)
         packed.list_features(Term.SLOPE, [])
-    _add_categories(packed, bayes, classes)
-    packed.numbers[:0] = (_less_first(intercepts) + shifts).tolist()
+    for_codes = [
+        None if logs is None else _less_first(bayes.power * logs.T[classes]).T for logs in bayes.category_logs
+    ]
+    _add_categories(packed, for_codes)
+    packed.numbers[:0] = intercepts.tolist()
     return packed
 
 
-def _pack_shares(class_weights: np.ndarray) -> PackedLeaf:
-    weights = class_weights.tolist() if class_weights.any() else [1.0] * len(class_weights)
-    total = sum(weights)
-    classes = [code for code, weight in enumerate(weights) if weight > 0]
-    shares = [round(weights[code] / total / _SHARE_STEP) * _SHARE_STEP for code in classes]
-    return PackedLeaf([SHARES, len(classes), *classes], shares)
+def _pack_least_squares(leaf: LeastSquaresLeaf) -> PackedLeaf:
+    """One score, whose numbers end with the least and the most that it may be."""
+    packed = PackedLeaf([NUMBER, 1, 0], [])
+    packed.list_features(Term.GAUSSIAN, [])
+    shift = _add_slopes(packed, leaf, leaf.slopes[None], leaf.gap_terms[None])
+    _add_categories(
+        packed, [None if effects is None else effects[:, None] for effects in leaf.category_effects]
+    )
+    packed.numbers = [leaf.intercept + shift.item(), *packed.numbers, leaf.least, leaf.most]
+    return packed
 
 
 def _add_gaussians(packed: PackedLeaf, bayes: NaiveBayesLeaf, classes: np.ndarray) -> None:
@@ -107,7 +131,7 @@ def _add_gaussians(packed: PackedLeaf, bayes: NaiveBayesLeaf, classes: np.ndarra
 
 
 def _add_slopes(
-    packed: PackedLeaf, leaf: LinearLeaf, slopes: np.ndarray, gap_terms: np.ndarray
+    packed: PackedLeaf, leaf: LinearLeaf | LeastSquaresLeaf, slopes: np.ndarray, gap_terms: np.ndarray
 ) -> np.ndarray:
     """Add the linear terms, and return what the intercepts gain by their change of origin.
 
@@ -136,21 +160,18 @@ def _add_slopes(
     return shifts
 
 
-def _reaches(leaf: LinearLeaf) -> Iterator[float]:
+def _reaches(leaf: LinearLeaf | LeastSquaresLeaf) -> Iterator[float]:
     """How far beyond its range a reading is wild, in lengths of that range. All features have the same."""
     for feature in np.flatnonzero(np.isfinite(leaf.highs)):
         yield (leaf.wild_highs[feature] - leaf.highs[feature]) / (leaf.highs[feature] - leaf.lows[feature])
 
 
-def _add_categories(packed: PackedLeaf, bayes: NaiveBayesLeaf, classes: np.ndarray) -> None:
-    """For each feature, what each code adds, up to the last code that adds anything."""
+def _add_categories(packed: PackedLeaf, terms: list[np.ndarray | None]) -> None:
+    """For each feature, what each code adds (codes x scores), up to the last code that adds anything."""
     features = []
     entries = []
-    for feature, logs in enumerate(bayes.category_logs):
-        if logs is None:
-            continue
-        by_code = _less_first(bayes.power * logs.T[classes]).T
-        if by_code.any():
+    for feature, by_code in enumerate(terms):
+        if by_code is not None and by_code.any():
             n_codes = int(np.flatnonzero(by_code.any(axis=1))[-1]) + 1
             features.append(feature)
             entries += [feature, n_codes]

@@ -122,7 +122,7 @@ class Tables:
         floats = {
             "vote_weights": self.vote_weights.tolist() if np.ptp(self.vote_weights) else [],
             "split_thresholds": [split.threshold for split in self.splits],
-            "numbers": self._numbers.values,
+            "numbers": self._numbers.values or [0.0],  # C has no empty array
         }
         arrays = {name: Array.of_unsigned(values) for name, values in unsigned.items() if values}
         return arrays | {name: Array.of_floats(values) for name, values in floats.items() if values}

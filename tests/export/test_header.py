@@ -11,7 +11,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamtree import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier, load
+from streamtree import (
+    HoeffdingAdaptiveTreeClassifier,
+    HoeffdingForestClassifier,
+    HoeffdingForestRegressor,
+    HoeffdingTreeClassifier,
+    HoeffdingTreeRegressor,
+    load,
+)
 from streamtree._errors import InputError
 from streamtree.data.forecast import Forecast
 from streamtree.data.steps import LogSteps, remember_steps
@@ -36,6 +43,13 @@ while (fread(row, sizeof row, 1, stdin)) {
     answer[0] = (float)m_predict(row);
     m_predict_proba(row, answer + 1);
     fwrite(answer, sizeof answer, 1, stdout);
+}
+"""
+REGRESS = """
+float row[M_N_INPUTS];
+while (fread(row, sizeof row, 1, stdin)) {
+    float answer = m_predict(row);
+    fwrite(&answer, sizeof answer, 1, stdout);
 }
 """
 
@@ -152,6 +166,31 @@ def test_the_leading_alternatives_of_an_adaptive_tree_answer(run_c):
 )
 def test_a_batch_forest_predicts_in_c_as_in_python(run_c, forest):
     assert_agrees(run_c, forest.fit(*labelled_weather(500)), strange_weather())
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    "model",
+    [
+        HoeffdingTreeRegressor(grace_period=50, leaf_prediction="mean"),
+        HoeffdingTreeRegressor(grace_period=50),
+        HoeffdingForestRegressor(3, seed=0),
+    ],
+    ids=["mean", "tree", "forest"],
+)
+def test_a_regressor_predicts_in_c_as_in_python(run_c, model):
+    model.learn_many(*weather(4000))
+    X = strange_weather()
+    answers = np.frombuffer(run_c(model, REGRESS, as_floats(model, X)), np.float32)
+    np.testing.assert_allclose(answers, model.predict_many(X), atol=1e-4)
+
+
+@needs_compiler
+@pytest.mark.parametrize("n_rows", [3, 4000], ids=["some trees empty", "grown"])
+def test_a_stream_forest_predicts_in_c_as_in_python(run_c, n_rows):
+    model = HoeffdingForestClassifier(8, seed=0)
+    model.learn_many(*labelled_weather(n_rows))
+    assert_agrees(run_c, model, strange_weather())
 
 
 @needs_compiler
