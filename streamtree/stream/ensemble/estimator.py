@@ -136,7 +136,7 @@ class HoeffdingForest(base.Estimator):
         return estimator
 
     def _freeze(self) -> FrozenModel:
-        schema = Schema.of(self._model.features, self._model.labels.classes)
+        schema = Schema.of(self._model.features, self._model.labels.classes, self._tree_settings.regression)
         trees = [freeze_tree(tree, schema).tree() for tree in self._trees]
         weights = vote_weights(self._model.forest.skill)
         weights.flags.writeable = False
