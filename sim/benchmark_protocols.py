@@ -18,7 +18,7 @@ from streamtree import HoeffdingTreeClassifier, evaluate
 from streamtree.sim import Result, simulate
 
 STREAMS = ("sea", "hyperplane", "led", "agrawal", "rbf")
-SEEDS = range(3)
+SEEDS = [0]  # --seeds adds more
 STATIONS = {"label": "RainTomorrow", "node": "Location", "time": "Date", "drop": ["RISK_MM"], "period": "7d"}
 STATIONS_FILE = "rain_australia/weatherAUS.csv.gz"
 GRENOBLE_FILE = "grenoble_links/grenoble.k7.gz"
@@ -136,7 +136,7 @@ def sizes(data: Path) -> Table:
         "central-packed over central",
         "exact over central",
     )
-    for nodes, stream in product((100, 1000), STREAMS):
+    for nodes, stream in [*product([100], STREAMS), (1000, "sea")]:
         runs = Runs(stream, ("central", "central-packed", "exact"), [0], nodes=nodes)
         costs = runs.kilobytes("central"), runs.over_central("central-packed"), runs.over_central("exact")
         yield f"{nodes:,}", stream, runs.percent("central"), runs.percent("exact"), *costs
@@ -204,12 +204,12 @@ def local_drift(data: Path) -> Table:
 
 
 def rounds(data: Path) -> Table:
-    """On seeds of its own, since the default was chosen by it."""
+    """On a seed of its own, since the default was chosen by it."""
     yield "form", "rounds", "accuracy", "global, label skew", "leaves", "MB"
-    for lazy, count in [*product([True], (2, 4, 8, 16, 32, None)), *product([False], (1, 3, 8))]:
-        settings = {"seeds": (100, 101), "rounds": count, "protocol": {"lazy": lazy}}
+    for lazy, count in [*product([True], (4, 8, None)), (False, 3)]:
+        settings = {"seeds": [100], "rounds": count, "protocol": {"lazy": lazy}}
         even, skewed = (
-            [Runs(stream, ["consensus"], sharing=sharing, **settings) for stream in STREAMS]
+            [Runs(stream, ["consensus"], sharing=sharing, **settings) for stream in ("sea", "led")]
             for sharing in ("even", "label-skew")
         )
         accuracy, overall, leaves, cost = (
@@ -248,7 +248,7 @@ def radios(data: Path) -> Table:
         "LoRa SF12, hourly star": {"radio": {"preset": "lora", "spreading_factor": 12, **low_power}, **field},
     }
     for (radio, setting), name in product(settings.items(), ALL):
-        runs = Runs("sea", [name], range(3), sharing="label-skew", sink=0, **setting)
+        runs = Runs("sea", [name], rows=30_000, sharing="label-skew", sink=0, **setting)
         summary = pa.concat_tables(result.summary for result in runs.results)
         lost = [pc.mean(summary[key]).as_py() for key in summary.column_names if key.startswith("lost_")]
         lifetime_days = pc.mean(summary["lifetime_days"]).as_py()
@@ -270,7 +270,9 @@ def print_parts(description: str | None, *tables: Callable[[Path], Table]) -> No
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
+    parser.add_argument("--seeds", type=int, default=1, help="for the generated streams")
     arguments = parser.parse_args()
+    SEEDS[:] = range(arguments.seeds)
     for name in arguments.parts:
         print(f"\n{name}\n")
         for number, row in enumerate(parts[name](arguments.data)):

@@ -12,12 +12,11 @@ from typing import Any
 from benchmark_protocols import GRENOBLE_FILE, STATIONS, STATIONS_FILE, Runs, Table, print_parts
 
 CASES = list(product(("sea", "agrawal"), ("auto", "mc")))
-SEEDS = range(2)
 
 
 def _runs(stream: str, leaves: str, protocols: list[str], **settings: Any) -> Runs:
     usual = {"rows": 30_000, "sharing": "label-skew", "personal": False, "tree": {"leaf_prediction": leaves}}
-    return Runs(stream, protocols, SEEDS, **usual | settings)
+    return Runs(stream, protocols, **usual | settings)
 
 
 def _global(runs: Runs, protocol: str) -> str:
@@ -102,7 +101,7 @@ def _trace_among(trace: Path, nodes: list[str], folder: Path) -> Path:
 
 def budgets(data: Path) -> Table:
     yield "protocol", "budget", "own rows", "global", "kB", "busiest node's bytes a period"
-    for name, budget in product(("exact", "sampled", "gossip", "consensus"), (30, 90)):
+    for name, budget in product(("exact", "sampled", "gossip", "consensus"), (30, 85)):
         runs = Runs(data / STATIONS_FILE, [name], [0], budget=budget, **STATIONS)
         busiest = runs.of(name, "busiest_node_bytes")[0] / runs.results[0].to_dict()["periods"]
         yield (
