@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from streamtree import HoeffdingForestClassifier
+from streamtree import HoeffdingForestClassifier, HoeffdingForestRegressor
 from streamtree._errors import InputError
 from streamtree.protocol import Deployment, Schema
 from streamtree.protocol.model import Pace
@@ -92,6 +92,26 @@ def test_an_update_a_snapshot_and_a_restart_give_the_same_forest():
         assert (model.version, model.structure(), model.keys) == (root.version, root.structure(), root.keys)
     np.testing.assert_array_equal(restarted.observe(*rows(1)), root.observe(*rows(1)))
     assert sum(root.account()) == 3000
+
+
+def test_a_forest_for_numbers_grows_alike_from_two_nodes_counts():
+    schema = Schema(SCHEMA.features, SCHEMA.categories, (), regression=True)
+    deployment = Deployment(schema, 2, model="forest", settings={"n_models": 3})
+    root, other = deployment._new_replica(), deployment._new_replica()
+    for period in range(1, 4):
+        for index, model in enumerate((root, other)):
+            X, _ = rows(2 * period + index)
+            model.observe(X, np.abs(X[:, 0] - 0.5))
+        totals = root.summarise(root.keys)
+        sent = other.encode_counts(other.summarise(root.keys))
+        root.merge(totals, root.decode_counts(sent, totals.keys, len(totals.tallies)))
+        update = root.decide(totals, period, Pace(True, 10)).update
+        other.check(update)
+        for model in root, other:
+            model.apply(update)
+    assert root.structure() == other.structure()
+    assert type(other.estimator()) is HoeffdingForestRegressor
+    assert np.abs(other.estimator().predict_many(X) - np.abs(X[:, 0] - 0.5)).mean() < 0.06
 
 
 def test_messages_about_other_trees_are_refused():

@@ -14,6 +14,8 @@ from streamtree import (
     save,
 )
 from streamtree._errors import InputError
+from streamtree.cli.models import predict_files, summary
+from streamtree.data.options import ReadOptions
 from streamtree.stream.drift.record import drifts_among
 from streamtree.stream.ensemble.bagging import Bagging
 from streamtree.stream.ensemble.votes import MEMORIES, blank_skill, vote
@@ -181,3 +183,17 @@ def test_the_vote_matches_its_slow_twin():
             np.testing.assert_allclose(found[row], votes[vote_losses.argmin()])
         vote_losses += (((votes - truth) ** 2).sum(axis=1) - vote_losses) / 1000
         tree_losses += (((opinions[:, row] - truth) ** 2).sum(axis=1) - tree_losses) / spans
+
+
+@both
+def test_show_and_predict_take_a_saved_forest(forest, tmp_path):
+    X, y = stream(forest, 1000)
+    model = forest(2)
+    model.learn_many({"a": X[:, 0], "b": X[:, 1]}, y)
+    frozen = freeze(model)
+    (tmp_path / "rows.csv").write_text("b,a\n0.1,0.2\n0.9,0.5\n")
+    found, _ = predict_files(model, frozen, [str(tmp_path / "rows.csv")], None, (), ReadOptions())
+    predict = model.predict_many if frozen.schema.regression else model.predict_proba_many
+    np.testing.assert_allclose(found, predict({"a": [0.2, 0.5], "b": [0.1, 0.9]}))
+    assert frozen.schema.regression == (forest is HoeffdingForestRegressor)
+    assert summary(model, frozen)["trees"] == 2
