@@ -74,7 +74,7 @@ def fill_bases(
 
 
 @hot_kernel
-def _score(evidence: np.ndarray, level: int, label: int) -> float:
+def _score(evidence: np.ndarray, level: int, label: int | np.uint64) -> float:
     """A class's weight at level 0, and otherwise its log probability up to a constant."""
     if level == 0:
         return evidence[WEIGHTS, label]
