@@ -6,6 +6,7 @@ The parts are udp, mqtt, faults-udp, faults-mqtt, flood and memory. It needs Lin
 """
 
 import argparse
+import os
 import random
 import re
 import socket
@@ -68,7 +69,15 @@ def report(name, scores):
 
 def finish(name, stage):
     peak = max(megabytes(process, "VmHWM") for process in stage.processes.values())
-    report(name, live_scores(stage, stage.stop()))
+    used_s = sum(map(cpu_seconds, stage.processes.values()))
+    ended_s = ended_children_cpu_seconds()
+    began_s = time.monotonic()
+    statuses = stage.stop()
+    stop_s = time.monotonic() - began_s
+    stop_cpu_s = (ended_children_cpu_seconds() - ended_s - used_s) / stage.n_nodes
+    report(name, live_scores(stage, statuses))
+    print(f"  all stopped in {stop_s:.1f} s; a node took {stop_cpu_s:.2f} CPU s for that, ", end="")
+    print(f"and {used_s / stage.n_nodes:.1f} before; load average {os.getloadavg()[0]:.0f}")
     counted = [sum(replica_of(stage.memory_of(index).host.node).account()) for index in range(stage.n_nodes)]
     dealt = np.bincount(stage.world.arrivals.node).tolist()
     print(f"  {sum(counted):,} rows counted; each node's are its own: {counted == dealt}; peak {peak:.0f} MB")
@@ -88,7 +97,7 @@ def plain(transport, pace_s):
 def faults(transport, pace_s):
     """Rows flow from when the first node is up. The others start one by one, and find theirs waiting."""
     world = agrawal(nodes=N_NODES, settle_periods=40)
-    simulated_scores(world)
+    report("simulator, with no fault", simulated_scores(world))
     with staged(world, transport, pace_s, LOSS) as stage:
         starts = {round(index * START_GAP_S / pace_s): index for index in range(1, N_NODES)}
         killed = []
@@ -211,6 +220,11 @@ def cpu_seconds(process):
     return (int(user) + int(system)) / 100
 
 
+def ended_children_cpu_seconds():
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 PARTS = {
     "udp": partial(plain, "udp"),
     "mqtt": partial(plain, "mqtt"),
@@ -223,7 +237,7 @@ PARTS = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")
-    parser.add_argument("--pace", type=float, default=0.5, help="the seconds that a period takes")
+    parser.add_argument("--pace", type=float, default=1.0, help="the seconds that a period takes")
     arguments = parser.parse_args()
     for part in arguments.parts or PARTS:
         PARTS[part](arguments.pace)

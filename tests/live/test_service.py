@@ -3,9 +3,12 @@
 import asyncio
 import json
 import shutil
+import signal
 import socket
 import subprocess
+import time
 import zlib
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -16,10 +19,12 @@ from msgspec.structs import replace
 from streamtree._errors import InputError
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.fleet.keys import read_key
+from streamtree.live.links import mqtt
 from streamtree.live.links.mqtt import AT_LEAST_ONCE, BrokerConnection
 from streamtree.live.node import host
 from streamtree.live.node.folder import NodeFolder
 from streamtree.live.node.memory import NodeMemory
+from streamtree.live.node.service import Wiring, run_node
 from streamtree.live.rows.signatures import TopicSigner
 from streamtree.protocol.node import replica_of
 
@@ -158,6 +163,22 @@ def test_a_running_node_answers_and_keeps_its_name_and_port(make_fleet, start_no
     asyncio.run(play())
 
 
+def test_sigterm_is_heard_behind_a_backlog_of_messages(make_fleet, monkeypatch, request):
+    def switch_on(self):
+        loop = asyncio.get_running_loop()
+        for _ in range(10_000):
+            loop.call_soon_threadsafe(int)  # as paho's thread hands over each message
+        signal.raise_signal(signal.SIGTERM)
+        loop.call_later(20, pytest.fail, "the node did not stop")
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        request.addfinalizer(partial(signal.signal, number, signal.getsignal(number)))
+    monkeypatch.setattr(host.LiveHost, "switch_on", switch_on)
+    memory = memory_in(make_fleet())
+    run_node(memory, Wiring(str(memory.folder.path / "rows"), str(memory.folder.path / "predictions")))
+    assert memory.folder.state_path.exists()
+
+
 # Saved state.
 
 
@@ -275,6 +296,25 @@ def test_one_model_over_mqtt_and_a_restart_of_the_broker(make_fleet, make_broker
             await node.stop()
 
     asyncio.run(play())
+
+
+def test_a_broker_that_has_stalled_does_not_keep_a_node_from_stopping(make_fleet, monkeypatch):
+    pytest.importorskip("paho")
+    monkeypatch.setattr(mqtt, "_MOST_CLOSING_S", 0.05)
+
+    async def play(listener):
+        fleet = make_fleet(mqtt={"host": "127.0.0.1", "port": listener.getsockname()[1]})
+        connection = BrokerConnection(fleet.file.mqtt, fleet.folder, "node")
+        connection.open()
+        # It takes the connection, and never answers the TLS handshake.
+        with listener.accept()[0]:
+            began_s = time.monotonic()
+            connection.close()
+            assert time.monotonic() - began_s < mqtt._KEEP_ALIVE_S / 2
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(30)
+        asyncio.run(play(listener))
 
 
 def test_rows_and_predictions_on_topics_with_tls_and_a_password(

@@ -23,6 +23,7 @@ AT_MOST_ONCE, AT_LEAST_ONCE, EXACTLY_ONCE = range(3)
 _MOST_WAITING_MESSAGES = 512  # each way
 _KEEP_ALIVE_S = 30
 _MOST_RECONNECT_DELAY_S = 30
+_MOST_CLOSING_S = 3
 # For so long the broker keeps the rows that come for a node that is away.
 _SESSION_S = 7 * 86_400
 
@@ -103,9 +104,12 @@ class BrokerConnection:
         return True
 
     def close(self) -> None:
+        """A broker that has stalled can hold paho's thread for a minute, so the wait for it is bounded."""
         self._is_closing = True
         self._client.disconnect()
-        self._client.loop_stop()
+        stopping = threading.Thread(target=self._client.loop_stop, daemon=True)
+        stopping.start()
+        stopping.join(_MOST_CLOSING_S)
 
     # These run in paho's thread.
 

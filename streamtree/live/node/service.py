@@ -54,10 +54,18 @@ def run_node(memory: NodeMemory, wiring: Wiring) -> None:
     """Run a node as this process, until SIGTERM or SIGINT."""
 
     async def until_signalled() -> None:
+        loop = asyncio.get_running_loop()
         service = NodeService(memory, wiring)
+
+        def stop_soon(number: int, frame: object) -> None:
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(service.stop)
+
+        # `loop.add_signal_handler` loses a signal if the loop's wake-up socket is full, and a few hundred
+        # waiting MQTT messages fill it.
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, service.stop)
-        asyncio.get_running_loop().set_exception_handler(service.fail)
+            signal.signal(number, stop_soon)
+        loop.set_exception_handler(service.fail)
         await service.serve()
 
     asyncio.run(until_signalled())

@@ -1,12 +1,12 @@
 """Starting, feeding and stopping the processes of a rehearsal."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,6 +26,8 @@ MOST_PROCESSES = 64
 
 _START_TIMEOUT_S = 600
 _STOP_TIMEOUT_S = 180
+# One thread for each node; and one that is aborted logs where it was.
+_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONFAULTHANDLER": "1"}
 
 
 class Stage:
@@ -73,10 +75,9 @@ class Stage:
         command = [sys.executable, "-m", "streamtree", "node", str(self.fleet.folder)]
         command += [f"--name={self.fleet.names[index]}", f"--loss={self._loss}"]
         command += [f"--input={self._path(index, 'rows')}", f"--output={self._path(index, 'predictions')}"]
-        one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         with self._path(index, "log").open("ab") as log:
             self.processes[index] = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=one_thread
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | _ENVIRONMENT
             )
 
     def kill(self, index: int) -> None:
@@ -115,8 +116,11 @@ class Stage:
         for process in self.processes.values():
             process.terminate()
         for index, process in self.processes.items():
-            with suppress(subprocess.TimeoutExpired):
+            try:
                 process.wait(_STOP_TIMEOUT_S)
+            except subprocess.TimeoutExpired:
+                process.send_signal(signal.SIGABRT)
+                process.wait()
             if process.returncode != 0:
                 raise InputError(
                     f"node {self.fleet.names[index]!r} did not stop cleanly: {self._last_words(index)}"
