@@ -155,6 +155,7 @@ def _scenario(protocol: str | None, flags: dict[str, Any]) -> "Scenario":
     given["drift"] = shared.drift_from(*drift)
     given["radio"] = {"loss": given.pop("loss", None)}
     given["read"] = given.pop("options")
+    given["model"] = given["model"] and given["model"].lower()
     given["protocols"] = protocol
     source = given.pop("source")
     stored = read_settings(source) if is_scenario_file(source) else {"source": source}

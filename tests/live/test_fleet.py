@@ -23,6 +23,7 @@ from streamtree.live.node.folder import NodeFolder
 from streamtree.live.rehearsal.broker import free_ports
 from streamtree.live.rehearsal.script import Script
 from streamtree.live.rows.intake import Intake
+from streamtree.protocol.models.forest import FOREST_DEFAULTS
 from streamtree.sim.scenario import make_scenario
 from streamtree.sim.world import build_world
 
@@ -80,6 +81,13 @@ def test_init_declares_what_the_simulator_ran(command, tmp_path):
     assert "not empty" in command("fleet init run.toml --out f")
     key.chmod(0o640)
     assert "chmod 600" in command("node f/fleet.toml --name 0")
+
+
+def test_init_writes_out_a_forests_settings(command, tmp_path):
+    assert command("fleet init sea --rows 100 --model Forest --out f") == 0
+    deployment = Fleet.load(tmp_path / "f").deployment
+    assert deployment.model == "forest"
+    assert FOREST_DEFAULTS.items() < deployment.settings.items()
 
 
 def test_a_node_makes_of_a_raw_log_what_the_simulator_does(command, log, tmp_path):

@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from streamtree.protocol import Deployment
 from streamtree.protocol.registry import find_protocol, name_of
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.world import World
-from streamtree.stream.settings import Settings
+from streamtree.stream.settings import REGRESSION_SETTING_NAMES, SETTING_NAMES, RegressionSettings, Settings
 
 FIRST_PORT = 7400
 
@@ -69,7 +69,10 @@ def declare(
 
 def _with_every_setting(deployment: Deployment) -> Deployment:
     """So that a later release's defaults change nothing in the field."""
-    defaults = asdict(Settings()) if deployment.model == "tree" and not deployment.schema.regression else {}
+    if deployment.schema.regression:
+        defaults = {name: getattr(RegressionSettings, name) for name in REGRESSION_SETTING_NAMES}
+    else:
+        defaults = {name: getattr(Settings, name) for name in (*SETTING_NAMES, "adaptive")}
     return replace(deployment, settings=defaults | dict(deployment.settings))
 
 
