@@ -34,6 +34,7 @@ LOSS = 0.2
 START_GAP_S = 2.0
 KILL_PERIOD, RESTART_PERIOD = 50, 65
 BROKER_DOWN_PERIOD, BROKER_UP_PERIOD = 80, 88
+MOST_AGREEMENT_WAIT_S = 60
 BAD_DATAGRAMS = 100_000
 
 
@@ -67,7 +68,22 @@ def report(name, scores):
     )
 
 
+def await_agreement(stage):
+    """Starved nodes may still be splitting when the last period ends. The wait is bounded, and reported."""
+    began_s = time.monotonic()
+    while True:
+        statuses = [stage.folder_of(index).ask() for index in stage.processes]
+        waited_s = time.monotonic() - began_s
+        n_models = len({status["model"] for status in statuses})
+        n_roots = sum(status["is_root"] for status in statuses)
+        print(f"  {waited_s:.0f} s after the last period: {n_models} model(s), {n_roots} root(s)")
+        if n_models == 1 or waited_s > MOST_AGREEMENT_WAIT_S:
+            return
+        time.sleep(5)
+
+
 def finish(name, stage):
+    await_agreement(stage)
     peak = max(megabytes(process, "VmHWM") for process in stage.processes.values())
     used_s = sum(map(cpu_seconds, stage.processes.values()))
     ended_s = ended_children_cpu_seconds()
