@@ -60,6 +60,24 @@ def run_on_cluster(
     return JobResult(table, side_outputs, sum(size_bytes for _, size_bytes in gathered))
 
 
+def run_tasks_on_cluster(
+    work: Callable[..., Any], tasks: Sequence[Any], shared: Sequence[Any], client: Client, progress: Progress
+) -> list[Any]:
+    """Run tasks on Dask. Each result is fetched as it comes, and then forgotten by the cluster."""
+    placed_shared = [place(client, value) for value in shared]
+    futures = [_submit(client, "task", partial(work, task), *placed_shared) for task in tasks]
+    results = {}
+    try:
+        for future in as_completed(futures, loop=client.loop):
+            results[future.key] = future.result()
+            future.release()
+            progress(len(results))
+    finally:
+        for future in futures:
+            future.release()
+    return [results[future.key] for future in futures]
+
+
 def _submit(client: Client, name: str, task: Callable[..., Any], *arguments: Any) -> Future:
     """Submit a task under a key of its own, so that Dask never takes it for another."""
     with warnings.catch_warnings():

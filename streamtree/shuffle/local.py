@@ -1,7 +1,7 @@
 """The embedded executor: threads of this process."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -43,6 +43,25 @@ class LocalExecutor:
             raise InputError(f"memory_budget must be a count of bytes, not {self.memory_budget!r}")
         if self.spill_dir is not None and not Path(self.spill_dir).is_dir():
             raise InputError(f"spill_dir {str(self.spill_dir)!r} is not a folder")
+
+
+def run_tasks_locally(
+    work: Callable[..., Any],
+    tasks: Sequence[Any],
+    shared: Sequence[Any],
+    executor: LocalExecutor,
+    progress: Progress,
+) -> list[Any]:
+    """Run tasks on threads. However it ends, they have stopped."""
+    pool = ThreadPoolExecutor(effective_n_jobs(executor.n_jobs), thread_name_prefix="streamtree-shuffle")
+    results = []
+    try:
+        for result in map_lazily(pool, lambda task: work(task, *shared), tasks, ahead=len(tasks)):
+            results.append(result)
+            progress(len(results))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return results
 
 
 def run_locally(

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamtree._errors import InputError
 from streamtree.shuffle.job import Job, JobResult, Progress
-from streamtree.shuffle.local import LocalExecutor, run_locally
+from streamtree.shuffle.local import LocalExecutor, run_locally, run_tasks_locally
 
 
 def map_reduce(
@@ -50,6 +50,22 @@ def map_reduce(
     from streamtree.shuffle.cluster import run_on_cluster
 
     return run_on_cluster(job, blocks, shared, executor, progress)
+
+
+def run_tasks(
+    work: Callable[..., Any],
+    tasks: Sequence[Any],
+    executor: Any,
+    progress: Progress | None = None,
+    shared: Sequence[Any] = (),
+) -> list[Any]:
+    """`work(task, *shared)` for each task, in order: a job with no shuffle."""
+    progress = progress or (lambda done: None)
+    if isinstance(executor, LocalExecutor):
+        return run_tasks_locally(work, tasks, shared, executor, progress)
+    from streamtree.shuffle.cluster import run_tasks_on_cluster
+
+    return run_tasks_on_cluster(work, tasks, shared, executor, progress)
 
 
 def choose_executor(executor: Any, n_jobs: int | None = None) -> Any:

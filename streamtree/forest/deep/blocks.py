@@ -1,8 +1,7 @@
 """Rows in blocks that a mapper can read by itself, from memory or from Parquet files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from streamtree._threads import spans
 from streamtree._words import listed
 from streamtree.data.encoding import LabelEncoder
 from streamtree.forest.inputs import TableReader, read_labels
+from streamtree.forest.parquet import ParquetPart, parquet_parts
 from streamtree.shuffle.job import SideOutput
 from streamtree.shuffle.run import map_reduce
 
@@ -30,7 +30,9 @@ class Blocks(NamedTuple):
     blocks: Sequence[Any]
     sample: Any
     sample_labels: np.ndarray
+    sample_rows: np.ndarray  # their numbers, in order
     class_sizes: np.ndarray
+    classes: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -39,75 +41,84 @@ class _HeldBlock:
 
     X: Any
     y: np.ndarray
+    first_row: int
 
     def read(self) -> tuple[Any, np.ndarray]:
         return self.X, self.y
 
+    def batches(self) -> Iterator[tuple[Any, np.ndarray]]:
+        yield self.read()
+
 
 @dataclass(frozen=True)
 class _ParquetBlock:
-    """A row group that its task reads from the file, and codes as the sample was coded."""
+    """Row groups that their task reads from the files, and codes as the sample was coded."""
 
-    row_group: Any
-    schema: pa.Schema
+    part: ParquetPart
     label: str
     reader: TableReader
     classes: LabelEncoder
 
+    @property
+    def first_row(self) -> int:
+        return self.part.first_row
+
     def read(self) -> tuple[Any, np.ndarray]:
-        table = _read_row_group(self.row_group, self.schema)
+        return self._coded(pa.concat_tables(self.part.tables()))
+
+    def batches(self) -> Iterator[tuple[Any, np.ndarray]]:
+        """What `read` gives, a bounded number of rows at a time."""
+        return map(self._coded, self.part.tables())
+
+    def _coded(self, table: pa.Table) -> tuple[Any, np.ndarray]:
         return self.reader.read(table.drop_columns(self.label)), self.classes.transform(table[self.label])
 
 
-def blocks_in_memory(X: Any, y: np.ndarray) -> Blocks:
+def blocks_in_memory(X: Any, y: np.ndarray, most_sampled: int = _MOST_SAMPLED) -> Blocks:
     """A float32 matrix and its class codes, in blocks whose bounds depend on the data alone."""
     row_values = max(1, X.nnz // X.shape[0]) if sparse.issparse(X) else X.shape[1]
-    blocks = [_HeldBlock(X[rows], y[rows]) for rows in spans(len(y), _BLOCK_VALUES // row_values)]
-    sampled = _sampled_rows(len(y), row_values)
-    return Blocks(blocks, X[sampled], y[sampled], np.bincount(y))
+    blocks = [_HeldBlock(X[rows], y[rows], rows.start) for rows in spans(len(y), _BLOCK_VALUES // row_values)]
+    sampled = _sampled_rows(len(y), row_values, most_sampled)
+    class_sizes = np.bincount(y)
+    return Blocks(blocks, X[sampled], y[sampled], sampled, class_sizes, np.arange(len(class_sizes)))
 
 
-def open_parquet(source: Any) -> Any:
-    """`source` as an Arrow data set if it names one, or else None."""
-    if not isinstance(source, str | Path) and not hasattr(source, "get_fragments"):
-        return None
-    from pyarrow import dataset
+def blocks_in_parquet(
+    dataset: Any,
+    label: Any,
+    reader: TableReader,
+    executor: Any,
+    part_rows: int = 1,
+    most_sampled: int = _MOST_SAMPLED,
+) -> Blocks:
+    """Row groups, joined up to `part_rows`. A first job counts the classes and draws the sample.
 
-    if isinstance(source, str | Path):
-        try:
-            return dataset.dataset(source, format="parquet", partitioning="hive")
-        except pa.ArrowInvalid as error:
-            raise InputError(f"{source} is not a Parquet file or a folder of them: {error}") from None
-    if not isinstance(getattr(source, "format", None), dataset.ParquetFileFormat):
-        raise InputError("an Arrow data set must be made of Parquet files; pass `.to_table()` for any other")
-    return source
-
-
-def blocks_in_parquet(dataset: Any, label: Any, reader: TableReader, executor: Any) -> Blocks:
-    """One block a row group. A first job counts the classes and draws the sample, which fits `reader`."""
+    `reader` is fitted on the sample.
+    """
     schema = dataset.schema
     if not isinstance(label, str) or label not in schema.names:
         raise InputError(
             f"with a Parquet data set, y is the label column's name: one of {listed(schema.names)}"
         )
-    groups = [group for file in dataset.get_fragments() for group in file.split_by_row_group()]
-    starts = np.cumsum([0, *(group.row_groups[0].num_rows for group in groups)])
-    if not starts[-1]:
-        raise InputError("the Parquet data set has no rows")
-    sampled = _sampled_rows(starts[-1], len(schema))
-    shares = np.split(sampled, np.searchsorted(sampled, starts[1:-1]))
-    tasks = [(group, rows - start) for group, rows, start in zip(groups, shares, starts, strict=False)]
-    survey = map_reduce(tasks, _survey, _add_counts, key="values", shared=[schema, label], executor=executor)
+    parts = parquet_parts(dataset, part_rows)
+    sampled = _sampled_rows(sum(part.n_rows for part in parts), len(schema), most_sampled)
+    shares = np.split(sampled, np.searchsorted(sampled, [part.first_row for part in parts[1:]]))
+    tasks = zip(parts, shares, strict=True)
+    survey = map_reduce(
+        tasks, _survey, _add_counts, key="values", partitions=1, shared=[label], executor=executor
+    )
 
     counts = survey.table
     names, positions = read_labels(counts["values"].to_numpy(), counts.num_rows)
     classes = LabelEncoder(names.tolist())
     sample = pa.concat_tables(survey.side_outputs)
     return Blocks(
-        [_ParquetBlock(group, schema, label, reader, classes) for group in groups],
+        [_ParquetBlock(part, label, reader, classes) for part in parts],
         reader.fit(sample.drop_columns(label)),
         classes.transform(sample[label]),
+        sampled,
         np.bincount(positions, counts["counts_sum"].to_numpy()).astype(np.int64),
+        names,
     )
 
 
@@ -119,24 +130,24 @@ def random_rows(n_rows: int, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(n_rows, min(most, n_rows), replace=False))
 
 
-def _sampled_rows(n_rows: int, row_values: int) -> np.ndarray:
-    return random_rows(n_rows, min(max(_SAMPLE_VALUES // row_values, _FEWEST_SAMPLED), _MOST_SAMPLED))
+def _sampled_rows(n_rows: int, row_values: int, most: int) -> np.ndarray:
+    return random_rows(n_rows, min(max(_SAMPLE_VALUES // row_values, _FEWEST_SAMPLED), most))
 
 
-def _read_row_group(row_group: Any, schema: pa.Schema) -> pa.Table:
-    return row_group.to_table(schema=schema, use_threads=False)
-
-
-def _survey(task: tuple[Any, np.ndarray], schema: pa.Schema, label: str) -> list[Any]:
-    """Map a row group to the count of each label, and to its rows of the sample as a side output."""
-    row_group, rows = task
-    table = _read_row_group(row_group, schema)
-    labels = table[label]
-    if pc.any(pc.is_null(labels, nan_is_null=True)).as_py():
-        raise InputError(f"{row_group.path} has a row with no label")
-    if pa.types.is_dictionary(labels.type):
-        labels = labels.cast(labels.type.value_type)
-    return [pa.RecordBatch.from_struct_array(labels.value_counts()), SideOutput(table.take(rows))]
+def _survey(task: tuple[ParquetPart, np.ndarray], label: str) -> Iterator[Any]:
+    """Map a part to the count of each label, and to its rows of the sample as side outputs."""
+    part, sampled = task
+    first_row = part.first_row
+    for table in part.tables():
+        labels = table[label]
+        if pc.any(pc.is_null(labels, nan_is_null=True)).as_py():
+            raise InputError(f"{part.origin} has a row with no label")
+        if pa.types.is_dictionary(labels.type):
+            labels = labels.cast(labels.type.value_type)
+        yield pa.RecordBatch.from_struct_array(labels.value_counts())
+        rows = sampled - first_row
+        yield SideOutput(table.take(rows[(rows >= 0) & (rows < table.num_rows)]))
+        first_row += table.num_rows
 
 
 def _add_counts(records: pa.Table) -> pa.Table:

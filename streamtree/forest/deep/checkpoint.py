@@ -38,14 +38,14 @@ class Checkpoint:
     """A folder of finished jobs. Each file is written whole or not at all, and holds only arrays."""
 
     def __init__(self, folder: str | Path) -> None:
-        self._folder = Path(folder)
-        if self._folder.is_file():
+        self.folder = Path(folder).absolute()  # a worker may have been started elsewhere
+        if self.folder.is_file():
             raise InputError(f"the checkpoint {str(folder)!r} is a file, and must be a folder")
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
 
     def first_seed(self, seed: int) -> int:
         """The seed of the first unseeded fit in this folder, without which none could be resumed."""
-        path = self._folder / "seed.npz"
+        path = self.folder / "seed.npz"
         if not path.exists():
             _write(path, {"seed": seed})
         return _read(path, lambda arrays: int(arrays["seed"]))
@@ -53,7 +53,7 @@ class Checkpoint:
     def recall(self, inputs: list[Any], grow: Callable[[], CrossFitResult]) -> tuple[CrossFitResult, bool]:
         """The result of the job with these `inputs`, read or else grown and kept, and whether it was read."""
         plain = [(x.data, x.indices, x.indptr, x.shape) if sparse.issparse(x) else x for x in inputs]
-        path = self._folder / f"{_InputHasher('sha1', coerce_mmap=True).hash(plain)}.npz"
+        path = self.folder / f"{_InputHasher('sha1', coerce_mmap=True).hash(plain)}.npz"
         if path.exists():
             return _read(path, _unpack), True
         result = grow()

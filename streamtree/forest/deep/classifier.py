@@ -1,7 +1,7 @@
 """The whole deep forest: DRIT, scanning and the cascade, put together by a preset."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -9,6 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
 from streamtree._parameters import FLAG, NONE, Allowed, instance_of, one_of, whole
+from streamtree.forest.deep.by_blocks.layers import RowsInBlocks
+from streamtree.forest.deep.by_blocks.source import is_out_of_memory, survey
+from streamtree.forest.deep.by_blocks.stages import StagesByBlocks
+from streamtree.forest.deep.by_blocks.store import mix, scratch_folder
 from streamtree.forest.deep.cascade.classifier import (
     COMMON_PARAMETERS,
     CV,
@@ -16,8 +20,8 @@ from streamtree.forest.deep.cascade.classifier import (
     BaseCascadeClassifier,
     folds_of,
 )
-from streamtree.forest.deep.cascade.training import CascadeSettings
-from streamtree.forest.deep.context import FitContext
+from streamtree.forest.deep.cascade.training import CascadeSettings, grow_cascade
+from streamtree.forest.deep.context import FitContext, Progress
 from streamtree.forest.deep.crossfit import OUT_OF_BAG
 from streamtree.forest.deep.drit.reducer import DRITReducer
 from streamtree.forest.deep.examples import Examples
@@ -26,7 +30,7 @@ from streamtree.forest.deep.model_selection import CLEARLY, ModelSelector
 from streamtree.forest.deep.scanning.transformer import WindowScanner
 from streamtree.forest.deep.scanning.windows import SHAPE, check_shape
 from streamtree.forest.deep.splits import Splits, names_splits
-from streamtree.forest.inputs import TableReader
+from streamtree.forest.inputs import TableReader, apply_class_weight
 
 _PAPER = CascadeSettings(
     PAPER_FORESTS,
@@ -56,7 +60,10 @@ class DeepForestClassifier(BaseCascadeClassifier):
     preset
         "ipdfit" (the paper), "gcforest" (its baseline), or "auto", which chooses by trial forests.
     n_estimators
-        Trees of each forest, in each fold.
+        Trees of each forest, in each fold. With `block_rows`, over all blocks, and at least one for each.
+    block_rows
+        Train by blocks of at most this many rows, so that no process holds them all. Each tree learns from
+        one block. The blocks wait on disk, in `checkpoint` or else the system's temporary folder.
     cv
         How rows are held out: a number of folds, "oob" for the bootstrap, a scikit-learn splitter, or a list
         of (train, test) rows. Rows in time order need a splitter, and rows in groups need `fit`'s `groups`.
@@ -103,6 +110,7 @@ class DeepForestClassifier(BaseCascadeClassifier):
     _allowed: ClassVar[dict[str, Allowed]] = {
         "preset": one_of(*_CASCADES),
         "n_estimators": whole(1) | NONE,
+        "block_rows": whole(2) | NONE,
         "cv": CV | NONE,
         "max_layers": whole(1),
         "shape": SHAPE,
@@ -112,12 +120,14 @@ class DeepForestClassifier(BaseCascadeClassifier):
         **COMMON_PARAMETERS,
     }
     _stage_parameters: ClassVar[dict[str, type]] = {"reduction": DRITReducer, "scanning": WindowScanner}
+    block_rows: int | None = None  # for pickles that were made before there was one
 
     def __init__(
         self,
         preset: str = "auto",
         *,
         n_estimators: int | None = None,
+        block_rows: int | None = None,
         cv: Any = None,
         max_layers: int = 20,
         shape: tuple[int, ...] | None = None,
@@ -135,6 +145,7 @@ class DeepForestClassifier(BaseCascadeClassifier):
     ) -> None:
         self.preset = preset
         self.n_estimators = n_estimators
+        self.block_rows = block_rows
         self.cv = cv
         self.max_layers = max_layers
         self.shape = shape
@@ -149,6 +160,22 @@ class DeepForestClassifier(BaseCascadeClassifier):
         self.executor = executor
         self.n_jobs = n_jobs
         self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit on an array, a sparse matrix, a data frame or an Arrow table.
+
+        `groups` names each row's group, such as its patient or sensor. A group is held out as a whole.
+
+        With `block_rows`, X may be a Parquet file or folder, or a Dask frame, and `y` names its label.
+        """
+        if self.block_rows is None:
+            if isinstance(y, str) and is_out_of_memory(X):
+                raise InputError("to fit on Parquet files or a Dask frame, set block_rows, say to 500_000")
+            return super().fit(X, y, sample_weight, groups)
+        if sample_weight is not None or groups is not None:
+            raise InputError("a fit with block_rows takes neither sample_weight nor groups")
+        self._fit_by_blocks(X, y)
+        return self
 
     @property
     def reducer_(self) -> DRITReducer | None:
@@ -169,21 +196,57 @@ class DeepForestClassifier(BaseCascadeClassifier):
             return np.arange(self.n_features_in_)
         return self.reducer_.kept_features_
 
+    def _fit_by_blocks(self, X: Any, y: Any, progress: Progress | None = None) -> np.ndarray:
+        """`fit` with `block_rows`. Returns the confusion matrix of the held-out predictions."""
+        self._check_parameters()
+        if self.cv is not None:
+            raise InputError("with block_rows the blocks hold each other out, so cv must be None")
+        block_rows = int(vars(self)["block_rows"])
+        context = self._new_context(progress)
+        reader = TableReader(self.categorical_features)
+        with scratch_folder(context) as folder:
+            source = survey(X, y, reader, block_rows, folder, context.executor)
+            row_weights, class_weights = self._weigh_classes(source.classes, source.class_sizes)
+            store = mix(source, block_rows, folder, context)
+            stages = StagesByBlocks(store, reader, row_weights)
+            front, examples, settings = self._prepare(stages.examples, reader, context, stages)
+            rows = RowsInBlocks(store, stages.columns(front), examples.categorical, row_weights)
+            cascade = replace(grow_cascade(rows, settings, context), class_weights=class_weights)
+            confusion = rows.confusion(cascade)
+        self._adopt(source.classes, front, cascade)
+        self._adopt_reader(reader)
+        return confusion
+
+    def _weigh_classes(self, classes: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """As `_weigh`, from the classes' sizes alone: the weight of a row of each class comes first."""
+        totals = apply_class_weight(self.class_weight, sizes.astype(float), np.arange(len(classes)), classes)
+        if not totals.all():
+            raise InputError("with block_rows, every class weight must be above 0")
+        if self.class_weight is not None and self._weights_probabilities():
+            return np.ones(len(classes)), totals / sizes
+        return totals / sizes, None
+
     def _prepare(
-        self, examples: Examples, reader: TableReader, context: FitContext
+        self,
+        examples: Examples,
+        reader: TableReader,
+        context: FitContext,
+        by_blocks: StagesByBlocks | None = None,
     ) -> tuple[FrontEnd, Examples, CascadeSettings]:
         """Fit the stages that the preset and the parameters call for.
 
         1. DRIT replaces the features, if it is asked for.
         2. `auto` chooses its kinds of forest, and tries principal components beside the features.
         3. Scanning adds its features, unless `auto` finds that they do harm.
+
+        With `by_blocks`, the examples are a sample for the trials, and steps 1 and 3 learn from all blocks.
         """
         shape = self._shape(examples)
         settings = self._cascade_settings(examples.splits)
         auto = self.preset == "auto"
         front = FrontEnd(reader)
         if self.reduction or (self.reduction is None and self.preset == "ipdfit" and shape is None):
-            front = self._reduce(examples, reader, context)
+            front = self._reduce(examples, reader, context, by_blocks)
             examples = examples._replace(X=front.base(examples.X), categorical=front.base_categorical())
 
         selector = ModelSelector(examples, context) if auto else None
@@ -196,7 +259,7 @@ class DeepForestClassifier(BaseCascadeClassifier):
 
         scans = self.scanning or (self.scanning is None and (shape is not None or self.preset == "ipdfit"))
         if scans and not examples.categorical.all():
-            scanner, scanned = self._scan(front.scannable(examples.X), examples, shape, context)
+            scanner, scanned = self._scan(front, examples, shape, context, by_blocks)
             # The user has said that the rows have a shape, so only clear harm overrules that.
             if selector is None or self.scanning or selector.helps("scanning", scanned, margin=-1.0):
                 front = replace(front, scanner=scanner)
@@ -227,8 +290,8 @@ class DeepForestClassifier(BaseCascadeClassifier):
         settings = _CASCADES[self.preset]
         n_folds = folds_of(self._cv(), splits)
         n_trees = settings.n_estimators
-        if n_folds == OUT_OF_BAG and self.preset == "auto":
-            # With no folds to multiply them, `auto` needs its trees in one go.
+        if self.block_rows is not None or (n_folds == OUT_OF_BAG and self.preset == "auto"):
+            # With no folds to multiply them, the trees are needed in one go.
             n_trees *= settings.n_folds
         return settings._replace(
             n_estimators=self.n_estimators or n_trees,
@@ -238,18 +301,28 @@ class DeepForestClassifier(BaseCascadeClassifier):
             screening=settings.screening if self.screening is None else self.screening,
         )
 
-    def _reduce(self, examples: Examples, reader: TableReader, context: FitContext) -> FrontEnd:
+    def _reduce(
+        self, examples: Examples, reader: TableReader, context: FitContext, by_blocks: StagesByBlocks | None
+    ) -> FrontEnd:
         """Fit DRIT, whose output takes the place of the input."""
         reducer = clone(self.reduction) if isinstance(self.reduction, DRITReducer) else DRITReducer()
-        reducer._fit(examples.X, examples.y, reader, context.executor)
+        if by_blocks is None:
+            reducer._fit(examples.X, examples.y, reader, context.executor)
+        else:
+            by_blocks.reduce(reducer, reader)
         kept = f"{len(reducer.kept_features_):,} of {reader.n_features:,}"
         context.log(f"DRIT: kept {kept} features, and made {reducer.n_components_} components")
         return FrontEnd(reader, reducer, keeps_input=False)
 
     def _scan(
-        self, X: Any, examples: Examples, shape: tuple[int, ...] | None, context: FitContext
+        self,
+        front: FrontEnd,
+        examples: Examples,
+        shape: tuple[int, ...] | None,
+        context: FitContext,
+        by_blocks: StagesByBlocks | None,
     ) -> tuple[WindowScanner, np.ndarray]:
-        """Fit a scanner on the examples' numeric columns X, and return it with their held-out features."""
+        """Fit a scanner on the examples' numeric columns, and return it with their held-out features."""
         if isinstance(self.scanning, WindowScanner):
             scanner = clone(self.scanning).set_params(shape=shape)
             scanner._check_parameters()
@@ -259,8 +332,13 @@ class DeepForestClassifier(BaseCascadeClassifier):
             scanner = WindowScanner(
                 shape, pool=None if self.preset == "auto" else 1, wrap=self.preset != "gcforest"
             )
+            if by_blocks is not None:
+                scanner.n_estimators *= scanner.cv
+        X = front.scannable(examples.X)
         numbers = TableReader()
         numbers.n_features = X.shape[1]
+        if by_blocks is not None:
+            return scanner, by_blocks.scan(scanner, front, numbers)
         return scanner, scanner._fit_transform(X, examples.y, numbers, context, examples.splits)
 
     def _summary(self) -> dict[str, Any]:

@@ -25,13 +25,21 @@ class FitContext:
     progress: Progress | None = None
 
     def seed_for(self, *path: int) -> int:
-        """A seed for each path: (n,) is layer n, (0, 0, n) a size of window, (0, 1) the trials."""
+        """A seed for each path: (n,) is layer n, (0, 0, n) a size of window, (0, 1) the trials.
+
+        (0, 2) deals rows to blocks.
+        """
         return child_seed(self.seed, *path)
 
     def log(self, message: str) -> None:
         """Print a line of progress, if the fit is verbose."""
         if self.verbose:
             print(message, file=sys.stderr, flush=True)
+
+    def reporter(self, what: str, n_tasks: int) -> Callable[[int], None]:
+        """The progress function of one job."""
+        progress = self.progress or (lambda what, done, total: None)
+        return lambda done: progress(what, done, n_tasks)
 
     def remember(self, what: str, inputs: list[Any], grow: Callable[[], CrossFitResult]) -> CrossFitResult:
         """`grow()`, or its result from the checkpoint. `inputs` must hold all that the result depends on."""

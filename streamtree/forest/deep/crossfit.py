@@ -101,7 +101,7 @@ def cross_fit(
         partitions=n_partitions(len(y)),
         shared=[folds, *shared],
         executor=context.executor,
-        progress=lambda done: context.progress and context.progress(what, done, len(parts)),
+        progress=context.reporter(what, len(parts)),
     )
     rows, summed = _read_votes(result.table)
     votes = np.zeros((len(y), summed.shape[1]), summed.dtype)

@@ -14,7 +14,7 @@ from streamtree.data.rows import Schema
 from streamtree.forest.base import COLUMNS, WEIGHT_BY_LABEL, TableClassifier
 from streamtree.forest.deep.base import Stage
 from streamtree.forest.deep.cascade.model import Cascade
-from streamtree.forest.deep.cascade.training import CascadeSettings, grow_cascade
+from streamtree.forest.deep.cascade.training import CascadeSettings, RowsInMemory, grow_cascade
 from streamtree.forest.deep.context import FitContext, Progress
 from streamtree.forest.deep.crossfit import FOREST_KINDS, OUT_OF_BAG
 from streamtree.forest.deep.examples import Examples
@@ -91,11 +91,12 @@ class BaseCascadeClassifier(TableClassifier, Stage):
         examples = Examples(rows, labels, weights, reader.categorical, len(classes), splits).take(used)
         context = self._new_context(progress)
         front, examples, settings = self._prepare(examples, reader, context)
-        cascade, vectors = grow_cascade(examples, settings, context)
-        cascade = replace(cascade, class_weights=class_weights)
+        training_rows = RowsInMemory(examples, context)
+        cascade = replace(grow_cascade(training_rows, settings, context), class_weights=class_weights)
         self._adopt(classes, front, cascade)
         self._adopt_reader(reader)
         judged = examples.judged
+        vectors = training_rows.standing.verdicts
         return HeldOut(used[judged], classes[cascade.weighted(vectors[judged]).argmax(axis=1)])
 
     def _cv(self) -> Any:

@@ -2,12 +2,13 @@
 
 import itertools
 import time
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from streamtree.forest.deep.cascade.model import ActiveRows, Cascade, Layer
-from streamtree.forest.deep.cascade.screening import NO_EXIT, exiting_rows, retiring_rows
+from streamtree.forest.deep.cascade.model import Cascade, Layer
+from streamtree.forest.deep.cascade.screening import NO_EXIT
+from streamtree.forest.deep.cascade.standing import Scores, Standing
 from streamtree.forest.deep.checkpoint import CrossFitResult
 from streamtree.forest.deep.context import FitContext
 from streamtree.forest.deep.crossfit import CrossFitPlan, ForestPart, as_shares, cross_fit, tree_settings
@@ -32,63 +33,61 @@ class CascadeSettings(NamedTuple):
     max_leaf_nodes: int | None = None
 
 
-def grow_cascade(
-    examples: Examples, settings: CascadeSettings, context: FitContext
-) -> tuple[Cascade, np.ndarray]:
-    """The cascade, and its held-out class vector for every row. For each layer:
+class GrownLayer(NamedTuple):
+    """A layer's forests, and the held-out scores that the cascade would have with it."""
 
-    1. Grow its forests on the active rows, which gives each a class vector from trees that never saw it.
-    2. Score the cascade over the judged rows as prediction would treat them: one that has met an exit keeps
-       the class vector that it left with, whether or not TSWS lets it go on training.
-    3. Drop the layer and stop if it is no better. Keep it and stop if it is little better, or the last.
-    4. With screening (TSWS), retire the rows that are mastered, and give the layer an exit.
+    forests: list[Trees]
+    scores: Scores
+    shuffled_bytes: int
+
+
+class CascadeRows(Protocol):
+    """The training rows with their `Standing`, in memory or in blocks."""
+
+    def grow(self, plan: CrossFitPlan, depth: int, blend: bool) -> GrownLayer:
+        """Grow a layer on the active rows, which gives each a class vector from trees that never saw it."""
+
+    def accept(self) -> None:
+        """Move the rows on, past the layer just grown."""
+
+    def retire(self, score: float, last_score: float) -> bool:
+        """Apply TSWS, and say whether any row retired. If so, the layer has an exit at `score`."""
+
+
+def grow_cascade(rows: CascadeRows, settings: CascadeSettings, context: FitContext) -> Cascade:
+    """For each layer:
+
+    1. Grow its forests, and score the cascade on held-out rows as prediction would treat them.
+    2. Drop the layer and stop if it is no better. Keep it and stop if it is little better, or the last.
+    3. With screening (TSWS), retire the rows that are mastered, and give the layer an exit.
     """
-    y = examples.y
-    scored = examples._replace(weights=examples.weights * examples.judged)
-    trainer = LayerTrainer(examples, context)
-    active = ActiveRows.start(len(y), examples.n_classes)
-    accepted = active.proba
-    exited = np.zeros(len(y), bool)
     layers: list[Layer] = []
+    last_brier_score = np.inf
     for depth in itertools.count(1):
         started = time.perf_counter()
-        before = active
-        result = trainer.grow(
-            f"layer {depth}", _plan(settings, context.seed_for(depth)), active.rows, active.vectors
-        )
-        active = active.after(result.votes, depth, settings.blend)
-
-        proposed = accepted.copy()
-        undecided = ~exited[active.rows]
-        proposed[active.rows[undecided]] = active.proba[undecided]
-        score = float(np.average(proposed.argmax(axis=1) == y, weights=scored.weights))
+        plan = _plan(settings, context.seed_for(depth))
+        forests, scores, shuffled_bytes = rows.grow(plan, depth, settings.blend)
+        score = scores.accuracy
         last_score = layers[-1].score if layers else -np.inf
         # A blend is an average, so a layer that leaves accuracy level may still steady it.
-        kept = score > last_score or (
-            settings.blend and _brier_score(proposed, scored) < _brier_score(accepted, scored)
-        )
+        kept = score > last_score or (settings.blend and scores.brier_score < last_brier_score)
         context.log(
-            f"layer {depth}: held-out accuracy {score:.2%}, {len(active.rows):,} rows, "
+            f"layer {depth}: held-out accuracy {score:.2%}, {scores.n_active:,} rows, "
             f"{time.perf_counter() - started:.1f} s{'' if kept else '; no better, so dropped'}"
         )
         if not kept:
             break
 
-        accepted = proposed
-        layers.append(Layer(result.forests, NO_EXIT, score, len(active.rows), result.shuffled_bytes))
+        rows.accept()
+        last_brier_score = scores.brier_score
+        layers.append(Layer(forests, NO_EXIT, score, scores.n_active, shuffled_bytes))
         slowed = depth > 1 and score - last_score <= settings.tol * (1 - last_score)
         if slowed or score == 1 or depth == settings.max_layers:
             break
 
-        if settings.screening and depth > 1:
-            retiring = _retiring(y[active.rows], active, before, score, last_score)
-            if examples.splits is not None:
-                retiring &= (examples.judged & ~examples.splits.essential)[active.rows]
-            if retiring.any():
-                layers[-1] = layers[-1]._replace(exit_threshold=score)
-                exited[active.rows] |= exiting_rows(active.proba, score)
-                active = active.without(retiring)
-    return Cascade(layers, settings.blend), accepted
+        if settings.screening and depth > 1 and rows.retire(score, last_score):
+            layers[-1] = layers[-1]._replace(exit_threshold=score)
+    return Cascade(layers, settings.blend)
 
 
 def _plan(settings: CascadeSettings, seed: int) -> CrossFitPlan:
@@ -104,18 +103,34 @@ def _plan(settings: CascadeSettings, seed: int) -> CrossFitPlan:
     return CrossFitPlan(forests, settings.n_estimators, settings.n_folds, seed)
 
 
-def _retiring(
-    y: np.ndarray, active: ActiveRows, before: ActiveRows, score: float, last_score: float
-) -> np.ndarray:
-    """The mask of the active rows that stop training, by how their own label's probability has moved."""
-    own_label = np.arange(len(y)), y
-    return retiring_rows(y, active.proba[own_label], before.proba[own_label], score, last_score)
+class RowsInMemory:
+    """`CascadeRows` for examples that the driver and every worker hold whole."""
 
+    def __init__(self, examples: Examples, context: FitContext) -> None:
+        self.standing = Standing.start(len(examples.y), examples.n_classes)
+        self._proposal = self.standing
+        self._examples = examples
+        self._trainer = LayerTrainer(examples, context)
 
-def _brier_score(proba: np.ndarray, examples: Examples) -> float:
-    """The weighted mean squared distance from each class vector to its row's label."""
-    truth = proba[np.arange(len(proba)), examples.y]
-    return float(np.average(np.einsum("ij,ij->i", proba, proba) - 2 * truth + 1, weights=examples.weights))
+    def grow(self, plan: CrossFitPlan, depth: int, blend: bool) -> GrownLayer:
+        examples = self._examples
+        active = self.standing.active
+        result = self._trainer.grow(f"layer {depth}", plan, active.rows, active.vectors)
+        self._proposal = self.standing.after(result.votes, examples.y, depth, blend)
+        scores = self._proposal.scores(examples.y, examples.weights * examples.judged)
+        return GrownLayer(result.forests, scores, result.shuffled_bytes)
+
+    def accept(self) -> None:
+        self.standing = self._proposal
+
+    def retire(self, score: float, last_score: float) -> bool:
+        examples = self._examples
+        retiring = self.standing.retiring(examples.y, score, last_score)
+        if examples.splits is not None:
+            retiring &= (examples.judged & ~examples.splits.essential)[self.standing.active.rows]
+        if retiring.any():
+            self.standing = self.standing.screened(retiring, score)
+        return bool(retiring.any())
 
 
 class _LayerRows(NamedTuple):

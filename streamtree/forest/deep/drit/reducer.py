@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from streamtree._parameters import NONE, Allowed, number, whole
 from streamtree.forest.deep.base import Stage
-from streamtree.forest.deep.blocks import Blocks, blocks_in_memory, blocks_in_parquet, open_parquet
+from streamtree.forest.deep.blocks import Blocks, blocks_in_memory, blocks_in_parquet
 from streamtree.forest.deep.drit.components import Projection, centre_of, dense_columns, fit_projection
 from streamtree.forest.deep.drit.information import (
     bin_codes,
@@ -20,6 +20,7 @@ from streamtree.forest.deep.drit.information import (
     quantile_edges,
 )
 from streamtree.forest.inputs import TableReader, read_labels
+from streamtree.forest.parquet import names_parquet, open_parquet
 from streamtree.tree.validation import require, require_array
 
 _SHARE = number(lambda value: 0 < value <= 1, "a number in (0, 1]")
@@ -83,12 +84,12 @@ class DRITReducer(TransformerMixin, Stage):
         """`X` may also be a Parquet file, folder or Arrow data set of any size; `y` then names its label."""
         reader = TableReader()
         executor = self._executor()
-        if (dataset := open_parquet(X)) is None:
+        if not names_parquet(X):
             X = reader.fit(X)
             _, labels = read_labels(y, X.shape[0])
             return self._fit(X, labels, reader, executor)
         self._check_parameters()
-        return self._fit_blocks(blocks_in_parquet(dataset, y, reader, executor), reader, executor)
+        return self._fit_blocks(blocks_in_parquet(open_parquet(X), y, reader, executor), reader, executor)
 
     def transform(self, X: Any) -> np.ndarray:
         """The rows' components, and then their categorical codes, as float32."""

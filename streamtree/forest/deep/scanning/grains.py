@@ -53,15 +53,13 @@ def fit_grains(
     """The grains, and the rows' held-out features. Folds are of rows, so no window gives its row away."""
     prior = np.bincount(y)
     shared = [share(X, context.executor), share(y, context.executor)]
-    settings = [tree_settings(kind, n_folds, min_samples_split=_MIN_SAMPLES_SPLIT) for kind in FORESTS]
     grains = []
     features = np.empty(
         (len(y), len(FORESTS) * sum(w.n_regions for w in window_sets), len(prior)), np.float32
     )
     filled = 0
     for number, windows in enumerate(window_sets):
-        what = f"windows of {' x '.join(map(str, windows.size))}"
-        plan = CrossFitPlan(settings, n_trees, n_folds, context.seed_for(0, 0, number), in_parts=False)
+        what, plan = plan_grain(windows, number, n_trees, n_folds, context)
         job = partial(cross_fit, what, plan, y, partial(_grow_part, windows), shared, context, splits)
         forests, votes, _ = context.remember(what, [X, y, plan, windows.state(), *(splits or ())], job)
         vectors = as_shares(votes.reshape(len(y), -1, len(prior)), prior)
@@ -72,12 +70,21 @@ def fit_grains(
     return grains, features.reshape(len(y), -1)
 
 
+def plan_grain(
+    windows: Windows, number: int, n_trees: int, n_folds: int, context: FitContext
+) -> tuple[str, CrossFitPlan]:
+    """The name and the plan of the job for the size of window that has this `number`."""
+    settings = [tree_settings(kind, n_folds, min_samples_split=_MIN_SAMPLES_SPLIT) for kind in FORESTS]
+    plan = CrossFitPlan(settings, n_trees, n_folds, context.seed_for(0, 0, number), in_parts=False)
+    return f"windows of {' x '.join(map(str, windows.size))}", plan
+
+
 def scan(grains: Sequence[Grain], X: Any, n_jobs: int | None) -> np.ndarray:
     """Features in the order of window size, forest, position and class."""
     features = np.empty((X.shape[0], sum(grain.n_outputs for grain in grains)), np.float32)
     filled = 0
     for grain in grains:
-        votes = _pooled_votes(grain, X, n_jobs)
+        votes = pooled_votes(grain, X, n_jobs)
         votes /= votes.sum(axis=-1, keepdims=True)
         features[:, filled : filled + grain.n_outputs] = votes.reshape(-1, grain.n_outputs)
         filled += grain.n_outputs
@@ -87,22 +94,28 @@ def scan(grains: Sequence[Grain], X: Any, n_jobs: int | None) -> np.ndarray:
 def _grow_part(
     windows: Windows, part: ForestPart, learned: np.ndarray, held_out: np.ndarray, X: Any, y: np.ndarray
 ) -> tuple[Trees, np.ndarray]:
-    """A map task's trees, grown on a sample of windows, and their pooled votes for the held-out rows."""
-    rows = np.flatnonzero(learned)
+    """A map task's trees, and their pooled votes for the held-out rows."""
+    trees = grow_on_windows(windows, part, np.flatnonzero(learned), X, y, y.max() + 1)
+    if not held_out.any():
+        return trees, np.empty((0, 0))
+    votes = pooled_votes(Grain(windows, [trees]), X[np.flatnonzero(held_out)], n_jobs=1)
+    return trees, votes.reshape(len(votes), -1)
+
+
+def grow_on_windows(
+    windows: Windows, part: ForestPart, rows: np.ndarray, X: Any, y: np.ndarray, n_classes: int
+) -> Trees:
+    """A part's trees, grown on a sample of the windows of `rows`."""
     available = len(rows) * windows.count
     wanted = min(max(_SAMPLE_VALUES // _stored_values(windows, X), 1), _MOST_SAMPLED, available)
     drawn = np.sort(np.random.default_rng(part.seed).choice(available, wanted, replace=False))
     positions = drawn // len(rows)
     owners = rows[drawn % len(rows)]
     binned = bin_rows(windows.cut(X, owners, positions))
-    trees = Training(binned, y[owners], y.max() + 1, part.settings, part.seed).grow(part.numbers)
-    if not held_out.any():
-        return trees, np.empty((0, 0))
-    votes = _pooled_votes(Grain(windows, [trees]), X[np.flatnonzero(held_out)], n_jobs=1)
-    return trees, votes.reshape(len(votes), -1)
+    return Training(binned, y[owners], n_classes, part.settings, part.seed).grow(part.numbers)
 
 
-def _pooled_votes(grain: Grain, X: Any, n_jobs: int | None) -> np.ndarray:
+def pooled_votes(grain: Grain, X: Any, n_jobs: int | None) -> np.ndarray:
     """Rows x forests x regions x classes: the votes for each region's windows, added up."""
     windows, forests = grain
     regions = windows.region_of_each()

@@ -1,0 +1,163 @@
+"""Parquet files as one table, in parts that tasks read by themselves, a batch at a time."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from streamtree._errors import InputError
+from streamtree._words import listed
+
+_BATCH_VALUES = 2**22
+_INDEX_COLUMN = re.compile(r"__index_level_\d+__|__null_dask_index__")  # where pandas keeps an unnamed index
+
+
+@dataclass(frozen=True)
+class ParquetPart:
+    """Consecutive row groups, of one file or several."""
+
+    row_groups: Sequence[Any]
+    schema: pa.Schema
+    first_row: int  # counted through the whole table
+    n_rows: int
+
+    @property
+    def origin(self) -> str:
+        """The part's file, for a message."""
+        first = self.row_groups[0].path
+        last = self.row_groups[-1].path
+        return str(first) if first == last else f"one of the files from {first} to {last}"
+
+    def tables(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        """The rows in order, in tables of a bounded size whatever that of the row groups."""
+        batch_rows = max(_BATCH_VALUES // len(self.schema), 1)
+        waiting: list[pa.RecordBatch] = []
+        n_waiting = 0
+        for batch in self._batches(batch_rows // 4 + 1, columns):
+            waiting.append(batch)
+            n_waiting += batch.num_rows
+            if n_waiting >= batch_rows:
+                yield pa.Table.from_batches(waiting)
+                waiting = []
+                n_waiting = 0
+        if n_waiting:
+            yield pa.Table.from_batches(waiting)
+
+    def _batches(self, batch_rows: int, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
+        from pyarrow.dataset import get_partition_keys
+        from pyarrow.parquet import ParquetFile
+
+        schema = self.schema if columns is None else pa.schema(map(self.schema.field, columns))
+        for group in self.row_groups:
+            # A folder such as `day=3/` stands for a column.
+            from_path = get_partition_keys(group.partition_expression)
+            stored = [name for name in schema.names if name not in from_path]
+            numbers = [info.id for info in group.row_groups]
+            try:
+                # Arrow's own scanner would read ahead without bound.
+                with group.open() as source:
+                    file = ParquetFile(source, pre_buffer=False, buffer_size=1 << 16)
+                    for batch in file.iter_batches(batch_rows, numbers, stored, use_threads=False):
+                        found = {name: pa.repeat(key, batch.num_rows) for name, key in from_path.items()}
+                        found |= dict(zip(batch.schema.names, batch.columns, strict=True))
+                        yield pa.record_batch([found[f.name].cast(f.type) for f in schema], schema=schema)
+            except (pa.ArrowInvalid, OSError) as error:
+                raise InputError(f"cannot read {group.path}: {error}") from None
+
+
+def names_parquet(source: Any) -> bool:
+    """Whether `source` is a path or an Arrow data set."""
+    return isinstance(source, str | Path) or hasattr(source, "get_fragments")
+
+
+def open_parquet(source: Any) -> Any:
+    """A path, or a list of files, as an Arrow data set. One that is a data set already is only checked."""
+    from pyarrow import dataset
+
+    if hasattr(source, "get_fragments"):
+        if not isinstance(getattr(source, "format", None), dataset.ParquetFileFormat):
+            raise InputError(
+                "an Arrow data set must be made of Parquet files; pass `.to_table()` for any other"
+            )
+        return source
+    # A worker may have been started in another folder.
+    paths = [_absolute(path) for path in source] if isinstance(source, list) else _absolute(source)
+    try:
+        return dataset.dataset(paths, format="parquet", partitioning="hive")
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{source} is not a Parquet file or a folder of them: {error}") from None
+
+
+def open_table(source: Any, drop: Sequence[str] = ()) -> Any:
+    """As `open_parquet`, but with the files checked against each other, and without `drop` or an index.
+
+    Arrow alone goes by the first file, and would fill another's absent columns with nulls.
+    """
+    from pyarrow import dataset
+
+    found = open_parquet(source)
+    files = sorted(found.get_fragments(), key=lambda file: _natural_order(file.path))
+    if not files:
+        raise InputError(f"{source} holds no Parquet files")
+    wanted = [name for name in found.schema.names if name not in drop and not _INDEX_COLUMN.fullmatch(name)]
+    schemas = [found.schema]
+    for file in files:
+        try:
+            own = file.physical_schema
+        except (pa.ArrowInvalid, OSError) as error:
+            raise InputError(f"cannot read {file.path}: {error}") from None
+        from_path = dataset.get_partition_keys(file.partition_expression)
+        if absent := [name for name in wanted if name not in own.names and name not in from_path]:
+            raise InputError(f"{file.path} lacks columns that another file has: {listed(absent)}")
+        schemas.append(own)
+    try:
+        fields = [[_decoded(field) for field in schema if field.name in wanted] for schema in schemas]
+        schema = pa.unify_schemas(list(map(pa.schema, fields)), promote_options="permissive")
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise InputError(f"a column's kind differs between the files ({error})") from None
+    return dataset.FileSystemDataset(files, schema, found.format, found.filesystem)
+
+
+def parquet_parts(dataset: Any, part_rows: int) -> list[ParquetPart]:
+    """The table in order. Row groups are joined until a part has `part_rows`, and are never cut."""
+    parts: list[ParquetPart] = []
+    pieces = []
+    first_row = 0
+    n_rows = 0
+    for file in dataset.get_fragments():
+        numbers = []
+        for group in file.row_groups:
+            numbers.append(group.id)
+            n_rows += group.num_rows
+            if n_rows >= part_rows:
+                pieces.append(file.subset(row_group_ids=numbers))
+                parts.append(ParquetPart(pieces, dataset.schema, first_row, n_rows))
+                first_row += n_rows
+                pieces = []
+                numbers = []
+                n_rows = 0
+        if numbers:
+            pieces.append(file.subset(row_group_ids=numbers))
+    if n_rows:
+        parts.append(ParquetPart(pieces, dataset.schema, first_row, n_rows))
+    if not parts:
+        raise InputError("the Parquet data set has no rows")
+    return parts
+
+
+def _absolute(path: str | Path) -> str:
+    return str(path) if "://" in str(path) else str(Path(path).absolute())
+
+
+def _natural_order(path: str) -> list[Any]:
+    """A key by which part.2 comes before part.10."""
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"(\d+)", path))]
+
+
+def _decoded(field: pa.Field) -> pa.Field:
+    """The field in a type that files share and Arrow can `take` from, and open to nulls."""
+    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    return pa.field(field.name, pa.large_string() if kind == pa.string_view() else kind)
