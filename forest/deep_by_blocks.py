@@ -1,7 +1,8 @@
 """The deep forest trained by blocks: its memory and time, its accuracy, and its sameness.
 
     python forest/deep_by_blocks.py scale [--rows N]
-    python forest/deep_by_blocks.py accuracy DATA [--rows N]
+    python forest/deep_by_blocks.py generated [--rows N]
+    python forest/deep_by_blocks.py adult DATA
     python forest/deep_by_blocks.py same
 
 Rows are generated into the temporary folder, and removed. `scale` needs 5 GB there, and Linux.
@@ -145,34 +146,39 @@ def scale(n_rows):
         print(f"| {n_workers} | {cells} | {sum(seconds(1)) / sum(seconds(n_workers)):.1f} |")
 
 
-def accuracy(data, n_rows):
+def compare_accuracy(name, table, X_test, y_test, n_blocks, fold_trees, seeds, **settings):
     """Blocks against the fit in memory, with as many trees in each forest, and against one block alone."""
-
-    def compare(name, table, X_test, y_test, n_blocks, fold_trees, seeds, **settings):
-        block_rows = math.ceil(len(table) / n_blocks)
-        one_block = table.take(np.random.default_rng(0).choice(len(table), block_rows, replace=False))
-        with TemporaryDirectory() as scratch:
-            pq.write_table(table.sort_by("label"), Path(scratch, "rows.parquet"))
-            in_memory = {"n_estimators": fold_trees}
-            fits = {
-                f"{n_blocks} blocks": ({"n_estimators": 5 * fold_trees, "block_rows": block_rows}, scratch),
-                "one block's rows, in memory": (in_memory, one_block),
-                "all rows, in memory": (in_memory, table),
-            }
-            for how, (own, rows) in fits.items():
-                given = (rows, "label") if rows is scratch else (rows.drop_columns("label"), rows["label"])
-                started = time.process_time()
-                models = [DeepForestClassifier(random_state=s, **own, **settings).fit(*given) for s in seeds]
-                cpu_s = (time.process_time() - started) / len(seeds)
-                score = np.mean([model.score(X_test, y_test) for model in models])
-                print(f"| {name} | {how} | {100 * score:.2f} | {cpu_s:.1f} |", flush=True)
-
     print("| set | fit | accuracy | CPU s |\n" + "| --- " * 4 + "|")
-    adult = load("adult", data, frames=True)
-    table = pa.Table.from_pandas(adult.X_train.rename(columns=str), preserve_index=False)
-    table = table.append_column("label", pa.array(adult.y_train))
-    compare("adult", table, adult.X_test.rename(columns=str), adult.y_test, 4, 12, range(3))
-    compare("generated", generate(n_rows, seed=1), *unseen_rows(), 10, 4, [0], max_layers=2)
+    block_rows = math.ceil(len(table) / n_blocks)
+    one_block = table.take(np.random.default_rng(0).choice(len(table), block_rows, replace=False))
+    with TemporaryDirectory() as scratch:
+        pq.write_table(table.sort_by("label"), Path(scratch, "rows.parquet"))
+        in_memory = {"n_estimators": fold_trees}
+        fits = {
+            f"{n_blocks} blocks": ({"n_estimators": 5 * fold_trees, "block_rows": block_rows}, scratch),
+            "one block's rows, in memory": (in_memory, one_block),
+            "all rows, in memory": (in_memory, table),
+        }
+        for how, (own, rows) in fits.items():
+            given = (rows, "label") if rows is scratch else (rows.drop_columns("label"), rows["label"])
+            started = time.process_time()
+            models = [DeepForestClassifier(random_state=s, **own, **settings).fit(*given) for s in seeds]
+            cpu_s = (time.process_time() - started) / len(seeds)
+            score = np.mean([model.score(X_test, y_test) for model in models])
+            print(f"| {name} | {how} | {100 * score:.2f} | {cpu_s:.1f} |", flush=True)
+
+
+def adult(data):
+    split = load("adult", data, frames=True)
+    table = pa.Table.from_pandas(split.X_train.rename(columns=str), preserve_index=False)
+    table = table.append_column("label", pa.array(split.y_train))
+    compare_accuracy("adult", table, split.X_test.rename(columns=str), split.y_test, 4, 12, range(3))
+
+
+def generated(n_rows):
+    compare_accuracy(
+        "generated", generate(n_rows, seed=1), *unseen_rows(), 10, 2, [0], max_layers=2, n_jobs=2
+    )
 
 
 def fit_small(folder, progress=None, **settings):
@@ -225,14 +231,16 @@ def same():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("experiment", choices=["scale", "accuracy", "same"])
+    parser.add_argument("experiment", choices=["scale", "generated", "adult", "same"])
     parser.add_argument("data", nargs="?")
     parser.add_argument("--rows", type=int)
     options = parser.parse_args()
     if options.experiment == "scale":
         scale(options.rows or 20_000_000)
-    elif options.experiment == "accuracy":
-        accuracy(options.data, options.rows or 1_000_000)
+    elif options.experiment == "generated":
+        generated(options.rows or 1_000_000)
+    elif options.experiment == "adult":
+        adult(options.data)
     else:
         same()
 

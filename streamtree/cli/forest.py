@@ -1,8 +1,9 @@
 """`streamtree forest`: fit a deep or a plain forest on a table, and score it."""
 
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from time import perf_counter
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from typer import Argument, Option
@@ -13,6 +14,9 @@ from streamtree.cli.options import Drop, Json, Label, Seed, with_read_options
 from streamtree.cli.output import print_json, print_table, progress_bar
 from streamtree.cli.results import Out, Overwrite, check_out, write_classifier_results
 from streamtree.data.options import ReadOptions
+
+if TYPE_CHECKING:
+    from streamtree.cli.scoring import ClassifierScores
 
 _PLAIN_PRESETS = {"random-forest": "RandomForestClassifier", "extra-trees": "ExtraTreesClassifier"}
 
@@ -45,7 +49,11 @@ def command(
         str | None, Option(metavar="SIZE", help="Scan rows as sequences or images: 150, 28x28 or 32x32x3.")
     ] = None,
     trees: Annotated[
-        int | None, Option(min=1, help="Trees of a plain forest, or in each fold of a layer's.")
+        int | None,
+        Option(min=1, help="Trees of a plain forest, or in each fold (or all blocks) of a layer's."),
+    ] = None,
+    block_rows: Annotated[
+        int | None, Option(min=2, help="Train by blocks of this many rows, on Parquet files of any size.")
     ] = None,
     max_leaf_nodes: Annotated[int | None, Option(min=2, help="The most leaves of a tree.")] = None,
     max_layers: Annotated[
@@ -69,9 +77,7 @@ def command(
 ) -> None:
     """Fit a deep or a plain forest on a table, and score it."""
     from streamtree import store
-    from streamtree.cli.holding_out import cross_validate, time_splits
-    from streamtree.cli.scoring import ClassifierScores, check_destination
-    from streamtree.data.io.tables import load_dataset
+    from streamtree.cli.scoring import check_destination
 
     # Whatever can be refused is refused before the long fit.
     check_out(out, overwrite)
@@ -81,9 +87,12 @@ def command(
         raise InputError("--test-label-file is needed when, and only when, --test and --label-file are given")
     if group is not None and time:
         raise InputError("rows are held out by --group or by --time, not by both")
+    if block_rows is not None and (group is not None or time):
+        raise InputError("--block-rows mixes the rows at random, so it takes neither --group nor --time")
     is_deep = preset not in _PLAIN_PRESETS
     for_layers = {
         "--shape": shape,
+        "--block-rows": block_rows,
         "--max-layers": max_layers,
         "--scheduler": scheduler,
         "--checkpoint": checkpoint,
@@ -94,6 +103,7 @@ def command(
     model = _new_model(
         preset,
         n_estimators=trees,
+        block_rows=block_rows,
         max_leaf_nodes=max_leaf_nodes,
         max_layers=max_layers,
         shape=_parse_shape(shape),
@@ -103,43 +113,96 @@ def command(
         n_jobs=jobs,
         random_state=seed,
     )
-    rows = load_dataset(train, label=label, drop=drop or (), group=group, time=time or (), options=options)
-    test_options = msgspec.structs.replace(options, label_file=test_label_file)
-    test_rows = test and load_dataset(test, label=label, drop=drop or (), options=test_options, like=rows)
-    splits = None if rows.time_s is None else time_splits(rows.time_s)
-
-    started = perf_counter()
-    if is_deep:
-        with cluster_client(scheduler) as client, progress_bar() as progress:
-            model.set_params(executor=client, cv=splits)
-            held_out = model._fit(rows.X, rows.y, groups=rows.groups, progress=progress)
-        model.set_params(executor=None)
-    else:
-        model.fit(rows.X, rows.y)
-    fit = {"rows": len(rows.y), "fit_seconds": round(perf_counter() - started, 3)}
+    sources = _Sources(train, test, label, drop or [], group, time or [], options, test_label_file)
+    fitted = (_fit_in_memory if block_rows is None else _fit_by_blocks)(model, sources, scheduler)
     model.set_params(verbose=False)
     if save is not None:
         store.save(model, save)
 
-    if test_rows:
-        scores = ClassifierScores.of(test_rows.y, model.predict(test_rows.X), model.classes_)
-    else:
-        if not is_deep:
-            held_out = cross_validate(model, rows, splits, seed)
-        scores = ClassifierScores.of(rows.y[held_out.rows], held_out.predicted, model.classes_)
-    found = scores.as_dict() | {"scored_on": "test" if test_rows else "held_out"} | fit | {"preset": preset}
+    scores = fitted.score()
+    fit = {"rows": fitted.n_rows, "fit_seconds": round(fitted.seconds, 3)}
+    found = scores.as_dict() | {"scored_on": "test" if test else "held_out"} | fit | {"preset": preset}
     found |= _describe(model) if is_deep else model._summary()
     if as_json:
         print_json(found)
     else:
         if is_deep:
             _print_layers(model)
-        scores.print(
-            "test rows" if test_rows else "training rows, each held out from the trees that judged it"
-        )
+        scores.print("test rows" if test else "training rows, each held out from the trees that judged it")
     if out is not None:
-        scored_on = "test rows" if test_rows else "held-out rows"
-        write_classifier_results(out, overwrite, train, model, found, scored_on, rows.label)
+        scored_on = "test rows" if test else "held-out rows"
+        write_classifier_results(out, overwrite, train, model, found, scored_on, fitted.label)
+
+
+class _Sources(NamedTuple):
+    """The files that the command names, and how to read them."""
+
+    train: list[str]
+    test: list[str] | None
+    label: str | None
+    drop: list[str]
+    group: str | None
+    time: list[str]
+    options: ReadOptions
+    test_label_file: str | None
+
+
+class _Fitted(NamedTuple):
+    """A finished fit. It is scored later, so that the model is saved first."""
+
+    label: Hashable
+    n_rows: int
+    seconds: float
+    score: Callable[[], "ClassifierScores"]
+
+
+def _fit_in_memory(model: Any, sources: _Sources, scheduler: str | None) -> _Fitted:
+    from streamtree.cli.holding_out import cross_validate, time_splits
+    from streamtree.cli.scoring import ClassifierScores
+    from streamtree.data.io.tables import load_dataset
+    from streamtree.forest import DeepForestClassifier
+
+    train, test, label, drop, group, time, options, test_label_file = sources
+    rows = load_dataset(train, label=label, drop=drop, group=group, time=time, options=options)
+    test_options = msgspec.structs.replace(options, label_file=test_label_file)
+    test_rows = test and load_dataset(test, label=label, drop=drop, options=test_options, like=rows)
+    splits = None if rows.time_s is None else time_splits(rows.time_s)
+
+    started = perf_counter()
+    held_out = None
+    if isinstance(model, DeepForestClassifier):
+        with cluster_client(scheduler) as client, progress_bar() as progress:
+            model.set_params(executor=client, cv=splits)
+            held_out = model._fit(rows.X, rows.y, groups=rows.groups, progress=progress)
+        model.set_params(executor=None)
+    else:
+        model.fit(rows.X, rows.y)
+
+    def score() -> ClassifierScores:
+        if test_rows:
+            return ClassifierScores.of(test_rows.y, model.predict(test_rows.X), model.classes_)
+        judged = held_out or cross_validate(model, rows, splits, model.random_state)
+        return ClassifierScores.of(rows.y[judged.rows], judged.predicted, model.classes_)
+
+    return _Fitted(rows.label, len(rows.y), perf_counter() - started, score)
+
+
+def _fit_by_blocks(model: Any, sources: _Sources, scheduler: str | None) -> _Fitted:
+    from streamtree.cli import by_blocks
+
+    rows = by_blocks.open_files(sources.train, sources.options, sources.drop)
+    label = by_blocks.label_of(rows, sources.label)
+    test_rows = by_blocks.open_files(sources.test, sources.options) if sources.test else None
+    if test_rows is not None:
+        by_blocks.check_has_columns(test_rows, rows)
+
+    started = perf_counter()
+    held_out = by_blocks.fit(model, rows, label, sources.options, scheduler)
+
+    def score() -> "ClassifierScores":
+        return held_out if test_rows is None else by_blocks.score(model, test_rows, label, scheduler)
+
+    return _Fitted(label, int(held_out.confusion.sum()), perf_counter() - started, score)
 
 
 def _new_model(preset: str, **settings: Any) -> Any:

@@ -33,6 +33,14 @@ def command(
         Path | None, Option(metavar="FILE", help="Write CSV here, not to standard output.")
     ] = None,
     as_json: Json = False,
+    block_rows: Annotated[
+        int | None,
+        Option(min=1, help="Predict Parquet files by blocks. --out is then .csv, .parquet or a new folder."),
+    ] = None,
+    jobs: Annotated[int, Option(help="Threads for --block-rows, or -1 for one a core.")] = -1,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Predict the blocks on this Dask cluster.")
+    ] = None,
     *,
     options: ReadOptions,
 ) -> None:
@@ -47,6 +55,21 @@ def command(
     from streamtree.data.io.export import write_csv
     from streamtree.store import load
 
+    if block_rows is not None:
+        from streamtree.cli import by_blocks
+
+        if out is None or text is not None:
+            raise InputError("--block-rows needs --out, and does not go with --text")
+        if out.suffix.lower() in (".csv", ".parquet"):
+            check_destination(out, [model_file])
+        dataset = by_blocks.open_files(files, options)
+        settings = {"block_rows": block_rows, "keep": keep or (), "proba": proba, "n_jobs": jobs}
+        n_rows = by_blocks.predict(load(model_file), dataset, out, scheduler, **settings)
+        if as_json:
+            print_json({"rows": n_rows})
+        return
+    if scheduler is not None:
+        raise InputError("--scheduler needs --block-rows")
     if keep and "-" in files:
         raise InputError("--keep reads the rows twice, so it needs a file and not standard input")
     if out is not None:

@@ -5,6 +5,7 @@ from streamtree.forest.deep.classifier import DeepForestClassifier
 from streamtree.forest.deep.drit.reducer import DRITReducer
 from streamtree.forest.deep.scanning.transformer import WindowScanner
 from streamtree.forest.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from streamtree.forest.prediction import predict_parquet
 
 __all__ = [
     "CascadeClassifier",
@@ -13,4 +14,5 @@ __all__ = [
     "ExtraTreesClassifier",
     "RandomForestClassifier",
     "WindowScanner",
+    "predict_parquet",
 ]

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.datasets import make_classification
 
 from streamtree import load, save
-from streamtree.forest import CascadeClassifier, DeepForestClassifier, DRITReducer
+from streamtree.forest import CascadeClassifier, DeepForestClassifier, DRITReducer, predict_parquet
 from streamtree.forest.deep import crossfit
 
 X, y = make_classification(2500, 8, n_informative=5, random_state=0)
@@ -37,6 +37,19 @@ def test_workers_read_parquet_themselves(dask_client, tmp_path):
     assert np.array_equal(remote.transform(X), local.transform(X))
 
 
+def test_a_dask_frame_is_learned_and_predicted_by_blocks_on_a_cluster(dask_client, tmp_path):
+    from dask import dataframe
+
+    pq.write_table(TABLE, tmp_path / "rows.parquet", row_group_size=1000)
+    local = DeepForestClassifier("gcforest", n_estimators=3, block_rows=900, max_layers=2, random_state=0)
+    expected = local.fit(tmp_path / "rows.parquet", "label").predict_proba(TABLE)
+    frame = dataframe.from_pandas(TABLE.to_pandas(), npartitions=11)
+    remote = clone(local).set_params(executor=dask_client).fit(frame.drop(columns="label"), frame["label"])
+    out = tmp_path / "out"
+    predict_parquet(remote, tmp_path / "rows.parquet", out, block_rows=900, proba=True, executor=dask_client)
+    assert np.array_equal(pq.read_table(out)["p(1)"], expected[:, 1])
+
+
 def test_the_command_takes_a_scheduler(dask_client, run_command, tmp_path):
     pq.write_table(TABLE, tmp_path / "rows.parquet")
     address = dask_client.scheduler.address
@@ -48,16 +61,20 @@ def test_the_command_takes_a_scheduler(dask_client, run_command, tmp_path):
     assert dask_client.run(lambda dask_worker: dask_worker.state.executed_count) != before
 
 
-def test_killing_a_worker_in_mid_fit_changes_nothing(dask_client):
-    pids = set(dask_client.run(os.getpid).values())
-    doomed = [min(pids)]
+@pytest.mark.parametrize("by_blocks", [False, True])
+def test_killing_a_worker_in_mid_fit_changes_nothing(dask_client, by_blocks):
+    dask_client.wait_for_workers(2, timeout=60)
+    doomed = [min(dask_client.run(os.getpid).values())]
 
     def kill_one(what, done, total):
         if what == "layer 2" and done == 2 and doomed:
             os.kill(doomed.pop(), signal.SIGKILL)
 
-    local = CascadeClassifier(20, max_layers=2, blend=True, random_state=0)
+    if by_blocks:
+        local = DeepForestClassifier(n_estimators=8, block_rows=320, max_layers=2, random_state=0)
+    else:
+        local = CascadeClassifier(20, max_layers=2, blend=True, random_state=0)
     remote = clone(local).set_params(executor=dask_client)
-    remote._fit(X, y, progress=kill_one)
+    (remote._fit_by_blocks if by_blocks else remote._fit)(X, y, progress=kill_one)
     assert not doomed and remote.n_layers_ == 2
     assert np.array_equal(remote.predict_proba(X), local.fit(X, y).predict_proba(X))

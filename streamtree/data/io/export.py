@@ -13,14 +13,15 @@ from streamtree._files import atomic_path
 _FORMULA = re.compile(r"\s*(?:[=@]|[-+](?!\d*\.?\d*(?:[eE][-+]?\d+)?\Z))|[\t\r]")
 
 
-def write_csv(table: pa.Table, target: Path | TextIO) -> None:
+def write_csv(table: pa.Table, target: Path | TextIO, *, header: bool = True) -> None:
     """Text that a spreadsheet would run as a formula, such as =1+1, gets an apostrophe in front."""
     if isinstance(target, Path):
         with atomic_path(target) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-            write_csv(table, file)
+            write_csv(table, file, header=header)
         return
     writer = csv.writer(target, lineterminator="\n")
-    writer.writerow(map(inert, table.column_names))
+    if header:
+        writer.writerow(map(inert, table.column_names))
     for batch in table.to_batches(16_384):
         writer.writerows(zip(*(map(inert, column.to_pylist()) for column in batch.columns), strict=True))
 

@@ -7,7 +7,7 @@ from sklearn.datasets import make_classification
 
 from streamtree import load, save
 from streamtree.forest import DeepForestClassifier, DRITReducer, WindowScanner, parquet
-from streamtree.forest.deep.by_blocks import crossfit, layers
+from streamtree.forest.deep.by_blocks import crossfit, layers, stages
 from streamtree.forest.deep.by_blocks.store import Dealer
 from streamtree.shuffle import LocalExecutor
 
@@ -80,8 +80,11 @@ def test_no_row_is_judged_by_trees_that_saw_it():
     assert model.layer_scores_.max() < 0.55
 
 
-def test_drit_and_scanning_learn_from_all_blocks(file):
-    model = small(reduction=True, scanning=WindowScanner(windows=[2], n_estimators=7)).fit(file, "label")
+def test_drit_and_scanning_learn_from_all_blocks(file, monkeypatch):
+    monkeypatch.setattr(stages, "_DRIT_VALUES", 6 * 257)  # which leaves some tasks no rows
+    model = small(block_rows=258, reduction=True, scanning=WindowScanner(windows=[2], n_estimators=7)).fit(
+        file, "label"
+    )
     assert np.allclose(model.reducer_.transform(X), DRITReducer().fit_transform(X, y), atol=1e-4)
     assert [len(forest) for forest in model.scanner_._grains[0].forests] == [7, 7]
 

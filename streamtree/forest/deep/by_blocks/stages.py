@@ -1,5 +1,6 @@
 """DRIT and scanning over all blocks, and the columns that they leave for the cascade."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from streamtree._threads import spans
 from streamtree.forest.deep.blocks import random_rows
 from streamtree.forest.deep.by_blocks.crossfit import cross_fit_blocks
 from streamtree.forest.deep.by_blocks.store import LABELS, ROWS, Block, BlockStore
@@ -21,6 +23,7 @@ from streamtree.forest.engine.trees import Trees
 from streamtree.forest.inputs import TableReader
 
 _TRIAL_ROWS = 10_000
+_DRIT_VALUES = 2**21  # in one task of DRIT, which needs some fifty bytes for each
 
 
 class StagesByBlocks:
@@ -40,8 +43,11 @@ class StagesByBlocks:
     def reduce(self, reducer: DRITReducer, reader: TableReader) -> None:
         """Fit DRIT on all blocks."""
         store = self._store
+        block_rows = math.ceil(store.source.class_sizes.sum() / store.dealer.n_blocks)
+        stretches = spans(block_rows, _DRIT_VALUES // reader.n_features)
+        tasks = [_Stretch(block, rows) for block in store.blocks for rows in stretches]
         reducer._check_parameters()
-        reducer._fit_blocks(store.source._replace(blocks=store.blocks), reader, store.context.executor)
+        reducer._fit_blocks(store.source._replace(blocks=tasks), reader, store.context.executor)
 
     def scan(self, scanner: WindowScanner, front: FrontEnd, numbers: TableReader) -> np.ndarray:
         """Fit a scanner on all blocks, and return the held-out features of `examples`."""
@@ -65,6 +71,17 @@ class StagesByBlocks:
         """The names of the arrays that, side by side, are what the cascade sees."""
         base = ROWS if front.reducer is None else self._store.derive("base", partial(_base, front), ROWS)
         return [base] if front.scanner is None else [base, *self._scanned]
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """Some rows of a block, as DRIT's jobs read them."""
+
+    block: Block
+    rows: slice
+
+    def read(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.block.load_rows(ROWS, self.rows), self.block.load_rows(LABELS, self.rows)
 
 
 @dataclass(frozen=True)

@@ -33,9 +33,9 @@ class Block:
     def load(self, name: str) -> np.ndarray:
         return np.load(self._path(name))
 
-    def load_rows(self, name: str, rows: np.ndarray) -> np.ndarray:
+    def load_rows(self, name: str, rows: np.ndarray | slice) -> np.ndarray:
         """Some rows of an array, without reading the others."""
-        return np.asarray(np.load(self._path(name), mmap_mode="r")[rows])
+        return np.array(np.load(self._path(name), mmap_mode="r")[rows])
 
     def save(self, name: str, array: np.ndarray) -> None:
         with task_file(self._path(name)) as file:
@@ -43,10 +43,6 @@ class Block:
 
     def delete(self, name: str) -> None:
         self._path(name).unlink(missing_ok=True)
-
-    def read(self) -> tuple[np.ndarray, np.ndarray]:
-        """The input features and the class codes, as DRIT's jobs ask for them."""
-        return self.load(ROWS), self.load(LABELS)
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{self.number}.{name}.npy"
