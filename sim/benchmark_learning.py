@@ -47,11 +47,16 @@ TASKS: dict[str, dict[str, Any]] = {
         "topology": "line",
     },
 }
+# What turns two of those into tasks of regression.
+NUMBERS: dict[str, dict[str, Any]] = {
+    "stations": {"label": "MaxTemp", "horizon": "1d", "drop": ["RainTomorrow", "RISK_MM"]},
+    "India": {"label": "AQITomorrow", "drop": ["BucketTomorrow"]},
+}
 Table = Iterator[Sequence[Any]]
 
 
 def run(data: Path, task: str, protocols: Sequence[str] = ("local", "exact"), **settings: Any) -> Result:
-    return simulate(**TASKS[task] | {"source": data / TASKS[task]["source"]}, protocols=protocols, **settings)
+    return simulate(**TASKS[task] | {"source": data / TASKS[task]["source"]} | settings, protocols=protocols)
 
 
 def percent(share: float) -> str:
@@ -120,7 +125,19 @@ def rare(data: Path) -> Table:
             yield "on" if personal else "off", name, *scores, found
 
 
-PARTS = {part.__name__: part for part in (own_rows, late, scarce, rare)}
+def numbers(data: Path) -> Table:
+    yield "task", "predictor", "MAE", "RMSE", "R2", "global MAE", "kB"
+    protocols = ["local", "central-packed", "sampled", "gossip", "exact"]
+    for task, settings in NUMBERS.items():
+        summary = run(data, task, protocols, regression=True, **settings).summary.to_pylist()
+        for name in "mean", "repeat":
+            yield task, name, *(f"{summary[0][f'{name}_{key}']:.3f}" for key in ("mae", "rmse")), "", "", 0
+        for row in summary:
+            scores = (f"{row[key]:.3f}" for key in ("mae", "rmse", "r2", "global_mae"))
+            yield task, row["protocol"], *scores, f"{row['bytes'] / 1000:,.0f}"
+
+
+PARTS = {part.__name__: part for part in (own_rows, late, scarce, rare, numbers)}
 
 
 def main() -> None:

@@ -24,3 +24,14 @@ def listed(values: Iterable[object], most: int = 8, *, quoted: bool = True) -> s
     words = [repr(value) if quoted else str(value) for value in values]
     shown = ", ".join(words[:most])
     return shown if len(words) <= most else f"{shown} and {len(words) - most:,} more"
+
+
+def digits(value: float, significant: int = 4) -> str:
+    """So many significant digits, such as `2.210` or `31,400`, with an exponent only at the extremes."""
+    if not value:
+        return "0"
+    rounded = f"{value:.{significant - 1}e}"
+    if not 1e-4 <= abs(value) < 1e7:
+        return rounded
+    exponent = int(rounded.partition("e")[2])
+    return f"{float(rounded):,.{max(significant - 1 - exponent, 0)}f}"

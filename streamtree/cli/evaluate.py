@@ -3,12 +3,14 @@
 import inspect
 import json
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from streamtree._errors import InputError
+from streamtree._words import digits
 from streamtree.cli.options import (
     DriftAt,
     DriftName,
@@ -21,6 +23,7 @@ from streamtree.cli.options import (
     Node,
     NodeFromFile,
     Pivot,
+    Regression,
     RowLimit,
     Seed,
     Sources,
@@ -32,14 +35,26 @@ from streamtree.cli.output import print_classes, print_json, print_table, progre
 from streamtree.cli.results import Out, Overwrite, check_out, results_folder
 from streamtree.data.options import ReadOptions
 
-# The printed table: each line's title, its column in the scores, and its format.
-_LINES = [
-    ("accuracy", "accuracy", ".2%"),
-    ("  of the commonest class", "majority_accuracy", ".2%"),
-    ("  of repeating the last label", "repeat_accuracy", ".2%"),
-    ("kappa", "kappa", ".3f"),
-    ("kappa-temporal", "kappa_temporal", ".3f"),
-    ("macro F1", "macro_f1", ".3f"),
+# The printed table: each line's title, its column in the scores, and how that is spelled.
+_Lines = list[tuple[str, str, Callable[[float], str]]]
+_CLASS_LINES: _Lines = [
+    ("accuracy", "accuracy", "{:.2%}".format),
+    ("  of the commonest class", "majority_accuracy", "{:.2%}".format),
+    ("  of repeating the last label", "repeat_accuracy", "{:.2%}".format),
+    ("kappa", "kappa", "{:.3f}".format),
+    ("kappa-temporal", "kappa_temporal", "{:.3f}".format),
+    ("macro F1", "macro_f1", "{:.3f}".format),
+    ("log loss", "log_loss", "{:.3f}".format),
+    ("AUC", "auc", "{:.3f}".format),
+]
+_ERROR_LINES: _Lines = [
+    ("MAE", "mae", digits),
+    ("  of the mean label", "mean_mae", digits),
+    ("  of repeating the last label", "repeat_mae", digits),
+    ("RMSE", "rmse", digits),
+    ("  of the mean label", "mean_rmse", digits),
+    ("  of repeating the last label", "repeat_rmse", digits),
+    ("R2", "r2", "{:.3f}".format),
 ]
 _MODEL = "One tree, or a forest of ten that follow drift."
 
@@ -48,6 +63,7 @@ _MODEL = "One tree, or a forest of ten that follow drift."
 def command(
     source: Sources,
     label: Label = None,
+    regression: Regression = None,
     node: Node = None,
     node_from_file: NodeFromFile = None,
     time: Time = None,
@@ -78,27 +94,30 @@ def command(
     """Run a Hoeffding tree or forest over a source: predict each row, then learn from it."""
     check_out(out, overwrite)
     from streamtree.cli.scoring import check_destination
-    from streamtree.data.encoding import LabelEncoder
     from streamtree.data.io.files import is_paths
+    from streamtree.data.io.memory import has_numeric_labels
     from streamtree.data.sources import resolve
     from streamtree.stream.evaluation.prequential import predict_steps, score_steps
     from streamtree.stream.evaluation.scores import Confusion
+    from streamtree.stream.evaluation.targets import ClassTarget, NumberTarget
 
     change = drift_from(drift, drift_at, drift_width)
-    tree_class = _model_class(kind, adaptive)
-    arguments: dict[str, Any] = {"seed": seed} | _arguments(tree_class, settings or [])
-    model = tree_class(**arguments)
     resolved = resolve(source, rows, seed, change)
+    regression = regression or has_numeric_labels(resolved)
+    tree_class = _model_class(kind, adaptive, regression)
+    arguments: dict[str, Any] = {"seed": seed}
+    if regression and adaptive and kind == "tree":
+        arguments["adaptive"] = True
+    model = tree_class(**arguments | _arguments(tree_class, settings or []))
     if save is not None:
         files = source if is_paths(resolved) else []
         check_destination(save, [*files, options.label_file])
-    labels = LabelEncoder()
+    target = NumberTarget(model, delay) if regression else ClassTarget(model, delay)
     confusion = Confusion()
     with progress_bar() as show:
         steps = predict_steps(
-            model,
+            target,
             resolved,
-            labels,
             window,
             delay,
             label=label,
@@ -112,13 +131,12 @@ def command(
             rows=rows,
             options=options,
         )
-        if out is not None:
+        if out is not None and not regression:
             steps = confusion.counting(steps)
-        table = score_steps(
-            model, steps, labels, window, delay, lambda done: show(f"{done:,} rows", done, rows)
-        )
+        table = score_steps(target, steps, window, lambda done: show(f"{done:,} rows", done, rows))
     last = table[-1:].to_pylist()[0]
-    last["classes"] = json.loads(table.schema.metadata[b"classes"])
+    if not regression:
+        last["classes"] = json.loads(table.schema.metadata[b"classes"])
     if as_json:
         print_json(last)
     else:
@@ -133,22 +151,23 @@ def command(
         from streamtree.report.pages.models import evaluation_page
 
         drifts = resolved.drift_positions if change else ()
-        classes = labels.classes
-        page = evaluation_page(
-            source, label, horizon, table, model, drifts, confusion.matrix(len(classes)), classes
-        )
+        classes = target.labels.classes if isinstance(target, ClassTarget) else []
+        matrix = confusion.matrix(len(classes)) if classes else None
+        page = evaluation_page(source, label, horizon, table, model, drifts, matrix, classes)
         with results_folder(out, overwrite, page) as scratch:
             write_table(table, scratch / "windows.parquet")
 
 
-def _model_class(kind: str, adaptive: bool) -> type:
+def _model_class(kind: str, adaptive: bool, regression: bool) -> type:
     """The class that the flags ask for. A forest follows drift without being asked."""
     from streamtree import stream
 
     if kind.lower() == "forest":
-        return stream.HoeffdingForestClassifier
+        return stream.HoeffdingForestRegressor if regression else stream.HoeffdingForestClassifier
     if kind.lower() != "tree":
         raise InputError(f"--model must be tree or forest, not {kind!r}")
+    if regression:
+        return stream.HoeffdingTreeRegressor
     return stream.HoeffdingAdaptiveTreeClassifier if adaptive else stream.HoeffdingTreeClassifier
 
 
@@ -181,16 +200,18 @@ def _value(text: str) -> Any:
 def _print_scores(last: dict[str, Any], window: int) -> None:
     """`last` is the final row of the scores, which covers the whole stream and its last window."""
 
-    def shown(name: str, style: str) -> str:
-        return "-" if last[name] is None else format(last[name], style)
+    def shown(name: str, spell: Callable[[float], str]) -> str:
+        return "-" if last[name] is None else spell(last[name])
 
+    lines = _ERROR_LINES if "mae" in last else _CLASS_LINES
     rows_in_last_window = (last["rows"] - 1) % window + 1
     print_table(
         ["", f"all {last['rows']:,} rows", f"last {rows_in_last_window:,}"],
-        [[title, shown(name, style), shown(f"window_{name}", style)] for title, name, style in _LINES],
+        [[title, shown(name, spell), shown(f"window_{name}", spell)] for title, name, spell in lines],
     )
-    print()
-    print_classes(last["classes"])
+    if "classes" in last:
+        print()
+        print_classes(last["classes"])
     print(
         f"\nleaves: {last['leaves']:,}   nodes: {last['nodes']:,}   rows a second: {last['rows_per_s']:,.0f}"
     )

@@ -20,13 +20,14 @@ Sources = Annotated[
     Argument(
         metavar="SOURCE",
         help="Files, - for standard input, or a built-in stream: sea, hyperplane, led, agrawal, rbf, "
-        "bananas, phishing, segments or shuttle.",
+        "friedman, bananas, phishing, segments or shuttle.",
     ),
 ]
 Label = Annotated[
     str | None,
     Option(metavar="COLUMN", help="The column to predict, by name or number.", show_default="last"),
 ]
+Regression = Annotated[bool | None, Option("--regression", help="The label is a number, and no class.")]
 Node = Annotated[str | None, Option(metavar="COLUMN", help="The column that says which node saw each row.")]
 NodeFromFile = Annotated[bool | None, Option("--node-from-file", help="Each file is one node's log.")]
 Time = Annotated[

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
@@ -36,14 +37,41 @@ def print_json(result: dict[str, Any]) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, fold: bool = True) -> None:
-    """Print names in the first column and figures in the others. `fold` fits the cells to the terminal."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for position, title in enumerate(header):
-        table.add_column(printable(title), justify="right" if position else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(printable, row))
+    """Print names in the first column and figures in the others. `fold` fits the cells to the terminal.
+
+    Otherwise no cell is broken: the columns move closer, and those that still do not fit follow below.
+    """
+    lines = [list(map(printable, line)) for line in (header, *rows)]
     # Users' labels are text, never rich's markup.
-    Console(markup=False, emoji=False, highlight=False, width=None if fold else _UNFOLDED_WIDTH).print(table)
+    console = Console(markup=False, emoji=False, highlight=False)
+    if fold:
+        console.print(_table(lines, padding=1))
+        return
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    padding = int(sum(widths) + 2 * (len(widths) - 1) <= console.width)
+    parts: list[list[int]] = []
+    for column in range(1, len(widths)):
+        if parts and sum(widths[at] + 1 for at in parts[-1]) + widths[column] <= console.width:
+            parts[-1].append(column)
+        else:
+            parts.append([0, column])
+    console.width = _UNFOLDED_WIDTH
+    for part in parts:
+        if part is not parts[0]:
+            console.print()
+        console.print(_table([[line[at] for at in part] for line in lines], padding))
+
+
+def _table(lines: list[list[str]], padding: int) -> Table:
+    header, *rows = lines
+    table = Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, padding), collapse_padding=True
+    )
+    for position, title in enumerate(header):
+        table.add_column(title, justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return table
 
 
 def print_classes(classes: Iterable[dict[str, Any]]) -> None:

@@ -2,12 +2,15 @@
 
 import logging
 import tomllib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from streamtree._errors import InputError
+from streamtree._words import digits
 from streamtree.cli import options as shared
 from streamtree.cli.output import print_classes, print_json, print_table, progress_bar
 from streamtree.cli.results import Out, Overwrite, check_out, results_folder
@@ -16,7 +19,7 @@ from streamtree.data.options import ReadOptions
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
-_SOURCE = "Files, a scenario (.toml), or a built-in stream: sea, hyperplane, led, agrawal, rbf, shuttle..."
+_SOURCE = "Files, a scenario (.toml), or a built-in stream: sea, hyperplane, led, agrawal, rbf, friedman..."
 _TOPOLOGY = "geometric, ring, line, grid, star, complete, small-world, or a file of links or positions."
 _MIN_DELIVERY = "Keep only the measured links that deliver this share both ways."
 _DROP_UNREACHABLE = "Leave out the nodes that the links do not reach, and their rows."
@@ -34,6 +37,28 @@ _MOST_CLASSES = 10
 _PROTOCOL = (
     "local, central, consensus, exact, sampled, gossip, consensus-printed or central-packed. Repeatable."
 )
+# The printed table's headings, each with its column of the summary and how that is spelled.
+_Columns = dict[str, tuple[str, Callable[[float], str]]]
+_CLASS_COLUMNS: _Columns = {
+    "accuracy": ("accuracy", "{:.2%}".format),
+    "worst": ("worst_node_accuracy", "{:.1%}".format),
+    "global": ("global_accuracy", "{:.2%}".format),
+    "F1": ("macro_f1", "{:.2f}".format),
+    "kappa": ("kappa", "{:.2f}".format),
+}
+_ERROR_COLUMNS: _Columns = {
+    "MAE": ("mae", digits),
+    "worst": ("worst_node_mae", partial(digits, significant=3)),
+    "global": ("global_mae", digits),
+    "RMSE": ("rmse", digits),
+    "R2": ("r2", "{:.2f}".format),
+}
+_COST_COLUMNS: _Columns = {
+    "trees": ("distinct_trees", "{:,}".format),
+    "leaves": ("leaves", "{:,.1f}".format),
+    "kB sent": ("bytes", lambda n_bytes: f"{n_bytes / 1000:,.{1 if n_bytes < 1e6 else 0}f}"),
+    "joules": ("energy_j", lambda energy_j: f"{energy_j:,.{2 if energy_j < 100 else 0}f}"),
+}
 
 
 def _network_flag(text: str, metavar: str, default: str | bool = False) -> Any:
@@ -49,6 +74,7 @@ Source = Annotated[list[str] | None, Argument(metavar="[SOURCE]", help=_SOURCE, 
 def command(
     source: Source = None,
     label: shared.Label = None,
+    regression: shared.Regression = None,
     node: shared.Node = None,
     node_from_file: shared.NodeFromFile = None,
     time: shared.Time = None,
@@ -116,6 +142,7 @@ def command(
         result = simulate(
             source[0] if source and len(source) == 1 else source or None,
             label=label,
+            regression=regression,
             node=node,
             node_from_file=node_from_file,
             time=time[0] if time and len(time) == 1 else time or None,
@@ -188,19 +215,11 @@ def _print_comparison(result: "Result") -> None:
         f"rows: {facts['rows']:,}, nodes: {facts['nodes']:,}, links: {len(result.links):,}, "
         f"periods: {facts['periods']:,}, spectral gap: {result.spectral_gap:.3g}\n"
     )
+    columns = (_ERROR_COLUMNS if result._aim().regression else _CLASS_COLUMNS) | _COST_COLUMNS
     print_table(
-        ["protocol", "accuracy", "worst", "global", "F1", "kappa", "trees", "leaves", "kB sent", "joules"],
+        ["protocol", *columns],
         (
-            [
-                name,
-                *(_percent(row[key]) for key in ("accuracy", "worst_node_accuracy", "global_accuracy")),
-                f"{row['macro_f1']:.2f}",
-                f"{row['kappa']:.2f}",
-                f"{row['distinct_trees']:,}",
-                f"{row['leaves']:,.1f}",
-                f"{row['bytes'] / 1000:,.1f}",
-                f"{row['energy_j']:,.2f}",
-            ]
+            [name, *("-" if row[key] is None else spell(row[key]) for key, spell in columns.values())]
             for name, row in facts["protocols"].items()
         ),
         fold=False,
@@ -219,22 +238,30 @@ def _print_comparison(result: "Result") -> None:
 def _print_advice(result: "Result") -> None:
     """The baselines, the protocol to use and its caveats, and how well that finds each class."""
     from streamtree.report.recommendation import none_copes, recommend, trouble_in
+    from streamtree.report.words import verdict
 
     advice = recommend(result)
     aim = result._aim()
     chosen = result.to_dict()["protocols"][advice.protocol]
     print()
-    for name, guess in ("majority", "commonest class"), ("repeat", "last label"):
-        accuracy = _percent(chosen[f"{name}_accuracy"])
-        print(f"Baseline, each node's {guess}: {accuracy}, F1 {chosen[f'{name}_macro_f1']:.2f}")
+    for name, guess in aim.baselines.items():
+        if aim.regression:
+            scores = f"MAE {digits(chosen[f'{name}_mae'])}, RMSE {digits(chosen[f'{name}_rmse'])}"
+        else:
+            scores = f"{_percent(chosen[f'{name}_accuracy'])}, F1 {chosen[f'{name}_macro_f1']:.2f}"
+        print(f"Baseline, each node's {guess}: {scores}")
     print()
     if trouble := trouble_in(result._summaries()):
         print(trouble)
     verb = "The least bad is" if none_copes(result._summaries()) else "Use"
-    print(f"{verb} {advice.protocol}: {_percent(chosen[aim.accuracy])} accurate on {aim.rows}.")
+    score = chosen[aim.score]
+    how_good = verdict(score, aim.score) if aim.regression else f"{_percent(score)} accurate"
+    print(f"{verb} {advice.protocol}: {how_good} on {aim.rows}.")
     for caveat in advice.caveats:
         if caveat != trouble:
             print(caveat)
+    if aim.regression:
+        return
     rarest = sorted(chosen["classes"], key=lambda row: row["rows"])[:_MOST_CLASSES]
     which = "rarest classes" if len(rarest) < len(chosen["classes"]) else "classes"
     print(f"\nThe {which}, under {advice.protocol}:")

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("streamtree")
 
-# The printed table's headings, and the sweep's columns under them.
-_MEASURES = {"accuracy": "accuracy", "global": "global_accuracy", "sent": "bytes"}
 _INTERRUPTED = 130  # a shell's exit status after Ctrl-C
 
 
@@ -70,19 +68,26 @@ def command(
 
 
 def _print_means(result: "Sweep") -> None:
-    from streamtree.report.sweep_table import basis_of, mean_and_interval, settings_of
+    from streamtree.report.sweep_table import aim_of, basis_of, mean_and_interval, settings_of
     from streamtree.sim.sweeps.grid import as_text, describe
 
     settings = settings_of(result)
+    aim = aim_of(result)
+    # The table's headings, and the sweep's columns under them.
+    measures = {
+        "MAE" if aim.regression else "accuracy": aim.own.score,
+        "global": aim.overall.score,
+        "sent": "bytes",
+    }
     lines = []
     for setting in settings:
         values = [as_text(value) for value in setting.values.values()]
         for row in setting.rows:
             star = "* " if row["protocol"] == setting.choice and not setting.is_hopeless else ""
-            means = [" ".join(mean_and_interval(row, measure)).strip() for measure in _MEASURES.values()]
+            means = [" ".join(mean_and_interval(row, measure)).strip() for measure in measures.values()]
             lines.append([*values, star + row["protocol"], *means])
             values = [""] * len(values)  # a setting is named once, beside its first protocol
-    print_table([*result.keys, "protocol", *_MEASURES], lines)
+    print_table([*result.keys, "protocol", *measures], lines)
     print(f"\nMeans, ± their 95% confidence intervals {basis_of(result)}. * is the protocol to use.")
     for setting in settings:
         if notes := " ".join(filter(None, [setting.trouble, setting.noise])):

@@ -62,6 +62,8 @@ class Deployment:
         Tells this deployment's messages from those of another that is declared alike.
     ranges
         For `central-packed`, what each sensor can read: (low, high, whole numbers only, may be missing).
+    label_range
+        In regression, the same for the label. It is needed wherever `ranges` are.
 
     Examples
     --------
@@ -85,6 +87,7 @@ class Deployment:
     budget: float | None = field(default=None, kw_only=True)
     name: str = field(default="", kw_only=True)
     ranges: tuple[SensorRange, ...] | None = field(default=None, kw_only=True)
+    label_range: SensorRange | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         n_features = len(self.schema.features)
@@ -94,6 +97,10 @@ class Deployment:
             raise InputError("a schema for regression has no classes")
         if self.ranges is not None and len(self.ranges) != n_features:
             raise InputError(f"there are {len(self.ranges)} ranges for {n_features} features")
+        if self.label_range is not None:
+            if not self.schema.regression:
+                raise InputError("a label_range is only for regression")
+            object.__setattr__(self, "label_range", SensorRange(*self.label_range))
         if not 0 <= self.sink < self.n_nodes:
             raise InputError(f"the sink, {self.sink}, is not one of the {self.n_nodes} nodes")
         if self.budget is not None and not self.budget > 0:
@@ -146,6 +153,14 @@ class Deployment:
         """The longest silence. A small budget lengthens it, so that signs of life take only a share."""
         affordable = 0 if self.budget is None else math.ceil(_BUDGET_BYTES_PER_HEARTBEAT / self.budget)
         return max(self.options.heartbeat_periods, affordable)
+
+    def _ranges_for(self, protocol: str) -> tuple[SensorRange, ...]:
+        """The features' ranges, for a protocol that needs them, and in regression the label's too."""
+        if self.ranges is None:
+            raise InputError(f"{protocol} needs a deployment that declares the sensors' ranges")
+        if self.schema.regression and self.label_range is None:
+            raise InputError(f"in regression, {protocol} needs a deployment that declares a label_range")
+        return self.ranges
 
     def _checked_features(self, X: np.ndarray) -> np.ndarray:
         """Rows in the form that kernels take, which check nothing themselves."""
@@ -200,6 +215,7 @@ class _StoredDeployment(msgspec.Struct, forbid_unknown_fields=True):
     budget: float | None = None
     name: str = ""
     ranges: tuple[SensorRange, ...] | None = None
+    label_range: SensorRange | None = None
 
 
 def _converted(value: Any, kind: type) -> Any:

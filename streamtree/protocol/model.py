@@ -115,6 +115,14 @@ class SharedModel(ABC):
         """A classifier's probabilities, rows by classes, all 0 where it has none. It changes nothing."""
         raise NotImplementedError(f"{type(self).__name__} gives no class probabilities")
 
+    def misses(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """For each row, whether the model gets its class wrong, or its number by more than the average."""
+        predicted = self.predict(X)
+        if y.dtype.kind != "f":
+            return predicted != y
+        errors = np.abs(predicted - y)
+        return ~(errors * len(errors) <= errors.sum())
+
     def class_factors(self) -> np.ndarray | None:
         """How much each class matters, or None if all matter alike."""
         return None

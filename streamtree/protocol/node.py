@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from streamtree.protocol.correction import Correction, Learn
+from streamtree.protocol.correction import Correction, Learn, correction_for
 from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.model import SharedModel
 
@@ -60,7 +60,7 @@ class Setup:
 
     @property
     def n_classes(self) -> int:
-        """Labels are codes from 0 to one less than this."""
+        """Labels are codes from 0 to one less than this. In regression it is 0, and they are numbers."""
         return len(self.deployment.schema.classes)
 
 
@@ -87,7 +87,8 @@ class Node:
     `take_requests()`. A node has no clock, socket or randomness of its own, so the same events always
     bring the same requests.
 
-    Rows are float64 matrices in which NaN is missing and a category is its code. Labels are codes too.
+    Rows are float64 matrices in which NaN is missing and a category is its code. Labels are codes too,
+    and -1 is no prediction. Where the schema says `regression` they are floats, and NaN is no prediction.
 
     >>> class Chatty(Node):
     ...     name = "chatty"
@@ -111,7 +112,7 @@ class Node:
         self._correction: Correction | None = None
         if setup.deployment.personal:
             alone = setup.deployment._new_replica() if has_protocol(type(self)) else None
-            self._correction = Correction(setup.deployment.schema, self._replica, alone)
+            self._correction = correction_for(setup.deployment.schema, self._replica, alone)
         self._own_rows: np.ndarray | None = None  # while `observe` runs, those that it was given
         # A protocol that never teaches its replica must not be credited with the correction's predictions.
         self._teaches_replica = False
@@ -129,7 +130,7 @@ class Node:
 
     @_noting_own_rows
     def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """A period begins, with the rows whose labels it brings. Return what was predicted for each, or -1.
+        """A period begins, with the rows whose labels it brings. Return what was predicted for each.
 
         With late or scarce labels the host has already asked `predict` for each row as it arrived.
         """
@@ -176,7 +177,7 @@ class Node:
         return requests
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        """What the node predicts for rows of its own: class codes, or -1 for none. It changes nothing."""
+        """What the node predicts for rows of its own. It changes nothing."""
         predictor = self._replica if self._correction is None else self._correction
         return predictor.predict(self._deployment._checked_features(X))
 

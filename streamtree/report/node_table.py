@@ -1,5 +1,6 @@
 """A result's nodes as its readers want them: which fares worst, which works hardest, and a table of all."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow.compute as pc
@@ -24,6 +25,8 @@ class Column(NamedTuple):
 COLUMNS = {
     "accuracy": Column("own rows", words.percent),
     "global_accuracy": Column("network's rows", words.percent),
+    "mae": Column("own rows", partial(words.score, measure="mae")),
+    "global_mae": Column("network's rows", partial(words.score, measure="mae")),
     "rows": Column("rows", "{:,}".format),
     "leaves": Column("leaves", "{:,}".format),
     "bytes": Column("sent", words.size),
@@ -41,10 +44,12 @@ class NodeTable(NamedTuple):
 
 
 def node_table(result: "Result", protocol: str) -> NodeTable:
-    rows = result.nodes.filter(pc.field("protocol") == protocol).sort_by("accuracy").to_pylist()
+    own = result._aim().own
+    worst_first = [(own.score, "descending" if own.regression else "ascending")]
+    rows = result.nodes.filter(pc.field("protocol") == protocol).sort_by(worst_first).to_pylist()
     by_energy = sorted(rows, key=lambda row: -row["energy_j"])
     if len(rows) > MOST_NODES:
         kept = {row["node"] for row in rows[: MOST_NODES // 2] + by_energy[: MOST_NODES // 2]}
         rows = [row for row in rows if row["node"] in kept]
-    worst = rows[0] if rows[0]["accuracy"] is not None else None
+    worst = rows[0] if rows[0][own.score] is not None else None
     return NodeTable(rows, worst, by_energy[0] if by_energy[0]["energy_j"] else None)

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 import pyarrow.compute as pc
 
 from streamtree._words import listed, number
-from streamtree.report.words import percent, points, shortened, size
+from streamtree.report.words import points, score, shortened, size
 from streamtree.sim.results.blocks import noise_between
 from streamtree.sim.results.choice import (
     F1_MARGIN,
-    GLOBAL,
-    MARGIN,
     OWN,
+    OWN_ERROR,
     Aim,
     ProtocolSummary,
     choose,
@@ -24,7 +23,11 @@ from streamtree.sim.results.choice import (
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
-_BASELINES = {"majority": "Always saying a node's commonest class", "repeat": "Repeating a node's last label"}
+_BASELINES = {
+    "majority": "Always saying a node's commonest class",
+    "mean": "Always saying a node's mean label",
+    "repeat": "Repeating a node's last label",
+}
 # A class is rare if it has less than this share of an average class's rows, and missed below this recall.
 _RARE = 0.2
 _MISSED = 0.5
@@ -57,13 +60,14 @@ def recommend(result: "Result", aim: str | None = None) -> Recommendation:
     It sets aside those that empty a battery or fall behind in over a tenth of the periods, then those
     more than 0.03 behind on macro F1, then those more than 1 point behind on accuracy, then those that
     use the radio and end with more distinct trees than another that does. Of the rest it takes the one
-    that sends the fewest bytes. The advice holds for this run's seed and radio.
+    that sends the fewest bytes. In regression there is no F1, and the margin is 2% of the mean absolute
+    error. The advice holds for this run's seed and radio.
     """
     rows = result._summaries()
     goal = result._aim(aim)
     chosen, reasons = choose(rows, goal)
     passed_over = {
-        row["protocol"]: reasons.get(row["protocol"]) or _costs_more(row, chosen)
+        row["protocol"]: reasons.get(row["protocol"]) or _costs_more(row, chosen, goal)
         for row in rows
         if row is not chosen
     }
@@ -71,6 +75,7 @@ def recommend(result: "Result", aim: str | None = None) -> Recommendation:
         *filter(None, [trouble_in(rows)]),
         *_on_agreement(chosen),
         *(_on_baselines(chosen, rows) if goal is OWN else ()),
+        *(_on_error_baselines(chosen, rows) if goal is OWN_ERROR else ()),
         *_on_noise(result, chosen, rows, goal),
         *_on_missed_classes(result, chosen),
         *(_on_other_choices(chosen, rows, goal) if len(result.positions) > 1 else ()),
@@ -79,12 +84,12 @@ def recommend(result: "Result", aim: str | None = None) -> Recommendation:
     return Recommendation(chosen["protocol"], passed_over, caveats)
 
 
-def _costs_more(row: ProtocolSummary, chosen: ProtocolSummary) -> str:
+def _costs_more(row: ProtocolSummary, chosen: ProtocolSummary, aim: Aim) -> str:
     """Why a protocol that passed every other step loses on bytes."""
     if row["bytes"] == chosen["bytes"]:
         return "saves nothing"
     if not chosen["bytes"]:
-        return f"sends {size(row['bytes'])} to gain 1 point at most"
+        return f"sends {size(row['bytes'])} to gain {aim.margin} at most"
     if (times := row["bytes"] / chosen["bytes"]) < 2:
         return f"sends {times - 1:.1%} more bytes"
     return f"sends {number(float(f'{times:.2g}'))} times the bytes"
@@ -117,16 +122,18 @@ def _on_noise(
 ) -> Iterator[str]:
     """A sentence on each gap to the choice that other stretches of time might have turned round."""
     within = []
+    unit = "" if aim.regression else " points"
     for row in rows:
-        if row is chosen or overloaded(row) or None in (row[aim.accuracy], chosen[aim.accuracy]):
+        if row is chosen or overloaded(row) or None in (row[aim.score], chosen[aim.score]):
             continue
-        gap = aim.accuracy_of(row) - aim.accuracy_of(chosen)
-        noise = noise_between(result.periods, row["protocol"], chosen["protocol"], aim.accuracy)
+        gap = row[aim.score] - chosen[aim.score]
+        noise = noise_between(result.periods, row["protocol"], chosen["protocol"], aim.score)
         if noise and abs(gap) <= noise:
-            within.append(f"{row['protocol']} ({points(gap, noise)} points)")
+            within.append(f"{row['protocol']} ({points(gap, noise, aim.score)}{unit})")
     if within:
         gaps = "gap is" if len(within) == 1 else "gaps are"
-        yield f"Against {chosen['protocol']}'s accuracy, the {gaps} within the noise for {', '.join(within)}."
+        ours = f"{chosen['protocol']}'s {aim.noun}"
+        yield f"Against {ours}, the {gaps} within the noise for {', '.join(within)}."
 
 
 def _on_agreement(chosen: ProtocolSummary) -> Iterator[str]:
@@ -136,9 +143,9 @@ def _on_agreement(chosen: ProtocolSummary) -> Iterator[str]:
 
 def _on_baselines(chosen: ProtocolSummary, rows: Sequence[ProtocolSummary]) -> Iterator[str]:
     """A sentence on the better baseline, if it is as accurate as the choice."""
-    name = max(_BASELINES, key=lambda name: chosen.get(f"{name}_accuracy") or 0.0)
+    name = max(OWN.baselines, key=lambda name: chosen.get(f"{name}_accuracy") or 0.0)
     accuracy = chosen.get(f"{name}_accuracy")
-    if not accuracy or accuracy < OWN.accuracy_of(chosen):
+    if not accuracy or accuracy < OWN.merit_of(chosen):
         return
     macro_f1 = chosen[f"{name}_macro_f1"]
     ours = f"{chosen['protocol']}'s {chosen['accuracy'] or 0:.2%}"
@@ -149,7 +156,21 @@ def _on_baselines(chosen: ProtocolSummary, rows: Sequence[ProtocolSummary]) -> I
 
     if finds_more(chosen):
         yield f"{scores}, but with a macro F1 of {macro_f1:.2f}, to {chosen['macro_f1']:.2f}."
-    elif any(finds_more(row) or OWN.accuracy_of(row) > accuracy for row in rows):
+    elif any(finds_more(row) or OWN.merit_of(row) > accuracy for row in rows):
+        yield f"{chosen['protocol']} does not beat a baseline. {scores}."
+    else:
+        yield f"No protocol beats a baseline that needs no model and no radio. {scores}."
+
+
+def _on_error_baselines(chosen: ProtocolSummary, rows: Sequence[ProtocolSummary]) -> Iterator[str]:
+    """The same in regression."""
+    name = min(OWN_ERROR.baselines, key=lambda name: chosen[f"{name}_mae"])
+    error = chosen[f"{name}_mae"]
+    if -error < OWN_ERROR.merit_of(chosen):
+        return
+    ours = f"{chosen['protocol']}'s {score(chosen['mae'], 'mae')}"
+    scores = f"{_BASELINES[name]} is off by {score(error, 'mae')}, to {ours}"
+    if any(OWN_ERROR.merit_of(row) > -error for row in rows):
         yield f"{chosen['protocol']} does not beat a baseline. {scores}."
     else:
         yield f"No protocol beats a baseline that needs no model and no radio. {scores}."
@@ -175,19 +196,19 @@ def _on_other_choices(chosen: ProtocolSummary, rows: Sequence[ProtocolSummary], 
     talking = [row for row in coping if row["bytes"]]
     agreeing = [row for row in talking if row["distinct_trees"] == 1]
     if not chosen["bytes"] and talking:
-        yield f"Sharing does not pay here: on {aim.rows}, nothing beats silence by more than 1 point."
+        yield f"Sharing does not pay here: on {aim.rows}, nothing beats silence by more than {aim.margin}."
     if not chosen["bytes"] and agreeing:
         offer = _best_offer(agreeing, aim)
         yield f"Each node then has a model of its own. If all must share one tree, {offer}"
     if much_cheaper := [row for row in agreeing if 2 * row["bytes"] <= chosen["bytes"]]:
-        yield f"If bytes matter more than accuracy, {_best_offer(much_cheaper, aim)}"
-    other = GLOBAL if aim is OWN else OWN
+        yield f"If bytes matter more than {aim.noun}, {_best_offer(much_cheaper, aim)}"
+    other = aim.other
     rival, _ = choose(rows, other)
-    if chosen[other.accuracy] is not None and other.accuracy_of(rival) > other.accuracy_of(chosen) + MARGIN:
-        case = "must also predict others' rows" if aim is OWN else "will only ever meet rows like its own"
+    if chosen[other.score] is not None and other.beats(rival, chosen):
+        case = "must also predict others' rows" if aim is aim.own else "will only ever meet rows like its own"
         yield (
             f"If a node {case}, {rival['protocol']} does better on those: "
-            f"{percent(rival[other.accuracy])} against {percent(chosen[other.accuracy])}."
+            f"{score(rival[other.score], other.score)} against {score(chosen[other.score], other.score)}."
         )
 
 
@@ -208,4 +229,5 @@ def _on_forest_bytes(rows: Sequence[ProtocolSummary]) -> Iterator[str]:
 
 def _best_offer(rows: Sequence[ProtocolSummary], aim: Aim) -> str:
     row, _ = choose(rows, aim)
-    return f"{row['protocol']} gives {percent(row[aim.accuracy])} for {size(row['bytes'])}."
+    gives = "is off by" if aim.regression else "gives"
+    return f"{row['protocol']} {gives} {score(row[aim.score], aim.score)} for {size(row['bytes'])}."

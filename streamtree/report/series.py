@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from streamtree._errors import InputError
 from streamtree.sim.results.blocks import RATES
+from streamtree.sim.results.choice import GLOBAL, OWN
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
@@ -26,6 +27,15 @@ def check_choice(what: str, value: object, choices: Collection[str]) -> None:
     """Refuse a `value` that is not among `choices`, and list them. `what` names the kind of thing."""
     if value not in choices:
         raise InputError(f"there is no {what} {value!r} here; choose from {', '.join(choices)}")
+
+
+def score_column(result: "Result", measure: str) -> str:
+    """A measure's column in this result. In regression, the name of an accuracy stands for its error."""
+    aim = result._aim()
+    columns = {GLOBAL.score: aim.overall.score, OWN.score: aim.own.score}
+    columns |= {column: column for column in columns.values()}
+    check_choice("measure", measure, columns)
+    return columns[measure]
 
 
 def protocols_of(result: "Result") -> list[str]:
@@ -89,7 +99,7 @@ def period_dates(result: "Result") -> list[str]:
 
 
 def recent_accuracy(result: "Result", protocol: str, measure: str, window: int) -> np.ndarray:
-    """The whole network's accuracy in each period, over the `window` periods that end there."""
+    """The whole network's accuracy, or error, in each period, over the `window` periods that end there."""
     correct, rows = (by_protocol(result.periods, protocol, name) for name in RATES[measure])
     return _trailing_rate(correct, rows, window)
 
@@ -108,7 +118,7 @@ def window_for(result: "Result", measure: str, rows_wanted: int, *, each_node: b
     busy = count_busy_periods(result)
     rows = pc.max(result.summary[RATES[measure].rows]).as_py()
     # Every node is tried on the same sample, so its rows count once.
-    if each_node or measure == "global_accuracy":
+    if each_node or measure.startswith("global"):
         rows /= n_nodes
     wanted = math.ceil(rows_wanted * busy / max(rows, 1))
     longest = busy // (4 if each_node else 12)

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from streamtree._words import digits
 from streamtree.report import words
 from streamtree.report.recommendation import none_copes, trouble_in
-from streamtree.sim.results.choice import Aim, ProtocolSummary, choose, find_aim, overloaded
+from streamtree.sim.results.choice import Aim, ProtocolSummary, choose, find_aim, is_error, overloaded
 
 if TYPE_CHECKING:
     from streamtree.sim import Sweep
@@ -27,23 +28,23 @@ class SweepSetting(NamedTuple):
         return self.choice is not None and none_copes(self.rows)
 
 
-def aim_of(sweep: "Sweep") -> Aim:
-    """Whose rows the choices go by."""
-    return find_aim(tomllib.loads(sweep.scenario).get("aim", "own"), sweep.table.to_pylist())
+def aim_of(sweep: "Sweep", rows: Sequence[ProtocolSummary] = ()) -> Aim:
+    """Whose rows the choices go by: in the whole table, or in some `rows` of it."""
+    return find_aim(tomllib.loads(sweep.scenario).get("aim", "own"), rows or sweep.table.to_pylist())
 
 
 def first_figure(sweep: "Sweep") -> tuple[tuple[str, ...], str | None]:
     """The measures of the figure that opens a sweep's page, and what they are drawn against."""
-    accuracy = aim_of(sweep).accuracy
-    return ((accuracy,), "bytes") if "budget" in sweep.keys else ((accuracy, "bytes"), None)
+    score = aim_of(sweep).score
+    return ((score,), "bytes") if "budget" in sweep.keys else ((score, "bytes"), None)
 
 
 def settings_of(sweep: "Sweep") -> list[SweepSetting]:
     """Every point of the grid, in the table's order."""
-    aim = aim_of(sweep)
     settings = []
     for values, rows in grouped(sweep, sweep.keys):
         if rows[0]["seeds"]:
+            aim = aim_of(sweep, rows)
             chosen, _ = choose(rows, aim)
             notes = trouble_in(rows), _on_noise(rows, aim)
             settings.append(SweepSetting(values, rows, chosen["protocol"], *notes))
@@ -53,22 +54,24 @@ def settings_of(sweep: "Sweep") -> list[SweepSetting]:
 
 
 def _on_noise(rows: Sequence[ProtocolSummary], aim: Aim) -> str | None:
-    gap = f"{aim.accuracy}_gap"
+    gap = f"{aim.score}_gap"
     within = [
-        f"{row['protocol']} ({words.points(row[gap], high - row[gap])})"
+        f"{row['protocol']} ({words.points(row[gap], high - row[gap], gap)})"
         for row in rows
-        if (high := row.get(f"{gap}_high")) is not None and high >= 0 and not overloaded(row)
+        if (high := row.get(f"{gap}_high")) is not None
+        and row[f"{gap}_low"] <= 0 <= high
+        and not overloaded(row)
     ]
     if not within:
         return None
     best = next(row["protocol"] for row in rows if row[gap] == 0 and row[f"{gap}_high"] is None)
-    return f"Within the noise of {best}'s accuracy: {', '.join(within)}."
+    return f"Within the noise of {best}'s {aim.noun}: {', '.join(within)}."
 
 
 def basis_of(sweep: "Sweep") -> str:
     """What the intervals cover."""
     has_blocks = "blocks" in sweep.table.column_names and any(sweep.table["blocks"].to_pylist())
-    return "over seeds and, for accuracy, over blocks of time" if has_blocks else "over seeds"
+    return f"over seeds and, for {aim_of(sweep).noun}, over blocks of time" if has_blocks else "over seeds"
 
 
 def grouped(sweep: "Sweep", keys: Sequence[str]) -> list[tuple[dict[str, Any], list[ProtocolSummary]]]:
@@ -87,4 +90,6 @@ def mean_and_interval(row: ProtocolSummary, measure: str) -> tuple[str, str]:
         return "–" if row["seeds"] else "failed", ""
     if measure == "bytes":
         return words.size(mean), f"± {high / mean - 1:.0%}" if high and high > mean else ""
+    if is_error(measure):
+        return digits(mean), "" if high is None else f"± {digits(high - mean, 2)}"
     return words.percent(mean), "" if high is None else f"± {100 * (high - mean):.1f}"

@@ -5,11 +5,16 @@ from collections.abc import Hashable, Sequence
 from itertools import accumulate
 from pathlib import PurePath
 
+from streamtree._words import digits
+from streamtree.sim.results.choice import is_error
+
 _PREFIXES = (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1.0), ("m", 1e-3), ("µ", 1e-6))
 
-ACCURACIES = {
+SCORES = {
     "global_accuracy": "accuracy on the network's rows",
     "accuracy": "accuracy on a node's own rows",
+    "global_mae": "mean absolute error on the network's rows",
+    "mae": "mean absolute error on a node's own rows",
 }
 
 
@@ -18,8 +23,22 @@ def percent(share: float | None) -> str:
     return "–" if share is None else f"{share:.1%}"
 
 
-def points(gap: float, noise: float | None) -> str:
-    """A gap between two shares and the half-width of its interval, such as `+0.42 ± 0.61`."""
+def score(value: float | None, measure: str) -> str:
+    """A value of a summary's column: an error in the label's unit, or else a share."""
+    if value is None or not is_error(measure):
+        return percent(value)
+    return digits(value)
+
+
+def verdict(value: float | None, measure: str) -> str:
+    """What a model is, such as `83.7% accurate` or `off by 2.214`."""
+    return f"off by {score(value, measure)}" if is_error(measure) else f"{percent(value)} accurate"
+
+
+def points(gap: float, noise: float | None, measure: str = "accuracy") -> str:
+    """A gap and the half-width of its interval, such as `+0.42 ± 0.61`. Between shares it is in points."""
+    if is_error(measure):
+        return f"{'+' * (gap >= 0)}{digits(gap, 2)}" + ("" if noise is None else f" ± {digits(noise, 2)}")
     return f"{100 * gap:+.2f}" + ("" if noise is None else f" ± {100 * noise:.2f}")
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import simpy
 
 from streamtree.data.metrics import Margins
-from streamtree.data.rows import UNLABELLED
 from streamtree.protocol.node import Node, has_protocol, predict_uncorrected, replica_of
 from streamtree.sim.clock import Clock
 from streamtree.sim.faults.injection import FaultInjector
@@ -18,7 +17,6 @@ from streamtree.sim.network import Network
 from streamtree.sim.radio.presets import make_link_layer
 from streamtree.sim.world import World
 
-UNOBSERVED = -2  # in place of a prediction, for a row whose node was dead
 NO_TREE = -1  # in place of a structure's number, for a dead node
 
 
@@ -48,10 +46,14 @@ class Run:
             self.network, world.topology, lambda index: kind(world.setups[index]), scenario.seed
         )
 
-        self.predicted = np.full(len(world.rows), UNOBSERVED, np.int32)  # in the stream's order
+        self.predicted = world.rows.schema.no_labels(len(world.rows))  # in the stream's order
+        self.observed = np.zeros(len(world.rows), bool)  # whether the row's node was alive
         self.labelled_rows = 0  # that `observe` was given
         shape = (world.n_periods, len(nodes))
         self.sample_rows = np.zeros(shape, np.int32)
+        # Whether any node ever predicted a row of the global sample. If not, there is no global score.
+        self.answered_sample = False
+        self.sample_absolute_error = np.zeros(shape)  # in regression; the next two are for classes
         self.sample_correct = np.zeros(shape, np.int32)
         self.sample_margins = Margins(*np.zeros((len(Margins._fields), len(world.rows.schema.classes))))
         self.tree_ids = np.full(shape, NO_TREE, np.int32)  # equal numbers are equal structures
@@ -74,11 +76,6 @@ class Run:
         clock = self.network.clock
         clock.run(clock.process(self._periods(on_period)))
         return self
-
-    @property
-    def answered_sample(self) -> bool:
-        """Whether any node ever predicted a row of the global sample. If not, there is no global score."""
-        return bool(self.sample_margins.predicted.any())
 
     def _periods(self, on_period: Callable[[int], None]) -> Generator[simpy.Event, None, None]:
         faults = deque(self.faults.schedule(self.world.scenario.faults))
@@ -107,8 +104,14 @@ class Run:
             nodes = [self.network.hosts[index].node for index in live]
             predicted = np.array([predict_uncorrected(node, X.copy()) for node in nodes])
             self.sample_rows[period, live] = len(X)
-            self.sample_correct[period, live] = (predicted == sample.y[span]).sum(axis=1)
-            self._add_to_margins(sample.y[span], predicted)
+            y = sample.y[span]
+            if sample.schema.regression:
+                self.sample_absolute_error[period, live] = self.world.errors(predicted, y).sum(axis=1)
+                self.answered_sample |= bool(np.isfinite(predicted).any())
+            else:
+                self.sample_correct[period, live] = (predicted == y).sum(axis=1)
+                self._add_to_margins(y, predicted)
+                self.answered_sample = bool(self.sample_margins.predicted.any())
 
     def _add_to_margins(self, y: np.ndarray, predicted: np.ndarray) -> None:
         """`predicted` has a row for each live node."""
@@ -144,10 +147,11 @@ class Run:
 
     def _deal_with_labels(self, period: int, host: Host, own: np.ndarray) -> None:
         if self._has_unlabelled_rows:
-            labelled = self.world.rows.y[own] != UNLABELLED
+            labelled = self.world.rows.schema.is_label(self.world.rows.y[own])
             self._predict(host, own[~labelled])
             own = own[labelled]
         self.predicted[own] = self._observe(period, host, own)
+        self.observed[own] = True
 
     def _deal_before_labels(self, period: int, host: Host, own: np.ndarray, released: np.ndarray) -> None:
         """Rows and labels take turns, in the order of time. Then `observe` gets the period's labels."""
@@ -177,7 +181,7 @@ class Run:
             self._lives[index] = _Life(node, first_period=periods.start)
         rows = self.world.released.of(periods, index)
         arrived = self.world.row_periods[rows]
-        remembered = (arrived >= self._lives[index].first_period) & (self.predicted[rows] != UNOBSERVED)
+        remembered = (arrived >= self._lives[index].first_period) & self.observed[rows]
         return rows[remembered | (arrived >= periods.start)]
 
     # A node gets copies, so that none can reach past its own rows or spoil them for the next protocol.
@@ -185,6 +189,7 @@ class Run:
     def _predict(self, host: Host, rows: np.ndarray) -> None:
         if len(rows):
             self.predicted[rows] = host.predict(self.world.rows.X.take(rows, axis=0))
+            self.observed[rows] = True
             if self._labels_are_late:
                 host.await_labels(self.world.rows.X.take(rows, axis=0))
 

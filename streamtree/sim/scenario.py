@@ -30,7 +30,7 @@ from streamtree.sim.radio.settings import (
     keys_to_keep,
     radio_table,
 )
-from streamtree.stream.settings import SETTING_NAMES, Settings
+from streamtree.stream.settings import REGRESSION_SETTING_NAMES, SETTING_NAMES, RegressionSettings, Settings
 
 VERSION = 2
 # What version 1 runs with, where that is not today's default. A key that is added with a default
@@ -57,6 +57,7 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
 
     source: Any = "sea"
     label: Name | None = None
+    regression: bool = False
     node: Name | None = None
     node_from_file: bool = False
     time: Name | tuple[Name, ...] | None = None
@@ -108,7 +109,7 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def tree_settings(self) -> dict[str, Any]:
         """`tree`, with those defaults of this scenario's version and model that are not the tree's own."""
-        of_version = _VERSION_1_TREE if self.version == 1 else {}
+        of_version = _VERSION_1_TREE if self.version == 1 and not self.regression else {}
         of_model = FOREST_DEFAULTS if self.model == "forest" else {}
         return of_version | of_model | self.tree
 
@@ -183,7 +184,7 @@ def scenario_toml(scenario: Scenario) -> str:
     settings = msgspec.structs.asdict(scenario)
     settings["version"] = VERSION
     settings["read"] = msgspec.structs.asdict(scenario.read)
-    settings["tree"] = {name: getattr(Settings, name) for name in SETTING_NAMES} | scenario.tree_settings
+    settings["tree"] = _tree_defaults(scenario.regression) | scenario.tree_settings
     for key in _OBJECT_KEYS:
         value = settings[key]
         if key == "protocols" or (key == "source" and _is_list_of_paths(value)):
@@ -191,6 +192,15 @@ def scenario_toml(scenario: Scenario) -> str:
         else:
             settings[key] = _storable(value)
     return tomli_w.dumps(with_paths(_without_none(msgspec.to_builtins(settings)), Path()))
+
+
+def _tree_defaults(regression: bool) -> dict[str, Any]:
+    if regression:
+        # `adaptive` is a key of the scenario itself.
+        return {
+            name: getattr(RegressionSettings, name) for name in REGRESSION_SETTING_NAMES if name != "adaptive"
+        }
+    return {name: getattr(Settings, name) for name in SETTING_NAMES}
 
 
 def _storable(value: Any) -> Any:

@@ -12,7 +12,7 @@ from streamtree.data.steps import remember_steps
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.registry import find_protocol, name_of
 from streamtree.sim.results.result import Result
-from streamtree.sim.results.scores import baseline_columns
+from streamtree.sim.results.scores import scorer_for
 from streamtree.sim.results.tables import RunTables, tabulate
 from streamtree.sim.run import Run
 from streamtree.sim.scenario import (
@@ -23,7 +23,7 @@ from streamtree.sim.scenario import (
     read_settings,
     scenario_toml,
 )
-from streamtree.sim.world import build_world
+from streamtree.sim.world import World, build_world
 
 Progress = Callable[[str, int, int], None]
 
@@ -76,14 +76,17 @@ def run_scenario(scenario: Scenario, progress: Progress | None = None) -> Result
         raise InputError("name at least one protocol")
     world = build_world(scenario)
     topology = world.topology
-    baselines = baseline_columns(world)
+    scorer = scorer_for(world)
     if not len(world.sample[0]):
-        _log.warning("There is no global accuracy, as it needs rows after the first period; see --period.")
+        _log.warning(
+            "There is no global %s, as it needs rows after the first period; see --period.",
+            _score_name(world),
+        )
     run_tables = []
     trees = {}
     for name, kind in kinds.items():
         run = Run(world, kind).play(partial(_report, progress, name, world.n_periods))
-        run_tables.append(tabulate(name, run, baselines))
+        run_tables.append(tabulate(name, run, scorer))
         _explain_blanks(name, run)
         estimators = (replica_of(node).estimator() for node in run.network.nodes)
         trees[name] = dict(zip(topology.names, estimators, strict=True))
@@ -100,7 +103,7 @@ def run_scenario(scenario: Scenario, progress: Progress | None = None) -> Result
         positions=pa.table({"node": names, "x": x.astype(float), "y": y.astype(float)}),
         links=pa.table({"a": names.take(topology.links[:, 0]), "b": names.take(topology.links[:, 1])}),
         trees=trees,
-        scenario=scenario_toml(scenario),
+        scenario=scenario_toml(world.scenario),
         rows=len(world.rows),
         period_s=world.period_s,
         label=world.rows.label,
@@ -111,10 +114,16 @@ def run_scenario(scenario: Scenario, progress: Progress | None = None) -> Result
 def _explain_blanks(protocol: str, run: Run) -> None:
     if run.labelled_rows and run.sample_rows.any() and not run.answered_sample:
         _log.warning(
-            "%s has no global accuracy, as its `predict` never named a class. A protocol with a model of its "
+            "%s has no global %s, as its `predict` never named a %s. A protocol with a model of its "
             "own must override `predict`, through which it is also scored when labels are late or scarce.",
             protocol,
+            _score_name(run.world),
+            "number" if run.world.scenario.regression else "class",
         )
+
+
+def _score_name(world: World) -> str:
+    return "error" if world.scenario.regression else "accuracy"
 
 
 def _report(progress: Progress | None, protocol: str, n_periods: int, period: int) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from scipy import sparse
 
@@ -13,6 +14,7 @@ from streamtree._errors import InputError
 from streamtree._words import counted
 from streamtree.data.checks import check_stream_classes
 from streamtree.data.encoding import LabelEncoder
+from streamtree.data.io.memory import has_numeric_labels
 from streamtree.data.pitfalls import is_coarse_as_float32, warn_of_float32
 from streamtree.data.rows import Rows, Schema
 from streamtree.data.sources import load_rows, resolve
@@ -93,6 +95,15 @@ class World:
         return np.repeat(np.arange(self.arrivals.n_periods), np.diff(self.arrivals.period_starts))
 
     @cached_property
+    def mean_label(self) -> float:
+        """In regression, what a row is scored by if it had no prediction."""
+        return float(np.nanmean(self.rows.y))
+
+    def errors(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The absolute errors of predicted numbers."""
+        return np.abs(np.where(np.isfinite(predicted), predicted, self.mean_label) - y)
+
+    @cached_property
     def dealt(self) -> Shares:
         """The rows that each node observes in each period."""
         node_periods = self.row_periods * len(self.topology) + self.arrivals.node
@@ -129,11 +140,14 @@ class World:
 def build_world(scenario: Scenario) -> World:
     """Read the rows, build the graph and deal the rows out. What cannot be run is refused here."""
     kinds = [find_protocol(protocol) for protocol in scenario.protocols]
-    settings = _model_settings(scenario)
     source = resolve(scenario.source, scenario.rows, scenario.seed, scenario.drift)
+    if has_numeric_labels(source):
+        scenario = msgspec.structs.replace(scenario, regression=True)
+    settings = _model_settings(scenario)
     rows = load_rows(
         source,
         label=scenario.label,
+        regression=scenario.regression,
         node=scenario.node,
         node_from_file=scenario.node_from_file,
         time=scenario.time,
@@ -203,6 +217,7 @@ def build_world(scenario: Scenario) -> World:
         bytes_per_period=bytes_per_period(scenario.radio, period_s),
         # Taken from the whole source, as if they had been declared.
         ranges=tuple(map(range_of, rows.X.T)) if needs_ranges else None,
+        label_range=range_of(rows.y[rows.labelled]) if needs_ranges and scenario.regression else None,
     )
     drifts = source.drift_positions if isinstance(source, SyntheticStream) else ()
     drift_periods = np.searchsorted(arrivals.period_starts, drifts, side="right") - 1
@@ -220,7 +235,8 @@ def _model_settings(scenario: Scenario) -> dict[str, object]:
     if "adaptive" in scenario.tree:
         raise InputError("bad setting: `tree` has no key `adaptive`; it is a key of the scenario itself")
     settings = scenario.tree_settings | {"adaptive": scenario.adaptive}
-    Deployment(Schema((), (), ()), n_nodes=1, model=scenario.model, settings=settings)
+    stand_in = Schema((), (), regression=scenario.regression)
+    Deployment(stand_in, n_nodes=1, model=scenario.model, settings=settings)
     return settings
 
 
@@ -262,6 +278,8 @@ def _with_spreading_drift(
     spared = np.argsort(hops, kind="stable")[round(scenario.drift_share * len(hops)) :]
     lag[spared] = np.iinfo(np.int64).max // 2
     X, y = source.arrays(0, len(arrivals.node), lag=lag[arrivals.node])
+    if schema.regression:
+        return Rows(schema, X, y.astype(np.float64))
     labels = LabelEncoder(schema.classes)
     codes = labels.learn(y)
     return Rows(replace(schema, classes=tuple(labels.classes)), X, codes)
@@ -277,6 +295,10 @@ def _as_sensor_readings(rows: Rows) -> Rows:
         )
     coarse = np.flatnonzero(is_coarse_as_float32(rows.X))
     warn_of_float32((rows.schema.features[at], rows.X[:, at]) for at in coarse)
+    if rows.schema.regression:
+        if is_coarse_as_float32(rows.y[:, None]).any():
+            warn_of_float32([(rows.label or "label", rows.y)])
+        rows = replace(rows, y=rows.y.astype(np.float32).astype(np.float64))
     return replace(rows, X=rows.X.astype(np.float32).astype(np.float64))
 
 

@@ -86,13 +86,11 @@ class StreamClassifier(base.MiniBatchClassifier):
         # The code -1 takes the None at the end.
         return np.fromiter([*classes, None], object).take(codes)
 
-    def _prequential_rows(self, rows: Rows) -> np.ndarray:
-        """Test-then-train. The predictions are codes into `rows.schema.classes`, or -1."""
+    def _prequential_rows(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Test-then-train. It returns codes into `classes` or -1, and the probabilities of `classes`."""
         labels = LabelEncoder(self.classes)
         codes = np.array([labels.add(label) for label in rows.schema.classes], np.int32)[rows.y]
-        predicted = self._model.learn_coded(rows, labels, codes, np.ones(len(rows)))
-        theirs = LabelEncoder(rows.schema.classes).codes
-        return np.array([*(theirs.get(label, -1) for label in self.classes), -1], np.int32)[predicted]
+        return self._model.learn_with_probabilities(rows, labels, codes)
 
 
 class HoeffdingTreeClassifier(HoeffdingTree, StreamClassifier):

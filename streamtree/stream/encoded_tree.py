@@ -91,11 +91,24 @@ class EncodedTree:
         """`learn_batch` for checked labels. `labels` extends our own encoder, and `y` holds its codes."""
         if not len(y):
             return y
+        return self._learn_encoded(self._admit_batch(X, labels), y, weights)
+
+    def learn_with_probabilities(
+        self, X: Any, labels: LabelEncoder, y: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`learn_coded`, which also returns each prediction's probabilities: all 0 where there was none."""
+        matrix = self._admit_batch(X, labels)
+        shares = np.zeros((len(y), self.tree.layout.n_classes))
+        predicted = self._learn_encoded(matrix, y, np.ones(len(y)), shares)
+        return predicted, shares[:, : len(labels.classes)]
+
+    def _admit_batch(self, X: Any, labels: LabelEncoder) -> np.ndarray:
+        """Make room for what is new in some rows, and return them encoded."""
         check_limits(len(labels.classes), len(self.features.names))
         n_features = len(self.features.names)
         matrix = self.features.learn(self._by_name(X))
         self.adopt(labels, n_features)
-        return self._learn_encoded(matrix, y, weights)
+        return matrix
 
     def encode(self, X: Any) -> np.ndarray:
         """Rows to predict. Columns may be absent, but not all: that is a mistake, and not missing data."""
@@ -161,8 +174,10 @@ class EncodedTree:
         if n_pending:
             handle_pending(tree, n_pending, self.tie_ranks)
 
-    def _learn_encoded(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return predict_then_learn(self.tree, X, y, weights, self.tie_ranks, self.mode)
+    def _learn_encoded(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, shares: np.ndarray = NO_PROBABILITIES
+    ) -> np.ndarray:
+        return predict_then_learn(self.tree, X, y, weights, self.tie_ranks, self.mode, shares)
 
     def _admit(self, x: Mapping[Hashable, Any], y: Hashable) -> tuple[bytes, int]:
         """Make room for what is new in a row, and return it encoded."""

@@ -39,7 +39,7 @@ def some_rows(n, seed=0):
 
 
 def slow_twin(X, y, opinions):
-    experts = correction._EXPERTS
+    experts = correction.ClassCorrection.experts
     steps = np.array([expert.step for expert in experts])
     trust = np.array([expert[:2] for expert in experts])
     weights = np.zeros((len(experts), 3, 5))
@@ -71,13 +71,13 @@ def test_the_kernel_agrees_with_its_slow_twin(seed):
     X[:, 1] = np.nan_to_num(X[:, 1])
     shared, alone = Fixed([-1, 1, 0.5]), Fixed([0, -1, 2])
     expected, trust = slow_twin(X, y, np.stack([shared.predict_proba(X), alone.predict_proba(X)], axis=1))
-    corrected = correction.Correction(SCHEMA, shared, alone)
+    corrected = correction.correction_for(SCHEMA, shared, alone)
     assert corrected.learn(X, y).tolist()[1:] == expected[1:]
     np.testing.assert_allclose(corrected._state.trust, trust, atol=1e-8)
 
 
 def accuracy_on(X, y):
-    return (correction.Correction(SCHEMA, Fixed([0, 0, 0]), None).learn(X, y) == y)[500:].mean()
+    return (correction.correction_for(SCHEMA, Fixed([0, 0, 0]), None).learn(X, y) == y)[500:].mean()
 
 
 @pytest.mark.kernels

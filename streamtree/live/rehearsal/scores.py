@@ -13,6 +13,7 @@ from streamtree.data.metrics import confusion_matrix, kappa, macro_f1
 from streamtree.live.fleet.file import Transport
 from streamtree.live.rehearsal.stage import Stage
 from streamtree.protocol import Send, Wake, find_protocol
+from streamtree.sim.results.scores import scorer_for
 from streamtree.sim.results.tables import tabulate
 from streamtree.sim.run import Run
 from streamtree.sim.world import World
@@ -65,7 +66,9 @@ def simulated_scores(world: World) -> dict[str, Any]:
 
     for node in run.network.nodes:
         node.take_requests = counting(node.take_requests)  # type: ignore[method-assign]
-    (summary,) = tabulate(protocol, run.play(), {}).summary.drop_columns("protocol").to_pylist()
+    (summary,) = (
+        tabulate(protocol, run.play(), scorer_for(run.world)).summary.drop_columns("protocol").to_pylist()
+    )
     return summary | {"payload_bytes": sum(sizes)}
 
 

@@ -15,7 +15,6 @@ from enum import Enum, auto
 
 import numpy as np
 
-from streamtree._errors import InputError
 from streamtree.protocol.model import Decision
 from streamtree.protocol.node import Setup
 from streamtree.protocol.routing.spanning import SpanningTree, shuffled_rank
@@ -148,6 +147,6 @@ class PackedCentralNode(CentralNode):
 
     def _packed_rows(self) -> PackedRows:
         deployment = self._deployment
-        if deployment.ranges is None:
-            raise InputError(f"{self.name} needs a deployment that declares the sensors' ranges")
-        return PackedRows(deployment.schema, deployment.ranges, deployment.options.bits_per_number)
+        ranges = deployment._ranges_for(self.name)
+        bits = deployment.options.bits_per_number
+        return PackedRows(deployment.schema, ranges, bits, deployment.label_range)

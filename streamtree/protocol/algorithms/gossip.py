@@ -16,7 +16,6 @@ from typing import Annotated, Any, NamedTuple, cast
 import numpy as np
 from msgspec import Meta
 
-from streamtree._errors import InputError
 from streamtree.protocol.budget import Budget
 from streamtree.protocol.model import SharedModel
 from streamtree.protocol.models.linear import LinearModel, linear_model_for
@@ -70,9 +69,8 @@ class GossipNode(Node):
 
     def _make_replica(self) -> SharedModel:
         deployment = self._deployment
-        if deployment.ranges is None:
-            raise InputError(f"{self.name} needs a deployment that declares the sensors' ranges")
-        self._model = linear_model_for(deployment.schema, deployment.ranges, deployment.settings)
+        ranges = deployment._ranges_for(self.name)
+        self._model = linear_model_for(deployment.schema, ranges, deployment.settings, deployment.label_range)
         # It has what a host and a correction ask of a replica, and none of a shared model's summaries.
         return cast(Any, self._model)
 

@@ -55,7 +55,7 @@ class SampledNode(PackedCentralNode):
         if self.spanning_tree.is_root:  # its own rows need not travel
             return X, y, np.ones(len(y))
         chance = 2.0 ** round(math.log2(min(self._wanted_share(), self._affordable_share())))
-        chances = np.where(self._replica.predict(X) == y, chance, chance * _FAVOUR)
+        chances = np.where(self._replica.misses(X, y), chance * _FAVOUR, chance)
         weights = (1 / chances).clip(1, 2**MOST_HALVINGS)
         kept = self._random.random(len(y)) * weights < 1
         return X[kept], y[kept], weights[kept]

@@ -18,8 +18,9 @@ from streamtree.data.rows import Schema
 from streamtree.protocol.model import Structure
 from streamtree.protocol.wire.envelope import MalformedMessage
 from streamtree.protocol.wire.rows import SensorRange
-from streamtree.stream import HoeffdingTreeClassifier
+from streamtree.stream import HoeffdingTreeClassifier, HoeffdingTreeRegressor
 from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.leaves import regression
 from streamtree.stream.leaves.layout import (
     MAX_LINEAR,
     N_TRUSTS,
@@ -32,7 +33,7 @@ from streamtree.stream.leaves.layout import (
     terms_of,
 )
 from streamtree.stream.leaves.ranges import WILD_LENGTHS
-from streamtree.stream.settings import Settings
+from streamtree.stream.settings import RegressionSettings, Settings
 
 # A row's step is `_STEP` over the rows so far. They are counted from a head start, and up to a memory.
 _STEP = 14.0
@@ -45,8 +46,6 @@ _EARLY_RIDGE = 0.5
 _BATCH_ROWS = 32
 # The input of a category that a row has.
 _FLAG = 0.5
-_CODE_BITS = 6
-_LARGEST_CODE = 2 ** (_CODE_BITS - 1) - 1
 # Past so many inputs the covariance would take too much room, and only its diagonal is kept.
 _MOST_CORRELATED_INPUTS = 128
 # A feature's categories beyond so many have no flag.
@@ -94,10 +93,13 @@ class LinearModel(ABC):
 
     # The most that the loss curves in a score.
     _curvature: ClassVar[float]
+    # In which a mean or a slope travels.
+    _code_bits: ClassVar[int]
 
     def __init__(self, schema: Schema, ranges: Sequence[SensorRange], n_outputs: int, adaptive: bool) -> None:
         self._memory_rows = _ADAPTIVE_MEMORY_ROWS if adaptive else _MEMORY_ROWS
         self._schema = schema
+        self._largest_code = 2 ** (self._code_bits - 1) - 1
         self._inputs = _Inputs(schema, ranges)
         size = self._inputs.size
         self._coefficients = np.zeros((size + 1, n_outputs))
@@ -144,17 +146,17 @@ class LinearModel(ABC):
     def encode(self) -> bytes:
         """A step and the constants, as 32-bit floats, and then each mean and slope in a few bits."""
         slopes = self._coefficients[:-1]
-        step = np.abs(slopes).max(initial=1e-9) / _LARGEST_CODE
-        levels = np.append(self._mean.clip(-1, 1) * _LARGEST_CODE, slopes / step)
-        codes = np.rint(levels + _LARGEST_CODE).astype(np.uint8).reshape(-1, 1)
-        bits = np.unpackbits(codes, axis=1)[:, -_CODE_BITS:]
+        step = np.abs(slopes).max(initial=1e-9) / self._largest_code
+        levels = np.append(self._mean.clip(-1, 1) * self._largest_code, slopes / step)
+        codes = np.rint(levels + self._largest_code).astype(np.uint8).reshape(-1, 1)
+        bits = np.unpackbits(codes, axis=1)[:, -self._code_bits :]
         return np.array([step, *self._coefficients[-1]], "<f4").tobytes() + np.packbits(bits).tobytes()
 
     def decode(self, packed: bytes) -> np.ndarray:
         """The parameters that another node encoded, or else a `MalformedMessage` is raised."""
         n_outputs = self._coefficients.shape[1]
         n_floats = 1 + n_outputs
-        n_bits = _CODE_BITS * self._inputs.size * (1 + n_outputs)
+        n_bits = self._code_bits * self._inputs.size * (1 + n_outputs)
         if len(packed) != 4 * n_floats + math.ceil(n_bits / 8):
             raise MalformedMessage(f"{len(packed)} bytes are not a model of this size")
         floats = np.frombuffer(packed, "<f4", n_floats)
@@ -162,9 +164,9 @@ class LinearModel(ABC):
             raise MalformedMessage("a coefficient is not finite")
         step, *constants = floats.tolist()
         bits = np.unpackbits(np.frombuffer(packed[floats.nbytes :], np.uint8), count=n_bits)
-        codes = bits.reshape(-1, _CODE_BITS) @ 2 ** np.arange(_CODE_BITS)[::-1]
-        means, slopes = np.split(codes - _LARGEST_CODE, [self._inputs.size])
-        return np.concatenate([means / _LARGEST_CODE, step * slopes, constants])
+        codes = bits.reshape(-1, self._code_bits) @ 2 ** np.arange(self._code_bits)[::-1]
+        means, slopes = np.split(codes - self._largest_code, [self._inputs.size])
+        return np.concatenate([means / self._largest_code, step * slopes, constants])
 
     def structure(self) -> Structure:
         return _ONE_LEAF
@@ -180,6 +182,29 @@ class LinearModel(ABC):
         self._own_rows = state["own_rows"]
         self._seen[...] = state["seen"]
         self._products[...] = state["products"]
+
+    def _write_slopes(self, layout: LeafLayout, predictor: np.ndarray, coefficients: np.ndarray) -> None:
+        """Give a leaf's linear model these coefficients, a column for each of its own, in the rows' units."""
+        inputs = self._inputs
+        n_numbers = len(inputs.numeric)
+        slopes = coefficients[:n_numbers].T / inputs.half_span
+        usual = inputs.middle + inputs.half_span * self._mean[:n_numbers]
+
+        fitted = fitted_of(layout, predictor)
+        fitted.lows[inputs.numeric] = inputs.middle - inputs.half_span
+        fitted.highs[inputs.numeric] = inputs.middle + inputs.half_span
+        model = model_of(fitted.model, layout.n_classes)
+        model.weight[:] = self.rows
+        model.intercepts[:] = coefficients[-1] - slopes @ inputs.middle
+        terms = model.slopes.reshape(layout.n_classes, 2 * count_linear(layout))
+        terms[:, inputs.numeric] = slopes
+        terms[:, count_linear(layout) + inputs.numeric] = slopes * usual
+
+    def _write_categories(self, layout: LeafLayout, terms: np.ndarray, coefficients: np.ndarray) -> None:
+        """Fill `terms`, which has a row for each of a leaf's categories, with what that category adds."""
+        inputs = self._inputs
+        places = layout.first_category[inputs.flag_features] + inputs.flag_codes
+        terms[places] = _FLAG * coefficients[len(inputs.numeric) : -1]
 
     def _filled(self, inputs: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(inputs), self._mean, inputs)
@@ -227,6 +252,7 @@ class SoftmaxRegression(LinearModel):
     """The classes' scores add up to 0, so the outputs are their coordinates on one axis fewer."""
 
     _curvature = 0.25
+    _code_bits = 6
 
     def __init__(self, schema: Schema, ranges: Sequence[SensorRange], adaptive: bool) -> None:
         self._axes = _contrasts(len(schema.classes))
@@ -264,37 +290,87 @@ class SoftmaxRegression(LinearModel):
         return HoeffdingTreeClassifier._around(tree, schema, None)
 
     def _write_leaf(self, layout: LeafLayout, predictor: np.ndarray) -> None:
-        """Fill a blank predictor with this model, in the units of the rows."""
-        inputs = self._inputs
-        n_numbers = len(inputs.numeric)
+        """Fill a blank predictor with this model."""
         by_class = self._coefficients @ self._axes
-        slopes = by_class[:n_numbers].T / inputs.half_span
-        usual = inputs.middle + inputs.half_span * self._mean[:n_numbers]
-
-        fitted = fitted_of(layout, predictor)
-        fitted.lows[inputs.numeric] = inputs.middle - inputs.half_span
-        fitted.highs[inputs.numeric] = inputs.middle + inputs.half_span
-        model = model_of(fitted.model, layout.n_classes)
-        model.weight[:] = self.rows
-        model.intercepts[:] = by_class[-1] - slopes @ inputs.middle
-        terms = model.slopes.reshape(layout.n_classes, 2 * count_linear(layout))
-        terms[:, inputs.numeric] = slopes
-        terms[:, count_linear(layout) + inputs.numeric] = slopes * usual
+        self._write_slopes(layout, predictor, by_class)
         category_logs = terms_of(layout, predictor).category_logs.reshape(-1, layout.n_classes)
-        places = layout.first_category[inputs.flag_features] + inputs.flag_codes
-        category_logs[places] = _FLAG * by_class[n_numbers:-1]
-
+        self._write_categories(layout, category_logs, by_class)
         summary = summary_of(layout, predictor)
         shares = self._shares(self._scores(self._mean[None]))[0]
         summary.class_weights[:] = np.maximum(self.rows * shares, 1e-3)  # a weight of 0 rules a class out
         summary.hits[N_TRUSTS] = self.rows  # the level that takes the categories' terms in full
 
 
+class LinearRegression(LinearModel):
+    """Least squares. Its one score is the label, scaled from -1 to 1 by its declared range."""
+
+    # The loss is scaled to curve as a classifier's does, so that the same steps suit it.
+    _curvature = 0.25
+    # A class turns on which score is largest, but a number shows every rounding.
+    _code_bits = 8
+
+    def __init__(
+        self, schema: Schema, ranges: Sequence[SensorRange], label_range: SensorRange, adaptive: bool
+    ) -> None:
+        super().__init__(schema, ranges, 1, adaptive)
+        self._middle = (label_range.low + label_range.high) / 2
+        self._half_span = (label_range.high - label_range.low) / 2 or 1.0
+
+    def _predictions(self, scores: np.ndarray) -> np.ndarray:
+        if not self.rows:
+            return self._schema.no_labels(len(scores))
+        return self._middle + self._half_span * scores[:, 0]
+
+    def _learn_batch(self, inputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if self.rows:
+            return super()._learn_batch(inputs, y)
+        # Damped steps would be slow to get from the middle of the range to where the labels are.
+        self._coefficients[-1] = np.median(self._scaled(y))
+        super()._learn_batch(inputs, y)
+        return self._schema.no_labels(len(y))
+
+    def _residuals(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self._curvature * (self._scaled(y)[:, None] - scores)
+
+    def _scaled(self, y: np.ndarray) -> np.ndarray:
+        """A label outside its range counts as the nearer end."""
+        return ((y - self._middle) / self._half_span).clip(-1, 1)
+
+    def estimator(self) -> HoeffdingTreeRegressor:
+        layout = make_layout(0, self._schema.categories, linear=True, regression=True)
+        tree = GrowingTree(layout, RegressionSettings(leaf_prediction="linear", max_depth=0))
+        if self.rows:
+            self._write_leaf(layout, tree.predictors[0])
+            tree.inherited[0] = tree.predictors[0]
+        return HoeffdingTreeRegressor._around(tree, self._schema, None)
+
+    def _write_leaf(self, layout: LeafLayout, predictor: np.ndarray) -> None:
+        """Fill a blank predictor with this model, in the label's unit."""
+        coefficients = self._half_span * self._coefficients
+        coefficients[-1] += self._middle
+        self._write_slopes(layout, predictor, coefficients)
+
+        summary = summary_of(layout, predictor)
+        [mean] = self._predictions(self._scores(self._mean[None]))
+        summary.class_weights[regression.WEIGHT] = self.rows
+        summary.class_weights[regression.TOTAL] = self.rows * mean
+        summary.hits[: regression.N_LEVELS] = self._half_span  # a leaf bounds its guesses by its losses
+        # A category that has no rows of its own adds its total over the imaginary ones.
+        totals = summary.category_counts.reshape(-1, layout.n_classes)[:, regression.TOTAL :]
+        self._write_categories(layout, totals, regression.CATEGORY_ROWS * coefficients)
+
+
 def linear_model_for(
-    schema: Schema, ranges: Sequence[SensorRange], settings: Mapping[str, Any]
+    schema: Schema,
+    ranges: Sequence[SensorRange],
+    settings: Mapping[str, Any],
+    label_range: SensorRange | None = None,
 ) -> LinearModel:
     """A blank model of the kind that the schema's label needs. Of a tree's settings it reads `adaptive`."""
-    return SoftmaxRegression(schema, ranges, settings.get("adaptive", False))
+    adaptive = settings.get("adaptive", False)
+    if label_range is None:
+        return SoftmaxRegression(schema, ranges, adaptive)
+    return LinearRegression(schema, ranges, label_range, adaptive)
 
 
 @cache

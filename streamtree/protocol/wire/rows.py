@@ -62,17 +62,19 @@ class RowCodec(Protocol):
 
 
 class PlainRows:
-    """Four bytes a number, and one for a category or a label (more only where there are over 255)."""
+    """Four bytes a number, and one for a category or a class (more only where there are over 255)."""
 
     def __init__(self, schema: Schema) -> None:
         self._numeric = np.array([values is None for values in schema.categories], bool)
         # A code travels as itself plus one, and a missing one as 0.
         largest_code = max((len(values or ()) for values in schema.categories), default=0)
+        label = np.dtype(np.float32) if schema.regression else np.min_scalar_type(len(schema.classes))
+        self._label_dtype = schema.label_dtype
         self._record = np.dtype(
             [
                 ("numbers", "<f4", (self._numeric.sum(),)),
                 ("codes", np.min_scalar_type(largest_code).newbyteorder("<"), ((~self._numeric).sum(),)),
-                ("label", np.min_scalar_type(len(schema.classes)).newbyteorder("<")),
+                ("label", label.newbyteorder("<")),
             ]
         )
 
@@ -89,20 +91,28 @@ class PlainRows:
         X = np.empty((n_rows, len(self._numeric)))
         X[:, self._numeric] = records["numbers"]
         X[:, ~self._numeric] = np.where(records["codes"], records["codes"] - 1.0, np.nan)
-        return X, records["label"].astype(np.int32)
+        return X, records["label"].astype(self._label_dtype)
 
 
 class PackedRows:
     """A few bits a number, spread evenly over its declared range. Small integers and codes stay exact.
 
-    The label is packed as a last column. The code after a column's last level stands for a missing value.
-    A reading outside its range travels as the nearer end.
+    The label is packed as a last column, in regression over `label_range`. The code after a column's last
+    level stands for a missing value. A reading outside its range travels as the nearer end.
     """
 
-    def __init__(self, schema: Schema, ranges: Sequence[SensorRange], bits_per_number: int) -> None:
-        label_range = SensorRange(0, len(schema.classes) - 1, whole=True, may_be_missing=False)
+    def __init__(
+        self,
+        schema: Schema,
+        ranges: Sequence[SensorRange],
+        bits_per_number: int,
+        label_range: SensorRange | None = None,
+    ) -> None:
+        self._regression = schema.regression
+        if label_range is None:
+            label_range = SensorRange(0, len(schema.classes) - 1, whole=True, may_be_missing=False)
         low, high, whole, may_be_missing = map(np.array, zip(*ranges, label_range, strict=True))
-        is_code = np.array([*(values is not None for values in schema.categories), True])
+        is_code = np.array([*(values is not None for values in schema.categories), not schema.regression])
         span = high - low
         most_levels = np.maximum(2**bits_per_number - may_be_missing, 2)
         exact = is_code | (whole & (span < most_levels)) | (span == 0)
@@ -127,7 +137,8 @@ class PackedRows:
         bits = np.unpackbits(np.frombuffer(packed, np.uint8), count=n_rows * len(self._shift))
         codes = np.add.reduceat(bits.reshape(n_rows, -1) << self._shift, self._first_bit, axis=1)
         values = np.where(codes == self._levels, np.nan, self._low + codes * self._step)
-        return np.ascontiguousarray(values[:, :-1]), codes[:, -1].astype(np.int32)
+        y = values[:, -1].copy() if self._regression else codes[:, -1].astype(np.int32)
+        return np.ascontiguousarray(values[:, :-1]), y
 
 
 class WeightedRows:

@@ -13,6 +13,7 @@ from streamtree._words import number
 from streamtree.report import series, words
 from streamtree.report.figures import style
 from streamtree.report.series import Mark
+from streamtree.sim.results.choice import is_error
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
@@ -27,8 +28,9 @@ def plot_accuracy(result: "Result", measure: str = "global_accuracy", *, ax: Axe
 
     `measure` is "global_accuracy", on a sample of the whole network's rows, or "accuracy", on each
     node's own. A point covers enough periods to be steady, and the axis says how many.
+    In regression it draws the mean absolute error instead.
     """
-    series.check_choice("measure", measure, words.ACCURACIES)
+    measure = series.score_column(result, measure)
     window = series.window_for(result, measure, _ROWS_A_POINT, each_node=False)
     busy = series.count_busy_periods(result)
     curves = {
@@ -37,8 +39,8 @@ def plot_accuracy(result: "Result", measure: str = "global_accuracy", *, ax: Axe
     }
     with style.drawing(ax) as ax:
         _draw_curves(ax, result, curves)
-        fit_accuracy_axis(ax, list(curves.values()), series.count_warm_up_periods(result) + window - 1)
-        style.percent_axis(ax.yaxis, words.ACCURACIES[measure])
+        fit_score_axis(ax, list(curves.values()), series.count_warm_up_periods(result) + window - 1, measure)
+        style.score_axis(ax.yaxis, words.SCORES[measure], measure)
         if window > 1:
             ax.set_xlabel(f"{ax.get_xlabel()} (each point covers the last {window:,} periods)")
     return style.figure_of(ax)
@@ -83,17 +85,25 @@ def plot_disagreement(result: "Result", *, ax: Axes | None = None) -> Figure:
     return style.figure_of(ax)
 
 
-def fit_accuracy_axis(ax: Axes, curves: Sequence[np.ndarray], warm_up: int) -> None:
+def fit_score_axis(ax: Axes, curves: Sequence[np.ndarray], warm_up: int, measure: str) -> None:
     """Let the first `warm_up` points run off the scale, as every model starts from nothing."""
     values = np.array(curves, float)
     settled = values[:, warm_up:]
     if np.isfinite(settled).any():
         low = np.nanmin(settled)
         high = np.nanmax(settled)
-        pad = max(high - low, 0.05) * 0.12
-        ax.set_ylim(max(low - 2 * pad, -0.01), min(high + 2 * pad, 1.005))
-    else:
+        ax.set_ylim(padded_scores(low, high, 0.24, measure))
+    elif not is_error(measure):
         ax.set_ylim(-0.01, 1.01)
+
+
+def padded_scores(low: float, high: float, share: float, measure: str) -> tuple[float, float]:
+    """Limits with a `share` of the span to spare. A tiny span is widened, lest noise look like a gap."""
+    if is_error(measure):
+        pad = share * max(high - low, 0.1 * high) or 1.0
+        return max(low - pad, -0.1 * pad), high + pad
+    pad = share * max(high - low, 0.05)
+    return max(low - pad, -0.01), min(high + pad, 1.005)
 
 
 def draw_marks(ax: Axes, marks: Sequence[Mark]) -> None:

@@ -10,9 +10,10 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.collections import EllipseCollection, LineCollection
 from matplotlib.colors import Colormap, ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from streamtree._errors import InputError
-from streamtree._words import counted
+from streamtree._words import counted, digits
 from streamtree.report import series, words
 from streamtree.report.figures import style
 from streamtree.report.figures.map_layout import NAME_SIZE, WIDTH, MapLayout, lay_out, place_names
@@ -27,6 +28,13 @@ MEASURES = {
     "global_accuracy": "recent, on the network's rows",
     "energy": "energy spent so far",
     "tree": "tree held",
+}
+_ERROR_MEASURES = {
+    "mae_so_far": "error on own rows, so far",
+    "mae": MEASURES["accuracy"],
+    "global_mae": MEASURES["global_accuracy"],
+    "energy": MEASURES["energy"],
+    "tree": MEASURES["tree"],
 }
 _ROWS_A_NODE = 200  # scored rows behind a node's colour, where the run has enough
 _TREE_RANKS = ("1st", "2nd", "3rd", "4th", "5th", "others")
@@ -46,11 +54,18 @@ class Shading(NamedTuple):
         """A value of the measure as a label."""
         if self.measure == "tree":
             return _TREE_RANKS[int(np.clip(round(value), 0, len(_TREE_RANKS) - 1))]
-        return words.joules(value) if self.measure == "energy" else words.percent(value)
+        if self.measure == "energy":
+            return words.joules(value)
+        return digits(value, 3) if "mae" in self.measure else words.percent(value)
 
     @property
     def tick_labels(self) -> list[str]:
         return [self.spell(tick).replace(".0%", "%") for tick in self.ticks]
+
+
+def measures_of(result: "Result") -> dict[str, str]:
+    """What a result's nodes can be coloured by, each with its label."""
+    return _ERROR_MEASURES if result._aim().regression else MEASURES
 
 
 def plot_network(
@@ -66,12 +81,14 @@ def plot_network(
     `measure` is "global_accuracy", "accuracy", "accuracy_so_far", "energy" or "tree". The first two
     cover the last few periods. `protocol` is by default the
     recommended one, and a negative `period` counts from the end. A node that is down is a cross. All
-    protocols and periods of a result share one scale, so their maps can be compared.
+    protocols and periods of a result share one scale, so their maps can be compared. In regression the
+    accuracies' names stand for mean absolute errors.
     """
     protocol = protocol or recommend(result).protocol
     n_periods = series.count_periods(result)
     series.check_choice("protocol", protocol, series.protocols_of(result))
-    series.check_choice("measure", measure, MEASURES)
+    measure = dict(zip(MEASURES, measures_of(result), strict=True)).get(measure, measure)
+    series.check_choice("measure", measure, measures_of(result))
     if not isinstance(period, Integral) or not -n_periods <= period < n_periods:
         raise InputError(f"there is no period {period!r}: they run from 0 to {n_periods - 1:,}")
     shading = shade(result, measure, np.array([period]))
@@ -122,23 +139,22 @@ def _draw_map(ax: Axes, layout: MapLayout, fills: np.ndarray, alive: np.ndarray)
 
 
 def shade(result: "Result", measure: str, periods: np.ndarray) -> Shading:
-    """One of `MEASURES` for every protocol and node, at the end of each of `periods`."""
-    shader = {"energy": _by_energy, "tree": _by_tree}.get(measure, _by_accuracy)
+    """One of `measures_of` the result, for every protocol and node, at the end of each of `periods`."""
+    shader = {"energy": _by_energy, "tree": _by_tree}.get(measure, _by_score)
     return shader(result, measure, periods)
 
 
-def _by_accuracy(result: "Result", measure: str, periods: np.ndarray) -> Shading:
-    """The scale runs in tenths, over what the nodes reach once they have warmed up."""
-    if measure == "accuracy_so_far":
-        rate_name = "accuracy"
+def _by_score(result: "Result", measure: str, periods: np.ndarray) -> Shading:
+    """The scale runs over what the nodes reach once they have warmed up."""
+    rate_name = measure.removesuffix("_so_far")
+    if rate_name != measure:
         window = series.count_periods(result)
         start = series.count_busy_periods(result) // 2
-        title = MEASURES[measure]
+        title = measures_of(result)[measure]
     else:
-        rate_name = measure
         window = series.window_for(result, measure, _ROWS_A_NODE, each_node=True)
         start = series.count_warm_up_periods(result) + window
-        title = f"{words.ACCURACIES[measure]},\nin the last {counted(window, 'period').removeprefix('1 ')}"
+        title = f"{words.SCORES[measure]},\nin the last {counted(window, 'period').removeprefix('1 ')}"
     rates = {
         name: series.recent_node_accuracy(result, name, rate_name, window)
         for name in series.protocols_of(result)
@@ -146,19 +162,23 @@ def _by_accuracy(result: "Result", measure: str, periods: np.ndarray) -> Shading
     settled = np.concatenate([rate[start:].ravel() for rate in rates.values()])
     known = settled[np.isfinite(settled)]
     low, high = np.quantile(known, [0.02, 0.98]) if len(known) else (0.0, 1.0)
+    if result._aim().regression:
+        ticks = np.asarray(MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, max(high, 1.1 * low) or 1.0))
+        colours = colormaps["viridis_r"]  # light is good, as for accuracy
+    else:
+        ticks = _tenths(low, high)
+        colours = colormaps["viridis"]
+    values = {protocol: rate[periods] for protocol, rate in rates.items()}
+    return Shading(values, Normalize(ticks[0], ticks[-1]), colours, ticks.tolist(), title, measure)
+
+
+def _tenths(low: float, high: float) -> np.ndarray:
+    """Ticks for shares. The key has room for six, and both ends of the scale are among them."""
     top = max(np.ceil(high * 10), 2)
     tenths = np.arange(min(np.floor(low * 10), top - 2), top + 1)
-    # The key has room for six ticks, and both ends of the scale are among them.
     if len(tenths) > 6:
         tenths = np.arange(tenths[0] // 2 * 2, top + 2, 2)
-    return Shading(
-        {protocol: rate[periods] for protocol, rate in rates.items()},
-        Normalize(tenths[0] / 10, tenths[-1] / 10),
-        colormaps["viridis"],
-        (tenths / 10).tolist(),
-        title,
-        measure,
-    )
+    return tenths / 10
 
 
 def _by_energy(result: "Result", measure: str, periods: np.ndarray) -> Shading:

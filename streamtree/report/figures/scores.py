@@ -14,7 +14,7 @@ from streamtree._words import number
 from streamtree.data.metrics import ratio
 from streamtree.report import series, words
 from streamtree.report.figures import style
-from streamtree.report.figures.curves import MOST_POINTS, draw_marks, fit_accuracy_axis
+from streamtree.report.figures.curves import MOST_POINTS, draw_marks, fit_score_axis
 from streamtree.tree.frozen import freeze
 
 MOST_CLASSES = 30
@@ -24,13 +24,21 @@ _CURVES = {
     "window_repeat_accuracy": ("last label again", style.COLOURS[1], 1.2),
     "window_accuracy": ("the model", style.COLOURS[0], 2.0),
 }
+_ERROR_CURVES = {
+    "window_mean_mae": ("mean label", "#aab2bd", 1.2),
+    "window_repeat_mae": _CURVES["window_repeat_accuracy"],
+    "window_mae": _CURVES["window_accuracy"],
+}
 
 
 def plot_evaluation(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | None = None) -> Figure:
     """Draw the accuracy in each window of a table from `evaluate`, beside its two baselines.
 
-    Those are the commonest class so far, and the last label again. `drifts` are rows to mark.
+    Those are the commonest class so far, and the last label again. `drifts` are rows to mark. For a
+    regressor it draws the mean absolute error, beside that of the mean so far and of the last label.
     """
+    regression = "mae" in table.column_names
+    measure = "mae" if regression else "accuracy"
     rows = table["rows"].to_numpy()
     shown = series.spaced(len(rows), MOST_POINTS)
     # Where windows are too many to draw, each point is the mean of those since the last.
@@ -39,14 +47,16 @@ def plot_evaluation(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | N
     with style.drawing(ax) as ax:
         handles = {}
         curves = []
-        for name, (label, colour, thickness) in _CURVES.items():
+        for name, (label, colour, thickness) in (_ERROR_CURVES if regression else _CURVES).items():
             hits = np.add.reduceat(table[name].fill_null(0).to_numpy() * scored, starts)
             totals = np.add.reduceat(scored, starts)
             curves.append(np.where(totals > 0, ratio(hits, totals), np.nan))
             marker = "o" if len(rows) < 10 else ""
             (handles[label],) = ax.plot(rows[shown], curves[-1], color=colour, lw=thickness, marker=marker)
-        fit_accuracy_axis(ax, curves, warm_up=len(shown) // 20)
-        style.percent_axis(ax.yaxis, "accuracy in each window")
+        fit_score_axis(ax, curves, len(shown) // 20, measure)
+        style.score_axis(
+            ax.yaxis, f"{'mean absolute error' if regression else 'accuracy'} in each window", measure
+        )
         _rows_axis(ax, rows, drifts)
         style.add_legend(ax, dict(reversed(handles.items())))
     return style.figure_of(ax)

@@ -19,6 +19,7 @@ from matplotlib.transforms import offset_copy
 
 from streamtree.report.series import spaced
 from streamtree.report.words import shortened, width
+from streamtree.sim.results.choice import is_error
 
 INK = "#1d2733"
 MUTED = "#66717f"
@@ -155,6 +156,13 @@ def percent_axis(axis: Axis, label: str) -> None:
     axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
     axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
     axis.set_label_text(label)
+
+
+def score_axis(axis: Axis, label: str, measure: str) -> None:
+    """Ticks for an accuracy, or for an error in the label's unit."""
+    percent_axis(axis, label)
+    if is_error(measure):
+        axis.set_major_formatter(lambda error, _: f"{error:,.6g}")
 
 
 def amount_axis(axis: Axis, label: str, spell: Any) -> None:

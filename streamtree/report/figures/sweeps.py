@@ -14,6 +14,7 @@ from streamtree.report import series, words
 from streamtree.report.figures import style
 from streamtree.report.recommendation import ProtocolSummary
 from streamtree.report.sweep_table import grouped
+from streamtree.sim.results.choice import is_error
 from streamtree.sim.sweeps.grid import as_text, describe
 
 if TYPE_CHECKING:
@@ -21,7 +22,12 @@ if TYPE_CHECKING:
 
 _MOST_PANEL_ROWS = 12
 _GAPS = {"wspace": 0.06, "hspace": 0.06}
-_LABELS = words.ACCURACIES | {"bytes": "sent by all nodes", "energy_j": "spent by all nodes"}
+_LABELS = words.SCORES | {
+    "mae": "error on a node's own rows",
+    "global_mae": "error on the network's rows",
+    "bytes": "sent by all nodes",
+    "energy_j": "spent by all nodes",
+}
 
 
 def plot_sweep(
@@ -31,7 +37,7 @@ def plot_sweep(
 
     `measures` are columns of `sweep.table`. `against` is the key along the horizontal axis, by default
     the one with the most values. There is a column of panels for each measure, and a row for each of
-    the first 12 settings of the other keys.
+    the first 12 settings of the other keys. In regression, an accuracy's name stands for its error.
 
     Against "bytes", each protocol is a curve through the bytes that it sent at each value of `budget` or,
     if that is not swept, of the default key.
@@ -40,6 +46,8 @@ def plot_sweep(
     known = [name.removesuffix("_low") for name in sweep.table.column_names if name.endswith("_low")]
     if not known:
         raise InputError("every run of the sweep failed, so there is nothing to draw")
+    if "mae" in known and "accuracy" not in known:
+        measures = [measure.replace("accuracy", "mae") for measure in measures]
     for measure in measures:
         series.check_choice("measure", measure, known)
     if against is not None:
@@ -126,7 +134,7 @@ def _draw_curves(ax: Axes, rows: list[ProtocolSummary], measure: str, along: str
 
 
 def _is_signed(measure: str) -> bool:
-    return measure == "kappa" or measure.endswith("_gap")
+    return measure in ("kappa", "r2") or measure.endswith("_gap")
 
 
 def _label_panel(ax: Axes, places: dict[Any, Any], numeric: bool, measure: str, against: str) -> None:
@@ -157,8 +165,8 @@ def _scale_axis(ax: Axes, measure: str, means: np.ndarray) -> None:
     """The panels of a column share this axis."""
     label = ax.get_ylabel()
     positive = means[means > 0]
-    if measure.endswith("_gap"):
-        style.percent_axis(ax.yaxis, label)
+    if is_error(measure) or measure.endswith("_gap"):
+        style.score_axis(ax.yaxis, label, measure)
     elif measure.endswith("accuracy"):
         style.percent_axis(ax.yaxis, label)
         ax.set_ylim(np.clip(ax.get_ylim(), 0, 1.005).tolist())

@@ -9,6 +9,8 @@ from matplotlib.lines import Line2D
 
 from streamtree.report import series, words
 from streamtree.report.figures import style
+from streamtree.report.figures.curves import padded_scores
+from streamtree.sim.results.choice import is_error
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
@@ -17,23 +19,29 @@ if TYPE_CHECKING:
 def plot_cost(result: "Result", *, ax: Axes | None = None) -> Figure:
     """Draw each protocol's accuracy over the whole run against the bytes that it sent.
 
-    A filled dot is the accuracy on the network's rows, and a hollow one that on a node's own.
+    A filled dot is the accuracy on the network's rows, and a hollow one that on a node's own. In regression
+    they are mean absolute errors.
     """
     rows = sorted(result.summary.to_pylist(), key=lambda row: row["bytes"])
     colours = style.protocol_colours(series.protocols_of(result))
+    aim = result._aim()
     with style.drawing(ax) as ax:
         places = _place_on_bytes_axis(ax, [row["bytes"] for row in rows])
-        scores = np.array([[row[measure] for measure in words.ACCURACIES] for row in rows], float)
+        scores = np.array([[row[aim.overall.score], row[aim.own.score]] for row in rows], float)
         for row, x, (overall, own) in zip(rows, places, scores, strict=True):
             colour = colours[row["protocol"]]
             ax.plot([x, x], [overall, own], color=colour, linewidth=1, alpha=0.6)
             ax.plot(x, own, "o", markersize=7, color=colour, markerfacecolor="white")
             ax.plot(x, overall, "o", markersize=10, color=colour, markeredgecolor="white")
-        scores = np.nan_to_num(scores)
-        # A span of at least five points, lest noise look like a difference.
-        pad = max(np.ptp(scores) * 0.25, 0.025)
-        ax.set_ylim(max(scores.min() - pad, -0.02), min(scores.max() + pad, 1.02))
-        style.percent_axis(ax.yaxis, "accuracy")
+        if aim.regression:
+            scores = np.nan_to_num(scores, nan=np.nanmax(scores, initial=0))
+            ax.set_ylim(padded_scores(scores.min(), scores.max(), 0.4, aim.score))
+        else:
+            scores = np.nan_to_num(scores)
+            # A span of at least five points, lest noise look like a difference.
+            pad = max(np.ptp(scores) * 0.25, 0.025)
+            ax.set_ylim(max(scores.min() - pad, -0.02), min(scores.max() + pad, 1.02))
+        style.score_axis(ax.yaxis, "mean absolute error" if aim.regression else "accuracy", aim.score)
         _name_points(ax, [(row["protocol"], colours[row["protocol"]]) for row in rows], places, scores)
         keys = {"on the network's rows": (9, style.INK), "on a node's own rows": (7, "white")}
         style.add_legend(
@@ -52,21 +60,21 @@ def plot_spread(result: "Result", measure: str = "global_accuracy", *, ax: Axes 
     `measure` is "global_accuracy" or "accuracy". Of more than 200 nodes, evenly spaced ranks are drawn.
     "global_accuracy" leaves out the nodes that missed some of the sample by being down.
     """
-    series.check_choice("measure", measure, words.ACCURACIES)
+    measure = series.score_column(result, measure)
     colours = style.protocol_colours(series.protocols_of(result))
     with style.drawing(ax) as ax:
         for level, (name, colour) in enumerate(colours.items()):
             scores = series.by_protocol(result.nodes, name, measure)
-            if measure == "global_accuracy":
+            if measure.startswith("global"):
                 tried = series.by_protocol(result.nodes, name, "sample_rows")
                 scores = scores[tried == tried.max()]
             if len(scores := scores[np.isfinite(scores)]):
                 style.dot_strip(ax, level, scores, colour, bar_at=float(np.median(scores)))
         low, high = ax.get_xlim()
-        pad = max(0.05 - (high - low), 0) / 2
+        pad = max((0.1 * high if is_error(measure) else 0.05) - (high - low), 0) / 2
         ax.set_xlim(low - pad, high + pad)
         style.row_axis(ax, list(colours))
-        style.percent_axis(ax.xaxis, f"{words.ACCURACIES[measure]}, node by node")
+        style.score_axis(ax.xaxis, f"{words.SCORES[measure]}, node by node", measure)
     return style.figure_of(ax)
 
 

@@ -12,7 +12,7 @@ import matplotlib.style
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from streamtree._words import counted, number
+from streamtree._words import counted, digits, number
 from streamtree.report import words
 
 PAGE_NAME = "report.html"
@@ -51,6 +51,17 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    spellings = (words.percent, words.size, words.joules, words.days, words.shortened, number, counted)
+    spellings = (
+        words.percent,
+        words.score,
+        words.verdict,
+        digits,
+        words.size,
+        words.joules,
+        words.days,
+        words.shortened,
+        number,
+        counted,
+    )
     templates.filters.update({spell.__name__: spell for spell in spellings})
     return templates

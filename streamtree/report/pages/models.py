@@ -28,10 +28,10 @@ def evaluation_page(
     table: pa.Table,
     model: Any,
     drifts: Sequence[int],
-    confusion: np.ndarray,
-    classes: Sequence[Any],
+    confusion: np.ndarray | None = None,
+    classes: Sequence[Any] = (),
 ) -> str:
-    """The HTML of `evaluate`: scores over the stream, the confusion matrix of `classes`, and the tree."""
+    """The HTML of `evaluate`: scores over the stream, any confusion matrix of `classes`, and the tree."""
     order = sorted(range(len(classes)), key=lambda place: natural_key(str(classes[place])))
     return render(
         "evaluation.html",
@@ -41,9 +41,9 @@ def evaluation_page(
         last=table[-1:].to_pylist()[0],
         accuracy=svg(scores.plot_evaluation, table, drifts),
         growth=svg(scores.plot_growth, table, drifts),
-        confusion=svg(
-            scores.plot_confusion, confusion[np.ix_(order, order)], [classes[place] for place in order]
-        ),
+        confusion=None
+        if confusion is None
+        else svg(scores.plot_confusion, confusion[np.ix_(order, order)], [classes[place] for place in order]),
         n_classes=len(classes),
         tree=tree_section(model),
     )
@@ -85,6 +85,7 @@ def tree_section(model: Any) -> dict[str, Any]:
         listings["The rules with each leaf's model"] = to_rules(tree, _DEEPEST_RULE, leaves=True)
     return {
         "picture": svg(plot_tree, model),
+        "regression": tree.schema.regression,
         "methods": methods.most_common(),
         "listings": {title: text.split("\n") for title, text in listings.items()},
         "most_lines": _MOST_RULES,

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from streamtree.report import series
 from streamtree.report.figures import curves, totals
-from streamtree.report.figures.network import MEASURES
+from streamtree.report.figures.network import measures_of
 from streamtree.report.figures.scores import plot_confusion
 from streamtree.report.figures.style import protocol_colours
 from streamtree.report.node_table import COLUMNS, node_table
@@ -66,7 +66,8 @@ def simulation_page(result: "Result") -> str:
         node_columns={
             key: column
             for key, column in COLUMNS.items()
-            if key == "accuracy" or pc.count(result.nodes[key]).as_py()
+            if key == result._aim().own.score
+            or (key in result.nodes.column_names and pc.count(result.nodes[key]).as_py())
         },
         is_personal=settings.get("personal", False),
         result=result,
@@ -78,7 +79,7 @@ def simulation_page(result: "Result") -> str:
         meanings=_MEANINGS,
         made_up=made_up and topology,
         colours=protocol_colours(list(facts["protocols"])),
-        measures=list(MEASURES.values()),
+        measures=list(measures_of(result).values()),
         map=network_map(result),
         frames=network_frames(result),
         figures=figures,
@@ -90,11 +91,11 @@ def simulation_page(result: "Result") -> str:
 
 
 def _gaps(result: "Result", chosen: str) -> dict[str, str]:
-    """How far each other protocol's accuracy lies above the choice's, with its interval."""
-    measure = result._aim().accuracy
+    """How far each other protocol's score lies above the choice's, with its interval."""
+    measure = result._aim().score
     scores = {row["protocol"]: row[measure] for row in result.summary.to_pylist() if row[measure] is not None}
     return {
-        name: points(score - scores[chosen], noise_between(result.periods, name, chosen, measure))
+        name: points(score - scores[chosen], noise_between(result.periods, name, chosen, measure), measure)
         for name, score in scores.items()
         if name != chosen and chosen in scores
     }

@@ -9,7 +9,6 @@ from streamtree.report.figures import style
 from streamtree.report.figures.sweeps import plot_sweep
 from streamtree.report.pages.markup import render, svg
 from streamtree.report.sweep_table import aim_of, basis_of, first_figure, mean_and_interval, settings_of
-from streamtree.sim.results.choice import GLOBAL, OWN
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.sweeps.grid import as_text
 
@@ -32,10 +31,10 @@ def sweep_page(sweep: "Sweep") -> str:
             if row["protocol"] == setting.choice and not setting.is_hopeless:
                 wins[setting.choice].append(row)
     aim = aim_of(sweep)
-    other_aim = GLOBAL if aim is OWN else OWN
+    other_aim = aim.other
     figures = {
         "accuracy-and-bytes": first_figure(sweep),
-        "trees": ((other_aim.accuracy, "distinct_trees"), None),
+        "trees": ((other_aim.score, "distinct_trees"), None),
     }
     finished = [setting.rows[0] for setting in settings if setting.choice]
     return render(

@@ -25,7 +25,12 @@ class Rate(NamedTuple):
     rows: str
 
 
-RATES = {"accuracy": Rate("correct", "rows"), "global_accuracy": Rate("sample_correct", "sample_rows")}
+RATES = {
+    "accuracy": Rate("correct", "rows"),
+    "global_accuracy": Rate("sample_correct", "sample_rows"),
+    "mae": Rate("absolute_error", "rows"),
+    "global_mae": Rate("sample_absolute_error", "sample_rows"),
+}
 
 
 def block_counts(periods: pa.Table, protocol: str, measure: str) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """Which protocol to use, by one stated rule. `report.recommendation` puts the choice into words."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from streamtree._words import number
 
 MARGIN = 0.01
 F1_MARGIN = 0.03
+ERROR_MARGIN = 0.02  # as a share of the smaller error
 _MOST_BEHIND = 0.1
 
 # A protocol's row of a summary, with the run's number of `periods`. Older results lack some columns.
@@ -21,38 +23,92 @@ class Aim(NamedTuple):
     """The rows on which a network should do well, and the summary's columns that score them."""
 
     rows: str
-    accuracy: str
-    macro_f1: str
+    score: str  # an accuracy, or in regression a mean absolute error
+    macro_f1: str | None = None
+
+    @property
+    def regression(self) -> bool:
+        return is_error(self.score)
+
+    @property
+    def own(self) -> "Aim":
+        """The aim of a node's own rows, for the same kind of label."""
+        return OWN_ERROR if self.regression else OWN
+
+    @property
+    def overall(self) -> "Aim":
+        """That of the network's rows."""
+        return GLOBAL_ERROR if self.regression else GLOBAL
+
+    @property
+    def other(self) -> "Aim":
+        return self.overall if self == self.own else self.own
+
+    @property
+    def noun(self) -> str:
+        return "error" if self.regression else "accuracy"
+
+    @property
+    def margin(self) -> str:
+        """The gap that `beats` asks for, in words."""
+        return f"{ERROR_MARGIN:.0%}" if self.regression else "1 point"
+
+    @property
+    def baselines(self) -> dict[str, str]:
+        """Each baseline's name, and what it has a node guess."""
+        typical = {"mean": "mean label"} if self.regression else {"majority": "commonest class"}
+        return typical | {"repeat": "last label"}
 
     @property
     def rule(self) -> tuple[str, ...]:
         """The steps of `choose`, as sentences."""
+        on_classes = (
+            f"Set aside those more than {F1_MARGIN} behind the best macro F1, which weighs rare classes."
+        )
+        best = "least mean absolute error" if self.regression else "best accuracy"
         return (
             "Set aside those that empty a battery, or fall behind in more than a tenth of the periods.",
-            f"Set aside those more than {F1_MARGIN} behind the best macro F1, which weighs rare classes.",
-            f"Of the rest, keep those within 1 point of the best accuracy on {self.rows}.",
+            *(() if self.regression else (on_classes,)),
+            f"Of the rest, keep those within {self.margin} of the {best} on {self.rows}.",
             "Of those that use the radio, keep the ones that end with the fewest distinct trees.",
             "Take the one that sends the fewest bytes.",
         )
 
-    def accuracy_of(self, row: ProtocolSummary) -> float:
-        return row[self.accuracy] or 0.0
+    def merit_of(self, row: ProtocolSummary) -> float:
+        """The higher the better, whichever way the score runs."""
+        if self.regression:
+            return -math.inf if row[self.score] is None else -row[self.score]
+        return row[self.score] or 0.0
+
+    def beats(self, row: ProtocolSummary, rival: ProtocolSummary) -> bool:
+        """Whether one protocol leads another by more than the margin."""
+        lead = self.merit_of(row) - self.merit_of(rival)
+        return lead > -ERROR_MARGIN * self.merit_of(row) if self.regression else round(lead, 9) > MARGIN
 
     def macro_f1_of(self, row: ProtocolSummary) -> float:
-        return row.get(self.macro_f1) or 0.0
+        return (self.macro_f1 and row.get(self.macro_f1)) or 0.0
 
 
 OWN = Aim("a node's own rows", "accuracy", "macro_f1")
 GLOBAL = Aim("the network's rows", "global_accuracy", "global_macro_f1")
-_AIMS = {"own": OWN, "global": GLOBAL}
+OWN_ERROR = Aim(OWN.rows, "mae")
+GLOBAL_ERROR = Aim(GLOBAL.rows, "global_mae")
+
+
+def is_error(column: str) -> bool:
+    """Whether a column of a summary is in the label's unit, and the lower the better."""
+    return column.removesuffix("_gap").endswith(("mae", "rmse"))
 
 
 def find_aim(name: str, rows: Sequence[ProtocolSummary]) -> Aim:
-    """The aim of that name, or `OWN` if no protocol has a score under it."""
-    if name not in _AIMS:
-        raise InputError(f"there is no aim {name!r}; choose from {', '.join(_AIMS)}")
-    aim = _AIMS[name]
-    return aim if any(row.get(aim.accuracy) is not None for row in rows) else OWN
+    """The aim of that name for these rows' kind of label, or "own" if no protocol has a score under it."""
+    regression = any("mae" in row for row in rows) and all(row.get("accuracy") is None for row in rows)
+    own = OWN_ERROR if regression else OWN
+    aims = {"own": own, "global": own.overall}
+    if name not in aims:
+        raise InputError(f"there is no aim {name!r}; choose from {', '.join(aims)}")
+    aim = aims[name]
+    return aim if any(row.get(aim.score) is not None for row in rows) else own
 
 
 def choose(rows: Sequence[ProtocolSummary], aim: Aim) -> tuple[ProtocolSummary, dict[str, str]]:
@@ -68,7 +124,7 @@ def choose(rows: Sequence[ProtocolSummary], aim: Aim) -> tuple[ProtocolSummary, 
             reasons |= objections
             rows = [row for row in rows if row["protocol"] not in objections]
     # Where none sends a byte, as with one node, the plainest is the honest answer.
-    chosen = min(rows, key=lambda row: (row["bytes"], row["protocol"] != "local", -aim.accuracy_of(row)))
+    chosen = min(rows, key=lambda row: (row["bytes"], row["protocol"] != "local", -aim.merit_of(row)))
     return chosen, reasons
 
 
@@ -91,11 +147,17 @@ def _misses_classes(aim: Aim, row: ProtocolSummary, rivals: Sequence[ProtocolSum
 
 
 def _less_accurate(aim: Aim, row: ProtocolSummary, rivals: Sequence[ProtocolSummary]) -> str | None:
-    if row[aim.accuracy] is None:
+    if row[aim.score] is None:
         return f"has no score on {aim.rows}"
-    best = max(rivals, key=aim.accuracy_of)
-    gap = round(aim.accuracy_of(best) - aim.accuracy_of(row), 9)
-    return f"is {100 * gap:.1f} points less accurate than {best['protocol']}" if gap > MARGIN else None
+    best = max(rivals, key=aim.merit_of)
+    if not aim.beats(best, row):
+        return None
+    gap = aim.merit_of(best) - aim.merit_of(row)
+    if not aim.regression:
+        return f"is {100 * gap:.1f} points less accurate than {best['protocol']}"
+    if not best[aim.score]:
+        return f"errs where {best['protocol']} does not"
+    return f"has {gap / best[aim.score]:.1%} more error than {best['protocol']}"
 
 
 def _disagrees(row: ProtocolSummary, rivals: Sequence[ProtocolSummary]) -> str | None:

@@ -50,7 +50,8 @@ def tables_in(folder: Path, names: Sequence[str]) -> list[str]:
 
 def with_later_columns(name: str, table: pa.Table) -> pa.Table:
     """The table of that name, with nulls in each column that it lacks."""
+    is_regression = "mae" in table.column_names
     for column, kind in _LATER_COLUMNS.get(name, {}).items():
-        if column not in table.column_names:
+        if column not in table.column_names and not (is_regression and column in _SCORES):
             table = table.append_column(column, pa.nulls(len(table), kind))
     return table

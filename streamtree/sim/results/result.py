@@ -19,9 +19,7 @@ from streamtree._files import atomic_folder
 from streamtree.sim.results.checksums import CheckedFolder, write_checksums
 from streamtree.sim.results.choice import Aim, choose, find_aim
 from streamtree.sim.results.older import LATER_TABLES, empty_table, tables_in, with_later_columns
-from streamtree.sim.results.scores import BASELINES
 from streamtree.sim.results.stored_trees import read_trees, write_trees
-from streamtree.stream import HoeffdingTreeClassifier
 
 _FORMAT = 2
 _TABLES = ("summary", "nodes", "periods", "history", "events", "positions", "links", *LATER_TABLES)
@@ -32,7 +30,7 @@ class HeldTree(NamedTuple):
     """One node's tree, and how many of the live nodes have its structure."""
 
     node: Hashable
-    model: HoeffdingTreeClassifier
+    model: Any
     holders: int
     alive: int
 
@@ -55,7 +53,7 @@ class Result:
     events: pa.Table = field(repr=False)
     positions: pa.Table = field(repr=False)
     links: pa.Table = field(repr=False)
-    trees: Mapping[str, Mapping[Hashable, HoeffdingTreeClassifier]] = field(repr=False)
+    trees: Mapping[str, Mapping[Hashable, Any]] = field(repr=False)
     scenario: str = field(repr=False)  # as it was run, in TOML
     rows: int
     period_s: float
@@ -66,9 +64,10 @@ class Result:
         """The summary in plain types, as `streamtree simulate --json` prints it."""
         protocols = {row.pop("protocol"): row for row in self.summary.to_pylist()}
         sizes = {"nodes": len(self.positions), "periods": len(self.periods) // len(protocols)}
-        chosen, _ = choose(self._summaries(), self._aim())
-        baselines = {name: chosen.get(f"{name}_accuracy") for name in BASELINES}
-        for name, row in protocols.items():
+        aim = self._aim()
+        chosen, _ = choose(self._summaries(), aim)
+        baselines = {name: chosen.get(f"{name}_{aim.own.score}") for name in aim.baselines}
+        for name, row in () if aim.regression else protocols.items():
             classes = self.classes.filter(pc.field("protocol") == name)
             row["classes"] = classes.drop_columns("protocol").to_pylist()
         advice = {"recommended": chosen["protocol"], "baselines": baselines}

@@ -1,93 +1,197 @@
-"""A run's scores by class, and the baselines that need no model."""
+"""How predictions are scored, beside the baselines that need no model: one way for each kind of label."""
 
-from typing import Any
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamtree.data import metrics
-from streamtree.sim.run import UNOBSERVED, Run
+from streamtree.sim.results.choice import OWN, OWN_ERROR
+from streamtree.sim.results.older import empty_table
+from streamtree.sim.run import Run
 from streamtree.sim.world import World
+from streamtree.stream.evaluation.errors import NumberBaselines
 from streamtree.stream.evaluation.scores import Baselines
 
-BASELINES = ("majority", "repeat")
+Columns = dict[str, Any]
+
+
+class Details(NamedTuple):
+    """A run's further scores in the summary, and its tables of classes and of their confusion."""
+
+    summary: Columns
+    classes: Columns
+    confusion: Columns
+
+
+class Scorer(ABC):
+    """Scores all runs in one world. `baselines` are the summary's columns that are alike for all of them."""
+
+    baselines: Columns
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+
+    @abstractmethod
+    def row_counts(self, run: Run) -> dict[str, np.ndarray]:
+        """What each row adds to the scores on own rows, if it is scored."""
+
+    @abstractmethod
+    def sample_counts(self, run: Run) -> dict[str, np.ndarray]:
+        """What each period and node adds to the global score."""
+
+    @abstractmethod
+    def rates(self, counts: dict[str, np.ndarray]) -> Columns:
+        """The scores that sums of those counts give."""
+
+    @abstractmethod
+    def details(self, run: Run, nodes: Columns) -> Details:
+        """`nodes` has each node's rates."""
+
+    @abstractmethod
+    def shown(self, labels: np.ndarray) -> pa.Array:
+        """Labels or predictions as a table has them, with null for none."""
+
+    def predictions(self, run: Run, node_names: pa.Array) -> Columns:
+        """Each row that a live node observed, or none unless the scenario asks for them."""
+        world = self._world
+        rows = np.flatnonzero(run.observed & world.scenario.predictions)
+        return {
+            "row": rows,
+            "period": world.row_periods[rows].astype(np.int32),
+            "node": node_names.take(world.arrivals.node[rows]),
+            "label": self.shown(world.rows.y[rows]),
+            "predicted": self.shown(run.predicted[rows]),
+        }
+
+    def _baseline_predictions(self, kind: type[Baselines]) -> np.ndarray:
+        """A row for each baseline, from each node's labels as they really come. It covers labelled rows."""
+        world = self._world
+        n_nodes = len(world.topology)
+        node = world.arrivals.node
+        by_node = np.argsort(node, kind="stable")
+        own_rows = np.split(by_node, np.searchsorted(node[by_node], np.arange(1, n_nodes)))
+        released, starts = world.releases.in_order(node, n_nodes)
+        predicted = np.empty((len(OWN.baselines), len(node)), world.rows.y.dtype)
+        for own, known in zip(own_rows, np.split(released, starts[1:-1]), strict=True):
+            # Column k has the guesses after k labels. The label that is appended is never looked at.
+            guesses = kind(0).predict(np.append(world.rows.y[known], 0))
+            predicted[:, own] = guesses[:, np.searchsorted(world.releases.from_row[known], own, side="right")]
+        return predicted[:, world.rows.labelled]
+
+
+class ClassScorer(Scorer):
+    """A row with no prediction is wrong. The baselines are a node's commonest label, and its latest."""
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        rows = world.rows
+        # As text, like the nodes' names, since classes may be of any type.
+        self._labels = pa.array(map(str, rows.schema.classes), pa.string())
+        self.baselines = {}
+        for name, predicted in zip(OWN.baselines, self._baseline_predictions(Baselines), strict=True):
+            confusion = metrics.confusion_matrix(rows.y[rows.labelled], predicted, len(self._labels))
+            self.baselines[f"{name}_accuracy"] = [metrics.accuracy(confusion)]
+            self.baselines[f"{name}_macro_f1"] = [metrics.macro_f1(confusion)]
+
+    def row_counts(self, run: Run) -> dict[str, np.ndarray]:
+        return {"correct": run.predicted == self._world.rows.y}
+
+    def sample_counts(self, run: Run) -> dict[str, np.ndarray]:
+        return {"sample_correct": run.sample_correct.astype(np.int64)}
+
+    def rates(self, counts: dict[str, np.ndarray]) -> Columns:
+        return {
+            "accuracy": _rate(counts["correct"], counts["rows"]),
+            "global_accuracy": _rate(counts["sample_correct"], counts["sample_rows"]),
+        }
+
+    def details(self, run: Run, nodes: Columns) -> Details:
+        scored = scored_rows(run)
+        labels = self._labels
+        confusion = metrics.confusion_matrix(self._world.rows.y[scored], run.predicted[scored], len(labels))
+        summary = {
+            "worst_node_accuracy": _number(pc.min(nodes["accuracy"]).as_py()),
+            "kappa": [metrics.kappa(confusion)],
+            "macro_f1": [metrics.macro_f1(confusion)],
+            "global_macro_f1": _number(metrics.macro_f1(run.sample_margins) if run.answered_sample else None),
+        }
+        precision, recall, f1 = metrics.per_class(confusion)
+        rows = confusion.sum(axis=1)
+        classes = {"label": labels, "rows": rows, "precision": precision, "recall": recall, "f1": f1}
+        # Only the pairs that occur, as a thousand classes have a million.
+        true, predicted = np.nonzero(confusion)
+        pairs = {
+            "label": labels.take(true),
+            "predicted": self.shown(predicted),
+            "rows": confusion[true, predicted],
+        }
+        return Details(summary, classes, pairs)
+
+    def shown(self, labels: np.ndarray) -> pa.Array:
+        return self._labels.take(pa.array(labels, mask=(labels < 0) | (labels >= len(self._labels))))
+
+
+class NumberScorer(Scorer):
+    """A row with no prediction errs as the mean of all labels does. Baselines: a node's mean, and latest."""
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        y = world.rows.y[world.rows.labelled]
+        self.baselines = {}
+        for name, predicted in zip(
+            OWN_ERROR.baselines, self._baseline_predictions(NumberBaselines), strict=True
+        ):
+            errors = world.errors(predicted, y)
+            self.baselines[f"{name}_mae"] = [float(errors.mean())]
+            self.baselines[f"{name}_rmse"] = [float(np.sqrt(np.mean(errors**2)))]
+
+    def row_counts(self, run: Run) -> dict[str, np.ndarray]:
+        errors = self._world.errors(run.predicted, self._world.rows.y)
+        return {"absolute_error": errors, "squared_error": errors**2}
+
+    def sample_counts(self, run: Run) -> dict[str, np.ndarray]:
+        return {"sample_absolute_error": run.sample_absolute_error * run.answered_sample}
+
+    def rates(self, counts: dict[str, np.ndarray]) -> Columns:
+        return {
+            "mae": _rate(counts["absolute_error"], counts["rows"]),
+            "rmse": pc.sqrt(_rate(counts["squared_error"], counts["rows"])),
+            "global_mae": _rate(counts["sample_absolute_error"], counts["sample_rows"]),
+        }
+
+    def details(self, run: Run, nodes: Columns) -> Details:
+        y = self._world.rows.y[scored_rows(run)]
+        varies = len(y) and np.ptp(y)
+        summary = {
+            "worst_node_mae": _number(pc.max(nodes["mae"]).as_py()),
+            "r2": _number(1 - nodes["squared_error"].sum() / (len(y) * y.var()) if varies else None),
+        }
+        return Details(summary, _no_rows("classes"), _no_rows("confusion"))
+
+    def shown(self, labels: np.ndarray) -> pa.Array:
+        return pa.array(labels, mask=~np.isfinite(labels))
+
+
+def scorer_for(world: World) -> Scorer:
+    return NumberScorer(world) if world.rows.schema.regression else ClassScorer(world)
 
 
 def scored_rows(run: Run) -> np.ndarray:
     """For each row, whether a live node observed it and it has a label."""
-    return (run.predicted != UNOBSERVED) & run.world.rows.labelled
+    return run.observed & run.world.rows.labelled
 
 
-def confusion_of(run: Run) -> np.ndarray:
-    """True classes by predicted ones, and then a column for the rows that had no prediction."""
-    rows = run.world.rows
-    scored = scored_rows(run)
-    return metrics.confusion_matrix(rows.y[scored], run.predicted[scored], len(rows.schema.classes))
+def _rate(total: np.ndarray, rows: np.ndarray) -> pa.Array:
+    return pa.array(total / np.maximum(rows, 1), mask=rows == 0)
 
 
-def baseline_columns(world: World) -> dict[str, list[float]]:
-    """The scores of each node's commonest label so far, and of its latest, as the labels really come."""
-    rows = world.rows
-    columns = {}
-    for name, predicted in zip(BASELINES, _baseline_predictions(world), strict=True):
-        confusion = metrics.confusion_matrix(
-            rows.y[rows.labelled], predicted[rows.labelled], len(rows.schema.classes)
-        )
-        columns[f"{name}_accuracy"] = [metrics.accuracy(confusion)]
-        columns[f"{name}_macro_f1"] = [metrics.macro_f1(confusion)]
-    return columns
+def _number(value: float | None) -> pa.Array:
+    return pa.array([value], pa.float64())
 
 
-def _baseline_predictions(world: World) -> np.ndarray:
-    """A row of class codes for each of `BASELINES`. It is -1 until a node has had a label."""
-    n_nodes = len(world.topology)
-    node = world.arrivals.node
-    by_node = np.argsort(node, kind="stable")
-    own_rows = np.split(by_node, np.searchsorted(node[by_node], np.arange(1, n_nodes)))
-    released, starts = world.releases.in_order(node, n_nodes)
-    predicted = np.empty((len(BASELINES), len(node)), np.int64)
-    for own, known in zip(own_rows, np.split(released, starts[1:-1]), strict=True):
-        # Column k has the guesses after k labels. The label that is appended is never looked at.
-        guesses = Baselines(delay=0).predict(np.append(world.rows.y[known], 0))
-        predicted[:, own] = guesses[:, np.searchsorted(world.releases.from_row[known], own, side="right")]
-    return predicted
-
-
-def class_columns(run: Run, confusion: np.ndarray) -> dict[str, Any]:
-    precision, recall, f1 = metrics.per_class(confusion)
-    rows = confusion.sum(axis=1)
-    return {"label": _labels(run), "rows": rows, "precision": precision, "recall": recall, "f1": f1}
-
-
-def confusion_columns(run: Run, confusion: np.ndarray) -> dict[str, Any]:
-    """Only the pairs that occur, as a thousand classes have a million."""
-    true, predicted = np.nonzero(confusion)
-    labels = _labels(run)
-    return {
-        "label": labels.take(true),
-        "predicted": labels.take(pa.array(predicted, mask=predicted == len(labels))),
-        "rows": confusion[true, predicted],
-    }
-
-
-def prediction_columns(run: Run, node_names: pa.Array) -> dict[str, Any]:
-    """Each row that a live node observed, or none unless the scenario asks for them."""
-    world = run.world
-    rows = np.flatnonzero((run.predicted != UNOBSERVED) & world.scenario.predictions)
-    labels = _labels(run)
-
-    def named(codes: np.ndarray) -> pa.Array:
-        return labels.take(pa.array(codes, mask=(codes < 0) | (codes >= len(labels))))
-
-    return {
-        "row": rows,
-        "period": world.row_periods[rows].astype(np.int32),
-        "node": node_names.take(world.arrivals.node[rows]),
-        "label": named(world.rows.y[rows]),
-        "predicted": named(run.predicted[rows]),
-    }
-
-
-def _labels(run: Run) -> pa.Array:
-    """As text, like the nodes' names, since classes may be of any type."""
-    return pa.array(map(str, run.world.rows.schema.classes), pa.string())
+def _no_rows(name: str) -> Columns:
+    table = empty_table(name).drop_columns("protocol")
+    return dict(zip(table.column_names, table.columns, strict=True))

@@ -4,13 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from streamtree.data.metrics import kappa, macro_f1
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.sharing import SharingNode
-from streamtree.sim.results import scores
 from streamtree.sim.results.radios import radio_columns
+from streamtree.sim.results.scores import Scorer, scored_rows
 from streamtree.sim.run import NO_TREE, Run
 from streamtree.sim.world import World
 
@@ -61,15 +59,12 @@ def _counts_own_rows(node: Node) -> bool:
     return isinstance(node, SharingNode) and node.counts_own_rows
 
 
-def tabulate(protocol: str, run: Run, baselines: dict[str, Any]) -> RunTables:
-    """`history` has the counts of each node in each period, and the other tables are its sums.
-
-    `baselines` are the summary's columns that are alike for all protocols.
-    """
+def tabulate(protocol: str, run: Run, scorer: Scorer) -> RunTables:
+    """`history` has the counts of each node in each period, and the other tables are its sums."""
     world = run.world
     names = pa.array(map(str, world.topology.names), pa.string())
     n_periods, n_nodes = run.tree_ids.shape
-    counts = _counts(run)
+    counts = _counts(run, scorer)
     by_node = {name: values.sum(axis=0) for name, values in counts.items()}
     by_period = {name: values.sum(axis=1) for name, values in counts.items()}
     alive = run.tree_ids != NO_TREE
@@ -90,7 +85,8 @@ def tabulate(protocol: str, run: Run, baselines: dict[str, Any]) -> RunTables:
         "period": np.arange(n_periods, dtype=np.int32),
         "start": _period_dates(world),
         "live_nodes": alive.sum(axis=1),
-        **_with_rates(by_period),
+        **scorer.rates(by_period),
+        **by_period,
         "backlog_s": run.backlog_s.max(axis=1),
         "leaves": mean_leaves,
         "distinct_trees": distinct,
@@ -100,23 +96,21 @@ def tabulate(protocol: str, run: Run, baselines: dict[str, Any]) -> RunTables:
     nodes = {
         "node": names,
         "alive": alive[-1],
-        **_with_rates(by_node),
+        **scorer.rates(by_node),
+        **by_node,
         "leaves": run.leaves[-1],
         "battery_empty_s": pa.array([drained.get(index) for index in range(n_nodes)], pa.float64()),
         **radios,
     }
 
-    confusion = scores.confusion_of(run)
+    totals = {name: values.sum(keepdims=True) for name, values in by_node.items()}
+    details = scorer.details(run, nodes)
     ledger = ledger_of(run)
     summary = {
-        **_with_rates({name: values.sum(keepdims=True) for name, values in by_node.items()}),
-        "worst_node_accuracy": pa.array([pc.min(nodes["accuracy"]).as_py()], pa.float64()),
-        "kappa": [kappa(confusion)],
-        "macro_f1": [macro_f1(confusion)],
-        "global_macro_f1": pa.array(
-            [macro_f1(run.sample_margins) if run.answered_sample else None], pa.float64()
-        ),
-        **baselines,
+        **scorer.rates(totals),
+        **totals,
+        **details.summary,
+        **scorer.baselines,
         "distinct_trees": distinct[-1:],
         "leaves": mean_leaves[-1:],
         "messages": [run.network.link_layer.traffic.messages],
@@ -127,10 +121,8 @@ def tabulate(protocol: str, run: Run, baselines: dict[str, Any]) -> RunTables:
         **{name: pa.array([ledger and getattr(ledger, name)], pa.int64()) for name in Ledger._fields},
         **all_radios,
     }
-    classes = scores.class_columns(run, confusion)
-    pairs = scores.confusion_columns(run, confusion)
-    predictions = scores.prediction_columns(run, names)
-    tables = (summary, nodes, periods, history, classes, pairs, predictions)
+    predictions = scorer.predictions(run, names)
+    tables = (summary, nodes, periods, history, details.classes, details.confusion, predictions)
     named = [_named(protocol, columns) for columns in tables]
     return RunTables(*named, events=_events(protocol, run))  # type: ignore[misc]
 
@@ -149,37 +141,27 @@ def _period_dates(world: World) -> pa.Array:
     return pa.array(milliseconds, pa.timestamp("ms"), mask=np.isnan(starts_s))
 
 
-def _counts(run: Run) -> dict[str, np.ndarray]:
+def _counts(run: Run, scorer: Scorer) -> dict[str, np.ndarray]:
     """What adds up over nodes and periods."""
-    dealt = run.world.dealt
-    scored = scores.scored_rows(run)
+    world = run.world
+    scored = scored_rows(run)
+    shares = (world.row_periods * len(world.topology) + world.arrivals.node)[scored]
 
-    def by_period_and_node(flags: np.ndarray) -> np.ndarray:
-        running = np.concatenate([[0], np.cumsum(flags[dealt.rows])])
-        return np.diff(running[dealt.starts]).reshape(run.tree_ids.shape)
+    def by_period_and_node(values: np.ndarray) -> np.ndarray:
+        totals = np.bincount(shares, values[scored], run.tree_ids.size).reshape(run.tree_ids.shape)
+        return totals.astype(np.int64 if values.dtype == bool else np.float64)
 
     def increases(running_totals: np.ndarray) -> np.ndarray:
         return np.diff(running_totals, axis=0, prepend=0)
 
     return {
         "rows": by_period_and_node(scored),
-        "correct": by_period_and_node(scored & (run.predicted == run.world.rows.y)),
+        **{name: by_period_and_node(values) for name, values in scorer.row_counts(run).items()},
         "sample_rows": run.sample_rows.astype(np.int64) * run.answered_sample,
-        "sample_correct": run.sample_correct.astype(np.int64),
+        **scorer.sample_counts(run),
         "bytes": increases(run.sent_bytes),
         "bytes_received": increases(run.received_bytes),
         "energy_j": increases(run.energy_j),
-    }
-
-
-def _with_rates(counts: dict[str, np.ndarray]) -> dict[str, Any]:
-    def rate(correct: np.ndarray, rows: np.ndarray) -> pa.Array:
-        return pa.array(correct / np.maximum(rows, 1), mask=rows == 0)
-
-    return {
-        "accuracy": rate(counts["correct"], counts["rows"]),
-        "global_accuracy": rate(counts["sample_correct"], counts["sample_rows"]),
-        **counts,
     }
 
 

@@ -14,7 +14,7 @@ from scipy.special import stdtrit
 
 from streamtree.protocol.registry import find_protocol, name_of
 from streamtree.sim.results.blocks import CONFIDENCE, RATES, half_width, resampled
-from streamtree.sim.results.choice import overloaded
+from streamtree.sim.results.choice import is_error, overloaded
 from streamtree.sim.sweeps.grid import Grid, as_text
 from streamtree.sim.sweeps.worker import BLOCKS, Outcome
 
@@ -87,7 +87,7 @@ def _compared(protocols: list[list[Record]], measures: list[str]) -> list[Record
     for name in RATES:
         scored = [place for place, row in enumerate(rows) if row.get(name) is not None]
         coping = [place for place in scored if not overloaded(rows[place])] or scored
-        best = max(coping, key=lambda place: rows[place][name], default=0)
+        best = (min if is_error(name) else max)(coping, key=lambda place: rows[place][name], default=0)
         for place in scored:
             gap = Interval(0.0) if place == best else _gap(protocols[place], protocols[best], name)
             rows[place] |= _columns(f"{name}_gap", gap)

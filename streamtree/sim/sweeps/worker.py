@@ -18,7 +18,7 @@ Figures = list[dict[str, Any]]  # a run's summary: a record for each protocol
 Outcome = Figures | str  # or why there are none
 
 # These are only the terms of rates, and `rows` is also a key that may be swept.
-_LEFT_OUT = ["rows", "correct", "sample_rows", "sample_correct"]
+_LEFT_OUT = {"squared_error", *(column for rate in RATES.values() for column in rate)}
 BLOCKS = "blocks"  # a record's key for each rate's counts by blocks of time
 _PARENT_CHECK_INTERVAL_S = 0.5
 
@@ -32,11 +32,13 @@ def outcome_of(scenario: Scenario) -> Outcome:
     except (Exception, SystemExit) as error:
         return f"{type(error).__name__}: {error}"
     periods = result.to_dict()["periods"]
-    records = [row | {"periods": periods} for row in result.summary.drop_columns(_LEFT_OUT).to_pylist()]
+    kept = [name for name in result.summary.column_names if name not in _LEFT_OUT]
+    records = [row | {"periods": periods} for row in result.summary.select(kept).to_pylist()]
     # Each seed draws new rows from a generated stream. Any other source's luck is the same for all seeds.
     if str(scenario.source).lower() not in SYNTHETIC:
         for record in records:
-            counts = {name: block_counts(result.periods, record["protocol"], name) for name in RATES}
+            rates = [name for name in RATES if name in kept]
+            counts = {name: block_counts(result.periods, record["protocol"], name) for name in rates}
             record[BLOCKS] = {name: found.tolist() for name, found in counts.items() if found is not None}
     return records
 

@@ -47,7 +47,9 @@ class EncodedForest(EncodedTree):
     def _learn_example(self) -> None:
         self._learn_encoded(self.row, self._label, self._weight)
 
-    def _learn_encoded(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def _learn_encoded(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, shares: np.ndarray = NO_PROBABILITIES
+    ) -> np.ndarray:
         members = self.members
 
         def teach(
@@ -56,7 +58,7 @@ class EncodedForest(EncodedTree):
             member = members[index]
             return predict_then_learn(member.tree, X, y, weights, member.tie_ranks, member.mode, out)
 
-        return self.forest.predict_then_learn(X, y, weights, teach)
+        return self.forest.predict_then_learn(X, y, weights, teach, shares)
 
     def _make_room(self, changed: Iterable[int]) -> None:
         changed = list(changed)

@@ -1,9 +1,6 @@
-"""Test-then-train evaluation of any river classifier."""
+"""Test-then-train evaluation of any river classifier or regressor."""
 
-import json
-import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from heapq import heappop, heappush
 from itertools import count, islice
 from math import isnan
@@ -12,13 +9,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from river import base
 
 from streamtree._errors import InputError
-from streamtree.data.checks import check_classes, check_stream_classes
 from streamtree.data.columns import is_missing
-from streamtree.data.encoding import LabelEncoder
 from streamtree.data.io import memory
-from streamtree.data.io.blocks import BLOCK_ROWS
 from streamtree.data.io.roles import Roles
 from streamtree.data.lengths import Length
 from streamtree.data.options import ReadOptions
@@ -26,19 +21,14 @@ from streamtree.data.rows import Rows
 from streamtree.data.sources import iter_rows, load_rows, resolve
 from streamtree.data.steps import remember_steps
 from streamtree.data.streams.drift import Drift
-from streamtree.stream.evaluation.scores import (
-    ClassScores,
-    Scoreboard,
-    Step,
-    baseline_guesses,
-    missed_rare_classes,
-)
-
-log = logging.getLogger("streamtree")
+from streamtree.stream.evaluation.scores import Step, baseline_guesses
+from streamtree.stream.evaluation.targets import ClassTarget, NumberTarget, Target
 
 _Example = tuple[dict[Hashable, Any], Hashable]
 
 _DICTS_AT_ONCE = 1024
+# It bounds the memory of a step's probabilities.
+_MOST_ROWS_BY_CLASSES = 1_000_000
 
 
 def evaluate(
@@ -46,6 +36,7 @@ def evaluate(
     source: Any,
     *,
     label: Hashable | None = None,
+    regression: bool = False,
     node: Hashable | None = None,
     node_from_file: bool = False,
     time: Hashable | Sequence[Hashable] | None = None,
@@ -73,6 +64,8 @@ def evaluate(
     The table has a row for each `window` rows, with the scores so far and those of the window alone. Its
     schema's metadata has each class's rows, precision, recall and F1, as JSON under b"classes".
 
+    A river regressor is scored by its errors instead. `regression` asks that for any other model.
+
     >>> from river.naive_bayes import GaussianNB
     >>> table = evaluate(GaussianNB(), "sea", rows=2500)
     >>> table["rows"].to_pylist()
@@ -82,16 +75,18 @@ def evaluate(
     """
     if isinstance(model, type) or not (hasattr(model, "learn_one") and hasattr(model, "predict_one")):
         raise InputError(
-            f"the model must be a river classifier, with learn_one and predict_one, not {model!r}"
+            "the model must be a river classifier or regressor, with learn_one and predict_one, "
+            f"not {model!r}"
         )
     if window < 1 or delay < 0:
         raise InputError(f"window must be at least 1 and delay at least 0, not {window} and {delay}")
     source = resolve(source, rows, seed, drift)
-    labels = LabelEncoder()
+    if regression and isinstance(model, base.Classifier):
+        raise InputError(f"regression needs a regressor, and {type(model).__name__} is a classifier")
+    target = (NumberTarget if regression or isinstance(model, base.Regressor) else ClassTarget)(model, delay)
     steps = predict_steps(
-        model,
+        target,
         source,
-        labels,
         window,
         delay,
         label=label,
@@ -105,13 +100,12 @@ def evaluate(
         rows=rows,
         options=options,
     )
-    return score_steps(model, steps, labels, window, delay, progress)
+    return score_steps(target, steps, window, progress)
 
 
 def predict_steps(
-    model: Any,
+    target: Target,
     source: Any,
-    labels: LabelEncoder,
     window: int,
     delay: int,
     *,
@@ -121,64 +115,44 @@ def predict_steps(
     lags: int | None = None,
     **columns: Any,
 ) -> Iterator[Step]:
-    """Test and then train on a resolved source. `labels` gains the classes that the codes stand for.
-
-    `columns` are the fields of `Roles`.
-    """
+    """Test and then train the target's model on a resolved source. `columns` are the fields of `Roles`."""
+    model = target.model
+    if memory.has_numeric_labels(source) and not target.regression:
+        raise InputError(f"{type(source).__name__}'s labels are numbers, so it needs a regressor")
+    columns["regression"] = target.regression
     roles = Roles(**columns)
     if horizon is not None or lags or roles.node_column is not None or roles.pivot is not None:
         log_rows = load_rows(source, rows=rows, options=options, horizon=horizon, lags=lags, **columns)
         if _is_ours(model):
             remember_steps(model, log_rows.steps)
-        return _steps_over_nodes(model, log_rows, labels, window, delay)
+        return _steps_over_nodes(target, log_rows, window, delay)
     batches = iter_rows(source, rows=rows, options=options, **columns)
     if delay <= 1 and _is_compiled(model):
-        return _compiled_steps(model, batches, labels, window)
+        return _compiled_steps(target, batches, window)
     if memory.is_stream(source) and not roles.time and not roles.drop and options is None:
         # Untouched, since a pipeline may want text or any other object.
         labelled = ((x, y) for x, y in memory.examples(source, rows) if not is_missing(y))
-        return _dict_steps(model, islice(labelled, rows), labels, window, count(delay))
+        return _dict_steps(target, islice(labelled, rows), window, count(delay))
     examples = (pair for batch in batches for pair in _examples(batch))
-    return _dict_steps(model, examples, labels, window, count(delay))
+    return _dict_steps(target, examples, window, count(delay))
 
 
 def score_steps(
-    model: Any,
-    steps: Iterable[Step],
-    labels: LabelEncoder,
-    window: int,
-    delay: int,
-    progress: Callable[[int], None] | None,
+    target: Target, steps: Iterable[Step], window: int, progress: Callable[[int], None] | None
 ) -> pa.Table:
     """The table of `evaluate`. No step may cross the end of a window."""
-    board = Scoreboard(delay)
+    board = target.board
     for step in steps:
         board.add(step)
         if board.n_rows % window == 0:
-            board.close_window(*_size(model))
+            board.close_window(*_size(target.model))
         if progress is not None:
             progress(board.n_rows)
     if not board.n_rows:
         raise InputError("the stream has no rows with a label")
     if board.n_rows % window:
-        board.close_window(*_size(model))
-    classes = board.by_class(labels.classes)
-    _warn_of_missed_classes(model, classes)
-    as_json = json.dumps([scores._asdict() for scores in classes])
-    return board.table().replace_schema_metadata({"classes": as_json})
-
-
-def _warn_of_missed_classes(model: Any, classes: list[ClassScores]) -> None:
-    if not (missed := missed_rare_classes(classes)):
-        return
-    worst = missed[0]
-    message = f"the rare class {worst.label!r} is mostly missed, which accuracy hides: "
-    message += f"{round(worst.recall * worst.rows):,} of its {worst.rows:,} rows were found"
-    if len(missed) > 1:
-        message += f" ({len(missed):,} rare classes fare like this)"
-    if hasattr(model, "class_weight") and model.class_weight is None:
-        message += "; if it matters, set class_weight=balanced"
-    log.warning("%s", message)
+        board.close_window(*_size(target.model))
+    return target.table()
 
 
 def _size(model: Any) -> tuple[int | None, int | None]:
@@ -195,69 +169,57 @@ def _is_compiled(model: Any) -> bool:
     return _is_ours(model) and hasattr(model, "_prequential_rows")
 
 
-def _steps_over_nodes(
-    model: Any, rows: Rows, labels: LabelEncoder, window: int, delay: int
-) -> Iterator[Step]:
+def _steps_over_nodes(target: Target, rows: Rows, window: int, delay: int) -> Iterator[Step]:
     """Run a model over a whole log, in which each label has its own moment, and each node its last label."""
     next_rows = np.arange(1, len(rows) + 1)
     known_from = next_rows + min(max(delay - 1, 0), len(rows))
     if rows.label_known_from is not None:
         known_from = np.maximum(known_from, rows.label_known_from)
-    codes = np.array([labels.add(label) for label in rows.schema.classes])
-    guesses = baseline_guesses(codes[rows.y], rows.node, known_from)
-    if _is_compiled(model) and (known_from == next_rows).all():
-        steps = _compiled_steps(model, [rows], labels, window)
+    guesses = baseline_guesses(target.labels_of(rows), rows.node, known_from, target.baselines)
+    if _is_compiled(target.model) and (known_from == next_rows).all():
+        steps = _compiled_steps(target, [rows], window)
     else:
-        steps = _dict_steps(model, _examples(rows), labels, window, iter(known_from.tolist()))
+        steps = _dict_steps(target, _examples(rows), window, iter(known_from.tolist()))
     done = 0
     for step in steps:
         yield step._replace(baselines=guesses[:, done : done + len(step.y)])
         done += len(step.y)
 
 
-def _compiled_steps(model: Any, batches: Iterable[Rows], labels: LabelEncoder, window: int) -> Iterator[Step]:
-    """Run one of our own trees over whole batches, cut at the ends of windows."""
+def _compiled_steps(target: Target, batches: Iterable[Rows], window: int) -> Iterator[Step]:
+    """Run one of our own models over whole batches, cut at the ends of windows."""
+    # One that splits at once, so that loading the kernels is not timed.
+    type(target.model)(grace_period=2, tau=10).learn_many(np.eye(2), [0, 1])
     done = 0
     for batch in batches:
-        # A model that has learned before may predict a class that the source has yet to show.
-        classes = tuple(LabelEncoder([*batch.schema.classes, *model.classes]).classes)
-        check_stream_classes(classes)
-        codes = np.array([*map(labels.add, classes), -1])
-        batch = replace(batch, schema=replace(batch.schema, classes=classes))
-        if not done:
-            # A tree that splits at once, so that loading the kernels is not timed.
-            type(model)(grace_period=2, tau=10).learn_many(np.eye(2), [0, 1])
+        most_rows = _MOST_ROWS_BY_CLASSES // max(len(batch.schema.classes), 1)
         while len(batch):
-            left_in_window = window - done % window
-            part = batch[:left_in_window]
-            batch = batch[left_in_window:]
-            started = perf_counter()
-            predicted = model._prequential_rows(part)
-            yield Step(codes[part.y], codes[predicted], perf_counter() - started)
-            done += len(part)
+            n_rows = min(window - done % window, most_rows, len(batch))
+            yield target.compiled_step(batch[:n_rows])
+            batch = batch[n_rows:]
+            done += n_rows
 
 
 def _dict_steps(
-    model: Any, examples: Iterator[_Example], labels: LabelEncoder, window: int, known_from: Iterator[int]
+    target: Target, examples: Iterator[_Example], window: int, known_from: Iterator[int]
 ) -> Iterator[Step]:
-    """Run any river classifier row by row, holding each label back until the row that it is known from."""
+    """Run any river model row by row, holding each label back until the row that it is known from."""
+    model = target.model
     done = 0
     waiting: list[tuple[int, int, _Example]] = []  # a heap, by when a label is known and then by its row
     while part := list(islice(examples, min(window - done % window, _DICTS_AT_ONCE))):
-        y = labels.learn([label for _, label in part])
+        y = target.coded([label for _, label in part], done)
         done += len(part)
-        check_classes(memory.LABEL, labels.classes, max(done, BLOCK_ROWS))  # as for the batches of a file
-        predicted = []
+        answers = []
         started = perf_counter()
         for row, example in enumerate(part, done - len(part)):
             x, _ = example
-            predicted.append(model.predict_one(x))
+            answers.append(target.ask(x))
             heappush(waiting, (next(known_from), row, example))
             while waiting and waiting[0][0] <= row + 1:
                 *_, known = heappop(waiting)
                 model.learn_one(*known)
-        seconds = perf_counter() - started
-        yield Step(y, labels.learn(predicted, allow_missing=True), seconds)
+        yield target.step_of(y, answers, perf_counter() - started)
     for *_, example in sorted(waiting):
         model.learn_one(*example)
 
@@ -266,9 +228,9 @@ def _examples(batch: Rows) -> Iterator[_Example]:
     """Rows as river has them: categories by name, and missing values left out."""
     schema = batch.schema
     coded = [(name, known) for name, known in zip(schema.features, schema.categories, strict=True) if known]
-    for values, code in zip(batch.X, batch.y.tolist(), strict=True):
+    for values, label in zip(batch.X, batch.y.tolist(), strict=True):
         x = {name: v for name, v in zip(schema.features, values.tolist(), strict=True) if not isnan(v)}
         for name, known in coded:
             if name in x:
                 x[name] = known[int(x[name])]
-        yield x, schema.classes[code]
+        yield x, label if schema.regression else schema.classes[label]

@@ -3,18 +3,20 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from streamtree.data import metrics
+from streamtree.stream.evaluation.probabilities import ProbabilityScores, Quality
 
 _SCORES = ("accuracy", "kappa", "kappa_temporal", "macro_f1", "majority_accuracy", "repeat_accuracy")
 SCHEMA = pa.schema(
     [(name, pa.int64()) for name in ("rows", "unpredicted")]
     + [(prefix + name, pa.float64()) for prefix in ("", "window_") for name in _SCORES]
     + [("rows_per_s", pa.float64()), ("leaves", pa.int64()), ("nodes", pa.int64())]
+    + [(prefix + name, pa.float64()) for prefix in ("", "window_") for name in Quality._fields]
 )
 _WINDOWS_AT_ONCE = 256
 
@@ -32,10 +34,11 @@ _LEAST_ROWS_TO_JUDGE = 10
 class Step(NamedTuple):
     """What a model made of some rows of one window."""
 
-    y: np.ndarray  # class codes
-    predicted: np.ndarray  # class codes, or -1 for no prediction
+    y: np.ndarray  # class codes, or numbers
+    predicted: np.ndarray  # the same, with -1 or NaN for no prediction
     seconds: float  # spent in the model
     baselines: np.ndarray | None = None  # as from `Baselines.predict`, if the labels alone do not give them
+    probabilities: np.ndarray | None = None  # rows by class codes, from a classifier that gives them
 
 
 class ClassScores(NamedTuple):
@@ -56,10 +59,13 @@ class _Window(NamedTuple):
     seconds: float
     leaves: int | None
     nodes: int | None
+    qualities: tuple[float | None, ...]  # a `Quality` so far, and then the window's
 
 
 class Baselines:
     """Predicts the commonest label so far, and the latest, from the labels that have arrived."""
+
+    no_guess: ClassVar[float] = -1
 
     def __init__(self, delay: int) -> None:
         self._lag = max(delay, 1)
@@ -69,13 +75,13 @@ class Baselines:
         self._waiting = np.zeros((2, 0), np.int64)
 
     def predict(self, y: np.ndarray) -> np.ndarray:
-        """Two rows of class codes, for the majority and the repeat. -1 is no prediction."""
-        guesses = np.hstack([self._waiting, [self.commonest(y), y]])
+        """Two rows of guesses: the typical label, and the repeat."""
+        guesses = np.hstack([self._waiting, [self.typical(y), y]])
         blind = min(self._lag - self._waiting.shape[1], len(y))
         self._waiting = guesses[:, len(y) - blind :]
-        return np.hstack([np.full((2, blind), -1), guesses[:, : len(y) - blind]])
+        return np.hstack([np.full((2, blind), self.no_guess), guesses[:, : len(y) - blind]])
 
-    def commonest(self, y: np.ndarray) -> np.ndarray:
+    def typical(self, y: np.ndarray) -> np.ndarray:
         """The commonest class after each row; the earlier class wins a tie."""
         added = np.bincount(y, minlength=len(self._counts))
         self._counts = _widened(self._counts, len(added)) + added
@@ -89,13 +95,15 @@ class Baselines:
         return -leaders % (1 << _CLASS_BITS)
 
 
-def baseline_guesses(y: np.ndarray, node: np.ndarray | None, known_from: np.ndarray) -> np.ndarray:
+def baseline_guesses(
+    y: np.ndarray, node: np.ndarray | None, known_from: np.ndarray, kind: type[Baselines] = Baselines
+) -> np.ndarray:
     """`Baselines.predict` where r's label is known from row `known_from[r]`, and a node repeats its own."""
     n_rows = len(y)
     rows = np.arange(n_rows)
     arrived = np.argsort(known_from, kind="stable")
     n_known = np.searchsorted(known_from[arrived], rows, side="right")
-    majority = np.append(-1, Baselines(0).commonest(y[arrived]))[n_known]
+    typical = np.append(kind.no_guess, kind(0).typical(y[arrived]))[n_known]
 
     # One search finds every node's latest label, as each node has a stretch of the keys to itself.
     offsets = (np.zeros(n_rows, np.int64) if node is None else node.astype(np.int64)) * (n_rows + 1)
@@ -103,7 +111,7 @@ def baseline_guesses(y: np.ndarray, node: np.ndarray | None, known_from: np.ndar
     order = np.argsort(keys, kind="stable")
     latest = np.searchsorted(keys[order], offsets + rows, side="right") - 1
     is_own = (latest >= 0) & (offsets[order[latest]] == offsets)
-    return np.stack([majority, np.where(is_own, y[order[latest]], -1)])
+    return np.stack([typical, np.where(is_own, y[order[latest]], kind.no_guess)])
 
 
 class Confusion:
@@ -135,11 +143,15 @@ class Scoreboard:
         self._counts = np.zeros((_N_COUNTS, 1), np.int64)
         self._scored = self._counts  # as they were after the last window that is in `_batches`
         self._closed: list[_Window] = []
+        self._probabilities = ProbabilityScores()  # of the closed windows
+        self._window_probabilities = ProbabilityScores()
         self._batches: list[pa.RecordBatch] = []
 
     def add(self, step: Step) -> None:
         """Count class codes. As in river, a row with no prediction (-1) is in no score."""
-        y, predicted, seconds, baselines = step
+        y, predicted, seconds, baselines, probabilities = step
+        if probabilities is not None:
+            self._window_probabilities.add(y, probabilities)
         if baselines is None:
             baselines = self._baselines.predict(y)
         self.n_rows += len(y)
@@ -155,7 +167,10 @@ class Scoreboard:
         """End a window here. Windows are scored many at once, which is quicker."""
         if len(self._closed) == _WINDOWS_AT_ONCE:
             self._score_closed()
-        self._closed.append(_Window(self._counts, self.n_rows, self._seconds, leaves, nodes))
+        self._probabilities.merge(self._window_probabilities)
+        qualities = (*self._probabilities.quality(), *self._window_probabilities.quality())
+        self._window_probabilities = ProbabilityScores()
+        self._closed.append(_Window(self._counts, self.n_rows, self._seconds, leaves, nodes, qualities))
 
     def table(self) -> pa.Table:
         """A row of `SCHEMA` for each closed window."""
@@ -171,16 +186,15 @@ class Scoreboard:
         return list(map(ClassScores, map(str, classes), *columns))
 
     def _score_closed(self) -> None:
-        counts, rows, seconds, leaves, nodes = zip(*self._closed, strict=True)
+        counts, rows, seconds, leaves, nodes, qualities = zip(*self._closed, strict=True)
         totals = np.stack([_widened(part, self._counts.shape[1]) for part in (self._scored, *counts)])
         so_far = totals[1:]
         in_window = np.diff(totals, axis=0)
         unpredicted = rows - so_far[:, _ACTUAL].sum(axis=-1)
         speed = metrics.ratio(np.array(rows), np.array(seconds))
         scores = [*_scores(so_far), *_scores(in_window)]
-        self._batches.append(
-            pa.record_batch([rows, unpredicted, *scores, speed, leaves, nodes], schema=SCHEMA)
-        )
+        columns = [rows, unpredicted, *scores, speed, leaves, nodes, *zip(*qualities, strict=True)]
+        self._batches.append(pa.record_batch(columns, schema=SCHEMA))
         self._scored = counts[-1]
         self._closed = []
 

@@ -1,0 +1,174 @@
+"""What experts on classes and on numbers have in common: their inputs, their steps, and their say."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree._kernel import hot_kernel
+from streamtree.data.rows import Schema
+
+SHARED, ALONE = range(2)  # the opinions
+N_OPINIONS = 2
+
+
+class Expert(NamedTuple):
+    """How one expert starts, and how fast it learns."""
+
+    trust_in_shared: float  # at the start
+    trust_in_alone: float
+    step: float
+    prior: float  # its say before any label has come
+
+
+# These constants were chosen as docs/benchmarks/learning.md says.
+# What a row leaves of the experts' losses, and of AdaGrad's sums. Both fade, so that a node follows drift.
+LOSS_KEPT = 0.995
+_SQUARES_KEPT = 0.998
+# Added to AdaGrad's sums, so that a first small gradient does not take a whole step.
+_LEAST_SQUARES = 1.0
+# The constant input. Above 1, it lets a node's own level be learned sooner than the slopes.
+_CONSTANT = 2.0
+# A feature's categories beyond so many share weights.
+_MOST_CATEGORIES = 64
+# Numbers are scaled by about so many latest rows, and clipped at so many standard deviations.
+_SCALE_ROWS = 1000.0
+CLIP = 4.0
+_LEAST_ROWS_TO_CLIP = 10
+_NUMERIC = 0  # in place of a number of categories
+
+NO_ANSWERS = np.empty((0, 0, 0))
+
+
+class State(NamedTuple):
+    """What the kernels keep. *Inputs* are a constant, the scaled numbers, and a flag for each category.
+
+    *Outputs* are the classes, or the one number.
+    """
+
+    first_input: np.ndarray  # for each feature
+    n_categories: np.ndarray
+    seen: np.ndarray  # for each feature, the readings behind its scale
+    mean: np.ndarray
+    variance: np.ndarray
+    step: np.ndarray  # for each expert
+    log_prior: np.ndarray
+    recent_loss: np.ndarray
+    trust: np.ndarray  # experts x opinions
+    trust_squares: np.ndarray  # AdaGrad's sums of squared gradients
+    weights: np.ndarray  # experts x outputs x inputs
+    weight_squares: np.ndarray
+
+
+class Scratch(NamedTuple):
+    """What is worked out for one row."""
+
+    inputs: np.ndarray  # the one that each feature sets, and then the constant
+    values: np.ndarray
+    opinions: np.ndarray  # opinions x outputs
+    answers: np.ndarray  # experts x outputs
+    blend: np.ndarray  # for each output
+
+
+class Lesson(NamedTuple):
+    """What comes with some rows' labels."""
+
+    labels: np.ndarray
+    weights: np.ndarray
+    answers: np.ndarray  # rows x experts x outputs, as the rows arrived; empty if they have just done so
+
+
+def count_inputs(schema: Schema) -> int:
+    return int(_first_inputs(_categories_of(schema))[-1])
+
+
+def _categories_of(schema: Schema) -> np.ndarray:
+    sizes = [_NUMERIC if known is None else max(len(known), 1) for known in schema.categories]
+    return np.minimum(np.array(sizes, np.int64), _MOST_CATEGORIES)
+
+
+def _first_inputs(n_categories: np.ndarray) -> np.ndarray:
+    """Where each feature's inputs start, after the constant; and then their number."""
+    return np.cumsum(np.append(1, np.maximum(n_categories, 1)))
+
+
+def blank_state(schema: Schema, experts: Sequence[Expert]) -> State:
+    n_features = len(schema.features)
+    n_categories = _categories_of(schema)
+    first_input = _first_inputs(n_categories)
+    shape = (len(experts), max(len(schema.classes), 1), first_input[-1])
+    return State(
+        first_input=first_input,
+        n_categories=n_categories,
+        seen=np.zeros(n_features),
+        mean=np.zeros(n_features),
+        variance=np.zeros(n_features),
+        step=np.array([expert.step for expert in experts]),
+        log_prior=np.log([expert.prior for expert in experts]),
+        recent_loss=np.zeros(len(experts)),
+        trust=np.array([(expert.trust_in_shared, expert.trust_in_alone) for expert in experts]),
+        trust_squares=np.zeros((len(experts), N_OPINIONS)),
+        weights=np.zeros(shape),
+        weight_squares=np.zeros(shape),
+    )
+
+
+def blank_scratch(schema: Schema, experts: Sequence[Expert]) -> Scratch:
+    n_outputs = max(len(schema.classes), 1)
+    return Scratch(
+        inputs=np.zeros(len(schema.features) + 1, np.uint64),
+        values=np.full(len(schema.features) + 1, _CONSTANT),
+        opinions=np.zeros((N_OPINIONS, n_outputs)),
+        answers=np.zeros((len(experts), n_outputs)),
+        blend=np.zeros(n_outputs),
+    )
+
+
+@hot_kernel
+def fill_inputs(state: State, scratch: Scratch, row: np.ndarray) -> None:
+    """A missing value, and a number that has never varied, get the value 0."""
+    for feature in range(len(row)):
+        reading = row[feature]
+        place = state.first_input[feature]
+        value = 0.0
+        if state.n_categories[feature] != _NUMERIC:
+            if 0.0 <= reading < 2.0**31:
+                place += int(reading) % state.n_categories[feature]
+                value = 1.0
+        elif state.variance[feature] > 0.0 and math.isfinite(reading):
+            deviations = (reading - state.mean[feature]) / math.sqrt(state.variance[feature])
+            value = min(max(deviations, -CLIP), CLIP)
+        scratch.inputs[feature] = place
+        scratch.values[feature] = value
+
+
+@hot_kernel
+def say_of(state: State, expert: int, loss_scale: float) -> float:
+    """An expert's weight in the blend. It falls by a factor of e for each `loss_scale` over the best."""
+    least_loss = np.inf
+    for loss in state.recent_loss:
+        least_loss = min(least_loss, loss)
+    return math.exp(state.log_prior[expert] - (state.recent_loss[expert] - least_loss) / loss_scale)
+
+
+@hot_kernel
+def take_step(weights: np.ndarray, squares: np.ndarray, place: int, gradient: float, step: float) -> None:
+    squares[place] = _SQUARES_KEPT * squares[place] + gradient**2
+    weights[place] -= step * gradient / math.sqrt(squares[place] + _LEAST_SQUARES)
+
+
+@hot_kernel
+def update_scales(state: State, row: np.ndarray) -> None:
+    """Running means and variances. A wild reading is clipped first, so that it cannot flatten the rest."""
+    for feature in range(len(row)):
+        if state.n_categories[feature] != _NUMERIC or not math.isfinite(row[feature]):
+            continue
+        gap = row[feature] - state.mean[feature]
+        if state.seen[feature] >= _LEAST_ROWS_TO_CLIP and state.variance[feature] > 0.0:
+            most = 2 * CLIP * math.sqrt(state.variance[feature])
+            gap = min(max(gap, -most), most)
+        state.seen[feature] = min(state.seen[feature] + 1.0, _SCALE_ROWS)
+        share = 1.0 / state.seen[feature]
+        state.mean[feature] += share * gap
+        state.variance[feature] = (1.0 - share) * (state.variance[feature] + share * gap**2)

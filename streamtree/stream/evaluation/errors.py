@@ -1,0 +1,107 @@
+"""Running errors of a stream's predicted numbers, beside two baselines that ignore the features."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamtree.data.metrics import ratio
+from streamtree.stream.evaluation.scores import Baselines, Step
+
+# Each has a mean absolute error and a root mean squared one, under this prefix.
+_PREDICTORS = ("", "mean_", "repeat_")
+
+
+class NumberBaselines(Baselines):
+    """Predicts the mean label so far, and the latest, from the labels that have arrived."""
+
+    no_guess = np.nan
+
+    def __init__(self, delay: int) -> None:
+        super().__init__(delay)
+        self._n_labels = 0
+        self._total = 0.0
+
+    def typical(self, y: np.ndarray) -> np.ndarray:
+        """The mean after each row."""
+        totals = self._total + y.cumsum()
+        means = totals / (self._n_labels + np.arange(1, len(y) + 1))
+        self._n_labels += len(y)
+        self._total = totals[-1]
+        return means
+
+
+class _Sums(NamedTuple):
+    """Over the rows that had a prediction. The errors have an entry for each of `_PREDICTORS`."""
+
+    rows: np.ndarray
+    labels: np.ndarray  # less the stream's first, which keeps an offset from costing precision
+    squared_labels: np.ndarray
+    absolute_errors: np.ndarray
+    squared_errors: np.ndarray
+
+
+class ErrorBoard:
+    """A `Scoreboard` for numbers."""
+
+    def __init__(self, delay: int) -> None:
+        self.n_rows = 0
+        self._baselines = NumberBaselines(delay)
+        self._seconds = 0.0
+        self._first_label = 0.0
+        self._open: list[_Sums] = []  # of each step in this window
+        self._closed: list[_Sums] = []
+        self._ends: list[tuple[int, float, int | None, int | None]] = []
+
+    def add(self, step: Step) -> None:
+        """A row whose prediction is not a finite number is in no score."""
+        mean, repeat = self._baselines.predict(step.y) if step.baselines is None else step.baselines
+        # Before any label they say 0, as river's regressors do. A node with none of its own takes the mean.
+        mean = np.nan_to_num(mean)
+        repeat = np.where(np.isnan(repeat), mean, repeat)
+        if not self.n_rows:
+            self._first_label = step.y[0]
+        self.n_rows += len(step.y)
+        self._seconds += step.seconds
+        answered = np.isfinite(step.predicted)
+        errors = np.abs(np.stack([step.predicted, mean, repeat]) - step.y)[:, answered]
+        labels = step.y[answered] - self._first_label
+        with np.errstate(over="ignore"):  # a model that has diverged has an infinite error
+            squares = (errors**2).sum(axis=1)
+        self._open.append(_Sums(answered.sum(), labels.sum(), labels @ labels, errors.sum(axis=1), squares))
+
+    def close_window(self, leaves: int | None, nodes: int | None) -> None:
+        self._closed.append(_Sums(*map(sum, zip(*self._open, strict=True))))
+        self._open = []
+        self._ends.append((self.n_rows, self._seconds, leaves, nodes))
+
+    def table(self) -> pa.Table:
+        """A row for each closed window."""
+        in_window = _Sums(*map(np.array, zip(*self._closed, strict=True)))
+        so_far = _Sums(*(sums.cumsum(axis=0) for sums in in_window))
+        rows, seconds, leaves, nodes = zip(*self._ends, strict=True)
+        return pa.table(
+            {
+                "rows": rows,
+                "unpredicted": np.array(rows) - so_far.rows,
+                **_scores(so_far),
+                **{f"window_{name}": score for name, score in _scores(in_window).items()},
+                "rows_per_s": ratio(np.array(rows), np.array(seconds)),
+                "leaves": pa.array(leaves, pa.int64()),
+                "nodes": pa.array(nodes, pa.int64()),
+            }
+        )
+
+
+def _scores(sums: _Sums) -> dict[str, pa.Array]:
+    """Null where no row had a prediction, and for R² also where the labels are all alike."""
+    scores = {}
+    for prefix, absolute, squared in zip(
+        _PREDICTORS, sums.absolute_errors.T, sums.squared_errors.T, strict=True
+    ):
+        scores[f"{prefix}mae"] = pa.array(ratio(absolute, sums.rows), mask=sums.rows == 0)
+        scores[f"{prefix}rmse"] = pa.array(np.sqrt(ratio(squared, sums.rows)), mask=sums.rows == 0)
+    scatter = sums.squared_labels - ratio(sums.labels**2, sums.rows)
+    own_squares, *_ = sums.squared_errors.T
+    scores["r2"] = pa.array(1 - ratio(own_squares, scatter), mask=scatter <= 1e-12 * sums.squared_labels)
+    return scores

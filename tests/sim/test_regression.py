@@ -1,0 +1,86 @@
+"""A number as the label, from the simulator to its pages."""
+
+import numpy as np
+import pyarrow.compute as pc
+import pytest
+
+from streamtree import report
+from streamtree.data import Friedman
+from streamtree.sim import Result, simulate, sweep
+from streamtree.sim.faults.seeds import check_seed
+from streamtree.sim.results.choice import OWN_ERROR, choose
+
+SMALL = {"rows": 3000, "nodes": 4, "period": 200, "settle_periods": 5}
+PROTOCOLS = ["local", "central", "central-packed", "sampled", "exact", "consensus", "gossip"]
+
+
+@pytest.fixture(scope="module")
+def result():
+    return simulate("friedman", protocols=PROTOCOLS, predictions=True, **SMALL)
+
+
+def test_every_protocol_beats_the_baselines_and_is_scored_by_its_predictions(result):
+    facts = result.to_dict()
+    _, y = Friedman(rows=3000).arrays()
+    for name, scores in facts["protocols"].items():
+        rows = result.predictions.filter(pc.field("protocol") == name)
+        errors = rows["predicted"].fill_null(y.mean()).to_numpy() - y
+        assert scores["mae"] == pytest.approx(np.abs(errors).mean())
+        assert scores["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)))
+        assert scores["r2"] == pytest.approx(1 - np.mean(errors**2) / y.var())
+        assert max(scores["mae"], scores["global_mae"]) < 0.7 * facts["baselines"]["mean"]
+        assert "accuracy" not in scores
+
+
+def test_a_stored_result_is_whole_and_runs_again(result, tmp_path):
+    result.save(tmp_path / "out")
+    again = Result.load(tmp_path / "out")
+    assert again.to_dict() == result.to_dict()
+    x = dict.fromkeys(range(10), 0.3)
+    assert again.trees["gossip"][0].predict_one(x) == result.trees["gossip"][0].predict_one(x)
+    rerun = simulate(tmp_path / "out" / "scenario.toml", protocols=["exact"])
+    assert rerun.summary["mae"][0].as_py() == result.to_dict()["protocols"]["exact"]["mae"]
+
+
+def test_late_and_scarce_labels_cost_accuracy_under_a_budget(result):
+    late = simulate(
+        "friedman", protocols=["sampled"], label_delay=50, labelled=0.3, budget=400, **SMALL
+    ).to_dict()
+    prompt = result.to_dict()["protocols"]["sampled"]
+    assert prompt["mae"] < late["protocols"]["sampled"]["mae"] < late["baselines"]["mean"]
+
+
+def test_repeating_todays_value_is_a_forecasts_baseline():
+    log = {"at": ["a", "b"] * 50, "t": np.arange(100) // 2, "level": np.arange(100) // 2 * 0.5}
+    given = {"node": "at", "time": "t", "horizon": "1s", "period": "5s", "topology": "line"}
+    facts = simulate(log, regression=True, protocols=["local"], **given).to_dict()
+    # Each node's first row has no label to repeat, and errs as the mean does.
+    assert facts["baselines"]["repeat"] == pytest.approx((48 * 0.5 + 12) / 49)
+
+
+@pytest.mark.parametrize("error, chosen", [(10.1, "local"), (10.3, "exact")])
+def test_the_advice_pays_bytes_only_for_two_percent_less_error(error, chosen):
+    usual = {"first_battery_empty_s": None, "periods_behind": 0, "periods": 9, "distinct_trees": 1}
+    rows = [
+        usual | {"protocol": "local", "mae": error, "bytes": 0},
+        usual | {"protocol": "exact", "mae": 10.0, "bytes": 99},
+    ]
+    assert choose(rows, OWN_ERROR)[0]["protocol"] == chosen
+
+
+def test_the_page_speaks_of_errors(result, tmp_path):
+    report.write_report(result, tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert "mean absolute error on a node" in page and "% accurate" not in page
+
+
+def test_a_sweep_measures_gaps_from_the_least_error(tmp_path):
+    scenario = SMALL | {"source": "friedman", "protocols": ["local", "gossip"], "sweep": {"seeds": 2}}
+    done = sweep(scenario, tmp_path, n_jobs=1)
+    assert min(done.table["mae_gap"].to_pylist()) == 0 < max(done.table["mae_gap"].to_pylist())
+    assert "off by" in done._repr_html_()
+
+
+@pytest.mark.parametrize("seed", [0, 2, 7])
+def test_fault_seeds(seed):
+    check_seed(seed, source="friedman")
