@@ -23,6 +23,7 @@ _FAR_RANGES = 10
 
 # A column is lost if 32-bit floats have fewer steps than this over the middle of its values.
 _LEAST_FLOAT32_STEPS = 50
+_LARGEST_FLOAT32 = 1e38
 _SAMPLE_ROWS = 5_000
 _LEAST_ROWS_FOR_RUNS = 100
 
@@ -78,7 +79,7 @@ def is_coarse_as_float32(X: np.ndarray) -> np.ndarray:
         if n_values := len(column) - int(np.isnan(column).sum()):
             low = column[n_values // 20]
             high = column[n_values - 1 - n_values // 20]
-            step = np.spacing(np.float32(abs(high)))
+            step = float(np.spacing(np.float32(min(abs(high), _LARGEST_FLOAT32))))
             coarse[at] = high != 0 and float(high) - float(low) < _LEAST_FLOAT32_STEPS * step
     return coarse
 
