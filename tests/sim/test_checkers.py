@@ -101,7 +101,7 @@ def test_a_protocol_that_is_not_repeatable_is_caught():
 
 class GivesUpAfterALoss(ExactNode):
     def _on_lost(self, neighbour):
-        self._start_poll = lambda: None
+        type(self)._start_poll = lambda node: None
 
 
 class PanicsAfterALoss(ExactNode):
@@ -123,7 +123,7 @@ def test_a_protocol_that_agrees_but_makes_no_progress_is_caught(broken, complain
         "period_s": 60.0,
         "adaptive": False,
     }
-    settings["faults"] = [{"kind": "link", "links": [[0, 1]], "at": 5, "until": 9}]
+    settings["faults"] = [{"kind": "link", "links": [[0, 1]], "at": 2, "until": 18}]
     fault_seeds.check_seed(0, protocols=[ExactNode], **settings)
     with pytest.raises(Violation, match=complaint):
         fault_seeds.check_seed(0, protocols=[broken], **settings)

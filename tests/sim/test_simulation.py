@@ -58,7 +58,7 @@ def test_a_row_is_predicted_before_any_node_learns_it():
     noise = random.random((3000, 20)), random.integers(0, 2, 3000)
     summary = simulate(noise, nodes=5, period=3000).summary
     assert max(summary["accuracy"].to_pylist()) < 0.54
-    assert summary["global_accuracy"].to_pylist() == [0.0] * 4
+    assert summary["global_accuracy"].to_pylist() == [None] * 6
 
 
 def test_the_order_of_edges_changes_nothing():
@@ -124,7 +124,7 @@ class Forgetful(Node):
 @pytest.mark.parametrize(
     "settings, cause",
     [
-        ({"protocols": ["gossip"]}, "no protocol 'gossip'"),
+        ({"protocols": ["rumour"]}, "no protocol 'rumour'"),
         ({"protocols": []}, "at least one protocol"),
         ({"protocols": [Forgetful]}, "one prediction for each row"),
         ({"loss": 30}, r"radio\.loss"),

@@ -99,6 +99,7 @@ class ConsensusNode(SharingNode):
         self._episode: Episode | None = None  # the one under way
         self._last_episode: Episode | None = None  # kept for neighbours that lack some of its rounds
         self._last_name = EpisodeName(0, 0)
+        self._opening_asked: dict[int, EpisodeName] = {}
         self._was_drawn_in = False
         self._active_at = 0
         self._census = census_bit(setup.index, setup.n_nodes)
@@ -204,7 +205,7 @@ class ConsensusNode(SharingNode):
             return
         if mix.episode > self._last_name:
             if mix.opening is None:
-                self.courier.send(Resend(mix.episode, 1), [sender])
+                self._ask_for_opening(sender, mix.episode)
                 return
             if not self._give_way_to(mix.episode, mix.opening):
                 return
@@ -214,6 +215,12 @@ class ConsensusNode(SharingNode):
             mix.opening is not None and mix.episode.number < self._last_name.number and self._episode is None
         ):
             self.courier.send(self._status(), [sender])
+
+    def _ask_for_opening(self, neighbour: int, name: EpisodeName) -> None:
+        """Only once, since the answer may show that this node cannot join, and brings later rounds too."""
+        if self._opening_asked.get(neighbour) != name:
+            self._opening_asked[neighbour] = name
+            self.courier.send(Resend(name, 1), [neighbour])
 
     def _is_in_step(self, sender: int, mix: Mix) -> bool:
         """Whether a neighbour's episode follows the decision that this node holds, on the same version."""
@@ -243,7 +250,7 @@ class ConsensusNode(SharingNode):
         if self._last_episode is not None and self._last_episode.name == request.episode:
             self._last_episode.resend(sender, request.round)
         elif request.episode > self._last_name and self._proposal is None:
-            self.courier.send(Resend(request.episode, 1), [sender])
+            self._ask_for_opening(sender, request.episode)
         else:
             self.courier.send(self._proposal or self._status(), [sender])
 
