@@ -124,7 +124,9 @@ def main():
         if theirs:
             least_error = np.nanmin([error for error, _ in theirs.values()])
             best_rate = max(rate for _, rate in theirs.values())
-            ratios.append({key: (error / least_error, rate / best_rate) for key, (error, rate) in ours.items()})
+            ratios.append(
+                {key: (error / least_error, rate / best_rate) for key, (error, rate) in ours.items()}
+            )
     for key in ratios[0] if ratios else ():
         error, rate = map(geometric_mean, zip(*(source[key] for source in ratios), strict=True))
         print(f"{key}: {error:.3f} of river's least error, at {rate:.1f} times its best rate")

@@ -12,6 +12,7 @@ from streamtree.protocol.models.tree.changes import ROOT_KEY, Refresh
 from streamtree.protocol.models.tree.model import SharedHoeffdingTree
 from streamtree.protocol.wire.envelope import MalformedMessage
 from streamtree.protocol.wire.messages import Update
+from streamtree.sim import simulate
 from streamtree.stream.leaves.layout import predictor_size, statistics_of
 from streamtree.stream.leaves.summaries import predictor_from
 
@@ -143,3 +144,18 @@ def test_damaged_messages_are_refused():
 def test_a_classifiers_setting_is_refused_by_name():
     with pytest.raises(InputError, match="no key `class_weight`"):
         SharedHoeffdingTree.factory(SCHEMA, {"class_weight": "balanced"})
+
+
+def test_a_nodes_intervals_follow_the_shared_tree():
+    _, [model, *_] = grown(relayed)
+    model.observe(*readings(3000, seed=50, bend=10))
+    X, y = readings(2000, seed=99, bend=10)
+    lower, upper = model.estimator().predict_interval_many(Rows(SCHEMA, X, y)).T
+    assert ((lower <= y) & (y <= upper)).mean() == pytest.approx(0.9, abs=0.03)
+
+
+def test_every_protocol_that_shares_a_tree_beats_learning_alone():
+    protocols = ["local", "central", "sampled", "exact", "consensus"]
+    result = simulate("friedman", rows=12_000, nodes=12, protocols=protocols, personal=False)
+    errors = {name: row["global_mae"] for name, row in result.to_dict()["protocols"].items()}
+    assert errors.pop("local") > max(errors.values())

@@ -114,7 +114,9 @@ class KeyedTree:
         if is_unshared and mode & COUNT and mode & ADAPT:
             mode |= REFIT
         # Adapted to one node's rows, naive Bayes would win the hits and then fail on other nodes' rows.
-        if self.tree.layout.linear and not (is_unshared or self.tree.settings.adaptive):
+        # A regression leaf must adapt, to size its intervals and to follow a jump in its targets.
+        layout = self.tree.layout
+        if layout.linear and not (is_unshared or self.tree.settings.adaptive or layout.regression):
             mode &= ~ADAPT
         weights = _ones(len(y)) if weights is None else weights
         return predict_then_learn(self.tree, X, y, weights, self._blueprint.tie_ranks, mode, probabilities)
