@@ -122,6 +122,7 @@ def test_a_protocol_that_agrees_but_makes_no_progress_is_caught(broken, complain
         "clocks": {},
         "period_s": 60.0,
         "adaptive": False,
+        "drift": None,
     }
     settings["faults"] = [{"kind": "link", "links": [[0, 1]], "at": 2, "until": 18}]
     fault_seeds.check_seed(0, protocols=[ExactNode], **settings)
