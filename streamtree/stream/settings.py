@@ -16,7 +16,8 @@ class Settings:
     """Valid settings: a bad one raises `InputError`. `HoeffdingTreeClassifier` says what each means."""
 
     regression: ClassVar[bool] = False
-    _criteria: ClassVar = ("gini", "info_gain")  # in the order of the kernels' codes for them
+    # In the order of the kernels' codes for them.
+    _criteria: ClassVar[tuple[str, ...]] = ("gini", "info_gain")
     _leaf_codes: ClassVar = {
         "mc": MAJORITY,
         "nb": NAIVE_BAYES,

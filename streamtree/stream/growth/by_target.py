@@ -15,7 +15,7 @@ def by_target(for_classes: Callable[..., Any], for_numbers: Callable[..., Any]) 
     """
 
     def step(first: Any, *others: Any) -> Any:
-        is_number = isinstance(first.label, float) if isinstance(first, tuple) else first.dtype.kind == "f"
+        is_number = isinstance(first.label, float) if hasattr(first, "label") else first.dtype.kind == "f"
         return (for_numbers if is_number else for_classes)(first, *others)
 
     @overload(step, jit_options={"forceinline": True, "error_model": "numpy"}, strict=False)
