@@ -26,6 +26,7 @@ from streamtree.live.rows.intake import Intake
 from streamtree.protocol.models.forest import FOREST_DEFAULTS
 from streamtree.sim.scenario import make_scenario
 from streamtree.sim.world import build_world
+from streamtree.stream.settings import RegressionSettings
 
 
 @pytest.fixture
@@ -88,6 +89,13 @@ def test_init_writes_out_a_forests_settings(command, tmp_path):
     deployment = Fleet.load(tmp_path / "f").deployment
     assert deployment.model == "forest"
     assert FOREST_DEFAULTS.items() < deployment.settings.items()
+
+
+def test_init_takes_a_numeric_label(command, log, tmp_path):
+    assert command(f"fleet init {log} --label Level --drop Date --regression --nodes 2 --out f") == 0
+    deployment = Fleet.load(tmp_path / "f").deployment
+    assert deployment.schema.regression
+    assert deployment.settings["tau"] == RegressionSettings.tau
 
 
 def test_a_node_makes_of_a_raw_log_what_the_simulator_does(command, log, tmp_path):

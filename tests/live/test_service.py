@@ -239,6 +239,42 @@ def test_every_protocol_teaches_a_neighbour_and_is_saved(make_fleet, start_node,
     assert restored.host.node.predict(X).tolist() == saved.host.node.predict(X).tolist()
 
 
+@pytest.mark.parametrize(("model", "regression"), [("forest", False), ("tree", True), ("forest", True)])
+def test_forests_and_regressors_are_shared_and_restored_with_their_own_counts(
+    make_fleet, start_node, model, regression
+):
+    declared = make_fleet(2)
+    settings = EAGER | ({"n_models": 2} if model == "forest" else {})
+    deployment = declared.file.deployment | {"model": model, "settings": settings}
+    if regression:
+        deployment["schema"] = {"features": deployment["schema"]["features"], "regression": True}
+    fleet = Fleet(replace(declared.file, deployment=deployment), declared.folder)
+    X = np.array([[0.95, 0], [0.05, 0], [0.95, 1]])
+
+    def rows(seed):
+        return lines(10, seed).replace("wet", "7.5").replace("dry", "-1") if regression else lines(10, seed)
+
+    async def play():
+        teacher, pupil = (start_node(fleet, index) for index in range(2))
+        seeds = count()
+        await pupil.until(lambda: teacher.append(rows(next(seeds))) or pupil.memory.status()["leaves"] > 2)
+        await teacher.stop()
+        await pupil.stop()
+        return teacher
+
+    teacher = asyncio.run(play())
+    restored = memory_in(fleet, teacher.memory.folder.path)
+    assert restored.load() and restored.status() == teacher.memory.status()
+    assert teacher.predictions()[-1]["prediction"] is not None
+    nodes = [memory.host.node for memory in (teacher.memory, restored)]
+    summaries = [replica.summarise(replica.keys) for replica in map(replica_of, nodes)]
+    assert summaries[0].statistics.any()
+    np.testing.assert_array_equal(summaries[0].statistics, summaries[1].statistics)
+    assert replica_of(nodes[0]).account() == replica_of(nodes[1]).account()
+    np.testing.assert_array_equal(nodes[0].predict(X), nodes[1].predict(X))
+    assert restored.estimator().predict_one({"level": 0.9, "wind": "N"}) is not None
+
+
 def test_a_state_of_version_1_opens():
     memory = memory_in(Fleet.load(KEPT), KEPT)
     assert memory.load()
