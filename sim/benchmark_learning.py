@@ -127,7 +127,7 @@ def rare(data: Path) -> Table:
 
 def numbers(data: Path) -> Table:
     yield "task", "predictor", "MAE", "RMSE", "R2", "global MAE", "kB"
-    protocols = ["local", "central-packed", "sampled", "gossip", "exact"]
+    protocols = ["local", "central-packed", "exact"]
     for task, settings in NUMBERS.items():
         summary = run(data, task, protocols, regression=True, **settings).summary.to_pylist()
         for name in "mean", "repeat":

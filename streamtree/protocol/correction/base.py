@@ -41,7 +41,7 @@ class Correction(ABC):
         """A prediction for each row, which is -1 or NaN where there is none yet. It changes nothing."""
         if not self._has_learned:
             return self._shared.predict(X)
-        predicted = np.empty(len(X), self._label_dtype)
+        predicted: np.ndarray = np.empty(len(X), self._label_dtype)
         self._predict_rows(X, predicted, NO_ANSWERS)
         return predicted
 
@@ -60,7 +60,7 @@ class Correction(ABC):
 
         It is taught them by `teach_shared`, which is called on one stretch of the rows after another.
         """
-        predicted = np.empty(len(y), self._label_dtype)
+        predicted: np.ndarray = np.empty(len(y), self._label_dtype)
         for start in range(0, len(y), _CHUNK_ROWS):
             chunk = slice(start, start + _CHUNK_ROWS)
             rows = X[chunk]

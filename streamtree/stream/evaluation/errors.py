@@ -71,7 +71,7 @@ class ErrorBoard:
         self._open.append(_Sums(answered.sum(), labels.sum(), labels @ labels, errors.sum(axis=1), squares))
 
     def close_window(self, leaves: int | None, nodes: int | None) -> None:
-        self._closed.append(_Sums(*map(sum, zip(*self._open, strict=True))))
+        self._closed.append(_Sums(*(np.sum(parts, axis=0) for parts in zip(*self._open, strict=True))))
         self._open = []
         self._ends.append((self.n_rows, self._seconds, leaves, nodes))
 
