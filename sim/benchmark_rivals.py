@@ -138,7 +138,7 @@ class Boosted:
         self.n_rows += len(y)
         return self.predict(X)
 
-    def class_factors(self, class_rows: np.ndarray) -> None:
+    def class_factors(self) -> None:
         return None
 
     def structure(self) -> Structure:
