@@ -13,6 +13,16 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True)
+def signal_handlers_restored():
+    """A live node takes over these signals for good, as it is meant to be its process's whole life."""
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    yield
+    for number, handler in before.items():
+        if signal.getsignal(number) is not handler:
+            signal.signal(number, handler)
+
+
 @pytest.fixture
 def run_command(tmp_path):
     """Runs `streamtree` as a user would, in a scratch folder."""

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -93,7 +94,12 @@ def _predict_rows(model: Any, frozen: FrozenModel, files: Sequence[str], options
 
 
 def _predict_many(model: Any, frozen: FrozenModel, X: Any) -> np.ndarray:
-    return model.predict_many(X) if frozen.schema.regression else model.predict_proba_many(X)
+    if frozen.schema.regression:
+        return model.predict_many(X)
+    with warnings.catch_warnings():
+        # The command names each column's class, so their order cannot mislead.
+        warnings.filterwarnings("ignore", "the columns of predict_proba_many")
+        return model.predict_proba_many(X)
 
 
 def summary(model: Any, frozen: FrozenModel) -> dict[str, Any]:

@@ -117,9 +117,10 @@ def test_show_gives_a_glance_and_then_any_tree():
 
 
 @pytest.mark.parametrize("path", CLASSIFIERS, ids=lambda path: path.stem)
-def test_every_kind_of_classifier_is_shown(path):
+def test_every_kind_of_model_is_shown(path):
     found = json.loads(run("show", path, "--json"))
-    assert found["model"] == type(load(path)).__name__ and len(found["classes"]) > 1 and found["rules"]
+    assert found["model"] == type(load(path)).__name__ and found["rules"]
+    assert "classes" not in found if "regressor" in path.stem else len(found["classes"]) > 1
 
 
 @pytest.mark.parametrize(

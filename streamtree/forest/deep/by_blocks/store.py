@@ -1,6 +1,7 @@
 """The training rows in blocks on disk, each block a fair sample of them all."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from streamtree.shuffle.run import run_tasks
 MOST_BLOCKS = 2000  # mixing writes a piece from each part of the input to each block
 ROWS = "rows"
 LABELS = "labels"
+# NumPy reads a header with `ast`, which in Python 3.11 can fail if two threads use it at once.
+_READING_HEADER = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -31,11 +34,15 @@ class Block:
     number: int
 
     def load(self, name: str) -> np.ndarray:
-        return np.load(self._path(name))
+        return np.array(self._mapped(name))
 
     def load_rows(self, name: str, rows: np.ndarray | slice) -> np.ndarray:
         """Some rows of an array, without reading the others."""
-        return np.array(np.load(self._path(name), mmap_mode="r")[rows])
+        return np.array(self._mapped(name)[rows])
+
+    def _mapped(self, name: str) -> np.ndarray:
+        with _READING_HEADER:
+            return np.load(self._path(name), mmap_mode="r")
 
     def save(self, name: str, array: np.ndarray) -> None:
         with task_file(self._path(name)) as file:
