@@ -181,13 +181,20 @@ class Audit:
 def check_progress(run: Run, calm: Run, healed_at: int) -> None:
     """After the faults, the model goes on growing, at about the cost of the same run without them."""
     calm_growth = _new_shapes(calm, healed_at)
-    if calm_growth >= _LEAST_CALM_GROWTH and not _new_shapes(run, healed_at):
+    if calm_growth >= _LEAST_CALM_GROWTH and not _new_shapes(run, healed_at) and _is_mostly_whole(run):
         raise Violation(f"the tree stopped growing, where a calm run's took {calm_growth} new shapes")
     if issubclass(type(calm.network.hosts[0].node), SharingNode) and calm.leaves[-1].max() < 2:
         raise Violation("the tree never split, even without faults")
     sent, calm_sent = (int((each.sent_bytes[-1] - each.sent_bytes[healed_at]).sum()) for each in (run, calm))
     if sent > _MOST_BYTES_OVER_CALM * calm_sent + _REPAIR_BYTES_A_NODE * len(run.network.hosts):
         raise Violation(f"{sent:,} bytes were sent after the faults, against a calm run's {calm_sent:,}")
+
+
+def _is_mostly_whole(run: Run) -> bool:
+    """Whether half the nodes can still reach each other. When a star's hub dies, none has rows enough."""
+    alive = np.array(run.network.alive)
+    _, component_of = csgraph.connected_components(run.world.topology.adjacency[alive][:, alive])
+    return bool(2 * np.bincount(component_of, minlength=1).max() >= len(alive))
 
 
 def _new_shapes(run: Run, period: int) -> int:
