@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from markdown_table import print_table
 
 import streamtree
 from streamtree.data.rows import Rows, Schema
@@ -227,11 +228,7 @@ def main() -> None:
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore", UserWarning)
     for name in arguments.parts or PARTS:
-        print(f"\n{name}\n")
-        for number, row in enumerate(PARTS[name](arguments.data)):
-            print("|", " | ".join(map(str, row)), "|", flush=True)
-            if number == 0:
-                print("| --- " * len(row) + "|")
+        print_table(name, PARTS[name](arguments.data))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from markdown_table import print_table
 
 from streamtree.report.series import by_protocol
 from streamtree.sim import Result, simulate
@@ -147,11 +148,7 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     for name in arguments.parts or PARTS:
-        print(f"\n{name}\n")
-        for number, row in enumerate(PARTS[name](arguments.data)):
-            print("|", " | ".join(map(str, row)), "|", flush=True)
-            if number == 0:
-                print("| --- " * len(row) + "|")
+        print_table(name, PARTS[name](arguments.data))
 
 
 if __name__ == "__main__":

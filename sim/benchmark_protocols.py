@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from markdown_table import print_table
 
 from streamtree import HoeffdingTreeClassifier, evaluate
 from streamtree.sim import Result, simulate
@@ -274,11 +275,7 @@ def print_parts(description: str | None, *tables: Callable[[Path], Table]) -> No
     arguments = parser.parse_args()
     SEEDS[:] = range(arguments.seeds)
     for name in arguments.parts:
-        print(f"\n{name}\n")
-        for number, row in enumerate(parts[name](arguments.data)):
-            print(
-                "|", " | ".join(map(str, row)), "|" + f"\n|{' --- |' * len(row)}" * (number == 0), flush=True
-            )
+        print_table(name, parts[name](arguments.data))
 
 
 if __name__ == "__main__":
