@@ -189,17 +189,23 @@ _UNSET = (None, math.inf)
 
 
 class _Feature(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A feature as it is stored. Only a categorical one has categories."""
+
     name: _Plain
     categories: tuple[_Plain, ...] | None = None
 
 
 class _StoredSchema(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A schema as it is stored, with names and classes as plain values."""
+
     features: tuple[_Feature, ...]
     classes: tuple[_Plain, ...] = ()
     regression: bool = False
 
 
 class _StoredDeployment(msgspec.Struct, forbid_unknown_fields=True):
+    """A deployment as it is stored. A field that is unknown or of the wrong type is refused."""
+
     version: int
     schema: _StoredSchema
     n_nodes: int
