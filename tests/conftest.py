@@ -1,3 +1,4 @@
+import logging
 import signal
 import subprocess
 import sys
@@ -21,6 +22,17 @@ def signal_handlers_restored():
     for number, handler in before.items():
         if signal.getsignal(number) is not handler:
             signal.signal(number, handler)
+
+
+@pytest.fixture(autouse=True)
+def logger_restored():
+    """The command sets up logging for good, and a test that calls `main` must not pass that on."""
+    log = logging.getLogger("streamtree")
+    level = log.level
+    handlers = list(log.handlers)
+    yield
+    log.setLevel(level)
+    log.handlers[:] = handlers
 
 
 @pytest.fixture

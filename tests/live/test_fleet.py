@@ -33,7 +33,6 @@ from streamtree.stream.settings import RegressionSettings
 def command(tmp_path, monkeypatch):
     """Runs `streamtree` in this process, and returns its exit status or its error."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("logging.Logger.addHandler", lambda *_: None)
     on_sigterm = signal.getsignal(signal.SIGTERM)
 
     def run(line):
