@@ -33,8 +33,9 @@ from streamtree.sim.radio.energy import PowerSupply, power_supply
 from streamtree.sim.radio.presets import bytes_per_period, duty_cycle_budget, warn_of_weak_links
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.topology.graph import Topology, build_topology
+from streamtree.sim.topology.shapes import check_shape_size, shape_name
 from streamtree.sim.topology.spectrum import spectrum
-from streamtree.sim.topology.weights import mixing_weights
+from streamtree.sim.topology.weights import check_weights_size, mixing_weights
 
 DEFAULT_PERIOD_S = 60.0
 MAX_NODE_PERIODS = 20_000_000
@@ -140,6 +141,7 @@ class World:
 def build_world(scenario: Scenario) -> World:
     """Read the rows, build the graph and deal the rows out. What cannot be run is refused here."""
     kinds = [find_protocol(protocol) for protocol in scenario.protocols]
+    _check_declared_size(scenario)
     source = resolve(scenario.source, scenario.rows, scenario.seed, scenario.drift)
     if has_numeric_labels(source):
         scenario = msgspec.structs.replace(scenario, regression=True)
@@ -228,6 +230,14 @@ def build_world(scenario: Scenario) -> World:
     _check_size(world, kinds)
     check_faults(scenario.faults, topology, world.n_periods)
     return world
+
+
+def _check_declared_size(scenario: Scenario) -> None:
+    """A network that the settings alone put past the limits is refused before any row is read."""
+    spec = "geometric" if scenario.topology is None else scenario.topology
+    if scenario.nodes is not None and isinstance(spec, str) and (shape := shape_name(spec)):
+        check_shape_size(shape, scenario.nodes, scenario.degree)
+        check_weights_size(scenario.weights, scenario.nodes)
 
 
 def _model_settings(scenario: Scenario) -> dict[str, object]:

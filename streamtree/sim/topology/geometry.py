@@ -3,26 +3,9 @@
 import numpy as np
 from scipy.spatial import KDTree
 
+from streamtree.sim.topology.spanning import shortest_spanning_links
+
 EARTH_RADIUS_KM = 6371.0088
-
-
-def shortest_spanning_links(points: np.ndarray) -> np.ndarray:
-    """The Euclidean minimum spanning tree, by Prim's rule, which needs no table of all distances."""
-    n = len(points)
-    axes = np.ascontiguousarray(points.T)
-    outside = np.ones(n, dtype=bool)
-    gap = np.full(n, np.inf)
-    nearest = np.zeros(n, dtype=np.int64)
-    newest = 0
-    for _ in range(n - 1):
-        outside[newest] = False
-        gap[newest] = np.inf
-        squared = np.square(axes - axes[:, newest, None]).sum(axis=0)
-        closer = outside & (squared < gap)
-        gap[closer] = squared[closer]
-        nearest[closer] = newest
-        newest = int(gap.argmin())
-    return np.sort(np.column_stack([np.arange(1, n), nearest[1:]]), axis=1)
 
 
 def link_lengths(points: np.ndarray, links: np.ndarray) -> np.ndarray:

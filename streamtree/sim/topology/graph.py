@@ -76,7 +76,7 @@ class Topology:
 
     @cached_property
     def centre(self) -> int:
-        """The node nearest to its farthest node. Ties go to the least total distance, then index."""
+        """The node nearest to its farthest node. `find_centre` has the ties, and the largest graphs."""
         return find_centre(self.adjacency)
 
     def direction(self, sender: np.ndarray, receiver: np.ndarray) -> np.ndarray:
@@ -104,13 +104,19 @@ class Topology:
 
     def indices_of(self, names: Sequence[Hashable]) -> np.ndarray:
         """The index of each name. Names match as text too, so 7 finds "7"."""
-        found = find_names(names, self.names)
+        found = [self._index_of_text.get(str(name)) for name in names]
+        if None in found:
+            found = find_names(names, self.names)
         if missing := [name for name, index in zip(names, found, strict=True) if index is None]:
             raise InputError(
                 f"The topology has no node {listed(missing, quoted=False)}. "
                 f"It has {listed(self.names, quoted=False)}."
             )
         return np.array(found, dtype=np.int32)
+
+    @cached_property
+    def _index_of_text(self) -> dict[str, int]:
+        return {str(name): index for index, name in enumerate(self.names)}
 
     def layout(self, seed: int = 0) -> np.ndarray:
         """Positions for drawing: the real ones where there are any."""
@@ -271,7 +277,8 @@ def _assemble(names: tuple[Hashable, ...], shape: Shape) -> Topology:
     matrix = sparse.csr_array((np.ones(len(both_ways)), tuple(both_ways.T)), shape=(len(names), len(names)))
     matrix.sum_duplicates()
     ends = matrix.indices.tolist()
-    return Topology(names, tuple(tuple(ends[a:b]) for a, b in pairwise(matrix.indptr)), shape.positions)
+    starts = matrix.indptr.tolist()
+    return Topology(names, tuple(tuple(ends[a:b]) for a, b in pairwise(starts)), shape.positions)
 
 
 def describe_parts(adjacency: sparse.csr_array, names: Sequence[Hashable]) -> str | None:

@@ -5,7 +5,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+# Up to here the centre and the spectrum are exact, at a cost that is quadratic on some graphs, such as rings.
+MOST_NODES_FOR_EXACT = 10_000
 _BATCH = 8
+_MOST_BATCHES = 8  # in a larger graph
 _PIVOTS = 50
 _MOST_NODES_FOR_SPRINGS = 200
 
@@ -20,7 +23,8 @@ def find_centre(adjacency: sparse.csr_array) -> int:
 
     A search from s bounds every node's eccentricity between max(d, ecc(s) - d) and ecc(s) + d, where d is its
     distance from s. Searches start from nodes that could still be the centre, and from remote ones, which
-    rule out the most.
+    rule out the most. In a large graph whose nodes are much alike, the search ends early, with the best that
+    it has tried.
     """
     n = adjacency.shape[0]
     hears_all = np.diff(adjacency.indptr) == n - 1
@@ -29,19 +33,22 @@ def find_centre(adjacency: sparse.csr_array) -> int:
     lower = np.zeros(n, dtype=int)
     upper = np.full(n, n)
     total = np.full(n, np.inf)
-    while True:
+    for _ in range(n if n <= MOST_NODES_FOR_EXACT else _MOST_BATCHES):
         central = np.flatnonzero(np.isinf(total) & (lower <= upper.min()))
         if not len(central):
-            return int(np.lexsort((total, lower))[0])
+            break
         remote = np.flatnonzero(upper > lower.max())
-        batch = np.union1d(
-            central[np.argsort(lower[central])[:_BATCH]], remote[np.argsort(-upper[remote])[:_BATCH]]
-        )
+        batch = np.union1d(_least(central, lower), _least(remote, -upper))
         distance = hops(adjacency, batch)
         eccentricity = distance.max(axis=1, keepdims=True)
         lower = np.maximum(lower, np.maximum(distance, eccentricity - distance).max(axis=0))
         upper = np.minimum(upper, (eccentricity + distance).min(axis=0))
         total[batch] = distance.sum(axis=1)
+    return int(np.lexsort((total, upper))[0])
+
+
+def _least(nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return nodes[np.argsort(values[nodes], kind="stable")[:_BATCH]]
 
 
 def hop_layout(adjacency: sparse.csr_array, seed: int) -> np.ndarray:

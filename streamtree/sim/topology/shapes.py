@@ -11,7 +11,7 @@ import numpy as np
 from streamtree._errors import InputError
 from streamtree.sim.topology.geometry import shortest_connected_links
 
-MAX_NODES = 10_000
+MAX_NODES = 200_000
 MAX_LINKS = 1_000_000
 DEFAULT_DEGREE = 6
 _REWIRED_SHARE = 0.1
@@ -35,6 +35,15 @@ def check_size(nodes: int, links: int = 0) -> None:
         raise InputError(f"The network has {links:,} links, and the limit is {MAX_LINKS:,}.")
 
 
+def check_shape_size(name: str, n: int, degree: float | None) -> None:
+    """Refuse a named topology that would be past the limits."""
+    check_size(n)
+    if name == "complete":
+        check_size(n, n * (n - 1) // 2)
+    elif name in RANDOM_SHAPES and degree is not None and math.isfinite(degree):
+        check_size(n, _link_count(n, degree))
+
+
 def shape_name(spelling: str) -> str | None:
     """The topology that a user's spelling names, if any."""
     letters = re.sub(r"[-_\s]", "", spelling).casefold()
@@ -44,7 +53,7 @@ def shape_name(spelling: str) -> str | None:
 
 def build_shape(name: str, n: int, degree: float | None, seed: int) -> Shape:
     """The connected topology of this name on `n` nodes. Only the random ones use `degree` and `seed`."""
-    check_size(n)
+    check_shape_size(name, n, degree)
     if name in FIXED_SHAPES:
         return FIXED_SHAPES[name](n)
     degree = DEFAULT_DEGREE if degree is None else degree
@@ -53,11 +62,13 @@ def build_shape(name: str, n: int, degree: float | None, seed: int) -> Shape:
     return RANDOM_SHAPES[name](n, degree, np.random.default_rng([seed % 2**64, _SEED_TAG]))
 
 
+def _link_count(n: int, degree: float) -> int:
+    return round(n * min(degree, n - 1) / 2)
+
+
 def _geometric(n: int, degree: float, rng: np.random.Generator) -> Shape:
-    count = round(n * min(degree, n - 1) / 2)
-    check_size(n, count)
     points = rng.random((n, 2))
-    return Shape(shortest_connected_links(points, count), points)
+    return Shape(shortest_connected_links(points, _link_count(n, degree)), points)
 
 
 def _small_world(n: int, degree: float, rng: np.random.Generator) -> Shape:
@@ -65,7 +76,6 @@ def _small_world(n: int, degree: float, rng: np.random.Generator) -> Shape:
         return _complete(n)
     if degree < 4 or degree % 2:
         raise InputError(f"A small-world network needs an even degree of 4 or more, not {degree:g}.")
-    check_size(n, n * int(degree) // 2)
     graph = nx.connected_watts_strogatz_graph(n, int(degree), _REWIRED_SHARE, seed=int(rng.integers(2**32)))
     return Shape(np.array(graph.edges))
 
@@ -89,7 +99,6 @@ def _star(n: int) -> Shape:
 
 
 def _complete(n: int) -> Shape:
-    check_size(n, n * (n - 1) // 2)
     return Shape(np.column_stack(np.triu_indices(n, 1)))
 
 

@@ -3,7 +3,12 @@
 import numpy as np
 from scipy import linalg, sparse
 
+from streamtree.sim.topology.hops import MOST_NODES_FOR_EXACT, hops
+
 _MOST_NODES_FOR_DENSE = 300
+# In a graph that is too large for exact figures: from a random vector, and from a smooth one.
+_RANDOM_STEPS = 256
+_SMOOTH_STEPS = 2048
 _TOLERANCE = 1e-12
 
 
@@ -11,13 +16,16 @@ def spectrum(weights: sparse.csr_array) -> tuple[float, float]:
     """The second largest and the smallest eigenvalue of a symmetric, doubly stochastic matrix.
 
     All eigenvalues but the mean's own 1 lie between the two, which may be equal. A single node has no such
-    eigenvalue and nothing to mix, and gives (0, 0).
+    eigenvalue and nothing to mix, and gives (0, 0). Past `MOST_NODES_FOR_EXACT` both are estimates, which lie
+    a little inside the true ones.
     """
     n = weights.shape[0]
     if n == 1:
         return 0.0, 0.0
+    if n > MOST_NODES_FOR_EXACT:
+        return _estimated_extremes(weights)
     if n > _MOST_NODES_FOR_DENSE:
-        return _lanczos_extremes(weights)
+        return _lanczos_extremes(weights, _random_vector(n), most_steps=20 * n)
     values = linalg.eigvalsh(weights.toarray())
     return float(values[-2]), float(values[0])
 
@@ -27,15 +35,32 @@ def spectral_gap(weights: sparse.csr_array) -> float:
     return 1.0 - max(map(abs, spectrum(weights)))
 
 
-def _lanczos_extremes(weights: sparse.csr_array) -> tuple[float, float]:
+def _estimated_extremes(weights: sparse.csr_array) -> tuple[float, float]:
+    """In a fixed number of steps.
+
+    From a random vector those would not see a tiny gap. What mixes most slowly is a wave from one end of the
+    network to the other, so a second search starts from such a wave.
+    """
+    second_largest, smallest = _lanczos_extremes(weights, _random_vector(weights.shape[0]), _RANDOM_STEPS)
+    used = sparse.csr_array(weights > 0)
+    from_end = hops(used, int(hops(used, 0).argmax()))
+    wave = np.cos(np.pi * (from_end + 0.5) / (from_end.max() + 1))
+    slowest, _ = _lanczos_extremes(weights, wave, _SMOOTH_STEPS)
+    return max(second_largest, slowest), smallest
+
+
+def _random_vector(n: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(n)
+
+
+def _lanczos_extremes(weights: sparse.csr_array, start: np.ndarray, most_steps: int) -> tuple[float, float]:
     """Lanczos on vectors of mean zero, until doubling the steps moves neither end of the spectrum.
 
     On rings and lines the eigenvalues crowd at both ends, where ARPACK's restarts stall. The plain recurrence
     needs about n steps there, and its loss of orthogonality only repeats eigenvalues that it has found.
     """
     n = weights.shape[0]
-    vector = np.random.default_rng(0).standard_normal(n)
-    vector -= vector.mean()
+    vector = start - start.mean()
     vector /= np.linalg.norm(vector)
     previous = np.zeros(n)
     length = 0.0
@@ -49,7 +74,7 @@ def _lanczos_extremes(weights: sparse.csr_array) -> tuple[float, float]:
         following -= diagonal[-1] * vector
         following -= following.mean()
         length = float(np.linalg.norm(following))
-        exhausted = length < _TOLERANCE or len(diagonal) > 20 * n
+        exhausted = length < _TOLERANCE or len(diagonal) > most_steps
         if exhausted or len(diagonal) == next_check:
             before = ends
             ends = _tridiagonal_extremes(diagonal, beside)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,14 @@ from streamtree.sim.topology.fastest_mixing import fastest_link_weights
 from streamtree.sim.topology.files.matrices import matrix_in_node_order
 from streamtree.sim.topology.graph import Topology, describe_parts
 from streamtree.sim.topology.hops import hops
+from streamtree.sim.topology.shapes import MAX_LINKS
 from streamtree.sim.topology.spectrum import spectral_gap, spectrum
 
-__all__ = ["mixing_weights", "spectral_gap", "spectrum"]
+__all__ = ["check_weights_size", "mixing_weights", "spectral_gap", "spectrum"]
 
 MAX_NODES_FOR_FASTEST = 500
 MAX_LINKS_FOR_FASTEST = 2_000
+MAX_NODES_FOR_DENSE = 10_000
 # Wide enough for a matrix saved with six decimals.
 _TOLERANCE = 1e-5
 
@@ -36,16 +39,41 @@ def mixing_weights(topology: Topology, spec: Any = "metropolis") -> sparse.csr_a
            [0. , 0.5, 0.5]])
     """
     spec = "metropolis" if spec is None else spec
-    if isinstance(spec, str) and (rule := _RULES.get(re.sub(r"[_\s]", "-", spec.strip().casefold()))):
+    if rule := _rule_named(spec):
         return _from_link_weights(topology, rule(topology))
     if isinstance(spec, str | os.PathLike) and not Path(spec).expanduser().is_file():
         raise InputError(f"The weights '{spec}' are neither a file nor one of {', '.join(_RULES)}.")
+    check_weights_size(spec, len(topology))
     matrix = matrix_in_node_order(spec, topology.names)
     _check_entries(matrix, topology)
     _check_mixing(matrix, topology)
     # Rebuilt from the links, so that rounding in the user's figures cannot leak mass round after round.
     on_links = ((matrix + matrix.T) / 2)[tuple(topology.links.T)] if len(topology) > 1 else np.empty(0)
     return _from_link_weights(topology, on_links)
+
+
+def check_weights_size(spec: Any, n_nodes: int) -> None:
+    """Refuse weights that no network of this many nodes can have, before one is built."""
+    rule = _rule_named("metropolis" if spec is None else spec)
+    # A complete graph needs no search, so it may be larger.
+    if rule is _fastest and n_nodes * (n_nodes - 1) // 2 > MAX_LINKS:
+        raise _too_large_for_fastest(f"{n_nodes:,} nodes")
+    if rule is None and not sparse.issparse(spec) and n_nodes > MAX_NODES_FOR_DENSE:
+        raise InputError(
+            f"Weights as a full matrix are limited to {MAX_NODES_FOR_DENSE:,} nodes, and this network has "
+            f"{n_nodes:,}. Give a sparse array, or one of {', '.join(_RULES)}."
+        )
+
+
+def _too_large_for_fastest(size: str) -> InputError:
+    return InputError(
+        f"The fastest weights are limited to {MAX_NODES_FOR_FASTEST} nodes and {MAX_LINKS_FOR_FASTEST:,} "
+        f"links, and this network has {size}. Use metropolis or best-constant."
+    )
+
+
+def _rule_named(spec: Any) -> Callable[[Topology], np.ndarray] | None:
+    return _RULES.get(re.sub(r"[_\s]", "-", spec.strip().casefold())) if isinstance(spec, str) else None
 
 
 def _from_link_weights(topology: Topology, weights: np.ndarray) -> sparse.csr_array:
@@ -83,10 +111,7 @@ def _fastest(topology: Topology) -> np.ndarray:
     if len(links) == n * (n - 1) // 2:
         return start  # On a complete graph these give the mean in one round.
     if n > MAX_NODES_FOR_FASTEST or len(links) > MAX_LINKS_FOR_FASTEST:
-        raise InputError(
-            f"The fastest weights are limited to {MAX_NODES_FOR_FASTEST} nodes and {MAX_LINKS_FOR_FASTEST:,} "
-            f"links, and this network has {n:,} and {len(links):,}. Use metropolis or best-constant."
-        )
+        raise _too_large_for_fastest(f"{n:,} and {len(links):,}")
     return fastest_link_weights(n, links, start, spectral_gap(_from_link_weights(topology, start)))
 
 

@@ -16,6 +16,7 @@ from streamtree.sim.topology import geometry
 from streamtree.sim.topology.files.edge_lists import edge_columns
 from streamtree.sim.topology.files.headings import named_columns, plain_heading, required_cells
 from streamtree.sim.topology.shapes import check_size
+from streamtree.sim.topology.spanning import shortest_spanning_links
 
 _METRES_IN = {"km": 1000.0, "cm": 0.01, "ft": 0.3048}
 
@@ -103,7 +104,7 @@ def _link_in_range(
     """Link each pair within range. Any refusal advises the shortest range that connects all nodes."""
     if in_degrees:
         points = geometry.on_globe(points)
-    longest = geometry.link_lengths(points, geometry.shortest_spanning_links(points)).max(initial=0)
+    longest = geometry.link_lengths(points, shortest_spanning_links(points)).max(initial=0)
     spare = 1.0001  # so that rounding to five digits cannot leave the advice short
     enough = f"{geometry.arc_km(longest) * spare:.5g} km" if in_degrees else f"{longest * spare:.5g}"
     advice = f"A radio_range of {enough} connects all nodes."
@@ -118,5 +119,6 @@ def _link_in_range(
     graph = nx.Graph(advice=advice)
     flat = geometry.flat_map(points) if in_degrees else points[:, :2]
     graph.add_nodes_from((name, {"pos": place}) for name, place in zip(names, flat, strict=True))
-    graph.add_edges_from((names[i], names[j]) for i, j in index.query_pairs(reach, output_type="ndarray"))
+    pairs = index.query_pairs(reach, output_type="ndarray").tolist()
+    graph.add_edges_from((names[i], names[j]) for i, j in pairs)
     return graph
