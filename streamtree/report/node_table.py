@@ -3,6 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import pyarrow.compute as pc
 
 from streamtree.report import words
@@ -46,10 +47,11 @@ class NodeTable(NamedTuple):
 def node_table(result: "Result", protocol: str) -> NodeTable:
     own = result._aim().own
     worst_first = [(own.score, "descending" if own.regression else "ascending")]
-    rows = result.nodes.filter(pc.field("protocol") == protocol).sort_by(worst_first).to_pylist()
-    by_energy = sorted(rows, key=lambda row: -row["energy_j"])
-    if len(rows) > MOST_NODES:
-        kept = {row["node"] for row in rows[: MOST_NODES // 2] + by_energy[: MOST_NODES // 2]}
-        rows = [row for row in rows if row["node"] in kept]
+    nodes = result.nodes.filter(pc.field("protocol") == protocol).sort_by(worst_first)
+    by_energy = np.argsort(-nodes["energy_j"].to_numpy(), kind="stable")
+    [busiest] = nodes.take(by_energy[:1]).to_pylist()
+    if len(nodes) > MOST_NODES:
+        nodes = nodes.take(np.union1d(np.arange(MOST_NODES // 2), by_energy[: MOST_NODES // 2]))
+    rows = nodes.to_pylist()
     worst = rows[0] if rows[0][own.score] is not None else None
-    return NodeTable(rows, worst, by_energy[0] if by_energy[0]["energy_j"] else None)
+    return NodeTable(rows, worst, busiest if busiest["energy_j"] else None)

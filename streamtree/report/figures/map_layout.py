@@ -3,9 +3,11 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree.report import series, words
+from streamtree.report.node_table import node_table
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
@@ -19,6 +21,8 @@ _MARGINS = np.array([56, 30])  # in x and y
 _MOST_NAMED = 80
 _MOST_NUDGED = 500
 _MOST_LINKS = 6000
+MOST_NODES = 3000
+_CELL = 11  # of more nodes than that, one is drawn in each square of this side
 # Where a name may stand beside its node, best first.
 _SIDES = np.array([(0, -1), (0, 1), (1, 0), (-1, 0), (0.8, -0.8), (-0.8, -0.8), (0.8, 0.8), (-0.8, 0.8)])
 _LEADER_LENGTHS = (10, 22, 36)
@@ -34,6 +38,7 @@ class MapLayout(NamedTuple):
     places: np.ndarray  # nodes by x and y
     links: np.ndarray  # pairs of node indices; of more than can be told apart, an even sample
     nodes: list[str]
+    drawn: np.ndarray  # each node's row in `result.positions`. If some are left out, so are all links
 
 
 class PlacedName(NamedTuple):
@@ -55,14 +60,37 @@ def lay_out(result: "Result") -> MapLayout:
     _, needed_height = extent * scale + 2 * _MARGINS
     height = max(round(needed_height), _LEAST_HEIGHT)
     places = (points - extent / 2) * [scale, -scale] + [WIDTH / 2, height / 2]
+    names = result.positions["node"].combine_chunks()
+    if len(places) > MOST_NODES:
+        drawn = np.union1d(_one_a_cell(places), pc.index_in(_notable_nodes(result), names).to_numpy())
+        no_links = np.empty((0, 2), int)
+        return MapLayout(
+            height, _CELL / 2 - 1, places[drawn].round(1), no_links, names.take(drawn).to_pylist(), drawn
+        )
+
     radius = round(float(np.clip(58 / np.sqrt(len(places)) + 1.5, 2, 12)), 1)
     if len(places) <= _MOST_NUDGED:
         places = _nudged_apart(places, 2 * radius + 2, np.array([WIDTH, height]))
 
-    names = result.positions["node"].combine_chunks()
     links = result.links.take(series.spaced(len(result.links), _MOST_LINKS))
     ends = np.column_stack([pc.index_in(links[end], names).to_numpy() for end in "ab"]).astype(int)
-    return MapLayout(height, radius, places.round(1), ends, names.to_pylist())
+    return MapLayout(height, radius, places.round(1), ends, names.to_pylist(), np.arange(len(places)))
+
+
+def _one_a_cell(places: np.ndarray) -> np.ndarray:
+    """In each square of a grid, the node that is nearest to its middle."""
+    cells, within = np.divmod(places, _CELL)
+    central_first = np.argsort(np.linalg.norm(within - _CELL / 2, axis=1), kind="stable")
+    _, firsts = np.unique(cells[central_first] @ [1, WIDTH], return_index=True)
+    return central_first[firsts]
+
+
+def _notable_nodes(result: "Result") -> pa.Array:
+    """The names of each protocol's worst node and its busiest, of which the page speaks."""
+    tables = [node_table(result, protocol) for protocol in series.protocols_of(result)]
+    return pa.array(
+        [row["node"] for table in tables for row in (table.worst, table.busiest) if row], pa.string()
+    )
 
 
 def _nudged_apart(places: np.ndarray, distance: float, size: np.ndarray) -> np.ndarray:

@@ -82,7 +82,7 @@ def plot_network(
     cover the last few periods. `protocol` is by default the
     recommended one, and a negative `period` counts from the end. A node that is down is a cross. All
     protocols and periods of a result share one scale, so their maps can be compared. In regression the
-    accuracies' names stand for mean absolute errors.
+    accuracies' names stand for mean absolute errors. Of more than 3,000 nodes, an even spread is drawn.
     """
     protocol = protocol or recommend(result).protocol
     n_periods = series.count_periods(result)
@@ -92,9 +92,12 @@ def plot_network(
     if not isinstance(period, Integral) or not -n_periods <= period < n_periods:
         raise InputError(f"there is no period {period!r}: they run from 0 to {n_periods - 1:,}")
     shading = shade(result, measure, np.array([period]))
-    values = shading.values[protocol][0]
-    alive = series.by_node(result, protocol, "alive")[period]
     layout = lay_out(result)
+    values = shading.values[protocol][0, layout.drawn]
+    alive = series.by_node(result, protocol, "alive")[period, layout.drawn]
+    title = f"{words.shortened(protocol, 30)}, {period_names(result)[period]}"
+    if len(layout.nodes) < len(result.positions):
+        title += f"\n{len(layout.nodes):,} of {len(result.positions):,} nodes, without links"
     with style.drawing(ax, (7.2, 6.2 * layout.height / WIDTH + 0.5)) as ax:
         scale = ScalarMappable(shading.norm, shading.colours.with_extremes(bad="white"))
         shown = np.where(alive, np.clip(values, shading.norm.vmin, shading.norm.vmax), np.nan)
@@ -102,7 +105,7 @@ def plot_network(
         bar = ax.figure.colorbar(scale, ax.inset_axes((1.0, 0.15, 0.025, 0.7)), label=shading.title)
         bar.set_ticks(shading.ticks, labels=shading.tick_labels, fontsize=9)
         bar.minorticks_off()
-        ax.set_title(f"{words.shortened(protocol, 30)}, {period_names(result)[period]}", fontsize=11)
+        ax.set_title(title, fontsize=11)
     return style.figure_of(ax)
 
 

@@ -12,7 +12,7 @@ from matplotlib.colors import to_hex
 
 from streamtree._words import number
 from streamtree.report import series, words
-from streamtree.report.figures.map_layout import NAME_SIZE, WIDTH, lay_out, place_names
+from streamtree.report.figures.map_layout import NAME_SIZE, WIDTH, MapLayout, place_names
 from streamtree.report.figures.network import Shading, measures_of, period_names, shade
 from streamtree.sim.topology.names import natural_key
 
@@ -30,9 +30,8 @@ _MOST_FRAMES = 200
 _CUTS = {"link": 1, "partition": 1, "heal": -1}
 
 
-def network_map(result: "Result") -> dict[str, Any]:
+def network_map(layout: MapLayout) -> dict[str, Any]:
     """Where the template draws each node and link."""
-    layout = lay_out(result)
     segments = layout.places[layout.links].reshape(-1, 4).tolist()
     return layout._asdict() | {
         "width": WIDTH,
@@ -45,11 +44,12 @@ def network_map(result: "Result") -> dict[str, Any]:
     }
 
 
-def network_frames(result: "Result") -> dict[str, Any]:
-    """What the script needs to colour the nodes in any frame."""
-    n_frames = int(np.clip(_MOST_NODE_STATES // len(result.positions), 5, _MOST_FRAMES))
+def network_frames(result: "Result", layout: MapLayout) -> dict[str, Any]:
+    """What the script needs to colour the map's nodes in any frame."""
+    drawn = layout.drawn
+    n_frames = int(np.clip(_MOST_NODE_STATES // len(drawn), 5, _MOST_FRAMES))
     periods = series.spaced(series.count_periods(result), n_frames)
-    shadings = [shade(result, measure, periods) for measure in measures_of(result)]
+    shadings = [_of_nodes(shade(result, measure, periods), drawn) for measure in measures_of(result)]
     steps = [_distinct_values(shading) for shading in shadings]
     names = period_names(result)
     return {
@@ -57,16 +57,21 @@ def network_frames(result: "Result") -> dict[str, Any]:
         "names": [names[period] for period in periods],
         "unknown": _UNKNOWN,
         "down": _DOWN,
-        "cut": _ends_of_cut_links(result, periods),
+        "cut": _ends_of_cut_links(result, periods, drawn),
         "scales": list(map(_scale, shadings, steps)),
         "protocols": [
-            _protocol_frames(result, name, periods, shadings, steps) for name in series.protocols_of(result)
+            _protocol_frames(result, name, periods, drawn, shadings, steps)
+            for name in series.protocols_of(result)
         ],
     }
 
 
-def _ends_of_cut_links(result: "Result", periods: np.ndarray) -> list[list[int]]:
-    """For each frame, the nodes that have a failed link. Links fail alike under all protocols."""
+def _of_nodes(shading: Shading, nodes: np.ndarray) -> Shading:
+    return shading._replace(values={name: values[:, nodes] for name, values in shading.values.items()})
+
+
+def _ends_of_cut_links(result: "Result", periods: np.ndarray, drawn: np.ndarray) -> list[list[int]]:
+    """For each frame, the drawn nodes that have a failed link. Links fail alike under all protocols."""
     index_of = {name: index for index, name in enumerate(result.positions["node"].to_pylist())}
     cuts = np.zeros((len(periods), len(index_of)), int)
     first = series.protocols_of(result)[0]
@@ -74,11 +79,16 @@ def _ends_of_cut_links(result: "Result", periods: np.ndarray) -> list[list[int]]
         if event["protocol"] == first and event["kind"] in _CUTS:
             later = np.searchsorted(periods, int(event["period"]))
             cuts[later:, [index_of[name] for name in event["nodes"]]] += _CUTS[event["kind"]]
-    return [np.flatnonzero(frame).tolist() for frame in cuts]
+    return [np.flatnonzero(frame).tolist() for frame in cuts[:, drawn]]
 
 
 def _protocol_frames(
-    result: "Result", name: str, periods: np.ndarray, shadings: list[Shading], steps: list[np.ndarray]
+    result: "Result",
+    name: str,
+    periods: np.ndarray,
+    drawn: np.ndarray,
+    shadings: list[Shading],
+    steps: list[np.ndarray],
 ) -> dict[str, Any]:
     """One protocol's node states for each measure, the figures beside the map, and the slider's marks."""
     alive = series.by_node(result, name, "alive")[periods]
@@ -89,7 +99,7 @@ def _protocol_frames(
     return {
         "name": words.shortened(name, 30),
         "levels": [
-            _levels(firsts, shading.values[name], alive)
+            _levels(firsts, shading.values[name], alive[:, drawn])
             for shading, firsts in zip(shadings, steps, strict=True)
         ],
         "facts": [[*map(number, counts), words.size(total)] for *counts, total in facts],

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from streamtree.report import series
 from streamtree.report.figures import curves, totals
+from streamtree.report.figures.map_layout import lay_out
 from streamtree.report.figures.network import measures_of
 from streamtree.report.figures.scores import plot_confusion
 from streamtree.report.figures.style import protocol_colours
@@ -50,6 +51,7 @@ def simulation_page(result: "Result") -> str:
     topology = settings["topology"]
     # Real stations in a generated layout would pass for a map.
     made_up = "node" in settings and topology != FROM_PYTHON and not Path(topology).is_absolute()
+    layout = lay_out(result)
     plots = (curves.plot_traffic, curves.plot_disagreement, totals.plot_cost, totals.plot_spread)
     figures = {plot.__name__.removeprefix("plot_"): svg(plot, result) for plot in plots}
     figures |= {name: svg(curves.plot_accuracy, result, name) for name in ("global_accuracy", "accuracy")}
@@ -80,8 +82,8 @@ def simulation_page(result: "Result") -> str:
         made_up=made_up and topology,
         colours=protocol_colours(list(facts["protocols"])),
         measures=list(measures_of(result).values()),
-        map=network_map(result),
-        frames=network_frames(result),
+        map=network_map(layout),
+        frames=network_frames(result, layout),
         figures=figures,
         radios=radio_section(result),
         events=_events(result),

@@ -8,12 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree.data import metrics
+from streamtree.sim.results.baselines import Typical, commonest_so_far, mean_so_far, own_guesses
 from streamtree.sim.results.choice import OWN, OWN_ERROR
 from streamtree.sim.results.older import empty_table
 from streamtree.sim.run import Run
 from streamtree.sim.world import World
-from streamtree.stream.evaluation.errors import NumberBaselines
-from streamtree.stream.evaluation.scores import Baselines
 
 Columns = dict[str, Any]
 
@@ -66,20 +65,11 @@ class Scorer(ABC):
             "predicted": self.shown(run.predicted[rows]),
         }
 
-    def _baseline_predictions(self, kind: type[Baselines]) -> np.ndarray:
-        """A row for each baseline, from each node's labels as they really come. It covers labelled rows."""
+    def _baseline_predictions(self, typical: Typical, no_guess: float) -> np.ndarray:
+        """A row for each baseline. It covers labelled rows."""
         world = self._world
-        n_nodes = len(world.topology)
-        node = world.arrivals.node
-        by_node = np.argsort(node, kind="stable")
-        own_rows = np.split(by_node, np.searchsorted(node[by_node], np.arange(1, n_nodes)))
-        released, starts = world.releases.in_order(node, n_nodes)
-        predicted = np.empty((len(OWN.baselines), len(node)), world.rows.y.dtype)
-        for own, known in zip(own_rows, np.split(released, starts[1:-1]), strict=True):
-            # Column k has the guesses after k labels. The label that is appended is never looked at.
-            guesses = kind(0).predict(np.append(world.rows.y[known], 0))
-            predicted[:, own] = guesses[:, np.searchsorted(world.releases.from_row[known], own, side="right")]
-        return predicted[:, world.rows.labelled]
+        guesses = own_guesses(world.rows.y, world.arrivals.node, world.releases, typical, no_guess)
+        return guesses[:, world.rows.labelled]
 
 
 class ClassScorer(Scorer):
@@ -91,7 +81,8 @@ class ClassScorer(Scorer):
         # As text, like the nodes' names, since classes may be of any type.
         self._labels = pa.array(map(str, rows.schema.classes), pa.string())
         self.baselines = {}
-        for name, predicted in zip(OWN.baselines, self._baseline_predictions(Baselines), strict=True):
+        guesses = self._baseline_predictions(commonest_so_far, no_guess=-1)
+        for name, predicted in zip(OWN.baselines, guesses, strict=True):
             confusion = metrics.confusion_matrix(rows.y[rows.labelled], predicted, len(self._labels))
             self.baselines[f"{name}_accuracy"] = [metrics.accuracy(confusion)]
             self.baselines[f"{name}_macro_f1"] = [metrics.macro_f1(confusion)]
@@ -141,9 +132,8 @@ class NumberScorer(Scorer):
         super().__init__(world)
         y = world.rows.y[world.rows.labelled]
         self.baselines = {}
-        for name, predicted in zip(
-            OWN_ERROR.baselines, self._baseline_predictions(NumberBaselines), strict=True
-        ):
+        guesses = self._baseline_predictions(mean_so_far, no_guess=np.nan)
+        for name, predicted in zip(OWN_ERROR.baselines, guesses, strict=True):
             errors = world.errors(predicted, y)
             self.baselines[f"{name}_mae"] = [float(errors.mean())]
             self.baselines[f"{name}_rmse"] = [float(np.sqrt(np.mean(errors**2)))]
