@@ -7,12 +7,14 @@ Which to use:
 | is called from Python. Start here                                   | `kernel`         |
 | ... and makes no array, and counting references shows in a profile  | `lean_kernel`    |
 | ... and takes a microsecond, on scratch space that threads share    | `brief_kernel`   |
+| ... and is large, and other kernels call it too                     | `linked_kernel`  |
 | is a step of another kernel. Start here                             | `hot_kernel`     |
 | ... and is a sum whose order does not matter                        | `summing_kernel` |
 | ... and takes arrays in a plain `kernel`, or Python needs it fast   | `inline_kernel`  |
 
 `fixed_types` compiles nothing. It goes on top of a kernel that Python calls very often with named tuples.
 
+A kernel passes another all of its arguments, by position.
 No kernel checks an index, and a division by zero gives infinity or NaN, as in NumPy.
 
 Numba drops a cached function only when its own file changes, so a kernel would go on running
@@ -31,7 +33,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.extending import register_jitable
+from numba.extending import overload
+
+from streamtree import _compiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -55,22 +59,38 @@ def inline_kernel(function: Function) -> Function:
 
 def lean_kernel(function: Function) -> Function:
     """A kernel that neither allocates nor returns an array, and so counts no references at all."""
-    return _compile(function, _nrt=False)
+    return _compile(function, _compiler.LeanDispatcher, _nrt=False)
+
+
+def linked_kernel(function: Function) -> Function:
+    """A lean kernel whose machine code is made once, for Python and all the kernels that call it."""
+    return _compile(function, _compiler.LinkedDispatcher, _nrt=False)
 
 
 def brief_kernel(function: Function) -> Function:
     """A lean kernel that keeps the GIL: it ends sooner than a hand-over would, and needs no lock."""
-    return _compile(function, _nrt=False, nogil=False)
+    return _compile(function, _compiler.LeanDispatcher, _nrt=False, nogil=False)
 
 
 def hot_kernel(function: Function) -> Function:
     """A part of a kernel, which LLVM merges into its caller. Called from Python, it runs uncompiled."""
-    return register_jitable(forceinline=True, error_model="numpy")(function)
+    return chosen_by_types(function, lambda *types: function)
 
 
 def summing_kernel(function: Function) -> Function:
     """A hot kernel whose sums may be reordered, so that they run on vector units."""
-    return register_jitable(forceinline=True, error_model="numpy", fastmath={"reassoc"})(function)
+    return chosen_by_types(function, lambda *types: function, reorder_sums=True)
+
+
+def chosen_by_types(function: Function, choose: _compiler.Choose, reorder_sums: bool = False) -> Function:
+    """A hot kernel that is compiled from the function which `choose` gives for its arguments' Numba types."""
+    if _compiler.IS_TRIED:
+        cast(Any, function)._numba_type_ = _compiler.part_type(choose, inline=True, reorder_sums=reorder_sums)
+    else:
+        options = {"forceinline": True, "error_model": "numpy"}
+        options |= {"fastmath": {"reassoc"}} if reorder_sums else {}
+        overload(function, jit_options=options, strict=False)(choose)
+    return function
 
 
 def fixed_types(compiled: Function) -> Function:
@@ -98,11 +118,15 @@ def fixed_types(compiled: Function) -> Function:
     return cast(Function, call)
 
 
-def _compile(function: Function, **options: Any) -> Function:
+def _compile(function: Function, kind: type | None = None, **options: Any) -> Function:
     """Hand a function to Numba, under a name that changes with any source that it can reach."""
     function.__qualname__ += "_" + _fingerprint(Path(function.__code__.co_filename))
     usual: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    if _compiler.IS_TRIED:
+        usual["pipeline_class"] = _compiler.Compiler
     compiled = numba.njit(**usual | options)(function)
+    if kind is not None and _compiler.IS_TRIED and not _CONFIG.DISABLE_JIT:
+        compiled.__class__ = kind
     # With no writable folder the kernel still works, and compiles in each process.
     with suppress(RuntimeError):
         if not _CONFIG.DISABLE_JIT:

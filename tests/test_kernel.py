@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from streamtree import _kernel
+from streamtree import _compiler, _kernel
 
 HEAD = "from streamtree._kernel import kernel\n"
 PROGRAM = """
@@ -23,6 +23,7 @@ print(twice())
 def package(tmp_path):
     (folder := tmp_path / "streamtree").mkdir()
     shutil.copy(_kernel.__file__, folder)
+    shutil.copy(_compiler.__file__, folder)
     (folder / "__init__.py").touch()
     (folder / "constants.py").write_text("NUMBER = 1\n")
     (folder / "inner.py").write_text(
@@ -52,6 +53,24 @@ def test_the_cache_holds_until_a_file_that_the_kernel_reaches_changes(package):
     assert run(package) == (2, False)
     (package / "constants.py").write_text("NUMBER = 4\n")
     assert run(package) == (8, True)
+
+
+def test_a_cached_kernel_finds_the_linked_one_that_it_calls_even_if_that_is_not_cached(package):
+    inner = package / "inner.py"
+    inner.write_text(inner.read_text().replace("import kernel", "import linked_kernel as kernel"))
+    assert run(package) == (2, True)
+    assert run(package) == (2, False)
+    for path in package.glob("__pycache__/inner.*"):
+        path.unlink()
+    assert run(package) == (2, True)
+
+
+def test_a_release_of_numba_that_was_not_tried_takes_the_usual_way(package):
+    compiler = package / "_compiler.py"
+    compiler.write_text(compiler.read_text().replace("IS_TRIED = ", "IS_TRIED = False and "))
+    inner = package / "inner.py"
+    inner.write_text(inner.read_text().replace("import kernel", "import hot_kernel as kernel"))
+    assert run(package) == (2, True)
 
 
 def test_kernels_run_where_no_cache_can_be_written(package):

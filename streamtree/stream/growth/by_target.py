@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import types
-from numba.extending import overload
+
+from streamtree._kernel import chosen_by_types
 
 
 def by_target(for_classes: Callable[..., Any], for_numbers: Callable[..., Any]) -> Callable[..., Any]:
@@ -18,10 +19,9 @@ def by_target(for_classes: Callable[..., Any], for_numbers: Callable[..., Any]) 
         is_number = isinstance(first.label, float) if hasattr(first, "label") else first.dtype.kind == "f"
         return (for_numbers if is_number else for_classes)(first, *others)
 
-    @overload(step, jit_options={"forceinline": True, "error_model": "numpy"}, strict=False)
     def choose(*arguments: Any) -> Callable[..., Any]:
         first = arguments[0]
         target = first.dtype if isinstance(first, types.Array) else first[first.fields.index("label")]
         return for_numbers if isinstance(target, types.Float) else for_classes
 
-    return step
+    return chosen_by_types(step, choose)

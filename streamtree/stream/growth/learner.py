@@ -6,6 +6,7 @@ import numpy as np
 
 from streamtree._kernel import lean_kernel
 from streamtree.stream.drift.detection import DROP, SPROUT, SWAP
+from streamtree.stream.growth.by_target import by_target
 from streamtree.stream.growth.passes import (
     ADAPT,
     CHECK_FOR_SPLIT,
@@ -25,7 +26,7 @@ from streamtree.stream.growth.passes import (
 from streamtree.stream.growth.split_rule import Bound, check_leaf, may_split
 from streamtree.stream.growth.split_search import Search, drawing_by
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
-from streamtree.stream.leaves.refitting import FitScratch, refit, refit_leaf
+from streamtree.stream.leaves.refitting import FitScratch, refit, refit_classes, refit_numbers
 from streamtree.stream.leaves.summaries import hand_down, refitted
 
 
@@ -121,13 +122,8 @@ def _learn_until_due(
             reason = learning.pending[entry, REASON]
             slot = arrays.nodes.child[node]
             if reason == REFIT_LEAF:
-                refit_leaf(
-                    arrays.layout,
-                    learning.statistics[slot],
-                    arrays.predictors[slot],
-                    inherited[slot],
-                    scratch,
-                )
+                leaf = (learning.statistics[slot], arrays.predictors[slot], inherited[slot])
+                _refit_leaf(y, arrays.layout, leaf, scratch)
             elif reason == CHECK_FOR_SPLIT and not may_split(y, search, learning.statistics[slot], bound):
                 learning.weight_until_check[node] = grace_period
             else:
@@ -138,6 +134,10 @@ def _learn_until_due(
             return done, n_left
 
 
+_refit_leaf = by_target(
+    lambda y, layout, leaf, scratch: refit_classes(layout, leaf[0], leaf[1], leaf[2], scratch),
+    lambda y, layout, leaf, scratch: refit_numbers(layout, leaf[0], leaf[1], leaf[2], scratch),
+)
 # It is compiled once for class codes and once for numbers.
 _learn_classes = for_each_kind(_learn_until_due)
 _learn_numbers = for_each_kind(_learn_until_due)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import brief_kernel, fixed_types, hot_kernel, inline_kernel, lean_kernel
+from streamtree._kernel import brief_kernel, fixed_types, hot_kernel, lean_kernel
 from streamtree.stream.drift.detection import (
     BATCH_ROWS,
     ERROR_SCALES,
@@ -166,7 +166,7 @@ def _learn_pass(
 
 
 # The pass for another kernel, and for Python. Neither calls the other, so only the one in use is compiled.
-learn_pass = inline_kernel(_learn_pass)
+learn_pass = hot_kernel(_learn_pass)
 _learn_rows = lean_kernel(_learn_pass)
 learn_rows = for_each_kind(_learn_rows)
 learn_number_rows = for_each_kind(_learn_rows)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
+from streamtree._kernel import fixed_types, hot_kernel, linked_kernel
 from streamtree.stream.growth.draws import draw_uniform
 from streamtree.stream.leaves.layout import (
     LeafLayout,
@@ -77,7 +77,7 @@ def drawing_by(search: Search, ranks: np.ndarray) -> Search:
     return search if search.feature_share == 1.0 else search._replace(feature_keys=ranks)
 
 
-@lean_kernel
+@linked_kernel
 def search_leaf(search: Search, vector: np.ndarray) -> tuple[float, float]:
     """Fill in the findings, and return the two best features' gains. Not splitting has a gain of 0."""
     layout = search.layout

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel, lean_kernel
+from streamtree._kernel import hot_kernel, linked_kernel
 from streamtree.stream.leaves.layout import MAX_BINS, LeafLayout, Statistics, statistics_of, unsigned
 
 # Values count as if they were within these bounds, so that no square or quotient overflows.
@@ -70,7 +70,7 @@ def likely_place(vector: np.ndarray, first: int, used: int, width: float, value:
     return unsigned(middle + int(steps) if abs(steps) < MAX_BINS else 0)
 
 
-@lean_kernel
+@linked_kernel
 def bin_for(layout: LeafLayout, vector: np.ndarray, feature: int, value: float) -> int:
     """A value's bin. If that is new it is added, and the grid is coarsened until it fits."""
     statistics = statistics_of(layout, vector)
@@ -91,7 +91,7 @@ def bin_for(layout: LeafLayout, vector: np.ndarray, feature: int, value: float) 
     return start + count_edges_below(statistics.edges, start, int(statistics.used[feature]), value)
 
 
-@lean_kernel
+@linked_kernel
 def coarsen(layout: LeafLayout, vector: np.ndarray, feature: int, width: float) -> None:
     """Move a feature to a wider grid, adding up the bins that fall together."""
     statistics = statistics_of(layout, vector)

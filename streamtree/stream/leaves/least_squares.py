@@ -5,7 +5,7 @@ Each term is penalised by its own variance, so features need no scaling.
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, lean_kernel
+from streamtree._kernel import fixed_types, linked_kernel
 from streamtree.stream.leaves.layout import N_COLUMNS, model_of
 from streamtree.stream.leaves.linear import varies
 from streamtree.stream.leaves.linear_sums import (
@@ -35,7 +35,7 @@ def fit_least_squares(sums: np.ndarray, n_features: int, model: np.ndarray, prio
     _fit(sums, n_features, model, prior, np.empty(triangle(n_terms)), np.empty(n_terms))
 
 
-@lean_kernel
+@linked_kernel
 def solve_least_squares(
     vector: np.ndarray,
     n_features: int,

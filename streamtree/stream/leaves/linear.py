@@ -8,7 +8,12 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, inline_kernel, lean_kernel, summing_kernel
+from streamtree._kernel import (
+    fixed_types,
+    hot_kernel,
+    linked_kernel,
+    summing_kernel,
+)
 from streamtree.stream.leaves.layout import LeafLayout, Starts, count_categories, model_of, unsigned
 from streamtree.stream.leaves.linear_sums import (
     LinearSums,
@@ -87,7 +92,7 @@ def fit_model(
     _fit(sums, n_classes, n_features, model, prior, np.empty(triangle(2 * n_features)))
 
 
-@lean_kernel
+@linked_kernel
 def solve_discriminant(
     vector: np.ndarray,
     n_classes: int,
@@ -127,7 +132,7 @@ def solve_discriminant(
         model[index] += share * (prior[index] - model[index])
 
 
-@inline_kernel
+@hot_kernel
 def _factorise_scatter(sums: LinearSums, factor: np.ndarray) -> float:
     """Factorise the shrunk scatter within classes, and return the rows that it stands for."""
     n_features = len(sums.origins)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel, lean_kernel, summing_kernel
+from streamtree._kernel import hot_kernel, linked_kernel, summing_kernel
 
 _unsigned = np.uint64
 # A pivot below this share of its diagonal entry is rounding error.
@@ -136,7 +136,7 @@ def forget_feature(sums: LinearSums, feature: int) -> None:
         sums.products[pair(gap, term)] = sums.totals[term - n_terms]
 
 
-@lean_kernel
+@linked_kernel
 def add_sums(vector: np.ndarray, other: np.ndarray, factor: float, n_classes: int, n_features: int) -> None:
     """`vector += factor * other`, for two flat vectors of sums. It takes the other's origins."""
     ours = sums_of(vector, n_classes, n_features)

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel, lean_kernel, summing_kernel
+from streamtree._kernel import hot_kernel, linked_kernel, summing_kernel
 from streamtree.stream.leaves.grids import clipped
 from streamtree.stream.leaves.layout import (
     LeafLayout,
@@ -138,7 +138,7 @@ def summarise_feature(
         predictor[at.squares + gaussian] = squares
 
 
-@lean_kernel
+@linked_kernel
 def build_terms(layout: LeafLayout, predictor: np.ndarray) -> None:
     """Work out a predictor's `BayesTerms` from its `PredictorSums`."""
     class_weights = summary_of(layout, predictor).class_weights

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
+from streamtree._kernel import fixed_types, hot_kernel, lean_kernel, linked_kernel
 from streamtree.stream.leaves.layout import (
     LeafLayout,
     Starts,
@@ -48,35 +48,46 @@ def make_fit_scratch(layout: LeafLayout) -> FitScratch:
 
 
 def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray) -> None:
-    """`refit_leaf`, for Python."""
-    _refit(layout, vector, predictor, inherited, make_fit_scratch(layout))
-
-
-@lean_kernel
-def refit_leaf(
-    layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray, scratch: FitScratch
-) -> None:
     """Refit a predictor to the statistics in `vector`. The steps:
 
     1. Take each feature's usual range from its bins.
     2. Mend what a wild reading spoiled before there was a range to keep it out.
     3. Fit the linear model to the leaf's own rows, and blend it with the inherited one.
     """
+    refit_leaf = _refit_numbers if layout.regression else _refit_classes
+    refit_leaf(layout, vector, predictor, inherited, make_fit_scratch(layout))
+
+
+@linked_kernel
+def refit_classes(
+    layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray, scratch: FitScratch
+) -> None:
+    """`refit` for a classifier's leaf. The kinds are apart, so that only the one in use is compiled."""
     _fit_ranges(layout, vector, predictor, inherited)
-    if not layout.linear:
-        return
-    _forget_spoiled(layout, vector, predictor)
-    at = starts_of(layout)
-    sums = vector[at.linear_sums :]
-    model = predictor[at.model :]
-    prior = inherited[at.model :]
-    if layout.regression:
-        solve_least_squares(sums, at.n_linear, model, prior, scratch.matrix, scratch.vector)
-    else:
-        solve_discriminant(sums, at.n_classes, at.n_linear, model, prior, scratch.matrix)
+    if layout.linear:
+        _forget_spoiled(layout, vector, predictor)
+        at = starts_of(layout)
+        sums = vector[at.linear_sums :]
+        prior = inherited[at.model :]
+        solve_discriminant(sums, at.n_classes, at.n_linear, predictor[at.model :], prior, scratch.matrix)
 
 
-_refit = fixed_types(refit_leaf)
+@linked_kernel
+def refit_numbers(
+    layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray, scratch: FitScratch
+) -> None:
+    """`refit` for a regression leaf."""
+    _fit_ranges(layout, vector, predictor, inherited)
+    if layout.linear:
+        _forget_spoiled(layout, vector, predictor)
+        at = starts_of(layout)
+        sums = vector[at.linear_sums :]
+        prior = inherited[at.model :]
+        solve_least_squares(sums, at.n_linear, predictor[at.model :], prior, scratch.matrix, scratch.vector)
+
+
+_refit_classes = fixed_types(refit_classes)
+_refit_numbers = fixed_types(refit_numbers)
 
 
 def fit_linear(layout: LeafLayout, sums: np.ndarray, model: np.ndarray, prior: np.ndarray) -> None:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel, lean_kernel
+from streamtree._kernel import hot_kernel, linked_kernel
 from streamtree.stream.leaves.grids import (
     bin_for,
     bin_holds,
@@ -89,7 +89,7 @@ def _find_bins(layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarr
     return any_new
 
 
-@lean_kernel
+@linked_kernel
 def add_scaled(layout: LeafLayout, vector: np.ndarray, other: np.ndarray, factor: float) -> None:
     """`vector += factor * other` for two leaves' statistics, on the finest grids that hold both."""
     at = starts_of(layout)

@@ -1,0 +1,292 @@
+"""A shorter way through Numba, for kernels that are built of many small functions (*parts*).
+
+Numba optimises each function that a kernel calls, together with all that it calls in turn, and makes machine
+code for it. So the innermost are compiled once for each level above them. Here a part is only translated to
+LLVM's language, once for each set of types, and the kernel that Python calls is optimised as a whole.
+A large kernel that several others call is compiled by itself, and *linked* to them by its address.
+
+Code is *lean* if it counts no references to arrays. Other code needs most of Numba's usual passes.
+
+This leans on Numba's internals. With a release that it was not tried on, `_kernel` takes the usual way.
+"""
+
+import gc
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+import numba
+from llvmlite import binding
+from llvmlite import ir as llvm
+from numba.core import (
+    callconv,
+    cgutils,
+    codegen,
+    compiler,
+    compiler_machinery,
+    cpu,
+    imputils,
+    ir,
+    lowering,
+    registry,
+    targetconfig,
+    typed_passes,
+    types,
+)
+from numba.core.typing import templates
+from numba.extending import lower_builtin
+
+IS_TRIED = numba.version_info.short == (0, 68)
+
+# Gives the function to compile, for the Numba types of the arguments.
+Choose = Callable[..., Callable[..., Any]]
+
+
+class _LeanLibrary(codegen.JITCodeLibrary):
+    """A lean kernel's code, which needs none of the passes that prune the counting of references."""
+
+    def _optimize_functions(self, ll_module: Any) -> None:
+        ll_module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class _LeanPartLibrary(_LeanLibrary):
+    """A lean part's code, which is neither optimised nor run until it is in a kernel."""
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+    def reached(self) -> dict[Any, None]:
+        """This library and all that it calls, in a fixed order."""
+        found: dict[Any, None] = {self: None}
+        for library in self._linking_libraries:
+            found |= library.reached() if isinstance(library, _LeanPartLibrary) else {library: None}
+        return found
+
+
+class _CountingPartLibrary(codegen.JITCodeLibrary):
+    """The code of any other part. It is optimised, but gets no machine code of its own."""
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _WholeArguments(callconv.CPUCallConv):
+    """The convention for parts that are inlined. The usual one takes each array of each tuple to pieces."""
+
+    def _get_arg_packer(self, argtypes: Sequence[Any]) -> Any:
+        return _WholePacker(tuple(map(self.context.get_value_type, argtypes)))
+
+
+class _WholePacker:
+    def __init__(self, argument_types: tuple[Any, ...]) -> None:
+        self.argument_types = argument_types
+
+    def as_arguments(self, builder: Any, values: Sequence[Any]) -> Sequence[Any]:
+        return values
+
+    from_arguments = as_arguments
+
+
+def _declare(convention: Any, module: Any, fndesc: Any, name: str) -> Any:
+    kind = convention.get_function_type(fndesc.restype, fndesc.argtypes)
+    function = cgutils.get_or_insert_function(module, kind, name)
+    function.args[0].name = "retptr"
+    function.args[1].name = "excinfo"
+    return function
+
+
+class _LeanLowering(lowering.Lower):
+    """Translates lean code. No variable needs releasing, and one set only at the start needs no slot."""
+
+    def _find_singly_assigned_variable(self) -> None:
+        super()._find_singly_assigned_variable()
+        first = self.blocks[self.firstblk]
+        if any(self.firstblk in block.terminator.get_targets() for block in self.blocks.values()):
+            return
+        times = Counter(
+            statement.target.name for block in self.blocks.values() for statement in block.find_insts(ir.Assign)
+        )
+        names = (statement.target.name for statement in first.find_insts(ir.Assign))
+        self._singly_assigned_vars |= {name for name in names if times[name] == 1}
+
+    def delvar(self, name: str) -> None:
+        pass
+
+    @property
+    def call_conv(self) -> Any:
+        return _WholeArguments(self.context) if self.flags.forceinline else self.context.call_conv
+
+    def setup_function(self, fndesc: Any) -> None:
+        if not self.flags.forceinline:
+            return super().setup_function(fndesc)
+        self.function = _declare(self.call_conv, self.module, fndesc, fndesc.mangled_name)
+        self.function.attributes.add("alwaysinline")
+        self.entry_block = self.function.append_basic_block("entry")
+        self.builder = llvm.IRBuilder(self.entry_block)
+        self.call_helper = self.call_conv.init_call_helper(self.builder)
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _LeanLoweringPass(typed_passes.BaseNativeLowering):
+    _name = "streamtree_lean_lowering"
+    lowering_class = _LeanLowering
+
+
+class _Flags(compiler.Flags):
+    """Flags that compare quickly. Numba looks them up for each operator, in a tenth of its time."""
+
+    def __hash__(self) -> int:
+        return len(self._values)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Flags) and self._values == other._values
+
+
+class Compiler(compiler.Compiler):
+    """Numba's `pipeline_class` for all kernels and parts."""
+
+    def define_pipelines(self) -> Any:
+        state = self.state
+        [pipeline] = super().define_pipelines()
+        if not state.flags.nrt:
+            if state.library is None:
+                state.library = _LeanLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
+                state.library.enable_object_caching()
+            lean = {typed_passes.NativeLowering: _LeanLoweringPass}
+            pipeline.passes = [(lean.get(step, step), title) for step, title in pipeline.passes]
+            pipeline.finalize()
+        return [pipeline]
+
+    def compile_extra(self, func: Callable[..., Any]) -> Any:
+        self.state.flags = _Flags(self.state.flags)
+        with _no_collection():
+            return super().compile_extra(func)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Compiling makes millions of objects that stay in use, and the collector would walk them many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class LeanDispatcher(registry.CPUDispatcher):
+    """A lean kernel. When another calls it, it is a part of that one."""
+
+    @cached_property
+    def _numba_type_(self) -> types.Function:
+        return part_type(lambda *arguments: self.py_func, inline=False)
+
+
+class LinkedDispatcher(registry.CPUDispatcher):
+    """A lean kernel that is compiled once, whoever calls it. Its module must hold it by its own name."""
+
+    @cached_property
+    def _numba_type_(self) -> types.Function:
+        return _callable_type(self._compiled_for, self._call)
+
+    def _compiled_for(self, arguments: tuple[Any, ...]) -> Any:
+        self.compile(arguments)
+        return self.overloads[arguments]
+
+    def _call(self, context: Any, builder: Any, compiled: Any, values: Sequence[Any]) -> Any:
+        link = _Link(self.py_func.__module__, self.py_func.__name__, compiled.signature.args)
+        # A caller that is loaded from the cache does this first, and so loads what it calls.
+        context.active_code_library._reload_init.add(link)
+        return _call(context.call_conv, builder, compiled, link(), values)
+
+
+@dataclass(frozen=True)
+class _Link:
+    """Makes a linked kernel's address known, and returns its symbol, which is the same in every process."""
+
+    module: str
+    name: str
+    arguments: tuple[Any, ...]
+
+    def __call__(self) -> str:
+        kernel = getattr(import_module(self.module), self.name)
+        compiled = kernel._compiled_for(self.arguments)
+        digest = hashlib.sha256(str(self.arguments).encode()).hexdigest()[:12]
+        symbol = f"{self.module}.{kernel.py_func.__qualname__}.{digest}"
+        binding.add_symbol(symbol, compiled.library.get_pointer_to_function(compiled.fndesc.mangled_name))
+        return symbol
+
+
+def part_type(choose: Choose, *, inline: bool, reorder_sums: bool = False) -> types.Function:
+    """The Numba type of a part. One that is inlined is lean if its caller is, and any other always."""
+    parts: dict[Any, Any] = {}
+
+    def compiled_for(arguments: tuple[Any, ...]) -> Any:
+        caller = targetconfig.ConfigStack().top()
+        case = (arguments, inline and caller.nrt, reorder_sums or bool(caller.fastmath))
+        if case not in parts:
+            parts[case] = _compile_part(choose(*arguments), *case, inline)
+        return parts[case]
+
+    def call(context: Any, builder: Any, part: Any, values: Sequence[Any]) -> Any:
+        is_lean = isinstance(part.library, _LeanPartLibrary)
+        context.add_linking_libs(part.library.reached() if is_lean else [part.library])
+        context.active_code_library._reload_init.update(part.library._reload_init)
+        convention = _WholeArguments(context) if is_lean and inline else context.call_conv
+        return _call(convention, builder, part, part.fndesc.mangled_name, values)
+
+    return _callable_type(compiled_for, call)
+
+
+def _compile_part(
+    function: Callable[..., Any], arguments: tuple[Any, ...], counts: bool, reorder_sums: bool, inline: bool
+) -> Any:
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.nrt = counts
+    flags.forceinline = inline
+    flags.error_model = "numpy"
+    flags.fastmath = cpu.FastMathOptions({"reassoc"} if reorder_sums else False)
+    typing_context = registry.cpu_target.typing_context
+    context = registry.cpu_target.target_context
+    library = (_CountingPartLibrary if counts else _LeanPartLibrary)(context.codegen(), function.__qualname__)
+    return compiler.compile_extra(
+        typing_context, context, function, arguments, None, flags, {}, library, Compiler
+    )
+
+
+def _callable_type(compiled_for: Callable[..., Any], call: Callable[..., Any]) -> types.Function:
+    """The type of a function whose code is `compiled_for(types)`, and which `call` emits a call to."""
+
+    class Template(templates.AbstractTemplate):
+        key = object()
+
+        def generic(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+            # Arguments go by position only, and Numba refuses any other call.
+            return None if keywords else compiled_for(tuple(arguments)).signature
+
+    @lower_builtin(Template.key, types.VarArg(types.Any))
+    def lower(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+        return call(context, builder, compiled_for(signature.args), values)
+
+    return types.Function(Template)
+
+
+def _call(convention: Any, builder: Any, compiled: Any, symbol: str, values: Sequence[Any]) -> Any:
+    """Emit a call, which passes an exception on."""
+    signature = compiled.signature
+    callee = _declare(convention, builder.module, compiled.fndesc, symbol)
+    status, result = convention.call_function(builder, callee, signature.return_type, signature.args, values)
+    with cgutils.if_unlikely(builder, status.is_error):
+        convention.return_status_propagate(builder, status)
+    return imputils.fix_returning_optional(convention.context, builder, signature, status, result)
