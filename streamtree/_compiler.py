@@ -113,7 +113,9 @@ class _LeanLowering(lowering.Lower):
         if any(self.firstblk in block.terminator.get_targets() for block in self.blocks.values()):
             return
         times = Counter(
-            statement.target.name for block in self.blocks.values() for statement in block.find_insts(ir.Assign)
+            statement.target.name
+            for block in self.blocks.values()
+            for statement in block.find_insts(ir.Assign)
         )
         names = (statement.target.name for statement in first.find_insts(ir.Assign))
         self._singly_assigned_vars |= {name for name in names if times[name] == 1}
@@ -127,7 +129,8 @@ class _LeanLowering(lowering.Lower):
 
     def setup_function(self, fndesc: Any) -> None:
         if not self.flags.forceinline:
-            return super().setup_function(fndesc)
+            super().setup_function(fndesc)
+            return
         self.function = _declare(self.call_conv, self.module, fndesc, fndesc.mangled_name)
         self.function.attributes.add("alwaysinline")
         self.entry_block = self.function.append_basic_block("entry")
@@ -137,7 +140,7 @@ class _LeanLowering(lowering.Lower):
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
 class _LeanLoweringPass(typed_passes.BaseNativeLowering):
-    _name = "streamtree_lean_lowering"
+    _name: Any = "streamtree_lean_lowering"
     lowering_class = _LeanLowering
 
 
@@ -188,7 +191,7 @@ class LeanDispatcher(registry.CPUDispatcher):
     """A lean kernel. When another calls it, it is a part of that one."""
 
     @cached_property
-    def _numba_type_(self) -> types.Function:
+    def _numba_type_(self) -> Any:
         return part_type(lambda *arguments: self.py_func, inline=False)
 
 
@@ -196,7 +199,7 @@ class LinkedDispatcher(registry.CPUDispatcher):
     """A lean kernel that is compiled once, whoever calls it. Its module must hold it by its own name."""
 
     @cached_property
-    def _numba_type_(self) -> types.Function:
+    def _numba_type_(self) -> Any:
         return _callable_type(self._compiled_for, self._call)
 
     def _compiled_for(self, arguments: tuple[Any, ...]) -> Any:
@@ -251,7 +254,7 @@ def part_type(choose: Choose, *, inline: bool, reorder_sums: bool = False) -> ty
 def _compile_part(
     function: Callable[..., Any], arguments: tuple[Any, ...], counts: bool, reorder_sums: bool, inline: bool
 ) -> Any:
-    flags = compiler.Flags()
+    flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.nrt = counts
     flags.forceinline = inline

@@ -87,7 +87,7 @@ def chosen_by_types(function: Function, choose: _compiler.Choose, reorder_sums: 
     if _compiler.IS_TRIED:
         cast(Any, function)._numba_type_ = _compiler.part_type(choose, inline=True, reorder_sums=reorder_sums)
     else:
-        options = {"forceinline": True, "error_model": "numpy"}
+        options: Any = {"forceinline": True, "error_model": "numpy"}
         options |= {"fastmath": {"reassoc"}} if reorder_sums else {}
         overload(function, jit_options=options, strict=False)(choose)
     return function

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import inline_kernel
+from streamtree._kernel import hot_kernel
 from streamtree.protocol.models.tree.tape import Tape, natural, signed, top_bit
 from streamtree.stream.leaves.layout import LeafLayout, count_categories, linear_sums_of, statistics_of
 from streamtree.stream.leaves.linear_sums import (
@@ -29,7 +29,7 @@ _STEP_SHARE = 0.7
 _ORIGINS_A_STEP = 4
 
 
-@inline_kernel
+@hot_kernel
 def transcode_sums(layout: LeafLayout, tape: Tape, vector: np.ndarray, scratch: np.ndarray) -> None:
     """`scratch` holds a number for each term, and then a triangle of them. Writing moves the origins."""
     sums = linear_sums_of(layout, vector)
@@ -47,7 +47,7 @@ def transcode_sums(layout: LeafLayout, tape: Tape, vector: np.ndarray, scratch: 
         _in_steps(tape, sums, steps, scratch[n_terms:])
 
 
-@inline_kernel
+@hot_kernel
 def _gaps_and_origin(
     layout: LeafLayout, tape: Tape, vector: np.ndarray, feature: int, steps: np.ndarray
 ) -> None:
@@ -92,7 +92,7 @@ def _gaps_and_origin(
     sums.origins[feature] = anchor
 
 
-@inline_kernel
+@hot_kernel
 def _in_steps(tape: Tape, sums: LinearSums, steps: np.ndarray, factor: np.ndarray) -> None:
     """The factor of the scatter, and the class totals of the values. The reader rebuilds the products."""
     n_terms = len(steps)
