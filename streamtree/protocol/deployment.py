@@ -1,5 +1,6 @@
 """What is agreed before the nodes are put in the field, and so costs no messages."""
 
+import copy
 import math
 import zlib
 from collections.abc import Callable, Mapping
@@ -133,10 +134,20 @@ class Deployment:
 
     @cached_property
     def _new_replica(self) -> Callable[[], SharedModel]:
+        return self._model_class.factory(self.schema, self.settings)
+
+    def _pooled(self) -> Self:
+        """A twin for nodes that one thread drives, whose replicas share what memory and work they can."""
+        twin = copy.copy(self)
+        vars(twin)["_new_replica"] = self._model_class.pooled_factory(self.schema, self.settings)
+        return twin
+
+    @property
+    def _model_class(self) -> type[SharedModel]:
         kind: Any = self.model if isinstance(self.model, type) else _MODELS.get(self.model)
         if kind is None:
             raise InputError(f"there is no model {self.model!r}; choose from {', '.join(_MODELS)}")
-        return kind.factory(self.schema, self.settings)
+        return kind
 
     @cached_property
     def _fingerprint(self) -> int:

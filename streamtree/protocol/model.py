@@ -8,7 +8,7 @@ a running mean has just one. A part's *key* is an integer that names it alike at
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -105,6 +105,16 @@ class SharedModel(ABC):
     def factory(cls, schema: Schema, settings: Mapping[str, Any]) -> Callable[[], Self]:
         """Check the settings, and return what makes blank replicas. They may share all that never changes."""
 
+    @classmethod
+    def pooled_factory(cls, schema: Schema, settings: Mapping[str, Any]) -> Callable[[], Self]:
+        """The same for replicas that one thread drives. They behave alike, but may share memory and work."""
+        return cls.factory(schema, settings)
+
+    @classmethod
+    def together(cls, replicas: Sequence[Self]) -> "Replicas":
+        """What works on all of these at once. Meanwhile none may learn alone."""
+        return Replicas(replicas)
+
     # A node's own rows.
 
     @abstractmethod
@@ -138,6 +148,11 @@ class SharedModel(ABC):
     @abstractmethod
     def count(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> None:
         """Count rows for the next summary, each once or by its weight, and do no more with them."""
+
+    @property
+    def can_alarm(self) -> bool:
+        """Whether `take_alarm` is ever true."""
+        return False
 
     def take_alarm(self, least_log_odds: float) -> bool:
         """Whether this node's errors have risen, by so much evidence. Each rise is told once."""
@@ -276,3 +291,33 @@ class SharedModel(ABC):
     @abstractmethod
     def estimator(self) -> Any:
         """The model under its usual public class, to predict with and to save."""
+
+
+class Replicas:
+    """Many nodes' replicas, which take their rows in one call. A model may do that faster, and no otherwise.
+
+    A row's *owner* is the place of its replica among them. Each owner's rows lie together, in their order.
+    There is at least one row.
+    """
+
+    def __init__(self, replicas: Sequence[SharedModel]) -> None:
+        self._replicas = replicas
+
+    def predict(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
+        return np.concatenate([self._replicas[owner].predict(X[rows]) for owner, rows in runs_of(owners)])
+
+    def predict_proba(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
+        runs = runs_of(owners)
+        return np.concatenate([self._replicas[owner].predict_proba(X[rows]) for owner, rows in runs])
+
+    def observe(self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, *, count: bool = True) -> np.ndarray:
+        return np.concatenate(
+            [self._replicas[owner].observe(X[rows], y[rows], count=count) for owner, rows in runs_of(owners)]
+        )
+
+
+def runs_of(owners: np.ndarray) -> Iterator[tuple[int, slice]]:
+    """Each owner, and its rows."""
+    starts = np.flatnonzero(np.diff(owners, prepend=-1))
+    bounds = [*starts.tolist(), len(owners)]
+    return zip(owners[starts].tolist(), map(slice, bounds, bounds[1:]), strict=True)

@@ -39,7 +39,7 @@ class SharingNode(Node):
         self._teaches_replica = True
         # Periods since this node's first, whatever number its host gave that one.
         self.period = -1
-        self._hosts_period: int | None = None
+        self.hosts_period: int | None = None
         self.courier = Courier(self, self.messages | CatchUpMessage | SpanningMessage, self._lose)
         self.catch_up = CatchUp(self, self.courier, self._on_model_changed)
         self.budget = Budget(setup.deployment.budget)
@@ -51,15 +51,28 @@ class SharingNode(Node):
 
     def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         X, y = self._deployment._checked_rows(X, y)
-        self.period += 1 if self._hosts_period is None else max(period - self._hosts_period, 1)
-        self._hosts_period = period
+        predicted = self._corrected(X, y, partial(self._replica.observe, count=self.counts_own_rows))
+        self.begin_period(period, X, y)
+        return predicted
+
+    def begin_period(self, period: int, X: np.ndarray, y: np.ndarray) -> None:
+        """The rest of `observe`, once the replica has had the rows."""
+        self.period += 1 if self.hosts_period is None else max(period - self.hosts_period, 1)
+        self.hosts_period = period
         self.courier.begin_period()
         self.catch_up.begin_period(self.period)
-        predicted = self._corrected(X, y, partial(self._replica.observe, count=self.counts_own_rows))
         if self.spanning_tree is not None:
             self.spanning_tree.begin_period(self.period)
         self._begin_period(X, y)
-        return predicted
+
+    def quiet_periods(self) -> int:
+        """Just after `begin_period`: for how many more it will only note the period, if no event comes first.
+
+        A host may leave those calls out, if it makes the latest of them before it reports any event.
+        """
+        if self.spanning_tree is None or not self._is_quiet() or not self.courier.is_quiet:
+            return 0
+        return self.spanning_tree.quiet_periods()
 
     def receive(self, sender: int, payload: bytes) -> None:
         try:
@@ -117,6 +130,10 @@ class SharingNode(Node):
     def _begin_period(self, X: np.ndarray, y: np.ndarray) -> None:
         """The replica has just observed these rows."""
         raise NotImplementedError
+
+    def _is_quiet(self) -> bool:
+        """Whether `_begin_period` does nothing at a node that is not the root, until some event comes."""
+        return False
 
     def _hear(self, sender: int, message: Any) -> None:
         """One of the protocol's own `messages` has come."""

@@ -1,6 +1,7 @@
 """What a simulated node runs on."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,8 @@ class Host:
         self.node = node
         self.is_on = True
         self.clock_rate = 1.0  # of the node's own clock, on which its waits run
+        # Called with the node's index, by whoever has left it to sleep through some periods.
+        self.before_next_event: Callable[[int], None] | None = None
         self._index = node.setup.index
         self._neighbours = frozenset(node.setup.neighbours)
         self._link_layer = link_layer
@@ -48,6 +51,15 @@ class Host:
         self._carry_out_requests()
         return predicted
 
+    def begin_period(self, period: int, X: np.ndarray, y: np.ndarray) -> int:
+        """`observe` for a node in a crowd, which has had its rows. Returns the node's `quiet_periods`."""
+        node: Any = self.node
+        if self._has_budget:
+            self._report_bytes()
+        node.begin_period(period, X, y)
+        self._carry_out_requests()
+        return node.quiet_periods()
+
     def predict(self, X: np.ndarray) -> np.ndarray:
         predicted = self.node.predict(X)
         if predicted is None or len(predicted) != len(X):
@@ -63,14 +75,20 @@ class Host:
         self._carry_out_requests()
 
     def receive(self, sender: int, payload: bytes) -> None:
+        if self.before_next_event is not None:
+            self.before_next_event(self._index)
         self.node.receive(sender, payload)
         self._carry_out_requests()
 
     def undelivered(self, neighbour: int) -> None:
+        if self.before_next_event is not None:
+            self.before_next_event(self._index)
         self.node.undelivered(neighbour)
         self._carry_out_requests()
 
     def link_report(self, report: LinkReport) -> None:
+        if self.before_next_event is not None:
+            self.before_next_event(self._index)
         self.node.link_report(report)
         self._carry_out_requests()
 
@@ -103,6 +121,8 @@ class Host:
             self._wake(boot, tag)
 
     def _wake(self, boot: int, tag: Hashable) -> None:
+        if self.before_next_event is not None:
+            self.before_next_event(self._index)
         if boot == self._boot:
             self.node.wake(tag)
             self._carry_out_requests()

@@ -29,4 +29,4 @@ class Network:
 
     @property
     def alive(self) -> list[bool]:
-        return [host.is_on for host in self.hosts]
+        return list(self.link_layer.is_on)

@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from streamtree._errors import InputError
-from streamtree.data.steps import remember_steps
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.registry import find_protocol, name_of
+from streamtree.sim.results.final_trees import FinalTrees
 from streamtree.sim.results.result import Result
 from streamtree.sim.results.scores import scorer_for
 from streamtree.sim.results.tables import RunTables, tabulate
@@ -88,10 +88,7 @@ def run_scenario(scenario: Scenario, progress: Progress | None = None) -> Result
         run = Run(world, kind).play(partial(_report, progress, name, world.n_periods))
         run_tables.append(tabulate(name, run, scorer))
         _explain_blanks(name, run)
-        estimators = (replica_of(node).estimator() for node in run.network.nodes)
-        trees[name] = dict(zip(topology.names, estimators, strict=True))
-        for model in trees[name].values():
-            remember_steps(model, world.rows.steps)
+        trees[name] = FinalTrees.of(topology.names, map(replica_of, run.network.nodes), world.rows.steps)
 
     names = pa.array(map(str, topology.names), pa.string())
     x, y = topology.layout(scenario.seed).T

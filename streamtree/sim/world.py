@@ -45,6 +45,8 @@ _LARGEST_READING = 1e37
 _SAMPLE_PREDICTIONS = 500_000
 _LEAST_SAMPLE_ROWS = 5_000
 _SAMPLED_PERIODS = 100
+_MOST_SAMPLE_PREDICTIONS = 5_000_000
+_LEAST_SAMPLE_ROWS_A_NODE = 100
 # Besides its replicas, a node holds summaries and messages that take about as much as this many blank ones.
 _SCRATCH_REPLICAS = 2
 
@@ -62,6 +64,9 @@ class Shares(NamedTuple):
         shares = [period * self.n_nodes + node for period in periods]
         parts = [self.rows[self.starts[share] : self.starts[share + 1]] for share in shares]
         return parts[0] if len(parts) == 1 else np.concatenate([self.rows[:0], *parts])
+
+    def of_all(self, period: int) -> np.ndarray:
+        return self.rows[self.starts[period * self.n_nodes] : self.starts[(period + 1) * self.n_nodes]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +95,10 @@ class World:
     @cached_property
     def clocks(self) -> tuple[NodeClock, ...]:
         return plan_clocks(self.scenario.clocks, self.topology, self.period_s, self.scenario.seed)
+
+    @property
+    def has_one_clock(self) -> bool:
+        return set(self.clocks) == {NodeClock(offset=0.0, rate=1.0)}
 
     @cached_property
     def row_periods(self) -> np.ndarray:
@@ -136,6 +145,12 @@ class World:
         size = max(_SAMPLE_PREDICTIONS // len(self.topology), _LEAST_SAMPLE_ROWS)
         chosen = np.sort(random.choice(pool, min(len(pool), size), replace=False))
         return self.rows[chosen], np.searchsorted(self.row_periods[chosen], np.arange(self.n_periods + 1))
+
+    @property
+    def sample_share(self) -> float:
+        """The share of the sample on which each node is scored. It is all, up to a thousand nodes."""
+        rows_each = max(_MOST_SAMPLE_PREDICTIONS / len(self.topology), _LEAST_SAMPLE_ROWS_A_NODE)
+        return min(rows_each / len(self.sample[0]), 1.0)
 
 
 def build_world(scenario: Scenario) -> World:

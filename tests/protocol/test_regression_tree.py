@@ -106,7 +106,7 @@ def test_a_chain_keeps_weights_exactly_and_the_model_nearly(rows_a_node):
     errors = []
     for summary in exact, heard:
         model = make()
-        model.tree.predictors[0] = predictor_from(
+        model.tree.predictors[model.tree.child[0]] = predictor_from(
             layout, summary.statistics[0], np.zeros(predictor_size(layout))
         )
         errors.append(np.abs(model.predict(X) - y).mean())
@@ -135,7 +135,7 @@ def test_damaged_messages_are_refused():
     summary = model.summarise(model.keys)
     with pytest.raises(MalformedMessage):
         model.decode_counts(model.encode_counts(summary)[:-9], summary.keys, len(summary.tallies))
-    packed = model._blueprint.predictors.encode(model.tree.predictors[0])
+    packed = model._blueprint.predictors.encode(model.whole_tree().predictors[0])
     cut_short = Refresh(ROOT_KEY, replace(packed, model=packed.model[:-3]))
     with pytest.raises(MalformedMessage):
         model.check(Update.of(model.version, 0, 1, [cut_short]))

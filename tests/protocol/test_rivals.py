@@ -75,7 +75,7 @@ def test_the_sinks_counts_are_unbiased_though_errors_are_favoured(budget):
     world = build_world(make_scenario(settings | {"tree": tree, "protocols": ["sampled"]}))
     run = Run(world, find_protocol("sampled")).play()
     sink = replica_of(run.network.nodes[world.deployment.sink])
-    counts = sink.tree.statistics[0, :2]
+    counts = sink.summarise(sink.keys).statistics[0, :2]
     assert_allclose(counts / counts.sum(), np.bincount(world.rows.y) / 40_000, atol=0.04)
     assert budget or counts.sum() == pytest.approx(40_000, rel=0.1)
     assert run.sent_bytes[-1].sum() < 40_000 * 19 / 8  # every row, packed, over one hop

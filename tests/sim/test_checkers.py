@@ -38,13 +38,13 @@ class AddsAnswersTwice(ExactNode):
 
 class ForgetsRows(ExactNode):
     def _on_model_changed(self):
-        self._replica.tree.statistics[:] = 0.0
+        self._replica.own.pool.slots.statistics[:] = 0.0
 
 
 class DiscardsRows(ExactNode):
     def _on_model_changed(self):
-        self._replica.keyed.discarded_rows += self._replica.keyed.retired_rows
-        self._replica.keyed.retired_rows = 0
+        self._replica.own.discarded_rows += self._replica.own.retired_rows
+        self._replica.own.retired_rows = 0
 
 
 class TakesDuplicates(CentralNode):

@@ -115,6 +115,9 @@ class ExactNode(SharingNode):
         if self.spanning_tree.is_root and self.catch_up.age >= due_at:
             self.wake_after(_POLL_AT)
 
+    def _is_quiet(self) -> bool:
+        return not (self._is_collecting or self._replica.can_alarm)
+
     def _on_timer(self, tag: Hashable) -> None:
         is_ready = not self._is_collecting and self.catch_up.age >= self._affordable_at
         if self.spanning_tree.is_root and self.spanning_tree.settled and is_ready:

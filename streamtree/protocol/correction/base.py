@@ -12,11 +12,12 @@ from streamtree.protocol.correction.experts import NO_ANSWERS, Expert, Lesson, b
 from streamtree.protocol.model import SharedModel
 
 # Opinions are asked for so many rows at once, before their models learn any of them.
-_CHUNK_ROWS = 32
+CHUNK_ROWS = 32
 # Of the rows that await their labels, the experts' answers are kept for so many of the latest.
 _MOST_AWAITED = 4096
 
 Learn = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Opinions = tuple[np.ndarray, np.ndarray]  # of the shared model, and of the one that learns alone
 
 
 class Correction(ABC):
@@ -61,20 +62,24 @@ class Correction(ABC):
         It is taught them by `teach_shared`, which is called on one stretch of the rows after another.
         """
         predicted: np.ndarray = np.empty(len(y), self._label_dtype)
-        for start in range(0, len(y), _CHUNK_ROWS):
-            chunk = slice(start, start + _CHUNK_ROWS)
+        for start in range(0, len(y), CHUNK_ROWS):
+            chunk = slice(start, start + CHUNK_ROWS)
             rows = X[chunk]
             labels = y[chunk]
-            lesson = Lesson(labels, self._weights(labels), self._take_answers(rows))
-            self._learn_rows(rows, lesson, predicted[chunk])
-            if not self._has_learned:
-                predicted[0] = self._shared.predict(rows[:1])[0]
-                self._has_learned = True
-            if self._alone is not None:
-                self._alone.learn_alone(rows, labels)
+            self.learn_chunk(rows, labels, self._opinion(self._shared, rows), predicted[chunk])
             if teach_shared is not None:
                 teach_shared(rows, labels)
         return predicted
+
+    def learn_chunk(self, X: np.ndarray, y: np.ndarray, shared: np.ndarray, out: np.ndarray) -> None:
+        """One step of `learn`, given the `shared` model's opinion. It predicts into `out`."""
+        lesson = Lesson(y, self._weights(y), self._take_answers(X))
+        self._learn_rows(X, self._opinions(X, shared), lesson, out)
+        if not self._has_learned:
+            out[0] = self._shared.predict(X[:1])[0]
+            self._has_learned = True
+        if self._alone is not None:
+            self._alone.learn_alone(X, y)
 
     def _take_answers(self, X: np.ndarray) -> np.ndarray:
         """For a row that was not noted, all experts get the same answer, so that none gains by it."""
@@ -105,8 +110,9 @@ class Correction(ABC):
         arrays = self._state._asdict() | self._label_arrays()
         return {name: array for name, array in arrays.items() if array.dtype.kind == "f"}
 
-    def _opinions(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        shared = self._opinion(self._shared, X)
+    def _opinions(self, X: np.ndarray, shared: np.ndarray | None = None) -> Opinions:
+        if shared is None:
+            shared = self._opinion(self._shared, X)
         return shared, shared if self._alone is None else self._opinion(self._alone, X)
 
     # What depends on the kind of label.
@@ -120,7 +126,7 @@ class Correction(ABC):
         """Fill `out` with predictions, and `answers` with each expert's unless it is empty."""
 
     @abstractmethod
-    def _learn_rows(self, X: np.ndarray, lesson: Lesson, out: np.ndarray) -> None:
+    def _learn_rows(self, X: np.ndarray, opinions: Opinions, lesson: Lesson, out: np.ndarray) -> None:
         """Predict each row into `out`, and then learn it."""
 
     @abstractmethod

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
 from streamtree.data.rows import Schema
-from streamtree.protocol.correction.base import Correction
+from streamtree.protocol.correction.base import Correction, Opinions
 from streamtree.protocol.correction.experts import (
     ALONE,
     LOSS_KEPT,
@@ -58,8 +58,8 @@ class ClassCorrection(Correction):
     def _predict_rows(self, X: np.ndarray, out: np.ndarray, answers: np.ndarray) -> None:
         _predict_rows(self._state, self._scratch, X, *self._opinions(X), out, answers)
 
-    def _learn_rows(self, X: np.ndarray, lesson: Lesson, out: np.ndarray) -> None:
-        _learn_rows(self._state, self._scratch, X, *self._opinions(X), lesson, out)
+    def _learn_rows(self, X: np.ndarray, opinions: Opinions, lesson: Lesson, out: np.ndarray) -> None:
+        _learn_rows(self._state, self._scratch, X, *opinions, lesson, out)
 
     def _label_arrays(self) -> dict[str, np.ndarray]:
         return {"class_rows": self._class_rows}

@@ -19,6 +19,7 @@ from streamtree.data.rows import Schema
 from streamtree.protocol.model import Decision, Pace, Plan, RowAccount, SharedModel, Structure, Summary
 from streamtree.protocol.models.tree.blueprint import Blueprint
 from streamtree.protocol.models.tree.model import SharedHoeffdingTree
+from streamtree.protocol.models.tree.storage.lineage import SHARED_TRANSITIONS, Lineage
 from streamtree.protocol.models.tree.validation import checked_nodes
 from streamtree.protocol.wire.envelope import MalformedMessage
 from streamtree.protocol.wire.messages import Natural, Opaque, Snapshot, Update, Version, decoder_for, encode
@@ -27,7 +28,6 @@ from streamtree.stream.ensemble.bagging import Bagging, tree_seed
 from streamtree.stream.ensemble.forest import GrowingForest
 from streamtree.stream.ensemble.settings import ForestSettings
 from streamtree.stream.ensemble.votes import LEARNED_SKILL, LONG_MEMORY, blank_skill
-from streamtree.stream.growth.learner import predict_then_learn
 
 # The settings that only a forest has, and then those of its trees that differ from a lone tree's.
 _OWN_DEFAULTS = {"n_models": 10, "feature_share": 0.5}
@@ -57,9 +57,9 @@ class SharedHoeffdingForest(SharedModel):
     It has no `focus`: each check draws other features, so the last one does not tell which will be needed.
     """
 
-    def __init__(self, blueprints: Sequence[Blueprint]) -> None:
-        self._blueprints = blueprints
-        self._trees = [SharedHoeffdingTree(blueprint) for blueprint in blueprints]
+    def __init__(self, lineages: Sequence[Lineage]) -> None:
+        self._blueprints = blueprints = [lineage.blueprint for lineage in lineages]
+        self._trees = [SharedHoeffdingTree(lineage) for lineage in lineages]
         # All have one layout, so any of them can add up and code the statistics of all.
         self._first = self._trees[0]
         self._bagging = _FirstTakesAll(None, len(blueprints), _LAMBDA)
@@ -67,6 +67,16 @@ class SharedHoeffdingForest(SharedModel):
 
     @classmethod
     def factory(cls, schema: Schema, settings: Mapping[str, Any]) -> Callable[[], Self]:
+        blueprints = cls._blueprints_for(schema, settings)
+        return lambda: cls([Lineage(blueprint) for blueprint in blueprints])
+
+    @classmethod
+    def pooled_factory(cls, schema: Schema, settings: Mapping[str, Any]) -> Callable[[], Self]:
+        blueprints = cls._blueprints_for(schema, settings)
+        return partial(cls, [Lineage(blueprint, SHARED_TRANSITIONS) for blueprint in blueprints])
+
+    @staticmethod
+    def _blueprints_for(schema: Schema, settings: Mapping[str, Any]) -> list[Blueprint]:
         given = FOREST_DEFAULTS | dict(settings)
         try:
             common = Blueprint(schema, {name: given[name] for name in given if name not in _OWN_DEFAULTS})
@@ -75,15 +85,14 @@ class SharedHoeffdingForest(SharedModel):
                 raise
             raise InputError(f"{error}, and in a forest {', '.join(_OWN_DEFAULTS)}") from None
         forest = ForestSettings.of(given | {"lambda_value": _LAMBDA}, type(common.settings))
-        members = [
+        return [
             common.of_member(forest.tree, root_key=index, seed=tree_seed(None, index))
             for index in range(forest.n_models)
         ]
-        return partial(cls, members)
 
     @property
     def _forest(self) -> GrowingForest:
-        # A snapshot replaces a replica's tree, so this is not kept.
+        # A replica's tree is only a view, so this is not kept.
         return GrowingForest([shared.tree for shared in self._trees], self._bagging, self._skill)
 
     # A node's own rows.
@@ -103,8 +112,7 @@ class SharedHoeffdingForest(SharedModel):
         def teach(
             index: int, X: np.ndarray, y: np.ndarray, weights: np.ndarray, out: np.ndarray
         ) -> np.ndarray:
-            ranks = self._blueprints[index].tie_ranks
-            return predict_then_learn(self._trees[index].tree, X, y, weights, ranks, probabilities=out)
+            return self._trees[index].learn_alone(X, y, weights=weights, probabilities=out)
 
         return self._forest.predict_then_learn(X, y, np.ones(len(y)), teach)
 
@@ -115,6 +123,10 @@ class SharedHoeffdingForest(SharedModel):
             return self._trees[index].observe(X, y, count=count, weights=weights, probabilities=out)
 
         return self._forest.predict_then_learn(X, y, np.ones(len(y)), teach)
+
+    @property
+    def can_alarm(self) -> bool:
+        return self._first.can_alarm
 
     def take_alarm(self, least_log_odds: float) -> bool:
         return self._first.take_alarm(least_log_odds)
@@ -287,7 +299,8 @@ class SharedHoeffdingForest(SharedModel):
 
     def estimator(self) -> HoeffdingForestClassifier | HoeffdingForestRegressor:
         kind = HoeffdingForestRegressor if self._skill.regression else HoeffdingForestClassifier
-        return kind._around(self._forest, self._blueprints[0].schema)
+        trees = [shared.whole_tree() for shared in self._trees]
+        return kind._around(GrowingForest(trees, self._bagging, self._skill), self._blueprints[0].schema)
 
 
 def _decoded(decode: Callable[[bytes], Any], packed: Opaque) -> Any:

@@ -160,6 +160,11 @@ class Courier:
         for neighbour in sorted(self._pinged):
             self._resend(neighbour)
 
+    @property
+    def is_quiet(self) -> bool:
+        """Whether `begin_period` has nothing to do."""
+        return not self._pinged
+
     def resume(self) -> None:
         self._failed.clear()
         self._pinged.clear()

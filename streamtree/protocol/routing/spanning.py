@@ -165,6 +165,13 @@ class SpanningTree:
         self._courier.probe(Solicit(), self._courier.due_for_probe(missing, period))
         self._beacon_if_due(any_missing=bool(missing))
 
+    def quiet_periods(self) -> int:
+        """Just after `begin_period`: for how many more it will only note the period, if no event comes."""
+        if self._route is None or self._needs_review or self._waits or self._missing():
+            return 0
+        last_patient = self._root_heard_at + self._heartbeat_periods + 1
+        return max(min(last_patient, self._next_beacon(any_missing=False) - 1) - self._period, 0)
+
     def receive(self, sender: int, message: SpanningMessage) -> None:
         if isinstance(message, Announce):
             self._hear_announcement(sender, message)
@@ -429,11 +436,14 @@ class SpanningTree:
         ]
 
     def _beacon_if_due(self, any_missing: bool) -> None:
-        quiet = self._beacon_at - self._changed_at
-        gap = max(quiet * _MISSING_BEACON_SHARE, 2) if any_missing else max(quiet, self._heartbeat_periods)
-        if self._period >= self._beacon_at + gap:
+        if self._period >= self._next_beacon(any_missing):
             self._beacon_at = self._period
             self._wait_for(SpanningTimer.BEACON, 0.1)
+
+    def _next_beacon(self, any_missing: bool) -> int:
+        quiet = self._beacon_at - self._changed_at
+        gap = max(quiet * _MISSING_BEACON_SHARE, 2) if any_missing else max(quiet, self._heartbeat_periods)
+        return self._beacon_at + math.ceil(gap)
 
     def _wait_for(self, timer: SpanningTimer, periods: float) -> None:
         """Neighbours wait from half to one and a half times as long, so that not all speak at once."""

@@ -18,6 +18,7 @@ from streamtree.stream.growth.passes import (
     REFIT,
     REFIT_LEAF,
     REVIEW,
+    ROUTED,
     LearningArrays,
     PredictionArrays,
     for_each_kind,
@@ -43,11 +44,12 @@ def predict_then_learn(
     tie_ranks: np.ndarray,
     mode: int | None = None,
     probabilities: np.ndarray = NO_PROBABILITIES,
+    leaves: np.ndarray | None = None,
 ) -> np.ndarray:
     """Learn the rows in order, and return the class code or number that was predicted for each just before.
 
     The tree comes out the same however the rows are cut into calls. `mode` is `full_mode` by default.
-    `probabilities`, if given, gets those of each prediction.
+    `probabilities`, if given, gets those of each prediction. `leaves` are the rows', if those are known.
     """
     if mode is None:
         mode = full_mode(tree)
@@ -58,6 +60,9 @@ def predict_then_learn(
     grace_period = float(settings.grace_period)
     learn = _learn_numbers if tree.layout.regression else _learn_classes
     predicted = np.empty(len(y), y.dtype)
+    if leaves is not None:
+        mode |= ROUTED
+        predicted[:] = leaves
     adaptive = settings.adaptive or None
     done = 0
     while done < len(y):

@@ -58,6 +58,7 @@ ADAPT = 2  # add it to the leaf's predictor, and to the streaks of the alternati
 MONITOR = 4  # add the outcome to the drift statistics of each node on its path
 PAUSE = 8  # stop after a row that leaves a node pending
 REFIT = 16  # with ADAPT: stop when a leaf's ranges and linear model are due to be refitted
+ROUTED = 32  # the rows have been routed already, and `out` comes holding their leaves
 
 # Columns of `pending`. A reason is a verdict on drift, or one of the next three.
 NODE, REASON = range(2)
@@ -144,9 +145,9 @@ def _learn_pass(
     at = starts_of(arrays.layout)
     no_shares = arrays.evidence[SCORES, :0]  # a lean kernel cannot make an empty array
     for index in range(len(y)):
-        if index % ROWS_AHEAD == 0:
-            _find_leaves(arrays.nodes, X[index : index + ROWS_AHEAD], learning.leaves)
-        leaf = learning.leaves[index % ROWS_AHEAD]
+        if index % ROWS_AHEAD == 0 and not mode & ROUTED:
+            find_leaves(arrays.nodes, X[index : index + ROWS_AHEAD], learning.leaves)
+        leaf = int(out[index]) if mode & ROUTED else learning.leaves[index % ROWS_AHEAD]
         shares = probabilities[index] if len(probabilities) else no_shares
         example = _Example(X[index], y[index], weights[index])
 
@@ -173,7 +174,7 @@ learn_number_rows = for_each_kind(_learn_rows)
 
 
 @hot_kernel
-def _find_leaves(nodes: Nodes, X: np.ndarray, out: np.ndarray) -> None:
+def find_leaves(nodes: Nodes, X: np.ndarray, out: np.ndarray) -> None:
     """Rows go down side by side, since each step of one row must wait for its last."""
     for index in range(len(X)):
         out[index] = 0

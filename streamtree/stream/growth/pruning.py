@@ -2,7 +2,8 @@
 
 import heapq
 
-from streamtree.stream.growth.tree import GrowingTree, most_leaves
+from streamtree.stream.growth.shape import most_leaves
+from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves import regression_summaries
 from streamtree.stream.leaves.layout import LeafLayout
 from streamtree.stream.leaves.statistics import add_scaled

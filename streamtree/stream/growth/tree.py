@@ -1,8 +1,6 @@
-"""A Hoeffding tree's arrays, and the edits to its shape. It decides nothing."""
+"""A Hoeffding tree with all that its leaves have learned. It decides nothing."""
 
 import heapq
-import math
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,19 +8,18 @@ import numpy as np
 from streamtree.stream.class_weights import BALANCED, balancing_factors
 from streamtree.stream.drift.detection import ALARM, DRIFT_COLUMNS, TRIAL_ROWS
 from streamtree.stream.growth.passes import (
-    NO_ALTERNATIVE,
     ROWS_AHEAD,
     LearningArrays,
     PredictionArrays,
     predict_numbers,
     predict_rows,
 )
+from streamtree.stream.growth.shape import TreeShape
 from streamtree.stream.growth.split_search import make_search
-from streamtree.stream.growth.splitting import Offspring, Split
+from streamtree.stream.growth.splitting import Offspring
 from streamtree.stream.growth.trunk import fit_trunk, pooled_sums
 from streamtree.stream.leaves.intervals import HISTOGRAM_SIZE
 from streamtree.stream.leaves.layout import (
-    MAX_CATEGORIES,
     LeafLayout,
     count_features,
     count_linear,
@@ -37,19 +34,8 @@ from streamtree.stream.leaves.refitting import make_fit_scratch
 from streamtree.stream.leaves.regression import SCALE
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.settings import Settings
-from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, pack_categories, unpack_categories
+from streamtree.tree.nodes import LEAF
 
-_NODE_ARRAYS = (
-    "feature",
-    "threshold",
-    "rule",
-    "child",
-    "depth",
-    "importance",
-    "weight_until_check",
-    "alternative",
-    "drift_stats",
-)
 _LEAF_ARRAYS = ("statistics", "predictors", "inherited")
 _WHOLE_TREE_ARRAYS = (
     "category_sets",
@@ -60,47 +46,36 @@ _WHOLE_TREE_ARRAYS = (
     "error_ratios",
 )
 NO_PROBABILITIES = np.empty((0, 0))
-# Two nodes come with each leaf, and their arrays may be half empty.
-_NODE_BYTES_PER_LEAF = 4 * (64 + 8 * DRIFT_COLUMNS)
-# An adaptive tree stops splitting this far short of `max_size`, so that it can still try alternatives.
-_SHARE_FOR_ALTERNATIVES = 0.1
 # What stands on all the rows is refitted when they have grown by this share.
 _REVIEW_SHARE = 1 / 8
 # An endless stream must not fill the memory with the record of its swaps.
 _MOST_SWAPS = 1000
 
 
-def most_leaves(layout: LeafLayout, settings: Settings) -> int:
-    """How many leaves of this layout fit in `max_size`. It is at least 1."""
-    leaf_bytes = 8 * (statistics_size(layout) + 2 * predictor_size(layout)) + _NODE_BYTES_PER_LEAF
-    return max(int(min(settings.max_size * 2**20 / leaf_bytes, 2**30)), 1)
+def with_swap(swaps: list[int], n_rows: int) -> list[int]:
+    """A record of swaps, with one more after so many rows."""
+    return [*swaps, n_rows][-_MOST_SWAPS:]
 
 
-class GrowingTree:
-    """A binary tree in flat arrays, which kernels learn in and these methods reshape.
+def end_trial(drift_stats: np.ndarray) -> None:
+    """Clear one node's alarm, and all the columns of its trial."""
+    drift_stats[ALARM] = 0
+    drift_stats[TRIAL_ROWS:] = 0
 
-    Node 0 is the root. Nodes come in pairs: a left child has an even number, and its sibling the next.
-    Each leaf has a *slot*, its row in the leaf arrays, and keeps that in `child`. Freed pairs and slots
-    are reused lowest first, so the same edits always give the same numbers.
 
-    An edit may replace any array, so hold none across one, nor `prediction_arrays` or `learning_arrays`.
+class GrowingTree(TreeShape):
+    """A shape with leaves, which kernels learn in.
+
+    Each leaf has a *slot*, its row in the leaf arrays, and keeps that in `child`. Freed slots are reused
+    lowest first. Across an edit, hold no array, nor `prediction_arrays` or `learning_arrays`.
     """
 
+    _node_arrays = (*TreeShape._node_arrays, "weight_until_check", "drift_stats")
+
     def __init__(self, layout: LeafLayout, settings: Settings) -> None:
-        self.layout = layout
-        self.settings = settings
-        # An entry for each node. The first four arrays are those of `Nodes`.
-        self.feature = np.full(2, LEAF, np.int32)
-        self.threshold = np.zeros(2)
-        self.rule = np.zeros(2, np.uint8)
-        self.child = np.zeros(2, np.int32)
-        self.depth = np.zeros(2, np.int32)
-        self.importance = np.zeros(2)
+        # An entry for each node.
         self.weight_until_check = np.full(2, float(settings.grace_period))
-        self.alternative = np.full(2, NO_ALTERNATIVE, np.int32)
         self.drift_stats = np.zeros((2, DRIFT_COLUMNS))
-        # The sets of all categorical splits, end to end.
-        self.category_sets = np.zeros(0, np.uint32)
         # A row for each slot.
         self.statistics = np.zeros((1, statistics_size(layout)))
         self.predictors = np.zeros((1, predictor_size(layout)))
@@ -114,10 +89,8 @@ class GrowingTree:
         self.error_ratios = np.zeros(HISTOGRAM_SIZE if layout.regression else 0)
         self.n_rows = 0  # that passes have gone over
         self.swaps: list[int] = []  # `n_rows` at each of the latest swaps
-        # Heaps of what is not in use. A pair goes by its left node.
-        self.free_pairs: list[int] = []
-        self.free_slots: list[int] = []
-        self.bind()
+        self.free_slots: list[int] = []  # a heap
+        super().__init__(layout, settings)
 
     def bind(self) -> None:
         """Gather the kernels' arguments anew, after an array or a setting was replaced."""
@@ -129,14 +102,10 @@ class GrowingTree:
         at = starts_of(self.layout)
         self._widths = slice(at.widths, at.used)
         self._linear_sums = slice(at.linear_sums, None)
-        self._most_slots = most_leaves(self.layout, self.settings)
-        held_back = math.ceil(_SHARE_FOR_ALTERNATIVES * self._most_slots) if self.settings.adaptive else 0
-        self._most_slots_for_splits = self._most_slots - held_back
-        self._n_leaves: int | None = None
-        self._bind_arrays()
+        super().bind()
 
     def _bind_arrays(self) -> None:
-        self.nodes = Nodes(self.feature, self.threshold, self.rule, self.child, self.category_sets)
+        super()._bind_arrays()
         self.prediction_arrays = PredictionArrays(
             nodes=self.nodes,
             layout=self.layout,
@@ -167,37 +136,15 @@ class GrowingTree:
             leaves=np.zeros(ROWS_AHEAD, np.int64),
         )
 
-    def is_leaf(self, node: int) -> bool:
-        return self.feature.item(node) == LEAF
+    def over(self, shape: TreeShape, **arrays: np.ndarray) -> "GrowingTree":
+        """A tree like this one, but of that shape and in those arrays, none of which is copied.
 
-    def walk(self, root: int = 0, *, alternatives: bool = False) -> Iterator[int]:
-        """Nodes, each before its alternative, its left subtree and its right one."""
-        waiting = [root]
-        while waiting:
-            node = waiting.pop()
-            yield node
-            if not self.is_leaf(node):
-                waiting += [self.child.item(node) + 1, self.child.item(node)]
-            if alternatives and self.alternative[node] != NO_ALTERNATIVE:
-                waiting.append(self.alternative.item(node))
-
-    def leaves(self, root: int = 0, *, alternatives: bool = False) -> list[int]:
-        """The leaves, in the order of `walk`."""
-        return [node for node in self.walk(root, alternatives=alternatives) if self.is_leaf(node)]
-
-    def split_at(self, node: int) -> Split:
-        """The test at a branch."""
-        feature = self.feature.item(node)
-        threshold = self.threshold.item(node)
-        missing_left = bool(self.rule[node] & MISSING_LEFT)
-        if self.rule[node] & CATEGORICAL:
-            categories = unpack_categories(self.category_sets, int(threshold))
-            return Split(feature, 0.0, tuple(categories), missing_left)
-        return Split(feature, threshold, (), missing_left)
-
-    def structure(self) -> tuple[Split | None, ...]:
-        """Equal for two trees just when they part the rows by the same splits."""
-        return tuple(None if self.is_leaf(node) else self.split_at(node) for node in self.walk())
+        It may predict and learn. While others hold any of its arrays, it must not be reshaped.
+        """
+        view = object.__new__(GrowingTree)
+        vars(view).update(vars(self) | vars(shape) | arrays)
+        view._bind_arrays()
+        return view
 
     def predict(self, X: np.ndarray, probabilities: np.ndarray = NO_PROBABILITIES) -> np.ndarray:
         """Class codes, -1 where a leaf knows no class. The other rows of `probabilities` are filled in.
@@ -210,32 +157,6 @@ class GrowingTree:
         arrays = arrays._replace(evidence=np.zeros_like(arrays.evidence), terms=np.zeros_like(arrays.terms))
         (predict_numbers if self.layout.regression else predict_rows)(arrays, X, predicted, probabilities)
         return predicted
-
-    @property
-    def n_slots(self) -> int:
-        """The leaves, with those of alternatives."""
-        return len(self.statistics) - len(self.free_slots)
-
-    @property
-    def n_leaves(self) -> int:
-        """The leaves of the tree itself. Only a change of shape makes them be counted again."""
-        if not self.settings.adaptive:
-            return self.n_slots
-        if self._n_leaves is None:
-            self._n_leaves = len(self.leaves())
-        return self._n_leaves
-
-    def has_room(self, node: int, more_leaves: int = 1) -> bool:
-        """Whether the limits on depth and memory allow a split at a node."""
-        if self.settings.max_depth is not None and self.depth.item(node) >= self.settings.max_depth:
-            return False
-        return self.n_slots + more_leaves <= self._most_slots_for_splits
-
-    def can_sprout(self, node: int) -> bool:
-        """Whether the limits allow a new alternative at a node. One that it replaces makes room."""
-        if self.depth.item(node) > self.settings.trial_depth:
-            return False
-        return self.alternative.item(node) != NO_ALTERNATIVE or self.n_slots < self._most_slots
 
     def set_class_factors(self, factors: np.ndarray) -> None:
         """Say how much each of the first classes matters. The others get 1."""
@@ -264,61 +185,31 @@ class GrowingTree:
 
     def split(self, leaf: int, offspring: Offspring) -> int:
         """Give a leaf two children, and return the left one."""
-        left = self._take_pair()
-        heapq.heappush(self.free_slots, self.child.item(leaf))
+        left = self.branch(leaf, offspring.split, offspring.importance)
         for side, predictor in enumerate(offspring.predictors):
-            self._plant(left + side, self.depth.item(leaf) + 1, predictor, offspring.widths)
-        self.child[leaf] = left
-        self.importance[leaf] = offspring.importance
-        self.set_split(leaf, offspring.split)
-        self._n_leaves = None
+            self._plant(left + side, predictor, offspring.widths)
         return left
-
-    def set_split(self, node: int, split: Split) -> None:
-        """Write a branch's test, and leave its children as they are."""
-        self.feature[node] = split.feature
-        self.threshold[node] = split.threshold
-        self.rule[node] = MISSING_LEFT * split.missing_left + CATEGORICAL * bool(split.categories)
-        if split.categories:
-            self.threshold[node] = len(self.category_sets)
-            self.category_sets = np.concatenate([self.category_sets, pack_categories(split.categories)])
-            self._bind_arrays()
 
     def sprout(self, node: int, predictor: np.ndarray, widths: np.ndarray) -> int:
         """Start an alternative at a node, in place of any that it has, and return its one leaf."""
-        self.drop(node)
-        leaf = self._take_pair()
-        self._plant(leaf, self.depth.item(node), predictor, widths)
-        self.alternative[node] = leaf
+        leaf = self.start_alternative(node)
+        self._plant(leaf, predictor, widths)
         return leaf
 
     def drop(self, node: int) -> None:
         """Discard a node's alternative, if it has one, and end its trial."""
-        if (root := self.alternative.item(node)) != NO_ALTERNATIVE:
-            self._release_below(root)
-            heapq.heappush(self.free_pairs, root)
-            self.alternative[node] = NO_ALTERNATIVE
-            self._repack_categories()
-        self.drift_stats[node, ALARM] = 0.0
-        self.drift_stats[node, TRIAL_ROWS:] = 0.0  # all the columns of the trial
+        super().drop(node)
+        end_trial(self.drift_stats[node])
 
     def swap(self, node: int) -> None:
         """Put a node's alternative in its place."""
-        self.swaps = [*self.swaps, self.n_rows][-_MOST_SWAPS:]
-        root = self.alternative.item(node)
-        self.alternative[node] = NO_ALTERNATIVE
-        self._release_below(node)
-        for name in _NODE_ARRAYS:
-            array = getattr(self, name)
-            array[node] = array[root]
-        heapq.heappush(self.free_pairs, root)
-        self._n_leaves = None
-        self._repack_categories()
+        self.swaps = with_swap(self.swaps, self.n_rows)
+        super().swap(node)
 
     def collapse(self, node: int) -> None:
         """Undo a split whose children are leaves. The node takes the left one's slot."""
         left = self.child.item(node)
-        heapq.heappush(self.free_slots, self.child.item(left + 1))
+        self._release_leaf(left + 1)
         heapq.heappush(self.free_pairs, left)
         self.feature[node] = LEAF
         self.child[node] = self.child[left]
@@ -363,61 +254,30 @@ class GrowingTree:
         self.set_class_factors(factors)
         self.bind()
 
-    def _plant(self, node: int, depth: int, predictor: np.ndarray, widths: np.ndarray) -> None:
-        """Make a node a new leaf, with a slot of its own and no rows counted."""
+    def _plant(self, leaf: int, predictor: np.ndarray, widths: np.ndarray) -> None:
+        """Give a new leaf a slot of its own, with no rows counted."""
         if not self.free_slots:
             held = len(self.statistics)
             self.reserve(max(min(2 * held, self._most_slots), held + 1))
         slot = heapq.heappop(self.free_slots)
-        self.feature[node] = LEAF
-        self.child[node] = slot
-        self.depth[node] = depth
-        self.alternative[node] = NO_ALTERNATIVE
-        self.weight_until_check[node] = self.settings.grace_period
-        self.drift_stats[node] = 0.0
+        self.child[leaf] = slot
+        self.weight_until_check[leaf] = self.settings.grace_period
+        self.drift_stats[leaf] = 0.0
         self.statistics[slot] = 0.0
-        self.widths_at(node)[:] = widths
+        self.widths_at(leaf)[:] = widths
         self.predictors[slot] = self.inherited[slot] = predictor
+
+    def _release_leaf(self, leaf: int) -> None:
+        super()._release_leaf(leaf)
+        heapq.heappush(self.free_slots, self.child.item(leaf))
 
     def widths_at(self, leaf: int) -> np.ndarray:
         """A view of a leaf's bin width for each feature."""
         return self.statistics[self.child.item(leaf), self._widths]
 
-    def _take_pair(self) -> int:
-        if not self.free_pairs:
-            held = len(self.feature)
-            self.free_pairs = list(range(held, 2 * held, 2))
-            self._lengthen(_NODE_ARRAYS, held)
-        return heapq.heappop(self.free_pairs)
-
-    def _release_below(self, root: int) -> None:
-        """Free every slot and pair that hangs from a node, but not the pair that it is in."""
-        for node in list(self.walk(root, alternatives=True)):
-            heapq.heappush(self.free_slots if self.is_leaf(node) else self.free_pairs, self.child.item(node))
-            if self.alternative[node] != NO_ALTERNATIVE:
-                heapq.heappush(self.free_pairs, self.alternative.item(node))
-
-    def _lengthen(self, names: Sequence[str], extra: int) -> None:
-        for name in names:
-            array = getattr(self, name)
-            longer = np.zeros((len(array) + extra, *array.shape[1:]), array.dtype)
-            longer[: len(array)] = array
-            setattr(self, name, longer)
-        self._bind_arrays()
-
-    def _repack_categories(self) -> None:
-        """Forget the sets of splits that are gone, which an endless stream would pile up."""
-        if len(self.category_sets) > len(self.feature) * (1 + MAX_CATEGORIES // 32):
-            branches = [node for node in self.walk(alternatives=True) if not self.is_leaf(node)]
-            splits = {node: self.split_at(node) for node in branches if self.rule[node] & CATEGORICAL}
-            self.category_sets = np.zeros(0, np.uint32)
-            self._bind_arrays()
-            for node, split in splits.items():
-                self.set_split(node, split)
-
     def __getstate__(self) -> dict[str, Any]:
         kept = (
-            *_NODE_ARRAYS,
+            *self._node_arrays,
             *_LEAF_ARRAYS,
             *_WHOLE_TREE_ARRAYS,
             "layout",

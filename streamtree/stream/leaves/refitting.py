@@ -65,7 +65,7 @@ def refit_classes(
     """`refit` for a classifier's leaf. The kinds are apart, so that only the one in use is compiled."""
     _fit_ranges(layout, vector, predictor, inherited)
     if layout.linear:
-        _forget_spoiled(layout, vector, predictor)
+        forget_spoiled(layout, vector, predictor)
         at = starts_of(layout)
         sums = vector[at.linear_sums :]
         prior = inherited[at.model :]
@@ -79,7 +79,7 @@ def refit_numbers(
     """`refit` for a regression leaf."""
     _fit_ranges(layout, vector, predictor, inherited)
     if layout.linear:
-        _forget_spoiled(layout, vector, predictor)
+        forget_spoiled(layout, vector, predictor)
         at = starts_of(layout)
         sums = vector[at.linear_sums :]
         prior = inherited[at.model :]
@@ -143,7 +143,7 @@ def _are_few_wild(
 
 
 @lean_kernel
-def _forget_spoiled(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) -> None:
+def forget_spoiled(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) -> None:
     """Start afresh the linear sums of each feature that spreads more than its usual range allows."""
     at = starts_of(layout)
     sums = sums_of(vector[at.linear_sums :], at.n_classes, at.n_linear)
@@ -152,7 +152,3 @@ def _forget_spoiled(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarra
         weight = weight_with_value(sums, feature)
         if most_variance > 0.0 and weight > 0.0 and scatter_of(sums, feature) > most_variance * weight:
             forget_feature(sums, feature)
-
-
-# The same, for Python to call.
-forget_spoiled = fixed_types(_forget_spoiled)

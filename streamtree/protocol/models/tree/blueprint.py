@@ -9,7 +9,6 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.rows import Schema
-from streamtree.protocol.model import Structure
 from streamtree.protocol.models.tree.change_codec import ChangeCodec
 from streamtree.protocol.models.tree.changes import ROOT_KEY
 from streamtree.protocol.models.tree.count_codec import CountCodec
@@ -50,8 +49,6 @@ class Blueprint:
         self.changes = (RegressionChangeCodec if schema.regression else ChangeCodec)(self.layout)
         predictor_codec = RegressionPredictorCodec if schema.regression else PredictorCodec
         self.predictors = predictor_codec(self.layout, majority_only=self.settings.leaf_prediction == "mc")
-        # The structure last worked out, by the bytes of its tree. The next replica to ask often has those.
-        self.last_structure: dict[bytes, Structure] = {}
 
     def of_member(self, settings: Settings, root_key: int, seed: int) -> "Blueprint":
         """That of a tree in a forest. It shares this one's layout and codecs."""

@@ -13,6 +13,7 @@ from streamtree.protocol.models.tree.blueprint import Blueprint
 from streamtree.protocol.models.tree.changes import Grow, PackedSplit, Refresh, Verdict
 from streamtree.protocol.models.tree.contenders import Contenders
 from streamtree.protocol.models.tree.keyed import KeyedTree
+from streamtree.protocol.models.tree.storage.own_leaves import OwnLeaves
 from streamtree.stream.drift.detection import ALARM, BATCH_COLUMNS, DROP, ROWS, SPROUT, WAIT, judge
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.split_rule import Check, check_leaf
@@ -37,10 +38,11 @@ class CheckedLeaf(NamedTuple):
 
 
 def check_leaves(
-    keyed: KeyedTree, totals: Summary, blueprint: Blueprint, contenders: Contenders
+    own: OwnLeaves, totals: Summary, blueprint: Blueprint, contenders: Contenders
 ) -> list[CheckedLeaf]:
     """Check each leaf whose statistics are in `totals`. The tree itself is not changed."""
-    tree = keyed.tree
+    keyed = own.keyed
+    tree = own.tree
     checked = []
     new_leaves = 0
     for key, statistics in zip(totals.keys, totals.statistics, strict=True):
@@ -72,9 +74,10 @@ def check_leaves(
     return checked
 
 
-def judge_drift(keyed: KeyedTree, tallies: np.ndarray, lazy: bool) -> list[Verdict]:
+def judge_drift(own: OwnLeaves, tallies: np.ndarray, lazy: bool) -> list[Verdict]:
     """Feed the pooled errors to the drift detectors. Deeper nodes come first, as a swap frees those below."""
-    tree = keyed.tree
+    keyed = own.keyed
+    tree = own.tree
     if not (len(tallies) and tree.settings.adaptive):
         return []
     key_of = keyed.keys_by_node()
@@ -91,7 +94,7 @@ def judge_drift(keyed: KeyedTree, tallies: np.ndarray, lazy: bool) -> list[Verdi
         if (
             verdict == SPROUT
             and lazy
-            and detector[ALARM] < _LOG_ODDS_A_FRUITLESS_TRIAL * keyed.fruitless_trials
+            and detector[ALARM] < _LOG_ODDS_A_FRUITLESS_TRIAL * own.fruitless_trials
         ):
             verdict = WAIT
         if verdict == SPROUT and not tree.can_sprout(node):

@@ -1,25 +1,26 @@
 """The Hoeffding tree behind the interface of a shared model."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self, cast
 
 import numpy as np
 
 from streamtree._kernel import fixed_types, lean_kernel
 from streamtree.data.rows import Schema
-from streamtree.protocol.model import Decision, Pace, RowAccount, SharedModel, Structure, Summary
+from streamtree.protocol.model import Decision, Pace, Replicas, RowAccount, SharedModel, Structure, Summary
 from streamtree.protocol.models.tree.alarm import ErrorAlarm
 from streamtree.protocol.models.tree.blueprint import Blueprint
-from streamtree.protocol.models.tree.changes import Change, decode_changes
+from streamtree.protocol.models.tree.changes import Change
 from streamtree.protocol.models.tree.contenders import Contenders, widen_bins
 from streamtree.protocol.models.tree.decisions import check_leaves, judge_drift
-from streamtree.protocol.models.tree.keyed import KeyedTree
+from streamtree.protocol.models.tree.keyed import KeyedTree, structure_of
 from streamtree.protocol.models.tree.schedule import CheckSchedule
+from streamtree.protocol.models.tree.storage.lineage import SHARED_TRANSITIONS, Lineage
+from streamtree.protocol.models.tree.storage.own_leaves import OwnLeaves, ones
+from streamtree.protocol.models.tree.storage.together import TreesTogether, can_run_together
 from streamtree.protocol.models.tree.totals import scale_to_totals
 from streamtree.protocol.models.tree.trunk import CollectedSums
-from streamtree.protocol.models.tree.validation import checked_changes, checked_nodes
 from streamtree.protocol.wire.messages import Opaque, Snapshot, Update, Version, encode
 from streamtree.stream import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier, HoeffdingTreeRegressor
 from streamtree.stream.drift.detection import ERRORS, ROWS
@@ -44,22 +45,60 @@ class SharedHoeffdingTree(SharedModel):
     of a plain tree with linear models do not: that is left to each node's own correction.
     """
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        self._blueprint = blueprint
-        self.keyed = KeyedTree(blueprint)
-        self._schedule = CheckSchedule(blueprint)
-        self._contenders = Contenders(blueprint.layout)
-        self._alarm = ErrorAlarm()
-        self._collected = CollectedSums(blueprint)
-        self._known_structure: dict[bytes, Structure] = {}
+    def __init__(self, lineage: Lineage) -> None:
+        self._blueprint = lineage.blueprint
+        self.own = OwnLeaves(lineage)
+        self._grown: GrowingTree | None = None  # once it has learned alone, its whole tree
+        self._grown_structure = (b"", self.keyed.structure)  # the last worked out, and of which arrays
 
     @classmethod
     def factory(cls, schema: Schema, settings: Mapping[str, Any]) -> Callable[[], Self]:
-        return partial(cls, Blueprint(schema, settings))
+        blueprint = Blueprint(schema, settings)
+        return lambda: cls(Lineage(blueprint))
+
+    @classmethod
+    def pooled_factory(cls, schema: Schema, settings: Mapping[str, Any]) -> Callable[[], Self]:
+        return partial(cls, Lineage(Blueprint(schema, settings), SHARED_TRANSITIONS))
+
+    @classmethod
+    def together(cls, replicas: Sequence[Self]) -> Replicas:
+        lineage = replicas[0].own.lineage
+        are_pooled = all(replica.own.lineage is lineage and replica._grown is None for replica in replicas)
+        if are_pooled and can_run_together(lineage.blueprint):
+            return _PooledTrees(replicas)
+        return Replicas(replicas)
+
+    @property
+    def keyed(self) -> KeyedTree:
+        """The version that it shares."""
+        return self.own.keyed
 
     @property
     def tree(self) -> GrowingTree:
-        return self.keyed.tree
+        """What it predicts with. Do not keep it."""
+        return self.own.tree if self._grown is None else self._grown
+
+    def whole_tree(self) -> GrowingTree:
+        """A tree that shares nothing with other replicas."""
+        return self.own.whole_tree() if self._grown is None else self._grown
+
+    # Few nodes ever decide, so what they need for it is made when they first do.
+
+    @cached_property
+    def _schedule(self) -> CheckSchedule:
+        return CheckSchedule(self._blueprint)
+
+    @cached_property
+    def _contenders(self) -> Contenders:
+        return Contenders(self._blueprint.layout)
+
+    @cached_property
+    def _collected(self) -> CollectedSums:
+        return CollectedSums(self._blueprint)
+
+    @cached_property
+    def _alarm(self) -> ErrorAlarm:
+        return ErrorAlarm()
 
     # A node's own rows.
 
@@ -74,10 +113,23 @@ class SharedHoeffdingTree(SharedModel):
         return probabilities
 
     def class_factors(self) -> np.ndarray | None:
-        return None if self.tree.settings.class_weight is None else self.tree.class_factors[FACTORS]
+        return None if self._blueprint.settings.class_weight is None else self.tree.class_factors[FACTORS]
 
-    def learn_alone(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return predict_then_learn(self.tree, X, y, np.ones(len(y)), self._blueprint.tie_ranks)
+    def learn_alone(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        *,
+        weights: np.ndarray | None = None,
+        probabilities: np.ndarray = NO_PROBABILITIES,
+    ) -> np.ndarray:
+        if not len(y):
+            return np.empty_like(y)
+        if self._grown is None:
+            self._grown = self.own.whole_tree()
+        weights = ones(len(y)) if weights is None else weights
+        ranks = self._blueprint.tie_ranks
+        return predict_then_learn(self._grown, X, y, weights, ranks, probabilities=probabilities)
 
     def observe(
         self,
@@ -88,22 +140,26 @@ class SharedHoeffdingTree(SharedModel):
         weights: np.ndarray | None = None,
         probabilities: np.ndarray = NO_PROBABILITIES,
     ) -> np.ndarray:
-        if not (count and self.tree.settings.adaptive):
-            return self.keyed.run(X, y, ADAPT | COUNT if count else ADAPT, weights, probabilities)
+        if not (count and self._blueprint.settings.adaptive):
+            return self.own.run(X, y, ADAPT | COUNT if count else ADAPT, weights, probabilities)
         before = self.tree.drift_stats[0].copy()
-        predicted = self.keyed.run(X, y, ADAPT | COUNT | MONITOR, weights, probabilities)
+        predicted = self.own.run(X, y, ADAPT | COUNT | MONITOR, weights, probabilities)
         added = self.tree.drift_stats[0] - before
         self._alarm.add(added[ROWS], added[ERRORS])
         return predicted
 
+    @property
+    def can_alarm(self) -> bool:
+        return self._blueprint.settings.adaptive
+
     def take_alarm(self, least_log_odds: float) -> bool:
-        if self._alarm.log_odds <= least_log_odds:
+        if not self.can_alarm or self._alarm.log_odds <= least_log_odds:
             return False
         self._alarm.log_odds = 0.0
         return True
 
     def count(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> None:
-        self.keyed.run(X, y, COUNT | MONITOR, weights)
+        self.own.run(X, y, COUNT | MONITOR, weights)
 
     # Summaries.
 
@@ -112,7 +168,7 @@ class SharedHoeffdingTree(SharedModel):
         return self.keyed.leaf_keys
 
     def summarise(self, keys: Sequence[int]) -> Summary:
-        return self.keyed.summarise(keys)
+        return self.own.summarise(keys)
 
     def focus(self, keys: Sequence[int]) -> bytes:
         return self._contenders.focus(keys, self.keyed.leaves)
@@ -148,16 +204,16 @@ class SharedHoeffdingTree(SharedModel):
 
     def due_keys(self, totals: Summary | None = None) -> list[int]:
         if totals is None:
-            return self._schedule.due_keys(self.keys, self.keyed.leaf_rows())
+            return self._schedule.due_keys(self.keys, self.own.leaf_rows())
         return self._schedule.due_keys(totals.keys, self.rows_in(totals))
 
     def decide(self, totals: Summary, period: int, pace: Pace) -> Decision:
-        checked = check_leaves(self.keyed, totals, self._blueprint, self._contenders)
+        checked = check_leaves(self.own, totals, self._blueprint, self._contenders)
         changes: list[Change] = [leaf.change for leaf in checked if leaf.change is not None]
         self._collected.note(totals)
         if trunk := self._collected.new_trunk(self.keyed):
             changes.append(trunk)
-        changes += judge_drift(self.keyed, totals.tallies, pace.lazy)
+        changes += judge_drift(self.own, totals.tallies, pace.lazy)
         rows = sum(round(leaf.rows) for leaf in checked if leaf.change is not None)
         due_rows = self._schedule.after_checks(checked, pace.lazy)
         plan = self._schedule.plan(self.keyed, totals, changes, due_rows, period, pace)
@@ -165,7 +221,7 @@ class SharedHoeffdingTree(SharedModel):
 
     def monitor(self, totals: Summary) -> None:
         self._collected.note(totals)
-        judge_drift(self.keyed, totals.tallies, lazy=False)
+        judge_drift(self.own, totals.tallies, lazy=False)
 
     def reschedule(self, due_rows: Mapping[int, int]) -> None:
         self._schedule.accept(due_rows, self.keyed)
@@ -173,17 +229,20 @@ class SharedHoeffdingTree(SharedModel):
     # Staying in step.
 
     def check(self, update: Update) -> None:
-        checked_changes(self.keyed, self._blueprint, bytes(update.changes))
+        self.own.lineage.check(self.keyed, bytes(update.changes))
 
     def apply(self, update: Update) -> None:
-        self.keyed.apply(decode_changes(bytes(update.changes)), update.period, self.version)
+        if update.is_empty:
+            return
+        own = self.own
+        own.follow(own.lineage.by_update(own.keyed, bytes(update.changes), update.period, self.version))
         self.version = self.version.after(update)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.version, Opaque(encode(self.keyed.snapshot())))
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.keyed = self.keyed.restored(checked_nodes(self._blueprint, bytes(snapshot.state)))
+        self.own.restore(bytes(snapshot.state))
         self.version = snapshot.version
 
     # Over a restart.
@@ -192,7 +251,8 @@ class SharedHoeffdingTree(SharedModel):
         return {
             "version": self.version._asdict(),
             "tree": self.estimator()._state(),
-            "keys": self.keyed.state(),
+            "keys": self.own.state(),
+            "alone": self._grown is not None,
             "collected": self._collected.state(),
             "due_rows": list(self._schedule.due_rows.items()),
         }
@@ -200,30 +260,31 @@ class SharedHoeffdingTree(SharedModel):
     def load_state(self, state: Mapping[str, Any]) -> None:
         blueprint = self._blueprint
         self.version = Version(**state["version"])
-        self.keyed.load_state(
-            tree_from(state["tree"], blueprint.settings, None, blueprint.layout).tree, state["keys"]
-        )
+        tree = tree_from(state["tree"], blueprint.settings, None, blueprint.layout).tree
+        # Where a state does not say, a tree has grown alone if some of its nodes have no keys.
+        if state.get("alone", None in state["keys"]["in_order"]):
+            self._grown = tree
+        else:
+            self.own.load_state(tree, state["keys"])
         self._collected.load_state(state["collected"])
         self.reschedule(dict(state["due_rows"]))
 
     # Looking from outside.
 
     def structure(self) -> Structure:
+        if self._grown is None:
+            return self.own.keyed.structure
         # Walking a tree is slow, and comparing the bytes of its arrays is quick.
-        arrays = b"".join(cast(Any, self.tree.nodes))
-        if arrays not in self._known_structure:
-            if arrays not in self._blueprint.last_structure:
-                splits = self.tree.structure()
-                structure = Structure(hashlib.blake2b(encode(splits)).digest(), splits.count(None))
-                self._blueprint.last_structure = {arrays: structure}
-            self._known_structure = self._blueprint.last_structure
-        return self._known_structure[arrays]
+        arrays = b"".join(cast(Any, self._grown.nodes))
+        if arrays != self._grown_structure[0]:
+            self._grown_structure = (arrays, structure_of(self._grown))
+        return self._grown_structure[1]
 
     def own_rows(self) -> dict[int, int]:
-        return {key: self.keyed.rows_in(key) for key in self.keyed.leaves}
+        return dict(zip(self.keys, self.own.leaf_rows().astype(int).tolist(), strict=True))
 
     def account(self) -> RowAccount:
-        return self.keyed.account()
+        return self.own.account()
 
     def expected_bytes(self, n_rows: int) -> float:
         layout = self._blueprint.layout
@@ -235,9 +296,30 @@ class SharedHoeffdingTree(SharedModel):
 
     def estimator(self) -> HoeffdingTreeClassifier | HoeffdingTreeRegressor:
         if self._blueprint.schema.regression:
-            return HoeffdingTreeRegressor._around(self.tree, self._blueprint.schema, None)
-        kind = HoeffdingAdaptiveTreeClassifier if self.tree.settings.adaptive else HoeffdingTreeClassifier
-        return kind._around(self.tree, self._blueprint.schema, None)
+            return HoeffdingTreeRegressor._around(self.whole_tree(), self._blueprint.schema, None)
+        adaptive = self._blueprint.settings.adaptive
+        kind = HoeffdingAdaptiveTreeClassifier if adaptive else HoeffdingTreeClassifier
+        return kind._around(self.whole_tree(), self._blueprint.schema, None)
+
+
+class _PooledTrees(Replicas):
+    """Replicas whose rows go through one compiled pass."""
+
+    def __init__(self, replicas: Sequence[SharedHoeffdingTree]) -> None:
+        super().__init__(replicas)
+        self._n_classes = replicas[0].keyed.shape.layout.n_classes
+        self._trees = TreesTogether([replica.own for replica in replicas])
+
+    def predict(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
+        return self._trees.run(owners, X, np.zeros(len(X), np.int32), wanted=0)
+
+    def predict_proba(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
+        probabilities = np.zeros((len(X), self._n_classes))
+        self._trees.run(owners, X, np.zeros(len(X), np.int32), 0, probabilities)
+        return probabilities
+
+    def observe(self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, *, count: bool = True) -> np.ndarray:
+        return self._trees.run(owners, X, y, ADAPT | COUNT if count else ADAPT)
 
 
 @fixed_types

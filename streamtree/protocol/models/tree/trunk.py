@@ -51,7 +51,7 @@ class CollectedSums:
     def new_trunk(self, keyed: KeyedTree) -> Trunk | None:
         """The change to make, if one is worth its bytes."""
         layout = self._blueprint.layout
-        has_model = layout.linear and not keyed.tree.is_leaf(0)
+        has_model = layout.linear and not keyed.shape.is_leaf(0)
         for key in self._sums.keys() - keyed.node_of.keys():
             del self._sums[key], self._rows[key]
         keys = [key for key in self._sums if not keyed.is_on_trial(key)]

@@ -29,7 +29,7 @@ from streamtree.stream.leaves.layout import count_categories
 
 
 def checked_changes(keyed: KeyedTree, blueprint: Blueprint, payload: bytes) -> tuple[Change, ...]:
-    """The changes, if `keyed.apply` can make them all. Otherwise this raises `MalformedMessage`."""
+    """The changes, if `keyed.after` can make them all. Otherwise this raises `MalformedMessage`."""
     changes = _decoded(decode_changes, payload)
     changed_leaves = [change.key for change in changes if isinstance(change, Grow | Refresh)]
     _require(len(set(changed_leaves)) == len(changed_leaves), "a leaf is changed twice")
@@ -70,7 +70,7 @@ def checked_nodes(blueprint: Blueprint, payload: bytes) -> tuple[SnapshotNode, .
 
 def _check_verdicts(keyed: KeyedTree, verdicts: list[Verdict]) -> None:
     """Deeper nodes must come first, so that no swap frees a node that a later verdict names."""
-    tree = keyed.tree
+    tree = keyed.shape
     place_of = {node: place for place, node in enumerate(tree.walk())}
     last_place = len(place_of)
     for change in verdicts:
