@@ -1,7 +1,8 @@
 """Decision trees for data that is spread out."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from streamtree._lazy import lazy_names
 
 if TYPE_CHECKING:
     from streamtree.store import load, save
@@ -25,14 +26,16 @@ __all__ = [
     "save",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    # Numba, river and scikit-learn take seconds to import, and `--help` needs none of them.
-    if name not in __all__:
-        raise AttributeError(f"module 'streamtree' has no attribute {name!r}")
-    home = "streamtree.store" if name in ("save", "load") else "streamtree.stream"
-    return getattr(import_module(home), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        "HoeffdingAdaptiveTreeClassifier": "stream",
+        "HoeffdingForestClassifier": "stream",
+        "HoeffdingForestRegressor": "stream",
+        "HoeffdingTreeClassifier": "stream",
+        "HoeffdingTreeRegressor": "stream",
+        "evaluate": "stream",
+        "load": "store",
+        "save": "store",
+    },
+)

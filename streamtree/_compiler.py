@@ -24,6 +24,7 @@ import numba
 from llvmlite import binding
 from llvmlite import ir as llvm
 from numba.core import (
+    caching,
     callconv,
     cgutils,
     codegen,
@@ -38,6 +39,7 @@ from numba.core import (
     typed_passes,
     types,
 )
+from numba.core.runtime import rtsys
 from numba.core.typing import templates
 from numba.extending import lower_builtin
 
@@ -185,6 +187,15 @@ def _no_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+class LeanCache(caching.FunctionCache):
+    """Loads a lean kernel without first importing all that Numba can compile, none of which it needs."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 class LeanDispatcher(registry.CPUDispatcher):

@@ -124,12 +124,17 @@ def _compile(function: Function, kind: type | None = None, **options: Any) -> Fu
     usual: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     if _compiler.IS_TRIED:
         usual["pipeline_class"] = _compiler.Compiler
-    compiled = numba.njit(**usual | options)(function)
-    if kind is not None and _compiler.IS_TRIED and not _CONFIG.DISABLE_JIT:
+    compiled: Any = numba.njit(**usual | options)(function)
+    if _CONFIG.DISABLE_JIT:
+        return function
+    is_ours = kind is not None and _compiler.IS_TRIED
+    if is_ours:
         compiled.__class__ = kind
     # With no writable folder the kernel still works, and compiles in each process.
     with suppress(RuntimeError):
-        if not _CONFIG.DISABLE_JIT:
+        if is_ours:
+            compiled._cache = _compiler.LeanCache(function)
+        else:
             compiled.enable_caching()
     return cast(Function, compiled)
 

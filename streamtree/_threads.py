@@ -1,11 +1,10 @@
 """Cutting work into tasks, and running them on threads: in order, in bounded memory, and open to Ctrl-C."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
-
-from joblib import effective_n_jobs
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -19,7 +18,7 @@ def spans(total: int, size: int) -> list[slice]:
 
 def on_threads(work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int | None) -> Iterator[Result]:
     """`work(task)` for each task, in order, on `n_jobs` threads. A failure cancels the tasks that wait."""
-    n_threads = min(effective_n_jobs(n_jobs), len(tasks)) if len(tasks) > 1 else 1
+    n_threads = min(_count_threads(n_jobs), len(tasks)) if len(tasks) > 1 and n_jobs != 1 else 1
     if n_threads == 1:
         yield from map(work, tasks)
         return
@@ -28,6 +27,14 @@ def on_threads(work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: in
         yield from map_lazily(pool, work, tasks, ahead=2 * n_threads + 1)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _count_threads(n_jobs: int | None) -> int:
+    if n_jobs is None and "joblib" not in sys.modules:
+        return 1  # so no `parallel_config` can have asked for more, and the import is spared
+    from joblib import effective_n_jobs
+
+    return effective_n_jobs(n_jobs)
 
 
 def map_lazily(

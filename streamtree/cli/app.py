@@ -1,5 +1,7 @@
 """The command's entry point."""
 
+import atexit
+import gc
 import logging
 import sys
 from importlib import import_module
@@ -7,24 +9,27 @@ from importlib import import_module
 import typer
 
 from streamtree._errors import InputError
-from streamtree.cli import fleet
 from streamtree.cli.options import Command
 from streamtree.cli.output import PrintableFormatter, printable
 
 # Each is a module of this package with a function `command`, which imports what is heavy only when run.
 _COMMANDS = ["simulate", "sweep", "evaluate", "forest", "text", "predict", "show", "export", "node"]
+# Imports make objects that stay in use, and by default the collector would look at every 700 of them.
+_OBJECTS_A_COLLECTION = 100_000
 
 
 def main() -> None:
     """Run the command line. Bad input and failed reads or writes end in one line, and not a traceback."""
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    atexit.register(gc.freeze)  # or the last collection would walk all that was imported
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="Learn decision trees where the data is spread out.")(lambda: None)
-    for name in _COMMANDS:
+    # Declaring a command's flags takes a while, so the others are left out once one is named.
+    named = [name for name in _COMMANDS if sys.argv[1:2] == [name]]
+    for name in named or _COMMANDS:
         app.command(name, cls=Command)(import_module(f"streamtree.cli.{name}").command)
-    fleet_app = typer.Typer(no_args_is_help=True, help=fleet.HELP)
-    for name, command in fleet.COMMANDS.items():
-        fleet_app.command(name, cls=Command)(command)
-    app.add_typer(fleet_app, name="fleet")
+    if not named:
+        app.add_typer(_fleet_app(), name="fleet")
 
     log = logging.getLogger("streamtree")
     handler = logging.StreamHandler()
@@ -35,3 +40,12 @@ def main() -> None:
         app(prog_name="streamtree")
     except (InputError, OSError) as error:
         sys.exit(printable(f"error: {error}"))
+
+
+def _fleet_app() -> typer.Typer:
+    from streamtree.cli import fleet
+
+    app = typer.Typer(no_args_is_help=True, help=fleet.HELP)
+    for name, command in fleet.COMMANDS.items():
+        app.command(name, cls=Command)(command)
+    return app

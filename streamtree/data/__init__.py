@@ -1,7 +1,8 @@
 """Reading files, and built-in streams."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from streamtree._lazy import lazy_names
 
 if TYPE_CHECKING:
     from streamtree.data.io.tables import read_table
@@ -21,11 +22,17 @@ __all__ = [
     "read_table",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    # The command line imports `options` for `--help`, which should not wait for NumPy and Arrow.
-    if name not in __all__:
-        raise AttributeError(f"module 'streamtree.data' has no attribute {name!r}")
-    homes = {"Drift": "streams.drift", "ReadOptions": "options", "read_table": "io.tables"}
-    home = homes.get(name, "streams.generators")
-    return getattr(import_module(f"streamtree.data.{home}"), name)
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        "Agrawal": "streams.generators",
+        "Drift": "streams.drift",
+        "Friedman": "streams.generators",
+        "Hyperplane": "streams.generators",
+        "LED": "streams.generators",
+        "RandomRBF": "streams.generators",
+        "ReadOptions": "options",
+        "SEA": "streams.generators",
+        "read_table": "io.tables",
+    },
+)

@@ -5,14 +5,19 @@ that take `ax` draw on those axes, if given, and return the figure that holds th
 writes a whole page, and `recommend` says which protocol to use.
 """
 
-from streamtree.report.figures.curves import plot_accuracy, plot_disagreement, plot_traffic
-from streamtree.report.figures.network import plot_network
-from streamtree.report.figures.scores import plot_confusion, plot_evaluation, plot_growth, plot_layers
-from streamtree.report.figures.sweeps import plot_sweep
-from streamtree.report.figures.totals import plot_cost, plot_spread
-from streamtree.report.figures.trees import plot_tree
-from streamtree.report.pages.files import write_report
-from streamtree.report.recommendation import Recommendation, recommend
+from typing import TYPE_CHECKING
+
+from streamtree._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from streamtree.report.figures.curves import plot_accuracy, plot_disagreement, plot_traffic
+    from streamtree.report.figures.network import plot_network
+    from streamtree.report.figures.scores import plot_confusion, plot_evaluation, plot_growth, plot_layers
+    from streamtree.report.figures.sweeps import plot_sweep
+    from streamtree.report.figures.totals import plot_cost, plot_spread
+    from streamtree.report.figures.trees import plot_tree
+    from streamtree.report.pages.files import write_report
+    from streamtree.report.recommendation import Recommendation, recommend
 
 __all__ = [
     "Recommendation",
@@ -31,3 +36,24 @@ __all__ = [
     "recommend",
     "write_report",
 ]
+
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        "Recommendation": "recommendation",
+        "plot_accuracy": "figures.curves",
+        "plot_confusion": "figures.scores",
+        "plot_cost": "figures.totals",
+        "plot_disagreement": "figures.curves",
+        "plot_evaluation": "figures.scores",
+        "plot_growth": "figures.scores",
+        "plot_layers": "figures.scores",
+        "plot_network": "figures.network",
+        "plot_spread": "figures.totals",
+        "plot_sweep": "figures.sweeps",
+        "plot_traffic": "figures.curves",
+        "plot_tree": "figures.trees",
+        "recommend": "recommendation",
+        "write_report": "pages.files",
+    },
+)

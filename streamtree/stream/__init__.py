@@ -5,12 +5,17 @@ into codes, and on to the kernels of `growth`, `leaves` and `drift`.
 `growth.split_rule` says when a leaf splits.
 """
 
-from streamtree.stream.adaptive import HoeffdingAdaptiveTreeClassifier
-from streamtree.stream.classifier import HoeffdingTreeClassifier
-from streamtree.stream.ensemble.classifier import HoeffdingForestClassifier
-from streamtree.stream.ensemble.regressor import HoeffdingForestRegressor
-from streamtree.stream.evaluation.prequential import evaluate
-from streamtree.stream.regressor import HoeffdingTreeRegressor
+from typing import TYPE_CHECKING
+
+from streamtree._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from streamtree.stream.adaptive import HoeffdingAdaptiveTreeClassifier
+    from streamtree.stream.classifier import HoeffdingTreeClassifier
+    from streamtree.stream.ensemble.classifier import HoeffdingForestClassifier
+    from streamtree.stream.ensemble.regressor import HoeffdingForestRegressor
+    from streamtree.stream.evaluation.prequential import evaluate
+    from streamtree.stream.regressor import HoeffdingTreeRegressor
 
 __all__ = [
     "HoeffdingAdaptiveTreeClassifier",
@@ -20,3 +25,15 @@ __all__ = [
     "HoeffdingTreeRegressor",
     "evaluate",
 ]
+
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        "HoeffdingAdaptiveTreeClassifier": "adaptive",
+        "HoeffdingForestClassifier": "ensemble.classifier",
+        "HoeffdingForestRegressor": "ensemble.regressor",
+        "HoeffdingTreeClassifier": "classifier",
+        "HoeffdingTreeRegressor": "regressor",
+        "evaluate": "evaluation.prequential",
+    },
+)

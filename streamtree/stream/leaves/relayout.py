@@ -87,7 +87,7 @@ class Relayout:
         new.products[_pairs_of(new_terms)] = old.products[_pairs_of(old_terms)]
         moved = _gather(parts, source)
         numeric = np.diff(self.new.first_category)[:n_features] == 0
-        for feature in np.setdiff1d(np.flatnonzero(numeric), new_features).tolist():
+        for feature in sorted(set(np.flatnonzero(numeric).tolist()) - set(new_features.tolist())):
             for part in moved:
                 forget_feature(sums_of(part, self.new.n_classes, n_features), feature)
         return moved
