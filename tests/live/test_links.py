@@ -116,6 +116,18 @@ def test_a_report_counts_repeats():
     assert b.heard == [bytes(50 * PIECE_BYTES)]
 
 
+@pytest.mark.parametrize("loss", [0, 0.2])
+def test_messages_that_come_faster_than_round_trips_do_not_fall_behind(loss):
+    network, a, b = pair(loss=loss)
+    messages = [b"%d" % number for number in range(900)]
+    for number, message in enumerate(messages):
+        network.call_later(0.002 * number, a.send, message)
+    network.run()
+    assert b.heard == [report.payload for report in a.reports if report.delivered] == messages
+    # One at a time, they would take ten seconds even without loss.
+    assert b.delivery._links[0].heard_at_s < 3
+
+
 def test_a_broadcast_is_sent_once_and_never_reported():
     network, a, b = pair()
     a.sessions.greet(1)
@@ -136,6 +148,21 @@ def test_a_dead_neighbour_is_tried_ever_more_slowly_and_its_queue_is_bounded():
     assert [report.delivered for report in a.reports] == [False] * 2 * limits.MOST_QUEUED_MESSAGES
     assert len(network.recorded) == limits.MOST_TRIES
     assert network.time() == pytest.approx(0.1 * (1 + 2 + 4 + 8 + 8 + 8 + 8))
+
+
+def test_a_neighbour_that_is_heard_is_tried_at_a_steady_pace():
+    network, a, b = pair()
+    a.sessions.greet(1)
+    network.run()
+    began_s = network.time()
+    b.sessions.on_body = lambda sender, body: None
+    for step in range(100):
+        network.call_later(0.05 * step, b.delivery.send, Send(b"alive", None))
+    failed_at_s = []
+    a.delivery.on_report = lambda report: failed_at_s.append(network.time() - began_s)
+    a.send(b"x")
+    network.run()
+    assert failed_at_s == [pytest.approx(0.1 * limits.MOST_TRIES)]
 
 
 def test_a_message_past_the_limit_is_not_sent():

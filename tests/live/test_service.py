@@ -20,6 +20,7 @@ from streamtree._errors import InputError
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.fleet.keys import read_key
 from streamtree.live.links import mqtt
+from streamtree.live.links.delivery import Delivery
 from streamtree.live.links.mqtt import AT_LEAST_ONCE, BrokerConnection
 from streamtree.live.node import host
 from streamtree.live.node.folder import NodeFolder
@@ -123,6 +124,19 @@ def test_a_flood_of_rows_waits_for_its_period(make_fleet, start_node, monkeypatc
         assert node.counts["rows"] == 1 + 64
 
     asyncio.run(play())
+
+
+def test_a_period_that_is_too_short_for_the_links_is_logged_once(make_fleet, start_node, monkeypatch, caplog):
+    monkeypatch.setattr(Delivery, "longest_round_trip_s", lambda delivery: 0.02)
+
+    async def play():
+        node = start_node(make_fleet(period_s=0.05))
+        node.append(lines(1))
+        await node.until(lambda: node.counts["periods_with_slow_links"] > 1)
+        await node.stop()
+
+    asyncio.run(play())
+    assert caplog.text.count("a round trip takes 0.02 s") == 1
 
 
 def test_a_budget_hears_of_every_byte(make_fleet, start_node):

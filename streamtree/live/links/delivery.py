@@ -2,13 +2,17 @@
 
 A message is cut into pieces. Each neighbour has a queue, whose first message is under way: a few of its
 pieces at a time, each repeated until it is acknowledged. The wait before a repeat follows the measured
-round trip, as in TCP (RFC 6298), and doubles with each try. A broadcast goes to each neighbour once.
+round trip, as in TCP (RFC 6298), and doubles while the neighbour is silent. A broadcast goes to each
+neighbour once.
+
+Short messages that have queued up go on together, as one *bundle*. If each took a round trip of its own, the
+queue of a slow link would grow for ever, and the neighbour would hear only stale news.
 """
 
 import asyncio
 import struct
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -27,6 +31,7 @@ _LEAST_TIMEOUT_S = 0.03
 _MOST_TIMEOUT_S = 10.0
 _MOST_BACK_OFF = 8
 _PIECE = struct.Struct("!BIHHI")
+_LENGTH = struct.Struct("!I")  # before each message in a bundle
 _WRAP = 2**32
 
 HEADER_BYTES = _PIECE.size
@@ -36,6 +41,7 @@ class _Kind(IntEnum):
     PIECE = 0
     ACKNOWLEDGEMENT = 1
     BROADCAST_PIECE = 2
+    BUNDLE_PIECE = 3
 
 
 class _Piece(NamedTuple):
@@ -53,22 +59,23 @@ class _RoundTrip:
 
     def __init__(self) -> None:
         self.timeout_s = _FIRST_TIMEOUT_S
-        self._mean_s: float | None = None
+        self.mean_s: float | None = None
         self._deviation_s = 0.0
 
     def add(self, sample_s: float) -> None:
-        if self._mean_s is None:
-            self._mean_s = sample_s
+        if self.mean_s is None:
+            self.mean_s = sample_s
             self._deviation_s = sample_s / 2
-        self._deviation_s += (abs(sample_s - self._mean_s) - self._deviation_s) / 4
-        self._mean_s += (sample_s - self._mean_s) / 8
-        self.timeout_s = min(max(self._mean_s + 4 * self._deviation_s, _LEAST_TIMEOUT_S), _MOST_TIMEOUT_S)
+        self._deviation_s += (abs(sample_s - self.mean_s) - self._deviation_s) / 4
+        self.mean_s += (sample_s - self.mean_s) / 8
+        self.timeout_s = min(max(self.mean_s + 4 * self._deviation_s, _LEAST_TIMEOUT_S), _MOST_TIMEOUT_S)
 
 
 @dataclass
 class _Transfer:
-    """A message that is under way to one neighbour."""
+    """A message, or a bundle of them, that is under way to one neighbour."""
 
+    messages: list[bytes]
     payload: bytes
     serial: int
     n_pieces: int
@@ -97,7 +104,7 @@ class _Link:
     transfer: _Transfer | None = None
     last_serial: int = 0
     round_trip: _RoundTrip = field(default_factory=_RoundTrip)
-    assemblies: dict[int, _Assembly] = field(default_factory=dict)  # one for each kind of piece
+    assemblies: dict[bool, _Assembly] = field(default_factory=dict)  # of broadcasts, and of the rest
     heard_at_s: float | None = None
 
 
@@ -131,6 +138,10 @@ class Delivery:
         heard_at_s = self._links[neighbour].heard_at_s
         return None if heard_at_s is None else self._loop.time() - heard_at_s
 
+    def longest_round_trip_s(self) -> float:
+        """Among the neighbours, as lately measured."""
+        return max((link.round_trip.mean_s or 0.0 for link in self._links.values()), default=0.0)
+
     def close(self) -> None:
         for link in self._links.values():
             self._end_transfer(link)
@@ -145,7 +156,7 @@ class Delivery:
                 self._enqueue(neighbour, message.payload)
         elif len(message.payload) <= MOST_MESSAGE_BYTES:
             for neighbour, link in self._links.items():
-                transfer = self._new_transfer(link, message.payload)
+                transfer = self._new_transfer(link, [message.payload])
                 for place in range(transfer.n_pieces):
                     self._transmit(_Kind.BROADCAST_PIECE, neighbour, transfer, place)
 
@@ -159,16 +170,29 @@ class Delivery:
         link.waiting_bytes += len(payload)
         self._advance(neighbour)
 
-    def _new_transfer(self, link: _Link, payload: bytes) -> _Transfer:
+    def _new_transfer(self, link: _Link, messages: list[bytes]) -> _Transfer:
         link.last_serial = (link.last_serial + 1) % _WRAP
-        return _Transfer(payload, link.last_serial, n_pieces=max(-(-len(payload) // self._piece_bytes), 1))
+        payload = messages[0] if len(messages) == 1 else _bundled(messages)
+        n_pieces = max(-(-len(payload) // self._piece_bytes), 1)
+        return _Transfer(messages, payload, link.last_serial, n_pieces)
+
+    def _take_waiting(self, link: _Link) -> list[bytes]:
+        """The first message, and as many more as can be in flight with it."""
+        messages: list[bytes] = []
+        room_bytes = _PIECES_IN_FLIGHT * self._piece_bytes
+        while link.waiting:
+            room_bytes -= _LENGTH.size + len(link.waiting[0])
+            if messages and room_bytes < 0:
+                break
+            link.waiting_bytes -= len(link.waiting[0])
+            messages.append(link.waiting.popleft())
+        return messages
 
     def _advance(self, neighbour: int) -> None:
-        """Begin the next message if none is under way, and put more of its pieces in flight."""
+        """Begin the next transfer if none is under way, and put more of its pieces in flight."""
         link = self._links[neighbour]
         if link.transfer is None and link.waiting:
-            link.transfer = self._new_transfer(link, link.waiting.popleft())
-            link.waiting_bytes -= len(link.transfer.payload)
+            link.transfer = self._new_transfer(link, self._take_waiting(link))
         if (transfer := link.transfer) is None:
             return
         while transfer.next_place < transfer.n_pieces and len(transfer.timers) < _PIECES_IN_FLIGHT:
@@ -181,11 +205,16 @@ class Delivery:
             return
         transfer.transmissions += 1
         self._counts["frames_repeated"] += tries > 0
-        wait_s = self._links[neighbour].round_trip.timeout_s * min(2**tries, _MOST_BACK_OFF)
+        link = self._links[neighbour]
+        wait_s = link.round_trip.timeout_s * min(2**tries, _MOST_BACK_OFF)
+        if link.heard_at_s is not None:
+            # While the neighbour is heard, a loss is chance, and a longer wait only holds up the queue.
+            wait_s = min(wait_s, max(self._loop.time() - link.heard_at_s, link.round_trip.timeout_s))
         transfer.timers[place] = self._loop.call_later(
             wait_s, self._try, neighbour, transfer, place, tries + 1
         )
-        self._transmit(_Kind.PIECE, neighbour, transfer, place)
+        kind = _Kind.PIECE if len(transfer.messages) == 1 else _Kind.BUNDLE_PIECE
+        self._transmit(kind, neighbour, transfer, place)
 
     def _transmit(self, kind: _Kind, neighbour: int, transfer: _Transfer, place: int) -> None:
         header = _PIECE.pack(kind, transfer.serial, place, transfer.n_pieces, self._now_ms())
@@ -202,19 +231,17 @@ class Delivery:
         transfer.acknowledged += 1
         if transfer.acknowledged == transfer.n_pieces:
             self._end_transfer(link)
-            self._report(
-                LinkReport(neighbour, transfer.payload, transfer.transmissions, transfer.n_pieces, True)
-            )
+            for message in transfer.messages:
+                self._report(LinkReport(neighbour, message, transfer.transmissions, transfer.n_pieces, True))
         self._advance(neighbour)
 
     def _give_up(self, neighbour: int, transfer: _Transfer) -> None:
         """Those that wait behind it fail too, or a dead neighbour's queue would only grow."""
         link = self._links[neighbour]
         self._end_transfer(link)
-        self._report(
-            LinkReport(neighbour, transfer.payload, transfer.transmissions, transfer.acknowledged, False)
-        )
-        for payload in link.waiting:
+        first, *others = transfer.messages
+        self._report(LinkReport(neighbour, first, transfer.transmissions, transfer.acknowledged, False))
+        for payload in (*others, *link.waiting):
             self._report(LinkReport(neighbour, payload, transmissions=0, acknowledged=0, delivered=False))
         link.waiting.clear()
         link.waiting_bytes = 0
@@ -226,7 +253,7 @@ class Delivery:
         link.heard_at_s = self._loop.time()
         if (transfer := link.transfer) is not None:
             self._end_transfer(link)
-            link.transfer = self._new_transfer(link, transfer.payload)
+            link.transfer = self._new_transfer(link, transfer.messages)
             self._advance(neighbour)
 
     def _end_transfer(self, link: _Link) -> None:
@@ -256,18 +283,35 @@ class Delivery:
         if piece.kind == _Kind.ACKNOWLEDGEMENT:
             self._hear_acknowledgement(sender, piece)
             return
-        if piece.kind == _Kind.PIECE:
+        if piece.kind != _Kind.BROADCAST_PIECE:
             self._sessions.send(sender, _PIECE.pack(*piece._replace(kind=_Kind.ACKNOWLEDGEMENT)))
         self._assemble(sender, piece, body[HEADER_BYTES:])
 
     def _assemble(self, sender: int, piece: _Piece, content: bytes) -> None:
         assemblies = self._links[sender].assemblies
-        assembly = assemblies.get(piece.kind)
+        is_broadcast = piece.kind == _Kind.BROADCAST_PIECE
+        assembly = assemblies.get(is_broadcast)
         if assembly is None or 0 < (piece.serial - assembly.serial) % _WRAP < _WRAP // 2:
-            assembly = assemblies[piece.kind] = _Assembly(piece.serial, piece.n_pieces)
+            assembly = assemblies[is_broadcast] = _Assembly(piece.serial, piece.n_pieces)
         if assembly.is_whole or (piece.serial, piece.n_pieces) != (assembly.serial, assembly.n_pieces):
             return
         assembly.pieces[piece.place] = content
         if len(assembly.pieces) == assembly.n_pieces:
             assembly.is_whole = True
-            self.on_message(sender, b"".join(assembly.pieces.pop(place) for place in range(piece.n_pieces)))
+            payload = b"".join(assembly.pieces.pop(place) for place in range(piece.n_pieces))
+            for message in _unbundled(payload) if piece.kind == _Kind.BUNDLE_PIECE else [payload]:
+                self.on_message(sender, message)
+
+
+def _bundled(messages: list[bytes]) -> bytes:
+    return b"".join(_LENGTH.pack(len(message)) + message for message in messages)
+
+
+def _unbundled(bundle: bytes) -> Iterator[bytes]:
+    """Of nonsense too, it gives no more messages than a queue can hold."""
+    end = 0
+    for _ in range(MOST_QUEUED_MESSAGES):
+        if (start := end + _LENGTH.size) > len(bundle):
+            return
+        end = start + _LENGTH.unpack_from(bundle, end)[0]
+        yield bundle[start:end]

@@ -36,6 +36,8 @@ _FIRST_WAIT_PERIODS = 0.2
 _MOST_FIRST_WAIT_S = 0.2
 # A neighbour is logged as unreachable after so many messages in a row have failed.
 _FAILURES_TO_MENTION = 3
+# With fewer round trips than this in a period, polls and elections overrun, and the model grows slowly.
+_FEWEST_ROUND_TRIPS = 5
 
 _log = logging.getLogger("streamtree")
 
@@ -89,6 +91,7 @@ class NodeService:
         self._broker: BrokerConnection | None = None
         self._saved_at: object = None
         self._logged_model = b""
+        self._warned_of_slow_links = False
         self._failures = dict.fromkeys(self._host.node.setup.neighbours, 0)
 
     def stop(self) -> None:
@@ -206,6 +209,7 @@ class NodeService:
             self._host.begin_period(self._save_if_changed)
             self._period_began.set()
             self._log_model()
+            self._note_slow_links()
             due_s += period_s
             if due_s < loop.time() + period_s / 2:
                 due_s = loop.time() + period_s
@@ -246,6 +250,14 @@ class NodeService:
         elif not report.delivered and failures + 1 == _FAILURES_TO_MENTION:
             _log.warning("neighbour %r does not answer", name)
         self._host.link_report(report)
+
+    def _note_slow_links(self) -> None:
+        round_trip_s = self._links.delivery.longest_round_trip_s()
+        if _FEWEST_ROUND_TRIPS * round_trip_s > self._fleet.file.period_s:
+            self._memory.counts["periods_with_slow_links"] += 1
+            if not self._warned_of_slow_links:
+                self._warned_of_slow_links = True
+                _log.warning("a round trip takes %.2g s; if that lasts, raise period_s", round_trip_s)
 
     def _log_model(self) -> None:
         structure = replica_of(self._host.node).structure()

@@ -18,6 +18,8 @@ from streamtree.sim.results.tables import tabulate
 from streamtree.sim.run import Run
 from streamtree.sim.world import World
 
+_MOST_SLOW_SHARE = 0.2  # of all nodes' periods
+
 _log = logging.getLogger("streamtree")
 
 
@@ -93,6 +95,10 @@ def live_scores(stage: Stage, statuses: list[dict[str, Any]]) -> dict[str, Any]:
     else:
         scores = _class_scores(y, predicted, stage.world.arrivals.node[rows.labelled], len(codes))
     counts = sum((Counter(status["counts"]) for status in statuses), Counter[str]())
+    if counts["periods_with_slow_links"] > _MOST_SLOW_SHARE * sum(status["period"] for status in statuses):
+        _log.warning(
+            "the nodes were slow to answer each other, which stunts the tree; choose a longer --pace"
+        )
     return scores | {
         "distinct_trees": len({status["model"] for status in statuses}),
         "leaves": float(np.mean([status["leaves"] for status in statuses])),

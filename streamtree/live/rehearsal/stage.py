@@ -26,6 +26,7 @@ MOST_PROCESSES = 64
 
 _START_TIMEOUT_S = 600
 _STOP_TIMEOUT_S = 180
+_MOST_OVERTIME = 2
 # One thread for each node; and one that is aborted logs where it was.
 _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONFAULTHANDLER": "1"}
 
@@ -48,6 +49,7 @@ class Stage:
         self._folder = folder
         self._loss = loss
         self._script = Script(world)
+        self._fed_lines = [0] * self.n_nodes
         file = declare(
             world,
             self._script.columns,
@@ -99,14 +101,26 @@ class Stage:
     def feed(self, index: int, lines: bytes) -> None:
         with self._path(index, "rows").open("ab") as file:
             file.write(lines)
+        self._fed_lines[index] += lines.count(b"\n")
 
     def play(self, on_period: Callable[[int], None] = lambda period: None) -> None:
-        """Append each period's lines to the nodes' files, and then let the network settle."""
+        """Append each period's lines to the nodes' files, and then let the network settle.
+
+        On a busy machine nodes fall behind. Each still gets the scenario's periods for settling, by its own
+        count and from its last line, unless that takes `_MOST_OVERTIME` times as long as the whole was to.
+        """
+        world = self.world
+        settled_at: dict[int, int] = {}
         due_s = time.monotonic()
-        for period in range(self.world.n_periods):
-            for index in range(self.n_nodes):
-                self.feed(index, self._script.lines(period, index))
-            on_period(period)
+        for period in range((1 + _MOST_OVERTIME) * world.n_periods):
+            if period < world.n_periods:
+                for index in range(self.n_nodes):
+                    self.feed(index, self._script.lines(period, index))
+                on_period(period)
+            elif self._all_have_settled(settled_at):
+                return
+            if period >= world.arrivals.n_periods:
+                self._note_who_has_read_all(settled_at)
             self._check_processes()
             due_s = max(due_s + self.fleet.file.period_s, time.monotonic())
             time.sleep(max(due_s - time.monotonic(), 0.0))
@@ -141,6 +155,20 @@ class Stage:
         lines = self._path(index, "predictions").read_bytes()
         records = msgspec.json.Decoder().decode_lines(lines)
         return {record["id"]: record["prediction"] for record in reversed(records)}
+
+    def _note_who_has_read_all(self, settled_at: dict[int, int]) -> None:
+        for index in self.processes.keys() - settled_at.keys():
+            status = self.folder_of(index).ask()
+            if status and status["counts"].get("lines", 0) >= self._fed_lines[index]:
+                settled_at[index] = status["period"] + self.world.scenario.settle_periods
+
+    def _all_have_settled(self, settled_at: dict[int, int]) -> bool:
+        def has_settled(index: int) -> bool:
+            status = self.folder_of(index).ask() if index in settled_at else None
+            # A node that has had neither a row nor a message counts no periods.
+            return status is not None and not 0 < status["period"] < settled_at[index]
+
+        return all(map(has_settled, self.processes))
 
     def _check_processes(self) -> None:
         for index, process in self.processes.items():
