@@ -2,14 +2,18 @@
 
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 from distributed import Client, Future, as_completed
 
 from streamtree.shuffle.job import Job, JobResult, Progress, SideOutput, join_tables, size_of
+
+_TASKS_AT_ONCE = 32  # in one message to the scheduler, which costs far less than a message for each
 
 
 class _MapOutput(NamedTuple):
@@ -34,16 +38,13 @@ def run_on_cluster(
     """Run a job on Dask. Only the side outputs and the reducers' results come back to this process."""
     placed_job = place(client, job)
     placed_shared = [place(client, value) for value in shared]
-    # Inside a `partial`, a block is safe from Dask's search of arguments for keys and nested tasks.
-    mapped = [
-        _submit(client, "map", partial(_map_task, block), placed_job, *placed_shared) for block in blocks
-    ]
+    mapped = _submit_each(client, "map", _map_task, blocks, placed_job, *placed_shared)
     reports = client.map(_report, mapped, pure=False)
     reduced = []
     pieces = []
     for partition in range(job.partitions):
         # Each piece is a task of its own, so that a reducer fetches its part of a map output and no more.
-        pieces = client.map(partial(_piece, partition), mapped, key=f"piece-{uuid.uuid4().hex}", pure=False)
+        pieces = client.map(partial(_piece, partition), mapped, key=_new_key("piece"), pure=False)
         reduced.append(_submit(client, "reduce", _reduce_task, placed_job, *pieces))
     try:
         for done, report in enumerate(as_completed(reports, loop=client.loop), start=1):
@@ -65,13 +66,14 @@ def run_tasks_on_cluster(
 ) -> list[Any]:
     """Run tasks on Dask. Each result is fetched as it comes, and then forgotten by the cluster."""
     placed_shared = [place(client, value) for value in shared]
-    futures = [_submit(client, "task", partial(work, task), *placed_shared) for task in tasks]
+    futures = _submit_each(client, "task", work, tasks, *placed_shared)
     results = {}
     try:
-        for future in as_completed(futures, loop=client.loop):
-            results[future.key] = future.result()
-            future.release()
-            progress(len(results))
+        for finished in as_completed(futures, loop=client.loop).batches():
+            for future, result in zip(finished, client.gather(finished), strict=True):
+                results[future.key] = result
+                future.release()
+                progress(len(results))
     finally:
         for future in futures:
             future.release()
@@ -79,10 +81,38 @@ def run_tasks_on_cluster(
 
 
 def _submit(client: Client, name: str, task: Callable[..., Any], *arguments: Any) -> Future:
-    """Submit a task under a key of its own, so that Dask never takes it for another."""
+    with _large_graphs_allowed():
+        return client.submit(task, *arguments, key=_new_key(name))
+
+
+def _submit_each(
+    client: Client, name: str, work: Callable[..., Any], items: Iterable[Any], *shared: Future
+) -> list[Future]:
+    """Submit `work(item, *shared)` for each item."""
+    # Inside a `partial`, an item is safe from Dask's search of arguments for keys and nested tasks.
+    calls = (partial(work, item) for item in items)
+    futures = []
+    while some := list(islice(calls, _TASKS_AT_ONCE)):
+        keys = [_new_key(name) for _ in some]
+        with _large_graphs_allowed():
+            futures += client.map(_call, some, *([value] * len(some) for value in shared), key=keys)
+    return futures
+
+
+def _new_key(name: str) -> str:
+    """A key of a task's own, so that Dask never takes it for another."""
+    return f"{name}-{uuid.uuid4().hex}"
+
+
+@contextmanager
+def _large_graphs_allowed() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        return client.submit(task, *arguments, key=f"{name}-{uuid.uuid4().hex}")
+        yield
+
+
+def _call(task: Callable[..., Any], *arguments: Any) -> Any:
+    return task(*arguments)
 
 
 def _identity(value: Any) -> Any:
