@@ -2,7 +2,7 @@
 
     python forest/deep_by_blocks.py scale [--rows N]
     python forest/deep_by_blocks.py generated [--rows N]
-    python forest/deep_by_blocks.py adult DATA
+    python forest/deep_by_blocks.py real DATA
     python forest/deep_by_blocks.py same
 
 Rows are generated into the temporary folder, and removed. `scale` needs 5 GB there, and Linux.
@@ -27,10 +27,13 @@ from datasets import load
 from distributed import Client, LocalCluster
 
 from streamtree.forest import DeepForestClassifier
+from streamtree.forest.deep.by_blocks.edges import MOST_SUMMARISED
+from streamtree.forest.engine.bins import bin_rows
 
 N_FEATURES = 18
 FILE_ROWS = 250_000
 LINK_BYTES_PER_S = 125e6
+IDLE_S = 20
 SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -102,6 +105,9 @@ def scale(n_rows):
         )
         model.fit(write_rows(Path(scratch, "warm"), 20_000), "label")  # loads the kernels
         pids = client.run(os.getpid)
+        before = cpu_seconds()
+        time.sleep(IDLE_S)
+        idle_rates = (cpu_seconds() - before) / IDLE_S
         print(
             "| rows | clock, s | workers, CPU s | driver | scheduler | worker's peak, MB | driver's "
             "| model, MB | layers | accuracy |\n" + "| --- " * 10 + "|"
@@ -112,7 +118,8 @@ def scale(n_rows):
             started = time.perf_counter()
             model.fit(folder, "label")
             clock_s = time.perf_counter() - started
-            workers_s, driver_s, scheduler_s = cpu_seconds() - before
+            used_s = cpu_seconds() - before
+            workers_s, driver_s, scheduler_s = used_s
             model_bytes = sum(forest.nbytes for layer in model._cascade.layers for forest in layer.forests)
             print(
                 f"| {size:,} | {clock_s:.0f} | {workers_s:.1f} | {driver_s:.1f} | {scheduler_s:.1f} "
@@ -122,25 +129,39 @@ def scale(n_rows):
             )
         if client.run(os.getpid) != pids:
             raise SystemExit("a worker was restarted, so its figures are incomplete")
-    print(f"\nThe driver has {driver_s / (workers_s + driver_s + scheduler_s):.1%} of the CPU time.\n")
+    print(f"\nThe driver has {driver_s / used_s.sum():.1%} of the CPU time.")
+    print(f"While idle, workers, driver and scheduler use {idle_rates.round(4)} of a core.\n")
+    # That polling goes with the time on the clock, and holds nothing up.
+    workers_s, driver_s, scheduler_s = used_s - idle_rates * clock_s
+    serial_s = driver_s + scheduler_s + model.n_layers_ * merging_seconds()
+    project(model, n_rows, model_bytes, workers_s, serial_s)
 
-    # A row is read twice, written and read to be mixed, stored, given components, and read by five tasks
+
+def merging_seconds():
+    """The CPU time of the one task of a layer that no other runs beside: finding the bins' edges."""
+    *columns, labels = generate(MOST_SUMMARISED, seed=1).columns
+    X = np.column_stack(columns)
+    bin_rows(X[:5000], y=labels[:5000])  # loads the kernels
+    started = time.process_time()
+    bin_rows(X, y=labels)
+    return time.process_time() - started
+
+
+def project(model, n_rows, model_bytes, workers_s, serial_s):
+    """Print what more workers would bring, if nothing overlapped."""
+    # A row is read twice, written and read to be mixed, stored, given components, and read by six tasks
     # in each layer. Allow twice its size throughout, for those components and its class vectors.
     disk_bytes = (
-        n_rows * 2 * 4 * N_FEATURES * (7 + 5 * model.n_layers_) + 2 * model.layer_shuffled_bytes_.sum()
+        n_rows * 2 * 4 * N_FEATURES * (7 + 6 * model.n_layers_) + 2 * model.layer_shuffled_bytes_.sum()
     )
-    n_blocks = math.ceil(n_rows / block_rows)
+    n_blocks = math.ceil(n_rows / model.block_rows)
 
     def seconds(n_workers):
-        """The projected seconds of the tasks, of the driver and scheduler, and of the network."""
+        """The projected seconds of the tasks, of what is serial, and of the network."""
         share = math.ceil(n_blocks / n_workers) / n_blocks
-        return (
-            workers_s * share,
-            driver_s + scheduler_s,
-            (disk_bytes * share + model_bytes) / LINK_BYTES_PER_S,
-        )
+        return workers_s * share, serial_s, (disk_bytes * share + model_bytes) / LINK_BYTES_PER_S
 
-    print("| workers | tasks, s | driver and scheduler, s | network, s | speed-up |\n" + "| --- " * 5 + "|")
+    print("| workers | tasks, s | serial, s | network, s | speed-up |\n" + "| --- " * 5 + "|")
     for n_workers in 1, 2, 10, 100:
         cells = " | ".join(f"{part:.1f}" for part in seconds(n_workers))
         print(f"| {n_workers} | {cells} | {sum(seconds(1)) / sum(seconds(n_workers)):.1f} |")
@@ -168,11 +189,11 @@ def compare_accuracy(name, table, X_test, y_test, n_blocks, fold_trees, seeds, *
             print(f"| {name} | {how} | {100 * score:.2f} | {cpu_s:.1f} |", flush=True)
 
 
-def adult(data):
-    split = load("adult", data, frames=True)
+def real(name, data, n_blocks):
+    split = load(name, data, frames=True)
     table = pa.Table.from_pandas(split.X_train.rename(columns=str), preserve_index=False)
     table = table.append_column("label", pa.array(split.y_train))
-    compare_accuracy("adult", table, split.X_test.rename(columns=str), split.y_test, 4, 12, range(3))
+    compare_accuracy(name, table, split.X_test.rename(columns=str), split.y_test, n_blocks, 12, range(3))
 
 
 def generated(n_rows):
@@ -231,7 +252,7 @@ def same():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("experiment", choices=["scale", "generated", "adult", "same"])
+    parser.add_argument("experiment", choices=["scale", "generated", "real", "same"])
     parser.add_argument("data", nargs="?")
     parser.add_argument("--rows", type=int)
     options = parser.parse_args()
@@ -239,8 +260,9 @@ def main():
         scale(options.rows or 20_000_000)
     elif options.experiment == "generated":
         generated(options.rows or 1_000_000)
-    elif options.experiment == "adult":
-        adult(options.data)
+    elif options.experiment == "real":
+        real("adult", options.data, n_blocks=4)
+        real("letter", options.data, n_blocks=10)
     else:
         same()
 

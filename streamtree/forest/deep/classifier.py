@@ -63,7 +63,7 @@ class DeepForestClassifier(BaseCascadeClassifier):
         Trees of each forest, in each fold. With `block_rows`, over all blocks, and at least one for each.
     block_rows
         Train by blocks of at most this many rows, so that no process holds them all. Each tree learns from
-        one block. The blocks wait on disk, in `checkpoint` or else the system's temporary folder.
+        the bins of up to five. The blocks wait on disk, in `checkpoint` or the system's temporary folder.
     cv
         How rows are held out: a number of folds, "oob" for the bootstrap, a scikit-learn splitter, or a list
         of (train, test) rows. Rows in time order need a splitter, and rows in groups need `fit`'s `groups`.

@@ -5,7 +5,8 @@ split after bin b is the test `value <= edges[b]`, and a grown tree needs no bin
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,13 @@ _BLOCK_VALUES = 1 << 17  # in the columns that one task bins
 _TILE_VALUES = 1 << 13  # transposed at once
 _SEARCH_CHUNK = 1024  # binary searches that run in step
 _CACHE_BYTES = 1 << 19  # larger data gets a copy in row order
+
+
+class Edges(NamedTuple):
+    """The edges of each feature, as `BinnedRows` holds them."""
+
+    values: np.ndarray
+    starts: np.ndarray
 
 
 class BinnedRows(NamedTuple):
@@ -74,14 +82,31 @@ def bin_rows(
     return _bin_dense(np.asarray(X), kinds, labels, n_jobs)
 
 
+def bin_pieces(pieces: Iterable[np.ndarray], edges: Edges, categorical: np.ndarray) -> BinnedRows:
+    """Bin dense matrices, one under another, at given edges. Only one is held at a time."""
+    found = list(map(partial(_bins_at, edges, categorical), pieces))
+    copies = _room_for_bins(sum(bins.shape[1] for bins in found), len(categorical))
+    np.concatenate(found, axis=1, out=copies[0])
+    return _dense_rows(copies, edges, categorical)
+
+
+def _bins_at(edges: Edges, categorical: np.ndarray, X: np.ndarray) -> np.ndarray:
+    """Features x rows: the bin of each value."""
+    if X.shape[1:] != categorical.shape or len(edges.starts) != len(categorical) + 1:
+        raise ValueError("expected edges, and a kind, for each feature of X")
+    columns = np.empty(X.shape[::-1], np.float32)
+    _transpose(X, columns)
+    starts = np.arange(len(columns) + 1) * len(X)
+    bins = _find_bins(columns.ravel(), starts, *edges).reshape(columns.shape)
+    bins[categorical] = _category_bins(columns[categorical])
+    return bins
+
+
 def _bin_dense(
     X: np.ndarray, categorical: np.ndarray, labels: np.ndarray | None, n_jobs: int | None
 ) -> BinnedRows:
     n_rows, n_features = X.shape
-    has_row_copy = _CACHE_BYTES < X.size < 2**32
-    all_bins = np.empty((2 if has_row_copy else 1, X.size), np.uint8)
-    bins = all_bins[0].reshape(n_features, n_rows)
-    mostly_lowest = np.empty(n_features, bool)
+    copies = _room_for_bins(n_rows, n_features)
 
     def bin_block(block: slice) -> tuple[np.ndarray, np.ndarray]:
         """Write some columns' bins. Returns their edges, and how many each column has."""
@@ -95,26 +120,40 @@ def _bin_dense(
                 _sharpen_column(edges[edge_starts[column] :], columns[column], found[column], labels)
         if categorical[block].any():
             found[categorical[block]] = _category_bins(columns[categorical[block]])
-        bins[block] = found
-        mostly_lowest[block] = _mostly_lowest(found) & ~categorical[block]
+        copies[0, block] = found
         return edges, np.diff(edge_starts)
 
     # Sixteen columns fill a cache line of each row, so a block takes that many while memory allows.
     fewest_columns = min(16, 64 * _BLOCK_VALUES // n_rows)
     blocks = spans(n_features, max(_BLOCK_VALUES // n_rows, fewest_columns))
     edges, counts = map(np.concatenate, zip(*on_threads(bin_block, blocks, n_jobs), strict=True))
+    return _dense_rows(copies, Edges(edges, np.cumulative_sum(counts, include_initial=True)), categorical)
+
+
+def _room_for_bins(n_rows: int, n_features: int) -> np.ndarray:
+    """Copies x features x rows. A second copy, if there is one, is for the bins in row order."""
+    has_row_copy = _CACHE_BYTES < n_rows * n_features < 2**32
+    return np.empty((2 if has_row_copy else 1, n_features, n_rows), np.uint8)
+
+
+def _dense_rows(copies: np.ndarray, edges: Edges, categorical: np.ndarray) -> BinnedRows:
+    """`BinnedRows`, once the first of `copies` is written."""
+    bins = copies[0]
+    n_features, n_rows = bins.shape
+    has_row_copy = len(copies) == 2
     if has_row_copy:
-        _transpose(bins, all_bins[1].reshape(X.shape))
+        _transpose(bins, copies[1].reshape(n_rows, n_features))
+    starts = np.append(np.arange(n_features) * n_rows, bins.size + np.arange(n_features))
     return BinnedRows(
         n_rows,
         n_features,
-        bins=all_bins.ravel(),
-        starts=np.append(np.arange(n_features) * n_rows, X.size + np.arange(n_features)).astype(np.uint64),
+        bins=copies.ravel(),
+        starts=starts.astype(np.uint64),
         has_row_copy=has_row_copy,
-        edges=edges,
-        edge_starts=np.cumulative_sum(counts, include_initial=True),
+        edges=edges.values,
+        edge_starts=edges.starts,
         categorical=categorical,
-        mostly_lowest=mostly_lowest,
+        mostly_lowest=_mostly_lowest(bins) & ~categorical,
     )
 
 

@@ -7,8 +7,9 @@ from sklearn.datasets import make_classification
 
 from streamtree import load, save
 from streamtree.forest import DeepForestClassifier, DRITReducer, WindowScanner, parquet
-from streamtree.forest.deep.by_blocks import crossfit, layers, stages
+from streamtree.forest.deep.by_blocks import crossfit, edges, layers, stages
 from streamtree.forest.deep.by_blocks.store import Dealer
+from streamtree.forest.engine.bins import bin_rows
 from streamtree.shuffle import LocalExecutor
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
@@ -67,16 +68,48 @@ def test_every_block_gets_its_share_of_every_stretch_and_pattern():
     assert np.array_equal(dealer.positions_of(rows[homes == 3]), np.arange((homes == 3).sum()))
 
 
-@pytest.mark.parametrize(("asked", "grown"), [(1, 6), (8, 8)])
+@pytest.mark.parametrize(("asked", "grown"), [(1, 12), (14, 14)])
 def test_trees_are_counted_over_all_blocks_and_few_blocks_judge_a_row(asked, grown):
-    model = small(n_estimators=asked, max_layers=1).fit(X, y)
+    model = small(block_rows=150, n_estimators=asked, max_layers=1).fit(X, y)
     assert [len(forest) for forest in model._cascade.layers[0].forests] == [grown] * 4
     assert model.layer_shuffled_bytes_[0] == len(y) * crossfit.MOST_JUDGES * 4 * 3 * 4
 
 
-def test_no_row_is_judged_by_trees_that_saw_it():
+@pytest.mark.parametrize(
+    ("n_trees", "n_blocks", "block_rows", "reach"),
+    [
+        (60, 2, 100, 1),
+        (60, 4, 100, 2),
+        (60, 50, 100, 5),
+        (4, 10, 100, 2),
+        (4, 100, 100, 1),
+        (60, 50, 10**6, 1),
+    ],
+)
+def test_a_tree_reaches_as_many_blocks_as_it_can_afford(n_trees, n_blocks, block_rows, reach):
+    assert layers.choose_reach(n_trees, n_blocks, block_rows) == reach
+
+
+def test_trees_learn_from_several_blocks_and_all_cut_at_the_same_edges():
+    forest = small(max_layers=1).fit(X, y)._cascade.layers[0].forests[0]
+    nodes = forest.nodes
+    assert forest.class_weights(0)[0].sum() == 3 * 300
+    # This summary holds every row.
+    whole = bin_rows(X.astype(np.float32))
+    assert np.isin(nodes.threshold[nodes.feature == 0], whole.edges[: whole.edge_starts[1]]).all()
+
+
+def test_a_summary_smaller_than_the_rows_covers_a_file_sorted_by_a_feature(monkeypatch):
+    monkeypatch.setattr(edges, "MOST_SUMMARISED", 200)
+    x = np.linspace(0, 1, 2000)[:, None]
+    label = x[:, 0] * 10 % 2 > 1
+    assert small(block_rows=50, n_estimators=40, max_layers=1).fit(x, label).score(x, label) > 0.95
+
+
+@pytest.mark.parametrize("block_rows", [10_000, 600, 200])
+def test_no_row_is_judged_by_trees_that_saw_it(block_rows):
     noise = np.random.default_rng(0).integers(2, size=len(y))
-    model = small(block_rows=10_000, shape=(6,)).fit(X, noise)
+    model = small(block_rows=block_rows, shape=(6,)).fit(X, noise)
     assert model.layer_scores_.max() < 0.55
 
 
@@ -90,7 +123,7 @@ def test_drit_and_scanning_learn_from_all_blocks(file, monkeypatch):
 
 
 def test_tsws_retires_rows_within_blocks():
-    model = small("auto", screening=True, reduction=False, max_layers=3, n_estimators=1)
+    model = small("auto", screening=True, reduction=False, max_layers=3, n_estimators=1, random_state=2)
     confusion = model._fit_by_blocks(X, y)
     assert model.layer_rows_[2] < model.layer_rows_[1] == len(y)
     assert np.trace(confusion) / len(y) == pytest.approx(model.layer_scores_[-1])

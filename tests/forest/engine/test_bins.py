@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import sparse
 
-from streamtree.forest.engine.bins import MAX_EDGES, MISSING_BIN, RARE_BIN, bin_rows
+from streamtree.forest.engine.bins import MAX_EDGES, MISSING_BIN, RARE_BIN, Edges, bin_pieces, bin_rows
 
 pytestmark = pytest.mark.kernels
 
@@ -64,3 +64,14 @@ def test_the_copy_in_row_order_holds_the_same_bins():
     data = bin_rows(X, n_jobs=2)
     assert data.has_row_copy
     assert np.array_equal(data.bins, np.append(X.T, X))
+
+
+@pytest.mark.parametrize("n_rows", [50, 200_000])
+def test_pieces_binned_at_the_edges_of_the_whole_are_the_whole(n_rows):
+    X = np.random.default_rng(0).standard_normal((n_rows, 3), np.float32)
+    X[:, 1] = np.arange(n_rows) % 300
+    X[:, 2] *= X[:, 2] > 1
+    X[::7, :2] = np.nan
+    whole = bin_rows(X, [False, True, False])
+    joined = bin_pieces(np.split(X, [1, 30]), Edges(whole.edges, whole.edge_starts), whole.categorical)
+    assert all(map(np.array_equal, joined, whole))

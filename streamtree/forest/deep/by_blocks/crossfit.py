@@ -1,6 +1,6 @@
 """Growing forests block by block, as a MapReduce job in which the blocks are the folds.
 
-Map: grow one block's share of each forest, and emit those trees' votes for the rows of the next few blocks.
+Map: grow one block's share of each forest, and emit those trees' votes for a few blocks that they never saw.
 Reduce: add up one block's votes, and store them. Only the trees come back to the driver.
 """
 
@@ -26,8 +26,8 @@ MOST_JUDGES = 4  # blocks whose trees judge a row; if all did, time would grow a
 class BlockLearner(Protocol):
     """What a stage does in the tasks of the job."""
 
-    def inputs(self, block: Block) -> list[Any]:
-        """All that a block's trees learn from. A checkpoint names them by its hash."""
+    def inputs(self, blocks: list[Block]) -> list[Any]:
+        """All that trees need to learn from these blocks. A checkpoint names them by its hash."""
 
     def grow(self, parts: Sequence[ForestPart], inputs: list[Any]) -> list[Trees]:
         """The trees of each part."""
@@ -55,14 +55,17 @@ class _Grown(NamedTuple):
 
 
 def cross_fit_blocks(
-    what: str, plan: CrossFitPlan, learner: BlockLearner, store: BlockStore
+    what: str, plan: CrossFitPlan, learner: BlockLearner, store: BlockStore, reach: int = 1
 ) -> BlockFitResult:
-    """Run the job called `what`. `plan.n_trees` are shared among the blocks, and each gets at least one."""
+    """Run the job called `what`. `plan.n_trees` are shared among the blocks, and each gets at least one.
+
+    A block's trees learn from `reach` blocks, starting at their own, and judge the ones after those.
+    """
     context = store.context
     n_blocks = store.dealer.n_blocks
     reports, grown, shuffled_bytes = map_reduce_in_folder(
         store.blocks,
-        partial(_map, plan, learner, n_blocks, context.checkpoint),
+        partial(_map, plan, learner, n_blocks, reach, context.checkpoint),
         partial(_reduce, len(plan.forests), learner, store.folder),
         partitions=n_blocks,
         folder=store.folder,
@@ -77,11 +80,17 @@ def cross_fit_blocks(
 
 
 def _map(
-    plan: CrossFitPlan, learner: BlockLearner, n_blocks: int, checkpoint: Checkpoint | None, block: Block
+    plan: CrossFitPlan,
+    learner: BlockLearner,
+    n_blocks: int,
+    reach: int,
+    checkpoint: Checkpoint | None,
+    block: Block,
 ) -> Iterator[tuple[int, pa.RecordBatch] | SideOutput]:
-    grown = _grow(_parts(plan, block.number, n_blocks), learner, checkpoint, block)
-    for step in range(1, min(MOST_JUDGES + 1, n_blocks)):
-        judged = Block(block.folder, (block.number + step) % n_blocks)
+    steps = range(min(reach + MOST_JUDGES, n_blocks))
+    onwards = [Block(block.folder, (block.number + step) % n_blocks) for step in steps]
+    grown = _grow(_parts(plan, block.number, n_blocks), learner, checkpoint, onwards[:reach])
+    for judged in onwards[reach:]:
         votes = learner.judge(grown.forests, judged)
         yield judged.number, pa.record_batch({"votes": as_column(votes.reshape(len(votes), -1))})
     yield SideOutput(grown)
@@ -98,10 +107,10 @@ def _parts(plan: CrossFitPlan, block: int, n_blocks: int) -> list[ForestPart]:
 
 
 def _grow(
-    parts: list[ForestPart], learner: BlockLearner, checkpoint: Checkpoint | None, block: Block
+    parts: list[ForestPart], learner: BlockLearner, checkpoint: Checkpoint | None, blocks: list[Block]
 ) -> _Grown:
     """Grow a block's trees, or read them from the checkpoint, which keeps no votes."""
-    inputs = learner.inputs(block)
+    inputs = learner.inputs(blocks)
     if checkpoint is None:
         return _Grown(learner.grow(parts, inputs), was_checkpointed=False)
     no_votes = np.empty((0, len(parts), 0), np.float32)

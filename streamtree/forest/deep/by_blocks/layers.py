@@ -1,5 +1,6 @@
 """The cascade's layers by blocks. Each block's standing stays on disk, and the driver adds up scores."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,17 +9,32 @@ from typing import Any
 import numpy as np
 
 from streamtree.forest.deep.by_blocks.crossfit import cross_fit_blocks
+from streamtree.forest.deep.by_blocks.edges import merged_edges
 from streamtree.forest.deep.by_blocks.store import LABELS, Block, BlockStore
 from streamtree.forest.deep.cascade.model import ActiveRows, Cascade
 from streamtree.forest.deep.cascade.standing import Scores, Standing
 from streamtree.forest.deep.cascade.training import GrownLayer
 from streamtree.forest.deep.crossfit import CrossFitPlan, ForestPart, as_shares
 from streamtree.forest.deep.examples import side_by_side, take_rows
-from streamtree.forest.engine.bins import bin_rows
+from streamtree.forest.engine.bins import Edges, bin_pieces
 from streamtree.forest.engine.training import Training
 from streamtree.forest.engine.trees import Trees
 
 _STANDING_ARRAYS = (*ActiveRows._fields, "truth_before", "verdicts", "exited")
+# Limits on the blocks that one tree learns from. Its task holds them as bins, which are a byte a value.
+_MOST_REACHED = 5
+_MOST_REACHED_ROWS = 2**20
+
+
+def choose_reach(n_trees: int, n_blocks: int, block_rows: int) -> int:
+    """How many blocks each tree learns from, if a forest is asked to have `n_trees`.
+
+    Averaging cannot make up for trees that had too few rows to grow deep. In memory a tree sees about half
+    of the rows, so here it gets up to half of the blocks. But every block must have a tree. Where that makes
+    more trees than were asked for, each gets fewer blocks, which keeps down the time and the model's size.
+    """
+    affordable = _MOST_REACHED * min(n_trees, n_blocks) // n_blocks
+    return max(min(math.ceil(n_blocks / 2), affordable, _MOST_REACHED_ROWS // block_rows), 1)
 
 
 class RowsInBlocks:
@@ -32,8 +48,16 @@ class RowsInBlocks:
         self._learner = _LayerLearner(columns, categorical, class_weights, prior)
 
     def grow(self, plan: CrossFitPlan, depth: int, blend: bool) -> GrownLayer:
-        self._learner = replace(self._learner, depth=depth, blend=blend)
-        forests, scores, shuffled_bytes = cross_fit_blocks(f"layer {depth}", plan, self._learner, self._store)
+        store = self._store
+        edges = merged_edges(store, self._learner.labelled, self._learner.kinds(store.blocks[0]))
+        self._learner = replace(self._learner, depth=depth, blend=blend, edges=edges)
+        reach = choose_reach(plan.n_trees, store.dealer.n_blocks, store.block_rows)
+        if reach > 1:
+            # Each tree's blocks are its bag already, and a bootstrap would waste a third of them.
+            plan = plan._replace(forests=[replace(forest, bootstrap=False) for forest in plan.forests])
+        forests, scores, shuffled_bytes = cross_fit_blocks(
+            f"layer {depth}", plan, self._learner, store, reach
+        )
         return GrownLayer(forests, Scores.total(scores), shuffled_bytes)
 
     def accept(self) -> None:
@@ -60,7 +84,7 @@ class RowsInBlocks:
 
 @dataclass(frozen=True)
 class _LayerLearner:
-    """Grows the layer at `depth`. Each block is binned by itself, as a grown tree needs no bins."""
+    """Grows the layer at `depth`, on bins that all blocks share."""
 
     columns: list[str]
     categorical: np.ndarray
@@ -69,20 +93,20 @@ class _LayerLearner:
     standing: str | None = None  # the name under which the blocks keep theirs, once there is a layer
     depth: int = 1
     blend: bool = False
+    edges: Edges | None = None  # of the features and class vectors that this layer sees
 
     @property
     def proposal(self) -> str:
         """The name of the standing after this layer."""
         return f"layer{self.depth}"
 
-    def inputs(self, block: Block) -> list[Any]:
-        seen, rows = self._seen(block)
-        return [seen, block.load(LABELS)[rows], self.categorical, self.class_weights]
+    def inputs(self, blocks: list[Block]) -> list[Any]:
+        assert self.edges is not None
+        binned = bin_pieces(map(self._seen, blocks), self.edges, self.kinds(blocks[0]))
+        return [binned, np.concatenate([self._labels(block) for block in blocks]), self.class_weights]
 
     def grow(self, parts: Sequence[ForestPart], inputs: list[Any]) -> list[Trees]:
-        seen, y, categorical, class_weights = inputs
-        kinds = np.append(categorical, np.zeros(seen.shape[1] - len(categorical), bool))
-        binned = bin_rows(seen, kinds, y=y)
+        binned, y, class_weights = inputs
         weights = class_weights[y]
         return [
             Training(binned, y, len(class_weights), part.settings, part.seed, weights).grow(part.numbers)
@@ -90,7 +114,7 @@ class _LayerLearner:
         ]
 
     def judge(self, forests: list[Trees], block: Block) -> np.ndarray:
-        seen, _ = self._seen(block)
+        seen = self._seen(block)
         return np.stack([forest.votes(seen) for forest in forests], axis=1, dtype=np.float32)
 
     def finish(self, block: Block, votes: np.ndarray) -> Scores:
@@ -106,14 +130,30 @@ class _LayerLearner:
         active = ActiveRows(*(arrays.pop(field) for field in ActiveRows._fields))
         return Standing(active, **arrays)
 
-    def _seen(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
-        """The features and class vectors of a block's active rows, and which rows those are."""
+    def kinds(self, block: Block) -> np.ndarray:
+        """A mask of the categorical ones among the columns that the layer sees."""
+        if self.standing is None:
+            return self.categorical
+        n_vector_columns = block.load_rows(f"{self.standing}.vectors", slice(0)).shape[1]
+        return np.append(self.categorical, np.zeros(n_vector_columns, bool))
+
+    def labelled(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """What the layer sees of a block's active rows, and their labels."""
+        return self._seen(block), self._labels(block)
+
+    def _seen(self, block: Block) -> np.ndarray:
+        """The features and class vectors of a block's active rows."""
         features = [block.load(name) for name in self.columns]
         if self.standing is None:
-            return side_by_side(features), np.arange(len(features[0]))
+            return side_by_side(features)
         rows = block.load(f"{self.standing}.rows")
         vectors = block.load(f"{self.standing}.vectors")
-        return side_by_side([*(take_rows(some, rows) for some in features), vectors]), rows
+        return side_by_side([*(take_rows(some, rows) for some in features), vectors])
+
+    def _labels(self, block: Block) -> np.ndarray:
+        """The labels of a block's active rows."""
+        labels = block.load(LABELS)
+        return labels if self.standing is None else labels[block.load(f"{self.standing}.rows")]
 
 
 def _save(block: Block, name: str, standing: Standing) -> None:

@@ -1,6 +1,5 @@
 """DRIT and scanning over all blocks, and the columns that they leave for the cascade."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -43,8 +42,7 @@ class StagesByBlocks:
     def reduce(self, reducer: DRITReducer, reader: TableReader) -> None:
         """Fit DRIT on all blocks."""
         store = self._store
-        block_rows = math.ceil(store.source.class_sizes.sum() / store.dealer.n_blocks)
-        stretches = spans(block_rows, _DRIT_VALUES // reader.n_features)
+        stretches = spans(store.block_rows, _DRIT_VALUES // reader.n_features)
         tasks = [_Stretch(block, rows) for block in store.blocks for rows in stretches]
         reducer._check_parameters()
         reducer._fit_blocks(store.source._replace(blocks=tasks), reader, store.context.executor)
@@ -93,7 +91,8 @@ class _WindowLearner:
     output: str
     class_sizes: np.ndarray
 
-    def inputs(self, block: Block) -> list[Any]:
+    def inputs(self, blocks: list[Block]) -> list[Any]:
+        (block,) = blocks  # which has more windows than a task can use
         return [block.load(self.rows), block.load(LABELS), len(self.class_sizes), self.windows.state()]
 
     def grow(self, parts: Sequence[ForestPart], inputs: list[Any]) -> list[Trees]:

@@ -91,6 +91,11 @@ class BlockStore:
     def blocks(self) -> list[Block]:
         return [Block(self.folder, number) for number in range(self.dealer.n_blocks)]
 
+    @property
+    def block_rows(self) -> int:
+        """The rows of the largest block."""
+        return math.ceil(self.source.class_sizes.sum() / self.dealer.n_blocks)
+
     def each(self, work: Callable[[Block], Any]) -> list[Any]:
         """`work(block)` for every block, on the executor."""
         return run_tasks(work, self.blocks, self.context.executor)
@@ -152,6 +157,18 @@ def as_matrix(column: pa.Array) -> np.ndarray:
     return column.flatten().to_numpy().reshape(len(column), -1)
 
 
+def as_records(X: np.ndarray, y: np.ndarray) -> pa.RecordBatch:
+    """Rows and their class codes, as they go through a shuffle."""
+    return pa.record_batch({ROWS: as_column(X), LABELS: y.astype(np.int32)})
+
+
+def join_records(batches: Iterator[pa.RecordBatch]) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse of `as_records`, for several batches in order."""
+    pieces = list(batches)
+    X = np.concatenate([as_matrix(piece[ROWS]) for piece in pieces])
+    return X, np.concatenate([piece[LABELS].to_numpy() for piece in pieces])
+
+
 def _deal(dealer: Dealer, part: Any) -> Iterator[tuple[int, pa.RecordBatch]]:
     """Map a part of the input to its rows for each block."""
     first_row = part.first_row
@@ -160,16 +177,16 @@ def _deal(dealer: Dealer, part: Any) -> Iterator[tuple[int, pa.RecordBatch]]:
         order = np.argsort(homes.astype(np.uint16), kind="stable")
         for home, rows in enumerate(np.split(order, np.cumsum(np.bincount(homes))[:-1])):
             if len(rows):
-                yield home, pa.record_batch({ROWS: as_column(X[rows]), LABELS: y[rows].astype(np.int32)})
+                yield home, as_records(X[rows], y[rows])
         first_row += len(y)
 
 
 def _collect(folder: Path, number: int, batches: Iterator[pa.RecordBatch]) -> None:
     """Reduce one block's pieces to its arrays."""
-    pieces = list(batches)
+    X, y = join_records(batches)
     block = Block(folder, number)
-    block.save(ROWS, np.concatenate([as_matrix(piece[ROWS]) for piece in pieces]))
-    block.save(LABELS, np.concatenate([piece[LABELS].to_numpy() for piece in pieces]))
+    block.save(ROWS, X)
+    block.save(LABELS, y)
 
 
 def _derive(name: str, make: Callable[..., np.ndarray], sources: Sequence[str], block: Block) -> None:
