@@ -150,9 +150,11 @@ def _check_fits_in_memory(source: Any, rows: int | None) -> None:
     """Refuse to generate more than could be held. Other sources end by themselves."""
     if isinstance(source, SyntheticStream):
         rows = source.rows
-    elif not memory.is_endless(source) or rows is None:
+        [first_row], _ = source.arrays(0, 1)
+    elif memory.is_endless(source) and rows is not None:
+        first_row, _ = next(iter(source))
+    else:
         return
-    first_row, _ = next(iter(source))
     if rows > (most := MAX_GENERATED_CELLS // len(first_row)):
         raise InputError(
             f"{rows:,} rows are too many to hold in memory; for this stream the limit is {most:,}"

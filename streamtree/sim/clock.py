@@ -4,11 +4,28 @@ from collections.abc import Callable
 from typing import Any
 
 import simpy
+from simpy.events import NORMAL
+
+
+class _Call(simpy.Event):
+    """An event that makes one call. It costs far less than a SimPy process, and a run has millions."""
+
+    _ok = True
+    _value = None
+
+    def __init__(self, action: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+        self.callbacks = _MAKE_THE_CALL
+        self.action = action
+        self.arguments = arguments
+
+
+_MAKE_THE_CALL: Any = (lambda call: call.action(*call.arguments),)
 
 
 class Clock(simpy.Environment):
     """SimPy's environment, in seconds. What is due at one instant happens in the order it was asked for."""
 
     def call_after(self, delay_s: float, action: Callable[..., None], *arguments: Any) -> None:
-        """A plain call costs far less than a SimPy process, and a run makes millions."""
-        self.timeout(delay_s).callbacks.append(lambda _: action(*arguments))
+        if delay_s < 0:
+            raise ValueError(f"Negative delay {delay_s}")
+        self.schedule(_Call(action, arguments), NORMAL, delay_s)

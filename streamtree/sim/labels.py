@@ -42,8 +42,10 @@ class Releases:
     @classmethod
     def after_own_rows(cls, count: int, arrivals: Arrivals) -> Self:
         """Each label comes in time for its node's row `count` later."""
+        if count <= 1:
+            return cls.before_rows(np.zeros(len(arrivals.node), np.int64), arrivals)
         by_node = np.argsort(arrivals.node, kind="stable")
-        skipped = min(max(count - 1, 0), len(by_node))
+        skipped = min(count - 1, len(by_node))
         rows = by_node[: len(by_node) - skipped]
         last_blind_rows = by_node[skipped:]
         same_node = arrivals.node[rows] == arrivals.node[last_blind_rows]

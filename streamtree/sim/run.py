@@ -1,8 +1,10 @@
 """One protocol in one world, period by period, with what is measured on the way."""
 
+import gc
 import math
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import simpy
@@ -22,6 +24,18 @@ NO_TREE = -1  # in place of a structure's number, for a dead node
 _NO_STRUCTURE = Structure(b"dead", 0)
 # This bounds the memory that scoring takes.
 _PREDICTIONS_AT_ONCE = 2**15
+_NEW_OBJECTS_A_NODE = 50
+
+
+@contextmanager
+def _seldom_collecting(n_nodes: int) -> Iterator[None]:
+    """Python's search for cycles would go over all the nodes' objects again and again, and find none."""
+    young, *older = gc.get_threshold()
+    gc.set_threshold(young and max(young, _NEW_OBJECTS_A_NODE * n_nodes), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)
 
 
 class Run:
@@ -73,7 +87,8 @@ class Run:
 
     def play(self, on_period: Callable[[int], None] = lambda period: None) -> "Run":
         clock = self.network.clock
-        clock.run(clock.process(self._periods(on_period)))
+        with _seldom_collecting(len(self.network.hosts)):
+            clock.run(clock.process(self._periods(on_period)))
         return self
 
     def _periods(self, on_period: Callable[[int], None]) -> Generator[simpy.Event, None, None]:

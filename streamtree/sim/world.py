@@ -117,9 +117,12 @@ class World:
     def dealt(self) -> Shares:
         """The rows that each node observes in each period."""
         node_periods = self.row_periods * len(self.topology) + self.arrivals.node
-        sizes = np.bincount(node_periods, minlength=self.n_periods * len(self.topology))
-        starts = np.concatenate([[0], np.cumsum(sizes)])
-        return Shares(np.argsort(node_periods, kind="stable"), starts, len(self.topology))
+        # A sparse matrix sorts its entries by counting, in linear time.
+        shape = (self.n_periods * len(self.topology), len(self.rows))
+        shares = sparse.csr_array(
+            (np.ones(len(self.rows), bool), (node_periods, np.arange(len(self.rows)))), shape
+        )
+        return Shares(shares.indices, shares.indptr, len(self.topology))
 
     @cached_property
     def released(self) -> Shares:
@@ -138,7 +141,8 @@ class World:
         periods = periods[1:]  # before the first, no node can know anything
         # Each sampled period costs a call for every node, so a long run samples every few periods.
         every = max(math.ceil(len(periods) / _SAMPLED_PERIODS), 1)
-        pool = np.flatnonzero(np.isin(self.row_periods, periods[every // 2 :: every]) & self.rows.labelled)
+        is_sampled = np.isin(np.arange(self.n_periods), periods[every // 2 :: every])
+        pool = np.flatnonzero(is_sampled[self.row_periods] & self.rows.labelled)
         # The choice must not depend on how a file happens to order the rows of one period.
         numeric = [known is None for known in self.rows.schema.categories]
         pool = pool[np.lexsort((np.nansum(self.rows.X[pool][:, numeric], axis=1), self.row_periods[pool]))]

@@ -5,15 +5,17 @@ import pytest
 
 from streamtree.sim.arrivals import Arrivals
 from streamtree.sim.labels import Releases
-from streamtree.sim.results.baselines import commonest_so_far, mean_so_far, own_guesses
+from streamtree.sim.results.baselines import own_guesses
+
+pytestmark = pytest.mark.kernels
 
 
 @pytest.mark.parametrize("share_labelled", [0, 0.3, 1])
 @pytest.mark.parametrize(
-    ("typical", "twin", "kind"),
-    [(commonest_so_far, lambda known: np.bincount(known).argmax(), np.int32), (mean_so_far, np.mean, float)],
+    ("twin", "kind", "no_guess"),
+    [(lambda known: np.bincount(known).argmax(), np.int32, -1), (np.mean, float, np.nan)],
 )
-def test_each_guess_rests_on_the_labels_that_its_node_has(typical, twin, kind, share_labelled):
+def test_each_guess_rests_on_the_labels_that_its_node_has(twin, kind, no_guess, share_labelled):
     random = np.random.default_rng(0)
     n = 400
     y = random.integers(4, size=n).astype(kind)
@@ -21,8 +23,9 @@ def test_each_guess_rests_on_the_labels_that_its_node_has(typical, twin, kind, s
     late = np.arange(n) + random.integers(30, size=n)
     releases = Releases.before_rows(late, Arrivals(node, np.array([0, n]), None))
     releases = releases.only(random.random(n) < share_labelled)
-    guesses = own_guesses(y, node, releases, typical, no_guess=-1)
+    guesses = own_guesses(y, node, releases)
     as_they_come = np.argsort(releases.from_row, kind="stable")
     for row in range(n):
         known = y[[r for r in as_they_come if node[r] == node[row] and releases.from_row[r] <= row]]
-        assert guesses[:, row] == pytest.approx([twin(known), known[-1]] if len(known) else [-1, -1])
+        expected = [twin(known), known[-1]] if len(known) else [no_guess, no_guess]
+        assert guesses[:, row] == pytest.approx(expected, nan_ok=True)

@@ -1,7 +1,7 @@
 """Sending a message until it arrives or its neighbour is lost, whatever the radio gives up on."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
@@ -103,11 +103,13 @@ class Courier:
             self.links.lost.update(recipients)
             self._node.send(self._envelope.seal(message), recipients)
 
-    def due_for_probe(self, missing: Iterable[int], period: int) -> list[int]:
+    def due_for_probe(self, missing: Sequence[int], period: int) -> list[int]:
         """Those of the missing neighbours to try in this period. For each the gaps double, as in Trickle.
 
         Parts of a network that was cut find each other again by these probes.
         """
+        if not (missing or self._missing_since):
+            return []
         self._missing_since = {n: self._missing_since.get(n, period - 1) for n in missing}
         waits = {neighbour: period - since for neighbour, since in self._missing_since.items()}
         # A link that has never carried a frame is probably no link, so it skips every other try.

@@ -17,13 +17,8 @@ _NOISE_SHARE = 0.25
 _OVERTAKING_PERIODS = 2
 
 Term = Annotated[int, Meta(ge=-1, lt=2**62)]
-
-
-class Claim(NamedTuple):
-    """A claim to be the root. The lesser wins: that of the later term, and then that of the lower rank."""
-
-    negated_term: int
-    root_rank: int
+# A claim to be the root: the negated term, and the rank. The lesser wins.
+Claim = tuple[int, int]
 
 
 class Stamp(NamedTuple):
@@ -35,7 +30,7 @@ class Stamp(NamedTuple):
 
     @property
     def claim(self) -> Claim:
-        return Claim(-self.term, self.root_rank)
+        return -self.term, self.root_rank
 
 
 class Announce(Record, frozen=True, tag=7):
@@ -81,7 +76,8 @@ class NeighbourTable:
         return False
 
     def put(self, sender: int, heard: Announce) -> None:
-        self.remove(sender)
+        if sender in self._children:
+            self._children.remove(sender)
         self.entries[sender] = heard
         if heard.parent == self._index:
             self._children = sorted([*self._children, sender])
@@ -112,12 +108,17 @@ class NeighbourTable:
 
         Children say who they are, and the cost of any node below them is at least two links more.
         """
-        routes = (
-            self.route_via(neighbour)
-            for neighbour, heard in self.entries.items()
-            if heard.cost is not None and heard.cost < own_cost + 2 * PERFECT_COST
-        )
-        return min(filter(None, routes), default=None)
+        best = None
+        most_cost = own_cost + 2 * PERFECT_COST
+        for neighbour, heard in self.entries.items():
+            if heard.cost is None or heard.cost >= most_cost:
+                continue
+            route = self.route_via(neighbour)
+            if route is not None and (best is None or route < best):
+                best = route
+                # No link is better than perfect, so a neighbour that costs more cannot match this route.
+                most_cost = min(most_cost, best.cost - PERFECT_COST + 1)
+        return best
 
 
 def is_worth_changing(present: Route, other: Route) -> bool:

@@ -162,7 +162,8 @@ class SpanningTree:
         else:
             self._keep_route()
         missing = self._missing()
-        self._courier.probe(Solicit(), self._courier.due_for_probe(missing, period))
+        if due := self._courier.due_for_probe(missing, period):
+            self._courier.probe(Solicit(), due)
         self._beacon_if_due(any_missing=bool(missing))
 
     def quiet_periods(self) -> int:
@@ -175,7 +176,7 @@ class SpanningTree:
     def receive(self, sender: int, message: SpanningMessage) -> None:
         if isinstance(message, Announce):
             self._hear_announcement(sender, message)
-            if not self._is_needless(sender):
+            if message.version != self._replica.version and not self._is_needless(sender):
                 self._catch_up.compare(sender, message.version)
         elif isinstance(message, Solicit):
             self._reply(sender)
@@ -227,7 +228,7 @@ class SpanningTree:
         """A root's message has come. Returns whether it is this node's root's, and later than the last."""
         if sender != self.parent:
             self.announce([sender])
-        if stamp.claim != self.claim or stamp.number <= self.stamp.number or self.is_root:
+        if stamp.claim != self.stamp.claim or stamp.number <= self.stamp.number or self.is_root:
             return False
         self.stamp = stamp
         self._root_heard_at = self._period
@@ -261,10 +262,10 @@ class SpanningTree:
             self._stand_for_root(max(stamp.term, self.stamp.term) + 1)
         elif stamp.term > self.stamp.term and self._rank < stamp.root_rank:
             self._stand_for_root(stamp.term)
-        elif stamp.claim < self.claim:
+        elif stamp.claim < self.stamp.claim:
             self._follow(stamp)
 
-        if stamp.claim == self.claim:
+        if stamp.claim == self.stamp.claim:
             self._hear_fellow(sender, heard)
             return
         self._table.remove(sender)
@@ -415,7 +416,7 @@ class SpanningTree:
 
     def _is_needless(self, neighbour: int) -> bool:
         """Whether a neighbour is better reached through the spanning tree than over its own link."""
-        return self._has_own_route(neighbour) and self._courier.links.is_poor(neighbour)
+        return self._courier.links.is_poor(neighbour) and self._has_own_route(neighbour)
 
     def _has_own_route(self, neighbour: int) -> bool:
         """Whether both it and this node follow the root, and neither through the other."""

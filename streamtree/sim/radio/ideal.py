@@ -7,7 +7,6 @@ many. So nothing that happens later can affect a message, and its whole fate is 
 import random
 from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,14 +20,8 @@ from streamtree.sim.radio.settings import Radio
 from streamtree.sim.topology.graph import Topology
 
 _ADDRESS_BYTES = 2
-
-
-class _Fate(NamedTuple):
-    """What becomes of one sending of a message."""
-
-    airtime_s: float
-    heard_by: Sequence[int]  # those who get all of it
-    reports: Sequence[LinkReport]  # for the sender
+# What becomes of one sending of a message: its airtime, those who get all of it, and the sender's reports.
+_Fate = tuple[float, Sequence[int], Sequence[LinkReport]]
 
 
 class IdealLinkLayer(LinkLayer):
@@ -39,6 +32,7 @@ class IdealLinkLayer(LinkLayer):
         super().__init__(clock, n_nodes)
         self._radio = radio
         self._byte_s = radio._byte_s
+        self._payload_bytes = radio._payload_bytes
         self._neighbours = topology.neighbours
         self._losses = make_losses(topology, radio, seed)
         self._lossless = is_lossless(self._losses)
@@ -55,9 +49,14 @@ class IdealLinkLayer(LinkLayer):
 
     def send(self, sender: int, message: Send) -> None:
         queue = self._queues[sender]
-        queue.append(message)
-        if len(queue) == 1:
+        now_s = self.clock.now
+        if queue:
+            queue.append(message)
+        elif self._free_at_s[sender] > now_s:
+            queue.append(message)
             self._work_through_queue(sender, self._boots[sender])
+        elif self._neighbours[sender] and self.is_on[sender]:
+            self._transmit(sender, message, now_s)
 
     def switch_off(self, node: int) -> None:
         super().switch_off(node)
@@ -88,37 +87,36 @@ class IdealLinkLayer(LinkLayer):
             has_waited = False
             message = queue.popleft()
             if self._neighbours[sender] and self.is_on[sender]:
-                self._transmit(sender, message)
+                self._transmit(sender, message, self.clock.now)
 
-    def _transmit(self, sender: int, message: Send) -> None:
+    def _transmit(self, sender: int, message: Send, now_s: float) -> None:
         radio = self._radio
         boot = self._boots[sender]
         recipients = self._neighbours[sender] if message.to is None else message.to
         airtime_s, heard_by, reports = self._settle(sender, message, recipients)
         self._traffic.messages += 1
         self._traffic.messages_lost += message.to is not None and len(heard_by) < len(recipients)
-        delay_s = self._delay_s(sender, airtime_s)
+        delay_s = self._delay_s(sender, airtime_s, now_s)
         self.clock.call_after(delay_s, self._arrive, sender, boot, message.payload, heard_by, reports)
 
         if radio.duplicate and self._random.random() < radio.duplicate:
-            again = self._settle(sender, message, recipients)
-            airtime_s += again.airtime_s
-            delay_s += again.airtime_s
+            again_s, heard_again_by, _ = self._settle(sender, message, recipients)
+            airtime_s += again_s
+            delay_s += again_s
             delay_s += radio.reorder_delay_s * self._random.random()
-            self.clock.call_after(delay_s, self._arrive, sender, boot, message.payload, again.heard_by, ())
+            self.clock.call_after(delay_s, self._arrive, sender, boot, message.payload, heard_again_by, ())
 
-        self._free_at_s[sender] = self.clock.now + airtime_s
+        self._free_at_s[sender] = now_s + airtime_s
         if self.on_activity is not None:
             self.on_activity([sender, *recipients])
 
-    def _delay_s(self, sender: int, airtime_s: float) -> float:
+    def _delay_s(self, sender: int, airtime_s: float, now: float) -> float:
         """From now until a message arrives."""
         radio = self._radio
         delay_s = airtime_s + radio.latency_s + radio.jitter_s * self._random.random()
         if radio.reorder and self._random.random() < radio.reorder:
             return delay_s + radio.reorder_delay_s * self._random.random()
         # Jitter must not let it overtake the message before.
-        now = self.clock.now
         if now + delay_s <= self._last_arrival_s[sender]:
             delay_s = self._last_arrival_s[sender] - now + self._byte_s
         self._last_arrival_s[sender] = now + delay_s
@@ -131,7 +129,7 @@ class IdealLinkLayer(LinkLayer):
         # A header names one neighbour or all. Any other choice costs a list, or a bit for each neighbour.
         if 1 < len(recipients) < degree:
             size += min(_ADDRESS_BYTES * (len(recipients) - 1), (degree + 7) // 8)
-        n_frames = max(-(-size // self._radio._payload_bytes), 1)
+        n_frames = max(-(-size // self._payload_bytes), 1)
         size += n_frames * self._radio.header_bytes
         acknowledged = message.to is not None
         if self._lossless and not self.cuts and all(map(self.is_on.__getitem__, recipients)):
@@ -149,7 +147,7 @@ class IdealLinkLayer(LinkLayer):
             sent[recipient] += ack_bytes
         sent[sender] += size
         received[sender] += ack_bytes * len(recipients)
-        return _Fate((size + ack_bytes * len(recipients)) * self._byte_s, recipients, ())
+        return (size + ack_bytes * len(recipients)) * self._byte_s, recipients, ()
 
     def _settle_with_loss(
         self, sender: int, message: Send, recipients: tuple[int, ...], size: int, n_frames: int
@@ -186,7 +184,7 @@ class IdealLinkLayer(LinkLayer):
                 reports.append(
                     LinkReport(recipient, message.payload, tries, confirmed, confirmed == n_frames)
                 )
-        return _Fate((sent_bytes + acks_awaited * radio.ack_bytes) * self._byte_s, heard_by, reports)
+        return (sent_bytes + acks_awaited * radio.ack_bytes) * self._byte_s, heard_by, reports
 
     def _route(self, sender: int, recipient: int) -> int:
         direction = self._direction_to[sender][recipient]

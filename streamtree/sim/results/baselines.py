@@ -1,45 +1,56 @@
-"""What each node would guess with no model: the typical label so far, and the latest. All nodes at once."""
-
-from collections.abc import Callable
+"""What each node would guess with no model: the typical label so far, and the latest."""
 
 import numpy as np
 
+from streamtree._kernel import lean_kernel
 from streamtree.sim.labels import Releases
 
-# From labels that are grouped by node, and where each one's group starts, to the guess after each label.
-Typical = Callable[[np.ndarray, np.ndarray], np.ndarray]
+# The rows of a table of guesses.
+_TYPICAL, _LATEST = range(2)
 
 
-def own_guesses(
-    y: np.ndarray, node: np.ndarray, releases: Releases, typical: Typical, no_guess: float
-) -> np.ndarray:
-    """Two rows, with a guess for each row of the stream, from its node's labels as they really come."""
-    known, starts = releases.in_order(node, int(node.max()) + 1)
-    labels = y[known]
-    after_each = np.array([typical(labels, starts[node[known]]), labels], y.dtype)
-    # One search finds every row's latest label, as each node has a stretch of the keys to itself.
-    offsets = node.astype(np.int64) * (len(y) + 1)
-    keys = offsets[known] + releases.from_row[known]
-    latest = np.searchsorted(keys, offsets + np.arange(len(y)), side="right") - 1
-    has_label = latest >= starts[node]
-    guesses = np.full((2, len(y)), no_guess, y.dtype)
-    guesses[:, has_label] = after_each[:, latest[has_label]]
+def own_guesses(y: np.ndarray, node: np.ndarray, releases: Releases) -> np.ndarray:
+    """Two rows, with a guess for each row of the stream, from its node's labels as they really come.
+
+    Of numbers the typical one is the mean, and NaN is no guess. Of classes it is the commonest, or in a tie
+    the earlier, and -1 is no guess.
+    """
+    n_nodes = int(node.max()) + 1
+    are_numbers = y.dtype.kind == "f"
+    counts = np.zeros((n_nodes, 1 if are_numbers else int(y.max()) + 1), np.int32)
+    present = np.full((2, n_nodes), np.nan if are_numbers else -1, y.dtype)
+    guesses = np.empty((2, len(y)), y.dtype)
+    as_they_come = np.argsort(releases.from_row, kind="stable")
+    _follow_labels(y, node, releases.from_row, as_they_come, are_numbers, counts, present, guesses)
     return guesses
 
 
-def commonest_so_far(labels: np.ndarray, group_start: np.ndarray) -> np.ndarray:
-    """The earlier class wins a tie."""
-    n_classes = int(labels.max(initial=0)) + 1
-    kinds = group_start * n_classes + labels
-    order = np.argsort(kinds, kind="stable")
-    earlier = np.empty(len(labels), np.int64)  # of the same class, at the same node
-    earlier[order] = np.arange(len(labels)) - np.searchsorted(kinds[order], kinds[order])
-    # The leader is the running maximum of (count, -class). A group's start lifts it above all before it.
-    return -np.maximum.accumulate((group_start + earlier) * n_classes - labels) % n_classes
-
-
-def mean_so_far(labels: np.ndarray, group_start: np.ndarray) -> np.ndarray:
-    # Sums run on from node to node, so they are kept small.
-    first = labels[group_start]
-    totals = np.cumsum(labels - first)
-    return first + (totals - totals[group_start]) / (np.arange(len(labels)) - group_start + 1)
+@lean_kernel
+def _follow_labels(
+    y: np.ndarray,
+    node: np.ndarray,
+    from_row: np.ndarray,
+    as_they_come: np.ndarray,
+    are_numbers: bool,
+    counts: np.ndarray,
+    present: np.ndarray,
+    guesses: np.ndarray,
+) -> None:
+    """Before each row, bring the nodes' `present` guesses up to date with the labels that have come."""
+    n_come = 0
+    for row in range(len(y)):
+        while n_come < len(y) and from_row[as_they_come[n_come]] <= row:
+            label = y[as_they_come[n_come]]
+            owner = node[as_they_come[n_come]]
+            n_come += 1
+            column = 0 if are_numbers else int(label)
+            counts[owner, column] += 1
+            count = counts[owner, column]
+            typical = present[_TYPICAL, owner]
+            present[_LATEST, owner] = label
+            if are_numbers:
+                present[_TYPICAL, owner] = label if count == 1 else typical + (label - typical) / count
+            elif typical < 0 or count + (label < typical) > counts[owner, int(typical)]:
+                present[_TYPICAL, owner] = label
+        guesses[_TYPICAL, row] = present[_TYPICAL, node[row]]
+        guesses[_LATEST, row] = present[_LATEST, node[row]]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree.data import metrics
-from streamtree.sim.results.baselines import Typical, commonest_so_far, mean_so_far, own_guesses
+from streamtree.sim.results.baselines import own_guesses
 from streamtree.sim.results.choice import OWN, OWN_ERROR
 from streamtree.sim.results.older import empty_table
 from streamtree.sim.run import Run
@@ -65,10 +65,10 @@ class Scorer(ABC):
             "predicted": self.shown(run.predicted[rows]),
         }
 
-    def _baseline_predictions(self, typical: Typical, no_guess: float) -> np.ndarray:
+    def _baseline_predictions(self) -> np.ndarray:
         """A row for each baseline. It covers labelled rows."""
         world = self._world
-        guesses = own_guesses(world.rows.y, world.arrivals.node, world.releases, typical, no_guess)
+        guesses = own_guesses(world.rows.y, world.arrivals.node, world.releases)
         return guesses[:, world.rows.labelled]
 
 
@@ -81,7 +81,7 @@ class ClassScorer(Scorer):
         # As text, like the nodes' names, since classes may be of any type.
         self._labels = pa.array(map(str, rows.schema.classes), pa.string())
         self.baselines = {}
-        guesses = self._baseline_predictions(commonest_so_far, no_guess=-1)
+        guesses = self._baseline_predictions()
         for name, predicted in zip(OWN.baselines, guesses, strict=True):
             confusion = metrics.confusion_matrix(rows.y[rows.labelled], predicted, len(self._labels))
             self.baselines[f"{name}_accuracy"] = [metrics.accuracy(confusion)]
@@ -132,7 +132,7 @@ class NumberScorer(Scorer):
         super().__init__(world)
         y = world.rows.y[world.rows.labelled]
         self.baselines = {}
-        guesses = self._baseline_predictions(mean_so_far, no_guess=np.nan)
+        guesses = self._baseline_predictions()
         for name, predicted in zip(OWN_ERROR.baselines, guesses, strict=True):
             errors = world.errors(predicted, y)
             self.baselines[f"{name}_mae"] = [float(errors.mean())]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamtree._intrinsics import prefetch
 from streamtree._kernel import brief_kernel, fixed_types, hot_kernel, lean_kernel
 from streamtree.stream.drift.detection import (
     BATCH_ROWS,
@@ -58,7 +59,7 @@ ADAPT = 2  # add it to the leaf's predictor, and to the streaks of the alternati
 MONITOR = 4  # add the outcome to the drift statistics of each node on its path
 PAUSE = 8  # stop after a row that leaves a node pending
 REFIT = 16  # with ADAPT: stop when a leaf's ranges and linear model are due to be refitted
-ROUTED = 32  # the rows have been routed already, and `out` comes holding their leaves
+ROUTED = 32  # never with PAUSE: `out` comes holding each row's leaf, in a tree whose leaves are its slots
 
 # Columns of `pending`. A reason is a verdict on drift, or one of the next three.
 NODE, REASON = range(2)
@@ -69,6 +70,11 @@ REVIEW = -3  # the tree has grown enough to refit what stands on all its rows
 NO_ALTERNATIVE = -1
 # So many rows are routed to their leaves at once.
 ROWS_AHEAD = 16
+# Routed rows are many replicas', whose leaves no cache holds. So the leaf of a row this far ahead is
+# fetched early: up to so many numbers of its predictor, and of its grids.
+_PREFETCHED_ROWS = 3
+_PREFETCHED_NUMBERS = 128
+_NUMBERS_A_CACHE_LINE = 8
 # In a regression tree, this row of `evidence` holds the guesses of `regression`.
 _GUESSES = 0
 
@@ -147,6 +153,8 @@ def _learn_pass(
     for index in range(len(y)):
         if index % ROWS_AHEAD == 0 and not mode & ROUTED:
             find_leaves(arrays.nodes, X[index : index + ROWS_AHEAD], learning.leaves)
+        if mode & ROUTED and index + _PREFETCHED_ROWS < len(y):
+            _prefetch_leaf(arrays, learning, at, int(out[index + _PREFETCHED_ROWS]))
         leaf = int(out[index]) if mode & ROUTED else learning.leaves[index % ROWS_AHEAD]
         shares = probabilities[index] if len(probabilities) else no_shares
         example = _Example(X[index], y[index], weights[index])
@@ -188,6 +196,17 @@ def find_leaves(nodes: Nodes, X: np.ndarray, out: np.ndarray) -> None:
             node += inner * (child_for(nodes, node * inner, X[index]) - node)
             out[index] = node
             moving |= nodes.feature[unsigned(node)] != LEAF
+
+
+@hot_kernel
+def _prefetch_leaf(arrays: PredictionArrays, learning: LearningArrays, at: Starts, slot: int) -> None:
+    predictor = arrays.predictors[unsigned(slot)]
+    statistics = learning.statistics[unsigned(slot)]
+    prefetch(statistics, 0)
+    for place in range(0, min(at.model + 1, _PREFETCHED_NUMBERS), _NUMBERS_A_CACHE_LINE):
+        prefetch(predictor, place)
+    for place in range(0, min(at.linear_sums - at.edges, _PREFETCHED_NUMBERS), _NUMBERS_A_CACHE_LINE):
+        prefetch(statistics, at.linear_sums - place)
 
 
 @hot_kernel
@@ -334,6 +353,8 @@ def _count_down(
         predictor[unsigned(at.growth_until_refit)] -= weight / predictor[unsigned(_column_of(example))]
         if predictor[unsigned(at.growth_until_refit)] <= 0.0:
             n_pending = _add_pending(learning, n_pending, leaf, REFIT_LEAF)
+    if mode & ROUTED:
+        return n_pending
     learning.weight_until_check[unsigned(leaf)] -= weight
     if mode & PAUSE and learning.weight_until_check[unsigned(leaf)] <= 0.0:
         return _add_pending(learning, n_pending, leaf, CHECK_FOR_SPLIT)

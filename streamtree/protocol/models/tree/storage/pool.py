@@ -11,6 +11,8 @@ from streamtree.stream.leaves.layout import LeafLayout, predictor_size, statisti
 
 # The entries of `Slots.counts`.
 _N_FREED, _N_EVER_USED = range(2)
+# Spare slots cost nothing, and copying the used ones does.
+_GROWTH = 4
 
 
 class Slots(NamedTuple):
@@ -89,7 +91,7 @@ class LeafPool:
         n_freed, n_ever_used = self.slots.counts.tolist()
         needed = n_ever_used - n_freed + n_slots
         if needed > len(self.slots.freed):
-            self._resize_slots(2 * needed, n_ever_used)
+            self._resize_slots(_GROWTH * needed, n_ever_used)
 
     def make_room_for_nodes(self, n_nodes: int) -> None:
         """Let a member's tree have so many."""

@@ -84,7 +84,6 @@ class TreesTogether:
             self._generation = pool.generation
             self._views = {}
             self._every_slot = np.arange(len(pool.inherited), dtype=np.int32)
-            self._waits = np.zeros(len(pool.inherited))
         if keyed not in self._views:
             self._views[keyed] = keyed.template.over(
                 keyed.shape,
@@ -92,7 +91,6 @@ class TreesTogether:
                 statistics=pool.slots.statistics,
                 predictors=pool.slots.predictors,
                 inherited=pool.inherited,
-                weight_until_check=self._waits,
             )
         return self._views[keyed]
 
