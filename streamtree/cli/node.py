@@ -48,6 +48,10 @@ def command(
         return
 
     answer = memory.folder.ask()
+    if answer is None and memory.folder.is_claimed():
+        raise InputError(
+            f"node {name!r} is still starting, which takes minutes the first time; ask again later"
+        )
     if (answer is None or save is not None) and not memory.load():
         raise InputError(f"node {name!r} is not running, and has no state in {memory.folder.path}")
     if save is not None:

@@ -127,6 +127,17 @@ def test_a_node_makes_of_a_raw_log_what_the_simulator_does(command, log, tmp_pat
         ({"nodes": [{"name": "a", "address": "0.0.0.0:7400"}]}, "no one machine's"),
         ({"nodes": [{"name": "a", "address": "pi"}]}, "not an IP address"),
         ({"input": {"forecast": {"lags": 1}}}, "lags"),
+        ({"input": {"label": "level"}}, "a feature too"),
+        ({"input": {"id": "label"}}, "both the id and the label"),
+        ({"input": {"columns": ["level", "level", "label"]}}, "two columns named 'level'"),
+        ({"input": {"read": {"encoding": "utf-16"}}}, "give it UTF-8"),
+        ({"schema": {"features": [{"name": "x"}]}}, "needs its `classes`"),
+        ({"schema": {"features": [{"name": "x"}], "classes": [1, "1"]}}, "two classes '1'"),
+        ({"schema": {"features": [{"name": "x"}] * 2, "classes": [1]}}, "two features named 'x'"),
+        (
+            {"schema": {"features": [{"name": "x", "categories": ["a", "a"]}], "classes": [1]}},
+            "two categories",
+        ),
     ],
 )
 def test_a_bad_edit_is_refused_by_name(make_fleet, keys, cause):
@@ -171,6 +182,8 @@ def test_a_process_predicts_at_once_answers_and_stops_on_sigterm(command, tmp_pa
     (port,) = free_ports(1, socket.SOCK_DGRAM)
     assert command(f"fleet init sea --rows 100 --out f --address 127.0.0.1:{port} --protocol local") == 0
     assert "has no state" in command("node f --name 0 --status")
+    with NodeFolder.of(tmp_path / "f" / "state", "0").claimed():
+        assert "still starting" in command("node f --name 0 --status")
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-m", "streamtree", "node", "f", "--name", "0"], **pipes) as node:
         try:

@@ -41,6 +41,7 @@ def take(make_fleet):
         "level,wind,label\n1.5,N,dry\nwind,label,level\nS,wet,\n",
         '{"level": 1.5, "wind": "N", "label": "dry"}\n{"Wind": "S", "label": "wet", "note": [1]}\n',
         '{"level": "1.5", "wind": "N", "label": "dry"}\n,S,wet\n',
+        '1.5,N,dry\n{"note": "a \\" NaN", "level": NaN, "wind": "S", "label": "wet"}\n',
     ],
 )
 def test_spellings_of_the_same_rows(take, text):
@@ -55,7 +56,7 @@ def test_spellings_of_the_same_rows(take, text):
         (b"Station north, 2024", "2 cells"),
         (b"1,N,dry,7", "4 cells"),
         (b"high,N,dry", "not a finite number"),
-        (b"inf,N,dry", "not a finite number"),
+        (b"inf,N,dry", "`missing` in [input.read]"),
         (b"1e38,N,dry", "too large"),
         (b'"1,234",N,dry', "decimal comma"),
         (b"1,N,damp", "none of the classes"),
@@ -75,6 +76,11 @@ def test_a_bad_line_is_reported_and_costs_no_other(take, caplog, line, cause):
     batch, counts = take(b"1,N,dry\n" + line + b"\n2,S,wet\n")
     assert (batch.X.tolist(), counts["bad_lines"]) == ([[1, 0], [2, 1]], 1)
     assert "line 2" in caplog.text and cause in caplog.text
+
+
+def test_a_label_that_the_columns_lack_is_warned_of(take, caplog):
+    take("", input={"label": "lable", "columns": ["level", "wind", "label"]})
+    assert "lacks 'lable'" in caplog.text
 
 
 def test_no_line_raises(make_fleet):

@@ -193,6 +193,33 @@ def test_sigterm_is_heard_behind_a_backlog_of_messages(make_fleet, monkeypatch, 
     assert memory.folder.state_path.exists()
 
 
+def test_a_signal_cuts_the_compiling_short(make_fleet, monkeypatch, request):
+    def warm_up(kind, deployment):
+        signal.raise_signal(signal.SIGINT)
+        pytest.fail("it went on compiling")
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        request.addfinalizer(partial(signal.signal, number, signal.getsignal(number)))
+    monkeypatch.setattr("streamtree.live.node.service.warm_up", warm_up)
+    memory = memory_in(make_fleet())
+    run_node(memory, Wiring(str(memory.folder.path / "rows"), str(memory.folder.path / "predictions")))
+    assert not memory.folder.is_claimed() and not memory.folder.state_path.exists()
+
+
+def test_a_neighbour_with_other_settings_is_named_in_the_log(make_fleet, start_node, caplog):
+    fleet = make_fleet(2)
+    edited = Fleet(replace(fleet.file, deployment=fleet.file.deployment | {"settings": EAGER}), fleet.folder)
+
+    async def play():
+        nodes = [start_node(fleet, 0), start_node(edited, 1)]
+        nodes[0].append(lines(1))
+        await nodes[0].until(lambda: "the same fleet.toml?" in caplog.text and "no sense" in caplog.text, 10)
+        for node in nodes:
+            await node.stop()
+
+    asyncio.run(play())
+
+
 # Saved state.
 
 

@@ -1,8 +1,9 @@
 """A fleet's file, checked, and turned into what each node is told."""
 
+import codecs
 import ipaddress
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -48,7 +49,7 @@ class Fleet:
         self.folder = folder
         self.states = folder / "state"  # holds each node's own folder, unless the node is given another
         self.names = [str(member.name) for member in file.nodes]
-        _refuse_repeats(self.names, "name")
+        _refuse_repeats(self.names, "two nodes have the name")
         self._indices = {name: index for index, name in enumerate(self.names)}
         self.addresses = self._addresses() if file.transport == "udp" else []
         if file.transport == "mqtt" and file.mqtt is None:
@@ -59,6 +60,8 @@ class Fleet:
         self._refuse_several_parts()
         self.deployment = self._deployment()
         self.readings = self._readings()
+        self._check_schema()
+        self._check_input()
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -90,12 +93,35 @@ class Fleet:
             raise InputError("interval_s needs the columns of a row's time, as `time` in [input]")
         return readings
 
+    def _check_schema(self) -> None:
+        schema = self.deployment.schema
+        if not schema.classes and not schema.regression:
+            raise InputError("[deployment.schema] needs its `classes`, or `regression = true`")
+        _refuse_repeats(schema.classes, "the schema has two classes")
+        _refuse_repeats(schema.features, "the schema has two features named")
+        for feature, categories in zip(schema.features, schema.categories, strict=True):
+            _refuse_repeats(categories or (), f"the feature {feature!r} has two categories")
+
+    def _check_input(self) -> None:
+        columns = self.file.input
+        readings = [str(name) for name in self.readings]
+        if columns.label in readings and not columns.forecast.looks_ahead:
+            raise InputError(
+                f"the label {columns.label!r} is a feature too, which it can be only with a horizon"
+            )
+        if columns.id == columns.label:
+            raise InputError(f"the column {columns.id!r} cannot be both the id and the label")
+        used = {*readings, columns.label, columns.id}
+        _refuse_repeats((name for name in columns.columns if name in used), "[input] has two columns named")
+        if "\n".encode(columns.read.encoding).removeprefix(codecs.BOM_UTF8) != b"\n":
+            raise InputError(f"a node cannot find the lines of {columns.read.encoding}; give it UTF-8")
+
     def _addresses(self) -> list[Address]:
         for member in self.file.nodes:
             if member.address is None:
                 raise InputError(f"node {member.name!r} needs an address, as the transport is UDP")
         addresses = [Address.parse(str(member.address)) for member in self.file.nodes]
-        _refuse_repeats([f"{host}:{port}" for host, port in addresses], "address")
+        _refuse_repeats([f"{host}:{port}" for host, port in addresses], "two nodes have the address")
         if len({":" in address.host for address in addresses}) > 1:
             raise InputError("the nodes' addresses must be all IPv4 or all IPv6")
         return addresses
@@ -155,6 +181,6 @@ class Fleet:
         return values[-2], values[0]
 
 
-def _refuse_repeats(values: list[str], what: str) -> None:
-    if repeated := [value for value, count in Counter(values).items() if count > 1]:
-        raise InputError(f"two nodes have the {what} {repeated[0]!r}")
+def _refuse_repeats(values: Iterable[Hashable], complaint: str) -> None:
+    if repeated := [value for value, count in Counter(map(str, values)).items() if count > 1]:
+        raise InputError(f"{complaint} {repeated[0]!r}")

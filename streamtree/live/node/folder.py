@@ -4,15 +4,17 @@ import contextlib
 import fcntl
 import json
 import socket
+import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 from urllib.parse import quote
 
 from streamtree._errors import InputError
 
 _SOCKET = "status.socket"
 _ANSWER_TIMEOUT_S = 30
+_LOCK_TRIES = 10
 
 
 class NodeFolder:
@@ -32,16 +34,27 @@ class NodeFolder:
         """Hold the folder. The system frees it when the process ends, however it ends."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (self.path / "lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"this node is running already: another process holds {self.path}") from None
+            # `is_claimed` holds the lock for an instant.
+            for _ in range(_LOCK_TRIES):
+                if _takes_lock(lock, fcntl.LOCK_EX):
+                    break
+                time.sleep(0.02)
+            else:
+                raise InputError(f"this node is running already: another process holds {self.path}")
             for unfinished in self.path.glob(".state.*.part"):
                 unfinished.unlink()
             try:
                 yield
             finally:
                 (self.path / _SOCKET).unlink(missing_ok=True)
+
+    def is_claimed(self) -> bool:
+        """Whether a process holds the folder. It does so before it answers."""
+        try:
+            with (self.path / "lock").open() as lock:
+                return not _takes_lock(lock, fcntl.LOCK_SH)
+        except FileNotFoundError:
+            return False
 
     def listen(self) -> socket.socket:
         """Call this while the folder is claimed."""
@@ -65,3 +78,11 @@ class NodeFolder:
                 return None
             except TimeoutError:
                 raise InputError(f"the node has not answered in {_ANSWER_TIMEOUT_S} seconds") from None
+
+
+def _takes_lock(file: IO[str], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -86,8 +86,13 @@ class LiveHost:
         self._carry_out_requests()
 
     def receive(self, sender: int, payload: bytes) -> None:
+        dropped = self.node.payloads_dropped
         try:
             self.node.receive(sender, payload)
+            if self.node.payloads_dropped > dropped:
+                self._complaints.warn(
+                    f"a message from neighbour number {sender} makes no sense; has it the same fleet.toml?"
+                )
         except Exception as error:
             # Only a holder of the key gets this far. One that is faulty must not stop its neighbours.
             self.node.payloads_dropped += 1

@@ -52,6 +52,10 @@ class Wiring:
     loss: float = 0.0  # the share of frames to throw away, for rehearsals
 
 
+class _StoppedEarly(BaseException):
+    """A signal has cut the start short. Like `KeyboardInterrupt`, it must pass the compiler's handlers."""
+
+
 def run_node(memory: NodeMemory, wiring: Wiring) -> None:
     """Run a node as this process, until SIGTERM or SIGINT."""
 
@@ -62,13 +66,19 @@ def run_node(memory: NodeMemory, wiring: Wiring) -> None:
         def stop_soon(number: int, frame: object) -> None:
             if not loop.is_closed():
                 loop.call_soon_threadsafe(service.stop)
+            if service.is_warming_up:
+                # Compiling holds the loop, for minutes on a small board, and there is nothing to save yet.
+                raise _StoppedEarly
 
         # `loop.add_signal_handler` loses a signal if the loop's wake-up socket is full, and a few hundred
         # waiting MQTT messages fill it.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, stop_soon)
         loop.set_exception_handler(service.fail)
-        await service.serve()
+        try:
+            await service.serve()
+        except _StoppedEarly:
+            _log.info("stopped while starting")
 
     asyncio.run(until_signalled())
 
@@ -81,6 +91,7 @@ class NodeService:
     """
 
     def __init__(self, memory: NodeMemory, wiring: Wiring) -> None:
+        self.is_warming_up = False
         self._memory = memory
         self._fleet = memory.fleet
         self._host = memory.host
@@ -130,7 +141,9 @@ class NodeService:
         if memory.load():
             _log.info("going on from the saved state, after %s", counted(memory.counts["rows"], "row"))
             self._source.seek(memory.position)
+        self.is_warming_up = True
         warm_up(fleet.kind, fleet.deployment)
+        self.is_warming_up = False
 
         broker = self._connection() if fleet.file.transport == "mqtt" else None
         self._links = LinkStack(fleet, memory.index, broker, memory.counts, self._wiring.loss)
@@ -248,7 +261,9 @@ class NodeService:
         if report.delivered and failures >= _FAILURES_TO_MENTION:
             _log.info("neighbour %r answers again", name)
         elif not report.delivered and failures + 1 == _FAILURES_TO_MENTION:
-            _log.warning("neighbour %r does not answer", name)
+            is_unheard = self._links.delivery.silence_s(report.neighbour) is None
+            hint = "; is it running, with the same key and fleet.toml?" if is_unheard else ""
+            _log.warning("neighbour %r does not answer%s", name, hint)
         self._host.link_report(report)
 
     def _note_slow_links(self) -> None:

@@ -16,7 +16,7 @@ from streamtree._errors import InputError
 from streamtree._words import listed
 from streamtree.data.columns import seconds
 from streamtree.data.io.blocks import Block
-from streamtree.data.io.values.cells import MISSING, ColumnParser, is_blank
+from streamtree.data.io.values.cells import ADVICE, MISSING, ColumnParser, is_blank
 from streamtree.data.io.values.dates import COMPACT, look_like_dates
 from streamtree.data.io.values.times import SECONDS_IN, time_seconds
 from streamtree.data.options import ReadOptions
@@ -27,6 +27,8 @@ from streamtree.live.rows.records import Record
 # Rows may travel as 32-bit floats, so every protocol learns from numbers that fit one.
 _LARGEST_READING = 1e37
 _MOST_ID_CHARS = 200
+# In place of the file reader's, which names flags that a node does not have.
+_ADVICE = "If it stands for no reading, add it to `missing` in [input.read]"
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 
@@ -67,7 +69,10 @@ class _Numbers:
         cells = pa.array([cell])
         if look_like_dates(cells)[0]:
             return float(seconds(self._dates.parse(cells, _nowhere))[0])
-        number = self._numbers.parse(cells, _nowhere)[0].as_py()
+        try:
+            number = self._numbers.parse(cells, _nowhere)[0].as_py()
+        except InputError as error:
+            raise InputError(str(error).replace(ADVICE, _ADVICE)) from None
         self._may_group_by_points |= "," in cell
         return math.nan if number is None else number
 

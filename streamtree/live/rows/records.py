@@ -1,6 +1,7 @@
 """A line of CSV or of JSON, as cells under the names that the fleet declares."""
 
 import logging
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import msgspec
 
 from streamtree._errors import InputError
-from streamtree._words import listed
+from streamtree._words import counted, listed
 from streamtree.data.io.column_names import is_numbered, name_key
 from streamtree.data.io.formats.dialect import Dialect, find_separator
 from streamtree.data.io.values.numbers import as_number
@@ -18,6 +19,7 @@ from streamtree.live.rows.sources import MOST_LINE_BYTES
 Record = dict[str, Any]
 
 _MOST_REMEMBERED_CHARS = 200
+_STRING_OR_NAN = re.compile(r'"(?:[^"\\]|\\.)*+"?|NaN')
 
 _log = logging.getLogger("streamtree")
 
@@ -41,6 +43,8 @@ class RecordReader:
         self._names_by_key = {name_key(name): name for name in [*settings.columns, *wanted]}
         self._remembered = lru_cache(maxsize=4_096)(self._find_declared)
         self._dialect = lru_cache(maxsize=None)(lambda separator: Dialect(separator, "the input"))
+        if absent := [name for name in (*readings, settings.label) if name not in self.columns]:
+            _log.warning("`columns` in [input] lacks %s, so a CSV line cannot bring it", listed(absent))
 
     def read(self, line: bytes) -> Record | None:
         """None for a header or an empty line. A bad line raises an `InputError`."""
@@ -58,7 +62,7 @@ class RecordReader:
 
     def _from_json(self, text: str) -> Record:
         try:
-            fields = msgspec.json.decode(text)
+            fields = _decoded_json(text)
         except (msgspec.DecodeError, RecursionError) as error:
             raise InputError(f"it is no JSON object ({error})") from None
         return fields if self._names.issuperset(fields) else {self._declared(k): v for k, v in fields.items()}
@@ -74,7 +78,9 @@ class RecordReader:
             self._take_header([self._declared(cell) for cell in cells])
             return None
         if len(cells) < len(self.columns) or any(cell.strip() for cell in cells[len(self.columns) :]):
-            raise InputError(f"it has {len(cells)} cells, and the columns are {listed(self.columns)}")
+            raise InputError(
+                f"it has {counted(len(cells), 'cell')}, and the columns are {listed(self.columns)}"
+            )
         self.separator = separator
         return dict(zip(self.columns, cells, strict=False))
 
@@ -106,6 +112,13 @@ class RecordReader:
 
     def _find_declared(self, name: str) -> str:
         return name if name in self._names else self._names_by_key.get(name_key(name), name)
+
+
+def _decoded_json(text: str) -> Record:
+    """Python's `json.dumps` writes a missing reading as NaN, which is no JSON."""
+    if "NaN" in text:
+        text = _STRING_OR_NAN.sub(lambda found: '"NaN"' if found[0] == "NaN" else found[0], text)
+    return msgspec.json.decode(text)
 
 
 def _is_word(cell: str) -> bool:

@@ -35,7 +35,7 @@ MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 _NO_NUMBER = ("na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "\\n", "-", "--", "—", ".")
 _FEW_VALUES = 12  # a column with no more different values may be a list of codes
 _TRIAL_CELLS = 64
-_ADVICE = "Mend the cell, or pass --missing with its text, or --nominal or --drop with the column"
+ADVICE = "Mend the cell, or pass --missing with its text, or --nominal or --drop with the column"
 
 
 def look_like_values(cells: pa.Array) -> np.ndarray:
@@ -143,7 +143,7 @@ class ColumnParser:
         numeric = matches(digits, ANY_NUMBER)
         if self.kind == "category":
             if numeric.sum() > _FEW_VALUES and 2 * counts[numeric].sum() > counts[filled].sum():
-                raise refuse(int(numeric.argmax()), f"is a number, but the column began as text. {_ADVICE}")
+                raise refuse(int(numeric.argmax()), f"is a number, but the column began as text. {ADVICE}")
         elif self.kind != "class" and not most(numeric) and most(look_like_dates(values)):
             self.kind = "date"
         elif self.kind == "value":
@@ -166,7 +166,7 @@ class ColumnParser:
             zero_copy_only=False
         )
         if bad.any():
-            raise refuse(int(bad.argmax()), f"is not a finite number, in a column of numbers. {_ADVICE}")
+            raise refuse(int(bad.argmax()), f"is not a finite number, in a column of numbers. {ADVICE}")
         if mark is None and (unclear := matches(values, ",")).any():
             raise refuse(int(unclear.argmax()), "may have a decimal comma or not; pass --decimal , or .")
         numbers = as_numbers(values, mark or ".")
