@@ -285,8 +285,8 @@ class SharedModel(ABC):
         """Its three numbers add up to all the rows that this replica has counted."""
 
     @abstractmethod
-    def expected_bytes(self, n_rows: int) -> float:
-        """About the memory that a replica takes once the network has seen so many rows."""
+    def expected_bytes(self, n_rows: int, n_own_rows: int) -> float:
+        """About the memory that a replica does not share, once the network and its node have had so many."""
 
     @abstractmethod
     def estimator(self) -> Any:

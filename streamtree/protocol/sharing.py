@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Hashable, Mapping
-from functools import partial
-from typing import Any, ClassVar
+from functools import cache, partial
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 
@@ -17,6 +17,16 @@ from streamtree.protocol.wire.envelope import MalformedMessage
 
 # The evidence for an alarm on one stream. Each of N nodes needs log N more, to keep false ones as rare.
 _ALARM_LOG_ODDS = 3.0
+
+
+@cache
+def _kinds_in(union: Any) -> frozenset[type]:
+    """Looking a message's type up in these is far quicker than `isinstance` with a union of records."""
+    return frozenset(get_args(union) or [union])
+
+
+_CATCH_UP_KINDS = _kinds_in(CatchUpMessage)
+_SPANNING_KINDS = _kinds_in(SpanningMessage)
 
 
 class SharingNode(Node):
@@ -33,6 +43,8 @@ class SharingNode(Node):
     counts_own_rows: ClassVar[bool] = True
     # Whether the deployment must declare what each sensor can read.
     needs_ranges: ClassVar[bool] = False
+    # About so many summaries of a young model are held by all nodes at once.
+    summaries_held: ClassVar[int] = 0
 
     def __init__(self, setup: Setup, lazy: bool) -> None:
         super().__init__(setup)
@@ -40,6 +52,8 @@ class SharingNode(Node):
         # Periods since this node's first, whatever number its host gave that one.
         self.period = -1
         self.hosts_period: int | None = None
+        self._neighbours = frozenset(setup.neighbours)
+        self._own_kinds = _kinds_in(self.messages)
         self.courier = Courier(self, self.messages | CatchUpMessage | SpanningMessage, self._lose)
         self.catch_up = CatchUp(self, self.courier, self._on_model_changed)
         self.budget = Budget(setup.deployment.budget)
@@ -76,14 +90,14 @@ class SharingNode(Node):
 
     def receive(self, sender: int, payload: bytes) -> None:
         try:
-            if sender not in self.setup.neighbours:
+            if sender not in self._neighbours:
                 raise MalformedMessage(f"{sender} is no neighbour")
             message = self.courier.receive(sender, payload)
-            if isinstance(message, self.messages):
+            if type(message) in self._own_kinds:
                 self._hear(sender, message)
-            elif isinstance(message, CatchUpMessage):
+            elif type(message) in _CATCH_UP_KINDS:
                 self._hear_of_version(sender, message)
-            elif isinstance(message, SpanningMessage) and self.spanning_tree is not None:
+            elif type(message) in _SPANNING_KINDS and self.spanning_tree is not None:
                 self.spanning_tree.receive(sender, message)
         except MalformedMessage:
             self.payloads_dropped += 1

@@ -19,26 +19,23 @@ from streamtree.data.pitfalls import is_coarse_as_float32, warn_of_float32
 from streamtree.data.rows import Rows, Schema
 from streamtree.data.sources import load_rows, resolve
 from streamtree.data.streams.generators import SyntheticStream
-from streamtree.protocol.correction import correction_bytes
 from streamtree.protocol.deployment import Deployment
-from streamtree.protocol.node import Node, Setup, replica_of
+from streamtree.protocol.node import Setup
 from streamtree.protocol.registry import find_protocol
-from streamtree.protocol.sharing import SharingNode
 from streamtree.protocol.wire.rows import range_of
 from streamtree.sim.arrivals import Arrivals, plan_arrivals, without_left_out_nodes
 from streamtree.sim.faults.injection import check_faults
 from streamtree.sim.labels import Releases, plan_releases
+from streamtree.sim.limits import check_declared_size, check_size
 from streamtree.sim.node_clocks import NodeClock, plan_clocks
 from streamtree.sim.radio.energy import PowerSupply, power_supply
 from streamtree.sim.radio.presets import bytes_per_period, duty_cycle_budget, warn_of_weak_links
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.topology.graph import Topology, build_topology
-from streamtree.sim.topology.shapes import check_shape_size, shape_name
 from streamtree.sim.topology.spectrum import spectrum
-from streamtree.sim.topology.weights import check_weights_size, mixing_weights
+from streamtree.sim.topology.weights import mixing_weights
 
 DEFAULT_PERIOD_S = 60.0
-MAX_NODE_PERIODS = 20_000_000
 # Sensors read 32-bit floats. This is short of the largest, to leave room for a grid's edge above it.
 _LARGEST_READING = 1e37
 # The global sample is sized for about this many predictions, over all nodes.
@@ -47,8 +44,6 @@ _LEAST_SAMPLE_ROWS = 5_000
 _SAMPLED_PERIODS = 100
 _MOST_SAMPLE_PREDICTIONS = 5_000_000
 _LEAST_SAMPLE_ROWS_A_NODE = 100
-# Besides its replicas, a node holds summaries and messages that take about as much as this many blank ones.
-_SCRATCH_REPLICAS = 2
 
 _log = logging.getLogger("streamtree")
 
@@ -160,7 +155,7 @@ class World:
 def build_world(scenario: Scenario) -> World:
     """Read the rows, build the graph and deal the rows out. What cannot be run is refused here."""
     kinds = [find_protocol(protocol) for protocol in scenario.protocols]
-    _check_declared_size(scenario)
+    check_declared_size(scenario)
     source = resolve(scenario.source, scenario.rows, scenario.seed, scenario.drift)
     if has_numeric_labels(source):
         scenario = msgspec.structs.replace(scenario, regression=True)
@@ -246,17 +241,9 @@ def build_world(scenario: Scenario) -> World:
     world = World(
         scenario, topology, rows, arrivals, releases, period_s, setups, tuple(drift_periods.tolist()), supply
     )
-    _check_size(world, kinds)
+    check_size(scenario, setups[0], kinds, len(rows), world.n_periods)
     check_faults(scenario.faults, topology, world.n_periods)
     return world
-
-
-def _check_declared_size(scenario: Scenario) -> None:
-    """A network that the settings alone put past the limits is refused before any row is read."""
-    spec = "geometric" if scenario.topology is None else scenario.topology
-    if scenario.nodes is not None and isinstance(spec, str) and (shape := shape_name(spec)):
-        check_shape_size(shape, scenario.nodes, scenario.degree)
-        check_weights_size(scenario.weights, scenario.nodes)
 
 
 def _model_settings(scenario: Scenario) -> dict[str, object]:
@@ -329,24 +316,3 @@ def _as_sensor_readings(rows: Rows) -> Rows:
             warn_of_float32([(rows.label or "label", rows.y)])
         rows = replace(rows, y=rows.y.astype(np.float32).astype(np.float64))
     return replace(rows, X=rows.X.astype(np.float32).astype(np.float64))
-
-
-def _check_size(world: World, kinds: list[type[Node]]) -> None:
-    n_nodes = len(world.topology)
-    if n_nodes * world.n_periods > MAX_NODE_PERIODS:
-        raise InputError(
-            f"{n_nodes:,} nodes for {world.n_periods:,} periods is past the limit of {MAX_NODE_PERIODS:,} "
-            "node-periods; choose a longer period"
-        )
-    replica = replica_of(Node(world.setups[0]))
-    n_sharing = sum(issubclass(kind, SharingNode) for kind in kinds)
-    node_bytes = n_sharing * replica.expected_bytes(len(world.rows))
-    node_bytes += _SCRATCH_REPLICAS * replica.expected_bytes(0)
-    if world.scenario.personal:
-        node_bytes += correction_bytes(world.rows.schema) + replica.expected_bytes(len(world.rows) // n_nodes)
-    gib = n_nodes * node_bytes / 2**30
-    if gib > world.scenario.max_memory_gib:
-        raise InputError(
-            f"this run would take about {math.ceil(gib):,} GiB, past max_memory_gib = "
-            f"{world.scenario.max_memory_gib:g}; use fewer nodes, rows or protocols, or a lower tree.max_size"
-        )

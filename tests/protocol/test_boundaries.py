@@ -141,7 +141,7 @@ class RunningMean(SharedModel):
     def account(self):
         return RowAccount(int(self.own[0]), 0, 0)
 
-    def expected_bytes(self, n_rows):
+    def expected_bytes(self, n_rows, n_own_rows):
         return 100
 
     def estimator(self):

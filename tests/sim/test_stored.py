@@ -84,6 +84,19 @@ def test_a_saved_result_keeps_each_distinct_tree_once(tmp_path):
     assert len({id(tree) for tree in loaded.trees["central"].values()}) == 4
 
 
+def test_a_large_network_stores_a_sample_of_its_trees_with_the_one_that_is_shown(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamtree.sim.results.result._MOST_NODES_WITH_ALL_TREES", 10)
+    monkeypatch.setattr("streamtree.sim.results.result._SAMPLED_TREES", 2)
+    result = simulate("sea", rows=3000, nodes=12, protocols=["exact"])
+    result.save(tmp_path / "run")
+    loaded = Result.load(tmp_path / "run")
+
+    shown = result._commonest_tree("exact").node
+    assert shown not in (0, 6)
+    assert set(loaded.trees["exact"]) == {0, 6, shown}
+    assert loaded._commonest_tree("exact").node == shown
+
+
 def test_labels_that_no_model_file_holds_cost_only_the_trees(tmp_path, caplog):
     y = [Decimal(row % 2) for row in range(40)]
     simulate((np.arange(40.0)[:, None], y), nodes=2, protocols=["local"]).save(tmp_path / "out")

@@ -85,6 +85,7 @@ class ConsensusNode(SharingNode):
     """Averages with doubly-stochastic weights, so the nodes' estimates keep the network's total."""
 
     name = "consensus"
+    summaries_held = 6
     messages = Mix | Resend | Proposal | Status
 
     def __init__(self, setup: Setup) -> None:

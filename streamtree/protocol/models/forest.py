@@ -294,8 +294,8 @@ class SharedHoeffdingForest(SharedModel):
     def account(self) -> RowAccount:
         return self._first.account()
 
-    def expected_bytes(self, n_rows: int) -> float:
-        return len(self._trees) * self._first.expected_bytes(n_rows)
+    def expected_bytes(self, n_rows: int, n_own_rows: int) -> float:
+        return len(self._trees) * self._first.expected_bytes(n_rows, n_own_rows)
 
     def estimator(self) -> HoeffdingForestClassifier | HoeffdingForestRegressor:
         kind = HoeffdingForestRegressor if self._skill.regression else HoeffdingForestClassifier

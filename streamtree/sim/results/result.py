@@ -1,6 +1,7 @@
 """What a simulation returns, and the folder that it is stored in."""
 
 import json
+import math
 import os
 import tomllib
 from collections import Counter
@@ -24,6 +25,9 @@ from streamtree.sim.results.stored_trees import read_trees, write_trees
 _FORMAT = 2
 _TABLES = ("summary", "nodes", "periods", "history", "events", "positions", "links", *LATER_TABLES)
 _FACTS = ("rows", "period_s", "spectral_gap", "label")
+# Nodes share a tree in memory but not on disk, so a folder holds only a sample of a large network's.
+_MOST_NODES_WITH_ALL_TREES = 1000
+_SAMPLED_TREES = 100
 
 
 class HeldTree(NamedTuple):
@@ -74,7 +78,10 @@ class Result:
         return {name: getattr(self, name) for name in _FACTS} | sizes | advice | {"protocols": protocols}
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the scenario, the tables and the trees, with their checksums, all or nothing."""
+        """Write the scenario, the tables and the trees, with their checksums, all or nothing.
+
+        Past 1,000 nodes, it writes the trees of only about 100.
+        """
         with atomic_folder(Path(folder), overwrite) as scratch:
             self._write(scratch)
 
@@ -123,8 +130,19 @@ class Result:
         [(commonest, n_holders)] = counts.most_common(1)
         rows = self.nodes.filter(is_ours)["rows"].to_pylist()
         holders = [index for index, structure in enumerate(held) if structure == commonest]
-        node = list(self.trees[protocol])[max(holders, key=rows.__getitem__)]
+        name = self.positions["node"][max(holders, key=rows.__getitem__)].as_py()
+        node = next(node for node in self.trees[protocol] if str(node) == name)
         return HeldTree(node, self.trees[protocol][node], n_holders, counts.total())
+
+    def _trees_to_store(self, protocol: str) -> Mapping[Hashable, Any]:
+        """Of a large network, those of evenly spaced nodes, and the one that reports show."""
+        trees = self.trees[protocol]
+        if len(trees) <= _MOST_NODES_WITH_ALL_TREES:
+            return trees
+        kept = set(list(trees)[:: math.ceil(len(trees) / _SAMPLED_TREES)])
+        if held := self._commonest_tree(protocol):
+            kept.add(held.node)
+        return {node: trees[node] for node in trees if node in kept}
 
     def _repr_html_(self) -> str:
         from streamtree.report.notebook import result_html
@@ -137,7 +155,8 @@ class Result:
         (folder / "scenario.toml").write_bytes(self.scenario.encode())
         (folder / "result.json").write_text(json.dumps({"format": _FORMAT, **self.to_dict()}, indent=2))
         tables = [f"{name}.parquet" for name in _TABLES]
-        write_checksums(folder, ["result.json", "scenario.toml", *tables, *write_trees(folder, self.trees)])
+        trees = write_trees(folder, {protocol: self._trees_to_store(protocol) for protocol in self.trees})
+        write_checksums(folder, ["result.json", "scenario.toml", *tables, *trees])
 
 
 def _table_from(name: str, content: bytes) -> pa.Table:

@@ -286,12 +286,13 @@ class SharedHoeffdingTree(SharedModel):
     def account(self) -> RowAccount:
         return self.own.account()
 
-    def expected_bytes(self, n_rows: int) -> float:
+    def expected_bytes(self, n_rows: int, n_own_rows: int) -> float:
         layout = self._blueprint.layout
         settings = self._blueprint.settings
         leaf_bytes = 8 * (statistics_size(layout) + 2 * predictor_size(layout))
         rows_a_leaf = max(certain_sample_size(layout.n_classes, settings), settings.grace_period)
-        leaves = 3 + n_rows / rows_a_leaf
+        # About half of a node's rows fell in leaves that have since been split.
+        leaves = min(3 + n_rows / rows_a_leaf, 1 + n_own_rows / 2)
         return max(min(leaves * leaf_bytes, settings.max_size * 2**20), leaf_bytes)
 
     def estimator(self) -> HoeffdingTreeClassifier | HoeffdingTreeRegressor:

@@ -1,0 +1,61 @@
+"""Refusing a run that is too large, before any of it is played."""
+
+import math
+from collections.abc import Sequence
+
+from streamtree._errors import InputError
+from streamtree.protocol.correction import correction_bytes
+from streamtree.protocol.node import Node, Setup, replica_of
+from streamtree.protocol.sharing import SharingNode
+from streamtree.sim.scenario import Scenario
+from streamtree.sim.topology.shapes import check_shape_size, shape_name
+from streamtree.sim.topology.weights import check_weights_size
+
+MAX_NODE_PERIODS = 20_000_000
+# A node's Python objects, with its host's and its radio's.
+_BYTES_A_NODE = 20_000
+# A protocol's measures of one node in one period.
+_BYTES_A_NODE_PERIOD = 100
+
+
+def check_declared_size(scenario: Scenario) -> None:
+    """A network that the settings alone put past the limits is refused before any row is read."""
+    spec = "geometric" if scenario.topology is None else scenario.topology
+    if scenario.nodes is not None and isinstance(spec, str) and (shape := shape_name(spec)):
+        check_shape_size(shape, scenario.nodes, scenario.degree)
+        check_weights_size(scenario.weights, scenario.nodes)
+
+
+def check_size(
+    scenario: Scenario, setup: Setup, kinds: Sequence[type[Node]], n_rows: int, n_periods: int
+) -> None:
+    """`setup` is any one node's."""
+    n_nodes = setup.n_nodes
+    if n_nodes * n_periods > MAX_NODE_PERIODS:
+        raise InputError(
+            f"{n_nodes:,} nodes for {n_periods:,} periods is past the limit of {MAX_NODE_PERIODS:,} "
+            "node-periods; choose a longer period"
+        )
+    node_bytes = _expected_node_bytes(setup, kinds, n_rows) + len(kinds) * n_periods * _BYTES_A_NODE_PERIOD
+    gib = n_nodes * node_bytes / 2**30
+    if gib > scenario.max_memory_gib:
+        raise InputError(
+            f"this run would take about {math.ceil(gib):,} GiB, past max_memory_gib = "
+            f"{scenario.max_memory_gib:g}; use fewer nodes, rows or protocols, or a lower tree.max_size"
+        )
+
+
+def _expected_node_bytes(setup: Setup, kinds: Sequence[type[Node]], n_rows: int) -> float:
+    """Every protocol's final models are kept. All else is held by one protocol at a time."""
+    replica = replica_of(Node(setup))
+    n_own_rows = n_rows // setup.n_nodes
+    shared_bytes = replica.expected_bytes(n_rows, n_own_rows)
+    alone_bytes = replica.expected_bytes(n_own_rows, n_own_rows)
+    sharing = [kind for kind in kinds if issubclass(kind, SharingNode)]
+    models_bytes = len(sharing) * shared_bytes + (len(kinds) - len(sharing)) * alone_bytes
+
+    summaries_held = max((kind.summaries_held for kind in sharing), default=0)
+    working_bytes = _BYTES_A_NODE + summaries_held * replica.expected_bytes(0, 0)
+    if setup.deployment.personal:
+        working_bytes += correction_bytes(setup.deployment.schema) + alone_bytes
+    return models_bytes + working_bytes
