@@ -60,12 +60,15 @@ class NeighbourTable:
         self._index = index
         self._links = links
         self._serials: dict[int, tuple[int, int]] = {}  # each neighbour's last, and the period it came in
-        self._children: list[int] = []
+        self._children: set[int] = set()
 
     @property
     def children(self) -> list[int]:
         """Those that name this node as their parent, and are not lost."""
-        return [child for child in self._children if child not in self._links.lost]
+        return sorted(self._children - self._links.lost)
+
+    def is_child(self, neighbour: int) -> bool:
+        return neighbour in self._children and neighbour not in self._links.lost
 
     def is_overtaken(self, sender: int, serial: int, period: int) -> bool:
         """Whether a later announcement of this sender has come already. If not, this one is noted."""
@@ -76,20 +79,19 @@ class NeighbourTable:
         return False
 
     def put(self, sender: int, heard: Announce) -> None:
-        if sender in self._children:
-            self._children.remove(sender)
         self.entries[sender] = heard
         if heard.parent == self._index:
-            self._children = sorted([*self._children, sender])
+            self._children.add(sender)
+        else:
+            self._children.discard(sender)
 
     def remove(self, neighbour: int) -> None:
         self.entries.pop(neighbour, None)
-        if neighbour in self._children:
-            self._children.remove(neighbour)
+        self._children.discard(neighbour)
 
     def clear(self) -> None:
         self.entries = {}
-        self._children = []
+        self._children = set()
 
     def forget_routes(self) -> None:
         """Any of them may lead through this node, so none is used until it is announced again."""

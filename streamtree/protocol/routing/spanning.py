@@ -16,7 +16,7 @@ those fail, and no neighbour has had one either, does a node start the next term
 
 import math
 from collections.abc import Callable, Iterable
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from streamtree.protocol.catch_up import CatchUp
 from streamtree.protocol.model import Decision
@@ -66,7 +66,7 @@ class Solicit(Record, frozen=True, tag=-2):
 SpanningMessage = Announce | Heartbeat | Solicit | Update
 
 
-class SpanningTimer(Enum):
+class SpanningTimer(IntEnum):
     """The tags of the spanning tree's waits."""
 
     BROADCAST = auto()
@@ -254,18 +254,16 @@ class SpanningTree:
         if self._table.is_overtaken(sender, heard.serial, self._period):
             return
         stamp = heard.stamp
-        if stamp.root_rank == self._rank and (stamp.term, stamp.number) > (
-            self.stamp.term,
-            self.stamp.number,
-        ):
+        ours = self.stamp
+        if stamp.root_rank == self._rank and (stamp.term, stamp.number) > (ours.term, ours.number):
             # It follows this node as it was before a restart, and that root is lost.
-            self._stand_for_root(max(stamp.term, self.stamp.term) + 1)
-        elif stamp.term > self.stamp.term and self._rank < stamp.root_rank:
+            self._stand_for_root(max(stamp.term, ours.term) + 1)
+        elif stamp.term > ours.term and self._rank < stamp.root_rank:
             self._stand_for_root(stamp.term)
-        elif stamp.claim < self.stamp.claim:
+        elif stamp != ours and stamp.claim < ours.claim:
             self._follow(stamp)
 
-        if stamp.claim == self.stamp.claim:
+        if stamp == self.stamp or stamp.claim == self.stamp.claim:
             self._hear_fellow(sender, heard)
             return
         self._table.remove(sender)
@@ -277,7 +275,7 @@ class SpanningTree:
 
     def _hear_fellow(self, sender: int, heard: Announce) -> None:
         """An announcement from a neighbour that follows the same root."""
-        is_new_child = heard.parent == self._setup.index and sender not in self.children
+        is_new_child = heard.parent == self._setup.index and not self._table.is_child(sender)
         self._table.put(sender, heard)
         self._needs_review = True
         if self._route is None or sender == self.parent or self._period == self._attached_at:

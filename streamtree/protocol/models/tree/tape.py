@@ -47,8 +47,17 @@ def check_read(tape: Tape, payload: bytes, numbers: np.ndarray) -> None:
     """Refuse a payload that is not just as long as what was read from it, or that gave wild numbers."""
     if (tape.position.item() + 7) // 8 != len(payload):
         raise MalformedMessage("the counts are cut short, or not those that were asked for")
-    if numbers.size and not np.abs(numbers).max() < _LARGEST_NUMBER:
+    if _count_wild(numbers.ravel()):
         raise MalformedMessage("a count is out of range")
+
+
+@lean_kernel
+def _count_wild(numbers: np.ndarray) -> int:
+    """NaN counts too."""
+    n_wild = 0
+    for place in range(len(numbers)):
+        n_wild += not abs(numbers[place]) < _LARGEST_NUMBER
+    return n_wild
 
 
 @hot_kernel
