@@ -30,7 +30,6 @@ from numba.core import (
     codegen,
     compiler,
     compiler_machinery,
-    cpu,
     imputils,
     ir,
     lowering,
@@ -41,7 +40,7 @@ from numba.core import (
 )
 from numba.core.runtime import rtsys
 from numba.core.typing import templates
-from numba.extending import lower_builtin
+from numba.extending import intrinsic, lower_builtin
 
 IS_TRIED = numba.version_info.short == (0, 68)
 
@@ -58,6 +57,17 @@ class _LeanLibrary(codegen.JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
+
+
+class _LinkedLibrary(_LeanLibrary):
+    """A linked kernel's code. Its loops are short or use lanes, so unrolling or vectorising slows them."""
+
+    def _optimize_final_module(self) -> None:
+        options = binding.create_pipeline_tuning_options(speed_level=3)
+        options.loop_unrolling = options.loop_interleaving = False
+        options.loop_vectorization = options.slp_vectorization = False
+        builder = binding.create_pass_builder(self._codegen._tm, options)
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _LeanPartLibrary(_LeanLibrary):
@@ -159,12 +169,14 @@ class _Flags(compiler.Flags):
 class Compiler(compiler.Compiler):
     """Numba's `pipeline_class` for all kernels and parts."""
 
+    lean_library = _LeanLibrary
+
     def define_pipelines(self) -> Any:
         state = self.state
         [pipeline] = super().define_pipelines()
         if not state.flags.nrt:
             if state.library is None:
-                state.library = _LeanLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
+                state.library = self.lean_library(state.targetctx.codegen(), state.func_id.func_qualname)
                 state.library.enable_object_caching()
             lean = {typed_passes.NativeLowering: _LeanLoweringPass}
             pipeline.passes = [(lean.get(step, step), title) for step, title in pipeline.passes]
@@ -175,6 +187,12 @@ class Compiler(compiler.Compiler):
         self.state.flags = _Flags(self.state.flags)
         with _no_collection():
             return super().compile_extra(func)
+
+
+class LinkedCompiler(Compiler):
+    """The same for a linked kernel."""
+
+    lean_library = _LinkedLibrary
 
 
 @contextmanager
@@ -241,13 +259,18 @@ class _Link:
         return symbol
 
 
-def part_type(choose: Choose, *, inline: bool, reorder_sums: bool = False) -> types.Function:
+def intrinsic_for(twin: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Numba's `intrinsic`. Where kernels run as plain Python (`NUMBA_DISABLE_JIT`), `twin` stands in."""
+    return lambda definition: twin if vars(numba.config)["DISABLE_JIT"] else intrinsic(definition)
+
+
+def part_type(choose: Choose, *, inline: bool) -> types.Function:
     """The Numba type of a part. One that is inlined is lean if its caller is, and any other always."""
     parts: dict[Any, Any] = {}
 
     def compiled_for(arguments: tuple[Any, ...]) -> Any:
         caller = targetconfig.ConfigStack().top()
-        case = (arguments, inline and caller.nrt, reorder_sums or bool(caller.fastmath))
+        case = (arguments, inline and caller.nrt)
         if case not in parts:
             parts[case] = _compile_part(choose(*arguments), *case, inline)
         return parts[case]
@@ -263,14 +286,13 @@ def part_type(choose: Choose, *, inline: bool, reorder_sums: bool = False) -> ty
 
 
 def _compile_part(
-    function: Callable[..., Any], arguments: tuple[Any, ...], counts: bool, reorder_sums: bool, inline: bool
+    function: Callable[..., Any], arguments: tuple[Any, ...], counts: bool, inline: bool
 ) -> Any:
     flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.nrt = counts
     flags.forceinline = inline
     flags.error_model = "numpy"
-    flags.fastmath = cpu.FastMathOptions({"reassoc"} if reorder_sums else False)
     typing_context = registry.cpu_target.typing_context
     context = registry.cpu_target.target_context
     library = (_CountingPartLibrary if counts else _LeanPartLibrary)(context.codegen(), function.__qualname__)

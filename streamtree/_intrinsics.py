@@ -6,6 +6,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from streamtree._compiler import intrinsic_for
+
 WORD_BITS = 64
 
 # The options of llvm.prefetch.
@@ -27,7 +29,7 @@ def nonzero_bits(typing_context: Any, flags: Any = None, start: Any = None) -> A
     return types.uint64(flags, types.intp), generate
 
 
-@intrinsic
+@intrinsic_for(lambda bits: (int(bits) & -int(bits)).bit_length() - 1 if bits else WORD_BITS)
 def trailing_zeros(typing_context: Any, bits: Any = None) -> Any:
     """The position of a word's lowest set bit, or 64 if it has none."""
 
@@ -37,7 +39,7 @@ def trailing_zeros(typing_context: Any, bits: Any = None) -> Any:
     return types.int64(types.uint64), generate
 
 
-@intrinsic
+@intrinsic_for(lambda array, index: None)
 def prefetch(typing_context: Any, array: Any = None, index: Any = None) -> Any:
     """Start to load `array[index]` into the cache. Any index is safe."""
 

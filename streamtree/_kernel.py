@@ -9,7 +9,6 @@ Which to use:
 | ... and takes a microsecond, on scratch space that threads share    | `brief_kernel`   |
 | ... and is large, and other kernels call it too                     | `linked_kernel`  |
 | is a step of another kernel. Start here                             | `hot_kernel`     |
-| ... and is a sum whose order does not matter                        | `summing_kernel` |
 | ... and takes arrays in a plain `kernel`, or Python needs it fast   | `inline_kernel`  |
 
 `fixed_types` compiles nothing. It goes on top of a kernel that Python calls very often with named tuples.
@@ -77,18 +76,12 @@ def hot_kernel(function: Function) -> Function:
     return chosen_by_types(function, lambda *types: function)
 
 
-def summing_kernel(function: Function) -> Function:
-    """A hot kernel whose sums may be reordered, so that they run on vector units."""
-    return chosen_by_types(function, lambda *types: function, reorder_sums=True)
-
-
-def chosen_by_types(function: Function, choose: _compiler.Choose, reorder_sums: bool = False) -> Function:
+def chosen_by_types(function: Function, choose: _compiler.Choose) -> Function:
     """A hot kernel that is compiled from the function which `choose` gives for its arguments' Numba types."""
     if _compiler.IS_TRIED:
-        cast(Any, function)._numba_type_ = _compiler.part_type(choose, inline=True, reorder_sums=reorder_sums)
+        cast(Any, function)._numba_type_ = _compiler.part_type(choose, inline=True)
     else:
         options: Any = {"forceinline": True, "error_model": "numpy"}
-        options |= {"fastmath": {"reassoc"}} if reorder_sums else {}
         overload(function, jit_options=options, strict=False)(choose)
     return function
 
@@ -123,7 +116,9 @@ def _compile(function: Function, kind: type | None = None, **options: Any) -> Fu
     function.__qualname__ += "_" + _fingerprint(Path(function.__code__.co_filename))
     usual: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     if _compiler.IS_TRIED:
-        usual["pipeline_class"] = _compiler.Compiler
+        usual["pipeline_class"] = (
+            _compiler.LinkedCompiler if kind is _compiler.LinkedDispatcher else _compiler.Compiler
+        )
     compiled: Any = numba.njit(**usual | options)(function)
     if _CONFIG.DISABLE_JIT:
         return function

@@ -15,13 +15,10 @@ from streamtree.stream.class_weights import ClassWeight
 from streamtree.stream.encoded_tree import EncodedTree
 from streamtree.stream.estimator import HoeffdingTree, check_arguments, pandas_of
 from streamtree.stream.freezing import freeze_tree
-from streamtree.stream.growth.passes import predict_packed
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import make_layout
 from streamtree.stream.settings import SETTING_NAMES, Settings
 from streamtree.tree.frozen import FrozenModel
-
-_NO_SHARES = np.empty(0)
 
 
 class StreamClassifier(base.MiniBatchClassifier):
@@ -194,8 +191,7 @@ class HoeffdingTreeClassifier(HoeffdingTree, StreamClassifier):
     def predict_one(self, x: dict[Any, Any], **kwargs: Any) -> Any:
         """The likeliest label for a row, or None if nothing has been learned yet."""
         model = self._model
-        packed, _ = model.dicts.read(x)
-        code = predict_packed(model.tree.prediction_arrays, packed, model.row, _NO_SHARES)
+        code = model.predict_one(x)
         return model.labels.classes[code] if code >= 0 else None
 
     def debug_one(self, x: dict[Any, Any]) -> str:

@@ -10,7 +10,6 @@ from streamtree.data.columns import is_missing, is_number
 from streamtree.data.encoding import numeric_labels
 from streamtree.stream.dicts import extend
 from streamtree.stream.encoded_tree import BAD_WEIGHT, MOST_WEIGHT, EncodedTree, checked_weights, count_rows
-from streamtree.stream.growth.passes import learn_number_rows
 from streamtree.stream.leaves.intervals import half_widths
 
 # The limit of `numeric_labels`, below which weighted sums of squares cannot overflow.
@@ -20,8 +19,6 @@ _BAD_TARGET = f"a target must be a number from {-MOST_TARGET:.2g} to {MOST_TARGE
 
 class EncodedRegressionTree(EncodedTree):
     """It has no labels. Where it has no prediction, because it has learned nothing, it gives NaN."""
-
-    _learn_rows = learn_number_rows
 
     @property
     def error_ratios(self) -> np.ndarray:
@@ -34,13 +31,14 @@ class EncodedRegressionTree(EncodedTree):
             y = checked_target(y)
         if not ((type(weight) is float or is_number(weight)) and 0.0 <= weight <= MOST_WEIGHT):
             raise InputError(f"{BAD_WEIGHT}, not {weight!r}")
+        if type(x) is dict and self._learn_row(x, False, y, weight):
+            return
         packed, known = self.dicts.read(x)
         if not known:
             n_features = len(self.features.names)
             self.adopt(self.labels, n_features, extend(self.features, x))
             packed, _ = self.dicts.read(x)
-        self._pack_example(self._example, 0, packed, weight, y)
-        self._learn_example()
+        self._learn_row(packed, True, y, weight)
 
     def learn_batch(self, X: Any, y: Any, w: Any) -> np.ndarray:
         """Test-then-train. Input that is refused is not learned in part."""

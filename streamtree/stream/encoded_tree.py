@@ -3,7 +3,6 @@
 Kernels check nothing, so this is where every row is encoded and the leaves are given room for it.
 """
 
-import struct
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
@@ -16,12 +15,13 @@ from streamtree.data.rows import Rows
 from streamtree.stream.class_weights import named_factors
 from streamtree.stream.dicts import DictReader, extend, plain
 from streamtree.stream.growth.learner import full_mode, handle_pending, predict_then_learn
-from streamtree.stream.growth.passes import ADAPT, COUNT, REFIT, learn_rows, predict_packed
+from streamtree.stream.growth.passes import ADAPT, COUNT, REFIT
 from streamtree.stream.growth.pruning import prune_to_fit
 from streamtree.stream.growth.split_rule import tie_ranks
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.leaves.layout import category_room, count_categories, count_features, roomy_layout
 from streamtree.stream.leaves.relayout import Relayout
+from streamtree.stream.one_row import UNREAD, OneRow
 
 MOST_LABELS = 1000
 MOST_FEATURES = 100_000
@@ -40,7 +40,7 @@ class EncodedTree:
 
     tie_ranks: np.ndarray
     _n_ranked: int
-    _learn_rows = learn_rows
+    _one_row: OneRow | None
 
     def __init__(
         self, tree: GrowingTree, features: FeatureEncoder, labels: LabelEncoder, seed: int | None
@@ -63,20 +63,30 @@ class EncodedTree:
             ) from None
         if not weighable:
             raise InputError(f"{BAD_WEIGHT}, not {weight!r}")
+        if label is not None and type(x) is dict and self._learn_row(x, False, label, weight):
+            return
         packed, known = self.dicts.read(x)
         if not known or label is None:
             packed, label = self._admit(x, y)
-        self._pack_example(self._example, 0, packed, weight, label)
-        self._learn_example()
+        self._learn_row(packed, True, label, weight)
+
+    def predict_one(self, x: Mapping[Hashable, Any], probabilities: np.ndarray = NO_PROBABILITIES) -> Any:
+        """A dict's class code or number, as `predict` gives them. Several threads may ask at once."""
+        calls = self._one_row
+        if calls is None or calls.arrays is not self.tree.prediction_arrays:
+            calls = self._renew_one_row()
+        if type(x) is dict and (answer := calls.predict(calls.pinned, id(x), False, probabilities)) != UNREAD:
+            return answer
+        packed, _ = self.dicts.read(x)
+        return calls.predict(calls.pinned, id(packed), True, probabilities)
 
     def probabilities_of(self, x: Mapping[Hashable, Any]) -> dict[Any, float]:
         """Each label's probability for a dict. A leaf that knows no class gives all the same."""
         classes = self.labels.classes
-        shares = np.empty(self.tree.layout.n_classes)
-        packed, _ = self.dicts.read(x)
-        if predict_packed(self.tree.prediction_arrays, packed, self.row, shares) < 0:
+        shares = np.empty((1, self.tree.layout.n_classes))
+        if self.predict_one(x, shares) < 0:
             return {label: 1 / len(classes) for label in classes}
-        return dict(zip(classes, shares.tolist(), strict=False))
+        return dict(zip(classes, shares.tolist()[0], strict=False))
 
     def learn_batch(self, X: Any, y: Any, w: Any) -> np.ndarray:
         """Test-then-train, which returns class codes. Input that is refused is not learned in part."""
@@ -155,24 +165,23 @@ class EncodedTree:
         self.forked = True
         self._start()
 
-    def _learn_example(self) -> None:
-        """Learn the row in the buffer."""
+    def _learn_row(self, row: Any, is_packed: bool, target: float, weight: float) -> bool:
+        """Learn a dict or its packed floats, and say so. A dict that is not plain is left unlearned."""
         tree = self.tree
-        adaptive = tree.settings.adaptive or None
-        _, n_pending = self._learn_rows[adaptive](
-            tree.prediction_arrays,
-            tree.learning_arrays,
-            self.row,
-            self._label,
-            self._weight,
-            self._predicted,
-            NO_PROBABILITIES,
-            self.mode,
-            adaptive,
-        )
+        calls = self._one_row
+        if calls is None or calls.arrays is not tree.prediction_arrays:
+            calls = self._renew_one_row()
+        n_pending = calls.learn(calls.pinned, id(row), is_packed, target, float(weight))
+        if n_pending == UNREAD:
+            return False
         tree.n_rows += 1
         if n_pending:
             handle_pending(tree, n_pending, self.tie_ranks)
+        return True
+
+    def _renew_one_row(self) -> OneRow:
+        self._one_row = calls = OneRow(self.tree, self.features, self.tie_ranks, self.mode)
+        return calls
 
     def _learn_encoded(
         self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, shares: np.ndarray = NO_PROBABILITIES
@@ -217,7 +226,7 @@ class EncodedTree:
         self.weigh_classes()
         self._rank_new_features()
         self.dicts = DictReader(self.features)
-        self._make_row_buffer()
+        self._one_row = None
 
     def _rank_new_features(self) -> None:
         names = self.features.names
@@ -226,21 +235,6 @@ class EncodedTree:
         ranks[self._n_ranked : len(names)] = tie_ranks(names[self._n_ranked :], self.seed)
         self.tie_ranks = ranks
         self._n_ranked = len(names)
-
-    def _make_row_buffer(self) -> None:
-        """The arrays that `learn_one` hands to the kernel. They share a buffer, so one call fills them."""
-        width = len(self.features.names)
-        # The row's floats, its weight (float64), its label, and then its prediction.
-        label = np.dtype(np.float64 if self.tree.layout.regression else np.int32)
-        example = struct.Struct(f"{8 * width}sd{label.char}")
-        self._pack_example = example.pack_into
-        self._example = bytearray(example.size + label.itemsize)
-        floats = np.frombuffer(self._example)
-        self.row = floats[:width].reshape(1, width)
-        self._weight = floats[width : width + 1]
-        codes = np.frombuffer(self._example, label, offset=8 * (width + 1))
-        self._label = codes[:1]
-        self._predicted = codes[1:]
 
     def _start(self) -> None:
         """Set up all that is derived, and so is not pickled."""

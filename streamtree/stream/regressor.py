@@ -13,7 +13,6 @@ from streamtree.stream.drift.record import drifts_among
 from streamtree.stream.encoded_regression_tree import EncodedRegressionTree
 from streamtree.stream.estimator import HoeffdingTree, check_arguments, pandas_of
 from streamtree.stream.freezing import freeze_tree
-from streamtree.stream.growth.passes import predict_number_packed
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import make_layout
 from streamtree.stream.settings import REGRESSION_SETTING_NAMES, RegressionSettings
@@ -145,9 +144,7 @@ class HoeffdingTreeRegressor(HoeffdingTree, StreamRegressor):
 
     def predict_one(self, x: dict[Any, Any]) -> float:
         """The number for a row."""
-        model = self._model
-        packed, _ = model.dicts.read(x)
-        predicted = predict_number_packed(model.tree.prediction_arrays, packed, model.row)
+        predicted = self._model.predict_one(x)
         return 0.0 if math.isnan(predicted) else predicted
 
     @property

@@ -44,8 +44,11 @@ class EncodedForest(EncodedTree):
         packed, _ = self.dicts.read(x)
         return np.frombuffer(packed)[None].copy()
 
-    def _learn_example(self) -> None:
-        self._learn_encoded(self.row, self._label, self._weight)
+    def _learn_row(self, row: Any, is_packed: bool, target: float, weight: float) -> bool:
+        if is_packed:
+            y = np.array([target], np.float64 if self.tree.layout.regression else np.int32)
+            self._learn_encoded(np.frombuffer(row)[None].copy(), y, np.array([float(weight)]))
+        return is_packed
 
     def _learn_encoded(
         self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, shares: np.ndarray = NO_PROBABILITIES

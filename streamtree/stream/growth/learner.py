@@ -1,12 +1,17 @@
 """One learner on one stream: it runs the compiled pass, and edits the tree whenever that pauses."""
 
 import math
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import lean_kernel
+from streamtree._intrinsics import prefetch
+from streamtree._kernel import fixed_types, hot_kernel, linked_kernel
 from streamtree.stream.drift.detection import DROP, SPROUT, SWAP
 from streamtree.stream.growth.by_target import by_target
+from streamtree.stream.growth.lessons import Example, count_down, learn_at_leaf
 from streamtree.stream.growth.passes import (
     ADAPT,
     CHECK_FOR_SPLIT,
@@ -19,16 +24,46 @@ from streamtree.stream.growth.passes import (
     REFIT_LEAF,
     REVIEW,
     ROUTED,
+    ROWS_AHEAD,
     LearningArrays,
     PredictionArrays,
-    for_each_kind,
-    learn_pass,
+    add_pending,
+    find_leaves,
 )
 from streamtree.stream.growth.split_rule import Bound, check_leaf, may_split
 from streamtree.stream.growth.split_search import Search, drawing_by
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
-from streamtree.stream.leaves.refitting import FitScratch, refit, refit_classes, refit_numbers
+from streamtree.stream.growth.trials import monitor_drift
+from streamtree.stream.leaves.layout import Starts, starts_of, unsigned
+from streamtree.stream.leaves.predictor import SCORES
+from streamtree.stream.leaves.refitting import FitScratch, refit_classes, refit_numbers
 from streamtree.stream.leaves.summaries import hand_down, refitted
+
+# Routed rows are many replicas', whose leaves no cache holds. So the leaf of a row this far ahead is
+# fetched early: up to so many numbers of its predictor, and of its grids.
+_PREFETCHED_ROWS = 3
+_PREFETCHED_NUMBERS = 128
+_NUMBERS_A_CACHE_LINE = 8
+
+
+class Upkeep(NamedTuple):
+    """What a pass needs to refit leaves, and to tell which of them may split."""
+
+    search: Search
+    bound: Bound
+    grace_period: float
+    inherited: np.ndarray
+    scratch: FitScratch
+
+
+def upkeep_of(tree: GrowingTree, tie_ranks: np.ndarray) -> Upkeep:
+    """It holds until the tree is next edited."""
+    settings = tree.settings
+    # The quick check knows no class weights. With them, an infinite tau makes it pass every leaf on.
+    tau = float(settings.tau) if settings.class_weight is None else math.inf
+    bound = Bound(settings.criterion, float(settings.delta), tau)
+    search = drawing_by(tree.search, tie_ranks)
+    return Upkeep(search, bound, float(settings.grace_period), tree.inherited, tree.fit_scratch)
 
 
 def full_mode(tree: GrowingTree) -> int:
@@ -53,22 +88,18 @@ def predict_then_learn(
     """
     if mode is None:
         mode = full_mode(tree)
-    settings = tree.settings
-    # The quick check knows no class weights. With them, an infinite tau makes it pass every leaf on.
-    tau = float(settings.tau) if settings.class_weight is None else math.inf
-    bound = Bound(settings.criterion, float(settings.delta), tau)
-    grace_period = float(settings.grace_period)
-    learn = _learn_numbers if tree.layout.regression else _learn_classes
     predicted = np.empty(len(y), y.dtype)
     if leaves is not None:
         mode |= ROUTED
         predicted[:] = leaves
-    adaptive = settings.adaptive or None
+    adaptive = tree.settings.adaptive or None
+    learn = _entry(tree.layout.regression, adaptive)
     done = 0
     while done < len(y):
-        n_rows, n_pending = learn[adaptive](
+        n_rows, n_pending = learn(
             tree.prediction_arrays,
             tree.learning_arrays,
+            upkeep_of(tree, tie_ranks),
             X[done:],
             y[done:],
             weights[done:],
@@ -76,11 +107,6 @@ def predict_then_learn(
             probabilities[done:],
             mode,
             adaptive,
-            drawing_by(tree.search, tie_ranks),
-            bound,
-            grace_period,
-            tree.inherited,
-            tree.fit_scratch,
         )
         done += n_rows
         tree.n_rows += n_rows
@@ -89,10 +115,17 @@ def predict_then_learn(
     return predicted
 
 
-@lean_kernel
-def _learn_until_due(
+@cache
+def _entry(regression: bool, adaptive: bool | None) -> Callable[..., tuple[int, int]]:
+    """Each kind of tree passes other types, and so compiles a pass of its own."""
+    return fixed_types(learn_until_due)
+
+
+@linked_kernel
+def learn_until_due(
     arrays: PredictionArrays,
     learning: LearningArrays,
+    upkeep: Upkeep,
     X: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray,
@@ -100,62 +133,88 @@ def _learn_until_due(
     probabilities: np.ndarray,
     mode: int,
     adaptive: bool | None,
-    search: Search,
-    bound: Bound,
-    grace_period: float,
-    inherited: np.ndarray,
-    scratch: FitScratch,
 ) -> tuple[int, int]:
-    """`learn_pass`, but it returns to Python only where the tree's shape may change, or for a review."""
-    done = 0
-    while True:
-        n_rows, n_pending = learn_pass(
-            arrays,
-            learning,
-            X[done:],
-            y[done:],
-            weights[done:],
-            out[done:],
-            probabilities[done:],
-            mode,
-            adaptive,
+    """Test-then-train, until the rows end, the tree's shape may change, or a review is due. For each row:
+
+    1. Predict it at its leaf, into `out`, and into `probabilities` unless that is empty.
+    2. Learn it there, and count down the leaf's grace period.
+    3. In an adaptive tree, monitor drift along its path. An alternative there may overrule the prediction.
+
+    `adaptive` is True or None. With None, step 3 is not even compiled, which shortens a first run's wait.
+    Returns the number of rows done, and of entries in `learning.pending`.
+    """
+    at = starts_of(arrays.layout)
+    no_shares = arrays.evidence[SCORES, :0]  # a lean kernel cannot make an empty array
+    for index in range(len(y)):
+        if index % ROWS_AHEAD == 0 and not mode & ROUTED:
+            find_leaves(arrays.nodes, X[index : index + ROWS_AHEAD], learning.leaves)
+        if mode & ROUTED and index + _PREFETCHED_ROWS < len(y):
+            _prefetch_leaf(arrays, learning, at, int(out[index + _PREFETCHED_ROWS]))
+        leaf = int(out[index]) if mode & ROUTED else learning.leaves[index % ROWS_AHEAD]
+        shares = probabilities[index] if len(probabilities) else no_shares
+        example = Example(X[index], y[index], weights[index])
+
+        predicted = learn_at_leaf(example, arrays, learning, at, leaf, mode, shares)
+        n_pending = count_down(arrays, learning, at, leaf, example, mode, 0)
+        predicted, n_pending = monitor_drift(
+            adaptive, arrays, learning, at, example, predicted, mode, n_pending, shares
         )
-        done += n_rows
-        n_left = 0
-        for entry in range(n_pending):
-            node = learning.pending[entry, NODE]
-            reason = learning.pending[entry, REASON]
-            slot = arrays.nodes.child[node]
-            if reason == REFIT_LEAF:
-                leaf = (learning.statistics[slot], arrays.predictors[slot], inherited[slot])
-                _refit_leaf(y, arrays.layout, leaf, scratch)
-            elif reason == CHECK_FOR_SPLIT and not may_split(y, search, learning.statistics[slot], bound):
-                learning.weight_until_check[node] = grace_period
-            else:
-                learning.pending[n_left, NODE] = node
-                learning.pending[n_left, REASON] = reason
-                n_left += 1
-        if n_left or done == len(y):
-            return done, n_left
+        learning.weight_until_review[0] -= example.weight
+        if mode & PAUSE and learning.weight_until_review[0] <= 0.0:
+            n_pending = add_pending(learning, n_pending, 0, REVIEW)
+
+        out[index] = predicted
+        if n_pending:
+            n_pending = _keep_up(arrays, learning, upkeep, y, n_pending)
+            if n_pending:
+                return index + 1, n_pending
+    return len(y), 0
+
+
+@hot_kernel
+def _prefetch_leaf(arrays: PredictionArrays, learning: LearningArrays, at: Starts, slot: int) -> None:
+    predictor = arrays.predictors[unsigned(slot)]
+    statistics = learning.statistics[unsigned(slot)]
+    prefetch(statistics, 0)
+    for place in range(0, min(at.model + 1, _PREFETCHED_NUMBERS), _NUMBERS_A_CACHE_LINE):
+        prefetch(predictor, place)
+    for place in range(0, min(at.linear_sums - at.edges, _PREFETCHED_NUMBERS), _NUMBERS_A_CACHE_LINE):
+        prefetch(statistics, at.linear_sums - place)
+
+
+@hot_kernel
+def _keep_up(
+    arrays: PredictionArrays, learning: LearningArrays, upkeep: Upkeep, y: np.ndarray, n_pending: int
+) -> int:
+    """Refit the leaves that are due, and pass over those that cannot split. Returns how much is left."""
+    n_left = 0
+    for entry in range(n_pending):
+        node = learning.pending[entry, NODE]
+        reason = learning.pending[entry, REASON]
+        slot = arrays.nodes.child[node]
+        if reason == REFIT_LEAF:
+            leaf = (learning.statistics[slot], arrays.predictors[slot], upkeep.inherited[slot])
+            _refit_leaf(y, arrays.layout, leaf, upkeep.scratch)
+        elif reason == CHECK_FOR_SPLIT and not may_split(
+            y, upkeep.search, learning.statistics[slot], upkeep.bound
+        ):
+            learning.weight_until_check[node] = upkeep.grace_period
+        else:
+            n_left = add_pending(learning, n_left, node, reason)
+    return n_left
 
 
 _refit_leaf = by_target(
     lambda y, layout, leaf, scratch: refit_classes(layout, leaf[0], leaf[1], leaf[2], scratch),
     lambda y, layout, leaf, scratch: refit_numbers(layout, leaf[0], leaf[1], leaf[2], scratch),
 )
-# It is compiled once for class codes and once for numbers.
-_learn_classes = for_each_kind(_learn_until_due)
-_learn_numbers = for_each_kind(_learn_until_due)
 
 
 def handle_pending(tree: GrowingTree, n_pending: int, tie_ranks: np.ndarray) -> None:
-    """Do what a pass paused for: refit leaves and attempt splits, act on verdicts on drift, and review."""
+    """Do what a pass paused for: attempt splits, act on verdicts on drift, and review."""
     pending = tree.learning_arrays.pending[:n_pending].tolist()
     for node, reason in pending:
-        if reason == REFIT_LEAF:
-            slot = tree.child.item(node)
-            refit(tree.layout, tree.statistics[slot], tree.predictors[slot], tree.inherited[slot])
-        elif reason == CHECK_FOR_SPLIT:
+        if reason == CHECK_FOR_SPLIT:
             try_split(tree, node, tie_ranks)
     # Deepest first, since a swap frees the nodes below it.
     for node, reason in reversed(pending):

@@ -7,13 +7,8 @@ import numpy as np
 
 from streamtree.stream.class_weights import BALANCED, balancing_factors
 from streamtree.stream.drift.detection import ALARM, DRIFT_COLUMNS, TRIAL_ROWS
-from streamtree.stream.growth.passes import (
-    ROWS_AHEAD,
-    LearningArrays,
-    PredictionArrays,
-    predict_numbers,
-    predict_rows,
-)
+from streamtree.stream.growth.answers import predict_numbers, predict_rows
+from streamtree.stream.growth.passes import ROWS_AHEAD, LearningArrays, PredictionArrays
 from streamtree.stream.growth.shape import TreeShape
 from streamtree.stream.growth.split_search import make_search
 from streamtree.stream.growth.splitting import Offspring
@@ -123,6 +118,9 @@ class GrowingTree(TreeShape):
             alternative=self.alternative,
             drift_stats=self.drift_stats,
         )
+        self._idle_arrays: list[
+            PredictionArrays
+        ] = []  # with scratch space that no call of `predict` is using
         # A row can leave pending a review, and two things for its leaf. Each node on its path may add a
         # verdict, and two things for its alternative's leaf.
         most_pending = 3 + 3 * len(self.feature)
@@ -153,9 +151,14 @@ class GrowingTree(TreeShape):
         """
         predicted = np.empty(len(X), np.float64 if self.layout.regression else np.int32)
         # With scratch space of its own, several threads can predict at once.
-        arrays = self.prediction_arrays
-        arrays = arrays._replace(evidence=np.zeros_like(arrays.evidence), terms=np.zeros_like(arrays.terms))
+        idle = self._idle_arrays
+        try:
+            arrays = idle.pop()
+        except IndexError:
+            arrays = self.prediction_arrays
+            arrays = arrays._replace(evidence=arrays.evidence.copy(), terms=arrays.terms.copy())
         (predict_numbers if self.layout.regression else predict_rows)(arrays, X, predicted, probabilities)
+        idle.append(arrays)
         return predicted
 
     def set_class_factors(self, factors: np.ndarray) -> None:

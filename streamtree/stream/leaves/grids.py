@@ -10,12 +10,13 @@ them.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamtree._kernel import hot_kernel, linked_kernel
-from streamtree.stream.leaves.layout import MAX_BINS, LeafLayout, Statistics, statistics_of, unsigned
+from streamtree._lanes import LANES, Lanes, count_set, first_lanes, gather, load, rounded_up, store, where
+from streamtree.stream.leaves.layout import MAX_BINS, LeafLayout, Statistics, statistics_of
 
 # Values count as if they were within these bounds, so that no square or quotient overflows.
 LARGEST = 1e100
@@ -36,7 +37,14 @@ def clipped(value: float) -> float:
 
 
 @hot_kernel
-def in_bin(value: float, edge: float, width: float) -> bool:
+def clipped_lanes(values: Lanes, lows: Lanes, highs: Lanes) -> Lanes:
+    """NaN stays NaN."""
+    return where(values < lows, lows, where(values > highs, highs, values))
+
+
+@hot_kernel
+def in_bin(value: float | Lanes, edge: float | Lanes, width: float | Lanes) -> Any:
+    """A flag, or for lanes their flags."""
     return (edge == value) | ((edge - width < value) & (value < edge))
 
 
@@ -52,22 +60,22 @@ def count_edges_below(vector: np.ndarray, first: int, used: int, value: float) -
     """How many of the `used` edges from `vector[first]` on are below a value: the place of its bin."""
     # Counting has no branch to mispredict, and so beats a binary search.
     below = 0
-    for place in range(used):
-        below += vector[unsigned(first + place)] < value
+    for place in range(0, MAX_BINS, LANES):
+        count = max(used - place, 0)
+        below += count_set((load(vector, first + place, count) < value) & first_lanes(count))
     return below
 
 
 @hot_kernel
-def likely_place(vector: np.ndarray, first: int, used: int, width: float, value: float) -> np.uint64:
-    """A quick guess at `count_edges_below`, which may be out of range.
+def likely_places(vector: np.ndarray, firsts: Lanes, used: Lanes, widths: Lanes, values: Lanes) -> Lanes:
+    """A quick guess at `count_edges_below` for several features, which may be out of range or NaN.
 
     It is right for a feature of two values, and for a grid with no gap between the value and its middle.
     """
-    if width == 0.0:
-        return unsigned(vector[unsigned(first)] < value)
-    middle = used >> 1
-    steps = np.ceil((value - vector[unsigned(first + middle)]) / width)
-    return unsigned(middle + int(steps) if abs(steps) < MAX_BINS else 0)
+    is_whole = widths == 0.0
+    middles = where(is_whole, 0.0, rounded_up((used - 1.0) * 0.5))
+    edges = gather(vector, firsts + middles, used > 0.0)
+    return where(is_whole, where(edges < values, 1.0, 0.0), middles + rounded_up((values - edges) / widths))
 
 
 @linked_kernel
@@ -116,12 +124,18 @@ def coarsen(layout: LeafLayout, vector: np.ndarray, feature: int, width: float) 
 @hot_kernel
 def _insert_bin(statistics: Statistics, n_classes: int, bin_index: int, stop: int) -> None:
     """Move the bins from `bin_index` to just before `stop` up by one, and leave an empty bin there."""
-    for later in range(stop, bin_index, -1):
-        statistics.edges[unsigned(later)] = statistics.edges[unsigned(later - 1)]
-    for index in range(stop * n_classes - 1, bin_index * n_classes - 1, -1):
-        statistics.counts[unsigned(index + n_classes)] = statistics.counts[unsigned(index)]
+    _move_up(statistics.edges, bin_index, stop, 1)
+    _move_up(statistics.counts, bin_index * n_classes, stop * n_classes, n_classes)
     for label in range(n_classes):
         statistics.counts[bin_index * n_classes + label] = 0.0
+
+
+@hot_kernel
+def _move_up(numbers: np.ndarray, start: int, stop: int, distance: int) -> None:
+    while stop > start:
+        count = min(stop - start, LANES)
+        stop -= count
+        store(numbers, stop + distance, count, load(numbers, stop, count))
 
 
 @hot_kernel

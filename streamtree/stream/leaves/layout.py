@@ -6,11 +6,12 @@ work both in kernels and in Python.
 """
 
 from collections.abc import Sequence, Sized
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel
+from streamtree._kernel import chosen_by_types, hot_kernel
+from streamtree._lanes import Flags, first_lanes, load
 from streamtree.stream.leaves.linear_sums import LinearSums, sums_of, sums_size
 
 MAX_BINS = 32  # of a numeric feature
@@ -194,8 +195,20 @@ def count_weights(layout: LeafLayout) -> int:
     return 1 if layout.regression else layout.n_classes
 
 
-@hot_kernel
 def starts_of(layout: LeafLayout) -> Starts:
+    """Python remembers those of the latest layout, as it asks many times for each."""
+    known, starts = _latest_starts[0]
+    if known is not layout:
+        starts = _work_out_starts(layout)
+        _latest_starts[0] = (layout, starts)
+    return starts
+
+
+_latest_starts: list[tuple[Any, Any]] = [(None, None)]
+chosen_by_types(starts_of, lambda *types: _work_out_starts)
+
+
+def _work_out_starts(layout: LeafLayout) -> Starts:
     n_classes = layout.n_classes
     n_features = count_features(layout)
     n_bins = int(layout.first_bin[-1])
@@ -236,6 +249,15 @@ def starts_of(layout: LeafLayout) -> Starts:
 def has_categories(at: Starts) -> bool:
     """Whether any feature is categorical."""
     return at.category_counts < at.weight_until_stale
+
+
+@hot_kernel
+def numeric_lanes(layout: LeafLayout, at: Starts, feature: int, count: int) -> Flags:
+    """Which of `count` features, from this one on, are numeric."""
+    if not has_categories(at):
+        return first_lanes(count)
+    starts = load(layout.first_category, feature, count)
+    return first_lanes(count) & (load(layout.first_category, feature + 1, count) == starts)
 
 
 @hot_kernel
@@ -322,7 +344,7 @@ def summary_size(layout: LeafLayout) -> int:
 
 def model_size(layout: LeafLayout) -> int:
     """The length of a linear model."""
-    return 1 + layout.n_classes * (1 + 2 * count_linear(layout))
+    return 1 + layout.n_classes * (1 + 2 * starts_of(layout).n_linear)
 
 
 def predictor_size(layout: LeafLayout) -> int:

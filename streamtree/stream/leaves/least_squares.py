@@ -14,7 +14,8 @@ from streamtree.stream.leaves.linear_sums import (
     mean_of,
     move_origin,
     pair,
-    solve,
+    solve_lower,
+    solve_upper,
     sums_of,
     triangle,
 )
@@ -76,7 +77,8 @@ def solve_least_squares(
         diagonal += _GAP_ROWS * (term >= n_features)
         scatter[pair(term, term)] = diagonal if varies(sums, term) else 0.0
     factorise(scatter, n_terms)
-    solve(scatter, change)
+    solve_lower(scatter, n_terms, change, len(change))
+    solve_upper(scatter, n_terms, change, len(change))
 
     mean_residual = mean - intercept - dot(slopes, totals, n_terms) / weight
     intercept += mean_residual * weight / (weight + prior_rows) - dot(change, totals, n_terms) / weight

@@ -8,23 +8,20 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import (
-    fixed_types,
-    hot_kernel,
-    linked_kernel,
-    summing_kernel,
-)
-from streamtree.stream.leaves.layout import LeafLayout, Starts, count_categories, model_of, unsigned
+from streamtree._kernel import fixed_types, hot_kernel, linked_kernel
+from streamtree._lanes import LANES, bits_of, lane_numbers, load, spread, store, sum_of, where
+from streamtree.stream.leaves.layout import LeafLayout, Starts, model_of, numeric_lanes, unsigned
 from streamtree.stream.leaves.linear_sums import (
     LinearSums,
-    add_class_products,
+    add_first_class_products,
     dot,
     factorise,
     mean_of,
     move_origin,
     pair,
     scatter_of,
-    solve,
+    solve_lower,
+    solve_upper,
     sums_of,
     triangle,
 )
@@ -44,20 +41,20 @@ def fill_terms(
 ) -> bool:
     """Fill in a row's terms, with no origin, and say whether it has a gap. A category's terms are 0."""
     n_features = at.n_linear
-    any_gap = False
-    for feature in range(n_features):
-        value = 0.0
-        if not count_categories(layout, feature):
-            low = predictor[unsigned(at.lows + feature)]
-            value = tamed(row[feature], low, predictor[unsigned(at.highs + feature)])
-        is_gap = math.isnan(value)
-        terms[feature] = 0.0 if is_gap else value
-        terms[unsigned(n_features + feature)] = is_gap
-        any_gap |= is_gap
-    return any_gap
+    gaps = 0
+    for feature in range(0, n_features, LANES):
+        count = n_features - feature
+        lows = load(predictor, at.lows + feature, count)
+        values = tamed(load(row, feature, count), lows, load(predictor, at.highs + feature, count))
+        values = where(numeric_lanes(layout, at, feature, count), values, 0.0)
+        is_gap = values != values
+        store(terms, feature, count, where(is_gap, 0.0, values))
+        store(terms, n_features + feature, count, where(is_gap, 1.0, 0.0))
+        gaps |= bits_of(is_gap)
+    return gaps != 0
 
 
-@summing_kernel
+@hot_kernel
 def linear_scores(
     model: np.ndarray,
     trunk: np.ndarray,
@@ -71,14 +68,14 @@ def linear_scores(
     length = len(terms) if any_gap else len(terms) >> 1
     for label in range(n_classes):
         # These are the places of `LinearModel`'s intercepts and slopes.
-        score = model[unsigned(1 + label)]
-        trunk_score = trunk[unsigned(1 + label)]
         first = 1 + n_classes + label * len(terms)
-        for term in range(length):
-            score += model[unsigned(first + term)] * terms[term]
-            trunk_score += trunk[unsigned(first + term)] * terms[term]
-        out[label] = score
-        trunk_out[label] = trunk_score
+        score = trunk_score = spread(0.0)
+        for term in range(0, length, LANES):
+            values = load(terms, term, length - term)
+            score += load(model, first + term, length - term) * values
+            trunk_score += load(trunk, first + term, length - term) * values
+        out[label] = model[unsigned(1 + label)] + sum_of(score)
+        trunk_out[label] = trunk[unsigned(1 + label)] + sum_of(trunk_score)
 
 
 def fit_model(
@@ -109,21 +106,35 @@ def solve_discriminant(
     # With these origins, a missing reading stands for the mean.
     for feature in range(n_features):
         move_origin(sums, feature, mean_of(sums, feature))
-    rows = _factorise_scatter(sums, factor)
+    # The gap terms come last, and mostly none varies.
+    n_used = n_terms
+    while n_used and not varies(sums, n_used - 1):
+        n_used -= 1
+    rows = _factorise_scatter(sums, n_used, factor)
     parts = model_of(model, n_classes)
     overall = sums.totals[n_classes * n_terms :]
     for label in range(n_classes):
         own_weight = sums.weights[label]
-        slopes = parts.slopes[label * n_terms : (label + 1) * n_terms]
-        for term in range(n_terms):
-            excess = sums.totals[label * n_terms + term] - own_weight / weight * overall[term]
-            slopes[term] = rows * excess / (own_weight + _PRIOR_ROWS)
-        distance = solve(factor, slopes) / rows
-        intercept = math.log1p(2.0 * own_weight) - distance / 2.0 - dot(slopes, overall, n_terms) / weight
+        for term in range(0, n_terms, LANES):
+            count = n_terms - term
+            first = label * n_terms + term
+            excess = load(sums.totals, first, count) - own_weight / weight * load(overall, term, count)
+            slopes = rows * excess / (own_weight + _PRIOR_ROWS)
+            store(parts.slopes, first, count, where(lane_numbers() + term < n_used, slopes, 0.0))
+    solve_lower(factor, n_used, parts.slopes, n_terms)
+    for label in range(n_classes):
+        halfway = parts.slopes[label * n_terms :]
+        parts.intercepts[label] = (
+            math.log1p(2.0 * sums.weights[label]) - dot(halfway, halfway, n_used) / rows / 2.0
+        )
+    solve_upper(factor, n_used, parts.slopes, n_terms)
+    for label in range(n_classes):
+        slopes_of_class = parts.slopes[label * n_terms :]
+        intercept = parts.intercepts[label] - dot(slopes_of_class, overall, n_used) / weight
         for feature in range(n_features):
-            at_origin = slopes[feature] * sums.origins[feature]
+            at_origin = slopes_of_class[feature] * sums.origins[feature]
             intercept -= at_origin
-            slopes[n_features + feature] += at_origin
+            slopes_of_class[n_features + feature] += at_origin
         parts.intercepts[label] = intercept
     # Both models begin with their weight.
     model[0] = weight + prior[0]
@@ -133,21 +144,21 @@ def solve_discriminant(
 
 
 @hot_kernel
-def _factorise_scatter(sums: LinearSums, factor: np.ndarray) -> float:
-    """Factorise the shrunk scatter within classes, and return the rows that it stands for."""
+def _factorise_scatter(sums: LinearSums, n_used: int, factor: np.ndarray) -> float:
+    """Factorise the first terms' shrunk scatter within classes, and return the rows that it stands for."""
     n_features = len(sums.origins)
     weight = sums.weights[-1]
-    for index in range(triangle(2 * n_features)):
+    for index in range(triangle(n_used)):
         factor[index] = sums.products[index]
-    add_class_products(sums, -1.0, factor)
+    add_first_class_products(sums, n_used, -1.0, factor)
     extra_rows = 0.0
-    for term in range(2 * n_features):
+    for term in range(n_used):
         extra_rows += _SHRINKAGE_ROWS_A_TERM * varies(sums, term)
-    for term in range(2 * n_features):
+    for term in range(n_used):
         diagonal = max(factor[pair(term, term)], 0.0) * (1.0 + extra_rows / weight)
         diagonal += _PRIOR_ROWS * scatter_of(sums, term) / weight + _GAP_ROWS * (term >= n_features)
         factor[pair(term, term)] = diagonal if varies(sums, term) else 0.0
-    factorise(factor, 2 * n_features)
+    factorise(factor, n_used)
     return weight + extra_rows + _PRIOR_ROWS
 
 

@@ -11,11 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel, linked_kernel, summing_kernel
+from streamtree._kernel import hot_kernel, linked_kernel
+from streamtree._lanes import LANES, bits_of, load, pick, spread, store, sum_of
 
 _unsigned = np.uint64
 # A pivot below this share of its diagonal entry is rounding error.
 _LEAST_PIVOT = 1e-10
+# The two terms of each entry at the start of a triangle, with some to spare.
+_ROWS, _COLUMNS = (np.pad(terms, (0, LANES)).astype(np.int64) for terms in np.tril_indices(LANES))
 
 
 class LinearSums(NamedTuple):
@@ -59,23 +62,38 @@ def add_row(sums: LinearSums, terms: np.ndarray, label: int, weight: float, any_
     n_features = len(sums.origins)
     n_terms = 2 * n_features
     everyone = len(sums.weights) - 1
-    for feature in range(n_features):
-        if sums.origins[feature] == 0.0 and terms[feature] != 0.0 and not has_values(sums, feature):
-            sums.origins[feature] = terms[feature]
-        terms[feature] -= sums.origins[feature] * (1.0 - terms[_unsigned(n_features + feature)])
+    for first in range(0, n_features, LANES):
+        count = n_features - first
+        values = load(terms, first, count)
+        if bits_of((load(sums.origins, first, count) == 0.0) & (values != 0.0)):
+            _set_origins(sums, terms, first)
+        present = 1.0 - load(terms, n_features + first, count)
+        store(terms, first, count, values - load(sums.origins, first, count) * present)
     sums.weights[_unsigned(label)] += weight
     sums.weights[_unsigned(everyone)] += weight
     length = n_terms if any_gap else n_features
-    for term in range(length):
-        sums.totals[_unsigned(label * n_terms + term)] += weight * terms[term]
-        sums.totals[_unsigned(everyone * n_terms + term)] += weight * terms[term]
-    start = 0
-    for term in range(length):
+    add_multiple(sums.totals, label * n_terms, weight, terms, length)
+    add_multiple(sums.totals, everyone * n_terms, weight, terms, length)
+    # The first rows of the triangle are short, so they are taken as one stretch.
+    head = load(terms, 0, length)
+    size = triangle(min(length, LANES))
+    for entry in range(0, size, LANES):
+        products = pick(weight * head, _ROWS, entry) * pick(head, _COLUMNS, entry)
+        store(sums.products, entry, size - entry, load(sums.products, entry, size - entry) + products)
+    start = size
+    for term in range(LANES, length):
         weighted = weight * terms[term]
         if term < n_features or weighted:
-            for other in range(term + 1):
-                sums.products[_unsigned(start + other)] += weighted * terms[other]
+            add_multiple(sums.products, start, weighted, terms, term + 1)
         start += term + 1
+
+
+@hot_kernel
+def _set_origins(sums: LinearSums, terms: np.ndarray, first: int) -> None:
+    """A feature's first reading is its origin."""
+    for feature in range(first, min(first + LANES, len(sums.origins))):
+        if sums.origins[feature] == 0.0 and terms[feature] != 0.0 and not has_values(sums, feature):
+            sums.origins[feature] = terms[feature]
 
 
 @hot_kernel
@@ -144,8 +162,7 @@ def add_sums(vector: np.ndarray, other: np.ndarray, factor: float, n_classes: in
     for feature in range(n_features):
         if has_values(theirs, feature):
             move_origin(ours, feature, theirs.origins[feature])
-    for index in range(n_features, len(vector)):
-        vector[_unsigned(index)] += factor * other[_unsigned(index)]
+    add_multiple(vector, n_features, factor, other[_unsigned(n_features) :], len(vector) - n_features)
 
 
 @hot_kernel
@@ -158,50 +175,79 @@ def scatter_of(sums: LinearSums, term: int) -> float:
 @hot_kernel
 def add_class_products(sums: LinearSums, sign: float, matrix: np.ndarray) -> None:
     """Add or take off what the class means explain. The products less that are the scatter within classes."""
-    n_terms = 2 * len(sums.origins)
+    add_first_class_products(sums, 2 * len(sums.origins), sign, matrix)
+
+
+@hot_kernel
+def add_first_class_products(sums: LinearSums, n_used: int, sign: float, matrix: np.ndarray) -> None:
+    """The same for only the first terms."""
     for label in range(len(sums.weights) - 1):
         if sums.weights[label] > 0.0:
-            totals = sums.totals[label * n_terms :]
-            for term in range(n_terms):
+            totals = sums.totals[label * 2 * len(sums.origins) :]
+            for term in range(n_used):
                 mean = sign * totals[term] / sums.weights[label]
-                for other in range(term + 1 if mean else 0):
-                    matrix[_unsigned(triangle(term) + other)] += mean * totals[other]
+                add_multiple(matrix, triangle(term), mean, totals, term + 1 if mean else 0)
 
 
 @hot_kernel
 def factorise(matrix: np.ndarray, n_terms: int) -> None:
     """Cholesky's factor, in place. A term whose diagonal entry is not above 0 is left out, as zeros."""
-    for term in range(n_terms):
-        row = matrix[triangle(term) :]
-        diagonal = row[term]
-        for other in range(term):
-            above = matrix[triangle(other) :]
-            used = diagonal > 0.0 and above[other] > 0.0
-            row[other] = (row[other] - dot(row, above, other)) / above[other] if used else 0.0
-        pivot = diagonal - dot(row, row, term)
-        row[term] = np.sqrt(pivot) if pivot > _LEAST_PIVOT * diagonal > 0.0 else 0.0
+    # By columns, since no entry of a column waits for another.
+    for column in range(n_terms):
+        above = matrix[_unsigned(triangle(column)) :]
+        diagonal = above[column]
+        pivot = diagonal - dot(above, above, column)
+        root = np.sqrt(pivot) if pivot > _LEAST_PIVOT * diagonal > 0.0 else 0.0
+        above[column] = root
+        for term in range(column + 1, n_terms):
+            row = matrix[_unsigned(triangle(term)) :]
+            used = root > 0.0 and row[_unsigned(term)] > 0.0
+            row[column] = (row[column] - dot(row, above, column)) / root if used else 0.0
 
 
 @hot_kernel
-def solve(factor: np.ndarray, vector: np.ndarray) -> float:
-    """Replace a vector v by the x with `L L' x = v`, and return v'x. Terms that were left out get 0."""
-    for term in range(len(vector)):
-        row = factor[triangle(term) :]
-        vector[term] = (vector[term] - dot(row, vector, term)) / row[term] if row[term] else 0.0
-    length = dot(vector, vector, len(vector))
-    for term in range(len(vector) - 1, -1, -1):
-        row = factor[triangle(term) :]
-        if row[term]:
-            solved = vector[term] / row[term]
-            vector[term] = solved
-            for other in range(term):
-                vector[other] -= solved * row[other]
-    return length
+def solve_lower(factor: np.ndarray, n_terms: int, vectors: np.ndarray, stride: int) -> None:
+    """Replace each vector v by the u with `L u = v`. Terms that were left out get 0.
+
+    The vectors start `stride` apart. They go side by side, since each step of one must wait for its last.
+    """
+    for term in range(n_terms):
+        row = factor[_unsigned(triangle(term)) :]
+        for first in range(0, len(vectors), stride):
+            vector = vectors[_unsigned(first) :]
+            vector[term] = (vector[term] - dot(row, vector, term)) / row[term] if row[term] else 0.0
 
 
-@summing_kernel
+@hot_kernel
+def solve_upper(factor: np.ndarray, n_terms: int, vectors: np.ndarray, stride: int) -> None:
+    """Replace each u of `solve_lower` by the x with `L' x = u`."""
+    for term in range(n_terms - 1, -1, -1):
+        row = factor[_unsigned(triangle(term)) :]
+        for first in range(0, len(vectors) if row[term] else 0, stride):
+            solved = vectors[_unsigned(first + term)] / row[term]
+            vectors[_unsigned(first + term)] = solved
+            add_multiple(vectors, first, -solved, row, term)
+
+
+@hot_kernel
 def dot(one: np.ndarray, other: np.ndarray, length: int) -> float:
-    total = 0.0
-    for index in range(length):
-        total += one[index] * other[index]
-    return total
+    total = spread(0.0)
+    for index in range(0, length, LANES):
+        total += load(one, index, length - index) * load(other, index, length - index)
+    return sum_of(total)
+
+
+@hot_kernel
+def add_multiple(target: np.ndarray, start: int, factor: float, added: np.ndarray, length: int) -> None:
+    """`target[start : start + length] += factor * added[:length]`."""
+    # The last lanes overlap those before, for a store past the end would hold up a load of what lies there.
+    last = max(length - LANES, 0)
+    ending = load(target, start + last, length) + factor * load(added, last, length)
+    for index in range(0, last, LANES):
+        store(
+            target,
+            start + index,
+            LANES,
+            load(target, start + index, LANES) + factor * load(added, index, LANES),
+        )
+    store(target, start + last, length, ending)

@@ -9,14 +9,17 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel, linked_kernel, summing_kernel
-from streamtree.stream.leaves.grids import clipped
+from streamtree._kernel import hot_kernel, linked_kernel
+from streamtree._lanes import LANES, load, spread, store, sum_of, where
+from streamtree.stream.leaves.grids import LARGEST, clipped_lanes
 from streamtree.stream.leaves.layout import (
     LeafLayout,
     Starts,
     count_categories,
     count_features,
     has_categories,
+    numeric_lanes,
+    starts_of,
     summary_of,
     terms_of,
     total_of,
@@ -53,20 +56,26 @@ def log_likelihoods(
     for label in range(layout.n_classes):
         first = label * count_features(layout)
         if at.n_linear < len(row):
-            rest[label] -= _surprise(at, predictor, row[at.n_linear :], first + at.n_linear)
-        out[label] = rest[label] - _surprise(at, predictor, row[: at.n_linear], first)
+            rest[label] -= _surprise(at, predictor, row, at.n_linear, len(row), first)
+        out[label] = rest[label]
+        if at.n_linear:
+            out[label] -= _surprise(at, predictor, row, 0, min(at.n_linear, len(row)), first)
 
 
-@summing_kernel
-def _surprise(at: Starts, predictor: np.ndarray, row: np.ndarray, first: int) -> float:
-    """Minus the log likelihood of a row's numbers, under the class whose Gaussians start at `first`."""
-    total = 0.0
-    for feature in range(len(row)):
-        distance = row[feature] - predictor[unsigned(at.centres + first + feature)]
-        square = distance * predictor[unsigned(at.half_precisions + first + feature)] * distance
-        term = predictor[unsigned(at.log_scales + first + feature)] + min(MOST_SURPRISE, square)
-        total += 0.0 if math.isnan(distance) else term
-    return total
+@hot_kernel
+def _surprise(at: Starts, predictor: np.ndarray, row: np.ndarray, start: int, stop: int, first: int) -> float:
+    """Minus the log likelihood of some of a row's numbers, under the Gaussians from `first` on."""
+    total = spread(0.0)
+    for feature in range(start, stop, LANES):
+        count = stop - feature
+        gaussian = first + feature
+        distance = load(row, feature, count) - load(predictor, at.centres + gaussian, count)
+        square = distance * load(predictor, at.half_precisions + gaussian, count) * distance
+        term = load(predictor, at.log_scales + gaussian, count) + where(
+            square < MOST_SURPRISE, square, MOST_SURPRISE
+        )
+        total += where(distance == distance, term, 0.0)
+    return sum_of(total)
 
 
 @hot_kernel
@@ -74,43 +83,45 @@ def learn_features(
     layout: LeafLayout, at: Starts, predictor: np.ndarray, row: np.ndarray, label: int, weight: float
 ) -> bool:
     """Add a row whose class weight has been added already, and say whether the terms are now stale."""
-    any_categorical = has_categories(at)
-    first = label * count_features(layout)
-    for feature in range(len(row)):
-        value = row[feature]
-        room = count_categories(layout, feature) if any_categorical else 0
-        if room:
-            if 0 <= value < room:
-                category = layout.first_category[feature] + int(value)
+    if has_categories(at):
+        for feature in range(len(row)):
+            if 0 <= row[feature] < count_categories(layout, feature):
+                category = layout.first_category[feature] + int(row[feature])
                 predictor[unsigned(at.category_counts + category * layout.n_classes + label)] += weight
-        elif not (math.isnan(value) or _is_stray(at, predictor, feature, first + feature, value)):
-            _update_moments(at, predictor, first + feature, clipped(value), weight)
+    for feature in range(0, len(row), LANES):
+        _update_moments(layout, at, predictor, row, feature, label, weight)
     predictor[unsigned(at.weight_until_stale)] -= weight
     first_of_its_class = predictor[unsigned(label)] == weight
     return predictor[unsigned(at.weight_until_stale)] <= 0.0 or first_of_its_class
 
 
 @hot_kernel
-def _is_stray(at: Starts, predictor: np.ndarray, feature: int, gaussian: int, value: float) -> bool:
-    """Whether a reading is wild, in a class whose readings so far are not."""
-    low = predictor[unsigned(at.lows + feature)]
-    high = predictor[unsigned(at.highs + feature)]
-    if not is_wild(value, low, high):
-        return False
-    mean = predictor[unsigned(at.means + gaussian)]
-    return predictor[unsigned(at.seen + gaussian)] > 0.0 and low <= mean <= high
-
-
-@hot_kernel
-def _update_moments(at: Starts, predictor: np.ndarray, gaussian: int, value: float, weight: float) -> None:
-    """Welford's update, with a weight."""
-    seen = predictor[unsigned(at.seen + gaussian)]
-    mean = predictor[unsigned(at.means + gaussian)]
-    distance = value - mean
-    step = weight / (seen + weight) * distance
-    predictor[unsigned(at.seen + gaussian)] = seen + weight
-    predictor[unsigned(at.means + gaussian)] = mean + step
-    predictor[unsigned(at.squares + gaussian)] += seen * step * distance
+def _update_moments(
+    layout: LeafLayout,
+    at: Starts,
+    predictor: np.ndarray,
+    row: np.ndarray,
+    first: int,
+    label: int,
+    weight: float,
+) -> None:
+    """Welford's update with a weight, for the numbers among some features from `first` on."""
+    count = len(row) - first
+    gaussian = label * count_features(layout) + first
+    values = load(row, first, count)
+    seen = load(predictor, at.seen + gaussian, count)
+    means = load(predictor, at.means + gaussian, count)
+    lows = load(predictor, at.lows + first, count)
+    highs = load(predictor, at.highs + first, count)
+    # A wild reading is left out, in a class whose readings so far are not wild.
+    stray = is_wild(values, lows, highs) & (seen > 0.0) & (lows <= means) & (means <= highs)
+    taken = numeric_lanes(layout, at, first, count) & (values == values) & ~stray
+    distances = where(taken, clipped_lanes(values, -LARGEST, LARGEST) - means, 0.0)
+    steps = weight / (seen + weight) * distances
+    squares = load(predictor, at.squares + gaussian, count)
+    store(predictor, at.seen + gaussian, count, where(taken, seen + weight, seen))
+    store(predictor, at.means + gaussian, count, means + steps)
+    store(predictor, at.squares + gaussian, count, squares + seen * steps * distances)
 
 
 @hot_kernel
@@ -149,33 +160,47 @@ def build_terms(layout: LeafLayout, predictor: np.ndarray) -> None:
     for feature in range(count_features(layout)):
         if count_categories(layout, feature):
             _build_category_logs(layout, predictor, feature)
-        else:
-            _build_gaussians(layout, predictor, feature)
+    for feature in range(0, count_features(layout), LANES):
+        _build_gaussians(layout, predictor, feature)
+    for gaussian in range(len(terms.log_scales)):
+        terms.log_scales[gaussian] = 0.5 * math.log(terms.log_scales[gaussian])
 
 
 @hot_kernel
-def _build_gaussians(layout: LeafLayout, predictor: np.ndarray, feature: int) -> None:
-    """A feature's Gaussian for each class, shrunk toward that of all classes together."""
-    summary = summary_of(layout, predictor)
-    terms = terms_of(layout, predictor)
-    gaussians = range(feature, len(summary.seen), count_features(layout))
-    seen = mean = squares = 0.0
-    for gaussian in gaussians:
-        seen, mean, squares = pooled(
-            seen, mean, squares, summary.seen[gaussian], summary.means[gaussian], summary.squares[gaussian]
+def _build_gaussians(layout: LeafLayout, predictor: np.ndarray, first: int) -> None:
+    """Some features' Gaussians for each class, shrunk toward those of all classes together.
+
+    `log_scales` is left with ratios of variances. A category has no moments, and so counts as constant.
+    """
+    at = starts_of(layout)
+    n_features = count_features(layout)
+    count = n_features - first
+    seen = mean = squares = spread(0.0)
+    for label in range(layout.n_classes):
+        # As in `pooled`.
+        gaussian = label * n_features + first
+        own_seen = load(predictor, at.seen + gaussian, count)
+        distance = load(predictor, at.means + gaussian, count) - mean
+        total = seen + own_seen
+        share = own_seen / total
+        squares = (
+            squares + load(predictor, at.squares + gaussian, count) + seen * share * (distance * distance)
         )
-    variance = squares / seen if seen > 0.0 else 0.0
+        squares = where((total > 0.0) & (squares > 0.0), squares, 0.0)
+        mean = where(total > 0.0, mean + share * distance, 0.0)
+        seen = where(total > 0.0, total, 0.0)
+    variance = where(seen > 0.0, squares / seen, 0.0)
     # Below this, the spread is rounding error and the feature is constant.
     varies = variance > 1e-24 * mean * mean + 1e-250
-    for gaussian in gaussians:
-        terms.centres[gaussian] = terms.half_precisions[gaussian] = terms.log_scales[gaussian] = 0.0
-        if varies:
-            weight = summary.seen[gaussian] + _SHRINKAGE_ROWS
-            own_mean = summary.means[gaussian]
-            own_variance = (summary.squares[gaussian] + _SHRINKAGE_ROWS * variance) / weight
-            terms.centres[gaussian] = own_mean + (mean - own_mean) * _SHRINKAGE_ROWS / weight
-            terms.half_precisions[gaussian] = 0.5 / own_variance
-            terms.log_scales[gaussian] = 0.5 * math.log(own_variance / variance)
+    for label in range(layout.n_classes):
+        gaussian = label * n_features + first
+        weight = load(predictor, at.seen + gaussian, count) + _SHRINKAGE_ROWS
+        own_mean = load(predictor, at.means + gaussian, count)
+        own_variance = (load(predictor, at.squares + gaussian, count) + _SHRINKAGE_ROWS * variance) / weight
+        centre = own_mean + (mean - own_mean) * _SHRINKAGE_ROWS / weight
+        store(predictor, at.centres + gaussian, count, where(varies, centre, 0.0))
+        store(predictor, at.half_precisions + gaussian, count, where(varies, 0.5 / own_variance, 0.0))
+        store(predictor, at.log_scales + gaussian, count, where(varies, own_variance / variance, 1.0))
 
 
 @hot_kernel

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from streamtree._kernel import hot_kernel
+from streamtree._lanes import Lanes, first_lanes, greatest, lane_numbers, load, spread, where
 from streamtree.stream.leaves.layout import (
     LINEAR_TRUST,
     N_LEVELS,
@@ -31,6 +32,7 @@ WEIGHTS, PRIORS, OWN_MODEL, TRUNK, LIKELIHOODS, REST, SCORES = range(EVIDENCE_RO
 # The rows of `class_factors`.
 FACTORS, LOG_FACTORS = range(2)
 
+# A leaf's levels are worked on side by side, each in a lane.
 _POWERS = np.array(TRUST + LINEAR_TRUST)
 
 
@@ -41,15 +43,12 @@ def trust_level(at: Starts, predictor: np.ndarray, leaf_prediction: int, nb_thre
         return 0
     if nb_threshold > 0 and total_of(predictor[: at.n_classes]) < nb_threshold:
         return 0
-    best = at.counts - at.hits - 1
-    if leaf_prediction != NAIVE_BAYES:
-        lowest = N_TRUSTS if leaf_prediction == LINEAR else 0
-        most_hits = predictor[unsigned(at.hits + best)]
-        for level in range(best - 1, lowest - 1, -1):
-            hits = predictor[unsigned(at.hits + level)]
-            best = level if hits > most_hits else best
-            most_hits = max(hits, most_hits)
-    return best
+    n_levels = at.counts - at.hits
+    if leaf_prediction == NAIVE_BAYES:
+        return n_levels - 1
+    allowed = first_lanes(n_levels) & (lane_numbers() >= (N_TRUSTS if leaf_prediction == LINEAR else 0))
+    hits = where(allowed, load(predictor, at.hits, n_levels), -np.inf)
+    return int(greatest(where(hits == greatest(hits), lane_numbers(), 0.0)))
 
 
 @hot_kernel
@@ -109,12 +108,22 @@ def fill_probabilities(scores: np.ndarray, best: int, level: int, shares: np.nda
 
 
 @hot_kernel
-def wrong_levels(evidence: np.ndarray, label: int) -> int:
-    """A bit for each level at which some class is likelier than `label`."""
+def right_levels(evidence: np.ndarray, label: int) -> Lanes:
+    """1 for each level at which no class is likelier than `label`, and 0 for the others."""
     # No level predicts a class that the leaf has never met.
-    wrong = 0 if evidence[WEIGHTS, unsigned(label)] > 0.0 else -1
+    right = spread(1.0 if evidence[WEIGHTS, unsigned(label)] > 0.0 else 0.0)
+    scores = _level_scores(evidence, unsigned(label))
     for place in range(evidence.shape[1] - 1):
         other = unsigned(place + (place >= label))
-        for level in range(N_LEVELS):
-            wrong |= (_score(evidence, level, other) > _score(evidence, level, unsigned(label))) << level
-    return wrong
+        right = where(_level_scores(evidence, other) > scores, 0.0, right)
+    return right
+
+
+@hot_kernel
+def _level_scores(evidence: np.ndarray, label: np.uint64) -> Lanes:
+    """`_score` at every level."""
+    levels = lane_numbers()
+    bases = where(levels == TRUNK_LEVEL, evidence[TRUNK, label], evidence[OWN_MODEL, label])
+    bases = where(levels < N_TRUSTS, evidence[PRIORS, label], bases)
+    likelihoods = where(levels < N_TRUSTS, evidence[LIKELIHOODS, label], evidence[REST, label])
+    return where(levels == 0, evidence[WEIGHTS, label], bases + load(_POWERS, 0, N_LEVELS) * likelihoods)

@@ -5,11 +5,13 @@ is clipped, and one far outside is *wild*, and counts as missing. A range of no 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from streamtree._kernel import hot_kernel
-from streamtree.stream.leaves.grids import clipped
+from streamtree._lanes import Lanes, where
+from streamtree.stream.leaves.grids import LARGEST, clipped_lanes
 from streamtree.stream.leaves.layout import LeafLayout, Starts, total_of
 
 # The range is that of the bins without this share of the weight at each end, widened by so many spans.
@@ -47,16 +49,15 @@ def usual_range(edges: np.ndarray, counts: np.ndarray, width: float) -> tuple[fl
 
 
 @hot_kernel
-def is_wild(value: float, low: float, high: float) -> bool:
+def is_wild(value: float | Lanes, low: float | Lanes, high: float | Lanes) -> Any:
+    """A flag, or for lanes their flags."""
     reach = WILD_LENGTHS * (high - low)
     return (reach > 0.0) & ((value < low - reach) | (value > high + reach))
 
 
 @hot_kernel
-def tamed(value: float, low: float, high: float) -> float:
-    """A reading within the range, or NaN if it is missing or wild."""
-    if low <= value <= high:
-        return value
-    if math.isnan(value) or is_wild(value, low, high):
-        return math.nan
-    return min(max(value, low), high) if low < high else clipped(value)
+def tamed(values: Lanes, lows: Lanes, highs: Lanes) -> Lanes:
+    """Readings within their ranges, or NaN where they are missing or wild."""
+    bounded = lows < highs
+    within = clipped_lanes(values, where(bounded, lows, -LARGEST), where(bounded, highs, LARGEST))
+    return where(is_wild(values, lows, highs), math.nan, within)

@@ -4,11 +4,11 @@ A categorical feature has a bin for each category, and a numeric one has the bin
 come out the same in whatever order rows are counted and leaves are added.
 """
 
-import math
-
 import numpy as np
 
+from streamtree._intrinsics import trailing_zeros
 from streamtree._kernel import hot_kernel, linked_kernel
+from streamtree._lanes import LANES, bits_of, first_lanes, gather, load, store, where
 from streamtree.stream.leaves.grids import (
     bin_for,
     bin_holds,
@@ -16,7 +16,7 @@ from streamtree.stream.leaves.grids import (
     coarsen,
     count_edges_below,
     in_bin,
-    likely_place,
+    likely_places,
 )
 from streamtree.stream.leaves.layout import (
     LeafLayout,
@@ -24,15 +24,15 @@ from streamtree.stream.leaves.layout import (
     count_categories,
     count_features,
     has_categories,
+    numeric_lanes,
     starts_of,
     statistics_of,
     unsigned,
 )
-from streamtree.stream.leaves.linear_sums import add_sums
+from streamtree.stream.leaves.linear_sums import add_multiple, add_sums
 
-# In place of a bin: the value is counted in none, or its bin has yet to be made.
+# In place of a bin: the value is counted in none.
 _MISSING = -1
-_NEW = -2
 
 
 @hot_kernel
@@ -46,47 +46,53 @@ def count_row(
     bins: np.ndarray,
 ) -> None:
     """Add a row to the statistics in `vector`. `bins` is scratch space."""
-    # Finding all bins before writing to any lets the processor overlap the searches.
-    any_new = _find_bins(layout, at, vector, row, bins)
+    for first in range(0, len(row), LANES):
+        # Guess the bins, and search only where a guess is wrong.
+        wrong = _guess_bins(layout, at, vector, row, first, bins)
+        while wrong:
+            feature = first + trailing_zeros(unsigned(wrong))
+            bins[unsigned(feature)] = _find_bin(layout, at, vector, feature, row[unsigned(feature)])
+            wrong &= wrong - 1
     vector[unsigned(label)] += weight
-    if any_new:
-        for feature in range(len(row)):
-            if bins[feature] == _NEW:
-                bins[feature] = bin_for(layout, vector, feature, clipped(row[feature]))
     for feature in range(len(row)):
         if bins[feature] >= 0:
             vector[unsigned(at.counts + bins[feature] * layout.n_classes + label)] += weight
 
 
 @hot_kernel
-def _find_bins(layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, bins: np.ndarray) -> bool:
-    """Fill in each value's bin, and say whether any is `_NEW`. A category's bin is marked as used."""
-    any_categorical = has_categories(at)
-    any_new = False
-    for feature in range(len(row)):
-        value = row[feature]
-        start = layout.first_bin[feature]
-        used = vector[unsigned(at.used + feature)]
-        room = count_categories(layout, feature) if any_categorical else 0
-        if room:
-            bins[feature] = _MISSING
-            if 0 <= value < room:
-                bins[feature] = start + int(value)
-                vector[unsigned(at.used + feature)] = max(used, value + 1)
-            continue
-        width = vector[unsigned(at.widths + feature)]
-        first_edge = at.edges + start
-        n_bins = int(used)
-        # Guess the bin, and search only if the guess is wrong.
-        place = likely_place(vector, first_edge, n_bins, width, value)
-        if not (place < unsigned(n_bins) and in_bin(value, vector[unsigned(first_edge) + place], width)):
-            place = unsigned(count_edges_below(vector, first_edge, n_bins, value))
-            if not (place < unsigned(n_bins) and in_bin(value, vector[unsigned(first_edge) + place], width)):
-                bins[feature] = _MISSING if math.isnan(value) else _NEW
-                any_new |= not math.isnan(value)
-                continue
-        bins[feature] = unsigned(start) + place
-    return any_new
+def _guess_bins(
+    layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, first: int, bins: np.ndarray
+) -> int:
+    """Fill in the bins of some features from `first` on. Returns a bit for each that is still to be found."""
+    count = len(row) - first
+    values = load(row, first, count)
+    starts = load(layout.first_bin, first, count)
+    used = load(vector, at.used + first, count)
+    widths = load(vector, at.widths + first, count)
+    numeric = numeric_lanes(layout, at, first, count)
+    places = likely_places(vector, starts + at.edges, where(numeric, used, 0.0), widths, values)
+    found = numeric & (places >= 0.0) & (places < used)
+    found &= in_bin(values, gather(vector, starts + at.edges + places, found), widths)
+    store(bins, first, count, where(found, starts + places, _MISSING))
+    return bits_of(first_lanes(count) & ~found & (values == values))
+
+
+@hot_kernel
+def _find_bin(layout: LeafLayout, at: Starts, vector: np.ndarray, feature: int, value: float) -> int:
+    """The bin of a value that is not missing, which is added or marked as used if need be."""
+    start = layout.first_bin[unsigned(feature)]
+    used = vector[unsigned(at.used + feature)]
+    room = count_categories(layout, feature) if has_categories(at) else 0
+    if room:
+        if not 0 <= value < room:
+            return _MISSING
+        vector[unsigned(at.used + feature)] = max(used, value + 1)
+        return start + int(value)
+    place = count_edges_below(vector, at.edges + start, int(used), value)
+    edge = vector[unsigned(at.edges + start + place)]
+    if (place < used) & in_bin(value, edge, vector[unsigned(at.widths + feature)]):
+        return start + place
+    return bin_for(layout, vector, feature, clipped(value))
 
 
 @linked_kernel
@@ -114,8 +120,7 @@ def add_scaled(layout: LeafLayout, vector: np.ndarray, other: np.ndarray, factor
 
 @hot_kernel
 def _add_each(target: np.ndarray, added: np.ndarray, factor: float) -> None:
-    for index in range(len(target)):
-        target[index] += factor * added[index]
+    add_multiple(target, 0, factor, added, len(target))
 
 
 @hot_kernel
@@ -140,10 +145,10 @@ def _add_bin_by_bin(
 
 @hot_kernel
 def _are_equal(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    """Whether `theirs` starts with all of `ours`. With no early exit, the loop runs on vector units."""
+    """Whether `theirs` starts with all of `ours`."""
     differences = 0
-    for index in range(len(ours)):
-        differences += ours[index] != theirs[index]
+    for index in range(0, len(ours), LANES):
+        differences |= bits_of(load(ours, index, len(ours) - index) != load(theirs, index, len(ours) - index))
     return differences == 0
 
 

@@ -1,0 +1,162 @@
+"""Reaching Python's objects from a kernel by their addresses, for calls that take less than a microsecond.
+
+Numba takes about 30 ns to unpack each array that Python passes, and cannot take a dict at all.
+An object's address is its `id`. Whoever passes one must hold the object, and the kernel must keep the GIL.
+"""
+
+import ctypes
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, cast
+
+import numpy as np
+from llvmlite import ir
+from numba import typeof, types
+from numba.core import cgutils
+from numba.extending import NativeValue, models, register_model, typeof_impl, unbox
+
+from streamtree._compiler import intrinsic_for
+
+_WORD = ir.IntType(64)
+_POINTER = ir.IntType(8).as_pointer()
+_INT = ir.IntType(32)
+_FLOAT = ir.DoubleType()
+_C_TYPES: dict[Any, Any] = {
+    _WORD: ctypes.c_int64,
+    _POINTER: ctypes.c_int64,
+    _INT: ctypes.c_int32,
+    _FLOAT: ctypes.c_double,
+}
+# The type is the last thing in every object's head.
+_TYPE_OFFSET = object.__basicsize__ - struct.calcsize("P")
+
+
+class Pinned(int):
+    """A tuple of arrays, numbers and such tuples, unpacked once. A kernel gets it back with `unpinned`.
+
+    It is the address of the tuple's description. It holds the arrays, which must be unbroken and stay so.
+    """
+
+    values: tuple[Any, ...]
+    _words: np.ndarray
+
+    def __new__(cls, values: tuple[Any, ...]) -> "Pinned":
+        words = np.array(list(_words_of(values)), np.int64)
+        pinned = super().__new__(cls, words.ctypes.data)
+        pinned.values = values
+        pinned._words = words
+        return pinned
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an address cannot be copied or stored")
+
+
+def _words_of(value: Any) -> Iterator[int]:
+    if isinstance(value, tuple):
+        for part in value:
+            yield from _words_of(part)
+    elif isinstance(value, np.ndarray):
+        yield from (value.ctypes.data, *value.shape, *value.strides)
+    elif isinstance(value, float):
+        yield from struct.unpack("q", struct.pack("d", value))
+    elif value is not None:
+        yield int(value)
+
+
+class _PinnedType(types.Type):
+    def __init__(self, content: Any) -> None:
+        self.content = content
+        super().__init__(f"pinned({content})")
+
+
+register_model(_PinnedType)(models.OpaqueModel)
+typeof_impl.register(Pinned, lambda pinned, context: _PinnedType(typeof(pinned.values)))
+unbox(_PinnedType)(lambda kind, number, call: NativeValue(call.pyapi.long_as_voidptr(number)))
+
+
+@intrinsic_for(lambda pinned: pinned.values)
+def unpinned(typing_context: Any, pinned: Any = None) -> Any:
+    """The tuple that was pinned. Its arrays count no references, so it suits only a lean kernel."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = builder.bitcast(arguments[0], _WORD.as_pointer())
+        words = (builder.load(builder.gep(first, [_WORD(place)])) for place in range(2**31))
+        return _value_from(context, builder, pinned.content, words)
+
+    return pinned.content(pinned), generate
+
+
+def _value_from(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> Any:
+    """The reverse of `_words_of`."""
+    if isinstance(kind, types.BaseTuple):
+        return context.make_tuple(
+            builder, kind, [_value_from(context, builder, part, words) for part in cast(Any, kind)]
+        )
+    if isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder)
+        data = builder.inttoptr(next(words), array.data.type)
+        shape, strides = ([next(words) for _ in range(kind.ndim)] for _ in range(2))
+        item_size = _WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))
+        context.populate_array(
+            array, data=data, shape=shape, strides=strides, itemsize=item_size, meminfo=None
+        )
+        return array._getvalue()
+    if kind == types.float64:
+        return builder.bitcast(next(words), _FLOAT)
+    if kind == types.none:
+        return context.get_dummy_value()
+    return context.cast(builder, next(words), types.int64, kind)
+
+
+def _python_function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
+    """A function of Python's C interface. A kernel passes and gets its pointers as integers."""
+    returned = types.float64 if result == _FLOAT else types.int64
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, parameters), name)
+        words = cgutils.unpack_tuple(builder, arguments[0])
+        passed = [
+            builder.inttoptr(word, kind) if kind == _POINTER else word
+            for word, kind in zip(words, parameters, strict=True)
+        ]
+        answer = builder.call(function, passed)
+        if result == _POINTER:
+            return builder.ptrtoint(answer, _WORD)
+        return answer if returned == types.float64 else builder.sext(answer, _WORD)
+
+    def define(typing_context: Any, *words: Any) -> Any:
+        return returned(types.UniTuple(types.int64, len(words))), generate
+
+    prototype = ctypes.PYFUNCTYPE(_C_TYPES[result], *map(_C_TYPES.__getitem__, parameters))
+    return intrinsic_for(prototype((name, ctypes.pythonapi)))(define)
+
+
+# None of these takes a reference or, for an object of the right type, raises an exception.
+bytes_data = _python_function("PyBytes_AsString", _POINTER, _POINTER)
+dict_item = _python_function("PyDict_GetItem", _POINTER, _POINTER, _POINTER)  # 0 if there is none
+dict_next = _python_function("PyDict_Next", _INT, _POINTER, _POINTER, _POINTER, _POINTER)
+float_value = _python_function("PyFloat_AsDouble", _FLOAT, _POINTER)
+int_value = _python_function("PyLong_AsLongLongAndOverflow", _WORD, _POINTER, _POINTER)  # -1 if too large
+list_item = _python_function("PyList_GetItem", _POINTER, _POINTER, _WORD)
+
+
+@intrinsic_for(lambda address: ctypes.c_int64.from_address(int(address) + _TYPE_OFFSET).value)
+def type_of(typing_context: Any, address: Any = None) -> Any:
+    """The address of an object's type."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(
+            builder.inttoptr(builder.add(arguments[0], _WORD(_TYPE_OFFSET)), _WORD.as_pointer())
+        )
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic_for(lambda address: ctypes.c_double.from_address(address).value)
+def float_at(typing_context: Any, address: Any = None) -> Any:
+    """The eight bytes at an address, as a float."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(builder.inttoptr(arguments[0], _FLOAT.as_pointer()), align=1)
+
+    return types.float64(types.int64), generate

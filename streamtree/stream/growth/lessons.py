@@ -1,0 +1,170 @@
+"""What a leaf does with one labelled row: it predicts the row, learns it, and counts down to its upkeep."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamtree._kernel import hot_kernel
+from streamtree._lanes import load, store
+from streamtree.stream.growth.answers import predict_class, predict_number
+from streamtree.stream.growth.by_target import by_target
+from streamtree.stream.growth.passes import (
+    ADAPT,
+    CHECK_FOR_SPLIT,
+    COUNT,
+    GUESSES,
+    PAUSE,
+    REFIT,
+    REFIT_LEAF,
+    ROUTED,
+    LearningArrays,
+    PredictionArrays,
+    add_pending,
+)
+from streamtree.stream.leaves import regression
+from streamtree.stream.leaves.intervals import count_error
+from streamtree.stream.leaves.layout import Starts, unsigned
+from streamtree.stream.leaves.linear_sums import add_row, sums_of
+from streamtree.stream.leaves.naive_bayes import build_terms, learn_features
+from streamtree.stream.leaves.predictor import (
+    ADAPTIVE,
+    FACTORS,
+    MAJORITY,
+    SCORES,
+    fill_probabilities,
+    right_levels,
+)
+from streamtree.stream.leaves.statistics import count_row
+
+
+class Example(NamedTuple):
+    """A row to learn."""
+
+    row: np.ndarray
+    label: Any  # a class code or a number
+    weight: float
+
+
+def _learn_class(
+    example: Example,
+    arrays: PredictionArrays,
+    learning: LearningArrays,
+    at: Starts,
+    leaf: int,
+    mode: int,
+    shares: np.ndarray,
+) -> int:
+    """Add a row to a leaf, and return the class that the leaf predicted for it just before.
+
+    `shares` gets that prediction's probabilities unless it is empty, all 0 if the leaf knows no class.
+    """
+    row, label, weight = example
+    prediction = predict_class(arrays, at, leaf, row)
+    if len(shares) and prediction.label >= 0:
+        fill_probabilities(arrays.evidence[SCORES], prediction.label, prediction.level, shares)
+    else:
+        for other in range(len(shares)):
+            shares[other] = 0.0
+    if weight <= 0.0:
+        return prediction.label
+    slot = unsigned(arrays.nodes.child[unsigned(leaf)])
+    predictor = arrays.predictors[slot]
+    statistics = learning.statistics[slot]
+    if arrays.leaf_prediction >= ADAPTIVE:
+        hits = right_levels(arrays.evidence, label) * (
+            weight * arrays.class_factors[FACTORS, unsigned(label)]
+        )
+        n_levels = at.counts - at.hits
+        if mode & COUNT:
+            store(statistics, at.hits, n_levels, load(statistics, at.hits, n_levels) + hits)
+        if mode & ADAPT:
+            store(predictor, at.hits, n_levels, load(predictor, at.hits, n_levels) + hits)
+    if mode & COUNT:
+        count_row(arrays.layout, at, statistics, row, label, weight, learning.bins)
+        sums = sums_of(statistics[unsigned(at.linear_sums) :], at.n_classes, at.n_linear)
+        add_row(sums, arrays.terms, label, weight, prediction.any_gap)
+    if mode & ADAPT:
+        predictor[unsigned(label)] += weight
+        if arrays.leaf_prediction != MAJORITY and learn_features(
+            arrays.layout, at, predictor, row, label, weight
+        ):
+            build_terms(arrays.layout, predictor)
+    return prediction.label
+
+
+def _learn_number(
+    example: Example,
+    arrays: PredictionArrays,
+    learning: LearningArrays,
+    at: Starts,
+    leaf: int,
+    mode: int,
+    scale: np.ndarray,
+) -> float:
+    """The same for a number, which is NaN if the leaf has no rows. `scale` gets the leaf's usual error."""
+    row, raw_target, weight = example
+    predicted, any_gap = predict_number(arrays, at, leaf, row)
+    guesses = arrays.evidence[GUESSES]
+    if len(scale):
+        scale[0] = guesses[regression.SCALE]
+    if weight <= 0.0:
+        return predicted
+    layout = arrays.layout
+    slot = unsigned(arrays.nodes.child[unsigned(leaf)])
+    predictor = arrays.predictors[slot]
+    statistics = learning.statistics[slot]
+    target = regression.believed(at, predictor, guesses, raw_target)
+    if mode & COUNT:
+        regression.count_target(
+            layout, at, statistics, predictor, guesses, row, target, weight, learning.bins
+        )
+        regression.add_to_sums(at, statistics, arrays.terms, any_gap, target, weight)
+    if mode & ADAPT:
+        if regression.is_settled(at, predictor):
+            count_error(learning.error_ratios, abs(raw_target - predicted), guesses[regression.SCALE])
+            regression.adapt_to_target(
+                layout, at, predictor, guesses, row, target, target != raw_target, weight
+            )
+        elif regression.take_first_target(at, predictor, target, weight):
+            regression.forget_targets(at, statistics, predictor)
+    return predicted
+
+
+def _class_column(example: Example) -> int:
+    return example.label
+
+
+def _weight_column(example: Example) -> int:
+    return regression.WEIGHT
+
+
+learn_at_leaf = by_target(_learn_class, _learn_number)
+
+
+# The column of a leaf that an example's weight is added to.
+_column_of = by_target(_class_column, _weight_column)
+
+
+@hot_kernel
+def count_down(
+    arrays: PredictionArrays,
+    learning: LearningArrays,
+    at: Starts,
+    leaf: int,
+    example: Example,
+    mode: int,
+    n_pending: int,
+) -> int:
+    """Count a row toward a leaf's next refit and check, which may leave it pending. Returns `n_pending`."""
+    weight = example.weight
+    if mode & REFIT and weight > 0.0 and arrays.leaf_prediction != MAJORITY:
+        predictor = arrays.predictors[unsigned(arrays.nodes.child[unsigned(leaf)])]
+        predictor[unsigned(at.growth_until_refit)] -= weight / predictor[unsigned(_column_of(example))]
+        if predictor[unsigned(at.growth_until_refit)] <= 0.0:
+            n_pending = add_pending(learning, n_pending, leaf, REFIT_LEAF)
+    if mode & ROUTED:
+        return n_pending
+    learning.weight_until_check[unsigned(leaf)] -= weight
+    if mode & PAUSE and learning.weight_until_check[unsigned(leaf)] <= 0.0:
+        return add_pending(learning, n_pending, leaf, CHECK_FOR_SPLIT)
+    return n_pending
