@@ -201,6 +201,10 @@ class SharedModel(ABC):
     def rows_in(self, summary: Summary) -> np.ndarray:
         """The rows behind each part's statistics."""
 
+    def rows_by_class(self, summary: Summary) -> np.ndarray | None:
+        """The rows of each class behind all its statistics, or None if the model does not count classes."""
+        return None
+
     @abstractmethod
     def encode_counts(self, summary: Summary) -> bytes:
         """A sum of nodes' summaries. Counts arrive exactly, and sums of real numbers may be rounded."""

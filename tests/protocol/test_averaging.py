@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamtree.data.rows import Schema
-from streamtree.protocol.algorithms.averaging import Averaging, steps
+from streamtree.protocol.algorithms.averaging import Averaging
+from streamtree.protocol.algorithms.rounds import steps
 from streamtree.protocol.model import Summary
 from streamtree.protocol.models.tree.model import SharedHoeffdingTree
 from streamtree.sim.topology.graph import build_topology

@@ -12,38 +12,10 @@ stays with the node itself, which keeps the weights doubly stochastic.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
+from streamtree.protocol.algorithms.rounds import Step
 from streamtree.protocol.model import SharedModel, Summary
-
-# Chebyshev's polynomial damps the eigenvalues in its interval alike. Aiming for a gap of at least
-# this over rounds squared keeps that factor near 20, even where the slowest ones are out of reach.
-_GAP_TIMES_ROUNDS_SQUARED = 6.8
-_FEWEST_ROUNDS_TO_ACCELERATE = 4
-
-
-class Step(NamedTuple):
-    """How far one round goes. Without acceleration both are 1."""
-
-    momentum: float
-    length: float
-
-
-def steps(rounds: int, spectrum: tuple[float, float] | None) -> Iterator[Step]:
-    """Each round's step: Chebyshev's for the weights' spectrum, or the plain one without it."""
-    if spectrum is None or rounds < _FEWEST_ROUNDS_TO_ACCELERATE:
-        yield from [Step(1.0, 1.0)] * rounds
-        return
-    second_largest, low = spectrum
-    high = max(min(second_largest, 1 - _GAP_TIMES_ROUNDS_SQUARED / rounds**2), low)
-    radius = (high - low) / (2 - high - low)
-    length = 2 / (2 - high - low)
-    yield Step(1.0, length)
-    momentum = 2.0
-    for _ in range(rounds - 1):
-        momentum = 1 / (1 - radius**2 * momentum / 4)
-        yield Step(momentum, length)
 
 
 class Averaging:
@@ -61,16 +33,12 @@ class Averaging:
         self._model = model
         self._weights = weights
         self._schedule = schedule
+        self.round = 0  # the last that this node has told
         self._told = start.zeros()
         self._own_changes: list[Summary] = []
         self._heard: dict[int, list[Summary]] = {neighbour: [] for neighbour in weights}
         self._last_round: dict[int, int] = {}  # of the links that have been cut
         self._start_again()
-
-    @property
-    def round(self) -> int:
-        """The rounds that this node has told."""
-        return len(self._own_changes)
 
     def rounds_heard(self, neighbour: int) -> int:
         return len(self._heard[neighbour])
@@ -82,19 +50,21 @@ class Averaging:
 
     def change_to_tell(self) -> Summary:
         """From what was last told to the present estimate. The caller rounds it, and passes it to `tell`."""
-        change = self.start.zeros()
-        self._model.merge(change, self.estimate())
+        keys, tallies, statistics = self.estimate()
+        change = Summary(keys, tallies.copy(), statistics.copy())
         self._model.merge(change, self._told, -1.0)
         return change
 
     def tell(self, change: Summary) -> None:
         self._model.merge(self._told, change)
         self._own_changes.append(change)
+        self.round += 1
 
     def hear(self, neighbour: int, change: Summary) -> None:
         """A neighbour's change for the round after the last that was heard from it."""
-        self._heard[neighbour].append(change)
-        if self.rounds_heard(neighbour) <= self._rounds_mixed and neighbour not in self._last_round:
+        heard = self._heard[neighbour]
+        heard.append(change)
+        if len(heard) <= self._rounds_mixed and neighbour not in self._last_round:
             self._start_again()
 
     def cut(self, neighbour: int, last_round: int) -> None:
@@ -111,7 +81,8 @@ class Averaging:
         return self._value
 
     def _usable_rounds(self, neighbour: int) -> int:
-        return min(self.rounds_heard(neighbour), self._last_round.get(neighbour, len(self._schedule)))
+        heard = len(self._heard[neighbour])
+        return min(heard, self._last_round[neighbour]) if neighbour in self._last_round else heard
 
     def _start_again(self) -> None:
         self._rounds_mixed = 0
@@ -121,6 +92,22 @@ class Averaging:
 
     def _mix_round(self, done: int) -> None:
         """The round after `done`."""
+        merge = self._model.merge
+        step = self._schedule[done]
+        value = self.start.zeros()
+        # The pull goes first: it has all the bins, so that later terms seldom insert one.
+        if step.lead:
+            merge(value, self._pull, -step.lead)
+        self._update_pull(done)
+        merge(value, self._pull, step.length + step.lead)
+        merge(value, self._value, 1 + step.momentum)
+        if step.momentum:
+            merge(value, self._value_before, -step.momentum)
+        self._value_before = self._value
+        self._value = value
+
+    def _update_pull(self, done: int) -> None:
+        """Add what was told in the round after `done`."""
         merge = self._model.merge_common
         # Links to neighbours with the same parts subtract this node's own change together.
         own_weights: defaultdict[tuple[int, ...], float] = defaultdict(float)
@@ -134,16 +121,6 @@ class Averaging:
                 self._remove_link(neighbour, done)
         for their_keys, weight in own_weights.items():
             merge(self._pull, self._own_changes[done], -weight, their_keys)
-
-        step = self._schedule[done]
-        value = self.start.zeros()
-        # The pull goes first: it has all the bins, so that later terms seldom insert one.
-        merge(value, self._pull, step.momentum * step.length)
-        merge(value, self._value, step.momentum)
-        if step.momentum != 1:
-            merge(value, self._value_before, 1 - step.momentum)
-        self._value_before = self._value
-        self._value = value
 
     def _remove_link(self, neighbour: int, rounds: int) -> None:
         weight = self._weights[neighbour]

@@ -18,21 +18,23 @@ carry the result forward. Nodes that need not `agree` skip steps 3 and 4: each d
 import hashlib
 import math
 from collections.abc import Hashable
+from typing import cast
 
 import numpy as np
 from msgspec.structs import replace
 
-from streamtree.protocol.algorithms.averaging import steps
 from streamtree.protocol.algorithms.episode import (
     Episode,
     EpisodeName,
     Mix,
     Opening,
     Resend,
+    Rounds,
     RoundTimer,
     census_bit,
     census_size,
 )
+from streamtree.protocol.algorithms.rounds import SkewGauge, default_rounds, steps
 from streamtree.protocol.catch_up import Beacon, CatchUpMessage
 from streamtree.protocol.model import Plan, Summary
 from streamtree.protocol.node import Setup
@@ -44,8 +46,6 @@ from streamtree.protocol.wire.messages import Key, Natural, Record, Update, Vers
 _AGREEMENT_PERIODS = 0.2
 # If none comes within this long the episode is held again, and then the wait doubles.
 _FIRST_PATIENCE_PERIODS = 2
-_MOST_DEFAULT_ROUNDS = 16
-_DEFAULT_EAGER_ROUNDS = 3
 _INDEX_BITS = 20
 # A proposal is broadcast only if it should reach at least this share of the neighbours.
 _LEAST_DELIVERY = 0.75
@@ -60,6 +60,7 @@ class Proposal(Record, frozen=True, tag=13):
     due_rows: tuple[tuple[Key, Natural], ...]
     wait_periods: Natural
     next_keys: tuple[Key, ...]
+    next_rounds: Rounds
 
     @property
     def rank(self) -> tuple[int, int]:
@@ -74,13 +75,6 @@ class Status(Record, frozen=True, tag=15):
     wait_periods: Natural  # until my next episode
 
 
-def default_rounds(second_eigenvalue: float, lazy: bool) -> int:
-    """Accelerated averaging needs rounds in proportion to one over the root of the spectral gap."""
-    if not lazy:
-        return _DEFAULT_EAGER_ROUNDS
-    return min(math.ceil(2.6 / math.sqrt(max(1 - second_eigenvalue, 1e-9))), _MOST_DEFAULT_ROUNDS)
-
-
 class ConsensusNode(SharingNode):
     """Averages with doubly-stochastic weights, so the nodes' estimates keep the network's total."""
 
@@ -92,8 +86,8 @@ class ConsensusNode(SharingNode):
         deployment = setup.deployment
         self._options = self._choose_options(deployment.options)
         super().__init__(setup, self._options.lazy)
-        second_eigenvalue, _ = deployment.spectrum
-        self._rounds = deployment.rounds or default_rounds(second_eigenvalue, self._pace.lazy)
+        self._gauge = SkewGauge()
+        self._next_rounds = self._most_rounds = self._rounds_for(skew=1.0)
         self._weights = dict(zip(setup.neighbours, setup.weights, strict=True))
 
         self._plan = Plan(0, tuple(self._replica.keys))  # its period is one of this node's own
@@ -124,7 +118,9 @@ class ConsensusNode(SharingNode):
         if is_due or (self.budget.periods_until(0) == 0 and self._errors_have_risen()):
             self._was_drawn_in = False
             name = self._last_name._replace(number=self._last_name.number + 1)
-            self._join(name, self._plan.keys if is_due else ())
+            wanted = self._plan.keys if is_due else ()
+            # Tallies alone need be only roughly right.
+            self._join(name, wanted, self._next_rounds if wanted else self._rounds_for(skew=0.0))
         elif (self.period - self._active_at) % self._pace.longest_wait_periods == 0:
             self.courier.broadcast(self._status())
 
@@ -171,8 +167,13 @@ class ConsensusNode(SharingNode):
 
     # Joining.
 
-    def _join(self, name: EpisodeName, wanted: tuple[int, ...]) -> None:
+    def _rounds_for(self, skew: float) -> int:
+        second_eigenvalue, _ = self._deployment.spectrum
+        return self._deployment.rounds or default_rounds(second_eigenvalue, self._options.lazy, skew)
+
+    def _join(self, name: EpisodeName, wanted: tuple[int, ...], rounds: int) -> None:
         options = self._options
+        rounds = min(rounds, self._most_rounds)
         lazy = self._pace.lazy
         if lazy:
             self._census = census_bit(self.setup.index, self.setup.n_nodes)
@@ -192,16 +193,21 @@ class ConsensusNode(SharingNode):
             name,
             start if options.agree else start.without_tallies(),
             weights=self._weights,
-            schedule=list(steps(self._rounds, self._deployment.spectrum if options.accelerate else None)),
+            schedule=list(steps(rounds, self._deployment.spectrum if options.accelerate else None)),
             ticket=self._ticket(name.number) if options.agree else 0,
             # An error in the mean is multiplied by the number of nodes, and the totals' noise by its root.
             rounding=options.rounding / math.sqrt(self.setup.n_nodes) if lazy else 0.0,
             census=self._census if options.network_size == "estimated" else 0,
+            rounds_wanted=self._rounds_for(self._gauge.skew),
         )
         self._episode.begin()
         self._conclude_if_over()
 
     def _hear_mix(self, sender: int, mix: Mix) -> None:
+        episode = self._episode
+        if episode is not None and episode.name == mix.episode and mix.opening is None and not self._proposal:
+            episode.hear(sender, mix)  # nearly all are such
+            return
         if self._options.agree and not self._is_in_step(sender, mix):
             return
         if mix.episode > self._last_name:
@@ -244,7 +250,7 @@ class ConsensusNode(SharingNode):
             return False
         self._close_episode()
         self._was_drawn_in = True
-        self._join(name, opening.keys)
+        self._join(name, opening.keys, opening.rounds)
         return True
 
     def _hear_resend(self, sender: int, request: Resend) -> None:
@@ -320,6 +326,8 @@ class ConsensusNode(SharingNode):
     def _conclude(self, episode: Episode) -> None:
         totals = self._close_episode()
         assert totals is not None
+        if (own_rows := self._replica.rows_by_class(episode.averaging.start)) is not None:
+            self._gauge.add(own_rows, cast(np.ndarray, self._replica.rows_by_class(totals)))
         self._replica.scale_to_totals(totals, self._network_size())
         lazy = self._pace.lazy
         # A proposal will bring a plan. If none comes, the episode is held again.
@@ -342,9 +350,8 @@ class ConsensusNode(SharingNode):
         elif lazy or due_rows or not update.is_empty:
             schedule = tuple(due_rows.items())
             wait_periods = max(plan.period - age, episode.wait_periods)
-            self._consider(
-                Proposal(episode.name.number, episode.own_ticket, update, schedule, wait_periods, plan.keys)
-            )
+            upcoming = wait_periods, plan.keys, min(episode.rounds_wanted, self._most_rounds)
+            self._consider(Proposal(episode.name.number, episode.own_ticket, update, schedule, *upcoming))
 
     def _network_size(self) -> int:
         """What turns a mean count into the network's. The paper leaves it out."""
@@ -381,6 +388,7 @@ class ConsensusNode(SharingNode):
         number = max(proposal.episode, self._last_name.after + 1)
         self._last_name = EpisodeName(number, number)
         self._patience_periods = _FIRST_PATIENCE_PERIODS
+        self._next_rounds = proposal.next_rounds
         # The wait runs from the episode, and not from now.
         self._wait(proposal.wait_periods - (self.period - self._active_at), proposal.next_keys)
 

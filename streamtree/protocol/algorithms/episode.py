@@ -12,9 +12,11 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
-from streamtree.protocol.algorithms.averaging import Averaging, Step
+from streamtree.protocol.algorithms.averaging import Averaging
+from streamtree.protocol.algorithms.rounds import Step
 from streamtree.protocol.model import Summary
 from streamtree.protocol.node import replica_of
+from streamtree.protocol.options import MAX_ROUNDS
 from streamtree.protocol.sharing import SharingNode
 from streamtree.protocol.wire.envelope import MalformedMessage
 from streamtree.protocol.wire.messages import Key, Natural, Record, Version, encode
@@ -34,6 +36,11 @@ _CENSUS_BITS = 128
 # An episode puts about this many first rounds on the air for each of its rounds.
 _COST_OF_A_ROUND = 0.8
 _MOST_TALLIES = 1 << 22
+# Later rounds make good the rounding of earlier ones, so a step is added for every so many rounds to come.
+_ROUNDS_A_STEP = 6
+_MOST_COARSENING = 4.0
+
+Rounds = Annotated[int, Meta(ge=1, le=MAX_ROUNDS)]
 
 
 class EpisodeName(NamedTuple):
@@ -49,10 +56,11 @@ class Opening(Record, frozen=True):
     version: Version
     keys: tuple[Key, ...]
     n_tallies: Annotated[int, Meta(ge=0, le=_MOST_TALLIES)]
+    rounds: Rounds
 
 
 class Mix(Record, frozen=True, tag=12):
-    """One round of one node's averaging. Three small things that spread by themselves ride along."""
+    """One round of one node's averaging. Four small things that spread by themselves ride along."""
 
     episode: EpisodeName
     round: Natural
@@ -61,6 +69,7 @@ class Mix(Record, frozen=True, tag=12):
     ticket: Natural | None  # the lowest heard of, if that has changed
     census: bytes  # a bit for each counted node whose rows are in the estimate, if that has changed
     wait_periods: Natural  # the longest that a node's budget needs before another episode
+    rounds_wanted: Natural  # the most that a node wants the next episode to have
 
 
 class Resend(Record, frozen=True, tag=14):
@@ -92,6 +101,7 @@ class Episode:
         ticket: int,
         rounding: float,
         census: int,
+        rounds_wanted: int,
     ) -> None:
         self.name = name
         self.averaging = Averaging(replica_of(node), weights, start, schedule)
@@ -99,6 +109,7 @@ class Episode:
         self.lowest_ticket = ticket
         self.census = census
         self.wait_periods = 0
+        self.rounds_wanted = rounds_wanted
         self.is_over = False
 
         self._node = node
@@ -112,6 +123,7 @@ class Episode:
         self._early: dict[tuple[int, int], Mix] = {}  # by sender and round: those that came before their turn
         self._lacks_from: dict[int, int] = {}  # the round that each neighbour last asked for
         self._excused = set(node.courier.links.lost)
+        self._awaited: set[int] = set()  # those whose change for the present round is still to come
         self._airtime_periods = 0.0
         self._asks = 0
         self._is_about_to_send = False
@@ -125,9 +137,12 @@ class Episode:
         self._go_on_if_ready()
 
     def hear(self, sender: int, mix: Mix) -> None:
-        expected = self.averaging.rounds_heard(sender) + 1
-        if mix.round > self._n_rounds or (mix.round == 1) != (mix.opening is not None):
+        averaging = self.averaging
+        expected = averaging.rounds_heard(sender) + 1
+        if mix.round > MAX_ROUNDS or (mix.round == 1) != (mix.opening is not None):
             raise MalformedMessage("an episode has no such round")
+        if mix.round > self._n_rounds:
+            return  # its sender has missed a decision, and holds a longer episode
         if mix.round > expected:
             is_first_gap = (sender, mix.round - 1) not in self._early
             self._early[sender, mix.round] = mix
@@ -135,11 +150,14 @@ class Episode:
                 self._node.courier.send(Resend(self.name, expected), [sender])
         elif mix.round == expected:
             self._take(sender, mix)
-            while later := self._early.pop((sender, self.averaging.rounds_heard(sender) + 1), None):
+            while self._early and (later := self._early.pop((sender, expected + 1), None)):
                 self._take(sender, later)
-            if self.averaging.rounds_heard(sender) >= self.averaging.round:
+                expected += 1
+            if expected >= averaging.round:
                 self._excused.discard(sender)
-            self._go_on_if_ready()
+                self._awaited.discard(sender)
+            if not self._awaited:
+                self._go_on_if_ready()
 
     def resend(self, asker: int, first_round: int) -> None:
         """This serves neighbours after the episode is over here, too."""
@@ -150,6 +168,7 @@ class Episode:
     def excuse(self, neighbour: int) -> None:
         """Do not wait for a neighbour that cannot take part just now."""
         self._excused.add(neighbour)
+        self._awaited.discard(neighbour)
         self._go_on_if_ready()
 
     def lose(self, neighbour: int) -> None:
@@ -168,37 +187,44 @@ class Episode:
             return
         elif self._asks < _MOST_ASKS:
             self._asks += 1
-            for neighbour in self._awaited():
+            for neighbour in sorted(self._awaited):
                 self._node.courier.send(
                     Resend(self.name, self.averaging.rounds_heard(neighbour) + 1), [neighbour]
                 )
             self._check_later()
         else:
-            self._excused.update(self._awaited())
+            self._excused |= self._awaited
+            self._awaited.clear()
             self._go_on_if_ready()
 
     def _take(self, sender: int, mix: Mix) -> None:
         opening = mix.opening or self._openings[sender]
         if opening.n_tallies != len(self.averaging.start.tallies):
             raise MalformedMessage("the tallies are not those of this model")
-        change = self._replica.decode_change(mix.change, opening.keys, opening.n_tallies, self._rounding)
+        rounding = self._rounding_with(opening.rounds - mix.round)
+        change = self._replica.decode_change(mix.change, opening.keys, opening.n_tallies, rounding)
         self._openings[sender] = opening
         self._lacks_from.pop(sender, None)
         self.averaging.hear(sender, change)
-        if mix.ticket is not None:
-            self.lowest_ticket = min(self.lowest_ticket, mix.ticket)
-        self.census |= int.from_bytes(mix.census[: _CENSUS_BITS // 8])
-        self.wait_periods = max(self.wait_periods, mix.wait_periods)
+        if mix.ticket is not None and mix.ticket < self.lowest_ticket:
+            self.lowest_ticket = mix.ticket
+        if mix.census:
+            self.census |= int.from_bytes(mix.census[: _CENSUS_BITS // 8])
+        if mix.wait_periods > self.wait_periods:
+            self.wait_periods = mix.wait_periods
+        if mix.rounds_wanted > self.rounds_wanted:
+            self.rounds_wanted = mix.rounds_wanted
 
-    def _awaited(self) -> list[int]:
-        averaging = self.averaging
-        neighbours = self._node.setup.neighbours
-        return [
-            n for n in neighbours if averaging.rounds_heard(n) < averaging.round and n not in self._excused
-        ]
+    def _rounding_with(self, rounds_to_come: int) -> float:
+        return self._rounding * min(1 + max(rounds_to_come, 0) / _ROUNDS_A_STEP, _MOST_COARSENING)
+
+    def _is_awaited(self, neighbour: int) -> bool:
+        heard = self.averaging.rounds_heard(neighbour)
+        has_finished = heard and heard >= self._openings[neighbour].rounds
+        return heard < self.averaging.round and not has_finished and neighbour not in self._excused
 
     def _go_on_if_ready(self) -> None:
-        while not (self.is_over or self._is_about_to_send or self._awaited()):
+        while not (self.is_over or self._is_about_to_send or self._awaited):
             if self.averaging.round == self._n_rounds:
                 self.is_over = True
             else:
@@ -220,11 +246,13 @@ class Episode:
     def _send_round(self) -> None:
         node = self._node
         change = self.averaging.change_to_tell()
-        packed = self._replica.encode_change(change, self.averaging.estimate(), self._rounding)
+        rounding = self._rounding_with(self._n_rounds - self.averaging.round - 1)
+        packed = self._replica.encode_change(change, self.averaging.estimate(), rounding)
         self.averaging.tell(change)
+        self._awaited = set(filter(self._is_awaited, node.setup.neighbours))
         opening = None
         if not self._sent:
-            opening = Opening(self._replica.version, change.keys, len(change.tallies))
+            opening = Opening(self._replica.version, change.keys, len(change.tallies), self._n_rounds)
             self.wait_periods = node.budget.periods_until_next(
                 _COST_OF_A_ROUND * self._n_rounds * len(packed)
             )
@@ -237,6 +265,7 @@ class Episode:
             self.lowest_ticket if self.lowest_ticket != self._told_ticket else None,
             census.to_bytes((census.bit_length() + 7) // 8),
             self.wait_periods,
+            self.rounds_wanted,
         )
         self._told_ticket = self.lowest_ticket
         self._told_census = self.census

@@ -183,6 +183,9 @@ class SharedHoeffdingForest(SharedModel):
     def rows_in(self, summary: Summary) -> np.ndarray:
         return self._first.rows_in(summary)
 
+    def rows_by_class(self, summary: Summary) -> np.ndarray | None:
+        return self._first.rows_by_class(summary)
+
     def encode_counts(self, summary: Summary) -> bytes:
         return self._first.encode_counts(summary)
 
