@@ -16,7 +16,7 @@ class ProtocolOptions(Struct, frozen=True, forbid_unknown_fields=True):
     lazy: bool = True
     accelerate: bool = True
     # The step to which lazy nodes round a count, as a share of the sampling noise in the network's total.
-    rounding: Annotated[float, Meta(ge=0, le=100)] = 1.5
+    rounding: Annotated[float, Meta(ge=0, le=100)] = 1.0
     # The longest that a root, or a lazy network, stays silent. Failures are noticed about this late.
     heartbeat_periods: Annotated[int, Meta(ge=1)] = 8
     # `exact`: collect in full only the features that could still win a split.

@@ -47,8 +47,8 @@ _AGREEMENT_PERIODS = 0.2
 # If none comes within this long the episode is held again, and then the wait doubles.
 _FIRST_PATIENCE_PERIODS = 2
 _INDEX_BITS = 20
-# A proposal is broadcast only if it should reach at least this share of the neighbours.
-_LEAST_DELIVERY = 0.75
+# The chance with which a proposal should reach each neighbour.
+_LEAST_DELIVERY = 0.9
 
 
 class Proposal(Record, frozen=True, tag=13):
@@ -255,7 +255,7 @@ class ConsensusNode(SharingNode):
 
     def _hear_resend(self, sender: int, request: Resend) -> None:
         if self._last_episode is not None and self._last_episode.name == request.episode:
-            self._last_episode.resend(sender, request.round)
+            self._last_episode.resend(sender, request)
         elif request.episode > self._last_name and self._proposal is None:
             self._ask_for_opening(sender, request.episode)
         else:

@@ -26,8 +26,8 @@ _LEAST_PATIENCE_PERIODS = 0.02
 _PATIENCE_IN_AIRTIMES = 12
 # Broadcasts are spread over this share of that time.
 _SPREAD_SHARE = 0.7
-# A round that is missed is asked for again, so broadcasts serve even when most are missed.
-_LEAST_DELIVERY = 0.3
+# A round that is missed is asked for again, which costs several times what broadcasting it did.
+_LEAST_DELIVERY = 0.9
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 # Each ask waits twice as long as the one before. After this many, the round goes on without an answer.
 _MOST_ASKS = 4
@@ -73,10 +73,11 @@ class Mix(Record, frozen=True, tag=12):
 
 
 class Resend(Record, frozen=True, tag=14):
-    """Send me your rounds from this one on."""
+    """Send me these of your rounds, as far as you have come."""
 
     episode: EpisodeName
-    round: Annotated[int, Meta(ge=1, lt=2**62)]
+    first: Rounds
+    last: Rounds = MAX_ROUNDS
 
 
 class RoundTimer(NamedTuple):
@@ -144,10 +145,11 @@ class Episode:
         if mix.round > self._n_rounds:
             return  # its sender has missed a decision, and holds a longer episode
         if mix.round > expected:
-            is_first_gap = (sender, mix.round - 1) not in self._early
+            held = [round_ for theirs, round_ in self._early if theirs == sender]
             self._early[sender, mix.round] = mix
-            if is_first_gap:
-                self._node.courier.send(Resend(self.name, expected), [sender])
+            first = max(held, default=expected - 1) + 1
+            if first < mix.round:
+                self._node.courier.send(Resend(self.name, first, mix.round - 1), [sender])
         elif mix.round == expected:
             self._take(sender, mix)
             while self._early and (later := self._early.pop((sender, expected + 1), None)):
@@ -159,10 +161,10 @@ class Episode:
             if not self._awaited:
                 self._go_on_if_ready()
 
-    def resend(self, asker: int, first_round: int) -> None:
+    def resend(self, asker: int, request: Resend) -> None:
         """This serves neighbours after the episode is over here, too."""
-        self._lacks_from[asker] = first_round
-        for mix in self._sent[first_round - 1 :]:
+        self._lacks_from[asker] = request.first
+        for mix in self._sent[request.first - 1 : request.last]:
             self._node.courier.send(mix, [asker])
 
     def excuse(self, neighbour: int) -> None:

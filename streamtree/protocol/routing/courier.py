@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
 from streamtree.protocol.node import LinkReport, Node
+from streamtree.protocol.routing import erasure
 from streamtree.protocol.routing.link_quality import LinkQuality
 from streamtree.protocol.wire.envelope import CHECK_BYTES, Envelope
 from streamtree.protocol.wire.messages import Natural, Record
@@ -21,10 +23,12 @@ _MOST_SEGMENTS = 1 << 16
 _SERIALS = 128
 # Of each neighbour, so many messages may be partly here. Older ones are forgotten.
 _MOST_PARTIAL_MESSAGES = 16
+# A broadcast takes at most this many times the frames of its message.
+_MOST_REDUNDANCY = 4
 
 
 class Segment(Record, frozen=True, tag=-1):
-    """A piece of a sealed message, small enough for one frame."""
+    """A piece of a sealed message, small enough for one frame. Places from `count` on are those of spares."""
 
     serial: Annotated[int, Meta(ge=0, lt=_SERIALS)]  # of the message
     place: Natural
@@ -64,6 +68,7 @@ class Courier:
         self._missing_since: dict[int, int] = {}
         self._serial = 0
         self._partial: dict[int, dict[tuple[int, int], dict[int, bytes]]] = {}
+        self._last_joined: dict[int, tuple[int, int]] = {}
 
     # Sending.
 
@@ -87,15 +92,30 @@ class Courier:
         return len(payload)
 
     def spread(self, message: Record, least_delivery: float, but: int | None = None) -> int:
-        """Tell all neighbours: by one broadcast, unless too few would get all of it. Returns its size."""
+        """Tell all neighbours, so that each has at least this chance to get it. Returns the bytes sent.
+
+        One broadcast does if little is lost. Otherwise it goes in segments, with spares that stand in for
+        any that are missed. If too many would be needed, it goes to each neighbour with acknowledgements.
+        """
         payload = self._envelope.seal(message)
-        n_frames = math.ceil(len(payload) / self._frame_bytes)
-        if self.links.has_seen_loss and self.links.frame_delivery() ** n_frames < least_delivery:
-            neighbours = self._node.setup.neighbours
-            self.send(message, (n for n in neighbours if n != but and n not in self.links.lost))
-        elif self._node.setup.neighbours != (but,):
+        neighbours = self._node.setup.neighbours
+        if neighbours == (but,):
+            return len(payload)
+        delivery = self.links.frame_delivery() if self.links.has_seen_loss else 1.0
+        if delivery ** math.ceil(len(payload) / self._frame_bytes) >= least_delivery:
             self._node.broadcast(payload)
-        return len(payload)
+            return len(payload)
+
+        count = 1 if len(payload) <= self._frame_bytes else self._count_segments(payload)
+        n_frames = _frames_needed(count, round(delivery, 2), least_delivery)
+        hearers = [n for n in neighbours if n != but and n not in self.links.lost]
+        if n_frames is None or len(hearers) < 2:
+            self.send(message, hearers)
+            return len(payload)
+        frames = [payload] * n_frames if count == 1 else self._segments(payload, count, n_frames - count)
+        for frame in frames:
+            self._node.broadcast(frame)
+        return sum(map(len, frames))
 
     def probe(self, message: Record, to: Iterable[int]) -> None:
         """Send to neighbours that may well be gone, and take the first failure to mean that they are."""
@@ -185,15 +205,20 @@ class Courier:
         self._on_lost(neighbour)
 
     def _send_in_segments(self, payload: bytes, to: list[int]) -> None:
-        size = self._frame_bytes - _SEGMENT_HEADER_BYTES
-        starts = range(0, len(payload), size)
-        if not to or len(payload) <= self._frame_bytes or len(starts) > _MOST_SEGMENTS:
+        count = self._count_segments(payload)
+        if not to or len(payload) <= self._frame_bytes or count > _MOST_SEGMENTS:
             self._node.send(payload, to)
             return
+        for segment in self._segments(payload, count):
+            self._node.send(segment, to)
+
+    def _count_segments(self, payload: bytes) -> int:
+        return erasure.count_pieces(payload, self._frame_bytes - _SEGMENT_HEADER_BYTES)
+
+    def _segments(self, payload: bytes, count: int, n_spares: int = 0) -> list[bytes]:
         self._serial = (self._serial + 1) % _SERIALS
-        for place, start in enumerate(starts):
-            segment = Segment(self._serial, place, len(starts), payload[start : start + size])
-            self._node.send(self._envelope.seal(segment), to)
+        pieces = enumerate(erasure.cut(payload, count, n_spares))
+        return [self._envelope.seal(Segment(self._serial, place, count, piece)) for place, piece in pieces]
 
     # Receiving.
 
@@ -209,13 +234,16 @@ class Courier:
         return None if whole is None else self._envelope.open(whole)
 
     def _assemble(self, sender: int, segment: Segment) -> bytes | None:
-        partial = self._partial.setdefault(sender, {})
         identity = (segment.serial, segment.count)
+        if segment.place >= segment.count and self._last_joined.get(sender) == identity:
+            return None
+        partial = self._partial.setdefault(sender, {})
         pieces = partial.setdefault(identity, {})
-        pieces[segment.place % segment.count] = segment.piece
+        pieces[segment.place] = segment.piece
         if len(pieces) == segment.count:
             del partial[identity]
-            return b"".join(pieces[place] for place in range(segment.count))
+            self._last_joined[sender] = identity
+            return erasure.join(pieces, segment.count)
         # A repeated segment of a finished message starts one that never ends, so old ones are cleared.
         for serial, count in list(partial):
             apart = (segment.serial - serial) % _SERIALS
@@ -223,3 +251,14 @@ class Courier:
             if same_serial_before or min(apart, _SERIALS - apart) >= _MOST_PARTIAL_MESSAGES:
                 del partial[serial, count]
         return None
+
+
+@lru_cache(maxsize=1024)
+def _frames_needed(count: int, delivery: float, least_chance: float) -> int | None:
+    """The fewest of which `count` arrive with this chance, or None if that would be too many."""
+    chance = 0.0
+    for sent in range(count, min(_MOST_REDUNDANCY * count, erasure.MOST_PIECES) + 1):
+        chance += math.comb(sent - 1, count - 1) * delivery**count * (1 - delivery) ** (sent - count)
+        if chance >= least_chance:
+            return sent
+    return None

@@ -22,6 +22,9 @@ from streamtree.stream.growth.split_rule import certain_sample_size, hoeffding_s
 _LARGE_GAP = 0.14
 # A linear leaf is dearer to collect, and loses less by splitting late.
 _LARGE_GAP_IF_LINEAR = 0.09
+# After a split that gained at least this much, large gaps are common, and so the children are checked sooner.
+_FRUITFUL_GAIN = 0.02
+_LARGE_GAP_IF_FRUITFUL = 0.2
 # A regression leaf inherits a good model, and its gains are smaller than its parent's were. It waits for so
 # many times the rows that its parent needed, up to a limit.
 _FIRST_ROWS_A_PARENT_NEEDED = 2.0
@@ -59,8 +62,9 @@ class CheckSchedule:
         due_rows = {}
         for leaf in checked:
             if isinstance(leaf.change, Grow):
+                gain = leaf.change.split.importance / leaf.rows
                 for child in child_keys(leaf.key, leaf.change.split):
-                    due_rows[child] = self._first_due(leaf.rows_needed, lazy)
+                    due_rows[child] = self._first_due(leaf.rows_needed, gain, lazy)
             else:
                 due_rows[leaf.key] = self._next_due(leaf.rows, leaf.rows_needed, lazy)
         return due_rows
@@ -112,8 +116,10 @@ class CheckSchedule:
     def _needed(self, keys: Sequence[int], due_rows: Mapping[int, int]) -> np.ndarray:
         return np.array([due_rows.get(key, self._settings.grace_period) for key in keys])
 
-    def _first_due(self, parent_needed: float, lazy: bool) -> int:
+    def _first_due(self, parent_needed: float, parent_gain: float, lazy: bool) -> int:
         gap = _LARGE_GAP_IF_LINEAR if self._settings.linear else _LARGE_GAP
+        if parent_gain >= _FRUITFUL_GAIN:
+            gap = _LARGE_GAP_IF_FRUITFUL
         rows = min(parent_needed, self._sample_size(gap)) if lazy else 0
         if lazy and self._settings.regression:
             rows = min(_FIRST_ROWS_A_PARENT_NEEDED * parent_needed, _MOST_FIRST_ROWS)
