@@ -57,6 +57,8 @@ class Deployment:
         The payload that a radio can send in a period, by which nodes judge how long to wait.
     frame_payload_bytes
         What one frame carries. A long message that the radio fails to deliver is cut to this size.
+    frames_collide
+        Whether frames that are sent at once can spoil each other. If so, neighbours take turns at random.
     budget
         The mean bytes that a node may put on the air in a period, or None.
     name
@@ -85,6 +87,7 @@ class Deployment:
     rounds: int | None = field(default=None, kw_only=True)
     bytes_per_period: float = field(default=math.inf, kw_only=True)
     frame_payload_bytes: int = field(default=110, kw_only=True)
+    frames_collide: bool = field(default=True, kw_only=True)
     budget: float | None = field(default=None, kw_only=True)
     name: str = field(default="", kw_only=True)
     ranges: tuple[SensorRange, ...] | None = field(default=None, kw_only=True)
@@ -229,6 +232,7 @@ class _StoredDeployment(msgspec.Struct, forbid_unknown_fields=True):
     rounds: int | None = None
     bytes_per_period: float = math.inf
     frame_payload_bytes: int = 110
+    frames_collide: bool = True
     budget: float | None = None
     name: str = ""
     ranges: tuple[SensorRange, ...] | None = None

@@ -30,6 +30,7 @@ from streamtree.sim.limits import check_declared_size, check_size
 from streamtree.sim.node_clocks import NodeClock, plan_clocks
 from streamtree.sim.radio.energy import PowerSupply, power_supply
 from streamtree.sim.radio.presets import bytes_per_period, duty_cycle_budget, warn_of_weak_links
+from streamtree.sim.radio.settings import Radio
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.topology.graph import Topology, build_topology
 from streamtree.sim.topology.spectrum import spectrum
@@ -229,6 +230,7 @@ def build_world(scenario: Scenario) -> World:
         spectrum=spectrum(weights),
         rounds=scenario.rounds,
         frame_payload_bytes=scenario.radio._payload_bytes,
+        frames_collide=not isinstance(scenario.radio, Radio),
         budget=_budget(scenario, period_s),
         bytes_per_period=bytes_per_period(scenario.radio, period_s),
         # Taken from the whole source, as if they had been declared.

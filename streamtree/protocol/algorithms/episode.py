@@ -23,14 +23,19 @@ from streamtree.protocol.wire.messages import Key, Natural, Record, Version, enc
 
 # A round is checked on after this long, or after so many times the airtime that the neighbourhood needs.
 _LEAST_PATIENCE_PERIODS = 0.02
-_PATIENCE_IN_AIRTIMES = 12
+_PATIENCE_IN_AIRTIMES = 9
+# Where frames are lost but never collide, it is checked on after the airtime of a few rounds and so many bytes.
+_ROUNDS_OF_PATIENCE = 3
+_BYTES_OF_PATIENCE = 2000
+_SHORTEST_PATIENCE_PERIODS = 0.001
 # Broadcasts are spread over this share of that time.
 _SPREAD_SHARE = 0.7
 # A round that is missed is asked for again, which costs several times what broadcasting it did.
 _LEAST_DELIVERY = 0.9
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
-# Each ask waits twice as long as the one before. After this many, the round goes on without an answer.
+# Each ask waits twice as long as the one before. After this many, and a wait this long, the round goes on.
 _MOST_ASKS = 4
+_LEAST_LAST_WAIT_PERIODS = 0.3
 # The census has a bit for at most this many nodes, spread evenly over the indices.
 _CENSUS_BITS = 128
 # An episode puts about this many first rounds on the air for each of its rounds.
@@ -187,7 +192,7 @@ class Episode:
             self._go_on_if_ready()
         elif self._is_about_to_send:
             return
-        elif self._asks < _MOST_ASKS:
+        elif self._asks < _MOST_ASKS or self._patience_periods() * 2**self._asks < _LEAST_LAST_WAIT_PERIODS:
             self._asks += 1
             for neighbour in sorted(self._awaited):
                 self._node.courier.send(
@@ -234,7 +239,7 @@ class Episode:
 
     def _send_soon(self) -> None:
         """Neighbours become ready together, and on a real radio their broadcasts would collide."""
-        if not self._node.courier.links.has_seen_loss:
+        if not (self._node.courier.links.has_seen_loss and self._node.setup.deployment.frames_collide):
             self._send_round()
             return
         self._is_about_to_send = True
@@ -278,6 +283,10 @@ class Episode:
         self._check_later()
 
     def _patience_periods(self) -> float:
+        deployment = self._node.setup.deployment
+        if not deployment.frames_collide and self._node.courier.links.has_seen_loss:
+            slack_periods = max(_BYTES_OF_PATIENCE / deployment.bytes_per_period, _SHORTEST_PATIENCE_PERIODS)
+            return _ROUNDS_OF_PATIENCE * self._airtime_periods + slack_periods
         neighbourhood = len(self._node.setup.neighbours) + 1
         return max(_LEAST_PATIENCE_PERIODS, _PATIENCE_IN_AIRTIMES * neighbourhood * self._airtime_periods)
 

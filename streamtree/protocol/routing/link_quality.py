@@ -23,6 +23,8 @@ _LOST_AFTER_FAILURES = 5
 _LOST_AFTER_TRANSMISSIONS = 20
 # Messages may also fail without any transmission, when the channel is busy.
 _MOST_FAILURES = 8
+# So many failed transmissions for one frame are no chance event, but a fade.
+_FADE_TRANSMISSIONS = 8
 
 
 @dataclass(slots=True)
@@ -31,12 +33,17 @@ class _Tally:
 
     transmissions: float = 0.0
     acknowledged: float = 0.0
+    in_fades: float = 0.0  # of the transmissions that failed
 
     def add(self, report: LinkReport) -> None:
         self.transmissions += report.transmissions
         self.acknowledged += report.acknowledged
+        failed = report.transmissions - report.acknowledged
+        if failed >= _FADE_TRANSMISSIONS + 2 * report.acknowledged:
+            self.in_fades += failed
         if self.transmissions > _WINDOW:
             self.acknowledged *= _WINDOW / self.transmissions
+            self.in_fades *= _WINDOW / self.transmissions
             self.transmissions = _WINDOW
 
 
@@ -75,10 +82,16 @@ class LinkQuality:
         return self._overall.transmissions > self._overall.acknowledged
 
     def frame_delivery(self) -> float:
-        """The share of frames that get through one way, on the links that are not lost."""
-        tallies = [tally for neighbour, tally in self._tallies.items() if neighbour not in self.lost]
-        acknowledged = sum(tally.acknowledged for tally in tallies) + _PRIOR_FRAMES
-        return math.sqrt(acknowledged / (sum(tally.transmissions for tally in tallies) + _PRIOR_FRAMES))
+        """The share of frames that get through one way, outside fades and on links that are not lost.
+
+        A fade takes a whole message, however it is sent, so it is no reason to send more.
+        """
+        acknowledged = transmissions = _PRIOR_FRAMES
+        for neighbour, tally in self._tallies.items():
+            if neighbour not in self.lost:
+                acknowledged += tally.acknowledged
+                transmissions += tally.transmissions - tally.in_fades
+        return math.sqrt(acknowledged / transmissions)
 
     def is_poor(self, neighbour: int) -> bool:
         """Whether a link is worth using only if there is no other."""
