@@ -7,8 +7,9 @@ How an *episode* goes:
 2. For some rounds neighbours mix their estimates (`averaging`, `episode`). The lowest ticket spreads too.
 3. A node that has heard of no lower ticket than its own scales its average to the network's totals,
    decides, and floods a `Proposal`.
-4. Every node adopts the best proposal, once no better one has come for a while. One that has missed it
-   shows that when it next speaks, and is then told.
+4. Every node adopts the best proposal, once no better one has come for a while. Where frames are lost,
+   a neighbour that was not heard to pass it on is sent it with acknowledgements. One that has missed it even
+   so shows that when it next speaks, and is then told.
 
 Lazy nodes hold an episode when a part of the model is due, on that part alone, start it from their own
 counts, and round what they send. Eager nodes, as in the paper, hold one on all parts in every period, and
@@ -18,7 +19,7 @@ carry the result forward. Nodes that need not `agree` skip steps 3 and 4: each d
 import hashlib
 import math
 from collections.abc import Hashable
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -44,6 +45,8 @@ from streamtree.protocol.wire.messages import Key, Natural, Record, Update, Vers
 
 # A proposal is adopted when no better one has come for this long.
 _AGREEMENT_PERIODS = 0.2
+# Neighbours have had time to pass it on after this long.
+_ECHO_PERIODS = 0.03
 # If none comes within this long the episode is held again, and then the wait doubles.
 _FIRST_PATIENCE_PERIODS = 2
 _INDEX_BITS = 20
@@ -75,6 +78,12 @@ class Status(Record, frozen=True, tag=15):
     wait_periods: Natural  # until my next episode
 
 
+class _EchoTimer(NamedTuple):
+    """The tag of the wait for the neighbours to pass a proposal on."""
+
+    rank: tuple[int, int]
+
+
 class ConsensusNode(SharingNode):
     """Averages with doubly-stochastic weights, so the nodes' estimates keep the network's total."""
 
@@ -101,6 +110,7 @@ class ConsensusNode(SharingNode):
         self._carried: Summary | None = None  # what eager averaging has added to this node's own counts
         self._patience_periods = _FIRST_PATIENCE_PERIODS
         self._proposal: Proposal | None = None  # the best that is waiting to be adopted
+        self._holders: set[int] = set()  # the neighbours that are known to have it
         self._adopted: Proposal | None = None  # kept for neighbours that have missed it
         self._has_asked = False  # for a decision that it has missed, since it last adopted one
 
@@ -147,6 +157,10 @@ class ConsensusNode(SharingNode):
             if self._episode is not None and self._episode.name == tag.episode:
                 self._episode.wake(tag)
                 self._conclude_if_over()
+        elif isinstance(tag, _EchoTimer):
+            if self._proposal is not None and self._proposal.rank == tag.rank:
+                spared = self._holders | self.courier.links.lost
+                self.courier.send(self._proposal, [n for n in self.setup.neighbours if n not in spared])
         elif self._proposal is not None and self._proposal.rank == tag:
             self._adopt(self._proposal)
 
@@ -366,14 +380,22 @@ class ConsensusNode(SharingNode):
     # Agreeing.
 
     def _consider(self, proposal: Proposal, sender: int | None = None) -> None:
-        beaten = self._proposal is not None and self._proposal.rank <= proposal.rank
-        if beaten or proposal.update.base != self._replica.version.digest:
+        holders = set() if sender is None else {sender}
+        if self._proposal is not None and self._proposal.rank <= proposal.rank:
+            if self._proposal.rank == proposal.rank:
+                self._holders |= holders
+            return
+        if proposal.update.base != self._replica.version.digest:
             return
         if proposal.episode <= self._last_name.after and proposal.update.is_empty:
             return
         self._replica.check(proposal.update)
         self._proposal = proposal
+        self._holders = holders
         self.courier.spread(proposal, _LEAST_DELIVERY, but=sender)
+        if self.courier.links.has_seen_loss:
+            # A flood that misses the one link between two halves would leave them out of step.
+            self.wake_after(_ECHO_PERIODS, _EchoTimer(proposal.rank))
         self.wake_after(_AGREEMENT_PERIODS, proposal.rank)
 
     def _adopt(self, proposal: Proposal) -> None:

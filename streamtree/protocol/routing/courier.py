@@ -13,8 +13,9 @@ from streamtree.protocol.routing.link_quality import LinkQuality
 from streamtree.protocol.wire.envelope import CHECK_BYTES, Envelope
 from streamtree.protocol.wire.messages import Natural, Record
 
-# The first repeat waits this long, and each later one twice as long as the last.
+# The first repeat waits this long, and each later one twice as long as the last, up to a limit.
 _RETRY_PERIODS = 0.002
+_LONGEST_RETRY_PERIODS = 0.064
 # Long messages go in segments from the start, once a link has broken off this many more than half as many
 # as it has carried.
 _BREAKS_UNTIL_FRAGILE = 3
@@ -159,7 +160,8 @@ class Courier:
         was_ping = report.payload == self._ping
         if was_ping or neighbour not in self._failed:
             self._pinged.discard(neighbour)
-            self._node.wake_after(_RETRY_PERIODS * 2 ** self.links.failures(neighbour), Retry(neighbour))
+            pause = min(_RETRY_PERIODS * 2 ** self.links.failures(neighbour), _LONGEST_RETRY_PERIODS)
+            self._node.wake_after(pause, Retry(neighbour))
         if not was_ping:
             self._failed.setdefault(neighbour, []).append(report.payload)
 

@@ -21,8 +21,10 @@ _PRIOR_FRAMES = 3.0
 # A neighbour is lost when so many messages have failed, with so many transmissions, since it last answered.
 _LOST_AFTER_FAILURES = 5
 _LOST_AFTER_TRANSMISSIONS = 20
-# Messages may also fail without any transmission, when the channel is busy.
-_MOST_FAILURES = 8
+# A link that has come back from fades is given so many times the transmissions of its longest.
+_FADES_OF_PATIENCE = 3
+# So many failures lose a neighbour in any case. Messages fail without any transmission on a busy channel.
+_MOST_FAILURES = 12
 # So many failed transmissions for one frame are no chance event, but a fade.
 _FADE_TRANSMISSIONS = 8
 
@@ -53,6 +55,7 @@ class _Silence:
 
     failures: int = 0
     transmissions: int = 0
+    was_loss: bool = False  # whether the neighbour was lost by it
 
 
 class LinkQuality:
@@ -67,6 +70,7 @@ class LinkQuality:
         self._tallies: dict[int, _Tally] = {}
         self._overall = _Tally()
         self._silences: dict[int, _Silence] = {}
+        self._longest_fades: dict[int, int] = {}  # in transmissions
 
     def cost(self, neighbour: int) -> int:
         overall = self._overall
@@ -114,10 +118,18 @@ class LinkQuality:
         self._overall.add(report)
         if report.acknowledged:
             self.lost.discard(neighbour)
-            self._silences.pop(neighbour, None)
+            fade = self._silences.pop(neighbour, None)
+            if fade is not None and not fade.was_loss:
+                self._longest_fades[neighbour] = max(
+                    self._longest_fades.get(neighbour, 0), fade.transmissions
+                )
             return
         silence = self._silences.setdefault(neighbour, _Silence())
         silence.failures += 1
         silence.transmissions += report.transmissions
-        if silence.failures >= (_LOST_AFTER_FAILURES if self.is_doubtful(neighbour) else _MOST_FAILURES):
+        patience = max(_LOST_AFTER_TRANSMISSIONS, _FADES_OF_PATIENCE * self._longest_fades.get(neighbour, 0))
+        if silence.failures >= (
+            _LOST_AFTER_FAILURES if silence.transmissions >= patience else _MOST_FAILURES
+        ):
+            silence.was_loss = True
             self.lost.add(neighbour)
