@@ -188,7 +188,9 @@ class SharedHoeffdingTree(SharedModel):
 
     def rows_by_class(self, summary: Summary) -> np.ndarray | None:
         blueprint = self._blueprint
-        return None if blueprint.schema.regression else summary.statistics[:, : blueprint.n_weights].sum(axis=0)
+        return (
+            None if blueprint.schema.regression else summary.statistics[:, : blueprint.n_weights].sum(axis=0)
+        )
 
     def encode_counts(self, summary: Summary) -> bytes:
         return self._blueprint.counts.encode_counts(summary)

@@ -23,7 +23,7 @@ _LARGE_GAP = 0.14
 # A linear leaf is dearer to collect, and loses less by splitting late.
 _LARGE_GAP_IF_LINEAR = 0.09
 # After a split that gained at least this much, large gaps are common, and so the children are checked sooner.
-_FRUITFUL_GAIN = 0.02
+_FRUITFUL_GAIN = 0.04
 _LARGE_GAP_IF_FRUITFUL = 0.2
 # A regression leaf inherits a good model, and its gains are smaller than its parent's were. It waits for so
 # many times the rows that its parent needed, up to a limit.
@@ -81,6 +81,9 @@ class CheckSchedule:
         """The first period in which some leaf should be due, by the rate at which each has filled so far."""
         if not pace.lazy:
             return Plan(period + 1, ())
+        if period == 0 and totals.new_rows < self._settings.grace_period:
+            # So few rows tell no rate, since nodes whose periods begin later have had none yet.
+            return Plan(max(pace.least_wait_periods, 1), totals.keys)
         if not totals.new_rows:
             return Plan(period + max(pace.longest_wait_periods, pace.least_wait_periods), ())
 
