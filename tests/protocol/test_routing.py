@@ -58,6 +58,25 @@ def test_bursts_of_loss_do_not_stop_the_tree(protocol):
     assert accuracy(hurt) > accuracy(calm) - 0.02
 
 
+def test_spare_segments_keep_the_cost_of_consensus_down_under_scattered_loss():
+    settings = {"nodes": 8, "topology": "complete", "source": "agrawal", "rows": 4000}
+    calm, hurt = play("consensus", **settings), play("consensus", radio={"loss": 0.2}, **settings)
+    assert hurt.sent_bytes[-1].sum() < 4 * calm.sent_bytes[-1].sum()
+
+
+def test_consensus_stays_in_step_where_one_missed_proposal_would_part_it():
+    run = play("consensus", nodes=8, topology="line", radio={"loss": 0.3, "burst_frames": 10})
+    assert (run.tree_ids != run.tree_ids[:, :1]).any(axis=1).sum() <= 1
+
+
+def test_rows_do_not_circle_in_a_loop_after_the_sink_has_died():
+    crash = {"kind": "crash", "root": True, "at": 4}
+    run = play("central", rows=5000, radio={"loss": 0.3, "burst_frames": 4}, faults=[crash])
+    sent = np.diff(run.sent_bytes.sum(axis=1))
+    # The rows of the periods without a sink all go at once when there is a new one.
+    assert sent[3:].max() < 20 * sent[:3].mean()
+
+
 def test_a_long_message_gets_through_a_radio_that_gives_up_soon():
     led = {"source": "led", "nodes": 8}
     hurt = play("exact", radio={"loss": 0.3, "max_tries": 4, "first_frame_tries": 4}, **led)

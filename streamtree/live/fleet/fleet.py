@@ -18,7 +18,15 @@ FILE_NAME = "fleet.toml"
 # The payload of a frame. With its headers, a datagram fits the 1,280 bytes that every IPv6 link carries.
 PIECE_BYTES = {"udp": 1_150, "mqtt": 16_000}
 # The keys of a stored `Deployment` that follow from the rest of the file, so that an edit is made once.
-DERIVED_KEYS = ("name", "n_nodes", "sink", "spectrum", "bytes_per_period", "frame_payload_bytes", "frames_collide")
+DERIVED_KEYS = (
+    "name",
+    "n_nodes",
+    "sink",
+    "spectrum",
+    "bytes_per_period",
+    "frame_payload_bytes",
+    "frames_collide",
+)
 
 
 class Address(NamedTuple):

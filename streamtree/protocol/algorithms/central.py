@@ -27,7 +27,9 @@ from streamtree.protocol.wire.rows import Held, PackedRows, PlainRows, RowCodec
 _LAST_SEND_AT = 0.6
 _SLOT_PERIODS = 0.015
 _DECIDE_AT = 0.8
-# Late rows go straight on, but not for ever: a loop can exist for a while.
+# A node's first rows go sooner, so that a sink whose periods begin earlier has them for its first model.
+_FIRST_HEAD_START_PERIODS = 0.35
+# Late rows go straight on, but not for ever, in case a loop has gone unnoticed.
 _MOST_BATCHES_A_PERIOD = 100
 _SINK_RANK = 0
 # A duplicate is known for at least this long.
@@ -79,6 +81,8 @@ class CentralNode(SharingNode):
         self._serial = 0
         send_at = _LAST_SEND_AT - _SLOT_PERIODS * self.spanning_tree.hops
         self.wake_after(max(send_at, 0.0), _Timer.FORWARD)
+        if self.period == 0:
+            self.wake_after(max(send_at - _FIRST_HEAD_START_PERIODS, 0.0), _Timer.FORWARD)
         if self.spanning_tree.is_root:
             self.wake_after(_DECIDE_AT, _Timer.DECIDE)
 
@@ -108,7 +112,7 @@ class CentralNode(SharingNode):
             raise MalformedMessage(str(error)) from None
         self._heard_lately.add(identity)
         is_late = self._forwarded_in_period == self.period
-        if is_late and self._serial < _MOST_BATCHES_A_PERIOD:
+        if is_late and self._serial < _MOST_BATCHES_A_PERIOD and self.spanning_tree.hear_from_below(sender):
             self._forward()
 
     def _forward(self) -> None:

@@ -24,7 +24,7 @@ from streamtree.protocol.wire.messages import Key, Natural, Record, Version, enc
 # A round is checked on after this long, or after so many times the airtime that the neighbourhood needs.
 _LEAST_PATIENCE_PERIODS = 0.02
 _PATIENCE_IN_AIRTIMES = 9
-# Where frames are lost but never collide, it is checked on after the airtime of a few rounds and so many bytes.
+# Where frames are lost but never collide, that is after the airtime of a few rounds and so many bytes.
 _ROUNDS_OF_PATIENCE = 3
 _BYTES_OF_PATIENCE = 2000
 _SHORTEST_PATIENCE_PERIODS = 0.001

@@ -235,6 +235,18 @@ class SpanningTree:
         self._root_lost_at = None
         return True
 
+    def hear_from_below(self, sender: int) -> bool:
+        """Something has come that is to go up. Returns whether its sender is further from the root.
+
+        If not, one of the two has missed an announcement, and there may be a loop. So they tell each other.
+        """
+        heard = self._table.entries.get(sender)
+        if self._route is None or (heard is not None and heard.hops > self._route.hops):
+            return True
+        self.announce([sender])
+        self._courier.send(Solicit(), [sender])
+        return False
+
     def publish(self, decision: Decision) -> int:
         """At the root: carry out a decision, and send its update to all. Returns the update's size."""
         self._replica.apply(decision.update)
