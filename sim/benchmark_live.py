@@ -2,7 +2,8 @@
 
     python sim/benchmark_live.py [--pace SECONDS] [PART...]
 
-The parts are udp, mqtt, faults-udp, faults-mqtt, flood and memory. It needs Linux, and Mosquitto for MQTT.
+The parts are udp, mqtt, faults-udp, faults-mqtt, flood, memory and memory-capped. It needs Linux, and
+Mosquitto for MQTT.
 """
 
 import argparse
@@ -206,10 +207,10 @@ def flood(pace_s):
         stage.stop()
 
 
-def memory(pace_s):
+def memory(pace_s, **settings):
     """A million rows through one of two nodes, as fast as it takes them."""
     script = Script(agrawal(nodes=1, rows=1_000_000, period=100_000))
-    with staged(agrawal(nodes=2, topology="line", rows=1_000), "udp", pace_s) as stage:
+    with staged(agrawal(nodes=2, topology="line", rows=1_000, **settings), "udp", pace_s) as stage:
         for index in range(2):
             stage.start(index)
         stage.wait_until_up(range(2))
@@ -248,6 +249,7 @@ PARTS = {
     "faults-mqtt": partial(faults, "mqtt"),
     "flood": flood,
     "memory": memory,
+    "memory-capped": partial(memory, tree={"max_size": 0.5}),
 }
 
 if __name__ == "__main__":
@@ -255,5 +257,10 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--pace", type=float, default=1.0, help="the seconds that a period takes")
     arguments = parser.parse_args()
+    # A node that compiled its kernels would be slow to start, and would keep the compiler's memory.
+    with staged(agrawal(nodes=2, topology="line", rows=1_000), "udp", arguments.pace) as first:
+        first.start(0)
+        first.wait_until_up([0])
+        first.stop()
     for part in arguments.parts or PARTS:
         PARTS[part](arguments.pace)

@@ -20,6 +20,7 @@ from streamtree._words import counted
 from streamtree.live.fleet.keys import read_key
 from streamtree.live.links.mqtt import EXACTLY_ONCE, BrokerConnection
 from streamtree.live.links.stack import LinkStack
+from streamtree.live.node.heap import map_large_buffers, release_freed_memory
 from streamtree.live.node.memory import NodeMemory
 from streamtree.live.node.warm_up import warm_up
 from streamtree.live.rows.outputs import DescriptorOutput, Output, Prediction, TopicOutput
@@ -80,6 +81,7 @@ def run_node(memory: NodeMemory, wiring: Wiring) -> None:
         except _StoppedEarly:
             _log.info("stopped while starting")
 
+    map_large_buffers()
     asyncio.run(until_signalled())
 
 
@@ -144,6 +146,7 @@ class NodeService:
         self.is_warming_up = True
         warm_up(fleet.kind, fleet.deployment)
         self.is_warming_up = False
+        release_freed_memory()
 
         broker = self._connection() if fleet.file.transport == "mqtt" else None
         self._links = LinkStack(fleet, memory.index, broker, memory.counts, self._wiring.loss)
@@ -293,6 +296,7 @@ class NodeService:
             self._saved_at = progress
 
     def _save(self) -> None:
+        release_freed_memory()  # first, as saving is when a node needs the most
         self._memory.position = self._source.position()
         self._memory.save()
 
