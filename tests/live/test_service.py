@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+import tracemalloc
 import zlib
 from functools import partial
 from itertools import count
@@ -124,6 +125,26 @@ def test_a_flood_of_rows_waits_for_its_period(make_fleet, start_node, monkeypatc
         assert node.counts["rows"] == 1 + 64
 
     asyncio.run(play())
+
+
+def test_periods_of_many_sizes_leave_no_memory_behind(make_fleet):
+    fleet = make_fleet(n_nodes=2)
+    node = fleet.kind(fleet.setup(0))
+
+    def observe(period):
+        node.observe(period, np.zeros((5000 + period, 2)), np.zeros(5000 + period, np.int32))
+        node.take_requests()
+
+    observe(0)
+    tracemalloc.start()
+    try:
+        for period in range(1, 31):
+            observe(period)
+        traces = tracemalloc.take_snapshot().traces
+    finally:
+        tracemalloc.stop()
+    array_bytes = sum(trace.size for trace in traces if trace.domain == np.lib.tracemalloc_domain)
+    assert array_bytes < 300_000  # a float for each row would be 1.2 MB
 
 
 def test_a_period_that_is_too_short_for_the_links_is_logged_once(make_fleet, start_node, monkeypatch, caplog):

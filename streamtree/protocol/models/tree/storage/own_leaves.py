@@ -19,7 +19,13 @@ from streamtree.stream.growth.passes import ADAPT, COUNT, NO_ALTERNATIVE
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree, with_swap
 from streamtree.tree.nodes import LEAF, Nodes, child_for, find_leaf
 
-ones = lru_cache(maxsize=256)(np.ones)
+_MOST_KEPT_ONES = 256
+_kept_ones = lru_cache(maxsize=_MOST_KEPT_ONES)(np.ones)
+
+
+def ones(n_rows: int) -> np.ndarray:
+    """Unit weights, not to be written to. Only short ones are kept, as long batches seldom repeat a size."""
+    return _kept_ones(n_rows) if n_rows <= _MOST_KEPT_ONES else np.ones(n_rows)
 
 
 class OwnLeaves:
