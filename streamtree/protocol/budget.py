@@ -38,3 +38,8 @@ class Budget:
         if self.bytes_per_period is None or cost_bytes <= self.credit:
             return 0
         return math.ceil((cost_bytes - self.credit) / self.bytes_per_period)
+
+
+def wait_for_parts(wait_periods: int, n_parts: int, n_next_parts: int) -> int:
+    """Nodes price the next collection by the last. The one that plans it knows if it has many more parts."""
+    return max(wait_periods, math.ceil(wait_periods * n_next_parts / (_GROWTH * n_parts)) if n_parts else 0)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from streamtree.protocol import find_protocol
+from streamtree.protocol.budget import wait_for_parts
 from streamtree.protocol.routing.spanning import shuffled_rank
 from streamtree.sim.run import Run
 from streamtree.sim.scenario import make_scenario
@@ -106,6 +107,12 @@ def test_a_budget_is_kept_and_still_grows_a_tree(protocol, budget):
     periods = frugal.world.n_periods
     assert frugal.sent_bytes[-1].max() / periods <= budget < free.sent_bytes[-1].mean() / periods
     assert frugal.leaves[-1, 0] > 3
+
+
+def test_a_collection_of_more_parts_is_saved_for_longer():
+    assert [wait_for_parts(10, 4, n_next) for n_next in (0, 5, 10)] == [10, 10, 20]
+    assert wait_for_parts(10, 0, 3) == 10
+    assert wait_for_parts(0, 1, 30) == 0
 
 
 def test_a_million_nodes_have_distinct_ranks():

@@ -36,6 +36,7 @@ from streamtree.protocol.algorithms.episode import (
     census_size,
 )
 from streamtree.protocol.algorithms.rounds import SkewGauge, default_rounds, steps
+from streamtree.protocol.budget import wait_for_parts
 from streamtree.protocol.catch_up import Beacon, CatchUpMessage
 from streamtree.protocol.model import Plan, Summary
 from streamtree.protocol.node import Setup
@@ -363,7 +364,8 @@ class ConsensusNode(SharingNode):
             self._replica.reschedule(due_rows)
         elif lazy or due_rows or not update.is_empty:
             schedule = tuple(due_rows.items())
-            wait_periods = max(plan.period - age, episode.wait_periods)
+            saving_periods = wait_for_parts(episode.wait_periods, len(totals.keys), len(plan.keys))
+            wait_periods = max(plan.period - age, saving_periods)
             upcoming = wait_periods, plan.keys, min(episode.rounds_wanted, self._most_rounds)
             self._consider(Proposal(episode.name.number, episode.own_ticket, update, schedule, *upcoming))
 

@@ -22,6 +22,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from streamtree.protocol.budget import wait_for_parts
 from streamtree.protocol.model import Plan, Summary
 from streamtree.protocol.node import Setup
 from streamtree.protocol.routing.link_quality import PERFECT_COST
@@ -250,7 +251,9 @@ class ExactNode(SharingNode):
         self._pace = self._pace._replace(least_wait_periods=wait_periods)
         decision = self._decide(totals, self.catch_up.age)
         self.spanning_tree.publish(decision)
-        self._plan = decision.plan
+        period, keys = decision.plan
+        saved_at = self.catch_up.age + wait_for_parts(wait_periods, len(totals.keys), len(keys))
+        self._plan = Plan(max(period, saved_at), keys)
 
     # What cuts a poll short.
 
