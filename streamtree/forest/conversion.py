@@ -1,20 +1,43 @@
 """Our trees as scikit-learn's own, for the tools that read those."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from scipy.special import entr
 from sklearn.base import clone
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 # scikit-learn has no public way to build a tree. This is the state that its pickles hold.
 from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, TREE_UNDEFINED, Tree
 
+from streamtree._errors import InputError
+from streamtree._words import listed
 from streamtree.forest.engine.trees import Trees
+from streamtree.forest.inputs import TableReader
 from streamtree.tree.criteria import GINI
 from streamtree.tree.nodes import LEAF, MISSING_LEFT, Nodes
 
 
-def fill_forest(forest: Any, trees: Trees, classes: np.ndarray) -> None:
+def sklearn_forest(
+    trees: Trees, reader: TableReader, classes: np.ndarray, parameters: dict[str, Any], random_splits: bool
+) -> Any:
+    """A fitted forest that holds `trees`, with those `parameters` that it knows. It predicts as they do."""
+    if names := list(compress(reader.names, reader.categorical)):
+        raise InputError(
+            f"scikit-learn's trees cannot split on categories: one-hot code {listed(names)} first"
+        )
+    if np.ptp(trees.weights):
+        raise InputError("scikit-learn's forests cannot weight votes: fit again with voting='uniform'")
+    forest = ExtraTreesClassifier() if random_splits else RandomForestClassifier()
+    forest.set_params(**{name: parameters[name] for name in parameters.keys() & forest.get_params().keys()})
+    if forest.criterion == "gain_ratio":
+        forest.set_params(criterion="entropy")
+    _fill(forest, trees, classes)
+    return forest
+
+
+def _fill(forest: Any, trees: Trees, classes: np.ndarray) -> None:
     """Make an unfitted scikit-learn forest hold `trees`, which have numeric splits and equal votes."""
     shared = {"n_features_in_": trees.n_features, "n_outputs_": 1, "n_classes_": len(classes)}
     template = clone(forest.estimator).set_params(

@@ -2,12 +2,10 @@
 
 import sys
 import warnings
-import zlib
 from dataclasses import fields, replace
 from functools import partial
-from itertools import compress
 from numbers import Integral
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -21,6 +19,7 @@ from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.engine.training import CRITERIA, Training, TreeSettings
 from streamtree.forest.engine.trees import Trees
 from streamtree.forest.inputs import TableReader, apply_class_weight, read_labels, read_weights
+from streamtree.forest.out_of_bag import OUT_OF_BAG_ATTRIBUTES, Bags, score_out_of_bag
 from streamtree.tree.frozen import FrozenModel, ModelKind
 from streamtree.tree.validation import require
 
@@ -44,21 +43,6 @@ _ALLOWED = {
     "verbose": whole(0) | FLAG,
     "warm_start": FLAG,
 }
-_OUT_OF_BAG = ("oob_score_", "oob_decision_function_", "oob_tree_scores_")
-
-
-class _Bags(NamedTuple):
-    """Tells whether a later fit would draw the earlier trees' bags again, as scoring them must."""
-
-    seed: int
-    n_draws: int
-    checksum: int  # of the labels and weights
-
-    @classmethod
-    def of(cls, training: Training) -> Self:
-        bagging = training.bagging
-        checksum = zlib.crc32(bagging.weights.data, zlib.crc32(training.labels.data))
-        return cls(int(bagging.seed), bagging.n_draws, checksum)
 
 
 class _Forest(TableClassifier):
@@ -67,7 +51,7 @@ class _Forest(TableClassifier):
     _allowed = _ALLOWED
     _random_splits: ClassVar[bool]
     _trees: Trees
-    _bags: _Bags | None = None  # None if the trees come from different rows, or from a file of version 1
+    _bags: Bags | None = None  # None if the trees come from different rows, or from a file of version 1
     classes_: np.ndarray
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
@@ -99,7 +83,7 @@ class _Forest(TableClassifier):
         binned = bin_rows(X, reader.categorical, self.n_jobs, labels)
         training = Training(binned, labels, len(classes), settings, seed, weights)
 
-        bags = _Bags.of(training)
+        bags = Bags.of(training)
         bags_are_known = not is_warm or bags == self._bags
         needs_bags = self.oob_score or self.voting == "oob"
         if needs_bags and not bags_are_known:
@@ -109,7 +93,15 @@ class _Forest(TableClassifier):
         trees = self._grow(training, self._trees if is_warm else None)
         scores: dict[str, Any] = {}
         if needs_bags:
-            trees, scores = self._score_out_of_bag(training, trees, X, classes)
+            trees, scores = score_out_of_bag(
+                training,
+                trees,
+                X,
+                classes,
+                metric=self.oob_score if callable(self.oob_score) else None,
+                weigh_votes=self.voting == "oob",
+                n_jobs=self.n_jobs,
+            )
         self._bags = bags if bags_are_known else None
         self._adopt(reader, classes, trees, scores)
         return self
@@ -145,23 +137,12 @@ class _Forest(TableClassifier):
         >>> forest.to_sklearn().predict([[7]]).tolist()
         ['b']
         """
-        from sklearn import ensemble
-
-        from streamtree.forest.conversion import fill_forest
+        from streamtree.forest.conversion import sklearn_forest
 
         check_is_fitted(self)
-        if names := list(compress(self._reader.names, self._reader.categorical)):
-            raise InputError(
-                f"scikit-learn's trees cannot split on categories: one-hot code {listed(names)} first"
-            )
-        if np.ptp(self._trees.weights):
-            raise InputError("scikit-learn's forests cannot weight votes: fit again with voting='uniform'")
-        forest = ensemble.ExtraTreesClassifier() if self._random_splits else ensemble.RandomForestClassifier()
-        shared = self.get_params().keys() & forest.get_params().keys()
-        forest.set_params(**{name: getattr(self, name) for name in shared})
-        if self.criterion == "gain_ratio":
-            forest.set_params(criterion="entropy")
-        fill_forest(forest, self._trees, self.classes_)
+        forest = sklearn_forest(
+            self._trees, self._reader, self.classes_, self.get_params(), self._random_splits
+        )
         if hasattr(self, "feature_names_in_"):
             forest.feature_names_in_ = self.feature_names_in_.copy()
         return forest
@@ -215,39 +196,11 @@ class _Forest(TableClassifier):
             warnings.warn("warm_start grows no new trees unless n_estimators is raised", stacklevel=3)
         return Trees.join(parts)
 
-    def _score_out_of_bag(
-        self, training: Training, trees: Trees, X: Any, classes: np.ndarray
-    ) -> tuple[Trees, dict[str, Any]]:
-        """The trees with their vote weights, and the out-of-bag attributes."""
-        out_of_bag = training.out_of_bag(trees, X, self.n_jobs)
-        labels = training.labels
-        if self.voting == "oob" and (out_of_bag.accuracy > 0).any():
-            trees = replace(
-                trees, weights=np.nan_to_num(out_of_bag.accuracy, nan=np.nanmean(out_of_bag.accuracy))
-            )
-            out_of_bag = training.out_of_bag(trees, X, self.n_jobs)
-        shares = out_of_bag.shares(np.bincount(labels, training.bagging.weights))
-        voted_on = out_of_bag.votes.any(axis=1)
-        if not voted_on.all():
-            warnings.warn(
-                f"{np.count_nonzero(~voted_on)} rows were never out of bag, and are left out of oob_score_. "
-                "Their class vectors are the prior; more trees would mend that.",
-                stacklevel=3,
-            )
-        metric = self.oob_score if callable(self.oob_score) else _accuracy
-        true = classes[labels[voted_on]]
-        predicted = classes[shares[voted_on].argmax(axis=1)]
-        return trees, {
-            "oob_score_": float(metric(true, predicted)) if voted_on.any() else np.nan,
-            "oob_decision_function_": shares,
-            "oob_tree_scores_": out_of_bag.accuracy,
-        }
-
     def _adopt(self, reader: TableReader, classes: np.ndarray, trees: Trees, scores: dict[str, Any]) -> None:
         """Take on what was fitted or loaded, in place of any earlier fit."""
-        for stale in _OUT_OF_BAG:
+        for stale in OUT_OF_BAG_ATTRIBUTES:
             self.__dict__.pop(stale, None)
-        self.__dict__.update((name, scores[name]) for name in _OUT_OF_BAG if name in scores)
+        self.__dict__.update((name, scores[name]) for name in OUT_OF_BAG_ATTRIBUTES if name in scores)
         self._trees = trees
         self.classes_ = classes
         self.n_classes_ = len(classes)
@@ -281,7 +234,7 @@ class _Forest(TableClassifier):
             "reader": self._reader,
             "classes": self.classes_,
             "trees": self._trees,
-            "scores": {name: getattr(self, name) for name in _OUT_OF_BAG if hasattr(self, name)},
+            "scores": {name: getattr(self, name) for name in OUT_OF_BAG_ATTRIBUTES if hasattr(self, name)},
             "bags": self._bags,
         }
 
@@ -296,13 +249,9 @@ class _Forest(TableClassifier):
         require(isinstance(classes, np.ndarray) and classes.shape == (trees.n_classes,), "the classes")
         require(reader.n_features == trees.n_features, "the number of features")
         if state.get("bags") is not None:
-            forest._bags = _Bags(*map(int, state["bags"]))
+            forest._bags = Bags(*map(int, state["bags"]))
         forest._adopt(reader, classes, trees, state["scores"])
         return forest
-
-
-def _accuracy(true: np.ndarray, predicted: np.ndarray) -> float:
-    return (true == predicted).mean()
 
 
 class RandomForestClassifier(_Forest):

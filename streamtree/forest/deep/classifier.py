@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
@@ -26,10 +25,10 @@ from streamtree.forest.deep.crossfit import OUT_OF_BAG
 from streamtree.forest.deep.drit.reducer import DRITReducer
 from streamtree.forest.deep.examples import Examples
 from streamtree.forest.deep.frontend import FrontEnd
-from streamtree.forest.deep.model_selection import CLEARLY, ModelSelector
+from streamtree.forest.deep.preparation import Preparation
 from streamtree.forest.deep.scanning.transformer import WindowScanner
-from streamtree.forest.deep.scanning.windows import SHAPE, check_shape
-from streamtree.forest.deep.splits import Splits, names_splits
+from streamtree.forest.deep.scanning.windows import SHAPE
+from streamtree.forest.deep.splits import Splits
 from streamtree.forest.inputs import TableReader, apply_class_weight
 
 _PAPER = CascadeSettings(
@@ -233,50 +232,8 @@ class DeepForestClassifier(BaseCascadeClassifier):
         context: FitContext,
         by_blocks: StagesByBlocks | None = None,
     ) -> tuple[FrontEnd, Examples, CascadeSettings]:
-        """Fit the stages that the preset and the parameters call for.
-
-        1. DRIT replaces the features, if it is asked for.
-        2. `auto` chooses its kinds of forest, and tries principal components beside the features.
-        3. Scanning adds its features, unless `auto` finds that they do harm.
-
-        With `by_blocks`, the examples are a sample for the trials, and steps 1 and 3 learn from all blocks.
-        """
-        shape = self._shape(examples)
-        settings = self._cascade_settings(examples.splits)
-        auto = self.preset == "auto"
-        front = FrontEnd(reader)
-        if self.reduction or (self.reduction is None and self.preset == "ipdfit" and shape is None):
-            front = self._reduce(examples, reader, context, by_blocks)
-            examples = examples._replace(X=front.base(examples.X), categorical=front.base_categorical())
-
-        selector = ModelSelector(examples, context) if auto else None
-        if selector is not None:
-            settings = settings._replace(
-                forests=selector.forests, min_samples_split=selector.min_samples_split
-            )
-            if self.reduction is None and shape is None and not self.scanning:
-                front, examples = _try_components(front, examples, selector, context)
-
-        scans = self.scanning or (self.scanning is None and (shape is not None or self.preset == "ipdfit"))
-        if scans and not examples.categorical.all():
-            scanner, scanned = self._scan(front, examples, shape, context, by_blocks)
-            # The user has said that the rows have a shape, so only clear harm overrules that.
-            if selector is None or self.scanning or selector.helps("scanning", scanned, margin=-1.0):
-                front = replace(front, scanner=scanner)
-                examples = examples.widened(scanned)
-        return front, examples, settings
-
-    def _shape(self, examples: Examples) -> tuple[int, ...] | None:
-        """The rows' shape, as given here or to the scanner, once it is known to fit them."""
-        own = self.scanning.shape if isinstance(self.scanning, WindowScanner) else None
-        if self.shape is not None and own is not None and tuple(self.shape) != tuple(own):
-            raise InputError(f"shape is {self.shape}, but the scanner's is {own}")
-        shape = self.shape or own
-        if shape is not None and self.reduction:
-            raise InputError("DRIT would destroy the rows' shape: give `shape` or `reduction`, not both")
-        if shape is not None:
-            check_shape(shape, int((~examples.categorical).sum()))
-        return shape
+        stages = Preparation(self.preset, self.shape, self.reduction, self.scanning, context, by_blocks)
+        return stages.fit(examples, reader, self._cascade_settings(examples.splits))
 
     def _weights_probabilities(self) -> bool:
         # The large leaves that `auto` may choose would give all rows near a rare class the same high score.
@@ -301,46 +258,6 @@ class DeepForestClassifier(BaseCascadeClassifier):
             screening=settings.screening if self.screening is None else self.screening,
         )
 
-    def _reduce(
-        self, examples: Examples, reader: TableReader, context: FitContext, by_blocks: StagesByBlocks | None
-    ) -> FrontEnd:
-        """Fit DRIT, whose output takes the place of the input."""
-        reducer = clone(self.reduction) if isinstance(self.reduction, DRITReducer) else DRITReducer()
-        if by_blocks is None:
-            reducer._fit(examples.X, examples.y, reader, context.executor)
-        else:
-            by_blocks.reduce(reducer, reader)
-        kept = f"{len(reducer.kept_features_):,} of {reader.n_features:,}"
-        context.log(f"DRIT: kept {kept} features, and made {reducer.n_components_} components")
-        return FrontEnd(reader, reducer, keeps_input=False)
-
-    def _scan(
-        self,
-        front: FrontEnd,
-        examples: Examples,
-        shape: tuple[int, ...] | None,
-        context: FitContext,
-        by_blocks: StagesByBlocks | None,
-    ) -> tuple[WindowScanner, np.ndarray]:
-        """Fit a scanner on the examples' numeric columns, and return it with their held-out features."""
-        if isinstance(self.scanning, WindowScanner):
-            scanner = clone(self.scanning).set_params(shape=shape)
-            scanner._check_parameters()
-            if names_splits(scanner.cv):
-                raise InputError("give the splits to the deep forest's cv, which its scanner then follows")
-        else:
-            scanner = WindowScanner(
-                shape, pool=None if self.preset == "auto" else 1, wrap=self.preset != "gcforest"
-            )
-            if by_blocks is not None:
-                scanner.n_estimators *= scanner.cv
-        X = front.scannable(examples.X)
-        numbers = TableReader()
-        numbers.n_features = X.shape[1]
-        if by_blocks is not None:
-            return scanner, by_blocks.scan(scanner, front, numbers)
-        return scanner, scanner._fit_transform(X, examples.y, numbers, context, examples.splits)
-
     def _summary(self) -> dict[str, Any]:
         stages = {"DRIT": self.reducer_, "scanning": self.scanner_, "cascade": self}
         used = [name for name, stage in stages.items() if stage is not None]
@@ -349,20 +266,3 @@ class DeepForestClassifier(BaseCascadeClassifier):
             "stages": used,
             "kept_features": len(self.kept_features_),
         } | super()._summary()
-
-
-def _try_components(
-    front: FrontEnd, examples: Examples, selector: ModelSelector, context: FitContext
-) -> tuple[FrontEnd, Examples]:
-    """Principal components beside the input let trees cut along a slant, which some data needs."""
-    n_rows = len(examples.y)
-    n_numeric = int((~examples.categorical).sum())
-    # From many more features than rows DRIT picks some by luck, and held-out rows would share that luck.
-    if not 2 <= n_numeric <= n_rows / 2:
-        return front, examples
-    reducer = DRITReducer(max_features=64, gain_share=1.0, n_clusters=1, variance=1.0)
-    reducer._fit(examples.X, examples.y, front.reader, context.executor)
-    components = reducer._projection.apply(examples.X)
-    if not selector.helps("DRIT", components, margin=CLEARLY):
-        return front, examples
-    return replace(front, reducer=reducer), examples.widened(components)
