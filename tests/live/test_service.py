@@ -130,6 +130,7 @@ def test_a_flood_of_rows_waits_for_its_period(make_fleet, start_node, monkeypatc
 def test_periods_of_many_sizes_leave_no_memory_behind(make_fleet):
     fleet = make_fleet(n_nodes=2)
     node = fleet.kind(fleet.setup(0))
+    node.adapt(np.zeros((0, 2)), np.zeros(0, np.int32))  # as a live host does; periods are then counted whole
 
     def observe(period):
         node.observe(period, np.zeros((5000 + period, 2)), np.zeros(5000 + period, np.int32))
