@@ -11,13 +11,13 @@ from joblib import effective_n_jobs
 
 from streamtree._threads import on_threads, spans
 from streamtree.forest.engine.arrays import read_only, read_only_fields
-from streamtree.forest.engine.bagging import Bagging, draw_bag
 from streamtree.forest.engine.bins import N_BINS, BinnedRows
-from streamtree.forest.engine.depth_first import SHARE, USED, TreeBuffers, grow_trees
+from streamtree.forest.engine.growth.bagging import Bagging, draw_bag
+from streamtree.forest.engine.growth.depth_first import SHARE, USED, TreeBuffers, grow_trees
+from streamtree.forest.engine.growth.workspace import GrowthRules, new_workspace
 from streamtree.forest.engine.pruning import prune
 from streamtree.forest.engine.routing import SKIP, as_rows, find_leaves
 from streamtree.forest.engine.trees import Trees, as_exact_shares, empty_nodes, threshold_type
-from streamtree.forest.engine.workspace import GrowthRules, new_workspace
 from streamtree.tree.criteria import ENTROPY, GAIN_RATIO, GINI
 from streamtree.tree.nodes import Nodes
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.stats import entropy
 
 from streamtree.forest.engine.bins import bin_rows
-from streamtree.forest.engine.histograms import is_scattered
+from streamtree.forest.engine.growth.histograms import is_scattered
 from streamtree.forest.engine.training import Training, TreeSettings
 from streamtree.tree.nodes import LEAF, goes_left
 

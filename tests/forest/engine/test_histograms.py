@@ -3,7 +3,7 @@ import pytest
 
 from streamtree._kernel import kernel
 from streamtree.forest.engine.bins import MISSING_BIN, N_BINS, bin_rows
-from streamtree.forest.engine.histograms import (
+from streamtree.forest.engine.growth.histograms import (
     CLASS_STRIDE,
     LANES,
     SAMPLE,

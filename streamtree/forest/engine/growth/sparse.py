@@ -5,9 +5,9 @@ import numpy as np
 from streamtree._intrinsics import WORD_BITS, nonzero_bits, trailing_zeros
 from streamtree._kernel import hot_kernel
 from streamtree.forest.engine.bins import N_BINS, BinnedRows, count_below
-from streamtree.forest.engine.cuts import Parent
-from streamtree.forest.engine.histograms import CLASS_STRIDE, Columns, Histograms
-from streamtree.forest.engine.workspace import Workspace
+from streamtree.forest.engine.growth.cuts import Parent
+from streamtree.forest.engine.growth.histograms import CLASS_STRIDE, Columns, Histograms
+from streamtree.forest.engine.growth.workspace import Workspace
 
 # Measured costs, in units of reading one stored value in order.
 _SEARCH_COST = 12

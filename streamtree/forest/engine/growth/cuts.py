@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._kernel import hot_kernel
-from streamtree.forest.engine.bagging import random_below
 from streamtree.forest.engine.bins import MISSING_BIN, N_BINS
-from streamtree.forest.engine.histograms import LANES, N_SLOTS
-from streamtree.forest.engine.workspace import CutScratch, GrowthRules
+from streamtree.forest.engine.growth.bagging import random_below
+from streamtree.forest.engine.growth.histograms import LANES, N_SLOTS
+from streamtree.forest.engine.growth.workspace import CutScratch, GrowthRules
 from streamtree.tree.criteria import ENTROPY, GINI, purity_term, split_gain
 
 # In each class's spare room of the histograms: its weight on each side, and its terms of their purities.

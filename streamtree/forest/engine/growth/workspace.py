@@ -6,7 +6,7 @@ import numpy as np
 
 from streamtree._intrinsics import WORD_BITS
 from streamtree.forest.engine.bins import N_BINS, BinnedRows
-from streamtree.forest.engine.histograms import SAMPLE, Histograms, empty_histograms
+from streamtree.forest.engine.growth.histograms import SAMPLE, Histograms, empty_histograms
 
 # The lighter child grows first, so no more nodes wait than a sum of weights has bits.
 _STACK_SIZE = 64

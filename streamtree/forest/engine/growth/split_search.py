@@ -4,12 +4,19 @@ import numpy as np
 
 from streamtree._intrinsics import prefetch
 from streamtree._kernel import hot_kernel, inline_kernel
-from streamtree.forest.engine.bagging import random_below
 from streamtree.forest.engine.bins import N_BINS, BinnedRows
-from streamtree.forest.engine.cuts import Cut, Lane, Parent, cut_feature, is_plain_pair
-from streamtree.forest.engine.histograms import LANES, LONGEST_CHAIN, columns_of, fill, list_occupied, wipe
-from streamtree.forest.engine.sparse import add_zeros, narrow_pool, pick_above_lowest, pick_stored
-from streamtree.forest.engine.workspace import GrowthRules, Workspace
+from streamtree.forest.engine.growth.bagging import random_below
+from streamtree.forest.engine.growth.cuts import Cut, Lane, Parent, cut_feature, is_plain_pair
+from streamtree.forest.engine.growth.histograms import (
+    LANES,
+    LONGEST_CHAIN,
+    columns_of,
+    fill,
+    list_occupied,
+    wipe,
+)
+from streamtree.forest.engine.growth.sparse import add_zeros, narrow_pool, pick_above_lowest, pick_stored
+from streamtree.forest.engine.growth.workspace import GrowthRules, Workspace
 from streamtree.tree.criteria import GAIN_RATIO, gain_ratio, impurity, purity_term
 
 # The outermost parts are inlined by Numba, as LLVM would optimise all that is under each one over again.

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._kernel import hot_kernel, lean_kernel
-from streamtree.forest.engine.bagging import Bagging, draw_bag, random_below
 from streamtree.forest.engine.bins import MISSING_BIN, N_BINS, RARE_BIN, BinnedRows
-from streamtree.forest.engine.histograms import CLASS_STRIDE, fetch_ahead, is_scattered
-from streamtree.forest.engine.sparse import mark_sides
-from streamtree.forest.engine.split_search import find_split
-from streamtree.forest.engine.workspace import GrowthRules, Workspace
+from streamtree.forest.engine.growth.bagging import Bagging, draw_bag, random_below
+from streamtree.forest.engine.growth.histograms import CLASS_STRIDE, fetch_ahead, is_scattered
+from streamtree.forest.engine.growth.sparse import mark_sides
+from streamtree.forest.engine.growth.split_search import find_split
+from streamtree.forest.engine.growth.workspace import GrowthRules, Workspace
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes
 
 _FAR_APART = 10  # a node with under one row in so many reads the data in row order
