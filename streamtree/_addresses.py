@@ -1,7 +1,8 @@
 """Reaching Python's objects from a kernel by their addresses, for calls that take less than a microsecond.
 
 Numba takes about 30 ns to unpack each array that Python passes, and cannot take a dict at all.
-An object's address is its `id`. Whoever passes one must hold the object, and the kernel must keep the GIL.
+An object's address is its `id`. Whoever passes one must hold the object. A kernel that reads an object, and
+not just what is `Pinned`, must keep the GIL.
 """
 
 import ctypes
@@ -29,6 +30,8 @@ _C_TYPES: dict[Any, Any] = {
 }
 # The type is the last thing in every object's head.
 _TYPE_OFFSET = object.__basicsize__ - struct.calcsize("P")
+# A float's value follows its head.
+FLOAT_OFFSET = object.__basicsize__
 
 
 class Pinned(int):
@@ -92,6 +95,8 @@ def _value_from(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> 
         return context.make_tuple(
             builder, kind, [_value_from(context, builder, part, words) for part in cast(Any, kind)]
         )
+    if isinstance(kind, _PinnedType):
+        return builder.inttoptr(next(words), _POINTER)
     if isinstance(kind, types.Array):
         array = context.make_array(kind)(context, builder)
         data = builder.inttoptr(next(words), array.data.type)
@@ -106,6 +111,21 @@ def _value_from(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> 
     if kind == types.none:
         return context.get_dummy_value()
     return context.cast(builder, next(words), types.int64, kind)
+
+
+class _ObjectType(types.Type):
+    pass
+
+
+# Declare an argument as this to `fixed_types`, and it may be any object. The kernel takes its `address_of`.
+OBJECT = _ObjectType("any object")
+register_model(_ObjectType)(models.OpaqueModel)
+unbox(_ObjectType)(lambda kind, pointer, call: NativeValue(pointer))
+
+
+@intrinsic_for(id)
+def address_of(typing_context: Any, held: Any = None) -> Any:
+    return types.int64(OBJECT), lambda context, builder, signature, given: builder.ptrtoint(given[0], _WORD)
 
 
 def _python_function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
@@ -137,7 +157,8 @@ dict_item = _python_function("PyDict_GetItem", _POINTER, _POINTER, _POINTER)  # 
 dict_next = _python_function("PyDict_Next", _INT, _POINTER, _POINTER, _POINTER, _POINTER)
 float_value = _python_function("PyFloat_AsDouble", _FLOAT, _POINTER)
 int_value = _python_function("PyLong_AsLongLongAndOverflow", _WORD, _POINTER, _POINTER)  # -1 if too large
-list_item = _python_function("PyList_GetItem", _POINTER, _POINTER, _WORD)
+# Quicker than `dict_item`, for a dict and a key that hold only plain strings and integers.
+plain_item = _python_function("PyDict_GetItemWithError", _POINTER, _POINTER, _POINTER)
 
 
 @intrinsic_for(lambda address: ctypes.c_int64.from_address(int(address) + _TYPE_OFFSET).value)

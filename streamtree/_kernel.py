@@ -24,7 +24,7 @@ of the package that the kernel's module imports, directly or not.
 import hashlib
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -86,10 +86,11 @@ def chosen_by_types(function: Function, choose: _compiler.Choose) -> Function:
     return function
 
 
-def fixed_types(compiled: Function) -> Function:
+def fixed_types(compiled: Function, declared: Mapping[int, Any] | None = None) -> Function:
     """Call a kernel from Python without Numba's look at the arguments, which costs 5 µs for named tuples.
 
     Every call must pass the types of the first. Runs with bounds checks enforce that.
+    The arguments at the places in `declared` are converted to the Numba types there instead.
     Other kernels cannot call the result, so a kernel that both need is kept under two names.
     """
     if _CONFIG.DISABLE_JIT:
@@ -98,7 +99,7 @@ def fixed_types(compiled: Function) -> Function:
 
     def checked_call(*arguments: Any) -> Any:
         nonlocal first_types
-        types = tuple(map(numba.typeof, arguments))
+        types = tuple((declared or {}).get(at) or numba.typeof(value) for at, value in enumerate(arguments))
         if first_types not in (None, types):
             raise TypeError(f"{compiled.__name__} was called with {first_types}, and now with {types}")
         first_types = types

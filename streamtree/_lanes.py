@@ -277,11 +277,6 @@ def bits_of(flags: Flags) -> int:
     return sum(1 << lane for lane in range(LANES) if flags[lane])
 
 
-@_compiled_as(types.int64, lambda code: code.builder.ctpop(code.bits(0)))
-def count_set(flags: Flags) -> int:
-    return int(np.count_nonzero(flags))
-
-
 @_compiled_as(_LANES, lambda code: code.intrinsic(f"llvm.ceil.v{LANES}f64", _FLOATS, [code.lanes(0)]))
 def rounded_up(lanes: Lanes) -> Lanes:
     return np.ceil(lanes)

@@ -19,7 +19,7 @@ def use_everything(numbers, places, count, floats, words):
     store(floats, 2, count, mixed + _lanes.gather(numbers, other, flags) + _lanes.pick(known, places, 1))
     store(words, 1, count, other - _lanes.spread(4.0))
     flags &= _lanes.first_lanes(count)
-    return _lanes.sum_of(mixed), _lanes.greatest(mixed), _lanes.bits_of(flags), _lanes.count_set(flags)
+    return _lanes.sum_of(mixed), _lanes.greatest(mixed), _lanes.bits_of(flags)
 
 
 def test_a_kernel_gives_the_bits_that_numpy_does_and_writes_no_spare_lane():

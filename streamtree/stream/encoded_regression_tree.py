@@ -31,7 +31,7 @@ class EncodedRegressionTree(EncodedTree):
             y = checked_target(y)
         if not ((type(weight) is float or is_number(weight)) and 0.0 <= weight <= MOST_WEIGHT):
             raise InputError(f"{BAD_WEIGHT}, not {weight!r}")
-        if type(x) is dict and self._learn_row(x, False, y, weight):
+        if self._learn_row(x, False, y, weight):
             return
         packed, known = self.dicts.read(x)
         if not known:

@@ -63,7 +63,7 @@ class EncodedTree:
             ) from None
         if not weighable:
             raise InputError(f"{BAD_WEIGHT}, not {weight!r}")
-        if label is not None and type(x) is dict and self._learn_row(x, False, label, weight):
+        if label is not None and self._learn_row(x, False, label, weight):
             return
         packed, known = self.dicts.read(x)
         if not known or label is None:
@@ -75,10 +75,10 @@ class EncodedTree:
         calls = self._one_row
         if calls is None or calls.arrays is not self.tree.prediction_arrays:
             calls = self._renew_one_row()
-        if type(x) is dict and (answer := calls.predict(calls.pinned, id(x), False, probabilities)) != UNREAD:
+        if (answer := calls.predict(calls.pinned, x, False, probabilities)) != UNREAD:
             return answer
         packed, _ = self.dicts.read(x)
-        return calls.predict(calls.pinned, id(packed), True, probabilities)
+        return calls.predict(calls.pinned, packed, True, probabilities)
 
     def probabilities_of(self, x: Mapping[Hashable, Any]) -> dict[Any, float]:
         """Each label's probability for a dict. A leaf that knows no class gives all the same."""
@@ -171,7 +171,7 @@ class EncodedTree:
         calls = self._one_row
         if calls is None or calls.arrays is not tree.prediction_arrays:
             calls = self._renew_one_row()
-        n_pending = calls.learn(calls.pinned, id(row), is_packed, target, float(weight))
+        n_pending = calls.learn(calls.pinned, row, is_packed, target, weight)
         if n_pending == UNREAD:
             return False
         tree.n_rows += 1

@@ -1,27 +1,22 @@
 """One learner on one stream: it runs the compiled pass, and edits the tree whenever that pauses."""
 
-import math
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
+from streamtree._addresses import Pinned
 from streamtree._intrinsics import prefetch
 from streamtree._kernel import fixed_types, hot_kernel, linked_kernel
 from streamtree.stream.drift.detection import DROP, SPROUT, SWAP
-from streamtree.stream.growth.by_target import by_target
 from streamtree.stream.growth.lessons import Example, count_down, learn_at_leaf
 from streamtree.stream.growth.passes import (
     ADAPT,
     CHECK_FOR_SPLIT,
     COUNT,
     MONITOR,
-    NODE,
     PAUSE,
-    REASON,
     REFIT,
-    REFIT_LEAF,
     REVIEW,
     ROUTED,
     ROWS_AHEAD,
@@ -30,13 +25,12 @@ from streamtree.stream.growth.passes import (
     add_pending,
     find_leaves,
 )
-from streamtree.stream.growth.split_rule import Bound, check_leaf, may_split
-from streamtree.stream.growth.split_search import Search, drawing_by
+from streamtree.stream.growth.split_rule import check_leaf
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.growth.trials import monitor_drift
+from streamtree.stream.growth.upkeep import keep_up
 from streamtree.stream.leaves.layout import Starts, starts_of, unsigned
 from streamtree.stream.leaves.predictor import SCORES
-from streamtree.stream.leaves.refitting import FitScratch, refit_classes, refit_numbers
 from streamtree.stream.leaves.summaries import hand_down, refitted
 
 # Routed rows are many replicas', whose leaves no cache holds. So the leaf of a row this far ahead is
@@ -44,26 +38,6 @@ from streamtree.stream.leaves.summaries import hand_down, refitted
 _PREFETCHED_ROWS = 3
 _PREFETCHED_NUMBERS = 128
 _NUMBERS_A_CACHE_LINE = 8
-
-
-class Upkeep(NamedTuple):
-    """What a pass needs to refit leaves, and to tell which of them may split."""
-
-    search: Search
-    bound: Bound
-    grace_period: float
-    inherited: np.ndarray
-    scratch: FitScratch
-
-
-def upkeep_of(tree: GrowingTree, tie_ranks: np.ndarray) -> Upkeep:
-    """It holds until the tree is next edited."""
-    settings = tree.settings
-    # The quick check knows no class weights. With them, an infinite tau makes it pass every leaf on.
-    tau = float(settings.tau) if settings.class_weight is None else math.inf
-    bound = Bound(settings.criterion, float(settings.delta), tau)
-    search = drawing_by(tree.search, tie_ranks)
-    return Upkeep(search, bound, float(settings.grace_period), tree.inherited, tree.fit_scratch)
 
 
 def full_mode(tree: GrowingTree) -> int:
@@ -99,7 +73,8 @@ def predict_then_learn(
         n_rows, n_pending = learn(
             tree.prediction_arrays,
             tree.learning_arrays,
-            upkeep_of(tree, tie_ranks),
+            tree.upkeep,
+            tie_ranks,
             X[done:],
             y[done:],
             weights[done:],
@@ -125,7 +100,8 @@ def _entry(regression: bool, adaptive: bool | None) -> Callable[..., tuple[int, 
 def learn_until_due(
     arrays: PredictionArrays,
     learning: LearningArrays,
-    upkeep: Upkeep,
+    upkeep: Pinned,
+    tie_ranks: np.ndarray,
     X: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray,
@@ -165,7 +141,7 @@ def learn_until_due(
 
         out[index] = predicted
         if n_pending:
-            n_pending = _keep_up(arrays, learning, upkeep, y, n_pending)
+            n_pending = keep_up(arrays, learning, upkeep, tie_ranks, y, n_pending)
             if n_pending:
                 return index + 1, n_pending
     return len(y), 0
@@ -180,34 +156,6 @@ def _prefetch_leaf(arrays: PredictionArrays, learning: LearningArrays, at: Start
         prefetch(predictor, place)
     for place in range(0, min(at.linear_sums - at.edges, _PREFETCHED_NUMBERS), _NUMBERS_A_CACHE_LINE):
         prefetch(statistics, at.linear_sums - place)
-
-
-@hot_kernel
-def _keep_up(
-    arrays: PredictionArrays, learning: LearningArrays, upkeep: Upkeep, y: np.ndarray, n_pending: int
-) -> int:
-    """Refit the leaves that are due, and pass over those that cannot split. Returns how much is left."""
-    n_left = 0
-    for entry in range(n_pending):
-        node = learning.pending[entry, NODE]
-        reason = learning.pending[entry, REASON]
-        slot = arrays.nodes.child[node]
-        if reason == REFIT_LEAF:
-            leaf = (learning.statistics[slot], arrays.predictors[slot], upkeep.inherited[slot])
-            _refit_leaf(y, arrays.layout, leaf, upkeep.scratch)
-        elif reason == CHECK_FOR_SPLIT and not may_split(
-            y, upkeep.search, learning.statistics[slot], upkeep.bound
-        ):
-            learning.weight_until_check[node] = upkeep.grace_period
-        else:
-            n_left = add_pending(learning, n_left, node, reason)
-    return n_left
-
-
-_refit_leaf = by_target(
-    lambda y, layout, leaf, scratch: refit_classes(layout, leaf[0], leaf[1], leaf[2], scratch),
-    lambda y, layout, leaf, scratch: refit_numbers(layout, leaf[0], leaf[1], leaf[2], scratch),
-)
 
 
 def handle_pending(tree: GrowingTree, n_pending: int, tie_ranks: np.ndarray) -> None:

@@ -34,7 +34,7 @@ from streamtree.stream.leaves.predictor import (
     fill_probabilities,
     right_levels,
 )
-from streamtree.stream.leaves.statistics import count_row
+from streamtree.stream.leaves.statistics import count_in_bins, find_bins
 
 
 class Example(NamedTuple):
@@ -59,6 +59,12 @@ def _learn_class(
     `shares` gets that prediction's probabilities unless it is empty, all 0 if the leaf knows no class.
     """
     row, label, weight = example
+    slot = unsigned(arrays.nodes.child[unsigned(leaf)])
+    predictor = arrays.predictors[slot]
+    statistics = learning.statistics[slot]
+    # The bins are found first and used last, so that the processor has other work while it waits for them.
+    if mode & COUNT and weight > 0.0:
+        find_bins(arrays.layout, at, statistics, row, learning.bins)
     prediction = predict_class(arrays, at, leaf, row)
     if len(shares) and prediction.label >= 0:
         fill_probabilities(arrays.evidence[SCORES], prediction.label, prediction.level, shares)
@@ -67,9 +73,6 @@ def _learn_class(
             shares[other] = 0.0
     if weight <= 0.0:
         return prediction.label
-    slot = unsigned(arrays.nodes.child[unsigned(leaf)])
-    predictor = arrays.predictors[slot]
-    statistics = learning.statistics[slot]
     if arrays.leaf_prediction >= ADAPTIVE:
         hits = right_levels(arrays.evidence, label) * (
             weight * arrays.class_factors[FACTORS, unsigned(label)]
@@ -80,7 +83,6 @@ def _learn_class(
         if mode & ADAPT:
             store(predictor, at.hits, n_levels, load(predictor, at.hits, n_levels) + hits)
     if mode & COUNT:
-        count_row(arrays.layout, at, statistics, row, label, weight, learning.bins)
         sums = sums_of(statistics[unsigned(at.linear_sums) :], at.n_classes, at.n_linear)
         add_row(sums, arrays.terms, label, weight, prediction.any_gap)
     if mode & ADAPT:
@@ -89,6 +91,8 @@ def _learn_class(
             arrays.layout, at, predictor, row, label, weight
         ):
             build_terms(arrays.layout, predictor)
+    if mode & COUNT:
+        count_in_bins(at, statistics, learning.bins[: len(row)], label, weight)
     return prediction.label
 
 

@@ -57,6 +57,7 @@ class LearningArrays(NamedTuple):
     """What a kernel needs besides, to learn."""
 
     statistics: np.ndarray
+    inherited: np.ndarray
     weight_until_review: np.ndarray  # one number
     weight_until_check: np.ndarray  # for each node, what is left of its grace period
     error_ratios: np.ndarray  # a regression tree's histogram for `intervals`

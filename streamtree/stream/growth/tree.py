@@ -13,6 +13,7 @@ from streamtree.stream.growth.shape import TreeShape
 from streamtree.stream.growth.split_search import make_search
 from streamtree.stream.growth.splitting import Offspring
 from streamtree.stream.growth.trunk import fit_trunk, pooled_sums
+from streamtree.stream.growth.upkeep import make_upkeep
 from streamtree.stream.leaves.intervals import HISTOGRAM_SIZE
 from streamtree.stream.leaves.layout import (
     LeafLayout,
@@ -25,7 +26,6 @@ from streamtree.stream.leaves.layout import (
 )
 from streamtree.stream.leaves.linear_sums import sums_of
 from streamtree.stream.leaves.predictor import EVIDENCE_ROWS, FACTORS, LOG_FACTORS
-from streamtree.stream.leaves.refitting import make_fit_scratch
 from streamtree.stream.leaves.regression import SCALE
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.settings import Settings
@@ -93,7 +93,7 @@ class GrowingTree(TreeShape):
         self.search = make_search(
             self.layout, settings.criterion, settings.min_branch_fraction, settings.feature_share
         )
-        self.fit_scratch = make_fit_scratch(self.layout)
+        self.upkeep = make_upkeep(self.search, settings)
         at = starts_of(self.layout)
         self._widths = slice(at.widths, at.used)
         self._linear_sums = slice(at.linear_sums, None)
@@ -126,6 +126,7 @@ class GrowingTree(TreeShape):
         most_pending = 3 + 3 * len(self.feature)
         self.learning_arrays = LearningArrays(
             statistics=self.statistics,
+            inherited=self.inherited,
             weight_until_review=self.weight_until_review,
             weight_until_check=self.weight_until_check,
             error_ratios=self.error_ratios,

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamtree._intrinsics import trailing_zeros
 from streamtree._kernel import hot_kernel, linked_kernel
-from streamtree._lanes import LANES, Lanes, count_set, first_lanes, gather, load, rounded_up, store, where
-from streamtree.stream.leaves.layout import MAX_BINS, LeafLayout, Statistics, statistics_of
+from streamtree._lanes import LANES, Lanes, bits_of, gather, load, rounded_up, store, where
+from streamtree.stream.leaves.layout import MAX_BINS, LeafLayout, Statistics, statistics_of, unsigned
 
 # Values count as if they were within these bounds, so that no square or quotient overflows.
 LARGEST = 1e100
@@ -58,12 +59,11 @@ def bin_holds(statistics: Statistics, start: int, feature: int, bin_index: int, 
 @hot_kernel
 def count_edges_below(vector: np.ndarray, first: int, used: int, value: float) -> int:
     """How many of the `used` edges from `vector[first]` on are below a value: the place of its bin."""
-    # Counting has no branch to mispredict, and so beats a binary search.
+    # Comparing all has no branch to mispredict, and so beats a binary search. Unused edges come last.
     below = 0
     for place in range(0, MAX_BINS, LANES):
-        count = max(used - place, 0)
-        below += count_set((load(vector, first + place, count) < value) & first_lanes(count))
-    return below
+        below |= bits_of(load(vector, first + place, LANES) < value) << place
+    return min(trailing_zeros(unsigned(~below)), used)
 
 
 @hot_kernel

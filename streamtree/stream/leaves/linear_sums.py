@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._kernel import hot_kernel, linked_kernel
-from streamtree._lanes import LANES, bits_of, load, pick, spread, store, sum_of
+from streamtree._lanes import LANES, Lanes, bits_of, load, pick, spread, store, sum_of
 
 _unsigned = np.uint64
 # A pivot below this share of its diagonal entry is rounding error.
@@ -77,15 +77,25 @@ def add_row(sums: LinearSums, terms: np.ndarray, label: int, weight: float, any_
     # The first rows of the triangle are short, so they are taken as one stretch.
     head = load(terms, 0, length)
     size = triangle(min(length, LANES))
-    for entry in range(0, size, LANES):
-        products = pick(weight * head, _ROWS, entry) * pick(head, _COLUMNS, entry)
-        store(sums.products, entry, size - entry, load(sums.products, entry, size - entry) + products)
+    _add_head_products(sums, head, weight, size, 0)
+    _add_head_products(sums, head, weight, size, LANES)
+    _add_head_products(sums, head, weight, size, 2 * LANES)
+    _add_head_products(sums, head, weight, size, 3 * LANES)
+    _add_head_products(sums, head, weight, size, 4 * LANES)
     start = size
     for term in range(LANES, length):
         weighted = weight * terms[term]
         if term < n_features or weighted:
             add_multiple(sums.products, start, weighted, terms, term + 1)
         start += term + 1
+
+
+@hot_kernel
+def _add_head_products(sums: LinearSums, head: Lanes, weight: float, size: int, entry: int) -> None:
+    """Some of the first `size` products. It is quick only where `entry` is a constant, and so in no loop."""
+    if entry < size:
+        products = pick(weight * head, _ROWS, entry) * pick(head, _COLUMNS, entry)
+        store(sums.products, entry, size - entry, load(sums.products, entry, size - entry) + products)
 
 
 @hot_kernel

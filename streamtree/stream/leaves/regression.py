@@ -29,7 +29,7 @@ from streamtree.stream.leaves.layout import (
 from streamtree.stream.leaves.linear import fill_terms
 from streamtree.stream.leaves.linear_sums import add_row, dot, sums_of
 from streamtree.stream.leaves.predictor import LINEAR, MAJORITY
-from streamtree.stream.leaves.statistics import count_row
+from streamtree.stream.leaves.statistics import count_in_bins, find_bins
 
 WEIGHT, TOTAL = range(N_COLUMNS)
 
@@ -156,7 +156,8 @@ def count_target(
     bins: np.ndarray,
 ) -> None:
     """Add a row to the bins and losses of the statistics in `vector`. `bins` is scratch space."""
-    count_row(layout, at, vector, row, WEIGHT, weight, bins)
+    find_bins(layout, at, vector, row, bins)
+    count_in_bins(at, vector, bins[: len(row)], WEIGHT, weight)
     if not is_settled(at, predictor):
         return
     residual = target - guesses[OWN]

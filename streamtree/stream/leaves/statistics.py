@@ -36,16 +36,8 @@ _MISSING = -1
 
 
 @hot_kernel
-def count_row(
-    layout: LeafLayout,
-    at: Starts,
-    vector: np.ndarray,
-    row: np.ndarray,
-    label: int,
-    weight: float,
-    bins: np.ndarray,
-) -> None:
-    """Add a row to the statistics in `vector`. `bins` is scratch space."""
+def find_bins(layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, bins: np.ndarray) -> None:
+    """Fill `bins` with those of a row's values in the statistics `vector`, which gains any that are new."""
     for first in range(0, len(row), LANES):
         # Guess the bins, and search only where a guess is wrong.
         wrong = _guess_bins(layout, at, vector, row, first, bins)
@@ -53,10 +45,15 @@ def count_row(
             feature = first + trailing_zeros(unsigned(wrong))
             bins[unsigned(feature)] = _find_bin(layout, at, vector, feature, row[unsigned(feature)])
             wrong &= wrong - 1
+
+
+@hot_kernel
+def count_in_bins(at: Starts, vector: np.ndarray, bins: np.ndarray, label: int, weight: float) -> None:
+    """Add a row to the statistics in `vector`, once `find_bins` has been run on it."""
     vector[unsigned(label)] += weight
-    for feature in range(len(row)):
+    for feature in range(len(bins)):
         if bins[feature] >= 0:
-            vector[unsigned(at.counts + bins[feature] * layout.n_classes + label)] += weight
+            vector[unsigned(at.counts + bins[feature] * at.n_classes + label)] += weight
 
 
 @hot_kernel

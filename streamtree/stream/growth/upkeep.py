@@ -1,0 +1,72 @@
+"""What a pass does for a leaf that is due, without pausing: it refits the leaf, or rules out a split."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree._addresses import Pinned, unpinned
+from streamtree._kernel import hot_kernel
+from streamtree.stream.growth.by_target import by_target
+from streamtree.stream.growth.passes import (
+    CHECK_FOR_SPLIT,
+    NODE,
+    REASON,
+    REFIT_LEAF,
+    LearningArrays,
+    PredictionArrays,
+    add_pending,
+)
+from streamtree.stream.growth.split_rule import Bound, may_split
+from streamtree.stream.growth.split_search import Search
+from streamtree.stream.leaves.refitting import FitScratch, make_fit_scratch, refit_classes, refit_numbers
+from streamtree.stream.settings import Settings
+
+
+class _Upkeep(NamedTuple):
+    search: Search
+    bound: Bound
+    grace_period: float
+    scratch: FitScratch
+
+
+def make_upkeep(search: Search, settings: Settings) -> Pinned:
+    """What `keep_up` needs. It is pinned, since few of the calls that pass it come to use it."""
+    # The quick check knows no class weights. With them, an infinite tau makes it pass every leaf on.
+    tau = float(settings.tau) if settings.class_weight is None else math.inf
+    bound = Bound(settings.criterion, float(settings.delta), tau)
+    return Pinned(_Upkeep(search, bound, float(settings.grace_period), make_fit_scratch(search.layout)))
+
+
+@hot_kernel
+def keep_up(
+    arrays: PredictionArrays,
+    learning: LearningArrays,
+    upkeep: Pinned,
+    tie_ranks: np.ndarray,
+    y: np.ndarray,
+    n_pending: int,
+) -> int:
+    """Refit the leaves that are due, and pass over those that cannot split. Returns how much is left."""
+    search, bound, grace_period, scratch = unpinned(upkeep)
+    for feature in range(len(tie_ranks)):
+        search.feature_keys[feature] = tie_ranks[feature]  # as in `drawing_by`
+    n_left = 0
+    for entry in range(n_pending):
+        node = learning.pending[entry, NODE]
+        reason = learning.pending[entry, REASON]
+        slot = arrays.nodes.child[node]
+        if reason == REFIT_LEAF:
+            leaf = (learning.statistics[slot], arrays.predictors[slot], learning.inherited[slot])
+            _refit_leaf(y, arrays.layout, leaf, scratch)
+        elif reason == CHECK_FOR_SPLIT and not may_split(y, search, learning.statistics[slot], bound):
+            learning.weight_until_check[node] = grace_period
+        else:
+            n_left = add_pending(learning, n_left, node, reason)
+    return n_left
+
+
+_refit_leaf = by_target(
+    lambda y, layout, leaf, scratch: refit_classes(layout, leaf[0], leaf[1], leaf[2], scratch),
+    lambda y, layout, leaf, scratch: refit_numbers(layout, leaf[0], leaf[1], leaf[2], scratch),
+)
