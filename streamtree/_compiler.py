@@ -12,6 +12,8 @@ This leans on Numba's internals. With a release that it was not tried on, `_kern
 
 import gc
 import hashlib
+import inspect
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -46,6 +48,22 @@ IS_TRIED = numba.version_info.short == (0, 68)
 
 # Gives the function to compile, for the Numba types of the arguments.
 Choose = Callable[..., Callable[..., Any]]
+
+# These are for closures, `with`, literals, array expressions and releasing variables: lean code has none.
+_NEEDLESS_PASSES = frozenset(
+    {
+        "WithLifting",
+        "InlineClosureLikes",
+        "MakeFunctionToJitFunction",
+        "FindLiterallyCalls",
+        "LiteralUnroll",
+        "LiteralPropagationSubPipelinePass",
+        "NopythonRewrites",
+        "IRLegalization",
+    }
+)
+_OPERATORS = frozenset({*filter(inspect.isbuiltin, vars(operator).values()), abs, len, max, min, range})
+_signatures: dict[Any, Any] = {}
 
 
 class _LeanLibrary(codegen.JITCodeLibrary):
@@ -179,13 +197,18 @@ class Compiler(compiler.Compiler):
                 state.library = self.lean_library(state.targetctx.codegen(), state.func_id.func_qualname)
                 state.library.enable_object_caching()
             lean = {typed_passes.NativeLowering: _LeanLoweringPass}
-            pipeline.passes = [(lean.get(step, step), title) for step, title in pipeline.passes]
+            has_closures = any(map(inspect.iscode, state.func_id.code.co_consts))
+            pipeline.passes = [
+                (lean.get(step, step), title)
+                for step, title in pipeline.passes
+                if has_closures or step.__name__ not in _NEEDLESS_PASSES
+            ]
             pipeline.finalize()
         return [pipeline]
 
     def compile_extra(self, func: Callable[..., Any]) -> Any:
         self.state.flags = _Flags(self.state.flags)
-        with _no_collection():
+        with _no_collection(), _remembered_operators():
             return super().compile_extra(func)
 
 
@@ -204,7 +227,31 @@ def _no_collection() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            if not gc.get_freeze_count():
+                gc.freeze()  # this pair moves them to the oldest generation, unwalked
+                gc.unfreeze()
             gc.enable()
+
+
+@contextmanager
+def _remembered_operators() -> Iterator[None]:
+    """Numba tries dozens of signatures each time that it meets an operator. Compiling holds a global lock."""
+    base: Any = types.BaseFunction
+    usual = base.get_call_type
+
+    def remembered(function: Any, context: Any, arguments: Sequence[Any], keywords: Any) -> Any:
+        if keywords or function.typing_key not in _OPERATORS:
+            return usual(function, context, arguments, keywords)
+        case = (function, *arguments)
+        if case not in _signatures:
+            _signatures[case] = usual(function, context, arguments, keywords)
+        return _signatures[case]
+
+    base.get_call_type = remembered if usual.__name__ == "get_call_type" else usual
+    try:
+        yield
+    finally:
+        base.get_call_type = usual
 
 
 class LeanCache(caching.FunctionCache):

@@ -7,7 +7,7 @@ Which to use:
 | is called from Python. Start here                                   | `kernel`         |
 | ... and makes no array, and counting references shows in a profile  | `lean_kernel`    |
 | ... and takes a microsecond, on scratch space that threads share    | `brief_kernel`   |
-| ... and is large, and other kernels call it too                     | `linked_kernel`  |
+| ... and is large, with short loops, or other kernels call it too    | `linked_kernel`  |
 | is a step of another kernel. Start here                             | `hot_kernel`     |
 | ... and takes arrays in a plain `kernel`, or Python needs it fast   | `inline_kernel`  |
 
@@ -62,7 +62,10 @@ def lean_kernel(function: Function) -> Function:
 
 
 def linked_kernel(function: Function) -> Function:
-    """A lean kernel whose machine code is made once, for Python and all the kernels that call it."""
+    """A lean kernel whose machine code is made once, for Python and all the kernels that call it.
+
+    Its loops are not vectorised, and so compile sooner. It may use `_lanes`.
+    """
     return _compile(function, _compiler.LinkedDispatcher, _nrt=False)
 
 

@@ -5,7 +5,7 @@ The functions pass a regression leaf on to `regression_summaries`.
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, lean_kernel
+from streamtree._kernel import fixed_types, linked_kernel
 from streamtree.stream.leaves import regression_summaries
 from streamtree.stream.leaves.grids import Side
 from streamtree.stream.leaves.layout import (
@@ -84,7 +84,7 @@ def combined(layout: LeafLayout, *weighted: tuple[np.ndarray, float]) -> np.ndar
 
 
 @fixed_types
-@lean_kernel
+@linked_kernel
 def _narrow(layout: LeafLayout, vector: np.ndarray, side: Side, class_factors: np.ndarray) -> float:
     """Keep only one side's counts of the split feature, and find how much that side inherits.
 
@@ -116,7 +116,7 @@ def _narrow(layout: LeafLayout, vector: np.ndarray, side: Side, class_factors: n
 
 
 @fixed_types
-@lean_kernel
+@linked_kernel
 def _summarise(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) -> None:
     """Fill a blank predictor's summary from a leaf's statistics."""
     at = starts_of(layout)
@@ -134,7 +134,7 @@ def _summarise(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) ->
 
 
 @fixed_types
-@lean_kernel
+@linked_kernel
 def _add_summary(
     layout: LeafLayout,
     predictor: np.ndarray,

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
+from streamtree._kernel import fixed_types, hot_kernel, lean_kernel, linked_kernel
 from streamtree.protocol.model import Summary
 from streamtree.protocol.models.tree.sums_codec import transcode_sums
 from streamtree.protocol.models.tree.tape import (
@@ -69,7 +69,7 @@ class CountCodec:
 
 
 @fixed_types
-@lean_kernel
+@linked_kernel
 def _transcode(
     layout: LeafLayout, tape: Tape, tallies: np.ndarray, leaves: np.ndarray, scratch: np.ndarray
 ) -> None:
