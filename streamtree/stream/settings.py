@@ -40,6 +40,7 @@ class Settings:
     adaptive: bool = False
     feature_share: float = 1.0  # the chance that an attempt to split tries a feature
     trial_depth: float = math.inf  # the deepest at which an adaptive tree grows alternatives
+    caution: float = 1.0  # how many times the usual evidence its alarm needs
 
     def __post_init__(self) -> None:
         check_class_weight(self.class_weight)
@@ -103,7 +104,7 @@ class RegressionSettings(Settings):
 
 
 # Those that only a forest sets.
-FOREST_ONLY_NAMES = ("feature_share", "trial_depth")
+FOREST_ONLY_NAMES = ("feature_share", "trial_depth", "caution")
 # Those that are a regressor's arguments.
 REGRESSION_SETTING_NAMES = (
     "grace_period",

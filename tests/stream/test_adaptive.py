@@ -69,7 +69,7 @@ def verdicts(batches, on_trial):
     drift_stats, found = np.zeros(DRIFT_COLUMNS), []
     for batch in batches:
         drift_stats[:BATCH_COLUMNS] = batch
-        found.append(judge(drift_stats, on_trial))
+        found.append(judge(drift_stats, on_trial, 1.0))
     return found
 
 

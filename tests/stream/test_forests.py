@@ -197,3 +197,15 @@ def test_show_and_predict_take_a_saved_forest(forest, tmp_path):
     np.testing.assert_allclose(found, predict({"a": [0.2, 0.5], "b": [0.1, 0.9]}))
     assert frozen.schema.regression == (forest is HoeffdingForestRegressor)
     assert summary(model, frozen)["trees"] == 2
+
+
+def test_on_a_steady_stream_only_the_eager_trees_keep_taking_alarm():
+    random = np.random.default_rng(0)
+    X = random.random((10_000, 2))
+    y = (X[:, 0] > 0.5) ^ (random.random(len(X)) < 0.1)
+    forest = HoeffdingForestClassifier()
+    on_trial = np.zeros(10)
+    for start in range(0, len(X), 100):
+        forest.learn_many(X[start : start + 100], y[start : start + 100])
+        on_trial += [tree.n_slots > tree.n_leaves for tree in forest._trees]
+    assert on_trial[::5].min() > 2 * np.delete(on_trial, [0, 5]).mean()

@@ -93,9 +93,12 @@ def streak_after_margin(streak: float, margin: float) -> float:
 
 
 @lean_kernel
-def judge(stats: np.ndarray, on_trial: bool) -> int:
-    """Take in the batch in a node's drift statistics, empty it, and return the verdict on the node."""
-    alarmed = _raise_alarm(stats)
+def judge(stats: np.ndarray, on_trial: bool, caution: float) -> int:
+    """Take in the batch in a node's drift statistics, empty it, and return the verdict on the node.
+
+    The alarm needs `caution` times the usual evidence.
+    """
+    alarmed = _raise_alarm(stats) > caution * _ALARM_LOG_ODDS
     verdict = SPROUT if alarmed else WAIT
     if on_trial:
         verdict = _weigh_trial(stats, alarmed)
@@ -105,8 +108,8 @@ def judge(stats: np.ndarray, on_trial: bool) -> int:
 
 
 @hot_kernel
-def _raise_alarm(stats: np.ndarray) -> bool:
-    """Add the batch to the CUSUM and to the usual error rate, and say whether the alarm is on."""
+def _raise_alarm(stats: np.ndarray) -> float:
+    """Add the batch to the CUSUM and to the usual error rate, and return the CUSUM."""
     rows = stats[ROWS]
     errors = stats[ERRORS]
     if stats[PAST_ROWS] >= _LEAST_PAST_ROWS:
@@ -116,7 +119,7 @@ def _raise_alarm(stats: np.ndarray) -> bool:
     kept = min(1.0, _MOST_PAST_ROWS / (stats[PAST_ROWS] + rows))
     stats[PAST_ROWS] = kept * (stats[PAST_ROWS] + rows)
     stats[PAST_ERRORS] = kept * (stats[PAST_ERRORS] + errors)
-    return stats[ALARM] > _ALARM_LOG_ODDS
+    return stats[ALARM]
 
 
 @hot_kernel

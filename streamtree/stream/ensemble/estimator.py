@@ -1,6 +1,8 @@
 """What the two forests have in common as river estimators."""
 
 from collections.abc import Collection, Hashable
+from copy import deepcopy
+from dataclasses import replace
 from inspect import signature
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -109,7 +111,11 @@ class HoeffdingForest(base.Estimator):
         self, trees: list[GrowingTree], features: FeatureEncoder, labels: LabelEncoder
     ) -> GrowingForest:
         """Take these trees for our own, with a vote that has learned nothing."""
-        bagging = Bagging(self.seed, len(trees), self._settings().lambda_value)
+        settings = self._settings()
+        for index, tree in enumerate(trees):
+            tree.settings = replace(tree.settings, caution=settings.caution_of(index))
+            tree.bind()
+        bagging = Bagging(self.seed, len(trees), settings.lambda_value)
         forest = GrowingForest(
             trees, bagging, blank_skill(len(trees), self._tree_settings.regression, MEMORIES)
         )
@@ -129,7 +135,7 @@ class HoeffdingForest(base.Estimator):
             "max_size": n_trees * tree.max_size,
         }
         estimator = cls(**arguments)
-        forest = estimator._hold(grown.trees, encoder_for(schema), LabelEncoder(schema.classes))
+        forest = estimator._hold(deepcopy(grown.trees), encoder_for(schema), LabelEncoder(schema.classes))
         forest.bagging.n_rows = grown.bagging.n_rows
         for name in LEARNED_SKILL:
             getattr(forest.skill, name)[:] = getattr(grown.skill, name)

@@ -12,6 +12,8 @@ MOST_TREES = 1000
 _MOST_LAMBDA = 100
 # Alternatives grow only at the root. Those further down cost time, and add little in a forest.
 _TRIAL_DEPTH = 0
+# One tree in so many takes alarm eagerly.
+_EAGER_EVERY = 5
 
 
 @dataclass(frozen=True)
@@ -38,3 +40,12 @@ class ForestSettings:
         return cls(
             int(n_models), float(lambda_value), replace(whole, max_size=whole.max_size / int(n_models))
         )
+
+    def caution_of(self, index: int) -> float:
+        """How many times the usual evidence of drift a tree needs, in a forest on one stream.
+
+        Rows that are drawn several times make errors vary `1 + lambda_value` times as much, and each false
+        alarm doubles a tree's work. Yet where errors come in runs, young alternatives are what follows them.
+        So a few trees stay eager, and the vote turns to those when they are right.
+        """
+        return 1.0 if index % _EAGER_EVERY == 0 else 1.0 + self.lambda_value

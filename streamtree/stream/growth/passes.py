@@ -56,6 +56,7 @@ class PredictionArrays(NamedTuple):
 class LearningArrays(NamedTuple):
     """What a kernel needs besides, to learn."""
 
+    caution: float  # of the alarms for drift
     statistics: np.ndarray
     inherited: np.ndarray
     weight_until_review: np.ndarray  # one number

@@ -125,6 +125,7 @@ class GrowingTree(TreeShape):
         # verdict, and two things for its alternative's leaf.
         most_pending = 3 + 3 * len(self.feature)
         self.learning_arrays = LearningArrays(
+            caution=float(self.settings.caution),
             statistics=self.statistics,
             inherited=self.inherited,
             weight_until_review=self.weight_until_review,

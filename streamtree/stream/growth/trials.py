@@ -80,7 +80,7 @@ def monitor_drift(
             stats[ROWS] += weight
             stats[ERRORS] += weight * is_error
             if mode & PAUSE and stats[ROWS] >= BATCH_ROWS:
-                verdict = judge(stats, alternative != NO_ALTERNATIVE)
+                verdict = judge(stats, alternative != NO_ALTERNATIVE, learning.caution)
                 if verdict != WAIT:
                     n_pending = add_pending(learning, n_pending, node, verdict)
         # A network's errors are pooled from the leaves, and only a lone learner may stop short of them.

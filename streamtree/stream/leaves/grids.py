@@ -63,7 +63,7 @@ def count_edges_below(vector: np.ndarray, first: int, used: int, value: float) -
     below = 0
     for place in range(0, MAX_BINS, LANES):
         below |= bits_of(load(vector, first + place, LANES) < value) << place
-    return min(trailing_zeros(unsigned(~below)), used)
+    return min(trailing_zeros(unsigned(below + 1)), used)
 
 
 @hot_kernel
