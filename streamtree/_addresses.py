@@ -173,7 +173,7 @@ def type_of(typing_context: Any, address: Any = None) -> Any:
     return types.int64(types.int64), generate
 
 
-@intrinsic_for(lambda address: ctypes.c_double.from_address(address).value)
+@intrinsic_for(lambda address: ctypes.c_double.from_address(int(address)).value)
 def float_at(typing_context: Any, address: Any = None) -> Any:
     """The eight bytes at an address, as a float."""
 
