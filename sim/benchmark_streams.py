@@ -130,7 +130,7 @@ def default_speed(options):
     ratios = []
     for name, [(X, y)] in six_sources(options.data, seeds=1):
         _, bulk = in_bulk(HoeffdingTreeClassifier, X, y, 3)
-        _, dicts = row_by_row(HoeffdingTreeClassifier, X, y)
+        _, dicts = row_by_row(HoeffdingTreeClassifier, X, y, 3)
         _, peer = row_by_row(river.HoeffdingTreeClassifier, X, y, 3)
         ratios.append(bulk / peer)
         print(f"{name} | {bulk / 1e3:,.0f} | {dicts / 1e3:,.0f} | {peer / 1e3:,.0f} | {bulk / peer:.1f}")
