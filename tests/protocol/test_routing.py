@@ -109,6 +109,14 @@ def test_a_budget_is_kept_and_still_grows_a_tree(protocol, budget):
     assert frugal.leaves[-1, 0] > 3
 
 
+def test_consensus_saves_for_its_first_episode():
+    settings = {"nodes": 10, "rows": 30_000, "period": 200}
+    frugal = play("consensus", budget=10, **settings)
+    busiest_bytes = frugal.sent_bytes.max(axis=1)
+    assert busiest_bytes[9] <= 10 * 10
+    assert frugal.leaves[-1, 0] > 1
+
+
 def test_a_collection_of_more_parts_is_saved_for_longer():
     assert [wait_for_parts(10, 4, n_next) for n_next in (0, 5, 10)] == [10, 10, 20]
     assert wait_for_parts(10, 0, 3) == 10

@@ -34,6 +34,7 @@ from streamtree.protocol.algorithms.episode import (
     RoundTimer,
     census_bit,
     census_size,
+    expected_cost_bytes,
 )
 from streamtree.protocol.algorithms.rounds import SkewGauge, default_rounds, steps
 from streamtree.protocol.budget import wait_for_parts
@@ -99,6 +100,8 @@ class ConsensusNode(SharingNode):
         self._gauge = SkewGauge()
         self._next_rounds = self._most_rounds = self._rounds_for(skew=1.0)
         self._weights = dict(zip(setup.neighbours, setup.weights, strict=True))
+        # An error in the mean is multiplied by the number of nodes, and the totals' noise by its root.
+        self._rounding = self._options.rounding / math.sqrt(setup.n_nodes) if self._pace.lazy else 0.0
 
         self._plan = Plan(0, tuple(self._replica.keys))  # its period is one of this node's own
         self._episode: Episode | None = None  # the one under way
@@ -127,11 +130,7 @@ class ConsensusNode(SharingNode):
             return
         is_due = self.period >= self._plan.period
         if is_due or (self.budget.periods_until(0) == 0 and self._errors_have_risen()):
-            self._was_drawn_in = False
-            name = self._last_name._replace(number=self._last_name.number + 1)
-            wanted = self._plan.keys if is_due else ()
-            # Tallies alone need be only roughly right.
-            self._join(name, wanted, self._next_rounds if wanted else self._rounds_for(skew=0.0))
+            self._begin_episode(self._plan.keys if is_due else ())
         elif (self.period - self._active_at) % self._pace.longest_wait_periods == 0:
             self.courier.broadcast(self._status())
 
@@ -186,16 +185,38 @@ class ConsensusNode(SharingNode):
         second_eigenvalue, _ = self._deployment.spectrum
         return self._deployment.rounds or default_rounds(second_eigenvalue, self._options.lazy, skew)
 
-    def _join(self, name: EpisodeName, wanted: tuple[int, ...], rounds: int) -> None:
+    def _own_counts(self, wanted: tuple[int, ...]) -> Summary:
+        if not self._pace.lazy:
+            return self._replica.summarise(self._replica.keys)
+        known = set(self._replica.keys)
+        return self._replica.summarise([key for key in dict.fromkeys(wanted) if key in known])
+
+    def _begin_episode(self, wanted: tuple[int, ...]) -> None:
+        self._was_drawn_in = False
+        start = self._own_counts(wanted)
+        # Tallies alone need be only roughly right.
+        rounds = self._next_rounds if wanted else self._rounds_for(skew=0.0)
+        if self._last_episode is None and (saving_periods := self._periods_until_first(start, rounds)):
+            self._wait(saving_periods, self._plan.keys)
+        else:
+            self._join(self._last_name._replace(number=self._last_name.number + 1), start, rounds)
+
+    def _periods_until_first(self, start: Summary, rounds: int) -> int:
+        """No earlier episode tells the price of the first, so a node goes by its own counts."""
+        if self.budget.bytes_per_period is None or not self._pace.lazy:
+            return 0
+        if not self._replica.rows_in(start).any():
+            return 1
+        change = start.zeros()
+        self._replica.merge(change, start)
+        first_round = self._replica.encode_change(change, start, self._rounding)
+        return self.budget.periods_until(expected_cost_bytes(len(first_round), rounds))
+
+    def _join(self, name: EpisodeName, start: Summary, rounds: int) -> None:
         options = self._options
         rounds = min(rounds, self._most_rounds)
-        lazy = self._pace.lazy
-        if lazy:
+        if self._pace.lazy:
             self._census = census_bit(self.setup.index, self.setup.n_nodes)
-            known = set(self._replica.keys)
-            start = self._replica.summarise([key for key in dict.fromkeys(wanted) if key in known])
-        else:
-            start = self._replica.summarise(self._replica.keys)
         if self._carried is not None:
             self._replica.merge_common(start.without_tallies(), self._carried, 1.0)
 
@@ -210,8 +231,7 @@ class ConsensusNode(SharingNode):
             weights=self._weights,
             schedule=list(steps(rounds, self._deployment.spectrum if options.accelerate else None)),
             ticket=self._ticket(name.number) if options.agree else 0,
-            # An error in the mean is multiplied by the number of nodes, and the totals' noise by its root.
-            rounding=options.rounding / math.sqrt(self.setup.n_nodes) if lazy else 0.0,
+            rounding=self._rounding,
             census=self._census if options.network_size == "estimated" else 0,
             rounds_wanted=self._rounds_for(self._gauge.skew),
         )
@@ -265,7 +285,7 @@ class ConsensusNode(SharingNode):
             return False
         self._close_episode()
         self._was_drawn_in = True
-        self._join(name, opening.keys, opening.rounds)
+        self._join(name, self._own_counts(opening.keys), opening.rounds)
         return True
 
     def _hear_resend(self, sender: int, request: Resend) -> None:

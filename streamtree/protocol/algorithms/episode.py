@@ -261,7 +261,7 @@ class Episode:
         if not self._sent:
             opening = Opening(self._replica.version, change.keys, len(change.tallies), self._n_rounds)
             self.wait_periods = node.budget.periods_until_next(
-                _COST_OF_A_ROUND * self._n_rounds * len(packed)
+                expected_cost_bytes(len(packed), self._n_rounds)
             )
         census = self.census if self.census != self._told_census else 0
         mix = Mix(
@@ -294,6 +294,11 @@ class Episode:
         self._node.wake_after(
             self._patience_periods() * 2**self._asks, RoundTimer(self.name, self.averaging.round, False)
         )
+
+
+def expected_cost_bytes(first_round_bytes: int, n_rounds: int) -> float:
+    """What a node will put on the air in an episode."""
+    return _COST_OF_A_ROUND * n_rounds * first_round_bytes
 
 
 def census_bit(index: int, n_nodes: int) -> int:
