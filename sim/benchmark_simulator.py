@@ -65,6 +65,7 @@ def exact_alone(nodes: int, rows: int, period: int) -> tuple[str, ...]:
     seconds = time.process_time() - start
     gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     [summary] = result.summary.to_pylist()
+    by_period = result.periods["accuracy"].to_numpy()[: rows // period]
     return (
         f"{nodes:,}",
         f"{rows:,}",
@@ -72,6 +73,8 @@ def exact_alone(nodes: int, rows: int, period: int) -> tuple[str, ...]:
         f"{summary['distinct_trees']} x {summary['leaves']:.0f}",
         f"{100 * summary['accuracy']:.2f}",
         f"{100 * summary['global_accuracy']:.2f}",
+        ", ".join(f"{100 * accuracy:.0f}" for accuracy in by_period[:5]),
+        f"{100 * by_period[-10:].mean():.2f}",
         f"{seconds:.1f}",
         f"{gb:.2f}",
     )
@@ -79,7 +82,8 @@ def exact_alone(nodes: int, rows: int, period: int) -> tuple[str, ...]:
 
 def large(data: Path) -> Table:
     """`exact` on SEA, in twenty periods of rows."""
-    yield "nodes", "rows", "messages", "trees x leaves", "own rows", "global", "CPU s", "peak GB"
+    scores = "own rows", "global", "own, first five periods", "own, last ten"
+    yield "nodes", "rows", "messages", "trees x leaves", *scores, "CPU s", "peak GB"
     # A new process for each, and before this one has grown, since a child starts from its parent's peak.
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         for nodes, rows in (100, 2_000_000), (10_000, 200_000), (100_000, 2_000_000):
