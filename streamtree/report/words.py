@@ -39,7 +39,7 @@ def points(gap: float, noise: float | None, measure: str = "accuracy") -> str:
     """A gap and the half-width of its interval, such as `+0.42 ± 0.61`. Between shares it is in points."""
     if is_error(measure):
         return f"{'+' * (gap >= 0)}{digits(gap, 2)}" + ("" if noise is None else f" ± {digits(noise, 2)}")
-    return f"{100 * gap:+.2f}" + ("" if noise is None else f" ± {100 * noise:.2f}")
+    return f"{100 * gap:+z.2f}" + ("" if noise is None else f" ± {100 * noise:.2f}")
 
 
 def size(n_bytes: float) -> str:
