@@ -2,7 +2,7 @@
 
 Numba optimises each function that a kernel calls, together with all that it calls in turn, and makes machine
 code for it. So the innermost are compiled once for each level above them. Here a part is only translated to
-LLVM's language, once for each set of types, and the kernel that Python calls is optimised as a whole.
+LLVM's language and tidied, once for each set of types. The kernel that Python calls is optimised as a whole.
 A large kernel that several others call is compiled by itself, and *linked* to them by its address.
 
 Code is *lean* if it counts no references to arrays. Other code needs most of Numba's usual passes.
@@ -69,9 +69,6 @@ _signatures: dict[Any, Any] = {}
 class _LeanLibrary(codegen.JITCodeLibrary):
     """A lean kernel's code, which needs none of the passes that prune the counting of references."""
 
-    def _optimize_functions(self, ll_module: Any) -> None:
-        ll_module.data_layout = self._codegen._data_layout
-
     def _optimize_final_module(self) -> None:
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
@@ -89,7 +86,7 @@ class _LinkedLibrary(_LeanLibrary):
 
 
 class _LeanPartLibrary(_LeanLibrary):
-    """A lean part's code, which is neither optimised nor run until it is in a kernel."""
+    """A lean part's code, which is neither linked nor run until it is in a kernel."""
 
     def finalize(self) -> None:
         self._finalized = True

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamtree._intrinsics import prefetch
-from streamtree._kernel import hot_kernel, inline_kernel
+from streamtree._kernel import hot_kernel
 from streamtree.forest.engine.bins import N_BINS, BinnedRows
 from streamtree.forest.engine.growth.bagging import random_below
 from streamtree.forest.engine.growth.cuts import Cut, Lane, Parent, cut_feature, is_plain_pair
@@ -19,13 +19,11 @@ from streamtree.forest.engine.growth.sparse import add_zeros, narrow_pool, pick_
 from streamtree.forest.engine.growth.workspace import GrowthRules, Workspace
 from streamtree.tree.criteria import GAIN_RATIO, gain_ratio, impurity, purity_term
 
-# The outermost parts are inlined by Numba, as LLVM would optimise all that is under each one over again.
-
 _ROUNDING = 1e-12  # gains that differ by less are equal
 _ROWS_PER_COUNT = 0.15  # measured: with fewer rows for each bin and class, chains are faster than sums
 
 
-@inline_kernel
+@hot_kernel
 def find_split(work: Workspace, data: BinnedRows, top: int, rules: GrowthRules) -> bool:
     """Leave the split of the stack's top node in `work.best`, and say whether there is one.
 
@@ -131,7 +129,7 @@ def _draws_from_pool(random: np.ndarray, pool_size: int, n_features: int, rules:
     return hits
 
 
-@inline_kernel
+@hot_kernel
 def _try_features(
     work: Workspace,
     data: BinnedRows,
