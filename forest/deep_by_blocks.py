@@ -1,6 +1,6 @@
 """The deep forest trained by blocks: its memory and time, its accuracy, and its sameness.
 
-    python forest/deep_by_blocks.py scale [--rows N]
+    python forest/deep_by_blocks.py scale [--rows N] [--max-leaf-nodes N]
     python forest/deep_by_blocks.py generated [--rows N]
     python forest/deep_by_blocks.py real DATA
     python forest/deep_by_blocks.py same
@@ -91,7 +91,7 @@ def peak_mb():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
 
-def scale(n_rows):
+def scale(n_rows, max_leaf_nodes):
     """Fit a tenth of the rows and then all, on two workers of 1 GB, and project to more workers."""
     block_rows = n_rows // 100
     with TemporaryDirectory() as scratch, two_workers() as (client, scheduler):
@@ -101,7 +101,13 @@ def scale(n_rows):
             return np.array([workers, time.process_time(), sum(scheduler.cpu_times()[:2])])
 
         model = DeepForestClassifier(
-            n_estimators=1, block_rows=block_rows, max_layers=2, executor=client, random_state=0, verbose=True
+            n_estimators=1,
+            block_rows=block_rows,
+            max_layers=2,
+            max_leaf_nodes=max_leaf_nodes,
+            executor=client,
+            random_state=0,
+            verbose=True,
         )
         model.fit(write_rows(Path(scratch, "warm"), 20_000), "label")  # loads the kernels
         pids = client.run(os.getpid)
@@ -255,9 +261,10 @@ def main():
     parser.add_argument("experiment", choices=["scale", "generated", "real", "same"])
     parser.add_argument("data", nargs="?")
     parser.add_argument("--rows", type=int)
+    parser.add_argument("--max-leaf-nodes", type=int)
     options = parser.parse_args()
     if options.experiment == "scale":
-        scale(options.rows or 20_000_000)
+        scale(options.rows or 20_000_000, options.max_leaf_nodes)
     elif options.experiment == "generated":
         generated(options.rows or 1_000_000)
     elif options.experiment == "real":
