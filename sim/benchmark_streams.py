@@ -2,7 +2,7 @@
 
     python sim/benchmark_streams.py DATA_FOLDER [--moa-jar moa.jar] [--only PART...]
 
-The parts are plain, leaves, wild, default_speed, speed, adaptive, steady and wrong_splits.
+The parts are plain, leaves, wild, default_speed, real_speed, speed, adaptive, steady and wrong_splits.
 The jar comes with `pip install capymoa`, in its folder `jar`, and needs a JDK of version 17 or later.
 """
 
@@ -126,12 +126,23 @@ def wild(options):
 
 def default_speed(options):
     """Both trees with their own defaults."""
+    _beside_river(six_sources(options.data, seeds=1), HoeffdingTreeClassifier, river.HoeffdingTreeClassifier)
+
+
+def real_speed(options):
+    """Both trees with Gini and adaptive naive Bayes leaves, on the real sets."""
+    ours = partial(HoeffdingTreeClassifier, leaf_prediction="nba")
+    theirs = partial(river.HoeffdingTreeClassifier, leaf_prediction="nba", split_criterion="gini")
+    _beside_river(real_sources(options.data), ours, theirs)
+
+
+def _beside_river(sources, ours, theirs):
     print("thousand rows a second | prequential | ours, dicts | river | prequential over river")
     ratios = []
-    for name, [(X, y)] in six_sources(options.data, seeds=1):
-        _, bulk = in_bulk(HoeffdingTreeClassifier, X, y, 3)
-        _, dicts = row_by_row(HoeffdingTreeClassifier, X, y, 3)
-        _, peer = row_by_row(river.HoeffdingTreeClassifier, X, y, 3)
+    for name, [(X, y)] in sources:
+        _, bulk = in_bulk(ours, X, y, 3)
+        _, dicts = row_by_row(ours, X, y, 3)
+        _, peer = row_by_row(theirs, X, y, 3)
         ratios.append(bulk / peer)
         print(f"{name} | {bulk / 1e3:,.0f} | {dicts / 1e3:,.0f} | {peer / 1e3:,.0f} | {bulk / peer:.1f}")
     print(f"geometric mean: prequential {geometric_mean(ratios):.1f} x river")
@@ -209,7 +220,7 @@ def wrong_splits(options):
 def main():
     parts = {
         part.__name__: part
-        for part in (plain, leaves, wild, default_speed, speed, adaptive, steady, wrong_splits)
+        for part in (plain, leaves, wild, default_speed, real_speed, speed, adaptive, steady, wrong_splits)
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
