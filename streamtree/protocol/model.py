@@ -37,6 +37,9 @@ class Summary(NamedTuple):
         """The summary of no rows, in the same shape."""
         return Summary(self.keys, np.zeros(self.tallies.shape), np.zeros(self.statistics.shape))
 
+    def copy(self) -> "Summary":
+        return Summary(self.keys, self.tallies.copy(), self.statistics.copy())
+
     def without_tallies(self) -> "Summary":
         """A view that also makes sense to a node whose model has other parts."""
         return self._replace(tallies=np.zeros(0))

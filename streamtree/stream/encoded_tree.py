@@ -63,16 +63,8 @@ class EncodedTree:
             ) from None
         if not weighable:
             raise InputError(f"{BAD_WEIGHT}, not {weight!r}")
-        # This is `_learn_row`, written out: a call in Python is a twentieth of the whole.
-        tree = self.tree
-        calls = self._one_row
-        if label is not None and calls is not None and calls.arrays is tree.prediction_arrays:
-            n_pending = calls.learn(calls.pinned, x, False, label, weight)
-            if n_pending != UNREAD:
-                tree.n_rows += 1
-                if n_pending:
-                    handle_pending(tree, n_pending, self.tie_ranks)
-                return
+        if label is not None and self._learn_row(x, False, label, weight):
+            return
         packed, known = self.dicts.read(x)
         if not known or label is None:
             packed, label = self._admit(x, y)

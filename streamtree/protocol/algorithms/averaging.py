@@ -50,8 +50,7 @@ class Averaging:
 
     def change_to_tell(self) -> Summary:
         """From what was last told to the present estimate. The caller rounds it, and passes it to `tell`."""
-        keys, tallies, statistics = self.estimate()
-        change = Summary(keys, tallies.copy(), statistics.copy())
+        change = self.estimate().copy()
         self._model.merge(change, self._told, -1.0)
         return change
 

@@ -3,7 +3,7 @@
 How an *episode* goes:
 
 1. When the last decision's wait is over, a node summarises its counts, draws a ticket and begins. So does
-   any node that hears of an episode that it has not joined.
+   any node that hears of an episode that it has not joined. Under a budget, a node saves up for its first.
 2. For some rounds neighbours mix their estimates (`averaging`, `episode`). The lowest ticket spreads too.
 3. A node that has heard of no lower ticket than its own scales its average to the network's totals,
    decides, and floods a `Proposal`.
@@ -207,9 +207,7 @@ class ConsensusNode(SharingNode):
             return 0
         if not self._replica.rows_in(start).any():
             return 1
-        change = start.zeros()
-        self._replica.merge(change, start)
-        first_round = self._replica.encode_change(change, start, self._rounding)
+        first_round = self._replica.encode_change(start.copy(), start, self._rounding)
         return self.budget.periods_until(expected_cost_bytes(len(first_round), rounds))
 
     def _join(self, name: EpisodeName, start: Summary, rounds: int) -> None:

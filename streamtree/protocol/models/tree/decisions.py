@@ -89,7 +89,7 @@ def judge_drift(own: OwnLeaves, tallies: np.ndarray, lazy: bool) -> list[Verdict
         detector = tree.drift_stats[node]
         unsent = detector[:BATCH_COLUMNS].copy()
         detector[:BATCH_COLUMNS] = np.minimum(batch, batch[ROWS])
-        verdict = judge(detector, tree.alternative.item(node) != NO_ALTERNATIVE, 1.0)
+        verdict = judge(detector, tree.alternative.item(node) != NO_ALTERNATIVE, tree.settings.caution)
         detector[:BATCH_COLUMNS] = unsent
         if (
             verdict == SPROUT
