@@ -2,7 +2,7 @@
 
 A row passes from the river estimator (`classifier` or `regressor`) to `encoded_tree`, which turns names
 into codes, and on to the kernels of `growth`, `leaves` and `drift`.
-`growth.split_rule` says when a leaf splits.
+`growth.splits.split_rule` says when a leaf splits.
 """
 
 from typing import TYPE_CHECKING

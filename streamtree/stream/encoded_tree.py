@@ -17,7 +17,7 @@ from streamtree.stream.dicts import DictReader, extend, plain
 from streamtree.stream.growth.learner import full_mode, handle_pending, predict_then_learn
 from streamtree.stream.growth.passes import ADAPT, COUNT, REFIT
 from streamtree.stream.growth.pruning import prune_to_fit
-from streamtree.stream.growth.split_rule import tie_ranks
+from streamtree.stream.growth.splits.split_rule import tie_ranks
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.leaves.layout import category_room, count_categories, count_features, roomy_layout
 from streamtree.stream.leaves.relayout import Relayout

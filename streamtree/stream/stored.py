@@ -17,7 +17,7 @@ from streamtree.stream.drift.detection import DRIFT_NAMES
 from streamtree.stream.encoded_regression_tree import EncodedRegressionTree
 from streamtree.stream.encoded_tree import EncodedTree, check_limits
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
-from streamtree.stream.growth.splitting import Offspring, Split
+from streamtree.stream.growth.splits.splitting import Offspring, Split
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.grids import FINEST_WIDTH, LARGEST
 from streamtree.stream.leaves.layout import (

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from streamtree.data.rows import Schema
 from streamtree.protocol.model import Summary
-from streamtree.protocol.models.tree.change_codec import ChangeCodec
-from streamtree.protocol.models.tree.count_codec import CountCodec
-from streamtree.protocol.models.tree.predictor_codec import PredictorCodec
+from streamtree.protocol.models.tree.codecs.change_codec import ChangeCodec
+from streamtree.protocol.models.tree.codecs.count_codec import CountCodec
+from streamtree.protocol.models.tree.codecs.predictor_codec import PredictorCodec
 from streamtree.protocol.wire.rows import PackedRows, PlainRows, SensorRange
 from streamtree.stream.growth.learner import predict_then_learn
 from streamtree.stream.growth.passes import ADAPT, COUNT, REFIT

@@ -8,7 +8,7 @@ from river import checks
 from streamtree import HoeffdingTreeClassifier, HoeffdingTreeRegressor, load, save
 from streamtree._errors import InputError
 from streamtree.data import Friedman
-from streamtree.stream.growth.variance_search import search_variance_splits
+from streamtree.stream.growth.splits.variance_search import search_variance_splits
 from streamtree.stream.leaves.layout import starts_of, statistics_of
 from streamtree.stream.leaves.regression import SQUARES
 from streamtree.tree.leaves import MeanLeaf

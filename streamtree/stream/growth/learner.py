@@ -25,7 +25,7 @@ from streamtree.stream.growth.passes import (
     add_pending,
     find_leaves,
 )
-from streamtree.stream.growth.split_rule import check_leaf
+from streamtree.stream.growth.splits.split_rule import check_leaf
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.growth.trials import monitor_drift
 from streamtree.stream.growth.upkeep import keep_up

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamtree.stream.drift.detection import DRIFT_COLUMNS
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
-from streamtree.stream.growth.splitting import Split
+from streamtree.stream.growth.splits.splitting import Split
 from streamtree.stream.leaves.layout import MAX_CATEGORIES, LeafLayout, predictor_size, statistics_size
 from streamtree.stream.settings import Settings
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, pack_categories, unpack_categories

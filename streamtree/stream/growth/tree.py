@@ -10,8 +10,8 @@ from streamtree.stream.drift.detection import ALARM, DRIFT_COLUMNS, TRIAL_ROWS
 from streamtree.stream.growth.answers import predict_numbers, predict_rows
 from streamtree.stream.growth.passes import ROWS_AHEAD, LearningArrays, PredictionArrays
 from streamtree.stream.growth.shape import TreeShape
-from streamtree.stream.growth.split_search import make_search
-from streamtree.stream.growth.splitting import Offspring
+from streamtree.stream.growth.splits.split_search import make_search
+from streamtree.stream.growth.splits.splitting import Offspring
 from streamtree.stream.growth.trunk import fit_trunk, pooled_sums
 from streamtree.stream.growth.upkeep import make_upkeep
 from streamtree.stream.leaves.intervals import HISTOGRAM_SIZE

@@ -9,18 +9,18 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.rows import Schema
-from streamtree.protocol.models.tree.change_codec import ChangeCodec
 from streamtree.protocol.models.tree.changes import ROOT_KEY
-from streamtree.protocol.models.tree.count_codec import CountCodec
-from streamtree.protocol.models.tree.predictor_codec import PredictorCodec
-from streamtree.protocol.models.tree.regression.predictor_codec import RegressionPredictorCodec
-from streamtree.protocol.models.tree.regression.summary_codecs import (
+from streamtree.protocol.models.tree.codecs.change_codec import ChangeCodec
+from streamtree.protocol.models.tree.codecs.count_codec import CountCodec
+from streamtree.protocol.models.tree.codecs.predictor_codec import PredictorCodec
+from streamtree.protocol.models.tree.codecs.regression.predictor_codec import RegressionPredictorCodec
+from streamtree.protocol.models.tree.codecs.regression.summary_codecs import (
     RegressionChangeCodec,
     RegressionCountCodec,
 )
 from streamtree.stream.class_weights import named_factors
 from streamtree.stream.encoded_tree import check_limits
-from streamtree.stream.growth.split_rule import tie_ranks
+from streamtree.stream.growth.splits.split_rule import tie_ranks
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import count_weights, make_layout
 from streamtree.stream.settings import (

@@ -7,7 +7,7 @@ import hashlib
 from functools import lru_cache
 
 from streamtree.protocol.wire.messages import Record, Version, decoder_for, encode
-from streamtree.stream.growth.splitting import Split
+from streamtree.stream.growth.splits.splitting import Split
 
 ROOT_KEY = 0
 

@@ -1,6 +1,6 @@
 """What the network's totals mean for the tree: which leaves split, and where drift has struck.
 
-Whether a leaf splits is the rule of a tree on one stream, in `stream.growth.split_rule`.
+Whether a leaf splits is the rule of a tree on one stream, in `stream.growth.splits.split_rule`.
 """
 
 import math
@@ -16,8 +16,8 @@ from streamtree.protocol.models.tree.keyed import KeyedTree
 from streamtree.protocol.models.tree.storage.own_leaves import OwnLeaves
 from streamtree.stream.drift.detection import ALARM, BATCH_COLUMNS, DROP, ROWS, SPROUT, WAIT, judge
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
-from streamtree.stream.growth.split_rule import Check, check_leaf
-from streamtree.stream.growth.splitting import Offspring
+from streamtree.stream.growth.splits.split_rule import Check, check_leaf
+from streamtree.stream.growth.splits.splitting import Offspring
 from streamtree.stream.leaves.layout import statistics_of
 from streamtree.stream.leaves.summaries import hand_down, predictor_from
 

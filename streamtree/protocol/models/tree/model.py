@@ -26,7 +26,7 @@ from streamtree.stream import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClas
 from streamtree.stream.drift.detection import ERRORS, ROWS
 from streamtree.stream.growth.learner import predict_then_learn
 from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR
-from streamtree.stream.growth.split_rule import certain_sample_size
+from streamtree.stream.growth.splits.split_rule import certain_sample_size
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.leaves.layout import (
     LeafLayout,

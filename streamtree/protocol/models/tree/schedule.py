@@ -16,7 +16,7 @@ from streamtree.protocol.models.tree.changes import Change, Grow, Verdict, child
 from streamtree.protocol.models.tree.decisions import CheckedLeaf
 from streamtree.protocol.models.tree.keyed import KeyedTree
 from streamtree.stream.drift.detection import DROP
-from streamtree.stream.growth.split_rule import certain_sample_size, hoeffding_sample_size
+from streamtree.stream.growth.splits.split_rule import certain_sample_size, hoeffding_sample_size
 
 # A new leaf is first checked when a gap in gain of this size would show.
 _LARGE_GAP = 0.14

@@ -6,10 +6,14 @@ import numpy as np
 
 from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
 from streamtree.protocol.model import Summary
-from streamtree.protocol.models.tree.change_codec import ChangeCodec
-from streamtree.protocol.models.tree.count_codec import CountCodec
-from streamtree.protocol.models.tree.regression.units import from_standard, to_standard, transcode_units
-from streamtree.protocol.models.tree.tape import Tape, signed, top_bit
+from streamtree.protocol.models.tree.codecs.change_codec import ChangeCodec
+from streamtree.protocol.models.tree.codecs.count_codec import CountCodec
+from streamtree.protocol.models.tree.codecs.regression.units import (
+    from_standard,
+    to_standard,
+    transcode_units,
+)
+from streamtree.protocol.models.tree.codecs.tape import Tape, signed, top_bit
 from streamtree.stream.leaves.layout import N_COLUMNS, LeafLayout, count_features, linear_sums_of, starts_of
 from streamtree.stream.leaves.linear_sums import LinearSums, dot, factorise, move_origin, pair, triangle
 from streamtree.stream.leaves.regression import SQUARES, TOTAL, WEIGHT

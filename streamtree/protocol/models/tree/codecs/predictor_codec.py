@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamtree.protocol.models.tree.changes import PackedPredictor
-from streamtree.protocol.models.tree.linear_codec import LinearCodec, Scales
+from streamtree.protocol.models.tree.codecs.linear_codec import LinearCodec, Scales
 from streamtree.stream.leaves.layout import (
     LeafLayout,
     PredictorSums,

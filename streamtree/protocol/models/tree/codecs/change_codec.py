@@ -13,8 +13,8 @@ import numpy as np
 
 from streamtree._kernel import fixed_types, hot_kernel, lean_kernel, linked_kernel
 from streamtree.protocol.model import Summary
-from streamtree.protocol.models.tree.count_codec import transcode_grid
-from streamtree.protocol.models.tree.tape import (
+from streamtree.protocol.models.tree.codecs.count_codec import transcode_grid
+from streamtree.protocol.models.tree.codecs.tape import (
     Tape,
     check_read,
     field,

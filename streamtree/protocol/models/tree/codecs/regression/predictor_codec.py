@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streamtree.protocol.models.tree.changes import PackedPredictor
-from streamtree.protocol.models.tree.predictor_codec import PredictorCodec, scales_of_sums
+from streamtree.protocol.models.tree.codecs.predictor_codec import PredictorCodec, scales_of_sums
 from streamtree.protocol.wire.messages import Record, decoder_for, encode
 from streamtree.stream.leaves.layout import (
     N_COLUMNS,

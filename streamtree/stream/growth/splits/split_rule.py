@@ -26,15 +26,15 @@ import numpy as np
 from streamtree._kernel import hot_kernel
 from streamtree.stream.class_weights import effective_factors
 from streamtree.stream.growth.by_target import by_target
-from streamtree.stream.growth.split_search import (
+from streamtree.stream.growth.splits.split_search import (
     Search,
     count_present,
     drawing_by,
     search_leaf,
     search_splits,
 )
-from streamtree.stream.growth.splitting import Offspring, offspring_of
-from streamtree.stream.growth.variance_search import search_variance, search_variance_splits
+from streamtree.stream.growth.splits.splitting import Offspring, offspring_of
+from streamtree.stream.growth.splits.variance_search import search_variance, search_variance_splits
 from streamtree.stream.leaves.layout import LeafLayout, statistics_of, total_of
 from streamtree.stream.leaves.predictor import FACTORS
 from streamtree.stream.leaves.regression import WEIGHT

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree.stream.growth.split_search import Search
+from streamtree.stream.growth.splits.split_search import Search
 from streamtree.stream.leaves.grids import FINEST_WIDTH, Side
 from streamtree.stream.leaves.layout import count_categories, count_weights, starts_of, statistics_of
 from streamtree.stream.leaves.summaries import inheritance

@@ -10,7 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
-from streamtree.stream.growth.split_search import GAIN_STEPS, Search, insert_in_order, is_tried, mark_left
+from streamtree.stream.growth.splits.split_search import (
+    GAIN_STEPS,
+    Search,
+    insert_in_order,
+    is_tried,
+    mark_left,
+)
 from streamtree.stream.leaves.layout import N_COLUMNS, count_categories, count_features, starts_of
 from streamtree.stream.leaves.ranges import bins_of, usual_range
 from streamtree.stream.leaves.regression import SQUARES, TOTAL, WEIGHT
