@@ -135,7 +135,24 @@ def _compile(function: Function, kind: type | None = None, **options: Any) -> Fu
             compiled._cache = _compiler.LeanCache(function)
         else:
             compiled.enable_caching()
+        compiled.compile = partial(_compile_despite_damage, compiled)
     return cast(Function, compiled)
+
+
+def _compile_despite_damage(dispatcher: Any, signature: Any) -> Any:
+    """Load or compile a kernel. If its cached files cannot be read, delete them and compile it again.
+
+    Numba does not flush those files to the disk, so a power cut can leave them empty or cut short.
+    """
+    load_or_compile = partial(type(dispatcher).compile, dispatcher, signature)
+    try:
+        return load_or_compile()
+    except numba.NumbaError:
+        raise
+    except Exception:  # Unpickling a damaged file can raise nearly anything.
+        for path in Path(dispatcher.stats.cache_path).glob(f"*.{dispatcher.py_func.__qualname__}-*.nb[ic]"):
+            path.unlink(missing_ok=True)
+        return load_or_compile()
 
 
 @cache

@@ -65,6 +65,15 @@ def test_a_cached_kernel_finds_the_linked_one_that_it_calls_even_if_that_is_not_
     assert run(package) == (2, True)
 
 
+@pytest.mark.parametrize(("ending", "kept_share"), [("nbi", 0), ("nbc", 0.5)])
+def test_a_cache_that_a_power_cut_has_damaged_is_compiled_again(package, ending, kept_share):
+    run(package)
+    for path in package.glob(f"__pycache__/*.{ending}"):
+        os.truncate(path, int(path.stat().st_size * kept_share))
+    assert run(package) == (2, True)
+    assert run(package) == (2, False)
+
+
 def test_a_release_of_numba_that_was_not_tried_takes_the_usual_way(package):
     compiler = package / "_compiler.py"
     compiler.write_text(compiler.read_text().replace("IS_TRIED = ", "IS_TRIED = False and "))
