@@ -15,6 +15,8 @@ if TYPE_CHECKING:
         evaluate,
     )
 
+__version__ = "0.2.0"
+
 __all__ = [
     "HoeffdingAdaptiveTreeClassifier",
     "HoeffdingForestClassifier",
