@@ -2,7 +2,6 @@
 
 import copy
 import math
-import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -101,6 +100,8 @@ class Deployment:
             raise InputError("a schema for regression has no classes")
         if self.ranges is not None and len(self.ranges) != n_features:
             raise InputError(f"there are {len(self.ranges)} ranges for {n_features} features")
+        if self.ranges is not None:
+            object.__setattr__(self, "ranges", tuple(SensorRange(*declared) for declared in self.ranges))
         if self.label_range is not None:
             if not self.schema.regression:
                 raise InputError("a label_range is only for regression")
@@ -153,14 +154,9 @@ class Deployment:
         return kind
 
     @cached_property
-    def _fingerprint(self) -> int:
-        """Of all that gives a message its meaning. It is the same before and after storing."""
-        settings = sorted((name, str(value)) for name, value in self.settings.items() if value is not None)
-        categories = [None if known is None else list(map(str, known)) for known in self.schema.categories]
-        names = [list(map(str, part)) for part in (self.schema.features, self.schema.classes)]
-        if self.model == "forest":
-            settings.append(("model", self.model))
-        return zlib.crc32(ascii((self.name, self.n_nodes, settings, categories, names)).encode())
+    def _fingerprints(self) -> dict[type, int]:
+        """The fingerprint of each protocol, kept here so that a large network computes it only once."""
+        return {}
 
     @cached_property
     def _heartbeat_periods(self) -> int:
@@ -175,6 +171,13 @@ class Deployment:
         if self.schema.regression and self.label_range is None:
             raise InputError(f"in regression, {protocol} needs a deployment that declares a label_range")
         return self.ranges
+
+    def _declared_ranges(self) -> dict[str, Any]:
+        """Return the ranges as floats, so that a range compares equal whether it was typed as 1 or 1.0."""
+        return {
+            "ranges": np.array(self.ranges or (), float).tolist(),
+            "label_range": np.array(self.label_range or (), float).tolist(),
+        }
 
     def _checked_features(self, X: np.ndarray) -> np.ndarray:
         """Rows in the form that kernels take, which check nothing themselves."""

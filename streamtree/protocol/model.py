@@ -114,6 +114,11 @@ class SharedModel(ABC):
         return cls.factory(schema, settings)
 
     @classmethod
+    def agreed_settings(cls, schema: Schema, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the settings that change the meaning of summaries and updates, with defaults filled in."""
+        return {name: value for name, value in settings.items() if value is not None}
+
+    @classmethod
     def together(cls, replicas: Sequence[Self]) -> "Replicas":
         """What works on all of these at once. Meanwhile none may learn alone."""
         return Replicas(replicas)

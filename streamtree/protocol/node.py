@@ -1,5 +1,7 @@
 """The boundary between a node and its host: rows, messages and wake-ups go in, and requests come out."""
 
+import json
+import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import wraps
@@ -126,6 +128,12 @@ class Node:
     def _make_replica(self) -> SharedModel:
         return self._deployment._new_replica()
 
+    @classmethod
+    def _agreed_terms(cls, deployment: Deployment) -> dict[str, Any]:
+        """Return the settings that this protocol's nodes must have in common, besides the schema."""
+        model = deployment._model_class
+        return {"model": model.__name__} | model.agreed_settings(deployment.schema, deployment.settings)
+
     # Events.
 
     @_noting_own_rows
@@ -223,6 +231,29 @@ class Node:
         if self._correction is None or self._labels_come_by_adapt:
             return teach_replica(X, y)
         return self._correction.learn(X, y, teach_replica)
+
+
+def agreed_terms(kind: type[Node], deployment: Deployment) -> dict[str, Any]:
+    """Return, by name, everything that two nodes must have in common to understand each other's messages."""
+    schema = deployment.schema
+    return {
+        "protocol": kind.name,
+        "name": deployment.name,
+        "features": list(map(str, schema.features)),
+        "categories": [None if known is None else list(map(str, known)) for known in schema.categories],
+        "classes": list(map(str, schema.classes)),
+        "regression": schema.regression,
+    } | kind._agreed_terms(deployment)
+
+
+def fingerprint(kind: type[Node], deployment: Deployment) -> int:
+    """Return a CRC-32 of the `agreed_terms`. Nodes whose fingerprints differ drop each other's messages."""
+    known = deployment._fingerprints
+    if kind not in known:
+        known[kind] = zlib.crc32(
+            json.dumps(agreed_terms(kind, deployment), sort_keys=True, default=str).encode()
+        )
+    return known[kind]
 
 
 def has_protocol(kind: type[Node]) -> bool:

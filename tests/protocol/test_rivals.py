@@ -9,7 +9,7 @@ from streamtree.protocol import Deployment, Schema, Send, Setup, find_protocol
 from streamtree.protocol.algorithms.central import Batch
 from streamtree.protocol.algorithms.gossip import Rumour
 from streamtree.protocol.models.linear import linear_model_for
-from streamtree.protocol.node import replica_of
+from streamtree.protocol.node import fingerprint, replica_of
 from streamtree.protocol.wire.envelope import Envelope
 from streamtree.protocol.wire.messages import encode
 from streamtree.protocol.wire.rows import PackedRows, WeightedRows, range_of
@@ -125,7 +125,7 @@ def test_strays_cost_little_accuracy(name):
 )
 def test_bad_payloads_are_counted_and_dropped(name, message):
     node, _ = pair(name)
-    sealed = Envelope(DEPLOYMENT._fingerprint, Rumour).seal(message)
+    sealed = Envelope(fingerprint(type(node), DEPLOYMENT), Rumour).seal(message)
     for payload in (b"", b"hello", sealed[:-1], sealed):
         node.receive(1, payload)
     assert node.payloads_dropped == 4 and not node.take_requests()

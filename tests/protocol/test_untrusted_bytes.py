@@ -7,8 +7,8 @@ import zlib
 import msgspec
 import pytest
 
-from streamtree.protocol import Deployment, Send, Setup, find_protocol
-from streamtree.protocol.node import replica_of
+from streamtree.protocol import Deployment, Schema, Send, Setup, find_protocol
+from streamtree.protocol.node import fingerprint, replica_of
 from streamtree.sim.run import Run
 from streamtree.sim.scenario import make_scenario
 from streamtree.sim.world import build_world
@@ -84,7 +84,9 @@ def test_nonsense_with_a_right_check_crashes_no_node(protocol):
             if draw.randrange(EVERY) == 0:
                 body = msgspec.msgpack.encode(mutated(msgspec.msgpack.decode(payload[:-4]), draw))
                 before, count = state_of(self), self.payloads_dropped
-                super().receive(sender, body + zlib.crc32(body, world.deployment._fingerprint).to_bytes(4))
+                super().receive(
+                    sender, body + zlib.crc32(body, fingerprint(type(self), world.deployment)).to_bytes(4)
+                )
                 if self.payloads_dropped > count:
                     dropped.append(state_of(self) == before)
             super().receive(sender, payload)
@@ -94,13 +96,42 @@ def test_nonsense_with_a_right_check_crashes_no_node(protocol):
     assert all(dropped)
 
 
-def test_deployments_that_differ_only_in_name_do_not_hear_each_other():
-    schema = world_for("exact").deployment.schema
-    ours, theirs = (Deployment(schema, n_nodes=2, name=name) for name in ("barn", "field"))
-    sender = find_protocol("consensus")(Setup(0, (1,), (0.5,), ours))
-    sender.observe(0, [[1.0] * 9], [0])
-    (payload,) = [request.payload for request in sender.take_requests() if isinstance(request, Send)]
-    for deployment, dropped in (Deployment.from_dict(ours.to_dict()), 0), (theirs, 1):
-        hearer = find_protocol("consensus")(Setup(1, (0,), (0.5,), deployment))
-        hearer.receive(0, payload)
-        assert (hearer.payloads_dropped, bool(hearer.take_requests())) == (dropped, not dropped)
+RANGES = {"ranges": ((0, 9, False, False),)}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "change", "understood"),
+    [
+        ("consensus", {"name": "barn"}, False),
+        ("consensus", {"options": {"rounding": 3.0}}, False),
+        ("consensus", {"settings": {"leaf_prediction": "mc"}}, False),
+        (
+            "consensus",
+            {"settings": {"leaf_prediction": "auto", "nb_threshold": 0.0, "adaptive": False}},
+            True,
+        ),
+        ("exact", {"settings": {"grace_period": 50}, "n_nodes": 3, "options": {"bits_per_number": 8}}, True),
+        ("exact", {"model": "forest"}, False),
+        ("exact", {"protocol": "central"}, False),
+        ("central-packed", {"options": {"bits_per_number": 8}}, False),
+        ("central-packed", {"ranges": ((0.0, 9.0, False, False),)}, True),
+        ("sampled", {"ranges": ((0, 90, False, False),)}, False),
+        ("gossip", {"ranges": ((0, 90, False, False),)}, False),
+        ("gossip", {"settings": {"leaf_prediction": "mc"}}, True),
+    ],
+)
+def test_nodes_hear_each_other_only_if_their_messages_mean_the_same(protocol, change, understood):
+    declared = {"schema": Schema(("level",), (None,), ("low", "high")), "n_nodes": 2, **RANGES}
+    sender = find_protocol(protocol)(Setup(0, (1,), (0.5,), Deployment(**declared)))
+    sender.observe(0, [[1.0]], [0])
+    requests = sender.take_requests()
+    for request in requests:
+        if not isinstance(request, Send):
+            sender.wake(request.tag)
+    payload = next(sent.payload for sent in requests + sender.take_requests() if isinstance(sent, Send))
+
+    changed = declared | change
+    kind = find_protocol(changed.pop("protocol", protocol))
+    hearer = kind(Setup(1, (0,), (0.5,), Deployment.from_dict(Deployment(**changed).to_dict())))
+    hearer.receive(0, payload)
+    assert hearer.payloads_dropped == (not understood)

@@ -12,9 +12,11 @@ If the sink dies the others elect one, which starts with empty counts.
 import zlib
 from collections.abc import Hashable
 from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 
+from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.model import Decision
 from streamtree.protocol.node import Setup
 from streamtree.protocol.routing.spanning import SpanningTree, shuffled_rank
@@ -145,6 +147,11 @@ class PackedCentralNode(CentralNode):
 
     name = "central-packed"
     needs_ranges = True
+
+    @classmethod
+    def _agreed_terms(cls, deployment: Deployment) -> dict[str, Any]:
+        packing = deployment._declared_ranges() | {"bits_per_number": deployment.options.bits_per_number}
+        return super()._agreed_terms(deployment) | packing
 
     def _make_codec(self) -> RowCodec:
         return self._packed_rows()

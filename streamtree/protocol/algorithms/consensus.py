@@ -19,7 +19,7 @@ carry the result forward. Nodes that need not `agree` skip steps 3 and 4: each d
 import hashlib
 import math
 from collections.abc import Hashable
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -39,6 +39,7 @@ from streamtree.protocol.algorithms.episode import (
 from streamtree.protocol.algorithms.rounds import SkewGauge, default_rounds, steps
 from streamtree.protocol.budget import wait_for_parts
 from streamtree.protocol.catch_up import Beacon, CatchUpMessage
+from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.model import Plan, Summary
 from streamtree.protocol.node import Setup
 from streamtree.protocol.options import ProtocolOptions
@@ -118,8 +119,21 @@ class ConsensusNode(SharingNode):
         self._adopted: Proposal | None = None  # kept for neighbours that have missed it
         self._has_asked = False  # for a decision that it has missed, since it last adopted one
 
-    def _choose_options(self, options: ProtocolOptions) -> ProtocolOptions:
+    @classmethod
+    def _choose_options(cls, options: ProtocolOptions) -> ProtocolOptions:
         return options
+
+    @classmethod
+    def _agreed_terms(cls, deployment: Deployment) -> dict[str, Any]:
+        options = cls._choose_options(deployment.options)
+        return super()._agreed_terms(deployment) | {
+            "n_nodes": deployment.n_nodes,  # the census and the rounding steps depend on it
+            "agree": options.agree,
+            "lazy": options.lazy,
+            "network_size": options.network_size,
+            "accelerate": options.accelerate,
+            "rounding": float(options.rounding) if options.lazy else 0.0,
+        }
 
     # Events.
 
@@ -440,5 +454,6 @@ class PrintedConsensusNode(ConsensusNode):
 
     name = "consensus-printed"
 
-    def _choose_options(self, options: ProtocolOptions) -> ProtocolOptions:
+    @classmethod
+    def _choose_options(cls, options: ProtocolOptions) -> ProtocolOptions:
         return replace(options, agree=False, network_size="ignored", lazy=False, accelerate=False)

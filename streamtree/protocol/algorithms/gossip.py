@@ -17,9 +17,10 @@ import numpy as np
 from msgspec import Meta
 
 from streamtree.protocol.budget import Budget
+from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.model import SharedModel
 from streamtree.protocol.models.linear import LinearModel, linear_model_for
-from streamtree.protocol.node import Node, Setup
+from streamtree.protocol.node import Node, Setup, fingerprint
 from streamtree.protocol.wire.envelope import Envelope, MalformedMessage
 from streamtree.protocol.wire.messages import Record
 
@@ -61,7 +62,7 @@ class GossipNode(Node):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.budget = Budget(setup.deployment.budget)
-        self._envelope = Envelope(setup.deployment._fingerprint, Rumour)
+        self._envelope = Envelope(fingerprint(type(self), setup.deployment), Rumour)
         self._link_weights = dict(zip(setup.neighbours, setup.weights, strict=True))
         self._heard: dict[int, _Heard] = {}
         self._age_periods = 0
@@ -73,6 +74,10 @@ class GossipNode(Node):
         self._model = linear_model_for(deployment.schema, ranges, deployment.settings, deployment.label_range)
         # It has what a host and a correction ask of a replica, and none of a shared model's summaries.
         return cast(Any, self._model)
+
+    @classmethod
+    def _agreed_terms(cls, deployment: Deployment) -> dict[str, Any]:
+        return deployment._declared_ranges()
 
     def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         predicted = self.learn(X, y)

@@ -75,6 +75,11 @@ class SharedHoeffdingForest(SharedModel):
         blueprints = cls._blueprints_for(schema, settings)
         return partial(cls, [Lineage(blueprint, SHARED_TRANSITIONS) for blueprint in blueprints])
 
+    @classmethod
+    def agreed_settings(cls, schema: Schema, settings: Mapping[str, Any]) -> dict[str, Any]:
+        blueprints = cls._blueprints_for(schema, settings)
+        return blueprints[0].agreed_settings() | {"n_models": len(blueprints)}
+
     @staticmethod
     def _blueprints_for(schema: Schema, settings: Mapping[str, Any]) -> list[Blueprint]:
         given = FOREST_DEFAULTS | dict(settings)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
-from streamtree.protocol.node import LinkReport, Node
+from streamtree.protocol.node import LinkReport, Node, fingerprint
 from streamtree.protocol.routing import erasure
 from streamtree.protocol.routing.link_quality import LinkQuality
 from streamtree.protocol.wire.envelope import CHECK_BYTES, Envelope
@@ -58,7 +58,7 @@ class Courier:
         deployment = node.setup.deployment
         self.links = LinkQuality()
         self._node = node
-        self._envelope = Envelope(deployment._fingerprint, kinds | Segment | Ping)
+        self._envelope = Envelope(fingerprint(type(node), deployment), kinds | Segment | Ping)
         self._on_lost = on_lost
         self._frame_bytes = max(deployment.frame_payload_bytes, 2 * _SEGMENT_HEADER_BYTES)
         self._failed: dict[int, list[bytes]] = {}

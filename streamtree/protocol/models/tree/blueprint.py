@@ -18,7 +18,7 @@ from streamtree.protocol.models.tree.codecs.regression.summary_codecs import (
     RegressionChangeCodec,
     RegressionCountCodec,
 )
-from streamtree.stream.class_weights import named_factors
+from streamtree.stream.class_weights import BALANCED, named_factors
 from streamtree.stream.encoded_tree import check_limits
 from streamtree.stream.growth.splits.split_rule import tie_ranks
 from streamtree.stream.growth.tree import GrowingTree
@@ -57,6 +57,20 @@ class Blueprint:
         member.root_key = root_key
         member.tie_ranks = tie_ranks(self.schema.features, seed)
         return member
+
+    def agreed_settings(self) -> dict[str, Any]:
+        """Return the settings that change what is counted, or how it is encoded.
+
+        The others, such as `tau` and `grace_period`, matter only at the node that decides.
+        """
+        settings = self.settings
+        return {
+            "leaf_prediction": settings.leaf_code,
+            "nb_threshold": float(settings.nb_threshold),
+            "max_share_to_split": float(settings.max_share_to_split),
+            "class_weight": BALANCED if settings.class_weight == BALANCED else self._class_factors.tolist(),
+            "adaptive": bool(settings.adaptive),
+        }
 
     def blank_tree(self) -> GrowingTree:
         tree = GrowingTree(self.layout, self.settings)

@@ -61,6 +61,10 @@ class SharedHoeffdingTree(SharedModel):
         return partial(cls, Lineage(Blueprint(schema, settings), SHARED_TRANSITIONS))
 
     @classmethod
+    def agreed_settings(cls, schema: Schema, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return Blueprint(schema, settings).agreed_settings()
+
+    @classmethod
     def together(cls, replicas: Sequence[Self]) -> Replicas:
         lineage = replicas[0].own.lineage
         are_pooled = all(replica.own.lineage is lineage and replica._grown is None for replica in replicas)
