@@ -1,7 +1,7 @@
 """Sources that are not files, as blocks: built-in streams, tables, arrays and river streams."""
 
 import logging
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from streamtree._errors import InputError
 from streamtree.data.columns import plain_columns
 from streamtree.data.io.blocks import BLOCK_ROWS, Block, batched
+from streamtree.data.io.column_names import match_name
 from streamtree.data.io.files import is_paths
 from streamtree.data.streams.drift import Drift
 from streamtree.data.streams.generators import DEFAULT_ROWS, SYNTHETIC, SyntheticStream
@@ -61,16 +62,19 @@ def is_endless(stream: Any) -> bool:
     return type(stream).__module__.startswith("river.datasets.synth") and stream.n_samples is None
 
 
-def memory_blocks(source: Any, origin: str, limit: int | None) -> Iterator[Block]:
-    """Unless `source` is a table, its labels are in the column `LABEL`."""
+def memory_blocks(source: Any, origin: str, limit: int | None, wanted: Sequence[str] = ()) -> Iterator[Block]:
+    """Yield the rows of `source`. Unless it is a table, its labels are in the column `LABEL`.
+
+    `wanted` are the columns that the user named, which may be levels of a pandas frame's index.
+    """
     if isinstance(source, SyntheticStream):
         for start in range(0, source.rows, BLOCK_ROWS):
             X, y = source.arrays(start, start + BLOCK_ROWS)
             yield Block(plain_columns(X) | {LABEL: y}, origin, start + np.arange(len(y)), "row")
     elif is_table(source):
-        yield from _slices(plain_columns(source), origin)
+        yield from _slices(_table_columns(source, wanted), origin)
     elif is_pair(source):
-        yield from _slices(plain_columns(source[0]) | plain_columns({LABEL: source[1]}), origin)
+        yield from _slices(_table_columns(source[0], wanted) | plain_columns({LABEL: source[1]}), origin)
     else:
         yield from _stream_blocks(examples(source, limit), origin, min(limit or BLOCK_ROWS, BLOCK_ROWS))
 
@@ -86,6 +90,16 @@ def examples(stream: Any, limit: int | None) -> Iterator[tuple[dict[Hashable, An
         if not (isinstance(example, tuple | list) and len(example) >= 2 and isinstance(example[0], Mapping)):
             raise InputError(f"a stream must yield (dict of features, label), not {repr(example)[:60]}")
         yield dict(example[0]), example[1]
+
+
+def _table_columns(table: Any, wanted: Sequence[str]) -> dict[Hashable, Any]:
+    """Return a table's columns, and those levels of its index that are `wanted`."""
+    columns = plain_columns(table)
+    levels = [name for name in getattr(getattr(table, "index", None), "names", ()) if name is not None]
+    for name in wanted:
+        if match_name(list(columns), name) is None and (level := match_name(levels, name)) is not None:
+            columns |= plain_columns({level: table.index.get_level_values(level).to_series()})
+    return columns
 
 
 def _slices(columns: dict[Hashable, Any], origin: str) -> Iterator[Block]:

@@ -1,6 +1,7 @@
 """JSON records, whose nested fields become columns such as `place.x`."""
 
 import json
+import re
 from collections.abc import Hashable, Iterator
 from typing import Any, TextIO
 
@@ -12,12 +13,29 @@ from streamtree.data.io.blocks import Block, batched
 from streamtree.data.io.formats.damage import UNDECODED, BadLines
 from streamtree.data.io.opening import stripped_lines
 
+# Numbers stay as they were written, so that long ids keep their digits.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+# Firmware that builds its JSON with printf writes a failed reading as nan or -nan.
+_STRING_OR_NAN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+"?)|-?\bnan\b', re.IGNORECASE)
+
+
+def json_record(text: str) -> dict[str, str | None]:
+    """Return the fields of one JSON object as text cells, exactly as they are read from a file.
+
+    >>> json_record('{"air": {"temp": 20.5, "wet": nan}, "on": true}')
+    {'air.temp': '20.5', 'air.wet': 'NaN', 'on': 'true'}
+    """
+    try:
+        record = _decode(text)
+        if isinstance(record, dict):
+            return dict(_flatten(record))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"it is not JSON ({error})") from None
+    raise InputError("it is not a JSON object with named fields")
+
 
 def read_json(file: TextIO, origin: str, *, skip_bad_lines: bool = False) -> Iterator[Block]:
     """One object on each line, or one array of objects. Values become text cells, as in a CSV file."""
-    # Numbers stay as they were written, so that long ids keep their digits.
-    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
-
     bad_lines = BadLines(origin)
 
     def records() -> Iterator[tuple[int, Any]]:
@@ -25,11 +43,11 @@ def read_json(file: TextIO, origin: str, *, skip_bad_lines: bool = False) -> Ite
             is_array = number == 1 and line.startswith("[")
             try:
                 if is_array:
-                    yield from enumerate(decoder.decode(f"{line}\n{file.read()}"), 1)
+                    yield from enumerate(_decode(f"{line}\n{file.read()}"), 1)
                 elif skip_bad_lines and UNDECODED in line:
                     bad_lines.skip(number, "with bytes of another --encoding")
                 elif line and not line.startswith("```"):
-                    yield number, decoder.decode(line)
+                    yield number, _decode(line)
             except json.JSONDecodeError as error:
                 if skip_bad_lines and not is_array:
                     bad_lines.skip(number, "not JSON")
@@ -48,6 +66,13 @@ def read_json(file: TextIO, origin: str, *, skip_bad_lines: bool = False) -> Ite
         names = dict.fromkeys(name for row in rows for name in row)
         columns: dict[Hashable, Any] = {n: pa.array([row.get(n) for row in rows], pa.string()) for n in names}
         yield Block(columns, origin, np.array([number for number, _ in batch]), "record", named_fields=True)
+
+
+def _decode(text: str) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError:
+        return _DECODER.decode(_STRING_OR_NAN.sub(lambda found: found["string"] or "NaN", text))
 
 
 def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str | None]]:
