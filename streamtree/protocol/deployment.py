@@ -16,7 +16,7 @@ from streamtree.protocol.model import SharedModel
 from streamtree.protocol.models.forest import SharedHoeffdingForest
 from streamtree.protocol.models.tree.model import SharedHoeffdingTree
 from streamtree.protocol.options import ProtocolOptions
-from streamtree.protocol.wire.rows import SensorRange
+from streamtree.protocol.wire.rows import SensorRange, as_readings
 
 _MODELS: dict[str, type[SharedModel]] = {"tree": SharedHoeffdingTree, "forest": SharedHoeffdingForest}
 _FORMAT = 1
@@ -66,6 +66,9 @@ class Deployment:
         For `central-packed`, what each sensor can read: (low, high, whole numbers only, may be missing).
     label_range
         In regression, the same for the label. It is needed wherever `ranges` are.
+    float64_columns
+        The positions of the columns that vary too little for 32-bit floats, such as timestamps. A numeric
+        label comes after the features. `central` sends these in eight bytes, and all others in four.
 
     Examples
     --------
@@ -91,6 +94,7 @@ class Deployment:
     name: str = field(default="", kw_only=True)
     ranges: tuple[SensorRange, ...] | None = field(default=None, kw_only=True)
     label_range: SensorRange | None = field(default=None, kw_only=True)
+    float64_columns: tuple[int, ...] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         n_features = len(self.schema.features)
@@ -106,6 +110,8 @@ class Deployment:
             if not self.schema.regression:
                 raise InputError("a label_range is only for regression")
             object.__setattr__(self, "label_range", SensorRange(*self.label_range))
+        if not all(0 <= column <= n_features for column in self.float64_columns or ()):
+            raise InputError(f"float64_columns must be from 0 to {n_features}, which is the label")
         if not 0 <= self.sink < self.n_nodes:
             raise InputError(f"the sink, {self.sink}, is not one of the {self.n_nodes} nodes")
         if self.budget is not None and not self.budget > 0:
@@ -179,6 +185,10 @@ class Deployment:
             "label_range": np.array(self.label_range or (), float).tolist(),
         }
 
+    def _as_readings(self, X: np.ndarray) -> np.ndarray:
+        """Round features to the precision at which `central` sends them, so all protocols learn the same."""
+        return as_readings(X, self.float64_columns or ())
+
     def _checked_features(self, X: np.ndarray) -> np.ndarray:
         """Rows in the form that kernels take, which check nothing themselves."""
         X = _kernel_array(X, np.float64)
@@ -240,6 +250,7 @@ class _StoredDeployment(msgspec.Struct, forbid_unknown_fields=True):
     name: str = ""
     ranges: tuple[SensorRange, ...] | None = None
     label_range: SensorRange | None = None
+    float64_columns: tuple[int, ...] | None = None
 
 
 def _converted(value: Any, kind: type) -> Any:

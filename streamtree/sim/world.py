@@ -15,14 +15,13 @@ from streamtree._words import counted
 from streamtree.data.checks import check_stream_classes
 from streamtree.data.encoding import LabelEncoder
 from streamtree.data.io.memory import has_numeric_labels
-from streamtree.data.pitfalls import is_coarse_as_float32, warn_of_float32
 from streamtree.data.rows import Rows, Schema
 from streamtree.data.sources import load_rows, resolve
 from streamtree.data.streams.generators import SyntheticStream
 from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.node import Setup
 from streamtree.protocol.registry import find_protocol
-from streamtree.protocol.wire.rows import range_of
+from streamtree.protocol.wire.rows import as_readings, needs_float64, range_of
 from streamtree.sim.arrivals import Arrivals, plan_arrivals, without_left_out_nodes
 from streamtree.sim.faults.injection import check_faults
 from streamtree.sim.labels import Releases, plan_releases
@@ -209,7 +208,7 @@ def build_world(scenario: Scenario) -> World:
     period_s = arrivals.period_s or scenario.period_s or DEFAULT_PERIOD_S
     if scenario.drift_delay_rows or scenario.drift_share < 1:
         rows = _with_spreading_drift(scenario, source, rows.schema, topology, arrivals)
-    rows = _as_sensor_readings(rows)
+    rows, float64_columns = _as_sensor_readings(rows)
     releases = plan_releases(
         rows, arrivals, delay=scenario.label_delay, labelled=scenario.labelled, seed=scenario.seed
     )
@@ -236,6 +235,7 @@ def build_world(scenario: Scenario) -> World:
         # Taken from the whole source, as if they had been declared.
         ranges=tuple(map(range_of, rows.X.T)) if needs_ranges else None,
         label_range=range_of(rows.y[rows.labelled]) if needs_ranges and scenario.regression else None,
+        float64_columns=float64_columns or None,
     )
     drifts = source.drift_positions if isinstance(source, SyntheticStream) else ()
     drift_periods = np.searchsorted(arrivals.period_starts, drifts, side="right") - 1
@@ -303,18 +303,19 @@ def _with_spreading_drift(
     return Rows(replace(schema, classes=tuple(labels.classes)), X, codes)
 
 
-def _as_sensor_readings(rows: Rows) -> Rows:
-    """`central` sends four bytes a number, so every protocol learns from numbers of that precision."""
+def _as_sensor_readings(rows: Rows) -> tuple[Rows, tuple[int, ...]]:
+    """Round the rows to the precision at which `central` sends them, so that all protocols learn the same.
+
+    Returns the rounded rows, and the deployment's `float64_columns`.
+    """
     if (too_large := np.abs(rows.X) > _LARGEST_READING).any():
         row, column = np.argwhere(too_large)[0]
         raise InputError(
             f"column {rows.schema.features[column]!r} holds {rows.X[row, column]:g}, and a simulated sensor "
             f"reads at most {_LARGEST_READING:g}; if it stands for no reading, name it with --missing"
         )
-    coarse = np.flatnonzero(is_coarse_as_float32(rows.X))
-    warn_of_float32((rows.schema.features[at], rows.X[:, at]) for at in coarse)
-    if rows.schema.regression:
-        if is_coarse_as_float32(rows.y[:, None]).any():
-            warn_of_float32([(rows.label or "label", rows.y)])
+    numbers = [*rows.X.T, rows.y] if rows.schema.regression else rows.X.T
+    float64_columns = tuple(at for at, column in enumerate(numbers) if needs_float64(column))
+    if rows.schema.regression and rows.X.shape[1] not in float64_columns:
         rows = replace(rows, y=rows.y.astype(np.float32).astype(np.float64))
-    return replace(rows, X=rows.X.astype(np.float32).astype(np.float64))
+    return replace(rows, X=as_readings(rows.X, float64_columns)), float64_columns

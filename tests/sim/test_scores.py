@@ -106,16 +106,6 @@ def test_a_model_of_ones_own_is_scored_through_predict(caplog, labels):
         assert hidden["accuracy"] == 0
 
 
-def test_a_column_that_32_bits_blur_is_named(caplog):
-    log = weather(50)
-    log["stamp"] = 1.7e9 + 10 * log["damp"]
-    log["pressure"] = 101_325 + 10 * log["damp"]
-    log["fixed"] = 1.7e9 + 0.1
-    simulate(log, protocols=["local"], **COLUMNS)
-    [warning] = [text for text in caplog.messages if "32-bit" in text]
-    assert ("stamp" in warning, "pressure" in warning, "fixed" in warning) == (True, False, False)
-
-
 def test_a_measurement_as_the_label_gets_a_hint_and_too_many_classes_are_refused(caplog):
     X = np.random.default_rng(0).random((4800, 2))
     simulate((X[:1000], np.arange(1000) % 327), nodes=1, protocols=["local"], settle_periods=0)

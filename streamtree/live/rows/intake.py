@@ -31,6 +31,7 @@ class Intake:
         self._forecast = fleet.file.input.forecast
         self._n_readings = len(fleet.readings)
         self._n_features = len(fleet.deployment.schema.features)
+        self._as_readings = fleet.deployment._as_readings
         self._counts = counts
         self._complaints = Complaints()
         self._records = RecordReader(fleet.file.input, [str(name) for name in fleet.readings])
@@ -52,7 +53,7 @@ class Intake:
             labelled = self._paired(rows, X)
         self._counts["rows_labelled"] += len(labelled.y)
         # As in the simulator, so that every protocol learns the same numbers.
-        return Batch(ids, _as_float32(X), labelled._replace(X=_as_float32(labelled.X)))
+        return Batch(ids, self._as_readings(X), labelled._replace(X=self._as_readings(labelled.X)))
 
     def state(self) -> dict[str, Any]:
         return {
@@ -123,7 +124,3 @@ class Intake:
             self._counts["labels_without_a_row"] += 1
             self._complaints.warn(f"a label is skipped: no row with the id {label.id!r} waits for one")
         return features
-
-
-def _as_float32(X: np.ndarray) -> np.ndarray:
-    return X.astype(np.float32).astype(np.float64)

@@ -71,8 +71,14 @@ class CentralNode(SharingNode):
         self._heard_lately: set[tuple[int, int, int, int]] = set()
         self._heard_before = self._heard_lately
 
+    @classmethod
+    def _agreed_terms(cls, deployment: Deployment) -> dict[str, Any]:
+        return super()._agreed_terms(deployment) | {
+            "float64_columns": sorted(deployment.float64_columns or ())
+        }
+
     def _make_codec(self) -> RowCodec:
-        return PlainRows(self._deployment.schema)
+        return PlainRows(self._deployment.schema, self._deployment.float64_columns or ())
 
     def _begin_period(self, X: np.ndarray, y: np.ndarray) -> None:
         if self.period % _MEMORY_PERIODS == 0:

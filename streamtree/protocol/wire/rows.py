@@ -19,6 +19,9 @@ _STRAY_SPANS = 5
 _TAIL_SHARE = 0.05
 # The share of its span by which a range reaches toward its strays, so that they keep a level of their own.
 _ROOM_FOR_STRAYS = 1 / 16
+# A column keeps 64 bits if rounding to 32 would move its values by more than this share of their span.
+_MOST_ROUNDING_SHARE = 1e-3
+_SAMPLE_ROWS = 10_000
 
 
 class SensorRange(NamedTuple):
@@ -51,6 +54,26 @@ def range_of(readings: np.ndarray) -> SensorRange:
     return SensorRange(float(low), float(high), whole, bool(missing.any()))
 
 
+def needs_float64(readings: np.ndarray) -> bool:
+    """Return whether a column varies so little for its size that 32-bit floats would blur its values."""
+    sample = readings[:: 1 + len(readings) // _SAMPLE_ROWS]
+    values = np.unique(sample[~np.isnan(sample)])
+    if len(values) < 2:
+        return False
+    n_tail = int(_TAIL_SHARE * len(values))
+    usual = values[n_tail : len(values) - n_tail]
+    rounding_error = np.abs(usual.astype(np.float32) - usual).max()
+    return bool(rounding_error > _MOST_ROUNDING_SHARE * np.ptp(usual))
+
+
+def as_readings(columns: np.ndarray, float64_columns: Sequence[int]) -> np.ndarray:
+    """Return a copy in which all columns but `float64_columns` are rounded to 32-bit floats."""
+    rounded = columns.astype(np.float32).astype(np.float64)
+    kept = [column for column in float64_columns if column < columns.shape[1]]
+    rounded[:, kept] = columns[:, kept]
+    return rounded
+
+
 class RowCodec(Protocol):
     """Both ends make the same codec from the deployment, so a payload holds nothing but the rows."""
 
@@ -62,35 +85,43 @@ class RowCodec(Protocol):
 
 
 class PlainRows:
-    """Four bytes a number, and one for a category or a class (more only where there are over 255)."""
+    """Four bytes a number, or eight in `float64_columns`. A category or a class usually takes one."""
 
-    def __init__(self, schema: Schema) -> None:
-        self._numeric = np.array([values is None for values in schema.categories], bool)
+    def __init__(self, schema: Schema, float64_columns: Sequence[int] = ()) -> None:
+        n_features = len(schema.features)
+        self._is_code = np.array([values is not None for values in schema.categories], bool)
+        self._is_double = np.isin(np.arange(n_features), float64_columns) & ~self._is_code
+        self._is_single = ~(self._is_code | self._is_double)
         # A code travels as itself plus one, and a missing one as 0.
         largest_code = max((len(values or ()) for values in schema.categories), default=0)
-        label = np.dtype(np.float32) if schema.regression else np.min_scalar_type(len(schema.classes))
+        label = np.min_scalar_type(len(schema.classes))
+        if schema.regression:
+            label = np.dtype(np.float64 if n_features in float64_columns else np.float32)
         self._label_dtype = schema.label_dtype
         self._record = np.dtype(
             [
-                ("numbers", "<f4", (self._numeric.sum(),)),
-                ("codes", np.min_scalar_type(largest_code).newbyteorder("<"), ((~self._numeric).sum(),)),
+                ("singles", "<f4", (self._is_single.sum(),)),
+                ("doubles", "<f8", (self._is_double.sum(),)),
+                ("codes", np.min_scalar_type(largest_code).newbyteorder("<"), (self._is_code.sum(),)),
                 ("label", label.newbyteorder("<")),
             ]
         )
 
     def encode(self, X: np.ndarray, y: np.ndarray) -> bytes:
         records = np.empty(len(y), self._record)
-        records["numbers"] = X[:, self._numeric]
-        records["codes"] = np.fmax(X[:, ~self._numeric] + 1, 0)
+        records["singles"] = X[:, self._is_single]
+        records["doubles"] = X[:, self._is_double]
+        records["codes"] = np.fmax(X[:, self._is_code] + 1, 0)
         records["label"] = y
         return records.tobytes()
 
     def decode(self, packed: bytes, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         _check_length(packed, n_rows * self._record.itemsize)
         records = np.frombuffer(packed, self._record)
-        X = np.empty((n_rows, len(self._numeric)))
-        X[:, self._numeric] = records["numbers"]
-        X[:, ~self._numeric] = np.where(records["codes"], records["codes"] - 1.0, np.nan)
+        X = np.empty((n_rows, len(self._is_code)))
+        X[:, self._is_single] = records["singles"]
+        X[:, self._is_double] = records["doubles"]
+        X[:, self._is_code] = np.where(records["codes"], records["codes"] - 1.0, np.nan)
         return X, records["label"].astype(self._label_dtype)
 
 

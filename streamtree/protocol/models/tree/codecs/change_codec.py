@@ -202,7 +202,8 @@ def _origins_and_scales(
             move_origin(level, feature, mean)
             move_origin(sums, feature, mean)
         spread = math.sqrt(_second_moment(sums, level, feature) / weight)
-        scale = magnitude(tape, max(spread, abs(mean) * 2.0**-24))
+        # A constant has no spread, so its mean sets the scale.
+        scale = magnitude(tape, spread if spread > abs(mean) * 2.0**-44 else abs(mean) * 2.0**-24)
         origin = scale * signed(tape, mean / scale, 2) if scale else 0.0
         if tape.writing:
             move_origin(sums, feature, origin)

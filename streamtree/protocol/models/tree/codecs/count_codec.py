@@ -36,7 +36,7 @@ from streamtree.stream.leaves.layout import (
 from streamtree.stream.leaves.linear_sums import triangle
 
 # An edge further than this many bin widths from 0 travels as a float.
-_MOST_STEPS = 2.0**31
+_MOST_STEPS = 2.0**48
 _MOST_WIDTH_EXPONENT = 400.0
 # The first guesses at a count, from which the code's order then follows the counts themselves.
 _EXPECTED_TALLY = 4.0
@@ -115,14 +115,16 @@ def transcode_grid(tape: Tape, statistics: Statistics, feature: int, edges: np.n
     per_step = 1 / step  # exact, as a step is a power of two
 
     irregular = 0
+    needs_float64 = 0
     if tape.writing:
         for edge in edges:
             steps = edge * per_step
             irregular |= (abs(steps) > _MOST_STEPS) | (steps != np.rint(steps))
-    if natural(tape, irregular, 0):
+            needs_float64 |= np.float32(edge) != edge
+    float_words = natural(tape, irregular * (1 + needs_float64), 0)
+    if float_words:
         for place in range(len(edges)):
-            pattern = field(tape, int(np.float32(edges[place]).view(np.uint32)), 32)
-            edges[place] = np.uint32(pattern).view(np.float32)
+            edges[place] = _float(tape, edges[place], float_words)
             if place and not (tape.writing or edges[place] >= edges[place - 1]):
                 refuse(tape)
         return
@@ -131,6 +133,18 @@ def transcode_grid(tape: Tape, statistics: Statistics, feature: int, edges: np.n
     for place in range(1, len(edges)):
         skipped = natural(tape, int((edges[place] - edges[place - 1]) * per_step) - 1, 0) if has_gaps else 0
         edges[place] = edges[place - 1] + step * (skipped + 1)
+
+
+@lean_kernel
+def _float(tape: Tape, value: float, n_words: int) -> float:
+    """Transcode a float in one 32-bit word, or in two."""
+    if n_words == 1:
+        pattern = field(tape, int(np.float32(value).view(np.uint32)), 32)
+        return np.float64(np.uint32(pattern).view(np.float32))
+    whole = int(np.float64(value).view(np.int64))
+    low = field(tape, whole, 32)
+    high = field(tape, whole >> 32, 32)
+    return np.uint64(np.uint64(high) << np.uint64(32) | np.uint64(low)).view(np.float64)
 
 
 @hot_kernel

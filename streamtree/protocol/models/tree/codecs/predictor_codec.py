@@ -55,12 +55,14 @@ class PredictorCodec:
 
     def encode_trunk(self, model: np.ndarray, sums: LinearSums) -> bytes:
         """A trunk has no Gaussians to take its scales from, so they go first."""
-        scales = np.array(scales_of_sums(sums)).clip(-1e38, 1e38).astype("<f4")
-        return scales.tobytes() + self._linear.encode(model, Scales(*scales.astype(float)))
+        centres, spreads = scales_of_sums(sums)
+        packed = _pack_floats(np.append(centres, spreads), np.tile(spreads, 2))
+        scales, _ = _unpack_floats(packed, 2 * len(centres))
+        return packed + self._linear.encode(model, Scales(*np.split(scales, 2)))
 
     def decode_trunk(self, packed: bytes) -> np.ndarray:
-        scales = np.frombuffer(packed, "<f4", 2 * count_linear(self._layout))
-        return self._linear.decode(packed[scales.nbytes :], Scales(*np.split(scales.astype(float), 2)))
+        scales, model = _unpack_floats(packed, 2 * count_linear(self._layout))
+        return self._linear.decode(model, Scales(*np.split(scales, 2)))
 
     def encode_widths(self, widths: np.ndarray) -> bytes:
         """The numeric features' bin widths, each as its exponent."""
@@ -110,7 +112,10 @@ class PredictorCodec:
         seen = summary.seen[places] > 0
         means = summary.means[places]
         spreads = np.sqrt(summary.squares[places] / np.where(seen, summary.seen[places], 1.0))
-        origins = np.where(seen.any(axis=0), means.min(axis=0, where=seen, initial=np.inf), 0).astype("<f4")
+        lowest = np.where(seen.any(axis=0), means.min(axis=0, where=seen, initial=np.inf), 0)
+        reach = np.maximum(np.where(seen, means - lowest, 0.0), spreads).max(axis=0, initial=0)
+        packed_origins = _pack_floats(lowest, reach)
+        origins, _ = _unpack_floats(packed_origins, len(lowest))
         offsets = np.where(seen, means - origins, 0.0)
         _, exponents = np.frexp(np.maximum(offsets, spreads).max(axis=0, initial=0) / 255)
         exponents = exponents.clip(-127, 127)
@@ -118,15 +123,15 @@ class PredictorCodec:
         octaves = np.log2(np.maximum(spreads / steps, 1e-30)) + _OCTAVES_BELOW_STEP
         mean_codes = np.rint(offsets / steps).clip(0, 255)
         spread_codes = np.rint(8 * octaves).clip(1, 255) * seen
-        parts = origins, exponents.astype(np.int8), np.array([mean_codes, spread_codes], np.uint8)
-        return b"".join(part.tobytes() for part in parts)
+        codes = np.array([mean_codes, spread_codes], np.uint8)
+        return packed_origins + exponents.astype(np.int8).tobytes() + codes.tobytes()
 
     def _decode_gaussians(self, packed: bytes, summary: PredictorSums, present: np.ndarray) -> None:
         places = self._places(present)
         _, n_numeric = places.shape
-        origins = np.frombuffer(packed, "<f4", n_numeric)
-        exponents = np.frombuffer(packed, np.int8, n_numeric, offset=origins.nbytes)
-        codes = np.frombuffer(packed[origins.nbytes + exponents.nbytes :], np.uint8)
+        origins, packed = _unpack_floats(packed, n_numeric)
+        exponents = np.frombuffer(packed, np.int8, n_numeric)
+        codes = np.frombuffer(packed[exponents.nbytes :], np.uint8)
         mean_codes, spread_codes = codes.reshape(2, *places.shape)
         steps = np.ldexp(1.0, exponents.astype(int))
         spreads = np.where(spread_codes > 1, steps * 2.0 ** (spread_codes / 8 - _OCTAVES_BELOW_STEP), 0.0)
@@ -137,6 +142,26 @@ class PredictorCodec:
     def _places(self, present: np.ndarray) -> np.ndarray:
         """Where a summary has the moments of the present classes and the numeric features."""
         return np.flatnonzero(present)[:, None] * len(self._numeric) + np.flatnonzero(self._numeric)
+
+
+def _pack_floats(values: np.ndarray, spreads: np.ndarray) -> bytes:
+    """Pack values as 32-bit floats, unless that rounding is large beside a value's spread.
+
+    Such a value is replaced by NaN, and follows the others as a 64-bit float.
+    """
+    singles = values.clip(-1e38, 1e38).astype("<f4")
+    is_double = np.abs(singles - values) > spreads / 256
+    singles[is_double] = np.nan
+    return singles.tobytes() + values[is_double].astype("<f8").tobytes()
+
+
+def _unpack_floats(packed: bytes, count: int) -> tuple[np.ndarray, bytes]:
+    """Return the values that `_pack_floats` wrote, and the bytes that follow them."""
+    values = np.frombuffer(packed, "<f4", count).astype(float)
+    is_double = np.isnan(values)
+    end = 4 * count + 8 * int(is_double.sum())
+    values[is_double] = np.frombuffer(packed[4 * count : end], "<f8")
+    return values, packed[end:]
 
 
 def scales_of_sums(sums: LinearSums) -> Scales:
