@@ -3,9 +3,9 @@
 import logging
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +13,13 @@ from streamtree._errors import InputError
 from streamtree._words import counted, listed
 from streamtree.data.columns import factorize, is_number
 from streamtree.data.rows import Rows
+from streamtree.data.spelling import UNSEEN, Matcher, spelling
 
 log = logging.getLogger("streamtree")
 
 MAX_CLASSES = 5_000
 MAX_STREAM_CLASSES = 1_000
+MAX_NUMERIC_CLASSES = 100
 MAX_CATEGORIES = 100_000
 SAMPLE_ROWS = 5_000
 _REGRESSION_HINT = "With --regression, simulate and evaluate predict a number."
@@ -37,17 +39,16 @@ def log_reading(
     log.info("read %s: %s", origin, ", ".join(parts))
 
 
-def check_classes(label: Hashable, classes: Sequence[Hashable], n_rows: int) -> None:
+def check_classes(label: Hashable, classes: Sequence[Hashable], n_rows: int = 0) -> None:
     """Refuse a label that is a measurement or an id."""
     if len(classes) <= _FEW_CLASSES:
         return
     fractional = any(isinstance(value, float) and not value.is_integer() for value in classes)
-    numeric = all(isinstance(value, int | float) for value in classes)
-    if fractional or (numeric and len(classes) > max(100, n_rows / 3)):
+    if fractional or (len(classes) > MAX_NUMERIC_CLASSES and all(map(is_number, classes))):
         raise InputError(
             f"the label, column {label!r}, is continuous: it has the values {listed(classes, 4)}. "
-            "These models predict classes: choose another --label, cut this one into ranges, "
-            f"or name it as --nominal. {_REGRESSION_HINT}"
+            f"{_REGRESSION_HINT} To predict classes, choose another --label or cut this one into ranges; "
+            "if these numbers are the codes of classes, name the column as --nominal, or give them as text"
         )
     if len(classes) > MAX_CLASSES:
         raise InputError(f"the label, column {label!r}, has more than {MAX_CLASSES:,} classes, the limit")
@@ -56,8 +57,7 @@ def check_classes(label: Hashable, classes: Sequence[Hashable], n_rows: int) -> 
 def check_stream_classes(classes: Sequence[Hashable]) -> None:
     """The limit of `simulate` and `evaluate` is lower, as each leaf counts each class in each bin."""
     if len(classes) > MAX_STREAM_CLASSES:
-        hint = f" {_REGRESSION_HINT}" if is_number(classes[0]) else ""
-        raise InputError(f"the label has more than {MAX_STREAM_CLASSES:,} classes, the limit.{hint}")
+        raise InputError(f"the label has more than {MAX_STREAM_CLASSES:,} classes, the limit")
 
 
 def check_categories(name: Hashable, n_categories: int) -> None:
@@ -85,13 +85,32 @@ def check_test_labels(known: Iterable[Hashable], test: Iterable[Hashable]) -> No
     log.warning("%s; they count as wrong", message)
 
 
+def warn_of_unseen(columns: Mapping[Any, Any], categories: Mapping[Any, Sequence[Hashable] | None]) -> None:
+    """Count and name the values of each column that are none of the `categories` that a model knows."""
+    for name, known in categories.items():
+        if not known:
+            continue
+        coded = factorize(columns[name])
+        matcher = Matcher(known)
+        counts = np.bincount(coded.codes[coded.codes >= 0], minlength=len(coded.values)).tolist()
+        pairs = zip(coded.values, counts, strict=True)
+        if unseen := Counter({value: count for value, count in pairs if matcher.code_of(value) == UNSEEN}):
+            log.warning(
+                "column %r: %s of %s have values that the model does not know: %s (it knows %s)",
+                name,
+                f"{unseen.total():,}",
+                counted(len(coded.codes), "row"),
+                listed(value for value, _ in unseen.most_common()),
+                listed(known),
+            )
+
+
 def respell_labels(known: Iterable[Hashable], test: np.ndarray) -> np.ndarray:
     """Test labels, spelled as in training where they differ only in case or a final dot."""
     classes = factorize(known).values
     coded = factorize(test)
-    spellings = Counter(map(_spelling, classes))
-    usual = {key: label for label in classes if spellings[key := _spelling(label)] == 1}
-    labels = [usual.get(_spelling(label), label) for label in coded.values]
+    codes = map(Matcher(classes).code_of, coded.values)
+    labels = [old if code == UNSEEN else classes[code] for old, code in zip(coded.values, codes, strict=True)]
     changed = {old: new for old, new in zip(coded.values, labels, strict=True) if old != new}
     if not changed:
         return test
@@ -168,14 +187,10 @@ def _is_label_rescaled(values: np.ndarray, y: np.ndarray, categorical: bool) -> 
     return bool(abs(np.corrcoef(values, y)[0, 1]) > 0.99999)
 
 
-def _spelling(value: Hashable) -> str:
-    return unicodedata.normalize("NFKC", str(value)).casefold().strip(" .")
-
-
 def warn_of_spellings(name: Hashable, values: Sequence[Hashable]) -> None:
     """Warn if two of a column's values differ only in letter case, width or a final dot."""
     first: dict[str, Hashable] = {}
     for value in values:
-        if (other := first.setdefault(_spelling(value), value)) != value:
+        if (other := first.setdefault(spelling(value), value)) != value:
             log.warning("column %r has both %r and %r, which count as different values", name, other, value)
             return

@@ -1,7 +1,7 @@
 """Features as a float matrix and labels as codes, both numbered by first appearance."""
 
 from collections.abc import Hashable, Iterable
-from decimal import Decimal, InvalidOperation
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -19,8 +19,8 @@ from streamtree.data.columns import (
     numbers_or_codes,
 )
 from streamtree.data.rows import Rows, Schema
-
-UNSEEN = -1
+from streamtree.data.spelling import UNSEEN as UNSEEN
+from streamtree.data.spelling import Matcher
 
 
 class FeatureEncoder:
@@ -73,9 +73,18 @@ class FeatureEncoder:
         return _intern(value, codes, categories)
 
     def code_of(self, position: int, value: Hashable) -> int:
-        """The code that `transform` gives a categorical feature's value."""
-        [code] = _codes_of([value], self.codes[position] or {})
-        return code
+        """Return the code of a categorical feature's value, in whichever case it is spelled, or `UNSEEN`."""
+        if (code := (self.codes[position] or {}).get(value, UNSEEN)) != UNSEEN:
+            return code
+        known = self.categories[position] or []
+        if position not in self._matchers or len(self._matchers[position]) != len(known):
+            self._matchers[position] = Matcher(known)
+        return self._matchers[position].code_of(value)
+
+    @cached_property
+    def _matchers(self) -> dict[int, Matcher]:
+        """A matcher for each feature that has met an unseen value, kept until it gains a category."""
+        return {}
 
     def learn(self, X: Any, dtype: DTypeLike = np.float64, *, first_row: int = 0) -> np.ndarray:
         """Encode `X`, appending its new columns and categories. Absent columns are missing.
@@ -163,8 +172,9 @@ class FeatureEncoder:
             position = self.positions[name]
             if not isinstance(column, Coded):
                 matrix[:, position] = column
-            elif (codes := self.codes[position]) is not None:
-                matrix[:, position] = column.recode(_codes_of(column.values, codes), np.nan)
+            elif self.codes[position] is not None:
+                codes = [self.code_of(position, value) for value in column.values]
+                matrix[:, position] = column.recode(codes, np.nan)
         return matrix
 
     def _state(self) -> dict[str, Any]:
@@ -238,32 +248,6 @@ def numeric_labels(y: Any, name: Hashable = "y", *, first_row: int = 0) -> np.nd
     labels = np.array(labels, np.float64)
     _check_finite(name, labels, np.float32, first_row)
     return labels
-
-
-def _codes_of(values: list[Hashable], codes: dict[Hashable, int]) -> list[int]:
-    """Each value's code, or UNSEEN. A number matches the one category that spells it, and the reverse."""
-    found = [codes.get(value, UNSEEN) for value in values]
-    holds_text = isinstance(next(iter(codes), None), str)
-    if UNSEEN not in found or all(isinstance(value, str) == holds_text for value in values):
-        return found
-    by_meaning: dict[tuple[bool, Hashable], int] = {}
-    for category, code in codes.items():
-        key = isinstance(category, str), _meaning(category)
-        by_meaning[key] = UNSEEN if key in by_meaning else code
-    return [
-        by_meaning.get((not isinstance(value, str), _meaning(value)), UNSEEN) if code == UNSEEN else code
-        for value, code in zip(values, found, strict=True)
-    ]
-
-
-def _meaning(value: Hashable) -> Hashable:
-    """What 1001, 1001.0 and "01001" have in common, as do True and "true"."""
-    text = str(value)
-    try:
-        number = Decimal(text)
-    except InvalidOperation:
-        return text.casefold()
-    return number if number.is_finite() else text
 
 
 def _intern(value: Hashable, codes: dict[Hashable, int], values: list[Hashable]) -> int:

@@ -13,6 +13,7 @@ from streamtree._errors import InputError
 from streamtree.data import checks, pitfalls
 from streamtree.data.columns import factorize, whole_as_int
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder, numeric_labels
+from streamtree.data.fill_values import warn_of_fills
 from streamtree.data.forecast import Forecast, forecast_rows, only_labelled, with_interval
 from streamtree.data.io import memory
 from streamtree.data.io.blocks import BLOCK_ROWS, Block
@@ -183,7 +184,7 @@ def _open(source: Any, roles: Roles, rows: int | None, options: ReadOptions) -> 
     else:
         roles = replace(roles, label=memory.LABEL)
     limit = rows if memory.is_endless(source) else limit
-    blocks = memory.memory_blocks(source, origin, limit)
+    blocks = memory.memory_blocks(source, origin, limit, roles.wanted)
     return SourceReader(blocks, origin, options, roles, limit, trust_labels=not roles.regression)
 
 
@@ -196,7 +197,7 @@ class _RowEncoder:
         self._labels = LabelEncoder()
         self._nodes = LabelEncoder()
         self._times: list[Block] = []
-        self._sentinels: set[float] = set()  # those that have been warned of
+        self._fills: set[float] = set()  # those that have been warned of
         self._n_rows = 0
 
     def batches(self) -> Iterator[Rows]:
@@ -234,7 +235,7 @@ class _RowEncoder:
                 self._times.append(times)
             rows = Rows(Schema.of(encoder, classes, reader.roles.regression), X, y)
             numeric = (at for at, known in enumerate(encoder.categories) if known is None)
-            pitfalls.warn_of_sentinels(((encoder.names[at], X[:, at]) for at in numeric), self._sentinels)
+            warn_of_fills(((encoder.names[at], X[:, at]) for at in numeric), self._fills)
             if "node" in keys:
                 node = self._nodes.learn(keys["node"])
                 rows = replace(rows, node=node, node_names=_node_names(self._nodes.classes))
@@ -245,12 +246,10 @@ class _RowEncoder:
         reader = self._reader
         name = reader.keys["label"]
         if reader.roles.regression:
-            y = numeric_labels(column, name, first_row=self._n_rows)
-            pitfalls.warn_of_sentinels([(name, y)], self._sentinels)
-            return y, []
+            return numeric_labels(column, name, first_row=self._n_rows), []
         y = self._labels.learn(column, allow_missing=reader.roles.keep_unlabelled)
         classes = self._labels.classes if reader.trust_labels else whole_as_int(self._labels.classes)
-        checks.check_classes(name, classes, self._n_rows + len(y))
+        checks.check_classes(name, classes)
         return y, classes
 
     def _log(self, schema: Schema, n_rows: int, n_missing: int) -> None:

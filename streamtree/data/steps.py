@@ -8,12 +8,13 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from streamtree.data.checks import warn_of_unseen
 from streamtree.data.columns import factorize
 from streamtree.data.forecast import NO_ROW, Forecast
 from streamtree.data.io.files import Paths, find_files
 from streamtree.data.io.reader import SourceReader
 from streamtree.data.io.roles import Roles
-from streamtree.data.io.tables import gather, kind_of, truths_as_known
+from streamtree.data.io.tables import gather, kind_of
 from streamtree.data.io.values.times import time_seconds
 from streamtree.data.options import ReadOptions, TimeUnit
 from streamtree.data.rows import Schema
@@ -79,7 +80,8 @@ def load_log(
     source = reader(features={name: kind_of(values) for name, values in categories.items()})
     batches = list(source)
     table, _ = gather(source, batches)
-    readings = dict(zip(categories, map(truths_as_known, table.columns, categories.values()), strict=True))
+    readings = dict(zip(categories, table.columns, strict=True))
+    warn_of_unseen(readings, categories)
 
     node = None
     if "node" in source.keys:

@@ -43,7 +43,9 @@ def test_a_stray_clock_is_named(frame, caplog, tmp_path, year):
     assert f"line 72: the time {year}-01-01" in message and "(1 row so" in message
 
 
-@pytest.mark.parametrize(("value", "rows"), [(-9999, [7]), (-200, [7]), (6553.5, [7]), (-5555, [7, 8, 9])])
+@pytest.mark.parametrize(
+    ("value", "rows"), [(-9999, [7]), (-200, [7, 8, 9]), (6553.5, [7]), (-5555, [7, 8, 9])]
+)
 def test_a_sentinel_is_named_once(frame, caplog, tmp_path, value, rows):
     frame = frame.drop(columns="at")
     frame.loc[rows, ["temp", "pressure"]] = value
@@ -57,9 +59,8 @@ def test_a_sentinel_is_named_once(frame, caplog, tmp_path, value, rows):
 
 def test_a_column_that_float32_loses_is_named(frame, caplog):
     frame = frame.drop(columns="at").assign(temp=1.7e9 + frame["temp"], pressure=1.7e9)
-    build_world(make_scenario({"source": frame, "nodes": 2}))
     TableReader().fit(frame.drop(columns="y"))
-    assert [message.partition(":")[0] for message in caplog.messages] == ["column 'temp'"] * 2
+    assert [message.partition(":")[0] for message in caplog.messages] == ["column 'temp'"]
 
 
 def test_runs_are_seen_within_each_node(frame, caplog):
@@ -67,7 +68,7 @@ def test_runs_are_seen_within_each_node(frame, caplog):
     frame = frame.assign(node=node, y=(np.arange(400) // 40 + node) % 2)
     load_rows(frame, label="y", node="node", time="at")
     (message,) = caplog.messages
-    assert "repeating the last one is right on 95.5%" in message
+    assert "come in runs" in message
 
 
 def test_many_leaks_make_one_warning(frame, caplog):

@@ -1,7 +1,6 @@
 """Giving a source's columns their roles and kinds, block after block."""
 
 import logging
-import re
 import shlex
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
@@ -15,10 +14,12 @@ import pyarrow.compute as pc
 
 from streamtree._errors import InputError
 from streamtree._words import listed
-from streamtree.data.columns import is_missing, missing_rows
+from streamtree.data.columns import is_missing, missing_rows, numbers_or_codes
+from streamtree.data.fill_values import LabelGuard
 from streamtree.data.io.blocks import Block, is_text
 from streamtree.data.io.column_names import find_column, is_numbered, match_name
 from streamtree.data.io.files import file_blocks, find_files, node_names
+from streamtree.data.io.formats.header import is_totals
 from streamtree.data.io.opening import describe
 from streamtree.data.io.pivot import pivoted
 from streamtree.data.io.roles import FILE, Roles
@@ -31,7 +32,6 @@ from streamtree.data.options import ReadOptions
 
 log = logging.getLogger("streamtree")
 
-_TOTALS = re.compile(r"(grand )?totals?:?|sum:?|average:?|合计|总计", re.IGNORECASE)
 _SAMPLE_CELLS = 20_000
 
 
@@ -98,6 +98,7 @@ class SourceReader:
                     parser.begin_file(self._mark)
             block = self._complete_rows(block, None if self.limit is None else self.limit - n_rows)
             if len(block):
+                self._check_labels(block)
                 features = {new: self._parse(block, old) for old, new in self._features.items()}
                 keys = {role: block.columns[name] for role, name in self.keys.items()}
                 times = {name: block.columns[name] for name in self.time_columns}
@@ -146,6 +147,17 @@ class SourceReader:
         self.nominal = {find_column(names, wanted, block.origin) for wanted in self.options.nominal}
         self._text = {old for old, new in self._features.items() if new in roles.text}
         self._parsers: dict[Hashable, ColumnParser] = {}
+        self._label_guard = LabelGuard(self.keys.get("label"), regression=roles.regression)
+
+    def _check_labels(self, block: Block) -> None:
+        """Refuse a fill value among numeric labels, unless `--missing ''` says that there is none."""
+        if "label" not in self.keys or self.trust_labels or "" in self.options.missing:
+            return
+        labels = block.columns[self.keys["label"]]
+        if isinstance(labels, pa.Array) and pa.types.is_primitive(labels.type):
+            labels = labels.to_numpy(zero_copy_only=False)
+        if isinstance(labels, np.ndarray) and labels.dtype.kind in "if":
+            self._label_guard.check(labels.astype(np.float64), block.origin)
 
     def _choose_features(self, rest: list[Hashable], block: Block) -> dict[Hashable, Hashable]:
         """Each feature's name in the source, and the name that it is given."""
@@ -212,6 +224,10 @@ class SourceReader:
         is_numeric_label = self.roles.regression and name == self.keys.get("label")
         if is_numeric_label or (not block.named_fields and name in self._features):
             column = _text_if_written(column)
+        if is_numeric_label and isinstance(column, np.ndarray) and column.dtype == object:
+            column = numbers_or_codes(name, column)
+        if isinstance(column, np.ndarray) and column.dtype.kind in "iuf" and self.options.missing:
+            column = pa.array(column)
         if not isinstance(column, pa.Array):
             return column
         if pa.types.is_nested(column.type):
@@ -273,7 +289,7 @@ def _without_totals(block: Block) -> Block:
     first = next(iter(block.columns.values()))
     if len(block) < 2 or len(block.columns) < 3 or not is_text(first):
         return block
-    if not _TOTALS.fullmatch((first[-1].as_py() or "").strip()):
+    if not is_totals(first[-1].as_py() or ""):
         return block
     if pc.index(first, first[-1]).as_py() < len(block) - 1:
         return block

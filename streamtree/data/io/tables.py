@@ -11,16 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree._errors import InputError
-from streamtree.data import checks, pitfalls
+from streamtree.data import checks
 from streamtree.data.columns import factorize, whole_as_int
 from streamtree.data.encoding import FeatureEncoder
+from streamtree.data.fill_values import warn_of_fills
 from streamtree.data.io.files import Paths, file_format, find_files
 from streamtree.data.io.formats.svmlight import load_svmlight
 from streamtree.data.io.opening import describe, open_bytes
 from streamtree.data.io.reader import Batch, SourceReader
 from streamtree.data.io.roles import Roles
 from streamtree.data.io.values.cells import MISSING, Kind
-from streamtree.data.io.values.text import respelled
 from streamtree.data.io.values.times import time_seconds
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows, Schema
@@ -96,7 +96,8 @@ def load_dataset(
         if text:
             features = {text: None}
         elif like is not None:
-            features = _kinds_of(like.X)
+            categories = _categories_of(like.X)
+            features = {name: kind_of(known) for name, known in categories.items()}
         if like is not None and label is None and options.label_file is None:
             label = str(like.label)
         if like is not None:
@@ -111,6 +112,8 @@ def load_dataset(
             groups = factorize(pa.chunked_array([_decoded(batch.keys["node"]) for batch in batches])).codes
         if time:
             time_s = time_seconds([batch.times for batch in batches], options)
+        if like is not None and not text:
+            checks.warn_of_unseen(dict(zip(X.column_names, X.columns, strict=True)), categories)
         name = reader.keys["label"]
     coded = factorize(labels)
     classes = whole_as_int(coded.values)
@@ -119,7 +122,7 @@ def load_dataset(
         y = checks.respell_labels(like.y, y)
         checks.check_test_labels(like.y, y)
         return Dataset(X, y, name)
-    checks.check_classes(name, classes, len(y))
+    checks.check_classes(name, classes)
     encoder = FeatureEncoder()
     step = math.ceil(len(y) / checks.SAMPLE_ROWS)
     sample = np.arange(0, len(y), step)
@@ -127,7 +130,7 @@ def load_dataset(
     matrix = encoder.learn(X.take(sample)) if plain else np.empty((len(sample), 0))
     if plain:
         numeric = (name for name in X.column_names if X[name].type == pa.float64())
-        pitfalls.warn_of_sentinels((name, X[name].to_numpy()) for name in numeric)
+        warn_of_fills((name, X[name].to_numpy()) for name in numeric)
     checks.warn_of_columns(Rows(Schema.of(encoder, classes), matrix, coded.codes[sample]), name)
     return Dataset(X, y, name, groups, time_s)
 
@@ -146,7 +149,10 @@ def load_features(
         return X
     kinds = {name: kind_of(known) for name, known in zip(names, categories, strict=True)}
     table, _ = gather(SourceReader.of_files(files, options, Roles(labelled=False, features=kinds)))
-    return pa.table(list(map(truths_as_known, table.columns, categories)), names=table.column_names)
+    checks.warn_of_unseen(
+        dict(zip(names, table.columns, strict=True)), dict(zip(names, categories, strict=True))
+    )
+    return table
 
 
 def gather(reader: SourceReader, batches: Iterable[Batch] | None = None) -> tuple[pa.Table, pa.ChunkedArray]:
@@ -184,11 +190,11 @@ def _is_categorical(column: pa.ChunkedArray) -> bool:
     return column.type in (pa.string(), pa.large_string())
 
 
-def _kinds_of(X: Any) -> Mapping[Hashable, Kind | None]:
-    """How to read a test set's columns so that they match those of `X`."""
+def _categories_of(X: Any) -> dict[Hashable, list[Hashable] | None]:
+    """Return the categories of each column of a training set, or None for a numeric one."""
     if not isinstance(X, pa.Table):
         raise InputError("the training set is an svmlight file, so the test set must be one too")
-    return {name: "category" if _is_categorical(X[name]) else "value" for name in X.column_names}
+    return {name: factorize(X[name]).values if _is_categorical(X[name]) else None for name in X.column_names}
 
 
 def kind_of(categories: Sequence[Hashable] | None) -> Kind | None:
@@ -198,13 +204,6 @@ def kind_of(categories: Sequence[Hashable] | None) -> Kind | None:
     if not all(isinstance(value, str) for value in categories):
         return None
     return "nominal" if set(categories) & set(MISSING) else "category"
-
-
-def truths_as_known(column: pa.ChunkedArray, categories: Sequence[Hashable] | None) -> pa.ChunkedArray:
-    """pandas writes True, a spreadsheet TRUE and JSON true, and a model knows only the one that it met."""
-    known = {str(value).lower(): str(value) for value in categories or ()}
-    are_truths = 0 < len(known) == len(categories or ()) and known.keys() <= {"true", "false"}
-    return respelled(column, known) if are_truths and _is_categorical(column) else column
 
 
 def _narrow(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -19,6 +19,7 @@ log = logging.getLogger("streamtree")
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 60
 _BODY_ROWS = 20
+_TOTALS = re.compile(r"(grand )?totals?:?|sum:?|average:?|合计|总计", re.IGNORECASE)
 _UNIT = re.compile(r"[^\d#][^#]{0,11}")
 
 
@@ -32,6 +33,11 @@ class Heading(NamedTuple):
 def is_filler(cells: Sequence[str]) -> bool:
     """Whether a row is empty, or the fence of a table that was pasted from Markdown."""
     return not any(cell.strip() for cell in cells) or (len(cells) == 1 and cells[0].startswith("```"))
+
+
+def is_totals(first_cell: str) -> bool:
+    """Say whether a row that begins with this cell holds a spreadsheet's totals."""
+    return _TOTALS.fullmatch(first_cell.strip()) is not None
 
 
 def find_heading(sample: Sequence[Line], header: bool | None, wanted: Sequence[str], origin: str) -> Heading:

@@ -15,20 +15,21 @@ from streamtree.data.io.opening import stripped_lines
 
 # Numbers stay as they were written, so that long ids keep their digits.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
-# Firmware that builds its JSON with printf writes a failed reading as nan or -nan.
-_STRING_OR_NAN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+"?)|-?\bnan\b', re.IGNORECASE)
+# Firmware that builds its JSON with printf writes a failed reading as nan or inf, and Arduino's as ovf.
+_STRING_OR_NAN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+"?)|-?\b(?:nan|inf|ovf)\b', re.IGNORECASE)
 
 
-def json_record(text: str) -> dict[str, str | None]:
-    """Return the fields of one JSON object as text cells, exactly as they are read from a file.
+def json_records(text: str) -> list[dict[str, str | None]]:
+    """Return the fields of a JSON object, or of each in an array, as the text cells that a file would give.
 
-    >>> json_record('{"air": {"temp": 20.5, "wet": nan}, "on": true}')
-    {'air.temp': '20.5', 'air.wet': 'NaN', 'on': 'true'}
+    >>> json_records('{"air": {"temp": 20.5, "wet": nan}, "on": true}')
+    [{'air.temp': '20.5', 'air.wet': 'NaN', 'on': 'true'}]
     """
     try:
-        record = _decode(text)
-        if isinstance(record, dict):
-            return dict(_flatten(record))
+        decoded = _decode(text)
+        records = decoded if isinstance(decoded, list) else [decoded]
+        if all(isinstance(record, dict) for record in records):
+            return [dict(_flatten(record)) for record in records]
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"it is not JSON ({error})") from None
     raise InputError("it is not a JSON object with named fields")

@@ -14,6 +14,7 @@ from streamtree.data.io.values.numbers import (
     ANY_NUMBER,
     NUMBER_WITH_MARK,
     QUANTITY,
+    as_number,
     as_numbers,
     decimal_evidence,
     plain_digits,
@@ -178,8 +179,8 @@ class ColumnParser:
         """With --missing -999, -999.0 is missing too."""
         if not self._options.missing:
             return numbers
-        words = pa.array(self._missing)
-        sentinels = words.filter(matches(words, r"^-?\d+(\.\d+)?$")).cast(pa.float64())
+        named = (as_number(str(word)) for word in self._options.missing if "/" not in str(word))
+        sentinels = pa.array([number for number in named if number is not None], pa.float64())
         return pc.if_else(pc.is_in(numbers.cast(pa.float64(), safe=False), sentinels), None, numbers)
 
 
