@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 from pyarrow.parquet import read_table
 
 from streamtree._errors import InputError
@@ -50,6 +51,17 @@ def fit(
         confusion = model._fit_by_blocks(dataset, label, progress)
     model.set_params(executor=None)
     return ClassifierScores(confusion, model.classes_.tolist())
+
+
+def check_can_hold_out(dataset: Any) -> None:
+    """Refuse to score dated rows by random blocks, where a row is predicted from its neighbours in time."""
+    for field in dataset.schema:
+        if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type):
+            raise InputError(
+                f"the column {field.name!r} holds times, and --block-rows holds rows out at random, which "
+                "would score too high; give later rows with --test, or --drop the column if the rows are "
+                "independent"
+            )
 
 
 def check_has_columns(test: Any, train: Any) -> None:

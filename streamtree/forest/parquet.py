@@ -1,7 +1,8 @@
 """Parquet files as one table, in parts that tasks read by themselves, a batch at a time."""
 
 import re
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from streamtree._errors import InputError
 from streamtree._words import listed
+from streamtree.shuffle.local import LocalExecutor
 
 _BATCH_VALUES = 2**22
 _INDEX_COLUMN = re.compile(r"__index_level_\d+__|__null_dask_index__")  # where pandas keeps an unnamed index
@@ -73,8 +75,32 @@ def names_parquet(source: Any) -> bool:
     return isinstance(source, str | Path) or hasattr(source, "get_fragments")
 
 
-def open_parquet(source: Any) -> Any:
-    """A path, or a list of files, as an Arrow data set. One that is a data set already is only checked."""
+def is_dask_frame(source: Any) -> bool:
+    """Return whether `source` is a Dask data frame."""
+    # Whoever holds such a frame has imported Dask, which is optional.
+    frames = sys.modules.get("dask.dataframe")
+    return frames is not None and isinstance(source, frames.DataFrame)
+
+
+def write_dask_frame(frame: Any, folder: Path, executor: Any) -> dict[str, Hashable]:
+    """Compute a Dask frame once, into Parquet files in `folder`.
+
+    Parquet names its columns by text. The result maps each such name to the frame's own.
+    """
+    names = {str(name): name for name in frame.columns}
+    if len(names) < len(frame.columns):
+        raise InputError(f"two columns of the Dask frame have the same name: {listed(frame.columns)}")
+    frame.rename(columns={name: text for text, name in names.items()}).to_parquet(
+        folder,
+        write_index=False,
+        compression=None,
+        compute_kwargs=None if isinstance(executor, LocalExecutor) else {"scheduler": executor},
+    )
+    return names
+
+
+def _open_dataset(source: Any) -> Any:
+    """Return a path, a list of files or a data set as an Arrow data set of Parquet files."""
     from pyarrow import dataset
 
     if hasattr(source, "get_fragments"):
@@ -83,6 +109,8 @@ def open_parquet(source: Any) -> Any:
                 "an Arrow data set must be made of Parquet files; pass `.to_table()` for any other"
             )
         return source
+    if not all(isinstance(path, str | Path) for path in (source if isinstance(source, list) else [source])):
+        raise InputError(f"expected Parquet files, a data set or a Dask frame, not a {type(source).__name__}")
     # A worker may have been started in another folder.
     paths = [_absolute(path) for path in source] if isinstance(source, list) else _absolute(source)
     try:
@@ -92,13 +120,14 @@ def open_parquet(source: Any) -> Any:
 
 
 def open_table(source: Any, drop: Sequence[str] = ()) -> Any:
-    """As `open_parquet`, but with the files checked against each other, and without `drop` or an index.
+    """Open Parquet files as an Arrow data set, without the columns in `drop` or a pandas index.
 
-    Arrow alone goes by the first file, and would fill another's absent columns with nulls.
+    The files are checked against each other. Arrow alone goes by the first, and would
+    fill another's absent columns with nulls.
     """
     from pyarrow import dataset
 
-    found = open_parquet(source)
+    found = _open_dataset(source)
     files = sorted(found.get_fragments(), key=lambda file: _natural_order(file.path))
     if not files:
         raise InputError(f"{source} holds no Parquet files")

@@ -1,7 +1,8 @@
 """Prediction by blocks: from Parquet files to files, with no process holding all the rows."""
 
 import copy
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +17,7 @@ from streamtree._parameters import check_parameters, whole
 from streamtree.data.io.column_names import find_column
 from streamtree.data.io.export import write_csv
 from streamtree.forest.base import TableClassifier
-from streamtree.forest.parquet import ParquetPart, open_table, parquet_parts
+from streamtree.forest.parquet import ParquetPart, is_dask_frame, open_table, parquet_parts, write_dask_frame
 from streamtree.shuffle.folder import task_file
 from streamtree.shuffle.run import choose_executor, run_tasks
 
@@ -27,7 +28,7 @@ def predict_parquet(
     out: str | Path,
     *,
     block_rows: int = 500_000,
-    keep: Sequence[str] = (),
+    keep: Sequence[Hashable] = (),
     proba: bool = False,
     executor: Any = None,
     n_jobs: int | None = None,
@@ -40,7 +41,7 @@ def predict_parquet(
     model
         A fitted deep or plain forest, however it was trained. It finds its columns by name.
     source
-        A Parquet file, a folder or a list of them, or an Arrow data set.
+        A Parquet file, a folder or a list of them, an Arrow data set, or a Dask frame.
     out
         A file ending in .parquet or .csv, or else a new folder, which gets a Parquet file for each block.
         It appears whole or not at all.
@@ -61,13 +62,37 @@ def predict_parquet(
     check_is_fitted(model)
     check_parameters({"block_rows": block_rows}, {"block_rows": whole(1)})
     executor = choose_executor(executor, n_jobs)
-    dataset = open_table(source)
     out = Path(out).absolute()
-    if out.resolve() in {Path(file).resolve() for file in dataset.files}:
-        raise InputError(f"saving would overwrite {out}, which is also read")
-    predictor = _Predictor.of(model, dataset.schema.names, [keep] if isinstance(keep, str) else keep, proba)
-    parts = parquet_parts(dataset, block_rows)
-    report = progress or (lambda done, total: None)
+    kept = [str(name) for name in ([keep] if isinstance(keep, str | int) else keep)]
+    with _as_dataset(source, out, executor) as dataset:
+        if out.resolve() in {Path(file).resolve() for file in dataset.files}:
+            raise InputError(f"saving would overwrite {out}, which is also read")
+        predictor = _Predictor.of(model, dataset.schema.names, kept, proba)
+        parts = parquet_parts(dataset, block_rows)
+        _write_predictions(predictor, parts, out, executor, progress or (lambda done, total: None))
+    return sum(part.n_rows for part in parts)
+
+
+@contextmanager
+def _as_dataset(source: Any, out: Path, executor: Any) -> Iterator[Any]:
+    """Open `source`. A Dask frame is first written to scratch files beside `out`, where all workers reach."""
+    if not is_dask_frame(source):
+        yield open_table(source)
+        return
+    nearest_folder = next(folder for folder in out.parents if folder.is_dir())
+    with TemporaryDirectory(prefix=".streamtree-", dir=nearest_folder) as scratch:
+        write_dask_frame(source, Path(scratch), executor)
+        yield open_table(scratch)
+
+
+def _write_predictions(
+    predictor: "_Predictor",
+    parts: list[ParquetPart],
+    out: Path,
+    executor: Any,
+    report: Callable[[int, int], None],
+) -> None:
+    """Write a file of predictions for each part, and join them if `out` is one file."""
 
     def write_parts(folder: Path) -> list[Path]:
         paths = [folder / f"part-{number:06}.parquet" for number in range(len(parts))]
@@ -83,7 +108,6 @@ def predict_parquet(
     else:
         with atomic_folder(out, overwrite=False) as folder:
             write_parts(folder)
-    return sum(part.n_rows for part in parts)
 
 
 @dataclass(frozen=True)
@@ -103,12 +127,17 @@ class _Predictor:
         if clashing := [name for name in kept if name in added]:
             raise InputError(f"cannot keep {clashing[0]!r}, as the output has a column of that name")
         names = model._reader.names
-        if hasattr(model, "feature_names_in_"):
-            found = [str(find_column(columns, name, origin)) for name in names]
+        if list(names) != list(range(len(names))):
+            found = [str(find_column(columns, str(name), origin)) for name in names]
         else:
             found = columns if len(columns) == len(names) else [name for name in columns if name not in kept]
             if len(found) != len(names):
-                raise InputError(f"{origin} has {len(found)} features, where {len(names)} are expected")
+                raise InputError(
+                    f"{origin} has {len(found)} features, where {len(names)} are expected; "
+                    "name any other columns in keep"
+                )
+            if set(found) == set(map(str, names)):
+                found = list(map(str, names))
         single_threaded = copy.copy(model).set_params(n_jobs=1)
         return cls(single_threaded, dict(zip(names, found, strict=True)), kept, added)
 

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamtree import load
-from streamtree.forest import RandomForestClassifier, predict_parquet
+from streamtree.forest import DeepForestClassifier, RandomForestClassifier, predict_parquet
 
 X = np.random.default_rng(0).normal(size=(500, 2))
 y = np.where(X[:, 0] > X[:, 1], "over", "under")
@@ -43,6 +43,28 @@ def test_a_model_fitted_on_an_array_takes_the_columns_that_are_not_kept(file):
     model = RandomForestClassifier(4, random_state=0).fit(X, y)
     predict_parquet(model, file, file.with_name("out"), keep=["id", "side"])
     assert pq.read_table(file.with_name("out"))["prediction"].to_pylist() == model.predict(X).tolist()
+
+
+@pytest.mark.parametrize(("names", "label"), [([0, 1, 2], 2), ([30, 10, 20], 20), (["a", 7, 0], 0)])
+def test_a_dask_frame_with_numbers_for_names_is_learned_and_predicted(names, label, tmp_path):
+    dataframe = pytest.importorskip("dask.dataframe")
+    rows = TABLE.drop_columns("id").to_pandas().set_axis(names, axis=1)
+    model = DeepForestClassifier("gcforest", n_estimators=4, block_rows=250, max_layers=1, random_state=0)
+    model.fit(dataframe.from_pandas(rows, npartitions=3), label)
+    expected = model.predict(rows.drop(columns=label))
+    assert (expected == y).mean() > 0.95
+    reordered = dataframe.from_pandas(rows[names[::-1]], npartitions=12)
+    assert predict_parquet(model, reordered, tmp_path / "out.parquet", keep=[label]) == 500
+    assert pq.read_table(tmp_path / "out.parquet").to_pydict() == {
+        str(label): [*y],
+        "prediction": [*expected],
+    }
+    assert [path.name for path in tmp_path.iterdir()] == ["out.parquet"]
+
+
+def test_rows_in_memory_are_refused_by_name(forest, tmp_path):
+    with pytest.raises(ValueError, match="not a DataFrame"):
+        predict_parquet(forest, TABLE.to_pandas(), tmp_path / "out")
 
 
 def test_a_failure_writes_nothing_and_spares_the_input(forest, file):

@@ -1,7 +1,8 @@
 """Rows in blocks that a mapper can read by itself, from memory or from Parquet files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,7 @@ class _ParquetBlock:
 
     part: ParquetPart
     label: str
+    features: dict[str, Hashable]
     reader: TableReader
     classes: LabelEncoder
 
@@ -71,7 +73,7 @@ class _ParquetBlock:
         return map(self._coded, self.part.tables())
 
     def _coded(self, table: pa.Table) -> tuple[Any, np.ndarray]:
-        return self.reader.read(table.drop_columns(self.label)), self.classes.transform(table[self.label])
+        return self.reader.read(_named(table, self.features)), self.classes.transform(table[self.label])
 
 
 def blocks_in_memory(X: Any, y: np.ndarray, most_sampled: int = _MOST_SAMPLED) -> Blocks:
@@ -90,16 +92,20 @@ def blocks_in_parquet(
     executor: Any,
     part_rows: int = 1,
     most_sampled: int = _MOST_SAMPLED,
+    names: dict[str, Hashable] | None = None,
 ) -> Blocks:
     """Row groups, joined up to `part_rows`. A first job counts the classes and draws the sample.
 
-    `reader` is fitted on the sample.
+    `reader` is fitted on the sample. `names` maps the files' column names to the user's, if those differ.
     """
     schema = dataset.schema
-    if not isinstance(label, str) or label not in schema.names:
+    names = names or {name: name for name in schema.names}
+    if not isinstance(label, str | Integral) or label not in names.values():
         raise InputError(
-            f"with a Parquet data set, y is the label column's name: one of {listed(schema.names)}"
+            f"with files or a Dask frame, y is the label column's name: one of {listed(names.values())}"
         )
+    label = str(label)
+    features = {column: names[column] for column in schema.names if column != label}
     parts = parquet_parts(dataset, part_rows)
     sampled = _sampled_rows(sum(part.n_rows for part in parts), len(schema), most_sampled)
     shares = np.split(sampled, np.searchsorted(sampled, [part.first_row for part in parts[1:]]))
@@ -109,17 +115,22 @@ def blocks_in_parquet(
     )
 
     counts = survey.table
-    names, positions = read_labels(counts["values"].to_numpy(), counts.num_rows)
-    classes = LabelEncoder(names.tolist())
+    labels, positions = read_labels(counts["values"].to_numpy(), counts.num_rows)
+    classes = LabelEncoder(labels.tolist())
     sample = pa.concat_tables(survey.side_outputs)
     return Blocks(
-        [_ParquetBlock(part, label, reader, classes) for part in parts],
-        reader.fit(sample.drop_columns(label)),
+        [_ParquetBlock(part, label, features, reader, classes) for part in parts],
+        reader.fit(_named(sample, features)),
         classes.transform(sample[label]),
         sampled,
         np.bincount(positions, counts["counts_sum"].to_numpy()).astype(np.int64),
-        names,
+        labels,
     )
+
+
+def _named(table: pa.Table, features: dict[str, Hashable]) -> dict[Hashable, Any]:
+    """Return the table's feature columns, under the names that the model knows."""
+    return {name: table[column] for column, name in features.items()}
 
 
 def random_rows(n_rows: int, most: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from streamtree._errors import InputError
 from streamtree._parameters import FLAG, NONE, Allowed, instance_of, one_of, whole
 from streamtree.forest.deep.by_blocks.layers import RowsInBlocks
-from streamtree.forest.deep.by_blocks.source import is_out_of_memory, survey
+from streamtree.forest.deep.by_blocks.source import survey
 from streamtree.forest.deep.by_blocks.stages import StagesByBlocks
 from streamtree.forest.deep.by_blocks.store import mix, scratch_folder
 from streamtree.forest.deep.cascade.classifier import (
@@ -30,6 +30,7 @@ from streamtree.forest.deep.scanning.transformer import WindowScanner
 from streamtree.forest.deep.scanning.windows import SHAPE
 from streamtree.forest.deep.splits import Splits
 from streamtree.forest.inputs import TableReader, apply_class_weight
+from streamtree.forest.parquet import is_dask_frame, names_parquet
 
 _PAPER = CascadeSettings(
     PAPER_FORESTS,
@@ -168,7 +169,7 @@ class DeepForestClassifier(BaseCascadeClassifier):
         With `block_rows`, X may be a Parquet file or folder, or a Dask frame, and `y` names its label.
         """
         if self.block_rows is None:
-            if isinstance(y, str) and is_out_of_memory(X):
+            if names_parquet(X) or is_dask_frame(X):
                 raise InputError("to fit on Parquet files or a Dask frame, set block_rows, say to 500_000")
             return super().fit(X, y, sample_weight, groups)
         if sample_weight is not None or groups is not None:

@@ -20,7 +20,7 @@ from streamtree.forest.deep.drit.information import (
     quantile_edges,
 )
 from streamtree.forest.inputs import TableReader, read_labels
-from streamtree.forest.parquet import names_parquet, open_parquet
+from streamtree.forest.parquet import names_parquet, open_table
 from streamtree.tree.validation import require, require_array
 
 _SHARE = number(lambda value: 0 < value <= 1, "a number in (0, 1]")
@@ -89,7 +89,7 @@ class DRITReducer(TransformerMixin, Stage):
             _, labels = read_labels(y, X.shape[0])
             return self._fit(X, labels, reader, executor)
         self._check_parameters()
-        return self._fit_blocks(blocks_in_parquet(open_parquet(X), y, reader, executor), reader, executor)
+        return self._fit_blocks(blocks_in_parquet(open_table(X), y, reader, executor), reader, executor)
 
     def transform(self, X: Any) -> np.ndarray:
         """The rows' components, and then their categorical codes, as float32."""
