@@ -7,6 +7,8 @@ import numpy as np
 from scipy.special import entr
 from sklearn.base import clone
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 
 # scikit-learn has no public way to build a tree. This is the state that its pickles hold.
 from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, TREE_UNDEFINED, Tree
@@ -34,7 +36,17 @@ def sklearn_forest(
     if forest.criterion == "gain_ratio":
         forest.set_params(criterion="entropy")
     _fill(forest, trees, classes)
-    return forest
+    first_step = _origin_subtractor(reader) if reader.origins else forest
+    if all(isinstance(name, str) for name in reader.names):
+        first_step.feature_names_in_ = np.array(reader.names, object)
+    return Pipeline([("origins", first_step), ("forest", forest)]) if reader.origins else forest
+
+
+def _origin_subtractor(reader: TableReader) -> StandardScaler:
+    """Return a fitted scaler that subtracts the reader's origins, and changes nothing else."""
+    origins = np.zeros((1, reader.n_features))
+    origins[0, list(reader.origins)] = list(reader.origins.values())
+    return StandardScaler(with_std=False).fit(origins)
 
 
 def _fill(forest: Any, trees: Trees, classes: np.ndarray) -> None:

@@ -3,7 +3,6 @@
 import sys
 import warnings
 from dataclasses import fields, replace
-from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -19,6 +18,7 @@ from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.engine.training import CRITERIA, Training, TreeSettings
 from streamtree.forest.engine.trees import Trees
 from streamtree.forest.inputs import TableReader, apply_class_weight, read_labels, read_weights
+from streamtree.forest.origins import in_input_units
 from streamtree.forest.out_of_bag import OUT_OF_BAG_ATTRIBUTES, Bags, score_out_of_bag
 from streamtree.tree.frozen import FrozenModel, ModelKind
 from streamtree.tree.validation import require
@@ -131,6 +131,8 @@ class _Forest(TableClassifier):
         """The same trees as a fitted forest of scikit-learn's, for tools such as SHAP and skl2onnx.
 
         Its trees have no categorical splits and its votes no weights, so either raises InputError.
+        Its trees also read float32. So if a column needs more digits, as a Unix time does, the result is a
+        `Pipeline` of a scaler that subtracts a typical value from that column, and then the forest.
         skl2onnx forgets which way missing values go; docs/reference/forest.md has the remedy.
 
         >>> forest = RandomForestClassifier(random_state=0).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
@@ -140,12 +142,9 @@ class _Forest(TableClassifier):
         from streamtree.forest.conversion import sklearn_forest
 
         check_is_fitted(self)
-        forest = sklearn_forest(
+        return sklearn_forest(
             self._trees, self._reader, self.classes_, self.get_params(), self._random_splits
         )
-        if hasattr(self, "feature_names_in_"):
-            forest.feature_names_in_ = self.feature_names_in_.copy()
-        return forest
 
     def _settings(self) -> TreeSettings:
         """The parameters, checked, as the engine takes them."""
@@ -223,8 +222,13 @@ class _Forest(TableClassifier):
         check_is_fitted(self)
         schema = self._reader.schema(self.classes_.tolist())
         named = replace(schema, features=tuple(self._input_names()))
+        trees = self._trees
+        origins = self._reader.origins
         return FrozenModel(
-            ModelKind.FOREST, schema, self._trees.weights, partial(self._trees.freeze, schema=named)
+            ModelKind.FOREST,
+            schema,
+            trees.weights,
+            lambda index: in_input_units(trees.freeze(index, named), origins),
         )
 
     def _state(self) -> dict[str, Any]:

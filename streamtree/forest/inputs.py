@@ -13,10 +13,12 @@ from streamtree._errors import InputError
 from streamtree._words import listed
 from streamtree.data.columns import named_columns
 from streamtree.data.encoding import UNSEEN, FeatureEncoder, LabelEncoder
-from streamtree.data.pitfalls import is_coarse_as_float32, warn_of_float32
 from streamtree.data.rows import Schema
 from streamtree.forest.engine.bins import RARE_BIN
+from streamtree.forest.origins import Origins, as_float32, find_origins
 from streamtree.tree.validation import require
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class TableReader:
@@ -29,6 +31,11 @@ class TableReader:
         self.nominal = nominal
         self.n_features = 0
         self.encoder: FeatureEncoder | None = None  # None for sparse input, whose columns may be millions
+        self.origins: Origins = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unpickle. Readers that were pickled by version 0.1 have no origins."""
+        vars(self).update({"origins": {}} | state)
 
     @property
     def names(self) -> Sequence[Hashable]:
@@ -60,7 +67,6 @@ class TableReader:
         else:
             encoder = FeatureEncoder(_nominal_names(self.nominal, X))
             matrix = _learn(encoder, X)
-            _warn_of_lost_columns(X, encoder, matrix)
             self.encoder = _keep_commonest(encoder, matrix)
         for size, what in zip(matrix.shape, ("sample", "feature"), strict=True):
             if size == 0:
@@ -68,7 +74,8 @@ class TableReader:
                     f"X has 0 {what}(s) (shape={matrix.shape}) while a minimum of 1 is required."
                 )
         self.n_features = matrix.shape[1]
-        return matrix
+        self.origins = find_origins(matrix)
+        return as_float32(matrix, self.origins)
 
     def read(self, X: Any, model: str = "the model") -> Any:
         """New rows, coded as the fitted ones were. `model` names the caller in errors."""
@@ -80,11 +87,18 @@ class TableReader:
         if sparse.issparse(X):
             if self.encoder is not None and any(self.encoder.categories):
                 raise InputError(f"{model} has categorical features, which a sparse matrix cannot hold")
-            return _checked_sparse(X)
-        return (self.encoder or _numeric_encoder(self.n_features)).transform(X, np.float32)
+            return as_float32(_checked_sparse(X), self.origins)
+        encoder = self.encoder or _numeric_encoder(self.n_features)
+        if not self.origins:
+            return encoder.transform(X, np.float32)
+        return as_float32(_checked_range(encoder.transform(X), encoder), self.origins)
 
     def _state(self) -> dict[str, Any]:
-        return {"n_features": self.n_features, "encoder": self.encoder and self.encoder._state()}
+        return {
+            "n_features": self.n_features,
+            "encoder": self.encoder and self.encoder._state(),
+            "origins": [list(pair) for pair in self.origins.items()],
+        }
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
@@ -94,6 +108,10 @@ class TableReader:
         if state["encoder"] is not None:
             reader.encoder = FeatureEncoder._from_state(state["encoder"])
             require(len(reader.encoder.names) == reader.n_features, "the features' names")
+        reader.origins = dict(state.get("origins", ()))
+        for column, origin in reader.origins.items():
+            require(type(column) is int and 0 <= column < reader.n_features, "the column of an origin")
+            require(type(origin) is float and np.isfinite(origin), "a column's origin")
         return reader
 
 
@@ -102,40 +120,44 @@ class _CellTypeError(InputError, TypeError):
 
 
 def _learn(encoder: FeatureEncoder, X: Any) -> np.ndarray:
+    """Fit the encoder, and return X in a float type that holds all its digits."""
+    is_narrow = isinstance(X, np.ndarray) and np.can_cast(X.dtype, np.float32)
     try:
-        return encoder.learn(X, np.float32)
+        return encoder.learn(X, np.float32) if is_narrow else _checked_range(encoder.learn(X), encoder)
     except InputError as error:
         if isinstance(error.__context__, TypeError):
             raise _CellTypeError(f"the X argument must be made of strings and numbers: {error}") from None
         raise
 
 
-def _warn_of_lost_columns(X: Any, encoder: FeatureEncoder, matrix: np.ndarray) -> None:
-    """Name the columns of X whose differences did not survive in the float32 `matrix`."""
-    if getattr(X, "dtype", None) == np.float32:
-        return
-    coarse = np.flatnonzero(is_coarse_as_float32(matrix))
-    if names := [encoder.names[at] for at in coarse if encoder.categories[at] is None]:
-        given, _ = named_columns(X)
-        exact = FeatureEncoder().learn({name: given[name] for name in names})
-        warn_of_float32(zip(names, exact.T, strict=True))
+def _checked_range(matrix: np.ndarray, encoder: FeatureEncoder) -> np.ndarray:
+    """Return the matrix, unless one of its numbers is too large for float32."""
+    too_large = (matrix > _LARGEST) | (matrix < -_LARGEST)
+    if too_large.any():
+        row, column = np.argwhere(too_large)[0]
+        raise InputError(
+            f"row {row} (counting from 0), column {encoder.names[column]!r} holds {matrix[row, column]}, "
+            "too large for float32"
+        )
+    return matrix
 
 
 def _checked_sparse(X: Any) -> sparse.csr_array:
-    """X as float32 CSR without infinities, and without a copy if it is that already."""
-    if X.format == "csr" and X.dtype == np.float32 and X.ndim == 2 and not np.isinf(X.data).any():
-        return X
-    try:
-        return check_array(
-            sparse.csr_array(X),
-            accept_sparse=True,
-            dtype=np.float32,
-            ensure_all_finite="allow-nan",
-            ensure_min_samples=0,
-            input_name="X",
-        )
-    except ValueError as error:
-        raise InputError(str(error)) from None
+    """Return X as a CSR matrix of floats that all fit float32, without a copy if it is one already."""
+    if not (X.format == "csr" and X.dtype in (np.float32, np.float64) and X.ndim == 2):
+        try:
+            X = check_array(
+                sparse.csr_array(X),
+                accept_sparse=True,
+                dtype=np.float64,
+                ensure_all_finite=False,
+                ensure_min_samples=0,
+            )
+        except ValueError as error:
+            raise InputError(str(error)) from None
+    if (np.abs(X.data) > _LARGEST).any():
+        raise InputError("X holds infinity, or a value too large for float32")
+    return X
 
 
 def _numeric_encoder(n_features: int) -> FeatureEncoder:

@@ -96,6 +96,9 @@ class Preparation:
         X = front.scannable(examples.X)
         numbers = TableReader()
         numbers.n_features = X.shape[1]
+        if front.reducer is None:
+            positions = np.cumsum(~examples.categorical) - 1
+            numbers.origins = {int(positions[at]): origin for at, origin in front.reader.origins.items()}
         if self.by_blocks is not None:
             return scanner, self.by_blocks.scan(scanner, front, numbers)
         return scanner, scanner._fit_transform(X, examples.y, numbers, self.context, examples.splits)

@@ -23,6 +23,7 @@ from streamtree.forest.deep.importances import input_importances
 from streamtree.forest.deep.splits import SPLITS, Splits, read_splits
 from streamtree.forest.engine.arrays import read_only
 from streamtree.forest.inputs import TableReader, read_labels, read_weights
+from streamtree.forest.origins import in_input_units
 from streamtree.tree.frozen import FrozenModel, FrozenTree, ModelKind
 from streamtree.tree.validation import require
 
@@ -162,6 +163,7 @@ class BaseCascadeClassifier(TableClassifier, Stage):
         forests = [
             (depth, forest) for depth, layer in enumerate(cascade.layers, start=1) for forest in layer.forests
         ]
+        origins = self._reader.origins if self._front.keeps_input else {}
         starts = np.cumulative_sum([len(forest) for _, forest in forests], include_initial=True)
 
         def build_tree(index: int) -> FrozenTree:
@@ -169,7 +171,7 @@ class BaseCascadeClassifier(TableClassifier, Stage):
             depth, forest = forests[place]
             added = cascade.vector_names(depth, classes)
             schema = Schema((*names, *added), known + (None,) * len(added), tuple(classes))
-            return forest.freeze(index - int(starts[place]), schema)
+            return in_input_units(forest.freeze(index - int(starts[place]), schema), origins)
 
         return FrozenModel(
             ModelKind.DEEP_FOREST,
