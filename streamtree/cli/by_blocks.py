@@ -16,11 +16,14 @@ from streamtree.cli.cluster import cluster_client
 from streamtree.cli.output import progress_bar
 from streamtree.cli.scoring import ClassifierScores
 from streamtree.data import checks
+from streamtree.data.columns import factorize
 from streamtree.data.io.column_names import find_column
 from streamtree.data.io.files import find_files
 from streamtree.data.options import ReadOptions
 from streamtree.forest.parquet import open_table
 from streamtree.forest.prediction import predict_parquet
+
+_CHECKED_LABELS = 100_000  # enough to tell a measurement from classes
 
 
 def open_files(files: Sequence[str], options: ReadOptions, drop: Sequence[str] = ()) -> Any:
@@ -46,6 +49,9 @@ def fit(
 ) -> ClassifierScores:
     """Fit a deep forest, and return its scores on the held-out training rows."""
     nominal = [name for name in _columns(dataset, options.nominal) if name != label]
+    if label not in _columns(dataset, options.nominal):
+        first_labels = dataset.head(_CHECKED_LABELS, columns=[label])[label]
+        checks.check_classes(label, factorize(first_labels).values)
     with cluster_client(scheduler) as client, progress_bar() as progress:
         model.set_params(executor=client, categorical_features=nominal or None)
         confusion = model._fit_by_blocks(dataset, label, progress)
