@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jinja2
 
 from streamtree._errors import InputError
-from streamtree._words import counted, listed
+from streamtree._words import counted
 from streamtree.data.forecast import Forecast
 from streamtree.data.lengths import spelled_duration
 from streamtree.data.rows import Schema
@@ -54,12 +54,8 @@ def c_header(model: Any, name: str) -> Header:
     schema = frozen.schema
     tables = Tables(frozen)
     arrays = tables.arrays()
-    if tables.too_fine:
-        log.warning(
-            "a C float has too few digits for %s, so the header may disagree with the model; "
-            "subtract a constant before learning",
-            listed(schema.features[feature] for feature in sorted(tables.too_fine)),
-        )
+    if tables.needs_double:
+        log.info("a feature has more digits than a C float holds, so this header takes an array of double")
     steps = steps_of(model)
     table_bytes = sum(array.n_bytes for array in arrays.values())
     text = _template().render(
@@ -71,6 +67,7 @@ def c_header(model: Any, name: str) -> Header:
         inputs=_inputs(schema, steps, tables.features),
         forecast=Forecast() if steps is None else steps.forecast,
         tables=tables,
+        real="double" if tables.needs_double else "float",
         arrays=arrays,
         table_bytes=table_bytes,
         code_bytes=CODE_BYTES,

@@ -29,8 +29,8 @@ NUMBER = 2  # of a linear model
 _SHARE_STEP = 2.0**-24
 # Stands for no bound on a reading. Times a slope, it still fits a float32.
 _NO_BOUND = 1e18
-# A float32 is too coarse for readings whose spread is less than this share of their size.
-_LEAST_SPREAD = 1e-4
+# A float32 has about a hundred steps in this share of its size, so readings with less spread need a double.
+LEAST_SPREAD = 1e-5
 
 
 class Term(Enum):
@@ -126,7 +126,7 @@ def _add_gaussians(packed: PackedLeaf, bayes: NaiveBayesLeaf, classes: np.ndarra
     for feature in features:
         packed.numbers += np.column_stack([centres[:, feature], scales[:, feature]]).ravel().tolist()
         packed.numbers += offsets[:, feature].tolist()
-        if (np.abs(centres[:, feature]) * scales[:, feature]).min() * _LEAST_SPREAD > 1:
+        if (np.abs(centres[:, feature]) * scales[:, feature]).min() * LEAST_SPREAD > 1:
             packed.too_fine.add(feature)
 
 
@@ -151,12 +151,14 @@ def _add_slopes(
         gap_term = gap_terms[:, feature]
         low, high = np.clip([leaf.lows[feature], leaf.highs[feature]], -_NO_BOUND, _NO_BOUND).tolist()
         like_gap = slope @ gap_term / (slope @ slope or 1.0)
-        origin = float(np.float32(np.clip(like_gap, -_NO_BOUND, _NO_BOUND)))
+        origin = float(np.clip(like_gap, -_NO_BOUND, _NO_BOUND))
+        if high - low < LEAST_SPREAD * abs(high):
+            packed.too_fine.add(feature)
+        else:
+            origin = float(np.float32(origin))
         shifts += slope * origin
         packed.numbers += [low, high]
         packed.slopes += [origin, *slope.tolist(), *(gap_term - slope * origin).tolist()]
-        if high - low < _LEAST_SPREAD * abs(high):
-            packed.too_fine.add(feature)
     return shifts
 
 

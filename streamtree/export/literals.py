@@ -50,6 +50,11 @@ class Array(NamedTuple):
         return cls("float", _lines(map(float_literal, values)), 4 * len(values))
 
     @classmethod
+    def of_doubles(cls, values: Sequence[float]) -> "Array":
+        literals = (float_literal(value) if math.isinf(value) else repr(float(value)) for value in values)
+        return cls("double", _lines(literals), 8 * len(values))
+
+    @classmethod
     def of_unsigned(cls, values: Sequence[int]) -> "Array":
         """An array of the narrowest type that holds the values."""
         width = np.min_scalar_type(max(values)).itemsize

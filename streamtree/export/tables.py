@@ -1,7 +1,7 @@
 """A frozen model as the flat arrays that a header's functions read."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.export.leaves import LOG_ODDS, Term, pack_leaf
+from streamtree.export.leaves import LEAST_SPREAD, LOG_ODDS, Term, pack_leaf
 from streamtree.export.literals import Array
 from streamtree.tree.conditions import CategoricalSplit
 from streamtree.tree.frozen import ROOT, FrozenModel, FrozenTree
@@ -19,6 +19,7 @@ MAX_NODES = 5_000_000
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 # A categorical split keeps the start of its set in a float32, which counts exactly up to here.
 _MAX_SET_BYTES = 2**24
+_LARGEST_WHOLE_FLOAT = 2**24  # beyond this, a float32 skips whole numbers
 
 Value = TypeVar("Value", int, float)
 
@@ -84,7 +85,7 @@ class Tables:
         self.terms: set[Term] = set()
         self.has_log_odds = False
         self.features: set[int] = set()  # those that are read
-        self.too_fine: set[int] = set()  # those that a float32 cannot resolve
+        self.needs_double = False  # whether some feature varies too little for its size to fit a float32
         self._shapes: Pool[int] = Pool()
         self._numbers: Pool[float] = Pool()
         self._sets: Pool[int] = Pool()
@@ -101,6 +102,8 @@ class Tables:
                 )
         self.roots = [self._add_tree(tree) for tree in trees]
         self.vote_weights = model.vote_weights[voters] / model.vote_weights.max()
+        self.needs_double |= any(tree.needs_float64 for tree in trees)
+        self.needs_double |= trees[0].dtype is np.float64 and self._thresholds_are_too_fine()
 
     def arrays(self) -> dict[str, Array]:
         """The arrays that the model needs, by their names in the header."""
@@ -119,13 +122,31 @@ class Tables:
             "leaf_slopes": [leaf.slopes for leaf in self.leaves] if Term.SLOPE in self.terms else [],
             "shapes": self._shapes.values,
         }
-        floats = {
-            "vote_weights": self.vote_weights.tolist() if np.ptp(self.vote_weights) else [],
+        reals = {
             "split_thresholds": [split.threshold for split in self.splits],
             "numbers": self._numbers.values or [0.0],  # C has no empty array
         }
         arrays = {name: Array.of_unsigned(values) for name, values in unsigned.items() if values}
-        return arrays | {name: Array.of_floats(values) for name, values in floats.items() if values}
+        if np.ptp(self.vote_weights):
+            arrays["vote_weights"] = Array.of_floats(self.vote_weights.tolist())
+        of_reals = Array.of_doubles if self.needs_double else Array.of_floats
+        return arrays | {name: of_reals(values) for name, values in reals.items() if values}
+
+    def _thresholds_are_too_fine(self) -> bool:
+        """Return whether some feature's thresholds all lie within a few steps of a float32.
+
+        A lone threshold says nothing of the feature's spread, so it counts only if it is very large.
+        """
+        by_feature = defaultdict(list)
+        for split in self.splits:
+            if split.rule <= Rule.MISSING_LEFT and math.isfinite(split.threshold):
+                by_feature[split.feature].append(split.threshold)
+        for thresholds in by_feature.values():
+            size = abs(thresholds[0])
+            spread = max(thresholds) - min(thresholds)
+            if spread < LEAST_SPREAD * size and (spread > 0 or size > _LARGEST_WHOLE_FLOAT):
+                return True
+        return False
 
     def _number(self, link: Link) -> int:
         return len(self.splits) + link.index if link.is_leaf else link.index
@@ -180,7 +201,7 @@ class Tables:
         leaf = pack_leaf(tree.leaf(node))
         self.terms |= leaf.terms
         self.features |= leaf.features
-        self.too_fine |= leaf.too_fine
+        self.needs_double |= bool(leaf.too_fine)
         self.has_log_odds |= leaf.shape[0] == LOG_ODDS
         starts = LeafStarts(
             self._shapes.add(leaf.shape), self._numbers.add(leaf.numbers), self._numbers.add(leaf.slopes)

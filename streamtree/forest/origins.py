@@ -77,7 +77,7 @@ def in_input_units(tree: FrozenTree, origins: Origins) -> FrozenTree:
     thresholds[numeric] = nodes.threshold[numeric].astype(np.float32).astype(str).astype(np.float64)
     for column, origin in origins.items():
         thresholds[numeric & (nodes.feature == column)] += origin
-    return replace(tree, nodes=nodes._replace(threshold=thresholds), dtype=np.float64)
+    return replace(tree, nodes=nodes._replace(threshold=thresholds), dtype=np.float64, needs_float64=True)
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:

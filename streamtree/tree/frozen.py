@@ -50,6 +50,7 @@ class FrozenTree:
     leaf: Callable[[int], Leaf]  # of a node that is one
     dtype: type[np.floating]
     alternatives: Mapping[int, Alternative] = field(default_factory=dict)
+    needs_float64: bool = False  # whether training found a feature that float32 would flatten
 
     def is_leaf(self, node: int) -> bool:
         return bool(self.nodes.feature[node] == LEAF)

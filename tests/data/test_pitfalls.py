@@ -57,12 +57,6 @@ def test_a_sentinel_is_named_once(frame, caplog, tmp_path, value, rows):
         assert "'temp', 'pressure'" in message and message.endswith(f"--missing {value}")
 
 
-def test_a_column_that_float32_loses_is_named(frame, caplog):
-    frame = frame.drop(columns="at").assign(temp=1.7e9 + frame["temp"], pressure=1.7e9)
-    TableReader().fit(frame.drop(columns="y"))
-    assert [message.partition(":")[0] for message in caplog.messages] == ["column 'temp'"]
-
-
 def test_runs_are_seen_within_each_node(frame, caplog):
     node = np.arange(400) % 2
     frame = frame.assign(node=node, y=(np.arange(400) // 40 + node) % 2)

@@ -1,6 +1,5 @@
 """The exported C, compiled with sanitizers, beside the model that it came from."""
 
-import logging
 import shutil
 import subprocess
 from pathlib import Path
@@ -287,13 +286,30 @@ def test_the_inputs_say_which_earlier_readings_they_are(forecast, phrases):
     assert all(phrase in text for phrase in phrases)
 
 
-def test_readings_too_fine_for_a_float_get_a_warning(caplog):
-    X, y = labelled_weather(1000)
-    model = HoeffdingTreeClassifier(leaf_prediction="nb", max_depth=0)
-    model.learn_many(X[["heat"]].assign(clock=1.7e9 + np.arange(1000)), y)
-    with caplog.at_level(logging.WARNING):
-        c_header(model, "m")
-    assert "too few digits for 'clock', so" in caplog.text
+@needs_compiler
+@pytest.mark.parametrize(
+    "model",
+    [
+        RandomForestClassifier(5, random_state=0),
+        HoeffdingTreeClassifier(leaf_prediction="mc"),
+        HoeffdingTreeClassifier(leaf_prediction="nb", max_depth=0),
+        HoeffdingTreeClassifier(leaf_prediction="linear", max_depth=0),
+        HoeffdingTreeRegressor(),
+    ],
+    ids=["forest", "splits", "bayes", "linear", "regression"],
+)
+def test_readings_too_fine_for_a_float_are_passed_as_doubles(run_c, model):
+    noise, detail = np.random.default_rng(0).uniform(0, 10, (2, 3000))
+    X = np.column_stack([noise, 1.7e9 + detail])
+    is_number = isinstance(model, HoeffdingTreeRegressor)
+    y = detail if is_number else detail > 5
+    (getattr(model, "learn_many", None) or model.fit)(X, y)
+    body = REGRESS.replace("float row", "double row").replace("= m_predict", "= (float)m_predict")
+    answers = np.frombuffer(run_c(model, body, X.tobytes()), np.float32)
+    predicted = answers if is_number else np.array(freeze(model).schema.classes)[answers.astype(int)]
+    expected = (getattr(model, "predict_many", None) or model.predict)(X)
+    np.testing.assert_allclose(predicted.astype(float), np.asarray(expected, float), atol=1e-3)
+    assert np.mean(np.abs(predicted.astype(float) - y) < 0.5) > 0.97
 
 
 def test_kept_models_are_exported_or_refused_by_name():
