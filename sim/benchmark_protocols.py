@@ -239,12 +239,13 @@ def radios(data: Path) -> Table:
         "lifetime, days",
     )
     low_power = {"listening": "low-power"}
+    awake = {"preset": "802.15.4", "listening": "always"}
     field = {"topology": "star", "period_s": 3600}
     settings: dict[str, dict[str, Any]] = {
         "ideal": {},
-        "802.15.4": {"radio": "802.15.4"},
+        "802.15.4": {"radio": awake},
         "802.15.4, low-power": {"radio": {"preset": "802.15.4", **low_power}},
-        "802.15.4, Grenoble's links": {"radio": "802.15.4", "topology": data / GRENOBLE_FILE},
+        "802.15.4, Grenoble's links": {"radio": awake, "topology": data / GRENOBLE_FILE},
         "LoRa SF7, hourly star": {"radio": {"preset": "lora", **low_power}, **field},
         "LoRa SF12, hourly star": {"radio": {"preset": "lora", "spreading_factor": 12, **low_power}, **field},
     }

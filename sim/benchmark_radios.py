@@ -30,6 +30,7 @@ NS3 = {
 }
 # ns-3's default channel and receiver. Its MAC has nothing above it that would resend.
 AS_NS3 = Ieee802154(
+    listening="always",
     reference_loss_db=46.68,
     path_loss_exponent=3.0,
     shadowing_db=0.0,
@@ -100,7 +101,9 @@ def saturation(data: Path) -> Table:
 
 def aloha(data: Path) -> Table:
     """200 nodes at equal power, so that no frame captures the gateway."""
-    radio = LoRa(spreading_factor=12, coding_rate=8, duty_cycle=1.0, min_backoff_exponent=0)
+    radio = LoRa(
+        listening="always", spreading_factor=12, coding_rate=8, duty_cycle=1.0, min_backoff_exponent=0
+    )
     frame_bytes = 20
     message = Send(bytes(frame_bytes - radio.header_bytes - radio.fragment_header_bytes), None)
     n_frames = 100_000
@@ -121,7 +124,7 @@ def listening(data: Path) -> Table:
     """One node sends another 50 bytes, once a minute on average."""
     yield "listening", "delay, ms", "sender's airtime, ms", "sender, days", "recipient, days"
     pair = build_topology(nx.path_graph(2))
-    radios = {"always": Ieee802154()}
+    radios = {"always": Ieee802154(listening="always")}
     for interval_s in (0.031_25, 0.125, 0.5, 2.0):
         radios[f"every {interval_s:g} s"] = Ieee802154(listening="low-power", check_interval_s=interval_s)
     sent_at_s = np.cumsum(np.random.default_rng(0).uniform(30, 90, 2000))
@@ -150,9 +153,9 @@ def timed(source: Any, **settings: Any) -> tuple[float, dict[str, Any]]:
 def speed(data: Path) -> Table:
     radios = {
         "ideal": "ideal",
-        "802.15.4": "802.15.4",
+        "802.15.4": {"preset": "802.15.4", "listening": "always"},
         "802.15.4, low-power": {"preset": "802.15.4", "listening": "low-power"},
-        "lora": "lora",
+        "lora": {"preset": "lora", "listening": "always"},
     }
     yield "radio", "CPU seconds", "over ideal", "kB sent"
     runs = {

@@ -11,6 +11,7 @@ from typing import Any
 
 from benchmark_protocols import GRENOBLE_FILE, STATIONS, STATIONS_FILE, Runs, Table, print_parts
 
+AWAKE = {"preset": "802.15.4", "listening": "always"}
 CASES = list(product(("sea", "agrawal"), ("auto", "mc")))
 
 
@@ -53,7 +54,7 @@ def bursts(data: Path) -> Table:
 def lossy_radio(data: Path) -> Table:
     yield "protocol", "stream", "leaves", "calm", "30% loss", "trees x leaves", "kB, calm", "kB"
     for name, (stream, leaves) in product(("exact", "consensus"), CASES):
-        calm, hurt = (_runs(stream, leaves, [name], radio="802.15.4", loss=loss) for loss in (0.0, 0.3))
+        calm, hurt = (_runs(stream, leaves, [name], radio=AWAKE, loss=loss) for loss in (0.0, 0.3))
         scores = _global(calm, name), _global(hurt, name)
         yield (
             f"`{name}`",
@@ -70,7 +71,8 @@ def grenoble(data: Path) -> Table:
     """The good links leave some nodes out, so all links are tried both with those nodes and without."""
     yield "radio", "links", "stream", "nodes", "global", "trees x leaves", "kB"
     trace = data / GRENOBLE_FILE
-    for radio, stream in product(("ideal", "802.15.4"), ("sea", "agrawal")):
+    for preset, stream in product(("ideal", "802.15.4"), ("sea", "agrawal")):
+        radio = preset if preset == "ideal" else AWAKE
         good = _runs(
             stream, "auto", ["exact"], radio=radio, topology=trace, min_delivery=0.7, drop_unreachable=True
         )
@@ -81,7 +83,7 @@ def grenoble(data: Path) -> Table:
         for links, runs in ("70% both ways", good), ("all, same nodes", same_nodes), ("all", everything):
             n_nodes = len(runs.results[0].positions)
             yield (
-                radio,
+                preset,
                 links,
                 stream,
                 n_nodes,
@@ -140,7 +142,7 @@ def clocks(data: Path) -> Table:
 def headline(data: Path) -> Table:
     yield "protocol", "own rows", "global", "kB"
     protocols = ["local", "central-packed", "sampled", "gossip", "exact"]
-    runs = Runs(data / STATIONS_FILE, protocols, [0], radio="802.15.4", **STATIONS)
+    runs = Runs(data / STATIONS_FILE, protocols, [0], radio=AWAKE, **STATIONS)
     for name in protocols:
         yield f"`{name}`", runs.percent(name), _global(runs, name), runs.kilobytes(name)
 

@@ -44,7 +44,7 @@ def test_the_bars_add_up_to_the_tables(sleepy):
 
 def test_where_listening_dwarfs_the_traffic_the_protocol_makes_no_difference():
     # 2,500 mAh at 18.8 mA
-    assert "no difference to lifetime" in (verdict := radios.lifetime_verdict(run()))
+    assert "no difference to lifetime" in (verdict := radios.lifetime_verdict(run(listening="always")))
     assert "5.54 days" in verdict
 
 

@@ -81,6 +81,8 @@ def _radio(draw: random.Random) -> tuple[dict[str, Any], float]:
         "loss": draw.choice([0.0, 0.0, 0.1, 0.3]),
         "burst_frames": draw.choice([None, 5.0]),
     }
+    if radio["preset"] != "ideal":
+        radio["listening"] = "always"  # waking a neighbour is too slow for the checkers' deadlines
     if radio["preset"] == "lora":
         return radio, 86_400.0
     if radio["preset"] == "802.15.4":

@@ -14,8 +14,8 @@ class Chip(NamedTuple):
 CHIPS = {
     # Sending at 0 dBm and receiving are from Texas Instruments' data sheet. Sleep is unchecked.
     "cc2420": Chip(17.4, 18.8, 0.020),
-    # Sending at 0 dBm, with the DC/DC converter. Not checked against Nordic's product specification.
-    "nrf52840": Chip(4.8, 4.6, 0.0015),
+    # IEEE 802.15.4 with the DC/DC converter: Nordic's IRADIO_TX5 and IRADIO_RX2; sleep is unchecked.
+    "nrf52840": Chip(6.40, 6.53, 0.0015),
     # A LoRa chip of Semtech's, as ns-3's lorawan module has it.
     "sx1272": Chip(28.0, 11.2, 0.0015),
 }

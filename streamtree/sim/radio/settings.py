@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -18,6 +18,9 @@ Exponent = Annotated[int, Meta(ge=0, le=20)]
 Decibels = Annotated[float, Meta(ge=-300, le=300)]
 Bytes = Annotated[int, Meta(ge=0, le=65_535)]
 Name = int | str
+
+# Regulators allow these bands a watt at most.
+_MOST_SEND_DBM = 30.0
 
 
 class LinkLoss(Struct, frozen=True, forbid_unknown_fields=True):
@@ -97,6 +100,8 @@ class Radio(AnyRadio, frozen=True, tag="ideal"):
 class _Standard(AnyRadio, frozen=True):
     """The keys of both standards' radios, with the defaults of IEEE 802.15.4. Sizes are bytes on the air."""
 
+    _LONGEST_FRAME: ClassVar[int] = 133  # 127 bytes, after 6 of preamble, delimiter and length
+
     frame_bytes: Bytes | None = None  # by default, the most that the standard allows
     header_bytes: Bytes = 17
     fragment_header_bytes: Bytes = 4  # a message's tag, the frame's number, and whether it is the last
@@ -108,7 +113,7 @@ class _Standard(AnyRadio, frozen=True):
     queue_messages: Annotated[int, Meta(ge=1)] = 64
 
     send_dbm: Decibels = 0.0
-    sensitivity_dbm: Decibels | None = None
+    sensitivity_dbm: Annotated[float, Meta(ge=-300, lt=0)] | None = None
     # Castalia's path loss.
     reference_loss_db: Decibels = 55.0
     reference_m: Positive = 1.0
@@ -116,7 +121,8 @@ class _Standard(AnyRadio, frozen=True):
     shadowing_db: Annotated[float, Meta(ge=0, le=50)] = 4.0
     longest_link_m: Positive | None = None
 
-    listening: Literal["always", "low-power"] = "always"
+    # A radio that always listens empties two AA cells within days, whatever it sends.
+    listening: Literal["always", "low-power"] = "low-power"
     check_interval_s: Annotated[float, Meta(gt=0, le=3600)] = 0.125
     check_s: Positive | None = None
     chip: str = "cc2420"
@@ -129,6 +135,14 @@ class _Standard(AnyRadio, frozen=True):
         super().__post_init__()
         if self.chip.lower() not in CHIPS:
             raise ValueError(f"there is no chip {self.chip!r}; choose from {', '.join(CHIPS)}")
+        for key, n_bytes in ("frame_bytes", self._frame_bytes), ("ack_bytes", self.ack_bytes):
+            if n_bytes > self._LONGEST_FRAME:
+                raise ValueError(
+                    f"{key} is {n_bytes:,}, but a frame has at most {self._LONGEST_FRAME} bytes; "
+                    "the preset 'ideal' takes any size"
+                )
+        if self.send_dbm > _MOST_SEND_DBM:
+            raise ValueError(f"send_dbm is {self.send_dbm:g}, but no such radio sends with over 30 dBm (1 W)")
         if self._payload_bytes < 1:
             raise ValueError("frame_bytes must be more than header_bytes and fragment_header_bytes together")
         if self.min_backoff_exponent > self.max_backoff_exponent:
@@ -138,7 +152,7 @@ class _Standard(AnyRadio, frozen=True):
 
     @property
     def _frame_bytes(self) -> int:
-        return 133 if self.frame_bytes is None else self.frame_bytes
+        return self._LONGEST_FRAME if self.frame_bytes is None else self.frame_bytes
 
     @property
     def _payload_bytes(self) -> int:
@@ -166,6 +180,8 @@ class Ieee802154(_Standard, frozen=True, tag="802.15.4"):
 class LoRa(_Standard, frozen=True, tag="lora"):
     """LoRa on one channel, with LoRaWAN's frame sizes and Europe's limits."""
 
+    _LONGEST_FRAME: ClassVar[int] = 255
+
     spreading_factor: Annotated[int, Meta(ge=7, le=12)] = 7
     bandwidth_hz: Annotated[float, Meta(ge=7_800, le=500_000)] = 125_000.0
     coding_rate: Annotated[int, Meta(ge=5, le=8)] = 5  # bits on the air for four of data
@@ -185,11 +201,6 @@ class LoRa(_Standard, frozen=True, tag="lora"):
     shadowing_db: Annotated[float, Meta(ge=0, le=50)] = 0.0
     check_interval_s: Annotated[float, Meta(gt=0, le=3600)] = 1.0
     chip: str = "sx1272"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self._frame_bytes > 255:
-            raise ValueError("a LoRa frame has at most 255 bytes")
 
     @property
     def _frame_bytes(self) -> int:

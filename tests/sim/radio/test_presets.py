@@ -27,18 +27,26 @@ def column(result, name):
 @pytest.mark.parametrize(
     "radio, hours",
     [
-        ("802.15.4", 2500 / 18.8),
-        ({"preset": "802.15.4", "chip": "nRF52840", "battery_mah": 225}, 225 / 4.6),
-        ({"preset": "802.15.4", "listening": "low-power"}, 2500 / (0.006 * 18.8 + 0.994 * 0.02)),
-        ({"preset": "802.15.4", "battery_j": 7200, "receive_w": 0.1}, 20),
-        ("LoRa", 2500 / 11.2),
-        ({"preset": "lora", "listening": "low-power"}, 2500 / (0.002048 * 11.2 + 0.997952 * 0.0015)),
+        ("802.15.4", 2500 / (0.006 * 18.8 + 0.994 * 0.02)),
+        ("LoRa", 2500 / (0.002048 * 11.2 + 0.997952 * 0.0015)),
+        ({"preset": "802.15.4", "listening": "always"}, 2500 / 18.8),
+        ({"preset": "802.15.4", "listening": "always", "chip": "nRF52840", "battery_mah": 225}, 225 / 6.53),
+        ({"preset": "802.15.4", "listening": "always", "battery_j": 7200, "receive_w": 0.1}, 20),
+        ({"preset": "lora", "listening": "always"}, 2500 / 11.2),
     ],
 )
 def test_an_idle_networks_lifetime_is_the_figure_worked_out_by_hand(radio, hours):
     result = run(radio)
     assert column(result, "lifetime_days") == pytest.approx([hours / 24] * 4)
     assert result.to_dict()["protocols"]["local"]["lifetime_days"] == pytest.approx(hours / 24)
+
+
+@pytest.mark.parametrize("preset", ["802.15.4", "lora"])
+def test_by_default_lifetimes_tell_protocols_apart(preset):
+    silent, talking = (
+        min(column(run(preset, name, period_s=600), "lifetime_days")) for name in ("local", "central")
+    )
+    assert talking < 0.9 * silent
 
 
 def test_the_ideal_link_has_no_lifetime_and_counts_only_traffic():
@@ -51,14 +59,15 @@ def test_the_ideal_link_has_no_lifetime_and_counts_only_traffic():
 
 def test_idle_batteries_run_out_on_time_and_the_sink_is_on_the_mains():
     batteries = [{"nodes": [2], "j": 0.0336 * DAY_S}]
-    result = run({"preset": "lora", "battery_mah": 11.2 * 60, "batteries": batteries}, sink=0, period_s=DAY_S)
+    radio = {"preset": "lora", "listening": "always", "battery_mah": 11.2 * 60, "batteries": batteries}
+    result = run(radio, sink=0, period_s=DAY_S)
     assert column(result, "lifetime_days") == pytest.approx([None, 2.5, 1, 2.5])
     assert column(result, "off_s") == pytest.approx([0, 7.5 * DAY_S, 9 * DAY_S, 7.5 * DAY_S])
     assert column(result, "on_mains") == column(result, "alive") == [True, False, False, False]
 
 
 def test_a_crashed_node_draws_nothing_until_it_restarts():
-    radio = {"preset": "802.15.4", "batteries": [{"nodes": [1], "j": 0.0564 * 150}]}
+    radio = {"preset": "802.15.4", "listening": "always", "batteries": [{"nodes": [1], "j": 0.0564 * 150}]}
     result = run(radio, faults=[{"kind": "crash", "nodes": [1], "at": 1, "until": 5}])
     assert column(result, "battery_empty_s") == pytest.approx([None, 390, None, None])
 
@@ -107,7 +116,7 @@ def test_a_stored_result_keeps_its_radio_and_can_be_run_on_another(tmp_path):
 def test_a_sweep_may_vary_the_radio(tmp_path):
     scenario = {"rows": 500, "nodes": 3, "protocols": ["local"], "radio": {"loss": 0.1}}
     swept = sweep(scenario | {"sweep": {"seeds": 1, "radio": ["ideal", "802.15.4"]}}, tmp_path, n_jobs=1)
-    assert swept.runs["lifetime_days"].to_pylist() == pytest.approx([None, 2500 / 18.8 / 24])
+    assert swept.runs["lifetime_days"].to_pylist() == pytest.approx([None, 785.1], abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -120,6 +129,10 @@ def test_a_sweep_may_vary_the_radio(tmp_path):
         ({"preset": "lora", "frame_bytes": 256}, "255"),
         ({"preset": "lora", "spreading_factor": 12, "duty_cycle": 0.0001}, "duty_cycle"),
         ({"preset": "802.15.4", "frame_bytes": 21}, "frame_bytes"),
+        ({"preset": "802.15.4", "frame_bytes": 134}, "frame_bytes is 134.* at most 133"),
+        ({"preset": "802.15.4", "ack_bytes": 500}, "ack_bytes is 500"),
+        ({"preset": "802.15.4", "sensitivity_dbm": 95}, "sensitivity_dbm"),
+        ({"preset": "lora", "send_dbm": 100}, "send_dbm"),
         ({"preset": "802.15.4", "chip": "cc9"}, "cc2420"),
         ({"battery_j": 1, "battery_mah": 1}, "not both"),
         ({"batteries": [{"nodes": [1]}]}, "mah"),

@@ -47,7 +47,9 @@ class User:
 def air(graph, preset="802.15.4", *, places=None, on_mains=(), seed=0, traces=True, **keys):
     if places is not None:
         nx.set_node_attributes(graph, dict(enumerate(places)), "pos")
-    radio = msgspec.convert({"preset": preset, "shadowing_db": 0, **keys}, StandardRadio)
+    radio = msgspec.convert(
+        {"preset": preset, "shadowing_db": 0, "listening": "always", **keys}, StandardRadio
+    )
     layer = StandardLinkLayer(Clock(), build_topology(graph), radio, seed, on_mains, traces)
     layer.users = [User(layer.clock) for _ in graph]
     layer.radio = radio
