@@ -49,10 +49,13 @@ def freeze_tree(tree: GrowingTree, schema: Schema) -> FrozenModel:
     factors = tree.class_factors[FACTORS, : len(schema.classes)].copy()
     layout = tree.layout
     settings = tree.settings
+    first_sum = starts_of(layout).linear_sums + count_linear(layout)
+    target_sums = tree.statistics[:, first_sum : first_sum + N_COLUMNS].copy()
 
     def leaf(node: int) -> Leaf:
         if layout.regression:
-            return _number_leaf(predictors[nodes.child[node]], trunk, layout, settings, schema)
+            slot = nodes.child[node]
+            return _number_leaf(predictors[slot], target_sums[slot], trunk, layout, settings, schema)
         return _typed_leaf(predictors[nodes.child[node]], trunk, factors, layout, settings, schema)
 
     only_tree = FrozenTree(schema, nodes, leaf, np.float64, _leading_alternatives(tree))
@@ -132,9 +135,18 @@ def _ranges(predictor: np.ndarray, layout: LeafLayout, n_features: int) -> dict[
 
 
 def _number_leaf(
-    predictor: np.ndarray, trunk: np.ndarray, layout: LeafLayout, settings: Settings, schema: Schema
+    predictor: np.ndarray,
+    target_sums: np.ndarray,
+    trunk: np.ndarray,
+    layout: LeafLayout,
+    settings: Settings,
+    schema: Schema,
 ) -> NumberLeaf:
-    """A regression leaf as it predicts now. A blend of two linear models is one."""
+    """A regression leaf as it predicts now. A blend of two linear models is one.
+
+    `target_sums` holds the weight and the total of the targets that the leaf has counted. The predictor's
+    own mean does not describe those, as it starts from an estimate that the parent handed down.
+    """
     summary = summary_of(layout, predictor)
     weight, total = summary.class_weights.tolist()
     mean = total / weight if weight > 0 else 0.0
@@ -160,9 +172,9 @@ def _number_leaf(
     effects = own_share * category_totals / (category_weights + regression.CATEGORY_ROWS)
     effects_by_feature = np.split(effects, layout.first_category[1:-1])
     bound = regression.MOST_DEVIATIONS * summary.hits.item(regression.MEAN)
+    counted_weight, counted_total = target_sums.tolist()
     return LeastSquaresLeaf(
-        weight,
-        mean,
+        counted_total / counted_weight if counted_weight > 0 else None,
         usual_error,
         intercept=model.intercepts.item(0),
         least=mean - bound,

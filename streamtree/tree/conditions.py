@@ -54,7 +54,9 @@ class Condition:
     def operand(self) -> str:
         """The threshold or the categories as text, which is empty for PRESENT and MISSING."""
         if self.threshold is not None:
-            return f"{self.threshold:.8g}"
+            # A large number keeps three decimals, as clock times differ only in their last digits.
+            digits = min(max(8, len(f"{abs(self.threshold):.0f}") + 3), 16)
+            return f"{self.threshold:.{digits}g}"
         names = ", ".join(map(str, self.categories))
         return f"{{{names}}}" if self.relation in (Relation.IN, Relation.NOT_IN) else names
 

@@ -74,8 +74,7 @@ class LeastSquaresLeaf:
     - a category adds the entry of `category_effects[feature]` that has its code, if there is one.
     """
 
-    weight: float
-    mean: float  # of the targets that it has met
+    mean: float | None  # of the labels that this copy of the leaf has counted, if any; predictions ignore it
     usual_error: float  # the leaf's recent mean absolute error
     intercept: float
     least: float

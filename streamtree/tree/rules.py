@@ -8,7 +8,7 @@ import numpy as np
 from streamtree.tree.conditions import Condition, Relation
 from streamtree.tree.frozen import NO_PARENT, FrozenTree
 from streamtree.tree.leaf_terms import method_of, terms_of
-from streamtree.tree.leaves import NumberLeaf
+from streamtree.tree.leaves import MeanLeaf, NumberLeaf
 
 _OVERRULED = "(from here, an alternative that has lately done better)"
 
@@ -64,11 +64,11 @@ def verdict(tree: FrozenTree, node: int) -> str:
 
 
 def _number_verdict(leaf: NumberLeaf) -> str:
-    if not leaf.weight > 0:
-        return "no rows yet"
-    method = method_of(leaf)
-    mean = _figure(leaf.mean, 4)
-    return f"{f'{method}, mean {mean}' if method else mean} (error {_figure(leaf.usual_error, 2)})"
+    error = f"(error {_figure(leaf.usual_error, 2)})"
+    if isinstance(leaf, MeanLeaf):
+        return f"{_figure(leaf.mean, 4)} {error}" if leaf.weight > 0 else "no rows yet"
+    mean = "" if leaf.mean is None else f", mean {_figure(leaf.mean, 4)}"
+    return f"{method_of(leaf)}{mean} {error}"
 
 
 def _figure(number: float, digits: int) -> str:

@@ -115,7 +115,7 @@ def test_a_small_tree_is_drawn_whole(troubled):
 def test_a_large_tree_is_cut_and_accounts_for_every_leaf():
     rng = np.random.default_rng(0)
     forest = RandomForestClassifier(1, random_state=0).fit(rng.random((600, 3)), rng.integers(3, size=600))
-    *labels, cut, _ = texts(report.plot_tree(forest))
+    *labels, cut, _, _ = texts(report.plot_tree(forest))
     shown = sum(label.endswith("%)") for label in labels)
     hidden = sum(int(label.split()[0]) for label in labels if label.endswith("leaves"))
     assert hidden > 0
@@ -125,7 +125,7 @@ def test_a_large_tree_is_cut_and_accounts_for_every_leaf():
 def test_an_untrained_tree_says_so():
     assert texts(report.plot_tree(HoeffdingTreeClassifier())) == [
         "no rows yet",
-        "The tree has not split yet.",
+        "A round leaf predicts its commonest class for every row.",
     ]
 
 

@@ -1,11 +1,15 @@
+import re
+
 import numpy as np
 import pytest
 
+from streamtree import HoeffdingTreeRegressor
 from streamtree.data.rows import Schema
-from streamtree.tree.frozen import FrozenTree
+from streamtree.tree.conditions import Condition, Relation
+from streamtree.tree.frozen import FrozenTree, freeze
 from streamtree.tree.leaves import ClassSharesLeaf
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, pack_categories
-from streamtree.tree.rules import to_graphviz, to_rules, trace
+from streamtree.tree.rules import to_graphviz, to_rules, trace, verdict
 
 
 def weather(threshold=4.35, winds=(0, 2), wind_rule=CATEGORICAL, heat="heat"):
@@ -19,6 +23,27 @@ def weather(threshold=4.35, winds=(0, 2), wind_rule=CATEGORICAL, heat="heat"):
     weights = np.array([[0, 0], [0, 0], [9, 1], [1, 3], [0, 0]])
     schema = Schema((heat, "wind"), (None, ("N", "E", "S")), ("dry", "wet"))
     return FrozenTree(schema, nodes, lambda node: ClassSharesLeaf(weights[node]), np.float32)
+
+
+def test_a_large_threshold_keeps_the_digits_that_tell_readings_apart():
+    assert Condition("clock", Relation.ABOVE, 1700000004.87).operand == "1700000004.87"
+
+
+def test_a_leaf_with_a_linear_model_shows_only_a_mean_that_its_labels_have():
+    """Collinear features have large slopes of opposite sign, so what a parent hands down is far off."""
+    random = np.random.default_rng(0)
+    a = random.lognormal(size=6000)
+    X = np.column_stack([a, a + random.normal(0, 0.05, len(a)), random.random(len(a))])
+    y = 100 + 400 * (X[:, 0] - X[:, 1]) + 30 * np.sin(3 * a) + 20 * (X[:, 2] > 0.5)
+    model = HoeffdingTreeRegressor(leaf_prediction="linear", grace_period=50, tau=0.3)
+    model.learn_many(X, y)
+    tree = freeze(model).tree()
+    reached = np.array([tree.path(row)[-1] for row in X])
+    means = {node: re.search(r"mean (\S+)", verdict(tree, node)) for node in np.unique(reached)}
+    shown = {node: float(found[1]) for node, found in means.items() if found}
+    assert len(shown) > 10
+    for node, mean in shown.items():
+        assert y[reached == node].min() - 0.5 <= mean <= y[reached == node].max() + 0.5
 
 
 def test_rules():

@@ -118,7 +118,7 @@ def _label(condition: Condition) -> str:
 
 def _short_number(value: float) -> str:
     """Four significant digits or, from 10 up, two decimals: 1013.25 is not 1013."""
-    return f"{value:.4g}" if abs(value) < 10 else f"{round(value, 2):.8g}"
+    return f"{value:.4g}" if abs(value) < 10 else f"{round(value, 2):.15g}"
 
 
 def _notes(tree: FrozenTree, depth: int, leaves: Counter[int]) -> list[str]:
@@ -128,14 +128,19 @@ def _notes(tree: FrozenTree, depth: int, leaves: Counter[int]) -> list[str]:
     notes = []
     if len(shown) < total:
         notes.append(f"Cut at depth {depth}: {len(shown):,} of its {total:,} leaves are shown.")
-    if total == 1:
-        notes.append("The tree has not split yet.")
-    else:
-        notes.append("A round leaf predicts its commonest class. Missing values go the way of the *.")
-    if any(map(method_of, shown)):
+    if total > 1:
+        notes.append("Missing values go the way of the *.")
+    regression = tree.schema.regression
+    if not all(map(method_of, shown)):
         notes.append(
-            "A square leaf weighs each row's values with a model of its own, and may predict any class."
+            f"A round leaf predicts {'its number' if regression else 'its commonest class'} for every row."
         )
+    if any(map(method_of, shown)):
+        answer = "computes a number" if regression else "may predict any class"
+        notes.append(f"A square leaf has a model of its own, which {answer} from each row's values.")
+    if regression:
+        notes.append("mean: of the labels that this copy of the leaf has counted, if it has counted any.")
+        notes.append("error: the leaf's recent mean absolute error. A new leaf starts with its parent's.")
     return notes
 
 
