@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from streamtree.report import words
+from streamtree.report import radios, words
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
@@ -41,17 +41,28 @@ class NodeTable(NamedTuple):
 
     rows: list[NodeRow]  # the worst first; of too many, the worst and the busiest
     worst: NodeRow | None  # the least accurate on its own rows, over the whole run
-    busiest: NodeRow | None  # the one that spent most energy, if any spent some
+    busiest: NodeRow | None  # the one that spent most energy or, on the ideal link, sent most
+
+
+def columns_of(result: "Result") -> dict[str, Column]:
+    """Return the columns that have something to show for this result."""
+    nodes = result.nodes
+    shown = {key for key in COLUMNS if key in nodes.column_names and pc.count(nodes[key]).as_py()}
+    shown.add(result._aim().own.score)
+    if not radios.is_real(result):
+        shown.discard("energy_j")
+    return {key: column for key, column in COLUMNS.items() if key in shown}
 
 
 def node_table(result: "Result", protocol: str) -> NodeTable:
     own = result._aim().own
     worst_first = [(own.score, "descending" if own.regression else "ascending")]
     nodes = result.nodes.filter(pc.field("protocol") == protocol).sort_by(worst_first)
-    by_energy = np.argsort(-nodes["energy_j"].to_numpy(), kind="stable")
-    [busiest] = nodes.take(by_energy[:1]).to_pylist()
+    load = "energy_j" if radios.is_real(result) else "bytes"
+    busiest_first = np.argsort(-nodes[load].to_numpy(), kind="stable")
+    [busiest] = nodes.take(busiest_first[:1]).to_pylist()
     if len(nodes) > MOST_NODES:
-        nodes = nodes.take(np.union1d(np.arange(MOST_NODES // 2), by_energy[: MOST_NODES // 2]))
+        nodes = nodes.take(np.union1d(np.arange(MOST_NODES // 2), busiest_first[: MOST_NODES // 2]))
     rows = nodes.to_pylist()
     worst = rows[0] if rows[0][own.score] is not None else None
-    return NodeTable(rows, worst, busiest if busiest["energy_j"] else None)
+    return NodeTable(rows, worst, busiest if busiest[load] else None)

@@ -1,5 +1,6 @@
 """What a result says of the radios: where energy goes, how long batteries last, and why frames are lost."""
 
+import tomllib
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -43,11 +44,13 @@ class Lifetime(NamedTuple):
     node: str
 
 
-def models_idle_time(result: "Result") -> bool:
-    """False for the ideal link, which counts traffic only."""
-    return any(
-        name in result.nodes.column_names and pc.sum(result.nodes[name]).as_py() for name in _IDLE_STATES
-    )
+def is_real(result: "Result") -> bool:
+    """Tell whether a run used a real radio.
+
+    The ideal link counts only the energy of traffic, which is a tiny part of what any radio draws. Its
+    joules would mislead, so they are not shown.
+    """
+    return tomllib.loads(result.scenario).get("radio", {}).get("preset", "ideal") != "ideal"
 
 
 def on_batteries(result: "Result") -> pa.Table:

@@ -1,22 +1,25 @@
-"""The advice on a simulation: the protocol to use, and what to know before using it."""
+"""The advice on a simulation: which protocol to use, and what to know before using it.
+
+`sim.results.choice` holds the rule that picks the protocol. This module puts the choice into sentences.
+`Comparison` works on the rows of a summary, so a single run and each setting of a sweep get the same advice.
+"""
 
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow.compute as pc
 
 from streamtree._words import listed, number
 from streamtree.report.words import points, score, shortened, size
-from streamtree.sim.results.blocks import noise_between
 from streamtree.sim.results.choice import (
     F1_MARGIN,
-    OWN,
-    OWN_ERROR,
     Aim,
+    Noise,
     ProtocolSummary,
     choose,
+    noise_in_run,
     overloaded,
 )
 
@@ -31,7 +34,7 @@ _BASELINES = {
 # A class is rare if it has less than this share of an average class's rows, and missed below this recall.
 _RARE = 0.2
 _MISSED = 0.5
-_SEND_COUNTS = {"exact", "consensus"}
+_SEND_STATISTICS = {"exact", "consensus"}
 _SEND_ALL_ROWS = {"central", "central-packed"}
 
 
@@ -39,64 +42,260 @@ _SEND_ALL_ROWS = {"central", "central-packed"}
 class Recommendation:
     """The protocol to use, why each of the others was passed over, and what might change the choice.
 
-    >>> from streamtree.sim import simulate
-    >>> result = simulate("sea", rows=10_000, nodes=4, sharing="label-skew", protocols=["local", "exact"])
-    >>> advice = recommend(result, aim="global")
-    >>> advice.protocol, list(advice.passed_over)
-    ('exact', ['local'])
+    Attributes:
+        protocol: The name of the protocol to use.
+        passed_over: For each other protocol, a phrase such as "empties a battery".
+        caveats: Whole sentences, the most serious first.
     """
 
     protocol: str
-    passed_over: dict[str, str]  # for each other protocol, a phrase such as "empties a battery"
-    caveats: tuple[str, ...]  # whole sentences, the gravest first
+    passed_over: dict[str, str]
+    caveats: tuple[str, ...]
 
 
 def recommend(result: "Result", aim: str | None = None) -> Recommendation:
     """Choose the cheapest protocol of a simulation that keeps up, is about as good as any, and agrees.
 
-    `aim` is "own", to go by each node's own rows, or "global", by the whole network's. By default it is
-    the scenario's, which is "own" unless it was set.
+    The steps are listed on the result's page and in the manual. The advice holds for this run's radio.
 
-    It sets aside those that empty a battery or fall behind in over a tenth of the periods, then those
-    more than 0.03 behind on macro F1, then those more than 1 point behind on accuracy, then those that
-    use the radio and end with more distinct trees than another that does. Of the rest it takes the one
-    that sends the fewest bytes. In regression there is no F1, and the margin is 2% of the mean absolute
-    error. The advice holds for this run's seed and radio.
+    Args:
+        result: What `simulate` returned.
+        aim: "own" goes by each node's own rows, and "global" by the whole network's. By default it is the
+            scenario's `aim`.
+
+    Returns:
+        The choice, with its reasons and caveats.
+
+    Example:
+        >>> from streamtree.sim import simulate
+        >>> result = simulate("sea", rows=5000, nodes=4, sharing="label-skew", protocols=["local", "exact"])
+        >>> advice = recommend(result, aim="global")
+        >>> advice.protocol, list(advice.passed_over)
+        ('exact', ['local'])
     """
-    rows = result._summaries()
-    goal = result._aim(aim)
-    chosen, reasons = choose(rows, goal)
-    passed_over = {
-        row["protocol"]: reasons.get(row["protocol"]) or _costs_more(row, chosen, goal)
-        for row in rows
-        if row is not chosen
-    }
-    caveats = (
-        *filter(None, [trouble_in(rows)]),
-        *_on_agreement(chosen),
-        *(_on_baselines(chosen, rows) if goal is OWN else ()),
-        *(_on_error_baselines(chosen, rows) if goal is OWN_ERROR else ()),
-        *_on_noise(result, chosen, rows, goal),
-        *_on_missed_classes(result, chosen),
-        *(_on_other_choices(chosen, rows, goal) if len(result.positions) > 1 else ()),
-        *(_on_forest_bytes(rows) if tomllib.loads(result.scenario).get("model") == "forest" else ()),
-    )
-    return Recommendation(chosen["protocol"], passed_over, caveats)
+    comparison = compare(result, aim)
+    name = comparison.chosen["protocol"]
+    classes = result.classes.filter(pc.field("protocol") == name).to_pylist()
+    return Recommendation(name, comparison.passed_over(), tuple(comparison.caveats(classes).values()))
 
 
-def _costs_more(row: ProtocolSummary, chosen: ProtocolSummary, aim: Aim) -> str:
-    """Why a protocol that passed every other step loses on bytes."""
-    if row["bytes"] == chosen["bytes"]:
-        return "saves nothing"
-    if not chosen["bytes"]:
-        return f"sends {size(row['bytes'])} to gain {aim.margin} at most"
-    if (times := row["bytes"] / chosen["bytes"]) < 2:
-        return f"sends {times - 1:.1%} more bytes"
-    return f"sends {number(float(f'{times:.2g}'))} times the bytes"
+def compare(result: "Result", aim: str | None = None) -> "Comparison":
+    """Return the comparison of one simulation's protocols."""
+    scenario = tomllib.loads(result.scenario) | {"nodes": len(result.positions)}
+    return Comparison(result._summaries(), result._aim(aim), noise_in_run(result.periods), scenario)
+
+
+class Comparison:
+    """The protocols that ran in one setting, the one that is chosen, and the sentences that explain why.
+
+    `scenario` has the keys that they ran with, so that the advice suggests nothing that is already set.
+    """
+
+    def __init__(
+        self, rows: Sequence[ProtocolSummary], aim: Aim, noise: Noise, scenario: Mapping[str, Any]
+    ) -> None:
+        self.rows = rows
+        self.aim = aim
+        self.chosen, self._reasons = choose(rows, aim, noise)
+        self._noise = noise
+        self._scenario = scenario
+        self._others = [row for row in rows if row is not self.chosen]
+        self._talking = [row for row in rows if row["bytes"] and not overloaded(row)]
+
+    def passed_over(self) -> dict[str, str]:
+        """Return why each other protocol lost, as a phrase."""
+        return {
+            row["protocol"]: self._reasons.get(row["protocol"]) or self._extra_cost(row)
+            for row in self._others
+        }
+
+    def gap(self, row: ProtocolSummary) -> str | None:
+        """Spell how far a protocol's score lies above the chosen one's, such as `+0.42 ± 0.61`."""
+        column = self.aim.score
+        if row is self.chosen or None in (row[column], self.chosen[column]):
+            return None
+        return points(row[column] - self.chosen[column], self._noise(row, self.chosen, column), column)
+
+    def ties(self) -> list[ProtocolSummary]:
+        """Return the protocols that keep up, and neither clearly beat the chosen one nor lose to it."""
+        beats = self.aim.beats
+        return [
+            row
+            for row in self._others
+            if not overloaded(row)
+            and self.gap(row)
+            and self._noise(row, self.chosen, self.aim.score) is not None
+            and not beats(row, self.chosen, self._noise)
+            and not beats(self.chosen, row, self._noise)
+        ]
+
+    def caveats(self, classes: Sequence[Mapping[str, Any]] = ()) -> dict[str, str]:
+        """Return the sentences that apply, by topic, with the most serious first.
+
+        `classes` holds the chosen protocol's rows of the table `classes`, where there is one.
+        """
+        sentences = {
+            "trouble": trouble_in(self.rows),
+            "sleep": self._on_sleep(),
+            "agreement": self._on_agreement(),
+            "baseline": self._on_baselines(),
+            "tie": self._on_ties(),
+            "rare class": self._on_missed_classes(classes),
+        }
+        if self._scenario.get("nodes") != 1:
+            sentences |= {
+                "sharing": self._on_sharing(),
+                "one model": self._on_one_model(),
+                "bytes": self._on_fewer_bytes(),
+                "other aim": self._on_other_aim(),
+                "raw rows": self._on_raw_rows(),
+            }
+        return {topic: sentence for topic, sentence in sentences.items() if sentence}
+
+    def _extra_cost(self, row: ProtocolSummary) -> str:
+        """Say why a protocol that passed every other step loses on bytes."""
+        if row["bytes"] == self.chosen["bytes"]:
+            return "saves nothing"
+        if not self.chosen["bytes"]:
+            return f"ties on {self.aim.noun}, but sends {size(row['bytes'])}"
+        if (times := row["bytes"] / self.chosen["bytes"]) < 2:
+            return f"sends {times - 1:.1%} more bytes"
+        return f"sends {number(float(f'{times:.2g}'))} times the bytes"
+
+    def _on_sleep(self) -> str | None:
+        radio = self._scenario.get("radio", {})
+        # Under LoRa the duty cycle holds a sender back, whether or not its neighbours sleep.
+        if radio.get("preset") != "802.15.4" or radio.get("listening") != "low-power":
+            return None
+        if not any(overloaded(row) and row["first_battery_empty_s"] is None for row in self.rows):
+            return None
+        return (
+            "Waking a sleeping neighbour takes time. "
+            "--listening always sends faster, but empties batteries far sooner."
+        )
+
+    def _on_agreement(self) -> str | None:
+        if not self.chosen["bytes"] or self.chosen["distinct_trees"] <= 1:
+            return None
+        return (
+            f"Its nodes do not agree: they end with {number(self.chosen['distinct_trees'])} different models."
+        )
+
+    def _on_baselines(self) -> str | None:
+        """Name the better baseline, if it does as well as the choice. Baselines are scored on own rows."""
+        aim, chosen = self.aim, self.chosen
+        if aim is not aim.own:
+            return None
+        # Each baseline is put in the shape of a summary's row.
+        baselines = {
+            name: {aim.score: chosen[f"{name}_{aim.score}"], "macro_f1": chosen.get(f"{name}_macro_f1")}
+            for name in aim.baselines
+            if chosen.get(f"{name}_{aim.score}") is not None
+        }
+        name = max(baselines, key=lambda name: aim.merit_of(baselines[name]), default=None)
+        if name is None or aim.merit_of(baselines[name]) < aim.merit_of(chosen):
+            return None
+        baseline = baselines[name]
+
+        def spelled(row: ProtocolSummary) -> str:
+            return score(row[aim.score], aim.score) if aim.regression else f"{row[aim.score] or 0:.2%}"
+
+        def finds_more(row: ProtocolSummary) -> bool:
+            return aim.macro_f1_of(row) > aim.macro_f1_of(baseline) + F1_MARGIN
+
+        verb = "is off by" if aim.regression else "scores"
+        scores = f"{_BASELINES[name]} {verb} {spelled(baseline)}, to {chosen['protocol']}'s {spelled(chosen)}"
+        if finds_more(chosen):
+            return (
+                f"{scores}, but with a macro F1 of {baseline['macro_f1']:.2f}, to {chosen['macro_f1']:.2f}."
+            )
+        if any(finds_more(row) or aim.merit_of(row) > aim.merit_of(baseline) for row in self.rows):
+            return f"{chosen['protocol']} does not beat a baseline. {scores}."
+        return f"No protocol beats a baseline that needs no model and no radio. {scores}."
+
+    def _on_ties(self) -> str | None:
+        unit = "" if self.aim.regression else " points"
+        gaps = [f"{row['protocol']} ({self.gap(row)}{unit})" for row in self.ties()]
+        if not gaps:
+            return None
+        return (
+            f"It is a tie on {self.aim.noun}: against {self.chosen['protocol']}, the gap is too small "
+            f"to matter or within the noise for {', '.join(gaps)}."
+        )
+
+    def _on_missed_classes(self, classes: Sequence[Mapping[str, Any]]) -> str | None:
+        rare_below = _RARE * sum(row["rows"] for row in classes) / max(len(classes), 1)
+        missed = [row for row in classes if 0 < row["rows"] < rare_below and row["recall"] < _MISSED]
+        if not missed:
+            return None
+        largest = max(missed, key=lambda row: row["rows"])
+        others = f", and misses most of {len(missed) - 1:,} more" if len(missed) > 1 else ""
+        is_weighted = self._scenario.get("tree", {}).get("class_weight")
+        return (
+            f"{self.chosen['protocol']} finds only {round(largest['recall'] * largest['rows']):,} of the "
+            f"{largest['rows']:,} rows of the rare class '{shortened(largest['label'], 40)}'{others}."
+        ) + ("" if is_weighted else " If that matters, give it more weight with tree.class_weight.")
+
+    def _on_sharing(self) -> str | None:
+        if self.chosen["bytes"] or not self._talking:
+            return None
+        return (
+            f"Sharing does not pay here: on {self.aim.rows}, no protocol is clearly more than "
+            f"{self.aim.margin} better than sending nothing."
+        )
+
+    def _on_one_model(self) -> str | None:
+        agreeing = [row for row in self._talking if row["distinct_trees"] == 1]
+        if self.chosen["bytes"] or not agreeing:
+            return None
+        return (
+            f"Each node then has a model of its own. If all must share one model, {self._best_of(agreeing)}"
+        )
+
+    def _on_fewer_bytes(self) -> str | None:
+        cheap = [
+            row
+            for row in self._talking
+            if row["distinct_trees"] == 1 and 2 * row["bytes"] <= self.chosen["bytes"]
+        ]
+        return f"If bytes matter more than {self.aim.noun}, {self._best_of(cheap)}" if cheap else None
+
+    def _best_of(self, rows: Sequence[ProtocolSummary]) -> str:
+        row, _ = choose(rows, self.aim, self._noise)
+        gives = "is off by" if self.aim.regression else "gives"
+        column = self.aim.score
+        return f"{row['protocol']} {gives} {score(row[column], column)} for {size(row['bytes'])}."
+
+    def _on_other_aim(self) -> str | None:
+        other = self.aim.other
+        if self.chosen.get(other.score) is None:
+            return None
+        rival, _ = choose(self.rows, other, self._noise)
+        if not other.beats(rival, self.chosen, self._noise):
+            return None
+        case = (
+            "will only ever meet rows like its own"
+            if other is other.own
+            else "must also predict others' rows"
+        )
+        theirs, ours = (score(row[other.score], other.score) for row in (rival, self.chosen))
+        return f"If a node {case}, {rival['protocol']} does better on those: {theirs} against {ours}."
+
+    def _on_raw_rows(self) -> str | None:
+        """Say so if a model's statistics cost more to send than the rows, as they may for a large model."""
+        sent = {row["protocol"]: row["bytes"] for row in self.rows if row["bytes"]}
+        summing = min(sorted(sent.keys() & _SEND_STATISTICS), key=sent.__getitem__, default=None)
+        raw = min(sorted(sent.keys() & _SEND_ALL_ROWS), key=sent.__getitem__, default=None)
+        if summing is None or raw is None or sent[summing] <= sent[raw]:
+            return None
+        return (
+            "Here the rows are cheaper to send than the model's statistics: "
+            f"{summing} sends {size(sent[summing])}, and {raw} {size(sent[raw])}."
+        )
 
 
 def trouble_in(rows: Sequence[ProtocolSummary]) -> str | None:
-    """A sentence on empty batteries, radios that fall behind and dead networks. It precedes any advice."""
+    """Return a sentence on empty batteries, radios that fall behind and dead networks, if there are any."""
     drained = [row["protocol"] for row in rows if row["first_battery_empty_s"] is not None]
     behind = [row["protocol"] for row in rows if overloaded(row) and row["protocol"] not in drained]
     troubles = [
@@ -113,121 +312,5 @@ def trouble_in(rows: Sequence[ProtocolSummary]) -> str | None:
 
 
 def none_copes(rows: Sequence[ProtocolSummary]) -> bool:
-    """Whether the choice is only the least bad."""
+    """Tell whether every protocol is in trouble, so that the choice is only the least bad."""
     return all(overloaded(row) or not row["distinct_trees"] for row in rows)
-
-
-def _on_noise(
-    result: "Result", chosen: ProtocolSummary, rows: Sequence[ProtocolSummary], aim: Aim
-) -> Iterator[str]:
-    """A sentence on each gap to the choice that other stretches of time might have turned round."""
-    within = []
-    unit = "" if aim.regression else " points"
-    for row in rows:
-        if row is chosen or overloaded(row) or None in (row[aim.score], chosen[aim.score]):
-            continue
-        gap = row[aim.score] - chosen[aim.score]
-        noise = noise_between(result.periods, row["protocol"], chosen["protocol"], aim.score)
-        if noise and abs(gap) <= noise:
-            within.append(f"{row['protocol']} ({points(gap, noise, aim.score)}{unit})")
-    if within:
-        gaps = "gap is" if len(within) == 1 else "gaps are"
-        ours = f"{chosen['protocol']}'s {aim.noun}"
-        yield f"Against {ours}, the {gaps} within the noise for {', '.join(within)}."
-
-
-def _on_agreement(chosen: ProtocolSummary) -> Iterator[str]:
-    if chosen["bytes"] and chosen["distinct_trees"] > 1:
-        yield f"Its nodes do not agree: they end with {chosen['distinct_trees']:,} different trees."
-
-
-def _on_baselines(chosen: ProtocolSummary, rows: Sequence[ProtocolSummary]) -> Iterator[str]:
-    """A sentence on the better baseline, if it is as accurate as the choice."""
-    name = max(OWN.baselines, key=lambda name: chosen.get(f"{name}_accuracy") or 0.0)
-    accuracy = chosen.get(f"{name}_accuracy")
-    if not accuracy or accuracy < OWN.merit_of(chosen):
-        return
-    macro_f1 = chosen[f"{name}_macro_f1"]
-    ours = f"{chosen['protocol']}'s {chosen['accuracy'] or 0:.2%}"
-    scores = f"{_BASELINES[name]} scores {accuracy:.2%}, to {ours}"
-
-    def finds_more(row: ProtocolSummary) -> bool:
-        return OWN.macro_f1_of(row) > macro_f1 + F1_MARGIN
-
-    if finds_more(chosen):
-        yield f"{scores}, but with a macro F1 of {macro_f1:.2f}, to {chosen['macro_f1']:.2f}."
-    elif any(finds_more(row) or OWN.merit_of(row) > accuracy for row in rows):
-        yield f"{chosen['protocol']} does not beat a baseline. {scores}."
-    else:
-        yield f"No protocol beats a baseline that needs no model and no radio. {scores}."
-
-
-def _on_error_baselines(chosen: ProtocolSummary, rows: Sequence[ProtocolSummary]) -> Iterator[str]:
-    """The same in regression."""
-    name = min(OWN_ERROR.baselines, key=lambda name: chosen[f"{name}_mae"])
-    error = chosen[f"{name}_mae"]
-    if -error < OWN_ERROR.merit_of(chosen):
-        return
-    ours = f"{chosen['protocol']}'s {score(chosen['mae'], 'mae')}"
-    scores = f"{_BASELINES[name]} is off by {score(error, 'mae')}, to {ours}"
-    if any(OWN_ERROR.merit_of(row) > -error for row in rows):
-        yield f"{chosen['protocol']} does not beat a baseline. {scores}."
-    else:
-        yield f"No protocol beats a baseline that needs no model and no radio. {scores}."
-
-
-def _on_missed_classes(result: "Result", chosen: ProtocolSummary) -> Iterator[str]:
-    classes = result.classes.filter(pc.field("protocol") == chosen["protocol"]).to_pylist()
-    rare_below = _RARE * sum(row["rows"] for row in classes) / max(len(classes), 1)
-    missed = [row for row in classes if 0 < row["rows"] < rare_below and row["recall"] < _MISSED]
-    if missed:
-        largest = max(missed, key=lambda row: row["rows"])
-        others = f", and misses most of {len(missed) - 1:,} more" if len(missed) > 1 else ""
-        yield (
-            f"{chosen['protocol']} finds only {round(largest['recall'] * largest['rows']):,} of the "
-            f"{largest['rows']:,} rows of the rare class '{shortened(largest['label'], 40)}'{others}. "
-            "If that matters, give it more weight with tree.class_weight."
-        )
-
-
-def _on_other_choices(chosen: ProtocolSummary, rows: Sequence[ProtocolSummary], aim: Aim) -> Iterator[str]:
-    """Sentences on whether sharing pays, and on the priorities under which another protocol would win."""
-    coping = [row for row in rows if not overloaded(row)]
-    talking = [row for row in coping if row["bytes"]]
-    agreeing = [row for row in talking if row["distinct_trees"] == 1]
-    if not chosen["bytes"] and talking:
-        yield f"Sharing does not pay here: on {aim.rows}, nothing beats silence by more than {aim.margin}."
-    if not chosen["bytes"] and agreeing:
-        offer = _best_offer(agreeing, aim)
-        yield f"Each node then has a model of its own. If all must share one tree, {offer}"
-    if much_cheaper := [row for row in agreeing if 2 * row["bytes"] <= chosen["bytes"]]:
-        yield f"If bytes matter more than {aim.noun}, {_best_offer(much_cheaper, aim)}"
-    other = aim.other
-    rival, _ = choose(rows, other)
-    if chosen[other.score] is not None and other.beats(rival, chosen):
-        case = "must also predict others' rows" if aim is aim.own else "will only ever meet rows like its own"
-        yield (
-            f"If a node {case}, {rival['protocol']} does better on those: "
-            f"{score(rival[other.score], other.score)} against {score(chosen[other.score], other.score)}."
-        )
-
-
-def _on_forest_bytes(rows: Sequence[ProtocolSummary]) -> Iterator[str]:
-    """Whether a forest's counts or the rows themselves are cheaper to send, if both ways were run."""
-    sent = {row["protocol"]: row["bytes"] for row in rows if row["bytes"]}
-    counts = min(sent.keys() & _SEND_COUNTS, key=lambda name: (sent[name], name), default=None)
-    raw = min(sent.keys() & _SEND_ALL_ROWS, key=lambda name: (sent[name], name), default=None)
-    if counts and raw:
-        verdict = (
-            "its rows are cheaper to send than its counts" if sent[raw] < sent[counts] else "counts still pay"
-        )
-        yield (
-            f"A forest has counts for every tree, and here {verdict}: "
-            f"{counts} sends {size(sent[counts])}, and {raw} {size(sent[raw])}."
-        )
-
-
-def _best_offer(rows: Sequence[ProtocolSummary], aim: Aim) -> str:
-    row, _ = choose(rows, aim)
-    gives = "is off by" if aim.regression else "gives"
-    return f"{row['protocol']} {gives} {score(row[aim.score], aim.score)} for {size(row['bytes'])}."

@@ -5,23 +5,32 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from streamtree._words import digits
+from streamtree._words import counted, digits
 from streamtree.report import words
-from streamtree.report.recommendation import none_copes, trouble_in
-from streamtree.sim.results.choice import Aim, ProtocolSummary, choose, find_aim, is_error, overloaded
+from streamtree.report.recommendation import Comparison, none_copes
+from streamtree.sim.results.choice import Aim, ProtocolSummary, find_aim, is_error, noise_in_sweep
+from streamtree.sim.sweeps.grid import describe
 
 if TYPE_CHECKING:
     from streamtree.sim import Sweep
 
 
 class SweepSetting(NamedTuple):
-    """A point of the grid, and the protocol to use there if any seed finished."""
+    """A point of the grid, with the protocol to use there if any seed finished."""
 
     values: dict[str, Any]  # of the swept keys
     rows: list[ProtocolSummary]  # each protocol's means and intervals
     choice: str | None
-    trouble: str | None  # a sentence on empty batteries and the like
-    noise: str | None  # a sentence on the gaps that are within the noise
+    ties: list[str]  # the protocols that tie with the choice
+    caveats: dict[str, str]  # the sentences that a single run would print, by topic
+
+    @property
+    def trouble(self) -> str | None:
+        return self.caveats.get("trouble")
+
+    @property
+    def noise(self) -> str | None:
+        return self.caveats.get("tie")
 
     @property
     def is_hopeless(self) -> bool:
@@ -40,32 +49,44 @@ def first_figure(sweep: "Sweep") -> tuple[tuple[str, ...], str | None]:
 
 
 def settings_of(sweep: "Sweep") -> list[SweepSetting]:
-    """Every point of the grid, in the table's order."""
+    """Return every point of the grid, in the table's order."""
     settings = []
     for values, rows in grouped(sweep, sweep.keys):
         if rows[0]["seeds"]:
-            aim = aim_of(sweep, rows)
-            chosen, _ = choose(rows, aim)
-            notes = trouble_in(rows), _on_noise(rows, aim)
-            settings.append(SweepSetting(values, rows, chosen["protocol"], *notes))
+            comparison = Comparison(rows, aim_of(sweep, rows), noise_in_sweep, _scenario_at(sweep, values))
+            ties = [row["protocol"] for row in comparison.ties()]
+            settings.append(
+                SweepSetting(values, rows, comparison.chosen["protocol"], ties, comparison.caveats())
+            )
         else:
-            settings.append(SweepSetting(values, rows, None, None, None))
+            settings.append(SweepSetting(values, rows, None, [], {}))
     return settings
 
 
-def _on_noise(rows: Sequence[ProtocolSummary], aim: Aim) -> str | None:
-    gap = f"{aim.score}_gap"
-    within = [
-        f"{row['protocol']} ({words.points(row[gap], high - row[gap], gap)})"
-        for row in rows
-        if (high := row.get(f"{gap}_high")) is not None
-        and row[f"{gap}_low"] <= 0 <= high
-        and not overloaded(row)
-    ]
-    if not within:
-        return None
-    best = next(row["protocol"] for row in rows if row[gap] == 0 and row[f"{gap}_high"] is None)
-    return f"Within the noise of {best}'s {aim.noun}: {', '.join(within)}."
+def _scenario_at(sweep: "Sweep", values: dict[str, Any]) -> dict[str, Any]:
+    """Return the sweep's scenario, with the swept keys at one point of the grid, but for its radio.
+
+    A sweep's scenario leaves defaults unwritten, so it cannot tell how its radios listen.
+    """
+    return tomllib.loads(sweep.scenario) | values | {"radio": {}}
+
+
+def caveats_of(settings: Sequence[SweepSetting]) -> list[str]:
+    """Return a whole sweep's caveats: for each choice and topic, that of the first setting which has one.
+
+    Trouble and ties are left out, since the table gives them for every setting.
+    """
+    alike = defaultdict(list)
+    for setting in settings:
+        for topic in setting.caveats:
+            if topic not in ("trouble", "tie"):
+                alike[setting.choice, topic].append(setting)
+    sentences = []
+    for (_, topic), (first, *others) in alike.items():
+        more = f", and likewise in {counted(len(others), 'more setting')}" if others else ""
+        where = f" (With {describe(first.values)}{more}.)" if first.values else ""
+        sentences.append(first.caveats[topic] + where)
+    return sentences
 
 
 def basis_of(sweep: "Sweep") -> str:

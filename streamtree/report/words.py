@@ -1,9 +1,10 @@
 """Numbers and labels, as a reader wants them."""
 
 import unicodedata
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate
 from pathlib import PurePath
+from typing import NamedTuple
 
 from streamtree._words import digits
 from streamtree.sim.results.choice import is_error
@@ -16,6 +17,13 @@ SCORES = {
     "global_mae": "mean absolute error on the network's rows",
     "mae": "mean absolute error on a node's own rows",
 }
+
+
+class Verdict(NamedTuple):
+    """A sentence on how a model does against a baseline, and whether the model wins."""
+
+    text: str
+    is_win: bool
 
 
 def percent(share: float | None) -> str:
@@ -33,6 +41,33 @@ def score(value: float | None, measure: str) -> str:
 def verdict(value: float | None, measure: str) -> str:
     """What a model is, such as `83.7% accurate` or `off by 2.214`."""
     return f"off by {score(value, measure)}" if is_error(measure) else f"{percent(value)} accurate"
+
+
+def against_baselines(
+    value: float | None, baselines: Mapping[str, float | None], measure: str
+) -> Verdict | None:
+    """Compare a model's score with the strongest of some baselines, which are given by description.
+
+    >>> against_baselines(0.72, {"guessing": 0.5, "repeating the last label": 0.8}, "accuracy").text
+    'The model loses to the best baseline, repeating the last label (80.0%), by 8.0 points.'
+    """
+    known = {name: other for name, other in baselines.items() if other is not None}
+    if value is None or not known:
+        return None
+    sign = -1 if is_error(measure) else 1
+    name = max(known, key=lambda name: sign * known[name])
+    lead = sign * (value - known[name])
+    baseline = f"the {'best ' * (len(baselines) > 1)}baseline, {name} ({score(known[name], measure)})"
+    if score(value, measure) == score(known[name], measure):
+        return Verdict(f"The model only ties with {baseline}.", is_win=False)
+    if not is_error(measure):
+        gap = f"{100 * abs(lead):.{1 if abs(lead) >= 0.001 else 2}f} points"
+    elif known[name]:
+        direction = "lower" if lead > 0 else "higher"
+        gap = f"{digits(abs(lead), 3)}: its error is {abs(lead) / known[name]:,.1%} {direction}"
+    else:
+        gap = digits(abs(lead), 3)
+    return Verdict(f"The model {'beats' if lead > 0 else 'loses to'} {baseline}, by {gap}.", is_win=lead > 0)
 
 
 def points(gap: float, noise: float | None, measure: str = "accuracy") -> str:

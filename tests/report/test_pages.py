@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import matplotlib
 import pytest
@@ -7,6 +8,7 @@ from streamtree._errors import InputError
 from streamtree.report import recommend, write_report
 from streamtree.report.pages.models import classifier_page
 from streamtree.report.pages.simulation import simulation_page
+from streamtree.report.words import against_baselines
 from streamtree.sim import Result, simulate
 
 
@@ -21,7 +23,8 @@ def test_the_page_opens_with_the_answer_and_holds_every_figure(troubled, html, p
     heading = parse(re.search("<h1>.*</h1>", html, re.DOTALL)[0]).text
     assert heading.startswith(f"Use {choice}: {score:.1%} accurate, for ")
     expected = "network global-accuracy accuracy confusion cost traffic disagreement spread tree"
-    assert parse(html).figures == expected.split()
+    assert parse(html).figures[:-2] == expected.split()
+    assert len([name for name in parse(html).figures if name.startswith("tree")]) == 3
 
 
 def test_the_page_refers_to_nothing_outside_itself(html, parse):
@@ -57,7 +60,7 @@ def test_a_report_is_refused_for_a_bad_place_or_object(troubled, tmp_path):
 
 @pytest.mark.filterwarnings("error")
 def test_one_node_has_no_sections_on_the_network(parse):
-    page = parse(simulation_page(simulate("sea", rows=20, nodes=1, settle_periods=0)))
+    page = parse(simulation_page(simulate("sea", rows=20, nodes=1, protocols=["local"], settle_periods=0)))
     assert "with nothing sent" in page.text
     assert page.figures == ["global-accuracy", "accuracy", "confusion", "tree"]
 
@@ -76,11 +79,61 @@ def test_empty_batteries_come_first_and_each_protocols_events_are_listed(parse):
     html = simulation_page(result)
     heading = parse(re.search("<h1>.*</h1>", html, re.DOTALL)[0]).text
     assert heading.startswith("Batteries run out under central. Use local")
-    assert re.search(r"battery\w central", parse(html).text)
+    assert re.search(r"Under central, \d batter\w+ ran out: node \d in period 0", parse(html).text)
+
+
+def test_the_ideal_link_shows_no_joules(html):
+    assert not re.search(r"\d [kmµ]?J\b|energy spent", html)
+
+
+def test_faults_and_recovery_come_before_the_table(html, parse):
+    top = parse(html.partition("<table")[0]).text
+    assert "In period 4, node 5 crashed. In period 8, node 5 restarted." in top
+    assert "In period 14, a link failed at nodes 1, 2." in top
+    assert "Under exact the network healed: 6 of 6 nodes end up running, with one model." in top
+    assert "Under local the network" not in top
+
+
+@pytest.mark.parametrize(("aim", "group"), [("own", "on own rows"), ("global", "on the network's rows")])
+def test_the_gap_stands_under_the_rows_that_it_measures(troubled, aim, group):
+    scenario = troubled.scenario.replace('aim = "global"', f'aim = "{aim}"')
+    table = simulation_page(replace(troubled, scenario=scenario)).replace("<br>", " ").partition("<table")[2]
+    groups, headings, *rows = (
+        [
+            text
+            for span, text in re.findall(r'<t[hd](?: class="[\w ]+")?(?: colspan="(\d)")?>(.*?)</t[hd]>', row)
+            for _ in range(int(span or 1))
+        ]
+        for row in table.partition("</table>")[0].split("</tr>")[:-1]
+    )
+    assert {len(row) for row in [groups, *rows]} == {len(headings)}
+    assert [over for over, name in zip(groups, headings, strict=True) if name.startswith("gap")] == [group]
+
+
+@pytest.mark.parametrize(
+    ("value", "measure", "verdict"),
+    [
+        (0.9, "accuracy", "beats the best baseline, repeating (80.0%), by 10.0 points."),
+        (0.72, "accuracy", "loses to the best baseline, repeating (80.0%), by 8.0 points."),
+        (0.8001, "accuracy", "only ties with the best baseline, repeating (80.0%)."),
+        (0.6, "mae", "loses to the best baseline, guessing (0.5000), by 0.100: its error is 20.0% higher."),
+    ],
+)
+def test_the_verdict_against_the_baselines_gives_the_gap(value, measure, verdict):
+    assert (
+        against_baselines(value, {"guessing": 0.5, "repeating": 0.8}, measure).text == f"The model {verdict}"
+    )
 
 
 def test_a_classifiers_page_ranks_its_mistakes(parse):
     classes = [{"label": label, "rows": 9, "precision": 1, "recall": 1, "f1": 1} for label in "ab"]
     scores = {"accuracy": 0.6, "macro_f1": 0.6, "scored_rows": 18, "confusion": [[7, 2], [5, 4]]}
-    page = classifier_page(["a.csv"], object(), scores | {"preset": "auto", "classes": classes}, "rows")
+    page = classifier_page(
+        ["a.csv"],
+        object(),
+        scores | {"preset": "auto", "classes": classes, "warnings": ["<b> leaks"]},
+        "rows",
+    )
+    assert "Warning: <b> leaks" in parse(page.partition("<h1>")[0]).text
+    assert "beats the baseline, always predicting the commonest class (50.0%), by 10.0" in parse(page).text
     assert "mistakes: b taken for a (5), a taken for b (2)." in parse(page).text

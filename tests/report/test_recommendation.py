@@ -7,7 +7,9 @@ import pytest
 
 from streamtree._errors import InputError
 from streamtree.report import recommend
+from streamtree.report.recommendation import Comparison
 from streamtree.sim import simulate
+from streamtree.sim.results.choice import OWN
 
 
 @pytest.fixture
@@ -43,7 +45,7 @@ def test_the_cheapest_within_a_point_of_the_best_is_chosen_in_any_order(advise):
     [
         ({"first_battery_empty_s": 3.0}, "empties a battery"),
         ({"periods_behind": 5}, "falls behind in 5 of 44 periods"),
-        ({"distinct_trees": 3}, "ends with 3 different trees"),
+        ({"distinct_trees": 3}, "ends with 3 different models"),
     ],
 )
 def test_a_cheaper_protocol_in_trouble_is_passed_over(advise, trouble, reason):
@@ -108,6 +110,33 @@ def test_a_missed_rare_class_is_named():
     y = np.where(np.arange(4000) % 200 == 199, "leak", "fine")
     result = simulate((random.random((4000, 2)), y), nodes=2, protocols=["local"])
     assert "finds only 0 of the 20 rows of the rare class 'leak'" in " ".join(recommend(result).caveats)
+
+
+def test_the_advice_does_not_suggest_class_weights_that_are_set():
+    y = np.where(np.arange(2000) % 200 == 199, "leak", "fine")
+    rows = np.random.default_rng(0).random((2000, 2)), y
+    result = simulate(rows, nodes=2, protocols=["local"], tree={"class_weight": {"leak": 2}})
+    caveats = " ".join(recommend(result).caveats)
+    assert "rare class 'leak'" in caveats and "class_weight" not in caveats
+
+
+@pytest.mark.parametrize(
+    ("lead", "noise", "choice"),
+    [(0.0098, 0.009, "local"), (0.0111, 0.0098, "local"), (0.03, 0.04, "local"), (0.013, 0.002, "exact")],
+)
+def test_a_lead_that_luck_could_have_given_is_a_tie(lead, noise, choice):
+    calm = {"distinct_trees": 1, "first_battery_empty_s": None, "periods_behind": 0, "periods": 9}
+    rows = [
+        calm | {"protocol": "local", "accuracy": 0.7, "bytes": 0},
+        calm | {"protocol": "exact", "accuracy": 0.7 + lead, "bytes": 5000},
+    ]
+    comparison = Comparison(rows, OWN, lambda *_: noise, {})
+    assert comparison.chosen["protocol"] == choice
+    caveats = comparison.caveats()
+    assert ("tie" in caveats) == (choice == "local")
+    if choice == "local":
+        assert f"exact ({100 * lead:+.2f} ± {100 * noise:.2f} points)" in caveats["tie"]
+        assert "If all must share one model, exact gives" in caveats["one model"]
 
 
 def test_the_advice_goes_by_own_rows_unless_asked():

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from streamtree._errors import InputError
 from streamtree._words import counted, digits
-from streamtree.report import series, words
+from streamtree.report import radios, series, words
 from streamtree.report.figures import style
 from streamtree.report.figures.map_layout import NAME_SIZE, WIDTH, MapLayout, lay_out, place_names
 from streamtree.report.recommendation import recommend
@@ -27,6 +27,7 @@ MEASURES = {
     "accuracy": "recent, on own rows",
     "global_accuracy": "recent, on the network's rows",
     "energy": "energy spent so far",
+    "bytes": "bytes sent so far",
     "tree": "tree held",
 }
 _ERROR_MEASURES = {
@@ -34,6 +35,7 @@ _ERROR_MEASURES = {
     "mae": MEASURES["accuracy"],
     "global_mae": MEASURES["global_accuracy"],
     "energy": MEASURES["energy"],
+    "bytes": MEASURES["bytes"],
     "tree": MEASURES["tree"],
 }
 _ROWS_A_NODE = 200  # scored rows behind a node's colour, where the run has enough
@@ -56,6 +58,8 @@ class Shading(NamedTuple):
             return _TREE_RANKS[int(np.clip(round(value), 0, len(_TREE_RANKS) - 1))]
         if self.measure == "energy":
             return words.joules(value)
+        if self.measure == "bytes":
+            return words.size(value)
         return digits(value, 3) if "mae" in self.measure else words.percent(value)
 
     @property
@@ -68,6 +72,15 @@ def measures_of(result: "Result") -> dict[str, str]:
     return _ERROR_MEASURES if result._aim().regression else MEASURES
 
 
+def measures_on_page(result: "Result") -> dict[str, str]:
+    """Return the measures that the page offers, which leave out the ideal link's energy."""
+    return {
+        name: label
+        for name, label in measures_of(result).items()
+        if name != "energy" or radios.is_real(result)
+    }
+
+
 def plot_network(
     result: "Result",
     protocol: str | None = None,
@@ -78,7 +91,7 @@ def plot_network(
 ) -> Figure:
     """Draw a map of the nodes and links at the end of a period, with each node coloured by a measure.
 
-    `measure` is "global_accuracy", "accuracy", "accuracy_so_far", "energy" or "tree". The first two
+    `measure` is "global_accuracy", "accuracy", "accuracy_so_far", "energy", "bytes" or "tree". The first two
     cover the last few periods. `protocol` is by default the
     recommended one, and a negative `period` counts from the end. A node that is down is a cross. All
     protocols and periods of a result share one scale, so their maps can be compared. In regression the
@@ -143,7 +156,7 @@ def _draw_map(ax: Axes, layout: MapLayout, fills: np.ndarray, alive: np.ndarray)
 
 def shade(result: "Result", measure: str, periods: np.ndarray) -> Shading:
     """One of `measures_of` the result, for every protocol and node, at the end of each of `periods`."""
-    shader = {"energy": _by_energy, "tree": _by_tree}.get(measure, _by_score)
+    shader = {"energy": _by_cost, "bytes": _by_cost, "tree": _by_tree}.get(measure, _by_score)
     return shader(result, measure, periods)
 
 
@@ -184,19 +197,21 @@ def _tenths(low: float, high: float) -> np.ndarray:
     return tenths / 10
 
 
-def _by_energy(result: "Result", measure: str, periods: np.ndarray) -> Shading:
+def _by_cost(result: "Result", measure: str, periods: np.ndarray) -> Shading:
     """The scale runs in powers of ten, as protocols differ by orders of magnitude."""
+    column = "energy_j" if measure == "energy" else measure
+    is_partial = measure == "energy" and not radios.is_real(result)
     spent = {
-        name: series.by_node(result, name, "energy_j").cumsum(axis=0) for name in series.protocols_of(result)
+        name: series.by_node(result, name, column).cumsum(axis=0) for name in series.protocols_of(result)
     }
-    highest = [totals.max() for totals in spent.values() if totals.any()] or [1.0]
+    highest = [totals.max() for totals in spent.values() if totals.any()] or [10.0]
     powers = np.arange(np.floor(np.log10(min(highest))) - 1, np.ceil(np.log10(max(highest))) + 1)
     return Shading(
         {protocol: totals[periods] for protocol, totals in spent.items()},
         LogNorm(10 ** powers[0], 10 ** powers[-1]),
         colormaps["magma_r"],
         (10**powers).tolist(),
-        MEASURES[measure],
+        "energy of traffic alone, without listening" if is_partial else MEASURES[measure],
         measure,
     )
 

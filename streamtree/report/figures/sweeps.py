@@ -12,9 +12,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from streamtree._errors import InputError
 from streamtree.report import series, words
 from streamtree.report.figures import style
-from streamtree.report.recommendation import ProtocolSummary
 from streamtree.report.sweep_table import grouped
-from streamtree.sim.results.choice import is_error
+from streamtree.sim.results.choice import ProtocolSummary, is_error
 from streamtree.sim.sweeps.grid import as_text, describe
 
 if TYPE_CHECKING:

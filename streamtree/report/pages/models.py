@@ -1,5 +1,6 @@
 """The pages of `evaluate`, `forest` and `text`, and a tree's part of any page."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -10,15 +11,20 @@ import pyarrow as pa
 from streamtree.report.figures import scores
 from streamtree.report.figures.trees import plot_tree, tree_to_show
 from streamtree.report.pages.markup import render, svg
-from streamtree.report.words import predicting, source_name
+from streamtree.report.words import against_baselines, predicting, source_name
 from streamtree.sim.topology.names import natural_key
 from streamtree.tree.leaf_terms import method_of
 from streamtree.tree.rules import to_rules
 
-_MOST_RULES = 2000
+_MOST_RULES = 1000
 _DEEPEST_RULE = 60
 _MOST_CLASS_ROWS = 200
 _MOST_MISTAKES = 4
+_BASELINES = {
+    "majority": "always predicting the commonest class",
+    "mean": "always predicting the mean label",
+    "repeat": "repeating the last label",
+}
 
 
 def evaluation_page(
@@ -33,12 +39,19 @@ def evaluation_page(
 ) -> str:
     """The HTML of `evaluate`: scores over the stream, any confusion matrix of `classes`, and the tree."""
     order = sorted(range(len(classes)), key=lambda place: natural_key(str(classes[place])))
+    [last] = table[-1:].to_pylist()
+    measure = "mae" if "mae" in last else "accuracy"
+    baselines = {
+        words: last[key] for name, words in _BASELINES.items() if (key := f"{name}_{measure}") in last
+    }
     return render(
         "evaluation.html",
+        warnings=json.loads((table.schema.metadata or {}).get(b"warnings", "[]")),
+        verdict=against_baselines(last[measure], baselines, measure),
         title=source_name(source),
         predicting=predicting(label, horizon),
         model=type(model).__name__,
-        last=table[-1:].to_pylist()[0],
+        last=last,
         accuracy=svg(scores.plot_evaluation, table, drifts),
         growth=svg(scores.plot_growth, table, drifts),
         confusion=None
@@ -54,8 +67,12 @@ def classifier_page(
 ) -> str:
     """The HTML of `forest` and `text`. `found` is the object that the command prints with --json."""
     labels = [row["label"] for row in found["classes"]]
+    commonest = max(row["rows"] for row in found["classes"]) / found["scored_rows"]
     return render(
         "classifier.html",
+        warnings=found.get("warnings", ()),
+        verdict=against_baselines(found["accuracy"], {_BASELINES["majority"]: commonest}, "accuracy"),
+        commonest=commonest,
         title=source_name(source),
         predicting=predicting(label),
         model=type(model).__name__,
@@ -86,6 +103,7 @@ def tree_section(model: Any) -> dict[str, Any]:
     return {
         "picture": svg(plot_tree, model),
         "regression": tree.schema.regression,
+        "leaves": methods.total(),
         "methods": methods.most_common(),
         "listings": {title: text.split("\n") for title, text in listings.items()},
         "most_lines": _MOST_RULES,

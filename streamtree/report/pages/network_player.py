@@ -13,7 +13,7 @@ from matplotlib.colors import to_hex
 from streamtree._words import number
 from streamtree.report import series, words
 from streamtree.report.figures.map_layout import NAME_SIZE, WIDTH, MapLayout, place_names
-from streamtree.report.figures.network import Shading, measures_of, period_names, shade
+from streamtree.report.figures.network import Shading, measures_on_page, period_names, shade
 from streamtree.sim.topology.names import natural_key
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def network_frames(result: "Result", layout: MapLayout) -> dict[str, Any]:
     drawn = layout.drawn
     n_frames = int(np.clip(_MOST_NODE_STATES // len(drawn), 5, _MOST_FRAMES))
     periods = series.spaced(series.count_periods(result), n_frames)
-    shadings = [_of_nodes(shade(result, measure, periods), drawn) for measure in measures_of(result)]
+    shadings = [_of_nodes(shade(result, measure, periods), drawn) for measure in measures_on_page(result)]
     steps = [_distinct_values(shading) for shading in shadings]
     names = period_names(result)
     return {

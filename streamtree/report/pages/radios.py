@@ -16,7 +16,7 @@ _MOST_NODES = 200
 
 def radio_section(result: "Result") -> dict[str, Any] | None:
     """What `radios.html` shows, or None on the ideal link. A figure with nothing to draw is None."""
-    if not radios.models_idle_time(result):
+    if not radios.is_real(result):
         return None
     protocols = series.protocols_of(result)
     has_lifetimes = bool(radios.first_empty(result))

@@ -1,7 +1,6 @@
 """The page of one simulation."""
 
 import tomllib
-from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,17 +10,17 @@ import pyarrow.compute as pc
 from streamtree.report import series
 from streamtree.report.figures import curves, totals
 from streamtree.report.figures.map_layout import lay_out
-from streamtree.report.figures.network import measures_of
+from streamtree.report.figures.network import measures_on_page
 from streamtree.report.figures.scores import plot_confusion
 from streamtree.report.figures.style import protocol_colours
-from streamtree.report.node_table import COLUMNS, node_table
+from streamtree.report.incidents import events_of, incidents_of
+from streamtree.report.node_table import columns_of, node_table
 from streamtree.report.pages.markup import render, svg
 from streamtree.report.pages.models import tree_section
 from streamtree.report.pages.network_player import network_frames, network_map
 from streamtree.report.pages.radios import radio_section
-from streamtree.report.recommendation import none_copes, recommend, trouble_in
-from streamtree.report.words import points, predicting, source_name
-from streamtree.sim.results.blocks import noise_between
+from streamtree.report.recommendation import compare, none_copes, recommend, trouble_in
+from streamtree.report.words import predicting, source_name
 from streamtree.sim.scenario import FROM_PYTHON
 from streamtree.sim.topology.names import natural_key
 
@@ -32,7 +31,7 @@ _MOST_EVENTS = 40
 _MOST_CLASSES = 30
 _MEANINGS = {
     "local": "each node learns from its own rows, and sends nothing",
-    "central": "rows travel to one node, which learns the tree and sends it back",
+    "central": "rows travel to one node, which learns the model and sends it back",
     "central-packed": "as central, with the rows compressed",
     "consensus": "neighbours average their leaves' counts, and all grow the tree from the averages",
     "consensus-printed": "consensus as its paper prints it",
@@ -45,6 +44,7 @@ _MEANINGS = {
 def simulation_page(result: "Result") -> str:
     """The HTML that recommends a protocol, and shows the comparison, the network and the tree."""
     advice = recommend(result)
+    comparison = compare(result)
     facts = result.to_dict()
     settings = tomllib.loads(result.scenario)
     source = settings["source"]
@@ -60,17 +60,14 @@ def simulation_page(result: "Result") -> str:
         title="your data" if source == FROM_PYTHON else source_name(source),
         predicting=predicting(result.label or settings.get("label"), settings.get("horizon")),
         dates=series.period_dates(result),
-        trouble=trouble_in(result._summaries()),
-        none_copes=none_copes(result._summaries()),
-        gaps=_gaps(result, advice.protocol),
+        trouble=trouble_in(comparison.rows),
+        none_copes=none_copes(comparison.rows),
+        gaps={row["protocol"]: comparison.gap(row) for row in comparison.rows},
+        warnings=getattr(result, "warnings", ()),
+        incidents=incidents_of(result),
         distinct_trees={name: series.distinct_trees(result, name)[-1] for name in facts["protocols"]},
         node_tables={name: node_table(result, name) for name in facts["protocols"]},
-        node_columns={
-            key: column
-            for key, column in COLUMNS.items()
-            if key == result._aim().own.score
-            or (key in result.nodes.column_names and pc.count(result.nodes[key]).as_py())
-        },
+        node_columns=columns_of(result),
         is_personal=settings.get("personal", False),
         result=result,
         facts=facts,
@@ -81,50 +78,29 @@ def simulation_page(result: "Result") -> str:
         meanings=_MEANINGS,
         made_up=made_up and topology,
         colours=protocol_colours(list(facts["protocols"])),
-        measures=list(measures_of(result).values()),
+        measures=list(measures_on_page(result).values()),
         map=network_map(layout),
         frames=network_frames(result, layout),
         figures=figures,
         radios=radio_section(result),
-        events=_events(result),
+        events=events_of(result),
         most_events=_MOST_EVENTS,
-        tree=_commonest_tree(result, advice.protocol),
+        trees=_trees(result, advice.protocol),
     )
 
 
-def _gaps(result: "Result", chosen: str) -> dict[str, str]:
-    """How far each other protocol's score lies above the choice's, with its interval."""
-    measure = result._aim().score
-    scores = {row["protocol"]: row[measure] for row in result.summary.to_pylist() if row[measure] is not None}
-    return {
-        name: points(score - scores[chosen], noise_between(result.periods, name, chosen, measure), measure)
-        for name, score in scores.items()
-        if name != chosen and chosen in scores
-    }
+def _trees(result: "Result", chosen: str) -> dict[str, dict[str, Any]]:
+    """Return the section on each protocol's commonest tree, with the chosen protocol's first.
 
-
-def _events(result: "Result") -> list[dict[str, Any]]:
-    """Each event once, in order, with the protocols under which it happened."""
-    dates = dict(enumerate(series.period_dates(result)))
-    under = defaultdict(list)
-    for event in result.events.to_pylist():
-        under[event["period"], event["kind"], tuple(event["nodes"])].append(event["protocol"])
-    return [
-        {
-            "period": period,
-            "date": dates.get(int(period), ""),
-            "kind": kind,
-            "nodes": nodes,
-            "protocols": names,
-        }
-        for (period, kind, nodes), names in sorted(under.items())
-    ]
-
-
-def _commonest_tree(result: "Result", protocol: str) -> dict[str, Any] | None:
-    """The section on the tree that most live nodes hold at the end, or None if the result has none."""
-    held = result._commonest_tree(protocol)
-    return None if held is None else tree_section(held.model) | held._asdict()
+    That section starts open. If its tree has no split, so does the section of the largest tree.
+    """
+    names = sorted(series.protocols_of(result), key=lambda name: name != chosen)
+    held = {name: tree for name in names if (tree := result._commonest_tree(name))}
+    sections = {name: tree_section(tree.model) | tree._asdict() for name, tree in held.items()}
+    opened = {chosen}
+    if sections and (chosen not in sections or sections[chosen]["leaves"] == 1):
+        opened.add(max(sections, key=lambda name: sections[name]["leaves"]))
+    return {name: section | {"is_open": name in opened} for name, section in sections.items()}
 
 
 def _confusion(result: "Result", protocol: str) -> str | None:

@@ -8,7 +8,14 @@ from streamtree.report import words
 from streamtree.report.figures import style
 from streamtree.report.figures.sweeps import plot_sweep
 from streamtree.report.pages.markup import render, svg
-from streamtree.report.sweep_table import aim_of, basis_of, first_figure, mean_and_interval, settings_of
+from streamtree.report.sweep_table import (
+    aim_of,
+    basis_of,
+    caveats_of,
+    first_figure,
+    mean_and_interval,
+    settings_of,
+)
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.sweeps.grid import as_text
 
@@ -43,6 +50,8 @@ def sweep_page(sweep: "Sweep") -> str:
         sweep=sweep,
         seeds=len(sweep.runs["seed"].unique()),
         settings=settings,
+        warnings=getattr(sweep, "warnings", ()),
+        caveats=caveats_of(settings),
         wins=sorted(wins.items(), key=lambda pair: -len(pair[1])),
         colours=colours,
         aim=aim,

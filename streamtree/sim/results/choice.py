@@ -5,8 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from streamtree._errors import InputError
 from streamtree._words import number
+from streamtree.sim.results.blocks import noise_between
 
 MARGIN = 0.01
 F1_MARGIN = 0.03
@@ -17,6 +20,23 @@ _MOST_BEHIND = 0.1
 ProtocolSummary = Mapping[str, Any]
 # A step of the rule: why it drops a protocol, given those that are left, or None if it does not.
 Objection = Callable[[ProtocolSummary, Sequence[ProtocolSummary]], str | None]
+# Half the width of the 95% interval around the gap between two protocols in one column, if it is known.
+Noise = Callable[[ProtocolSummary, ProtocolSummary, str], float | None]
+
+
+def noise_in_run(periods: pa.Table) -> Noise:
+    """Return the noise of one simulation, which comes from resampling its table of periods."""
+    return lambda row, rival, column: noise_between(periods, row["protocol"], rival["protocol"], column)
+
+
+def noise_in_sweep(row: ProtocolSummary, rival: ProtocolSummary, column: str) -> float | None:
+    """Return the noise between two rows of a sweep's table.
+
+    The table has each protocol's paired gap to the best one. Between two others, the wider interval is used.
+    """
+    gap = f"{column}_gap"
+    known = [one for one in (row, rival) if one.get(f"{gap}_high") is not None]
+    return max((one[f"{gap}_high"] - one[gap] for one in known), default=None)
 
 
 class Aim(NamedTuple):
@@ -69,8 +89,9 @@ class Aim(NamedTuple):
         return (
             "Set aside those that empty a battery, or fall behind in more than a tenth of the periods.",
             *(() if self.regression else (on_classes,)),
-            f"Of the rest, keep those within {self.margin} of the {best} on {self.rows}.",
-            "Of those that use the radio, keep the ones that end with the fewest distinct trees.",
+            f"Set aside those clearly behind the {best} on {self.rows}: by more than {self.margin} plus one "
+            "standard error, and by more than the 95% interval. The rest tie.",
+            "Of those that use the radio, keep the ones that end with the fewest distinct models.",
             "Take the one that sends the fewest bytes.",
         )
 
@@ -80,10 +101,18 @@ class Aim(NamedTuple):
             return -math.inf if row[self.score] is None else -row[self.score]
         return row[self.score] or 0.0
 
-    def beats(self, row: ProtocolSummary, rival: ProtocolSummary) -> bool:
-        """Whether one protocol leads another by more than the margin."""
+    def beats(self, row: ProtocolSummary, rival: ProtocolSummary, noise: Noise) -> bool:
+        """Tell whether one protocol leads another by enough to matter, and by more than luck would give.
+
+        The lead must pass the margin by one standard error, about half of the noise, as in Breiman's rule
+        for pruning trees. Otherwise a true lead of about the margin would turn the choice from seed to seed.
+        """
         lead = self.merit_of(row) - self.merit_of(rival)
-        return lead > -ERROR_MARGIN * self.merit_of(row) if self.regression else round(lead, 9) > MARGIN
+        margin = -ERROR_MARGIN * self.merit_of(row) if self.regression else MARGIN + 1e-9
+        if not lead > margin:
+            return False
+        luck = noise(row, rival, self.score) or 0.0
+        return lead > max(margin + luck / 2, luck)
 
     def macro_f1_of(self, row: ProtocolSummary) -> float:
         return (self.macro_f1 and row.get(self.macro_f1)) or 0.0
@@ -111,13 +140,19 @@ def find_aim(name: str, rows: Sequence[ProtocolSummary]) -> Aim:
     return aim if any(row.get(aim.score) is not None for row in rows) else own
 
 
-def choose(rows: Sequence[ProtocolSummary], aim: Aim) -> tuple[ProtocolSummary, dict[str, str]]:
+def choose(
+    rows: Sequence[ProtocolSummary], aim: Aim, noise: Noise = noise_in_sweep
+) -> tuple[ProtocolSummary, dict[str, str]]:
     """The row that the aim's rule picks, and why it drops the protocols that do not reach its last step.
 
     A step that all fail drops none.
     """
     reasons: dict[str, str] = {}
-    steps: list[Objection] = [overloaded, partial(_misses_classes, aim), partial(_less_accurate, aim)]
+    steps: list[Objection] = [
+        overloaded,
+        partial(_misses_classes, aim, noise),
+        partial(_less_accurate, aim, noise),
+    ]
     for objection in [*steps, _disagrees]:
         objections = {row["protocol"]: text for row in rows if (text := objection(row, rows))}
         if len(objections) < len(rows):
@@ -136,21 +171,25 @@ def overloaded(row: ProtocolSummary, rivals: Sequence[ProtocolSummary] = ()) -> 
     return None
 
 
-def _misses_classes(aim: Aim, row: ProtocolSummary, rivals: Sequence[ProtocolSummary]) -> str | None:
+def _misses_classes(
+    aim: Aim, noise: Noise, row: ProtocolSummary, rivals: Sequence[ProtocolSummary]
+) -> str | None:
     best = max(rivals, key=aim.macro_f1_of)
     if round(aim.macro_f1_of(best) - aim.macro_f1_of(row), 9) <= F1_MARGIN:
         return None
     # Where accuracy tells the same story, it is the plainer reason.
-    return _less_accurate(aim, row, [best]) or (
+    return _less_accurate(aim, noise, row, [best]) or (
         f"has a macro F1 of {aim.macro_f1_of(row):.2f}, to {best['protocol']}'s {aim.macro_f1_of(best):.2f}"
     )
 
 
-def _less_accurate(aim: Aim, row: ProtocolSummary, rivals: Sequence[ProtocolSummary]) -> str | None:
+def _less_accurate(
+    aim: Aim, noise: Noise, row: ProtocolSummary, rivals: Sequence[ProtocolSummary]
+) -> str | None:
     if row[aim.score] is None:
         return f"has no score on {aim.rows}"
     best = max(rivals, key=aim.merit_of)
-    if not aim.beats(best, row):
+    if not aim.beats(best, row, noise):
         return None
     gap = aim.merit_of(best) - aim.merit_of(row)
     if not aim.regression:
@@ -164,5 +203,5 @@ def _disagrees(row: ProtocolSummary, rivals: Sequence[ProtocolSummary]) -> str |
     if not row["bytes"]:
         return None
     if row["distinct_trees"] > min(rival["distinct_trees"] for rival in rivals if rival["bytes"]):
-        return f"ends with {number(row['distinct_trees'])} different trees"
+        return f"ends with {number(row['distinct_trees'])} different models"
     return None

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from streamtree._errors import InputError
 from streamtree._files import atomic_folder
 from streamtree.sim.results.checksums import CheckedFolder, write_checksums
-from streamtree.sim.results.choice import Aim, choose, find_aim
+from streamtree.sim.results.choice import Aim, choose, find_aim, noise_in_run
 from streamtree.sim.results.older import LATER_TABLES, empty_table, tables_in, with_later_columns
 from streamtree.sim.results.stored_trees import read_trees, write_trees
 
@@ -69,7 +69,7 @@ class Result:
         protocols = {row.pop("protocol"): row for row in self.summary.to_pylist()}
         sizes = {"nodes": len(self.positions), "periods": len(self.periods) // len(protocols)}
         aim = self._aim()
-        chosen, _ = choose(self._summaries(), aim)
+        chosen, _ = choose(self._summaries(), aim, noise_in_run(self.periods))
         baselines = {name: chosen.get(f"{name}_{aim.own.score}") for name in aim.baselines}
         for name, row in () if aim.regression else protocols.items():
             classes = self.classes.filter(pc.field("protocol") == name)

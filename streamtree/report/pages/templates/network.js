@@ -4,6 +4,7 @@
   const data = JSON.parse(byId("frames").textContent);
   const form = document.querySelector("#player form");
   const [slider, play, picker] = [byId("time"), byId("play"), byId("picker")];
+  const view = byId("nodes").closest(".wide");
   const KEY_WIDTH = 320;
   const nodes = [...byId("nodes").children];
   const names = nodes.map((node) => node.textContent);
@@ -71,10 +72,15 @@
   // On a narrow screen the map scrolls sideways.
   function showPicked() {
     showFrame();
-    const view = byId("nodes").closest(".wide");
     const box = nodes[picker.value]?.getBoundingClientRect();
     if (box) view.scrollLeft += box.left - view.getBoundingClientRect().left - view.clientWidth / 2;
   }
+
+  // The title and the key stay in view while the map scrolls under them.
+  view.onscroll = () => {
+    const shift = view.scrollLeft / byId("legend").ownerSVGElement.getScreenCTM().a;
+    byId("legend").setAttribute("transform", `translate(${shift})`);
+  };
 
   // A mark takes the first of two rows that has room. Failing that, it is a bare tick with a tooltip.
   function showMarks() {
@@ -131,4 +137,5 @@
     };
   });
   showChoice();
+  showPicked();
 })();
