@@ -1,6 +1,7 @@
 """Readings that real sensors give, and that a codec or a linear model could spoil."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from streamtree.sim import simulate
@@ -20,3 +21,25 @@ def test_a_large_offset_in_a_feature_or_label_changes_no_score(measure):
     y, shifted_y = (X[:, 0] > 3,) * 2 if measure == "accuracy" else (X.sum(axis=1), X.sum(axis=1) + offset)
     plain = scores(X, y, measure)
     assert scores(X + np.array([offset, 0]), shifted_y, measure) == pytest.approx(plain, abs=0.02)
+
+
+def test_a_weighted_rare_class_that_comes_in_bursts_is_found_about_as_central_finds_it():
+    random = np.random.default_rng(7)
+    hour = np.repeat(np.arange(1500), 10)
+    smoke = np.sin(hour / 40) + 1.6 * np.exp(-(((hour - 1320) / 25) ** 2)) + random.normal(0, 0.3, len(hour))
+    log = {"time": 3600 * hour, "node": np.tile(np.arange(10), 1500), "smoke": smoke}
+    log["wind"] = random.normal(size=len(hour))
+    log["fire"] = smoke + random.normal(0, 0.2, len(hour)) > 2.05
+    result = simulate(
+        pa.table(log),
+        label="fire",
+        node="node",
+        time="time",
+        period="12h",
+        label_delay="3h",
+        personal=False,
+        protocols=["central", "exact", "gossip"],
+        tree={"class_weight": "balanced"},
+    )
+    recall = {row["protocol"]: row["recall"] for row in result.classes.to_pylist() if row["rows"] < 900}
+    assert min(recall.values()) > 0.75, recall

@@ -34,6 +34,8 @@ from streamtree.protocol.wire.messages import Natural, Record
 
 # The root waits this far into a period, so that routes that changed as it began have settled.
 _POLL_AT = 0.25
+# The tag of the wait for a second poll in one period, which a model asks for when the tallies show news.
+_FOLLOW_UP = "follow-up"
 # Silent children are asked again after this long, then after twice as long, and at last left out.
 _FIRST_PATIENCE_PERIODS = 2
 _MOST_UNANSWERED_ASKS = 2
@@ -120,7 +122,7 @@ class ExactNode(SharingNode):
         return not (self._is_collecting or self._replica.can_alarm)
 
     def _on_timer(self, tag: Hashable) -> None:
-        is_ready = not self._is_collecting and self.catch_up.age >= self._affordable_at
+        is_ready = not self._is_collecting and (tag == _FOLLOW_UP or self.catch_up.age >= self._affordable_at)
         if self.spanning_tree.is_root and self.spanning_tree.settled and is_ready:
             self._start_poll()
 
@@ -254,6 +256,8 @@ class ExactNode(SharingNode):
         period, keys = decision.plan
         saved_at = self.catch_up.age + wait_for_parts(wait_periods, len(totals.keys), len(keys))
         self._plan = Plan(max(period, saved_at), keys)
+        if self._plan.period <= self.catch_up.age:
+            self.wake_after(_POLL_AT, _FOLLOW_UP)
 
     # What cuts a poll short.
 

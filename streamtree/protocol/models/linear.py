@@ -19,6 +19,7 @@ from streamtree.protocol.model import Structure
 from streamtree.protocol.wire.envelope import MalformedMessage
 from streamtree.protocol.wire.rows import SensorRange
 from streamtree.stream import HoeffdingTreeClassifier, HoeffdingTreeRegressor
+from streamtree.stream.class_weights import BALANCED, ClassWeight, balancing_factors, named_factors
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves import regression
 from streamtree.stream.leaves.layout import (
@@ -220,12 +221,17 @@ class LinearModel(ABC):
         shaped = centred @ self._precision if self._precision.ndim == 2 else centred * self._precision
         step = _STEP / min(_HEAD_START_ROWS + self.rows, self._memory_rows)
         # The step is damped for an unusual row and for a large batch, which would overshoot.
-        reach = (shaped * centred).sum(axis=1) + len(y)
-        residuals *= (step / (1 + step * self._curvature * reach))[:, None]
+        weights = self._row_weights(y)
+        reach = weights * (shaped * centred).sum(axis=1) + weights.sum()
+        residuals *= (weights * step / (1 + step * self._curvature * reach))[:, None]
         slopes = shaped.T @ residuals
         constants = residuals.sum(axis=0) - self._mean @ slopes
         self._coefficients = self._coefficients + np.vstack([slopes, constants])
         return predicted
+
+    def _row_weights(self, y: np.ndarray) -> np.ndarray:
+        """Return each row's weight in the loss. It is called once for each batch that is learned."""
+        return np.ones(len(y))
 
     def _note_spread(self, inputs: np.ndarray) -> np.ndarray:
         """Add rows to the mean and the covariance. Returns them less the mean, with 0 for what is missing."""
@@ -254,16 +260,36 @@ class SoftmaxRegression(LinearModel):
     _curvature = 0.25
     _code_bits = 6
 
-    def __init__(self, schema: Schema, ranges: Sequence[SensorRange], adaptive: bool) -> None:
+    def __init__(
+        self, schema: Schema, ranges: Sequence[SensorRange], adaptive: bool, class_weight: ClassWeight
+    ) -> None:
         self._axes = _contrasts(len(schema.classes))
+        self._class_weight = class_weight
+        self._class_rows = np.zeros(len(schema.classes))  # of this node's own rows
         super().__init__(schema, ranges, len(self._axes), adaptive)
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
         """All zeros until the model has learned or heard something."""
         return self._shares(self._scores(self._filled(self._inputs.of(X)))) * (self.rows > 0)
 
-    def class_factors(self) -> None:
-        """All classes matter alike."""
+    def class_factors(self) -> np.ndarray | None:
+        if isinstance(self._class_weight, Mapping):
+            return named_factors(self._class_weight, self._schema.classes)
+        return balancing_factors(self._class_rows) if self._class_weight == BALANCED else None
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"class_rows": self._class_rows}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        super().load_state(state)
+        self._class_rows[:] = state.get("class_rows", 0.0)
+
+    def _row_weights(self, y: np.ndarray) -> np.ndarray:
+        self._class_rows += np.bincount(y, minlength=len(self._class_rows))
+        factors = self.class_factors()
+        if factors is None:
+            return np.ones(len(y))
+        return factors[y] * self._class_rows.sum() / (factors @ self._class_rows)
 
     def _predictions(self, scores: np.ndarray) -> np.ndarray:
         if not self.rows:
@@ -366,10 +392,10 @@ def linear_model_for(
     settings: Mapping[str, Any],
     label_range: SensorRange | None = None,
 ) -> LinearModel:
-    """A blank model of the kind that the schema's label needs. Of a tree's settings it reads `adaptive`."""
+    """A blank model of the kind that the schema's label needs. It reads `adaptive` and `class_weight`."""
     adaptive = settings.get("adaptive", False)
     if label_range is None:
-        return SoftmaxRegression(schema, ranges, adaptive)
+        return SoftmaxRegression(schema, ranges, adaptive, settings.get("class_weight"))
     return LinearRegression(schema, ranges, label_range, adaptive)
 
 

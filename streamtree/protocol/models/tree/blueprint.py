@@ -9,7 +9,7 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.rows import Schema
-from streamtree.protocol.models.tree.changes import ROOT_KEY
+from streamtree.protocol.models.tree.changes import ROOT_KEY, Trunk
 from streamtree.protocol.models.tree.codecs.change_codec import ChangeCodec
 from streamtree.protocol.models.tree.codecs.count_codec import CountCodec
 from streamtree.protocol.models.tree.codecs.predictor_codec import PredictorCodec
@@ -18,7 +18,7 @@ from streamtree.protocol.models.tree.codecs.regression.summary_codecs import (
     RegressionChangeCodec,
     RegressionCountCodec,
 )
-from streamtree.stream.class_weights import BALANCED, named_factors
+from streamtree.stream.class_weights import BALANCED, balancing_factors, named_factors
 from streamtree.stream.encoded_tree import check_limits
 from streamtree.stream.growth.splits.split_rule import tie_ranks
 from streamtree.stream.growth.tree import GrowingTree
@@ -72,9 +72,13 @@ class Blueprint:
             "adaptive": bool(settings.adaptive),
         }
 
-    def blank_tree(self) -> GrowingTree:
+    def blank_tree(self, trunk: Trunk | None = None) -> GrowingTree:
+        """Return a tree that has seen no rows. Balanced class weights follow the class counts in `trunk`."""
         tree = GrowingTree(self.layout, self.settings)
-        tree.set_class_factors(self._class_factors)
+        if trunk and self.settings.class_weight == BALANCED:
+            tree.set_class_factors(balancing_factors(np.array(trunk.class_rows, float)))
+        else:
+            tree.set_class_factors(self._class_factors)
         return tree
 
 

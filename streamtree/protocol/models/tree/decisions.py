@@ -38,7 +38,7 @@ class CheckedLeaf(NamedTuple):
 
 
 def check_leaves(
-    own: OwnLeaves, totals: Summary, blueprint: Blueprint, contenders: Contenders
+    own: OwnLeaves, totals: Summary, blueprint: Blueprint, contenders: Contenders, class_factors: np.ndarray
 ) -> list[CheckedLeaf]:
     """Check each leaf whose statistics are in `totals`. The tree itself is not changed."""
     keyed = own.keyed
@@ -50,9 +50,7 @@ def check_leaves(
         keyed.forget_private_hits(key, statistics)
         check = Check(math.inf, None)
         if rows >= tree.settings.grace_period and tree.has_room(keyed.node_of[key], new_leaves + 1):
-            check = check_leaf(
-                tree.search, statistics, tree.settings, blueprint.tie_ranks, tree.class_factors
-            )
+            check = check_leaf(tree.search, statistics, tree.settings, blueprint.tie_ranks, class_factors)
         change: Grow | Refresh | None
         if check.offspring is not None:
             parent = _predictor_of(keyed, key, statistics, blueprint)
@@ -115,7 +113,8 @@ def _refresh_if_stale(
     keyed: KeyedTree, key: int, statistics: np.ndarray, rows: float, blueprint: Blueprint
 ) -> Refresh | None:
     leaf = keyed.leaves[key]
-    if rows <= 0 or leaf.inherited.weight + rows < _REFRESH_GROWTH * leaf.predictor.weight:
+    has_grown = rows > 0 and leaf.inherited.weight + rows >= _REFRESH_GROWTH * leaf.predictor.weight
+    if not (has_grown or keyed.has_rare_news(key, statistics[keyed.wire_order.rare_classes])):
         return None
     return Refresh(key, blueprint.predictors.encode(_predictor_of(keyed, key, statistics, blueprint)))
 

@@ -1,6 +1,7 @@
 """One version of the common tree: all that its replicas know alike."""
 
 import hashlib
+import math
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
@@ -25,7 +26,6 @@ from streamtree.protocol.models.tree.changes import (
 )
 from streamtree.protocol.models.tree.storage.pool import LeafPool, SharedSlot
 from streamtree.protocol.wire.messages import Version, encode
-from streamtree.stream.class_weights import BALANCED, balancing_factors
 from streamtree.stream.drift.detection import (
     BATCH_COLUMNS,
     DRIFT_COLUMNS,
@@ -40,8 +40,13 @@ from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR, NO_ALTERNATIV
 from streamtree.stream.growth.shape import TreeShape
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import statistics_of
+from streamtree.stream.leaves.predictor import FACTORS
 
 _BLANK = PackedPredictor()
+# With `class_weight`, a class is rare if it weighs at least this many times as much as the lightest.
+_RARE_FACTOR = 10.0
+# A leaf is collected at once when its new rows of a rare class reach this share of all that are known.
+_NEWS_SHARE = 0.25
 
 
 class WireOrder(NamedTuple):
@@ -50,6 +55,7 @@ class WireOrder(NamedTuple):
     leaves: np.ndarray  # the nodes of `leaf_keys`
     pure_places: np.ndarray  # among those, the leaves that were too pure to split when last shared
     pure_classes: np.ndarray
+    rare_classes: np.ndarray
     drift_places: np.ndarray  # flat places in a tree's `drift_stats`
 
 
@@ -121,11 +127,9 @@ class KeyedTree:
     @cached_property
     def template(self) -> GrowingTree:
         """A tree without leaves of its own, that has this version's trunk and class factors."""
-        tree = self.blueprint.blank_tree()
+        tree = self.blueprint.blank_tree(self.trunk)
         if self.trunk and self.trunk.model:
             tree.trunk[:] = self.blueprint.predictors.decode_trunk(self.trunk.model)
-        if self.trunk and tree.settings.class_weight == BALANCED:
-            tree.set_class_factors(balancing_factors(np.array(self.trunk.class_rows, float)))
         return tree
 
     def mode_for(self, wanted: int) -> int:
@@ -165,15 +169,50 @@ class KeyedTree:
     def wire_order(self) -> WireOrder:
         """After each leaf's rows, the tallies hold each pure leaf's rows of other classes.
 
+        With `class_weight`, each leaf's rows of each rare class follow.
         An adaptive tree's then hold the errors that it has made since the last summary.
         """
         pure = {} if self.shape.layout.regression else self._pure_classes()
-        parts = map(self.node_of.__getitem__, self.leaf_keys), pure, pure.values(), self._drift_places()
+        leaves = map(self.node_of.__getitem__, self.leaf_keys)
+        parts = leaves, pure, pure.values(), self._rare_classes(), self._drift_places()
         return WireOrder._make(np.fromiter(part, np.intp) for part in parts)
 
     def count_other_tallies(self) -> int:
         """How many lie between the leaves' rows and the new rows."""
-        return len(self.wire_order.pure_places) + len(self.wire_order.drift_places)
+        order = self.wire_order
+        return len(order.pure_places) + len(self.leaves) * len(order.rare_classes) + len(order.drift_places)
+
+    def rare_rows(self, tallies: np.ndarray) -> np.ndarray:
+        """Return the tallies of the rare classes, with a row for each leaf."""
+        shape = len(self.leaves), len(self.wire_order.rare_classes)
+        start = len(self.leaves) + len(self.wire_order.pure_places)
+        return tallies[start : start + math.prod(shape)].reshape(shape)
+
+    @cached_property
+    def known_rare_rows(self) -> np.ndarray:
+        """The rows of each rare class that the leaves' shared predictors are based on."""
+        return sum(self._rare_weights(leaf.predictor) for leaf in self.leaves.values())
+
+    def has_rare_news(self, key: int, rare_rows: np.ndarray) -> bool:
+        """Return whether a leaf has counted many rows of a rare class that its shared predictor lacks.
+
+        Where classes are weighted, these few rows are most of the evidence, however full the leaf is.
+        """
+        if not len(rare_rows):
+            return False
+        leaf = self.leaves[key]
+        new_rows = rare_rows + self._rare_weights(leaf.inherited) - self._rare_weights(leaf.predictor)
+        return bool((new_rows > np.maximum(_NEWS_SHARE * self.known_rare_rows, 0.5)).any())
+
+    def _rare_weights(self, predictor: PackedPredictor) -> np.ndarray:
+        weights = predictor.quarter_weights or np.zeros(self.shape.layout.n_classes)
+        return np.take(weights, self.wire_order.rare_classes) / 4
+
+    def _rare_classes(self) -> Iterable[int]:
+        if self.shape.settings.class_weight is None:
+            return ()
+        factors = self.template.class_factors[FACTORS]
+        return np.flatnonzero(factors >= _RARE_FACTOR * factors.min())
 
     def no_longer_pure(self, tallies: np.ndarray) -> list[int]:
         """The leaves that were too pure to split, and by these tallies are not any more."""
@@ -188,7 +227,7 @@ class KeyedTree:
         order = self.wire_order
         nodes = list(shape.walk())[::-1]
         batches = np.zeros((len(shape.child), DRIFT_COLUMNS))
-        batches.put(order.drift_places, tallies[len(self.leaves) + len(order.pure_places) : -1])
+        batches.put(order.drift_places, tallies[-1 - len(order.drift_places) : -1])
         summed = [ROWS, ERRORS]
         for node in nodes:
             if not shape.is_leaf(node):

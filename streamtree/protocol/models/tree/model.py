@@ -37,6 +37,9 @@ from streamtree.stream.leaves.predictor import FACTORS
 from streamtree.stream.leaves.statistics import add_scaled
 from streamtree.stream.stored import tree_from
 
+# A node raises an alarm when its new rows of a rare class exceed this share of all that the tree knows.
+_ALARM_SHARE = 0.05
+
 
 class SharedHoeffdingTree(SharedModel):
     """A replica of one Hoeffding tree, for classes or a number. Replicas of one version have the same splits.
@@ -50,6 +53,7 @@ class SharedHoeffdingTree(SharedModel):
         self.own = OwnLeaves(lineage)
         self._grown: GrowingTree | None = None  # once it has learned alone, its whole tree
         self._grown_structure = (b"", self.keyed.structure)  # the last worked out, and of which arrays
+        self._reported_rare_rows: np.ndarray | float = 0.0
 
     @classmethod
     def factory(cls, schema: Schema, settings: Mapping[str, Any]) -> Callable[[], Self]:
@@ -154,13 +158,27 @@ class SharedHoeffdingTree(SharedModel):
 
     @property
     def can_alarm(self) -> bool:
-        return self._blueprint.settings.adaptive
+        return self._blueprint.settings.adaptive or self._blueprint.settings.class_weight is not None
 
     def take_alarm(self, least_log_odds: float) -> bool:
-        if not self.can_alarm or self._alarm.log_odds <= least_log_odds:
+        if self._blueprint.settings.class_weight is not None and self._has_new_rare_rows():
+            return True
+        if not self._blueprint.settings.adaptive or self._alarm.log_odds <= least_log_odds:
             return False
         self._alarm.log_odds = 0.0
         return True
+
+    def _has_new_rare_rows(self) -> bool:
+        """Return whether this node has counted many rows of a rare class since it last said so."""
+        rare_rows = self.own.rare_rows()
+        if (rare_rows - self._reported_rare_rows > _ALARM_SHARE * self.keyed.known_rare_rows).any():
+            self._reported_rare_rows = rare_rows
+            return True
+        return False
+
+    def _note_rare_rows(self) -> None:
+        if self._blueprint.settings.class_weight is not None:
+            self._reported_rare_rows = self.own.rare_rows()
 
     def count(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> None:
         self.own.run(X, y, COUNT | MONITOR, weights)
@@ -172,6 +190,7 @@ class SharedHoeffdingTree(SharedModel):
         return self.keyed.leaf_keys
 
     def summarise(self, keys: Sequence[int]) -> Summary:
+        self._note_rare_rows()
         return self.own.summarise(keys)
 
     def focus(self, keys: Sequence[int]) -> bytes:
@@ -218,10 +237,12 @@ class SharedHoeffdingTree(SharedModel):
         return self._schedule.due_keys(totals.keys, self.rows_in(totals))
 
     def decide(self, totals: Summary, period: int, pace: Pace) -> Decision:
-        checked = check_leaves(self.own, totals, self._blueprint, self._contenders)
-        changes: list[Change] = [leaf.change for leaf in checked if leaf.change is not None]
         self._collected.note(totals)
-        if trunk := self._collected.new_trunk(self.keyed):
+        trunk = self._collected.new_trunk(self.keyed)
+        class_factors = self._blueprint.blank_tree(trunk).class_factors if trunk else self.tree.class_factors
+        checked = check_leaves(self.own, totals, self._blueprint, self._contenders, class_factors)
+        changes: list[Change] = [leaf.change for leaf in checked if leaf.change is not None]
+        if trunk:
             changes.append(trunk)
         changes += judge_drift(self.own, totals.tallies, pace.lazy)
         rows = sum(round(leaf.rows) for leaf in checked if leaf.change is not None)
@@ -247,6 +268,7 @@ class SharedHoeffdingTree(SharedModel):
         own = self.own
         own.follow(own.lineage.by_update(own.keyed, bytes(update.changes), update.period, self.version))
         self.version = self.version.after(update)
+        self._note_rare_rows()
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.version, Opaque(encode(self.keyed.snapshot())))
@@ -254,6 +276,7 @@ class SharedHoeffdingTree(SharedModel):
     def restore(self, snapshot: Snapshot) -> None:
         self.own.restore(bytes(snapshot.state))
         self.version = snapshot.version
+        self._note_rare_rows()
 
     # Over a restart.
 
@@ -278,6 +301,7 @@ class SharedHoeffdingTree(SharedModel):
             self.own.load_state(tree, state["keys"])
         self._collected.load_state(state["collected"])
         self.reschedule(dict(state["due_rows"]))
+        self._note_rare_rows()
 
     # Looking from outside.
 

@@ -113,6 +113,10 @@ class CheckSchedule:
             on_trial = [leaf.born for key, leaf in keyed.leaves.items() if keyed.is_on_trial(key)]
             calm_since = max(self._alarmed_at, min(on_trial, default=-math.inf))
             wait = int(min(wait, 1 + _MONITOR_SHARE * max(period - calm_since, 0)))
+        rare_rows = zip(keyed.leaf_keys, keyed.rare_rows(totals.tallies), strict=True)
+        urgent = {key for key, rare in rare_rows if keyed.has_rare_news(key, rare)} - set(totals.keys)
+        if urgent:
+            return Plan(period + pace.least_wait_periods, tuple(sorted(urgent)))
         wait = max(wait, pace.least_wait_periods)
         return Plan(period + wait, tuple(sorted(compress(keys, waits <= wait))))
 

@@ -55,15 +55,20 @@ class CollectedSums:
         for key in self._sums.keys() - keyed.node_of.keys():
             del self._sums[key], self._rows[key]
         keys = [key for key in self._sums if not keyed.is_on_trial(key)]
+        if not (keys and (has_model or self._is_balanced)):
+            return None
         rows_before = sum(keyed.trunk.class_rows) if keyed.trunk else 1
-        if (
-            not (has_model or self._is_balanced)
-            or sum(map(self._rows.__getitem__, keys)) < _GROWTH * rows_before
-        ):
+        has_grown = sum(map(self._rows.__getitem__, keys)) >= _GROWTH * rows_before
+        if not (has_grown or self._is_balanced):
             return None
         pooled = pooled_sums(layout, map(self._sums.__getitem__, keys))
         sums = sums_of(pooled, layout.n_classes, count_linear(layout))
         class_rows = tuple(np.rint(sums.weights[: self._blueprint.n_weights]).astype(int).tolist())
+        # A rare class's weight goes stale long before the total does.
+        if not (
+            has_grown or (keyed.trunk and (class_rows > _GROWTH * np.array(keyed.trunk.class_rows)).any())
+        ):
+            return None
         if not has_model:
             return Trunk(class_rows)
         return Trunk(class_rows, self._blueprint.predictors.encode_trunk(fit_trunk(layout, pooled), sums))

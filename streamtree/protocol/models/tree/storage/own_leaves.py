@@ -151,6 +151,10 @@ class OwnLeaves:
         """In the order of the version's `leaf_keys`."""
         return self._tallies()[: len(self.keyed.leaves)]
 
+    def rare_rows(self) -> np.ndarray:
+        """Return the rows of each rare class that this replica holds in its leaves."""
+        return self.keyed.rare_rows(self._tallies()).sum(axis=0)
+
     def account(self) -> RowAccount:
         """An alternative's rows are in the tree itself too, so they count only once it is swapped in."""
         rows = self.leaf_rows().astype(int)
@@ -159,7 +163,7 @@ class OwnLeaves:
         return RowAccount(int(rows.sum()), self.retired_rows, self.discarded_rows)
 
     def _tallies(self) -> np.ndarray:
-        """With only the leaves' rows and the pure leaves' strays filled in."""
+        """Return the tallies, without the errors and the new rows."""
         keyed = self.keyed
         tallies = np.zeros(len(keyed.leaves) + keyed.count_other_tallies() + 1)
         child = self.pool.child[self.member]
@@ -261,3 +265,8 @@ def _tally(
         place = order.pure_places[index]
         usual = statistics[child[order.leaves[place]], order.pure_classes[index]]
         tallies[len(order.leaves) + index] = max(int(tallies[place]) - usual, 0.0)
+    place = len(order.leaves) + len(order.pure_places)
+    for leaf in order.leaves:
+        for label in order.rare_classes:
+            tallies[place] = statistics[child[leaf], label]
+            place += 1
