@@ -13,7 +13,7 @@ from streamtree._errors import InputError
 from streamtree._words import counted, listed
 from streamtree.data.columns import factorize, is_number
 from streamtree.data.rows import Rows
-from streamtree.data.spelling import UNSEEN, Matcher, spelling
+from streamtree.data.spelling import UNSEEN, Matcher
 
 log = logging.getLogger("streamtree")
 
@@ -33,7 +33,8 @@ def log_reading(
     """Say in one line how many rows and columns were read, and what was missing or left out."""
     counts = Counter(kinds)
     columns = " and ".join(f"{count:,} {kind}" for kind, count in sorted(counts.items(), reverse=True))
-    parts = [counted(n_rows, "row"), f"{columns} column{'s' * (counts.total() != 1)}"]
+    parts = [counted(n_rows, "row")]
+    parts.append(f"{columns} column{'s' * (counts.total() != 1)}" if counts else "no column but the label")
     parts.append(counted(n_missing, "missing cell"))
     parts += [f"{counted(count, 'row')} left out for lack of a {role}" for role, count in left_out.items()]
     log.info("read %s: %s", origin, ", ".join(parts))
@@ -125,11 +126,9 @@ def label_array(labels: Sequence[Hashable]) -> np.ndarray:
 
 
 def warn_of_columns(rows: Rows, label: Hashable) -> None:
-    """Warn of ids, columns that give the label away, and values that are spelled in two ways."""
+    """Warn of ids, and of columns that give the label away."""
     schema = rows.schema
     sample = rows[:: math.ceil(len(rows) / SAMPLE_ROWS)]
-    warn_of_spellings(label, schema.classes)
-    warn_of_spellings("of nodes", rows.node_names or ())
     usual = 50 if schema.regression or is_number(schema.classes[0]) else max(_FEW_ROWS, len(rows) / 2)
     gives_away = _is_label_rescaled if schema.regression else _decides
     if len(schema.classes) > usual:
@@ -138,7 +137,6 @@ def warn_of_columns(rows: Rows, label: Hashable) -> None:
         log.warning("%s", f"{doubt} {_REGRESSION_HINT}" if is_number(schema.classes[0]) else doubt)
     leaks = []
     for name, categories, column in zip(schema.features, schema.categories, sample.X.T, strict=True):
-        warn_of_spellings(name, categories or ())
         present = ~np.isnan(column)
         if present.sum() < _FEW_ROWS:
             continue
@@ -185,12 +183,3 @@ def _is_label_rescaled(values: np.ndarray, y: np.ndarray, categorical: bool) -> 
     if categorical or not np.ptp(y) or not 0 < np.ptp(values) < 1e100:
         return False
     return bool(abs(np.corrcoef(values, y)[0, 1]) > 0.99999)
-
-
-def warn_of_spellings(name: Hashable, values: Sequence[Hashable]) -> None:
-    """Warn if two of a column's values differ only in letter case, width or a final dot."""
-    first: dict[str, Hashable] = {}
-    for value in values:
-        if (other := first.setdefault(spelling(value), value)) != value:
-            log.warning("column %r has both %r and %r, which count as different values", name, other, value)
-            return

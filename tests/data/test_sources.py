@@ -81,12 +81,11 @@ def test_suspect_columns_are_warned_of(caplog):
     rng = np.random.default_rng(0)
     amount = rng.random(200)
     columns = {"row": np.arange(200), "name": [f"n{n}" for n in range(200)], "amount": amount}
-    columns |= {"noise": rng.random(200), "wind": rng.choice(["N", "n"], 200), "y": amount > 0.5}
+    columns |= {"noise": rng.random(200), "y": amount > 0.5}
     load_rows(columns)
     assert [" ".join(message.split()[1:5]) for message in caplog.messages] == [
         "'row' looks like an",
         "'name' looks like an",
-        "'wind' has both 'n'",
         "'amount' alone gives the",
     ]
 

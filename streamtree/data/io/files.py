@@ -2,8 +2,8 @@
 
 import glob
 import io
-import logging
 import os
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamtree._errors import InputError
+from streamtree._words import listed
 from streamtree.data.io.blocks import Block, batched
 from streamtree.data.io.formats.arff import read_arff
 from streamtree.data.io.formats.arrow import read_arrow, read_parquet
@@ -30,8 +31,6 @@ from streamtree.data.io.opening import (
 )
 from streamtree.data.options import ReadOptions
 
-log = logging.getLogger("streamtree")
-
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _SUFFIXES = {
@@ -46,6 +45,10 @@ _SUFFIXES = {
 _FORMATS = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 _TEXT_FORMATS = ("csv", "jsonl", "arff")
 _TEXTS_IN_BLOCK = 1024
+_PERIOD = re.compile(
+    r"(?<!\d)(19|20)\d\d|^(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|day|week|month|part)",
+    re.IGNORECASE,
+)
 
 
 def is_paths(source: Any) -> bool:
@@ -88,10 +91,17 @@ def node_names(paths: Sequence[Path]) -> list[str]:
     folders = [path.absolute().parent.name for path in paths]
     if len(set(stems)) == 1 < len(set(folders)):
         return folders
-    # a/1.csv and b/1.csv could be two nodes or two months of one.
-    if len(set(zip(folders, stems, strict=True))) > len(set(stems)):
-        log.warning("files of one name in several folders are taken as one node")
-    return stems
+    if len(set(zip(folders, stems, strict=True))) == len(set(stems)):
+        return stems
+    # One name is in several folders. Either the folders or the files are periods, and the others are nodes.
+    folders_are_periods, stems_are_periods = (all(map(_PERIOD.search, names)) for names in (folders, stems))
+    if folders_are_periods == stems_are_periods:
+        raise InputError(
+            "--node-from-file cannot tell whether the nodes are the folders "
+            f"({listed(dict.fromkeys(folders), 3)}) or the files ({listed(dict.fromkeys(stems), 3)}); "
+            "put a date, such as 2024-01, in the names of those that are not"
+        )
+    return stems if folders_are_periods else folders
 
 
 def named_format(path: Path) -> str | None:

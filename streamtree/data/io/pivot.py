@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from streamtree._errors import InputError
 from streamtree._words import counted
-from streamtree.data.checks import warn_of_spellings
 from streamtree.data.columns import Coded, factorize
 from streamtree.data.io.blocks import Block, is_text
-from streamtree.data.io.column_names import find_column, match_name
+from streamtree.data.io.bookkeeping import bookkeeping_columns
+from streamtree.data.io.column_names import find_column, match_name, name_key
 from streamtree.data.io.values.text import tidied, without
 
 log = logging.getLogger("streamtree")
@@ -21,6 +21,7 @@ log = logging.getLogger("streamtree")
 MAX_QUANTITIES = 2_000
 # A wide table may have this many cells for each reading, or a million in all.
 _MOST_CELLS_PER_READING = 50
+_LEAST_READINGS_TO_JUDGE = 20
 
 
 def pivoted(
@@ -46,14 +47,13 @@ def pivoted(
     if names_column == values_column:
         raise InputError("--pivot takes two columns: that of the names, and then that of the values")
     others = [name for name in long.names if name not in (names_column, values_column)]
-    dropped = {match_name(others, wanted) for wanted in drop}
+    dropped = {match_name(others, wanted) for wanted in drop} | set(bookkeeping_columns(parts[0]))
     shared = [name for name in others if name not in dropped]
     keys = [find_column(others, wanted, origin) for wanted in keys] or shared
     if not keys:
         raise InputError(f"{origin} has no column, such as a time, to say which readings belong together")
 
-    quantities = long.coded(names_column)
-    warn_of_spellings(names_column, quantities.values)
+    quantities = _spelled_alike(long.coded(names_column))
     if not quantities.values:
         raise InputError(f"column {names_column!r} of {origin} has no names")
     if (nameless := quantities.codes < 0).any():
@@ -61,9 +61,9 @@ def pivoted(
         where = long.where(quantities.first_row(-1))
         log.warning("%s left out for lack of a name in column %r (%s)", lacking, names_column, where)
         long = long.only(~nameless)
-        quantities = long.coded(names_column)
+        quantities = _spelled_alike(long.coded(names_column))
     first_readings, row_of = _groups([long.coded(name) for name in keys])
-    _check_shape(len(first_readings), len(quantities.values), len(row_of), names_column)
+    _check_shape(len(first_readings), np.bincount(quantities.codes), names_column)
     for name in shared:
         codes = long.coded(name).codes
         if (differs := codes != codes[first_readings][row_of]).any():
@@ -126,6 +126,14 @@ class _LongTable:
             return pa.concat_arrays(texts)
 
 
+def _spelled_alike(names: Coded) -> Coded:
+    """Merge the names that differ only in case or spacing, except for symbols such as "t" and "T"."""
+    keys = [name_key(name) if len(str(name)) > 2 else name for name in names.values]
+    merged = factorize(keys)
+    firsts = [names.values[at] for at in np.unique(merged.codes, return_index=True)[1]]
+    return Coded(names.recode(merged.codes.tolist(), -1), firsts)
+
+
 def _as_text(column: pa.Array | np.ndarray) -> pa.Array:
     if isinstance(column, pa.Array):
         return pc.cast(column, pa.string())
@@ -141,16 +149,21 @@ def _groups(keys: list[Coded]) -> tuple[np.ndarray, np.ndarray]:
     return firsts, group
 
 
-def _check_shape(n_rows: int, n_quantities: int, n_readings: int, names_column: Hashable) -> None:
+def _check_shape(n_rows: int, readings: np.ndarray, names_column: Hashable) -> None:
+    """Refuse a wide table that would be nearly empty. `readings` counts those of each quantity."""
+    n_quantities = len(readings)
+    n_readings = int(readings.sum())
     too_sparse = n_rows * n_quantities > max(10**6, _MOST_CELLS_PER_READING * n_readings)
     if n_quantities > MAX_QUANTITIES or too_sparse:
         raise InputError(
             f"column {names_column!r} has {n_quantities:,} different names for {n_readings:,} readings, "
             "which is too many; --pivot takes the column of names first, and then that of values"
         )
-    if n_quantities > 1 and n_readings < 1.1 * n_rows:
-        log.warning(
-            "hardly any readings share a node and a time, so the pivoted rows are mostly empty; "
+    # At best, every reading of the other quantities joins a row of the commonest one.
+    could_share = n_readings - int(readings.max())
+    if could_share >= _LEAST_READINGS_TO_JUDGE and n_readings - n_rows < could_share / 10:
+        raise InputError(
+            "hardly any readings share a node and a time, so each pivoted row would hold just one; "
             "round the times, or --drop a column that differs for each reading"
         )
 

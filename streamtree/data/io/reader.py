@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 
 from streamtree._errors import InputError
 from streamtree._words import listed
-from streamtree.data.columns import is_missing, missing_rows, numbers_or_codes
+from streamtree.data.columns import factorize, is_missing, missing_rows, numbers_or_codes
 from streamtree.data.fill_values import LabelGuard
 from streamtree.data.io.blocks import Block, is_text
+from streamtree.data.io.bookkeeping import bookkeeping_columns
 from streamtree.data.io.column_names import find_column, is_numbered, match_name
 from streamtree.data.io.files import file_blocks, find_files, node_names
 from streamtree.data.io.formats.header import is_totals
@@ -99,6 +100,7 @@ class SourceReader:
             block = self._complete_rows(block, None if self.limit is None else self.limit - n_rows)
             if len(block):
                 self._check_labels(block)
+                self._check_one_day(block)
                 features = {new: self._parse(block, old) for old, new in self._features.items()}
                 keys = {role: block.columns[name] for role, name in self.keys.items()}
                 times = {name: block.columns[name] for name in self.time_columns}
@@ -130,7 +132,6 @@ class SourceReader:
         if roles.node_from_file:
             self.keys["node"] = FILE
         self.time_columns = [find_column(names, wanted, block.origin) for wanted in roles.time]
-        _warn_of_missing_date(block, self.time_columns)
         # Where the features are named, what was dropped in training need not be there.
         drop = [name for name in roles.drop if roles.features is None or match_name(names, name) is not None]
         dropped = {find_column(names, wanted, block.origin) for wanted in drop}
@@ -138,6 +139,8 @@ class SourceReader:
         if twice := [name for name, count in uses.items() if count > 1]:
             raise InputError(f"column {twice[0]!r} can be only one of the label, node, time and dropped")
         rest = [name for name in names if name not in uses]
+        if roles.features is None:
+            rest = self._without_bookkeeping(rest, block)
         if roles.labelled and roles.label is None and rest:
             self.keys["label"] = rest.pop()
             log.info("no --label was given, so the label is the last column, %r", self.keys["label"])
@@ -148,16 +151,34 @@ class SourceReader:
         self._text = {old for old, new in self._features.items() if new in roles.text}
         self._parsers: dict[Hashable, ColumnParser] = {}
         self._label_guard = LabelGuard(self.keys.get("label"), regression=roles.regression)
+        self._date_column = _date_beside_clock(block, self.time_columns)
+        self._days: set[Hashable] = set()
+
+    def _without_bookkeeping(self, names: list[Hashable], block: Block) -> list[Hashable]:
+        """Leave out the columns that the writing program added for itself, as they are no readings."""
+        if added := [name for name in bookkeeping_columns(block) if name in names]:
+            log.info("%s: left out, as they only number the rows or tables: %s", block.origin, listed(added))
+        return [name for name in names if name not in added]
+
+    def _check_one_day(self, block: Block) -> None:
+        """Refuse a log of several days whose time is a bare time of day."""
+        if self._date_column is None:
+            return
+        self._days.update(factorize(block.columns[self._date_column]).values)
+        if len(self._days) > 1:
+            date, clock = (shlex.quote(str(name)) for name in (self._date_column, *self.time_columns))
+            raise InputError(
+                f"{block.origin}: column {self.time_columns[0]!r} is a time of day, which would fold all "
+                f"days onto one; pass --time {date} --time {clock}"
+            )
 
     def _check_labels(self, block: Block) -> None:
         """Refuse a fill value among numeric labels, unless `--missing ''` says that there is none."""
-        if "label" not in self.keys or self.trust_labels or "" in self.options.missing:
+        if "label" not in self.keys or "" in self.options.missing:
             return
         labels = block.columns[self.keys["label"]]
-        if isinstance(labels, pa.Array) and pa.types.is_primitive(labels.type):
-            labels = labels.to_numpy(zero_copy_only=False)
-        if isinstance(labels, np.ndarray) and labels.dtype.kind in "if":
-            self._label_guard.check(labels.astype(np.float64), block.origin)
+        if _holds_numbers(labels):
+            self._label_guard.check(np.asarray(labels, np.float64), block.origin)
 
     def _choose_features(self, rest: list[Hashable], block: Block) -> dict[Hashable, Hashable]:
         """Each feature's name in the source, and the name that it is given."""
@@ -204,7 +225,7 @@ class SourceReader:
             if role == "time" and is_text(columns[name]):
                 cells = pc.utf8_trim_whitespace(columns[name])
                 columns[name] = without(cells, [*MISSING, *self.options.missing])
-            elif not (role == "label" and self.trust_labels):
+            elif role != "label" or not self.trust_labels or _holds_numbers(columns[name]):
                 columns[name] = self._parse(block, name)
             if not (role == "label" and self.roles.keep_unlabelled):
                 lacking[role] = lacking.get(role, False) | missing_rows(columns[name])
@@ -226,7 +247,12 @@ class SourceReader:
             column = _text_if_written(column)
         if is_numeric_label and isinstance(column, np.ndarray) and column.dtype == object:
             column = numbers_or_codes(name, column)
-        if isinstance(column, np.ndarray) and column.dtype.kind in "iuf" and self.options.missing:
+        is_nominal_label = name in self.nominal and name == self.keys.get("label")
+        if (
+            isinstance(column, np.ndarray)
+            and _holds_numbers(column)
+            and (self.options.missing or is_nominal_label)
+        ):
             column = pa.array(column)
         if not isinstance(column, pa.Array):
             return column
@@ -241,11 +267,19 @@ class SourceReader:
         return parser.parse(column, block.where) if is_text(column) else parser.check(column, block.where)
 
     def _kind(self, name: Hashable) -> Kind | None:
-        if name in self.nominal or name == self.keys.get("node"):
+        if name in self.nominal or name == FILE:
             return "nominal"
+        if name == self.keys.get("node"):
+            return "name"
         if name == self.keys.get("label"):
             return "class"
         return (self.roles.features or {}).get(self._features.get(name))
+
+
+def _holds_numbers(column: Any) -> bool:
+    if isinstance(column, pa.Array):
+        return pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    return isinstance(column, np.ndarray) and column.dtype.kind in "iuf"
 
 
 def _text_if_written(column: Any) -> Any:
@@ -257,22 +291,17 @@ def _text_if_written(column: Any) -> Any:
     return pa.array([None if is_missing(cell) else str(cell) for cell in column], pa.string())
 
 
-def _warn_of_missing_date(block: Block, time_columns: list[Hashable]) -> None:
-    """Warn if the time is a bare time of day, and another column has the date."""
+def _date_beside_clock(block: Block, time_columns: list[Hashable]) -> Hashable | None:
+    """Return the column that has the date, if the time is a bare time of day."""
     if len(time_columns) != 1 or not len(block) or not is_time_of_day(block, time_columns[0]):
-        return
+        return None
     for name, column in block.columns.items():
-        if not isinstance(column, pa.Array):
+        if not isinstance(column, pa.Array) or name == FILE:
             continue
         is_typed_date = pa.types.is_date(column.type) or pa.types.is_timestamp(column.type)
         if is_typed_date or (is_text(column) and look_like_days(column[:1]).any()):
-            log.warning(
-                "column %r is a time of day, so all days are folded onto one; pass --time %s --time %s",
-                time_columns[0],
-                *(shlex.quote(str(column)) for column in (name, time_columns[0])),
-            )
-            return
-    log.warning("column %r is a time of day, so the rows are sorted as if of one day", time_columns[0])
+            return name
+    return None
 
 
 def _usual_mark(block: Block) -> str | None:

@@ -115,9 +115,11 @@ def test_unclear_times_are_refused(save, header, spelling, message):
         load_rows(save(log_text(header, spelling)), node="node", time=header.split(";"))
 
 
-def test_a_bare_time_of_day_beside_a_date_warns(save, caplog):
-    load_rows(save(log_text("day;at", "%d/%m/%Y;%H.%M.%S")), node="node", time="at")
-    assert "pass --time day --time at" in caplog.text
+def test_a_bare_time_of_day_is_refused_once_the_date_changes(save):
+    path = save(log_text("day;at", "%d/%m/%Y;%H.%M.%S"))
+    with pytest.raises(InputError, match="pass --time day --time at"):
+        load_rows(path, node="node", time="at")
+    assert len(load_rows(save("day,at,y\n2024-01-05,10:00,a\n2024-01-05,11:00,b\n"), time="at")) == 2
 
 
 @pytest.mark.parametrize(("first", "unit"), [(45_000.25, "--time-unit d"), (1.7e12, "--time-unit ms")])
@@ -162,8 +164,7 @@ def test_a_long_table_with_totals_and_two_spellings(save, caplog):
     text = long_table().drop(columns="unit").to_csv(index=False)
     assert_is_the_log(load_rows(save(text + "Total,,,99\n"), **PIVOT))
     assert "1 row left out for lack of a name in column 'what'" in caplog.text
-    load_rows(save(text.replace("level", "LEVEL", 1)), **PIVOT)
-    assert "has both 'LEVEL' and 'level'" in caplog.text
+    assert_is_the_log(load_rows(save("LEVEL".join(text.rsplit("level", 1))), **PIVOT))
 
 
 def test_two_readings_for_one_cell(save):
@@ -210,7 +211,6 @@ def test_arff_dates_follow_their_pattern(save, pattern, cell):
         b"2023-05-12023-05-14 01:00:00;north;1;dry\n",
         b"2023-05-14 01:00:00;north;1;dr\n",
         b"logger restarted\n",
-        b"time;node;level;state\n",
     ],
 )
 @pytest.mark.parametrize("at_the_end", [False, True])
@@ -222,13 +222,13 @@ def test_debris_is_counted_and_skipped(save, caplog, debris, at_the_end):
     assert "skipped 1 bad line" in caplog.text and f"(line {at + 1})" in caplog.text
 
 
-def test_debris_is_no_node_or_class(save, caplog):
+def test_debris_is_no_node_or_class(save):
     clean = "node,x,y\n" + "north,1,dry\nsouth,2,wet\n" * 3
     assert load_rows(save(clean + "nosouth,1,dry\n"), node="node", options=SKIPPING).node.max() == 1
     with pytest.raises(InputError, match=r"line 8, column 'node'.*--skip-bad-lines"):
         load_rows(save(clean + "\0\0south,1,dry\n"), node="node")
-    load_rows(save(clean + "south,1,we"), node="node")
-    assert "line 8 ends the file with 'we', which looks cut short" in caplog.text
+    with pytest.raises(InputError, match="line 8 ends the file with 'we', which looks cut short"):
+        load_rows(save(clean + "south,1,we"), node="node")
 
 
 def test_skipping_hides_no_wrong_encoding(save):

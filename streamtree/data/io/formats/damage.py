@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree._errors import InputError
-from streamtree._words import counted
+from streamtree._words import counted, listed
 from streamtree.data.io.blocks import Block, Line
 from streamtree.data.io.values.cells import is_blank, look_like_values
 
@@ -19,6 +19,8 @@ log = logging.getLogger("streamtree")
 UNDECODED = "\ufffd"  # stands for bytes that are not of the file's encoding
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x7f]")
 _SUSPECT = re.compile(f'{_CONTROL.pattern}|["{UNDECODED}]')
+_ANNOTATION = re.compile(r"#(?:group|datatype|default)")
+_PADDING = " \t\ufeff"
 _LONGEST_WORD = 100
 _FEW_LINES = 10
 
@@ -68,7 +70,7 @@ class BadLines:
                 kept.append(row)
         return kept
 
-    def sound_rows(self, block: Block, heading: Sequence[Line]) -> Block:
+    def sound_rows(self, block: Block) -> Block:
         """`block` without the rows that are damaged although they have the right number of cells.
 
         Only a cut in a line's first or last cell leaves that number right.
@@ -78,7 +80,6 @@ class BadLines:
             return block
         columns = [pc.utf8_trim_whitespace(column) for column in block.columns.values()]
         tests = {
-            "repeating the header": _repeats(columns, heading),
             "begun twice": _is_among(columns[0], _run_together(columns[0])),
             "cut short": _is_among(columns[-1], _cut_short(columns[-1])),
         }
@@ -111,28 +112,66 @@ def unreadable(line: str) -> str | None:
     return "with an open quote" if line.count('"') % 2 else None
 
 
-def warn_of_cut_end(block: Block) -> None:
-    """Warn if a file that has no final end of line stops in the middle of a word."""
+def check_last_word(block: Block) -> None:
+    """Refuse a file with no final end of line if it stops within a word, which would be a new category."""
     *_, cells = block.columns.values()
-    if len(block) and (last := cells[-1].as_py()) in _cut_short(cells):
-        log.warning(
-            "%s ends the file with %r, which looks cut short; --skip-bad-lines leaves it out",
-            block.where(-1),
-            last,
+    if len(block) and _lone_and_usual(cells)[0] == _cut_short(cells) == [last := cells[-1].as_py()]:
+        raise InputError(
+            f"{block.where(-1)} ends the file with {last!r}, which looks cut short; --skip-bad-lines leaves "
+            "it out. If it is whole, end the line"
         )
 
 
-def _repeats(columns: list[pa.Array], heading: Sequence[Line]) -> np.ndarray:
-    """Which rows are a line of the heading, which a logger writes again when it restarts."""
-    found = np.zeros(len(columns[0]), bool)
-    for _, cells in heading:
-        same = np.ones(len(found), bool)
-        for column, cell in zip(columns, [*cells, *[""] * len(columns)], strict=False):
-            same &= _is_among(column, [cell.strip(), "\ufeff" + cell.strip()])
-            if not same.any():
-                break
-        found |= same
-    return found
+class RepeatedHeadings:
+    """Leaves out the lines of a file's heading where they come again.
+
+    A logger writes them again when it restarts, files that are joined end to end each bring them, and
+    InfluxDB writes them, with annotations such as "#datatype", above each of its tables.
+    """
+
+    def __init__(
+        self,
+        heading: Sequence[Line],
+    ) -> None:
+        self._lines = {_trimmed(cells) for _, cells in heading if cells}
+        self._annotations = {cells[0] for cells in self._lines if _ANNOTATION.fullmatch(cells[0])}
+        self._is_below_annotation = False
+        self.n_lines = 0
+
+    def left_out(self, block: Block) -> Block:
+        """Return `block` without such lines. A later table that has other columns is refused."""
+        if not self._lines:
+            return block
+        columns = list(block.columns.values())
+        # Nearly all rows are ruled out by their first two cells.
+        suspects = np.ones(len(block), bool)
+        for at, column in enumerate(columns[: 1 if self._annotations else 2]):
+            starts = [(*cells, "")[at] for cells in self._lines]
+            suspects &= _is_among(pc.utf8_trim(column, _PADDING), starts)
+        if self._annotations:
+            is_annotation = _is_among(columns[0], list(self._annotations))
+            suspects = is_annotation | np.r_[self._is_below_annotation, is_annotation[:-1]][: len(block)]
+        repeats = []
+        for row in np.flatnonzero(suspects).tolist():
+            cells = _trimmed([column[row].as_py() for column in columns])
+            self._is_below_annotation = cells[0] in self._annotations
+            if self._is_below_annotation or cells in self._lines:
+                repeats.append(row)
+            elif self._annotations:
+                raise InputError(
+                    f"{block.where(row)} starts another table, with the columns {listed(cells)}; "
+                    "export each table to a file of its own"
+                )
+        self.n_lines += len(repeats)
+        return block.take(np.delete(np.arange(len(block)), repeats)) if repeats else block
+
+
+def _trimmed(cells: Sequence[str]) -> tuple[str, ...]:
+    """Return a row without the padding around its cells, or the empty cells at its end."""
+    trimmed = [cell.strip(_PADDING) for cell in cells]
+    while len(trimmed) > 1 and not trimmed[-1]:
+        trimmed.pop()
+    return tuple(trimmed)
 
 
 def _run_together(cells: pa.Array) -> list[str]:

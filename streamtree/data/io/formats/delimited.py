@@ -1,7 +1,9 @@
 """CSV and its kin, read a chunk at a time as text cells."""
 
 import csv
+import logging
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TextIO
@@ -12,8 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from streamtree._errors import InputError
-from streamtree.data.io.blocks import Block, text_block
-from streamtree.data.io.formats.damage import UNDECODED, BadLines, warn_of_cut_end
+from streamtree._words import counted
+from streamtree.data.io.blocks import Block, Line, text_block
+from streamtree.data.io.bookkeeping import UNNAMED_FIRST
+from streamtree.data.io.column_names import numbered
+from streamtree.data.io.formats.damage import UNDECODED, BadLines, RepeatedHeadings, check_last_word
 from streamtree.data.io.formats.dialect import (
     MAX_CELL_CHARS,
     SPACES,
@@ -22,19 +27,24 @@ from streamtree.data.io.formats.dialect import (
     find_separator,
     whole_lines,
 )
-from streamtree.data.io.formats.header import SAMPLE_ROWS, find_heading
+from streamtree.data.io.formats.gaps import with_gaps
+from streamtree.data.io.formats.header import SAMPLE_ROWS, Heading, find_heading
 from streamtree.data.io.opening import without_bom
 from streamtree.data.options import ReadOptions
 
+log = logging.getLogger("streamtree")
+
 _CHUNK_CHARS = 1 << 21
 _CHUNK_CHARS_PER_COLUMN = 1 << 14  # so that the work for each column of a wide file is done on enough rows
+_COUNTER = re.compile(r"id|index|n[or]?\.?|row|#", re.IGNORECASE)
 _SEPARATOR_LINE = re.compile(r'"?sep=(?P<separator>.)"?[,;\t]*\n')  # as Excel writes and reads it
 
 
 def read_delimited(file: TextIO, origin: str, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Block]:
     """The rows below the header, in bounded memory. The first chunk shows the separator and the header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
-    line = 1 + sum(1 for _ in islice(file, options.skip_lines))  # the line on which `text` starts
+    skipped = deque(enumerate(islice(file, options.skip_lines), 1), maxlen=SAMPLE_ROWS)
+    line = options.skip_lines + 1  # the line on which `text` starts
     text = without_bom("".join(islice(file, SAMPLE_ROWS)) + whole_lines(file, _CHUNK_CHARS))
     top_line = text.partition("\n")[0]
     if "\0" in top_line or (options.skip_bad_lines and UNDECODED in top_line):
@@ -53,20 +63,26 @@ def read_delimited(file: TextIO, origin: str, options: ReadOptions, wanted: Sequ
     text = dialect.complete(text, file, line)
 
     sample = list(islice(dialect.rows(text, line), SAMPLE_ROWS))
-    heading = find_heading(sample, options.header, wanted, origin)
+    above = [Line(number, dialect.cells(without_bom(written), number)) for number, written in skipped]
+    heading = find_heading(sample, options.header, wanted, origin, above)
     lines_above = heading.last_line + 1 - line
     text = "".join(text.split("\n", lines_above)[lines_above:])
     line += lines_above
+    if _has_row_names(heading, sample, text, dialect):
+        heading = heading._replace(names=[UNNAMED_FIRST, *heading.names])
 
     size = min(max(_CHUNK_CHARS, _CHUNK_CHARS_PER_COLUMN * len(heading.names)), MAX_CELL_CHARS)
     heading_lines = [row for row in sample if row.number <= heading.last_line]
+    heading_lines += [row for row in above if "".join(row.cells).startswith("#")]
+    repeats = RepeatedHeadings(heading_lines if heading.is_named else [])
     try:
         while True:
             block = _block(dialect, text, line, heading.names, bad_lines)
+            block = repeats.left_out(block)
             if bad_lines:
-                block = bad_lines.sound_rows(block, heading_lines)
+                block = bad_lines.sound_rows(block)
             elif not is_ended:
-                warn_of_cut_end(block)
+                check_last_word(block)
             yield block
             line += text.count("\n")
             if not (text := whole_lines(file, size)):
@@ -76,6 +92,29 @@ def read_delimited(file: TextIO, origin: str, options: ReadOptions, wanted: Sequ
     finally:
         if bad_lines:
             bad_lines.report()
+        if repeats.n_lines:
+            log.info(
+                "%s: left out %s of the heading, written again", origin, counted(repeats.n_lines, "line")
+            )
+
+
+def _has_row_names(heading: Heading, sample: list[Line], body: str, dialect: Dialect) -> bool:
+    """Say whether each row begins with a name that has no cell in the header, as R's write.table leaves it.
+
+    Those names are quoted, or else count the rows. Between commas, a count is not enough: a decimal comma in
+    each row would give the same lengths.
+    """
+    rows = [row.cells for row in sample if row.number > heading.last_line]
+    width = len(heading.names) + 1
+    if not (rows and heading.is_named and all(len(cells) == width for cells in rows)):
+        return False
+    firsts = [cells[0] for cells in rows]
+    if len(set(firsts)) < len(rows) or not any(cells[-1].strip() for cells in rows):
+        return False
+    is_counting = firsts == numbered(len(rows))
+    if dialect.separator == ",":
+        return body.startswith('"') and (is_counting or not all(cells[-1].isdigit() for cells in rows))
+    return body.startswith('"') or (is_counting and not _COUNTER.fullmatch(heading.names[0]))
 
 
 def _block(
@@ -89,6 +128,8 @@ def _block(
     rows = dialect.rows(text, first_line, lone_cells=len(names) == 1)
     # A comment on a line of its own is no row, unless rows have just one cell.
     kept = [row for row in rows if len(names) == 1 or len(row.cells) > 1 or not row.cells[0].startswith("#")]
+    if dialect.separator == SPACES:
+        kept = with_gaps(kept, text, first_line, len(names), may_end_early=bad_lines is None)
     if bad_lines:
         kept = bad_lines.full_rows(kept, len(names))
     return text_block(names, kept, dialect.origin)
@@ -112,10 +153,12 @@ def _regular_table(dialect: Dialect, text: str, names: list[str]) -> pa.Table | 
 
 
 def _has_filler(table: pa.Table) -> bool:
-    """Whether some row is empty, or a Markdown fence."""
-    suspects = pc.indices_nonzero(pc.match_substring_regex(table.column(0), r"^\s*$|^```"))
+    """Whether some row may be empty, a rule of dashes or a Markdown fence."""
+    suspects = pc.indices_nonzero(pc.match_substring_regex(table.column(0), r"^[-=+:|\s]*$|^```"))
     for column in table.columns[1:]:
         if not len(suspects):
             break
-        suspects = suspects.filter(pc.match_substring_regex(column.take(suspects), r"^\s*$").combine_chunks())
+        suspects = suspects.filter(
+            pc.match_substring_regex(column.take(suspects), r"^[-=+:|\s]*$").combine_chunks()
+        )
     return len(suspects) > 0

@@ -3,13 +3,14 @@
 import logging
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from statistics import median, mode
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from streamtree._errors import InputError
+from streamtree._words import listed
 from streamtree.data.io.blocks import Line
 from streamtree.data.io.column_names import name_key, numbered
 from streamtree.data.io.values.cells import is_blank, look_like_values
@@ -18,8 +19,10 @@ log = logging.getLogger("streamtree")
 
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 60
+_MOST_HEADER_ROWS = 5
 _BODY_ROWS = 20
 _TOTALS = re.compile(r"(grand )?totals?:?|sum:?|average:?|合计|总计", re.IGNORECASE)
+_RULE = re.compile(r"[-=+:| ]*(?:---|===)[-=+:| ]*")
 _UNIT = re.compile(r"[^\d#][^#]{0,11}")
 
 
@@ -28,11 +31,15 @@ class Heading(NamedTuple):
 
     names: list[str]
     last_line: int  # the data is what follows this line
+    is_named: bool = True  # whether the names come from a header
 
 
 def is_filler(cells: Sequence[str]) -> bool:
-    """Whether a row is empty, or the fence of a table that was pasted from Markdown."""
-    return not any(cell.strip() for cell in cells) or (len(cells) == 1 and cells[0].startswith("```"))
+    """Say whether a row is empty, a rule of dashes, or the fence of a table that was pasted from Markdown."""
+    if cells and cells[0].strip()[:1] not in "-=+:|`":
+        return False
+    is_fence = len(cells) == 1 and cells[0].startswith("```")
+    return is_fence or all(_RULE.fullmatch(cell) for cell in map(str.strip, cells) if cell)
 
 
 def is_totals(first_cell: str) -> bool:
@@ -40,8 +47,23 @@ def is_totals(first_cell: str) -> bool:
     return _TOTALS.fullmatch(first_cell.strip()) is not None
 
 
-def find_heading(sample: Sequence[Line], header: bool | None, wanted: Sequence[str], origin: str) -> Heading:
-    """`sample` is the first rows that are not filler. `wanted` are names that the user expects to find."""
+def find_heading(
+    sample: Sequence[Line],
+    header: bool | None,
+    wanted: Sequence[str],
+    origin: str,
+    skipped: Sequence[Line] = (),
+) -> Heading:
+    """Find the names of the columns, and the line after which the data begins.
+
+    Args:
+        sample: The first rows that are not filler.
+        header: Whether the table has a header, if the user has said so.
+        wanted: The names that the user expects to find.
+        origin: The file, as a message names it.
+        skipped: The rows that `--skip-lines` passed over. One of them is the header if it has the `wanted`
+            names and the table's own first row does not.
+    """
     if not sample:
         raise InputError(f"{origin} is empty")
     if header is not False and len(sample) > 1 and sample[0].cells[0].strip() == "TOA5":
@@ -56,6 +78,12 @@ def find_heading(sample: Sequence[Line], header: bool | None, wanted: Sequence[s
     else:
         header = True
     end = start + 1 if header else start
+    if header and 2 <= (n_more := table.count_header_rows(end)) <= _MOST_HEADER_ROWS:
+        first, last = sample[start], sample[end + n_more - 1]
+        raise InputError(
+            f"{origin}: lines {first.number} to {last.number} all look like headers. Pass --skip-lines "
+            f"{last.number - 1} to start at the last of them, which has {listed(last.cells, 4)}"
+        )
     if header and table.is_units(end):
         log.info("%s: line %d is taken as units, and left out", origin, sample[end].number)
         end += 1
@@ -65,8 +93,11 @@ def find_heading(sample: Sequence[Line], header: bool | None, wanted: Sequence[s
     width = max(_width(row) for row in table.rows[start : start + 1 if header else None])
     if header:
         width = max(width, min(len(table.rows[start]), max(map(_width, table.rows[start:]))))
-        return Heading(_distinct(table.rows[start][:width]), sample[end - 1].number)
-    return Heading(numbered(min(width, table.width)), sample[start].number - 1)
+        names = table.rows[start]
+        if not _has_names(names, wanted):
+            names = next((row for _, row in skipped if len(row) >= width and _has_names(row, wanted)), names)
+        return Heading(_distinct(names[:width]), sample[end - 1].number)
+    return Heading(numbered(min(width, table.width)), sample[start].number - 1, is_named=False)
 
 
 class _Sample:
@@ -74,7 +105,8 @@ class _Sample:
 
     def __init__(self, rows: list[list[str]]) -> None:
         self.rows = rows
-        self.body = rows[len(rows) // 2 :][-_BODY_ROWS:]  # far enough down to be data
+        lower_half = rows[len(rows) // 2 :]  # far enough down to be data, unless the header comes again
+        self.body = ([row for row in lower_half if row[1:] != rows[0][1:]] or lower_half)[-_BODY_ROWS:]
         self.top = rows[:_MOST_TITLE_ROWS]  # where the header may be
         self.width = mode(map(len, reversed(self.body)))  # the later row wins a tie
         cells = list({cell for row in self.top + self.body for cell in row})
@@ -84,9 +116,8 @@ class _Sample:
 
     def row_naming(self, wanted: Sequence[str]) -> int | None:
         """The first row that holds all the wanted names, if any."""
-        keys = {name_key(name) for name in wanted if not re.fullmatch(r"-?\d+", name)}
-        for at, row in enumerate(self.top if keys else ()):
-            if self._is_full(row) and len(row) >= self.width - 1 and keys <= set(map(name_key, row)):
+        for at, row in enumerate(self.top):
+            if _has_names(row, wanted) and self._is_full(row) and len(row) >= self.width - 1:
                 return at
         return None
 
@@ -117,6 +148,17 @@ class _Sample:
             cell and cell == same for later in others for cell, same in zip(row, later, strict=False)
         )
 
+    def count_header_rows(self, at: int) -> int:
+        """Count the rows from this one on that have words, and no numbers, in the columns of numbers."""
+
+        def has_only_words(at: int) -> bool:
+            row = self.rows[at]
+            return self._words(at) > 0 and self.values.isdisjoint(
+                row[i] for i in self.numeric if 0 < i < len(row)
+            )
+
+        return len(list(takewhile(has_only_words, range(at, len(self.top) - 1))))
+
     def is_units(self, at: int) -> bool:
         """Whether this row, just below the header, gives units such as °C."""
         if at + 1 >= len(self.top) or self._words(at + 1):
@@ -138,6 +180,12 @@ class _Sample:
     def _mostly_values(self, column: int) -> bool:
         cells = [row[column] for row in self.body if column < len(row) and not is_blank(row[column])]
         return sum(cell in self.values for cell in cells) > 0.8 * len(cells)
+
+
+def _has_names(row: Sequence[str], wanted: Sequence[str]) -> bool:
+    """Say whether some columns are wanted by name, and not by number, and this row has all those names."""
+    keys = {name_key(name) for name in wanted if not re.fullmatch(r"-?\d+", name)}
+    return bool(keys) and keys <= set(map(name_key, row))
 
 
 def _filled(row: list[str]) -> int:

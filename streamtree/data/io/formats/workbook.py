@@ -40,9 +40,10 @@ def read_workbook(
     for row, column, error_text in _error_cells(file, str(chosen)):
         grid[row - top_row][column - left_column] = error_text
     lines = enumerate(grid, 1 + top_row)
-    rows = [Line(line, list(map(cell_text, cells))) for line, cells in lines if line > options.skip_lines]
-    rows = [row for row in rows if not is_filler(row.cells)]
-    heading = find_heading(rows[:SAMPLE_ROWS], options.header, wanted, origin)
+    rows = [Line(line, list(map(cell_text, cells))) for line, cells in lines]
+    skipped = [row for row in rows if row.number <= options.skip_lines]
+    rows = [row for row in rows[len(skipped) :] if not is_filler(row.cells)]
+    heading = find_heading(rows[:SAMPLE_ROWS], options.header, wanted, origin, skipped)
     block = text_block(heading.names, [row for row in rows if row.number > heading.last_line], origin)
     yield replace(block, unit="row")
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree._errors import InputError
+from streamtree.data.io.values.categories import Categories
 from streamtree.data.io.values.dates import DateParser, Refusal, look_like_dates
 from streamtree.data.io.values.numbers import (
     ANY_NUMBER,
@@ -17,6 +18,7 @@ from streamtree.data.io.values.numbers import (
     as_number,
     as_numbers,
     decimal_evidence,
+    look_like_flagged,
     plain_digits,
 )
 from streamtree.data.io.values.text import matches, respelled, tidied, without
@@ -26,14 +28,30 @@ log = logging.getLogger("streamtree")
 
 # How a column is read. Besides the plain three:
 #   nominal  categorical on the user's word, so "NA" in it is a value like any other
+#   name     a node's name: "NA" is a name too, but "North" and "north" are one
 #   value    a number (True is 1) or a date, whichever the cells show
 #   class    a number or a category, whichever the cells show
-Kind = Literal["number", "date", "category", "nominal", "value", "class"]
+Kind = Literal["number", "date", "category", "nominal", "name", "value", "class"]
 _UNSETTLED = (None, "value", "class")
 
-MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", *("-" * n for n in range(3, 9)))
 # These could be categories, so they are missing only among numbers and dates. Any letter case counts.
-_NO_NUMBER = ("na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "\\n", "-", "--", "—", ".")
+_NO_NUMBER: tuple[str, ...] = (
+    "na",
+    "n/a",
+    "n.a.",
+    "nan",
+    "nat",
+    "null",
+    "none",
+    "<na>",
+    "\\n",
+    "-",
+    "--",
+    "—",
+    ".",
+)
+_NO_NUMBER += ("-.-", "--.-", "---.-", "-nan")
 _FEW_VALUES = 12  # a column with no more different values may be a list of codes
 _TRIAL_CELLS = 64
 ADVICE = "Mend the cell, or pass --missing with its text, or --nominal or --drop with the column"
@@ -58,7 +76,8 @@ class ColumnParser:
         self._kind_was_given = kind not in _UNSETTLED
         self._takes_truths = kind == "value"
         self._options = options
-        self._missing = ["", *map(str, options.missing), *(() if kind == "nominal" else MISSING)]
+        self._missing = ["", *map(str, options.missing), *(() if kind in ("nominal", "name") else MISSING)]
+        self._categories = Categories(name, self._missing, options.missing, is_label=kind == "class")
         self.begin_file(None)
 
     def begin_file(self, usual_mark: str | None) -> None:
@@ -73,24 +92,25 @@ class ColumnParser:
             return numbers
         # Each distinct value is looked at once.
         coded = cells.dictionary_encode()
-        values = without(tidied(coded.dictionary), self._missing)
+        written = tidied(coded.dictionary)
+        values = without(written, self._missing)
         if self._takes_truths:
             values = respelled(values, {"true": "1", "false": "0"})
 
         def refuse(value: int, problem: str) -> InputError:
             row = pc.index(coded.indices, value).as_py()
             cell = cells[row].as_py()
-            if cell.strip() == self.name:
-                problem = "repeats the header, as after a restart; --skip-bad-lines leaves such lines out"
             return InputError(f"{where(row)}, column {self.name!r}: {cell[:60]!r} {problem}")
 
         if (debris := pc.starts_with(values, "\0")).true_count:
             problem = "begins with NUL bytes, as a power cut leaves them; see --skip-bad-lines"
             raise refuse(pc.index(debris, True).as_py(), problem)
         doubtful = self.kind == "category" and not self._kind_was_given and len(values) > _FEW_VALUES
+        counts = np.bincount(coded.indices.drop_null().to_numpy(), minlength=len(values))
         if self.kind in _UNSETTLED or doubtful:
-            counts = np.bincount(coded.indices.drop_null().to_numpy(), minlength=len(values))
             self._decide(values, counts, refuse)
+        if self.kind == "name" or not (self._kind_was_given or self.kind in ("number", "date")):
+            values = self._categories.read(written, counts, refuse)
         if self.kind in _UNSETTLED:
             return pa.nulls(len(cells))
         if self.kind == "number":
@@ -110,7 +130,7 @@ class ColumnParser:
             column = pc.if_else(pc.is_nan(column), None, column)
         if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
             column = self._without_sentinels(column)
-        return column.cast(pa.string()) if self.kind in ("category", "nominal") else column
+        return column.cast(pa.string()) if self.kind in ("category", "nominal", "name") else column
 
     def _plain_numbers(self, cells: pa.Array) -> pa.Array | None:
         """The quick way, for cells that are all written as a program would."""
@@ -162,6 +182,12 @@ class ColumnParser:
         """`values` as float64. The first block that shows a decimal mark fixes it for the file."""
         if self._mark is None and any((evidence := decimal_evidence(values)).values()):
             self._mark = max(evidence, key=evidence.__getitem__)
+            if self._mark == "," and look_like_flagged(values):
+                raise refuse(
+                    int(matches(values, ",").argmax()),
+                    "may be a value and its quality flag, and not one number. Split the column in two, or "
+                    "--drop it; if the comma is a decimal mark, pass --decimal ,",
+                )
         mark = self._mark or self._usual_mark
         bad = ~matches(values, NUMBER_WITH_MARK[mark or "."]) & values.is_valid().to_numpy(
             zero_copy_only=False

@@ -21,6 +21,8 @@ QUANTITY = (
     r"^[-+(]?[$€£¥]? ?-?\d+(?:[., ]\d{3})*(?:[.,]\d+)?(?: [^\d\s]{1,6}|[%°℃$€£)-][^\d\s]{0,2})?$"
     r"|^-?\d+[.,]\d+[a-zA-Zµ/]{1,4}$|^-?\d+(?:[kmc]?[gm]|h?Pa|m?[sVW]|km/h|m/s)$|(?i:^[-+]?inf(?:inity)?$)"
 )
+_MOST_FLAGS = 4
+_LEAST_VALUES_TO_SHOW_FLAGS = 10
 _PLAIN_DIGITS = str.maketrans("０１２３４５６７８９．，－＋−–\u00a0\u202f\u2009’", "0123456789.,-+--   '")
 
 
@@ -28,6 +30,20 @@ def decimal_evidence(cells: pa.Array) -> dict[str, int]:
     """For each decimal mark, how many cells are numbers only with that mark."""
     point, comma = (matches(cells, NUMBER_WITH_MARK[mark]) for mark in ".,")
     return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
+
+
+def look_like_flagged(values: pa.Array) -> bool:
+    """Say whether a column's distinct values are each a number, a comma and a flag, such as "-0020,1".
+
+    Weather archives write these. Tenths take all ten digits, and halves or thirds include 0; flags are a few
+    other digits. Numbers that are padded with zeros need fewer values to show it.
+    """
+    values = values.drop_null()
+    if not matches(values, r"^[-+]?\d+,[1-9]$").all():
+        return False
+    n_digits = pc.count_distinct(pc.utf8_slice_codeunits(values, -1)).as_py()
+    is_padded = matches(values, r"^[-+]?0\d{3,},").any()
+    return n_digits <= _MOST_FLAGS and len(values) >= (2 if is_padded else _LEAST_VALUES_TO_SHOW_FLAGS)
 
 
 def plain_digits(cells: pa.Array) -> pa.Array:
