@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from streamtree._errors import InputError
+from streamtree._warnings import collect_warnings
 from streamtree._words import digits
 from streamtree.cli.options import (
     DriftAt,
@@ -97,7 +98,7 @@ def command(
     from streamtree.data.io.files import is_paths
     from streamtree.data.io.memory import has_numeric_labels
     from streamtree.data.sources import resolve
-    from streamtree.stream.evaluation.prequential import predict_steps, score_steps
+    from streamtree.stream.evaluation.prequential import predict_steps, score_steps, with_warnings
     from streamtree.stream.evaluation.scores import Confusion
     from streamtree.stream.evaluation.targets import ClassTarget, NumberTarget
 
@@ -114,7 +115,7 @@ def command(
         check_destination(save, [*files, options.label_file])
     target = NumberTarget(model, delay) if regression else ClassTarget(model, delay)
     confusion = Confusion()
-    with progress_bar() as show:
+    with progress_bar() as show, collect_warnings() as warnings:
         steps = predict_steps(
             target,
             resolved,
@@ -134,7 +135,8 @@ def command(
         if out is not None and not regression:
             steps = confusion.counting(steps)
         table = score_steps(target, steps, window, lambda done: show(f"{done:,} rows", done, rows))
-    last = table[-1:].to_pylist()[0]
+    table = with_warnings(table, warnings)
+    last = table[-1:].to_pylist()[0] | {"warnings": warnings}
     if not regression:
         last["classes"] = json.loads(table.schema.metadata[b"classes"])
     if as_json:
@@ -156,6 +158,7 @@ def command(
         page = evaluation_page(source, label, horizon, table, model, drifts, matrix, classes)
         with results_folder(out, overwrite, page) as scratch:
             write_table(table, scratch / "windows.parquet")
+            (scratch / "result.json").write_text(json.dumps(last, indent=2))
 
 
 def _model_class(kind: str, adaptive: bool, regression: bool) -> type:
@@ -209,6 +212,8 @@ def _print_scores(last: dict[str, Any], window: int) -> None:
         ["", f"all {last['rows']:,} rows", f"last {rows_in_last_window:,}"],
         [[title, shown(name, spell), shown(f"window_{name}", spell)] for title, name, spell in lines],
     )
+    if last["unpredicted"]:
+        print(f"Rows with no prediction: {last['unpredicted']:,}")
     if "classes" in last:
         print()
         print_classes(last["classes"])

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from streamtree._errors import InputError
 from streamtree._words import digits
 from streamtree.cli import options as shared
-from streamtree.cli.output import print_classes, print_json, print_table, progress_bar
+from streamtree.cli.output import print_classes, print_json, print_table, printable, progress_bar
 from streamtree.cli.results import Out, Overwrite, check_out, results_folder
 from streamtree.data.options import ReadOptions
 
@@ -30,12 +30,13 @@ _MODEL = "What the nodes grow: one tree, or a forest of ten, whose counts cost m
 _PERSONAL = "Let each node correct the model by what it has learned from its own rows."
 _AIM = "Whose rows the advice goes by: each node's own, or the whole network's."
 _PREDICTIONS = "Keep each row's prediction, in --out."
-_SAVE = "Write the recommended protocol's commonest tree to this file."
+_SAVE = "Write the single model that does best on the whole network's rows to this file."
+_LISTENING = "Whether a real radio listens all the time, or sleeps between short checks."
 _LABELLED = "The share of labels that the nodes get to learn from. All are scored."
 _LABEL_DELAY = "How late a label comes: in its node's own rows, or with --time a duration such as 1d."
 _MOST_CLASSES = 10
 _PROTOCOL = (
-    "local, central, consensus, exact, sampled, gossip, consensus-printed or central-packed. Repeatable."
+    "local, central, central-packed, consensus, exact, sampled, gossip or consensus-printed. Repeatable."
 )
 # The printed table's headings, each with its column of the summary and how that is spelled.
 _Columns = dict[str, tuple[str, Callable[[float], str]]]
@@ -95,7 +96,7 @@ def command(
         bool | None, Option("--drop-unreachable", help=_DROP_UNREACHABLE, rich_help_panel="Network")
     ] = None,
     weights: Annotated[str | None, _network_flag(_WEIGHTS, "NAME|FILE", "metropolis")] = None,
-    protocol: Annotated[list[str] | None, _network_flag(_PROTOCOL, "NAME", "the first four")] = None,
+    protocol: Annotated[list[str] | None, _network_flag(_PROTOCOL, "NAME", "all but the last")] = None,
     period: Annotated[str | None, _network_flag(_PERIOD, "ROWS|DURATION", "500")] = None,
     arrivals: Annotated[str | None, _network_flag("poisson, bursts or steady.", "NAME", "poisson")] = None,
     sharing: Annotated[str | None, _network_flag("even, label-skew or feature-skew.", "NAME", "even")] = None,
@@ -107,6 +108,7 @@ def command(
     ] = None,
     loss: Annotated[float | None, _network_flag("The chance that a frame is lost, from 0 to 1.", "P")] = None,
     radio: Annotated[str | None, _network_flag("ideal, 802.15.4 or lora.", "NAME", "ideal")] = None,
+    listening: Annotated[str | None, _network_flag(_LISTENING, "always|low-power", "by the radio")] = None,
     sink: Annotated[str | None, _network_flag(_SINK, "NODE", "the graph's centre")] = None,
     model: Annotated[str | None, Option(metavar="tree|forest", help=_MODEL, show_default="tree")] = None,
     adaptive: Annotated[bool | None, Option("--adaptive", help="Grow trees that follow drift.")] = None,
@@ -159,6 +161,7 @@ def command(
             budget=budget,
             loss=loss,
             radio=radio,
+            listening=listening and listening.lower(),
             sink=sink,
             model=model and model.lower(),
             adaptive=adaptive,
@@ -192,20 +195,27 @@ def command(
         with results_folder(out, overwrite, simulation_page(result)) as scratch:
             result._write(scratch)
     if save is not None:
-        _save_commonest_tree(result, save)
+        _save_best_model(result, save, as_json)
 
 
-def _save_commonest_tree(result: "Result", path: Path) -> None:
+def _save_best_model(result: "Result", path: Path, as_json: bool) -> None:
     from streamtree import store
+    from streamtree.sim.results.best_model import best_single
 
-    protocol = result.to_dict()["recommended"]
-    held = result._commonest_tree(protocol)
-    if held is None:
-        raise InputError(f"there is no tree to save: under {protocol}, no node is alive at the end")
-    store.save(held.model, path)
-    logging.getLogger("streamtree").info(
-        "Saved node %s's tree under %s, without its own correction, to %s", held.node, protocol, path
-    )
+    held = {protocol: result._commonest_tree(protocol) for protocol in result.trees}
+    aim = result._aim().overall
+    protocol = best_single(held, aim, preferred=result.to_dict()["recommended"])
+    if protocol is None or (best := held[protocol]) is None:
+        raise InputError("there is no model to save, as no node is alive at the end")
+    store.save(best.model, path)
+    message = f"Saved node {best.node}'s model under {protocol} to {path}."
+    if best.score is not None:
+        score = f"has an MAE of {digits(best.score)}" if aim.regression else f"is {best.score:.2%} accurate"
+        message += f" Without a node's own correction, it {score} on {aim.rows}, late in the run."
+    if as_json:
+        logging.getLogger("streamtree").info("%s", message)
+    else:
+        print(printable(message))
 
 
 def _print_comparison(result: "Result") -> None:
@@ -224,6 +234,11 @@ def _print_comparison(result: "Result") -> None:
         ),
         fold=False,
     )
+    counts = [
+        f"{name} {row['unpredicted']:,}" for name, row in facts["protocols"].items() if row["unpredicted"]
+    ]
+    if counts:
+        print(f"Rows with no prediction: {', '.join(counts)}.")
     for name, row in facts["protocols"].items():
         if row["periods_behind"]:
             print(

@@ -55,7 +55,7 @@ def command(
         raise Exit(_INTERRUPTED) from None
     failures = result._failures()
     if as_json:
-        print_json({"keys": result.keys, "table": result.table.to_pylist(), "failures": failures})
+        print_json(result.to_dict())
     else:
         _print_means(result)
     _write_page_and_figure(result, out)

@@ -1,7 +1,14 @@
-"""Scores from a confusion matrix, whose rows are true classes and whose columns are predictions.
+"""The scores that every command shares, and the one rule for a row that has no prediction.
 
-The matrix has one more column than rows, for rows with no prediction, which count as wrong; a square one
-works too. Every score also takes a stack of matrices, and is 0 where it would divide by zero.
+Such a row is counted as `unpredicted`, and is scored as a miss, so that a model gains nothing by silence:
+
+- A missing class is wrong.
+- A missing number errs as a random draw from the labels known so far would. That is always worse than
+  guessing their mean. Until the first label arrives there is nothing to draw from, and no model can know
+  even the labels' unit, so those rows are in no score, whatever was predicted for them.
+
+A confusion matrix has a row for each true class, a column for each predicted class, and optionally a last
+column for no prediction. Its scores also take a stack of matrices, and are 0 where they would divide by zero.
 """
 
 from typing import Any, NamedTuple
@@ -15,6 +22,53 @@ class Margins(NamedTuple):
     hits: np.ndarray
     actual: np.ndarray
     predicted: np.ndarray
+
+
+class LabelMoments:
+    """The running mean and variance of numeric labels."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._first = 0.0  # is subtracted from every label, so that a large offset costs no precision
+        self._sums = np.zeros((2, 1))
+
+    def after_each(self, y: np.ndarray) -> np.ndarray:
+        """Add labels, and return two rows: the mean and the variance just after each."""
+        if not len(y):
+            return np.empty((2, 0))
+        if not self._count:
+            self._first = y[0]
+        shifted = y - self._first
+        sums = self._sums + np.cumsum([shifted, shifted**2], axis=1)
+        mean, mean_square = sums / (self._count + np.arange(1, len(y) + 1))
+        self._count += len(y)
+        self._sums = sums[:, -1:]
+        return np.stack([self._first + mean, np.maximum(mean_square - mean**2, 0)])
+
+
+def known_moments(y: np.ndarray, known_from: np.ndarray) -> np.ndarray:
+    """Return the mean and the variance of the labels known at each row, or NaN where none is.
+
+    Row r's label is known from row `known_from[r]` on.
+    """
+    arrived = np.argsort(known_from, kind="stable")
+    n_known = np.searchsorted(known_from[arrived], np.arange(len(y)), side="right")
+    moments = LabelMoments().after_each(y[arrived[: n_known[-1]]])
+    return np.hstack([np.full((2, 1), np.nan), moments])[:, n_known]
+
+
+def absolute_errors(predicted: np.ndarray, y: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """Return each row's error by this module's rule, or NaN for a row that is in no score.
+
+    `moments` holds the mean and the variance of the labels that were known at each row.
+
+    >>> y = np.array([10.0, 16.0, 17.0, 17.0])
+    >>> absolute_errors(np.array([0, 11, np.nan, 15]), y, known_moments(y, np.arange(1, 5))).tolist()
+    [nan, 5.0, 5.0, 2.0]
+    """
+    mean, variance = moments
+    is_predicted = np.isfinite(predicted) & ~np.isnan(mean)
+    return np.where(is_predicted, np.abs(predicted - y), np.sqrt((y - mean) ** 2 + variance))
 
 
 def confusion_matrix(

@@ -1,12 +1,18 @@
 """Refusing a run that is too large, before any of it is played."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from streamtree._errors import InputError
+from streamtree.data.rows import Rows
 from streamtree.protocol.correction import correction_bytes
+from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.node import Node, Setup, replica_of
 from streamtree.protocol.sharing import SharingNode
+from streamtree.sim.periods import count_periods
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.topology.shapes import check_shape_size, shape_name
 from streamtree.sim.topology.weights import check_weights_size
@@ -26,23 +32,50 @@ def check_declared_size(scenario: Scenario) -> None:
         check_weights_size(scenario.weights, scenario.nodes)
 
 
-def check_size(
-    scenario: Scenario, setup: Setup, kinds: Sequence[type[Node]], n_rows: int, n_periods: int
-) -> None:
-    """`setup` is any one node's."""
-    n_nodes = setup.n_nodes
-    if n_nodes * n_periods > MAX_NODE_PERIODS:
-        raise InputError(
-            f"{n_nodes:,} nodes for {n_periods:,} periods is past the limit of {MAX_NODE_PERIODS:,} "
-            "node-periods; choose a longer period"
+def declared_nodes(scenario: Scenario, names: Sequence[Hashable] | None = None) -> int:
+    """Return the least number of nodes that a run can have, as is known before its graph is built."""
+    if scenario.nodes is None and names and not scenario.drop_unreachable:
+        return len(names)
+    return scenario.nodes or 1
+
+
+@dataclass(frozen=True)
+class RunSize:
+    """Checks a run's size at each step of the set-up, so that no slow step precedes a refusal."""
+
+    scenario: Scenario
+    protocols: Sequence[type[Node]]
+    model_settings: Mapping[str, object]
+
+    def check_periods(self, n_nodes: int, n_rows: int, time_s: np.ndarray | None) -> int:
+        """Refuse too many node-periods, and return the number of periods."""
+        n_periods = count_periods(self.scenario.period, n_rows, time_s) + self.scenario.settle_periods
+        if n_nodes * n_periods > MAX_NODE_PERIODS:
+            raise InputError(
+                f"{n_nodes:,} nodes for {n_periods:,} periods is past the limit of {MAX_NODE_PERIODS:,} "
+                "node-periods; choose a longer --period"
+            )
+        return n_periods
+
+    def check(self, n_nodes: int, rows: Rows) -> None:
+        """Refuse too many node-periods, or a run that would need too much memory."""
+        scenario = self.scenario
+        n_periods = self.check_periods(n_nodes, len(rows), rows.time_s)
+        deployment = Deployment(
+            rows.schema,
+            n_nodes,
+            model=scenario.model,
+            settings=self.model_settings,
+            personal=scenario.personal,
         )
-    node_bytes = _expected_node_bytes(setup, kinds, n_rows) + len(kinds) * n_periods * _BYTES_A_NODE_PERIOD
-    gib = n_nodes * node_bytes / 2**30
-    if gib > scenario.max_memory_gib:
-        raise InputError(
-            f"this run would take about {math.ceil(gib):,} GiB, past max_memory_gib = "
-            f"{scenario.max_memory_gib:g}; use fewer nodes, rows or protocols, or a lower tree.max_size"
-        )
+        node_bytes = _expected_node_bytes(Setup(0, (), (), deployment), self.protocols, len(rows))
+        node_bytes += len(self.protocols) * n_periods * _BYTES_A_NODE_PERIOD
+        gib = n_nodes * node_bytes / 2**30
+        if gib > scenario.max_memory_gib:
+            raise InputError(
+                f"this run would take about {math.ceil(gib):,} GiB, past max_memory_gib = "
+                f"{scenario.max_memory_gib:g}; use fewer nodes, rows or protocols, or a lower tree.max_size"
+            )
 
 
 def _expected_node_bytes(setup: Setup, kinds: Sequence[type[Node]], n_rows: int) -> float:

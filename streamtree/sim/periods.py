@@ -12,11 +12,24 @@ MAX_PERIODS = 100_000
 Period = Length
 
 
-def cut_periods(period: Period, n_rows: int, time_s: np.ndarray | None) -> tuple[np.ndarray, float | None]:
-    """Where each period starts, then `n_rows`; and the period in seconds, if it is a duration."""
+def count_periods(period: Period, n_rows: int, time_s: np.ndarray | None) -> int:
+    """Return the number of periods that `cut_periods` makes, without listing those of a count of rows."""
+    length = _length_of(period)
+    return (
+        -(-n_rows // length) if isinstance(length, int) else len(cut_periods(period, n_rows, time_s)[0]) - 1
+    )
+
+
+def _length_of(period: Period) -> int | float:
     length = parse_length(DEFAULT_PERIOD_ROWS if period is None else period, "period")
     if length <= 0:
         raise InputError(f"period must be above zero, not '{period}'.")
+    return length
+
+
+def cut_periods(period: Period, n_rows: int, time_s: np.ndarray | None) -> tuple[np.ndarray, float | None]:
+    """Where each period starts, then `n_rows`; and the period in seconds, if it is a duration."""
+    length = _length_of(period)
     if isinstance(length, int):
         return np.append(np.arange(0, n_rows, min(length, n_rows), dtype=np.int64), n_rows), None
     if time_s is None:

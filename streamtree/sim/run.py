@@ -124,13 +124,13 @@ class Run:
         live = np.flatnonzero(self.network.alive)
         for span in spans(len(live), _PREDICTIONS_AT_ONCE // n_each):
             nodes = live[span]
-            rows = starts[period] + (nodes[:, None] * n_each + np.arange(n_each)) % n_rows
-            X = sample.X.take(rows.ravel(), axis=0)
+            rows = sample[starts[period] + (nodes[:, None] * n_each + np.arange(n_each)) % n_rows]
+            X = self.world.rows.X.take(rows.ravel(), axis=0)
             predicted = self.dealer.predict_uncorrected(nodes.repeat(n_each), X).reshape(rows.shape)
-            y = sample.y[rows]
+            y = self.world.rows.y[rows]
             self.sample_rows[period, nodes] = n_each
-            if sample.schema.regression:
-                self.sample_absolute_error[period, nodes] = self.world.errors(predicted, y).sum(axis=1)
+            if self.world.rows.schema.regression:
+                self.sample_absolute_error[period, nodes] = self.world.errors(predicted, rows).sum(axis=1)
                 self.answered_sample |= bool(np.isfinite(predicted).any())
             else:
                 self.sample_correct[period, nodes] = (predicted == y).sum(axis=1)

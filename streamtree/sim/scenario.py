@@ -1,6 +1,6 @@
 """A whole run as data. Its keys are the arguments of `simulate`, and it is stored as TOML.
 
-A scenario's `version` says which defaults it runs with, so that a stored experiment keeps its settings.
+A scenario of an earlier `version` is migrated as it is read, so a stored experiment keeps its settings.
 """
 
 import os
@@ -20,6 +20,7 @@ from streamtree.data.streams.drift import Drift
 from streamtree.protocol.models.forest import FOREST_DEFAULTS
 from streamtree.protocol.options import MAX_ROUNDS, ProtocolOptions
 from streamtree.sim.faults.kinds import Fault
+from streamtree.sim.migrations import VERSION, migrated
 from streamtree.sim.node_clocks import ClockSettings
 from streamtree.sim.radio.settings import (
     Chance,
@@ -32,15 +33,6 @@ from streamtree.sim.radio.settings import (
 )
 from streamtree.stream.settings import REGRESSION_SETTING_NAMES, SETTING_NAMES, RegressionSettings, Settings
 
-VERSION = 2
-# What version 1 runs with, where that is not today's default. A key that is added with a default
-# that changes results needs an entry here, with the value that leaves them as they were.
-VERSION_1_DEFAULTS: dict[str, Any] = {
-    "protocols": ("local", "central", "consensus", "exact"),
-    "personal": False,
-}
-# Kept apart, since `Scenario.tree` holds only what the user wrote, which is what sweeps recognise.
-_VERSION_1_TREE = {"leaf_prediction": "nba"}
 # Stands in a stored scenario for a table, graph, matrix or class that was given from Python.
 FROM_PYTHON = "<given from Python>"
 _PATH_KEYS = ("source", "topology", "weights")
@@ -88,7 +80,7 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     labelled: Annotated[float, Meta(gt=0, le=1)] = 1.0  # the share of labels that the nodes get
     label_delay: Any = None
 
-    protocols: Any = ("local", "central", "consensus", "exact", "sampled", "gossip")
+    protocols: Any = ("local", "central", "central-packed", "consensus", "exact", "sampled", "gossip")
     rounds: Annotated[int, Meta(ge=1, le=MAX_ROUNDS)] | None = None
     model: Literal["tree", "forest"] = "tree"
     adaptive: bool = False
@@ -108,10 +100,8 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def tree_settings(self) -> dict[str, Any]:
-        """`tree`, with those defaults of this scenario's version and model that are not the tree's own."""
-        of_version = _VERSION_1_TREE if self.version == 1 and not self.regression else {}
-        of_model = FOREST_DEFAULTS if self.model == "forest" else {}
-        return of_version | of_model | self.tree
+        """`tree`, with those defaults of the model that are not a single tree's."""
+        return (FOREST_DEFAULTS if self.model == "forest" else {}) | self.tree
 
 
 def is_scenario_file(source: Any) -> bool:
@@ -157,19 +147,27 @@ def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
     return result
 
 
+def with_listening_in_radio(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Move the key `listening`, which is short for `radio.listening`, into that table."""
+    rest = dict(settings)
+    listening = rest.pop("listening", None)
+    return rest if listening is None else merged(rest, {"radio": {"listening": listening}})
+
+
 def make_scenario(settings: Mapping[str, Any]) -> Scenario:
     """Absent keys get the defaults of its version. An unknown key or a bad value is refused by name."""
-    version = settings.get("version", VERSION)
-    _check_version(version, "the scenario")
-    if version == 1:
-        settings = merged(VERSION_1_DEFAULTS, settings)
+    _check_version(settings.get("version", VERSION), "the scenario")
     if "sweep" in settings:
         raise InputError("the scenario has a [sweep] table: run it with `streamtree sweep`, not `simulate`")
     if absent := [key for key, value in settings.items() if isinstance(value, str) and value == FROM_PYTHON]:
         raise InputError(f"the scenario's `{absent[0]}` was given from Python, and must be given again")
-    lists = {key: _as_list(settings[key]) for key in ("drop", "protocols") if key in settings}
+    settings = with_listening_in_radio(settings)
     if isinstance(radio := radio_table(settings.get("radio")), dict):
-        settings = {**settings, "radio": {"preset": "ideal"} | radio}
+        settings["radio"] = {"preset": "ideal"} | radio
+        if settings["radio"]["preset"] == "ideal" and "listening" in radio:
+            raise InputError("--listening needs a real radio; add --radio 802.15.4 or --radio lora")
+    settings = migrated(settings)
+    lists = {key: _as_list(settings[key]) for key in ("drop", "protocols") if key in settings}
     try:
         return msgspec.convert({**settings, **lists}, Scenario)
     except msgspec.ValidationError as error:
@@ -177,12 +175,8 @@ def make_scenario(settings: Mapping[str, Any]) -> Scenario:
 
 
 def scenario_toml(scenario: Scenario) -> str:
-    """Every setting that has a value, with absolute paths. What TOML cannot hold becomes `FROM_PYTHON`.
-
-    It leaves nothing to a default, so it is of today's version whichever the scenario was written in.
-    """
+    """Every setting that has a value, with absolute paths. What TOML cannot hold becomes `FROM_PYTHON`."""
     settings = msgspec.structs.asdict(scenario)
-    settings["version"] = VERSION
     settings["read"] = msgspec.structs.asdict(scenario.read)
     settings["tree"] = _tree_defaults(scenario.regression) | scenario.tree_settings
     for key in _OBJECT_KEYS:

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from streamtree._errors import InputError
+from streamtree._warnings import collect_warnings
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.registry import find_protocol, name_of
 from streamtree.sim.results.final_trees import FinalTrees
@@ -22,6 +24,7 @@ from streamtree.sim.scenario import (
     merged,
     read_settings,
     scenario_toml,
+    with_listening_in_radio,
 )
 from streamtree.sim.world import World, build_world
 
@@ -66,18 +69,24 @@ def simulate(
     data = {"label": label, "node": node, "time": time, "drop": drop, "rows": rows, "period": period}
     network = {"nodes": nodes, "topology": topology, "protocols": protocols, "rounds": rounds}
     given = merged(settings, data | network | {"adaptive": adaptive, "seed": seed, "radio": {"loss": loss}})
-    return run_scenario(make_scenario(merged(merged({}, stored), given)), progress)
+    return run_scenario(make_scenario(merged(merged({}, with_listening_in_radio(stored)), given)), progress)
 
 
 def run_scenario(scenario: Scenario, progress: Progress | None = None) -> Result:
     """Build the scenario's world once, and play each protocol in it."""
+    with collect_warnings() as warnings:
+        result = _compare_protocols(scenario, progress)
+    return replace(result, warnings=tuple(warnings))
+
+
+def _compare_protocols(scenario: Scenario, progress: Progress | None) -> Result:
     kinds = {name_of(kind): kind for kind in map(find_protocol, scenario.protocols)}
     if not kinds:
         raise InputError("name at least one protocol")
     world = build_world(scenario)
     topology = world.topology
     scorer = scorer_for(world)
-    if not len(world.sample[0]):
+    if not len(world.sample.rows):
         _log.warning(
             "There is no global %s, as it needs rows after the first period; see --period.",
             _score_name(world),

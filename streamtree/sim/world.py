@@ -12,6 +12,7 @@ from scipy import sparse
 
 from streamtree._errors import InputError
 from streamtree._words import counted
+from streamtree.data import metrics
 from streamtree.data.checks import check_stream_classes
 from streamtree.data.encoding import LabelEncoder
 from streamtree.data.io.memory import has_numeric_labels
@@ -25,7 +26,7 @@ from streamtree.protocol.wire.rows import as_readings, needs_float64, range_of
 from streamtree.sim.arrivals import Arrivals, plan_arrivals, without_left_out_nodes
 from streamtree.sim.faults.injection import check_faults
 from streamtree.sim.labels import Releases, plan_releases
-from streamtree.sim.limits import check_declared_size, check_size
+from streamtree.sim.limits import RunSize, check_declared_size, declared_nodes
 from streamtree.sim.node_clocks import NodeClock, plan_clocks
 from streamtree.sim.radio.energy import PowerSupply, power_supply
 from streamtree.sim.radio.presets import bytes_per_period, duty_cycle_budget, warn_of_weak_links
@@ -44,6 +45,7 @@ _LEAST_SAMPLE_ROWS = 5_000
 _SAMPLED_PERIODS = 100
 _MOST_SAMPLE_PREDICTIONS = 5_000_000
 _LEAST_SAMPLE_ROWS_A_NODE = 100
+_NO_LABELS = "No label reaches a node before the rows end; see --label-delay and --labelled."
 
 _log = logging.getLogger("streamtree")
 
@@ -62,6 +64,13 @@ class Shares(NamedTuple):
 
     def of_all(self, period: int) -> np.ndarray:
         return self.rows[self.starts[period * self.n_nodes] : self.starts[(period + 1) * self.n_nodes]]
+
+
+class Sample(NamedTuple):
+    """The rows on which every node is scored, by their places in the stream, and where each period's start."""
+
+    rows: np.ndarray
+    starts: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,13 +109,19 @@ class World:
         return np.repeat(np.arange(self.arrivals.n_periods), np.diff(self.arrivals.period_starts))
 
     @cached_property
-    def mean_label(self) -> float:
-        """In regression, what a row is scored by if it had no prediction."""
-        return float(np.nanmean(self.rows.y))
+    def _known_moments(self) -> np.ndarray:
+        return metrics.known_moments(self.rows.y, self.releases.from_row)
 
-    def errors(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """The absolute errors of predicted numbers."""
-        return np.abs(np.where(np.isfinite(predicted), predicted, self.mean_label) - y)
+    @cached_property
+    def is_scored(self) -> np.ndarray:
+        """Whether each row counts in the scores, by the rule of `data.metrics`."""
+        if self.rows.schema.regression:
+            return self.rows.labelled & ~np.isnan(self._known_moments[0])
+        return self.rows.labelled
+
+    def errors(self, predicted: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return the absolute errors of the numbers predicted for these rows, by the same rule."""
+        return metrics.absolute_errors(predicted, self.rows.y[rows], self._known_moments[:, rows])
 
     @cached_property
     def dealt(self) -> Shares:
@@ -129,27 +144,27 @@ class World:
         return Shares(rows, starts, n_nodes)
 
     @cached_property
-    def sample(self) -> tuple[Rows, np.ndarray]:
-        """The rows on which every node is scored, and where each period's start."""
+    def sample(self) -> Sample:
+        """The rows of the global scores."""
         random = np.random.default_rng([self.scenario.seed, 0x5A3])
         periods = np.flatnonzero(np.diff(self.arrivals.period_starts))
         periods = periods[1:]  # before the first, no node can know anything
         # Each sampled period costs a call for every node, so a long run samples every few periods.
         every = max(math.ceil(len(periods) / _SAMPLED_PERIODS), 1)
         is_sampled = np.isin(np.arange(self.n_periods), periods[every // 2 :: every])
-        pool = np.flatnonzero(is_sampled[self.row_periods] & self.rows.labelled)
+        pool = np.flatnonzero(is_sampled[self.row_periods] & self.is_scored)
         # The choice must not depend on how a file happens to order the rows of one period.
         numeric = [known is None for known in self.rows.schema.categories]
         pool = pool[np.lexsort((np.nansum(self.rows.X[pool][:, numeric], axis=1), self.row_periods[pool]))]
         size = max(_SAMPLE_PREDICTIONS // len(self.topology), _LEAST_SAMPLE_ROWS)
         chosen = np.sort(random.choice(pool, min(len(pool), size), replace=False))
-        return self.rows[chosen], np.searchsorted(self.row_periods[chosen], np.arange(self.n_periods + 1))
+        return Sample(chosen, np.searchsorted(self.row_periods[chosen], np.arange(self.n_periods + 1)))
 
     @property
     def sample_share(self) -> float:
         """The share of the sample on which each node is scored. It is all, up to a thousand nodes."""
         rows_each = max(_MOST_SAMPLE_PREDICTIONS / len(self.topology), _LEAST_SAMPLE_ROWS_A_NODE)
-        return min(rows_each / len(self.sample[0]), 1.0)
+        return min(rows_each / len(self.sample.rows), 1.0)
 
 
 def build_world(scenario: Scenario) -> World:
@@ -160,6 +175,9 @@ def build_world(scenario: Scenario) -> World:
     if has_numeric_labels(source):
         scenario = msgspec.structs.replace(scenario, regression=True)
     settings = _model_settings(scenario)
+    size = RunSize(scenario, kinds, settings)
+    if isinstance(source, SyntheticStream) and scenario.time is None:
+        size.check_periods(declared_nodes(scenario), len(source), time_s=None)
     rows = load_rows(
         source,
         label=scenario.label,
@@ -176,6 +194,7 @@ def build_world(scenario: Scenario) -> World:
         keep_unlabelled=True,
     )
     check_stream_classes(rows.schema.classes)
+    size.check(declared_nodes(scenario, rows.node_names), rows)
     topology = build_topology(
         scenario.topology,
         nodes=scenario.nodes,
@@ -193,7 +212,7 @@ def build_world(scenario: Scenario) -> World:
             "--horizon and --lags use each node's own rows, so they need --node or --node-from-file; "
             "for a single sensor, use `evaluate` or --nodes 1"
         )
-    weights = mixing_weights(topology, scenario.weights)
+    size.check(len(topology), rows)
     arrivals = plan_arrivals(
         rows,
         topology,
@@ -213,10 +232,12 @@ def build_world(scenario: Scenario) -> World:
         rows, arrivals, delay=scenario.label_delay, labelled=scenario.labelled, seed=scenario.seed
     )
     _report_on_labels(rows, releases)
+    check_faults(scenario.faults, topology, arrivals.n_periods + scenario.settle_periods)
 
     sink = None if scenario.sink is None else int(topology.indices_of([scenario.sink])[0])
     supply = power_supply(scenario.radio, topology, sink)
     warn_of_weak_links(topology, scenario.radio, scenario.seed)
+    weights = mixing_weights(topology, scenario.weights)
     needs_ranges = any(getattr(kind, "needs_ranges", False) for kind in kinds)
     deployment = Deployment(
         rows.schema,
@@ -240,12 +261,9 @@ def build_world(scenario: Scenario) -> World:
     drifts = source.drift_positions if isinstance(source, SyntheticStream) else ()
     drift_periods = np.searchsorted(arrivals.period_starts, drifts, side="right") - 1
     setups = _setups(topology, weights, deployment)
-    world = World(
+    return World(
         scenario, topology, rows, arrivals, releases, period_s, setups, tuple(drift_periods.tolist()), supply
     )
-    check_size(scenario, setups[0], kinds, len(rows), world.n_periods)
-    check_faults(scenario.faults, topology, world.n_periods)
-    return world
 
 
 def _model_settings(scenario: Scenario) -> dict[str, object]:
@@ -261,8 +279,10 @@ def _model_settings(scenario: Scenario) -> dict[str, object]:
 def _report_on_labels(rows: Rows, releases: Releases) -> None:
     if unlabelled := np.count_nonzero(~rows.labelled):
         _log.info("%s without a label will be predicted, and not scored.", counted(int(unlabelled), "row"))
+    if rows.schema.regression and releases.from_row.min() >= len(rows):
+        raise InputError(_NO_LABELS)  # no row could be scored
     if not releases.comes.any():
-        _log.warning("No label reaches a node before the rows end; see --label-delay and --labelled.")
+        _log.warning(_NO_LABELS)
 
 
 def _budget(scenario: Scenario, period_s: float) -> float | None:

@@ -1,11 +1,14 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from streamtree import load
-from streamtree.sim import Result
+from streamtree.cli.simulate import _save_best_model
+from streamtree.data import Hyperplane
+from streamtree.sim import Result, simulate
 
 KEYS = {"accuracy", "worst_node_accuracy", "global_accuracy", "distinct_trees", "leaves", "bytes"}
 
@@ -24,7 +27,15 @@ def test_stations_from_a_file_to_a_report(run_command, tmp_path):
     done = run_command("simulate", "stations.csv", *columns, "--period", "7d", "--json", "--out", "run")
     printed = json.loads(done.stdout)
     assert (printed["rows"], printed["nodes"], printed["period_s"]) == (3000, 3, 7 * 86_400)
-    assert list(printed["protocols"]) == ["local", "central", "consensus", "exact", "sampled", "gossip"]
+    assert list(printed["protocols"]) == [
+        "local",
+        "central",
+        "central-packed",
+        "consensus",
+        "exact",
+        "sampled",
+        "gossip",
+    ]
     assert all(row.keys() >= KEYS and row["accuracy"] > 0.9 for row in printed["protocols"].values())
     assert Result.load(tmp_path / "run").to_dict() == printed
 
@@ -45,6 +56,18 @@ def test_a_mistake_is_one_line(run_command, flag, value):
     assert done.returncode != 0
     assert "Traceback" not in done.stderr
     assert value in done.stderr.splitlines()[-1]
+
+
+def test_the_saved_model_is_the_best_single_one_and_its_own_score_is_printed(tmp_path, capsys):
+    result = simulate("hyperplane", rows=6000, nodes=8, sharing="label-skew", protocols=["local", "exact"])
+    assert result.to_dict()["recommended"] == "local"
+    assert result.summary["distinct_trees"].to_pylist() == [8, 1]
+    _save_best_model(result, tmp_path / "a.model", as_json=False)
+    printed = float(re.search(r"([\d.]+)% accurate", capsys.readouterr().out)[1]) / 100
+    X, y = Hyperplane(rows=3000, seed=9).arrays()
+    saved = np.mean(load(tmp_path / "a.model").predict_many(X) == y)
+    assert saved == pytest.approx(printed, abs=0.03)
+    assert saved > max(np.mean(tree.predict_many(X) == y) for tree in result.trees["local"].values()) - 0.01
 
 
 def test_the_advice_is_printed_and_its_tree_saved(run_command, tmp_path):

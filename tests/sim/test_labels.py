@@ -53,8 +53,8 @@ def test_observe_is_called_once_a_period_with_the_labels_that_it_brings():
 def test_a_delay_in_rows_on_one_node_is_that_of_evaluate(delay):
     result = simulate("sea", rows=1500, nodes=1, protocols=["local"], label_delay=delay, version=1)
     alone = evaluate(HoeffdingTreeClassifier(leaf_prediction="nba"), "sea", rows=1500, delay=delay)
-    # `evaluate` does not score the rows that come before the first label.
-    assert result.summary["correct"][0].as_py() == round(alone["accuracy"][-1].as_py() * (1500 - delay))
+    for column in ("accuracy", "unpredicted"):
+        assert result.summary[column][0] == alone[column][-1]
 
 
 @pytest.mark.parametrize("protocol", ["local", "central", "exact"])

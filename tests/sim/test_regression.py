@@ -24,10 +24,14 @@ def test_every_protocol_beats_the_baselines_and_is_scored_by_its_predictions(res
     _, y = Friedman(rows=3000).arrays()
     for name, scores in facts["protocols"].items():
         rows = result.predictions.filter(pc.field("protocol") == name)
-        errors = rows["predicted"].fill_null(y.mean()).to_numpy() - y
+        errors = rows["predicted"].to_numpy(zero_copy_only=False) - y
+        assert scores["unpredicted"] == 1 + np.isnan(errors[1:]).sum()
+        for row in np.flatnonzero(np.isnan(errors[1:])) + 1:
+            errors[row] = np.sqrt(np.mean((y[:row] - y[row]) ** 2))
+        errors = errors[1:]
         assert scores["mae"] == pytest.approx(np.abs(errors).mean())
         assert scores["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)))
-        assert scores["r2"] == pytest.approx(1 - np.mean(errors**2) / y.var())
+        assert scores["r2"] == pytest.approx(1 - np.mean(errors**2) / y[1:].var())
         assert max(scores["mae"], scores["global_mae"]) < 0.7 * facts["baselines"]["mean"]
         assert "accuracy" not in scores
 
@@ -54,8 +58,7 @@ def test_repeating_todays_value_is_a_forecasts_baseline():
     log = {"at": ["a", "b"] * 50, "t": np.arange(100) // 2, "level": np.arange(100) // 2 * 0.5}
     given = {"node": "at", "time": "t", "horizon": "1s", "period": "5s", "topology": "line"}
     facts = simulate(log, regression=True, protocols=["local"], **given).to_dict()
-    # Each node's first row has no label to repeat, and errs as the mean does.
-    assert facts["baselines"]["repeat"] == pytest.approx((48 * 0.5 + 12) / 49)
+    assert facts["baselines"]["repeat"] == 0.5
 
 
 @pytest.mark.parametrize("error, chosen", [(10.1, "local"), (10.3, "exact")])

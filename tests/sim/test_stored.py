@@ -17,6 +17,7 @@ from streamtree._errors import InputError
 from streamtree.protocol import Node
 from streamtree.report import write_report
 from streamtree.sim import Result, simulate
+from streamtree.sim.scenario import make_scenario
 
 KEPT = Path(__file__).parent / "kept" / "format-1"
 TABLES = ("summary", "nodes", "periods", "history", "events", "positions", "links")
@@ -131,11 +132,38 @@ def test_periods_have_dates_only_where_the_rows_do(period, second):
 
 def test_version_1_keeps_its_defaults_and_a_result_lists_every_setting():
     stored = tomllib.loads(simulate(version=1, rows=300, nodes=2, settle_periods=0).scenario)
-    assert (stored["version"], stored["personal"]) == (2, False)
+    assert (stored["version"], stored["personal"]) == (3, False)
     assert stored["protocols"] == ["local", "central", "consensus", "exact"]
     assert stored["tree"]["leaf_prediction"] == "nba"
     assert stored["tree"]["grace_period"] == 200
     assert stored["read"]["encoding"] == "utf-8"
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("radio", ["lora", {"preset": "802.15.4"}])
+def test_an_old_scenario_keeps_its_protocols_and_its_radios_never_sleep(version, radio):
+    scenario = make_scenario({"version": version, "radio": radio, "source": "friedman"})
+    assert (scenario.version, scenario.radio.listening, scenario.tree) == (3, "always", {})
+    assert "central-packed" in set(make_scenario({}).protocols) - set(scenario.protocols)
+
+
+def test_listening_is_a_key_and_a_keyword(tmp_path):
+    (tmp_path / "a.toml").write_text('version = 2\nradio = "lora"\nlistening = "low-power"')
+    small = {"rows": 50, "nodes": 2, "protocols": ["local"], "settle_periods": 0}
+    assert 'listening = "low-power"' in simulate(tmp_path / "a.toml", **small).scenario
+    for given in ({"listening": "always"}, {"radio": {"listening": "always"}}):
+        assert 'listening = "always"' in simulate(tmp_path / "a.toml", **small, **given).scenario
+    with pytest.raises(InputError, match="--radio"):
+        simulate(listening="low-power")
+
+
+def test_warnings_are_stored_and_still_logged(tmp_path, caplog):
+    wet = np.random.default_rng(0).random(300) < 0.5
+    table = {"noise": np.arange(300) % 7, "gauge": 3.0 * wet, "wet": wet}
+    simulate(table, nodes=2, period=100, protocols=["local"]).save(tmp_path)
+    warnings = json.loads((tmp_path / "result.json").read_text())["warnings"]
+    assert warnings == list(Result.load(tmp_path).warnings) == caplog.messages
+    assert any("'gauge'" in text for text in warnings)
 
 
 def test_saving_overwrites_only_on_request_and_only_results(result, tmp_path):
@@ -185,7 +213,7 @@ def test_an_object_from_python_must_be_given_again(tmp_path):
     "text, cause",
     [
         ("rows = 5", "no `version`"),
-        ("version = 3", "version 3"),
+        ("version = 4", "version 4"),
         ('version = "1"', "a bare number"),
         ("version = 1\nrows =", "line 2|end of document"),
         ('version = 1\nrows = "many"', "`rows`"),

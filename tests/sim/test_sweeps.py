@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import signal
@@ -18,9 +19,7 @@ from streamtree.report.pages.sweep import sweep_page
 from streamtree.report.sweep_table import first_figure, settings_of
 from streamtree.sim import simulate, sweep
 from streamtree.sim.results.blocks import noise_between
-from streamtree.sim.scenario import Scenario, make_scenario
 from streamtree.sim.sweeps import grid, run
-from streamtree.sim.sweeps.digests import Digester
 from streamtree.sim.sweeps.worker import outcome_of
 
 KEPT = Path(__file__).parent / "kept" / "sweep-format-1"
@@ -89,35 +88,41 @@ def test_only_new_and_damaged_runs_are_done(started, tmp_path):
     assert started in ([(5, 0), (4, 0)], [(5, 0), (3, 0)])
 
 
-def test_a_folder_of_format_1_opens_whole_and_no_run_is_repeated(started, tmp_path, monkeypatch):
-    monkeypatch.setattr(grid, "version", lambda distribution: "0.1.0")  # the release that wrote it
-    shutil.copytree(KEPT, tmp_path / "kept")
-    result = sweep(tmp_path / "kept" / "scenario.toml", tmp_path / "kept" / "out")
-    assert not started
-    table = pq.read_table(KEPT / "out" / "sweep.parquet")
-    assert result.table.select(table.column_names).equals(table)
-    assert result.runs.equals(pq.read_table(KEPT / "out" / "runs.parquet"))
-    assert "in every setting" in result._repr_html_()
+@pytest.mark.parametrize("name", ["sweep-format-1", "sweep-format-2"])
+def test_an_earlier_releases_folder_opens_and_its_runs_are_done_again(started, tmp_path, name):
+    folder = shutil.copytree(KEPT.with_name(name), tmp_path / "kept")
+    old = pq.read_table(folder / "out" / "sweep.parquet")
+    old_runs = set((folder / "out" / "cells").iterdir())
+    for _ in range(2):
+        result = sweep(folder / "scenario.toml", folder / "out")
+    assert len(started) == len(old_runs)
+    assert old_runs < set((folder / "out" / "cells").iterdir())
+    assert set(old.column_names) <= set(result.table.column_names)
+    assert result.table["protocol"] == old["protocol"]
+
+
+def test_runs_of_other_code_or_with_a_changed_digit_are_done_again(started, tmp_path, monkeypatch):
+    sweep(scenario(seeds=1), tmp_path)
+    cell = min((tmp_path / "cells").iterdir())
+    cell.write_text(cell.read_text().replace('"accuracy": 0.', '"accuracy": 1.', 1))
+    sweep(scenario(seeds=1), tmp_path)
+    assert len(started) == 3
+    monkeypatch.setattr(grid, "code_digest", lambda: "edited")
+    sweep(scenario(seeds=1), tmp_path)
+    assert len(started) == 5
+
+
+def test_the_runs_warnings_are_stored_once_and_outlast_a_resumption(started, tmp_path):
+    for _ in range(2):
+        [warning] = sweep(scenario() | {"rows": 100}, tmp_path).warnings
+    assert "no global accuracy" in warning
+    assert json.loads((tmp_path / "result.json").read_text())["warnings"] == [warning]
 
 
 @pytest.fixture
-def kept_2(tmp_path, monkeypatch):
+def kept_2(tmp_path):
     """A copy of the kept sweep of format 2, which is over a file and a fixed graph."""
-    folder = shutil.copytree(KEPT.with_name("sweep-format-2"), tmp_path / "kept")
-    monkeypatch.setattr(grid, "version", lambda distribution: (folder / "release.txt").read_text())
-    return folder
-
-
-def test_a_folder_of_format_2_opens_whole_and_a_changed_digit_is_noticed(started, kept_2):
-    table = pq.read_table(kept_2 / "out" / "sweep.parquet")
-    result = sweep(kept_2 / "scenario.toml", kept_2 / "out")
-    assert not started
-    for stored, row in zip(table.to_pylist(), result.table.to_pylist(), strict=True):
-        assert {name: row[name] for name in stored} == pytest.approx(stored)
-    cell = min((kept_2 / "out" / "cells").iterdir())
-    cell.write_text(cell.read_text().replace('"accuracy": 0.', '"accuracy": 1.', 1))
-    sweep(kept_2 / "scenario.toml", kept_2 / "out")
-    assert len(started) == 1
+    return shutil.copytree(KEPT.with_name("sweep-format-2"), tmp_path / "kept")
 
 
 def test_a_files_intervals_have_width_though_its_seeds_agree(started, kept_2):
@@ -150,34 +155,11 @@ def test_empty_batteries_come_before_a_sweeps_advice(started, tmp_path):
     assert heading.startswith("Batteries run out under exact. Use")
 
 
-def test_a_dict_without_a_version_resumes_a_folder_of_version_1(started, tmp_path, monkeypatch):
-    monkeypatch.setattr(grid, "version", lambda distribution: "0.1.0")
+def test_a_dict_without_a_version_resumes_a_folder_of_version_1(started, tmp_path):
     shutil.copytree(KEPT / "out", tmp_path / "out")
     settings = tomllib.loads((KEPT / "scenario.toml").read_text())
     del settings["version"]
-    assert len(sweep(settings, tmp_path / "out").runs) == 8
-    assert not started
-
-
-def test_a_later_key_moves_a_digest_only_when_it_is_set():
-    class Later(Scenario, frozen=True):
-        antenna: str = "whip"
-
-    digest = Digester().of_scenario
-    assert digest(Later(), "1.0") == digest(Scenario(), "1.0") != digest(Later(antenna="dish"), "1.0")
-
-
-def test_a_digest_with_every_kind_of_table_is_that_of_the_first_release():
-    settings = {
-        "version": 1,
-        "time": "day",
-        "drift": {"kind": "gradual", "at": [5]},
-        "read": {"decimal": ","},
-        "tree": {"tau": 0.1},
-        "radio": {"link_losses": [{"between": [0, 1], "loss": 0.5}]},
-        "faults": [{"kind": "crash", "root": True, "at": 1}, {"kind": "link", "links": [[0, 1]], "at": 2}],
-    }
-    assert Digester().of_scenario(make_scenario(settings), "0.1.0") == "f1276396817bec0d0065b163"
+    assert tomllib.loads(sweep(settings, tmp_path / "out").scenario)["version"] == 1
 
 
 def test_a_changed_scenario_is_refused_until_it_may_overwrite(started, tmp_path):

@@ -26,7 +26,7 @@ def test_errors_are_rivers(model):
     errors = []
     for x, y in stream:
         errors.append(abs(twin.predict_one(x) - y))
-        for metric in theirs.values():
+        for metric in theirs.values() if len(errors) > 1 else ():
             metric.update(y, twin.predict_one(x))
         twin.learn_one(x, y)
     ours = last(evaluate(model, stream, window=300))
@@ -37,10 +37,10 @@ def test_errors_are_rivers(model):
 @pytest.mark.parametrize("delay", [1, 7])
 def test_baselines_use_only_labels_that_have_arrived(delay):
     X, y = Friedman(rows=100).arrays()
-    known = [y[: max(row - delay + 1, 0)] for row in range(len(y))]
+    known = [y[: row - delay + 1] for row in range(delay, len(y))]
     ours = last(evaluate(linear_model.LinearRegression(), (X, y), delay=delay, window=5))
-    assert ours["mean_mae"] == pytest.approx(np.abs([k.mean() if len(k) else 0 for k in known] - y).mean())
-    assert ours["repeat_mae"] == pytest.approx(np.abs([k[-1] if len(k) else 0 for k in known] - y).mean())
+    assert ours["mean_mae"] == pytest.approx(np.abs([k.mean() for k in known] - y[delay:]).mean())
+    assert ours["repeat_mae"] == pytest.approx(np.abs([k[-1] for k in known] - y[delay:]).mean())
 
 
 def test_a_forecast_repeats_its_own_nodes_present_value():

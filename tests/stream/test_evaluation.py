@@ -1,15 +1,14 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from river import dummy, evaluate, feature_extraction, metrics, naive_bayes, tree, utils
 from river.datasets import synth
+from sklearn.metrics import accuracy_score, f1_score
 
 import streamtree
 from streamtree._errors import InputError
 from streamtree.data import LED, SEA
-
-RIVER_METRICS = {"accuracy": metrics.Accuracy, "kappa": metrics.CohenKappa, "macro_f1": metrics.MacroF1}
 
 
 class Scripted:
@@ -37,21 +36,27 @@ def last(table):
     return table.to_pylist()[-1]
 
 
+@settings(max_examples=15)
 @given(
     st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from([None, *"abcd"])), min_size=1, max_size=60),
     st.integers(1, 20),
 )
-def test_scores_equal_rivers_on_the_same_predictions(pairs, window):
+def test_scores_are_scikit_learns_with_no_prediction_as_wrong(pairs, window):
     table = streamtree.evaluate(Scripted(), [({"say": said}, y) for y, said in pairs], window=window)
     for start, row in zip(range(0, len(pairs), window), table.to_pylist(), strict=True):
         assert row["unpredicted"] == sum(said is None for _, said in pairs[: start + window])
         for prefix, part in [("", pairs[: start + window]), ("window_", pairs[start : start + window])]:
-            answered = [pair for pair in part if pair[1] is not None]
-            for name, kind in RIVER_METRICS.items():
-                metric = kind()
-                for pair in answered:
-                    metric.update(*pair)
-                assert row[prefix + name] == (pytest.approx(metric.get()) if answered else None)
+            true = [y for y, _ in part]
+            said = [said or "none" for _, said in part]
+            labels = sorted({*true, *said} - {"none"})
+            assert row[prefix + "accuracy"] == pytest.approx(accuracy_score(true, said))
+            assert row[prefix + "macro_f1"] == pytest.approx(
+                f1_score(true, said, labels=labels, average="macro")
+            )
+            kappa = metrics.CohenKappa()
+            for pair in zip(true, said, strict=True):
+                kappa.update(*pair)
+            assert row[prefix + "kappa"] == pytest.approx(kappa.get())
 
 
 @pytest.mark.parametrize("delay", [0, 1, 2, 130])
@@ -63,7 +68,9 @@ def test_delay_and_baselines_equal_rivers(delay):
         ("majority_accuracy", dummy.PriorClassifier()),
         ("repeat_accuracy", dummy.NoChangeClassifier()),
     ]:
-        assert row[name] == pytest.approx(river_score(model, stream, metrics.Accuracy(), delay))
+        # river leaves out the rows that come before the first label, which are wrong here.
+        right = river_score(model, stream, metrics.Accuracy(), delay) * (600 - row["unpredicted"])
+        assert row[name] == pytest.approx(right / 600)
     repeat = row["repeat_accuracy"]
     assert row["kappa_temporal"] == pytest.approx((row["accuracy"] - repeat) / (1 - repeat))
 

@@ -10,6 +10,7 @@ from streamtree.sim.radio.link_layer import LossCause, RadioState
 _TEXT = pa.string()
 _COUNT = pa.int64()
 _NUMBER = pa.float64()
+_COUNTS = {"unpredicted": _COUNT}
 _RADIO = {
     "lifetime_days": _NUMBER,
     **{f"{state.value}_j": _NUMBER for state in RadioState if state != RadioState.OFF},
@@ -26,9 +27,13 @@ _SCORES = (
 
 # By table. A column that is added to a result needs an entry here.
 _LATER_COLUMNS = {
-    "periods": {"start": pa.timestamp("ms")},
-    "summary": dict.fromkeys(_SCORES, _NUMBER) | _RADIO,
-    "nodes": _RADIO | {"on_mains": pa.bool_()} | {f"{state.value}_s": _NUMBER for state in RadioState},
+    "history": _COUNTS,
+    "periods": _COUNTS | {"start": pa.timestamp("ms")},
+    "summary": _COUNTS | dict.fromkeys(_SCORES, _NUMBER) | _RADIO,
+    "nodes": _COUNTS
+    | _RADIO
+    | {"on_mains": pa.bool_()}
+    | {f"{state.value}_s": _NUMBER for state in RadioState},
 }
 _LATER_TABLES = {
     "classes": {"label": _TEXT, "rows": _COUNT, "precision": _NUMBER, "recall": _NUMBER, "f1": _NUMBER},

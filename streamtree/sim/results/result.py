@@ -4,12 +4,11 @@ import json
 import math
 import os
 import tomllib
-from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,26 +16,18 @@ import pyarrow.parquet as pq
 
 from streamtree._errors import InputError
 from streamtree._files import atomic_folder
+from streamtree.sim.results.best_model import HeldTree, representative
 from streamtree.sim.results.checksums import CheckedFolder, write_checksums
 from streamtree.sim.results.choice import Aim, choose, find_aim, noise_in_run
 from streamtree.sim.results.older import LATER_TABLES, empty_table, tables_in, with_later_columns
 from streamtree.sim.results.stored_trees import read_trees, write_trees
 
-_FORMAT = 2
+_FORMAT = 3
 _TABLES = ("summary", "nodes", "periods", "history", "events", "positions", "links", *LATER_TABLES)
 _FACTS = ("rows", "period_s", "spectral_gap", "label")
 # Nodes share a tree in memory but not on disk, so a folder holds only a sample of a large network's.
 _MOST_NODES_WITH_ALL_TREES = 1000
 _SAMPLED_TREES = 100
-
-
-class HeldTree(NamedTuple):
-    """One node's tree, and how many of the live nodes have its structure."""
-
-    node: Hashable
-    model: Any
-    holders: int
-    alive: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,6 +54,7 @@ class Result:
     period_s: float
     spectral_gap: float
     label: str | None = None  # the column that is predicted, where it has a name
+    warnings: tuple[str, ...] = ()  # all that were logged during the run
 
     def to_dict(self) -> dict[str, Any]:
         """The summary in plain types, as `streamtree simulate --json` prints it."""
@@ -75,7 +67,8 @@ class Result:
             classes = self.classes.filter(pc.field("protocol") == name)
             row["classes"] = classes.drop_columns("protocol").to_pylist()
         advice = {"recommended": chosen["protocol"], "baselines": baselines}
-        return {name: getattr(self, name) for name in _FACTS} | sizes | advice | {"protocols": protocols}
+        details = {"warnings": list(self.warnings), "protocols": protocols}
+        return {name: getattr(self, name) for name in _FACTS} | sizes | advice | details
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the scenario, the tables and the trees, with their checksums, all or nothing.
@@ -94,7 +87,7 @@ class Result:
         folder = Path(folder)
         try:
             version = json.loads((folder / "result.json").read_bytes())["format"]
-            if version == _FORMAT:
+            if version in range(2, _FORMAT + 1):
                 read = CheckedFolder(folder).read
                 return cls._read(read, _TABLES, read_trees(read))
             if version == 1:
@@ -109,6 +102,7 @@ class Result:
         fields = {name: _table_from(name, read(f"{name}.parquet")) for name in tables}
         facts = json.loads(read("result.json"))
         fields |= {name: facts[name] for name in _FACTS if name in facts}
+        fields["warnings"] = tuple(facts.get("warnings", ()))
         return cls(**fields, trees=trees, scenario=read("scenario.toml").decode())
 
     def _summaries(self) -> list[dict[str, Any]]:
@@ -121,18 +115,8 @@ class Result:
         return find_aim(name or tomllib.loads(self.scenario).get("aim", "own"), self.summary.to_pylist())
 
     def _commonest_tree(self, protocol: str) -> HeldTree | None:
-        """The structure that most live nodes end with, as the one that observed most rows holds it."""
-        is_ours = pc.field("protocol") == protocol
-        held = self.history.filter(is_ours)["tree"][-len(self.positions) :].to_pylist()
-        counts = Counter(structure for structure in held if structure is not None)
-        if protocol not in self.trees or not counts:
-            return None
-        [(commonest, n_holders)] = counts.most_common(1)
-        rows = self.nodes.filter(is_ours)["rows"].to_pylist()
-        holders = [index for index, structure in enumerate(held) if structure == commonest]
-        name = self.positions["node"][max(holders, key=rows.__getitem__)].as_py()
-        node = next(node for node in self.trees[protocol] if str(node) == name)
-        return HeldTree(node, self.trees[protocol][node], n_holders, counts.total())
+        """Return the one model that stands for a protocol, or None if it has none."""
+        return representative(self.history, len(self.positions), protocol, self.trees.get(protocol, {}))
 
     def _trees_to_store(self, protocol: str) -> Mapping[Hashable, Any]:
         """Of a large network, those of evenly spaced nodes, and the one that reports show."""

@@ -66,10 +66,10 @@ class Scorer(ABC):
         }
 
     def _baseline_predictions(self) -> np.ndarray:
-        """A row for each baseline. It covers labelled rows."""
+        """A row for each baseline. It covers the scored rows."""
         world = self._world
         guesses = own_guesses(world.rows.y, world.arrivals.node, world.releases)
-        return guesses[:, world.rows.labelled]
+        return guesses[:, world.is_scored]
 
 
 class ClassScorer(Scorer):
@@ -126,20 +126,19 @@ class ClassScorer(Scorer):
 
 
 class NumberScorer(Scorer):
-    """A row with no prediction errs as the mean of all labels does. Baselines: a node's mean, and latest."""
+    """Scores numbers. The baselines are a node's mean label, and its latest."""
 
     def __init__(self, world: World) -> None:
         super().__init__(world)
-        y = world.rows.y[world.rows.labelled]
         self.baselines = {}
         guesses = self._baseline_predictions()
         for name, predicted in zip(OWN_ERROR.baselines, guesses, strict=True):
-            errors = world.errors(predicted, y)
+            errors = world.errors(predicted, world.is_scored)
             self.baselines[f"{name}_mae"] = [float(errors.mean())]
             self.baselines[f"{name}_rmse"] = [float(np.sqrt(np.mean(errors**2)))]
 
     def row_counts(self, run: Run) -> dict[str, np.ndarray]:
-        errors = self._world.errors(run.predicted, self._world.rows.y)
+        errors = self._world.errors(run.predicted)
         return {"absolute_error": errors, "squared_error": errors**2}
 
     def sample_counts(self, run: Run) -> dict[str, np.ndarray]:
@@ -170,8 +169,15 @@ def scorer_for(world: World) -> Scorer:
 
 
 def scored_rows(run: Run) -> np.ndarray:
-    """For each row, whether a live node observed it and it has a label."""
-    return run.observed & run.world.rows.labelled
+    """For each row, whether a live node observed it and it counts in the scores."""
+    return run.observed & run.world.is_scored
+
+
+def unpredicted_rows(run: Run) -> np.ndarray:
+    """For each row, whether a live node observed it and it has a label, but no prediction that counts."""
+    rows = run.world.rows
+    is_predicted = np.isfinite(run.predicted) if rows.schema.regression else run.predicted >= 0
+    return run.observed & rows.labelled & ~(is_predicted & run.world.is_scored)
 
 
 def _rate(total: np.ndarray, rows: np.ndarray) -> pa.Array:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.results.radios import radio_columns
-from streamtree.sim.results.scores import Scorer, scored_rows
+from streamtree.sim.results.scores import Scorer, scored_rows, unpredicted_rows
 from streamtree.sim.run import NO_TREE, Run
 from streamtree.sim.world import World
 
@@ -68,8 +68,7 @@ def tabulate(protocol: str, run: Run, scorer: Scorer) -> RunTables:
     by_node = {name: values.sum(axis=0) for name, values in counts.items()}
     by_period = {name: values.sum(axis=1) for name, values in counts.items()}
     alive = run.tree_ids != NO_TREE
-    ordered = np.sort(run.tree_ids, axis=1)
-    distinct = np.count_nonzero(np.diff(ordered, axis=1, prepend=NO_TREE), axis=1)
+    distinct = _distinct_models(run)
     mean_leaves = run.leaves.sum(axis=1) / np.maximum(alive.sum(axis=1), 1)
 
     history = {
@@ -127,6 +126,14 @@ def tabulate(protocol: str, run: Run, scorer: Scorer) -> RunTables:
     return RunTables(*named, events=_events(protocol, run))  # type: ignore[misc]
 
 
+def _distinct_models(run: Run) -> np.ndarray:
+    """Count the live nodes' models in each period. Nodes that never send a byte each have their own."""
+    if not run.sent_bytes.any():
+        return np.count_nonzero(run.tree_ids != NO_TREE, axis=1)
+    ordered = np.sort(run.tree_ids, axis=1)
+    return np.count_nonzero(np.diff(ordered, axis=1, prepend=NO_TREE), axis=1)
+
+
 def _period_dates(world: World) -> pa.Array:
     """When each period begins, if the rows have dates. Those in which the network settles have none."""
     arrivals = world.arrivals
@@ -145,10 +152,10 @@ def _counts(run: Run, scorer: Scorer) -> dict[str, np.ndarray]:
     """What adds up over nodes and periods."""
     world = run.world
     scored = scored_rows(run)
-    shares = (world.row_periods * len(world.topology) + world.arrivals.node)[scored]
+    shares = world.row_periods * len(world.topology) + world.arrivals.node
 
-    def by_period_and_node(values: np.ndarray) -> np.ndarray:
-        totals = np.bincount(shares, values[scored], run.tree_ids.size).reshape(run.tree_ids.shape)
+    def by_period_and_node(values: np.ndarray, rows: np.ndarray = scored) -> np.ndarray:
+        totals = np.bincount(shares[rows], values[rows], run.tree_ids.size).reshape(run.tree_ids.shape)
         return totals.astype(np.int64 if values.dtype == bool else np.float64)
 
     def increases(running_totals: np.ndarray) -> np.ndarray:
@@ -156,6 +163,7 @@ def _counts(run: Run, scorer: Scorer) -> dict[str, np.ndarray]:
 
     return {
         "rows": by_period_and_node(scored),
+        "unpredicted": by_period_and_node(run.observed, unpredicted_rows(run)),
         **{name: by_period_and_node(values) for name, values in scorer.row_counts(run).items()},
         "sample_rows": run.sample_rows.astype(np.int64) * run.answered_sample,
         **scorer.sample_counts(run),

@@ -13,23 +13,19 @@ import msgspec
 
 from streamtree.data.io.files import find_files
 from streamtree.protocol.registry import name_of
-from streamtree.sim.scenario import VERSION_1_DEFAULTS, Scenario
 
 _FILE_KEYS = ("source", "topology", "weights", "read.label_file")
 _HEX_DIGITS = 24
-# The keys that each table had in the first release, "" being the scenario's own. Never add to these.
-_FIRST_KEYS = {
-    "": "version seed source label node time drop rows drift drift_delay_rows drift_share topology nodes "
-    "degree radio_range weights period period_s arrivals sharing skew protocols rounds adaptive "
-    "settle_periods max_memory_gib read tree protocol radio faults",
-    "drift": "kind at width",
-    "protocol": "agree network_size lazy accelerate heartbeat_periods bits_per_number",
-    "radio": "bits_per_s frame_bytes header_bytes ack_bytes max_tries first_frame_tries latency_s jitter_s "
-    "loss loss_by_distance link_losses burst_frames duplicate reorder reorder_delay_s send_w receive_w "
-    "battery_j",
-    "link_losses": "between loss",
-    "faults": "at until nodes root share keep_memory links",
-}
+_PACKAGE = Path(__file__).parents[2]
+
+
+@cache
+def code_digest() -> str:
+    """Return a digest of this package's source. A stored run is reused only by the code that made it."""
+    digest = hashlib.sha256()
+    for path in sorted(_PACKAGE.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:_HEX_DIGITS]
 
 
 def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -60,17 +56,6 @@ class Digester:
         text = json.dumps(plain, sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:_HEX_DIGITS]
 
-    def of_scenario(self, scenario: Scenario, release: str) -> str:
-        """A key that came after the first release counts only where it differs from its version-1 value.
-
-        So adding a key moves no digest, and older folders still resume.
-        """
-        plain = msgspec.to_builtins(scenario, enc_hook=self._code_of)
-        if plain["radio"]["preset"] == "ideal":
-            del plain["radio"]["preset"]
-        _drop_later_defaults(plain, scenario, "", VERSION_1_DEFAULTS)
-        return self(plain | {"release": release})
-
     def _contents(self, value: Any) -> Any:
         """The value, with digests of files in place of their paths. Only a path is ever absolute."""
         if isinstance(value, list | tuple):
@@ -78,23 +63,6 @@ class Digester:
         if isinstance(value, str) and Path(value).is_absolute():
             return self._file_digests(value)
         return value
-
-
-def _drop_later_defaults(plain: Any, value: Any, table: str, old_defaults: Any) -> None:
-    """Delete the later keys that hold their version-1 values from `plain`, the built-in form of `value`."""
-    if isinstance(value, tuple):
-        for plain_item, item in zip(plain, value, strict=True):
-            _drop_later_defaults(plain_item, item, table, {})
-    elif isinstance(value, msgspec.Struct):
-        first_keys = _FIRST_KEYS.get(table, "").split()
-        for field in msgspec.structs.fields(value):
-            key = field.encode_name
-            inner = getattr(value, field.name)
-            default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
-            if key not in first_keys and inner == old_defaults.get(key, default):
-                plain.pop(key, None)
-            elif key in plain:
-                _drop_later_defaults(plain[key], inner, key, old_defaults.get(key, {}))
 
 
 def _file_digests(pattern: str) -> list[str]:

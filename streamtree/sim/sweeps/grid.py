@@ -5,7 +5,6 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ import msgspec
 from streamtree._errors import InputError
 from streamtree.protocol.registry import find_protocol
 from streamtree.sim.scenario import Scenario, make_scenario, merged, with_paths
-from streamtree.sim.sweeps.digests import Digester, flattened
+from streamtree.sim.sweeps.digests import Digester, code_digest, flattened
 
 MAX_RUNS = 100_000
 _DEFAULT_SEEDS = 5
@@ -55,8 +54,9 @@ def unfold(settings: Mapping[str, Any], folder: Path) -> Grid:
     points = list(itertools.product(*axes.values()))
     scenarios = [_scenario_at(base, dict(zip(axes, point, strict=True)), folder) for point in points]
     digest_of = Digester()
-    release = version("streamtree-net")
-    digests = [digest_of.of_scenario(scenario, release) for scenario in scenarios]
+    digests = [
+        digest_of(msgspec.structs.asdict(scenario) | {"code": code_digest()}) for scenario in scenarios
+    ]
     runs = [
         SweepRun(point, msgspec.structs.replace(scenario, seed=seed), f"{digest}-{seed}")
         for seed in seeds

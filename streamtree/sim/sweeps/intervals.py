@@ -58,8 +58,10 @@ def _by_point_and_protocol(
         outcome = outcomes[run.key]
         if isinstance(outcome, str):
             names = dict.fromkeys(name_of(find_protocol(name)) for name in run.scenario.protocols)
-            outcome = [{"protocol": name, "error": outcome} for name in names]
-        for record in outcome:
+            records = [{"protocol": name, "error": outcome} for name in names]
+        else:
+            records = outcome.figures
+        for record in records:
             groups[run.point, record["protocol"]].append({"seed": run.scenario.seed, "error": None} | record)
     return groups
 

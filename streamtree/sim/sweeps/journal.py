@@ -2,20 +2,21 @@
 
 import hashlib
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
 from streamtree._errors import InputError
 from streamtree._files import atomic_path, check_folder_is_free, clear_abandoned
 from streamtree.sim.scenario import VERSION
-from streamtree.sim.sweeps.digests import Digester
+from streamtree.sim.sweeps.digests import Digester, code_digest
 from streamtree.sim.sweeps.grid import SweepRun
-from streamtree.sim.sweeps.worker import Figures
+from streamtree.sim.sweeps.worker import Finished
 
-_FORMAT = 2
+_FORMAT = 3
 _INDEX = "sweep.json"
 _RUNS_FOLDER = "cells"  # the name is part of the format
-_RESULTS = ("sweep.parquet", "runs.parquet", "sweep.csv", "sweep.png", "report.html")
+_RESULTS = ("sweep.parquet", "runs.parquet", "sweep.csv", "result.json", "sweep.png", "report.html")
 
 
 class Journal:
@@ -38,25 +39,24 @@ class Journal:
             for path in [*finished, *(folder / name for name in _RESULTS)]:
                 path.unlink(missing_ok=True)
         elif finished:
-            _check_unchanged(index, fixed)
+            _check_resumable(index, fixed)
         folder.mkdir(parents=True, exist_ok=True)
-        _write_json(index, {"format": _FORMAT, "fixed": fixed})
+        _write_json(index, {"format": _FORMAT, "code": code_digest(), "fixed": fixed})
         self._runs.mkdir(exist_ok=True)
         clear_abandoned(folder)
         clear_abandoned(self._runs)
 
-    def read(self, run: SweepRun) -> Figures | None:
+    def read(self, run: SweepRun) -> Finished | None:
         """None for a run that is still to do, as one is whose file was damaged."""
         try:
             stored = json.loads(self._path(run).read_bytes())
-            if isinstance(stored, list):  # format 1 has the figures alone
-                return stored
-            return stored["figures"] if stored["sha256"] == _checksum(stored["figures"]) else None
+            finished = Finished(stored["figures"], stored["warnings"])
+            return finished if stored["sha256"] == _checksum(finished) else None
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
 
-    def write(self, run: SweepRun, figures: Figures) -> None:
-        _write_json(self._path(run), {"sha256": _checksum(figures), "figures": figures})
+    def write(self, run: SweepRun, finished: Finished) -> None:
+        _write_json(self._path(run), {"sha256": _checksum(finished), **finished._asdict()})
 
     def _path(self, run: SweepRun) -> Path:
         return self._runs / f"{run.key}.json"
@@ -71,12 +71,12 @@ def version_begun_with(folder: Path) -> int:
     return next((old for old in range(1, VERSION) if Digester()({"version": old}) == digest), VERSION)
 
 
-def _check_unchanged(index: Path, fixed: dict[str, str]) -> None:
+def _check_resumable(index: Path, fixed: dict[str, str]) -> None:
     """Refuse a folder whose runs began from other settings, and name those that differ."""
     advice = "choose another folder, or start afresh with --overwrite"
     try:
         stored = json.loads(index.read_bytes())
-        known = stored["format"] in (1, _FORMAT)
+        known = stored["format"] in range(1, _FORMAT + 1)
         old = dict(stored["fixed"])
     except (ValueError, KeyError, TypeError):
         known = False
@@ -87,10 +87,14 @@ def _check_unchanged(index: Path, fixed: dict[str, str]) -> None:
             f"{index.parent} holds runs of another scenario: {', '.join(changed)} changed, "
             f"in value or in a file's contents; {advice}"
         )
+    if stored.get("code") != code_digest():
+        logging.getLogger("streamtree").info(
+            "The runs in %s were made by another version of streamtree, and are done again.", index.parent
+        )
 
 
-def _checksum(figures: Figures) -> str:
-    return hashlib.sha256(json.dumps(figures).encode()).hexdigest()
+def _checksum(finished: Finished) -> str:
+    return hashlib.sha256(json.dumps(finished).encode()).hexdigest()
 
 
 def _write_json(path: Path, value: Any) -> None:

@@ -1,5 +1,6 @@
 """`sweep`, which unfolds a grid, simulates the runs that its folder lacks, and writes the tables."""
 
+import json
 import logging
 import os
 from collections.abc import Callable, Mapping
@@ -39,12 +40,23 @@ class Sweep:
     - `runs`: an Arrow table with a row for each point, protocol and seed. A run that failed has an `error`.
     - `scenario`: the scenario, in TOML.
     - `keys`: the swept keys, which are the first columns of both tables.
+    - `warnings`: each distinct warning of the runs.
     """
 
     table: pa.Table = field(repr=False)
     runs: pa.Table = field(repr=False)
     scenario: str = field(repr=False)
     keys: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the means, the failed runs and the warnings, as `streamtree sweep --json` prints them."""
+        return {
+            "keys": list(self.keys),
+            "table": self.table.to_pylist(),
+            "failures": self._failures(),
+            "warnings": list(self.warnings),
+        }
 
     def _failures(self) -> list[dict[str, Any]]:
         """A record for each run that failed."""
@@ -94,11 +106,15 @@ def sweep(
     outcomes = _finish(grid, journal, executor, progress or (lambda done, total: None))
     table, runs = tabulate(grid, outcomes)
     text = msgspec.toml.encode(settings, enc_hook=lambda protocol: FROM_PYTHON).decode()
-    result = Sweep(table=table, runs=runs, scenario=text, keys=grid.keys)
+    finished = (outcome for run in grid.runs if not isinstance(outcome := outcomes[run.key], str))
+    warnings = dict.fromkeys(warning for outcome in finished for warning in outcome.warnings)
+    result = Sweep(table=table, runs=runs, scenario=text, keys=grid.keys, warnings=tuple(warnings))
     for name, content in (("sweep", table), ("runs", runs)):
         with atomic_path(out / f"{name}.parquet") as scratch:
             pq.write_table(content, scratch)
     write_csv(table, out / "sweep.csv")
+    with atomic_path(out / "result.json") as scratch:
+        scratch.write_text(json.dumps(result.to_dict(), indent=2))
     return result
 
 

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamtree._errors import InputError
 from streamtree.data.streams.generators import SYNTHETIC
@@ -14,8 +14,15 @@ from streamtree.sim.results.blocks import RATES, block_counts
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.simulation import run_scenario
 
-Figures = list[dict[str, Any]]  # a run's summary: a record for each protocol
-Outcome = Figures | str  # or why there are none
+
+class Finished(NamedTuple):
+    """What a sweep keeps of one simulation."""
+
+    figures: list[dict[str, Any]]  # its summary, with a record for each protocol
+    warnings: list[str]
+
+
+Outcome = Finished | str  # or why the run failed
 
 # These are only the terms of rates, and `rows` is also a key that may be swept.
 _LEFT_OUT = {"squared_error", *(column for rate in RATES.values() for column in rate)}
@@ -40,7 +47,7 @@ def outcome_of(scenario: Scenario) -> Outcome:
             rates = [name for name in RATES if name in kept]
             counts = {name: block_counts(result.periods, record["protocol"], name) for name in rates}
             record[BLOCKS] = {name: found.tolist() for name, found in counts.items() if found is not None}
-    return records
+    return Finished(records, list(result.warnings))
 
 
 def outcome_in_worker(scenario: Scenario, log_level: int, parent_pid: int) -> Outcome:
@@ -75,5 +82,7 @@ def _log_each_message_once(level: int) -> None:
 
     handler = logging.StreamHandler()
     handler.addFilter(is_new)
+    handler.setLevel(level)
     logging.basicConfig(format="%(message)s", level=logging.WARNING, handlers=[handler], force=True)
-    logging.getLogger("streamtree").setLevel(level)
+    # A worker that prints no warnings must still collect them.
+    logging.getLogger("streamtree").setLevel(min(level, logging.WARNING))

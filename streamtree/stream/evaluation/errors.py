@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamtree.data.metrics import ratio
+from streamtree.data.metrics import LabelMoments, absolute_errors, ratio
 from streamtree.stream.evaluation.scores import Baselines, Step
 
 # Each has a mean absolute error and a root mean squared one, under this prefix.
@@ -19,22 +19,18 @@ class NumberBaselines(Baselines):
 
     def __init__(self, delay: int) -> None:
         super().__init__(delay)
-        self._n_labels = 0
-        self._total = 0.0
+        self._moments = LabelMoments()
 
-    def typical(self, y: np.ndarray) -> np.ndarray:
-        """The mean after each row."""
-        totals = self._total + y.cumsum()
-        means = totals / (self._n_labels + np.arange(1, len(y) + 1))
-        self._n_labels += len(y)
-        self._total = totals[-1]
-        return means
+    def summarise(self, y: np.ndarray) -> np.ndarray:
+        """Return the mean and the variance after each label."""
+        return self._moments.after_each(y)
 
 
 class _Sums(NamedTuple):
-    """Over the rows that had a prediction. The errors have an entry for each of `_PREDICTORS`."""
+    """Sums over the scored rows. The errors have an entry for each of `_PREDICTORS`."""
 
     rows: np.ndarray
+    unpredicted: np.ndarray
     labels: np.ndarray  # less the stream's first, which keeps an offset from costing precision
     squared_labels: np.ndarray
     absolute_errors: np.ndarray
@@ -54,21 +50,23 @@ class ErrorBoard:
         self._ends: list[tuple[int, float, int | None, int | None]] = []
 
     def add(self, step: Step) -> None:
-        """A row whose prediction is not a finite number is in no score."""
-        mean, repeat = self._baselines.predict(step.y) if step.baselines is None else step.baselines
-        # Before any label they say 0, as river's regressors do. A node with none of its own takes the mean.
-        mean = np.nan_to_num(mean)
-        repeat = np.where(np.isnan(repeat), mean, repeat)
+        """Add a step's errors. `data.metrics` has the rule for a row with no prediction."""
+        guesses = self._baselines.predict(step.y) if step.baselines is None else step.baselines
+        mean, variance, repeat = guesses
         if not self.n_rows:
             self._first_label = step.y[0]
         self.n_rows += len(step.y)
         self._seconds += step.seconds
-        answered = np.isfinite(step.predicted)
-        errors = np.abs(np.stack([step.predicted, mean, repeat]) - step.y)[:, answered]
-        labels = step.y[answered] - self._first_label
+        scored = ~np.isnan(mean)
+        unpredicted = np.sum(~(np.isfinite(step.predicted) & scored))
+        predictions = np.stack([step.predicted, mean, repeat])
+        errors = absolute_errors(predictions, step.y, np.stack([mean, variance]))[:, scored]
+        labels = step.y[scored] - self._first_label
         with np.errstate(over="ignore"):  # a model that has diverged has an infinite error
             squares = (errors**2).sum(axis=1)
-        self._open.append(_Sums(answered.sum(), labels.sum(), labels @ labels, errors.sum(axis=1), squares))
+        self._open.append(
+            _Sums(scored.sum(), unpredicted, labels.sum(), labels @ labels, errors.sum(axis=1), squares)
+        )
 
     def close_window(self, leaves: int | None, nodes: int | None) -> None:
         self._closed.append(_Sums(*(np.sum(parts, axis=0) for parts in zip(*self._open, strict=True))))
@@ -83,7 +81,7 @@ class ErrorBoard:
         return pa.table(
             {
                 "rows": rows,
-                "unpredicted": np.array(rows) - so_far.rows,
+                "unpredicted": so_far.unpredicted,
                 **_scores(so_far),
                 **{f"window_{name}": score for name, score in _scores(in_window).items()},
                 "rows_per_s": ratio(np.array(rows), np.array(seconds)),
@@ -94,7 +92,7 @@ class ErrorBoard:
 
 
 def _scores(sums: _Sums) -> dict[str, pa.Array]:
-    """Null where no row had a prediction, and for R² also where the labels are all alike."""
+    """Null where no row was scored, and for R² also where the labels are all alike."""
     scores = {}
     for prefix, absolute, squared in zip(
         _PREDICTORS, sums.absolute_errors.T, sums.squared_errors.T, strict=True

@@ -1,5 +1,6 @@
 """Test-then-train evaluation of any river classifier or regressor."""
 
+import json
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import count, islice
@@ -12,6 +13,7 @@ import pyarrow as pa
 from river import base
 
 from streamtree._errors import InputError
+from streamtree._warnings import collect_warnings
 from streamtree.data.columns import is_missing
 from streamtree.data.io import memory
 from streamtree.data.io.roles import Roles
@@ -62,7 +64,8 @@ def evaluate(
     much later, and arrives no sooner. `lags` adds so many of the node's earlier readings as features.
 
     The table has a row for each `window` rows, with the scores so far and those of the window alone. Its
-    schema's metadata has each class's rows, precision, recall and F1, as JSON under b"classes".
+    schema's metadata has each class's rows, precision, recall and F1, as JSON under b"classes", and the
+    run's warnings under b"warnings".
 
     A river regressor is scored by its errors instead. `regression` asks that for any other model.
 
@@ -84,23 +87,30 @@ def evaluate(
     if regression and isinstance(model, base.Classifier):
         raise InputError(f"regression needs a regressor, and {type(model).__name__} is a classifier")
     target = (NumberTarget if regression or isinstance(model, base.Regressor) else ClassTarget)(model, delay)
-    steps = predict_steps(
-        target,
-        source,
-        window,
-        delay,
-        label=label,
-        node=node,
-        node_from_file=node_from_file,
-        time=time,
-        pivot=pivot,
-        horizon=horizon,
-        lags=lags,
-        drop=drop,
-        rows=rows,
-        options=options,
-    )
-    return score_steps(target, steps, window, progress)
+    with collect_warnings() as warnings:
+        steps = predict_steps(
+            target,
+            source,
+            window,
+            delay,
+            label=label,
+            node=node,
+            node_from_file=node_from_file,
+            time=time,
+            pivot=pivot,
+            horizon=horizon,
+            lags=lags,
+            drop=drop,
+            rows=rows,
+            options=options,
+        )
+        table = score_steps(target, steps, window, progress)
+    return with_warnings(table, warnings)
+
+
+def with_warnings(table: pa.Table, warnings: list[str]) -> pa.Table:
+    """Return the table of scores with the warnings added to its metadata."""
+    return table.replace_schema_metadata((table.schema.metadata or {}) | {b"warnings": json.dumps(warnings)})
 
 
 def predict_steps(

@@ -42,7 +42,7 @@ class Step(NamedTuple):
 
 
 class ClassScores(NamedTuple):
-    """How one class fared, over the rows that had a prediction."""
+    """How one class fared, over all its rows."""
 
     label: str
     rows: int
@@ -72,17 +72,19 @@ class Baselines:
         self._counts = np.zeros(0, np.int64)
         self._leader = np.int64(0)
         # Guesses that rest on labels which have yet to arrive.
-        self._waiting = np.zeros((2, 0), np.int64)
+        self._waiting: np.ndarray | None = None
 
     def predict(self, y: np.ndarray) -> np.ndarray:
-        """Two rows of guesses: the typical label, and the repeat."""
-        guesses = np.hstack([self._waiting, [self.typical(y), y]])
-        blind = min(self._lag - self._waiting.shape[1], len(y))
+        """Return the rows of `summarise`, and then the latest label, as they were known at each row."""
+        known = np.vstack([self.summarise(y), y])
+        waiting = known[:, :0] if self._waiting is None else self._waiting
+        guesses = np.hstack([waiting, known])
+        blind = min(self._lag - waiting.shape[1], len(y))
         self._waiting = guesses[:, len(y) - blind :]
-        return np.hstack([np.full((2, blind), self.no_guess), guesses[:, : len(y) - blind]])
+        return np.hstack([np.full((len(known), blind), self.no_guess), guesses[:, : len(y) - blind]])
 
-    def typical(self, y: np.ndarray) -> np.ndarray:
-        """The commonest class after each row; the earlier class wins a tie."""
+    def summarise(self, y: np.ndarray) -> np.ndarray:
+        """Return one row: the commonest class after each label. The earlier class wins a tie."""
         added = np.bincount(y, minlength=len(self._counts))
         self._counts = _widened(self._counts, len(added)) + added
         # For each row, how often its own class has come so far.
@@ -92,7 +94,7 @@ class Baselines:
         # Counts only grow, so the leader is the running maximum of (count, -class), packed in one number.
         leaders = np.maximum(np.maximum.accumulate((count << _CLASS_BITS) - y), self._leader)
         self._leader = leaders[-1]
-        return -leaders % (1 << _CLASS_BITS)
+        return -leaders[None] % (1 << _CLASS_BITS)
 
 
 def baseline_guesses(
@@ -103,7 +105,7 @@ def baseline_guesses(
     rows = np.arange(n_rows)
     arrived = np.argsort(known_from, kind="stable")
     n_known = np.searchsorted(known_from[arrived], rows, side="right")
-    typical = np.append(kind.no_guess, kind(0).typical(y[arrived]))[n_known]
+    typical = np.insert(kind(0).summarise(y[arrived]), 0, kind.no_guess, axis=1)[:, n_known]
 
     # One search finds every node's latest label, as each node has a stretch of the keys to itself.
     offsets = (np.zeros(n_rows, np.int64) if node is None else node.astype(np.int64)) * (n_rows + 1)
@@ -111,7 +113,7 @@ def baseline_guesses(
     order = np.argsort(keys, kind="stable")
     latest = np.searchsorted(keys[order], offsets + rows, side="right") - 1
     is_own = (latest >= 0) & (offsets[order[latest]] == offsets)
-    return np.stack([typical, np.where(is_own, y[order[latest]], kind.no_guess)])
+    return np.vstack([typical, np.where(is_own, y[order[latest]], kind.no_guess)])
 
 
 class Confusion:
@@ -148,7 +150,7 @@ class Scoreboard:
         self._batches: list[pa.RecordBatch] = []
 
     def add(self, step: Step) -> None:
-        """Count class codes. As in river, a row with no prediction (-1) is in no score."""
+        """Count class codes. A row with no prediction (-1) is wrong."""
         y, predicted, seconds, baselines, probabilities = step
         if probabilities is not None:
             self._window_probabilities.add(y, probabilities)
@@ -156,11 +158,10 @@ class Scoreboard:
             baselines = self._baselines.predict(y)
         self.n_rows += len(y)
         self._seconds += seconds
-        answered = predicted >= 0
-        majority, repeat = (y[answered & (guess == y)] for guess in baselines)
+        majority, repeat = (y[guess == y] for guess in baselines)
         width = max(self._counts.shape[1], y.max() + 1, predicted.max() + 1)
         # In the order of the rows of `_counts`.
-        codes = (y[y == predicted], y[answered], predicted[answered], majority, repeat)
+        codes = (y[y == predicted], y, predicted[predicted >= 0], majority, repeat)
         self._counts = _widened(self._counts, width) + [np.bincount(c, minlength=width) for c in codes]
 
     def close_window(self, leaves: int | None, nodes: int | None) -> None:
@@ -190,7 +191,7 @@ class Scoreboard:
         totals = np.stack([_widened(part, self._counts.shape[1]) for part in (self._scored, *counts)])
         so_far = totals[1:]
         in_window = np.diff(totals, axis=0)
-        unpredicted = rows - so_far[:, _ACTUAL].sum(axis=-1)
+        unpredicted = rows - so_far[:, _PREDICTED].sum(axis=-1)
         speed = metrics.ratio(np.array(rows), np.array(seconds))
         scores = [*_scores(so_far), *_scores(in_window)]
         columns = [rows, unpredicted, *scores, speed, leaves, nodes, *zip(*qualities, strict=True)]
@@ -207,15 +208,14 @@ def missed_rare_classes(classes: Sequence[ClassScores]) -> list[ClassScores]:
 
 
 def _scores(counts: np.ndarray) -> list[Any]:
-    """`_SCORES` of each window's counts; null where no row had a prediction."""
+    """`_SCORES` of each window's counts."""
     margins = metrics.Margins(*(counts[:, part].astype(np.float64) for part in (_HITS, _ACTUAL, _PREDICTED)))
     n_rows = margins.actual.sum(axis=-1)
     accuracy = metrics.accuracy(margins)
     majority = metrics.ratio(counts[:, _MAJORITY_HITS].sum(axis=-1), n_rows)
     repeat = metrics.ratio(counts[:, _REPEAT_HITS].sum(axis=-1), n_rows)
     kappa_temporal = metrics.gain_over(accuracy, repeat)
-    scores = (accuracy, metrics.kappa(margins), kappa_temporal, metrics.macro_f1(margins), majority, repeat)
-    return [pa.array(score, mask=n_rows == 0) for score in scores]
+    return [accuracy, metrics.kappa(margins), kappa_temporal, metrics.macro_f1(margins), majority, repeat]
 
 
 def _widened(counts: np.ndarray, n_classes: int) -> np.ndarray:

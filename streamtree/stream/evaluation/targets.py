@@ -75,8 +75,7 @@ class NumberTarget(Target):
     def compiled_step(self, rows: Rows) -> Step:
         started = perf_counter()
         predicted = self.model._prequential_rows(rows)
-        # Before it has learned, `predict_one` says 0.
-        return Step(rows.y, np.nan_to_num(predicted), perf_counter() - started)
+        return Step(rows.y, predicted, perf_counter() - started)
 
     def ask(self, x: dict[Hashable, Any]) -> Any:
         return self.model.predict_one(x)
