@@ -234,11 +234,11 @@ def _print_comparison(result: "Result") -> None:
         ),
         fold=False,
     )
-    counts = [
-        f"{name} {row['unpredicted']:,}" for name, row in facts["protocols"].items() if row["unpredicted"]
-    ]
-    if counts:
-        print(f"Rows with no prediction: {', '.join(counts)}.")
+    unpredicted = {name: f"{row['unpredicted']:,}" for name, row in facts["protocols"].items()}
+    if len(counts := set(unpredicted.values())) > 1:
+        print(f"Rows with no prediction: {', '.join(map(' '.join, unpredicted.items()))}.")
+    else:
+        print(f"Rows with no prediction: {counts.pop()}.")
     for name, row in facts["protocols"].items():
         if row["periods_behind"]:
             print(

@@ -71,8 +71,6 @@ def plan_arrivals(
         if sharing != "even" or arrivals != "poisson":
             asked = arrivals if sharing == "even" else sharing
             raise InputError(f"The node column already says who observes each row, so {asked} cannot apply.")
-        if rows.time_s is None:
-            _warn_of_blocks(rows.node)
         return Arrivals(topology.indices_of(rows.node_names or ())[rows.node], starts, period_s)
 
     rng = np.random.default_rng([seed % 2**64, _SEED_TAG])
@@ -96,25 +94,43 @@ def without_left_out_nodes(rows: Rows, topology: Topology) -> Rows:
     if not kept.all():
         _log.warning("With the unreachable nodes go %s of the rows.", f"{np.count_nonzero(~kept):,}")
     new_code = np.cumsum(stays, dtype=np.int32) - 1
+    known_from = rows.label_known_from
     return replace(
-        rows[kept], node=new_code[rows.node[kept]], node_names=tuple(compress(rows.node_names, stays))
+        rows[kept],
+        node=new_code[rows.node[kept]],
+        node_names=tuple(compress(rows.node_names, stays)),
+        label_known_from=None
+        if known_from is None
+        else np.searchsorted(np.flatnonzero(kept), known_from[kept]),
     )
+
+
+def side_by_side(rows: Rows) -> Rows:
+    """Interleave a log that has no times and lists one node after another: first rows first, and so on.
+
+    Replayed as it stands, it would have each node start from a model of all its predecessors' rows.
+    """
+    node = rows.node
+    if node is None or rows.time_s is not None:
+        return rows
+    n_blocks = 1 + np.count_nonzero(np.diff(node))
+    n_nodes = np.count_nonzero(np.bincount(node))
+    if n_nodes == 1 or n_blocks > 2 * n_nodes or 2 * n_blocks > len(node):
+        return rows
+    _log.info("The rows come in one block for each node, and have no --time, so the nodes take turns.")
+    by_node = np.argsort(node, kind="stable")
+    turn = np.arange(len(node)) - np.searchsorted(node[by_node], node[by_node])
+    order = by_node[np.argsort(turn, kind="stable")]
+    if rows.label_known_from is None:
+        return rows[order]
+    new_place = np.append(np.argsort(order), len(node))
+    return replace(rows[order], label_known_from=new_place[rows.label_known_from[order]])
 
 
 def _choice(option: str, given: str, choices: Sequence[str]) -> str:
     if (choice := re.sub(r"[_\s]", "-", str(given).strip().casefold())) not in choices:
         raise InputError(f"{option} must be one of {', '.join(choices)}, not '{given}'.")
     return choice
-
-
-def _warn_of_blocks(node: np.ndarray) -> None:
-    blocks = 1 + np.count_nonzero(np.diff(node))
-    distinct = np.count_nonzero(np.bincount(node))
-    if distinct > 1 and blocks <= 2 * distinct and 2 * blocks <= len(node):
-        _log.warning(
-            "The rows come in one block for each node, so the nodes will observe one after another rather "
-            "than side by side. Name a time column (--time) to replay them in time order."
-        )
 
 
 def _skewed_values(rows: Rows, sharing: str) -> np.ndarray:

@@ -23,7 +23,7 @@ from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.node import Setup
 from streamtree.protocol.registry import find_protocol
 from streamtree.protocol.wire.rows import as_readings, needs_float64, range_of
-from streamtree.sim.arrivals import Arrivals, plan_arrivals, without_left_out_nodes
+from streamtree.sim.arrivals import Arrivals, plan_arrivals, side_by_side, without_left_out_nodes
 from streamtree.sim.faults.injection import check_faults
 from streamtree.sim.labels import Releases, plan_releases
 from streamtree.sim.limits import RunSize, check_declared_size, declared_nodes
@@ -67,7 +67,7 @@ class Shares(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """The rows on which every node is scored, by their places in the stream, and where each period's start."""
+    """The rows on which every node is scored, as places in the stream, and where each period starts."""
 
     rows: np.ndarray
     starts: np.ndarray
@@ -206,7 +206,7 @@ def build_world(scenario: Scenario) -> World:
         drop_unreachable=scenario.drop_unreachable,
         seed=scenario.seed,
     )
-    rows = without_left_out_nodes(rows, topology)
+    rows = side_by_side(without_left_out_nodes(rows, topology))
     if (scenario.horizon is not None or scenario.lags) and rows.node is None and len(topology) > 1:
         raise InputError(
             "--horizon and --lags use each node's own rows, so they need --node or --node-from-file; "

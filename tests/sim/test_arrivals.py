@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from streamtree._errors import InputError
 from streamtree.data.rows import Rows, Schema
-from streamtree.sim.arrivals import ARRIVALS, SHARINGS, plan_arrivals
+from streamtree.sim import simulate
+from streamtree.sim.arrivals import ARRIVALS, SHARINGS, plan_arrivals, side_by_side
 from streamtree.sim.topology.graph import build_topology
 
 RING = build_topology("ring", nodes=20)
@@ -111,18 +112,27 @@ def test_row_counts_as_typed(period):
 
 
 @pytest.mark.parametrize(
-    ("codes", "time_s", "warns"),
+    ("codes", "time_s", "replayed"),
     [
-        ([0, 0, 0, 1, 1, 1], None, True),
-        ([0, 0, 0, 1, 1, 1], np.arange(6.0), False),
-        ([0, 1] * 3, None, False),
+        ([0, 0, 0, 0, 1, 1], None, [0, 1, 0, 1, 0, 0]),
+        ([0, 0, 0, 1, 1, 1], np.arange(6.0), [0, 0, 0, 1, 1, 1]),
+        ([0, 1, 1, 0, 1, 0], None, [0, 1, 1, 0, 1, 0]),
     ],
 )
-def test_replay_by_name_and_the_warning_about_blocks(caplog, codes, time_s, warns):
+def test_nodes_are_replayed_by_name_and_blocks_without_times_take_turns(codes, time_s, replayed):
     rows = make_rows(6, node=np.array(codes, dtype=np.int32), node_names=(10, 2), time_s=time_s)
-    plan = plan_arrivals(rows, build_topology(nx.path_graph(["10", "5", "2"])))
-    assert plan.node.tolist() == [[2, 0][code] for code in codes]
-    assert ("one block" in caplog.text) == warns
+    plan = plan_arrivals(side_by_side(rows), build_topology(nx.path_graph(["10", "5", "2"])))
+    assert plan.node.tolist() == [[2, 0][code] for code in replayed]
+
+
+@pytest.mark.parametrize("at", [np.arange(60) % 3, np.arange(60) // 20])
+def test_a_forecasts_labels_stay_late_when_rows_are_dropped_or_interleaved(at):
+    graph = nx.path_graph(2)
+    graph.add_node(2)
+    log = {"at": at, "level": np.argsort(np.argsort(at, kind="stable")) * 1.0}
+    settings = {"node": "at", "horizon": 4, "regression": True, "drop_unreachable": True}
+    result = simulate(log, topology=graph, protocols=["local"], period=10, **settings)
+    assert result.to_dict()["baselines"]["repeat"] == 4
 
 
 REPLAYED = make_rows(2, node=np.array([0, 1]), node_names=(0, 99))

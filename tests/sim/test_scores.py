@@ -106,9 +106,7 @@ def test_a_model_of_ones_own_is_scored_through_predict(caplog, labels):
         assert hidden["accuracy"] == 0
 
 
-def test_a_measurement_as_the_label_gets_a_hint_and_too_many_classes_are_refused(caplog):
+def test_too_many_classes_are_refused():
     X = np.random.default_rng(0).random((4800, 2))
-    simulate((X[:1000], np.arange(1000) % 327), nodes=1, protocols=["local"], settle_periods=0)
-    assert "--regression" in caplog.text
-    with pytest.raises(InputError, match=r"1,000 classes.*--regression"):
-        simulate((X, np.arange(4800) % 1200))
+    with pytest.raises(InputError, match=r"1,000 classes"):
+        simulate((X, [f"class {row % 1200}" for row in range(4800)]))

@@ -19,7 +19,7 @@ def default():
 
 
 def test_by_default_the_sharing_protocols_end_near_central_with_one_tree(default):
-    local, central, consensus, exact, *_ = default.to_dict()["protocols"].values()
+    local, central, _, consensus, exact, *_ = default.to_dict()["protocols"].values()
     assert local["bytes"] == 0 < exact["bytes"] < central["bytes"] / 5
     for protocol in consensus, exact:
         assert protocol["distinct_trees"] == 1
@@ -28,14 +28,14 @@ def test_by_default_the_sharing_protocols_end_near_central_with_one_tree(default
 
 
 def test_the_tables_add_up(default):
-    assert len(default.history) == 6 * 20 * (100 + 20)
+    assert len(default.history) == 7 * 20 * (100 + 20)
     for table in default.history, default.nodes, default.periods:
         totals = table.group_by("protocol", use_threads=False).aggregate(
             [("bytes", "sum"), ("correct", "sum")]
         )
         assert totals["bytes_sum"] == default.summary["bytes"]
         assert totals["correct_sum"] == default.summary["correct"]
-    assert default.summary["rows"].to_pylist() == [50_000] * 6
+    assert default.summary["rows"].to_pylist() == [50_000] * 7
 
 
 def test_a_nodes_tree_is_a_classifier_that_learns_on_and_saves(default, tmp_path):
@@ -58,7 +58,7 @@ def test_a_row_is_predicted_before_any_node_learns_it():
     noise = random.random((3000, 20)), random.integers(0, 2, 3000)
     summary = simulate(noise, nodes=5, period=3000).summary
     assert max(summary["accuracy"].to_pylist()) < 0.54
-    assert summary["global_accuracy"].to_pylist() == [None] * 6
+    assert summary["global_accuracy"].to_pylist() == [None] * 7
 
 
 def test_the_order_of_edges_changes_nothing():

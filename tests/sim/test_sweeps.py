@@ -20,6 +20,7 @@ from streamtree.report.sweep_table import first_figure, settings_of
 from streamtree.sim import simulate, sweep
 from streamtree.sim.results.blocks import noise_between
 from streamtree.sim.sweeps import grid, run
+from streamtree.sim.sweeps.digests import Digester
 from streamtree.sim.sweeps.worker import outcome_of
 
 KEPT = Path(__file__).parent / "kept" / "sweep-format-1"
@@ -205,6 +206,20 @@ def test_a_users_protocol_counts_by_its_code(started, tmp_path):
     assert len(started) == 2
     with pytest.raises(InputError, match="`protocols` changed"):
         sweep(scenario(seeds=1) | {"protocols": [After]}, tmp_path)
+
+
+def test_a_protocols_helpers_and_constants_count_too():
+    def protocol(scale):
+        def helper():
+            return scale
+
+        class Mine(Node):
+            def wake(self, tag):
+                self.wake_after(helper())
+
+        return Mine
+
+    assert Digester()({"a": protocol(1)}) == Digester()({"a": protocol(1)}) != Digester()({"a": protocol(2)})
 
 
 def test_processes_outlive_a_run_that_raises_and_one_that_is_killed(tmp_path):

@@ -12,7 +12,6 @@ from typing import Any
 import msgspec
 
 from streamtree.data.io.files import find_files
-from streamtree.protocol.registry import name_of
 
 _FILE_KEYS = ("source", "topology", "weights", "read.label_file")
 _HEX_DIGITS = 24
@@ -73,11 +72,32 @@ def _file_digests(pattern: str) -> list[str]:
     return digests
 
 
-def _code_of(protocol: Any) -> list[str]:
-    """A protocol's name, and the source of its class and of each class that it inherits from."""
-    texts = [name_of(protocol)]
-    for kind in protocol.__mro__:
-        # Python keeps no source for a class that was typed in or is built in.
-        with suppress(OSError, TypeError):
-            texts.append(inspect.getsource(kind))
+def _code_of(kind: type) -> list[str]:
+    """Return the text of a user's class: its methods and constants, and the helpers that those use.
+
+    It goes method by method, as Python keeps no source for a class that was typed in a notebook.
+    """
+    modules = {base.__module__ for base in kind.__mro__[:-1] if not base.__module__.startswith("streamtree.")}
+    texts = [kind.__name__]
+    seen = set()
+    waiting: list[Any] = [kind]
+    while waiting:
+        value = inspect.unwrap(waiting.pop())
+        if isinstance(value, str | int | float):
+            texts.append(repr(value))
+        elif isinstance(value, tuple):
+            waiting += value
+        elif isinstance(value, property):
+            waiting.append(value.fget)
+        elif getattr(value, "__module__", None) in modules and id(value) not in seen:
+            seen.add(id(value))
+            if isinstance(value, type):
+                texts += [base.__name__ for base in value.__bases__]
+                waiting += value.__bases__
+                waiting += [item for name, item in vars(value).items() if callable(item) or name[:2] != "__"]
+            elif inspect.isfunction(value):
+                with suppress(OSError):
+                    texts.append(inspect.getsource(value))
+                used = inspect.getclosurevars(value)
+                waiting += [item for _, item in sorted((dict(used.globals) | dict(used.nonlocals)).items())]
     return texts

@@ -82,12 +82,15 @@ def _check_resumable(index: Path, fixed: dict[str, str]) -> None:
         known = False
     if not known:
         raise InputError(f"this release cannot read {index}; {advice}")
+    is_other_code = stored.get("code") != code_digest()
+    if is_other_code and "protocols" in fixed:
+        old["protocols"] = fixed["protocols"]  # a user's class may have had another digest there
     if changed := [f"`{key}`" for key in old | fixed if old.get(key) != fixed.get(key)]:
         raise InputError(
             f"{index.parent} holds runs of another scenario: {', '.join(changed)} changed, "
             f"in value or in a file's contents; {advice}"
         )
-    if stored.get("code") != code_digest():
+    if is_other_code:
         logging.getLogger("streamtree").info(
             "The runs in %s were made by another version of streamtree, and are done again.", index.parent
         )

@@ -14,7 +14,6 @@ from river import base
 from streamtree._errors import InputError
 from streamtree.data.checks import check_classes, check_stream_classes
 from streamtree.data.encoding import LabelEncoder, numeric_labels
-from streamtree.data.io.blocks import BLOCK_ROWS
 from streamtree.data.io.memory import LABEL
 from streamtree.data.rows import Rows
 from streamtree.stream.evaluation.errors import ErrorBoard, NumberBaselines
@@ -106,7 +105,7 @@ class ClassTarget(Target):
 
     def coded(self, labels: list[Any], first_row: int) -> np.ndarray:
         y = self.labels.learn(labels)
-        check_classes(LABEL, self.labels.classes, max(first_row + len(y), BLOCK_ROWS))  # as for a file
+        check_classes(LABEL, self.labels.classes)
         return y
 
     def compiled_step(self, rows: Rows) -> Step:
