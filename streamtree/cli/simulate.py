@@ -220,12 +220,16 @@ def _save_best_model(result: "Result", path: Path, as_json: bool) -> None:
 
 def _print_comparison(result: "Result") -> None:
     """A line for each protocol, and then a sentence on any that fell behind or emptied a battery."""
+    from streamtree.report.radios import is_real
+
     facts = result.to_dict()
     print(
         f"rows: {facts['rows']:,}, nodes: {facts['nodes']:,}, links: {len(result.links):,}, "
         f"periods: {facts['periods']:,}, spectral gap: {result.spectral_gap:.3g}\n"
     )
     columns = (_ERROR_COLUMNS if result._aim().regression else _CLASS_COLUMNS) | _COST_COLUMNS
+    if not is_real(result):
+        del columns["joules"]  # the ideal link leaves out listening, which is most of a real radio's drain
     print_table(
         ["protocol", *columns],
         (

@@ -68,7 +68,7 @@ def command(
 
 
 def _print_means(result: "Sweep") -> None:
-    from streamtree.report.sweep_table import aim_of, basis_of, mean_and_interval, settings_of
+    from streamtree.report.sweep_table import aim_of, basis_of, caveats_of, mean_and_interval, settings_of
     from streamtree.sim.sweeps.grid import as_text, describe
 
     settings = settings_of(result)
@@ -92,6 +92,8 @@ def _print_means(result: "Sweep") -> None:
     for setting in settings:
         if notes := " ".join(filter(None, [setting.trouble, setting.noise])):
             print(printable(f"With {describe(setting.values)}: {notes}" if setting.values else notes))
+    for sentence in caveats_of(settings):
+        print(printable(sentence))
 
 
 def _write_page_and_figure(result: "Sweep", out: Path) -> None:

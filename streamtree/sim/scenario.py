@@ -154,17 +154,17 @@ def with_listening_in_radio(settings: Mapping[str, Any]) -> dict[str, Any]:
     return rest if listening is None else merged(rest, {"radio": {"listening": listening}})
 
 
-def make_scenario(settings: Mapping[str, Any]) -> Scenario:
+def make_scenario(given: Mapping[str, Any]) -> Scenario:
     """Absent keys get the defaults of its version. An unknown key or a bad value is refused by name."""
-    _check_version(settings.get("version", VERSION), "the scenario")
-    if "sweep" in settings:
+    _check_version(given.get("version", VERSION), "the scenario")
+    if "sweep" in given:
         raise InputError("the scenario has a [sweep] table: run it with `streamtree sweep`, not `simulate`")
-    if absent := [key for key, value in settings.items() if isinstance(value, str) and value == FROM_PYTHON]:
+    if absent := [key for key, value in given.items() if isinstance(value, str) and value == FROM_PYTHON]:
         raise InputError(f"the scenario's `{absent[0]}` was given from Python, and must be given again")
-    settings = with_listening_in_radio(settings)
+    settings = with_listening_in_radio(given)
     if isinstance(radio := radio_table(settings.get("radio")), dict):
-        settings["radio"] = {"preset": "ideal"} | radio
-        if settings["radio"]["preset"] == "ideal" and "listening" in radio:
+        radio = settings["radio"] = {"preset": "ideal", **radio}
+        if radio["preset"] == "ideal" and "listening" in radio:
             raise InputError("--listening needs a real radio; add --radio 802.15.4 or --radio lora")
     settings = migrated(settings)
     lists = {key: _as_list(settings[key]) for key in ("drop", "protocols") if key in settings}

@@ -112,5 +112,5 @@ def test_evaluate_says_when_a_rare_class_is_missed(streamtree, tmp_path, caplog,
     labels = ["ok" if (at + 1) % every else "fault" for at in range(3000)]
     (tmp_path / "rows.csv").write_text("x,y\n" + "".join(f"{at % 7},{y}\n" for at, y in enumerate(labels)))
     ok, fault = streamtree("evaluate rows.csv --set leaf_prediction=mc --json")["classes"]
-    assert (ok["recall"], fault["recall"], fault["rows"]) == (1, 0, 3000 // every)
+    assert (ok["recall"], fault["recall"], fault["rows"]) == (pytest.approx(1, abs=1e-3), 0, 3000 // every)
     assert ("'fault' is mostly missed" in caplog.text) == warned

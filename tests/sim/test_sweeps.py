@@ -139,7 +139,7 @@ def test_a_files_intervals_have_width_though_its_seeds_agree(started, kept_2):
     del settings["sweep"]
     noise = noise_between(simulate(**settings).periods, "local", "exact", "accuracy")
     assert behind["accuracy_gap_high"] - behind["accuracy_gap"] == pytest.approx(noise)
-    assert (settings_of(result)[0].noise is not None) == (behind["accuracy_gap_high"] >= 0)
+    assert bool(settings_of(result)[0].ties) == (behind["accuracy_gap_high"] >= 0)
 
 
 def test_a_sweep_over_budget_draws_accuracy_against_bytes(started, tmp_path):

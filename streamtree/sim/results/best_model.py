@@ -63,9 +63,9 @@ def best_single(held: Mapping[str, HeldTree | None], aim: Aim, preferred: str) -
     """Return the protocol whose model is best. `preferred` wins unless it is beaten by the aim's margin."""
     scores = {protocol: {aim.score: tree.score} for protocol, tree in held.items() if tree is not None}
     best = max(scores, key=lambda protocol: aim.merit_of(scores[protocol]), default=None)
-    if best is not None and preferred in scores and not aim.beats(scores[best], scores[preferred]):
-        return preferred
-    return best
+    if best is None or preferred not in scores:
+        return best
+    return best if aim.beats(scores[best], scores[preferred], noise=lambda *_: None) else preferred
 
 
 def _late_scores(history: pa.Table, n_nodes: int, measure: str) -> np.ndarray:
