@@ -23,6 +23,7 @@ import numpy as np
 
 from streamtree.live.fleet.keys import read_key
 from streamtree.live.links.sessions import Sessions
+from streamtree.live.links.stack import link_terms
 from streamtree.live.rehearsal.scores import live_scores, simulated_scores
 from streamtree.live.rehearsal.script import Script
 from streamtree.live.rehearsal.stage import Stage
@@ -164,7 +165,7 @@ def flood(pace_s):
             port.sendto(frame, fleet.addresses[0])
 
         def sessions(key, send):
-            return Sessions(key, fleet.file.name, 1, [0], send, Counter(), time.monotonic)
+            return Sessions(key, fleet.file.name, link_terms(fleet), 1, [0], send, Counter(), time.monotonic)
 
         neighbour = sessions(read_key(fleet.folder / fleet.file.key_file), transmit)
         stranger = sessions(bytes(32), lambda neighbour, frame: wrongly_keyed.append(frame))

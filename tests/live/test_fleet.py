@@ -102,7 +102,7 @@ def test_a_node_makes_of_a_raw_log_what_the_simulator_does(command, log, tmp_pat
     assert "--date-order" in command(f"fleet init log.csv --out f {flags}")
     assert command(f"fleet init log.csv --out f {flags} --date-order dmy") == 0
     fleet = Fleet.load(tmp_path / "f" / "fleet.toml")
-    batch = Intake(fleet, fleet.index_of("y"), Counter()).take(log.read_bytes().splitlines())
+    (batch,) = Intake(fleet, fleet.index_of("y"), Counter()).take(log.read_bytes().splitlines())
 
     keys = {"node": "site", "time": "date", "lags": 2, "horizon": "1d", "drop": "id", "topology": "line"}
     rows = build_world(make_scenario({"source": str(log), **keys})).rows
@@ -158,7 +158,7 @@ def test_a_password_never_leaves_the_machine_in_the_clear(make_fleet):
     fleet = make_fleet(mqtt={"host": "hub.invalid", "tls": False, "username": "a", "password_file": "p"})
 
     async def prepare():
-        BrokerConnection(fleet.file.mqtt, fleet.folder, "a")
+        BrokerConnection(fleet.file.mqtt, fleet.folder, "a", Counter())
 
     with pytest.raises(InputError, match="in the clear"):
         asyncio.run(prepare())

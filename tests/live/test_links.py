@@ -78,7 +78,9 @@ class End:
         self.heard = []
         self.reports = []
         self.other = 1 - index
-        self.sessions = Sessions(key, fleet, index, [self.other], network.transmit, self.counts, network.time)
+        self.sessions = Sessions(
+            key, fleet, b"terms", index, [self.other], network.transmit, self.counts, network.time
+        )
         self.delivery = Delivery(self.sessions, [self.other], PIECE_BYTES, self.counts, network)
         self.delivery.on_message = lambda sender, payload: self.heard.append(payload)
         self.delivery.on_report = self.reports.append

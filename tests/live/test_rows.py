@@ -1,7 +1,6 @@
 """From lines to rows, labels and predictions."""
 
 import asyncio
-import os
 from collections import Counter
 
 import numpy as np
@@ -10,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamtree.data.forecast import NO_ROW, Forecast, with_lags
+from streamtree.data.sources import load_rows
 from streamtree.live.rows import waiting
-from streamtree.live.rows.history import History
-from streamtree.live.rows.intake import Intake
+from streamtree.live.rows.history import History, Labelled
+from streamtree.live.rows.intake import Batch, Intake
 from streamtree.live.rows.outputs import DescriptorOutput, Prediction
-from streamtree.live.rows.signatures import TopicSigner
-from streamtree.live.rows.sources import MOST_LINE_BYTES, GrowingFile, Pipe, Topic
+from streamtree.live.rows.sources.lines import MOST_LINE_BYTES, LineCutter
 
 NAN = np.nan
 
@@ -24,8 +23,14 @@ NAN = np.nan
 def take(make_fleet):
     def take(text, n_nodes=1, **keys):
         counts = Counter()
-        lines = (text if isinstance(text, bytes) else text.encode()).splitlines(keepends=True)
-        return Intake(make_fleet(n_nodes, **keys), 0, counts).take(lines), counts
+        cutter = LineCutter()
+        cutter.feed(text if isinstance(text, bytes) else text.encode())
+        intake = Intake(make_fleet(n_nodes, **keys), 0, counts)
+        batches = [batch for lines in iter(cutter.take, []) for batch in intake.take(lines)]
+        n_features = intake.waiting.state()["X"].shape[1]
+        X = np.concatenate([np.empty((0, n_features)), *(batch.X for batch in batches)])
+        labelled = Labelled.joined([batch.labelled for batch in batches], n_features)
+        return Batch([name for batch in batches for name in batch.ids], X, labelled), counts
 
     return take
 
@@ -42,6 +47,11 @@ def take(make_fleet):
         '{"level": 1.5, "wind": "N", "label": "dry"}\n{"Wind": "S", "label": "wet", "note": [1]}\n',
         '{"level": "1.5", "wind": "N", "label": "dry"}\n,S,wet\n',
         '1.5,N,dry\n{"note": "a \\" NaN", "level": NaN, "wind": "S", "label": "wet"}\n',
+        '1.5,N,dry\n{"level":nan,"wind":"S","label":"wet"}\n',
+        '{\n  "level": 1.5,\n  "x": {\n    "y": "}"\n  },\n  "wind": "N",\n  "label": "dry"\n}\n,S,wet\n',
+        '[\n {"level": 1.5, "wind": "N", "label": "dry"},\n {"wind": "S", "label": "wet"}\n]\n',
+        "level,wind,label\n1.5,N,dry\nlevel,wind\n,S,wet\n",
+        "wind,label,level\nN,dry,1.5\nwind,labelwind,label,level\nS,wet,\n",
     ],
 )
 def test_spellings_of_the_same_rows(take, text):
@@ -59,15 +69,17 @@ def test_spellings_of_the_same_rows(take, text):
         (b"inf,N,dry", "`missing` in [input.read]"),
         (b"1e38,N,dry", "too large"),
         (b'"1,234",N,dry', "decimal comma"),
-        (b"1,N,damp", "none of the classes"),
+        (b"level,wind,lab", "cut short"),
+        (b"m,deg,class", "not a finite number"),
         (b"1,\xff,dry", "utf-8"),
         (b"\0\0\0\0001,N,dry", "NUL"),
-        (b'{"level": 1', "no JSON"),
-        (b'{"level": [1]}', "not a number"),
+        (b'{"level": 1', "not JSON"),
+        (b'{"level": [1]}', "none of the columns"),
         (b'{"level": 1' + b"0" * 400 + b"}", "skipped"),
         (b'{"height": 1}', "none of the columns"),
-        (b'{"level": 1, "id": {}}', "its id"),
-        (b'{"level":' + b"[" * 100_000, "no JSON"),
+        (b'{"level": 1, "id": "' + b"x" * 300 + b'"}', "its id"),
+        (b'{"level": 1, "wind": "\\ud800"}', "surrogate"),
+        (b'{"level":' + b"[" * 100_000, "not JSON"),
         (b"1" * (MOST_LINE_BYTES + 1), "longer than"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -92,8 +104,7 @@ def test_no_line_raises(make_fleet):
 
     @given(st.lists(st.binary(max_size=20) | st.lists(words).map("".join).map(str.encode), max_size=20))
     def check(lines):
-        batch = intake.take(lines)
-        assert batch.X.shape == (len(batch.ids), 2)
+        assert all(batch.X.shape == (len(batch.ids), 2) for batch in intake.take(lines))
 
     check()
 
@@ -103,6 +114,50 @@ def test_an_undeclared_category_and_a_declared_sentinel_are_missing(take, caplog
     batch, counts = take("-999.0,E,dry\n", input=columns)
     assert np.isnan(batch.labelled.X).all() and counts["undeclared_categories"] == 1
     assert "'E'" in caplog.text
+
+
+def test_a_row_with_an_unusable_label_is_predicted_and_not_learned(take, caplog):
+    batch, counts = take("1,N,damp\n2,S,wet\n")
+    assert (batch.ids, batch.labelled.X.tolist(), counts["labels_unusable"]) == ([1, 2], [[2, 1]], 1)
+    assert "'damp' is none of the classes" in caplog.text
+    batch, counts = take("1,N,ERR\n2,S,7\n", schema={"features": [{"name": "level"}], "regression": True})
+    assert (batch.ids, batch.labelled.y.tolist(), counts["labels_unusable"]) == ([1, 2], [7], 1)
+
+
+def test_a_header_without_the_label_holds_for_rows_without_one(take):
+    batch, counts = take("level,wind\n1,N\n2,S,wet\n3,N\nwind,level\nS,4\nS,5,dry\n")
+    assert (batch.X[:, 0].tolist(), batch.labelled.y.tolist(), counts["bad_lines"]) == ([1, 2, 3, 4], [1], 1)
+
+
+def test_a_line_is_read_as_the_file_reader_reads_it(take, tmp_path):
+    text = "".join(
+        f'{{"id": {row_id}, "air": {{"Temp": {temp}, "gusts": [{gust}]}}, "door": {door}, "label": "dry"}}\n'
+        for row_id, temp, gust, door in [
+            (7, 20.5, 1, "true"),
+            ('"8"', "nan", '"2"', "false"),
+            (9, "null", 3, "true"),
+        ]
+    )
+    (tmp_path / "log.jsonl").write_text(text)
+    rows = load_rows(tmp_path / "log.jsonl", label="label", drop=["id"])
+    features = [
+        {"name": name} | ({} if known is None else {"categories": list(known)})
+        for name, known in zip(rows.schema.features, rows.schema.categories, strict=True)
+    ]
+    batch, _ = take(text, schema={"features": features, "classes": ["dry", "wet"]}, input={})
+    assert rows.schema.features[:2] == ("air.Temp", "air.gusts.0") and batch.ids == [7, "8", 9]
+    np.testing.assert_array_equal(batch.X, rows.X)
+
+
+def test_units_and_totals_are_no_rows(take):
+    batch, _ = take("id,level,wind,label\n,m,,\n1,2.5,N,dry\nTotal,2.5,,\n")
+    assert batch.ids == ["1"]
+
+
+def test_json_keeps_its_decimal_point_among_lines_with_commas(take):
+    columns = {"columns": ["level", "wind", "label"], "read": {"decimal": ","}}
+    batch, _ = take('1.250;N;dry\n{"level": 1.250}\n', input=columns)
+    assert batch.X[:, 0].tolist() == [1250, 1.25]
 
 
 def test_a_label_finds_its_row_by_id_once(take):
@@ -124,17 +179,44 @@ def test_rows_of_other_nodes_are_passed_over(take):
     assert batch.X[:, 0].tolist() == [1, 4]
 
 
-def test_the_declared_lags_and_horizon_are_applied(take):
-    names = ["level", "label", "level_lag1", "label_lag1"]
-    features = [
-        {"name": name} | ({"categories": ["dry", "wet"]} if "label" in name else {}) for name in names
-    ]
-    columns = {"time": ["at"], "forecast": {"lags": 1, "horizon_s": 60.0, "interval_s": 60.0}}
-    text = "at,level,label\n2024-01-01 10:00,1,dry\n2024-01-01 10:01,2,wet\n2024-01-01 10:05,3,dry\n"
-    text += "1970-01-01 00:00,4,dry\n1970-01-01 00:01,5,dry\n"  # the clock has lost its battery
-    batch, _ = take(text, schema={"features": features, "classes": ["dry", "wet"]}, input=columns)
-    np.testing.assert_array_equal(batch.X[:, 2], [NAN, 1, NAN, NAN, 4])
-    assert (batch.labelled.X[:, 0].tolist(), batch.labelled.y.tolist()) == ([1, 4], [1, 0])
+@pytest.fixture
+def forecast_minutes(take):
+    """Takes rows at these minutes, whose level is the minute, with one lag and a horizon of five minutes."""
+    features = [{"name": name} for name in ("level", "label", "level_lag1", "label_lag1")]
+    columns = {"time": ["at"], "forecast": {"lags": 1, "horizon_s": 300.0, "interval_s": 60.0}}
+
+    def forecast(minutes):
+        text = "".join(f"{np.datetime64('2024-03-05T10:00') + at},{at},{at}\n" for at in minutes)
+        return take(text, schema={"features": features, "regression": True}, input=columns)
+
+    return forecast
+
+
+def test_the_declared_lags_and_horizon_are_applied(forecast_minutes):
+    batch, _ = forecast_minutes([0, 1, 5, 6, 12])
+    np.testing.assert_array_equal(batch.X[:, 2], [NAN, 0, NAN, 5, NAN])
+    assert (batch.labelled.X[:, 0].tolist(), batch.labelled.y.tolist()) == ([0, 1], [5, 6])
+
+
+@pytest.mark.parametrize(
+    ("minutes", "n_late"),
+    [
+        ([at - old for at in range(100) for old in ([0, 120] if at % 4 == 3 else [0])], 25),
+        ([*range(50), *range(-120, -100), *range(50, 100)], 20),
+        ([*range(80), *range(70), *range(80, 100)], 70),
+    ],
+    ids=["scattered", "together", "sent again"],
+)
+def test_late_rows_are_predicted_and_spoil_no_forecast(forecast_minutes, minutes, n_late):
+    batch, counts = forecast_minutes(minutes)
+    assert (len(batch.ids), counts["rows_late"]) == (len(minutes), n_late)
+    assert batch.labelled.X[:, 0].tolist() == list(range(95)) == (batch.labelled.y - 5).tolist()
+
+
+@pytest.mark.parametrize("before", [[*range(100_000, 100_003)], [10**6]], ids=["set back", "one wrong time"])
+def test_a_clock_that_stays_behind_is_followed_and_loses_no_row(forecast_minutes, before):
+    batch, counts = forecast_minutes([*before, *range(60)])
+    assert (batch.labelled.X[:, 0].tolist(), counts["clock_resets"]) == (list(range(55)), 1)
 
 
 @given(
@@ -168,75 +250,6 @@ def test_a_short_history_gives_what_the_whole_log_would(forecast, gaps, batch_ro
     assert labels == {
         row: source[row] for row in np.flatnonzero((source != NO_ROW) & (known_from < len(gaps)))
     }
-
-
-def read(source):
-    return asyncio.run(asyncio.wait_for(source.read(), 10))
-
-
-def test_a_file_is_followed_as_it_appears_grows_is_rotated_and_is_emptied(tmp_path):
-    path = tmp_path / "rows"
-    source = GrowingFile(path)
-    path.write_bytes(b"one\ntw")
-    assert read(source) == [b"one\n"]
-    with path.open("ab") as file:
-        file.write(b"o\n")
-    path.rename(tmp_path / "rows.1")
-    path.write_bytes(b"three\n")
-    assert read(source) + read(source) == [b"two\n", b"three\n"]
-    path.write_bytes(b"four, which is longer\n")
-    assert read(source) == [b"four, which is longer\n"]
-    source.close()
-
-
-def test_a_position_holds_only_for_the_same_content(tmp_path):
-    path = tmp_path / "rows"
-    path.write_bytes(b"".join(b"%d\n" % number for number in range(100)))
-    first = GrowingFile(path)
-    n_taken = len(read(first))
-    position = first.position()
-    for expected in (b"%d\n" % n_taken, b"new\n"):
-        again = GrowingFile(path)
-        again.seek(position)
-        assert read(again)[0] == expected
-        again.close()
-        path.write_bytes(b"new\n" * 100)
-    first.close()
-
-
-def test_an_endless_line_takes_bounded_memory(tmp_path):
-    (tmp_path / "rows").write_bytes(bytes(5 * MOST_LINE_BYTES) + b"\nnext\n")
-    source = GrowingFile(tmp_path / "rows")
-    assert list(map(len, read(source))) == [MOST_LINE_BYTES + 1, 5]
-    source.close()
-
-
-def test_a_pipes_last_line_needs_no_end():
-    reading, writing = os.pipe()
-    os.write(writing, b"one\ntwo")
-    os.close(writing)
-    source = Pipe(reading, "a pipe")
-    assert [read(source), read(source), read(source)] == [[b"one\n"], [b"two"], []]
-    os.close(reading)
-
-
-def test_a_topic_takes_only_signed_messages_and_each_once_over_a_restart():
-    signer = TopicSigner(bytes(32), "rows")
-    counts = Counter()
-    first = Topic("rows", signer, counts)
-    forged = [
-        b"plain",
-        TopicSigner(b"1" * 32, "rows").signed(9, b"x"),
-        TopicSigner(bytes(32), "b").signed(9, b"x"),
-    ]
-    for message in [*forged, signer.signed(5, b"one\ntwo"), signer.signed(5, b"one\ntwo")]:
-        first.hear(message)
-    assert (read(first), counts["row_messages_refused"]) == ([b"one\n", b"two"], 4)
-    second = Topic("rows", signer, counts)
-    second.seek(first.position())
-    second.hear(signer.signed(5, b"one\ntwo"))
-    second.hear(signer.signed(6, b"three"))
-    assert read(second) == [b"three"]
 
 
 def test_predictions_as_csv_stay_text_and_have_one_header(tmp_path):

@@ -9,6 +9,7 @@ import subprocess
 import time
 import tracemalloc
 import zlib
+from collections import Counter
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -23,11 +24,13 @@ from streamtree.live.fleet.keys import read_key
 from streamtree.live.links import mqtt
 from streamtree.live.links.delivery import Delivery
 from streamtree.live.links.mqtt import AT_LEAST_ONCE, BrokerConnection
+from streamtree.live.links.udp import UdpTransport
 from streamtree.live.node import host
 from streamtree.live.node.folder import NodeFolder
 from streamtree.live.node.memory import NodeMemory
 from streamtree.live.node.service import Wiring, run_node
 from streamtree.live.rows.signatures import TopicSigner
+from streamtree.live.rows.sources.lines import MOST_LINES_A_READ
 from streamtree.protocol.node import replica_of
 
 KEPT = Path(__file__).parent / "kept"
@@ -104,9 +107,7 @@ def test_no_row_is_counted_twice_or_lost(make_fleet, start_node, ending):
         await node.until(lambda: node.memory.host.period == 2)
         await node.stop()
         assert (counted_rows(node), node.counts["rows"], node.counts["bad_lines"]) == (3, 3, 0)
-        assert [line["id"] for line in node.predictions()] == {"stop": [1, 2, 3], "crash": [1, 2, 2, 3]}[
-            ending
-        ]
+        assert [line["id"] for line in node.predictions()] == [1, 2, 3]
 
     asyncio.run(play())
 
@@ -122,7 +123,7 @@ def test_a_flood_of_rows_waits_for_its_period(make_fleet, start_node, monkeypatc
         await node.until(lambda: node.memory.host.is_full)
         await asyncio.sleep(0.05)
         await node.stop()
-        assert node.counts["rows"] == 1 + 64
+        assert node.counts["rows"] == 1 + MOST_LINES_A_READ
 
     asyncio.run(play())
 
@@ -228,18 +229,37 @@ def test_a_signal_cuts_the_compiling_short(make_fleet, monkeypatch, request):
     assert not memory.folder.is_claimed() and not memory.folder.state_path.exists()
 
 
-def test_a_neighbour_with_other_settings_is_named_in_the_log(make_fleet, start_node, caplog):
-    fleet = make_fleet(2)
-    edited = Fleet(replace(fleet.file, deployment=fleet.file.deployment | {"settings": EAGER}), fleet.folder)
+def test_a_node_with_another_protocol_is_shut_out_and_both_sides_say_why(make_fleet, start_node, caplog):
+    fleet = make_fleet(3, EAGER)
 
     async def play():
-        nodes = [start_node(fleet, 0), start_node(edited, 1)]
-        nodes[0].append(lines(1))
-        await nodes[0].until(lambda: "the same fleet.toml?" in caplog.text and "no sense" in caplog.text, 10)
+        odd = start_node(Fleet(replace(fleet.file, protocol="central"), fleet.folder), 0)
+        nodes = [start_node(fleet, index) for index in (1, 2)]
+        odd.append(lines(500))
+        await feed_until_one_model(nodes, 4)
+        status = await asyncio.to_thread(nodes[0].memory.folder.ask)
+        assert status["neighbours_shut_out"] == {"a": 'protocol is "central" there and "exact" here'}
+        assert status["payloads_dropped"] == 0
+        await odd.stop()
+        nodes.append(start_node(fleet, 0))
+        await feed_until_one_model(nodes)
         for node in nodes:
             await node.stop()
 
     asyncio.run(play())
+    assert caplog.text.count("""neighbour 'b': protocol is "exact" there and "central" here""") == 1
+
+
+def test_a_datagram_that_the_system_refuses_is_counted_and_logged(make_fleet, caplog):
+    counts = Counter()
+
+    async def play():
+        transport = UdpTransport(make_fleet(2).addresses, 0, print, counts)
+        transport.transmit(1, bytes(70_000))
+        transport.close()
+
+    asyncio.run(play())
+    assert counts == {"frames_unsent": 1} and "cannot send to 127.0.0.1" in caplog.text
 
 
 # Saved state.
@@ -250,9 +270,10 @@ def memory_in(fleet, folder=None):
 
 
 def teach(memory, text):
-    batch = memory.intake.take(text.encode().splitlines())
-    predicted = memory.host.node.predict(batch.X)
-    memory.host.node.observe(0, batch.labelled.X, batch.labelled.y.astype(int))
+    batches = [batch.labelled for batch in memory.intake.take(text.encode().splitlines())]
+    X, y = (np.concatenate(parts) for parts in zip(*batches, strict=True))
+    predicted = memory.host.node.predict(X)
+    memory.host.node.observe(0, X, y.astype(int))
     replica = replica_of(memory.host.node)
     if memory.fleet.kind.name != "local":
         decision = memory.host.node._decide(replica.summarise(replica.due_keys()), memory.counts["rows"])
@@ -268,7 +289,7 @@ def test_a_restored_node_goes_on_as_if_it_had_never_stopped(make_fleet, protocol
     first = memory_in(fleet)
     for seed in range(8):
         teach(first, lines(100, seed))
-    first.save()
+    first.save({})
     second = memory_in(fleet)
     assert second.load() and second.status() == first.status() and first.status()["leaves"] > 2
     for seed in range(8, 16):
@@ -351,14 +372,14 @@ def test_a_state_of_version_1_opens():
     [
         (lambda state: state[:-20], "cut short"),
         (lambda state: state[:99] + bytes([state[99] ^ 1]) + state[100:], "damaged"),
-        (lambda state: state.replace(b"state 1", b"state 2"), "version 2"),
+        (lambda state: state.replace(b"state 2", b"state 3"), "version 3"),
         (lambda state: b"streamtree node state 1\n" + zlib.compress(b"\x80"), "damaged"),
         (lambda state: b"", "not a node's state"),
     ],
 )
 def test_a_spoilt_state_is_refused_and_kept(make_fleet, spoil, cause):
     memory = memory_in(make_fleet())
-    memory.save()
+    memory.save({})
     memory.folder.state_path.write_bytes(spoil(memory.folder.state_path.read_bytes()))
     with pytest.raises(InputError, match=cause):
         memory.load()
@@ -367,7 +388,7 @@ def test_a_spoilt_state_is_refused_and_kept(make_fleet, spoil, cause):
 
 def test_a_state_outlasts_a_change_of_protocol_or_nodes_but_not_of_model(make_fleet):
     memory = memory_in(make_fleet())
-    memory.save()
+    memory.save({})
     assert memory_in(make_fleet(3, protocol="consensus"), memory.folder.path).load()
     with pytest.raises(InputError, match="other settings"):
         memory_in(make_fleet(settings=EAGER), memory.folder.path).load()
@@ -403,7 +424,7 @@ def test_a_broker_that_has_stalled_does_not_keep_a_node_from_stopping(make_fleet
 
     async def play(listener):
         fleet = make_fleet(mqtt={"host": "127.0.0.1", "port": listener.getsockname()[1]})
-        connection = BrokerConnection(fleet.file.mqtt, fleet.folder, "node")
+        connection = BrokerConnection(fleet.file.mqtt, fleet.folder, "node", Counter())
         connection.open()
         # It takes the connection, and never answers the TLS handshake.
         with listener.accept()[0]:
@@ -440,14 +461,16 @@ def test_rows_and_predictions_on_topics_with_tls_and_a_password(
 
     async def play():
         heard = []
-        sensor = BrokerConnection(fleet.file.mqtt, fleet.folder, "sensor")
+        sensor = BrokerConnection(fleet.file.mqtt, fleet.folder, "sensor", Counter())
         sensor.subscribe("out", AT_LEAST_ONCE, heard.append)
         sensor.open()
         node = start_node(fleet, input="mqtt:in", output="mqtt:out")
-        await node.until(lambda: sensor.publish_once("in", b"1,N,dry") or node.counts["row_messages_refused"])
-        sensor.publish_once("in", signers["in"].signed(1, b'{"id": "x", "level": 1}'))
+        await node.until(
+            lambda: sensor.publish_frame("in", b"1,N,dry") or node.counts["row_messages_refused"]
+        )
+        sensor.publish_frame("in", signers["in"].signed(1, b'{"id": "x", "level": 1}'))
         await node.until(lambda: heard)
-        assert json.loads(signers["out"].verified(heard[0])[1]) == {"id": "x", "prediction": None}
+        assert json.loads(signers["out"].verified(heard[0].payload)[1]) == {"id": "x", "prediction": None}
         await node.stop()
         sensor.close()
 

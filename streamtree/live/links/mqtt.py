@@ -6,7 +6,8 @@ import socket
 import ssl
 import sys
 import threading
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -17,28 +18,49 @@ from streamtree.live.fleet.keys import read_secret
 from streamtree.live.limits import Complaints
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
-MOST_PACKET_BYTES = 2**16
-AT_MOST_ONCE, AT_LEAST_ONCE, EXACTLY_ONCE = range(3)
+AT_MOST_ONCE = 0
+# QoS 2 would be less safe, as paho confirms such a message to the broker before it hands it over.
+AT_LEAST_ONCE = 1
+# The node checks this itself. Told of a Maximum Packet Size, a broker drops longer messages in silence, and
+# Mosquitto 2.0 never frees their places among the unacknowledged ones.
+MOST_MESSAGE_BYTES = 16 * 2**20
+# MQTT's Receive Maximum. It is high, so that a burst waits here, and not in the broker's short queue.
+MOST_UNACKNOWLEDGED = 10_000
 
 _MOST_WAITING_MESSAGES = 512  # each way
 _KEEP_ALIVE_S = 30
 _MOST_RECONNECT_DELAY_S = 30
 _MOST_CLOSING_S = 3
+_MOST_WAIT_FOR_SUBSCRIPTION_S = 10
 # For so long the broker keeps the rows that come for a node that is away.
 _SESSION_S = 7 * 86_400
 
 _log = logging.getLogger("streamtree")
 
 
+class Message(NamedTuple):
+    """A message from the broker. Unless its `qos` is 0, whoever gets it must acknowledge it."""
+
+    payload: bytes  # empty if `size` is above `MOST_MESSAGE_BYTES`
+    size: int
+    qos: int
+    identifier: int
+    is_duplicate: bool  # whether the broker may have sent it before
+    connection: int  # how many connections had ended before the one that it came on
+
+
 class _Subscription(NamedTuple):
-    quality: int
-    on_payload: Callable[[bytes], None]
+    qos: int
+    on_message: Callable[[Message], None]
 
 
 class BrokerConnection:
-    """A client that keeps reconnecting, in a thread of paho's. Payloads are handed to the event loop."""
+    """An MQTT 5 client that keeps reconnecting, in a thread of paho's. Messages are handed to the event loop.
 
-    def __init__(self, settings: BrokerSettings, folder: Path, client_id: str) -> None:
+    Whatever the broker refuses is logged, and counted in `counts`.
+    """
+
+    def __init__(self, settings: BrokerSettings, folder: Path, client_id: str, counts: Counter[str]) -> None:
         try:
             from paho.mqtt import client as paho
             from paho.mqtt.enums import CallbackAPIVersion
@@ -52,9 +74,16 @@ class BrokerConnection:
         self._subscriptions: dict[str, _Subscription] = {}
         self._room = threading.Semaphore(_MOST_WAITING_MESSAGES)
         self._is_closing = False
+        self._counts = counts
         self._complaints = Complaints()
+        self._connection = 0
+        self._redelivery_asked_in = -1
+        self._unanswered: dict[int, str] = {}  # the topics of subscriptions, by their packet identifiers
+        self._unconfirmed: dict[int, str] = {}  # and those of published predictions
 
-        client = self._client = paho.Client(CallbackAPIVersion.VERSION2, client_id, protocol=paho.MQTTv5)
+        client = self._client = paho.Client(
+            CallbackAPIVersion.VERSION2, client_id, protocol=paho.MQTTv5, manual_ack=True
+        )
         client.max_queued_messages_set(_MOST_WAITING_MESSAGES)
         client.reconnect_delay_set(max_delay=_MOST_RECONNECT_DELAY_S)
         client.on_socket_open = _send_without_delay
@@ -62,6 +91,7 @@ class BrokerConnection:
         client.on_connect_fail = self._failed
         client.on_disconnect = self._disconnected
         client.on_subscribe = self._subscribed
+        client.on_publish = self._published
         client.on_message = self._heard
         if settings.tls:
             client.tls_set_context(_tls_context(settings, folder))
@@ -72,16 +102,16 @@ class BrokerConnection:
     def is_connected(self) -> bool:
         return self._client.is_connected()
 
-    def subscribe(self, topic: str, quality: int, on_payload: Callable[[bytes], None]) -> None:
-        """Call this before `open`."""
-        self._subscriptions[topic] = _Subscription(quality, on_payload)
+    def subscribe(self, topic: str, qos: int, on_message: Callable[[Message], None]) -> None:
+        """Subscribe on every connection. Call this before `open`."""
+        self._subscriptions[topic] = _Subscription(qos, on_message)
 
     def open(self) -> None:
         from paho.mqtt.packettypes import PacketTypes
         from paho.mqtt.properties import Properties
 
         properties = Properties(PacketTypes.CONNECT)
-        properties.MaximumPacketSize = MOST_PACKET_BYTES
+        properties.ReceiveMaximum = MOST_UNACKNOWLEDGED
         properties.SessionExpiryInterval = _SESSION_S
         settings = self._settings
         self._client.connect_async(
@@ -89,66 +119,143 @@ class BrokerConnection:
         )
         self._client.loop_start()
 
-    def publish_once(self, topic: str, payload: bytes) -> None:
-        """It is lost if the broker is away."""
+    def acknowledge(self, messages: Iterable[Message]) -> None:
+        """Let the broker forget these messages. Those of an earlier connection will come again instead."""
+        for message in messages:
+            if message.connection == self._connection:
+                self._client.ack(message.identifier, message.qos)
+
+    def ask_for_redelivery(self, connection: int) -> None:
+        """End this connection if it is still open, as only a new one brings unacknowledged messages again."""
+
+        def reconnect() -> None:
+            self._client.loop_stop()
+            if not self._is_closing:
+                self.open()
+
+        if self._connection == connection != self._redelivery_asked_in:
+            self._redelivery_asked_in = connection
+            self._client.disconnect()
+            threading.Thread(target=reconnect, daemon=True).start()
+
+    def publish_frame(self, topic: str, payload: bytes) -> None:
+        """Publish once, without confirmation. The message is lost if the broker is away."""
         self._client.publish(topic, payload, AT_MOST_ONCE)
 
-    async def publish_when_there_is_room(self, topic: str, payload: bytes) -> bool:
-        """Returns whether it was sent or kept. It is neither if the broker is away and the queue is full."""
+    async def publish_prediction(self, topic: str, payload: bytes) -> None:
+        """Publish with confirmation, waiting for room in the queue unless the broker is away."""
         from paho.mqtt.enums import MQTTErrorCode
 
-        while self._client.publish(topic, payload, AT_LEAST_ONCE).rc == MQTTErrorCode.MQTT_ERR_QUEUE_SIZE:
+        is_full = MQTTErrorCode.MQTT_ERR_QUEUE_SIZE
+        while (sent := self._client.publish(topic, payload, AT_LEAST_ONCE)).rc == is_full:
             if not self.is_connected:
-                return False
+                self._lose_predictions(1, "the broker is away, and the queue for it is full")
+                return
             await asyncio.sleep(0.01)
-        return True
+        self._unconfirmed[sent.mid] = topic
+
+    async def finish_publishing(self) -> None:
+        """Give the broker a moment to confirm the last predictions."""
+        deadline_s = self._loop.time() + _MOST_CLOSING_S
+        while self._unconfirmed and self.is_connected and self._loop.time() < deadline_s:
+            await asyncio.sleep(0.01)
+        if self._unconfirmed:
+            self._lose_predictions(len(self._unconfirmed), "the node stops before the broker has them")
 
     def close(self) -> None:
-        """A broker that has stalled can hold paho's thread for a minute, so the wait for it is bounded."""
+        """Disconnect. A stalled broker can hold paho's thread for a minute, so the wait for it is bounded."""
         self._is_closing = True
         self._client.disconnect()
         stopping = threading.Thread(target=self._client.loop_stop, daemon=True)
         stopping.start()
         stopping.join(_MOST_CLOSING_S)
 
-    # These run in paho's thread.
+    # paho calls these in its own thread. They leave all that can wait to the event loop.
 
     def _connected(self, client: Any, data: Any, flags: Any, reason: Any, properties: Any) -> None:
         if reason.is_failure:
             self._complaints.warn(f"the broker refused the connection: {reason}")
             return
         _log.info("connected to the broker at %s, port %d", self._settings.host, self._settings.port)
-        for topic, subscription in self._subscriptions.items():
-            client.subscribe(topic, subscription.quality)
-        self._loop.call_soon_threadsafe(self.on_connected)
+        self._in_loop(self._subscribe_all)
 
     def _failed(self, client: Any, data: Any) -> None:
         # paho calls this while it handles the error, and passes none.
         self._complaints.warn(f"cannot reach the broker, and will try again: {sys.exception()}")
 
     def _disconnected(self, client: Any, data: Any, flags: Any, reason: Any, properties: Any) -> None:
-        if not self._is_closing:
+        if not self._is_closing and self._redelivery_asked_in != self._connection:
             self._complaints.warn(f"lost the broker, and will try again: {reason}")
+        self._connection += 1
 
-    def _subscribed(self, client: Any, data: Any, serial: int, reasons: list[Any], properties: Any) -> None:
-        if reasons[0].is_failure:
-            self._complaints.warn(f"the broker refused a subscription: {reasons[0]}")
+    def _subscribed(self, client: Any, data: Any, identifier: int, reasons: Any, properties: Any) -> None:
+        self._in_loop(self._check_subscription, identifier, reasons[0])
 
-    def _heard(self, client: Any, data: Any, message: Any) -> None:
-        subscription = self._subscriptions.get(message.topic)
+    def _published(self, client: Any, data: Any, identifier: int, reason: Any, properties: Any) -> None:
+        self._in_loop(self._check_publication, identifier, reason)
+
+    def _heard(self, client: Any, data: Any, heard: Any) -> None:
+        subscription = self._subscriptions.get(heard.topic)
         # A retained message is an old one, which would come again with every connection.
-        if subscription is None or message.retain:
+        if subscription is None or heard.retain:
+            client.ack(heard.mid, heard.qos)
             return
         # Waiting here stops the reading, and so leaves the backlog with the broker.
         while not self._room.acquire(timeout=0.1):
             if self._is_closing:
                 return
-        self._loop.call_soon_threadsafe(self._hand_over, subscription, message.payload)
+        size = len(heard.payload)
+        payload = bytes(heard.payload) if size <= MOST_MESSAGE_BYTES else b""
+        message = Message(payload, size, heard.qos, heard.mid, bool(heard.dup), self._connection)
+        self._in_loop(self._hand_over, subscription, message)
 
-    def _hand_over(self, subscription: _Subscription, payload: bytes) -> None:
+    def _in_loop(self, function: Callable[..., None], *arguments: Any) -> None:
+        if not self._is_closing:
+            self._loop.call_soon_threadsafe(function, *arguments)
+
+    # These run in the event loop.
+
+    def _subscribe_all(self) -> None:
+        self._unanswered.clear()
+        for topic in self._subscriptions:
+            self._subscribe(topic)
+        self.on_connected()
+
+    def _subscribe(self, topic: str) -> None:
+        _, identifier = self._client.subscribe(topic, self._subscriptions[topic].qos)
+        if identifier is not None:
+            self._unanswered[identifier] = topic
+            self._loop.call_later(_MOST_WAIT_FOR_SUBSCRIPTION_S, self._repeat_if_unanswered, identifier)
+
+    def _repeat_if_unanswered(self, identifier: int) -> None:
+        if (topic := self._unanswered.pop(identifier, None)) is not None and self.is_connected:
+            self._counts["subscriptions_unanswered"] += 1
+            self._complaints.warn(f"the broker has not answered the subscription to {topic}; asking again")
+            self._subscribe(topic)
+
+    def _check_subscription(self, identifier: int, reason: Any) -> None:
+        if (topic := self._unanswered.pop(identifier, None)) is None:
+            return
+        if reason.is_failure:
+            self._counts["subscriptions_refused"] += 1
+            self._complaints.warn(f"the broker refused the subscription to {topic}: {reason}")
+        elif reason.value < self._subscriptions[topic].qos:
+            self._complaints.warn(
+                f"the broker grants only QoS 0 on {topic}, so it keeps no rows for the node"
+            )
+
+    def _check_publication(self, identifier: int, reason: Any) -> None:
+        if (topic := self._unconfirmed.pop(identifier, None)) is not None and reason.is_failure:
+            self._lose_predictions(1, f"the broker refused them on {topic}: {reason}")
+
+    def _lose_predictions(self, count: int, cause: str) -> None:
+        self._counts["predictions_lost"] += count
+        self._complaints.warn(f"predictions are lost, as {cause}")
+
+    def _hand_over(self, subscription: _Subscription, message: Message) -> None:
         self._room.release()
-        if not self._is_closing and len(payload) <= MOST_PACKET_BYTES:
-            subscription.on_payload(payload)
+        if not self._is_closing:
+            subscription.on_message(message)
 
 
 class MqttTransport:
@@ -159,10 +266,10 @@ class MqttTransport:
     ) -> None:
         self._broker = broker
         self._topics = f"{prefix}/{quote(fleet, safe='')}/frames"
-        broker.subscribe(f"{self._topics}/{index}", AT_MOST_ONCE, on_frame)
+        broker.subscribe(f"{self._topics}/{index}", AT_MOST_ONCE, lambda message: on_frame(message.payload))
 
     def transmit(self, neighbour: int, frame: bytes) -> None:
-        self._broker.publish_once(f"{self._topics}/{neighbour}", frame)
+        self._broker.publish_frame(f"{self._topics}/{neighbour}", frame)
 
     def close(self) -> None:
         """The connection is not this transport's alone, so it stays."""

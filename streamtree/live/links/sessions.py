@@ -11,11 +11,16 @@ A node learns a neighbour's current session by a challenge, since a recording co
 
     ------ HELLO (number n) ------>
     <----- WELCOME (echo of n) ----     believed only if n was sent after the last one that was believed
+
+Nodes must also have the same *terms*, such as the protocol and the schema. A HELLO carries a checksum of its
+sender's. If that is not the recipient's own, the WELCOME spells out the recipient's terms, and opens no
+session. Each end challenges the other, so both learn what differs.
 """
 
 import hmac
 import secrets
 import struct
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable
 from enum import IntEnum
@@ -32,7 +37,7 @@ _UNKNOWN = bytes(_SESSION_BYTES)
 _HEADER = struct.Struct("!BHH8s8sQ")
 _ECHO = struct.Struct("!Q")
 # A change to any layer's format changes this, so that releases which differ refuse each other's frames.
-_PURPOSE = b"streamtree frames 1\0"
+_PURPOSE = b"streamtree frames 2\0"
 _GREETINGS_PER_S = 50
 
 OVERHEAD_BYTES = _HEADER.size + TAG_BYTES
@@ -88,12 +93,14 @@ class Sessions:
     """One node's authenticated links. They may lose and reorder bodies, and never forge or repeat one.
 
     `transmit` sends a frame toward a neighbour. What is refused is counted in `counts`, by its cause.
+    `on_other_terms` is called with the terms of a neighbour that is shut out.
     """
 
     def __init__(
         self,
         key: bytes,
         fleet_name: str,
+        terms: bytes,
         index: int,
         neighbours: Iterable[int],
         transmit: Callable[[int, bytes], None],
@@ -102,6 +109,9 @@ class Sessions:
     ) -> None:
         self.on_body: Callable[[int, bytes], None] = lambda sender, body: None
         self.on_new_session: Callable[[int], None] = lambda neighbour: None
+        self.on_other_terms: Callable[[int, bytes], None] = lambda neighbour, terms: None
+        self._terms = terms
+        self._terms_checksum = zlib.crc32(terms).to_bytes(4)
         self._key = hmac.digest(key, _PURPOSE + fleet_name.encode(), "sha256")
         self._index = index
         self._session = secrets.token_bytes(_SESSION_BYTES)
@@ -111,7 +121,7 @@ class Sessions:
 
     def greet(self, neighbour: int) -> None:
         if self._peers[neighbour].hellos.take():
-            self._send(_Kind.HELLO, neighbour, _UNKNOWN, b"")
+            self._send(_Kind.HELLO, neighbour, _UNKNOWN, self._terms_checksum)
 
     def send(self, neighbour: int, body: bytes) -> None:
         """To a neighbour that has not yet answered, a greeting goes in place of the body."""
@@ -132,31 +142,36 @@ class Sessions:
         if header.recipient != self._index or header.sender not in self._peers:
             self._counts["frames_misdirected"] += 1
         elif header.kind == _Kind.HELLO:
-            self._hear_hello(header)
+            self._hear_hello(header, body)
         elif header.kind == _Kind.WELCOME:
             self._hear_welcome(header, body)
         else:
             self._hear_data(header, body)
 
-    def _hear_hello(self, header: _Header) -> None:
+    def _hear_hello(self, header: _Header, terms_checksum: bytes) -> None:
         peer = self._peers[header.sender]
         # Our own challenge goes first, so that its answer is back before any data.
         if header.sender_session != peer.session and header.recipient_session == _UNKNOWN:
             self._challenge(header)
         if peer.welcomes.take():
-            self._send(_Kind.WELCOME, header.sender, header.sender_session, _ECHO.pack(header.number))
+            terms = b"" if terms_checksum == self._terms_checksum else self._terms
+            self._send(_Kind.WELCOME, header.sender, header.sender_session, _ECHO.pack(header.number) + terms)
 
     def _challenge(self, header: _Header) -> None:
         """A greeting that names the other's session is a reply, and is not greeted in return."""
         if self._peers[header.sender].hellos.take():
-            self._send(_Kind.HELLO, header.sender, header.sender_session, b"")
+            self._send(_Kind.HELLO, header.sender, header.sender_session, self._terms_checksum)
 
     def _hear_welcome(self, header: _Header, body: bytes) -> None:
         peer = self._peers[header.sender]
-        if header.recipient_session != self._session or int.from_bytes(body) <= peer.stale_up_to:
+        echo, other_terms = body[: _ECHO.size], body[_ECHO.size :]
+        if header.recipient_session != self._session or int.from_bytes(echo) <= peer.stale_up_to:
             return
         peer.stale_up_to = peer.last_sent
-        if header.sender_session != peer.session:
+        if other_terms:
+            peer.session = _UNKNOWN
+            self.on_other_terms(header.sender, other_terms)
+        elif header.sender_session != peer.session:
             peer.session = header.sender_session
             peer.window = ReplayWindow()
             self.on_new_session(header.sender)

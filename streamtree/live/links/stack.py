@@ -1,8 +1,13 @@
 """The three layers, joined for one node of a fleet."""
 
 import asyncio
+import logging
 import random
+import zlib
 from collections import Counter
+from typing import Any
+
+import msgspec
 
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.fleet.keys import read_key
@@ -11,8 +16,13 @@ from streamtree.live.links.delivery import Delivery
 from streamtree.live.links.mqtt import BrokerConnection, MqttTransport
 from streamtree.live.links.sessions import Sessions
 from streamtree.live.links.udp import UdpTransport
+from streamtree.protocol.node import agreed_terms
 
 _LEAST_BURST_BYTES = 2**18
+# A longer term travels as its checksum, so that all terms fit one frame.
+_MOST_TERM_CHARS = 30
+
+_log = logging.getLogger("streamtree")
 
 
 class LinkStack:
@@ -26,6 +36,8 @@ class LinkStack:
     ) -> None:
         file = fleet.file
         loop = asyncio.get_running_loop()
+        self.shut_out: dict[int, str] = {}  # for each neighbour with other terms, what differs
+        self._names = fleet.names
         self._neighbours = fleet.setup(index).neighbours
         self._counts = counts
         self._loss = loss
@@ -35,15 +47,20 @@ class LinkStack:
         self._inward = {n: Allowance(file.max_bytes_per_s, burst_bytes) for n in self._neighbours}
 
         key = read_key(fleet.folder / file.key_file)
-        self._sessions = Sessions(key, file.name, index, self._neighbours, self._transmit, counts, loop.time)
+        terms = link_terms(fleet)
+        self._terms = msgspec.msgpack.decode(terms)
+        self._sessions = Sessions(
+            key, file.name, terms, index, self._neighbours, self._transmit, counts, loop.time
+        )
         self.delivery = Delivery(self._sessions, self._neighbours, fleet.piece_bytes, counts, loop)
         # The rate is checked after the tag and the window, so that a stranger cannot use up a neighbour's.
         self._deliver = self._sessions.on_body
         self._sessions.on_body = self._admit
+        self._sessions.on_other_terms = self._note_other_terms
 
         self._transport: UdpTransport | MqttTransport
         if file.transport == "udp":
-            self._transport = UdpTransport(fleet.addresses, index, self._sessions.receive)
+            self._transport = UdpTransport(fleet.addresses, index, self._sessions.receive, counts)
         else:
             assert broker is not None and file.mqtt is not None
             prefix = file.mqtt.topic_prefix
@@ -67,7 +84,38 @@ class LinkStack:
             self._transport.transmit(neighbour, frame)
 
     def _admit(self, sender: int, body: bytes) -> None:
+        if self.shut_out.pop(sender, None):
+            _log.info("neighbour %r now agrees with this node", self._names[sender])
         if self._inward[sender].take(len(body)):
             self._deliver(sender, body)
         else:
             self._counts["frames_over_rate"] += 1
+
+    def _note_other_terms(self, neighbour: int, packed: bytes) -> None:
+        try:
+            theirs = msgspec.msgpack.decode(packed, type=dict[str, str])
+        except msgspec.DecodeError:
+            theirs = {}
+        differing = [name for name, own in self._terms.items() if theirs.get(name, own) != own]
+        if "protocol" in differing:
+            differing = ["protocol"]  # the other differences follow from that one
+        causes = [f"{name} is {theirs[name]!s:.60} there and {self._terms[name]} here" for name in differing]
+        cause = "; ".join(causes) or "it has other settings"
+        if self.shut_out.get(neighbour) != cause:
+            self.shut_out[neighbour] = cause
+            _log.warning(
+                "nothing is shared with neighbour %r: %s. Give both nodes the same fleet.toml",
+                self._names[neighbour],
+                cause,
+            )
+
+
+def link_terms(fleet: Fleet) -> bytes:
+    """Return what neighbours must agree on, as it travels in their greetings."""
+    terms = agreed_terms(fleet.kind, fleet.deployment)
+    return msgspec.msgpack.encode({name: _shortened(value) for name, value in terms.items()}, order="sorted")
+
+
+def _shortened(term: Any) -> str:
+    text = msgspec.json.encode(term, enc_hook=str, order="sorted").decode()
+    return text if len(text) <= _MOST_TERM_CHARS else f"{text[:15]}... (CRC {zlib.crc32(text.encode()):08x})"

@@ -1,12 +1,13 @@
 """Frames as datagrams."""
 
 import asyncio
-import contextlib
 import socket
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from streamtree._errors import InputError
 from streamtree.live.fleet.fleet import Address
+from streamtree.live.limits import Complaints
 
 # More than any frame. The system cuts a longer datagram short, and then its tag is wrong.
 _MOST_DATAGRAM_BYTES = 2_048
@@ -18,7 +19,15 @@ _DATAGRAMS_A_TURN = 64
 class UdpTransport:
     """A socket on the node's declared address. It sends to declared addresses only, whoever wrote to it."""
 
-    def __init__(self, addresses: Sequence[Address], index: int, on_frame: Callable[[bytes], None]) -> None:
+    def __init__(
+        self,
+        addresses: Sequence[Address],
+        index: int,
+        on_frame: Callable[[bytes], None],
+        counts: Counter[str],
+    ) -> None:
+        self._counts = counts
+        self._complaints = Complaints()
         self._addresses = addresses
         self._on_frame = on_frame
         own = addresses[index]
@@ -36,9 +45,13 @@ class UdpTransport:
         self._loop.add_reader(self._socket, self._read)
 
     def transmit(self, neighbour: int, frame: bytes) -> None:
-        # A full buffer, or a network that is down, is one more way to lose a frame.
-        with contextlib.suppress(OSError):
-            self._socket.sendto(frame, self._addresses[neighbour])
+        address = self._addresses[neighbour]
+        try:
+            self._socket.sendto(frame, address)
+        except OSError as error:
+            # A full buffer, or a network that is down, is one more way to lose a frame.
+            self._counts["frames_unsent"] += 1
+            self._complaints.warn(f"cannot send to {address.host}, port {address.port}: {error.strerror}")
 
     def close(self) -> None:
         self._loop.remove_reader(self._socket)

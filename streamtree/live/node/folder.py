@@ -23,6 +23,7 @@ class NodeFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.state_path = self.path / "state"
+        self.journal_path = self.path / "journal"
 
     @classmethod
     def of(cls, states: Path, name: str) -> Self:

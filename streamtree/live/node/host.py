@@ -124,7 +124,8 @@ class LiveHost:
         return rows.X, rows.y.astype(self.node.setup.deployment.schema.label_dtype)
 
     def _carry_out_requests(self) -> None:
-        for request in self.node.take_requests():
+        requests = self.node.take_requests()
+        for request in requests if self._is_on else ():
             if isinstance(request, Wake):
                 delay_s = request.after_periods * self._period_s
                 asyncio.get_running_loop().call_later(delay_s, self._wake, request.tag)

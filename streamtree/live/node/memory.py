@@ -2,9 +2,11 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.forecast import Forecast
@@ -12,8 +14,11 @@ from streamtree.data.steps import LogSteps, remember_steps
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.node.folder import NodeFolder
 from streamtree.live.node.host import LiveHost
+from streamtree.live.node.journal import read_journal
 from streamtree.live.node.state_file import read_state, write_state
 from streamtree.live.rows.intake import Intake
+from streamtree.live.rows.outputs import Prediction
+from streamtree.live.rows.sources.lines import Position
 from streamtree.protocol.node import replica_of
 from streamtree.protocol.sharing import SharingNode
 
@@ -24,6 +29,8 @@ _CHANGES = {
     "learner": "under a protocol whose nodes keep another kind of model",
     "forecast": "with other lags, or another horizon, than the fleet now declares",
 }
+# The settings of a forecast that give a feature or a label its meaning.
+_FORECAST_KEYS = ("lags", "horizon_rows", "horizon_s", "interval_s")
 
 
 class NodeMemory:
@@ -39,11 +46,21 @@ class NodeMemory:
         self.counts: Counter[str] = Counter()
         self.host = LiveHost(fleet.kind(fleet.setup(index)), fleet.file.period_s, self.counts)
         self.intake = Intake(fleet, index, self.counts)
-        self.position: dict[str, Any] = {}
+        self.positions: list[Position] = []  # in the input: the saved one, and the journal's progress since
         self._identity = self._identify()
 
+    def take(self, lines: Sequence[bytes]) -> list[Prediction]:
+        """Predict the rows among these lines, learn the labels, and return the predictions."""
+        predictions: list[Prediction] = []
+        for batch in self.intake.take(lines):
+            if batch.ids:
+                predicted = self.host.predict(batch.X, self.intake.labels_are_late)
+                predictions += map(Prediction, batch.ids, self._as_labels(predicted))
+            self.host.learn(batch.labelled)
+        return predictions
+
     def load(self) -> bool:
-        """Take the saved state, and return whether there was one."""
+        """Restore the saved state, and take the journal's lines again. Return whether there was a state."""
         path = self.folder.state_path
         if not path.exists():
             return False
@@ -53,19 +70,24 @@ class NodeMemory:
                 raise InputError(f"it was saved {_CHANGES[changed[0]]}")
             self.host.restore(state["host"])
             self.intake.restore(state["intake"])
-            self.position = state["position"]
+            self.positions = [state["position"]]
             self.counts.update(state["counts"])
         except (KeyError, TypeError, ValueError) as error:
             cause = error if isinstance(error, InputError) else f"it is damaged ({error!r})"
             raise InputError(f"cannot go on from {path}: {cause}. To start afresh, move it away") from None
+        for entry in read_journal(self.folder.journal_path):
+            if entry.lines_before == self.counts["lines"]:  # or else the state holds it already
+                self.take(entry.lines)
+                self.positions.append(entry.progress)
         return True
 
-    def save(self) -> None:
+    def save(self, position: Position) -> None:
+        """Write the state. `position` is the place in the input after the last line that was taken."""
         state = {
             "identity": self._identity,
             "host": self.host.state(),
             "intake": self.intake.state(),
-            "position": self.position,
+            "position": position,
             "counts": dict(self.counts),
         }
         write_state(self.folder.state_path, state)
@@ -99,15 +121,22 @@ class NodeMemory:
             remember_steps(model, steps)
         return model
 
+    def _as_labels(self, predicted: np.ndarray) -> list[Any]:
+        schema = self.fleet.deployment.schema
+        if schema.regression:
+            return [None if np.isnan(number) else number for number in predicted.tolist()]
+        return [None if code < 0 else schema.classes[code] for code in predicted.tolist()]
+
     def _identify(self) -> dict[str, Any]:
         """What the saved counts would be wrong without."""
         declared = self.fleet.deployment.to_dict()
+        forecast = self.fleet.file.input.forecast
         return {
             "name": self.fleet.names[self.index],
             "schema": _digest(declared["schema"]),
             "model": _digest([declared["model"], declared["settings"]]),
             "learner": "shared" if issubclass(self.fleet.kind, SharingNode) else self.fleet.kind.name,
-            "forecast": _digest(self.fleet.file.input.forecast),
+            "forecast": _digest({name: getattr(forecast, name) for name in _FORECAST_KEYS}),
         }
 
 

@@ -13,19 +13,21 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import numpy as np
-
 from streamtree._errors import InputError
 from streamtree._words import counted
 from streamtree.live.fleet.keys import read_key
-from streamtree.live.links.mqtt import EXACTLY_ONCE, BrokerConnection
+from streamtree.live.links.mqtt import BrokerConnection
 from streamtree.live.links.stack import LinkStack
 from streamtree.live.node.heap import map_large_buffers, release_freed_memory
+from streamtree.live.node.journal import Entry, Journal
 from streamtree.live.node.memory import NodeMemory
 from streamtree.live.node.warm_up import warm_up
 from streamtree.live.rows.outputs import DescriptorOutput, Output, Prediction, TopicOutput
 from streamtree.live.rows.signatures import TopicSigner
-from streamtree.live.rows.sources import GrowingFile, LineSource, Pipe, Topic
+from streamtree.live.rows.sources.file import GrowingFile
+from streamtree.live.rows.sources.lines import LineSource
+from streamtree.live.rows.sources.pipe import Pipe
+from streamtree.live.rows.sources.topic import Topic
 from streamtree.protocol import LinkReport
 from streamtree.protocol.node import replica_of
 
@@ -39,6 +41,12 @@ _MOST_FIRST_WAIT_S = 0.2
 _FAILURES_TO_MENTION = 3
 # With fewer round trips than this in a period, polls and elections overrun, and the model grows slowly.
 _FEWEST_ROUND_TRIPS = 5
+# Lines that come during this pause share the next write to the disk.
+_SYNC_PAUSE_S = 0.1
+# Past this size the journal gives way to a saved state, so that a restart is quick.
+_MOST_JOURNAL_BYTES = 16 * 2**20
+# A stopping node waits so long for a reader of its predictions that takes none.
+_MOST_OUTPUT_STALL_S = 3
 
 _log = logging.getLogger("streamtree")
 
@@ -90,6 +98,7 @@ class NodeService:
 
     The state is saved as each period begins, if rows have come or the model has changed; when the node is
     asked for its status; and when it stops. After an unforeseen error nothing is saved, as it may be unsound.
+    Between two saves, the journal keeps the lines that have come.
     """
 
     def __init__(self, memory: NodeMemory, wiring: Wiring) -> None:
@@ -99,9 +108,11 @@ class NodeService:
         self._host = memory.host
         self._wiring = wiring
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._period_began = asyncio.Event()
+        self._has_room = asyncio.Event()
+        self._has_unsynced_lines = asyncio.Event()
         self._has_work = asyncio.Event()
         self._broker: BrokerConnection | None = None
+        self._unwritten = 0  # predictions that wait for the output
         self._saved_at: object = None
         self._logged_model = b""
         self._warned_of_slow_links = False
@@ -122,13 +133,19 @@ class NodeService:
             self._start(cleanup)
             server = await asyncio.start_unix_server(self._answer, sock=self._memory.folder.listen())
             cleanup.callback(server.close)
-            tasks = [asyncio.create_task(work) for work in (self._keep_periods(), self._read_rows())]
+            reading = asyncio.create_task(self._read_rows())
+            tasks = [reading, *map(asyncio.create_task, (self._keep_periods(), self._keep_journal()))]
             for task in tasks:
                 cleanup.callback(task.cancel)
-            done, _ = await asyncio.wait([self._ended, *tasks], return_when=asyncio.FIRST_COMPLETED)
-            for finished in done:
-                finished.result()
+            running = {self._ended, *tasks}
+            while self._ended in running:
+                done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                for finished in done:
+                    finished.result()
+            await self._finish_rows(reading)
+            acknowledge = self._source.receipt()
             self._save()
+            acknowledge()
         _log.info("stopped after %s; the state is saved", counted(self._memory.counts["rows"], "row"))
 
     # Starting.
@@ -140,13 +157,17 @@ class NodeService:
         read_key(fleet.folder / fleet.file.key_file)
         self._source = self._open_input(cleanup)
         self._output = self._open_output(cleanup)
+        self.is_warming_up = True
         if memory.load():
             _log.info("going on from the saved state, after %s", counted(memory.counts["rows"], "row"))
-            self._source.seek(memory.position)
-        self.is_warming_up = True
+            self._source.seek(memory.positions)
         warm_up(fleet.kind, fleet.deployment)
         self.is_warming_up = False
-        release_freed_memory()
+        self._journal = Journal(memory.folder.journal_path)
+        cleanup.callback(self._journal.close)
+        if not memory.folder.state_path.exists():
+            self._journal.clear()  # its state was moved away, in order to start afresh
+        self._save()
 
         broker = self._connection() if fleet.file.transport == "mqtt" else None
         self._links = LinkStack(fleet, memory.index, broker, memory.counts, self._wiring.loss)
@@ -168,18 +189,16 @@ class NodeService:
         named = self._wiring.input
         if named.startswith(TOPIC):
             name = _checked_topic(named)
-            broker = self._connection()
-            topic = Topic(name, self._signer(name), self._memory.counts)
-            broker.subscribe(name, EXACTLY_ONCE, topic.hear)
-            return topic
+            return Topic(self._connection(), name, self._signer(name), self._memory.counts)
         if named == STANDARD:
             descriptor = sys.stdin.fileno()
-            is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
-            return GrowingFile(None, descriptor) if is_file else Pipe(descriptor, "standard input")
-        path = Path(named)
-        if path.exists() and not path.is_file():
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                return Pipe(descriptor, "standard input")
+            file = GrowingFile(None, self._memory.counts, descriptor)
+        elif (path := Path(named)).exists() and not path.is_file():
             raise InputError(f"{path} is no plain file; give a device or a pipe as standard input")
-        file = GrowingFile(path)
+        else:
+            file = GrowingFile(path, self._memory.counts)
         cleanup.callback(file.close)
         return file
 
@@ -188,7 +207,7 @@ class NodeService:
         as_csv = self._wiring.as_csv
         if named.startswith(TOPIC):
             topic = _checked_topic(named)
-            return TopicOutput(self._connection(), topic, self._signer(topic), as_csv, self._memory.counts)
+            return TopicOutput(self._connection(), topic, self._signer(topic), as_csv)
         if named == STANDARD:
             return DescriptorOutput(sys.stdout.fileno(), as_csv)
         if Path(named).resolve() == Path(self._wiring.input).resolve():
@@ -201,7 +220,7 @@ class NodeService:
             raise InputError("a topic needs a table [mqtt] in the fleet's file, with the broker's host")
         if self._broker is None:
             client_id = quote(f"streamtree-{file.name}-{self._fleet.names[self._memory.index]}", safe="")
-            self._broker = BrokerConnection(file.mqtt, self._fleet.folder, client_id)
+            self._broker = BrokerConnection(file.mqtt, self._fleet.folder, client_id, self._memory.counts)
         return self._broker
 
     def _signer(self, topic: str) -> TopicSigner | None:
@@ -223,7 +242,7 @@ class NodeService:
         while True:
             await asyncio.sleep(due_s - loop.time())
             self._host.begin_period(self._save_if_changed)
-            self._period_began.set()
+            self._has_room.set()
             self._log_model()
             self._note_slow_links()
             due_s += period_s
@@ -231,27 +250,64 @@ class NodeService:
                 due_s = loop.time() + period_s
 
     async def _read_rows(self) -> None:
-        while lines := await self._source.read():
-            # Nothing is awaited from here until the rows are learned, so no save can fall in between.
-            batch = self._memory.intake.take(lines)
-            are_late = self._memory.intake.labels_are_late
-            predicted = self._named(self._host.predict(batch.X, are_late)) if batch.ids else []
-            self._host.learn(batch.labelled)
-            if predicted:
+        while (lines := await self._source.read()) is not None:
+            predictions = self._take(lines)
+            if predictions:
                 self._has_work.set()
-                await self._output.write(list(map(Prediction, batch.ids, predicted)))
+                await self._write(predictions)
+            # After the writing, since it is better to predict a row twice than never.
+            self._journal.flush()
             await asyncio.sleep(0)
-            if self._host.is_full:
-                self._period_began.clear()
-                await self._period_began.wait()
-        _log.info("%s has ended; the node goes on serving its neighbours", self._source.name)
-        await asyncio.Event().wait()
+            if self._host.is_full and not self._ended.done():
+                self._has_room.clear()
+                await self._has_room.wait()
+        if not self._ended.done():
+            _log.info("%s has ended; the node goes on serving its neighbours", self._source.name)
 
-    def _named(self, predicted: np.ndarray) -> list[Any]:
-        schema = self._fleet.deployment.schema
-        if schema.regression:
-            return [None if np.isnan(number) else number for number in predicted.tolist()]
-        return [None if code < 0 else schema.classes[code] for code in predicted.tolist()]
+    def _take(self, lines: list[bytes]) -> list[Prediction]:
+        """Learn lines and journal them. Nothing is awaited here, so no save can fall between the two."""
+        lines_before = self._memory.counts["lines"]
+        predictions = self._memory.take(lines)
+        self._journal.append(Entry(lines_before, lines, self._source.progress()))
+        self._has_unsynced_lines.set()
+        return predictions
+
+    async def _write(self, predictions: list[Prediction]) -> None:
+        self._unwritten = len(predictions)
+        await self._output.write(predictions)
+        self._unwritten = 0
+
+    async def _keep_journal(self) -> None:
+        """Put new lines on the disk, and only then acknowledge them."""
+        while True:
+            await self._has_unsynced_lines.wait()
+            self._has_unsynced_lines.clear()
+            acknowledge = self._source.receipt()
+            if self._journal.n_bytes > _MOST_JOURNAL_BYTES:
+                self._save()
+            else:
+                await self._journal.sync()
+            acknowledge()
+            await asyncio.sleep(_SYNC_PAUSE_S)
+
+    async def _finish_rows(self, reading: asyncio.Task[None]) -> None:
+        """Work through the lines that the source could not give again after a restart."""
+        counts = self._memory.counts
+        self._source.stop()
+        self._has_room.set()
+        n_lines = None
+        while not reading.done() and (n_lines != counts["lines"] or not self._unwritten):
+            n_lines = counts["lines"]
+            await asyncio.wait([reading], timeout=_MOST_OUTPUT_STALL_S)
+        if reading.cancel():
+            while (lines := await self._source.read()) is not None:
+                self._unwritten += len(self._take(lines))
+            counts["predictions_lost"] += self._unwritten
+            _log.warning("nothing reads the output, so up to %d predictions are lost", self._unwritten)
+        else:
+            reading.result()
+        if self._broker is not None:
+            await self._broker.finish_publishing()
 
     def _receive(self, sender: int, payload: bytes) -> None:
         self._has_work.set()
@@ -260,10 +316,11 @@ class NodeService:
     def _report(self, report: LinkReport) -> None:
         name = self._fleet.names[report.neighbour]
         failures = self._failures[report.neighbour]
+        is_shut_out = report.neighbour in self._links.shut_out
         self._failures[report.neighbour] = 0 if report.delivered else failures + 1
         if report.delivered and failures >= _FAILURES_TO_MENTION:
             _log.info("neighbour %r answers again", name)
-        elif not report.delivered and failures + 1 == _FAILURES_TO_MENTION:
+        elif failures + 1 == _FAILURES_TO_MENTION and not (report.delivered or is_shut_out):
             is_unheard = self._links.delivery.silence_s(report.neighbour) is None
             hint = "; is it running, with the same key and fleet.toml?" if is_unheard else ""
             _log.warning("neighbour %r does not answer%s", name, hint)
@@ -297,8 +354,8 @@ class NodeService:
 
     def _save(self) -> None:
         release_freed_memory()  # first, as saving is when a node needs the most
-        self._memory.position = self._source.position()
-        self._memory.save()
+        self._memory.save(self._source.position())
+        self._journal.clear()
 
     def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._save()
@@ -307,6 +364,7 @@ class NodeService:
             "running": True,
             "pid": os.getpid(),
             "neighbours_silent_s": silences_s,
+            "neighbours_shut_out": {self._fleet.names[n]: why for n, why in self._links.shut_out.items()},
             "payloads_dropped": self._host.node.payloads_dropped,
         }
         if (tree := getattr(self._host.node, "spanning_tree", None)) is not None:

@@ -1,6 +1,6 @@
 """The file from which a node goes on after a restart.
 
-It is one line, `streamtree node state 1`, and then MessagePack compressed by zlib, whose checksum shows
+It is one line, `streamtree node state 2`, and then MessagePack compressed by zlib, whose checksum shows
 damage. An array is an extension of type 1 that holds a `.npy` file. It is only data: nothing in it is run.
 """
 
@@ -16,7 +16,7 @@ import numpy as np
 from streamtree._errors import InputError
 from streamtree._files import atomic_path
 
-VERSION = 1
+VERSION = 2
 
 _TITLE = b"streamtree node state "
 _ARRAY = 1
@@ -39,12 +39,26 @@ def read_state(path: Path) -> dict[str, Any]:
     title, _, packed = path.read_bytes().partition(b"\n")
     if not title.startswith(_TITLE):
         raise InputError("it is not a node's state")
-    if (version := title.removeprefix(_TITLE).decode(errors="replace")) != str(VERSION):
-        raise InputError(f"it has version {version}, and this release reads {VERSION}")
+    version = title.removeprefix(_TITLE).decode(errors="replace")
+    if version not in ("1", str(VERSION)):
+        raise InputError(f"it has version {version}, and this release reads up to {VERSION}")
     try:
-        return msgspec.msgpack.decode(zlib.decompress(packed), ext_hook=_unpacked)
+        state = msgspec.msgpack.decode(zlib.decompress(packed), ext_hook=_unpacked)
     except (zlib.error, msgspec.DecodeError, ValueError) as error:
         raise InputError(f"it is cut short or damaged ({error})") from None
+    return _from_version_1(state) if version == "1" else state
+
+
+def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    """Add what version 2 keeps to recognise input that comes again. Version 1 had no journal beside it."""
+    position = state["position"]
+    if "mark" in position:
+        position["tail_sha256"] = position.pop("mark")
+    if "topic" in position:
+        position["taken"] = []
+    state["intake"] |= {"former_columns": None, "fingerprints": np.empty(0, np.uint64)}
+    state["intake"]["late"] = {name: values[:0] for name, values in state["intake"]["history"].items()}
+    return state
 
 
 def _packed(value: Any) -> Any:

@@ -1,12 +1,17 @@
-"""A record's cells, as numbers and codes under the declared schema."""
+"""Turns text cells into numbers and codes under the fleet's schema, with the file reader's parsers.
 
+Those parsers work on whole columns, and refuse a column that has one bad cell. A node must lose only that
+cell's row, so it halves a refused column until it has found the cell.
+"""
+
+import logging
 import math
-import re
-import unicodedata
+import threading
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,20 +21,20 @@ from streamtree._errors import InputError
 from streamtree._words import listed
 from streamtree.data.columns import seconds
 from streamtree.data.io.blocks import Block
-from streamtree.data.io.values.cells import ADVICE, MISSING, ColumnParser, is_blank
-from streamtree.data.io.values.dates import COMPACT, look_like_dates
-from streamtree.data.io.values.times import SECONDS_IN, time_seconds
+from streamtree.data.io.values.cells import ADVICE, MISSING, ColumnParser
+from streamtree.data.io.values.times import time_seconds
 from streamtree.data.options import ReadOptions
+from streamtree.data.spelling import UNSEEN, Matcher
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.limits import Complaints
 from streamtree.live.rows.records import Record
 
 # Rows may travel as 32-bit floats, so every protocol learns from numbers that fit one.
 _LARGEST_READING = 1e37
-_MOST_ID_CHARS = 200
-# In place of the file reader's, which names flags that a node does not have.
+# In place of the file reader's advice, which names flags that a node does not have.
 _ADVICE = "If it stands for no reading, add it to `missing` in [input.read]"
-_TRUTHS = {"true": 1.0, "false": 0.0}
+
+_Parse = Callable[[Sequence[Record]], np.ndarray]
 
 
 class Row(NamedTuple):
@@ -42,158 +47,163 @@ class Row(NamedTuple):
 
 
 class _Numbers:
-    """Reads a numeric column's cells: plain numbers quickly, and the rest as a file's would be."""
+    """Parses a column of numbers. As in a file, true is 1, false is 0, and a date is its seconds."""
 
     def __init__(self, name: str, options: ReadOptions) -> None:
         self._name = name
-        self._numbers = ColumnParser(name, options, "number")
-        self._dates = ColumnParser(name, options, "date")
-        self._missing = {*options.missing, *(_plain_number(word) for word in options.missing)} - {None}
-        self._may_group_by_points = options.decimal == ","
+        self._new_parser = partial(ColumnParser, name, options, "value")
+        self._parser = self._new_parser()
 
-    def __call__(self, cell: Any) -> float:
-        number = self._from_text(cell.strip()) if isinstance(cell, str) else _json_number(self._name, cell)
-        if number in self._missing:
-            return math.nan
-        if abs(number) > _LARGEST_READING:
-            raise InputError(f"column {self._name!r} holds {str(cell)[:60]}, which is too large a reading")
-        return number
-
-    def _from_text(self, cell: str) -> float:
-        if not self._may_group_by_points and (number := _plain_number(cell)) is not None:
-            return number
-        if is_blank(cell) or cell in self._missing:
-            return math.nan
-        if cell.lower() in _TRUTHS:
-            return _TRUTHS[cell.lower()]
-        cells = pa.array([cell])
-        if look_like_dates(cells)[0]:
-            return float(seconds(self._dates.parse(cells, _nowhere))[0])
+    def __call__(self, records: Sequence[Record]) -> np.ndarray:
+        cells = _column(records, self._name)
         try:
-            number = self._numbers.parse(cells, _nowhere)[0].as_py()
-        except InputError as error:
-            raise InputError(str(error).replace(ADVICE, _ADVICE)) from None
-        self._may_group_by_points |= "," in cell
-        return math.nan if number is None else number
+            values = self._parser.parse(cells, _no_place)
+        except InputError:
+            if len(cells) > 1:
+                raise
+            # A parser holds to the first decimal mark that it met, and one odd line must not decide for ever.
+            parser = self._new_parser()
+            values = parser.parse(cells, _no_place)
+            self._parser = parser
+        is_date = pa.types.is_timestamp(values.type)
+        numbers = seconds(values) if is_date else values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        if (np.abs(numbers) > _LARGEST_READING).any():
+            raise InputError(f"column {self._name!r} holds {numbers[0]:g}, which is too large a reading")
+        return numbers
 
 
 class _Codes:
-    """Finds a cell among declared values: as it is written, or else in another case or as an equal number."""
+    """Parses a column of categories into their codes, with NaN for missing and `UNSEEN` for undeclared."""
 
-    def __init__(self, values: Sequence[Hashable], options: ReadOptions) -> None:
-        self._exact = {str(value): code for code, value in enumerate(values)}
-        spellings = [_loosely(str(value)) for value in values]
-        uses = Counter(spellings)
-        self._loose = {spelling: code for code, spelling in enumerate(spellings) if uses[spelling] == 1}
-        self._missing = {*MISSING, *options.missing}
+    def __init__(self, name: str, known: Sequence[Hashable], options: ReadOptions) -> None:
+        self._name = name
+        self._matcher = Matcher(known)
+        self._parser = ColumnParser(name, options, "nominal" if set(known) & set(MISSING) else "category")
 
-    def find(self, cell: Any) -> float | None:
-        """A code, or NaN for a missing cell, or None for an undeclared value."""
-        text = "" if cell is None else str(cell).strip()
-        if text in self._exact:
-            return self._exact[text]
-        return math.nan if text in self._missing else self._loose.get(_loosely(text))
+    def __call__(self, records: Sequence[Record]) -> np.ndarray:
+        values = self._parser.parse(_column(records, self._name), _no_place).to_pylist()
+        codes = {value: math.nan if value is None else self._matcher.code_of(value) for value in set(values)}
+        return np.array([codes[value] for value in values], np.float64)
 
 
 class RowDecoder:
-    """An undeclared category counts as missing. A cell that makes no sense raises an `InputError`."""
+    """Decodes records of one format. An undeclared category is missing, and so is an unusable label."""
 
-    def __init__(self, fleet: Fleet, index: int, counts: Counter[str]) -> None:
-        self._settings = fleet.file.input
+    def __init__(self, fleet: Fleet, index: int, counts: Counter[str], *, is_json: bool) -> None:
+        settings = self._settings = fleet.file.input
         self._counts = counts
         self._complaints = Complaints()
-        options = self._settings.read
+        # A number in JSON has a decimal point, whatever the fleet's CSV lines have.
+        options = msgspec.structs.replace(settings.read, decimal=None) if is_json else settings.read
         schema = fleet.deployment.schema
-        self._readers: dict[str, Callable[[Any], float]] = {}
-        for name, known in zip(map(str, fleet.readings), schema.categories, strict=False):
-            if known is None:
-                self._readers[name] = _Numbers(name, options)
-            else:
-                self._readers[name] = partial(self._category, name, _Codes(known, options))
-        self._is_regression = schema.regression
+        self._readings: dict[str, _Parse] = {
+            name: _Numbers(name, options) if known is None else _Codes(name, known, options)
+            for name, known in zip(map(str, fleet.readings), schema.categories, strict=False)
+        }
         self._classes = schema.classes
-        self._class_codes = _Codes(schema.classes, options)
-        self._target = _Numbers(self._settings.label, options)
-        self._nodes = _Codes(fleet.names, options)
-        self._index = index
-        self._needs_time = self._settings.forecast.interval_s is not None
-
-    def is_another_nodes(self, record: Record) -> bool:
-        """Whether the record names a node that is not this one."""
-        if self._settings.node is None:
-            return False
-        found = self._nodes.find(record.get(self._settings.node))
-        return found is None or (found != self._index and not math.isnan(found))
-
-    def decode(self, record: Record) -> Row:
-        settings = self._settings
-        row_id = _checked_id(record.get(settings.id))
-        label = self._label(record.get(settings.label))
-        cells = [record.get(name) for name in self._readers]
-        has_no_readings = all(cell is None or cell == "" for cell in cells)
-        if has_no_readings and row_id is not None and not math.isnan(label):
-            return Row(row_id, None, label, math.nan)
-        if has_no_readings and record.keys().isdisjoint(self._readers):
-            raise InputError(f"it has none of the columns {listed(list(self._readers))}")
-        readings = [read(cell) for read, cell in zip(self._readers.values(), cells, strict=True)]
-        return Row(row_id, readings, label, self._time_s(record) if self._needs_time else math.nan)
-
-    def _category(self, name: str, codes: _Codes, cell: Any) -> float:
-        if (code := codes.find(cell)) is not None:
-            return code
-        self._counts["undeclared_categories"] += 1
-        self._complaints.warn(
-            f"{str(cell)[:60]!r} is no declared category of {name!r}, so it counts as missing"
+        self._label: _Parse = (
+            _Codes(settings.label, schema.classes, options)
+            if schema.classes
+            else _Numbers(settings.label, options)
         )
-        return math.nan
+        self._node = None if settings.node is None else _Codes(settings.node, fleet.names, options)
+        self._index = index
 
-    def _label(self, cell: Any) -> float:
-        if self._is_regression:
-            return self._target(cell)
-        if (code := self._class_codes.find(cell)) is None:
-            raise InputError(f"its label, {str(cell)[:60]!r}, is none of the classes {listed(self._classes)}")
-        return code
+    def decode(self, records: Sequence[Record]) -> list[Row | InputError | None]:
+        """Return for each record its row, or why it is bad, or None if it names another node."""
+        errors: dict[int, InputError] = {}
+        is_own = np.ones(len(records), bool)
+        if self._node is not None:
+            nodes = _parsed(self._node, records, errors)
+            is_own = np.isnan(nodes) | (nodes == self._index)
+        own = [at for at in np.flatnonzero(is_own).tolist() if at not in errors]
+        rows = dict(zip(own, self._decode_own([records[at] for at in own]), strict=True)) | errors
+        return [rows.get(at) for at in range(len(records))]
 
-    def _time_s(self, record: Record) -> float:
-        options = self._settings.read
-        cells = {name: str(record.get(name, "")).strip() for name in self._settings.time}
-        first, *others = cells.values()
-        is_compact_date = options.time_unit is None and re.search(COMPACT, first)
-        if not others and not is_compact_date and (number := _plain_number(first)) is not None:
-            return number * SECONDS_IN[options.time_unit or "s"]
-        columns: dict[Hashable, Any] = {name: pa.array([cell]) for name, cell in cells.items()}
-        return float(time_seconds([Block(columns, "its time", np.ones(1, int), "row")], options)[0])
+    def _decode_own(self, records: list[Record]) -> Iterator[Row | InputError]:
+        errors: dict[int, InputError] = {}
+        label_errors: dict[int, InputError] = {}
+        time_errors: dict[int, InputError] = {}
+        readings = np.column_stack([self._reading(name, records, errors) for name in self._readings]).tolist()
+        labels = _parsed(self._label, records, label_errors).tolist()
+        needs_time = self._settings.forecast.interval_s is not None
+        times_s = _parsed(self._times_s, records, time_errors).tolist() if needs_time else None
+        for at, record in enumerate(records):
+            label = labels[at]
+            if self._classes and label == UNSEEN:
+                shown = str(record.cells[self._settings.label])[:60]
+                label_errors[at] = InputError(f"{shown!r} is none of the classes {listed(self._classes)}")
+                label = math.nan
+            has_no_readings = not any(map(record.cells.get, self._readings))
+            if has_no_readings and record.id is not None and (at in label_errors or not math.isnan(label)):
+                yield label_errors.get(at) or Row(record.id, None, label, math.nan)
+            elif has_no_readings and record.cells.keys().isdisjoint(self._readings):
+                yield InputError(f"it has none of the columns {listed(list(self._readings))}")
+            elif error := errors.get(at) or time_errors.get(at):
+                yield error
+            else:
+                if at in label_errors:
+                    self._counts["labels_unusable"] += 1
+                    self._complaints.warn(f"a row is predicted, and not learned: {label_errors[at]}")
+                yield Row(record.id, readings[at], label, math.nan if times_s is None else times_s[at])
+
+    def _reading(self, name: str, records: list[Record], errors: dict[int, InputError]) -> np.ndarray:
+        parse = self._readings[name]
+        values = _parsed(parse, records, errors)
+        if isinstance(parse, _Codes):
+            for at in np.flatnonzero(values == UNSEEN).tolist():
+                values[at] = math.nan
+                self._counts["undeclared_categories"] += 1
+                shown = str(records[at].cells[name])[:60]
+                self._complaints.warn(
+                    f"{shown!r} is no declared category of {name!r}, so it counts as missing"
+                )
+        return values
+
+    def _times_s(self, records: Sequence[Record]) -> np.ndarray:
+        columns: dict[Hashable, pa.Array] = {name: _column(records, name) for name in self._settings.time}
+        if any(column.null_count for column in columns.values()):
+            raise InputError("it has no time")
+        with _without_remarks():
+            return time_seconds([Block(columns, "its time", np.ones(len(records), int))], self._settings.read)
 
 
-def _plain_number(text: str) -> float | None:
+def _parsed(
+    parse: _Parse, records: Sequence[Record], errors: dict[int, InputError], first: int = 0
+) -> np.ndarray:
+    """Parse one column of the records. A bad cell gives NaN, and an entry in `errors` under its position."""
     try:
-        number = float(text)
-    except ValueError:
-        return None
-    return number if math.isfinite(number) and "_" not in text else None
+        return parse(records) if records else np.empty(0)
+    except InputError as error:
+        if len(records) == 1:
+            errors.setdefault(first, InputError(str(error).removeprefix(", ").replace(ADVICE, _ADVICE)))
+            return np.array([math.nan])
+    half = len(records) // 2
+    return np.concatenate(
+        [_parsed(parse, records[:half], errors, first), _parsed(parse, records[half:], errors, first + half)]
+    )
 
 
-def _json_number(name: str, cell: Any) -> float:
-    if cell is None:
-        return math.nan
-    if not isinstance(cell, int | float):
-        raise InputError(f"column {name!r} holds {msgspec.json.encode(cell).decode()[:60]}, and not a number")
-    return float(cell) if abs(cell) <= _LARGEST_READING else math.inf
+def _column(records: Sequence[Record], name: str) -> pa.Array:
+    return pa.array([record.cells.get(name) for record in records], pa.string())
 
 
-def _loosely(text: str) -> str | float:
-    folded = unicodedata.normalize("NFC", text).casefold()
-    number = _plain_number(folded)
-    return _TRUTHS.get(folded, folded) if number is None else number
+def _no_place(row: int) -> str:
+    """Stand in for the file and line that a parser's message begins with, which the intake adds itself."""
+    return ""
 
 
-def _checked_id(cell: Any) -> str | int | None:
-    if cell is None or cell == "":
-        return None
-    if isinstance(cell, list | dict) or len(str(cell)) > _MOST_ID_CHARS:
-        raise InputError(f"its id is no number or text of up to {_MOST_ID_CHARS} characters")
-    return cell if type(cell) is int else str(cell).strip()
+@contextmanager
+def _without_remarks() -> Iterator[None]:
+    """Hold back what the file reader logs once for a file, since a node would repeat it for every row."""
 
+    def is_not_the_readers(record: logging.LogRecord) -> bool:
+        return record.thread != thread
 
-def _nowhere(row: int) -> str:
-    return "it has a bad cell"
+    thread = threading.get_ident()
+    log = logging.getLogger("streamtree")
+    log.addFilter(is_not_the_readers)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_not_the_readers)

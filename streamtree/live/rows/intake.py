@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,12 @@ from streamtree._errors import InputError
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.limits import Complaints
 from streamtree.live.rows.decoding import Row, RowDecoder
-from streamtree.live.rows.history import History, Labelled
-from streamtree.live.rows.records import RecordReader
+from streamtree.live.rows.history import Labelled, Timeline
+from streamtree.live.rows.records import Record, RecordReader
 from streamtree.live.rows.waiting import WaitingRows
+
+# A batch is predicted before any of it is learned, so it is small.
+BATCH_ROWS = 32
 
 
 class Batch(NamedTuple):
@@ -35,74 +39,68 @@ class Intake:
         self._counts = counts
         self._complaints = Complaints()
         self._records = RecordReader(fleet.file.input, [str(name) for name in fleet.readings])
-        self._decoder = RowDecoder(fleet, index, counts)
-        self._history = History(self._forecast, self._n_readings)
+        self._decoders = {
+            is_json: RowDecoder(fleet, index, counts, is_json=is_json) for is_json in (False, True)
+        }
+        self._timeline = Timeline(self._forecast, self._n_readings, counts)
         self.labels_are_late = self._forecast.looks_ahead  # or else from the first row that waits for one
         self.waiting = WaitingRows(self._n_features, counts)
 
-    def take(self, lines: Sequence[bytes]) -> Batch:
-        rows = [row for line in lines if (row := self._decoded(line)) is not None]
+    def take(self, lines: Sequence[bytes]) -> Iterator[Batch]:
+        """Yield the rows of these lines in batches. Each is to be learned before the next is asked for."""
+        rows = self._decoded(lines)
+        for start in range(0, len(rows), BATCH_ROWS):
+            yield self._batch(rows[start : start + BATCH_ROWS])
+
+    def state(self) -> dict[str, Any]:
+        return self._records.state() | self._timeline.state() | {"waiting": self.waiting.state()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._records.restore(state)
+        self._timeline.restore(state)
+        self.waiting.restore(state["waiting"])
+
+    def _decoded(self, lines: Sequence[bytes]) -> list[Row]:
+        numbered: list[tuple[int, bytes, Record]] = []
+        for number, line in enumerate(lines, self._counts["lines"] + 1):
+            try:
+                numbered += [(number, line, record) for record in self._records.read(line)]
+            except InputError as error:
+                self._skip(number, line, error)
+        self._counts["lines"] += len(lines)
+        rows = []
+        for is_json, group in groupby(numbered, lambda entry: entry[2].is_json):
+            numbers, texts, records = zip(*group, strict=True)
+            for number, line, row in zip(
+                numbers, texts, self._decoders[is_json].decode(records), strict=True
+            ):
+                if row is None:
+                    self._counts["rows_of_other_nodes"] += 1
+                elif isinstance(row, InputError):
+                    self._skip(number, line, row)
+                else:
+                    rows.append(row)
+        return rows
+
+    def _skip(self, number: int, line: bytes, error: InputError) -> None:
+        self._counts["bad_lines"] += 1
+        shown = line[:80].decode(errors="replace").rstrip()
+        self._complaints.warn(f"line {number:,}, {shown!r}, is skipped: {error}")
+
+    def _batch(self, rows: list[Row]) -> Batch:
         new = [row for row in rows if row.readings is not None]
         first_number = self._counts["rows"] + 1
         self._counts["rows"] += len(new)
         ids = [number if row.id is None else row.id for number, row in enumerate(new, first_number)]
-        X, released = self._with_history(new)
-        if self._forecast.looks_ahead:
-            labelled = Labelled.joined(released, self._n_features)
-        else:
+        X = np.array([row.readings for row in new], np.float64).reshape(-1, self._n_readings)
+        if self._forecast.lags or self._forecast.looks_ahead:
+            targets = np.array([row.label for row in new], np.float64)
+            X, labelled = self._timeline.add(X, targets, np.array([row.time_s for row in new], np.float64))
+        if not self._forecast.looks_ahead:
             labelled = self._paired(rows, X)
         self._counts["rows_labelled"] += len(labelled.y)
         # As in the simulator, so that every protocol learns the same numbers.
         return Batch(ids, self._as_readings(X), labelled._replace(X=self._as_readings(labelled.X)))
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "columns": self._records.columns,
-            "separator": self._records.separator,
-            "history": self._history.state(),
-            "waiting": self.waiting.state(),
-        }
-
-    def restore(self, state: Mapping[str, Any]) -> None:
-        self._records.columns = state["columns"]
-        self._records.separator = state["separator"]
-        self._history.restore(state["history"])
-        self.waiting.restore(state["waiting"])
-
-    def _decoded(self, line: bytes) -> Row | None:
-        self._counts["lines"] += 1
-        try:
-            if (record := self._records.read(line)) is None:
-                return None
-            if self._decoder.is_another_nodes(record):
-                self._counts["rows_of_other_nodes"] += 1
-                return None
-            return self._decoder.decode(record)
-        except InputError as error:
-            self._counts["bad_lines"] += 1
-            shown = line[:80].decode(errors="replace").rstrip()
-            self._complaints.warn(f"line {self._counts['lines']:,}, {shown!r}, is skipped: {error}")
-            return None
-
-    def _with_history(self, rows: list[Row]) -> tuple[np.ndarray, list[Labelled]]:
-        """The rows' features, and what they release of a forecast's labels."""
-        readings = np.array([row.readings for row in rows], np.float64).reshape(-1, self._n_readings)
-        if not self._forecast.lags and not self._forecast.looks_ahead:
-            return readings, []
-        targets = np.array([row.label for row in rows], np.float64)
-        time_s = np.array([row.time_s for row in rows], np.float64)
-        falls = np.flatnonzero(np.diff(time_s, prepend=self._history.last_time_s) < 0)
-        lagged = [np.empty((0, self._n_features))]
-        released = []
-        for stretch, span in enumerate(np.split(np.arange(len(rows)), falls)):
-            if stretch:
-                self._complaints.warn("the rows' time has gone back, so lags and forecasts start afresh")
-                self._history.clear()
-            if len(span):
-                lagged.append(self._history.extend(readings[span], targets[span], time_s[span]))
-                if self._forecast.looks_ahead:
-                    released.append(self._history.release())
-        return np.concatenate(lagged), released
 
     def _paired(self, rows: list[Row], X: np.ndarray) -> Labelled:
         """Each label with its row: the one on its own line, or the waiting one that has its id."""

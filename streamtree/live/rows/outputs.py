@@ -6,7 +6,6 @@ import os
 import select
 import time
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -65,18 +64,12 @@ class TopicOutput(Output):
     """A message for each prediction. While the broker is away a few are kept, and the rest are lost."""
 
     def __init__(
-        self,
-        broker: BrokerConnection,
-        topic: str,
-        signer: TopicSigner | None,
-        as_csv: bool,
-        counts: Counter[str],
+        self, broker: BrokerConnection, topic: str, signer: TopicSigner | None, as_csv: bool
     ) -> None:
         super().__init__(as_csv)
         self._broker = broker
         self._topic = topic
         self._signer = signer
-        self._counts = counts
         self._serial = 0
 
     async def write(self, predictions: Sequence[Prediction]) -> None:
@@ -85,5 +78,4 @@ class TopicOutput(Output):
             if self._signer is not None:
                 self._serial = max(self._serial + 1, time.time_ns() // 1000)
                 message = self._signer.signed(self._serial, message)
-            if not await self._broker.publish_when_there_is_room(self._topic, message):
-                self._counts["predictions_lost"] += 1
+            await self._broker.publish_prediction(self._topic, message)
