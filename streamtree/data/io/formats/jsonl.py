@@ -17,6 +17,7 @@ from streamtree.data.io.opening import stripped_lines
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 # Firmware that builds its JSON with printf writes a failed reading as nan or inf, and Arduino's as ovf.
 _STRING_OR_NAN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+"?)|-?\b(?:nan|inf|ovf)\b', re.IGNORECASE)
+_CELL_TYPES = {str, type(None)}
 
 
 def json_records(text: str) -> list[dict[str, str | None]]:
@@ -27,9 +28,10 @@ def json_records(text: str) -> list[dict[str, str | None]]:
     """
     try:
         decoded = _decode(text)
-        records = decoded if isinstance(decoded, list) else [decoded]
-        if all(isinstance(record, dict) for record in records):
-            return [dict(_flatten(record)) for record in records]
+        if isinstance(decoded, dict):
+            return [_cells(decoded)]
+        if isinstance(decoded, list) and all(isinstance(record, dict) for record in decoded):
+            return list(map(_cells, decoded))
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"it is not JSON ({error})") from None
     raise InputError("it is not a JSON object with named fields")
@@ -63,7 +65,7 @@ def read_json(file: TextIO, origin: str, *, skip_bad_lines: bool = False) -> Ite
         if stray := [number for number, record in batch if not isinstance(record, dict)]:
             raise InputError(f"{origin}, record {stray[0]} is not an object with named fields")
         bad_lines.keep(len(batch))
-        rows = [dict(_flatten(record)) for _, record in batch]
+        rows = [_cells(record) for _, record in batch]
         names = dict.fromkeys(name for row in rows for name in row)
         columns: dict[Hashable, Any] = {n: pa.array([row.get(n) for row in rows], pa.string()) for n in names}
         yield Block(columns, origin, np.array([number for number, _ in batch]), "record", named_fields=True)
@@ -74,6 +76,11 @@ def _decode(text: str) -> Any:
         return _DECODER.decode(text)
     except json.JSONDecodeError:
         return _DECODER.decode(_STRING_OR_NAN.sub(lambda found: found["string"] or "NaN", text))
+
+
+def _cells(record: dict[str, Any]) -> dict[str, str | None]:
+    is_flat = _CELL_TYPES.issuperset(map(type, record.values()))  # as most records are
+    return record if is_flat else dict(_flatten(record))
 
 
 def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str | None]]:
