@@ -65,4 +65,4 @@ def node_table(result: "Result", protocol: str) -> NodeTable:
         nodes = nodes.take(np.union1d(np.arange(MOST_NODES // 2), busiest_first[: MOST_NODES // 2]))
     rows = nodes.to_pylist()
     worst = rows[0] if rows[0][own.score] is not None else None
-    return NodeTable(rows, worst, busiest if busiest[load] else None)
+    return NodeTable(rows, worst, busiest if busiest["bytes"] else None)

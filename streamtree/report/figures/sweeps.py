@@ -60,7 +60,7 @@ def plot_sweep(
     shown = groups[:_MOST_PANEL_ROWS]
 
     figure = style.NotebookFigure(
-        figsize=(max(5.5 * len(measures), 7), 3.2 * len(shown) + 0.5), layout="constrained"
+        figsize=(max(5.5 * len(measures), 6), 3.2 * len(shown) + 0.5), layout="constrained"
     )
     panels = figure.subplots(
         len(shown), len(measures), sharex=True, sharey="col", squeeze=False, gridspec_kw=_GAPS

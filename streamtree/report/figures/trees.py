@@ -137,7 +137,7 @@ def _notes(tree: FrozenTree, depth: int, leaves: Counter[int]) -> list[str]:
         )
     if any(map(method_of, shown)):
         answer = "computes a number" if regression else "may predict any class"
-        notes.append(f"A square leaf has a model of its own, which {answer} from each row's values.")
+        notes.append(f"A square leaf {answer}, by a model of its own.")
     if regression:
         notes.append("mean: of the labels that this copy of the leaf has counted, if it has counted any.")
         notes.append("error: the leaf's recent mean absolute error. A new leaf starts with its parent's.")

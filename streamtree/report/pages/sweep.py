@@ -39,10 +39,7 @@ def sweep_page(sweep: "Sweep") -> str:
                 wins[setting.choice].append(row)
     aim = aim_of(sweep)
     other_aim = aim.other
-    figures = {
-        "accuracy-and-bytes": first_figure(sweep),
-        "trees": ((other_aim.score, "distinct_trees"), None),
-    }
+    measures, against = first_figure(sweep)
     finished = [setting.rows[0] for setting in settings if setting.choice]
     return render(
         "sweep.html",
@@ -56,7 +53,10 @@ def sweep_page(sweep: "Sweep") -> str:
         colours=colours,
         aim=aim,
         other_aim=other_aim,
-        figures={name: svg(plot_sweep, sweep, *chosen) for name, chosen in figures.items() if finished},
+        # Each measure has a figure of its own, so that they stack on a narrow screen.
+        figures={name: svg(plot_sweep, sweep, name, against) for name in measures if finished},
+        other_figure=finished and svg(plot_sweep, sweep, other_aim.score),
+        trees_figure=finished and svg(plot_sweep, sweep, "distinct_trees"),
         finished=finished,
         basis=basis_of(sweep),
         predicting=words.predicting(scenario.get("label"), scenario.get("horizon")),
