@@ -82,6 +82,11 @@ def test_empty_batteries_come_first_and_each_protocols_events_are_listed(parse):
     assert re.search(r"Under central, \d batter\w+ ran out: node \d in period 0", parse(html).text)
 
 
+def test_a_runs_warnings_head_its_page(troubled, parse):
+    html = simulation_page(replace(troubled, warnings=("'risk' gives the label away",)))
+    assert "Warning: 'risk' gives the label away" in parse(html.partition("<h1>")[0]).text
+
+
 def test_the_ideal_link_shows_no_joules(html):
     assert not re.search(r"\d [kmµ]?J\b|energy spent", html)
 

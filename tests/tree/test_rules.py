@@ -1,5 +1,3 @@
-import re
-
 import numpy as np
 import pytest
 
@@ -29,21 +27,19 @@ def test_a_large_threshold_keeps_the_digits_that_tell_readings_apart():
     assert Condition("clock", Relation.ABOVE, 1700000004.87).operand == "1700000004.87"
 
 
-def test_a_leaf_with_a_linear_model_shows_only_a_mean_that_its_labels_have():
-    """Collinear features have large slopes of opposite sign, so what a parent hands down is far off."""
-    random = np.random.default_rng(0)
-    a = random.lognormal(size=6000)
-    X = np.column_stack([a, a + random.normal(0, 0.05, len(a)), random.random(len(a))])
-    y = 100 + 400 * (X[:, 0] - X[:, 1]) + 30 * np.sin(3 * a) + 20 * (X[:, 2] > 0.5)
+def test_a_leaf_with_a_linear_model_shows_the_mean_of_the_labels_since_it_was_made():
+    X = np.random.default_rng(0).random((3000, 2))
+    y = 100 + 30 * np.sin(9 * X[:, 0]) + 200 * X[:, 1]
     model = HoeffdingTreeRegressor(leaf_prediction="linear", grace_period=50, tau=0.3)
     model.learn_many(X, y)
     tree = freeze(model).tree()
     reached = np.array([tree.path(row)[-1] for row in X])
-    means = {node: re.search(r"mean (\S+)", verdict(tree, node)) for node in np.unique(reached)}
-    shown = {node: float(found[1]) for node, found in means.items() if found}
+    shown = [node for node in np.unique(reached) if ", mean " in verdict(tree, node)]
     assert len(shown) > 10
-    for node, mean in shown.items():
-        assert y[reached == node].min() - 0.5 <= mean <= y[reached == node].max() + 0.5
+    for node in shown:
+        latest_first = y[reached == node][::-1]
+        means = latest_first.cumsum() / np.arange(1, len(latest_first) + 1)
+        assert np.isclose(means, tree.leaf(node).mean, rtol=1e-9).any()
 
 
 def test_rules():

@@ -63,7 +63,7 @@ def simulation_page(result: "Result") -> str:
         trouble=trouble_in(comparison.rows),
         none_copes=none_copes(comparison.rows),
         gaps={row["protocol"]: comparison.gap(row) for row in comparison.rows},
-        warnings=getattr(result, "warnings", ()),
+        warnings=result.warnings,
         incidents=incidents_of(result),
         distinct_trees={name: series.distinct_trees(result, name)[-1] for name in facts["protocols"]},
         node_tables={name: node_table(result, name) for name in facts["protocols"]},

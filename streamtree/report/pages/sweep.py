@@ -47,7 +47,7 @@ def sweep_page(sweep: "Sweep") -> str:
         sweep=sweep,
         seeds=len(sweep.runs["seed"].unique()),
         settings=settings,
-        warnings=getattr(sweep, "warnings", ()),
+        warnings=sweep.warnings,
         caveats=caveats_of(settings),
         wins=sorted(wins.items(), key=lambda pair: -len(pair[1])),
         colours=colours,
