@@ -40,6 +40,9 @@ def read(tmp_path):
         "1,2,wifi|lora\n2,3,wifi|ble\n3,10,ble|lora\n",
         '1 2 "door, north"\n2 3 "door, south"\n3 10 "12 m\n',
         ",0,1\n0,1,2\n1,2,3\n2,3,10\n",
+        "```csv\n1,2\0\n2,3\n3,10\n```\n",
+        "from  to\n--------\n1      2\n2      3\n3     10\n",
+        "from,to,length\n,,m\n1,2,5\n2,3,5\n3,10,5\nTotal,,15\n",
     ],
 )
 def test_edge_lists_as_people_save_them(read, text):
@@ -90,6 +93,11 @@ def test_positions_as_people_save_them(read, text):
 def test_a_comma_before_three_digits_is_a_decimal_mark(read):
     topology = read("node;x;y\na;1,250;0\nb;2,500;0\n", radio_range=2)
     assert topology.positions.tolist() == [[1.25, 0], [2.5, 0]]
+
+
+def test_positions_share_one_decimal_mark_and_names_are_composed(read):
+    topology = read('node,x,y\nMu\u0308hle,"1,250.5",0\nb,"2,500",0\n', radio_range=2000)
+    assert (topology.names, topology.positions[:, 0].tolist()) == (("b", "Mühle"), [2500, 1250.5])
 
 
 def test_the_size_limit_counts_unpacked_bytes(read, monkeypatch):

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from streamtree._errors import InputError
 from streamtree.data.io.blocks import Line
@@ -93,34 +93,47 @@ class Dialect:
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, quotechar=quote)
 
 
-def find_separator(text: str, *, ragged: bool = False) -> str:
-    """The separator that gives the most rows the same number of cells, of two or more.
+def find_separator(text: str, *, has_columns: bool = False) -> str:
+    """Return the separator that cuts the most rows into one number of cells, of two or more.
 
-    Where rows may be `ragged`, their lengths say nothing, and the first mark in half of them wins.
+    Sentences have spaces too, so spaces separate only rows that are mostly numbers, unless the caller knows
+    that the text `has_columns`.
     """
-    if ragged:
-        lines = [line.strip() for line in re.sub(r'"[^"\n]*"', "", text).split("\n")]
-        # Here a bar yields to a comma, since it may be part of a node's name.
-        common = (mark for mark in "\t;,|" if 2 * sum(mark in line for line in lines) >= len(lines))
-        return next(common, SPACES)
     head = text[: text.find("\n", _SAMPLE_CHARS) + 1 or None]
-    shares = {separator: _agreement(head, separator) for separator in SEPARATORS}
-    best = max(shares, key=shares.__getitem__)
-    if shares[best] <= 0.5 and _agreement(head, SPACES) >= max(0.5, shares[best] + 0.01):
-        return SPACES
-    return best if shares[best] else ","
+    head = re.sub(r'(?<= )"[^"\n]*"', "0", head)  # after a space, quotes hide their marks too
+    cuts = {separator: _cut(head, separator) for separator in SEPARATORS}
+    if not re.search(r"(?<!\d),|,(?!\d)", head) and any(cuts[mark].is_in_all_rows for mark in "\t;|"):
+        del cuts[","]  # its commas are decimal marks
+    elif cuts[","][:2] > cuts["|"][:2]:
+        del cuts["|"]  # a bar within a cell, as in a list of tags
+    best = max(cuts, key=lambda separator: cuts[separator].agreement)
+    agreement = cuts[best].agreement
+    if agreement <= 0.5:
+        by_spaces = _cut(head, SPACES, only_numbers=not has_columns).agreement
+        if by_spaces >= max(0.5, agreement + 0.01) or (has_columns and not agreement):
+            return SPACES
+    return best if agreement else ","
 
 
-def _agreement(text: str, separator: str) -> float:
-    """The share of the first rows that `separator` cuts into their commonest number of cells, above one."""
+class _Cut(NamedTuple):
+    """How well a separator cuts a file's first rows."""
+
+    agreement: float  # the share of the rows that get the commonest number of cells, above one
+    width: int  # that number
+    is_in_all_rows: bool
+
+
+def _cut(text: str, separator: str, *, only_numbers: bool = False) -> _Cut:
     rows = [row.cells for row in islice(Dialect(separator, "").rows(text, 1), SAMPLE_ROWS)]
-    # Sentences have spaces too, so only rows that are mostly numbers speak for them.
-    counted = filter(_is_mostly_numbers, rows) if separator == SPACES else rows
-    widths = Counter(len(cells) for cells in counted if len(cells) > 1)
-    return max(widths.values(), default=0) / max(len(rows), 1)
+    widths = Counter(
+        len(cells) for cells in rows if len(cells) > 1 and (not only_numbers or is_mostly_numbers(cells))
+    )
+    [(width, count)] = widths.most_common(1) or [(0, 0)]
+    return _Cut(count / max(len(rows), 1), width, 0 < widths.total() == len(rows))
 
 
-def _is_mostly_numbers(cells: list[str]) -> bool:
+def is_mostly_numbers(cells: list[str]) -> bool:
+    """Tell a row of readings from a sentence, such as "logger restarted"."""
     return 2 * sum(cell[-1:].isdigit() for cell in cells) >= len(cells)
 
 

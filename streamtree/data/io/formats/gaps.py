@@ -7,6 +7,7 @@ are absent. A short row whose spacing does not show that is left short, and the 
 import re
 
 from streamtree.data.io.blocks import Line
+from streamtree.data.io.formats.dialect import is_mostly_numbers
 
 _CELL = re.compile(r"\S+")
 _SAMPLE_ROWS = 50
@@ -34,12 +35,9 @@ def with_gaps(rows: list[Line], text: str, first_line: int, width: int, *, may_e
             return row
         return Line(row.number, (cells + [""] * width)[:width])
 
-    return [filled(row) if len(row.cells) < width and _has_readings(row.cells) else row for row in rows]
-
-
-def _has_readings(cells: list[str]) -> bool:
-    """Tell a short row from a remark such as "logger restarted"."""
-    return len(cells) > 1 and 2 * sum(cell[-1:].isdigit() for cell in cells) >= len(cells)
+    return [
+        filled(row) if 1 < len(row.cells) < width and is_mostly_numbers(row.cells) else row for row in rows
+    ]
 
 
 def _by_position(line: str, columns: list[tuple[int, int]]) -> list[str]:

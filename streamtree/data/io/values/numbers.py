@@ -32,6 +32,12 @@ def decimal_evidence(cells: pa.Array) -> dict[str, int]:
     return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
 
 
+def usual_mark(cells: pa.Array) -> str | None:
+    """Return the decimal mark, if some cells show one and none shows the other."""
+    seen = [mark for mark, count in decimal_evidence(pc.utf8_trim_whitespace(cells)).items() if count]
+    return seen[0] if len(seen) == 1 else None
+
+
 def look_like_flagged(values: pa.Array) -> bool:
     """Say whether a column's distinct values are each a number, a comma and a flag, such as "-0020,1".
 
@@ -57,23 +63,24 @@ def as_numbers(cells: pa.Array, mark: str) -> pa.Array:
     return pc.replace_substring(ungrouped, ",", ".").cast(pa.float64())
 
 
-def as_number(cell: str) -> float | None:
+def as_number(cell: str, mark: str | None = None) -> float | None:
     """A cell that has no column to show its decimal mark, such as a weight. None if it is no number.
 
-    It is spelt as in a column, or is a fraction. A lone comma or point is the decimal mark.
+    It is spelt as in a column, or is a fraction. Unless the file has shown its decimal `mark`, a lone
+    comma or point is that mark.
 
     >>> [as_number(cell) for cell in ("0.25", "0,250", "1/4", "1,234.5", "north")]
     [0.25, 0.25, 0.25, 1234.5, None]
     """
     numerator, slash, denominator = cell.partition("/")
-    above = _lone_number(numerator)
-    below = _lone_number(denominator) if slash else 1.0
+    above = _lone_number(numerator, mark)
+    below = _lone_number(denominator, mark) if slash else 1.0
     return above / below if above is not None and below else None
 
 
-def _lone_number(cell: str) -> float | None:
+def _lone_number(cell: str, usual_mark: str | None) -> float | None:
     cell = cell.translate(_PLAIN_DIGITS).strip()
-    for mark in ",." if "," in cell else ".,":
+    for mark in usual_mark or (",." if "," in cell else ".,"):
         if re.match(NUMBER_WITH_MARK[mark], cell):
             return float(re.sub(_GROUPING[mark], "", cell).replace(",", "."))
     return None

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import networkx as nx
 import numpy as np
+import pyarrow as pa
 from scipy.spatial import KDTree
 
 from streamtree._errors import InputError
 from streamtree._words import listed
 from streamtree.data.io.blocks import Line
-from streamtree.data.io.values.numbers import as_number
+from streamtree.data.io.values.numbers import as_number, usual_mark
 from streamtree.sim.topology import geometry
 from streamtree.sim.topology.files.edge_lists import edge_columns
 from streamtree.sim.topology.files.headings import named_columns, plain_heading, required_cells
@@ -57,7 +58,9 @@ def read_positions(path: Path, lines: list[Line], radio_range: float | None) -> 
             f"It starts with: {listed(header.cells, quoted=False)}."
         )
     check_size(len(lines))
-    points = np.array([_coordinates(path, line, axes, bool(degrees)) for line in lines])
+    cells = [required_cells(path, line, axes, "a node's position") for line in lines]
+    mark = usual_mark(pa.array(cells).flatten())
+    points = np.array([_coordinates(path, line, axes, mark, bool(degrees)) for line in lines])
     names = _node_names(path, lines, name_column)
     graph = _link_in_range(path, names, points, radio_range, bool(degrees))
     if degrees:
@@ -81,10 +84,10 @@ def _node_names(path: Path, lines: list[Line], column: list[int]) -> list[str]:
     return list(line_of)
 
 
-def _coordinates(path: Path, line: Line, axes: list[int], in_degrees: bool) -> list[float]:
+def _coordinates(path: Path, line: Line, axes: list[int], mark: str | None, in_degrees: bool) -> list[float]:
     point = []
-    for cell in required_cells(path, line, axes, "a node's position"):
-        if (number := as_number(cell)) is None or not abs(number) < 1e100:
+    for cell in (line.cells[axis] for axis in axes):
+        if (number := as_number(cell, mark)) is None or not abs(number) < 1e100:
             raise InputError(f"Line {line.number} of {path} has '{cell}' where a coordinate should be.")
         point.append(number)
     if not in_degrees:
