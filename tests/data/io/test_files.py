@@ -61,6 +61,7 @@ SAME = {
     "thousands points": re.sub(r";1(\d{3},)", r";1.\1", SEMICOLONS.replace(".", ",")),
     "thousands commas": re.sub(r",1(\d{3}\.\d+)", r',"1,\1"', CLEAN),
     "quoted, with spaces": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN).replace(",", ", "),
+    "quoted and padded": re.sub(r"[^;\n]+", r'"\g<0> "', SEMICOLONS),
     "empty rows": CLEAN.replace("yes\n", "yes\n\n  \n,,,,,\n"),
     "separator rows": CLEAN + ",,,,,\n",
     "trailing separator": CLEAN.replace("\n", ",\n"),

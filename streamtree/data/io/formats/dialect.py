@@ -100,7 +100,8 @@ def find_separator(text: str, *, has_columns: bool = False) -> str:
     that the text `has_columns`.
     """
     head = text[: text.find("\n", _SAMPLE_CHARS) + 1 or None]
-    head = re.sub(r'(?<= )"[^"\n]*"', "0", head)  # after a space, quotes hide their marks too
+    if has_columns:
+        head = re.sub(r'"[^"\n]*"', "0", head)  # between spaces too, a quoted comma separates nothing
     cuts = {separator: _cut(head, separator) for separator in SEPARATORS}
     if not re.search(r"(?<!\d),|,(?!\d)", head) and any(cuts[mark].is_in_all_rows for mark in "\t;|"):
         del cuts[","]  # its commas are decimal marks
