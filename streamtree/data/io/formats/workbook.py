@@ -32,7 +32,7 @@ def read_workbook(
             raise InputError(f"{origin} has cells on these sheets: [{listed(filled)}]; name one with --sheet")
         sheet = sheets[str(chosen)]
         # An error such as #DIV/0! would otherwise be an empty cell, and pass for a missing value.
-        grid = sheet.to_python(preserve_errors=True)
+        grid: list[Any] = sheet.to_python(preserve_errors=True)
     except CalamineError as error:
         raise InputError(f"{origin} is not a readable workbook: {error}") from None
     top_row, _ = sheet.start or (0, 0)
