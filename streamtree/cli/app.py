@@ -5,9 +5,11 @@ import gc
 import logging
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
+from streamtree import __version__
 from streamtree._errors import InputError
 from streamtree.cli.options import Command
 from streamtree.cli.output import PrintableFormatter, printable
@@ -23,7 +25,7 @@ def main() -> None:
     gc.set_threshold(_OBJECTS_A_COLLECTION)
     atexit.register(gc.freeze)  # or the last collection would walk all that was imported
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="Learn decision trees where the data is spread out.")(lambda: None)
+    app.callback()(_root)
     # Declaring a command's flags takes a while, so the others are left out once one is named.
     named = [name for name in _COMMANDS if sys.argv[1:2] == [name]]
     for name in named or _COMMANDS:
@@ -40,6 +42,20 @@ def main() -> None:
         app(prog_name="streamtree")
     except (InputError, OSError) as error:
         sys.exit(printable(f"error: {error}"))
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"streamtree {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Learn decision trees where the data is spread out."""
 
 
 def _fleet_app() -> typer.Typer:

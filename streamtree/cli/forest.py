@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from streamtree._errors import InputError
 from streamtree.cli.cluster import cluster_client
-from streamtree.cli.options import Drop, Json, Label, Seed, with_read_options
+from streamtree.cli.options import Drop, Json, Label, Seed, Shuffle, with_read_options
 from streamtree.cli.output import print_json, print_table, progress_bar
 from streamtree.cli.results import Out, Overwrite, check_out, write_classifier_results
 from streamtree.data.options import ReadOptions
@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     from streamtree.cli.scoring import ClassifierScores
 
 _PLAIN_PRESETS = {"random-forest": "RandomForestClassifier", "extra-trees": "ExtraTreesClassifier"}
+_HELD_OUT_ROWS = {
+    "random": "training rows, each held out from the trees that judged it",
+    "group": "training rows, each held out with its group",
+    "time": "training rows, each held out by time and predicted from earlier ones",
+}
 
 
 @with_read_options
@@ -41,6 +46,7 @@ def command(
         list[str] | None,
         Option(metavar="COLUMN", help="Judge rows only by earlier ones. Repeat it to join date and time."),
     ] = None,
+    shuffle: Shuffle = False,
     preset: Annotated[
         Literal["auto", "ipdfit", "gcforest", "random-forest", "extra-trees"],
         Option(help="ipdfit is the paper, and gcforest its baseline. The last two are plain forests."),
@@ -78,6 +84,7 @@ def command(
     """Fit a deep or a plain forest on a table, and score it."""
     from streamtree import store
     from streamtree.cli.scoring import check_destination
+    from streamtree.data.steps import LogSteps, remember_steps
 
     # Whatever can be refused is refused before the long fit.
     check_out(out, overwrite)
@@ -85,8 +92,8 @@ def command(
         check_destination(save, [*train, *(test or ()), options.label_file, test_label_file])
     if bool(test_label_file) != bool(test and options.label_file):
         raise InputError("--test-label-file is needed when, and only when, --test and --label-file are given")
-    if group is not None and time:
-        raise InputError("rows are held out by --group or by --time, not by both")
+    if (group is not None) + bool(time) + shuffle > 1:
+        raise InputError("rows are held out by --group, by --time or by --shuffle, not by several of them")
     if block_rows is not None and (group is not None or time):
         raise InputError("--block-rows mixes the rows at random, so it takes neither --group nor --time")
     is_deep = preset not in _PLAIN_PRESETS
@@ -113,24 +120,32 @@ def command(
         n_jobs=jobs,
         random_state=seed,
     )
-    sources = _Sources(train, test, label, drop or [], group, time or [], options, test_label_file)
+    sources = _Sources(train, test, label, drop or [], group, time or [], shuffle, options, test_label_file)
     fitted = (_fit_in_memory if block_rows is None else _fit_by_blocks)(model, sources, scheduler)
     model.set_params(verbose=False)
     if save is not None:
+        remember_steps(model, LogSteps.of_reading(options))
         store.save(model, save)
 
     scores = fitted.score()
     fit = {"rows": fitted.n_rows, "fit_seconds": round(fitted.seconds, 3)}
     found = scores.as_dict() | {"scored_on": "test" if test else "held_out"} | fit | {"preset": preset}
+    found |= {} if test else {"held_out_by": fitted.held_out_by}
     found |= _describe(model) if is_deep else model._summary()
     if as_json:
         print_json(found)
     else:
         if is_deep:
             _print_layers(model)
-        scores.print("test rows" if test else "training rows, each held out from the trees that judged it")
+        scores.print("test rows" if test else _HELD_OUT_ROWS[fitted.held_out_by])
     if out is not None:
-        scored_on = "test rows" if test else "held-out rows"
+        scored_on = (
+            "test rows"
+            if test
+            else "rows held out by time"
+            if fitted.held_out_by == "time"
+            else "held-out rows"
+        )
         write_classifier_results(out, overwrite, train, model, found, scored_on, fitted.label)
 
 
@@ -143,6 +158,7 @@ class _Sources(NamedTuple):
     drop: list[str]
     group: str | None
     time: list[str]
+    shuffle: bool
     options: ReadOptions
     test_label_file: str | None
 
@@ -154,19 +170,21 @@ class _Fitted(NamedTuple):
     n_rows: int
     seconds: float
     score: Callable[[], "ClassifierScores"]
+    held_out_by: str = "random"
 
 
 def _fit_in_memory(model: Any, sources: _Sources, scheduler: str | None) -> _Fitted:
-    from streamtree.cli.holding_out import cross_validate, time_splits
+    from streamtree.cli.holding_out import cross_validate, finds_dates, time_splits
     from streamtree.cli.scoring import ClassifierScores
     from streamtree.data.io.tables import load_dataset
     from streamtree.forest import DeepForestClassifier
 
-    train, test, label, drop, group, time, options, test_label_file = sources
+    train, test, label, drop, group, time, shuffle, options, test_label_file = sources
     rows = load_dataset(train, label=label, drop=drop, group=group, time=time, options=options)
     test_options = msgspec.structs.replace(options, label_file=test_label_file)
     test_rows = test and load_dataset(test, label=label, drop=drop, options=test_options, like=rows)
-    splits = None if rows.time_s is None else time_splits(rows.time_s)
+    by_time = bool(time) or (not (test or shuffle) and group is None and finds_dates(rows))
+    splits = time_splits(rows) if by_time else None
 
     started = perf_counter()
     held_out = None
@@ -184,7 +202,8 @@ def _fit_in_memory(model: Any, sources: _Sources, scheduler: str | None) -> _Fit
         judged = held_out or cross_validate(model, rows, splits, model.random_state)
         return ClassifierScores.of(rows.y[judged.rows], judged.predicted, model.classes_)
 
-    return _Fitted(rows.label, len(rows.y), perf_counter() - started, score)
+    held_out_by = "time" if by_time else "random" if group is None else "group"
+    return _Fitted(rows.label, len(rows.y), perf_counter() - started, score, held_out_by)
 
 
 def _fit_by_blocks(model: Any, sources: _Sources, scheduler: str | None) -> _Fitted:
@@ -195,6 +214,8 @@ def _fit_by_blocks(model: Any, sources: _Sources, scheduler: str | None) -> _Fit
     test_rows = by_blocks.open_files(sources.test, sources.options) if sources.test else None
     if test_rows is not None:
         by_blocks.check_has_columns(test_rows, rows)
+    elif not sources.shuffle:
+        by_blocks.check_can_hold_out(rows)
 
     started = perf_counter()
     held_out = by_blocks.fit(model, rows, label, sources.options, scheduler)

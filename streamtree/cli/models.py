@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -14,7 +15,7 @@ from streamtree.data.io.files import find_files
 from streamtree.data.io.tables import load_features, read_table
 from streamtree.data.io.texts import are_plain_texts, read_plain_texts
 from streamtree.data.options import ReadOptions
-from streamtree.data.steps import load_log, steps_of
+from streamtree.data.steps import LogSteps, load_log, read_as_in_training, steps_of
 from streamtree.tree.frozen import Freezable, FrozenModel, ModelKind
 
 log = logging.getLogger("streamtree")
@@ -45,17 +46,41 @@ def predict_files(
     keep: Sequence[str],
     options: ReadOptions,
 ) -> tuple[np.ndarray, dict[str, list[str]]]:
-    """The class probabilities, or the numbers, for these files' rows, and the columns in `keep`."""
+    """Return the class probabilities or the numbers for these files' rows, and the columns in `keep`.
+
+    The files are read as the model's training file was, except as `options` say.
+    """
+    paths = find_files(files)
+    trained = (steps_of(model) or LogSteps()).read
+    column = None
     if frozen.kind is ModelKind.TEXT_FOREST:
         column = text or model._text_column or "text"
-        paths = find_files(files)
-        if text is None and are_plain_texts(paths, column, options):
-            texts, kept = read_plain_texts(paths, keep, options)
-            return _predict_texts(model, texts), kept
-        shares = _predict_texts(model, read_table(paths, options, text=[column]).column(0).to_pylist())
     elif text is not None:
         raise InputError(f"--text is for text models, and this is a {type(model).__name__}")
-    elif (steps := steps_of(model)) is not None:
+
+    def predict(as_trained: ReadOptions) -> tuple[np.ndarray, dict[str, list[str]]]:
+        # Any prose can be read as a table with numbered columns, so their layout must not carry over to it.
+        is_numbered = column is not None and column.removeprefix("-").isdecimal()
+        layout = msgspec.structs.replace(options, encoding=as_trained.encoding) if is_numbered else as_trained
+        if column is not None and text is None and are_plain_texts(paths, column, layout):
+            texts, kept = read_plain_texts(paths, keep, layout)
+            return _predict_texts(model, texts), kept
+        return _predict_tables(model, frozen, files, column, keep, as_trained)
+
+    return read_as_in_training(predict, paths, trained, options)
+
+
+def _predict_tables(
+    model: Any,
+    frozen: FrozenModel,
+    files: Sequence[str],
+    text: str | None,
+    keep: Sequence[str],
+    options: ReadOptions,
+) -> tuple[np.ndarray, dict[str, list[str]]]:
+    if text is not None:
+        shares = _predict_texts(model, read_table(files, options, text=[text]).column(0).to_pylist())
+    elif (steps := steps_of(model)) is not None and steps.reshape:
         X, kept = load_log(files, steps, frozen.schema, options, keep)
         return _predict_many(model, frozen, X), kept
     else:

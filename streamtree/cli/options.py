@@ -46,6 +46,7 @@ Lags = Annotated[int | None, Option(metavar="N", min=0, help="Add each node's la
 Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to leave out. Repeatable.")]
 RowLimit = Annotated[int | None, Option("--rows", min=1, help="Use only this many rows, the earliest.")]
 Seed = Annotated[int, Option(min=0, help="One seed gives one result.")]
+Shuffle = Annotated[bool, Option("--shuffle", help="Hold rows out at random, even if a column holds dates.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 DriftName = Annotated[DriftKind | None, Option(help="Make a synthetic stream change its concept.")]
 DriftAt = Annotated[list[int] | None, Option(metavar="ROW", help="The middle of a change. Repeatable.")]
@@ -91,6 +92,7 @@ _READ_FLAGS = {
     "nominal": _flag(list[str], "A column whose cells are categories. Repeatable.", metavar="COLUMN"),
     "date_order": _flag(DateOrder, "How to read a date such as 01/02/2024."),
     "time_unit": _flag(TimeUnit, "The unit of a time column of plain numbers."),
+    "time_zone": _flag(str, "The zone of times that name none: Europe/Berlin, +09:00...", metavar="ZONE"),
     "label_file": _flag(str, "A file of labels, one for each row.", metavar="FILE"),
 }
 
@@ -98,19 +100,18 @@ _READ_FLAGS = {
 def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command a flag for each field of `ReadOptions`, gathered into its argument `options`."""
     own = inspect.signature(command, eval_str=True).parameters
-    flags = {name: kind for name, kind in _READ_FLAGS.items() if name != "time_unit" or "time" in own}
 
     @wraps(command)
     def run(**arguments: Any) -> None:
         fields: dict[str, Any] = {}
-        for name in flags:
+        for name in _READ_FLAGS:
             if (value := arguments.pop(name)) is not None:
                 fields[name] = tuple(value) if isinstance(value, list) else value
         command(**arguments, options=ReadOptions(**fields))
 
     # Typer makes a command's flags from its signature.
     parameters = [parameter for name, parameter in own.items() if name != "options"]
-    for name, kind in flags.items():
+    for name, kind in _READ_FLAGS.items():
         parameters.append(
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
         )

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from streamtree._errors import InputError
+from streamtree._words import listed
 from streamtree.cli.options import Json, with_read_options
 from streamtree.cli.output import print_json
 from streamtree.data.options import ReadOptions
@@ -46,13 +47,14 @@ def command(
 ) -> None:
     """Predict a label or a number for each row of a file, as CSV. The model finds its columns by name.
 
-    A model that learned with --horizon, --lags or --pivot takes the raw log, and repeats those steps.
+    The file is read as the training file was, so --missing, --lags and the like need not be given again.
     """
     import pyarrow as pa
 
     from streamtree.cli.models import frozen_classifier, json_label, predict_files
     from streamtree.cli.scoring import check_destination
     from streamtree.data.io.export import write_csv
+    from streamtree.data.steps import LogSteps, steps_of
     from streamtree.store import load
 
     if block_rows is not None:
@@ -64,7 +66,12 @@ def command(
             check_destination(out, [model_file])
         dataset = by_blocks.open_files(files, options)
         settings = {"block_rows": block_rows, "keep": keep or (), "proba": proba, "n_jobs": jobs}
-        n_rows = by_blocks.predict(load(model_file), dataset, out, scheduler, **settings)
+        model = load(model_file)
+        if missing := (steps_of(model) or LogSteps()).read.missing:
+            raise InputError(
+                f"the model takes {listed(missing)} as missing, which --block-rows cannot; leave it out"
+            )
+        n_rows = by_blocks.predict(model, dataset, out, scheduler, **settings)
         if as_json:
             print_json({"rows": n_rows})
         return

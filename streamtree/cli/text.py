@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from streamtree._errors import InputError
-from streamtree.cli.options import Json, Label, Seed, with_read_options
+from streamtree.cli.options import Json, Label, Seed, Shuffle, with_read_options
 from streamtree.cli.output import print_json, progress_bar
 from streamtree.cli.results import Out, Overwrite, check_out, write_classifier_results
 from streamtree.data.options import ReadOptions
@@ -36,6 +36,7 @@ def command(
         list[str] | None,
         Option(metavar="FILE", help="Texts to score on. Repeatable.", show_default="a quarter of TRAIN"),
     ] = None,
+    shuffle: Shuffle = False,
     preset: Annotated[
         Literal["auto", "trk-sw-rf", "tf-rf", "rf"],
         Option(help="Ours, the paper's, or one of its baselines."),
@@ -62,8 +63,10 @@ def command(
 ) -> None:
     """Learn to sort English or Chinese texts into classes, and give precision, recall and F1 for each."""
     from streamtree import store
+    from streamtree.cli.holding_out import finds_dates, time_splits
     from streamtree.cli.scoring import ClassifierScores, check_destination
     from streamtree.data.io.tables import load_dataset
+    from streamtree.data.steps import LogSteps, remember_steps
     from streamtree.text import TextForestClassifier
     from streamtree.text.features.vectors import read_vectors
 
@@ -83,11 +86,13 @@ def command(
     )
     model._text_column = text
     everything = load_dataset(train, label=label, text=text, options=options)
+    by_time = not (test or shuffle) and finds_dates(everything)
     if test:
         learned = everything
         scored = load_dataset(test, label=label, text=text, options=options, like=everything)
     else:
-        learned, scored = _hold_out(everything, seed)
+        parts = time_splits(everything, n_splits=3)[-1] if by_time else _random_split(everything.y, seed)
+        learned, scored = (replace(everything, X=everything.X.take(at), y=everything.y[at]) for at in parts)
     _fit(model, learned)
     scores = ClassifierScores.of(scored.y, model.predict(scored.X), model.classes_)
 
@@ -95,12 +100,14 @@ def command(
         log.info("Fitting again, on all %s texts.", f"{len(everything.y):,}")
         _fit(model, everything)
     if save is not None:
+        remember_steps(model, LogSteps.of_reading(options))
         store.save(model, save)
         log.info("Saved the model to %s", save)
     explanations = [model.explain(sample) for sample in explain or ()]
     facts = {"preset": preset, "trees": model.n_estimators_, "scored_on": "test" if test else "held_out"}
     found = scores.as_dict() | facts | {"explanations": list(map(asdict, explanations))}
-    scored_on = "test texts" if test else "held-out texts"
+    found |= {} if test else {"held_out_by": "time" if by_time else "random"}
+    scored_on = "test texts" if test else "texts held out by time" if by_time else "held-out texts"
     if as_json:
         print_json(found)
     else:
@@ -116,21 +123,20 @@ def _fit(model: "TextForestClassifier", data: "Dataset") -> None:
         model._fit(data.X, data.y, progress)
 
 
-def _hold_out(data: "Dataset", seed: int) -> tuple["Dataset", "Dataset"]:
+def _random_split(y: Any, seed: int) -> tuple[Any, Any]:
     """Set aside a quarter of each class, at random. Every class keeps a text to learn from."""
     import numpy as np
 
     from streamtree.data.folds import order_by_class
 
-    _, codes = np.unique(data.y, return_inverse=True)
+    _, codes = np.unique(y, return_inverse=True)
     draws = np.random.default_rng(seed).random(len(codes))
     order = order_by_class(codes, shuffled=np.argsort(draws, kind="stable"))
     place_in_class = np.arange(len(order)) - np.searchsorted(codes[order], codes[order])
     held = np.isin(np.arange(len(order)), order[place_in_class % 4 == 1])
     if not held.any():
         raise InputError("no class has two texts, so none can be held out for scoring: give --test")
-    learned, scored = (replace(data, X=data.X.filter(rows), y=data.y[rows]) for rows in (~held, held))
-    return learned, scored
+    return np.flatnonzero(~held), np.flatnonzero(held)
 
 
 def _read_words(path: Path) -> list[str]:

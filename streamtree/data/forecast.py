@@ -1,7 +1,8 @@
 """Forecasting: a node's earlier readings as features, and a later one as the label.
 
-`Forecast` only finds rows, given each row's node and time. So it serves labels of any kind, and gives a
-node's newest row the same answer from that node's last few rows as from a whole log.
+`timeline` has put the rows in time order and found each node's cadence. `Forecast` then only finds rows,
+given each row's node and time. So it serves labels of any kind, and it gives the same answer in training, in
+`predict` on a raw log, and on a live node that keeps just its last few rows.
 """
 
 import logging
@@ -14,9 +15,10 @@ import msgspec
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree._words import counted
+from streamtree._words import counted, listed
+from streamtree.data.cadence import Cadence
 from streamtree.data.columns import is_number
-from streamtree.data.lengths import CLOCK_TOLERANCE_S, Length, parse_length, spelled_duration
+from streamtree.data.lengths import CLOCK_TOLERANCE_S, DAY_S, Length, parse_length, spelled_duration
 from streamtree.data.rows import Rows
 
 log = logging.getLogger("streamtree")
@@ -24,21 +26,27 @@ log = logging.getLogger("streamtree")
 NO_ROW = -1
 MAX_LAGS = 1_000
 MAX_CELLS = 1_000_000_000
+# A clock that has lost its battery starts years ago. A row beyond a hole that is longer than both of these
+# may have been taken before the rows on this side of the hole, so it is not their label.
+_RESET_S = 365 * DAY_S
+_RESET_INTERVALS = 1_000
 
 
 class LabelRows(NamedTuple):
-    """For each row, the row whose value is its label, and the first row by which that is known."""
+    """For each row, the row whose value is its label, and the first row by which that label is known."""
 
     source: np.ndarray  # or NO_ROW
-    known_from: np.ndarray  # the number of rows, if it is known only after the last
+    known_from: np.ndarray  # the number of rows, if the label is known only after the last
 
 
-class Forecast(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Forecast(Cadence, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How far to look back and ahead in each node's own rows. It is plain data, which a model file holds.
 
-    Lag k is the row nearest to k intervals ago, if one is within half an interval of that. In a log with no
-    times it is the node's k-th row before. Rows are given as `node` codes and ascending `time_s`; either
-    may be None.
+    Lag k is the row nearest to k steps of the node's cadence ago, if one is within half an interval of that.
+    In a log with no times it is the node's k-th row before. A repeat has the lags of the row that it repeats,
+    has no label, and is no other row's lag or label.
+
+    The methods take rows as `node` codes into `node_names`, and ascending `time_s`. Either may be None.
 
     >>> forecast = Forecast(lags=1, horizon_s=60.0, interval_s=60.0)
     >>> time_s = np.array([0.0, 60.0, 180.0])
@@ -51,18 +59,22 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     lags: int = 0
     horizon_rows: int | None = None
     horizon_s: float | None = None
-    interval_s: float | None = None  # the usual time between a node's rows
+    # Each node's cadence by its name, if they differ. Any other node has the forecast's own cadence.
+    nodes: dict[str, Cadence] = msgspec.field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not 0 <= self.lags <= MAX_LAGS:
             raise InputError(f"lags must be from 0 to {MAX_LAGS:,}, not {self.lags}")
-        for name in ("horizon_rows", "horizon_s", "interval_s"):
-            if (value := getattr(self, name)) is not None and not value > 0:
-                raise InputError(f"the {name.partition('_')[0]} must be above zero, not {value:g}")
+        for horizon in (self.horizon_rows, self.horizon_s):
+            if horizon is not None and not horizon > 0:
+                raise InputError(f"the horizon must be above zero, not {horizon:g}")
+        if any(cadence.interval_s is None for cadence in self.nodes.values()):
+            raise InputError("a node's own cadence needs an interval_s")
 
     @classmethod
     def asked(cls, horizon: Length, lags: int | None, *, has_time: bool) -> Self | None:
-        """What a user's `horizon` and `lags` stand for, as yet with no interval; None if they ask nothing."""
+        """Return the forecast for a user's `horizon` and `lags`, with no cadence yet; or None for neither."""
         if isinstance(lags, bool) or not isinstance(lags, Integral | None):
             raise InputError(f"lags must be a whole number, not {lags!r}")
         if horizon is None:
@@ -76,71 +88,95 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     @property
     def looks_ahead(self) -> bool:
+        """Whether there is a horizon."""
         return self.horizon_rows is not None or self.horizon_s is not None
 
+    def of_node(self, name: Hashable) -> Self:
+        """Return the forecast for one node alone, with that node's cadence."""
+        if not self.nodes:
+            return self
+        own = msgspec.structs.asdict(self.nodes[str(name)]) if str(name) in self.nodes else {}
+        return msgspec.structs.replace(self, nodes={}, **own)
+
     def feature_names(self, readings: Sequence[Hashable]) -> list[Hashable]:
-        """The readings, then each of them one lag ago, and so on."""
+        """Return the names of the readings, then of each reading one lag ago, and so on."""
         return [*readings, *(f"{name}_lag{lag}" for lag in range(1, self.lags + 1) for name in readings)]
 
-    def lag_rows(self, n_rows: int, node: np.ndarray | None, time_s: np.ndarray | None) -> np.ndarray:
-        """For each lag and each row, the earlier row of the same node, or `NO_ROW`."""
+    def lag_rows(
+        self, n_rows: int, node: np.ndarray | None, time_s: np.ndarray | None, node_names: Sequence = ()
+    ) -> np.ndarray:
+        """Return, for each lag and each row, the earlier row of the same node, or `NO_ROW`."""
         found = np.full((self.lags, n_rows), NO_ROW)
-        for own in _each_nodes_rows(n_rows, node):
+        for forecast, rows, firsts in self.each_node(n_rows, node, time_s, node_names):
+            own = rows[rows == firsts]
             for lag, sources in enumerate(found, 1):
-                if time_s is None or self.interval_s is None:
+                if time_s is None or forecast.interval_s is None:
                     sources[own[lag:]] = own[:-lag]
                 else:
-                    nearest, off_s = _nearest(time_s[own], time_s[own] - lag * self.interval_s)
-                    sources[own] = np.where(off_s < self.interval_s / 2, own[nearest], NO_ROW)
+                    nearest, off_s = _nearest(time_s[own], forecast.steps_before(time_s[own], lag))
+                    sources[own] = np.where(off_s < forecast.interval_s / 2, own[nearest], NO_ROW)
+            if len(own) < len(rows):
+                found[:, rows] = found[:, firsts]
         return found
 
-    def label_rows(self, n_rows: int, node: np.ndarray | None, time_s: np.ndarray | None) -> LabelRows:
-        """Each row's later row of the same node: the nearest to the horizon, if it is near enough."""
+    def label_rows(
+        self, n_rows: int, node: np.ndarray | None, time_s: np.ndarray | None, node_names: Sequence = ()
+    ) -> LabelRows:
+        """Find each row's label: the same node's row nearest to the horizon, if that is near enough."""
         source = np.full(n_rows, NO_ROW)
-        if self.horizon_rows is not None:
-            for own in _each_nodes_rows(n_rows, node):
-                source[own[: -self.horizon_rows]] = own[self.horizon_rows :]
+        certain_s = np.full(n_rows, -np.inf)
+        for forecast, rows, firsts in self.each_node(n_rows, node, time_s, node_names):
+            own = rows[rows == firsts]
+            if self.horizon_rows is not None:
+                now, later = own[: -self.horizon_rows], own[self.horizon_rows :]
+                source[now] = later
+                if time_s is not None and forecast.interval_s is not None:
+                    hole_s = max(_RESET_S, _RESET_INTERVALS * forecast.interval_s * self.horizon_rows)
+                    source[now[time_s[later] - time_s[now] > hole_s]] = NO_ROW
+                continue
+            assert time_s is not None and self.horizon_s is not None and forecast.interval_s is not None
+            due_s = time_s[own] + self.horizon_s
+            if forecast.weekdays:
+                due_s = forecast.add_working_days(due_s, 0)
+            nearest, off_s = _nearest(time_s[own], due_s)
+            is_near = off_s < min(forecast.interval_s / 2, self.horizon_s / 4)
+            source[own] = np.where(is_near, own[nearest], NO_ROW)
+            # A reading that came early is known to be the nearest only once as much time has passed again.
+            certain_s[own] = due_s + (due_s - time_s[own[nearest]]) - CLOCK_TOLERANCE_S
+        if time_s is None or self.horizon_s is None:
             return LabelRows(source, source)
-        assert time_s is not None and self.horizon_s is not None and self.interval_s is not None
-        due_s = time_s + self.horizon_s
-        tolerance_s = min(self.interval_s / 2, self.horizon_s / 4)
-        for own in _each_nodes_rows(n_rows, node):
-            nearest, off_s = _nearest(time_s[own], due_s[own])
-            source[own] = np.where(off_s < tolerance_s, own[nearest], NO_ROW)
-        # A reading that came early is known to be the nearest only once as much time has passed again.
-        certain_s = due_s + (due_s - time_s[source]) - CLOCK_TOLERANCE_S
         return LabelRows(source, np.maximum(source, np.searchsorted(time_s, certain_s)))
 
+    def oldest_needed(self, n_rows: int, time_s: np.ndarray | None) -> int:
+        """Return the first of one node's rows that a later row may take as a lag, or give a label to."""
+        n_back = max(self.lags, self.horizon_rows or 0)
+        if time_s is None or self.interval_s is None or not n_rows:
+            return max(n_rows - n_back, 0)
+        firsts = np.unique(self.first_rows(time_s))
+        [lags_from_s] = self.steps_before(time_s[-1:], self.lags + 1)
+        [labels_from_s] = self.steps_before(time_s[-1:] - (self.horizon_s or 0), 2)
+        by_time = np.searchsorted(time_s[firsts], min(lags_from_s, labels_from_s))
+        return int(firsts[min(by_time, max(len(firsts) - n_back - 1, 0))])
 
-def with_interval(forecast: Forecast, rows: Rows) -> Forecast:
-    """`forecast` with the log's usual interval. A log that is not one series for each node is refused."""
-    if rows.time_s is None:
-        return forecast
-    gaps = np.concatenate([np.diff(rows.time_s[own]) for own in _each_nodes_rows(len(rows), rows.node)])
-    n_repeats = int((gaps == 0).sum())
-    if not gaps.any():
-        raise InputError(
-            "no node has rows at two different times, so there is nothing to look back or ahead to"
-        )
-    if 4 * n_repeats > len(gaps):
-        cure = "name the nodes with --node or --node-from-file" if rows.node is None else "see --pivot"
-        raise InputError(
-            f"{n_repeats:,} of {len(rows):,} rows have the time of the row before, so they are not one "
-            f"series for each node; {cure}, or join date and time with --time twice"
-        )
-    if n_repeats:
-        log.warning(
-            "%s with the time of the same node's row before: the first counts", counted(n_repeats, "row")
-        )
-    # Outages only lengthen gaps, so the usual one is among the shorter.
-    gaps = gaps[gaps > 0]
-    short = np.quantile(gaps, 0.25, method="lower")
-    usual = np.quantile(gaps[(gaps > short / 2) & (gaps < 1.5 * short)], 0.5, method="lower")
-    return msgspec.structs.replace(forecast, interval_s=round(float(usual), 9))
+    def each_node(
+        self, n_rows: int, node: np.ndarray | None, time_s: np.ndarray | None, node_names: Sequence = ()
+    ) -> Iterator[tuple[Self, np.ndarray, np.ndarray]]:
+        """Yield each node's forecast, its rows, and for each of those the row that it repeats, or itself."""
+        for rows in rows_by_node(n_rows, node):
+            forecast = self.of_node(node_names[node[rows[0]]]) if node is not None and node_names else self
+            yield forecast, rows, rows if time_s is None else rows[forecast.first_rows(time_s[rows])]
+
+
+def rows_by_node(n_rows: int, node: np.ndarray | None) -> list[np.ndarray]:
+    """Return the row numbers of each node that has any rows, in ascending order."""
+    if node is None:
+        return [np.arange(n_rows)]
+    order = np.argsort(node, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(node[order])) + 1)
 
 
 def forecast_rows(log_rows: Rows, forecast: Forecast, label: Hashable) -> Rows:
-    """Every row of a log, with its lags. With a horizon its label is the later one, if there is any.
+    """Return every row of a log with its lags. With a horizon, its label is the later value, or missing.
 
     Codes stay those of the log, in which they are numbered by first appearance, so they show no future.
     """
@@ -154,34 +190,33 @@ def forecast_rows(log_rows: Rows, forecast: Forecast, label: Hashable) -> Rows:
             f"{len(rows):,} rows with {forecast.lags:,} lags are past the limit of {MAX_CELLS:,} cells; "
             "use fewer --lags or --rows, or --drop some columns"
         )
-    lag_rows = forecast.lag_rows(len(rows), rows.node, rows.time_s)
-    if forecast.lags and 2 * (lag_rows[0] == NO_ROW).sum() > len(rows):
-        log.warning("most rows have no row of their node just before, so their lags are missing")
+    nodes_and_times = (len(rows), rows.node, rows.time_s, rows.node_names or ())
+    lag_rows = forecast.lag_rows(*nodes_and_times)
+    if forecast.lags and forecast.interval_s is not None:
+        log.info("a lag is the usual time between a node's rows: %s", _spelled_steps(forecast))
+    warn_of_missing_lags(lag_rows, forecast)
     schema = replace(
         rows.schema, features=tuple(names), categories=rows.schema.categories * (1 + forecast.lags)
     )
     rows = replace(rows, schema=schema, X=with_lags(rows.X, lag_rows))
-    if forecast.lags and forecast.interval_s is not None:
-        log.info("a lag is %s, the usual time between a node's rows", spelled_duration(forecast.interval_s))
     if not forecast.looks_ahead:
         return rows
-
-    source, known_from = forecast.label_rows(len(rows), rows.node, rows.time_s)
+    source, known_from = forecast.label_rows(*nodes_and_times)
     y = np.where(source == NO_ROW, schema.no_labels(len(rows)), rows.y[source])
-    n_labelled = int(schema.is_label(y).sum())
-    if not n_labelled:
-        apart = (
-            f"; they are usually {spelled_duration(forecast.interval_s)} apart" if forecast.interval_s else ""
-        )
-        raise InputError(f"no row has a value of {label!r} one horizon later among its node's rows{apart}")
-    log.info(
-        "%s of %s have a value of %r one horizon later", f"{n_labelled:,}", counted(len(y), "row"), label
-    )
-    return replace(rows, y=y, label_known_from=known_from)
+    rows = replace(rows, y=y, label_known_from=known_from)
+    _report_labels(rows, forecast, label)
+    return rows
+
+
+def warn_of_missing_lags(lag_rows: np.ndarray, forecast: Forecast) -> None:
+    """Warn if most rows lack their first lag."""
+    if forecast.lags and 2 * (lag_rows[0] == NO_ROW).sum() > lag_rows.shape[1]:
+        step = "just" if forecast.interval_s is None else _spelled_steps(forecast)
+        log.warning("most rows have no row of their node %s before, so their lags are missing", step)
 
 
 def with_lags(X: np.ndarray, lag_rows: np.ndarray) -> np.ndarray:
-    """`X`, and beside it the rows of each lag, in the order of `Forecast.feature_names`."""
+    """Return `X` with the rows of each lag beside it, in the order of `Forecast.feature_names`."""
     n_rows, width = X.shape
     lagged = np.empty((n_rows, 1 + len(lag_rows), width))
     lagged[:, 0] = X
@@ -192,15 +227,46 @@ def with_lags(X: np.ndarray, lag_rows: np.ndarray) -> np.ndarray:
 
 
 def only_labelled(rows: Rows) -> Rows:
-    """The rows that have a label. Each label is known from the same moment as before."""
+    """Return the rows that have a label. Each label is known from the same moment as before."""
     kept = np.flatnonzero(rows.labelled)
     if rows.label_known_from is None:
         return rows[kept]
     return replace(rows[kept], label_known_from=np.searchsorted(kept, rows.label_known_from[kept]))
 
 
+def _report_labels(rows: Rows, forecast: Forecast, label: Hashable) -> None:
+    """Say how many rows have a label, and name the nodes that have none. Refuse a log with none at all."""
+
+    def apart(forecast: Forecast) -> str:
+        return f"; they are usually {_spelled_steps(forecast)} apart" if forecast.interval_s else ""
+
+    later = f"a value of {label!r} one horizon later"
+    n_labelled = int(rows.labelled.sum())
+    if not n_labelled:
+        raise InputError(f"no row has {later} among its node's rows{apart(forecast)}")
+    log.info("%s of %s have %s", f"{n_labelled:,}", counted(len(rows), "row"), later)
+    if rows.node is None or rows.node_names is None:
+        return
+    unscored = [rows.node_names[code] for code in np.setdiff1d(rows.node, rows.node[rows.labelled])]
+    if len(unscored) == 1:
+        reason = f"none of its rows has {later}{apart(forecast.of_node(unscored[0]))}"
+        log.warning("node %r cannot be scored: %s", unscored[0], reason)
+    elif unscored:
+        log.warning("the nodes %s cannot be scored: none of their rows has %s", listed(unscored), later)
+
+
+def _spelled_steps(forecast: Forecast) -> str:
+    """Describe the nodes' steps, as in "1min" or "1min to 10min"."""
+    cadences = sorted([forecast, *forecast.nodes.values()], key=lambda cadence: cadence.interval_s or 0)
+    ends = (
+        "1 working day" if cadence.weekdays else spelled_duration(cadence.interval_s or 0)
+        for cadence in (cadences[0], cadences[-1])
+    )
+    return " to ".join(dict.fromkeys(ends))
+
+
 def _with_label_as_feature(rows: Rows, label: Hashable) -> Rows:
-    """Today's value of the label as one more reading: a number if the classes are, and else a category."""
+    """Add the label's present value as a reading: a number if the classes are numbers, or else a category."""
     schema = rows.schema
     numeric = all(map(is_number, schema.classes))
     values = schema.classes if numeric else range(len(schema.classes))
@@ -210,16 +276,9 @@ def _with_label_as_feature(rows: Rows, label: Hashable) -> Rows:
     return replace(rows, schema=schema, X=np.column_stack([rows.X, today]))
 
 
-def _each_nodes_rows(n_rows: int, node: np.ndarray | None) -> Iterator[np.ndarray]:
-    if node is None:
-        return iter([np.arange(n_rows)])
-    order = np.argsort(node, kind="stable")
-    return iter(np.split(order, np.flatnonzero(np.diff(node[order])) + 1))
-
-
 def _nearest(time_s: np.ndarray, wanted_s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The place of the time nearest to each wanted one, and how far off it is. The earliest wins a tie."""
+    """Return the index of the time nearest to each wanted one, and its distance. The earlier wins a tie."""
     after = np.minimum(np.searchsorted(time_s, wanted_s), len(time_s) - 1)
     before = np.maximum(after - 1, 0)
-    nearest_s = time_s[np.where(wanted_s - time_s[before] <= time_s[after] - wanted_s, before, after)]
-    return np.searchsorted(time_s, nearest_s), np.abs(nearest_s - wanted_s)
+    nearest = np.where(wanted_s - time_s[before] <= time_s[after] - wanted_s, before, after)
+    return nearest, np.abs(time_s[nearest] - wanted_s)

@@ -1,13 +1,16 @@
-"""A stretch of a stream as a user gives it: a count of rows, or a duration."""
+"""Parse and print the length of a stretch of a stream, which is a count of rows or a duration."""
 
 import re
 from datetime import timedelta
 from numbers import Integral
 
 from streamtree._errors import InputError
+from streamtree._words import counted
 
 # Seconds since 1970 are exact only to a microsecond.
 CLOCK_TOLERANCE_S = 1e-6
+DAY_S = 86_400
+MONTH_S = 365.2425 * DAY_S / 12  # the mean length of a calendar month
 
 _UNITS_S = {
     spelling: seconds
@@ -16,7 +19,7 @@ _UNITS_S = {
         ("s sec secs second seconds", 1),
         ("m min mins minute minutes", 60),
         ("h hr hrs hour hours", 3_600),
-        ("d day days", 86_400),
+        ("d day days", DAY_S),
         ("w wk wks week weeks", 604_800),
     ]
     for spelling in spellings.split()
@@ -28,7 +31,7 @@ Length = int | str | timedelta | None
 
 
 def parse_length(length: object, name: str) -> int | float:
-    """A count of rows as an int, or seconds as a float. `name` is the setting's, for messages."""
+    """Return a count of rows as an int, or seconds as a float. `name` names the setting in messages."""
     if isinstance(length, timedelta):
         return length.total_seconds()
     if isinstance(length, Integral) and not isinstance(length, bool):
@@ -48,10 +51,12 @@ def parse_length(length: object, name: str) -> int | float:
 
 
 def spelled_duration(seconds: float) -> str:
-    """A duration in the largest unit that it fills.
+    """Write a duration in the largest unit that it fills.
 
     >>> spelled_duration(5400)
     '1.5h'
     """
+    if seconds >= MONTH_S and (months := round(seconds / MONTH_S, 6)).is_integer():
+        return counted(months, "month")
     unit = next((unit for unit in ("d", "h", "min") if seconds >= _UNITS_S[unit]), "s")
     return f"{seconds / _UNITS_S[unit]:.4g}{unit}"

@@ -1,6 +1,9 @@
 """How to read a file. This module is light, so that `--help` can import it."""
 
+import re
+from datetime import UTC, timedelta, timezone, tzinfo
 from typing import Literal, get_args
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -13,6 +16,20 @@ DriftKind = Literal["abrupt", "gradual", "mixed", "recurring"]
 TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "d"]
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+_OFFSET = re.compile(r"(?:utc|gmt)? ?([-+])(0?\d|1[0-4])(?::?([0-5]\d))?", re.IGNORECASE)
+
+
+def parse_zone(name: str) -> tzinfo:
+    """Return the time zone with this IANA name, such as "Europe/Berlin", or this offset, such as "+09:00"."""
+    if name.upper() in ("UTC", "GMT", "Z"):
+        return UTC
+    if offset := _OFFSET.fullmatch(name):
+        sign, hours, minutes = offset.groups("0")
+        return timezone(timedelta(hours=int(sign + hours), minutes=int(sign + minutes)))
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise InputError(f"{name!r} is not a time zone; write it like Europe/Berlin, +09:00 or UTC") from None
 
 
 class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -31,6 +48,7 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         nominal: Columns that hold categories, even if they look like numbers.
         date_order: "dmy", "mdy" or "ymd", for dates such as 03/04/2024.
         time_unit: What a time column of plain numbers counts: "ns", "us", "ms", "s", "min", "h" or "d".
+        time_zone: The zone of times that name none, such as "Europe/Berlin" or "+09:00". By default, UTC.
         label_file: A file of one column, which holds each row's label.
 
     >>> ReadOptions(separator=";", decimal=",", missing=("-999",)).encoding
@@ -49,6 +67,7 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     nominal: tuple[str, ...] = ()
     date_order: DateOrder | None = None
     time_unit: TimeUnit | None = None
+    time_zone: str | None = None
     label_file: str | None = None
 
     def __post_init__(self) -> None:
@@ -61,6 +80,8 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
                 raise InputError(f"{name} takes several values: write ({value!r},)")
         if (mark := self._delimiter) is not None and (len(mark.encode()) != 1 or mark in '"\r\n'):
             raise InputError(f"the separator is one ASCII character, 'tab' or 'space', not {mark!r}")
+        if self.time_zone is not None:
+            parse_zone(str(self.time_zone))
         if self.skip_lines < 0:
             raise InputError(f"cannot skip {self.skip_lines} lines")
         try:

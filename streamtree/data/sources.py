@@ -7,26 +7,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data import checks, pitfalls
+from streamtree.data.cadence import Readings
 from streamtree.data.columns import factorize, whole_as_int
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder, numeric_labels
 from streamtree.data.fill_values import warn_of_fills
-from streamtree.data.forecast import Forecast, forecast_rows, only_labelled, with_interval
+from streamtree.data.forecast import Forecast, forecast_rows, only_labelled
 from streamtree.data.io import memory
 from streamtree.data.io.blocks import BLOCK_ROWS, Block
 from streamtree.data.io.files import find_files, is_paths
 from streamtree.data.io.reader import SourceReader
 from streamtree.data.io.roles import Roles
-from streamtree.data.io.values.times import read_times
+from streamtree.data.io.values.time_like import read_time_like
+from streamtree.data.io.values.times import read_times, warn_of_stray_clock
 from streamtree.data.lengths import Length
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows, Schema
 from streamtree.data.steps import LogSteps
 from streamtree.data.streams.drift import Drift
 from streamtree.data.streams.generators import SYNTHETIC, SyntheticStream
+from streamtree.data.timeline import Log, check_file_order, settle
 
 log = logging.getLogger("streamtree")
 
@@ -59,22 +63,20 @@ def load_rows(
     _check_fits_in_memory(source, rows)
     roles = Roles(**columns)
     forecast = Forecast.asked(horizon, lags, has_time=bool(roles.time))
-    # A row with no label still has readings for the rows around it.
-    read_as = (
-        replace(roles, keep_unlabelled=True, label_is_reading=forecast.looks_ahead) if forecast else roles
-    )
+    read_as = roles
+    if forecast is not None:
+        # A row with no label still has readings for the rows around it.
+        read_as = replace(roles, keep_unlabelled=True, label_is_reading=forecast.looks_ahead, find_times=True)
     reader = _open(source, read_as, rows, options or ReadOptions())
-    whole = _RowEncoder(reader).whole(rows)
+    whole = _RowEncoder(reader).whole(rows, forecast)
     label = reader.keys["label"]
     if is_paths(source) or memory.is_table(source):
         whole = replace(whole, label=str(label))
     if forecast is None:
         _warn_of_labels(whole, label)
-        return whole if roles.pivot is None else replace(whole, steps=_steps(reader, whole, Forecast()))
+        return whole
 
-    forecast = with_interval(forecast, whole)
-    made = replace(forecast_rows(whole, forecast, label), steps=_steps(reader, whole, forecast))
-    made = replace(made, label=whole.label, has_dates=whole.has_dates)
+    made = forecast_rows(whole, whole.steps.forecast, label)
     _warn_of_labels(replace(whole, y=made.y), label, today=whole.y if forecast.looks_ahead else None)
     return made if roles.keep_unlabelled else only_labelled(made)
 
@@ -121,19 +123,22 @@ def resolve(source: Any, rows: int | None, seed: int, drift: Drift | str | None)
     return source
 
 
-def _steps(reader: SourceReader, log_rows: Rows, forecast: Forecast) -> LogSteps:
+def _steps(reader: SourceReader, options: ReadOptions, schema: Schema, forecast: Forecast | None) -> LogSteps:
+    """Return what a model must remember of how its rows were made. `schema` is that of the raw log."""
     roles = reader.roles
-    label = [reader.keys["label"]] if forecast.looks_ahead else []
-    return LogSteps(
-        readings=(*log_rows.schema.features, *label),
-        forecast=forecast,
+    steps = LogSteps.of_reading(options)
+    if forecast is None and roles.pivot is None:
+        return steps
+    label = [reader.keys["label"]] if forecast is not None and forecast.looks_ahead else []
+    return msgspec.structs.replace(
+        steps,
+        readings=(*schema.features, *label),
+        forecast=forecast or Forecast(),
         node=None if roles.node_from_file else reader.keys.get("node"),
         node_from_file=roles.node_from_file,
         time=tuple(reader.time_columns),
         pivot=None if roles.pivot is None else (roles.pivot[0], roles.pivot[1]),
         drop=() if roles.pivot is None else roles.drop,
-        time_unit=reader.options.time_unit,
-        missing=tuple(map(str, reader.options.missing)),
     )
 
 
@@ -209,17 +214,28 @@ class _RowEncoder:
             yield batch
         self._log(batch.schema, self._n_rows, n_missing)
 
-    def whole(self, limit: int | None) -> Rows:
-        """All rows at once. With a time column they are sorted by it, and the first `limit` are kept."""
+    def whole(self, limit: int | None, forecast: Forecast | None) -> Rows:
+        """Return all rows at once, with their steps. With a time column, the earliest `limit` are kept.
+
+        For a `forecast`, a reading that was sent several times is kept once.
+        """
+        reader = self._reader
+        options = reader.options
         rows = _joined(list(self._encode()))
-        if self._times:
-            time_s, has_dates = read_times(self._times, self._reader.options)
-            rows = _renumbered(replace(rows, time_s=time_s)[np.argsort(time_s, kind="stable")[:limit]])
-            rows = replace(rows, has_dates=has_dates)
+        in_file_order = Log(Readings(rows.X, rows.y), rows.node, rows.node_names or ())
+        if reader.time_columns:
+            times = read_times(self._times, options)
+            warn_of_stray_clock(times)
+            options = times.options
+            order, time_s, is_copy, forecast = settle(times, in_file_order, forecast, limit)
+            rows = _renumbered(rows[order[~is_copy]])
+            rows = replace(rows, time_s=time_s[~is_copy], has_dates=times.are_dates)
+        elif forecast is not None:
+            check_file_order(read_time_like(self._times, options), in_file_order)
         if not rows.labelled.any():
-            raise InputError(f"{self._reader.origin} has no rows with a label")
+            raise InputError(f"{reader.origin} has no rows with a label")
         self._log(rows.schema, len(rows), int(np.isnan(rows.X).sum()))
-        return rows
+        return replace(rows, steps=_steps(reader, options, rows.schema, forecast))
 
     def _encode(self) -> Iterator[Rows]:
         reader = self._reader
@@ -297,4 +313,4 @@ def _renumbered(rows: Rows) -> Rows:
         y[rows.labelled], classes = renumber(rows.y[rows.labelled], classes)
     node, node_names = (None, None) if rows.node is None else renumber(rows.node, rows.node_names)
     schema = replace(rows.schema, categories=tuple(categories), classes=classes)
-    return Rows(schema, rows.X, y, node, node_names, rows.time_s)
+    return Rows(schema, rows.X, y, node, node_names)

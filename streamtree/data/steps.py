@@ -1,62 +1,104 @@
-"""The steps from a raw log to a model's features, as plain data that is saved with the model."""
+"""The steps from a file to a model's features, saved with the model so that `predict` can repeat them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import product
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
+from streamtree._errors import InputError
+from streamtree.data.cadence import Readings
 from streamtree.data.checks import warn_of_unseen
 from streamtree.data.columns import factorize
-from streamtree.data.forecast import NO_ROW, Forecast
-from streamtree.data.io.files import Paths, find_files
-from streamtree.data.io.reader import SourceReader
+from streamtree.data.forecast import NO_ROW, Forecast, warn_of_missing_lags
+from streamtree.data.io.files import Paths, find_files, named_format
+from streamtree.data.io.reader import Batch, SourceReader
 from streamtree.data.io.roles import Roles
 from streamtree.data.io.tables import gather, kind_of
-from streamtree.data.io.values.times import time_seconds
-from streamtree.data.options import ReadOptions, TimeUnit
+from streamtree.data.io.values.time_like import read_time_like
+from streamtree.data.io.values.times import read_times
+from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Schema
+from streamtree.data.timeline import Log, check_file_order, settle
 
 _ATTRIBUTE = "_log_steps"
+_T = TypeVar("_T")
 
 
 class LogSteps(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What was done to a log before a model learned from it. Columns are named as in `Roles`."""
+    """How a file was read and reshaped before a model learned from it. Columns are named as in `Roles`."""
 
-    readings: tuple[Any, ...]  # the columns that are features, and whose earlier values are the lags
+    read: ReadOptions = ReadOptions()
+    readings: tuple[Any, ...] = ()  # the columns that are features, and whose earlier values are the lags
     forecast: Forecast = Forecast()
     node: Any = None
     node_from_file: bool = False
     time: tuple[Any, ...] = ()
     pivot: tuple[Any, Any] | None = None
     drop: tuple[Any, ...] = ()  # of a long table's own columns, which may differ within a row of the wide one
-    time_unit: TimeUnit | None = None
-    missing: tuple[str, ...] = ()
+
+    @classmethod
+    def of_reading(cls, options: ReadOptions) -> "LogSteps":
+        """Return the steps of a file that was only read, with these options."""
+        missing, nominal = tuple(map(str, options.missing)), tuple(map(str, options.nominal))
+        return cls(read=replace(options, missing=missing, nominal=nominal, label_file=None))
+
+    @property
+    def reshape(self) -> bool:
+        """Whether a row's features come from several rows of the file."""
+        return self.pivot is not None or self.forecast != Forecast()
 
 
 def steps_of(model: Any) -> LogSteps | None:
-    """The steps that a model remembers, if its rows took any."""
+    """Return the steps that a model remembers, if any."""
     return getattr(model, _ATTRIBUTE, None)
 
 
 def remember_steps(model: Any, steps: LogSteps | None) -> None:
     """Have a model of any kind carry `steps`, into its file too."""
-    if steps is not None:
+    if steps is not None and steps != LogSteps():
         setattr(model, _ATTRIBUTE, steps)
+
+
+def read_as_in_training(
+    read: Callable[[ReadOptions], _T], paths: Sequence[Path], trained: ReadOptions, given: ReadOptions
+) -> _T:
+    """Call `read` with the options of the training file, overridden by those that are `given` now.
+
+    What the cells mean, such as -999, always carries over. The layout need not: a model that learned from a
+    logger's export may be given a plain CSV file. So if the old layout does not fit, the file is read as any
+    other would be. An old encoding and the skipping of bad lines are tried only once reading without them has
+    failed, since they would accept a clean file and spoil it.
+    """
+    changed = {name: getattr(given, name) for name in msgspec.to_builtins(given)}
+    changed["missing"] = (*trained.missing, *given.missing)
+    # The model knows which of its features are categories.
+    whole = replace(trained, nominal=(), format=None if all(map(named_format, paths)) else trained.format)
+    strict = replace(whole, encoding="utf-8", skip_bad_lines=False)
+    cells_only = ReadOptions(
+        date_order=whole.date_order, time_unit=whole.time_unit, time_zone=whole.time_zone
+    )
+    can_reread = all(path.is_file() or path.is_dir() for path in paths)
+    errors = {}
+    for options in dict.fromkeys([strict, whole, cells_only] if can_reread else [whole]):
+        try:
+            return read(replace(options, **changed))
+        except InputError as error:
+            errors[options] = error
+    raise errors[whole]
 
 
 def load_log(
     paths: Paths, steps: LogSteps, schema: Schema, options: ReadOptions, keep: Sequence[str] = ()
 ) -> tuple[dict[Hashable, Any], dict[str, list[str]]]:
-    """The features of `schema` for each row of a raw log, in the log's order; and the columns in `keep`.
+    """Return the features of `schema` and the columns in `keep`, for each row of a raw log, in its order.
 
     Lags come from this log alone, so a node's first rows have none.
     """
-    options = msgspec.structs.replace(
-        options, time_unit=options.time_unit or steps.time_unit, missing=(*options.missing, *steps.missing)
-    )
     # Each of the model's features as a reading and a lag. One that it has gained since is a plain column.
     pairs = product(range(1 + steps.forecast.lags), steps.readings)
     made = dict(zip(steps.forecast.feature_names(steps.readings), pairs, strict=True))
@@ -77,17 +119,13 @@ def load_log(
         )
         return SourceReader.of_files(find_files(paths), options, roles)
 
-    source = reader(features={name: kind_of(values) for name, values in categories.items()})
+    source = reader(features={name: kind_of(values) for name, values in categories.items()}, find_times=True)
     batches = list(source)
     table, _ = gather(source, batches)
     readings = dict(zip(categories, table.columns, strict=True))
     warn_of_unseen(readings, categories)
 
-    node = None
-    if "node" in source.keys:
-        node = factorize(pa.chunked_array([batch.keys["node"].cast(pa.string()) for batch in batches])).codes
-    time_s = time_seconds([batch.times for batch in batches], options) if steps.time else None
-    lag_rows = _lag_rows_in_any_order(steps.forecast, len(table), node, time_s)
+    lag_rows = _lag_rows(steps, table, batches, options) if steps.forecast.lags else ()
     features = {}
     for name, (lag, reading) in origins.items():
         features[name] = readings[reading]
@@ -100,13 +138,25 @@ def load_log(
     return features, kept.to_pydict()
 
 
-def _lag_rows_in_any_order(
-    forecast: Forecast, n_rows: int, node: np.ndarray | None, time_s: np.ndarray | None
-) -> np.ndarray:
-    if time_s is None:
-        return forecast.lag_rows(n_rows, node, None)
-    order = np.argsort(time_s, kind="stable")
-    in_time_order = forecast.lag_rows(n_rows, None if node is None else node[order], time_s[order])
-    lag_rows = np.empty_like(in_time_order)
+def _lag_rows(steps: LogSteps, readings: pa.Table, batches: list[Batch], options: ReadOptions) -> Any:
+    """Return `Forecast.lag_rows` for rows in the order of the file."""
+    node, names = None, []
+    if "node" in batches[0].keys:
+        nodes = factorize(pa.chunked_array([batch.keys["node"].cast(pa.string()) for batch in batches]))
+        node, names = nodes.codes, nodes.values
+    codes = np.column_stack([factorize(column).codes for column in readings.columns])
+    # With a horizon, the last reading is the label's present value.
+    in_file_order = Log(Readings(codes[:, :-1], codes[:, -1].astype(np.float64)), node, names)
+    time_blocks = [batch.times for batch in batches]
+    if not steps.time:
+        check_file_order(read_time_like(time_blocks, options), in_file_order)
+        return steps.forecast.lag_rows(len(readings), node, None)
+
+    times = read_times(time_blocks, options, guess_unit=False)
+    order, time_s, _, forecast = settle(times, in_file_order, steps.forecast)
+    assert forecast is not None
+    in_time_order = forecast.lag_rows(len(order), None if node is None else node[order], time_s, names)
+    warn_of_missing_lags(in_time_order, forecast)
+    lag_rows = np.full((forecast.lags, len(readings)), NO_ROW)
     lag_rows[:, order] = np.where(in_time_order == NO_ROW, NO_ROW, order[in_time_order])
     return lag_rows

@@ -16,7 +16,7 @@ from streamtree.store.kinds import kind_of
 from streamtree.store.values import decode, encode
 
 FORMAT = "streamtree model"
-VERSION = 2
+VERSION = 3
 
 _MANIFEST = "model.json"
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -106,5 +106,8 @@ def read_model(file: IO[bytes]) -> Any:
 
         model = decode({"model": manifest["content"]["model"]}, read_array)
         if "steps" in manifest:
-            remember_steps(model, msgspec.convert(decode(manifest["steps"], read_array), LogSteps))
+            steps = decode(manifest["steps"], read_array)
+            if manifest["version"] < 3:  # which kept just these two reading options
+                steps["read"] = {"time_unit": steps.pop("time_unit"), "missing": steps.pop("missing")}
+            remember_steps(model, msgspec.convert(steps, LogSteps))
         return model

@@ -93,7 +93,7 @@ def test_groups_and_times_stop_a_leak(preset, visits, capsys):
         run_forest(["visits.csv"], preset=preset, trees=5, jobs=1, as_json=True, **flags)
         return json.loads(capsys.readouterr().out)
 
-    at_random = scored(drop=["patient", "day"])
+    at_random = scored(drop=["patient", "day"], shuffle=True)
     by_group = scored(group="patient", drop=["day"])
     by_time = scored(time=["day"], drop=["patient"])
     assert max(by_group["accuracy"], by_time["accuracy"]) < 0.7 < 0.9 < at_random["accuracy"]
@@ -112,7 +112,7 @@ def test_a_plain_forest_is_saved_and_reported(visits, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({"group": "patient", "time": ["day"]}, "not by both"),
+        ({"group": "patient", "time": ["day"]}, "not by several"),
         ({"preset": "random-forest", "shape": "3"}, "--shape is for the deep forest"),
         ({"group": "ward"}, "ward"),
     ],
@@ -120,3 +120,11 @@ def test_a_plain_forest_is_saved_and_reported(visits, tmp_path):
 def test_flags_that_cannot_be_followed(flags, message, visits):
     with pytest.raises(InputError, match=message):
         run_forest(["visits.csv"], **flags)
+
+
+def test_a_column_of_dates_holds_rows_out_by_time(visits, capsys, caplog):
+    caplog.set_level("INFO")
+    run_forest(["visits.csv"], preset="random-forest", trees=5, jobs=1, drop=["patient"], as_json=True)
+    found = json.loads(capsys.readouterr().out)
+    assert found["held_out_by"] == "time" and found["accuracy"] < 0.7
+    assert "column 'day' holds dates" in caplog.text

@@ -13,7 +13,8 @@ from typer.testing import CliRunner
 
 from streamtree import HoeffdingTreeClassifier, load, save
 from streamtree._errors import InputError
-from streamtree.cli import predict, show
+from streamtree.cli import evaluate, forest, predict, show
+from streamtree.cli import text as text_command
 from streamtree.forest import ExtraTreesClassifier, RandomForestClassifier
 from streamtree.text import TextForestClassifier
 from streamtree.tree.rules import to_rules
@@ -39,11 +40,41 @@ def folder(tmp_path, monkeypatch):
 
 def run(*arguments):
     app = typer.Typer()
-    app.command("predict")(predict.command)
-    app.command("show")(show.command)
+    for module in (evaluate, forest, predict, show, text_command):
+        app.command(module.__name__.rpartition(".")[2])(module.command)
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
+
+
+@pytest.mark.parametrize(
+    "training",
+    [
+        ["forest", "--preset", "random-forest", "--trees", 5],
+        ["forest", "--trees", 5, "--max-layers", 1, "--jobs", 1],
+        ["evaluate"],
+        ["evaluate", "--lags", 1],
+        ["text", "--text", "Böe", "--trees", 5],
+    ],
+)
+def test_a_model_remembers_how_its_file_was_read(training):
+    wind = RANDOM.choice(["ruhig", "stürmisch"], 900)
+    clean = pd.DataFrame({"heat": X.heat, "Böe": wind, "y": np.where(X.heat.isna(), "wet", "dry")})
+    clean.to_csv("clean.csv", index=False)
+    clean.to_csv("export.txt", index=False, sep="!", decimal=",", na_rep="99", encoding="cp1252")
+    flags = ["--separator", "!", "--decimal", ",", "--missing", "99", "--encoding", "cp1252"]
+    run(*training, "export.txt", *flags, "--save", "m")
+    expected = run("predict", "m", "export.txt", "--proba", *flags)
+    assert run("predict", "m", "export.txt", "--proba") == expected
+    assert run("predict", "m", "clean.csv", "--proba") == expected
+
+
+@pytest.mark.parametrize("name", ["forecast_format_2", "forecast_format_3"])
+def test_a_kept_forecast_takes_a_raw_log(name):
+    expected = json.loads((KEPT / f"{name}.json").read_text(encoding="utf-8"))
+    Path("log.csv").write_text(expected["log"])
+    found = json.loads(run("predict", KEPT / f"{name}.model", "log.csv", "--json"))
+    assert found["predictions"] == pytest.approx(expected["result"], abs=1e-5)
 
 
 def test_show_spells_out_control_characters(tmp_path):

@@ -34,6 +34,15 @@ def run(*arguments):
     return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
 
 
+def test_dated_texts_are_scored_on_the_latest_quarter():
+    dated = BOOKS.assign(printed=pd.date_range("2020-01-01", periods=24)).iloc[::-1]
+    dated.loc[18:, "shelf"] = "sea"  # what the words meant before no longer holds
+    dated.to_csv("books.csv", index=False)
+    found = json.loads(run("books.csv", *COLUMNS, "--json"))
+    assert (found["held_out_by"], found["scored_rows"]) == ("time", 6) and found["accuracy"] < 0.5
+    assert json.loads(run("books.csv", *COLUMNS, "--json", "--shuffle"))["held_out_by"] == "random"
+
+
 def test_fit_save_show_and_predict(run_command):
     fitted = run_command("text", "books.csv", *COLUMNS, "--save", "books.model", "--explain", "a whale")
     assert fitted.returncode == 0, fitted.stderr

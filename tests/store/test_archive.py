@@ -180,7 +180,7 @@ def test_a_wrong_number_under_a_sound_checksum_is_refused_or_stays_in_bounds(sav
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":2', '"version":3', "its format, 3, is newer than 2; upgrade"),
+        ('"version":3', '"version":4', "its format, 4, is newer than 3; upgrade"),
         ('"random_forest"', '"boosted_forest"', "'boosted_forest', which this release does not know"),
         ('"streamtree model"', '"another model"', "not a streamtree model file"),
         ('["n_features",2]', '["n_features",1]', "damaged"),
@@ -203,7 +203,7 @@ def test_nothing_is_unpickled(forest, saved, tmp_path):
 
 def test_the_file_is_plain_json_and_little_endian_arrays(forest, saved):
     with np.load(saved) as members:
-        assert json.loads(members["model.json"])["version"] == 2
+        assert json.loads(members["model.json"])["version"] == 3
         assert {members[name].dtype.str[0] for name in members if name.isdigit()} == {"<", "|"}
     swapped = with_array(saved, 0, lambda array: array.astype(">i4"))
     assert np.array_equal(load(swapped).predict_proba(X), forest.predict_proba(X))

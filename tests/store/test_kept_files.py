@@ -1,6 +1,7 @@
 """Files written by earlier releases. They must open for ever, so none is ever written again.
 
 Each `models/NAME.model` has a `NAME.json`: `rows`, and the `result` of a `method` (predict_proba) on them.
+A forecast's also has the raw `log` that those rows were made from.
 """
 
 import json

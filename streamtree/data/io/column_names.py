@@ -8,10 +8,16 @@ from difflib import get_close_matches
 from streamtree._errors import InputError
 from streamtree._words import listed
 
+_CLOSING_OFFSET = re.compile(r"(?<=\w)[ ,(\[]{1,4}(?:utc|gmt) ?(?:[-+][\d:]{1,5})?[)\]]?$")
+
 
 def name_key(name: Hashable) -> str:
-    """A column's name without its case and spacing, or the "# " that NumPy writes before a header."""
-    return re.sub(r"^#\s|[\s_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
+    """Return a column's name without its case, its spacing, or the "# " that NumPy writes before a header.
+
+    A closing offset, as in "Date Time, GMT+02:00", goes too: loggers in two zones write the same column.
+    """
+    folded = _CLOSING_OFFSET.sub("", unicodedata.normalize("NFKC", str(name)).casefold())
+    return re.sub(r"^#\s|[\s_]+", "", folded)
 
 
 def match_name(names: Sequence[Hashable], wanted: Hashable) -> Hashable | None:

@@ -15,6 +15,7 @@ from streamtree.data.io.blocks import Block, is_text
 from streamtree.data.io.bookkeeping import bookkeeping_columns
 from streamtree.data.io.column_names import find_column, match_name, name_key
 from streamtree.data.io.values.text import tidied, without
+from streamtree.data.io.values.zones import zone_of_column
 
 log = logging.getLogger("streamtree")
 
@@ -115,9 +116,10 @@ class _LongTable:
         return self._blocks[at].where(row - ends[at])
 
     def _joined(self, name: Hashable) -> pa.Array:
-        parts = [
-            block.columns[find_column(list(block.columns), name, block.origin)] for block in self._blocks
-        ]
+        spellings = [find_column(list(block.columns), name, block.origin) for block in self._blocks]
+        if len({zone_of_column(spelling, None) for spelling in set(spellings)}) > 1:
+            raise InputError(f"--pivot cannot join files whose headers give {name!r} different time zones")
+        parts = [block.columns[spelling] for block, spelling in zip(self._blocks, spellings, strict=True)]
         try:
             return pa.concat_arrays([pa.array(part, from_pandas=True) for part in parts])
         except (pa.ArrowInvalid, pa.ArrowTypeError):

@@ -28,6 +28,7 @@ from streamtree.data.io.values.cells import MISSING, ColumnParser, Kind
 from streamtree.data.io.values.dates import look_like_days
 from streamtree.data.io.values.numbers import decimal_evidence
 from streamtree.data.io.values.text import without
+from streamtree.data.io.values.time_like import time_like_columns
 from streamtree.data.io.values.times import is_time_of_day
 from streamtree.data.options import ReadOptions
 
@@ -91,6 +92,7 @@ class SourceReader:
         for block in self._wide_blocks():
             if origin is None:
                 self._assign(block)
+            spelled = list(block.columns)
             block = _without_totals(self._aligned(block))
             if block.origin != origin:
                 origin = block.origin
@@ -103,7 +105,9 @@ class SourceReader:
                 self._check_one_day(block)
                 features = {new: self._parse(block, old) for old, new in self._features.items()}
                 keys = {role: block.columns[name] for role, name in self.keys.items()}
-                times = {name: block.columns[name] for name in self.time_columns}
+                # Under this file's own names, which may give its time zone.
+                times = {match_name(spelled, n) or n: block.columns[n] for n in self.time_columns}
+                times |= {name: block.columns[name] for name in self._time_like}
                 yield Batch(features, keys, replace(block, columns=times))
             n_rows += len(block)
             if n_rows == self.limit:
@@ -145,6 +149,8 @@ class SourceReader:
             self.keys["label"] = rest.pop()
             log.info("no --label was given, so the label is the last column, %r", self.keys["label"])
         self._features = self._choose_features(rest, block)
+        found = time_like_columns(block) if roles.find_times and not roles.time else []
+        self._time_like = [name for name in found if name not in self.keys.values()]
         if not self._features and not roles.label_is_reading:
             raise InputError(f"{block.origin} has no column left for features; see --separator and --drop")
         self.nominal = {find_column(names, wanted, block.origin) for wanted in self.options.nominal}

@@ -20,6 +20,7 @@ class Roles:
     regression: bool = False  # whether the label is a number, and no class
     node: Hashable | None = None
     time: Any = ()  # the columns that together make a row's time
+    find_times: bool = False  # with no `time`, whether to pass on the columns that look like times
     drop: Any = ()
     node_from_file: bool = False
     pivot: Sequence[Hashable] | None = None  # a long table's column of names, and its column of values

@@ -21,7 +21,8 @@ from streamtree.data.io.opening import describe, open_bytes
 from streamtree.data.io.reader import Batch, SourceReader
 from streamtree.data.io.roles import Roles
 from streamtree.data.io.values.cells import MISSING, Kind
-from streamtree.data.io.values.times import time_seconds
+from streamtree.data.io.values.time_like import likeliest_dates, read_time_like
+from streamtree.data.io.values.times import Times, read_times, warn_of_stray_clock
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows, Schema
 
@@ -34,7 +35,7 @@ class Dataset:
     y: np.ndarray
     label: Hashable
     groups: np.ndarray | None = None  # a code for each row
-    time_s: np.ndarray | None = None
+    times: Times | None = None  # of the `time` columns, or else of the column that looks most like a time
 
 
 def read_table(
@@ -83,7 +84,7 @@ def load_dataset(
     files = find_files(paths)
     options = options or ReadOptions()
     groups = None
-    time_s = None
+    times = None
     if _is_sparse(files, options):
         if group is not None or time:
             raise InputError("an svmlight file has no column of groups or times")
@@ -103,7 +104,13 @@ def load_dataset(
         if like is not None:
             drop = ()  # the features are known, and the dropped columns need not be there
         roles = Roles(
-            label=label, node=group, time=time, drop=drop, features=features, text=[text] if text else ()
+            label=label,
+            node=group,
+            time=time,
+            find_times=like is None,
+            drop=drop,
+            features=features,
+            text=[text] if text else (),
         )
         reader = SourceReader.of_files(files, options, roles)
         batches = list(reader)
@@ -111,7 +118,10 @@ def load_dataset(
         if group is not None:
             groups = factorize(pa.chunked_array([_decoded(batch.keys["node"]) for batch in batches])).codes
         if time:
-            time_s = time_seconds([batch.times for batch in batches], options)
+            times = read_times([batch.times for batch in batches], options)
+            warn_of_stray_clock(times)
+        else:
+            times = likeliest_dates(read_time_like([batch.times for batch in batches], options))
         if like is not None and not text:
             checks.warn_of_unseen(dict(zip(X.column_names, X.columns, strict=True)), categories)
         name = reader.keys["label"]
@@ -132,7 +142,7 @@ def load_dataset(
         numeric = (name for name in X.column_names if X[name].type == pa.float64())
         warn_of_fills((name, X[name].to_numpy()) for name in numeric)
     checks.warn_of_columns(Rows(Schema.of(encoder, classes), matrix, coded.codes[sample]), name)
-    return Dataset(X, y, name, groups, time_s)
+    return Dataset(X, y, name, groups, times)
 
 
 def load_features(

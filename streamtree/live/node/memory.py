@@ -9,7 +9,6 @@ import msgspec
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.data.forecast import Forecast
 from streamtree.data.steps import LogSteps, remember_steps
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.node.folder import NodeFolder
@@ -109,16 +108,14 @@ class NodeMemory:
         """The shared model, without this node's own correction."""
         model = replica_of(self.host.node).estimator()
         columns = self.fleet.file.input
-        if columns.forecast != Forecast():
-            steps = LogSteps(
-                readings=self.fleet.readings,
-                forecast=columns.forecast,
-                node=columns.node,
-                time=columns.time,
-                time_unit=columns.read.time_unit,
-                missing=columns.read.missing,
-            )
-            remember_steps(model, steps)
+        steps = msgspec.structs.replace(
+            LogSteps.of_reading(columns.read),
+            readings=self.fleet.readings,
+            forecast=columns.forecast,
+            node=columns.node,
+            time=columns.time,
+        )
+        remember_steps(model, steps)
         return model
 
     def _as_labels(self, predicted: np.ndarray) -> list[Any]:

@@ -21,7 +21,7 @@ from streamtree.data.lengths import Length
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows
 from streamtree.data.sources import iter_rows, load_rows, resolve
-from streamtree.data.steps import remember_steps
+from streamtree.data.steps import LogSteps, remember_steps
 from streamtree.data.streams.drift import Drift
 from streamtree.stream.evaluation.scores import Step, baseline_guesses
 from streamtree.stream.evaluation.targets import ClassTarget, NumberTarget, Target
@@ -137,6 +137,8 @@ def predict_steps(
             remember_steps(model, log_rows.steps)
         return _steps_over_nodes(target, log_rows, window, delay)
     batches = iter_rows(source, rows=rows, options=options, **columns)
+    if _is_ours(model) and options is not None:
+        remember_steps(model, LogSteps.of_reading(options))
     if delay <= 1 and _is_compiled(model):
         return _compiled_steps(target, batches, window)
     if memory.is_stream(source) and not roles.time and not roles.drop and options is None:

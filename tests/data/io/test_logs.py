@@ -122,12 +122,6 @@ def test_a_bare_time_of_day_is_refused_once_the_date_changes(save):
     assert len(load_rows(save("day,at,y\n2024-01-05,10:00,a\n2024-01-05,11:00,b\n"), time="at")) == 2
 
 
-@pytest.mark.parametrize(("first", "unit"), [(45_000.25, "--time-unit d"), (1.7e12, "--time-unit ms")])
-def test_numbers_that_are_unlikely_seconds_name_their_unit(caplog, first, unit):
-    load_rows({"at": first + np.arange(5), "x": np.ones(5), "y": np.ones(5)}, time="at")
-    assert unit in caplog.text
-
-
 @pytest.mark.parametrize("name", ["{}.csv", "{}/log.csv"])
 def test_a_file_for_each_node(save, caplog, name):
     caplog.set_level(logging.INFO)

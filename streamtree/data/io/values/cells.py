@@ -84,7 +84,7 @@ class ColumnParser:
         """`usual_mark` is the decimal mark of the file's other columns, which settles the likes of 1,234."""
         self._usual_mark = usual_mark
         self._mark: str | None = self._options.decimal
-        self._dates = DateParser(self._options.date_order)
+        self._dates = DateParser(self._options.date_order, self._options.time_zone)
 
     def parse(self, cells: pa.Array, where: Callable[[int], str]) -> pa.Array:
         """float64, timestamps or strings, or an array of nulls while the kind is unknown."""

@@ -1,4 +1,4 @@
-"""Dates and times as people spell them."""
+"""Parse dates and times of day in the many ways that people and loggers spell them."""
 
 from collections.abc import Callable
 
@@ -8,16 +8,14 @@ import pyarrow.compute as pc
 
 from streamtree._errors import InputError
 from streamtree.data.io.values.text import matches, mend_unicode
+from streamtree.data.io.values.zones import ZONES, to_utc
+from streamtree.data.options import parse_zone
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
-# Hours ahead of UTC. Names that several zones share, such as CST, IST and BST, are left out, and so refused.
-_ZONES = {"z": 0, "ut": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
-_ZONES |= {"mez": 1, "mesz": 2, "jst": 9, "kst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13}
-_ZONES |= {"est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 # After an offset, a zone's name in brackets adds nothing.
 _ZONE = (
-    rf" ?(?:(?P<zone>{'|'.join(_ZONES)})|(?:z|utc|gmt)? ?(?P<sign>[-+])(?P<zone_hour>0\d|1[0-4]|\d)"
+    rf" ?(?:(?P<zone>{'|'.join(ZONES)})|(?:z|utc|gmt)? ?(?P<sign>[-+])(?P<zone_hour>0\d|1[0-4]|\d)"
     r"(?::?(?P<zone_minute>[0-5]\d))?(?: ?[(\[].*[)\]]| [a-z]{3,4})?)?"
 )
 _HALF = r" ?(?:(?P<half>[ap])\.? ?m\.?)?"
@@ -46,36 +44,53 @@ COMPACT = (
     r"^(?P<year>(?:19|20)\d\d)(?P<month>0[1-9]|1[0-2])(?P<day>[0-3]\d)"
     rf"(?:[t _-]?(?P<hour>\d\d)(?::?(?P<minute>\d\d)(?::?(?P<second>\d\d(?:\.\d+)?))?){_ZONE})?$"
 )
-_TERSE = [COMPACT, r"^(?P<year>\d{4})[-/](?P<month>\d\d?)$"]
+_YEAR_AND_MONTH = r"(?P<year>(?:18|19|20)\d\d)(?P<month>0[1-9]|1[0-2])"
+COMPACT_MONTH = f"^{_YEAR_AND_MONTH}$"
+COMPACT_HOUR = rf"^{_YEAR_AND_MONTH}(?P<day>[0-3]\d)(?P<hour>[01]\d|2[0-4])$"
+_TERSE = [COMPACT, COMPACT_HOUR, COMPACT_MONTH, r"^(?P<year>\d{4})[-/](?P<month>\d\d?)$"]
 # Of three numbers with dots between them, these are no day in any order. 00.00.00 may stand for no date.
 _NO_DAY = r"^\d?[1-9]0?\.00\.|^\d+\.(?:3[2-9]|[45]\d)\."
 
 Refusal = Callable[[int, str], InputError]
+NO_ZONE = "has no time zone, but other times have one; name its zone with --time-zone, such as +09:00 or UTC"
 
 
 def look_like_dates(cells: pa.Array) -> np.ndarray:
+    """Return which cells hold a date, a time of day, or both."""
     found = pc.match_substring_regex(_with_plain_spaces(cells), "|".join(_SPELLINGS), ignore_case=True)
     return found.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def look_like_days(cells: pa.Array) -> np.ndarray:
-    """Which cells hold a date, rather than a time of day alone or no time at all."""
+    """Return which cells hold a date, rather than a time of day alone or no time at all."""
     return (look_like_dates(cells) & ~matches(cells, r"^\s*\d\d?:")) | matches(cells, COMPACT)
 
 
 class DateParser:
-    """Reads one column, and remembers the date order once a day above 12 has shown it."""
+    """Reads one column's dates. It remembers the date `order` once a day above 12 has shown it."""
 
-    def __init__(self, order: str | None) -> None:
-        self._order = order
+    def __init__(self, order: str | None, time_zone: str | None = None) -> None:
+        self.order = order
         self._told = order is not None
+        self._time_zone = time_zone
         self._dots_are_clocks = False
 
     def seconds(self, cells: pa.Array, refuse: Refusal) -> np.ndarray:
-        """Seconds since 1970, or NaN for null. Times with no zone are taken as UTC."""
+        """Return seconds since 1970, or NaN for null. Times with no zone are in `time_zone`, or else UTC."""
+        seconds, has_zone = self.read(cells, refuse)
+        is_local = ~has_zone & ~np.isnan(seconds)
+        if self._time_zone is not None:
+            seconds[is_local], _ = to_utc(seconds[is_local], parse_zone(self._time_zone))
+        elif has_zone.any() and is_local.any():
+            raise refuse(int(is_local.argmax()), NO_ZONE)
+        return seconds
+
+    def read(self, cells: pa.Array, refuse: Refusal) -> tuple[np.ndarray, np.ndarray]:
+        """Return seconds since 1970, and which cells name their zone. The others are read as if in UTC."""
         cells = _with_plain_spaces(pc.utf8_lower(cells))
         self._dots_are_clocks = self._dots_are_clocks or _are_dotted_clocks(cells.drop_null())
         result = np.full(len(cells), np.nan)
+        has_zone = np.zeros(len(cells), bool)
         waiting = np.flatnonzero(cells.is_valid().to_numpy(zero_copy_only=False))
         for spelling in [DOTTED_CLOCK] if self._dots_are_clocks else _SPELLINGS + _TERSE:
             if not len(waiting):
@@ -85,46 +100,50 @@ class DateParser:
             if matched.any():
                 rows = waiting[matched]
                 waiting = waiting[~matched]
-                fields = _fields(found.drop_null())
+                found = found.drop_null()
+                fields = _fields(found)
+                if "zone" in fields:
+                    named = pc.not_equal(found.field("zone"), "").to_numpy(zero_copy_only=False)
+                    has_zone[rows] = named | (fields["sign"] != 0)
                 if "a" in fields:
                     fields |= self._ordered(fields, int(rows[0]), refuse)
                 result[rows] = calendar_seconds(fields)
         bad = np.isnan(result) & cells.is_valid().to_numpy(zero_copy_only=False)
         if bad.any():
-            order = f" in the order {self._order}" if self._order else ""
+            order = f" in the order {self.order}" if self.order else ""
             raise refuse(int(bad.argmax()), f"is not a date{order}; write it like 2024-01-31 14:30+01:00")
-        return result
+        return result, has_zone
 
     def _ordered(self, fields: dict[str, np.ndarray], row: int, refuse: Refusal) -> dict[str, np.ndarray]:
-        """The fields a, b and c as day, month and year. An order that the values do not show is refused."""
+        """Name the fields a, b and c as day, month and year. Refuse if the values do not show the order."""
         a = fields["a"]
         b = fields["b"]
         c = fields["c"]
         if not self._told and (c < 100).any():
             raise refuse(row, "has a year of two digits; pass --date-order dmy, mdy or ymd")
-        if self._order is None:
+        if self.order is None:
             if max(a.max(), b.max()) <= 12:
                 raise refuse(row, "could have the day or the month first; pass --date-order dmy or mdy")
-            self._order = "dmy" if (a > 12).sum() >= (b > 12).sum() else "mdy"
+            self.order = "dmy" if (a > 12).sum() >= (b > 12).sum() else "mdy"
         meaning = {"d": "day", "m": "month", "y": "year"}
-        return {meaning[letter]: field for letter, field in zip(self._order, (a, b, c), strict=True)}
+        return {meaning[letter]: field for letter, field in zip(self.order, (a, b, c), strict=True)}
 
 
 def _with_plain_spaces(cells: pa.Array) -> pa.Array:
-    """Some systems put a no-break space before AM and PM."""
+    """Replace Unicode spaces, such as the no-break space that some systems put before AM and PM."""
     return mend_unicode(cells, lambda cell: " ".join(cell.split()))
 
 
 def _are_dotted_clocks(cells: pa.Array) -> bool:
-    """Whether all cells could be times such as 18.30.00, and some could not be dates."""
+    """Return whether all cells could be times such as 18.30.00, and some could not be dates."""
     if not matches(cells[:1], DOTTED_CLOCK).any():
         return False
     return bool(matches(cells, DOTTED_CLOCK).all() and matches(cells, _NO_DAY).any())
 
 
 def _fields(found: pa.StructArray) -> dict[str, np.ndarray]:
-    """Each captured group as numbers, with 0 where it is absent."""
-    words = {"": 0, "a": 1, "p": 2, "+": 1, "-": -1} | _ZONES
+    """Return each captured group as numbers, with 0 where it is absent."""
+    words = {"": 0, "a": 1, "p": 2, "+": 1, "-": -1} | ZONES
     words |= {name: at + 1 for at, name in enumerate(_MONTHS)}
     fields = {}
     for field, column in zip(found.type, found.flatten(), strict=True):
@@ -136,7 +155,7 @@ def _fields(found: pa.StructArray) -> dict[str, np.ndarray]:
 
 
 def calendar_seconds(fields: dict[str, np.ndarray]) -> np.ndarray:
-    """Seconds since 1970 from a year, a month and so on, or NaN where the fields name no real moment."""
+    """Return seconds since 1970 from a year, a month and so on, or NaN if there is no such moment."""
     year, month, day = (
         np.asarray(fields.get(name, default), np.int64)
         for name, default in [("year", 1970), ("month", 1), ("day", 1)]
