@@ -5,7 +5,6 @@ Only differences between classes matter, so log odds are stored against the firs
 no terms of its own.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -135,7 +134,7 @@ def _add_slopes(
 ) -> np.ndarray:
     """Add the linear terms, and return what the intercepts gain by their change of origin.
 
-    `numbers` gets how many lengths of its range a reading may stray, and each feature's range.
+    `numbers` gets each feature's usual range, and the bounds beyond which a reading is wild.
     `slopes` gets each feature's origin, slopes and gap terms.
 
     In float32, a slope times a reading far from zero would cancel against the intercept and leave noise.
@@ -144,8 +143,6 @@ def _add_slopes(
     features = np.flatnonzero(slopes.any(axis=0) | gap_terms.any(axis=0)).tolist()
     packed.list_features(Term.SLOPE, features)
     shifts = np.zeros(len(slopes))
-    if features:
-        packed.numbers.append(next(_reaches(leaf), 0.0))
     for feature in features:
         slope = slopes[:, feature]
         gap_term = gap_terms[:, feature]
@@ -157,15 +154,10 @@ def _add_slopes(
         else:
             origin = float(np.float32(origin))
         shifts += slope * origin
-        packed.numbers += [low, high]
+        fences = np.clip([leaf.wild_lows[feature], leaf.wild_highs[feature]], -_NO_BOUND, _NO_BOUND)
+        packed.numbers += [low, high, *fences.tolist()]
         packed.slopes += [origin, *slope.tolist(), *(gap_term - slope * origin).tolist()]
     return shifts
-
-
-def _reaches(leaf: LinearLeaf | LeastSquaresLeaf) -> Iterator[float]:
-    """How far beyond its range a reading is wild, in lengths of that range. All features have the same."""
-    for feature in np.flatnonzero(np.isfinite(leaf.highs)):
-        yield (leaf.wild_highs[feature] - leaf.highs[feature]) / (leaf.highs[feature] - leaf.lows[feature])
 
 
 def _add_categories(packed: PackedLeaf, terms: list[np.ndarray | None]) -> None:

@@ -26,7 +26,6 @@ from streamtree.stream.leaves.layout import (
 )
 from streamtree.stream.leaves.naive_bayes import MOST_SURPRISE
 from streamtree.stream.leaves.predictor import FACTORS, trust_level
-from streamtree.stream.leaves.ranges import WILD_LENGTHS
 from streamtree.stream.settings import Settings
 from streamtree.tree.frozen import Alternative, FrozenModel, FrozenTree, ModelKind
 from streamtree.tree.leaves import (
@@ -126,11 +125,13 @@ def _linear_leaf(
 def _ranges(predictor: np.ndarray, layout: LeafLayout, n_features: int) -> dict[str, np.ndarray]:
     """The fields of a linear leaf that say where a reading is clipped, and where it is wild."""
     fitted = fitted_of(layout, predictor)
-    bounded = fitted.lows < fitted.highs
-    lows = np.where(bounded, fitted.lows, -np.inf)[:n_features]
-    highs = np.where(bounded, fitted.highs, np.inf)[:n_features]
-    reach = WILD_LENGTHS * (highs - lows)
-    ranges = {"lows": lows, "highs": highs, "wild_lows": lows - reach, "wild_highs": highs + reach}
+    ranges = {}
+    for prefix, lows, highs in (
+        ("", fitted.lows, fitted.highs),
+        ("wild_", fitted.wild_lows, fitted.wild_highs),
+    ):
+        ranges[f"{prefix}lows"] = np.where(lows < highs, lows, -np.inf)[:n_features]
+        ranges[f"{prefix}highs"] = np.where(lows < highs, highs, np.inf)[:n_features]
     return {name: _read_only_copy(ends) for name, ends in ranges.items()}
 
 
@@ -173,12 +174,13 @@ def _number_leaf(
     effects_by_feature = np.split(effects, layout.first_category[1:-1])
     bound = regression.MOST_DEVIATIONS * summary.hits.item(regression.MEAN)
     counted_weight, counted_total = target_sums.tolist()
+    least, most = map(float, regression.leaf_bounds(starts_of(layout), predictor))
     return LeastSquaresLeaf(
         counted_total / counted_weight if counted_weight > 0 else None,
         usual_error,
         intercept=model.intercepts.item(0),
-        least=mean - bound,
-        most=mean + bound,
+        least=max(mean - bound, least),
+        most=min(mean + bound, most),
         slopes=_read_only_copy(slopes),
         gap_terms=_read_only_copy(gap_terms),
         category_effects=tuple(

@@ -5,6 +5,7 @@ the usual edits, so that no stored number is ever taken as an index. Every key i
 whatever the code calls the thing: "watch" holds the drift statistics, and "tables" the `BayesTerms`.
 
 Format 1 had no linear models, usual ranges or class weights. Its trees open with those parts blank.
+A file that has no fences and no range of targets gets ones with which it predicts as it did.
 """
 
 from collections.abc import Iterator
@@ -32,6 +33,7 @@ from streamtree.stream.leaves.layout import (
     model_size,
     predictor_size,
     roomy_layout,
+    starts_of,
     statistics_of,
     statistics_size,
     summary_of,
@@ -39,7 +41,8 @@ from streamtree.stream.leaves.layout import (
 )
 from streamtree.stream.leaves.linear_sums import sums_size
 from streamtree.stream.leaves.predictor import FACTORS
-from streamtree.stream.leaves.regression import N_LEVELS, WEIGHT
+from streamtree.stream.leaves.ranges import widest_fences
+from streamtree.stream.leaves.regression import N_LEVELS, WEIGHT, assume_target_range
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.settings import Settings
 from streamtree.tree.validation import require, require_array
@@ -48,6 +51,7 @@ State = dict[str, Any]
 
 _NEVER_NEGATIVE = ("class_weights", "hits", "counts", "seen", "squares", "category_counts", "half_precisions")
 _SINCE_FORMAT_2 = ("statistics.linear_sums", "fitted.", "inherited_fitted.")
+_CAME_WITH_FENCES = (".wild_lows", ".wild_highs", ".target_range")
 
 
 def state_of(model: EncodedTree) -> State:
@@ -179,8 +183,11 @@ def _leaves_from(
     statistics = np.zeros((n_leaves, statistics_size(layout)))
     predictors = np.zeros((n_leaves, predictor_size(layout)))
     inherited = np.zeros((n_leaves, predictor_size(layout)))
+    has_fences = "fitted.wild_lows" in stored
     for name, view in _parts(layout, statistics, predictors, inherited):
         if is_format_1 and name.startswith(_SINCE_FORMAT_2):
+            continue
+        if not has_fences and name.endswith(_CAME_WITH_FENCES):
             continue
         view[:] = _finite(stored[name], name, n_leaves, len(view)).T
         if name.endswith(_NEVER_NEGATIVE):
@@ -188,6 +195,11 @@ def _leaves_from(
             weights = view[:N_LEVELS] if name.endswith("hits") else view[WEIGHT::N_COLUMNS]
             require(((weights if layout.regression else view) >= 0).all(), f"{name} has a negative number")
     _check_grids(layout, statistics)
+    for predictor in () if has_fences else (*predictors, *inherited):
+        fitted = fitted_of(layout, predictor)
+        fitted.wild_lows[:], fitted.wild_highs[:] = widest_fences(fitted.lows, fitted.highs)
+        if layout.regression:
+            assume_target_range(starts_of(layout), predictor)
     return statistics, predictors, inherited
 
 

@@ -49,9 +49,8 @@ def test_one_leaf_is_least_squares_and_a_mean_leaf_the_mean():
         tree.learn_many(X, y)
     linear.merge(linear.fork())  # which refits it to all the rows
     with_ones = np.column_stack([X, np.ones(len(X))])
-    np.testing.assert_allclose(
-        linear.predict_many(X), with_ones @ np.linalg.lstsq(with_ones, y)[0], atol=0.01
-    )
+    fitted = with_ones @ np.linalg.lstsq(with_ones, y)[0]
+    np.testing.assert_allclose(linear.predict_many(X), fitted.clip(y.min(), y.max()), atol=0.01)
     assert mean.predict_one({}) == pytest.approx(y.mean())
 
 

@@ -33,7 +33,7 @@ from streamtree.stream.leaves.layout import (
     summary_of,
     terms_of,
 )
-from streamtree.stream.leaves.ranges import WILD_LENGTHS
+from streamtree.stream.leaves.ranges import WILD_LENGTHS, widest_fences
 from streamtree.stream.settings import RegressionSettings, Settings
 
 # A row's step is `_STEP` over the rows so far. They are counted from a head start, and up to a memory.
@@ -194,6 +194,7 @@ class LinearModel(ABC):
         fitted = fitted_of(layout, predictor)
         fitted.lows[inputs.numeric] = inputs.middle - inputs.half_span
         fitted.highs[inputs.numeric] = inputs.middle + inputs.half_span
+        fitted.wild_lows[:], fitted.wild_highs[:] = widest_fences(fitted.lows, fitted.highs)
         model = model_of(fitted.model, layout.n_classes)
         model.weight[:] = self.rows
         model.intercepts[:] = coefficients[-1] - slopes @ inputs.middle

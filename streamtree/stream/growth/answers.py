@@ -86,7 +86,9 @@ def predict_number(arrays: PredictionArrays, at: Starts, leaf: int, row: np.ndar
     level = regression.best_level(at, predictor, arrays.leaf_prediction)
     is_settled = regression.is_settled(at, predictor)
     guesses[regression.SCALE] = predictor[unsigned(at.hits + level)] if is_settled else np.nan
-    return guesses[unsigned(level)], any_gap
+    low, high = regression.leaf_bounds(at, predictor)
+    guess = guesses[unsigned(level)]
+    return low if guess < low else high if guess > high else guess, any_gap
 
 
 @hot_kernel

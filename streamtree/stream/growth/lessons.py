@@ -34,7 +34,7 @@ from streamtree.stream.leaves.predictor import (
     fill_probabilities,
     right_levels,
 )
-from streamtree.stream.leaves.statistics import count_in_bins, find_bins
+from streamtree.stream.leaves.statistics import count_in_bins, find_bins, widen_range
 
 
 class Example(NamedTuple):
@@ -123,7 +123,9 @@ def _learn_number(
             layout, at, statistics, predictor, guesses, row, target, weight, learning.bins
         )
         regression.add_to_sums(at, statistics, arrays.terms, any_gap, target, weight)
+        widen_range(statistics, at.counted_range, raw_target, raw_target)
     if mode & ADAPT:
+        widen_range(predictor, at.target_range, raw_target, raw_target)
         if regression.is_settled(at, predictor):
             count_error(learning.error_ratios, abs(raw_target - predicted), guesses[regression.SCALE])
             regression.adapt_to_target(
@@ -161,7 +163,7 @@ def count_down(
 ) -> int:
     """Count a row toward a leaf's next refit and check, which may leave it pending. Returns `n_pending`."""
     weight = example.weight
-    if mode & REFIT and weight > 0.0 and arrays.leaf_prediction != MAJORITY:
+    if mode & REFIT and weight > 0.0:
         predictor = arrays.predictors[unsigned(arrays.nodes.child[unsigned(leaf)])]
         predictor[unsigned(at.growth_until_refit)] -= weight / predictor[unsigned(_column_of(example))]
         if predictor[unsigned(at.growth_until_refit)] <= 0.0:

@@ -122,6 +122,24 @@ def coarsen(layout: LeafLayout, vector: np.ndarray, feature: int, width: float) 
 
 
 @hot_kernel
+def merge_bins(layout: LeafLayout, vector: np.ndarray, feature: int, source: int, target: int) -> None:
+    """Add the counts of one of a feature's bins to another of them, and remove the first."""
+    statistics = statistics_of(layout, vector)
+    n_classes = layout.n_classes
+    start = layout.first_bin[feature]
+    edges = statistics.edges[start:]
+    counts = statistics.counts[start * n_classes :]
+    for label in range(n_classes):
+        counts[target * n_classes + label] += counts[source * n_classes + label]
+    # The spare bin after the last one is always empty, so this also clears the last.
+    for place in range(source, int(statistics.used[feature])):
+        edges[place] = edges[place + 1]
+        for label in range(n_classes):
+            counts[place * n_classes + label] = counts[(place + 1) * n_classes + label]
+    statistics.used[feature] -= 1
+
+
+@hot_kernel
 def _insert_bin(statistics: Statistics, n_classes: int, bin_index: int, stop: int) -> None:
     """Move the bins from `bin_index` to just before `stop` up by one, and leave an empty bin there."""
     _move_up(statistics.edges, bin_index, stop, 1)

@@ -54,6 +54,7 @@ class Statistics(NamedTuple):
     edges: np.ndarray  # each numeric bin's upper edge, ascending within a feature
     widths: np.ndarray  # each feature's bin width: a power of two, or 0 while values are kept whole
     used: np.ndarray  # each feature's number of bins in use
+    target_range: np.ndarray  # in regression, the least and the greatest target; both 0 if unknown
     linear_sums: np.ndarray  # the parts of `LinearSums`; without linear models, for no features
 
 
@@ -85,6 +86,9 @@ class Fitted(NamedTuple):
     growth_until_refit: np.ndarray  # one number: by how much the classes may grow, as a sum of shares
     lows: np.ndarray  # of each feature's usual range
     highs: np.ndarray
+    wild_lows: np.ndarray  # each feature's fences (see `ranges`)
+    wild_highs: np.ndarray
+    target_range: np.ndarray  # as in `Statistics`, but with the targets of the leaf's ancestors too
     model: np.ndarray  # the parts of `LinearModel`
 
 
@@ -108,6 +112,7 @@ class Starts(NamedTuple):
     edges: int
     widths: int
     used: int
+    counted_range: int  # its `target_range`
     linear_sums: int
     # In the predictor:
     seen: int
@@ -123,6 +128,9 @@ class Starts(NamedTuple):
     growth_until_refit: int
     lows: int
     highs: int
+    wild_lows: int
+    wild_highs: int
+    target_range: int
     model: int
 
 
@@ -219,6 +227,7 @@ def _work_out_starts(layout: LeafLayout) -> Starts:
     stale = head + 3 * block + category_block
     centres = stale + 1 + n_classes
     lows = centres + 3 * block + category_block + 1
+    range_size = 2 if layout.regression else 0
     return Starts(
         n_classes=n_classes,
         hits=n_classes,
@@ -227,7 +236,8 @@ def _work_out_starts(layout: LeafLayout) -> Starts:
         edges=edges,
         widths=edges + n_bins,
         used=edges + n_bins + n_features,
-        linear_sums=edges + n_bins + 2 * n_features,
+        counted_range=edges + n_bins + 2 * n_features,
+        linear_sums=edges + n_bins + 2 * n_features + range_size,
         seen=head,
         means=head + block,
         squares=head + 2 * block,
@@ -241,7 +251,10 @@ def _work_out_starts(layout: LeafLayout) -> Starts:
         growth_until_refit=lows - 1,
         lows=lows,
         highs=lows + n_features,
-        model=lows + 2 * n_features,
+        wild_lows=lows + 2 * n_features,
+        wild_highs=lows + 3 * n_features,
+        target_range=lows + 4 * n_features,
+        model=lows + 4 * n_features + range_size,
     )
 
 
@@ -270,7 +283,8 @@ def statistics_of(layout: LeafLayout, vector: np.ndarray) -> Statistics:
         vector[at.counts : at.edges],
         vector[at.edges : at.widths],
         vector[at.widths : at.used],
-        vector[at.used : at.linear_sums],
+        vector[at.used : at.counted_range],
+        vector[at.counted_range : at.linear_sums],
         vector[at.linear_sums :],
     )
 
@@ -312,7 +326,10 @@ def fitted_of(layout: LeafLayout, vector: np.ndarray) -> Fitted:
     return Fitted(
         vector[at.growth_until_refit : at.lows],
         vector[at.lows : at.highs],
-        vector[at.highs : at.model],
+        vector[at.highs : at.wild_lows],
+        vector[at.wild_lows : at.wild_highs],
+        vector[at.wild_highs : at.target_range],
+        vector[at.target_range : at.model],
         vector[at.model :],
     )
 

@@ -44,8 +44,7 @@ def fill_terms(
     gaps = 0
     for feature in range(0, n_features, LANES):
         count = n_features - feature
-        lows = load(predictor, at.lows + feature, count)
-        values = tamed(load(row, feature, count), lows, load(predictor, at.highs + feature, count))
+        values = tamed(at, predictor, load(row, feature, count), feature, count)
         values = where(numeric_lanes(layout, at, feature, count), values, 0.0)
         is_gap = values != values
         store(terms, feature, count, where(is_gap, 0.0, values))
@@ -165,7 +164,7 @@ def _factorise_scatter(sums: LinearSums, n_used: int, factor: np.ndarray) -> flo
 @hot_kernel
 def varies(sums: LinearSums, term: int) -> bool:
     """Whether a term's spread is more than rounding error."""
-    least = 1e-24 * sums.origins[term] ** 2 + 1e-250 if term < len(sums.origins) else 1e-9
+    least = 1e-28 * sums.origins[term] ** 2 + 1e-250 if term < len(sums.origins) else 1e-9
     return scatter_of(sums, term) > least * sums.weights[-1]
 
 

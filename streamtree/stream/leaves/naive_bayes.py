@@ -25,7 +25,7 @@ from streamtree.stream.leaves.layout import (
     total_of,
     unsigned,
 )
-from streamtree.stream.leaves.ranges import bins_of, is_wild, usual_range
+from streamtree.stream.leaves.ranges import histogram_of, is_wild, is_wild_bin, weigh_wild
 
 # One feature costs a class at most this much log likelihood: real readings have heavy tails.
 MOST_SURPRISE = 8.0
@@ -33,8 +33,10 @@ MOST_SURPRISE = 8.0
 _SHRINKAGE_ROWS = 1.0
 # The terms are rebuilt when the leaf has grown by this share, or meets a new class.
 _STALE_SHARE = 1 / 8
-# Wild bins count for a class if they have this share of its weight: it may be a class of anomalies.
+# Wild readings are *usual* for a class, which may be one of anomalies, if they have this share of its weight,
+# and if their odds there are this many times their odds in the other classes.
 _USUAL_SHARE = 0.25
+_USUAL_ODDS_RATIO = 10.0
 
 
 @hot_kernel
@@ -111,8 +113,8 @@ def _update_moments(
     values = load(row, first, count)
     seen = load(predictor, at.seen + gaussian, count)
     means = load(predictor, at.means + gaussian, count)
-    lows = load(predictor, at.lows + first, count)
-    highs = load(predictor, at.highs + first, count)
+    lows = load(predictor, at.wild_lows + first, count)
+    highs = load(predictor, at.wild_highs + first, count)
     # A wild reading is left out, in a class whose readings so far are not wild.
     stray = is_wild(values, lows, highs) & (seen > 0.0) & (lows <= means) & (means <= highs)
     taken = numeric_lanes(layout, at, first, count) & (values == values) & ~stray
@@ -124,22 +126,37 @@ def _update_moments(
     store(predictor, at.squares + gaussian, count, squares + seen * steps * distances)
 
 
-@hot_kernel
+@linked_kernel
 def summarise_feature(
-    layout: LeafLayout, at: Starts, vector: np.ndarray, predictor: np.ndarray, feature: int
+    layout: LeafLayout,
+    vector: np.ndarray,
+    predictor: np.ndarray,
+    feature: int,
+    wild_low: float,
+    wild_high: float,
 ) -> None:
-    """Set a numeric feature's moments from its bins in `vector`. Values lie evenly within their bin."""
+    """Set a numeric feature's moments from its bins in `vector`, taking values to lie evenly in a bin."""
+    at = starts_of(layout)
     n_classes = layout.n_classes
-    edges, counts, width = bins_of(layout, at, vector, feature)
-    low, high = usual_range(edges, counts, width)
+    bins = histogram_of(layout, at, vector, feature)
+    edges, counts, width = bins.edges, bins.counts, bins.width
+    all_wild, all_weight, _ = weigh_wild(bins, wild_low, wild_high)
     for label in range(n_classes):
-        wild_weight = 0.0
-        for place in range(len(edges)):
-            wild_weight += counts[place * n_classes + label] * is_wild(edges[place], low, high)
-        keeps_wild = wild_weight >= _USUAL_SHARE * vector[label]
+        wild = tame = 0.0
+        for place in range(len(edges) if all_wild > 0.0 else 0):
+            if is_wild_bin(bins, place, wild_low, wild_high):
+                wild += counts[place * n_classes + label]
+            else:
+                tame += counts[place * n_classes + label]
+        others_wild = all_wild - wild
+        others_tame = all_weight - all_wild - tame
+        keeps_wild = (
+            wild >= _USUAL_SHARE * vector[label]
+            and wild * others_tame > _USUAL_ODDS_RATIO * tame * others_wild
+        )
         seen = mean = squares = 0.0
         for place in range(len(edges)):
-            if keeps_wild or not is_wild(edges[place], low, high):
+            if keeps_wild or not is_wild_bin(bins, place, wild_low, wild_high):
                 count = counts[place * n_classes + label]
                 centre = edges[place] - width / 2
                 seen, mean, squares = pooled(seen, mean, squares, count, centre, count * width * width / 12)
@@ -191,7 +208,7 @@ def _build_gaussians(layout: LeafLayout, predictor: np.ndarray, first: int) -> N
         seen = where(total > 0.0, total, 0.0)
     variance = where(seen > 0.0, squares / seen, 0.0)
     # Below this, the spread is rounding error and the feature is constant.
-    varies = variance > 1e-24 * mean * mean + 1e-250
+    varies = variance > 1e-28 * mean * mean + 1e-250
     for label in range(layout.n_classes):
         gaussian = label * n_features + first
         weight = load(predictor, at.seen + gaussian, count) + _SHRINKAGE_ROWS

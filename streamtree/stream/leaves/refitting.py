@@ -1,5 +1,6 @@
 """Bringing a predictor up to date with its leaf's statistics: its usual ranges, and its linear model."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,16 +20,32 @@ from streamtree.stream.leaves.least_squares import fit_least_squares, solve_leas
 from streamtree.stream.leaves.linear import fit_model, solve_discriminant
 from streamtree.stream.leaves.linear_sums import (
     forget_feature,
-    scatter_of,
+    mean_of,
+    pair,
     sums_of,
     triangle,
     weight_with_value,
 )
 from streamtree.stream.leaves.naive_bayes import summarise_feature
-from streamtree.stream.leaves.ranges import TAIL_SHARE, bins_of, is_wild, usual_range
+from streamtree.stream.leaves.ranges import (
+    LEAST_WILD_WEIGHT,
+    Histogram,
+    are_fences_tight,
+    histogram_of,
+    usual_range,
+    weigh_wild,
+)
+from streamtree.stream.leaves.statistics import join_ranges
 
 # A feature's bins give its range once they hold this weight.
 _LEAST_WEIGHT = 20.0
+# Until they hold this weight, a leaf may just not have met the wild readings that its parent did.
+_WEIGHT_TO_MEET_WILD = 200.0
+# A usual range is *stretched* if more than this share of wild readings would make it this much longer.
+_STRETCHING_SHARE = 0.05
+_STRETCH = 2.0
+# Linear sums may keep this share of wild readings, if those do not show in the variance.
+_HARMLESS_SHARE = 0.01
 # A leaf is refitted when its classes have grown by this share on average. So a new class is soon fitted.
 _GROWTH = 0.2
 # A leaf that has inherited a predictor can wait longer.
@@ -107,48 +124,79 @@ def _fit_ranges(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, i
     predictor[at.growth_until_refit] = 0.0
     for label in range(count_weights(layout)):
         predictor[at.growth_until_refit] += growth * (predictor[label] > 0.0)
+    if layout.regression:
+        join_ranges(predictor, at.target_range, vector, at.counted_range)
     for feature in range(n_features):
-        edges, counts, width = bins_of(layout, at, vector, feature)
-        weights = counts[:: layout.n_classes // count_weights(layout)]
-        if count_categories(layout, feature) or total_of(weights) < _LEAST_WEIGHT:
+        if count_categories(layout, feature):
             continue
-        low, high = usual_range(edges, weights, width)
-        if low == high or (layout.regression and _are_few_wild(at, predictor, feature, edges, weights)):
-            continue
-        predictor[at.lows + feature] = low
-        predictor[at.highs + feature] = high
-        most_variance = (high - low) ** 2 / 4
+        bins = histogram_of(layout, at, vector, feature)
+        _fit_range(at, predictor, inherited, feature, bins)
+        most_variance = _most_variance(at, predictor, feature, bins)
         spoiled = False
         for gaussian in range(feature, layout.n_classes * n_features, n_features):
             spoiled |= predictor[at.squares + gaussian] > most_variance * predictor[at.seen + gaussian]
         if spoiled:
-            summarise_feature(layout, at, vector, predictor, feature)
+            wild_low = predictor[at.wild_lows + feature]
+            summarise_feature(
+                layout, vector, predictor, feature, wild_low, predictor[at.wild_highs + feature]
+            )
             predictor[at.weight_until_stale] = 0.0
 
 
 @hot_kernel
-def _are_few_wild(
-    at: Starts, predictor: np.ndarray, feature: int, edges: np.ndarray, weights: np.ndarray
-) -> bool:
-    """Whether a minority of readings is wild by the range so far, and enough of them to stretch a new one.
+def _fit_range(
+    at: Starts, predictor: np.ndarray, inherited: np.ndarray, feature: int, bins: Histogram
+) -> None:
+    """Set one feature's usual range and fences from its bins, unless those that it has are better."""
+    old_low = predictor[at.wild_lows + feature]
+    old_high = predictor[at.wild_highs + feature]
+    wild_weight, weight, _ = weigh_wild(bins, old_low, old_high)
+    if weight < _LEAST_WEIGHT:
+        return
+    low, high, wild_low, wild_high = usual_range(bins)
+    if low == high:
+        return
+    # Many wild readings stretch the range. They are let in once they are the majority, since the feature
+    # has then changed; but not if the parent had wild readings, since its split may have gathered them here.
+    old_length = predictor[at.highs + feature] - predictor[at.lows + feature]
+    is_stretched = wild_weight > _STRETCHING_SHARE * weight and high - low > _STRETCH * old_length
+    if is_stretched and (wild_weight < weight / 2 or are_fences_tight(at, inherited, feature)):
+        return
+    if wild_weight < LEAST_WILD_WEIGHT and weight < _WEIGHT_TO_MEET_WILD and old_low < old_high:
+        wild_low = max(wild_low, old_low)
+        wild_high = min(wild_high, old_high)
+    predictor[at.lows + feature] = low
+    predictor[at.highs + feature] = high
+    predictor[at.wild_lows + feature] = wild_low
+    predictor[at.wild_highs + feature] = wild_high
 
-    A split by residuals tends to gather a feature's wild readings on one side.
-    """
-    wild = 0.0
-    for place in range(len(edges)):
-        wild += weights[place] * is_wild(
-            edges[place], predictor[at.lows + feature], predictor[at.highs + feature]
-        )
-    return TAIL_SHARE <= wild / total_of(weights) < 0.5
+
+@hot_kernel
+def _most_variance(at: Starts, predictor: np.ndarray, feature: int, bins: Histogram) -> float:
+    """Return a variance that a feature's readings exceed only if wild ones are among them."""
+    wild_low = predictor[at.wild_lows + feature]
+    wild_weight, _, tame_length = weigh_wild(bins, wild_low, predictor[at.wild_highs + feature])
+    length = predictor[at.highs + feature] - predictor[at.lows + feature]
+    most = length**2 / 4 if length > 0.0 else math.inf
+    # A quarter of the square is the true limit, and the rest allows for rounding.
+    return min(most, tame_length**2 / 3) if wild_weight > 0.0 and tame_length > 0.0 else most
 
 
 @lean_kernel
 def forget_spoiled(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) -> None:
-    """Start afresh the linear sums of each feature that spreads more than its usual range allows."""
+    """Restart the linear sums of each feature whose wild readings were added before it had fences."""
     at = starts_of(layout)
     sums = sums_of(vector[at.linear_sums :], at.n_classes, at.n_linear)
     for feature in range(at.n_linear):
-        most_variance = (predictor[at.highs + feature] - predictor[at.lows + feature]) ** 2 / 4
         weight = weight_with_value(sums, feature)
-        if most_variance > 0.0 and weight > 0.0 and scatter_of(sums, feature) > most_variance * weight:
-            forget_feature(sums, feature)
+        if weight > 0.0 and not count_categories(layout, feature):
+            bins = histogram_of(layout, at, vector, feature)
+            wild_low = predictor[at.wild_lows + feature]
+            wild_weight, all_weight, _ = weigh_wild(bins, wild_low, predictor[at.wild_highs + feature])
+            let_in = min(weight - (all_weight - wild_weight), wild_weight)
+            offset = mean_of(sums, feature) - sums.origins[feature]
+            variance = sums.products[pair(feature, feature)] / weight - offset**2
+            if let_in > max(_HARMLESS_SHARE * weight, wild_weight / 4) or variance > _most_variance(
+                at, predictor, feature, bins
+            ):
+                forget_feature(sums, feature)

@@ -52,6 +52,8 @@ LOSS_MEMORY = 300.0
 CATEGORY_ROWS = 20.0
 # No guess is further from the leaf's mean than this many times the mean's loss.
 MOST_DEVIATIONS = 16.0
+# A prediction may lie beyond all the targets that were seen only within this many of those losses.
+_TREND_DEVIATIONS = 4.0
 # The reach is at least so many losses. It doubles when a target lies beyond it, and else shrinks by this
 # factor. So it takes in whatever more than one row in twenty does, and follows a jump within a few rows.
 _REACH_LOSSES = 6.0
@@ -93,6 +95,39 @@ def guess_levels(
     guesses[BLEND] = mean + min(max((own + of_trunk) / 2 - mean, -bound), bound)
     guesses[TRUNK] = mean + min(max(of_trunk - mean, -bound), bound)
     return any_gap
+
+
+@hot_kernel
+def prediction_bounds(least: float, most: float, mean: float, deviation: float) -> tuple[float, float]:
+    """Return the bounds on a prediction, given the targets' extremes, mean and mean absolute deviation.
+
+    A linear model can predict anything for an unusual row, so it is held to the targets that were seen.
+    A trend must leave those. Its targets are spread evenly, and so end two deviations from their mean,
+    whereas noise reaches four or more. So a prediction may always go four deviations from the mean.
+    It never takes a sign that no target has had.
+    """
+    low = min(least, mean - _TREND_DEVIATIONS * deviation)
+    high = max(most, mean + _TREND_DEVIATIONS * deviation)
+    return max(low, 0.0) if least >= 0.0 else low, min(high, 0.0) if most <= 0.0 else high
+
+
+@hot_kernel
+def leaf_bounds(at: Starts, predictor: np.ndarray) -> tuple[float, float]:
+    """Return a leaf's `prediction_bounds`, which are infinite if it does not know its targets' range."""
+    least = predictor[unsigned(at.target_range)]
+    most = predictor[unsigned(at.target_range + 1)]
+    if least == 0.0 and most == 0.0:
+        return -math.inf, math.inf
+    mean = predictor[TOTAL] / predictor[WEIGHT]
+    return prediction_bounds(least, most, mean, predictor[unsigned(at.hits + MEAN)])
+
+
+def assume_target_range(at: Starts, predictor: np.ndarray) -> None:
+    """Give a predictor that was stored without a `target_range` one that changes none of its predictions."""
+    if predictor[WEIGHT] > 0.0:
+        mean = predictor[TOTAL] / predictor[WEIGHT]
+        reach = MOST_DEVIATIONS * predictor[at.hits + MEAN]
+        predictor[at.target_range : at.model] = mean - reach, mean + reach
 
 
 @hot_kernel

@@ -7,10 +7,14 @@ from streamtree.stream.leaves.layout import (
     N_COLUMNS,
     LeafLayout,
     count_categories,
+    linear_sums_of,
     model_of,
     predictor_size,
     starts_of,
 )
+from streamtree.stream.leaves.linear import varies
+from streamtree.stream.leaves.linear_sums import scatter_of
+from streamtree.stream.leaves.ranges import histogram_of, is_wild_bin, usual_range_of_bins
 from streamtree.stream.leaves.refitting import refit
 from streamtree.stream.leaves.regression import N_LEVELS, TOTAL, WEIGHT
 
@@ -34,16 +38,39 @@ def inheritance(layout: LeafLayout, vector: np.ndarray, side: Side) -> np.ndarra
     child[WEIGHT] = min(weight, _INHERITED_ROWS)
     child[TOTAL] = child[WEIGHT] * total / weight
     if layout.linear and not is_categorical:
-        # How far the side's rows lie from the leaf's along the split feature, for the parent's slope.
-        first_edge = at.edges + layout.first_bin[side.feature]
-        child[at.means + side.feature] = _median_edge(vector[first_edge:], bins[:, WEIGHT] * side.bins)
-        child[at.means + side.feature] -= _median_edge(vector[first_edge:], bins[:, WEIGHT])
+        child[at.means] = _explained_by_position(layout, vector, side)
     return child
+
+
+def _explained_by_position(layout: LeafLayout, vector: np.ndarray, side: Side) -> float:
+    """Return how far a side's mean target lies from the leaf's, by a line through the split feature alone.
+
+    The leaf's own slope would not do: it holds the other features still, and they move with this one.
+    """
+    sums = linear_sums_of(layout, vector)
+    if side.feature >= len(sums.origins) or not varies(sums, side.feature):
+        return 0.0
+    totals = sums.totals.reshape(len(sums.weights), -1)[:, side.feature]
+    scatter = scatter_of(sums, side.feature)
+    slope = (totals[TOTAL] - totals[WEIGHT] * sums.weights[TOTAL] / sums.weights[WEIGHT]) / scatter
+
+    bins = histogram_of(layout, starts_of(layout), vector, side.feature)
+    usual = usual_range_of_bins(bins)
+    weights = bins.counts[WEIGHT::N_COLUMNS]
+    tame = weights * ~is_wild_bin(bins, slice(None), usual.wild_low, usual.wild_high)
+    if not tame @ side.bins > 0:
+        return 0.0
+    # Wild readings count as lying at the middle.
+    side_weight = weights @ side.bins
+    shift = _median_edge(bins.edges, tame * side.bins) - _median_edge(bins.edges, tame)
+    shift *= tame @ side.bins / side_weight
+    # A shift that the sums cannot hold comes from wild readings that only the bins have let in.
+    return slope * shift if side_weight * shift**2 <= 2 * scatter else 0.0
 
 
 def _median_edge(edges: np.ndarray, weights: np.ndarray) -> float:
     so_far = weights.cumsum()
-    return edges[so_far.searchsorted(so_far[-1] / 2)] if so_far[-1] > 0 else np.nan
+    return edges[so_far.searchsorted(so_far[-1] / 2)]
 
 
 def hand_down(layout: LeafLayout, parent: np.ndarray, child: np.ndarray) -> None:
@@ -53,10 +80,11 @@ def hand_down(layout: LeafLayout, parent: np.ndarray, child: np.ndarray) -> None
     child[at.growth_until_refit :] = parent[at.growth_until_refit :]
     child[at.hits : at.hits + N_LEVELS] = parent[at.hits : at.hits + N_LEVELS]
     model = model_of(child[at.model :], N_COLUMNS)
-    shifts = child[at.means : at.means + at.n_linear]
-    explained = np.nan_to_num(shifts) @ model.slopes[: at.n_linear]
+    child[TOTAL] += child[WEIGHT] * (parent[TOTAL] / parent[WEIGHT] + child[at.means : at.squares].sum())
     child[at.means : at.squares] = 0.0
-    child[TOTAL] += child[WEIGHT] * (parent[TOTAL] / parent[WEIGHT] + explained)
+    least, most = parent[at.target_range : at.model]
+    if least < most:
+        child[TOTAL] = child[WEIGHT] * min(max(child[TOTAL] / child[WEIGHT], least), most)
     if model.weight[0]:
         model.weight[0] = min(model.weight[0], _INHERITED_MODEL_ROWS)
         model.intercepts[0] += mean_residual

@@ -56,6 +56,7 @@ class Relayout:
         old = statistics_of(self.old, np.arange(leaves.shape[1]))
         new.class_weights[self.classes] = old.class_weights[: len(self.classes)]
         new.hits[:] = old.hits
+        new.target_range[:] = old.target_range
         new.widths[self.features] = old.widths[: len(self.features)]
         new.used[self.features] = old.used[: len(self.features)]
         old_bins, new_bins = self._bins
@@ -132,6 +133,9 @@ class Relayout:
         new_fitted.growth_until_refit[:] = old_fitted.growth_until_refit
         new_fitted.lows[self.features] = old_fitted.lows[: len(self.features)]
         new_fitted.highs[self.features] = old_fitted.highs[: len(self.features)]
+        new_fitted.wild_lows[self.features] = old_fitted.wild_lows[: len(self.features)]
+        new_fitted.wild_highs[self.features] = old_fitted.wild_highs[: len(self.features)]
+        new_fitted.target_range[:] = old_fitted.target_range
         moved = _gather(leaves, source)
         moved[:, starts_of(self.new).model :] = self.models(leaves[:, old_fitted.model])
         return moved

@@ -1,8 +1,11 @@
 """A leaf's statistics: a histogram of the classes for each feature. Rows and other leaves add to them.
 
 A categorical feature has a bin for each category, and a numeric one has the bins of `grids`. The bins
-come out the same in whatever order rows are counted and leaves are added.
+come out the same in whatever order rows are counted and leaves are added, with one exception. Spikes of many
+sizes would each take a bin and leave too few for the real readings, so they are made to share a few.
 """
+
+import math
 
 import numpy as np
 
@@ -17,8 +20,10 @@ from streamtree.stream.leaves.grids import (
     count_edges_below,
     in_bin,
     likely_places,
+    merge_bins,
 )
 from streamtree.stream.leaves.layout import (
+    MAX_BINS,
     LeafLayout,
     Starts,
     count_categories,
@@ -30,9 +35,14 @@ from streamtree.stream.leaves.layout import (
     unsigned,
 )
 from streamtree.stream.leaves.linear_sums import add_multiple, add_sums
+from streamtree.stream.leaves.ranges import bin_weight, histogram_of, is_wild_bin, usual_range
 
 # In place of a bin: the value is counted in none.
 _MISSING = -1
+# Wild readings may take this many of a feature's bins.
+_MOST_WILD_BINS = 6
+# Until a grid is full, its wild bins are looked for only if it has gaps of this many bins.
+_WIDE_GAP_BINS = 64
 
 
 @hot_kernel
@@ -89,7 +99,49 @@ def _find_bin(layout: LeafLayout, at: Starts, vector: np.ndarray, feature: int, 
     edge = vector[unsigned(at.edges + start + place)]
     if (place < used) & in_bin(value, edge, vector[unsigned(at.widths + feature)]):
         return start + place
-    return bin_for(layout, vector, feature, clipped(value))
+    return _add_bin(layout, vector, feature, clipped(value))
+
+
+@linked_kernel
+def _add_bin(layout: LeafLayout, vector: np.ndarray, feature: int, value: float) -> int:
+    """Return the bin for a value that had none. Two wild bins may merge to make room for it."""
+    bins = histogram_of(layout, starts_of(layout), vector, feature)
+    # The fences take long to find, so first count the gaps that scattered spikes would leave.
+    least_gap = bins.width * (1 if len(bins.edges) == MAX_BINS else _WIDE_GAP_BINS)
+    n_gaps = 0
+    for place in range(1, len(bins.edges) if bins.width > 0.0 else 0):
+        n_gaps += bins.edges[place] - bins.edges[place - 1] > least_gap
+    if n_gaps > _MOST_WILD_BINS:
+        _, _, wild_low, wild_high = usual_range(bins)
+        n_wild = source = target = 0
+        least = math.inf
+        for place in range(len(bins.edges)):
+            weight = bin_weight(bins, place)
+            # Differences between two leaves' statistics have negative counts, and no bulk to go by.
+            n_wild -= MAX_BINS * (weight < 0.0)
+            if is_wild_bin(bins, place, wild_low, wild_high):
+                n_wild += 1
+                inward = place + 1 if bins.edges[place] < wild_low else place - 1
+                if weight < least and is_wild_bin(bins, inward, wild_low, wild_high):
+                    least, source, target = weight, place, inward
+        if n_wild > _MOST_WILD_BINS:
+            merge_bins(layout, vector, feature, source, target)
+    return bin_for(layout, vector, feature, value)
+
+
+@hot_kernel
+def widen_range(vector: np.ndarray, start: int, least: float, most: float) -> None:
+    """Widen the `target_range` at `vector[start]` to include these targets."""
+    is_blank = vector[start] == 0.0 and vector[start + 1] == 0.0
+    vector[start] = least if is_blank else min(vector[start], least)
+    vector[start + 1] = most if is_blank else max(vector[start + 1], most)
+
+
+@hot_kernel
+def join_ranges(vector: np.ndarray, start: int, other: np.ndarray, other_start: int) -> None:
+    """Widen one `target_range` to include another, unless that is blank."""
+    if other[other_start] != 0.0 or other[other_start + 1] != 0.0:
+        widen_range(vector, start, other[other_start], other[other_start + 1])
 
 
 @linked_kernel
@@ -97,8 +149,10 @@ def add_scaled(layout: LeafLayout, vector: np.ndarray, other: np.ndarray, factor
     """`vector += factor * other` for two leaves' statistics, on the finest grids that hold both."""
     at = starts_of(layout)
     add_sums(vector[at.linear_sums :], other[at.linear_sums :], factor, at.n_classes, at.n_linear)
+    if layout.regression:
+        join_ranges(vector, at.counted_range, other, at.counted_range)
     # If the grids (edges, widths, used) are the same, all before them just adds up.
-    if _are_equal(vector[at.edges : at.linear_sums], other[at.edges :]):
+    if _are_equal(vector[at.edges : at.counted_range], other[at.edges :]):
         _add_each(vector[: at.edges], other, factor)
         return
     _add_each(vector[: at.counts], other, factor)
@@ -135,7 +189,7 @@ def _add_bin_by_bin(
         while target < start + ours.used[feature] and ours.edges[target] < edge:
             target += 1
         if not bin_holds(ours, start, feature, target, edge):
-            target = bin_for(layout, vector, feature, edge)
+            target = _add_bin(layout, vector, feature, edge)
         for label in range(n_classes):
             ours.counts[target * n_classes + label] += factor * theirs.counts[source * n_classes + label]
 

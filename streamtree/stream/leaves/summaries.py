@@ -12,13 +12,17 @@ from streamtree.stream.leaves.layout import (
     LeafLayout,
     count_categories,
     count_features,
+    linear_sums_of,
+    model_of,
     predictor_size,
     starts_of,
     statistics_of,
     summary_of,
+    terms_of,
     total_of,
 )
 from streamtree.stream.leaves.naive_bayes import build_terms, pooled, summarise_feature
+from streamtree.stream.leaves.ranges import histogram_of, usual_range
 from streamtree.stream.leaves.refitting import refit
 
 # What a leaf inherits weighs at most this many rows for each class, so that its own soon prevail.
@@ -35,7 +39,7 @@ def inheritance(layout: LeafLayout, vector: np.ndarray, side: Side) -> np.ndarra
     class_factors = np.empty(layout.n_classes)
     hits_factor = _narrow(layout, narrowed, side, class_factors)
     parent = np.zeros(predictor_size(layout))
-    _summarise(layout, narrowed, parent)
+    _summarise(layout, narrowed, vector, parent)
     child = np.zeros(predictor_size(layout))
     _add_summary(layout, child, parent, class_factors, hits_factor)
     _build_terms(layout, child)
@@ -52,13 +56,50 @@ def hand_down(layout: LeafLayout, parent: np.ndarray, child: np.ndarray) -> None
     child[at.model] = min(parent[at.model], _INHERITED_ROWS_A_FEATURE * max(at.n_linear, 1))
 
 
-def predictor_from(layout: LeafLayout, vector: np.ndarray, inherited: np.ndarray) -> np.ndarray:
-    """The predictor of a leaf that began with `inherited`, and has counted the statistics in `vector`."""
+def predictor_from(
+    layout: LeafLayout, vector: np.ndarray, inherited: np.ndarray, former: np.ndarray | None = None
+) -> np.ndarray:
+    """Return the predictor of a leaf that began with `inherited`, and has counted the statistics `vector`.
+
+    Linear sums that wild readings have spoiled are dropped from `vector`. Until they have built up again,
+    a regressor keeps the linear model of its `former` predictor, and a classifier goes by its Gaussians.
+    """
+    had_sums = features_with_sums(layout, vector)
     if layout.regression:
-        return regression_summaries.predictor_from(layout, vector, inherited)
-    summary = np.zeros(predictor_size(layout))
-    _summarise(layout, vector, summary)
-    return refitted(layout, vector, combined(layout, (inherited, 1.0), (summary, 1.0)), inherited)
+        predictor = regression_summaries.predictor_from(layout, vector, inherited)
+    else:
+        summary = np.zeros(predictor_size(layout))
+        _summarise(layout, vector, vector, summary)
+        predictor = refitted(layout, vector, combined(layout, (inherited, 1.0), (summary, 1.0)), inherited)
+    lost = np.flatnonzero(had_sums & ~features_with_sums(layout, vector))
+    model = slice(starts_of(layout).model, None)
+    if len(lost) and not layout.regression:
+        _take_slopes_from_gaussians(layout, predictor, lost)
+    elif len(lost) and former is not None and former[model].any():
+        predictor[model] = former[model]
+    return predictor
+
+
+def features_with_sums(layout: LeafLayout, vector: np.ndarray) -> np.ndarray:
+    """Return a flag for each feature of the linear model: whether the linear sums hold readings of it."""
+    sums = linear_sums_of(layout, vector)
+    return sums.totals[len(sums.totals) - len(sums.origins) :] < sums.weights[-1]
+
+
+def _take_slopes_from_gaussians(layout: LeafLayout, predictor: np.ndarray, features: np.ndarray) -> None:
+    """Give these features the slopes that they would have if they were independent of the others."""
+    terms = terms_of(layout, predictor)
+    shares = predictor[: layout.n_classes] / predictor[: layout.n_classes].sum()
+    centres = terms.centres.reshape(layout.n_classes, -1)[:, features]
+    precision = 2 * shares @ terms.half_precisions.reshape(layout.n_classes, -1)[:, features]
+    overall = shares @ centres
+    slopes = (centres - overall) * precision
+    at_midpoints = slopes * (centres + overall) / 2
+    model = model_of(predictor[starts_of(layout).model :], layout.n_classes)
+    value_slopes, gap_terms = model.slopes.reshape(layout.n_classes, 2, -1).swapaxes(0, 1)
+    model.intercepts[:] += (value_slopes[:, features] * overall - at_midpoints).sum(axis=1)
+    value_slopes[:, features] = slopes
+    gap_terms[:, features] = at_midpoints
 
 
 def refitted(
@@ -117,8 +158,8 @@ def _narrow(layout: LeafLayout, vector: np.ndarray, side: Side, class_factors: n
 
 @fixed_types
 @linked_kernel
-def _summarise(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) -> None:
-    """Fill a blank predictor's summary from a leaf's statistics."""
+def _summarise(layout: LeafLayout, vector: np.ndarray, whole: np.ndarray, predictor: np.ndarray) -> None:
+    """Fill a blank predictor's summary from statistics. Those of the `whole` leaf say what is wild."""
     at = starts_of(layout)
     n_classes = layout.n_classes
     # Both vectors begin with the class weights and the hits.
@@ -130,7 +171,8 @@ def _summarise(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) ->
         for index in range(count_categories(layout, feature) * n_classes):
             predictor[target + index] = vector[source + index]
         if not count_categories(layout, feature):
-            summarise_feature(layout, at, vector, predictor, feature)
+            usual = usual_range(histogram_of(layout, at, whole, feature))
+            summarise_feature(layout, vector, predictor, feature, usual.wild_low, usual.wild_high)
 
 
 @fixed_types

@@ -11,13 +11,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, lean_kernel
+from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
 from streamtree.stream.leaves.grids import FINEST_WIDTH, coarsen
-from streamtree.stream.leaves.layout import LeafLayout, count_categories, count_features, statistics_of
+from streamtree.stream.leaves.layout import (
+    LeafLayout,
+    count_categories,
+    count_features,
+    starts_of,
+    statistics_of,
+)
+from streamtree.stream.leaves.ranges import Histogram, histogram_of, usual_range, weigh_wild
 
 # The root of rows times gain varies by about 0.7 between samples, so this is three standard deviations.
 _MARGIN = 2.2
 _WIDE_BINS = 6
+# Bins that stretch over more widths than this hold a far reading, even if they are too few to show a bulk.
+_MOST_BIN_WIDTHS = 160
 
 
 class _Standing(NamedTuple):
@@ -66,6 +75,15 @@ def widen_bins(layout: LeafLayout, leaves: np.ndarray, focus: bytes) -> None:
     _widen(layout, leaves, np.unpackbits(np.frombuffer(focus, np.uint8), count=n_flags))
 
 
+@hot_kernel
+def _has_far_readings(bins: Histogram) -> bool:
+    """Return whether wide bins would lump a feature's wild readings together with its others."""
+    if len(bins.edges) and bins.edges[-1] - bins.edges[0] > _MOST_BIN_WIDTHS * bins.width > 0.0:
+        return True
+    usual = usual_range(bins)
+    return weigh_wild(bins, usual.wild_low, usual.wild_high)[0] > 0.0
+
+
 @fixed_types
 @lean_kernel
 def _widen(layout: LeafLayout, leaves: np.ndarray, is_behind: np.ndarray) -> None:
@@ -76,6 +94,8 @@ def _widen(layout: LeafLayout, leaves: np.ndarray, is_behind: np.ndarray) -> Non
             if not is_behind[leaf * n_features + feature] or count_categories(layout, feature):
                 continue
             start = layout.first_bin[feature]
+            if _has_far_readings(histogram_of(layout, starts_of(layout), leaves[leaf], feature)):
+                continue
             while statistics.used[feature] > _WIDE_BINS:
                 # The middle half of the bins sets the width, so that a wild reading does not.
                 used = int(statistics.used[feature])

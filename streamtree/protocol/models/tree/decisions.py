@@ -19,7 +19,7 @@ from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.splits.split_rule import Check, check_leaf
 from streamtree.stream.growth.splits.splitting import Offspring
 from streamtree.stream.leaves.layout import statistics_of
-from streamtree.stream.leaves.summaries import hand_down, predictor_from
+from streamtree.stream.leaves.summaries import features_with_sums, hand_down, predictor_from
 
 # A checked leaf's predictor is sent anew once it would stand on this many times the rows.
 _REFRESH_GROWTH = 1.5
@@ -53,7 +53,14 @@ def check_leaves(
             check = check_leaf(tree.search, statistics, tree.settings, blueprint.tie_ranks, class_factors)
         change: Grow | Refresh | None
         if check.offspring is not None:
+            had_sums = features_with_sums(tree.layout, statistics)
             parent = _predictor_of(keyed, key, statistics, blueprint)
+            if (had_sums & ~features_with_sums(tree.layout, statistics)).any():
+                # Wild readings have spoiled the sums. The nodes need fences first, and the children a model.
+                checked.append(
+                    CheckedLeaf(key, rows, rows, Refresh(key, blueprint.predictors.encode(parent)))
+                )
+                continue
             for child in check.offspring.predictors:
                 hand_down(tree.layout, parent, child)
             # Children take their bins' widths from their parent's, and must not take widened ones.
@@ -121,4 +128,5 @@ def _refresh_if_stale(
 
 def _predictor_of(keyed: KeyedTree, key: int, statistics: np.ndarray, blueprint: Blueprint) -> np.ndarray:
     inherited = blueprint.predictors.decode(keyed.leaves[key].inherited)
-    return predictor_from(blueprint.layout, statistics, inherited)
+    former = blueprint.predictors.decode(keyed.leaves[key].predictor)
+    return predictor_from(blueprint.layout, statistics, inherited, former)

@@ -18,7 +18,7 @@ from streamtree.stream.growth.splits.split_search import (
     mark_left,
 )
 from streamtree.stream.leaves.layout import N_COLUMNS, count_categories, count_features, starts_of
-from streamtree.stream.leaves.ranges import bins_of, usual_range
+from streamtree.stream.leaves.ranges import Histogram, histogram_of, is_wild_bin, usual_range
 from streamtree.stream.leaves.regression import SQUARES, TOTAL, WEIGHT
 
 # A side needs about this many rows, or a few large residuals would draw every split to the edge.
@@ -53,13 +53,14 @@ def search_variance(search: Search, vector: np.ndarray) -> tuple[float, float]:
         search.gains[feature] = 0.0
         if not is_tried(search, feature, weight):
             continue
-        edges, bins, width = bins_of(layout, at, vector, feature)
+        histogram = histogram_of(layout, at, vector, feature)
+        edges, bins = histogram.edges, histogram.counts
         categorical = count_categories(layout, feature) > 0
         if categorical:
             n_ordered = _order_categories(search, bins)
         else:
             n_ordered = len(edges)
-            _place_bins(search, edges, bins, width, feature < at.n_linear)
+            _place_bins(search, histogram, feature < at.n_linear)
         # Unlike the leaf's total, a category's keeps its effect, so nothing tells of the missing values'.
         total = np.nan if categorical and layout.linear else vector[TOTAL]
         explained, n_left, missing_left = _best_cut(search, weight, total, bins, n_ordered, least_side)
@@ -81,23 +82,23 @@ search_variance_splits = fixed_types(search_variance)
 
 
 @hot_kernel
-def _place_bins(search: Search, edges: np.ndarray, bins: np.ndarray, width: float, has_slope: bool) -> None:
+def _place_bins(search: Search, bins: Histogram, has_slope: bool) -> None:
     """Put a numeric feature's bins in `search.order`, and their positions in `search.shares`.
 
-    Positions are measured from their mean, where a missing value lies too. Without a slope, all are 0.
+    Positions are measured from their mean, where missing and wild values lie. Without a slope, all are 0.
     """
-    low, high = usual_range(edges, bins[WEIGHT::N_COLUMNS], width)
+    low, high, wild_low, wild_high = usual_range(bins)
     weight = total = 0.0
-    for place in range(len(edges)):
-        position = 0.0
-        if has_slope and low < high:
-            position = (min(max(edges[place], low), high) - low) / (high - low)
+    for place in range(len(bins.edges)):
         search.order[place] = place
-        search.shares[place] = position
-        weight += bins[place * N_COLUMNS + WEIGHT]
-        total += bins[place * N_COLUMNS + WEIGHT] * position
-    for place in range(len(edges) if weight > 0.0 else 0):
-        search.shares[place] -= total / weight
+        search.shares[place] = np.nan
+        if has_slope and low < high and not is_wild_bin(bins, place, wild_low, wild_high):
+            search.shares[place] = (min(max(bins.edges[place], low), high) - low) / (high - low)
+            weight += bins.counts[place * N_COLUMNS + WEIGHT]
+            total += bins.counts[place * N_COLUMNS + WEIGHT] * search.shares[place]
+    for place in range(len(bins.edges)):
+        has_position = weight > 0.0 and not np.isnan(search.shares[place])
+        search.shares[place] = search.shares[place] - total / weight if has_position else 0.0
 
 
 @hot_kernel

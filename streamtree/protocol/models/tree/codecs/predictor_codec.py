@@ -13,15 +13,18 @@ from streamtree.stream.leaves.layout import (
     count_linear,
     fitted_of,
     predictor_size,
+    starts_of,
     summary_of,
 )
 from streamtree.stream.leaves.linear_sums import LinearSums, scatter_of
-from streamtree.stream.leaves.ranges import USUAL_DEVIATIONS
+from streamtree.stream.leaves.ranges import USUAL_DEVIATIONS, are_fences_tight, widest_fences
 from streamtree.stream.leaves.summaries import combined
 
 # A spread's byte counts eighths of an octave from this many octaves below its feature's step. 0 is unseen.
 _OCTAVES_BELOW_STEP = 16
 _NO_WIDTH = -128
+# One feature's fences (see `stream.leaves.ranges`). They are sent only where they are not the widest.
+_FENCES = np.dtype([("feature", "<u4"), ("low", "<f8"), ("length", "<f4")])
 
 
 class PredictorCodec:
@@ -40,17 +43,17 @@ class PredictorCodec:
         summary = summary_of(self._layout, predictor)
         quarters = np.ceil(4 * summary.class_weights - 1e-6).astype(int)
         if self._majority_only:
-            return PackedPredictor(tuple(quarters.tolist()))
+            return PackedPredictor(tuple(quarters.tolist()), gaussians=self._encode_fences(predictor))
         hits = np.rint(summary.hits - summary.hits.min()).astype(int)
         present = quarters > 0
         counts = summary.category_counts.reshape(-1, len(present))[:, present]
         # Square roots keep small shares apart, which are the ones that decide.
         shares = np.rint(255 * np.sqrt(np.clip(4 * counts / quarters[present], 0, 1))).astype(np.uint8)
-        gaussians = self._encode_gaussians(summary, present)
+        gaussians = self._encode_gaussians(summary, present) + self._encode_fences(predictor)
         packed = PackedPredictor(tuple(quarters.tolist()), tuple(hits.tolist()), gaussians, shares.tobytes())
         if not (self._layout.linear and present.any()):
             return packed
-        scales = self._scales_of(summary_of(self._layout, self._decode(packed)))
+        scales = self._scales_of(self._decode(packed))
         return replace(packed, model=self._linear.encode(fitted_of(self._layout, predictor).model, scales))
 
     def encode_trunk(self, model: np.ndarray, sums: LinearSums) -> bytes:
@@ -83,28 +86,67 @@ class PredictorCodec:
         summary = summary_of(self._layout, predictor)
         if any(message.quarter_weights):
             summary.class_weights[:] = np.divide(message.quarter_weights, 4)
-            if not self._majority_only:
+            if self._majority_only:
+                self._decode_fences(message.gaussians, predictor)
+            else:
                 present = summary.class_weights > 0
                 summary.hits[:] = message.hits
                 shares = (np.frombuffer(message.categories, np.uint8).reshape(-1, present.sum()) / 255) ** 2
                 counts = summary.category_counts.reshape(-1, len(present))
                 counts[:, present] = shares * summary.class_weights[present]
-                self._decode_gaussians(message.gaussians, summary, present)
-                scales = self._scales_of(summary)
+                self._decode_fences(self._decode_gaussians(message.gaussians, summary, present), predictor)
+                scales = self._scales_of(predictor)
                 fitted = fitted_of(self._layout, predictor)
                 fitted.lows[:] = scales.centres - USUAL_DEVIATIONS * scales.spreads
                 fitted.highs[:] = scales.centres + USUAL_DEVIATIONS * scales.spreads
+                self._widen_blank_fences(predictor)
                 fitted.model[:] = self._linear.decode(message.model, scales)
         return combined(self._layout, (predictor, 1.0))
 
-    def _scales_of(self, summary: PredictorSums) -> Scales:
-        """Each feature's mean and standard deviation over all classes."""
+    def _encode_fences(self, predictor: np.ndarray) -> bytes:
+        """Pack the fences of the features that have had wild readings."""
+        fitted = fitted_of(self._layout, predictor)
+        lengths = fitted.wild_highs - fitted.wild_lows
+        features = np.flatnonzero(
+            are_fences_tight(starts_of(self._layout), predictor, np.arange(len(lengths)))
+        )
+        records = np.empty(len(features), _FENCES)
+        records["feature"] = features
+        records["low"] = fitted.wild_lows[features]
+        records["length"] = lengths[features].clip(max=1e38)
+        return records.tobytes()
+
+    def _decode_fences(self, packed: bytes, predictor: np.ndarray) -> None:
+        records = np.frombuffer(packed, _FENCES)
+        fitted = fitted_of(self._layout, predictor)
+        fitted.wild_lows[records["feature"]] = records["low"]
+        fitted.wild_highs[records["feature"]] = records["low"] + records["length"]
+
+    def _widen_blank_fences(self, predictor: np.ndarray) -> None:
+        """Give the widest fences to the features for which none were sent."""
+        fitted = fitted_of(self._layout, predictor)
+        blank = fitted.wild_lows == fitted.wild_highs
+        fitted.wild_lows[blank], fitted.wild_highs[blank] = widest_fences(
+            fitted.lows[blank], fitted.highs[blank]
+        )
+
+    def _scales_of(self, predictor: np.ndarray) -> Scales:
+        """Each feature's mean and standard deviation over all classes, but for those of wild readings."""
+        summary = summary_of(self._layout, predictor)
         seen = summary.seen.reshape(self._layout.n_classes, -1)
         means = summary.means.reshape(seen.shape)
         total = np.maximum(seen.sum(axis=0), 1e-300)
         centres = (seen * means).sum(axis=0) / total
         squares = summary.squares.reshape(seen.shape) + seen * (means - centres) ** 2
-        return Scales(centres, np.sqrt(squares.sum(axis=0) / total))
+        spreads = np.sqrt(squares.sum(axis=0) / total)
+        # A class whose readings are usually wild keeps them, and then only the fences tell of the others.
+        fitted = fitted_of(self._layout, predictor)
+        lengths = fitted.wild_highs - fitted.wild_lows
+        spoiled = (lengths > 0) & (spreads > lengths / 2)
+        return Scales(
+            np.where(spoiled, fitted.wild_lows + lengths / 2, centres),
+            np.where(spoiled, lengths / USUAL_DEVIATIONS, spreads),
+        )
 
     def _encode_gaussians(self, summary: PredictorSums, present: np.ndarray) -> bytes:
         """Each feature's origin (a float) and step (a power of two), then the means, then the spreads."""
@@ -126,18 +168,20 @@ class PredictorCodec:
         codes = np.array([mean_codes, spread_codes], np.uint8)
         return packed_origins + exponents.astype(np.int8).tobytes() + codes.tobytes()
 
-    def _decode_gaussians(self, packed: bytes, summary: PredictorSums, present: np.ndarray) -> None:
+    def _decode_gaussians(self, packed: bytes, summary: PredictorSums, present: np.ndarray) -> bytes:
+        """Fill in a summary's moments, and return the bytes that follow them."""
         places = self._places(present)
         _, n_numeric = places.shape
         origins, packed = _unpack_floats(packed, n_numeric)
         exponents = np.frombuffer(packed, np.int8, n_numeric)
-        codes = np.frombuffer(packed[exponents.nbytes :], np.uint8)
+        codes = np.frombuffer(packed[exponents.nbytes :], np.uint8, 2 * places.size)
         mean_codes, spread_codes = codes.reshape(2, *places.shape)
         steps = np.ldexp(1.0, exponents.astype(int))
         spreads = np.where(spread_codes > 1, steps * 2.0 ** (spread_codes / 8 - _OCTAVES_BELOW_STEP), 0.0)
         summary.seen[places] = summary.class_weights[present, None] * (spread_codes > 0)
         summary.means[places] = origins + steps * mean_codes
         summary.squares[places] = summary.seen[places] * spreads**2
+        return packed[exponents.nbytes + codes.nbytes :]
 
     def _places(self, present: np.ndarray) -> np.ndarray:
         """Where a summary has the moments of the present classes and the numeric features."""

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamtree.protocol.models.tree.changes import PackedPredictor
 from streamtree.protocol.models.tree.codecs.predictor_codec import PredictorCodec, scales_of_sums
@@ -14,11 +15,12 @@ from streamtree.stream.leaves.layout import (
     model_of,
     model_size,
     predictor_size,
+    starts_of,
     summary_of,
 )
 from streamtree.stream.leaves.linear_sums import LinearSums
 from streamtree.stream.leaves.ranges import USUAL_DEVIATIONS
-from streamtree.stream.leaves.regression import CATEGORY_ROWS, N_LEVELS
+from streamtree.stream.leaves.regression import CATEGORY_ROWS, N_LEVELS, assume_target_range
 
 # An *effect* is what a gap, a category, or half the usual range of a feature adds. The largest has so many
 # steps. Half a range is a power of the root of 2, and its centre has so many steps to that half.
@@ -46,6 +48,8 @@ class _Leaf(Record, frozen=True):
     model: _Model | None = None
     category_roots: tuple[int, ...] = ()  # of their weights
     category_effects: tuple[int, ...] = ()
+    target_range: bytes = b""  # the least and the greatest target, as 32-bit floats that are rounded outward
+    fences: bytes = b""
 
 
 _decode_model = decoder_for(_Model)
@@ -61,14 +65,16 @@ class RegressionPredictorCodec(PredictorCodec):
         if weight <= 0:
             return PackedPredictor()
         losses = summary.hits[:N_LEVELS].clip(max=1e38).astype(_LOSS).tobytes()
-        leaf = _Leaf(total / weight, losses)
+        target_range = _rounded_outward(*fitted_of(self._layout, predictor).target_range)
+        leaf = _Leaf(total / weight, losses, target_range=target_range, fences=self._encode_fences(predictor))
         if self._layout.linear:
             fitted = fitted_of(self._layout, predictor)
             weights, totals = summary.category_counts.reshape(-1, N_COLUMNS).T
             effects = totals / (weights + CATEGORY_ROWS)
             model = self._pack(fitted.model, fitted.lows, fitted.highs, np.abs(effects).max(initial=0))
             roots = np.sqrt(weights.clip(0)) if weights.any() else np.zeros(0)
-            leaf = _Leaf(leaf.mean, losses, model, _whole(roots), _whole(effects[: len(roots)] / model.step))
+            steps = _whole(effects[: len(roots)] / model.step)
+            leaf = replace(leaf, model=model, category_roots=_whole(roots), category_effects=steps)
         return PackedPredictor((math.ceil(4 * weight),), model=encode(leaf))
 
     def _decode(self, message: PackedPredictor) -> np.ndarray:
@@ -79,11 +85,17 @@ class RegressionPredictorCodec(PredictorCodec):
         summary = summary_of(self._layout, predictor)
         summary.class_weights[:] = message.weight, message.weight * leaf.mean
         summary.hits[:N_LEVELS] = np.frombuffer(leaf.losses, _LOSS).clip(0)
+        fitted = fitted_of(self._layout, predictor)
+        if leaf.target_range:
+            fitted.target_range[:] = np.frombuffer(leaf.target_range, "<f4")
+        else:
+            assume_target_range(starts_of(self._layout), predictor)
+        self._decode_fences(leaf.fences, predictor)
         if leaf.model is not None:
-            fitted = fitted_of(self._layout, predictor)
             centres, halves = _ranges_of(leaf.model.half_ranges, leaf.model.centres)
             fitted.lows[self._taken] = centres - halves
             fitted.highs[self._taken] = centres + halves
+            self._widen_blank_fences(predictor)
             fitted.model[:] = self._unpack(leaf.model)
             if leaf.category_roots:
                 weights, totals = summary.category_counts.reshape(-1, N_COLUMNS).T
@@ -154,6 +166,13 @@ def _ranges_of(
     """Each range's centre and half its length, both 0 where there is none."""
     halves = np.array([0.0 if exponent is None else 2.0 ** (exponent / 2) for exponent in exponents])
     return halves * np.array(centre_steps, float) / _CENTRE_STEPS, halves
+
+
+def _rounded_outward(least: float, most: float) -> bytes:
+    ends = np.array([least, most])
+    rounded = ends.clip(-1e38, 1e38).astype("<f4")
+    is_inside = np.array([rounded[0] > ends[0], rounded[1] < ends[1]])
+    return np.where(is_inside, np.nextafter(rounded, np.array([-np.inf, np.inf], "<f4")), rounded).tobytes()
 
 
 def _whole(values: np.ndarray) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ from streamtree.protocol.models.tree.codecs.count_codec import CountCodec
 from streamtree.protocol.models.tree.codecs.regression.units import (
     from_standard,
     to_standard,
+    transcode_target_ranges,
     transcode_units,
 )
 from streamtree.protocol.models.tree.codecs.tape import Tape, signed, top_bit
@@ -33,6 +34,7 @@ class RegressionCountCodec(CountCodec):
     def _transcode(self, tape: Tape, summary: Summary) -> None:
         layout = self._layout
         units = transcode_units(layout, tape, summary.statistics)
+        transcode_target_ranges(layout, tape, summary.statistics, units)
         if tape.writing:
             targets = summary.statistics.copy()
             to_standard(layout, targets, units)
@@ -51,6 +53,7 @@ class RegressionChangeCodec(ChangeCodec):
 
     def _transcode(self, tape: Tape, change: Summary, level: Summary, rounding: float) -> None:
         units = transcode_units(self._layout, tape, level.statistics)
+        transcode_target_ranges(self._layout, tape, change.statistics, units)
         if tape.writing:
             to_standard(self._layout, change.statistics, units)
         super()._transcode(tape, change, level, rounding)

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from streamtree._kernel import fixed_types, lean_kernel
-from streamtree.protocol.models.tree.codecs.tape import Tape, magnitude, signed
+from streamtree.protocol.models.tree.codecs.tape import Tape, magnitude, natural, signed
 from streamtree.stream.leaves.layout import N_COLUMNS, LeafLayout, linear_sums_of, starts_of
 from streamtree.stream.leaves.regression import MEAN, N_LEVELS, SQUARES, TOTAL, WEIGHT
 
@@ -20,6 +20,8 @@ _LEAST_OF_SPREAD = 2.0**-6
 _LEAST_OF_MEAN = 2.0**-36
 # Before a leaf has residuals, only the mean tells of the scale.
 _BLIND_SHARE_OF_MEAN = 2.0**-16
+# No multiple of a scale is larger, so that every one fits the tape's code.
+_MOST_STEPS = 2.0**44
 
 
 def transcode_units(layout: LeafLayout, tape: Tape, leaves: np.ndarray) -> np.ndarray:
@@ -27,6 +29,14 @@ def transcode_units(layout: LeafLayout, tape: Tape, leaves: np.ndarray) -> np.nd
     units = np.empty((len(leaves), 2))
     _transcode_units(layout, tape, leaves, units)
     return units
+
+
+def transcode_target_ranges(layout: LeafLayout, tape: Tape, leaves: np.ndarray, units: np.ndarray) -> None:
+    """Transcode each leaf's least and greatest target, rounded outward to a multiple of its scale.
+
+    A scale is a power of two, so a range does not creep outward from hop to hop, and never crosses zero.
+    """
+    _transcode_target_ranges(layout, tape, leaves, units)
 
 
 def to_standard(layout: LeafLayout, leaves: np.ndarray, units: np.ndarray) -> None:
@@ -56,6 +66,22 @@ def _transcode_units(layout: LeafLayout, tape: Tape, leaves: np.ndarray, units: 
         scale = scale if scale else 1.0
         units[leaf, _SCALE] = scale
         units[leaf, _ORIGIN] = scale * signed(tape, mean / scale, 3)
+
+
+@fixed_types
+@lean_kernel
+def _transcode_target_ranges(layout: LeafLayout, tape: Tape, leaves: np.ndarray, units: np.ndarray) -> None:
+    first = starts_of(layout).counted_range
+    for leaf in range(len(leaves)):
+        ends = leaves[leaf, first : first + 2]
+        if natural(tape, int(ends[0] != 0.0 or ends[1] != 0.0), 0):
+            scale = units[leaf, _SCALE]
+            origin = units[leaf, _ORIGIN] / scale
+            below = signed(tape, min(max(origin - np.floor(ends[0] / scale), -_MOST_STEPS), _MOST_STEPS), 3)
+            above = signed(tape, min(max(np.ceil(ends[1] / scale) - origin, -_MOST_STEPS), _MOST_STEPS), 3)
+            if not tape.writing:
+                ends[0] = scale * (origin - below)
+                ends[1] = scale * (origin + above)
 
 
 @fixed_types
