@@ -4,14 +4,14 @@ import logging
 import math
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from streamtree._errors import InputError
-from streamtree.data.io.files import find_files
+from streamtree.data.io.files import file_format, find_files
 from streamtree.data.io.tables import load_features, read_table
 from streamtree.data.io.texts import are_plain_texts, read_plain_texts
 from streamtree.data.options import ReadOptions
@@ -104,18 +104,27 @@ def _predict_rows(model: Any, frozen: FrozenModel, files: Sequence[str], options
         raise InputError("the tree has learned no rows yet")
 
     learns_streams = hasattr(model, "learn_one")
-    X = load_features(files, schema.features, schema.categories, options)
-    if isinstance(X, pa.Table):
-        # A table's names are text, and the model's need not be.
-        X = dict(zip(schema.features, X.columns, strict=True))
-    elif learns_streams:
-        raise InputError("a Hoeffding tree cannot read svmlight files")
-    elif frozen.kind is ModelKind.FOREST and 0 not in X.indices and model.feature_importances_[0]:
-        log.warning(
-            "the model uses feature 0, which no row has. Feature i is read as column i, so if the "
-            "file counts from 1, the model must be fitted on rows read with zero_based=True"
-        )
+    paths = find_files(files)
+    if all(file_format(path, options) == "svmlight" for path in paths):
+        if learns_streams:
+            raise InputError("a Hoeffding tree cannot read svmlight files")
+        uses_feature_0 = frozen.kind is ModelKind.FOREST and model.feature_importances_[0] > 0
+        return model.predict_proba(_sparse_rows(paths, len(schema.features), options, uses_feature_0))
+    table = load_features(files, schema.features, schema.categories, options)
+    # A table's names are text, and the model's need not be.
+    X = dict(zip(schema.features, table.columns, strict=True))
     return _predict_many(model, frozen, X) if learns_streams else model.predict_proba(X)
+
+
+def _sparse_rows(paths: Sequence[Path], n_features: int, options: ReadOptions, uses_feature_0: bool) -> Any:
+    """Read svmlight files, and refuse them if they count their features from 1 and the model from 0."""
+    X = load_features(paths, range(n_features + 1), [None] * (n_features + 1), options)
+    if n_features in X.indices and 0 not in X.indices and uses_feature_0:
+        raise InputError(
+            f"the model has the features 0 to {n_features - 1}, and the file 1 to {n_features}. Feature i is "
+            "read as column i, so fit the model on rows that were read with zero_based=True"
+        )
+    return X[:, :n_features]
 
 
 def _predict_many(model: Any, frozen: FrozenModel, X: Any) -> np.ndarray:

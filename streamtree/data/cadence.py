@@ -13,6 +13,7 @@ A lag is one step of the cadence. Logs do not declare it, so `find_cadence` esti
 The estimate is stored with the model, so that a short log or a live node later takes the same steps.
 """
 
+import math
 from typing import NamedTuple
 
 import msgspec
@@ -23,6 +24,7 @@ from streamtree.data.lengths import DAY_S, MONTH_S
 
 _EPOCH_WEEKDAY = 3  # 1 January 1970 was a Thursday
 _LEAST_GAPS = 3  # this many gaps must agree before a node gets an interval of its own
+_REPEAT_SHARE = 0.2  # copies of a reading come within this share of the interval
 _MOST_COPIES = 20  # a longer burst of rows is a recording, and not one reading sent again
 
 
@@ -49,7 +51,7 @@ class Cadence(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         [0, 0, 0, 3, 3]
         """
         if not self.repeat_s:
-            return np.searchsorted(time_s, time_s)
+            return np.arange(len(time_s)) if np.diff(time_s).all() else np.searchsorted(time_s, time_s)
         next_reading = np.searchsorted(time_s, time_s + self.repeat_s, side="right").tolist()
         firsts = np.zeros(len(time_s), np.intp)
         row = 0
@@ -74,7 +76,7 @@ class Cadence(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def is_like(self, other: "Cadence") -> bool:
         """Return whether two estimates differ by no more than a clock's wobble would make them."""
         return (
-            np.isclose(self.interval_s or 0, other.interval_s or 0, rtol=0.01, atol=0)
+            math.isclose(self.interval_s or 0, other.interval_s or 0, rel_tol=0.01)
             and bool(self.repeat_s) == bool(other.repeat_s)
             and self.weekdays == other.weekdays
             and abs(self.time_of_day_s - other.time_of_day_s) < DAY_S / 4
@@ -132,18 +134,21 @@ def usual_gap(gaps: np.ndarray) -> float:
 
 def repeat_window_s(rows: np.ndarray, time_s: np.ndarray, readings: Readings) -> float:
     """Return how long after a reading its copies come, or 0 if the node sends no copies at later times."""
+    gaps = np.abs(np.diff(time_s[rows]))
+    if not gaps.any() or gaps[gaps > 0].min() > _REPEAT_SHARE * gaps.max():
+        return 0.0
     # The file's own order keeps copies side by side, even where a clock was set back among them.
     directions = np.sign(np.diff(time_s[np.sort(rows)]))
     if abs(directions.sum()) > 0.6 * np.count_nonzero(directions):
         rows = np.sort(rows)
-    gaps = np.abs(np.diff(time_s[rows]))
+        gaps = np.abs(np.diff(time_s[rows]))
     is_new = (gaps > 0) & ~_equal(readings.y[rows[1:]], readings.y[rows[:-1]])
     if not is_new.any():
         is_new = (gaps > 0) & ~_equal(readings.X[rows[1:]], readings.X[rows[:-1]]).all(axis=1)
     if not is_new.any():
         return 0.0
     interval_s = usual_gap(gaps[is_new])
-    window_s = round(interval_s / 5, 9)
+    window_s = round(_REPEAT_SHARE * interval_s, 9)
     close = np.flatnonzero((gaps > 0) & (gaps <= window_s))
     pauses_s = gaps[gaps > window_s]
     if not 0 < len(close) <= _MOST_COPIES * len(pauses_s):

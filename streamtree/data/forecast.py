@@ -171,8 +171,10 @@ def rows_by_node(n_rows: int, node: np.ndarray | None) -> list[np.ndarray]:
     """Return the row numbers of each node that has any rows, in ascending order."""
     if node is None:
         return [np.arange(n_rows)]
-    order = np.argsort(node, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(node[order])) + 1)
+    counts = np.bincount(node)
+    # NumPy sorts integers of up to 16 bits in linear time.
+    order = np.argsort(node.astype(np.min_scalar_type(len(counts))), kind="stable")
+    return np.split(order, np.cumsum(counts[counts > 0])[:-1])
 
 
 def forecast_rows(log_rows: Rows, forecast: Forecast, label: Hashable) -> Rows:

@@ -162,7 +162,7 @@ def _runs_forward(time_s: np.ndarray) -> bool:
 
 def _is_ordered(time_s: np.ndarray, share: float = _ORDERED_SHARE) -> bool:
     steps = np.diff(time_s)
-    return np.count_nonzero(steps > 0) >= share * np.count_nonzero(steps)
+    return bool(np.count_nonzero(steps > 0) >= share * np.count_nonzero(steps))
 
 
 def _days_passed(clock_s: np.ndarray) -> np.ndarray:

@@ -113,12 +113,13 @@ def test_a_model_of_unnamed_columns_takes_them_in_order(name):
     assert json.loads(run("predict", "plain.model", name, "--json"))["predictions"] == [5, 6, 7, 8]
 
 
-def test_svmlight_that_may_count_from_1_gets_a_warning(caplog):
+def test_svmlight_that_counts_from_1_is_refused_by_a_model_that_counts_from_0():
     save(ExtraTreesClassifier(3).fit([[1, 1], [2, 1]], [0, 1]), "plain.model")
-    for first in (0, 1):
-        Path("plain.svm").write_text(f"0 {first}:1 {first + 1}:1\n")
+    Path("plain.svm").write_text("0 0:2 1:1 2:1\n")
+    assert run("predict", "plain.model", "plain.svm").split() == ["prediction", "1"]
+    Path("plain.svm").write_text("0 1:2 2:1\n")
+    with pytest.raises(InputError, match="the features 0 to 1, and the file 1 to 2"):
         run("predict", "plain.model", "plain.svm")
-        assert ("the model uses feature 0" in caplog.text) == first
 
 
 def test_a_hoeffding_tree():
