@@ -88,12 +88,12 @@ def live_scores(stage: Stage, statuses: list[dict[str, Any]]) -> dict[str, Any]:
                 predicted[row] = label if schema.regression else codes[label]
     if n_predicted < len(rows):
         _log.warning("the nodes fell behind, and predicted only %d rows; choose a longer --pace", n_predicted)
-    y = rows.y[rows.labelled]
-    predicted = predicted[rows.labelled]
+    is_scored = stage.world.is_scored
+    y = rows.y[is_scored]
     if schema.regression:
-        scores = _errors(y, predicted)
+        scores = _error_scores(stage.world.errors(predicted)[is_scored])
     else:
-        scores = _class_scores(y, predicted, stage.world.arrivals.node[rows.labelled], len(codes))
+        scores = _class_scores(y, predicted[is_scored], stage.world.arrivals.node[is_scored], len(codes))
     counts = sum((Counter(status["counts"]) for status in statuses), Counter[str]())
     if counts["periods_with_slow_links"] > _MOST_SLOW_SHARE * sum(status["period"] for status in statuses):
         _log.warning(
@@ -120,9 +120,7 @@ def _class_scores(y: np.ndarray, predicted: np.ndarray, nodes: np.ndarray, n_cla
     }
 
 
-def _errors(y: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
-    """Over the rows that have a prediction."""
-    errors = (predicted - y)[~np.isnan(predicted)]
+def _error_scores(errors: np.ndarray) -> dict[str, Any]:
     if not len(errors):
         return {"mae": None, "rmse": None}
-    return {"mae": float(np.abs(errors).mean()), "rmse": float(np.sqrt(np.square(errors).mean()))}
+    return {"mae": float(errors.mean()), "rmse": float(np.sqrt(np.square(errors).mean()))}

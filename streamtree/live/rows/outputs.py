@@ -7,7 +7,7 @@ import select
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -16,8 +16,10 @@ from streamtree.live.links.mqtt import BrokerConnection
 from streamtree.live.rows.descriptors import until_writable
 from streamtree.live.rows.signatures import TopicSigner
 
+_JSON = msgspec.json.Encoder()
 
-class Prediction(NamedTuple):
+
+class Prediction(msgspec.Struct, gc=False):
     """What is said of one row."""
 
     id: Any  # the row's own, or else its number among this node's rows, from 1
@@ -34,11 +36,12 @@ class Output(ABC):
     async def write(self, predictions: Sequence[Prediction]) -> None:
         pass
 
-    def _line(self, prediction: Prediction) -> bytes:
+    def _lines(self, predictions: Sequence[Prediction]) -> bytes:
         if not self._as_csv:
-            return msgspec.json.encode(prediction._asdict()) + b"\n"
+            return _JSON.encode_lines(predictions)
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerow(map(inert, prediction))
+        rows = ((inert(row.id), inert(row.prediction)) for row in predictions)
+        csv.writer(text, lineterminator="\n").writerows(rows)
         return text.getvalue().encode()
 
 
@@ -49,10 +52,10 @@ class DescriptorOutput(Output):
         super().__init__(as_csv)
         self._descriptor = descriptor
         is_empty = not os.fstat(descriptor).st_size
-        self._header = self._line(Prediction(*Prediction._fields)) if as_csv and is_empty else b""
+        self._header = b"id,prediction\n" if as_csv and is_empty else b""
 
     async def write(self, predictions: Sequence[Prediction]) -> None:
-        unwritten = self._header + b"".join(map(self._line, predictions))
+        unwritten = self._header + self._lines(predictions)
         self._header = b""
         while unwritten:
             await until_writable(self._descriptor)
@@ -74,7 +77,7 @@ class TopicOutput(Output):
 
     async def write(self, predictions: Sequence[Prediction]) -> None:
         for prediction in predictions:
-            message = self._line(prediction).rstrip(b"\n")
+            message = self._lines([prediction]).rstrip(b"\n")
             if self._signer is not None:
                 self._serial = max(self._serial + 1, time.time_ns() // 1000)
                 message = self._signer.signed(self._serial, message)

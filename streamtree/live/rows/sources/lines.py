@@ -12,8 +12,8 @@ from typing import Any
 
 MOST_LINE_BYTES = 2**18
 # Messages from neighbours wait while lines are worked through, so one read returns only so many.
-MOST_LINES_A_READ = 256
-CHUNK_BYTES = 2**16
+MOST_LINES_A_READ = 1_024
+CHUNK_BYTES = 2**18
 
 Position = dict[str, Any]
 
@@ -79,9 +79,14 @@ class LineCutter:
 
     def feed(self, chunk: bytes) -> None:
         for piece in chunk.splitlines(keepends=True):
+            is_ended = piece.endswith((b"\n", b"\r"))
+            is_whole = is_ended and not self._partial and len(piece) <= MOST_LINE_BYTES
+            if is_whole and not self._json and not _is_open_json(piece):  # as nearly every line is
+                self._lines.append((piece, len(piece)))
+                continue
             self._partial = (self._partial + piece)[-MOST_LINE_BYTES - 1 :]
             self._partial_bytes += len(piece)
-            if piece.endswith((b"\n", b"\r")):
+            if is_ended:
                 self._end_line()
 
     def finish(self) -> None:
