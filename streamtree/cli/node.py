@@ -39,7 +39,8 @@ def command(
     from streamtree.live.fleet.fleet import Fleet
     from streamtree.live.node.folder import NodeFolder
     from streamtree.live.node.memory import NodeMemory
-    from streamtree.live.node.service import Wiring, run_node
+    from streamtree.live.node.service import run_node
+    from streamtree.live.node.wiring import Wiring
 
     declared = Fleet.load(fleet)
     memory = NodeMemory(declared, declared.index_of(name), NodeFolder.of(state or declared.states, name))

@@ -1,5 +1,8 @@
-"""The simulator's nodes, on real sockets. docs/reference/live.md describes the commands and formats.
+"""Runs the simulator's nodes as processes on real sockets. docs/reference/live.md describes the commands.
 
-`fleet` is what a deployment declares, `links` carries messages, `rows` brings rows in and predictions out,
-`node` joins those into a process, and `rehearsal` starts a whole fleet of such processes on one machine.
+- `fleet` reads and writes what a deployment declares.
+- `links` carries messages between neighbours.
+- `rows` turns lines of input into rows to predict and learn, and writes the predictions.
+- `node` joins those into one process, and saves its state.
+- `rehearsal` starts a whole fleet of such processes on one machine.
 """

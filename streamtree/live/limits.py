@@ -1,4 +1,4 @@
-"""What bounds a rate, and the log."""
+"""Rate limits, for bytes and for warnings."""
 
 import logging
 import time
@@ -7,8 +7,8 @@ from collections.abc import Callable
 _log = logging.getLogger("streamtree")
 
 
-class Allowance:
-    """A token bucket. It starts full, and fills at a steady rate up to `burst`."""
+class TokenBucket:
+    """Limits a rate. It starts with `burst` tokens, and refills to that many at `per_s` a second."""
 
     def __init__(self, per_s: float, burst: float, now: Callable[[], float] = time.monotonic) -> None:
         self._per_s = per_s
@@ -18,7 +18,7 @@ class Allowance:
         self._filled_at_s = now()
 
     def take(self, tokens: float = 1.0) -> bool:
-        """Spend so many tokens, if they are there."""
+        """Spend tokens if there are enough, and return whether there were."""
         now_s = self._now()
         self._tokens = min(self._tokens + (now_s - self._filled_at_s) * self._per_s, self._burst)
         self._filled_at_s = now_s
@@ -29,15 +29,15 @@ class Allowance:
 
 
 class Complaints:
-    """Warnings of one kind: the first twenty, and then one a minute, so that no input can fill a disk."""
+    """Logs the first twenty warnings of one kind, and then one a minute, so no input can fill a disk."""
 
     def __init__(self) -> None:
-        self._allowance = Allowance(per_s=1 / 60, burst=20)
-        self._unsaid = 0
+        self._bucket = TokenBucket(per_s=1 / 60, burst=20)
+        self._n_hidden = 0
 
     def warn(self, message: str) -> None:
-        if not self._allowance.take():
-            self._unsaid += 1
+        if not self._bucket.take():
+            self._n_hidden += 1
             return
-        _log.warning("%s%s", message, f" (and {self._unsaid:,} more, not shown)" if self._unsaid else "")
-        self._unsaid = 0
+        _log.warning("%s%s", message, f" (and {self._n_hidden:,} more, not shown)" if self._n_hidden else "")
+        self._n_hidden = 0

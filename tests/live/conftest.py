@@ -10,7 +10,8 @@ from streamtree.live.fleet.declaring import write_fleet
 from streamtree.live.fleet.file import checked
 from streamtree.live.node.folder import NodeFolder
 from streamtree.live.node.memory import NodeMemory
-from streamtree.live.node.service import NodeService, Wiring
+from streamtree.live.node.service import NodeService
+from streamtree.live.node.wiring import Wiring
 from streamtree.live.rehearsal.broker import LocalBroker, find_mosquitto, free_ports
 
 SCHEMA = {

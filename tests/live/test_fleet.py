@@ -16,8 +16,10 @@ import streamtree
 from streamtree._errors import InputError
 from streamtree.cli.app import main
 from streamtree.cli.fleet import _print_comparison
+from streamtree.live.fleet.declaring import declare, write_fleet
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.fleet.keys import read_key
+from streamtree.live.fleet.sample import read_sample
 from streamtree.live.links.mqtt import BrokerConnection
 from streamtree.live.node.folder import NodeFolder
 from streamtree.live.rehearsal.broker import free_ports
@@ -99,8 +101,7 @@ def test_init_takes_a_numeric_label(command, log, tmp_path):
 
 def test_a_node_makes_of_a_raw_log_what_the_simulator_does(command, log, tmp_path):
     flags = "--node site --time date --lags 2 --horizon 1d --topology line"
-    assert "--date-order" in command(f"fleet init log.csv --out f {flags}")
-    assert command(f"fleet init log.csv --out f {flags} --date-order dmy") == 0
+    assert command(f"fleet init log.csv --out f {flags}") == 0
     fleet = Fleet.load(tmp_path / "f" / "fleet.toml")
     (batch,) = Intake(fleet, fleet.index_of("y"), Counter()).take(log.read_bytes().splitlines())
 
@@ -110,6 +111,56 @@ def test_a_node_makes_of_a_raw_log_what_the_simulator_does(command, log, tmp_pat
     assert batch.ids[:2] == ["r1", "r4"]
     np.testing.assert_array_equal(batch.X, own.X)
     np.testing.assert_array_equal(batch.labelled.y, own.y[own.labelled])
+
+
+def series(times, name="a", copies=1):
+    """Lines of a log whose readings all differ, each sent `copies` times a tenth of a second apart."""
+    times = np.array(times, "datetime64[ms]")
+    return [
+        f"{at + 100 * copy},{name},{place * 7 % 11}.5,{place}"
+        for place, at in enumerate(times)
+        for copy in range(copies)
+    ]
+
+
+def minutes(n_rows, step):
+    return np.datetime64("2024-10-27T00:00") + step * np.arange(n_rows)
+
+
+WORKING_DAYS = np.busday_offset("2024-01-01", np.arange(60))
+# Berlin's clocks go back from 03:00 to 02:00 on this day.
+CLOCK_BACK = [*minutes(12, 15), *minutes(60, 15)[8:]]
+
+
+@pytest.mark.parametrize("lines_a_read", [1, 1_000])
+@pytest.mark.parametrize(
+    ("lines", "keys"),
+    [
+        (series(minutes(40, 1), copies=3), {"horizon": "2"}),
+        (series(minutes(40, 1), copies=3), {}),
+        (sorted(series(minutes(40, 10)) + series(minutes(400, 1), "b")), {"horizon": "20min"}),
+        (series(np.datetime64("2015-01") + np.arange(70)), {"horizon": "1", "lags": 36}),
+        (series(WORKING_DAYS), {"horizon": "1d"}),
+        (series(CLOCK_BACK), {"horizon": "1h", "read": {"time_zone": "Europe/Berlin"}}),
+    ],
+    ids=["repeats", "repeats without a horizon", "two rates", "months", "working days", "summer time"],
+)
+def test_a_nodes_lags_and_labels_are_those_of_the_whole_log(tmp_path, lines, keys, lines_a_read):
+    (path := tmp_path / "log.csv").write_text("\n".join(["at,site,level,y", *lines, ""]))
+    keys = {"source": str(path), "time": "at", "node": "site", "label": "y", "lags": 2} | keys
+    scenario = make_scenario(keys | {"regression": True, "topology": "line", "protocols": ["exact"]})
+    world, columns = read_sample(scenario, None)
+    fleet = write_fleet(declare(world, columns), tmp_path / "fleet")
+    intake = Intake(Fleet.load(fleet.folder), fleet.index_of("a"), Counter())
+    lines = [line.encode() for line in lines]
+    reads = (lines[start : start + lines_a_read] for start in range(0, len(lines), lines_a_read))
+    batches = [batch for read in reads for batch in intake.take(read)]
+
+    rows = world.rows
+    own = rows[(rows.node == rows.node_names.index("a")) & rows.labelled]
+    assert len(own) > 30 and not np.isnan(own.X[-1]).any()
+    np.testing.assert_array_equal(np.concatenate([batch.labelled.X for batch in batches]), own.X)
+    np.testing.assert_array_equal(np.concatenate([batch.labelled.y for batch in batches]), own.y)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamtree.live.limits import Allowance, Complaints
+from streamtree.live.limits import Complaints, TokenBucket
 from streamtree.live.links import delivery as limits
 from streamtree.live.links.delivery import Delivery
 from streamtree.live.links.sessions import WINDOW_FRAMES, ReplayWindow, Sessions
@@ -255,9 +255,9 @@ def test_the_window_is_a_set_that_forgets_the_old(numbers):
         seen.add(number)
 
 
-def test_an_allowance_fills_at_its_rate():
+def test_a_token_bucket_fills_at_its_rate():
     network = Network()
-    allowance = Allowance(10, 20, network.time)
+    allowance = TokenBucket(10, 20, network.time)
     assert [allowance.take(15), allowance.take(15)] == [True, False]
     network.call_later(1, int)
     network.run()

@@ -1,7 +1,9 @@
 """Whole nodes on loopback, in one event loop."""
 
 import asyncio
+import gc
 import json
+import os
 import shutil
 import signal
 import socket
@@ -25,10 +27,11 @@ from streamtree.live.links import mqtt
 from streamtree.live.links.delivery import Delivery
 from streamtree.live.links.mqtt import AT_LEAST_ONCE, BrokerConnection
 from streamtree.live.links.udp import UdpTransport
-from streamtree.live.node import host
+from streamtree.live.node import host, row_flow
 from streamtree.live.node.folder import NodeFolder
 from streamtree.live.node.memory import NodeMemory
-from streamtree.live.node.service import Wiring, run_node
+from streamtree.live.node.service import run_node
+from streamtree.live.node.wiring import Wiring
 from streamtree.live.rows.signatures import TopicSigner
 from streamtree.live.rows.sources.lines import MOST_LINES_A_READ
 from streamtree.protocol.node import replica_of
@@ -110,6 +113,30 @@ def test_no_row_is_counted_twice_or_lost(make_fleet, start_node, ending):
         assert [line["id"] for line in node.predictions()] == [1, 2, 3]
 
     asyncio.run(play())
+
+
+def test_a_stopping_node_learns_a_pipes_rows_although_nothing_reads_its_output(
+    make_fleet, start_node, monkeypatch
+):
+    monkeypatch.setattr(row_flow, "_MOST_OUTPUT_STALL_S", 0.05)
+    (rows, logger), (unread, predictions) = os.pipe(), os.pipe()
+    os.write(logger, b"1,N,dry\n" * 6_000)
+
+    async def play():
+        node = start_node(make_fleet(), input="-", output="-")
+        await node.until(lambda: node.counts["rows"])
+        await node.stop()
+        assert node.counts["rows_labelled"] == 6_000 > node.counts["predictions_lost"] > 0
+
+    with (
+        os.fdopen(rows) as stdin,
+        os.fdopen(predictions, "w") as stdout,
+        os.fdopen(logger, "w"),
+        os.fdopen(unread),
+    ):
+        monkeypatch.setattr("sys.stdin", stdin)
+        monkeypatch.setattr("sys.stdout", stdout)
+        asyncio.run(play())
 
 
 def test_a_flood_of_rows_waits_for_its_period(make_fleet, start_node, monkeypatch):
@@ -211,6 +238,7 @@ def test_sigterm_is_heard_behind_a_backlog_of_messages(make_fleet, monkeypatch, 
     for number in (signal.SIGTERM, signal.SIGINT):
         request.addfinalizer(partial(signal.signal, number, signal.getsignal(number)))
     monkeypatch.setattr(host.LiveHost, "switch_on", switch_on)
+    request.addfinalizer(gc.unfreeze)
     memory = memory_in(make_fleet())
     run_node(memory, Wiring(str(memory.folder.path / "rows"), str(memory.folder.path / "predictions")))
     assert memory.folder.state_path.exists()
@@ -364,6 +392,13 @@ def test_a_state_of_version_1_opens():
     assert memory.load()
     assert sum(replica_of(memory.host.node).account()) == 800
     assert memory.status()["leaves"] > 2 and memory.status()["rows_awaiting_labels"] == 1
+    assert memory.host.node.predict(np.array([[0.9, 0], [0.1, 0], [0.9, 1]])).tolist() == [1, 0, 0]
+
+
+def test_a_state_of_version_2_opens_with_its_journal():
+    memory = memory_in(Fleet.load(KEPT), KEPT / "version-2")
+    assert memory.load()
+    assert (memory.counts["rows_labelled"], memory.status()["rows_awaiting_labels"]) == (800 + 50 + 7, 1)
     assert memory.host.node.predict(np.array([[0.9, 0], [0.1, 0], [0.9, 1]])).tolist() == [1, 0, 0]
 
 

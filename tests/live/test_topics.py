@@ -19,7 +19,7 @@ def settings(port):
 
 
 async def subscribed(node):
-    await node.until(lambda: node.service._broker and node.service._broker.is_connected)
+    await node.until(lambda: getattr(node.service, "_broker", None) and node.service._broker.is_connected)
     await asyncio.sleep(0.05)
     await node.until(lambda: not node.service._broker._unanswered)
     return node

@@ -1,1 +1,1 @@
-"""What a deployment declares: its file, its keys, and how both are made from a scenario."""
+"""What a deployment declares: the fleet's file and its keys, and how `fleet init` makes them."""

@@ -1,4 +1,4 @@
-"""A fleet's file from a simulator's world, so that what was studied is what is deployed."""
+"""Makes a fleet's file from the simulator's `World`, so that what was studied is what is deployed."""
 
 import re
 import secrets
@@ -27,7 +27,7 @@ _DEFAULT_PROTOCOL = "exact"
 
 
 def with_one_protocol(scenario: Scenario) -> Scenario:
-    """A scenario compares protocols, and a fleet runs one."""
+    """Return the scenario with just the protocol that the fleet is to run: its only one, or else `exact`."""
     names = [name_of(find_protocol(protocol)) for protocol in scenario.protocols]
     if len(names) != 1 and _DEFAULT_PROTOCOL not in names:
         raise InputError(f"a fleet runs one protocol; choose with --protocol from {', '.join(names)}")
@@ -37,7 +37,7 @@ def with_one_protocol(scenario: Scenario) -> Scenario:
 def declare(
     world: World, columns: InputSettings, addresses: Sequence[str] = (), **settings: Any
 ) -> FleetFile:
-    """`settings` are keys of the file. Without `addresses`, the nodes get ports on loopback."""
+    """Return the fleet's file for a world, with `settings` as further keys. Addresses default to loopback."""
     names = [str(name) for name in world.topology.names]
     if addresses and len(addresses) != len(names):
         raise InputError(f"give an address for each of the {len(names)} nodes, not for {len(addresses)}")
@@ -77,7 +77,7 @@ def _with_every_setting(deployment: Deployment) -> Deployment:
 
 
 def broker_at(address: str) -> BrokerSettings:
-    """From HOST or HOST:PORT. TLS is on, unless the broker is on this machine."""
+    """Return the settings for a broker at HOST or HOST:PORT, with TLS unless it is on this machine."""
     found = re.fullmatch(
         r"(?:\[(?P<ipv6>[^]]+)\]|(?P<name>[^:/\s]+))(?::(?P<port>\d{1,5}))?", address.strip()
     )

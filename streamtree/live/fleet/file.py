@@ -1,4 +1,4 @@
-"""`fleet.toml`, as it is written. Every node has a copy, and it holds no secret."""
+"""The format of `fleet.toml`. Every node has a copy of the file, and it holds no secret."""
 
 import tomllib
 from pathlib import Path
@@ -57,7 +57,7 @@ class BrokerSettings(Table, frozen=True, kw_only=True):
 
 
 class InputSettings(Table, frozen=True, kw_only=True):
-    """The columns that a node's rows have, besides the schema's features."""
+    """How a node reads its rows, and which columns they have besides the schema's features."""
 
     label: str = "label"
     id: str = "id"
@@ -69,7 +69,7 @@ class InputSettings(Table, frozen=True, kw_only=True):
 
 
 class FleetFile(Table, frozen=True, kw_only=True):
-    """The whole file. `deployment` is a stored `Deployment`, less what follows from the nodes and links."""
+    """The whole file. `deployment` is a stored `Deployment`, without what the nodes and links imply."""
 
     version: int = VERSION
     name: Annotated[str, Meta(min_length=1, max_length=100)]
@@ -87,6 +87,7 @@ class FleetFile(Table, frozen=True, kw_only=True):
 
 
 def read_fleet_file(path: Path) -> FleetFile:
+    """Read the file and check its types. `Fleet` checks that its parts agree."""
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
@@ -99,7 +100,7 @@ def read_fleet_file(path: Path) -> FleetFile:
 
 
 def checked(tables: Any, origin: str) -> FleetFile:
-    """Plain tables as a fleet's file. An unknown key or a bad value is refused by name."""
+    """Convert plain tables to a `FleetFile`. An unknown key or a bad value is refused by name."""
     try:
         return msgspec.convert(tables, FleetFile)
     except msgspec.ValidationError as error:

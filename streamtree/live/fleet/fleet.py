@@ -1,4 +1,4 @@
-"""A fleet's file, checked, and turned into what each node is told."""
+"""Checks that a fleet's file is consistent, and derives each node's `Setup` from it."""
 
 import codecs
 import ipaddress
@@ -45,12 +45,14 @@ class Address(NamedTuple):
         if not (port.isdecimal() and 0 < int(port) < 2**16):
             raise InputError(f"the port of {text!r} must be from 1 to 65535")
         if number.is_unspecified or number.is_multicast:
-            raise InputError(f"{text!r} is no one machine's address; give that at which the node is reached")
+            raise InputError(
+                f"{text!r} is no one machine's address; give the one that its neighbours send to"
+            )
         return cls(str(number), int(port))
 
 
 class Fleet:
-    """A consistent declaration. Nodes are known by their index, which is their place in the file."""
+    """A checked fleet. Nodes are known by their index, which is their place in the file."""
 
     def __init__(self, file: FleetFile, folder: Path) -> None:
         self.file = file
@@ -65,7 +67,7 @@ class Fleet:
         self.kind: type[Node] = find_protocol(file.protocol)
         self.piece_bytes = PIECE_BYTES[file.transport]
         self._links = self._weighted_links()
-        self._refuse_several_parts()
+        self._refuse_disconnected_graph()
         self.deployment = self._deployment()
         self.readings = self._readings()
         self._check_schema()
@@ -73,7 +75,7 @@ class Fleet:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """From the file, or the folder that holds it."""
+        """Load a fleet from its file, or from the folder that holds the file."""
         path = path / FILE_NAME if path.is_dir() else path
         return cls(read_fleet_file(path), path.absolute().parent)
 
@@ -88,7 +90,7 @@ class Fleet:
         return Setup(index, neighbours, tuple(weights[n] for n in neighbours), self.deployment)
 
     def _readings(self) -> tuple[Hashable, ...]:
-        """The features that a row brings. The others are their lags."""
+        """Return the features that a line of input brings. The schema's other features are their lags."""
         columns = self.file.input
         forecast = columns.forecast
         features = self.deployment.schema.features
@@ -135,7 +137,7 @@ class Fleet:
         return addresses
 
     def _weighted_links(self) -> list[dict[int, float]]:
-        """For each node, its neighbours and the weight of the link to each."""
+        """Return for each node its neighbours, with the weight of the link to each."""
         declared = {}
         for link in self.file.links:
             low, high = sorted(map(self.index_of, link.between))
@@ -170,7 +172,7 @@ class Fleet:
             }
         )
 
-    def _refuse_several_parts(self) -> None:
+    def _refuse_disconnected_graph(self) -> None:
         reached = frontier = {0}
         while frontier := {n for index in frontier for n in self._links[index]} - reached:
             reached = reached | frontier
@@ -178,7 +180,10 @@ class Fleet:
             raise InputError(f"no chain of links leads from node {self.names[0]!r} to {listed(apart)}")
 
     def _spectrum(self) -> tuple[float, float]:
-        """As the simulator's, which is not imported: with its graph libraries it would cost a node 30 MB."""
+        """Return the second largest and the smallest eigenvalue of the weights, for `consensus`.
+
+        The simulator has such a function too, but importing its graph libraries would cost a node 30 MB.
+        """
         if len(self.names) == 1:
             return 0.0, 0.0
         matrix = np.zeros((len(self.names), len(self.names)))

@@ -1,4 +1,4 @@
-"""Secrets, each in a file that only its owner can read."""
+"""Reads and writes secrets, each in a file that only its owner can read."""
 
 import os
 import secrets
@@ -11,17 +11,17 @@ KEY_BYTES = 32
 
 
 def write_new_key(path: Path) -> None:
-    """Make a random key. The file is private from the moment that it exists, and replaces none."""
+    """Make a random key. The file is private from the moment that it exists, and never replaces one."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     with os.fdopen(descriptor, "w") as file:
         file.write(secrets.token_hex(KEY_BYTES) + "\n")
 
 
 def read_secret(path: Path) -> str:
-    """A file's text, without the end of its line. A file that others can get at is refused."""
+    """Return a file's text without its line end. A file that others can access is refused."""
     try:
         if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
-            raise InputError(f"{path} is open to others than its owner; run: chmod 600 {path}")
+            raise InputError(f"{path} can be accessed by other users; run: chmod 600 {path}")
         return path.read_text(encoding="utf-8-sig").rstrip("\r\n")
     except (OSError, UnicodeError) as error:
         raise InputError(f"cannot read the secret in {path}: {error}") from None

@@ -1,7 +1,6 @@
-"""What a sample says of the rows that the nodes will get."""
+"""Works out from a sample file how the nodes are to read their rows."""
 
 import logging
-import re
 from typing import Any
 
 import msgspec
@@ -15,13 +14,11 @@ from streamtree.live.fleet.file import InputSettings
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.world import World, build_world
 
-_DAY_OR_MONTH_FIRST = re.compile(r"\s*\d\d?[-/.]\d\d?[-/.]\d")
-
 _log = logging.getLogger("streamtree")
 
 
 def read_sample(scenario: Scenario, row_id: str | None) -> tuple[World, InputSettings]:
-    """The scenario's world, and its columns. That of the ids, `row_id` or else "id", is no feature."""
+    """Return the scenario's world and input settings. The column `row_id`, or else "id", is no feature."""
     cells = _sample_cells(scenario)
     found = _id_column(cells, scenario, row_id)
     if found is not None:
@@ -34,7 +31,7 @@ def read_sample(scenario: Scenario, row_id: str | None) -> tuple[World, InputSet
 
 
 def _sample_cells(scenario: Scenario) -> dict[str, str]:
-    """The first row of the scenario's file, by column. It is empty for a stream, and for a long table."""
+    """Return the sample's first row by column, or nothing for a built-in stream or a long table."""
     source = resolve(scenario.source, scenario.rows, scenario.seed, scenario.drift)
     if not is_paths(source) or scenario.pivot is not None:
         return {}
@@ -49,7 +46,7 @@ def _sample_cells(scenario: Scenario) -> dict[str, str]:
 
 
 def _id_column(cells: dict[str, str], scenario: Scenario, named: str | None) -> str | None:
-    """The sample's column of ids, if it has one that is not the node's or the label's."""
+    """Return the sample's column of ids, if it has one that is not its node, label or time."""
     found = match_name(list(cells), named or "id")
     others = [scenario.node, scenario.label, *_several(scenario.time)]
     is_taken = any(match_name([found], other) for other in others if other is not None)
@@ -57,7 +54,7 @@ def _id_column(cells: dict[str, str], scenario: Scenario, named: str | None) -> 
 
 
 def _input_settings(world: World, cells: dict[str, str], row_id: str) -> InputSettings:
-    """How a node is to read rows that are like the sample's."""
+    """Return the settings with which a node reads rows like the sample's."""
     scenario = world.scenario
     steps = world.rows.steps
     forecast = Forecast() if steps is None else steps.forecast
@@ -80,10 +77,9 @@ def _input_settings(world: World, cells: dict[str, str], row_id: str) -> InputSe
         _log.warning(
             "the sample is a long table, but a node takes whole rows, with a column for each reading"
         )
-    read = msgspec.structs.replace(scenario.read, format=None, skip_lines=0, sheet=None, label_file=None)
-    is_unclear = any(_DAY_OR_MONTH_FIRST.match(cells.get(name, "")) for name in time)
-    if forecast.interval_s is not None and read.date_order is None and is_unclear:
-        raise InputError("a node sees one date at a time, and cannot tell day from month; pass --date-order")
+    # The steps have the order of day and month, and the unit of time, that the whole sample showed.
+    read = scenario.read if steps is None else steps.read
+    read = msgspec.structs.replace(read, format=None, skip_lines=0, sheet=None, label_file=None)
     columns = tuple(cells)
     return InputSettings(
         label=label, id=row_id, node=node, time=time, columns=columns, read=read, forecast=forecast

@@ -1,7 +1,7 @@
-"""Whole messages, over links that lose frames.
+"""Delivers whole messages over links that lose frames.
 
 A message is cut into pieces. Each neighbour has a queue, whose first message is under way: a few of its
-pieces at a time, each repeated until it is acknowledged. The wait before a repeat follows the measured
+pieces at a time, each retransmitted until it is acknowledged. The timeout follows the measured
 round trip, as in TCP (RFC 6298), and doubles while the neighbour is silent. A broadcast goes to each
 neighbour once.
 
@@ -45,7 +45,7 @@ class _Kind(IntEnum):
 
 
 class _Piece(NamedTuple):
-    """What comes before a piece's bytes. An acknowledgement repeats it."""
+    """The header before a piece's bytes. An acknowledgement echoes it."""
 
     kind: int
     serial: int  # of the message
@@ -55,7 +55,7 @@ class _Piece(NamedTuple):
 
 
 class _RoundTrip:
-    """A smoothed round trip, and its deviation."""
+    """Estimates a link's round-trip time and its deviation, and from them the retransmission timeout."""
 
     def __init__(self) -> None:
         self.timeout_s = _FIRST_TIMEOUT_S
@@ -87,7 +87,7 @@ class _Transfer:
 
 @dataclass
 class _Assembly:
-    """The latest message that a neighbour has begun. An earlier one is finished, or given up."""
+    """The pieces so far of a neighbour's latest message. Its earlier ones are finished or given up."""
 
     serial: int = -1
     n_pieces: int = 0
@@ -97,14 +97,14 @@ class _Assembly:
 
 @dataclass
 class _Link:
-    """Both directions between this node and one neighbour."""
+    """The state of sending to one neighbour, and of receiving from it."""
 
     waiting: deque[bytes] = field(default_factory=deque)
     waiting_bytes: int = 0
     transfer: _Transfer | None = None
     last_serial: int = 0
     round_trip: _RoundTrip = field(default_factory=_RoundTrip)
-    assemblies: dict[bool, _Assembly] = field(default_factory=dict)  # of broadcasts, and of the rest
+    assemblies: dict[bool, _Assembly] = field(default_factory=dict)  # by whether it is a broadcast
     heard_at_s: float | None = None
 
 
@@ -131,15 +131,15 @@ class Delivery:
         self._counts = counts
         self._loop = loop
         sessions.on_body = self._hear
-        sessions.on_new_session = self._start_afresh
+        sessions.on_new_session = self._restart_link
 
     def silence_s(self, neighbour: int) -> float | None:
-        """How long ago a neighbour was last heard, if it ever was."""
+        """Return how long ago a neighbour was last heard, or None if it never was."""
         heard_at_s = self._links[neighbour].heard_at_s
         return None if heard_at_s is None else self._loop.time() - heard_at_s
 
     def longest_round_trip_s(self) -> float:
-        """Among the neighbours, as lately measured."""
+        """Return the longest smoothed round-trip time to any neighbour."""
         return max((link.round_trip.mean_s or 0.0 for link in self._links.values()), default=0.0)
 
     def close(self) -> None:
@@ -177,7 +177,7 @@ class Delivery:
         return _Transfer(messages, payload, link.last_serial, n_pieces)
 
     def _take_waiting(self, link: _Link) -> list[bytes]:
-        """The first message, and as many more as can be in flight with it."""
+        """Dequeue the first message, and as many more as can be in flight together with it."""
         messages: list[bytes] = []
         room_bytes = _PIECES_IN_FLIGHT * self._piece_bytes
         while link.waiting:
@@ -200,6 +200,7 @@ class Delivery:
             transfer.next_place += 1
 
     def _try(self, neighbour: int, transfer: _Transfer, place: int, tries: int) -> None:
+        """Send one piece and set the timer for its next try, or give up after `MOST_TRIES`."""
         if tries == MOST_TRIES:
             self._give_up(neighbour, transfer)
             return
@@ -208,7 +209,7 @@ class Delivery:
         link = self._links[neighbour]
         wait_s = link.round_trip.timeout_s * min(2**tries, _MOST_BACK_OFF)
         if link.heard_at_s is not None:
-            # While the neighbour is heard, a loss is chance, and a longer wait only holds up the queue.
+            # While the neighbour is heard, a loss is bad luck, and a longer wait only holds up the queue.
             wait_s = min(wait_s, max(self._loop.time() - link.heard_at_s, link.round_trip.timeout_s))
         transfer.timers[place] = self._loop.call_later(
             wait_s, self._try, neighbour, transfer, place, tries + 1
@@ -236,7 +237,7 @@ class Delivery:
         self._advance(neighbour)
 
     def _give_up(self, neighbour: int, transfer: _Transfer) -> None:
-        """Those that wait behind it fail too, or a dead neighbour's queue would only grow."""
+        """Report a transfer and all queued messages as failed, or a dead neighbour's queue would grow."""
         link = self._links[neighbour]
         self._end_transfer(link)
         first, *others = transfer.messages
@@ -246,8 +247,8 @@ class Delivery:
         link.waiting.clear()
         link.waiting_bytes = 0
 
-    def _start_afresh(self, neighbour: int) -> None:
-        """A neighbour that has just started has none of the pieces that were acknowledged before."""
+    def _restart_link(self, neighbour: int) -> None:
+        """Begin the current transfer again, as a restarted neighbour has lost the pieces that it had."""
         link = self._links[neighbour]
         link.assemblies.clear()
         link.heard_at_s = self._loop.time()
@@ -308,7 +309,7 @@ def _bundled(messages: list[bytes]) -> bytes:
 
 
 def _unbundled(bundle: bytes) -> Iterator[bytes]:
-    """Of nonsense too, it gives no more messages than a queue can hold."""
+    """Yield a bundle's messages. Even a malformed bundle yields no more than a queue can hold."""
     end = 0
     for _ in range(MOST_QUEUED_MESSAGES):
         if (start := end + _LENGTH.size) > len(bundle):

@@ -1,4 +1,4 @@
-"""The connection to an MQTT broker, and frames as its messages."""
+"""The connection to an MQTT broker, and the transport that carries frames as its messages."""
 
 import asyncio
 import logging
@@ -107,6 +107,7 @@ class BrokerConnection:
         self._subscriptions[topic] = _Subscription(qos, on_message)
 
     def open(self) -> None:
+        """Start connecting, to the session that the broker has kept for this client."""
         from paho.mqtt.packettypes import PacketTypes
         from paho.mqtt.properties import Properties
 
@@ -259,7 +260,7 @@ class BrokerConnection:
 
 
 class MqttTransport:
-    """Each node has a topic for its frames. The broker need not keep any, as the sender repeats them."""
+    """Carries frames on one topic for each node. They go at QoS 0, as their sender retransmits them."""
 
     def __init__(
         self, broker: BrokerConnection, prefix: str, fleet: str, index: int, on_frame: Callable[[bytes], None]
@@ -272,11 +273,11 @@ class MqttTransport:
         self._broker.publish_frame(f"{self._topics}/{neighbour}", frame)
 
     def close(self) -> None:
-        """The connection is not this transport's alone, so it stays."""
+        """Do nothing, as rows and predictions may use the same connection."""
 
 
 def _tls_context(settings: BrokerSettings, folder: Path) -> ssl.SSLContext:
-    """It checks the broker's certificate, and its name."""
+    """Return a TLS context that checks the broker's certificate and name."""
     try:
         context = ssl.create_default_context(cafile=settings.ca_file and folder / settings.ca_file)
         if settings.certificate_file is not None:

@@ -1,4 +1,4 @@
-"""Frames that only a holder of the key can make, and that are taken at most once.
+"""Authenticates frames, so that only a holder of the key can make one, and each is accepted only once.
 
 A frame is a header, a body and a tag: HMAC-SHA-256 of the rest, cut to 128 bits. Nothing is read from a
 frame until its tag is found right.
@@ -26,7 +26,7 @@ from collections.abc import Callable, Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
-from streamtree.live.limits import Allowance
+from streamtree.live.limits import TokenBucket
 
 TAG_BYTES = 16
 # A frame may be overtaken by so many later ones, and still be taken.
@@ -59,13 +59,14 @@ class _Header(NamedTuple):
 
 
 class ReplayWindow:
-    """Tells a number's first coming from any later one, as IPsec does. One that is too old is refused."""
+    """Remembers which recent frame numbers have been seen, as IPsec does."""
 
     def __init__(self) -> None:
         self._highest = 0
         self._seen = 0  # bit k stands for the number k below the highest
 
     def admit(self, number: int) -> bool:
+        """Return whether the number is new. One that is older than the window is refused."""
         if number > self._highest:
             shift = min(number - self._highest, WINDOW_FRAMES)
             self._seen = (self._seen << shift) % (1 << WINDOW_FRAMES)
@@ -78,15 +79,15 @@ class ReplayWindow:
 
 
 class _Peer:
-    """What is known of one neighbour."""
+    """The session with one neighbour."""
 
     def __init__(self, now: Callable[[], float]) -> None:
         self.session = _UNKNOWN
         self.window = ReplayWindow()
         self.last_sent = 0  # the number of the last frame to it
         self.stale_up_to = 0  # an echo of a frame up to this one proves nothing new
-        self.hellos = Allowance(_GREETINGS_PER_S, _GREETINGS_PER_S, now)
-        self.welcomes = Allowance(_GREETINGS_PER_S, _GREETINGS_PER_S, now)
+        self.hellos = TokenBucket(_GREETINGS_PER_S, _GREETINGS_PER_S, now)
+        self.welcomes = TokenBucket(_GREETINGS_PER_S, _GREETINGS_PER_S, now)
 
 
 class Sessions:
@@ -120,11 +121,12 @@ class Sessions:
         self._counts = counts
 
     def greet(self, neighbour: int) -> None:
+        """Send a HELLO, to learn the neighbour's current session."""
         if self._peers[neighbour].hellos.take():
             self._send(_Kind.HELLO, neighbour, _UNKNOWN, self._terms_checksum)
 
     def send(self, neighbour: int, body: bytes) -> None:
-        """To a neighbour that has not yet answered, a greeting goes in place of the body."""
+        """Send a body. If the neighbour has no session yet, drop the body and send a HELLO instead."""
         session = self._peers[neighbour].session
         if session == _UNKNOWN:
             self.greet(neighbour)
@@ -132,7 +134,7 @@ class Sessions:
             self._send(_Kind.DATA, neighbour, session, body)
 
     def receive(self, frame: bytes) -> None:
-        """Take any bytes at all, from anyone."""
+        """Check a frame and act on it. It may be any bytes at all, from anyone."""
         signed = frame[:-TAG_BYTES]
         if len(frame) < OVERHEAD_BYTES or not hmac.compare_digest(self._tag(signed), frame[-TAG_BYTES:]):
             self._counts["frames_unauthentic"] += 1
@@ -158,7 +160,7 @@ class Sessions:
             self._send(_Kind.WELCOME, header.sender, header.sender_session, _ECHO.pack(header.number) + terms)
 
     def _challenge(self, header: _Header) -> None:
-        """A greeting that names the other's session is a reply, and is not greeted in return."""
+        """Send a HELLO that names the other's session, which marks it as a reply that needs no HELLO back."""
         if self._peers[header.sender].hellos.take():
             self._send(_Kind.HELLO, header.sender, header.sender_session, self._terms_checksum)
 

@@ -1,4 +1,4 @@
-"""The three layers, joined for one node of a fleet."""
+"""Joins delivery, sessions and a transport for one node, and limits their rate."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ import msgspec
 
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.fleet.keys import read_key
-from streamtree.live.limits import Allowance
+from streamtree.live.limits import TokenBucket
 from streamtree.live.links.delivery import Delivery
 from streamtree.live.links.mqtt import BrokerConnection, MqttTransport
 from streamtree.live.links.sessions import Sessions
@@ -26,7 +26,7 @@ _log = logging.getLogger("streamtree")
 
 
 class LinkStack:
-    """A node's `delivery`, on its transport. Frames beyond the fleet's rate are lost, and so repeated later.
+    """One node's links. Frames beyond the fleet's rate are dropped, and so retransmitted later.
 
     `loss` is a share of frames to throw away as they are sent, for rehearsals.
     """
@@ -43,8 +43,8 @@ class LinkStack:
         self._loss = loss
         self._random = random.Random(index)
         burst_bytes = max(file.max_bytes_per_s, _LEAST_BURST_BYTES)
-        self._outward = Allowance(file.max_bytes_per_s, burst_bytes)
-        self._inward = {n: Allowance(file.max_bytes_per_s, burst_bytes) for n in self._neighbours}
+        self._outward = TokenBucket(file.max_bytes_per_s, burst_bytes)
+        self._inward = {n: TokenBucket(file.max_bytes_per_s, burst_bytes) for n in self._neighbours}
 
         key = read_key(fleet.folder / file.key_file)
         terms = link_terms(fleet)

@@ -1,4 +1,4 @@
-"""Frames as datagrams."""
+"""Carries frames as UDP datagrams."""
 
 import asyncio
 import socket
@@ -17,7 +17,7 @@ _DATAGRAMS_A_TURN = 64
 
 
 class UdpTransport:
-    """A socket on the node's declared address. It sends to declared addresses only, whoever wrote to it."""
+    """A socket on the node's declared address. It sends only to declared addresses, whoever wrote to it."""
 
     def __init__(
         self,

@@ -1,1 +1,6 @@
-"""One node as a process: its host, its saved state, and the socket on which it can be asked."""
+"""One node as a process.
+
+`service` is its event loop. `wiring` opens its input and output, and `row_flow` moves rows between them.
+`memory` holds what it has learned, in a `host` that drives the protocol's node. Its `folder` has the
+`state_file` and the `journal`.
+"""

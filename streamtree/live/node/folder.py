@@ -1,4 +1,4 @@
-"""A node's own folder: its saved state, the lock that keeps it to one process, and the socket for asking."""
+"""A node's own folder: its saved state, the lock that keeps it to one process, and its status socket."""
 
 import contextlib
 import fcntl
@@ -18,7 +18,7 @@ _LOCK_TRIES = 10
 
 
 class NodeFolder:
-    """Only its owner can enter it, and so only its owner can ask the node anything."""
+    """The paths in one node's folder. Only its owner can enter it, and so ask the node for its status."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
@@ -27,12 +27,12 @@ class NodeFolder:
 
     @classmethod
     def of(cls, states: Path, name: str) -> Self:
-        """The folder of one node, within that of all. Any name makes one harmless folder name."""
+        """Return a node's folder within `states`. The name is escaped, so any name is safe."""
         return cls(states / f"node-{quote(name, safe='')}")
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """Hold the folder. The system frees it when the process ends, however it ends."""
+        """Lock the folder for this process. The system unlocks it however the process ends."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (self.path / "lock").open("w") as lock:
             # `is_claimed` holds the lock for an instant.
@@ -50,7 +50,7 @@ class NodeFolder:
                 (self.path / _SOCKET).unlink(missing_ok=True)
 
     def is_claimed(self) -> bool:
-        """Whether a process holds the folder. It does so before it answers."""
+        """Return whether a process has locked the folder, which it does before it can answer `ask`."""
         try:
             with (self.path / "lock").open() as lock:
                 return not _takes_lock(lock, fcntl.LOCK_SH)
@@ -58,7 +58,7 @@ class NodeFolder:
             return False
 
     def listen(self) -> socket.socket:
-        """Call this while the folder is claimed."""
+        """Bind the status socket. Call this only while the folder is claimed."""
         (self.path / _SOCKET).unlink(missing_ok=True)
         listener = socket.socket(socket.AF_UNIX)
         # A socket's path may have only about a hundred bytes.
@@ -67,7 +67,7 @@ class NodeFolder:
         return listener
 
     def ask(self) -> dict[str, Any] | None:
-        """Have the node save its state, and return its status. None if it is not running."""
+        """Have the node save its state, and return its status, or None if it is not running."""
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(_ANSWER_TIMEOUT_S)
             try:

@@ -1,6 +1,7 @@
-"""Keeps a long-running process from holding memory that it has freed. Only glibc needs telling."""
+"""Tunes the memory management of a long-running process. Only glibc needs telling to give memory back."""
 
 import ctypes
+import gc
 import platform
 
 _M_MMAP_THRESHOLD = -3  # as in malloc.h
@@ -19,7 +20,13 @@ def map_large_buffers() -> None:
         _glibc.mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
 
 
+def freeze_loaded_objects() -> None:
+    """Keep the garbage collector from scanning all modules and kernels again whenever many rows come."""
+    gc.collect()
+    gc.freeze()
+
+
 def release_freed_memory() -> None:
-    """Hand back the pages that many small things have left empty, such as a period's rows."""
+    """Give the system back the pages that many small freed objects have left empty."""
     if _glibc is not None:
         _glibc.malloc_trim(0)

@@ -1,4 +1,4 @@
-"""What a live node runs on. Its twin in the simulator is `sim/host.py`."""
+"""The host that drives a protocol's node in a live process. The simulator's is `sim/host.py`."""
 
 import asyncio
 from collections import Counter
@@ -44,9 +44,11 @@ class LiveHost:
         return self._held_cells >= MOST_HELD_CELLS
 
     def switch_on(self) -> None:
+        """Start carrying out the node's requests. Until then they are dropped."""
         self._is_on = True
         self._reported_bytes = self._counts["bytes"]
-        # It tells the node that labels come by `adapt`, which those held before a restart already have.
+        # An empty call tells the node that labels come by `adapt`. Otherwise `observe` would teach its
+        # correction the rows held from before a restart a second time.
         self.node.adapt(*self._typed(Labelled.joined([], self.node.setup.n_features)))
         self.node.resume()
         self._carry_out_requests()
@@ -62,18 +64,22 @@ class LiveHost:
         return predicted
 
     def learn(self, rows: Labelled) -> None:
+        """Teach the node's correction now, and hold the rows for the shared model until the next period."""
         if not len(rows.y):
             return
         self.node.adapt(*self._typed(rows))
         if has_protocol(type(self.node)):
             self._hold(rows)
         else:
-            # It has no use for periods, and can learn all that it will from a label at once.
+            # A node that learns alone has no use for periods, so it learns at once.
             self.node.observe(self.period, *self._typed(rows))
         self._carry_out_requests()
 
     def begin_period(self, save: Callable[[], None]) -> None:
-        """`save` comes between counting rows and telling anyone, so no crash has them told twice."""
+        """Give the node the held rows, and call `save` before any message about them goes out.
+
+        So a crash cannot make the node report the same rows to its neighbours twice.
+        """
         if self.node.setup.deployment.budget is not None:
             self.node.bytes_report(self._counts["bytes"] - self._reported_bytes)
             self._reported_bytes = self._counts["bytes"]
@@ -90,9 +96,7 @@ class LiveHost:
         try:
             self.node.receive(sender, payload)
             if self.node.payloads_dropped > dropped:
-                self._complaints.warn(
-                    f"a message from neighbour number {sender} makes no sense; has it the same fleet.toml?"
-                )
+                self._complaints.warn(f"a message from neighbour number {sender} is malformed, and dropped")
         except Exception as error:
             # Only a holder of the key gets this far. One that is faulty must not stop its neighbours.
             self.node.payloads_dropped += 1
@@ -117,7 +121,7 @@ class LiveHost:
 
     def _hold(self, rows: Labelled) -> None:
         self._held.append(rows)
-        # An array's own upkeep counts too, as rows may come one by one.
+        # An array's own overhead counts too, as rows may come one by one.
         self._held_cells += rows.X.size + 50
 
     def _typed(self, rows: Labelled) -> tuple[np.ndarray, np.ndarray]:

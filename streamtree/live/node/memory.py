@@ -1,4 +1,4 @@
-"""All that a node keeps over a restart, whether or not it is running."""
+"""Everything that a node keeps over a restart. It can be loaded without running the node."""
 
 import hashlib
 from collections import Counter
@@ -33,7 +33,7 @@ _FORECAST_KEYS = ("lags", "horizon_rows", "horizon_s", "interval_s")
 
 
 class NodeMemory:
-    """The model, the rows that wait, the place in the input and the counts: saved together, or not at all.
+    """A node's model, waiting rows and counts, which are saved together with its place in the input.
 
     It holds no route or message, so a fleet's protocol, nodes and links may change between two runs.
     """
@@ -92,6 +92,7 @@ class NodeMemory:
         write_state(self.folder.state_path, state)
 
     def status(self) -> dict[str, Any]:
+        """Return the part of the status that a stopped node has too."""
         structure = replica_of(self.host.node).structure()
         return {
             "node": self.fleet.names[self.index],
@@ -105,7 +106,7 @@ class NodeMemory:
         }
 
     def estimator(self) -> Any:
-        """The shared model, without this node's own correction."""
+        """Return the shared model as an estimator, without this node's own correction."""
         model = replica_of(self.host.node).estimator()
         columns = self.fleet.file.input
         steps = msgspec.structs.replace(
@@ -125,9 +126,9 @@ class NodeMemory:
         return [None if code < 0 else schema.classes[code] for code in predicted.tolist()]
 
     def _identify(self) -> dict[str, Any]:
-        """What the saved counts would be wrong without."""
+        """Return the settings that must stay the same for a saved state to keep its meaning."""
         declared = self.fleet.deployment.to_dict()
-        forecast = self.fleet.file.input.forecast
+        forecast = self.fleet.file.input.forecast.of_node(self.fleet.names[self.index])
         return {
             "name": self.fleet.names[self.index],
             "schema": _digest(declared["schema"]),

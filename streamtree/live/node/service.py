@@ -1,38 +1,24 @@
-"""A node at work: rows, periods and messages on one event loop, until it is told to stop."""
+"""The event loop of one node, which handles its rows, periods and messages until it is told to stop."""
 
 import asyncio
 import json
 import logging
 import os
 import signal
-import stat
-import sys
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-from streamtree._errors import InputError
 from streamtree._words import counted
 from streamtree.live.fleet.keys import read_key
-from streamtree.live.links.mqtt import BrokerConnection
 from streamtree.live.links.stack import LinkStack
-from streamtree.live.node.heap import map_large_buffers, release_freed_memory
-from streamtree.live.node.journal import Entry, Journal
+from streamtree.live.node.heap import freeze_loaded_objects, map_large_buffers
 from streamtree.live.node.memory import NodeMemory
+from streamtree.live.node.row_flow import RowFlow
 from streamtree.live.node.warm_up import warm_up
-from streamtree.live.rows.outputs import DescriptorOutput, Output, Prediction, TopicOutput
-from streamtree.live.rows.signatures import TopicSigner
-from streamtree.live.rows.sources.file import GrowingFile
-from streamtree.live.rows.sources.lines import LineSource
-from streamtree.live.rows.sources.pipe import Pipe
-from streamtree.live.rows.sources.topic import Topic
+from streamtree.live.node.wiring import Endpoints, Wiring
 from streamtree.protocol import LinkReport
 from streamtree.protocol.node import replica_of
-
-STANDARD = "-"
-TOPIC = "mqtt:"
 
 # The first period waits this share of one, up to a limit, for the neighbours' greetings and more rows.
 _FIRST_WAIT_PERIODS = 0.2
@@ -41,28 +27,12 @@ _MOST_FIRST_WAIT_S = 0.2
 _FAILURES_TO_MENTION = 3
 # With fewer round trips than this in a period, polls and elections overrun, and the model grows slowly.
 _FEWEST_ROUND_TRIPS = 5
-# Lines that come during this pause share the next write to the disk.
-_SYNC_PAUSE_S = 0.1
-# Past this size the journal gives way to a saved state, so that a restart is quick.
-_MOST_JOURNAL_BYTES = 16 * 2**20
-# A stopping node waits so long for a reader of its predictions that takes none.
-_MOST_OUTPUT_STALL_S = 3
 
 _log = logging.getLogger("streamtree")
 
 
-@dataclass(frozen=True)
-class Wiring:
-    """Where one node's rows come from, and its predictions go: "-", a path, or "mqtt:" and a topic."""
-
-    input: str = STANDARD
-    output: str = STANDARD
-    as_csv: bool = False
-    loss: float = 0.0  # the share of frames to throw away, for rehearsals
-
-
 class _StoppedEarly(BaseException):
-    """A signal has cut the start short. Like `KeyboardInterrupt`, it must pass the compiler's handlers."""
+    """A signal came during the start. It is no `Exception`, so that the compiler cannot catch it."""
 
 
 def run_node(memory: NodeMemory, wiring: Wiring) -> None:
@@ -85,7 +55,7 @@ def run_node(memory: NodeMemory, wiring: Wiring) -> None:
             signal.signal(number, stop_soon)
         loop.set_exception_handler(service.fail)
         try:
-            await service.serve()
+            await service.serve(on_started=freeze_loaded_objects)
         except _StoppedEarly:
             _log.info("stopped while starting")
 
@@ -108,33 +78,32 @@ class NodeService:
         self._host = memory.host
         self._wiring = wiring
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._has_room = asyncio.Event()
-        self._has_unsynced_lines = asyncio.Event()
         self._has_work = asyncio.Event()
-        self._broker: BrokerConnection | None = None
-        self._unwritten = 0  # predictions that wait for the output
         self._saved_at: object = None
         self._logged_model = b""
         self._warned_of_slow_links = False
         self._failures = dict.fromkeys(self._host.node.setup.neighbours, 0)
 
     def stop(self) -> None:
+        """Make `serve` finish the rows that it holds, save the state, and return."""
         if not self._ended.done():
             self._ended.set_result(None)
 
     def fail(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        """An event loop's exception handler."""
+        """End the node with an error that a callback has raised. This is the loop's exception handler."""
         if not self._ended.done():
             self._ended.set_exception(context.get("exception") or RuntimeError(context["message"]))
 
-    async def serve(self) -> None:
+    async def serve(self, on_started: Callable[[], None] = lambda: None) -> None:
+        """Run the node until `stop` is called. `on_started` is called once it has loaded everything."""
         with ExitStack() as cleanup:
             cleanup.enter_context(self._memory.folder.claimed())
             self._start(cleanup)
+            on_started()
             server = await asyncio.start_unix_server(self._answer, sock=self._memory.folder.listen())
             cleanup.callback(server.close)
-            reading = asyncio.create_task(self._read_rows())
-            tasks = [reading, *map(asyncio.create_task, (self._keep_periods(), self._keep_journal()))]
+            reading = asyncio.create_task(self._rows.read_rows(on_rows=self._has_work.set))
+            tasks = [reading, *map(asyncio.create_task, (self._keep_periods(), self._rows.keep_journal()))]
             for task in tasks:
                 cleanup.callback(task.cancel)
             running = {self._ended, *tasks}
@@ -142,9 +111,11 @@ class NodeService:
                 done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
                 for finished in done:
                     finished.result()
-            await self._finish_rows(reading)
+            await self._rows.finish(reading)
+            if self._broker is not None:
+                await self._broker.finish_publishing()
             acknowledge = self._source.receipt()
-            self._save()
+            self._rows.save()
             acknowledge()
         _log.info("stopped after %s; the state is saved", counted(self._memory.counts["rows"], "row"))
 
@@ -155,22 +126,19 @@ class NodeService:
         fleet = self._fleet
         # What is quick to refuse comes before the slow start.
         read_key(fleet.folder / fleet.file.key_file)
-        self._source = self._open_input(cleanup)
-        self._output = self._open_output(cleanup)
+        endpoints = Endpoints(self._wiring, fleet, memory.index, memory.counts, cleanup)
+        self._source = endpoints.source
+        self._broker = endpoints.broker
         self.is_warming_up = True
         if memory.load():
             _log.info("going on from the saved state, after %s", counted(memory.counts["rows"], "row"))
-            self._source.seek(memory.positions)
         warm_up(fleet.kind, fleet.deployment)
         self.is_warming_up = False
-        self._journal = Journal(memory.folder.journal_path)
-        cleanup.callback(self._journal.close)
-        if not memory.folder.state_path.exists():
-            self._journal.clear()  # its state was moved away, in order to start afresh
-        self._save()
+        self._rows = RowFlow(memory, endpoints.source, endpoints.output)
+        cleanup.callback(self._rows.close)
+        self._rows.save()  # a journal counts only beside a state
 
-        broker = self._connection() if fleet.file.transport == "mqtt" else None
-        self._links = LinkStack(fleet, memory.index, broker, memory.counts, self._wiring.loss)
+        self._links = LinkStack(fleet, memory.index, self._broker, memory.counts, self._wiring.loss)
         cleanup.callback(self._links.close)
         self._links.delivery.on_message = self._receive
         self._links.delivery.on_report = self._report
@@ -185,129 +153,25 @@ class NodeService:
         name = fleet.names[memory.index]
         _log.info("node %r runs %s on %s, and reads %s", name, fleet.kind.name, place, self._source.name)
 
-    def _open_input(self, cleanup: ExitStack) -> LineSource:
-        named = self._wiring.input
-        if named.startswith(TOPIC):
-            name = _checked_topic(named)
-            return Topic(self._connection(), name, self._signer(name), self._memory.counts)
-        if named == STANDARD:
-            descriptor = sys.stdin.fileno()
-            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-                return Pipe(descriptor, "standard input")
-            file = GrowingFile(None, self._memory.counts, descriptor)
-        elif (path := Path(named)).exists() and not path.is_file():
-            raise InputError(f"{path} is no plain file; give a device or a pipe as standard input")
-        else:
-            file = GrowingFile(path, self._memory.counts)
-        cleanup.callback(file.close)
-        return file
-
-    def _open_output(self, cleanup: ExitStack) -> Output:
-        named = self._wiring.output
-        as_csv = self._wiring.as_csv
-        if named.startswith(TOPIC):
-            topic = _checked_topic(named)
-            return TopicOutput(self._connection(), topic, self._signer(topic), as_csv)
-        if named == STANDARD:
-            return DescriptorOutput(sys.stdout.fileno(), as_csv)
-        if Path(named).resolve() == Path(self._wiring.input).resolve():
-            raise InputError("the predictions cannot go into the file that the rows come from")
-        return DescriptorOutput(cleanup.enter_context(Path(named).open("ab")).fileno(), as_csv)
-
-    def _connection(self) -> BrokerConnection:
-        file = self._fleet.file
-        if file.mqtt is None:
-            raise InputError("a topic needs a table [mqtt] in the fleet's file, with the broker's host")
-        if self._broker is None:
-            client_id = quote(f"streamtree-{file.name}-{self._fleet.names[self._memory.index]}", safe="")
-            self._broker = BrokerConnection(file.mqtt, self._fleet.folder, client_id, self._memory.counts)
-        return self._broker
-
-    def _signer(self, topic: str) -> TopicSigner | None:
-        settings = self._fleet.file.mqtt
-        if settings is None or not settings.sign_topics:
-            return None
-        return TopicSigner(read_key(self._fleet.folder / settings.topic_key_file), topic)
-
     # Working.
 
     async def _keep_periods(self) -> None:
-        """After a stall the next period is a whole one. Hurried ones would make neighbours seem silent."""
+        """Begin each period on time. Missed ones are not made up, or neighbours would seem silent."""
         loop = asyncio.get_running_loop()
         period_s = self._fleet.file.period_s
         if not self._host.period and not self._host.holds_rows:
-            # Protocols confer more seldom as a network ages, so a new one must not age while it is idle.
+            # Protocols communicate less often as a network ages, so a new one must not age while it is idle.
             await self._has_work.wait()
         due_s = loop.time() + min(_FIRST_WAIT_PERIODS * period_s, _MOST_FIRST_WAIT_S)
         while True:
             await asyncio.sleep(due_s - loop.time())
             self._host.begin_period(self._save_if_changed)
-            self._has_room.set()
+            self._rows.resume_reading()
             self._log_model()
             self._note_slow_links()
             due_s += period_s
             if due_s < loop.time() + period_s / 2:
                 due_s = loop.time() + period_s
-
-    async def _read_rows(self) -> None:
-        while (lines := await self._source.read()) is not None:
-            predictions = self._take(lines)
-            if predictions:
-                self._has_work.set()
-                await self._write(predictions)
-            # After the writing, since it is better to predict a row twice than never.
-            self._journal.flush()
-            await asyncio.sleep(0)
-            if self._host.is_full and not self._ended.done():
-                self._has_room.clear()
-                await self._has_room.wait()
-        if not self._ended.done():
-            _log.info("%s has ended; the node goes on serving its neighbours", self._source.name)
-
-    def _take(self, lines: list[bytes]) -> list[Prediction]:
-        """Learn lines and journal them. Nothing is awaited here, so no save can fall between the two."""
-        lines_before = self._memory.counts["lines"]
-        predictions = self._memory.take(lines)
-        self._journal.append(Entry(lines_before, lines, self._source.progress()))
-        self._has_unsynced_lines.set()
-        return predictions
-
-    async def _write(self, predictions: list[Prediction]) -> None:
-        self._unwritten = len(predictions)
-        await self._output.write(predictions)
-        self._unwritten = 0
-
-    async def _keep_journal(self) -> None:
-        """Put new lines on the disk, and only then acknowledge them."""
-        while True:
-            await self._has_unsynced_lines.wait()
-            self._has_unsynced_lines.clear()
-            acknowledge = self._source.receipt()
-            if self._journal.n_bytes > _MOST_JOURNAL_BYTES:
-                self._save()
-            else:
-                await self._journal.sync()
-            acknowledge()
-            await asyncio.sleep(_SYNC_PAUSE_S)
-
-    async def _finish_rows(self, reading: asyncio.Task[None]) -> None:
-        """Work through the lines that the source could not give again after a restart."""
-        counts = self._memory.counts
-        self._source.stop()
-        self._has_room.set()
-        n_lines = None
-        while not reading.done() and (n_lines != counts["lines"] or not self._unwritten):
-            n_lines = counts["lines"]
-            await asyncio.wait([reading], timeout=_MOST_OUTPUT_STALL_S)
-        if reading.cancel():
-            while (lines := await self._source.read()) is not None:
-                self._unwritten += len(self._take(lines))
-            counts["predictions_lost"] += self._unwritten
-            _log.warning("nothing reads the output, so up to %d predictions are lost", self._unwritten)
-        else:
-            reading.result()
-        if self._broker is not None:
-            await self._broker.finish_publishing()
 
     def _receive(self, sender: int, payload: bytes) -> None:
         self._has_work.set()
@@ -344,21 +208,17 @@ class NodeService:
     # Saving, and answering.
 
     def _save_if_changed(self) -> None:
-        # `gossip`'s model has no versions. What it has heard since its own last row, it will hear again.
+        # A model under `gossip` has no version. It needs no saving between rows, as gossip comes again.
         version = getattr(replica_of(self._host.node), "version", None)
         # Held rows are saved as they are, and again once they are counted.
         progress = (self._memory.counts["lines"], self._host.holds_rows, version)
         if progress != self._saved_at:
-            self._save()
+            self._rows.save()
             self._saved_at = progress
 
-    def _save(self) -> None:
-        release_freed_memory()  # first, as saving is when a node needs the most
-        self._memory.save(self._source.position())
-        self._journal.clear()
-
     def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._save()
+        """Save the state, so that whoever asks can load the model, and reply with the status."""
+        self._rows.save()
         silences_s = {self._fleet.names[n]: self._links.delivery.silence_s(n) for n in self._failures}
         status = self._memory.status() | {
             "running": True,
@@ -374,10 +234,3 @@ class NodeService:
             status["broker_connected"] = self._broker.is_connected
         writer.write(json.dumps(status).encode())
         writer.close()
-
-
-def _checked_topic(named: str) -> str:
-    topic = named.removeprefix(TOPIC)
-    if not topic or set(topic) & set("#+\0"):
-        raise InputError(f"{named!r} must name one topic, without # or +, such as mqtt:farm/north/rows")
-    return topic

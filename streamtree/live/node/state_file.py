@@ -2,6 +2,7 @@
 
 It is one line, `streamtree node state 2`, and then MessagePack compressed by zlib, whose checksum shows
 damage. An array is an extension of type 1 that holds a `.npy` file. It is only data: nothing in it is run.
+Trees are stored in it as they are in a model file.
 """
 
 import io
@@ -23,7 +24,7 @@ _ARRAY = 1
 
 
 def write_state(path: Path, state: dict[str, Any]) -> None:
-    """After a crash or a power cut the file is the old one or the new one, and whole."""
+    """Replace the file atomically: after a crash or a power cut it is the old one or the new, and whole."""
     packed = zlib.compress(msgspec.msgpack.encode(state, enc_hook=_packed), level=1)
     with atomic_path(path) as scratch:
         scratch.write_bytes(b"%b%d\n%b" % (_TITLE, VERSION, packed))
@@ -36,6 +37,7 @@ def write_state(path: Path, state: dict[str, Any]) -> None:
 
 
 def read_state(path: Path) -> dict[str, Any]:
+    """Return a state of any version in today's form."""
     title, _, packed = path.read_bytes().partition(b"\n")
     if not title.startswith(_TITLE):
         raise InputError("it is not a node's state")

@@ -1,4 +1,4 @@
-"""Compiling, or loading, the kernels before a node answers anyone."""
+"""Compiles or loads the kernels before a node answers anyone."""
 
 import heapq
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Mosquitto on loopback, for rehearsals and tests."""
+"""Runs Mosquitto on loopback, for rehearsals and tests."""
 
 import os
 import shutil
@@ -16,12 +16,12 @@ _START_TIMEOUT_S = 10
 
 
 def find_mosquitto() -> str | None:
-    """Debian keeps it in a folder that is on root's path alone."""
+    """Return Mosquitto's path, or None. Debian puts it in a folder that is only on root's PATH."""
     return shutil.which("mosquitto", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/local/sbin")
 
 
 def free_ports(count: int, kind: socket.SocketKind) -> list[int]:
-    """Ports of loopback that were free a moment ago."""
+    """Return loopback ports that were free a moment ago."""
     probes = [socket.socket(socket.AF_INET, kind) for _ in range(count)]
     try:
         for probe in probes:

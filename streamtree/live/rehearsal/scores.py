@@ -1,4 +1,4 @@
-"""A rehearsal's figures, under the names that the simulator gives its own."""
+"""Runs a rehearsal, and scores it under the same names as the simulator's summary."""
 
 import logging
 import tempfile
@@ -26,7 +26,11 @@ _log = logging.getLogger("streamtree")
 def rehearse(
     world: World, transport: Transport, period_s: float, progress: Callable[[str, int, int], None]
 ) -> dict[str, Any]:
-    """Play a world in the simulator, and then as processes. Returns what `fleet rehearse --json` prints."""
+    """Run a world in the simulator and then as processes, and return what `fleet rehearse --json` prints.
+
+    `protocols` has the processes' scores, and `simulated` the simulator's. Both have `payload_bytes`: the
+    nodes' messages, each counted once and without headers. Timing is real, so two rehearsals differ a little.
+    """
     (protocol,) = world.scenario.protocols
     loss = getattr(world.scenario.radio, "loss", 0.0)
     with (
@@ -53,7 +57,7 @@ def rehearse(
 
 
 def simulated_scores(world: World) -> dict[str, Any]:
-    """The simulator's summary, and the payload that the nodes asked to send."""
+    """Return the simulator's summary, with the payload bytes that the nodes asked to send."""
     (protocol,) = world.scenario.protocols
     run = Run(world, find_protocol(protocol))
     sizes: list[int] = []
@@ -75,7 +79,7 @@ def simulated_scores(world: World) -> dict[str, Any]:
 
 
 def live_scores(stage: Stage, statuses: list[dict[str, Any]]) -> dict[str, Any]:
-    """From the predictions that the nodes wrote, and the statuses that they ended with."""
+    """Score the predictions that the nodes wrote, and add up the counts in their final statuses."""
     rows = stage.world.rows
     schema = rows.schema
     codes = {label: code for code, label in enumerate(schema.classes)}
@@ -109,7 +113,7 @@ def live_scores(stage: Stage, statuses: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _class_scores(y: np.ndarray, predicted: np.ndarray, nodes: np.ndarray, n_classes: int) -> dict[str, Any]:
-    """A row with no prediction counts as wrong."""
+    """Score predicted classes. A row with no prediction counts as wrong."""
     correct = predicted == y
     confusion = confusion_matrix(y, predicted, n_classes)
     return {

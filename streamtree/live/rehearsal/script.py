@@ -10,9 +10,10 @@ from streamtree.sim.world import World
 
 
 class Script:
-    """A world's rows as JSON lines, dealt as the simulator deals them. A row's id is its place in the stream.
+    """Writes a world's rows as JSON lines, dealt as the simulator deals them.
 
-    The world's rows have their lags already, and a forecast's labels come late, by their ids.
+    A row's id is its place in the stream. The rows have their lags already, and a forecast's labels come
+    late, by their ids.
     """
 
     def __init__(self, world: World) -> None:
@@ -22,6 +23,7 @@ class Script:
         self._labels_are_prompt = world.releases.are_prompt(world.rows.labelled)
 
     def lines(self, period: int, node: int) -> bytes:
+        """Return the lines that one node gets in one period."""
         world = self._world
         own = world.dealt.of(range(period, period + 1), node).tolist()
         if self._labels_are_prompt:
@@ -52,6 +54,7 @@ class Script:
         return {self.columns.id: row, self.columns.label: label}
 
     def _unused(self, name: str) -> str:
+        """Return `name`, changed if necessary so that no feature has it."""
         while name in self._features:
             name += "'"
         return name

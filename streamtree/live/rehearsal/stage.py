@@ -1,4 +1,4 @@
-"""Starting, feeding and stopping the processes of a rehearsal."""
+"""Starts, feeds and stops the processes of a rehearsal."""
 
 import os
 import signal
@@ -21,13 +21,13 @@ from streamtree.live.rehearsal.broker import LOOPBACK, LocalBroker, free_ports
 from streamtree.live.rehearsal.script import Script
 from streamtree.sim.world import World
 
-# Each takes about 200 MB.
+# Each process takes about 200 MB.
 MOST_PROCESSES = 64
 
 _START_TIMEOUT_S = 600
 _STOP_TIMEOUT_S = 180
 _MOST_OVERTIME = 2
-# One thread for each node; and one that is aborted logs where it was.
+# Each node gets one thread, and logs a traceback if it has to be aborted.
 _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONFAULTHANDLER": "1"}
 
 
@@ -94,7 +94,7 @@ class Stage:
                 self._check_processes()
                 if time.monotonic() > deadline_s:
                     raise InputError(
-                        f"node {self.fleet.names[index]!r} has not started: {self._last_words(index)}"
+                        f"node {self.fleet.names[index]!r} has not started: {self._end_of_log(index)}"
                     )
                 time.sleep(0.1)
 
@@ -106,8 +106,8 @@ class Stage:
     def play(self, on_period: Callable[[int], None] = lambda period: None) -> None:
         """Append each period's lines to the nodes' files, and then let the network settle.
 
-        On a busy machine nodes fall behind. Each still gets the scenario's periods for settling, by its own
-        count and from its last line, unless that takes `_MOST_OVERTIME` times as long as the whole was to.
+        On a busy machine nodes fall behind. Each still gets the scenario's `settle_periods` of its own after
+        its last line, unless the overtime reaches `_MOST_OVERTIME` times the planned length.
         """
         world = self.world
         settled_at: dict[int, int] = {}
@@ -137,7 +137,7 @@ class Stage:
                 process.wait()
             if process.returncode != 0:
                 raise InputError(
-                    f"node {self.fleet.names[index]!r} did not stop cleanly: {self._last_words(index)}"
+                    f"node {self.fleet.names[index]!r} did not stop cleanly: {self._end_of_log(index)}"
                 )
         self.processes.clear()
         return [self.memory_of(index).status() for index in range(self.n_nodes)]
@@ -151,12 +151,13 @@ class Stage:
         return memory
 
     def predictions(self, index: int) -> dict[int, Any]:
-        """By row. Of a row that was read again after a crash, the first counts."""
+        """Return a node's predictions by row. If a crash made it predict a row twice, the first counts."""
         lines = self._path(index, "predictions").read_bytes()
         records = msgspec.json.Decoder().decode_lines(lines)
         return {record["id"]: record["prediction"] for record in reversed(records)}
 
     def _note_who_has_read_all(self, settled_at: dict[int, int]) -> None:
+        """For each node that has now read all its lines, note the period by which it will have settled."""
         for index in self.processes.keys() - settled_at.keys():
             status = self.folder_of(index).ask()
             if status and status["counts"].get("lines", 0) >= self._fed_lines[index]:
@@ -173,9 +174,9 @@ class Stage:
     def _check_processes(self) -> None:
         for index, process in self.processes.items():
             if process.poll() is not None:
-                raise InputError(f"node {self.fleet.names[index]!r} has ended: {self._last_words(index)}")
+                raise InputError(f"node {self.fleet.names[index]!r} has ended: {self._end_of_log(index)}")
 
-    def _last_words(self, index: int) -> str:
+    def _end_of_log(self, index: int) -> str:
         return self._path(index, "log").read_text(errors="replace")[-2_000:].strip()
 
     def _path(self, index: int, what: str) -> Path:

@@ -4,14 +4,11 @@ Those parsers work on whole columns, and refuse a column that has one bad cell. 
 cell's row, so it halves a refused column until it has found the cell.
 """
 
-import logging
 import math
-import threading
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -34,16 +31,21 @@ _LARGEST_READING = 1e37
 # In place of the file reader's advice, which names flags that a node does not have.
 _ADVICE = "If it stands for no reading, add it to `missing` in [input.read]"
 
-_Parse = Callable[[Sequence[Record]], np.ndarray]
+_Parse = Callable[[pa.Array], np.ndarray]
+_Errors = dict[int, InputError]  # by position
 
 
-class Row(NamedTuple):
-    """One record, decoded."""
+class DecodedRows(NamedTuple):
+    """Some records as arrays. A record without readings only brings the label of an earlier row."""
 
-    id: str | int | None
-    readings: list[float] | None  # None if the record only brings the label of an earlier row
-    label: float  # a class's code, or a number; NaN if there is none
-    time_s: float  # NaN unless the lags or the horizon need it
+    ids: np.ndarray  # of objects: text, a whole number, or None
+    has_readings: np.ndarray
+    readings: np.ndarray
+    labels: np.ndarray  # codes of classes, or numbers; NaN where there is none
+    time_s: np.ndarray  # NaN unless the lags or the horizon need it
+
+    def take(self, which: slice | np.ndarray) -> Self:
+        return self._make(values[which] for values in self)
 
 
 class _Numbers:
@@ -54,8 +56,7 @@ class _Numbers:
         self._new_parser = partial(ColumnParser, name, options, "value")
         self._parser = self._new_parser()
 
-    def __call__(self, records: Sequence[Record]) -> np.ndarray:
-        cells = _column(records, self._name)
+    def __call__(self, cells: pa.Array) -> np.ndarray:
         try:
             values = self._parser.parse(cells, _no_place)
         except InputError:
@@ -66,7 +67,7 @@ class _Numbers:
             values = parser.parse(cells, _no_place)
             self._parser = parser
         is_date = pa.types.is_timestamp(values.type)
-        numbers = seconds(values) if is_date else values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        numbers = seconds(values) if is_date else np.asarray(values, np.float64)
         if (np.abs(numbers) > _LARGEST_READING).any():
             raise InputError(f"column {self._name!r} holds {numbers[0]:g}, which is too large a reading")
         return numbers
@@ -76,134 +77,172 @@ class _Codes:
     """Parses a column of categories into their codes, with NaN for missing and `UNSEEN` for undeclared."""
 
     def __init__(self, name: str, known: Sequence[Hashable], options: ReadOptions) -> None:
-        self._name = name
         self._matcher = Matcher(known)
         self._parser = ColumnParser(name, options, "nominal" if set(known) & set(MISSING) else "category")
 
-    def __call__(self, records: Sequence[Record]) -> np.ndarray:
-        values = self._parser.parse(_column(records, self._name), _no_place).to_pylist()
-        codes = {value: math.nan if value is None else self._matcher.code_of(value) for value in set(values)}
-        return np.array([codes[value] for value in values], np.float64)
+    def __call__(self, cells: pa.Array) -> np.ndarray:
+        coded = cells.dictionary_encode(null_encoding="encode")
+        values = self._parser.parse(coded.dictionary, _no_place).to_pylist()
+        codes = [math.nan if value is None else self._matcher.code_of(value) for value in values]
+        return np.array(codes, np.float64)[coded.indices.to_numpy()]
+
+
+class _Column:
+    """One declared column, of categories if they are `known`, and otherwise of numbers."""
+
+    def __init__(self, name: str, known: Sequence[Hashable] | None, options: ReadOptions) -> None:
+        self.name = name
+        self.is_categorical = known is not None
+        # A number in JSON has a decimal point, whatever the fleet's CSV lines have.
+        by_format = {False: options, True: msgspec.structs.replace(options, decimal=None)}
+        self._parsers: dict[bool, _Parse] = {
+            is_json: _Numbers(name, options) if known is None else _Codes(name, known, options)
+            for is_json, options in by_format.items()
+        }
+
+    def parse(self, table: "_Table", errors: _Errors) -> np.ndarray:
+        """Return the value of each record. A bad cell gives NaN, and an entry in `errors`."""
+        values = np.full(len(table.cells), np.nan)
+        for is_json, rows in table.wanted_rows(errors).items():
+            cells = table.cells.field(self.name)
+            cells = cells if len(rows) == len(cells) else cells.take(rows)
+            try:
+                values[rows] = self._parsers[is_json](cells)
+            except InputError:
+                # A failed sensor often repeats one bad cell, so each different cell is tried only once.
+                coded = cells.dictionary_encode(null_encoding="encode")
+                distinct, bad = _parse_by_halves(self._parsers[is_json], coded.dictionary)
+                codes = coded.indices.to_numpy()
+                values[rows] = distinct[codes]
+                errors |= {
+                    row: bad[code] for row, code in zip(rows.tolist(), codes, strict=True) if code in bad
+                }
+        return values
+
+
+class _Table:
+    """The records' cells as Arrow columns, and which records are still worth parsing."""
+
+    def __init__(self, records: Sequence[Record], columns: pa.StructType) -> None:
+        self.cells = pa.array([record.cells for record in records], columns)
+        self.is_json = np.array([record.is_json for record in records], bool)
+        self.is_wanted = np.ones(len(records), bool)
+
+    def wanted_rows(self, errors: _Errors) -> dict[bool, np.ndarray]:
+        """Return the positions of the wanted records that have no error, by whether they are JSON."""
+        is_open = self.is_wanted.copy()
+        is_open[list(errors)] = False
+        found = {False: np.flatnonzero(is_open & ~self.is_json), True: np.flatnonzero(is_open & self.is_json)}
+        return {is_json: rows for is_json, rows in found.items() if len(rows)}
 
 
 class RowDecoder:
-    """Decodes records of one format. An undeclared category is missing, and so is an unusable label."""
+    """Decodes one node's records. An undeclared category is missing, and so is an unusable label."""
 
-    def __init__(self, fleet: Fleet, index: int, counts: Counter[str], *, is_json: bool) -> None:
+    def __init__(self, fleet: Fleet, index: int, counts: Counter[str]) -> None:
         settings = self._settings = fleet.file.input
+        schema = fleet.deployment.schema
         self._counts = counts
         self._complaints = Complaints()
-        # A number in JSON has a decimal point, whatever the fleet's CSV lines have.
-        options = msgspec.structs.replace(settings.read, decimal=None) if is_json else settings.read
-        schema = fleet.deployment.schema
-        self._readings: dict[str, _Parse] = {
-            name: _Numbers(name, options) if known is None else _Codes(name, known, options)
-            for name, known in zip(map(str, fleet.readings), schema.categories, strict=False)
-        }
-        self._classes = schema.classes
-        self._label: _Parse = (
-            _Codes(settings.label, schema.classes, options)
-            if schema.classes
-            else _Numbers(settings.label, options)
-        )
-        self._node = None if settings.node is None else _Codes(settings.node, fleet.names, options)
         self._index = index
+        self._classes = schema.classes
+        self._names = [str(name) for name in fleet.readings]
+        self._readings = [
+            _Column(name, known, settings.read)
+            for name, known in zip(self._names, schema.categories, strict=False)
+        ]
+        self._label = _Column(settings.label, schema.classes or None, settings.read)
+        self._node = None if settings.node is None else _Column(settings.node, fleet.names, settings.read)
+        self._interval_s = settings.forecast.of_node(fleet.names[index]).interval_s
+        names = dict.fromkeys([*self._names, settings.label, *settings.time, settings.node or settings.label])
+        self._columns = pa.struct([(name, pa.string()) for name in names])
 
-    def decode(self, records: Sequence[Record]) -> list[Row | InputError | None]:
-        """Return for each record its row, or why it is bad, or None if it names another node."""
-        errors: dict[int, InputError] = {}
-        is_own = np.ones(len(records), bool)
+    def decode(self, records: Sequence[Record], last_time_s: float) -> tuple[DecodedRows, _Errors]:
+        """Return this node's good records, and the errors of bad ones. `last_time_s` is the last row's."""
+        table = _Table(records, self._columns)
+        errors: _Errors = {}
         if self._node is not None:
-            nodes = _parsed(self._node, records, errors)
-            is_own = np.isnan(nodes) | (nodes == self._index)
-        own = [at for at in np.flatnonzero(is_own).tolist() if at not in errors]
-        rows = dict(zip(own, self._decode_own([records[at] for at in own]), strict=True)) | errors
-        return [rows.get(at) for at in range(len(records))]
+            nodes = self._node.parse(table, errors)
+            table.is_wanted = np.isnan(nodes) | (nodes == self._index)
+            self._counts["rows_of_other_nodes"] += int((~table.is_wanted).sum())
+        readings = np.column_stack([self._parse_reading(column, table, errors) for column in self._readings])
+        labels, label_errors = self._parse_labels(table)
 
-    def _decode_own(self, records: list[Record]) -> Iterator[Row | InputError]:
-        errors: dict[int, InputError] = {}
-        label_errors: dict[int, InputError] = {}
-        time_errors: dict[int, InputError] = {}
-        readings = np.column_stack([self._reading(name, records, errors) for name in self._readings]).tolist()
-        labels = _parsed(self._label, records, label_errors).tolist()
-        needs_time = self._settings.forecast.interval_s is not None
-        times_s = _parsed(self._times_s, records, time_errors).tolist() if needs_time else None
-        for at, record in enumerate(records):
-            label = labels[at]
-            if self._classes and label == UNSEEN:
-                shown = str(record.cells[self._settings.label])[:60]
-                label_errors[at] = InputError(f"{shown!r} is none of the classes {listed(self._classes)}")
-                label = math.nan
-            has_no_readings = not any(map(record.cells.get, self._readings))
-            if has_no_readings and record.id is not None and (at in label_errors or not math.isnan(label)):
-                yield label_errors.get(at) or Row(record.id, None, label, math.nan)
-            elif has_no_readings and record.cells.keys().isdisjoint(self._readings):
-                yield InputError(f"it has none of the columns {listed(list(self._readings))}")
-            elif error := errors.get(at) or time_errors.get(at):
-                yield error
-            else:
-                if at in label_errors:
-                    self._counts["labels_unusable"] += 1
-                    self._complaints.warn(f"a row is predicted, and not learned: {label_errors[at]}")
-                yield Row(record.id, readings[at], label, math.nan if times_s is None else times_s[at])
+        has_readings = np.ones(len(records), bool)
+        for at in np.flatnonzero(table.is_wanted & np.isnan(readings).all(axis=1)).tolist():
+            row_id, cells, _ = records[at]
+            if any(map(cells.get, self._names)):
+                continue
+            if row_id is not None and at in label_errors:
+                errors[at] = label_errors[at]
+            elif row_id is not None and not np.isnan(labels[at]):
+                has_readings[at] = False
+            elif cells.keys().isdisjoint(self._names):
+                errors[at] = InputError(f"it has none of the columns {listed(self._names)}")
+        table.is_wanted[list(errors)] = False
 
-    def _reading(self, name: str, records: list[Record], errors: dict[int, InputError]) -> np.ndarray:
-        parse = self._readings[name]
-        values = _parsed(parse, records, errors)
-        if isinstance(parse, _Codes):
-            for at in np.flatnonzero(values == UNSEEN).tolist():
-                values[at] = math.nan
-                self._counts["undeclared_categories"] += 1
-                shown = str(records[at].cells[name])[:60]
-                self._complaints.warn(
-                    f"{shown!r} is no declared category of {name!r}, so it counts as missing"
-                )
+        time_s = np.full(len(records), np.nan)
+        if self._interval_s is not None and len(timed := np.flatnonzero(table.is_wanted & has_readings)):
+            time_s[timed], bad = self._parse_times(table.cells.take(timed), last_time_s)
+            errors |= {int(timed[at]): error for at, error in bad.items()}
+            table.is_wanted[list(errors)] = False
+        for at in sorted(label_errors.keys() - errors.keys()):
+            self._counts["labels_unusable"] += 1
+            self._complaints.warn(f"a row is predicted, and not learned: {label_errors[at]}")
+        ids = np.array([record.id for record in records], object)
+        return DecodedRows(ids, has_readings, readings, labels, time_s).take(table.is_wanted), errors
+
+    def _parse_reading(self, column: _Column, table: _Table, errors: _Errors) -> np.ndarray:
+        values = column.parse(table, errors)
+        for _, shown in _take_undeclared(column, values, table):
+            self._counts["undeclared_categories"] += 1
+            self._complaints.warn(
+                f"{shown} is no declared category of {column.name!r}, so it counts as missing"
+            )
         return values
 
-    def _times_s(self, records: Sequence[Record]) -> np.ndarray:
-        columns: dict[Hashable, pa.Array] = {name: _column(records, name) for name in self._settings.time}
-        if any(column.null_count for column in columns.values()):
-            raise InputError("it has no time")
-        with _without_remarks():
-            return time_seconds([Block(columns, "its time", np.ones(len(records), int))], self._settings.read)
+    def _parse_labels(self, table: _Table) -> tuple[np.ndarray, _Errors]:
+        errors: _Errors = {}
+        labels = self._label.parse(table, errors)
+        for at, shown in _take_undeclared(self._label, labels, table):
+            errors[at] = InputError(f"{shown} is none of the classes {listed(self._classes)}")
+        return labels, errors
+
+    def _parse_times(self, cells: pa.StructArray, last_s: float) -> tuple[np.ndarray, _Errors]:
+        def parse(cells: pa.StructArray) -> np.ndarray:
+            nonlocal last_s
+            columns: dict[Hashable, pa.Array] = {name: cells.field(name) for name in self._settings.time}
+            if any(column.null_count for column in columns.values()):
+                raise InputError("it has no time")
+            block = Block(columns, "its time", np.ones(len(cells), int))
+            time_s = time_seconds([block], self._settings.read, last_s=last_s, interval_s=self._interval_s)
+            last_s = time_s[-1]
+            return time_s
+
+        return _parse_by_halves(parse, cells)
 
 
-def _parsed(
-    parse: _Parse, records: Sequence[Record], errors: dict[int, InputError], first: int = 0
-) -> np.ndarray:
-    """Parse one column of the records. A bad cell gives NaN, and an entry in `errors` under its position."""
+def _parse_by_halves(parse: _Parse, cells: pa.Array) -> tuple[np.ndarray, _Errors]:
+    """Return the cells' values, with NaN for each bad one, and the errors of those."""
     try:
-        return parse(records) if records else np.empty(0)
+        return parse(cells), {}
     except InputError as error:
-        if len(records) == 1:
-            errors.setdefault(first, InputError(str(error).removeprefix(", ").replace(ADVICE, _ADVICE)))
-            return np.array([math.nan])
-    half = len(records) // 2
-    return np.concatenate(
-        [_parsed(parse, records[:half], errors, first), _parsed(parse, records[half:], errors, first + half)]
-    )
+        if len(cells) == 1:
+            return np.array([np.nan]), {0: InputError(str(error).removeprefix(", ").replace(ADVICE, _ADVICE))}
+    half = len(cells) // 2
+    first, first_errors = _parse_by_halves(parse, cells[:half])
+    second, second_errors = _parse_by_halves(parse, cells[half:])
+    errors = first_errors | {half + at: error for at, error in second_errors.items()}
+    return np.concatenate([first, second]), errors
 
 
-def _column(records: Sequence[Record], name: str) -> pa.Array:
-    return pa.array([record.cells.get(name) for record in records], pa.string())
+def _take_undeclared(column: _Column, values: np.ndarray, table: _Table) -> list[tuple[int, str]]:
+    """Make each undeclared category missing in `values`, and return its position and its quoted cell."""
+    found = np.flatnonzero(values == UNSEEN).tolist() if column.is_categorical else []
+    values[found] = np.nan
+    return [(at, repr(table.cells.field(column.name)[at].as_py()[:60])) for at in found]
 
 
 def _no_place(row: int) -> str:
     """Stand in for the file and line that a parser's message begins with, which the intake adds itself."""
     return ""
-
-
-@contextmanager
-def _without_remarks() -> Iterator[None]:
-    """Hold back what the file reader logs once for a file, since a node would repeat it for every row."""
-
-    def is_not_the_readers(record: logging.LogRecord) -> bool:
-        return record.thread != thread
-
-    thread = threading.get_ident()
-    log = logging.getLogger("streamtree")
-    log.addFilter(is_not_the_readers)
-    try:
-        yield
-    finally:
-        log.removeFilter(is_not_the_readers)

@@ -21,7 +21,7 @@ _log = logging.getLogger("streamtree")
 
 
 class Labelled(NamedTuple):
-    """Rows with their labels: classes' codes or numbers, as floats."""
+    """Rows with their labels. A label is a float: a number, or the code of a class."""
 
     X: np.ndarray
     y: np.ndarray
@@ -49,10 +49,20 @@ class Timeline:
         self._late = History(forecast, n_readings)
         self._fingerprints: OrderedDict[int, None] = OrderedDict()  # of the latest rows
 
+    @property
+    def last_time_s(self) -> float:
+        return self._history.last_time_s
+
     def add(
         self, readings: np.ndarray, targets: np.ndarray, time_s: np.ndarray
-    ) -> tuple[np.ndarray, Labelled]:
-        """Add rows. Return them with their lags, and the earlier rows whose labels have become known."""
+    ) -> tuple[np.ndarray, np.ndarray, Labelled]:
+        """Add rows, with the values of their label column and their times.
+
+        Returns:
+            The rows with their lags, whether each only repeats an earlier one, and the earlier rows whose
+            labels have now become known.
+        """
+        is_repeat = np.zeros(len(readings), bool)
         X = np.full((len(readings), self._n_features), np.nan)
         X[:, : readings.shape[1]] = readings
         released = []
@@ -65,14 +75,16 @@ class Timeline:
             if not is_late[0]:
                 self._late.clear()
                 X[rows] = self._history.extend(readings[rows], targets[rows], time_s[rows])
+                is_repeat[rows] = self._history.are_repeats()[start - rows.stop :]
             else:
+                is_repeat[rows] = not are_new[0]
                 self._counts["rows_late"] += 1
                 self._complaints.warn("a row's time is before an earlier row's, so it counts as late")
                 if are_new[0]:
                     X[rows] = self._add_late(readings[rows], targets[rows], time_s[rows])
             released.append(self._history.release())
             start = rows.stop
-        return X, Labelled.joined(released, self._n_features)
+        return X, is_repeat, Labelled.joined(released, self._n_features)
 
     def state(self) -> dict[str, Any]:
         fingerprints = np.array(list(self._fingerprints), np.uint64)
@@ -144,6 +156,12 @@ class History:
         self._X = np.concatenate([self._X, X])
         return X
 
+    def are_repeats(self) -> np.ndarray:
+        """Return for each kept row whether it only repeats an earlier reading."""
+        if (time_s := self._times()) is None:
+            return np.zeros(len(self), bool)
+        return self._forecast.first_rows(time_s) != np.arange(len(self))
+
     def release(self) -> Labelled:
         """Return the rows whose label has become known, each only once, and forget rows that are too old."""
         n_rows = len(self._X)
@@ -170,10 +188,6 @@ class History:
         return None if self._forecast.interval_s is None else self._time_s
 
     def _forget_old_rows(self) -> None:
-        forecast = self._forecast
-        n_kept = max(forecast.lags, forecast.horizon_rows or 0)
-        if forecast.interval_s is not None:
-            reach_s = max(forecast.lags * forecast.interval_s, forecast.horizon_s or 0) + forecast.interval_s
-            n_kept = max(n_kept, int((self._time_s >= self.last_time_s - reach_s).sum()))
-        kept = slice(max(len(self._X) - min(n_kept, _MOST_CELLS // self._X.shape[1]), 0), None)
+        oldest = self._forecast.oldest_needed(len(self), self._times())
+        kept = slice(max(oldest, len(self) - _MOST_CELLS // self._X.shape[1]), None)
         self.restore({name: values[kept] for name, values in self.state().items()})

@@ -20,14 +20,14 @@ _JSON = msgspec.json.Encoder()
 
 
 class Prediction(msgspec.Struct, gc=False):
-    """What is said of one row."""
+    """One line of output."""
 
     id: Any  # the row's own, or else its number among this node's rows, from 1
     prediction: Any  # None until the node has learned something
 
 
 class Output(ABC):
-    """Takes each batch of predictions at once, as JSON lines or as CSV."""
+    """Writes predictions as JSON lines or as CSV."""
 
     def __init__(self, as_csv: bool) -> None:
         self._as_csv = as_csv
@@ -46,7 +46,7 @@ class Output(ABC):
 
 
 class DescriptorOutput(Output):
-    """A reader that is slow holds up the node's rows, but neither its messages nor its stopping."""
+    """Writes to a file or a pipe. A slow reader holds up the node's rows, but not its messages."""
 
     def __init__(self, descriptor: int, as_csv: bool) -> None:
         super().__init__(as_csv)
@@ -64,7 +64,7 @@ class DescriptorOutput(Output):
 
 
 class TopicOutput(Output):
-    """A message for each prediction. While the broker is away a few are kept, and the rest are lost."""
+    """Publishes a message for each prediction."""
 
     def __init__(
         self, broker: BrokerConnection, topic: str, signer: TopicSigner | None, as_csv: bool

@@ -51,7 +51,6 @@ class RecordReader:
         self._settings = settings
         self._readings = readings
         self._has_no_header = is_numbered(self._columns) or settings.read.header is False
-        self._encoding = "utf-8-sig" if settings.read.encoding == "utf-8" else settings.read.encoding
         wanted = [*readings, settings.label, settings.id, *settings.time, *filter(None, [settings.node])]
         self._names = {*wanted, *settings.columns}
         self._names_by_key = {name_key(name): name for name in [*settings.columns, *wanted]}
@@ -66,10 +65,10 @@ class RecordReader:
         """Return a line's records: none for a header or an empty line. A bad line raises an `InputError`."""
         if len(line) > MOST_LINE_BYTES:
             raise InputError(f"it is longer than {MOST_LINE_BYTES:,} bytes")
+        encoding = self._settings.read.encoding
         try:
-            text = line.decode(self._encoding).rstrip("\r\n")
+            text = line.decode(encoding).removeprefix("\ufeff").rstrip("\r\n")
         except UnicodeError:
-            encoding = self._settings.read.encoding
             raise InputError(f"it is not {encoding}; see `encoding` in [input.read]") from None
         if not text.strip(" \t,;"):
             return []

@@ -14,7 +14,7 @@ _MOST_SERIAL_DIGITS = 19
 
 
 class TopicSigner:
-    """Signs and checks the messages of one topic, so that none is of use on another.
+    """Signs and checks the messages of one topic, so that none is valid on another topic.
 
     >>> signer = TopicSigner(bytes(32), "farm/rows")
     >>> signer.verified(signer.signed(7, b"21.5,dry"))
@@ -30,7 +30,7 @@ class TopicSigner:
         return self._tag(content) + b" " + content
 
     def verified(self, message: bytes) -> tuple[int, bytes]:
-        """A message's serial and its text."""
+        """Return a message's serial and its text, or raise an `InputError` if its tag is wrong."""
         tag, _, content = message.partition(b" ")
         if not hmac.compare_digest(tag.lower(), self._tag(content)):
             raise InputError("it is not signed with the topics' key; see sign_topics in the manual")

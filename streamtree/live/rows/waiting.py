@@ -11,7 +11,7 @@ _MOST_WAITING_CELLS = 1_000_000
 
 
 class WaitingRows:
-    """When it is full the oldest row is forgotten. A label takes its row away, so a second finds none."""
+    """A bounded store of rows by id. When it is full, the oldest row is forgotten."""
 
     def __init__(self, n_features: int, counts: Counter[str]) -> None:
         self._n_features = n_features
@@ -23,7 +23,7 @@ class WaitingRows:
         return len(self._rows)
 
     def put(self, row_id: str, features: np.ndarray) -> None:
-        """A row takes the place of an earlier one with the same id."""
+        """Store a row, in place of any earlier one with the same id."""
         self._rows[row_id] = features.tobytes()
         self._rows.move_to_end(row_id)
         if len(self._rows) > self._most_rows:
@@ -31,6 +31,7 @@ class WaitingRows:
             self._counts["rows_never_labelled"] += 1
 
     def take(self, row_id: str) -> np.ndarray | None:
+        """Remove and return the row with this id, so that a second label for it finds none."""
         features = self._rows.pop(row_id, None)
         return None if features is None else np.frombuffer(features)
 

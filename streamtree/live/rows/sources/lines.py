@@ -12,7 +12,7 @@ from typing import Any
 
 MOST_LINE_BYTES = 2**18
 # Messages from neighbours wait while lines are worked through, so one read returns only so many.
-MOST_LINES_A_READ = 1_024
+MOST_LINES_A_READ = 512
 CHUNK_BYTES = 2**18
 
 Position = dict[str, Any]
