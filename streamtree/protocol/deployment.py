@@ -16,7 +16,8 @@ from streamtree.protocol.model import SharedModel
 from streamtree.protocol.models.forest import SharedHoeffdingForest
 from streamtree.protocol.models.tree.model import SharedHoeffdingTree
 from streamtree.protocol.options import ProtocolOptions
-from streamtree.protocol.wire.rows import SensorRange, as_readings
+from streamtree.protocol.sensor_ranges import SensorRange
+from streamtree.protocol.wire.rows import as_readings
 
 _MODELS: dict[str, type[SharedModel]] = {"tree": SharedHoeffdingTree, "forest": SharedHoeffdingForest}
 _FORMAT = 1

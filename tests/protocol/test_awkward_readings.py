@@ -43,3 +43,26 @@ def test_a_weighted_rare_class_that_comes_in_bursts_is_found_about_as_central_fi
     )
     recall = {row["protocol"]: row["recall"] for row in result.classes.to_pylist() if row["rows"] < 900}
     assert min(recall.values()) > 0.75, recall
+
+
+@pytest.mark.parametrize("fill", [-999, 32767])
+def test_a_fill_value_costs_about_as_much_as_a_declared_gap(fill):
+    random = np.random.default_rng(3)
+    X = random.normal(400, 60, (4000, 3))
+    y = X @ [1, -1, 1] > 400
+    is_gap = random.random(X.shape) < 0.1
+    declared = scores(np.where(is_gap, np.nan, X), y, "accuracy")
+    assert scores(np.where(is_gap, fill, X), y, "accuracy") == pytest.approx(declared, abs=0.02)
+
+
+def test_an_extreme_reading_does_not_take_a_prediction_far_from_the_labels():
+    random = np.random.default_rng(4)
+    wind = random.exponential(1, 4000)
+    wind[-40::8] = 15
+    X = np.column_stack([wind, random.normal(size=4000)])
+    fog = np.maximum(60 - 25 * wind + 8 * X[:, 1] + random.normal(0, 3, 4000), 0)
+    result = simulate(
+        (X, fog), regression=True, nodes=4, protocols=["local", "exact", "gossip"], predictions=True
+    )
+    predicted = result.predictions["predicted"].drop_null().to_numpy()
+    assert np.nanmin(predicted) >= 0 and np.nanmax(predicted) < 2 * fog.max()

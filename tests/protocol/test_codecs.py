@@ -10,7 +10,8 @@ from streamtree.protocol.model import Summary
 from streamtree.protocol.models.tree.codecs.change_codec import ChangeCodec
 from streamtree.protocol.models.tree.codecs.count_codec import CountCodec
 from streamtree.protocol.models.tree.codecs.predictor_codec import PredictorCodec
-from streamtree.protocol.wire.rows import PackedRows, PlainRows, SensorRange
+from streamtree.protocol.sensor_ranges import SensorRange
+from streamtree.protocol.wire.rows import PackedRows, PlainRows
 from streamtree.stream.growth.learner import predict_then_learn
 from streamtree.stream.growth.passes import ADAPT, COUNT, REFIT
 from streamtree.stream.growth.tree import GrowingTree

@@ -7,7 +7,8 @@ from streamtree._errors import InputError
 from streamtree.protocol import Deployment, Schema, Setup, find_protocol
 from streamtree.protocol.correction import correction_for
 from streamtree.protocol.models.linear import linear_model_for
-from streamtree.protocol.wire.rows import PackedRows, PlainRows, SensorRange, range_of
+from streamtree.protocol.sensor_ranges import SensorRange, range_of
+from streamtree.protocol.wire.rows import PackedRows, PlainRows
 
 SCHEMA = Schema(("level", "wind"), (None, ("N", "S")), regression=True)
 RANGES = (SensorRange(0.0, 1.0, False, True), SensorRange(0.0, 1.0, True, False))

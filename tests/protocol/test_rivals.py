@@ -10,9 +10,10 @@ from streamtree.protocol.algorithms.central import Batch
 from streamtree.protocol.algorithms.gossip import Rumour
 from streamtree.protocol.models.linear import linear_model_for
 from streamtree.protocol.node import fingerprint, replica_of
+from streamtree.protocol.sensor_ranges import range_of
 from streamtree.protocol.wire.envelope import Envelope
 from streamtree.protocol.wire.messages import encode
-from streamtree.protocol.wire.rows import PackedRows, WeightedRows, range_of
+from streamtree.protocol.wire.rows import PackedRows, WeightedRows
 from streamtree.sim import simulate
 from streamtree.sim.run import Run
 from streamtree.sim.scenario import make_scenario
@@ -52,7 +53,7 @@ def test_a_stray_reading_costs_the_others_little_precision(values, n_strays, str
     codec = PackedRows(Schema(("x",), (None,), (0, 1)), [range_of(X[:, 0])], bits_per_number=6)
     read, _ = codec.decode(codec.encode(X, np.zeros(len(X))), len(X))
     assert_allclose(read[:1000], X[:1000], atol=0.09)
-    assert (np.sign(stray) * (read[1000] - read[:1000]) > 0).all()
+    assert np.isnan(read[1000:]).all()
 
 
 def test_a_range_without_strays_is_that_of_the_readings():

@@ -99,8 +99,8 @@ class Correction(ABC):
         """Weights of another shape, as another release may have, are let go: they are soon learned again."""
         if self._alone is not None:
             self._alone.load_state(state["alone"])
-        arrays = self._learned_arrays()
-        if all(np.shape(state["arrays"].get(name)) == array.shape for name, array in arrays.items()):
+        arrays = {name: array for name, array in self._learned_arrays().items() if name in state["arrays"]}
+        if arrays and all(np.shape(state["arrays"][name]) == array.shape for name, array in arrays.items()):
             self._has_learned = True
             for name, array in arrays.items():
                 array[...] = state["arrays"][name]

@@ -30,6 +30,7 @@ from streamtree.protocol.correction.experts import (
     update_scales,
 )
 from streamtree.protocol.model import SharedModel
+from streamtree.stream.leaves.regression import prediction_bounds
 
 _EXPERTS = (
     Expert(1.0, 0.0, step=0.0, prior=1.0),
@@ -50,14 +51,18 @@ _MEMORY_ROWS = 200.0
 _REACH = 30.0
 # Both start from medians of so many labels, as there is nothing yet to tell a wild one by.
 _FIRST_ROWS = 5
+# Larger than any label, and finite, so that a stored state holds only finite numbers.
+_NO_EXTREME = 1e300
 
 
 class _Labels(NamedTuple):
-    """What a node knows of its own labels. The first three are arrays of one number."""
+    """What a node knows of its own labels. The first four are arrays of one number."""
 
     rows: np.ndarray
     label_mean: np.ndarray
     usual_error: np.ndarray  # of the blend; 0 until it is known
+    deviation: np.ndarray  # the mean absolute distance from `label_mean`
+    extremes: np.ndarray  # the least and the greatest label
     first_labels: np.ndarray  # in rising order
 
 
@@ -68,7 +73,14 @@ class NumberCorrection(Correction):
 
     def __init__(self, schema: Schema, shared: SharedModel, alone: SharedModel | None) -> None:
         super().__init__(schema, shared, alone)
-        self._labels = _Labels(np.zeros(1), np.zeros(1), np.zeros(1), np.zeros(_FIRST_ROWS))
+        self._labels = _Labels(
+            rows=np.zeros(1),
+            label_mean=np.zeros(1),
+            usual_error=np.zeros(1),
+            deviation=np.zeros(1),
+            extremes=np.array([_NO_EXTREME, -_NO_EXTREME]),
+            first_labels=np.zeros(_FIRST_ROWS),
+        )
 
     def _opinion(self, model: SharedModel, X: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(model.predict(X), np.float64)
@@ -131,6 +143,8 @@ def _learn_rows(
             _note_first_label(labels, truth)
         else:
             _note_label(labels, truth, out[index])
+        labels.extremes[0] = min(labels.extremes[0], truth)
+        labels.extremes[1] = max(labels.extremes[1], truth)
         update_scales(state, X[index])
 
 
@@ -152,7 +166,17 @@ def _predict(
         say = say_of(state, expert, _LOSS_SCALE)
         blend += say * scratch.answers[expert, 0]
         all_say += say
-    return blend / all_say
+    return _bounded(labels, blend / all_say, shared)
+
+
+@hot_kernel
+def _bounded(labels: _Labels, blend: float, shared: float) -> float:
+    """Keep a blend near the node's own labels, or between those and the shared model's prediction."""
+    least, most = labels.extremes[0], labels.extremes[1]
+    if least > most:
+        return blend
+    low, high = prediction_bounds(least, most, labels.label_mean[0], labels.deviation[0])
+    return min(max(blend, min(low, shared)), max(high, shared))
 
 
 @hot_kernel
@@ -213,4 +237,5 @@ def _note_label(labels: _Labels, truth: float, predicted: float) -> None:
         labels.usual_error[0] += share * (min(abs(error), _MOST_LOSS * unit) - unit)
     else:
         labels.usual_error[0] = abs(error)
+    labels.deviation[0] += share * (abs(truth - labels.label_mean[0]) - labels.deviation[0])
     labels.label_mean[0] += share * (truth - labels.label_mean[0])

@@ -16,8 +16,8 @@ import numpy as np
 
 from streamtree.data.rows import Schema
 from streamtree.protocol.model import Structure
+from streamtree.protocol.sensor_ranges import WILD_SPANS, SensorRange
 from streamtree.protocol.wire.envelope import MalformedMessage
-from streamtree.protocol.wire.rows import SensorRange
 from streamtree.stream import HoeffdingTreeClassifier, HoeffdingTreeRegressor
 from streamtree.stream.class_weights import BALANCED, ClassWeight, balancing_factors, named_factors
 from streamtree.stream.growth.tree import GrowingTree
@@ -33,7 +33,6 @@ from streamtree.stream.leaves.layout import (
     summary_of,
     terms_of,
 )
-from streamtree.stream.leaves.ranges import WILD_LENGTHS, widest_fences
 from streamtree.stream.settings import RegressionSettings, Settings
 
 # A row's step is `_STEP` over the rows so far. They are counted from a head start, and up to a memory.
@@ -53,13 +52,15 @@ _MOST_CORRELATED_INPUTS = 128
 _MOST_CATEGORIES = 64
 # The covariance is inverted anew when the rows have grown by this factor.
 _REFRESH_GROWTH = 1.3
+# A scaled number that is further than this from 0 is wild.
+_WILD_DISTANCE = 1 + 2 * WILD_SPANS
 _ONE_LEAF = Structure(b"", n_leaves=1)
 
 
 class _Inputs:
     """Turns rows into inputs. Numbers run from -1 to 1, and come first.
 
-    It takes the numbers that a tree's linear leaf takes, and finds the same readings wild.
+    It takes the numbers that a tree's linear leaf takes.
     """
 
     def __init__(self, schema: Schema, ranges: Sequence[SensorRange]) -> None:
@@ -79,7 +80,7 @@ class _Inputs:
     def of(self, X: np.ndarray) -> np.ndarray:
         """A missing or wild number is NaN."""
         scaled = (X[:, self.numeric] - self.middle) / self.half_span
-        numbers = np.where(np.abs(scaled) > 1 + 2 * WILD_LENGTHS, np.nan, scaled.clip(-1, 1))
+        numbers = np.where(np.abs(scaled) > _WILD_DISTANCE, np.nan, scaled.clip(-1, 1))
         if not len(self.flag_codes):
             return numbers
         return np.hstack([numbers, _FLAG * (X[:, self.flag_features] == self.flag_codes)])
@@ -194,7 +195,8 @@ class LinearModel(ABC):
         fitted = fitted_of(layout, predictor)
         fitted.lows[inputs.numeric] = inputs.middle - inputs.half_span
         fitted.highs[inputs.numeric] = inputs.middle + inputs.half_span
-        fitted.wild_lows[:], fitted.wild_highs[:] = widest_fences(fitted.lows, fitted.highs)
+        fitted.wild_lows[inputs.numeric] = inputs.middle - _WILD_DISTANCE * inputs.half_span
+        fitted.wild_highs[inputs.numeric] = inputs.middle + _WILD_DISTANCE * inputs.half_span
         model = model_of(fitted.model, layout.n_classes)
         model.weight[:] = self.rows
         model.intercepts[:] = coefficients[-1] - slopes @ inputs.middle
@@ -340,13 +342,14 @@ class LinearRegression(LinearModel):
         self, schema: Schema, ranges: Sequence[SensorRange], label_range: SensorRange, adaptive: bool
     ) -> None:
         super().__init__(schema, ranges, 1, adaptive)
+        self._label_range = label_range
         self._middle = (label_range.low + label_range.high) / 2
         self._half_span = (label_range.high - label_range.low) / 2 or 1.0
 
     def _predictions(self, scores: np.ndarray) -> np.ndarray:
         if not self.rows:
             return self._schema.no_labels(len(scores))
-        return self._middle + self._half_span * scores[:, 0]
+        return (self._middle + self._half_span * scores[:, 0]).clip(*self._bounds())
 
     def _learn_batch(self, inputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         if self.rows:
@@ -358,6 +361,19 @@ class LinearRegression(LinearModel):
 
     def _residuals(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self._curvature * (self._scaled(y)[:, None] - scores)
+
+    def _mean_label(self) -> float:
+        """Return the prediction for the mean inputs."""
+        return self._middle + self._half_span * min(max(self._scores(self._mean).item(), -1.0), 1.0)
+
+    def _deviation(self) -> float:
+        """Return the least deviation of the labels with which a leaf could predict all of their range."""
+        return 2 * self._half_span / regression.MOST_DEVIATIONS
+
+    def _bounds(self) -> tuple[float, float]:
+        """Return the bounds that keep a prediction near the label's range, as a tree's leaf has them."""
+        low, high, *_ = self._label_range
+        return regression.prediction_bounds(low, high, self._mean_label(), self._deviation())
 
     def _scaled(self, y: np.ndarray) -> np.ndarray:
         """A label outside its range counts as the nearer end."""
@@ -378,10 +394,12 @@ class LinearRegression(LinearModel):
         self._write_slopes(layout, predictor, coefficients)
 
         summary = summary_of(layout, predictor)
-        [mean] = self._predictions(self._scores(self._mean[None]))
+        mean = self._mean_label()
         summary.class_weights[regression.WEIGHT] = self.rows
         summary.class_weights[regression.TOTAL] = self.rows * mean
-        summary.hits[: regression.N_LEVELS] = self._half_span  # a leaf bounds its guesses by its losses
+        # The leaf derives `_bounds` from these two.
+        fitted_of(layout, predictor).target_range[:] = self._label_range[:2]
+        summary.hits[: regression.N_LEVELS] = self._deviation()
         # A category that has no rows of its own adds its total over the imaginary ones.
         totals = summary.category_counts.reshape(-1, layout.n_classes)[:, regression.TOTAL :]
         self._write_categories(layout, totals, regression.CATEGORY_ROWS * coefficients)

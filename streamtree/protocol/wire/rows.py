@@ -1,57 +1,25 @@
 """Raw rows as bytes, for the protocols that send them."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Annotated, NamedTuple, Protocol
+from typing import Annotated, Protocol
 
 import msgspec
 import numpy as np
 
 from streamtree.data.rows import Schema
+from streamtree.protocol.sensor_ranges import WILD_SPANS, SensorRange
+from streamtree.protocol.sensor_ranges import range_of as range_of
 from streamtree.protocol.wire.messages import Natural
 
 # Rows as parallel arrays: X, y and, if they have any, their weights.
 Held = tuple[np.ndarray, ...]
 MOST_HALVINGS = 24
-# A reading is stray if it lies this many spans beyond the middle nine tenths of its column's distinct values.
-_STRAY_SPANS = 5
+# The share of a column's distinct values, at each end, that does not count toward its span.
 _TAIL_SHARE = 0.05
-# The share of its span by which a range reaches toward its strays, so that they keep a level of their own.
-_ROOM_FOR_STRAYS = 1 / 16
 # A column keeps 64 bits if rounding to 32 would move its values by more than this share of their span.
 _MOST_ROUNDING_SHARE = 1e-3
 _SAMPLE_ROWS = 10_000
-
-
-class SensorRange(NamedTuple):
-    """What one sensor can read. A category's reading is its code."""
-
-    low: float
-    high: float
-    whole: bool  # whether all its readings are integers
-    may_be_missing: bool
-
-
-def range_of(readings: np.ndarray) -> SensorRange:
-    """The range that one would declare for a sensor, which a stray reading such as -9999 does not stretch.
-
-    Each distinct value counts once, so neither a frequent stray nor a column of mostly zeros misleads it.
-    """
-    missing = np.isnan(readings)
-    values = np.unique(readings[~missing]) if not missing.all() else np.zeros(1)
-    usual = values
-    if len(values) > 2:
-        n_tail = math.ceil(_TAIL_SHARE * len(values))
-        middle = values[n_tail:-n_tail]
-        margin = _STRAY_SPANS * max(np.ptp(middle), np.diff(values).min())
-        usual = values[(middle[0] - margin <= values) & (values <= middle[-1] + margin)]
-    whole = bool((np.rint(usual) == usual).all())
-    room = _ROOM_FOR_STRAYS * np.ptp(usual)
-    room = math.ceil(room) if whole else room
-    low = usual[0] - room * (values[0] < usual[0])
-    high = usual[-1] + room * (values[-1] > usual[-1])
-    return SensorRange(float(low), float(high), whole, bool(missing.any()))
 
 
 def needs_float64(readings: np.ndarray) -> bool:
@@ -129,7 +97,8 @@ class PackedRows:
     """A few bits a number, spread evenly over its declared range. Small integers and codes stay exact.
 
     The label is packed as a last column, in regression over `label_range`. The code after a column's last
-    level stands for a missing value. A reading outside its range travels as the nearer end.
+    level stands for a missing value. A reading outside its range travels as the nearer end, or as missing
+    if it is wild and the column may have gaps.
     """
 
     def __init__(
@@ -148,6 +117,10 @@ class PackedRows:
         most_levels = np.maximum(2**bits_per_number - may_be_missing, 2)
         exact = is_code | (whole & (span < most_levels)) | (span == 0)
         self._low = low
+        self._middle = low + span / 2
+        can_be_wild = may_be_missing & ~is_code
+        can_be_wild[-1] = False
+        self._wild_distance = np.where(can_be_wild, (0.5 + WILD_SPANS) * span, np.inf)
         self._levels = np.where(exact, span + 1, most_levels)
         self._step = np.where(exact, 1.0, span / (most_levels - 1))
 
@@ -159,7 +132,9 @@ class PackedRows:
         self.row_bytes = len(self._shift) / 8
 
     def encode(self, X: np.ndarray, y: np.ndarray) -> bytes:
-        levels = np.rint((np.column_stack([X, y]) - self._low) / self._step).clip(0, self._levels - 1)
+        values = np.column_stack([X, y])
+        levels = np.rint((values - self._low) / self._step).clip(0, self._levels - 1)
+        levels[np.abs(values - self._middle) > self._wild_distance] = np.nan
         codes = np.fmin(levels, self._levels).astype(np.int64)
         return np.packbits((codes[:, self._column] >> self._shift) & 1).tobytes()
 

@@ -237,12 +237,11 @@ class SharedHoeffdingTree(SharedModel):
         return self._schedule.due_keys(totals.keys, self.rows_in(totals))
 
     def decide(self, totals: Summary, period: int, pace: Pace) -> Decision:
-        self._collected.note(totals)
-        trunk = self._collected.new_trunk(self.keyed)
-        class_factors = self._blueprint.blank_tree(trunk).class_factors if trunk else self.tree.class_factors
+        class_factors = self._collected.class_factors(self.keyed, totals)
         checked = check_leaves(self.own, totals, self._blueprint, self._contenders, class_factors)
         changes: list[Change] = [leaf.change for leaf in checked if leaf.change is not None]
-        if trunk:
+        self._collected.note(totals)
+        if trunk := self._collected.new_trunk(self.keyed):
             changes.append(trunk)
         changes += judge_drift(self.own, totals.tallies, pace.lazy)
         rows = sum(round(leaf.rows) for leaf in checked if leaf.change is not None)

@@ -48,6 +48,14 @@ class CollectedSums:
             self._sums = dict(zip(state["keys"], state["sums"], strict=True))
             self._rows = dict(zip(state["keys"], state["rows"], strict=True))
 
+    def class_factors(self, keyed: KeyedTree, totals: Summary) -> np.ndarray:
+        """Return the class weights with which to check `totals`. Balanced ones take those rows in already."""
+        if self._is_balanced:
+            self.note(totals)
+            if trunk := self.new_trunk(keyed):
+                return self._blueprint.blank_tree(trunk).class_factors
+        return keyed.template.class_factors
+
     def new_trunk(self, keyed: KeyedTree) -> Trunk | None:
         """The change to make, if one is worth its bytes."""
         layout = self._blueprint.layout
