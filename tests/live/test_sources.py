@@ -168,6 +168,15 @@ def test_a_position_of_version_1_holds_only_for_the_same_content(log):
     assert log.read_all() == rows(9, 40)
 
 
+def test_only_redirected_input_needs_no_end_to_its_last_line(log):
+    log.append(b"one\ntwo")
+    assert log.read_all() == b"one\n"
+    log.source.close()
+    with log.path.open() as redirected:
+        log.source = GrowingFile(None, log.counts, redirected.fileno())
+        assert log.read_all() == b"one\none\ntwo"
+
+
 def test_an_endless_line_takes_bounded_memory(log):
     log.append(bytes(5 * MOST_LINE_BYTES) + b"\nnext\n")
     assert len(log.read_all()) == MOST_LINE_BYTES + 1 + 5

@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -44,8 +44,8 @@ class DecodedRows(NamedTuple):
     labels: np.ndarray  # codes of classes, or numbers; NaN where there is none
     time_s: np.ndarray  # NaN unless the lags or the horizon need it
 
-    def take(self, which: slice | np.ndarray) -> Self:
-        return self._make(values[which] for values in self)
+    def take(self, which: slice | np.ndarray) -> "DecodedRows":
+        return DecodedRows(*(values[which] for values in self))
 
 
 class _Numbers:

@@ -122,7 +122,8 @@ class Bookmark:
 class GrowingFile(LineSource):
     """Follows the log at `path`, which need not exist yet. A line counts once it has its end.
 
-    For redirected standard input, `path` is None and `descriptor` is given.
+    For redirected standard input, `path` is None and `descriptor` is given. That is usually a finished file,
+    so if it has not grown since the start, its last line needs no end.
     """
 
     def __init__(self, path: Path | None, counts: Counter[str], descriptor: int | None = None) -> None:
@@ -130,6 +131,7 @@ class GrowingFile(LineSource):
         self._path = path and path.absolute()
         self._counts = counts
         self._input = None if descriptor is None else _Log(descriptor, self.name)
+        self._input_bytes = None if self._input is None else self._input.stat().st_size
         self._log: _Log | None = None
         self._bookmark = Bookmark(modified_ns=time.time_ns())
         self._cutter = LineCutter()
@@ -189,6 +191,8 @@ class GrowingFile(LineSource):
                 self._last_read = content[-_TAIL_BYTES:]
                 self._bookmark.modified_ns = log.stat().st_mtime_ns
                 self._cutter.feed(chunk)
+                if self._read_bytes == self._input_bytes:
+                    self._cutter.finish()
                 return True
         current = self._open_current()
         try:
@@ -257,7 +261,7 @@ class GrowingFile(LineSource):
     def _open_current(self) -> _Log | None:
         if self._input is not None:
             return self._input._replace(descriptor=os.dup(self._input.descriptor))
-        return self._path and _Log.open(self._path)
+        return None if self._path is None else _Log.open(self._path)
 
     def _follow_rotated(self) -> bool:
         """Find the file that holds the bookmark under another name, and follow it if there is one."""
