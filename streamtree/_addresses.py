@@ -1,8 +1,11 @@
-"""Reaching Python's objects from a kernel by their addresses, for calls that take less than a microsecond.
+"""Passing arguments to a kernel by address, for calls that take less than a microsecond.
 
-Numba takes about 30 ns to unpack each array that Python passes, and cannot take a dict at all.
-An object's address is its `id`. Whoever passes one must hold the object. A kernel that reads an object, and
-not just what is `Pinned`, must keep the GIL.
+Numba takes about 30 ns to unpack each array that Python passes, and cannot take a dict at all. So:
+
+- A `Pinned` tuple of arrays is unpacked once, and then passed as one pointer.
+- An `OBJECT` is passed as it is, and the kernel reads it through CPython's documented C API. Only a
+  `brief_kernel` may do so, since the others detach from the interpreter. An object's address is its `id`,
+  and whoever passes one must keep the object alive.
 """
 
 import ctypes
@@ -13,7 +16,6 @@ from typing import Any, NoReturn, cast
 import numpy as np
 from llvmlite import ir
 from numba import typeof, types
-from numba.core import cgutils
 from numba.extending import NativeValue, models, register_model, typeof_impl, unbox
 
 from streamtree._compiler import intrinsic_for
@@ -22,22 +24,21 @@ _WORD = ir.IntType(64)
 _POINTER = ir.IntType(8).as_pointer()
 _INT = ir.IntType(32)
 _FLOAT = ir.DoubleType()
+_VOID = ir.VoidType()
 _C_TYPES: dict[Any, Any] = {
     _WORD: ctypes.c_int64,
     _POINTER: ctypes.c_int64,
     _INT: ctypes.c_int32,
     _FLOAT: ctypes.c_double,
+    _VOID: None,
 }
-# The type is the last thing in every object's head.
-_TYPE_OFFSET = object.__basicsize__ - struct.calcsize("P")
-# A float's value follows its head.
-FLOAT_OFFSET = object.__basicsize__
 
 
 class Pinned(int):
-    """A tuple of arrays, numbers and such tuples, unpacked once. A kernel gets it back with `unpinned`.
+    """A nested tuple of arrays and numbers, unpacked once. A kernel gets the tuple back with `unpinned`.
 
-    It is the address of the tuple's description. It holds the arrays, which must be unbroken and stay so.
+    Its value is the address of a table of the arrays' pointers, shapes and strides. It keeps the arrays
+    alive. They must be contiguous, and must not be resized.
     """
 
     values: tuple[Any, ...]
@@ -79,7 +80,7 @@ unbox(_PinnedType)(lambda kind, number, call: NativeValue(call.pyapi.long_as_voi
 
 @intrinsic_for(lambda pinned: pinned.values)
 def unpinned(typing_context: Any, pinned: Any = None) -> Any:
-    """The tuple that was pinned. Its arrays count no references, so it suits only a lean kernel."""
+    """Return the tuple that was pinned. Its arrays own no memory, so the kernel must not return them."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = builder.bitcast(arguments[0], _WORD.as_pointer())
@@ -90,7 +91,7 @@ def unpinned(typing_context: Any, pinned: Any = None) -> Any:
 
 
 def _value_from(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> Any:
-    """The reverse of `_words_of`."""
+    """Emit the code that rebuilds a value from the words that `_words_of` gave."""
     if isinstance(kind, types.BaseTuple):
         return context.make_tuple(
             builder, kind, [_value_from(context, builder, part, words) for part in cast(Any, kind)]
@@ -129,17 +130,20 @@ def address_of(typing_context: Any, held: Any = None) -> Any:
 
 
 def _python_function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
-    """A function of Python's C interface. A kernel passes and gets its pointers as integers."""
+    """Make a function of CPython's C API callable from kernels, which pass its pointers as integers."""
     returned = types.float64 if result == _FLOAT else types.int64
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, parameters), name)
-        words = cgutils.unpack_tuple(builder, arguments[0])
+        module = builder.module
+        function = module.globals.get(name) or ir.Function(module, ir.FunctionType(result, parameters), name)
+        words = [builder.extract_value(arguments[0], place) for place in range(len(parameters))]
         passed = [
             builder.inttoptr(word, kind) if kind == _POINTER else word
             for word, kind in zip(words, parameters, strict=True)
         ]
         answer = builder.call(function, passed)
+        if result == _VOID:
+            return _WORD(0)
         if result == _POINTER:
             return builder.ptrtoint(answer, _WORD)
         return answer if returned == types.float64 else builder.sext(answer, _WORD)
@@ -151,33 +155,12 @@ def _python_function(name: str, result: Any, *parameters: Any) -> Callable[..., 
     return intrinsic_for(prototype((name, ctypes.pythonapi)))(define)
 
 
-# None of these takes a reference or, for an object of the right type, raises an exception.
-bytes_data = _python_function("PyBytes_AsString", _POINTER, _POINTER)
+# These return a new reference, which `release` must give back.
+dict_copy = _python_function("PyDict_Copy", _POINTER, _POINTER)
+object_type = _python_function("PyObject_Type", _POINTER, _POINTER)
+release = _python_function("Py_DecRef", _VOID, _POINTER)
+# These take no reference and, for an object of the right type, raise no exception.
 dict_item = _python_function("PyDict_GetItem", _POINTER, _POINTER, _POINTER)  # 0 if there is none
 dict_next = _python_function("PyDict_Next", _INT, _POINTER, _POINTER, _POINTER, _POINTER)
 float_value = _python_function("PyFloat_AsDouble", _FLOAT, _POINTER)
 int_value = _python_function("PyLong_AsLongLongAndOverflow", _WORD, _POINTER, _POINTER)  # -1 if too large
-# Quicker than `dict_item`, for a dict and a key that hold only plain strings and integers.
-plain_item = _python_function("PyDict_GetItemWithError", _POINTER, _POINTER, _POINTER)
-
-
-@intrinsic_for(lambda address: ctypes.c_int64.from_address(int(address) + _TYPE_OFFSET).value)
-def type_of(typing_context: Any, address: Any = None) -> Any:
-    """The address of an object's type."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(
-            builder.inttoptr(builder.add(arguments[0], _WORD(_TYPE_OFFSET)), _WORD.as_pointer())
-        )
-
-    return types.int64(types.int64), generate
-
-
-@intrinsic_for(lambda address: ctypes.c_double.from_address(int(address)).value)
-def float_at(typing_context: Any, address: Any = None) -> Any:
-    """The eight bytes at an address, as a float."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(builder.inttoptr(arguments[0], _FLOAT.as_pointer()), align=1)
-
-    return types.float64(types.int64), generate

@@ -1,25 +1,27 @@
 """The Hoeffding tree that follows concept drift."""
 
 from streamtree.stream.classifier import HoeffdingTreeClassifier
-from streamtree.stream.drift.record import drifts_among
 
 
 class HoeffdingAdaptiveTreeClassifier(HoeffdingTreeClassifier):
-    """A Hoeffding tree that grows an alternative where its error has risen, and swaps when that is better.
+    """A Hoeffding tree that replaces the subtrees whose errors have risen.
 
-    Every node monitors the error of the rows that pass it. When that rises, a new subtree starts there and
-    learns the same rows. It answers while it is on a winning streak, and replaces the old subtree once it
-    is clearly better. The rest of the tree is kept.
+    Every node monitors the error of the rows that pass it. When that rises, an alternative subtree starts
+    there and learns the same rows. The alternative answers while it is on a winning streak, and replaces
+    the old subtree once it is clearly better. The rest of the tree is kept.
 
     It takes the arguments of `HoeffdingTreeClassifier`.
+
+    Example:
+        >>> import numpy as np
+        >>> X = np.random.default_rng(0).random((6000, 2))
+        >>> y = (X[:, 0] > 0.5) ^ (np.arange(6000) >= 3000)  # the rule turns round halfway
+        >>> tree = HoeffdingAdaptiveTreeClassifier()
+        >>> tree.learn_many(X, y)
+        >>> tree.predict_one({0: 0.9, 1: 0.2})
+        False
+        >>> [round(row, -3) for row in tree.drifts]
+        [3000]
     """
 
     _adaptive = True
-
-    @property
-    def drifts(self) -> list[int]:
-        """For each drift that the tree has met, the number of rows that it had learned when it was sure.
-
-        It is sure when it replaces a subtree, and takes replacements in close succession for one drift.
-        """
-        return drifts_among([self._tree.swaps])

@@ -1,12 +1,8 @@
-"""River's rows, which are dicts, as the floats that kernels take."""
+"""Turning river's rows, which are dicts, into the floats that kernels take."""
 
 import math
-import struct
-from array import array
 from collections.abc import Hashable, Mapping
 from datetime import date, timedelta
-from math import isfinite
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -20,62 +16,33 @@ from streamtree.stream.leaves.layout import MAX_CATEGORIES
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64})
 
 
-class DictReader:
-    """Packs dicts into rows of floats, and never changes the encoder.
+def read_dict(encoder: FeatureEncoder, x: Mapping[Hashable, Any]) -> tuple[np.ndarray, bool]:
+    """Return a dict as a matrix of one row, and whether the encoder knows all its features and categories.
 
-    It is valid until the encoder gains a feature, or one changes its kind.
+    An absent or unknown feature is missing, and a bad value is refused. The encoder is not changed.
     """
-
-    def __init__(self, encoder: FeatureEncoder) -> None:
-        width = len(encoder.names)
-        self._encoder = encoder
-        self._blank = array("d", [math.nan]) * width
-        self._pack = struct.Struct(f"{width}d").pack
-        all_numeric = not encoder.undecided and encoder.codes.count(None) == width
-        # A dict of this length may take the quick way. No dict has the length -1.
-        self._plain_length = width if all_numeric and width > 1 else -1
-        self._values_of = itemgetter(*encoder.names or [None])
-
-    def read(self, x: Mapping[Hashable, Any]) -> tuple[bytes, bool]:
-        """A row's packed floats, and whether the encoder has nothing to learn from it."""
-        # Not for a subclass, since looking into a defaultdict would add to it.
-        if type(x) is dict and len(x) == self._plain_length:
-            try:
-                values = self._values_of(x)
-                packed = self._pack(*values)
-                if isfinite(sum(values)):
-                    return packed, True
-            except (KeyError, TypeError, ArithmeticError, struct.error):
-                pass
-        return self._read_any(x)
-
-    def _read_any(self, x: Mapping[Hashable, Any]) -> tuple[bytes, bool]:
-        """`read`, value by value. An absent or unknown feature is missing, and a bad value is refused."""
-        if not hasattr(x, "items"):
-            raise InputError(f"a row must be a dict of features, not a {type(x).__name__}")
-        row = self._blank[:]
-        known = True
-        positions = self._encoder.positions
-        all_codes = self._encoder.codes
-        undecided = self._encoder.undecided
-        for name, value in x.items():
-            position = positions.get(name)
-            if position is None or position in undecided:
-                known &= _is_checked_missing(name, value)
-            elif (codes := all_codes[position]) is None:
-                ordinary = type(value) in _PLAIN_NUMBERS and -1e38 < value < 1e38
-                row[position] = value if ordinary else _number(name, value)
-            elif type(value) is str or not _is_checked_missing(name, value):
-                code = codes.get(value, UNSEEN)
-                if code == UNSEEN:
-                    known &= len(codes) >= MAX_CATEGORIES
-                    code = self._encoder.code_of(position, plain(value))  # 7 may stand for "7"
-                row[position] = code
-        return row.tobytes(), known
+    if not hasattr(x, "items"):
+        raise InputError(f"a row must be a dict of features, not a {type(x).__name__}")
+    row = [math.nan] * len(encoder.names)
+    known = True
+    for name, value in x.items():
+        position = encoder.positions.get(name)
+        if position is None or position in encoder.undecided:
+            known &= _is_checked_missing(name, value)
+        elif (codes := encoder.codes[position]) is None:
+            ordinary = type(value) in _PLAIN_NUMBERS and -1e38 < value < 1e38
+            row[position] = value if ordinary else _number(name, value)
+        elif type(value) is str or not _is_checked_missing(name, value):
+            code = codes.get(value, UNSEEN)
+            if code == UNSEEN:
+                known &= len(codes) >= MAX_CATEGORIES
+                code = encoder.code_of(position, plain(value))  # 7 may stand for "7"
+            row[position] = code
+    return np.array([row], np.float64), known
 
 
 def extend(encoder: FeatureEncoder, x: Mapping[Hashable, Any]) -> list[int]:
-    """Teach the encoder a row that `read` has accepted, and return the positions of its features."""
+    """Teach the encoder a row that `read_dict` has accepted, and return the positions of its features."""
     positions = []
     for name, value in x.items():
         if not is_missing(value):
@@ -88,7 +55,7 @@ def extend(encoder: FeatureEncoder, x: Mapping[Hashable, Any]) -> list[int]:
 
 
 def plain(value: Any) -> Hashable:
-    """A NumPy scalar as the Python value that a batch would give."""
+    """Turn a NumPy scalar into the Python value that it would be in a batch."""
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -97,7 +64,7 @@ def _is_numeric(value: Any) -> bool:
 
 
 def _is_checked_missing(name: Hashable, value: Any) -> bool:
-    """Whether a value is missing. One that no feature could hold is refused."""
+    """Return whether a value is missing, and refuse one that no feature could hold."""
     if _is_numeric(value):
         return math.isnan(_number(name, value))
     try:
@@ -111,7 +78,7 @@ def _is_checked_missing(name: Hashable, value: Any) -> bool:
 
 
 def _number(name: Hashable, value: Any) -> float:
-    """A numeric feature's value as a finite float, or NaN if it is missing. Times become seconds."""
+    """Return a numeric feature's value as a finite float, or NaN if it is missing. Times become seconds."""
     if is_missing(value):
         return math.nan
     if isinstance(value, date | timedelta):

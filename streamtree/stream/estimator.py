@@ -1,9 +1,19 @@
-"""What the classifier and the regressor have in common as river estimators."""
+"""The base of every estimator here: the three trees and the two forests.
+
+An estimator is a shell around an `EncodedModel`, which checks rows and hands them to the kernels. The shell
+holds river's arguments, keeps the model in step with them, and makes the model safe to share among threads.
+
+A public class has two more bases. One gives its task (`StreamClassifier` or `StreamRegressor`), and the
+other its structure (`HoeffdingTree` or `HoeffdingForest`).
+
+Kernels run without the GIL, write to the trees' scratch space even to predict, and hold pointers into arrays
+that a split replaces. So whatever touches `_model` must hold `_lock`.
+"""
 
 import copy
-import sys
-from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import replace
+import threading
+from abc import abstractmethod
+from collections.abc import Collection, Hashable
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -12,176 +22,177 @@ from river import base
 
 from streamtree._errors import InputError
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
-from streamtree.data.rows import Schema
-from streamtree.stream.encoded_tree import EncodedTree
-from streamtree.stream.growth.learner import try_split
+from streamtree.stream.drift.record import drifts_among
+from streamtree.stream.encoded import EncodedModel
 from streamtree.stream.growth.pruning import prune_to_fit
 from streamtree.stream.growth.tree import GrowingTree
-from streamtree.stream.merging import merge_trees
+from streamtree.stream.leaves.layout import make_layout
 from streamtree.stream.settings import Settings
-from streamtree.stream.stored import state_of, tree_from
-from streamtree.tree import rules
 from streamtree.tree.frozen import FrozenModel
 
-# What the leaves hold depends on these, so they cannot change in a tree that exists.
-_FIXED = frozenset(
-    {"leaf_prediction", "nominal_attributes", "binary_split", "seed", "class_weight", "adaptive"}
-)
+# What the leaves have counted depends on these arguments, so they cannot change in a model that exists.
+_FIXED = frozenset({"leaf_prediction", "nominal_attributes", "binary_split", "n_models"})
 
 
-class HoeffdingTree(base.Estimator):
-    """All that does not depend on the kind of target: forks and merges, sizes, rules, and model files."""
+class StreamEstimator(base.Estimator):
+    """A river estimator made of Hoeffding trees.
 
-    _setting_names: ClassVar[tuple[str, ...]]  # the arguments that are `Settings`
-    _model: EncodedTree
-    _settings: Callable[..., Settings]
-    _freeze: Callable[..., FrozenModel]
+    Any number of threads may use one estimator. Their calls take turns, and each sees the whole of every
+    call before it.
+    """
+
+    _settings_class: ClassVar[type[Settings]]
+    _model: EncodedModel
+    _lock: threading.RLock
     nominal_attributes: Collection[Hashable] | None
     seed: int | None
 
-    def fork(self) -> Self:
-        """A twin to learn apart and `merge`. It predicts alike, has counted no rows, and never splits."""
-        twin = copy.deepcopy(self)
-        twin._tree.forget_counts()
-        twin._model.hold_structure()
-        return twin
+    def learn_one(self, x: dict[Any, Any], y: Any, *, w: float = 1.0) -> None:
+        """Learn one row.
 
-    def merge(self, other: Self) -> Self:
-        """Add the rows that a tree of the same structure has counted in its leaves, and return this tree.
+        Args:
+            x: The features by name. A value is a number, a date or a category. None, NaN and an absent
+                feature are missing values. New features and categories may come at any time.
+            y: The label: any hashable value for a classifier, and a number for a regressor.
+            w: The row's weight. A weight of 2 counts as two rows.
 
-        Counts and bins come out the same in any order, and means and variances to about 1e-9 of their
-        size. No leaf splits until it next learns a row, or until `grow`.
+        Raises:
+            ValueError: If a value cannot be learned. The model is then unchanged.
         """
-        if not isinstance(other, HoeffdingTree):
-            raise InputError(f"only another Hoeffding tree can be merged, not a {type(other).__name__}")
-        if self._tree.layout.regression != other._tree.layout.regression:
-            raise InputError("a classifier and a regressor cannot be merged")
-        merge_trees(self._model, other._model)
-        return self
+        with self._lock:
+            self._model.learn_one(x, y, w)
 
-    def grow(self) -> None:
-        """Try now to split every leaf that has gathered `grace_period` since its last attempt."""
-        for leaf in self._tree.leaves():
-            if self._tree.weight_until_check[leaf] <= 0:
-                try_split(self._tree, leaf, self._model.tie_ranks)
+    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
+        """Learn a batch, with the same result as `learn_one` on each row in turn.
+
+        Args:
+            X: An array, a pandas or polars frame, an Arrow table, a dict of columns or a list of dicts.
+            y: A label for each row.
+            w: One weight for all rows, or one for each. By default it is 1.
+
+        Raises:
+            ValueError: If any row cannot be learned. None of the batch is learned then.
+        """
+        with self._lock:
+            self._model.learn_batch(X, y, w)
+
+    @property
+    def drifts(self) -> list[int]:
+        """For each concept drift that was detected, the number of rows that had been learned by then.
+
+        A drift is detected when a tree replaces a subtree, or half of a forest's trees are replaced.
+        Replacements within 2,000 rows count as one drift. A model that is not adaptive detects none.
+        """
+        with self._lock:
+            return drifts_among([tree.swaps for tree in self._model.trees])
 
     @property
     def n_leaves(self) -> int:
-        """The number of leaves. Like the other sizes, it leaves out subtrees that are on trial."""
-        return self._tree.n_leaves
-
-    @property
-    def n_branches(self) -> int:
-        """The number of splits."""
-        return self.n_leaves - 1
+        """The number of leaves. Like the other sizes, it leaves out alternative subtrees."""
+        with self._lock:
+            return sum(tree.n_leaves for tree in self._model.trees)
 
     @property
     def n_nodes(self) -> int:
         """The number of leaves and splits together."""
-        return 2 * self.n_leaves - 1
-
-    @property
-    def height(self) -> int:
-        """The number of levels, which is 1 for a single leaf."""
-        return int(self._tree.depth[self._tree.leaves()].max()) + 1
+        return 2 * self.n_leaves - len(self._model.trees)
 
     @property
     def feature_importances(self) -> dict[Hashable, float]:
         """Each feature's share of the splits' gains, weighted by the rows that each split was decided on."""
-        return gains_by_feature([self._tree], self._features.names)
+        with self._lock:
+            names = list(self._model.features.names)
+            gains = np.zeros(len(names))
+            for tree in self._model.trees:
+                branches = np.array([node for node in tree.walk() if not tree.is_leaf(node)], int)
+                gains += np.bincount(tree.feature[branches], tree.importance[branches], len(names))
+        return dict(zip(names, (gains / (gains.sum() or 1.0)).tolist(), strict=True))
 
-    def to_rules(self, max_depth: int | None = None, *, leaves: bool = False) -> str:
-        """The tree as indented rules, with each leaf's commonest class or its mean, and how it predicts.
+    def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
+        """Return a new estimator with the same arguments.
 
-        With `leaves`, a leaf that has a model of its own also lists that model's terms.
+        Args:
+            new_params: Arguments to change.
+            include_attributes: Whether to copy what has been learned. The changed arguments then apply
+                from the next row on, and must be ones that `mutate` could change.
+
+        Returns:
+            An estimator that shares nothing with this one.
         """
-        return rules.to_rules(self._freeze().tree(), max_depth, leaves=leaves)
+        with self._lock:
+            if not (
+                include_attributes and any(tree.n_rows or tree.predictors.any() for tree in self._model.trees)
+            ):
+                return super().clone(new_params)
+            arguments = super().clone(new_params)._get_params()
+            twin = copy.deepcopy(self)
+        for name in new_params or ():
+            setattr(twin, name, arguments[name])
+        return twin
 
-    def to_graphviz(self, max_depth: int | None = None) -> str:
-        """The tree in Graphviz's DOT language."""
-        return rules.to_graphviz(self._freeze().tree(), max_depth)
+    @abstractmethod
+    def _tree_settings(self, arguments: dict[str, Any]) -> list[Settings]:
+        """Check these arguments, and return the settings that they give to each tree."""
 
-    def _trace(self, x: dict[Any, Any]) -> list[str]:
-        """The conditions that a row meets."""
-        packed, _ = self._model.dicts.read(x)
-        return rules.trace(self._freeze().tree(), np.frombuffer(packed))
+    @abstractmethod
+    def _encoded(
+        self, trees: list[GrowingTree], features: FeatureEncoder, labels: LabelEncoder
+    ) -> EncodedModel:
+        """Return a model of these trees that follows our arguments, and keeps what else ours has learned."""
 
-    def _repr_html_(self) -> str:
-        from streamtree.report.notebook import tree_html
+    @abstractmethod
+    def _freeze(self) -> FrozenModel:
+        """Return a snapshot of all that the model predicts with."""
 
-        return tree_html(self)
+    def _plant(self) -> None:
+        """Check the arguments, and start with trees that know nothing. This ends every `__init__`."""
+        trees = [
+            GrowingTree(make_layout(0, [], settings.linear, settings.regression), settings)
+            for settings in self._checked_settings(self._get_params())
+        ]
+        self._lock = threading.RLock()
+        self._model = self._encoded(trees, FeatureEncoder(self.nominal_attributes), LabelEncoder())
 
-    @property
-    def _tree(self) -> GrowingTree:
-        return self._model.tree
+    def _checked_settings(self, arguments: dict[str, Any]) -> list[Settings]:
+        nominal = arguments.pop("nominal_attributes")
+        if isinstance(nominal, str) or not isinstance(nominal, Collection | None):
+            raise InputError(f"nominal_attributes must be a list of features, not {nominal!r}")
+        if not isinstance(seed := arguments.pop("seed"), Integral | None):
+            raise InputError(f"seed must be an integer or None, not {seed!r}")
+        return self._tree_settings(arguments)
 
-    @property
-    def _features(self) -> FeatureEncoder:
-        return self._model.features
+    def _stored_arguments(self) -> dict[str, Any]:
+        nominal = None if self.nominal_attributes is None else list(self.nominal_attributes)
+        return self._get_params() | {"nominal_attributes": nominal}
 
     @property
     def _mutable_attributes(self) -> set[str]:
-        return set(self._setting_names) - _FIXED
+        return set(self._get_params()) - _FIXED
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # River's `mutate` only sets attributes, and the tree must hear of it.
-        if "_model" in vars(self):
-            if name in _FIXED and value != getattr(self, name):
-                raise InputError(f"{name} cannot change in a tree that exists; use clone({{{name!r}: ...}})")
-            if name in self._setting_names:
-                self._tree.settings = replace(self._tree.settings, **{name: value})
-                self._tree.bind()
-                prune_to_fit(self._tree, self._tree.layout)
-        super().__setattr__(name, value)
+        # River's `mutate` only sets attributes, so this is where the trees hear of a new argument.
+        if "_model" not in vars(self) or name not in self._get_params():
+            super().__setattr__(name, value)
+            return
+        if name in _FIXED and value != getattr(self, name):
+            raise InputError(
+                f"{name} cannot change in a model that exists; clone({{{name!r}: ...}}) gives a blank one"
+            )
+        with self._lock:
+            model = self._model
+            all_settings = self._checked_settings(self._get_params() | {name: value})
+            super().__setattr__(name, value)
+            for tree, settings in zip(model.trees, all_settings, strict=True):
+                tree.change_settings(settings)
+                prune_to_fit(tree, tree.layout)
+            self._model = self._encoded(model.trees, model.features, model.labels)
 
-    @classmethod
-    def _around(cls, tree: GrowingTree, schema: Schema, seed: int | None) -> Self:
-        """An estimator for a tree that was grown elsewhere, such as on a simulated node."""
-        kind: Any = cls
-        estimator = kind(**{name: getattr(tree.settings, name) for name in cls._setting_names}, seed=seed)
-        features = encoder_for(schema)
-        estimator._model = type(estimator._model)(tree, features, LabelEncoder(schema.classes), seed)
-        return estimator
+    def __getstate__(self) -> dict[str, Any]:
+        # The model is copied here, since another thread may be learning by the time that it is pickled.
+        with self._lock:
+            state = vars(self) | {"_model": copy.deepcopy(self._model)}
+        del state["_lock"]
+        return state
 
-    def _state(self) -> dict[str, Any]:
-        nominal = None if self.nominal_attributes is None else list(self.nominal_attributes)
-        return {"arguments": self._get_params() | {"nominal_attributes": nominal}} | state_of(self._model)
-
-    @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        estimator = cls(**state["arguments"])
-        estimator._model = tree_from(state, estimator._settings(), estimator.seed)
-        return estimator
-
-
-def gains_by_feature(trees: Sequence[GrowingTree], names: Sequence[Hashable]) -> dict[Hashable, float]:
-    """Each feature's share of the importance of all the trees' splits."""
-    gains = np.zeros(len(names))
-    for tree in trees:
-        branches = np.array([node for node in tree.walk() if not tree.is_leaf(node)], int)
-        gains += np.bincount(tree.feature[branches], tree.importance[branches], len(names))
-    return dict(zip(names, (gains / (gains.sum() or 1.0)).tolist(), strict=True))
-
-
-def encoder_for(schema: Schema) -> FeatureEncoder:
-    """One that gives the schema's features and categories the codes that they have there."""
-    features = FeatureEncoder()
-    for name, values in zip(schema.features, schema.categories, strict=True):
-        position = features.add_feature(name, values is not None)
-        for value in values or ():
-            features.add_category(position, value)
-    return features
-
-
-def check_arguments(nominal_attributes: object, seed: object) -> None:
-    """Refuse bad values of the arguments that are no `Settings`."""
-    if isinstance(nominal_attributes, str) or not isinstance(nominal_attributes, Collection | None):
-        raise InputError(f"nominal_attributes must be a list of features, not {nominal_attributes!r}")
-    if not isinstance(seed, Integral | None):
-        raise InputError(f"seed must be an integer or None, not {seed!r}")
-
-
-def pandas_of(X: Any) -> Any:
-    """The pandas module if `X` is one of its frames, and otherwise None. It never imports pandas."""
-    pandas = sys.modules.get("pandas")
-    return pandas if pandas is not None and isinstance(X, pandas.DataFrame) else None
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())

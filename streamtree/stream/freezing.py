@@ -8,6 +8,7 @@ from streamtree.data.rows import Schema
 from streamtree.stream.drift.detection import LEAST_STREAK, STREAK
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.inputs import sorted_codes
 from streamtree.stream.leaves import regression
 from streamtree.stream.leaves.layout import (
     LINEAR_TRUST,
@@ -41,11 +42,13 @@ from streamtree.tree.nodes import Nodes
 
 
 def freeze_tree(tree: GrowingTree, schema: Schema) -> FrozenModel:
-    """A copy of all that the tree predicts with, and of none of the statistics that it splits by."""
+    """Return a copy of all that the tree predicts with. Its classes are sorted, as an estimator's are."""
+    codes = sorted_codes(schema.classes)
+    schema = replace(schema, classes=tuple(schema.classes[code] for code in codes))
     nodes = Nodes._make(map(_read_only_copy, tree.nodes))
     predictors = tree.predictors.copy()
     trunk = tree.trunk.copy()
-    factors = tree.class_factors[FACTORS, : len(schema.classes)].copy()
+    factors = tree.class_factors[FACTORS, codes]
     layout = tree.layout
     settings = tree.settings
     first_sum = starts_of(layout).linear_sums + count_linear(layout)
@@ -55,7 +58,7 @@ def freeze_tree(tree: GrowingTree, schema: Schema) -> FrozenModel:
         if layout.regression:
             slot = nodes.child[node]
             return _number_leaf(predictors[slot], target_sums[slot], trunk, layout, settings, schema)
-        return _typed_leaf(predictors[nodes.child[node]], trunk, factors, layout, settings, schema)
+        return _typed_leaf(predictors[nodes.child[node]], trunk, factors, codes, layout, settings, schema)
 
     only_tree = FrozenTree(schema, nodes, leaf, np.float64, _leading_alternatives(tree))
     return FrozenModel(ModelKind.TREE, schema, _read_only_copy(np.ones(1)), lambda _: only_tree)
@@ -77,23 +80,29 @@ def _typed_leaf(
     predictor: np.ndarray,
     trunk: np.ndarray,
     factors: np.ndarray,
+    codes: list[int],
     layout: LeafLayout,
     settings: Settings,
     schema: Schema,
 ) -> Leaf:
     """A leaf as it predicts now, without the layout's spare room for classes, features and categories."""
     level = trust_level(starts_of(layout), predictor, settings.leaf_code, float(settings.nb_threshold))
-    bayes = _bayes_leaf(predictor, (TRUST + LINEAR_TRUST)[level], factors, layout, schema)
+    bayes = _bayes_leaf(predictor, (TRUST + LINEAR_TRUST)[level], factors, codes, layout, schema)
     if level == 0 or not bayes.class_weights.any():
         return ClassSharesLeaf(bayes.class_weights)
     if level < N_TRUSTS:
         return bayes
     model = trunk if level == TRUNK_LEVEL and trunk.any() else fitted_of(layout, predictor).model
-    return _linear_leaf(predictor, model, bayes, factors, layout)
+    return _linear_leaf(predictor, model, bayes, factors, codes, layout)
 
 
 def _linear_leaf(
-    predictor: np.ndarray, model: np.ndarray, bayes: NaiveBayesLeaf, factors: np.ndarray, layout: LeafLayout
+    predictor: np.ndarray,
+    model: np.ndarray,
+    bayes: NaiveBayesLeaf,
+    factors: np.ndarray,
+    codes: list[int],
+    layout: LeafLayout,
 ) -> LinearLeaf:
     """A linear model, with the part of `bayes` that it leaves out. The priors stand in for a blank one."""
     n_classes, n_features = bayes.centres.shape
@@ -103,9 +112,9 @@ def _linear_leaf(
         [at < n_linear and logs is None for at, logs in enumerate(bayes.category_logs)], bool
     )
     padded = np.zeros((2, n_classes, n_features))
-    padded[..., :n_linear] = parts.slopes.reshape(layout.n_classes, 2, n_linear)[:n_classes].swapaxes(0, 1)
+    padded[..., :n_linear] = parts.slopes.reshape(layout.n_classes, 2, n_linear)[codes].swapaxes(0, 1)
     slopes, gap_terms = padded * is_linear
-    intercepts = parts.intercepts[:n_classes] + np.log(factors) if model.any() else bayes.log_priors
+    intercepts = parts.intercepts[codes] + np.log(factors) if model.any() else bayes.log_priors
     rest = replace(
         bayes,
         log_priors=_read_only_copy(np.zeros(n_classes)),
@@ -192,22 +201,26 @@ def _number_leaf(
 
 
 def _bayes_leaf(
-    predictor: np.ndarray, power: float, factors: np.ndarray, layout: LeafLayout, schema: Schema
+    predictor: np.ndarray,
+    power: float,
+    factors: np.ndarray,
+    codes: list[int],
+    layout: LeafLayout,
+    schema: Schema,
 ) -> NaiveBayesLeaf:
-    n_classes = len(schema.classes)
-    class_weights = _read_only_copy(summary_of(layout, predictor).class_weights[:n_classes] * factors)
+    class_weights = _read_only_copy(summary_of(layout, predictor).class_weights[codes] * factors)
 
     def by_class_and_feature(flat: np.ndarray) -> np.ndarray:
         roomy = flat.reshape(layout.n_classes, count_features(layout))
-        return _read_only_copy(roomy[:n_classes, : len(schema.features)])
+        return _read_only_copy(roomy[codes, : len(schema.features)])
 
     terms = terms_of(layout, predictor)
-    logs = terms.category_logs.reshape(-1, layout.n_classes)[:, :n_classes]
+    logs = terms.category_logs.reshape(-1, layout.n_classes)[:, codes]
     logs_by_feature = np.split(logs, layout.first_category[1:-1])
     return NaiveBayesLeaf(
         class_weights,
         power=power,
-        log_priors=_read_only_copy(terms.log_priors[:n_classes] + np.log(factors)),
+        log_priors=_read_only_copy(terms.log_priors[codes] + np.log(factors)),
         centres=by_class_and_feature(terms.centres),
         half_precisions=by_class_and_feature(terms.half_precisions),
         log_scales=by_class_and_feature(terms.log_scales),

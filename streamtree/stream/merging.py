@@ -7,9 +7,10 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
-from streamtree.stream.encoded_tree import EncodedTree, check_limits
+from streamtree.stream.encoded_tree import EncodedTree
 from streamtree.stream.growth.shape import most_leaves
 from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.inputs import check_limits
 from streamtree.stream.leaves.layout import N_COLUMNS, count_weights, roomy_layout, summary_size
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.leaves.statistics import add_scaled

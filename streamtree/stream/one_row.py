@@ -1,10 +1,14 @@
-"""Predicting or learning one of river's dicts in one compiled call, which reads the dict itself.
+"""Predicting or learning one dict in a single compiled call, which reads the dict through CPython's C API.
 
-It reads only what is plain: known features that hold None, ordinary numbers or known categories. It leaves
-any other row `UNREAD` and changes nothing. `DictReader` then checks that row, and gives it packed.
+This is the quick way, for *plain* rows: a `dict` whose keys are known features, and whose values are None,
+ordinary numbers or known categories. For any other row a call returns `UNREAD` and changes nothing. That row
+then goes through `dicts.read_dict`, which defines what a row means, and is learned as a batch of one.
+
+The calls use scratch space that belongs to the tree, so their caller must hold the estimator's lock.
 """
 
 import math
+import sysconfig
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -13,18 +17,16 @@ import numpy as np
 from numba import float64
 
 from streamtree._addresses import (
-    FLOAT_OFFSET,
     OBJECT,
     Pinned,
     address_of,
-    bytes_data,
+    dict_copy,
     dict_item,
     dict_next,
-    float_at,
     float_value,
     int_value,
-    plain_item,
-    type_of,
+    object_type,
+    release,
     unpinned,
 )
 from streamtree._kernel import brief_kernel, fixed_types, hot_kernel
@@ -35,31 +37,34 @@ from streamtree.stream.growth.learner import learn_until_due
 from streamtree.stream.growth.passes import LearningArrays, PredictionArrays
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 
-# A regression tree may also predict this number, which then costs a second look.
+# A regression tree may also predict this number. That row then just takes the slow way too.
 UNREAD = -2
-# Larger numbers are left to `DictReader`, which knows the limits.
+# Larger numbers are left to `read_dict`, which knows the limits.
 _LARGEST = 1e38
-# The cells that Python's functions write to, as a dict is read.
+# Without the GIL, another thread could change a dict while it is read, so a private copy is read instead.
+_IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+# The cells that receive the output arguments of the C API.
 _PLACE, _KEY, _VALUE, _OVERFLOW = range(4)
 
 
 class _Reader(NamedTuple):
     """The addresses of the objects that it takes to read a dict."""
 
-    positions: int  # a dict, from each plain name of a feature whose kind is known
+    positions: int  # a dict from a feature's name, if that is a str or an int, to its position
     names: np.ndarray  # those names by position, with 0 for the others and at the end
     codes: np.ndarray  # for each feature the dict of its categories, or None if it is numeric
     none: int
-    mapping: int  # the types
-    text: int
-    whole: int
-    real: int
-    others: np.ndarray  # the other types whose every value converts to a float
+    dict_type: int
+    str_type: int
+    int_type: int
+    float_type: int
+    other_types: np.ndarray  # the other types whose every value converts to a float
     cells: np.ndarray
     first_cell: int
+    copies_rows: bool
 
 
-class _Held(NamedTuple):
+class _Arguments(NamedTuple):
     """All the arguments of a pass over one row."""
 
     reader: _Reader
@@ -77,12 +82,10 @@ class _Held(NamedTuple):
 
 
 class OneRow:
-    """The calls for one tree. They hold while it has these `arrays`, and the encoder gains no feature.
+    """The compiled calls for one tree. They are valid while it has these `arrays` and gains no feature.
 
-    Both take `pinned`, a row, and whether that is the bytes of its floats rather than what the user gave:
-
-    - `predict(pinned, row, is_packed, probabilities)` gives a class code or a number, as `GrowingTree` does.
-    - `learn(pinned, row, is_packed, target, weight)` gives the number of things that are left pending.
+    - `predict(pinned, row, probabilities)` returns a class code or a number, as `GrowingTree.predict` does.
+    - `learn(pinned, row, target, weight)` returns the number of entries that are left for `handle_pending`.
     """
 
     def __init__(self, tree: GrowingTree, encoder: FeatureEncoder, tie_ranks: np.ndarray, mode: int) -> None:
@@ -101,16 +104,17 @@ class OneRow:
             names,
             _addresses_of(self._codes),
             none=id(None),
-            mapping=id(dict),
-            text=id(str),
-            whole=id(int),
-            real=id(float),
-            others=_addresses_of([np.float64, bool, np.float32, np.int64]),
+            dict_type=id(dict),
+            str_type=id(str),
+            int_type=id(int),
+            float_type=id(float),
+            other_types=_addresses_of([np.float64, bool, np.float32, np.int64]),
             cells=cells,
             first_cell=cells.ctypes.data,
+            copies_rows=_IS_FREE_THREADED,
         )
         target = np.float64 if tree.layout.regression else np.int32
-        held = _Held(
+        arguments = _Arguments(
             reader,
             tree.prediction_arrays,
             tree.learning_arrays,
@@ -124,8 +128,8 @@ class OneRow:
             mode=mode,
             adaptive=tree.settings.adaptive or None,
         )
-        self.pinned = Pinned(held)
-        self.predict, self.learn = _entries(target, held.adaptive)
+        self.pinned = Pinned(arguments)
+        self.predict, self.learn = _entries(target, arguments.adaptive)
 
 
 def _addresses_of(objects: list[Any]) -> np.ndarray:
@@ -134,8 +138,8 @@ def _addresses_of(objects: list[Any]) -> np.ndarray:
 
 @cache
 def _entries(target: type, adaptive: bool | None) -> tuple[Callable[..., Any], Callable[..., int]]:
-    """Each kind of tree passes other types."""
-    return fixed_types(_predict, {1: OBJECT}), fixed_types(_learn, {1: OBJECT, 3: float64, 4: float64})
+    """Return the compiled calls. Each kind of tree passes different types, and so needs its own."""
+    return fixed_types(_predict, {1: OBJECT}), fixed_types(_learn, {1: OBJECT, 2: float64, 3: float64})
 
 
 _answer = by_target(
@@ -145,18 +149,18 @@ _answer = by_target(
 
 
 @brief_kernel
-def _predict(pinned: Pinned, row: Any, is_packed: bool, probabilities: np.ndarray) -> Any:
-    held = unpinned(pinned)
-    if not _read(held.reader, address_of(row), is_packed, held.X[0]):
+def _predict(pinned: Pinned, row: Any, probabilities: np.ndarray) -> Any:
+    given = unpinned(pinned)
+    if not _read(given.reader, address_of(row), given.X[0]):
         return UNREAD
-    _answer(held.out, held.arrays, held.X, probabilities)
-    return held.out[0]
+    _answer(given.out, given.arrays, given.X, probabilities)
+    return given.out[0]
 
 
 @brief_kernel
-def _learn(pinned: Pinned, row: Any, is_packed: bool, target: float, weight: float) -> int:
+def _learn(pinned: Pinned, row: Any, target: float, weight: float) -> int:
     reader, arrays, learning, upkeep, ranks, X, y, weights, out, no_shares, mode, adaptive = unpinned(pinned)
-    if not _read(reader, address_of(row), is_packed, X[0]):
+    if not _read(reader, address_of(row), X[0]):
         return UNREAD
     y[0] = target
     weights[0] = weight
@@ -164,12 +168,21 @@ def _learn(pinned: Pinned, row: Any, is_packed: bool, target: float, weight: flo
 
 
 @hot_kernel
-def _read(reader: _Reader, row: int, is_packed: bool, out: np.ndarray) -> bool:
-    """Fill in a row's floats, and say whether all of it was plain."""
+def _read(reader: _Reader, row: int, out: np.ndarray) -> bool:
+    """Encode the object at the address `row` into `out`, and return whether it was a plain row."""
+    if _type_of(row) != reader.dict_type:
+        return False
+    private = dict_copy(row) if reader.copies_rows else row
+    is_plain = private != 0 and _read_items(reader, private, out)
+    if reader.copies_rows:
+        release(private)
+    return is_plain
+
+
+@hot_kernel
+def _read_items(reader: _Reader, row: int, out: np.ndarray) -> bool:
     for position in range(len(out)):
-        out[position] = float_at(bytes_data(row) + 8 * position) if is_packed else math.nan
-    if is_packed or type_of(row) != reader.mapping:
-        return is_packed
+        out[position] = math.nan
     cells = reader.cells
     first = reader.first_cell
     cells[_PLACE] = 0
@@ -187,33 +200,42 @@ def _read(reader: _Reader, row: int, is_packed: bool, out: np.ndarray) -> bool:
 
 @hot_kernel
 def _position_of(reader: _Reader, key: int, expected: int) -> int:
-    """A key's feature, or -1. Mostly all rows have the very same keys, in one order."""
+    """Return a key's feature, or -1. Most rows have the same key objects as the first, in the same order."""
     if key == reader.names[expected]:
         return expected
     # Looking up a key of another type might run Python code, which could change the dict.
-    is_plain = type_of(key) == reader.text or type_of(key) == reader.whole
-    found = plain_item(reader.positions, key) if is_plain else 0
+    kind = _type_of(key)
+    found = dict_item(reader.positions, key) if kind == reader.str_type or kind == reader.int_type else 0
     return _whole_number(reader, found) if found else -1
 
 
 @hot_kernel
 def _encoded(reader: _Reader, value: int, codes: int) -> float:
-    """A value's number or its category's code. It is infinite if the value is not plain."""
-    kind = type_of(value)
-    if kind == reader.real and codes == reader.none:
-        return float_at(value + FLOAT_OFFSET)
+    """Return a value's number or its category's code, or infinity if the value is not plain."""
+    kind = _type_of(value)
+    if kind == reader.float_type and codes == reader.none:
+        return float_value(value)
     if value == reader.none:
         return math.nan
-    is_other = kind == reader.real
-    for other in reader.others:
-        is_other |= kind == other
+    is_float = kind == reader.float_type
+    for other in reader.other_types:
+        is_float |= kind == other
     if codes != reader.none:
-        found = dict_item(codes, value) if is_other or kind == reader.text or kind == reader.whole else 0
+        is_plain = is_float or kind == reader.str_type or kind == reader.int_type
+        found = dict_item(codes, value) if is_plain else 0
         return float(_whole_number(reader, found)) if found else math.inf
-    if kind == reader.whole:
+    if kind == reader.int_type:
         number = _whole_number(reader, value)
         return math.inf if reader.cells[_OVERFLOW] else float(number)
-    return float_value(value) if is_other else math.inf
+    return float_value(value) if is_float else math.inf
+
+
+@hot_kernel
+def _type_of(address: int) -> int:
+    """Return the address of an object's type, which the object keeps alive."""
+    kind = object_type(address)
+    release(kind)
+    return kind
 
 
 @hot_kernel

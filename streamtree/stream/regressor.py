@@ -1,4 +1,4 @@
-"""The Hoeffding tree as a river regressor."""
+"""The methods of every regressor here, and the Hoeffding tree that predicts a number."""
 
 import math
 from collections.abc import Collection, Hashable
@@ -7,111 +7,135 @@ from typing import Any
 import numpy as np
 from river import base
 
-from streamtree.data.encoding import FeatureEncoder, LabelEncoder
-from streamtree.data.rows import Rows, Schema
-from streamtree.stream.drift.record import drifts_among
-from streamtree.stream.encoded_regression_tree import EncodedRegressionTree
-from streamtree.stream.estimator import HoeffdingTree, check_arguments, pandas_of
-from streamtree.stream.freezing import freeze_tree
-from streamtree.stream.growth.tree import GrowingTree
-from streamtree.stream.leaves.layout import make_layout
-from streamtree.stream.settings import REGRESSION_SETTING_NAMES, RegressionSettings
-from streamtree.tree.frozen import FrozenModel
+from streamtree.data.rows import Rows
+from streamtree.stream.estimator import StreamEstimator
+from streamtree.stream.frames import as_frame, as_series
+from streamtree.stream.leaves.intervals import half_widths
+from streamtree.stream.settings import RegressionSettings, Settings
+from streamtree.stream.tree_estimator import HoeffdingTree
 
 
-class StreamRegressor(base.MiniBatchRegressor):
-    """How a tree and a forest alike take rows, and give numbers."""
+class StreamRegressor(StreamEstimator, base.MiniBatchRegressor):
+    """A `StreamEstimator` that predicts a number. Until it has learned it predicts 0, as river's do."""
 
-    _model: EncodedRegressionTree
+    _settings_class = RegressionSettings
 
-    def learn_one(self, x: dict[Any, Any], y: Any, *, w: float = 1.0) -> None:
-        """Learn one row, a dict of features, with the target `y` and the weight `w`."""
-        self._model.learn_one(x, y, w)
+    def predict_one(self, x: dict[Any, Any]) -> float:
+        """Predict one row's target.
 
-    def predict_interval_one(self, x: dict[Any, Any], coverage: float = 0.9) -> tuple[float, float]:
-        """The ends of an interval that holds the target in about this share of rows.
+        Args:
+            x: The features by name. An unknown feature is ignored.
 
-        It is calibrated on the last thousand or two errors, and is infinite while there are too few.
+        Returns:
+            The predicted number, or 0 if nothing has been learned yet.
         """
-        packed, _ = self._model.dicts.read(x)
-        [[lower, upper]] = self._model.intervals(np.frombuffer(packed)[None].copy(), coverage).tolist()
-        return lower, upper
-
-    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
-        """Learn an array, a data frame or an Arrow table, just as `learn_one` would row by row."""
-        self._model.learn_batch(X, y, w)
-
-    def prequential(self, X: Any, y: Any, w: Any = None) -> np.ndarray:
-        """Predict each row and then learn it, and return the predictions."""
-        return np.nan_to_num(self._model.learn_batch(X, y, w), copy=False)
+        with self._lock:
+            predicted = self._model.predict_one(x)
+        return 0.0 if math.isnan(predicted) else predicted
 
     def predict_many(self, X: Any) -> Any:
-        """An array of numbers, or a series for a pandas frame."""
-        predicted = np.nan_to_num(self._model.predict(self._model.encode(X)), copy=False)
-        pandas = pandas_of(X)
-        return predicted if pandas is None else pandas.Series(predicted, X.index)
+        """Predict each row's target.
+
+        Args:
+            X: A batch of rows, as for `learn_many`.
+
+        Returns:
+            An array of numbers, or a series if `X` is a pandas frame.
+        """
+        with self._lock:
+            predicted = self._model.predict(self._model.encode(X))
+        return as_series(np.nan_to_num(predicted, copy=False), X)
+
+    def predict_interval_one(self, x: dict[Any, Any], coverage: float = 0.9) -> tuple[float, float]:
+        """Predict an interval for one row's target, calibrated on the last thousand or two errors.
+
+        Args:
+            x: The features by name.
+            coverage: The share of rows whose interval should hold the target.
+
+        Returns:
+            The lower and the upper end. They are infinite while there are too few errors to tell.
+        """
+        with self._lock:
+            [[lower, upper]] = self._intervals(self._model.encode_one(x), coverage).tolist()
+        return lower, upper
 
     def predict_interval_many(self, X: Any, coverage: float = 0.9) -> Any:
-        """`predict_interval_one` for each row: an array of two columns, or a frame for a pandas frame."""
-        ends = self._model.intervals(self._model.encode(X), coverage)
-        pandas = pandas_of(X)
-        return ends if pandas is None else pandas.DataFrame(ends, X.index, ["lower", "upper"])
+        """Predict an interval for each row's target, as `predict_interval_one` does.
+
+        Args:
+            X: A batch of rows, as for `learn_many`.
+            coverage: The share of rows whose interval should hold the target.
+
+        Returns:
+            An array of two columns. For a pandas or polars frame it is such a frame, with the columns
+            `lower` and `upper`.
+        """
+        with self._lock:
+            return as_frame(self._intervals(self._model.encode(X), coverage), ["lower", "upper"], X)
+
+    def prequential(self, X: Any, y: Any, w: Any = None) -> np.ndarray:
+        """Predict each row and then learn it, in compiled code.
+
+        Args:
+            X: A batch of rows, as for `learn_many`.
+            y: A target for each row.
+            w: One weight for all rows, or one for each. By default it is 1.
+
+        Returns:
+            The predicted numbers.
+        """
+        with self._lock:
+            return np.nan_to_num(self._model.learn_batch(X, y, w), copy=False)
+
+    def _intervals(self, X: np.ndarray, coverage: float) -> np.ndarray:
+        scales = np.empty((len(X), 1))
+        centres = np.nan_to_num(self._model.predict(X, scales))
+        reach = half_widths(self._model.error_ratios, scales[:, 0], coverage)
+        return np.column_stack([centres - reach, centres + reach])
 
     def _prequential_rows(self, rows: Rows) -> np.ndarray:
-        """Test-then-train. A row that could not be predicted gets NaN."""
-        return self._model.learn_batch(rows, rows.y, None)
+        """Predict each row and then learn it. A row that could not be predicted gets NaN."""
+        with self._lock:
+            return self._model.learn_batch(rows, rows.y, None)
 
 
 class HoeffdingTreeRegressor(HoeffdingTree, StreamRegressor):
     """A tree that learns to predict a number from a stream, with a linear model in each leaf.
 
     Each time a leaf has gathered `grace_period` more weight, it finds for every feature the split that
-    removes most of the variance that the leaf's own predictions leave. It splits once the Hoeffding bound
-    shows the best feature to lead or to tie, and its gain is more than noise would give.
+    removes most of the variance of its residuals. It splits once the Hoeffding bound shows that the best
+    feature leads or ties, and its gain is more than noise would give.
 
-    Features need no scaling. They may be numbers, categories or missing, and new ones may come at any time.
-    A wild reading counts as missing, and a wild target is pulled in. Before it has learned, it predicts 0.
+    Features may be numbers, categories or missing, and need no scaling. A reading far from all the others
+    counts as missing, and such a target is clipped. Predictions stay near the targets that were learned.
 
-    Parameters
-    ----------
-    grace_period
-        The weight that a leaf gathers between attempts to split.
-    max_depth
-        The most splits on the way to a leaf, or None.
-    delta
-        How much evidence a split needs: the smaller, the more. It is not the chance of a wrong split.
-    tau
-        Features count as tied once their gains are known to within this share of the best.
-    leaf_prediction
-        "mean", "linear" (least squares), or "auto": whichever has lately been nearer in that leaf.
-        River's "model" and "adaptive" mean the last two.
-    nominal_attributes
-        Features whose numbers are categories. Text is categorical without being named here.
-    adaptive
-        Follow concept drift: where errors rise, grow another subtree, and swap when that is better.
-    min_branch_fraction
-        The least share of a leaf's weight on each side of a split.
-    max_size
-        The MiB that leaves may take. At the limit the tree stops growing, and its leaves go on learning.
-    seed
-        Chooses among equally good features. The tree is deterministic with None too.
+    Args:
+        grace_period: The weight that a leaf gathers between attempts to split.
+        max_depth: The most splits on the way to a leaf, or None for no limit.
+        delta: How much evidence a split needs: the smaller, the more. It is not the chance of a wrong split.
+        tau: Features count as tied once their gains are known to within this share of the best.
+        leaf_prediction: `"mean"`, `"linear"` for least squares, or `"auto"` for whichever has lately been
+            nearer in each leaf. River's `"model"` and `"adaptive"` mean the last two.
+        nominal_attributes: The features whose numbers are categories. Text is categorical anyway.
+        adaptive: Whether to follow concept drift, as `HoeffdingAdaptiveTreeClassifier` does.
+        min_branch_fraction: The least share of a leaf's weight on each side of a split.
+        max_size: The MiB that leaves may take. At the limit the tree stops growing, and its leaves go on
+            learning.
+        seed: Chooses among equally good features. The tree is deterministic with None too.
 
-    Examples
-    --------
-    >>> import numpy as np
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.random((5000, 2))
-    >>> y = 20 * np.abs(X[:, 0] - 0.5) + 3 * X[:, 1] + rng.normal(0, 0.6, 5000)
-    >>> tree = HoeffdingTreeRegressor()
-    >>> predicted = tree.prequential(X, y)
-    >>> round(tree.predict_one({0: 0.25, 1: 2 / 3}))
-    7
-    >>> [round(end) for end in tree.predict_interval_one({0: 0.25, 1: 2 / 3}, coverage=0.9)]
-    [6, 8]
+    Example:
+        >>> import numpy as np
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.random((5000, 2))
+        >>> y = 20 * np.abs(X[:, 0] - 0.5) + 3 * X[:, 1] + rng.normal(0, 0.6, 5000)
+        >>> tree = HoeffdingTreeRegressor()
+        >>> predicted = tree.prequential(X, y)
+        >>> round(tree.predict_one({0: 0.25, 1: 2 / 3}))
+        7
+        >>> [round(end) for end in tree.predict_interval_one({0: 0.25, 1: 2 / 3}, coverage=0.9)]
+        [6, 8]
     """
-
-    _setting_names = REGRESSION_SETTING_NAMES
-    _model: EncodedRegressionTree
 
     def __init__(
         self,
@@ -127,7 +151,6 @@ class HoeffdingTreeRegressor(HoeffdingTree, StreamRegressor):
         max_size: float = 100.0,
         seed: int | None = None,
     ) -> None:
-        check_arguments(nominal_attributes, seed)
         self.grace_period = grace_period
         self.max_depth = max_depth
         self.delta = delta
@@ -138,26 +161,10 @@ class HoeffdingTreeRegressor(HoeffdingTree, StreamRegressor):
         self.min_branch_fraction = min_branch_fraction
         self.max_size = max_size
         self.seed = seed
-        settings = self._settings()
-        tree = GrowingTree(make_layout(0, [], settings.linear, regression=True), settings)
-        self._model = EncodedRegressionTree(tree, FeatureEncoder(nominal_attributes), LabelEncoder(), seed)
+        self._plant()
 
-    def predict_one(self, x: dict[Any, Any]) -> float:
-        """The number for a row."""
-        predicted = self._model.predict_one(x)
-        return 0.0 if math.isnan(predicted) else predicted
+    def _tree_settings(self, arguments: dict[str, Any]) -> list[Settings]:
+        return [RegressionSettings(**arguments)]
 
-    @property
-    def drifts(self) -> list[int]:
-        """With `adaptive`, for each drift that the tree has met, the rows learned when it was sure."""
-        return drifts_among([self._tree.swaps])
-
-    def debug_one(self, x: dict[Any, Any]) -> str:
-        """Explain a prediction: the conditions that the row meets, and then the number."""
-        return "\n".join([*self._trace(x), f"{self.predict_one(x):.6g}"])
-
-    def _freeze(self) -> FrozenModel:
-        return freeze_tree(self._tree, Schema.of(self._features, regression=True))
-
-    def _settings(self) -> RegressionSettings:
-        return RegressionSettings(**{name: getattr(self, name) for name in REGRESSION_SETTING_NAMES})
+    def _describe_prediction(self, x: dict[Any, Any]) -> str:
+        return f"{self.predict_one(x):.6g}"

@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass, fields
 from functools import cached_property
+from inspect import signature
 from numbers import Real
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from streamtree._errors import InputError
 from streamtree.stream.class_weights import ClassWeight, check_class_weight
@@ -66,6 +67,10 @@ class Settings:
                 continue
             if not (isinstance(value, Real) and allowed(value)):
                 raise InputError(f"{name} must be a number {wanted}, not {value!r}")
+
+    def arguments_for(self, estimator: type) -> dict[str, Any]:
+        """Return the settings that are arguments of this class of estimator."""
+        return {name: getattr(self, name) for name in signature(estimator).parameters if hasattr(self, name)}
 
     @cached_property
     def criterion(self) -> int:

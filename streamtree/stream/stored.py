@@ -15,11 +15,12 @@ import numpy as np
 
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.stream.drift.detection import DRIFT_NAMES
-from streamtree.stream.encoded_regression_tree import EncodedRegressionTree
-from streamtree.stream.encoded_tree import EncodedTree, check_limits
+from streamtree.stream.encoded import EncodedModel
+from streamtree.stream.encoded_tree import EncodedTree
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.splits.splitting import Offspring, Split
 from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.inputs import check_limits
 from streamtree.stream.leaves.grids import FINEST_WIDTH, LARGEST
 from streamtree.stream.leaves.layout import (
     MAX_BINS,
@@ -54,9 +55,8 @@ _SINCE_FORMAT_2 = ("statistics.linear_sums", "fitted.", "inherited_fitted.")
 _CAME_WITH_FENCES = (".wild_lows", ".wild_highs", ".target_range")
 
 
-def state_of(model: EncodedTree) -> State:
-    """All that a tree needs to go on learning, as plain values and arrays."""
-    tree = model.tree
+def state_of(tree: GrowingTree, model: EncodedModel, forked: bool = False) -> State:
+    """Return a copy of all that one tree needs to go on learning, as plain values and arrays."""
     tight = _tight_layout(model.features, model.labels, tree.settings)
     nodes = list(tree.walk(alternatives=True))
     slots = tree.child[tree.leaves(alternatives=True)]
@@ -70,7 +70,7 @@ def state_of(model: EncodedTree) -> State:
     state: State = {
         "features": model.features._state(),
         "classes": list(model.labels.classes),
-        "forked": model.forked,
+        "forked": forked,
         # Each node comes before its alternative, its left subtree and its right one.
         "splits": [None if tree.is_leaf(node) else _split_state(tree, node) for node in nodes],
         "has_alternative": tree.alternative[nodes] != NO_ALTERNATIVE,
@@ -129,10 +129,7 @@ def tree_from(
     if not is_format_1:
         _restore_whole_tree(tree, state["whole_tree"], move)
 
-    model = (EncodedRegressionTree if settings.regression else EncodedTree)(tree, features, labels, seed)
-    if state["forked"]:
-        model.hold_structure()
-    return model
+    return EncodedTree(tree, features, labels, seed, bool(state["forked"]))
 
 
 def _restore_whole_tree(tree: GrowingTree, stored: State, move: Relayout) -> None:

@@ -22,6 +22,9 @@ def test_a_kept_file_predicts_as_it_did(path):
     expected, model = json.loads(path.with_suffix(".json").read_text(encoding="utf-8")), load(path)
     found = getattr(model, expected.get("method", "predict_proba"))(expected["rows"])
     found = found.toarray() if hasattr(found, "toarray") else found
+    if expected.get("method") == "predict_proba_many":
+        # The kept results of stream classifiers have the classes in the order in which they first came.
+        found = found[:, [model.classes.index(label) for label in model._state()["classes"]]]
     np.testing.assert_allclose(found, expected["result"], atol=1e-5)
 
 

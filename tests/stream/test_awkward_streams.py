@@ -95,7 +95,7 @@ def test_an_endless_column_of_ids_takes_bounded_memory():
     tree = HoeffdingTreeClassifier()
     for at in range(3000):
         tree.learn_one({"id": f"row {at}", "x": at % 2}, at % 2)
-    assert len(tree._features.categories[0]) == 1024
+    assert len(tree._model.features.categories[0]) == 1024
     assert tree.feature_importances == {"id": 0.0, "x": 1.0}
 
 

@@ -1,29 +1,43 @@
 """What a user of scikit-learn expects of a tree, or is told."""
 
-import warnings
-
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from scipy import sparse
-from sklearn.metrics import accuracy_score
+from sklearn.metrics import accuracy_score, roc_auc_score
 
-from streamtree import HoeffdingTreeClassifier
+from streamtree import HoeffdingForestClassifier, HoeffdingTreeClassifier
 from streamtree._errors import InputError
 
 X = np.arange(200.0)[:, None] % 2
 
 
-def test_columns_that_are_not_sorted_bring_a_warning():
-    in_order = HoeffdingTreeClassifier()
-    in_order.learn_many(X, X[:, 0].astype(int))
-    with warnings.catch_warnings(action="error"):
-        in_order.predict_proba_many(X)
+@pytest.mark.parametrize("make", [HoeffdingTreeClassifier, HoeffdingForestClassifier])
+def test_the_columns_of_probabilities_are_the_sorted_classes(make):
+    rows, y = X[1:], X[1:, 0].astype(int)  # the first label is 1
+    model = make()
+    model.learn_many(rows, y)
+    assert model.classes == [0, 1]
+    assert roc_auc_score(y, model.predict_proba_many(rows)[:, 1]) == 1
+    assert model._freeze().schema.classes == (0, 1)
 
-    reverse = HoeffdingTreeClassifier()
-    reverse.learn_many(X[1:], X[1:, 0].astype(int))
-    with pytest.warns(UserWarning, match="not sorted"):
-        shares = reverse.predict_proba_many(X)
-    assert shares[:, np.argsort(reverse.classes)].argmax(axis=1).tolist() == X[:, 0].tolist()
+
+def test_a_frame_gets_a_frame_whose_columns_are_named():
+    rows, y = {"x": X[:, 0]}, np.where(X[:, 0], "dry", "wet")
+    tree = HoeffdingTreeClassifier()
+    tree.learn_many(rows, y)
+    for frame in pd.DataFrame, pl.DataFrame:
+        shares = tree.predict_proba_many(frame(rows))
+        assert isinstance(shares, frame) and list(shares.columns) == ["dry", "wet"]
+        assert (shares["dry"].to_numpy() > 0.5).tolist() == (y == "dry").tolist()
+
+
+def test_labels_that_have_no_order_stay_as_they_came():
+    tree = HoeffdingTreeClassifier()
+    tree.learn_many([{"x": 0.0}, {"x": 1.0}], ["1", 1])
+    assert tree.classes == ["1", 1]
+    assert tree.predict_proba_many(pl.DataFrame({"x": [0.0]})).columns == ["'1'", "1"]
 
 
 def test_the_documented_way_to_score_prequential():

@@ -122,7 +122,7 @@ def test_all_trees_together_keep_to_the_memory_limit():
     for forest in free, held:
         forest.learn_many(X, y)
     leaf_bytes = [
-        sum(tree.statistics.nbytes + 2 * tree.predictors.nbytes for tree in forest._trees)
+        sum(tree.statistics.nbytes + 2 * tree.predictors.nbytes for tree in forest._model.trees)
         for forest in (held, free)
     ]
     assert leaf_bytes[0] <= 0.15 * 2**20 < leaf_bytes[1]
@@ -207,5 +207,5 @@ def test_on_a_steady_stream_only_the_eager_trees_keep_taking_alarm():
     on_trial = np.zeros(10)
     for start in range(0, len(X), 100):
         forest.learn_many(X[start : start + 100], y[start : start + 100])
-        on_trial += [tree.n_slots > tree.n_leaves for tree in forest._trees]
+        on_trial += [tree.n_slots > tree.n_leaves for tree in forest._model.trees]
     assert on_trial[::5].min() > 2 * np.delete(on_trial, [0, 5]).mean()

@@ -40,7 +40,11 @@ def test_values_are_counted_on_the_finest_grid(seed, n_rows, scale, decimals):
     tree = stump(values[:, None], y)
     leaf = statistics_of(tree._tree.layout, tree._tree.statistics[0])
     counts = leaf.counts.reshape(-1, len(tree.classes))[: int(leaf.used[0])]
-    found = {(leaf.edges[place], tree.classes[code]): n for (place, code), n in np.ndenumerate(counts) if n}
+    found = {
+        (leaf.edges[place], tree._model.labels.classes[code]): n
+        for (place, code), n in np.ndenumerate(counts)
+        if n
+    }
     assert found == Counter(zip(slow_edges(values), y, strict=True))
 
 

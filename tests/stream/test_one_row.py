@@ -1,4 +1,4 @@
-"""The compiled reading of a dict, beside `DictReader`'s, which every other kind of mapping gets."""
+"""The compiled reading of a dict, beside `read_dict`'s, which every other kind of mapping gets."""
 
 import copy
 import gc
@@ -36,7 +36,9 @@ def odd_rows(n_rows):
 
 
 @pytest.mark.parametrize("make", [HoeffdingTreeClassifier, HoeffdingTreeRegressor])
-def test_a_dict_is_read_as_any_other_mapping_is(make):
+@pytest.mark.parametrize("is_free_threaded", [False, True])
+def test_a_dict_is_read_as_any_other_mapping_is(make, is_free_threaded, monkeypatch):
+    monkeypatch.setattr("streamtree.stream.one_row._IS_FREE_THREADED", is_free_threaded)
     quick, slow = make(grace_period=20, tau=0.3), make(grace_period=20, tau=0.3)
     ask = getattr(make, "predict_proba_one", make.predict_one)
     for x, y in odd_rows(1500):
@@ -50,7 +52,7 @@ def test_plain_dicts_are_not_read_in_python(weather, row_by_row, monkeypatch):
     rows, labels = weather
     tree = HoeffdingTreeClassifier()
     row_by_row(tree, rows, labels)
-    monkeypatch.setattr(tree._model, "dicts", None)
+    monkeypatch.setattr("streamtree.stream.encoded.read_dict", None)
     row_by_row(tree, rows, labels)
 
 

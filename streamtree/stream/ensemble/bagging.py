@@ -18,14 +18,14 @@ class Bagging:
     """A row's draws depend only on the seed and on how many rows of any weight came before it."""
 
     def __init__(self, seed: int | None, n_trees: int, rate: float) -> None:
-        self._seeds = np.array([tree_seed(seed, index) for index in range(n_trees)], np.int64)
+        self.seeds = np.array([tree_seed(seed, index) for index in range(n_trees)], np.int64)
         self.rate = float(rate)
         self.n_rows = 0
 
     def draw(self, weights: np.ndarray) -> np.ndarray:
         """The weight at which each tree takes each of the next rows: trees x rows."""
-        bagged = np.zeros((len(self._seeds), len(weights)))
-        self.n_rows = _draw(self._seeds, self.rate, self.n_rows, weights, bagged)
+        bagged = np.zeros((len(self.seeds), len(weights)))
+        self.n_rows = _draw(self.seeds, self.rate, self.n_rows, weights, bagged)
         return bagged
 
 

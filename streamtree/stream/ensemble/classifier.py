@@ -1,61 +1,52 @@
-"""The Hoeffding forest as a river classifier."""
+"""The Hoeffding forest that predicts a class."""
 
 from collections.abc import Collection, Hashable
-from typing import Any
 
 from streamtree.stream.class_weights import ClassWeight
 from streamtree.stream.classifier import StreamClassifier
-from streamtree.stream.ensemble.encoded import EncodedForest
 from streamtree.stream.ensemble.estimator import HoeffdingForest
-from streamtree.stream.settings import Settings
 
 
 class HoeffdingForestClassifier(HoeffdingForest, StreamClassifier):
-    """Hoeffding trees that learn one stream in different ways, follow its drift, and vote by recent skill.
+    """Hoeffding trees that each learn one stream differently, follow its drift, and vote by recent skill.
 
     Each tree takes each row a Poisson number of times, and each attempt to split tries a random share of
     the features. When a tree's errors rise, another grows beside it, and replaces it once clearly better.
 
-    One seed gives one forest, whatever the threads and however the rows are cut into calls. It takes all
-    the rows that `HoeffdingTreeClassifier` does.
+    One seed gives one forest, whatever the threads and however the rows are cut into calls.
 
-    Parameters
-    ----------
-    n_models
-        The number of trees.
-    feature_share
-        The chance that an attempt to split tries a feature. Leaves predict from all features.
-    lambda_value
-        How many times a tree takes a row, on average. `grace_period` counts each of those times.
-    grace_period, max_depth, split_criterion, delta, tau, leaf_prediction, nominal_attributes, class_weight
-        As for `HoeffdingTreeClassifier`. By default the trees split sooner than that does.
-    nb_threshold, min_branch_fraction, max_share_to_split
-        Likewise.
-    adaptive
-        Whether trees follow drift.
-    max_size
-        The MiB that the leaves of all trees may take. Each tree gets an equal share.
-    seed
-        Chooses the trees' rows and features. The forest is deterministic with None too.
-    n_jobs
-        The threads for batches of rows: None for one, and -1 for all cores.
+    Args:
+        n_models: The number of trees, up to 1,000.
+        feature_share: The chance that an attempt to split tries a feature. Leaves predict from all features.
+        lambda_value: How many times a tree takes a row, on average. More makes the trees grow sooner.
+        grace_period: The weight that a leaf gathers between attempts to split. It counts each time that a
+            row is taken.
+        max_depth: The most splits on the way to a leaf, or None for no limit.
+        split_criterion: `"gini"` or `"info_gain"`.
+        delta: How much evidence a split needs: the smaller, the more. A forest asks for less than a tree.
+        tau: Once the Hoeffding bound is below this, the best features count as tied.
+        leaf_prediction: How leaves predict, as for `HoeffdingTreeClassifier`.
+        nb_threshold: The weight that a leaf needs before it uses more than its majority class.
+        nominal_attributes: The features whose numbers are categories. Text is categorical anyway.
+        min_branch_fraction: The least share of a leaf's weight on each side of a split.
+        max_share_to_split: A leaf whose commonest class has this share is not split.
+        class_weight: How much each class matters, as for `HoeffdingTreeClassifier`.
+        adaptive: Whether the trees follow concept drift.
+        max_size: The MiB that the leaves of all trees may take. Each tree gets an equal share.
+        seed: Chooses the trees' rows and features. The forest is deterministic with None too.
+        n_jobs: The number of threads for a batch: None for one, and -1 for all cores.
 
-    Examples
-    --------
-    >>> import numpy as np
-    >>> X = np.random.default_rng(0).random((6000, 3))
-    >>> y = (X[:, 0] > 0.5) ^ (np.arange(6000) >= 3000)  # the rule turns round halfway
-    >>> forest = HoeffdingForestClassifier(seed=1)
-    >>> predicted = forest.prequential(X, y)
-    >>> forest.predict_one({0: 0.9, 1: 0.2, 2: 0.4})
-    False
-    >>> [round(row, -3) for row in forest.drifts]
-    [3000]
+    Example:
+        >>> import numpy as np
+        >>> X = np.random.default_rng(0).random((6000, 3))
+        >>> y = (X[:, 0] > 0.5) ^ (np.arange(6000) >= 3000)  # the rule turns round halfway
+        >>> forest = HoeffdingForestClassifier(seed=1)
+        >>> predicted = forest.prequential(X, y)
+        >>> forest.predict_one({0: 0.9, 1: 0.2, 2: 0.4})
+        False
+        >>> [round(row, -3) for row in forest.drifts]
+        [3000]
     """
-
-    _tree_settings = Settings
-    _encoded = EncodedForest
-    _model: EncodedForest
 
     def __init__(
         self,
@@ -98,8 +89,3 @@ class HoeffdingForestClassifier(HoeffdingForest, StreamClassifier):
         self.seed = seed
         self.n_jobs = n_jobs
         self._plant()
-
-    def predict_one(self, x: dict[Any, Any], **kwargs: Any) -> Any:
-        """The likeliest label for a row, or None if nothing has been learned yet."""
-        code = self._model.predict(self._model.encode_one(x)).item()
-        return self._model.labels.classes[code] if code >= 0 else None

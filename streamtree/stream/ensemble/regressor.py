@@ -1,43 +1,44 @@
-"""The Hoeffding forest as a river regressor."""
+"""The Hoeffding forest that predicts a number."""
 
-import math
 from collections.abc import Collection, Hashable
-from typing import Any
 
-from streamtree.stream.ensemble.encoded import EncodedRegressionForest
 from streamtree.stream.ensemble.estimator import HoeffdingForest
 from streamtree.stream.regressor import StreamRegressor
-from streamtree.stream.settings import RegressionSettings
 
 
 class HoeffdingForestRegressor(HoeffdingForest, StreamRegressor):
     """A forest like `HoeffdingForestClassifier`, of trees like `HoeffdingTreeRegressor`.
 
     It predicts the mean of its trees' numbers, weighted by their recent skill, and calibrates its intervals
-    on its own errors. Before it has learned, it predicts 0.
+    on its own errors.
 
-    Parameters
-    ----------
-    n_models, feature_share, lambda_value, adaptive, max_size, seed, n_jobs
-        As for `HoeffdingForestClassifier`.
-    grace_period, max_depth, delta, tau, leaf_prediction, nominal_attributes, min_branch_fraction
-        As for `HoeffdingTreeRegressor`.
+    Args:
+        n_models: The number of trees, up to 1,000.
+        feature_share: The chance that an attempt to split tries a feature. Leaves predict from all features.
+        lambda_value: How many times a tree takes a row, on average. More makes the trees grow sooner.
+        grace_period: The weight that a leaf gathers between attempts to split. It counts each time that a
+            row is taken.
+        max_depth: The most splits on the way to a leaf, or None for no limit.
+        delta: How much evidence a split needs: the smaller, the more. A forest asks for less than a tree.
+        tau: Features count as tied once their gains are known to within this share of the best.
+        leaf_prediction: How leaves predict, as for `HoeffdingTreeRegressor`.
+        nominal_attributes: The features whose numbers are categories. Text is categorical anyway.
+        min_branch_fraction: The least share of a leaf's weight on each side of a split.
+        adaptive: Whether the trees follow concept drift.
+        max_size: The MiB that the leaves of all trees may take. Each tree gets an equal share.
+        seed: Chooses the trees' rows and features. The forest is deterministic with None too.
+        n_jobs: The number of threads for a batch: None for one, and -1 for all cores.
 
-    Examples
-    --------
-    >>> import numpy as np
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.random((5000, 2))
-    >>> y = 20 * np.abs(X[:, 0] - 0.5) + 3 * X[:, 1] + rng.normal(0, 0.6, 5000)
-    >>> forest = HoeffdingForestRegressor(seed=1)
-    >>> predicted = forest.prequential(X, y)
-    >>> round(forest.predict_one({0: 0.25, 1: 2 / 3}))
-    7
+    Example:
+        >>> import numpy as np
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.random((5000, 2))
+        >>> y = 20 * np.abs(X[:, 0] - 0.5) + 3 * X[:, 1] + rng.normal(0, 0.6, 5000)
+        >>> forest = HoeffdingForestRegressor(seed=1)
+        >>> predicted = forest.prequential(X, y)
+        >>> round(forest.predict_one({0: 0.25, 1: 2 / 3}))
+        7
     """
-
-    _tree_settings = RegressionSettings
-    _encoded = EncodedRegressionForest
-    _model: EncodedRegressionForest
 
     def __init__(
         self,
@@ -72,8 +73,3 @@ class HoeffdingForestRegressor(HoeffdingForest, StreamRegressor):
         self.seed = seed
         self.n_jobs = n_jobs
         self._plant()
-
-    def predict_one(self, x: dict[Any, Any]) -> float:
-        """The number for a row."""
-        predicted = self._model.predict(self._model.encode_one(x)).item()
-        return 0.0 if math.isnan(predicted) else predicted

@@ -99,6 +99,17 @@ class GrowingTree(TreeShape):
         self._linear_sums = slice(at.linear_sums, None)
         super().bind()
 
+    def change_settings(self, settings: Settings) -> None:
+        """Go on with other settings, which must have the same kind of leaves."""
+        if not settings.adaptive:
+            for node in list(self.walk()):
+                self.drop(node)
+        has_other_weights = settings.class_weight != self.settings.class_weight
+        self.settings = settings
+        self.bind()
+        if has_other_weights:
+            self.review()
+
     def _bind_arrays(self) -> None:
         super()._bind_arrays()
         self.prediction_arrays = PredictionArrays(
@@ -118,9 +129,6 @@ class GrowingTree(TreeShape):
             alternative=self.alternative,
             drift_stats=self.drift_stats,
         )
-        self._idle_arrays: list[
-            PredictionArrays
-        ] = []  # with scratch space that no call of `predict` is using
         # A row can leave pending a review, and two things for its leaf. Each node on its path may add a
         # verdict, and two things for its alternative's leaf.
         most_pending = 3 + 3 * len(self.feature)
@@ -152,15 +160,8 @@ class GrowingTree(TreeShape):
         A regression tree gives numbers, NaN where a leaf has no rows, and fills one column with their scales.
         """
         predicted = np.empty(len(X), np.float64 if self.layout.regression else np.int32)
-        # With scratch space of its own, several threads can predict at once.
-        idle = self._idle_arrays
-        try:
-            arrays = idle.pop()
-        except IndexError:
-            arrays = self.prediction_arrays
-            arrays = arrays._replace(evidence=arrays.evidence.copy(), terms=arrays.terms.copy())
-        (predict_numbers if self.layout.regression else predict_rows)(arrays, X, predicted, probabilities)
-        idle.append(arrays)
+        predict = predict_numbers if self.layout.regression else predict_rows
+        predict(self.prediction_arrays, X, predicted, probabilities)
         return predicted
 
     def set_class_factors(self, factors: np.ndarray) -> None:

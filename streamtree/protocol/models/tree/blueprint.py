@@ -19,9 +19,9 @@ from streamtree.protocol.models.tree.codecs.regression.summary_codecs import (
     RegressionCountCodec,
 )
 from streamtree.stream.class_weights import BALANCED, balancing_factors, named_factors
-from streamtree.stream.encoded_tree import check_limits
 from streamtree.stream.growth.splits.split_rule import tie_ranks
 from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.inputs import check_limits
 from streamtree.stream.leaves.layout import count_weights, make_layout
 from streamtree.stream.settings import (
     FOREST_ONLY_NAMES,
