@@ -164,3 +164,5 @@ dict_item = _python_function("PyDict_GetItem", _POINTER, _POINTER, _POINTER)  # 
 dict_next = _python_function("PyDict_Next", _INT, _POINTER, _POINTER, _POINTER, _POINTER)
 float_value = _python_function("PyFloat_AsDouble", _FLOAT, _POINTER)
 int_value = _python_function("PyLong_AsLongLongAndOverflow", _WORD, _POINTER, _POINTER)  # -1 if too large
+# Quicker than `dict_item`, but only for a dict and a key that hold plain strings and integers.
+plain_item = _python_function("PyDict_GetItemWithError", _POINTER, _POINTER, _POINTER)

@@ -31,9 +31,12 @@ class StreamClassifier(StreamEstimator, base.MiniBatchClassifier):
         Returns:
             The likeliest label, or None if nothing has been learned yet.
         """
-        with self._lock:
+        try:
+            self._lock.acquire()
             code = self._model.predict_one(x)
             return self._model.labels.classes[code] if code >= 0 else None
+        finally:
+            self._lock.release()
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
         """Predict the probability of each label for one row.

@@ -7,7 +7,8 @@ A public class has two more bases. One gives its task (`StreamClassifier` or `St
 other its structure (`HoeffdingTree` or `HoeffdingForest`).
 
 Kernels run without the GIL, write to the trees' scratch space even to predict, and hold pointers into arrays
-that a split replaces. So whatever touches `_model` must hold `_lock`.
+that a split replaces. So whatever touches `_model` must hold `_lock`. `learn_one` and `predict_one` take it
+by hand, because a `with` statement would add a tenth to their time.
 """
 
 import copy
@@ -59,8 +60,11 @@ class StreamEstimator(base.Estimator):
         Raises:
             ValueError: If a value cannot be learned. The model is then unchanged.
         """
-        with self._lock:
+        try:
+            self._lock.acquire()
             self._model.learn_one(x, y, w)
+        finally:
+            self._lock.release()
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """Learn a batch, with the same result as `learn_one` on each row in turn.

@@ -26,6 +26,7 @@ from streamtree._addresses import (
     float_value,
     int_value,
     object_type,
+    plain_item,
     release,
     unpinned,
 )
@@ -205,7 +206,7 @@ def _position_of(reader: _Reader, key: int, expected: int) -> int:
         return expected
     # Looking up a key of another type might run Python code, which could change the dict.
     kind = _type_of(key)
-    found = dict_item(reader.positions, key) if kind == reader.str_type or kind == reader.int_type else 0
+    found = plain_item(reader.positions, key) if kind == reader.str_type or kind == reader.int_type else 0
     return _whole_number(reader, found) if found else -1
 
 

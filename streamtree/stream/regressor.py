@@ -29,8 +29,11 @@ class StreamRegressor(StreamEstimator, base.MiniBatchRegressor):
         Returns:
             The predicted number, or 0 if nothing has been learned yet.
         """
-        with self._lock:
+        try:
+            self._lock.acquire()
             predicted = self._model.predict_one(x)
+        finally:
+            self._lock.release()
         return 0.0 if math.isnan(predicted) else predicted
 
     def predict_many(self, X: Any) -> Any:
