@@ -65,7 +65,7 @@ def check_can_hold_out(dataset: Any) -> None:
         if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type):
             raise InputError(
                 f"the column {field.name!r} holds times, and --block-rows holds rows out at random, which "
-                "would score too high; give later rows with --test, or --drop the column if the rows are "
+                "would score too high; give later rows with --test, or pass --shuffle if the rows are "
                 "independent"
             )
 

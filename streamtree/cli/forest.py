@@ -9,6 +9,7 @@ import msgspec
 from typer import Argument, Option
 
 from streamtree._errors import InputError
+from streamtree._warnings import collect_warnings
 from streamtree.cli.cluster import cluster_client
 from streamtree.cli.options import Drop, Json, Label, Seed, Shuffle, with_read_options
 from streamtree.cli.output import print_json, print_table, progress_bar
@@ -121,15 +122,17 @@ def command(
         random_state=seed,
     )
     sources = _Sources(train, test, label, drop or [], group, time or [], shuffle, options, test_label_file)
-    fitted = (_fit_in_memory if block_rows is None else _fit_by_blocks)(model, sources, scheduler)
-    model.set_params(verbose=False)
-    if save is not None:
-        remember_steps(model, LogSteps.of_reading(options))
-        store.save(model, save)
+    with collect_warnings() as warnings:
+        fitted = (_fit_in_memory if block_rows is None else _fit_by_blocks)(model, sources, scheduler)
+        model.set_params(verbose=False)
+        if save is not None:
+            remember_steps(model, LogSteps.of_reading(options))
+            store.save(model, save)
 
-    scores = fitted.score()
+        scores = fitted.score()
     fit = {"rows": fitted.n_rows, "fit_seconds": round(fitted.seconds, 3)}
     found = scores.as_dict() | {"scored_on": "test" if test else "held_out"} | fit | {"preset": preset}
+    found["warnings"] = warnings
     found |= {} if test else {"held_out_by": fitted.held_out_by}
     found |= _describe(model) if is_deep else model._summary()
     if as_json:

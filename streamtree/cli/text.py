@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from streamtree._errors import InputError
+from streamtree._warnings import collect_warnings
 from streamtree.cli.options import Json, Label, Seed, Shuffle, with_read_options
 from streamtree.cli.output import print_json, progress_bar
 from streamtree.cli.results import Out, Overwrite, check_out, write_classifier_results
@@ -85,14 +86,17 @@ def command(
         random_state=seed,
     )
     model._text_column = text
-    everything = load_dataset(train, label=label, text=text, options=options)
-    by_time = not (test or shuffle) and finds_dates(everything)
-    if test:
-        learned = everything
-        scored = load_dataset(test, label=label, text=text, options=options, like=everything)
-    else:
-        parts = time_splits(everything, n_splits=3)[-1] if by_time else _random_split(everything.y, seed)
-        learned, scored = (replace(everything, X=everything.X.take(at), y=everything.y[at]) for at in parts)
+    with collect_warnings() as warnings:
+        everything = load_dataset(train, label=label, text=text, options=options)
+        by_time = not (test or shuffle) and finds_dates(everything)
+        if test:
+            learned = everything
+            scored = load_dataset(test, label=label, text=text, options=options, like=everything)
+        else:
+            parts = time_splits(everything, n_splits=3)[-1] if by_time else _random_split(everything.y, seed)
+            learned, scored = (
+                replace(everything, X=everything.X.take(at), y=everything.y[at]) for at in parts
+            )
     _fit(model, learned)
     scores = ClassifierScores.of(scored.y, model.predict(scored.X), model.classes_)
 
@@ -105,7 +109,7 @@ def command(
         log.info("Saved the model to %s", save)
     explanations = [model.explain(sample) for sample in explain or ()]
     facts = {"preset": preset, "trees": model.n_estimators_, "scored_on": "test" if test else "held_out"}
-    found = scores.as_dict() | facts | {"explanations": list(map(asdict, explanations))}
+    found = scores.as_dict() | facts | {"explanations": list(map(asdict, explanations)), "warnings": warnings}
     found |= {} if test else {"held_out_by": "time" if by_time else "random"}
     scored_on = "test texts" if test else "texts held out by time" if by_time else "held-out texts"
     if as_json:

@@ -43,6 +43,14 @@ def test_svmlight_with_no_test_file_is_scored_on_held_out_rows(run_command, tmp_
     assert "DRIT: kept" in done.stderr and "on 160 training rows, each held out" in done.stdout
 
 
+def test_warnings_are_stored_with_the_result(tmp_path, capsys):
+    write_table(tmp_path / "train.csv", range(120))
+    write_table(tmp_path / "test.csv", range(120, 160), suffix=".")
+    files = {"train": [str(tmp_path / "train.csv")], "test": [str(tmp_path / "test.csv")]}
+    run_forest(**files, label="size", preset="extra-trees", trees=3, as_json=True)
+    assert any("never had the labels" in text for text in json.loads(capsys.readouterr().out)["warnings"])
+
+
 def test_scores_count_a_label_that_the_model_lacks():
     found = ClassifierScores.of(
         ["a", "b", "c", "a"], np.array(["a", "a", "b", "a"]), np.array(["a", "b"])

@@ -34,6 +34,12 @@ def run(*arguments):
     return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
 
 
+def test_warnings_are_stored_with_the_result():
+    BOOKS.assign(shelf=["maps", *BOOKS.shelf[1:]]).to_csv("new.csv", index=False)
+    (warning,) = json.loads(run("books.csv", *COLUMNS, "--test", "new.csv", "--json"))["warnings"]
+    assert "'maps'" in warning
+
+
 def test_dated_texts_are_scored_on_the_latest_quarter():
     dated = BOOKS.assign(printed=pd.date_range("2020-01-01", periods=24)).iloc[::-1]
     dated.loc[18:, "shelf"] = "sea"  # what the words meant before no longer holds
