@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-bounds test-oldest lint
+.PHONY: demo docs lint test test-bounds test-oldest test-slow
 
-demo: .venv/installed
-	$(BIN)/streamtree simulate agrawal --rows 100000 --protocol local,central,sampled,exact
+demo: .venv/package
+	$(BIN)/streamtree simulate agrawal --rows 100000 --protocol local,central-packed,exact \
+		--out results/demo --overwrite
+
+docs: .venv/installed
+	$(BIN)/mkdocs build --strict
 
 test: .venv/installed
 	$(BIN)/pytest -q -rfEs -n 2 --dist loadfile
+
+# The programs that earlier releases documented, and our kernels under a Numba that we have not tried.
+test-slow: .venv/installed
+	$(BIN)/pytest -q -rfEs -n 2 -m slow
 
 # Numba's cache does not record whether bounds were checked, so this run needs its own.
 test-bounds: .venv/installed
@@ -28,7 +36,15 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/installed: pyproject.toml
+$(BIN)/python:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+
+# The package alone. Byte-compiling all its dependencies would take longer than the demo does.
+.venv/package: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --no-compile --editable .
 	touch $@
+
+# The package with all its extras, and the tools that check it.
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@ .venv/package

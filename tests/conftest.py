@@ -1,10 +1,15 @@
 import logging
+import re
 import signal
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
+import typer
 from hypothesis import settings
+
+from streamtree.cli.app import main
 
 # No deadline, as a first example may wait for the compiler.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -44,3 +49,21 @@ def run_command(tmp_path):
         return subprocess.run(command, cwd=tmp_path, input=stdin, capture_output=True, encoding="utf-8")
 
     return run
+
+
+@pytest.fixture(scope="session")
+def unknown_flags():
+    """Finds the flags that a page shows in backticks or in a `streamtree` command, and no command takes."""
+    with mock.patch.object(typer.Typer, "__call__", autospec=True) as run, mock.patch("logging.getLogger"):
+        main()
+    commands = [typer.main.get_command(run.call_args.args[0])]
+    known = {"--help"}
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        known.update(*(parameter.opts + parameter.secondary_opts for parameter in command.params))
+
+    def find(page):
+        shown = re.findall(r"(?:`(?=--)|\bstreamtree (?=[a-z]))(?:\\\n|[^`|\n])*", page)
+        return set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", " ".join(shown))) - known
+
+    return find

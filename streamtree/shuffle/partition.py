@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree._errors import InputError
-from streamtree._kernel import kernel
+from streamtree._jit.kernels import kernel
 
 
 def split_by_key(batch: pa.RecordBatch, key: Sequence[str], partitions: int) -> dict[int, pa.RecordBatch]:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import float64
 
-from streamtree._addresses import (
+from streamtree._jit.addresses import (
     OBJECT,
     Pinned,
     address_of,
@@ -30,7 +30,7 @@ from streamtree._addresses import (
     release,
     unpinned,
 )
-from streamtree._kernel import brief_kernel, fixed_types, hot_kernel
+from streamtree._jit.kernels import brief_kernel, fixed_types, hot_kernel
 from streamtree.data.encoding import FeatureEncoder
 from streamtree.stream.growth.answers import answer_classes, answer_numbers
 from streamtree.stream.growth.by_target import by_target

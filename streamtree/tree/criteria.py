@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import inline_kernel, kernel
+from streamtree._jit.kernels import inline_kernel, kernel
 
 GINI, ENTROPY, GAIN_RATIO = range(3)
 

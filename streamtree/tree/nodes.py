@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel, inline_kernel
+from streamtree._jit.kernels import hot_kernel, inline_kernel
 
 LEAF = -1
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from streamtree._kernel import hot_kernel, lean_kernel
+from streamtree._jit.kernels import hot_kernel, lean_kernel
 from streamtree._threads import on_threads, spans
 from streamtree.forest.engine.arrays import read_only
 from streamtree.forest.engine.sharp_edges import FEWEST_ROWS, sharpen

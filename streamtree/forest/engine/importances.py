@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamtree._kernel import kernel
+from streamtree._jit.kernels import kernel
 from streamtree.tree.criteria import impurity_of
 from streamtree.tree.nodes import LEAF, Nodes
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from streamtree._errors import InputError
-from streamtree._intrinsics import prefetch
-from streamtree._kernel import hot_kernel, lean_kernel
+from streamtree._jit.intrinsics import prefetch
+from streamtree._jit.kernels import hot_kernel, lean_kernel
 from streamtree.forest.engine.arrays import read_only
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, goes_left
 

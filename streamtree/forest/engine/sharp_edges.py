@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, xlogy
 
-from streamtree._kernel import kernel
+from streamtree._jit.kernels import kernel
 
 FEWEST_ROWS = 2000  # with fewer, no bin holds enough rows to pass the test
 

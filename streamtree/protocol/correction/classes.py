@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
+from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
 from streamtree.data.rows import Schema
 from streamtree.protocol.correction.base import Correction, Opinions
 from streamtree.protocol.correction.experts import (

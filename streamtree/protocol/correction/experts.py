@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel
+from streamtree._jit.kernels import hot_kernel
 from streamtree.data.rows import Schema
 
 SHARED, ALONE = range(2)  # the opinions

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, lean_kernel
+from streamtree._jit.kernels import fixed_types, lean_kernel
 from streamtree.sim.links.chains import Losses, passes
 
 # Columns of a transmission's outcome, which has a row for each recipient.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamtree._kernel import lean_kernel
+from streamtree._jit.kernels import lean_kernel
 from streamtree.sim.labels import Releases
 
 # The rows of a table of guesses.

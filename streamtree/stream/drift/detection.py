@@ -18,7 +18,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel, lean_kernel
+from streamtree._jit.kernels import hot_kernel, lean_kernel
 
 # The columns of a node's drift statistics. These names are keys in model files.
 DRIFT_NAMES = (

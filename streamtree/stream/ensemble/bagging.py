@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 
-from streamtree._kernel import lean_kernel
+from streamtree._jit.kernels import lean_kernel
 from streamtree.stream.growth.draws import draw_uniform
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, linked_kernel
+from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
 from streamtree.stream.drift.detection import LEAST_STREAK, STREAK
 from streamtree.stream.growth.passes import GUESSES, NO_ALTERNATIVE, PredictionArrays
 from streamtree.stream.leaves import regression

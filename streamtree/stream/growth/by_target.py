@@ -5,7 +5,7 @@ from typing import Any
 
 from numba import types
 
-from streamtree._kernel import chosen_by_types
+from streamtree._jit.kernels import chosen_by_types
 
 
 def by_target(for_classes: Callable[..., Any], for_numbers: Callable[..., Any]) -> Callable[..., Any]:

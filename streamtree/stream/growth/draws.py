@@ -5,7 +5,7 @@ So a tree draws the same whatever the threads or the sizes of its batches, and a
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel
+from streamtree._jit.kernels import hot_kernel
 
 _GOLDEN_STEP = np.uint64(0x9E3779B97F4A7C15)
 

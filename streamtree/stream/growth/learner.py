@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from streamtree._addresses import Pinned
-from streamtree._intrinsics import prefetch
-from streamtree._kernel import fixed_types, hot_kernel, linked_kernel
+from streamtree._jit.addresses import Pinned
+from streamtree._jit.intrinsics import prefetch
+from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
 from streamtree.stream.drift.detection import DROP, SPROUT, SWAP
 from streamtree.stream.growth.lessons import Example, count_down, learn_at_leaf
 from streamtree.stream.growth.passes import (

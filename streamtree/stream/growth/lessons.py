@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel
-from streamtree._lanes import load, store
+from streamtree._jit.kernels import hot_kernel
+from streamtree._jit.lanes import load, store
 from streamtree.stream.growth.answers import predict_class, predict_number
 from streamtree.stream.growth.by_target import by_target
 from streamtree.stream.growth.passes import (

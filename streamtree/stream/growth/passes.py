@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel
+from streamtree._jit.kernels import hot_kernel
 from streamtree.stream.leaves.layout import LeafLayout, unsigned
 from streamtree.tree.nodes import LEAF, Nodes, child_for
 

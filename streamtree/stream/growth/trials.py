@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel
+from streamtree._jit.kernels import hot_kernel
 from streamtree.stream.drift.detection import (
     BATCH_ROWS,
     ERROR_SCALES,

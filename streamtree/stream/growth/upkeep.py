@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._addresses import Pinned, unpinned
-from streamtree._kernel import hot_kernel
+from streamtree._jit.addresses import Pinned, unpinned
+from streamtree._jit.kernels import hot_kernel
 from streamtree.stream.growth.by_target import by_target
 from streamtree.stream.growth.passes import (
     CHECK_FOR_SPLIT,

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamtree._intrinsics import trailing_zeros
-from streamtree._kernel import hot_kernel, linked_kernel
-from streamtree._lanes import LANES, Lanes, bits_of, gather, load, rounded_up, store, where
+from streamtree._jit.intrinsics import trailing_zeros
+from streamtree._jit.kernels import hot_kernel, linked_kernel
+from streamtree._jit.lanes import LANES, Lanes, bits_of, gather, load, rounded_up, store, where
 from streamtree.stream.leaves.layout import MAX_BINS, LeafLayout, Statistics, statistics_of, unsigned
 
 # Values count as if they were within these bounds, so that no square or quotient overflows.

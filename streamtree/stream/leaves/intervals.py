@@ -12,7 +12,7 @@ from numbers import Real
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree._kernel import hot_kernel
+from streamtree._jit.kernels import hot_kernel
 
 # The bins are evenly spaced on a log scale, for so many octaves on each side of 1.
 _OCTAVES = 8

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import chosen_by_types, hot_kernel
-from streamtree._lanes import Flags, first_lanes, load
+from streamtree._jit.kernels import chosen_by_types, hot_kernel
+from streamtree._jit.lanes import Flags, first_lanes, load
 from streamtree.stream.leaves.linear_sums import LinearSums, sums_of, sums_size
 
 MAX_BINS = 32  # of a numeric feature

@@ -5,7 +5,7 @@ Each term is penalised by its own variance, so features need no scaling.
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, linked_kernel
+from streamtree._jit.kernels import fixed_types, linked_kernel
 from streamtree.stream.leaves.layout import N_COLUMNS, model_of
 from streamtree.stream.leaves.linear import varies
 from streamtree.stream.leaves.linear_sums import (

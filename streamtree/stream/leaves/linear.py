@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, linked_kernel
-from streamtree._lanes import LANES, bits_of, lane_numbers, load, spread, store, sum_of, where
+from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
+from streamtree._jit.lanes import LANES, bits_of, lane_numbers, load, spread, store, sum_of, where
 from streamtree.stream.leaves.layout import LeafLayout, Starts, model_of, numeric_lanes, unsigned
 from streamtree.stream.leaves.linear_sums import (
     LinearSums,

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel, linked_kernel
-from streamtree._lanes import LANES, Lanes, bits_of, load, pick, spread, store, sum_of
+from streamtree._jit.kernels import hot_kernel, linked_kernel
+from streamtree._jit.lanes import LANES, Lanes, bits_of, load, pick, spread, store, sum_of
 
 _unsigned = np.uint64
 # A pivot below this share of its diagonal entry is rounding error.

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel, linked_kernel
-from streamtree._lanes import LANES, load, spread, store, sum_of, where
+from streamtree._jit.kernels import hot_kernel, linked_kernel
+from streamtree._jit.lanes import LANES, load, spread, store, sum_of, where
 from streamtree.stream.leaves.grids import LARGEST, clipped_lanes
 from streamtree.stream.leaves.layout import (
     LeafLayout,

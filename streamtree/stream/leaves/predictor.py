@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel
-from streamtree._lanes import Lanes, first_lanes, greatest, lane_numbers, load, spread, where
+from streamtree._jit.kernels import hot_kernel
+from streamtree._jit.lanes import Lanes, first_lanes, greatest, lane_numbers, load, spread, where
 from streamtree.stream.leaves.layout import (
     LINEAR_TRUST,
     N_LEVELS,

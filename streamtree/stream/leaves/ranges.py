@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, linked_kernel
-from streamtree._lanes import Lanes, load, where
+from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
+from streamtree._jit.lanes import Lanes, load, where
 from streamtree.stream.leaves.grids import LARGEST, clipped_lanes
 from streamtree.stream.leaves.layout import LeafLayout, Starts, total_of
 

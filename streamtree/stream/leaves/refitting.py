@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, lean_kernel, linked_kernel
+from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel, linked_kernel
 from streamtree.stream.leaves.layout import (
     LeafLayout,
     Starts,

@@ -17,7 +17,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel
+from streamtree._jit.kernels import hot_kernel
 from streamtree.stream.leaves.layout import (
     N_COLUMNS,
     LeafLayout,

@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
-from streamtree._intrinsics import trailing_zeros
-from streamtree._kernel import hot_kernel, linked_kernel
-from streamtree._lanes import LANES, bits_of, first_lanes, gather, load, store, where
+from streamtree._jit.intrinsics import trailing_zeros
+from streamtree._jit.kernels import hot_kernel, linked_kernel
+from streamtree._jit.lanes import LANES, bits_of, first_lanes, gather, load, store, where
 from streamtree.stream.leaves.grids import (
     bin_for,
     bin_holds,

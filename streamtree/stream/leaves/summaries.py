@@ -5,7 +5,7 @@ The functions pass a regression leaf on to `regression_summaries`.
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, linked_kernel
+from streamtree._jit.kernels import fixed_types, linked_kernel
 from streamtree.stream.leaves import regression_summaries
 from streamtree.stream.leaves.grids import Side
 from streamtree.stream.leaves.layout import (

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import inline_kernel, kernel
+from streamtree._jit.kernels import inline_kernel, kernel
 
 DAMPING = 0.85
 WINDOW = 5

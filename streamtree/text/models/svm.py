@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from streamtree._kernel import kernel
+from streamtree._jit.kernels import kernel
 
 _MOST_PASSES = 5
 _TOLERANCE = 0.05

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamtree._kernel import kernel
+from streamtree._jit.kernels import kernel
 from streamtree.forest.engine.bins import MISSING_BIN, N_BINS, bin_rows
 from streamtree.forest.engine.growth.histograms import (
     CLASS_STRIDE,

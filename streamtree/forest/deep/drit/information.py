@@ -9,7 +9,7 @@ import pyarrow as pa
 from scipy import sparse
 from scipy.special import xlogy
 
-from streamtree._kernel import kernel
+from streamtree._jit.kernels import kernel
 from streamtree.forest.deep.blocks import random_rows
 from streamtree.shuffle.run import map_reduce
 from streamtree.tree.criteria import ENTROPY, purity_term

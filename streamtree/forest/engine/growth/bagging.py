@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel, lean_kernel
+from streamtree._jit.kernels import hot_kernel, lean_kernel
 from streamtree.forest.engine.bins import count_below
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel
+from streamtree._jit.kernels import hot_kernel
 from streamtree.forest.engine.bins import MISSING_BIN, N_BINS
 from streamtree.forest.engine.growth.bagging import random_below
 from streamtree.forest.engine.growth.histograms import LANES, N_SLOTS

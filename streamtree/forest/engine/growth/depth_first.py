@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel, lean_kernel
+from streamtree._jit.kernels import hot_kernel, lean_kernel
 from streamtree.forest.engine.bins import MISSING_BIN, N_BINS, RARE_BIN, BinnedRows
 from streamtree.forest.engine.growth.bagging import Bagging, draw_bag, random_below
 from streamtree.forest.engine.growth.histograms import CLASS_STRIDE, fetch_ahead, is_scattered

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._intrinsics import WORD_BITS, nonzero_bits, prefetch, trailing_zeros
-from streamtree._kernel import hot_kernel
+from streamtree._jit.intrinsics import WORD_BITS, nonzero_bits, prefetch, trailing_zeros
+from streamtree._jit.kernels import hot_kernel
 from streamtree.forest.engine.bins import N_BINS, BinnedRows
 
 # One pass over the rows fills this many features' histograms. A *slot* is `lane * N_BINS + bin`.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamtree._intrinsics import WORD_BITS, nonzero_bits, trailing_zeros
-from streamtree._kernel import hot_kernel
+from streamtree._jit.intrinsics import WORD_BITS, nonzero_bits, trailing_zeros
+from streamtree._jit.kernels import hot_kernel
 from streamtree.forest.engine.bins import N_BINS, BinnedRows, count_below
 from streamtree.forest.engine.growth.cuts import Parent
 from streamtree.forest.engine.growth.histograms import CLASS_STRIDE, Columns, Histograms

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamtree._intrinsics import prefetch
-from streamtree._kernel import hot_kernel
+from streamtree._jit.intrinsics import prefetch
+from streamtree._jit.kernels import hot_kernel
 from streamtree.forest.engine.bins import N_BINS, BinnedRows
 from streamtree.forest.engine.growth.bagging import random_below
 from streamtree.forest.engine.growth.cuts import Cut, Lane, Parent, cut_feature, is_plain_pair

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._intrinsics import WORD_BITS
+from streamtree._jit.intrinsics import WORD_BITS
 from streamtree.forest.engine.bins import N_BINS, BinnedRows
 from streamtree.forest.engine.growth.histograms import SAMPLE, Histograms, empty_histograms
 

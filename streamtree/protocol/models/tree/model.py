@@ -6,7 +6,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, lean_kernel
+from streamtree._jit.kernels import fixed_types, lean_kernel
 from streamtree.data.rows import Schema
 from streamtree.protocol.model import Decision, Pace, Replicas, RowAccount, SharedModel, Structure, Summary
 from streamtree.protocol.models.tree.alarm import ErrorAlarm

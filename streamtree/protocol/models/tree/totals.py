@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, lean_kernel
+from streamtree._jit.kernels import fixed_types, lean_kernel
 from streamtree.protocol.model import Summary
 from streamtree.stream.leaves.layout import (
     N_COLUMNS,

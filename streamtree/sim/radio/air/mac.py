@@ -13,7 +13,7 @@ Each node has two timers: number `node` for its transmitter, and `n_nodes + node
 
 import math
 
-from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
+from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
 from streamtree.sim.links.chains import uniform
 from streamtree.sim.radio.air.phy import (
     begin_frame,

@@ -7,7 +7,7 @@ by stretch as it comes and goes. A radio that sends hears nothing.
 import math
 from typing import Any
 
-from streamtree._kernel import hot_kernel
+from streamtree._jit.kernels import hot_kernel
 from streamtree.sim.links.chains import NO_LINK, passes, uniform
 from streamtree.sim.radio.air.state import (
     COLLISION,

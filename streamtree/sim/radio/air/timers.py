@@ -6,7 +6,7 @@ it. Of two that are due together, the lower number wins.
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel
+from streamtree._jit.kernels import hot_kernel
 
 ROOT = 1
 

@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel
+from streamtree._jit.kernels import hot_kernel
 from streamtree.stream.class_weights import effective_factors
 from streamtree.stream.growth.by_target import by_target
 from streamtree.stream.growth.splits.split_search import (

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
+from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
 from streamtree.stream.growth.splits.split_search import (
     GAIN_STEPS,
     Search,

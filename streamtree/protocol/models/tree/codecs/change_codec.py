@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, lean_kernel, linked_kernel
+from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel, linked_kernel
 from streamtree.protocol.model import Summary
 from streamtree.protocol.models.tree.codecs.count_codec import transcode_grid
 from streamtree.protocol.models.tree.codecs.tape import (

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, lean_kernel, linked_kernel
+from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel, linked_kernel
 from streamtree.protocol.model import Summary
 from streamtree.protocol.models.tree.codecs.sums_codec import transcode_sums
 from streamtree.protocol.models.tree.codecs.tape import (

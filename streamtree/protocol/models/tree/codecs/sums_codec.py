@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel
+from streamtree._jit.kernels import hot_kernel
 from streamtree.protocol.models.tree.codecs.tape import Tape, natural, signed, top_bit
 from streamtree.stream.leaves.layout import LeafLayout, count_categories, linear_sums_of, statistics_of
 from streamtree.stream.leaves.linear_sums import (

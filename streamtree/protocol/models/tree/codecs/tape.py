@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._intrinsics import trailing_zeros
-from streamtree._kernel import hot_kernel, lean_kernel
+from streamtree._jit.intrinsics import trailing_zeros
+from streamtree._jit.kernels import hot_kernel, lean_kernel
 from streamtree.protocol.wire.envelope import MalformedMessage
 from streamtree.stream.leaves.layout import unsigned
 

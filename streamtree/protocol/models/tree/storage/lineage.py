@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, lean_kernel
+from streamtree._jit.kernels import fixed_types, lean_kernel
 from streamtree.protocol.models.tree.blueprint import Blueprint
 from streamtree.protocol.models.tree.changes import Refresh, Verdict, decode_changes
 from streamtree.protocol.models.tree.keyed import KeyedTree

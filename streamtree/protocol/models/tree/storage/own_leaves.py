@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec import convert, to_builtins
 
-from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
+from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
 from streamtree.protocol.model import RowAccount, Summary
 from streamtree.protocol.models.tree.changes import SharedLeaf, Trunk
 from streamtree.protocol.models.tree.keyed import KeyedTree, WireOrder, snapshot_of

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._kernel import hot_kernel
+from streamtree._jit.kernels import hot_kernel
 from streamtree.stream.drift.detection import DRIFT_COLUMNS
 from streamtree.stream.leaves.intervals import HISTOGRAM_SIZE
 from streamtree.stream.leaves.layout import LeafLayout, predictor_size, statistics_of, statistics_size

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, lean_kernel
+from streamtree._jit.kernels import fixed_types, lean_kernel
 from streamtree.protocol.models.tree.blueprint import Blueprint
 from streamtree.protocol.models.tree.keyed import KeyedTree
 from streamtree.protocol.models.tree.storage.own_leaves import OwnLeaves, own_slot

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, hot_kernel, lean_kernel
+from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
 from streamtree.protocol.model import Summary
 from streamtree.protocol.models.tree.codecs.change_codec import ChangeCodec
 from streamtree.protocol.models.tree.codecs.count_codec import CountCodec

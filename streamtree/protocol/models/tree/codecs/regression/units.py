@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from streamtree._kernel import fixed_types, lean_kernel
+from streamtree._jit.kernels import fixed_types, lean_kernel
 from streamtree.protocol.models.tree.codecs.tape import Tape, magnitude, natural, signed
 from streamtree.stream.leaves.layout import N_COLUMNS, LeafLayout, linear_sums_of, starts_of
 from streamtree.stream.leaves.regression import MEAN, N_LEVELS, SQUARES, TOTAL, WEIGHT

@@ -1,12 +1,12 @@
-"""Three processor instructions that Numba has no function for. LLVM spells them for each platform."""
+"""Three processor instructions for which Numba has no function. LLVM translates them for each platform."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numba
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
-
-from streamtree._compiler import intrinsic_for
 
 WORD_BITS = 64
 
@@ -16,9 +16,14 @@ _INTO_EVERY_LEVEL = 3
 _DATA_CACHE = 1
 
 
+def intrinsic_for(twin: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Return Numba's `intrinsic` decorator, or one that gives `twin` where `NUMBA_DISABLE_JIT` is set."""
+    return lambda definition: twin if vars(numba.config)["DISABLE_JIT"] else intrinsic(definition)
+
+
 @intrinsic
 def nonzero_bits(typing_context: Any, flags: Any = None, start: Any = None) -> Any:
-    """A word whose bit i says whether the byte `flags[start + i]` is set. All 64 bytes must exist."""
+    """Return a word whose bit i says whether the byte `flags[start + i]` is set. It reads 64 bytes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(ir.IntType(8), WORD_BITS)
@@ -31,7 +36,7 @@ def nonzero_bits(typing_context: Any, flags: Any = None, start: Any = None) -> A
 
 @intrinsic_for(lambda bits: (int(bits) & -int(bits)).bit_length() - 1 if bits else WORD_BITS)
 def trailing_zeros(typing_context: Any, bits: Any = None) -> Any:
-    """The position of a word's lowest set bit, or 64 if it has none."""
+    """Return the position of a word's lowest set bit, or 64 if it has none."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.IntType(1)(0))
@@ -56,5 +61,6 @@ def prefetch(typing_context: Any, array: Any = None, index: Any = None) -> Any:
 
 
 def _address(context: Any, builder: Any, array_type: Any, arguments: Any) -> Any:
+    """Emit the address of `array[index]`, from a call's two arguments."""
     array, index = arguments
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])

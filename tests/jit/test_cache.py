@@ -4,12 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from streamtree import _compiler, _kernel
+from streamtree import _jit
 
-HEAD = "from streamtree._kernel import kernel\n"
+HEAD = "from streamtree._jit.kernels import kernel\n"
 PROGRAM = """
 import logging
 logging.basicConfig(format="%(message)s")
@@ -22,8 +23,7 @@ print(twice())
 @pytest.fixture
 def package(tmp_path):
     (folder := tmp_path / "streamtree").mkdir()
-    shutil.copy(_kernel.__file__, folder)
-    shutil.copy(_compiler.__file__, folder)
+    shutil.copytree(Path(_jit.__file__).parent, folder / "_jit", ignore=shutil.ignore_patterns("__pycache__"))
     (folder / "__init__.py").touch()
     (folder / "constants.py").write_text("NUMBER = 1\n")
     (folder / "inner.py").write_text(
@@ -72,14 +72,6 @@ def test_a_cache_that_a_power_cut_has_damaged_is_compiled_again(package, ending,
         os.truncate(path, int(path.stat().st_size * kept_share))
     assert run(package) == (2, True)
     assert run(package) == (2, False)
-
-
-def test_a_release_of_numba_that_was_not_tried_takes_the_usual_way(package):
-    compiler = package / "_compiler.py"
-    compiler.write_text(compiler.read_text().replace("IS_TRIED = ", "IS_TRIED = False and "))
-    inner = package / "inner.py"
-    inner.write_text(inner.read_text().replace("import kernel", "import hot_kernel as kernel"))
-    assert run(package) == (2, True)
 
 
 def test_kernels_run_where_no_cache_can_be_written(package):

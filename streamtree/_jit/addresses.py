@@ -18,7 +18,7 @@ from llvmlite import ir
 from numba import typeof, types
 from numba.extending import NativeValue, models, register_model, typeof_impl, unbox
 
-from streamtree._compiler import intrinsic_for
+from streamtree._jit.intrinsics import intrinsic_for
 
 _WORD = ir.IntType(64)
 _POINTER = ir.IntType(8).as_pointer()

@@ -1,13 +1,15 @@
-"""A shorter way through Numba, for kernels that are built of many small functions (*parts*).
+"""A faster way to compile kernels that are built from many small helper functions (*parts*).
 
-Numba optimises each function that a kernel calls, together with all that it calls in turn, and makes machine
-code for it. So the innermost are compiled once for each level above them. Here a part is only translated to
-LLVM's language and tidied, once for each set of types. The kernel that Python calls is optimised as a whole.
-A large kernel that several others call is compiled by itself, and *linked* to them by its address.
+Numba optimises each function together with everything that it calls, and generates machine code for it.
+An innermost helper is thus compiled again for each level of callers above it. This module avoids that:
 
-Code is *lean* if it counts no references to arrays. Other code needs most of Numba's usual passes.
+- A part is only translated to LLVM IR, once for each combination of argument types.
+- The kernel that Python calls is then optimised once, with all its parts inlined.
+- A large kernel with several callers is compiled by itself, and is *linked* to them by its address.
+- *Lean* code, which counts no references to arrays, skips the Numba and LLVM passes that it does not need.
 
-This leans on Numba's internals. With a release that it was not tried on, `_kernel` takes the usual way.
+Together these make a first run compile about four times as fast. They subclass Numba's internals, so
+`kernels` imports this module only under a release of Numba that has been tried.
 """
 
 import gc
@@ -42,14 +44,12 @@ from numba.core import (
 )
 from numba.core.runtime import rtsys
 from numba.core.typing import templates
-from numba.extending import intrinsic, lower_builtin
+from numba.extending import lower_builtin
 
-IS_TRIED = numba.version_info.short == (0, 68)
-
-# Gives the function to compile, for the Numba types of the arguments.
+# Takes the Numba types of a part's arguments, and returns the function to compile for them.
 Choose = Callable[..., Callable[..., Any]]
 
-# These are for closures, `with`, literals, array expressions and releasing variables: lean code has none.
+# Numba's passes for closures, `with`, literals, array expressions and freeing variables. Lean code has none.
 _NEEDLESS_PASSES = frozenset(
     {
         "WithLifting",
@@ -66,8 +66,23 @@ _OPERATORS = frozenset({*filter(inspect.isbuiltin, vars(operator).values()), abs
 _signatures: dict[Any, Any] = {}
 
 
+def dispatcher_for(function: Callable[..., Any], *, lean: bool, linked: bool, **options: Any) -> Any:
+    """Return what `numba.njit(**options)(function)` would, but compiled by this module's pipeline."""
+    options |= {"pipeline_class": _LinkedCompiler if linked else _Compiler, "no_cfunc_wrapper": True}
+    if not lean:
+        return numba.njit(**options)(function)
+    dispatcher: Any = numba.njit(**options | {"_nrt": False})(function)
+    dispatcher.__class__ = _LinkedDispatcher if linked else _LeanDispatcher
+    return dispatcher
+
+
+def register_part(function: Any, choose: Choose) -> None:
+    """Let kernels call a plain function, as an inlined part whose body `choose` selects."""
+    function._numba_type_ = _part_type(choose, inline=True)
+
+
 class _LeanLibrary(codegen.JITCodeLibrary):
-    """A lean kernel's code, which needs none of the passes that prune the counting of references."""
+    """A lean kernel's code. It skips the LLVM passes that remove needless reference counting."""
 
     def _optimize_final_module(self) -> None:
         passes, builder = self._codegen._module_pass_manager()
@@ -92,7 +107,7 @@ class _LeanPartLibrary(_LeanLibrary):
         self._finalized = True
 
     def reached(self) -> dict[Any, None]:
-        """This library and all that it calls, in a fixed order."""
+        """Return this library and all that it calls, as an ordered set."""
         found: dict[Any, None] = {self: None}
         for library in self._linking_libraries:
             found |= library.reached() if isinstance(library, _LeanPartLibrary) else {library: None}
@@ -100,20 +115,22 @@ class _LeanPartLibrary(_LeanLibrary):
 
 
 class _CountingPartLibrary(codegen.JITCodeLibrary):
-    """The code of any other part. It is optimised, but gets no machine code of its own."""
+    """The code of a part that counts references. It is optimised, but gets no machine code of its own."""
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
 
 
 class _WholeArguments(callconv.CPUCallConv):
-    """The convention for parts that are inlined. The usual one takes each array of each tuple to pieces."""
+    """The calling convention of inlined parts. Numba's own would flatten tuples and arrays into scalars."""
 
     def _get_arg_packer(self, argtypes: Sequence[Any]) -> Any:
         return _WholePacker(tuple(map(self.context.get_value_type, argtypes)))
 
 
 class _WholePacker:
+    """An argument packer that leaves the arguments as they are."""
+
     def __init__(self, argument_types: tuple[Any, ...]) -> None:
         self.argument_types = argument_types
 
@@ -124,6 +141,7 @@ class _WholePacker:
 
 
 def _declare(convention: Any, module: Any, fndesc: Any, name: str) -> Any:
+    """Declare a compiled function in an LLVM module, under a calling convention."""
     kind = convention.get_function_type(fndesc.restype, fndesc.argtypes)
     function = cgutils.get_or_insert_function(module, kind, name)
     function.args[0].name = "retptr"
@@ -132,7 +150,10 @@ def _declare(convention: Any, module: Any, fndesc: Any, name: str) -> Any:
 
 
 class _LeanLowering(lowering.Lower):
-    """Translates lean code. No variable needs releasing, and one set only at the start needs no slot."""
+    """The translation of lean code to LLVM IR.
+
+    It never frees a variable, and gives no stack slot to one that is assigned only in the entry block.
+    """
 
     def _find_singly_assigned_variable(self) -> None:
         super()._find_singly_assigned_variable()
@@ -172,7 +193,7 @@ class _LeanLoweringPass(typed_passes.BaseNativeLowering):
 
 
 class _Flags(compiler.Flags):
-    """Flags that compare quickly. Numba looks them up for each operator, in a tenth of its time."""
+    """Compiler flags that hash quickly. Hashing the usual ones takes a tenth of Numba's compile time."""
 
     def __hash__(self) -> int:
         return len(self._values)
@@ -181,7 +202,7 @@ class _Flags(compiler.Flags):
         return isinstance(other, _Flags) and self._values == other._values
 
 
-class Compiler(compiler.Compiler):
+class _Compiler(compiler.Compiler):
     """Numba's `pipeline_class` for all kernels and parts."""
 
     lean_library = _LeanLibrary
@@ -209,15 +230,15 @@ class Compiler(compiler.Compiler):
             return super().compile_extra(func)
 
 
-class LinkedCompiler(Compiler):
-    """The same for a linked kernel."""
+class _LinkedCompiler(_Compiler):
+    """Numba's `pipeline_class` for linked kernels."""
 
     lean_library = _LinkedLibrary
 
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """Compiling makes millions of objects that stay in use, and the collector would walk them many times."""
+    """Pause the garbage collector, which would keep scanning the millions of objects that compiling makes."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -225,14 +246,17 @@ def _no_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             if not gc.get_freeze_count():
-                gc.freeze()  # this pair moves them to the oldest generation, unwalked
+                gc.freeze()  # Freezing and unfreezing moves them to the oldest generation without a scan.
                 gc.unfreeze()
             gc.enable()
 
 
 @contextmanager
 def _remembered_operators() -> Iterator[None]:
-    """Numba tries dozens of signatures each time that it meets an operator. Compiling holds a global lock."""
+    """Cache the signatures of operators, as Numba tries dozens of them each time that it meets one.
+
+    Patching the class is safe here, because Numba holds a global lock while it compiles.
+    """
     base: Any = types.BaseFunction
     usual = base.get_call_type
 
@@ -251,8 +275,8 @@ def _remembered_operators() -> Iterator[None]:
         base.get_call_type = usual
 
 
-class LeanCache(caching.FunctionCache):
-    """Loads a lean kernel without first importing all that Numba can compile, none of which it needs."""
+class _LeanCache(caching.FunctionCache):
+    """A cache that loads a lean kernel without first importing all of Numba's built-in implementations."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)
@@ -260,16 +284,19 @@ class LeanCache(caching.FunctionCache):
             return self._load_overload(sig, target_context)
 
 
-class LeanDispatcher(registry.CPUDispatcher):
-    """A lean kernel. When another calls it, it is a part of that one."""
+class _LeanDispatcher(registry.CPUDispatcher):
+    """A lean kernel. When another kernel calls it, it is compiled as a part of that caller."""
+
+    def enable_caching(self) -> None:
+        self._cache = _LeanCache(self.py_func)
 
     @cached_property
     def _numba_type_(self) -> Any:
-        return part_type(lambda *arguments: self.py_func, inline=False)
+        return _part_type(lambda *arguments: self.py_func, inline=False)
 
 
-class LinkedDispatcher(registry.CPUDispatcher):
-    """A lean kernel that is compiled once, whoever calls it. Its module must hold it by its own name."""
+class _LinkedDispatcher(_LeanDispatcher):
+    """A lean kernel that is compiled once for all its callers. It must be a module-level name."""
 
     @cached_property
     def _numba_type_(self) -> Any:
@@ -281,14 +308,17 @@ class LinkedDispatcher(registry.CPUDispatcher):
 
     def _call(self, context: Any, builder: Any, compiled: Any, values: Sequence[Any]) -> Any:
         link = _Link(self.py_func.__module__, self.py_func.__name__, compiled.signature.args)
-        # A caller that is loaded from the cache does this first, and so loads what it calls.
+        # A caller that is loaded from the cache runs `link` first, which loads this kernel too.
         context.active_code_library._reload_init.add(link)
         return _call(context.call_conv, builder, compiled, link(), values)
 
 
 @dataclass(frozen=True)
 class _Link:
-    """Makes a linked kernel's address known, and returns its symbol, which is the same in every process."""
+    """A picklable callback that registers a linked kernel's address with LLVM, and returns its symbol.
+
+    The symbol is the same in every process, so cached callers can refer to it.
+    """
 
     module: str
     name: str
@@ -303,13 +333,8 @@ class _Link:
         return symbol
 
 
-def intrinsic_for(twin: Callable[..., Any]) -> Callable[[Any], Any]:
-    """Numba's `intrinsic`. Where kernels run as plain Python (`NUMBA_DISABLE_JIT`), `twin` stands in."""
-    return lambda definition: twin if vars(numba.config)["DISABLE_JIT"] else intrinsic(definition)
-
-
-def part_type(choose: Choose, *, inline: bool) -> types.Function:
-    """The Numba type of a part. One that is inlined is lean if its caller is, and any other always."""
+def _part_type(choose: Choose, *, inline: bool) -> types.Function:
+    """Return the Numba type of a part. An inlined part is lean if its caller is, and any other always is."""
     parts: dict[Any, Any] = {}
 
     def compiled_for(arguments: tuple[Any, ...]) -> Any:
@@ -332,6 +357,7 @@ def part_type(choose: Choose, *, inline: bool) -> types.Function:
 def _compile_part(
     function: Callable[..., Any], arguments: tuple[Any, ...], counts: bool, inline: bool
 ) -> Any:
+    """Translate a part to LLVM IR. `counts` says whether it counts references to arrays."""
     flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.nrt = counts
@@ -341,12 +367,12 @@ def _compile_part(
     context = registry.cpu_target.target_context
     library = (_CountingPartLibrary if counts else _LeanPartLibrary)(context.codegen(), function.__qualname__)
     return compiler.compile_extra(
-        typing_context, context, function, arguments, None, flags, {}, library, Compiler
+        typing_context, context, function, arguments, None, flags, {}, library, _Compiler
     )
 
 
 def _callable_type(compiled_for: Callable[..., Any], call: Callable[..., Any]) -> types.Function:
-    """The type of a function whose code is `compiled_for(types)`, and which `call` emits a call to."""
+    """Return the Numba type of a function that `compiled_for(types)` compiles, and `call` emits calls to."""
 
     class Template(templates.AbstractTemplate):
         key = object()
@@ -363,7 +389,7 @@ def _callable_type(compiled_for: Callable[..., Any], call: Callable[..., Any]) -
 
 
 def _call(convention: Any, builder: Any, compiled: Any, symbol: str, values: Sequence[Any]) -> Any:
-    """Emit a call, which passes an exception on."""
+    """Emit a call to compiled code, and propagate any exception that it raises."""
     signature = compiled.signature
     callee = _declare(convention, builder.module, compiled.fndesc, symbol)
     status, result = convention.call_function(builder, callee, signature.return_type, signature.args, values)

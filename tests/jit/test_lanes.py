@@ -4,8 +4,8 @@ import numba
 import numpy as np
 import pytest
 
-from streamtree import _lanes
-from streamtree._lanes import LANES, load, store
+from streamtree._jit import lanes
+from streamtree._jit.lanes import LANES, load, store
 
 pytestmark = pytest.mark.kernels
 
@@ -14,12 +14,12 @@ def use_everything(numbers, places, count, floats, words):
     one = load(numbers, 1, count)
     other = load(places, 0, count)
     flags = (one > 0.1) & ~(other == 3.0) | (one != one)
-    known = _lanes.where(one == one, one, -1.0)
-    mixed = 2.0 * known / (other + 1) - _lanes.rounded_up(known) + _lanes.lane_numbers()
-    store(floats, 2, count, mixed + _lanes.gather(numbers, other, flags) + _lanes.pick(known, places, 1))
-    store(words, 1, count, other - _lanes.spread(4.0))
-    flags &= _lanes.first_lanes(count)
-    return _lanes.sum_of(mixed), _lanes.greatest(mixed), _lanes.bits_of(flags)
+    known = lanes.where(one == one, one, -1.0)
+    mixed = 2.0 * known / (other + 1) - lanes.rounded_up(known) + lanes.lane_numbers()
+    store(floats, 2, count, mixed + lanes.gather(numbers, other, flags) + lanes.pick(known, places, 1))
+    store(words, 1, count, other - lanes.spread(4.0))
+    flags &= lanes.first_lanes(count)
+    return lanes.sum_of(mixed), lanes.greatest(mixed), lanes.bits_of(flags)
 
 
 def test_a_kernel_gives_the_bits_that_numpy_does_and_writes_no_spare_lane():

@@ -1,11 +1,12 @@
-"""Eight floats at once, for kernels whose loops are too short for the compiler to vectorise well.
+"""SIMD arithmetic on eight floats (*lanes*) at once, for loops too short for LLVM to vectorise well.
 
-A row has a few features, and a loop over them would spend most of its time getting ready. Here it takes
-`LANES` of them at each step, and the last step leaves the spare lanes out. Lanes add, subtract, multiply,
-divide and compare, with each other or with a number. A comparison gives *flags*, which take `&`, `|` and `~`.
+A row has only a few features, so an automatically vectorised loop over them would spend most of its time on
+set-up and remainders. A loop that uses this module takes `LANES` features in each step, and masks the spare
+lanes of its last step. Lanes can be added, subtracted, multiplied, divided and compared, with each other or
+with a number. A comparison gives one boolean for each lane (*flags*), and flags take `&`, `|` and `~`.
 
-Each function's body is what it does when called from Python, with NumPy arrays as lanes. In a kernel it is
-one or two vector instructions. Sums are taken in one order, so that every processor gives the same bits.
+The body of each public function is its NumPy twin, which runs when Python calls it. In a kernel, the call
+becomes one or two vector instructions. Sums are taken in a fixed order, so all processors give the same bits.
 """
 
 import operator
@@ -15,9 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.typing import templates
-from numba.extending import lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 8
 Lanes = Any
@@ -47,7 +46,7 @@ register_model(_FlagsType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 
 class _Code:
-    """Emits the instructions of one call, whose arguments it knows by their places."""
+    """The emitter of LLVM instructions for one call. Its methods name the call's arguments by position."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         self.context = context
@@ -56,13 +55,13 @@ class _Code:
         self.arguments = arguments
 
     def lanes(self, place: int) -> Any:
-        """An argument as lanes. A number fills them all."""
+        """Return an argument as lanes. A number is repeated in all of them."""
         if self.kinds[place] == _LANES:
             return self.arguments[place]
         return self._repeated(self._as(place, types.float64))
 
     def load(self, array: int, start: int, count: int) -> Any:
-        address = self._stretch(array, start, count)
+        address = self._slice_address(array, start, count)
         kind = ir.VectorType(self.context.get_value_type(self.kinds[array].dtype), LANES)
         arguments = [
             self.builder.bitcast(address, kind.as_pointer()),
@@ -74,7 +73,7 @@ class _Code:
         return loaded if kind == _FLOATS else self._as_floats(loaded)
 
     def store(self, array: int, start: int, count: int, lanes: int) -> Any:
-        address = self._stretch(array, start, count)
+        address = self._slice_address(array, start, count)
         values = self.lanes(lanes)
         if self.kinds[array].dtype == types.int64:
             values = self.builder.sext(self.builder.fptosi(values, _INDICES), _WORDS)
@@ -87,7 +86,7 @@ class _Code:
         return self.context.get_dummy_value()
 
     def _store_pieces(self, values: Any, address: Any, count: Any) -> None:
-        """Four, two and one, by the bits of `count`. Some processors take 20 cycles over a masked store."""
+        """Store `count` lanes in pieces of four, two and one, since a masked store can take 20 cycles."""
         builder = self.builder
         for size in (4, 2, 1):
             low, high = self._halves(values)
@@ -103,7 +102,7 @@ class _Code:
         self.builder.store(values, self.builder.bitcast(address, values.type.as_pointer()), align=8)
 
     def _joined(self, by_block: dict[Any, Any]) -> Any:
-        """The value of whichever block led here."""
+        """Return the value of whichever block control came from (a phi node)."""
         joined = self.builder.phi(next(iter(by_block.values())).type)
         for block, value in by_block.items():
             joined.add_incoming(value, block)
@@ -117,7 +116,7 @@ class _Code:
         ]
 
     def _as_floats(self, words: Any) -> Any:
-        # Few processors convert several 64-bit integers at once.
+        # Go through 32 bits, since few processors can convert a vector of 64-bit integers.
         return self.builder.sitofp(self.builder.trunc(words, _INDICES), _FLOATS)
 
     def gather(self, array: int, places: int, flags: int) -> Any:
@@ -126,7 +125,7 @@ class _Code:
         indices = builder.fptosi(self.arguments[places], _INDICES)
         indices = builder.select(self.arguments[flags], indices, indices.type(None))
         gathered = _FLOATS(None)
-        # Most processors are quicker at single loads than at their own instruction for this.
+        # On most processors, eight single loads are faster than the gather instruction.
         for lane in map(_INDEX, range(LANES)):
             index = builder.zext(builder.extract_element(indices, lane), _WORD)
             self._check(array, index)
@@ -152,7 +151,7 @@ class _Code:
         return self.builder.zext(self.builder.bitcast(self.arguments[flags], ir.IntType(LANES)), _WORD)
 
     def fold(self, join: Callable[[Any, Any], Any]) -> Any:
-        """Join the two halves of the first argument, and so on down to one number."""
+        """Reduce the first argument to one number, by joining its two halves again and again."""
         lanes = self.arguments[0]
         while lanes.type.count > 1:
             lanes = join(*self._halves(lanes))
@@ -163,10 +162,10 @@ class _Code:
 
     def intrinsic(self, name: str, result: Any, arguments: list[Any]) -> Any:
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
+        return self.builder.call(self.builder.module.declare_intrinsic(name, fnty=kind), arguments)
 
-    def _stretch(self, array: int, start: int, count: int) -> Any:
-        """The address of some of an array's numbers."""
+    def _slice_address(self, array: int, start: int, count: int) -> Any:
+        """Return the address of `array[start]`. Under bounds checks, check the lanes that are in use."""
         builder = self.builder
         first = self._as(start, types.int64)
         if self.context.enable_boundscheck:
@@ -181,12 +180,14 @@ class _Code:
     def _array(self, place: int) -> Any:
         kind = self.kinds[place]
         if kind.ndim != 1 or kind.layout != "C" or kind.dtype not in (types.float64, types.int64):
-            raise TypeError(f"lanes need an unbroken vector of 64-bit numbers, not {kind}")
+            raise TypeError(f"lanes need a contiguous vector of 64-bit numbers, not {kind}")
         return self.context.make_array(kind)(self.context, self.builder, self.arguments[place])
 
     def _check(self, array: int, index: Any) -> None:
         if self.context.enable_boundscheck:
-            cgutils.do_boundscheck(self.context, self.builder, index, self._array(array).nitems)
+            is_outside = self.builder.icmp_unsigned(">=", index, self._array(array).nitems)
+            with self.builder.if_then(is_outside, likely=False):
+                self.context.call_conv.return_user_exc(self.builder, IndexError, ("lane out of bounds",))
 
     def _as(self, place: int, kind: Any) -> Any:
         return self.context.cast(self.builder, self.arguments[place], self.kinds[place], kind)
@@ -197,7 +198,7 @@ class _Code:
 
 
 def _compiled_as(result: Any, emit: Callable[[_Code], Any]) -> Callable[[_Function], _Function]:
-    """Let kernels call a function. There it gives the type `result`, by the instructions of `emit`."""
+    """Let kernels call a function, as the instructions that `emit` writes, with the Numba type `result`."""
 
     def register(function: _Function) -> _Function:
         _declare(function, result)
@@ -208,82 +209,79 @@ def _compiled_as(result: Any, emit: Callable[[_Code], Any]) -> Callable[[_Functi
 
 
 def _declare(function: Any, typer: Callable[..., Any]) -> None:
-    """Tell Numba a function's signatures. `typer` gives one for the arguments' types, or None."""
+    """Tell Numba a function's signatures. `typer` returns one for the arguments' types, or None."""
 
-    class Template(templates.AbstractTemplate):
-        key = staticmethod(function)
+    # Numba's typers must name their parameters, and no function here takes more than four.
+    def typer_of_named(first: Any = None, second: Any = None, third: Any = None, fourth: Any = None) -> Any:
+        return typer(*(kind for kind in (first, second, third, fourth) if kind is not None))
 
-        def generic(self, arguments: Any, keywords: Any) -> Any:
-            return typer(*arguments)
-
-        def get_impl_key(self, signature: Any) -> Any:
-            return function
-
-    templates.infer_global(function, types.Function(Template))
+    type_callable(function)(lambda context: typer_of_named)
 
 
 @_compiled_as(_LANES, lambda code: code.load(0, 1, 2))
 def load(array: np.ndarray, start: int, count: int) -> Lanes:
-    """`count` numbers from `start` on, but at most `LANES`. Neither may be negative. Spare lanes get 0."""
+    """Load `count` numbers from `start` on, but at most `LANES`. Neither may be negative. The rest are 0."""
     numbers = array[start : start + min(count, LANES)]
     return np.concatenate([numbers, np.zeros(LANES - len(numbers))])
 
 
 @_compiled_as(types.none, lambda code: code.store(0, 1, 2, 3))
 def store(array: np.ndarray, start: int, count: int, lanes: Lanes) -> None:
-    """The reverse of `load`."""
+    """Store the first `count` lanes in an array, from `start` on."""
     array[start : start + min(count, LANES)] = np.broadcast_to(lanes, LANES)[:count]
 
 
 @_compiled_as(_LANES, lambda code: code.gather(0, 1, 2))
 def gather(array: np.ndarray, places: Lanes, flags: Flags) -> Lanes:
-    """The floats at some places. Where a flag is not set, the place is taken as 0."""
+    """Load `array[places]`. A lane whose flag is not set gets `array[0]`."""
     return array[np.where(flags, places, 0).astype(int)]
 
 
 @_compiled_as(_LANES, lambda code: code.pick(0, 1, 2))
 def pick(lanes: Lanes, table: np.ndarray, start: int) -> Lanes:
-    """Lanes in another order, whose numbers are in `table` from `start` on."""
+    """Permute lanes, by the eight lane numbers in `table` from `start` on."""
     return lanes[table[start : start + LANES]]
 
 
 @_compiled_as(_LANES, lambda code: code.lanes(0))
 def spread(number: float) -> Lanes:
-    """A number in every lane."""
+    """Repeat a number in every lane."""
     return np.full(LANES, float(number))
 
 
 @_compiled_as(_LANES, lambda code: _FLOATS([float(lane) for lane in range(LANES)]))
 def lane_numbers() -> Lanes:
-    """0, 1, 2 and so on."""
+    """Return lanes that hold 0, 1, 2 and so on."""
     return np.arange(LANES, dtype=float)
 
 
 @_compiled_as(_FLAGS, lambda code: code.first(0))
 def first_lanes(count: int) -> Flags:
-    """The lanes that `load` fills."""
+    """Flag the first `count` lanes, which are those that `load` fills."""
     return np.arange(LANES) < count
 
 
 @_compiled_as(_LANES, lambda code: code.builder.select(code.arguments[0], code.lanes(1), code.lanes(2)))
 def where(flags: Flags, if_set: Lanes, otherwise: Lanes) -> Lanes:
-    """Either may be a number."""
+    """Choose between two values in each lane, as `np.where` does. Either may be a number."""
     return np.asarray(np.where(flags, if_set, otherwise), float)
 
 
 @_compiled_as(types.int64, lambda code: code.bits(0))
 def bits_of(flags: Flags) -> int:
-    """A number whose bit i is lane i's flag."""
+    """Return an integer whose bit i is lane i's flag."""
     return sum(1 << lane for lane in range(LANES) if flags[lane])
 
 
 @_compiled_as(_LANES, lambda code: code.intrinsic(f"llvm.ceil.v{LANES}f64", _FLOATS, [code.lanes(0)]))
 def rounded_up(lanes: Lanes) -> Lanes:
+    """Round each lane up to a whole number."""
     return np.ceil(lanes)
 
 
 @_compiled_as(types.float64, lambda code: code.fold(code.builder.fadd))
 def sum_of(lanes: Lanes) -> float:
+    """Add up the lanes, pairwise."""
     four = lanes[:4] + lanes[4:]
     two = four[:2] + four[2:]
     return float(two[0] + two[1])
@@ -291,12 +289,12 @@ def sum_of(lanes: Lanes) -> float:
 
 @_compiled_as(types.float64, lambda code: code.fold(code.greater))
 def greatest(lanes: Lanes) -> float:
-    """No lane may be NaN."""
+    """Return the largest lane. None may be NaN."""
     return float(lanes.max())
 
 
 def _add_operator(functions: list[Any], kind: Any, result: Any, emit: Callable[..., Any]) -> None:
-    """An operator between two of a kind. For lanes, one of the two may be a number."""
+    """Define an operator on lanes, or on flags. For lanes, one of its two operands may be a number."""
 
     def typer(*kinds: Any) -> Any:
         others = [other for other in kinds if other != kind]
@@ -314,7 +312,7 @@ def _add_operator(functions: list[Any], kind: Any, result: Any, emit: Callable[.
 
 
 def _compare(sign: str) -> Callable[..., Any]:
-    """As for single floats, NaN is unequal to everything."""
+    """Return the emitter of a comparison. As with single floats, NaN is unequal to everything."""
     method = ir.IRBuilder.fcmp_unordered if sign == "!=" else ir.IRBuilder.fcmp_ordered
     return lambda builder, one, other: method(builder, sign, one, other)
 
