@@ -25,7 +25,7 @@ from streamtree import (
     HoeffdingTreeRegressor,
 )
 from streamtree.data.sources import load_rows
-from streamtree.protocol.models.forest import FOREST_DEFAULTS
+from streamtree.models.forest import FOREST_DEFAULTS
 from streamtree.sim import simulate
 
 INDIA = "india_air/tomorrow.csv.gz"

@@ -18,8 +18,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
 from streamtree.data.rows import Rows
+from streamtree.models.base import Structure
 from streamtree.protocol import Node, Setup
-from streamtree.protocol.model import Structure
 from streamtree.sim import Result, simulate
 from streamtree.sim.scenario import make_scenario
 from streamtree.sim.world import build_world

@@ -29,7 +29,7 @@ def main() -> None:
     # Declaring a command's flags takes a while, so the others are left out once one is named.
     named = [name for name in _COMMANDS if sys.argv[1:2] == [name]]
     for name in named or _COMMANDS:
-        app.command(name, cls=Command)(import_module(f"streamtree.cli.{name}").command)
+        app.command(name, cls=Command)(import_module(f"streamtree.cli.commands.{name}").command)
     if not named:
         app.add_typer(_fleet_app(), name="fleet")
 
@@ -59,7 +59,7 @@ def _root(
 
 
 def _fleet_app() -> typer.Typer:
-    from streamtree.cli import fleet
+    from streamtree.cli.commands import fleet
 
     app = typer.Typer(no_args_is_help=True, help=fleet.HELP)
     for name, command in fleet.COMMANDS.items():

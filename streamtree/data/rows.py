@@ -6,20 +6,37 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streamtree.data.task import Task
+
 if TYPE_CHECKING:
     from streamtree.data.encoding import FeatureEncoder
 
-UNLABELLED = -1
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Schema:
     """What the codes in `Rows` stand for, and whether the label is a class or a number."""
 
     features: tuple[Hashable, ...]
     categories: tuple[tuple[Hashable, ...] | None, ...]  # for each feature; None where it is numeric
-    classes: tuple[Hashable, ...] = ()
-    regression: bool = False  # whether the label is a number; there are then no classes
+    classes: tuple[Hashable, ...]
+    task: Task
+
+    def __init__(
+        self,
+        features: tuple[Hashable, ...],
+        categories: tuple[tuple[Hashable, ...] | None, ...],
+        classes: tuple[Hashable, ...] = (),
+        regression: bool = False,
+        *,
+        task: Task = Task.CLASSIFICATION,
+    ) -> None:
+        task = Task.REGRESSION if regression else Task(task)
+        vars(self).update(features=features, categories=categories, classes=classes, task=task)
+
+    @property
+    def regression(self) -> bool:
+        """Whether the label is a number."""
+        return self.task is Task.REGRESSION
 
     @classmethod
     def of(
@@ -31,15 +48,15 @@ class Schema:
     @property
     def label_dtype(self) -> type:
         """Of an array of labels or of predictions."""
-        return np.float64 if self.regression else np.int32
+        return self.task.label_dtype
 
     def no_labels(self, n_rows: int) -> np.ndarray:
         """Labels, or predictions, for rows that have none: `UNLABELLED`, or in regression NaN."""
-        return np.full(n_rows, np.nan if self.regression else UNLABELLED, self.label_dtype)
+        return self.task.no_labels(n_rows)
 
     def is_label(self, y: np.ndarray) -> np.ndarray:
         """For each entry of labels or of predictions, whether there is one."""
-        return ~np.isnan(y) if self.regression else y != UNLABELLED
+        return self.task.is_label(y)
 
 
 @dataclass(frozen=True, eq=False)

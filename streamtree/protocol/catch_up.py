@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from streamtree.models.messages import Record, Snapshot, Update, Version
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.routing.courier import Courier
-from streamtree.protocol.wire.messages import Record, Snapshot, Update, Version
 
 # A whole model is large, so it is not asked for, or sent, again sooner than this.
 _RETRY_PERIODS = 3

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from streamtree.protocol.correction.base import CHUNK_ROWS
-from streamtree.protocol.model import runs_of
+from streamtree.models.base import runs_of
+from streamtree.models.correction.base import CHUNK_ROWS
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.sharing import SharingNode
 

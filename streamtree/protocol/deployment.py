@@ -12,11 +12,11 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.rows import Schema
-from streamtree.protocol.model import SharedModel
-from streamtree.protocol.models.forest import SharedHoeffdingForest
-from streamtree.protocol.models.tree.model import SharedHoeffdingTree
+from streamtree.models.base import SharedModel
+from streamtree.models.forest import SharedHoeffdingForest
+from streamtree.models.sensor_ranges import SensorRange
+from streamtree.models.tree.model import SharedHoeffdingTree
 from streamtree.protocol.options import ProtocolOptions
-from streamtree.protocol.sensor_ranges import SensorRange
 from streamtree.protocol.wire.rows import as_readings
 
 _MODELS: dict[str, type[SharedModel]] = {"tree": SharedHoeffdingTree, "forest": SharedHoeffdingForest}

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from streamtree.protocol.correction import Correction, Learn, correction_for
+from streamtree.models.base import SharedModel
+from streamtree.models.correction import Correction, Learn, correction_for
 from streamtree.protocol.deployment import Deployment
-from streamtree.protocol.model import SharedModel
 
 
 class Send(NamedTuple):

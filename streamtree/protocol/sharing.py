@@ -7,9 +7,9 @@ from typing import Any, ClassVar, get_args
 
 import numpy as np
 
+from streamtree.models.base import Decision, Pace, Summary
 from streamtree.protocol.budget import Budget
 from streamtree.protocol.catch_up import CatchUp, CatchUpMessage
-from streamtree.protocol.model import Decision, Pace, Summary
 from streamtree.protocol.node import LinkReport, Node, Setup
 from streamtree.protocol.routing.courier import Courier, Retry
 from streamtree.protocol.routing.spanning import SpanningMessage, SpanningTimer, SpanningTree

@@ -6,8 +6,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from streamtree.models.base import runs_of
 from streamtree.protocol.crowd import Crowd, can_form_crowd
-from streamtree.protocol.model import runs_of
 from streamtree.protocol.node import Node, has_protocol, predict_uncorrected
 from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.host import Host

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.rows import Rows
-from streamtree.protocol.correction import correction_bytes
+from streamtree.models.correction import correction_bytes
 from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.node import Node, Setup, replica_of
 from streamtree.protocol.sharing import SharingNode

@@ -11,7 +11,7 @@ import simpy
 
 from streamtree._threads import spans
 from streamtree.data.metrics import Margins
-from streamtree.protocol.model import Structure
+from streamtree.models.base import Structure
 from streamtree.protocol.node import Node, Setup, replica_of
 from streamtree.sim.clock import Clock
 from streamtree.sim.dealing import CrowdDealer, Dealer

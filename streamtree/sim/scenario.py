@@ -17,7 +17,7 @@ from msgspec import Meta, Struct
 from streamtree._errors import InputError
 from streamtree.data.options import DriftKind, ReadOptions
 from streamtree.data.streams.drift import Drift
-from streamtree.protocol.models.forest import FOREST_DEFAULTS
+from streamtree.models.forest import FOREST_DEFAULTS
 from streamtree.protocol.options import MAX_ROUNDS, ProtocolOptions
 from streamtree.sim.faults.kinds import Fault
 from streamtree.sim.migrations import VERSION, migrated

@@ -9,7 +9,6 @@ from streamtree.stream.drift.detection import LEAST_STREAK, STREAK
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.inputs import sorted_codes
-from streamtree.stream.leaves import regression
 from streamtree.stream.leaves.layout import (
     LINEAR_TRUST,
     N_COLUMNS,
@@ -25,8 +24,9 @@ from streamtree.stream.leaves.layout import (
     summary_of,
     terms_of,
 )
-from streamtree.stream.leaves.naive_bayes import MOST_SURPRISE
-from streamtree.stream.leaves.predictor import FACTORS, trust_level
+from streamtree.stream.leaves.numbers import regression
+from streamtree.stream.leaves.predicting.naive_bayes import MOST_SURPRISE
+from streamtree.stream.leaves.predicting.predictor import FACTORS, trust_level
 from streamtree.stream.settings import Settings
 from streamtree.tree.frozen import Alternative, FrozenModel, FrozenTree, ModelKind
 from streamtree.tree.leaves import (

@@ -11,10 +11,10 @@ from streamtree.stream.encoded_tree import EncodedTree
 from streamtree.stream.growth.shape import most_leaves
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.inputs import check_limits
+from streamtree.stream.leaves.counting.statistics import add_scaled
 from streamtree.stream.leaves.layout import N_COLUMNS, count_weights, roomy_layout, summary_size
+from streamtree.stream.leaves.predicting.summaries import combined, predictor_from, refitted
 from streamtree.stream.leaves.relayout import Relayout
-from streamtree.stream.leaves.statistics import add_scaled
-from streamtree.stream.leaves.summaries import combined, predictor_from, refitted
 
 
 def merge_trees(ours: EncodedTree, theirs: EncodedTree) -> None:

@@ -10,7 +10,7 @@ from river import base
 from streamtree.data.rows import Rows
 from streamtree.stream.estimator import StreamEstimator
 from streamtree.stream.frames import as_frame, as_series
-from streamtree.stream.leaves.intervals import half_widths
+from streamtree.stream.leaves.numbers.intervals import half_widths
 from streamtree.stream.settings import RegressionSettings, Settings
 from streamtree.stream.tree_estimator import HoeffdingTree
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from streamtree._errors import InputError
 from streamtree.stream.class_weights import ClassWeight, check_class_weight
-from streamtree.stream.leaves.predictor import ADAPTIVE, AUTO, LINEAR, MAJORITY, NAIVE_BAYES
+from streamtree.stream.leaves.predicting.predictor import ADAPTIVE, AUTO, LINEAR, MAJORITY, NAIVE_BAYES
 
 
 @dataclass(frozen=True)

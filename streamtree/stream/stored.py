@@ -21,7 +21,9 @@ from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.splits.splitting import Offspring, Split
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.inputs import check_limits
-from streamtree.stream.leaves.grids import FINEST_WIDTH, LARGEST
+from streamtree.stream.leaves.counting.grids import FINEST_WIDTH, LARGEST
+from streamtree.stream.leaves.counting.linear_sums import sums_size
+from streamtree.stream.leaves.counting.ranges import widest_fences
 from streamtree.stream.leaves.layout import (
     MAX_BINS,
     MAX_CATEGORIES,
@@ -40,10 +42,8 @@ from streamtree.stream.leaves.layout import (
     summary_of,
     terms_of,
 )
-from streamtree.stream.leaves.linear_sums import sums_size
-from streamtree.stream.leaves.predictor import FACTORS
-from streamtree.stream.leaves.ranges import widest_fences
-from streamtree.stream.leaves.regression import N_LEVELS, WEIGHT, assume_target_range
+from streamtree.stream.leaves.numbers.regression import N_LEVELS, WEIGHT, assume_target_range
+from streamtree.stream.leaves.predicting.predictor import FACTORS
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.settings import Settings
 from streamtree.tree.validation import require, require_array

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from streamtree import HoeffdingTreeClassifier, save
 from streamtree._errors import InputError
-from streamtree.cli import export
+from streamtree.cli.commands import export
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from sklearn.metrics import f1_score
 
 from streamtree import load
 from streamtree._errors import InputError
-from streamtree.cli.forest import command
+from streamtree.cli.commands.forest import command
 from streamtree.cli.scoring import ClassifierScores
 from streamtree.data.options import ReadOptions
 

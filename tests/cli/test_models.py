@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 
 from streamtree import HoeffdingTreeClassifier, load, save
 from streamtree._errors import InputError
-from streamtree.cli import evaluate, forest, predict, show
-from streamtree.cli import text as text_command
+from streamtree.cli.commands import evaluate, forest, predict, show
+from streamtree.cli.commands import text as text_command
 from streamtree.forest import ExtraTreesClassifier, RandomForestClassifier
 from streamtree.text import TextForestClassifier
 from streamtree.tree.rules import to_rules

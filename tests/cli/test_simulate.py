@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from streamtree import load
-from streamtree.cli.simulate import _save_best_model
+from streamtree.cli.commands.simulate import _save_best_model
 from streamtree.data import Hyperplane
 from streamtree.sim import Result, simulate
 

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from streamtree import load
 from streamtree._errors import InputError
-from streamtree.cli import text
+from streamtree.cli.commands import text
 
 WORDS = {"sea": ["whale", "harbour", "轮船"], "food": ["bread", "oven", "米饭"]}
 BOOKS = pd.DataFrame(

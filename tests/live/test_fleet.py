@@ -15,7 +15,7 @@ import pytest
 import streamtree
 from streamtree._errors import InputError
 from streamtree.cli.app import main
-from streamtree.cli.fleet import _print_comparison
+from streamtree.cli.commands.fleet import _print_comparison
 from streamtree.live.fleet.declaring import declare, write_fleet
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.fleet.keys import read_key
@@ -25,7 +25,7 @@ from streamtree.live.node.folder import NodeFolder
 from streamtree.live.rehearsal.broker import free_ports
 from streamtree.live.rehearsal.script import Script
 from streamtree.live.rows.intake import Intake
-from streamtree.protocol.models.forest import FOREST_DEFAULTS
+from streamtree.models.forest import FOREST_DEFAULTS
 from streamtree.sim.scenario import make_scenario
 from streamtree.sim.world import build_world
 from streamtree.stream.settings import RegressionSettings

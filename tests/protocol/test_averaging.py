@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamtree.data.rows import Schema
+from streamtree.models.base import Summary
+from streamtree.models.tree.model import SharedHoeffdingTree
 from streamtree.protocol.algorithms.averaging import Averaging
 from streamtree.protocol.algorithms.rounds import steps
-from streamtree.protocol.model import Summary
-from streamtree.protocol.models.tree.model import SharedHoeffdingTree
 from streamtree.sim.topology.graph import build_topology
 from streamtree.sim.topology.spectrum import spectrum
 from streamtree.sim.topology.weights import mixing_weights

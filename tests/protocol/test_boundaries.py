@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import tomli_w
 
+from streamtree.models.base import Decision, Plan, RowAccount, SharedModel, Structure, Summary
+from streamtree.models.messages import Opaque, Snapshot, Update, encode
 from streamtree.protocol import Deployment, Schema, Send, Setup, find_protocol
-from streamtree.protocol.model import Decision, Plan, RowAccount, SharedModel, Structure, Summary
-from streamtree.protocol.wire.messages import Opaque, Snapshot, Update, encode
 
 SCHEMA = Schema(features=("level",), categories=(None,), classes=("low", "high"))
 LINE = [(1,), (0, 2), (1,)]

@@ -5,7 +5,7 @@ import pytest
 
 from streamtree import HoeffdingTreeClassifier
 from streamtree.data import SEA
-from streamtree.protocol.models.tree.blueprint import Blueprint
+from streamtree.models.tree.blueprint import Blueprint
 from streamtree.protocol.node import replica_of
 from streamtree.protocol.registry import find_protocol
 from streamtree.sim import simulate

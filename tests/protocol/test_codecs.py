@@ -6,17 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamtree.data.rows import Schema
-from streamtree.protocol.model import Summary
-from streamtree.protocol.models.tree.codecs.change_codec import ChangeCodec
-from streamtree.protocol.models.tree.codecs.count_codec import CountCodec
-from streamtree.protocol.models.tree.codecs.predictor_codec import PredictorCodec
-from streamtree.protocol.sensor_ranges import SensorRange
+from streamtree.models.base import Summary
+from streamtree.models.sensor_ranges import SensorRange
+from streamtree.models.tree.codecs.change_codec import ChangeCodec
+from streamtree.models.tree.codecs.count_codec import CountCodec
+from streamtree.models.tree.codecs.predictor_codec import PredictorCodec
 from streamtree.protocol.wire.rows import PackedRows, PlainRows
 from streamtree.stream.growth.learner import predict_then_learn
 from streamtree.stream.growth.passes import ADAPT, COUNT, REFIT
 from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.leaves.counting.statistics import add_scaled
 from streamtree.stream.leaves.layout import count_categories, make_layout, statistics_of, summary_of
-from streamtree.stream.leaves.statistics import add_scaled
 from streamtree.stream.settings import Settings
 
 SCHEMA = Schema(("level", "wind", "count"), (None, ("N", "E", "S"), None), ("a", "b", "c"))

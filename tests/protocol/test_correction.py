@@ -5,7 +5,8 @@ import pyarrow as pa
 import pytest
 from scipy.special import softmax
 
-from streamtree.protocol import Deployment, Node, Schema, Setup, correction
+from streamtree.models import correction
+from streamtree.protocol import Deployment, Node, Schema, Setup
 from streamtree.sim import simulate
 
 SCHEMA = Schema(("level", "wind", "flat"), (None, ("N", "E", "S"), None), ("a", "b", "c"))

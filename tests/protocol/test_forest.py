@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from streamtree import HoeffdingForestClassifier, HoeffdingForestRegressor
 from streamtree._errors import InputError
+from streamtree.models.base import Pace
+from streamtree.models.messages import Opaque, encode
 from streamtree.protocol import Deployment, Schema
-from streamtree.protocol.model import Pace
 from streamtree.protocol.wire.envelope import MalformedMessage
-from streamtree.protocol.wire.messages import Opaque, encode
 from streamtree.report import recommend
 from streamtree.sim import Result, simulate
 from streamtree.sim.faults.seeds import check_seed

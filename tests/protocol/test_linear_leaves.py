@@ -5,11 +5,11 @@ import pytest
 
 from streamtree._errors import InputError
 from streamtree.data.rows import Schema
-from streamtree.protocol.model import Pace
-from streamtree.protocol.models.tree.model import SharedHoeffdingTree
+from streamtree.models.base import Pace
+from streamtree.models.tree.model import SharedHoeffdingTree
 from streamtree.sim import simulate
+from streamtree.stream.leaves.counting.linear_sums import move_origin
 from streamtree.stream.leaves.layout import linear_sums_of
-from streamtree.stream.leaves.linear_sums import move_origin
 
 SCHEMA = Schema(("a", "b", "wind", "c"), (None, None, ("N", "S"), None), ("dry", "wet"))
 

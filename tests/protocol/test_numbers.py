@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from streamtree._errors import InputError
+from streamtree.models.correction import correction_for
+from streamtree.models.linear import linear_model_for
+from streamtree.models.sensor_ranges import SensorRange, range_of
 from streamtree.protocol import Deployment, Schema, Setup, find_protocol
-from streamtree.protocol.correction import correction_for
-from streamtree.protocol.models.linear import linear_model_for
-from streamtree.protocol.sensor_ranges import SensorRange, range_of
 from streamtree.protocol.wire.rows import PackedRows, PlainRows
 
 SCHEMA = Schema(("level", "wind"), (None, ("N", "S")), regression=True)

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 from streamtree import HoeffdingTreeRegressor
 from streamtree._errors import InputError
 from streamtree.data.rows import Rows, Schema
-from streamtree.protocol.model import Pace
-from streamtree.protocol.models.tree.changes import ROOT_KEY, Refresh
-from streamtree.protocol.models.tree.model import SharedHoeffdingTree
+from streamtree.models.base import Pace
+from streamtree.models.messages import Update
+from streamtree.models.tree.changes import ROOT_KEY, Refresh
+from streamtree.models.tree.model import SharedHoeffdingTree
 from streamtree.protocol.wire.envelope import MalformedMessage
-from streamtree.protocol.wire.messages import Update
 from streamtree.sim import simulate
 from streamtree.stream.leaves.layout import predictor_size, statistics_of
-from streamtree.stream.leaves.summaries import predictor_from
+from streamtree.stream.leaves.predicting.summaries import predictor_from
 
 pytestmark = pytest.mark.kernels
 

@@ -5,14 +5,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from streamtree.data import SEA
+from streamtree.models.linear import linear_model_for
+from streamtree.models.messages import encode
+from streamtree.models.sensor_ranges import range_of
 from streamtree.protocol import Deployment, Schema, Send, Setup, find_protocol
 from streamtree.protocol.algorithms.central import Batch
 from streamtree.protocol.algorithms.gossip import Rumour
-from streamtree.protocol.models.linear import linear_model_for
 from streamtree.protocol.node import fingerprint, replica_of
-from streamtree.protocol.sensor_ranges import range_of
 from streamtree.protocol.wire.envelope import Envelope
-from streamtree.protocol.wire.messages import encode
 from streamtree.protocol.wire.rows import PackedRows, WeightedRows
 from streamtree.sim import simulate
 from streamtree.sim.run import Run

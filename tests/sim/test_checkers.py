@@ -1,9 +1,9 @@
 import pytest
 
+from streamtree.models.messages import Snapshot
 from streamtree.protocol.algorithms.central import CentralNode
 from streamtree.protocol.algorithms.consensus import ConsensusNode
 from streamtree.protocol.algorithms.exact import ExactNode
-from streamtree.protocol.wire.messages import Snapshot
 from streamtree.sim.faults import seeds as fault_seeds
 from streamtree.sim.faults.checkers import Audit, Violation
 from streamtree.sim.scenario import make_scenario

@@ -14,7 +14,7 @@ from streamtree import HoeffdingTreeClassifier
 from streamtree.stream.growth.splits.split_rule import Bound, check_leaf, may_split
 from streamtree.stream.growth.splits.split_search import search_splits
 from streamtree.stream.leaves.layout import MAX_BINS, statistics_of, summary_of, terms_of
-from streamtree.stream.leaves.summaries import combined
+from streamtree.stream.leaves.predicting.summaries import combined
 
 pytestmark = pytest.mark.kernels
 

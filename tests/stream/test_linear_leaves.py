@@ -8,8 +8,8 @@ from scipy.special import softmax
 
 from streamtree import HoeffdingTreeClassifier
 from streamtree.data import Hyperplane
+from streamtree.stream.leaves.counting.linear_sums import forget_feature, move_origin
 from streamtree.stream.leaves.layout import MAX_LINEAR, linear_sums_of
-from streamtree.stream.leaves.linear_sums import forget_feature, move_origin
 
 pytestmark = pytest.mark.kernels
 

@@ -10,7 +10,7 @@ from streamtree._errors import InputError
 from streamtree.data import Friedman
 from streamtree.stream.growth.splits.variance_search import search_variance_splits
 from streamtree.stream.leaves.layout import starts_of, statistics_of
-from streamtree.stream.leaves.regression import SQUARES
+from streamtree.stream.leaves.numbers.regression import SQUARES
 from streamtree.tree.leaves import MeanLeaf
 
 pytestmark = pytest.mark.kernels

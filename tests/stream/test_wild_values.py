@@ -6,7 +6,7 @@ import pytest
 
 from streamtree import HoeffdingForestRegressor, HoeffdingTreeClassifier, HoeffdingTreeRegressor
 from streamtree.sim import simulate
-from streamtree.stream.leaves.ranges import usual_range_of
+from streamtree.stream.leaves.counting.ranges import usual_range_of
 
 # What stands in the spoiled cells of features with a mean of 20 and a standard deviation of 3.
 WILD = {

@@ -14,8 +14,8 @@ stays with the node itself, which keeps the weights doubly stochastic.
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from streamtree.models.base import SharedModel, Summary
 from streamtree.protocol.algorithms.rounds import Step
-from streamtree.protocol.model import SharedModel, Summary
 
 
 class Averaging:

@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
+from streamtree.models.base import Decision
+from streamtree.models.messages import Natural, Record
 from streamtree.protocol.deployment import Deployment
-from streamtree.protocol.model import Decision
 from streamtree.protocol.node import Setup
 from streamtree.protocol.routing.spanning import SpanningTree, shuffled_rank
 from streamtree.protocol.sharing import SharingNode
 from streamtree.protocol.wire.envelope import MalformedMessage
-from streamtree.protocol.wire.messages import Natural, Record
 from streamtree.protocol.wire.rows import Held, PackedRows, PlainRows, RowCodec
 
 # Times within a period. Each hop from the sink sends a slot earlier, so that a relay fills its frames.

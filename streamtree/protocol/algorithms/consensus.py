@@ -24,6 +24,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from msgspec.structs import replace
 
+from streamtree.models.base import Plan, Summary
+from streamtree.models.messages import Key, Natural, Record, Update, Version, encode
 from streamtree.protocol.algorithms.episode import (
     Episode,
     EpisodeName,
@@ -40,11 +42,9 @@ from streamtree.protocol.algorithms.rounds import SkewGauge, default_rounds, ste
 from streamtree.protocol.budget import wait_for_parts
 from streamtree.protocol.catch_up import Beacon, CatchUpMessage
 from streamtree.protocol.deployment import Deployment
-from streamtree.protocol.model import Plan, Summary
 from streamtree.protocol.node import Setup
 from streamtree.protocol.options import ProtocolOptions
 from streamtree.protocol.sharing import SharingNode
-from streamtree.protocol.wire.messages import Key, Natural, Record, Update, Version, encode
 
 # A proposal is adopted when no better one has come for this long.
 _AGREEMENT_PERIODS = 0.2

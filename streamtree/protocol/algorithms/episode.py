@@ -12,14 +12,14 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
+from streamtree.models.base import Summary
+from streamtree.models.messages import Key, Natural, Record, Version, encode
 from streamtree.protocol.algorithms.averaging import Averaging
 from streamtree.protocol.algorithms.rounds import Step
-from streamtree.protocol.model import Summary
 from streamtree.protocol.node import replica_of
 from streamtree.protocol.options import MAX_ROUNDS
 from streamtree.protocol.sharing import SharingNode
 from streamtree.protocol.wire.envelope import MalformedMessage
-from streamtree.protocol.wire.messages import Key, Natural, Record, Version, encode
 
 # A round is checked on after this long, or after so many times the airtime that the neighbourhood needs.
 _LEAST_PATIENCE_PERIODS = 0.02

@@ -22,15 +22,15 @@ from enum import IntEnum
 
 import numpy as np
 
+from streamtree.models.base import Plan, Summary
+from streamtree.models.messages import Natural, Record
 from streamtree.protocol.budget import wait_for_parts
-from streamtree.protocol.model import Plan, Summary
 from streamtree.protocol.node import Setup
 from streamtree.protocol.routing.link_quality import PERFECT_COST
 from streamtree.protocol.routing.neighbours import Stamp
 from streamtree.protocol.routing.spanning import SpanningTree, shuffled_rank
 from streamtree.protocol.sharing import SharingNode
 from streamtree.protocol.wire.envelope import MalformedMessage
-from streamtree.protocol.wire.messages import Natural, Record
 
 # The root waits this far into a period, so that routes that changed as it began have settled.
 _POLL_AT = 0.25

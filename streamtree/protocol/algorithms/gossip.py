@@ -16,13 +16,13 @@ from typing import Annotated, Any, NamedTuple, cast
 import numpy as np
 from msgspec import Meta
 
+from streamtree.models.base import SharedModel
+from streamtree.models.linear import LinearModel, linear_model_for
+from streamtree.models.messages import Record
 from streamtree.protocol.budget import Budget
 from streamtree.protocol.deployment import Deployment
-from streamtree.protocol.model import SharedModel
-from streamtree.protocol.models.linear import LinearModel, linear_model_for
 from streamtree.protocol.node import Node, Setup, fingerprint
 from streamtree.protocol.wire.envelope import Envelope, MalformedMessage
-from streamtree.protocol.wire.messages import Record
 
 _LONGEST_SILENCE_PERIODS = 32
 # Neighbours speak at different moments of this first part of a period, and so before any of them mixes.

@@ -13,8 +13,8 @@ import math
 
 import numpy as np
 
+from streamtree.models.base import Decision
 from streamtree.protocol.algorithms.central import PackedCentralNode
-from streamtree.protocol.model import Decision
 from streamtree.protocol.node import Setup
 from streamtree.protocol.wire.rows import MOST_HALVINGS, Held, WeightedRows
 

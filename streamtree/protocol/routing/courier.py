@@ -7,11 +7,11 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
+from streamtree.models.messages import Natural, Record
 from streamtree.protocol.node import LinkReport, Node, fingerprint
 from streamtree.protocol.routing import erasure
 from streamtree.protocol.routing.link_quality import LinkQuality
 from streamtree.protocol.wire.envelope import CHECK_BYTES, Envelope
-from streamtree.protocol.wire.messages import Natural, Record
 
 # The first repeat waits this long, and each later one twice as long as the last, up to a limit.
 _RETRY_PERIODS = 0.002

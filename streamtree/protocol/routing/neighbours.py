@@ -5,8 +5,8 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta
 from msgspec.structs import replace
 
+from streamtree.models.messages import Natural, Record, Version
 from streamtree.protocol.routing.link_quality import PERFECT_COST, LinkQuality
-from streamtree.protocol.wire.messages import Natural, Record, Version
 
 # A node leaves its parent only for a route that is better by most of a hop, and by this share of what
 # loss adds to its present one, since that part of a cost is a noisy estimate.

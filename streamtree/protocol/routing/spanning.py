@@ -18,8 +18,9 @@ import math
 from collections.abc import Callable, Iterable
 from enum import IntEnum, auto
 
+from streamtree.models.base import Decision
+from streamtree.models.messages import Natural, Record, Update
 from streamtree.protocol.catch_up import CatchUp
-from streamtree.protocol.model import Decision
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.routing.courier import Courier
 from streamtree.protocol.routing.link_quality import PERFECT_COST
@@ -31,7 +32,6 @@ from streamtree.protocol.routing.neighbours import (
     Stamp,
     is_worth_changing,
 )
-from streamtree.protocol.wire.messages import Natural, Record, Update
 
 # How much later than its time a heartbeat may come, and the longest that an election is waited for.
 _GRACE_PERIODS = 3

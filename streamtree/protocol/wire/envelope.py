@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from streamtree.protocol.wire.messages import Record, encode
+from streamtree.models.messages import Record, encode
 
 CHECK_BYTES = 4
 

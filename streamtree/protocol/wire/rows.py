@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 
 from streamtree.data.rows import Schema
-from streamtree.protocol.sensor_ranges import WILD_SPANS, SensorRange
-from streamtree.protocol.sensor_ranges import range_of as range_of
-from streamtree.protocol.wire.messages import Natural
+from streamtree.models.messages import Natural
+from streamtree.models.sensor_ranges import WILD_SPANS, SensorRange
+from streamtree.models.sensor_ranges import range_of as range_of
 
 # Rows as parallel arrays: X, y and, if they have any, their weights.
 Held = tuple[np.ndarray, ...]

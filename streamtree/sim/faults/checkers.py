@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csgraph
 
+from streamtree.models.base import Decision, SharedModel, Summary
 from streamtree.protocol.algorithms.consensus import ConsensusNode
 from streamtree.protocol.algorithms.episode import EpisodeName
 from streamtree.protocol.algorithms.exact import ExactNode
-from streamtree.protocol.model import Decision, SharedModel, Summary
 from streamtree.protocol.node import Node
 from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.radio.settings import Radio

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
-from streamtree.stream.leaves.intervals import HISTOGRAM_SIZE, count_error
+from streamtree.stream.leaves.numbers.intervals import HISTOGRAM_SIZE, count_error
 
 # The columns of an opinion on a number.
 NUMBER, SCALE = range(2)

@@ -7,11 +7,11 @@ import numpy as np
 from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
 from streamtree.stream.drift.detection import LEAST_STREAK, STREAK
 from streamtree.stream.growth.passes import GUESSES, NO_ALTERNATIVE, PredictionArrays
-from streamtree.stream.leaves import regression
 from streamtree.stream.leaves.layout import Starts, starts_of, unsigned
-from streamtree.stream.leaves.linear import fill_terms, linear_scores
-from streamtree.stream.leaves.naive_bayes import log_likelihoods
-from streamtree.stream.leaves.predictor import (
+from streamtree.stream.leaves.numbers import regression
+from streamtree.stream.leaves.predicting.linear import fill_terms, linear_scores
+from streamtree.stream.leaves.predicting.naive_bayes import log_likelihoods
+from streamtree.stream.leaves.predicting.predictor import (
     LIKELIHOODS,
     MAJORITY,
     OWN_MODEL,

@@ -30,8 +30,8 @@ from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.growth.trials import monitor_drift
 from streamtree.stream.growth.upkeep import keep_up
 from streamtree.stream.leaves.layout import Starts, starts_of, unsigned
-from streamtree.stream.leaves.predictor import SCORES
-from streamtree.stream.leaves.summaries import hand_down, refitted
+from streamtree.stream.leaves.predicting.predictor import SCORES
+from streamtree.stream.leaves.predicting.summaries import hand_down, refitted
 
 # Routed rows are many replicas', whose leaves no cache holds. So the leaf of a row this far ahead is
 # fetched early: up to so many numbers of its predictor, and of its grids.

@@ -21,12 +21,13 @@ from streamtree.stream.growth.passes import (
     PredictionArrays,
     add_pending,
 )
-from streamtree.stream.leaves import regression
-from streamtree.stream.leaves.intervals import count_error
+from streamtree.stream.leaves.counting.linear_sums import add_row, sums_of
+from streamtree.stream.leaves.counting.statistics import count_in_bins, find_bins, widen_range
 from streamtree.stream.leaves.layout import Starts, unsigned
-from streamtree.stream.leaves.linear_sums import add_row, sums_of
-from streamtree.stream.leaves.naive_bayes import build_terms, learn_features
-from streamtree.stream.leaves.predictor import (
+from streamtree.stream.leaves.numbers import regression
+from streamtree.stream.leaves.numbers.intervals import count_error
+from streamtree.stream.leaves.predicting.naive_bayes import build_terms, learn_features
+from streamtree.stream.leaves.predicting.predictor import (
     ADAPTIVE,
     FACTORS,
     MAJORITY,
@@ -34,7 +35,6 @@ from streamtree.stream.leaves.predictor import (
     fill_probabilities,
     right_levels,
 )
-from streamtree.stream.leaves.statistics import count_in_bins, find_bins, widen_range
 
 
 class Example(NamedTuple):

@@ -4,10 +4,10 @@ import heapq
 
 from streamtree.stream.growth.shape import most_leaves
 from streamtree.stream.growth.tree import GrowingTree
-from streamtree.stream.leaves import regression_summaries
+from streamtree.stream.leaves.counting.statistics import add_scaled
 from streamtree.stream.leaves.layout import LeafLayout
-from streamtree.stream.leaves.statistics import add_scaled
-from streamtree.stream.leaves.summaries import combined, refitted
+from streamtree.stream.leaves.numbers import summaries as regression_summaries
+from streamtree.stream.leaves.predicting.summaries import combined, refitted
 
 
 def prune_to_fit(tree: GrowingTree, layout: LeafLayout) -> None:

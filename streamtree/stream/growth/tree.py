@@ -14,7 +14,7 @@ from streamtree.stream.growth.splits.split_search import make_search
 from streamtree.stream.growth.splits.splitting import Offspring
 from streamtree.stream.growth.trunk import fit_trunk, pooled_sums
 from streamtree.stream.growth.upkeep import make_upkeep
-from streamtree.stream.leaves.intervals import HISTOGRAM_SIZE
+from streamtree.stream.leaves.counting.linear_sums import sums_of
 from streamtree.stream.leaves.layout import (
     LeafLayout,
     count_features,
@@ -24,9 +24,9 @@ from streamtree.stream.leaves.layout import (
     starts_of,
     statistics_size,
 )
-from streamtree.stream.leaves.linear_sums import sums_of
-from streamtree.stream.leaves.predictor import EVIDENCE_ROWS, FACTORS, LOG_FACTORS
-from streamtree.stream.leaves.regression import SCALE
+from streamtree.stream.leaves.numbers.intervals import HISTOGRAM_SIZE
+from streamtree.stream.leaves.numbers.regression import SCALE
+from streamtree.stream.leaves.predicting.predictor import EVIDENCE_ROWS, FACTORS, LOG_FACTORS
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.settings import Settings
 from streamtree.tree.nodes import LEAF

@@ -30,8 +30,8 @@ from streamtree.stream.growth.passes import (
     PredictionArrays,
     add_pending,
 )
-from streamtree.stream.leaves import regression
 from streamtree.stream.leaves.layout import Starts, unsigned
+from streamtree.stream.leaves.numbers import regression
 from streamtree.tree.nodes import LEAF, child_for, find_leaf
 
 

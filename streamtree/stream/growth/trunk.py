@@ -9,9 +9,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamtree._jit.kernels import fixed_types
+from streamtree.stream.leaves.counting.linear_sums import add_sums, sums_size
 from streamtree.stream.leaves.layout import LeafLayout, count_linear, model_size
-from streamtree.stream.leaves.linear_sums import add_sums, sums_size
-from streamtree.stream.leaves.refitting import fit_linear
+from streamtree.stream.leaves.predicting.refitting import fit_linear
 
 _add_sums = fixed_types(add_sums)
 

@@ -19,7 +19,12 @@ from streamtree.stream.growth.passes import (
 )
 from streamtree.stream.growth.splits.split_rule import Bound, may_split
 from streamtree.stream.growth.splits.split_search import Search
-from streamtree.stream.leaves.refitting import FitScratch, make_fit_scratch, refit_classes, refit_numbers
+from streamtree.stream.leaves.predicting.refitting import (
+    FitScratch,
+    make_fit_scratch,
+    refit_classes,
+    refit_numbers,
+)
 from streamtree.stream.settings import Settings
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from streamtree._jit.kernels import chosen_by_types, hot_kernel
 from streamtree._jit.lanes import Flags, first_lanes, load
-from streamtree.stream.leaves.linear_sums import LinearSums, sums_of, sums_size
+from streamtree.stream.leaves.counting.linear_sums import LinearSums, sums_of, sums_size
 
 MAX_BINS = 32  # of a numeric feature
 MAX_CATEGORIES = 1024  # later ones are routed, but never chosen for a split

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from streamtree.stream.leaves.counting.linear_sums import forget_feature, sums_of, sums_size, triangle
 from streamtree.stream.leaves.layout import (
     MAX_BINS,
     MAX_CATEGORIES,
@@ -25,7 +26,6 @@ from streamtree.stream.leaves.layout import (
     summary_of,
     terms_of,
 )
-from streamtree.stream.leaves.linear_sums import forget_feature, sums_of, sums_size, triangle
 
 # In place of an old position: the new one starts at 0.
 _NO_SOURCE = -1

@@ -36,8 +36,8 @@ from streamtree.stream.growth.splits.split_search import (
 from streamtree.stream.growth.splits.splitting import Offspring, offspring_of
 from streamtree.stream.growth.splits.variance_search import search_variance, search_variance_splits
 from streamtree.stream.leaves.layout import LeafLayout, statistics_of, total_of
-from streamtree.stream.leaves.predictor import FACTORS
-from streamtree.stream.leaves.regression import WEIGHT
+from streamtree.stream.leaves.numbers.regression import WEIGHT
+from streamtree.stream.leaves.predicting.predictor import FACTORS
 from streamtree.stream.settings import Settings
 from streamtree.tree.criteria import GINI
 

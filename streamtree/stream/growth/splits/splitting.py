@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree.stream.growth.splits.split_search import Search
-from streamtree.stream.leaves.grids import FINEST_WIDTH, Side
+from streamtree.stream.leaves.counting.grids import FINEST_WIDTH, Side
 from streamtree.stream.leaves.layout import count_categories, count_weights, starts_of, statistics_of
-from streamtree.stream.leaves.summaries import inheritance
+from streamtree.stream.leaves.predicting.summaries import inheritance
 
 # A child's bins may be this many times finer than its parent's, and finer again along the split feature.
 _REFINEMENT = 4

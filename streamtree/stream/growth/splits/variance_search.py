@@ -17,9 +17,9 @@ from streamtree.stream.growth.splits.split_search import (
     is_tried,
     mark_left,
 )
+from streamtree.stream.leaves.counting.ranges import Histogram, histogram_of, is_wild_bin, usual_range
 from streamtree.stream.leaves.layout import N_COLUMNS, count_categories, count_features, starts_of
-from streamtree.stream.leaves.ranges import Histogram, histogram_of, is_wild_bin, usual_range
-from streamtree.stream.leaves.regression import SQUARES, TOTAL, WEIGHT
+from streamtree.stream.leaves.numbers.regression import SQUARES, TOTAL, WEIGHT
 
 # A side needs about this many rows, or a few large residuals would draw every split to the edge.
 _LEAST_SIDE_ROWS = 10.0

@@ -1,0 +1,179 @@
+"""`streamtree fleet`: declaring a deployment, and rehearsing it on one machine."""
+
+import inspect
+import logging
+import shlex
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
+
+from streamtree._errors import InputError
+from streamtree.cli import options as shared
+from streamtree.cli.commands import simulate
+from streamtree.cli.output import print_json, print_table, progress_bar
+
+if TYPE_CHECKING:
+    from streamtree.sim.scenario import Scenario
+
+HELP = "Declare a fleet of real nodes, and rehearse it."
+
+_PERIOD = "How often nodes count their new rows and confer, such as 10s or 1h."
+_ADDRESS = "Each node's IP address and port, in order. Repeatable."
+_PACE = "The seconds that a period takes. A slow or busy machine needs more."
+# Flags of `simulate` that say what to do with its results, or that describe a radio.
+_NOT_FOR_A_FLEET = {"out", "overwrite", "as_json", "save", "radio", "protocol"}
+# And those that describe how the rows are replayed.
+_NOT_FOR_INIT = {
+    "period",
+    "arrivals",
+    "sharing",
+    "labelled",
+    "label_delay",
+    "loss",
+    "drift",
+    "drift_at",
+    "drift_width",
+}
+
+# For each score that a rehearsal may have, its column's title and how it is spelt.
+_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "accuracy": ("accuracy", "{:.2%}".format),
+    "worst_node_accuracy": ("worst", "{:.2%}".format),
+    "macro_f1": ("F1", "{:.3f}".format),
+    "kappa": ("kappa", "{:.3f}".format),
+    "mae": ("MAE", "{:.4g}".format),
+    "rmse": ("RMSE", "{:.4g}".format),
+    "distinct_trees": ("trees", "{:,}".format),
+    "leaves": ("leaves", "{:,.1f}".format),
+    "bytes": ("kB sent", lambda size: f"{size / 1000:,.1f}"),
+    "payload_bytes": ("kB payload", lambda size: f"{size / 1000:,.1f}"),
+}
+
+Transport = Annotated[Literal["udp", "mqtt"], Option(help="What carries the nodes' messages.")]
+Protocol = Annotated[
+    str | None, Option(metavar="NAME", help="The one protocol to run.", show_default="exact")
+]
+
+_log = logging.getLogger("streamtree")
+
+
+def _with_flags_of_simulate(but: set[str]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command `simulate`'s flags for the data, the graph and the model, as its `**flags`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        theirs = inspect.signature(simulate.command.__wrapped__).parameters  # type: ignore[attr-defined]
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
+        parameters = [*own, *(parameter for name, parameter in theirs.items() if name not in but)]
+        keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+        command.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+        return shared.with_read_options(command)
+
+    return decorate
+
+
+@_with_flags_of_simulate(but=_NOT_FOR_A_FLEET | _NOT_FOR_INIT)
+def init(
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder, for fleet.toml and the key.")],
+    protocol: Protocol = None,
+    period: Annotated[str | None, Option(metavar="DURATION", help=_PERIOD, show_default="1min")] = None,
+    transport: Transport = "udp",
+    address: Annotated[
+        list[str] | None, Option(metavar="IP:PORT", help=_ADDRESS, show_default="loopback")
+    ] = None,
+    broker: Annotated[str | None, Option(metavar="HOST[:PORT]", help="The MQTT broker.")] = None,
+    row_id: Annotated[
+        str | None,
+        Option("--id", metavar="COLUMN", help="What late labels name a row by.", show_default="id"),
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Write what a deployment declares, from a sample file or a scenario, and make its secret key."""
+    from streamtree.data.lengths import parse_length
+    from streamtree.live.fleet import declaring
+    from streamtree.live.fleet.sample import read_sample
+
+    declaring.refuse_used_folder(out)
+    settings: dict[str, Any] = {"transport": transport}
+    if broker is not None or transport == "mqtt":
+        settings["mqtt"] = declaring.broker_at(broker or "localhost")
+    if period is not None:
+        settings["period_s"] = parse_length(period, "period")
+        if isinstance(settings["period_s"], int):
+            raise InputError(f"a fleet's period is a duration, such as {settings['period_s']}s")
+    if address and not any(flags[name] for name in ("nodes", "node", "node_from_file")):
+        flags["nodes"] = len(address)
+    world, columns = read_sample(_scenario(protocol, flags), row_id)
+    fleet = declaring.write_fleet(declaring.declare(world, columns, address or (), **settings), out)
+    start = shlex.join(["streamtree", "node", str(out / "fleet.toml"), "--name", fleet.names[0]])
+    _log.info("Wrote a fleet of %d nodes, and its key. Start the first with: %s", len(fleet.names), start)
+
+
+@_with_flags_of_simulate(but=_NOT_FOR_A_FLEET)
+def rehearse(
+    protocol: Protocol = None,
+    transport: Transport = "udp",
+    pace: Annotated[float, Option(min=0.01, metavar="SECONDS", help=_PACE)] = 0.25,
+    as_json: shared.Json = False,
+    **flags: Any,
+) -> None:
+    """Start a whole fleet as processes on loopback, replay a source, and compare with the simulator."""
+    import msgspec
+
+    from streamtree.live.rehearsal import scores
+    from streamtree.sim.world import build_world
+
+    scenario = _scenario(protocol, flags)
+    if scenario.faults:
+        _log.warning("a rehearsal injects no faults, so the scenario's are left out")
+    world = build_world(msgspec.structs.replace(scenario, faults=()))
+    # So that the nodes are stopped too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with progress_bar() as progress:
+        found = scores.rehearse(world, transport, pace, progress)
+    if as_json:
+        print_json(found)
+    else:
+        _print_comparison(found)
+
+
+COMMANDS = {"init": init, "rehearse": rehearse}
+
+
+def _scenario(protocol: str | None, flags: dict[str, Any]) -> "Scenario":
+    """Each flag is the scenario's key of the same name, but for the few that are gathered here."""
+    from streamtree.live.fleet.declaring import with_one_protocol
+    from streamtree.sim.scenario import is_scenario_file, make_scenario, merged, read_settings
+
+    given: dict[str, Any] = {name: None if value == [] else value for name, value in flags.items()}
+    for name in ("source", "time"):
+        if given[name] is not None and len(given[name]) == 1:
+            (given[name],) = given[name]
+    drift = [given.pop(name, None) for name in ("drift", "drift_at", "drift_width")]
+    given["drift"] = shared.drift_from(*drift)
+    given["radio"] = {"loss": given.pop("loss", None)}
+    given["read"] = given.pop("options")
+    given["model"] = given["model"] and given["model"].lower()
+    given["protocols"] = protocol
+    source = given.pop("source")
+    stored = read_settings(source) if is_scenario_file(source) else {"source": source}
+    return with_one_protocol(make_scenario(merged(merged({}, stored), merged({}, given))))
+
+
+def _print_comparison(found: dict[str, Any]) -> None:
+    print(f"rows: {found['rows']:,}, nodes: {found['nodes']:,}, periods: {found['periods']:,}\n")
+    ((protocol, live),) = found["protocols"].items()
+    lines = {
+        found["transport"]: live,
+        "simulated": found["simulated"][protocol],
+    }
+    shown = {key: column for key, column in _COLUMNS.items() if key in live}
+    print_table(
+        [protocol, *(title for title, _ in shown.values())],
+        (
+            [name, *("-" if row.get(key) is None else spell(row[key]) for key, (_, spell) in shown.items())]
+            for name, row in lines.items()
+        ),
+    )

@@ -1,0 +1,202 @@
+"""The correction of a class. An expert is a softmax regression:
+
+score of a class = its log probability in each opinion, times a trust + weights . scaled features.
+"""
+
+import math
+
+import numpy as np
+
+from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
+from streamtree.data.rows import Schema
+from streamtree.models.base import SharedModel
+from streamtree.models.correction.base import Correction, Opinions
+from streamtree.models.correction.experts import (
+    ALONE,
+    LOSS_KEPT,
+    N_OPINIONS,
+    SHARED,
+    Expert,
+    Lesson,
+    Scratch,
+    State,
+    fill_inputs,
+    say_of,
+    take_step,
+    update_scales,
+)
+
+# These and the constants below were chosen as docs/benchmarks/learning.md says.
+_EXPERTS = (
+    Expert(1.0, 0.0, step=0.0, prior=1.0),
+    Expert(1.0, 0.0, step=0.02, prior=0.5),
+    Expert(1.0, 0.0, step=0.07, prior=0.15),
+    Expert(0.0, 1.0, step=0.05, prior=0.015),
+    Expert(0.5, 0.5, step=0.2, prior=0.015),
+    Expert(0.0, 0.0, step=0.7, prior=0.005),
+)
+# An expert's say falls by a factor of e for so much more loss than another's.
+_LOSS_SCALE = 0.5
+# Added to an opinion's probabilities. It bounds the harm of a model that is sure and wrong.
+_LEAST_PROBABILITY = 1e-3
+# A class whose error is smaller teaches nothing, and skipping it saves most of the work with many classes.
+_LEAST_ERROR = 1e-4
+
+
+class ClassCorrection(Correction):
+    """Opinions and the experts' answers are probabilities of the classes."""
+
+    experts = _EXPERTS
+
+    def __init__(self, schema: Schema, shared: SharedModel, alone: SharedModel | None) -> None:
+        super().__init__(schema, shared, alone)
+        self._class_rows = np.zeros(len(schema.classes))
+
+    def _opinion(self, model: SharedModel, X: np.ndarray) -> np.ndarray:
+        return model.predict_proba(X)
+
+    def _predict_rows(self, X: np.ndarray, out: np.ndarray, answers: np.ndarray) -> None:
+        _predict_rows(self._state, self._scratch, X, *self._opinions(X), out, answers)
+
+    def _learn_rows(self, X: np.ndarray, opinions: Opinions, lesson: Lesson, out: np.ndarray) -> None:
+        _learn_rows(self._state, self._scratch, X, *opinions, lesson, out)
+
+    def _label_arrays(self) -> dict[str, np.ndarray]:
+        return {"class_rows": self._class_rows}
+
+    def _weights(self, y: np.ndarray) -> np.ndarray:
+        """The model's weights on classes, which the correction would otherwise undo. They average 1."""
+        factors = self._shared.class_factors()
+        if factors is None:
+            return np.ones(len(y))
+        class_rows = self._class_rows
+        class_rows += np.bincount(y, minlength=len(class_rows))
+        return factors[y] * class_rows.sum() / (factors @ class_rows)
+
+
+@fixed_types
+@lean_kernel
+def _predict_rows(
+    state: State,
+    scratch: Scratch,
+    X: np.ndarray,
+    shared: np.ndarray,
+    alone: np.ndarray,
+    out: np.ndarray,
+    answers: np.ndarray,
+) -> None:
+    """Fill `out` with class codes, and `answers` with each expert's probabilities unless it is empty."""
+    for index in range(len(X)):
+        out[index] = _predict(state, scratch, X[index], shared[index], alone[index])
+        if len(answers):
+            for expert in range(answers.shape[1]):
+                for label in range(answers.shape[2]):
+                    answers[index, expert, label] = scratch.answers[expert, label]
+
+
+@fixed_types
+@lean_kernel
+def _learn_rows(
+    state: State,
+    scratch: Scratch,
+    X: np.ndarray,
+    shared: np.ndarray,
+    alone: np.ndarray,
+    lesson: Lesson,
+    out: np.ndarray,
+) -> None:
+    for index in range(len(X)):
+        out[index] = _predict(state, scratch, X[index], shared[index], alone[index])
+        truth = lesson.labels[index]
+        weight = lesson.weights[index]
+        answers = lesson.answers[index] if len(lesson.answers) else scratch.answers
+        for expert in range(len(state.step)):
+            loss = weight * _loss(answers[expert], truth)
+            state.recent_loss[expert] = LOSS_KEPT * state.recent_loss[expert] + loss
+            if state.step[expert] > 0.0:
+                _descend(state, scratch, expert, truth, weight)
+        update_scales(state, X[index])
+
+
+@hot_kernel
+def _predict(state: State, scratch: Scratch, row: np.ndarray, shared: np.ndarray, alone: np.ndarray) -> int:
+    """Fill all of `scratch`, and return the likeliest class in the blend."""
+    fill_inputs(state, scratch, row)
+    _fill_opinions(scratch.opinions[SHARED], shared)
+    _fill_opinions(scratch.opinions[ALONE], alone)
+    blend = scratch.blend
+    for label in range(len(blend)):
+        blend[label] = 0.0
+    for expert in range(len(state.step)):
+        _fill_shares(state, scratch, expert)
+        say = say_of(state, expert, _LOSS_SCALE)
+        for label in range(len(blend)):
+            blend[label] += say * scratch.answers[expert, label]
+    best = 0
+    for label in range(len(blend)):
+        best = label if blend[label] > blend[best] else best
+    return best
+
+
+@hot_kernel
+def _fill_opinions(opinion: np.ndarray, probabilities: np.ndarray) -> None:
+    """A model that has no opinion gives all classes 0, and so favours none."""
+    for label in range(len(opinion)):
+        opinion[label] = math.log(probabilities[label] + _LEAST_PROBABILITY)
+
+
+@hot_kernel
+def _fill_shares(state: State, scratch: Scratch, expert: int) -> None:
+    shares = scratch.answers[expert]
+    for label in range(len(shares)):
+        score = 0.0
+        for opinion in range(N_OPINIONS):
+            score += state.trust[expert, opinion] * scratch.opinions[opinion, label]
+        if state.step[expert] > 0.0:
+            weights = state.weights[expert, label]
+            for place in range(len(scratch.inputs)):
+                score += weights[scratch.inputs[place]] * scratch.values[place]
+        shares[label] = score
+    _softmax(shares)
+
+
+@hot_kernel
+def _softmax(scores: np.ndarray) -> None:
+    highest = -np.inf
+    for score in scores:
+        highest = max(highest, score)
+    total = 0.0
+    for label in range(len(scores)):
+        scores[label] = math.exp(scores[label] - highest)
+        total += scores[label]
+    for label in range(len(scores)):
+        scores[label] /= total
+
+
+@hot_kernel
+def _loss(shares: np.ndarray, truth: int) -> float:
+    """Brier's score. Being bounded, it follows accuracy more closely than the log loss does."""
+    loss = 0.0
+    for label in range(len(shares)):
+        loss += (shares[label] - (label == truth)) ** 2
+    return loss
+
+
+@hot_kernel
+def _descend(state: State, scratch: Scratch, expert: int, truth: int, weight: float) -> None:
+    """A step of AdaGrad on an expert's log loss."""
+    step = state.step[expert]
+    shares = scratch.answers[expert]
+    for opinion in range(N_OPINIONS):
+        gradient = -scratch.opinions[opinion, truth]
+        for label in range(len(shares)):
+            gradient += shares[label] * scratch.opinions[opinion, label]
+        take_step(state.trust[expert], state.trust_squares[expert], opinion, weight * gradient, step)
+    for label in range(len(shares)):
+        error = weight * (shares[label] - (label == truth))
+        if abs(error) < _LEAST_ERROR:
+            continue
+        weights = state.weights[expert, label]
+        squares = state.weight_squares[expert, label]
+        for place in range(len(scratch.inputs)):
+            take_step(weights, squares, scratch.inputs[place], error * scratch.values[place], step)

@@ -1,0 +1,241 @@
+"""The correction of a number. An expert answers
+
+    the node's mean label + each opinion's distance from that, times a trust + weights . scaled features,
+
+and descends an absolute error that is smooth near 0. Errors and weights are counted in the node's *usual
+error*, so the label's unit and offset do not matter, and a wild label teaches no more than a large one.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
+from streamtree.data.rows import Schema
+from streamtree.models.base import SharedModel
+from streamtree.models.correction.base import Correction, Opinions
+from streamtree.models.correction.experts import (
+    ALONE,
+    CLIP,
+    LOSS_KEPT,
+    N_OPINIONS,
+    SHARED,
+    Expert,
+    Lesson,
+    Scratch,
+    State,
+    fill_inputs,
+    say_of,
+    take_step,
+    update_scales,
+)
+from streamtree.stream.leaves.numbers.regression import prediction_bounds
+
+_EXPERTS = (
+    Expert(1.0, 0.0, step=0.0, prior=1.0),
+    Expert(1.0, 0.0, step=0.02, prior=0.5),
+    Expert(1.0, 0.0, step=0.07, prior=0.15),
+    Expert(0.0, 1.0, step=0.02, prior=0.05),
+    Expert(0.5, 0.5, step=0.03, prior=0.15),
+    Expert(0.5, 0.5, step=0.3, prior=0.015),
+)
+# An expert's say falls by a factor of e for so many more usual errors than another's.
+_LOSS_SCALE = 2.0
+# An error counts as at most so many usual ones, and is squared up to the second share of one.
+_MOST_LOSS = 8.0
+_SMOOTH_LOSS = 0.5
+# The usual error and the mean label follow about so many latest rows.
+_MEMORY_ROWS = 200.0
+# A label moves the mean as if it lay at most so many usual errors beyond the prediction.
+_REACH = 30.0
+# Both start from medians of so many labels, as there is nothing yet to tell a wild one by.
+_FIRST_ROWS = 5
+# Larger than any label, and finite, so that a stored state holds only finite numbers.
+_NO_EXTREME = 1e300
+
+
+class _Labels(NamedTuple):
+    """What a node knows of its own labels. The first four are arrays of one number."""
+
+    rows: np.ndarray
+    label_mean: np.ndarray
+    usual_error: np.ndarray  # of the blend; 0 until it is known
+    deviation: np.ndarray  # the mean absolute distance from `label_mean`
+    extremes: np.ndarray  # the least and the greatest label
+    first_labels: np.ndarray  # in rising order
+
+
+class NumberCorrection(Correction):
+    """Opinions and the experts' answers are numbers. A model that has no opinion gives NaN."""
+
+    experts = _EXPERTS
+
+    def __init__(self, schema: Schema, shared: SharedModel, alone: SharedModel | None) -> None:
+        super().__init__(schema, shared, alone)
+        self._labels = _Labels(
+            rows=np.zeros(1),
+            label_mean=np.zeros(1),
+            usual_error=np.zeros(1),
+            deviation=np.zeros(1),
+            extremes=np.array([_NO_EXTREME, -_NO_EXTREME]),
+            first_labels=np.zeros(_FIRST_ROWS),
+        )
+
+    def _opinion(self, model: SharedModel, X: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(model.predict(X), np.float64)
+
+    def _predict_rows(self, X: np.ndarray, out: np.ndarray, answers: np.ndarray) -> None:
+        _predict_rows(self._state, self._labels, self._scratch, X, *self._opinions(X), out, answers)
+
+    def _learn_rows(self, X: np.ndarray, opinions: Opinions, lesson: Lesson, out: np.ndarray) -> None:
+        _learn_rows(self._state, self._labels, self._scratch, X, *opinions, lesson, out)
+
+    def _label_arrays(self) -> dict[str, np.ndarray]:
+        return self._labels._asdict()
+
+
+@fixed_types
+@lean_kernel
+def _predict_rows(
+    state: State,
+    labels: _Labels,
+    scratch: Scratch,
+    X: np.ndarray,
+    shared: np.ndarray,
+    alone: np.ndarray,
+    out: np.ndarray,
+    answers: np.ndarray,
+) -> None:
+    for index in range(len(X)):
+        out[index] = _predict(state, labels, scratch, X[index], shared[index], alone[index])
+        if len(answers):
+            for expert in range(len(state.step)):
+                answers[index, expert, 0] = scratch.answers[expert, 0]
+
+
+@fixed_types
+@lean_kernel
+def _learn_rows(
+    state: State,
+    labels: _Labels,
+    scratch: Scratch,
+    X: np.ndarray,
+    shared: np.ndarray,
+    alone: np.ndarray,
+    lesson: Lesson,
+    out: np.ndarray,
+) -> None:
+    for index in range(len(X)):
+        out[index] = _predict(state, labels, scratch, X[index], shared[index], alone[index])
+        truth = lesson.labels[index]
+        unit = labels.usual_error[0]
+        if unit > 0.0:
+            answers = lesson.answers[index] if len(lesson.answers) else scratch.answers
+            for expert in range(len(state.step)):
+                loss = abs(answers[expert, 0] - truth) / unit
+                # No answer, which is NaN, has the most loss too.
+                loss = loss if loss < _MOST_LOSS else _MOST_LOSS
+                state.recent_loss[expert] = LOSS_KEPT * state.recent_loss[expert] + loss
+                if state.step[expert] > 0.0:
+                    _descend(state, labels, scratch, expert, truth)
+        if labels.rows[0] < _FIRST_ROWS:
+            _note_first_label(labels, truth)
+        else:
+            _note_label(labels, truth, out[index])
+        labels.extremes[0] = min(labels.extremes[0], truth)
+        labels.extremes[1] = max(labels.extremes[1], truth)
+        update_scales(state, X[index])
+
+
+@hot_kernel
+def _predict(
+    state: State, labels: _Labels, scratch: Scratch, row: np.ndarray, shared: float, alone: float
+) -> float:
+    """Fill all of `scratch`, and return the blend. For a missing opinion it takes the other, or the mean."""
+    fill_inputs(state, scratch, row)
+    mean = labels.label_mean[0]
+    if not math.isfinite(shared):
+        shared = alone if math.isfinite(alone) else (mean if labels.rows[0] else math.nan)
+    scratch.opinions[SHARED, 0] = shared
+    scratch.opinions[ALONE, 0] = alone if math.isfinite(alone) else shared
+    blend = 0.0
+    all_say = 0.0
+    for expert in range(len(state.step)):
+        scratch.answers[expert, 0] = _answer(state, labels, scratch, expert)
+        say = say_of(state, expert, _LOSS_SCALE)
+        blend += say * scratch.answers[expert, 0]
+        all_say += say
+    return _bounded(labels, blend / all_say, shared)
+
+
+@hot_kernel
+def _bounded(labels: _Labels, blend: float, shared: float) -> float:
+    """Keep a blend near the node's own labels, or between those and the shared model's prediction."""
+    least, most = labels.extremes[0], labels.extremes[1]
+    if least > most:
+        return blend
+    low, high = prediction_bounds(least, most, labels.label_mean[0], labels.deviation[0])
+    return min(max(blend, min(low, shared)), max(high, shared))
+
+
+@hot_kernel
+def _answer(state: State, labels: _Labels, scratch: Scratch, expert: int) -> float:
+    mean = labels.label_mean[0]
+    answer = mean
+    for opinion in range(N_OPINIONS):
+        answer += state.trust[expert, opinion] * (scratch.opinions[opinion, 0] - mean)
+    weights = state.weights[expert, 0]
+    for place in range(len(scratch.inputs)):
+        answer += labels.usual_error[0] * weights[scratch.inputs[place]] * scratch.values[place]
+    return answer
+
+
+@hot_kernel
+def _descend(state: State, labels: _Labels, scratch: Scratch, expert: int, truth: float) -> None:
+    """A step of AdaGrad on an expert's error."""
+    step = state.step[expert]
+    unit = labels.usual_error[0]
+    slope = min(max((scratch.answers[expert, 0] - truth) / (_SMOOTH_LOSS * unit), -1.0), 1.0)
+    for opinion in range(N_OPINIONS):
+        distance = (scratch.opinions[opinion, 0] - labels.label_mean[0]) / unit
+        # Where opinions range far beyond the usual error, a small change of trust moves the answer much.
+        gradient = slope * min(max(distance, -CLIP), CLIP)
+        trust_step = step / max(abs(distance), 1.0)
+        take_step(state.trust[expert], state.trust_squares[expert], opinion, gradient, trust_step)
+    weights = state.weights[expert, 0]
+    squares = state.weight_squares[expert, 0]
+    for place in range(len(scratch.inputs)):
+        take_step(weights, squares, scratch.inputs[place], slope * scratch.values[place], step)
+
+
+@hot_kernel
+def _note_first_label(labels: _Labels, truth: float) -> None:
+    """The mean is their median for now. The last of them sets the usual error, from the middle three."""
+    first = labels.first_labels
+    n_before = int(labels.rows[0])
+    place = n_before
+    while place and first[place - 1] > truth:
+        first[place] = first[place - 1]
+        place -= 1
+    first[place] = truth
+    labels.rows[0] += 1.0
+    labels.label_mean[0] = first[n_before // 2]
+    if labels.rows[0] == _FIRST_ROWS:
+        labels.usual_error[0] = (first[_FIRST_ROWS - 2] - first[1]) / 2
+
+
+@hot_kernel
+def _note_label(labels: _Labels, truth: float, predicted: float) -> None:
+    """Move the mean label and the usual error. A wild label is pulled in first."""
+    labels.rows[0] = min(labels.rows[0] + 1.0, _MEMORY_ROWS)
+    share = 1.0 / labels.rows[0]
+    unit = labels.usual_error[0]
+    error = truth - predicted
+    if unit > 0.0:
+        truth = predicted + min(max(error, -_REACH * unit), _REACH * unit)
+        labels.usual_error[0] += share * (min(abs(error), _MOST_LOSS * unit) - unit)
+    else:
+        labels.usual_error[0] = abs(error)
+    labels.deviation[0] += share * (abs(truth - labels.label_mean[0]) - labels.deviation[0])
+    labels.label_mean[0] += share * (truth - labels.label_mean[0])

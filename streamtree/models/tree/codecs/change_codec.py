@@ -1,0 +1,302 @@
+"""Changes in a node's estimate of the mean summary, rounded to a few bits each.
+
+Every number is a whole multiple of a *step*, which is a share of the sampling noise in it. As averaging
+settles, the multiples fall to 0, and a run of those costs one bit. A feature's bins are rounded as running
+totals, so the rows on each side of any split are right to half a step, however many bins they span.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel, linked_kernel
+from streamtree.models.base import Summary
+from streamtree.models.tree.codecs.count_codec import transcode_grid
+from streamtree.models.tree.codecs.tape import (
+    Tape,
+    check_read,
+    field,
+    magnitude,
+    natural,
+    reader,
+    signed,
+    top_bit,
+    writer,
+    written,
+)
+from streamtree.stream.leaves.counting.linear_sums import LinearSums, mean_of, move_origin, pair
+from streamtree.stream.leaves.layout import (
+    MAX_BINS,
+    LeafLayout,
+    count_categories,
+    count_features,
+    count_linear,
+    count_weights,
+    linear_sums_of,
+    statistics_of,
+    statistics_size,
+)
+from streamtree.stream.leaves.numbers.regression import TOTAL, WEIGHT
+
+# What "no rounding" means: about the precision of a 32-bit float.
+_FINEST_ROUNDING = 2.0**-18
+# Steps as shares of a count's step. Totals and sums are few, and a model is sensitive to them.
+_TALLY_SHARE = 0.5
+_TOTAL_SHARE = 0.125
+_SUM_SHARE = 0.125
+_PRODUCT_SHARE = 0.0625
+# No multiple is larger, so that every one fits the tape's code.
+_MOST_STEPS = 2.0**44
+# Marks a feature as having values, and so an origin that counts, when its sums have not changed.
+_TRACE = 1e-200
+
+
+class _Scratch(NamedTuple):
+    """Work space for one message."""
+
+    multiples: np.ndarray
+    roots: np.ndarray  # about the root of each class's weight, and then of their sum
+    scales: np.ndarray  # about each linear term's standard deviation; 0 if it is not sent
+
+
+class ChangeCodec:
+    """A writer's change becomes just what the readers get, so all agree on what each node has told."""
+
+    def __init__(self, layout: LeafLayout) -> None:
+        self._layout = layout
+        self._size = statistics_size(layout)
+        # What this returns is shared between the hearers of one message, and must not be changed.
+        self.decode = lru_cache(maxsize=256)(self._decode)
+
+    def encode(self, change: Summary, level: Summary, rounding: float) -> bytes:
+        tape = writer(change.tallies.size + change.statistics.size)
+        self._transcode(tape, change, Summary(level.keys, level.tallies, level.statistics.copy()), rounding)
+        payload = written(tape)
+        heard = self.decode(payload, change.keys, len(change.tallies), rounding)
+        change.tallies[:] = heard.tallies
+        change.statistics[:] = heard.statistics
+        return payload
+
+    def _decode(self, payload: bytes, keys: tuple[int, ...], n_tallies: int, rounding: float) -> Summary:
+        change = Summary(keys, np.zeros(n_tallies), np.zeros((len(keys), self._size)))
+        tape = reader(payload)
+        self._transcode(tape, change, change, rounding)
+        check_read(tape, payload, change.statistics)
+        return change
+
+    def _transcode(self, tape: Tape, change: Summary, level: Summary, rounding: float) -> None:
+        layout = self._layout
+        scratch = _Scratch(
+            np.empty(max(self._size, len(change.tallies))),
+            np.empty(layout.n_classes + 1),
+            np.empty(2 * count_linear(layout)),
+        )
+        rounding = max(rounding, _FINEST_ROUNDING)
+        _transcode(
+            layout,
+            tape,
+            rounding,
+            change.tallies,
+            change.statistics,
+            level.tallies,
+            level.statistics,
+            scratch,
+        )
+
+
+@fixed_types
+@linked_kernel
+def _transcode(
+    layout: LeafLayout,
+    tape: Tape,
+    rounding: float,
+    tallies: np.ndarray,
+    leaves: np.ndarray,
+    level_tallies: np.ndarray,
+    level_leaves: np.ndarray,
+    scratch: _Scratch,
+) -> None:
+    usual_tally = 0.0
+    for place in range(len(tallies)):
+        usual_tally += max(abs(tallies[place]), abs(level_tallies[place])) / len(tallies)
+    tally_step = _TALLY_SHARE * rounding * magnitude(tape, math.sqrt(usual_tally))
+    _rounded(tape, tallies, 1, tally_step, False, scratch.multiples)
+    for leaf in range(len(leaves)):
+        _counts(layout, tape, rounding, leaves[leaf], level_leaves[leaf], scratch)
+        if scratch.roots[-1] and len(scratch.scales):
+            sums = linear_sums_of(layout, leaves[leaf])
+            _origins_and_scales(layout, tape, sums, linear_sums_of(layout, level_leaves[leaf]), scratch)
+            _linear_sums(tape, rounding, sums, count_weights(layout), scratch)
+
+
+@hot_kernel
+def _counts(
+    layout: LeafLayout, tape: Tape, rounding: float, vector: np.ndarray, level: np.ndarray, scratch: _Scratch
+) -> None:
+    statistics = statistics_of(layout, vector)
+    n_classes = layout.n_classes
+    roots = scratch.roots
+    weights = linear_sums_of(layout, vector).weights
+    weights[-1] = 0.0
+    squares = 0.0
+    for label in range(count_weights(layout)):
+        roots[label] = magnitude(tape, math.sqrt(max(abs(vector[label]), abs(level[label]))))
+        squares += roots[label] ** 2
+        _rounded(
+            tape,
+            vector[label : label + 1],
+            1,
+            _TOTAL_SHARE * rounding * roots[label],
+            False,
+            scratch.multiples,
+        )
+        weights[label] = vector[label]
+        weights[-1] += vector[label]
+    roots[-1] = math.sqrt(squares)
+    if not squares:
+        return
+    if layout.regression:
+        # In standard units, a total has the noise of its weight.
+        roots[TOTAL] = roots[WEIGHT]
+        step = _TOTAL_SHARE * rounding * roots[TOTAL]
+        _rounded(tape, vector[TOTAL : TOTAL + 1], 1, step, False, scratch.multiples)
+        _rounded(tape, weights[TOTAL : TOTAL + 1], 1, step, False, scratch.multiples)
+    _rounded(tape, statistics.hits, 1, _TOTAL_SHARE * rounding * roots[-1], False, scratch.multiples)
+    for feature in range(count_features(layout)):
+        n_categories = count_categories(layout, feature)
+        start = layout.first_bin[feature]
+        used = int(statistics.used[feature])
+        changed = False
+        for label in range(n_classes * tape.writing):
+            counts = statistics.counts[start * n_classes + label : (start + used) * n_classes]
+            step = rounding * roots[label] / math.sqrt(max(used, 1))
+            changed |= _round(counts, n_classes, step, True, scratch.multiples) > 0
+        if not natural(tape, int(changed), 0):
+            continue
+        used = min(natural(tape, used, 3), n_categories if n_categories else MAX_BINS)
+        statistics.used[feature] = used
+        if used and not n_categories:
+            transcode_grid(tape, statistics, feature, statistics.edges[start : start + used])
+        for label in range(n_classes):
+            counts = statistics.counts[start * n_classes + label : (start + used) * n_classes]
+            step = rounding * roots[label] / math.sqrt(max(used, 1))
+            _rounded(tape, counts, n_classes, step, True, scratch.multiples)
+
+
+@hot_kernel
+def _origins_and_scales(
+    layout: LeafLayout, tape: Tape, sums: LinearSums, level: LinearSums, scratch: _Scratch
+) -> None:
+    """Each origin goes near the mean, so that no offset costs bits. Each term's scale is then its spread."""
+    n_features = len(sums.origins)
+    weight = scratch.roots[-1] ** 2
+    for feature in range(n_features):
+        gap = n_features + feature
+        scratch.scales[feature] = scratch.scales[gap] = 0.0
+        if count_categories(layout, feature):
+            continue
+        mean = mean_of(level, feature) if tape.writing else 0.0
+        if tape.writing:
+            move_origin(level, feature, mean)
+            move_origin(sums, feature, mean)
+        spread = math.sqrt(_second_moment(sums, level, feature) / weight)
+        # A constant has no spread, so its mean sets the scale.
+        scale = magnitude(tape, spread if spread > abs(mean) * 2.0**-44 else abs(mean) * 2.0**-24)
+        origin = scale * signed(tape, mean / scale, 2) if scale else 0.0
+        if tape.writing:
+            move_origin(sums, feature, origin)
+        sums.origins[feature] = origin
+        scratch.scales[feature] = scale
+        scratch.scales[gap] = magnitude(tape, math.sqrt(_second_moment(sums, level, gap) / weight))
+
+
+@hot_kernel
+def _second_moment(sums: LinearSums, level: LinearSums, term: int) -> float:
+    return max(abs(sums.products[pair(term, term)]), abs(level.products[pair(term, term)]))
+
+
+@hot_kernel
+def _linear_sums(tape: Tape, rounding: float, sums: LinearSums, n_weights: int, scratch: _Scratch) -> None:
+    """A term's totals and products are divided by its scale, so that one step suits them all."""
+    scales = scratch.scales
+    n_terms = len(scales)
+    n_classes = len(sums.weights) - 1
+    scaled = scratch.multiples[len(scratch.multiples) - n_terms :]
+    for term in range(n_terms):
+        sums.totals[n_classes * n_terms + term] = 0.0
+    for row in range(n_classes + n_terms):
+        if row < n_classes:
+            values = sums.totals[row * n_terms : (row + 1) * n_terms]
+            step = _SUM_SHARE * rounding * scratch.roots[row]
+        else:
+            values = sums.products[pair(row - n_classes, 0) : pair(row - n_classes + 1, 0)]
+            step = _PRODUCT_SHARE * rounding * scratch.roots[-1] * scales[row - n_classes]
+        n_sent = 0
+        for term in range(len(values)):
+            if scales[term]:
+                scaled[n_sent] = values[term] / scales[term]
+                n_sent += 1
+        _rounded(tape, scaled[:n_sent], 1, step, False, scratch.multiples)
+        for term in range(len(values) - 1, -1, -1):
+            n_sent -= scales[term] > 0.0
+            values[term] = scaled[n_sent] * scales[term] if scales[term] else 0.0
+            if row < n_weights:
+                sums.totals[n_classes * n_terms + term] += values[term]
+    for feature in range(len(sums.origins)):
+        if scales[feature] and not sums.products[pair(feature, feature)]:
+            sums.products[pair(feature, feature)] = _TRACE
+
+
+@lean_kernel
+def _round(values: np.ndarray, stride: int, step: float, running: bool, multiples: np.ndarray) -> float:
+    """Find the multiples of `step` for every `stride`-th value, and return the sum of their sizes."""
+    carried = 0.0
+    size = 0.0
+    for place in range(0, len(values) if step else 0, stride):
+        wanted = min(max(values[place] / step + carried, -_MOST_STEPS), _MOST_STEPS)
+        multiples[place // stride] = np.rint(wanted)
+        carried = wanted - np.rint(wanted) if running else 0.0
+        size += abs(np.rint(wanted))
+    return size
+
+
+@lean_kernel
+def _rounded(
+    tape: Tape, values: np.ndarray, stride: int, step: float, running: bool, multiples: np.ndarray
+) -> None:
+    """Transcode every `stride`-th value as a multiple of `step`.
+
+    Small multiples go as the runs of zeros between them. Otherwise each takes a code that suits their size.
+    """
+    count = (len(values) + stride - 1) // stride
+    size = _round(values, stride, step, running, multiples) if tape.writing else 0.0
+    for place in range(count):
+        values[place * stride] = 0.0
+    if not (step and count and natural(tape, int(size > 0.0), 0)):
+        return
+    if natural(tape, int(size < 0.6 * count and count > 3), 0):
+        _sparse(tape, values, stride, step, multiples[:count])
+        return
+    order = min(natural(tape, top_bit(max(1.5 * size / count, 1.0)), 0), 44)
+    for place in range(count):
+        values[place * stride] = step * signed(tape, multiples[place], order)
+
+
+@hot_kernel
+def _sparse(tape: Tape, values: np.ndarray, stride: int, step: float, multiples: np.ndarray) -> None:
+    n_nonzero = 0
+    for place in range(len(multiples) * tape.writing):
+        n_nonzero += multiples[place] != 0.0
+    n_nonzero = min(1 + natural(tape, max(n_nonzero - 1, 0), 1), len(multiples))
+    order = top_bit(max((len(multiples) - n_nonzero) / (n_nonzero + 1), 1.0))
+    place = -1
+    for _ in range(n_nonzero):
+        zeros = 0
+        while tape.writing and multiples[place + 1 + zeros] == 0.0:
+            zeros += 1
+        place = min(place + 1 + natural(tape, zeros, order), len(multiples) - 1)
+        multiple = multiples[place] if tape.writing else 1.0
+        negative = field(tape, int(multiple < 0.0), 1)
+        values[place * stride] = step * (1 + natural(tape, int(abs(multiple)) - 1, 0)) * (1 - 2 * negative)

@@ -1,0 +1,214 @@
+"""A leaf's predictor in few bytes: one for each mean, spread, slope and category share."""
+
+from functools import lru_cache
+
+import numpy as np
+from msgspec.structs import replace
+
+from streamtree.models.tree.changes import PackedPredictor
+from streamtree.models.tree.codecs.linear_codec import LinearCodec, Scales
+from streamtree.stream.leaves.counting.linear_sums import LinearSums, scatter_of
+from streamtree.stream.leaves.counting.ranges import USUAL_DEVIATIONS, are_fences_tight, widest_fences
+from streamtree.stream.leaves.layout import (
+    LeafLayout,
+    PredictorSums,
+    count_linear,
+    fitted_of,
+    predictor_size,
+    starts_of,
+    summary_of,
+)
+from streamtree.stream.leaves.predicting.summaries import combined
+
+# A spread's byte counts eighths of an octave from this many octaves below its feature's step. 0 is unseen.
+_OCTAVES_BELOW_STEP = 16
+_NO_WIDTH = -128
+# One feature's fences (see `stream.leaves.ranges`). They are sent only where they are not the widest.
+_FENCES = np.dtype([("feature", "<u4"), ("low", "<f8"), ("length", "<f4")])
+
+
+class PredictorCodec:
+    """Rounds a predictor for sending. Every node decodes the same bytes to the same predictor."""
+
+    def __init__(self, layout: LeafLayout, majority_only: bool) -> None:
+        self._layout = layout
+        self._majority_only = majority_only
+        self._numeric = np.diff(layout.first_category) == 0
+        self._linear = LinearCodec(layout)
+        # What these return is shared between nodes, and must not be changed.
+        self.decode = lru_cache(maxsize=256)(self._decode)
+        self.decode_widths = lru_cache(maxsize=256)(self._decode_widths)
+
+    def encode(self, predictor: np.ndarray) -> PackedPredictor:
+        summary = summary_of(self._layout, predictor)
+        quarters = np.ceil(4 * summary.class_weights - 1e-6).astype(int)
+        if self._majority_only:
+            return PackedPredictor(tuple(quarters.tolist()), gaussians=self._encode_fences(predictor))
+        hits = np.rint(summary.hits - summary.hits.min()).astype(int)
+        present = quarters > 0
+        counts = summary.category_counts.reshape(-1, len(present))[:, present]
+        # Square roots keep small shares apart, which are the ones that decide.
+        shares = np.rint(255 * np.sqrt(np.clip(4 * counts / quarters[present], 0, 1))).astype(np.uint8)
+        gaussians = self._encode_gaussians(summary, present) + self._encode_fences(predictor)
+        packed = PackedPredictor(tuple(quarters.tolist()), tuple(hits.tolist()), gaussians, shares.tobytes())
+        if not (self._layout.linear and present.any()):
+            return packed
+        scales = self._scales_of(self._decode(packed))
+        return replace(packed, model=self._linear.encode(fitted_of(self._layout, predictor).model, scales))
+
+    def encode_trunk(self, model: np.ndarray, sums: LinearSums) -> bytes:
+        """A trunk has no Gaussians to take its scales from, so they go first."""
+        centres, spreads = scales_of_sums(sums)
+        packed = _pack_floats(np.append(centres, spreads), np.tile(spreads, 2))
+        scales, _ = _unpack_floats(packed, 2 * len(centres))
+        return packed + self._linear.encode(model, Scales(*np.split(scales, 2)))
+
+    def decode_trunk(self, packed: bytes) -> np.ndarray:
+        scales, model = _unpack_floats(packed, 2 * count_linear(self._layout))
+        return self._linear.decode(model, Scales(*np.split(scales, 2)))
+
+    def encode_widths(self, widths: np.ndarray) -> bytes:
+        """The numeric features' bin widths, each as its exponent."""
+        exponents = np.where(widths > 0, np.frexp(widths)[1] - 1, _NO_WIDTH)[self._numeric]
+        return exponents.clip(_NO_WIDTH).astype(np.int8).tobytes()
+
+    def _decode_widths(self, packed: bytes) -> np.ndarray:
+        widths = np.zeros(len(self._numeric))
+        exponents = np.frombuffer(packed, np.int8)
+        if packed:
+            widths[self._numeric] = np.where(
+                exponents == _NO_WIDTH, 0.0, np.ldexp(1.0, exponents.astype(int))
+            )
+        return widths
+
+    def _decode(self, message: PackedPredictor) -> np.ndarray:
+        predictor = np.zeros(predictor_size(self._layout))
+        summary = summary_of(self._layout, predictor)
+        if any(message.quarter_weights):
+            summary.class_weights[:] = np.divide(message.quarter_weights, 4)
+            if self._majority_only:
+                self._decode_fences(message.gaussians, predictor)
+            else:
+                present = summary.class_weights > 0
+                summary.hits[:] = message.hits
+                shares = (np.frombuffer(message.categories, np.uint8).reshape(-1, present.sum()) / 255) ** 2
+                counts = summary.category_counts.reshape(-1, len(present))
+                counts[:, present] = shares * summary.class_weights[present]
+                self._decode_fences(self._decode_gaussians(message.gaussians, summary, present), predictor)
+                scales = self._scales_of(predictor)
+                fitted = fitted_of(self._layout, predictor)
+                fitted.lows[:] = scales.centres - USUAL_DEVIATIONS * scales.spreads
+                fitted.highs[:] = scales.centres + USUAL_DEVIATIONS * scales.spreads
+                self._widen_blank_fences(predictor)
+                fitted.model[:] = self._linear.decode(message.model, scales)
+        return combined(self._layout, (predictor, 1.0))
+
+    def _encode_fences(self, predictor: np.ndarray) -> bytes:
+        """Pack the fences of the features that have had wild readings."""
+        fitted = fitted_of(self._layout, predictor)
+        lengths = fitted.wild_highs - fitted.wild_lows
+        features = np.flatnonzero(
+            are_fences_tight(starts_of(self._layout), predictor, np.arange(len(lengths)))
+        )
+        records = np.empty(len(features), _FENCES)
+        records["feature"] = features
+        records["low"] = fitted.wild_lows[features]
+        records["length"] = lengths[features].clip(max=1e38)
+        return records.tobytes()
+
+    def _decode_fences(self, packed: bytes, predictor: np.ndarray) -> None:
+        records = np.frombuffer(packed, _FENCES)
+        fitted = fitted_of(self._layout, predictor)
+        fitted.wild_lows[records["feature"]] = records["low"]
+        fitted.wild_highs[records["feature"]] = records["low"] + records["length"]
+
+    def _widen_blank_fences(self, predictor: np.ndarray) -> None:
+        """Give the widest fences to the features for which none were sent."""
+        fitted = fitted_of(self._layout, predictor)
+        blank = fitted.wild_lows == fitted.wild_highs
+        fitted.wild_lows[blank], fitted.wild_highs[blank] = widest_fences(
+            fitted.lows[blank], fitted.highs[blank]
+        )
+
+    def _scales_of(self, predictor: np.ndarray) -> Scales:
+        """Each feature's mean and standard deviation over all classes, but for those of wild readings."""
+        summary = summary_of(self._layout, predictor)
+        seen = summary.seen.reshape(self._layout.n_classes, -1)
+        means = summary.means.reshape(seen.shape)
+        total = np.maximum(seen.sum(axis=0), 1e-300)
+        centres = (seen * means).sum(axis=0) / total
+        squares = summary.squares.reshape(seen.shape) + seen * (means - centres) ** 2
+        spreads = np.sqrt(squares.sum(axis=0) / total)
+        # A class whose readings are usually wild keeps them, and then only the fences tell of the others.
+        fitted = fitted_of(self._layout, predictor)
+        lengths = fitted.wild_highs - fitted.wild_lows
+        spoiled = (lengths > 0) & (spreads > lengths / 2)
+        return Scales(
+            np.where(spoiled, fitted.wild_lows + lengths / 2, centres),
+            np.where(spoiled, lengths / USUAL_DEVIATIONS, spreads),
+        )
+
+    def _encode_gaussians(self, summary: PredictorSums, present: np.ndarray) -> bytes:
+        """Each feature's origin (a float) and step (a power of two), then the means, then the spreads."""
+        places = self._places(present)
+        seen = summary.seen[places] > 0
+        means = summary.means[places]
+        spreads = np.sqrt(summary.squares[places] / np.where(seen, summary.seen[places], 1.0))
+        lowest = np.where(seen.any(axis=0), means.min(axis=0, where=seen, initial=np.inf), 0)
+        reach = np.maximum(np.where(seen, means - lowest, 0.0), spreads).max(axis=0, initial=0)
+        packed_origins = _pack_floats(lowest, reach)
+        origins, _ = _unpack_floats(packed_origins, len(lowest))
+        offsets = np.where(seen, means - origins, 0.0)
+        _, exponents = np.frexp(np.maximum(offsets, spreads).max(axis=0, initial=0) / 255)
+        exponents = exponents.clip(-127, 127)
+        steps = np.ldexp(1.0, exponents)
+        octaves = np.log2(np.maximum(spreads / steps, 1e-30)) + _OCTAVES_BELOW_STEP
+        mean_codes = np.rint(offsets / steps).clip(0, 255)
+        spread_codes = np.rint(8 * octaves).clip(1, 255) * seen
+        codes = np.array([mean_codes, spread_codes], np.uint8)
+        return packed_origins + exponents.astype(np.int8).tobytes() + codes.tobytes()
+
+    def _decode_gaussians(self, packed: bytes, summary: PredictorSums, present: np.ndarray) -> bytes:
+        """Fill in a summary's moments, and return the bytes that follow them."""
+        places = self._places(present)
+        _, n_numeric = places.shape
+        origins, packed = _unpack_floats(packed, n_numeric)
+        exponents = np.frombuffer(packed, np.int8, n_numeric)
+        codes = np.frombuffer(packed[exponents.nbytes :], np.uint8, 2 * places.size)
+        mean_codes, spread_codes = codes.reshape(2, *places.shape)
+        steps = np.ldexp(1.0, exponents.astype(int))
+        spreads = np.where(spread_codes > 1, steps * 2.0 ** (spread_codes / 8 - _OCTAVES_BELOW_STEP), 0.0)
+        summary.seen[places] = summary.class_weights[present, None] * (spread_codes > 0)
+        summary.means[places] = origins + steps * mean_codes
+        summary.squares[places] = summary.seen[places] * spreads**2
+        return packed[exponents.nbytes + codes.nbytes :]
+
+    def _places(self, present: np.ndarray) -> np.ndarray:
+        """Where a summary has the moments of the present classes and the numeric features."""
+        return np.flatnonzero(present)[:, None] * len(self._numeric) + np.flatnonzero(self._numeric)
+
+
+def _pack_floats(values: np.ndarray, spreads: np.ndarray) -> bytes:
+    """Pack values as 32-bit floats, unless that rounding is large beside a value's spread.
+
+    Such a value is replaced by NaN, and follows the others as a 64-bit float.
+    """
+    singles = values.clip(-1e38, 1e38).astype("<f4")
+    is_double = np.abs(singles - values) > spreads / 256
+    singles[is_double] = np.nan
+    return singles.tobytes() + values[is_double].astype("<f8").tobytes()
+
+
+def _unpack_floats(packed: bytes, count: int) -> tuple[np.ndarray, bytes]:
+    """Return the values that `_pack_floats` wrote, and the bytes that follow them."""
+    values = np.frombuffer(packed, "<f4", count).astype(float)
+    is_double = np.isnan(values)
+    end = 4 * count + 8 * int(is_double.sum())
+    values[is_double] = np.frombuffer(packed[4 * count : end], "<f8")
+    return values, packed[end:]
+
+
+def scales_of_sums(sums: LinearSums) -> Scales:
+    """Each feature's mean and standard deviation, from sums whose origins are the means."""
+    scatters = np.array([scatter_of(sums, feature) for feature in range(len(sums.origins))])
+    return Scales(sums.origins, np.sqrt(scatters.clip(0) / sums.weights[-1]))

@@ -1,0 +1,132 @@
+"""A regression tree's summaries as bits. The classifier's codecs do most of it, in standard `units`."""
+
+import math
+
+import numpy as np
+
+from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
+from streamtree.models.base import Summary
+from streamtree.models.tree.codecs.change_codec import ChangeCodec
+from streamtree.models.tree.codecs.count_codec import CountCodec
+from streamtree.models.tree.codecs.regression.units import (
+    from_standard,
+    to_standard,
+    transcode_target_ranges,
+    transcode_units,
+)
+from streamtree.models.tree.codecs.tape import Tape, signed, top_bit
+from streamtree.stream.leaves.counting.linear_sums import (
+    LinearSums,
+    dot,
+    factorise,
+    move_origin,
+    pair,
+    triangle,
+)
+from streamtree.stream.leaves.layout import N_COLUMNS, LeafLayout, count_features, linear_sums_of, starts_of
+from streamtree.stream.leaves.numbers.regression import SQUARES, TOTAL, WEIGHT
+
+# Steps, as shares of the sampling noise. A hop then adds 2% to the variance of a bin's total, and less to
+# that of the others, which are few.
+_BIN_STEP = 0.5
+_LEAF_STEP = 1 / 16
+_SLOPE_STEP = 0.25
+# No multiple is larger, so that every one fits the tape's code.
+_MOST_STEPS = 2.0**44
+
+
+class RegressionCountCodec(CountCodec):
+    """Weights arrive exactly, as the counts of a classifier with one class. The totals follow, rounded."""
+
+    def _transcode(self, tape: Tape, summary: Summary) -> None:
+        layout = self._layout
+        units = transcode_units(layout, tape, summary.statistics)
+        transcode_target_ranges(layout, tape, summary.statistics, units)
+        if tape.writing:
+            targets = summary.statistics.copy()
+            to_standard(layout, targets, units)
+            weights = summary.statistics.copy()
+            weights[:, TOTAL : starts_of(layout).counts] = 0.0
+        else:
+            targets = weights = summary.statistics
+        super()._transcode(tape, Summary(summary.keys, summary.tallies, weights))
+        _transcode_totals(layout, tape, targets, weights, np.empty(self._scratch_size))
+        if not tape.writing:
+            from_standard(layout, summary.statistics, units)
+
+
+class RegressionChangeCodec(ChangeCodec):
+    """Rounds totals by the same steps as their weights."""
+
+    def _transcode(self, tape: Tape, change: Summary, level: Summary, rounding: float) -> None:
+        units = transcode_units(self._layout, tape, level.statistics)
+        transcode_target_ranges(self._layout, tape, change.statistics, units)
+        if tape.writing:
+            to_standard(self._layout, change.statistics, units)
+        super()._transcode(tape, change, level, rounding)
+        from_standard(self._layout, change.statistics, units)
+
+
+@fixed_types
+@lean_kernel
+def _transcode_totals(
+    layout: LeafLayout, tape: Tape, leaves: np.ndarray, as_sent: np.ndarray, scratch: np.ndarray
+) -> None:
+    """All that stands on the targets. `as_sent` has the origins with which the weights travelled."""
+    at = starts_of(layout)
+    for leaf in range(len(leaves)):
+        vector = leaves[leaf]
+        if vector[WEIGHT] <= 0.0:
+            continue
+        sums = linear_sums_of(layout, vector)
+        origins = linear_sums_of(layout, as_sent[leaf]).origins
+        for feature in range(at.n_linear * tape.writing):
+            move_origin(sums, feature, origins[feature])
+        mean = sums.weights[TOTAL] / vector[WEIGHT]
+
+        step = _LEAF_STEP * math.sqrt(vector[WEIGHT])
+        order = top_bit(vector[WEIGHT]) // 2 + 4
+        sums.weights[TOTAL] = _in_steps(tape, sums.weights[TOTAL], step, order)
+        vector[TOTAL] = _in_steps(tape, vector[TOTAL], step, 5)
+        for place in range(at.hits, at.hits + SQUARES + 1):
+            vector[place] = max(_in_steps(tape, vector[place], step, order + 1), 0.0)
+        for feature in range(count_features(layout)):
+            first = at.counts + layout.first_bin[feature] * N_COLUMNS
+            for place in range(first, first + int(vector[at.used + feature]) * N_COLUMNS, N_COLUMNS):
+                if vector[place + WEIGHT] > 0.0:
+                    step = _BIN_STEP * math.sqrt(vector[place + WEIGHT])
+                    vector[place + TOTAL] = _in_steps(tape, vector[place + TOTAL], step, 2)
+        _products_with_target(
+            tape, sums, mean if tape.writing else sums.weights[TOTAL] / vector[WEIGHT], scratch
+        )
+
+
+@hot_kernel
+def _products_with_target(tape: Tape, sums: LinearSums, mean: float, scratch: np.ndarray) -> None:
+    """They travel as one more row of the scatter's Cholesky factor, as if the target were the last term.
+
+    The reader multiplies that by its own rounded factor. So the products agree with its scatter, and the
+    rounding does not upset the slopes of correlated features.
+    """
+    n_terms = 2 * len(sums.origins)
+    row = scratch[:n_terms]
+    factor = scratch[n_terms:]
+    products = sums.totals[TOTAL * n_terms :]
+    for term in range(n_terms):
+        for other in range(term + 1):
+            by_means = sums.totals[term] * sums.totals[other] / sums.weights[WEIGHT]
+            factor[pair(term, other)] = sums.products[pair(term, other)] - by_means
+    factorise(factor, n_terms)
+    for term in range(n_terms * tape.writing):
+        pivot = factor[pair(term, term)]
+        left_over = products[term] - mean * sums.totals[term] - dot(factor[triangle(term) :], row, term)
+        row[term] = left_over / pivot if pivot else 0.0
+    for term in range(n_terms):
+        order = 3 if term < len(sums.origins) else 0  # most gap terms are 0
+        row[term] = _in_steps(tape, row[term] if tape.writing else 0.0, _SLOPE_STEP, order)
+        products[term] = dot(factor[triangle(term) :], row, term + 1) + mean * sums.totals[term]
+
+
+@lean_kernel
+def _in_steps(tape: Tape, value: float, step: float, order: int) -> float:
+    return step * signed(tape, min(max(value / step, -_MOST_STEPS), _MOST_STEPS), min(order, 44))

@@ -1,0 +1,132 @@
+"""What the network's totals mean for the tree: which leaves split, and where drift has struck.
+
+Whether a leaf splits is the rule of a tree on one stream, in `stream.growth.splits.split_rule`.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree.models.base import Summary
+from streamtree.models.tree.blueprint import Blueprint
+from streamtree.models.tree.changes import Grow, PackedSplit, Refresh, Verdict
+from streamtree.models.tree.contenders import Contenders
+from streamtree.models.tree.keyed import KeyedTree
+from streamtree.models.tree.storage.own_leaves import OwnLeaves
+from streamtree.stream.drift.detection import ALARM, BATCH_COLUMNS, DROP, ROWS, SPROUT, WAIT, judge
+from streamtree.stream.growth.passes import NO_ALTERNATIVE
+from streamtree.stream.growth.splits.split_rule import Check, check_leaf
+from streamtree.stream.growth.splits.splitting import Offspring
+from streamtree.stream.leaves.layout import statistics_of
+from streamtree.stream.leaves.predicting.summaries import features_with_sums, hand_down, predictor_from
+
+# A checked leaf's predictor is sent anew once it would stand on this many times the rows.
+_REFRESH_GROWTH = 1.5
+# An alternative's leaves are as dear to collect as the tree's. So where errors swing by themselves, as with
+# the seasons, each one that has led to no swap makes a lazy network ask for this much more evidence.
+_LOG_ODDS_A_FRUITLESS_TRIAL = 4.5
+
+
+class CheckedLeaf(NamedTuple):
+    """What came of checking one leaf."""
+
+    key: int
+    rows: float
+    rows_needed: float  # to meet the Hoeffding bound, if the gains stay as they are
+    change: Grow | Refresh | None
+
+
+def check_leaves(
+    own: OwnLeaves, totals: Summary, blueprint: Blueprint, contenders: Contenders, class_factors: np.ndarray
+) -> list[CheckedLeaf]:
+    """Check each leaf whose statistics are in `totals`. The tree itself is not changed."""
+    keyed = own.keyed
+    tree = own.tree
+    checked = []
+    new_leaves = 0
+    for key, statistics in zip(totals.keys, totals.statistics, strict=True):
+        rows = float(statistics[: blueprint.n_weights].sum())
+        keyed.forget_private_hits(key, statistics)
+        check = Check(math.inf, None)
+        if rows >= tree.settings.grace_period and tree.has_room(keyed.node_of[key], new_leaves + 1):
+            check = check_leaf(tree.search, statistics, tree.settings, blueprint.tie_ranks, class_factors)
+        change: Grow | Refresh | None
+        if check.offspring is not None:
+            had_sums = features_with_sums(tree.layout, statistics)
+            parent = _predictor_of(keyed, key, statistics, blueprint)
+            if (had_sums & ~features_with_sums(tree.layout, statistics)).any():
+                # Wild readings have spoiled the sums. The nodes need fences first, and the children a model.
+                checked.append(
+                    CheckedLeaf(key, rows, rows, Refresh(key, blueprint.predictors.encode(parent)))
+                )
+                continue
+            for child in check.offspring.predictors:
+                hand_down(tree.layout, parent, child)
+            # Children take their bins' widths from their parent's, and must not take widened ones.
+            widths = statistics_of(tree.layout, statistics).widths
+            fine_widths = contenders.fine_widths(key, statistics)
+            check.offspring.widths[:] *= np.divide(
+                fine_widths, widths, out=np.ones(len(widths)), where=widths > 0
+            )
+            change = _grow(key, check.offspring, blueprint)
+            new_leaves += 1
+        else:
+            change = _refresh_if_stale(keyed, key, statistics, rows, blueprint)
+            if math.isfinite(check.weight_needed):
+                contenders.note(key, statistics, tree.search.gains, rows)
+        checked.append(CheckedLeaf(key, rows, check.weight_needed, change))
+    return checked
+
+
+def judge_drift(own: OwnLeaves, tallies: np.ndarray, lazy: bool) -> list[Verdict]:
+    """Feed the pooled errors to the drift detectors. Deeper nodes come first, as a swap frees those below."""
+    keyed = own.keyed
+    tree = own.tree
+    if not (len(tallies) and tree.settings.adaptive):
+        return []
+    key_of = keyed.keys_by_node()
+    verdicts = []
+    for node, batch in keyed.pooled_errors(tallies):
+        if batch[ROWS] <= 0:
+            continue
+        # The detector reads its batch from where this sensor's own unsent errors lie.
+        detector = tree.drift_stats[node]
+        unsent = detector[:BATCH_COLUMNS].copy()
+        detector[:BATCH_COLUMNS] = np.minimum(batch, batch[ROWS])
+        verdict = judge(detector, tree.alternative.item(node) != NO_ALTERNATIVE, tree.settings.caution)
+        detector[:BATCH_COLUMNS] = unsent
+        if (
+            verdict == SPROUT
+            and lazy
+            and detector[ALARM] < _LOG_ODDS_A_FRUITLESS_TRIAL * own.fruitless_trials
+        ):
+            verdict = WAIT
+        if verdict == SPROUT and not tree.can_sprout(node):
+            verdict = DROP
+        if verdict != WAIT:
+            verdicts.append(Verdict(key_of[node], verdict))
+    return verdicts
+
+
+def _grow(key: int, offspring: Offspring, blueprint: Blueprint) -> Grow:
+    codec = blueprint.predictors
+    split = PackedSplit.of(offspring.split, math.ceil(offspring.importance))
+    left, right = map(codec.encode, offspring.predictors)
+    return Grow(key, split, codec.encode_widths(offspring.widths), left, right)
+
+
+def _refresh_if_stale(
+    keyed: KeyedTree, key: int, statistics: np.ndarray, rows: float, blueprint: Blueprint
+) -> Refresh | None:
+    leaf = keyed.leaves[key]
+    has_grown = rows > 0 and leaf.inherited.weight + rows >= _REFRESH_GROWTH * leaf.predictor.weight
+    if not (has_grown or keyed.has_rare_news(key, statistics[keyed.wire_order.rare_classes])):
+        return None
+    return Refresh(key, blueprint.predictors.encode(_predictor_of(keyed, key, statistics, blueprint)))
+
+
+def _predictor_of(keyed: KeyedTree, key: int, statistics: np.ndarray, blueprint: Blueprint) -> np.ndarray:
+    inherited = blueprint.predictors.decode(keyed.leaves[key].inherited)
+    former = blueprint.predictors.decode(keyed.leaves[key].predictor)
+    return predictor_from(blueprint.layout, statistics, inherited, former)

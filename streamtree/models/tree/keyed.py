@@ -1,0 +1,334 @@
+"""One version of the common tree: all that its replicas know alike."""
+
+import hashlib
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from streamtree.models.base import Structure
+from streamtree.models.messages import Version, encode
+from streamtree.models.tree.blueprint import Blueprint
+from streamtree.models.tree.changes import (
+    Change,
+    Grow,
+    PackedPredictor,
+    PackedSplit,
+    Refresh,
+    SharedLeaf,
+    SnapshotNode,
+    Trunk,
+    Verdict,
+    alternative_key,
+    child_keys,
+)
+from streamtree.models.tree.storage.pool import LeafPool, SharedSlot
+from streamtree.stream.drift.detection import (
+    BATCH_COLUMNS,
+    DRIFT_COLUMNS,
+    ERRORS,
+    LOSSES,
+    ROWS,
+    SPROUT,
+    SWAP,
+    WINS,
+)
+from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR, NO_ALTERNATIVE, REFIT
+from streamtree.stream.growth.shape import TreeShape
+from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.leaves.layout import statistics_of
+from streamtree.stream.leaves.predicting.predictor import FACTORS
+
+_BLANK = PackedPredictor()
+# With `class_weight`, a class is rare if it weighs at least this many times as much as the lightest.
+_RARE_FACTOR = 10.0
+# A leaf is collected at once when its new rows of a rare class reach this share of all that are known.
+_NEWS_SHARE = 0.25
+
+
+class WireOrder(NamedTuple):
+    """The order in which summaries list things."""
+
+    leaves: np.ndarray  # the nodes of `leaf_keys`
+    pure_places: np.ndarray  # among those, the leaves that were too pure to split when last shared
+    pure_classes: np.ndarray
+    rare_classes: np.ndarray
+    drift_places: np.ndarray  # flat places in a tree's `drift_stats`
+
+
+class KeyedTree:
+    """A tree whose nodes have keys, with each leaf's predictor as it was sent, and no node's own rows.
+
+    It never changes: `after` gives the next version. The leaves of alternatives are among its leaves.
+    At each leaf, `shape.child` has its shared slot in the pool.
+    """
+
+    def __init__(self, blueprint: Blueprint, pool: LeafPool, snapshot: Iterable[SnapshotNode] = ()) -> None:
+        """The tree of a checked snapshot, or else the one with which all nodes start."""
+        self.blueprint = blueprint
+        self.shape = TreeShape(blueprint.layout, blueprint.settings)
+        self.node_of: dict[int, int] = {}
+        self.leaves: dict[int, SharedLeaf] = {}
+        self.trunk: Trunk | None = None
+        self._pool = pool
+        self._slots: dict[int, SharedSlot] = {}
+        self._build(snapshot or [SnapshotNode(blueprint.root_key, False, None, SharedLeaf(-1, b"", _BLANK))])
+
+    def after(self, changes: Iterable[Change], period: int, base: Version) -> "KeyedTree":
+        """The version that an update leads to."""
+        new = object.__new__(KeyedTree)
+        new.blueprint = self.blueprint
+        new.shape = self.shape.copy_of_shape()
+        new.node_of = dict(self.node_of)
+        new.leaves = dict(self.leaves)
+        new.trunk = self.trunk
+        new._pool = self._pool
+        new._slots = dict(self._slots)
+        for change in changes:
+            if isinstance(change, Grow):
+                new._grow(change, period)
+            elif isinstance(change, Refresh):
+                new._plant(change.key, replace(new.leaves[change.key], refreshed=change.predictor))
+            elif isinstance(change, Trunk):
+                new.trunk = change
+            else:
+                new._follow_verdict(change, period, base)
+        return new
+
+    # Keys.
+
+    @cached_property
+    def leaf_keys(self) -> list[int]:
+        return sorted(self.leaves)
+
+    def keys_by_node(self) -> dict[int, int]:
+        return {node: key for key, node in self.node_of.items()}
+
+    def is_on_trial(self, key: int) -> bool:
+        """Whether a key is within an alternative."""
+        return key in self._on_trial
+
+    @cached_property
+    def _on_trial(self) -> set[int]:
+        if not self.shape.settings.adaptive:
+            return set()
+        in_use = set(self.shape.walk())
+        return {key for key, node in self.node_of.items() if node not in in_use}
+
+    @cached_property
+    def structure(self) -> Structure:
+        return structure_of(self.shape)
+
+    # Learning.
+
+    @cached_property
+    def template(self) -> GrowingTree:
+        """A tree without leaves of its own, that has this version's trunk and class factors."""
+        tree = self.blueprint.blank_tree(self.trunk)
+        if self.trunk and self.trunk.model:
+            tree.trunk[:] = self.blueprint.predictors.decode_trunk(self.trunk.model)
+        return tree
+
+    def mode_for(self, wanted: int) -> int:
+        """The mode of a pass in which a replica of this version does what a protocol wants of it."""
+        layout = self.shape.layout
+        adaptive = self.shape.settings.adaptive
+        mode = wanted if adaptive else wanted & ~MONITOR
+        # A residual needs a prediction, so a regression leaf that has none learns from what it counts.
+        if layout.regression and self._has_blank_leaf:
+            mode |= ADAPT
+        # One node's rows make a worse linear model than the network's, but a better one than none.
+        root = self.leaves.get(self.blueprint.root_key)
+        is_unshared = root is not None and root.refreshed is None
+        if is_unshared and mode & COUNT and mode & ADAPT:
+            mode |= REFIT
+        # Adapted to one node's rows, naive Bayes would win the hits and then fail on other nodes' rows.
+        # A regression leaf must adapt, to size its intervals and to follow a jump in its targets.
+        if layout.linear and not (is_unshared or adaptive or layout.regression):
+            mode &= ~ADAPT
+        return mode
+
+    @cached_property
+    def _has_blank_leaf(self) -> bool:
+        return not all(leaf.predictor.weight for leaf in self.leaves.values())
+
+    def has_private_hits(self, key: int) -> bool:
+        """Until a leaf has a shared predictor, hits tell only how each node's own one suits its own rows."""
+        return not (self.leaves[key].predictor.weight or self.shape.layout.regression)
+
+    def forget_private_hits(self, key: int, statistics: np.ndarray) -> None:
+        if self.has_private_hits(key):
+            statistics_of(self.shape.layout, statistics).hits[:] = 0.0
+
+    # Tallies.
+
+    @cached_property
+    def wire_order(self) -> WireOrder:
+        """After each leaf's rows, the tallies hold each pure leaf's rows of other classes.
+
+        With `class_weight`, each leaf's rows of each rare class follow.
+        An adaptive tree's then hold the errors that it has made since the last summary.
+        """
+        pure = {} if self.shape.layout.regression else self._pure_classes()
+        leaves = map(self.node_of.__getitem__, self.leaf_keys)
+        parts = leaves, pure, pure.values(), self._rare_classes(), self._drift_places()
+        return WireOrder._make(np.fromiter(part, np.intp) for part in parts)
+
+    def count_other_tallies(self) -> int:
+        """How many lie between the leaves' rows and the new rows."""
+        order = self.wire_order
+        return len(order.pure_places) + len(self.leaves) * len(order.rare_classes) + len(order.drift_places)
+
+    def rare_rows(self, tallies: np.ndarray) -> np.ndarray:
+        """Return the tallies of the rare classes, with a row for each leaf."""
+        shape = len(self.leaves), len(self.wire_order.rare_classes)
+        start = len(self.leaves) + len(self.wire_order.pure_places)
+        return tallies[start : start + math.prod(shape)].reshape(shape)
+
+    @cached_property
+    def known_rare_rows(self) -> np.ndarray:
+        """The rows of each rare class that the leaves' shared predictors are based on."""
+        return sum(self._rare_weights(leaf.predictor) for leaf in self.leaves.values())
+
+    def has_rare_news(self, key: int, rare_rows: np.ndarray) -> bool:
+        """Return whether a leaf has counted many rows of a rare class that its shared predictor lacks.
+
+        Where classes are weighted, these few rows are most of the evidence, however full the leaf is.
+        """
+        if not len(rare_rows):
+            return False
+        leaf = self.leaves[key]
+        new_rows = rare_rows + self._rare_weights(leaf.inherited) - self._rare_weights(leaf.predictor)
+        return bool((new_rows > np.maximum(_NEWS_SHARE * self.known_rare_rows, 0.5)).any())
+
+    def _rare_weights(self, predictor: PackedPredictor) -> np.ndarray:
+        weights = predictor.quarter_weights or np.zeros(self.shape.layout.n_classes)
+        return np.take(weights, self.wire_order.rare_classes) / 4
+
+    def _rare_classes(self) -> Iterable[int]:
+        if self.shape.settings.class_weight is None:
+            return ()
+        factors = self.template.class_factors[FACTORS]
+        return np.flatnonzero(factors >= _RARE_FACTOR * factors.min())
+
+    def no_longer_pure(self, tallies: np.ndarray) -> list[int]:
+        """The leaves that were too pure to split, and by these tallies are not any more."""
+        places = self.wire_order.pure_places
+        strays = tallies[len(self.leaves) :][: len(places)]
+        least_share = 1 - self.shape.settings.max_share_to_split
+        return [self.leaf_keys[place] for place in places[strays > least_share * tallies[places]]]
+
+    def pooled_errors(self, tallies: np.ndarray) -> list[tuple[int, np.ndarray]]:
+        """Each node of the tree, deeper ones first, with the batch of errors that `tallies` hold for it."""
+        shape = self.shape
+        order = self.wire_order
+        nodes = list(shape.walk())[::-1]
+        batches = np.zeros((len(shape.child), DRIFT_COLUMNS))
+        batches.put(order.drift_places, tallies[-1 - len(order.drift_places) : -1])
+        summed = [ROWS, ERRORS]
+        for node in nodes:
+            if not shape.is_leaf(node):
+                left = shape.child.item(node)
+                batches[node, summed] = batches[left, summed] + batches[left + 1, summed]
+        return [(node, batches[node, :BATCH_COLUMNS]) for node in nodes]
+
+    def _pure_classes(self) -> dict[int, int]:
+        """By the leaves' places in `leaf_keys`."""
+        pure = {}
+        for place, key in enumerate(self.leaf_keys):
+            weights = self.leaves[key].predictor.quarter_weights
+            if any(weights) and max(weights) >= self.shape.settings.max_share_to_split * sum(weights):
+                pure[place] = weights.index(max(weights))
+        return pure
+
+    def _drift_places(self) -> list[int]:
+        """A branch's errors are the sum of its leaves', and only a node on trial has wins and losses."""
+        shape = self.shape
+        if not shape.settings.adaptive:
+            return []
+        leaves = shape.leaves()
+        on_trial = [node for node in shape.walk() if shape.alternative.item(node) != NO_ALTERNATIVE]
+        nodes_by_column = {ROWS: leaves, ERRORS: leaves, WINS: on_trial, LOSSES: on_trial}
+        return [node * DRIFT_COLUMNS + column for column, nodes in nodes_by_column.items() for node in nodes]
+
+    # The edits that make a new version.
+
+    def _grow(self, change: Grow, period: int) -> None:
+        left_key, right_key = child_keys(change.key, change.split)
+        left = self.shape.branch(self.node_of[change.key], change.split.unpacked(), change.split.importance)
+        del self.leaves[change.key], self._slots[change.key]
+        for key, node, predictor in (left_key, left, change.left), (right_key, left + 1, change.right):
+            self.node_of[key] = node
+            self._plant(key, SharedLeaf(period, change.widths, predictor))
+
+    def _follow_verdict(self, change: Verdict, period: int, base: Version) -> None:
+        shape = self.shape
+        node = self.node_of[change.key]
+        key_of = self.keys_by_node()
+        if change.verdict == SWAP:
+            key_of[node] = key_of[shape.alternative.item(node)]
+            shape.swap(node)
+            if node == 0:
+                # Its rows are of a concept that has gone, so any new trunk is better.
+                self.trunk = None
+        elif change.verdict == SPROUT:
+            key = alternative_key(change.key, period, base)
+            self.node_of[key] = shape.start_alternative(node)
+            key_of[self.node_of[key]] = key
+            self._plant(key, SharedLeaf(period, b"", _BLANK))
+        else:
+            shape.drop(node)
+        self.node_of = {key_of[node]: node for node in shape.walk(alternatives=True)}
+        for key in self.leaves.keys() - self.node_of.keys():
+            del self.leaves[key], self._slots[key]
+
+    def _plant(self, key: int, leaf: SharedLeaf) -> None:
+        codec = self.blueprint.predictors
+        self.leaves[key] = leaf
+        self._slots[key] = self._pool.share(codec.decode(leaf.predictor), codec.decode_widths(leaf.widths))
+        self.shape.child[self.node_of[key]] = self._slots[key].number
+
+    # Snapshots.
+
+    def snapshot(self) -> list[SnapshotNode]:
+        key_of = self.keys_by_node()
+        keys = [key_of[node] for node in self.shape.walk(alternatives=True)]
+        return snapshot_of(self.shape, keys, self.leaves, self.trunk)
+
+    def _build(self, snapshot: Iterable[SnapshotNode]) -> None:
+        waiting = [0]
+        for stored in snapshot:
+            node = waiting.pop()
+            self.node_of[stored.key] = node
+            if stored.split is not None:
+                left = self.shape.branch(node, stored.split.unpacked(), stored.split.importance)
+                waiting += [left + 1, left]
+            elif stored.leaf is not None:
+                self._plant(stored.key, stored.leaf)
+            if stored.trunk is not None:
+                self.trunk = stored.trunk
+            if stored.has_alternative:
+                waiting.append(self.shape.start_alternative(node))
+
+
+def structure_of(shape: TreeShape) -> Structure:
+    splits = shape.structure()
+    return Structure(hashlib.blake2b(encode(splits)).digest(), splits.count(None))
+
+
+def snapshot_of(
+    shape: TreeShape, keys: Iterable[int], leaves: dict[int, SharedLeaf], trunk: Trunk | None
+) -> list[SnapshotNode]:
+    """`keys` are those of all nodes, in the order of `walk`."""
+    nodes = []
+    for key, node in zip(keys, shape.walk(alternatives=True), strict=True):
+        split = None
+        if not shape.is_leaf(node):
+            split = PackedSplit.of(shape.split_at(node), int(shape.importance[node]))
+        has_alternative = shape.alternative.item(node) != NO_ALTERNATIVE
+        nodes.append(SnapshotNode(key, has_alternative, split, leaves.get(key)))
+    nodes[0] = replace(nodes[0], trunk=trunk)
+    return nodes

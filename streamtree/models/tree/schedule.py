@@ -1,0 +1,146 @@
+"""Which leaves to collect next, and when.
+
+A leaf's statistics are dear to collect, and a tally of its rows is cheap. So a lazy network works out
+how many rows a leaf needs before the Hoeffding bound could be met, and asks for it only then.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import compress
+
+import numpy as np
+
+from streamtree.models.base import Pace, Plan, Summary
+from streamtree.models.tree.blueprint import Blueprint
+from streamtree.models.tree.changes import Change, Grow, Verdict, child_keys
+from streamtree.models.tree.decisions import CheckedLeaf
+from streamtree.models.tree.keyed import KeyedTree
+from streamtree.stream.drift.detection import DROP
+from streamtree.stream.growth.splits.split_rule import certain_sample_size, hoeffding_sample_size
+
+# A new leaf is first checked when a gap in gain of this size would show.
+_LARGE_GAP = 0.14
+# A linear leaf is dearer to collect, and loses less by splitting late.
+_LARGE_GAP_IF_LINEAR = 0.09
+# After a split that gained at least this much, large gaps are common, and so the children are checked sooner.
+_FRUITFUL_GAIN = 0.04
+_LARGE_GAP_IF_FRUITFUL = 0.2
+# A regression leaf inherits a good model, and its gains are smaller than its parent's were. It waits for so
+# many times the rows that its parent needed, up to a limit.
+_FIRST_ROWS_A_PARENT_NEEDED = 2.0
+_MOST_FIRST_ROWS = 2500.0
+# Between its checks a leaf grows by a factor in this range. Wider steps save bytes, but lose accuracy.
+_LEAST_GROWTH = 1.5
+_MOST_GROWTH = 2.5
+# At the size of a tie a split is certain, so a check that would come within this factor waits for it.
+_NEAR_TIE = 1.3
+# Collections are at least this share of the network's age apart, so that they serve many leaves at once.
+_BATCHING_SHARE = 0.08
+# After an alarm or a verdict, errors are pooled at gaps of this share of the time since.
+_MONITOR_SHARE = 0.5
+
+
+class CheckSchedule:
+    """The rows that each leaf needs for its next check. One that it has not heard of needs a grace period."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._settings = blueprint.settings
+        self._n_classes = blueprint.layout.n_classes
+        self.due_rows: dict[int, int] = {}
+        self._alarmed_at = -math.inf
+
+    def due_keys(self, keys: Sequence[int], rows: np.ndarray) -> list[int]:
+        """Those of the leaves that have enough rows for a check."""
+        return list(compress(keys, rows >= self._needed(keys, self.due_rows)))
+
+    def accept(self, due_rows: Mapping[int, int], keyed: KeyedTree) -> None:
+        merged = {**self.due_rows, **due_rows}
+        self.due_rows = {key: rows for key, rows in merged.items() if key in keyed.leaves}
+
+    def after_checks(self, checked: Sequence[CheckedLeaf], lazy: bool) -> dict[int, int]:
+        """The rows at which each checked leaf, or each of its new children, is due."""
+        due_rows = {}
+        for leaf in checked:
+            if isinstance(leaf.change, Grow):
+                gain = leaf.change.split.importance / leaf.rows
+                for child in child_keys(leaf.key, leaf.change.split):
+                    due_rows[child] = self._first_due(leaf.rows_needed, gain, lazy)
+            else:
+                due_rows[leaf.key] = self._next_due(leaf.rows, leaf.rows_needed, lazy)
+        return due_rows
+
+    def plan(
+        self,
+        keyed: KeyedTree,
+        totals: Summary,
+        changes: Sequence[Change],
+        due_rows: Mapping[int, int],
+        period: int,
+        pace: Pace,
+    ) -> Plan:
+        """The first period in which some leaf should be due, by the rate at which each has filled so far."""
+        if not pace.lazy:
+            return Plan(period + 1, ())
+        if period == 0 and totals.new_rows < self._settings.grace_period:
+            # So few rows tell no rate, since nodes whose periods begin later have had none yet.
+            return Plan(max(pace.least_wait_periods, 1), totals.keys)
+        if not totals.new_rows:
+            return Plan(period + max(pace.longest_wait_periods, pace.least_wait_periods), ())
+
+        rows = dict(zip(keyed.leaf_keys, totals.tallies.tolist(), strict=False))
+        rates = {key: held / max(period - keyed.leaves[key].born, 1) for key, held in rows.items()}
+        for change in changes:
+            if isinstance(change, Grow):
+                del rows[change.key]
+                rate = rates.pop(change.key)
+                for child in child_keys(change.key, change.split):
+                    rows[child] = 0.0
+                    rates[child] = rate / 2
+
+        keys = list(rows)
+        lacking = np.maximum(self._needed(keys, {**self.due_rows, **due_rows}) - list(rows.values()), 0.0)
+        # A burst of a rare class must be looked at before the common one has diluted it.
+        for key in set(keyed.no_longer_pure(totals.tallies)) - set(totals.keys):
+            if rows[key] >= self._settings.grace_period:
+                lacking[keys.index(key)] = 0.0
+        # Arriving a little late is cheaper than collecting a leaf twice.
+        padded = 1.05 * lacking + 2 * np.sqrt(lacking)
+        waits = np.ceil(padded / np.maximum(list(rates.values()), 1e-9))
+        wait = int(max(min(waits.min(), pace.longest_wait_periods), 1 + _BATCHING_SHARE * period))
+        if self._settings.adaptive:
+            if pace.alarmed or any(isinstance(c, Verdict) and c.verdict != DROP for c in changes):
+                self._alarmed_at = period
+            on_trial = [leaf.born for key, leaf in keyed.leaves.items() if keyed.is_on_trial(key)]
+            calm_since = max(self._alarmed_at, min(on_trial, default=-math.inf))
+            wait = int(min(wait, 1 + _MONITOR_SHARE * max(period - calm_since, 0)))
+        rare_rows = zip(keyed.leaf_keys, keyed.rare_rows(totals.tallies), strict=True)
+        urgent = {key for key, rare in rare_rows if keyed.has_rare_news(key, rare)} - set(totals.keys)
+        if urgent:
+            return Plan(period + pace.least_wait_periods, tuple(sorted(urgent)))
+        wait = max(wait, pace.least_wait_periods)
+        return Plan(period + wait, tuple(sorted(compress(keys, waits <= wait))))
+
+    def _needed(self, keys: Sequence[int], due_rows: Mapping[int, int]) -> np.ndarray:
+        return np.array([due_rows.get(key, self._settings.grace_period) for key in keys])
+
+    def _first_due(self, parent_needed: float, parent_gain: float, lazy: bool) -> int:
+        gap = _LARGE_GAP_IF_LINEAR if self._settings.linear else _LARGE_GAP
+        if parent_gain >= _FRUITFUL_GAIN:
+            gap = _LARGE_GAP_IF_FRUITFUL
+        rows = min(parent_needed, self._sample_size(gap)) if lazy else 0
+        if lazy and self._settings.regression:
+            rows = min(_FIRST_ROWS_A_PARENT_NEEDED * parent_needed, _MOST_FIRST_ROWS)
+        return math.ceil(max(rows, self._settings.grace_period))
+
+    def _next_due(self, rows: float, needed: float, lazy: bool) -> int:
+        grace = self._settings.grace_period
+        if rows < grace:
+            return math.ceil(grace)
+        if not lazy:
+            return math.ceil(rows + grace)
+        due = min(max(needed, _LEAST_GROWTH * rows), _MOST_GROWTH * rows)
+        tie = certain_sample_size(self._n_classes, self._settings)
+        return math.floor(tie if rows <= tie < _NEAR_TIE * due else due) + 1
+
+    def _sample_size(self, gap: float) -> float:
+        return hoeffding_sample_size(gap, self._n_classes, self._settings)

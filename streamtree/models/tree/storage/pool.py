@@ -1,0 +1,153 @@
+"""The arrays that hold the leaves of many versions and replicas of one tree."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree._jit.kernels import hot_kernel
+from streamtree.stream.drift.detection import DRIFT_COLUMNS
+from streamtree.stream.leaves.layout import LeafLayout, predictor_size, statistics_of, statistics_size
+from streamtree.stream.leaves.numbers.intervals import HISTOGRAM_SIZE
+
+# The entries of `Slots.counts`.
+_N_FREED, _N_EVER_USED = range(2)
+# Spare slots cost nothing, and copying the used ones does.
+_GROWTH = 4
+
+
+class Slots(NamedTuple):
+    """The leaves, and which of their rows are free."""
+
+    statistics: np.ndarray
+    predictors: np.ndarray
+    freed: np.ndarray  # a stack of slots that have been given back
+    counts: np.ndarray
+
+
+class SharedSlot:
+    """The slot of a leaf as all nodes were sent it. It is given back when no version has that leaf."""
+
+    def __init__(self, number: int, released: list[int]) -> None:
+        self.number = number
+        self._released = released
+
+    def __del__(self) -> None:
+        self._released.append(self.number)
+
+
+class LeafPool:
+    """A *slot* for each leaf, and for each replica, or *member*, a row that says which slots are its leaves.
+
+    Slots that have never been used are never touched, and so take no memory.
+    Making room may replace any array, which `generation` then shows.
+    """
+
+    def __init__(self, layout: LeafLayout, adaptive: bool) -> None:
+        self._layout = layout
+        self._adaptive = adaptive
+        self._released: list[int] = []
+        self.generation = 0
+        self.slots = Slots(
+            np.empty((0, statistics_size(layout))),
+            np.empty((0, predictor_size(layout))),
+            np.empty(0, np.int32),
+            np.zeros(2, np.int64),
+        )
+        # A replica refits only a root that has inherited nothing, so this is blank for every slot.
+        self.inherited = np.zeros_like(self.slots.predictors)
+
+        # An entry for each member.
+        self._n_members = 0
+        self.child = np.zeros((0, 0), np.int32)  # as in `Nodes`, with a slot at each leaf
+        self.drift_stats = np.zeros((0, 0, DRIFT_COLUMNS))
+        self.error_ratios = np.zeros((0, HISTOGRAM_SIZE if layout.regression else 0))
+        self.n_rows = np.zeros(0, np.int64)
+
+    @property
+    def n_used(self) -> int:
+        """The slots that hold a leaf."""
+        return int(self.slots.counts[_N_EVER_USED] - self.slots.counts[_N_FREED]) - len(self._released)
+
+    def add_member(self) -> int:
+        """Returns its number."""
+        if self._n_members == len(self.child):
+            self._resize_members(2 * self._n_members + 1, self.child.shape[1])
+        self._n_members += 1
+        return self._n_members - 1
+
+    def share(self, predictor: np.ndarray, widths: np.ndarray) -> SharedSlot:
+        """A new leaf, with no rows counted."""
+        self.make_room(1)
+        slot = int(take_slot(self.slots))
+        self.slots.statistics[slot] = 0.0
+        statistics_of(self._layout, self.slots.statistics[slot]).widths[:] = widths
+        self.slots.predictors[slot] = predictor
+        return SharedSlot(slot, self._released)
+
+    def make_room(self, n_slots: int) -> None:
+        """Let so many more slots be taken."""
+        while self._released:
+            free_slot(self.slots, self._released.pop())
+        n_freed, n_ever_used = self.slots.counts.tolist()
+        needed = n_ever_used - n_freed + n_slots
+        if needed > len(self.slots.freed):
+            self._resize_slots(_GROWTH * needed, n_ever_used)
+
+    def make_room_for_nodes(self, n_nodes: int) -> None:
+        """Let a member's tree have so many."""
+        if n_nodes > self.child.shape[1]:
+            self._resize_members(len(self.child), n_nodes)
+
+    def _resize_slots(self, n_slots: int, n_kept: int) -> None:
+        statistics, predictors, freed, counts = self.slots
+        longer = (_padded(array[:n_kept], n_slots) for array in (statistics, predictors, freed))
+        self.slots = Slots._make([*longer, counts])
+        self.inherited = np.zeros(self.slots.predictors.shape)
+        self.generation += 1
+
+    def _resize_members(self, n_members: int, n_nodes: int) -> None:
+        self.child = _padded(self.child, n_members, n_nodes)
+        self.drift_stats = _padded(self.drift_stats, n_members, n_nodes if self._adaptive else 0)
+        self.error_ratios = _padded(self.error_ratios, n_members)
+        self.n_rows = _padded(self.n_rows, n_members)
+        self.generation += 1
+
+
+def _padded(array: np.ndarray, *lengths: int) -> np.ndarray:
+    """A copy whose first axes are lengthened with zeros. Unlike `np.pad`, it does not write those."""
+    padded = np.zeros((*lengths, *array.shape[len(lengths) :]), array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
+
+
+@hot_kernel
+def take_slot(slots: Slots) -> int:
+    """A free slot, which holds anything. There must be room."""
+    if slots.counts[_N_FREED]:
+        slots.counts[_N_FREED] -= 1
+        return slots.freed[slots.counts[_N_FREED]]
+    slots.counts[_N_EVER_USED] += 1
+    return slots.counts[_N_EVER_USED] - 1
+
+
+@hot_kernel
+def free_slot(slots: Slots, slot: int) -> None:
+    slots.freed[slots.counts[_N_FREED]] = slot
+    slots.counts[_N_FREED] += 1
+
+
+@hot_kernel
+def copy_row(array: np.ndarray, source: int, target: int) -> None:
+    """Copy one slot's statistics, or predictor, to another."""
+    given = array[source]
+    taken = array[target]
+    for index in range(len(given)):
+        taken[index] = given[index]
+
+
+@hot_kernel
+def rows_in_slot(statistics: np.ndarray, slot: int, n_weights: int) -> float:
+    rows = 0.0
+    for column in range(n_weights):
+        rows += statistics[slot, column]
+    return rows

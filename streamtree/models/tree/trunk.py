@@ -1,0 +1,82 @@
+"""What stands on the whole network's rows: the tree's trunk, and the class totals that balance the classes.
+
+Neither costs a collection. A node that decides keeps the latest linear sums that it saw of each leaf.
+One that takes over starts with none, and the old trunk stays until it can offer a better one.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamtree.models.base import Summary
+from streamtree.models.tree.blueprint import Blueprint
+from streamtree.models.tree.changes import Trunk
+from streamtree.models.tree.keyed import KeyedTree
+from streamtree.stream.class_weights import BALANCED
+from streamtree.stream.growth.trunk import fit_trunk, pooled_sums
+from streamtree.stream.leaves.counting.linear_sums import sums_of
+from streamtree.stream.leaves.layout import count_linear, starts_of, statistics_size
+
+# The trunk is sent anew once it would stand on this many times the rows.
+_GROWTH = 1.3
+
+
+class CollectedSums:
+    """The network's linear sums of each leaf and former leaf, as this node last saw them."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint = blueprint
+        self._first = starts_of(blueprint.layout).linear_sums
+        self._is_balanced = blueprint.settings.class_weight == BALANCED
+        self._sums: dict[int, np.ndarray] = {}
+        self._rows: dict[int, float] = {}
+
+    def note(self, totals: Summary) -> None:
+        if self._blueprint.layout.linear or self._is_balanced:
+            for key, statistics in zip(totals.keys, totals.statistics, strict=True):
+                self._sums[key] = statistics[self._first :].copy()
+                self._rows[key] = statistics[: self._blueprint.n_weights].sum()
+
+    def state(self) -> dict[str, Any]:
+        sums = np.array(list(self._sums.values()))
+        return {"keys": list(self._sums), "sums": sums, "rows": [self._rows[key] for key in self._sums]}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Sums in another release's layout are let go, as if this node had just taken over."""
+        if state["sums"].shape[1:] == (statistics_size(self._blueprint.layout) - self._first,):
+            self._sums = dict(zip(state["keys"], state["sums"], strict=True))
+            self._rows = dict(zip(state["keys"], state["rows"], strict=True))
+
+    def class_factors(self, keyed: KeyedTree, totals: Summary) -> np.ndarray:
+        """Return the class weights with which to check `totals`. Balanced ones take those rows in already."""
+        if self._is_balanced:
+            self.note(totals)
+            if trunk := self.new_trunk(keyed):
+                return self._blueprint.blank_tree(trunk).class_factors
+        return keyed.template.class_factors
+
+    def new_trunk(self, keyed: KeyedTree) -> Trunk | None:
+        """The change to make, if one is worth its bytes."""
+        layout = self._blueprint.layout
+        has_model = layout.linear and not keyed.shape.is_leaf(0)
+        for key in self._sums.keys() - keyed.node_of.keys():
+            del self._sums[key], self._rows[key]
+        keys = [key for key in self._sums if not keyed.is_on_trial(key)]
+        if not (keys and (has_model or self._is_balanced)):
+            return None
+        rows_before = sum(keyed.trunk.class_rows) if keyed.trunk else 1
+        has_grown = sum(map(self._rows.__getitem__, keys)) >= _GROWTH * rows_before
+        if not (has_grown or self._is_balanced):
+            return None
+        pooled = pooled_sums(layout, map(self._sums.__getitem__, keys))
+        sums = sums_of(pooled, layout.n_classes, count_linear(layout))
+        class_rows = tuple(np.rint(sums.weights[: self._blueprint.n_weights]).astype(int).tolist())
+        # A rare class's weight goes stale long before the total does.
+        if not (
+            has_grown or (keyed.trunk and (class_rows > _GROWTH * np.array(keyed.trunk.class_rows)).any())
+        ):
+            return None
+        if not has_model:
+            return Trunk(class_rows)
+        return Trunk(class_rows, self._blueprint.predictors.encode_trunk(fit_trunk(layout, pooled), sums))

@@ -1,0 +1,221 @@
+"""A leaf's statistics: a histogram of the classes for each feature. Rows and other leaves add to them.
+
+A categorical feature has a bin for each category, and a numeric one has the bins of `grids`. The bins
+come out the same in whatever order rows are counted and leaves are added, with one exception. Spikes of many
+sizes would each take a bin and leave too few for the real readings, so they are made to share a few.
+"""
+
+import math
+
+import numpy as np
+
+from streamtree._jit.intrinsics import trailing_zeros
+from streamtree._jit.kernels import hot_kernel, linked_kernel
+from streamtree._jit.lanes import LANES, bits_of, first_lanes, gather, load, store, where
+from streamtree.stream.leaves.counting.grids import (
+    bin_for,
+    bin_holds,
+    clipped,
+    coarsen,
+    count_edges_below,
+    in_bin,
+    likely_places,
+    merge_bins,
+)
+from streamtree.stream.leaves.counting.linear_sums import add_multiple, add_sums
+from streamtree.stream.leaves.counting.ranges import bin_weight, histogram_of, is_wild_bin, usual_range
+from streamtree.stream.leaves.layout import (
+    MAX_BINS,
+    LeafLayout,
+    Starts,
+    count_categories,
+    count_features,
+    has_categories,
+    numeric_lanes,
+    starts_of,
+    statistics_of,
+    unsigned,
+)
+
+# In place of a bin: the value is counted in none.
+_MISSING = -1
+# Wild readings may take this many of a feature's bins.
+_MOST_WILD_BINS = 6
+# Until a grid is full, its wild bins are looked for only if it has gaps of this many bins.
+_WIDE_GAP_BINS = 64
+
+
+@hot_kernel
+def find_bins(layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, bins: np.ndarray) -> None:
+    """Fill `bins` with those of a row's values in the statistics `vector`, which gains any that are new."""
+    for first in range(0, len(row), LANES):
+        # Guess the bins, and search only where a guess is wrong.
+        wrong = _guess_bins(layout, at, vector, row, first, bins)
+        while wrong:
+            feature = first + trailing_zeros(unsigned(wrong))
+            bins[unsigned(feature)] = _find_bin(layout, at, vector, feature, row[unsigned(feature)])
+            wrong &= wrong - 1
+
+
+@hot_kernel
+def count_in_bins(at: Starts, vector: np.ndarray, bins: np.ndarray, label: int, weight: float) -> None:
+    """Add a row to the statistics in `vector`, once `find_bins` has been run on it."""
+    vector[unsigned(label)] += weight
+    for feature in range(len(bins)):
+        if bins[feature] >= 0:
+            vector[unsigned(at.counts + bins[feature] * at.n_classes + label)] += weight
+
+
+@hot_kernel
+def _guess_bins(
+    layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, first: int, bins: np.ndarray
+) -> int:
+    """Fill in the bins of some features from `first` on. Returns a bit for each that is still to be found."""
+    count = len(row) - first
+    values = load(row, first, count)
+    starts = load(layout.first_bin, first, count)
+    used = load(vector, at.used + first, count)
+    widths = load(vector, at.widths + first, count)
+    numeric = numeric_lanes(layout, at, first, count)
+    places = likely_places(vector, starts + at.edges, where(numeric, used, 0.0), widths, values)
+    found = numeric & (places >= 0.0) & (places < used)
+    found &= in_bin(values, gather(vector, starts + at.edges + places, found), widths)
+    store(bins, first, count, where(found, starts + places, _MISSING))
+    return bits_of(first_lanes(count) & ~found & (values == values))
+
+
+@hot_kernel
+def _find_bin(layout: LeafLayout, at: Starts, vector: np.ndarray, feature: int, value: float) -> int:
+    """The bin of a value that is not missing, which is added or marked as used if need be."""
+    start = layout.first_bin[unsigned(feature)]
+    used = vector[unsigned(at.used + feature)]
+    room = count_categories(layout, feature) if has_categories(at) else 0
+    if room:
+        if not 0 <= value < room:
+            return _MISSING
+        vector[unsigned(at.used + feature)] = max(used, value + 1)
+        return start + int(value)
+    place = count_edges_below(vector, at.edges + start, int(used), value)
+    edge = vector[unsigned(at.edges + start + place)]
+    if (place < used) & in_bin(value, edge, vector[unsigned(at.widths + feature)]):
+        return start + place
+    return _add_bin(layout, vector, feature, clipped(value))
+
+
+@linked_kernel
+def _add_bin(layout: LeafLayout, vector: np.ndarray, feature: int, value: float) -> int:
+    """Return the bin for a value that had none. Two wild bins may merge to make room for it."""
+    bins = histogram_of(layout, starts_of(layout), vector, feature)
+    # The fences take long to find, so first count the gaps that scattered spikes would leave.
+    least_gap = bins.width * (1 if len(bins.edges) == MAX_BINS else _WIDE_GAP_BINS)
+    n_gaps = 0
+    for place in range(1, len(bins.edges) if bins.width > 0.0 else 0):
+        n_gaps += bins.edges[place] - bins.edges[place - 1] > least_gap
+    if n_gaps > _MOST_WILD_BINS:
+        _, _, wild_low, wild_high = usual_range(bins)
+        n_wild = source = target = 0
+        least = math.inf
+        for place in range(len(bins.edges)):
+            weight = bin_weight(bins, place)
+            # Differences between two leaves' statistics have negative counts, and no bulk to go by.
+            n_wild -= MAX_BINS * (weight < 0.0)
+            if is_wild_bin(bins, place, wild_low, wild_high):
+                n_wild += 1
+                inward = place + 1 if bins.edges[place] < wild_low else place - 1
+                if weight < least and is_wild_bin(bins, inward, wild_low, wild_high):
+                    least, source, target = weight, place, inward
+        if n_wild > _MOST_WILD_BINS:
+            merge_bins(layout, vector, feature, source, target)
+    return bin_for(layout, vector, feature, value)
+
+
+@hot_kernel
+def widen_range(vector: np.ndarray, start: int, least: float, most: float) -> None:
+    """Widen the `target_range` at `vector[start]` to include these targets."""
+    is_blank = vector[start] == 0.0 and vector[start + 1] == 0.0
+    vector[start] = least if is_blank else min(vector[start], least)
+    vector[start + 1] = most if is_blank else max(vector[start + 1], most)
+
+
+@hot_kernel
+def join_ranges(vector: np.ndarray, start: int, other: np.ndarray, other_start: int) -> None:
+    """Widen one `target_range` to include another, unless that is blank."""
+    if other[other_start] != 0.0 or other[other_start + 1] != 0.0:
+        widen_range(vector, start, other[other_start], other[other_start + 1])
+
+
+@linked_kernel
+def add_scaled(layout: LeafLayout, vector: np.ndarray, other: np.ndarray, factor: float) -> None:
+    """`vector += factor * other` for two leaves' statistics, on the finest grids that hold both."""
+    at = starts_of(layout)
+    add_sums(vector[at.linear_sums :], other[at.linear_sums :], factor, at.n_classes, at.n_linear)
+    if layout.regression:
+        join_ranges(vector, at.counted_range, other, at.counted_range)
+    # If the grids (edges, widths, used) are the same, all before them just adds up.
+    if _are_equal(vector[at.edges : at.counted_range], other[at.edges :]):
+        _add_each(vector[: at.edges], other, factor)
+        return
+    _add_each(vector[: at.counts], other, factor)
+    ours = statistics_of(layout, vector)
+    theirs = statistics_of(layout, other)
+    for feature in range(count_features(layout)):
+        n_bins = int(theirs.used[feature])
+        if count_categories(layout, feature):
+            ours.used[feature] = max(ours.used[feature], n_bins)
+        elif not _align(layout, vector, other, feature):
+            _add_bin_by_bin(layout, vector, other, feature, factor)
+            continue
+        first = layout.first_bin[feature] * layout.n_classes
+        _add_each(ours.counts[first : first + n_bins * layout.n_classes], theirs.counts[first:], factor)
+
+
+@hot_kernel
+def _add_each(target: np.ndarray, added: np.ndarray, factor: float) -> None:
+    add_multiple(target, 0, factor, added, len(target))
+
+
+@hot_kernel
+def _add_bin_by_bin(
+    layout: LeafLayout, vector: np.ndarray, other: np.ndarray, feature: int, factor: float
+) -> None:
+    """Add each of their bins to the one of ours that holds its edge, which is made if need be."""
+    ours = statistics_of(layout, vector)
+    theirs = statistics_of(layout, other)
+    n_classes = layout.n_classes
+    start = layout.first_bin[feature]
+    target = start
+    for source in range(start, start + int(theirs.used[feature])):
+        edge = theirs.edges[source]
+        while target < start + ours.used[feature] and ours.edges[target] < edge:
+            target += 1
+        if not bin_holds(ours, start, feature, target, edge):
+            target = _add_bin(layout, vector, feature, edge)
+        for label in range(n_classes):
+            ours.counts[target * n_classes + label] += factor * theirs.counts[source * n_classes + label]
+
+
+@hot_kernel
+def _are_equal(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether `theirs` starts with all of `ours`."""
+    differences = 0
+    for index in range(0, len(ours), LANES):
+        differences |= bits_of(load(ours, index, len(ours) - index) != load(theirs, index, len(ours) - index))
+    return differences == 0
+
+
+@hot_kernel
+def _align(layout: LeafLayout, vector: np.ndarray, other: np.ndarray, feature: int) -> bool:
+    """Make our grid at least as coarse as theirs, and say whether their bins are our first ones."""
+    ours = statistics_of(layout, vector)
+    theirs = statistics_of(layout, other)
+    if ours.widths[feature] < theirs.widths[feature]:
+        coarsen(layout, vector, feature, theirs.widths[feature])
+    start = layout.first_bin[feature]
+    n_bins = int(theirs.used[feature])
+    our_edges = ours.edges[start : start + n_bins]
+    their_edges = theirs.edges[start:]
+    if ours.used[feature] == 0 and ours.widths[feature] == theirs.widths[feature]:
+        ours.used[feature] = n_bins
+        for place in range(n_bins):
+            our_edges[place] = their_edges[place]
+    return (ours.used[feature] >= n_bins) & _are_equal(our_edges, their_edges)

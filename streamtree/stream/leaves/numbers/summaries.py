@@ -1,0 +1,119 @@
+"""A regression leaf's predictor made from statistics: the counterpart of `summaries`."""
+
+import numpy as np
+
+from streamtree.stream.leaves.counting.grids import Side
+from streamtree.stream.leaves.counting.linear_sums import scatter_of
+from streamtree.stream.leaves.counting.ranges import histogram_of, is_wild_bin, usual_range_of_bins
+from streamtree.stream.leaves.layout import (
+    N_COLUMNS,
+    LeafLayout,
+    count_categories,
+    linear_sums_of,
+    model_of,
+    predictor_size,
+    starts_of,
+)
+from streamtree.stream.leaves.numbers.regression import N_LEVELS, TOTAL, WEIGHT
+from streamtree.stream.leaves.predicting.linear import varies
+from streamtree.stream.leaves.predicting.refitting import refit
+
+# What a leaf inherits weighs at most so many rows, so that its own soon prevail.
+_INHERITED_ROWS = 20.0
+# The same for an inherited linear model, which holds on either side of the split.
+_INHERITED_MODEL_ROWS = 40.0
+
+
+def inheritance(layout: LeafLayout, vector: np.ndarray, side: Side) -> np.ndarray:
+    """What a child's rows had beyond its parent's guesses, as a predictor that `hand_down` completes."""
+    at = starts_of(layout)
+    first = at.counts + layout.first_bin[side.feature] * N_COLUMNS
+    bins = vector[first : first + len(side.bins) * N_COLUMNS].reshape(-1, N_COLUMNS)
+    # Missing values are in no bin, so their side has the total less the other side's bins.
+    weight, total = vector[:N_COLUMNS] - ~side.bins @ bins if side.with_missing else side.bins @ bins
+    is_categorical = count_categories(layout, side.feature) > 0
+    if is_categorical and layout.linear:
+        total = side.bins @ bins[:, TOTAL]  # these bins have the categories' effects, and the leaf has not
+    child = np.zeros(predictor_size(layout))
+    child[WEIGHT] = min(weight, _INHERITED_ROWS)
+    child[TOTAL] = child[WEIGHT] * total / weight
+    if layout.linear and not is_categorical:
+        child[at.means] = _explained_by_position(layout, vector, side)
+    return child
+
+
+def _explained_by_position(layout: LeafLayout, vector: np.ndarray, side: Side) -> float:
+    """Return how far a side's mean target lies from the leaf's, by a line through the split feature alone.
+
+    The leaf's own slope would not do: it holds the other features still, and they move with this one.
+    """
+    sums = linear_sums_of(layout, vector)
+    if side.feature >= len(sums.origins) or not varies(sums, side.feature):
+        return 0.0
+    totals = sums.totals.reshape(len(sums.weights), -1)[:, side.feature]
+    scatter = scatter_of(sums, side.feature)
+    slope = (totals[TOTAL] - totals[WEIGHT] * sums.weights[TOTAL] / sums.weights[WEIGHT]) / scatter
+
+    bins = histogram_of(layout, starts_of(layout), vector, side.feature)
+    usual = usual_range_of_bins(bins)
+    weights = bins.counts[WEIGHT::N_COLUMNS]
+    tame = weights * ~is_wild_bin(bins, slice(None), usual.wild_low, usual.wild_high)
+    if not tame @ side.bins > 0:
+        return 0.0
+    # Wild readings count as lying at the middle.
+    side_weight = weights @ side.bins
+    shift = _median_edge(bins.edges, tame * side.bins) - _median_edge(bins.edges, tame)
+    shift *= tame @ side.bins / side_weight
+    # A shift that the sums cannot hold comes from wild readings that only the bins have let in.
+    return slope * shift if side_weight * shift**2 <= 2 * scatter else 0.0
+
+
+def _median_edge(edges: np.ndarray, weights: np.ndarray) -> float:
+    so_far = weights.cumsum()
+    return edges[so_far.searchsorted(so_far[-1] / 2)]
+
+
+def hand_down(layout: LeafLayout, parent: np.ndarray, child: np.ndarray) -> None:
+    """Add the parent's mean and linear model to a child's `inheritance`, with its losses and usual ranges."""
+    at = starts_of(layout)
+    mean_residual = child[TOTAL] / child[WEIGHT]
+    child[at.growth_until_refit :] = parent[at.growth_until_refit :]
+    child[at.hits : at.hits + N_LEVELS] = parent[at.hits : at.hits + N_LEVELS]
+    model = model_of(child[at.model :], N_COLUMNS)
+    child[TOTAL] += child[WEIGHT] * (parent[TOTAL] / parent[WEIGHT] + child[at.means : at.squares].sum())
+    child[at.means : at.squares] = 0.0
+    least, most = parent[at.target_range : at.model]
+    if least < most:
+        child[TOTAL] = child[WEIGHT] * min(max(child[TOTAL] / child[WEIGHT], least), most)
+    if model.weight[0]:
+        model.weight[0] = min(model.weight[0], _INHERITED_MODEL_ROWS)
+        model.intercepts[0] += mean_residual
+
+
+def predictor_from(layout: LeafLayout, vector: np.ndarray, inherited: np.ndarray) -> np.ndarray:
+    """The predictor of a leaf that began with `inherited`, and has counted the statistics in `vector`."""
+    at = starts_of(layout)
+    own = np.zeros(predictor_size(layout))
+    first_weight = at.linear_sums + at.n_linear
+    own[:N_COLUMNS] = vector[first_weight : first_weight + N_COLUMNS]
+    if own[WEIGHT] > 0:
+        own[at.hits : at.hits + N_LEVELS] = vector[at.hits : at.hits + N_LEVELS] / own[WEIGHT]
+    if layout.linear:
+        is_category = np.repeat(np.diff(layout.first_category) > 0, np.diff(layout.first_bin) * N_COLUMNS)
+        own[at.category_counts : at.weight_until_stale] = vector[at.counts : at.edges][is_category]
+    predictor = combined(layout, inherited, own)
+    refit(layout, vector, predictor, inherited)
+    return predictor
+
+
+def combined(layout: LeafLayout, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """A settled predictor that has learned what these two have, with the first's `Fitted` part."""
+    at = starts_of(layout)
+    predictor = np.zeros_like(one)
+    predictor[at.growth_until_refit :] = one[at.growth_until_refit :]
+    for added in slice(N_COLUMNS), slice(at.category_counts, at.weight_until_stale):
+        predictor[added] = one[added] + other[added]
+    if predictor[WEIGHT] > 0:
+        losses = slice(at.hits, at.hits + N_LEVELS)
+        predictor[losses] = (one[WEIGHT] * one[losses] + other[WEIGHT] * other[losses]) / predictor[WEIGHT]
+    return predictor

@@ -1,0 +1,1 @@
+"""How a leaf predicts: by its majority, naive Bayes or a linear model, whichever has done best."""

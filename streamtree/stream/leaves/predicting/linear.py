@@ -1,0 +1,172 @@
+"""A linear model: the linear discriminant of a row's terms, fitted from `linear_sums`.
+
+It takes the classes to be Gaussians with one covariance, so correlated sensors are not counted twice.
+A model is a flat vector with the parts of `LinearModel`. It needs no origins, so two can be averaged.
+"""
+
+import math
+
+import numpy as np
+
+from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
+from streamtree._jit.lanes import LANES, bits_of, lane_numbers, load, spread, store, sum_of, where
+from streamtree.stream.leaves.counting.linear_sums import (
+    LinearSums,
+    add_first_class_products,
+    dot,
+    factorise,
+    mean_of,
+    move_origin,
+    pair,
+    scatter_of,
+    solve_lower,
+    solve_upper,
+    sums_of,
+    triangle,
+)
+from streamtree.stream.leaves.counting.ranges import tamed
+from streamtree.stream.leaves.layout import LeafLayout, Starts, model_of, numeric_lanes, unsigned
+
+# The covariance is pulled toward its diagonal by this many imaginary rows for each term that varies.
+_SHRINKAGE_ROWS_A_TERM = 0.5
+# Each class's mean is pulled toward that of all rows, and each variance toward theirs, by so many rows.
+_PRIOR_ROWS = 1.0
+# A gap term's scatter grows by so many rows, or a gap that came once would decide every row that has it.
+_GAP_ROWS = 4.0
+
+
+@hot_kernel
+def fill_terms(
+    layout: LeafLayout, at: Starts, predictor: np.ndarray, row: np.ndarray, terms: np.ndarray
+) -> bool:
+    """Fill in a row's terms, with no origin, and say whether it has a gap. A category's terms are 0."""
+    n_features = at.n_linear
+    gaps = 0
+    for feature in range(0, n_features, LANES):
+        count = n_features - feature
+        values = tamed(at, predictor, load(row, feature, count), feature, count)
+        values = where(numeric_lanes(layout, at, feature, count), values, 0.0)
+        is_gap = values != values
+        store(terms, feature, count, where(is_gap, 0.0, values))
+        store(terms, n_features + feature, count, where(is_gap, 1.0, 0.0))
+        gaps |= bits_of(is_gap)
+    return gaps != 0
+
+
+@hot_kernel
+def linear_scores(
+    model: np.ndarray,
+    trunk: np.ndarray,
+    terms: np.ndarray,
+    any_gap: bool,
+    out: np.ndarray,
+    trunk_out: np.ndarray,
+) -> None:
+    """Each class's log probability up to a constant, by two models. One loop for both is the quicker."""
+    n_classes = len(out)
+    length = len(terms) if any_gap else len(terms) >> 1
+    for label in range(n_classes):
+        # These are the places of `LinearModel`'s intercepts and slopes.
+        first = 1 + n_classes + label * len(terms)
+        score = trunk_score = spread(0.0)
+        for term in range(0, length, LANES):
+            values = load(terms, term, length - term)
+            score += load(model, first + term, length - term) * values
+            trunk_score += load(trunk, first + term, length - term) * values
+        out[label] = model[unsigned(1 + label)] + sum_of(score)
+        trunk_out[label] = trunk[unsigned(1 + label)] + sum_of(trunk_score)
+
+
+def fit_model(
+    sums: np.ndarray, n_classes: int, n_features: int, model: np.ndarray, prior: np.ndarray
+) -> None:
+    """Fit `model` to flat sums, and blend it with `prior` by their weights. The origins move to the means.
+
+    A class without rows gets an intercept and slopes of 0, which is why a new class needs no new fit.
+    Without any rows, the model is left as it is.
+    """
+    _fit(sums, n_classes, n_features, model, prior, np.empty(triangle(2 * n_features)))
+
+
+@linked_kernel
+def solve_discriminant(
+    vector: np.ndarray,
+    n_classes: int,
+    n_features: int,
+    model: np.ndarray,
+    prior: np.ndarray,
+    factor: np.ndarray,
+) -> None:
+    sums = sums_of(vector, n_classes, n_features)
+    n_terms = 2 * n_features
+    weight = sums.weights[-1]
+    if weight <= 0.0:
+        return
+    # With these origins, a missing reading stands for the mean.
+    for feature in range(n_features):
+        move_origin(sums, feature, mean_of(sums, feature))
+    # The gap terms come last, and mostly none varies.
+    n_used = n_terms
+    while n_used and not varies(sums, n_used - 1):
+        n_used -= 1
+    rows = _factorise_scatter(sums, n_used, factor)
+    parts = model_of(model, n_classes)
+    overall = sums.totals[n_classes * n_terms :]
+    for label in range(n_classes):
+        own_weight = sums.weights[label]
+        for term in range(0, n_terms, LANES):
+            count = n_terms - term
+            first = label * n_terms + term
+            excess = load(sums.totals, first, count) - own_weight / weight * load(overall, term, count)
+            slopes = rows * excess / (own_weight + _PRIOR_ROWS)
+            store(parts.slopes, first, count, where(lane_numbers() + term < n_used, slopes, 0.0))
+    solve_lower(factor, n_used, parts.slopes, n_terms)
+    for label in range(n_classes):
+        halfway = parts.slopes[label * n_terms :]
+        parts.intercepts[label] = (
+            math.log1p(2.0 * sums.weights[label]) - dot(halfway, halfway, n_used) / rows / 2.0
+        )
+    solve_upper(factor, n_used, parts.slopes, n_terms)
+    for label in range(n_classes):
+        slopes_of_class = parts.slopes[label * n_terms :]
+        intercept = parts.intercepts[label] - dot(slopes_of_class, overall, n_used) / weight
+        for feature in range(n_features):
+            at_origin = slopes_of_class[feature] * sums.origins[feature]
+            intercept -= at_origin
+            slopes_of_class[n_features + feature] += at_origin
+        parts.intercepts[label] = intercept
+    # Both models begin with their weight.
+    model[0] = weight + prior[0]
+    share = prior[0] / model[0]
+    for index in range(1, len(model)):
+        model[index] += share * (prior[index] - model[index])
+
+
+@hot_kernel
+def _factorise_scatter(sums: LinearSums, n_used: int, factor: np.ndarray) -> float:
+    """Factorise the first terms' shrunk scatter within classes, and return the rows that it stands for."""
+    n_features = len(sums.origins)
+    weight = sums.weights[-1]
+    for index in range(triangle(n_used)):
+        factor[index] = sums.products[index]
+    add_first_class_products(sums, n_used, -1.0, factor)
+    extra_rows = 0.0
+    for term in range(n_used):
+        extra_rows += _SHRINKAGE_ROWS_A_TERM * varies(sums, term)
+    for term in range(n_used):
+        diagonal = max(factor[pair(term, term)], 0.0) * (1.0 + extra_rows / weight)
+        diagonal += _PRIOR_ROWS * scatter_of(sums, term) / weight + _GAP_ROWS * (term >= n_features)
+        factor[pair(term, term)] = diagonal if varies(sums, term) else 0.0
+    factorise(factor, n_used)
+    return weight + extra_rows + _PRIOR_ROWS
+
+
+@hot_kernel
+def varies(sums: LinearSums, term: int) -> bool:
+    """Whether a term's spread is more than rounding error."""
+    least = 1e-28 * sums.origins[term] ** 2 + 1e-250 if term < len(sums.origins) else 1e-9
+    return scatter_of(sums, term) > least * sums.weights[-1]
+
+
+# The same fit, for Python to call.
+_fit = fixed_types(solve_discriminant)

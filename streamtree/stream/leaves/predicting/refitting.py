@@ -1,0 +1,202 @@
+"""Bringing a predictor up to date with its leaf's statistics: its usual ranges, and its linear model."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel, linked_kernel
+from streamtree.stream.leaves.counting.linear_sums import (
+    forget_feature,
+    mean_of,
+    pair,
+    sums_of,
+    triangle,
+    weight_with_value,
+)
+from streamtree.stream.leaves.counting.ranges import (
+    LEAST_WILD_WEIGHT,
+    Histogram,
+    are_fences_tight,
+    histogram_of,
+    usual_range,
+    weigh_wild,
+)
+from streamtree.stream.leaves.counting.statistics import join_ranges
+from streamtree.stream.leaves.layout import (
+    LeafLayout,
+    Starts,
+    count_categories,
+    count_features,
+    count_linear,
+    count_weights,
+    starts_of,
+    total_of,
+)
+from streamtree.stream.leaves.numbers.least_squares import fit_least_squares, solve_least_squares
+from streamtree.stream.leaves.predicting.linear import fit_model, solve_discriminant
+from streamtree.stream.leaves.predicting.naive_bayes import summarise_feature
+
+# A feature's bins give its range once they hold this weight.
+_LEAST_WEIGHT = 20.0
+# Until they hold this weight, a leaf may just not have met the wild readings that its parent did.
+_WEIGHT_TO_MEET_WILD = 200.0
+# A usual range is *stretched* if more than this share of wild readings would make it this much longer.
+_STRETCHING_SHARE = 0.05
+_STRETCH = 2.0
+# Linear sums may keep this share of wild readings, if those do not show in the variance.
+_HARMLESS_SHARE = 0.01
+# A leaf is refitted when its classes have grown by this share on average. So a new class is soon fitted.
+_GROWTH = 0.2
+# A leaf that has inherited a predictor can wait longer.
+_GROWTH_OF_HEIR = 0.6
+
+
+class FitScratch(NamedTuple):
+    """Room for fitting a linear model: a triangle of its terms' products, and a number for each term."""
+
+    matrix: np.ndarray
+    vector: np.ndarray
+
+
+def make_fit_scratch(layout: LeafLayout) -> FitScratch:
+    n_terms = 2 * count_linear(layout)
+    return FitScratch(np.empty(triangle(n_terms)), np.empty(n_terms))
+
+
+def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray) -> None:
+    """Refit a predictor to the statistics in `vector`. The steps:
+
+    1. Take each feature's usual range from its bins.
+    2. Mend what a wild reading spoiled before there was a range to keep it out.
+    3. Fit the linear model to the leaf's own rows, and blend it with the inherited one.
+    """
+    refit_leaf = _refit_numbers if layout.regression else _refit_classes
+    refit_leaf(layout, vector, predictor, inherited, make_fit_scratch(layout))
+
+
+@linked_kernel
+def refit_classes(
+    layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray, scratch: FitScratch
+) -> None:
+    """`refit` for a classifier's leaf. The kinds are apart, so that only the one in use is compiled."""
+    _fit_ranges(layout, vector, predictor, inherited)
+    if layout.linear:
+        forget_spoiled(layout, vector, predictor)
+        at = starts_of(layout)
+        sums = vector[at.linear_sums :]
+        prior = inherited[at.model :]
+        solve_discriminant(sums, at.n_classes, at.n_linear, predictor[at.model :], prior, scratch.matrix)
+
+
+@linked_kernel
+def refit_numbers(
+    layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray, scratch: FitScratch
+) -> None:
+    """`refit` for a regression leaf."""
+    _fit_ranges(layout, vector, predictor, inherited)
+    if layout.linear:
+        forget_spoiled(layout, vector, predictor)
+        at = starts_of(layout)
+        sums = vector[at.linear_sums :]
+        prior = inherited[at.model :]
+        solve_least_squares(sums, at.n_linear, predictor[at.model :], prior, scratch.matrix, scratch.vector)
+
+
+_refit_classes = fixed_types(refit_classes)
+_refit_numbers = fixed_types(refit_numbers)
+
+
+def fit_linear(layout: LeafLayout, sums: np.ndarray, model: np.ndarray, prior: np.ndarray) -> None:
+    """Fit the kind of linear model that the layout has: by least squares, or a discriminant."""
+    if layout.regression:
+        fit_least_squares(sums, count_linear(layout), model, prior)
+    else:
+        fit_model(sums, layout.n_classes, count_linear(layout), model, prior)
+
+
+@lean_kernel
+def _fit_ranges(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray) -> None:
+    """A Gaussian that spreads more than its range allows is made anew from the bins."""
+    at = starts_of(layout)
+    n_features = count_features(layout)
+    growth = _GROWTH_OF_HEIR if total_of(inherited[: count_weights(layout)]) > 0.0 else _GROWTH
+    predictor[at.growth_until_refit] = 0.0
+    for label in range(count_weights(layout)):
+        predictor[at.growth_until_refit] += growth * (predictor[label] > 0.0)
+    if layout.regression:
+        join_ranges(predictor, at.target_range, vector, at.counted_range)
+    for feature in range(n_features):
+        if count_categories(layout, feature):
+            continue
+        bins = histogram_of(layout, at, vector, feature)
+        _fit_range(at, predictor, inherited, feature, bins)
+        most_variance = _most_variance(at, predictor, feature, bins)
+        spoiled = False
+        for gaussian in range(feature, layout.n_classes * n_features, n_features):
+            spoiled |= predictor[at.squares + gaussian] > most_variance * predictor[at.seen + gaussian]
+        if spoiled:
+            wild_low = predictor[at.wild_lows + feature]
+            summarise_feature(
+                layout, vector, predictor, feature, wild_low, predictor[at.wild_highs + feature]
+            )
+            predictor[at.weight_until_stale] = 0.0
+
+
+@hot_kernel
+def _fit_range(
+    at: Starts, predictor: np.ndarray, inherited: np.ndarray, feature: int, bins: Histogram
+) -> None:
+    """Set one feature's usual range and fences from its bins, unless those that it has are better."""
+    old_low = predictor[at.wild_lows + feature]
+    old_high = predictor[at.wild_highs + feature]
+    wild_weight, weight, _ = weigh_wild(bins, old_low, old_high)
+    if weight < _LEAST_WEIGHT:
+        return
+    low, high, wild_low, wild_high = usual_range(bins)
+    if low == high:
+        return
+    # Many wild readings stretch the range. They are let in once they are the majority, since the feature
+    # has then changed; but not if the parent had wild readings, since its split may have gathered them here.
+    old_length = predictor[at.highs + feature] - predictor[at.lows + feature]
+    is_stretched = wild_weight > _STRETCHING_SHARE * weight and high - low > _STRETCH * old_length
+    if is_stretched and (wild_weight < weight / 2 or are_fences_tight(at, inherited, feature)):
+        return
+    if wild_weight < LEAST_WILD_WEIGHT and weight < _WEIGHT_TO_MEET_WILD and old_low < old_high:
+        wild_low = max(wild_low, old_low)
+        wild_high = min(wild_high, old_high)
+    predictor[at.lows + feature] = low
+    predictor[at.highs + feature] = high
+    predictor[at.wild_lows + feature] = wild_low
+    predictor[at.wild_highs + feature] = wild_high
+
+
+@hot_kernel
+def _most_variance(at: Starts, predictor: np.ndarray, feature: int, bins: Histogram) -> float:
+    """Return a variance that a feature's readings exceed only if wild ones are among them."""
+    wild_low = predictor[at.wild_lows + feature]
+    wild_weight, _, tame_length = weigh_wild(bins, wild_low, predictor[at.wild_highs + feature])
+    length = predictor[at.highs + feature] - predictor[at.lows + feature]
+    most = length**2 / 4 if length > 0.0 else math.inf
+    # A quarter of the square is the true limit, and the rest allows for rounding.
+    return min(most, tame_length**2 / 3) if wild_weight > 0.0 and tame_length > 0.0 else most
+
+
+@lean_kernel
+def forget_spoiled(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) -> None:
+    """Restart the linear sums of each feature whose wild readings were added before it had fences."""
+    at = starts_of(layout)
+    sums = sums_of(vector[at.linear_sums :], at.n_classes, at.n_linear)
+    for feature in range(at.n_linear):
+        weight = weight_with_value(sums, feature)
+        if weight > 0.0 and not count_categories(layout, feature):
+            bins = histogram_of(layout, at, vector, feature)
+            wild_low = predictor[at.wild_lows + feature]
+            wild_weight, all_weight, _ = weigh_wild(bins, wild_low, predictor[at.wild_highs + feature])
+            let_in = min(weight - (all_weight - wild_weight), wild_weight)
+            offset = mean_of(sums, feature) - sums.origins[feature]
+            variance = sums.products[pair(feature, feature)] / weight - offset**2
+            if let_in > max(_HARMLESS_SHARE * weight, wild_weight / 4) or variance > _most_variance(
+                at, predictor, feature, bins
+            ):
+                forget_feature(sums, feature)
