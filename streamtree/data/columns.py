@@ -1,4 +1,4 @@
-"""Arrays, frames and tables taken apart into columns of two kinds: numbers, and coded values."""
+"""Splitting arrays, frames and tables into columns of two kinds: numbers, and coded categories."""
 
 import numbers
 import sys
@@ -25,15 +25,16 @@ class Coded(NamedTuple):
     values: list[Hashable]
 
     def recode(self, table: list[Any], missing: Any) -> np.ndarray:
-        """Each row's entry of `table`, which has one for each value."""
+        """Look each row up in `table`, which has an entry for each value. A missing row gets `missing`."""
         return np.array([*table, missing])[self.codes]
 
     def first_row(self, code: int) -> int:
+        """Return the position of the first row with this code."""
         return int(np.argmax(self.codes == code))
 
 
 def is_missing(value: Any) -> bool:
-    """Whether a value is None, NaN, or pandas' NA or NaT."""
+    """Say whether a value is None, NaN, or pandas' NA or NaT."""
     if value is None or (isinstance(value, float | np.floating) and value != value):
         return True
     pandas = sys.modules.get("pandas")
@@ -45,7 +46,7 @@ def is_number(value: Any) -> bool:
 
 
 def as_matrix(X: Any) -> np.ndarray | None:
-    """`X` as a two-dimensional array, or None if its columns have names of their own."""
+    """Return `X` as a two-dimensional array, or None if its columns have names of their own."""
     if hasattr(X, "tocsr"):
         raise InputError("a sparse matrix cannot be used here; call its toarray() first")
     if isinstance(X, Rows | Mapping) or hasattr(X, "columns") or _is_records(X):
@@ -65,7 +66,7 @@ def as_matrix(X: Any) -> np.ndarray | None:
 
 
 def named_columns(X: Any) -> tuple[dict[Hashable, Any], int]:
-    """The columns of `X` by name, and the number of rows. An array's names are 0, 1, 2..."""
+    """Return the columns of `X` by name, and the number of rows. An array's names are 0, 1, 2..."""
     if (matrix := as_matrix(X)) is not None:
         return dict(enumerate(matrix.T)), len(matrix)
     if isinstance(X, Rows):
@@ -84,19 +85,20 @@ def named_columns(X: Any) -> tuple[dict[Hashable, Any], int]:
 
 
 def plain_columns(X: Any) -> dict[Hashable, Any]:
-    """The columns of `X` by name, each an Arrow or a NumPy array."""
+    """Return the columns of `X` by name, each as an Arrow or a NumPy array."""
     columns, _ = named_columns(X)
     return {name: _plain(column) for name, column in columns.items()}
 
 
 def missing_rows(column: np.ndarray | pa.Array) -> np.ndarray:
+    """Return a mask of the rows in which a column has no value."""
     if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
         return np.isnan(column)
     return factorize(column).codes < 0
 
 
 def whole_as_int(values: list[Hashable]) -> list[Hashable]:
-    """Integers in place of floats, if all are whole: a file's label 1.0 is the class 1."""
+    """Convert floats to integers if all are whole, so that a file's label 1.0 is the class 1."""
     whole = [int(value) for value in values if isinstance(value, float) and value.is_integer()]
     return list(whole) if len(whole) == len(values) else values
 
@@ -125,7 +127,7 @@ def factorize(column: Any) -> Coded:
 
 
 def numbers_or_codes(name: Hashable, column: Any, first_row: int = 0) -> np.ndarray | Coded:
-    """A column's numbers if it holds numbers or times, and else its coded values."""
+    """Return a column as numbers if it holds numbers or times, and otherwise as coded values."""
     column = _plain(column)
     if isinstance(column, np.ndarray):
         if column.dtype.kind in "biuf":
@@ -145,7 +147,7 @@ def numbers_or_codes(name: Hashable, column: Any, first_row: int = 0) -> np.ndar
 
 
 def seconds(times: pa.Array) -> np.ndarray:
-    """Dates as seconds since 1970; durations and times of day as seconds."""
+    """Convert dates to seconds since 1970, and durations and times of day to seconds."""
     if pa.types.is_date(times.type):
         times = times.cast(pa.timestamp("s"))
     ticks = times.view(pa.int32() if times.type.bit_width == 32 else pa.int64())
@@ -153,10 +155,12 @@ def seconds(times: pa.Array) -> np.ndarray:
 
 
 def _is_records(X: Any) -> bool:
+    """Say whether `X` is a list of dicts, one for each row."""
     return isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Mapping)
 
 
 def _decode(column: np.ndarray, categories: tuple[Hashable, ...] | None) -> np.ndarray | Coded:
+    """Turn a column of `Rows.X` back into its numbers, or its coded categories."""
     if categories is None:
         return column
     used = factorize(column)
@@ -164,7 +168,7 @@ def _decode(column: np.ndarray, categories: tuple[Hashable, ...] | None) -> np.n
 
 
 def _plain(column: Any) -> np.ndarray | pa.Array | Coded:
-    """One of three forms, from whichever library the column came."""
+    """Convert a column of any library to a NumPy array or an Arrow array, unless it is `Coded`."""
     if hasattr(column, "to_arrow"):
         column = column.to_arrow()
     elif hasattr(column, "iloc"):
@@ -211,7 +215,7 @@ def _objects_as_numbers_or_codes(name: Hashable, column: np.ndarray, first_row: 
 
 
 def not_a_number(name: Hashable, column: Coded, code: int, first_row: int) -> InputError:
-    """The error for a value that is text in a column of numbers, naming its first row."""
+    """Make the error for a value that is text in a column of numbers, naming its first row."""
     return InputError(
         f"column {name!r} holds numbers, but row {first_row + column.first_row(code)} (counting from 0) "
         f"has {column.values[code]!r}; mend the cell, or name the column as nominal"

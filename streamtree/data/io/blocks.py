@@ -1,4 +1,4 @@
-"""Every source is read as a series of blocks: some rows, by column, that know where they came from."""
+"""The `Block`: the unit in which every source is read, so that memory stays bounded."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Block:
-    """Some rows of a source, by column, with what a message needs to point at one of them."""
+    """Some rows of a source, held by column, with each row's place for use in messages."""
 
     columns: dict[Hashable, Any]  # Arrow or NumPy arrays, all of one length
     origin: str  # the source, as a message names it
@@ -37,10 +37,11 @@ class Block:
         return len(self.numbers)
 
     def where(self, row: int) -> str:
-        """A row's place for a message, such as "a.csv, line 7"."""
+        """Return a row's place for a message, such as "a.csv, line 7"."""
         return f"{self.origin}, {self.unit} {self.numbers[row]}"
 
     def take(self, rows: slice | np.ndarray) -> "Block":
+        """Return the rows in a slice, or at an array of positions."""
         columns = {
             name: column.take(rows) if isinstance(rows, np.ndarray) else column[rows]
             for name, column in self.columns.items()
@@ -49,7 +50,7 @@ class Block:
 
 
 def text_block(names: Sequence[str], rows: Sequence[tuple[int, Sequence[str]]], origin: str) -> Block:
-    """A block from (line, cells) pairs, which are refused unless they have a cell for each name."""
+    """Make a block of (line number, cells) pairs. A row without one cell for each name is refused."""
     for line, cells in rows:
         if len(cells) < len(names) or any(cell.strip() for cell in cells[len(names) :]):
             raise InputError(
@@ -64,11 +65,12 @@ def text_block(names: Sequence[str], rows: Sequence[tuple[int, Sequence[str]]], 
 
 
 def batched(items: Iterable[_T], size: int = BLOCK_ROWS) -> Iterator[list[_T]]:
-    """Lists of `size` items, and a shorter one of any that remain."""
+    """Yield lists of `size` items, and a shorter one of any that remain."""
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
         yield batch
 
 
 def is_text(column: Any) -> bool:
+    """Say whether a column is an Arrow array of strings."""
     return isinstance(column, pa.Array) and column.type in (pa.string(), pa.large_string())

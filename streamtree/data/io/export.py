@@ -14,7 +14,7 @@ _FORMULA = re.compile(r"\s*(?:[=@]|[-+](?!\d*\.?\d*(?:[eE][-+]?\d+)?\Z))|[\t\r]"
 
 
 def write_csv(table: pa.Table, target: Path | TextIO, *, header: bool = True) -> None:
-    """Text that a spreadsheet would run as a formula, such as =1+1, gets an apostrophe in front."""
+    """Write a table. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     if isinstance(target, Path):
         with atomic_path(target) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
             write_csv(table, file, header=header)
@@ -27,7 +27,7 @@ def write_csv(table: pa.Table, target: Path | TextIO, *, header: bool = True) ->
 
 
 def inert(cell: Any) -> Any:
-    """A cell that no spreadsheet will run."""
+    """Return a cell in a form that no spreadsheet will run as a formula."""
     if not isinstance(cell, str):
         return cell
     # Python before 3.13 leaves a lone carriage return unquoted, where it would start a row.

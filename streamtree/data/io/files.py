@@ -1,4 +1,4 @@
-"""From paths to blocks: finding files, and choosing their format."""
+"""Finding the files of a source, and passing each to the reader of its format."""
 
 import glob
 import io
@@ -52,13 +52,13 @@ _PERIOD = re.compile(
 
 
 def is_paths(source: Any) -> bool:
-    """Whether `source` is a path, or a list of paths."""
+    """Say whether `source` is a path, or a list of paths."""
     several = source if isinstance(source, list | tuple) and source else [source]
     return all(isinstance(path, str | os.PathLike) for path in several)
 
 
 def find_files(paths: Paths) -> list[Path]:
-    """Expand patterns, and folders of files. A folder of folders stays: it holds texts by class."""
+    """Expand patterns and folders into files. A folder of folders is kept whole: it holds texts by class."""
     found: list[Path] = []
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         if not str(given).strip():
@@ -78,13 +78,13 @@ def find_files(paths: Paths) -> list[Path]:
 
 
 def files_below(folder: Path) -> Iterator[Path]:
-    """The files at any depth that are not hidden, in sorted order."""
+    """Yield the files at any depth that are not hidden, in sorted order."""
     for entry in _visible(folder):
         yield from files_below(entry) if entry.is_dir() else [entry]
 
 
 def node_names(paths: Sequence[Path]) -> list[str]:
-    """A name for each file's node: the file's without its suffix, or its folder's if all are alike."""
+    """Name each file's node: by the file's name without its suffix, or by its folder if that tells more."""
     if STANDARD_INPUT in paths:
         raise InputError("--node-from-file needs files, and standard input has no name")
     stems = [_unpacked(path).stem for path in paths]
@@ -105,12 +105,12 @@ def node_names(paths: Sequence[Path]) -> list[str]:
 
 
 def named_format(path: Path) -> str | None:
-    """The format that a file's name shows, packed or not, if any."""
+    """Return the format that a file's suffix shows, packed or not, or None."""
     return _FORMATS.get(_unpacked(path).suffix.lower())
 
 
 def file_format(path: Path, options: ReadOptions) -> str:
-    """The format that the user gave, or else the name shows, or else the first lines show."""
+    """Return the format that the user gave, or else that the name shows, or else the first lines."""
     if known := options.format or named_format(path):
         return known
     if not path.is_file():  # a pipe can be read only once
@@ -120,7 +120,7 @@ def file_format(path: Path, options: ReadOptions) -> str:
 
 
 def file_blocks(path: Path, options: ReadOptions, wanted: Sequence[str] = ()) -> Iterator[Block]:
-    """A file's rows. `wanted` are columns that the user named, which help to find a header."""
+    """Yield a file's rows. `wanted` are the columns that the user named, which help to find the header."""
     origin = describe([path])
     if path.is_dir():
         yield from _class_folders(path, options)
@@ -152,6 +152,7 @@ def _open_seekable(path: Path) -> Iterator[BinaryIO]:
 
 
 def _unpacked(path: Path) -> Path:
+    """Return the path without a suffix such as .gz."""
     return path.with_suffix("") if path.suffix.lower() in PACKED_SUFFIXES else path
 
 
@@ -160,7 +161,7 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _class_folders(root: Path, options: ReadOptions) -> Iterator[Block]:
-    """Each file below a subfolder is a text, whose label is the name of the subfolder."""
+    """Yield each file below a subfolder as a text, whose label is the name of that subfolder."""
 
     def read(path: Path) -> str:
         if named_format(path):

@@ -1,4 +1,4 @@
-"""Sources that are not files, as blocks: built-in streams, tables, arrays and river streams."""
+"""Reading the sources that are not files as blocks: built-in streams, tables, arrays and river streams."""
 
 import logging
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ LABEL = "(label)"
 
 
 def built_in(name: str, rows: int | None = None, seed: int = 0, drift: Drift | str | None = None) -> Any:
-    """The stream that has this name, or None."""
+    """Return the built-in stream that has this name, or None."""
     name = name.lower()
     if name in SYNTHETIC:
         return SYNTHETIC[name](rows=DEFAULT_ROWS if rows is None else rows, seed=seed, drift=drift)
@@ -36,7 +36,7 @@ def built_in(name: str, rows: int | None = None, seed: int = 0, drift: Drift | s
 
 
 def has_numeric_labels(stream: Any) -> bool:
-    """Whether a built-in stream, or one of river's data sets, says that it is for regression."""
+    """Say whether a built-in stream, or one of river's data sets, is meant for regression."""
     if isinstance(stream, SyntheticStream):
         return stream.regression
     return type(stream).__module__.startswith("river.datasets") and stream.task == "Regression"
@@ -47,7 +47,7 @@ def is_table(source: Any) -> bool:
 
 
 def is_pair(source: Any) -> bool:
-    """Whether `source` is (X, y), rather than a stream of two examples."""
+    """Say whether `source` is (X, y), rather than a stream of two examples."""
     if not isinstance(source, tuple) or len(source) != 2:
         return False
     return not (isinstance(source[0], tuple) and source[0] and isinstance(source[0][0], Mapping))
@@ -58,7 +58,7 @@ def is_stream(source: Any) -> bool:
 
 
 def is_endless(stream: Any) -> bool:
-    """Whether this is one of river's generators."""
+    """Say whether this is one of river's generators, which never end."""
     return type(stream).__module__.startswith("river.datasets.synth") and stream.n_samples is None
 
 
@@ -80,7 +80,7 @@ def memory_blocks(source: Any, origin: str, limit: int | None, wanted: Sequence[
 
 
 def examples(stream: Any, limit: int | None) -> Iterator[tuple[dict[Hashable, Any], Any]]:
-    """The (features, label) pairs of a river stream, cut short if it is endless and no limit is set."""
+    """Yield a river stream's (features, label) pairs. An endless one with no `limit` is cut short."""
     if not isinstance(stream, Iterable):
         raise InputError(f"cannot read rows from an object of type {type(stream).__name__}")
     if limit is None and is_endless(stream):
@@ -103,6 +103,7 @@ def _table_columns(table: Any, wanted: Sequence[str]) -> dict[Hashable, Any]:
 
 
 def _slices(columns: dict[Hashable, Any], origin: str) -> Iterator[Block]:
+    """Cut columns that are held whole into blocks."""
     lengths = {len(column) for column in columns.values()}
     if len(lengths) != 1:
         raise InputError(f"features and labels need one number of rows, not {sorted(lengths)}")

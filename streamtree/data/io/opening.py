@@ -1,4 +1,4 @@
-"""Opening a file: the one place where it is unpacked, and where damage becomes a message."""
+"""Opening files: unpacking them, decoding their text, and turning damage into a clear error."""
 
 import bz2
 import gzip
@@ -25,14 +25,14 @@ _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa
 
 
 def describe(paths: Sequence[Path]) -> str:
-    """The files, as a message names them."""
+    """Name the files for a message, such as "a.csv and 2 more"."""
     first = "standard input" if paths[0] == STANDARD_INPUT else str(paths[0])
     return first if len(paths) == 1 else f"{first} and {len(paths) - 1} more"
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    """The unpacked bytes. Damage that shows while they are read is raised as an InputError."""
+    """Open a file's unpacked bytes. Damage that shows while they are read is raised as an InputError."""
     try:
         with ExitStack() as stack:
             if path == STANDARD_INPUT:
@@ -51,7 +51,7 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
-    """The text in the given encoding, with every line ending as a line feed.
+    """Open a file as text in the given encoding, with every line ending turned into a line feed.
 
     If bad lines are to be skipped, bytes that cannot be decoded become U+FFFD, which marks their line as one.
     """
@@ -74,7 +74,7 @@ def whole_text(path: Path, options: ReadOptions) -> str:
 
 
 def small_file(path: Path) -> bytes:
-    """All the unpacked bytes of a file that is read at once, such as a graph."""
+    """Return all the unpacked bytes of a file that is read at once, such as a graph, up to a limit."""
     try:
         with open_bytes(path) as file:
             content = file.read(MAX_SMALL_FILE_BYTES + 1)
@@ -86,18 +86,18 @@ def small_file(path: Path) -> bytes:
 
 
 def stripped_lines(file: TextIO) -> Iterator[tuple[int, str]]:
-    """Each line's number and its text, without the blanks around it."""
+    """Yield each line's number and its text, without the blanks around it."""
     for number, line in enumerate(file, 1):
         yield number, without_bom(line).strip()  # files that were joined end to end each bring a mark
 
 
 def without_bom(text: str) -> str:
-    """`text` without a byte-order mark, which codecs such as utf-8 and utf-16-le leave in."""
+    """Remove a byte-order mark, which codecs such as utf-8 and utf-16-le leave in."""
     return text.removeprefix("\ufeff")
 
 
 def _only_member(archive: zipfile.ZipFile) -> str:
-    """The name of the one file in an archive, apart from what macOS adds."""
+    """Return the name of the one file in an archive, ignoring what macOS adds."""
     names = [name for name in archive.namelist() if not (name.endswith("/") or name.startswith("__MACOSX"))]
     if len(names) != 1:
         raise InputError(f"{archive.filename} holds {len(names)} files; unpack it, and name those to read")

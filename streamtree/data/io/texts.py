@@ -1,4 +1,4 @@
-"""Plain files that hold one text each, and telling them from tables."""
+"""Reading plain files that hold one text each, and telling them from tables."""
 
 import logging
 import os
@@ -20,7 +20,7 @@ _HEADER_CHARS = 1 << 16
 
 
 def are_plain_texts(paths: Sequence[Path], column: str, options: ReadOptions) -> bool:
-    """Whether these files hold one text each, and are not tables with the texts in `column`."""
+    """Say whether these files hold one text each, and are not tables with the texts in `column`."""
     if any(path.is_dir() for path in paths):
         return True
     if options.format or options.separator or options.header is not None or options.skip_lines:
@@ -32,7 +32,7 @@ def are_plain_texts(paths: Sequence[Path], column: str, options: ReadOptions) ->
 def read_plain_texts(
     paths: Sequence[Path], keep: Sequence[str], options: ReadOptions
 ) -> tuple[list[str], dict[str, list[str]]]:
-    """The texts, and the columns that say where each came from: `file`, and those in `keep`."""
+    """Return the texts, and the columns that say where each came from: `file`, and those in `keep`."""
     found = [(root, path) for root in paths for path in (files_below(root) if root.is_dir() else [root])]
     if not found:
         raise InputError(f"there are no files in {describe(paths)}")
@@ -51,6 +51,7 @@ def read_plain_texts(
 
 
 def _starts_as_table(path: Path, column: str, options: ReadOptions) -> bool:
+    """Say whether a file's first line is the header, or the first row, of a table with this column."""
     with open_text(path, options) as file:
         line = without_bom(file.read(_HEADER_CHARS)).lstrip("\n").partition("\n")[0]
     if column.removeprefix("-").isdecimal():  # there may be no header, and prose has commas too
@@ -59,11 +60,11 @@ def _starts_as_table(path: Path, column: str, options: ReadOptions) -> bool:
 
 
 def _top_folder(relative: Path) -> str:
-    """The first folder of a relative path, which names the text's class, or "" if there is none."""
+    """Return the first folder of a relative path, which names the text's class, or "" if there is none."""
     folders = relative.parent.parts
     return folders[0] if folders else ""
 
 
 def _printable(name: Path | str) -> str:
-    """A file's name may hold bytes that are not UTF-8."""
+    """Return a file's name with escapes for any bytes that are not UTF-8."""
     return os.fsencode(name).decode(errors="backslashreplace")

@@ -50,9 +50,20 @@ class SyntheticStream(ABC):
     def arrays(
         self, start: int = 0, stop: int | None = None, *, lag: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Features and labels of the rows from `start` to `stop`.
+        """Return a range of the stream's rows as arrays.
 
-        `lag` holds, for each of those rows, how many rows late its observer meets every drift.
+        Args:
+            start: The first row, counting from 0.
+            stop: The row before which to stop. By default, the stream's end.
+            lag: For each of those rows, how many rows late its observer meets every drift.
+
+        Returns:
+            The features as a float64 matrix, and the labels.
+
+        Example:
+            >>> X, y = SEA().arrays(10, 15)
+            >>> X.shape, y.shape
+            ((5, 3), (5,))
         """
         if start < 0:
             raise InputError(f"rows count from 0, so there is no row {start}")
@@ -96,14 +107,20 @@ class SyntheticStream(ABC):
 class SEA(SyntheticStream):
     """Three features from 0 to 10. The label says whether the first two sum to more than a threshold.
 
-    The concepts' thresholds are 8, 9, 7 and 9.5, and `noise` is the share of labels that are flipped.
+    The concepts' thresholds are 8, 9, 7 and 9.5.
 
-    Iterate over it for `rows` pairs of (dict, label), as from a river data set, or call `arrays`. `seed`
-    picks the rows, and `drift`, a `Drift` or the name of its kind, says when the concept changes.
+    Iterate over it for pairs of (dict, label), as from a river data set, or call `arrays`.
 
-    >>> X, y = SEA(rows=1000, drift="abrupt").arrays()
-    >>> X.shape
-    (1000, 3)
+    Args:
+        rows: The stream's length.
+        seed: Picks the rows.
+        drift: When the concept changes: a `Drift`, the name of its kind, or None for never.
+        noise: The share of labels that are flipped.
+
+    Example:
+        >>> X, y = SEA(rows=1000, drift="abrupt").arrays()
+        >>> X.shape
+        (1000, 3)
     """
 
     _n_draws = 4
@@ -119,15 +136,20 @@ class SEA(SyntheticStream):
 class Hyperplane(SyntheticStream):
     """Points in the unit cube, labelled by their side of a plane through its centre.
 
-    `concept_seed` picks each concept's plane and `seed` only the rows, so that streams with different seeds
-    teach the same thing. `noise` is the share of labels that are flipped.
+    Iterate over it for pairs of (dict, label), as from a river data set, or call `arrays`.
 
-    Iterate over it for `rows` pairs of (dict, label), as from a river data set, or call `arrays`. `seed`
-    picks the rows, and `drift`, a `Drift` or the name of its kind, says when the concept changes.
+    Args:
+        rows: The stream's length.
+        seed: Picks the rows.
+        drift: When the concept changes: a `Drift`, the name of its kind, or None for never.
+        noise: The share of labels that are flipped.
+        n_features: The number of features.
+        concept_seed: Picks each concept's plane, so that streams with different seeds teach the same thing.
 
-    >>> x, label = next(iter(Hyperplane(n_features=4)))
-    >>> list(x)
-    [0, 1, 2, 3]
+    Example:
+        >>> x, label = next(iter(Hyperplane(n_features=4)))
+        >>> list(x)
+        [0, 1, 2, 3]
     """
 
     noise: float = 0.05
@@ -146,7 +168,7 @@ class Hyperplane(SyntheticStream):
     def _observe(self, draws: np.ndarray, concept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         flipped = draws[:, 0] < self.noise
         X = draws[:, 1:]
-        # The second word keeps these numbers apart from the rows' when the two seeds are equal.
+        # The second entry of the seed keeps these numbers apart from the rows' when the two seeds are equal.
         planes = np.random.default_rng([self.concept_seed, 1])
         weights = planes.random((concept.max(initial=0) + 1, self.n_features))
         return X, (((X - 0.5) * weights[concept]).sum(axis=1) > 0) ^ flipped
@@ -160,15 +182,21 @@ _N_SEGMENTS = 7
 
 @dataclass(frozen=True, kw_only=True)
 class LED(SyntheticStream):
-    """A digit to be told from its seven segments, among 17 random bits.
+    """A digit to be recognised from the seven segments of its display, among 17 random bits.
 
-    `noise` is the chance that a segment is flipped. Each new concept moves the segments seven columns on.
+    Each new concept shifts the segments by seven columns.
 
-    Iterate over it for `rows` pairs of (dict, label), as from a river data set, or call `arrays`. `seed`
-    picks the rows, and `drift`, a `Drift` or the name of its kind, says when the concept changes.
+    Iterate over it for pairs of (dict, label), as from a river data set, or call `arrays`.
 
-    >>> LED(rows=9000, drift="mixed").drift_positions
-    (3000, 6000)
+    Args:
+        rows: The stream's length.
+        seed: Picks the rows.
+        drift: When the concept changes: a `Drift`, the name of its kind, or None for never.
+        noise: The chance that a segment is flipped.
+
+    Example:
+        >>> LED(rows=9000, drift="mixed").drift_positions
+        (3000, 6000)
     """
 
     _n_draws = 25
@@ -206,14 +234,20 @@ class Agrawal(SyntheticStream):
     The features are salary, commission, age, education, car, zip code, house value, years in the house and
     loan, with money in thousands. `function` picks one of the first five rules of Agrawal, Imielinski and
     Swami (1993), counted from 1 as they do. Each new concept takes the next, and the first after the fifth.
-    `noise` is the share of labels that are flipped.
 
-    Iterate over it for `rows` pairs of (dict, label), as from a river data set, or call `arrays`. `seed`
-    picks the rows, and `drift`, a `Drift` or the name of its kind, says when the concept changes.
+    Iterate over it for pairs of (dict, label), as from a river data set, or call `arrays`.
 
-    >>> X, y = Agrawal(rows=1000, function=3).arrays()
-    >>> X.shape
-    (1000, 9)
+    Args:
+        rows: The stream's length.
+        seed: Picks the rows.
+        drift: When the concept changes: a `Drift`, the name of its kind, or None for never.
+        noise: The share of labels that are flipped.
+        function: The rule to begin with, from 1 to 5.
+
+    Example:
+        >>> X, y = Agrawal(rows=1000, function=3).arrays()
+        >>> X.shape
+        (1000, 9)
     """
 
     noise: float = 0.05
@@ -247,11 +281,11 @@ class Agrawal(SyntheticStream):
 
 
 def _agrawal_labels(people: _Applicants) -> list[np.ndarray]:
-    """What each of the five functions says of each applicant."""
+    """Return the label that each of the five functions gives each applicant."""
     age_band = np.digitize(people.age, [40, 60])
 
     def within(values: np.ndarray, *spans: tuple[int, int]) -> np.ndarray:
-        """Whether each value is in the span of its applicant's age: under 40, under 60, or older."""
+        """Say whether each value is in the span for its applicant's age: under 40, under 60, or older."""
         low, high = np.array(spans)[age_band].T
         return (low <= values) & (values <= high)
 
@@ -276,15 +310,24 @@ class RandomRBF(SyntheticStream):
     """Clouds of points around random centres in the unit cube. A point's label is the class of its cloud.
 
     Each of the `n_centres` clouds has its own share of the rows and its own spread, and the classes take
-    the clouds in turn. `concept_seed` picks each concept's clouds and `seed` only the rows. `noise` is the
-    share of labels that are changed to the next class.
+    the clouds in turn.
 
-    Iterate over it for `rows` pairs of (dict, label), as from a river data set, or call `arrays`. `seed`
-    picks the rows, and `drift`, a `Drift` or the name of its kind, says when the concept changes.
+    Iterate over it for pairs of (dict, label), as from a river data set, or call `arrays`.
 
-    >>> X, y = RandomRBF(rows=1000, n_classes=3).arrays()
-    >>> sorted(set(y.tolist()))
-    [0, 1, 2]
+    Args:
+        rows: The stream's length.
+        seed: Picks the rows.
+        drift: When the concept changes: a `Drift`, the name of its kind, or None for never.
+        noise: The share of labels that are changed to the next class.
+        n_features: The number of features.
+        n_classes: The number of classes.
+        n_centres: The number of clouds.
+        concept_seed: Picks each concept's clouds, so that streams with different seeds teach the same thing.
+
+    Example:
+        >>> X, y = RandomRBF(rows=1000, n_classes=3).arrays()
+        >>> sorted(set(y.tolist()))
+        [0, 1, 2]
     """
 
     noise: float = 0.0
@@ -326,15 +369,21 @@ class RandomRBF(SyntheticStream):
 class Friedman(SyntheticStream):
     """Ten features from 0 to 1, and a number to predict from five of them (Friedman, 1991).
 
-    The label is `10 sin(pi a b) + 20 (c - 0.5)**2 + 10 d + 5 e`, plus normal noise whose standard deviation
-    is `noise`. At first a to e are the first five features. Each new concept moves them three columns on.
+    The label is `10 sin(pi a b) + 20 (c - 0.5)**2 + 10 d + 5 e`, plus noise. At first a to e are the
+    first five features. Each new concept shifts them by three columns.
 
-    Iterate over it for `rows` pairs of (dict, label), as from a river data set, or call `arrays`. `seed`
-    picks the rows, and `drift`, a `Drift` or the name of its kind, says when the concept changes.
+    Iterate over it for pairs of (dict, label), as from a river data set, or call `arrays`.
 
-    >>> X, y = Friedman(rows=1000, drift="recurring").arrays()
-    >>> X.shape, y.dtype.name
-    ((1000, 10), 'float64')
+    Args:
+        rows: The stream's length.
+        seed: Picks the rows.
+        drift: When the concept changes: a `Drift`, the name of its kind, or None for never.
+        noise: The standard deviation of the normal noise that is added to the label.
+
+    Example:
+        >>> X, y = Friedman(rows=1000, drift="recurring").arrays()
+        >>> X.shape, y.dtype.name
+        ((1000, 10), 'float64')
     """
 
     noise: float = 1.0
@@ -356,7 +405,7 @@ class Friedman(SyntheticStream):
 
 
 def _normal(uniform: np.ndarray) -> np.ndarray:
-    """Standard normal numbers, one from each uniform one."""
+    """Convert uniform numbers to standard normal ones, one for one."""
     from scipy.special import ndtri
 
     # Half a step of the generator keeps a draw off 0, whose normal deviate is infinite.

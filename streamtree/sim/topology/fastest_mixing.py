@@ -23,7 +23,11 @@ _log = logging.getLogger("streamtree")
 
 
 def fastest_link_weights(n: int, links: np.ndarray, start: np.ndarray, start_gap: float) -> np.ndarray:
-    """Improve on `start`: positive weights, under 1 at each node, whose spectral gap is `start_gap`."""
+    """Return the weight of each link that gives the largest spectral gap.
+
+    `start` is a strictly feasible point: positive weights that sum to under 1 at each node, and whose
+    spectral gap is `start_gap`.
+    """
     signs = np.tile([1.0, -1.0], len(links))
     link_of_end = np.repeat(np.arange(len(links)), 2)
     incidence = sparse.csr_array((signs, (link_of_end, links.ravel())), shape=(len(links), n))
@@ -45,7 +49,7 @@ def fastest_link_weights(n: int, links: np.ndarray, start: np.ndarray, start_gap
 
 
 class _MatrixBound:
-    """`constant + sign * L(w) - gI` is positive semidefinite."""
+    """The constraint that `constant + sign * L(w) - gI` is positive semidefinite."""
 
     def __init__(self, incidence: sparse.csr_array, sign: int, constant: np.ndarray) -> None:
         self.incidence = incidence
@@ -53,16 +57,16 @@ class _MatrixBound:
         self.constant = constant
 
     def apply(self, point: np.ndarray) -> np.ndarray:
-        """The part of the slack that is linear in the point."""
+        """Return the part of the slack that is linear in the point."""
         laplacian = self.incidence.T @ sparse.diags_array(point[:-1]) @ self.incidence
         return self.sign * laplacian.toarray() - point[-1] * np.eye(len(self.constant))
 
     def adjoint(self, price: np.ndarray) -> np.ndarray:
-        """The transpose of `apply`, from a price to a vector like the point."""
+        """Apply the transpose of `apply`, which takes a price to a vector shaped like the point."""
         return np.append(self.sign * (self.incidence * (self.incidence @ price)).sum(axis=1), -price.trace())
 
     def add_curvature(self, system: np.ndarray, price: np.ndarray, inverse: np.ndarray) -> None:
-        """Fills only the upper triangle, which is all that Cholesky reads."""
+        """Add this bound's term to the upper triangle of the Newton `system`, which Cholesky reads."""
         left = self.incidence @ price
         right = self.incidence @ inverse
         system[:-1, :-1] += (self.incidence @ left.T) * (self.incidence @ right.T)
@@ -73,16 +77,20 @@ class _MatrixBound:
         return linalg.cho_solve(linalg.cho_factor(slack), np.eye(len(slack)))
 
     def product(self, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+        """Return the symmetric part of the product of three matrices."""
         whole = a @ b @ c
         return (whole + whole.T) / 2
 
     def fastest_fall(self, value: np.ndarray, change: np.ndarray) -> float:
-        """The reciprocal of the step along `change` at which `value` stops being positive."""
+        """Return the reciprocal of the step along `change` at which `value` stops being positive."""
         return -linalg.eigh(change, value, eigvals_only=True, subset_by_index=(0, 0))[0]
 
 
 class _SignBounds:
-    """No link's weight is negative, nor the weight that a node keeps. The same operations, on diagonals."""
+    """The constraints that no link's weight is negative, nor the weight that a node keeps.
+
+    It has the methods of `_MatrixBound`, for diagonal matrices that are held as vectors.
+    """
 
     def __init__(self, incidence: sparse.csr_array) -> None:
         m, n = incidence.shape
@@ -114,7 +122,7 @@ _PerBound = list[np.ndarray]  # one array for each bound
 
 
 class _Solver:
-    """The interior-point iteration. `point` is the links' weights, then the gap g. It stays feasible."""
+    """The interior-point iteration. `point` is the links' weights and then the gap g, and stays feasible."""
 
     def __init__(self, bounds: list[_Bound], point: np.ndarray) -> None:
         self.bounds = bounds
@@ -124,12 +132,12 @@ class _Solver:
         self.prices = [point[-1] * inverse for inverse in self._inverses()]
 
     def relative_error(self) -> float:
-        """A bound from duality on how far the gap is from the best, as no coordinate can move by over 1."""
+        """Bound the distance from the best gap by duality, given that no coordinate can move by over 1."""
         residual = self.objective + self._adjoint(self.prices)
         return (_dot(self.prices, self.slacks) + abs(residual).sum()) / abs(self.point[-1])
 
     def step(self) -> None:
-        """One predictor-corrector step, on one factorisation of the Newton system."""
+        """Take one predictor-corrector step, with one factorisation of the Newton system."""
         inverses = self._inverses()
         system = np.zeros((len(self.point),) * 2)
         for bound, price, inverse in zip(self.bounds, self.prices, inverses, strict=True):
@@ -156,7 +164,7 @@ class _Solver:
     def _direction(
         self, factor: tuple, inverses: _PerBound, aims: _PerBound
     ) -> tuple[np.ndarray, _PerBound, _PerBound]:
-        """The Newton step: how the point, the slacks and the prices move."""
+        """Return the Newton step: how the point, the slacks and the prices move."""
         move = linalg.cho_solve(factor, self.objective + self._adjoint(aims))
         slack_moves = [bound.apply(move) for bound in self.bounds]
         price_moves = [
@@ -166,7 +174,7 @@ class _Solver:
         return move, slack_moves, price_moves
 
     def _length(self, values: _PerBound, moves: _PerBound) -> float:
-        """The longest step, up to 1, that stays well inside every bound."""
+        """Return the longest step, up to 1, that stays well inside every bound."""
         fall = max(bound.fastest_fall(values[k], moves[k]) for k, bound in enumerate(self.bounds))
         return 1 / max(1.0, fall / _SHARE_OF_WAY_TO_BOUND)
 

@@ -1,4 +1,4 @@
-"""Links from where nodes stand. Links are arrays of index pairs, one pair a row."""
+"""Links and distances from the nodes' positions. Links are arrays with two node indices a row."""
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -13,7 +13,7 @@ def link_lengths(points: np.ndarray, links: np.ndarray) -> np.ndarray:
 
 
 def shortest_connected_links(points: np.ndarray, count: int) -> np.ndarray:
-    """`count` links among points of the unit square: a shortest spanning tree, then the shortest others.
+    """Return `count` links among points of the unit square: a minimum spanning tree, then the shortest.
 
     This is the geometric graph of some radius, with its components joined by their shortest links.
     """
@@ -29,24 +29,24 @@ def shortest_connected_links(points: np.ndarray, count: int) -> np.ndarray:
 
 
 def on_globe(longitude_latitude: np.ndarray) -> np.ndarray:
-    """Degrees as points in space, in km from the earth's centre."""
+    """Convert longitudes and latitudes in degrees to points in space, in km from the earth's centre."""
     lon, lat = np.radians(longitude_latitude).T
     directions = np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
     return EARTH_RADIUS_KM * directions
 
 
 def chord_km(arc: float) -> float:
-    """The straight line through the earth between two places `arc` km apart along the ground."""
+    """Return the straight distance through the earth between places `arc` km apart along the ground."""
     return 2 * EARTH_RADIUS_KM * np.sin(min(arc / (2 * EARTH_RADIUS_KM), np.pi / 2))
 
 
 def arc_km(chord: float) -> float:
-    """The inverse of `chord_km`."""
+    """Return the distance along the ground between places `chord` km apart through the earth."""
     return 2 * EARTH_RADIUS_KM * np.arcsin(min(chord / (2 * EARTH_RADIUS_KM), 1.0))
 
 
 def flat_map(globe_points: np.ndarray) -> np.ndarray:
-    """Km east and north of the points' middle, in the azimuthal equidistant projection."""
+    """Return each point's km east and north of the middle, in the azimuthal equidistant projection."""
     x, y, z = globe_points.mean(axis=0)
     lon = np.arctan2(y, x)
     lat = np.arctan2(z, np.hypot(x, y))

@@ -1,4 +1,4 @@
-"""Who can hear whom: a connected, undirected graph whose nodes stand in one canonical order."""
+"""The `Topology`: a connected, undirected graph of which nodes can hear each other, and how it is built."""
 
 import logging
 import os
@@ -39,7 +39,7 @@ _log = logging.getLogger("streamtree")
 
 @dataclass(frozen=True)
 class Topology:
-    """A network's nodes and links. Node i is `names[i]`, and everything else speaks of nodes by index.
+    """A network's nodes and links. Node i is `names[i]`, and all else refers to nodes by index.
 
     `positions` has a row (x, y) for each node, or is None where the graph has no geometry. `metres` has
     the nodes' real places, and is None too where the positions are generated and have no unit.
@@ -76,11 +76,14 @@ class Topology:
 
     @cached_property
     def centre(self) -> int:
-        """The node nearest to its farthest node. `find_centre` has the ties, and the largest graphs."""
+        """The node with the fewest hops to its farthest node, as `find_centre` chooses it."""
         return find_centre(self.adjacency)
 
     def direction(self, sender: np.ndarray, receiver: np.ndarray) -> np.ndarray:
-        """Link k has the directions 2k, from its lower index, and 2k + 1. Pairs without a link get -1."""
+        """Return the number of each directed link from `sender` to `receiver`, or -1 where there is none.
+
+        Row k of `links` has the number 2k from its lower index to its higher, and 2k + 1 the other way.
+        """
         n = len(self)
         wanted = np.minimum(sender, receiver).astype(np.int64) * n + np.maximum(sender, receiver)
         link = np.searchsorted(self._link_keys, wanted)
@@ -88,22 +91,22 @@ class Topology:
 
     @cached_property
     def _link_keys(self) -> np.ndarray:
-        """A rising number for each link, and a last one that is above any pair's."""
+        """A sorted key for each link, for binary search, and a last one that is above any pair's key."""
         return np.append(self.links @ [len(self), 1], len(self) ** 2)
 
     def find_direction(self, ends: tuple[Hashable, Hashable]) -> int:
-        """The direction from one named node to another."""
+        """Return the number of the directed link from one named node to another."""
         direction = int(self.direction(*self.indices_of(ends)))
         if direction < 0:
             raise InputError(f"the topology has no link between {ends[0]!r} and {ends[1]!r}")
         return direction
 
     def hops_from(self, node: int) -> np.ndarray:
-        """The fewest hops from `node` to each node."""
+        """Return the fewest hops from `node` to each node."""
         return hops(self.adjacency, node)
 
     def indices_of(self, names: Sequence[Hashable]) -> np.ndarray:
-        """The index of each name. Names match as text too, so 7 finds "7"."""
+        """Return the index of each name. Names match as text too, so 7 finds "7"."""
         found = [self._index_of_text.get(str(name)) for name in names]
         if None in found:
             found = find_names(names, self.names)
@@ -119,11 +122,11 @@ class Topology:
         return {str(name): index for index, name in enumerate(self.names)}
 
     def layout(self, seed: int = 0) -> np.ndarray:
-        """Positions for drawing: the real ones where there are any."""
+        """Return positions for drawing: the topology's own if it has any, or else some made from hops."""
         return hop_layout(self.adjacency, seed) if self.positions is None else self.positions
 
     def to_networkx(self) -> nx.Graph:
-        """A graph on the nodes' names, with any positions in the node attribute `pos`."""
+        """Return a networkx graph on the nodes' names, with any positions in the node attribute `pos`."""
         graph = nx.Graph()
         graph.add_nodes_from(self.names)
         graph.add_edges_from((self.names[i], self.names[j]) for i, j in self.links.tolist())
@@ -147,7 +150,7 @@ def build_topology(
 ) -> Topology:
     """Build a named topology, or check the user's own: a networkx graph or a file.
 
-    `names` are the nodes that the data speaks of. A named topology gets just those. A graph or file must hold
+    `names` are the nodes that occur in the data. A named topology gets just those. A graph or file must hold
     them all, and its other nodes only relay. Of measured links, those are kept that deliver `min_delivery`
     both ways. With `drop_unreachable`, the network is the graph's largest connected part.
     """
@@ -186,6 +189,7 @@ def _file(spec: object) -> Path:
 
 
 def _names_for_shape(nodes: int | None, names: Sequence[Hashable] | None) -> tuple[Hashable, ...]:
+    """Return the nodes of a named topology: those that the data names, or else 0, 1, 2 and so on."""
     if names is None:
         nodes = DEFAULT_NODES if nodes is None else nodes
         check_size(nodes)
@@ -198,7 +202,7 @@ def _names_for_shape(nodes: int | None, names: Sequence[Hashable] | None) -> tup
 
 
 def _from_graph(graph: nx.Graph, min_delivery: float) -> Topology:
-    """A user's graph in the canonical order. It need not be connected."""
+    """Convert a user's graph to a `Topology` in natural order. It need not be connected yet."""
     check_size(len(graph), graph.number_of_edges())
     names = in_natural_order(graph)
     index = {name: i for i, name in enumerate(names)}
@@ -221,7 +225,7 @@ def _from_graph(graph: nx.Graph, min_delivery: float) -> Topology:
 
 
 def _measured_links(measured: Measurements, names: Sequence[Hashable], min_delivery: float) -> np.ndarray:
-    """A link needs both directions, as acknowledgements and answers must come back."""
+    """Return the pairs that deliver both ways, since acknowledgements and answers must come back."""
     pairs, _ = measured.heard_pairs()
     heard = {(sender, receiver) for sender, receiver in pairs.tolist()}
     if one_way := [f"{names[a]} to {names[b]}" for a, b in sorted(heard) if (b, a) not in heard]:
@@ -235,7 +239,7 @@ def _measured_links(measured: Measurements, names: Sequence[Hashable], min_deliv
 
 
 def _connected(whole: Topology, drop_unreachable: bool, advice: str) -> Topology:
-    """The largest connected part. If that is not all, the user must have asked for it."""
+    """Return the topology if it is connected. Otherwise refuse it, or if asked return its largest part."""
     _, part_of = csgraph.connected_components(whole.adjacency, directed=False)
     reached = part_of == np.bincount(part_of).argmax()
     if reached.all():
@@ -261,7 +265,7 @@ def _connected(whole: Topology, drop_unreachable: bool, advice: str) -> Topology
 
 
 def _positions(attributes: list[dict]) -> np.ndarray | None:
-    """From `pos`, or `x` and `y`, where every node has numbers there."""
+    """Return positions from the attribute `pos`, or `x` and `y`, if every node has numbers there."""
     places = [node.get("pos", (node.get("x"), node.get("y"))) for node in attributes]
     try:
         positions = np.array(places, dtype=float)[:, [0, 1]]
@@ -271,7 +275,7 @@ def _positions(attributes: list[dict]) -> np.ndarray | None:
 
 
 def _assemble(names: tuple[Hashable, ...], shape: Shape) -> Topology:
-    """Self-loops and repeated links say nothing of who hears whom, and are dropped."""
+    """Make a `Topology` of a shape's links, without self-loops and repeats."""
     links = shape.links[shape.links[:, 0] != shape.links[:, 1]]
     both_ways = np.vstack([links, links[:, ::-1]])
     matrix = sparse.csr_array((np.ones(len(both_ways)), tuple(both_ways.T)), shape=(len(names), len(names)))

@@ -5,26 +5,26 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-# Up to here the centre and the spectrum are exact, at a cost that is quadratic on some graphs, such as rings.
+# Up to this size the centre and the spectrum are exact, at a quadratic cost on some graphs, such as rings.
 MOST_NODES_FOR_EXACT = 10_000
 _BATCH = 8
-_MOST_BATCHES = 8  # in a larger graph
+_MOST_BATCHES = 8  # of searches for the centre, in a graph past that size
 _PIVOTS = 50
 _MOST_NODES_FOR_SPRINGS = 200
 
 
 def hops(adjacency: sparse.csr_array, sources: int | np.ndarray) -> np.ndarray:
-    """The fewest hops to each node: one row for each source, or a flat array for a single one."""
+    """Return the fewest hops to each node: a row for each source, or a flat array for a single source."""
     return csgraph.dijkstra(adjacency, indices=sources, unweighted=True).astype(np.int32)
 
 
 def find_centre(adjacency: sparse.csr_array) -> int:
-    """The node of least eccentricity, then least total distance, then least index.
+    """Return the node of least eccentricity. Ties go to the least total distance, then the least index.
 
-    A search from s bounds every node's eccentricity between max(d, ecc(s) - d) and ecc(s) + d, where d is its
-    distance from s. Searches start from nodes that could still be the centre, and from remote ones, which
-    rule out the most. In a large graph whose nodes are much alike, the search ends early, with the best that
-    it has tried.
+    A node's eccentricity is its distance to the farthest node. A search from s bounds every node's
+    eccentricity between max(d, ecc(s) - d) and ecc(s) + d, where d is its distance from s. Searches start
+    from the nodes that could still be the centre, and from remote nodes, which rule out the most candidates.
+    In a very large graph the number of searches is limited, and the best node so far is returned.
     """
     n = adjacency.shape[0]
     hears_all = np.diff(adjacency.indptr) == n - 1
@@ -48,11 +48,16 @@ def find_centre(adjacency: sparse.csr_array) -> int:
 
 
 def _least(nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the next batch of `nodes`: those with the least `values`."""
     return nodes[np.argsort(values[nodes], kind="stable")[:_BATCH]]
 
 
 def hop_layout(adjacency: sparse.csr_array, seed: int) -> np.ndarray:
-    """Positions whose distances follow the hops: scaling from a few pivots, refined by springs if small."""
+    """Return positions for drawing, in which distances roughly follow the number of hops.
+
+    This is multidimensional scaling on the hops to a few pivot nodes. A small graph is then refined by Kamada
+    and Kawai's spring model.
+    """
     n = adjacency.shape[0]
     rng = np.random.default_rng(seed)
     # Nodes with the same hops to every pivot, such as a star's leaves, would otherwise coincide.

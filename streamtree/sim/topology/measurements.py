@@ -11,10 +11,11 @@ _ROUNDING = 1e-9  # so that a loss of 0.3 counts as a delivery of 0.7
 
 @dataclass(frozen=True, eq=False)
 class Measurements:
-    """Steps of delivery ratio, sorted by sender, receiver and time. Nodes are known by their index.
+    """Each directed pair's delivery ratio, as a step function of time.
 
-    Each pair's first step is at time 0, and a step holds until the pair's next. After `repeat_s` all begins
-    again. A pair without steps hears nothing.
+    The arrays have an entry for each step, sorted by sender, receiver and time; nodes are given by index. A
+    pair's first step is at time 0, and each step holds until that pair's next. After `repeat_s` seconds the
+    steps start again. A pair without steps hears nothing.
     """
 
     sender: np.ndarray
@@ -33,9 +34,9 @@ class Measurements:
         strength_dbm: np.ndarray,
         repeat_s: float = math.inf,
     ) -> "Measurements":
-        """From readings in any order, each with a row (sender, receiver) of `pairs`.
+        """Make the steps from readings in any order, each with a row (sender, receiver) of `pairs`.
 
-        Those of one pair at one time are averaged. A pair's first reading holds from the start.
+        Readings of one pair at one time are averaged. A pair's first reading holds from the start.
         """
         order = np.lexsort((at_s, pairs[:, 1], pairs[:, 0]))
         order = order[pairs[order, 0] != pairs[order, 1]]
@@ -47,20 +48,20 @@ class Measurements:
         return cls(sender, receiver, step_at_s, step_delivery, _means(strength_dbm[order], steps), repeat_s)
 
     def renumbered(self, new_index: np.ndarray) -> "Measurements":
-        """With node i as `new_index[i]`, and without those for which that is negative."""
+        """Return a copy in which node i is `new_index[i]`, or is left out if that is negative."""
         pairs = new_index[np.column_stack([self.sender, self.receiver])]
         kept = (pairs >= 0).all(axis=1)
         readings = (self.at_s[kept], self.delivery[kept], self.strength_dbm[kept])
         return self.from_readings(pairs[kept], *readings, repeat_s=self.repeat_s)
 
     def heard_pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        """A row (sender, receiver) for each pair that ever delivers, and its mean strength or NaN."""
+        """Return the (sender, receiver) pairs that ever deliver, and their mean strength or NaN."""
         heard = self._mean_delivery() > 0
         pairs = np.column_stack([self.sender, self.receiver])[self._firsts]
         return pairs[heard], _means(self.strength_dbm, self._firsts)[heard]
 
     def two_way_links(self, n_nodes: int, min_delivery: float = 0.0) -> np.ndarray:
-        """A row (i, j), i < j, for each pair that delivers both ways, on average `min_delivery` or more."""
+        """Return the pairs (i, j), i < j, whose mean delivery each way is at least `min_delivery`."""
         delivery = self._mean_delivery()
         good = self._firsts[(delivery > 0) & (delivery >= min_delivery - _ROUNDING)]
         ends = (self.sender[good], self.receiver[good])
@@ -69,11 +70,11 @@ class Measurements:
 
     @property
     def _firsts(self) -> np.ndarray:
-        """Where each pair's steps begin."""
+        """The index of each pair's first step."""
         return np.flatnonzero(self.at_s == 0)
 
     def _mean_delivery(self) -> np.ndarray:
-        """Of each pair, over time."""
+        """Return each pair's delivery ratio, averaged over time."""
         if math.isinf(self.repeat_s):
             return self.delivery
         next_at_s = np.roll(self.at_s, -1)
@@ -82,7 +83,7 @@ class Measurements:
 
 
 def _means(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """The mean of each run's known values, or NaN."""
+    """Return the mean of each run of `values` that begins at one of `starts`, ignoring NaN."""
     known = ~np.isnan(values)
     with np.errstate(invalid="ignore"):
         return np.add.reduceat(np.where(known, values, 0), starts) / np.add.reduceat(known * 1, starts)

@@ -1,4 +1,4 @@
-"""Node names: their one order, and matching the same name across a data file, a graph and a matrix."""
+"""Ordering the nodes' names, and matching one name across a data file, a graph and a matrix."""
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
@@ -18,12 +18,13 @@ def in_natural_order(names: Iterable[Hashable]) -> tuple[Hashable, ...]:
 
 
 def natural_key(text: str) -> tuple[list[str | int], str]:
+    """Return a sort key in which runs of digits compare as numbers, and case is ignored."""
     parts = re.split(r"(\d{1,18})", text.casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], text
 
 
 def find_names(wanted: Iterable[Hashable], names: Sequence[Hashable]) -> list[int | None]:
-    """Where each wanted name stands in `names`, or None.
+    """Return the index in `names` of each wanted name, or None where it is absent.
 
     Equal text matches first. Failing that, letter case and the spelling of a whole number (7, 007, 7.0) are
     set aside, if that leaves a single candidate.
@@ -40,5 +41,6 @@ def find_names(wanted: Iterable[Hashable], names: Sequence[Hashable]) -> list[in
 
 
 def _loosely(text: str) -> str:
+    """Return a name without its case, or a whole number without its padding: "007" and "7.0" give "7"."""
     text = text.strip().casefold()
     return number[1] if (number := _WHOLE_NUMBER.fullmatch(text)) else text

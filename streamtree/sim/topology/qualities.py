@@ -1,4 +1,4 @@
-"""Link qualities as users write them: what a column or an attribute is called, and the shares in it."""
+"""Reading delivery ratios and signal strengths from the columns or edge attributes that users write."""
 
 import logging
 import re
@@ -20,14 +20,14 @@ _log = logging.getLogger("streamtree")
 
 
 class QualityNames(NamedTuple):
-    """Which of some columns or attributes say how good a link is."""
+    """The names of the columns or edge attributes that hold a link's quality."""
 
     share: str  # of frames that were delivered, or lost
     strength: str | None
 
     @classmethod
     def among(cls, names: Sequence[str]) -> "QualityNames | None":
-        """None unless one of the names is a delivery ratio or a loss."""
+        """Pick those out of `names`, or return None if none is a delivery ratio or a loss."""
         shares = [name for role in ("delivery", "loss") for name in names if plays_role(name, role)]
         strength = next((name for name in names if plays_role(name, "strength")), None)
         return cls(shares[0], strength) if shares else None
@@ -41,7 +41,7 @@ class QualityNames(NamedTuple):
         return share if self.strength is None else f"{share}, signal strength from {self.strength!r}"
 
     def deliveries(self, cells: Sequence[str], where: Callable[[int], str]) -> np.ndarray:
-        """The delivery ratio that each cell of `share` stands for. `where` names a cell's place."""
+        """Convert the cells of the column `share` to delivery ratios. `where` names a cell's place."""
         shares = _numbers([cell.removesuffix("%") for cell in cells])
         in_percent = np.array([cell.endswith("%") for cell in cells], bool)
         # A loss above 1 may be in dB, but a delivery ratio that is mostly above 1 can only be in percent.
@@ -59,7 +59,7 @@ class QualityNames(NamedTuple):
 
 
 def strengths_dbm(cells: Sequence[str]) -> np.ndarray:
-    """NaN for what is no power in dBm, such as a blank or a chip's own positive index."""
+    """Return signal strengths in dBm, with NaN for a blank or for a chip's own positive index."""
     strengths = _numbers(cells)
     return np.where(strengths < 0, strengths, np.nan)
 
@@ -70,7 +70,7 @@ def _numbers(cells: Sequence[str]) -> np.ndarray:
 
 
 def steady_measurements(pairs: np.ndarray, delivery: np.ndarray, strength_dbm: np.ndarray) -> Measurements:
-    """From figures without times. They hold both ways, unless some pair is listed in both directions."""
+    """Make constant measurements. Each holds both ways, unless some pair is listed in both directions."""
     listed_pairs = {(sender, receiver) for sender, receiver in pairs.tolist() if sender != receiver}
     if len(listed_pairs) < np.count_nonzero(pairs[:, 0] != pairs[:, 1]):
         _log.info("Links that were measured more than once have the mean of their figures.")
@@ -87,7 +87,7 @@ def _both_ways(pairs: np.ndarray, delivery: np.ndarray, strength_dbm: np.ndarray
 
 
 def measurements_in(graph: nx.Graph) -> Measurements | None:
-    """What the edges' attributes say, with the nodes numbered in the graph's own order."""
+    """Return the qualities in a graph's edge attributes, if any, with nodes numbered in the graph's order."""
     edges = list(graph.edges(data=True))
     names = QualityNames.among(sorted({key for *_, data in edges for key in data if isinstance(key, str)}))
     if names is None:

@@ -45,14 +45,14 @@ def check_shape_size(name: str, n: int, degree: float | None) -> None:
 
 
 def shape_name(spelling: str) -> str | None:
-    """The topology that a user's spelling names, if any."""
+    """Return the standard name of the topology that the user spelled, or None if there is none."""
     letters = re.sub(r"[-_\s]", "", spelling).casefold()
     known = {name.replace("-", ""): name for name in SHAPE_NAMES} | _OTHER_SPELLINGS
     return known.get(letters)
 
 
 def build_shape(name: str, n: int, degree: float | None, seed: int) -> Shape:
-    """The connected topology of this name on `n` nodes. Only the random ones use `degree` and `seed`."""
+    """Build the named topology on `n` nodes. It is connected. Only random ones use `degree` and `seed`."""
     check_shape_size(name, n, degree)
     if name in FIXED_SHAPES:
         return FIXED_SHAPES[name](n)
@@ -87,6 +87,7 @@ def _ring(n: int) -> Shape:
 
 
 def _lattice(n: int, width: int) -> Shape:
+    """Fill rows of `width` nodes, and link each node to the one on its left and the one above."""
     node = np.arange(n)
     row, column = np.divmod(node, width)
     across = np.column_stack([node - 1, node])[column > 0]

@@ -1,6 +1,8 @@
-"""The Euclidean minimum spanning tree, without a table of all distances.
+"""The Euclidean minimum spanning tree, found without a table of all distances.
 
-It is Boruvka's rule: each component takes its shortest link to another, which at least halves their number.
+This is Boruvka's algorithm. In each round, every component takes its shortest link to another component,
+which at least halves their number. Most of those links are among each point's nearest neighbours, which a k-d
+tree finds once. Only a point whose nearest neighbours are all in its own component searches further.
 """
 
 import numpy as np
@@ -13,8 +15,8 @@ _NEAREST = 16
 
 
 def shortest_spanning_links(points: np.ndarray) -> np.ndarray:
-    """The tree's links, as rows (i, j) with i < j. Points may coincide, and have any number of axes."""
-    # A k-d tree cannot part points that coincide, and would search through them all.
+    """Return the tree's links as rows (i, j) with i < j. Points may coincide, and have any dimension."""
+    # A k-d tree cannot separate points that coincide, and would search through them all.
     places, first, place_of = np.unique(points, axis=0, return_index=True, return_inverse=True)
     repeats = np.column_stack([first[place_of.ravel()], np.arange(len(points))])
     links = np.vstack([first[_join_distinct(places)], repeats[repeats[:, 0] != repeats[:, 1]]])
@@ -22,6 +24,7 @@ def shortest_spanning_links(points: np.ndarray) -> np.ndarray:
 
 
 def _join_distinct(points: np.ndarray) -> np.ndarray:
+    """Return the spanning tree's links, for points that are all different."""
     n = len(points)
     distances, nearest = KDTree(points).query(points, range(1, min(n, _NEAREST) + 1))
     links = [np.empty((0, 2), np.int64)]
@@ -40,7 +43,7 @@ def _join_distinct(points: np.ndarray) -> np.ndarray:
 
         order = np.lexsort((gap, component))
         ends = order[np.searchsorted(component[order], np.arange(count))]
-        # Links of equal length can close a circle, and then any one of them may go.
+        # Links of equal length can form a cycle, and then any one of them may be dropped.
         offers = sparse.csr_array((ends + 1.0, (component[ends], component[partner[ends]])), (count, count))
         taken = csgraph.minimum_spanning_tree(offers)
         ends = taken.data.astype(np.int64) - 1
@@ -53,10 +56,11 @@ def _join_distinct(points: np.ndarray) -> np.ndarray:
 def _search_further(
     points: np.ndarray, component: np.ndarray, unsure: np.ndarray, gap: np.ndarray, partner: np.ndarray
 ) -> None:
-    """Set each unsure point's `partner` to its nearest in another component, and `gap` to their distance.
+    """Set each `unsure` point's `partner` to its nearest in another component, and `gap` to the distance.
 
-    The components that search are numbered from 1, and all others are 0. Two numbers differ in some bit, so
-    a search across each bit meets every other component.
+    The components that search are numbered from 1, and all others are 0. Any two numbers differ in some bit.
+    So splitting the points by each bit in turn, and searching from each side in the other, covers every other
+    component with a logarithmic number of k-d trees.
     """
     searching = np.unique(component[unsure])
     number = np.where(np.isin(component, searching), np.searchsorted(searching, component) + 1, 0)

@@ -1,4 +1,4 @@
-"""How fast a mixing matrix mixes."""
+"""The extreme eigenvalues of a mixing matrix, which say how fast repeated averaging converges."""
 
 import numpy as np
 from scipy import linalg, sparse
@@ -6,14 +6,14 @@ from scipy import linalg, sparse
 from streamtree.sim.topology.hops import MOST_NODES_FOR_EXACT, hops
 
 _MOST_NODES_FOR_DENSE = 300
-# In a graph that is too large for exact figures: from a random vector, and from a smooth one.
+# Lanczos steps in a graph that is too large for exact figures, from a random and from a smooth start.
 _RANDOM_STEPS = 256
 _SMOOTH_STEPS = 2048
 _TOLERANCE = 1e-12
 
 
 def spectrum(weights: sparse.csr_array) -> tuple[float, float]:
-    """The second largest and the smallest eigenvalue of a symmetric, doubly stochastic matrix.
+    """Return the second largest and the smallest eigenvalue of a symmetric, doubly stochastic matrix.
 
     All eigenvalues but the mean's own 1 lie between the two, which may be equal. A single node has no such
     eigenvalue and nothing to mix, and gives (0, 0). Past `MOST_NODES_FOR_EXACT` both are estimates, which lie
@@ -31,15 +31,15 @@ def spectrum(weights: sparse.csr_array) -> tuple[float, float]:
 
 
 def spectral_gap(weights: sparse.csr_array) -> float:
-    """The share of the nodes' disagreement that one round removes, at the least."""
+    """Return the least share of the nodes' disagreement that one round of averaging removes."""
     return 1.0 - max(map(abs, spectrum(weights)))
 
 
 def _estimated_extremes(weights: sparse.csr_array) -> tuple[float, float]:
-    """In a fixed number of steps.
+    """Estimate the two eigenvalues in a fixed number of Lanczos steps.
 
-    From a random vector those would not see a tiny gap. What mixes most slowly is a wave from one end of the
-    network to the other, so a second search starts from such a wave.
+    So few steps from a random vector would miss a tiny spectral gap. The slowest mode is a wave from one end
+    of the network to the other, so a second search starts from such a wave.
     """
     second_largest, smallest = _lanczos_extremes(weights, _random_vector(weights.shape[0]), _RANDOM_STEPS)
     used = sparse.csr_array(weights > 0)
@@ -54,7 +54,7 @@ def _random_vector(n: int) -> np.ndarray:
 
 
 def _lanczos_extremes(weights: sparse.csr_array, start: np.ndarray, most_steps: int) -> tuple[float, float]:
-    """Lanczos on vectors of mean zero, until doubling the steps moves neither end of the spectrum.
+    """Run Lanczos on vectors of mean zero, until doubling the steps moves neither end of the spectrum.
 
     On rings and lines the eigenvalues crowd at both ends, where ARPACK's restarts stall. The plain recurrence
     needs about n steps there, and its loss of orthogonality only repeats eigenvalues that it has found.
@@ -65,7 +65,7 @@ def _lanczos_extremes(weights: sparse.csr_array, start: np.ndarray, most_steps: 
     previous = np.zeros(n)
     length = 0.0
     diagonal: list[float] = []
-    beside: list[float] = []
+    off_diagonal: list[float] = []
     ends = (np.inf, np.inf)
     next_check = 32
     while True:
@@ -77,17 +77,19 @@ def _lanczos_extremes(weights: sparse.csr_array, start: np.ndarray, most_steps: 
         exhausted = length < _TOLERANCE or len(diagonal) > most_steps
         if exhausted or len(diagonal) == next_check:
             before = ends
-            ends = _tridiagonal_extremes(diagonal, beside)
+            ends = _tridiagonal_extremes(diagonal, off_diagonal)
             if exhausted or np.allclose(before, ends, rtol=0, atol=_TOLERANCE):
                 return ends
             next_check *= 2
-        beside.append(length)
+        off_diagonal.append(length)
         previous = vector
         vector = following / length
 
 
-def _tridiagonal_extremes(diagonal: list[float], beside: list[float]) -> tuple[float, float]:
+def _tridiagonal_extremes(diagonal: list[float], off_diagonal: list[float]) -> tuple[float, float]:
+    """Return the largest and the smallest eigenvalue of a symmetric tridiagonal matrix."""
+
     def eigenvalue(i: int) -> float:
-        return float(linalg.eigvalsh_tridiagonal(diagonal, beside, select="i", select_range=(i, i))[0])
+        return float(linalg.eigvalsh_tridiagonal(diagonal, off_diagonal, select="i", select_range=(i, i))[0])
 
     return eigenvalue(len(diagonal) - 1), eigenvalue(0)

@@ -1,4 +1,4 @@
-"""The matrix W by which nodes average with their neighbours: built by a rule, or the user's own, checked."""
+"""The mixing matrix W, by which nodes average with their neighbours, from a rule or from the user."""
 
 import os
 import re
@@ -27,7 +27,7 @@ _TOLERANCE = 1e-5
 
 
 def mixing_weights(topology: Topology, spec: Any = "metropolis") -> sparse.csr_array:
-    """A symmetric, doubly stochastic matrix on the topology's links, whose powers tend to the mean.
+    """Return a symmetric, doubly stochastic matrix on the topology's links, whose powers tend to the mean.
 
     `spec` names a rule, or is a matrix: an array, a sparse array, a data frame or a file. Rows and columns
     without names are in the order of `topology.names`.
@@ -53,7 +53,7 @@ def mixing_weights(topology: Topology, spec: Any = "metropolis") -> sparse.csr_a
 
 
 def check_weights_size(spec: Any, n_nodes: int) -> None:
-    """Refuse weights that no network of this many nodes can have, before one is built."""
+    """Refuse weights that would be too large for this many nodes, before the network is built."""
     rule = _rule_named("metropolis" if spec is None else spec)
     # A complete graph needs no search, so it may be larger.
     if rule is _fastest and n_nodes * (n_nodes - 1) // 2 > MAX_LINKS:
@@ -77,7 +77,7 @@ def _rule_named(spec: Any) -> Callable[[Topology], np.ndarray] | None:
 
 
 def _from_link_weights(topology: Topology, weights: np.ndarray) -> sparse.csr_array:
-    """Each node keeps what it does not give to its links."""
+    """Build W from a weight for each link. The diagonal holds what a node does not give to its links."""
     one_way = sparse.csr_array((weights, tuple(topology.links.T)), shape=topology.adjacency.shape)
     given = one_way + one_way.T
     given /= max(1.0, given.sum(axis=1).max())
@@ -89,22 +89,24 @@ def _degrees(topology: Topology) -> np.ndarray:
 
 
 def _metropolis(topology: Topology) -> np.ndarray:
-    """Each link weighs 1 / (1 + the larger degree of its ends), which neighbours can work out alone."""
+    """Weight each link by 1 / (1 + the larger degree of its ends), which neighbours can work out alone."""
     return 1 / (1 + _degrees(topology)[topology.links].max(axis=1))
 
 
 def _max_degree(topology: Topology) -> np.ndarray:
+    """Weight every link by 1 / (1 + the largest degree in the network)."""
     return np.full(len(topology.links), 1 / (1 + _degrees(topology).max()))
 
 
 def _best_constant(topology: Topology) -> np.ndarray:
-    """The weight that centres the spectrum on zero, unless the busiest node would then keep under nothing."""
+    """Return the one weight that centres the spectrum on zero, capped so that no diagonal is negative."""
     weights = _max_degree(topology)
     second_largest, smallest = spectrum(_from_link_weights(topology, weights))
     return np.minimum(weights * 2 / (2 - second_largest - smallest), 1 / _degrees(topology).max(initial=1))
 
 
 def _fastest(topology: Topology) -> np.ndarray:
+    """Return the non-negative link weights with the largest spectral gap."""
     n = len(topology)
     links = topology.links
     start = _metropolis(topology)

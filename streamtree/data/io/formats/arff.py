@@ -43,9 +43,10 @@ _JAVA_FIELDS = {
 
 
 def read_arff(file: TextIO, origin: str) -> Iterator[Block]:
-    """An attribute with a list of values is categorical, and a date follows its declared pattern.
+    """Yield the rows below @data.
 
-    The others are told from their cells.
+    An attribute with a list of values is categorical, and a date follows its declared pattern. Other
+    attributes stay text, and get their kind from their cells as in a CSV file.
     """
     lines = ((number, line) for number, line in stripped_lines(file) if line and not line.startswith("%"))
     declared: dict[str, str] = {}  # each attribute's type, such as "numeric" or "{wet, dry}"
@@ -73,7 +74,7 @@ def read_arff(file: TextIO, origin: str) -> Iterator[Block]:
 
 
 def _dates(block: Block, name: str, pattern: str) -> pa.Array:
-    """A column read by its declared pattern. If that has a field we lack, the cells are left to show it."""
+    """Parse a column by its declared pattern, or leave it as text if `strptime` lacks one of the fields."""
     fields = _JAVA_FIELDS | ({"h": "%I", "hh": "%I"} if "a" in pattern else {})
     directives = ""
     for token in _JAVA_TOKEN.finditer(pattern):
@@ -95,7 +96,7 @@ def _dates(block: Block, name: str, pattern: str) -> pa.Array:
 
 
 def _cells(line: str, omitted: list[str]) -> list[str]:
-    """The cells of a dense row, or of a sparse one such as `{1 5, 3 wet}`, filled up from `omitted`."""
+    """Return the cells of a dense row, or of a sparse one such as `{1 5, 3 wet}`, filled from `omitted`."""
     if not line.startswith("{"):
         if "'" in line or '"' in line:
             return [_unquote(cell) for cell in _CELL.findall(line)]

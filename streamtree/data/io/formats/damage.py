@@ -1,4 +1,4 @@
-"""What a power cut or a restart leaves in a logger's file, and the skipping of it."""
+"""Finding and skipping the lines that a power cut or a restart leaves in a logger's file."""
 
 import logging
 import re
@@ -35,6 +35,7 @@ class BadLines:
         self._n_kept = 0
 
     def skip(self, line: int, cause: str) -> None:
+        """Count a line as skipped."""
         self._counts[cause] += 1
         self._first_lines.setdefault(cause, line)
 
@@ -48,7 +49,7 @@ class BadLines:
             )
 
     def blanked(self, text: str, first_line: int) -> str:
-        """`text` with its unreadable lines left empty, so that the others keep their numbers."""
+        """Return `text` with its unreadable lines left empty, so that the others keep their numbers."""
         if text.endswith("\n") and not _SUSPECT.search(text):
             return text
         *lines, unended = text.split("\n")
@@ -61,7 +62,7 @@ class BadLines:
         return "\n".join([*lines, ""])
 
     def full_rows(self, rows: Sequence[Line], width: int) -> list[Line]:
-        """The rows that have a cell for each column, and no more."""
+        """Return the rows that have a cell for each column, and no more."""
         kept = []
         for row in rows:
             if len(row.cells) < width or any(cell.strip() for cell in row.cells[width:]):
@@ -71,7 +72,7 @@ class BadLines:
         return kept
 
     def sound_rows(self, block: Block) -> Block:
-        """`block` without the rows that are damaged although they have the right number of cells.
+        """Return `block` without the rows that are damaged although they have the right number of cells.
 
         Only a cut in a line's first or last cell leaves that number right.
         """
@@ -92,7 +93,7 @@ class BadLines:
         return block.take(np.flatnonzero(~bad)) if bad.any() else block
 
     def report(self) -> None:
-        """Say what was skipped."""
+        """Warn of how many lines were skipped, and why."""
         if n_bad := self._counts.total():
             log.warning("%s: skipped %s: %s", self._origin, counted(n_bad, "bad line"), self._causes())
 
@@ -104,7 +105,7 @@ class BadLines:
 
 
 def unreadable(line: str) -> str | None:
-    """Why a line cannot even be cut into cells, if so."""
+    """Return the reason why a line cannot be cut into cells, or None if it can."""
     if _CONTROL.search(line):
         return "with control characters"
     if UNDECODED in line:
@@ -175,7 +176,7 @@ def _trimmed(cells: Sequence[str]) -> tuple[str, ...]:
 
 
 def _run_together(cells: pa.Array) -> list[str]:
-    """The cells of a first column that are the start of one line and then the whole of another."""
+    """Find the cells of a first column that are the start of a cut line followed by a whole cell."""
     values = cells.unique()
     is_value = look_like_values(values)
     if 2 * is_value.sum() > len(values):
@@ -188,7 +189,7 @@ def _run_together(cells: pa.Array) -> list[str]:
 
 
 def _cut_short(cells: pa.Array) -> list[str]:
-    """The cells of a last column that come once, and are the start of a usual word. Numbers cannot tell."""
+    """Find the cells that come once and are the start of a usual word. A cut number cannot be found."""
     values = cells.unique()
     if 2 * look_like_values(values).sum() > len(values):
         return []
@@ -198,13 +199,14 @@ def _cut_short(cells: pa.Array) -> list[str]:
 
 
 def _lone_and_usual(cells: pa.Array) -> tuple[list[str], set[str]]:
-    """The words that come once, and those that come more often."""
+    """Return the words that come once, and those that come more often."""
     counts = Counter(cell for cell in cells.to_pylist() if len(cell) <= _LONGEST_WORD)
     lone = [cell for cell, count in counts.items() if count == 1]
     return lone, counts.keys() - lone
 
 
 def _starts(words: set[str]) -> set[str]:
+    """Return every proper prefix of these words."""
     return {word[:end] for word in words for end in range(1, len(word))}
 
 

@@ -1,4 +1,10 @@
-"""CSV and its kin, read a chunk at a time as text cells."""
+"""Reading CSV and other delimited text as blocks of text cells.
+
+The first chunk of the file shows its separator (`dialect`) and its header (`header`). Each chunk ends at the
+end of a row. Arrow parses a chunk in which every line is one full row, which is nearly all of them. Any other
+chunk goes through Python's `csv` module, which is slower, but lets comments be skipped, gaps be found, and a
+bad row be named by its line.
+"""
 
 import csv
 import logging
@@ -41,7 +47,7 @@ _SEPARATOR_LINE = re.compile(r'"?sep=(?P<separator>.)"?[,;\t]*\n')  # as Excel w
 
 
 def read_delimited(file: TextIO, origin: str, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Block]:
-    """The rows below the header, in bounded memory. The first chunk shows the separator and the header."""
+    """Yield the rows below the header, in bounded memory."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
     skipped = deque(enumerate(islice(file, options.skip_lines), 1), maxlen=SAMPLE_ROWS)
     line = options.skip_lines + 1  # the line on which `text` starts
@@ -120,7 +126,7 @@ def _has_row_names(heading: Heading, sample: list[Line], body: str, dialect: Dia
 def _block(
     dialect: Dialect, text: str, first_line: int, names: list[str], bad_lines: BadLines | None
 ) -> Block:
-    """The rows of one chunk: by Arrow if it is regular, and else line by line."""
+    """Parse one chunk: by Arrow if it is regular, and otherwise line by line."""
     table = _regular_table(dialect, text, names)
     if table is not None:
         columns = {name: table[name].combine_chunks() for name in table.column_names}
@@ -136,7 +142,7 @@ def _block(
 
 
 def _regular_table(dialect: Dialect, text: str, names: list[str]) -> pa.Table | None:
-    """The quick way, or None unless each line is one full row."""
+    """Parse a chunk with Arrow, or return None unless each line is one full row."""
     if dialect.separator == SPACES or ('"' in text and f'{dialect.separator} "' in text):
         return None
     data = text.encode()
@@ -153,7 +159,7 @@ def _regular_table(dialect: Dialect, text: str, names: list[str]) -> pa.Table | 
 
 
 def _has_filler(table: pa.Table) -> bool:
-    """Whether some row may be empty, a rule of dashes or a Markdown fence."""
+    """Say whether some row may be empty, a rule of dashes or a Markdown fence."""
     suspects = pc.indices_nonzero(pc.match_substring_regex(table.column(0), r"^[-=+:|\s]*$|^```"))
     for column in table.columns[1:]:
         if not len(suspects):

@@ -19,12 +19,12 @@ _SAMPLE_CHARS = 1 << 17
 
 
 def whole_lines(file: TextIO, size: int) -> str:
-    """About `size` more characters of `file`, up to the end of a line or of the file."""
+    """Read about `size` more characters of `file`, up to the end of a line or of the file."""
     return file.read(size) + file.readline()
 
 
 def ended(text: str) -> str:
-    """`text` with an end to its last line, unless it is empty."""
+    """Return `text` with a line feed at its end, unless it is empty."""
     return text + "\n" if text and not text.endswith("\n") else text
 
 
@@ -44,7 +44,7 @@ class Dialect:
         self._sound = re.compile(f'(?:[^"]++|{opening}(?:{closed})|(?!{opening})")*+')
 
     def complete(self, text: str, file: TextIO, line: int) -> str:
-        """`text`, and as much more as closes a quoted cell that it ends in."""
+        """Return `text`, extended from `file` if it ends inside a quoted cell. `line` is where it starts."""
         end = 0
         while self.quoted and '"' in text:
             sound = self._sound.match(text, end)
@@ -64,10 +64,10 @@ class Dialect:
         return text
 
     def rows(self, text: str, first_line: int, *, lone_cells: bool = False) -> Iterator[Line]:
-        """The rows that are not filler, whatever their lengths. A quoted cell may span lines.
+        """Yield the rows that are not filler, whatever their lengths. A quoted cell may span lines.
 
-        In a table of one column, only its quotes tell an empty cell from an empty line.
-        With `lone_cells` it is kept.
+        In a table of one column, only quotes tell an empty cell from an empty line. With `lone_cells`, such a
+        quoted empty cell is a row.
         """
         written = text.split("\n") if lone_cells else None
         reader = self._reader(io.StringIO(text))
@@ -80,7 +80,7 @@ class Dialect:
             raise InputError(f"{self.origin}, line {first_line + reader.line_num - 1}: {error}") from None
 
     def cells(self, line: str, number: int) -> list[str]:
-        """The cells of one line, whose end closes any open quote."""
+        """Return the cells of one line. The line's end closes any open quote."""
         try:
             return next(self._reader([line]))
         except csv.Error as error:
@@ -125,6 +125,7 @@ class _Cut(NamedTuple):
 
 
 def _cut(text: str, separator: str, *, only_numbers: bool = False) -> _Cut:
+    """Try a separator on the first rows. With `only_numbers`, rows that are mostly words count against it."""
     rows = [row.cells for row in islice(Dialect(separator, "").rows(text, 1), SAMPLE_ROWS)]
     widths = Counter(
         len(cells) for cells in rows if len(cells) > 1 and (not only_numbers or is_mostly_numbers(cells))

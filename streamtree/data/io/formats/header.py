@@ -1,4 +1,10 @@
-"""Finding the table in the first rows of a file: below any title, with or without a header."""
+"""Finding where a table begins, and whether it has a header.
+
+Rows far down the sample show which columns hold numbers or dates. A header is then a row with words in those
+columns; a title above it has too few cells; and a row of units is a second row of words below it. A row that
+holds all the names that the user asked for is the header, whatever else it looks like. In a table of words
+alone, the first row is a header if none of its cells comes again in its column.
+"""
 
 import logging
 import re
@@ -115,14 +121,14 @@ class _Sample:
         self.numeric = [at for at in range(self.width) if self._mostly_values(at)]  # columns, dates too
 
     def row_naming(self, wanted: Sequence[str]) -> int | None:
-        """The first row that holds all the wanted names, if any."""
+        """Return the index of the first row that holds all the wanted names, or None."""
         for at, row in enumerate(self.top):
             if _has_names(row, wanted) and self._is_full(row) and len(row) >= self.width - 1:
                 return at
         return None
 
     def first_row(self) -> int:
-        """The header, or the first row of data if there is none."""
+        """Return the index of the header, or of the first row of data if there is none."""
         full = [at for at, row in enumerate(self.top) if self._is_full(row)] or [0]
         wide = [at for at in full if len(self.rows[at]) >= self.width] or full
         data = next((at for at in wide if self.numeric and not self._words(at)), None)
@@ -131,7 +137,7 @@ class _Sample:
         return max(above, key=lambda at: len(set(self.rows[at]) - {""}), default=wide[0])
 
     def is_header(self, at: int) -> bool:
-        """Whether this row names the columns: it has words above numbers, or cells that never come again."""
+        """Say whether this row has words above numbers, or cells that never come again in their column."""
         row = self.rows[at]
         below = self.rows[at + 1 :]
         if not below:
@@ -160,7 +166,7 @@ class _Sample:
         return len(list(takewhile(has_only_words, range(at, len(self.top) - 1))))
 
     def is_units(self, at: int) -> bool:
-        """Whether this row, just below the header, gives units such as °C."""
+        """Say whether this row, just below the header, gives units such as °C."""
         if at + 1 >= len(self.top) or self._words(at + 1):
             return False
         row = self.rows[at]
@@ -169,11 +175,11 @@ class _Sample:
         return self._words(at) >= (1 if is_lone_unit else 2) and not self.values.intersection(row)
 
     def _is_full(self, row: list[str]) -> bool:
-        """Whether a row is too full for a title, or reaches the last column, as a sparse row's label does."""
+        """Say whether a row is too full for a title, or reaches the last column, as a sparse row does."""
         return 2 * _filled(row) > median(map(_filled, self.body)) or _width(row) == self.width
 
     def _words(self, at: int) -> int:
-        """How many words a row has in the columns of numbers."""
+        """Count a row's words in the columns of numbers."""
         row = self.rows[at]
         return sum(not (row[i] in self.values or is_blank(row[i])) for i in self.numeric if i < len(row))
 
@@ -189,11 +195,12 @@ def _has_names(row: Sequence[str], wanted: Sequence[str]) -> bool:
 
 
 def _filled(row: list[str]) -> int:
+    """Count the cells that are not empty."""
     return len(row) - row.count("")
 
 
 def _width(row: list[str]) -> int:
-    """How many cells a row has, up to its last that is not empty."""
+    """Count a row's cells, up to its last that is not empty."""
     return max((at + 1 for at, cell in enumerate(row) if cell), default=0)
 
 
@@ -206,7 +213,7 @@ def _rises(numbers: list[float]) -> bool:
 
 
 def _names_by_number(row: list[str]) -> bool:
-    """Whether a row is like a header of years or wavelengths, or the 0, 1, 2... of unnamed columns."""
+    """Say whether a row is like a header of years or wavelengths, or the 0, 1, 2... of unnamed columns."""
     numbers = _numbers(row)
     if len(numbers) < max(3, len(row) - 2):
         return False
@@ -214,7 +221,7 @@ def _names_by_number(row: list[str]) -> bool:
 
 
 def _distinct(cells: list[str]) -> list[str]:
-    """Names for columns, with its number for one that is unnamed or named as an earlier one."""
+    """Make the columns' names unique, by adding its number to one that is empty or repeated."""
     names: dict[str, None] = {}
     for number, cell in enumerate(cells, 1):
         name = " ".join(cell.split())

@@ -22,7 +22,10 @@ _LINE_START = re.compile(r"[-+]?[\d.]+\s+(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:|\s*
 
 
 def load_svmlight(file: BinaryIO, origin: str) -> "tuple[csr_array, np.ndarray]":
-    """Feature i is column i whether the file counts from 0 or from 1, so that any two files agree."""
+    """Return the sparse features and the labels.
+
+    Feature i is column i whether the file counts from 0 or from 1, so that any two files agree.
+    """
     from scipy.sparse import csr_array
     from sklearn.datasets import load_svmlight_file
 
@@ -39,7 +42,7 @@ def load_svmlight(file: BinaryIO, origin: str) -> "tuple[csr_array, np.ndarray]"
 
 
 def read_svmlight(file: BinaryIO, origin: str) -> Iterator[Block]:
-    """The rows as dense blocks, whose columns are "0", "1"... and "label"."""
+    """Yield the rows as dense blocks, whose columns are "0", "1"... and "label"."""
     X, y = load_svmlight(file, origin)
     if X.shape[1] > MAX_DENSE_FEATURES:
         raise InputError(

@@ -27,7 +27,7 @@ _PLAIN_DIGITS = str.maketrans("０１２３４５６７８９．，－＋−–\
 
 
 def decimal_evidence(cells: pa.Array) -> dict[str, int]:
-    """For each decimal mark, how many cells are numbers only with that mark."""
+    """Count, for each decimal mark, the cells that are numbers only with that mark."""
     point, comma = (matches(cells, NUMBER_WITH_MARK[mark]) for mark in ".,")
     return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
 
@@ -53,18 +53,18 @@ def look_like_flagged(values: pa.Array) -> bool:
 
 
 def plain_digits(cells: pa.Array) -> pa.Array:
-    """`cells` with ASCII in place of full-width digits, and of typographic signs and spaces."""
+    """Replace full-width digits, and typographic signs and spaces, by ASCII ones."""
     return mend_unicode(cells, lambda cell: cell.translate(_PLAIN_DIGITS))
 
 
 def as_numbers(cells: pa.Array, mark: str) -> pa.Array:
-    """Cells that match `NUMBER_WITH_MARK[mark]`, as float64."""
+    """Convert cells that match `NUMBER_WITH_MARK[mark]` to float64."""
     ungrouped = pc.replace_substring_regex(cells, _GROUPING[mark], "")
     return pc.replace_substring(ungrouped, ",", ".").cast(pa.float64())
 
 
 def as_number(cell: str, mark: str | None = None) -> float | None:
-    """A cell that has no column to show its decimal mark, such as a weight. None if it is no number.
+    """Read a single cell, such as a weight, as a number. Return None if it is not one.
 
     It is spelt as in a column, or is a fraction. Unless the file has shown its decimal `mark`, a lone
     comma or point is that mark.

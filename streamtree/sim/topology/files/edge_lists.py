@@ -1,4 +1,9 @@
-"""A graph from a file with one link a line. What only looks like such a file is refused."""
+"""Reading a graph from a file with one link on each line.
+
+Node names are words, as headings are, so a header is hard to tell from a first link. The first line is taken
+for a header only if it has usual headings, or words above numbers, and those words never come again as nodes.
+Adjacency lists and matrices look like edge lists with further columns, and are refused.
+"""
 
 import logging
 import re
@@ -30,7 +35,7 @@ _log = logging.getLogger("streamtree")
 
 
 def edge_columns(lines: list[Line]) -> list[int]:
-    """The columns that the first line names as a link's two ends, unless those words are nodes below."""
+    """Return the columns that the first line names as a link's ends, unless those words are nodes below."""
     header = lines[0].cells
     named = (named_columns(lines[0], *roles) for roles in _END_ROLES)
     # pandas heads the columns of a bare list of pairs so.
@@ -40,7 +45,7 @@ def edge_columns(lines: list[Line]) -> list[int]:
 
 
 def read_edges(path: Path, lines: list[Line]) -> nx.Graph:
-    """The links in the columns that a header names, or else the first two. Nodes' names stay text.
+    """Read the links from the columns that a header names, or else the first two. Names stay text.
 
     Where a column gives their quality, the graph's attribute `measured` has it.
     """
@@ -69,6 +74,8 @@ def read_edges(path: Path, lines: list[Line]) -> nx.Graph:
 def _measurements(
     path: Path, header: list[str], lines: list[Line], quality: QualityNames, pairs: np.ndarray
 ) -> Measurements:
+    """Read each link's delivery ratio and signal strength."""
+
     def cells_of(name: str | None) -> list[str]:
         at = len(header) if name is None else header.index(name)
         return [line.cells[at] if at < len(line.cells) else "" for line in lines]
@@ -85,6 +92,7 @@ def _measurements(
 def _say_what_was_used(
     path: Path, header: list[str], lines: list[Line], ends: list[int], quality: QualityNames | None
 ) -> None:
+    """Log which columns gave the links and their quality, and which were ignored."""
     width = max(len(line.cells) for line in lines)
     names = dict(enumerate(header))
     words = [repr(names[at]) if names.get(at) else f"column {at + 1}" for at in range(width)]
@@ -99,7 +107,7 @@ def _say_what_was_used(
 
 
 def _heads_further_columns(lines: list[Line]) -> bool:
-    """Whether the first line names a time or a quality, in a word that does not come again below."""
+    """Say whether the first line names a time or a quality, in a word that does not come again below."""
     roles = ("time", "delivery", "loss")
     known = {cell for cell in lines[0].cells if any(plays_role(cell, role) for role in roles)}
     is_words = len(lines[0].cells) > 2 and all(as_number(cell) is None for cell in lines[0].cells)
@@ -107,7 +115,7 @@ def _heads_further_columns(lines: list[Line]) -> bool:
 
 
 def _columns_past_the_first_two(path: Path, header: list[str]) -> list[int]:
-    """The two ends, where the header shows that the first two columns are something else."""
+    """Return the columns of a link's ends if the header shows that they are not the first two."""
     for at, pair in enumerate(pairwise(map(plain_heading, header))):
         if _OTHER_EDGE_HEADERS.fullmatch(" ".join(pair)):
             return [at, at + 1] if at else []
@@ -121,7 +129,7 @@ def _columns_past_the_first_two(path: Path, header: list[str]) -> list[int]:
 
 
 def _has_other_edge_header(lines: list[Line]) -> bool:
-    """Whether the first line is words above numbers, or a usual pair of headings unlike the names below."""
+    """Say whether the first line is words above numbers, or usual headings unlike the names below."""
     first = lines[0].cells[:2]
     below = {cell for line in lines[1:] for cell in line.cells[:2]}
     if not below or below.intersection(first):
@@ -135,12 +143,12 @@ def _has_other_edge_header(lines: list[Line]) -> bool:
 
 
 def _name_form(name: str) -> str:
-    """What names of one series share: s1 and s20 are both "s0", and single letters are "a"."""
+    """Return the pattern of a series of names: s1 and s20 both give "s0", and single letters "a"."""
     return "a" if len(name) == 1 and name.isalpha() else re.sub(r"\d+", "0", name)
 
 
 def _check_is_edge_list(path: Path, lines: list[Line]) -> None:
-    """Adjacency lists and matrices would pass for edge lists with further columns, and lose their links."""
+    """Refuse an adjacency list or matrix, which would lose most of its links if read as an edge list."""
     advice = "Save one link a line, or name the two columns source and target."
     if _is_adjacency_matrix(lines):
         raise InputError(f"{path} looks like an adjacency matrix. {advice}")
@@ -149,7 +157,7 @@ def _check_is_edge_list(path: Path, lines: list[Line]) -> None:
 
 
 def _is_adjacency_matrix(lines: list[Line]) -> bool:
-    """Whether the lines are as long as they are many, and hold numbers past the first row and column."""
+    """Say whether the lines form a square, with numbers past the first row and column."""
     if len(lines) < 3 or any(len(line.cells) < len(lines) for line in lines[1:]):
         return False
     body = {as_number(cell) for line in lines[1:] for cell in line.cells[1:]}
@@ -157,7 +165,7 @@ def _is_adjacency_matrix(lines: list[Line]) -> bool:
 
 
 def _is_adjacency_list(lines: list[Line]) -> bool:
-    """One line a node: ragged with no sign of weights, or with every link listed from both its ends."""
+    """Say whether each node has one line, and lines vary in length or list each link from both ends."""
     heard = {line.cells[0]: set(line.cells[1:]) for line in lines}
     widths = {len(line.cells) for line in lines}
     if max(widths, default=0) < 3 or len(heard) < len(lines):

@@ -1,4 +1,4 @@
-"""Reading a topology from a file: telling its kind, GraphML and GML."""
+"""Telling which kind of graph file a path holds, and reading GraphML and GML through networkx."""
 
 import io
 import re
@@ -18,7 +18,7 @@ from streamtree.sim.topology.files.traces import is_trace, read_trace
 
 
 def read_graph(path: Path, radio_range: float | None, trace_channel: int | None = None) -> nx.Graph:
-    """The graph in a file.
+    """Read the graph in a file of any supported kind.
 
     It may have three attributes: `advice` on what to try should it be disconnected, each node's place in
     `metres`, and the links' `measured` quality, with the nodes numbered in the graph's order.
@@ -61,7 +61,7 @@ def _read_gml(path: Path) -> nx.Graph:
 
 
 def _with_given_names(graph: nx.Graph) -> nx.Graph:
-    """The nodes under their `name` or `label`, if each has its own."""
+    """Rename the nodes to their attribute `name` or `label`, if each has a different one."""
     for attribute in ("name", "label"):
         given = nx.get_node_attributes(graph, attribute)
         if all(isinstance(name, Hashable) for name in given.values()) and len(set(given.values())) == len(

@@ -1,4 +1,4 @@
-"""What the columns of an edge list or a table of positions may be called, and finding them."""
+"""Recognising the columns of an edge list or a table of positions by their headings."""
 
 import re
 from pathlib import Path
@@ -35,28 +35,29 @@ _MOST_TITLE_LINES = 3
 
 
 def plain_heading(cell: str) -> str:
-    """A heading in lower case, with only its letters and digits."""
+    """Return a heading in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]", "", cell.casefold())
 
 
 def plays_role(heading: str, role: str) -> bool:
+    """Say whether a heading is a usual name for a role, such as "src" for the role "source"."""
     return bool(re.fullmatch(_COLUMNS[role], plain_heading(heading)))
 
 
 def named_columns(header: Line, *roles: str) -> list[int]:
-    """The column that plays each role, or nothing unless all are there."""
+    """Return the index of the column for each role, or an empty list unless all the roles are there."""
     found = [[i for i, cell in enumerate(header.cells) if plays_role(cell, role)] for role in roles]
     return [columns[0] for columns in found] if all(found) else []
 
 
 def names_its_columns(line: Line) -> bool:
-    """Whether a line is surely a header, of links or of positions."""
+    """Say whether a line is surely the header of an edge list or of a table of positions."""
     headers = ("source", "target"), ("child", "parent"), ("longitude", "latitude"), ("x", "y", "node")
     return any(named_columns(line, *roles) for roles in headers)
 
 
 def from_header(lines: list[Line]) -> list[Line]:
-    """Drop a title of a few lines, if a header that names its columns follows."""
+    """Drop a title of a few lines, if a header follows and no cell of the title comes again as a node."""
     for i, line in enumerate(lines[: _MOST_TITLE_LINES + 1]):
         if names_its_columns(line):
             title = {cell for above in lines[:i] for cell in above.cells}
@@ -65,7 +66,7 @@ def from_header(lines: list[Line]) -> list[Line]:
 
 
 def required_cells(path: Path, line: Line, columns: list[int], expected: str) -> list[str]:
-    """A line's cells in these columns. If one is empty, the error says what was `expected`."""
+    """Return a line's cells in these columns. If one is empty, the error says what was `expected`."""
     if max(columns) >= len(line.cells) or not all(line.cells[i] for i in columns):
         raise InputError(
             f"Line {line.number} of {path} should hold {expected}, "

@@ -1,4 +1,4 @@
-"""A user's node-by-node matrix, in whatever form, as a sparse array in the topology's order."""
+"""Reading a user's node-by-node matrix, from an array, a frame or a file, into the topology's order."""
 
 import os
 from collections.abc import Hashable, Sequence
@@ -18,7 +18,11 @@ _Labels = Sequence[Any] | None
 
 
 def matrix_in_node_order(source: Any, names: Sequence[Hashable]) -> sparse.csr_array:
-    """Names on one side stand for the other side too. With none, the order is already that of `names`."""
+    """Return `source` as a sparse array whose rows and columns are in the order of `names`.
+
+    If only the rows or only the columns are labelled, both follow those labels. If neither is, the matrix is
+    taken to be in order already.
+    """
     n = len(names)
     row_labels: _Labels = None
     column_labels: _Labels = None
@@ -43,7 +47,7 @@ def matrix_in_node_order(source: Any, names: Sequence[Hashable]) -> sparse.csr_a
 
 
 def _from_frame(frame: Any, n: int) -> tuple[np.ndarray, _Labels, _Labels]:
-    """A frame's values, and the labels of its rows and of its columns."""
+    """Return a frame's values, and the labels of its rows and of its columns."""
     values = frame.to_numpy()
     columns = list(frame.columns)
     if len(columns) == n + 1:
@@ -54,7 +58,7 @@ def _from_frame(frame: Any, n: int) -> tuple[np.ndarray, _Labels, _Labels]:
 
 
 def _from_file(path: Path, names: Sequence[Hashable]) -> tuple[list[list[float]], _Labels, _Labels]:
-    """A file's values, and the labels of its rows and of its columns where it has them."""
+    """Return a file's values, and the labels of its rows and of its columns where it has them."""
     n = len(names)
     lines = read_lines(path, is_header=lambda line: None not in find_names(names, line.cells))
     header = lines.pop(0).cells[-n:] if len(lines) == n + 1 else None
@@ -75,7 +79,7 @@ def _from_file(path: Path, names: Sequence[Hashable]) -> tuple[list[list[float]]
 
 
 def _order(labels: _Labels, names: Sequence[Hashable], side: str) -> list[int]:
-    """Where each node stands among the labels. Empty if there are none, or they merely count from zero."""
+    """Return each node's index among the labels, or an empty list if they are absent or just 0, 1, 2..."""
     if labels is None:
         return []
     found = find_names(names, labels)

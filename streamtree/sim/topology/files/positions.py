@@ -1,4 +1,4 @@
-"""A graph from a table of the nodes' positions: those within radio range of each other are linked."""
+"""Reading a table of the nodes' positions, and linking those within radio range of each other."""
 
 import logging
 import math
@@ -25,7 +25,7 @@ _log = logging.getLogger("streamtree")
 
 
 def holds_positions(lines: list[Line]) -> bool:
-    """Whether the lines place nodes, rather than link them."""
+    """Say whether the lines give the nodes' positions rather than their links."""
     if edge_columns(lines):
         return False
     if named_columns(lines[0], "longitude", "latitude"):
@@ -40,7 +40,7 @@ def holds_positions(lines: list[Line]) -> bool:
 
 
 def read_positions(path: Path, lines: list[Line], radio_range: float | None) -> nx.Graph:
-    """The nodes, each with its `pos`, and their links. With latitudes, `radio_range` is in km."""
+    """Return the graph, with each node's `pos`. With latitudes and longitudes, `radio_range` is in km."""
     header = lines[0]
     degrees = named_columns(header, "longitude", "latitude")
     axes = degrees or named_columns(header, "x", "y", "z") or named_columns(header, "x", "y")
@@ -74,6 +74,7 @@ def read_positions(path: Path, lines: list[Line], radio_range: float | None) -> 
 
 
 def _node_names(path: Path, lines: list[Line], column: list[int]) -> list[str]:
+    """Return the names in `column`, which must all differ, or 0, 1, 2 and so on if there is none."""
     if not column:
         return [str(i) for i in range(len(lines))]
     line_of: dict[str, int] = {}
@@ -85,6 +86,7 @@ def _node_names(path: Path, lines: list[Line], column: list[int]) -> list[str]:
 
 
 def _coordinates(path: Path, line: Line, axes: list[int], mark: str | None, in_degrees: bool) -> list[float]:
+    """Return one line's position, which in degrees is a longitude and a latitude."""
     point = []
     for cell in (line.cells[axis] for axis in axes):
         if (number := as_number(cell, mark)) is None or not abs(number) < 1e100:

@@ -28,14 +28,14 @@ _log = logging.getLogger("streamtree")
 
 
 def is_trace(path: Path) -> bool:
-    """By its name, or by a first line that is a JSON object with a k7 header's key."""
+    """Say whether a file is a k7 trace, by its name or by the keys of the JSON on its first line."""
     if ".k7" in map(str.lower, path.suffixes):
         return True
     return not {"start_date", "channels", "node_count"}.isdisjoint(_header(path))
 
 
 def read_trace(path: Path, channel: int | None) -> nx.Graph:
-    """The trace's nodes, with one channel's `Measurements` as the graph's attribute `measured`."""
+    """Return a graph of the trace's nodes, with one channel's `Measurements` as its attribute `measured`."""
     header = _header(path)
     table = _Table(path, skip_lines=1 if header else 0)
     quality = QualityNames.among(table.names)
@@ -67,7 +67,7 @@ def read_trace(path: Path, channel: int | None) -> nx.Graph:
 
 
 def _header(path: Path) -> dict[str, Any]:
-    """The JSON object on the first line, or an empty one."""
+    """Return the JSON object on the first line, or an empty one."""
     with open_bytes(path) as file:
         line = file.readline(_MOST_HEADER_BYTES)
     try:
@@ -100,17 +100,17 @@ class _Table:
         return f"Line {self.lines[row]} of {self.path}"
 
     def filled(self, name: str) -> pa.Array:
-        """A column in which no cell may be empty."""
+        """Return a column, and refuse it if any cell is empty."""
         if (row := pc.index(self.columns[name], "").as_py()) >= 0:
             raise InputError(f"{self.where(row)} has no {name!r}.")
         return self.columns[name]
 
 
 def _times(table: _Table, name: str, header: dict[str, Any]) -> tuple[np.ndarray, float]:
-    """Each row's seconds since the first, and the trace's length.
+    """Return each row's seconds since the first row, and the trace's length in seconds.
 
-    It ends at the header's `stop_date`, if that is after its last row. If not, the last readings hold for as
-    long as is usual between two times.
+    The trace ends at the header's `stop_date`, if that is after its last row. Otherwise the last readings
+    hold for the median interval between rows.
     """
     times = ColumnParser(name, ReadOptions(), "value").parse(table.filled(name), table.where)
     if times.null_count:
@@ -129,7 +129,7 @@ def _times(table: _Table, name: str, header: dict[str, Any]) -> tuple[np.ndarray
 
 
 def _on_channel(table: _Table, channel: int | None, header: dict[str, Any]) -> tuple[np.ndarray, str]:
-    """Which rows hold for the channel, and words for the choice. A row without a channel holds for all."""
+    """Return a mask of the channel's rows, and the choice in words. A row with no channel is on all."""
     channels = np.full(len(table.lines), np.nan)
     if (name := table.name_of("channel")) is not None:
         numbers = ColumnParser(name, ReadOptions(), "number").parse(table.columns[name], table.where)
