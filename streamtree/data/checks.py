@@ -1,4 +1,4 @@
-"""Saying what was read, and what about it looks wrong."""
+"""Checking labels and categories against the limits and against a model, and reporting what was read."""
 
 import logging
 import math
@@ -40,7 +40,7 @@ def log_reading(
     log.info("read %s: %s", origin, ", ".join(parts))
 
 
-def check_classes(label: Hashable, classes: Sequence[Hashable], n_rows: int = 0) -> None:
+def check_classes(label: Hashable, classes: Sequence[Hashable]) -> None:
     """Refuse a label that is a measurement or an id."""
     if len(classes) <= _FEW_CLASSES:
         return
@@ -56,7 +56,7 @@ def check_classes(label: Hashable, classes: Sequence[Hashable], n_rows: int = 0)
 
 
 def check_stream_classes(classes: Sequence[Hashable]) -> None:
-    """The limit of `simulate` and `evaluate` is lower, as each leaf counts each class in each bin."""
+    """Refuse more classes than a Hoeffding tree can afford, as each leaf counts each class in each bin."""
     if len(classes) > MAX_STREAM_CLASSES:
         raise InputError(f"the label has more than {MAX_STREAM_CLASSES:,} classes, the limit")
 
@@ -107,7 +107,7 @@ def warn_of_unseen(columns: Mapping[Any, Any], categories: Mapping[Any, Sequence
 
 
 def respell_labels(known: Iterable[Hashable], test: np.ndarray) -> np.ndarray:
-    """Test labels, spelled as in training where they differ only in case or a final dot."""
+    """Return the test labels, spelled as in training where they differ only in case or a final dot."""
     classes = factorize(known).values
     coded = factorize(test)
     codes = map(Matcher(classes).code_of, coded.values)
@@ -120,7 +120,7 @@ def respell_labels(known: Iterable[Hashable], test: np.ndarray) -> np.ndarray:
 
 
 def label_array(labels: Sequence[Hashable]) -> np.ndarray:
-    """The labels as numbers if all are of one numeric type, and else as the objects that they are."""
+    """Return the labels as an array: numeric if all are of one numeric type, and otherwise of objects."""
     plain = len({type(label) for label in labels}) == 1 and isinstance(labels[0], int | float)
     return np.array(labels) if plain else np.fromiter(labels, object)
 
@@ -153,7 +153,7 @@ def warn_of_columns(rows: Rows, label: Hashable) -> None:
 
 
 def _is_id(name: Hashable, values: np.ndarray, categorical: bool) -> bool:
-    """Whether a column is nearly all different words, or whole numbers that rise or are named as an id."""
+    """Say whether a column is nearly all different words, or whole numbers that rise or are named an id."""
     if categorical:
         return len(np.unique(values)) > 0.9 * len(values)
     if (values != np.round(values)).any():
@@ -163,7 +163,7 @@ def _is_id(name: Hashable, values: np.ndarray, categorical: bool) -> bool:
 
 
 def _decides(values: np.ndarray, y: np.ndarray, categorical: bool) -> bool:
-    """Whether a few thresholds on one column, or its categories, remove 98% of a blind guess's errors."""
+    """Say whether a column's categories, or a few thresholds on it, remove 98% of a blind guess's errors."""
     classes, y = np.unique(y, return_inverse=True)
     blind_errors = len(y) - np.bincount(y).max()
     if blind_errors < _FEW_ROWS / 2 or len(classes) > 100:
@@ -179,7 +179,7 @@ def _decides(values: np.ndarray, y: np.ndarray, categorical: bool) -> bool:
 
 
 def _is_label_rescaled(values: np.ndarray, y: np.ndarray, categorical: bool) -> bool:
-    """Whether a column is a numeric label over again, in whatever unit."""
+    """Say whether a column is a copy of a numeric label, perhaps in another unit."""
     if categorical or not np.ptp(y) or not 0 < np.ptp(values) < 1e100:
         return False
     return bool(abs(np.corrcoef(values, y)[0, 1]) > 0.99999)

@@ -1,4 +1,9 @@
-"""Features as a float matrix and labels as codes, both numbered by first appearance."""
+"""Encoding features as a float matrix, and labels as integer codes.
+
+Kernels take only numbers, so each category and each class gets a code, in the order in which it first
+appears. Codes never change as more rows come. That is why a stream gives the same matrix however it is cut
+into batches, and why a tree that has split on a code stays valid.
+"""
 
 from collections.abc import Hashable, Iterable
 from functools import cached_property
@@ -30,7 +35,7 @@ class FeatureEncoder:
     already, so treat it as read-only.
 
     A column with no value yet keeps its position but is `undecided`. It counts as numeric until its first
-    value, when its entry of `categories` may turn from None to a list. All else only grows.
+    value, when its entry of `categories` may turn from None to a list. Nothing else changes.
 
     >>> encoder = FeatureEncoder()
     >>> encoder.learn([[20.5, "N"], [None, "SW"]]).tolist()
@@ -48,7 +53,7 @@ class FeatureEncoder:
         self.undecided: set[int] = set()
 
     def add_feature(self, name: Hashable, categorical: bool | None = None) -> int:
-        """The position of a feature, which is appended if new. Its kind is set if it was undecided."""
+        """Return a feature's position, appending it if it is new. Its kind is set if it was undecided."""
         position = self.positions.setdefault(name, len(self.names))
         if position == len(self.names):
             self.names.append(name)
@@ -65,7 +70,7 @@ class FeatureEncoder:
         return position
 
     def add_category(self, position: int, value: Hashable) -> int:
-        """The code of a categorical feature's value, which is appended if new."""
+        """Return the code of a categorical feature's value, appending the value if it is new."""
         codes = self.codes[position]
         categories = self.categories[position]
         if codes is None or categories is None:
@@ -123,7 +128,7 @@ class FeatureEncoder:
         return self._assemble(columns, n_rows, dtype)
 
     def _numeric_matrix(self, X: Any, dtype: DTypeLike, first_row: int) -> np.ndarray | None:
-        """The short way, for a matrix of numbers whose columns are just the features."""
+        """Return `X` itself, or a plain copy, if it is already a matrix of just the features. Else None."""
         if isinstance(X, Rows):
             # Each batch of a stream but the first few has the very codes that were learned.
             same = not self.undecided and X.schema == Schema.of(self, X.schema.classes, X.schema.regression)
@@ -141,7 +146,7 @@ class FeatureEncoder:
         return np.require(matrix, dtype, ["C", "W", "A", "E"])
 
     def _match(self, raw: dict[Hashable, Any]) -> dict[Hashable, Any]:
-        """`raw` under the learned names: by position if either side is a plain array, and else by name."""
+        """Return `raw` under the learned names: by position if either side is an array, else by name."""
         if any(list(names) == list(range(len(names))) for names in (raw, self.names)):
             if len(raw) != len(self.names):
                 raise InputError(f"X has {len(raw)} features, but the model is expecting {len(self.names)}")
@@ -152,7 +157,7 @@ class FeatureEncoder:
         return raw
 
     def _read(self, name: Hashable, raw: Any, dtype: DTypeLike, first_row: int) -> np.ndarray | Coded:
-        """One column, checked against the kind that its feature already has. It changes nothing."""
+        """Return a column's numbers or codes, and refuse it if its feature is of the other kind."""
         position = self.positions.get(name)
         if name in self.nominal or (position is not None and self.categories[position] is not None):
             return factorize(raw)
@@ -167,6 +172,7 @@ class FeatureEncoder:
         return column
 
     def _assemble(self, columns: dict[Hashable, Any], n_rows: int, dtype: DTypeLike) -> np.ndarray:
+        """Put the columns into one matrix, in which an absent feature is missing."""
         matrix = np.full((n_rows, len(self.names)), np.nan, dtype)
         for name, column in columns.items():
             position = self.positions[name]
@@ -217,25 +223,27 @@ class LabelEncoder:
             self.add(label)
 
     def add(self, label: Hashable) -> int:
+        """Return a label's code, appending the label if it is new."""
         return _intern(label, self.codes, self.classes)
 
     def learn(self, y: Any, *, allow_missing: bool = False) -> np.ndarray:
-        """int32 codes, appending new labels. A missing label is refused, or is -1 if allowed."""
+        """Return int32 codes, appending new labels. A missing label is refused, or is -1 if allowed."""
         coded = factorize(y)
         if not allow_missing and (coded.codes < 0).any():
             raise InputError(f"row {coded.first_row(-1)} (counting from 0) has no label")
         return coded.recode([self.add(label) for label in coded.values], -1).astype(np.int32)
 
     def transform(self, y: Any) -> np.ndarray:
-        """int32 codes, with -1 for a label that is unseen or missing."""
+        """Return int32 codes, with -1 for a label that is unseen or missing."""
         coded = factorize(y)
         return coded.recode([self.codes.get(label, -1) for label in coded.values], -1).astype(np.int32)
 
 
 def numeric_labels(y: Any, name: Hashable = "y", *, first_row: int = 0) -> np.ndarray:
-    """Labels for regression as float64, with NaN for a missing one. Text is refused.
+    """Return labels for regression as float64, with NaN for a missing one.
 
-    So is a number past the range of a 32-bit float, in which labels travel; its square is then finite too.
+    Text is refused. So is a number past the range of a 32-bit float, since labels are sent in those, and
+    since its square could overflow.
     """
     labels = numbers_or_codes(name, y, first_row)
     if isinstance(labels, Coded):
@@ -251,7 +259,7 @@ def numeric_labels(y: Any, name: Hashable = "y", *, first_row: int = 0) -> np.nd
 
 
 def _intern(value: Hashable, codes: dict[Hashable, int], values: list[Hashable]) -> int:
-    """A value's code, which is the next free one if it is new."""
+    """Return a value's code, which is the next free one if the value is new."""
     code = codes.setdefault(value, len(values))
     if code == len(values):
         values.append(value)
@@ -259,7 +267,7 @@ def _intern(value: Hashable, codes: dict[Hashable, int], values: list[Hashable])
 
 
 def _overflows(numbers: np.ndarray, dtype: Any) -> bool:
-    """Whether any number is infinite, or would be as `dtype`."""
+    """Say whether any number is infinite, or would be as `dtype`."""
     if numbers.dtype.kind != "f":
         return False
     if numbers.dtype == dtype:

@@ -1,4 +1,4 @@
-"""How to read a file. This module is light, so that `--help` can import it."""
+"""The options for reading a file. This module imports nothing heavy, so that `--help` can use it."""
 
 import re
 from datetime import UTC, timedelta, timezone, tzinfo
@@ -33,9 +33,11 @@ def parse_zone(name: str) -> tzinfo:
 
 
 class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """What to assume of a file. What is None is worked out from it, or refused if the file is ambiguous.
+    """How to read a file.
 
-    Attributes:
+    An option that is None is worked out from the file, which is refused if it is ambiguous.
+
+    Args:
         format: "csv", "parquet", "arrow", "jsonl", "xlsx", "arff" or "svmlight", whatever the file's name.
         encoding: The text's encoding, such as "cp1252" or "utf-16". It is never guessed.
         separator: One ASCII character, "tab", or "space" for any run of spaces and tabs.
@@ -44,15 +46,17 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         skip_lines: How many lines to pass over at the top of delimited text or a sheet.
         skip_bad_lines: Whether to count and skip the lines that a power cut or a restart has damaged.
         sheet: Which sheet of a workbook to read, where several have cells.
-        missing: What stands for a missing value, besides the usual "", "?", "NA" and the like.
-        nominal: Columns that hold categories, even if they look like numbers.
+        missing: What stands for a missing value, besides the usual "", "?", "NA" and the like. An empty
+            string here says that no number in the label is a fill value.
+        nominal: Columns that hold categories, kept as written even if they look like numbers or "NA".
         date_order: "dmy", "mdy" or "ymd", for dates such as 03/04/2024.
         time_unit: What a time column of plain numbers counts: "ns", "us", "ms", "s", "min", "h" or "d".
         time_zone: The zone of times that name none, such as "Europe/Berlin" or "+09:00". By default, UTC.
         label_file: A file of one column, which holds each row's label.
 
-    >>> ReadOptions(separator=";", decimal=",", missing=("-999",)).encoding
-    'utf-8'
+    Example:
+        >>> ReadOptions(separator=";", decimal=",", missing=("-999",)).encoding
+        'utf-8'
     """
 
     format: Format | None = None

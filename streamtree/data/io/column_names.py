@@ -21,7 +21,7 @@ def name_key(name: Hashable) -> str:
 
 
 def match_name(names: Sequence[Hashable], wanted: Hashable) -> Hashable | None:
-    """The name that `wanted` spells, exactly or else in another case or spacing."""
+    """Return the name that `wanted` spells, exactly or else in another case or spacing, or None."""
     if wanted in names:
         return wanted
     alike = [name for name in names if name_key(name) == name_key(wanted)]
@@ -31,7 +31,7 @@ def match_name(names: Sequence[Hashable], wanted: Hashable) -> Hashable | None:
 
 
 def find_column(names: Sequence[Hashable], wanted: Hashable, origin: str) -> Hashable:
-    """The column that a user means: by name, or by number from 1 (from the end, if negative)."""
+    """Return the column that a user means: by name, or by number from 1 (from the end, if negative)."""
     if (name := match_name(names, wanted)) is not None:
         return name
     if re.fullmatch(r"-?[1-9]\d{0,8}", str(wanted)) and abs(number := int(str(wanted))) <= len(names):
@@ -47,7 +47,7 @@ def find_column(names: Sequence[Hashable], wanted: Hashable, origin: str) -> Has
 
 
 def numbered(width: int) -> list[str]:
-    """The names of columns that have no header."""
+    """Return the names of columns that have no header: "1", "2" and so on."""
     return [str(number) for number in range(1, width + 1)]
 
 

@@ -1,4 +1,4 @@
-"""Long tables, with a row for each reading, made wide: a row for each node and time."""
+"""Pivoting a long table, which has a row for each reading, to one with a row for each node and time."""
 
 import logging
 from collections.abc import Hashable, Iterable, Sequence
@@ -34,7 +34,7 @@ def pivoted(
     *,
     skip_clashes: bool,
 ) -> Iterable[Block]:
-    """One block, with a column for each name in the column `pivot[0]`, filled from `pivot[1]`.
+    """Yield one block, with a column for each name in the column `pivot[0]`, filled from `pivot[1]`.
 
     Readings that agree in the columns `keys` make one row, and must agree in all others that are not in
     `drop`. With no `keys`, all those columns are the keys. Cells stay as they were written, so each new
@@ -92,7 +92,7 @@ def pivoted(
 
 
 class _LongTable:
-    """All the blocks as one table, under the first one's names."""
+    """All the blocks as one table, under the first block's column names."""
 
     def __init__(self, blocks: list[Block]) -> None:
         self._blocks = blocks
@@ -101,16 +101,19 @@ class _LongTable:
         self.columns = {name: self._joined(name) for name in self.names}
 
     def only(self, kept: np.ndarray) -> "_LongTable":
+        """Return the table of the rows in the mask `kept`."""
         masks = np.split(kept, np.cumsum([len(block) for block in self._blocks])[:-1])
         return _LongTable(
             [block.take(np.flatnonzero(mask)) for block, mask in zip(self._blocks, masks, strict=True)]
         )
 
     def coded(self, name: Hashable) -> Coded:
+        """Return a column as codes, in which an empty cell is missing."""
         column = self.columns[name]
         return factorize(without(tidied(column), [""]) if is_text(column) else column)
 
     def where(self, row: int) -> str:
+        """Return a row's file and line, for a message."""
         ends = np.cumsum([len(block) for block in self._blocks])
         at = int(np.searchsorted(ends, row, side="right"))
         return self._blocks[at].where(row - ends[at])
@@ -143,7 +146,7 @@ def _as_text(column: pa.Array | np.ndarray) -> pa.Array:
 
 
 def _groups(keys: list[Coded]) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's first reading, and each reading's group. Groups are in order of first appearance."""
+    """Group the readings by `keys`. Return each group's first reading, and each reading's group."""
     group = np.zeros(len(keys[0].codes), np.int64)
     for key in keys:
         group = factorize(group * (len(key.values) + 1) + key.codes + 1).codes.astype(np.int64)
@@ -171,7 +174,7 @@ def _check_shape(n_rows: int, readings: np.ndarray, names_column: Hashable) -> N
 
 
 def _clash(long: _LongTable, clashes: np.ndarray, quantities: Coded, skip: bool) -> None:
-    """Refuse, or else count, the readings whose cell an earlier one has filled with another value."""
+    """Refuse the readings whose cell already has another value, or with `skip` only count them."""
     row = int(clashes.argmax())
     quantity = quantities.values[quantities.codes[row]]
     problem = f"{long.where(row)} is a second, different reading of {quantity!r} for one node and time"

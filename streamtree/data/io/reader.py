@@ -1,4 +1,9 @@
-"""Giving a source's columns their roles and kinds, block after block."""
+"""Turning blocks of cells into batches of features, labels, nodes and times.
+
+The first block decides which column plays which role. Each block is then aligned to the first one's column
+names, loses the rows that lack a label, a node or a time, and has its cells parsed. Each column keeps one
+`ColumnParser` throughout, so that its kind cannot change from one block to the next.
+"""
 
 import logging
 import shlex
@@ -16,9 +21,9 @@ from streamtree._errors import InputError
 from streamtree._words import listed
 from streamtree.data.columns import factorize, is_missing, missing_rows, numbers_or_codes
 from streamtree.data.fill_values import LabelGuard
+from streamtree.data.io.assignment import assign
 from streamtree.data.io.blocks import Block, is_text
-from streamtree.data.io.bookkeeping import bookkeeping_columns
-from streamtree.data.io.column_names import find_column, is_numbered, match_name
+from streamtree.data.io.column_names import find_column, match_name
 from streamtree.data.io.files import file_blocks, find_files, node_names
 from streamtree.data.io.formats.header import is_totals
 from streamtree.data.io.opening import describe
@@ -26,7 +31,7 @@ from streamtree.data.io.pivot import pivoted
 from streamtree.data.io.roles import FILE, Roles
 from streamtree.data.io.values.cells import MISSING, ColumnParser, Kind
 from streamtree.data.io.values.dates import look_like_days
-from streamtree.data.io.values.numbers import decimal_evidence
+from streamtree.data.io.values.numbers import usual_mark
 from streamtree.data.io.values.text import without
 from streamtree.data.io.values.time_like import time_like_columns
 from streamtree.data.io.values.times import is_time_of_day
@@ -41,7 +46,7 @@ class Batch(NamedTuple):
     """The columns of some rows, by their roles."""
 
     features: dict[Hashable, Any]
-    keys: dict[str, Any]  # "label" and "node", as far as there are any
+    keys: dict[str, Any]  # the "label" and the "node", where there are any
     times: Block
 
 
@@ -69,7 +74,7 @@ class SourceReader:
     def of_files(
         cls, paths: list[Path], options: ReadOptions, roles: Roles, limit: int | None = None
     ) -> "SourceReader":
-        """A reader of the files one after another, with the labels of any label file joined on."""
+        """Make a reader of the files one after another, with the labels of any label file joined on."""
 
         def blocks(wanted: list[str]) -> Iterator[Block]:
             nodes = node_names(paths) if roles.node_from_file else [None] * len(paths)
@@ -91,7 +96,7 @@ class SourceReader:
         origin = None
         for block in self._wide_blocks():
             if origin is None:
-                self._assign(block)
+                self._begin(block)
             spelled = list(block.columns)
             block = _without_totals(self._aligned(block))
             if block.origin != origin:
@@ -105,7 +110,7 @@ class SourceReader:
                 self._check_one_day(block)
                 features = {new: self._parse(block, old) for old, new in self._features.items()}
                 keys = {role: block.columns[name] for role, name in self.keys.items()}
-                # Under this file's own names, which may give its time zone.
+                # Times keep this file's own column names, which may give its time zone.
                 times = {match_name(spelled, n) or n: block.columns[n] for n in self.time_columns}
                 times |= {name: block.columns[name] for name in self._time_like}
                 yield Batch(features, keys, replace(block, columns=times))
@@ -117,6 +122,7 @@ class SourceReader:
             raise InputError(f"{self.origin} has no rows{lacking}")
 
     def _wide_blocks(self) -> Iterable[Block]:
+        """Return the blocks, pivoted if the source is a long table."""
         roles = self.roles
         if roles.pivot is None:
             return self.blocks
@@ -125,46 +131,20 @@ class SourceReader:
         skip = self.options.skip_bad_lines
         return pivoted(self.blocks, self.origin, roles.pivot, keys, roles.drop, skip_clashes=skip)
 
-    def _assign(self, block: Block) -> None:
-        """Find the columns that the user named, in the first block."""
+    def _begin(self, block: Block) -> None:
+        """Give the columns their roles, from the first block."""
         roles = self.roles
         self._names = dict.fromkeys(block.columns)
-        names = [name for name in block.columns if name != FILE]
-        for role in ("label", "node"):
-            if (wanted := getattr(roles, role)) is not None:
-                self.keys[role] = find_column(names, wanted, block.origin)
-        if roles.node_from_file:
-            self.keys["node"] = FILE
-        self.time_columns = [find_column(names, wanted, block.origin) for wanted in roles.time]
-        # Where the features are named, what was dropped in training need not be there.
-        drop = [name for name in roles.drop if roles.features is None or match_name(names, name) is not None]
-        dropped = {find_column(names, wanted, block.origin) for wanted in drop}
-        uses = Counter([*self.keys.values(), *self.time_columns, *dropped])
-        if twice := [name for name, count in uses.items() if count > 1]:
-            raise InputError(f"column {twice[0]!r} can be only one of the label, node, time and dropped")
-        rest = [name for name in names if name not in uses]
-        if roles.features is None:
-            rest = self._without_bookkeeping(rest, block)
-        if roles.labelled and roles.label is None and rest:
-            self.keys["label"] = rest.pop()
-            log.info("no --label was given, so the label is the last column, %r", self.keys["label"])
-        self._features = self._choose_features(rest, block)
+        self.keys, self.time_columns, self._features = assign(roles, block)
         found = time_like_columns(block) if roles.find_times and not roles.time else []
         self._time_like = [name for name in found if name not in self.keys.values()]
-        if not self._features and not roles.label_is_reading:
-            raise InputError(f"{block.origin} has no column left for features; see --separator and --drop")
+        names = [name for name in block.columns if name != FILE]
         self.nominal = {find_column(names, wanted, block.origin) for wanted in self.options.nominal}
         self._text = {old for old, new in self._features.items() if new in roles.text}
         self._parsers: dict[Hashable, ColumnParser] = {}
         self._label_guard = LabelGuard(self.keys.get("label"), regression=roles.regression)
         self._date_column = _date_beside_clock(block, self.time_columns)
         self._days: set[Hashable] = set()
-
-    def _without_bookkeeping(self, names: list[Hashable], block: Block) -> list[Hashable]:
-        """Leave out the columns that the writing program added for itself, as they are no readings."""
-        if added := [name for name in bookkeeping_columns(block) if name in names]:
-            log.info("%s: left out, as they only number the rows or tables: %s", block.origin, listed(added))
-        return [name for name in names if name not in added]
 
     def _check_one_day(self, block: Block) -> None:
         """Refuse a log of several days whose time is a bare time of day."""
@@ -186,25 +166,8 @@ class SourceReader:
         if _holds_numbers(labels):
             self._label_guard.check(np.asarray(labels, np.float64), block.origin)
 
-    def _choose_features(self, rest: list[Hashable], block: Block) -> dict[Hashable, Hashable]:
-        """Each feature's name in the source, and the name that it is given."""
-        names = list(block.columns)
-        wanted = self.roles.features
-        if wanted is None:
-            return {name: name for name in rest}
-        if not self.roles.text and not set(map(str, wanted)) <= set(rest):
-            from_array = list(wanted) == list(range(len(wanted)))
-            if len(rest) == len(wanted) and (from_array or is_numbered(names[: len(rest)])):
-                return dict(zip(rest, wanted, strict=True))
-            if from_array:
-                raise InputError(f"{block.origin} has {len(rest)} features, where {len(wanted)} are expected")
-        chosen = {find_column(names, name, block.origin): name for name in wanted}
-        if len(chosen) < len(wanted) or self.keys.get("label") in chosen:
-            raise InputError(f"one column of {block.origin} is named for two uses; see --label")
-        return chosen
-
     def _aligned(self, block: Block) -> Block:
-        """`block` with the first block's names, however it spells and orders them."""
+        """Return `block` with the first block's column names, however it spells and orders them."""
         if block.columns.keys() == self._names.keys():
             return block
         known = list(self._names)
@@ -223,7 +186,7 @@ class SourceReader:
         return replace(block, columns=columns | {name: pa.nulls(len(block)) for name in absent})
 
     def _complete_rows(self, block: Block, limit: int | None) -> Block:
-        """The first `limit` rows that have a label, a node and a time, with those columns read."""
+        """Parse the label and the node, and keep the first `limit` rows that have both, and a time."""
         columns = dict(block.columns)
         roles = [*self.keys.items(), *(("time", name) for name in self.time_columns)]
         lacking: dict[str, np.ndarray] = {}
@@ -246,20 +209,8 @@ class SourceReader:
         return block if len(kept) == len(block) else block.take(kept)
 
     def _parse(self, block: Block, name: Hashable) -> Any:
-        """A column's values. Each column keeps one parser, so that all its blocks are read alike."""
-        column = block.columns[name]
-        is_numeric_label = self.roles.regression and name == self.keys.get("label")
-        if is_numeric_label or (not block.named_fields and name in self._features):
-            column = _text_if_written(column)
-        if is_numeric_label and isinstance(column, np.ndarray) and column.dtype == object:
-            column = numbers_or_codes(name, column)
-        is_nominal_label = name in self.nominal and name == self.keys.get("label")
-        if (
-            isinstance(column, np.ndarray)
-            and _holds_numbers(column)
-            and (self.options.missing or is_nominal_label)
-        ):
-            column = pa.array(column)
+        """Return a column's values, read by the parser that the column keeps for all its blocks."""
+        column = self._as_arrow_if_needed(block, name)
         if not isinstance(column, pa.Array):
             return column
         if pa.types.is_nested(column.type):
@@ -272,7 +223,25 @@ class SourceReader:
         parser = self._parsers[name]
         return parser.parse(column, block.where) if is_text(column) else parser.check(column, block.where)
 
+    def _as_arrow_if_needed(self, block: Block, name: Hashable) -> Any:
+        """Convert a NumPy column to Arrow if its cells need parsing, or if the options could change them."""
+        column = block.columns[name]
+        if not isinstance(column, np.ndarray):
+            return column
+        is_label = name == self.keys.get("label")
+        is_numeric_label = is_label and self.roles.regression
+        if column.dtype == object and (
+            is_numeric_label or (not block.named_fields and name in self._features)
+        ):
+            if any(isinstance(cell, str) for cell in column):  # read it as its CSV export would be read
+                return pa.array([None if is_missing(cell) else str(cell) for cell in column], pa.string())
+            if is_numeric_label:
+                column = numbers_or_codes(name, column)
+        has_options = self.options.missing or (is_label and name in self.nominal)
+        return pa.array(column) if has_options and _holds_numbers(column) else column
+
     def _kind(self, name: Hashable) -> Kind | None:
+        """Return the kind that a column's role demands, or None to let its cells decide."""
         if name in self.nominal or name == FILE:
             return "nominal"
         if name == self.keys.get("node"):
@@ -286,15 +255,6 @@ def _holds_numbers(column: Any) -> bool:
     if isinstance(column, pa.Array):
         return pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
     return isinstance(column, np.ndarray) and column.dtype.kind in "iuf"
-
-
-def _text_if_written(column: Any) -> Any:
-    """A frame's column of objects as cells of text, if it has any, so that it is read as its CSV would be."""
-    if not (isinstance(column, np.ndarray) and column.dtype == object):
-        return column
-    if not any(isinstance(cell, str) for cell in column):
-        return column
-    return pa.array([None if is_missing(cell) else str(cell) for cell in column], pa.string())
 
 
 def _date_beside_clock(block: Block, time_columns: list[Hashable]) -> Hashable | None:
@@ -311,12 +271,10 @@ def _date_beside_clock(block: Block, time_columns: list[Hashable]) -> Hashable |
 
 
 def _usual_mark(block: Block) -> str | None:
-    """The decimal mark, if the first rows show one and not the other."""
+    """Return the decimal mark, if the block's first rows show one and not the other."""
     rows = max(3, _SAMPLE_CELLS // len(block.columns))
     cells = [column[:rows].cast(pa.string()) for column in block.columns.values() if is_text(column)]
-    evidence = decimal_evidence(pc.utf8_trim_whitespace(pa.concat_arrays(cells))) if cells else {}
-    seen = [mark for mark, count in evidence.items() if count]
-    return seen[0] if len(seen) == 1 else None
+    return usual_mark(pa.concat_arrays(cells)) if cells else None
 
 
 def _without_totals(block: Block) -> Block:

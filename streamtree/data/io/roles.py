@@ -1,4 +1,4 @@
-"""What the user says that a source's columns are for."""
+"""The roles that the user gives to a source's columns: label, node, time, feature or dropped."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,8 +25,8 @@ class Roles:
     node_from_file: bool = False
     pivot: Sequence[Hashable] | None = None  # a long table's column of names, and its column of values
     keep_unlabelled: bool = False  # whether a row may lack its label
-    label_is_reading: bool = False  # in a forecast it is a feature too, so no other is needed
-    # If given, the only features, under the names that they are to have; None lets the cells tell the kind.
+    label_is_reading: bool = False  # in a forecast the label is a feature too, so none other is needed
+    # If given, the only features, under the names that they are to have; None lets the cells decide the kind.
     features: Mapping[Hashable, Kind | None] | None = None
     text: Sequence[Hashable] = ()  # features that are left as they were written
 
@@ -44,7 +44,7 @@ class Roles:
 
     @property
     def wanted(self) -> list[str]:
-        """The names that the header must have. Those of a long table's quantities are not in it."""
+        """The names that the header must have. A long table's quantities are cells, so they are left out."""
         others = self.pivot or (self.label, *self.drop, *self.text, *(self.features or ()))
         return [str(name) for name in (self.node, *self.time, *others) if name is not None]
 

@@ -1,8 +1,8 @@
-"""Whole files as Arrow tables, for the models that learn from all rows at once."""
+"""Reading whole files as Arrow tables, for the models that learn from all rows at once."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from streamtree._errors import InputError
 from streamtree.data import checks
-from streamtree.data.columns import factorize, whole_as_int
+from streamtree.data.columns import Coded, factorize, whole_as_int
 from streamtree.data.encoding import FeatureEncoder
 from streamtree.data.fill_values import warn_of_fills
 from streamtree.data.io.files import Paths, file_format, find_files
@@ -57,8 +57,18 @@ def read_table(
         columns: The columns to read, in any case or spacing, or by number from 1. They get these names.
         text: Columns to read and leave as they were written. With neither this nor `columns`, all are read.
 
+    Returns:
+        A table with a row for each row of the files, in their order.
+
     Raises:
         ValueError: A file is absent, damaged or ambiguous. The message names the cause.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = pathlib.Path(folder, "log.csv").write_text("temp;wind\\n12,5;N\\n;SW\\n")
+        ...     read_table(folder).to_pydict()
+        {'temp': [12.5, None], 'wind': ['N', 'SW']}
     """
     chosen: dict[Hashable, Kind | None] = dict.fromkeys([*(columns or ()), *text])
     roles = Roles(labelled=False, features=chosen or None, text=text)
@@ -77,72 +87,77 @@ def load_dataset(
     options: ReadOptions | None = None,
     like: Dataset | None = None,
 ) -> Dataset:
-    """Features and labels. With `text`, that column is the one feature. `group` and `time` are no features.
+    """Read features and labels. With `text`, that column is the only feature.
 
-    A test set is read `like` its training set: with the same features, kinds and spelling of labels.
+    The columns `group` and `time` are not features. A test set is read `like` its training set: with the same
+    features, kinds and spelling of labels.
     """
     files = find_files(paths)
     options = options or ReadOptions()
-    groups = None
-    times = None
     if _is_sparse(files, options):
-        if group is not None or time:
-            raise InputError("an svmlight file has no column of groups or times")
-        if drop or text:
-            raise InputError("an svmlight file has no named columns to drop or to read as text")
-        X, labels = _load_sparse(files, None if like is None else like.X.shape[1])
-        name: Hashable = "label"
+        if group is not None or time or drop or text:
+            raise InputError(
+                "an svmlight file has no named column for groups or times, to drop or to read as text"
+            )
+        read = Dataset(*_load_sparse(files, None if like is None else like.X.shape[1]), "label")
     else:
-        features: Mapping[Hashable, Kind | None] | None = None
+        roles = Roles(label=label, node=group, time=time, find_times=like is None, drop=drop)
         if text:
-            features = {text: None}
-        elif like is not None:
-            categories = _categories_of(like.X)
-            features = {name: kind_of(known) for name, known in categories.items()}
-        if like is not None and label is None and options.label_file is None:
-            label = str(like.label)
-        if like is not None:
-            drop = ()  # the features are known, and the dropped columns need not be there
-        roles = Roles(
-            label=label,
-            node=group,
-            time=time,
-            find_times=like is None,
-            drop=drop,
-            features=features,
-            text=[text] if text else (),
-        )
-        reader = SourceReader.of_files(files, options, roles)
-        batches = list(reader)
-        X, labels = gather(reader, batches)
-        if group is not None:
-            groups = factorize(pa.chunked_array([_decoded(batch.keys["node"]) for batch in batches])).codes
-        if time:
-            times = read_times([batch.times for batch in batches], options)
-            warn_of_stray_clock(times)
-        else:
-            times = likeliest_dates(read_time_like([batch.times for batch in batches], options))
-        if like is not None and not text:
-            checks.warn_of_unseen(dict(zip(X.column_names, X.columns, strict=True)), categories)
-        name = reader.keys["label"]
-    coded = factorize(labels)
+            roles = replace(roles, features={text: None}, text=[text])
+        read = _load_dense(files, options, roles) if like is None else _load_like(like, files, options, roles)
+    coded = factorize(read.y)
     classes = whole_as_int(coded.values)
     y = checks.label_array(classes)[coded.codes]
     if like is not None:
         y = checks.respell_labels(like.y, y)
         checks.check_test_labels(like.y, y)
-        return Dataset(X, y, name)
-    checks.check_classes(name, classes)
+        return Dataset(read.X, y, read.label)
+    checks.check_classes(read.label, classes)
+    is_plain = isinstance(read.X, pa.Table) and text is None
+    features = read.X if is_plain else pa.table({})
+    _warn_of_pitfalls(features, Coded(coded.codes, classes), read.label)
+    return replace(read, y=y)
+
+
+def _load_dense(files: list[Path], options: ReadOptions, roles: Roles) -> Dataset:
+    """Read tables, with the labels still as the reader gives them."""
+    reader = SourceReader.of_files(files, options, roles)
+    batches = list(reader)
+    X, labels = gather(reader, batches)
+    groups = None
+    if roles.node is not None:
+        groups = factorize(pa.chunked_array([_decoded(batch.keys["node"]) for batch in batches])).codes
+    time_blocks = [batch.times for batch in batches]
+    if not roles.time:
+        return Dataset(
+            X, labels, reader.keys["label"], groups, likeliest_dates(read_time_like(time_blocks, options))
+        )
+    times = read_times(time_blocks, options)
+    warn_of_stray_clock(times)
+    return Dataset(X, labels, reader.keys["label"], groups, times)
+
+
+def _load_like(training: Dataset, files: list[Path], options: ReadOptions, roles: Roles) -> Dataset:
+    """Read a test set with its training set's label and features. The dropped columns need not be there."""
+    roles = replace(roles, drop=())
+    if roles.label is None and options.label_file is None:
+        roles = replace(roles, label=str(training.label))
+    if roles.text:
+        return _load_dense(files, options, roles)
+    categories = _categories_of(training.X)
+    kinds = {name: kind_of(known) for name, known in categories.items()}
+    test = _load_dense(files, options, replace(roles, features=kinds))
+    checks.warn_of_unseen(dict(zip(categories, test.X.columns, strict=True)), categories)
+    return test
+
+
+def _warn_of_pitfalls(X: pa.Table, labels: Coded, label: Hashable) -> None:
+    """Warn of fill values, ids and leaks in a training set."""
+    warn_of_fills((name, X[name].to_numpy()) for name in X.column_names if X[name].type == pa.float64())
+    sample = np.arange(0, len(labels.codes), math.ceil(len(labels.codes) / checks.SAMPLE_ROWS))
     encoder = FeatureEncoder()
-    step = math.ceil(len(y) / checks.SAMPLE_ROWS)
-    sample = np.arange(0, len(y), step)
-    plain = isinstance(X, pa.Table) and text is None
-    matrix = encoder.learn(X.take(sample)) if plain else np.empty((len(sample), 0))
-    if plain:
-        numeric = (name for name in X.column_names if X[name].type == pa.float64())
-        warn_of_fills((name, X[name].to_numpy()) for name in numeric)
-    checks.warn_of_columns(Rows(Schema.of(encoder, classes), matrix, coded.codes[sample]), name)
-    return Dataset(X, y, name, groups, times)
+    matrix = encoder.learn(X.take(sample)) if X.num_columns else np.empty((len(sample), 0))
+    checks.warn_of_columns(Rows(Schema.of(encoder, labels.values), matrix, labels.codes[sample]), label)
 
 
 def load_features(
@@ -151,7 +166,7 @@ def load_features(
     categories: Sequence[Sequence[Hashable] | None],
     options: ReadOptions | None = None,
 ) -> Any:
-    """Every row of the features that a fitted model names, in its order, as a table or a CSR array."""
+    """Read the features that a fitted model names, in its order, as a table or a CSR array."""
     files = find_files(paths)
     options = options or ReadOptions()
     if _is_sparse(files, options):
@@ -166,7 +181,7 @@ def load_features(
 
 
 def gather(reader: SourceReader, batches: Iterable[Batch] | None = None) -> tuple[pa.Table, pa.ChunkedArray]:
-    """All the features as one table, and all the labels. `batches` are the reader's, if already read."""
+    """Join a reader's features into one table, and its labels. Pass its `batches` if already read."""
     tables = []
     labels = []
     for features, keys, _ in batches or reader:
@@ -193,6 +208,7 @@ def gather(reader: SourceReader, batches: Iterable[Batch] | None = None) -> tupl
 
 
 def _decoded(column: pa.Array) -> pa.Array:
+    """Return a column of dictionary codes as plain text, and any other column as it is."""
     return column.cast(pa.large_string()) if pa.types.is_dictionary(column.type) else column
 
 
@@ -208,7 +224,7 @@ def _categories_of(X: Any) -> dict[Hashable, list[Hashable] | None]:
 
 
 def kind_of(categories: Sequence[Hashable] | None) -> Kind | None:
-    """How to read a column for a model that knows these categories, or None for a numeric feature."""
+    """Return how to read a column for a model that knows these `categories`, which are None if numeric."""
     if categories is None or (categories and all(isinstance(value, bool) for value in categories)):
         return "value"
     if not all(isinstance(value, str) for value in categories):
@@ -217,7 +233,7 @@ def kind_of(categories: Sequence[Hashable] | None) -> Kind | None:
 
 
 def _narrow(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Whole numbers as integers."""
+    """Convert a column of floats to integers, if all are whole."""
     if column.type == pa.float64() and pc.all(pc.equal(column, pc.floor(column))).as_py():
         return column.cast(pa.int64()) if pc.max(pc.abs(column)).as_py() < 2**53 else column
     return column
@@ -228,7 +244,7 @@ def _is_sparse(files: list[Path], options: ReadOptions) -> bool:
 
 
 def _load_sparse(files: list[Path], width: int | None) -> tuple[Any, np.ndarray]:
-    """svmlight files as one CSR array and its labels. It has `width` columns, or the widest file's."""
+    """Read svmlight files as one CSR array, of `width` columns or the widest file's, and its labels."""
     from scipy.sparse import vstack
 
     parts = []

@@ -38,7 +38,7 @@ def json_records(text: str) -> list[dict[str, str | None]]:
 
 
 def read_json(file: TextIO, origin: str, *, skip_bad_lines: bool = False) -> Iterator[Block]:
-    """One object on each line, or one array of objects. Values become text cells, as in a CSV file."""
+    """Yield the objects on each line, or of one array. Their values become text cells, as in a CSV file."""
     bad_lines = BadLines(origin)
 
     def records() -> Iterator[tuple[int, Any]]:
@@ -72,6 +72,7 @@ def read_json(file: TextIO, origin: str, *, skip_bad_lines: bool = False) -> Ite
 
 
 def _decode(text: str) -> Any:
+    """Decode JSON, in which a bare nan or inf is accepted as a missing number."""
     try:
         return _DECODER.decode(text)
     except json.JSONDecodeError:
@@ -84,6 +85,7 @@ def _cells(record: dict[str, Any]) -> dict[str, str | None]:
 
 
 def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str | None]]:
+    """Yield each field's name and cell, with nested ones named like "outer.inner" and "list.0"."""
     for key, value in record.items():
         if isinstance(value, dict | list):
             inner = value if isinstance(value, dict) else {str(at): item for at, item in enumerate(value)}

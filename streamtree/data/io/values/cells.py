@@ -1,4 +1,10 @@
-"""Text cells become numbers, dates or categories. A number column never turns into text unannounced."""
+"""Parsing text cells as numbers, dates or categories.
+
+A column's first block settles its kind, by what most of its cells hold. From then on a cell that does not fit
+is refused with its line, so that one bad cell can never turn a column of numbers into categories. Plain
+numbers are cast by Arrow in one call. Any other column is dictionary-encoded first, so that each distinct
+cell is parsed once.
+"""
 
 import logging
 from collections.abc import Callable, Hashable
@@ -26,8 +32,8 @@ from streamtree.data.options import ReadOptions
 
 log = logging.getLogger("streamtree")
 
-# How a column is read. Besides the plain three:
-#   nominal  categorical on the user's word, so "NA" in it is a value like any other
+# How a column is read. Besides "number", "date" and "category":
+#   nominal  categorical because the user said so; "NA" in it is a value like any other
 #   name     a node's name: "NA" is a name too, but "North" and "north" are one
 #   value    a number (True is 1) or a date, whichever the cells show
 #   class    a number or a category, whichever the cells show
@@ -36,34 +42,19 @@ _UNSETTLED = (None, "value", "class")
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", *("-" * n for n in range(3, 9)))
 # These could be categories, so they are missing only among numbers and dates. Any letter case counts.
-_NO_NUMBER: tuple[str, ...] = (
-    "na",
-    "n/a",
-    "n.a.",
-    "nan",
-    "nat",
-    "null",
-    "none",
-    "<na>",
-    "\\n",
-    "-",
-    "--",
-    "—",
-    ".",
-)
-_NO_NUMBER += ("-.-", "--.-", "---.-", "-nan")
+_NO_NUMBER = r"na n/a n.a. nan -nan nat null none <na> \n - -- — . -.- --.- ---.-".split()  # noqa: SIM905
 _FEW_VALUES = 12  # a column with no more different values may be a list of codes
 _TRIAL_CELLS = 64
 ADVICE = "Mend the cell, or pass --missing with its text, or --nominal or --drop with the column"
 
 
 def look_like_values(cells: pa.Array) -> np.ndarray:
-    """Which cells hold a number, a quantity or a date, rather than a word."""
+    """Return a mask of the cells that hold a number, a quantity or a date, rather than a word."""
     return matches(plain_digits(cells), f"{ANY_NUMBER}|{QUANTITY}") | look_like_dates(cells)
 
 
 def is_blank(cell: str) -> bool:
-    """Whether a cell would be missing in a column of numbers."""
+    """Say whether a cell would be missing in a column of numbers."""
     return cell in MISSING or cell.lower() in _NO_NUMBER
 
 
@@ -81,13 +72,19 @@ class ColumnParser:
         self.begin_file(None)
 
     def begin_file(self, usual_mark: str | None) -> None:
-        """`usual_mark` is the decimal mark of the file's other columns, which settles the likes of 1,234."""
+        """Forget the last file's decimal mark and date order.
+
+        `usual_mark` is the decimal mark of the new file's other columns, which settles a cell such as 1,234.
+        """
         self._usual_mark = usual_mark
         self._mark: str | None = self._options.decimal
         self._dates = DateParser(self._options.date_order, self._options.time_zone)
 
     def parse(self, cells: pa.Array, where: Callable[[int], str]) -> pa.Array:
-        """float64, timestamps or strings, or an array of nulls while the kind is unknown."""
+        """Return text cells as float64, timestamps or strings, or as nulls while the kind is still unknown.
+
+        `where` gives the place of a row, for the message that refuses its cell.
+        """
         if (numbers := self._plain_numbers(cells)) is not None:
             return numbers
         # Each distinct value is looked at once.
@@ -122,18 +119,18 @@ class ColumnParser:
         return values.take(coded.indices)
 
     def check(self, column: pa.Array, where: Callable[[int], str]) -> pa.Array:
-        """A column that came with a type, with its missing values as null, and as text if nominal."""
+        """Return a column that came with a type, with null for missing values, and as text if nominal."""
         if pa.types.is_floating(column.type):
             column = column.cast(pa.float64())
             if (row := pc.index(pc.is_inf(column), True).as_py()) >= 0:
                 raise InputError(f"{where(row)}, column {self.name!r} holds infinity")
             column = pc.if_else(pc.is_nan(column), None, column)
         if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-            column = self._without_sentinels(column)
+            column = self._without_fills(column)
         return column.cast(pa.string()) if self.kind in ("category", "nominal", "name") else column
 
     def _plain_numbers(self, cells: pa.Array) -> pa.Array | None:
-        """The quick way, for cells that are all written as a program would."""
+        """Cast the cells if all are numbers as a program writes them, which is quick. Else return None."""
         if self.kind not in (*_UNSETTLED, "number") or "," in (self._mark, self._usual_mark):
             return None
         cells = without(pc.ascii_trim_whitespace(cells), [*self._missing, "na"])
@@ -145,7 +142,7 @@ class ColumnParser:
         if not pc.all(pc.is_finite(numbers)).as_py():
             return None
         self.kind = "number"
-        return self._without_sentinels(numbers)
+        return self._without_fills(numbers)
 
     def _decide(self, values: pa.Array, counts: np.ndarray, refuse: Refusal) -> None:
         """Settle the kind by what most cells hold, or refuse a column of text that has turned into numbers.
@@ -179,7 +176,7 @@ class ColumnParser:
             self.kind = "number"
 
     def _numbers(self, values: pa.Array, refuse: Refusal) -> pa.Array:
-        """`values` as float64. The first block that shows a decimal mark fixes it for the file."""
+        """Convert `values` to float64. The first block that shows a decimal mark fixes it for the file."""
         if self._mark is None and any((evidence := decimal_evidence(values)).values()):
             self._mark = max(evidence, key=evidence.__getitem__)
             if self._mark == "," and look_like_flagged(values):
@@ -199,19 +196,19 @@ class ColumnParser:
         numbers = as_numbers(values, mark or ".")
         if (row := pc.index(pc.is_inf(numbers), True).as_py()) >= 0:
             raise refuse(row, "is too large a number")
-        return self._without_sentinels(numbers)
+        return self._without_fills(numbers)
 
-    def _without_sentinels(self, numbers: pa.Array) -> pa.Array:
-        """With --missing -999, -999.0 is missing too."""
+    def _without_fills(self, numbers: pa.Array) -> pa.Array:
+        """Make null the numbers that `--missing` names, however they are spelled: -999.0 as -999."""
         if not self._options.missing:
             return numbers
         named = (as_number(str(word)) for word in self._options.missing if "/" not in str(word))
-        sentinels = pa.array([number for number in named if number is not None], pa.float64())
-        return pc.if_else(pc.is_in(numbers.cast(pa.float64(), safe=False), sentinels), None, numbers)
+        fills = pa.array([number for number in named if number is not None], pa.float64())
+        return pc.if_else(pc.is_in(numbers.cast(pa.float64(), safe=False), fills), None, numbers)
 
 
 def _is_code_list(values: pa.Array, counts: np.ndarray, numeric: np.ndarray, words: np.ndarray) -> bool:
-    """Whether these are a few codes, such as 2, 3, 4 and "5more", rather than numbers with some faults."""
+    """Say whether these are a few codes, such as 2, 3, 4 and "5more", and not numbers with bad cells."""
     if not words.any() or matches(values, r"^#|\d[.,]\d|(?i:^-?inf)").any():
         return False
     if not numeric.any():
