@@ -14,6 +14,7 @@ from streamtree._words import counted, listed
 from streamtree.data.columns import factorize, is_number
 from streamtree.data.rows import Rows
 from streamtree.data.spelling import UNSEEN, Matcher
+from streamtree.data.task import Task
 
 log = logging.getLogger("streamtree")
 
@@ -22,8 +23,9 @@ MAX_STREAM_CLASSES = 1_000
 MAX_NUMERIC_CLASSES = 100
 MAX_CATEGORIES = 100_000
 SAMPLE_ROWS = 5_000
-_REGRESSION_HINT = "With --regression, simulate and evaluate predict a number."
+REGRESSION_HINT = "With --regression, simulate and evaluate predict a number."
 _FEW_CLASSES = 20  # so few are classes, whatever their values
+_USUAL_NUMERIC_CLASSES = 50
 _FEW_ROWS = 20  # too few to judge a column by
 
 
@@ -48,7 +50,7 @@ def check_classes(label: Hashable, classes: Sequence[Hashable]) -> None:
     if fractional or (len(classes) > MAX_NUMERIC_CLASSES and all(map(is_number, classes))):
         raise InputError(
             f"the label, column {label!r}, is continuous: it has the values {listed(classes, 4)}. "
-            f"{_REGRESSION_HINT} To predict classes, choose another --label or cut this one into ranges; "
+            f"{REGRESSION_HINT} To predict classes, choose another --label or cut this one into ranges; "
             "if these numbers are the codes of classes, name the column as --nominal, or give them as text"
         )
     if len(classes) > MAX_CLASSES:
@@ -129,12 +131,9 @@ def warn_of_columns(rows: Rows, label: Hashable) -> None:
     """Warn of ids, and of columns that give the label away."""
     schema = rows.schema
     sample = rows[:: math.ceil(len(rows) / SAMPLE_ROWS)]
-    usual = 50 if schema.regression or is_number(schema.classes[0]) else max(_FEW_ROWS, len(rows) / 2)
-    gives_away = _is_label_rescaled if schema.regression else _decides
-    if len(schema.classes) > usual:
-        n_values = len(schema.classes)
-        doubt = f"the label, column {label!r}, has {n_values} values: is it a measurement or an id?"
-        log.warning("%s", f"{doubt} {_REGRESSION_HINT}" if is_number(schema.classes[0]) else doubt)
+    gives_away = _is_label_rescaled if schema.task is Task.REGRESSION else _decides
+    if schema.classes:
+        _warn_of_many_classes(label, schema.classes, len(rows))
     leaks = []
     for name, categories, column in zip(schema.features, schema.categories, sample.X.T, strict=True):
         present = ~np.isnan(column)
@@ -150,6 +149,15 @@ def warn_of_columns(rows: Rows, label: Hashable) -> None:
         log.warning(
             "columns %s each give the label away; if they leak, --drop leaves them out", listed(leaks)
         )
+
+
+def _warn_of_many_classes(label: Hashable, classes: Sequence[Hashable], n_rows: int) -> None:
+    doubt = f"the label, column {label!r}, has {len(classes)} values: is it a measurement or an id?"
+    if is_number(classes[0]):
+        if len(classes) > _USUAL_NUMERIC_CLASSES:
+            log.warning("%s %s", doubt, REGRESSION_HINT)
+    elif len(classes) > max(_FEW_ROWS, n_rows / 2):
+        log.warning("%s", doubt)
 
 
 def _is_id(name: Hashable, values: np.ndarray, categorical: bool) -> bool:

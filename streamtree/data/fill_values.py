@@ -17,6 +17,7 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree._words import counted, listed
+from streamtree.data.task import Task
 
 log = logging.getLogger("streamtree")
 
@@ -88,9 +89,9 @@ def _stands_apart(value: float, count: int, others: np.ndarray, counts: np.ndarr
 class LabelGuard:
     """Refuses a label that holds a fill value, which would be learned and scored as a true one."""
 
-    def __init__(self, name: Hashable, *, regression: bool) -> None:
+    def __init__(self, name: Hashable, task: Task) -> None:
         self._name = name
-        self._regression = regression
+        self._task = task
         self._earlier = np.empty(0)
 
     def check(self, labels: np.ndarray, origin: str) -> None:
@@ -98,7 +99,8 @@ class LabelGuard:
         labels = np.concatenate([self._earlier, labels])
         self._earlier = labels[:: 1 + len(labels) // _SAMPLE_ROWS]
         # One high value may be a true spike, and a high class code, such as 99, may mean "other".
-        fills = [f for f in find_fills(labels) if f.value < 0 or (self._regression and f.n_rows > 1)]
+        is_numeric = self._task is Task.REGRESSION
+        fills = [fill for fill in find_fills(labels) if fill.value < 0 or (is_numeric and fill.n_rows > 1)]
         if fills:
             flags = " ".join(f"--missing {fill.text}" for fill in fills)
             raise InputError(

@@ -5,15 +5,16 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from streamtree._words import listed
-
 log = logging.getLogger("streamtree")
 
 _LEAST_ROWS_FOR_RUNS = 100
 
 
 def warn_of_runs(label: Hashable, y: np.ndarray, latest: np.ndarray) -> None:
-    """Warn if the `latest` label that a row's node has seen halves the errors of the commonest class."""
+    """Warn if repeating a node's last label makes under half the errors of guessing the commonest class.
+
+    `latest` is the last label that each row's node had seen, or -1.
+    """
     if len(y) < _LEAST_ROWS_FOR_RUNS:
         return
     seen = latest >= 0
@@ -30,13 +31,9 @@ def warn_of_runs(label: Hashable, y: np.ndarray, latest: np.ndarray) -> None:
 
 
 def previous_labels(y: np.ndarray, node: np.ndarray | None) -> np.ndarray:
-    """The label of the same node's row before, or -1."""
+    """Return, for each row, the label of the same node's previous row, or -1 if there is none."""
     node = np.zeros(len(y), np.int32) if node is None else node
     order = np.argsort(node, kind="stable")
     previous = np.full(len(y), -1)
     previous[order[1:]] = np.where(np.diff(node[order]) == 0, y[order[:-1]], -1)
     return previous
-
-
-def _columns(names: list[Hashable]) -> str:
-    return f"column{'s' * (len(names) > 1)} {listed(names)}"

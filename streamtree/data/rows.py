@@ -1,4 +1,4 @@
-"""Labelled rows in the form that kernels take."""
+"""Encoded rows, in the form that kernels take, and the `Schema` that says what their codes mean."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -14,7 +14,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, init=False)
 class Schema:
-    """What the codes in `Rows` stand for, and whether the label is a class or a number."""
+    """The features, their categories and the classes, which the codes in encoded rows stand for.
+
+    Args:
+        features: The features' names, in the order of the columns.
+        categories: For each feature, its categories in the order of their codes, or None if it is numeric.
+        classes: The classes in the order of their codes. Only classification has any.
+        regression: True is short for `task=Task.REGRESSION`.
+        task: The kind of label.
+
+    Example:
+        >>> schema = Schema(("level", "wind"), (None, ("N", "S")), classes=("dry", "wet"))
+        >>> schema.task.value
+        'classification'
+    """
 
     features: tuple[Hashable, ...]
     categories: tuple[tuple[Hashable, ...] | None, ...]  # for each feature; None where it is numeric
@@ -71,7 +84,7 @@ class Rows:
     node: np.ndarray | None = None  # int32 codes into node_names
     node_names: tuple[Hashable, ...] | None = None
     time_s: np.ndarray | None = None  # float64, ascending; dates are seconds since 1970
-    # With a horizon, the first row by which each label is known. A selection of rows has none.
+    # With a horizon, the position of the first row at which each label is known. Selecting rows drops it.
     label_known_from: np.ndarray | None = None
     steps: Any = None  # the `LogSteps` that made these rows of a raw log, for a model to remember
     label: str | None = None  # the label's column, where the source names it
@@ -82,8 +95,8 @@ class Rows:
 
     @property
     def labelled(self) -> np.ndarray:
-        """For each row, whether it has a label."""
-        return self.schema.is_label(self.y)
+        """A mask of the rows that have a label."""
+        return self.schema.task.is_label(self.y)
 
     def __getitem__(self, which: slice | np.ndarray) -> "Rows":
         return Rows(

@@ -14,6 +14,7 @@ from streamtree.data.io.column_names import match_name
 from streamtree.data.io.files import is_paths
 from streamtree.data.streams.drift import Drift
 from streamtree.data.streams.generators import DEFAULT_ROWS, SYNTHETIC, SyntheticStream
+from streamtree.data.task import Task
 
 log = logging.getLogger("streamtree")
 
@@ -38,7 +39,7 @@ def built_in(name: str, rows: int | None = None, seed: int = 0, drift: Drift | s
 def has_numeric_labels(stream: Any) -> bool:
     """Say whether a built-in stream, or one of river's data sets, is meant for regression."""
     if isinstance(stream, SyntheticStream):
-        return stream.regression
+        return stream.task is Task.REGRESSION
     return type(stream).__module__.startswith("river.datasets") and stream.task == "Regression"
 
 

@@ -36,6 +36,7 @@ from streamtree.data.io.values.text import without
 from streamtree.data.io.values.time_like import time_like_columns
 from streamtree.data.io.values.times import is_time_of_day
 from streamtree.data.options import ReadOptions
+from streamtree.data.task import Task
 
 log = logging.getLogger("streamtree")
 
@@ -142,7 +143,7 @@ class SourceReader:
         self.nominal = {find_column(names, wanted, block.origin) for wanted in self.options.nominal}
         self._text = {old for old, new in self._features.items() if new in roles.text}
         self._parsers: dict[Hashable, ColumnParser] = {}
-        self._label_guard = LabelGuard(self.keys.get("label"), regression=roles.regression)
+        self._label_guard = LabelGuard(self.keys.get("label"), roles.task)
         self._date_column = _date_beside_clock(block, self.time_columns)
         self._days: set[Hashable] = set()
 
@@ -229,7 +230,7 @@ class SourceReader:
         if not isinstance(column, np.ndarray):
             return column
         is_label = name == self.keys.get("label")
-        is_numeric_label = is_label and self.roles.regression
+        is_numeric_label = is_label and self.roles.task is Task.REGRESSION
         if column.dtype == object and (
             is_numeric_label or (not block.named_fields and name in self._features)
         ):

@@ -6,6 +6,7 @@ from typing import Any
 
 from streamtree._errors import InputError
 from streamtree.data.io.values.cells import Kind
+from streamtree.data.task import Task
 
 # The column that is added for `node_from_file`. No feature has this name.
 FILE = "(file)"
@@ -17,7 +18,7 @@ class Roles:
 
     labelled: bool = True  # if so and `label` is None, the last column is the label
     label: Hashable | None = None
-    regression: bool = False  # whether the label is a number, and no class
+    regression: bool = False  # the user's keyword; see `task`
     node: Hashable | None = None
     time: Any = ()  # the columns that together make a row's time
     find_times: bool = False  # with no `time`, whether to pass on the columns that look like times
@@ -37,6 +38,10 @@ class Roles:
             raise InputError("the nodes come from --node or from --node-from-file, not from both")
         if self.pivot is not None and len(_several(self.pivot)) != 2:
             raise InputError(f"pivot takes a column of names and a column of values, not {self.pivot!r}")
+
+    @property
+    def task(self) -> Task:
+        return Task.of(self.regression)
 
     @property
     def node_column(self) -> Hashable | None:

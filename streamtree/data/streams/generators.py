@@ -9,6 +9,7 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.streams.drift import Drift
+from streamtree.data.task import Task
 
 DEFAULT_ROWS = 50_000
 _ROWS_AT_ONCE = 4096
@@ -30,14 +31,14 @@ class SyntheticStream(ABC):
     noise: float = 0.1
     drift: Drift | str | None = None
 
-    regression: ClassVar[bool] = False  # whether the labels are numbers
+    task: ClassVar[Task] = Task.CLASSIFICATION
 
     def __post_init__(self) -> None:
         if self.rows < 1:
             raise InputError(f"a stream needs at least one row, not {self.rows}")
         if self.seed < 0:
             raise InputError(f"the seed cannot be negative, as {self.seed} is")
-        if not (self.regression or 0 <= self.noise <= 1):
+        if self.task is Task.CLASSIFICATION and not 0 <= self.noise <= 1:
             raise InputError(f"noise is a share from 0 to 1, not {self.noise}")
         if self.drift_positions and self.drift_positions[-1] >= self.rows:
             raise InputError(f"the drift at row {self.drift_positions[-1]:,} is past the stream's end")
@@ -79,7 +80,9 @@ class SyntheticStream(ABC):
         if self._drift is not None:
             concept = self._drift._concepts(row if lag is None else row - lag, drift_draw, self.rows)
         X, y = self._observe(draws[:, 1:], concept)
-        return np.ascontiguousarray(X, np.float64), y.astype(np.float64 if self.regression else np.int64)
+        return np.ascontiguousarray(X, np.float64), y.astype(
+            np.int64 if self.task is Task.CLASSIFICATION else np.float64
+        )
 
     def __len__(self) -> int:
         return self.rows
@@ -388,7 +391,7 @@ class Friedman(SyntheticStream):
 
     noise: float = 1.0
 
-    regression = True
+    task = Task.REGRESSION
     _n_draws = 11
 
     def __post_init__(self) -> None:
