@@ -9,6 +9,7 @@ from typing import Any
 
 from streamtree.data.io.memory import has_numeric_labels
 from streamtree.data.streams.generators import SYNTHETIC
+from streamtree.data.task import Task
 
 VERSION = 3
 
@@ -49,7 +50,7 @@ def _with_defaults(settings: Settings, table: str, **defaults: Any) -> Settings:
 def _predicts_numbers(settings: Settings) -> bool:
     source = settings.get("source")
     if isinstance(source, str) and source.lower() in SYNTHETIC:
-        return SYNTHETIC[source.lower()].regression
+        return SYNTHETIC[source.lower()].task is Task.REGRESSION
     return bool(settings.get("regression")) or has_numeric_labels(source)
 
 
