@@ -39,7 +39,7 @@ def test_a_pages_snippets_run(path, tmp_path, monkeypatch):
 
 
 def test_the_study_runs_and_bears_out_its_conclusions(tmp_path):
-    script = runpy.run_path(str(ROOT / "sim" / "write_study.py"))
+    script = runpy.run_path(str(ROOT / "sim" / "manual" / "write_study.py"))
     page = STUDY.read_text(encoding="utf-8")
     one_run_sweep = page.replace("seeds = 3", "seeds = 1").replace("[0, 0.2, 0.4]", "[0.4]")
     rewritten = script["carry_out"](one_run_sweep, tmp_path)

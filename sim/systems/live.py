@@ -1,6 +1,6 @@
-"""Real processes on loopback, beside the simulator. docs/benchmarks/live.md has the figures.
+"""Real processes on loopback, beside the simulator. docs/benchmarks/systems.md has the figures.
 
-    python sim/benchmark_live.py [--pace SECONDS] [PART...]
+    python -m sim.systems.live [--pace SECONDS] [PART...]
 
 The parts are udp, mqtt, faults-udp, faults-mqtt, flood, memory and memory-capped. It needs Linux, and
 Mosquitto for MQTT.

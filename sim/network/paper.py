@@ -1,4 +1,4 @@
-"""The paper's experiment, on 50,000 drifting rows: python sim/paper.py docs/benchmarks/paper.png"""
+"""The paper's experiment, on 50,000 drifting rows: python -m sim.network.paper docs/benchmarks/paper.png"""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Write the made-up k7 trace of sim/scenarios/trace.toml: python sim/make_trace.py sim/scenarios/orchard.k7
+"""Write the made-up k7 trace of trace.toml: python -m sim.scenarios.make_trace sim/scenarios/orchard.k7
 
 Twelve motes stand in a grid. Each direction of a link has a margin that falls with distance, differs from
 the way back, and dips in the night's dew. A logistic curve turns the margin into a delivery ratio.

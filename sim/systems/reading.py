@@ -1,6 +1,6 @@
 """How `streamtree evaluate` grows with its file, and how long the weather file and logs take to read.
 
-python sim/benchmark_reading.py [DATA_FOLDER]
+python -m sim.systems.reading [DATA_FOLDER]
 
 Without a folder, only the logs are timed.
 """

@@ -1,4 +1,4 @@
-"""Every protocol beside its rivals: python sim/benchmark_rivals.py DATA [TASK...] [--seeds N]
+"""Every protocol beside its rivals: python -m sim.network.rivals DATA [TASK...] [--seeds N]
 
 One table sets each protocol beside two baselines, a network whose tree is one leaf, and a boosted model that
 is refit on all past rows and pays nothing to get them. Accuracy is on each node's own rows. An interval is

@@ -1,4 +1,4 @@
-"""Draw the README's picture: python sim/draw_overview.py docs/overview.png"""
+"""Draw the README's picture: python -m sim.manual.draw_overview docs/overview.png"""
 
 import argparse
 

@@ -1,24 +1,22 @@
-"""The exported C beside its model, and on a Cortex-M4: python sim/benchmark_export.py DATA [PART...]
+"""The exported C beside its model, and on a Cortex-M4: python -m sim.systems.export DATA [PART...]
 
 DATA holds the files that `TABLES` names. `agreement` needs cc with sanitizers, and `size` needs Debian's
 gcc-arm-none-eabi and libnewlib-arm-none-eabi, and in the working folder the stations.model that
-docs/benchmarks/export.md makes.
+docs/benchmarks/systems.md makes.
 """
 
-import argparse
-import logging
 import subprocess
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from markdown_table import print_table
 
 import streamtree
+from sim.harness import Table, print_parts
 from streamtree.data.rows import Rows, Schema
 from streamtree.data.sources import load_rows
 from streamtree.export.header import CODE_BYTES, c_header
@@ -82,7 +80,6 @@ float row[M_N_INPUTS];
 volatile %s answer;
 void _start(void) { answer = m_predict(row); }
 """
-Table = Iterator[Sequence[Any]]
 
 
 def output_of(command: Sequence[Any], folder: Path, given: bytes = b"") -> bytes:
@@ -217,19 +214,6 @@ def size(data: Path) -> Table:
     print(f"\nThe stations' tree differs from its C on {differences(stations, rows)} of {len(rows):,} rows.")
 
 
-PARTS = {part.__name__: part for part in (agreement, regression, size)}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    arguments = parser.parse_args()
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("ignore", UserWarning)
-    for name in arguments.parts or PARTS:
-        print_table(name, PARTS[name](arguments.data))
-
-
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore", UserWarning)
+    print_parts(__doc__, agreement, regression, size)

@@ -1,18 +1,18 @@
-"""The radios beside ns-3 and theory, and their speed: python sim/benchmark_radios.py DATA [PART...]
+"""The radios beside ns-3 and theory, and their speed: python -m sim.systems.radios DATA [PART...]
 
 DATA holds rain_australia/weatherAUS.csv.gz, which only the part `speed` reads.
 """
 
-import argparse
 import math
 import time
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import networkx as nx
 import numpy as np
 
+from sim.harness import Table, print_parts
+from sim.tasks import settings_of
 from streamtree.protocol import LinkReport, Send
 from streamtree.sim import simulate
 from streamtree.sim.clock import Clock
@@ -39,9 +39,7 @@ AS_NS3 = Ieee802154(
     resends=0,
     queue_messages=10**6,
 )
-STATIONS = {"label": "RainTomorrow", "node": "Location", "time": "Date", "drop": ["RISK_MM"], "period": "7d"}
 SEEDS = range(3)
-Table = Iterator[Sequence[Any]]
 
 
 class Listener:
@@ -158,10 +156,7 @@ def speed(data: Path) -> Table:
         "lora": {"preset": "lora", "listening": "always"},
     }
     yield "radio", "CPU seconds", "over ideal", "kB sent"
-    runs = {
-        name: timed(data / "rain_australia/weatherAUS.csv.gz", radio=radio, **STATIONS)
-        for name, radio in radios.items()
-    }
+    runs = {name: timed(**settings_of(data, "stations"), radio=radio) for name, radio in radios.items()}
     ideal_s, _ = runs["ideal"]
     for name, (seconds, summary) in runs.items():
         yield name, f"{seconds:.2f}", f"{seconds / ideal_s:.2f}", f"{summary['bytes'] / 1000:,.0f}"
@@ -175,15 +170,5 @@ def quiet(data: Path) -> Table:
         yield name, f"{seconds:.2f}", f"{summary['bytes'] / 1000:,.0f}"
 
 
-PARTS = {part.__name__: part for part in (saturation, aloha, listening, speed, quiet)}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
-    arguments = parser.parse_args()
-    for name in arguments.parts or PARTS:
-        header, *rows = PARTS[name](arguments.data)
-        for row in (header, ["---"] * len(header), *rows):
-            print("|", " | ".join(map(str, row)), "|")
-        print(flush=True)
+    print_parts(__doc__, saturation, aloha, listening, speed, quiet)

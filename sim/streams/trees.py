@@ -1,6 +1,6 @@
 """Both Hoeffding trees beside river's and MOA's: accuracy, and rows a CPU second.
 
-    python sim/benchmark_streams.py DATA_FOLDER [--moa-jar moa.jar] [--only PART...]
+    python -m sim.streams.trees DATA_FOLDER [--moa-jar moa.jar] [--only PART...]
 
 The parts are plain, leaves, wild, default_speed, real_speed, speed, adaptive, steady and wrong_splits.
 The jar comes with `pip install capymoa`, in its folder `jar`, and needs a JDK of version 17 or later.

@@ -1,6 +1,6 @@
 """`HoeffdingTreeRegressor` beside river's trees: error, rows a CPU second, and the coverage of intervals.
 
-python sim/benchmark_regressor.py DATA_FOLDER [--rows N] [--without-river]
+python -m sim.streams.regressor DATA_FOLDER [--rows N] [--without-river]
 """
 
 import argparse

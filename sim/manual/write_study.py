@@ -1,4 +1,4 @@
-"""Rewrite the output and pictures of the guide's study: python sim/write_study.py
+"""Rewrite the output and pictures of the guide's study: python -m sim.manual.write_study
 
 The page is the script. Its fenced blocks are carried out in order, in an empty folder:
 
@@ -20,7 +20,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs" / "guide" / "study.md"
 BLOCK = re.compile(r"^```(?P<language>\w+)\n(?P<body>.*?)^```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"\$ (?P<words>(?:.*\\\n)*.*)\n")  # a final backslash continues the line

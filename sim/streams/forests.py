@@ -1,9 +1,9 @@
-"""The Hoeffding forests beside river's and MOA's adaptive random forests, and in the network.
+"""The Hoeffding forests beside river's and MOA's adaptive random forests.
 
-    python sim/benchmark_forests.py DATA_FOLDER [--moa-jar moa.jar] [--peers FILE] [--only PART...]
+    python -m sim.streams.forests DATA_FOLDER [--moa-jar moa.jar] [--peers FILE] [--only PART...]
 
-The parts are classes, numbers and network. The peers take minutes, so `--peers` keeps their results in a
-JSON file, and runs only those that it lacks. For the jar, see benchmark_streams.py.
+The parts are classes and numbers. The peers take minutes, so `--peers` keeps their results in a
+JSON file, and runs only those that it lacks. For the jar, see trees.py.
 """
 
 import argparse
@@ -15,9 +15,9 @@ from statistics import geometric_mean
 
 import numpy as np
 import pandas as pd
-from benchmark_streams import in_bulk, moa, row_by_row, six_sources
 from river.forest import ARFClassifier
 
+from sim.streams.trees import in_bulk, moa, row_by_row, six_sources
 from streamtree import (
     HoeffdingAdaptiveTreeClassifier,
     HoeffdingForestClassifier,
@@ -25,18 +25,11 @@ from streamtree import (
     HoeffdingTreeRegressor,
 )
 from streamtree.data.sources import load_rows
-from streamtree.models.forest import FOREST_DEFAULTS
-from streamtree.sim import simulate
 
 INDIA = "india_air/tomorrow.csv.gz"
 STATIONS = "rain_australia/weatherAUS.csv.gz"
 # Intervals are asked for so many rows ahead.
 INTERVAL_ROWS = 500
-NETWORK_MODELS = {
-    "tree": {},
-    "tree that splits as soon": {"tree": {name: FOREST_DEFAULTS[name] for name in ("grace_period", "delta")}},
-    "forest": {"model": "forest"},
-}
 # A pass over fewer rows than this is run twice, so that the JVM is warm.
 WARM_ROWS = 30_000
 
@@ -140,27 +133,8 @@ def numbers(options):
     )
 
 
-def network(options):
-    india = {
-        "label": "BucketTomorrow",
-        "node": "City",
-        "time": "Date",
-        "drop": ["AQITomorrow"],
-        "period": "7d",
-    }
-    tasks = {"India": {"source": options.data / INDIA, **india}, "RBF": {"source": "rbf"}}
-    print("task | model | protocol | own rows % | global % | distinct models | leaves | kB")
-    for name, task in tasks.items():
-        for model, settings in NETWORK_MODELS.items():
-            protocols = ["exact", "central-packed"] if model == "forest" else ["exact"]
-            for row in simulate(**task, **settings, protocols=protocols).summary.to_pylist():
-                scores = f"{100 * row['accuracy']:.1f} | {100 * row['global_accuracy']:.1f}"
-                sizes = f"{row['distinct_trees']} | {row['leaves']:.0f} | {row['bytes'] / 1e3:,.0f}"
-                print(name, model, row["protocol"], scores, sizes, sep=" | ", flush=True)
-
-
 def main():
-    parts = {part.__name__: part for part in (classes, numbers, network)}
+    parts = {part.__name__: part for part in (classes, numbers)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--moa-jar")

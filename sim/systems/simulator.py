@@ -1,6 +1,6 @@
 """The simulator's CPU time beside river's single tree, and its memory.
 
-    python sim/benchmark_simulator.py DATA [PART...]
+    python -m sim.systems.simulator DATA [PART...]
 
 river gets its rows ready in memory, as dicts of the numeric columns, which keeps it on its Rust path.
 """
@@ -15,18 +15,21 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from benchmark_protocols import STATIONS, STATIONS_FILE, Table, print_parts
 from river.tree import HoeffdingTreeClassifier
 
+from sim.harness import Table, print_parts
+from sim.tasks import settings_of
 from streamtree.data import SEA
-from streamtree.data.sources import load_rows
 from streamtree.sim import simulate
 
 SETTINGS: dict[str, dict[str, Any]] = {
-    "nba": {"tree": {"leaf_prediction": "nba"}, "personal": False},
-    "default": {},
+    "defaults": {},
+    "`label_delay=5`": {"label_delay": 5},
+    "`labelled=0.25`": {"labelled": 0.25},
+    "regression, on Friedman": {"source": "friedman"},
+    '`model="forest"`': {"model": "forest"},
+    "1,000 nodes": {"nodes": 1000},
 }
-FOUR_PROTOCOLS = ("local", "central", "consensus", "exact")
 
 
 def cpu_s(job: Callable[[], Any]) -> float:
@@ -42,26 +45,23 @@ def river_learns(rows: list[tuple[dict, Any]]) -> None:
         tree.learn_one(x, y)
 
 
-def station_rows(path: Path) -> list[tuple[dict, Any]]:
-    rows = load_rows(path, **{key: value for key, value in STATIONS.items() if key != "period"})
-    numeric = [at for at, values in enumerate(rows.schema.categories) if values is None]
-    readings = ({at: row[at] for at in numeric if row[at] == row[at]} for row in rows.X.tolist())
-    return list(zip(readings, rows.y.tolist(), strict=True))
-
-
-def beside_river(job: Callable[..., Any], rows: list[tuple[dict, Any]]) -> Table:
-    """A line for each of the settings: the medians of three runs, taken in turn with river's."""
+def beside_river(data: Path) -> Table:
+    """`exact` on 100 nodes and 300,000 rows of SEA. Times are medians of three, taken in turn."""
+    yield "settings", "CPU s", "river's", "ratio"
+    rows = list(SEA(rows=300_000))
     for name, settings in SETTINGS.items():
-        simulate(rows=10_000, protocols=FOUR_PROTOCOLS, **settings)
-        pairs = [(cpu_s(partial(job, **settings)), cpu_s(partial(river_learns, rows))) for _ in range(3)]
+        usual = {"source": "sea", "rows": len(rows), "nodes": 100, "period": 2000, "protocols": ["exact"]}
+        job = partial(simulate, **usual | settings)
+        job(rows=20_000)  # Load the kernels before timing.
+        pairs = [(cpu_s(job), cpu_s(partial(river_learns, rows))) for _ in range(3)]
         ours_s, river_s = map(statistics.median, zip(*pairs, strict=True))
         yield name, f"{ours_s:.2f}", f"{river_s:.2f}", f"{ours_s / river_s:.1f}"
 
 
 def exact_alone(nodes: int, rows: int, period: int) -> tuple[str, ...]:
-    simulate(rows=10_000, protocols=["exact"], **SETTINGS["nba"])
+    simulate(rows=10_000, protocols=["exact"])
     start = time.process_time()
-    result = simulate(rows=rows, nodes=nodes, period=period, protocols=["exact"], **SETTINGS["nba"])
+    result = simulate(rows=rows, nodes=nodes, period=period, protocols=["exact"])
     seconds = time.process_time() - start
     gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     [summary] = result.summary.to_pylist()
@@ -86,25 +86,20 @@ def large(data: Path) -> Table:
     yield "nodes", "rows", "messages", "trees x leaves", *scores, "CPU s", "peak GB"
     # A new process for each, and before this one has grown, since a child starts from its parent's peak.
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        for nodes, rows in (100, 2_000_000), (10_000, 200_000), (100_000, 2_000_000):
+        for nodes, rows in (1_000, 20_000), (10_000, 200_000):
             yield pool.submit(exact_alone, nodes, rows, rows // 20).result()
 
 
-def million(data: Path) -> Table:
-    """`exact` on 1,000,000 rows of SEA, at 2,000 a period."""
-    yield "nodes", "settings", "CPU s", "river's", "ratio"
-    rows = list(SEA(rows=1_000_000))
-    for nodes in 100, 1000:
-        job = partial(simulate, rows=len(rows), nodes=nodes, period=2000, protocols=["exact"])
-        yield from ((f"{nodes:,}", *line) for line in beside_river(job, rows))
-
-
 def stations(data: Path) -> Table:
-    """The 49 stations, under `local`, `central`, `consensus` and `exact`."""
-    yield "settings", "CPU s", "river's", "ratio"
-    path = data / STATIONS_FILE
-    yield from beside_river(partial(simulate, path, protocols=FOUR_PROTOCOLS, **STATIONS), station_rows(path))
+    """The 49 stations, under the default protocols."""
+    yield "CPU s", "wall s"
+    simulate(rows=10_000)
+    started = time.monotonic()
+    yield (
+        f"{cpu_s(partial(simulate, **settings_of(data, 'stations'))):.1f}",
+        f"{time.monotonic() - started:.1f}",
+    )
 
 
 if __name__ == "__main__":
-    print_parts(__doc__, large, million, stations)
+    print_parts(__doc__, large, beside_river, stations)

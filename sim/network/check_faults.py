@@ -1,4 +1,4 @@
-"""Run the fault checkers on many seeds: python sim/check_faults.py 2000 [--set KEY=VALUE]..."""
+"""Run the fault checkers on many seeds: python -m sim.network.check_faults 2000 [--set KEY=VALUE]..."""
 
 import argparse
 import sys

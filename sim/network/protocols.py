@@ -1,0 +1,66 @@
+"""The protocols' accuracy and bytes with prompt labels: python -m sim.network.protocols DATA [PART...]
+
+The results depend on the seed alone, and not on the machine.
+"""
+
+from pathlib import Path
+
+from sim.harness import Table, print_parts
+from sim.tasks import STREAMS, kilobytes, percent, scores_of, settings_of, with_cost
+from streamtree.sim import Result, simulate
+
+PROTOCOLS = ("local", "central", "central-packed", "consensus", "exact", "sampled", "gossip")
+
+
+def streams(data: Path) -> Table:
+    protocols = (*PROTOCOLS, "consensus-printed")
+    yield "stream", *protocols, "exact, one leaf"
+    for stream in STREAMS:
+        one_leaf = scores_of(data, stream, ["exact"], tree={"max_depth": 0})["exact"]
+        yield stream, *map(with_cost, scores_of(data, stream, protocols).values()), with_cost(one_leaf)
+
+
+def real(data: Path) -> Table:
+    yield "task", "commonest class", "last label", *PROTOCOLS, "global: local", "global: exact"
+    for task in "stations", "India", "WISDM", "anomalies":
+        scores = scores_of(data, task, PROTOCOLS)
+        baselines = (percent(scores["local"], f"{name}_accuracy") for name in ("majority", "repeat"))
+        overall = (percent(scores[name], "global_accuracy") for name in ("local", "exact"))
+        yield task, *baselines, *map(with_cost, scores.values()), *overall
+
+
+def numbers(data: Path) -> Table:
+    protocols = "local", "central-packed", "exact"
+    yield "mean absolute error / kB", "mean label", "last label", *protocols
+    for task in "stations, MaxTemp", "India, AQI":
+        scores = scores_of(data, task, protocols)
+        baselines = (f"{scores['local'][f'{name}_mae']:.2f}" for name in ("mean", "repeat"))
+        yield task, *baselines, *(f"{row['mae']:.2f} / {kilobytes(row)}" for row in scores.values())
+
+
+def forests(data: Path) -> Table:
+    yield "task", "exact, one tree", "exact, forest", "central-packed, forest"
+    for task in "India", "rbf":
+        forest = scores_of(data, task, ["exact", "central-packed"], model="forest")
+        yield task, *map(with_cost, [scores_of(data, task, ["exact"])["exact"], *forest.values()])
+
+
+def same_tree(data: Path) -> Table:
+    """Count the seeds on which `exact` ends with the splits that `central` ends with."""
+    yield "stream", "runs", "identical trees", "same root split"
+    for stream in STREAMS:
+        runs = [
+            simulate(**settings_of(data, stream), protocols=["central", "exact"], seed=n) for n in range(3)
+        ]
+        pairs = [(_conditions(result, "central"), _conditions(result, "exact")) for result in runs]
+        yield stream, len(pairs), sum(a == b for a, b in pairs), sum(a[:1] == b[:1] for a, b in pairs)
+
+
+def _conditions(result: Result, protocol: str) -> list[str]:
+    """Return the first node's final tree as indented conditions, without what its leaves predict."""
+    tree = next(iter(result.trees[protocol].values()))
+    return [line.split(": ")[0] for line in tree.to_rules().splitlines()]
+
+
+if __name__ == "__main__":
+    print_parts(__doc__, streams, real, numbers, forests, same_tree)
