@@ -26,6 +26,7 @@ from streamtree.data.columns import (
 from streamtree.data.rows import Rows, Schema
 from streamtree.data.spelling import UNSEEN as UNSEEN
 from streamtree.data.spelling import Matcher
+from streamtree.data.task import Task
 
 
 class FeatureEncoder:
@@ -91,6 +92,11 @@ class FeatureEncoder:
         """A matcher for each feature that has met an unseen value, kept until it gains a category."""
         return {}
 
+    def schema(self, classes: Iterable[Hashable] = (), task: Task = Task.CLASSIFICATION) -> Schema:
+        """Return the features and categories that are known now, with these classes."""
+        categories = tuple(None if known is None else tuple(known) for known in self.categories)
+        return Schema(tuple(self.names), categories, tuple(classes), task=task)
+
     def learn(self, X: Any, dtype: DTypeLike = np.float64, *, first_row: int = 0) -> np.ndarray:
         """Encode `X`, appending its new columns and categories. Absent columns are missing.
 
@@ -131,7 +137,7 @@ class FeatureEncoder:
         """Return `X` itself, or a plain copy, if it is already a matrix of just the features. Else None."""
         if isinstance(X, Rows):
             # Each batch of a stream but the first few has the very codes that were learned.
-            same = not self.undecided and X.schema == Schema.of(self, X.schema.classes, X.schema.regression)
+            same = not self.undecided and X.schema == self.schema(X.schema.classes, X.schema.task)
             return X.X if same and X.X.dtype == dtype and not _overflows(X.X, dtype) else None
         if self.nominal or any(known is not None for known in self.categories):
             return None

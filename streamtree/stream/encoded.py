@@ -14,6 +14,7 @@ from streamtree._errors import InputError
 from streamtree.data.columns import as_matrix, is_missing, named_columns
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.data.rows import Rows, Schema
+from streamtree.data.task import Task
 from streamtree.stream.class_weights import named_factors
 from streamtree.stream.dicts import extend, plain, read_dict
 from streamtree.stream.growth.pruning import prune_to_fit
@@ -75,7 +76,7 @@ class EncodedModel(ABC):
     @property
     def schema(self) -> Schema:
         """The features, categories and labels that have been met, in the order of their codes."""
-        return Schema.of(self.features, self.labels.classes, self.regression)
+        return self.features.schema(self.labels.classes, Task.of(self.regression))
 
     def predict_one(self, x: Mapping[Hashable, Any], probabilities: np.ndarray = NO_PROBABILITIES) -> Any:
         """Return the prediction for a dict."""

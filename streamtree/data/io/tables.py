@@ -24,7 +24,7 @@ from streamtree.data.io.values.cells import MISSING, Kind
 from streamtree.data.io.values.time_like import likeliest_dates, read_time_like
 from streamtree.data.io.values.times import Times, read_times, warn_of_stray_clock
 from streamtree.data.options import ReadOptions
-from streamtree.data.rows import Rows, Schema
+from streamtree.data.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ def _warn_of_pitfalls(X: pa.Table, labels: Coded, label: Hashable) -> None:
     sample = np.arange(0, len(labels.codes), math.ceil(len(labels.codes) / checks.SAMPLE_ROWS))
     encoder = FeatureEncoder()
     matrix = encoder.learn(X.take(sample)) if X.num_columns else np.empty((len(sample), 0))
-    checks.warn_of_columns(Rows(Schema.of(encoder, labels.values), matrix, labels.codes[sample]), label)
+    checks.warn_of_columns(Rows(encoder.schema(labels.values), matrix, labels.codes[sample]), label)
 
 
 def load_features(
