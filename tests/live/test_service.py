@@ -1,7 +1,6 @@
 """Whole nodes on loopback, in one event loop."""
 
 import asyncio
-import gc
 import json
 import os
 import shutil
@@ -238,7 +237,6 @@ def test_sigterm_is_heard_behind_a_backlog_of_messages(make_fleet, monkeypatch, 
     for number in (signal.SIGTERM, signal.SIGINT):
         request.addfinalizer(partial(signal.signal, number, signal.getsignal(number)))
     monkeypatch.setattr(host.LiveHost, "switch_on", switch_on)
-    request.addfinalizer(gc.unfreeze)
     memory = memory_in(make_fleet())
     run_node(memory, Wiring(str(memory.folder.path / "rows"), str(memory.folder.path / "predictions")))
     assert memory.folder.state_path.exists()

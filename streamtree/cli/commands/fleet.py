@@ -1,4 +1,4 @@
-"""`streamtree fleet`: declaring a deployment, and rehearsing it on one machine."""
+"""`streamtree fleet`: declares a deployment, and rehearses it on one machine."""
 
 import inspect
 import logging
@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 
 HELP = "Declare a fleet of real nodes, and rehearse it."
 
-_PERIOD = "How often nodes count their new rows and confer, such as 10s or 1h."
+_PERIOD = "How often nodes count their new rows and share the counts, such as 10s or 1h."
 _ADDRESS = "Each node's IP address and port, in order. Repeatable."
-_PACE = "The seconds that a period takes. A slow or busy machine needs more."
+_PACE = "How many real seconds a period takes. A slow or busy machine needs more."
 # Flags of `simulate` that say what to do with its results, or that describe a radio.
 _NOT_FOR_A_FLEET = {"out", "overwrite", "as_json", "save", "radio", "protocol"}
-# And those that describe how the rows are replayed.
+# Flags of `simulate` that describe how rows are replayed, which only a rehearsal does.
 _NOT_FOR_INIT = {
     "period",
     "arrivals",
@@ -38,7 +38,7 @@ _NOT_FOR_INIT = {
     "drift_width",
 }
 
-# For each score that a rehearsal may have, its column's title and how it is spelt.
+# For each score that a rehearsal may have, its column's title and the function that formats it.
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "accuracy": ("accuracy", "{:.2%}".format),
     "worst_node_accuracy": ("worst", "{:.2%}".format),
@@ -61,7 +61,7 @@ _log = logging.getLogger("streamtree")
 
 
 def _with_flags_of_simulate(but: set[str]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command `simulate`'s flags for the data, the graph and the model, as its `**flags`."""
+    """Give a command all of `simulate`'s flags except those in `but`, as its `**flags`."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         theirs = inspect.signature(simulate.command.__wrapped__).parameters  # type: ignore[attr-defined]
@@ -86,11 +86,17 @@ def init(
     broker: Annotated[str | None, Option(metavar="HOST[:PORT]", help="The MQTT broker.")] = None,
     row_id: Annotated[
         str | None,
-        Option("--id", metavar="COLUMN", help="What late labels name a row by.", show_default="id"),
+        Option("--id", metavar="COLUMN", help="The column by which a late label names its row.", show_default="id"),
     ] = None,
     **flags: Any,
 ) -> None:
-    """Write what a deployment declares, from a sample file or a scenario, and make its secret key."""
+    """Write a fleet's file and its secret key.
+
+    The columns, categories and classes come from a sample of the rows, or from a study's scenario.
+
+    Example:
+        streamtree fleet init sample.csv --label flood --nodes 2 --out river
+    """
     from streamtree.data.lengths import parse_length
     from streamtree.live.fleet import declaring
     from streamtree.live.fleet.sample import read_sample
@@ -119,7 +125,14 @@ def rehearse(
     as_json: shared.Json = False,
     **flags: Any,
 ) -> None:
-    """Start a whole fleet as processes on loopback, replay a source, and compare with the simulator."""
+    """Run a whole fleet on this machine, beside the simulator.
+
+    Each node is a process on loopback, and gets its share of the source's rows. The scores of the processes
+    are printed above the simulator's. With --transport mqtt, this starts a Mosquitto broker of its own.
+
+    Example:
+        streamtree fleet rehearse agrawal --nodes 4 --loss 0.2
+    """
     import msgspec
 
     from streamtree.live.rehearsal import scores
@@ -129,7 +142,7 @@ def rehearse(
     if scenario.faults:
         _log.warning("a rehearsal injects no faults, so the scenario's are left out")
     world = build_world(msgspec.structs.replace(scenario, faults=()))
-    # So that the nodes are stopped too.
+    # SIGTERM must unwind the stack as Ctrl-C does, so that the nodes' processes are stopped too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with progress_bar() as progress:
         found = scores.rehearse(world, transport, pace, progress)
@@ -143,7 +156,7 @@ COMMANDS = {"init": init, "rehearse": rehearse}
 
 
 def _scenario(protocol: str | None, flags: dict[str, Any]) -> "Scenario":
-    """Each flag is the scenario's key of the same name, but for the few that are gathered here."""
+    """Return the flags' scenario. Most flags are its keys of the same name, and the rest are mapped here."""
     from streamtree.live.fleet.declaring import with_one_protocol
     from streamtree.sim.scenario import is_scenario_file, make_scenario, merged, read_settings
 
@@ -173,7 +186,7 @@ def _print_comparison(found: dict[str, Any]) -> None:
     print_table(
         [protocol, *(title for title, _ in shown.values())],
         (
-            [name, *("-" if row.get(key) is None else spell(row[key]) for key, (_, spell) in shown.items())]
+            [name, *("-" if row.get(key) is None else show(row[key]) for key, (_, show) in shown.items())]
             for name, row in lines.items()
         ),
     )

@@ -10,13 +10,13 @@ from typer import Argument, Option
 from streamtree._errors import InputError
 from streamtree.cli.output import print_json
 
-_INPUT = "CSV or JSON lines: - for standard input, a file that may grow, or mqtt:TOPIC."
+_INPUT = "Where CSV or JSON lines come from: - for standard input, a log file, or mqtt:TOPIC."
 _OUTPUT = "Where predictions go: - for standard output, a file to append to, or mqtt:TOPIC."
-_CSV = "Write predictions as CSV, as for a file named .csv. Otherwise they are JSON lines."
-_STATE = "The folder for nodes' saved state."
-_STATUS = "Print the node's status as JSON, and run nothing. It fails if the node is not running."
-_SAVE = "Write the node's current model to a file, and run nothing."
-_LOSS = "Throw away this share of the frames that it sends, to try a bad link."
+_CSV = "Write predictions as CSV and not as JSON lines. An output file named .csv implies this."
+_STATE = "The folder in which nodes save their state."
+_STATUS = "Only print the node's status as JSON. The exit status is 3 if the node is not running."
+_SAVE = "Only write the node's current model to this file."
+_LOSS = "Drop this share of the frames that the node sends, to try out a bad link."
 
 
 def command(
@@ -32,9 +32,14 @@ def command(
     save: Annotated[Path | None, Option(metavar="MODEL", help=_SAVE)] = None,
     loss: Annotated[float, Option(min=0, max=1, metavar="P", help=_LOSS)] = 0.0,
 ) -> None:
-    """Run one node of a fleet: predict its rows, learn from them, and share the model with its neighbours.
+    """Run one node of a fleet.
 
-    It stops on SIGTERM or Ctrl-C, and a restart goes on from its saved state.
+    The node predicts its rows, learns from them, and shares the model with its neighbours. It stops on
+    SIGTERM or Ctrl-C, and a restart goes on from its saved state.
+
+    Examples:
+        streamtree node river/fleet.toml --name weir --input sensor.csv
+        streamtree node river/fleet.toml --name weir --status
     """
     from streamtree.live.fleet.fleet import Fleet
     from streamtree.live.node.folder import NodeFolder

@@ -1,7 +1,6 @@
-"""Tunes the memory management of a long-running process. Only glibc needs telling to give memory back."""
+"""Keeps a long-running process from holding memory that it has freed. Only glibc needs telling."""
 
 import ctypes
-import gc
 import platform
 
 _M_MMAP_THRESHOLD = -3  # as in malloc.h
@@ -18,12 +17,6 @@ def map_large_buffers() -> None:
     """
     if _glibc is not None:
         _glibc.mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
-
-
-def freeze_loaded_objects() -> None:
-    """Keep the garbage collector from scanning all modules and kernels again whenever many rows come."""
-    gc.collect()
-    gc.freeze()
 
 
 def release_freed_memory() -> None:

@@ -5,14 +5,13 @@ import json
 import logging
 import os
 import signal
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 from streamtree._words import counted
 from streamtree.live.fleet.keys import read_key
 from streamtree.live.links.stack import LinkStack
-from streamtree.live.node.heap import freeze_loaded_objects, map_large_buffers
+from streamtree.live.node.heap import map_large_buffers
 from streamtree.live.node.memory import NodeMemory
 from streamtree.live.node.row_flow import RowFlow
 from streamtree.live.node.warm_up import warm_up
@@ -55,7 +54,7 @@ def run_node(memory: NodeMemory, wiring: Wiring) -> None:
             signal.signal(number, stop_soon)
         loop.set_exception_handler(service.fail)
         try:
-            await service.serve(on_started=freeze_loaded_objects)
+            await service.serve()
         except _StoppedEarly:
             _log.info("stopped while starting")
 
@@ -94,12 +93,11 @@ class NodeService:
         if not self._ended.done():
             self._ended.set_exception(context.get("exception") or RuntimeError(context["message"]))
 
-    async def serve(self, on_started: Callable[[], None] = lambda: None) -> None:
-        """Run the node until `stop` is called. `on_started` is called once it has loaded everything."""
+    async def serve(self) -> None:
+        """Run the node until `stop` is called."""
         with ExitStack() as cleanup:
             cleanup.enter_context(self._memory.folder.claimed())
             self._start(cleanup)
-            on_started()
             server = await asyncio.start_unix_server(self._answer, sock=self._memory.folder.listen())
             cleanup.callback(server.close)
             reading = asyncio.create_task(self._rows.read_rows(on_rows=self._has_work.set))
