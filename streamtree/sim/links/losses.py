@@ -1,4 +1,4 @@
-"""What each direction of each link loses, from the radio's settings and the topology's measurements."""
+"""Builds the links' loss model from the radio's settings and the topology's measurements."""
 
 import math
 
@@ -12,8 +12,8 @@ from streamtree.sim.topology.graph import Topology
 
 
 def make_losses(topology: Topology, radio: AnyRadio, seed: int) -> Losses:
-    """A fresh state for one run."""
-    loss = _set_loss(topology, radio)
+    """Return the loss model in its initial state, for one run."""
+    loss = _configured_loss(topology, radio)
     after_success = loss
     after_loss = loss
     if radio.burst_frames is not None:
@@ -24,16 +24,18 @@ def make_losses(topology: Topology, radio: AnyRadio, seed: int) -> Losses:
     back = directions ^ 1
     chain = np.where(loss == loss[back], np.minimum(directions, back), directions)
     state = np.random.SeedSequence([seed, 0x7AD10]).generate_state(1, np.uint64)
-    return Losses(after_success, after_loss, chain, np.zeros(len(loss), bool), *_steps(topology), state)
+    return Losses(
+        after_success, after_loss, chain, np.zeros(len(loss), bool), *_delivery_steps(topology), state
+    )
 
 
 def is_lossless(losses: Losses) -> bool:
-    """Whether every frame passes, so that none need be drawn."""
+    """Return whether every frame passes, so that no loss need be drawn."""
     return not losses.loss_after_success.any() and bool((losses.step_delivery >= 1).all())
 
 
-def _set_loss(topology: Topology, radio: AnyRadio) -> np.ndarray:
-    """The share of frames that the settings make each direction lose."""
+def _configured_loss(topology: Topology, radio: AnyRadio) -> np.ndarray:
+    """Return the share of frames that the settings make each direction lose."""
     loss = np.full(2 * len(topology.links), radio.loss)
     if radio.loss_by_distance and len(loss):
         if topology.positions is None:
@@ -48,8 +50,8 @@ def _set_loss(topology: Topology, radio: AnyRadio) -> np.ndarray:
     return loss
 
 
-def _steps(topology: Topology) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """The fields of `Losses` from `step_starts` to `repeat_s`."""
+def _delivery_steps(topology: Topology) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Return the measured delivery ratios, as the fields of `Losses` from `step_starts` to `repeat_s`."""
     n_directions = 2 * len(topology.links)
     measured = topology.measured
     if measured is None:

@@ -10,7 +10,7 @@ from streamtree._errors import InputError
 from streamtree.sim.topology.geometry import link_lengths
 from streamtree.sim.topology.graph import Topology
 
-# A link that is only said to exist stands this far above the sensitivity, as a planner's fade margin.
+# A link of unknown strength is this far above the sensitivity: the fade margin that a planner would leave.
 FADE_MARGIN_DB = 10.0
 # A sender whose mean power is this far below the sensitivity disturbs nobody.
 _NEGLIGIBLE_DB = 10.0
@@ -30,19 +30,19 @@ class PathLoss(NamedTuple):
     shadowing_db: float
 
     def mean_db(self, distance_m: np.ndarray) -> np.ndarray:
-        """The model holds in the far field only, so nodes count as a metre apart at the least."""
+        """Return the mean loss. The model holds only in the far field, so it starts at one metre."""
         least_m = min(self.reference_m, 1.0)
         return self.reference_db + 10 * self.exponent * np.log10(distance_m.clip(least_m) / self.reference_m)
 
     def reach_m(self, loss_db: float) -> float:
-        """The distance at which the mean loss is `loss_db`."""
+        """Return the distance at which the mean loss is `loss_db`."""
         return self.reference_m * 10 ** min((loss_db - self.reference_db) / (10 * self.exponent), 100)
 
 
 class Powers(NamedTuple):
     """Who hears each sender: the entries from `starts[sender]` up to `starts[sender + 1]`, by receiver.
 
-    Every neighbour is among them. The others have the direction `NO_LINK`: they are only disturbed.
+    Every neighbour is among them. The others have the direction `NO_LINK`, and only get interference.
     """
 
     starts: np.ndarray
@@ -60,7 +60,7 @@ def received_powers(
     seed: int,
     longest_link_m: float | None = None,
 ) -> Powers:
-    """The power at which each node hears each other, from the best that the topology knows.
+    """Return the power at which each node hears each other, from the best data that the topology has.
 
     - Measured links have their measured strength, but no less than the fade margin above the sensitivity:
       their delivery ratios already hold what noise loses, so the error curve must add collisions only.
@@ -68,18 +68,18 @@ def received_powers(
       have no unit, so by default its longest link has just the fade margin.
     - With neither, neighbours hear each other at the fade margin, and no others do.
     """
-    sound_dbm = sensitivity_dbm + FADE_MARGIN_DB
+    reliable_dbm = sensitivity_dbm + FADE_MARGIN_DB
     if topology.measured is not None:
         pairs, strength_dbm = topology.measured.heard_pairs()
-        return _by_sender(topology, pairs, np.fmax(strength_dbm, sound_dbm))
+        return _by_sender(topology, pairs, np.fmax(strength_dbm, reliable_dbm))
     if topology.positions is None or not len(topology.links):
         if longest_link_m is not None and len(topology.links):
             raise InputError("radio.longest_link_m needs a topology whose nodes have positions")
         pairs = topology.links
-        power_dbm = np.full(len(pairs), sound_dbm)
+        power_dbm = np.full(len(pairs), reliable_dbm)
     else:
         if longest_link_m is None and topology.metres is None:
-            longest_link_m = path_loss.reach_m(send_dbm - sound_dbm)
+            longest_link_m = path_loss.reach_m(send_dbm - reliable_dbm)
         points = _in_metres(topology, topology.positions, longest_link_m)
         reach_m = path_loss.reach_m(send_dbm - sensitivity_dbm + _NEGLIGIBLE_DB)
         pairs = _pairs_in_earshot(points, reach_m, topology.links)
@@ -96,7 +96,7 @@ def _in_metres(topology: Topology, positions: np.ndarray, longest_link_m: float 
 
 
 def _pairs_in_earshot(points: np.ndarray, reach_m: float, links: np.ndarray) -> np.ndarray:
-    """The links, and all other pairs within reach: each once, and sorted."""
+    """Return the links and all other pairs within reach, each once and sorted."""
     n = len(points)
     index = KDTree(points)
     if (count := (index.count_neighbors(index, reach_m) - n) // 2) > MAX_PAIRS:

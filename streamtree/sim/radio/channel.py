@@ -1,4 +1,4 @@
-"""What becomes of one message's frames on lossy links."""
+"""The ideal link's kernel, which draws the losses and retransmissions of one message's frames."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ HEARD_BYTES, ACKS_SENT, FRAMES_HEARD, FRAMES_CONFIRMED, TRANSMISSIONS, _GOT, _AW
 
 
 class Frames(NamedTuple):
-    """A message as it is cut up, and how often each frame may be tried."""
+    """The frames of one message, and how often each frame may be tried."""
 
     n_frames: int
     full_bytes: int
@@ -28,10 +28,13 @@ class Frames(NamedTuple):
 def transmit(
     losses: Losses, frames: Frames, routes: np.ndarray, now_s: float, outcome: np.ndarray
 ) -> tuple[int, int, int]:
-    """Send over `routes`, a direction for each recipient. Returns bytes sent, acks awaited and acks heard.
+    """Send a message to each recipient over its link direction in `routes`, and fill in `outcome`.
 
-    A frame is repeated until every recipient has acknowledged it. One that has not, after the last try,
-    is left out of the remaining frames.
+    A frame is retransmitted until every recipient has acknowledged it. A recipient that still has not after
+    the last try is left out of the remaining frames.
+
+    Returns:
+        The bytes sent, the number of acknowledgements that were waited for, and the number that were heard.
     """
     sent_bytes = acks_awaited = acks_heard = 0
     for frame in range(frames.n_frames):

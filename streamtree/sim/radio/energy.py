@@ -16,22 +16,25 @@ from streamtree.sim.topology.graph import Topology
 NOMINAL_MAH = 2500.0
 _COULOMBS_PER_MAH = 3.6
 _DAY_S = 86_400.0
-# A battery with less than this share left is empty, so that rounding cannot put that off for ever.
-_DREGS = 1e-9
+# A battery with less than this share left is empty, or rounding could delay its end for ever.
+_EMPTY_SHARE = 1e-9
 
 
 class PowerSupply(NamedTuple):
-    """What the radios draw, and what each node has to draw on."""
+    """The power that a radio draws in each state, and each node's battery."""
 
     power_w: dict[RadioState, float]
-    idle_w: float | None  # of a battery node without traffic; None where only traffic is counted
+    idle_w: float | None  # of a battery node without traffic; None on the ideal link, where idling is free
     battery_j: np.ndarray  # infinite on the mains, or where none was given
     on_mains: np.ndarray
-    nominal_j: float
+    nominal_j: float  # the battery that lifetimes assume where none was given
 
 
 def power_supply(radio: RadioSettings, topology: Topology, sink: int | None = None) -> PowerSupply:
-    """A sink that was named is on the mains, unless it has a battery of its own or `mains` says who is."""
+    """Work out every node's power supply.
+
+    The `sink` is on the mains, unless it has a battery of its own or the settings list the mains nodes.
+    """
     j_per_mah = _COULOMBS_PER_MAH * radio.volts
     battery_j = np.full(len(topology), radio.battery_j or (radio.battery_mah or math.inf) * j_per_mah)
     has_own = np.zeros(len(topology), bool)
@@ -48,11 +51,11 @@ def power_supply(radio: RadioSettings, topology: Topology, sink: int | None = No
     if len(both := np.flatnonzero(on_mains & has_own)):
         raise InputError(f"node {topology.names[both[0]]} is in both radio.mains and radio.batteries")
     battery_j[on_mains] = math.inf
-    return PowerSupply(*_draws(radio), battery_j, on_mains, NOMINAL_MAH * j_per_mah)
+    return PowerSupply(*_power_draws(radio), battery_j, on_mains, NOMINAL_MAH * j_per_mah)
 
 
-def _draws(radio: RadioSettings) -> tuple[dict[RadioState, float], float | None]:
-    """The watts of each state, and of an idle radio."""
+def _power_draws(radio: RadioSettings) -> tuple[dict[RadioState, float], float | None]:
+    """Return the watts of each state, and the mean watts of an idle radio."""
     if isinstance(radio, Radio):
         return {RadioState.SENDING: radio.send_w, RadioState.RECEIVING: radio.receive_w}, None
 
@@ -86,7 +89,7 @@ class EnergyMeter:
         self._link_layer = link_layer
         self._clock = link_layer.clock
         self._on_empty = on_empty
-        self._safe_until_s = 0.0  # no battery can be empty before
+        self._safe_until_s = 0.0  # no battery can be empty before this time
         self._alarm_s = math.inf
         if np.isinf(supply.battery_j).all():
             return
@@ -97,16 +100,17 @@ class EnergyMeter:
             self._set_alarm(0.0)
 
     def used_j(self, node: int | None = None) -> Any:
-        """By one node so far. Without a node, an array of all."""
+        """Return the joules that one node has used so far, or without a node an array for all."""
         return sum(self.used_in_j(state, node) for state in self.supply.power_w)
 
     def used_in_j(self, state: RadioState, node: int | None = None) -> Any:
+        """Return the part of `used_j` that was spent in one state."""
         return self.supply.power_w.get(state, 0.0) * self._link_layer.seconds_in(state, node)
 
     def lifetime_days(self) -> np.ndarray:
-        """How long each node's battery lasts at its mean power while on, or when it did run out.
+        """Return how long each battery lasts at its node's mean power while on, or when it did run out.
 
-        It is NaN on the mains, for a node that has used nothing, and where only traffic is counted.
+        It is NaN on the mains, for a node that has used nothing, and on the ideal link.
         """
         supply = self.supply
         lifetime_s = np.full(len(supply.battery_j), np.nan)
@@ -122,14 +126,14 @@ class EnergyMeter:
         self.empty_at_s[node] = self._clock.now
         self._on_empty(node)
 
-    # Where only traffic costs energy, those who took part in it are checked.
+    # On the ideal link only traffic costs energy, so only the nodes that took part in it are checked.
 
     def _check_batteries_of(self, nodes: Iterable[int]) -> None:
         for node in nodes:
             if self._link_layer.is_on[node] and self.used_j(node) >= self.supply.battery_j[node]:
                 self._switch_off(node)
 
-    # Where time costs energy too, all are checked, but only when one could be empty.
+    # On a real radio idling costs energy too. All nodes are checked, at the earliest time one could be empty.
 
     def _note_activity(self, nodes: Iterable[int]) -> None:
         self._set_alarm(max(self._safe_until_s, self._clock.now))
@@ -145,7 +149,7 @@ class EnergyMeter:
         supply = self.supply
         now_s = self._clock.now
         left_j = supply.battery_j - self.used_j()
-        is_empty = np.isfinite(left_j) & (left_j <= _DREGS * supply.battery_j)
+        is_empty = np.isfinite(left_j) & (left_j <= _EMPTY_SHARE * supply.battery_j)
         for node in np.flatnonzero(is_empty).tolist():
             if node not in self.empty_at_s:
                 self._switch_off(node)
@@ -158,6 +162,6 @@ class EnergyMeter:
             self._set_alarm(max(now_s + least_j / supply.idle_w, math.nextafter(now_s, math.inf)))
 
     def note_restart(self) -> None:
-        """A node that was off draws on its battery again."""
+        """Check the batteries anew, as a node that was off draws on its own again."""
         if self._link_layer.on_activity == self._note_activity:
             self._set_alarm(self._clock.now)

@@ -1,7 +1,7 @@
 """The ideal link layer: frames, loss and repeats, but no contention.
 
-Senders never collide or back off, a radio hears while it sends, and one frame can be acknowledged by
-many. So nothing that happens later can affect a message, and its whole fate is settled as it is sent.
+Senders never collide or back off, a radio hears while it sends, and several neighbours can acknowledge one
+frame. So nothing that happens later can affect a message, and its outcome is drawn at the moment of sending.
 """
 
 import random
@@ -20,8 +20,8 @@ from streamtree.sim.radio.settings import Radio
 from streamtree.sim.topology.graph import Topology
 
 _ADDRESS_BYTES = 2
-# What becomes of one sending of a message: its airtime, those who get all of it, and the sender's reports.
-_Fate = tuple[float, Sequence[int], Sequence[LinkReport]]
+# The result of sending a message once: its airtime, the nodes that get all of it, and the sender's reports.
+_Outcome = tuple[float, Sequence[int], Sequence[LinkReport]]
 
 
 class IdealLinkLayer(LinkLayer):
@@ -45,7 +45,7 @@ class IdealLinkLayer(LinkLayer):
         self._queues: list[deque[Send]] = [deque() for _ in range(n_nodes)]
         self._free_at_s = [0.0] * n_nodes
         self._last_arrival_s = [0.0] * n_nodes
-        self._boots = [0] * n_nodes  # what a radio set going before it was switched off is void
+        self._boots = [0] * n_nodes  # events carry this count, so those from before a switch-off are ignored
 
     def send(self, sender: int, message: Send) -> None:
         queue = self._queues[sender]
@@ -72,7 +72,7 @@ class IdealLinkLayer(LinkLayer):
         return backlog
 
     def seconds_in(self, state: RadioState, node: int | None = None) -> np.ndarray | float:
-        """Only traffic takes time: this radio neither listens nor overhears."""
+        """Return the time spent sending or receiving, or else 0: this radio never listens or overhears."""
         if state not in (RadioState.SENDING, RadioState.RECEIVING):
             return np.zeros(len(self.is_on)) if node is None else 0.0
         counted = self._traffic.sent_bytes if state is RadioState.SENDING else self._traffic.received_bytes
@@ -93,14 +93,14 @@ class IdealLinkLayer(LinkLayer):
         radio = self._radio
         boot = self._boots[sender]
         recipients = self._neighbours[sender] if message.to is None else message.to
-        airtime_s, heard_by, reports = self._settle(sender, message, recipients)
+        airtime_s, heard_by, reports = self._send_frames(sender, message, recipients)
         self._traffic.messages += 1
         self._traffic.messages_lost += message.to is not None and len(heard_by) < len(recipients)
         delay_s = self._delay_s(sender, airtime_s, now_s)
         self.clock.call_after(delay_s, self._arrive, sender, boot, message.payload, heard_by, reports)
 
         if radio.duplicate and self._random.random() < radio.duplicate:
-            again_s, heard_again_by, _ = self._settle(sender, message, recipients)
+            again_s, heard_again_by, _ = self._send_frames(sender, message, recipients)
             airtime_s += again_s
             delay_s += again_s
             delay_s += radio.reorder_delay_s * self._random.random()
@@ -111,19 +111,19 @@ class IdealLinkLayer(LinkLayer):
             self.on_activity([sender, *recipients])
 
     def _delay_s(self, sender: int, airtime_s: float, now: float) -> float:
-        """From now until a message arrives."""
+        """Return the time from now until a message arrives."""
         radio = self._radio
         delay_s = airtime_s + radio.latency_s + radio.jitter_s * self._random.random()
         if radio.reorder and self._random.random() < radio.reorder:
             return delay_s + radio.reorder_delay_s * self._random.random()
-        # Jitter must not let it overtake the message before.
+        # Jitter must not let this message overtake the previous one.
         if now + delay_s <= self._last_arrival_s[sender]:
             delay_s = self._last_arrival_s[sender] - now + self._byte_s
         self._last_arrival_s[sender] = now + delay_s
         return delay_s
 
-    def _settle(self, sender: int, message: Send, recipients: tuple[int, ...]) -> _Fate:
-        """Cut a message into frames, and count them all."""
+    def _send_frames(self, sender: int, message: Send, recipients: tuple[int, ...]) -> _Outcome:
+        """Cut a message into frames, draw their losses, and add their bytes to the traffic."""
         size = len(message.payload)
         degree = len(self._neighbours[sender])
         # A header names one neighbour or all. Any other choice costs a list, or a bit for each neighbour.
@@ -133,12 +133,12 @@ class IdealLinkLayer(LinkLayer):
         size += n_frames * self._radio.header_bytes
         acknowledged = message.to is not None
         if self._lossless and not self.cuts and all(map(self.is_on.__getitem__, recipients)):
-            return self._settle_without_loss(sender, recipients, size, n_frames, acknowledged)
-        return self._settle_with_loss(sender, message, recipients, size, n_frames)
+            return self._send_frames_without_loss(sender, recipients, size, n_frames, acknowledged)
+        return self._send_frames_with_loss(sender, message, recipients, size, n_frames)
 
-    def _settle_without_loss(
+    def _send_frames_without_loss(
         self, sender: int, recipients: tuple[int, ...], size: int, n_frames: int, acknowledged: bool
-    ) -> _Fate:
+    ) -> _Outcome:
         sent = self._traffic.sent_bytes
         received = self._traffic.received_bytes
         ack_bytes = n_frames * self._radio.ack_bytes if acknowledged else 0
@@ -149,9 +149,9 @@ class IdealLinkLayer(LinkLayer):
         received[sender] += ack_bytes * len(recipients)
         return (size + ack_bytes * len(recipients)) * self._byte_s, recipients, ()
 
-    def _settle_with_loss(
+    def _send_frames_with_loss(
         self, sender: int, message: Send, recipients: tuple[int, ...], size: int, n_frames: int
-    ) -> _Fate:
+    ) -> _Outcome:
         radio = self._radio
         acknowledged = message.to is not None
         frames = channel.Frames(
@@ -187,6 +187,7 @@ class IdealLinkLayer(LinkLayer):
         return (sent_bytes + acks_awaited * radio.ack_bytes) * self._byte_s, heard_by, reports
 
     def _route(self, sender: int, recipient: int) -> int:
+        """Return the link's direction, or `NO_LINK` if the recipient is off or the link is cut."""
         direction = self._direction_to[sender][recipient]
         return direction if self.is_on[recipient] and direction // 2 not in self.cuts else NO_LINK
 
@@ -199,7 +200,7 @@ class IdealLinkLayer(LinkLayer):
             if self.is_on[recipient]:
                 self.users[recipient].receive(sender, payload)
         for report in reports:
-            # What the sender does about each of these may empty its battery.
+            # The sender's reaction to one report may empty its battery before the next.
             if boot == self._boots[sender]:
                 self.users[sender].link_report(report)
             if boot == self._boots[sender] and not report.delivered:

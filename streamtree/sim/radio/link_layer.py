@@ -1,7 +1,7 @@
 """The boundary between hosts and the radio.
 
-A host hands whole messages to a link layer, and hears of whole messages from it. Frames, repeats and
-the time that they take lie below, so a new link layer needs no change to a host or a protocol.
+A host hands whole messages to a link layer, and receives whole messages from it. Frames, retransmissions
+and their timing are the link layer's affair, so a new one needs no change to a host or a protocol.
 """
 
 from abc import ABC, abstractmethod
@@ -42,26 +42,26 @@ class LossCause(Enum):
 
 
 class LinkUser(Protocol):
-    """What a link layer calls at a node's host. It calls none whose radio is off."""
+    """The methods that a link layer calls on a node's host, and only while that node's radio is on."""
 
     def receive(self, sender: int, payload: bytes) -> None:
-        """A whole message has come."""
+        """Take a whole message from a neighbour."""
 
     def link_report(self, report: LinkReport) -> None:
-        """The link layer is done with one named recipient of a message from this host, for good or ill."""
+        """Take the result of sending a message to one named recipient, whether or not it arrived."""
 
     def undelivered(self, neighbour: int) -> None:
-        """The link layer has given up on one recipient of a message from this host."""
+        """Note that the link layer has given up on sending a message to this neighbour."""
 
 
 @dataclass
 class Traffic:
-    """All that has been on the air so far, with headers, acknowledgements and repeats."""
+    """Counts of everything that has been on the air, with headers, acknowledgements and retransmissions."""
 
     sent_bytes: list[int]  # by each node
     received_bytes: list[int]
     messages: int = 0
-    messages_lost: int = 0  # those that some named recipient did not get
+    messages_lost: int = 0  # messages that some named recipient did not get
 
 
 class LinkLayer(ABC):
@@ -75,9 +75,9 @@ class LinkLayer(ABC):
         self.clock = clock
         self._traffic = Traffic([0] * n_nodes, [0] * n_nodes)
         self.is_on = [True] * n_nodes
-        self.cuts: Counter[int] = Counter()  # for each link that is down, the faults that hold it down
+        self.cuts: Counter[int] = Counter()  # for each link that is down, how many faults hold it down
         self.users: Sequence[LinkUser] = ()
-        # Called with the nodes whose radios have just worked, if anything minds their batteries.
+        # Called with the nodes whose radios have just been busy. The energy meter sets it to watch batteries.
         self.on_activity: Callable[[Iterable[int]], None] | None = None
 
     @property
@@ -89,14 +89,14 @@ class LinkLayer(ABC):
         """Queue a message for the sender's neighbours. Its outcome comes later, through `users`."""
 
     def switch_off(self, node: int) -> None:
-        """The node stops hearing, and what it had queued or on the air is lost."""
+        """Turn a node's radio off. Whatever it had queued or on the air is lost."""
         self.is_on[node] = False
 
     def switch_on(self, node: int) -> None:
         self.is_on[node] = True
 
     def cut(self, links: Iterable[int]) -> None:
-        """Nothing crosses these links until each has been healed as often as it was cut."""
+        """Block these links, until each has been healed as often as it was cut."""
         self.cuts += Counter(set(links))
 
     def heal(self, links: Iterable[int]) -> None:
@@ -104,12 +104,12 @@ class LinkLayer(ABC):
 
     @abstractmethod
     def backlog_s(self) -> np.ndarray:
-        """For each node, the least airtime that it needs for what it has already been given to send."""
+        """Return for each node the least airtime that its queued messages need."""
 
     @abstractmethod
     def seconds_in(self, state: RadioState, node: int | None = None) -> np.ndarray | float:
-        """How long a node's radio has been in a state so far. Without a node, an array of all."""
+        """Return how long one node's radio has been in a state, or without a node an array for all."""
 
     def lost_frames(self) -> dict[LossCause, np.ndarray]:
-        """Each sender's lost frames so far. It is empty if the link layer does not tell causes apart."""
+        """Return each sender's lost frames by cause, or nothing if this link layer does not track causes."""
         return {}

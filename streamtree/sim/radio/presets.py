@@ -1,4 +1,4 @@
-"""The link layer that a preset stands for, and what follows from it before a run."""
+"""Builds the link layer for a radio's settings, and works out its capacity before a run."""
 
 import logging
 
@@ -24,27 +24,28 @@ _log = logging.getLogger("streamtree")
 def make_link_layer(
     clock: Clock, topology: Topology, radio: RadioSettings, seed: int, supply: PowerSupply, traces: bool
 ) -> LinkLayer:
+    """Build the preset's link layer. With `traces`, a real radio records every frame."""
     if isinstance(radio, Radio):
         return IdealLinkLayer(clock, topology, radio, seed)
     return StandardLinkLayer(clock, topology, radio, seed, np.flatnonzero(supply.on_mains), traces)
 
 
 def bytes_per_period(radio: RadioSettings, period_s: float) -> float:
-    """The payload that one node can send in a period, if no other does."""
+    """Return the payload bytes that one node can send in a period, if no other node sends."""
     if isinstance(radio, Radio):
         return period_s / radio._byte_s * radio._payload_bytes / radio.frame_bytes
     return period_s * payload_bytes_per_s(radio)
 
 
 def duty_cycle_budget(radio: RadioSettings, period_s: float) -> float | None:
-    """The bytes a period that a duty cycle leaves room for, or None if there is no such limit."""
+    """Return the bytes in a period that the duty cycle allows, or None if there is no such limit."""
     if isinstance(radio, LoRa) and radio.duty_cycle < 1:
         return _BUDGET_SHARE * bytes_per_period(radio, period_s)
     return None
 
 
 def warn_of_weak_links(topology: Topology, radio: RadioSettings, seed: int) -> None:
-    """Positions in another unit than metres would otherwise give a silent network, with no word of why."""
+    """Warn of links below the sensitivity, which often mean that the positions are not in metres."""
     if isinstance(radio, Radio):
         return
     powers = powers_of(topology, radio, seed)

@@ -19,7 +19,7 @@ Decibels = Annotated[float, Meta(ge=-300, le=300)]
 Bytes = Annotated[int, Meta(ge=0, le=65_535)]
 Name = int | str
 
-# Regulators allow these bands a watt at most.
+# Regulators allow at most a watt in these bands.
 _MOST_SEND_DBM = 30.0
 
 
@@ -31,7 +31,7 @@ class LinkLoss(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Battery(Struct, frozen=True, forbid_unknown_fields=True):
-    """What some nodes have in place of the battery that all others have."""
+    """A battery for some nodes, in place of the one that all others have."""
 
     nodes: tuple[Name, ...]
     mah: Positive | None = None
@@ -48,7 +48,7 @@ class AnyRadio(Struct, frozen=True, forbid_unknown_fields=True, tag_field="prese
     loss: Chance = 0.0
     loss_by_distance: bool = False  # `loss` is then that of the longest link, and falls with length squared
     link_losses: tuple[LinkLoss, ...] = ()
-    # The mean run of lost frames. With None, losses are independent.
+    # The mean length of a burst of lost frames, in Gilbert's two-state model. None makes losses independent.
     burst_frames: Annotated[float, Meta(ge=1, le=1e9)] | None = None
 
     battery_j: Positive | None = None
@@ -69,12 +69,13 @@ class Radio(AnyRadio, frozen=True, tag="ideal"):
     frame_bytes: Annotated[int, Meta(ge=1)] = 127
     header_bytes: Annotated[int, Meta(ge=0)] = 17
     ack_bytes: Annotated[int, Meta(ge=0)] = 11
-    max_tries: Tries = 100
+    max_tries: Tries = 100  # for each frame
     # A neighbour that does not answer a message's first frame is probably gone, so it is given up sooner.
     first_frame_tries: Tries = 24
     latency_s: NotNegative = 0.005
     jitter_s: NotNegative = 0.002
 
+    # The chances that a message is sent twice, and that it is held up by at most the delay.
     duplicate: Chance = 0.0
     reorder: Chance = 0.0
     reorder_delay_s: NotNegative = 0.5
@@ -108,18 +109,18 @@ class _Standard(AnyRadio, frozen=True):
     ack_bytes: Annotated[int, Meta(ge=1, le=65_535)] = 11
     min_backoff_exponent: Exponent = 3
     max_backoff_exponent: Exponent = 5
-    retries: Repeats = 3
-    resends: Repeats = 5  # of a frame that the MAC has given up on
+    retries: Repeats = 3  # by the MAC, of a frame that is not acknowledged
+    resends: Repeats = 5  # after a random pause, of a frame that the MAC has given up on
     queue_messages: Annotated[int, Meta(ge=1)] = 64
 
     send_dbm: Decibels = 0.0
     sensitivity_dbm: Annotated[float, Meta(ge=-300, lt=0)] | None = None
-    # Castalia's path loss.
+    # The log-distance path loss of the simulator Castalia.
     reference_loss_db: Decibels = 55.0
     reference_m: Positive = 1.0
     path_loss_exponent: Annotated[float, Meta(ge=1, le=10)] = 2.4
     shadowing_db: Annotated[float, Meta(ge=0, le=50)] = 4.0
-    longest_link_m: Positive | None = None
+    longest_link_m: Positive | None = None  # scales the positions, so that the longest link is this long
 
     # A radio that always listens empties two AA cells within days, whatever it sends.
     listening: Literal["always", "low-power"] = "low-power"
@@ -160,12 +161,12 @@ class _Standard(AnyRadio, frozen=True):
 
     @property
     def _sensitivity_dbm(self) -> float:
-        """The figure that is usually given for a CC2420."""
+        """The sensitivity, by default the figure that is usually given for a CC2420."""
         return -95.0 if self.sensitivity_dbm is None else self.sensitivity_dbm
 
     @property
     def _check_s(self) -> float:
-        """At 8 checks a second this is 0.6% of the time, the middle of what ContikiMAC takes."""
+        """The length of a channel check. Eight a second take 0.6% of the time, as in ContikiMAC."""
         return self.check_s or 0.00075
 
 
@@ -173,7 +174,7 @@ class Ieee802154(_Standard, frozen=True, tag="802.15.4"):
     """IEEE 802.15.4 at 2.4 GHz, without beacons."""
 
     bits_per_s: Positive = 250_000.0
-    backoffs: Repeats = 4  # after the first, while the channel is busy
+    backoffs: Repeats = 4  # further back-offs after the first, while the channel is busy
     carrier_sense_db: Decibels = 0.0  # a channel is busy from this far above the sensitivity
 
 
@@ -194,7 +195,7 @@ class LoRa(_Standard, frozen=True, tag="lora"):
     max_backoff_exponent: Exponent = 8
     resends: Repeats = 1
     send_dbm: Decibels = 14.0
-    # LoRaSim's path loss.
+    # The path loss of the simulator LoRaSim, which reaches only about 140 m at spreading factor 7.
     reference_loss_db: Decibels = 127.41
     reference_m: Positive = 40.0
     path_loss_exponent: Annotated[float, Meta(ge=1, le=10)] = 2.08
@@ -204,20 +205,20 @@ class LoRa(_Standard, frozen=True, tag="lora"):
 
     @property
     def _frame_bytes(self) -> int:
-        """The MAC payload that Europe allows, with a byte before it and a checksum of four behind."""
+        """The longest frame: the MAC payload that Europe allows, a header byte, and a 4-byte checksum."""
         mac_payload_bytes = {7: 230, 8: 230, 9: 123}.get(self.spreading_factor, 59)
         return mac_payload_bytes + 5 if self.frame_bytes is None else self.frame_bytes
 
     @property
     def _sensitivity_dbm(self) -> float:
-        """Thermal noise, a noise figure of 6 dB, and the ratio to noise that the spreading factor needs."""
+        """The sensitivity: thermal noise, plus a 6 dB noise figure, plus the spreading factor's SNR."""
         noise_dbm = -174 + 10 * math.log10(self.bandwidth_hz) + 6
         needed_db = -7.5 - 2.5 * (self.spreading_factor - 7)
         return noise_dbm + needed_db if self.sensitivity_dbm is None else self.sensitivity_dbm
 
     @property
     def _check_s(self) -> float:
-        """Detecting a preamble takes about two symbols."""
+        """The length of a channel check. Detecting a preamble takes about two symbols."""
         return self.check_s or 2 * 2**self.spreading_factor / self.bandwidth_hz
 
 
@@ -227,7 +228,7 @@ _PRESETS = ("ideal", "802.15.4", "lora")
 
 
 def radio_table(value: Any) -> Any:
-    """A preset's name is short for a table that holds only that."""
+    """Return a `radio` setting as a table. A preset's bare name stands for a table with only that key."""
     if isinstance(value, str):
         value = {"preset": value}
     if not isinstance(value, Mapping) or value.get("preset") is None:
@@ -239,7 +240,7 @@ def radio_table(value: Any) -> Any:
 
 
 def keys_to_keep(old: Mapping[str, Any], new: Mapping[str, Any]) -> Mapping[str, Any]:
-    """What stays of a table when `new` is laid over it. One preset's own keys would misdescribe another."""
+    """Return the keys of `old` to merge with `new`: only the common ones if `new` changes the preset."""
     if "preset" in old and new.get("preset") not in (None, old["preset"]):
         return {key: value for key, value in old.items() if key in AnyRadio.__struct_fields__}
     return old

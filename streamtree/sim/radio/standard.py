@@ -1,9 +1,11 @@
-"""The link layer of the standards' radios: queues of messages above the compiled air.
+"""The link layer for IEEE 802.15.4 and LoRa: each node's queue of messages, above the compiled MAC.
 
-Only a frame to one recipient can be acknowledged, so a message to several goes to each in turn.
+Only a frame to one recipient can be acknowledged, so a message to several goes to each in turn. A node that
+restarts has lost the fragments that it had. It still acknowledges the rest, so the sender never finds out.
 
-SimPy stays the clock. The air runs ahead of it only up to SimPy's next event, before which nobody can send
-or crash, and stops as soon as it has something to tell a host. A quiet air has no event at all.
+Frames are far too many to be SimPy events, so the compiled simulation in `air` has timers of its own. It runs
+ahead of SimPy up to SimPy's next event, before which no node can send or crash. It stops early when it leaves
+a *notice* for a host, such as that a message has arrived, and the notice is delivered at that time in SimPy.
 """
 
 import math
@@ -38,7 +40,7 @@ class _Outgoing:
     """A message in a queue."""
 
     payload: bytes
-    addresses: deque[int]  # that it has yet to go to; the MAC is at work on the first
+    addresses: deque[int]  # the recipients that are left; the MAC is sending to the first
     unreached: set[int]  # named recipients that do not have it
 
 
@@ -47,13 +49,13 @@ class _Queue:
     """What one node has to send. It is replaced when the node is switched off."""
 
     messages: deque[_Outgoing] = field(default_factory=deque)
-    refused: list[Send] = field(default_factory=list)  # for want of room; their sender is not yet told
+    refused: list[Send] = field(default_factory=list)  # by a full queue, and not yet reported to the sender
 
 
 class StandardLinkLayer(LinkLayer):
     """IEEE 802.15.4 or LoRa. A node's messages leave in order, and every named recipient is reported on.
 
-    With `traces`, each frame that is sent or heard is noted in `trace`, for the checker.
+    With `traces`, each frame that is sent or heard is recorded in `trace`, for tests of the MAC's rules.
     """
 
     def __init__(
@@ -76,7 +78,7 @@ class StandardLinkLayer(LinkLayer):
         self._transmissions = np.asarray(self._air.macs)["transmissions"]
         self._payload_bytes = radio._payload_bytes
         self._queues = [_Queue() for _ in range(len(topology))]
-        self._alarm_s = math.inf  # when SimPy next calls on the air
+        self._alarm_s = math.inf  # the time of the SimPy event that runs the air next
 
     def send(self, sender: int, message: Send) -> None:
         if not self.is_on[sender] or not self._neighbours[sender] or message.to == ():
@@ -143,7 +145,7 @@ class StandardLinkLayer(LinkLayer):
         mac.book_all(self._air, float(self.clock.now))
         rules = self._air.rules
         seconds = self._air.seconds.T if node is None else self._air.seconds[node]
-        # Checks of an empty channel are not played one by one: they are a fixed share of the dozing.
+        # Checks of an empty channel are not simulated one by one: they are a fixed share of the dozing time.
         checking = rules.check_s / rules.check_interval_s if rules.check_interval_s else 0.0
         match state:
             case RadioState.SENDING:
@@ -163,7 +165,7 @@ class StandardLinkLayer(LinkLayer):
         return dict(zip(LossCause, self._air.lost.T.copy(), strict=True))
 
     def frames_on_air(self) -> list[Activity]:
-        """Those that `trace` does not have yet, as far as they have come."""
+        """Return the frames that are being sent right now, which `trace` does not have yet."""
         radios = self._air.radios
         senders = np.flatnonzero(radios["transmitter"] == codes.ON_AIR).tolist()
         return [Activity(node, True, float(radios["began_s"][node]), self.clock.now) for node in senders]
@@ -174,6 +176,7 @@ class StandardLinkLayer(LinkLayer):
         return max(-(-len(payload) // self._payload_bytes), 1)
 
     def _last_bytes(self, payload: bytes) -> int:
+        """Return the size of a message's last frame, with its headers."""
         room = self._n_frames(payload) * self._payload_bytes - len(payload)
         return self._air.rules.full_bytes - room
 
@@ -190,25 +193,27 @@ class StandardLinkLayer(LinkLayer):
     def _set_alarm(self, at_s: float) -> None:
         if at_s < self._alarm_s:
             self._alarm_s = at_s
-            self.clock.call_after(max(at_s - self.clock.now, 0.0), self._ring, at_s)
+            self.clock.call_after(max(at_s - self.clock.now, 0.0), self._on_alarm, at_s)
 
-    def _ring(self, at_s: float) -> None:
+    def _on_alarm(self, at_s: float) -> None:
         if at_s == self._alarm_s:
             self._run_ahead(at_s)
 
     def _run_ahead(self, now_s: float) -> None:
-        """`now_s` is the air's own time, which may differ from SimPy's by rounding."""
+        """Advance the air up to SimPy's next event. Its own time, `now_s`, may differ by rounding."""
         at_s, n_notices = mac.advance(self._air, float(max(self.clock.peek(), now_s)))
         if n_notices:
-            self._alarm_s = -math.inf  # none is needed until these are told
+            self._alarm_s = -math.inf  # no alarm is needed until these notices are delivered
             notices = self._notices[:n_notices].tolist()
             queues = [self._queues[sender] for _, _, sender, _ in notices]
-            self.clock.call_after(max(at_s - self.clock.now, 0.0), self._tell, notices, queues, at_s)
+            self.clock.call_after(
+                max(at_s - self.clock.now, 0.0), self._deliver_notices, notices, queues, at_s
+            )
         else:
             self._alarm_s = math.inf
             self._set_alarm(at_s)
 
-    def _tell(self, notices: list[tuple], queues: list[_Queue], now_s: float) -> None:
+    def _deliver_notices(self, notices: list[tuple], queues: list[_Queue], now_s: float) -> None:
         for notice, queue in zip(notices, queues, strict=True):
             self._act_on(notice, queue, now_s)
         self._run_ahead(now_s)
@@ -227,7 +232,7 @@ class StandardLinkLayer(LinkLayer):
             self._finish(sender, queue)
 
     def _finish(self, sender: int, queue: _Queue) -> None:
-        """The MAC is done with one address. It gets its next task, and the host its reports."""
+        """Give the MAC its next recipient or message, and report the finished one to the host."""
         message = queue.messages[0]
         address = message.addresses.popleft()
         reports = []
@@ -239,7 +244,7 @@ class StandardLinkLayer(LinkLayer):
         if not message.addresses:
             queue.messages.popleft()
             self._traffic.messages_lost += bool(message.unreached)
-            # Told at once, a node that answers by sending again would never let time pass.
+            # Refusals are reported only now, or a node that reacts by resending would never let time pass.
             for payload, to in queue.refused:
                 reports += [LinkReport(neighbour, payload, 0, 0, False) for neighbour in to or ()]
             queue.refused.clear()

@@ -1,4 +1,13 @@
-"""IEEE 802.15.4 and LoRa in numbers: from a preset's settings to the rules that the air's kernels follow."""
+"""The constants of IEEE 802.15.4 and LoRa, and the `Rules` that follow from them and a radio's settings.
+
+IEEE 802.15.4 uses unslotted CSMA-CA. At 250 kbit/s a back-off unit is 320 µs, a channel check 128 µs, a
+turnaround 192 µs, and the wait for an acknowledgement 864 µs. A frame is followed by a gap of 640 µs, or of
+192 µs if it has up to 18 bytes. To wake a dozing radio, a sender repeats a frame for up to a check interval.
+
+LoRa uses ALOHA: a sender waits for a random number of frame times, and sends without listening. To wake a
+dozing radio it lengthens the preamble by a check interval. The duty cycle is a token bucket of airtime, which
+starts empty. Frames wait for it; an acknowledgement cannot, and is left out.
+"""
 
 import math
 from functools import partial
@@ -17,7 +26,7 @@ _TURNAROUND_TIME = 12
 _SIFS_PERIOD = 12
 _LIFS_PERIOD = 40
 _MAX_SIFS_FRAME_BYTES = 18 + 6  # with the physical layer's header
-# The sensitivity is the power at which 1% of 20-byte frames are lost, which the error curve puts here.
+# The sensitivity is the power at which 1% of 20-byte frames are lost. The error curve gives it this SNR.
 _SENSITIVITY_SNR_DB = 0.4
 _LEAST_SNR_DB = -5.0  # as in ns-3; hardly a frame survives below it
 _RESEND_PAUSE_FRAMES = 8  # long enough for two hidden senders to miss each other
@@ -28,20 +37,20 @@ _LORA_TURNAROUND_S = 0.001
 
 
 def lora_airtime_s(n_bytes: int, spreading_factor: int, bandwidth_hz: float, coding_rate: int = 5) -> float:
-    """Of a frame with eight preamble symbols, an explicit header and a CRC, coded at 4/`coding_rate`.
+    """Return a frame's airtime by Semtech's formula, with 8 preamble symbols, a header and a CRC.
 
     >>> round(lora_airtime_s(10, 7, 125_000), 6)
     0.041216
     """
     symbol_s = 2**spreading_factor / bandwidth_hz
-    # Symbols of over 16 ms carry two bits less, to bear the crystal's drift.
+    # Symbols of over 16 ms carry two bits less, to tolerate the crystal's drift.
     bits_per_symbol = spreading_factor - 2 * (symbol_s > 0.016)
     blocks = math.ceil((8 * n_bytes - 4 * spreading_factor + 44) / (4 * bits_per_symbol))
     return (12.25 + 8 + max(blocks, 0) * coding_rate) * symbol_s
 
 
 def airtimes_s(radio: StandardRadio) -> np.ndarray:
-    """A frame's time on the air, by its bytes."""
+    """Return a table of airtimes, indexed by a frame's bytes."""
     sizes = range(max(radio._frame_bytes, radio.ack_bytes) + 1)
     if isinstance(radio, Ieee802154):
         return np.array(sizes) * 8 / radio.bits_per_s
@@ -50,11 +59,12 @@ def airtimes_s(radio: StandardRadio) -> np.ndarray:
 
 
 def noise_dbm(radio: StandardRadio) -> float:
-    """The power to which the kernels' are ratios. LoRa has no error curve, so its sensitivity serves."""
+    """Return the noise floor. LoRa has no error curve here, so its sensitivity serves instead."""
     return radio._sensitivity_dbm - (_SENSITIVITY_SNR_DB if isinstance(radio, Ieee802154) else 0.0)
 
 
 def make_rules(radio: StandardRadio, traces: bool = False) -> Rules:
+    """Return the constants that the air's kernels follow for this radio."""
     airtime_s = airtimes_s(radio)
     full_s = float(airtime_s[radio._frame_bytes])
     ack_s = float(airtime_s[radio.ack_bytes])
@@ -112,12 +122,12 @@ def _csma_rules(rules: partial[Rules], radio: Ieee802154, ack_s: float, interval
 
 
 def _aloha_rules(rules: partial[Rules], radio: LoRa, longest_s: float, ack_s: float) -> Rules:
-    """An hour's airtime is at most a full bucket and what is earned in it, and these make the duty cycle."""
+    """Return LoRa's rules. A full bucket plus an hour's earnings is the airtime allowed in an hour."""
     earning_s = 0.0
     bucket_s = 0.0
     if radio.duty_cycle < 1:
         hourly_s = radio.duty_cycle * _HOUR_S
-        # The half frame is earned during the random wait.
+        # The extra half frame leaves room for the airtime that is earned during the random wait.
         bucket_s = max(_BUCKET_SHARE * hourly_s, 1.5 * longest_s + ack_s)
         if bucket_s >= hourly_s:
             raise InputError(
@@ -148,7 +158,7 @@ def _aloha_rules(rules: partial[Rules], radio: LoRa, longest_s: float, ack_s: fl
 
 
 def payload_bytes_per_s(radio: StandardRadio) -> float:
-    """What one sender gets across to one neighbour in long messages, with the channel to itself."""
+    """Return the payload rate of long messages to one neighbour, when the sender has the channel alone."""
     rules = make_rules(radio)
     frame_s = airtimes_s(radio)[rules.full_bytes]
     exchange_s = 2 * rules.turnaround_s + rules.ack_s

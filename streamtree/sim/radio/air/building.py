@@ -1,4 +1,4 @@
-"""The air of one run, put together from a topology and a radio's settings."""
+"""Builds the air's initial state from a topology and a radio's settings."""
 
 import numpy as np
 
@@ -14,6 +14,7 @@ _SEED_TAG = 0xA12
 
 
 def powers_of(topology: Topology, radio: StandardRadio, seed: int) -> Powers:
+    """Return how strongly each node hears each other with this radio."""
     return received_powers(
         topology,
         PathLoss(radio.reference_loss_db, radio.reference_m, radio.path_loss_exponent, radio.shadowing_db),
@@ -27,7 +28,7 @@ def powers_of(topology: Topology, radio: StandardRadio, seed: int) -> Powers:
 def build_air(
     topology: Topology, radio: StandardRadio, seed: int, on_mains: list[int], traces: bool
 ) -> state.Air:
-    """All radios are on and idle. Those on the mains never doze."""
+    """Build the air with all radios on and idle. The nodes `on_mains` never doze."""
     n_nodes = len(topology)
     rules = standards.make_rules(radio, traces)
     radios = _records(n_nodes, state.TRANSCEIVER)
@@ -62,5 +63,5 @@ def build_air(
 
 
 def _records(length: int, fields: np.dtype) -> np.recarray:
-    """Its fields are attributes in Python too, so that the kernels' steps can run uncompiled."""
+    """Return zeroed records whose fields are attributes in Python too, so kernels can run uncompiled."""
     return np.zeros(length, fields).view(np.recarray)

@@ -54,7 +54,7 @@ from streamtree.sim.radio.air.timers import ROOT, set_timer
 @fixed_types
 @lean_kernel
 def take_message(air: Air, node: int, to: int, n_frames: int, last_bytes: int, now_s: float) -> float:
-    """Give an idle MAC a message. Returns the time of the air's next event."""
+    """Give an idle MAC a message, and return the time of the air's next event."""
     mac = air.macs[node]
     mac.to = to
     mac.n_frames = n_frames
@@ -70,9 +70,9 @@ def take_message(air: Air, node: int, to: int, n_frames: int, last_bytes: int, n
 @fixed_types
 @lean_kernel
 def advance(air: Air, until_s: float) -> tuple[float, int]:
-    """Play events up to `until_s`, and stop after the first that leaves notices.
+    """Run events up to `until_s`, and stop after the first that leaves notices.
 
-    Returns its time and the number of notices, or else the time of the next event and 0.
+    Return that event's time and the number of notices, or else the time of the next event and 0.
     """
     n_nodes = len(air.radios)
     air.n_notices[0] = 0
@@ -102,7 +102,7 @@ def book_all(air: Air, now_s: float) -> None:
 
 
 def switch_off(air: Air, node: int, now_s: float) -> None:
-    """Break off all that a radio does. It is rare, and so is not compiled."""
+    """Break off everything that a radio is doing. This is rare, so it is not compiled."""
     radio = air.radios[node]
     if radio.transmitter == ON_AIR:
         end_frame(air, node, now_s)
@@ -129,7 +129,7 @@ def _set_mac_timer(air: Air, node: int, at_s: float) -> None:
 
 @hot_kernel
 def _step(air: Air, node: int, now_s: float) -> float:
-    """A MAC's timer is due. Returns when it is due next."""
+    """Take a MAC's next step, now that its timer is due, and return when the timer is due again."""
     rules = air.rules
     mac = air.macs[node]
     radio = air.radios[node]
@@ -143,7 +143,7 @@ def _step(air: Air, node: int, now_s: float) -> float:
         mac.resends = 0
     elif mac.step == BACKING_OFF and rules.senses_carrier:
         mac.step = SENSING
-        # As in ns-3, the assessment misses a frame that ends during it.
+        # As in ns-3, the clear channel assessment misses a frame that ends during it.
         radio.sensed_busy = False
         stay_awake(radio, air.seconds[node], now_s, now_s + rules.sensing_s)
         return now_s + rules.sensing_s
@@ -157,7 +157,7 @@ def _step(air: Air, node: int, now_s: float) -> float:
             has_failed = mac.backoffs > rules.max_backoffs
             air.lost[node, BUSY_CHANNEL] += has_failed
     elif mac.copy_began_s < mac.repeat_until_s and radio.transmitter == QUIET:
-        may_send = True
+        may_send = True  # one more copy, as the recipient may still be dozing
     else:
         mac.backoffs = 0
         mac.retries += 1
@@ -181,6 +181,7 @@ def _step(air: Air, node: int, now_s: float) -> float:
 
 @hot_kernel
 def _backoff_ends_s(air: Air, node: int, from_s: float) -> float:
+    """Draw when a back-off ends. Its unit is the standard's for CSMA-CA, and a frame's airtime for ALOHA."""
     rules = air.rules
     mac = air.macs[node]
     draw = uniform(air.losses.random_state)
@@ -195,7 +196,7 @@ def _backoff_ends_s(air: Air, node: int, from_s: float) -> float:
 
 @hot_kernel
 def _allowed_at_s(air: Air, node: int) -> float:
-    """When the duty cycle allows the frame in hand. It leaves airtime for an acknowledgement to another."""
+    """Return when the duty cycle allows the current frame, with airtime left for one acknowledgement."""
     needed_s = air.airtime_s[_frame_bytes(air, node)] + _preamble_s(air, node) + air.rules.ack_s
     return air.radios[node].bucket_empty_at_s + needed_s * air.rules.earning_s
 
@@ -208,7 +209,7 @@ def _frame_bytes(air: Air, node: int) -> int:
 
 @hot_kernel
 def _waking_s(air: Air, node: int) -> float:
-    """How long it may take to wake those whom the message is for."""
+    """Return how long it may take to wake the message's recipients."""
     to = air.macs[node].to
     return air.rules.check_interval_s if to == EVERYBODY or air.radios[to].dozes else 0.0
 
@@ -220,7 +221,7 @@ def _preamble_s(air: Air, node: int) -> float:
 
 @hot_kernel
 def _send_data(air: Air, node: int, now_s: float) -> None:
-    """Send the frame in hand, or one more copy of it."""
+    """Send the current frame, or one more copy of it."""
     rules = air.rules
     mac = air.macs[node]
     radio = air.radios[node]
@@ -243,7 +244,7 @@ def _send_data(air: Air, node: int, now_s: float) -> None:
 
 @hot_kernel
 def _acknowledge(air: Air, node: int, to: int, now_s: float) -> None:
-    """An acknowledgement does not sense the channel, and cannot wait for the duty cycle."""
+    """Send an acknowledgement at once, without sensing the channel, or drop it for the duty cycle."""
     radio = air.radios[node]
     if now_s < radio.bucket_empty_at_s + air.rules.ack_s * air.rules.earning_s:
         air.lost[node, DUTY_CYCLE] += 1
@@ -259,6 +260,7 @@ def _acknowledge(air: Air, node: int, to: int, now_s: float) -> None:
 
 @hot_kernel
 def _turn_to_send(air: Air, node: int, now_s: float) -> None:
+    """Begin the turnaround from receiving to sending, and charge the frame to the duty cycle."""
     rules = air.rules
     radio = air.radios[node]
     if radio.account == RECEIVING:
@@ -274,11 +276,11 @@ def _turn_to_send(air: Air, node: int, now_s: float) -> None:
 
 @hot_kernel
 def _finish_frame(air: Air, sender: int, now_s: float) -> None:
-    """A frame's last bit is sent. Those who got it act on it, and the sender goes on."""
+    """End a frame: let the radios that decoded it react, and move the sender to its next step."""
     rules = air.rules
     frame = air.radios[sender]
     mac = air.macs[sender]
-    succeeded = NOBODY  # the node whose frame in hand is now done
+    succeeded = NOBODY  # the node whose current frame is now done
     end_frame(air, sender, now_s)
     for at in range(air.path_starts[sender], air.path_starts[sender + 1]):
         path = air.paths[at]

@@ -1,7 +1,11 @@
-"""The physical layer: what each radio hears of the frames on the air, and what its time is booked to.
+"""The physical layer: what each radio hears of the frames on the air, and how it spends its time.
 
-A radio locks on to the first frame that it notices. All others are interference, which is judged stretch
-by stretch as it comes and goes. A radio that sends hears nothing.
+A radio locks on to the first frame that it notices, and all others are interference. A radio that sends hears
+nothing. The interference changes whenever another frame begins or ends, so the locked frame's chance of
+survival is a product over the *stretches* between those moments: by the bit error rate for IEEE 802.15.4, and
+by a capture threshold for LoRa. One draw at the frame's end decides.
+
+Each radio's time is *booked* to the account of its state, from which the energy follows.
 """
 
 import math
@@ -38,7 +42,7 @@ _CHIP_SEQUENCES = 16
 
 @hot_kernel
 def bit_error_rate(sinr: float) -> float:
-    """Of O-QPSK at 2.4 GHz, by IEEE 802.15.4's annex on coexistence."""
+    """Return the bit error rate of O-QPSK at 2.4 GHz, by IEEE 802.15.4's annex on coexistence."""
     if sinr > _FLAWLESS_SINR:
         return 0.0
     total = 0.0
@@ -51,7 +55,7 @@ def bit_error_rate(sinr: float) -> float:
 
 @hot_kernel
 def book(radio: Any, seconds: Any, now_s: float) -> None:
-    """Book a radio's time up to now. It must be called before the account or the waking hours change."""
+    """Add a radio's time up to now to its account. Call this before its state or waking time changes."""
     since_s = radio.booked_until_s
     if now_s <= since_s:
         return
@@ -80,13 +84,14 @@ def stop_receiving(radio: Any, seconds: Any, now_s: float) -> None:
 
 @hot_kernel
 def is_busy(rules: Rules, radio: Any, now_s: float) -> bool:
-    """What a clear channel assessment finds at this instant."""
+    """Return whether a clear channel assessment finds the channel busy at this instant."""
     is_sending = radio.transmitter != QUIET or now_s < radio.deaf_until_s
     return is_sending or radio.locked_on != NOBODY or radio.power >= rules.busy_power
 
 
 @hot_kernel
 def notify(notices: Any, n_notices: Any, kind: int, node: int, sender: int, began_s: float) -> None:
+    """Leave a notice for the link layer above."""
     notice = notices[n_notices[0]]
     notice.kind = kind
     notice.node = node
@@ -109,14 +114,14 @@ def begin_frame(air: Air, sender: int, now_s: float) -> None:
         is_wanted = frame.to == path.receiver or (frame.to == EVERYBODY and path.direction != NO_LINK)
         path.carries = not path.is_cut
         cause = _reach(air, sender, path, is_wanted, now_s) if path.carries else UNREACHABLE
-        # Repeats that are there to wake a radio would count one that cannot hear many times.
+        # A recipient that is off or sending counts as one loss, and not as one for each wake-up copy.
         if is_wanted and cause != NOT_LOST and not (frame.is_copy and cause in (UNREACHABLE, DEAF)):
             air.lost[sender, cause] += 1
 
 
 @hot_kernel
 def _reach(air: Air, sender: int, path: Any, is_wanted: bool, now_s: float) -> int:
-    """A frame begins at one radio. Returns why it is lost there already, if it is."""
+    """Let a new frame reach one radio. Return the cause if it is lost there at once, or else `NOT_LOST`."""
     rules = air.rules
     frame = air.radios[sender]
     radio = air.radios[path.receiver]
@@ -163,7 +168,7 @@ def _reach(air: Air, sender: int, path: Any, is_wanted: bool, now_s: float) -> i
 
 @hot_kernel
 def _judge_stretch(rules: Rules, radio: Any, now_s: float) -> None:
-    """The interference is about to change: note what it has done to the frame that the radio receives."""
+    """Update the survival chance of the frame that a radio receives, before the interference changes."""
     if radio.account != RECEIVING or now_s <= radio.judged_until_s:
         return
     interference = radio.power - radio.signal if radio.n_signals > 1 else 0.0
@@ -174,6 +179,7 @@ def _judge_stretch(rules: Rules, radio: Any, now_s: float) -> None:
 
 @hot_kernel
 def _log_survival(rules: Rules, signal: float, interference: float, stretch_s: float) -> float:
+    """Return the logarithm of the chance that a frame survives a stretch of constant interference."""
     if rules.capture_ratio > 0:
         return 0.0 if signal >= rules.capture_ratio * interference else -math.inf
     return stretch_s * rules.bits_per_s * math.log1p(-bit_error_rate(signal / (1 + interference)))
@@ -181,7 +187,7 @@ def _log_survival(rules: Rules, signal: float, interference: float, stretch_s: f
 
 @hot_kernel
 def end_frame(air: Air, sender: int, now_s: float) -> None:
-    """The sender stops, and turns round to listen. `leave_path` must follow for each of its paths."""
+    """Stop a sender, which turns round to listen. Call `leave_path` next, for each of its paths."""
     frame = air.radios[sender]
     book(frame, air.seconds[sender], now_s)
     frame.account = LISTENING
@@ -193,13 +199,13 @@ def end_frame(air: Air, sender: int, now_s: float) -> None:
 
 @hot_kernel
 def leave_path(air: Air, sender: int, path: Any, now_s: float) -> int:
-    """A frame ends at one radio. Returns RECEIVING or OVERHEARING if that was locked on to it."""
+    """Remove a frame's signal at one radio. Return its account if it was locked on, or else LISTENING."""
     if not path.carries:
         return LISTENING
     radio = air.radios[path.receiver]
     _judge_stretch(air.rules, radio, now_s)
     radio.n_signals -= 1
-    # Rounding must not leave a hum behind.
+    # Rounding errors must not leave some power behind on an empty channel.
     radio.power = max(radio.power - path.snr, 0.0) if radio.n_signals else 0.0
     if radio.locked_on != sender:
         return LISTENING
@@ -210,7 +216,7 @@ def leave_path(air: Air, sender: int, path: Any, now_s: float) -> int:
 
 @hot_kernel
 def decode(air: Air, sender: int, path: Any, now_s: float) -> bool:
-    """Draw whether a frame that its recipient followed to the end is sound."""
+    """Draw whether a frame that its recipient followed to the end is free of errors."""
     frame = air.radios[sender]
     radio = air.radios[path.receiver]
     radio.received_bytes += frame.frame_bytes

@@ -1,4 +1,4 @@
-"""All that the air's kernels read and write. Powers are ratios to the noise floor, and times are seconds."""
+"""The state that the air's kernels work on. Powers are ratios to the noise floor, and times are seconds."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from streamtree.sim.links.chains import Losses
 NOBODY = -1
 EVERYBODY = -2  # the address of a broadcast
 
-# What a radio's time is booked to. Dozing is sleep with a short look at the channel now and then.
+# The accounts that a radio's time is added to. Dozing is sleep with a short look at the channel now and then.
 N_ACCOUNTS = 6
 SENDING, RECEIVING, OVERHEARING, LISTENING, DOZING, OFF = range(N_ACCOUNTS)
 # What a transmitter is doing.
@@ -20,7 +20,7 @@ IDLE, BACKING_OFF, SENSING, TRANSMITTING, AWAITING_ACK = range(5)
 N_CAUSES = 8
 COLLISION, NOISE, LINK, DEAF, UNREACHABLE, BUSY_CHANNEL, DUTY_CYCLE, FULL_QUEUE = range(N_CAUSES)
 NOT_LOST = -1
-# What a notice tells. The last two are given only while tracing.
+# The kinds of notices for the link layer. The last two are left only while tracing.
 MESSAGE_HEARD, MESSAGE_DONE, FRAME_SENT, FRAME_HEARD = range(4)
 
 
@@ -34,7 +34,7 @@ class Rules(NamedTuple):
     turnaround_s: float
     ack_bytes: int
     ack_s: float
-    # Getting at the channel.
+    # Channel access.
     senses_carrier: bool  # CSMA-CA, or else ALOHA
     busy_power: float
     sensing_s: float
@@ -49,8 +49,8 @@ class Rules(NamedTuple):
     short_gap_s: float
     long_gap_s: float
     # The duty cycle: a bucket of airtime that fills steadily. Both are 0 where there is no limit.
-    earning_s: float  # that it takes to earn a second of airtime
-    filling_s: float  # from empty to full
+    earning_s: float  # the time that it takes to earn a second of airtime
+    filling_s: float  # the time that the bucket takes to fill
     # Fragments.
     full_bytes: int
     max_resends: int
@@ -103,13 +103,13 @@ MAC = np.dtype(
     [
         ("step", "i8"),
         ("free_at_s", "f8"),  # the end of the gap after its last frame
-        # The message in hand.
+        # The current message.
         ("to", "i8"),
         ("n_frames", "i8"),
         ("last_bytes", "i8"),
         ("frames_done", "i8"),
         ("transmissions", "i8"),
-        # The frame in hand.
+        # The current frame.
         ("backoffs", "i8"),
         ("retries", "i8"),
         ("resends", "i8"),
@@ -119,15 +119,15 @@ MAC = np.dtype(
     align=True,
 )
 
-# The way from a sender to one radio in earshot.
+# The path from a sender to one radio within range.
 PATH = np.dtype(
     [
         ("receiver", "i8"),
-        ("direction", "i8"),  # of the link, or NO_LINK for a radio that is only disturbed
+        ("direction", "i8"),  # of the link, or NO_LINK for a radio that only gets interference
         ("snr", "f8"),
         ("is_cut", "?"),
-        ("carries", "?"),  # the sender's present frame
-        ("frames_heard", "i8"),  # of the sender's message, from its first on
+        ("carries", "?"),  # whether the sender's current frame is on this path
+        ("frames_heard", "i8"),  # how many frames of the sender's message have arrived, without a gap
     ],
     align=True,
 )
@@ -149,5 +149,5 @@ class Air(NamedTuple):
     earliest: np.ndarray
     seconds: np.ndarray  # by node and account
     lost: np.ndarray  # frames, by sender and cause
-    notices: np.ndarray  # NOTICE: what the last event has for the layer above
+    notices: np.ndarray  # NOTICE: what the last event left for the link layer
     n_notices: np.ndarray  # one number

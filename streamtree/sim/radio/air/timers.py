@@ -12,7 +12,7 @@ ROOT = 1
 
 
 def make_timers(n_timers: int) -> tuple[np.ndarray, np.ndarray]:
-    """`due_s` and `earliest`, with no timer set."""
+    """Return the arrays `due_s` and `earliest`, with no timer set."""
     n_leaves = 1 << (n_timers - 1).bit_length()
     earliest = np.arange(-n_leaves, n_leaves)
     for entry in reversed(range(n_leaves)):
@@ -22,7 +22,7 @@ def make_timers(n_timers: int) -> tuple[np.ndarray, np.ndarray]:
 
 @hot_kernel
 def set_timer(due_s: np.ndarray, earliest: np.ndarray, timer: int, at_s: float) -> None:
-    """Infinity stops the timer."""
+    """Set a timer to `at_s`, or stop it if that is infinite."""
     due_s[timer] = at_s
     entry = (len(due_s) + timer) // 2
     while entry >= ROOT:
