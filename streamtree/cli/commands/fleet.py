@@ -86,7 +86,12 @@ def init(
     broker: Annotated[str | None, Option(metavar="HOST[:PORT]", help="The MQTT broker.")] = None,
     row_id: Annotated[
         str | None,
-        Option("--id", metavar="COLUMN", help="The column by which a late label names its row.", show_default="id"),
+        Option(
+            "--id",
+            metavar="COLUMN",
+            help="The column by which a late label names its row.",
+            show_default="id",
+        ),
     ] = None,
     **flags: Any,
 ) -> None:

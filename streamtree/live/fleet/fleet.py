@@ -11,6 +11,7 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree._words import listed
+from streamtree.data.task import Task
 from streamtree.live.fleet.file import FleetFile, Name, read_fleet_file
 from streamtree.protocol import Deployment, Node, Setup, find_protocol
 
@@ -105,7 +106,7 @@ class Fleet:
 
     def _check_schema(self) -> None:
         schema = self.deployment.schema
-        if not schema.classes and not schema.regression:
+        if schema.task is Task.CLASSIFICATION and not schema.classes:
             raise InputError("[deployment.schema] needs its `classes`, or `regression = true`")
         _refuse_repeats(schema.classes, "the schema has two classes")
         _refuse_repeats(schema.features, "the schema has two features named")

@@ -125,7 +125,7 @@ class LiveHost:
         self._held_cells += rows.X.size + 50
 
     def _typed(self, rows: Labelled) -> tuple[np.ndarray, np.ndarray]:
-        return rows.X, rows.y.astype(self.node.setup.deployment.schema.label_dtype)
+        return rows.X, rows.y.astype(self.node.setup.deployment.schema.task.label_dtype)
 
     def _carry_out_requests(self) -> None:
         requests = self.node.take_requests()

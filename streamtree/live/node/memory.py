@@ -10,6 +10,7 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.steps import LogSteps, remember_steps
+from streamtree.data.task import Task
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.node.folder import NodeFolder
 from streamtree.live.node.host import LiveHost
@@ -120,10 +121,13 @@ class NodeMemory:
         return model
 
     def _as_labels(self, predicted: np.ndarray) -> list[Any]:
+        """Return predictions as classes or numbers, with None where there is none."""
         schema = self.fleet.deployment.schema
-        if schema.regression:
-            return [None if np.isnan(number) else number for number in predicted.tolist()]
-        return [None if code < 0 else schema.classes[code] for code in predicted.tolist()]
+        are_labels = schema.task.is_label(predicted).tolist()
+        values = predicted.tolist()
+        if schema.task is Task.CLASSIFICATION:
+            values = [schema.classes[code] for code in values]
+        return [value if is_label else None for value, is_label in zip(values, are_labels, strict=True)]
 
     def _identify(self) -> dict[str, Any]:
         """Return the settings that must stay the same for a saved state to keep its meaning."""

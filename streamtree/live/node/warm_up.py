@@ -33,7 +33,7 @@ def warm_up(kind: type[Node], deployment: Deployment) -> None:
     for period in range(_PERIODS):
         for node in nodes:
             X = random.integers(sizes, size=(_ROWS, len(sizes))).astype(np.float64)
-            y = X[:, 0].copy() if schema.regression else X[:, 0].astype(np.int32) % len(schema.classes)
+            y = (X[:, 0] % len(schema.classes) if schema.classes else X[:, 0]).astype(schema.task.label_dtype)
             node.predict(X)
             node.adapt(X, y)
             node.observe(period, X, y)

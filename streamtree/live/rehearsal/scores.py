@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamtree.data.metrics import confusion_matrix, kappa, macro_f1
+from streamtree.data.task import Task
 from streamtree.live.fleet.file import Transport
 from streamtree.live.rehearsal.stage import Stage
 from streamtree.protocol import Send, Wake, find_protocol
@@ -83,18 +84,18 @@ def live_scores(stage: Stage, statuses: list[dict[str, Any]]) -> dict[str, Any]:
     rows = stage.world.rows
     schema = rows.schema
     codes = {label: code for code, label in enumerate(schema.classes)}
-    predicted = schema.no_labels(len(rows))
+    predicted = schema.task.no_labels(len(rows))
     n_predicted = 0
     for index in range(stage.n_nodes):
         for row, label in stage.predictions(index).items():
             n_predicted += 1
             if label is not None:
-                predicted[row] = label if schema.regression else codes[label]
+                predicted[row] = codes[label] if schema.task is Task.CLASSIFICATION else label
     if n_predicted < len(rows):
         _log.warning("the nodes fell behind, and predicted only %d rows; choose a longer --pace", n_predicted)
     is_scored = stage.world.is_scored
     y = rows.y[is_scored]
-    if schema.regression:
+    if schema.task is Task.REGRESSION:
         scores = _error_scores(stage.world.errors(predicted)[is_scored])
     else:
         scores = _class_scores(y, predicted[is_scored], stage.world.arrivals.node[is_scored], len(codes))
