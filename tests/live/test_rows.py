@@ -129,6 +129,11 @@ def test_a_header_without_the_label_holds_for_rows_without_one(take):
     assert (batch.X[:, 0].tolist(), batch.labelled.y.tolist(), counts["bad_lines"]) == ([1, 2, 3, 4], [1], 1)
 
 
+def test_a_cut_row_does_not_undo_a_new_header(take):
+    batch, _ = take("level,wind,label,note\n1,N,dry\n2,S,wet,ok\n3,N,dry,ok\n")
+    assert batch.labelled.X[:, 0].tolist() == [1, 2, 3]
+
+
 def test_a_line_is_read_as_the_file_reader_reads_it(take, tmp_path):
     text = "".join(
         f'{{"id": {row_id}, "air": {{"Temp": {temp}, "gusts": [{gust}]}}, "door": {door}, "label": "dry"}}\n'

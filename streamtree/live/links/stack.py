@@ -28,6 +28,7 @@ _log = logging.getLogger("streamtree")
 class LinkStack:
     """One node's links. Frames beyond the fleet's rate are dropped, and so retransmitted later.
 
+    The count `bytes`, which a budget limits, has whole frames without the headers of UDP, TCP or IP.
     `loss` is a share of frames to throw away as they are sent, for rehearsals.
     """
 

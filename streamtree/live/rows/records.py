@@ -40,8 +40,8 @@ class RecordReader:
     """Reads lines one by one. A line that begins with `{` or `[{` is JSON, and any other is CSV.
 
     A CSV line has the columns of the last header, or before any header those that the fleet declares. A
-    header may itself have been cut short by a power cut, so the columns before it are kept until a row shows
-    which are right.
+    header may itself have been cut short by a power cut, so the columns before it are kept until a row
+    confirms it.
     """
 
     def __init__(self, settings: InputSettings, readings: Sequence[str]) -> None:
@@ -118,12 +118,13 @@ class RecordReader:
 
     def _columns_for(self, cells: list[str]) -> list[str]:
         """Return the columns that a row fits: the last header's, or else those before that header."""
-        for columns in (self._columns, self._former_columns):
-            if len(cells) >= len(columns) and not any(cell.strip() for cell in cells[len(columns) :]):
-                # Where the header is the start of the former one, rows of both lengths can be read safely.
-                if self._columns != self._former_columns[: len(self._columns)]:
-                    self._columns = self._former_columns = columns
-                return columns
+        if _fits(cells, self._columns):
+            # A header that is the start of the former one is never confirmed, as a cut row would fit it too.
+            if self._columns != self._former_columns[: len(self._columns)]:
+                self._former_columns = self._columns
+            return self._columns
+        if _fits(cells, self._former_columns):
+            return self._former_columns
         raise InputError(f"it has {counted(len(cells), 'cell')}, and the columns are {listed(self._columns)}")
 
     def _is_header(self, cells: list[str]) -> bool:
@@ -165,6 +166,10 @@ class RecordReader:
 
     def _find_declared_name(self, name: str) -> str:
         return name if name in self._names else self._names_by_key.get(name_key(name), name)
+
+
+def _fits(cells: list[str], columns: list[str]) -> bool:
+    return len(cells) >= len(columns) and not any(cell.strip() for cell in cells[len(columns) :])
 
 
 def _is_word(cell: str) -> bool:
