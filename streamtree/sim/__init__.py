@@ -1,4 +1,15 @@
-"""The sensor network simulator."""
+"""The sensor network simulator.
+
+`simulate` takes these steps, each of which has a module:
+
+1. `scenario` checks the settings.
+2. `world` reads the rows, builds the graph, and decides which node sees which row and label, and when.
+3. `run` plays one protocol in that world on a SimPy clock. `dealing` hands out the rows, a `host` carries
+   each node's messages to the `radio`, and `faults` crashes nodes and cuts links.
+4. `results` turns the measurements into tables.
+
+`sweep` repeats a simulation over a grid of settings and seeds.
+"""
 
 from typing import TYPE_CHECKING
 

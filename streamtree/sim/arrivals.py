@@ -1,7 +1,9 @@
-"""Which node observes each row, and in which period.
+"""Decide which node observes each row, and in which period.
 
-Rows are dealt in two steps. The nodes lie side by side on a line, one unit each, in a random order. Sharing
-gives each row a stretch of that line, and the arrival process picks a point within the stretch.
+Rows that name their node are simply replayed. Other rows are dealt out in two steps. Picture the nodes side
+by side on a line, one unit each, in a random order. The `sharing` gives each row a stretch of that line: all
+of it if rows are shared evenly, or a part that depends on the row's label or a feature if they are skewed.
+The `arrivals` process then picks a point within the stretch, and the node at that point gets the row.
 """
 
 import logging
@@ -59,7 +61,7 @@ def plan_arrivals(
     skew: float = DEFAULT_SKEW,
     seed: int = 0,
 ) -> Arrivals:
-    """Replay the rows' own nodes where they have any, and otherwise deal the rows out."""
+    """Assign each row to a period and a node. Rows that name their node keep it."""
     arrivals = _choice("arrivals", arrivals, ARRIVALS)
     sharing = _choice("sharing", sharing, SHARINGS)
     if not 0 <= skew <= 1:
@@ -85,7 +87,7 @@ def plan_arrivals(
 
 
 def without_left_out_nodes(rows: Rows, topology: Topology) -> Rows:
-    """The rows, less those that the node column gives to nodes that could not be reached."""
+    """Drop the rows of the nodes that were left out of the topology as unreachable."""
     if rows.node is None or rows.node_names is None or not topology.left_out:
         return rows
     found = find_names(rows.node_names, topology.names + topology.left_out)
@@ -128,13 +130,14 @@ def side_by_side(rows: Rows) -> Rows:
 
 
 def _choice(option: str, given: str, choices: Sequence[str]) -> str:
+    """Return the one of `choices` that a user's spelling names, or refuse it."""
     if (choice := re.sub(r"[_\s]", "-", str(given).strip().casefold())) not in choices:
         raise InputError(f"{option} must be one of {', '.join(choices)}, not '{given}'.")
     return choice
 
 
 def _skewed_values(rows: Rows, sharing: str) -> np.ndarray:
-    """The value by which each row is dealt. NaN lets a row go to any node."""
+    """Return the value by which each row is dealt: its label or a feature. NaN lets it go to any node."""
     if sharing == "even":
         return np.full(len(rows.y), np.nan)
     if sharing == "label-skew":
@@ -145,9 +148,9 @@ def _skewed_values(rows: Rows, sharing: str) -> np.ndarray:
 
 
 def _feature_to_skew(rows: Rows) -> int:
-    """The first numeric feature that both rises and falls, or failing that any that varies.
+    """Return the first feature that both rises and falls, preferring numbers; or else any that varies.
 
-    One that only rises is a clock or a counter, and would hand the stream to one node after another.
+    A feature that only rises is a clock or a counter, and would hand the stream to one node after another.
     """
     varying = []
     for feature in sorted(range(rows.X.shape[1]), key=lambda f: rows.schema.categories[f] is not None):
@@ -165,10 +168,11 @@ def _feature_to_skew(rows: Rows) -> int:
 def _stretches(
     values: np.ndarray, skew: float, n: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's group, and the start and width of the group's stretch.
+    """Return each row's group, and the start and the width of that group's stretch of the line.
 
-    A share `skew` of the rows is grouped by value. Those groups divide the line in order, by their sizes, so
-    all nodes expect equal loads. The other rows form one more group, which has the whole line.
+    A share `skew` of the rows is grouped by value. These groups divide the line in the order of their values
+    and in proportion to their sizes, so all nodes expect equally many rows. The remaining rows form one more
+    group, whose stretch is the whole line.
     """
     skewed = (rng.random(len(values)) < skew) & ~np.isnan(values)
     _, by_value, sizes = np.unique(values[skewed], return_inverse=True, return_counts=True)
@@ -179,7 +183,7 @@ def _stretches(
 
 
 def _in_turn(group: np.ndarray, width: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each group's rows go round its stretch, a node at a time."""
+    """Return each row's point in its stretch, from 0 to 1, so that the nodes there take turns."""
     order = np.argsort(group, kind="stable")
     turn = np.empty_like(order)
     turn[order] = np.arange(len(group))
@@ -188,7 +192,10 @@ def _in_turn(group: np.ndarray, width: np.ndarray, rng: np.random.Generator) -> 
 
 
 def _in_bursts(starts: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
-    """A share of the rows joins one of a few bursts, each of which stays on one point for a few periods."""
+    """Return each row's point in its stretch, from 0 to 1, so that half of the rows come in bursts.
+
+    A few bursts are active at once, and each stays at one point for a few periods.
+    """
     period = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
     at_once = max(1, n // _NODES_FOR_EACH_BURST)
     lane = rng.integers(at_once, size=len(period))

@@ -8,7 +8,7 @@ from simpy.events import NORMAL
 
 
 class _Call(simpy.Event):
-    """An event that makes one call. It costs far less than a SimPy process, and a run has millions."""
+    """An event that calls one function. It is far cheaper than a SimPy process, and a run has millions."""
 
     _ok = True
     _value = None
@@ -23,9 +23,10 @@ _MAKE_THE_CALL: Any = (lambda call: call.action(*call.arguments),)
 
 
 class Clock(simpy.Environment):
-    """SimPy's environment, in seconds. What is due at one instant happens in the order it was asked for."""
+    """A SimPy environment that counts seconds. Simultaneous events happen in the order of scheduling."""
 
     def call_after(self, delay_s: float, action: Callable[..., None], *arguments: Any) -> None:
+        """Schedule the call `action(*arguments)` for `delay_s` seconds from now."""
         if delay_s < 0:
             raise ValueError(f"Negative delay {delay_s}")
         self.schedule(_Call(action, arguments), NORMAL, delay_s)

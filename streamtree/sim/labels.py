@@ -1,7 +1,7 @@
-"""When each row's label reaches the node that observed the row, if it ever does.
+"""Decide when each row's label reaches the node that observed the row, if it ever does.
 
-A label can be held back for several reasons, such as a delay and a forecast's horizon. Each reason
-makes a `Releases`, and `Releases.no_sooner_than` joins them.
+A label can be held back for several reasons, such as a delay and a forecast's horizon. Each reason gives a
+`Releases`, and `Releases.no_sooner_than` combines them.
 """
 
 from dataclasses import dataclass
@@ -21,10 +21,10 @@ _SEED_TAG = 0x1ABE  # keeps these draws apart from others that have the same see
 
 @dataclass(frozen=True, eq=False)
 class Releases:
-    """Row r's label may be used from row `from_row[r]` of the stream on, and comes in `period[r]`.
+    """When labels arrive. Row r's arrives during `period[r]`, just before row `from_row[r]` is predicted.
 
-    It is never used before its own row has been predicted. Both are `NEVER` for a label that does not come
-    by the end of the last period with rows.
+    No label arrives before its own row has been predicted. Both values are `NEVER` for a label that has not
+    arrived by the end of the last period with rows.
     """
 
     from_row: np.ndarray
@@ -32,7 +32,7 @@ class Releases:
 
     @classmethod
     def before_rows(cls, from_row: np.ndarray, arrivals: Arrivals) -> Self:
-        """Each label comes just before the given row of the stream. Past the stream's length is never."""
+        """Release each label just before the given row, or never if that is past the stream's end."""
         n_rows = len(arrivals.node)
         from_row = np.maximum(from_row, np.arange(1, n_rows + 1))
         period = np.searchsorted(arrivals.period_starts, from_row, side="left") - 1
@@ -41,7 +41,7 @@ class Releases:
 
     @classmethod
     def after_own_rows(cls, count: int, arrivals: Arrivals) -> Self:
-        """Each label comes in time for its node's row `count` later."""
+        """Release each label in time for the row that its node observes `count` rows later."""
         if count <= 1:
             return cls.before_rows(np.zeros(len(arrivals.node), np.int64), arrivals)
         by_node = np.argsort(arrivals.node, kind="stable")
@@ -55,7 +55,7 @@ class Releases:
 
     @classmethod
     def at_times(cls, release_s: np.ndarray, time_s: np.ndarray, arrivals: Arrivals) -> Self:
-        """Each label comes at a time on the rows' clock, `time_s`, and so is known to rows of that time."""
+        """Release each label at a time on the rows' clock, `time_s`. Rows of that time can use it."""
         release_s = release_s - CLOCK_TOLERANCE_S
         releases = cls.before_rows(np.searchsorted(time_s, release_s), arrivals)
         if arrivals.period_s is None:
@@ -68,24 +68,25 @@ class Releases:
 
     @classmethod
     def with_rows(cls, from_row: np.ndarray, arrivals: Arrivals) -> Self:
-        """Each label comes with the given later row, and so in that row's period, as a forecast's does."""
+        """Release each label together with the given later row, and in its period, as in a forecast."""
         period = np.searchsorted(arrivals.period_starts, from_row, side="right") - 1
         return cls(from_row, period).only(from_row < len(arrivals.node))
 
     def no_sooner_than(self, other: Self) -> Self:
+        """Return, for each label, the later of the two releases."""
         return type(self)(np.maximum(self.from_row, other.from_row), np.maximum(self.period, other.period))
 
     def only(self, kept: np.ndarray) -> Self:
-        """The labels of the rows that are not `kept` never come."""
+        """Return these releases, except that labels of rows which are not `kept` never arrive."""
         return type(self)(np.where(kept, self.from_row, NEVER), np.where(kept, self.period, NEVER))
 
     @property
     def comes(self) -> np.ndarray:
-        """For each row, whether its label ever does."""
+        """For each row, whether its label ever arrives."""
         return self.from_row != NEVER
 
     def are_prompt(self, which: np.ndarray) -> bool:
-        """Whether each row that `which` marks has its label come straight after it."""
+        """Tell whether the label of every row that `which` marks arrives straight after that row."""
         return bool((self.from_row == np.arange(1, len(which) + 1))[which].all())
 
     def in_order(self, groups: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
@@ -96,7 +97,7 @@ class Releases:
 
 
 def plan_releases(rows: Rows, arrivals: Arrivals, *, delay: Period, labelled: float, seed: int) -> Releases:
-    """A random share `labelled` of the labels come, `delay` after their rows, or at their horizon."""
+    """Release a random share `labelled` of the labels, each after the `delay` and any forecast horizon."""
     length = parse_length(0 if delay is None else delay, "label delay")
     if length < 0:
         raise InputError(f"The label delay cannot be negative, as '{delay}' is.")

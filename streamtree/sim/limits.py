@@ -1,4 +1,4 @@
-"""Refusing a run that is too large, before any of it is played."""
+"""Refuse a run that is too large, before any slow step of its set-up."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
@@ -18,14 +18,14 @@ from streamtree.sim.topology.shapes import check_shape_size, shape_name
 from streamtree.sim.topology.weights import check_weights_size
 
 MAX_NODE_PERIODS = 20_000_000
-# A node's Python objects, with its host's and its radio's.
+# The Python objects of one node, its host and its radio.
 _BYTES_A_NODE = 20_000
-# A protocol's measures of one node in one period.
+# The measurements that one protocol keeps of one node in one period.
 _BYTES_A_NODE_PERIOD = 100
 
 
 def check_declared_size(scenario: Scenario) -> None:
-    """A network that the settings alone put past the limits is refused before any row is read."""
+    """Refuse a network whose settings alone pass the limits on nodes and links. This reads no rows."""
     spec = "geometric" if scenario.topology is None else scenario.topology
     if scenario.nodes is not None and isinstance(spec, str) and (shape := shape_name(spec)):
         check_shape_size(shape, scenario.nodes, scenario.degree)
@@ -79,7 +79,10 @@ class RunSize:
 
 
 def _expected_node_bytes(setup: Setup, kinds: Sequence[type[Node]], n_rows: int) -> float:
-    """Every protocol's final models are kept. All else is held by one protocol at a time."""
+    """Estimate one node's memory.
+
+    The final models of all protocols are kept, but working memory is needed for only one protocol at a time.
+    """
     replica = replica_of(Node(setup))
     n_own_rows = n_rows // setup.n_nodes
     shared_bytes = replica.expected_bytes(n_rows, n_own_rows)

@@ -1,4 +1,4 @@
-"""A simulated network, put together."""
+"""The parts of a simulated network, connected to each other."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from streamtree.sim.radio.link_layer import LinkLayer
 
 
 class Network:
-    """A host for each node, the link layer between them, and the meter on their radios, on one clock.
+    """A host for each node, the link layer between the hosts, and an energy meter, all on one clock.
 
     Nodes reach each other only through the link layer. A node whose battery empties is switched off.
     """

@@ -1,7 +1,7 @@
 """Each node's own clock, which reads `offset + rate * true time`.
 
-A node's period k begins when its clock reads k periods. So an offset shifts both the instants at which its
-periods begin and the numbers that it gives them. Times here are in periods, unless they end in `_s`.
+A node's period k begins when its clock reads k periods. An offset therefore changes both when the node's
+periods begin and how it numbers them. Times here are in periods, unless their names end in `_s`.
 """
 
 import math
@@ -30,7 +30,7 @@ class ClockOfNode(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ClockSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    """A scenario's `[clocks]`. A node that is not in `nodes` draws its own figures, evenly up to these."""
+    """A scenario's `[clocks]`. Nodes not listed in `nodes` draw uniform values up to these limits."""
 
     offset_s: Offset = 0.0
     drift_ppm: Annotated[float, Meta(ge=0, le=_MOST_PPM)] = 0.0  # fast or slow
@@ -38,20 +38,21 @@ class ClockSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class NodeClock(NamedTuple):
-    """Turns true time into one node's periods."""
+    """Converts between true time and one node's periods."""
 
     offset: float
     rate: float
 
     def periods_beginning_in(self, period: int) -> range:
-        """The node's numbers for those of its periods that begin within a true one: mostly just one."""
+        """Return the numbers of the node's periods that begin during a true period. Usually there is one."""
         return range(self._next_number(period), self._next_number(period + 1))
 
     def wait_for(self, number: int, now: int) -> float:
-        """The true time from `now` until the node's period `number` begins."""
+        """Return the true time from `now` until the node's period `number` begins."""
         return (number - self._reading(now)) / self.rate
 
     def wait_for_next(self, now: int) -> float:
+        """Return the true time from `now` until the node's next period begins."""
         return self.wait_for(self._next_number(now), now)
 
     def _reading(self, now: int) -> float:
@@ -64,7 +65,7 @@ class NodeClock(NamedTuple):
 def plan_clocks(
     settings: ClockSettings, topology: Topology, period_s: float, seed: int
 ) -> tuple[NodeClock, ...]:
-    """A clock for each node. By default all show true time."""
+    """Return a clock for each node. By default all show true time."""
     random = np.random.default_rng([seed, _SEED_TAG])
     offset_s = settings.offset_s * random.random(len(topology))
     drift_ppm = settings.drift_ppm * random.uniform(-1, 1, len(topology))

@@ -1,4 +1,4 @@
-"""Cutting a stream into periods, by a count of rows or by time."""
+"""Cut a stream into periods, by a count of rows or by a duration."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ Period = Length
 
 
 def count_periods(period: Period, n_rows: int, time_s: np.ndarray | None) -> int:
-    """Return the number of periods that `cut_periods` makes, without listing those of a count of rows."""
+    """Return how many periods `cut_periods` would make. For a count of rows, this takes no memory."""
     length = _length_of(period)
     return (
         -(-n_rows // length) if isinstance(length, int) else len(cut_periods(period, n_rows, time_s)[0]) - 1
@@ -21,6 +21,7 @@ def count_periods(period: Period, n_rows: int, time_s: np.ndarray | None) -> int
 
 
 def _length_of(period: Period) -> int | float:
+    """Return a period as an int, which counts rows, or as a float, which counts seconds."""
     length = parse_length(DEFAULT_PERIOD_ROWS if period is None else period, "period")
     if length <= 0:
         raise InputError(f"period must be above zero, not '{period}'.")
@@ -28,7 +29,10 @@ def _length_of(period: Period) -> int | float:
 
 
 def cut_periods(period: Period, n_rows: int, time_s: np.ndarray | None) -> tuple[np.ndarray, float | None]:
-    """Where each period starts, then `n_rows`; and the period in seconds, if it is a duration."""
+    """Return the periods' boundaries, and a period's length in seconds if it is a duration.
+
+    The boundaries are the first row of each period, followed by `n_rows`.
+    """
     length = _length_of(period)
     if isinstance(length, int):
         return np.append(np.arange(0, n_rows, min(length, n_rows), dtype=np.int64), n_rows), None

@@ -1,6 +1,7 @@
-"""A whole run as data. Its keys are the arguments of `simulate`, and it is stored as TOML.
+"""All the settings of a simulation, as plain data that can be stored as TOML.
 
-A scenario of an earlier `version` is migrated as it is read, so a stored experiment keeps its settings.
+A scenario's keys are the keywords of `simulate`. A scenario of an earlier `version` is migrated as it is
+read, so a stored experiment keeps its settings.
 """
 
 import os
@@ -33,7 +34,7 @@ from streamtree.sim.radio.settings import (
 )
 from streamtree.stream.settings import REGRESSION_SETTING_NAMES, SETTING_NAMES, RegressionSettings, Settings
 
-# Stands in a stored scenario for a table, graph, matrix or class that was given from Python.
+# A stored scenario has this in place of a table, graph, matrix or class that was given from Python.
 FROM_PYTHON = "<given from Python>"
 _PATH_KEYS = ("source", "topology", "weights")
 _OBJECT_KEYS = (*_PATH_KEYS, "protocols", "period", "label_delay", "horizon")
@@ -59,8 +60,8 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     drop: tuple[Name, ...] = ()
     rows: Count | None = None
     drift: DriftKind | Drift | None = None
-    drift_delay_rows: Annotated[int, Meta(ge=0)] = 0  # for each hop from where the drift starts
-    drift_share: Chance = 1.0  # of the nodes, the nearest to where it starts
+    drift_delay_rows: Annotated[int, Meta(ge=0)] = 0  # how much later the drift reaches each further hop
+    drift_share: Chance = 1.0  # the share of the nodes that the drift reaches, nearest first
 
     topology: Any = "geometric"
     nodes: Count | None = None
@@ -86,8 +87,8 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     adaptive: bool = False
     personal: bool = True
     budget: Positive | None = None  # the mean bytes that a node may send in a period
-    aim: Literal["own", "global"] = "own"  # whose rows the advice goes by
-    predictions: bool = False  # whether the result keeps each row's
+    aim: Literal["own", "global"] = "own"  # whether the advice goes by each node's rows, or by everyone's
+    predictions: bool = False  # whether the result keeps each row's prediction
     settle_periods: Annotated[int, Meta(ge=0, le=100_000)] = 20
     max_memory_gib: Positive = 16.0
 
@@ -109,7 +110,7 @@ def is_scenario_file(source: Any) -> bool:
 
 
 def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A scenario file's keys, with its paths made independent of the working folder."""
+    """Read a scenario file's keys, unchecked. Paths become absolute, starting from the file's folder."""
     path = Path(path)
     try:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -131,7 +132,7 @@ def _check_version(version: Any, owner: str) -> None:
 
 
 def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`changes` laid over `settings`, table by table. None changes nothing."""
+    """Return `settings` with `changes` applied, table by table. A value of None changes nothing."""
     result = dict(settings)
     for key, value in changes.items():
         if isinstance(value, Struct):
@@ -155,7 +156,7 @@ def with_listening_in_radio(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def make_scenario(given: Mapping[str, Any]) -> Scenario:
-    """Absent keys get the defaults of its version. An unknown key or a bad value is refused by name."""
+    """Migrate and check the settings, and fill in defaults. A bad key or value is refused by name."""
     _check_version(given.get("version", VERSION), "the scenario")
     if "sweep" in given:
         raise InputError("the scenario has a [sweep] table: run it with `streamtree sweep`, not `simulate`")
@@ -175,7 +176,7 @@ def make_scenario(given: Mapping[str, Any]) -> Scenario:
 
 
 def scenario_toml(scenario: Scenario) -> str:
-    """Every setting that has a value, with absolute paths. What TOML cannot hold becomes `FROM_PYTHON`."""
+    """Return every setting as TOML, with absolute paths. An object from Python becomes `FROM_PYTHON`."""
     settings = msgspec.structs.asdict(scenario)
     settings["read"] = msgspec.structs.asdict(scenario.read)
     settings["tree"] = _tree_defaults(scenario.regression) | scenario.tree_settings
@@ -218,14 +219,14 @@ def _without_none(value: Any) -> Any:
 
 
 def with_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The settings, with each path that starts from `folder` made absolute."""
+    """Return the settings with each relative path made absolute, starting from `folder`."""
 
     def absolute(value: Any) -> Any:
         if isinstance(value, list):
             return [absolute(item) for item in value]
         if not isinstance(value, str):
             return value
-        # A bare word is a built-in's name, unless a file has it.
+        # A bare word names a built-in stream, topology or rule, unless there is a file of that name.
         path = folder / Path(value).expanduser()
         return str(path.absolute()) if path.is_file() or "." in value or "/" in value else value
 

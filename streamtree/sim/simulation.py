@@ -1,4 +1,4 @@
-"""The simulator's front door."""
+"""`simulate`: build one world, play each protocol in it, and gather the results."""
 
 import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -52,18 +52,41 @@ def simulate(
     progress: Progress | None = None,
     **settings: Any,
 ) -> Result:
-    """Run each protocol on the same network and rows, and return the tables and the nodes' trees.
+    """Run several protocols on the same simulated network and rows, and compare them.
 
-    `source` is a file, a scenario (.toml), a built-in stream's name, a table or data frame, a pair
-    (X, y), or a river stream. The other arguments are a scenario's keys, and take the place of the
-    file's; `settings` are its further keys, with dicts for its tables. `loss` is short for
-    `radio={"loss": ...}`. `progress` is called with the protocol, the periods done and their number.
+    Every keyword but `progress` and `loss` is a key of a scenario, and replaces that key of a scenario file.
+    One seed gives one result.
 
-    >>> result = simulate("sea", rows=5000, nodes=9, topology="grid", protocols=["central", "exact"])
-    >>> result.summary["distinct_trees"].to_pylist()
-    [1, 1]
-    >>> result.trees["exact"][4].predict_one({0: 9.0, 1: 9.0, 2: 5.0}) in (0, 1)
-    True
+    Args:
+        source: One or more files, a scenario (.toml), a built-in stream's name, a table or data frame, a
+            pair `(X, y)`, or a river stream. The default is the stream "sea".
+        label: The column to predict. By default it is the last.
+        node: The column that says which node observes each row. Without it, rows are dealt at random.
+        time: The column, or columns, by which the rows are ordered.
+        drop: Columns to leave out.
+        rows: Use only this many rows, the earliest.
+        nodes: The number of nodes, if neither `node` nor the topology gives it. The default is 20.
+        topology: A name such as "grid", a file of links or positions, or a networkx graph.
+        protocols: Names such as "exact", or your own subclasses of `Node`. By default, all built-in ones
+            but "consensus-printed".
+        period: The step of time: a number of rows over the whole network (500), or a duration such as "7d".
+        rounds: The rounds in each averaging of "consensus". By default they follow from the graph.
+        loss: The chance that a frame is lost. It is short for `radio={"loss": ...}`.
+        adaptive: Whether the model follows concept drift.
+        seed: Seeds the built-in streams, the topology, the dealing of rows and the radio.
+        progress: Called with the protocol's name, the periods that are done, and the number of all periods.
+        **settings: Any other key of a scenario, with a dict for a table. `model` may be your own subclass
+            of `SharedModel`, whose settings then go in `tree`.
+
+    Returns:
+        The tables of scores and costs, and each node's final model.
+
+    Example:
+        >>> result = simulate("sea", rows=5000, nodes=9, topology="grid", protocols=["central", "exact"])
+        >>> result.summary["distinct_trees"].to_pylist()
+        [1, 1]
+        >>> result.trees["exact"][4].predict_one({0: 9.0, 1: 9.0, 2: 5.0}) in (0, 1)
+        True
     """
     stored = read_settings(source) if is_scenario_file(source) else {"source": source}
     data = {"label": label, "node": node, "time": time, "drop": drop, "rows": rows, "period": period}
@@ -73,13 +96,14 @@ def simulate(
 
 
 def run_scenario(scenario: Scenario, progress: Progress | None = None) -> Result:
-    """Build the scenario's world once, and play each protocol in it."""
+    """Simulate a checked scenario, and keep the warnings that are logged meanwhile in the result."""
     with collect_warnings() as warnings:
         result = _compare_protocols(scenario, progress)
     return replace(result, warnings=tuple(warnings))
 
 
 def _compare_protocols(scenario: Scenario, progress: Progress | None) -> Result:
+    """Build the scenario's world once, and play each protocol in it."""
     kinds = {name_of(kind): kind for kind in map(find_protocol, scenario.protocols)}
     if not kinds:
         raise InputError("name at least one protocol")
@@ -94,9 +118,9 @@ def _compare_protocols(scenario: Scenario, progress: Progress | None) -> Result:
     run_tables = []
     trees = {}
     for name, kind in kinds.items():
-        run = Run(world, kind).play(partial(_report, progress, name, world.n_periods))
+        run = Run(world, kind).play(partial(_report_progress, progress, name, world.n_periods))
         run_tables.append(tabulate(name, run, scorer))
-        _explain_blanks(name, run)
+        _warn_if_unscored(name, run)
         trees[name] = FinalTrees.of(topology.names, map(replica_of, run.network.nodes), world.rows.steps)
 
     names = pa.array(map(str, topology.names), pa.string())
@@ -117,7 +141,8 @@ def _compare_protocols(scenario: Scenario, progress: Progress | None) -> Result:
     )
 
 
-def _explain_blanks(protocol: str, run: Run) -> None:
+def _warn_if_unscored(protocol: str, run: Run) -> None:
+    """Warn if a protocol has no global score because its `predict` never gave a prediction."""
     if run.labelled_rows and run.sample_rows.any() and not run.answered_sample:
         _log.warning(
             "%s has no global %s, as its `predict` never named a %s. A protocol with a model of its "
@@ -132,6 +157,6 @@ def _score_name(world: World) -> str:
     return "error" if world.scenario.regression else "accuracy"
 
 
-def _report(progress: Progress | None, protocol: str, n_periods: int, period: int) -> None:
+def _report_progress(progress: Progress | None, protocol: str, n_periods: int, period: int) -> None:
     if progress is not None:
         progress(protocol, period + 1, n_periods)

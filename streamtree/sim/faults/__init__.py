@@ -1,1 +1,1 @@
-"""Faults: how a scenario names them, how they are injected, and what must hold in spite of them."""
+"""Faults that a scenario can ask for: crashes, late joins, failed links and partitions."""

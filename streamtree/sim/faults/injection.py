@@ -1,4 +1,7 @@
-"""Fault injection: carrying out a scenario's faults on a running network. Nodes are told nothing of them."""
+"""Carry out a scenario's faults on a running network.
+
+Nodes are told nothing of a fault. They notice it only by missing acknowledgements and time-outs.
+"""
 
 import math
 from collections import Counter
@@ -33,7 +36,7 @@ class Injection(NamedTuple):
 
 
 def check_faults(faults: Sequence[Fault], topology: Topology, n_periods: int) -> None:
-    """Refuse what names no node, link or period of the run, before any protocol has run."""
+    """Refuse a fault that names a node, link or period which the run does not have."""
     for number, fault in enumerate(faults):
         try:
             if fault.at >= n_periods:
@@ -56,13 +59,13 @@ class FaultInjector:
         self._topology = topology
         self._new_node = new_node
         self._random_order = np.random.default_rng([seed, 0xFA17]).permutation(len(topology)).tolist()
-        self._held_off: Counter[int] = Counter()  # for each node that is off, the faults that keep it off
+        self._held_off: Counter[int] = Counter()  # for each node, how many faults now keep it off
         self._to_wipe: set[int] = set()
         self.events: list[Event] = []
-        self.wiped: list[Node] = []  # nodes as they were when they lost their memory
+        self.wiped: list[Node] = []  # the nodes that blank ones have replaced, for the ledger
 
     def schedule(self, faults: Sequence[Fault]) -> list[Injection]:
-        """What to do when, in order."""
+        """Return the start and the end of every fault, in the order of time."""
         injections = [injection for fault in faults for injection in self._injections_of(fault)]
         return sorted(injections, key=lambda injection: injection.period)
 
@@ -72,7 +75,7 @@ class FaultInjector:
             yield Injection(0, partial(self._switch_off, late))
             yield self._restart_at(fault.at, "join", late)
         elif isinstance(fault, Crash):
-            victims: list[int] = []  # filled as it strikes, since only then is the root known
+            victims: list[int] = []  # filled at the time of the crash, when the root is known
             yield Injection(fault.at, partial(self._crash, fault, victims))
             if fault.until is not None:
                 yield self._restart_at(fault.until, "restart", victims)
@@ -93,13 +96,14 @@ class FaultInjector:
         self.events.append(Event(crash.at, "crash", tuple(victims)))
 
     def _choose_victims(self, crash: Crash) -> list[int]:
+        """Return the nodes that a crash names, the root if it asks for that, and others up to its share."""
         named = self._topology.indices_of(crash.nodes).tolist()
         if crash.root:
             named.append(self._root())
         victims = list(dict.fromkeys(named))
         alive = np.array(self._network.alive)
         alive[victims] = False
-        # One at a time, as a node that holds the rest together may be free to go once others have.
+        # Choose one at a time: a node that connects others can go once those others have gone.
         while len(victims) < round(crash.share * len(alive)) and alive.any():
             victim = self._dispensable_node(alive)
             victims.append(victim)
@@ -107,7 +111,7 @@ class FaultInjector:
         return victims
 
     def _dispensable_node(self, alive: np.ndarray) -> int:
-        """A live node whose loss cuts no others off. Those that are cut off already go first."""
+        """Return a live node whose loss disconnects no others. Nodes in small components go first."""
         n_components, component_of = self._components(alive)
         component_size = np.zeros(len(alive), int)
         component_size[alive] = np.bincount(component_of)[component_of]
@@ -123,7 +127,7 @@ class FaultInjector:
         return csgraph.connected_components(self._topology.adjacency[alive][:, alive], directed=False)
 
     def _root(self) -> int:
-        """The live node with the best claim to be a spanning tree's root, or else the graph's centre."""
+        """Return the live node with the best claim to be a spanning tree's root, or else the centre."""
         claims = {}
         for index, host in enumerate(self._network.hosts):
             place = host.node.spanning_tree if isinstance(host.node, SharingNode) else None
@@ -141,6 +145,7 @@ class FaultInjector:
         return Injection(whole_period, partial(self._restart, whole_period, kind, nodes))
 
     def _restart(self, period: int, kind: str, nodes: list[int]) -> None:
+        """Switch nodes on again, unless another fault or an empty battery still keeps them off."""
         for node in nodes:
             self._held_off[node] -= 1
             if self._held_off[node] or node in self._network.meter.empty_at_s:
@@ -169,6 +174,7 @@ class FaultInjector:
 
 
 def _links_of(fault: LinkFailure | Partition, topology: Topology) -> list[int]:
+    """Return the indices of the links that a fault cuts."""
     if isinstance(fault, LinkFailure):
         return [topology.find_direction(ends) // 2 for ends in fault.links]
     inside = np.zeros(len(topology), bool)

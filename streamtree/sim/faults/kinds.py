@@ -1,4 +1,4 @@
-"""Faults, as a scenario's `[[faults]]` hold them. Times are in periods from 0, and may be fractions."""
+"""The kinds of fault in a scenario's `[[faults]]`. Times count periods from 0, and may be fractions."""
 
 from typing import Annotated
 
@@ -13,8 +13,8 @@ class _Fault(Struct, frozen=True, forbid_unknown_fields=True, tag_field="kind", 
     at: Time
 
 
-class _Spell(_Fault, frozen=True, kw_only=True):
-    """A fault that may end."""
+class _TemporaryFault(_Fault, frozen=True, kw_only=True):
+    """A fault that lasts from `at` to `until`, or for ever if there is no `until`."""
 
     until: Time | None = None
 
@@ -23,12 +23,12 @@ class _Spell(_Fault, frozen=True, kw_only=True):
             raise ValueError("`until` must be later than `at`")
 
 
-class Crash(_Spell, frozen=True, tag="crash"):
-    """Nodes stop. With `until` they restart, at the first whole period from then."""
+class Crash(_TemporaryFault, frozen=True, tag="crash"):
+    """Some nodes stop. With `until`, they restart at the first whole period from then on."""
 
     nodes: tuple[Name, ...] = ()
-    root: bool = False  # whichever node is then the root or the sink; the centre where there is none
-    share: Chance = 0.0  # add nodes at random up to this share of all, leaving the rest connected
+    root: bool = False  # also crash the current root or sink, or else the graph's centre
+    share: Chance = 0.0  # crash random nodes up to this share of all, but keep the rest connected
     keep_memory: bool = False
 
     def __post_init__(self) -> None:
@@ -38,19 +38,19 @@ class Crash(_Spell, frozen=True, tag="crash"):
 
 
 class Join(_Fault, frozen=True, tag="join"):
-    """Nodes are off until the first whole period from `at`."""
+    """Some nodes are off until the first whole period from `at` on."""
 
     nodes: tuple[Name, ...]
 
 
-class LinkFailure(_Spell, frozen=True, tag="link"):
-    """These links carry nothing."""
+class LinkFailure(_TemporaryFault, frozen=True, tag="link"):
+    """The named links carry no frames."""
 
     links: tuple[tuple[Name, Name], ...]
 
 
-class Partition(_Spell, frozen=True, tag="partition"):
-    """The links between `nodes` and the others fail. By default, one end's half is cut off."""
+class Partition(_TemporaryFault, frozen=True, tag="partition"):
+    """All links between `nodes` and the other nodes fail. By default, half the network is cut off."""
 
     nodes: tuple[Name, ...] = ()
 

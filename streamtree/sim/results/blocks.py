@@ -1,7 +1,12 @@
-"""How much of a score is owed to the stretch of time that the rows happen to cover.
+"""A block bootstrap: how much a score depends on the stretch of time that the rows happen to cover.
 
-Neighbouring periods are alike, so whole blocks of them are resampled, and never single rows. Every
-protocol gets the same draws, so the luck that two share drops out of the gap between them.
+The periods that have rows are cut into up to 20 consecutive blocks. The blocks are drawn with replacement
+2,000 times, and the score is computed from each draw's counts. The spread of those scores gives a t interval.
+Whole blocks are drawn, and never single rows, because neighbouring rows are correlated. Every protocol gets
+the same draws, so luck that two protocols share cancels out of the gap between them.
+
+The models are not trained again. The interval is too narrow if the data has spells longer than a block, and
+wide while a model is still improving.
 """
 
 from functools import cache
@@ -19,7 +24,7 @@ _DRAWS = 2000
 
 
 class Rate(NamedTuple):
-    """The two columns of counts whose ratio is a measure."""
+    """The two columns of counts whose ratio is a score."""
 
     total: str
     rows: str
@@ -34,9 +39,9 @@ RATES = {
 
 
 def block_counts(periods: pa.Table, protocol: str, measure: str) -> np.ndarray | None:
-    """A measure's two counts by blocks of periods, or None if too few blocks have rows.
+    """Return a score's two counts for each block of periods, or None if too few blocks have rows.
 
-    The blocks hold equally many of the periods that have rows, and are the same for all protocols.
+    Each block holds equally many of the periods that have rows.
     """
     busy = np.unique(periods.filter(pc.field("rows") > 0)["period"].to_numpy())
     if len(busy) < _LEAST_BLOCKS:
@@ -48,20 +53,20 @@ def block_counts(periods: pa.Table, protocol: str, measure: str) -> np.ndarray |
 
 
 def resampled(counts: np.ndarray) -> np.ndarray:
-    """The measure in each draw of the blocks. It is NaN in one that has no rows."""
+    """Return the score in each bootstrap draw of the blocks, or NaN for a draw without rows."""
     totals, rows = counts @ _times_drawn(counts.shape[1])
     return totals / np.where(rows > 0, rows, np.nan)
 
 
 def half_width(draws: np.ndarray, n_blocks: int) -> float:
-    """Of the interval around a measure, or around a gap, that has these values in the draws."""
-    # The bootstrap's spread runs low with few blocks, just as a plain standard deviation does.
+    """Return half the width of the confidence interval of a score or a gap, given its bootstrap draws."""
+    # Bessel's correction, since the bootstrap underestimates the spread of few blocks.
     standard_error = np.nanstd(draws) * np.sqrt(n_blocks / (n_blocks - 1))
     return float(stdtrit(n_blocks - 1, (1 + CONFIDENCE) / 2) * standard_error)
 
 
 def noise_between(periods: pa.Table, one: str, other: str, measure: str) -> float | None:
-    """Half the width of the interval around the gap between two protocols, or None if there is none."""
+    """Return half the width of the interval of two protocols' gap, or None if there are too few blocks."""
     ours = block_counts(periods, one, measure)
     theirs = block_counts(periods, other, measure)
     if ours is None or theirs is None:
@@ -71,5 +76,5 @@ def noise_between(periods: pa.Table, one: str, other: str, measure: str) -> floa
 
 @cache
 def _times_drawn(n_blocks: int) -> np.ndarray:
-    """Blocks by draws."""
+    """Return how often each draw picks each block, as blocks by draws."""
     return np.random.default_rng(0).multinomial(n_blocks, np.full(n_blocks, 1 / n_blocks), _DRAWS).T

@@ -8,12 +8,13 @@ CHECKSUMS = "checksums.sha256"
 
 
 def write_checksums(folder: Path, names: Iterable[str]) -> None:
+    """Write a file that lists the checksums of the named files in `folder`."""
     lines = (f"{_digest((folder / name).read_bytes())}  {name}\n" for name in names)
     (folder / CHECKSUMS).write_bytes("".join(lines).encode())
 
 
 class CheckedFolder:
-    """Reads only files that are as they were written. Any other is a `ValueError` that names it."""
+    """Reads a folder's files, and raises a `ValueError` for one that does not match its checksum."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

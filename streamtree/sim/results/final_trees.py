@@ -12,16 +12,17 @@ class _Unbuilt(NamedTuple):
 
 
 class FinalTrees(UserDict[Hashable, Any]):
-    """Each node's estimator, by the node's name.
+    """Each node's final model as an estimator, by the node's name.
 
-    Replicas share most of their memory and estimators none, so each is built when it is first asked for.
+    The nodes' replicas share most of their memory, but estimators share none. So an estimator is built only
+    when it is first asked for.
     """
 
     _steps: Any
 
     @classmethod
     def of(cls, names: Iterable[Hashable], replicas: Iterable[Any], steps: Any) -> "FinalTrees":
-        """`steps` are those by which the rows were made from a raw log."""
+        """Wrap the nodes' replicas. Each estimator remembers the `steps` that made rows of a raw log."""
         trees = cls()
         trees.data = dict(zip(names, map(_Unbuilt, replicas), strict=True))
         trees._steps = steps

@@ -1,4 +1,4 @@
-"""What results of earlier releases lack, and get as blanks when they are loaded."""
+"""Migrate the results of earlier releases: the columns and tables that they lack are loaded as blanks."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,17 +44,17 @@ LATER_TABLES = tuple(_LATER_TABLES)
 
 
 def empty_table(name: str) -> pa.Table:
-    """One of `LATER_TABLES`, without rows."""
+    """Return one of `LATER_TABLES`, with its columns and no rows."""
     return pa.schema({"protocol": _TEXT} | _LATER_TABLES[name]).empty_table()
 
 
 def tables_in(folder: Path, names: Sequence[str]) -> list[str]:
-    """Those of the tables that a folder of format 1 must have, and the later ones that it happens to."""
+    """Return the tables to read from a folder of format 1, in which the later tables are optional."""
     return [name for name in names if name not in LATER_TABLES or (folder / f"{name}.parquet").exists()]
 
 
 def with_later_columns(name: str, table: pa.Table) -> pa.Table:
-    """The table of that name, with nulls in each column that it lacks."""
+    """Return the stored table of that name, with a column of nulls for each that it lacks."""
     is_regression = "mae" in table.column_names
     for column, kind in _LATER_COLUMNS.get(name, {}).items():
         if column not in table.column_names and not (is_regression and column in _SCORES):

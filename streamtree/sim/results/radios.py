@@ -1,4 +1,4 @@
-"""The result's columns on the radios: time and energy by state, lifetime, and lost frames by cause."""
+"""The result's columns about the radios: time and energy by state, lifetime, and lost frames by cause."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from streamtree.sim.radio.link_layer import LossCause, RadioState
 
 
 def radio_columns(network: Network) -> tuple[dict[str, Any], dict[str, Any]]:
-    """For the table `nodes`, and for `summary`. What a link layer does not model is blank."""
+    """Return the columns for `nodes` and for `summary`. What the link layer does not model is null."""
     meter = network.meter
     link_layer = network.link_layer
     energy = {f"{state.value}_j": meter.used_in_j(state) for state in RadioState if state != RadioState.OFF}

@@ -32,16 +32,40 @@ _SAMPLED_TREES = 100
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
-    """A simulation's tables, all in Arrow, and each node's tree.
+    """The tables of a simulation, all in Arrow, and each node's final model.
 
-    docs/reference/simulating.md describes the columns.
+    The manual's page on simulating describes the tables' columns.
+
+    Attributes:
+        summary: A row for each protocol.
+        nodes: A row for each protocol and node.
+        periods: A row for each protocol and period.
+        history: A row for each protocol, period and node.
+        classes: A row for each protocol and class.
+        confusion: A row for each protocol and each pair of true and predicted class that occurs.
+        predictions: A row for each protocol and observed row, if `predictions=True` was given.
+        events: A row for each protocol and each fault, drift or empty battery.
+        positions: Where each node lies on the map.
+        links: The two ends of each link.
+        trees: Each node's final model, without its own correction, as `trees[protocol][node]`.
+        scenario: Every setting of the run, as TOML.
+        rows: The number of rows in the stream.
+        period_s: The length of a period in seconds.
+        spectral_gap: How fast averaging mixes on this graph with these weights, from 0 to 1.
+        label: The column that is predicted, if it has a name.
+        warnings: Every warning that was logged during the run.
+
+    Example:
+        >>> from streamtree.sim import simulate
+        >>> result = simulate("sea", rows=1000, nodes=3, protocols=["local", "exact"])
+        >>> len(result.summary), len(result.nodes)
+        (2, 6)
     """
 
-    summary: pa.Table = field(repr=False)  # a row for each protocol
-    nodes: pa.Table = field(repr=False)  # for each protocol and node
-    periods: pa.Table = field(repr=False)  # for each protocol and period
-    history: pa.Table = field(repr=False)  # for each protocol, period and node
-    # For each protocol and class; pair of true and predicted class; and, if they were asked for, row.
+    summary: pa.Table = field(repr=False)
+    nodes: pa.Table = field(repr=False)
+    periods: pa.Table = field(repr=False)
+    history: pa.Table = field(repr=False)
     classes: pa.Table = field(repr=False, default_factory=partial(empty_table, "classes"))
     confusion: pa.Table = field(repr=False, default_factory=partial(empty_table, "confusion"))
     predictions: pa.Table = field(repr=False, default_factory=partial(empty_table, "predictions"))
@@ -49,15 +73,20 @@ class Result:
     positions: pa.Table = field(repr=False)
     links: pa.Table = field(repr=False)
     trees: Mapping[str, Mapping[Hashable, Any]] = field(repr=False)
-    scenario: str = field(repr=False)  # as it was run, in TOML
+    scenario: str = field(repr=False)
     rows: int
     period_s: float
     spectral_gap: float
-    label: str | None = None  # the column that is predicted, where it has a name
-    warnings: tuple[str, ...] = ()  # all that were logged during the run
+    label: str | None = None
+    warnings: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        """The summary in plain types, as `streamtree simulate --json` prints it."""
+        """Return the summary in plain types, as `streamtree simulate --json` prints it.
+
+        Returns:
+            The run's sizes, the `recommended` protocol, the `baselines`' scores, the `warnings`, and each
+            protocol's row of the summary under `protocols`.
+        """
         protocols = {row.pop("protocol"): row for row in self.summary.to_pylist()}
         sizes = {"nodes": len(self.positions), "periods": len(self.periods) // len(protocols)}
         aim = self._aim()
@@ -71,18 +100,30 @@ class Result:
         return {name: getattr(self, name) for name in _FACTS} | sizes | advice | details
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the scenario, the tables and the trees, with their checksums, all or nothing.
+        """Write the scenario, the tables and the models to a folder, with checksums, all or nothing.
 
-        Past 1,000 nodes, it writes the trees of only about 100.
+        Past 1,000 nodes, the folder holds the models of about 100 evenly spaced nodes, and the one that the
+        report shows. Nodes that predict alike share one file, with the first one's counts towards a split.
+
+        Args:
+            folder: A new or empty folder.
+            overwrite: Whether to replace the results that the folder holds.
         """
         with atomic_folder(Path(folder), overwrite) as scratch:
             self._write(scratch)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Result":
-        """Read what `save` or `--out` wrote. A file that has changed since is refused.
+        """Read a folder that `save` or `--out` wrote, in this release or an earlier one.
 
-        A folder of format 1 has no checksums, and its `trees` is empty.
+        Columns that an earlier release lacked are null. A folder of format 1 has no models. A node's name
+        that is not an integer comes back as text.
+
+        Args:
+            folder: The folder. It is refused if a file in it has changed.
+
+        Returns:
+            The stored result.
         """
         folder = Path(folder)
         try:
@@ -98,7 +139,7 @@ class Result:
 
     @classmethod
     def _read(cls, read: Callable[[str], bytes], tables: Sequence[str], trees: Any) -> "Result":
-        """From a function that gives a file's contents, and the names of the tables that have a file."""
+        """Build a result from the stored `tables`. `read` returns a file's contents, given its name."""
         fields = {name: _table_from(name, read(f"{name}.parquet")) for name in tables}
         facts = json.loads(read("result.json"))
         fields |= {name: facts[name] for name in _FACTS if name in facts}
@@ -106,12 +147,12 @@ class Result:
         return cls(**fields, trees=trees, scenario=read("scenario.toml").decode())
 
     def _summaries(self) -> list[dict[str, Any]]:
-        """The summary's rows, as the rule of choice takes them."""
+        """Return the summary's rows with the number of periods added, as `choose` needs them."""
         periods = len(self.periods) // len(self.summary)
         return [row | {"periods": periods} for row in self.summary.to_pylist()]
 
     def _aim(self, name: str | None = None) -> Aim:
-        """The aim of that name, or else the scenario's."""
+        """Return the aim of that name, or else the scenario's."""
         return find_aim(name or tomllib.loads(self.scenario).get("aim", "own"), self.summary.to_pylist())
 
     def _commonest_tree(self, protocol: str) -> HeldTree | None:
@@ -119,7 +160,7 @@ class Result:
         return representative(self.history, len(self.positions), protocol, self.trees.get(protocol, {}))
 
     def _trees_to_store(self, protocol: str) -> Mapping[Hashable, Any]:
-        """Of a large network, those of evenly spaced nodes, and the one that reports show."""
+        """Return all of a protocol's models or, in a large network, a sample with the one reports show."""
         trees = self.trees[protocol]
         if len(trees) <= _MOST_NODES_WITH_ALL_TREES:
             return trees

@@ -1,4 +1,8 @@
-"""How predictions are scored, beside the baselines that need no model: one way for each kind of label."""
+"""Score a run's predictions, and the baselines that need no model. Each kind of label has a `Scorer`.
+
+A scorer gives counts, which add up over nodes and periods, and turns any sum of them into rates. Every table
+of a result is thus scored in the same way. `data.metrics` has the rule for a row with no prediction.
+"""
 
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
@@ -18,7 +22,7 @@ Columns = dict[str, Any]
 
 
 class Details(NamedTuple):
-    """A run's further scores in the summary, and its tables of classes and of their confusion."""
+    """The scores that do not come from sums of counts: more summary columns, and two tables of classes."""
 
     summary: Columns
     classes: Columns
@@ -26,7 +30,7 @@ class Details(NamedTuple):
 
 
 class Scorer(ABC):
-    """Scores all runs in one world. `baselines` are the summary's columns that are alike for all of them."""
+    """Scores all runs in one world. `baselines` holds the summary's columns that all of them share."""
 
     baselines: Columns
 
@@ -35,50 +39,50 @@ class Scorer(ABC):
 
     @abstractmethod
     def row_counts(self, run: Run) -> dict[str, np.ndarray]:
-        """What each row adds to the scores on own rows, if it is scored."""
+        """Return what each row adds to the counts of its node's own rows."""
 
     @abstractmethod
     def sample_counts(self, run: Run) -> dict[str, np.ndarray]:
-        """What each period and node adds to the global score."""
+        """Return what each node adds, in each period, to the counts of the global sample."""
 
     @abstractmethod
     def rates(self, counts: dict[str, np.ndarray]) -> Columns:
-        """The scores that sums of those counts give."""
+        """Return the scores that follow from sums of those counts."""
 
     @abstractmethod
     def details(self, run: Run, nodes: Columns) -> Details:
-        """`nodes` has each node's rates."""
+        """Return the run's further scores. `nodes` holds the columns of the table of nodes."""
 
     @abstractmethod
-    def shown(self, labels: np.ndarray) -> pa.Array:
-        """Labels or predictions as a table has them, with null for none."""
+    def as_column(self, labels: np.ndarray) -> pa.Array:
+        """Convert labels or predictions to a table's column, with null where there is none."""
 
     def predictions(self, run: Run, node_names: pa.Array) -> Columns:
-        """Each row that a live node observed, or none unless the scenario asks for them."""
+        """Return the table of each observed row's prediction. It is empty unless the scenario asks."""
         world = self._world
         rows = np.flatnonzero(run.observed & world.scenario.predictions)
         return {
             "row": rows,
             "period": world.row_periods[rows].astype(np.int32),
             "node": node_names.take(world.arrivals.node[rows]),
-            "label": self.shown(world.rows.y[rows]),
-            "predicted": self.shown(run.predicted[rows]),
+            "label": self.as_column(world.rows.y[rows]),
+            "predicted": self.as_column(run.predicted[rows]),
         }
 
     def _baseline_predictions(self) -> np.ndarray:
-        """A row for each baseline. It covers the scored rows."""
+        """Return each baseline's guesses for the scored rows."""
         world = self._world
         guesses = own_guesses(world.rows.y, world.arrivals.node, world.releases)
         return guesses[:, world.is_scored]
 
 
 class ClassScorer(Scorer):
-    """A row with no prediction is wrong. The baselines are a node's commonest label, and its latest."""
+    """Scores classes. The baselines are a node's commonest label, and its latest."""
 
     def __init__(self, world: World) -> None:
         super().__init__(world)
         rows = world.rows
-        # As text, like the nodes' names, since classes may be of any type.
+        # Classes may be of any type, so the tables have them as text, like the nodes' names.
         self._labels = pa.array(map(str, rows.schema.classes), pa.string())
         self.baselines = {}
         guesses = self._baseline_predictions()
@@ -112,16 +116,16 @@ class ClassScorer(Scorer):
         precision, recall, f1 = metrics.per_class(confusion)
         rows = confusion.sum(axis=1)
         classes = {"label": labels, "rows": rows, "precision": precision, "recall": recall, "f1": f1}
-        # Only the pairs that occur, as a thousand classes have a million.
+        # List only the pairs that occur, since a thousand classes have a million pairs.
         true, predicted = np.nonzero(confusion)
         pairs = {
             "label": labels.take(true),
-            "predicted": self.shown(predicted),
+            "predicted": self.as_column(predicted),
             "rows": confusion[true, predicted],
         }
         return Details(summary, classes, pairs)
 
-    def shown(self, labels: np.ndarray) -> pa.Array:
+    def as_column(self, labels: np.ndarray) -> pa.Array:
         return self._labels.take(pa.array(labels, mask=(labels < 0) | (labels >= len(self._labels))))
 
 
@@ -160,7 +164,7 @@ class NumberScorer(Scorer):
         }
         return Details(summary, _no_rows("classes"), _no_rows("confusion"))
 
-    def shown(self, labels: np.ndarray) -> pa.Array:
+    def as_column(self, labels: np.ndarray) -> pa.Array:
         return pa.array(labels, mask=~np.isfinite(labels))
 
 
@@ -169,12 +173,12 @@ def scorer_for(world: World) -> Scorer:
 
 
 def scored_rows(run: Run) -> np.ndarray:
-    """For each row, whether a live node observed it and it counts in the scores."""
+    """Mark the rows that a live node observed, and that count in the scores."""
     return run.observed & run.world.is_scored
 
 
 def unpredicted_rows(run: Run) -> np.ndarray:
-    """For each row, whether a live node observed it and it has a label, but no prediction that counts."""
+    """Mark the labelled rows that a live node observed, and that have no prediction which counts."""
     rows = run.world.rows
     is_predicted = np.isfinite(run.predicted) if rows.schema.regression else run.predicted >= 0
     return run.observed & rows.labelled & ~(is_predicted & run.world.is_scored)

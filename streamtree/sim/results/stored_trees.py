@@ -1,7 +1,8 @@
-"""The nodes' final trees in a result's folder: a model file for each that predicts differently.
+"""Store the nodes' final models in a result's folder: a model file for each that predicts differently.
 
-Nodes that share a tree still differ by their latest rows. So the files lie uncompressed in one archive,
-which is compressed as a whole, and holds little more than those differences.
+Nodes that share a tree still differ by their latest rows, so their files are similar but not equal. The files
+therefore lie uncompressed in one archive, which is compressed as a whole and holds little more than the
+differences.
 """
 
 import hashlib
@@ -25,14 +26,14 @@ from streamtree.tree.frozen import ROOT, FrozenTree, freeze
 
 _INDEX = "trees.json"
 _ARCHIVE = "trees.tar.xz"
-# The quickest preset, with a window that reaches back over a whole tree.
+# The quickest preset, with a dictionary large enough to hold the previous model file.
 _FILTERS = [{"id": lzma.FILTER_LZMA2, "preset": 0, "dict_size": 2**26}]
 
 Trees = Mapping[str, Mapping[Hashable, Any]]  # by protocol and node
 
 
 def write_trees(folder: Path, trees: Trees) -> list[str]:
-    """Write the archive, and the index that gives each node's file in it. Returns the names of the two."""
+    """Write the archive, and an index of each node's file in it. Return the names of those two files."""
     with (
         lzma.open(folder / _ARCHIVE, "wb", filters=_FILTERS) as packed,
         tarfile.open(fileobj=packed, mode="w") as archive,
@@ -47,7 +48,7 @@ def write_trees(folder: Path, trees: Trees) -> list[str]:
 
 
 def read_trees(read: Callable[[str], bytes]) -> Trees:
-    """The trees of a folder, whose files `read` gives by name."""
+    """Return the stored models, by protocol and node. `read` returns a file's contents, given its name."""
     archive = _Archive(read(_ARCHIVE))
     return {
         protocol: _StoredTrees(archive, {entry["node"]: entry["file"] for entry in nodes})
@@ -56,7 +57,7 @@ def read_trees(read: Callable[[str], bytes]) -> Trees:
 
 
 def _add_distinct(archive: tarfile.TarFile, trees: Trees) -> dict[str, list[dict[str, Any]]]:
-    """Add each tree that is unlike those before it, and return the index."""
+    """Add each model that differs from all before it to the archive, and return the index."""
     files: dict[bytes, str] = {}  # by fingerprint
 
     def file_of(model: Any) -> str:
@@ -78,7 +79,7 @@ def _add_distinct(archive: tarfile.TarFile, trees: Trees) -> dict[str, list[dict
 
 
 class _Archive:
-    """Gives any of its models. It is unpacked once, when the first is asked for."""
+    """The archive of model files. It is unpacked once, when the first model is asked for."""
 
     def __init__(self, packed: bytes) -> None:
         self._packed = packed
@@ -88,14 +89,14 @@ class _Archive:
 
     @cached_property
     def _deflated(self) -> dict[str, bytes]:
-        """Each file by itself. They are mostly zeros, and would otherwise fill the memory."""
+        """Each file, compressed by itself. Files are mostly zeros, and would fill the memory otherwise."""
         with tarfile.open(fileobj=io.BytesIO(self._packed)) as archive:
             files = ((member.name, archive.extractfile(member)) for member in archive)
             return {name: zlib.compress(file.read(), level=1) for name, file in files if file}
 
 
 class _StoredTrees(Mapping[Hashable, Any]):
-    """One protocol's trees. A node's is built when it is first asked for, and is that node's alone."""
+    """One protocol's stored models, by node. Each is loaded when first asked for, and is not shared."""
 
     def __init__(self, archive: _Archive, files: dict[Hashable, str]) -> None:
         self._archive = archive
@@ -115,7 +116,7 @@ class _StoredTrees(Mapping[Hashable, Any]):
 
 
 def _fingerprint(model: Any) -> bytes:
-    """Equal for two models of one run only if they predict alike. Their counts may differ."""
+    """Return bytes that are equal for two models of a run only if they predict alike, whatever they count."""
     frozen = freeze(model)
     trees = map(frozen.tree, range(frozen.n_trees))
     return frozen.vote_weights.tobytes() + b"".join(map(_tree_fingerprint, trees))

@@ -1,4 +1,4 @@
-"""A finished run as Arrow tables. docs/reference/simulating.md describes each column."""
+"""Turn a finished run into Arrow tables. docs/reference/simulating.md describes each column."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ _EVENTS = pa.schema(
 
 
 class RunTables(NamedTuple):
-    """One protocol's rows of the tables of a `Result`."""
+    """One protocol's rows in each table of a `Result`."""
 
     summary: pa.Table
     nodes: pa.Table
@@ -31,7 +31,7 @@ class RunTables(NamedTuple):
 
 
 class Ledger(NamedTuple):
-    """Where the observed rows are at the end."""
+    """What became of the labelled rows that the nodes counted. The four add up to all such rows."""
 
     rows_in_leaves: int
     rows_retired: int
@@ -40,7 +40,7 @@ class Ledger(NamedTuple):
 
 
 def ledger_of(run: Run) -> Ledger | None:
-    """Only where nodes keep the counts of their own rows."""
+    """Return a run's ledger, or None if its nodes do not keep counts of their own rows."""
     hosts = run.network.hosts
     if not _counts_own_rows(hosts[0].node):
         return None
@@ -60,7 +60,7 @@ def _counts_own_rows(node: Node) -> bool:
 
 
 def tabulate(protocol: str, run: Run, scorer: Scorer) -> RunTables:
-    """`history` has the counts of each node in each period, and the other tables are its sums."""
+    """Build a run's tables. `history` has each node's counts in each period, and the others sum it."""
     world = run.world
     names = pa.array(map(str, world.topology.names), pa.string())
     n_periods, n_nodes = run.tree_ids.shape
@@ -135,7 +135,7 @@ def _distinct_models(run: Run) -> np.ndarray:
 
 
 def _period_dates(world: World) -> pa.Array:
-    """When each period begins, if the rows have dates. Those in which the network settles have none."""
+    """Return each period's first date. It is null if the rows have no dates, and for settling periods."""
     arrivals = world.arrivals
     time_s = world.rows.time_s
     starts_s = np.full(world.n_periods, np.nan)
@@ -149,7 +149,7 @@ def _period_dates(world: World) -> pa.Array:
 
 
 def _counts(run: Run, scorer: Scorer) -> dict[str, np.ndarray]:
-    """What adds up over nodes and periods."""
+    """Return each count that adds up over nodes and periods, as an array of periods by nodes."""
     world = run.world
     scored = scored_rows(run)
     shares = world.row_periods * len(world.topology) + world.arrivals.node
@@ -174,6 +174,7 @@ def _counts(run: Run, scorer: Scorer) -> dict[str, np.ndarray]:
 
 
 def _named(protocol: str, columns: dict[str, Any]) -> pa.Table:
+    """Make a table of the columns, with the protocol's name as its first."""
     table = pa.table(columns)
     return table.add_column(0, "protocol", pa.repeat(protocol, len(table)))
 

@@ -1,4 +1,4 @@
-"""Digests of settings, by which a finished run is recognised at the next start."""
+"""Digests of settings and code, by which a resumed sweep recognises the runs that it has finished."""
 
 import hashlib
 import inspect
@@ -28,7 +28,7 @@ def code_digest() -> str:
 
 
 def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The keys of inner tables become dotted."""
+    """Return a table with its inner tables flattened into dotted keys, such as `radio.loss`."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, dict):
@@ -41,8 +41,8 @@ def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 class Digester:
     """Gives settings a short digest, which is equal wherever they describe the same simulation.
 
-    A file counts by what it holds, so it may move but not change. A user's protocol counts by its code.
-    Each file and class is read once. Sweeps' folders hold these digests, so the method is part of the format.
+    A file counts by its contents, so it may move but not change. A user's class counts by its code. Each file
+    and class is read once. Sweep folders hold these digests, so the method is part of their format.
     """
 
     def __init__(self) -> None:
@@ -56,7 +56,7 @@ class Digester:
         return hashlib.sha256(text.encode()).hexdigest()[:_HEX_DIGITS]
 
     def _contents(self, value: Any) -> Any:
-        """The value, with digests of files in place of their paths. Only a path is ever absolute."""
+        """Return the value with each file's digest in place of its path. Only paths are ever absolute."""
         if isinstance(value, list | tuple):
             return list(map(self._contents, value))
         if isinstance(value, str) and Path(value).is_absolute():

@@ -1,7 +1,7 @@
-"""Where a sweep's runs are simulated: on local processes, or on a Dask cluster.
+"""Simulate a sweep's runs on local processes, or on a Dask cluster.
 
-Both yield each run with its outcome as it ends, and a process that dies fails only the run that it held.
-Closing the generator stops the runs that are left.
+Both functions yield each run with its outcome as it ends. A process that dies fails only the run that it
+held. Closing the generator stops the remaining runs.
 """
 
 import logging
@@ -20,8 +20,8 @@ from streamtree.sim.sweeps.worker import Outcome, outcome_in_worker, outcome_of
 
 Outcomes = Generator[tuple[SweepRun, Outcome], None, None]
 
-# For a local worker, where the user has not set them. It has one core, and no file in the working
-# folder may stand in for a module of the standard library.
+# Defaults for a local worker's environment. It should use one core, and a file in the working folder must
+# not shadow a module of the standard library.
 _WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONSAFEPATH": "1"}
 # loky gives a dead process's exit code only in its message, as "{SIGKILL(-9)}".
 _EXIT_CODE = re.compile(r"\((-?\d+)\)}")
@@ -30,7 +30,7 @@ _KILLED = -9
 
 def run_on_processes(runs: Sequence[SweepRun], n_processes: int) -> Outcomes:
     """Start the runs in their order, on `n_processes` local processes."""
-    # All would say the same of reading and compiling, so only the first does.
+    # Every worker would log the same messages about reading and compiling, so only the first one logs.
     workers = [_LocalWorker(logging.getLogger("streamtree").getEffectiveLevel())]
     workers += [_LocalWorker(logging.ERROR) for _ in range(n_processes - 1)]
     waiting = iter(runs)
@@ -76,9 +76,9 @@ def run_on_cluster(runs: Sequence[SweepRun], client: Any) -> Outcomes:
 
 
 class _LocalWorker:
-    """A process that starts when it is first needed, and again after it has died.
+    """A process that starts when it is first needed, and starts again if it has died.
 
-    Each has a pool to itself, as one dead process fails every task of its pool and none is named.
+    Each has its own pool, because a dead process fails every task in its pool without saying which it held.
     """
 
     def __init__(self, log_level: int) -> None:
@@ -102,7 +102,7 @@ class _LocalWorker:
 def _pool_of_one() -> loky.ProcessPoolExecutor:
     return loky.ProcessPoolExecutor(
         max_workers=1,
-        # Ctrl-C is for the sweep to handle. This takes effect before the worker's slow imports.
+        # The parent process handles Ctrl-C. This takes effect before the worker's slow imports.
         initializer=signal.signal,
         initargs=(signal.SIGINT, signal.SIG_IGN),
         env={name: os.environ.get(name, value) for name, value in _WORKER_ENVIRONMENT.items()},
@@ -110,6 +110,7 @@ def _pool_of_one() -> loky.ProcessPoolExecutor:
 
 
 def _cause_of_death(error: Exception) -> str:
+    """Describe why a worker's process ended, given loky's error."""
     found = _EXIT_CODE.search(str(error))
     if found is None:
         return f"its process failed: {error}"

@@ -1,4 +1,4 @@
-"""A scenario's `[sweep]` table, unfolded into runs: one simulation each."""
+"""Expand a scenario's `[sweep]` table into runs, each of which is one simulation."""
 
 import itertools
 import json
@@ -24,21 +24,21 @@ class SweepRun(NamedTuple):
 
     point: int  # its place in `Grid.points`
     scenario: Scenario
-    key: str  # stands for all that its result depends on
+    key: str  # a digest of everything that its result depends on
 
 
 @dataclass(frozen=True)
 class Grid:
     """A sweep's points and runs. Every run's scenario has been checked."""
 
-    keys: tuple[str, ...]  # dotted where they lie in a table
+    keys: tuple[str, ...]  # the swept keys; those inside a table are dotted
     points: list[tuple[Any, ...]]  # each has a value for each key, as it was written
     runs: list[SweepRun]  # seed by seed, so that the first finished ones cover the whole grid
-    fixed: dict[str, str]  # a digest of each setting that all runs start from
+    fixed: dict[str, str]  # a digest of each setting that is not swept
 
 
 def unfold(settings: Mapping[str, Any], folder: Path) -> Grid:
-    """Check every point of the grid before any is run. Files that it names are sought from `folder`."""
+    """Expand the settings into a grid, and check every point. Relative paths start from `folder`."""
     base = {key: value for key, value in settings.items() if key != "sweep"}
     if not isinstance(settings.get("sweep"), dict):
         raise InputError("the scenario has no [sweep] table; add one such as: [sweep] nodes = [10, 20, 40]")
@@ -67,7 +67,7 @@ def unfold(settings: Mapping[str, Any], folder: Path) -> Grid:
 
 
 def _take_seeds(axes: dict[str, Any], first: int) -> range | list[int]:
-    """Take the seeds out of the axes."""
+    """Remove `seeds` from the axes, and return them. A count of seeds starts from `first`."""
     if "seed" in axes:
         raise InputError("[sweep] takes `seeds`, a count or a list, in place of `seed`")
     seeds = axes.pop("seeds", _DEFAULT_SEEDS)
@@ -80,6 +80,7 @@ def _take_seeds(axes: dict[str, Any], first: int) -> range | list[int]:
 
 
 def _check_axis(key: str, values: Any) -> None:
+    """Refuse a key that cannot be swept, and values that are not a list of distinct ones."""
     if key in ("protocol", "protocols"):
         raise InputError(f"`sweep.{key}` is not needed: each run compares all of the scenario's `protocols`")
     if key in ("aim", "predictions"):
@@ -93,7 +94,7 @@ def _check_axis(key: str, values: Any) -> None:
 
 
 def _scenario_at(base: dict[str, Any], point: dict[str, Any], folder: Path) -> Scenario:
-    """The base settings with a point's values laid over them. An error names the point."""
+    """Return the scenario of one point: the base settings with the point's values. An error names it."""
     settings = base
     for key, value in point.items():
         settings = merged(settings, with_paths(_nested(key, value), folder))
@@ -109,18 +110,18 @@ def _scenario_at(base: dict[str, Any], point: dict[str, Any], folder: Path) -> S
 
 
 def _nested(dotted_key: str, value: Any) -> dict[str, Any]:
-    """`radio.loss` and 0.1 give {"radio": {"loss": 0.1}}."""
+    """Turn a dotted key into tables: `radio.loss` and 0.1 give {"radio": {"loss": 0.1}}."""
     outer, dot, inner = dotted_key.partition(".")
     return {outer: _nested(inner, value) if dot else value}
 
 
 def describe(point: Mapping[str, Any]) -> str:
-    """A point as messages and plots name it: "nodes = 10, radio.loss = 0.1"."""
+    """Spell a point as messages and plots do: "nodes = 10, radio.loss = 0.1"."""
     return ", ".join(f"{key} = {as_text(value)}" for key, value in point.items())
 
 
 def as_text(value: Any) -> str:
-    """A swept value for people to read. Lists and tables become JSON."""
+    """Spell a swept value for people to read. Lists and tables become JSON."""
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

@@ -1,6 +1,10 @@
-"""From runs' outcomes to two tables: every run, and the means over seeds with their intervals.
+"""Turn the runs' outcomes into two tables: every run, and the means over seeds with 95% intervals.
 
-An interval covers the seeds' spread and, where runs have counts by blocks of time, the blocks' too.
+Over seeds, an interval is Student's t around the mean. A file's rows are the same for every seed, so its
+scores also get an interval from `results.blocks`, and the two half-widths are added as squares.
+
+Protocols share their seeds and blocks, so two intervals may overlap although one protocol always leads. Each
+score therefore also has a paired *gap* to the best protocol that copes with its radio and batteries.
 """
 
 import math
@@ -20,7 +24,7 @@ from streamtree.sim.sweeps.worker import BLOCKS, Outcome
 
 Record = dict[str, Any]
 
-_ENDS = ("", "_low", "_high")  # of the columns that hold an `Interval`
+_ENDS = ("", "_low", "_high")  # the suffixes of the three columns of an `Interval`
 
 
 class Interval(NamedTuple):
@@ -32,7 +36,7 @@ class Interval(NamedTuple):
 
 
 def tabulate(grid: Grid, outcomes: Mapping[str, Outcome]) -> tuple[pa.Table, pa.Table]:
-    """The table of means, and that of runs. A run that failed has rows too, with its error and no figures."""
+    """Return the table of means and the table of runs. A failed run has its error, and no figures."""
     groups = _by_point_and_protocol(grid, outcomes)
     runs = [(point, record) for (point, _), records in groups.items() for record in records]
     columns = dict.fromkeys(name for _, record in runs for name in record)
@@ -52,7 +56,7 @@ def tabulate(grid: Grid, outcomes: Mapping[str, Outcome]) -> tuple[pa.Table, pa.
 def _by_point_and_protocol(
     grid: Grid, outcomes: Mapping[str, Outcome]
 ) -> dict[tuple[int, str], list[Record]]:
-    """A record for each seed, under its point and protocol, in the order of the points."""
+    """Group the runs' records, one for each seed, by point and protocol, in the order of the points."""
     groups = defaultdict(list)
     for run in sorted(grid.runs, key=lambda run: run.point):
         outcome = outcomes[run.key]
@@ -67,9 +71,9 @@ def _by_point_and_protocol(
 
 
 def interval(values: Sequence[float], by_time: float | None = None) -> Interval:
-    """The mean, and Student's t interval around it. No value has no mean, and one has no interval.
+    """Return the mean with Student's t interval. One value has no interval, and no values have no mean.
 
-    `by_time` is the half-width that blocks of time give by themselves. It is added as an independent error.
+    `by_time` is the half-width that the blocks of time give. It is added as an independent error.
     """
     if not values:
         return Interval()
@@ -84,7 +88,7 @@ def interval(values: Sequence[float], by_time: float | None = None) -> Interval:
 
 
 def _compared(protocols: list[list[Record]], measures: list[str]) -> list[Record]:
-    """A point's rows, from each protocol's seeds: its means, and its gaps to the best of those that cope."""
+    """Return one point's row for each protocol: its means, and its gaps to the best that copes."""
     rows = [_means(seeds, measures) for seeds in protocols]
     for name in RATES:
         scored = [place for place, row in enumerate(rows) if row.get(name) is not None]
@@ -97,7 +101,7 @@ def _compared(protocols: list[list[Record]], measures: list[str]) -> list[Record
 
 
 def _means(seeds: list[Record], measures: list[str]) -> Record:
-    """The record of one point and protocol, from those of its seeds."""
+    """Average the seeds' records of one point and protocol."""
     failed = sum(seed["error"] is not None for seed in seeds)
     record = {"protocol": seeds[0]["protocol"], "seeds": len(seeds) - failed, "failed": failed}
     for name in measures:
@@ -111,7 +115,7 @@ def _means(seeds: list[Record], measures: list[str]) -> Record:
 
 
 def _gap(ours: list[Record], theirs: list[Record], name: str) -> Interval:
-    """Between two protocols in one measure, paired by seed and by block."""
+    """Return the difference between two protocols in one score, paired by seed and by block."""
     pairs = [(a, b) for a, b in zip(ours, theirs, strict=True) if None not in (a.get(name), b.get(name))]
     our_counts = _block_counts([a for a, _ in pairs], name)
     their_counts = _block_counts([b for _, b in pairs], name)
@@ -122,7 +126,7 @@ def _gap(ours: list[Record], theirs: list[Record], name: str) -> Interval:
 
 
 def _block_counts(seeds: list[Record], name: str) -> np.ndarray | None:
-    """A measure's counts by blocks, summed over the seeds that have the most blocks. None if none has any."""
+    """Sum a score's counts by block over the seeds that have the most blocks. None if no seed has any."""
     counts = [np.array(found) for seed in seeds if (found := seed.get(BLOCKS, {}).get(name))]
     if not counts:
         return None
@@ -137,7 +141,7 @@ def _columns(name: str, values: Interval) -> Record:
 def _table(
     grid: Grid, rows: list[tuple[int, Record]], fields: dict[str, pa.DataType], figures: list[str]
 ) -> pa.Table:
-    """A table of (point, record) rows. Its columns are the swept keys, `protocol`, `fields`, `figures`."""
+    """Make a table of (point, record) rows, with the swept keys, `protocol`, `fields` and `figures`."""
     points, records = zip(*rows, strict=True)
     schema = pa.schema({"protocol": pa.string()} | fields | dict.fromkeys(figures, pa.float64()))
     table = pa.Table.from_pylist(list(records), schema)
@@ -148,6 +152,6 @@ def _table(
 
 
 def _setting_column(values: Sequence[Any]) -> pa.Array:
-    """Numbers stay numbers and flags stay flags. Lists, tables and mixtures become text."""
+    """Make a column of a swept key's values. Lists, tables and mixed types become text."""
     kinds = set(map(type, values))
     return pa.array(values if kinds <= {int, float} or kinds == {bool} else map(as_text, values))

@@ -1,4 +1,4 @@
-"""A sweep's folder. Each finished run is a file of its own, so a stop at any moment loses no other."""
+"""A sweep's folder. Each finished run has its own file, so stopping at any moment loses none of them."""
 
 import hashlib
 import json
@@ -20,9 +20,9 @@ _RESULTS = ("sweep.parquet", "runs.parquet", "sweep.csv", "result.json", "sweep.
 
 
 class Journal:
-    """The finished runs of a sweep, each under its key.
+    """Stores and reads the finished runs of a sweep, each under its key.
 
-    A folder of other things, or of a sweep with other fixed settings, is refused and left as it was.
+    A folder that holds other files, or a sweep with other fixed settings, is refused and left as it was.
     """
 
     def __init__(self, folder: Path, fixed: dict[str, str], overwrite: bool) -> None:
@@ -30,12 +30,12 @@ class Journal:
         self._runs = folder / _RUNS_FOLDER
         index = folder / _INDEX
         check_folder_is_free(folder, overwrite=True)
-        # A first start that was killed may have left a hidden scratch file.
+        # A sweep that was killed at its very start may have left a hidden scratch file.
         if not index.exists() and any(not path.name.startswith(".") for path in folder.glob("*")):
             raise InputError(f"{folder} holds something other than a sweep; choose another folder")
         finished = list(self._runs.glob("*.json"))
         if overwrite:
-            # If this start is stopped, the old tables and pictures must not pass for its own.
+            # Delete the old tables now: if this sweep is stopped early, they would be taken for its own.
             for path in [*finished, *(folder / name for name in _RESULTS)]:
                 path.unlink(missing_ok=True)
         elif finished:
@@ -47,7 +47,7 @@ class Journal:
         clear_abandoned(self._runs)
 
     def read(self, run: SweepRun) -> Finished | None:
-        """None for a run that is still to do, as one is whose file was damaged."""
+        """Return a finished run, or None if its file is missing or damaged."""
         try:
             stored = json.loads(self._path(run).read_bytes())
             finished = Finished(stored["figures"], stored["warnings"])
@@ -63,7 +63,7 @@ class Journal:
 
 
 def version_begun_with(folder: Path) -> int:
-    """The scenario version of the sweep that a folder holds, or today's if it holds none."""
+    """Return the scenario version of the sweep in a folder, or today's if there is no sweep."""
     try:
         digest = json.loads((folder / _INDEX).read_bytes())["fixed"]["version"]
     except (OSError, ValueError, KeyError, TypeError):
@@ -72,7 +72,7 @@ def version_begun_with(folder: Path) -> int:
 
 
 def _check_resumable(index: Path, fixed: dict[str, str]) -> None:
-    """Refuse a folder whose runs began from other settings, and name those that differ."""
+    """Refuse a folder whose sweep has other fixed settings, and name those that differ."""
     advice = "choose another folder, or start afresh with --overwrite"
     try:
         stored = json.loads(index.read_bytes())
@@ -84,7 +84,7 @@ def _check_resumable(index: Path, fixed: dict[str, str]) -> None:
         raise InputError(f"this release cannot read {index}; {advice}")
     is_other_code = stored.get("code") != code_digest()
     if is_other_code and "protocols" in fixed:
-        old["protocols"] = fixed["protocols"]  # a user's class may have had another digest there
+        old["protocols"] = fixed["protocols"]  # other releases digest a user's class differently
     if changed := [f"`{key}`" for key in old | fixed if old.get(key) != fixed.get(key)]:
         raise InputError(
             f"{index.parent} holds runs of another scenario: {', '.join(changed)} changed, "

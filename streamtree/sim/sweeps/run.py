@@ -1,4 +1,4 @@
-"""`sweep`, which unfolds a grid, simulates the runs that its folder lacks, and writes the tables."""
+"""`sweep`: expand the grid, simulate the runs that the folder lacks, and write the tables."""
 
 import json
 import logging
@@ -34,13 +34,14 @@ Progress = Callable[[int, int], None]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sweep:
-    """What `sweep` returns. docs/reference/sweeps.md describes the columns, and has an example.
+    """The tables of a sweep. The manual's page on sweeps describes their columns.
 
-    - `table`: an Arrow table with a row for each point and protocol: means over seeds, with 95% intervals.
-    - `runs`: an Arrow table with a row for each point, protocol and seed. A run that failed has an `error`.
-    - `scenario`: the scenario, in TOML.
-    - `keys`: the swept keys, which are the first columns of both tables.
-    - `warnings`: each distinct warning of the runs.
+    Attributes:
+        table: An Arrow table with a row for each point and protocol: means over seeds, with 95% intervals.
+        runs: An Arrow table with a row for each point, protocol and seed. A failed run has an `error`.
+        scenario: The scenario, as TOML.
+        keys: The swept keys, which are the first columns of both tables.
+        warnings: Each distinct warning of the runs.
     """
 
     table: pa.Table = field(repr=False)
@@ -59,10 +60,10 @@ class Sweep:
         }
 
     def _failures(self) -> list[dict[str, Any]]:
-        """A record for each run that failed."""
+        """Return a record for each run that failed."""
         columns = [*self.keys, "seed", "error"]
         rows = self.runs.select(columns).filter(self.runs["error"].is_valid()).to_pylist()
-        # A run has a row for each protocol, and these are now alike.
+        # A run has a row for each protocol, and those rows are equal in these columns.
         return list({tuple(row.values()): row for row in rows}.values())
 
     def _repr_html_(self) -> str:
@@ -80,22 +81,34 @@ def sweep(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Sweep:
-    """Run a scenario at each point of its `sweep` table and with each seed, into the folder `out`.
+    """Simulate a scenario at each point of its `sweep` table, with each seed.
 
-    `scenario` is a TOML file, or its keys as a dict. Runs that `out` already holds are not repeated, unless
-    `overwrite` is set. They take `n_jobs` local processes, or the `distributed.Client` in `executor`. A run
-    that fails is recorded in `runs`. `progress` is called with the runs done and their number.
+    Each run is stored as it ends, and a later call does only the runs that are missing. A run that fails is
+    recorded in `runs`, and stops no other. The figures do not depend on `n_jobs` or the executor.
 
-    >>> import tempfile
-    >>> scenario = {"rows": 2000, "protocols": ["exact"], "sweep": {"nodes": [4, 8], "seeds": 2}}
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     sweep(scenario, folder, n_jobs=1).table.select(["nodes", "seeds"]).to_pylist()
-    [{'nodes': 4, 'seeds': 2}, {'nodes': 8, 'seeds': 2}]
+    Args:
+        scenario: A TOML file, or its keys as a dict. A dict may hold classes of your own as `protocols`
+            or `model`, but tables and graphs must be in files.
+        out: The folder for the runs and the tables.
+        n_jobs: The number of local processes, or -1 for one on each core.
+        executor: A `distributed.Client`, to run on a Dask cluster.
+        overwrite: Whether to discard the runs that `out` holds.
+        progress: Called with the number of runs that are done, and the number of all runs.
+
+    Returns:
+        The table of means, and the table of runs.
+
+    Example:
+        >>> import tempfile
+        >>> scenario = {"rows": 2000, "protocols": ["exact"], "sweep": {"nodes": [4, 8], "seeds": 2}}
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     sweep(scenario, folder, n_jobs=1).table.select(["nodes", "seeds"]).to_pylist()
+        [{'nodes': 4, 'seeds': 2}, {'nodes': 8, 'seeds': 2}]
     """
     executor = choose_executor(executor, n_jobs)
     out = Path(out)
     if isinstance(scenario, Mapping):
-        # A dict need not name its version, and then a sweep goes on with the defaults that it began with.
+        # A dict without a version resumes with the version that the sweep began with.
         settings = _plain_settings(scenario, VERSION if overwrite else version_begun_with(out))
         folder = Path()
     else:
@@ -105,7 +118,7 @@ def sweep(
     journal = Journal(out, grid.fixed, overwrite)
     outcomes = _finish(grid, journal, executor, progress or (lambda done, total: None))
     table, runs = tabulate(grid, outcomes)
-    text = msgspec.toml.encode(settings, enc_hook=lambda protocol: FROM_PYTHON).decode()
+    text = msgspec.toml.encode(settings, enc_hook=lambda kind: FROM_PYTHON).decode()
     finished = (outcome for run in grid.runs if not isinstance(outcome := outcomes[run.key], str))
     warnings = dict.fromkeys(warning for outcome in finished for warning in outcome.warnings)
     result = Sweep(table=table, runs=runs, scenario=text, keys=grid.keys, warnings=tuple(warnings))
@@ -119,7 +132,7 @@ def sweep(
 
 
 def _finish(grid: Grid, journal: Journal, executor: Any, progress: Progress) -> dict[str, Outcome]:
-    """Every run's outcome, by its key. Failures are not kept, so the next start tries them again."""
+    """Do the missing runs, and return all outcomes by key. Failures are not stored, so are tried again."""
     runs = {run.key: run for run in grid.runs}
     outcomes: dict[str, Outcome] = {key: kept for key, run in runs.items() if (kept := journal.read(run))}
     if outcomes:
@@ -148,20 +161,21 @@ def _start(runs: list[SweepRun], executor: Any) -> Outcomes:
 
 
 def _plain_settings(scenario: Mapping[str, Any], version: int) -> dict[str, Any]:
-    """A dict's settings as a scenario file would give them. Only `protocols` may hold other objects."""
+    """Return a dict's settings as a scenario file would give them, apart from any classes."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic):
             return value.tolist()
         return list(value) if isinstance(value, range) else os.fspath(value)
 
-    # Through TOML and back, as only what a file could hold, or a class, can be recognised at the next start.
-    protocols = {key: value for key, value in scenario.items() if key == "protocols"}
-    others = {key: value for key, value in scenario.items() if key != "protocols" and value is not None}
+    # Go through TOML and back, since a resumed sweep can recognise only plain values and classes.
+    given = {key: value for key, value in scenario.items() if value is not None}
+    classes = {key: value for key, value in given.items() if key in ("protocols", "model")}
+    others = {key: value for key, value in given.items() if key not in classes}
     try:
         text = msgspec.toml.encode({"version": version, **others}, enc_hook=plain)
     except TypeError as error:
         raise InputError(
             f"a sweep takes only what a scenario file can hold, such as a path ({error})"
         ) from None
-    return with_paths(msgspec.toml.decode(text), Path()) | protocols
+    return with_paths(msgspec.toml.decode(text), Path()) | classes

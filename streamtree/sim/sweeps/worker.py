@@ -24,14 +24,14 @@ class Finished(NamedTuple):
 
 Outcome = Finished | str  # or why the run failed
 
-# These are only the terms of rates, and `rows` is also a key that may be swept.
+# A sweep leaves out the counts behind the rates. `rows` would also clash with the key of that name.
 _LEFT_OUT = {"squared_error", *(column for rate in RATES.values() for column in rate)}
 BLOCKS = "blocks"  # a record's key for each rate's counts by blocks of time
 _PARENT_CHECK_INTERVAL_S = 0.5
 
 
 def outcome_of(scenario: Scenario) -> Outcome:
-    """Simulate a scenario. An error, in a user's protocol too, is returned as text and never raised."""
+    """Simulate a scenario. Any error, even in a user's protocol, is returned as text and not raised."""
     try:
         result = run_scenario(scenario)
     except InputError as error:
@@ -41,7 +41,7 @@ def outcome_of(scenario: Scenario) -> Outcome:
     periods = result.to_dict()["periods"]
     kept = [name for name in result.summary.column_names if name not in _LEFT_OUT]
     records = [row | {"periods": periods} for row in result.summary.select(kept).to_pylist()]
-    # Each seed draws new rows from a generated stream. Any other source's luck is the same for all seeds.
+    # Each seed draws new rows from a generated stream. Other sources need the bootstrap over time as well.
     if str(scenario.source).lower() not in SYNTHETIC:
         for record in records:
             rates = [name for name in RATES if name in kept]
@@ -51,7 +51,7 @@ def outcome_of(scenario: Scenario) -> Outcome:
 
 
 def outcome_in_worker(scenario: Scenario, log_level: int, parent_pid: int) -> Outcome:
-    """`outcome_of`, in a local process that the sweep in process `parent_pid` started."""
+    """Call `outcome_of` in a local worker process, which the process `parent_pid` started."""
     _prepare_process(log_level, parent_pid)
     return outcome_of(scenario)
 
@@ -66,7 +66,7 @@ def _prepare_process(log_level: int, parent_pid: int) -> None:
 
 
 def _exit_with_parent(parent_pid: int) -> None:
-    """A sweep that is killed cannot stop its workers, and loky's would wait for ever."""
+    """End this process when its parent ends. A killed sweep cannot stop its workers itself."""
     while os.getppid() == parent_pid:
         time.sleep(_PARENT_CHECK_INTERVAL_S)
     os._exit(0)
