@@ -89,12 +89,6 @@ class Releases:
         """Tell whether the label of every row that `which` marks arrives straight after that row."""
         return bool((self.from_row == np.arange(1, len(which) + 1))[which].all())
 
-    def in_order(self, groups: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rows whose labels come, by their group and then as they come; and where each group starts."""
-        rows = np.flatnonzero(self.comes)
-        rows = rows[np.lexsort((self.from_row[rows], groups[rows]))]
-        return rows, np.searchsorted(groups[rows], np.arange(n_groups + 1))
-
 
 def plan_releases(rows: Rows, arrivals: Arrivals, *, delay: Period, labelled: float, seed: int) -> Releases:
     """Release a random share `labelled` of the labels, each after the `delay` and any forecast horizon."""

@@ -1,4 +1,4 @@
-"""One protocol in one world, period by period, with what is measured on the way."""
+"""Play one protocol in one world, period by period, and measure it."""
 
 import gc
 import math
@@ -14,13 +14,13 @@ from streamtree.data.metrics import Margins
 from streamtree.models.base import Structure
 from streamtree.protocol.node import Node, Setup, replica_of
 from streamtree.sim.clock import Clock
-from streamtree.sim.dealing import CrowdDealer, Dealer
+from streamtree.sim.dealing import Dealer
 from streamtree.sim.faults.injection import FaultInjector, Injection
 from streamtree.sim.network import Network
 from streamtree.sim.radio.presets import make_link_layer
 from streamtree.sim.world import World
 
-NO_TREE = -1  # in place of a structure's number, for a dead node
+NO_TREE = -1  # a dead node's entry in `tree_ids`
 _NO_STRUCTURE = Structure(b"dead", 0)
 # This bounds the memory that scoring takes.
 _PREDICTIONS_AT_ONCE = 2**15
@@ -29,7 +29,7 @@ _NEW_OBJECTS_A_NODE = 50
 
 @contextmanager
 def _seldom_collecting(n_nodes: int) -> Iterator[None]:
-    """Python's search for cycles would go over all the nodes' objects again and again, and find none."""
+    """Run the garbage collector less often. It would scan all nodes' objects many times, and free none."""
     young, *older = gc.get_threshold()
     gc.set_threshold(young and max(young, _NEW_OBJECTS_A_NODE * n_nodes), *older)
     try:
@@ -41,18 +41,18 @@ def _seldom_collecting(n_nodes: int) -> Iterator[None]:
 class Run:
     """Plays one protocol, and keeps its measurements. The nodes learn nothing from being measured.
 
-    In each period the live nodes are scored on a sample of everyone's rows, and then each observes its
-    own. Their messages travel until the period ends. The arrays of periods by nodes describe that end.
+    In each period the live nodes are first scored on a sample of everyone's rows. Then each gets its own
+    rows, and messages travel until the period ends. The arrays of periods by nodes describe the periods'
+    ends. With `traces`, a real radio's link layer also records every frame.
     """
 
-    def __init__(self, world: World, kind: type[Node], traces: bool = False, alone: bool = False) -> None:
-        """With `alone`, nodes share no memory and no call, as on real machines. It is only slower."""
+    def __init__(self, world: World, kind: type[Node], traces: bool = False) -> None:
         scenario = world.scenario
         self.world = world
         link_layer = make_link_layer(
             Clock(), world.topology, scenario.radio, scenario.seed, world.supply, traces
         )
-        deployment = world.deployment if alone else world.deployment._pooled()
+        deployment = world.deployment._pooled()
         setups = [Setup(own.index, own.neighbours, own.weights, deployment) for own in world.setups]
         nodes = [kind(setup) for setup in setups]
         self.network = Network(nodes, link_layer, world.supply, world.period_s)
@@ -60,8 +60,7 @@ class Run:
             self.network, world.topology, lambda index: kind(setups[index]), scenario.seed
         )
 
-        is_crowd = not alone and CrowdDealer.suits(world, kind)
-        self.dealer = (CrowdDealer if is_crowd else Dealer)(world, self.network)
+        self.dealer = Dealer(world, self.network)
         self.predicted = self.dealer.predicted
         self.observed = self.dealer.observed
         shape = (world.n_periods, len(nodes))
@@ -80,18 +79,15 @@ class Run:
         self.energy_j = np.zeros(shape)
         self._id_of_digest = {_NO_STRUCTURE.digest: NO_TREE}
 
-    @property
-    def labelled_rows(self) -> int:
-        """That `observe` was given."""
-        return self.dealer.labelled_rows
-
     def play(self, on_period: Callable[[int], None] = lambda period: None) -> "Run":
+        """Run to the end. `on_period` is called with the number of each period as that ends."""
         clock = self.network.clock
         with _seldom_collecting(len(self.network.hosts)):
             clock.run(clock.process(self._periods(on_period)))
         return self
 
     def _periods(self, on_period: Callable[[int], None]) -> Generator[simpy.Event, None, None]:
+        """Yield the waits of the SimPy process that begins each period and injects the faults."""
         faults = deque(self.faults.schedule(self.world.scenario.faults))
         for period in range(self.world.n_periods):
             while faults and faults[0].period <= period:
@@ -104,29 +100,31 @@ class Run:
             yield self._until(period + 1)
             self._record(period)
             on_period(period)
-        self.dealer.finish()
+        self.dealer.wake_all()
 
     def _inject(self, fault: Injection) -> None:
-        self.dealer.before_fault()
         fault.inject()
+        self.dealer.note_restarts()
 
     def _until(self, period: float) -> simpy.Event:
+        """Return an event that happens at a time given in periods."""
         clock = self.network.clock
         return clock.timeout(max(period * self.world.period_s - clock.now, 0.0))
 
     def _score_on_sample(self, period: int) -> None:
+        """Have every live node predict this period's rows of the global sample."""
         sample, starts = self.world.sample
         n_rows = starts[period + 1] - starts[period]
         if not n_rows:
             return
-        # In a large network each node takes a stretch of the rows, and the next goes on from there.
+        # In a large network, each node is scored on the stretch of rows that follows the previous node's.
         n_each = math.ceil(n_rows * self.world.sample_share)
         live = np.flatnonzero(self.network.alive)
         for span in spans(len(live), _PREDICTIONS_AT_ONCE // n_each):
             nodes = live[span]
             rows = sample[starts[period] + (nodes[:, None] * n_each + np.arange(n_each)) % n_rows]
             X = self.world.rows.X.take(rows.ravel(), axis=0)
-            predicted = self.dealer.predict_uncorrected(nodes.repeat(n_each), X).reshape(rows.shape)
+            predicted = self.dealer.crowd.predict_uncorrected(nodes.repeat(n_each), X).reshape(rows.shape)
             y = self.world.rows.y[rows]
             self.sample_rows[period, nodes] = n_each
             if self.world.rows.schema.regression:
@@ -138,6 +136,7 @@ class Run:
                 self.answered_sample = bool(self.sample_margins.predicted.any())
 
     def _add_to_margins(self, y: np.ndarray, predicted: np.ndarray) -> None:
+        """Count each class's hits, true rows and predicted rows, for the global macro F1."""
         hits, actual, answered = self.sample_margins
         n_classes = len(hits)
         hits += np.bincount(y, predicted == y, n_classes)
@@ -146,8 +145,9 @@ class Run:
         answered += np.bincount(answers, minlength=n_classes)
 
     def _record(self, period: int) -> None:
+        """Note each node's model structure, traffic, energy and backlog as a period ends."""
         network = self.network
-        active = self.dealer.active_nodes()
+        active = np.flatnonzero(self.dealer.has_been_awake).tolist()
         hosts = [network.hosts[index] for index in active]
         structures = [replica_of(host.node).structure() if host.is_on else _NO_STRUCTURE for host in hosts]
         ids = self._id_of_digest
@@ -159,7 +159,7 @@ class Run:
         self.received_bytes[period] = network.link_layer.traffic.received_bytes
         self.energy_j[period] = network.meter.used_j()
         self.backlog_s[period] = network.link_layer.backlog_s()
-        # A node is behind only with what it cannot send before its own next period.
+        # Only what a node cannot send before its own next period begins counts as a backlog.
         for index in np.flatnonzero(self.backlog_s[period]).tolist():
             spare_s = self.world.clocks[index].wait_for_next(now=period + 1) * self.world.period_s
             self.backlog_s[period, index] = max(self.backlog_s[period, index] - spare_s, 0)

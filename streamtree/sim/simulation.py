@@ -143,7 +143,7 @@ def _compare_protocols(scenario: Scenario, progress: Progress | None) -> Result:
 
 def _warn_if_unscored(protocol: str, run: Run) -> None:
     """Warn if a protocol has no global score because its `predict` never gave a prediction."""
-    if run.labelled_rows and run.sample_rows.any() and not run.answered_sample:
+    if run.dealer.labelled_rows and run.sample_rows.any() and not run.answered_sample:
         _log.warning(
             "%s has no global %s, as its `predict` never named a %s. A protocol with a model of its "
             "own must override `predict`, through which it is also scored when labels are late or scarce.",

@@ -1,4 +1,4 @@
-"""What all of a scenario's protocols meet alike: the graph, the rows, and who sees which row when."""
+"""The conditions that all protocols of a scenario share: the graph, the rows, and who sees which when."""
 
 import logging
 import math
@@ -32,12 +32,13 @@ from streamtree.sim.radio.energy import PowerSupply, power_supply
 from streamtree.sim.radio.presets import bytes_per_period, duty_cycle_budget, warn_of_weak_links
 from streamtree.sim.radio.settings import Radio
 from streamtree.sim.scenario import Scenario
+from streamtree.sim.timetable import Timetable
 from streamtree.sim.topology.graph import Topology, build_topology
 from streamtree.sim.topology.spectrum import spectrum
 from streamtree.sim.topology.weights import mixing_weights
 
 DEFAULT_PERIOD_S = 60.0
-# Sensors read 32-bit floats. This is short of the largest, to leave room for a grid's edge above it.
+# Sensors read 32-bit floats. This is below the largest, to leave room for a bin's edge above a reading.
 _LARGEST_READING = 1e37
 # The global sample is sized for about this many predictions, over all nodes.
 _SAMPLE_PREDICTIONS = 500_000
@@ -50,22 +51,6 @@ _NO_LABELS = "No label reaches a node before the rows end; see --label-delay and
 _log = logging.getLogger("streamtree")
 
 
-class Shares(NamedTuple):
-    """Rows' places in the stream, by period and then node, and where each such share starts."""
-
-    rows: np.ndarray
-    starts: np.ndarray
-    n_nodes: int
-
-    def of(self, periods: range, node: int) -> np.ndarray:
-        shares = [period * self.n_nodes + node for period in periods]
-        parts = [self.rows[self.starts[share] : self.starts[share + 1]] for share in shares]
-        return parts[0] if len(parts) == 1 else np.concatenate([self.rows[:0], *parts])
-
-    def of_all(self, period: int) -> np.ndarray:
-        return self.rows[self.starts[period * self.n_nodes] : self.starts[(period + 1) * self.n_nodes]]
-
-
 class Sample(NamedTuple):
     """The rows on which every node is scored, as places in the stream, and where each period starts."""
 
@@ -75,7 +60,7 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class World:
-    """A scenario, made concrete. It never changes, so every protocol runs under the same conditions."""
+    """Everything that follows from a scenario before a protocol runs. It never changes during a run."""
 
     scenario: Scenario
     topology: Topology
@@ -93,16 +78,12 @@ class World:
 
     @property
     def n_periods(self) -> int:
-        """Those with rows, and then those in which the network settles."""
+        """The number of periods: those with rows, and then those in which the network settles."""
         return self.arrivals.n_periods + self.scenario.settle_periods
 
     @cached_property
     def clocks(self) -> tuple[NodeClock, ...]:
         return plan_clocks(self.scenario.clocks, self.topology, self.period_s, self.scenario.seed)
-
-    @property
-    def has_one_clock(self) -> bool:
-        return set(self.clocks) == {NodeClock(offset=0.0, rate=1.0)}
 
     @cached_property
     def row_periods(self) -> np.ndarray:
@@ -124,28 +105,13 @@ class World:
         return metrics.absolute_errors(predicted, self.rows.y[rows], self._known_moments[:, rows])
 
     @cached_property
-    def dealt(self) -> Shares:
-        """The rows that each node observes in each period."""
-        node_periods = self.row_periods * len(self.topology) + self.arrivals.node
-        # A sparse matrix sorts its entries by counting, in linear time.
-        shape = (self.n_periods * len(self.topology), len(self.rows))
-        shares = sparse.csr_array(
-            (np.ones(len(self.rows), bool), (node_periods, np.arange(len(self.rows)))), shape
-        )
-        return Shares(shares.indices, shares.indptr, len(self.topology))
-
-    @cached_property
-    def released(self) -> Shares:
-        """The rows whose labels each node gets in each period, in the order in which it gets them."""
-        n_nodes = len(self.topology)
-        periods = np.where(self.releases.comes, self.releases.period, 0)
-        node_periods = periods * n_nodes + self.arrivals.node
-        rows, starts = self.releases.in_order(node_periods, self.n_periods * n_nodes)
-        return Shares(rows, starts, n_nodes)
+    def timetable(self) -> Timetable:
+        shape = (self.n_periods, len(self.topology))
+        return Timetable(self.arrivals.node, self.row_periods, self.rows.labelled, self.releases, shape)
 
     @cached_property
     def sample(self) -> Sample:
-        """The rows of the global scores."""
+        """The random rows on which all nodes are scored, for the global scores."""
         random = np.random.default_rng([self.scenario.seed, 0x5A3])
         periods = np.flatnonzero(np.diff(self.arrivals.period_starts))
         periods = periods[1:]  # before the first, no node can know anything
@@ -162,13 +128,13 @@ class World:
 
     @property
     def sample_share(self) -> float:
-        """The share of the sample on which each node is scored. It is all, up to a thousand nodes."""
+        """The share of the sample on which each node is scored. Up to a thousand nodes, it is 1."""
         rows_each = max(_MOST_SAMPLE_PREDICTIONS / len(self.topology), _LEAST_SAMPLE_ROWS_A_NODE)
         return min(rows_each / len(self.sample.rows), 1.0)
 
 
 def build_world(scenario: Scenario) -> World:
-    """Read the rows, build the graph and deal the rows out. What cannot be run is refused here."""
+    """Read the rows, build the graph and deal the rows out. A scenario that cannot run is refused here."""
     kinds = [find_protocol(protocol) for protocol in scenario.protocols]
     check_declared_size(scenario)
     source = resolve(scenario.source, scenario.rows, scenario.seed, scenario.drift)
@@ -231,7 +197,7 @@ def build_world(scenario: Scenario) -> World:
     releases = plan_releases(
         rows, arrivals, delay=scenario.label_delay, labelled=scenario.labelled, seed=scenario.seed
     )
-    _report_on_labels(rows, releases)
+    _check_labels(rows, releases)
     check_faults(scenario.faults, topology, arrivals.n_periods + scenario.settle_periods)
 
     sink = None if scenario.sink is None else int(topology.indices_of([scenario.sink])[0])
@@ -253,7 +219,7 @@ def build_world(scenario: Scenario) -> World:
         frames_collide=not isinstance(scenario.radio, Radio),
         budget=_budget(scenario, period_s),
         bytes_per_period=bytes_per_period(scenario.radio, period_s),
-        # Taken from the whole source, as if they had been declared.
+        # A real sensor's range is known from its data sheet. Here it is taken from the whole source.
         ranges=tuple(map(range_of, rows.X.T)) if needs_ranges else None,
         label_range=range_of(rows.y[rows.labelled]) if needs_ranges and scenario.regression else None,
         float64_columns=float64_columns or None,
@@ -267,7 +233,7 @@ def build_world(scenario: Scenario) -> World:
 
 
 def _model_settings(scenario: Scenario) -> dict[str, object]:
-    """Checked on a stand-in schema, so that a mistake shows before a large file is read."""
+    """Return the model's settings. They are checked now, so a mistake shows before a large file is read."""
     if "adaptive" in scenario.tree:
         raise InputError("bad setting: `tree` has no key `adaptive`; it is a key of the scenario itself")
     settings = scenario.tree_settings | {"adaptive": scenario.adaptive}
@@ -276,7 +242,8 @@ def _model_settings(scenario: Scenario) -> dict[str, object]:
     return settings
 
 
-def _report_on_labels(rows: Rows, releases: Releases) -> None:
+def _check_labels(rows: Rows, releases: Releases) -> None:
+    """Say how many rows have no label, and warn or refuse if no label ever reaches a node."""
     if unlabelled := np.count_nonzero(~rows.labelled):
         _log.info("%s without a label will be predicted, and not scored.", counted(int(unlabelled), "row"))
     if rows.schema.regression and releases.from_row.min() >= len(rows):
@@ -286,12 +253,13 @@ def _report_on_labels(rows: Rows, releases: Releases) -> None:
 
 
 def _budget(scenario: Scenario, period_s: float) -> float | None:
-    """The scenario's, unless a duty cycle allows less."""
+    """Return the bytes that a node may send a period: the scenario's budget, or a duty cycle's if less."""
     budgets = [scenario.budget, duty_cycle_budget(scenario.radio, period_s)]
     return min((budget for budget in budgets if budget is not None), default=None)
 
 
 def _setups(topology: Topology, weights: sparse.csr_array, deployment: Deployment) -> tuple[Setup, ...]:
+    """Return each node's `Setup`, with its neighbours and the weights of their links."""
     setups = []
     for index, neighbours in enumerate(topology.neighbours):
         span = slice(weights.indptr[index], weights.indptr[index + 1])
@@ -303,7 +271,7 @@ def _setups(topology: Topology, weights: sparse.csr_array, deployment: Deploymen
 def _with_spreading_drift(
     scenario: Scenario, source: object, schema: Schema, topology: Topology, arrivals: Arrivals
 ) -> Rows:
-    """The stream again, with its drift starting at the graph's far end and reaching each hop later."""
+    """Generate the stream again, with a drift that starts at the graph's far end and spreads hop by hop."""
     if not isinstance(source, SyntheticStream) or not source.drift_positions:
         raise InputError("drift_delay_rows and drift_share need a built-in stream with a `drift`")
     if scenario.horizon is not None or scenario.lags:

@@ -20,20 +20,17 @@ class Script:
         self._world = world
         self._features = [str(name) for name in world.rows.schema.features]
         self.columns = InputSettings(label=self._unused("label"), id=self._unused("id"))
-        self._labels_are_prompt = world.releases.are_prompt(world.rows.labelled)
 
     def lines(self, period: int, node: int) -> bytes:
         """Return the lines that one node gets in one period."""
-        world = self._world
-        own = world.dealt.of(range(period, period + 1), node).tolist()
-        if self._labels_are_prompt:
-            records = [self._readings(row) | self._label(row) for row in own]
-        else:
-            released = world.released.of(range(period, period + 1), node).tolist()
-            # A label comes just before the first row that may use it.
-            events = [(int(world.releases.from_row[row]), 0, self._label(row)) for row in released]
-            events += [(row, 1, self._readings(row)) for row in own]
-            records = [record for *_, record in sorted(events, key=lambda event: event[:2])]
+        timetable = self._world.timetable
+        turns = timetable.turns(period, node)
+        records = []
+        for row, has_label in zip(turns.rows.tolist(), turns.has_label.tolist(), strict=True):
+            if timetable.labels_are_prompt:
+                records.append(self._readings(row) | self._label(row))
+            else:
+                records.append(self._label(row) if has_label else self._readings(row))
         return msgspec.json.Encoder().encode_lines(records)
 
     def _readings(self, row: int) -> dict[str, Any]:

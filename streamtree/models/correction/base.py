@@ -8,12 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from streamtree.data.rows import Schema
-from streamtree.models.base import SharedModel
-from streamtree.models.correction.experts import NO_ANSWERS, Expert, Lesson, blank_scratch, blank_state
+from streamtree.models.base import SharedModel, runs_of
+from streamtree.models.correction.experts import NO_NOTES, Expert, Lesson, Notes, blank_scratch, blank_state
+from streamtree.models.correction.turns import CHUNK_ROWS, chunk_numbers, opinions_in_turns
 
-# Opinions are asked for so many rows at once, before their models learn any of them.
-CHUNK_ROWS = 32
-# Of the rows that await their labels, the experts' answers are kept for so many of the latest.
+# The experts' answers are kept for at most this many rows that await their labels, the latest.
 _MOST_AWAITED = 4096
 
 Learn = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -28,65 +27,108 @@ class Correction(ABC):
     """
 
     experts: ClassVar[tuple[Expert, ...]]
+    asks_probabilities: ClassVar[bool]  # whether a model's opinion is its probabilities, or its prediction
 
     def __init__(self, schema: Schema, shared: SharedModel, alone: SharedModel | None) -> None:
-        self._label_dtype = schema.label_dtype
+        self._schema = schema
         self._shared = shared
         self._alone = alone
         self._state = blank_state(schema, self.experts)
         self._scratch = blank_scratch(schema, self.experts)
         self._has_learned = False
-        self._awaited: OrderedDict[bytes, np.ndarray] | None = None  # the experts' answers, by row
+        # For each row that awaits its label, by its bytes: an array of answers, and the row's place in it.
+        self._awaited: OrderedDict[bytes, tuple[np.ndarray, int]] | None = None
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        """A prediction for each row, which is -1 or NaN where there is none yet. It changes nothing."""
+        """Return a prediction for each row, which is -1 or NaN where there is none yet. Nothing changes."""
         if not self._has_learned:
             return self._shared.predict(X)
-        predicted: np.ndarray = np.empty(len(X), self._label_dtype)
-        self._predict_rows(X, predicted, NO_ANSWERS)
+        no_labels = self._schema.no_labels(len(X))
+        predicted = np.empty_like(no_labels)
+        opinions = self._opinions(X, self._opinion(self._shared, X))
+        self._blend(X, opinions, Lesson(no_labels, np.ones(len(X)), NO_NOTES), predicted)
         return predicted
 
     def await_labels(self, X: np.ndarray) -> None:
-        """Note what each expert says of these rows. From now on, experts are judged only by such notes."""
-        if self._awaited is None:
-            self._awaited = OrderedDict()
-        answers = np.empty((len(X), *self._scratch.answers.shape))
-        self._predict_rows(X, np.empty(len(X), self._label_dtype), answers)
-        self._awaited.update(zip(map(np.ndarray.tobytes, X), answers, strict=True))
-        while len(self._awaited) > _MOST_AWAITED:
-            self._awaited.popitem(last=False)
+        """Note each expert's answer for these rows. From now on, experts are judged only by such notes."""
+        self.take_turns(X, self._schema.no_labels(len(X)), None, labels_are_late=True)
 
     def learn(self, X: np.ndarray, y: np.ndarray, teach_shared: Learn | None = None) -> np.ndarray:
         """Predict each row and then learn it. The shared model must not have learned these rows yet.
 
-        It is taught them by `teach_shared`, which is called on one stretch of the rows after another.
+        `teach_shared` is called on each chunk of the rows in turn, to teach it to the shared model.
         """
-        predicted: np.ndarray = np.empty(len(y), self._label_dtype)
+        predicted = np.empty_like(y)
         for start in range(0, len(y), CHUNK_ROWS):
             chunk = slice(start, start + CHUNK_ROWS)
-            rows = X[chunk]
-            labels = y[chunk]
-            self.learn_chunk(rows, labels, self._opinion(self._shared, rows), predicted[chunk])
+            predicted[chunk] = self.learn_chunk(X[chunk], y[chunk], self._opinion(self._shared, X[chunk]))
             if teach_shared is not None:
-                teach_shared(rows, labels)
+                teach_shared(X[chunk], y[chunk])
         return predicted
 
-    def learn_chunk(self, X: np.ndarray, y: np.ndarray, shared: np.ndarray, out: np.ndarray) -> None:
-        """One step of `learn`, given the `shared` model's opinion. It predicts into `out`."""
-        lesson = Lesson(y, self._weights(y), self._take_answers(X))
-        self._learn_rows(X, self._opinions(X, shared), lesson, out)
+    def learn_chunk(self, X: np.ndarray, y: np.ndarray, shared: np.ndarray) -> np.ndarray:
+        """Predict and then learn up to `CHUNK_ROWS` rows, given the `shared` model's opinions of them."""
+        predicted = np.empty_like(y)
+        self._blend(X, self._opinions(X, shared), Lesson(y, self._weights(y), self._notes(X, y)), predicted)
         if not self._has_learned:
-            out[0] = self._shared.predict(X[:1])[0]
+            predicted[0] = self._shared.predict(X[:1])[0]
             self._has_learned = True
         if self._alone is not None:
             self._alone.learn_alone(X, y)
+        return predicted
 
-    def _take_answers(self, X: np.ndarray) -> np.ndarray:
-        """For a row that was not noted, all experts get the same answer, so that none gains by it."""
-        if self._awaited is None:
-            return NO_ANSWERS
-        blank = np.zeros(self._scratch.answers.shape)
-        return np.array([self._awaited.pop(row.tobytes(), blank) for row in X])
+    def take_turns(
+        self, X: np.ndarray, y: np.ndarray, shared: np.ndarray | None, labels_are_late: bool
+    ) -> np.ndarray:
+        """Predict the rows without a label and learn those with one, in their order, in a few calls.
+
+        This does what `predict`, `await_labels` and `learn` would, one turn after another. `shared` holds
+        the shared model's opinions, if the caller has them. If there is no separate model that learns
+        alone, the shared one learns each label in its turn.
+        """
+        if labels_are_late and self._awaited is None:
+            self._awaited = OrderedDict()
+        has_label = self._schema.is_label(y)
+        weights = np.ones(len(y))
+        if self.asks_probabilities and self._shared.class_factors() is not None:
+            for _, chunk in runs_of(chunk_numbers(has_label)):
+                if has_label[chunk.start]:
+                    weights[chunk] = self._weights(y[chunk])
+        # Until its first label, a correction leaves the prediction to the shared model.
+        n_early = 0 if self._has_learned else int(np.append(has_label, True).argmax())
+        early = self._shared.predict(X[:n_early]) if n_early else y[:0]
+        self._has_learned |= n_early < len(y)
+
+        learner = self._shared if self._alone is None else self._alone
+        alone = _as_opinions(opinions_in_turns(learner, X, y, self._schema, self.asks_probabilities))
+        if shared is None:
+            shared = alone if self._alone is None else self._opinion(self._shared, X)
+        predicted = np.empty_like(y)
+        self._blend(X, (shared, alone), Lesson(y, weights, self._notes(X, y)), predicted)
+        predicted[:n_early] = early
+        return predicted
+
+    def _notes(self, X: np.ndarray, y: np.ndarray) -> Notes:
+        """Match each label with the answers noted for its row, and reserve a note for each new row.
+
+        A label without a note gets zeros from all experts, so that none of them gains by it.
+        """
+        awaited = self._awaited
+        if awaited is None:
+            return NO_NOTES
+        notes = Notes(np.zeros((len(y), *self._scratch.answers.shape)), np.arange(len(y)))
+        for turn, (row, has_label) in enumerate(zip(X, self._schema.is_label(y).tolist(), strict=True)):
+            if not has_label:
+                awaited[row.tobytes()] = (notes.answers, turn)
+                if len(awaited) > _MOST_AWAITED:
+                    awaited.popitem(last=False)
+            elif note := awaited.pop(row.tobytes(), None):
+                answers, place = note
+                if answers is notes.answers:  # the kernel has yet to fill it in
+                    notes.of_turn[turn] = place
+                else:
+                    notes.answers[turn] = answers[place]
+        return notes
 
     def state(self) -> dict[str, Any]:
         """What it has learned, in plain values and arrays."""
@@ -110,24 +152,17 @@ class Correction(ABC):
         arrays = self._state._asdict() | self._label_arrays()
         return {name: array for name, array in arrays.items() if array.dtype.kind == "f"}
 
-    def _opinions(self, X: np.ndarray, shared: np.ndarray | None = None) -> Opinions:
-        if shared is None:
-            shared = self._opinion(self._shared, X)
+    def _opinions(self, X: np.ndarray, shared: np.ndarray) -> Opinions:
         return shared, shared if self._alone is None else self._opinion(self._alone, X)
+
+    def _opinion(self, model: SharedModel, X: np.ndarray) -> np.ndarray:
+        return _as_opinions(model.predict_proba(X) if self.asks_probabilities else model.predict(X))
 
     # What depends on the kind of label.
 
     @abstractmethod
-    def _opinion(self, model: SharedModel, X: np.ndarray) -> np.ndarray:
-        """What a model makes of each row."""
-
-    @abstractmethod
-    def _predict_rows(self, X: np.ndarray, out: np.ndarray, answers: np.ndarray) -> None:
-        """Fill `out` with predictions, and `answers` with each expert's unless it is empty."""
-
-    @abstractmethod
-    def _learn_rows(self, X: np.ndarray, opinions: Opinions, lesson: Lesson, out: np.ndarray) -> None:
-        """Predict each row into `out`, and then learn it."""
+    def _blend(self, X: np.ndarray, opinions: Opinions, lesson: Lesson, out: np.ndarray) -> None:
+        """Predict each row into `out`, and then learn its label if it has one."""
 
     @abstractmethod
     def _label_arrays(self) -> dict[str, np.ndarray]:
@@ -135,3 +170,8 @@ class Correction(ABC):
 
     def _weights(self, y: np.ndarray) -> np.ndarray:
         return np.ones(len(y))
+
+
+def _as_opinions(answers: np.ndarray) -> np.ndarray:
+    """Convert a model's answers to the one kind of array that the kernels are compiled for."""
+    return np.ascontiguousarray(answers, np.float64)

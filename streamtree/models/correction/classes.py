@@ -21,6 +21,7 @@ from streamtree.models.correction.experts import (
     Scratch,
     State,
     fill_inputs,
+    note_answers,
     say_of,
     take_step,
     update_scales,
@@ -47,19 +48,14 @@ class ClassCorrection(Correction):
     """Opinions and the experts' answers are probabilities of the classes."""
 
     experts = _EXPERTS
+    asks_probabilities = True
 
     def __init__(self, schema: Schema, shared: SharedModel, alone: SharedModel | None) -> None:
         super().__init__(schema, shared, alone)
         self._class_rows = np.zeros(len(schema.classes))
 
-    def _opinion(self, model: SharedModel, X: np.ndarray) -> np.ndarray:
-        return model.predict_proba(X)
-
-    def _predict_rows(self, X: np.ndarray, out: np.ndarray, answers: np.ndarray) -> None:
-        _predict_rows(self._state, self._scratch, X, *self._opinions(X), out, answers)
-
-    def _learn_rows(self, X: np.ndarray, opinions: Opinions, lesson: Lesson, out: np.ndarray) -> None:
-        _learn_rows(self._state, self._scratch, X, *opinions, lesson, out)
+    def _blend(self, X: np.ndarray, opinions: Opinions, lesson: Lesson, out: np.ndarray) -> None:
+        _take_turns(self._state, self._scratch, X, *opinions, lesson, out)
 
     def _label_arrays(self) -> dict[str, np.ndarray]:
         return {"class_rows": self._class_rows}
@@ -76,27 +72,7 @@ class ClassCorrection(Correction):
 
 @fixed_types
 @lean_kernel
-def _predict_rows(
-    state: State,
-    scratch: Scratch,
-    X: np.ndarray,
-    shared: np.ndarray,
-    alone: np.ndarray,
-    out: np.ndarray,
-    answers: np.ndarray,
-) -> None:
-    """Fill `out` with class codes, and `answers` with each expert's probabilities unless it is empty."""
-    for index in range(len(X)):
-        out[index] = _predict(state, scratch, X[index], shared[index], alone[index])
-        if len(answers):
-            for expert in range(answers.shape[1]):
-                for label in range(answers.shape[2]):
-                    answers[index, expert, label] = scratch.answers[expert, label]
-
-
-@fixed_types
-@lean_kernel
-def _learn_rows(
+def _take_turns(
     state: State,
     scratch: Scratch,
     X: np.ndarray,
@@ -105,11 +81,16 @@ def _learn_rows(
     lesson: Lesson,
     out: np.ndarray,
 ) -> None:
+    """Predict each row's class into `out`, and then learn its label if it has one."""
+    notes = lesson.notes
     for index in range(len(X)):
         out[index] = _predict(state, scratch, X[index], shared[index], alone[index])
         truth = lesson.labels[index]
+        if truth < 0:
+            note_answers(scratch, notes, index)
+            continue
         weight = lesson.weights[index]
-        answers = lesson.answers[index] if len(lesson.answers) else scratch.answers
+        answers = notes.answers[notes.of_turn[index]] if len(notes.answers) else scratch.answers
         for expert in range(len(state.step)):
             loss = weight * _loss(answers[expert], truth)
             state.recent_loss[expert] = LOSS_KEPT * state.recent_loss[expert] + loss

@@ -38,8 +38,6 @@ CLIP = 4.0
 _LEAST_ROWS_TO_CLIP = 10
 _NUMERIC = 0  # in place of a number of categories
 
-NO_ANSWERS = np.empty((0, 0, 0))
-
 
 class State(NamedTuple):
     """What the kernels keep. *Inputs* are a constant, the scaled numbers, and a flag for each category.
@@ -71,12 +69,22 @@ class Scratch(NamedTuple):
     blend: np.ndarray  # for each output
 
 
+class Notes(NamedTuple):
+    """The experts' answers as rows arrived, by which the experts are judged when late labels follow."""
+
+    answers: np.ndarray  # turns x experts x outputs; the kernel fills in those of the turns without a label
+    of_turn: np.ndarray  # for each turn with a label, where in `answers` its row's are
+
+
+NO_NOTES = Notes(np.empty((0, 0, 0)), np.empty(0, np.int64))
+
+
 class Lesson(NamedTuple):
-    """What comes with some rows' labels."""
+    """The labels of some turns. A turn without a label, which is -1 or NaN, is only predicted."""
 
     labels: np.ndarray
     weights: np.ndarray
-    answers: np.ndarray  # rows x experts x outputs, as the rows arrived; empty if they have just done so
+    notes: Notes  # empty unless labels are late
 
 
 def count_inputs(schema: Schema) -> int:
@@ -150,6 +158,15 @@ def say_of(state: State, expert: int, loss_scale: float) -> float:
     for loss in state.recent_loss:
         least_loss = min(least_loss, loss)
     return math.exp(state.log_prior[expert] - (state.recent_loss[expert] - least_loss) / loss_scale)
+
+
+@hot_kernel
+def note_answers(scratch: Scratch, notes: Notes, turn: int) -> None:
+    """Keep the experts' answers for a row that has just arrived, if its label will be late."""
+    if len(notes.answers):
+        for expert in range(notes.answers.shape[1]):
+            for output in range(notes.answers.shape[2]):
+                notes.answers[turn, expert, output] = scratch.answers[expert, output]
 
 
 @hot_kernel

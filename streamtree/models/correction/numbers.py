@@ -26,6 +26,7 @@ from streamtree.models.correction.experts import (
     Scratch,
     State,
     fill_inputs,
+    note_answers,
     say_of,
     take_step,
     update_scales,
@@ -70,6 +71,7 @@ class NumberCorrection(Correction):
     """Opinions and the experts' answers are numbers. A model that has no opinion gives NaN."""
 
     experts = _EXPERTS
+    asks_probabilities = False
 
     def __init__(self, schema: Schema, shared: SharedModel, alone: SharedModel | None) -> None:
         super().__init__(schema, shared, alone)
@@ -82,14 +84,8 @@ class NumberCorrection(Correction):
             first_labels=np.zeros(_FIRST_ROWS),
         )
 
-    def _opinion(self, model: SharedModel, X: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(model.predict(X), np.float64)
-
-    def _predict_rows(self, X: np.ndarray, out: np.ndarray, answers: np.ndarray) -> None:
-        _predict_rows(self._state, self._labels, self._scratch, X, *self._opinions(X), out, answers)
-
-    def _learn_rows(self, X: np.ndarray, opinions: Opinions, lesson: Lesson, out: np.ndarray) -> None:
-        _learn_rows(self._state, self._labels, self._scratch, X, *opinions, lesson, out)
+    def _blend(self, X: np.ndarray, opinions: Opinions, lesson: Lesson, out: np.ndarray) -> None:
+        _take_turns(self._state, self._labels, self._scratch, X, *opinions, lesson, out)
 
     def _label_arrays(self) -> dict[str, np.ndarray]:
         return self._labels._asdict()
@@ -97,26 +93,7 @@ class NumberCorrection(Correction):
 
 @fixed_types
 @lean_kernel
-def _predict_rows(
-    state: State,
-    labels: _Labels,
-    scratch: Scratch,
-    X: np.ndarray,
-    shared: np.ndarray,
-    alone: np.ndarray,
-    out: np.ndarray,
-    answers: np.ndarray,
-) -> None:
-    for index in range(len(X)):
-        out[index] = _predict(state, labels, scratch, X[index], shared[index], alone[index])
-        if len(answers):
-            for expert in range(len(state.step)):
-                answers[index, expert, 0] = scratch.answers[expert, 0]
-
-
-@fixed_types
-@lean_kernel
-def _learn_rows(
+def _take_turns(
     state: State,
     labels: _Labels,
     scratch: Scratch,
@@ -126,12 +103,17 @@ def _learn_rows(
     lesson: Lesson,
     out: np.ndarray,
 ) -> None:
+    """Predict each row's number into `out`, and then learn its label if it has one."""
+    notes = lesson.notes
     for index in range(len(X)):
         out[index] = _predict(state, labels, scratch, X[index], shared[index], alone[index])
         truth = lesson.labels[index]
+        if math.isnan(truth):
+            note_answers(scratch, notes, index)
+            continue
         unit = labels.usual_error[0]
         if unit > 0.0:
-            answers = lesson.answers[index] if len(lesson.answers) else scratch.answers
+            answers = notes.answers[notes.of_turn[index]] if len(notes.answers) else scratch.answers
             for expert in range(len(state.step)):
                 loss = abs(answers[expert, 0] - truth) / unit
                 # No answer, which is NaN, has the most loss too.

@@ -85,7 +85,7 @@ class Audit:
         """Every observed row is accounted for, and `exact` discards none without a fault."""
         ledger = ledger_of(self.run)
         assert ledger is not None
-        observed = self.run.labelled_rows
+        observed = self.run.dealer.labelled_rows
         if sum(ledger) != observed or min(ledger) < 0:
             raise Violation(f"{observed} rows were observed, but the nodes account for {ledger}")
         discarded = ledger.rows_lost_to_crashes + ledger.rows_lost_to_rival_trees
