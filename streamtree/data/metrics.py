@@ -17,7 +17,7 @@ import numpy as np
 
 
 class Margins(NamedTuple):
-    """All that the scores need of a confusion matrix, and so accepted in its place. One count a class."""
+    """Each class's hits, true rows and predicted rows. The scores accept this in place of a matrix."""
 
     hits: np.ndarray
     actual: np.ndarray
@@ -82,37 +82,38 @@ def confusion_matrix(
 
 
 def accuracy(confusion: np.ndarray | Margins) -> Any:
+    """Return the share of rows that were predicted correctly."""
     hits, actual, _ = _margins(confusion)
     return ratio(hits.sum(axis=-1), actual.sum(axis=-1))
 
 
 def kappa(confusion: np.ndarray | Margins) -> Any:
-    """Cohen's kappa: the gain over guessing each class as often as the model does."""
+    """Return Cohen's kappa: the gain over guessing each class as often as the model predicts it."""
     _, actual, predicted = _margins(confusion)
     chance = ratio((actual * predicted).sum(axis=-1), actual.sum(axis=-1) ** 2)
     return gain_over(accuracy(confusion), chance)
 
 
 def gain_over(score: Any, baseline: Any) -> Any:
-    """The share of a baseline's errors that are avoided."""
+    """Return the share of a baseline's errors that are avoided, given the two accuracies."""
     return ratio(score - baseline, 1 - baseline)
 
 
 def per_class(confusion: np.ndarray | Margins) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Precision, recall and F1 of each class."""
+    """Return the precision, the recall and the F1 of each class."""
     hits, actual, predicted = _margins(confusion)
     return ratio(hits, predicted), ratio(hits, actual), ratio(2 * hits, actual + predicted)
 
 
 def macro_f1(confusion: np.ndarray | Margins) -> Any:
-    """The mean F1 of the classes that occur or are predicted."""
+    """Return the mean F1 of the classes that occur or are predicted."""
     _, actual, predicted = _margins(confusion)
     _, _, f1 = per_class(confusion)
     return ratio(f1.sum(axis=-1), np.count_nonzero(actual + predicted, axis=-1))
 
 
 def ratio(top: Any, bottom: Any) -> Any:
-    """`top / bottom`, or 0 where `bottom` is; a float for two numbers, and else an array."""
+    """Return `top / bottom`, or 0 where `bottom` is 0. Two numbers give a float, and arrays an array."""
     result = np.divide(top, bottom, out=np.zeros(np.broadcast(top, bottom).shape), where=bottom != 0)
     return result if result.ndim else float(result)
 

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from streamtree.data import SEA
+from streamtree.protocol import Deployment
 from streamtree.protocol.node import node_state, replica_of
 from streamtree.protocol.registry import find_protocol
 from streamtree.sim import world as worlds
-from streamtree.sim.dealing import CrowdDealer
+from streamtree.sim.results.tables import ledger_of
 from streamtree.sim.run import Run
 from streamtree.sim.scenario import make_scenario
 from streamtree.sim.world import build_world
@@ -48,6 +49,12 @@ CASES = {
     "storm, nba": {"tree": QUICK | {"leaf_prediction": "nba"}, "faults": STORM},
     "many rows a period": {"period": 800, "tree": QUICK | {"class_weight": "balanced"}},
     "unlabelled rows": {"source": partly_labelled()},
+    "late and scarce": {"label_delay": 7, "labelled": 0.8, "faults": STORM[:3], "rows": 4000},
+    "scarce": {"labelled": 0.5, "period": 1600},
+    "late numbers": {"source": "friedman", "label_delay": 3, "rows": 2000},
+    "late, uncorrected": {"label_delay": 3, "rows": 3000, "personal": False, "adaptive": True},
+    "clocks": {"clocks": {"offset_s": 500, "drift_ppm": 150_000}, "faults": STORM, "settle_periods": 50},
+    "batteries": {"radio": {"battery_j": 0.03}},
     "budget": {"budget": 60.0},
     "adaptive": {"source": drifting(), "adaptive": True, "faults": STORM},
     "regression": {"source": "friedman", "regression": True, "rows": 4000, "faults": STORM[:2]},
@@ -59,9 +66,25 @@ def world_of(**settings):
     return build_world(make_scenario({"rows": 8000, "nodes": 8, "period": 100, "tree": QUICK} | settings))
 
 
+def one_event_at_a_time(kind):
+    """A crowd calls the events of a class that overrides them, and never lets such nodes sleep."""
+
+    class Overriding(kind):
+        name = kind.name
+
+        def predict(self, X):
+            return super().predict(X)
+
+    return Overriding
+
+
 def play(world, protocol, alone):
-    """The run, and every message that was given to the radio."""
-    run = Run(world, find_protocol(protocol), alone=alone)
+    """The run, and every message that was given to the radio. Nodes that are `alone` share no memory."""
+    kind = find_protocol(protocol)
+    with pytest.MonkeyPatch.context() as patch:
+        if alone:
+            patch.setattr(Deployment, "_pooled", lambda deployment: deployment)
+        run = Run(world, one_event_at_a_time(kind) if alone else kind)
     link_layer = run.network.link_layer
     send = link_layer.send
     trace = []
@@ -77,26 +100,26 @@ def play(world, protocol, alone):
 @pytest.mark.parametrize(
     ("protocol", "case"),
     [("exact", case) for case in CASES]
-    + [(protocol, "storm, nba") for protocol in ("central", "consensus", "sampled")],
+    + [(protocol, "storm, nba") for protocol in ("central", "consensus", "sampled")]
+    + [("local", case) for case in ("late and scarce", "late numbers", "late, uncorrected")]
+    + [("gossip", "late and scarce")],
 )
 def test_a_crowd_has_the_trace_and_results_of_nodes_that_run_alone(protocol, case):
     world = world_of(**CASES[case])
     crowd, crowd_trace = play(world, protocol, alone=False)
     alone, alone_trace = play(world, protocol, alone=True)
 
-    assert isinstance(crowd.dealer, CrowdDealer)
-    assert not isinstance(alone.dealer, CrowdDealer)
-    assert crowd.leaves.max() > 1
+    assert crowd.leaves.max() > 1 or protocol == "gossip"
     assert crowd_trace == alone_trace
     for name in MEASURES:
         np.testing.assert_array_equal(getattr(crowd, name), getattr(alone, name), name)
+    assert ledger_of(crowd) == ledger_of(alone)
     for ours, theirs in zip(crowd.network.nodes, alone.network.nodes, strict=True):
-        assert replica_of(ours).account() == replica_of(theirs).account()
         np.testing.assert_equal(node_state(ours), node_state(theirs))
 
 
 def test_nodes_that_run_alone_share_no_leaves():
-    run = Run(world_of(), find_protocol("exact"), alone=True)
+    run = play(world_of(rows=800), "exact", alone=True)[0]
     assert len({id(replica_of(node).own.pool) for node in run.network.nodes}) == 8
 
 
@@ -113,7 +136,7 @@ def test_a_node_has_leaves_of_its_own_only_where_it_has_had_rows():
 
 
 def test_a_lone_node_gives_back_the_leaves_of_old_versions():
-    [node, *_] = Run(world_of(), find_protocol("exact"), alone=True).play().network.nodes
+    [node, *_] = play(world_of(), "exact", alone=True)[0].network.nodes
     replica = replica_of(node)
     assert replica.version.revision > 5
     assert replica.own.pool.n_used <= 2 * len(replica.keys) + 1

@@ -1,4 +1,4 @@
-"""`streamtree evaluate`: one tree, tested and then trained on each row."""
+"""`streamtree evaluate`: test and then train one model on each row of a stream."""
 
 import inspect
 import json
@@ -10,7 +10,6 @@ from typing import Annotated, Any
 from typer import Option
 
 from streamtree._errors import InputError
-from streamtree._warnings import collect_warnings
 from streamtree._words import digits
 from streamtree.cli.options import (
     DriftAt,
@@ -36,7 +35,7 @@ from streamtree.cli.output import print_classes, print_json, print_table, progre
 from streamtree.cli.results import Out, Overwrite, check_out, results_folder
 from streamtree.data.options import ReadOptions
 
-# The printed table: each line's title, its column in the scores, and how that is spelled.
+# The lines of the printed table: a title, the column of the scores, and the function that formats it.
 _Lines = list[tuple[str, str, Callable[[float], str]]]
 _CLASS_LINES: _Lines = [
     ("accuracy", "accuracy", "{:.2%}".format),
@@ -57,7 +56,7 @@ _ERROR_LINES: _Lines = [
     ("  of repeating the last label", "repeat_rmse", digits),
     ("R2", "r2", "{:.3f}".format),
 ]
-_MODEL = "One tree, or a forest of ten that follow drift."
+_MODEL = "Grow one tree, or a forest of ten trees, which follows drift."
 
 
 @with_read_options
@@ -77,15 +76,19 @@ def command(
     adaptive: Annotated[bool, Option("--adaptive", help="Use the tree that follows concept drift.")] = False,
     settings: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="An argument of the tree, such as tau=0.1. Repeatable."),
+        Option(
+            "--set", metavar="KEY=VALUE", help="Set an argument of the model, such as tau=0.1. Repeatable."
+        ),
     ] = None,
-    delay: Annotated[int, Option(min=0, help="How many rows late each label arrives.")] = 0,
-    window: Annotated[int, Option(min=1, help="How many rows the windowed scores cover.")] = 1000,
+    delay: Annotated[int, Option(min=0, help="Give the model each label this many rows late.")] = 0,
+    window: Annotated[int, Option(min=1, help="Also score each window of this many rows by itself.")] = 1000,
     drift: DriftName = None,
     drift_at: DriftAt = None,
     drift_width: DriftWidth = None,
     seed: Seed = 0,
-    save: Annotated[Path | None, Option(metavar="MODEL", help="Write the tree to this file.")] = None,
+    save: Annotated[
+        Path | None, Option(metavar="MODEL", help="Write the trained model to this file.")
+    ] = None,
     out: Out = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
@@ -98,9 +101,7 @@ def command(
     from streamtree.data.io.files import is_paths
     from streamtree.data.io.memory import has_numeric_labels
     from streamtree.data.sources import resolve
-    from streamtree.stream.evaluation.prequential import predict_steps, score_steps, with_warnings
-    from streamtree.stream.evaluation.scores import Confusion
-    from streamtree.stream.evaluation.targets import ClassTarget, NumberTarget
+    from streamtree.stream.evaluation.prequential import evaluate
 
     change = drift_from(drift, drift_at, drift_width)
     resolved = resolve(source, rows, seed, change)
@@ -113,32 +114,27 @@ def command(
     if save is not None:
         files = source if is_paths(resolved) else []
         check_destination(save, [*files, options.label_file])
-    target = NumberTarget(model, delay) if regression else ClassTarget(model, delay)
-    confusion = Confusion()
-    with progress_bar() as show, collect_warnings() as warnings:
-        steps = predict_steps(
-            target,
+    with progress_bar() as show:
+        table = evaluate(
+            model,
             resolved,
-            window,
-            delay,
             label=label,
             node=node,
             node_from_file=bool(node_from_file),
             time=time,
             pivot=pivot,
             horizon=horizon,
-            lags=lags,
+            lags=lags or 0,
             drop=drop or (),
             rows=rows,
             options=options,
+            delay=delay,
+            window=window,
+            progress=lambda done: show(f"{done:,} rows", done, rows),
         )
-        if out is not None and not regression:
-            steps = confusion.counting(steps)
-        table = score_steps(target, steps, window, lambda done: show(f"{done:,} rows", done, rows))
-    table = with_warnings(table, warnings)
-    last = table[-1:].to_pylist()[0] | {"warnings": warnings}
-    if not regression:
-        last["classes"] = json.loads(table.schema.metadata[b"classes"])
+    details = {key.decode(): json.loads(value) for key, value in table.schema.metadata.items()}
+    pairs = details.pop("confusion", [])
+    last = table[-1:].to_pylist()[0] | details
     if as_json:
         print_json(last)
     else:
@@ -153,16 +149,26 @@ def command(
         from streamtree.report.pages.models import evaluation_page
 
         drifts = resolved.drift_positions if change else ()
-        classes = target.labels.classes if isinstance(target, ClassTarget) else []
-        matrix = confusion.matrix(len(classes)) if classes else None
+        classes = [scores["label"] for scores in last.get("classes", ())]
+        matrix = _confusion_matrix(pairs, len(classes)) if classes else None
         page = evaluation_page(source, label, horizon, table, model, drifts, matrix, classes)
         with results_folder(out, overwrite, page) as scratch:
             write_table(table, scratch / "windows.parquet")
             (scratch / "result.json").write_text(json.dumps(last, indent=2))
 
 
+def _confusion_matrix(pairs: list[list[int]], n_classes: int) -> Any:
+    """Return true classes by predicted ones, without the rows that had no prediction."""
+    import numpy as np
+
+    from streamtree.data.metrics import confusion_matrix
+
+    true, predicted, repeats = np.array(pairs).T
+    return confusion_matrix(true, predicted, n_classes, repeats)[:, :-1]
+
+
 def _model_class(kind: str, adaptive: bool, regression: bool) -> type:
-    """The class that the flags ask for. A forest follows drift without being asked."""
+    """Return the estimator class that the flags ask for. A forest follows drift without `--adaptive`."""
     from streamtree import stream
 
     if kind.lower() == "forest":
@@ -175,7 +181,7 @@ def _model_class(kind: str, adaptive: bool, regression: bool) -> type:
 
 
 def _arguments(model_class: type, settings: list[str]) -> dict[str, Any]:
-    """The keyword arguments that the --set flags give. The model checks their values."""
+    """Return the keyword arguments that the --set flags give. The model checks their values."""
     known = list(inspect.signature(model_class).parameters)
     arguments = {}
     for setting in settings:
@@ -190,7 +196,7 @@ def _arguments(model_class: type, settings: list[str]) -> dict[str, Any]:
 
 
 def _value(text: str) -> Any:
-    """A value as a scenario file would have it. A word needs no quotes, and Python's constants work too."""
+    """Parse a value as TOML. A bare word is text, and None, True and False work in any case."""
     constants = {"none": None, "true": True, "false": False}
     if text.lower() in constants:
         return constants[text.lower()]
@@ -201,7 +207,7 @@ def _value(text: str) -> Any:
 
 
 def _print_scores(last: dict[str, Any], window: int) -> None:
-    """`last` is the final row of the scores, which covers the whole stream and its last window."""
+    """Print the last row of the table, which has the scores of the whole stream and of its last window."""
 
     def shown(name: str, spell: Callable[[float], str]) -> str:
         return "-" if last[name] is None else spell(last[name])

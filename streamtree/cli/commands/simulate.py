@@ -1,4 +1,4 @@
-"""`streamtree simulate`: protocols compared on one simulated sensor network."""
+"""`streamtree simulate`: compare protocols on one simulated sensor network."""
 
 import logging
 import tomllib
@@ -20,25 +20,32 @@ if TYPE_CHECKING:
     from streamtree.sim import Result
 
 _SOURCE = "Files, a scenario (.toml), or a built-in stream: sea, hyperplane, led, agrawal, rbf, friedman..."
-_TOPOLOGY = "geometric, ring, line, grid, star, complete, small-world, or a file of links or positions."
+_TOPOLOGY = (
+    "The graph: geometric, ring, line, grid, star, complete, small-world, or a file of links or positions."
+)
 _MIN_DELIVERY = "Keep only the measured links that deliver this share both ways."
 _DROP_UNREACHABLE = "Leave out the nodes that the links do not reach, and their rows."
-_WEIGHTS = "metropolis, max-degree, best-constant, fastest, or a file with a matrix."
-_SINK = "The gateway: central's rows go there, and it is on the mains."
-_PERIOD = "Rows over the whole network, or with --time a duration such as 7d."
-_MODEL = "What the nodes grow: one tree, or a forest of ten, whose counts cost more to send."
+_WEIGHTS = (
+    "The weights for averaging: metropolis, max-degree, best-constant, fastest, or a file with a matrix."
+)
+_SINK = "The gateway, which has mains power and to which central sends the rows."
+_PERIOD = "The step of time: a number of rows over the whole network, or with --time a duration such as 7d."
+_MODEL = "What the nodes learn: one tree, or a forest of ten trees, which costs more bytes."
 _PERSONAL = "Let each node correct the model by what it has learned from its own rows."
-_AIM = "Whose rows the advice goes by: each node's own, or the whole network's."
-_PREDICTIONS = "Keep each row's prediction, in --out."
+_AIM = "Base the advice on each node's own rows, or on the whole network's."
+_PREDICTIONS = "Write each row's prediction to the folder of --out."
 _SAVE = "Write the single model that does best on the whole network's rows to this file."
 _LISTENING = "Whether a real radio listens all the time, or sleeps between short checks."
 _LABELLED = "The share of labels that the nodes get to learn from. All are scored."
-_LABEL_DELAY = "How late a label comes: in its node's own rows, or with --time a duration such as 1d."
+_LABEL_DELAY = (
+    "How late each label arrives: a number of its node's own rows, or with --time a duration such as 1d."
+)
 _MOST_CLASSES = 10
 _PROTOCOL = (
-    "local, central, central-packed, consensus, exact, sampled, gossip or consensus-printed. Repeatable."
+    "A protocol to run: local, central, central-packed, consensus, exact, sampled, gossip or "
+    "consensus-printed. Repeatable."
 )
-# The printed table's headings, each with its column of the summary and how that is spelled.
+# The printed table's headings, each with its column of the summary and the function that formats it.
 _Columns = dict[str, tuple[str, Callable[[float], str]]]
 _CLASS_COLUMNS: _Columns = {
     "accuracy": ("accuracy", "{:.2%}".format),
@@ -63,7 +70,7 @@ _COST_COLUMNS: _Columns = {
 
 
 def _network_flag(text: str, metavar: str, default: str | bool = False) -> Any:
-    """A flag that is None unless given, so that a scenario's key stands. `default` is only for the help."""
+    """Declare a flag that is None unless given, so that a scenario's key stands. `default` is only shown."""
     return Option(help=text, metavar=metavar, show_default=default, rich_help_panel="Network")
 
 
@@ -86,29 +93,43 @@ def command(
     rows: shared.RowLimit = None,
     nodes: Annotated[int | None, _network_flag("The number of nodes.", "N", "20")] = None,
     topology: Annotated[str | None, _network_flag(_TOPOLOGY, "NAME|FILE", "geometric")] = None,
-    degree: Annotated[float | None, _network_flag("A random topology's mean degree.", "D", "6")] = None,
-    radio_range: Annotated[
-        float | None, _network_flag("Links a file's positions this close.", "DISTANCE")
+    degree: Annotated[
+        float | None, _network_flag("The mean number of neighbours in a random graph.", "D", "6")
     ] = None,
-    trace_channel: Annotated[int | None, _network_flag("A k7 trace's channel.", "C", "its first")] = None,
+    radio_range: Annotated[
+        float | None, _network_flag("Link the nodes in a file of positions that are this close.", "DISTANCE")
+    ] = None,
+    trace_channel: Annotated[
+        int | None, _network_flag("The channel to use in a k7 trace.", "C", "its first")
+    ] = None,
     min_delivery: Annotated[float | None, _network_flag(_MIN_DELIVERY, "SHARE")] = None,
     drop_unreachable: Annotated[
         bool | None, Option("--drop-unreachable", help=_DROP_UNREACHABLE, rich_help_panel="Network")
     ] = None,
     weights: Annotated[str | None, _network_flag(_WEIGHTS, "NAME|FILE", "metropolis")] = None,
-    protocol: Annotated[list[str] | None, _network_flag(_PROTOCOL, "NAME", "all but the last")] = None,
+    protocol: Annotated[
+        list[str] | None, _network_flag(_PROTOCOL, "NAME", "all but consensus-printed")
+    ] = None,
     period: Annotated[str | None, _network_flag(_PERIOD, "ROWS|DURATION", "500")] = None,
-    arrivals: Annotated[str | None, _network_flag("poisson, bursts or steady.", "NAME", "poisson")] = None,
-    sharing: Annotated[str | None, _network_flag("even, label-skew or feature-skew.", "NAME", "even")] = None,
+    arrivals: Annotated[
+        str | None,
+        _network_flag("How rows reach the nodes over time: poisson, bursts or steady.", "NAME", "poisson"),
+    ] = None,
+    sharing: Annotated[
+        str | None,
+        _network_flag("Which rows each node gets: even, label-skew or feature-skew.", "NAME", "even"),
+    ] = None,
     labelled: Annotated[float | None, _network_flag(_LABELLED, "SHARE", "1")] = None,
     label_delay: Annotated[str | None, _network_flag(_LABEL_DELAY, "DURATION|ROWS")] = None,
-    rounds: Annotated[int | None, _network_flag("Rounds in each of consensus's averagings.", "R")] = None,
+    rounds: Annotated[int | None, _network_flag("The rounds in each averaging of consensus.", "R")] = None,
     budget: Annotated[
-        float | None, _network_flag("The mean bytes a node may send a period.", "BYTES")
+        float | None, _network_flag("The bytes that a node may send in a period, on average.", "BYTES")
     ] = None,
     loss: Annotated[float | None, _network_flag("The chance that a frame is lost, from 0 to 1.", "P")] = None,
-    radio: Annotated[str | None, _network_flag("ideal, 802.15.4 or lora.", "NAME", "ideal")] = None,
-    listening: Annotated[str | None, _network_flag(_LISTENING, "always|low-power", "by the radio")] = None,
+    radio: Annotated[
+        str | None, _network_flag("The link layer: ideal, 802.15.4 or lora.", "NAME", "ideal")
+    ] = None,
+    listening: Annotated[str | None, _network_flag(_LISTENING, "always|low-power", "low-power")] = None,
     sink: Annotated[str | None, _network_flag(_SINK, "NODE", "the graph's centre")] = None,
     model: Annotated[str | None, Option(metavar="tree|forest", help=_MODEL, show_default="tree")] = None,
     adaptive: Annotated[bool | None, Option("--adaptive", help="Grow trees that follow drift.")] = None,
@@ -116,7 +137,9 @@ def command(
     drift: shared.DriftName = None,
     drift_at: shared.DriftAt = None,
     drift_width: shared.DriftWidth = None,
-    seed: Annotated[int | None, Option(min=0, help="One seed gives one result.", show_default="0")] = None,
+    seed: Annotated[
+        int | None, Option(min=0, help="The random seed. One seed gives one result.", show_default="0")
+    ] = None,
     aim: Annotated[str | None, Option(metavar="own|global", help=_AIM, show_default="own")] = None,
     predictions: Annotated[bool | None, Option("--predictions", help=_PREDICTIONS)] = None,
     save: Annotated[Path | None, Option(metavar="MODEL", help=_SAVE)] = None,
@@ -183,7 +206,7 @@ def command(
             drift=shared.drift_from(drift, drift_at, drift_width),
             read=options,
         )
-    # The figures come first, so that a folder that cannot be written does not lose them.
+    # Print the figures first, so that they are not lost if the folder cannot be written.
     if as_json:
         print_json(result.to_dict())
     else:
@@ -199,6 +222,7 @@ def command(
 
 
 def _save_best_model(result: "Result", path: Path, as_json: bool) -> None:
+    """Save the model that does best on the whole network's rows, and say which it is and how good."""
     from streamtree import store
     from streamtree.sim.results.best_model import best_single
 
@@ -219,7 +243,7 @@ def _save_best_model(result: "Result", path: Path, as_json: bool) -> None:
 
 
 def _print_comparison(result: "Result") -> None:
-    """A line for each protocol, and then a sentence on any that fell behind or emptied a battery."""
+    """Print a line for each protocol, and a sentence on any that fell behind or emptied a battery."""
     from streamtree.report.radios import is_real
 
     facts = result.to_dict()
@@ -255,7 +279,7 @@ def _print_comparison(result: "Result") -> None:
 
 
 def _print_advice(result: "Result") -> None:
-    """The baselines, the protocol to use and its caveats, and how well that finds each class."""
+    """Print the baselines, the protocol to use with its caveats, and how well that finds each class."""
     from streamtree.report.recommendation import none_copes, recommend, trouble_in
     from streamtree.report.words import verdict
 
@@ -288,7 +312,7 @@ def _print_advice(result: "Result") -> None:
 
 
 def _assumed_battery(result: "Result") -> str:
-    """What a lifetime rests on, where the user named no battery."""
+    """Return the words that name the assumed battery, or none if the user named one."""
     from streamtree.sim.radio.energy import NOMINAL_MAH
 
     radio = tomllib.loads(result.scenario)["radio"]

@@ -1,4 +1,4 @@
-"""`streamtree sweep`: a scenario over a grid of settings and seeds."""
+"""`streamtree sweep`: simulate a scenario over a grid of settings and seeds."""
 
 import logging
 from pathlib import Path
@@ -24,13 +24,15 @@ def command(
     out: Annotated[
         Path | None,
         Option(
-            metavar="DIR", help="Keep the runs here, and go on from them.", show_default="results/SCENARIO"
+            metavar="DIR",
+            help="Store the runs in this folder, and resume from it.",
+            show_default="results/SCENARIO",
         ),
     ] = None,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Discard the runs in --out, and start afresh.")
     ] = False,
-    jobs: Annotated[int, Option(help="Local processes, or -1 for one a core.")] = -1,
+    jobs: Annotated[int, Option(help="The number of local processes, or -1 for one on each core.")] = -1,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
     ] = None,
@@ -51,7 +53,7 @@ def command(
                 progress=lambda done, total: show(f"{done:,} of {total:,} runs", done, total),
             )
     except KeyboardInterrupt:
-        log.warning("Stopped. The finished runs are in %s; run the sweep again to go on.", out)
+        log.warning("Stopped. The finished runs are in %s; run the sweep again to resume.", out)
         raise Exit(_INTERRUPTED) from None
     failures = result._failures()
     if as_json:
@@ -61,13 +63,14 @@ def command(
     _write_page_and_figure(result, out)
     if failures:
         log.error(
-            "error: %s of the runs failed, and no mean holds them; the next start tries them again",
+            "error: %s of the runs failed, and are left out of the means; run the sweep again to retry them",
             f"{len(failures):,}",
         )
         raise Exit(1)
 
 
 def _print_means(result: "Sweep") -> None:
+    """Print each point's means with the protocol to use marked, and then the caveats."""
     from streamtree.report.sweep_table import aim_of, basis_of, caveats_of, mean_and_interval, settings_of
     from streamtree.sim.sweeps.grid import as_text, describe
 

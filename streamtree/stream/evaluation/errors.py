@@ -1,4 +1,4 @@
-"""Running errors of a stream's predicted numbers, beside two baselines that ignore the features."""
+"""Running errors of a regressor on a stream, beside two baselines that ignore the features."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import pyarrow as pa
 from streamtree.data.metrics import LabelMoments, absolute_errors, ratio
 from streamtree.stream.evaluation.scores import Baselines, Step
 
-# Each has a mean absolute error and a root mean squared one, under this prefix.
+# The prefixes of the columns of the model's errors, and of the two baselines'.
 _PREDICTORS = ("", "mean_", "repeat_")
 
 
@@ -31,21 +31,21 @@ class _Sums(NamedTuple):
 
     rows: np.ndarray
     unpredicted: np.ndarray
-    labels: np.ndarray  # less the stream's first, which keeps an offset from costing precision
+    labels: np.ndarray  # less the stream's first label, so that a large offset costs no precision
     squared_labels: np.ndarray
     absolute_errors: np.ndarray
     squared_errors: np.ndarray
 
 
 class ErrorBoard:
-    """A `Scoreboard` for numbers."""
+    """Adds up a regressor's errors, and makes a table with a row for each window, as `Scoreboard` does."""
 
     def __init__(self, delay: int) -> None:
         self.n_rows = 0
         self._baselines = NumberBaselines(delay)
         self._seconds = 0.0
         self._first_label = 0.0
-        self._open: list[_Sums] = []  # of each step in this window
+        self._open: list[_Sums] = []  # the sums of each step in the current window
         self._closed: list[_Sums] = []
         self._ends: list[tuple[int, float, int | None, int | None]] = []
 
@@ -69,12 +69,13 @@ class ErrorBoard:
         )
 
     def close_window(self, leaves: int | None, nodes: int | None) -> None:
+        """End a window here, and note the model's size."""
         self._closed.append(_Sums(*(np.sum(parts, axis=0) for parts in zip(*self._open, strict=True))))
         self._open = []
         self._ends.append((self.n_rows, self._seconds, leaves, nodes))
 
     def table(self) -> pa.Table:
-        """A row for each closed window."""
+        """Return a row for each closed window."""
         in_window = _Sums(*map(np.array, zip(*self._closed, strict=True)))
         so_far = _Sums(*(sums.cumsum(axis=0) for sums in in_window))
         rows, seconds, leaves, nodes = zip(*self._ends, strict=True)
@@ -92,7 +93,7 @@ class ErrorBoard:
 
 
 def _scores(sums: _Sums) -> dict[str, pa.Array]:
-    """Null where no row was scored, and for R² also where the labels are all alike."""
+    """Return the MAE, RMSE and R². They are null without scored rows, and R² also if no label differs."""
     scores = {}
     for prefix, absolute, squared in zip(
         _PREDICTORS, sums.absolute_errors.T, sums.squared_errors.T, strict=True

@@ -29,7 +29,7 @@ from streamtree.stream.evaluation.targets import ClassTarget, NumberTarget, Targ
 _Example = tuple[dict[Hashable, Any], Hashable]
 
 _DICTS_AT_ONCE = 1024
-# It bounds the memory of a step's probabilities.
+# This bounds the memory that a step's probabilities take.
 _MOST_ROWS_BY_CLASSES = 1_000_000
 
 
@@ -54,27 +54,47 @@ def evaluate(
     window: int = 1000,
     progress: Callable[[int], None] | None = None,
 ) -> pa.Table:
-    """Have `model` predict each row of `source` and then learn from it. The model is changed in place.
+    """Have a model predict each row of a stream and then learn from it, and return its scores.
 
-    `source` is one or more paths, "-", a built-in stream's name, a table or frame, (X, y), or a river
-    stream. A row's label arrives just before the row `delay` later is predicted, as in river. `progress` is
-    called with the number of rows done.
+    Our own models run compiled over whole windows. Other models, and ours when labels are delayed, get one
+    dict a row: numbers as floats, categories by name, and missing values left out. A river stream's own dicts
+    are passed on unchanged, unless `options` or a keyword about columns is given.
 
-    With a `horizon`, a duration such as "1d" or a count of rows, the label is the same `node`'s value so
-    much later, and arrives no sooner. `lags` adds so many of the node's earlier readings as features.
+    Args:
+        model: Any river classifier or regressor. It is trained in place.
+        source: One or more paths, "-" for standard input, a built-in stream's name, a table or data frame,
+            a pair `(X, y)`, or a river stream.
+        label: The column to predict. By default it is the last.
+        regression: Whether the label is a number. A `river.base.Regressor` does not need this.
+        node: The column that names each row's sensor. One model learns from all sensors.
+        node_from_file: Whether each file is one sensor's log.
+        time: The column, or columns, by which the rows are ordered.
+        pivot: For a log with one reading a line, the column of the readings' names and that of their values.
+        horizon: Predict the same node's label this much later: a duration such as "1d", or a count of rows.
+            The label then arrives no sooner.
+        lags: How many of the node's earlier readings to add as features.
+        drop: Columns to leave out.
+        rows: Use only this many rows, the earliest. Of an endless stream, 50,000 are read by default.
+        seed: Seeds a built-in stream.
+        drift: The concept drift of a built-in stream: a `Drift`, or the name of its kind.
+        options: How to read files.
+        delay: A row's label arrives just before the row `delay` later is predicted, as in river.
+        window: How many rows each row of the table covers.
+        progress: Called with the number of rows that are done.
 
-    The table has a row for each `window` rows, with the scores so far and those of the window alone. Its
-    schema's metadata has each class's rows, precision, recall and F1, as JSON under b"classes", and the
-    run's warnings under b"warnings".
+    Returns:
+        An Arrow table with a row for each window, which has the scores so far and those of the window
+        alone. Its schema's metadata holds JSON: the `warnings` and, for a classifier, each class's scores
+        under `classes`, and `confusion` as triples of true class, predicted class and rows. There a class
+        is its place in `classes`, and -1 is no prediction.
 
-    A river regressor is scored by its errors instead. `regression` asks that for any other model.
-
-    >>> from river.naive_bayes import GaussianNB
-    >>> table = evaluate(GaussianNB(), "sea", rows=2500)
-    >>> table["rows"].to_pylist()
-    [1000, 2000, 2500]
-    >>> table["accuracy"][-1].as_py() > table["majority_accuracy"][-1].as_py()
-    True
+    Example:
+        >>> from river.naive_bayes import GaussianNB
+        >>> table = evaluate(GaussianNB(), "sea", rows=2500)
+        >>> table["rows"].to_pylist()
+        [1000, 2000, 2500]
+        >>> table["accuracy"][-1].as_py() > table["majority_accuracy"][-1].as_py()
+        True
     """
     if isinstance(model, type) or not (hasattr(model, "learn_one") and hasattr(model, "predict_one")):
         raise InputError(
@@ -88,7 +108,7 @@ def evaluate(
         raise InputError(f"regression needs a regressor, and {type(model).__name__} is a classifier")
     target = (NumberTarget if regression or isinstance(model, base.Regressor) else ClassTarget)(model, delay)
     with collect_warnings() as warnings:
-        steps = predict_steps(
+        steps = _predict_steps(
             target,
             source,
             window,
@@ -104,16 +124,11 @@ def evaluate(
             rows=rows,
             options=options,
         )
-        table = score_steps(target, steps, window, progress)
-    return with_warnings(table, warnings)
-
-
-def with_warnings(table: pa.Table, warnings: list[str]) -> pa.Table:
-    """Return the table of scores with the warnings added to its metadata."""
+        table = _score_steps(target, steps, window, progress)
     return table.replace_schema_metadata((table.schema.metadata or {}) | {b"warnings": json.dumps(warnings)})
 
 
-def predict_steps(
+def _predict_steps(
     target: Target,
     source: Any,
     window: int,
@@ -125,7 +140,7 @@ def predict_steps(
     lags: int | None = None,
     **columns: Any,
 ) -> Iterator[Step]:
-    """Test and then train the target's model on a resolved source. `columns` are the fields of `Roles`."""
+    """Return the steps of testing and then training the model. `columns` are the fields of `Roles`."""
     model = target.model
     if memory.has_numeric_labels(source) and not target.regression:
         raise InputError(f"{type(source).__name__}'s labels are numbers, so it needs a regressor")
@@ -142,17 +157,17 @@ def predict_steps(
     if delay <= 1 and _is_compiled(model):
         return _compiled_steps(target, batches, window)
     if memory.is_stream(source) and not roles.time and not roles.drop and options is None:
-        # Untouched, since a pipeline may want text or any other object.
+        # Pass the stream's own dicts on unchanged, since a pipeline may want text or other objects.
         labelled = ((x, y) for x, y in memory.examples(source, rows) if not is_missing(y))
         return _dict_steps(target, islice(labelled, rows), window, count(delay))
     examples = (pair for batch in batches for pair in _examples(batch))
     return _dict_steps(target, examples, window, count(delay))
 
 
-def score_steps(
+def _score_steps(
     target: Target, steps: Iterable[Step], window: int, progress: Callable[[int], None] | None
 ) -> pa.Table:
-    """The table of `evaluate`. No step may cross the end of a window."""
+    """Add up the steps into the table of `evaluate`. No step may cross the end of a window."""
     board = target.board
     for step in steps:
         board.add(step)
@@ -168,7 +183,7 @@ def score_steps(
 
 
 def _size(model: Any) -> tuple[int | None, int | None]:
-    """A model's leaves and nodes, or None for a model that does not tell."""
+    """Return a model's numbers of leaves and of nodes, or None for a model that has no such attribute."""
     return getattr(model, "n_leaves", None), getattr(model, "n_nodes", None)
 
 
@@ -182,7 +197,7 @@ def _is_compiled(model: Any) -> bool:
 
 
 def _steps_over_nodes(target: Target, rows: Rows, window: int, delay: int) -> Iterator[Step]:
-    """Run a model over a whole log, in which each label has its own moment, and each node its last label."""
+    """Run a model over a log that is held in memory, with each label's own arrival and node."""
     next_rows = np.arange(1, len(rows) + 1)
     known_from = next_rows + min(max(delay - 1, 0), len(rows))
     if rows.label_known_from is not None:
@@ -200,7 +215,7 @@ def _steps_over_nodes(target: Target, rows: Rows, window: int, delay: int) -> It
 
 def _compiled_steps(target: Target, batches: Iterable[Rows], window: int) -> Iterator[Step]:
     """Run one of our own models over whole batches, cut at the ends of windows."""
-    # One that splits at once, so that loading the kernels is not timed.
+    # Load the kernels first, on a throwaway model that splits at once, so that loading is not timed.
     type(target.model)(grace_period=2, tau=10).learn_many(np.eye(2), [0, 1])
     done = 0
     for batch in batches:
@@ -215,7 +230,7 @@ def _compiled_steps(target: Target, batches: Iterable[Rows], window: int) -> Ite
 def _dict_steps(
     target: Target, examples: Iterator[_Example], window: int, known_from: Iterator[int]
 ) -> Iterator[Step]:
-    """Run any river model row by row, holding each label back until the row that it is known from."""
+    """Run any river model row by row. Each label is held back until the row that `known_from` gives."""
     model = target.model
     done = 0
     waiting: list[tuple[int, int, _Example]] = []  # a heap, by when a label is known and then by its row
@@ -237,7 +252,7 @@ def _dict_steps(
 
 
 def _examples(batch: Rows) -> Iterator[_Example]:
-    """Rows as river has them: categories by name, and missing values left out."""
+    """Yield rows as river's dicts, with categories by name and missing values left out."""
     schema = batch.schema
     coded = [(name, known) for name, known in zip(schema.features, schema.categories, strict=True) if known]
     for values, label in zip(batch.X, batch.y.tolist(), strict=True):

@@ -8,33 +8,34 @@ MOST_CLASSES_FOR_AUC = 100
 # As in river, a probability counts as no nearer than this to 0 or 1.
 _LEAST_PROBABILITY = 1e-15
 _N_BINS = 1024
-# The first bin, and no other, holds the least probability.
+# The histogram spans just enough that the least probability falls into its first bin.
 _WIDEST_SCORE = np.arcsinh(-np.log(_LEAST_PROBABILITY)) + 0.002
 
 
 class Quality(NamedTuple):
-    """Each is None if no row had probabilities. AUC also needs two classes, and not too many."""
+    """The log loss and the AUC, or None without probabilities. The AUC also needs 2 to 100 classes."""
 
     log_loss: float | None
     auc: float | None
 
 
 class ProbabilityScores:
-    """Log loss, and the area under the ROC curve: of each class against the rest, averaged over the classes.
+    """Keeps the log loss, and the area under the ROC curve of each class against the rest, averaged.
 
-    For the area, rows are counted in bins of their log odds, finest near even odds. Rows in one bin tie.
+    For the area, rows are counted in a histogram of their log odds, whose bins are finest near even odds.
+    Rows in the same bin count as ties.
     """
 
     def __init__(self) -> None:
         self._rows = 0
         self._loss = 0.0
-        # Classes by bins of that class's probability: all rows, and those that are of the class.
+        # For each class, a histogram of the probability given to it: over all rows, and over its own rows.
         self._all = np.zeros((0, _N_BINS), np.int64)
         self._members = self._all.copy()
         self._has_too_many_classes = False
 
     def add(self, y: np.ndarray, probabilities: np.ndarray) -> None:
-        """`probabilities` has a column for each class code so far. A row that is all 0 has none."""
+        """Add rows. `probabilities` has a column for each class so far, and is all 0 in a row without any."""
         given = probabilities.any(axis=1)
         y = y[given]
         probabilities = probabilities[given].clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
@@ -52,7 +53,7 @@ class ProbabilityScores:
         self._loss = float(np.append(self._loss, -np.log(probabilities[rows, y])).cumsum()[-1])
 
     def merge(self, other: "ProbabilityScores") -> None:
-        """Add later rows."""
+        """Add the counts of the rows that came after these."""
         self._has_too_many_classes |= other._has_too_many_classes
         self._make_room(len(other._all))
         other._make_room(len(self._all))
@@ -73,7 +74,7 @@ class ProbabilityScores:
         return float(np.mean(in_order[pairs > 0] / pairs[pairs > 0]))
 
     def _make_room(self, n_classes: int) -> None:
-        """The rows so far gave a new class no chance."""
+        """Add histograms for new classes. All earlier rows gave such a class the probability 0."""
         if (n_new := n_classes - len(self._all)) > 0:
             new = np.zeros((n_new, _N_BINS), np.int64)
             self._members = np.vstack([self._members, new])

@@ -1,7 +1,7 @@
-"""Running scores of a stream's predictions, beside two baselines that ignore the features."""
+"""Running scores of a classifier on a stream, beside two baselines that ignore the features."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple
 
@@ -32,17 +32,17 @@ _LEAST_ROWS_TO_JUDGE = 10
 
 
 class Step(NamedTuple):
-    """What a model made of some rows of one window."""
+    """The labels of some consecutive rows within one window, and a model's predictions for them."""
 
     y: np.ndarray  # class codes, or numbers
     predicted: np.ndarray  # the same, with -1 or NaN for no prediction
     seconds: float  # spent in the model
-    baselines: np.ndarray | None = None  # as from `Baselines.predict`, if the labels alone do not give them
+    baselines: np.ndarray | None = None  # the baselines' guesses; by default the board works them out
     probabilities: np.ndarray | None = None  # rows by class codes, from a classifier that gives them
 
 
 class ClassScores(NamedTuple):
-    """How one class fared, over all its rows."""
+    """The scores of one class, over all its rows."""
 
     label: str
     rows: int
@@ -71,7 +71,7 @@ class Baselines:
         self._lag = max(delay, 1)
         self._counts = np.zeros(0, np.int64)
         self._leader = np.int64(0)
-        # Guesses that rest on labels which have yet to arrive.
+        # The guesses that depend on labels which are still delayed.
         self._waiting: np.ndarray | None = None
 
     def predict(self, y: np.ndarray) -> np.ndarray:
@@ -100,7 +100,10 @@ class Baselines:
 def baseline_guesses(
     y: np.ndarray, node: np.ndarray | None, known_from: np.ndarray, kind: type[Baselines] = Baselines
 ) -> np.ndarray:
-    """`Baselines.predict` where r's label is known from row `known_from[r]`, and a node repeats its own."""
+    """Return the guesses of `Baselines.predict` for a whole log, in which labels arrive out of order.
+
+    Row r's label is known from row `known_from[r]` on. The latest label is that of the row's own node.
+    """
     n_rows = len(y)
     rows = np.arange(n_rows)
     arrived = np.argsort(known_from, kind="stable")
@@ -116,27 +119,8 @@ def baseline_guesses(
     return np.vstack([typical, np.where(is_own, y[order[latest]], kind.no_guess)])
 
 
-class Confusion:
-    """Counts each pair of true and predicted class, in the steps that pass through it."""
-
-    def __init__(self) -> None:
-        self._pairs: Counter[tuple[int, int]] = Counter()
-
-    def counting(self, steps: Iterable[Step]) -> Iterator[Step]:
-        """Yield the steps unchanged, counting each on its way."""
-        for step in steps:
-            self._pairs.update(zip(step.y.tolist(), step.predicted.tolist(), strict=True))
-            yield step
-
-    def matrix(self, n_classes: int) -> np.ndarray:
-        """True classes by predicted ones, without the rows that had no prediction."""
-        true, predicted = np.array(list(self._pairs), np.int64).reshape(-1, 2).T
-        repeats = np.array(list(self._pairs.values()))
-        return metrics.confusion_matrix(true, predicted, n_classes, repeats)[:, :-1]
-
-
 class Scoreboard:
-    """Takes predictions as they come, and gives a table with a row for each window."""
+    """Adds up a classifier's predictions, and makes a table with a row for each window."""
 
     def __init__(self, delay: int) -> None:
         self.n_rows = 0
@@ -148,9 +132,10 @@ class Scoreboard:
         self._probabilities = ProbabilityScores()  # of the closed windows
         self._window_probabilities = ProbabilityScores()
         self._batches: list[pa.RecordBatch] = []
+        self._pairs: Counter[int] = Counter()  # by true and predicted class, packed in one number
 
     def add(self, step: Step) -> None:
-        """Count class codes. A row with no prediction (-1) is wrong."""
+        """Count a step's labels and predictions. A row with no prediction (-1) is wrong."""
         y, predicted, seconds, baselines, probabilities = step
         if probabilities is not None:
             self._window_probabilities.add(y, probabilities)
@@ -158,6 +143,8 @@ class Scoreboard:
             baselines = self._baselines.predict(y)
         self.n_rows += len(y)
         self._seconds += seconds
+        pairs, repeats = np.unique((y.astype(np.int64) << _CLASS_BITS) + predicted + 1, return_counts=True)
+        self._pairs.update(dict(zip(pairs.tolist(), repeats.tolist(), strict=True)))
         majority, repeat = (y[guess == y] for guess in baselines)
         width = max(self._counts.shape[1], y.max() + 1, predicted.max() + 1)
         # In the order of the rows of `_counts`.
@@ -165,7 +152,7 @@ class Scoreboard:
         self._counts = _widened(self._counts, width) + [np.bincount(c, minlength=width) for c in codes]
 
     def close_window(self, leaves: int | None, nodes: int | None) -> None:
-        """End a window here. Windows are scored many at once, which is quicker."""
+        """End a window here. Its scores are computed later, with many others, which is quicker."""
         if len(self._closed) == _WINDOWS_AT_ONCE:
             self._score_closed()
         self._probabilities.merge(self._window_probabilities)
@@ -174,19 +161,25 @@ class Scoreboard:
         self._closed.append(_Window(self._counts, self.n_rows, self._seconds, leaves, nodes, qualities))
 
     def table(self) -> pa.Table:
-        """A row of `SCHEMA` for each closed window."""
+        """Return a row of `SCHEMA` for each closed window."""
         if self._closed:
             self._score_closed()
         return pa.Table.from_batches(self._batches, SCHEMA).combine_chunks()
 
     def by_class(self, classes: Sequence[Hashable]) -> list[ClassScores]:
-        """The scores so far of each of the classes that the codes stand for."""
+        """Return each class's scores so far. `classes` are the labels that the codes stand for."""
         counts = _widened(self._counts, len(classes))
         margins = metrics.Margins(counts[_HITS], counts[_ACTUAL], counts[_PREDICTED])
         columns = [column.tolist() for column in (margins.actual, *metrics.per_class(margins))]
         return list(map(ClassScores, map(str, classes), *columns))
 
+    def confusion(self) -> list[tuple[int, int, int]]:
+        """Return each pair of true and predicted class code that has occurred, with its number of rows."""
+        pairs = [(*divmod(pair, 1 << _CLASS_BITS), rows) for pair, rows in sorted(self._pairs.items())]
+        return [(true, predicted - 1, rows) for true, predicted, rows in pairs]
+
     def _score_closed(self) -> None:
+        """Turn the closed windows' running totals into rows of the table."""
         counts, rows, seconds, leaves, nodes, qualities = zip(*self._closed, strict=True)
         totals = np.stack([_widened(part, self._counts.shape[1]) for part in (self._scored, *counts)])
         so_far = totals[1:]
@@ -201,14 +194,14 @@ class Scoreboard:
 
 
 def missed_rare_classes(classes: Sequence[ClassScores]) -> list[ClassScores]:
-    """The classes that are mostly missed, and so rare that accuracy hides it; the worst found first."""
+    """Return the classes that are mostly missed, and so rare that accuracy hides it; worst first."""
     most_rows = _RARE_SHARE * max(scores.rows for scores in classes)
     rare = [scores for scores in classes if _LEAST_ROWS_TO_JUDGE <= scores.rows <= most_rows]
     return sorted((scores for scores in rare if scores.recall < _POOR_RECALL), key=attrgetter("recall"))
 
 
 def _scores(counts: np.ndarray) -> list[Any]:
-    """`_SCORES` of each window's counts."""
+    """Return the columns of `_SCORES`, given each window's counts."""
     margins = metrics.Margins(*(counts[:, part].astype(np.float64) for part in (_HITS, _ACTUAL, _PREDICTED)))
     n_rows = margins.actual.sum(axis=-1)
     accuracy = metrics.accuracy(margins)
@@ -219,7 +212,7 @@ def _scores(counts: np.ndarray) -> list[Any]:
 
 
 def _widened(counts: np.ndarray, n_classes: int) -> np.ndarray:
-    """Counts with zeros for the classes that have come since."""
+    """Pad counts with zeros for the classes that have appeared since they were made."""
     if counts.shape[-1] == n_classes:
         return counts
     return np.pad(counts, [(0, 0)] * (counts.ndim - 1) + [(0, n_classes - counts.shape[-1])])

@@ -1,4 +1,4 @@
-"""What an evaluation does differently for classes and for numbers."""
+"""The parts of an evaluation that differ between classes and numbers."""
 
 import json
 import logging
@@ -23,7 +23,7 @@ log = logging.getLogger("streamtree")
 
 
 class Target(ABC):
-    """Asks one model for predictions, codes them and the labels as a `Step`, and holds their `board`."""
+    """Asks one model for predictions, encodes them with the labels as a `Step`, and holds the `board`."""
 
     regression: ClassVar[bool]
     baselines: ClassVar[type[Baselines]]
@@ -34,29 +34,30 @@ class Target(ABC):
 
     @abstractmethod
     def labels_of(self, rows: Rows) -> np.ndarray:
-        """As a step has them."""
+        """Return the rows' labels, encoded as in a `Step`."""
 
     @abstractmethod
     def coded(self, labels: list[Any], first_row: int) -> np.ndarray:
-        """The same for a stream's own labels, which are checked."""
+        """Check and encode a stream's raw labels. Error messages number the rows from `first_row`."""
 
     @abstractmethod
     def compiled_step(self, rows: Rows) -> Step:
-        """Run one of our own models over rows."""
+        """Have one of our own models predict and learn the rows in one compiled pass."""
 
     @abstractmethod
     def ask(self, x: dict[Hashable, Any]) -> Any:
-        """The model's answer for one row, for `step_of`."""
+        """Return the model's answer for one row, in the form that `step_of` takes."""
 
     @abstractmethod
-    def step_of(self, y: np.ndarray, answers: Sequence[Any], seconds: float) -> Step: ...
+    def step_of(self, y: np.ndarray, answers: Sequence[Any], seconds: float) -> Step:
+        """Make a step of some rows' encoded labels, and the answers that `ask` gave for them."""
 
     def table(self) -> pa.Table:
         return self.board.table()
 
 
 class NumberTarget(Target):
-    """The labels are numbers."""
+    """The target of a regressor."""
 
     regression = True
     baselines = NumberBaselines
@@ -87,7 +88,7 @@ class NumberTarget(Target):
 
 
 class ClassTarget(Target):
-    """The labels are classes. `labels` gains those that the codes stand for."""
+    """The target of a classifier. `labels` collects the classes that the codes stand for."""
 
     regression = False
     baselines = Baselines
@@ -121,14 +122,14 @@ class ClassTarget(Target):
         return Step(y, np.array([*codes, -1])[predicted], seconds, probabilities=probabilities)
 
     def ask(self, x: dict[Hashable, Any]) -> tuple[Any, dict[Any, float]]:
-        """The label, and the probabilities if the model has any."""
+        """Return the predicted label, and the probabilities if the model gives any."""
         shares = {}
         if self._probabilities_of is not None:
             try:
                 shares = dict(self._probabilities_of(x) or {})
             except NotImplementedError:
                 self._probabilities_of = None
-        if shares and self._predicts_likeliest:  # asking again would take as long again
+        if shares and self._predicts_likeliest:  # `predict_one` would only work the same shares out again
             return max(shares, key=shares.__getitem__), shares
         return self.model.predict_one(x), shares
 
@@ -143,11 +144,11 @@ class ClassTarget(Target):
         return Step(y, predicted, seconds, probabilities=np.nan_to_num(probabilities, copy=False))
 
     def table(self) -> pa.Table:
-        """Each class's scores go in the metadata."""
+        """Return the board's table, with each class's scores and the confusion matrix in its metadata."""
         classes = self.board.by_class(self.labels.classes)
         _warn_of_missed_classes(self.model, classes)
-        as_json = json.dumps([scores._asdict() for scores in classes])
-        return self.board.table().replace_schema_metadata({"classes": as_json})
+        details = {"classes": [scores._asdict() for scores in classes], "confusion": self.board.confusion()}
+        return self.board.table().replace_schema_metadata({key: json.dumps(details[key]) for key in details})
 
 
 def _warn_of_missed_classes(model: Any, classes: list[ClassScores]) -> None:
