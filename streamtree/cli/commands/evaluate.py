@@ -95,7 +95,14 @@ def command(
     *,
     options: ReadOptions,
 ) -> None:
-    """Run a Hoeffding tree or forest over a source: predict each row, then learn from it."""
+    """Test and then train a Hoeffding tree on each row of a stream.
+
+    Every score is thus on rows that the model has not yet learned.
+
+    Examples:
+        streamtree evaluate sea --drift abrupt --adaptive
+        streamtree evaluate weather.csv --label Rain --time Date --delay 49
+    """
     check_out(out, overwrite)
     from streamtree.cli.scoring import check_destination
     from streamtree.data.io.files import is_paths

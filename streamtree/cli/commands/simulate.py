@@ -149,9 +149,15 @@ def command(
     *,
     options: ReadOptions,
 ) -> None:
-    """Simulate a sensor network that grows one shared tree, and compare protocols.
+    r"""Compare protocols on a simulated sensor network.
 
-    The default radio is an ideal link at 250 kbit/s, without collisions or idle listening.
+    The nodes learn one shared model from their own rows. The default radio is an ideal link at 250 kbit/s,
+    without collisions or idle listening.
+
+    Examples:
+        streamtree simulate sea --nodes 50 --topology grid --loss 0.2
+        streamtree simulate weather.csv --label Rain --node Station \
+            --time Date --period 7d --out run
     """
     check_out(out, overwrite)
     if predictions and out is None:

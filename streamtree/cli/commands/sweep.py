@@ -38,7 +38,13 @@ def command(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Run a scenario over a grid of settings and seeds, into one table with confidence intervals."""
+    """Simulate a scenario over a grid of settings and seeds.
+
+    The result is one table of means, with confidence intervals. A sweep that was stopped resumes.
+
+    Example:
+        streamtree sweep sim/scenarios/sweep_loss.toml --out results/loss
+    """
     from streamtree.sim import sweep
 
     out = out or Path("results", scenario.stem)
