@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from streamtree._errors import InputError
+from streamtree.data.task import Task
 from streamtree.models.base import Replicas, runs_of
 from streamtree.models.correction.turns import CHUNK_ROWS, opinions_in_turns
 from streamtree.protocol.node import Node, has_protocol, predict_uncorrected, replica_of
@@ -30,7 +31,7 @@ class Crowd:
         kind = type(nodes[0])
         self._nodes: Sequence[Any] = nodes
         self._deployment = nodes[0].setup.deployment
-        self._schema = self._deployment.schema
+        self._task = self._deployment.schema.task
         self.has_protocol = has_protocol(kind)
         self._inherits_turns = all(getattr(kind, name) is getattr(Node, name) for name in _TURN_METHODS)
         self._inherits_observe = self._inherits_turns and kind.observe is SharingNode.observe
@@ -69,11 +70,11 @@ class Crowd:
         for owner, own in runs_of(owners):
             node = self._nodes[owner]
             if node._correction is None:
-                predicted[own] = opinions_in_turns(replica_of(node), X[own], y[own], self._schema)
+                predicted[own] = opinions_in_turns(replica_of(node), X[own], y[own], self._task)
             elif opinions is None:
                 predicted[own] = node._correction.take_turns(X[own], y[own], None, labels_are_late)
             elif node._teaches_replica:
-                node._labels_come_by_adapt |= bool(self._schema.is_label(y[own]).any())
+                node._labels_come_by_adapt |= bool(self._task.is_label(y[own]).any())
                 predicted[own] = node._correction.take_turns(X[own], y[own], opinions[own], labels_are_late)
             else:  # `adapt` ignores labels until the protocol has taught its model
                 predicted[own] = self._call_turn_events(period, owners[own], X[own], y[own], labels_are_late)
@@ -83,7 +84,7 @@ class Crowd:
         self, period: int, owners: np.ndarray, X: np.ndarray, y: np.ndarray, labels_are_late: bool
     ) -> np.ndarray:
         """Do `take_turns` by the nodes' own events. They get copies, so none can see another's rows."""
-        has_label = self._schema.is_label(y)
+        has_label = self._task.is_label(y)
         predicted = np.empty_like(y)
         for _, run in runs_of(2 * owners + has_label):
             node = self._nodes[owners[run.start]]
@@ -137,7 +138,7 @@ class Crowd:
         """Tell a node whose quiet periods were skipped that `period` is the latest to have begun."""
         node = self._nodes[index]
         if node.hosts_period != period:
-            node.begin_period(period, np.empty((0, len(self._schema.features))), self._schema.no_labels(0))
+            node.begin_period(period, np.empty((0, node.setup.n_features)), self._task.no_labels(0))
 
     def _teach_corrections(self, owners: np.ndarray, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         opinions = self._opinions(owners, X)
@@ -148,7 +149,7 @@ class Crowd:
 
     def _opinions(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
         """Return the shared models' numbers or class probabilities, as the corrections take them."""
-        ask = self._replicas.predict if self._schema.regression else self._replicas.predict_proba
+        ask = self._replicas.predict_proba if self._task is Task.CLASSIFICATION else self._replicas.predict
         return np.ascontiguousarray(ask(owners, X), np.float64)
 
 

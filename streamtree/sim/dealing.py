@@ -35,7 +35,7 @@ class Dealer:
         self._network = network
         self._nodes = network.nodes
         self.crowd = Crowd(self._nodes)
-        self.predicted = world.rows.schema.no_labels(len(world.rows))  # in the stream's order
+        self.predicted = world.rows.schema.task.no_labels(len(world.rows))  # in the stream's order
         self.observed = np.zeros(len(world.rows), bool)  # whether the row's node was alive
         self.labelled_rows = 0  # how many the nodes have been given to learn
         self._remembered = np.zeros(len(world.rows), bool)  # observed, and not since lost in a crash
@@ -116,7 +116,7 @@ class Dealer:
         if not len(turns.rows):
             return
         rows = self._world.rows
-        y = np.where(turns.has_label, rows.y[turns.rows], rows.schema.no_labels(1))
+        y = np.where(turns.has_label, rows.y[turns.rows], rows.schema.task.no_labels(1))
         are_late = self._world.timetable.labels_are_late
         predicted = self.crowd.take_turns(number, turns.nodes, rows.X.take(turns.rows, axis=0), y, are_late)
         self.predicted[turns.rows[~turns.has_label]] = predicted[~turns.has_label]

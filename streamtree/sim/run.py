@@ -11,6 +11,7 @@ import simpy
 
 from streamtree._threads import spans
 from streamtree.data.metrics import Margins
+from streamtree.data.task import Task
 from streamtree.models.base import Structure
 from streamtree.protocol.node import Node, Setup, replica_of
 from streamtree.sim.clock import Clock
@@ -127,7 +128,7 @@ class Run:
             predicted = self.dealer.crowd.predict_uncorrected(nodes.repeat(n_each), X).reshape(rows.shape)
             y = self.world.rows.y[rows]
             self.sample_rows[period, nodes] = n_each
-            if self.world.rows.schema.regression:
+            if self.world.task is Task.REGRESSION:
                 self.sample_absolute_error[period, nodes] = self.world.errors(predicted, rows).sum(axis=1)
                 self.answered_sample |= bool(np.isfinite(predicted).any())
             else:

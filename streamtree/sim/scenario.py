@@ -18,6 +18,7 @@ from msgspec import Meta, Struct
 from streamtree._errors import InputError
 from streamtree.data.options import DriftKind, ReadOptions
 from streamtree.data.streams.drift import Drift
+from streamtree.data.task import Task
 from streamtree.models.forest import FOREST_DEFAULTS
 from streamtree.protocol.options import MAX_ROUNDS, ProtocolOptions
 from streamtree.sim.faults.kinds import Fault
@@ -98,6 +99,10 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     radio: RadioSettings = Radio()
     clocks: ClockSettings = ClockSettings()
     faults: tuple[Fault, ...] = ()
+
+    @property
+    def task(self) -> Task:
+        return Task.of(self.regression)
 
     @property
     def tree_settings(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from streamtree._errors import InputError
 from streamtree._warnings import collect_warnings
+from streamtree.data.task import Task
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.registry import find_protocol, name_of
 from streamtree.sim.results.final_trees import FinalTrees
@@ -145,16 +146,15 @@ def _warn_if_unscored(protocol: str, run: Run) -> None:
     """Warn if a protocol has no global score because its `predict` never gave a prediction."""
     if run.dealer.labelled_rows and run.sample_rows.any() and not run.answered_sample:
         _log.warning(
-            "%s has no global %s, as its `predict` never named a %s. A protocol with a model of its "
+            "%s has no global %s, as its `predict` never gave a prediction. A protocol with a model of its "
             "own must override `predict`, through which it is also scored when labels are late or scarce.",
             protocol,
             _score_name(run.world),
-            "number" if run.world.scenario.regression else "class",
         )
 
 
 def _score_name(world: World) -> str:
-    return "error" if world.scenario.regression else "accuracy"
+    return "accuracy" if world.task is Task.CLASSIFICATION else "error"
 
 
 def _report_progress(progress: Progress | None, protocol: str, n_periods: int, period: int) -> None:

@@ -19,6 +19,7 @@ from streamtree.data.io.memory import has_numeric_labels
 from streamtree.data.rows import Rows, Schema
 from streamtree.data.sources import load_rows, resolve
 from streamtree.data.streams.generators import SyntheticStream
+from streamtree.data.task import Task
 from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.node import Setup
 from streamtree.protocol.registry import find_protocol
@@ -77,6 +78,10 @@ class World:
         return self.setups[0].deployment
 
     @property
+    def task(self) -> Task:
+        return self.rows.schema.task
+
+    @property
     def n_periods(self) -> int:
         """The number of periods: those with rows, and then those in which the network settles."""
         return self.arrivals.n_periods + self.scenario.settle_periods
@@ -96,7 +101,7 @@ class World:
     @cached_property
     def is_scored(self) -> np.ndarray:
         """Whether each row counts in the scores, by the rule of `data.metrics`."""
-        if self.rows.schema.regression:
+        if self.task is Task.REGRESSION:
             return self.rows.labelled & ~np.isnan(self._known_moments[0])
         return self.rows.labelled
 
@@ -221,7 +226,9 @@ def build_world(scenario: Scenario) -> World:
         bytes_per_period=bytes_per_period(scenario.radio, period_s),
         # A real sensor's range is known from its data sheet. Here it is taken from the whole source.
         ranges=tuple(map(range_of, rows.X.T)) if needs_ranges else None,
-        label_range=range_of(rows.y[rows.labelled]) if needs_ranges and scenario.regression else None,
+        label_range=range_of(rows.y[rows.labelled])
+        if needs_ranges and scenario.task is Task.REGRESSION
+        else None,
         float64_columns=float64_columns or None,
     )
     drifts = source.drift_positions if isinstance(source, SyntheticStream) else ()
@@ -237,7 +244,7 @@ def _model_settings(scenario: Scenario) -> dict[str, object]:
     if "adaptive" in scenario.tree:
         raise InputError("bad setting: `tree` has no key `adaptive`; it is a key of the scenario itself")
     settings = scenario.tree_settings | {"adaptive": scenario.adaptive}
-    stand_in = Schema((), (), regression=scenario.regression)
+    stand_in = Schema((), (), task=scenario.task)
     Deployment(stand_in, n_nodes=1, model=scenario.model, settings=settings)
     return settings
 
@@ -246,7 +253,7 @@ def _check_labels(rows: Rows, releases: Releases) -> None:
     """Say how many rows have no label, and warn or refuse if no label ever reaches a node."""
     if unlabelled := np.count_nonzero(~rows.labelled):
         _log.info("%s without a label will be predicted, and not scored.", counted(int(unlabelled), "row"))
-    if rows.schema.regression and releases.from_row.min() >= len(rows):
+    if rows.schema.task is Task.REGRESSION and releases.from_row.min() >= len(rows):
         raise InputError(_NO_LABELS)  # no row could be scored
     if not releases.comes.any():
         _log.warning(_NO_LABELS)
@@ -284,7 +291,7 @@ def _with_spreading_drift(
     spared = np.argsort(hops, kind="stable")[round(scenario.drift_share * len(hops)) :]
     lag[spared] = np.iinfo(np.int64).max // 2
     X, y = source.arrays(0, len(arrivals.node), lag=lag[arrivals.node])
-    if schema.regression:
+    if schema.task is Task.REGRESSION:
         return Rows(schema, X, y.astype(np.float64))
     labels = LabelEncoder(schema.classes)
     codes = labels.learn(y)
@@ -302,8 +309,8 @@ def _as_sensor_readings(rows: Rows) -> tuple[Rows, tuple[int, ...]]:
             f"column {rows.schema.features[column]!r} holds {rows.X[row, column]:g}, and a simulated sensor "
             f"reads at most {_LARGEST_READING:g}; if it stands for no reading, name it with --missing"
         )
-    numbers = [*rows.X.T, rows.y] if rows.schema.regression else rows.X.T
+    numbers = [*rows.X.T, rows.y] if rows.schema.task is Task.REGRESSION else rows.X.T
     float64_columns = tuple(at for at, column in enumerate(numbers) if needs_float64(column))
-    if rows.schema.regression and rows.X.shape[1] not in float64_columns:
+    if rows.schema.task is Task.REGRESSION and rows.X.shape[1] not in float64_columns:
         rows = replace(rows, y=rows.y.astype(np.float32).astype(np.float64))
     return replace(rows, X=as_readings(rows.X, float64_columns)), float64_columns

@@ -30,5 +30,6 @@ def test_every_read_option_has_a_flag():
 
 
 def test_help_needs_nothing_heavy():
-    check = "import sys, streamtree.cli.commands.evaluate; sys.exit('numpy' in sys.modules)"
+    check = "import sys, streamtree.cli.commands.evaluate\n"
+    check += "sys.exit(bool({'numpy', 'pyarrow'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -10,7 +10,7 @@ from streamtree.protocol import Deployment, Schema
 from streamtree.protocol.wire.envelope import MalformedMessage
 from streamtree.report import recommend
 from streamtree.sim import Result, simulate
-from streamtree.sim.faults.seeds import check_seed
+from tests.fault_checks.seeds import check_seed
 
 SCHEMA = Schema(("a", "b", "c"), (None, None, None), (0, 1))
 SHARING = ("central", "sampled", "exact", "consensus")

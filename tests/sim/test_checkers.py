@@ -4,10 +4,10 @@ from streamtree.models.messages import Snapshot
 from streamtree.protocol.algorithms.central import CentralNode
 from streamtree.protocol.algorithms.consensus import ConsensusNode
 from streamtree.protocol.algorithms.exact import ExactNode
-from streamtree.sim.faults import seeds as fault_seeds
-from streamtree.sim.faults.checkers import Audit, Violation
 from streamtree.sim.scenario import make_scenario
 from streamtree.sim.world import build_world
+from tests.fault_checks import seeds as fault_seeds
+from tests.fault_checks.checkers import Audit, Violation
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -7,8 +7,8 @@ import pytest
 from streamtree import report
 from streamtree.data import Friedman
 from streamtree.sim import Result, simulate, sweep
-from streamtree.sim.faults.seeds import check_seed
 from streamtree.sim.results.choice import OWN_ERROR, choose
+from tests.fault_checks.seeds import check_seed
 
 SMALL = {"rows": 3000, "nodes": 4, "period": 200, "settle_periods": 5}
 PROTOCOLS = ["local", "central", "central-packed", "sampled", "exact", "consensus", "gossip"]

@@ -30,7 +30,7 @@ class Correction(ABC):
     asks_probabilities: ClassVar[bool]  # whether a model's opinion is its probabilities, or its prediction
 
     def __init__(self, schema: Schema, shared: SharedModel, alone: SharedModel | None) -> None:
-        self._schema = schema
+        self._task = schema.task
         self._shared = shared
         self._alone = alone
         self._state = blank_state(schema, self.experts)
@@ -43,7 +43,7 @@ class Correction(ABC):
         """Return a prediction for each row, which is -1 or NaN where there is none yet. Nothing changes."""
         if not self._has_learned:
             return self._shared.predict(X)
-        no_labels = self._schema.no_labels(len(X))
+        no_labels = self._task.no_labels(len(X))
         predicted = np.empty_like(no_labels)
         opinions = self._opinions(X, self._opinion(self._shared, X))
         self._blend(X, opinions, Lesson(no_labels, np.ones(len(X)), NO_NOTES), predicted)
@@ -51,7 +51,7 @@ class Correction(ABC):
 
     def await_labels(self, X: np.ndarray) -> None:
         """Note each expert's answer for these rows. From now on, experts are judged only by such notes."""
-        self.take_turns(X, self._schema.no_labels(len(X)), None, labels_are_late=True)
+        self.take_turns(X, self._task.no_labels(len(X)), None, labels_are_late=True)
 
     def learn(self, X: np.ndarray, y: np.ndarray, teach_shared: Learn | None = None) -> np.ndarray:
         """Predict each row and then learn it. The shared model must not have learned these rows yet.
@@ -88,7 +88,7 @@ class Correction(ABC):
         """
         if labels_are_late and self._awaited is None:
             self._awaited = OrderedDict()
-        has_label = self._schema.is_label(y)
+        has_label = self._task.is_label(y)
         weights = np.ones(len(y))
         if self.asks_probabilities and self._shared.class_factors() is not None:
             for _, chunk in runs_of(chunk_numbers(has_label)):
@@ -100,7 +100,7 @@ class Correction(ABC):
         self._has_learned |= n_early < len(y)
 
         learner = self._shared if self._alone is None else self._alone
-        alone = _as_opinions(opinions_in_turns(learner, X, y, self._schema, self.asks_probabilities))
+        alone = _as_opinions(opinions_in_turns(learner, X, y, self._task, self.asks_probabilities))
         if shared is None:
             shared = alone if self._alone is None else self._opinion(self._shared, X)
         predicted = np.empty_like(y)
@@ -117,7 +117,7 @@ class Correction(ABC):
         if awaited is None:
             return NO_NOTES
         notes = Notes(np.zeros((len(y), *self._scratch.answers.shape)), np.arange(len(y)))
-        for turn, (row, has_label) in enumerate(zip(X, self._schema.is_label(y).tolist(), strict=True)):
+        for turn, (row, has_label) in enumerate(zip(X, self._task.is_label(y).tolist(), strict=True)):
             if not has_label:
                 awaited[row.tobytes()] = (notes.answers, turn)
                 if len(awaited) > _MOST_AWAITED:

@@ -6,7 +6,7 @@ Otherwise the row has just arrived, and is only to be predicted.
 
 import numpy as np
 
-from streamtree.data.rows import Schema
+from streamtree.data.task import Task
 from streamtree.models.base import SharedModel, runs_of
 
 # A model is asked about up to this many labelled rows at once, before it learns any of them.
@@ -22,14 +22,14 @@ def chunk_numbers(has_label: np.ndarray) -> np.ndarray:
 
 
 def opinions_in_turns(
-    model: SharedModel, X: np.ndarray, y: np.ndarray, schema: Schema, probabilities: bool = False
+    model: SharedModel, X: np.ndarray, y: np.ndarray, task: Task, probabilities: bool = False
 ) -> np.ndarray:
     """Have a model that learns alone take turns, and return its prediction, or probabilities, for each.
 
     A model with a method `learn_in_turns` does them all in one call. Any other gets two calls a chunk.
     """
     ask = model.predict_proba if probabilities else model.predict
-    has_label = schema.is_label(y)
+    has_label = task.is_label(y)
     if not has_label.any():
         return ask(X)
     chunks = chunk_numbers(has_label)

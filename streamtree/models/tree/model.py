@@ -139,6 +139,18 @@ class SharedHoeffdingTree(SharedModel):
         ranks = self._blueprint.tie_ranks
         return predict_then_learn(self._grown, X, y, weights, ranks, probabilities=probabilities)
 
+    def learn_in_turns(
+        self, X: np.ndarray, y: np.ndarray, learns: np.ndarray, probabilities: bool
+    ) -> np.ndarray:
+        """Predict every row, and learn alone from those that `learns` marks, in one compiled pass.
+
+        Returns the predictions, or with `probabilities` the classes' probabilities.
+        """
+        shares = np.zeros((len(y), self._blueprint.layout.n_classes)) if probabilities else NO_PROBABILITIES
+        predicted = self.learn_alone(X, np.where(learns, y, 0), weights=learns * 1.0, probabilities=shares)
+        self.tree.n_rows -= np.count_nonzero(~learns)
+        return shares if probabilities else predicted
+
     def observe(
         self,
         X: np.ndarray,

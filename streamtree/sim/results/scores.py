@@ -5,6 +5,7 @@ of a result is thus scored in the same way. `data.metrics` has the rule for a ro
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree.data import metrics
+from streamtree.data.task import Task
 from streamtree.sim.results.baselines import own_guesses
 from streamtree.sim.results.choice import OWN, OWN_ERROR
 from streamtree.sim.results.older import empty_table
@@ -168,8 +170,14 @@ class NumberScorer(Scorer):
         return pa.array(labels, mask=~np.isfinite(labels))
 
 
+_SCORERS: dict[Task, Callable[[World], Scorer]] = {
+    Task.CLASSIFICATION: ClassScorer,
+    Task.REGRESSION: NumberScorer,
+}
+
+
 def scorer_for(world: World) -> Scorer:
-    return NumberScorer(world) if world.rows.schema.regression else ClassScorer(world)
+    return _SCORERS[world.task](world)
 
 
 def scored_rows(run: Run) -> np.ndarray:
@@ -180,7 +188,7 @@ def scored_rows(run: Run) -> np.ndarray:
 def unpredicted_rows(run: Run) -> np.ndarray:
     """Mark the labelled rows that a live node observed, and that have no prediction which counts."""
     rows = run.world.rows
-    is_predicted = np.isfinite(run.predicted) if rows.schema.regression else run.predicted >= 0
+    is_predicted = np.isfinite(run.predicted) & run.world.task.is_label(run.predicted)
     return run.observed & rows.labelled & ~(is_predicted & run.world.is_scored)
 
 

@@ -23,6 +23,7 @@ from streamtree.data.rows import Rows
 from streamtree.data.sources import iter_rows, load_rows, resolve
 from streamtree.data.steps import LogSteps, remember_steps
 from streamtree.data.streams.drift import Drift
+from streamtree.data.task import Task
 from streamtree.stream.evaluation.scores import Step, baseline_guesses
 from streamtree.stream.evaluation.targets import ClassTarget, NumberTarget, Target
 
@@ -142,9 +143,9 @@ def _predict_steps(
 ) -> Iterator[Step]:
     """Return the steps of testing and then training the model. `columns` are the fields of `Roles`."""
     model = target.model
-    if memory.has_numeric_labels(source) and not target.regression:
+    if memory.has_numeric_labels(source) and target.task is not Task.REGRESSION:
         raise InputError(f"{type(source).__name__}'s labels are numbers, so it needs a regressor")
-    columns["regression"] = target.regression
+    columns["regression"] = target.task is Task.REGRESSION
     roles = Roles(**columns)
     if horizon is not None or lags or roles.node_column is not None or roles.pivot is not None:
         log_rows = load_rows(source, rows=rows, options=options, horizon=horizon, lags=lags, **columns)
@@ -260,4 +261,4 @@ def _examples(batch: Rows) -> Iterator[_Example]:
         for name, known in coded:
             if name in x:
                 x[name] = known[int(x[name])]
-        yield x, label if schema.regression else schema.classes[label]
+        yield x, schema.classes[label] if schema.task is Task.CLASSIFICATION else label

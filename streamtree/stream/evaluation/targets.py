@@ -16,6 +16,7 @@ from streamtree.data.checks import check_classes, check_stream_classes
 from streamtree.data.encoding import LabelEncoder, numeric_labels
 from streamtree.data.io.memory import LABEL
 from streamtree.data.rows import Rows
+from streamtree.data.task import Task
 from streamtree.stream.evaluation.errors import ErrorBoard, NumberBaselines
 from streamtree.stream.evaluation.scores import Baselines, ClassScores, Scoreboard, Step, missed_rare_classes
 
@@ -25,7 +26,7 @@ log = logging.getLogger("streamtree")
 class Target(ABC):
     """Asks one model for predictions, encodes them with the labels as a `Step`, and holds the `board`."""
 
-    regression: ClassVar[bool]
+    task: ClassVar[Task]
     baselines: ClassVar[type[Baselines]]
     board: Scoreboard | ErrorBoard
 
@@ -59,7 +60,7 @@ class Target(ABC):
 class NumberTarget(Target):
     """The target of a regressor."""
 
-    regression = True
+    task = Task.REGRESSION
     baselines = NumberBaselines
 
     def __init__(self, model: Any, delay: int) -> None:
@@ -90,7 +91,7 @@ class NumberTarget(Target):
 class ClassTarget(Target):
     """The target of a classifier. `labels` collects the classes that the codes stand for."""
 
-    regression = False
+    task = Task.CLASSIFICATION
     baselines = Baselines
     board: Scoreboard
 

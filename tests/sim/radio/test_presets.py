@@ -6,11 +6,11 @@ import pytest
 from streamtree._errors import InputError
 from streamtree.protocol import find_protocol
 from streamtree.sim import Result, simulate, sweep
-from streamtree.sim.faults.radio_checker import check_radios
 from streamtree.sim.radio.link_layer import RadioState
 from streamtree.sim.run import Run
 from streamtree.sim.scenario import make_scenario
 from streamtree.sim.world import build_world
+from tests.fault_checks.radio_checker import check_radios
 
 DAY_S = 86_400
 

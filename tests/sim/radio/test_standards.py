@@ -12,8 +12,6 @@ from hypothesis import strategies as st
 
 from streamtree.protocol import LinkReport, Send
 from streamtree.sim.clock import Clock
-from streamtree.sim.faults.checkers import Violation
-from streamtree.sim.faults.radio_checker import check_radios, check_trace
 from streamtree.sim.radio.air import phy, timers
 from streamtree.sim.radio.link_layer import LossCause, RadioState
 from streamtree.sim.radio.presets import bytes_per_period
@@ -21,6 +19,8 @@ from streamtree.sim.radio.settings import StandardRadio
 from streamtree.sim.radio.standard import Activity, StandardLinkLayer
 from streamtree.sim.radio.standards import lora_airtime_s
 from streamtree.sim.topology.graph import build_topology
+from tests.fault_checks.checkers import Violation
+from tests.fault_checks.radio_checker import check_radios, check_trace
 
 FULL = bytes(112)  # fills a frame of 802.15.4
 

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from streamtree.sim.faults.checkers import Violation
 from streamtree.sim.radio.link_layer import RadioState
 from streamtree.sim.radio.standard import Activity, StandardLinkLayer
+from tests.fault_checks.checkers import Violation
 
 _HOUR_S = 3600.0
 _ROUNDING = 1e-9  # of the run's length

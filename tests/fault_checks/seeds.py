@@ -6,11 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from streamtree.protocol.registry import find_protocol
-from streamtree.sim.faults.checkers import Audit, Violation, check_progress
 from streamtree.sim.run import Run
 from streamtree.sim.scenario import Scenario, make_scenario
 from streamtree.sim.topology.graph import Topology, build_topology
 from streamtree.sim.world import build_world
+from tests.fault_checks.checkers import Audit, Violation, check_progress
 
 # Faults strike and heal in the first periods. Rows go on after that, and then the network settles.
 _HEALED_AT = 20
