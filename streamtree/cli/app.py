@@ -11,20 +11,27 @@ import typer
 
 from streamtree import __version__
 from streamtree._errors import InputError
+from streamtree.cli.help import HelpGroup
 from streamtree.cli.options import Command
 from streamtree.cli.output import PrintableFormatter, printable
 
 # Each is a module of this package with a function `command`, which imports what is heavy only when run.
 _COMMANDS = ["simulate", "sweep", "evaluate", "forest", "text", "predict", "show", "export", "node"]
-# Imports make objects that stay in use, and by default the collector would look at every 700 of them.
-_OBJECTS_A_COLLECTION = 100_000
+# Imports create many long-lived objects. By default the garbage collector would run after every 700.
+_GC_THRESHOLD = 100_000
 
 
 def main() -> None:
-    """Run the command line. Bad input and failed reads or writes end in one line, and not a traceback."""
-    gc.set_threshold(_OBJECTS_A_COLLECTION)
-    atexit.register(gc.freeze)  # or the last collection would walk all that was imported
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    """Run the command line. Bad input and failed reads or writes print one line, not a traceback."""
+    gc.set_threshold(_GC_THRESHOLD)
+    atexit.register(gc.freeze)  # so that the collection at exit skips everything that was imported
+    app = typer.Typer(
+        cls=HelpGroup,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
     app.callback()(_root)
     # Declaring a command's flags takes a while, so the others are left out once one is named.
     named = [name for name in _COMMANDS if sys.argv[1:2] == [name]]
@@ -55,13 +62,18 @@ def _root(
         bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
-    """Learn decision trees where the data is spread out."""
+    """Learn decision trees where the data is spread out.
+
+    Examples:
+        streamtree simulate sea --out study
+        streamtree simulate --help
+    """
 
 
 def _fleet_app() -> typer.Typer:
     from streamtree.cli.commands import fleet
 
-    app = typer.Typer(no_args_is_help=True, help=fleet.HELP)
+    app = typer.Typer(cls=HelpGroup, no_args_is_help=True, help=fleet.HELP, rich_markup_mode=None)
     for name, command in fleet.COMMANDS.items():
         app.command(name, cls=Command)(command)
     return app

@@ -55,7 +55,10 @@ def finds_dates(rows: Dataset) -> bool:
 
 
 def cross_validate(forest: Any, rows: Dataset, pairs: RowPairs | None, seed: int) -> HeldOut:
-    """A plain forest's labels for rows that it did not see: by `pairs`, or by group, or else at random."""
+    """Predict each row with a copy of a plain forest that did not learn from it.
+
+    The folds are `pairs` if given, or else follow the rows' groups, or else are drawn at random.
+    """
     if pairs is None and rows.groups is None:
         folds = draw_folds(np.unique(rows.y, return_inverse=True)[1], _N_FOLDS, seed)
         pairs = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(_N_FOLDS)]
@@ -70,5 +73,5 @@ def cross_validate(forest: Any, rows: Dataset, pairs: RowPairs | None, seed: int
 
 
 def _rows_of(X: Any, mask: np.ndarray) -> Any:
-    """Some rows of an Arrow table or a sparse matrix."""
+    """Return some rows of an Arrow table or a sparse matrix."""
     return X.filter(mask) if hasattr(X, "filter") else X[mask]

@@ -1,4 +1,4 @@
-"""One face for the kinds of saved model: Hoeffding trees, forests on tables, and forests on texts."""
+"""Predict with and describe any saved model: a Hoeffding tree, a forest on tables, or a forest on texts."""
 
 import logging
 import math
@@ -24,7 +24,7 @@ _TOP_FEATURES = 5
 
 
 def frozen_classifier(model: Any) -> FrozenModel:
-    """The frozen form of what a model file holds, unless that is a transformer."""
+    """Return a loaded model's frozen form. Refuse a transformer, which has none."""
     if not isinstance(model, Freezable):
         raise InputError(
             f"the file holds a {type(model).__name__}, which is not a classifier; load it in Python"
@@ -33,7 +33,7 @@ def frozen_classifier(model: Any) -> FrozenModel:
 
 
 def json_label(label: Any) -> Any:
-    """A label as it is if JSON can hold it, and otherwise as text."""
+    """Return a label unchanged if JSON can hold it, and otherwise as text."""
     is_plain = isinstance(label, str | int) or (isinstance(label, float) and math.isfinite(label))
     return label if is_plain else str(label)
 
@@ -87,18 +87,24 @@ def _predict_tables(
         shares = _predict_rows(model, frozen, files, options)
     kept = read_table(files, options, text=keep).to_pydict() if keep else {}
     if any(len(cells) != len(shares) for cells in kept.values()):
-        raise InputError("the columns to keep do not line up with the rows, as some rows have them alone")
+        raise InputError(
+            "the --keep columns do not line up with the predictions: some rows have only those columns"
+        )
     return shares, kept
 
 
 def _predict_texts(model: Any, texts: Sequence[str | None]) -> np.ndarray:
     if n_empty := sum(not (text or "").strip() for text in texts):
-        log.warning("empty texts get the classes' prior: %s of %s", f"{n_empty:,}", f"{len(texts):,}")
+        log.warning(
+            "%s of %s texts are empty, so they get each class's prior probability",
+            f"{n_empty:,}",
+            f"{len(texts):,}",
+        )
     return model.predict_proba(texts)
 
 
 def _predict_rows(model: Any, frozen: FrozenModel, files: Sequence[str], options: ReadOptions) -> np.ndarray:
-    """Read the model's features from tables or svmlight files, and give what it predicts."""
+    """Read the model's features from tables or svmlight files, and return its predictions."""
     schema = frozen.schema
     if not (schema.features if schema.regression else schema.classes):
         raise InputError("the tree has learned no rows yet")
@@ -137,7 +143,7 @@ def _predict_many(model: Any, frozen: FrozenModel, X: Any) -> np.ndarray:
 
 
 def summary(model: Any, frozen: FrozenModel) -> dict[str, Any]:
-    """The facts that `show` prints above the rules."""
+    """Return the facts that `show` prints above the rules."""
     facts: dict[str, Any] = {"model": type(model).__name__}
     if not frozen.schema.regression:
         facts["classes"] = [json_label(label) for label in frozen.schema.classes]

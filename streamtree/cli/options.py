@@ -8,8 +8,8 @@ from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
-from typer.core import TyperCommand
 
+from streamtree.cli.help import HelpCommand
 from streamtree.data.options import DateOrder, DecimalMark, DriftKind, Format, ReadOptions, TimeUnit
 
 if TYPE_CHECKING:
@@ -25,36 +25,46 @@ Sources = Annotated[
 ]
 Label = Annotated[
     str | None,
-    Option(metavar="COLUMN", help="The column to predict, by name or number.", show_default="last"),
+    Option(metavar="COLUMN", help="The column to predict, by name or number.", show_default="the last"),
 ]
-Regression = Annotated[bool | None, Option("--regression", help="The label is a number, and no class.")]
-Node = Annotated[str | None, Option(metavar="COLUMN", help="The column that says which node saw each row.")]
-NodeFromFile = Annotated[bool | None, Option("--node-from-file", help="Each file is one node's log.")]
+Regression = Annotated[
+    bool | None, Option("--regression", help="Predict the label as a number, not as a class.")
+]
+Node = Annotated[str | None, Option(metavar="COLUMN", help="The column that names each row's node.")]
+NodeFromFile = Annotated[bool | None, Option("--node-from-file", help="Treat each file as one node's log.")]
 Time = Annotated[
     list[str] | None,
-    Option(metavar="COLUMN", help="The dates or numbers to sort rows by. Repeat it to join date and time."),
+    Option(metavar="COLUMN", help="Sort the rows by this column. Repeat it to join a date and a time."),
 ]
 Pivot = Annotated[
     tuple[str, str] | None,
-    Option(metavar="NAMES VALUES", help="The columns of a long table that name and hold each reading."),
+    Option(
+        metavar="NAMES VALUES",
+        help="Widen a table that has a row for each reading, given its columns of names and of values.",
+    ),
 ]
 Horizon = Annotated[
     str | None,
-    Option(metavar="DURATION|ROWS", help="Predict the label's value this much later, at the same node."),
+    Option(
+        metavar="DURATION|ROWS",
+        help="Predict the label this far ahead at the same node, such as 1d, or 3 rows.",
+    ),
 ]
 Lags = Annotated[int | None, Option(metavar="N", min=0, help="Add each node's last N readings as features.")]
 Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to leave out. Repeatable.")]
-RowLimit = Annotated[int | None, Option("--rows", min=1, help="Use only this many rows, the earliest.")]
-Seed = Annotated[int, Option(min=0, help="One seed gives one result.")]
+RowLimit = Annotated[int | None, Option("--rows", min=1, help="Use only the earliest N rows.")]
+Seed = Annotated[int, Option(min=0, help="The random seed. The same seed gives the same result.")]
 Shuffle = Annotated[bool, Option("--shuffle", help="Hold rows out at random, even if a column holds dates.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
-DriftName = Annotated[DriftKind | None, Option(help="Make a synthetic stream change its concept.")]
-DriftAt = Annotated[list[int] | None, Option(metavar="ROW", help="The middle of a change. Repeatable.")]
-DriftWidth = Annotated[int | None, Option(metavar="ROWS", help="How long a change takes.")]
+DriftName = Annotated[DriftKind | None, Option(help="Add concept drift to a synthetic stream.")]
+DriftAt = Annotated[
+    list[int] | None, Option(metavar="ROW", help="The row at the middle of a drift. Repeatable.")
+]
+DriftWidth = Annotated[int | None, Option(metavar="ROWS", help="How many rows a drift takes.")]
 
 
-class Command(TyperCommand):
-    """A command that warns when a flag for one value is given twice, as only the last counts."""
+class Command(HelpCommand):
+    """A command that warns when a flag for one value is given twice, since only the last value counts."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         values, _, given = self.make_parser(ctx).parse_args(list(args))
@@ -66,7 +76,7 @@ class Command(TyperCommand):
 
 
 def drift_from(kind: DriftKind | None, at: list[int] | None, width: int | None) -> "Drift | None":
-    """The drift that --drift, --drift-at and --drift-width describe, or None if none of them is given."""
+    """Return the drift that --drift, --drift-at and --drift-width describe, or None if none is given."""
     from streamtree.data.streams.drift import Drift
 
     if not kind and not at and width is None:
@@ -75,25 +85,31 @@ def drift_from(kind: DriftKind | None, at: list[int] | None, width: int | None) 
 
 
 def _flag(kind: Any, text: str, *names: str, metavar: str | None = None) -> Any:
-    """The annotation of an optional flag in the help's panel on reading files."""
+    """Return the annotation of an optional flag that `--help` lists under "Reading files"."""
     return Annotated[kind | None, Option(*names, help=text, metavar=metavar, rich_help_panel="Reading files")]
 
 
 _READ_FLAGS = {
-    "format": _flag(Format, "The format, if the file's name does not tell it."),
-    "encoding": _flag(str, "The encoding, if not UTF-8: cp1252, gbk, utf-16...", metavar="NAME"),
-    "separator": _flag(str, "What parts the cells: a character, tab or space.", metavar="CHAR"),
-    "decimal": _flag(DecimalMark, "The decimal mark."),
+    "format": _flag(Format, "The file format, if the file's name does not show it."),
+    "encoding": _flag(
+        str, "The text encoding if it is not UTF-8, such as cp1252, gbk or utf-16.", metavar="NAME"
+    ),
+    "separator": _flag(str, "The cell separator: one character, tab or space.", metavar="CHAR"),
+    "decimal": _flag(DecimalMark, "The decimal mark: a point or a comma.", metavar="CHAR"),
     "header": _flag(bool, "Whether the first row names the columns.", "--header/--no-header"),
     "skip_lines": _flag(int, "Lines to skip at the top of each file.", metavar="N"),
-    "skip_bad_lines": _flag(bool, "Skip what a power cut or a restart has damaged.", "--skip-bad-lines"),
-    "sheet": _flag(str, "The sheet of a workbook.", metavar="NAME"),
-    "missing": _flag(list[str], "One more way to write a missing value. Repeatable.", metavar="TEXT"),
-    "nominal": _flag(list[str], "A column whose cells are categories. Repeatable.", metavar="COLUMN"),
+    "skip_bad_lines": _flag(
+        bool, "Skip lines that a power cut or a restart has damaged.", "--skip-bad-lines"
+    ),
+    "sheet": _flag(str, "The sheet to read from a workbook.", metavar="NAME"),
+    "missing": _flag(list[str], "A value that means no reading, such as -999. Repeatable.", metavar="TEXT"),
+    "nominal": _flag(
+        list[str], "Read this column as categories, even if it holds numbers. Repeatable.", metavar="COLUMN"
+    ),
     "date_order": _flag(DateOrder, "How to read a date such as 01/02/2024."),
     "time_unit": _flag(TimeUnit, "The unit of a time column of plain numbers."),
-    "time_zone": _flag(str, "The zone of times that name none: Europe/Berlin, +09:00...", metavar="ZONE"),
-    "label_file": _flag(str, "A file of labels, one for each row.", metavar="FILE"),
+    "time_zone": _flag(str, "The zone of local times, such as Europe/Berlin or +09:00.", metavar="ZONE"),
+    "label_file": _flag(str, "A separate file with one label for each row.", metavar="FILE"),
 }
 
 

@@ -1,4 +1,4 @@
-"""Results go to standard output, and progress to standard error."""
+"""Print tables and JSON to standard output, and progress to standard error."""
 
 import json
 import logging
@@ -15,17 +15,17 @@ from rich.table import Table
 
 _UNFOLDED_WIDTH = 1000
 
-# Control characters but for the newline and the tab, and those that turn the direction of text round.
+# Control characters other than newline and tab, and the marks that reverse the direction of text.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
-    """Text that a terminal shows, and does not obey: ESC, for one, is spelled out."""
+    """Escape control characters such as ESC, so that a terminal shows them and does not act on them."""
     return _CONTROLS.sub(lambda control: control[0].encode("unicode_escape").decode(), text)
 
 
 class PrintableFormatter(logging.Formatter):
-    """For messages, which quote users' names and cells."""
+    """A log formatter that escapes control characters, since messages quote users' names and cells."""
 
     def format(self, record: logging.LogRecord) -> str:
         return printable(super().format(record))
@@ -37,9 +37,10 @@ def print_json(result: dict[str, Any]) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, fold: bool = True) -> None:
-    """Print names in the first column and figures in the others. `fold` fits the cells to the terminal.
+    """Print a table with names in the first column and figures in the others.
 
-    Otherwise no cell is broken: the columns move closer, and those that still do not fit follow below.
+    With `fold`, long cells wrap to fit the terminal. Without it no cell wraps: the columns move closer
+    together, and those that still do not fit are printed as a further table below.
     """
     lines = [list(map(printable, line)) for line in (header, *rows)]
     # Users' labels are text, never rich's markup.
@@ -75,7 +76,7 @@ def _table(lines: list[list[str]], padding: int) -> Table:
 
 
 def print_classes(classes: Iterable[dict[str, Any]]) -> None:
-    """Print a line for each class, from its scores as --json has them."""
+    """Print a line for each class, given its scores in the form that --json prints."""
     print_table(
         ["class", "rows", "precision", "recall", "F1"],
         [

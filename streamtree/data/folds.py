@@ -4,7 +4,7 @@ import numpy as np
 
 
 def order_by_class(y: np.ndarray, shuffled: np.ndarray) -> np.ndarray:
-    """The rows class by class, and within a class in the order of `shuffled`, a permutation of all rows.
+    """Return the rows sorted by class, and within a class in the order of the permutation `shuffled`.
 
     Every k-th row of the result is a stratified sample.
     """
@@ -12,9 +12,9 @@ def order_by_class(y: np.ndarray, shuffled: np.ndarray) -> np.ndarray:
 
 
 def deal_folds(y: np.ndarray, n_folds: int, shuffled: np.ndarray) -> np.ndarray:
-    """Each row's fold. The folds differ by at most one row, in all and in each class.
+    """Return each row's fold. The folds' sizes differ by at most one row, overall and within each class.
 
-    `shuffled` is a permutation of the rows. The caller draws it, and so decides what its seed gives.
+    `shuffled` is a permutation of the rows. The caller draws it, and so controls the seed.
     """
     folds = np.empty(len(y), np.min_scalar_type(n_folds))
     folds[order_by_class(y, shuffled)] = np.arange(len(y)) % n_folds

@@ -1,4 +1,9 @@
-"""Any source of labelled rows, encoded: all at once, or batch after batch."""
+"""Read any source of labelled rows as encoded `Rows`, all at once or in batches.
+
+`load_rows` runs the reader (`io`), encodes features, labels and nodes (`encoding`), puts the rows in time
+order (`timeline`), and adds lags and later labels (`forecast`). `iter_rows` does only the first two, if it
+can.
+"""
 
 import logging
 import re
@@ -54,7 +59,7 @@ def load_rows(
     stably, and `rows` takes the earliest. `seed` and `drift` are for the synthetic streams. A row without a
     label is left out, or with `keep_unlabelled` gets the code -1. `horizon` and `lags` make a `Forecast`
     of the rows that were read. With `regression` the labels are numbers, and a missing one is NaN; a stream
-    that is made for regression needs no telling.
+    that is made for regression implies it.
 
     >>> load_rows("sea", rows=100).X.shape
     (100, 3)
@@ -90,7 +95,7 @@ def iter_rows(
     options: ReadOptions | None = None,
     **columns: Any,
 ) -> Iterator[Rows]:
-    """The rows of `load_rows` in batches, in bounded memory unless they must be sorted or pivoted.
+    """Yield the rows of `load_rows` in batches, in bounded memory unless they must be sorted or pivoted.
 
     Each batch's schema extends the one before, as a `FeatureEncoder` grows.
     """
@@ -103,7 +108,7 @@ def iter_rows(
 
 
 def resolve(source: Any, rows: int | None, seed: int, drift: Drift | str | None) -> Any:
-    """The stream that `source` names, or else `source` itself. A file of that name comes first."""
+    """Return the built-in stream that `source` names, or else `source`. A file of that name wins."""
     if rows is not None and rows < 1:
         raise InputError(f"the number of rows must be at least 1, not {rows}")
     if isinstance(source, Mapping) and not all(isinstance(column, Sized) for column in source.values()):
@@ -153,7 +158,7 @@ def _warn_of_labels(rows: Rows, label: Hashable, today: np.ndarray | None = None
 
 
 def _check_fits_in_memory(source: Any, rows: int | None) -> None:
-    """Refuse to generate more than could be held. Other sources end by themselves."""
+    """Refuse to generate more synthetic rows than memory could hold."""
     if isinstance(source, SyntheticStream):
         rows = source.rows
         [first_row], _ = source.arrays(0, 1)
@@ -168,7 +173,7 @@ def _check_fits_in_memory(source: Any, rows: int | None) -> None:
 
 
 def _open(source: Any, roles: Roles, rows: int | None, options: ReadOptions) -> SourceReader:
-    """A reader of a resolved source. With a time it reads past `rows`, as the earliest may come last."""
+    """Return a reader of a resolved source. With a time it reads all rows, as the earliest may be last."""
     limit = None if roles.time else rows
     if memory.has_numeric_labels(source):
         roles = replace(roles, regression=True)
@@ -206,6 +211,7 @@ class _RowEncoder:
         self._n_rows = 0
 
     def batches(self) -> Iterator[Rows]:
+        """Yield the rows block by block, in the order of the source."""
         n_missing = 0
         for number, batch in enumerate(self._encode()):
             if number == 0:
@@ -258,7 +264,7 @@ class _RowEncoder:
             yield rows
 
     def _encode_labels(self, column: Any) -> tuple[np.ndarray, list[Hashable]]:
-        """One block's labels, and the classes so far."""
+        """Return one block's encoded labels, and the classes seen so far."""
         reader = self._reader
         name = reader.keys["label"]
         if reader.roles.regression:
@@ -274,20 +280,20 @@ class _RowEncoder:
 
 
 def _node_names(names: list[Hashable]) -> tuple[Hashable, ...]:
-    """Integers if all are plainly so, to match a graph's; "007" and "1.10" stay as they were written."""
+    """Return the names as integers if all are, to match a graph's. "007" and "1.10" stay as text."""
     if all(isinstance(name, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,30}", name) for name in names):
         return tuple(int(str(name)) for name in names)
     return tuple(whole_as_int(names))
 
 
 def _joined(batches: list[Rows]) -> Rows:
-    """The batches as one, which empties the list. A column that came late is missing in earlier rows."""
+    """Join the batches, and empty the list. A column that appeared late is missing in the earlier rows."""
     last = batches[-1]
     y = np.concatenate([batch.y for batch in batches])
     node = None if last.node is None else np.concatenate([batch.node for batch in batches])
     X = np.empty((len(y), last.X.shape[1]))
     end = len(y)
-    while batches:  # each is let go once copied, so that the rows are never held twice
+    while batches:  # each is freed once copied, so that the rows are never held twice
         part = batches.pop().X
         X[end - len(part) : end, : part.shape[1]] = part
         X[end - len(part) : end, part.shape[1] :] = np.nan
@@ -296,7 +302,7 @@ def _joined(batches: list[Rows]) -> Rows:
 
 
 def _renumbered(rows: Rows) -> Rows:
-    """Codes by first appearance again, after sorting, so that the order of the file leaves no trace."""
+    """Renumber sorted rows' codes by first appearance, so that the order of the file leaves no trace."""
 
     def renumber(codes: np.ndarray, values: Any) -> tuple[np.ndarray, tuple[Hashable, ...]]:
         used = factorize(codes)

@@ -1,4 +1,8 @@
-"""A model file is a ZIP archive of `model.json` and one `.npy` member for each array."""
+"""Read and write model files: ZIP archives of `model.json` and one `.npy` member for each array.
+
+The manifest, `model.json`, has the model's state under "content", and how its training file was read under
+"steps". Each model migrates its own older states as it loads; older steps are migrated here.
+"""
 
 import json
 import os
@@ -12,7 +16,7 @@ import numpy as np
 from streamtree._errors import InputError
 from streamtree._files import atomic_path
 from streamtree.data.steps import LogSteps, remember_steps, steps_of
-from streamtree.store.kinds import kind_of
+from streamtree.store.kinds import can_save
 from streamtree.store.values import decode, encode
 
 FORMAT = "streamtree model"
@@ -23,15 +27,23 @@ _ZIP_MAGIC = b"PK\x03\x04"
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a model of this package to a file, which is replaced whole or not at all.
+    """Write a model to a file. If writing fails, an existing file is left as it was.
 
-    >>> import tempfile
-    >>> from streamtree.forest import RandomForestClassifier
-    >>> forest = RandomForestClassifier(random_state=0).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     save(forest, f"{folder}/forest.model")
-    ...     load(f"{folder}/forest.model").predict([[7]]).tolist()
-    ['b']
+    Args:
+        model: Any of this package's trees, forests or transformers.
+        path: The file to write.
+
+    Raises:
+        ValueError: The model is not this package's, or holds something that is not plain data.
+
+    Example:
+        >>> import tempfile
+        >>> from streamtree.forest import RandomForestClassifier
+        >>> forest = RandomForestClassifier(random_state=0).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save(forest, f"{folder}/forest.model")
+        ...     load(f"{folder}/forest.model").predict([[7]]).tolist()
+        ['b']
     """
     target = Path(path).resolve()
     if target.is_dir():
@@ -43,14 +55,14 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def write_model(model: Any, file: Path | IO[bytes], compression: int = zipfile.ZIP_DEFLATED) -> None:
-    """`save`, straight to a file. Nothing is written of a model that is refused."""
+    """Write a model straight to a path or an open file. Nothing is written if the model is refused."""
     name = type(model).__qualname__
-    if kind_of(model) is None:
+    if not can_save(model):
         raise InputError(f"a model file holds streamtree's own models, not a {type(model).__module__}.{name}")
     arrays: list[np.ndarray] = []
     manifest = {"format": FORMAT, "version": VERSION, "content": encode(model, name, arrays)}
     if (steps := steps_of(model)) is not None:
-        manifest["steps"] = encode(msgspec.to_builtins(steps), "the steps from its log", arrays)
+        manifest["steps"] = encode(msgspec.to_builtins(steps), "the way its training file was read", arrays)
     with zipfile.ZipFile(file, "w", compression, compresslevel=1) as archive:
         with archive.open(_MANIFEST, "w", force_zip64=True) as member:
             member.write(json.dumps(manifest, allow_nan=False, separators=(",", ":")).encode())
@@ -63,7 +75,22 @@ def write_model(model: Any, file: Path | IO[bytes], compression: int = zipfile.Z
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a model that `save` wrote. The file is only data: nothing in it is run.
 
-    A file that is damaged, of a newer format, or no model file at all raises an `InputError` that says which.
+    Args:
+        path: The model file, written by this release or an earlier one.
+
+    Returns:
+        The model. A Hoeffding tree or forest can go on learning as if it had never stopped.
+
+    Raises:
+        ValueError: The file is damaged, of a newer format, or not a model file. The message says which.
+
+    Example:
+        >>> import tempfile
+        >>> from streamtree import HoeffdingTreeClassifier
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save(HoeffdingTreeClassifier(grace_period=50), f"{folder}/tree.model")
+        ...     load(f"{folder}/tree.model").grace_period
+        50
     """
     with Path(path).open("rb") as file:
         try:
@@ -79,7 +106,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def read_model(file: IO[bytes]) -> Any:
-    """`load`, from an open file, and without putting damage into words."""
+    """Read a model from an open file. Unlike `load`, this lets damage surface as any exception."""
     foreign = InputError("it is not a streamtree model file")
     if file.read(len(_ZIP_MAGIC)) != _ZIP_MAGIC:
         raise foreign
@@ -107,7 +134,7 @@ def read_model(file: IO[bytes]) -> Any:
         model = decode({"model": manifest["content"]["model"]}, read_array)
         if "steps" in manifest:
             steps = decode(manifest["steps"], read_array)
-            if manifest["version"] < 3:  # which kept just these two reading options
+            if manifest["version"] < 3:  # those formats kept only these two reading options
                 steps["read"] = {"time_unit": steps.pop("time_unit"), "missing": steps.pop("missing")}
             remember_steps(model, msgspec.convert(steps, LogSteps))
         return model

@@ -1,7 +1,11 @@
-"""The classes that a model file may hold. A file names a kind, and never a module or any other code.
+"""The classes that a model file may hold.
 
-A kind's name is part of the format and stays for ever, wherever its class moves. The class has
-`_state()`, and a classmethod `_from_state(state)` that checks all that a kernel will index with.
+A file names a *kind*, never a module, so loading it cannot import or run foreign code. A kind's name is part
+of the format, and stays the same wherever its class moves.
+
+To add a kind, give its class `_state()`, and a classmethod `_from_state(state)` that checks every index that
+a kernel will use. Then list it here, and put a small file in `tests/store/models`. A user's own `SharedModel`
+needs no entry: it is simulated and reported without a model file.
 """
 
 from importlib import import_module
@@ -27,9 +31,14 @@ KINDS = {
 
 
 def kind_of(value: Any) -> str | None:
-    """The kind of a model, or None. A subclass has none, as the file could not bring back what it adds."""
+    """Return a model's kind, or None. A subclass has none, as the file could not restore what it adds."""
     name = f"{type(value).__module__}.{type(value).__qualname__}"
     return next((kind for kind, home in KINDS.items() if home == name), None)
+
+
+def can_save(model: Any) -> bool:
+    """Return whether a model file can hold this model."""
+    return kind_of(model) is not None
 
 
 def class_of(kind: str) -> Any:

@@ -1,7 +1,7 @@
-"""A model's state as JSON, with its arrays set aside.
+"""Convert a model's state to and from JSON, with its numeric arrays stored separately.
 
-None, booleans, integers, finite floats, strings and lists are themselves. Anything else is an object
-with one key, which names its type.
+None, booleans, integers, finite floats, strings and lists are written as they are. Any other value becomes an
+object with one key, which names its type.
 """
 
 import base64
@@ -18,9 +18,9 @@ _TWISTER_WORDS = 624  # the length of a Mersenne Twister's state
 
 
 def encode(value: Any, where: str, arrays: list[np.ndarray]) -> Any:
-    """A value as JSON can hold it. Its numeric arrays are appended to `arrays`, and named by their places.
+    """Return a value in a form that JSON can hold. Numeric arrays are appended to `arrays`, and numbered.
 
-    `where` says which part of the model this is, should it have to be refused.
+    `where` names this part of the model, for the message if it cannot be stored.
     """
     exact_type = type(value)
     if value is None or exact_type in (bool, int, str):
@@ -54,7 +54,7 @@ def encode(value: Any, where: str, arrays: list[np.ndarray]) -> Any:
 
 
 def _encode_array(array: np.ndarray, where: str, arrays: list[np.ndarray]) -> Any:
-    """Arrays of objects and of strings go into the JSON, so that no member needs pickle."""
+    """Encode an array. One of objects or strings goes into the JSON itself, so that none needs pickle."""
     if array.dtype.kind in "OU":
         items = encode(array.ravel().tolist(), where, arrays)
         return {"objects" if array.dtype.kind == "O" else "strings": [list(array.shape), items]}
@@ -66,13 +66,14 @@ def _encode_array(array: np.ndarray, where: str, arrays: list[np.ndarray]) -> An
 
 
 def _described(value: Any) -> str:
+    """Describe a value that cannot be stored, with advice."""
     if callable(value):
         return f"the function {getattr(value, '__qualname__', value)!s}. Use pickle, or leave it out"
     return f"a value of type {type(value).__module__}.{type(value).__qualname__}. Use pickle, or a plain type"
 
 
 def decode(value: Any, read_array: Callable[[int], np.ndarray]) -> Any:
-    """The value that `encode` was given. `read_array` fetches an array by its place."""
+    """Return the value that `encode` was given. `read_array` fetches an array by its number."""
     if isinstance(value, list):
         return [decode(item, read_array) for item in value]
     if not isinstance(value, dict):

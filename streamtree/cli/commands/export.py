@@ -11,17 +11,21 @@ from streamtree._errors import InputError
 
 def command(
     model_file: Annotated[Path, Argument(metavar="MODEL", help="A saved model.")],
-    to: Annotated[str, Option(metavar="c", help="The language.")] = "c",
+    to: Annotated[str, Option(metavar="LANGUAGE", help="The language; only c is supported.")] = "c",
     name: Annotated[
-        str, Option("--name", metavar="NAME", help="What the C names begin with, as in NAME_predict.")
+        str, Option("--name", metavar="NAME", help="The prefix of the C names, as in NAME_predict.")
     ] = "model",
     out: Annotated[
         Path | None, Option(metavar="FILE.h", help="Write the header here, not to standard output.")
     ] = None,
 ) -> None:
-    """Write a tree or forest as one C99 header, which allocates nothing and needs only math.h.
+    """Write a tree or forest as a C header for a microcontroller.
 
-    The header begins with its functions, its inputs, and the flash that it needs.
+    The header is C99, allocates nothing, and needs only math.h. Its opening comment lists its functions, its
+    inputs, and the flash memory that it needs.
+
+    Example:
+        streamtree export rain.model --name rain --out rain.h
     """
     from streamtree._files import atomic_path
     from streamtree.cli.scoring import check_destination
@@ -29,7 +33,7 @@ def command(
     from streamtree.store import load
 
     if to.lower() != "c":
-        raise InputError(f"cannot export to {to!r}: the one language is c")
+        raise InputError(f"cannot export to {to!r}: the only language is c")
     check_name(name)
     if out is not None:
         check_destination(out, [model_file])

@@ -18,7 +18,7 @@ def command(
     model_file: Annotated[Path, Argument(metavar="MODEL", help="A saved model.")],
     files: Annotated[
         list[str],
-        Argument(metavar="FILE...", help="Tables, - for standard input, or files of one text each."),
+        Argument(metavar="FILE...", help="Tables, - for standard input, or files that each hold one text."),
     ],
     proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
     keep: Annotated[
@@ -36,18 +36,26 @@ def command(
     as_json: Json = False,
     block_rows: Annotated[
         int | None,
-        Option(min=1, help="Predict Parquet files by blocks. --out is then .csv, .parquet or a new folder."),
+        Option(
+            min=1,
+            help="Predict Parquet files of any size, N rows at a time. "
+            "--out is then a .csv or .parquet file, or a new folder.",
+        ),
     ] = None,
-    jobs: Annotated[int, Option(help="Threads for --block-rows, or -1 for one a core.")] = -1,
+    jobs: Annotated[int, Option(help="Threads for --block-rows, or -1 for all cores.")] = -1,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Predict the blocks on this Dask cluster.")
     ] = None,
     *,
     options: ReadOptions,
 ) -> None:
-    """Predict a label or a number for each row of a file, as CSV. The model finds its columns by name.
+    """Predict each row of a file with a saved model.
 
-    The file is read as the training file was, so --missing, --lags and the like need not be given again.
+    The model finds its columns by name, and the result is CSV. The file is read as the training file was, so
+    flags such as --missing, --time and --lags need not be given again.
+
+    Example:
+        streamtree predict rain.model tomorrow.csv --keep station --proba
     """
     import pyarrow as pa
 

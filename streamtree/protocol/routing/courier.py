@@ -1,4 +1,29 @@
-"""Sending a message until it arrives or its neighbour is lost, whatever the radio gives up on."""
+"""Reliable delivery to neighbours, on top of a radio that gives up after a few tries.
+
+A protocol hands its messages to a `Courier`, which seals them (see `wire.envelope`) and sends them in one of
+four ways:
+
+| method | acknowledged | on failure |
+| --- | --- | --- |
+| `send` | yes | retransmitted until it arrives or the neighbour is lost |
+| `probe` | yes | the neighbour counts as lost at once |
+| `broadcast` | no | nothing |
+| `spread` | if need be | enough is sent that each neighbour has a stated chance to get the message |
+
+**Retransmission.** When the radio reports a failure, the payload waits in a queue for that neighbour, and
+goes again after a pause that doubles. If so many frames have failed that the link looks dead, a tiny `Ping`
+goes first, so that a long message is not wasted on it. `LinkQuality` decides when the neighbour is *lost*.
+The queue is then dropped, and the protocol is told. An acknowledgement can be lost too, so a message may
+arrive twice.
+
+**Segments.** The radio fails a whole message when one of its frames fails. So a long message that broke off
+midway goes again as `Segment`s of one frame each, and a later failure costs only one of them. On a link where
+that keeps happening, long messages go in segments from the start.
+
+**Spreading.** Consensus sends the same long message to every neighbour. On good links one broadcast is
+enough. On lossy links `spread` broadcasts segments with spare ones from an erasure code (see `erasure`), so
+that neighbours that miss different frames can all rebuild the message.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -13,23 +38,23 @@ from streamtree.protocol.routing import erasure
 from streamtree.protocol.routing.link_quality import LinkQuality
 from streamtree.protocol.wire.envelope import CHECK_BYTES, Envelope
 
-# The first repeat waits this long, and each later one twice as long as the last, up to a limit.
+# The first retransmission waits this long, and each later one twice as long as the last, up to a limit.
 _RETRY_PERIODS = 0.002
 _LONGEST_RETRY_PERIODS = 0.064
-# Long messages go in segments from the start, once a link has broken off this many more than half as many
-# as it has carried.
+# A link scores 1 for each long message that breaks off, and -0.5 for each that arrives. From this score on it
+# is fragile, and long messages go in segments from the start.
 _BREAKS_UNTIL_FRAGILE = 3
 _SEGMENT_HEADER_BYTES = 9 + CHECK_BYTES
 _MOST_SEGMENTS = 1 << 16
 _SERIALS = 128
-# Of each neighbour, so many messages may be partly here. Older ones are forgotten.
+# This many incomplete messages are kept for each neighbour. Older ones are forgotten.
 _MOST_PARTIAL_MESSAGES = 16
 # A broadcast takes at most this many times the frames of its message.
 _MOST_REDUNDANCY = 4
 
 
 class Segment(Record, frozen=True, tag=-1):
-    """A piece of a sealed message, small enough for one frame. Places from `count` on are those of spares."""
+    """A piece of a sealed message that fits one frame. A `place` of `count` or more marks a spare piece."""
 
     serial: Annotated[int, Meta(ge=0, lt=_SERIALS)]  # of the message
     place: Natural
@@ -38,20 +63,20 @@ class Segment(Record, frozen=True, tag=-1):
 
 
 class Ping(Record, frozen=True, tag=-3):
-    """The least that can be acknowledged. It tries a doubtful link, before much is spent on it."""
+    """An empty message, which tests a doubtful link before a long message is spent on it."""
 
 
 class Retry(NamedTuple):
-    """The tag of the wait after which a neighbour's failed payloads go again."""
+    """The tag of the timer after which a neighbour's failed payloads are retransmitted."""
 
     neighbour: int
 
 
 class Courier:
-    """Seals and sends a node's messages, repeats those that fail, and opens those that come.
+    """Seals and sends one node's messages, retransmits those that fail, and opens those that arrive.
 
-    A long message that breaks off is sent again in segments, so that a later failure costs only one of them.
-    A message may arrive twice. `on_lost` is called with a neighbour to which messages have been given up.
+    `kinds` is the union of the protocol's message types. `on_lost` is called with a neighbour whose messages
+    have been dropped because it no longer answers.
     """
 
     def __init__(self, node: Node, kinds: Any, on_lost: Callable[[int], None]) -> None:
@@ -74,7 +99,7 @@ class Courier:
     # Sending.
 
     def send(self, message: Record, to: Iterable[int]) -> int:
-        """Returns the size of the payload."""
+        """Send a message to some neighbours with acknowledgements. Return the payload's size in bytes."""
         recipients = tuple(to)
         if not recipients:
             return 0
@@ -87,16 +112,16 @@ class Courier:
         return len(payload)
 
     def broadcast(self, message: Record) -> int:
-        """Once, with no acknowledgement. Returns the size of the payload."""
+        """Send a message once to whoever hears it. Return the payload's size in bytes."""
         payload = self._envelope.seal(message)
         self._node.broadcast(payload)
         return len(payload)
 
     def spread(self, message: Record, least_delivery: float, but: int | None = None) -> int:
-        """Tell all neighbours, so that each has at least this chance to get it. Returns the bytes sent.
+        """Send a message so that each neighbour except `but` gets it with the chance `least_delivery`.
 
-        One broadcast does if little is lost. Otherwise it goes in segments, with spares that stand in for
-        any that are missed. If too many would be needed, it goes to each neighbour with acknowledgements.
+        One broadcast is enough if few frames are lost. Otherwise the message is broadcast in segments, with
+        spare ones. If that would take too many, it is sent with acknowledgements. Return the bytes sent.
         """
         payload = self._envelope.seal(message)
         neighbours = self._node.setup.neighbours
@@ -119,21 +144,21 @@ class Courier:
         return sum(map(len, frames))
 
     def probe(self, message: Record, to: Iterable[int]) -> None:
-        """Send to neighbours that may well be gone, and take the first failure to mean that they are."""
+        """Send once to neighbours that may be gone. They count as lost unless they acknowledge or reply."""
         if recipients := tuple(to):
             self.links.lost.update(recipients)
             self._node.send(self._envelope.seal(message), recipients)
 
     def due_for_probe(self, missing: Sequence[int], period: int) -> list[int]:
-        """Those of the missing neighbours to try in this period. For each the gaps double, as in Trickle.
+        """Return the missing neighbours to probe in this period. For each, the gaps between probes double.
 
-        Parts of a network that was cut find each other again by these probes.
+        These probes are how the parts of a partitioned network find each other again.
         """
         if not (missing or self._missing_since):
             return []
         self._missing_since = {n: self._missing_since.get(n, period - 1) for n in missing}
         waits = {neighbour: period - since for neighbour, since in self._missing_since.items()}
-        # A link that has never carried a frame is probably no link, so it skips every other try.
+        # A link that has never carried a frame probably does not exist, so every other probe is skipped.
         return [
             neighbour
             for neighbour, waited in waits.items()
@@ -143,6 +168,7 @@ class Courier:
         ]
 
     def link_report(self, report: LinkReport) -> None:
+        """Record the outcome of a send, and queue its payload for retransmission if it failed."""
         neighbour = report.neighbour
         self.links.record(report)
         if report.delivered:
@@ -166,13 +192,14 @@ class Courier:
             self._failed.setdefault(neighbour, []).append(report.payload)
 
     def undelivered(self, neighbour: int) -> None:
-        """A host that makes no reports does not say what failed, so there is nothing to repeat."""
+        """Give a neighbour up at once if a send failed with no `link_report`, as the payload is unknown."""
         if self._reported_failure != neighbour:
             self.links.lost.add(neighbour)
             self._give_up(neighbour)
         self._reported_failure = None
 
     def wake(self, retry: Retry) -> None:
+        """Retransmit a neighbour's queued payloads, or ping it first if its link is doubtful."""
         if retry.neighbour in self._failed and self.links.is_doubtful(retry.neighbour):
             self._pinged.add(retry.neighbour)
             self._node.send(self._ping, [retry.neighbour])
@@ -180,7 +207,7 @@ class Courier:
             self._resend(retry.neighbour)
 
     def begin_period(self) -> None:
-        """A ping that got through at the first try may never be reported."""
+        """Retransmit to the neighbours that were pinged: a ping that succeeds at once may not be reported."""
         for neighbour in sorted(self._pinged):
             self._resend(neighbour)
 
@@ -190,6 +217,7 @@ class Courier:
         return not self._pinged
 
     def resume(self) -> None:
+        """Forget the queued payloads after the node was switched off."""
         self._failed.clear()
         self._pinged.clear()
 
@@ -225,7 +253,7 @@ class Courier:
     # Receiving.
 
     def receive(self, sender: int, payload: bytes) -> Any:
-        """The message, or None if there is none for the protocol yet. Raises `MalformedMessage`."""
+        """Open a payload. Return None for a ping or an incomplete message. May raise `MalformedMessage`."""
         message = self._envelope.open(payload)
         self.links.lost.discard(sender)
         if type(message) is Ping:
@@ -236,6 +264,7 @@ class Courier:
         return None if whole is None else self._envelope.open(whole)
 
     def _assemble(self, sender: int, segment: Segment) -> bytes | None:
+        """Store a segment, and return the whole payload once enough of its segments have come."""
         identity = (segment.serial, segment.count)
         if segment.place >= segment.count and self._last_joined.get(sender) == identity:
             return None
@@ -257,7 +286,7 @@ class Courier:
 
 @lru_cache(maxsize=1024)
 def _frames_needed(count: int, delivery: float, least_chance: float) -> int | None:
-    """The fewest of which `count` arrive with this chance, or None if that would be too many."""
+    """Return how many frames to send so that `count` arrive with `least_chance`, or None if too many."""
     chance = 0.0
     for sent in range(count, min(_MOST_REDUNDANCY * count, erasure.MOST_PIECES) + 1):
         chance += math.comb(sent - 1, count - 1) * delivery**count * (1 - delivery) ** (sent - count)

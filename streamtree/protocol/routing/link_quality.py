@@ -1,7 +1,10 @@
-"""How good a node's links are, judged by its own traffic alone.
+"""Estimate the quality of a node's links from its own traffic, and decide when a neighbour is lost.
 
-The measure is ETX, as in CTP and RPL: the transmissions that one acknowledged frame takes. It covers
-both directions, since the acknowledgement has to come back.
+The measure is ETX, as in CTP and RPL: the expected transmissions for one acknowledged frame. It covers both
+directions, since the acknowledgement has to come back.
+
+Real links also *fade*: they fail completely for a while, and then recover. So a neighbour is lost only after
+five failed messages in a row with at least 20 transmissions, or more if its link has outlasted longer fades.
 """
 
 import math
@@ -9,33 +12,33 @@ from dataclasses import dataclass
 
 from streamtree.protocol.node import LinkReport
 
-# Costs are whole numbers, in which a link that never loses a frame has this.
+# A cost is ETX times this, rounded. So this is the cost of a link that never loses a frame.
 PERFECT_COST = 8
 _POOR_COST = 6 * PERFECT_COST
 _WORST_COST = 100 * PERFECT_COST
 # An estimate rests on about this many of the latest transmissions.
 _WINDOW = 200.0
-# An untried link is taken to be like the node's others, but no worse than this, and as so many frames.
+# The prior for a link is the ETX of all the node's links, up to this limit, with the weight of a few frames.
 _WORST_PRIOR_ETX = 2.0
 _PRIOR_FRAMES = 3.0
 # A neighbour is lost when so many messages have failed, with so many transmissions, since it last answered.
 _LOST_AFTER_FAILURES = 5
 _LOST_AFTER_TRANSMISSIONS = 20
-# A link that has come back from fades is given so many times the transmissions of its longest.
+# A link that has recovered from fades may fail for this many times its longest fade before it is lost.
 _FADES_OF_PATIENCE = 3
-# So many failures lose a neighbour in any case. Messages fail without any transmission on a busy channel.
+# This many failures lose a neighbour in any case: on a busy channel, messages fail with no transmission.
 _MOST_FAILURES = 12
-# So many failed transmissions for one frame are no chance event, but a fade.
+# This many failed transmissions for one frame count as a fade, and not as independent losses.
 _FADE_TRANSMISSIONS = 8
 
 
 @dataclass(slots=True)
 class _Tally:
-    """Recent frames, on one link or on all."""
+    """Counts of recent frames on one link, or on all. Older frames decay once the window is full."""
 
     transmissions: float = 0.0
     acknowledged: float = 0.0
-    in_fades: float = 0.0  # of the transmissions that failed
+    in_fades: float = 0.0  # the failed transmissions that were part of a fade
 
     def add(self, report: LinkReport) -> None:
         self.transmissions += report.transmissions
@@ -55,7 +58,7 @@ class _Silence:
 
     failures: int = 0
     transmissions: int = 0
-    was_loss: bool = False  # whether the neighbour was lost by it
+    was_loss: bool = False  # whether it lasted so long that the neighbour was lost
 
 
 class LinkQuality:
@@ -73,6 +76,7 @@ class LinkQuality:
         self._longest_fades: dict[int, int] = {}  # in transmissions
 
     def cost(self, neighbour: int) -> int:
+        """Return the cost of the link to a neighbour: its ETX times `PERFECT_COST`."""
         overall = self._overall
         if not overall.transmissions:
             return PERFECT_COST
@@ -86,9 +90,9 @@ class LinkQuality:
         return self._overall.transmissions > self._overall.acknowledged
 
     def frame_delivery(self) -> float:
-        """The share of frames that get through one way, outside fades and on links that are not lost.
+        """Return the share of frames that get through one way, outside fades and on links that are not lost.
 
-        A fade takes a whole message, however it is sent, so it is no reason to send more.
+        A fade destroys a whole message however many frames it has, so fades are no reason to add spares.
         """
         acknowledged = transmissions = _PRIOR_FRAMES
         for neighbour, tally in self._tallies.items():
@@ -98,21 +102,23 @@ class LinkQuality:
         return math.sqrt(acknowledged / transmissions)
 
     def is_poor(self, neighbour: int) -> bool:
-        """Whether a link is worth using only if there is no other."""
+        """Return whether a link is worth using only if there is no other."""
         return self.cost(neighbour) > _POOR_COST
 
     def has_worked(self, neighbour: int) -> bool:
+        """Return whether the neighbour has ever acknowledged a frame."""
         return self._tallies.get(neighbour, _Tally()).acknowledged > 0
 
     def failures(self, neighbour: int) -> int:
-        """The messages that have failed since the link last carried a frame."""
+        """Count the messages that have failed since the link last carried a frame."""
         return self._silences.get(neighbour, _Silence()).failures
 
     def is_doubtful(self, neighbour: int) -> bool:
-        """Whether more transmissions have failed running than chance would explain."""
+        """Return whether more transmissions have failed in a row than chance would explain."""
         return self._silences.get(neighbour, _Silence()).transmissions >= _LOST_AFTER_TRANSMISSIONS
 
     def record(self, report: LinkReport) -> None:
+        """Add a send's outcome to the estimates, and mark its neighbour as lost or found."""
         neighbour = report.neighbour
         self._tallies.setdefault(neighbour, _Tally()).add(report)
         self._overall.add(report)

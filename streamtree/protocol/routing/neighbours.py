@@ -1,4 +1,4 @@
-"""What a node knows of its neighbours' places in the spanning tree, and the parent that follows from it."""
+"""A node's routing table: what its neighbours have announced, and the best parent among them."""
 
 from typing import Annotated, NamedTuple
 
@@ -17,12 +17,12 @@ _NOISE_SHARE = 0.25
 _OVERTAKING_PERIODS = 2
 
 Term = Annotated[int, Meta(ge=-1, lt=2**62)]
-# A claim to be the root: the negated term, and the rank. The lesser wins.
+# A claim to be the root: the negated term, and the rank. The smaller claim wins.
 Claim = tuple[int, int]
 
 
 class Stamp(NamedTuple):
-    """Names a message from a root, without any clock. A root numbers its messages from 1."""
+    """Identifies a message from a root, without any clock. A root numbers its messages from 1."""
 
     term: Term
     root_rank: Natural
@@ -34,18 +34,18 @@ class Stamp(NamedTuple):
 
 
 class Announce(Record, frozen=True, tag=7):
-    """My place in the spanning tree, and my model's version."""
+    """The sender's place in the spanning tree, and the version of its model."""
 
     serial: Natural
     version: Version
-    stamp: Stamp  # of the last message that I have had from my root
-    cost: Natural | None  # of my route to the root; None if I have none
+    stamp: Stamp  # of the last message that the sender has had from its root
+    cost: Natural | None  # of the sender's route to the root; None if it has none
     hops: Natural
     parent: Natural | None
 
 
 class Route(NamedTuple):
-    """A way to the root. The lesser is better."""
+    """A route to the root. Routes compare as tuples, and the smaller is better."""
 
     cost: int
     hops: int
@@ -64,14 +64,14 @@ class NeighbourTable:
 
     @property
     def children(self) -> list[int]:
-        """Those that name this node as their parent, and are not lost."""
+        """The neighbours that name this node as their parent, and are not lost."""
         return sorted(self._children - self._links.lost)
 
     def is_child(self, neighbour: int) -> bool:
         return neighbour in self._children and neighbour not in self._links.lost
 
     def is_overtaken(self, sender: int, serial: int, period: int) -> bool:
-        """Whether a later announcement of this sender has come already. If not, this one is noted."""
+        """Return whether a later announcement from this sender has come already. If not, note this serial."""
         last_serial, heard_at = self._serials.get(sender, (serial, period))
         if serial < last_serial and period < heard_at + _OVERTAKING_PERIODS:
             return True
@@ -79,6 +79,7 @@ class NeighbourTable:
         return False
 
     def put(self, sender: int, heard: Announce) -> None:
+        """Store a neighbour's announcement."""
         self.entries[sender] = heard
         if heard.parent == self._index:
             self._children.add(sender)
@@ -94,10 +95,11 @@ class NeighbourTable:
         self._children = set()
 
     def forget_routes(self) -> None:
-        """Any of them may lead through this node, so none is used until it is announced again."""
+        """Invalidate each neighbour's route, which may lead through this node, until it is announced again."""
         self.entries = {neighbour: replace(heard, cost=None) for neighbour, heard in self.entries.items()}
 
     def route_via(self, neighbour: int | None) -> Route | None:
+        """Return the route through a neighbour, or None if it has none, is a child, or is lost."""
         heard = None if neighbour is None else self.entries.get(neighbour)
         if neighbour is None or heard is None or heard.cost is None:
             return None
@@ -106,9 +108,10 @@ class NeighbourTable:
         return Route(heard.cost + self._links.cost(neighbour), heard.hops + 1, neighbour)
 
     def best_route(self, own_cost: float) -> Route | None:
-        """The best through a neighbour that is not below this node, which lately announced `own_cost`.
+        """Return the best route through a neighbour that cannot be this node's descendant.
 
-        Children say who they are, and the cost of any node below them is at least two links more.
+        `own_cost` is the cost that this node lately announced. Its children are known by name, and any deeper
+        descendant costs at least two links more than that.
         """
         best = None
         most_cost = own_cost + 2 * PERFECT_COST
@@ -124,5 +127,6 @@ class NeighbourTable:
 
 
 def is_worth_changing(present: Route, other: Route) -> bool:
+    """Return whether another route is better by more than the noise in the estimates."""
     added_by_loss = present.cost - present.hops * PERFECT_COST
     return present.cost - other.cost > _LEAST_GAIN + _NOISE_SHARE * added_by_loss

@@ -325,6 +325,7 @@ def _parts(
 
 
 def _from_parts(parts: dict[str, np.ndarray], file: Block) -> np.ndarray:
+    """Return seconds from columns of years, months and so on, or from hours, minutes and seconds alone."""
     order = list(_PART_NAMES)
     first = 0 if "year" in parts else order.index("hour")
     if set(parts) != set(order[first : first + len(parts)]):
