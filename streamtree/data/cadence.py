@@ -6,8 +6,9 @@ A lag is one step of the cadence. Logs do not declare it, so `find_cadence` esti
    *repeats*, and do not count as steps.
 2. The *interval* is the usual gap between the other rows. Outages only lengthen gaps, so it is taken from the
    shorter ones.
-3. Months differ in length, so a monthly, quarterly or yearly log gets a multiple of the mean month. No run of
-   calendar months is more than a few days off that, and the nearest row is then the right one.
+3. Months differ in length, so a log that follows them, such as a quarterly or a twice-monthly one, gets a
+   multiple or a part of the mean month. The calendar is never more than a few days off that, so the nearest
+   row is the right one.
 4. A daily log that skips the same days of each week steps from one working day to the next.
 
 The estimate is stored with the model, so that a short log or a live node later takes the same steps.
@@ -115,9 +116,11 @@ def find_cadence(rows: np.ndarray, time_s: np.ndarray, readings: Readings) -> Ca
     usual = gaps[np.abs(gaps - interval_s) < interval_s / 2]
     if len(usual) < _LEAST_GAPS:
         return None
-    months_s = round(usual.mean() / MONTH_S) * MONTH_S
-    if abs(usual.mean() - months_s) < min(1.5 * DAY_S, abs(usual.mean() - interval_s)):
-        interval_s = months_s
+    mean_s = float(usual.mean())
+    whole_months_s = max(round(mean_s / MONTH_S), 1) * MONTH_S
+    for calendar_s in (whole_months_s, MONTH_S / 2, MONTH_S / 3):
+        if abs(mean_s - calendar_s) < min(1.5 * DAY_S, abs(mean_s - interval_s)):
+            interval_s = calendar_s
     weekdays, time_of_day_s = _working_days(own_s) if abs(interval_s - DAY_S) < DAY_S / 10 else ("", 0.0)
     return Cadence(
         interval_s=interval_s, repeat_s=repeats.repeat_s, weekdays=weekdays, time_of_day_s=time_of_day_s
@@ -166,7 +169,8 @@ def _working_days(time_s: np.ndarray) -> tuple[str, float]:
     days = np.round((time_s - time_of_day_s) / DAY_S).astype(np.int64)
     counts = np.bincount((days + _EPOCH_WEEKDAY) % 7, minlength=7)
     is_worked = counts > counts.max() / 10
-    if counts.max() < 3 or is_worked.all():
+    # In two weeks one weekday may be missing twice by chance, but hardly two.
+    if is_worked.all() or counts.max() < (2 if is_worked.sum() == 5 else 3):
         return "", 0.0
     return "".join("01"[worked] for worked in is_worked.tolist()), time_of_day_s
 

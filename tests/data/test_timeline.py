@@ -163,7 +163,7 @@ def test_hours_in_digits_clocks_and_milliseconds(times, unit, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("frequency", "spelling"), [("MS", "%F"), ("ME", "%F"), ("QS", "%Y%m"), ("28D", "%F")]
+    ("frequency", "spelling"), [("MS", "%F"), ("ME", "%F"), ("QS", "%Y%m"), ("28D", "%F"), ("SMS", "%F")]
 )
 def test_lags_follow_the_calendar(frequency, spelling):
     times = pd.date_range("1990-01-01", periods=150, freq=frequency).strftime(spelling)

@@ -95,7 +95,7 @@ class NeighbourTable:
         self._children = set()
 
     def forget_routes(self) -> None:
-        """Invalidate each neighbour's route, which may lead through this node, until it is announced again."""
+        """Invalidate each neighbour's route, which may lead through this node, until it is reannounced."""
         self.entries = {neighbour: replace(heard, cost=None) for neighbour, heard in self.entries.items()}
 
     def route_via(self, neighbour: int | None) -> Route | None:

@@ -24,9 +24,8 @@ from streamtree.data.options import ReadOptions
 
 _SAMPLE_CELLS = 20
 # Under such a name, digits such as 20240131 or 1700000000 are dates.
-_TIME_NAME = re.compile(
-    r"(?i:(^|[\W_])(time|date|day|month|datum|ts|t|dt|epoch|unix|datetime)($|[\W_])|stamp)"
-)
+_TIME_WORDS = "time|date|datetime|day|month|datum|zeit|fecha|ts|t|dt|epoch|unix|utc|at|when|created|updated"
+_TIME_NAME = re.compile(rf"(?i:(^|[\W_])({_TIME_WORDS})($|[\W_])|stamp)|[a-z](Time|Date|At)")
 # Under such a name even small numbers are the row's own time, and not a duration such as "time_left".
 _COUNTER_NAME = re.compile(r"(time|timestamp|ts|epoch)\W?(s|sec|ms|us|ns)?\W?")
 
