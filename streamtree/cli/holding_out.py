@@ -5,7 +5,7 @@ and the score would be too high. So rows that have dates are held out by time: l
 """
 
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
@@ -14,7 +14,6 @@ from streamtree._errors import InputError
 from streamtree.data.cadence import Readings
 from streamtree.data.io.tables import Dataset
 from streamtree.data.timeline import Log, row_times
-from streamtree.forest.deep.cascade.classifier import HeldOut
 from streamtree.forest.deep.crossfit import draw_folds
 from streamtree.forest.deep.splits import read_splits
 
@@ -23,6 +22,13 @@ log = logging.getLogger("streamtree")
 RowPairs = list[tuple[np.ndarray, np.ndarray]]  # the rows to learn from, and the rows to score on
 
 _N_FOLDS = 5
+
+
+class HeldOut(NamedTuple):
+    """The rows that were held out, and the label that was predicted for each."""
+
+    rows: np.ndarray
+    predicted: np.ndarray
 
 
 def time_splits(rows: Dataset, n_splits: int = _N_FOLDS) -> RowPairs:
@@ -69,7 +75,8 @@ def cross_validate(forest: Any, rows: Dataset, pairs: RowPairs | None, seed: int
     for train, test in zip(splits.train, splits.test, strict=True):
         fitted = clone(forest).fit(_rows_of(rows.X, train), rows.y[train])
         predicted[test] = fitted.predict(_rows_of(rows.X, test))
-    return HeldOut(np.flatnonzero(splits.judged), predicted[splits.judged])
+    scored = np.flatnonzero(splits.test.any(axis=0))
+    return HeldOut(scored, predicted[scored])
 
 
 def _rows_of(X: Any, mask: np.ndarray) -> Any:

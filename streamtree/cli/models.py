@@ -2,7 +2,6 @@
 
 import logging
 import math
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from streamtree.data.io.tables import load_features, read_table
 from streamtree.data.io.texts import are_plain_texts, read_plain_texts
 from streamtree.data.options import ReadOptions
 from streamtree.data.steps import LogSteps, load_log, read_as_in_training, steps_of
+from streamtree.data.task import Task
 from streamtree.tree.frozen import Freezable, FrozenModel, ModelKind
 
 log = logging.getLogger("streamtree")
@@ -106,7 +106,7 @@ def _predict_texts(model: Any, texts: Sequence[str | None]) -> np.ndarray:
 def _predict_rows(model: Any, frozen: FrozenModel, files: Sequence[str], options: ReadOptions) -> np.ndarray:
     """Read the model's features from tables or svmlight files, and return its predictions."""
     schema = frozen.schema
-    if not (schema.features if schema.regression else schema.classes):
+    if not (schema.classes if schema.task is Task.CLASSIFICATION else schema.features):
         raise InputError("the tree has learned no rows yet")
 
     learns_streams = hasattr(model, "learn_one")
@@ -134,18 +134,14 @@ def _sparse_rows(paths: Sequence[Path], n_features: int, options: ReadOptions, u
 
 
 def _predict_many(model: Any, frozen: FrozenModel, X: Any) -> np.ndarray:
-    if frozen.schema.regression:
-        return model.predict_many(X)
-    with warnings.catch_warnings():
-        # The command names each column's class, so their order cannot mislead.
-        warnings.filterwarnings("ignore", "the columns of predict_proba_many")
-        return model.predict_proba_many(X)
+    """Return a stream model's class probabilities, or its numbers."""
+    return model.predict_proba_many(X) if frozen.schema.task is Task.CLASSIFICATION else model.predict_many(X)
 
 
 def summary(model: Any, frozen: FrozenModel) -> dict[str, Any]:
     """Return the facts that `show` prints above the rules."""
     facts: dict[str, Any] = {"model": type(model).__name__}
-    if not frozen.schema.regression:
+    if frozen.schema.task is Task.CLASSIFICATION:
         facts["classes"] = [json_label(label) for label in frozen.schema.classes]
     if frozen.kind is not ModelKind.TREE:
         return facts | model._summary()

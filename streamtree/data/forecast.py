@@ -20,6 +20,7 @@ from streamtree.data.cadence import Cadence
 from streamtree.data.columns import is_number
 from streamtree.data.lengths import CLOCK_TOLERANCE_S, DAY_S, Length, parse_length, spelled_duration
 from streamtree.data.rows import Rows
+from streamtree.data.task import Task
 
 log = logging.getLogger("streamtree")
 
@@ -204,7 +205,7 @@ def forecast_rows(log_rows: Rows, forecast: Forecast, label: Hashable) -> Rows:
     if not forecast.looks_ahead:
         return rows
     source, known_from = forecast.label_rows(*nodes_and_times)
-    y = np.where(source == NO_ROW, schema.no_labels(len(rows)), rows.y[source])
+    y = np.where(source == NO_ROW, schema.task.no_labels(len(rows)), rows.y[source])
     rows = replace(rows, y=y, label_known_from=known_from)
     _report_labels(rows, forecast, label)
     return rows
@@ -272,7 +273,7 @@ def _with_label_as_feature(rows: Rows, label: Hashable) -> Rows:
     schema = rows.schema
     numeric = all(map(is_number, schema.classes))
     values = schema.classes if numeric else range(len(schema.classes))
-    today = rows.y if schema.regression else np.array([*values, np.nan], np.float64)[rows.y]
+    today = np.array([*values, np.nan], np.float64)[rows.y] if schema.task is Task.CLASSIFICATION else rows.y
     categories = (*schema.categories, None if numeric else schema.classes)
     schema = replace(schema, features=(*schema.features, label), categories=categories)
     return replace(rows, schema=schema, X=np.column_stack([rows.X, today]))

@@ -35,6 +35,7 @@ from streamtree.data.rows import Rows, Schema
 from streamtree.data.steps import LogSteps
 from streamtree.data.streams.drift import Drift
 from streamtree.data.streams.generators import SYNTHETIC, SyntheticStream
+from streamtree.data.task import Task
 from streamtree.data.timeline import Log, check_file_order, settle
 
 log = logging.getLogger("streamtree")
@@ -151,7 +152,7 @@ def _warn_of_labels(rows: Rows, label: Hashable, today: np.ndarray | None = None
     """Warn of what makes the labels easier than they seem. `today` is a forecast's present labels."""
     labelled = rows if rows.labelled.all() else rows[rows.labelled]
     checks.warn_of_columns(labelled, label)
-    if rows.schema.regression:
+    if rows.schema.task is not Task.CLASSIFICATION:
         return
     latest = pitfalls.previous_labels(labelled.y, labelled.node) if today is None else today[rows.labelled]
     pitfalls.warn_of_runs(label, labelled.y, latest)
@@ -195,7 +196,7 @@ def _open(source: Any, roles: Roles, rows: int | None, options: ReadOptions) -> 
         roles = replace(roles, label=memory.LABEL)
     limit = rows if memory.is_endless(source) else limit
     blocks = memory.memory_blocks(source, origin, limit, roles.wanted)
-    return SourceReader(blocks, origin, options, roles, limit, trust_labels=not roles.regression)
+    return SourceReader(blocks, origin, options, roles, limit, trust_labels=roles.task is Task.CLASSIFICATION)
 
 
 class _RowEncoder:
@@ -267,7 +268,7 @@ class _RowEncoder:
         """Return one block's encoded labels, and the classes seen so far."""
         reader = self._reader
         name = reader.keys["label"]
-        if reader.roles.regression:
+        if reader.roles.task is Task.REGRESSION:
             return numeric_labels(column, name, first_row=self._n_rows), []
         y = self._labels.learn(column, allow_missing=reader.roles.keep_unlabelled)
         classes = self._labels.classes if reader.trust_labels else whole_as_int(self._labels.classes)
@@ -315,7 +316,7 @@ def _renumbered(rows: Rows) -> Rows:
             rows.X[:, position] = np.where(codes < 0, np.nan, codes)
     y = rows.y.copy()
     classes = rows.schema.classes
-    if not rows.schema.regression:
+    if rows.schema.task is Task.CLASSIFICATION:
         y[rows.labelled], classes = renumber(rows.y[rows.labelled], classes)
     node, node_names = (None, None) if rows.node is None else renumber(rows.node, rows.node_names)
     schema = replace(rows.schema, categories=tuple(categories), classes=classes)

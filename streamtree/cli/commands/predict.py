@@ -63,6 +63,7 @@ def command(
     from streamtree.cli.scoring import check_destination
     from streamtree.data.io.export import write_csv
     from streamtree.data.steps import LogSteps, steps_of
+    from streamtree.data.task import Task
     from streamtree.store import load
 
     if block_rows is not None:
@@ -91,13 +92,13 @@ def command(
         check_destination(out, [model_file, *files])
     model = load(model_file)
     frozen = frozen_classifier(model)
-    regression = frozen.schema.regression
-    if proba and regression:
+    has_classes = frozen.schema.task is Task.CLASSIFICATION
+    if proba and not has_classes:
         raise InputError("--proba is for classes, and this model predicts a number")
     shares, kept = predict_files(model, frozen, files, text, keep or (), options)
 
     labels = [json_label(label) for label in frozen.schema.classes]
-    predicted = shares.tolist() if regression else [labels[code] for code in shares.argmax(axis=1).tolist()]
+    predicted = [labels[code] for code in shares.argmax(axis=1).tolist()] if has_classes else shares.tolist()
     if out is not None or not as_json:
         columns: list[tuple[str, Any]] = [*kept.items(), ("prediction", list(map(str, predicted)))]
         if proba:
@@ -106,7 +107,7 @@ def command(
         write_csv(pa.table(list(values), names=list(names)), out or sys.stdout)
     if as_json:
         result: dict[str, Any] = {"rows": len(predicted), "classes": labels, "predictions": predicted}
-        if regression:
+        if not has_classes:
             del result["classes"]
         if proba:
             result["probabilities"] = shares.tolist()
