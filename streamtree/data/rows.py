@@ -1,15 +1,12 @@
 """Encoded rows, in the form that kernels take, and the `Schema` that says what their codes mean."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from streamtree.data.task import Task
-
-if TYPE_CHECKING:
-    from streamtree.data.encoding import FeatureEncoder
 
 
 @dataclass(frozen=True, init=False)
@@ -50,13 +47,6 @@ class Schema:
     def regression(self) -> bool:
         """Whether the label is a number."""
         return self.task is Task.REGRESSION
-
-    @classmethod
-    def of(
-        cls, encoder: "FeatureEncoder", classes: Iterable[Hashable] = (), regression: bool = False
-    ) -> "Schema":
-        categories = tuple(None if known is None else tuple(known) for known in encoder.categories)
-        return cls(tuple(encoder.names), categories, tuple(classes), regression)
 
     @property
     def label_dtype(self) -> type:

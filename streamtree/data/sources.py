@@ -151,7 +151,7 @@ def _steps(reader: SourceReader, options: ReadOptions, schema: Schema, forecast:
 def _warn_of_labels(rows: Rows, label: Hashable, today: np.ndarray | None = None) -> None:
     """Warn of what makes the labels easier than they seem. `today` is a forecast's present labels."""
     labelled = rows if rows.labelled.all() else rows[rows.labelled]
-    checks.warn_of_columns(labelled, label)
+    pitfalls.warn_of_columns(labelled, label)
     if rows.schema.task is not Task.CLASSIFICATION:
         return
     latest = pitfalls.previous_labels(labelled.y, labelled.node) if today is None else today[rows.labelled]
@@ -256,7 +256,7 @@ class _RowEncoder:
                 checks.check_categories(name, len(categories or ()))
             if times.columns:
                 self._times.append(times)
-            rows = Rows(Schema.of(encoder, classes, reader.roles.regression), X, y)
+            rows = Rows(encoder.schema(classes, reader.roles.task), X, y)
             numeric = (at for at, known in enumerate(encoder.categories) if known is None)
             warn_of_fills(((encoder.names[at], X[:, at]) for at in numeric), self._fills)
             if "node" in keys:

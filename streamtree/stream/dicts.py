@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from streamtree._errors import InputError
 from streamtree.data.columns import is_missing, is_number, seconds
-from streamtree.data.encoding import UNSEEN, FeatureEncoder
+from streamtree.data.encoding import FeatureEncoder
+from streamtree.data.spelling import UNSEEN
 from streamtree.stream.leaves.layout import MAX_CATEGORIES
 
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64})

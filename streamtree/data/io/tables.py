@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree._errors import InputError
-from streamtree.data import checks
+from streamtree.data import checks, pitfalls
 from streamtree.data.columns import Coded, factorize, whole_as_int
 from streamtree.data.encoding import FeatureEncoder
 from streamtree.data.fill_values import warn_of_fills
@@ -154,10 +154,10 @@ def _load_like(training: Dataset, files: list[Path], options: ReadOptions, roles
 def _warn_of_pitfalls(X: pa.Table, labels: Coded, label: Hashable) -> None:
     """Warn of fill values, ids and leaks in a training set."""
     warn_of_fills((name, X[name].to_numpy()) for name in X.column_names if X[name].type == pa.float64())
-    sample = np.arange(0, len(labels.codes), math.ceil(len(labels.codes) / checks.SAMPLE_ROWS))
+    sample = np.arange(0, len(labels.codes), math.ceil(len(labels.codes) / pitfalls.SAMPLE_ROWS))
     encoder = FeatureEncoder()
     matrix = encoder.learn(X.take(sample)) if X.num_columns else np.empty((len(sample), 0))
-    checks.warn_of_columns(Rows(encoder.schema(labels.values), matrix, labels.codes[sample]), label)
+    pitfalls.warn_of_columns(Rows(encoder.schema(labels.values), matrix, labels.codes[sample]), label)
 
 
 def load_features(
