@@ -1,8 +1,8 @@
-"""Figures, pages and advice, from results and models.
+"""Figures, HTML pages and advice, made from results and models.
 
-Each `plot_` function returns a matplotlib `Figure`, and leaves pyplot and its settings alone. Those
-that take `ax` draw on those axes, if given, and return the figure that holds them. `write_report`
-writes a whole page, and `recommend` says which protocol to use.
+`write_report` writes a whole page, and `recommend` says which protocol to use. Each `plot_` function returns
+a matplotlib `Figure`, and leaves pyplot and its settings alone. In regression, a figure that would show an
+accuracy shows the mean absolute error, and its `measure` may be named either way ("accuracy" or "mae").
 """
 
 from typing import TYPE_CHECKING

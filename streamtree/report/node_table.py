@@ -1,5 +1,6 @@
-"""A result's nodes as its readers want them: which fares worst, which works hardest, and a table of all."""
+"""The page's table of nodes, with the least accurate node and the busiest one."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,10 +18,10 @@ MOST_NODES = 500
 
 
 class Column(NamedTuple):
-    """A column of `result.nodes` on the page."""
+    """A column of `result.nodes` as the page shows it."""
 
     heading: str
-    spell: Any  # from a value to its text
+    spell: Callable[[Any], str]  # turns a value into text
 
 
 COLUMNS = {
@@ -37,9 +38,9 @@ COLUMNS = {
 
 
 class NodeTable(NamedTuple):
-    """One protocol's nodes."""
+    """The rows of `result.nodes` that the page shows for one protocol."""
 
-    rows: list[NodeRow]  # the worst first; of too many, the worst and the busiest
+    rows: list[NodeRow]  # the worst first; in a large network, only the worst and the busiest
     worst: NodeRow | None  # the least accurate on its own rows, over the whole run
     busiest: NodeRow | None  # the one that spent most energy or, on the ideal link, sent most
 
@@ -55,6 +56,7 @@ def columns_of(result: "Result") -> dict[str, Column]:
 
 
 def node_table(result: "Result", protocol: str) -> NodeTable:
+    """Return one protocol's nodes, sorted from the worst score on their own rows to the best."""
     own = result._aim().own
     worst_first = [(own.score, "descending" if own.regression else "ascending")]
     nodes = result.nodes.filter(pc.field("protocol") == protocol).sort_by(worst_first)

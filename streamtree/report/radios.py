@@ -1,4 +1,4 @@
-"""What a result says of the radios: where energy goes, how long batteries last, and why frames are lost."""
+"""What a result says of its radios: where energy goes, how long batteries last, and why frames are lost."""
 
 import tomllib
 from typing import TYPE_CHECKING, NamedTuple
@@ -31,13 +31,14 @@ CAUSES = {
     "lost_unreachable": "node or link down",
 }
 _IDLE_STATES = ("listening_j", "sleep_j")
-# Idle time dwarfs the traffic where it takes this share of the energy, and lifetimes are this close.
+# The protocol is said to make no difference if idling takes at least this share of the energy, and the
+# protocols' lifetimes differ by at most this share.
 _LEAST_IDLE_SHARE = 0.9
 _MOST_LIFETIME_GAP = 0.05
 
 
 class Lifetime(NamedTuple):
-    """When a protocol empties its first battery, and whose that is."""
+    """The time until the first battery is empty under a protocol, and the node that has that battery."""
 
     days: float
     protocol: str
@@ -54,17 +55,17 @@ def is_real(result: "Result") -> bool:
 
 
 def on_batteries(result: "Result") -> pa.Table:
-    """The rows of `nodes` that are not on the mains."""
+    """Return the rows of the table `nodes` for nodes that are not on the mains."""
     return result.nodes.filter(~pc.field("on_mains"))
 
 
 def totals(nodes: pa.Table, protocol: str, columns: dict[str, str]) -> dict[str, float]:
-    """Each column's sum over one protocol's nodes."""
+    """Return each column's sum over one protocol's nodes."""
     return {name: float(np.nansum(series.by_protocol(nodes, protocol, name))) for name in columns}
 
 
 def first_empty(result: "Result") -> list[Lifetime]:
-    """For each protocol that has a lifetime."""
+    """Return each protocol's shortest lifetime. A protocol with no battery nodes is left out."""
     names = result.positions["node"].to_pylist()
     found = []
     for protocol in series.protocols_of(result):
@@ -75,7 +76,7 @@ def first_empty(result: "Result") -> list[Lifetime]:
 
 
 def lifetime_verdict(result: "Result") -> str:
-    """Whether the choice of protocol matters to the batteries, in a sentence or two."""
+    """Say, in a sentence or two, whether the choice of protocol matters to the batteries."""
     lifetimes = first_empty(result)
     if not lifetimes:
         return "No node draws on a battery."

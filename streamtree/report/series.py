@@ -1,4 +1,4 @@
-"""A result's tables as arrays over time, smoothed enough to read."""
+"""Time series taken from a result's tables, as NumPy arrays, and the smoothing that makes them readable."""
 
 import math
 from collections.abc import Collection
@@ -17,20 +17,20 @@ if TYPE_CHECKING:
 
 
 class Mark(NamedTuple):
-    """An event to mark on an axis of time."""
+    """An event that is marked on a time axis."""
 
     period: float
     label: str
 
 
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:
-    """Refuse a `value` that is not among `choices`, and list them. `what` names the kind of thing."""
+    """Refuse a `value` that is not among `choices`, and list them. `what` names the kind of value."""
     if value not in choices:
         raise InputError(f"there is no {what} {value!r} here; choose from {', '.join(choices)}")
 
 
 def score_column(result: "Result", measure: str) -> str:
-    """A measure's column in this result. In regression, the name of an accuracy stands for its error."""
+    """Return the column that holds a measure. In regression, "accuracy" stands for the error, "mae"."""
     aim = result._aim()
     columns = {GLOBAL.score: aim.overall.score, OWN.score: aim.own.score}
     columns |= {column: column for column in columns.values()}
@@ -39,43 +39,46 @@ def score_column(result: "Result", measure: str) -> str:
 
 
 def protocols_of(result: "Result") -> list[str]:
+    """Return the names of the protocols, in the order in which they ran."""
     return result.summary["protocol"].to_pylist()
 
 
 def count_periods(result: "Result") -> int:
+    """Count all periods, including the last ones that have no rows."""
     return len(result.periods) // len(result.summary)
 
 
 def count_busy_periods(result: "Result") -> int:
-    """The periods up to the last that has rows. In the rest, the network only settles."""
+    """Count the periods up to the last one that has rows. After that, the network only settles."""
     busy = result.periods.filter(pc.field("rows") > 0)["period"]
     return (pc.max(busy).as_py() or 0) + 1
 
 
 def count_warm_up_periods(result: "Result") -> int:
-    """The periods of the first twentieth of the rows. Scales skip them: models start from nothing."""
+    """Count the periods that hold the first twentieth of the rows, which axes ignore when they are scaled."""
     seen = by_protocol(result.periods, protocols_of(result)[0], "rows").cumsum()
     return int(np.searchsorted(seen, seen[-1] / 20)) + 1
 
 
 def by_protocol(table: pa.Table, protocol: str, name: str) -> np.ndarray:
-    """One protocol's part of a column, with NaN for null."""
+    """Return one protocol's values in a column, with NaN for null."""
     return table[name].filter(pc.equal(table["protocol"], protocol)).to_numpy()
 
 
 def by_node(result: "Result", protocol: str, name: str) -> np.ndarray:
-    """A column of the history, as periods by nodes."""
+    """Return a column of the table `history`, with a row for each period and a column for each node."""
     return by_protocol(result.history, protocol, name).reshape(-1, len(result.positions))
 
 
 def is_silent(result: "Result", protocol: str) -> bool:
+    """Tell whether a protocol sent nothing in the whole run."""
     return not by_protocol(result.summary, protocol, "bytes").any()
 
 
 def trees_held(result: "Result", protocol: str) -> np.ndarray:
-    """Periods by nodes: equal numbers for equal trees, and NaN for a node that is down.
+    """Return an id of the model that each node holds in each period, or NaN while the node is down.
 
-    Nodes that never talk have a tree each, even where two happen to have the same structure.
+    Nodes that never talk have a model each, even where two happen to have the same structure.
     """
     structures = by_node(result, protocol, "tree").astype(float)
     if not is_silent(result, protocol):
@@ -84,14 +87,17 @@ def trees_held(result: "Result", protocol: str) -> np.ndarray:
 
 
 def distinct_trees(result: "Result", protocol: str) -> np.ndarray:
-    """How many different ones `trees_held` has in each period."""
+    """Count the different models among the live nodes, in each period.
+
+    Under a silent protocol that is every live node. The tables of earlier releases counted structures there.
+    """
     return by_protocol(
         result.periods, protocol, "live_nodes" if is_silent(result, protocol) else "distinct_trees"
     )
 
 
 def period_dates(result: "Result") -> list[str]:
-    """When each period begins, to the day, minute or second as needed. Empty where there is no date."""
+    """Return when each period begins, to the day, minute or second as needed, or '' if it has no date."""
     starts = result.periods["start"][: count_periods(result)].to_numpy()
     known = starts[~np.isnat(starts)]
     unit: Any = next((unit for unit in "Dm" if (known.astype(f"datetime64[{unit}]") == known).all()), "s")
@@ -99,13 +105,16 @@ def period_dates(result: "Result") -> list[str]:
 
 
 def recent_accuracy(result: "Result", protocol: str, measure: str, window: int) -> np.ndarray:
-    """The whole network's accuracy, or error, in each period, over the `window` periods that end there."""
+    """Return the network's accuracy or error in each period, as a mean over the last `window` periods."""
     correct, rows = (by_protocol(result.periods, protocol, name) for name in RATES[measure])
     return _trailing_rate(correct, rows, window)
 
 
 def recent_node_accuracy(result: "Result", protocol: str, measure: str, window: int) -> np.ndarray:
-    """The same for each node, as periods by nodes. When the rows have ended, the last values stand."""
+    """Return `recent_accuracy` for each node, with a row for each period and a column for each node.
+
+    A period in which no node has rows repeats the values of the period before.
+    """
     correct, rows = (by_node(result, protocol, name) for name in RATES[measure])
     rates = _trailing_rate(correct, rows, window)
     scored_periods = np.where(rows.any(axis=1), np.arange(len(rows)), 0)
@@ -113,7 +122,11 @@ def recent_node_accuracy(result: "Result", protocol: str, measure: str, window: 
 
 
 def window_for(result: "Result", measure: str, rows_wanted: int, *, each_node: bool) -> int:
-    """How many periods hold that many different rows, though never so many that the run's course is lost."""
+    """Return how many periods a moving mean needs in order to cover `rows_wanted` different rows.
+
+    With `each_node`, every node's own mean must cover that many. The window is kept to a small part of
+    the run, so that changes over time still show.
+    """
     n_nodes = len(result.positions)
     busy = count_busy_periods(result)
     rows = pc.max(result.summary[RATES[measure].rows]).as_py()
@@ -126,7 +139,7 @@ def window_for(result: "Result", measure: str, rows_wanted: int, *, each_node: b
 
 
 def marks_of(result: "Result", protocol: str | None = None) -> list[Mark]:
-    """Faults and drifts in order, and the first empty battery of each protocol."""
+    """Return the faults and drifts in order, with the first empty battery of each protocol."""
     marks: dict[Mark, None] = {}
     drained = set()
     for event in result.events.select(["protocol", "period", "kind"]).to_pylist():
@@ -142,14 +155,12 @@ def marks_of(result: "Result", protocol: str | None = None) -> list[Mark]:
 
 
 def spaced(count: int, most: int) -> np.ndarray:
-    """At most `most` even steps through `range(count)`, with the first and the last."""
+    """Return at most `most` evenly spaced indices of `range(count)`, including the first and the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
 def _trailing_rate(correct: np.ndarray, rows: np.ndarray, window: int) -> np.ndarray:
-    """`correct / rows`, each summed over a sliding window along the first axis. NaN where there are no
-    rows.
-    """
+    """Return `correct / rows`, each summed over a sliding window on the first axis, or NaN for no rows."""
 
     def trailing(counts: np.ndarray) -> np.ndarray:
         totals = counts.cumsum(axis=0)

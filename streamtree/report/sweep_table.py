@@ -1,4 +1,4 @@
-"""A sweep's table as its readers want it: by setting, with the protocol to use in each."""
+"""A sweep's table grouped by setting, with the protocol to use in each setting."""
 
 import tomllib
 from collections import defaultdict
@@ -38,12 +38,12 @@ class SweepSetting(NamedTuple):
 
 
 def aim_of(sweep: "Sweep", rows: Sequence[ProtocolSummary] = ()) -> Aim:
-    """Whose rows the choices go by: in the whole table, or in some `rows` of it."""
+    """Return the sweep's aim, for the task of these `rows` or else of the whole table."""
     return find_aim(tomllib.loads(sweep.scenario).get("aim", "own"), rows or sweep.table.to_pylist())
 
 
 def first_figure(sweep: "Sweep") -> tuple[tuple[str, ...], str | None]:
-    """The measures of the figure that opens a sweep's page, and what they are drawn against."""
+    """Return `plot_sweep`'s `measures` and `against` for the figure that opens a sweep's page."""
     score = aim_of(sweep).score
     return ((score,), "bytes") if "budget" in sweep.keys else ((score, "bytes"), None)
 
@@ -64,9 +64,9 @@ def settings_of(sweep: "Sweep") -> list[SweepSetting]:
 
 
 def _scenario_at(sweep: "Sweep", values: dict[str, Any]) -> dict[str, Any]:
-    """Return the sweep's scenario, with the swept keys at one point of the grid, but for its radio.
+    """Return the scenario's keys at one point of the grid.
 
-    A sweep's scenario leaves defaults unwritten, so it cannot tell how its radios listen.
+    The radio is left out: a sweep's scenario omits defaults, so it does not say whether the radios sleep.
     """
     return tomllib.loads(sweep.scenario) | values | {"radio": {}}
 
@@ -90,13 +90,13 @@ def caveats_of(settings: Sequence[SweepSetting]) -> list[str]:
 
 
 def basis_of(sweep: "Sweep") -> str:
-    """What the intervals cover."""
+    """Say which sources of variation the confidence intervals cover."""
     has_blocks = "blocks" in sweep.table.column_names and any(sweep.table["blocks"].to_pylist())
     return f"over seeds and, for {aim_of(sweep).noun}, over blocks of time" if has_blocks else "over seeds"
 
 
 def grouped(sweep: "Sweep", keys: Sequence[str]) -> list[tuple[dict[str, Any], list[ProtocolSummary]]]:
-    """Each combination of the values of `keys`, with the table's rows that have it."""
+    """Return each combination of values of `keys`, with the table's rows that have it."""
     groups = defaultdict(list)
     for row in sweep.table.to_pylist():
         groups[tuple(row[key] for key in keys)].append(row)
@@ -104,7 +104,7 @@ def grouped(sweep: "Sweep", keys: Sequence[str]) -> list[tuple[dict[str, Any], l
 
 
 def mean_and_interval(row: ProtocolSummary, measure: str) -> tuple[str, str]:
-    """A mean and its interval, in words: points for an accuracy, and a share of the mean for bytes."""
+    """Spell a mean and its interval: in points for an accuracy, and as a share of the mean for bytes."""
     mean = row.get(measure)
     high = row.get(f"{measure}_high")
     if mean is None:

@@ -1,4 +1,4 @@
-"""Numbers and labels, as a reader wants them."""
+"""Numbers, units and names, spelled for pages, figures and the terminal."""
 
 import unicodedata
 from collections.abc import Hashable, Mapping, Sequence
@@ -27,19 +27,19 @@ class Verdict(NamedTuple):
 
 
 def percent(share: float | None) -> str:
-    """Such as `83.7%`, or a dash for an unknown share."""
+    """Spell a share such as `83.7%`, or a dash if it is unknown."""
     return "–" if share is None else f"{share:.1%}"
 
 
 def score(value: float | None, measure: str) -> str:
-    """A value of a summary's column: an error in the label's unit, or else a share."""
+    """Spell a value of the summary's column `measure`: an error in the label's unit, or else a percentage."""
     if value is None or not is_error(measure):
         return percent(value)
     return digits(value)
 
 
 def verdict(value: float | None, measure: str) -> str:
-    """What a model is, such as `83.7% accurate` or `off by 2.214`."""
+    """Describe a model by its score, such as `83.7% accurate` or `off by 2.214`."""
     return f"off by {score(value, measure)}" if is_error(measure) else f"{percent(value)} accurate"
 
 
@@ -71,23 +71,24 @@ def against_baselines(
 
 
 def points(gap: float, noise: float | None, measure: str = "accuracy") -> str:
-    """A gap and the half-width of its interval, such as `+0.42 ± 0.61`. Between shares it is in points."""
+    """Spell a gap and the half-width of its interval, such as `+0.42 ± 0.61`. Accuracies are in points."""
     if is_error(measure):
         return f"{'+' * (gap >= 0)}{digits(gap, 2)}" + ("" if noise is None else f" ± {digits(noise, 2)}")
     return f"{100 * gap:+z.2f}" + ("" if noise is None else f" ± {100 * noise:.2f}")
 
 
 def size(n_bytes: float) -> str:
-    """Such as `1.5 MB`, in powers of 1,000."""
+    """Spell a number of bytes in powers of 1,000, such as `1.5 MB`."""
     return _with_prefix(n_bytes, "B")
 
 
 def joules(energy_j: float) -> str:
+    """Spell an energy, such as `12.5 mJ`."""
     return _with_prefix(energy_j, "J")
 
 
 def days(n_days: float | None) -> str:
-    """Three significant digits, such as `5.54 days` or `12 hours`. A dash if unknown."""
+    """Spell a time to three digits, such as `5.54 days` or `12 hours`, or a dash if it is unknown."""
     if n_days is None:
         return "–"
     amount, unit = (n_days, "days") if n_days >= 2 else (24 * n_days, "hours")
@@ -95,20 +96,20 @@ def days(n_days: float | None) -> str:
 
 
 def source_name(source: str | Sequence[str]) -> str:
-    """Files by their names alone, as a heading is no place for folders."""
+    """Name the source for a heading: the first file without its folder, and how many more there are."""
     first, *others = [source] if isinstance(source, str) else source
     name = "standard input" if first == "-" else shortened(PurePath(first).name, 80)
     return f"{name} and {len(others):,} more" if others else name
 
 
 def predicting(label: Hashable | None, horizon: object = None) -> str:
-    """What a page's scores are of, such as `predicting Rain, 1d ahead`. Empty if the label has no name."""
+    """Say what is predicted, such as `predicting Rain, 1d ahead`, or nothing if the label has no name."""
     ahead = f", {horizon}{' rows' if str(horizon).isdigit() else ''} ahead" if horizon else ""
     return "" if label is None else f"predicting {shortened(label, 60)}{ahead}"
 
 
 def shortened(label: Hashable, columns: int) -> str:
-    """A label on one line, cut with an ellipsis where it is wider than `columns` Latin letters."""
+    """Put a name on one line, and cut it with an ellipsis if it is wider than `columns` Latin letters."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(label)[: columns + 1])
     if width(text) <= columns:
         return text
@@ -116,12 +117,12 @@ def shortened(label: Hashable, columns: int) -> str:
 
 
 def width(text: str) -> int:
-    """In Latin letters, of which a Chinese character takes two."""
+    """Return a text's width in Latin letters. A Chinese character counts as two."""
     return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in text)
 
 
 def _with_prefix(value: float, unit: str) -> str:
-    """Three significant digits, and the SI prefix that suits them."""
+    """Spell a value to three significant digits, with the SI prefix that suits it."""
     rounded = float(f"{value:.3g}")
     for prefix, scale in _PREFIXES:
         if abs(rounded) >= scale:

@@ -1,4 +1,4 @@
-"""What a branch asks of a row, as data that can be printed, drawn or compiled."""
+"""The tests at a tree's branches, as plain data that can be printed, drawn or compiled."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from enum import StrEnum
 
 @dataclass(frozen=True)
 class NumericSplit:
-    """Values up to `threshold` go left. An infinite threshold parts present values from missing ones."""
+    """Values up to `threshold` go left. An infinite threshold separates present values from missing ones."""
 
     feature: int
     threshold: float
@@ -24,7 +24,7 @@ class CategoricalSplit:
 
 
 class Relation(StrEnum):
-    """How a feature stands to a condition's operand. Each value is the way that rules print it."""
+    """How a condition compares a feature with its operand. Each value is the text that rules print."""
 
     AT_MOST = "<="
     ABOVE = ">"

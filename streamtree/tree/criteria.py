@@ -15,7 +15,7 @@ GINI, ENTROPY, GAIN_RATIO = range(3)
 
 @inline_kernel
 def purity_term(count: float, criterion: int) -> float:
-    """One class's part of a purity: its count squared for Gini, and n log2 n for the others."""
+    """Return one class's part of a purity: its count squared for Gini, and n log2 n for the others."""
     if criterion == GINI:
         return count * count
     return count * math.log2(count) if count > 0.0 else 0.0
@@ -23,7 +23,7 @@ def purity_term(count: float, criterion: int) -> float:
 
 @inline_kernel
 def impurity(weight: float, purity: float, criterion: int) -> float:
-    """Gini impurity, or entropy in bits."""
+    """Return the Gini impurity, or the entropy in bits, of rows with this weight and purity."""
     if criterion == GINI:
         return 1.0 - purity / (weight * weight)
     return math.log2(weight) - purity / weight
@@ -38,7 +38,7 @@ def split_gain(
     right_purity: float,
     criterion: int,
 ) -> float:
-    """The fall in impurity. Gain ratio divides it by the entropy of the two sides' sizes."""
+    """Return a split's fall in impurity. Gain ratio divides that by the entropy of the two sides' sizes."""
     weight = left_weight + right_weight
     if criterion == GINI:
         # Over one denominator, as division is the slowest step of a scan.
@@ -51,14 +51,14 @@ def split_gain(
 
 @inline_kernel
 def gain_ratio(gain: float, left_weight: float, right_weight: float) -> float:
-    """C4.5's criterion: the information gain over the entropy of the two sides' sizes."""
+    """Return C4.5's criterion: the information gain over the entropy of the two sides' sizes."""
     sizes = purity_term(left_weight, ENTROPY) + purity_term(right_weight, ENTROPY)
     return gain / impurity(left_weight + right_weight, sizes, ENTROPY)
 
 
 @kernel
 def impurity_of(counts: np.ndarray, criterion: int) -> float:
-    """The impurity of these class counts, or 0 if they are all 0."""
+    """Return the impurity of these class counts, or 0 if they are all 0."""
     weight = purity = 0.0
     for count in counts:
         weight += count

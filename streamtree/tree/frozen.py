@@ -1,7 +1,7 @@
-"""The frozen form of a model: the one description of it that `show` and the reports read.
+"""The frozen form of a model: a read-only description that `show`, `export` and the reports all use.
 
-Every model gives its own with `_freeze()`. It is a snapshot, which later learning leaves as it is.
-Trees and leaves are built when they are asked for, so one tree of a large forest is cheap to look at.
+Every tree and forest returns its own from `_freeze()`. It is a snapshot that later learning leaves alone.
+Trees and leaves are built on demand, so it is cheap to look at one tree of a large forest.
 """
 
 import math
@@ -23,7 +23,7 @@ NO_PARENT = -1
 
 
 class Visit(NamedTuple):
-    """A node as a walk meets it."""
+    """A node, with its parent and depth, as `FrozenTree.walk` yields it."""
 
     node: int
     parent: int
@@ -31,23 +31,23 @@ class Visit(NamedTuple):
 
 
 class Alternative(NamedTuple):
-    """A subtree that has lately done better than the one at its node, and answers in its place."""
+    """A subtree that has recently done better than the one at its node, and so predicts in its place."""
 
     root: int
-    streak: float  # how far it leads
+    streak: float  # how far it is ahead of the subtree that it challenges
 
 
 @dataclass(frozen=True, eq=False)
 class FrozenTree:
-    """One binary tree. A node is a number, from `ROOT`, and is either a split or a leaf.
+    """One binary tree. A node is an index, starting from `ROOT`, and is either a split or a leaf.
 
-    A row's values are rounded to `dtype`, and it goes down from the root to the leaf that predicts it.
-    If it passes nodes that have `alternatives`, the first with the greatest streak takes it over.
+    A row's values are rounded to `dtype`, and the row goes down from the root to the leaf that predicts it.
+    If it passes nodes that have `alternatives`, the first with the greatest streak predicts it instead.
     """
 
     schema: Schema  # what this tree reads and predicts
     nodes: Nodes
-    leaf: Callable[[int], Leaf]  # of a node that is one
+    leaf: Callable[[int], Leaf]  # returns the contents of a leaf node
     dtype: type[np.floating]
     alternatives: Mapping[int, Alternative] = field(default_factory=dict)
     needs_float64: bool = False  # whether training found a feature that float32 would flatten
@@ -56,12 +56,12 @@ class FrozenTree:
         return bool(self.nodes.feature[node] == LEAF)
 
     def children(self, node: int) -> tuple[int, int]:
-        """The left and the right child of a split."""
+        """Return the left and the right child of a split."""
         left = int(self.nodes.child[node])
         return left, left + 1
 
     def split(self, node: int) -> NumericSplit | CategoricalSplit:
-        """The exact test at a node that is no leaf."""
+        """Return the exact test at a split."""
         feature = int(self.nodes.feature[node])
         missing_left = bool(self.nodes.rule[node] & MISSING_LEFT)
         if self.nodes.rule[node] & CATEGORICAL:
@@ -70,7 +70,7 @@ class FrozenTree:
         return NumericSplit(feature, float(self.nodes.threshold[node]), missing_left)
 
     def condition(self, parent: int, child: int) -> Condition:
-        """What holds for the rows that go from `parent` to `child`."""
+        """Return the condition that holds for the rows that go from `parent` to `child`."""
         split = self.split(parent)
         name = self.schema.features[split.feature]
         is_left = child == self.nodes.child[parent]
@@ -80,7 +80,7 @@ class FrozenTree:
             if split.threshold == math.inf:
                 relation = Relation.PRESENT if is_left else Relation.MISSING
                 return Condition(name, relation, or_missing=or_missing and is_left)
-            # Through its own shortest digits, or a float32 of 4.35 would read 4.3499999.
+            # Go through the type's shortest decimal form, or a float32 of 4.35 would print as 4.3499999.
             threshold = float(str(self.dtype(split.threshold)))
             relation = Relation.AT_MOST if is_left else Relation.ABOVE
             return Condition(name, relation, threshold=threshold, or_missing=or_missing)
@@ -96,7 +96,7 @@ class FrozenTree:
         return Condition(name, relation, categories=categories, or_missing=or_missing)
 
     def walk(self, max_depth: int | None = None) -> Iterator[Visit]:
-        """The nodes down to `max_depth`, depth first and left first, without the alternatives."""
+        """Yield the nodes down to `max_depth`, depth first and left first, without the alternatives."""
         waiting = [Visit(ROOT, NO_PARENT, 0)]
         while waiting:
             visit = waiting.pop()
@@ -106,7 +106,7 @@ class FrozenTree:
                     waiting.append(Visit(child, visit.node, visit.depth + 1))
 
     def path(self, row: np.ndarray, start: int = ROOT) -> list[int]:
-        """The nodes that an encoded row passes, from `start` to a leaf, heeding no alternative."""
+        """Return the nodes that an encoded row passes from `start` to a leaf, ignoring alternatives."""
         rounded = np.array(row, self.dtype)
         path = [start]
         while not self.is_leaf(path[-1]):
@@ -114,7 +114,7 @@ class FrozenTree:
         return path
 
     def overruled_at(self, path: list[int]) -> int | None:
-        """The node on a row's path whose alternative answers for it, or None if the tree itself does."""
+        """Return the node on a row's path whose alternative predicts the row, or None if there is none."""
         challenged = [node for node in path if node in self.alternatives]
         return max(challenged, key=lambda node: self.alternatives[node].streak, default=None)
 
@@ -147,7 +147,7 @@ class FrozenModel:
         return len(self.vote_weights)
 
     def tree(self, index: int = 0) -> FrozenTree:
-        """One tree, counting from 0. A number that the model lacks is an `InputError`."""
+        """Return one tree, counting from 0. An index that the model lacks is an `InputError`."""
         if 0 <= index < self.n_trees:
             return self.build_tree(index)
         if self.kind is ModelKind.TREE:
@@ -163,7 +163,7 @@ class Freezable(Protocol):
 
 
 def freeze(model: Any) -> FrozenModel:
-    """The frozen form of a model that a user gave. Any other object is an `InputError`."""
+    """Return the frozen form of a tree or forest. Any other object is an `InputError`."""
     if not isinstance(model, Freezable):
         raise InputError(f"a {type(model).__name__} is not one of streamtree's trees or forests")
     return model._freeze()

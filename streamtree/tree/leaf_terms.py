@@ -1,4 +1,4 @@
-"""How a leaf predicts, in words and in figures. `leaves` has the exact formulas."""
+"""A leaf's own model, written out as text. `tree.leaves` has the exact formulas."""
 
 import math
 from collections.abc import Iterator
@@ -16,12 +16,12 @@ _METHODS: dict[type, str] = {
 
 
 def method_of(leaf: Leaf) -> str | None:
-    """The model with which a leaf weighs each row's values, or None if it gives all rows one answer."""
+    """Name the model with which a leaf predicts, or return None if the leaf gives every row one answer."""
     return _METHODS.get(type(leaf))
 
 
 def terms_of(leaf: Leaf, schema: Schema) -> list[str]:
-    """The leaf's model as the terms of its number, or of each class's score, of which the highest wins."""
+    """Return the lines that spell out a leaf's model: the terms of its number, or of each class's score."""
     if isinstance(leaf, LeastSquaresLeaf):
         return _number_terms(leaf, schema)
     if not isinstance(leaf, NaiveBayesLeaf | LinearLeaf):
@@ -44,6 +44,7 @@ def terms_of(leaf: Leaf, schema: Schema) -> list[str]:
 
 
 def _number_terms(leaf: LeastSquaresLeaf, schema: Schema) -> list[str]:
+    """Return the lines of a regression leaf's linear model."""
     terms = list(_linear_terms(leaf, schema, leaf.slopes, leaf.gap_terms))
     for name, known, effects in zip(schema.features, schema.categories, leaf.category_effects, strict=True):
         if effects is not None and effects.any():
@@ -56,6 +57,7 @@ def _number_terms(leaf: LeastSquaresLeaf, schema: Schema) -> list[str]:
 def _linear_terms(
     leaf: LinearLeaf | LeastSquaresLeaf, schema: Schema, slopes: np.ndarray, gap_terms: np.ndarray
 ) -> Iterator[str]:
+    """Yield a line for each feature that has a slope, or a term for missing values."""
     for feature, name in enumerate(schema.features):
         slope = slopes[feature]
         gap = gap_terms[feature]
@@ -69,6 +71,7 @@ def _linear_terms(
 
 
 def _bayes_terms(leaf: NaiveBayesLeaf, schema: Schema, code: int) -> Iterator[str]:
+    """Yield a line for each feature's part in the naive Bayes score of the class `code`."""
     for feature, name in enumerate(schema.features):
         logs = leaf.category_logs[feature]
         if logs is None:

@@ -1,5 +1,6 @@
-"""The kinds of leaf in a frozen tree. Each holds all that is needed to predict as the model does.
+"""The kinds of leaf in a frozen tree. Each holds everything that is needed to predict as the model does.
 
+A reading is *wild* if it lies so far outside what a leaf has seen that the leaf treats it as missing.
 Arrays are read-only, and have just the classes and features of the tree's schema, in its order.
 """
 
@@ -32,7 +33,7 @@ class NaiveBayesLeaf:
     centres: np.ndarray  # classes x features, as are the next two
     half_precisions: np.ndarray  # 1 / (2 * variance)
     log_scales: np.ndarray  # the log of the standard deviation, up to a constant for each feature
-    max_penalty: float  # so that one wild reading cannot rule a class out
+    max_penalty: float  # so that one outlying reading cannot rule a class out
     category_logs: tuple[np.ndarray | None, ...]  # for each feature, codes x classes; None if it is numeric
 
 
@@ -40,7 +41,7 @@ class NaiveBayesLeaf:
 class LinearLeaf:
     """Predicts the softmax of `intercepts` plus a sum over the row's features, over the classes with weight.
 
-    - a number `x` adds `slopes * clip(x, lows, highs)`, in float64, as the two may nearly cancel;
+    - a number `x` adds `slopes * clip(x, lows, highs)`, in float64, as it may nearly cancel the intercept;
     - one that is missing, or outside `wild_lows` to `wild_highs`, adds `gap_terms` instead;
     - `rest` adds its `power * log_likelihood`, for categories and for numbers that have no slopes.
     """
@@ -69,7 +70,7 @@ class MeanLeaf:
 class LeastSquaresLeaf:
     """Predicts a number: `intercept` plus a sum over the row's features, clipped to `least` and `most`.
 
-    - a number `x` adds `slopes * clip(x, lows, highs)`, in float64, as the two may nearly cancel;
+    - a number `x` adds `slopes * clip(x, lows, highs)`, in float64, as it may nearly cancel the intercept;
     - one that is missing, or outside `wild_lows` to `wild_highs`, adds `gap_terms` instead;
     - a category adds the entry of `category_effects[feature]` that has its code, if there is one.
     """

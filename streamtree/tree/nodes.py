@@ -30,7 +30,7 @@ class Nodes(NamedTuple):
 
 @inline_kernel
 def goes_left(value: float, threshold: float, rule: int, category_sets: np.ndarray) -> bool:
-    """Numbers up to the threshold go left, as do categories in the node's set. Others go right."""
+    """Tell whether a value goes left: a number up to the threshold, or a category in the node's set."""
     missing = math.isnan(value)
     if rule & CATEGORICAL and not missing:
         start = int(threshold)
@@ -39,14 +39,14 @@ def goes_left(value: float, threshold: float, rule: int, category_sets: np.ndarr
         if code < 0 or word >= category_sets[start]:
             return False
         return (category_sets[start + 1 + word] >> (code & 31)) & 1 != 0
-    # Without a branch, since no processor can guess which way a row goes.
+    # Branch-free, because a processor cannot predict which way a row goes.
     return (value <= threshold) | (missing & ((rule & MISSING_LEFT) != 0))
 
 
 @hot_kernel
 def child_for(nodes: Nodes, node: int, row: np.ndarray) -> int:
-    """The child to which a node that is no leaf sends a row."""
-    at = np.uint64(node)  # an unsigned index is spared the test for a negative one
+    """Return the child to which a split sends a row."""
+    at = np.uint64(node)  # Numba skips its check for a negative index if the index is unsigned
     value = row[np.uint32(nodes.feature[at])]
     left = goes_left(value, nodes.threshold[at], nodes.rule[at], nodes.category_sets)
     return nodes.child[at] + 1 - left
@@ -54,7 +54,7 @@ def child_for(nodes: Nodes, node: int, row: np.ndarray) -> int:
 
 @hot_kernel
 def find_leaf(nodes: Nodes, root: int, row: np.ndarray) -> int:
-    """The leaf that a row reaches from `root`."""
+    """Return the leaf that a row reaches from `root`."""
     node = root
     while nodes.feature[np.uint64(node)] != LEAF:
         node = child_for(nodes, node, row)
@@ -62,13 +62,13 @@ def find_leaf(nodes: Nodes, root: int, row: np.ndarray) -> int:
 
 
 def pack_categories(codes: Iterable[int]) -> np.ndarray:
-    """A set of category codes in the form that `category_sets` holds."""
+    """Pack category codes into a bit set, in the form that `category_sets` holds."""
     bits = sum(1 << int(code) for code in set(codes))
     words = (bits.bit_length() + 31) // 32
     return np.array([words, *((bits >> 32 * word) & 0xFFFFFFFF for word in range(words))], np.uint32)
 
 
 def unpack_categories(category_sets: np.ndarray, start: int) -> list[int]:
-    """The codes, ascending, of the set that begins at `start`."""
+    """Return the codes, in ascending order, of the bit set that begins at `start`."""
     words = category_sets[start + 1 : start + 1 + int(category_sets[start])].astype("<u4")
     return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little")).tolist()

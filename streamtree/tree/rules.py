@@ -1,4 +1,4 @@
-"""A frozen tree as text: indented rules, Graphviz's DOT, or the way that one row takes."""
+"""A frozen tree as text: indented rules, Graphviz's DOT, or the conditions that one row meets."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -14,7 +14,7 @@ _OVERRULED = "(from here, an alternative that has lately done better)"
 
 
 def to_rules(tree: FrozenTree, max_depth: int | None = None, *, leaves: bool = False) -> str:
-    """A line for each condition, indented by its depth. A line that ends in a leaf gives its verdict.
+    """Return a line for each condition, indented by its depth. A line that ends in a leaf describes the leaf.
 
     With `leaves`, the terms of a leaf's own model follow its line.
     """
@@ -31,7 +31,7 @@ def to_rules(tree: FrozenTree, max_depth: int | None = None, *, leaves: bool = F
 
 
 def to_graphviz(tree: FrozenTree, max_depth: int | None = None) -> str:
-    """The tree in DOT. Names from the data stay text, whatever they hold."""
+    """Return the tree in Graphviz's DOT language, with names from the data escaped."""
     lines = ["digraph tree {", "  node [shape=box];"]
     for node, parent, depth in tree.walk(max_depth):
         if tree.is_leaf(node) or depth == max_depth:
@@ -46,9 +46,9 @@ def to_graphviz(tree: FrozenTree, max_depth: int | None = None) -> str:
 
 
 def verdict(tree: FrozenTree, node: int) -> str:
-    """A leaf's commonest class and its share, or its mean, and the model that it predicts by if it has one.
+    """Describe a leaf by its commonest class or its number, and by the model that it predicts with, if any.
 
-    A subtree that is not shown is an ellipsis.
+    A node that is no leaf stands for a subtree that is not shown, and gives an ellipsis.
     """
     if not tree.is_leaf(node):
         return "..."
@@ -64,6 +64,7 @@ def verdict(tree: FrozenTree, node: int) -> str:
 
 
 def _number_verdict(leaf: NumberLeaf) -> str:
+    """Describe a regression leaf."""
     error = f"(error {_figure(leaf.usual_error, 2)})"
     if isinstance(leaf, MeanLeaf):
         return f"{_figure(leaf.mean, 4)} {error}" if leaf.weight > 0 else "no rows yet"
@@ -72,12 +73,12 @@ def _number_verdict(leaf: NumberLeaf) -> str:
 
 
 def _figure(number: float, digits: int) -> str:
-    """So many digits, or all before the point if those are few enough to read."""
+    """Spell a number to `digits` significant digits, but keep every digit before the decimal point."""
     return f"{number:.0f}" if 10 ** (digits - 1) <= abs(number) < 1e12 else f"{number:.{digits}g}"
 
 
 def trace(tree: FrozenTree, row: np.ndarray) -> list[str]:
-    """The conditions that an encoded row meets on its way to the leaf that answers for it."""
+    """Return the conditions that an encoded row meets on its way to the leaf that predicts it."""
     path = tree.path(row)
     overruled = tree.overruled_at(path)
     if overruled is None:
@@ -88,7 +89,7 @@ def trace(tree: FrozenTree, row: np.ndarray) -> list[str]:
 
 
 def _conditions_met(tree: FrozenTree, path: list[int], row: np.ndarray) -> list[str]:
-    """One row's value is either there or missing, so none of these says "or missing"."""
+    """Spell the conditions along a path. The row's value is known, so none of them says "or missing"."""
     lines = []
     for parent, child in pairwise(path):
         condition = replace(tree.condition(parent, child), or_missing=False)
@@ -99,6 +100,7 @@ def _conditions_met(tree: FrozenTree, path: list[int], row: np.ndarray) -> list[
 
 
 def _quoted(text: str) -> str:
+    """Return a text as a DOT string."""
     # Graphviz reads backslash escapes and HTML entities even inside quotes.
     escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;").replace("\n", "\\n")
     return f'"{escaped}"'

@@ -17,7 +17,7 @@ def require(holds: Any, fault: str) -> None:
 
 
 def require_array(value: Any, name: str, dtype: DTypeLike, *shape: int | None) -> np.ndarray:
-    """`value`, if it is an array of this type and shape, in which None is any length."""
+    """Return `value` after checking that it is an array of this type and shape. None allows any length."""
     require(
         isinstance(value, np.ndarray) and value.dtype == dtype, f"{name} is not an array of {np.dtype(dtype)}"
     )
@@ -46,7 +46,7 @@ def check_nodes(nodes: Nodes, roots: np.ndarray, n_features: int) -> None:
 
 
 def _check_tree(nodes: Nodes, root: int, end: int) -> None:
-    """The nodes after the root are pairs of siblings, and each pair has one parent, which lies before it."""
+    """Check that the nodes after the root are pairs of siblings, each with one parent that lies before it."""
     parents = root + np.flatnonzero(nodes.feature[root:end] != LEAF)
     left_children = nodes.child[parents]
     in_pairs = (end - root - 1) % 2 == 0
@@ -55,7 +55,7 @@ def _check_tree(nodes: Nodes, root: int, end: int) -> None:
 
 
 def _check_category_sets(nodes: Nodes) -> None:
-    """Each categorical node's set lies wholly inside `category_sets`."""
+    """Check that each categorical node's set lies wholly inside `category_sets`."""
     sets = nodes.category_sets
     starts = nodes.threshold[(nodes.rule & CATEGORICAL) != 0].astype(np.float64)
     require(((starts >= 0) & (starts < len(sets))).all(), "a set of categories is out of range")

@@ -1,4 +1,4 @@
-"""The protocols over time: accuracy, traffic and disagreement, with faults and drifts marked."""
+"""Curves over time of the protocols' accuracy, traffic and disagreement, with faults and drifts marked."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -26,9 +26,21 @@ _MOST_MARKS = 100
 def plot_accuracy(result: "Result", measure: str = "global_accuracy", *, ax: Axes | None = None) -> Figure:
     """Draw each protocol's recent accuracy, period by period, with faults and drifts marked.
 
-    `measure` is "global_accuracy", on a sample of the whole network's rows, or "accuracy", on each
-    node's own. A point covers enough periods to be steady, and the axis says how many.
-    In regression it draws the mean absolute error instead.
+    Each point is a mean over enough periods for about 3,000 rows, but at most a twelfth of the run. The scale
+    ignores the first twentieth of the rows, so the start of a curve may run off it.
+
+    Args:
+        result: What `simulate` returned.
+        measure: "global_accuracy", on a sample of the network's rows, or "accuracy", on each node's own.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> from streamtree.sim import simulate
+        >>> result = simulate("sea", rows=1000, nodes=4, protocols=["local", "exact"])
+        >>> figure = plot_accuracy(result, "accuracy")
     """
     measure = series.score_column(result, measure)
     window = series.window_for(result, measure, _ROWS_A_POINT, each_node=False)
@@ -50,6 +62,18 @@ def plot_traffic(result: "Result", *, ax: Axes | None = None) -> Figure:
     """Draw the bytes that each protocol has sent so far, on a logarithmic scale.
 
     A protocol that sends nothing is left out, unless none sends anything.
+
+    Args:
+        result: What `simulate` returned.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> from streamtree.sim import simulate
+        >>> result = simulate("sea", rows=1000, nodes=4, protocols=["local", "exact"])
+        >>> figure = plot_traffic(result)
     """
     sent = {
         name: series.by_protocol(result.periods, name, "bytes").cumsum()
@@ -68,9 +92,21 @@ def plot_traffic(result: "Result", *, ax: Axes | None = None) -> Figure:
 
 
 def plot_disagreement(result: "Result", *, ax: Axes | None = None) -> Figure:
-    """Draw how many different tree structures the live nodes hold, period by period. 1 is agreement.
+    """Draw how many different models the live nodes hold, period by period. 1 means that all agree.
 
-    Under a protocol that sends nothing, each live node counts as having its own.
+    Under a protocol that sends nothing, each live node counts as having its own model.
+
+    Args:
+        result: What `simulate` returned.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> from streamtree.sim import simulate
+        >>> result = simulate("sea", rows=1000, nodes=4, protocols=["local", "exact"])
+        >>> figure = plot_disagreement(result)
     """
     curves = {name: series.distinct_trees(result, name) for name in series.protocols_of(result)}
     most = max(int(curve.max()) for curve in curves.values())
@@ -81,12 +117,12 @@ def plot_disagreement(result: "Result", *, ax: Axes | None = None) -> Figure:
         else:
             ax.set_ylim(0, max(most, 2) * 1.1)
             ax.yaxis.set_major_locator(MaxNLocator(integer=True))
-        style.amount_axis(ax.yaxis, "distinct trees", number)
+        style.amount_axis(ax.yaxis, "distinct models", number)
     return style.figure_of(ax)
 
 
 def fit_score_axis(ax: Axes, curves: Sequence[np.ndarray], warm_up: int, measure: str) -> None:
-    """Let the first `warm_up` points run off the scale, as every model starts from nothing."""
+    """Fit the y axis to the curves, ignoring the first `warm_up` points, while models start to learn."""
     values = np.array(curves, float)
     settled = values[:, warm_up:]
     if np.isfinite(settled).any():
@@ -98,7 +134,7 @@ def fit_score_axis(ax: Axes, curves: Sequence[np.ndarray], warm_up: int, measure
 
 
 def padded_scores(low: float, high: float, share: float, measure: str) -> tuple[float, float]:
-    """Limits with a `share` of the span to spare. A tiny span is widened, lest noise look like a gap."""
+    """Return axis limits with `share` of the span to spare. A tiny span is widened, to keep noise small."""
     if is_error(measure):
         pad = share * max(high - low, 0.1 * high) or 1.0
         return max(low - pad, -0.1 * pad), high + pad
@@ -107,7 +143,7 @@ def padded_scores(low: float, high: float, share: float, measure: str) -> tuple[
 
 
 def draw_marks(ax: Axes, marks: Sequence[Mark]) -> None:
-    """A line for each mark, and a name above it unless the last name is in the way."""
+    """Draw a vertical line for each mark, with its name above if there is room."""
     start, stop = ax.get_xlim()
     marks = [mark for mark in marks if start <= mark.period <= stop]
     # Names stand in two rows, and a letter takes about this share of the axis.
@@ -134,7 +170,7 @@ def draw_marks(ax: Axes, marks: Sequence[Mark]) -> None:
 
 
 def _date_ticks(ax: Axes, dates: Sequence[str]) -> None:
-    """Dates in place of the periods' numbers, if there are any."""
+    """Label the x axis with dates instead of period numbers, if the periods have dates."""
     if dates[0]:
         periods = series.spaced(sum(map(bool, dates)), 50 // len(dates[0]))
         ax.set_xticks(periods, [dates[period] for period in periods])
@@ -142,12 +178,12 @@ def _date_ticks(ax: Axes, dates: Sequence[str]) -> None:
 
 
 def _draw_curves(ax: Axes, result: "Result", curves: Mapping[str, np.ndarray], counts: bool = False) -> None:
-    """A line for each protocol. With `counts`, a point that stands for several periods has their highest."""
+    """Draw a line for each protocol. With `counts`, a point for several periods shows their maximum."""
     colours = style.protocol_colours(series.protocols_of(result))
     handles: dict[str, Artist] = {}
     n_periods = len(next(iter(curves.values())))
     shown = series.spaced(n_periods, MOST_POINTS)
-    # Where protocols coincide all must show, so later lines are thinner or, for counts, side by side.
+    # So that coinciding lines all show, later lines are thinner, and counts are drawn side by side.
     for place, (name, values) in enumerate(curves.items()):
         (handles[name],) = ax.plot(
             shown,

@@ -1,4 +1,4 @@
-"""Where a map draws each node, link and name. The page and the figure share it."""
+"""The places of nodes, links and names on a map. The page's map and `plot_network` both use them."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,7 +22,7 @@ _MOST_NAMED = 80
 _MOST_NUDGED = 500
 _MOST_LINKS = 6000
 MOST_NODES = 3000
-_CELL = 11  # of more nodes than that, one is drawn in each square of this side
+_CELL = 11  # past MOST_NODES, one node is drawn in each square of this side
 # Where a name may stand beside its node, best first.
 _SIDES = np.array([(0, -1), (0, 1), (1, 0), (-1, 0), (0.8, -0.8), (-0.8, -0.8), (0.8, 0.8), (-0.8, 0.8)])
 _LEADER_LENGTHS = (10, 22, 36)
@@ -36,22 +36,22 @@ class MapLayout(NamedTuple):
     height: int
     radius: float
     places: np.ndarray  # nodes by x and y
-    links: np.ndarray  # pairs of node indices; of more than can be told apart, an even sample
+    links: np.ndarray  # pairs of node indices; an even sample, if there are too many to draw
     nodes: list[str]
     drawn: np.ndarray  # each node's row in `result.positions`. If some are left out, so are all links
 
 
 class PlacedName(NamedTuple):
-    """A node's name on the map, by its centre."""
+    """A node's name on the map. `x` and `y` are the centre of the text."""
 
     text: str
     x: float
     y: float
-    leader: tuple[float, ...] | None  # a line's two ends, x and y, if the name might pass for another node's
+    leader: tuple[float, ...] | None  # x1, y1, x2, y2 of the line to its node, if it needs one
 
 
 def lay_out(result: "Result") -> MapLayout:
-    """Scale the nodes' positions to the map, keeping their proportions."""
+    """Scale the nodes' positions to fit the map, keeping their proportions, and thin out a large network."""
     points = np.column_stack([result.positions[axis].to_numpy() for axis in "xy"])
     points -= points.min(axis=0)
     points /= points.max() or 1.0
@@ -78,7 +78,7 @@ def lay_out(result: "Result") -> MapLayout:
 
 
 def _one_a_cell(places: np.ndarray) -> np.ndarray:
-    """In each square of a grid, the node that is nearest to its middle."""
+    """Return, for each occupied square of a grid, the node that is nearest to the square's middle."""
     cells, within = np.divmod(places, _CELL)
     central_first = np.argsort(np.linalg.norm(within - _CELL / 2, axis=1), kind="stable")
     _, firsts = np.unique(cells[central_first] @ [1, WIDTH], return_index=True)
@@ -86,7 +86,7 @@ def _one_a_cell(places: np.ndarray) -> np.ndarray:
 
 
 def _notable_nodes(result: "Result") -> pa.Array:
-    """The names of each protocol's worst node and its busiest, of which the page speaks."""
+    """Return the names of each protocol's worst and busiest nodes, which the page's text mentions."""
     tables = [node_table(result, protocol) for protocol in series.protocols_of(result)]
     return pa.array(
         [row["node"] for table in tables for row in (table.worst, table.busiest) if row], pa.string()
@@ -94,7 +94,7 @@ def _notable_nodes(result: "Result") -> pa.Array:
 
 
 def _nudged_apart(places: np.ndarray, distance: float, size: np.ndarray) -> np.ndarray:
-    """Move nodes that would hide each other, and no others."""
+    """Return the places after pushing apart any nodes that are closer than `distance`."""
     # Nodes in one spot need a direction to part in.
     turns = np.arange(len(places)) * 2.4
     places = places + 1e-3 * np.column_stack([np.cos(turns), np.sin(turns)])
@@ -107,9 +107,10 @@ def _nudged_apart(places: np.ndarray, distance: float, size: np.ndarray) -> np.n
 
 
 def place_names(layout: MapLayout, size: float = NAME_SIZE) -> list[PlacedName]:
-    """Each name takes the first free side of its node where it is nearest to that node.
+    """Find a place for each node's name, in letters `size` pixels high.
 
-    Those that find none then stand further off, at the end of a leader, if there is room.
+    A name takes the first free side of its node where no other node is as near. Failing that, it stands
+    further off, with a line (a *leader*) to its node. A name that finds no room is left out.
     """
     if len(layout.nodes) > _MOST_NAMED:
         return []
@@ -145,11 +146,12 @@ def place_names(layout: MapLayout, size: float = NAME_SIZE) -> list[PlacedName]:
 
 
 def _is_free(centre: np.ndarray, half: np.ndarray, centres: np.ndarray, halves: np.ndarray) -> bool:
+    """Tell whether a box, given by its centre and half size, overlaps none of the other boxes."""
     return bool((abs(centres - centre) >= halves + half).any(axis=1).all())
 
 
 def _is_nearest(places: np.ndarray, node: int, centre: np.ndarray, half: np.ndarray) -> bool:
-    """Whether a node is clearly the nearest both to a box's centre and to its edge."""
+    """Tell whether `node` is clearly the nearest node both to a box's centre and to its edge."""
     for offsets in places - centre, np.maximum(abs(places - centre) - half, 0):
         distances = np.linalg.norm(offsets, axis=1)
         if (np.delete(distances, node) < _CLEAR_LEAD * distances[node]).any():

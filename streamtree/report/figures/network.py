@@ -1,4 +1,4 @@
-"""The network as a map, with nodes coloured by how they fare. The page and the figure share the shades."""
+"""The network as a map, with nodes coloured by a measure. The page's map uses the same colour scales."""
 
 from numbers import Integral
 from typing import TYPE_CHECKING, NamedTuple
@@ -28,7 +28,7 @@ MEASURES = {
     "global_accuracy": "recent, on the network's rows",
     "energy": "energy spent so far",
     "bytes": "bytes sent so far",
-    "tree": "tree held",
+    "tree": "model held",
 }
 _ERROR_MEASURES = {
     "mae_so_far": "error on own rows, so far",
@@ -53,7 +53,7 @@ class Shading(NamedTuple):
     measure: str
 
     def spell(self, value: float) -> str:
-        """A value of the measure as a label."""
+        """Spell a value of the measure."""
         if self.measure == "tree":
             return _TREE_RANKS[int(np.clip(round(value), 0, len(_TREE_RANKS) - 1))]
         if self.measure == "energy":
@@ -68,7 +68,7 @@ class Shading(NamedTuple):
 
 
 def measures_of(result: "Result") -> dict[str, str]:
-    """What a result's nodes can be coloured by, each with its label."""
+    """Return the measures by which a result's nodes can be coloured, each with its label."""
     return _ERROR_MEASURES if result._aim().regression else MEASURES
 
 
@@ -91,11 +91,25 @@ def plot_network(
 ) -> Figure:
     """Draw a map of the nodes and links at the end of a period, with each node coloured by a measure.
 
-    `measure` is "global_accuracy", "accuracy", "accuracy_so_far", "energy", "bytes" or "tree". The first two
-    cover the last few periods. `protocol` is by default the
-    recommended one, and a negative `period` counts from the end. A node that is down is a cross. All
-    protocols and periods of a result share one scale, so their maps can be compared. In regression the
-    accuracies' names stand for mean absolute errors. Of more than 3,000 nodes, an even spread is drawn.
+    A node that is down is a cross. All protocols and periods of a result share one scale, so their maps
+    can be compared. Of more than 3,000 nodes, an even spread is drawn, without links.
+
+    Args:
+        result: What `simulate` returned.
+        protocol: The protocol's name. By default it is the recommended one.
+        measure: "global_accuracy" or "accuracy", over the last few periods; "accuracy_so_far"; "bytes" or
+            "energy", so far; or "tree", which ranks the models by how many nodes hold them. On the ideal
+            link, "energy" counts only traffic.
+        period: The period's number. A negative one counts from the end.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> from streamtree.sim import simulate
+        >>> result = simulate("sea", rows=1000, nodes=4, protocols=["local", "exact"])
+        >>> figure = plot_network(result, "exact", "bytes")
     """
     protocol = protocol or recommend(result).protocol
     n_periods = series.count_periods(result)
@@ -123,7 +137,7 @@ def plot_network(
 
 
 def period_names(result: "Result") -> list[str]:
-    """Each period's number, with the date on which it begins or else the last that had one."""
+    """Return a name for each period: its number, and its date if the rows have dates."""
     dates = series.period_dates(result)
     last = max(dates)
     return [
@@ -133,7 +147,7 @@ def period_names(result: "Result") -> list[str]:
 
 
 def _draw_map(ax: Axes, layout: MapLayout, fills: np.ndarray, alive: np.ndarray) -> None:
-    """Links, then nodes, then a cross on each node that is down, then the names that fit."""
+    """Draw the links, the nodes, a cross on each node that is down, and the names that fit."""
     places = layout.places
     size = 2 * layout.radius
     arm = 0.6 * layout.radius
@@ -155,13 +169,13 @@ def _draw_map(ax: Axes, layout: MapLayout, fills: np.ndarray, alive: np.ndarray)
 
 
 def shade(result: "Result", measure: str, periods: np.ndarray) -> Shading:
-    """One of `measures_of` the result, for every protocol and node, at the end of each of `periods`."""
+    """Compute one measure and its colour scale, for every protocol and node in each of `periods`."""
     shader = {"energy": _by_cost, "bytes": _by_cost, "tree": _by_tree}.get(measure, _by_score)
     return shader(result, measure, periods)
 
 
 def _by_score(result: "Result", measure: str, periods: np.ndarray) -> Shading:
-    """The scale runs over what the nodes reach once they have warmed up."""
+    """Shade by accuracy or error. The scale covers the scores that nodes reach once they have warmed up."""
     rate_name = measure.removesuffix("_so_far")
     if rate_name != measure:
         window = series.count_periods(result)
@@ -189,7 +203,7 @@ def _by_score(result: "Result", measure: str, periods: np.ndarray) -> Shading:
 
 
 def _tenths(low: float, high: float) -> np.ndarray:
-    """Ticks for shares. The key has room for six, and both ends of the scale are among them."""
+    """Return at most six ticks, at whole tenths, that span the shares from `low` to `high`."""
     top = max(np.ceil(high * 10), 2)
     tenths = np.arange(min(np.floor(low * 10), top - 2), top + 1)
     if len(tenths) > 6:
@@ -198,7 +212,7 @@ def _tenths(low: float, high: float) -> np.ndarray:
 
 
 def _by_cost(result: "Result", measure: str, periods: np.ndarray) -> Shading:
-    """The scale runs in powers of ten, as protocols differ by orders of magnitude."""
+    """Shade by energy or bytes so far. The scale is logarithmic, as protocols differ so widely."""
     column = "energy_j" if measure == "energy" else measure
     is_partial = measure == "energy" and not radios.is_real(result)
     spent = {
@@ -217,7 +231,7 @@ def _by_cost(result: "Result", measure: str, periods: np.ndarray) -> Shading:
 
 
 def _by_tree(result: "Result", measure: str, periods: np.ndarray) -> Shading:
-    """A tree's colour is its rank by the number of nodes that hold it, so agreement is all one colour."""
+    """Shade by the model held. Models are ranked by how many nodes hold them, so agreement is one colour."""
 
     def ranks(trees: np.ndarray) -> np.ndarray:
         _, kinds, counts = np.unique(trees, return_inverse=True, return_counts=True)
@@ -230,6 +244,6 @@ def _by_tree(result: "Result", measure: str, periods: np.ndarray) -> Shading:
         Normalize(-0.5, len(_TREE_RANKS) - 0.5),
         ListedColormap([*style.COLOURS[: len(_TREE_RANKS) - 1], "#b9c0c9"]),
         list(range(len(_TREE_RANKS))),
-        "tree held, ranked by its holders",
+        "model held, ranked by how many nodes hold it",
         measure,
     )

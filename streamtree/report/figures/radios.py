@@ -23,7 +23,7 @@ _WIDEST_LINEAR_RATIO = 8
 
 
 def plot_energy(result: "Result") -> Figure:
-    """Draw the energy of all nodes on batteries, as a bar for each protocol that is cut up by state."""
+    """Draw the energy of all battery nodes, as a bar for each protocol that is divided by radio state."""
     with style.drawing(None) as ax:
         _stack(ax, radios.on_batteries(result), series.protocols_of(result), radios.STATES, _STATE_COLOURS)
         style.amount_axis(ax.xaxis, "energy of all nodes on batteries", words.joules)
@@ -31,7 +31,7 @@ def plot_energy(result: "Result") -> Figure:
 
 
 def plot_lost_frames(result: "Result") -> Figure:
-    """Draw the frames that were lost, as a bar for each protocol that is cut up by cause."""
+    """Draw the lost frames, as a bar for each protocol that is divided by cause."""
     with style.drawing(None) as ax:
         _stack(ax, result.nodes, series.protocols_of(result), radios.CAUSES, _CAUSE_COLOURS)
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -53,7 +53,7 @@ def plot_lifetimes(result: "Result") -> Figure:
             is_narrow = days.max() < 100 * days.min()
             ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1,)))
         else:
-            ax.set_xlim(0, 1.08 * days.max())  # from zero, lest a hair look like a difference
+            ax.set_xlim(0, 1.08 * days.max())  # from zero, so that a tiny difference looks tiny
         style.row_axis(ax, list(colours))
         style.amount_axis(
             ax.xaxis, "days until the battery is empty, node by node", lambda days: f"{days:,g}"
@@ -64,7 +64,7 @@ def plot_lifetimes(result: "Result") -> Figure:
 def _stack(
     ax: Axes, nodes: pa.Table, protocols: list[str], columns: dict[str, str], colours: Sequence[str]
 ) -> None:
-    """A column that is zero for all protocols gets no key."""
+    """Draw a stacked bar of the columns' totals for each protocol. A column of zeros is left out."""
     sums = [radios.totals(nodes, protocol, columns) for protocol in protocols]
     left = np.zeros(len(protocols))
     keys = {}

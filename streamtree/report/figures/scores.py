@@ -1,4 +1,4 @@
-"""Figures of one model: its course over a stream, its confusion matrix, and a deep forest's layers."""
+"""Figures of one model: its scores over a stream, its confusion matrix, and a deep forest's layers."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -32,10 +32,22 @@ _ERROR_CURVES = {
 
 
 def plot_evaluation(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | None = None) -> Figure:
-    """Draw the accuracy in each window of a table from `evaluate`, beside its two baselines.
+    """Draw a model's accuracy in each window of a stream, beside two baselines.
 
-    Those are the commonest class so far, and the last label again. `drifts` are rows to mark. For a
-    regressor it draws the mean absolute error, beside that of the mean so far and of the last label.
+    The baselines predict the commonest class (or the mean label) so far, and the last label.
+
+    Args:
+        table: What `evaluate` returned.
+        drifts: The numbers of rows at which to mark a drift.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> from streamtree import HoeffdingTreeClassifier, evaluate
+        >>> table = evaluate(HoeffdingTreeClassifier(), "sea", rows=3000)
+        >>> figure = plot_evaluation(table)
     """
     regression = "mae" in table.column_names
     measure = "mae" if regression else "accuracy"
@@ -63,9 +75,20 @@ def plot_evaluation(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | N
 
 
 def plot_growth(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | None = None) -> Figure:
-    """Draw the number of leaves at the end of each window of a table from `evaluate`.
+    """Draw a tree's number of leaves at the end of each window of a stream.
 
-    `drifts` are rows to mark. The evaluated model must have been a tree.
+    Args:
+        table: What `evaluate` returned.
+        drifts: The numbers of rows at which to mark a drift.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> from streamtree import HoeffdingTreeClassifier, evaluate
+        >>> table = evaluate(HoeffdingTreeClassifier(), "sea", rows=3000)
+        >>> figure = plot_growth(table)
     """
     if table["leaves"].null_count:
         raise InputError("the evaluated model has no leaves to count")
@@ -80,10 +103,20 @@ def plot_growth(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | None 
 
 
 def plot_confusion(matrix: Any, classes: Sequence[Hashable], *, ax: Axes | None = None) -> Figure:
-    """Draw a confusion matrix, whose rows are true classes and whose columns are predicted ones.
+    """Draw a confusion matrix. A cell shows its count, and is shaded by its share of the row.
 
-    `classes` names both, in order. A cell shows its count, and is shaded by its share of the row. Past
-    30 classes, the rarest are pooled.
+    Past 30 classes, the rarest are pooled.
+
+    Args:
+        matrix: Counts, with a row for each true class and a column for each predicted one.
+        classes: The classes' names, in the matrix's order.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> figure = plot_confusion([[8, 2], [1, 9]], ["dry", "wet"])
     """
     counts = np.asarray(matrix)
     names = [words.shortened(name, 22) for name in classes]
@@ -115,7 +148,20 @@ def plot_confusion(matrix: Any, classes: Sequence[Hashable], *, ax: Axes | None 
 
 
 def plot_layers(model: Any, *, ax: Axes | None = None) -> Figure:
-    """Draw a fitted deep forest's held-out accuracy after each layer."""
+    """Draw a deep forest's held-out accuracy after each layer.
+
+    Args:
+        model: A fitted `DeepForestClassifier`.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> from streamtree.forest import DeepForestClassifier
+        >>> X, y = np.arange(40).reshape(-1, 1), np.arange(40) // 20
+        >>> figure = plot_layers(DeepForestClassifier(max_layers=2, random_state=0).fit(X, y))
+    """
     from sklearn.exceptions import NotFittedError  # slow to import, and most pages have no forest
 
     try:
@@ -135,6 +181,7 @@ def plot_layers(model: Any, *, ax: Axes | None = None) -> Figure:
 
 
 def _rows_axis(ax: Axes, rows: np.ndarray, drifts: Sequence[int]) -> None:
+    """Label the x axis with counts of rows, and mark the drifts."""
     ax.set_xlim(0, rows[-1] * 1.02)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     style.amount_axis(ax.xaxis, "rows", number)
@@ -142,7 +189,7 @@ def _rows_axis(ax: Axes, rows: np.ndarray, drifts: Sequence[int]) -> None:
 
 
 def _with_rare_pooled(counts: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str]]:
-    """A matrix of `MOST_CLASSES`, and its names. The last stands for all the rarest classes."""
+    """Shrink a matrix to `MOST_CLASSES` by merging the rarest classes into one. Return it with its names."""
     kept = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[: MOST_CLASSES - 1])
     groups = np.full(len(names), len(kept))
     groups[kept] = np.arange(len(kept))

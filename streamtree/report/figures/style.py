@@ -1,4 +1,4 @@
-"""What all figures share: their canvas, their colours, and text that is drawn as it was written."""
+"""What all figures share: their look, their colours, and the care that keeps users' text literal."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -55,7 +55,7 @@ _CHINESE_FONTS = (
 
 
 class NotebookFigure(Figure):
-    """A figure that a notebook shows, though pyplot has never heard of it."""
+    """A figure that a notebook can display, although it was not made through pyplot."""
 
     def _repr_png_(self) -> bytes:
         image = io.BytesIO()
@@ -65,7 +65,7 @@ class NotebookFigure(Figure):
 
 @contextmanager
 def drawing(ax: Axes | None, size: tuple[float, float] = (6.0, 3.7)) -> Iterator[Axes]:
-    """Yield the caller's axes, or those of a new figure. Afterwards their text is made literal."""
+    """Yield the caller's axes, or a new figure's, in the package's style. Then make their text literal."""
     if ax is None:
         ax = NotebookFigure(figsize=size, layout="constrained").subplots()
     ax.spines[["top", "right"]].set_visible(False)
@@ -78,7 +78,7 @@ def drawing(ax: Axes | None, size: tuple[float, float] = (6.0, 3.7)) -> Iterator
 
 
 def figure_of(ax: Axes) -> Figure:
-    """The whole figure that holds these axes."""
+    """Return the top-level figure that holds these axes."""
     # The second step leads from a subfigure to the whole, and from the whole to itself.
     return ax.figure.figure
 
@@ -95,18 +95,19 @@ def make_literal(artist: Artist) -> None:
 
 @cache
 def _chinese_font() -> list[str]:
+    """Return the name of one installed Chinese font in a list, or an empty list."""
     installed = set(font_manager.get_font_names())
     return [name for name in _CHINESE_FONTS if name in installed][:1]
 
 
 def protocol_colours(protocols: Sequence[str]) -> dict[str, str]:
-    """A built-in protocol has the same colour in every figure of every run."""
+    """Return a colour for each protocol. A built-in one has the same colour in every figure."""
     spare = cycle(_SPARE_COLOURS)
     return {name: _PROTOCOL_COLOURS.get(name) or next(spare) for name in protocols}
 
 
 def add_legend(ax: Axes, handles: dict[str, Any]) -> None:
-    """A row of keys under the axes, where it hides no data."""
+    """Add a legend under the axes, where it hides no data."""
     legend = ax.legend(
         handles.values(),
         ["?"] * len(handles),
@@ -125,17 +126,17 @@ def add_legend(ax: Axes, handles: dict[str, Any]) -> None:
 
 
 def set_aside(artist: Any, right: float, up: float) -> None:
-    """Move by some points on paper, whatever the scales."""
+    """Shift an artist by some points on paper, whatever the axes' scales."""
     artist.set_transform(offset_copy(artist.get_transform(), figure_of(artist.axes), right, up, "points"))
 
 
 def slant(crowded: bool) -> dict[str, Any]:
-    """Text properties for the tick labels under an axis."""
+    """Return the text properties that tilt an x axis's labels if they are `crowded`."""
     return {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
 
 
 def dot_strip(ax: Axes, level: int, values: np.ndarray, colour: str, bar_at: float) -> None:
-    """A row of dots, with a bar across it. Of very many values, evenly spaced ranks are drawn."""
+    """Draw values as a row of dots at height `level`, with a bar at `bar_at`. Many values are thinned out."""
     dots = np.sort(values)[spaced(len(values), _MOST_DOTS)]
     # Steps of the golden ratio scatter the dots evenly, and the same way each time.
     offsets = ((np.arange(len(dots)) * 0.618 + 0.5) % 1 - 0.5) * 0.5
@@ -144,7 +145,7 @@ def dot_strip(ax: Axes, level: int, values: np.ndarray, colour: str, bar_at: flo
 
 
 def row_axis(ax: Axes, names: Sequence[str]) -> None:
-    """A named row at each level from the top, for what is measured along the other axis."""
+    """Label the y axis with one name for each row, from the top, for a horizontal chart."""
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.set_yticks(range(len(names)), [shortened(name, 20) for name in names])
     ax.grid(axis="y", visible=False)
@@ -152,21 +153,21 @@ def row_axis(ax: Axes, names: Sequence[str]) -> None:
 
 
 def percent_axis(axis: Axis, label: str) -> None:
-    """Ticks that show shares as percentages."""
+    """Label an axis, and show its ticks as percentages."""
     axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
     axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
     axis.set_label_text(label)
 
 
 def score_axis(axis: Axis, label: str, measure: str) -> None:
-    """Ticks for an accuracy, or for an error in the label's unit."""
+    """Label an axis, and show its ticks as percentages or, for an error, in the label's unit."""
     percent_axis(axis, label)
     if is_error(measure):
         axis.set_major_formatter(lambda error, _: f"{error:,.6g}")
 
 
 def amount_axis(axis: Axis, label: str, spell: Any) -> None:
-    """Ticks in words such as `1.5 MB`, for an axis of any scale."""
+    """Label an axis, and spell its ticks with `spell`, such as `1.5 MB`."""
     axis.set_major_formatter(lambda value, _: spell(value))
     axis.set_minor_locator(NullLocator())
     axis.set_label_text(label)

@@ -25,6 +25,7 @@ _LABELS = words.SCORES | {
     "mae": "error on a node's own rows",
     "global_mae": "error on the network's rows",
     "bytes": "sent by all nodes",
+    "distinct_trees": "distinct models",
     "energy_j": "spent by all nodes",
 }
 
@@ -34,12 +35,23 @@ def plot_sweep(
 ) -> Figure:
     """Draw each measure's mean and 95% interval against a swept key.
 
-    `measures` are columns of `sweep.table`. `against` is the key along the horizontal axis, by default
-    the one with the most values. There is a column of panels for each measure, and a row for each of
-    the first 12 settings of the other keys. In regression, an accuracy's name stands for its error.
+    Each measure has a column of panels, with a row for each of the first 12 settings of the other keys.
 
-    Against "bytes", each protocol is a curve through the bytes that it sent at each value of `budget` or,
-    if that is not swept, of the default key.
+    Args:
+        sweep: What `sweep` returned.
+        measures: Columns of `sweep.table`.
+        against: The key on the horizontal axis, by default the one with the most values. With "bytes", each
+            protocol is a curve through its bytes at each value of `budget`, or else of the default key.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> from streamtree.sim import sweep
+        >>> scenario = {"rows": 1000, "protocols": ["exact"], "sweep": {"seeds": 1, "nodes": [2, 4]}}
+        >>> with TemporaryDirectory() as folder:
+        ...     figure = plot_sweep(sweep(scenario, folder, n_jobs=1), ["accuracy"])
     """
     measures = [measures] if isinstance(measures, str) else measures
     known = [name.removesuffix("_low") for name in sweep.table.column_names if name.endswith("_low")]
@@ -83,7 +95,7 @@ def plot_sweep(
 
 
 def _draw_panel(ax: Axes, rows: list[ProtocolSummary], measure: str, against: str) -> dict[str, Any]:
-    """One measure of each protocol against one key. Returns the legend's handles."""
+    """Draw one measure of each protocol against one key, and return the legend's handles."""
     values = list(dict.fromkeys(row[against] for row in rows))
     numeric = all(type(value) in (int, float) and np.isfinite(value) for value in values)
     places = {value: value if numeric else index for index, value in enumerate(values)}
@@ -99,7 +111,7 @@ def _draw_panel(ax: Axes, rows: list[ProtocolSummary], measure: str, against: st
             low = np.maximum(low, mean / 1000)  # a logarithmic axis would drop a bar that reaches zero
         (handles[name],) = ax.plot(x, mean, "o-" if numeric else "o", color=colour, markersize=5, lw=1.4)
         bars = ax.vlines(x, low, high, color=colour, linewidth=1.4, alpha=0.6)
-        # Each protocol steps aside, so that those with the same figures can be told apart.
+        # Shift each protocol sideways a little, so that equal values can be told apart.
         if against != "protocol":
             for artist in (handles[name], bars):
                 style.set_aside(artist, (number - (len(colours) - 1) / 2) * (5 if numeric else 9), 0)
@@ -108,7 +120,7 @@ def _draw_panel(ax: Axes, rows: list[ProtocolSummary], measure: str, against: st
 
 
 def _draw_curves(ax: Axes, rows: list[ProtocolSummary], measure: str, along: str) -> dict[str, Any]:
-    """One measure against the bytes sent. A protocol that sends none is a level line."""
+    """Draw one measure against the bytes sent, and return the legend's handles. Silence is a level line."""
     colours = style.protocol_colours(list(dict.fromkeys(row["protocol"] for row in rows)))
     handles: dict[str, Any] = {}
     for name, colour in colours.items():
@@ -133,11 +145,12 @@ def _draw_curves(ax: Axes, rows: list[ProtocolSummary], measure: str, along: str
 
 
 def _is_signed(measure: str) -> bool:
+    """Tell whether a measure can be negative."""
     return measure in ("kappa", "r2") or measure.endswith("_gap")
 
 
 def _label_panel(ax: Axes, places: dict[Any, Any], numeric: bool, measure: str, against: str) -> None:
-    """Ticks at the swept values, which `places` maps to the axis: numbers to scale, and others in turn."""
+    """Label a panel's axes. `places` maps each swept value to its position on the x axis."""
     values = list(places)
     if numeric and min(values) > 0 and max(values) >= 20 * min(values):
         ax.set_xscale("log")
@@ -156,12 +169,12 @@ def _label_panel(ax: Axes, places: dict[Any, Any], numeric: bool, measure: str, 
 
 
 def _wrapped(text: str, letters: int) -> str:
-    """Settings such as lists of faults differ only near their ends, which cutting would lose."""
+    """Wrap a setting over a few lines. Cutting it would lose its end, where lists of faults differ."""
     return textwrap.fill(text, letters, max_lines=4, placeholder="…")
 
 
 def _scale_axis(ax: Axes, measure: str, means: np.ndarray) -> None:
-    """The panels of a column share this axis."""
+    """Choose the scale and ticks of the y axis, which a column of panels shares."""
     label = ax.get_ylabel()
     positive = means[means > 0]
     if is_error(measure) or measure.endswith("_gap"):
@@ -171,7 +184,7 @@ def _scale_axis(ax: Axes, measure: str, means: np.ndarray) -> None:
         ax.set_ylim(np.clip(ax.get_ylim(), 0, 1.005).tolist())
     elif "bytes" in measure or measure.endswith("_j"):
         if len(positive) and positive.max() > 10 * positive.min():
-            # Those that send nothing have no place on this scale.
+            # A logarithmic scale has no zero, so protocols that send nothing are left out.
             ax.set_yscale("log", nonpositive="mask")
             ax.set_ylim(positive.min() / 3, positive.max() * 3)
         style.amount_axis(ax.yaxis, label, words.size if "bytes" in measure else words.joules)

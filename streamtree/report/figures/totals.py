@@ -1,4 +1,4 @@
-"""The protocols over a whole run: what accuracy costs, and how evenly the nodes get it."""
+"""Figures of whole runs: what accuracy costs in bytes, and how evenly it is spread over the nodes."""
 
 from typing import TYPE_CHECKING
 
@@ -19,8 +19,19 @@ if TYPE_CHECKING:
 def plot_cost(result: "Result", *, ax: Axes | None = None) -> Figure:
     """Draw each protocol's accuracy over the whole run against the bytes that it sent.
 
-    A filled dot is the accuracy on the network's rows, and a hollow one that on a node's own. In regression
-    they are mean absolute errors.
+    A filled dot is the accuracy on the network's rows, and a hollow dot that on a node's own rows.
+
+    Args:
+        result: What `simulate` returned.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> from streamtree.sim import simulate
+        >>> result = simulate("sea", rows=1000, nodes=4, protocols=["local", "exact"])
+        >>> figure = plot_cost(result)
     """
     rows = sorted(result.summary.to_pylist(), key=lambda row: row["bytes"])
     colours = style.protocol_colours(series.protocols_of(result))
@@ -38,7 +49,7 @@ def plot_cost(result: "Result", *, ax: Axes | None = None) -> Figure:
             ax.set_ylim(padded_scores(scores.min(), scores.max(), 0.4, aim.score))
         else:
             scores = np.nan_to_num(scores)
-            # A span of at least five points, lest noise look like a difference.
+            # The axis spans at least five points, so that noise does not look like a difference.
             pad = max(np.ptp(scores) * 0.25, 0.025)
             ax.set_ylim(max(scores.min() - pad, -0.02), min(scores.max() + pad, 1.02))
         style.score_axis(ax.yaxis, "mean absolute error" if aim.regression else "accuracy", aim.score)
@@ -57,8 +68,21 @@ def plot_cost(result: "Result", *, ax: Axes | None = None) -> Figure:
 def plot_spread(result: "Result", measure: str = "global_accuracy", *, ax: Axes | None = None) -> Figure:
     """Draw each node's accuracy over the whole run as a dot, and each protocol's median as a bar.
 
-    `measure` is "global_accuracy" or "accuracy". Of more than 200 nodes, evenly spaced ranks are drawn.
-    "global_accuracy" leaves out the nodes that missed some of the sample by being down.
+    Of more than 200 nodes, evenly spaced ranks are drawn.
+
+    Args:
+        result: What `simulate` returned.
+        measure: "accuracy", on own rows, or "global_accuracy". The latter leaves out nodes that missed part
+            of the sample by being down.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> from streamtree.sim import simulate
+        >>> result = simulate("sea", rows=1000, nodes=4, protocols=["local", "exact"])
+        >>> figure = plot_spread(result)
     """
     measure = series.score_column(result, measure)
     colours = style.protocol_colours(series.protocols_of(result))
@@ -79,7 +103,7 @@ def plot_spread(result: "Result", measure: str = "global_accuracy", *, ax: Axes 
 
 
 def _place_on_bytes_axis(ax: Axes, sizes: list[int]) -> np.ndarray:
-    """A scale of powers of ten. It has no zero, so nothing sent gets a place of its own on the left."""
+    """Make the x axis logarithmic, with an extra place for zero on the left. Return each size's position."""
     powers = np.log10([size for size in sizes if size])
     ticks = np.arange(np.floor(powers.min()), np.ceil(powers.max()) + 1) if len(powers) else np.zeros(0)
     labels = [words.size(10**tick) for tick in ticks]
@@ -97,7 +121,7 @@ def _place_on_bytes_axis(ax: Axes, sizes: list[int]) -> np.ndarray:
 
 
 def _name_points(ax: Axes, names: list[tuple[str, str]], places: np.ndarray, scores: np.ndarray) -> None:
-    """Each name goes above its points or, where a neighbour's name is, below them or further out."""
+    """Write each protocol's name above its points or, if another name is there, below them or further out."""
     labels = [words.shortened(name, 20) for name, _ in names]
     halves = np.array([words.width(label) + 1 for label in labels]) * np.ptp(ax.get_xlim()) / 104
     # Even slots lie above the points and odd ones below. Each is free from where its last name ends.

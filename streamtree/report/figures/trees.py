@@ -19,7 +19,7 @@ from streamtree.tree.leaf_terms import method_of
 from streamtree.tree.leaves import NumberLeaf
 from streamtree.tree.rules import verdict
 
-# Sizes across are in letters. These limits choose the depth, unless the caller does.
+# Widths are in letters. The first two limits set the default depth, and the next two bound `max_depth`.
 _MOST_ROWS = 32
 _MOST_LETTERS = 175
 _MOST_ROWS_ASKED = 600
@@ -33,11 +33,25 @@ _SIGNS = {Relation.AT_MOST: "≤", Relation.NOT_EQUAL: "≠"}
 
 
 def plot_tree(model: Any, index: int = 0, *, max_depth: int | None = None, ax: Axes | None = None) -> Figure:
-    """Draw a Hoeffding tree, or tree `index` of a forest, on `ax` or in a new figure.
+    """Draw a Hoeffding tree, or one tree of a forest.
 
-    Each leaf shows its commonest class, after the model that it predicts by if it has one. The
-    picture stops at `max_depth` or, by default, at the depth
-    that can still be read, and says how much it leaves out.
+    A leaf shows its commonest class or its number, and names its own model if it predicts with one.
+    Thresholds are rounded; the tree's rules give them in full. A note says how many leaves are left out.
+
+    Args:
+        model: A fitted tree or forest.
+        index: Which of a forest's trees to draw, from 0.
+        max_depth: The depth at which the picture stops. By default it is the greatest that stays readable.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The figure.
+
+    Example:
+        >>> from streamtree import HoeffdingTreeClassifier
+        >>> tree = HoeffdingTreeClassifier()
+        >>> tree.learn_one({"level": 3.5}, "wet")
+        >>> figure = plot_tree(tree)
     """
     tree = tree_to_show(model, index)
     leaves = _leaves_below(tree)
@@ -68,14 +82,14 @@ def plot_tree(model: Any, index: int = 0, *, max_depth: int | None = None, ax: A
 
 
 def tree_to_show(model: Any, index: int = 0) -> FrozenTree:
-    """One of a model's trees, with column 0 called x0: in `0 <= 4.5` its number would pass for a value."""
+    """Return one of a model's trees, with column 0 renamed x0, since `0 <= 4.5` would read as two values."""
     tree = freeze(model).tree(index)
     names = tuple(f"x{name}" if isinstance(name, int) else name for name in tree.schema.features)
     return replace(tree, schema=replace(tree.schema, features=names))
 
 
 def _rows(tree: FrozenTree, depth: int) -> dict[int, float]:
-    """Each node's place down the picture: a row for each tip, and a split midway between its children."""
+    """Return each node's vertical position: a row for each tip, and a split midway between its children."""
     rows = {tip.node: float(row) for row, tip in enumerate(_tips(tree, depth))}
     for node, _, _ in reversed(list(tree.walk(depth))):
         if node not in rows:
@@ -85,7 +99,7 @@ def _rows(tree: FrozenTree, depth: int) -> dict[int, float]:
 
 
 def _draw_tip(ax: Axes, tree: FrozenTree, node: int, x: float, row: float, n_leaves: int) -> None:
-    """A leaf in the colour of its commonest class, or an arrow for a subtree that is cut off."""
+    """Draw a leaf in the colour of its commonest class, or an arrow for a subtree that is cut off."""
     if not tree.is_leaf(node):
         ax.plot(x, row, ">", color=style.MUTED, markersize=7)
         ax.text(x + 1.5, row, f"{n_leaves:,} leaves", fontsize=9, va="center", color=style.MUTED)
@@ -108,7 +122,7 @@ def _draw_tip(ax: Axes, tree: FrozenTree, node: int, x: float, row: float, n_lea
 
 
 def _label(condition: Condition) -> str:
-    """The feature's name and its test are shortened apart, so that a long name leaves room for the test."""
+    """Spell a condition briefly. The name and the test are shortened separately, so that both show."""
     operand = condition.operand if condition.threshold is None else _short_number(condition.threshold)
     test = f"{_SIGNS.get(condition.relation, condition.relation)} {operand}".rstrip()
     name = words.shortened(condition.feature, max(_CONDITION_LETTERS - words.width(test), 16))
@@ -117,12 +131,12 @@ def _label(condition: Condition) -> str:
 
 
 def _short_number(value: float) -> str:
-    """Four significant digits or, from 10 up, two decimals: 1013.25 is not 1013."""
+    """Round a threshold to four significant digits or, from 10 up, to two decimals."""
     return f"{value:.4g}" if abs(value) < 10 else f"{round(value, 2):.15g}"
 
 
 def _notes(tree: FrozenTree, depth: int, leaves: Counter[int]) -> list[str]:
-    """The lines under the picture."""
+    """Return the lines of the key under the picture."""
     total = leaves[ROOT]
     shown = [tree.leaf(tip.node) for tip in _tips(tree, depth) if tree.is_leaf(tip.node)]
     notes = []
@@ -145,12 +159,12 @@ def _notes(tree: FrozenTree, depth: int, leaves: Counter[int]) -> list[str]:
 
 
 def _tips(tree: FrozenTree, depth: int) -> list[Visit]:
-    """Where the picture ends, from top to bottom: at leaves, and at the splits that `depth` cuts off."""
+    """Return the nodes at which the picture ends, from the top: leaves, and splits that `depth` cuts off."""
     return [visit for visit in tree.walk(depth) if tree.is_leaf(visit.node) or visit.depth == depth]
 
 
 def _column_widths(tree: FrozenTree, depth: int) -> list[int]:
-    """The letters that each level's conditions need. The root has no condition."""
+    """Return the width, in letters, that each level's conditions need. The root has no condition."""
     widths: dict[int, int] = defaultdict(int, {0: 0})
     for node, parent, level in tree.walk(depth):
         if level:
@@ -159,6 +173,7 @@ def _column_widths(tree: FrozenTree, depth: int) -> list[int]:
 
 
 def _leaves_below(tree: FrozenTree) -> Counter[int]:
+    """Count the leaves in each node's subtree."""
     leaves: Counter[int] = Counter()
     for node, parent, _ in reversed(list(tree.walk())):
         leaves[node] += tree.is_leaf(node)
@@ -167,6 +182,8 @@ def _leaves_below(tree: FrozenTree) -> Counter[int]:
 
 
 def _readable_depth(tree: FrozenTree) -> int:
+    """Return the greatest depth at which the picture still fits a page."""
+
     def fits(depth: int) -> bool:
         letters = sum(_column_widths(tree, depth)) + _VERDICT_LETTERS
         return len(_tips(tree, depth)) <= _MOST_ROWS and letters <= _MOST_LETTERS
@@ -175,6 +192,7 @@ def _readable_depth(tree: FrozenTree) -> int:
 
 
 def _checked_depth(tree: FrozenTree, depth: int) -> int:
+    """Return the depth that the caller asked for, or refuse it if the picture would be too large."""
     if not isinstance(depth, Integral) or depth < 0:
         raise InputError(f"max_depth must be a whole number from 0, not {depth!r}")
     if len(_tips(tree, depth)) > _MOST_ROWS_ASKED or len(_column_widths(tree, depth)) > _MOST_DEPTH_ASKED + 1:

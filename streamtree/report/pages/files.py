@@ -1,4 +1,4 @@
-"""A page as a file."""
+"""Writing a simulation's or a sweep's page to a file."""
 
 import os
 from pathlib import Path
@@ -11,10 +11,18 @@ from streamtree.sim import Result, Sweep
 
 
 def write_report(result: Result | Sweep, path: str | os.PathLike[str]) -> None:
-    """Write the page of a simulation or a sweep to `path`, as the commands do.
+    """Write the page of a simulation or a sweep, as the commands do: one HTML file that needs no network.
 
-    The page is one HTML file that needs no network. Its folder must exist. A file that is there already
-    is replaced whole, or not at all.
+    Args:
+        result: What `simulate` or `sweep` returned.
+        path: The file to write. Its folder must exist. An existing file is replaced whole, or not at all.
+
+    Example:
+        >>> from streamtree.sim import simulate
+        >>> result = simulate("sea", rows=1000, nodes=4, protocols=["local", "exact"])
+        >>> from tempfile import TemporaryDirectory
+        >>> with TemporaryDirectory() as folder:
+        ...     write_report(result, f"{folder}/report.html")
     """
     path = Path(path)
     if not isinstance(result, Result | Sweep):

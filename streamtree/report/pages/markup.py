@@ -1,4 +1,4 @@
-"""From templates and figures to HTML that needs no network."""
+"""Filling the HTML templates, and embedding figures in them as SVG."""
 
 import io
 import re
@@ -28,7 +28,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def svg(plot: Callable[..., Figure], *arguments: Any, **keywords: Any) -> Markup:
-    """Draw a figure as an element of a page, whatever the user's matplotlib settings."""
+    """Call `plot`, and return its figure as inline SVG, whatever the user's matplotlib settings."""
     text = io.StringIO()
     with matplotlib.style.context(["default", _SVG_STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -44,6 +44,7 @@ def svg(plot: Callable[..., Figure], *arguments: Any, **keywords: Any) -> Markup
 
 @cache
 def _templates() -> jinja2.Environment:
+    """Return the Jinja environment, with the functions that spell numbers and names as filters."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("streamtree.report.pages"),
         autoescape=True,

@@ -1,4 +1,4 @@
-"""The pages of `evaluate`, `forest` and `text`, and a tree's part of any page."""
+"""The pages of `evaluate`, `forest` and `text`, and the section that shows a tree on any page."""
 
 import json
 from collections import Counter
@@ -13,6 +13,7 @@ from streamtree.report.figures.trees import plot_tree, tree_to_show
 from streamtree.report.pages.markup import render, svg
 from streamtree.report.words import against_baselines, predicting, source_name
 from streamtree.sim.topology.names import natural_key
+from streamtree.tree.frozen import freeze
 from streamtree.tree.leaf_terms import method_of
 from streamtree.tree.rules import to_rules
 
@@ -37,7 +38,7 @@ def evaluation_page(
     confusion: np.ndarray | None = None,
     classes: Sequence[Any] = (),
 ) -> str:
-    """The HTML of `evaluate`: scores over the stream, any confusion matrix of `classes`, and the tree."""
+    """Return the HTML of `evaluate`: scores over the stream, the confusion matrix if any, and the tree."""
     order = sorted(range(len(classes)), key=lambda place: natural_key(str(classes[place])))
     [last] = table[-1:].to_pylist()
     measure = "mae" if "mae" in last else "accuracy"
@@ -65,7 +66,7 @@ def evaluation_page(
 def classifier_page(
     source: Sequence[str], model: Any, found: dict[str, Any], scored_on: str, label: Any = None
 ) -> str:
-    """The HTML of `forest` and `text`. `found` is the object that the command prints with --json."""
+    """Return the HTML of `forest` and `text`. `found` is the object that the command prints with --json."""
     labels = [row["label"] for row in found["classes"]]
     commonest = max(row["rows"] for row in found["classes"]) / found["scored_rows"]
     return render(
@@ -86,7 +87,7 @@ def classifier_page(
 
 
 def _commonest_mistakes(confusion: Any, labels: Sequence[Any]) -> list[tuple[Any, Any, int]]:
-    """The largest cells off the diagonal, each as its true class, predicted class and count."""
+    """Return the largest cells off the diagonal, each as its true class, predicted class and count."""
     wrong = np.array(confusion)
     np.fill_diagonal(wrong, 0)
     cells = sorted(np.argwhere(wrong).tolist(), key=lambda cell: -wrong[tuple(cell)])[:_MOST_MISTAKES]
@@ -94,7 +95,7 @@ def _commonest_mistakes(confusion: Any, labels: Sequence[Any]) -> list[tuple[Any
 
 
 def tree_section(model: Any) -> dict[str, Any]:
-    """The picture, how many leaves predict by each kind of model, and as many rules as a page can bear."""
+    """Return what the template needs for a model's first tree: its picture, rules and kinds of leaf."""
     tree = tree_to_show(model)
     methods = Counter(method_of(tree.leaf(visit.node)) for visit in tree.walk() if tree.is_leaf(visit.node))
     listings = {"The tree as rules": to_rules(tree, _DEEPEST_RULE)}
@@ -104,6 +105,7 @@ def tree_section(model: Any) -> dict[str, Any]:
         "picture": svg(plot_tree, model),
         "regression": tree.schema.regression,
         "leaves": methods.total(),
+        "n_trees": freeze(model).n_trees,
         "methods": methods.most_common(),
         "listings": {title: text.split("\n") for title, text in listings.items()},
         "most_lines": _MOST_RULES,

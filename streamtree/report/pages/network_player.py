@@ -1,6 +1,8 @@
-"""The page's animated map: its geometry for the template, and its frames for templates/network.js.
+"""The data for the page's animated map: its geometry for the template, and its frames for `network.js`.
 
-A frame here is one picture of the animation, and has nothing to do with the radio's frames.
+A frame here is one picture of the animation, and has nothing to do with the radio's frames. To keep the page
+small, each measure has a list of the distinct values that it displays, with their colours. A node's *level*
+in a frame is an index into that list.
 """
 
 import base64
@@ -19,7 +21,7 @@ from streamtree.sim.topology.names import natural_key
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
-# A node's state in a frame is two bytes: a place in its measure's list of values, or one of these two.
+# Two special levels: for a node with no value yet, and for one that is down.
 _UNKNOWN = 0xFFFE
 _DOWN = 0xFFFF
 _RAMP_STEPS = 60
@@ -31,7 +33,7 @@ _CUTS = {"link": 1, "partition": 1, "heal": -1}
 
 
 def network_map(layout: MapLayout) -> dict[str, Any]:
-    """Where the template draws each node and link."""
+    """Return where the template draws each node, link and name."""
     segments = layout.places[layout.links].reshape(-1, 4).tolist()
     return layout._asdict() | {
         "width": WIDTH,
@@ -45,7 +47,7 @@ def network_map(layout: MapLayout) -> dict[str, Any]:
 
 
 def network_frames(result: "Result", layout: MapLayout) -> dict[str, Any]:
-    """What the script needs to colour the map's nodes in any frame."""
+    """Return what the script needs to colour the map's nodes in any frame."""
     drawn = layout.drawn
     n_frames = int(np.clip(_MOST_NODE_STATES // len(drawn), 5, _MOST_FRAMES))
     periods = series.spaced(series.count_periods(result), n_frames)
@@ -67,11 +69,12 @@ def network_frames(result: "Result", layout: MapLayout) -> dict[str, Any]:
 
 
 def _of_nodes(shading: Shading, nodes: np.ndarray) -> Shading:
+    """Return a shading with only the values of these nodes."""
     return shading._replace(values={name: values[:, nodes] for name, values in shading.values.items()})
 
 
 def _ends_of_cut_links(result: "Result", periods: np.ndarray, drawn: np.ndarray) -> list[list[int]]:
-    """For each frame, the drawn nodes that have a failed link. Links fail alike under all protocols."""
+    """List, for each frame, the drawn nodes that have a failed link. This is the same for all protocols."""
     index_of = {name: index for index, name in enumerate(result.positions["node"].to_pylist())}
     cuts = np.zeros((len(periods), len(index_of)), int)
     first = series.protocols_of(result)[0]
@@ -90,7 +93,7 @@ def _protocol_frames(
     shadings: list[Shading],
     steps: list[np.ndarray],
 ) -> dict[str, Any]:
-    """One protocol's node states for each measure, the figures beside the map, and the slider's marks."""
+    """Return one protocol's levels for each measure, the figures beside the map, and the slider's marks."""
     alive = series.by_node(result, name, "alive")[periods]
     trees = series.distinct_trees(result, name)
     leaves, sent = (series.by_protocol(result.periods, name, key) for key in ("leaves", "bytes"))
@@ -99,8 +102,8 @@ def _protocol_frames(
     return {
         "name": words.shortened(name, 30),
         "levels": [
-            _levels(firsts, shading.values[name], alive[:, drawn])
-            for shading, firsts in zip(shadings, steps, strict=True)
+            _levels(values, shading.values[name], alive[:, drawn])
+            for shading, values in zip(shadings, steps, strict=True)
         ],
         "facts": [[*map(number, counts), words.size(total)] for *counts, total in facts],
         "marks": [marks[index] for index in series.spaced(len(marks), _MOST_FRAMES)],
@@ -108,21 +111,21 @@ def _protocol_frames(
 
 
 def _distinct_values(shading: Shading) -> np.ndarray:
-    """In order, the least of each run of values that are spelled alike. So the map reads as the tables do."""
+    """Return the sorted values, keeping only the smallest of those that are spelled alike."""
     values = np.unique(list(shading.values.values()))
     runs = groupby(values[~np.isnan(values)].tolist(), shading.spell)
     return np.array([next(run) for _, run in runs])
 
 
-def _levels(firsts: np.ndarray, values: np.ndarray, alive: np.ndarray) -> str:
-    """Frames by nodes, in base64."""
-    places = np.searchsorted(firsts, values, side="right") - 1
+def _levels(steps: np.ndarray, values: np.ndarray, alive: np.ndarray) -> str:
+    """Encode each node's level in each frame, as 16 bits in base64. `steps` are the distinct values."""
+    places = np.searchsorted(steps, values, side="right") - 1
     levels = np.where(alive, np.where(np.isnan(values), _UNKNOWN, places), _DOWN)
     return base64.b64encode(levels.astype("<u2").tobytes()).decode()
 
 
 def _scale(shading: Shading, steps: np.ndarray) -> dict[str, Any]:
-    """A measure's key: the colour and the label of each level, and the ramp with its ticks."""
+    """Return a measure's key: the colour and text of each level, and the colour ramp with its ticks."""
     norm = shading.norm
     # Each tick stands under the middle of an equal part of the ramp.
     places = np.asarray(norm(shading.ticks))

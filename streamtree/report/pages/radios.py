@@ -15,7 +15,7 @@ _MOST_NODES = 200
 
 
 def radio_section(result: "Result") -> dict[str, Any] | None:
-    """What `radios.html` shows, or None on the ideal link. A figure with nothing to draw is None."""
+    """Return what `radios.html` shows, or None on the ideal link. A figure with nothing to draw is None."""
     if not radios.is_real(result):
         return None
     protocols = series.protocols_of(result)
@@ -39,7 +39,7 @@ def radio_section(result: "Result") -> dict[str, Any] | None:
 
 
 def _shortest_lifetimes(result: "Result") -> dict[str, list[float | None]]:
-    """Each node's days under each protocol, for the nodes that run out first."""
+    """Return each node's lifetime under each protocol, for the nodes that run out first."""
     names = result.positions["node"].to_pylist()
     protocols = series.protocols_of(result)
     days = np.column_stack([series.by_protocol(result.nodes, name, "lifetime_days") for name in protocols])

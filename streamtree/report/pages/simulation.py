@@ -23,6 +23,7 @@ from streamtree.report.recommendation import compare, none_copes, recommend, tro
 from streamtree.report.words import predicting, source_name
 from streamtree.sim.scenario import FROM_PYTHON
 from streamtree.sim.topology.names import natural_key
+from streamtree.tree.frozen import Freezable
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
@@ -32,26 +33,27 @@ _MOST_CLASSES = 30
 _MEANINGS = {
     "local": "each node learns from its own rows, and sends nothing",
     "central": "rows travel to one node, which learns the model and sends it back",
-    "central-packed": "as central, with the rows compressed",
-    "consensus": "neighbours average their leaves' counts, and all grow the tree from the averages",
-    "consensus-printed": "consensus as its paper prints it",
-    "exact": "leaves' counts are summed up a spanning tree, whose root decides the splits",
-    "sampled": "as central, on a falling share of the rows, packed and weighted",
+    "central-packed": "like central, with the rows compressed",
+    "consensus": "neighbours average their statistics, and all update the model from the averages",
+    "consensus-printed": "consensus exactly as its paper describes it",
+    "exact": "statistics are summed up a spanning tree, whose root updates the model",
+    "sampled": "like central, but only a shrinking sample of the rows is sent, compressed and weighted",
     "gossip": "neighbours average linear models, and no tree is grown",
 }
 
 
 def simulation_page(result: "Result") -> str:
-    """The HTML that recommends a protocol, and shows the comparison, the network and the tree."""
+    """Return the HTML that recommends a protocol, and shows the comparison, the network and the trees."""
     advice = recommend(result)
     comparison = compare(result)
     facts = result.to_dict()
     settings = tomllib.loads(result.scenario)
     source = settings["source"]
     topology = settings["topology"]
-    # Real stations in a generated layout would pass for a map.
+    # A generated layout of real stations could be mistaken for their true places, so the caption says so.
     made_up = "node" in settings and topology != FROM_PYTHON and not Path(topology).is_absolute()
     layout = lay_out(result)
+    trees = _trees(result, advice.protocol)
     plots = (curves.plot_traffic, curves.plot_disagreement, totals.plot_cost, totals.plot_spread)
     figures = {plot.__name__.removeprefix("plot_"): svg(plot, result) for plot in plots}
     figures |= {name: svg(curves.plot_accuracy, result, name) for name in ("global_accuracy", "accuracy")}
@@ -85,17 +87,24 @@ def simulation_page(result: "Result") -> str:
         radios=radio_section(result),
         events=events_of(result),
         most_events=_MOST_EVENTS,
-        trees=_trees(result, advice.protocol),
+        trees=trees,
+        # A result of the first format stored no trees, but its tables count their leaves.
+        has_leaves=bool(trees) or any(row["leaves"] > 1 for row in comparison.rows),
     )
 
 
 def _trees(result: "Result", chosen: str) -> dict[str, dict[str, Any]]:
     """Return the section on each protocol's commonest tree, with the chosen protocol's first.
 
-    That section starts open. If its tree has no split, so does the section of the largest tree.
+    A model that is not made of trees has none. The first section starts open. If its tree has no split, so does
+    the section of the largest tree.
     """
     names = sorted(series.protocols_of(result), key=lambda name: name != chosen)
-    held = {name: tree for name in names if (tree := result._commonest_tree(name))}
+    held = {
+        name: tree
+        for name in names
+        if (tree := result._commonest_tree(name)) and isinstance(tree.model, Freezable)
+    }
     sections = {name: tree_section(tree.model) | tree._asdict() for name, tree in held.items()}
     opened = {chosen}
     if sections and (chosen not in sections or sections[chosen]["leaves"] == 1):
@@ -104,7 +113,7 @@ def _trees(result: "Result", chosen: str) -> dict[str, dict[str, Any]]:
 
 
 def _confusion(result: "Result", protocol: str) -> str | None:
-    """The picture of a protocol's confusion matrix, or None if the result has none."""
+    """Draw a protocol's confusion matrix, or return None if the result has none."""
     is_ours = pc.field("protocol") == protocol
     labels = sorted(result.classes.filter(is_ours)["label"].to_pylist(), key=natural_key)
     place = {label: index for index, label in enumerate(labels)}

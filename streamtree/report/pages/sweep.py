@@ -27,7 +27,7 @@ _MOST_FAILURES = 50
 
 
 def sweep_page(sweep: "Sweep") -> str:
-    """The HTML that says which protocol to use in which setting, and lists the runs that failed."""
+    """Return the HTML that says which protocol to use in which setting, and lists the runs that failed."""
     settings = settings_of(sweep)
     scenario = tomllib.loads(sweep.scenario)
     source = scenario.get("source", Scenario().source)

@@ -1,4 +1,9 @@
-"""Which protocol to use, by one stated rule. `report.recommendation` puts the choice into words."""
+"""The rule that chooses a protocol from the rows of a summary. `report.recommendation` puts it into words.
+
+The rule narrows the protocols down in steps, which `Aim.rule` lists: those that overload the radio or a
+battery go first, then those that predict clearly worse, then those whose nodes disagree. The cheapest of the
+rest wins. A step that every remaining protocol fails drops none.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -14,11 +19,11 @@ from streamtree.sim.results.blocks import noise_between
 MARGIN = 0.01
 F1_MARGIN = 0.03
 ERROR_MARGIN = 0.02  # as a share of the smaller error
-_MOST_BEHIND = 0.1
+_MOST_BEHIND = 0.1  # the share of periods in which a radio may still be sending as the period ends
 
 # A protocol's row of a summary, with the run's number of `periods`. Older results lack some columns.
 ProtocolSummary = Mapping[str, Any]
-# A step of the rule: why it drops a protocol, given those that are left, or None if it does not.
+# A step of the rule. It takes a protocol and all that are left, and returns why it drops that one, or None.
 Objection = Callable[[ProtocolSummary, Sequence[ProtocolSummary]], str | None]
 # Half the width of the 95% interval around the gap between two protocols in one column, if it is known.
 Noise = Callable[[ProtocolSummary, ProtocolSummary, str], float | None]
@@ -40,7 +45,7 @@ def noise_in_sweep(row: ProtocolSummary, rival: ProtocolSummary, column: str) ->
 
 
 class Aim(NamedTuple):
-    """The rows on which a network should do well, and the summary's columns that score them."""
+    """Which rows a network should predict well, and the columns of the summary that score those rows."""
 
     rows: str
     score: str  # an accuracy, or in regression a mean absolute error
@@ -52,12 +57,12 @@ class Aim(NamedTuple):
 
     @property
     def own(self) -> "Aim":
-        """The aim of a node's own rows, for the same kind of label."""
+        """The aim of predicting a node's own rows, for the same task."""
         return OWN_ERROR if self.regression else OWN
 
     @property
     def overall(self) -> "Aim":
-        """That of the network's rows."""
+        """The aim of predicting the whole network's rows, for the same task."""
         return GLOBAL_ERROR if self.regression else GLOBAL
 
     @property
@@ -70,12 +75,12 @@ class Aim(NamedTuple):
 
     @property
     def margin(self) -> str:
-        """The gap that `beats` asks for, in words."""
+        """The least gap that matters, in words."""
         return f"{ERROR_MARGIN:.0%}" if self.regression else "1 point"
 
     @property
     def baselines(self) -> dict[str, str]:
-        """Each baseline's name, and what it has a node guess."""
+        """Each baseline's name, with what a node guesses under it."""
         typical = {"mean": "mean label"} if self.regression else {"majority": "commonest class"}
         return typical | {"repeat": "last label"}
 
@@ -96,7 +101,7 @@ class Aim(NamedTuple):
         )
 
     def merit_of(self, row: ProtocolSummary) -> float:
-        """The higher the better, whichever way the score runs."""
+        """Return a protocol's score, negated if it is an error, so that higher is always better."""
         if self.regression:
             return -math.inf if row[self.score] is None else -row[self.score]
         return row[self.score] or 0.0
@@ -115,6 +120,7 @@ class Aim(NamedTuple):
         return lead > max(margin + luck / 2, luck)
 
     def macro_f1_of(self, row: ProtocolSummary) -> float:
+        """Return a protocol's macro F1, or 0 if it has none."""
         return (self.macro_f1 and row.get(self.macro_f1)) or 0.0
 
 
@@ -125,12 +131,12 @@ GLOBAL_ERROR = Aim(GLOBAL.rows, "global_mae")
 
 
 def is_error(column: str) -> bool:
-    """Whether a column of a summary is in the label's unit, and the lower the better."""
+    """Tell whether a summary's column is an error, which is in the label's unit and better when lower."""
     return column.removesuffix("_gap").endswith(("mae", "rmse"))
 
 
 def find_aim(name: str, rows: Sequence[ProtocolSummary]) -> Aim:
-    """The aim of that name for these rows' kind of label, or "own" if no protocol has a score under it."""
+    """Return the aim called `name` for these rows' task. If no protocol has a score for it, return "own"."""
     regression = any("mae" in row for row in rows) and all(row.get("accuracy") is None for row in rows)
     own = OWN_ERROR if regression else OWN
     aims = {"own": own, "global": own.overall}
@@ -143,10 +149,7 @@ def find_aim(name: str, rows: Sequence[ProtocolSummary]) -> Aim:
 def choose(
     rows: Sequence[ProtocolSummary], aim: Aim, noise: Noise = noise_in_sweep
 ) -> tuple[ProtocolSummary, dict[str, str]]:
-    """The row that the aim's rule picks, and why it drops the protocols that do not reach its last step.
-
-    A step that all fail drops none.
-    """
+    """Return the chosen row, and the reason for each protocol that was dropped before bytes were compared."""
     reasons: dict[str, str] = {}
     steps: list[Objection] = [
         overloaded,
@@ -158,12 +161,13 @@ def choose(
         if len(objections) < len(rows):
             reasons |= objections
             rows = [row for row in rows if row["protocol"] not in objections]
-    # Where none sends a byte, as with one node, the plainest is the honest answer.
+    # If no protocol sends anything, as with a single node, prefer the simplest.
     chosen = min(rows, key=lambda row: (row["bytes"], row["protocol"] != "local", -aim.merit_of(row)))
     return chosen, reasons
 
 
 def overloaded(row: ProtocolSummary, rivals: Sequence[ProtocolSummary] = ()) -> str | None:
+    """Say how a protocol overloads a battery or the radio, or return None if it does not."""
     if row["first_battery_empty_s"] is not None:
         return "empties a battery"
     if row["periods_behind"] > _MOST_BEHIND * row["periods"]:
@@ -174,6 +178,7 @@ def overloaded(row: ProtocolSummary, rivals: Sequence[ProtocolSummary] = ()) -> 
 def _misses_classes(
     aim: Aim, noise: Noise, row: ProtocolSummary, rivals: Sequence[ProtocolSummary]
 ) -> str | None:
+    """Object to a protocol whose macro F1 is too far below the best."""
     best = max(rivals, key=aim.macro_f1_of)
     if round(aim.macro_f1_of(best) - aim.macro_f1_of(row), 9) <= F1_MARGIN:
         return None
@@ -186,6 +191,7 @@ def _misses_classes(
 def _less_accurate(
     aim: Aim, noise: Noise, row: ProtocolSummary, rivals: Sequence[ProtocolSummary]
 ) -> str | None:
+    """Object to a protocol that the best one clearly beats."""
     if row[aim.score] is None:
         return f"has no score on {aim.rows}"
     best = max(rivals, key=aim.merit_of)
@@ -200,6 +206,7 @@ def _less_accurate(
 
 
 def _disagrees(row: ProtocolSummary, rivals: Sequence[ProtocolSummary]) -> str | None:
+    """Object to a protocol that uses the radio, but ends with more distinct models than another that does."""
     if not row["bytes"]:
         return None
     if row["distinct_trees"] > min(rival["distinct_trees"] for rival in rivals if rival["bytes"]):
