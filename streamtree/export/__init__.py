@@ -1,5 +1,6 @@
-"""A model as one C99 header. docs/reference/export.md says what the header offers.
+"""Export of a tree or forest as one C99 header. docs/reference/export.md says what the header offers.
 
-`leaves` and `tables` pack a frozen model into flat arrays, `literals` spells values in C, and `header`
-fills them into the `templates`, whose functions read those arrays.
+The header holds the model as constant arrays, and a few fixed functions that interpret them. `leaves` and
+`tables` pack a frozen model into those arrays, `literals` spells values in C, and `header` fills both into
+the `templates`.
 """

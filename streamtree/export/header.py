@@ -39,7 +39,7 @@ class Header(NamedTuple):
 
 
 class Input(NamedTuple):
-    """One place in the array that `predict` takes."""
+    """One element of the array of features that the C function `predict` takes."""
 
     name: Hashable
     categories: tuple[Hashable, ...] | None
@@ -48,7 +48,7 @@ class Input(NamedTuple):
 
 
 def c_header(model: Any, name: str) -> Header:
-    """The header for a tree or forest, whose C names all begin with `name`. Others are an `InputError`."""
+    """Return the header for a tree or forest, with C names that begin with `name`. Refuse other models."""
     check_name(name)
     frozen = _exportable(model)
     schema = frozen.schema
@@ -85,6 +85,7 @@ def check_name(name: str) -> None:
 
 
 def _exportable(model: Any) -> FrozenModel:
+    """Return the frozen form of a model, or refuse a model that cannot be exported."""
     frozen = model._freeze() if isinstance(model, Freezable) else None
     if frozen is None or frozen.kind not in (ModelKind.TREE, ModelKind.FOREST):
         raise InputError(
@@ -99,6 +100,7 @@ def _exportable(model: Any) -> FrozenModel:
 
 
 def _inputs(schema: Schema, steps: LogSteps | None, read: set[int]) -> list[Input]:
+    """Describe the header's inputs. `read` holds the features that the model uses."""
     lags = {}
     if steps is not None:
         forecast = steps.forecast
@@ -116,6 +118,7 @@ def _inputs(schema: Schema, steps: LogSteps | None, read: set[int]) -> list[Inpu
 
 @cache
 def _template() -> jinja2.Template:
+    """Return the header's Jinja template, with the filters and constants that it uses."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("streamtree.export"),
         undefined=jinja2.StrictUndefined,

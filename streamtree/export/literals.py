@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Without the quote and backslash of a string, the `?` of a trigraph, and the `*` of a comment.
+# The bytes that need no escape. A quote or backslash acts in a string, `?` in a trigraph, `*` in a comment.
 _PLAIN_BYTES = frozenset(f"{string.ascii_letters}{string.digits} {string.punctuation}".encode()) - set(
     b'"\\?*'
 )
@@ -17,7 +17,7 @@ _LINE_LENGTH = 110
 
 
 def text_literal(value: object) -> str:
-    r"""A value's text as a UTF-8 string literal, which is also safe within a comment.
+    r"""Return a value's text as a UTF-8 string literal, which is also safe within a comment.
 
     >>> print(text_literal("°C */"))
     "\302\260C \052/"
@@ -28,7 +28,7 @@ def text_literal(value: object) -> str:
 
 
 def float_literal(value: float) -> str:
-    """The shortest literal for the nearest float32.
+    """Return the shortest literal for the nearest float32.
 
     >>> float_literal(4.35), float_literal(-math.inf)
     ('4.35f', '-INFINITY')
@@ -56,12 +56,13 @@ class Array(NamedTuple):
 
     @classmethod
     def of_unsigned(cls, values: Sequence[int]) -> "Array":
-        """An array of the narrowest type that holds the values."""
+        """Return an array of the narrowest type that holds the values."""
         width = np.min_scalar_type(max(values)).itemsize
         return cls(_UNSIGNED_TYPES[width], _lines(map(str, values)), width * len(values))
 
 
 def _lines(items: Iterable[str]) -> str:
+    """Join an array's items into indented lines that fit the line length."""
     lines = []
     line = ""
     for item in items:

@@ -29,19 +29,20 @@ class Rule(IntEnum):
 
     MISSING_LEFT = 1
     CATEGORICAL = 2
-    # No test: the left child is the node itself, the right its alternative, and the threshold ranks its lead.
+    # Not a test. The left child is the node itself, the right child is its alternative subtree, and the
+    # threshold is the rank of that alternative's lead.
     ALTERNATIVE = 4
 
 
 class Pool(Generic[Value]):
-    """Runs of values, end to end. A run that is added again is stored once."""
+    """Runs of values, stored end to end. A run that is added twice is stored once."""
 
     def __init__(self) -> None:
         self.values: list[Value] = []
         self._starts: dict[tuple[Value, ...], int] = {}
 
     def add(self, run: Sequence[Value]) -> int:
-        """Where the run starts."""
+        """Store a run unless it is there already, and return where it starts."""
         key = tuple(run)
         if key not in self._starts:
             self._starts[key] = len(self.values)
@@ -59,14 +60,14 @@ class LeafStarts(NamedTuple):
 
 @dataclass(slots=True)
 class Link:
-    """A place for a node: a tree's root or a split's child. It is filled in when that node is packed."""
+    """A reference to a tree's root or a split's child. It is filled in when that node is packed."""
 
     is_leaf: bool = False
     index: int = 0  # among the leaves, or among the splits
 
 
 class Split(NamedTuple):
-    """A row of the arrays of splits."""
+    """One split: an entry in each of the header's `split_` arrays."""
 
     feature: int
     rule: int
@@ -84,7 +85,7 @@ class Tables:
         self.has_alternatives = False
         self.terms: set[Term] = set()
         self.has_log_odds = False
-        self.features: set[int] = set()  # those that are read
+        self.features: set[int] = set()  # the features that some split or leaf uses
         self.needs_double = False  # whether some feature varies too little for its size to fit a float32
         self._shapes: Pool[int] = Pool()
         self._numbers: Pool[float] = Pool()
@@ -106,7 +107,7 @@ class Tables:
         self.needs_double |= trees[0].dtype is np.float64 and self._thresholds_are_too_fine()
 
     def arrays(self) -> dict[str, Array]:
-        """The arrays that the model needs, by their names in the header."""
+        """Return the arrays that the model needs, by their names in the header."""
         numbers = np.array(self._numbers.values)
         if not (np.abs(numbers) <= _LARGEST_FLOAT).all():
             raise InputError("the model holds numbers that are too large for a C float; rescale its inputs")
@@ -149,9 +150,11 @@ class Tables:
         return False
 
     def _number(self, link: Link) -> int:
+        """Return a node's number in the header, where leaves follow all the splits."""
         return len(self.splits) + link.index if link.is_leaf else link.index
 
     def _add_tree(self, tree: FrozenTree) -> Link:
+        """Pack a tree breadth first, and return the link to its root."""
         streaks = sorted({alternative.streak for alternative in tree.alternatives.values()})
         unmet = dict(tree.alternatives)
         self.has_alternatives |= bool(unmet)
@@ -178,6 +181,7 @@ class Tables:
         return root
 
     def _test_at(self, tree: FrozenTree, node: int) -> Split:
+        """Pack the test at a split. Its children are linked later."""
         split = tree.split(node)
         self.features.add(split.feature)
         rule = Rule.MISSING_LEFT.value if split.missing_left else 0
@@ -189,7 +193,7 @@ class Tables:
         return Split(split.feature, rule, threshold, Link(), Link())
 
     def _add_set(self, codes: tuple[int, ...]) -> int:
-        """Store a set as its number of bytes, and then that many bytes of bits."""
+        """Store a set of categories as its length in bytes and then its bits. Return where it starts."""
         bits = sum(1 << code for code in codes)
         n_bytes = (bits.bit_length() + 7) // 8
         start = self._sets.add([n_bytes, *bits.to_bytes(n_bytes, "little")])
@@ -198,6 +202,7 @@ class Tables:
         return start
 
     def _add_leaf(self, tree: FrozenTree, node: int) -> int:
+        """Pack a leaf, and return its index. A leaf that equals an earlier one gets that one's index."""
         leaf = pack_leaf(tree.leaf(node))
         self.terms |= leaf.terms
         self.features |= leaf.features

@@ -96,8 +96,8 @@ def simulation_page(result: "Result") -> str:
 def _trees(result: "Result", chosen: str) -> dict[str, dict[str, Any]]:
     """Return the section on each protocol's commonest tree, with the chosen protocol's first.
 
-    A model that is not made of trees has none. The first section starts open. If its tree has no split, so does
-    the section of the largest tree.
+    A model that is not made of trees has none. The first section starts open. If its tree has no split,
+    so does the section of the largest tree.
     """
     names = sorted(series.protocols_of(result), key=lambda name: name != chosen)
     held = {
