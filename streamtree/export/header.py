@@ -66,6 +66,7 @@ def c_header(model: Any, name: str) -> Header:
         classes=schema.classes,
         inputs=_inputs(schema, steps, tables.features),
         forecast=Forecast() if steps is None else steps.forecast,
+        missing=() if steps is None else steps.read.missing,
         tables=tables,
         real="double" if tables.needs_double else "float",
         arrays=arrays,
@@ -107,13 +108,20 @@ def _inputs(schema: Schema, steps: LogSteps | None, read: set[int]) -> list[Inpu
         origins = product(range(1 + forecast.lags), steps.readings)
         for name, (lag, reading) in zip(forecast.feature_names(steps.readings), origins, strict=True):
             if lag:
-                interval_s = forecast.interval_s
-                ago = counted(lag, "row") if interval_s is None else spelled_duration(lag * interval_s)
-                lags[name] = f"{text_literal(reading)} {ago} earlier"
+                lags[name] = f"{text_literal(reading)} {_spelled_lag(forecast, lag)} earlier"
     return [
         Input(name, schema.categories[feature], lags.get(name, ""), feature in read)
         for feature, name in enumerate(schema.features)
     ]
+
+
+def _spelled_lag(forecast: Forecast, lag: int) -> str:
+    """Say how far back a lag reaches."""
+    if forecast.nodes:
+        return f"{lag:,} of this node's usual intervals"
+    if forecast.weekdays:
+        return counted(lag, "working day")
+    return counted(lag, "row") if forecast.interval_s is None else spelled_duration(lag * forecast.interval_s)
 
 
 @cache

@@ -19,7 +19,9 @@ from streamtree import (
     load,
 )
 from streamtree._errors import InputError
+from streamtree.data.cadence import Cadence
 from streamtree.data.forecast import Forecast
+from streamtree.data.options import ReadOptions
 from streamtree.data.steps import LogSteps, remember_steps
 from streamtree.export import tables
 from streamtree.export.header import c_header
@@ -276,13 +278,18 @@ def test_a_leaf_stores_nothing_for_a_feature_that_says_nothing():
     [
         (Forecast(lags=2, horizon_s=7200.0, interval_s=600.0), ['"heat" 20min earlier', "2h ahead", "5min"]),
         (Forecast(lags=2, horizon_rows=3), ['"heat_lag2": "heat" 2 rows earlier', "3 rows ahead"]),
+        (Forecast(lags=2, interval_s=86_400.0, weekdays="1111100"), ['"heat" 2 working days earlier']),
+        (Forecast(lags=2, interval_s=5.0, nodes={"a": Cadence(interval_s=9.0)}), ["2 of this node's usual"]),
     ],
 )
 def test_the_inputs_say_which_earlier_readings_they_are(forecast, phrases):
     model = HoeffdingTreeClassifier()
     model.learn_many(pd.DataFrame(1.0, [0], forecast.feature_names(["heat"])), ["dry"])
-    remember_steps(model, LogSteps(readings=("heat",), forecast=forecast))
+    remember_steps(
+        model, LogSteps(read=ReadOptions(missing=("-999",)), readings=("heat",), forecast=forecast)
+    )
     text = c_header(model, "m").text
+    assert 'pass NAN for them too: "-999".' in text
     assert all(phrase in text for phrase in phrases)
 
 
