@@ -225,6 +225,7 @@ def test_names_stay_text(run_c):
         "\u202e{{ x }}",
         "%s",
     ]
+    names.sort()
     model = HoeffdingTreeClassifier()
     model.learn_many(
         pd.DataFrame(dict.fromkeys(names, names) | {f"{name}_lag1": 1.0 for name in names}), names
