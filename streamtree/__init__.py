@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from streamtree._display import set_renderer
 from streamtree._lazy import lazy_names
 
 if TYPE_CHECKING:
@@ -41,3 +42,12 @@ __getattr__, __dir__ = lazy_names(
         "save": "store",
     },
 )
+
+
+def _render(value: object) -> str:
+    from streamtree.report.notebook import html_of  # late, as matplotlib is slow to import
+
+    return html_of(value)
+
+
+set_renderer(_render)

@@ -1,4 +1,4 @@
-"""The folder that `--out` names. A command checks it before its work, and fills it after printing."""
+"""The folder that `--out` names. A command checks it before working, and fills it after printing."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ from streamtree._files import atomic_folder, check_folder_is_free
 Out = Annotated[Path | None, Option(metavar="DIR", help="Write a report and the results to a new folder.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the results in --out.")]
 
-# The names of all that any command writes. What one command would not replace is refused after its run.
+# Every file that any command writes. With --overwrite, a folder that holds anything else is still refused.
 _RESULT_FILES = (
     "*.parquet",
     "*.sha256",
@@ -35,7 +35,7 @@ def check_out(out: Path | None, overwrite: bool) -> None:
 
 @contextmanager
 def results_folder(out: Path, overwrite: bool, page: str) -> Iterator[Path]:
-    """Yield a scratch folder that holds the page, for the rest of the results. These then fill `out`."""
+    """Yield a scratch folder that holds the page. Once the caller has added its files, move them to `out`."""
     from streamtree.report.pages.markup import PAGE_NAME
 
     with atomic_folder(out, overwrite) as scratch:
@@ -53,7 +53,7 @@ def write_classifier_results(
     scored_on: str,
     label: Any,
 ) -> None:
-    """The folder of `forest` and `text`. `found` is the object that the command prints with --json."""
+    """Write the folder of `forest` or `text`. `found` is the object that the command prints with --json."""
     import pyarrow as pa
 
     from streamtree.data.io.export import write_csv

@@ -1,4 +1,4 @@
-"""What the commands share that fit on one file and test on another."""
+"""What `forest` and `text` share: scoring a classifier on test rows, and checking where to save a model."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class ClassifierScores:
 
     @classmethod
     def of(cls, true: Any, predicted: Any, classes: np.ndarray) -> Self:
-        """The model's `classes` come first, and then any label that only the test rows have."""
+        """Score predictions. The model's `classes` come first, and then any that only the test rows have."""
         encoder = LabelEncoder(classes.tolist())
         true_codes = encoder.learn(true)
         predicted_codes = encoder.learn(predicted)
@@ -32,7 +32,7 @@ class ClassifierScores:
         return cls(confusion[:, :-1], encoder.classes)
 
     def as_dict(self) -> dict[str, Any]:
-        """The scores in plain types, as --json prints them."""
+        """Return the scores in plain types, as --json prints them."""
         by_class = zip(
             self.classes, self.confusion.sum(axis=1), *metrics.per_class(self.confusion), strict=True
         )
@@ -48,7 +48,7 @@ class ClassifierScores:
         }
 
     def print(self, what: str) -> None:
-        """The table by class, and then one line on all of `what`, such as "test rows"."""
+        """Print the table of classes, and a line on all the rows. `what` names them, as in "test rows"."""
         found = self.as_dict()
         print_classes(found["classes"])
         print(
@@ -58,7 +58,10 @@ class ClassifierScores:
 
 
 def check_destination(path: Path, inputs: Iterable[str | Path | None]) -> None:
-    """Refuse a bad file to write before the work, not after it. `inputs` may be patterns or folders."""
+    """Refuse, before any work, a `path` that cannot be written or that is among the `inputs`.
+
+    The inputs may be patterns or folders.
+    """
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"cannot save to {path}: it must be a file in a folder that exists")
     if path.exists():

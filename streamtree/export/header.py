@@ -15,6 +15,7 @@ from streamtree.data.forecast import Forecast
 from streamtree.data.lengths import spelled_duration
 from streamtree.data.rows import Schema
 from streamtree.data.steps import LogSteps, steps_of
+from streamtree.data.task import Task
 from streamtree.export.leaves import CONSTANT, LOG_ODDS, Term
 from streamtree.export.literals import text_literal
 from streamtree.export.tables import Rule, Tables
@@ -62,7 +63,7 @@ def c_header(model: Any, name: str) -> Header:
         name=name,
         NAME=name.upper(),
         model=type(model).__name__,
-        regression=schema.regression,
+        task=schema.task,
         classes=schema.classes,
         inputs=_inputs(schema, steps, tables.features),
         forecast=Forecast() if steps is None else steps.forecast,
@@ -93,7 +94,8 @@ def _exportable(model: Any) -> FrozenModel:
             f"a {type(model).__name__} cannot be exported to C: only Hoeffding trees and forests, "
             "random forests and extra trees can"
         )
-    if not (frozen.schema.features if frozen.schema.regression else frozen.schema.classes):
+    schema = frozen.schema
+    if not (schema.classes if schema.task is Task.CLASSIFICATION else schema.features):
         raise InputError(
             f"this {type(model).__name__} has learned no rows yet, so there is nothing to export"
         )
@@ -135,5 +137,5 @@ def _template() -> jinja2.Template:
         keep_trailing_newline=True,
     )
     templates.filters.update(text=text_literal, counted=counted, duration=spelled_duration)
-    templates.globals.update(Rule=Rule, Term=Term, CONSTANT=CONSTANT, LOG_ODDS=LOG_ODDS)
+    templates.globals.update(Task=Task, Rule=Rule, Term=Term, CONSTANT=CONSTANT, LOG_ODDS=LOG_ODDS)
     return templates.get_template("header.h.jinja")

@@ -1,8 +1,7 @@
-"""A frozen leaf as the few numbers that its prediction depends on, in the order in which the C reads them.
+"""A frozen leaf, packed as the few numbers that its prediction needs in the C code's order.
 
-A leaf leaves out the classes that it has never met, and the features that favour none of the others.
-Only differences between classes matter, so log odds are stored against the first class, which then needs
-no terms of its own.
+A leaf leaves out the classes that it has never seen, and the features that favour no class. Only differences
+between classes matter, so log odds are stored relative to the first class, which then needs no terms.
 """
 
 from dataclasses import dataclass, field
@@ -44,31 +43,37 @@ class Term(Enum):
 class PackedLeaf:
     """A leaf in three parts, each of which is stored once however many leaves have it.
 
-    `shape` is the leaf's kind, and then lists that each begin with their length: the classes (a number
-    counts as class 0), and unless it is `CONSTANT` the features of each kind of `Term`. A category's feature
-    is followed by its number of codes. `numbers` begins with the constants or intercepts, and goes on in the
-    order of the terms.
+    `shape` holds the leaf's kind, followed by lists that each begin with their length. The first lists the
+    classes (a regression leaf has just class 0). Unless the kind is `CONSTANT`, a list of features follows
+    for each kind of `Term`, and a categorical feature is followed by its number of codes.
+
+    `numbers` holds the constants or intercepts, and then the terms' parameters in the same order. `slopes`
+    holds the linear model.
     """
 
     shape: list[int]
     numbers: list[float]
-    slopes: list[float] = field(default_factory=list)  # apart, as leaves may share one linear model
+    slopes: list[float] = field(
+        default_factory=list
+    )  # stored separately, as leaves may share one linear model
     terms: set[Term] = field(default_factory=set)
     features: set[int] = field(default_factory=set)
     too_fine: set[int] = field(default_factory=set)  # the features that a float32 cannot resolve
 
     def list_features(self, term: Term, features: list[int]) -> None:
+        """Append to the shape the list of features that have one kind of term."""
         self.shape += [len(features), *features]
         self.note(term, features)
 
     def note(self, term: Term, features: list[int]) -> None:
+        """Record that the leaf uses a kind of term and these features, if there are any."""
         if features:
             self.terms.add(term)
             self.features.update(features)
 
 
 def pack_leaf(leaf: Leaf) -> PackedLeaf:
-    """The packed form of any leaf. One that has met no rows has no scores, and so no vote."""
+    """Pack a leaf of any kind. A leaf that has seen no rows gets no scores, and so has no vote."""
     if isinstance(leaf, MeanLeaf):
         return PackedLeaf([CONSTANT, 1, 0], [leaf.mean]) if leaf.weight > 0 else PackedLeaf([CONSTANT, 0], [])
     if isinstance(leaf, LeastSquaresLeaf):
@@ -83,6 +88,7 @@ def pack_leaf(leaf: Leaf) -> PackedLeaf:
 
 
 def _pack_log_odds(leaf: NaiveBayesLeaf | LinearLeaf, classes: np.ndarray) -> PackedLeaf:
+    """Pack a naive Bayes or linear leaf that knows these `classes`."""
     packed = PackedLeaf([LOG_ODDS, len(classes), *classes.tolist()], [])
     bayes = leaf.rest if isinstance(leaf, LinearLeaf) else leaf
     intercepts = _less_first(bayes.log_priors[classes])
@@ -102,7 +108,7 @@ def _pack_log_odds(leaf: NaiveBayesLeaf | LinearLeaf, classes: np.ndarray) -> Pa
 
 
 def _pack_least_squares(leaf: LeastSquaresLeaf) -> PackedLeaf:
-    """One score, whose numbers end with the least and the most that it may be."""
+    """Pack a linear regression leaf. Its numbers end with the least and the most that it may predict."""
     packed = PackedLeaf([NUMBER, 1, 0], [])
     packed.list_features(Term.GAUSSIAN, [])
     shift = _add_slopes(packed, leaf, leaf.slopes[None], leaf.gap_terms[None])
@@ -114,7 +120,7 @@ def _pack_least_squares(leaf: LeastSquaresLeaf) -> PackedLeaf:
 
 
 def _add_gaussians(packed: PackedLeaf, bayes: NaiveBayesLeaf, classes: np.ndarray) -> None:
-    """The greatest penalty, and for each feature: each class's centre and scale, and then the offsets."""
+    """Add naive Bayes's largest penalty, and for each feature the classes' centres, scales and offsets."""
     centres = bayes.centres[classes]
     scales = np.sqrt(bayes.power * bayes.half_precisions[classes])
     offsets = _less_first(-bayes.power * bayes.log_scales[classes])
@@ -138,7 +144,7 @@ def _add_slopes(
     `slopes` gets each feature's origin, slopes and gap terms.
 
     In float32, a slope times a reading far from zero would cancel against the intercept and leave noise.
-    So a reading counts from an origin: the one that is most like a gap, which lies near the mean.
+    So each reading is measured from an origin near its mean: the value that scores most like a missing one.
     """
     features = np.flatnonzero(slopes.any(axis=0) | gap_terms.any(axis=0)).tolist()
     packed.list_features(Term.SLOPE, features)
@@ -161,7 +167,7 @@ def _add_slopes(
 
 
 def _add_categories(packed: PackedLeaf, terms: list[np.ndarray | None]) -> None:
-    """For each feature, what each code adds (codes x scores), up to the last code that adds anything."""
+    """Add what each category contributes to each score, up to the last code that contributes anything."""
     features = []
     entries = []
     for feature, by_code in enumerate(terms):
@@ -175,5 +181,5 @@ def _add_categories(packed: PackedLeaf, terms: list[np.ndarray | None]) -> None:
 
 
 def _less_first(by_class: np.ndarray) -> np.ndarray:
-    """The rows of the other classes, less that of the first."""
+    """Return the rows of all classes but the first, each minus the first's row."""
     return by_class[1:] - by_class[0]

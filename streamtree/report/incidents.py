@@ -103,6 +103,6 @@ def _on_recovery(result: "Result", protocol: str, failures: list[Event]) -> str:
         return f"Under {protocol} the network {outcome}."
     before, after = (words.score(scores[period], aim.score) for period in (first - 1, -1))
     return (
-        f"Under {protocol} the network {outcome}. Its {aim.noun} on {aim.rows} was {before} before the "
-        f"first failure, and {after} at the end."
+        f"Under {protocol} the network {outcome}. Its {aim.metric.noun} on {aim.rows} was {before} "
+        f"before the first failure, and {after} at the end."
     )

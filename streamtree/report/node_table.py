@@ -58,7 +58,7 @@ def columns_of(result: "Result") -> dict[str, Column]:
 def node_table(result: "Result", protocol: str) -> NodeTable:
     """Return one protocol's nodes, sorted from the worst score on their own rows to the best."""
     own = result._aim().own
-    worst_first = [(own.score, "descending" if own.regression else "ascending")]
+    worst_first = [(own.score, "descending" if own.metric.lower_is_better else "ascending")]
     nodes = result.nodes.filter(pc.field("protocol") == protocol).sort_by(worst_first)
     load = "energy_j" if radios.is_real(result) else "bytes"
     busiest_first = np.argsort(-nodes[load].to_numpy(), kind="stable")

@@ -157,7 +157,7 @@ class Comparison:
         if row["bytes"] == self.chosen["bytes"]:
             return "saves nothing"
         if not self.chosen["bytes"]:
-            return f"ties on {self.aim.noun}, but sends {size(row['bytes'])}"
+            return f"ties on {self.aim.metric.noun}, but sends {size(row['bytes'])}"
         if (times := row["bytes"] / self.chosen["bytes"]) < 2:
             return f"sends {times - 1:.1%} more bytes"
         return f"sends {number(float(f'{times:.2g}'))} times the bytes"
@@ -198,12 +198,12 @@ class Comparison:
         baseline = baselines[name]
 
         def spelled(row: ProtocolSummary) -> str:
-            return score(row[aim.score], aim.score) if aim.regression else f"{row[aim.score] or 0:.2%}"
+            return score(row[aim.score], aim.score, decimals=2)
 
         def finds_more(row: ProtocolSummary) -> bool:
             return aim.macro_f1_of(row) > aim.macro_f1_of(baseline) + F1_MARGIN
 
-        verb = "is off by" if aim.regression else "scores"
+        verb = aim.metric.verb
         scores = f"{_BASELINES[name]} {verb} {spelled(baseline)}, to {chosen['protocol']}'s {spelled(chosen)}"
         if finds_more(chosen):
             return (
@@ -214,12 +214,12 @@ class Comparison:
         return f"No protocol beats a baseline that needs no model and no radio. {scores}."
 
     def _on_ties(self) -> str | None:
-        unit = "" if self.aim.regression else " points"
+        unit = self.aim.metric.unit
         gaps = [f"{row['protocol']} ({self.gap(row)}{unit})" for row in self.ties()]
         if not gaps:
             return None
         return (
-            f"It is a tie on {self.aim.noun}: against {self.chosen['protocol']}, the gap is too small "
+            f"It is a tie on {self.aim.metric.noun}: against {self.chosen['protocol']}, the gap is too small "
             f"to matter or within the noise for {', '.join(gaps)}."
         )
 
@@ -241,7 +241,7 @@ class Comparison:
             return None
         return (
             f"Sharing does not pay here: on {self.aim.rows}, no protocol is clearly more than "
-            f"{self.aim.margin} better than sending nothing."
+            f"{self.aim.metric.margin} better than sending nothing."
         )
 
     def _on_one_model(self) -> str | None:
@@ -258,13 +258,13 @@ class Comparison:
             for row in self._talking
             if row["distinct_trees"] == 1 and 2 * row["bytes"] <= self.chosen["bytes"]
         ]
-        return f"If bytes matter more than {self.aim.noun}, {self._best_of(cheap)}" if cheap else None
+        return f"If bytes matter more than {self.aim.metric.noun}, {self._best_of(cheap)}" if cheap else None
 
     def _best_of(self, rows: Sequence[ProtocolSummary]) -> str:
         row, _ = choose(rows, self.aim, self._noise)
-        gives = "is off by" if self.aim.regression else "gives"
+        verb = self.aim.metric.verb
         column = self.aim.score
-        return f"{row['protocol']} {gives} {score(row[column], column)} for {size(row['bytes'])}."
+        return f"{row['protocol']} {verb} {score(row[column], column)} for {size(row['bytes'])}."
 
     def _on_other_aim(self) -> str | None:
         other = self.aim.other

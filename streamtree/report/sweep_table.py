@@ -92,7 +92,11 @@ def caveats_of(settings: Sequence[SweepSetting]) -> list[str]:
 def basis_of(sweep: "Sweep") -> str:
     """Say which sources of variation the confidence intervals cover."""
     has_blocks = "blocks" in sweep.table.column_names and any(sweep.table["blocks"].to_pylist())
-    return f"over seeds and, for {aim_of(sweep).noun}, over blocks of time" if has_blocks else "over seeds"
+    return (
+        f"over seeds and, for {aim_of(sweep).metric.noun}, over blocks of time"
+        if has_blocks
+        else "over seeds"
+    )
 
 
 def grouped(sweep: "Sweep", keys: Sequence[str]) -> list[tuple[dict[str, Any], list[ProtocolSummary]]]:

@@ -26,15 +26,15 @@ class Verdict(NamedTuple):
     is_win: bool
 
 
-def percent(share: float | None) -> str:
+def percent(share: float | None, decimals: int = 1) -> str:
     """Spell a share such as `83.7%`, or a dash if it is unknown."""
-    return "–" if share is None else f"{share:.1%}"
+    return "–" if share is None else f"{share:.{decimals}%}"
 
 
-def score(value: float | None, measure: str) -> str:
+def score(value: float | None, measure: str, decimals: int = 1) -> str:
     """Spell a value of the summary's column `measure`: an error in the label's unit, or else a percentage."""
     if value is None or not is_error(measure):
-        return percent(value)
+        return percent(value, decimals)
     return digits(value)
 
 

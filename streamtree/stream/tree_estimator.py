@@ -3,6 +3,7 @@
 import copy
 from typing import Any, Self
 
+from streamtree._display import notebook_html
 from streamtree._errors import InputError
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.data.rows import Schema
@@ -115,9 +116,7 @@ class HoeffdingTree(StreamEstimator):
         raise NotImplementedError
 
     def _repr_html_(self) -> str:
-        from streamtree.report.notebook import tree_html
-
-        return tree_html(self)
+        return notebook_html(self)
 
     @property
     def _tree(self) -> GrowingTree:

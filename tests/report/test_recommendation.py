@@ -64,14 +64,14 @@ def test_silence_wins_when_talking_gains_nothing_and_the_shared_tree_is_offered(
     advice = advise(local=(0.895, 0, {"distinct_trees": 6}), central=(0.9, 9000), exact=(0.9, 1000))
     assert advice.protocol == "local"
     assert advice.caveats[0].startswith("Sharing does not pay here")
-    assert advice.caveats[1].endswith("exact gives 90.0% for 1 kB.")
+    assert advice.caveats[1].endswith("exact scores 90.0% for 1 kB.")
 
 
 def test_the_caveats_name_a_thriftier_protocol_and_one_that_does_better_at_home(advise):
     advice = advise(local=(0.5, 0, {"accuracy": 0.95}), central=(0.9, 9000), exact=(0.88, 1000))
     assert advice.protocol == "central"
     thrifty, homely = advice.caveats
-    assert "exact gives 88.0% for 1 kB" in thrifty
+    assert "exact scores 88.0% for 1 kB" in thrifty
     assert "local does better on those: 95.0% against 50.0%" in homely
 
 
@@ -136,7 +136,7 @@ def test_a_lead_that_luck_could_have_given_is_a_tie(lead, noise, choice):
     assert ("tie" in caveats) == (choice == "local")
     if choice == "local":
         assert f"exact ({100 * lead:+.2f} ± {100 * noise:.2f} points)" in caveats["tie"]
-        assert "If all must share one model, exact gives" in caveats["one model"]
+        assert "If all must share one model, exact scores" in caveats["one model"]
 
 
 def test_the_advice_goes_by_own_rows_unless_asked():

@@ -16,14 +16,21 @@ _GLANCE_DEPTH = 3
 def command(
     model_file: Annotated[Path, Argument(metavar="MODEL", help="A saved model.")],
     tree: Annotated[
-        int | None, Option(min=0, help="Show this tree of a forest, counting from 0, in full.")
+        int | None, Option(min=0, help="Show the whole of this tree of a forest, counting from 0.")
     ] = None,
     max_depth: Annotated[int | None, Option(min=0, help="Show only this many levels of splits.")] = None,
     graphviz: Annotated[bool, Option("--graphviz", help="Print only the tree, in Graphviz's DOT.")] = False,
     as_json: Json = False,
-    leaves: Annotated[bool, Option("--leaves", help="List the terms of each leaf's own model.")] = False,
+    leaves: Annotated[
+        bool, Option("--leaves", help="Also list each leaf's own model, term by term.")
+    ] = False,
 ) -> None:
-    """Describe a saved model, and print a tree as rules."""
+    """Describe a saved model, and print a tree as rules.
+
+    Examples:
+        streamtree show rain.model --max-depth 3
+        streamtree show forest.model --tree 2 --graphviz
+    """
     from streamtree.cli.models import frozen_classifier, summary
     from streamtree.store import load
     from streamtree.tree.frozen import ModelKind
@@ -53,7 +60,7 @@ def command(
 
 
 def _shown(fact: Any) -> str:
-    """A fact as text: a long list is cut, and a fraction has four digits."""
+    """Spell a fact about the model. A long list is cut short, and a fraction gets four digits."""
     from streamtree._words import listed
 
     if isinstance(fact, list):

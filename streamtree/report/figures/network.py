@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from streamtree._errors import InputError
 from streamtree._words import counted, digits
+from streamtree.data.task import Task
 from streamtree.report import radios, series, words
 from streamtree.report.figures import style
 from streamtree.report.figures.map_layout import NAME_SIZE, WIDTH, MapLayout, lay_out, place_names
@@ -69,7 +70,7 @@ class Shading(NamedTuple):
 
 def measures_of(result: "Result") -> dict[str, str]:
     """Return the measures by which a result's nodes can be coloured, each with its label."""
-    return _ERROR_MEASURES if result._aim().regression else MEASURES
+    return _ERROR_MEASURES if result._aim().task is Task.REGRESSION else MEASURES
 
 
 def measures_on_page(result: "Result") -> dict[str, str]:
@@ -192,7 +193,7 @@ def _by_score(result: "Result", measure: str, periods: np.ndarray) -> Shading:
     settled = np.concatenate([rate[start:].ravel() for rate in rates.values()])
     known = settled[np.isfinite(settled)]
     low, high = np.quantile(known, [0.02, 0.98]) if len(known) else (0.0, 1.0)
-    if result._aim().regression:
+    if result._aim().metric.lower_is_better:
         ticks = np.asarray(MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, max(high, 1.1 * low) or 1.0))
         colours = colormaps["viridis_r"]  # light is good, as for accuracy
     else:

@@ -12,9 +12,11 @@ from matplotlib.ticker import MaxNLocator
 from streamtree._errors import InputError
 from streamtree._words import number
 from streamtree.data.metrics import ratio
+from streamtree.data.task import Task
 from streamtree.report import series, words
 from streamtree.report.figures import style
 from streamtree.report.figures.curves import MOST_POINTS, draw_marks, fit_score_axis
+from streamtree.sim.results.choice import METRICS
 from streamtree.tree.frozen import freeze
 
 MOST_CLASSES = 30
@@ -29,6 +31,7 @@ _ERROR_CURVES = {
     "window_repeat_mae": _CURVES["window_repeat_accuracy"],
     "window_mae": _CURVES["window_accuracy"],
 }
+_MEASURES = {Task.CLASSIFICATION: ("accuracy", _CURVES), Task.REGRESSION: ("mae", _ERROR_CURVES)}
 
 
 def plot_evaluation(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | None = None) -> Figure:
@@ -49,8 +52,8 @@ def plot_evaluation(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | N
         >>> table = evaluate(HoeffdingTreeClassifier(), "sea", rows=3000)
         >>> figure = plot_evaluation(table)
     """
-    regression = "mae" in table.column_names
-    measure = "mae" if regression else "accuracy"
+    task = Task.of("mae" in table.column_names)
+    measure, columns = _MEASURES[task]
     rows = table["rows"].to_numpy()
     shown = series.spaced(len(rows), MOST_POINTS)
     # Where windows are too many to draw, each point is the mean of those since the last.
@@ -59,16 +62,14 @@ def plot_evaluation(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | N
     with style.drawing(ax) as ax:
         handles = {}
         curves = []
-        for name, (label, colour, thickness) in (_ERROR_CURVES if regression else _CURVES).items():
+        for name, (label, colour, thickness) in columns.items():
             hits = np.add.reduceat(table[name].fill_null(0).to_numpy() * scored, starts)
             totals = np.add.reduceat(scored, starts)
             curves.append(np.where(totals > 0, ratio(hits, totals), np.nan))
             marker = "o" if len(rows) < 10 else ""
             (handles[label],) = ax.plot(rows[shown], curves[-1], color=colour, lw=thickness, marker=marker)
         fit_score_axis(ax, curves, len(shown) // 20, measure)
-        style.score_axis(
-            ax.yaxis, f"{'mean absolute error' if regression else 'accuracy'} in each window", measure
-        )
+        style.score_axis(ax.yaxis, f"{METRICS[task].name} in each window", measure)
         _rows_axis(ax, rows, drifts)
         style.add_legend(ax, dict(reversed(handles.items())))
     return style.figure_of(ax)

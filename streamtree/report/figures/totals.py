@@ -44,7 +44,7 @@ def plot_cost(result: "Result", *, ax: Axes | None = None) -> Figure:
             ax.plot([x, x], [overall, own], color=colour, linewidth=1, alpha=0.6)
             ax.plot(x, own, "o", markersize=7, color=colour, markerfacecolor="white")
             ax.plot(x, overall, "o", markersize=10, color=colour, markeredgecolor="white")
-        if aim.regression:
+        if aim.metric.lower_is_better:
             scores = np.nan_to_num(scores, nan=np.nanmax(scores, initial=0))
             ax.set_ylim(padded_scores(scores.min(), scores.max(), 0.4, aim.score))
         else:
@@ -52,7 +52,7 @@ def plot_cost(result: "Result", *, ax: Axes | None = None) -> Figure:
             # The axis spans at least five points, so that noise does not look like a difference.
             pad = max(np.ptp(scores) * 0.25, 0.025)
             ax.set_ylim(max(scores.min() - pad, -0.02), min(scores.max() + pad, 1.02))
-        style.score_axis(ax.yaxis, "mean absolute error" if aim.regression else "accuracy", aim.score)
+        style.score_axis(ax.yaxis, aim.metric.name, aim.score)
         _name_points(ax, [(row["protocol"], colours[row["protocol"]]) for row in rows], places, scores)
         keys = {"on the network's rows": (9, style.INK), "on a node's own rows": (7, "white")}
         style.add_legend(

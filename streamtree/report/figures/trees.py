@@ -11,6 +11,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from streamtree._errors import InputError
+from streamtree.data.task import Task
 from streamtree.report import words
 from streamtree.report.figures import style
 from streamtree.tree.conditions import Condition, Relation
@@ -29,6 +30,18 @@ _VERDICT_LETTERS = 40
 _CLASS_LETTERS = 14
 _LETTER_IN = 0.071
 _ROW_IN = 0.25
+_KEYS = {
+    Task.CLASSIFICATION: {
+        "round": "A round leaf predicts its commonest class for every row.",
+        "square": "A square leaf may predict any class, by a model of its own.",
+    },
+    Task.REGRESSION: {
+        "round": "A round leaf predicts its number for every row.",
+        "square": "A square leaf computes a number, by a model of its own.",
+        "figures": "mean: of the labels that this copy of the leaf has counted, if it has counted any.\n"
+        "error: the leaf's recent mean absolute error. A new leaf starts with its parent's.",
+    },
+}
 _SIGNS = {Relation.AT_MOST: "≤", Relation.NOT_EQUAL: "≠"}
 
 
@@ -144,17 +157,12 @@ def _notes(tree: FrozenTree, depth: int, leaves: Counter[int]) -> list[str]:
         notes.append(f"Cut at depth {depth}: {len(shown):,} of its {total:,} leaves are shown.")
     if total > 1:
         notes.append("Missing values go the way of the *.")
-    regression = tree.schema.regression
+    key = _KEYS[tree.schema.task]
     if not all(map(method_of, shown)):
-        notes.append(
-            f"A round leaf predicts {'its number' if regression else 'its commonest class'} for every row."
-        )
+        notes.append(key["round"])
     if any(map(method_of, shown)):
-        answer = "computes a number" if regression else "may predict any class"
-        notes.append(f"A square leaf {answer}, by a model of its own.")
-    if regression:
-        notes.append("mean: of the labels that this copy of the leaf has counted, if it has counted any.")
-        notes.append("error: the leaf's recent mean absolute error. A new leaf starts with its parent's.")
+        notes.append(key["square"])
+    notes += key.get("figures", "").splitlines()
     return notes
 
 

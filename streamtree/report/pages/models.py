@@ -103,7 +103,7 @@ def tree_section(model: Any) -> dict[str, Any]:
         listings["The rules with each leaf's model"] = to_rules(tree, _DEEPEST_RULE, leaves=True)
     return {
         "picture": svg(plot_tree, model),
-        "regression": tree.schema.regression,
+        "task": tree.schema.task,
         "leaves": methods.total(),
         "n_trees": freeze(model).n_trees,
         "methods": methods.most_common(),

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from streamtree._errors import InputError
 from streamtree._words import number
+from streamtree.data.task import Task
 from streamtree.sim.results.blocks import noise_between
 
 MARGIN = 0.01
@@ -44,45 +45,76 @@ def noise_in_sweep(row: ProtocolSummary, rival: ProtocolSummary, column: str) ->
     return max((one[f"{gap}_high"] - one[gap] for one in known), default=None)
 
 
+class Metric(NamedTuple):
+    """The score by which protocols are compared in one task, with the words that describe it."""
+
+    name: str
+    noun: str  # a short name
+    verb: str  # what stands between a model and its score
+    unit: str  # what follows a gap
+    margin: str  # the least gap that matters
+    lower_is_better: bool
+    second: str  # the summary's column that is shown beside the score
+    baselines: dict[str, str]  # each baseline's name, with what a node guesses under it
+
+
+METRICS = {
+    Task.CLASSIFICATION: Metric(
+        name="accuracy",
+        noun="accuracy",
+        verb="scores",
+        unit=" points",
+        margin="1 point",
+        lower_is_better=False,
+        second="macro_f1",
+        baselines={"majority": "commonest class", "repeat": "last label"},
+    ),
+    Task.REGRESSION: Metric(
+        name="mean absolute error",
+        noun="error",
+        verb="is off by",
+        unit="",
+        margin=f"{ERROR_MARGIN:.0%}",
+        lower_is_better=True,
+        second="rmse",
+        baselines={"mean": "mean label", "repeat": "last label"},
+    ),
+}
+
+
 class Aim(NamedTuple):
     """Which rows a network should predict well, and the columns of the summary that score those rows."""
 
+    task: Task
     rows: str
-    score: str  # an accuracy, or in regression a mean absolute error
+    score: str
     macro_f1: str | None = None
 
     @property
     def regression(self) -> bool:
-        return is_error(self.score)
+        return self.task is Task.REGRESSION
+
+    @property
+    def metric(self) -> Metric:
+        return METRICS[self.task]
+
+    @property
+    def baselines(self) -> dict[str, str]:
+        return self.metric.baselines
 
     @property
     def own(self) -> "Aim":
         """The aim of predicting a node's own rows, for the same task."""
-        return OWN_ERROR if self.regression else OWN
+        return _AIMS[self.task]["own"]
 
     @property
     def overall(self) -> "Aim":
         """The aim of predicting the whole network's rows, for the same task."""
-        return GLOBAL_ERROR if self.regression else GLOBAL
+        return _AIMS[self.task]["global"]
 
     @property
     def other(self) -> "Aim":
         return self.overall if self == self.own else self.own
-
-    @property
-    def noun(self) -> str:
-        return "error" if self.regression else "accuracy"
-
-    @property
-    def margin(self) -> str:
-        """The least gap that matters, in words."""
-        return f"{ERROR_MARGIN:.0%}" if self.regression else "1 point"
-
-    @property
-    def baselines(self) -> dict[str, str]:
-        """Each baseline's name, with what a node guesses under it."""
-        typical = {"mean": "mean label"} if self.regression else {"majority": "commonest class"}
-        return typical | {"repeat": "last label"}
 
     @property
     def rule(self) -> tuple[str, ...]:
@@ -90,19 +122,18 @@ class Aim(NamedTuple):
         on_classes = (
             f"Set aside those more than {F1_MARGIN} behind the best macro F1, which weighs rare classes."
         )
-        best = "least mean absolute error" if self.regression else "best accuracy"
         return (
-            "Set aside those that empty a battery, or fall behind in more than a tenth of the periods.",
-            *(() if self.regression else (on_classes,)),
-            f"Set aside those clearly behind the {best} on {self.rows}: by more than {self.margin} plus one "
-            "standard error, and by more than the 95% interval. The rest tie.",
+            "Set aside protocols that empty a battery, or fall behind in more than a tenth of the periods.",
+            *((on_classes,) if self.macro_f1 else ()),
+            f"Set aside those clearly behind the best {self.metric.name} on {self.rows}: by more than "
+            f"{self.metric.margin} plus one standard error, and by more than the 95% interval. The rest tie.",
             "Of those that use the radio, keep the ones that end with the fewest distinct models.",
             "Take the one that sends the fewest bytes.",
         )
 
     def merit_of(self, row: ProtocolSummary) -> float:
         """Return a protocol's score, negated if it is an error, so that higher is always better."""
-        if self.regression:
+        if self.metric.lower_is_better:
             return -math.inf if row[self.score] is None else -row[self.score]
         return row[self.score] or 0.0
 
@@ -113,7 +144,7 @@ class Aim(NamedTuple):
         for pruning trees. Otherwise a true lead of about the margin would turn the choice from seed to seed.
         """
         lead = self.merit_of(row) - self.merit_of(rival)
-        margin = -ERROR_MARGIN * self.merit_of(row) if self.regression else MARGIN + 1e-9
+        margin = -ERROR_MARGIN * self.merit_of(row) if self.metric.lower_is_better else MARGIN + 1e-9
         if not lead > margin:
             return False
         luck = noise(row, rival, self.score) or 0.0
@@ -124,10 +155,14 @@ class Aim(NamedTuple):
         return (self.macro_f1 and row.get(self.macro_f1)) or 0.0
 
 
-OWN = Aim("a node's own rows", "accuracy", "macro_f1")
-GLOBAL = Aim("the network's rows", "global_accuracy", "global_macro_f1")
-OWN_ERROR = Aim(OWN.rows, "mae")
-GLOBAL_ERROR = Aim(GLOBAL.rows, "global_mae")
+OWN = Aim(Task.CLASSIFICATION, "a node's own rows", "accuracy", "macro_f1")
+GLOBAL = Aim(Task.CLASSIFICATION, "the network's rows", "global_accuracy", "global_macro_f1")
+OWN_ERROR = Aim(Task.REGRESSION, OWN.rows, "mae")
+GLOBAL_ERROR = Aim(Task.REGRESSION, GLOBAL.rows, "global_mae")
+_AIMS = {
+    Task.CLASSIFICATION: {"own": OWN, "global": GLOBAL},
+    Task.REGRESSION: {"own": OWN_ERROR, "global": GLOBAL_ERROR},
+}
 
 
 def is_error(column: str) -> bool:
@@ -137,13 +172,12 @@ def is_error(column: str) -> bool:
 
 def find_aim(name: str, rows: Sequence[ProtocolSummary]) -> Aim:
     """Return the aim called `name` for these rows' task. If no protocol has a score for it, return "own"."""
-    regression = any("mae" in row for row in rows) and all(row.get("accuracy") is None for row in rows)
-    own = OWN_ERROR if regression else OWN
-    aims = {"own": own, "global": own.overall}
+    has_errors = any("mae" in row for row in rows) and all(row.get("accuracy") is None for row in rows)
+    aims = _AIMS[Task.of(has_errors)]
     if name not in aims:
         raise InputError(f"there is no aim {name!r}; choose from {', '.join(aims)}")
     aim = aims[name]
-    return aim if any(row.get(aim.score) is not None for row in rows) else own
+    return aim if any(row.get(aim.score) is not None for row in rows) else aim.own
 
 
 def choose(
@@ -198,7 +232,7 @@ def _less_accurate(
     if not aim.beats(best, row, noise):
         return None
     gap = aim.merit_of(best) - aim.merit_of(row)
-    if not aim.regression:
+    if not aim.metric.lower_is_better:
         return f"is {100 * gap:.1f} points less accurate than {best['protocol']}"
     if not best[aim.score]:
         return f"errs where {best['protocol']} does not"
