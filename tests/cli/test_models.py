@@ -215,7 +215,7 @@ class TestPlainTexts:
     def test_each_file_is_named_and_empty_ones_are_counted(self, caplog):
         expected = ["file,prediction", "inbox/a.txt,s", "inbox/b,f", "inbox/c.txt,s"]
         assert self.predicted("inbox") == self.predicted("inbox/*", "--keep", "file") == expected
-        assert "prior: 1 of 3" in caplog.text
+        assert "1 of 3 texts are empty" in caplog.text
         found = json.loads(run("predict", "text.model", "inbox/b", "--json", "--keep", "text"))
         assert found["kept"] == {"file": [str(Path("inbox/b"))], "text": ["Bread, bread"]}
 
