@@ -1,8 +1,13 @@
-"""Hoeffding trees and streaming evaluation.
+"""Hoeffding trees, their forests, and streaming evaluation.
 
-A row passes from the river estimator (`classifier` or `regressor`) to `encoded_tree`, which turns names
-into codes, and on to the kernels of `growth`, `leaves` and `drift`.
-`growth.splits.split_rule` says when a leaf splits.
+A row goes through three layers:
+
+1. A river estimator (`classifier`, `regressor`, `ensemble`) takes it. `estimator` has their base.
+2. `encoded` checks it, and turns its names, categories and label into numbers.
+3. Compiled kernels predict and learn it. `leaves` has what one leaf counts and how it predicts, `growth` has
+   the tree and the loop over rows, and `drift` has the tests for concept drift.
+
+To see when a leaf splits, start at `growth.splits.split_rule`.
 """
 
 from typing import TYPE_CHECKING

@@ -1,7 +1,8 @@
-"""`class_weight`: how much each class matters.
+"""The `class_weight` argument, which says how much each class matters.
 
-Rows are counted as they are. The weights come in where a leaf chooses a class or a split, so counts stay
-whole and cheap to send, and the weights can change at any time.
+Rows are counted without these weights. A class's weight is applied as a *factor* only when a leaf chooses a
+prediction or a split. So counts stay whole numbers, which are cheap to send, and the weights can change at
+any time.
 """
 
 import math
@@ -17,6 +18,7 @@ ClassWeight = Mapping[Hashable, float] | str | None
 
 
 def check_class_weight(class_weight: object) -> None:
+    """Refuse anything but None, "balanced", or a dict of positive weights."""
     if isinstance(class_weight, Mapping):
         for label, weight in class_weight.items():
             if not (isinstance(weight, Real) and 0 < float(weight) < math.inf):
@@ -28,17 +30,17 @@ def check_class_weight(class_weight: object) -> None:
 
 
 def named_factors(class_weight: Mapping[Hashable, float], classes: Sequence[Hashable]) -> np.ndarray:
-    """Each class's factor, 1 if it is not named. A label may be named by its text, as it must be in TOML."""
+    """Return each class's factor, 1 if it is not named. A label may be named by its text, as in TOML."""
     return np.array([class_weight.get(label, class_weight.get(str(label), 1)) for label in classes], float)
 
 
 def balancing_factors(class_totals: np.ndarray) -> np.ndarray:
-    """The factors that give every class the weight of the commonest. One without rows counts as one row."""
+    """Return the factors that give every class the weight of the commonest. An empty class counts as 1."""
     return max(class_totals.max(), 1.0) / np.where(class_totals > 0, class_totals, 1.0)
 
 
 def effective_factors(factors: np.ndarray, class_totals: np.ndarray) -> np.ndarray:
-    """The factors, scaled so that the weighted rows add up to Kish's effective sample size.
+    """Scale the factors so that the weighted rows add up to Kish's effective sample size.
 
     One rare row that counts a hundredfold is still one row's evidence for a split.
     """

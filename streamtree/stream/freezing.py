@@ -1,4 +1,8 @@
-"""The frozen form of a Hoeffding tree."""
+"""Turning a growing Hoeffding tree into its frozen form, which `show`, `export` and the reports read.
+
+A growing leaf can predict in several ways. A frozen leaf keeps only the way that the leaf would now use, and
+none of the layout's spare room. Arrays by class are put in the order of `codes`: that of the sorted labels.
+"""
 
 from dataclasses import replace
 
@@ -58,14 +62,14 @@ def freeze_tree(tree: GrowingTree, schema: Schema) -> FrozenModel:
         if layout.regression:
             slot = nodes.child[node]
             return _number_leaf(predictors[slot], target_sums[slot], trunk, layout, settings, schema)
-        return _typed_leaf(predictors[nodes.child[node]], trunk, factors, codes, layout, settings, schema)
+        return _class_leaf(predictors[nodes.child[node]], trunk, factors, codes, layout, settings, schema)
 
     only_tree = FrozenTree(schema, nodes, leaf, np.float64, _leading_alternatives(tree))
     return FrozenModel(ModelKind.TREE, schema, _read_only_copy(np.ones(1)), lambda _: only_tree)
 
 
 def _leading_alternatives(tree: GrowingTree) -> dict[int, Alternative]:
-    """The alternatives that are far enough ahead to answer in the tree's place."""
+    """Return the alternatives that are far enough ahead to answer in the tree's place."""
     if not tree.settings.adaptive:
         return {}
     streaks = tree.drift_stats[:, STREAK]
@@ -76,7 +80,7 @@ def _leading_alternatives(tree: GrowingTree) -> dict[int, Alternative]:
     }
 
 
-def _typed_leaf(
+def _class_leaf(
     predictor: np.ndarray,
     trunk: np.ndarray,
     factors: np.ndarray,
@@ -85,7 +89,7 @@ def _typed_leaf(
     settings: Settings,
     schema: Schema,
 ) -> Leaf:
-    """A leaf as it predicts now, without the layout's spare room for classes, features and categories."""
+    """Freeze a classification leaf."""
     level = trust_level(starts_of(layout), predictor, settings.leaf_code, float(settings.nb_threshold))
     bayes = _bayes_leaf(predictor, (TRUST + LINEAR_TRUST)[level], factors, codes, layout, schema)
     if level == 0 or not bayes.class_weights.any():
@@ -104,7 +108,10 @@ def _linear_leaf(
     codes: list[int],
     layout: LeafLayout,
 ) -> LinearLeaf:
-    """A linear model, with the part of `bayes` that it leaves out. The priors stand in for a blank one."""
+    """Freeze a linear model, with the terms of `bayes` for the features that it leaves out.
+
+    A model that is still blank is replaced by the class priors.
+    """
     n_classes, n_features = bayes.centres.shape
     n_linear = count_linear(layout)
     parts = model_of(model, layout.n_classes)
@@ -132,7 +139,7 @@ def _linear_leaf(
 
 
 def _ranges(predictor: np.ndarray, layout: LeafLayout, n_features: int) -> dict[str, np.ndarray]:
-    """The fields of a linear leaf that say where a reading is clipped, and where it is wild."""
+    """Return the fields of a linear leaf that say where a reading is clipped, and where it is wild."""
     fitted = fitted_of(layout, predictor)
     ranges = {}
     for prefix, lows, highs in (
@@ -152,7 +159,7 @@ def _number_leaf(
     settings: Settings,
     schema: Schema,
 ) -> NumberLeaf:
-    """A regression leaf as it predicts now. A blend of two linear models is one.
+    """Freeze a regression leaf. If it averages two linear models, they are frozen as one.
 
     `target_sums` holds the weight and the total of the targets that the leaf has counted. The predictor's
     own mean does not describe those, as it starts from an estimate that the parent handed down.
@@ -208,6 +215,7 @@ def _bayes_leaf(
     layout: LeafLayout,
     schema: Schema,
 ) -> NaiveBayesLeaf:
+    """Freeze a leaf's naive Bayes model, with its likelihood raised to `power`."""
     class_weights = _read_only_copy(summary_of(layout, predictor).class_weights[codes] * factors)
 
     def by_class_and_feature(flat: np.ndarray) -> np.ndarray:

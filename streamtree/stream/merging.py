@@ -1,4 +1,8 @@
-"""Adding one tree's leaves to another's."""
+"""Adding the rows that one tree has counted to another tree with the same splits.
+
+The two may have met their labels, features and categories in different orders. So these are matched by name,
+and the other tree's leaves are moved into our layout before they are added.
+"""
 
 import copy
 from dataclasses import replace
@@ -18,7 +22,7 @@ from streamtree.stream.leaves.relayout import Relayout
 
 
 def merge_trees(ours: EncodedTree, theirs: EncodedTree) -> None:
-    """Add their leaves to ours. A refusal changes nothing."""
+    """Add their leaves to ours. If the trees do not match, raise `InputError` and change nothing."""
     if ours.tree.settings.leaf_prediction != theirs.tree.settings.leaf_prediction:
         raise InputError("the trees have different kinds of leaves (leaf_prediction)")
     if _named_structure(ours.tree, ours.features) != _named_structure(theirs.tree, theirs.features):
@@ -41,13 +45,13 @@ def merge_trees(ours: EncodedTree, theirs: EncodedTree) -> None:
     _merge_leaves(ours.tree, theirs.tree, move)
     ours.tree.retire(*move.linear_sums(theirs.tree.retired[None]))
     ours.tree.error_ratios += theirs.tree.error_ratios
-    # A fork has only the rows that came after it, so it keeps its origin's trunk.
+    # A fork lacks the rows from before it was made, so it keeps the trunk that was fitted to those.
     if not ours.forked:
         ours.tree.review()
 
 
 def _named_structure(tree: GrowingTree, encoder: FeatureEncoder) -> list[object]:
-    """A tree's splits by name, since two trees may have met features and categories in different orders."""
+    """Return a tree's splits in terms of names, so that trees with different codes can be compared."""
     named: list[object] = []
     for split in tree.structure():
         if split is None:
@@ -59,7 +63,7 @@ def _named_structure(tree: GrowingTree, encoder: FeatureEncoder) -> list[object]
 
 
 def _adopt_features(ours: FeatureEncoder, theirs: FeatureEncoder) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-    """Teach our encoder all that theirs knows. Returns our codes for their features and categories."""
+    """Teach our encoder all that theirs knows, and return our codes for their features and categories."""
     features = []
     categories = {}
     for place, (name, values) in enumerate(zip(theirs.names, theirs.categories, strict=True)):
@@ -74,7 +78,7 @@ def _adopt_features(ours: FeatureEncoder, theirs: FeatureEncoder) -> tuple[np.nd
 
 
 def _merge_leaves(ours: GrowingTree, theirs: GrowingTree, move: Relayout) -> None:
-    """Add each of their leaves to its twin, after `move` has brought it into our layout."""
+    """Add each of their leaves to the matching one of ours, after `move` has brought it into our layout."""
     layout = ours.layout
 
     def weight_then_bytes(predictor: np.ndarray) -> tuple[float, bytes]:
@@ -93,7 +97,8 @@ def _merge_leaves(ours: GrowingTree, theirs: GrowingTree, move: Relayout) -> Non
         slot = ours.child[leaf]
         add_scaled(layout, ours.statistics[slot], statistics, 1.0)
         ours.weight_until_check[leaf] -= statistics[: count_weights(layout)].sum()
-        # Only one inheritance stays. A fork's holds its origin's own rows, so the lighter is the one.
+        # What both leaves inherited must count only once. A fork "inherits" its origin's counted rows too,
+        # so the lighter of the two is the true inheritance.
         kept, repeated = sorted((ours.inherited[slot].copy(), inherited), key=weight_then_bytes)
         ours.inherited[slot] = kept
         if layout.regression:

@@ -32,10 +32,10 @@ from streamtree._jit.addresses import (
 )
 from streamtree._jit.kernels import brief_kernel, fixed_types, hot_kernel
 from streamtree.data.encoding import FeatureEncoder
-from streamtree.stream.growth.answers import answer_classes, answer_numbers
 from streamtree.stream.growth.by_target import by_target
 from streamtree.stream.growth.learner import learn_until_due
 from streamtree.stream.growth.passes import LearningArrays, PredictionArrays
+from streamtree.stream.growth.prediction import answer_classes, answer_numbers
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 
 # A regression tree may also predict this number. That row then just takes the slow way too.
@@ -49,7 +49,7 @@ _PLACE, _KEY, _VALUE, _OVERFLOW = range(4)
 
 
 class _Reader(NamedTuple):
-    """The addresses of the objects that it takes to read a dict."""
+    """The addresses of the Python objects that a kernel needs to read a dict."""
 
     positions: int  # a dict from a feature's name, if that is a str or an int, to its position
     names: np.ndarray  # those names by position, with 0 for the others and at the end
@@ -66,7 +66,7 @@ class _Reader(NamedTuple):
 
 
 class _Arguments(NamedTuple):
-    """All the arguments of a pass over one row."""
+    """All the arguments of a pass over one row, other than the row itself."""
 
     reader: _Reader
     arrays: PredictionArrays

@@ -1,4 +1,4 @@
-"""A Hoeffding tree's settings, checked once."""
+"""The settings of one Hoeffding tree, which are checked when they are made."""
 
 import math
 from dataclasses import dataclass, fields
@@ -14,10 +14,13 @@ from streamtree.stream.leaves.predicting.predictor import ADAPTIVE, AUTO, LINEAR
 
 @dataclass(frozen=True)
 class Settings:
-    """Valid settings: a bad one raises `InputError`. `HoeffdingTreeClassifier` says what each means."""
+    """The settings of a classification tree. `HoeffdingTreeClassifier` says what each means.
+
+    A bad value raises `InputError`.
+    """
 
     regression: ClassVar[bool] = False
-    # In the order of the kernels' codes for them.
+    # A criterion's position here is the code that kernels take for it.
     _criteria: ClassVar[tuple[str, ...]] = ("gini", "info_gain")
     _leaf_codes: ClassVar = {
         "mc": MAJORITY,
@@ -40,8 +43,8 @@ class Settings:
     class_weight: ClassWeight = None
     adaptive: bool = False
     feature_share: float = 1.0  # the chance that an attempt to split tries a feature
-    trial_depth: float = math.inf  # the deepest at which an adaptive tree grows alternatives
-    caution: float = 1.0  # how many times the usual evidence its alarm needs
+    trial_depth: float = math.inf  # the greatest depth at which an adaptive tree grows alternatives
+    caution: float = 1.0  # a factor on the evidence that the drift alarm needs
 
     def __post_init__(self) -> None:
         check_class_weight(self.class_weight)
@@ -90,7 +93,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class RegressionSettings(Settings):
-    """Those of a tree that predicts a number. `HoeffdingTreeRegressor` says what each means."""
+    """The settings of a regression tree. `HoeffdingTreeRegressor` says what each means."""
 
     regression: ClassVar[bool] = True
     _criteria: ClassVar = ("variance",)
@@ -108,9 +111,9 @@ class RegressionSettings(Settings):
     min_branch_fraction: float = 0.05
 
 
-# Those that only a forest sets.
+# The settings that only a forest sets.
 FOREST_ONLY_NAMES = ("feature_share", "trial_depth", "caution")
-# Those that are a regressor's arguments.
+# The settings that are arguments of `HoeffdingTreeRegressor`.
 REGRESSION_SETTING_NAMES = (
     "grace_period",
     "max_depth",
@@ -121,7 +124,7 @@ REGRESSION_SETTING_NAMES = (
     "max_size",
     "adaptive",
 )
-# Those that are a classifier's arguments.
+# The settings that are arguments of `HoeffdingTreeClassifier`.
 SETTING_NAMES = tuple(
     field.name for field in fields(Settings) if field.name not in ("adaptive", *FOREST_ONLY_NAMES)
 )

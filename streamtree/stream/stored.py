@@ -1,11 +1,11 @@
-"""A tree as it lies in a model file.
+"""Writing a Hoeffding tree into a model file, and reading it back.
 
-The file has named arrays with a row for each leaf, and no spare room. Loading grows a new tree by
-the usual edits, so that no stored number is ever taken as an index. Every key is part of the file format,
-whatever the code calls the thing: "watch" holds the drift statistics, and "tables" the `BayesTerms`.
+The file has named arrays with a row for each leaf, and no spare room. Loading grows a new tree by the usual
+edits, so that no number from a file is ever used as an index. Every key is part of the file format, even
+where the code now has another name: "watch" holds the drift statistics, and "tables" the `BayesTerms`.
 
-Format 1 had no linear models, usual ranges or class weights. Its trees open with those parts blank.
-A file that has no fences and no range of targets gets ones with which it predicts as it did.
+Format 1 had no linear models, usual ranges or class weights. Its trees open with those parts blank. A file
+without fences and target ranges is given ones with which it predicts as it did.
 """
 
 from collections.abc import Iterator
@@ -95,7 +95,7 @@ def state_of(tree: GrowingTree, model: EncodedModel, forked: bool = False) -> St
 def tree_from(
     state: State, settings: Settings, seed: int | None, layout: LeafLayout | None = None
 ) -> EncodedTree:
-    """The tree that `state_of` described. A state that kernels could not safely run on is refused."""
+    """Rebuild the tree that `state_of` described. A state that kernels could not safely run on is refused."""
     features = FeatureEncoder._from_state(state["features"])
     labels = LabelEncoder(state["classes"])
     require(len(labels.classes) == len(state["classes"]), "a label is repeated")
@@ -122,7 +122,7 @@ def tree_from(
     tree.predictors[slots] = move.predictors(predictors)
     tree.inherited[slots] = move.predictors(inherited)
     waits = require_array(state["weight_until_check"], "weight_until_check", np.float64, len(nodes))
-    require(not np.isnan(waits).any(), "a leaf's wait is not a number")
+    require(not np.isnan(waits).any(), "a leaf's weight until its next check is not a number")
     tree.weight_until_check[nodes] = waits
     for column, name in enumerate(DRIFT_NAMES if settings.adaptive else ()):
         tree.drift_stats[nodes, column] = _finite(state["watch"][name], name, len(nodes))
@@ -133,7 +133,7 @@ def tree_from(
 
 
 def _restore_whole_tree(tree: GrowingTree, stored: State, move: Relayout) -> None:
-    """Check and put back what belongs to no one leaf."""
+    """Check and restore the parts of a tree that belong to no single leaf."""
     layout = move.old
     n_sums = sums_size(layout.n_classes, count_linear(layout))
     tree.retired[:] = move.linear_sums(_finite(stored["retired"], "retired", 1, n_sums))
@@ -150,7 +150,7 @@ def _restore_whole_tree(tree: GrowingTree, stored: State, move: Relayout) -> Non
 
 
 def _tight_layout(features: FeatureEncoder, labels: LabelEncoder, settings: Settings) -> LeafLayout:
-    """The layout in a file, which has no spare room."""
+    """Return the layout of the leaves in a file, which has no spare room."""
     rooms = [0 if known is None else min(max(len(known), 1), MAX_CATEGORIES) for known in features.categories]
     return layout_of(len(labels.classes), rooms, settings.linear, settings.regression)
 
@@ -158,7 +158,7 @@ def _tight_layout(features: FeatureEncoder, labels: LabelEncoder, settings: Sett
 def _parts(
     layout: LeafLayout, statistics: np.ndarray, predictors: np.ndarray, inherited: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """Each part's name in the file, and a view of it with a column for each leaf."""
+    """Yield each part's name in the file, and a view of it with a column for each leaf."""
     for group, views in (
         ("statistics", statistics_of(layout, statistics.T)),
         ("summary", summary_of(layout, predictors.T)),
@@ -173,8 +173,8 @@ def _parts(
 def _leaves_from(
     stored: State, layout: LeafLayout, n_leaves: int, is_format_1: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The checked statistics, predictors and inherited predictors, each with a row for each leaf."""
-    # Before anything is allocated, the file must show that it really holds so much.
+    """Check and return the statistics, predictors and inherited predictors, each with a row a leaf."""
+    # Check the largest array first, so that a damaged file cannot make us allocate more than it holds.
     n_counts = int(layout.first_bin[-1]) * layout.n_classes
     require_array(stored["statistics.counts"], "counts", np.float64, n_leaves, n_counts)
     statistics = np.zeros((n_leaves, statistics_size(layout)))
@@ -188,7 +188,7 @@ def _leaves_from(
             continue
         view[:] = _finite(stored[name], name, n_leaves, len(view)).T
         if name.endswith(_NEVER_NEGATIVE):
-            # In a regression leaf, every other column is a total of any sign, as are its first targets.
+            # A regression leaf's totals and first targets may be negative, so check only its weights.
             weights = view[:N_LEVELS] if name.endswith("hits") else view[WEIGHT::N_COLUMNS]
             require(((weights if layout.regression else view) >= 0).all(), f"{name} has a negative number")
     _check_grids(layout, statistics)
@@ -201,7 +201,7 @@ def _leaves_from(
 
 
 def _check_grids(layout: LeafLayout, statistics: np.ndarray) -> None:
-    """Refuse bins that break the rules of `grids`, on which the kernels' indexing rests."""
+    """Refuse bins that break the rules of `grids`, since the kernels index by those rules."""
     grids = statistics_of(layout, statistics.T)
     rooms = np.diff(layout.first_category)
     most = np.where(rooms, rooms, MAX_BINS)[:, None]
@@ -232,7 +232,7 @@ def _split_state(tree: GrowingTree, node: int) -> State:
 
 
 def _split_from(stored: State, features: FeatureEncoder) -> tuple[Split, float]:
-    """A checked split, and its importance."""
+    """Check a stored split, and return it with its importance."""
     feature = stored["feature"]
     codes = tuple(stored.get("categories", ()))
     require(type(feature) is int and 0 <= feature < len(features.names), "a node tests an unknown feature")

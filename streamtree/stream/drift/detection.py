@@ -1,17 +1,20 @@
-"""Noticing where in a tree the error has risen, and judging the alternative that grows there.
+"""Detecting where in a tree the error rate has risen, and judging the subtree that is grown to replace it.
 
-Every node keeps drift statistics. When its *alarm* goes off, an *alternative* subtree sprouts there, and
-learns the same rows on *trial*. It wins a row that only it predicts rightly, and loses one that only the
-tree does. Its *streak* is its wins less its losses, fading fast.
+Every node keeps drift statistics, and judges them after each batch of rows:
 
-The alarm is a CUSUM on the error rate, and the verdict is McNemar's paired test. Both take counts in
-batches of any size, so one learner and a network that pools its counts share them.
+1. The *alarm* is a CUSUM test of whether the odds of an error have doubled.
+2. When it goes off, an *alternative* subtree starts at that node, and learns the same rows on *trial*.
+3. The alternative *wins* a row that only it predicts correctly, and *loses* one that only the tree does.
+4. It replaces the old subtree when McNemar's paired test shows a clear lead, or is dropped if it lags.
 
-A predicted number counts as an error if it is off by more than twice its leaf's usual error. It wins a row
-if its error is less than half the other's.
+A swap loses what the old subtree knew, and on real streams an alternative often leads only for a while. So a
+swap waits for strong evidence. Meanwhile the alternative answers whenever it is on a winning *streak*, which
+is a count of its wins less its losses that fades fast.
 
-A swap loses what the old subtree knew, and on real streams an alternative often leads only for a while.
-So swaps wait for strong evidence, and meanwhile the alternative answers whenever it is on a winning streak.
+In regression, a prediction is an error if it is off by more than twice its leaf's usual error. It wins a row
+if its error is less than half of the other's.
+
+Both tests take counts in batches of any size, so a network can run them on its nodes' pooled counts.
 """
 
 import math
@@ -50,65 +53,65 @@ SPROUT = 1  # start an alternative, in place of any that it has
 SWAP = 2  # put the alternative in its place
 DROP = 3  # discard the alternative
 
-# A lone learner judges a node after this much weight.
+# A tree on one stream judges a node after this much weight.
 BATCH_ROWS = 32.0
-# The usual error rate counts once it rests on the first of these, and forgets beyond the second.
+# The usual error rate is used once it is based on the first number of rows, and fades beyond the second.
 _LEAST_PAST_ROWS = 100.0
 _MOST_PAST_ROWS = 5000.0
 # The alarm looks for the odds of an error growing by this factor.
 _ODDS_RATIO = 2.0
-# It goes off when the log likelihood ratio for that passes this.
+# The alarm goes off when the log likelihood ratio of such a rise passes this.
 _ALARM_LOG_ODDS = 4.5
-# Errors come in runs, so this is far more than independent rows would need.
+# The lead that a swap needs, in standard deviations. It is high because errors come in runs.
 _SWAP_DEVIATIONS = 6.0
-# An alternative that is behind gives way to a new alarm after this many batches, and ends after so many rows.
+# An alternative that is behind may be replaced after this many batches, and is dropped after this many rows.
 _LEAST_TRIAL_BATCHES = 4
 _MOST_TRIAL_ROWS = 10_000.0
 
-# What is left of a streak after a row that just one of the two got right, and after any other row.
-_STREAK_AFTER_DUEL = 0.6
-_STREAK_AFTER_DRAW = 0.98
+# The factors by which a streak fades after a row that was won or lost, and after any other row.
+_FADE_AFTER_WIN_OR_LOSS = 0.6
+_FADE_AFTER_DRAW = 0.98
 # An alternative answers in place of the tree while its streak is above this.
 LEAST_STREAK = 0.5
 
-# A number is an error if it is off by this many times the usual.
+# A predicted number is an error if it is off by this many times its leaf's usual error.
 ERROR_SCALES = 2.0
-# A *margin* is the difference of two absolute errors over their sum. From this one on, a row is won.
+# A *margin* is the difference of two absolute errors over their sum. A larger one than this wins a row.
 WINNING_MARGIN = 1 / 3
-# The worse of two regressors is the nearer in many rows, so their streak fades slowly.
-_STREAK_AFTER_NUMBER = 0.97
-_STREAK_A_MARGIN = 0.2
+# Even the worse of two regressors is nearer on many rows, so their streak must average over more rows.
+_FADE_IN_REGRESSION = 0.97
+_STREAK_PER_MARGIN = 0.2
 
 
 @hot_kernel
 def streak_after(streak: float, outcome: int) -> float:
-    """`outcome` is 1 if only the alternative was right, -1 if only the tree was, and otherwise 0."""
-    return streak * (_STREAK_AFTER_DUEL if outcome else _STREAK_AFTER_DRAW) + outcome
+    """Return the new streak. `outcome` is 1 if the alternative won the row, -1 if it lost, and else 0."""
+    return streak * (_FADE_AFTER_WIN_OR_LOSS if outcome else _FADE_AFTER_DRAW) + outcome
 
 
 @hot_kernel
 def streak_after_margin(streak: float, margin: float) -> float:
-    """The same for numbers. `margin` is from -1 to 1, and above 0 if the alternative was the nearer."""
-    return streak * _STREAK_AFTER_NUMBER + _STREAK_A_MARGIN * margin
+    """Return a regressor's new streak. `margin` is from -1 to 1, above 0 if the alternative was nearer."""
+    return streak * _FADE_IN_REGRESSION + _STREAK_PER_MARGIN * margin
 
 
 @lean_kernel
 def judge(stats: np.ndarray, on_trial: bool, caution: float) -> int:
-    """Take in the batch in a node's drift statistics, empty it, and return the verdict on the node.
+    """Consume the batch in a node's drift statistics, and return the verdict on that node.
 
     The alarm needs `caution` times the usual evidence.
     """
-    alarmed = _raise_alarm(stats) > caution * _ALARM_LOG_ODDS
+    alarmed = _update_cusum(stats) > caution * _ALARM_LOG_ODDS
     verdict = SPROUT if alarmed else WAIT
     if on_trial:
-        verdict = _weigh_trial(stats, alarmed)
+        verdict = _judge_trial(stats, alarmed)
     for column in range(BATCH_COLUMNS):
         stats[column] = 0.0
     return verdict
 
 
 @hot_kernel
-def _raise_alarm(stats: np.ndarray) -> float:
+def _update_cusum(stats: np.ndarray) -> float:
     """Add the batch to the CUSUM and to the usual error rate, and return the CUSUM."""
     rows = stats[ROWS]
     errors = stats[ERRORS]
@@ -123,7 +126,7 @@ def _raise_alarm(stats: np.ndarray) -> float:
 
 
 @hot_kernel
-def _weigh_trial(stats: np.ndarray, alarmed: bool) -> int:
+def _judge_trial(stats: np.ndarray, alarmed: bool) -> int:
     """Add the batch to the alternative's trial, and return the verdict by McNemar's test."""
     stats[TRIAL_ROWS] += stats[ROWS]
     stats[TRIAL_WINS] += stats[WINS]

@@ -1,14 +1,17 @@
-"""When a model has met a drift, read from the moments at which its trees replaced subtrees."""
+"""Reporting concept drifts, from the times at which trees replaced their subtrees."""
 
 import math
 from collections.abc import Sequence
 
-# One drift makes a tree swap at several nodes, and several trees swap, within about so many rows.
+# One drift makes a tree swap at several nodes, and several trees swap, within about this many rows.
 _SETTLING_ROWS = 2000
 
 
 def drifts_among(swaps_by_tree: Sequence[Sequence[int]]) -> list[int]:
-    """The rows at which half of the trees had lately swapped, and no drift had lately been told."""
+    """Return the rows at which half of the trees had recently swapped, given each tree's swaps.
+
+    After a drift is reported, swaps are ignored until the trees have had time to settle.
+    """
     swaps = sorted((row, tree) for tree, rows in enumerate(swaps_by_tree) for row in rows)
     latest = [-math.inf] * len(swaps_by_tree)
     drifts: list[int] = []

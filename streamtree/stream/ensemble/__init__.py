@@ -1,5 +1,5 @@
 """Forests of Hoeffding trees.
 
-A row passes from an estimator (`classifier`, `regressor`) to `encoded`, which turns names into codes, and on
-to `forest`. That gives it to each tree at a weight from `bagging`, and joins their opinions by `votes`.
+An estimator (`classifier` or `regressor`) has each row encoded once, and passes it to `forest`. That gives
+the row to every tree, with a random weight from `bagging`. Then `votes` combines the trees' predictions.
 """

@@ -10,12 +10,12 @@ from streamtree.stream.growth.draws import draw_uniform
 
 
 def tree_seed(seed: int | None, index: int) -> int:
-    """The seed of a forest's tree, from which it draws its rows and its features."""
+    """Return the seed of one of a forest's trees, from which it draws its rows and its features."""
     return zlib.crc32(f"tree {index} of {seed}".encode())
 
 
 class Bagging:
-    """A row's draws depend only on the seed and on how many rows of any weight came before it."""
+    """Draws the trees' weights for rows. A draw depends only on the seed, the tree and the row's position."""
 
     def __init__(self, seed: int | None, n_trees: int, rate: float) -> None:
         self.seeds = np.array([tree_seed(seed, index) for index in range(n_trees)], np.int64)
@@ -23,7 +23,7 @@ class Bagging:
         self.n_rows = 0
 
     def draw(self, weights: np.ndarray) -> np.ndarray:
-        """The weight at which each tree takes each of the next rows: trees x rows."""
+        """Return the weight with which each tree takes each of the next rows, as trees x rows."""
         bagged = np.zeros((len(self.seeds), len(weights)))
         self.n_rows = _draw(self.seeds, self.rate, self.n_rows, weights, bagged)
         return bagged
@@ -31,6 +31,7 @@ class Bagging:
 
 @lean_kernel
 def _draw(seeds: np.ndarray, rate: float, n_rows: int, weights: np.ndarray, bagged: np.ndarray) -> int:
+    """Fill `bagged`, and return the new count of rows. Rows of weight 0 are not counted."""
     chance_of_none = math.exp(-rate)
     for row in range(len(weights)):
         if weights[row] > 0.0:
@@ -43,7 +44,7 @@ def _draw(seeds: np.ndarray, rate: float, n_rows: int, weights: np.ndarray, bagg
 
 @lean_kernel
 def _poisson(uniform: float, rate: float, chance: float) -> int:
-    """Invert the distribution, starting from the `chance` of 0."""
+    """Turn a uniform draw into a Poisson one. `chance` is the probability of 0, which is exp(-rate)."""
     times = 0
     while uniform >= chance > 0.0:
         uniform -= chance

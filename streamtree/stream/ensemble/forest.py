@@ -1,7 +1,7 @@
 """Trees that learn the same encoded rows, and vote.
 
-No tree depends on another, or on the vote. So each makes its own compiled pass over a block of rows, on any
-thread, and one more pass joins their opinions in the order of the rows.
+No tree depends on another, or on the vote. So each tree makes its own compiled pass over a block of rows, on
+any thread. One more pass then combines their *opinions* (see `votes`), in the order of the rows.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,19 +14,19 @@ from streamtree.stream.ensemble.bagging import Bagging
 from streamtree.stream.ensemble.votes import NUMBER, SCALE, Skill, vote
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 
-# Has one tree predict rows and then learn them. It is called as `(index, X, y, weights, probabilities)`.
+# A function that makes one tree predict rows and then learn them: `(index, X, y, weights, probabilities)`.
 Teach = Callable[[int, np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
-# A block's opinions are about so many numbers, which bounds the memory of a pass.
+# A block's opinions are about this many numbers, which bounds the memory of a pass.
 _BLOCK_NUMBERS = 2**20
-# Starting threads takes longer than fewer rows do.
+# With fewer rows than this, starting threads would take longer than the work.
 _LEAST_ROWS_FOR_THREADS = 256
 
 
 class GrowingForest:
-    """Predicts and learns as a `GrowingTree` does, alike whatever the threads and the sizes of the batches.
+    """Predicts and learns as a `GrowingTree` does. Neither threads nor batch sizes change the result.
 
-    The trees all have one layout. Whoever owns them keeps it so, and says how they learn.
+    The trees must all have one layout. Their owner keeps it so, and passes the function by which they learn.
     """
 
     def __init__(self, trees: Sequence[GrowingTree], bagging: Bagging, skill: Skill) -> None:
@@ -36,7 +36,7 @@ class GrowingForest:
         self.n_jobs: int | None = None
 
     def predict(self, X: np.ndarray, probabilities: np.ndarray = NO_PROBABILITIES) -> np.ndarray:
-        """Class codes or numbers, as `GrowingTree.predict` gives them."""
+        """Return class codes or numbers, as `GrowingTree.predict` does."""
         predicted = self._no_answers(len(X))
         for block in self._blocks(len(X)):
             rows = X[block]
@@ -70,7 +70,11 @@ class GrowingForest:
         return vote(self.skill, opinions, y, weights)
 
     def _opinions(self, n_rows: int, ask: Callable[..., np.ndarray]) -> np.ndarray:
-        """`ask(index, out)` returns a tree's predictions, and fills `out` with probabilities or scales."""
+        """Collect the trees' opinions, as trees x rows x columns.
+
+        `ask(index, out)` must return one tree's predictions, and fill `out` with their probabilities or with
+        their usual errors.
+        """
         regression = self.skill.regression
         details = np.zeros((len(self.trees), n_rows, 1 if regression else self.trees[0].layout.n_classes))
         indices = range(len(self.trees))
@@ -81,7 +85,7 @@ class GrowingForest:
         return np.concatenate([np.array(answers)[..., None], details], axis=2) if regression else details
 
     def _answers(self, joined: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-        """Read the predictions from the forest's opinions, and fill `probabilities` unless it is empty."""
+        """Return the predictions in the forest's opinions, and fill `probabilities` unless it is empty."""
         if self.skill.regression:
             if len(probabilities):
                 probabilities[:, 0] = joined[:, SCALE]

@@ -1,4 +1,4 @@
-"""A forest's own settings, checked once, and those of the trees that follow from them."""
+"""The settings of a forest, and those that it gives to its trees."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,13 +12,13 @@ MOST_TREES = 1000
 _MOST_LAMBDA = 100
 # Alternatives grow only at the root. Those further down cost time, and add little in a forest.
 _TRIAL_DEPTH = 0
-# One tree in so many takes alarm eagerly.
-_EAGER_EVERY = 5
+# One tree in this many keeps the sensitive drift alarm of a single tree.
+_SENSITIVE_EVERY = 5
 
 
 @dataclass(frozen=True)
 class ForestSettings:
-    """Valid settings: a bad one raises `InputError`. `HoeffdingForestClassifier` says what each means."""
+    """A forest's checked settings. `HoeffdingForestClassifier` says what each means."""
 
     n_models: int
     lambda_value: float
@@ -26,7 +26,7 @@ class ForestSettings:
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any], kind: type[Settings]) -> "ForestSettings":
-        """From `n_models`, `lambda_value`, and any fields of a kind of tree's settings."""
+        """Check and return the settings, given `n_models`, `lambda_value` and any fields of `kind`."""
         of_trees = dict(arguments)
         n_models = of_trees.pop("n_models")
         lambda_value = of_trees.pop("lambda_value")
@@ -42,10 +42,10 @@ class ForestSettings:
         )
 
     def caution_of(self, index: int) -> float:
-        """How many times the usual evidence of drift a tree needs, in a forest on one stream.
+        """Return the factor on the evidence that a tree's drift alarm needs, in a forest on one stream.
 
-        Rows that are drawn several times make errors vary `1 + lambda_value` times as much, and each false
-        alarm doubles a tree's work. Yet where errors come in runs, young alternatives are what follows them.
-        So a few trees stay eager, and the vote turns to those when they are right.
+        Rows that are drawn several times make the errors vary `1 + lambda_value` times as much, and each
+        false alarm doubles a tree's work. But where errors come in runs, frequent new alternatives follow
+        them best. So a few trees keep the sensitive alarm, and the vote turns to them when they are right.
         """
-        return 1.0 if index % _EAGER_EVERY == 0 else 1.0 + self.lambda_value
+        return 1.0 if index % _SENSITIVE_EVERY == 0 else 1.0 + self.lambda_value

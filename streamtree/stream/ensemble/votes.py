@@ -1,11 +1,12 @@
-"""Joining the trees' opinions, each weighted by its tree's recent skill.
+"""Combining the trees' predictions, each weighted by its tree's recent skill.
 
-An *opinion* is a vector: the probability of each class, or a number and its usual error. A tree's *loss* on
-a row is the Brier score of the first, or the absolute error of the second. Its vote is inversely
-proportional to a power of its fading mean loss.
+A tree's *opinion* on a row is a vector: the probability of each class, or a number and its usual error. Its
+*loss* on that row is the Brier score, or the absolute error. Its vote is inversely proportional to a power of
+its exponentially weighted mean loss.
 
-How recent is best depends on the stream: a few rows where the errors come in runs, and hundreds where they
-do not. So there is a vote for each of several *memories*, and the one whose vote has lost least answers.
+How fast old losses should fade depends on the stream: within a few rows where errors come in runs, and over
+hundreds where they do not. So the vote is taken under each of several *memories*, and the forest answers with
+the one that has had the least loss.
 """
 
 import math
@@ -19,7 +20,7 @@ from streamtree.stream.leaves.numbers.intervals import HISTOGRAM_SIZE, count_err
 
 # The columns of an opinion on a number.
 NUMBER, SCALE = range(2)
-# The memories are compared over about so many rows.
+# The memories are compared over about this many rows.
 _COMPARED_ROWS = 1000.0
 # Brier scores below this are all as good as perfect. Errors in numbers have no such scale.
 _LEAST_BRIER = 1e-3
@@ -38,11 +39,11 @@ MEMORIES = (LONG_MEMORY, Memory(10.0, 6), Memory(2.0, 6))
 
 
 class Skill(NamedTuple):
-    """All that a forest's vote has learned, and its scratch space for learning."""
+    """All that a forest's vote has learned."""
 
     regression: bool
-    rates: np.ndarray  # for each memory, as is the next
-    powers: np.ndarray
+    rates: np.ndarray  # for each memory, how fast losses fade
+    powers: np.ndarray  # for each memory
     tree_losses: np.ndarray  # memories x trees
     vote_losses: np.ndarray  # for each memory
     error_ratios: np.ndarray  # in regression, the histogram for `intervals`
@@ -53,7 +54,7 @@ LEARNED_SKILL = ("tree_losses", "vote_losses", "error_ratios")
 
 
 def blank_skill(n_trees: int, regression: bool, memories: Sequence[Memory]) -> Skill:
-    """That of trees which all count alike."""
+    """Return the skill of a forest whose trees all count alike."""
     return Skill(
         regression,
         rates=np.array([1 / memory.rows for memory in memories]),
@@ -65,14 +66,14 @@ def blank_skill(n_trees: int, regression: bool, memories: Sequence[Memory]) -> S
 
 
 def vote_weights(skill: Skill) -> np.ndarray:
-    """Each tree's share of the vote that now answers."""
+    """Return each tree's share of the vote, under the memory that is now best."""
     weights = np.empty(skill.tree_losses.shape[1])
     _weigh(skill, _best_memory(skill), weights)
     return weights / weights.sum()
 
 
 def vote(skill: Skill, opinions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The forest's opinion on each row, from the trees' (trees x rows x columns).
+    """Return the forest's opinion on each row, given the trees' as trees x rows x columns.
 
     Once a row has been voted on, `skill` learns from its target in `y`, unless its weight is 0.
     Where no tree has an opinion, the probabilities are all 0, or the number is NaN.
@@ -94,7 +95,7 @@ def _vote(
     votes: np.ndarray,
     opinion: np.ndarray,
 ) -> None:
-    """`votes` and `opinion` are scratch space."""
+    """Do the work of `vote`, filling `joined`. `votes` and `opinion` are scratch space."""
     for row in range(len(joined)):
         best = _best_memory(skill)
         _weigh(skill, best, votes)
@@ -131,7 +132,7 @@ def _best_memory(skill: Skill) -> int:
 
 @hot_kernel
 def _weigh(skill: Skill, memory: int, votes: np.ndarray) -> None:
-    """Fill in each tree's vote by one memory. The best tree's is 1."""
+    """Fill in each tree's vote under one memory. The best tree's vote is 1."""
     losses = skill.tree_losses[memory]
     floor = _LEAST_ERROR if skill.regression else _LEAST_BRIER
     least = math.inf
@@ -143,7 +144,7 @@ def _weigh(skill: Skill, memory: int, votes: np.ndarray) -> None:
 
 @hot_kernel
 def _join(skill: Skill, opinions: np.ndarray, row: int, votes: np.ndarray, joined: np.ndarray) -> None:
-    """The weighted mean of the opinions on a row, over the trees that have one."""
+    """Fill `joined` with the weighted mean of the opinions on a row, over the trees that have one."""
     total = 0.0
     for column in range(len(joined)):
         weighted = voters = 0.0
@@ -160,6 +161,7 @@ def _join(skill: Skill, opinions: np.ndarray, row: int, votes: np.ndarray, joine
 
 @hot_kernel
 def _loss(skill: Skill, opinion: np.ndarray, target: float) -> float:
+    """Return an opinion's absolute error, or its Brier score."""
     if skill.regression:
         return abs(opinion[NUMBER] - target)
     brier = 0.0

@@ -1,7 +1,13 @@
 """How a Hoeffding tree grows.
 
-`learner` drives it. With the arrays of `passes`, a row is predicted (`answers`), learned at its leaf
-(`lessons`) and watched for drift (`trials`). A leaf that is due gets its `upkeep`.
-`splits` says when and where a leaf splits, and `tree` makes the edit. `pruning` undoes splits when memory
-runs short. For a number, `by_target` gives the same pass its other steps.
+`learner` has the loop over rows; start there. For each row it calls:
+
+- `prediction`, to predict the row at its leaf;
+- `leaf_learning`, to add the row to that leaf;
+- `trials`, in an adaptive tree, to watch for drift along the row's path;
+- `upkeep`, when a leaf is due to be refitted or checked for a split.
+
+`splits` decides when and where a leaf splits. `shape` and `tree` hold the tree and make the edits, and
+`pruning` undoes splits when memory runs short. `passes` has the arguments that these kernels share, and
+`by_target` chooses between their versions for classes and for numbers.
 """

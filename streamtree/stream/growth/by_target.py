@@ -1,4 +1,4 @@
-"""One pass for classes and for numbers: the steps that differ are chosen when it is compiled."""
+"""Choosing, at compile time, between a step's version for classes and its version for numbers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from streamtree._jit.kernels import chosen_by_types
 
 
 def by_target(for_classes: Callable[..., Any], for_numbers: Callable[..., Any]) -> Callable[..., Any]:
-    """A hot kernel that is one of two plain functions, by whether its first argument holds numbers.
+    """Return a hot kernel that calls one of two functions, chosen by the type of its first argument.
 
     That argument is an array of targets, or a named tuple with a `label`. Class codes are integers, and
     numbers are floats. The function that is not chosen is not compiled, and costs no time.

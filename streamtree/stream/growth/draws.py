@@ -12,7 +12,7 @@ _GOLDEN_STEP = np.uint64(0x9E3779B97F4A7C15)
 
 @hot_kernel
 def draw_bits(key: int, count: int) -> np.uint64:
-    """The output of a SplitMix64 generator that was seeded with `key`, after `count` steps."""
+    """Return the output of a SplitMix64 generator that was seeded with `key`, after `count` steps."""
     bits = np.uint64(key) + np.uint64(count) * _GOLDEN_STEP
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -21,5 +21,5 @@ def draw_bits(key: int, count: int) -> np.uint64:
 
 @hot_kernel
 def draw_uniform(key: int, count: int) -> float:
-    """A number from 0 up to just below 1."""
+    """Return a uniform number from 0 up to just below 1."""
     return (draw_bits(key, count) >> np.uint64(11)) * 2.0**-53

@@ -1,4 +1,9 @@
-"""One learner on one stream: it runs the compiled pass, and edits the tree whenever that pauses."""
+"""The loop in which a tree learns from rows.
+
+`learn_until_due` is compiled, and predicts and learns rows until the tree may need to change shape.
+`handle_pending` then makes those edits in Python. `predict_then_learn` alternates the two until the rows are
+done.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -9,7 +14,7 @@ from streamtree._jit.addresses import Pinned
 from streamtree._jit.intrinsics import prefetch
 from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
 from streamtree.stream.drift.detection import DROP, SPROUT, SWAP
-from streamtree.stream.growth.lessons import Example, count_down, learn_at_leaf
+from streamtree.stream.growth.leaf_learning import Example, count_down, learn_at_leaf
 from streamtree.stream.growth.passes import (
     ADAPT,
     CHECK_FOR_SPLIT,
@@ -28,20 +33,20 @@ from streamtree.stream.growth.passes import (
 from streamtree.stream.growth.splits.split_rule import check_leaf
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.growth.trials import monitor_drift
-from streamtree.stream.growth.upkeep import keep_up
+from streamtree.stream.growth.upkeep import do_upkeep
 from streamtree.stream.leaves.layout import Starts, starts_of, unsigned
 from streamtree.stream.leaves.predicting.predictor import SCORES
 from streamtree.stream.leaves.predicting.summaries import hand_down, refitted
 
-# Routed rows are many replicas', whose leaves no cache holds. So the leaf of a row this far ahead is
-# fetched early: up to so many numbers of its predictor, and of its grids.
+# In a ROUTED pass the rows belong to many simulated nodes, whose leaves do not fit in the processor's cache.
+# So the leaf of the row this far ahead is prefetched: up to this many numbers of its predictor and its grids.
 _PREFETCHED_ROWS = 3
 _PREFETCHED_NUMBERS = 128
 _NUMBERS_A_CACHE_LINE = 8
 
 
 def full_mode(tree: GrowingTree) -> int:
-    """The mode of a pass in which a tree learns and grows by itself."""
+    """Return the mode of a pass in which a tree learns and grows by itself."""
     return COUNT | ADAPT | REFIT | PAUSE | (MONITOR if tree.settings.adaptive else 0)
 
 
@@ -58,7 +63,7 @@ def predict_then_learn(
     """Learn the rows in order, and return the class code or number that was predicted for each just before.
 
     The tree comes out the same however the rows are cut into calls. `mode` is `full_mode` by default.
-    `probabilities`, if given, gets those of each prediction. `leaves` are the rows', if those are known.
+    `probabilities`, if given, gets those of each prediction. `leaves` has each row's leaf, if known.
     """
     if mode is None:
         mode = full_mode(tree)
@@ -92,7 +97,7 @@ def predict_then_learn(
 
 @cache
 def _entry(regression: bool, adaptive: bool | None) -> Callable[..., tuple[int, int]]:
-    """Each kind of tree passes other types, and so compiles a pass of its own."""
+    """Return the compiled pass. Each kind of tree passes different types, and so needs its own."""
     return fixed_types(learn_until_due)
 
 
@@ -110,7 +115,7 @@ def learn_until_due(
     mode: int,
     adaptive: bool | None,
 ) -> tuple[int, int]:
-    """Test-then-train, until the rows end, the tree's shape may change, or a review is due. For each row:
+    """Predict and learn rows until they end, or until Python has work to do. For each row:
 
     1. Predict it at its leaf, into `out`, and into `probabilities` unless that is empty.
     2. Learn it there, and count down the leaf's grace period.
@@ -141,7 +146,7 @@ def learn_until_due(
 
         out[index] = predicted
         if n_pending:
-            n_pending = keep_up(arrays, learning, upkeep, tie_ranks, y, n_pending)
+            n_pending = do_upkeep(arrays, learning, upkeep, tie_ranks, y, n_pending)
             if n_pending:
                 return index + 1, n_pending
     return len(y), 0
@@ -159,7 +164,7 @@ def _prefetch_leaf(arrays: PredictionArrays, learning: LearningArrays, at: Start
 
 
 def handle_pending(tree: GrowingTree, n_pending: int, tie_ranks: np.ndarray) -> None:
-    """Do what a pass paused for: attempt splits, act on verdicts on drift, and review."""
+    """Do the work that a pass left pending: attempt splits, act on drift verdicts, and refit the trunk."""
     pending = tree.learning_arrays.pending[:n_pending].tolist()
     for node, reason in pending:
         if reason == CHECK_FOR_SPLIT:
@@ -173,7 +178,7 @@ def handle_pending(tree: GrowingTree, n_pending: int, tie_ranks: np.ndarray) -> 
         elif reason == SWAP:
             tree.swap(node)
             if node == 0:
-                tree.retired[:] = 0.0  # those rows are of a concept that has gone
+                tree.retired[:] = 0.0  # those rows followed the old concept
                 tree.review()
     if any(reason == REVIEW for _, reason in pending):
         tree.review()

@@ -1,9 +1,10 @@
-"""What the compiled passes over rows share: their arrays, their modes, and what they leave pending.
+"""The arguments that the compiled passes over rows share: arrays, modes, and the list of pending work.
 
-A pass never changes the tree's shape. Where a leaf may split, or an alternative needs a decision, it pauses
-for `learner`. Rows are encoded, and must fit the layout: no pass checks anything.
+A *pass* predicts and learns rows in order, but never changes the tree's shape. When a leaf may split, or an
+alternative needs a decision, it adds an entry to `pending` and returns, and `learner` makes the edit in
+Python. Rows must be encoded and fit the layout, since no pass checks anything.
 
-The targets are class codes (int32) or numbers (float64). The steps that differ are chosen `by_target`.
+Targets are class codes (int32) or numbers (float64).
 """
 
 from typing import NamedTuple
@@ -18,25 +19,25 @@ from streamtree.tree.nodes import LEAF, Nodes, child_for
 COUNT = 1  # add it to the leaf's statistics
 ADAPT = 2  # add it to the leaf's predictor, and to the streaks of the alternatives on its path
 MONITOR = 4  # add the outcome to the drift statistics of each node on its path
-PAUSE = 8  # stop after a row that leaves a node pending
-REFIT = 16  # with ADAPT: stop when a leaf's ranges and linear model are due to be refitted
-ROUTED = 32  # never with PAUSE: `out` comes holding each row's leaf, in a tree whose leaves are its slots
+PAUSE = 8  # return after a row that adds to `pending`
+REFIT = 16  # with ADAPT: refit a leaf's ranges and linear model when they are due
+ROUTED = 32  # `out` already holds each row's leaf, and a leaf's number is its slot; never with PAUSE
 
 # Columns of `pending`. A reason is a verdict on drift, or one of the next three.
 NODE, REASON = range(2)
 CHECK_FOR_SPLIT = -1
 REFIT_LEAF = -2
-REVIEW = -3  # the tree has grown enough to refit what stands on all its rows
+REVIEW = -3  # the tree has enough new rows to refit its trunk and its balancing class weights
 
 NO_ALTERNATIVE = -1
-# So many rows are routed to their leaves at once.
+# This many rows are routed to their leaves at once.
 ROWS_AHEAD = 16
 # In a regression tree, this row of `evidence` holds the guesses of `regression`.
 GUESSES = 0
 
 
 class PredictionArrays(NamedTuple):
-    """What a kernel needs of a `GrowingTree` to predict. The arrays are the tree's own, not copies."""
+    """The parts of a `GrowingTree` that a kernel needs to predict. The arrays are not copies."""
 
     nodes: Nodes  # a leaf's `child` is its slot: its row in `predictors` and `statistics`
     layout: LeafLayout
@@ -45,21 +46,21 @@ class PredictionArrays(NamedTuple):
     predictors: np.ndarray
     trunk: np.ndarray  # the linear model of all rows; blank until the root splits
     class_factors: np.ndarray  # each class's factor from `class_weight`, and below that its logarithm
-    evidence: np.ndarray  # scratch: what is known of the latest row, for each class
-    terms: np.ndarray  # scratch: that row's terms
+    evidence: np.ndarray  # scratch: the latest row's scores for each class (see `predictor`)
+    terms: np.ndarray  # scratch: that row's terms for the linear models
     adaptive: bool
-    trial_depth: float  # the deepest at which alternatives grow
+    trial_depth: float  # the greatest depth at which alternatives grow
     alternative: np.ndarray  # for each node, the root of the subtree that is on trial there
     drift_stats: np.ndarray  # nodes x DRIFT_COLUMNS
 
 
 class LearningArrays(NamedTuple):
-    """What a kernel needs besides, to learn."""
+    """The further parts of a `GrowingTree` that a kernel needs to learn."""
 
-    caution: float  # of the alarms for drift
+    caution: float  # a factor on the evidence that the drift alarm needs
     statistics: np.ndarray
-    inherited: np.ndarray
-    weight_until_review: np.ndarray  # one number
+    inherited: np.ndarray  # the predictor with which each leaf began
+    weight_until_review: np.ndarray  # one number: the weight still to come before the next REVIEW
     weight_until_check: np.ndarray  # for each node, what is left of its grace period
     error_ratios: np.ndarray  # a regression tree's histogram for `intervals`
     pending: np.ndarray  # a NODE and a REASON for each thing that the pass paused for
@@ -69,7 +70,11 @@ class LearningArrays(NamedTuple):
 
 @hot_kernel
 def find_leaves(nodes: Nodes, X: np.ndarray, out: np.ndarray) -> None:
-    """Rows go down side by side, since each step of one row must wait for its last."""
+    """Fill `out` with the leaf of each row.
+
+    All rows descend one level at a time. Each step of a row must wait for its last, so this lets the
+    processor overlap the steps of different rows.
+    """
     for index in range(len(X)):
         out[index] = 0
     moving = nodes.feature[0] != LEAF
@@ -86,6 +91,7 @@ def find_leaves(nodes: Nodes, X: np.ndarray, out: np.ndarray) -> None:
 
 @hot_kernel
 def add_pending(learning: LearningArrays, n_pending: int, node: int, reason: int) -> int:
+    """Append an entry to `learning.pending`, and return the new number of entries."""
     learning.pending[n_pending, NODE] = node
     learning.pending[n_pending, REASON] = reason
     return n_pending + 1

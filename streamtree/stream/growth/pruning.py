@@ -11,7 +11,11 @@ from streamtree.stream.leaves.predicting.summaries import combined, refitted
 
 
 def prune_to_fit(tree: GrowingTree, layout: LeafLayout) -> None:
-    """Give up spare room, then alternatives, and then the least useful splits, until `layout` would fit."""
+    """Shrink a tree until its leaves would fit in `max_size` with this layout.
+
+    Spare slots go first, then alternatives, and then the least important *twigs*: splits whose children are
+    both leaves.
+    """
     most = most_leaves(layout, tree.settings)
     if len(tree.statistics) <= most:
         return
@@ -37,13 +41,13 @@ def prune_to_fit(tree: GrowingTree, layout: LeafLayout) -> None:
 
 
 def _is_twig(tree: GrowingTree, node: int) -> bool:
-    """Whether both of a branch's children are leaves."""
+    """Return whether both of a branch's children are leaves."""
     left = tree.child.item(node)
     return tree.is_leaf(left) and tree.is_leaf(left + 1)
 
 
 def _join_children(tree: GrowingTree, node: int) -> None:
-    """Make a twig a leaf that knows what its two children knew."""
+    """Turn a twig into a leaf that knows what its two children knew."""
     left = tree.child[node]
     kept = tree.child[left]
     gone = tree.child[left + 1]

@@ -22,13 +22,13 @@ _SHARE_FOR_ALTERNATIVES = 0.1
 
 
 def most_leaves(layout: LeafLayout, settings: Settings) -> int:
-    """How many leaves of this layout fit in `max_size`. It is at least 1."""
+    """Return how many leaves of this layout fit in `max_size`, and at least 1."""
     leaf_bytes = 8 * (statistics_size(layout) + 2 * predictor_size(layout)) + _NODE_BYTES_PER_LEAF
     return max(int(min(settings.max_size * 2**20 / leaf_bytes, 2**30)), 1)
 
 
 class TreeShape:
-    """A binary tree in flat arrays, and the edits to it. It decides nothing.
+    """A binary tree in flat arrays, with the edits that change it. Others decide which to make.
 
     Node 0 is the root. Nodes come in pairs: a left child has an even number, and its sibling the next.
     Freed pairs are reused lowest first, so the same edits always give the same numbers.
@@ -36,7 +36,7 @@ class TreeShape:
     An edit may replace any array, so hold none across one.
     """
 
-    # Those that have an entry for each node. The first four are those of `Nodes`.
+    # The arrays that have an entry for each node. The first four are also in `Nodes`.
     _node_arrays: ClassVar[tuple[str, ...]] = (
         "feature",
         "threshold",
@@ -59,11 +59,11 @@ class TreeShape:
         self.alternative = np.full(2, NO_ALTERNATIVE, np.int32)
         # The sets of all categorical splits, end to end.
         self.category_sets = np.zeros(0, np.uint32)
-        self.free_pairs: list[int] = []  # a heap, in which a pair goes by its left node
+        self.free_pairs: list[int] = []  # a heap of the left nodes of free pairs
         self.bind()
 
     def bind(self) -> None:
-        """Work out anew all that follows from the arrays and the settings, after one was replaced."""
+        """Recompute all that follows from the arrays and settings. Call it after replacing one of them."""
         self._most_slots = most_leaves(self.layout, self.settings)
         held_back = math.ceil(_SHARE_FOR_ALTERNATIVES * self._most_slots) if self.settings.adaptive else 0
         self._most_slots_for_splits = self._most_slots - held_back
@@ -75,7 +75,7 @@ class TreeShape:
         self.nodes = Nodes(self.feature, self.threshold, self.rule, self.child, self.category_sets)
 
     def copy_of_shape(self) -> Self:
-        """A twin that can be reshaped without changing this one."""
+        """Return a copy that can be reshaped without changing this tree."""
         twin = copy.copy(self)
         for name in (*self._node_arrays, "free_pairs"):
             setattr(twin, name, getattr(self, name).copy())
@@ -88,7 +88,7 @@ class TreeShape:
         return self.feature.item(node) == LEAF
 
     def walk(self, root: int = 0, *, alternatives: bool = False) -> Iterator[int]:
-        """Nodes, each before its alternative, its left subtree and its right one."""
+        """Yield the nodes, each before its alternative, its left subtree and its right subtree."""
         waiting = [root]
         while waiting:
             node = waiting.pop()
@@ -99,11 +99,11 @@ class TreeShape:
                 waiting.append(self.alternative.item(node))
 
     def leaves(self, root: int = 0, *, alternatives: bool = False) -> list[int]:
-        """The leaves, in the order of `walk`."""
+        """Return the leaves, in the order of `walk`."""
         return [node for node in self.walk(root, alternatives=alternatives) if self.is_leaf(node)]
 
     def split_at(self, node: int) -> Split:
-        """The test at a branch."""
+        """Return the test at a branch."""
         feature = self.feature.item(node)
         threshold = self.threshold.item(node)
         missing_left = bool(self.rule[node] & MISSING_LEFT)
@@ -113,17 +113,17 @@ class TreeShape:
         return Split(feature, threshold, (), missing_left)
 
     def structure(self) -> tuple[Split | None, ...]:
-        """Equal for two trees just when they part the rows by the same splits."""
+        """Return a value that is equal for two trees exactly when they have the same splits."""
         return tuple(None if self.is_leaf(node) else self.split_at(node) for node in self.walk())
 
     @property
     def n_slots(self) -> int:
-        """The leaves, with those of alternatives."""
+        """The number of leaves, including those of alternatives."""
         return self._n_slots
 
     @property
     def n_leaves(self) -> int:
-        """The leaves of the tree itself. Only a change of shape makes them be counted again."""
+        """The number of leaves, without those of alternatives."""
         if not self.settings.adaptive:
             return self.n_slots
         if self._n_leaves is None:
@@ -131,13 +131,13 @@ class TreeShape:
         return self._n_leaves
 
     def has_room(self, node: int, more_leaves: int = 1) -> bool:
-        """Whether the limits on depth and memory allow a split at a node."""
+        """Return whether the limits on depth and memory allow a split at a node."""
         if self.settings.max_depth is not None and self.depth.item(node) >= self.settings.max_depth:
             return False
         return self.n_slots + more_leaves <= self._most_slots_for_splits
 
     def can_sprout(self, node: int) -> bool:
-        """Whether the limits allow a new alternative at a node. One that it replaces makes room."""
+        """Return whether the limits allow a new alternative at a node. Replacing one needs no more room."""
         if self.depth.item(node) > self.settings.trial_depth:
             return False
         return self.alternative.item(node) != NO_ALTERNATIVE or self.n_slots < self._most_slots
@@ -204,6 +204,7 @@ class TreeShape:
         self._n_slots -= 1
 
     def _take_pair(self) -> int:
+        """Return the left node of a free pair, lengthening the arrays if there is none."""
         if not self.free_pairs:
             held = len(self.feature)
             self.free_pairs = list(range(held, 2 * held, 2))
@@ -211,7 +212,7 @@ class TreeShape:
         return heapq.heappop(self.free_pairs)
 
     def _release_below(self, root: int) -> None:
-        """Free every leaf and pair that hangs from a node, but not the pair that it is in."""
+        """Free every leaf and pair of nodes below a node, but not the node's own pair."""
         for node in list(self.walk(root, alternatives=True)):
             if self.is_leaf(node):
                 self._release_leaf(node)
@@ -229,7 +230,7 @@ class TreeShape:
         self._bind_arrays()
 
     def _repack_categories(self) -> None:
-        """Forget the sets of splits that are gone, which an endless stream would pile up."""
+        """Drop the category sets of removed splits, which would pile up on an endless stream."""
         if len(self.category_sets) > len(self.feature) * (1 + MAX_CATEGORIES // 32):
             branches = [node for node in self.walk(alternatives=True) if not self.is_leaf(node)]
             splits = {node: self.split_at(node) for node in branches if self.rule[node] & CATEGORICAL}

@@ -1,4 +1,4 @@
-"""A Hoeffding tree with all that its leaves have learned. It decides nothing."""
+"""A Hoeffding tree with all that its leaves have learned. `learner` decides how it changes."""
 
 import heapq
 from typing import Any
@@ -7,8 +7,8 @@ import numpy as np
 
 from streamtree.stream.class_weights import BALANCED, balancing_factors
 from streamtree.stream.drift.detection import ALARM, DRIFT_COLUMNS, TRIAL_ROWS
-from streamtree.stream.growth.answers import predict_numbers, predict_rows
 from streamtree.stream.growth.passes import ROWS_AHEAD, LearningArrays, PredictionArrays
+from streamtree.stream.growth.prediction import predict_numbers, predict_rows
 from streamtree.stream.growth.shape import TreeShape
 from streamtree.stream.growth.splits.split_search import make_search
 from streamtree.stream.growth.splits.splitting import Offspring
@@ -41,14 +41,14 @@ _WHOLE_TREE_ARRAYS = (
     "error_ratios",
 )
 NO_PROBABILITIES = np.empty((0, 0))
-# What stands on all the rows is refitted when they have grown by this share.
+# The trunk and the balancing factors are refitted when the rows have grown by this share.
 _REVIEW_SHARE = 1 / 8
 # An endless stream must not fill the memory with the record of its swaps.
 _MOST_SWAPS = 1000
 
 
 def with_swap(swaps: list[int], n_rows: int) -> list[int]:
-    """A record of swaps, with one more after so many rows."""
+    """Return a record of swaps with one more, which was made after `n_rows` rows."""
     return [*swaps, n_rows][-_MOST_SWAPS:]
 
 
@@ -59,10 +59,11 @@ def end_trial(drift_stats: np.ndarray) -> None:
 
 
 class GrowingTree(TreeShape):
-    """A shape with leaves, which kernels learn in.
+    """A `TreeShape` with the arrays in which its leaves learn.
 
-    Each leaf has a *slot*, its row in the leaf arrays, and keeps that in `child`. Freed slots are reused
-    lowest first. Across an edit, hold no array, nor `prediction_arrays` or `learning_arrays`.
+    Each leaf has a *slot*, which is its row in those arrays, and is kept in `child`. Freed slots are reused
+    lowest first. An edit may replace any array, and `prediction_arrays` and `learning_arrays` too, so hold
+    none of them across one. Predicting uses scratch space, so only one thread may use a tree at a time.
     """
 
     _node_arrays = (*TreeShape._node_arrays, "weight_until_check", "drift_stats")
@@ -76,19 +77,19 @@ class GrowingTree(TreeShape):
         self.predictors = np.zeros((1, predictor_size(layout)))
         # Each leaf's first predictor, kept apart so that merging leaves counts it once.
         self.inherited = np.zeros_like(self.predictors)
-        # The linear sums of the leaves that have split, and the model of those and the present leaves'.
+        # The linear sums of the leaves that have split, and the model fitted to all leaves' sums.
         self.retired = pooled_sums(layout, [])
         self.trunk = np.zeros(model_size(layout))
         self.class_factors = np.array([np.ones(layout.n_classes), np.zeros(layout.n_classes)])
         self.weight_until_review = np.array([0.0 if settings.class_weight == BALANCED else np.inf])
         self.error_ratios = np.zeros(HISTOGRAM_SIZE if layout.regression else 0)
-        self.n_rows = 0  # that passes have gone over
+        self.n_rows = 0  # that it has been given to learn
         self.swaps: list[int] = []  # `n_rows` at each of the latest swaps
         self.free_slots: list[int] = []  # a heap
         super().__init__(layout, settings)
 
     def bind(self) -> None:
-        """Gather the kernels' arguments anew, after an array or a setting was replaced."""
+        """Rebuild the kernels' arguments. Call it after replacing an array or a setting."""
         settings = self.settings
         self.search = make_search(
             self.layout, settings.criterion, settings.min_branch_fraction, settings.feature_share
@@ -145,9 +146,9 @@ class GrowingTree(TreeShape):
         )
 
     def over(self, shape: TreeShape, **arrays: np.ndarray) -> "GrowingTree":
-        """A tree like this one, but of that shape and in those arrays, none of which is copied.
+        """Return a view of this tree that has another shape and other arrays. Nothing is copied.
 
-        It may predict and learn. While others hold any of its arrays, it must not be reshaped.
+        The view may predict and learn. It must not be reshaped while others hold any of its arrays.
         """
         view = object.__new__(GrowingTree)
         vars(view).update(vars(self) | vars(shape) | arrays)
@@ -155,9 +156,10 @@ class GrowingTree(TreeShape):
         return view
 
     def predict(self, X: np.ndarray, probabilities: np.ndarray = NO_PROBABILITIES) -> np.ndarray:
-        """Class codes, -1 where a leaf knows no class. The other rows of `probabilities` are filled in.
+        """Return each row's class code, or -1 if its leaf knows no class.
 
-        A regression tree gives numbers, NaN where a leaf has no rows, and fills one column with their scales.
+        Unless `probabilities` is empty, its row is filled in for each prediction. A regression tree returns
+        numbers, or NaN where a leaf has no rows, and fills one column with their usual errors.
         """
         predicted = np.empty(len(X), np.float64 if self.layout.regression else np.int32)
         predict = predict_numbers if self.layout.regression else predict_rows
@@ -165,21 +167,21 @@ class GrowingTree(TreeShape):
         return predicted
 
     def set_class_factors(self, factors: np.ndarray) -> None:
-        """Say how much each of the first classes matters. The others get 1."""
+        """Set how much each of the first classes matters. The other classes get 1."""
         self.class_factors[FACTORS] = 1.0
         self.class_factors[FACTORS, : len(factors)] = factors
         self.class_factors[LOG_FACTORS] = np.log(self.class_factors[FACTORS])
 
     def retire(self, sums: np.ndarray) -> None:
-        """Keep for the trunk the linear sums of rows that are in no leaf any more."""
+        """Keep the linear sums of a leaf that is about to split, since the trunk still needs them."""
         self.retired = pooled_sums(self.layout, [self.retired, sums])
 
     def linear_sums_at(self, leaf: int) -> np.ndarray:
-        """A view of a leaf's linear sums."""
+        """Return a view of a leaf's linear sums."""
         return self.statistics[self.child.item(leaf), self._linear_sums]
 
     def review(self) -> None:
-        """Refit what stands on all the rows: the trunk, and the factors that balance the classes."""
+        """Refit what is fitted to all the rows: the trunk, and the factors that balance the classes."""
         pooled = pooled_sums(self.layout, [self.retired, *map(self.linear_sums_at, self.leaves())])
         weights = sums_of(pooled, self.layout.n_classes, count_linear(self.layout)).weights
         has_trunk = self.layout.linear and not self.is_leaf(0)
@@ -238,7 +240,7 @@ class GrowingTree(TreeShape):
         self._bind_arrays()
 
     def forget_counts(self) -> None:
-        """Empty the statistics, take all that the leaves know as inherited, and stop checking for splits."""
+        """Prepare a fork: empty the statistics, count all that leaves know as inherited, and stop checks."""
         for leaf in self.leaves(alternatives=True):
             widths = self.widths_at(leaf).copy()
             self.statistics[self.child[leaf]] = 0.0
@@ -278,7 +280,7 @@ class GrowingTree(TreeShape):
         heapq.heappush(self.free_slots, self.child.item(leaf))
 
     def widths_at(self, leaf: int) -> np.ndarray:
-        """A view of a leaf's bin width for each feature."""
+        """Return a view of a leaf's bin width for each feature."""
         return self.statistics[self.child.item(leaf), self._widths]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What an adaptive tree does besides with a row: it watches for drift, and tries its alternatives."""
+"""The extra work of an adaptive tree for each row: it watches for drift, and tests its alternatives."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from streamtree.stream.drift.detection import (
     streak_after_margin,
 )
 from streamtree.stream.growth.by_target import by_target
-from streamtree.stream.growth.lessons import Example, count_down, learn_at_leaf
+from streamtree.stream.growth.leaf_learning import Example, count_down, learn_at_leaf
 from streamtree.stream.growth.passes import (
     ADAPT,
     GUESSES,
@@ -52,7 +52,7 @@ def monitor_drift(
     1. If an alternative is on trial, it predicts and learns the row, and is scored against the tree.
     2. The tree's outcome joins the node's batch, and a full batch is judged.
 
-    Returns the answer, which an alternative gives just where `overruled_at` says so, and `n_pending` anew.
+    Return the prediction, which an alternative on a winning streak overrules, and the new `n_pending`.
     """
     if adaptive is None:
         return predicted, n_pending
@@ -83,7 +83,7 @@ def monitor_drift(
                 verdict = judge(stats, alternative != NO_ALTERNATIVE, learning.caution)
                 if verdict != WAIT:
                     n_pending = add_pending(learning, n_pending, node, verdict)
-        # A network's errors are pooled from the leaves, and only a lone learner may stop short of them.
+        # A network pools errors from the leaves, so only a tree on one stream may stop at `trial_depth`.
         if arrays.nodes.feature[unsigned(node)] == LEAF or (mode & PAUSE and depth >= arrays.trial_depth):
             return answer, n_pending
         depth += 1
@@ -95,10 +95,12 @@ def _is_wrong_class(example: Example, arrays: PredictionArrays, predicted: int) 
 
 
 def _is_far_off(example: Example, arrays: PredictionArrays, predicted: float) -> bool:
+    """Return whether a predicted number is wrong enough to count as an error."""
     return abs(predicted - example.label) > ERROR_SCALES * arrays.evidence[GUESSES, regression.SCALE]
 
 
 def _score_classes(example: Example, stats: np.ndarray, predicted: int, rival: int, mode: int) -> None:
+    """Record whether the alternative, which predicted `rival`, won or lost a row."""
     outcome = int(rival == example.label) - int(predicted == example.label)
     if mode & MONITOR and outcome:
         stats[WINS if outcome > 0 else LOSSES] += example.weight
@@ -107,6 +109,7 @@ def _score_classes(example: Example, stats: np.ndarray, predicted: int, rival: i
 
 
 def _score_numbers(example: Example, stats: np.ndarray, predicted: float, rival: float, mode: int) -> None:
+    """Record by what margin the alternative, which predicted `rival`, won or lost a row."""
     error = abs(predicted - example.label)
     rival_error = abs(rival - example.label)
     margin = (error - rival_error) / (error + rival_error) if error + rival_error > 0.0 else 0.0

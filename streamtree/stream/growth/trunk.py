@@ -1,7 +1,8 @@
-"""The *trunk*: one linear model of all the rows, which every leaf may answer with.
+"""The *trunk*: one linear model of all of a tree's rows, with which any leaf may answer.
 
-A split leaves each child with fewer rows to fit. Where one plane parts the classes, the tree would fall
-behind its own root. So the root's model goes on learning, from the sums that the leaves keep anyway.
+A split leaves each child with fewer rows to fit. Where one plane separates the classes, a tree would
+therefore do worse than its own root had. So the root's model goes on being refitted, from the sums that the
+leaves keep anyway.
 """
 
 from collections.abc import Iterable
@@ -17,7 +18,7 @@ _add_sums = fixed_types(add_sums)
 
 
 def pooled_sums(layout: LeafLayout, parts: Iterable[np.ndarray]) -> np.ndarray:
-    """The linear sums of all the parts' rows together."""
+    """Return the linear sums of all the parts' rows together."""
     n_features = count_linear(layout)
     pooled = np.zeros(sums_size(layout.n_classes, n_features))
     for part in parts:
@@ -26,7 +27,7 @@ def pooled_sums(layout: LeafLayout, parts: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def fit_trunk(layout: LeafLayout, pooled: np.ndarray) -> np.ndarray:
-    """The linear model of pooled sums, whose origins move to the means. It is blank if they have no rows."""
+    """Return the linear model of pooled sums, blank if they have no rows. It moves the sums' origins."""
     model = np.zeros(model_size(layout))
     fit_linear(layout, pooled, model, prior=np.zeros_like(model))
     return model

@@ -1,4 +1,4 @@
-"""What a pass does for a leaf that is due, without pausing: it refits the leaf, or rules out a split."""
+"""Refitting leaves and ruling out splits inside a compiled pass, so that it seldom returns to Python."""
 
 import math
 from typing import NamedTuple
@@ -36,15 +36,15 @@ class _Upkeep(NamedTuple):
 
 
 def make_upkeep(search: Search, settings: Settings) -> Pinned:
-    """What `keep_up` needs. It is pinned, since few of the calls that pass it come to use it."""
-    # The quick check knows no class weights. With them, an infinite tau makes it pass every leaf on.
+    """Bundle what `do_upkeep` needs. It is pinned, since it is passed on every call and seldom used."""
+    # The quick check ignores class weights. With them, an infinite tau leaves every decision to `check_leaf`.
     tau = float(settings.tau) if settings.class_weight is None else math.inf
     bound = Bound(settings.criterion, float(settings.delta), tau)
     return Pinned(_Upkeep(search, bound, float(settings.grace_period), make_fit_scratch(search.layout)))
 
 
 @hot_kernel
-def keep_up(
+def do_upkeep(
     arrays: PredictionArrays,
     learning: LearningArrays,
     upkeep: Pinned,
@@ -52,7 +52,10 @@ def keep_up(
     y: np.ndarray,
     n_pending: int,
 ) -> int:
-    """Refit the leaves that are due, and pass over those that cannot split. Returns how much is left."""
+    """Refit the pending leaves, and drop the pending checks that cannot lead to a split.
+
+    Return the number of entries that are left in `learning.pending`.
+    """
     search, bound, grace_period, scratch = unpinned(upkeep)
     for feature in range(len(tie_ranks)):
         search.feature_keys[feature] = tie_ranks[feature]  # as in `drawing_by`

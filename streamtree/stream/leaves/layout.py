@@ -1,8 +1,9 @@
 """Where each number of a leaf lies.
 
-A leaf is two flat vectors: its *statistics*, which merge and choose splits, and its *predictor*.
-Flat vectors make a leaf cheap to copy, store and send. The functions here name their parts, and
-work both in kernels and in Python.
+A leaf is two flat vectors of floats. Its *statistics* count its own rows; they choose its split, and two
+leaves' statistics can be added. Its *predictor* holds all that it predicts with, including what it inherited
+from its parent. Flat vectors are cheap to copy, store and send. The functions here give names to their parts,
+and work both in kernels and in Python.
 """
 
 from collections.abc import Sequence, Sized
@@ -14,20 +15,21 @@ from streamtree._jit.kernels import chosen_by_types, hot_kernel
 from streamtree._jit.lanes import Flags, first_lanes, load
 from streamtree.stream.leaves.counting.linear_sums import LinearSums, sums_of, sums_size
 
-MAX_BINS = 32  # of a numeric feature
-MAX_CATEGORIES = 1024  # later ones are routed, but never chosen for a split
-MAX_LINEAR = 64  # a linear model takes the first so many features, as its sums grow with their square
+MAX_BINS = 32  # the most that a numeric feature has
+MAX_CATEGORIES = 1024  # later categories can be predicted, but no split names them
+MAX_LINEAR = 64  # a linear model takes this many features at most, as its sums grow with their square
 
-# How far a leaf may trust naive Bayes: the power of its likelihood. 0 is the majority class.
+# A leaf has several ways to predict, which are its *levels* (see `predictor`). The first ones raise the
+# naive Bayes likelihood to these powers. The power 0 gives the majority class.
 TRUST = (0.0, 0.125, 0.25, 0.5, 1.0)
 N_TRUSTS = len(TRUST)
-# With linear models there are more *levels*. Each adds this power of the likelihood of the features that a
-# linear model leaves out. The last uses the tree's trunk, and the others the leaf's own model.
+# The other levels use a linear model: the leaf's own, or in the last one the tree's trunk. They add these
+# powers of the likelihood of the features that a linear model leaves out.
 LINEAR_TRUST = (1.0, 0.25, 0.25)
 N_LEVELS = N_TRUSTS + len(LINEAR_TRUST)
 TRUNK_LEVEL = N_LEVELS - 1
 
-# A regression leaf has two columns in place of classes, and so many scores in place of hits (`regression`).
+# A regression leaf has two columns in place of classes, and this many scores in place of hits.
 N_COLUMNS = 2
 _N_REGRESSION_SCORES = 11
 
@@ -49,10 +51,10 @@ class Statistics(NamedTuple):
     """Views of the parts of a statistics vector, in order. The field names are keys in model files."""
 
     class_weights: np.ndarray
-    hits: np.ndarray  # the weight that each level predicted rightly
-    counts: np.ndarray  # bins x classes; what a feature's bins lack of `class_weights` was missing
+    hits: np.ndarray  # for each level, the weight of the rows that it predicted correctly
+    counts: np.ndarray  # bins x classes; a row whose value is missing is in none of that feature's bins
     edges: np.ndarray  # each numeric bin's upper edge, ascending within a feature
-    widths: np.ndarray  # each feature's bin width: a power of two, or 0 while values are kept whole
+    widths: np.ndarray  # each feature's bin width: a power of two, or 0 while each bin holds one exact value
     used: np.ndarray  # each feature's number of bins in use
     target_range: np.ndarray  # in regression, the least and the greatest target; both 0 if unknown
     linear_sums: np.ndarray  # the parts of `LinearSums`; without linear models, for no features
@@ -72,7 +74,7 @@ class PredictorSums(NamedTuple):
 class BayesTerms(NamedTuple):
     """The middle of a predictor: its summary in a form that is quick to predict from. Also keys in files."""
 
-    weight_until_stale: np.ndarray  # one number
+    weight_until_stale: np.ndarray  # one number: the weight still to come before these are rebuilt
     log_priors: np.ndarray
     centres: np.ndarray  # classes x features, as are the next two
     half_precisions: np.ndarray  # 1 / (2 variance)
@@ -83,7 +85,7 @@ class BayesTerms(NamedTuple):
 class Fitted(NamedTuple):
     """The end of a predictor, which is fitted to the leaf's statistics. Also keys in files."""
 
-    growth_until_refit: np.ndarray  # one number: by how much the classes may grow, as a sum of shares
+    growth_until_refit: np.ndarray  # one number: the sum of the classes' relative growth until a refit
     lows: np.ndarray  # of each feature's usual range
     highs: np.ndarray
     wild_lows: np.ndarray  # each feature's fences (see `ranges`)
@@ -95,13 +97,13 @@ class Fitted(NamedTuple):
 class LinearModel(NamedTuple):
     """Views of the parts of a linear model, in order."""
 
-    weight: np.ndarray  # one number: that of the rows it stands on, and 0 if it is blank
+    weight: np.ndarray  # one number: the weight of the rows that it was fitted to, or 0 if it is blank
     intercepts: np.ndarray
     slopes: np.ndarray  # classes x terms
 
 
 class Starts(NamedTuple):
-    """Where the parts above start. Code that runs for every row uses these, as views cost it too much."""
+    """The index at which each part above starts. Code that runs for every row uses these, and not views."""
 
     # Both vectors begin with this many class weights, and then the hits.
     n_classes: int
@@ -137,14 +139,14 @@ class Starts(NamedTuple):
 def make_layout(
     n_classes: int, categories: Sequence[Sized | None], linear: bool, regression: bool = False
 ) -> LeafLayout:
-    """The layout for a schema. `categories` has an entry for each feature, None where it is numeric."""
+    """Return the layout for a schema. `categories` has an entry for each feature, None if it is numeric."""
     return layout_of(n_classes, [category_room(known) for known in categories], linear, regression)
 
 
 def roomy_layout(
     n_classes: int, categories: Sequence[Sized | None], linear: bool, regression: bool = False
 ) -> LeafLayout:
-    """Where labels or features are many it has spare ones, so that new ones seldom move the leaves."""
+    """Return a layout with spare labels and features if those are many, so new ones seldom move leaves."""
     spare_features = [None] * (_rounded_up(len(categories), exact_until=64) - len(categories))
     return make_layout(
         _rounded_up(n_classes, exact_until=32), [*categories, *spare_features], linear, regression
@@ -152,7 +154,7 @@ def roomy_layout(
 
 
 def layout_of(n_classes: int, rooms: Sequence[int], linear: bool, regression: bool = False) -> LeafLayout:
-    """The layout with exactly this room for each feature's categories, 0 where it is numeric."""
+    """Return the layout with exactly this room for each feature's categories, 0 if it is numeric."""
     room = np.array([0, *rooms], np.int64)
     # A numeric feature has one bin to spare, which it fills just before its grid is coarsened.
     bins = np.where(room, room, MAX_BINS + 1)
@@ -161,14 +163,14 @@ def layout_of(n_classes: int, rooms: Sequence[int], linear: bool, regression: bo
 
 
 def category_room(known: Sized | None) -> int:
-    """The room to give a feature's categories: a power of two, so that new ones seldom move the leaves."""
+    """Return the room for a feature's categories: a power of two, so that new ones seldom move leaves."""
     if known is None:
         return 0
     return min(1 << max(len(known) - 1, 1).bit_length(), MAX_CATEGORIES)
 
 
 def _rounded_up(count: int, exact_until: int) -> int:
-    """A count past `exact_until` is rounded up to four binary digits, which adds at most an eighth."""
+    """Round a count past `exact_until` up to four significant bits, which adds at most an eighth."""
     step = 1 if count <= exact_until else 1 << (count.bit_length() - 4)
     return -(-count // step) * step
 
@@ -180,18 +182,19 @@ def count_features(layout: LeafLayout) -> int:
 
 @hot_kernel
 def count_categories(layout: LeafLayout, feature: int) -> int:
-    """The room for a feature's categories. It is 0 if the feature is numeric."""
+    """Return the room for a feature's categories, which is 0 if the feature is numeric."""
     return layout.first_category[feature + 1] - layout.first_category[feature]
 
 
 @hot_kernel
 def count_linear(layout: LeafLayout) -> int:
-    """The features that a linear model takes. Categorical ones among them only hold their places."""
+    """Return how many features a linear model takes. Categorical ones among them are left at zero."""
     return min(count_features(layout), MAX_LINEAR) if layout.linear else 0
 
 
 @hot_kernel
 def count_levels(layout: LeafLayout) -> int:
+    """Return the length of a leaf's `hits`."""
     if layout.regression:
         return _N_REGRESSION_SCORES
     return N_LEVELS if layout.linear else N_TRUSTS
@@ -199,12 +202,12 @@ def count_levels(layout: LeafLayout) -> int:
 
 @hot_kernel
 def count_weights(layout: LeafLayout) -> int:
-    """How many of the first columns of a leaf, or of a bin, add up to its weight."""
+    """Return how many of the first columns of a leaf, or of a bin, add up to its weight."""
     return 1 if layout.regression else layout.n_classes
 
 
 def starts_of(layout: LeafLayout) -> Starts:
-    """Python remembers those of the latest layout, as it asks many times for each."""
+    """Return where each part starts. Python asks often, so the answer for the latest layout is cached."""
     known, starts = _latest_starts[0]
     if known is not layout:
         starts = _work_out_starts(layout)
@@ -260,13 +263,13 @@ def _work_out_starts(layout: LeafLayout) -> Starts:
 
 @hot_kernel
 def has_categories(at: Starts) -> bool:
-    """Whether any feature is categorical."""
+    """Return whether any feature is categorical."""
     return at.category_counts < at.weight_until_stale
 
 
 @hot_kernel
 def numeric_lanes(layout: LeafLayout, at: Starts, feature: int, count: int) -> Flags:
-    """Which of `count` features, from this one on, are numeric."""
+    """Return a flag for each of `count` features from this one on, which is set if it is numeric."""
     if not has_categories(at):
         return first_lanes(count)
     starts = load(layout.first_category, feature, count)
@@ -275,7 +278,7 @@ def numeric_lanes(layout: LeafLayout, at: Starts, feature: int, count: int) -> F
 
 @hot_kernel
 def statistics_of(layout: LeafLayout, vector: np.ndarray) -> Statistics:
-    """Views into a statistics vector, or into a matrix with a column for each leaf."""
+    """Return views of the parts of a statistics vector, or of a matrix with a column for each leaf."""
     at = starts_of(layout)
     return Statistics(
         vector[: at.hits],
@@ -291,12 +294,14 @@ def statistics_of(layout: LeafLayout, vector: np.ndarray) -> Statistics:
 
 @hot_kernel
 def linear_sums_of(layout: LeafLayout, vector: np.ndarray) -> LinearSums:
+    """Return views of the linear sums in a statistics vector."""
     at = starts_of(layout)
     return sums_of(vector[at.linear_sums :], at.n_classes, at.n_linear)
 
 
 @hot_kernel
 def summary_of(layout: LeafLayout, vector: np.ndarray) -> PredictorSums:
+    """Return views of the sums at the start of a predictor."""
     at = starts_of(layout)
     return PredictorSums(
         vector[: at.hits],
@@ -310,6 +315,7 @@ def summary_of(layout: LeafLayout, vector: np.ndarray) -> PredictorSums:
 
 @hot_kernel
 def terms_of(layout: LeafLayout, vector: np.ndarray) -> BayesTerms:
+    """Return views of the naive Bayes terms in a predictor."""
     at = starts_of(layout)
     return BayesTerms(
         vector[at.weight_until_stale : at.log_priors],
@@ -322,6 +328,7 @@ def terms_of(layout: LeafLayout, vector: np.ndarray) -> BayesTerms:
 
 
 def fitted_of(layout: LeafLayout, vector: np.ndarray) -> Fitted:
+    """Return views of the fitted parts at the end of a predictor."""
     at = starts_of(layout)
     return Fitted(
         vector[at.growth_until_refit : at.lows],
@@ -336,12 +343,13 @@ def fitted_of(layout: LeafLayout, vector: np.ndarray) -> Fitted:
 
 @hot_kernel
 def model_of(model: np.ndarray, n_classes: int) -> LinearModel:
+    """Return views of the parts of a flat linear model."""
     return LinearModel(model[:1], model[1 : 1 + n_classes], model[1 + n_classes :])
 
 
 @hot_kernel
 def total_of(weights: np.ndarray) -> float:
-    """A sum taken strictly in order, so that its bits never vary."""
+    """Add up weights strictly in order, so that the result is the same on every processor."""
     total = 0.0
     for index in range(len(weights)):
         total += weights[index]
@@ -349,21 +357,21 @@ def total_of(weights: np.ndarray) -> float:
 
 
 def statistics_size(layout: LeafLayout) -> int:
-    """The length of a statistics vector."""
+    """Return the length of a statistics vector."""
     at = starts_of(layout)
     return at.linear_sums + sums_size(at.n_classes, at.n_linear)
 
 
 def summary_size(layout: LeafLayout) -> int:
-    """The length of the `PredictorSums` at the start of a predictor."""
+    """Return the length of the `PredictorSums` at the start of a predictor."""
     return starts_of(layout).weight_until_stale
 
 
 def model_size(layout: LeafLayout) -> int:
-    """The length of a linear model."""
+    """Return the length of a linear model."""
     return 1 + layout.n_classes * (1 + 2 * starts_of(layout).n_linear)
 
 
 def predictor_size(layout: LeafLayout) -> int:
-    """The length of a predictor."""
+    """Return the length of a predictor."""
     return starts_of(layout).model + model_size(layout)

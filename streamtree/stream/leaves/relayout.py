@@ -33,7 +33,10 @@ _NO_SOURCE = -1
 
 @dataclass(frozen=True)
 class Relayout:
-    """Where each old class, feature and category is in the new layout. Spare ones at the end are left out."""
+    """A move between two layouts, which says where each old class, feature and category goes.
+
+    Old classes and features past the ends of `classes` and `features` are spare room, and are dropped.
+    """
 
     old: LeafLayout
     new: LeafLayout
@@ -43,12 +46,12 @@ class Relayout:
 
     @classmethod
     def appending(cls, old: LeafLayout, new: LeafLayout) -> "Relayout":
-        """The move in which everything keeps its number, and only the room at the ends changes."""
+        """Return the move in which everything keeps its number, and only the room at the ends changes."""
         n_features = min(count_features(old), count_features(new))
         return cls(old, new, np.arange(min(old.n_classes, new.n_classes)), np.arange(n_features), {})
 
     def statistics(self, leaves: np.ndarray) -> np.ndarray:
-        """Statistics in the old layout, a row for each leaf, in the new one."""
+        """Return statistics, a row for each leaf, moved to the new layout."""
         if not leaves.any():
             return np.zeros((len(leaves), statistics_size(self.new)))
         source = np.full(statistics_size(self.new), _NO_SOURCE)
@@ -71,7 +74,7 @@ class Relayout:
         return moved
 
     def linear_sums(self, parts: np.ndarray) -> np.ndarray:
-        """Linear sums, a row for each leaf. A feature that they lack has been missing in all their rows."""
+        """Return linear sums, a row for each leaf, moved. A new feature counts as missing in their rows."""
         n_features = count_linear(self.new)
         source = np.full(sums_size(self.new.n_classes, n_features), _NO_SOURCE)
         new = sums_of(source, self.new.n_classes, n_features)
@@ -94,7 +97,7 @@ class Relayout:
         return moved
 
     def models(self, models: np.ndarray) -> np.ndarray:
-        """Linear models in the old layout, a row for each, in the new one."""
+        """Return linear models, a row for each, moved to the new layout."""
         source = np.full(model_size(self.new), _NO_SOURCE)
         new = model_of(source, self.new.n_classes)
         old = model_of(np.arange(models.shape[1]), self.old.n_classes)
@@ -106,7 +109,7 @@ class Relayout:
         return _gather(models, source)
 
     def predictors(self, leaves: np.ndarray) -> np.ndarray:
-        """Predictors in the old layout, a row for each leaf, in the new one."""
+        """Return predictors, a row for each leaf, moved to the new layout."""
         if not leaves.any():
             return np.zeros((len(leaves), predictor_size(self.new)))
         source = np.full(predictor_size(self.new), _NO_SOURCE)
@@ -151,7 +154,7 @@ class Relayout:
         new.reshape(-1, self.new.n_classes)[np.ix_(new_at, self.classes)] = moved
 
     def _recount_used(self, leaves: np.ndarray, feature: int) -> None:
-        """A categorical feature uses its bins up to the last that has weight, and codes have changed."""
+        """Recompute how many bins a categorical feature uses, after its categories were renumbered."""
         parts = statistics_of(self.new, leaves.T)
         n_classes = self.new.n_classes
         start, stop = self.new.first_bin[feature : feature + 2]
@@ -167,20 +170,22 @@ class Relayout:
 
     @cached_property
     def _terms(self) -> np.ndarray:
-        """The same for their value terms and gap terms."""
+        """Two rows: the old and new places of those features' value terms and gap terms."""
         first_gaps = np.array([[count_linear(self.old)], [count_linear(self.new)]])
         return np.hstack([self._linear_features, self._linear_features + first_gaps])
 
     @cached_property
     def _bins(self) -> np.ndarray:
+        """Two rows: the old and new places of the bins."""
         return self._pairs(self.old.first_bin, self.new.first_bin, numeric_bins=MAX_BINS)
 
     @cached_property
     def _category_rows(self) -> np.ndarray:
+        """Two rows: the old and new places of the categories."""
         return self._pairs(self.old.first_category, self.new.first_category, numeric_bins=0)
 
     def _pairs(self, old_starts: np.ndarray, new_starts: np.ndarray, numeric_bins: int) -> np.ndarray:
-        """Two rows: old places, and the new places that they move to."""
+        """Return two rows: old places, and the new places that they move to."""
         old_room = np.diff(self.old.first_category)[: len(self.features)]
         new_room = np.diff(self.new.first_category)[self.features]
         # A feature changes its kind only while it has no values, so then nothing moves.
@@ -199,11 +204,12 @@ class Relayout:
 
 
 def _pairs_of(terms: np.ndarray) -> np.ndarray:
-    """Where a lower triangle has the entry for each two of these terms."""
+    """Return where a lower triangle has the entry for each pair of these terms."""
     return triangle(np.maximum.outer(terms, terms)) + np.minimum.outer(terms, terms)
 
 
 def _gather(leaves: np.ndarray, source: np.ndarray) -> np.ndarray:
+    """Return the columns of `leaves` that `source` names, with 0 where it names none."""
     moved = leaves.take(source, axis=1)
     moved[:, source == _NO_SOURCE] = 0.0
     return moved

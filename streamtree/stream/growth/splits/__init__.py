@@ -1,5 +1,5 @@
-"""Whether a leaf splits, and how. Nothing here edits a tree.
+"""Deciding whether a leaf splits, and how. Nothing here edits a tree.
 
-`split_rule` says when, `split_search` finds where (or `variance_search`, for a number), and `splitting`
-prepares the children.
+`split_search` finds each feature's best split, or `variance_search` in regression. `split_rule` applies the
+Hoeffding bound to their gains. `splitting` then prepares the two children.
 """

@@ -9,8 +9,8 @@ calls them tied. Solved for n, that is the *Hoeffding sample size*. The rule is 
 a network can tell how many more rows to wait for.
 
 `delta` is a setting and not a probability. A gain is no mean of independent values, and a leaf is tested
-again and again, so the worse feature wins far more often than that (docs/benchmarks/streams.md). Nor is
-this river's test at the same `delta`, since Gini gains are scaled up here (`_scaled_gap`): it splits sooner.
+again and again, so the worse feature wins far more often than that. At the same `delta` this rule splits
+sooner than river's, since Gini gains are scaled up here (`_scaled_gap`).
 
 For a number, a gain is a share of the variance. The gap is taken as a share of the best gain, as in FIMT
 (Ikonomovska, Gama and Džeroski, 2011), so its range is 1. The best gain must also stand out from noise.
@@ -45,7 +45,7 @@ from streamtree.tree.criteria import GINI
 _CLOSE_CALL = 1.001
 # Once the bound is below this, a regression leaf splits even on a gain that may be noise. Two features that
 # matter only together show no gain until a split has parted one of them.
-_BLIND_EPSILON = 0.04
+_EPSILON_TO_SPLIT_ANYWAY = 0.04
 
 
 class Bound(NamedTuple):
@@ -59,7 +59,7 @@ class Bound(NamedTuple):
 class Check(NamedTuple):
     """The outcome of an attempt to split a leaf."""
 
-    weight_needed: float  # the Hoeffding sample size for today's gains; infinite if no split is in sight
+    weight_needed: float  # the Hoeffding sample size for the present gains; infinite if there is no gain
     offspring: Offspring | None  # None if the leaf stays a leaf
 
 
@@ -109,7 +109,7 @@ def check_leaf(
 def _check_regression_leaf(
     search: Search, vector: np.ndarray, settings: Settings, ranks: np.ndarray
 ) -> Check:
-    """Steps 2 to 5 of `check_leaf`, for a number."""
+    """Do steps 2 to 5 of `check_leaf` for a regression leaf."""
     weight = vector.item(WEIGHT)
     best, runner_up = search_variance_splits(drawing_by(search, ranks), vector)
     sample_size = regression_sample_size(best, runner_up, settings)
@@ -120,12 +120,13 @@ def _check_regression_leaf(
 
 
 def _best_feature(search: Search, best: float, runner_up: float, ranks: np.ndarray) -> int:
+    """Return the feature with the best gain. Of several, the one with the highest rank wins."""
     preference = search.gains if runner_up < best else np.where(search.gains == best, ranks, -1)
     return int(preference.argmax())
 
 
 def _weighted(layout: LeafLayout, vector: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """A copy of a leaf's statistics in which each class's counts are scaled."""
+    """Return a copy of a leaf's statistics in which each class's counts are scaled by its factor."""
     weighted = vector.copy()
     statistics = statistics_of(layout, weighted)
     if statistics.class_weights.any():
@@ -151,32 +152,37 @@ def _may_split_numbers(y: np.ndarray, search: Search, vector: np.ndarray, bound:
     return _CLOSE_CALL * vector[WEIGHT] > regression_sample_size(best, runner_up, bound)
 
 
-# Steps 2 to 4 of `check_leaf`, for kernels. False only where `check_leaf` would keep the leaf.
+# A quick version of steps 2 to 4 of `check_leaf`, for kernels. It is False only where
+# `check_leaf` would keep the leaf.
 may_split = by_target(_may_split_classes, _may_split_numbers)
 
 
 @hot_kernel
 def regression_sample_size(best: float, runner_up: float, settings: Settings | Bound) -> float:
-    """The weight past which the best gain is known to lead, or to tie, and also to be more than noise.
+    """Return the weight past which the best gain is known to lead or to tie, and to be more than noise.
 
     In pure noise, a cut's gain times the weight is about chi-squared with two degrees of freedom.
     """
     if best <= 0.0:
         return math.inf
     evidence = -math.log(settings.delta)
-    beyond_noise = min(2 * evidence / best, evidence / 2 / _BLIND_EPSILON**2)
+    beyond_noise = min(2 * evidence / best, evidence / 2 / _EPSILON_TO_SPLIT_ANYWAY**2)
     return max(hoeffding_sample_size(1 - runner_up / best, 2, settings), beyond_noise)
 
 
 def certain_sample_size(n_classes: int, settings: Settings) -> float:
-    """The weight past which a leaf with any gain splits, however small its lead."""
+    """Return the weight past which a leaf with any gain splits, however small its lead."""
     tied = hoeffding_sample_size(0.0, n_classes, settings)
-    return max(tied, -math.log(settings.delta) / 2 / _BLIND_EPSILON**2) if settings.regression else tied
+    return (
+        max(tied, -math.log(settings.delta) / 2 / _EPSILON_TO_SPLIT_ANYWAY**2)
+        if settings.regression
+        else tied
+    )
 
 
 @hot_kernel
 def hoeffding_sample_size(gap: float, n_classes: int, settings: Settings | Bound) -> float:
-    """The weight past which the Hoeffding bound is below `gap`, or below `tau`."""
+    """Return the weight past which the Hoeffding bound is below `gap`, or below `tau`."""
     epsilon = max(gap, settings.tau)
     if epsilon <= 0:
         return math.inf
@@ -186,12 +192,12 @@ def hoeffding_sample_size(gap: float, n_classes: int, settings: Settings | Bound
 
 @hot_kernel
 def _scaled_gap(gap: float, n_classes: int, criterion: int) -> float:
-    """Gini gains are at most 1 - 1/K for K classes. They are stretched to fill the bound's range of 1."""
+    """Scale a Gini gap to the bound's range of 1, since Gini gains are at most 1 - 1/K for K classes."""
     if criterion == GINI and n_classes > 1:
         return gap * n_classes / (n_classes - 1)
     return gap
 
 
 def tie_ranks(features: Sequence[Hashable], seed: int | None) -> np.ndarray:
-    """Ranks that break ties. They follow the features' names, and so not the order in which they came."""
+    """Return ranks that break ties. They depend on the features' names, and not on their order."""
     return np.array([zlib.crc32(f"{name} {seed}".encode(errors="replace")) for name in features], np.int64)

@@ -1,4 +1,8 @@
-"""The best binary split of each feature in a leaf's statistics."""
+"""Finding each feature's best binary split in a classification leaf's histograms.
+
+A feature's bins are put in order, and every cut between two of them is tried, with the missing values on
+either side. Numeric bins are in order already. Categories are sorted by their share of one class.
+"""
 
 from typing import NamedTuple
 
@@ -29,7 +33,7 @@ class Search(NamedTuple):
     criterion: int
     least_share: float  # of the leaf's weight, on each side of a split
     feature_share: float  # the chance that a search tries a feature; below 1 only in a forest
-    feature_keys: np.ndarray  # what each feature's chance is drawn from
+    feature_keys: np.ndarray  # for each feature, the key of the random draw that decides whether it is tried
     # Findings:
     gains: np.ndarray  # of each feature's best split
     missing_left: np.ndarray  # for each feature, whether that split sends missing values left
@@ -53,7 +57,7 @@ class _Scan(NamedTuple):
 
 
 def make_search(layout: LeafLayout, criterion: int, least_share: float, feature_share: float) -> Search:
-    """A search that can be run on any leaf of this layout."""
+    """Return a search that can be run on any leaf of this layout."""
     n_features = count_features(layout)
     n_bins = layout.first_bin[-1]
     return Search(
@@ -73,13 +77,13 @@ def make_search(layout: LeafLayout, criterion: int, least_share: float, feature_
 
 
 def drawing_by(search: Search, ranks: np.ndarray) -> Search:
-    """The search, drawing its features by their tie ranks, which follow their names and the tree's seed."""
+    """Return the search with these tie ranks as its keys, so a forest's tree draws features by its seed."""
     return search if search.feature_share == 1.0 else search._replace(feature_keys=ranks)
 
 
 @linked_kernel
 def search_leaf(search: Search, vector: np.ndarray) -> tuple[float, float]:
-    """Fill in the findings, and return the two best features' gains. Not splitting has a gain of 0."""
+    """Fill in the search's findings, and return the two best features' gains, each at least 0."""
     layout = search.layout
     statistics = statistics_of(layout, vector)
     totals = statistics.class_weights
@@ -125,12 +129,13 @@ search_splits = fixed_types(search_leaf)
 
 @hot_kernel
 def is_tried(search: Search, feature: int, weight: float) -> bool:
-    """Whether a feature is drawn. A leaf's weight differs at each attempt to split, so each draws anew."""
+    """Return whether this attempt tries a feature. The leaf's weight makes each attempt draw anew."""
     return draw_uniform(search.feature_keys[feature], int(min(weight, 2.0**62))) < search.feature_share
 
 
 @hot_kernel
 def mark_left(bin_left: np.ndarray, left_bins: np.ndarray) -> None:
+    """Set the flags of the bins in `left_bins`, and clear the others."""
     for place in range(len(bin_left)):
         bin_left[place] = False
     for place in range(len(left_bins)):
@@ -139,7 +144,7 @@ def mark_left(bin_left: np.ndarray, left_bins: np.ndarray) -> None:
 
 @hot_kernel
 def count_present(class_weights: np.ndarray) -> int:
-    """The number of classes with any weight. Unlike `n_classes`, labels yet to come do not change it."""
+    """Return the number of classes that have any weight."""
     present = 0
     for label in range(len(class_weights)):
         present += class_weights[label] > 0.0
@@ -148,7 +153,7 @@ def count_present(class_weights: np.ndarray) -> int:
 
 @hot_kernel
 def _count_missing(counts: np.ndarray, scan: _Scan) -> None:
-    """Fill `scan.missing` with what a feature's bins lack of the totals, unless that is rounding error."""
+    """Fill `scan.missing` with each class's weight that is in none of a feature's bins."""
     n_classes = len(scan.totals)
     for label in range(n_classes):
         missing = scan.totals[label]
@@ -159,7 +164,7 @@ def _count_missing(counts: np.ndarray, scan: _Scan) -> None:
 
 @hot_kernel
 def _commonest(totals: np.ndarray, rank: int) -> int:
-    """The class at this rank by weight, counting from 0. The earlier class wins a tie."""
+    """Return the class with this rank by weight, counting from 0. The earlier class wins a tie."""
     for label in range(len(totals)):
         ahead = 0
         for other in range(len(totals)):
@@ -171,7 +176,7 @@ def _commonest(totals: np.ndarray, rank: int) -> int:
 
 @hot_kernel
 def _order_categories(search: Search, counts: np.ndarray, label: int) -> int:
-    """Sort the occupied bins into `search.order` by their share of `label`, and count them."""
+    """Sort the occupied bins into `search.order` by their share of `label`, and return their number."""
     n_classes = search.layout.n_classes
     occupied = 0
     for category in range(len(counts) // n_classes):
@@ -184,7 +189,7 @@ def _order_categories(search: Search, counts: np.ndarray, label: int) -> int:
 
 @hot_kernel
 def insert_in_order(search: Search, n_ordered: int, category: int, share: float) -> None:
-    """One step of an insertion sort of `search.order` by `search.shares`."""
+    """Insert a category among the first `n_ordered` of `search.order`, which are sorted by share."""
     place = n_ordered
     while place > 0 and search.shares[place - 1] > share:
         search.order[place] = search.order[place - 1]
@@ -196,7 +201,7 @@ def insert_in_order(search: Search, n_ordered: int, category: int, share: float)
 
 @hot_kernel
 def _best_cut(counts: np.ndarray, order: np.ndarray, scan: _Scan) -> tuple[float, int, bool]:
-    """The best gain, how many of the ordered bins go left, and whether missing values do.
+    """Return the best gain, how many of the ordered bins go left, and whether missing values do.
 
     Each cut is tried with the missing values on the right and then, if there are any, on the left.
     """
@@ -229,6 +234,6 @@ def _best_cut(counts: np.ndarray, order: np.ndarray, scan: _Scan) -> tuple[float
             if gain > best_gain + 1 / GAIN_STEPS:
                 best_gain = gain
                 best_n_left = place + 1
-                # Where no value was missing, a later one follows the greater part of the rows.
+                # If no value has been missing yet, missing values will go to the heavier side.
                 best_missing_left = with_missing == 1 if any_missing else 2 * weight > total
     return best_gain, best_n_left, best_missing_left

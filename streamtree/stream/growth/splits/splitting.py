@@ -36,7 +36,7 @@ class Offspring(NamedTuple):
 
 
 def offspring_of(search: Search, vector: np.ndarray, feature: int, importance: float) -> Offspring:
-    """Part a leaf by a feature's best split. `search` must have just been run on its statistics, `vector`."""
+    """Prepare the split of a leaf on a feature. `search` must just have run on its statistics, `vector`."""
     layout = search.layout
     at = starts_of(layout)
     start = layout.first_bin.item(feature)
@@ -67,7 +67,7 @@ def offspring_of(search: Search, vector: np.ndarray, feature: int, importance: f
 
 
 def _threshold(edges: list[float], left: list[bool], width: float) -> float:
-    """Midway across the gap between the two sides' bins. It is infinite if only missing values go right."""
+    """Return the middle of the gap between the two sides, or infinity if only missing values go right."""
     last_left = len(left) - 1 - left[::-1].index(True)
     if last_left == len(edges) - 1:
         return math.inf

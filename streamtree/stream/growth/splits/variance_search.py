@@ -1,8 +1,8 @@
-"""The best binary split of each feature in a regression leaf: the one that removes most variance.
+"""Finding each feature's best binary split in a regression leaf: the one that removes most variance.
 
-A gain is a share of the variance of the leaf's residuals. Where the children can each have a slope along
-the feature, it is what a line on each side explains beyond one line through both. So no split is spent on
-a trend that the linear model follows anyway, and a bend is cut at the bend.
+A gain is a share of the variance of the leaf's residuals. With linear leaves, it is the variance that a
+separate line on each side explains, less what one line through both sides does. So no split is spent on a
+trend that the linear model follows anyway, and a bent curve is cut at its bend.
 """
 
 from typing import NamedTuple
@@ -39,7 +39,7 @@ class _Moments(NamedTuple):
 
 @lean_kernel
 def search_variance(search: Search, vector: np.ndarray) -> tuple[float, float]:
-    """Fill in the findings, and return the two best features' gains. Not splitting has a gain of 0."""
+    """Fill in the search's findings, and return the two best features' gains, each at least 0."""
     layout = search.layout
     at = starts_of(layout)
     weight = vector[WEIGHT]
@@ -61,7 +61,7 @@ def search_variance(search: Search, vector: np.ndarray) -> tuple[float, float]:
         else:
             n_ordered = len(edges)
             _place_bins(search, histogram, feature < at.n_linear)
-        # Unlike the leaf's total, a category's keeps its effect, so nothing tells of the missing values'.
+        # Categories' totals include their effects and the leaf's does not, so the missing rows' is unknown.
         total = np.nan if categorical and layout.linear else vector[TOTAL]
         explained, n_left, missing_left = _best_cut(search, weight, total, bins, n_ordered, least_side)
         # Sorting categories by their own residuals finds about this much gain in pure noise.
@@ -103,9 +103,9 @@ def _place_bins(search: Search, bins: Histogram, has_slope: bool) -> None:
 
 @hot_kernel
 def _order_categories(search: Search, bins: np.ndarray) -> int:
-    """Sort the occupied bins into `search.order` by their mean, which is optimal, and count them.
+    """Sort the occupied bins into `search.order` by their mean, and return their number.
 
-    They have no positions, so `search.shares` ends as zeros.
+    The best split is a cut in that order. Categories have no positions, so `search.shares` ends as zeros.
     """
     occupied = 0
     for category in range(len(bins) // N_COLUMNS):
@@ -122,7 +122,7 @@ def _order_categories(search: Search, bins: np.ndarray) -> int:
 def _best_cut(
     search: Search, weight: float, total: float, bins: np.ndarray, n_ordered: int, least_side: float
 ) -> tuple[float, int, bool]:
-    """The most squares that a cut explains, how many ordered bins go left, and whether missing values do."""
+    """Return the best cut's explained squares, how many ordered bins go left, and whether gaps do."""
     nothing = _Moments(0.0, 0.0, 0.0, 0.0, 0.0)
     present = nothing
     for place in range(n_ordered):
@@ -146,7 +146,7 @@ def _best_cut(
             if explained > best * (1 + 1e-9):
                 best = explained
                 best_n_left = place + 1
-                # Where no value was missing, a later one follows the greater part of the rows.
+                # If no value has been missing yet, missing values will go to the heavier side.
                 best_missing_left = with_missing == 1 if any_missing else left.weight > right.weight
     return best, best_n_left, best_missing_left
 
@@ -172,7 +172,7 @@ def _plus(one: _Moments, other: _Moments, factor: float) -> _Moments:
 
 @hot_kernel
 def _explained(rows: _Moments) -> float:
-    """The squares that the rows' mean and their least-squares line take off the residuals."""
+    """Return by how much the rows' mean and least-squares line reduce their sum of squared residuals."""
     mean_x = rows.x / rows.weight
     scatter = rows.xx - mean_x * rows.x
     cross = rows.xr - mean_x * rows.r

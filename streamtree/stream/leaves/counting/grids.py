@@ -1,12 +1,12 @@
-"""The bins of a numeric feature in a leaf, which need no range in advance.
+"""The bins of a numeric feature's histogram, which need no range in advance.
 
-A feature is counted on the finest power-of-two grid on which its values occupy at most `MAX_BINS` bins.
-Only occupied bins are kept, in ascending order, so a wild reading takes just one. A bin holds the values
-in (edge - width, edge]; at width 0 it holds one value exactly.
+A feature is counted on the finest grid, with a power of two as its width, on which its values occupy at most
+`MAX_BINS` bins. When a new value would need one more, the width is doubled. Only occupied bins are kept, in
+ascending order, so a far reading takes just one. A bin holds the values in (edge - width, edge]. A grid
+starts at width 0, where each bin holds one exact value.
 
-The grid depends only on the set of values, and a coarser bin is a union of finer ones. That is why
-statistics merge to the same bins in every order. Nothing here reads a bin's counts: it only moves and adds
-them.
+The grid depends only on the set of values, and a coarser bin is a union of finer ones. That is why statistics
+add up to the same bins in any order.
 """
 
 import math
@@ -39,26 +39,26 @@ def clipped(value: float) -> float:
 
 @hot_kernel
 def clipped_lanes(values: Lanes, lows: Lanes, highs: Lanes) -> Lanes:
-    """NaN stays NaN."""
+    """Clip each lane to its bounds. NaN stays NaN."""
     return where(values < lows, lows, where(values > highs, highs, values))
 
 
 @hot_kernel
 def in_bin(value: float | Lanes, edge: float | Lanes, width: float | Lanes) -> Any:
-    """A flag, or for lanes their flags."""
+    """Return whether a value is in the bin with this edge and width; for lanes, a flag for each."""
     return (edge == value) | ((edge - width < value) & (value < edge))
 
 
 @hot_kernel
 def bin_holds(statistics: Statistics, start: int, feature: int, bin_index: int, value: float) -> bool:
-    """Whether a bin is in use and holds a value. `start` is the feature's first bin."""
+    """Return whether a bin is in use and holds a value. `start` is the feature's first bin."""
     in_use = bin_index < start + statistics.used[feature]
     return in_use & in_bin(value, statistics.edges[bin_index], statistics.widths[feature])
 
 
 @hot_kernel
 def count_edges_below(vector: np.ndarray, first: int, used: int, value: float) -> int:
-    """How many of the `used` edges from `vector[first]` on are below a value: the place of its bin."""
+    """Return the place of a value's bin: how many of the `used` edges from `vector[first]` are below it."""
     # Comparing all has no branch to mispredict, and so beats a binary search. Unused edges come last.
     below = 0
     for place in range(0, MAX_BINS, LANES):
@@ -68,9 +68,10 @@ def count_edges_below(vector: np.ndarray, first: int, used: int, value: float) -
 
 @hot_kernel
 def likely_places(vector: np.ndarray, firsts: Lanes, used: Lanes, widths: Lanes, values: Lanes) -> Lanes:
-    """A quick guess at `count_edges_below` for several features, which may be out of range or NaN.
+    """Guess `count_edges_below` quickly for several features. A guess may be out of range, or NaN.
 
-    It is right for a feature of two values, and for a grid with no gap between the value and its middle.
+    It is right for a feature of two values, and for a grid with no empty bin between its middle and the
+    value.
     """
     is_whole = widths == 0.0
     middles = where(is_whole, 0.0, rounded_up((used - 1.0) * 0.5))
@@ -80,7 +81,7 @@ def likely_places(vector: np.ndarray, firsts: Lanes, used: Lanes, widths: Lanes,
 
 @linked_kernel
 def bin_for(layout: LeafLayout, vector: np.ndarray, feature: int, value: float) -> int:
-    """A value's bin. If that is new it is added, and the grid is coarsened until it fits."""
+    """Return a value's bin. If that is new it is added, and the grid is coarsened until it fits."""
     statistics = statistics_of(layout, vector)
     start = layout.first_bin[feature]
     used = int(statistics.used[feature])
@@ -150,6 +151,7 @@ def _insert_bin(statistics: Statistics, n_classes: int, bin_index: int, stop: in
 
 @hot_kernel
 def _move_up(numbers: np.ndarray, start: int, stop: int, distance: int) -> None:
+    """Move `numbers[start:stop]` up by `distance` places."""
     while stop > start:
         count = min(stop - start, LANES)
         stop -= count
@@ -158,7 +160,7 @@ def _move_up(numbers: np.ndarray, start: int, stop: int, distance: int) -> None:
 
 @hot_kernel
 def _next_width(statistics: Statistics, start: int, feature: int) -> float:
-    """The next width to try for an overfull grid. No two bins can join below their least distance."""
+    """Return the next width to try for an overfull grid. A width below the least distance joins no bins."""
     nearest = np.inf
     for bin_index in range(start, start + MAX_BINS):
         nearest = min(nearest, statistics.edges[bin_index + 1] - statistics.edges[bin_index])
@@ -168,7 +170,7 @@ def _next_width(statistics: Statistics, start: int, feature: int) -> float:
 
 @hot_kernel
 def _edge_above(value: float, width: float) -> float:
-    """The upper edge of a value's bin."""
+    """Return the upper edge of a value's bin."""
     edge = np.ceil(value / width) * width if width > 0.0 else value
     # A tiny quotient rounds to zero. Adding zero turns -0.0 into 0.0, so that equal grids have equal bits.
     return edge + (width if edge < value else 0.0)

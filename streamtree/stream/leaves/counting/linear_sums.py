@@ -1,10 +1,13 @@
-"""The sums that a linear model is fitted from: of a row's *terms* by class, and of their products.
+"""The sums that a linear model is fitted from, and the linear algebra for fitting it.
 
-Each feature gives two terms. Its *value* term is the reading less the feature's origin, and 0 where the
-reading is missing. Its *gap* term is 1 there, and otherwise 0. Thanks to the gap terms an origin can be moved
-exactly. So sums with different origins add up to those of all their rows, and an offset costs no precision.
+Each feature gives a row two *terms*. Its *value* term is the reading less the feature's *origin*, or 0 if the
+reading is missing. Its *gap* term is 1 if the reading is missing, and otherwise 0. A leaf sums the terms by
+class, and their products over all rows.
 
-Nothing here knows of a leaf or its layout. A symmetric matrix is kept as its lower triangle, row by row.
+An origin near the readings keeps a large offset from costing precision. The gap terms let an origin be moved
+exactly afterwards, so sums with different origins can still be added.
+
+A symmetric matrix is kept as its lower triangle, row by row.
 """
 
 from typing import NamedTuple
@@ -32,23 +35,25 @@ class LinearSums(NamedTuple):
 
 @hot_kernel
 def triangle(n_rows: int) -> int:
-    """The entries in so many rows of a lower triangle, which is also where the next row starts."""
+    """Return the number of entries in the first rows of a lower triangle, which is where the next starts."""
     return n_rows * (n_rows + 1) >> 1
 
 
 @hot_kernel
 def pair(one: int, other: int) -> int:
-    """Where a symmetric matrix has the entry for two terms."""
+    """Return where a symmetric matrix has the entry for two terms."""
     return triangle(max(one, other)) + min(one, other)
 
 
 @hot_kernel
 def sums_size(n_classes: int, n_features: int) -> int:
+    """Return the length of a flat vector of sums."""
     return n_features + (n_classes + 1) * (1 + 2 * n_features) + triangle(2 * n_features)
 
 
 @hot_kernel
 def sums_of(vector: np.ndarray, n_classes: int, n_features: int) -> LinearSums:
+    """Return views of the parts of a flat vector of sums."""
     totals = n_features + n_classes + 1
     products = totals + (n_classes + 1) * 2 * n_features
     return LinearSums(
@@ -58,7 +63,7 @@ def sums_of(vector: np.ndarray, n_classes: int, n_features: int) -> LinearSums:
 
 @hot_kernel
 def add_row(sums: LinearSums, terms: np.ndarray, label: int, weight: float, any_gap: bool) -> None:
-    """Add a row's terms. They come with no origin taken off, and leave with it."""
+    """Add a row to the sums. The origins are subtracted from its `terms`, in place."""
     n_features = len(sums.origins)
     n_terms = 2 * n_features
     everyone = len(sums.weights) - 1
@@ -92,7 +97,7 @@ def add_row(sums: LinearSums, terms: np.ndarray, label: int, weight: float, any_
 
 @hot_kernel
 def _add_head_products(sums: LinearSums, head: Lanes, weight: float, size: int, entry: int) -> None:
-    """Some of the first `size` products. It is quick only where `entry` is a constant, and so in no loop."""
+    """Add `LANES` of the first `size` products. `entry` must be a constant for this to compile well."""
     if entry < size:
         products = pick(weight * head, _ROWS, entry) * pick(head, _COLUMNS, entry)
         store(sums.products, entry, size - entry, load(sums.products, entry, size - entry) + products)
@@ -100,7 +105,7 @@ def _add_head_products(sums: LinearSums, head: Lanes, weight: float, size: int, 
 
 @hot_kernel
 def _set_origins(sums: LinearSums, terms: np.ndarray, first: int) -> None:
-    """A feature's first reading is its origin."""
+    """Take a feature's first reading as its origin."""
     for feature in range(first, min(first + LANES, len(sums.origins))):
         if sums.origins[feature] == 0.0 and terms[feature] != 0.0 and not has_values(sums, feature):
             sums.origins[feature] = terms[feature]
@@ -108,13 +113,13 @@ def _set_origins(sums: LinearSums, terms: np.ndarray, first: int) -> None:
 
 @hot_kernel
 def weight_with_value(sums: LinearSums, feature: int) -> float:
-    """The weight of the rows in which a feature was not missing."""
+    """Return the weight of the rows in which a feature was not missing."""
     return sums.weights[-1] - sums.totals[feature - len(sums.origins)]
 
 
 @hot_kernel
 def has_values(sums: LinearSums, feature: int) -> bool:
-    """If not, the feature's origin means nothing."""
+    """Return whether the sums hold any reading of a feature. If not, its origin means nothing."""
     varied = sums.products[pair(feature, feature)] != 0.0
     return varied | (abs(weight_with_value(sums, feature)) > 1e-9 * abs(sums.weights[-1]))
 
@@ -144,7 +149,7 @@ def move_origin(sums: LinearSums, feature: int, origin: float) -> None:
 
 @hot_kernel
 def mean_of(sums: LinearSums, feature: int) -> float:
-    """The mean of a feature's readings, or its origin if it has none."""
+    """Return the mean of a feature's readings, or its origin if it has none."""
     weight = weight_with_value(sums, feature)
     total = sums.totals[feature - 2 * len(sums.origins)]
     return sums.origins[feature] + (total / weight if weight > 1e-6 * sums.weights[-1] > 0.0 else 0.0)
@@ -166,7 +171,7 @@ def forget_feature(sums: LinearSums, feature: int) -> None:
 
 @linked_kernel
 def add_sums(vector: np.ndarray, other: np.ndarray, factor: float, n_classes: int, n_features: int) -> None:
-    """`vector += factor * other`, for two flat vectors of sums. It takes the other's origins."""
+    """Add `factor * other` to `vector`, both flat vectors of sums. `vector` takes the other's origins."""
     ours = sums_of(vector, n_classes, n_features)
     theirs = sums_of(other, n_classes, n_features)
     for feature in range(n_features):
@@ -177,20 +182,23 @@ def add_sums(vector: np.ndarray, other: np.ndarray, factor: float, n_classes: in
 
 @hot_kernel
 def scatter_of(sums: LinearSums, term: int) -> float:
-    """The sum of a term's squared distances from its mean over all rows."""
+    """Return the sum of a term's squared distances from its mean over all rows."""
     total = sums.totals[term - 2 * len(sums.origins)]
     return sums.products[pair(term, term)] - total * total / sums.weights[-1]
 
 
 @hot_kernel
 def add_class_products(sums: LinearSums, sign: float, matrix: np.ndarray) -> None:
-    """Add or take off what the class means explain. The products less that are the scatter within classes."""
+    """Add `sign` times the part of the products that the class means explain.
+
+    The products without that part are the scatter within classes.
+    """
     add_first_class_products(sums, 2 * len(sums.origins), sign, matrix)
 
 
 @hot_kernel
 def add_first_class_products(sums: LinearSums, n_used: int, sign: float, matrix: np.ndarray) -> None:
-    """The same for only the first terms."""
+    """Do as `add_class_products`, for only the first `n_used` terms."""
     for label in range(len(sums.weights) - 1):
         if sums.weights[label] > 0.0:
             totals = sums.totals[label * 2 * len(sums.origins) :]
@@ -201,7 +209,7 @@ def add_first_class_products(sums: LinearSums, n_used: int, sign: float, matrix:
 
 @hot_kernel
 def factorise(matrix: np.ndarray, n_terms: int) -> None:
-    """Cholesky's factor, in place. A term whose diagonal entry is not above 0 is left out, as zeros."""
+    """Replace a matrix by its Cholesky factor L. A term that depends on earlier ones is left as zeros."""
     # By columns, since no entry of a column waits for another.
     for column in range(n_terms):
         above = matrix[_unsigned(triangle(column)) :]
@@ -217,9 +225,9 @@ def factorise(matrix: np.ndarray, n_terms: int) -> None:
 
 @hot_kernel
 def solve_lower(factor: np.ndarray, n_terms: int, vectors: np.ndarray, stride: int) -> None:
-    """Replace each vector v by the u with `L u = v`. Terms that were left out get 0.
+    """Replace each vector v by the u that solves `L u = v`. Terms that `factorise` left out get 0.
 
-    The vectors start `stride` apart. They go side by side, since each step of one must wait for its last.
+    The vectors start `stride` apart. They are solved side by side, so the processor can overlap their steps.
     """
     for term in range(n_terms):
         row = factor[_unsigned(triangle(term)) :]
@@ -230,7 +238,7 @@ def solve_lower(factor: np.ndarray, n_terms: int, vectors: np.ndarray, stride: i
 
 @hot_kernel
 def solve_upper(factor: np.ndarray, n_terms: int, vectors: np.ndarray, stride: int) -> None:
-    """Replace each u of `solve_lower` by the x with `L' x = u`."""
+    """Replace each vector u by the x that solves `L' x = u`."""
     for term in range(n_terms - 1, -1, -1):
         row = factor[_unsigned(triangle(term)) :]
         for first in range(0, len(vectors) if row[term] else 0, stride):
@@ -241,6 +249,7 @@ def solve_upper(factor: np.ndarray, n_terms: int, vectors: np.ndarray, stride: i
 
 @hot_kernel
 def dot(one: np.ndarray, other: np.ndarray, length: int) -> float:
+    """Return the dot product of the first `length` numbers of two vectors."""
     total = spread(0.0)
     for index in range(0, length, LANES):
         total += load(one, index, length - index) * load(other, index, length - index)
@@ -249,7 +258,7 @@ def dot(one: np.ndarray, other: np.ndarray, length: int) -> float:
 
 @hot_kernel
 def add_multiple(target: np.ndarray, start: int, factor: float, added: np.ndarray, length: int) -> None:
-    """`target[start : start + length] += factor * added[:length]`."""
+    """Do `target[start : start + length] += factor * added[:length]`."""
     # The last lanes overlap those before, for a store past the end would hold up a load of what lies there.
     last = max(length - LANES, 0)
     ending = load(target, start + last, length) + factor * load(added, last, length)

@@ -205,7 +205,7 @@ def weigh_wild(bins: Histogram, wild_low: float, wild_high: float) -> tuple[floa
 
 
 @hot_kernel
-def tamed(at: Starts, predictor: np.ndarray, values: Lanes, first: int, count: int) -> Lanes:
+def clip_readings(at: Starts, predictor: np.ndarray, values: Lanes, first: int, count: int) -> Lanes:
     """Clip the readings of some features to a leaf's usual ranges, and make the wild ones NaN."""
     lows = load(predictor, at.lows + first, count)
     highs = load(predictor, at.highs + first, count)

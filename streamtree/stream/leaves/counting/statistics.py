@@ -59,7 +59,7 @@ def find_bins(layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarra
 
 @hot_kernel
 def count_in_bins(at: Starts, vector: np.ndarray, bins: np.ndarray, label: int, weight: float) -> None:
-    """Add a row to the statistics in `vector`, once `find_bins` has been run on it."""
+    """Add a row to the statistics `vector`, in the bins that `find_bins` has found for it."""
     vector[unsigned(label)] += weight
     for feature in range(len(bins)):
         if bins[feature] >= 0:
@@ -70,7 +70,7 @@ def count_in_bins(at: Starts, vector: np.ndarray, bins: np.ndarray, label: int, 
 def _guess_bins(
     layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, first: int, bins: np.ndarray
 ) -> int:
-    """Fill in the bins of some features from `first` on. Returns a bit for each that is still to be found."""
+    """Guess the bins of `LANES` features from `first` on, and return a bit for each guess that failed."""
     count = len(row) - first
     values = load(row, first, count)
     starts = load(layout.first_bin, first, count)
@@ -86,7 +86,7 @@ def _guess_bins(
 
 @hot_kernel
 def _find_bin(layout: LeafLayout, at: Starts, vector: np.ndarray, feature: int, value: float) -> int:
-    """The bin of a value that is not missing, which is added or marked as used if need be."""
+    """Return the bin of a value that is not missing, adding it or marking it as used if need be."""
     start = layout.first_bin[unsigned(feature)]
     used = vector[unsigned(at.used + feature)]
     room = count_categories(layout, feature) if has_categories(at) else 0
@@ -146,7 +146,7 @@ def join_ranges(vector: np.ndarray, start: int, other: np.ndarray, other_start: 
 
 @linked_kernel
 def add_scaled(layout: LeafLayout, vector: np.ndarray, other: np.ndarray, factor: float) -> None:
-    """`vector += factor * other` for two leaves' statistics, on the finest grids that hold both."""
+    """Add `factor` times another leaf's statistics to `vector`, on the finest grids that hold both."""
     at = starts_of(layout)
     add_sums(vector[at.linear_sums :], other[at.linear_sums :], factor, at.n_classes, at.n_linear)
     if layout.regression:
@@ -196,7 +196,7 @@ def _add_bin_by_bin(
 
 @hot_kernel
 def _are_equal(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    """Whether `theirs` starts with all of `ours`."""
+    """Return whether `theirs` starts with all of `ours`."""
     differences = 0
     for index in range(0, len(ours), LANES):
         differences |= bits_of(load(ours, index, len(ours) - index) != load(theirs, index, len(ours) - index))
@@ -205,7 +205,7 @@ def _are_equal(ours: np.ndarray, theirs: np.ndarray) -> bool:
 
 @hot_kernel
 def _align(layout: LeafLayout, vector: np.ndarray, other: np.ndarray, feature: int) -> bool:
-    """Make our grid at least as coarse as theirs, and say whether their bins are our first ones."""
+    """Make our grid at least as coarse as theirs, and return whether their bins are our first ones."""
     ours = statistics_of(layout, vector)
     theirs = statistics_of(layout, other)
     if ours.widths[feature] < theirs.widths[feature]:

@@ -21,16 +21,16 @@ from streamtree.stream.leaves.layout import N_COLUMNS, model_of
 from streamtree.stream.leaves.numbers.regression import TOTAL
 from streamtree.stream.leaves.predicting.linear import varies
 
-# Without an inherited model, the slopes are pulled toward 0 by so many imaginary rows.
+# Without an inherited model, the slopes are pulled toward 0 by this many imaginary rows.
 _PRIOR_ROWS = 1.0
-# A gap term's scatter grows by so many rows, or a gap that came once would decide every row that has it.
+# A gap term's scatter grows by this many rows. Otherwise a gap seen once would decide all rows with it.
 _GAP_ROWS = 4.0
 
 
 def fit_least_squares(sums: np.ndarray, n_features: int, model: np.ndarray, prior: np.ndarray) -> None:
     """Fit `model` to flat sums, whose origins move to the means. Without any rows, it is left as it is.
 
-    `prior` counts as so many rows as its weight. A term that does not vary keeps the prior's slope.
+    `prior` counts for as many rows as its weight. A term that does not vary keeps the prior's slope.
     """
     n_terms = 2 * n_features
     _fit(sums, n_features, model, prior, np.empty(triangle(n_terms)), np.empty(n_terms))
@@ -45,7 +45,10 @@ def solve_least_squares(
     scatter: np.ndarray,
     change: np.ndarray,
 ) -> None:
-    """The steps: centre the terms and the prior, solve for what the prior leaves over, and add that to it."""
+    """Do the work of `fit_least_squares`. `scatter` and `change` are scratch space.
+
+    It centres the terms, fits a change of slopes to the prior model's residuals, and adds that to the prior.
+    """
     sums = sums_of(vector, N_COLUMNS, n_features)
     n_terms = 2 * n_features
     weight = sums.weights[-1]

@@ -1,16 +1,23 @@
 """How a leaf predicts a number, and what it learns from one row.
 
-A regression leaf has the layout of a leaf with two classes. Its two columns hold a WEIGHT and a TOTAL:
+A leaf has four *levels*, each of which makes a *guess* at a row: the leaf's mean, its own linear model, the
+tree's trunk, and the average of those two models. A level's *loss* is its recent mean absolute error. The
+leaf answers with the guess of the level whose loss is least, held within `prediction_bounds`.
+
+A regression leaf reuses the layout of a leaf with two classes. Its two columns hold a WEIGHT and a TOTAL:
 
 | in                         | the TOTAL is of                                                    |
 | -------------------------- | ------------------------------------------------------------------ |
 | statistics, and their bins | *residuals*: the target less what the leaf's own model had guessed |
 | linear sums                | targets, and targets times each term, as least squares needs       |
 | a predictor                | targets                                                            |
-| a predictor's categories   | what the rest of the leaf's own model left over                    |
+| a predictor's categories   | residuals plus the category's own effect                           |
 
-Residuals lie about 0 whatever the target's offset, and a split by them goes where the model fails.
-A leaf answers at the *level* whose recent absolute error, its *loss*, is least.
+Residuals lie around 0 whatever the target's offset, and a split on them goes where the model fails.
+
+A wild target must do little harm. So a target is clipped to within a *reach* of the leaf's guesses before it
+is learned. A new root has no guesses yet, so it compares its first five targets with each other. After that
+it is *settled*.
 """
 
 import math
@@ -39,26 +46,26 @@ MEAN, OWN, BLEND, TRUNK = range(N_LEVELS)
 # In place of a classifier's hits, statistics have each level's sum of absolute errors, and then this:
 SQUARES = N_LEVELS  # of the residuals
 # A predictor has each level's loss, and then these:
-REACH = N_LEVELS  # how far from the leaf's guesses a target is believed
-TARGETS_TO_COME = REACH + 1  # of the first ones, which wait in the next places to be compared
+REACH = N_LEVELS  # how far from the leaf's guesses a target may lie before it is clipped
+TARGETS_TO_COME = REACH + 1  # before the leaf is settled; those so far are kept in the next places
 FIRST_TARGETS = TARGETS_TO_COME + 1
 N_FIRST_TARGETS = 5
 # After each level's guess at a row, `guesses` has the loss of the level that answered.
 SCALE = N_LEVELS
 
-# A loss is a mean over about so much of the latest weight.
+# A loss is a mean over about this much of the latest weight.
 LOSS_MEMORY = 300.0
-# A category's effect is pulled toward 0 by so many imaginary rows.
+# A category's effect is pulled toward 0 by this many imaginary rows.
 CATEGORY_ROWS = 20.0
 # No guess is further from the leaf's mean than this many times the mean's loss.
 MOST_DEVIATIONS = 16.0
 # A prediction may lie beyond all the targets that were seen only within this many of those losses.
 _TREND_DEVIATIONS = 4.0
-# The reach is at least so many losses. It doubles when a target lies beyond it, and else shrinks by this
-# factor. So it takes in whatever more than one row in twenty does, and follows a jump within a few rows.
+# The reach is at least this many losses. It doubles when a target lies beyond it, and otherwise shrinks by
+# this factor. So it grows to include anything commoner than one row in twenty, and soon follows a jump.
 _REACH_LOSSES = 6.0
 _REACH_KEPT = 0.96
-# One of the first targets is wild if it is this many times as far from their median as the middle one.
+# One of the first targets is wild if it is this many median absolute deviations from their median.
 _WILD_DEVIATIONS = 50.0
 
 
@@ -72,9 +79,10 @@ def guess_levels(
     terms: np.ndarray,
     guesses: np.ndarray,
 ) -> bool:
-    """Fill in each level's guess (NaN in a leaf with no rows) and the row's terms. Say if it has a gap.
+    """Fill in each level's guess and the row's terms, and return whether any reading is missing.
 
-    The mean stands in for a blank model of the leaf's own, and that model for a blank trunk.
+    Guesses are NaN in a leaf with no rows. If the leaf's own model is blank, the mean replaces it. If the
+    trunk is blank, the leaf's own model replaces that.
     """
     mean = predictor[TOTAL] / predictor[WEIGHT]
     own = of_trunk = mean
@@ -132,7 +140,7 @@ def assume_target_range(at: Starts, predictor: np.ndarray) -> None:
 
 @hot_kernel
 def best_level(at: Starts, predictor: np.ndarray, leaf_prediction: int) -> int:
-    """Of the levels that the leaf's kind allows, the lowest with the least loss."""
+    """Return the level with the least loss, among those that `leaf_prediction` allows."""
     best = OWN if leaf_prediction == LINEAR else MEAN
     if leaf_prediction != MAJORITY:
         for level in range(OWN, N_LEVELS):
@@ -143,13 +151,13 @@ def best_level(at: Starts, predictor: np.ndarray, leaf_prediction: int) -> int:
 
 @hot_kernel
 def _linear_guess(model: np.ndarray, terms: np.ndarray, any_gap: bool) -> float:
-    """A model has its weight, two intercepts and two rows of slopes, of which a regressor uses the first."""
+    """Apply a flat `LinearModel`, of which a regressor uses the first intercept and row of slopes."""
     return model[1] + dot(model[1 + N_COLUMNS :], terms, len(terms) if any_gap else len(terms) >> 1)
 
 
 @hot_kernel
 def _category_place(layout: LeafLayout, at: Starts, feature: int, value: float) -> int:
-    """Where a predictor has the columns of a category, or -1 if the value is none."""
+    """Return where a predictor has the columns of a category, or -1 if the value is no known category."""
     if not 0 <= value < count_categories(layout, feature):
         return -1
     return at.category_counts + (layout.first_category[feature] + int(value)) * N_COLUMNS
@@ -157,19 +165,19 @@ def _category_place(layout: LeafLayout, at: Starts, feature: int, value: float) 
 
 @hot_kernel
 def _effect(predictor: np.ndarray, place: int) -> float:
-    """What a category adds to the leaf's own model."""
+    """Return what a category adds to the leaf's own model."""
     return predictor[unsigned(place + TOTAL)] / (predictor[unsigned(place + WEIGHT)] + CATEGORY_ROWS)
 
 
 @hot_kernel
 def is_settled(at: Starts, predictor: np.ndarray) -> bool:
-    """Whether a leaf has met, or inherited, enough targets to tell a wild one."""
+    """Return whether a leaf has met, or inherited, enough targets to recognise a wild one."""
     return (predictor[WEIGHT] > 0.0) & (predictor[unsigned(at.hits + TARGETS_TO_COME)] <= 0.0)
 
 
 @hot_kernel
-def believed(at: Starts, predictor: np.ndarray, guesses: np.ndarray, target: float) -> float:
-    """The target, brought within reach of the leaf's guesses, so that a wild one does little harm."""
+def clipped_target(at: Starts, predictor: np.ndarray, guesses: np.ndarray, target: float) -> float:
+    """Return the target, clipped to within the reach of the leaf's guesses."""
     reach = max(predictor[unsigned(at.hits + REACH)], _REACH_LOSSES * guesses[SCALE])
     if not (reach > 0.0 and is_settled(at, predictor)):
         return target
@@ -203,7 +211,7 @@ def count_target(
     any_effects = layout.linear and has_categories(at)
     for feature in range(len(row)):
         if bins[feature] >= 0:
-            # A category's bin leaves its effect in, so that the effect can be found from the bin alone.
+            # A category's bin includes its effect, so that the effect can be recovered from the bin alone.
             place = _category_place(layout, at, feature, row[feature]) if any_effects else -1
             left_over = residual + _effect(predictor, place) if place >= 0 else residual
             vector[unsigned(at.counts + bins[feature] * N_COLUMNS + TOTAL)] += weight * left_over
@@ -252,9 +260,10 @@ def adapt_to_target(
 
 @hot_kernel
 def take_first_target(at: Starts, predictor: np.ndarray, target: float, weight: float) -> bool:
-    """Add a row to a predictor that is not settled, and say whether one of its targets has proved wild.
+    """Add a row to a predictor that is not settled, and return whether a first target has proved wild.
 
-    The last of them settles it, and gives it a loss. If one was wild, their median becomes the mean.
+    The last of the first targets settles the predictor, and gives it a loss. If any of them was wild, their
+    median replaces their mean.
     """
     scores = predictor[at.hits : at.seen]
     if predictor[WEIGHT] <= 0.0:
@@ -298,7 +307,7 @@ def forget_targets(at: Starts, vector: np.ndarray, predictor: np.ndarray) -> Non
 
 @hot_kernel
 def _median(values: np.ndarray) -> float:
-    """Of a few values: the least that at least half do not exceed."""
+    """Return the lower median of a few values, without allocating."""
     median = math.inf
     for one in range(len(values)):
         at_most = 0

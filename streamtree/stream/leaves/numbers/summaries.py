@@ -1,4 +1,4 @@
-"""A regression leaf's predictor made from statistics: the counterpart of `summaries`."""
+"""Building a regression leaf's predictor from statistics, as `predicting.summaries` does for classes."""
 
 import numpy as np
 
@@ -18,14 +18,18 @@ from streamtree.stream.leaves.numbers.regression import N_LEVELS, TOTAL, WEIGHT
 from streamtree.stream.leaves.predicting.linear import varies
 from streamtree.stream.leaves.predicting.refitting import refit
 
-# What a leaf inherits weighs at most so many rows, so that its own soon prevail.
+# What a leaf inherits weighs at most this many rows, so that its own rows soon prevail.
 _INHERITED_ROWS = 20.0
-# The same for an inherited linear model, which holds on either side of the split.
+# An inherited linear model may weigh more, since it holds on either side of the split.
 _INHERITED_MODEL_ROWS = 40.0
 
 
 def inheritance(layout: LeafLayout, vector: np.ndarray, side: Side) -> np.ndarray:
-    """What a child's rows had beyond its parent's guesses, as a predictor that `hand_down` completes."""
+    """Return how a child's rows differ from its parent's, as a predictor that `hand_down` completes.
+
+    Its TOTAL holds the side's residuals. Its first `means` entry, which regression has no other use for,
+    holds how much of the side's mean target the split feature explains.
+    """
     at = starts_of(layout)
     first = at.counts + layout.first_bin[side.feature] * N_COLUMNS
     bins = vector[first : first + len(side.bins) * N_COLUMNS].reshape(-1, N_COLUMNS)
@@ -33,7 +37,7 @@ def inheritance(layout: LeafLayout, vector: np.ndarray, side: Side) -> np.ndarra
     weight, total = vector[:N_COLUMNS] - ~side.bins @ bins if side.with_missing else side.bins @ bins
     is_categorical = count_categories(layout, side.feature) > 0
     if is_categorical and layout.linear:
-        total = side.bins @ bins[:, TOTAL]  # these bins have the categories' effects, and the leaf has not
+        total = side.bins @ bins[:, TOTAL]  # unlike the leaf's total, these include the categories' effects
     child = np.zeros(predictor_size(layout))
     child[WEIGHT] = min(weight, _INHERITED_ROWS)
     child[TOTAL] = child[WEIGHT] * total / weight
@@ -74,7 +78,7 @@ def _median_edge(edges: np.ndarray, weights: np.ndarray) -> float:
 
 
 def hand_down(layout: LeafLayout, parent: np.ndarray, child: np.ndarray) -> None:
-    """Add the parent's mean and linear model to a child's `inheritance`, with its losses and usual ranges."""
+    """Complete a child's `inheritance` with its parent's mean, linear model, losses and ranges."""
     at = starts_of(layout)
     mean_residual = child[TOTAL] / child[WEIGHT]
     child[at.growth_until_refit :] = parent[at.growth_until_refit :]
@@ -91,7 +95,7 @@ def hand_down(layout: LeafLayout, parent: np.ndarray, child: np.ndarray) -> None
 
 
 def predictor_from(layout: LeafLayout, vector: np.ndarray, inherited: np.ndarray) -> np.ndarray:
-    """The predictor of a leaf that began with `inherited`, and has counted the statistics in `vector`."""
+    """Return the predictor of a leaf that began with `inherited`, and has counted the statistics `vector`."""
     at = starts_of(layout)
     own = np.zeros(predictor_size(layout))
     first_weight = at.linear_sums + at.n_linear
@@ -107,7 +111,7 @@ def predictor_from(layout: LeafLayout, vector: np.ndarray, inherited: np.ndarray
 
 
 def combined(layout: LeafLayout, one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """A settled predictor that has learned what these two have, with the first's `Fitted` part."""
+    """Return a predictor that has learned what these two have, with the first one's `Fitted` part."""
     at = starts_of(layout)
     predictor = np.zeros_like(one)
     predictor[at.growth_until_refit :] = one[at.growth_until_refit :]

@@ -1,7 +1,8 @@
-"""A linear model: the linear discriminant of a row's terms, fitted from `linear_sums`.
+"""A classification leaf's linear model: linear discriminant analysis, fitted from `linear_sums`.
 
-It takes the classes to be Gaussians with one covariance, so correlated sensors are not counted twice.
-A model is a flat vector with the parts of `LinearModel`. It needs no origins, so two can be averaged.
+It takes the classes to be Gaussians that share one covariance, so correlated sensors are not counted twice,
+as they are in naive Bayes. A fitted model is a flat vector with the parts of `LinearModel`. It applies to
+readings as they are, with no origin, so two models can be averaged.
 """
 
 import math
@@ -24,14 +25,14 @@ from streamtree.stream.leaves.counting.linear_sums import (
     sums_of,
     triangle,
 )
-from streamtree.stream.leaves.counting.ranges import tamed
+from streamtree.stream.leaves.counting.ranges import clip_readings
 from streamtree.stream.leaves.layout import LeafLayout, Starts, model_of, numeric_lanes, unsigned
 
 # The covariance is pulled toward its diagonal by this many imaginary rows for each term that varies.
-_SHRINKAGE_ROWS_A_TERM = 0.5
-# Each class's mean is pulled toward that of all rows, and each variance toward theirs, by so many rows.
+_SHRINKAGE_ROWS_PER_TERM = 0.5
+# Each class's mean is pulled toward that of all rows, and each variance toward theirs, by this many.
 _PRIOR_ROWS = 1.0
-# A gap term's scatter grows by so many rows, or a gap that came once would decide every row that has it.
+# A gap term's scatter grows by this many rows. Otherwise a gap seen once would decide all rows with it.
 _GAP_ROWS = 4.0
 
 
@@ -39,12 +40,12 @@ _GAP_ROWS = 4.0
 def fill_terms(
     layout: LeafLayout, at: Starts, predictor: np.ndarray, row: np.ndarray, terms: np.ndarray
 ) -> bool:
-    """Fill in a row's terms, with no origin, and say whether it has a gap. A category's terms are 0."""
+    """Fill in a row's terms, and return whether any reading is missing or wild. A category's are 0."""
     n_features = at.n_linear
     gaps = 0
     for feature in range(0, n_features, LANES):
         count = n_features - feature
-        values = tamed(at, predictor, load(row, feature, count), feature, count)
+        values = clip_readings(at, predictor, load(row, feature, count), feature, count)
         values = where(numeric_lanes(layout, at, feature, count), values, 0.0)
         is_gap = values != values
         store(terms, feature, count, where(is_gap, 0.0, values))
@@ -62,7 +63,7 @@ def linear_scores(
     out: np.ndarray,
     trunk_out: np.ndarray,
 ) -> None:
-    """Each class's log probability up to a constant, by two models. One loop for both is the quicker."""
+    """Fill in each class's log probability, up to a constant, by a leaf's own model and by the trunk."""
     n_classes = len(out)
     length = len(terms) if any_gap else len(terms) >> 1
     for label in range(n_classes):
@@ -97,6 +98,7 @@ def solve_discriminant(
     prior: np.ndarray,
     factor: np.ndarray,
 ) -> None:
+    """Do the work of `fit_model`. `factor` is scratch space for a triangle of the terms."""
     sums = sums_of(vector, n_classes, n_features)
     n_terms = 2 * n_features
     weight = sums.weights[-1]
@@ -144,7 +146,7 @@ def solve_discriminant(
 
 @hot_kernel
 def _factorise_scatter(sums: LinearSums, n_used: int, factor: np.ndarray) -> float:
-    """Factorise the first terms' shrunk scatter within classes, and return the rows that it stands for."""
+    """Factorise the shrunk scatter within classes of the first terms, and return its number of rows."""
     n_features = len(sums.origins)
     weight = sums.weights[-1]
     for index in range(triangle(n_used)):
@@ -152,7 +154,7 @@ def _factorise_scatter(sums: LinearSums, n_used: int, factor: np.ndarray) -> flo
     add_first_class_products(sums, n_used, -1.0, factor)
     extra_rows = 0.0
     for term in range(n_used):
-        extra_rows += _SHRINKAGE_ROWS_A_TERM * varies(sums, term)
+        extra_rows += _SHRINKAGE_ROWS_PER_TERM * varies(sums, term)
     for term in range(n_used):
         diagonal = max(factor[pair(term, term)], 0.0) * (1.0 + extra_rows / weight)
         diagonal += _PRIOR_ROWS * scatter_of(sums, term) / weight + _GAP_ROWS * (term >= n_features)
@@ -163,7 +165,7 @@ def _factorise_scatter(sums: LinearSums, n_used: int, factor: np.ndarray) -> flo
 
 @hot_kernel
 def varies(sums: LinearSums, term: int) -> bool:
-    """Whether a term's spread is more than rounding error."""
+    """Return whether a term's spread is more than rounding error."""
     least = 1e-28 * sums.origins[term] ** 2 + 1e-250 if term < len(sums.origins) else 1e-9
     return scatter_of(sums, term) > least * sums.weights[-1]
 

@@ -1,8 +1,8 @@
 """A leaf's naive Bayes model: a Gaussian for each class and numeric feature, and smoothed category counts.
 
-Each row updates the predictor's `PredictorSums`. Predictions read its `BayesTerms`, which are rebuilt from
-those only now and then, as that takes logarithms. A missing value is left out of both, and a wild one
-out of the sums, unless such values are usual for its class.
+Each row updates the running sums in the predictor's `PredictorSums`. Predictions read its `BayesTerms`, which
+are rebuilt from those sums only now and then, since that takes logarithms. A missing value is ignored. A wild
+one is not learned, unless wild values are usual for the row's class.
 """
 
 import math
@@ -27,7 +27,7 @@ from streamtree.stream.leaves.layout import (
     unsigned,
 )
 
-# One feature costs a class at most this much log likelihood: real readings have heavy tails.
+# One feature can cost a class at most this much log likelihood, since real readings have heavy tails.
 MOST_SURPRISE = 8.0
 # Each class's moments are pulled toward the leaf's by this many imaginary rows.
 _SHRINKAGE_ROWS = 1.0
@@ -58,15 +58,15 @@ def log_likelihoods(
     for label in range(layout.n_classes):
         first = label * count_features(layout)
         if at.n_linear < len(row):
-            rest[label] -= _surprise(at, predictor, row, at.n_linear, len(row), first)
+            rest[label] -= _penalty(at, predictor, row, at.n_linear, len(row), first)
         out[label] = rest[label]
         if at.n_linear:
-            out[label] -= _surprise(at, predictor, row, 0, min(at.n_linear, len(row)), first)
+            out[label] -= _penalty(at, predictor, row, 0, min(at.n_linear, len(row)), first)
 
 
 @hot_kernel
-def _surprise(at: Starts, predictor: np.ndarray, row: np.ndarray, start: int, stop: int, first: int) -> float:
-    """Minus the log likelihood of some of a row's numbers, under the Gaussians from `first` on."""
+def _penalty(at: Starts, predictor: np.ndarray, row: np.ndarray, start: int, stop: int, first: int) -> float:
+    """Return minus the log likelihood of `row[start:stop]`, under the Gaussians from `first` on."""
     total = spread(0.0)
     for feature in range(start, stop, LANES):
         count = stop - feature
@@ -84,7 +84,7 @@ def _surprise(at: Starts, predictor: np.ndarray, row: np.ndarray, start: int, st
 def learn_features(
     layout: LeafLayout, at: Starts, predictor: np.ndarray, row: np.ndarray, label: int, weight: float
 ) -> bool:
-    """Add a row whose class weight has been added already, and say whether the terms are now stale."""
+    """Learn a row whose class weight was just added, and return whether the terms need rebuilding."""
     if has_categories(at):
         for feature in range(len(row)):
             if 0 <= row[feature] < count_categories(layout, feature):
@@ -107,7 +107,7 @@ def _update_moments(
     label: int,
     weight: float,
 ) -> None:
-    """Welford's update with a weight, for the numbers among some features from `first` on."""
+    """Do Welford's weighted update of a class's means and variances, for `LANES` features from `first`."""
     count = len(row) - first
     gaussian = label * count_features(layout) + first
     values = load(row, first, count)
@@ -168,7 +168,7 @@ def summarise_feature(
 
 @linked_kernel
 def build_terms(layout: LeafLayout, predictor: np.ndarray) -> None:
-    """Work out a predictor's `BayesTerms` from its `PredictorSums`."""
+    """Compute a predictor's `BayesTerms` from its `PredictorSums`."""
     class_weights = summary_of(layout, predictor).class_weights
     terms = terms_of(layout, predictor)
     terms.weight_until_stale[0] = _STALE_SHARE * total_of(class_weights)
@@ -185,9 +185,10 @@ def build_terms(layout: LeafLayout, predictor: np.ndarray) -> None:
 
 @hot_kernel
 def _build_gaussians(layout: LeafLayout, predictor: np.ndarray, first: int) -> None:
-    """Some features' Gaussians for each class, shrunk toward those of all classes together.
+    """Build each class's Gaussians for `LANES` features, shrunk toward those of all classes together.
 
-    `log_scales` is left with ratios of variances. A category has no moments, and so counts as constant.
+    `log_scales` gets ratios of variances, whose logarithms the caller takes. A categorical feature has no
+    moments, and so counts as constant.
     """
     at = starts_of(layout)
     n_features = count_features(layout)
@@ -222,7 +223,7 @@ def _build_gaussians(layout: LeafLayout, predictor: np.ndarray, first: int) -> N
 
 @hot_kernel
 def _build_category_logs(layout: LeafLayout, predictor: np.ndarray, feature: int) -> None:
-    """Each category's log probability in each class, with Laplace smoothing.
+    """Compute each category's log probability in each class, with Laplace smoothing.
 
     A category that the leaf has never met says nothing about the class, and gets 0 for all.
     """
@@ -251,7 +252,7 @@ def _build_category_logs(layout: LeafLayout, predictor: np.ndarray, feature: int
 def pooled(
     seen: float, mean: float, squares: float, other_seen: float, other_mean: float, other_squares: float
 ) -> tuple[float, float, float]:
-    """The weight, mean and sum of squares of two samples together. A negative weight takes a sample out."""
+    """Return the weight, mean and sum of squares of two samples together. A negative weight removes one."""
     total = seen + other_seen
     if total <= 0.0:
         return 0.0, 0.0, 0.0

@@ -1,8 +1,14 @@
-"""How a leaf answers: at the *level* that has proved right most often in that leaf.
+"""How a classification leaf chooses among its ways of predicting, which are its *levels*.
 
-Naive Bayes counts correlated features twice, which makes it overconfident. So the first levels are powers
-of its likelihood (`TRUST`), from 0 (the majority class) to 1. The others are linear (`LINEAR_TRUST`).
-A level's score for a class is a *base*, such as the log prior, plus a power of a likelihood.
+Each level gives a class a score: a *base* plus a power of a likelihood.
+
+- The first levels are naive Bayes, with the log prior as their base. Naive Bayes counts correlated features
+  twice, which makes it overconfident. So they use the powers in `TRUST`, from 0 (the majority class) to 1.
+- The others have a linear model's score as their base. Their likelihood is that of the features which the
+  linear model leaves out, with the powers in `LINEAR_TRUST`.
+
+Before a leaf learns a row, each level that predicts it correctly gains a *hit*. The leaf answers at the level
+with the most hits, among those that `leaf_prediction` allows.
 """
 
 import math
@@ -38,7 +44,7 @@ _POWERS = np.array(TRUST + LINEAR_TRUST)
 
 @hot_kernel
 def trust_level(at: Starts, predictor: np.ndarray, leaf_prediction: int, nb_threshold: float) -> int:
-    """The level that a leaf predicts at: of those that its kind allows, the highest with the most hits."""
+    """Return the level that a leaf predicts at: the last allowed one of those with the most hits."""
     if leaf_prediction == MAJORITY:
         return 0
     if nb_threshold > 0 and total_of(predictor[: at.n_classes]) < nb_threshold:
@@ -55,10 +61,10 @@ def trust_level(at: Starts, predictor: np.ndarray, leaf_prediction: int, nb_thre
 def fill_bases(
     at: Starts, predictor: np.ndarray, trunk: np.ndarray, class_factors: np.ndarray, evidence: np.ndarray
 ) -> None:
-    """Finish the bases, given the plain scores of the linear models that are not blank.
+    """Fill in the bases in `evidence`, which already holds the linear models' raw scores.
 
-    The priors stand in for a blank model of the leaf's own, and that model for a blank trunk.
-    A class that the leaf has never met is ruled out.
+    If the leaf's own linear model is blank, the priors replace it. If the trunk is blank, the leaf's own
+    model replaces that. A class that the leaf has never met is ruled out.
     """
     has_model = predictor[unsigned(at.model)] > 0.0
     for label in range(at.n_classes):
@@ -74,7 +80,7 @@ def fill_bases(
 
 @hot_kernel
 def _score(evidence: np.ndarray, level: int, label: int | np.uint64) -> float:
-    """A class's weight at level 0, and otherwise its log probability up to a constant."""
+    """Return a class's weight at level 0, and otherwise its log probability up to a constant."""
     if level == 0:
         return evidence[WEIGHTS, label]
     if level < N_TRUSTS:
@@ -109,7 +115,7 @@ def fill_probabilities(scores: np.ndarray, best: int, level: int, shares: np.nda
 
 @hot_kernel
 def right_levels(evidence: np.ndarray, label: int) -> Lanes:
-    """1 for each level at which no class is likelier than `label`, and 0 for the others."""
+    """Return a lane for each level: 1 if no class scores higher than `label` there, and otherwise 0."""
     # No level predicts a class that the leaf has never met.
     right = spread(1.0 if evidence[WEIGHTS, unsigned(label)] > 0.0 else 0.0)
     scores = _level_scores(evidence, unsigned(label))
@@ -121,7 +127,7 @@ def right_levels(evidence: np.ndarray, label: int) -> Lanes:
 
 @hot_kernel
 def _level_scores(evidence: np.ndarray, label: np.uint64) -> Lanes:
-    """`_score` at every level."""
+    """Return a class's `_score` at every level, one in each lane."""
     levels = lane_numbers()
     bases = where(levels == TRUNK_LEVEL, evidence[TRUNK, label], evidence[OWN_MODEL, label])
     bases = where(levels < N_TRUSTS, evidence[PRIORS, label], bases)

@@ -48,8 +48,8 @@ _STRETCH = 2.0
 _HARMLESS_SHARE = 0.01
 # A leaf is refitted when its classes have grown by this share on average. So a new class is soon fitted.
 _GROWTH = 0.2
-# A leaf that has inherited a predictor can wait longer.
-_GROWTH_OF_HEIR = 0.6
+# A leaf that has inherited a predictor can wait until they have grown by this share.
+_GROWTH_IF_INHERITED = 0.6
 
 
 class FitScratch(NamedTuple):
@@ -60,6 +60,7 @@ class FitScratch(NamedTuple):
 
 
 def make_fit_scratch(layout: LeafLayout) -> FitScratch:
+    """Return scratch space for fitting any leaf of this layout."""
     n_terms = 2 * count_linear(layout)
     return FitScratch(np.empty(triangle(n_terms)), np.empty(n_terms))
 
@@ -67,8 +68,8 @@ def make_fit_scratch(layout: LeafLayout) -> FitScratch:
 def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray) -> None:
     """Refit a predictor to the statistics in `vector`. The steps:
 
-    1. Take each feature's usual range from its bins.
-    2. Mend what a wild reading spoiled before there was a range to keep it out.
+    1. Take each feature's usual range and fences from its bins.
+    2. Undo the effect of wild readings that were learned before there were fences to keep them out.
     3. Fit the linear model to the leaf's own rows, and blend it with the inherited one.
     """
     refit_leaf = _refit_numbers if layout.regression else _refit_classes
@@ -79,7 +80,7 @@ def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherit
 def refit_classes(
     layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray, scratch: FitScratch
 ) -> None:
-    """`refit` for a classifier's leaf. The kinds are apart, so that only the one in use is compiled."""
+    """Do `refit` for a classification leaf. Each task has its own kernel, so only one is compiled."""
     _fit_ranges(layout, vector, predictor, inherited)
     if layout.linear:
         forget_spoiled(layout, vector, predictor)
@@ -93,7 +94,7 @@ def refit_classes(
 def refit_numbers(
     layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray, scratch: FitScratch
 ) -> None:
-    """`refit` for a regression leaf."""
+    """Do `refit` for a regression leaf."""
     _fit_ranges(layout, vector, predictor, inherited)
     if layout.linear:
         forget_spoiled(layout, vector, predictor)
@@ -117,10 +118,13 @@ def fit_linear(layout: LeafLayout, sums: np.ndarray, model: np.ndarray, prior: n
 
 @lean_kernel
 def _fit_ranges(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray) -> None:
-    """A Gaussian that spreads more than its range allows is made anew from the bins."""
+    """Schedule the next refit, set each feature's range, and rebuild the Gaussians that are spoiled.
+
+    A Gaussian is spoiled if it is wider than readings within the fences could make it.
+    """
     at = starts_of(layout)
     n_features = count_features(layout)
-    growth = _GROWTH_OF_HEIR if total_of(inherited[: count_weights(layout)]) > 0.0 else _GROWTH
+    growth = _GROWTH_IF_INHERITED if total_of(inherited[: count_weights(layout)]) > 0.0 else _GROWTH
     predictor[at.growth_until_refit] = 0.0
     for label in range(count_weights(layout)):
         predictor[at.growth_until_refit] += growth * (predictor[label] > 0.0)

@@ -1,6 +1,7 @@
-"""Predictors made from statistics: for a new leaf, and for rows that were counted elsewhere.
+"""Building predictors from statistics: for the children of a split, and for rows counted on other nodes.
 
-The functions pass a regression leaf on to `regression_summaries`.
+A predictor's *summary* is its `PredictorSums`. The functions here hand a regression leaf over to
+`numbers.summaries`.
 """
 
 import numpy as np
@@ -25,14 +26,18 @@ from streamtree.stream.leaves.numbers import summaries as regression_summaries
 from streamtree.stream.leaves.predicting.naive_bayes import build_terms, pooled, summarise_feature
 from streamtree.stream.leaves.predicting.refitting import refit
 
-# What a leaf inherits weighs at most this many rows for each class, so that its own soon prevail.
+# What a leaf inherits weighs at most this many rows for each class, so that its own rows soon prevail.
 _INHERITED_ROWS = 100.0
 # An inherited linear model weighs at most this many rows for each feature.
-_INHERITED_ROWS_A_FEATURE = 20.0
+_INHERITED_ROWS_PER_FEATURE = 20.0
 
 
 def inheritance(layout: LeafLayout, vector: np.ndarray, side: Side) -> np.ndarray:
-    """A child's first predictor. Given the class, the other features are taken to be as in the parent."""
+    """Return a child's first predictor, from its parent's statistics.
+
+    The histograms show only how the split feature differs on this side. Within a class, the other features
+    are taken to be distributed as in the parent.
+    """
     if layout.regression:
         return regression_summaries.inheritance(layout, vector, side)
     narrowed = vector.copy()
@@ -53,7 +58,7 @@ def hand_down(layout: LeafLayout, parent: np.ndarray, child: np.ndarray) -> None
         return
     at = starts_of(layout)
     child[at.growth_until_refit :] = parent[at.growth_until_refit :]
-    child[at.model] = min(parent[at.model], _INHERITED_ROWS_A_FEATURE * max(at.n_linear, 1))
+    child[at.model] = min(parent[at.model], _INHERITED_ROWS_PER_FEATURE * max(at.n_linear, 1))
 
 
 def predictor_from(
@@ -113,7 +118,7 @@ def refitted(
 
 
 def combined(layout: LeafLayout, *weighted: tuple[np.ndarray, float]) -> np.ndarray:
-    """A predictor that has learned what these have, each by its factor, with the first's `Fitted` part."""
+    """Return the weighted sum of some predictors' summaries, with the first one's `Fitted` part."""
     predictor = np.zeros(predictor_size(layout))
     fitted = slice(starts_of(layout).growth_until_refit, None)
     first, _ = weighted[0]
@@ -127,9 +132,9 @@ def combined(layout: LeafLayout, *weighted: tuple[np.ndarray, float]) -> np.ndar
 @fixed_types
 @linked_kernel
 def _narrow(layout: LeafLayout, vector: np.ndarray, side: Side, class_factors: np.ndarray) -> float:
-    """Keep only one side's counts of the split feature, and find how much that side inherits.
+    """Keep only one side's counts of the split feature, and work out how much that side inherits.
 
-    Fills in the share that it inherits of each class, and returns the share of the hits.
+    Fill `class_factors` with the share of each class that it inherits, and return its share of the hits.
     """
     statistics = statistics_of(layout, vector)
     n_classes = layout.n_classes

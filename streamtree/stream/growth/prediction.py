@@ -1,4 +1,4 @@
-"""What a tree predicts for a row: at which leaf, and by which of that leaf's levels."""
+"""Predicting a row: finding the leaf that answers for it, and that leaf's prediction."""
 
 from typing import NamedTuple
 
@@ -29,14 +29,17 @@ from streamtree.tree.nodes import LEAF, child_for, find_leaf
 class _Prediction(NamedTuple):
     label: int  # -1 if the leaf knows no class
     level: int
-    any_gap: bool  # whether the row has a gap term that is not 0
+    any_gap: bool  # whether the linear model found a reading missing or wild
 
 
 @linked_kernel
 def answer_classes(
     arrays: PredictionArrays, X: np.ndarray, out: np.ndarray, probabilities: np.ndarray
 ) -> None:
-    """Fill `out` with class codes or -1. Unless `probabilities` is empty, fill its rows that have one."""
+    """Fill `out` with class codes, or -1 where there is no prediction.
+
+    Unless `probabilities` is empty, also fill its row for each prediction.
+    """
     at = starts_of(arrays.layout)
     for index in range(len(X)):
         best, level, _ = predict_class(arrays, at, _answering_leaf(arrays, X[index]), X[index])
@@ -47,7 +50,10 @@ def answer_classes(
 
 @linked_kernel
 def answer_numbers(arrays: PredictionArrays, X: np.ndarray, out: np.ndarray, scales: np.ndarray) -> None:
-    """Fill `out` with numbers, NaN where there is none, and the one column of `scales` unless it is empty."""
+    """Fill `out` with predicted numbers, or NaN where there is none.
+
+    Unless `scales` is empty, also fill its one column with the usual error of each prediction.
+    """
     at = starts_of(arrays.layout)
     for index in range(len(X)):
         out[index], _ = predict_number(arrays, at, _answering_leaf(arrays, X[index]), X[index])
@@ -62,7 +68,7 @@ predict_numbers = fixed_types(answer_numbers)
 
 @hot_kernel
 def predict_class(arrays: PredictionArrays, at: Starts, leaf: int, row: np.ndarray) -> _Prediction:
-    """Fill `arrays.evidence` and `arrays.terms`, and pick the best class."""
+    """Predict a row's class at a leaf. `arrays.evidence` and `arrays.terms` keep the workings."""
     predictor = arrays.predictors[unsigned(arrays.nodes.child[unsigned(leaf)])]
     evidence = arrays.evidence
     any_gap = False
@@ -79,7 +85,10 @@ def predict_class(arrays: PredictionArrays, at: Starts, leaf: int, row: np.ndarr
 
 @hot_kernel
 def predict_number(arrays: PredictionArrays, at: Starts, leaf: int, row: np.ndarray) -> tuple[float, bool]:
-    """Fill in the guesses and `arrays.terms`. Returns the best guess, and whether the row has a gap."""
+    """Predict a row's number at a leaf, and return it with whether the row has a missing reading.
+
+    `arrays.evidence[GUESSES]` keeps each level's guess, and `arrays.terms` the row's terms.
+    """
     predictor = arrays.predictors[unsigned(arrays.nodes.child[unsigned(leaf)])]
     guesses = arrays.evidence[GUESSES]
     any_gap = regression.guess_levels(arrays.layout, at, predictor, arrays.trunk, row, arrays.terms, guesses)
@@ -92,10 +101,10 @@ def predict_number(arrays: PredictionArrays, at: Starts, leaf: int, row: np.ndar
 
 
 @hot_kernel
-def overruled_at(arrays: PredictionArrays, row: np.ndarray) -> int:
-    """The node on a row's path whose alternative answers for it, or -1 if the tree itself does.
+def _overruled_at(arrays: PredictionArrays, row: np.ndarray) -> int:
+    """Return the node on a row's path whose alternative answers for it, or -1 if the tree itself does.
 
-    That is the alternative with the best streak, if it is above `LEAST_STREAK`.
+    That is the alternative with the best streak, if its streak is above `LEAST_STREAK`.
     """
     found = -1
     best_streak = LEAST_STREAK
@@ -111,5 +120,5 @@ def overruled_at(arrays: PredictionArrays, row: np.ndarray) -> int:
 
 @hot_kernel
 def _answering_leaf(arrays: PredictionArrays, row: np.ndarray) -> int:
-    node = overruled_at(arrays, row) if arrays.adaptive else -1
+    node = _overruled_at(arrays, row) if arrays.adaptive else -1
     return find_leaf(arrays.nodes, 0 if node < 0 else arrays.alternative[node], row)

@@ -1,4 +1,4 @@
-"""What a leaf does with one labelled row: it predicts the row, learns it, and counts down to its upkeep."""
+"""What a leaf does with one labelled row: it predicts it, learns it, and notes when upkeep is due."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from streamtree._jit.kernels import hot_kernel
 from streamtree._jit.lanes import load, store
-from streamtree.stream.growth.answers import predict_class, predict_number
 from streamtree.stream.growth.by_target import by_target
 from streamtree.stream.growth.passes import (
     ADAPT,
@@ -21,6 +20,7 @@ from streamtree.stream.growth.passes import (
     PredictionArrays,
     add_pending,
 )
+from streamtree.stream.growth.prediction import predict_class, predict_number
 from streamtree.stream.leaves.counting.linear_sums import add_row, sums_of
 from streamtree.stream.leaves.counting.statistics import count_in_bins, find_bins, widen_range
 from streamtree.stream.leaves.layout import Starts, unsigned
@@ -56,7 +56,8 @@ def _learn_class(
 ) -> int:
     """Add a row to a leaf, and return the class that the leaf predicted for it just before.
 
-    `shares` gets that prediction's probabilities unless it is empty, all 0 if the leaf knows no class.
+    Unless `shares` is empty, it gets that prediction's probabilities, which are all 0 if the leaf knows no
+    class.
     """
     row, label, weight = example
     slot = unsigned(arrays.nodes.child[unsigned(leaf)])
@@ -105,7 +106,10 @@ def _learn_number(
     mode: int,
     scale: np.ndarray,
 ) -> float:
-    """The same for a number, which is NaN if the leaf has no rows. `scale` gets the leaf's usual error."""
+    """Add a row to a regression leaf, and return what the leaf predicted just before, or NaN.
+
+    Unless `scale` is empty, it gets the leaf's usual error.
+    """
     row, raw_target, weight = example
     predicted, any_gap = predict_number(arrays, at, leaf, row)
     guesses = arrays.evidence[GUESSES]
@@ -117,7 +121,7 @@ def _learn_number(
     slot = unsigned(arrays.nodes.child[unsigned(leaf)])
     predictor = arrays.predictors[slot]
     statistics = learning.statistics[slot]
-    target = regression.believed(at, predictor, guesses, raw_target)
+    target = regression.clipped_target(at, predictor, guesses, raw_target)
     if mode & COUNT:
         regression.count_target(
             layout, at, statistics, predictor, guesses, row, target, weight, learning.bins
@@ -161,7 +165,10 @@ def count_down(
     mode: int,
     n_pending: int,
 ) -> int:
-    """Count a row toward a leaf's next refit and check, which may leave it pending. Returns `n_pending`."""
+    """Count a row toward a leaf's next refit and its next check for a split.
+
+    Whatever falls due is added to `learning.pending`. Return the new number of entries there.
+    """
     weight = example.weight
     if mode & REFIT and weight > 0.0:
         predictor = arrays.predictors[unsigned(arrays.nodes.child[unsigned(leaf)])]
