@@ -25,7 +25,7 @@ _LEAST_ROWS = 10
 _LEAST_ROWS_FOR_TAIL = 100  # fewer cannot show whether a column has a heavy tail
 _MOST_FILLS_AT_AN_END = 3  # some files have one code for "no reading" and another for "out of range"
 _FAR_REACHES = 10
-_SAMPLE_ROWS = 4_096
+_SAMPLE_ROWS = 1_024
 
 
 class Fill(NamedTuple):
@@ -100,6 +100,8 @@ class LabelGuard:
         self._earlier = labels[:: 1 + len(labels) // _SAMPLE_ROWS]
         # One high value may be a true spike, and a high class code, such as 99, may mean "other".
         is_numeric = self._task is Task.REGRESSION
+        if not (is_numeric or (labels < 0).any()):
+            return
         fills = [fill for fill in find_fills(labels) if fill.value < 0 or (is_numeric and fill.n_rows > 1)]
         if fills:
             flags = " ".join(f"--missing {fill.text}" for fill in fills)
