@@ -1,4 +1,4 @@
-"""A job as a graph of Dask tasks. Dask places them, moves their blocks, spills, and reruns what is lost."""
+"""Running a job as Dask tasks. Dask schedules them, moves and spills their data, and reruns lost ones."""
 
 import uuid
 import warnings
@@ -17,27 +17,27 @@ _TASKS_AT_ONCE = 32  # in one message to the scheduler, which costs far less tha
 
 
 class _MapOutput(NamedTuple):
-    """All that one map task gave. It stays on its worker, and the reducers fetch their pieces of it."""
+    """The output of one map task. It stays on its worker, and each reducer fetches its own piece."""
 
     by_partition: list[list[pa.RecordBatch]]
     side_outputs: list[Any]
     size_bytes: int
 
 
-def place(client: Client, value: Any) -> Future:
+def _place(client: Client, value: Any) -> Future:
     """Put `value` on the cluster, for any number of tasks to use.
 
-    A task, not `scatter`: scattered data dies with its worker, while the scheduler can run a task again.
+    It is the result of a task, which Dask can run again. Data from `scatter` would be lost with its worker.
     """
-    return value if isinstance(value, Future) else _submit(client, "share", partial(_identity, value))
+    return _submit(client, "share", partial(_identity, value))
 
 
 def run_on_cluster(
     job: Job, blocks: Iterable[Any], shared: Sequence[Any], client: Client, progress: Progress
 ) -> JobResult:
     """Run a job on Dask. Only the side outputs and the reducers' results come back to this process."""
-    placed_job = place(client, job)
-    placed_shared = [place(client, value) for value in shared]
+    placed_job = _place(client, job)
+    placed_shared = [_place(client, value) for value in shared]
     mapped = _submit_each(client, "map", _map_task, blocks, placed_job, *placed_shared)
     reports = client.map(_report, mapped, pure=False)
     reduced = []
@@ -65,7 +65,7 @@ def run_tasks_on_cluster(
     work: Callable[..., Any], tasks: Sequence[Any], shared: Sequence[Any], client: Client, progress: Progress
 ) -> list[Any]:
     """Run tasks on Dask. Each result is fetched as it comes, and then forgotten by the cluster."""
-    placed_shared = [place(client, value) for value in shared]
+    placed_shared = [_place(client, value) for value in shared]
     futures = _submit_each(client, "task", work, tasks, *placed_shared)
     results = {}
     try:
@@ -100,7 +100,7 @@ def _submit_each(
 
 
 def _new_key(name: str) -> str:
-    """A key of a task's own, so that Dask never takes it for another."""
+    """Return a unique key, so that Dask never mistakes one task for another."""
     return f"{name}-{uuid.uuid4().hex}"
 
 
@@ -134,7 +134,7 @@ def _map_task(block: Any, job: Job, *shared: Any) -> _MapOutput:
 
 
 def _report(output: _MapOutput) -> tuple[list[Any], int]:
-    """What the caller needs of a map task: its side outputs, and the bytes that it shuffles."""
+    """Return what the driver needs from a map task: its side outputs, and the bytes that it shuffles."""
     return output.side_outputs, output.size_bytes
 
 

@@ -37,10 +37,11 @@ def map_reduce_in_folder(
     executor: Any,
     progress: Progress | None = None,
 ) -> FolderJobResult:
-    """`mapper(block)` yields (partition, batch) pairs and side outputs.
+    """Run a job whose records pass through files in `folder`.
 
-    `reducer(partition, batches)` gets its batches one at a time, in the order of their blocks. It should
-    store what is large and return what is small. Either may be run twice, if a worker dies.
+    `mapper(block)` yields (partition, batch) pairs and side outputs. `reducer(partition, batches)` gets its
+    batches one at a time, in the order of their blocks. It should store large results, and return only small
+    ones. If a worker dies, either function may be run twice.
     """
     exchange = folder / f"shuffle-{uuid.uuid4().hex}"
     for partition in range(partitions):
@@ -54,7 +55,7 @@ def map_reduce_in_folder(
 
 @contextmanager
 def task_file(path: Path) -> Iterator[BinaryIO]:
-    """Open a task's output, which appears whole or not at all. It is scratch, so it is not synced."""
+    """Open a task's output file, which appears whole or not at all. It is scratch, so it is not synced."""
     if not path.parent.is_dir():
         raise InputError(f"a worker cannot reach {path.parent}, which must be on a disk that all share")
     unfinished = path.with_name(f".{uuid.uuid4().hex}")
@@ -64,7 +65,7 @@ def task_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def _map_task(mapper: Callable[[Any], Any], exchange: Path, task: tuple[int, Any]) -> tuple[list[Any], int]:
-    """Write one block's records. Returns its side outputs, and the records' bytes."""
+    """Write one block's records to files. Return its side outputs, and the size of the records in bytes."""
     number, block = task
     side_outputs = []
     size_bytes = 0

@@ -1,4 +1,4 @@
-"""What a job is, and its two kinds of task. Every executor runs these same steps."""
+"""A job, and its map and reduce steps, which are the same on every executor."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,16 +13,20 @@ Pieces = dict[int, pa.RecordBatch]
 """One batch of a mapper's records, by partition."""
 
 Progress = Callable[[int], None]
-"""Told how many map tasks have finished."""
+"""A function that is called with the number of map tasks that have finished."""
 
 
 @dataclass(frozen=True)
 class SideOutput:
-    """A value that a mapper yields to the caller, past the shuffle: a fitted model, say.
+    """A value that a mapper passes straight to the caller, without a shuffle: a fitted model, say.
 
-    >>> from streamtree.shuffle import map_reduce
-    >>> map_reduce([2, 3], lambda n: [SideOutput(n * n)], lambda records: records, key="id").side_outputs
-    [4, 9]
+    Args:
+        value: Any object. On a cluster, it must be one that can be pickled.
+
+    Example:
+        >>> from streamtree.shuffle import map_reduce
+        >>> map_reduce([2, 3], lambda n: [SideOutput(n * n)], lambda records: records, key="id").side_outputs
+        [4, 9]
     """
 
     value: Any
@@ -30,11 +34,13 @@ class SideOutput:
 
 @dataclass(frozen=True)
 class JobResult:
-    """What `map_reduce` returns.
+    """The result of `map_reduce`.
 
-    `table` joins the reducers' results in partition order, and has no columns if nothing was emitted.
-    `side_outputs` are in block order. `shuffled_bytes` counts all records that passed from mappers to
-    reducers, and `spilled_bytes` those of them that a `LocalExecutor` wrote to disk.
+    Attributes:
+        table: The reducers' results, joined in partition order. It has no columns if no record was emitted.
+        side_outputs: The values of the mappers' `SideOutput`s, in block order.
+        shuffled_bytes: The size of all records that passed from mappers to reducers.
+        spilled_bytes: The part of that size which a `LocalExecutor` wrote to disk.
     """
 
     table: pa.Table
@@ -53,7 +59,7 @@ class Job:
     partitions: int
 
     def map(self, block: Any, shared: Sequence[Any]) -> Iterator[Pieces | SideOutput]:
-        """Map one block, and give each batch of records split by partition, and each side output as it is."""
+        """Map one block. Yield each batch of records split by partition, and each side output unchanged."""
         emitted = self.mapper(block, *shared)
         for item in emitted if isinstance(emitted, Iterator | list | tuple) else [emitted]:
             if isinstance(item, SideOutput):
@@ -69,7 +75,7 @@ class Job:
 
 
 def join_tables(tables: Iterable[pa.Table | None]) -> pa.Table:
-    """The tables that are not None, one under another. A column that some lack is null there."""
+    """Concatenate the tables that are not None. A column that some of them lack is null in those rows."""
     present = [table for table in tables if table is not None]
     try:
         return pa.concat_tables(present, promote_options="default") if present else pa.table({})
@@ -78,7 +84,7 @@ def join_tables(tables: Iterable[pa.Table | None]) -> pa.Table:
 
 
 def size_of(pieces: Pieces) -> int:
-    """The bytes that the pieces take."""
+    """Return the size of the pieces in bytes."""
     return sum(batch.nbytes for batch in pieces.values())
 
 

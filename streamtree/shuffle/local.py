@@ -1,4 +1,4 @@
-"""The embedded executor: threads of this process."""
+"""Running a job on threads of this process."""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -20,17 +20,22 @@ from streamtree.shuffle.spill import SpillStore
 
 @dataclass(frozen=True)
 class LocalExecutor:
-    """Runs jobs on `n_jobs` threads, counted as in scikit-learn.
+    """An executor that runs jobs on threads of this process.
 
-    Map output past `memory_budget` bytes waits in Arrow IPC files, in a folder under `spill_dir` (the
-    system's temporary folder by default). The folder is removed however the job ends.
+    Args:
+        n_jobs: The number of threads. None is one, and -1 is one for each core.
+        memory_budget: The bytes of map output to hold in memory. The rest waits in Arrow IPC files, which are
+            removed however the job ends.
+        spill_dir: The folder under which those files go. By default it is the system's temporary folder.
 
-    >>> import pyarrow as pa
-    >>> from streamtree.shuffle import map_reduce
-    >>> on_disk = LocalExecutor(n_jobs=2, memory_budget=0)
-    >>> blocks = [pa.table({"id": [1, 2]})]
-    >>> map_reduce(blocks, lambda block: block, lambda rows: rows, key="id", executor=on_disk).spilled_bytes
-    16
+    Example:
+        >>> import pyarrow as pa
+        >>> from streamtree.shuffle import map_reduce
+        >>> on_disk = LocalExecutor(n_jobs=2, memory_budget=0)
+        >>> blocks = [pa.table({"id": [1, 2]})]
+        >>> result = map_reduce(blocks, lambda block: block, lambda rows: rows, key="id", executor=on_disk)
+        >>> result.spilled_bytes
+        16
     """
 
     n_jobs: int | None = None
@@ -52,7 +57,7 @@ def run_tasks_locally(
     executor: LocalExecutor,
     progress: Progress,
 ) -> list[Any]:
-    """Run tasks on threads. However it ends, they have stopped."""
+    """Run tasks on threads. When this returns or raises, no task is still running."""
     pool = ThreadPoolExecutor(effective_n_jobs(executor.n_jobs), thread_name_prefix="streamtree-shuffle")
     results = []
     try:
@@ -67,7 +72,7 @@ def run_tasks_locally(
 def run_locally(
     job: Job, blocks: Iterable[Any], shared: Sequence[Any], executor: LocalExecutor, progress: Progress
 ) -> JobResult:
-    """Run a job on threads. However it ends, its tasks have stopped and its spilled files are gone."""
+    """Run a job on threads. When this returns or raises, no task is running and no spilled file is left."""
     threads = effective_n_jobs(executor.n_jobs)
     store = SpillStore(executor.memory_budget, executor.spill_dir)
     pool = ThreadPoolExecutor(threads, thread_name_prefix="streamtree-shuffle")

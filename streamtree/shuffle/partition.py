@@ -11,7 +11,7 @@ from streamtree._jit.kernels import kernel
 
 
 def split_by_key(batch: pa.RecordBatch, key: Sequence[str], partitions: int) -> dict[int, pa.RecordBatch]:
-    """The batch's rows for each partition that gets any, in their first order."""
+    """Split a batch by the hash of its key. Return the rows of each non-empty partition, in order."""
     # Arrow cannot `take` from string views, in which polars hands over its text.
     fields = [f.with_type(pa.large_string()) if f.type == pa.string_view() else f for f in batch.schema]
     batch = batch.cast(pa.schema(fields))
@@ -28,7 +28,7 @@ def split_by_key(batch: pa.RecordBatch, key: Sequence[str], partitions: int) -> 
 
 
 def _key_bits(column: pa.Array) -> np.ndarray:
-    """64 bits for each value, equal for equal values whatever the width of their type."""
+    """Return 64 bits for each value. Equal values get equal bits, whatever the width of their type."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return _key_bits(column.dictionary_decode())
@@ -50,14 +50,14 @@ def _key_bits(column: pa.Array) -> np.ndarray:
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
-    """Arrow's buffers are writable or not, by their origin, and each kind would compile anew."""
+    """Mark an array read-only. Some of Arrow's buffers are writable, and Numba compiles for each kind."""
     array.setflags(write=False)
     return array
 
 
 @kernel
 def _hash_strings(bounds: np.ndarray, data: np.ndarray) -> np.ndarray:
-    """FNV-1a, from zero, so that an empty string hashes like a null of any type."""
+    """Hash each string by FNV-1a, starting from zero so that an empty string hashes like a null."""
     hashes = np.zeros(len(bounds) - 1, np.uint64)
     for row in range(len(hashes)):
         for position in range(bounds[row], bounds[row + 1]):
@@ -66,7 +66,7 @@ def _hash_strings(bounds: np.ndarray, data: np.ndarray) -> np.ndarray:
 
 
 def _mix(bits: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser, which spreads keys that share their low bits."""
+    """Apply SplitMix64's finaliser, which spreads out keys that share their low bits."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))

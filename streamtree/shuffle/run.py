@@ -1,4 +1,4 @@
-"""The entry point, which hands a job to its executor."""
+"""The entry points, which hand a job to its executor."""
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -25,20 +25,29 @@ def map_reduce(
 ) -> JobResult:
     """Map each block to records, bring equal keys together, and reduce each partition.
 
-    `mapper(block, *shared)` returns an Arrow record batch or table, or yields any number of them and of
-    `SideOutput`s. `reducer(table)` gets all records of one partition, which holds many keys and must fit
-    in memory. They come in the order of their blocks, so the result is the same on every executor.
+    Args:
+        blocks: The inputs, one for each map task.
+        mapper: Called as `mapper(block, *shared)`. It returns an Arrow record batch or table, or yields any
+            number of those and of `SideOutput`s.
+        reducer: Called with a table of all records of one partition, which holds many keys and must fit in
+            memory. Records come in the order of their blocks on every executor. It returns a table.
+        key: The column, or columns, by whose hash the records are partitioned.
+        partitions: The number of reduce tasks.
+        shared: Values that every mapper gets. On a cluster, each travels once to each worker.
+        executor: A `LocalExecutor` or a `distributed.Client`. By default the job runs on one thread.
+        progress: A function that is called with the number of blocks mapped so far.
 
-    `executor` is a `LocalExecutor` (one thread by default) or a `distributed.Client`. On a cluster, each
-    `shared` value travels once to each worker. `progress` is told how many blocks have been mapped.
+    Returns:
+        A `JobResult`, with the reducers' tables joined and the mappers' side outputs.
 
-    >>> import pyarrow as pa
-    >>> def words(line):
-    ...     return pa.table({"word": line.split()})
-    >>> def count(records):
-    ...     return records.group_by("word", use_threads=False).aggregate([([], "count_all")])
-    >>> map_reduce(["a b a", "b a"], words, count, key="word").table.sort_by("word").to_pydict()
-    {'word': ['a', 'b'], 'count_all': [3, 2]}
+    Example:
+        >>> import pyarrow as pa
+        >>> def words(line):
+        ...     return pa.table({"word": line.split()})
+        >>> def count(records):
+        ...     return records.group_by("word", use_threads=False).aggregate([([], "count_all")])
+        >>> map_reduce(["a b a", "b a"], words, count, key="word").table.sort_by("word").to_pydict()
+        {'word': ['a', 'b'], 'count_all': [3, 2]}
     """
     if not isinstance(partitions, Integral) or partitions < 1:
         raise InputError(f"partitions must be a whole number of at least 1, not {partitions!r}")
@@ -59,7 +68,7 @@ def run_tasks(
     progress: Progress | None = None,
     shared: Sequence[Any] = (),
 ) -> list[Any]:
-    """`work(task, *shared)` for each task, in order: a job with no shuffle."""
+    """Run `work(task, *shared)` for each task on the executor, and return the results in order."""
     progress = progress or (lambda done: None)
     if isinstance(executor, LocalExecutor):
         return run_tasks_locally(work, tasks, shared, executor, progress)
@@ -69,7 +78,7 @@ def run_tasks(
 
 
 def choose_executor(executor: Any, n_jobs: int | None = None) -> Any:
-    """Check an `executor` argument. None stands for `n_jobs` local threads."""
+    """Check an `executor` argument and return it. None stands for `n_jobs` local threads."""
     if executor is None:
         return LocalExecutor(n_jobs)
     # Whoever holds a client has imported Dask, which is optional and slow to import.

@@ -13,21 +13,22 @@ from streamtree.shuffle.job import Pieces, size_of
 
 @dataclass(frozen=True)
 class SpilledPieces:
-    """Pieces in an Arrow IPC file, read with `get` as a dict of them would be."""
+    """One batch's pieces in an Arrow IPC file. Like the dict that they were, they are read with `get`."""
 
     path: Path
     positions: dict[int, int]
 
     def get(self, partition: int) -> pa.RecordBatch | None:
+        """Read a partition's piece, or return None if it has none."""
         if partition not in self.positions:
             return None
-        # Read, not mapped: a result that pointed into the file would outlive it.
+        # The file is not memory-mapped, because the result may outlive it.
         with pa.OSFile(str(self.path)) as file:
             return pa.ipc.open_file(file).get_batch(self.positions[partition])
 
 
 class SpillStore:
-    """Holds the map output of one job, for any number of threads. It makes a folder when it first spills."""
+    """A thread-safe store for the map output of one job. It makes its folder when it first spills."""
 
     def __init__(self, budget_bytes: int, parent: str | Path | None) -> None:
         self.held_bytes = self.spilled_bytes = 0
@@ -37,7 +38,7 @@ class SpillStore:
         self._lock = threading.Lock()
 
     def keep(self, pieces: Pieces) -> Pieces | SpilledPieces:
-        """The pieces themselves if they fit what is left of the budget, and otherwise their file."""
+        """Return the pieces if they fit what is left of the budget, or else write them to a file."""
         size = size_of(pieces)
         with self._lock:
             if self.held_bytes + size <= self._budget_bytes:

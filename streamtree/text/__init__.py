@@ -1,7 +1,11 @@
-"""The text forest, its Tr-K features, and keywords.
+"""The text forest, its Tr-K features, and keyword extraction.
 
-A text passes through `tokens`, `features` and `models`. "The paper" is that of Sun, Li and Bian, whose
-method TRk-SW-RF has two parts: Tr-K makes the features, and SW selects and weights the trees.
+A text passes through three packages: `tokens` cuts it into words, `features` turns those into a row of
+numbers, and `models` predicts a class from the row.
+
+"The paper" here is that of Sun Yanxiong, Li Yeli and Bian Yuning. Its method, TRk-SW-RF, is a random forest
+with two additions: Tr-K makes features from TextRank keywords and k-means, and SW selects and weights the
+trees.
 """
 
 from streamtree.text.classifier import TextForestClassifier

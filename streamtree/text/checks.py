@@ -1,4 +1,4 @@
-"""Checks of users' arguments."""
+"""Checks on the arguments of the text estimators."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -29,17 +29,18 @@ _ALLOWED = {
 
 
 def check_arguments(arguments: Mapping[str, Any]) -> None:
-    """Refuse a value that its argument does not allow. Names without a rule here are checked where used."""
+    """Refuse any value that its argument does not allow. Arguments with no rule here are skipped."""
     check_parameters(arguments, {name: allowed for name, allowed in _ALLOWED.items() if name in arguments})
 
 
 def check_some_texts(n_texts: int) -> None:
+    """Refuse an empty training set."""
     if not n_texts:
         raise InputError("there are no texts to learn from")
 
 
 def encode_labels(y: Any, n_texts: int) -> tuple[np.ndarray, np.ndarray]:
-    """The classes in order, and each text's position among them."""
+    """Return the sorted classes, and each text's class code, which is its position among them."""
     check_some_texts(n_texts)
     classes, codes = read_labels(y, n_texts)
     if len(classes) > MOST_CLASSES:
@@ -48,7 +49,7 @@ def encode_labels(y: Any, n_texts: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def draw_seed(random_state: Any) -> int:
-    """The one integer that all of a fit's randomness comes from."""
+    """Draw from `random_state` the one integer that seeds everything in a fit."""
     try:
         return int(check_random_state(random_state).randint(2**31 - 1))
     except ValueError as error:

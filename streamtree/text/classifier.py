@@ -30,30 +30,45 @@ _BATCH_TEXTS = 4096
 
 
 class TextForestClassifier(ClassifierMixin, BaseEstimator):
-    """Sorts raw English, Chinese or mixed texts into classes. docs/reference/text.md says more.
+    """A scikit-learn classifier for raw English, Chinese or mixed texts.
 
-    - `preset`: "auto" (a forest on linear models' scores), "trk-sw-rf" (the method of Sun, Li and Bian),
-      or one of that paper's baselines: "tf-rf" on TF-IDF, and "rf" on mean word vectors.
-    - `n_estimators`: the trees to grow.
-    - `tokenizer`: a function from a text to its words, in place of the built-in one.
-    - `stop_words`: "auto" for the English and Chinese lists, a list of your own, or None.
-    - `vectors`: a mapping from words to vectors, or gensim's `KeyedVectors`. Without them "trk-sw-rf" and
-      "rf" train word2vec on the texts, and "auto" uses no vectors.
-    - `n_clusters`: the most clusters of word vectors to make features of.
-    - `max_similarity`, `min_accuracy`: "trk-sw-rf" drops a tree that is more like a better one, or less
-      accurate, than this. None chooses the threshold out of bag.
-    - `class_weight`: a dict from label to weight, or "balanced" to give each class the same total.
-    - `n_jobs`, `random_state`: threads, and the seed. One seed gives one model on any number of threads.
+    Texts come as a list, an array, a column or a table of one column. Each is a string or a list of words,
+    and a missing value is an empty text. There may be up to 2,000 classes.
 
-    Fitting sets `classes_`, `n_estimators_` (the trees kept), and the thresholds that were used,
-    `max_similarity_` and `min_accuracy_`, which are None for the presets that drop no trees.
+    Args:
+        preset: "auto" is a forest on the scores of linear models. "trk-sw-rf" is the method of Sun, Li and
+            Bian. "tf-rf" and "rf" are that paper's baselines, on TF-IDF and on mean word vectors.
+        n_estimators: The number of trees to grow.
+        tokenizer: A function from a text to its words, to use in place of the built-in one. A model file
+            cannot hold a function, so pickle such a model, or give each text as a list of words.
+        stop_words: "auto" for the built-in English and Chinese lists, a list of your own, or None. They match
+            whole words in any letter case.
+        vectors: A mapping from words to vectors, or gensim's `KeyedVectors`. The model keeps the first
+            100,000 and those of its training words. Without vectors, "trk-sw-rf" and "rf" train word2vec on
+            the texts, and "auto" uses none.
+        n_clusters: The most clusters of word vectors that Tr-K makes. Each is one feature.
+        max_similarity: The paper's d. "trk-sw-rf" drops a tree whose cosine with a more accurate tree is
+            above this. None chooses it by out-of-bag accuracy.
+        min_accuracy: The paper's e. "trk-sw-rf" drops a tree whose out-of-bag accuracy is below this. None
+            chooses it in the same way.
+        class_weight: A dict from label to weight, or "balanced" to give each class the same total weight. It
+            affects the linear models, the trees and the prior, but not the vocabulary.
+        n_jobs: The number of threads. None is one, and -1 is one for each core.
+        random_state: A seed, a `RandomState`, or None. One seed gives one model on any number of threads.
 
-    >>> texts = ["whales and waves", "a storm at sea", "bread in the oven", "butter on warm bread"]
-    >>> model = TextForestClassifier(random_state=0).fit(texts, ["sea", "sea", "food", "food"])
-    >>> model.predict(["The waves of a storm"]).tolist()
-    ['sea']
-    >>> model.explain("We baked bread").words[0][0]
-    'bread'
+    Attributes:
+        classes_: The labels, sorted.
+        n_estimators_: The number of trees that were kept.
+        max_similarity_: The threshold that was used, or None for a preset that drops no trees.
+        min_accuracy_: The threshold that was used, or None for a preset that drops no trees.
+
+    Example:
+        >>> texts = ["whales and waves", "a storm at sea", "bread in the oven", "butter on warm bread"]
+        >>> model = TextForestClassifier(random_state=0).fit(texts, ["sea", "sea", "food", "food"])
+        >>> model.predict(["The waves of a storm"]).tolist()
+        ['sea']
+        >>> model.explain("We baked bread").words[0][0]
+        'bread'
     """
 
     _model: RerankingForest | WordForest
@@ -88,16 +103,40 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Iterable[Any], y: Any, sample_weight: Any = None) -> Self:
-        """Learn from texts, each a string or a list of words. One of weight 0 is as if it were not there."""
+        """Learn from labelled texts.
+
+        Args:
+            X: The texts, each a string or a list of words.
+            y: A label for each text.
+            sample_weight: A weight for each text. A text of weight 0 is left out, and so is a class that has
+                no other text.
+
+        Returns:
+            The fitted classifier.
+        """
         return self._fit(X, y, no_progress, sample_weight)
 
     def predict(self, X: Iterable[Any]) -> np.ndarray:
-        """The likeliest class of each text."""
+        """Predict the most probable class of each text.
+
+        Args:
+            X: The texts, each a string or a list of words.
+
+        Returns:
+            An array with a label for each text.
+        """
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
     def predict_proba(self, X: Iterable[Any]) -> np.ndarray:
-        """Texts x `classes_`. A text in which the model knows nothing gets the classes' prior."""
+        """Predict the probability of each class for each text.
+
+        Args:
+            X: The texts, each a string or a list of words.
+
+        Returns:
+            An array of texts x `classes_`. A text with no term that the model knows gets the class prior.
+        """
         check_is_fitted(self)
         texts = as_texts(X)
         probabilities = np.empty((len(texts), len(self.classes_)))
@@ -106,7 +145,16 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         return probabilities
 
     def explain(self, text: Any, label: Hashable | None = None, top: int = 10) -> Explanation:
-        """The `top` words that most moved the probability of `label`, by default the predicted class."""
+        """Find the words that most changed the probability of a class for one text.
+
+        Args:
+            text: A string or a list of words.
+            label: The class to explain. By default it is the predicted one.
+            top: The most words to list.
+
+        Returns:
+            An `Explanation`, which prints as a small table.
+        """
         check_is_fitted(self)
         check_arguments({"top": top})
         corpus = self._read([text])
@@ -125,7 +173,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         return Explanation(classes[code], probability, prior, words, rest)
 
     def _fit(self, X: Iterable[Any], y: Any, progress: Progress, sample_weight: Any = None) -> Self:
-        """`fit`, telling `progress` of each stage."""
+        """Fit as `fit` does, and report each stage to `progress`."""
         self._check_settings()
         texts = as_texts(X)
         classes, codes = encode_labels(y, len(texts))
@@ -153,6 +201,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         return self._adopt(self._learn_preset(context), classes, EDITION)
 
     def _learn_preset(self, context: FitContext) -> RerankingForest | WordForest:
+        """Fit the model that `preset` names."""
         if self.preset == "auto":
             return RerankingForest.learn(context)
         if self.preset == "trk-sw-rf":
@@ -173,6 +222,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _check_settings(self) -> None:
+        """Refuse invalid parameters, and those that the preset would ignore."""
         check_arguments(self.get_params(deep=False))
         for name in ("max_similarity", "min_accuracy"):
             if getattr(self, name) is not None and self.preset != "trk-sw-rf":
@@ -181,6 +231,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("the preset tf-rf uses no word vectors")
 
     def _read(self, texts: Iterable[Any], first: int = 0) -> Corpus:
+        """Tokenise texts as in training. Error messages number them from `first`."""
         return read_corpus(texts, self.tokenizer, self.stop_words, first, self._edition)
 
     def _probabilities(self, corpus: Corpus) -> np.ndarray:
@@ -231,7 +282,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
 def probabilities_or_prior(
     model: RerankingForest | WordForest, rows: Any, n_jobs: int | None = None
 ) -> np.ndarray:
-    """The model's probabilities, or its prior for a row of zeros."""
+    """Return the model's probabilities for feature rows, and its class prior for a row of zeros."""
     probabilities = model.probabilities(rows, n_jobs)
     probabilities[abs(rows).sum(axis=1) == 0] = model.prior
     return probabilities

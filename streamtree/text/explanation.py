@@ -1,7 +1,8 @@
-"""How much each word of a text moved a model's probability: Shapley values, from sampled orders.
+"""Explaining a prediction by the Shapley value of each word.
 
-Each word has a part of the text's feature row. The parts are added one by one, in random orders,
-and a word is credited with the mean change that it brings to the model's own probability.
+A text's feature row is the sum of one part for each word. The parts are added one by one, in random orders,
+and a word is credited with the mean change that its part makes to the model's probability. The result is an
+estimate, and differs from deleting the word and computing the text's features again.
 """
 
 from collections.abc import Callable, Hashable
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-# Only the words with the largest parts are valued one by one, which bounds the cost for a long text.
+# Only the words with the largest parts get a value of their own, which bounds the cost for a long text.
 _MOST_WORDS = 150
 _ORDERS = 64
 _LEAST_PRINTED = 5e-4  # a smaller shift would print as 0.0
@@ -19,15 +20,21 @@ _LEAST_PRINTED = 5e-4  # a smaller shift would print as 0.0
 
 @dataclass(frozen=True)
 class Explanation:
-    """Why a text got a class: `prior + rest`, plus the shifts in `words`, is `probability`.
+    """Why a text got a class. `prior`, the words' shifts and `rest` add up to `probability`.
 
-    `words` pairs each word with its shift, the largest in size first. `rest` is the shift of all others.
+    Attributes:
+        label: The class that is explained.
+        probability: Its probability, as `predict_proba` gives it.
+        prior: Its share of the training texts.
+        words: (word, shift) pairs, the largest shift first. A negative shift speaks against the class.
+        rest: The total shift of all words that are not listed.
 
-    >>> print(Explanation("sea", 0.9, 0.5, [("whale", 0.45), ("oven", -0.07)], 0.02))
-    sea: 90.0% (prior 50.0%)
-      +45.0  whale
-       -7.0  oven
-       +2.0  (other words)
+    Example:
+        >>> print(Explanation("sea", 0.9, 0.5, [("whale", 0.45), ("oven", -0.07)], 0.02))
+        sea: 90.0% (prior 50.0%)
+          +45.0  whale
+           -7.0  oven
+           +2.0  (other words)
     """
 
     label: Hashable
@@ -45,9 +52,9 @@ class Explanation:
 
 
 def shapley_values(parts: Any, probability: Callable[[Any], np.ndarray], prior: float) -> np.ndarray:
-    """A value for each row of `parts`: 0 for those too small to be valued singly.
+    """Estimate the Shapley value of each row of `parts`. All but the largest parts get 0.
 
-    `probability` takes sums of rows, and `prior` stands for its value on the sum of none.
+    `probability` maps sums of parts to the model's probability, and `prior` is its value for the empty sum.
     """
     sizes = np.asarray((parts * parts).sum(axis=1))
     ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
@@ -65,7 +72,7 @@ def shapley_values(parts: Any, probability: Callable[[Any], np.ndarray], prior: 
     credit = np.zeros(n_players)
     rng = np.random.default_rng(0)
     for _ in range(_ORDERS // 2):
-        # An order and its reverse err in opposite directions.
+        # An order and its reverse have opposite errors, so using both reduces the variance.
         forward = rng.permutation(n_players)
         for order in (forward, forward[::-1]):
             after_each = probability(running_sum @ pooled[order])

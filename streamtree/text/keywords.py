@@ -1,4 +1,4 @@
-"""`extract_keywords`: each text's best words, by TF-IDF and by TextRank."""
+"""Keyword extraction by TF-IDF and TextRank."""
 
 from collections.abc import Iterable
 from itertools import pairwise
@@ -25,15 +25,28 @@ def extract_keywords(
     stop_words: StopWords = "auto",
     random_state: Any = 0,
 ) -> list[list[tuple[str, float]]]:
-    """Each text's `top` keywords, the best first, with their shares of the text's total score.
+    """Find the most important words of each text.
 
-    `method` is "tfidf", "textrank", or "both" for the mean of the two. TF-IDF compares the texts
-    with one another, so it needs at least three. TextRank weighs its links by `vectors`, or else by
-    word2vec trained on the texts. Under 100,000 words are too few for that, and all links weigh alike.
+    Args:
+        texts: The texts, each a string or a list of words.
+        top: The most keywords to return for one text.
+        method: "tfidf", "textrank", or "both" for the mean of the two. TF-IDF compares the texts with one
+            another, so it needs at least three.
+        vectors: Word vectors by which TextRank weights the links between words. By default word2vec is
+            trained on the texts; with under 100,000 words, which are too few for that, all links weigh the
+            same.
+        tokenizer: A function from a text to its words, to use in place of the built-in one.
+        stop_words: "auto" for the built-in English and Chinese lists, a list of your own, or None.
+        random_state: The seed for word2vec.
 
-    >>> texts = ["Rivers flood in spring. Dams hold rivers back, and rivers carry silt."]
-    >>> [word for word, score in extract_keywords(texts, top=1)[0]]
-    ['rivers']
+    Returns:
+        For each text, a list of (word, score) pairs, the best first. A score is the word's share of the
+        text's total.
+
+    Example:
+        >>> texts = ["Rivers flood in spring. Dams hold rivers back, and rivers carry silt."]
+        >>> [word for word, score in extract_keywords(texts, top=1)[0]]
+        ['rivers']
     """
     check_arguments({"top": top, "method": method})
     corpus = read_corpus(as_texts(texts), tokenizer, stop_words)

@@ -1,6 +1,7 @@
-"""What a stored text model holds, and the checks that it must pass to be opened.
+"""Converting a text model to and from the plain values of a model file, and checking those on loading.
 
-The names of the parts' classes are not stored, but their fields' names are: those belong to the format.
+A file holds the field names of the model's dataclasses, so renaming a field changes the format. It does not
+hold their class names.
 """
 
 from dataclasses import fields, is_dataclass
@@ -30,7 +31,7 @@ State = dict[str, Any]
 
 
 def of_settings(estimator: BaseEstimator) -> State:
-    """An estimator's arguments as a file holds them. A tokenizer is code, and is refused."""
+    """Return an estimator's parameters as a file stores them. A tokenizer is code, so it is refused."""
     settings = estimator.get_params(deep=False)
     if settings["tokenizer"] is not None:
         name = getattr(settings["tokenizer"], "__qualname__", repr(settings["tokenizer"]))
@@ -40,12 +41,12 @@ def of_settings(estimator: BaseEstimator) -> State:
         )
     if not isinstance(settings["stop_words"], str | None):
         settings["stop_words"] = sorted(map(str, settings["stop_words"]))
-    # The vectors that the model uses are among its parts.
+    # The fitted model holds the vectors that it uses, so the settings only note that some were given.
     return settings | {"vectors": settings["vectors"] is not None}
 
 
 def read_settings(settings: State, features: ClassScores | WordFeatures) -> State:
-    """The arguments that `of_settings` stored. Given vectors are taken back from the loaded `features`."""
+    """Return the parameters that `of_settings` stored, with `vectors` taken from the loaded `features`."""
     require(settings["tokenizer"] is None, "the tokenizer")
     check_arguments(settings)
     holder = features.clusters if isinstance(features, ClassScores) else features
@@ -53,14 +54,14 @@ def read_settings(settings: State, features: ClassScores | WordFeatures) -> Stat
 
 
 def read_edition(stored: State) -> int:
-    """The edition of the tokeniser's rules that a model was fitted with. Files of version 1 name none."""
+    """Return the edition of the tokeniser that a model was fitted with. Files of version 1 name none."""
     edition = stored.get("tokenizer_edition", FIRST_EDITION)
     require(edition in (FIRST_EDITION, EDITION), "the tokeniser's edition")
     return edition
 
 
 def of_parts(part: Any) -> Any:
-    """A fitted model as nested dicts: each dataclass by its fields, and each sparse matrix by its arrays."""
+    """Convert a fitted model to nested dicts of its dataclasses' fields and its sparse matrices' arrays."""
     if is_dataclass(part) and not isinstance(part, Trees):
         return {field.name: of_parts(getattr(part, field.name)) for field in fields(part)}
     if isinstance(part, sparse.csr_array):
@@ -75,7 +76,7 @@ def of_parts(part: Any) -> Any:
 
 
 def read_model(state: State, classes: np.ndarray) -> RerankingForest | WordForest:
-    """The model that `of_parts` stored. Its fields tell its class, and all its shapes must agree."""
+    """Rebuild the model that `of_parts` stored, and check its shapes. Its fields tell which class it is."""
     require(isinstance(classes, np.ndarray) and classes.ndim == 1 and len(classes), "the classes")
     prior = _numbers(state, "prior", np.float64, len(classes))
     trees = state["trees"]
@@ -97,7 +98,7 @@ def read_model(state: State, classes: np.ndarray) -> RerankingForest | WordFores
 
 
 def read_clusters(state: State) -> KeywordClusters:
-    """The Tr-K features that `of_parts` stored."""
+    """Rebuild the Tr-K features that `of_parts` stored."""
     vectors = _read_vectors(state["vectors"])
     centres = _numbers(state, "centres", np.float32, None, vectors.matrix.shape[1])
     require(len(centres), "the centres")
@@ -169,14 +170,15 @@ def _read_frequencies(state: State) -> Frequencies:
 
 
 def _words(state: State, name: str) -> list[str]:
+    """Return the field `name`, after checking that it is a list of distinct strings."""
     words = state[name]
     require(isinstance(words, list) and all(isinstance(word, str) for word in words), f"{name} is not text")
-    require(len(set(words)) == len(words), f"one of the {name} stands twice")
+    require(len(set(words)) == len(words), f"one of the {name} is repeated")
     return words
 
 
 def _numbers(state: State, name: str, dtype: type, *shape: int | None) -> np.ndarray:
-    """A finite array of this type and shape, in which None stands for any length."""
+    """Return the field `name`, if it is a finite array of this type and shape. None is any length."""
     values = require_array(state[name], name, dtype, *shape)
     require(np.isfinite(values).all(), f"{name} is not finite")
     return values

@@ -18,18 +18,30 @@ from streamtree.text.tokens.tokenizer import EDITION, StopWords, Tokenizer
 
 
 class TrKVectorizer(TransformerMixin, BaseEstimator):
-    """Turns each text into its weights on clusters of word vectors.
+    """A scikit-learn transformer that turns each text into weights on clusters of word vectors.
 
-    The corpus's best keywords, by TF-IDF and TextRank, are the first centres of k-means: `n_clusters`
-    of them at most. They are in `keywords_`, and the final centres in `cluster_centers_`.
-    The other arguments are those of `TextForestClassifier`. Without `vectors`, word2vec is trained.
+    This is the paper's Tr-K. The best keywords of the corpus, by TF-IDF and TextRank, are the initial centres
+    of k-means over the word vectors.
 
-    >>> vectors = {"whale": [1, 0], "wave": [0.9, 0.1], "bread": [0, 1], "oven": [0.1, 0.9]}
-    >>> trk = TrKVectorizer(n_clusters=2, vectors=vectors).fit(["whale whale wave", "bread bread oven"])
-    >>> trk.get_feature_names_out().tolist()
-    ['whale/wave', 'bread/oven']
-    >>> trk.transform(["The oven"]).toarray().round(1)
-    array([[0.2, 1. ]], dtype=float32)
+    Args:
+        n_clusters: The most clusters to make. Each is one column of the output.
+        tokenizer: A function from a text to its words, to use in place of the built-in one.
+        stop_words: "auto" for the built-in English and Chinese lists, a list of your own, or None.
+        vectors: A mapping from words to vectors, or gensim's `KeyedVectors`. By default word2vec is trained.
+        n_jobs: The number of threads. None is one, and -1 is one for each core.
+        random_state: A seed, a `RandomState`, or None.
+
+    Attributes:
+        keywords_: The keyword from which each cluster started.
+        cluster_centers_: The final centres, as an array of clusters x dimensions.
+
+    Example:
+        >>> vectors = {"whale": [1, 0], "wave": [0.9, 0.1], "bread": [0, 1], "oven": [0.1, 0.9]}
+        >>> trk = TrKVectorizer(n_clusters=2, vectors=vectors).fit(["whale whale wave", "bread bread oven"])
+        >>> trk.get_feature_names_out().tolist()
+        ['whale/wave', 'bread/oven']
+        >>> trk.transform(["The oven"]).toarray().round(1)
+        array([[0.2, 1. ]], dtype=float32)
     """
 
     def __init__(
@@ -50,12 +62,28 @@ class TrKVectorizer(TransformerMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Iterable[Any], y: Any = None) -> Self:
-        """Find the keywords and clusters of texts, each a string or a list of words. `y` is ignored."""
+        """Find the keywords and the clusters.
+
+        Args:
+            X: The texts, each a string or a list of words.
+            y: Ignored.
+
+        Returns:
+            The fitted transformer.
+        """
         self.fit_transform(X)
         return self
 
     def fit_transform(self, X: Iterable[Any], y: Any = None) -> sparse.csr_array:
-        """`fit`, and return the texts' rows as `transform` would, without reading them twice."""
+        """Fit, and transform the same texts without tokenising them twice.
+
+        Args:
+            X: The texts, each a string or a list of words.
+            y: Ignored.
+
+        Returns:
+            A sparse float32 matrix of texts x clusters.
+        """
         check_arguments(self.get_params(deep=False))
         corpus = read_corpus(as_texts(X), self.tokenizer, self.stop_words)
         check_some_texts(len(corpus))
@@ -65,18 +93,33 @@ class TrKVectorizer(TransformerMixin, BaseEstimator):
         return rows
 
     def transform(self, X: Iterable[Any]) -> sparse.csr_array:
-        """A sparse float32 matrix of texts x clusters. Words without a vector add nothing."""
+        """Compute each text's weight on each cluster. Words without a vector add nothing.
+
+        Args:
+            X: The texts, each a string or a list of words.
+
+        Returns:
+            A sparse float32 matrix of texts x clusters.
+        """
         check_is_fitted(self)
         return self._features.rows(
             read_corpus(as_texts(X), self.tokenizer, self.stop_words, edition=self._edition)
         )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Each cluster is named by its commonest words."""
+        """Name each cluster after its three commonest words.
+
+        Args:
+            input_features: Ignored.
+
+        Returns:
+            An array with a name for each column of the output.
+        """
         check_is_fitted(self)
         return np.array(self._features.names(), object)
 
     def _adopt(self, features: KeywordClusters, edition: int) -> Self:
+        """Set the fitted attributes, from features that were just learned or loaded."""
         self._edition = edition
         self._features = features
         self.keywords_ = features.keywords

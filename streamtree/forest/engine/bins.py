@@ -1,4 +1,4 @@
-"""Features as one byte a value.
+"""Binning: storing each feature value as one byte.
 
 A numeric feature is cut at up to 254 edges, and a value's bin is the number of edges below it. So a
 split after bin b is the test `value <= edges[b]`, and a grown tree needs no bins to predict.
@@ -22,16 +22,16 @@ MISSING_BIN = 255
 RARE_BIN = 254  # shared by all category codes from here up
 MAX_EDGES = 254
 
-_LOWEST_SHARE = 0.7  # of the rows in bin 0, from which a feature is `mostly_lowest`
+_LOWEST_SHARE = 0.7  # a feature with this share of its rows in bin 0 is `mostly_lowest`
 _SHARE_SAMPLE = 128  # rows on which that share is measured
-_BLOCK_VALUES = 1 << 17  # in the columns that one task bins
-_TILE_VALUES = 1 << 13  # transposed at once
+_BLOCK_VALUES = 1 << 17  # the values that one task bins
+_TILE_VALUES = 1 << 13  # the values that are transposed at once
 _SEARCH_CHUNK = 1024  # binary searches that run in step
 _CACHE_BYTES = 1 << 19  # larger data gets a copy in row order
 
 
 class Edges(NamedTuple):
-    """The edges of each feature, as `BinnedRows` holds them."""
+    """The bin edges of all features. Those of feature f are `values[starts[f] : starts[f + 1]]`."""
 
     values: np.ndarray
     starts: np.ndarray
@@ -83,7 +83,7 @@ def bin_rows(
 
 
 def bin_pieces(pieces: Iterable[np.ndarray], edges: Edges, categorical: np.ndarray) -> BinnedRows:
-    """Bin dense matrices, one under another, at given edges. Only one is held at a time."""
+    """Bin dense matrices at given edges, and stack the results. Only one matrix is held at a time."""
     found = list(map(partial(_bins_at, edges, categorical), pieces))
     copies = _room_for_bins(sum(bins.shape[1] for bins in found), len(categorical))
     np.concatenate(found, axis=1, out=copies[0])
@@ -91,7 +91,7 @@ def bin_pieces(pieces: Iterable[np.ndarray], edges: Edges, categorical: np.ndarr
 
 
 def _bins_at(edges: Edges, categorical: np.ndarray, X: np.ndarray) -> np.ndarray:
-    """Features x rows: the bin of each value."""
+    """Return the bin of each value of X at the given edges, as features x rows."""
     if X.shape[1:] != categorical.shape or len(edges.starts) != len(categorical) + 1:
         raise ValueError("expected edges, and a kind, for each feature of X")
     columns = np.empty(X.shape[::-1], np.float32)
@@ -109,7 +109,7 @@ def _bin_dense(
     copies = _room_for_bins(n_rows, n_features)
 
     def bin_block(block: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Write some columns' bins. Returns their edges, and how many each column has."""
+        """Write the bins of some columns. Return their edges, and how many edges each column has."""
         columns = np.empty((block.stop - block.start, n_rows), np.float32)
         _transpose(X[:, block], columns)
         starts = np.arange(len(columns) + 1) * n_rows
@@ -131,13 +131,13 @@ def _bin_dense(
 
 
 def _room_for_bins(n_rows: int, n_features: int) -> np.ndarray:
-    """Copies x features x rows. A second copy, if there is one, is for the bins in row order."""
+    """Allocate copies x features x rows. Large data gets a second copy, for the bins in row order."""
     has_row_copy = _CACHE_BYTES < n_rows * n_features < 2**32
     return np.empty((2 if has_row_copy else 1, n_features, n_rows), np.uint8)
 
 
 def _dense_rows(copies: np.ndarray, edges: Edges, categorical: np.ndarray) -> BinnedRows:
-    """`BinnedRows`, once the first of `copies` is written."""
+    """Build `BinnedRows` from bins that were written to the first of `copies`, and fill any second copy."""
     bins = copies[0]
     n_features, n_rows = bins.shape
     has_row_copy = len(copies) == 2
@@ -165,19 +165,20 @@ def _sharpen_column(edges: np.ndarray, values: np.ndarray, bins: np.ndarray, lab
 
 
 def _transpose(source: np.ndarray, target: np.ndarray) -> None:
-    """In tiles that fit the cache, which is several times as fast as at once."""
+    """Transpose `source` into `target` in tiles that fit the cache, which is several times as fast."""
     for across in spans(source.shape[1], _TILE_VALUES // min(len(source), 64)):
         for down in spans(len(source), _TILE_VALUES // (across.stop - across.start)):
             target[across, down] = source[down, across].T
 
 
 def _category_bins(codes: np.ndarray) -> np.ndarray:
+    """Return the bin of each category code. Unseen and rare categories share one bin."""
     has_own_bin = (codes >= 0) & (codes < RARE_BIN)
     return np.where(np.isnan(codes), MISSING_BIN, np.where(has_own_bin, codes, RARE_BIN))
 
 
 def _mostly_lowest(bins: np.ndarray) -> np.ndarray:
-    """For each feature of a features x rows matrix, whether it is mostly in bin 0 and never missing."""
+    """Return, for each row of features x rows, whether the feature is mostly in bin 0 and never missing."""
     share = (bins[:, :: bins.shape[1] // _SHARE_SAMPLE + 1] == 0).mean(axis=1)
     return (share >= _LOWEST_SHARE) & (bins.max(axis=1) != MISSING_BIN)
 
@@ -220,7 +221,10 @@ def _bin_sparse(X: Any, categorical: np.ndarray, labels: np.ndarray | None) -> B
 
 
 def _sorted_in_columns(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """One sort of (column, value) pairs packed into integers, several times as fast as `lexsort`."""
+    """Sort the stored values within each column of a CSC matrix.
+
+    Sorting (column, value) pairs that are packed into integers is several times as fast as `lexsort`.
+    """
 
     def flip(bits: np.ndarray) -> np.ndarray:
         # Makes a float's bits sort as the float does, and is its own inverse.
@@ -233,7 +237,10 @@ def _sorted_in_columns(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 def _find_edges(ordered: np.ndarray, starts: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The edges of columns given as sorted values. A column shorter than `n_rows` has zeros for the rest."""
+    """Return the edges of columns whose values are sorted, and where each column's edges start.
+
+    A column with fewer than `n_rows` values is sparse, and has zeros for the rest.
+    """
     lengths = np.diff(starts)
     edges = np.empty(np.minimum(lengths, MAX_EDGES).sum(), np.float32)
     edge_starts = np.zeros(len(starts), np.int64)
@@ -246,7 +253,7 @@ def _find_edges(ordered: np.ndarray, starts: np.ndarray, n_rows: int) -> tuple[n
 def _find_bins(
     values: np.ndarray, starts: np.ndarray, edges: np.ndarray, edge_starts: np.ndarray
 ) -> np.ndarray:
-    """The bin of each value. Column i is `values[starts[i] : starts[i + 1]]`."""
+    """Return the bin of each value. Column i is `values[starts[i] : starts[i + 1]]`."""
     bins = np.empty(len(values), np.uint8)
     _search_columns(read_only(values), starts, edges, edge_starts, bins)
     return bins
@@ -268,6 +275,7 @@ def _cut_columns(
     edges: np.ndarray,
     edge_starts: np.ndarray,
 ) -> None:
+    """Fill `edges` and `edge_starts` for `_find_edges`."""
     for column in range(len(starts) - 1):
         stored = ordered[starts[column] : starts[column + 1]]
         n_distinct = _find_distinct(stored, n_rows - len(stored), distinct)
@@ -306,10 +314,11 @@ def _find_distinct(ordered: np.ndarray, n_zeros: int, distinct: _Distinct) -> in
 
 @hot_kernel
 def _cut(distinct: _Distinct, n_distinct: int, edges: np.ndarray) -> int:
-    """Give each value its own bin while there is room, and otherwise cut at quantiles.
+    """Write one column's edges, and return their number.
 
-    The quantiles are evenly spaced in angle, as in a t-digest. Bins are then finest in the tails,
-    where rare classes live. A value that would fill a bin alone gets one.
+    Each distinct value gets its own bin if there are few enough, and otherwise the edges are quantiles. Those
+    are evenly spaced in angle, as in a t-digest, so bins are finest in the tails, where rare classes tend to
+    be. A value that is common enough to fill a bin gets one to itself.
     """
     values, below = distinct
     total = below[n_distinct]
@@ -335,6 +344,7 @@ def _cut(distinct: _Distinct, n_distinct: int, edges: np.ndarray) -> int:
 def _search_columns(
     values: np.ndarray, starts: np.ndarray, edges: np.ndarray, edge_starts: np.ndarray, bins: np.ndarray
 ) -> None:
+    """Fill `bins` for `_find_bins`."""
     for column in range(len(starts) - 1):
         own_edges = edges[edge_starts[column] : edge_starts[column + 1]]
         for start in range(starts[column], starts[column + 1], _SEARCH_CHUNK):
@@ -344,7 +354,7 @@ def _search_columns(
 
 @hot_kernel
 def _search(edges: np.ndarray, values: np.ndarray, bins: np.ndarray) -> None:
-    """Many binary searches in step, so that none waits for its own last comparison."""
+    """Find each value's bin. The binary searches advance together, so the processor can overlap them."""
     for at in range(len(values)):
         bins[at] = 0
     size = len(edges) + 1
@@ -352,7 +362,7 @@ def _search(edges: np.ndarray, values: np.ndarray, bins: np.ndarray) -> None:
         half = size >> 1
         probes = edges[half - 1 :]
         for at in range(len(values)):
-            # A product, as the compiler would turn a choice into a branch.
+            # Multiply, because the compiler would turn a conditional into a branch.
             bins[at] += np.uint8(np.float32(probes[bins[at]] < values[at]) * np.float32(half))
         size -= half
     for at in range(len(values)):
@@ -361,7 +371,7 @@ def _search(edges: np.ndarray, values: np.ndarray, bins: np.ndarray) -> None:
 
 @hot_kernel
 def count_below(ordered: np.ndarray, value: float) -> int:
-    """A binary search whose steps do not branch on the data."""
+    """Return how many of the sorted values lie below `value`, by a binary search without branches."""
     low = 0
     size = len(ordered)
     if size == 0:

@@ -1,4 +1,4 @@
-"""What the class weights at a tree's leaves say about its splits."""
+"""The impurity that each split removes, computed from the class weights in a tree's leaves."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from streamtree.tree.nodes import LEAF, Nodes
 
 @kernel
 def sum_upwards(nodes: Nodes, root: int, class_weights: np.ndarray) -> None:
-    """Fill the inner nodes' rows from the leaves'. Row 0 is the root, and parents come before children."""
+    """Fill each inner node's row of `class_weights` with the sum of its children's. Row 0 is the root."""
     for at in range(len(class_weights) - 1, -1, -1):
         if nodes.feature[root + at] != LEAF:
             left = nodes.child[root + at] - root
@@ -20,7 +20,7 @@ def sum_upwards(nodes: Nodes, root: int, class_weights: np.ndarray) -> None:
 def impurity_decreases(
     nodes: Nodes, root: int, class_weights: np.ndarray, criterion: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The inner nodes, counted from the root, and the weighted impurity that each one's split removes."""
+    """Return a tree's inner nodes, counted from its root, and the weighted impurity that each removes."""
     cost = np.empty(len(class_weights))
     _weighted_impurities(class_weights, criterion, cost)
     inner = np.flatnonzero(nodes.feature[root : root + len(cost)] != LEAF)

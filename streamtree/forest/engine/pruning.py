@@ -11,11 +11,12 @@ from streamtree.tree.nodes import CATEGORICAL, LEAF, Nodes
 
 
 def prune(trees: Trees, most_leaves: int) -> Trees:
-    """The trees that best-first growth would have given: each keeps its most useful splits, from the root."""
+    """Cut each tree back to `most_leaves` leaves, keeping the splits that best-first growth would make."""
     return Trees.join(_pruned_tree(trees.take([tree]), most_leaves) for tree in range(len(trees)))
 
 
 def _pruned_tree(tree: Trees, most_leaves: int) -> Trees:
+    """Prune a forest of one tree, and renumber the nodes that are left."""
     old = tree.nodes
     class_weights = tree.class_weights(0)
     splits = _best_splits(tree, class_weights, most_leaves - 1)
@@ -40,24 +41,27 @@ def _pruned_tree(tree: Trees, most_leaves: int) -> Trees:
 
 
 def _best_splits(tree: Trees, class_weights: np.ndarray, most: int) -> np.ndarray:
-    """Again and again, of the splits within reach, take the one that removes the most impurity."""
+    """Return up to `most` splits, chosen best first by the impurity that they remove.
+
+    A split becomes a candidate once its parent has been chosen.
+    """
     inner, decreases = impurity_decreases(tree.nodes, 0, class_weights, tree.impurity_criterion)
     decrease_at = np.zeros(len(class_weights))
     decrease_at[inner] = decreases
-    within_reach = [(-decrease_at[0], 0)] if len(inner) else []
+    candidates = [(-decrease_at[0], 0)] if len(inner) else []
     taken: list[int] = []
-    while within_reach and len(taken) < most:
-        _, node = heapq.heappop(within_reach)
+    while candidates and len(taken) < most:
+        _, node = heapq.heappop(candidates)
         taken.append(node)
         left = int(tree.nodes.child[node])
         for child in (left, left + 1):
             if tree.nodes.feature[child] != LEAF:
-                heapq.heappush(within_reach, (-decrease_at[child], child))
+                heapq.heappush(candidates, (-decrease_at[child], child))
     return np.array(taken, np.int64)
 
 
 def _without_unused_sets(nodes: Nodes) -> Nodes:
-    """The nodes with only their own sets of categories. Their thresholds are rewritten in place."""
+    """Drop the category sets that no node uses. The nodes' thresholds are updated in place."""
     words: list[int] = []
     for node in np.flatnonzero(nodes.rule & CATEGORICAL):
         start = int(nodes.threshold[node])

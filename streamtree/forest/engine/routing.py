@@ -1,4 +1,10 @@
-"""Sending rows down many trees, and adding up the leaves' votes."""
+"""Sending rows down many trees, and adding up the leaves' votes.
+
+A *walk* is one row on its way down one tree. A single walk would wait for memory at every step, and the
+processor would mispredict its end. So dozens of walks take a step in turn, and every few steps those that
+have reached a leaf are removed from the list, without a branch. Each call has its own list, so any number of
+threads can predict at once.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -13,14 +19,14 @@ from streamtree.forest.engine.arrays import read_only
 from streamtree.tree.nodes import CATEGORICAL, LEAF, MISSING_LEFT, Nodes, goes_left
 
 SKIP = -1  # in place of a node: this tree does not vote on this row
-_WALKS = 96  # under way at once
-_STRIDE = 4  # steps between two looks for the walks that have arrived
-_VOTES_AHEAD = 24  # rows by which a leaf is fetched before its vote
+_WALKS = 96  # the walks that are under way at once
+_STRIDE = 4  # the steps between two checks for finished walks
+_VOTES_AHEAD = 24  # a leaf is prefetched this many rows before its vote is added
 _LEAF_SHIFT = np.array([np.inf, 0], np.float32)  # added to a leaf's threshold, and to an inner node's
 
 
 def as_rows(X: Any, n_features: int) -> Any:
-    """A float32 matrix, dense or CSR, whose width the kernels can trust."""
+    """Return X as a float32 matrix, dense or CSR. Its width is checked here, as the kernels check nothing."""
     rows = sparse.csr_array(X, dtype=np.float32) if sparse.issparse(X) else read_only(X, np.float32)
     if rows.shape[1:] != (n_features,):
         raise InputError(f"expected rows of {n_features} features, not an array of shape {rows.shape}")
@@ -28,14 +34,14 @@ def as_rows(X: Any, n_features: int) -> Any:
 
 
 class Routes(NamedTuple):
-    """Nodes packed for speed: one cache line a step, and a leaf that leads to itself, so needs no test."""
+    """Nodes packed for prediction. A step reads one cache line, and a leaf leads back to itself."""
 
     forks: np.ndarray
     category_sets: np.ndarray
 
 
 def pack(nodes: Nodes) -> Routes:
-    """The nodes as `Routes`. Each keeps its number."""
+    """Pack nodes as `Routes`. Each node keeps its number."""
     fields = [
         ("feature", np.uint32),
         ("child", np.uint32),
@@ -52,7 +58,7 @@ def _pack(nodes: Nodes, forks: np.ndarray) -> None:
     for node in range(len(forks)):
         fork = forks[node]
         feature = nodes.feature[node]
-        # Arithmetic, as leaves come in no order that a branch could learn.
+        # Use arithmetic, because a branch on being a leaf would often be mispredicted.
         inner = np.int32(feature != LEAF)
         fork.feature = feature * inner
         fork.child = node + (nodes.child[node] - node) * inner
@@ -61,16 +67,12 @@ def _pack(nodes: Nodes, forks: np.ndarray) -> None:
 
 
 class _Walks(NamedTuple):
-    """Rows on their way down trees.
-
-    One walk would wait for memory at every step, and mispredict its end. So dozens take a step in
-    turn, and now and then those that have arrived drop out of the list, without a branch.
-    """
+    """The list of walks that are under way, as parallel arrays."""
 
     nodes: np.ndarray  # uint32
     rows: np.ndarray  # uint64, where each one's row starts among the values
     places: np.ndarray  # uint64, where its leaf is to be written
-    order: np.ndarray  # uint32, room to sort them by the kind of their node
+    order: np.ndarray  # uint32, scratch space for sorting the walks into numeric and categorical
     has_missing: bool  # without missing values, a step takes half the instructions
 
 
@@ -96,7 +98,7 @@ def find_leaves(routes: Routes, rows: Any, at: np.ndarray) -> np.ndarray:
 
 @lean_kernel
 def _descend_dense(routes: Routes, values: np.ndarray, width: int, at: np.ndarray, walks: _Walks) -> None:
-    """Keep the list of walks topped up, tree by tree and row by row, until every place in `at` is a leaf."""
+    """Walk dense rows down the trees, starting new walks as others end, until `at` holds only leaves."""
     n_rows = len(values) // width
     count = place = row = 0
     while count or place < len(at):
@@ -117,7 +119,10 @@ def _descend_sparse(
     at: np.ndarray,
     walks: _Walks,
 ) -> None:
-    """One row at a time is spread out in the window, where only its stored values are written and wiped."""
+    """Walk sparse rows down the trees, one row at a time.
+
+    The row's stored values are copied into `window`, a dense row of zeros, and erased from it afterwards.
+    """
     values, features, starts = stored
     n_rows = len(starts) - 1
     for row in range(n_rows):
@@ -134,7 +139,7 @@ def _descend_sparse(
 
 @hot_kernel
 def _start(walks: _Walks, count: int, at: np.ndarray, place: int, row: int) -> int:
-    """List a walk from the node at `place`, unless that is SKIP. Returns the new number of walks."""
+    """Add a walk from the node at `place`, unless that is SKIP. Return the new number of walks."""
     walk = np.uint64(count)
     node = at[np.uint64(place)]
     walks.nodes[walk] = node
@@ -145,7 +150,7 @@ def _start(walks: _Walks, count: int, at: np.ndarray, place: int, row: int) -> i
 
 @hot_kernel
 def _advance(routes: Routes, values: np.ndarray, at: np.ndarray, walks: _Walks, count: int) -> int:
-    """Take a few steps of each walk, write down where it is, and return how many are still under way."""
+    """Take a few steps of each walk, and record its node in `at`. Return how many walks are unfinished."""
     for _ in range(_STRIDE):
         if len(routes.category_sets):
             _step_by_kind(routes, values, walks, count)
@@ -170,7 +175,7 @@ def _advance(routes: Routes, values: np.ndarray, at: np.ndarray, walks: _Walks, 
 
 @hot_kernel
 def _step_by_kind(routes: Routes, values: np.ndarray, walks: _Walks, count: int) -> None:
-    """The walks at numbers, then those at categories: in any other order, a branch would have to guess."""
+    """Step the walks at numeric splits, and then those at categorical ones, to keep branches predictable."""
     low = 0
     high = count - 1
     for walk in range(count):
@@ -186,7 +191,7 @@ def _step_by_kind(routes: Routes, values: np.ndarray, walks: _Walks, count: int)
 
 @hot_kernel
 def _step(routes: Routes, values: np.ndarray, walks: _Walks, walk: int, rule_bits: int) -> None:
-    """The compiler drops from the rule what `rule_bits` rules out."""
+    """Move one walk to a child. `rule_bits` is a constant, so the compiler drops the tests that it masks."""
     fork = routes.forks[walks.nodes[walk]]
     value = values[walks.rows[walk] + fork.feature]
     node = fork.child + (not goes_left(value, fork.threshold, fork.rule & rule_bits, routes.category_sets))

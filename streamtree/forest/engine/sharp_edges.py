@@ -1,7 +1,7 @@
 """Moving a few of a feature's edges to where the class changes sharply inside a bin.
 
-Quantiles alone would blur a class that lives in a band narrower than a bin. The tests here are so strict
-that chance alone moves no edge, and so held-out rows give nothing away through the bins.
+Quantiles alone would blur a class that lives in a band narrower than a bin. The G-tests here are so strict
+that chance alone moves no edge, so the labels of held-out rows do not leak through the bins.
 """
 
 from functools import cache
@@ -22,14 +22,14 @@ _HEAVY_SHARE = 1 / 64  # of the rows; a bin with more is one common value
 
 
 class _Cut(NamedTuple):
-    """A place in a run of sorted rows, and the G statistic of their classes on its two sides."""
+    """A position in sorted rows, and the G statistic for the difference in classes between its two sides."""
 
     evidence: float
     n_left: int
 
 
 def sharpen(edges: np.ndarray, values: np.ndarray, bins: np.ndarray, labels: np.ndarray) -> bool:
-    """Move some of `edges` in place, and say whether any moved. `values` lie in `bins` under the old ones.
+    """Move some of `edges` in place, and return whether any moved. `bins` is `values` at the old edges.
 
     1. Find the bins whose classes differ from their neighbours'.
     2. Search each for a step or a band: one cut or two.
@@ -61,12 +61,12 @@ def sharpen(edges: np.ndarray, values: np.ndarray, bins: np.ndarray, labels: np.
 
 @cache
 def _critical_value(degrees_of_freedom: int, p: float) -> float:
-    """The G statistic that chance exceeds with probability `p`."""
+    """Return the G statistic that chance exceeds with probability `p`."""
     return float(chdtri(max(degrees_of_freedom, 1), p))
 
 
 def _edges_inside(values: np.ndarray, labels: np.ndarray) -> list[np.float32]:
-    """The best cut of one bin's rows and the best second cut, if together they pass the test."""
+    """Return up to two new edges inside one bin, or none unless together they are significant."""
     if values.min() == values.max():
         return []
     order = np.argsort(values, kind="stable")
@@ -84,7 +84,7 @@ def _edges_inside(values: np.ndarray, labels: np.ndarray) -> list[np.float32]:
 
 
 def _best_cut(values: np.ndarray, labels: np.ndarray) -> _Cut:
-    """The cut between two distinct values of a sorted run that tells most about its labels."""
+    """Return the cut between two distinct sorted values that tells most about the labels."""
     places = np.flatnonzero(values[1:] > values[:-1]) + 1
     if not len(places):
         return _Cut(0.0, 0)
@@ -97,18 +97,22 @@ def _best_cut(values: np.ndarray, labels: np.ndarray) -> _Cut:
 
 
 def _split_term(left: np.ndarray, total: int) -> np.ndarray:
-    """How n log n changes when `total` rows are parted."""
+    """Return the change in n log n when `total` rows are split into `left` and the rest."""
     return xlogy(left, left) + xlogy(total - left, total - left) - xlogy(total, total)
 
 
 def _halfway(low: np.float32, high: np.float32) -> np.float32:
+    """Return a float32 edge that is at least `low` and below `high`, as near their middle as possible."""
     middle = np.float32((float(low) + float(high)) / 2)
     return middle if middle < high else low
 
 
 @kernel
 def _compare_bins(bins: np.ndarray, labels: np.ndarray, counts: np.ndarray, surprise: np.ndarray) -> None:
-    """Count the classes in each bin, and give each mixed bin its larger G against the bins on one side."""
+    """Count the classes in each bin, and write how much each impure bin differs from its neighbours.
+
+    `surprise` is the larger of two G statistics: against the bins below, and against those above.
+    """
     n_bins = len(counts)
     for row in range(len(bins)):
         if bins[row] < n_bins:  # not missing
@@ -125,7 +129,7 @@ def _compare_bins(bins: np.ndarray, labels: np.ndarray, counts: np.ndarray, surp
 
 @kernel
 def _g_statistic(counts: np.ndarray, at: int, start: int, stop: int) -> float:
-    """How much the classes of bin `at` differ from those of the bins from `start` to `stop`."""
+    """Return the G statistic for the classes of bin `at` against those of bins `start` to `stop`."""
     own_total = 0.0
     other_total = 0.0
     half = 0.0
@@ -142,7 +146,7 @@ def _g_statistic(counts: np.ndarray, at: int, start: int, stop: int) -> float:
 
 @kernel
 def _pooling_gain(one: float, other: float) -> float:
-    """How n log n grows when two counts are pooled."""
+    """Return the growth in n log n when two counts are added together."""
     if one == 0 or other == 0:
         return 0.0
     return one * np.log1p(other / one) + other * np.log1p(one / other)

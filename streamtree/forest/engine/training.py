@@ -23,7 +23,7 @@ from streamtree.tree.nodes import Nodes
 
 CRITERIA = {"gini": GINI, "entropy": ENTROPY, "log_loss": ENTROPY, "gain_ratio": GAIN_RATIO}
 
-# Rows times trees in one call of a kernel: enough to hide Python, and few enough to share out evenly.
+# Rows times trees in one call of a kernel: enough to outweigh Python's overhead, and few enough to share out.
 _BATCH_ROWS = 1 << 18
 _NO_LIMIT = 2**62
 
@@ -57,22 +57,23 @@ class TreeSettings:
 
 
 class OutOfBag(NamedTuple):
-    """What the trees say about the training rows that they did not learn from."""
+    """The trees' predictions for the training rows that their bootstrap samples left out."""
 
     votes: np.ndarray  # rows x classes
     accuracy: np.ndarray  # one a tree; NaN if it saw every row
 
     def shares(self, prior: np.ndarray) -> np.ndarray:
-        """Class vectors that sum to 1. A row that every tree saw gets the prior."""
+        """Return the votes scaled to sum to 1. A row that no tree left out gets the prior."""
         totals = self.votes.sum(axis=1, keepdims=True)
         fallback = np.tile(prior / prior.sum(), (len(totals), 1))
         return np.divide(self.votes, totals, out=fallback, where=totals > 0)
 
 
 class Training:
-    """All that decides a forest. Tree k is the same wherever, and with whichever others, it is grown.
+    """The binned rows, settings and seed that determine a forest.
 
-    A bootstrap draws rows in proportion to their weights, as in scikit-learn. A row of weight 0 is left out.
+    Tree k is the same whichever process grows it, and whichever other trees are grown with it. A bootstrap
+    draws rows in proportion to their weights, as in scikit-learn. A row of weight 0 is left out.
     """
 
     def __init__(
@@ -93,9 +94,9 @@ class Training:
     def grow(
         self, numbers: Sequence[int], n_jobs: int | None = 1, progress: Callable[[int], None] | None = None
     ) -> Trees:
-        """The trees that have these numbers in the forest, each with a vote of weight 1.
+        """Grow the trees that have these numbers in the forest. Each gets a vote of weight 1.
 
-        `progress` is told, now and then, how many have been grown.
+        `progress` is called after each batch with the number of trees grown so far.
         """
         batches = [numbers[span] for span in self._batches(len(numbers), n_jobs)]
 
@@ -110,7 +111,7 @@ class Training:
         return Trees.join(grown())
 
     def out_of_bag(self, trees: Trees, X: Any, n_jobs: int | None = 1) -> OutOfBag:
-        """The trees' out-of-bag votes and accuracies. `X` is the matrix that was binned."""
+        """Return the trees' out-of-bag votes and accuracies. `X` is the matrix that was binned."""
         rows = as_rows(X, trees.n_features)
         verdicts = trees.verdicts()
 
@@ -127,7 +128,7 @@ class Training:
         return OutOfBag(votes, accuracy)
 
     def out_of_bag_leaves(self, trees: Trees, X: Any, which: slice = slice(None)) -> np.ndarray:
-        """Trees x rows, with SKIP where the tree learned from the row."""
+        """Return each training row's leaf as trees x rows, with SKIP where the tree learned from the row."""
         rows = as_rows(X, trees.n_features)
         if rows.shape[0] != self.data.n_rows:
             raise ValueError("these are not the rows that were binned")
@@ -141,19 +142,20 @@ class Training:
         return find_leaves(trees.routes, rows, at)
 
     def _accuracy(self, verdicts: np.ndarray, child: np.ndarray, leaves: np.ndarray) -> float:
-        """One tree's weighted accuracy on its out-of-bag rows, or NaN if it has none."""
+        """Return one tree's weighted accuracy on its out-of-bag rows, or NaN if it has none."""
         held_out = np.flatnonzero(leaves != SKIP)
         weights = self.bagging.weights[held_out]
         right = verdicts[child[leaves[held_out]]] == self.labels[held_out]
         return (weights * right).sum() / weights.sum() if weights.any() else np.nan
 
     def _batches(self, n_trees: int, n_jobs: int | None, at_least: int = 1) -> list[slice]:
-        """Spans of trees, one for each call of a kernel: on several threads, four or more for each thread."""
+        """Split the trees into batches, one for each call of a kernel, and at least four for each thread."""
         size = max(_BATCH_ROWS // self.data.n_rows, at_least)
         n_threads = effective_n_jobs(n_jobs)
         return spans(n_trees, size if n_threads == 1 else min(size, n_trees // (4 * n_threads)))
 
     def _grow_batch(self, batch: Sequence[int]) -> Trees:
+        """Grow some trees on one thread, with a workspace of their own."""
         data = read_only_fields(self.data)
         numbers = read_only(batch, np.int64)
         most_rows = min(len(self.bagging.eligible), self.bagging.n_draws or _NO_LIMIT)
@@ -174,14 +176,14 @@ class Training:
 
 
 def _new_buffers(n_trees: int, most_leaves: int, any_categorical: bool) -> TreeBuffers:
-    """Room for the largest trees possible. What goes unused is never touched, so it costs nothing."""
+    """Allocate buffers for the largest trees possible. Pages that are never written take no memory."""
     most_words = most_leaves * (1 + N_BINS // 32) if any_categorical else 0
     nodes = empty_nodes(2 * most_leaves, np.float64, np.zeros(most_words, np.uint32))
     return TreeBuffers(nodes, np.empty(n_trees, np.int32), np.empty(most_leaves, SHARE), np.zeros(1, USED))
 
 
 def _used_nodes(out: TreeBuffers) -> Nodes:
-    """A copy of the nodes that were written, so that the buffers can be freed."""
+    """Copy out the nodes that were written, so that the buffers can be freed."""
     (used,) = out.used
     written = slice(used["nodes"])
     return Nodes(
@@ -194,7 +196,7 @@ def _used_nodes(out: TreeBuffers) -> Nodes:
 
 
 def _mixed_leaves(out: TreeBuffers, n_classes: int) -> np.ndarray:
-    """Mixed leaves x classes: their shares."""
+    """Return the class shares of the mixed leaves, as leaves x classes."""
     (used,) = out.used
     shares = out.shares[: used["shares"]]
     mixed = np.zeros((used["mixed"], n_classes), np.float32)
@@ -203,7 +205,7 @@ def _mixed_leaves(out: TreeBuffers, n_classes: int) -> np.ndarray:
 
 
 def _bagging(weights: np.ndarray, settings: TreeSettings, seed: int) -> Bagging:
-    """How to draw bags from rows of these weights."""
+    """Prepare for drawing bootstrap samples from rows of these weights."""
     eligible = np.flatnonzero(weights).astype(np.uint32)
     if not settings.bootstrap:
         n_draws = 0
@@ -224,13 +226,13 @@ def _bagging(weights: np.ndarray, settings: TreeSettings, seed: int) -> Bagging:
 
 
 def _rules(settings: TreeSettings, n_features: int, bagging: Bagging) -> GrowthRules:
-    """The settings as the kernels take them: every fraction and name turned into a count or a weight."""
+    """Convert the settings to the counts and weights that the kernels take."""
 
     def rows(amount: float) -> int:
         count = int(amount) if isinstance(amount, Integral) else math.ceil(amount * len(bagging.eligible))
         return min(count, _NO_LIMIT)
 
-    # A tree of n leaves is under n splits deep, so what lies deeper would only be pruned.
+    # A tree of n leaves is fewer than n splits deep, so anything deeper would only be pruned.
     deepest = min(settings.max_depth or _NO_LIMIT, (settings.max_leaf_nodes or _NO_LIMIT) - 1)
     weight = float(bagging.n_draws or bagging.weights.sum())
     min_leaf = rows(settings.min_samples_leaf)
@@ -242,13 +244,14 @@ def _rules(settings: TreeSettings, n_features: int, bagging: Bagging) -> GrowthR
         min_samples_split=max(rows(settings.min_samples_split), min(2 * min_leaf, _NO_LIMIT)),
         min_samples_leaf=min_leaf,
         min_weight_leaf=float(settings.min_weight_fraction_leaf) * weight,
-        # A split that gains nothing is still made, as the next may gain much: think of exclusive or.
+        # A split that gains nothing is still made, because the next may gain much, as with XOR.
         min_weighted_gain=float(settings.min_impurity_decrease) * weight or -np.inf,
         balance_bags=bool(settings.balance_bags),
     )
 
 
 def _features_tried(max_features: str | float | None, n_features: int) -> int:
+    """Convert `max_features` to a number of features."""
     if max_features is None:
         return n_features
     if isinstance(max_features, str):

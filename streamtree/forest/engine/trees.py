@@ -29,17 +29,20 @@ _BLOCK_LEAVES = 1 << 20
 
 
 def threshold_type(n_set_words: int) -> type:
-    """A categorical node's threshold is a position, and float32 counts exactly only so far."""
+    """Return the float type for thresholds.
+
+    A categorical node's threshold is an index into the category sets, and float32 is exact only up to 2**24.
+    """
     return np.float32 if n_set_words <= 1 << 24 else np.float64
 
 
 def as_exact_shares(shares: np.ndarray) -> np.ndarray:
-    """Class shares, rounded as `Trees.mixed` has them."""
+    """Round class shares to multiples of 2**-24, so that votes add up exactly in any order."""
     return np.round(shares * 2**24) / 2**24
 
 
 def empty_nodes(n_nodes: int, threshold_dtype: type, category_sets: np.ndarray) -> Nodes:
-    """Room for nodes, not yet written."""
+    """Allocate uninitialised nodes."""
     return Nodes(
         feature=np.empty(n_nodes, np.int32),
         threshold=np.empty(n_nodes, threshold_dtype),
@@ -51,17 +54,17 @@ def empty_nodes(n_nodes: int, threshold_dtype: type, category_sets: np.ndarray) 
 
 @dataclass(eq=False, repr=False)
 class Trees:
-    """A forest, or any part of one, that can vote on float32 rows. Its arrays are read-only.
+    """A forest, or any part of one, that predicts float32 rows. Its arrays are read-only.
 
-    A node takes 13 bytes, whatever the number of classes.
+    A node takes 13 bytes, whatever the number of classes, and the first prediction adds a packed copy of 16.
 
-    A leaf's `threshold` is the weight of its training rows. Its `child` is its class if it is pure, and
-    otherwise the number of classes plus its row of `mixed`.
+    Leaves reuse the fields of a split. A leaf's `threshold` is the weight of its training rows. Its `child`
+    is its class if it is pure. If it is *mixed*, `child` is the number of classes plus its row in `mixed`.
     """
 
     nodes: Nodes
     roots: np.ndarray  # int32
-    mixed: np.ndarray  # float32 class shares, multiples of 2**-24 so that votes add up exactly in any order
+    mixed: np.ndarray  # float32, the class shares of each mixed leaf
     numbers: np.ndarray  # int64, each tree's position in the forest as it was grown
     weights: np.ndarray  # float64, of each tree's vote
     n_features: int
@@ -86,11 +89,12 @@ class Trees:
 
     @property
     def impurity_criterion(self) -> int:
-        """GINI or ENTROPY: gain ratio measures impurity by the latter."""
+        """The impurity measure, GINI or ENTROPY. Gain ratio uses entropy."""
         return GINI if self.criterion == GINI else ENTROPY
 
     @cached_property
     def routes(self) -> Routes:
+        """The nodes, packed for prediction."""
         return pack(self.nodes)
 
     @property
@@ -101,7 +105,7 @@ class Trees:
 
     @classmethod
     def join(cls, parts: Iterable["Trees"]) -> "Trees":
-        """The parts' trees in order, as one forest.
+        """Join the parts' trees, in order, into one forest.
 
         Parts that the caller does not hold are freed as they are copied, so memory does not double.
         """
@@ -128,7 +132,7 @@ class Trees:
         return cls(nodes, roots, mixed, numbers, weights, part.n_features, part.criterion)
 
     def _copy_nodes(self, target: Nodes, first_node: int, first_word: int, first_mixed: int) -> None:
-        """Copy the nodes into a larger forest, where the nodes, sets and mixed leaves start further on."""
+        """Copy the nodes into a larger forest, where their nodes, sets and mixed leaves start as given."""
         own = self.nodes
         at = slice(first_node, first_node + len(own.child))
         target.feature[at] = own.feature
@@ -142,7 +146,7 @@ class Trees:
             target.threshold[at] += ((own.rule & CATEGORICAL) != 0) * first_word
 
     def take(self, indices: Sequence[int] | np.ndarray, weights: Any = None) -> "Trees":
-        """Some of the trees, with new vote weights if given."""
+        """Return the trees at `indices`, with new vote weights if those are given."""
         chosen = np.asarray(indices, np.int64)
         weights = self.weights[chosen] if weights is None else np.asarray(weights, np.float64)
         if not (len(chosen) and weights.shape == chosen.shape and _usable(weights)):
@@ -163,18 +167,18 @@ class Trees:
         return Trees(nodes, roots, mixed, self.numbers[chosen], weights, self.n_features, self.criterion)
 
     def leaves(self, X: Any) -> np.ndarray:
-        """Trees x rows: the node at which each row ends."""
+        """Return the leaf that each row reaches in each tree, as trees x rows."""
         rows = as_rows(X, self.n_features)
         return find_leaves(self.routes, rows, np.repeat(self.roots[:, None], rows.shape[0], axis=1))
 
     def votes_of(self, leaves: np.ndarray, weights: Any = None) -> np.ndarray:
-        """Rows x classes, from leaves as this object found them. A leaf of SKIP does not vote."""
+        """Return rows x classes: the votes of the `leaves` of these trees. A leaf of SKIP does not vote."""
         votes = np.zeros((leaves.shape[1], self.n_classes))
         self.add_votes(leaves, self.weights if weights is None else weights, votes)
         return votes
 
     def add_votes(self, leaves: np.ndarray, weights: Any, votes: np.ndarray) -> None:
-        """As `votes_of`, but added to `votes` in place."""
+        """Add the weighted votes of `leaves` to `votes`, in place."""
         if leaves.shape != (len(weights), len(votes)):
             raise ValueError("expected a leaf for each weighted tree and each row")
         add_votes(
@@ -182,7 +186,7 @@ class Trees:
         )
 
     def votes(self, X: Any, n_jobs: int | None = 1) -> np.ndarray:
-        """Rows x classes: the weighted sum of the class shares in the leaves that each row reaches."""
+        """Return rows x classes: the weighted sum of the class shares in the leaves that each row reaches."""
         rows = as_rows(X, self.n_features)
         # Each tree reads the block's rows again, so they should stay in the cache.
         cached_rows = _BLOCK_VALUES // self.n_features if isinstance(rows, np.ndarray) else _BLOCK_ROWS
@@ -197,17 +201,17 @@ class Trees:
         return votes
 
     def predict_proba(self, X: Any, n_jobs: int | None = 1) -> np.ndarray:
-        """`votes`, scaled to sum to 1 for each row."""
+        """Return `votes`, scaled to sum to 1 for each row."""
         votes = self.votes(X, n_jobs)
         votes /= votes.sum(axis=1, keepdims=True)
         return votes
 
     def verdicts(self) -> np.ndarray:
-        """The class that a leaf predicts, for each value of its `child`."""
+        """Return a table from each value of a leaf's `child` to the class that the leaf predicts."""
         return np.append(np.arange(self.n_classes), self.mixed.argmax(axis=1))
 
     def class_weights(self, tree: int) -> np.ndarray:
-        """Nodes of one tree x classes: the weight of the training rows that reached each."""
+        """Return the weight of the training rows that reached each node of one tree, as nodes x classes."""
         root = int(self.roots[tree])
         weights = np.zeros((self._sizes()[tree], self.n_classes))
         leaves = np.flatnonzero(self.nodes.feature[root : root + len(weights)] == LEAF)
@@ -221,7 +225,7 @@ class Trees:
         return weights
 
     def split_counts(self) -> sparse.csr_array:
-        """Trees x features: how many of each tree's nodes test each feature."""
+        """Return how many of each tree's nodes test each feature, as trees x features."""
         inner = self.nodes.feature != LEAF
         trees = np.repeat(np.arange(len(self)), self._sizes())[inner]
         features = self.nodes.feature[inner]
@@ -229,7 +233,7 @@ class Trees:
         return sparse.csr_array((ones, (trees, features)), (len(self), self.n_features))
 
     def importances(self) -> np.ndarray:
-        """Each feature's share of the impurity removed, averaged over the trees by their vote weights."""
+        """Return each feature's share of the impurity removed, averaged over the trees by vote weight."""
         total = np.zeros(self.n_features)
         criterion = self.impurity_criterion
         for tree, root in enumerate(self.roots.tolist()):
@@ -241,13 +245,13 @@ class Trees:
         return total / total.sum() if total.any() else total
 
     def freeze(self, tree: int, schema: Schema) -> FrozenTree:
-        """The frozen form of one tree, at a cost that does not depend on the others."""
+        """Return the frozen form of one tree, for printing or export."""
         alone = self.take([tree], [1.0])
         class_weights = read_only(alone.class_weights(0))
         return FrozenTree(schema, alone.nodes, lambda node: ClassSharesLeaf(class_weights[node]), np.float32)
 
     def _sizes(self) -> np.ndarray:
-        """The number of nodes in each tree."""
+        """Return the number of nodes in each tree."""
         return np.diff(self.roots, append=len(self.nodes.child))
 
     def _state(self) -> dict[str, Any]:
@@ -281,10 +285,10 @@ class Trees:
 
 
 def _starts(arrays: Iterable[np.ndarray]) -> list[int]:
-    """Where each array starts once they are joined."""
+    """Return where each array would start if they were concatenated."""
     return [0, *accumulate(map(len, arrays))][:-1]
 
 
 def _usable(weights: np.ndarray) -> bool:
-    """Whether these can be the weights of votes."""
+    """Return whether these are valid vote weights: finite, not negative, and not all 0."""
     return bool((weights >= 0).all() and 0 < weights.sum() < np.inf)

@@ -1,5 +1,5 @@
-"""From a corpus to rows of numbers, without the labels.
+"""Turning a corpus into rows of numbers, without using the labels.
 
-`terms` counts what the preset `auto` learns from. The paper's forests split on `words` or on `clusters`,
-which build on `tfidf`, `textrank` and `vectors`.
+`terms` counts the words, word pairs and word pieces that the preset `auto` learns from. The paper's forests
+split on the features in `words` or in `clusters`, which are built from `tfidf`, `textrank` and `vectors`.
 """

@@ -1,4 +1,13 @@
-"""Tr-K: a text's weights on clusters of word vectors, which grow from the corpus's keywords."""
+"""Tr-K: describing a text by its weights on clusters of word vectors.
+
+1. A text's keywords are its ten best words by TF-IDF and its ten best by TextRank.
+2. The keywords with the highest total scores are the initial centres of k-means over all word vectors.
+3. Each word belongs to its 16 nearest clusters, the more strongly the nearer it is.
+4. A text's row is the weighted sum of its words' memberships, of which the 300 largest are kept.
+
+So two texts can share a feature without sharing a word. Steps 2 to 4 follow the paper's prose, as its
+formulas were not available.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,7 +34,7 @@ from streamtree.text.tokens.corpus import Corpus
 DEFAULT_CLUSTERS = 4000
 
 _KEYWORDS_OF_A_TEXT = 10
-# A word speaks for many clusters, and a text keeps those on which its words agree most.
+# A word belongs to many clusters, and a text keeps the clusters on which its words agree most.
 _CLUSTERS_OF_A_WORD = 16
 _CLUSTERS_OF_A_TEXT = 300
 _BATCH_TEXTS = 1024
@@ -46,18 +55,13 @@ class KeywordClusters(WordFeatures):
     def learn(
         cls, corpus: Corpus, vectors: WordVectors, most_clusters: int, n_jobs: int | None = None
     ) -> tuple["KeywordClusters", sparse.csr_array]:
-        """The features, and the corpus's rows.
-
-        1. Each text names its keywords, and a word's merit is the sum of its scores as one.
-        2. The best words that have a vector seed k-means over all the vectors.
-        3. Each word becomes a member of the clusters nearest to it.
-        """
+        """Learn the clusters from a corpus. Return the features, and the corpus's own rows."""
         frequencies = Frequencies.count(corpus, n_jobs)
         idf = frequencies.idf(corpus.words)
         matrix = vectors.of(corpus.words)
-        merit, weights = sum_by_word(corpus, _emit_keywords, (idf, matrix), n_jobs)
-        eligible = np.flatnonzero((merit > 0) & matrix.any(axis=1))
-        seeds = eligible[np.argsort(-merit[eligible], kind="stable")[:most_clusters]]
+        totals, weights = sum_by_word(corpus, _emit_keywords, (idf, matrix), n_jobs)
+        eligible = np.flatnonzero((totals > 0) & matrix.any(axis=1))
+        seeds = eligible[np.argsort(-totals[eligible], kind="stable")[:most_clusters]]
         keywords = [corpus.words[word] for word in seeds]
         centres, memberships = _cluster(vectors.matrix, matrix[seeds])
         features = cls(frequencies, vectors, keywords, centres, memberships)
@@ -78,7 +82,7 @@ class KeywordClusters(WordFeatures):
         return one_hot(words, self.vectors.numbers, len(self.vectors.words)) @ self.memberships
 
     def names(self) -> list[str]:
-        """Each cluster's commonest words, of those that lie nearest to it."""
+        """Name each cluster after the commonest of the words that have it as their nearest cluster."""
         names: list[list[str]] = [[] for _ in self.centres]
         members = np.flatnonzero(np.diff(self.memberships.indptr))
         # A word's memberships are stored with the nearest cluster first.
@@ -90,7 +94,7 @@ class KeywordClusters(WordFeatures):
 
 
 def _emit_keywords(block: Corpus, idf: np.ndarray, vectors: np.ndarray) -> Iterator[Any]:
-    """A text's keywords are its best words by TF-IDF together with its best by TextRank."""
+    """Map a block of texts to its keywords' scores, with its word weights as a side output."""
     scores = WordScores.of(block, idf, vectors)
     by_tfidf = scores.best(scores.tfidf, _KEYWORDS_OF_A_TEXT)
     by_textrank = scores.best(scores.textrank, _KEYWORDS_OF_A_TEXT)
@@ -100,30 +104,36 @@ def _emit_keywords(block: Corpus, idf: np.ndarray, vectors: np.ndarray) -> Itera
 
 
 def _word_weights(scores: WordScores, idf: np.ndarray) -> sparse.csr_array:
-    """Texts x words. The root keeps a word that is said again and again from drowning the others."""
+    """Return weights of texts x words. The square root keeps a much repeated word from dominating."""
     return unit_rows(with_values(scores.counts, np.sqrt(scores.joint) * (1 + idf[scores.counts.indices])))
 
 
 def _add_words(weights: sparse.csr_array, memberships: sparse.csr_array) -> sparse.csr_array:
-    """Texts x clusters. In batches, as a row is several times as full before weak clusters are dropped."""
+    """Return texts x clusters: the sum of each text's weighted memberships, without the weak clusters.
+
+    It works in batches, because a row has several times as many entries before those are dropped.
+    """
     batches = spans(weights.shape[0], _BATCH_TEXTS) or [slice(0)]
     return sparse.vstack([keep_largest(weights[span] @ memberships, _CLUSTERS_OF_A_TEXT) for span in batches])
 
 
 def _cluster(vectors: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
-    """The centres, and the words' memberships."""
+    """Run k-means from the `seeds`, and return the centres and the words' memberships."""
     if not len(seeds):
-        # A forest needs a column to look at, so there is one cluster with no members.
+        # A forest needs at least one feature, so make one cluster with no members.
         centres = np.zeros((1, vectors.shape[1]), np.float32)
         return centres, sparse.csr_array((len(vectors), 1), dtype=np.float32)
-    # Threads would add up in any order, and so round differently. Equal vectors bring a harmless warning.
+    # Several threads would sum in any order, and round differently. Equal vectors cause a harmless warning.
     with threadpool_limits(1), catch_warnings(action="ignore", category=ConvergenceWarning):
         centres = KMeans(len(seeds), init=seeds, n_init=1, max_iter=20).fit(vectors).cluster_centers_
         return centres, _memberships(vectors, normalize(centres))
 
 
 def _memberships(vectors: np.ndarray, centres: np.ndarray) -> sparse.csr_array:
-    """A word belongs to its nearest clusters, each by how far its cosine exceeds that of the next one."""
+    """Return words x clusters: how far a word's cosine with each near cluster exceeds a baseline.
+
+    The baseline is its cosine with the nearest cluster that it does not belong to.
+    """
     kept = min(_CLUSTERS_OF_A_WORD, len(centres))
     search = NearestNeighbors(n_neighbors=min(kept + 1, len(centres)), algorithm="brute").fit(centres)
     distances, nearest = search.kneighbors(vectors)

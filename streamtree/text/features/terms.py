@@ -1,4 +1,4 @@
-"""The terms that `auto` counts in a text: words, pairs of neighbouring words, and pieces of words."""
+"""The terms that the preset `auto` counts: words, pairs of neighbouring words, and pieces of words."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,14 +14,14 @@ from streamtree.text.tokens.tokenizer import is_chinese
 # A text's opening words often name its subject: the first counts 1 + _OPENING_BONUS, and the bonus fades.
 _OPENING_BONUS = 2.0
 _OPENING_LENGTH = 25.0
-# Pieces make up for words that a short text lacks. A long text gains little from more of them.
+# Pieces help short texts, which share few whole words. So only this many opening words are cut into pieces.
 _WORDS_CUT_UP = 1000
 _PIECE_LENGTH = 4
 _LONGEST_CUT_WORD = 40
 
 
 class TermCounts(NamedTuple):
-    """Each has a row for each text, or for each word, and a column for each term."""
+    """Counts of the three kinds of term. Each matrix has a column a term, and a row a text or a word."""
 
     words: sparse.csr_array
     pairs: sparse.csr_array
@@ -38,7 +38,10 @@ class Terms:
 
     @classmethod
     def learn(cls, corpus: Corpus, limit: int) -> tuple["Terms", TermCounts]:
-        """A corpus's terms and their counts. Of each kind, at most `limit` are kept: those in most texts."""
+        """Choose the vocabulary of a corpus, and return it with the corpus's counts.
+
+        Of each kind of term, the `limit` that occur in the most texts are kept.
+        """
         tokens = _Tokens.of(corpus, corpus.text_of_tokens(), len(corpus))
         word_counts = tokens.count_words(corpus.tokens, len(corpus.words))
         kept_words = _commonest(word_counts, limit, fewest_texts=1)
@@ -61,11 +64,11 @@ class Terms:
         )
 
     def count(self, corpus: Corpus) -> TermCounts:
-        """Each text's counts of the known terms. Words and pieces count for more near a text's start."""
+        """Count the known terms in each text. Words and pieces count for more near a text's start."""
         return self._count(_Tokens.of(corpus, corpus.text_of_tokens(), len(corpus)))
 
     def count_by_word(self, corpus: Corpus) -> TermCounts:
-        """What each word of the corpus adds to the counts. A pair's two words add half each."""
+        """Return what each word of the corpus adds to the counts. The two words of a pair add half each."""
         return self._count(_Tokens.of(corpus, corpus.tokens, len(corpus.words)))
 
     def _count(self, tokens: "_Tokens") -> TermCounts:
@@ -93,7 +96,7 @@ class Terms:
 
 @dataclass(frozen=True)
 class _Tokens:
-    """A corpus's tokens, each with the row that it is counted in."""
+    """A corpus's tokens, each with the row of the count matrix that it adds to."""
 
     corpus: Corpus
     rows: np.ndarray
@@ -110,22 +113,25 @@ class _Tokens:
     def count(
         self, chosen: np.ndarray, columns: np.ndarray, n_columns: int, weighted: bool = False
     ) -> sparse.csr_array:
-        """Add each `chosen` token to its row, in the column given for it: as 1, or as its weight."""
+        """Return a count matrix in which each `chosen` token adds 1, or its weight, to its given column."""
         values = self.weights[chosen] if weighted else np.ones(len(columns), np.float32)
         places = self.rows[chosen], columns.astype(np.int32)
         return sparse.csr_array((values, places), shape=(self.n_rows, n_columns))
 
     def count_words(self, words: np.ndarray, n_words: int) -> sparse.csr_array:
-        """`words` has each token's column, or -1 to leave it out."""
+        """Return the weighted word counts. `words` holds each token's column, or -1 to leave it out."""
         return self.count(words >= 0, words[words >= 0], n_words, weighted=True)
 
     def pair_keys(self, words: np.ndarray, n_words: int) -> tuple[np.ndarray, np.ndarray]:
-        """Where each pair of known words starts, and its key."""
+        """Return the first token of each pair of known neighbouring words, and the pair's key."""
         firsts = np.flatnonzero((words[:-1] >= 0) & (words[1:] >= 0) & (self.positions[1:] > 0))
         return firsts, words[firsts].astype(np.int64) * n_words + words[firsts + 1]
 
     def count_pieces(self, number: Callable[[str], int | None], numbers: dict[str, int]) -> sparse.csr_array:
-        """`number` gives a piece's column, or None to leave it out. It may add to `numbers` as it goes."""
+        """Return the weighted counts of word pieces.
+
+        `number` returns a piece's column, or None to leave it out. While learning, it adds to `numbers`.
+        """
         early = self.positions < _WORDS_CUT_UP
         words, columns = np.unique(self.corpus.tokens[early], return_inverse=True)
         found: list[int] = []
@@ -139,7 +145,7 @@ class _Tokens:
 
 
 def _cut(word: str) -> list[str]:
-    """A Chinese word's characters, or each run of four letters of another, its two ends marked."""
+    """Return a word's pieces: a Chinese word's characters, or else every four letters of "<word>"."""
     if is_chinese(word):
         return list(word[:_LONGEST_CUT_WORD])
     marked = f"<{word[:_LONGEST_CUT_WORD]}>"
@@ -147,7 +153,7 @@ def _cut(word: str) -> list[str]:
 
 
 def _commonest(counts: sparse.csr_array, limit: int, fewest_texts: int) -> np.ndarray:
-    """The columns to keep, in ascending order."""
+    """Return, sorted, the `limit` columns that occur in the most texts, and in at least `fewest_texts`."""
     texts = np.bincount(counts.indices, minlength=counts.shape[1])
     columns = np.flatnonzero(texts >= fewest_texts)
     return np.sort(columns[np.argsort(-texts[columns], kind="stable")[:limit]])

@@ -1,7 +1,7 @@
 """TextRank (Mihalcea and Tarau, EMNLP 2004), with links weighted by the cosine of their words' vectors.
 
-A text's graph is never built. Its links are those between each token and the next few, so
-a pass over the tokens is a pass over the links, and time and memory are linear in their number.
+TextRank is PageRank on a graph of a text's words, in which each token is linked to the next few. The graph is
+never built: a pass over the tokens is a pass over the links, so time and memory are linear in the text.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from streamtree._jit.kernels import inline_kernel, kernel
 
 DAMPING = 0.85
 WINDOW = 5
-# What a link weighs if one of its words has no vector. With no vectors at all, this is plain TextRank.
+# The weight of a link if one of its words has no vector. With no vectors at all, this is plain TextRank.
 UNKNOWN_COSINE = 0.2
 
 _MOST_PASSES = 100
@@ -30,7 +30,7 @@ class TextRankInput(NamedTuple):
 
 @kernel
 def rank_words(texts: TextRankInput, vectors: np.ndarray) -> np.ndarray:
-    """A rank for each entry of `texts.distinct`. Vectors have length 1, or 0 for a word without one."""
+    """Return the rank of each entry of `texts.distinct`. Vectors have length 1, or 0 for an unknown word."""
     known = np.zeros(len(vectors), np.bool_)
     for word in range(len(vectors)):
         known[word] = _dot(vectors[word], vectors[word]) > 0
@@ -59,7 +59,7 @@ def _dot(first: np.ndarray, second: np.ndarray) -> float:
 
 @kernel
 def _link_weights(tokens: np.ndarray, vectors: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Entry [p, b] is the weight between token p and the one that lies b + 1 before it."""
+    """Return one text's link weights. Entry [p, b] links token p to the token b + 1 places before it."""
     weights = np.zeros((len(tokens), WINDOW - 1), np.float32)
     for position in range(len(tokens)):
         for back in range(min(WINDOW - 1, position)):
@@ -75,7 +75,7 @@ def _link_weights(tokens: np.ndarray, vectors: np.ndarray, known: np.ndarray) ->
 
 @kernel
 def _iterate(nodes: np.ndarray, weights: np.ndarray, ranks: np.ndarray) -> None:
-    """Fill `ranks` by PageRank's power iteration on one text. `nodes` has each token's place in them."""
+    """Fill `ranks` by PageRank's power iteration on one text. `nodes` maps each token to its rank's index."""
     given = np.ones(len(ranks))
     received = np.zeros(len(ranks))
     degrees = np.zeros(len(ranks))
@@ -98,7 +98,7 @@ def _iterate(nodes: np.ndarray, weights: np.ndarray, ranks: np.ndarray) -> None:
 
 @kernel
 def _spread(nodes: np.ndarray, weights: np.ndarray, given: np.ndarray, received: np.ndarray) -> None:
-    """Along each link, both ways, add what one end gives times the weight to what the other receives."""
+    """For each link, in both directions, add one end's `given` times the weight to the other's `received`."""
     for position in range(len(nodes)):
         node = nodes[position]
         for back in range(min(WINDOW - 1, position)):

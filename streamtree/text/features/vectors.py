@@ -14,11 +14,11 @@ from streamtree.text.tokens.corpus import Corpus, number_words
 from streamtree.text.tokens.tokenizer import normalize
 
 DIMENSIONS = 100
-# Of a user's vectors, these many are kept besides those of the training words. Files list common words first.
+# The first so many of a user's vectors are kept besides those of the training words. Common words come first.
 _SPARE_WORDS = 100_000
 # gensim silently ignores what follows a sentence's 10,000th word.
 _LONGEST_SENTENCE = 10_000
-# Under this, word2vec needs every word and more epochs to learn anything.
+# On a corpus smaller than this, word2vec needs its rare words too, and more epochs, to learn anything.
 SMALL_CORPUS_TOKENS = 100_000
 
 
@@ -31,10 +31,11 @@ class WordVectors:
 
     @cached_property
     def numbers(self) -> dict[str, int]:
+        """A dict from each word to its row of `matrix`."""
         return number_words(self.words)
 
     def of(self, words: list[str]) -> np.ndarray:
-        """A row for each word: zeros if it has no vector."""
+        """Return a row for each word, which is all zeros if the word has no vector."""
         rows = np.array([self.numbers.get(word, -1) for word in words], np.int64)
         vectors = np.zeros((len(words), self.matrix.shape[1]), np.float32)
         vectors[rows >= 0] = self.matrix[rows[rows >= 0]]
@@ -42,12 +43,12 @@ class WordVectors:
 
 
 def find_vectors(corpus: Corpus, given: Any, seed: int) -> WordVectors:
-    """The user's vectors if any are `given`, or else word2vec's on the corpus."""
+    """Return the user's vectors if any are `given`, or else train word2vec on the corpus."""
     return train_vectors(corpus, seed) if given is None else adopt_vectors(corpus, given)
 
 
 def train_vectors(corpus: Corpus, seed: int) -> WordVectors:
-    """word2vec, on one thread so that a seed gives one result."""
+    """Train word2vec (CBOW) on the corpus. It runs on one thread, so that one seed gives one result."""
     word2vec = import_extra("gensim.models", "word2vec").Word2Vec
     small = len(corpus.tokens) < SMALL_CORPUS_TOKENS
     min_count = 1 if small else 3
@@ -66,7 +67,7 @@ def train_vectors(corpus: Corpus, seed: int) -> WordVectors:
         seed=seed,
     )
     vectors = _unit(model.wv.vectors)
-    # All of word2vec's vectors lean one way, which would make every cosine high.
+    # word2vec's vectors share a large common direction, which would make every cosine high.
     if len(vectors) > DIMENSIONS:
         vectors = _unit(vectors - vectors.mean(axis=0))
     return WordVectors(list(model.wv.index_to_key), vectors)
@@ -102,7 +103,7 @@ def adopt_vectors(corpus: Corpus, given: Any) -> WordVectors:
 
 
 def read_vectors(path: Path) -> Any:
-    """A file in word2vec's format, which is taken as binary if `.bin` is among its suffixes."""
+    """Read a file in word2vec's format. It is taken as binary if `.bin` is among its suffixes."""
     keyed_vectors = import_extra("gensim.models", "reading word vectors").KeyedVectors
     try:
         return keyed_vectors.load_word2vec_format(str(path.absolute()), binary=".bin" in path.suffixes)
@@ -120,7 +121,7 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Sentences:
-    """The corpus as gensim reads it, once for each epoch."""
+    """The corpus as lists of words, which gensim can iterate over once for each epoch."""
 
     corpus: Corpus
 

@@ -12,7 +12,7 @@ from streamtree.text.tokens.corpus import Corpus
 
 
 class WordScores(NamedTuple):
-    """Two scores for each stored entry of `counts`. Each sums to 1 in a text, unless it is 0 throughout."""
+    """A TF-IDF and a TextRank score for each stored entry of `counts`, as shares of its text's total."""
 
     counts: sparse.csr_array
     tfidf: np.ndarray
@@ -20,7 +20,7 @@ class WordScores(NamedTuple):
 
     @classmethod
     def of(cls, corpus: Corpus, idf: np.ndarray, vectors: np.ndarray) -> "WordScores":
-        """`idf` and `vectors` have an entry for each of the corpus's words."""
+        """Score the words of each text. `idf` and `vectors` have an entry for each of the corpus's words."""
         counts = corpus.counts()
         texts = TextRankInput(
             tokens=corpus.tokens,
@@ -34,11 +34,11 @@ class WordScores(NamedTuple):
 
     @property
     def joint(self) -> np.ndarray:
-        """The two scores with equal weight, again summing to 1 in a text."""
+        """The mean of the two scores, which also sums to 1 in each text."""
         return shares_of_text(self.counts, self.tfidf + self.textrank)
 
     def best(self, scores: np.ndarray, top: int) -> np.ndarray:
-        """The entries with each text's highest positive scores: text by text, and the best first."""
+        """Return the entries with the `top` highest positive scores of each text, by text and best first."""
         rows = rows_of_entries(self.counts)
         order = np.lexsort((-scores, rows))
         place_in_text = np.arange(len(order)) - self.counts.indptr[rows]

@@ -16,19 +16,19 @@ _FEW_TEXTS = 100
 
 
 class WordFeatures(ABC):
-    """Features in which a text's row is `weights` times `of_words`, so each word's part of it is known."""
+    """Features in which a text's row is `weights @ of_words`, so that it can be divided among its words."""
 
     @abstractmethod
     def weights(self, corpus: Corpus) -> sparse.csr_array:
-        """Texts x the corpus's words."""
+        """Return the weight of each word in each text, as texts x the corpus's words."""
 
     @abstractmethod
     def of_words(self, words: list[str]) -> Any:
-        """Words x features, dense or sparse."""
+        """Return what each word adds to the features, as words x features, dense or sparse."""
 
     @abstractmethod
     def names(self) -> list[str]:
-        """A name for each feature."""
+        """Return a name for each feature."""
 
     @property
     def width(self) -> int:
@@ -36,17 +36,17 @@ class WordFeatures(ABC):
         return self.of_words([]).shape[1]
 
     def rows(self, corpus: Corpus) -> Any:
-        """Texts x features."""
+        """Return the features of each text, as texts x features."""
         return self.weights(corpus) @ self.of_words(corpus.words)
 
     def rows_by_word(self, text: Corpus) -> Any:
-        """A row for each word of a single text. They sum to the text's row."""
+        """Return a row for each word of a single text. The rows sum to the text's row."""
         return sparse.diags_array(self.weights(text).toarray()[0]) @ self.of_words(text.words)
 
 
 @dataclass(frozen=True)
 class MeanVectors(WordFeatures):
-    """A text's row is the mean vector of those of its tokens that have one."""
+    """Features that are the mean word vector of a text's tokens, skipping those without a vector."""
 
     vectors: WordVectors
 
@@ -64,14 +64,15 @@ class MeanVectors(WordFeatures):
 
 @dataclass(frozen=True)
 class TfIdf(WordFeatures):
-    """A text's row holds the TF-IDF of each word of the vocabulary."""
+    """Features that are the TF-IDF of each word of the vocabulary."""
 
     frequencies: Frequencies
 
     @classmethod
     def learn(cls, corpus: Corpus, n_jobs: int | None = None) -> "TfIdf":
+        """Choose the vocabulary of a corpus, and count its document frequencies."""
         found = Frequencies.count(corpus, n_jobs)
-        # A word of one text tells nothing of other texts, unless there are hardly any.
+        # A word that occurs in only one text seldom helps with others, so it is kept only if texts are few.
         fewest_texts = 1 if len(corpus) < _FEW_TEXTS else 2
         kept = np.flatnonzero(found.texts >= fewest_texts)
         if not len(kept):
@@ -86,5 +87,5 @@ class TfIdf(WordFeatures):
         return one_hot(words, self.frequencies.numbers, len(self.names()))
 
     def names(self) -> list[str]:
-        # A forest needs a column to look at, even if no text held a word.
+        # A forest needs at least one feature, even if no text held a word.
         return self.frequencies.words or [""]

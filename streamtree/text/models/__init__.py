@@ -1,5 +1,5 @@
-"""What `TextForestClassifier` fits.
+"""The models that `TextForestClassifier` fits.
 
-The preset `auto` is `reranking`, a forest on the `class_scores` of `linear` models. The other presets
-are in `paper`, and one of them drops trees by `selection`.
+The preset `auto` is in `reranking`: a forest on the `class_scores` of `linear` models. The other presets are
+in `paper`, and one of those drops trees by `selection`.
 """

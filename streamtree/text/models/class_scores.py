@@ -1,6 +1,10 @@
-"""The features of `auto`: class scores from linear models, each on one view of a text.
+"""The features of the preset `auto`: a score for each class from each of several linear models.
 
-A view is a matrix of weights: of words with pairs, of pieces of words, or, given vectors, of Tr-K's clusters.
+A *view* is one TF-IDF matrix of the texts. There is a view of words and word pairs, a view of word pieces,
+and, if the user gives word vectors, a view of Tr-K's clusters. Three linear models are fitted to each view.
+
+The later stages learn how far to trust these scores, so a training text is scored by models that were fitted
+without its fold. New texts are scored by models that were fitted to all training texts.
 """
 
 from dataclasses import dataclass
@@ -27,7 +31,7 @@ _MOST_WEIGHTS = 2**25
 
 @dataclass(frozen=True)
 class ClassScores:
-    """A text's row holds a score from each model for each class, the classes changing fastest."""
+    """The vocabulary and the linear models. A text's row holds each model's class scores in turn."""
 
     terms: Terms
     idf: list[np.ndarray]  # for each kind of term
@@ -36,7 +40,7 @@ class ClassScores:
 
     @classmethod
     def learn(cls, context: FitContext) -> tuple["ClassScores", np.ndarray]:
-        """The features, and the training texts' rows, each from models that did not see the text."""
+        """Fit the linear models. Return them, and the out-of-fold rows of the training texts."""
         context.progress("Counting terms", 0, None)
         terms, counts = Terms.learn(context.corpus, min(_MOST_TERMS, _MOST_WEIGHTS // context.n_classes))
         idf = [_smooth_idf(matrix) for matrix in counts]
@@ -52,12 +56,12 @@ class ClassScores:
         return cls(terms, idf, clusters, models), scores.reshape(len(scores), -1)
 
     def rows(self, corpus: Corpus) -> np.ndarray:
-        """Texts x scores, from the models that learned from all training texts."""
+        """Return texts x scores, from the models that learned from all training texts."""
         views = self._views(self.terms.count(corpus), corpus)
         return _side_by_side([models.scores(X) for models, X in zip(self.models, views, strict=True)])
 
     def rows_by_word(self, text: Corpus) -> np.ndarray:
-        """A row for each word of a single text. They sum to the text's row."""
+        """Return a row for each word of a single text. The rows sum to the text's row."""
         counts = self.terms.count_by_word(text)
         parts = [sparse.hstack([counts.words, counts.pairs], format="csr"), counts.pieces]
         if self.clusters is not None:
@@ -71,7 +75,7 @@ class ClassScores:
         )
 
     def model_names(self) -> list[str]:
-        """A name for each model of each view, in the order of a row."""
+        """Return a name for each model of each view, in the order of a row."""
         return [f"{model} on {view}" for view in _VIEWS[: len(self.models)] for model in MODELS]
 
     def _views(self, counts: TermCounts, corpus: Corpus) -> list[sparse.csr_array]:
@@ -82,10 +86,10 @@ class ClassScores:
 def _fit_by_folds(
     views: list[sparse.csr_array], context: FitContext
 ) -> tuple[list[LinearModels], np.ndarray]:
-    """Each view's models from all texts, and out-of-fold scores: texts x views x models x classes."""
+    """Return each view's final models, and out-of-fold scores as texts x views x models x classes."""
     draws = np.random.default_rng(context.seed).random(len(context.y))
     folds = deal_folds(context.y, FOLDS, shuffled=np.argsort(draws, kind="stable"))
-    # Without its only text a class could not be scored at all.
+    # The only text of a class is never held out, or the models would know nothing of that class.
     alone = np.bincount(context.y)[context.y] == 1
     scores = np.zeros((len(folds), len(views), len(MODELS), context.n_classes), np.float32)
 
@@ -114,7 +118,7 @@ def _smooth_idf(counts: sparse.csr_array) -> np.ndarray:
 
 
 def _weigh(counts: TermCounts, idf: list[np.ndarray]) -> list[sparse.csr_array]:
-    """Sublinear TF-IDF, as two views: words with pairs, and pieces."""
+    """Turn counts into sublinear TF-IDF, as two views: words with pairs, and pieces."""
     words, pairs, pieces = (
         unit_rows(with_values(matrix, (1 + np.log(matrix.data)) * weights[matrix.indices]))
         for matrix, weights in zip(counts, idf, strict=True)
@@ -129,6 +133,6 @@ def _share_out(whole: sparse.csr_array, parts: sparse.csr_array) -> sparse.csr_a
 
 
 def _side_by_side(scores: list[np.ndarray]) -> np.ndarray:
-    """Join the views' texts x models x classes into one flat row for each text."""
+    """Join the views' arrays of texts x models x classes into one flat row for each text."""
     joined = np.concatenate(scores, axis=1)
     return joined.reshape(len(joined), joined.shape[1] * joined.shape[2])

@@ -19,7 +19,7 @@ _TREES_A_STEP = 32
 
 
 def no_progress(what: str, done: int, total: int | None) -> None:
-    """The `Progress` that shows nothing."""
+    """Ignore a report of progress."""
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,15 @@ class FitContext:
         return np.bincount(self.y, self.weights) / len(self.y)
 
     def word_vectors(self) -> WordVectors:
-        """The user's vectors, or word2vec's, which each call trains anew."""
+        """Return the user's word vectors, or else train word2vec. Each call trains it again."""
         self.progress("Finding word vectors", 0, None)
         return find_vectors(self.corpus, self.vectors, self.seed)
 
     def grow(self, X: Any, y: np.ndarray, n_classes: int, settings: TreeSettings) -> tuple[Trees, Training]:
-        """Grow the forest on rows X. The `Training` knows which rows each tree left out.
+        """Grow the forest on X. Return its trees, and the `Training`, which knows their out-of-bag rows.
 
-        Each text has the same number of rows, one after another, and they take its weight.
+        X may have several consecutive rows for each text, if all texts have equally many. Each row gets its
+        text's weight.
         """
         weights = np.repeat(self.weights, len(y) // len(self.y))
         training = Training(bin_rows(X, n_jobs=self.n_jobs), y, n_classes, settings, self.seed, weights)

@@ -21,8 +21,8 @@ _LEAST_SQUARED_EMPHASIS = 0.1  # so that the SVM still sees a term that favours 
 class LinearModels:
     """An SVM, multinomial naive Bayes and complement naive Bayes (Rennie and others, ICML 2003).
 
-    A Bayes weight is its class's base plus a part that is zero unless the class holds the term,
-    which keeps those two models sparse.
+    A Bayes model's weight for a term and a class is stored as the class's `bayes_base` plus an entry of
+    `bayes`. That entry is zero unless the term occurs in the class, so the matrix is sparse.
     """
 
     emphasis: np.ndarray  # for each term: the SVM sees terms scaled by how much they favour one class
@@ -34,7 +34,7 @@ class LinearModels:
     def fit(
         cls, X: sparse.csr_array, y: np.ndarray, weights: np.ndarray, n_classes: int, rng: np.random.Generator
     ) -> "LinearModels":
-        """Learn from the rows, each by its weight. A weight of 0 leaves a row out."""
+        """Fit the three models to weighted rows. A weight of 0 leaves a row out."""
         rows = np.flatnonzero(weights).astype(np.int32)
         places = y[rows].astype(np.int32), rows
         members = sparse.csr_array((weights[rows].astype(np.float32), places), shape=(n_classes, len(y)))
@@ -49,7 +49,7 @@ class LinearModels:
         return cls(emphasis, svm, bayes, np.concatenate([direct_base, complement_base]))
 
     def scores(self, X: sparse.csr_array, whole: sparse.csr_array | None = None) -> np.ndarray:
-        """Rows x models x classes, centred on the classes' mean.
+        """Return scores as rows x models x classes, each less its mean over the classes.
 
         If the rows of X are parts of one text's row, `whole`, their scores sum to its scores.
         """
@@ -64,13 +64,13 @@ class LinearModels:
 def _bayes(
     sums: sparse.csr_array, smoothing: float = _BAYES_SMOOTHING
 ) -> tuple[sparse.csr_array, np.ndarray]:
-    """log P(term | class), less what is the same for all classes."""
+    """Return log P(term | class), up to a constant for each term, as a sparse part and a base by class."""
     totals = sums.sum(axis=0) + smoothing * max(sums.shape[0], 1)
     return with_values(sums, np.log1p(sums.data / smoothing)), -np.log(totals / totals.mean())
 
 
 def _complement_bayes(sums: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
-    """-log P(term | any other class), less what is the same for all classes."""
+    """Return -log P(term | any other class), in the same form as `_bayes`."""
     of_term = np.repeat(sums.sum(axis=1, dtype=np.float64), np.diff(sums.indptr))
     of_class = sums.sum(axis=0, dtype=np.float64)
     totals = of_class.sum() - of_class + _COMPLEMENT_SMOOTHING * max(sums.shape[0], 1)
@@ -79,7 +79,10 @@ def _complement_bayes(sums: sparse.csr_array) -> tuple[sparse.csr_array, np.ndar
 
 
 def _emphasis(sums: sparse.csr_array) -> np.ndarray:
-    """Grows with how far a term's log-likelihood in its likeliest class lies above its mean one."""
+    """Return a factor for each term, which is larger the more the term points to one class.
+
+    It grows with the gap between the term's highest log-likelihood over the classes and its mean one.
+    """
     weights, base = _bayes(sums, _EMPHASIS_SMOOTHING)
     best = with_values(weights, weights.data + (base - base.mean())[weights.indices]).max(axis=1).toarray()
     mean = weights.sum(axis=1) / sums.shape[1]

@@ -27,16 +27,17 @@ class WordForest:
     thresholds: Thresholds | None = None  # if trees were selected
 
     def probabilities(self, rows: Any, n_jobs: int | None = None) -> np.ndarray:
+        """Return texts x classes, from the texts' feature rows."""
         return self.trees.predict_proba(rows, n_jobs)
 
     def tree_schema(self, classes: tuple[Hashable, ...]) -> Schema:
-        """What the trees read and predict."""
+        """Return the names of the trees' features and classes, for printing them."""
         names = tuple(self.features.names())
         return Schema(names, (None,) * len(names), classes)
 
 
 def fit_trk_sw_rf(context: FitContext, thresholds: Thresholds) -> WordForest:
-    """The paper's method: trees on Tr-K's clusters, which SW then selects and weights."""
+    """Fit the paper's method: grow trees on Tr-K's clusters, and then select and weight them by SW."""
     vectors = context.word_vectors()
     context.progress("Clustering keywords", 0, None)
     features, rows = KeywordClusters.learn(context.corpus, vectors, context.n_clusters, context.n_jobs)
@@ -47,12 +48,12 @@ def fit_trk_sw_rf(context: FitContext, thresholds: Thresholds) -> WordForest:
 
 
 def fit_tf_rf(context: FitContext) -> WordForest:
-    """The baseline on TF-IDF."""
+    """Fit the paper's baseline forest on TF-IDF."""
     return _plain_forest(TfIdf.learn(context.corpus, context.n_jobs), context)
 
 
 def fit_rf(context: FitContext) -> WordForest:
-    """The baseline on mean word vectors."""
+    """Fit the paper's baseline forest on mean word vectors."""
     return _plain_forest(MeanVectors(context.word_vectors()), context)
 
 

@@ -1,8 +1,13 @@
-"""The forest of `auto`, which judges the few classes that a blend of linear scores finds likeliest.
+"""The model of the preset `auto`: a forest that reranks the best classes of a blend of linear models.
 
-A row of the forest is a text with one candidate class, and the trees say whether that class is
-right. All classes so share what is learned about the scores. A forest with a column for each
-class's score must learn that anew for each class, and on validation rows fell behind the blend.
+1. Linear models score every class (`class_scores`).
+2. A softmax over a weighted sum of those scores, the *blend*, names each text's three best *candidates*.
+3. Extra trees predict whether a candidate is right, from its lead under each model and its prior.
+4. A candidate's probability is a mix of the forest's and the blend's. Other classes keep the blend's.
+
+A row of the forest is one text with one candidate, so all classes share what is learned about the scores. A
+forest with a column for each class's score would have to learn that separately for each class, and on
+validation texts it was less accurate than the blend alone.
 """
 
 from collections.abc import Hashable
@@ -23,14 +28,14 @@ from streamtree.text.models.linear import MODELS
 CANDIDATES = 3
 
 _TREES = TreeSettings(random_splits=True, bootstrap=False, max_features=0.4, min_samples_leaf=20)
-# The blend counts for as much as the forest would with so many texts, so it leads where they are few.
+# With this many training texts, the blend and the forest count equally. With fewer, the blend counts more.
 _BLEND_TEXTS = 200
-# Where the blend's weights start, for the SVM and the two Bayes models, and how firmly they are held there.
+# An L2 penalty pulls the blend's weights toward these: for the SVM and the two Bayes models, and the prior.
 _USUAL_WEIGHTS = (0.6, 0.3, 0.3)
 _USUAL_PRIOR_WEIGHT = 0.3
-_FIRMNESS = 10.0
+_L2_PENALTY = 10.0
 _MOST_BLEND_SCORES = 2**20
-# A model's spread is at least this share of its spread on the first few texts that it learned from.
+# The standard deviation of a model's scores is taken as at least this share of that on a few training texts.
 _LEAST_SPREAD_SHARE = 0.2
 _SPREAD_TEXTS = 20
 _RIGHT = 1  # the forest's label for the right class; a wrong one has 0
@@ -45,7 +50,7 @@ class Blend:
 
     @classmethod
     def learn(cls, scores: np.ndarray, spreads: np.ndarray, context: FitContext) -> "Blend":
-        """Maximum likelihood, on scores divided by their models' `spreads`."""
+        """Fit the weights by penalised maximum likelihood, on scores divided by their models' `spreads`."""
         log_prior = np.log(context.prior) - np.log(context.prior).mean()
         shuffled = np.random.default_rng(context.seed).permutation(len(scores))
         sample = shuffled[: _MOST_BLEND_SCORES // context.n_classes]
@@ -61,8 +66,8 @@ class Blend:
             errors = np.exp(log_shares)
             errors[truth] -= 1
             errors *= text_weights[:, None]
-            loss = _FIRMNESS * np.sum((weights - usual) ** 2) - (text_weights * log_shares[truth]).sum()
-            return loss, 2 * _FIRMNESS * (weights - usual) + np.einsum("tc,tmc->m", errors, inputs)
+            loss = _L2_PENALTY * np.sum((weights - usual) ** 2) - (text_weights * log_shares[truth]).sum()
+            return loss, 2 * _L2_PENALTY * (weights - usual) + np.einsum("tc,tmc->m", errors, inputs)
 
         weights = minimize(loss_and_gradient, usual, jac=True, bounds=[(0, None)] * len(usual)).x
         model_weights = weights[:-1]
@@ -70,7 +75,7 @@ class Blend:
         return cls(model_weights / spreads, prior_weight * log_prior)
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
-        """Texts x classes, from scores of texts x models x classes."""
+        """Return the softmax's inputs as texts x classes, from scores of texts x models x classes."""
         return np.einsum("m,tmc->tc", self.weights, scores) + self.offsets
 
 
@@ -100,7 +105,7 @@ class RerankingForest:
         return cls(features, blend, trees, context.prior, forest_share)
 
     def probabilities(self, rows: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
-        """Texts x classes: the blend's probabilities, with the trees' mixed in for the candidates."""
+        """Return texts x classes: the blend's probabilities, mixed with the trees' for the candidates."""
         blended, candidates, evidence = _shortlist(self.scores(rows), self.blend, self.prior)
         verdicts = self.trees.predict_proba(evidence, n_jobs)[:, _RIGHT].reshape(candidates.shape)
         shares = blended * (1 - self.forest_share)
@@ -109,22 +114,22 @@ class RerankingForest:
         return blended / blended.sum(axis=1, keepdims=True)
 
     def scores(self, rows: np.ndarray) -> np.ndarray:
-        """Texts x models x classes."""
+        """Reshape flat feature rows to texts x models x classes."""
         return rows.reshape(len(rows), len(self.blend.weights), len(self.prior))
 
     def evidence_names(self) -> list[str]:
-        """A name for each column that the trees split on."""
+        """Return a name for each feature that the trees split on."""
         leads = [f"lead by {model}" for model in [*self.features.model_names(), "blend"]]
         return [*leads, "blend's probability", "blend's score", "class prior"]
 
     def tree_schema(self, classes: tuple[Hashable, ...]) -> Schema:
-        """What the trees read and predict: they judge a candidate, whichever of `classes` it is."""
+        """Return the names of the trees' features and their two classes, which do not depend on `classes`."""
         names = tuple(self.evidence_names())
         return Schema(names, (None,) * len(names), ("wrong class", "right class"))
 
 
 class _Shortlist(NamedTuple):
-    """The classes that the blend puts before the trees."""
+    """Each text's candidate classes, and the features from which the trees judge them."""
 
     blended: np.ndarray  # texts x classes: the blend's probabilities
     candidates: np.ndarray  # texts x CANDIDATES: class codes, the likeliest first
@@ -132,11 +137,12 @@ class _Shortlist(NamedTuple):
 
 
 def _spreads(scores: np.ndarray) -> np.ndarray:
-    """Each model's standard deviation, in scores of texts x models x classes."""
+    """Return each model's standard deviation, from scores of texts x models x classes."""
     return scores.std(axis=(0, 2))
 
 
 def _shortlist(scores: np.ndarray, blend: Blend, prior: np.ndarray) -> _Shortlist:
+    """Choose each text's candidates, and compute the trees' features for each."""
     logits = blend.logits(scores)
     blended = softmax(logits, axis=1)
     candidates = np.argsort(-logits, axis=1, kind="stable")[:, :CANDIDATES]
@@ -147,7 +153,7 @@ def _shortlist(scores: np.ndarray, blend: Blend, prior: np.ndarray) -> _Shortlis
 
 
 def _lead(scores: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """How far each candidate's score lies above the best among the other classes."""
+    """Return how far each candidate's score lies above the best score of any other class."""
     two_best = np.sort(scores, axis=1)[:, -2:]
     second = two_best[:, :1]
     best = two_best[:, -1:]

@@ -1,4 +1,12 @@
-"""SW: dropping trees that are like a better one, or weak, and weighting the votes of the rest."""
+"""SW: dropping redundant and weak trees, and weighting the votes of the others.
+
+A tree is described by the sum of the cluster centres that it splits on. Trees are taken in order of their
+out-of-bag accuracy. One is kept if that accuracy is at least `min_accuracy`, and its cosine with each tree
+kept so far is at most `max_similarity`. Its vote is weighted by its accuracy.
+
+A threshold that the user does not give is chosen from four values, for the best out-of-bag accuracy of the
+whole forest. Keeping every tree is one of the choices.
+"""
 
 from itertools import product
 from typing import NamedTuple
@@ -8,7 +16,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 from streamtree.forest.engine.trees import Trees
 
-# The shares of the trees that the thresholds on trial would drop, or for likeness, put at risk.
+# The thresholds to try are those that these shares of the trees fail.
 _SHARES_TRIED = (0.1, 0.25, 0.5)
 # A weight of 0 marks a dropped tree, so one that stays has at least this.
 _LEAST_WEIGHT = 1e-3
@@ -36,10 +44,9 @@ def select_trees(
     given: Thresholds,
     text_weights: np.ndarray | None = None,
 ) -> SelectedTrees:
-    """`leaves` are the training rows' out-of-bag leaves, and `centres` has a vector for each feature.
+    """Select and weight the trees.
 
-    A tree's own vector is the sum of those of the features that it splits on. A threshold that is not
-    `given` is chosen for the forest's best out-of-bag accuracy.
+    `leaves` holds the training rows' out-of-bag leaves, and `centres` has a vector for each feature.
     """
     if text_weights is None:
         text_weights = np.ones(len(y))
@@ -57,7 +64,7 @@ def select_trees(
 def _thresholds_to_try(
     cosines: np.ndarray, accuracy: np.ndarray, given: Thresholds
 ) -> list[tuple[float, float]]:
-    """Pairs of `max_similarity` and `min_accuracy`. The mildest come first, and so win a tie."""
+    """Return pairs of `max_similarity` and `min_accuracy`. The mildest come first, and so win a tie."""
     to_nearest = cosines.max(axis=1)
     similarities = [1.0, *np.quantile(to_nearest, [1 - share for share in _SHARES_TRIED]).clip(0)]
     accuracies = [0.0, *np.quantile(accuracy, _SHARES_TRIED)]
@@ -71,7 +78,7 @@ def _thresholds_to_try(
 def vote_weights(
     cosines: np.ndarray, accuracy: np.ndarray, max_similarity: float, min_accuracy: float
 ) -> np.ndarray:
-    """Each tree's accuracy, or 0 if it is dropped. The most accurate tree always stays."""
+    """Return each tree's accuracy, or 0 if it is dropped. The most accurate tree is always kept."""
     kept: list[int] = []
     for tree in np.argsort(-accuracy, kind="stable"):
         if not kept or (accuracy[tree] >= min_accuracy and cosines[tree, kept].max() <= max_similarity):
@@ -82,7 +89,7 @@ def vote_weights(
 
 
 def _accuracies(trees: Trees, leaves: np.ndarray, y: np.ndarray, text_weights: np.ndarray) -> np.ndarray:
-    """Each tree's accuracy out of bag. A tree that saw every row is given the others' mean."""
+    """Return each tree's out-of-bag accuracy. A tree with no out-of-bag rows gets the others' mean."""
     verdicts = trees.verdicts()
     judged = np.zeros(len(leaves))
     right = np.zeros(len(leaves))
@@ -96,6 +103,6 @@ def _accuracies(trees: Trees, leaves: np.ndarray, y: np.ndarray, text_weights: n
 
 
 def _rows_right(trees: Trees, leaves: np.ndarray, weights: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """A mask of the training rows that the weighted out-of-bag vote gets right."""
+    """Return a mask of the training rows that the weighted out-of-bag vote gets right."""
     votes = trees.votes_of(leaves, weights)
     return (votes.argmax(axis=1) == y) & votes.any(axis=1)

@@ -29,7 +29,7 @@ class _Problem(NamedTuple):
 def fit_svm(
     X: sparse.csr_array, y: np.ndarray, costs: np.ndarray, n_classes: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Terms x classes weights, with no intercept. `costs` is each row's C; a cost of 0 leaves it out."""
+    """Return the weights as terms x classes, with no intercept. `costs` is each row's C, or 0 to omit it."""
     rows = np.flatnonzero(costs)
     ridge = np.divide(0.5, costs, out=np.zeros(len(costs), np.float32), where=costs > 0)
     problem = _Problem(
@@ -49,7 +49,7 @@ def fit_svm(
 
 @kernel
 def _descend(problem: _Problem, order: np.ndarray, duals: np.ndarray, weights: np.ndarray) -> float:
-    """Step once along each dual variable. Returns the sum of each row's largest change of score."""
+    """Take one step in each dual variable. Return the sum of each row's largest change of score."""
     starts, terms, values, labels, ridge = problem
     n_classes = weights.shape[1]
     scores = np.empty(n_classes, np.float32)

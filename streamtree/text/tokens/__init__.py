@@ -1,1 +1,1 @@
-"""From raw texts to a `Corpus`: a *word* is a distinct string, and a *token* one use of it in a text."""
+"""Turning raw texts into a `Corpus`. A *word* is a distinct string, and a *token* one occurrence of it."""

@@ -18,7 +18,7 @@ from streamtree.text.tokens.tokenizer import EDITION, StopWords, Tokenizer, spli
 
 @dataclass(frozen=True)
 class Corpus:
-    """Text `i` is `tokens[starts[i]:starts[i + 1]]`, each token a position in `words`."""
+    """Tokenised texts. Text `i` is `tokens[starts[i]:starts[i + 1]]`, and a token indexes `words`."""
 
     words: list[str]
     tokens: np.ndarray  # int32
@@ -33,15 +33,15 @@ class Corpus:
 
     @property
     def lengths(self) -> np.ndarray:
-        """The tokens in each text."""
+        """The number of tokens in each text."""
         return np.diff(self.starts)
 
     def text_of_tokens(self) -> np.ndarray:
-        """For each token, the number of its text."""
+        """Return, for each token, the number of the text that it is in."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths)
 
     def counts(self) -> sparse.csr_array:
-        """Texts x words: how often each word stands in each text."""
+        """Return a matrix of texts x words that counts each word in each text."""
         ones = np.ones(len(self.tokens), np.float32)
         shape = len(self), len(self.words)
         counts = sparse.csr_array((ones, self.tokens, self.starts.astype(np.int32)), shape=shape, copy=True)
@@ -49,23 +49,23 @@ class Corpus:
         return counts
 
     def blocks(self, tokens: int) -> Iterator["Corpus"]:
-        """Runs of whole texts, each of about so many tokens. They share this corpus's `words`."""
+        """Yield consecutive groups of whole texts, each of about `tokens` tokens. They share `words`."""
         cuts = np.flatnonzero(np.diff(self.starts[:-1] // tokens)) + 1
         for first, stop in pairwise([0, *cuts, len(self)]):
             starts = self.starts[first : stop + 1]
             yield Corpus(self.words, self.tokens[starts[0] : starts[-1]], starts - starts[0])
 
     def head(self, texts: int) -> "Corpus":
-        """The first so many texts."""
+        """Return the first `texts` texts."""
         starts = self.starts[: texts + 1]
         return Corpus(self.words, self.tokens[: starts[-1]], starts)
 
     def positions_in(self, vocabulary: Mapping[str, int]) -> np.ndarray:
-        """Each word's number in another vocabulary, or -1."""
+        """Return each word's number in another vocabulary, or -1 if it is not there."""
         return np.array([vocabulary.get(word, -1) for word in self.words], np.int32)
 
     def keeping(self, kept: np.ndarray) -> "Corpus":
-        """The same texts with only the words that a mask marks."""
+        """Return the same texts with only the words that the mask `kept` marks."""
         kept_tokens = kept[self.tokens]
         numbers = np.cumsum(kept, dtype=np.int32) - 1
         starts = np.searchsorted(np.flatnonzero(kept_tokens), self.starts).astype(np.int64)
@@ -79,9 +79,9 @@ def read_corpus(
     first: int = 0,
     edition: int = EDITION,
 ) -> Corpus:
-    """Tokenise strings. A list of words is taken as it is, and a missing value as an empty text.
+    """Tokenise texts and drop stop words. A list of words is not cut again, and a missing text is empty.
 
-    Messages count the texts from `first`. `edition` is that of the built-in rules.
+    Error messages number the texts from `first`. `edition` selects the rules of the built-in tokeniser.
     """
     if tokenizer is not None and not callable(tokenizer):
         raise InputError(f"tokenizer must be a function from a text to its words, not {tokenizer!r}")
@@ -98,12 +98,12 @@ def read_corpus(
 
 
 def number_words(words: Iterable[str]) -> dict[str, int]:
-    """Each word's position."""
+    """Return a dict from each word to its position."""
     return {word: number for number, word in enumerate(words)}
 
 
 def as_texts(X: Any) -> Sequence[Any]:
-    """The texts of a list, an iterator, an array, a column, or a table of one column."""
+    """Return the texts in a list, an iterator, an array, a column or a table of one column, as a list."""
     if isinstance(X, str | bytes | Mapping) or (not isinstance(X, Iterable) and not hasattr(X, "shape")):
         raise InputError(f"expected a list of texts, not one {type(X).__name__}")
     if sparse.issparse(X):
@@ -118,7 +118,7 @@ def as_texts(X: Any) -> Sequence[Any]:
 
 
 def _words_of(text: Any, tokenizer: Tokenizer | None, position: int, edition: int) -> list[str]:
-    """One text's words, stop words included. `position` is for messages."""
+    """Return one text's words, stop words included. `position` numbers the text in error messages."""
     if isinstance(text, str):
         if tokenizer is None:
             return split_words(text, edition)

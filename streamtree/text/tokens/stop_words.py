@@ -1,6 +1,6 @@
 """Function words of English and Chinese. Negations are left out of the lists, as they can decide a class.
 
-Stored models say only that they use these lists, so a change here needs a new edition in `tokenizer`.
+A stored model does not hold these lists, so a change here needs a new edition in `tokenizer`.
 """
 
 _ENGLISH = """

@@ -1,4 +1,10 @@
-"""From a text to its words."""
+"""The built-in tokeniser, which cuts a text into words.
+
+1. HTML entities are decoded, and the text is normalised (NFKC) and case-folded.
+2. "Can't" and similar negations are spelled out, and smileys become emoji.
+3. A word is a run of letters, digits and marks, or a single emoji.
+4. Runs of Chinese characters, which have no spaces, are cut by rjieba.
+"""
 
 import html
 import re
@@ -37,16 +43,17 @@ _IRREGULAR_NEGATIONS = {
 _SMILE = re.compile(r"[:;]-?\)(?!\w)")
 _FROWN = re.compile(r":-?\((?!\w)")
 
-# A model reads texts by the edition of the rules that it was fitted with. The first lost the "not" of
-# "can't", emoji, and opposites such as "up" and "down".
+# A stored model must go on reading texts as it did in training, so the rules have editions. The first drops
+# the "not" of "can't", emoji, and opposites such as "up" and "down".
 FIRST_EDITION = 1
 EDITION = 2
 
 
 class _WordCharacters(dict[int, str | None]):
-    """A table for `str.translate` that blanks all but letters, digits and marks, and can set emoji apart.
+    """A table for `str.translate` that turns all but letters, digits and marks into spaces.
 
-    A regular expression's `\\w` is slower, and cuts words at the vowel marks of Indic scripts.
+    With `keeps_emoji`, it puts spaces around each emoji instead of dropping it.
+    A regular expression's `\w` is slower, and cuts words at the vowel marks of Indic scripts.
     """
 
     def __init__(self, keeps_emoji: bool) -> None:
@@ -55,7 +62,7 @@ class _WordCharacters(dict[int, str | None]):
     def __missing__(self, code: int) -> str | None:
         category = unicodedata.category(chr(code))
         if (category == "Cf" and code != _ZERO_WIDTH_SPACE) or code in _VARIATION_SELECTORS:
-            self[code] = None  # soft hyphens, joiners and variation selectors stand inside words
+            self[code] = None  # soft hyphens, joiners and variation selectors occur inside words
         elif self._keeps_emoji and _is_emoji(code):
             self[code] = f" {chr(code)} "
         else:
@@ -74,19 +81,25 @@ _WORD_CHARACTERS = {
 
 
 def normalize(text: str) -> str:
-    """One spelling for capitals, full-width letters, ligatures and composed accents."""
+    """Return the text with letter case, full-width letters, ligatures and accents in one standard form."""
     return unicodedata.normalize("NFKC", text).casefold()
 
 
 def tokenize(text: str, stop_words: StopWords = "auto") -> list[str]:
-    """The words that the text models see in English, Chinese or mixed text.
+    """Cut English, Chinese or mixed text into the words that the text models see.
 
-    `stop_words` are dropped: "auto" for the English and Chinese lists, a list of your own, or None.
+    Args:
+        text: One text.
+        stop_words: The words to drop: "auto" for the English and Chinese lists, a list of your own, or None.
 
-    >>> tokenize("The Café in 北京的胡同")
-    ['café', '北京', '胡同']
-    >>> tokenize("I can't recommend it 👎")
-    ['not', 'recommend', '👎']
+    Returns:
+        The words in order, normalised and in lower case.
+
+    Example:
+        >>> tokenize("The Café in 北京的胡同")
+        ['café', '北京', '胡同']
+        >>> tokenize("I can't recommend it 👎")
+        ['not', 'recommend', '👎']
     """
     if not isinstance(text, str):
         raise InputError(f"expected one text, not {type(text).__name__}")
@@ -94,7 +107,7 @@ def tokenize(text: str, stop_words: StopWords = "auto") -> list[str]:
 
 
 def split_words(text: str, edition: int = EDITION) -> list[str]:
-    """The words of English, Chinese or mixed text, stop words included."""
+    """Return the words of English, Chinese or mixed text, stop words included."""
     # Normalising would join the letters of a trade mark sign to the word before it.
     text = normalize(html.unescape(text).replace("™", " "))
     if edition != FIRST_EDITION:
@@ -111,7 +124,7 @@ def split_words(text: str, edition: int = EDITION) -> list[str]:
 
 
 def _spelled_out(text: str) -> str:
-    """Case-folded text with its negations in full and its smileys as emoji, so both outlast punctuation."""
+    """Write negations in full and smileys as emoji, so that removing punctuation does not destroy them."""
     text = _APOSTROPHES.sub("'", text)
     for short, full in _IRREGULAR_NEGATIONS.items():
         text = text.replace(short, full)
@@ -120,11 +133,12 @@ def _spelled_out(text: str) -> str:
 
 
 def is_chinese(word: str) -> bool:
+    """Return whether the word begins with a Chinese character."""
     return _HAN_RUN.match(word) is not None
 
 
 def stop_word_test(stop_words: StopWords, edition: int = EDITION) -> Callable[[str], bool]:
-    """A function that says whether a word is to be dropped, whatever its letter case."""
+    """Return a function that says whether a word is a stop word, whatever its letter case."""
     words = () if stop_words is None else stop_words
     if isinstance(words, str) and words == "auto":
         dropped = FIRST_STOP_WORDS if edition == FIRST_EDITION else STOP_WORDS

@@ -1,7 +1,7 @@
-"""Random numbers, and the rows that each tree learns from.
+"""Random numbers, and each tree's *bag*: the weight that each row has in that tree.
 
-A tree's numbers come from the forest's seed and its own position alone, so any part of a forest can
-be grown anywhere, and a tree's bag can be drawn again instead of being stored.
+A tree's random numbers depend only on the forest's seed and the tree's position. So any part of a forest can
+be grown anywhere, and a bag can be drawn again instead of being stored.
 """
 
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class Bagging(NamedTuple):
 
 @hot_kernel
 def _mix(bits: np.uint64) -> np.uint64:
-    """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
+    """Apply SplitMix64's output function (Steele, Lea and Flood, 2014)."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
@@ -32,20 +32,20 @@ def _mix(bits: np.uint64) -> np.uint64:
 
 @hot_kernel
 def _next_bits(random: np.ndarray) -> np.uint64:
-    """Knuth's 64-bit congruential generator, of which only the high bits are used."""
+    """Advance Knuth's 64-bit linear congruential generator. Only the high bits of the result are good."""
     random[0] = random[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return random[0]
 
 
 @hot_kernel
 def random_below(random: np.ndarray, bound: int) -> int:
-    """A random whole number from 0 to `bound - 1`. `random` holds the generator's one word of state."""
+    """Return a random whole number from 0 to `bound - 1`. `random` holds the generator's state."""
     return int(np.int64(((_next_bits(random) >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32)))
 
 
 @lean_kernel
 def draw_bag(bagging: Bagging, tree: int, random: np.ndarray, bag: np.ndarray) -> None:
-    """Start the tree's random state, and write each row's weight in that tree."""
+    """Seed `random` for this tree, and write each row's weight in the tree into `bag`."""
     random[0] = _mix(_mix(~bagging.seed) + np.uint64(tree))
     eligible = bagging.eligible
     cumulative = bagging.cumulative

@@ -1,7 +1,9 @@
-"""The best way to cut one feature in two, read from its histogram.
+"""Finding the best split of one feature from its histogram.
 
-Every kind of split is a cut in a list of the occupied bins. Numbers are listed in order, with the
-missing values at either end; categories by the share of one class, or at random.
+Every kind of split is a *cut* in a list of the occupied bins. For a numeric feature the bins are listed in
+order, with the missing values tried at each end. Categories are listed by the share of one class, or at
+random for extra trees. A *sweep* moves the bins from the left side to the right one by one, and scores each
+cut.
 """
 
 from typing import NamedTuple
@@ -15,7 +17,7 @@ from streamtree.forest.engine.growth.histograms import LANES, N_SLOTS
 from streamtree.forest.engine.growth.workspace import CutScratch, GrowthRules
 from streamtree.tree.criteria import ENTROPY, GINI, purity_term, split_gain
 
-# In each class's spare room of the histograms: its weight on each side, and its terms of their purities.
+# Offsets into the spare room after each class's slots: its weight on each side, and its purity term there.
 _LEFT = np.uint64(N_SLOTS)
 _RIGHT = np.uint64(N_SLOTS + 1)
 _LEFT_TERM = np.uint64(N_SLOTS + 2)
@@ -42,16 +44,16 @@ class _Sides(NamedTuple):
 
 
 class Lane(NamedTuple):
-    """One feature's part of the histograms."""
+    """The histogram of one feature, which is one of the LANES that are counted together."""
 
     slots: np.ndarray  # the occupied ones, at least two
     categorical: bool
     chained: bool
-    samples: np.ndarray  # that the chains refer to
+    samples: np.ndarray  # the rows that the chains refer to
 
 
 class Cut(NamedTuple):
-    """A place in a lane's list of slots, and what cutting there gains."""
+    """A position in a lane's list of slots, and the gain of splitting there."""
 
     gain: float
     n_left: int  # slots; 0 if no cut would do
@@ -87,7 +89,7 @@ def cut_feature(scratch: CutScratch, lane: Lane, parent: Parent, rules: GrowthRu
         if is_plain_pair(parent, rules):
             gain = _sweep_pair(scratch, slots, fewest + missing_first, most, parent)
         elif rules.criterion == GINI:
-            # A copy of its own, in which no logarithm makes the compiler save registers.
+            # A constant criterion compiles to a sweep without logarithms, which needs fewer registers.
             gain = _sweep(scratch, lane, fewest + missing_first, most, parent, rules, GINI)
         else:
             gain = _sweep(scratch, lane, fewest + missing_first, most, parent, rules, ENTROPY)
@@ -103,14 +105,14 @@ def cut_feature(scratch: CutScratch, lane: Lane, parent: Parent, rules: GrowthRu
 
 @hot_kernel
 def is_plain_pair(parent: Parent, rules: GrowthRules) -> bool:
-    """Two classes, Gini and no least size of leaf: most nodes of most forests."""
+    """Return whether the fast sweep applies: two classes, Gini impurity and no minimum leaf size."""
     unlimited = rules.min_samples_leaf == 1 and rules.min_weight_leaf == 0
     return len(parent.class_starts) == 2 and rules.criterion == GINI and unlimited
 
 
 @hot_kernel
 def _sweep_pair(scratch: CutScratch, slots: np.ndarray, fewest: int, most: int, parent: Parent) -> float:
-    """`_sweep` for a plain pair, whose sums all fit in registers."""
+    """Do as `_sweep` does where `is_plain_pair` holds, with all running sums in registers."""
     weights = scratch.histograms.weights
     one_start = np.uint64(parent.class_starts[0])
     other_start = np.uint64(parent.class_starts[1])
@@ -242,13 +244,16 @@ def _move_right(weights: np.ndarray, class_start: int, moved: float, sides: _Sid
 
 @hot_kernel
 def _random_cut(random: np.ndarray, slots: np.ndarray, categorical: bool) -> int:
-    """For numbers, a cut at an edge drawn evenly from those that lie within the node's range."""
+    """Return a random number of slots to send left.
+
+    For a numeric feature, the threshold is drawn uniformly from the bin edges within the node's range.
+    """
     n_values = len(slots)
     if categorical:
         return 1 + random_below(random, n_values - 1)
     if slots[n_values - 1] % N_BINS == MISSING_BIN:
         n_values -= 1
-        # Now and then, part the missing from the present.
+        # Sometimes separate the missing values from all others.
         if random_below(random, n_values) == 0:
             return n_values
     edge = slots[0] + random_below(random, slots[n_values - 1] - slots[0])
@@ -260,7 +265,10 @@ def _random_cut(random: np.ndarray, slots: np.ndarray, categorical: bool) -> int
 
 @hot_kernel
 def _order_categories(scratch: CutScratch, slots: np.ndarray, parent: Parent, at_random: bool) -> None:
-    """With two classes, the best subset is a cut in this order (Breiman). With more, the class is drawn."""
+    """Sort the slots of a categorical feature by their share of one randomly drawn class, or at random.
+
+    With two classes, the best subset of categories is always a cut in this order (Breiman and others, 1984).
+    """
     weights = scratch.histograms.weights
     keys = scratch.keys
     chosen = parent.class_starts[random_below(scratch.random, len(parent.class_starts))]

@@ -24,7 +24,7 @@ SHARE = np.dtype([("leaf", np.int32), ("label", np.int32), ("share", np.float64)
 
 
 class TreeBuffers(NamedTuple):
-    """Room for the trees, laid out as in `Trees`, but with the mixed leaves' shares as a list."""
+    """The output buffers. They are laid out as in `Trees`, but list the mixed leaves' shares one by one."""
 
     nodes: Nodes
     roots: np.ndarray  # int32
@@ -73,7 +73,7 @@ def grow_trees(
 
 @hot_kernel
 def _balance(work: Workspace) -> None:
-    """Give each class in the bag the same weight, in all about the weight that the bag had."""
+    """Reweight the bag so that each class has the same weight, and the total stays about the same."""
     bag = work.bag
     labels = work.labels
     tally = work.tally
@@ -124,7 +124,7 @@ def _push_root(work: Workspace, data: BinnedRows, index: int) -> None:
 
 @hot_kernel
 def _point_into_row_copy(samples: np.ndarray, node: np.record, n_features: int) -> None:
-    """From here down, read the node's bins from the copy in row order."""
+    """Make the node and its descendants read their bins from the copy that is in row order."""
     for at in range(node.start, node.end):
         samples[at].row *= n_features
     node.by_row = 1
@@ -132,7 +132,7 @@ def _point_into_row_copy(samples: np.ndarray, node: np.record, n_features: int) 
 
 @hot_kernel
 def _add_class(work: Workspace, at: int, class_start: int, weight: float) -> None:
-    """List a class among those of the stack's node `at`, if it has any weight there."""
+    """Add a class to the list of the node at stack position `at`, unless its weight there is 0."""
     node = work.stack.nodes[at]
     work.stack.class_starts[at, node.n_classes] = class_start
     work.stack.totals[at, node.n_classes] = weight
@@ -167,7 +167,10 @@ def _write_leaf(work: Workspace, top: int, out: TreeBuffers) -> None:
 def _write_split(
     work: Workspace, data: BinnedRows, node: np.record, at_random: bool, out: TreeBuffers
 ) -> None:
-    """Write the node, and the side of each bin. What the node never saw goes with the heavier side."""
+    """Write the best split to the node, and each bin's side to `work.goes_left`.
+
+    Missing values and categories that the node never saw go to the heavier side.
+    """
     best = work.best[0]
     sides = work.goes_left
     nodes = out.nodes
@@ -187,7 +190,7 @@ def _write_split(
     if categorical:
         threshold = _write_categories(best, sides, out)
     elif best.bins[best.n_left] == MISSING_BIN:
-        threshold = np.inf  # parts the missing from the present
+        threshold = np.inf  # separates the missing values from all others
     else:
         # Any edge between the two sides' nearest bins would do. Take the middle one, or a random one.
         low = best.bins[best.n_left - 1]
@@ -202,7 +205,7 @@ def _write_split(
 
 @hot_kernel
 def _write_categories(best: np.record, sides: np.ndarray, out: TreeBuffers) -> float:
-    """Append the set of the categories that go left. Returns where it starts, as the node's threshold."""
+    """Append the set of categories that go left. Return where it starts, which is the node's threshold."""
     sets = out.nodes.category_sets
     start = out.used[0].words
     n_words = 0
@@ -265,9 +268,9 @@ def _divide(work: Workspace, data: BinnedRows, top: int, left_index: int) -> Non
 
 @hot_kernel
 def _partition(work: Workspace, data: BinnedRows, node: np.record) -> tuple[int, int, int]:
-    """Move the node's rows to the other half of the samples, from both ends inwards, without branching.
+    """Copy the node's rows to the other half of the samples: left rows to the front, right rows to the back.
 
-    Returns where the left child's rows start, where the right child's start, and where those end.
+    Return where the left child's rows start, where the right child's start, and where those end.
     """
     samples = work.samples
     sides = work.goes_left

@@ -38,7 +38,7 @@ class Histograms(NamedTuple):
 
 
 def empty_histograms(n_classes: int, count_rows: bool) -> Histograms:
-    """Histograms ready for use. `count_rows` makes them count rows as well as add up weights."""
+    """Allocate zeroed histograms. With `count_rows`, they count rows as well as adding up weights."""
     return Histograms(
         np.zeros(N_SLOTS, np.uint8),
         np.zeros(n_classes * CLASS_STRIDE),
@@ -59,7 +59,7 @@ class Columns(NamedTuple):
 
 @hot_kernel
 def columns_of(data: BinnedRows, features: np.ndarray, by_row: bool) -> Columns:
-    """Where the features' bins are, in the copy by rows or by columns. Spare lanes repeat the last."""
+    """Locate the features' bins, in the copy by rows or by columns. Unused lanes repeat the last feature."""
     starts = data.starts[data.n_features * by_row :]
     last = len(features) - 1
     second = features[np.uint64(min(1, last))]
@@ -70,13 +70,13 @@ def columns_of(data: BinnedRows, features: np.ndarray, by_row: bool) -> Columns:
 
 @hot_kernel
 def is_scattered(data: BinnedRows, by_row: bool) -> bool:
-    """Whether a node's rows lie far apart in data too large for the cache, so are best fetched ahead."""
+    """Return whether a node's rows lie far apart in data too large for the cache, so need prefetching."""
     return bool(by_row) and len(data.bins) > _CACHED_BYTES
 
 
 @hot_kernel
 def fetch_ahead(bins: np.ndarray, start: int, samples: np.ndarray, at: int) -> None:
-    """Start to load the bin of a sample that comes a little after the one `at` hand."""
+    """Prefetch the bin of a sample that comes a little after sample `at`."""
     prefetch(bins, start + samples[np.uint64(min(at + _ROWS_AHEAD, len(samples) - 1))].row)
 
 
@@ -133,7 +133,7 @@ def _link(histograms: Histograms, lane: int, bin_: int, at: int) -> None:
 
 @hot_kernel
 def list_occupied(histograms: Histograms, lane: int, slots: np.ndarray) -> int:
-    """Write the lane's occupied slots in order, so the missing values' last, and return their number."""
+    """Write the lane's occupied slots in order, with that of missing values last. Return their number."""
     count = 0
     for base in range(lane * N_BINS, (lane + 1) * N_BINS, WORD_BITS):
         bits: np.uint64 = nonzero_bits(histograms.occupied, base)
@@ -146,7 +146,7 @@ def list_occupied(histograms: Histograms, lane: int, slots: np.ndarray) -> int:
 
 @hot_kernel
 def wipe(histograms: Histograms, slots: np.ndarray, class_starts: np.ndarray, chained: bool) -> None:
-    """Return the listed slots to zero, for the classes that were counted."""
+    """Reset the listed slots to zero, for the classes that were counted."""
     for at in range(len(slots)):
         slot = slots[at]
         histograms.occupied[slot] = histograms.heads[slot] = 0

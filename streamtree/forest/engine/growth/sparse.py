@@ -1,4 +1,8 @@
-"""Features that are mostly zero, whether stored sparsely or not, at a cost that follows the other values."""
+"""Counting features that are mostly zero, at a cost that depends only on their other values.
+
+Only the rows outside the bin of zero are *picked* and counted. That bin then gets the rest of the node's
+totals. This serves sparse matrices, and dense features that are mostly in their lowest bin.
+"""
 
 import numpy as np
 
@@ -84,7 +88,7 @@ def add_zeros(histograms: Histograms, zero_bin: int, picked: np.ndarray, parent:
 
 @hot_kernel
 def mark_sides(work: Workspace, data: BinnedRows, feature: int, samples: np.ndarray, owner: int) -> None:
-    """From the side of each bin, note the side of each row."""
+    """Write each row's side into `work.goes_left`, from the side of its bin in a sparse feature."""
     sides = work.goes_left
     zeros_side = work.goes_left[data.zero_bins[feature]]
     for at in range(len(samples)):

@@ -1,4 +1,7 @@
-"""Choosing a node's split among randomly drawn features."""
+"""Choosing a node's split among randomly drawn features.
+
+A node's *pool* is the list of features that are not yet known to be constant in it.
+"""
 
 import numpy as np
 
@@ -25,7 +28,7 @@ _ROWS_PER_COUNT = 0.15  # measured: with fewer rows for each bin and class, chai
 
 @hot_kernel
 def find_split(work: Workspace, data: BinnedRows, top: int, rules: GrowthRules) -> bool:
-    """Leave the split of the stack's top node in `work.best`, and say whether there is one.
+    """Find the best split of the stack's top node, put it in `work.best`, and return whether there is one.
 
     1. Draw `max_features` features. As in scikit-learn, one that is constant here uses up a draw.
     2. Score them, up to LANES at a time, and keep the cut of most gain.
@@ -69,7 +72,7 @@ def find_split(work: Workspace, data: BinnedRows, top: int, rules: GrowthRules) 
 
 @hot_kernel
 def _parent(work: Workspace, top: int, criterion: int) -> Parent:
-    """The stack's top node, summed up for the cuts."""
+    """Return the totals and the impurity of the stack's top node."""
     node = work.stack.nodes[top]
     totals = work.stack.totals[top][: node.n_classes]
     purity = 0.0
@@ -87,6 +90,7 @@ def _parent(work: Workspace, top: int, criterion: int) -> Parent:
 
 @hot_kernel
 def _forget(best: np.record) -> None:
+    """Reset the best split to none."""
     best.feature = -1
     best.gain = -np.inf
     best.n_scored = 0
@@ -94,7 +98,10 @@ def _forget(best: np.record) -> None:
 
 @hot_kernel
 def _draw(work: Workspace, data: BinnedRows, start: int, count: int, pool_end: int) -> int:
-    """Bring random features to `pool[start : start + count]`, those that are mostly in bin 0 first."""
+    """Move `count` random features to `pool[start:]`, and return where they end.
+
+    Features that are mostly in bin 0 come first, so that they can share a pass over the rows.
+    """
     pool = work.pool
     others = start
     for at in range(start, start + count):
@@ -110,7 +117,7 @@ def _draw(work: Workspace, data: BinnedRows, start: int, count: int, pool_end: i
 
 @hot_kernel
 def _lanes_from(data: BinnedRows, features: np.ndarray) -> int:
-    """How many of the first features can share a pass over the rows."""
+    """Return how many of the first features can be counted in one pass over the rows."""
     lanes = 1
     most = 1 if data.is_sparse else min(len(features), LANES)
     while lanes < most and data.mostly_lowest[features[lanes]] == data.mostly_lowest[features[0]]:
@@ -120,7 +127,7 @@ def _lanes_from(data: BinnedRows, features: np.ndarray) -> int:
 
 @hot_kernel
 def _draws_from_pool(random: np.ndarray, pool_size: int, n_features: int, rules: GrowthRules) -> int:
-    """How many of `max_features` draws from all features miss those known to be constant."""
+    """Simulate `max_features` draws from all features, and return how many fall in the pool."""
     if pool_size == n_features:
         return rules.max_features
     hits = 0
@@ -139,7 +146,7 @@ def _try_features(
     parent: Parent,
     rules: GrowthRules,
 ) -> None:
-    """Score a stretch of the pool. Features found constant leave it, for the node's descendants too."""
+    """Score `pool[first:end]`. A constant feature leaves the pool, for the node's descendants too."""
     scratch = work.scratch
     best = work.best[0]
     features = work.pool[first:end]
@@ -184,7 +191,7 @@ def _try_features(
 
 @hot_kernel
 def _chains_pay(data: BinnedRows, features: np.ndarray, n_samples: int, n_classes: int) -> bool:
-    """Whether the samples are so few beside the bins and classes that chaining beats summing them."""
+    """Return whether there are so few samples, for the bins and classes, that chains are faster than sums."""
     n_edges = 0
     any_categorical = False
     for feature in features:
@@ -208,6 +215,7 @@ def _keep(best: np.record, feature: int, cut: Cut, slots: np.ndarray) -> None:
 
 @hot_kernel
 def _note_ratio(score: np.record, feature: int, cut: Cut, weight: float) -> None:
+    """Record a feature's gain and gain ratio in `score`."""
     score.feature = feature
     score.gain = cut.gain
     score.ratio = gain_ratio(cut.gain, cut.left_weight, weight - cut.left_weight)
@@ -215,7 +223,7 @@ def _note_ratio(score: np.record, feature: int, cut: Cut, weight: float) -> None
 
 @hot_kernel
 def _best_by_ratio(scores: np.ndarray) -> int:
-    """C4.5's choice: features are cut by gain, and the best ratio wins among those of at least mean gain."""
+    """Return C4.5's choice: the feature of the best gain ratio, among those with at least the mean gain."""
     mean_gain = 0.0
     for at in range(len(scores)):
         mean_gain += scores[at].gain / len(scores)
@@ -230,7 +238,7 @@ def _best_by_ratio(scores: np.ndarray) -> int:
 
 @hot_kernel
 def _drop(pool: np.ndarray, at: int, node: np.record) -> None:
-    """Take a constant feature out of the node's stretch of the pool."""
+    """Remove a constant feature from the node's pool."""
     _swap(pool, at, node.pool_start)
     node.pool_start += 1
 

@@ -1,4 +1,4 @@
-"""What one thread works with while it grows trees. Kernels allocate nothing."""
+"""The scratch arrays in which one thread grows trees. The kernels allocate nothing themselves."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from streamtree._jit.intrinsics import WORD_BITS
 from streamtree.forest.engine.bins import N_BINS, BinnedRows
 from streamtree.forest.engine.growth.histograms import SAMPLE, Histograms, empty_histograms
 
-# The lighter child grows first, so no more nodes wait than a sum of weights has bits.
+# The lighter child grows first, so the weight halves at each level of the stack, which stays this shallow.
 _STACK_SIZE = 64
 
 # A node that waits on the stack.
@@ -69,7 +69,7 @@ class Stack(NamedTuple):
 
 
 class CutScratch(NamedTuple):
-    """Room for finding the best cut of one feature's histogram."""
+    """Scratch arrays for finding the best cut of one feature's histogram."""
 
     histograms: Histograms
     slots: np.ndarray  # uint32, the occupied ones in the order in which they are cut
@@ -87,7 +87,7 @@ class SparseScratch(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """Every array that growing writes to, but the trees. It serves one thread, for one tree after another."""
+    """All scratch arrays for growing trees. One thread reuses them for one tree after another."""
 
     labels: np.ndarray  # uint32
     bag: np.ndarray  # float64, each row's weight in this tree
@@ -108,7 +108,7 @@ class Workspace(NamedTuple):
 def new_workspace(
     data: BinnedRows, labels: np.ndarray, n_classes: int, most_rows: int, rules: GrowthRules
 ) -> Workspace:
-    """Room for trees whose bags hold at most `most_rows` distinct rows."""
+    """Allocate a workspace for trees whose bags hold at most `most_rows` distinct rows."""
     sparse_rows = data.n_rows if data.is_sparse else 0
     sparse_features = data.n_features if data.is_sparse else 0
     return Workspace(
