@@ -27,7 +27,7 @@ from datasets import load
 from distributed import Client, LocalCluster
 
 from streamtree.forest import DeepForestClassifier
-from streamtree.forest.deep.by_blocks.edges import MOST_SUMMARISED
+from streamtree.forest.deep.blocks.disk import MOST_EDGE_ROWS
 from streamtree.forest.engine.bins import bin_rows
 
 N_FEATURES = 18
@@ -145,7 +145,7 @@ def scale(n_rows, max_leaf_nodes):
 
 def merging_seconds():
     """The CPU time of the one task of a layer that no other runs beside: finding the bins' edges."""
-    *columns, labels = generate(MOST_SUMMARISED, seed=1).columns
+    *columns, labels = generate(MOST_EDGE_ROWS, seed=1).columns
     X = np.column_stack(columns)
     bin_rows(X[:5000], y=labels[:5000])  # loads the kernels
     started = time.process_time()
@@ -210,7 +210,7 @@ def generated(n_rows):
 
 def fit_small(folder, progress=None, **settings):
     model = DeepForestClassifier(n_estimators=8, block_rows=5000, max_layers=2, random_state=0, **settings)
-    model._fit_by_blocks(folder, "label", progress)
+    model._fit(folder, "label", progress=progress)
     return model
 
 

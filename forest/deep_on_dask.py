@@ -18,7 +18,7 @@ from datasets import load
 from distributed import Client, LocalCluster
 
 from streamtree.forest import DeepForestClassifier
-from streamtree.forest.deep.crossfit import n_partitions
+from streamtree.forest.deep.blocks.memory import n_partitions
 from streamtree.shuffle import LocalExecutor
 
 LINK_BYTES_PER_S = 125e6
@@ -96,8 +96,8 @@ def traffic(split, n_trees):
         print(f"| {depth} | {tasks} | {shuffled_bytes / 1e6:.1f} | {tree_bytes / 1e6:.1f} |")
     print(f"\nCPU seconds: {parallel_s:.1f} on the workers, {serial_s:.1f} on the driver and scheduler.\n")
 
-    # The features once; and for each layer their bins, the class vectors, and a row's id, label and weight.
-    inputs = n_rows * (4 * n_features + model.n_layers_ * (n_features + 5 * n_classes + 24))
+    # For each layer: the features and class vectors as floats and as bins, and a row's label and weight.
+    inputs = n_rows * model.n_layers_ * (5 * (n_features + n_classes) + 24)
     n_reducers = n_partitions(n_rows)
 
     def seconds(n_workers):

@@ -1,4 +1,4 @@
-"""What `forest` and `predict` do with --block-rows, when the rows stay in their Parquet files."""
+"""The parts of `forest` and `predict` that serve --block-rows, where the rows stay in Parquet files."""
 
 import logging
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _CHECKED_LABELS = 100_000  # enough to tell a measurement from classes
 
 
 def open_files(files: Sequence[str], options: ReadOptions, drop: Sequence[str] = ()) -> Any:
-    """The command's files as one Arrow data set. One folder may have its columns in sub-folders' names."""
+    """Open the command's files as one Arrow data set. Sub-folders such as `day=3/` count as columns."""
     if msgspec.structs.replace(options, format=None, nominal=()) != ReadOptions():
         raise InputError("--block-rows reads Parquet files, and of the reading options takes only --nominal")
     is_one_path = len(files) == 1 and Path(files[0]).exists()
@@ -36,7 +36,7 @@ def open_files(files: Sequence[str], options: ReadOptions, drop: Sequence[str] =
 
 
 def label_of(dataset: Any, label: str | None) -> str:
-    """The label's column, which is the last unless it is named."""
+    """Return the name of the label's column, which is the last column unless `label` names one."""
     if label is not None:
         return _columns(dataset, [label])[0]
     last = str(dataset.schema.names[-1])
@@ -54,7 +54,7 @@ def fit(
         checks.check_classes(label, factorize(first_labels).values)
     with cluster_client(scheduler) as client, progress_bar() as progress:
         model.set_params(executor=client, categorical_features=nominal or None)
-        confusion = model._fit_by_blocks(dataset, label, progress)
+        confusion = model._fit(dataset, label, progress=progress)
     model.set_params(executor=None)
     return ClassifierScores(confusion, model.classes_.tolist())
 
@@ -77,7 +77,7 @@ def check_has_columns(test: Any, train: Any) -> None:
 
 
 def score(model: Any, dataset: Any, label: str, scheduler: str | None) -> ClassifierScores:
-    """A model's scores on test rows. Only their labels and predictions come into memory."""
+    """Score a model on test rows. Only their labels and predictions are brought into memory."""
     with TemporaryDirectory(prefix="streamtree-", dir=model.checkpoint) as scratch:
         out = Path(scratch, "predicted")
         predict(
@@ -90,7 +90,7 @@ def score(model: Any, dataset: Any, label: str, scheduler: str | None) -> Classi
 
 
 def predict(model: Any, dataset: Any, out: Path, scheduler: str | None, **settings: Any) -> int:
-    """`predict_parquet` with a progress bar, on the cluster if there is one."""
+    """Call `predict_parquet` with a progress bar, on the cluster if there is one."""
     with cluster_client(scheduler) as client, progress_bar() as progress:
         return predict_parquet(
             model, dataset, out, executor=client, progress=partial(progress, "predicting"), **settings
@@ -98,4 +98,5 @@ def predict(model: Any, dataset: Any, out: Path, scheduler: str | None, **settin
 
 
 def _columns(dataset: Any, wanted: Sequence[str]) -> list[str]:
+    """Return the data set's own names for the columns that a user has named."""
     return [str(find_column(dataset.schema.names, name, "the Parquet data set")) for name in wanted]

@@ -1,4 +1,4 @@
-"""Reaching the Dask cluster that `--scheduler` names."""
+"""Connecting to the Dask cluster that `--scheduler` names."""
 
 import sys
 from collections.abc import Iterator

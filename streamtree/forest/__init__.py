@@ -1,4 +1,8 @@
-"""Random forests and the deep forest."""
+"""Random forests, extra trees and the deep forest, as scikit-learn estimators.
+
+All of them read their input through `inputs`, and grow their trees with the compiled `engine`. The plain
+forests are in `ensemble`, and the deep forest with its stages is in `deep`.
+"""
 
 from streamtree.forest.deep.cascade.classifier import CascadeClassifier
 from streamtree.forest.deep.classifier import DeepForestClassifier

@@ -1,4 +1,4 @@
-"""What every estimator of this package does alike: checking parameters, reading tables, drawing a seed."""
+"""The base classes of this package's estimators, which check parameters, read tables and draw a seed."""
 
 import warnings
 from collections.abc import Mapping
@@ -20,10 +20,10 @@ WEIGHT_BY_LABEL = instance_of(Mapping, "a dict from label to weight")
 class TableEstimator(BaseEstimator):
     """A scikit-learn estimator that takes arrays, sparse matrices, data frames and Arrow tables.
 
-    It is fitted once it has adopted a reader, which then reads new rows as it read the training rows.
+    It counts as fitted once it has a `TableReader`, which encodes new rows as it did the training rows.
     """
 
-    _allowed: ClassVar[dict[str, Allowed]]  # for each parameter to check, other than `n_jobs`
+    _allowed: ClassVar[dict[str, Allowed]]  # the valid values of each parameter, other than `n_jobs`
     feature_names_in_: np.ndarray
     n_jobs: int | None
 
@@ -31,11 +31,11 @@ class TableEstimator(BaseEstimator):
         check_parameters(vars(self), {**self._allowed, "n_jobs": N_JOBS})
 
     def _draw_seed(self) -> int:
-        """The one number that a fit takes from `random_state`."""
+        """Draw from `random_state` the one integer that seeds everything in a fit."""
         return int(check_random_state(vars(self)["random_state"]).randint(2**31 - 1))
 
     def _adopt_reader(self, reader: TableReader) -> None:
-        """The last step of a fit."""
+        """Keep the reader, and set the attributes that describe the input. This is the last step of a fit."""
         self._reader = reader
         self.n_features_in_ = reader.n_features
         self.__dict__.pop("feature_names_in_", None)
@@ -43,8 +43,8 @@ class TableEstimator(BaseEstimator):
             self.feature_names_in_ = np.array(reader.names, object)
 
     def _read(self, X: Any) -> Any:
-        """New rows as a float32 matrix, dense or CSR."""
-        # scikit-learn's check would be much of the time that one row takes, so it only words the error.
+        """Encode new rows as a float32 matrix, dense or CSR."""
+        # scikit-learn's check is slow beside predicting one row, so it is called only to raise its error.
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         rows = self._reader.read(X, type(self).__name__)
@@ -52,7 +52,7 @@ class TableEstimator(BaseEstimator):
         return rows
 
     def _warn_if_matched_by_position(self, X: Any) -> None:
-        """Warn if only one of X and the training rows has names, in scikit-learn's words."""
+        """Give scikit-learn's warning if either X or the training rows had column names, but not both."""
         model = type(self).__name__
         was_named = hasattr(self, "feature_names_in_")
         if has_column_names(X) == was_named:
@@ -64,7 +64,7 @@ class TableEstimator(BaseEstimator):
         warnings.warn(message, UserWarning, stacklevel=4)
 
     def _input_names(self, given: Any = None) -> list[str]:
-        """The features' names: `given`, checked as `get_feature_names_out` must, or else their own."""
+        """Return the features' names. Names that are `given` are checked against those seen in `fit`."""
         own = [name if isinstance(name, str) else f"x{name}" for name in self._reader.names]
         if given is None:
             return own
@@ -89,6 +89,13 @@ class TableClassifier(ClassifierMixin, TableEstimator):
     """A table estimator that has `classes_` and `predict_proba`."""
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's likeliest class. A tie goes to the first in `classes_`."""
+        """Predict the most probable class of each row. A tie goes to the first in `classes_`.
+
+        Args:
+            X: Rows with the columns that the model was fitted on. Named columns are matched by name.
+
+        Returns:
+            An array with a label for each row.
+        """
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]

@@ -1,4 +1,4 @@
-"""Our trees as scikit-learn's own, for the tools that read those."""
+"""Converting a forest to scikit-learn's classes, for tools such as SHAP that read only those."""
 
 from itertools import compress
 from typing import Any
@@ -24,7 +24,7 @@ from streamtree.tree.nodes import LEAF, MISSING_LEFT, Nodes
 def sklearn_forest(
     trees: Trees, reader: TableReader, classes: np.ndarray, parameters: dict[str, Any], random_splits: bool
 ) -> Any:
-    """A fitted forest that holds `trees`, with those `parameters` that it knows. It predicts as they do."""
+    """Return a fitted scikit-learn model that predicts as `trees` do, with the `parameters` that it knows."""
     if names := list(compress(reader.names, reader.categorical)):
         raise InputError(
             f"scikit-learn's trees cannot split on categories: one-hot code {listed(names)} first"
@@ -64,6 +64,7 @@ def _fill(forest: Any, trees: Trees, classes: np.ndarray) -> None:
 
 
 def _converted(tree: Trees) -> Tree:
+    """Convert a forest of one tree to scikit-learn's low-level `Tree`."""
     nodes = tree.nodes
     is_leaf = nodes.feature == LEAF
     class_weights = tree.class_weights(0)
@@ -91,7 +92,7 @@ def _converted(tree: Trees) -> Tree:
 
 
 def _depth(nodes: Nodes) -> int:
-    """The most splits on a path from node 0."""
+    """Return the greatest number of splits on a path from node 0."""
     depth = 0
     level = np.zeros(1, np.int32)
     while len(splits := level[nodes.feature[level] != LEAF]):

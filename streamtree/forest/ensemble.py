@@ -1,4 +1,9 @@
-"""Random forests and extra trees, as scikit-learn estimators."""
+"""Random forests and extra trees, as scikit-learn estimators.
+
+A fit encodes the table as float32 (`inputs`), bins each feature into at most 255 values, and grows every tree
+from histograms of those bins (`engine`). A tree depends only on the seed and on its own number, so threads
+and warm starts do not change the forest.
+"""
 
 import sys
 import warnings
@@ -46,7 +51,7 @@ _ALLOWED = {
 
 
 class _Forest(TableClassifier):
-    """All of the two forests but their defaults, and whether a feature is cut at random."""
+    """The code of both forests, which differ only in their defaults and in `_random_splits`."""
 
     _allowed = _ALLOWED
     _random_splits: ClassVar[bool]
@@ -59,9 +64,17 @@ class _Forest(TableClassifier):
         self.__dict__.update((name, arguments[name]) for name in (*_ALLOWED, "n_jobs", "random_state"))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Grow the forest on an array, a sparse matrix, a data frame or an Arrow table.
+        """Grow the forest.
 
-        Columns of text are categorical, and NaN or None is a missing value. Bad input raises InputError.
+        Args:
+            X: An array, a sparse matrix, a pandas or polars frame, an Arrow table or a list of rows. Columns
+                of text are categorical, and NaN or None is a missing value.
+            y: A label for each row, of any type that can be sorted.
+            sample_weight: A weight for each row. A bootstrap draws rows in proportion to their weights;
+                without one, rows count by their weights.
+
+        Returns:
+            The fitted forest.
         """
         settings = self._settings()
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
@@ -107,17 +120,38 @@ class _Forest(TableClassifier):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Rows x `classes_`: the weighted mean of the class shares in the leaves that each row reaches."""
+        """Predict class probabilities: the weighted mean of the class shares in each row's leaves.
+
+        Args:
+            X: Rows with the columns that the model was fitted on. Named columns are matched by name.
+
+        Returns:
+            An array of rows x `classes_`.
+        """
         rows = self._read(X)
         return self._trees.predict_proba(rows, self.n_jobs)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`."""
+        """Predict the logarithms of the class probabilities.
+
+        Args:
+            X: Rows with the columns that the model was fitted on. Named columns are matched by name.
+
+        Returns:
+            An array of rows x `classes_`, with -inf where a probability is 0.
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
     def apply(self, X: Any) -> np.ndarray:
-        """Rows x trees: the number, within its tree, of the leaf that each row reaches."""
+        """Find the leaf that each row reaches in each tree.
+
+        Args:
+            X: Rows with the columns that the model was fitted on. Named columns are matched by name.
+
+        Returns:
+            An array of rows x trees, which holds each leaf's node number within its tree.
+        """
         rows = self._read(X)
         return self._trees.leaves(rows).T - self._trees.roots
 
@@ -128,16 +162,22 @@ class _Forest(TableClassifier):
         return self._trees.importances()
 
     def to_sklearn(self) -> Any:
-        """The same trees as a fitted forest of scikit-learn's, for tools such as SHAP and skl2onnx.
+        """Convert the forest to scikit-learn's own class, for tools such as SHAP and skl2onnx.
 
-        Its trees have no categorical splits and its votes no weights, so either raises InputError.
-        Its trees also read float32. So if a column needs more digits, as a Unix time does, the result is a
-        `Pipeline` of a scaler that subtracts a typical value from that column, and then the forest.
-        skl2onnx forgets which way missing values go; docs/reference/forest.md has the remedy.
+        A node's `n_node_samples` is its weight rounded up, and not a count of rows.
 
-        >>> forest = RandomForestClassifier(random_state=0).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
-        >>> forest.to_sklearn().predict([[7]]).tolist()
-        ['b']
+        Returns:
+            A fitted scikit-learn forest with the same trees. If a column needs more digits than float32 has,
+            as a Unix time may, it is a `Pipeline` of a scaler that shifts that column, and the forest.
+
+        Raises:
+            ValueError: If the forest has categorical features or weighted votes, which scikit-learn cannot
+                express.
+
+        Example:
+            >>> forest = RandomForestClassifier(random_state=0).fit([[0], [1], [8], [9]], list("aabb"))
+            >>> forest.to_sklearn().predict([[7]]).tolist()
+            ['b']
         """
         from streamtree.forest.conversion import sklearn_forest
 
@@ -147,7 +187,7 @@ class _Forest(TableClassifier):
         )
 
     def _settings(self) -> TreeSettings:
-        """The parameters, checked, as the engine takes them."""
+        """Check the parameters, and return them in the form that the engine takes."""
         self._check_parameters()
         needs = {
             "oob_score": self.oob_score,
@@ -167,7 +207,7 @@ class _Forest(TableClassifier):
         )
 
     def _read_more(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
-        """For a warm start: rows and labels, coded as those of the first fit were."""
+        """Encode the rows and labels of a warm start as those of the first fit were."""
         if self.n_estimators < len(self._trees):
             raise InputError(
                 f"with warm_start, n_estimators cannot fall from {len(self._trees)} to {self.n_estimators}"
@@ -182,7 +222,7 @@ class _Forest(TableClassifier):
         return rows, codes[labels]
 
     def _grow(self, training: Training, earlier: Trees | None) -> Trees:
-        """The earlier trees, and as many new ones as `n_estimators` leaves room for, with equal votes."""
+        """Return the earlier trees and enough new ones to make `n_estimators`, all with equal votes."""
         parts = [] if earlier is None else [replace(earlier, weights=np.ones(len(earlier)))]
         numbers = range(sum(map(len, parts)), self.n_estimators)
 
@@ -196,7 +236,7 @@ class _Forest(TableClassifier):
         return Trees.join(parts)
 
     def _adopt(self, reader: TableReader, classes: np.ndarray, trees: Trees, scores: dict[str, Any]) -> None:
-        """Take on what was fitted or loaded, in place of any earlier fit."""
+        """Set the fitted attributes from what was fitted or loaded, replacing any earlier fit."""
         for stale in OUT_OF_BAG_ATTRIBUTES:
             self.__dict__.pop(stale, None)
         self.__dict__.update((name, scores[name]) for name in OUT_OF_BAG_ATTRIBUTES if name in scores)
@@ -259,55 +299,50 @@ class _Forest(TableClassifier):
 
 
 class RandomForestClassifier(_Forest):
-    """Breiman's random forest, grown on histograms of at most 255 bins a feature.
+    """Breiman's random forest, grown on histograms of at most 255 bins for each feature.
 
-    One `random_state` gives one forest, whatever `n_jobs` is.
+    Args:
+        n_estimators: The number of trees.
+        criterion: "gini", "entropy" (also "log_loss"), or C4.5's "gain_ratio".
+        max_depth: The most splits on a path from the root. By default trees grow in full.
+        min_samples_split: The fewest distinct rows in a node that is split: a count or a fraction.
+        min_samples_leaf: The fewest distinct rows in a leaf: a count or a fraction.
+        min_weight_fraction_leaf: The smallest share of the total weight in a leaf.
+        max_features: The features to draw at each node: a count, a fraction, "sqrt", "log2", or None for all.
+        max_leaf_nodes: The most leaves of a tree. A tree is grown and then pruned to the splits that
+            best-first growth would make, which saves memory but little time.
+        min_impurity_decrease: The smallest gain of a split, times its node's share of the total weight.
+        bootstrap: Whether each tree draws its rows with replacement.
+        oob_score: Whether to score the forest out of bag: True for accuracy, or a `metric(true, predicted)`.
+        n_jobs: The number of threads for fitting and predicting. None is one, and -1 is one for each core.
+        random_state: A seed, a `RandomState`, or None. One seed gives one forest, whatever `n_jobs` is.
+        class_weight: A dict from label to weight, "balanced", or "balanced_subsample" to balance each tree's
+            bootstrap sample.
+        max_samples: The rows that each tree draws: a count, or a fraction of the total weight. By default
+            there are as many draws as rows.
+        voting: "uniform", or "oob" to weight each tree's vote by its out-of-bag accuracy.
+        categorical_features: Columns of numbers that stand for categories: their names or positions, or a
+            mask. Columns of text always are categorical.
+        verbose: Whether to count the trees on standard error as they are grown.
+        warm_start: Whether `fit` keeps the existing trees, and adds more up to `n_estimators`. On the same
+            rows this gives the forest that one fit would. On other rows it keeps the first fit's columns,
+            categories and classes, and cannot score out of bag.
 
-    Parameters
-    ----------
-    n_estimators
-        The number of trees.
-    criterion
-        "gini", "entropy" (also "log_loss"), or C4.5's "gain_ratio".
-    max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, min_impurity_decrease
-        When a node stays a leaf, as in scikit-learn. By default trees grow in full.
-    max_features
-        The features drawn at each node: a count, a fraction, "sqrt", "log2", or None for all.
-    max_leaf_nodes
-        The most leaves of a tree, which keeps the splits that best-first growth would make.
-    bootstrap, max_samples
-        Whether each tree draws its rows with replacement, and how many: a count or a fraction.
-    oob_score
-        Whether to score the forest out of bag: by accuracy, or by a given `metric(true, predicted)`.
-    n_jobs
-        Threads, for fitting and predicting. None is one, and -1 is one a core.
-    random_state
-        A seed, a `RandomState`, or None.
-    class_weight
-        A dict from label to weight, "balanced", or "balanced_subsample" to balance each tree's bag.
-    voting
-        "uniform", or "oob" to weight each tree's vote by its accuracy out of bag.
-    categorical_features
-        Columns of numbers that stand for categories: their names or positions, or a mask.
-    verbose
-        Whether to count the trees on standard error as they are grown.
-    warm_start
-        Whether `fit` keeps the trees that there are, and adds more up to `n_estimators`.
+    Attributes:
+        classes_: The labels, sorted.
+        n_classes_: The number of classes.
+        n_features_in_: The number of features.
+        feature_names_in_: The features' names, if all are strings.
+        oob_score_: The out-of-bag score. This and the next two need `oob_score` or `voting="oob"`.
+        oob_decision_function_: Each training row's class probabilities, from the trees that never saw it. A
+            row that every tree saw gets the class prior, and is left out of the score.
+        oob_tree_scores_: Each tree's out-of-bag accuracy.
 
-    Attributes
-    ----------
-    classes_
-        The labels, sorted.
-    oob_score_, oob_decision_function_, oob_tree_scores_
-        Out of bag: the score, each row's class vector and each tree's accuracy. Set with `oob_score`
-        or `voting="oob"`.
-
-    Examples
-    --------
-    >>> rows = [[31.0, "N"], [12.5, "SW"], [None, "SW"], [28.0, "N"]] * 5
-    >>> forest = RandomForestClassifier(random_state=0).fit(rows, ["dry", "wet", "wet", "dry"] * 5)
-    >>> forest.predict([[30.0, "N"], [None, "SW"]]).tolist()
-    ['dry', 'wet']
+    Example:
+        >>> rows = [[31.0, "N"], [12.5, "SW"], [None, "SW"], [28.0, "N"]] * 5
+        >>> forest = RandomForestClassifier(random_state=0).fit(rows, ["dry", "wet", "wet", "dry"] * 5)
+        >>> forest.predict([[30.0, "N"], [None, "SW"]]).tolist()
+        ['dry', 'wet']
     """
 
     _random_splits = False
@@ -339,14 +374,18 @@ class RandomForestClassifier(_Forest):
 
 
 class ExtraTreesClassifier(_Forest):
-    """Extremely randomised trees: each drawn feature is cut at random, and the best of those cuts is kept.
+    """Extremely randomised trees: each drawn feature is split at random, and the best split is kept.
 
-    The parameters and attributes are those of `RandomForestClassifier`, but `bootstrap` is off by default.
-    With `max_features=1` the trees are completely random.
+    It has the arguments, methods and attributes of `RandomForestClassifier`. Two of the arguments differ.
 
-    >>> forest = ExtraTreesClassifier(max_features=1, random_state=0).fit([[0], [1], [8], [9]], [0, 0, 1, 1])
-    >>> forest.predict([[0.5], [8.5]]).tolist()
-    [0, 1]
+    Args:
+        bootstrap: Whether each tree draws its rows with replacement. It is off by default.
+        max_features: The features to draw at each node. With 1, the trees are completely random.
+
+    Example:
+        >>> forest = ExtraTreesClassifier(max_features=1, random_state=0)
+        >>> forest.fit([[0], [1], [8], [9]], [0, 0, 1, 1]).predict([[0.5], [8.5]]).tolist()
+        [0, 1]
     """
 
     _random_splits = True

@@ -1,4 +1,4 @@
-"""What an estimator is given, checked and turned into what the engine takes."""
+"""Checking an estimator's rows, labels and weights, and converting them for the engine."""
 
 from collections.abc import Hashable, Sequence
 from numbers import Real
@@ -22,7 +22,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 class TableReader:
-    """Reads arrays, frames, Arrow tables and sparse matrices as float32, the same way at every call.
+    """Encodes arrays, frames, Arrow tables and sparse matrices as float32, in the same way at every call.
 
     `nominal` gives columns of numbers that stand for categories: their names or positions, or a mask.
     """
@@ -48,7 +48,7 @@ class TableReader:
         return [None] * self.n_features if self.encoder is None else self.encoder.categories
 
     def schema(self, classes: Sequence[Hashable]) -> Schema:
-        """The columns that were fitted, beside these classes."""
+        """Return the schema of the fitted columns and these classes."""
         categories = tuple(None if known is None else tuple(known) for known in self.categories)
         return Schema(tuple(self.names), categories, tuple(classes))
 
@@ -78,7 +78,7 @@ class TableReader:
         return as_float32(matrix, self.origins)
 
     def read(self, X: Any, model: str = "the model") -> Any:
-        """New rows, coded as the fitted ones were. `model` names the caller in errors."""
+        """Encode new rows as the training rows were encoded. `model` names the caller in error messages."""
         is_matrix = (isinstance(X, np.ndarray) or sparse.issparse(X)) and X.ndim == 2
         if is_matrix and X.shape[1] != self.n_features:
             raise InputError(
@@ -116,7 +116,7 @@ class TableReader:
 
 
 class _CellTypeError(InputError, TypeError):
-    """scikit-learn's estimators raise a TypeError for a cell that holds, say, a dict."""
+    """An `InputError` that is also the TypeError which scikit-learn expects for a cell such as a dict."""
 
 
 def _learn(encoder: FeatureEncoder, X: Any) -> np.ndarray:
@@ -161,6 +161,7 @@ def _checked_sparse(X: Any) -> sparse.csr_array:
 
 
 def _numeric_encoder(n_features: int) -> FeatureEncoder:
+    """Return an encoder for unnamed numeric columns, for dense rows after a fit on sparse ones."""
     encoder = FeatureEncoder()
     for position in range(n_features):
         encoder.add_feature(position, categorical=False)
@@ -168,7 +169,7 @@ def _numeric_encoder(n_features: int) -> FeatureEncoder:
 
 
 def _nominal_names(nominal: Any, X: Any) -> list[Hashable]:
-    """The names of the columns of X that `nominal` picks out."""
+    """Return the names of the columns of X that `nominal` selects."""
     if nominal is None:
         return []
     names = list(named_columns(X)[0])
@@ -186,7 +187,10 @@ def _nominal_names(nominal: Any, X: Any) -> list[Hashable]:
 
 
 def _keep_commonest(encoder: FeatureEncoder, matrix: np.ndarray) -> FeatureEncoder:
-    """Categories beyond those that get a bin of their own become unseen, in the matrix too."""
+    """Return an encoder that knows only each column's 254 commonest categories, which get their own bins.
+
+    The other categories become unseen, and `matrix` is recoded in place.
+    """
     crowded = [at for at, known in enumerate(encoder.categories) if known and len(known) > RARE_BIN]
     if not crowded:
         return encoder
@@ -204,7 +208,7 @@ def _keep_commonest(encoder: FeatureEncoder, matrix: np.ndarray) -> FeatureEncod
 
 
 def has_column_names(X: Any) -> bool:
-    """Whether every column of X is named by a string."""
+    """Return whether every column of X is named by a string."""
     if isinstance(X, np.ndarray) or sparse.issparse(X):
         return False
     first_rows = X[:1] if isinstance(X, list | tuple) else X
@@ -212,7 +216,7 @@ def has_column_names(X: Any) -> bool:
 
 
 def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each row's position among them."""
+    """Return the sorted classes, and each row's class code, which is its position among them."""
     if y is None:
         raise InputError("fit requires y to be passed, but the target y is None")
     if isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1:
@@ -242,7 +246,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    """A weight for each row: finite, not negative, and not all 0. None is 1 for every row."""
+    """Return a weight for each row, checked to be finite, not negative and not all 0. None is all 1."""
     weights = np.asarray(1.0 if sample_weight is None else sample_weight, np.float64)
     if weights.shape not in ((), (n_rows,)):
         raise InputError(f"sample_weight has shape {weights.shape}, but there are {n_rows} rows")
@@ -256,9 +260,9 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
 def apply_class_weight(
     class_weight: Any, weights: np.ndarray, labels: np.ndarray, classes: np.ndarray
 ) -> np.ndarray:
-    """The rows' weights times their classes'.
+    """Return each row's weight times the weight of its class.
 
-    `class_weight` is None, a dict by label, or a word, which gives each class the same total weight.
+    `class_weight` is None, a dict by label, or "balanced", which gives each class the same total weight.
     """
     if class_weight is None:
         return weights
@@ -268,7 +272,7 @@ def apply_class_weight(
         by_class = np.divide(mean_total, totals, out=totals, where=totals > 0)
         return weights * by_class[labels]
     names = classes.tolist()
-    # A fold may lack a class, so a stray key is a mistake only beside a class that has no weight.
+    # A fold may lack a class, so an unknown key is a mistake only if some class also has no weight.
     stray = [key for key in class_weight if key not in names]
     if stray and any(name not in class_weight for name in names):
         raise InputError(f"class_weight names {listed(stray)}, but the classes are {listed(names)}")

@@ -53,17 +53,18 @@ def find_origins(X: Any) -> Origins:
 
 def as_float32(X: Any, origins: Origins) -> Any:
     """Return a dense or CSR matrix as float32, with each origin subtracted from its column first."""
-    if not origins:
-        return X.astype(np.float32, copy=False)
+    if X.dtype == np.float32 and not origins:
+        return X
     columns = list(origins)
     if not sparse.issparse(X):
         rows = X.astype(np.float32)
         rows[:, columns] = _rounded(X[:, columns] - np.array(list(origins.values())))
         return rows
-    one_row = sparse.csr_array((list(origins.values()), columns, [0, len(columns)]), shape=(1, X.shape[1]))
-    rows = X - one_row[np.zeros(X.shape[0], np.intp)]
-    rows.data = _rounded(rows.data)
-    return rows
+    if origins:
+        one_row = sparse.csr_array((list(origins.values()), columns, [0, len(columns)]), (1, X.shape[1]))
+        X = X - one_row[np.zeros(X.shape[0], np.intp)]
+    # `astype` would sort the caller's matrix in place, while another thread may be reading it.
+    return sparse.csr_array((_rounded(X.data), X.indices, X.indptr), X.shape)
 
 
 def in_input_units(tree: FrozenTree, origins: Origins) -> FrozenTree:

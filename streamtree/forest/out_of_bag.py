@@ -1,4 +1,4 @@
-"""Scoring a plain forest, and weighting its votes, on the rows that each tree's bag left out."""
+"""Scoring a plain forest, and weighting its votes, on the rows that each tree's bootstrap left out."""
 
 import warnings
 import zlib
@@ -15,7 +15,10 @@ OUT_OF_BAG_ATTRIBUTES = ("oob_score_", "oob_decision_function_", "oob_tree_score
 
 
 class Bags(NamedTuple):
-    """Tells whether a later fit would draw the earlier trees' bags again, as scoring them must."""
+    """A fingerprint of a fit's bootstrap samples.
+
+    Out-of-bag scoring draws each tree's sample again, so after a warm start it needs an equal fingerprint.
+    """
 
     seed: int
     n_draws: int
@@ -23,6 +26,7 @@ class Bags(NamedTuple):
 
     @classmethod
     def of(cls, training: Training) -> Self:
+        """Return the fingerprint of the samples that `training` draws."""
         bagging = training.bagging
         checksum = zlib.crc32(bagging.weights.data, zlib.crc32(training.labels.data))
         return cls(int(bagging.seed), bagging.n_draws, checksum)
@@ -38,7 +42,10 @@ def score_out_of_bag(
     weigh_votes: bool,
     n_jobs: int | None,
 ) -> tuple[Trees, dict[str, Any]]:
-    """The trees with their vote weights, and OUT_OF_BAG_ATTRIBUTES. The metric is by default accuracy."""
+    """Return the trees, with new vote weights if `weigh_votes`, and the values of OUT_OF_BAG_ATTRIBUTES.
+
+    The default metric is accuracy.
+    """
     out_of_bag = training.out_of_bag(trees, X, n_jobs)
     labels = training.labels
     if weigh_votes and (out_of_bag.accuracy > 0).any():
@@ -51,7 +58,7 @@ def score_out_of_bag(
     if not voted_on.all():
         warnings.warn(
             f"{np.count_nonzero(~voted_on)} rows were never out of bag, and are left out of oob_score_. "
-            "Their class vectors are the prior; more trees would mend that.",
+            "Their probabilities are the class prior; use more trees to avoid this.",
             stacklevel=3,
         )
     true = classes[labels[voted_on]]

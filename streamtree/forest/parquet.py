@@ -1,4 +1,4 @@
-"""Parquet files as one table, in parts that tasks read by themselves, a batch at a time."""
+"""Reading many Parquet files as one table, in parts that each task reads by itself, a batch at a time."""
 
 import re
 import sys
@@ -28,13 +28,13 @@ class ParquetPart:
 
     @property
     def origin(self) -> str:
-        """The part's file, for a message."""
+        """The part's file or files, as an error message names them."""
         first = self.row_groups[0].path
         last = self.row_groups[-1].path
         return str(first) if first == last else f"one of the files from {first} to {last}"
 
     def tables(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        """The rows in order, in tables of a bounded size whatever that of the row groups."""
+        """Yield the rows in order, in tables of a bounded size, however large the row groups are."""
         batch_rows = max(_BATCH_VALUES // len(self.schema), 1)
         waiting: list[pa.RecordBatch] = []
         n_waiting = 0
@@ -71,7 +71,7 @@ class ParquetPart:
 
 
 def names_parquet(source: Any) -> bool:
-    """Whether `source` is a path or an Arrow data set."""
+    """Return whether `source` is a path or an Arrow data set."""
     return isinstance(source, str | Path) or hasattr(source, "get_fragments")
 
 
@@ -151,7 +151,7 @@ def open_table(source: Any, drop: Sequence[str] = ()) -> Any:
 
 
 def parquet_parts(dataset: Any, part_rows: int) -> list[ParquetPart]:
-    """The table in order. Row groups are joined until a part has `part_rows`, and are never cut."""
+    """Cut a data set into consecutive parts. Whole row groups are joined until a part has `part_rows`."""
     parts: list[ParquetPart] = []
     pieces = []
     first_row = 0
@@ -182,11 +182,11 @@ def _absolute(path: str | Path) -> str:
 
 
 def _natural_order(path: str) -> list[Any]:
-    """A key by which part.2 comes before part.10."""
+    """Return a sort key by which part.2 comes before part.10."""
     return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"(\d+)", path))]
 
 
 def _decoded(field: pa.Field) -> pa.Field:
-    """The field in a type that files share and Arrow can `take` from, and open to nulls."""
+    """Return the field as nullable, in a plain type that all files can share and Arrow can `take` from."""
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     return pa.field(field.name, pa.large_string() if kind == pa.string_view() else kind)

@@ -34,26 +34,34 @@ def predict_parquet(
     n_jobs: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> int:
-    """Write a forest's prediction for each row of `source`, in order, and return the number of rows.
+    """Predict every row of Parquet files, block by block, and write the predictions in the same order.
 
-    Parameters
-    ----------
-    model
-        A fitted deep or plain forest, however it was trained. It finds its columns by name.
-    source
-        A Parquet file, a folder or a list of them, an Arrow data set, or a Dask frame.
-    out
-        A file ending in .parquet or .csv, or else a new folder, which gets a Parquet file for each block.
-        It appears whole or not at all.
-    block_rows
-        A task takes row groups until it has this many rows, and reads them a batch at a time.
-    keep, proba
-        Columns to copy ahead of the column "prediction"; and whether to add "p(LABEL)" for each class.
-    executor, n_jobs
-        A `LocalExecutor`, or a `distributed.Client` whose workers can reach both paths. By default,
-        `n_jobs` local threads.
-    progress
-        Told how many blocks are done, and how many there are.
+    Args:
+        model: A fitted deep or plain forest, however it was trained. It finds its columns by name, or by
+            position if it was fitted on an array.
+        source: A Parquet file, a folder or a list of them, an Arrow data set, or a Dask frame.
+        out: A file ending in .parquet or .csv, or else a new folder, which gets a Parquet file for each
+            block. It appears whole or not at all.
+        block_rows: Each task takes row groups until it has this many rows, and reads them a batch at a time.
+        keep: Columns to copy to the output, ahead of the column "prediction".
+        proba: Whether to add a column "p(LABEL)" for each class.
+        executor: A `LocalExecutor`, or a `distributed.Client` whose workers can reach both paths.
+        n_jobs: The number of local threads, if there is no executor.
+        progress: A function that is called with the number of finished blocks, and the number of all.
+
+    Returns:
+        The number of rows that were predicted.
+
+    Example:
+        >>> import tempfile
+        >>> import pyarrow.parquet as pq
+        >>> from streamtree.forest import RandomForestClassifier
+        >>> rows = pa.table({"x": [0, 1, 8, 9]})
+        >>> forest = RandomForestClassifier(random_state=0).fit(rows, ["a", "a", "b", "b"])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     pq.write_table(rows, f"{folder}/rows.parquet")
+        ...     predict_parquet(forest, f"{folder}/rows.parquet", f"{folder}/predicted.csv")
+        4
     """
     if not isinstance(model, TableClassifier):
         raise InputError(
@@ -112,7 +120,7 @@ def _write_predictions(
 
 @dataclass(frozen=True)
 class _Predictor:
-    """A model that runs on one thread, and the columns that go in and come out."""
+    """A model that runs on one thread, with the names of its input and output columns."""
 
     model: Any
     features: dict[Hashable, str]  # the column for each of the model's names
@@ -121,6 +129,7 @@ class _Predictor:
 
     @classmethod
     def of(cls, model: Any, columns: list[str], keep: Sequence[str], proba: bool) -> "_Predictor":
+        """Match the model's features and `keep` to the data set's `columns`."""
         origin = "the Parquet data set"
         kept = list(dict.fromkeys(str(find_column(columns, name, origin)) for name in keep))
         added = ["prediction", *(f"p({label})" for label in model.classes_.tolist() if proba)]
@@ -143,10 +152,11 @@ class _Predictor:
 
     @property
     def columns(self) -> list[str]:
-        """Those that are read."""
+        """The columns that must be read from the files."""
         return list(dict.fromkeys([*self.features.values(), *self.kept]))
 
     def predict(self, rows: pa.Table) -> pa.Table:
+        """Return the output table for some input rows."""
         shares = self.model.predict_proba({name: rows[column] for name, column in self.features.items()})
         labels = pa.array(self.model.classes_).take(shares.argmax(axis=1))
         added = [labels, *shares.T][: len(self.added)]

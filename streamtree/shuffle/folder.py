@@ -30,24 +30,24 @@ class FolderJobResult(NamedTuple):
 def map_reduce_in_folder(
     blocks: Sequence[Any],
     mapper: Callable[[Any], Iterable[tuple[int, pa.RecordBatch] | SideOutput]],
-    reducer: Callable[[int, Iterator[pa.RecordBatch]], Any],
-    *,
-    partitions: int,
+    reducer: Callable[[Any, Iterator[pa.RecordBatch]], Any],
+    partitions: Sequence[Any],
     folder: Path,
     executor: Any,
     progress: Progress | None = None,
 ) -> FolderJobResult:
     """Run a job whose records pass through files in `folder`.
 
-    `mapper(block)` yields (partition, batch) pairs and side outputs. `reducer(partition, batches)` gets its
-    batches one at a time, in the order of their blocks. It should store large results, and return only small
-    ones. If a worker dies, either function may be run twice.
+    `mapper(block)` yields side outputs and (number, batch) pairs, where the number is a position in
+    `partitions`. `reducer(partitions[number], batches)` gets those batches one at a time, in the order of
+    their blocks. It should store large results, and return only small ones. If a worker dies, either function
+    may be run twice.
     """
     exchange = folder / f"shuffle-{uuid.uuid4().hex}"
-    for partition in range(partitions):
-        (exchange / str(partition)).mkdir(parents=True)
+    for number in range(len(partitions)):
+        (exchange / str(number)).mkdir(parents=True)
     mapped = run_tasks(partial(_map_task, mapper, exchange), list(enumerate(blocks)), executor, progress)
-    reduced = run_tasks(partial(_reduce_task, reducer, exchange), range(partitions), executor)
+    reduced = run_tasks(partial(_reduce_task, reducer, exchange), list(enumerate(partitions)), executor)
     run_tasks(partial(shutil.rmtree, ignore_errors=True), [exchange], executor)
     side_outputs = [value for values, _ in mapped for value in values]
     return FolderJobResult(reduced, side_outputs, sum(size_bytes for _, size_bytes in mapped))
@@ -81,6 +81,7 @@ def _map_task(mapper: Callable[[Any], Any], exchange: Path, task: tuple[int, Any
     return side_outputs, size_bytes
 
 
-def _reduce_task(reducer: Callable[..., Any], exchange: Path, partition: int) -> Any:
-    paths = sorted((exchange / str(partition)).glob("*.arrow"))
+def _reduce_task(reducer: Callable[..., Any], exchange: Path, task: tuple[int, Any]) -> Any:
+    number, partition = task
+    paths = sorted((exchange / str(number)).glob("*.arrow"))
     return reducer(partition, (pa.ipc.open_stream(path.read_bytes()).read_next_batch() for path in paths))

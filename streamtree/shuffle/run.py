@@ -86,12 +86,3 @@ def choose_executor(executor: Any, n_jobs: int | None = None) -> Any:
     if isinstance(executor, LocalExecutor) or (dask is not None and isinstance(executor, dask.Client)):
         return executor
     raise InputError(f"executor must be a LocalExecutor or a distributed.Client, not {executor!r}")
-
-
-def share(value: Any, executor: Any) -> Any:
-    """A stand-in for `value` in the `shared` of several jobs, so that it is sent to a cluster only once."""
-    if isinstance(executor, LocalExecutor):
-        return value
-    from streamtree.shuffle.cluster import place
-
-    return place(executor, value)

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamtree import load
+from streamtree.cli import by_blocks
 from streamtree.forest import DeepForestClassifier, RandomForestClassifier, predict_parquet
 
 X = np.random.default_rng(0).normal(size=(500, 2))
@@ -77,6 +78,13 @@ def test_a_failure_writes_nothing_and_spares_the_input(forest, file):
         with pytest.raises(ValueError, match="infinity"):
             predict_parquet(forest, file, file.with_name(name), block_rows=1)
     assert list(file.parent.iterdir()) == [file]
+
+
+def test_blocks_are_not_scored_at_random_on_dated_rows():
+    dated = TABLE.append_column("day", pa.array(np.arange(500).astype("datetime64[D]")))
+    by_blocks.check_can_hold_out(TABLE)
+    with pytest.raises(ValueError, match=r"'day' holds times.*--test"):
+        by_blocks.check_can_hold_out(dated)
 
 
 def test_the_commands_go_from_files_to_files(run_command, file):

@@ -12,7 +12,7 @@ from sklearn.datasets import make_classification
 
 from streamtree import load, save
 from streamtree.forest import CascadeClassifier, DeepForestClassifier, DRITReducer, predict_parquet
-from streamtree.forest.deep import crossfit
+from streamtree.forest.deep.blocks import memory
 
 X, y = make_classification(2500, 8, n_informative=5, random_state=0)
 TABLE = pa.table({f"x{at}": column for at, column in enumerate(X.T)} | {"label": y})
@@ -24,7 +24,7 @@ def test_a_cluster_grows_the_same_model(dask_client, preset, tmp_path, monkeypat
     remote = clone(clone(local).set_params(executor=dask_client))
     assert remote.executor is dask_client
     expected = local.fit(X, y).predict_proba(X)
-    monkeypatch.setattr(crossfit, "_PARTITION_ROWS", 1000)
+    monkeypatch.setattr(memory, "_PARTITION_ROWS", 1000)
     save(remote.fit(X, y), tmp_path / "model")
     for model in remote, pickle.loads(pickle.dumps(remote)), load(tmp_path / "model"):
         assert np.array_equal(model.predict_proba(X), expected)
@@ -75,6 +75,6 @@ def test_killing_a_worker_in_mid_fit_changes_nothing(dask_client, by_blocks):
     else:
         local = CascadeClassifier(20, max_layers=2, blend=True, random_state=0)
     remote = clone(local).set_params(executor=dask_client)
-    (remote._fit_by_blocks if by_blocks else remote._fit)(X, y, progress=kill_one)
+    remote._fit(X, y, progress=kill_one)
     assert not doomed and remote.n_layers_ == 2
     assert np.array_equal(remote.predict_proba(X), local.fit(X, y).predict_proba(X))

@@ -1,4 +1,4 @@
-"""What the deep forest's estimators have in common."""
+"""The base class of the deep forest and of its stages."""
 
 import copy
 from typing import Any, ClassVar, Self
@@ -22,17 +22,18 @@ _NOT_STORED = ("executor", "checkpoint")
 class Stage(TableEstimator):
     """An estimator that runs its jobs on an executor, and can be a stage of the deep forest.
 
-    `_fit` and its like take the float32 matrix of a reader, so that stages chain without reading twice.
+    A stage's public `fit` reads a table. Its `_fit` takes rows that were read already, so that the deep
+    forest reads its input only once.
     """
 
-    _stage_parameters: ClassVar[dict[str, type]] = {}  # which may hold an unfitted stage, and of what class
+    _stage_parameters: ClassVar[dict[str, type]] = {}  # the parameters that may hold a stage, and its class
     executor: Any
 
     def _executor(self) -> Any:
         return choose_executor(self.executor, self.n_jobs)
 
     def _new_context(self, progress: Progress | None = None) -> FitContext:
-        """The context of one fit. A stage that has no `checkpoint` or `verbose` goes without."""
+        """Return the context of one fit. Only some stages have `checkpoint` and `verbose` parameters."""
         given = vars(self)
         seed = self._draw_seed()
         checkpoint = None if given.get("checkpoint") is None else Checkpoint(given["checkpoint"])
@@ -43,13 +44,13 @@ class Stage(TableEstimator):
         )
 
     def __sklearn_clone__(self) -> Self:
-        """A client is a live connection, so clones share it."""
+        """Clone the estimator but share its executor, as a Dask client is a live connection."""
         detached = copy.copy(self)
         detached.executor = None
         return BaseEstimator.__sklearn_clone__(detached).set_params(executor=self.executor)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A client cannot be pickled, so the copy runs on local threads."""
+        """Leave out a Dask client, which cannot be pickled. The copy then runs on local threads."""
         state = super().__getstate__()
         return state if isinstance(self.executor, LocalExecutor) else state | {"executor": None}
 
@@ -62,7 +63,7 @@ class Stage(TableEstimator):
         }
 
     def _plain_parameters(self) -> dict[str, Any]:
-        """The parameters that a model file holds, with any stage among them as a dict of its own.
+        """Return the parameters that a model file holds. A stage among them becomes a dict of its own.
 
         Splits belong to the training rows, and a splitter is code, so such a `cv` is left out.
         """
@@ -86,9 +87,9 @@ class Stage(TableEstimator):
         return stage
 
     def _fitted_state(self) -> dict[str, Any]:
-        """What the fit has learned, for a model file."""
+        """Return what the fit has learned, for a model file."""
         raise NotImplementedError
 
     def _restore(self, fitted: dict[str, Any], reader: TableReader) -> None:
-        """Take on a `_fitted_state` from a file, and check all that a kernel will index with."""
+        """Restore a `_fitted_state` from a file, and check everything that a kernel will use as an index."""
         raise NotImplementedError

@@ -1,21 +1,24 @@
 """What every stage of one fit shares: its seed, its executor, its checkpoint and its reports."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from streamtree.forest.deep.checkpoint import Checkpoint, CrossFitResult
+from streamtree.forest.deep.checkpoint import Checkpoint
 
 Progress = Callable[[str, int, int], None]
-"""Told a job's name, how many of its map tasks have finished, and how many it has."""
+"""A function that is called with a job's name, its finished map tasks, and its number of map tasks."""
 
 
 @dataclass(frozen=True)
 class FitContext:
-    """Where and how a fit runs. Only the seed has a bearing on the model."""
+    """Where and how a fit runs. Only the seed affects the model."""
 
     seed: int
     executor: Any
@@ -25,9 +28,10 @@ class FitContext:
     progress: Progress | None = None
 
     def seed_for(self, *path: int) -> int:
-        """A seed for each path: (n,) is layer n, (0, 0, n) a size of window, (0, 1) the trials.
+        """Return the seed for one part of the fit, which is named by a path of numbers.
 
-        (0, 2) deals rows to blocks.
+        (n,) is layer n, (0, 0, n) is window size n, (0, 1) is the trials of `auto`, and (0, 2) is the dealing
+        of rows to blocks.
         """
         return child_seed(self.seed, *path)
 
@@ -37,20 +41,20 @@ class FitContext:
             print(message, file=sys.stderr, flush=True)
 
     def reporter(self, what: str, n_tasks: int) -> Callable[[int], None]:
-        """The progress function of one job."""
+        """Return the progress function for one job."""
         progress = self.progress or (lambda what, done, total: None)
         return lambda done: progress(what, done, n_tasks)
 
-    def remember(self, what: str, inputs: list[Any], grow: Callable[[], CrossFitResult]) -> CrossFitResult:
-        """`grow()`, or its result from the checkpoint. `inputs` must hold all that the result depends on."""
-        if self.checkpoint is None:
-            return grow()
-        result, found = self.checkpoint.recall(inputs, grow)
-        if found:
-            self.log(f"{what}: read from the checkpoint")
-        return result
+    @contextmanager
+    def scratch_folder(self) -> Iterator[Path]:
+        """Yield a temporary folder for the blocks: in the checkpoint, or where the executor spills."""
+        parent = self.checkpoint.folder if self.checkpoint else getattr(self.executor, "spill_dir", None)
+        with TemporaryDirectory(
+            prefix="streamtree-blocks-", dir=parent, ignore_cleanup_errors=True
+        ) as folder:
+            yield Path(folder).absolute()
 
 
 def child_seed(seed: int, *path: int) -> int:
-    """A seed that depends on `seed` and `path` alone, and is independent of those of other paths."""
+    """Return a seed that depends only on `seed` and `path`, and is independent of those of other paths."""
     return int(np.random.SeedSequence(seed, spawn_key=path).generate_state(1)[0])

@@ -1,4 +1,4 @@
-"""The stages ahead of the cascade, and which columns each contributes to it."""
+"""The fitted stages ahead of the cascade, and the columns that each of them contributes."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamtree.forest.deep.drit.reducer import DRITReducer
-from streamtree.forest.deep.examples import side_by_side
+from streamtree.forest.deep.matrices import side_by_side
 from streamtree.forest.deep.scanning.grains import scan
 from streamtree.forest.deep.scanning.transformer import WindowScanner
 from streamtree.forest.inputs import TableReader
@@ -16,9 +16,10 @@ from streamtree.tree.validation import require
 
 @dataclass(frozen=True)
 class FrontEnd:
-    """The cascade sees the base columns, and after them the scanner's features for those that are numeric.
+    """Turns encoded rows into the cascade's input: the *base* columns, and then any scanned features.
 
-    The base is the input, or DRIT's output; or, with `keeps_input`, the input and then DRIT's components.
+    Without a reducer, the base is the input. With one, it is DRIT's output, or, if `keeps_input`, the input
+    followed by DRIT's components. The scanner reads the numeric base columns.
     """
 
     reader: TableReader
@@ -27,14 +28,14 @@ class FrontEnd:
     scanner: WindowScanner | None = None
 
     def base(self, X: Any) -> Any:
-        """The base columns of the rows that the reader gave."""
+        """Return the base columns of rows that the reader has encoded."""
         if self.reducer is None:
             return X
         reduced = self.reducer._transform(X)
         return side_by_side([X, reduced[:, : self.reducer.n_components_]]) if self.keeps_input else reduced
 
     def base_categorical(self) -> np.ndarray:
-        """A mask of the base columns that are categorical."""
+        """Return a mask of the base columns that are categorical."""
         given = self.reader.categorical
         if self.reducer is None:
             return given
@@ -42,12 +43,12 @@ class FrontEnd:
         return np.append(given, components) if self.keeps_input else np.append(components, given[given])
 
     def scannable(self, base: Any) -> Any:
-        """The numeric ones of the base columns."""
+        """Return the numeric ones of the base columns."""
         categorical = self.base_categorical()
         return base[:, ~categorical] if categorical.any() else base
 
     def transform(self, X: Any, n_jobs: int | None) -> Any:
-        """The columns that the cascade sees, for new rows."""
+        """Return the columns that the cascade sees, for new rows."""
         base = self.base(X)
         if self.scanner is None:
             return base
@@ -55,19 +56,19 @@ class FrontEnd:
 
     @property
     def n_added(self) -> int:
-        """How many dense columns the stages make."""
+        """The number of dense columns that the stages compute."""
         n_components = 0 if self.reducer is None else self.reducer.n_components_
         return n_components + (0 if self.scanner is None else self.scanner._n_outputs)
 
     @property
     def n_outputs(self) -> int:
-        """How many columns the cascade sees."""
+        """The number of columns that the cascade sees."""
         if self.keeps_input:
             return self.reader.n_features + self.n_added
         return int(self.reader.categorical.sum()) + self.n_added
 
     def describe(self, input_names: list[str]) -> tuple[list[str], list[Sequence[Hashable] | None]]:
-        """The name and the categories of each column that the cascade sees."""
+        """Return the name and the categories of each column that the cascade sees."""
         names = input_names
         categories = list(self.reader.categories)
         if self.reducer is not None:
@@ -83,11 +84,12 @@ class FrontEnd:
         return names, categories + [None] * (len(names) - len(categories))
 
     def state(self) -> dict[str, Any]:
+        """Return the stages as a model file holds them."""
         return {"reducer": self.reducer, "keeps_input": self.keeps_input, "scanner": self.scanner}
 
     @classmethod
     def from_state(cls, state: dict[str, Any], reader: TableReader) -> Self:
-        """The stages of a model file, once each is known to fit the one before."""
+        """Rebuild the stages of a model file, and check that each fits the one before."""
         front = cls(reader, **state)
         if front.reducer is None:
             require(front.keeps_input, "the cascade has no input")

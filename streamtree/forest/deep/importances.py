@@ -1,4 +1,8 @@
-"""The deep forest's splits, credited to the input features that they go back to."""
+"""Feature importances for the deep forest, whose splits mostly test columns that earlier stages made.
+
+Each split earns the impurity that it removes as *credit*. The credit of a computed column is passed back,
+stage by stage, to the input features that it was computed from.
+"""
 
 import numpy as np
 
@@ -9,7 +13,7 @@ from streamtree.forest.deep.scanning.grains import Grain
 
 
 def input_importances(front: FrontEnd, cascade: Cascade) -> np.ndarray:
-    """Each input feature's share of the impurity removed, traced back through the stages in turn."""
+    """Return each input feature's share of the credit."""
     credit = _through_layers(cascade, front.n_outputs)
     categorical = front.base_categorical()
     base, scanned = np.split(credit, [len(categorical)])
@@ -29,7 +33,7 @@ def input_importances(front: FrontEnd, cascade: Cascade) -> np.ndarray:
 
 
 def _through_layers(cascade: Cascade, n_columns: int) -> np.ndarray:
-    """A split on a class vector counts for the columns that the vector was made from."""
+    """Return the credit of the cascade's input columns. A class vector passes its own to its layer's."""
     behind_vectors = np.zeros(n_columns)
     for depth, layer in enumerate(cascade.layers, start=1):
         shares = np.mean([forest.importances() for forest in layer.forests], axis=0)
@@ -39,7 +43,7 @@ def _through_layers(cascade: Cascade, n_columns: int) -> np.ndarray:
 
 
 def _through_windows(grains: list[Grain], credit: np.ndarray, n_features: int) -> np.ndarray:
-    """A region's credit is shared among its windows, and within each as the windows' forest used it."""
+    """Pass each region's credit equally to its windows, and on by the window forest's importances."""
     features = np.zeros(n_features)
     ends = np.cumsum([grain.n_outputs for grain in grains])
     for (windows, forests), own in zip(grains, np.split(credit, ends[:-1]), strict=True):
@@ -52,7 +56,7 @@ def _through_windows(grains: list[Grain], credit: np.ndarray, n_features: int) -
 
 
 def _through_components(reducer: DRITReducer, credit: np.ndarray) -> np.ndarray:
-    """A component's credit is shared among its features by their information gains."""
+    """Pass each component's credit to its features, in proportion to their information gains."""
     projection = reducer._projection
     gains = np.maximum(reducer.gains_[projection.features], np.finfo(np.float32).tiny)
     parts = (projection.weights != 0) * gains[:, None]

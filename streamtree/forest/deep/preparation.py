@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 from sklearn.base import clone
 
 from streamtree._errors import InputError
-from streamtree.forest.deep.by_blocks.stages import StagesByBlocks
+from streamtree.forest.deep.blocks.base import TrainingRows
+from streamtree.forest.deep.blocks.source import source_in_memory
 from streamtree.forest.deep.cascade.training import CascadeSettings
-from streamtree.forest.deep.context import FitContext
 from streamtree.forest.deep.drit.reducer import DRITReducer
-from streamtree.forest.deep.examples import Examples
 from streamtree.forest.deep.frontend import FrontEnd
 from streamtree.forest.deep.model_selection import CLEARLY, ModelSelector
 from streamtree.forest.deep.scanning.transformer import WindowScanner
@@ -21,52 +19,48 @@ from streamtree.forest.inputs import TableReader
 
 @dataclass(frozen=True)
 class Preparation:
-    """Fits the stages that a deep forest's parameters call for, and leaves any given stage unfitted.
-
-    With `by_blocks`, the examples are only a sample for the trials, and the stages learn from all blocks.
-    """
+    """The deep forest's parameters that decide on its stages. A given stage is cloned before it is fitted."""
 
     preset: str
     shape: tuple[int, ...] | None
     reduction: bool | DRITReducer | None
     scanning: bool | WindowScanner | None
-    context: FitContext
-    by_blocks: StagesByBlocks | None
 
     def fit(
-        self, examples: Examples, reader: TableReader, settings: CascadeSettings
-    ) -> tuple[FrontEnd, Examples, CascadeSettings]:
-        """The fitted stages, the examples as the cascade sees them, and its settings.
+        self, rows: TrainingRows, reader: TableReader, settings: CascadeSettings
+    ) -> tuple[FrontEnd, TrainingRows, CascadeSettings]:
+        """Fit the stages. Return them, the rows with the features that the cascade sees, and its settings.
 
-        1. DRIT replaces the features, if it is asked for.
+        1. DRIT replaces the features, if the preset or the user asks for it.
         2. `auto` chooses its kinds of forest, and tries principal components beside the features.
         3. Scanning adds its features, unless `auto` finds that they do harm.
         """
-        shape = self._checked_shape(examples)
+        shape = self._checked_shape(rows)
         front = FrontEnd(reader)
         if self.reduction or (self.reduction is None and self.preset == "ipdfit" and shape is None):
-            front = self._reduce(examples, reader)
-            examples = examples._replace(X=front.base(examples.X), categorical=front.base_categorical())
+            front = self._reduce(rows, reader)
+            rows = rows.transformed("reduced", front.base, front.base_categorical())
 
-        selector = ModelSelector(examples, self.context) if self.preset == "auto" else None
+        selector = ModelSelector(rows) if self.preset == "auto" else None
         if selector is not None:
             settings = settings._replace(
                 forests=selector.forests, min_samples_split=selector.min_samples_split
             )
             if self.reduction is None and shape is None and not self.scanning:
-                front, examples = _try_components(front, examples, selector, self.context)
+                front, rows = _try_components(front, rows, selector)
 
         scans = self.scanning or (self.scanning is None and (shape is not None or self.preset == "ipdfit"))
-        if scans and not examples.categorical.all():
-            scanner, scanned = self._scan(front, examples, shape)
+        if scans and not rows.categorical.all():
+            scanner = self._new_scanner(shape, len(rows.blocks))
+            scanned = _scan(scanner, front, rows)
             # The user has said that the rows have a shape, so only clear harm overrules that.
-            if selector is None or self.scanning or selector.helps("scanning", scanned, margin=-1.0):
+            if selector is None or self.scanning or selector.helps("scanning", rows.sample(scanned), -1.0):
                 front = replace(front, scanner=scanner)
-                examples = examples.widened(scanned)
-        return front, examples, settings
+                rows = rows.widened(scanned, scanner._n_outputs)
+        return front, rows, settings
 
-    def _checked_shape(self, examples: Examples) -> tuple[int, ...] | None:
-        """The rows' shape, as given here or to the scanner, once it is known to fit them."""
+    def _checked_shape(self, rows: TrainingRows) -> tuple[int, ...] | None:
+        """Return the shape that was given here or to the scanner, after checking that it fits the rows."""
         own = self.scanning.shape if isinstance(self.scanning, WindowScanner) else None
         if self.shape is not None and own is not None and tuple(self.shape) != tuple(own):
             raise InputError(f"shape is {self.shape}, but the scanner's is {own}")
@@ -74,37 +68,20 @@ class Preparation:
         if shape is not None and self.reduction:
             raise InputError("DRIT would destroy the rows' shape: give `shape` or `reduction`, not both")
         if shape is not None:
-            check_shape(shape, int((~examples.categorical).sum()))
+            check_shape(shape, int((~rows.categorical).sum()))
         return shape
 
-    def _reduce(self, examples: Examples, reader: TableReader) -> FrontEnd:
-        """Fit DRIT, whose output takes the place of the input."""
+    def _reduce(self, rows: TrainingRows, reader: TableReader) -> FrontEnd:
+        """Fit DRIT, and return a front end in which its output replaces the input."""
         reducer = clone(self.reduction) if isinstance(self.reduction, DRITReducer) else DRITReducer()
-        if self.by_blocks is None:
-            reducer._fit(examples.X, examples.y, reader, self.context.executor)
-        else:
-            self.by_blocks.reduce(reducer, reader)
+        reducer._check_parameters()
+        reducer._fit(rows.source(), reader, rows.context.executor)
         kept = f"{len(reducer.kept_features_):,} of {reader.n_features:,}"
-        self.context.log(f"DRIT: kept {kept} features, and made {reducer.n_components_} components")
+        rows.context.log(f"DRIT: kept {kept} features, and made {reducer.n_components_} components")
         return FrontEnd(reader, reducer, keeps_input=False)
 
-    def _scan(
-        self, front: FrontEnd, examples: Examples, shape: tuple[int, ...] | None
-    ) -> tuple[WindowScanner, np.ndarray]:
-        """Fit a scanner on the examples' numeric columns, and return it with their held-out features."""
-        scanner = self._new_scanner(shape)
-        X = front.scannable(examples.X)
-        numbers = TableReader()
-        numbers.n_features = X.shape[1]
-        if front.reducer is None:
-            positions = np.cumsum(~examples.categorical) - 1
-            numbers.origins = {int(positions[at]): origin for at, origin in front.reader.origins.items()}
-        if self.by_blocks is not None:
-            return scanner, self.by_blocks.scan(scanner, front, numbers)
-        return scanner, scanner._fit_transform(X, examples.y, numbers, self.context, examples.splits)
-
-    def _new_scanner(self, shape: tuple[int, ...] | None) -> WindowScanner:
-        """A copy of the scanner that was given, or else the preset's."""
+    def _new_scanner(self, shape: tuple[int, ...] | None, n_blocks: int) -> WindowScanner:
+        """Return an unfitted copy of the scanner that was given, or else the preset's scanner."""
         if isinstance(self.scanning, WindowScanner):
             scanner = clone(self.scanning).set_params(shape=shape)
             scanner._check_parameters()
@@ -114,24 +91,36 @@ class Preparation:
         scanner = WindowScanner(
             shape, pool=None if self.preset == "auto" else 1, wrap=self.preset != "gcforest"
         )
-        if self.by_blocks is not None:
-            # With no folds to multiply them, the trees are needed in one go.
+        if n_blocks > 1:
+            # Over several blocks, `n_estimators` counts all of a forest's trees, and not those of one fold.
             scanner.n_estimators *= scanner.cv
         return scanner
 
 
+def _scan(scanner: WindowScanner, front: FrontEnd, rows: TrainingRows) -> list[str]:
+    """Fit the scanner on the rows' numeric features. Return the names of the blocks' new entries."""
+    numeric = ~rows.categorical
+    reader = TableReader()
+    reader.n_features = int(numeric.sum())
+    if front.reducer is None:
+        reader.origins = {int(numeric[:at].sum()): origin for at, origin in front.reader.origins.items()}
+    if not numeric.all():
+        rows = rows.transformed("numeric", front.scannable, reader.categorical)
+    return scanner._fit(rows, reader)
+
+
 def _try_components(
-    front: FrontEnd, examples: Examples, selector: ModelSelector, context: FitContext
-) -> tuple[FrontEnd, Examples]:
-    """Principal components beside the input let trees cut along a slant, which some data needs."""
-    n_rows = len(examples.y)
-    n_numeric = int((~examples.categorical).sum())
-    # From many more features than rows DRIT picks some by luck, and held-out rows would share that luck.
-    if not 2 <= n_numeric <= n_rows / 2:
-        return front, examples
+    front: FrontEnd, rows: TrainingRows, selector: ModelSelector
+) -> tuple[FrontEnd, TrainingRows]:
+    """Add principal components to the features if that clearly helps. They let trees make oblique splits."""
+    y = rows.sample_labels().y
+    # With many features and few rows, DRIT picks some that fit the labels by chance, held-out ones included.
+    if not 2 <= (~rows.categorical).sum() <= len(y) / 2:
+        return front, rows
+    X = rows.sample(rows.columns)
     reducer = DRITReducer(max_features=64, gain_share=1.0, n_clusters=1, variance=1.0)
-    reducer._fit(examples.X, examples.y, front.reader, context.executor)
-    components = reducer._projection.apply(examples.X)
-    if not selector.helps("DRIT", components, margin=CLEARLY):
-        return front, examples
-    return replace(front, reducer=reducer), examples.widened(components)
+    reducer._fit(source_in_memory(X, y), front.reader, rows.context.executor)
+    if not selector.helps("DRIT", reducer._projection.apply(X), margin=CLEARLY):
+        return front, rows
+    front = replace(front, reducer=reducer)
+    return front, rows.transformed("with-components", front.base, front.base_categorical())

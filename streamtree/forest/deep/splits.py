@@ -1,4 +1,4 @@
-"""The parameter `cv` and the argument `groups`: which rows each fold learns from, and which it judges."""
+"""Reading `cv` and `groups`: which rows each split learns from, and which it holds out."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -16,7 +16,7 @@ MOST_SPLITS = 1000
 
 
 def names_splits(cv: Any) -> bool:
-    """Whether `cv` is a splitter or a list of splits, and not a number of folds or a word."""
+    """Return whether `cv` is a splitter or a list of splits, and not a number of folds or "oob"."""
     return not isinstance(cv, str | bytes) and (hasattr(cv, "split") or isinstance(cv, Iterable))
 
 
@@ -24,30 +24,30 @@ SPLITS = Allowed(names_splits, "a scikit-learn splitter, or a list of (train, te
 
 
 class Splits(NamedTuple):
-    """Folds that the user chose, as masks of splits x rows. Every split has rows on both sides.
+    """The splits that the user chose, as masks of splits x rows. Every split has rows on both sides.
 
-    They need be no partition: a row may be judged in several splits, or in none.
+    They need not be a partition: a row may be held out by several splits, or by none.
     """
 
     train: np.ndarray
     test: np.ndarray
-    refit: bool  # some rows are in no training set, so the trees to keep are grown anew, on all rows
+    refit: bool  # whether some rows are in no training set, so that the final trees must be grown on all
 
     @property
-    def judged(self) -> np.ndarray:
+    def tested(self) -> np.ndarray:
         """A mask of the rows that some split holds out."""
         return np.asarray(self.test.any(axis=0))
 
     @property
     def essential(self) -> np.ndarray:
-        """A mask of a few rows, with which any subset still has both sides of every split."""
+        """A mask of a few rows. Any subset that includes them still has both sides of every split."""
         mask = np.zeros(self.train.shape[1], bool)
         mask[self.train.argmax(axis=1)] = True
         mask[self.test.argmax(axis=1)] = True
         return mask
 
     def take(self, rows: np.ndarray) -> "Splits":
-        """The splits among these rows, less any that is left with an empty side."""
+        """Return the splits among these rows, without any that is left with an empty side."""
         train = self.train[:, rows]
         test = self.test[:, rows]
         usable = train.any(axis=1) & test.any(axis=1)
@@ -57,7 +57,7 @@ class Splits(NamedTuple):
 
 
 def read_splits(cv: Any, X: Any, y: np.ndarray, groups: Any) -> Splits | None:
-    """The splits that `cv` and `groups` call for, or None if rows may be held out at random."""
+    """Return the splits that `cv` and `groups` ask for, or None if rows may be held out at random."""
     if groups is not None and len(groups) != len(y):
         raise InputError(f"X has {len(y)} rows, but groups has {len(groups)}")
     if groups is None and not names_splits(cv):
@@ -89,7 +89,7 @@ def read_splits(cv: Any, X: Any, y: np.ndarray, groups: Any) -> Splits | None:
 
 
 def _group_folds(n_folds: int, groups: Any) -> Iterable[tuple[np.ndarray, np.ndarray]]:
-    """Folds of about equal size that part no group: one for each group, if those are fewer."""
+    """Return folds of about equal size that keep each group whole. There is at most one for each group."""
     coded = factorize(groups)
     if (coded.codes < 0).any():
         raise InputError(f"row {coded.first_row(-1)} (counting from 0) has no group")

@@ -30,10 +30,7 @@ _NO_LIMIT = 2**62
 
 @dataclass(frozen=True)
 class TreeSettings:
-    """How a forest's trees grow. The names and their meanings are scikit-learn's.
-
-    A checkpoint's file name is a hash of these fields, so a new one must stay out of it while unset.
-    """
+    """How a forest's trees grow. The names and their meanings are scikit-learn's."""
 
     criterion: str = "gini"
     random_splits: bool = False
@@ -47,13 +44,6 @@ class TreeSettings:
     min_impurity_decrease: float = 0.0
     balance_bags: bool = False
     max_leaf_nodes: int | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        """What is pickled, and so hashed."""
-        state = dict(vars(self))
-        if self.max_leaf_nodes is None:
-            state.pop("max_leaf_nodes", None)
-        return state
 
 
 class OutOfBag(NamedTuple):

@@ -7,8 +7,10 @@ from sklearn.datasets import make_classification
 
 from streamtree import load, save
 from streamtree.forest import DeepForestClassifier, DRITReducer, WindowScanner, parquet
-from streamtree.forest.deep.by_blocks import crossfit, edges, layers, stages
-from streamtree.forest.deep.by_blocks.store import Dealer
+from streamtree.forest.deep.blocks import disk
+from streamtree.forest.deep.blocks.mixing import Dealer
+from streamtree.forest.deep.cascade.layer import LayerLearner
+from streamtree.forest.deep.cascade.training import choose_reach
 from streamtree.forest.engine.bins import bin_rows
 from streamtree.shuffle import LocalExecutor
 
@@ -72,7 +74,7 @@ def test_every_block_gets_its_share_of_every_stretch_and_pattern():
 def test_trees_are_counted_over_all_blocks_and_few_blocks_judge_a_row(asked, grown):
     model = small(block_rows=150, n_estimators=asked, max_layers=1).fit(X, y)
     assert [len(forest) for forest in model._cascade.layers[0].forests] == [grown] * 4
-    assert model.layer_shuffled_bytes_[0] == len(y) * crossfit.MOST_JUDGES * 4 * 3 * 4
+    assert model.layer_shuffled_bytes_[0] == len(y) * disk.VOTED_BLOCKS * 4 * 3 * 4
 
 
 @pytest.mark.parametrize(
@@ -87,7 +89,7 @@ def test_trees_are_counted_over_all_blocks_and_few_blocks_judge_a_row(asked, gro
     ],
 )
 def test_a_tree_reaches_as_many_blocks_as_it_can_afford(n_trees, n_blocks, block_rows, reach):
-    assert layers.choose_reach(n_trees, n_blocks, block_rows) == reach
+    assert choose_reach(n_trees, n_blocks, block_rows) == reach
 
 
 def test_trees_learn_from_several_blocks_and_all_cut_at_the_same_edges():
@@ -100,7 +102,7 @@ def test_trees_learn_from_several_blocks_and_all_cut_at_the_same_edges():
 
 
 def test_a_summary_smaller_than_the_rows_covers_a_file_sorted_by_a_feature(monkeypatch):
-    monkeypatch.setattr(edges, "MOST_SUMMARISED", 200)
+    monkeypatch.setattr(disk, "MOST_EDGE_ROWS", 200)
     x = np.linspace(0, 1, 2000)[:, None]
     label = x[:, 0] * 10 % 2 > 1
     assert small(block_rows=50, n_estimators=40, max_layers=1).fit(x, label).score(x, label) > 0.95
@@ -114,7 +116,7 @@ def test_no_row_is_judged_by_trees_that_saw_it(block_rows):
 
 
 def test_drit_and_scanning_learn_from_all_blocks(file, monkeypatch):
-    monkeypatch.setattr(stages, "_DRIT_VALUES", 6 * 257)  # which leaves some tasks no rows
+    monkeypatch.setattr(disk, "_BATCH_VALUES", 6 * 100)
     model = small(block_rows=258, reduction=True, scanning=WindowScanner(windows=[2], n_estimators=7)).fit(
         file, "label"
     )
@@ -124,7 +126,7 @@ def test_drit_and_scanning_learn_from_all_blocks(file, monkeypatch):
 
 def test_tsws_retires_rows_within_blocks():
     model = small("auto", screening=True, reduction=False, max_layers=3, n_estimators=1, random_state=2)
-    confusion = model._fit_by_blocks(X, y)
+    confusion = model._fit(X, y)
     assert model.layer_rows_[2] < model.layer_rows_[1] == len(y)
     assert np.trace(confusion) / len(y) == pytest.approx(model.layer_scores_[-1])
 
@@ -148,7 +150,7 @@ def test_class_weight_favours_its_class(preset):
 
 def test_a_stopped_fit_grows_only_the_blocks_that_are_left(file, tmp_path, monkeypatch):
     expected = small().fit(file, "label").predict_proba(X_TEST)
-    grow = layers._LayerLearner.grow
+    grow = LayerLearner.training
     grown = []
 
     def watched(*arguments):
@@ -157,13 +159,13 @@ def test_a_stopped_fit_grows_only_the_blocks_that_are_left(file, tmp_path, monke
         grown.append(1)
         return grow(*arguments)
 
-    monkeypatch.setattr(layers._LayerLearner, "grow", watched)
-    limit = 8
+    monkeypatch.setattr(LayerLearner, "training", watched)
+    limit = 8 * 4
     with pytest.raises(RuntimeError, match="stopped"):
         small(checkpoint=tmp_path / "kept").fit(file, "label")
     limit = None
     resumed = small(checkpoint=tmp_path / "kept").fit(file, "label")
-    assert len(grown) == 2 * 6
+    assert len(grown) == 2 * 6 * 4  # layers, blocks and forests
     assert np.array_equal(resumed.predict_proba(X_TEST), expected)
     assert {path.suffix for path in (tmp_path / "kept").iterdir()} == {".npz"}
 

@@ -10,7 +10,7 @@ from sklearn.model_selection import train_test_split
 
 from streamtree._errors import InputError
 from streamtree.forest import CascadeClassifier, DeepForestClassifier, WindowScanner
-from streamtree.forest.deep.cascade import training
+from streamtree.forest.deep.blocks import memory
 from streamtree.forest.deep.cascade.screening import exiting_rows, retiring_rows
 from streamtree.forest.deep.crossfit import draw_folds
 
@@ -87,7 +87,7 @@ def test_a_forest_is_grown_in_more_tasks_than_there_are_forests(digits):
 @pytest.mark.parametrize("random_state", [0, None])
 def test_a_stopped_fit_resumes_from_its_last_finished_layer(digits, tmp_path, monkeypatch, random_state):
     X, y, X_test, _ = digits
-    jobs, stop_at, cross_fit = [], ["layer 2"], training.cross_fit
+    jobs, stop_at, cross_fit = [], ["layer 2"], memory._run_job
 
     def watched(what, *arguments):
         if what in stop_at:
@@ -95,7 +95,7 @@ def test_a_stopped_fit_resumes_from_its_last_finished_layer(digits, tmp_path, mo
         jobs.append(what)
         return cross_fit(what, *arguments)
 
-    monkeypatch.setattr(training, "cross_fit", watched)
+    monkeypatch.setattr(memory, "_run_job", watched)
     model = DeepForestClassifier(n_estimators=2, checkpoint=tmp_path, random_state=random_state)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
@@ -118,16 +118,24 @@ def test_a_checkpoint_serves_only_its_own_rows_and_names_damage(digits, tmp_path
         model.fit(X, y)
 
 
-def test_a_checkpoint_of_the_first_release_is_resumed(tmp_path, capsys):
-    """Release be4822a wrote the kept folder, in this very fit."""
-    shutil.copytree(Path(__file__).with_name("kept_checkpoint"), tmp_path, dirs_exist_ok=True)
+@pytest.mark.parametrize(
+    ("folder", "block_rows"),
+    [
+        ("kept_checkpoint", None),  # written by release be4822a
+        ("kept_checkpoint_by_blocks", 6),  # written by release f99b6ec
+        ("kept_checkpoint_v2", None),
+        ("kept_checkpoint_v2", 6),
+    ],
+)
+def test_a_stored_checkpoint_is_resumed(folder, block_rows, tmp_path, capsys):
+    shutil.copytree(Path(__file__).with_name(folder), tmp_path, dirs_exist_ok=True)
     kept = set(tmp_path.iterdir())
     X = np.arange(48.0).reshape(12, 4) % 7
     y = np.arange(12) % 2
     scanner = WindowScanner(windows=[2], n_estimators=1)
     model = DeepForestClassifier("gcforest", n_estimators=1, max_layers=1, scanning=scanner, random_state=0)
-    fresh = model.fit(X, y).predict_proba(X)
+    fresh = model.set_params(block_rows=block_rows).fit(X, y).predict_proba(X)
     resumed = model.set_params(checkpoint=tmp_path, verbose=True).fit(X, y).predict_proba(X)
-    assert capsys.readouterr().err.count("read from the checkpoint") == 2
+    assert capsys.readouterr().err.count("from the checkpoint") == 2
     assert set(tmp_path.iterdir()) == kept
     assert np.array_equal(resumed, fresh)

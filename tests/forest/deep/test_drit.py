@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 from streamtree._errors import InputError
 from streamtree.forest import DRITReducer
-from streamtree.forest.deep import blocks
+from streamtree.forest.deep.blocks import source
 from streamtree.forest.deep.drit.information import bin_codes, complementarity, quantile_edges
 from streamtree.shuffle import LocalExecutor
 
@@ -79,7 +79,7 @@ def test_noise_is_dropped_and_copies_merge():
 
 
 def test_components_match_scikit_learns_pca_across_blocks(monkeypatch):
-    monkeypatch.setattr(blocks, "_BLOCK_VALUES", 500)
+    monkeypatch.setattr(source, "_PART_VALUES", 500)
     X, y = two_factors()
     X = (X + 1000).astype(np.float32)
     found = DRITReducer(gain_share=1.0, n_clusters=1, variance=0.9).fit_transform(X, y)

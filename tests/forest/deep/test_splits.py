@@ -38,9 +38,9 @@ def test_rows_held_out_at_random_do():
 
 def test_forward_splits_score_only_later_rows_and_the_model_learns_from_all(tmp_path):
     model = CascadeClassifier(5, forests=("extra",), cv=TimeSeriesSplit(3), max_layers=1, random_state=0)
-    held_out = model._fit(X, y)
-    assert held_out.rows.tolist() == list(range(100, 400))
-    assert model.layer_scores_[0] == pytest.approx(np.mean(held_out.predicted == y[100:]))
+    confusion = model._fit(X, y)
+    assert confusion.sum(axis=1).tolist() == np.bincount(y[100:]).tolist()
+    assert model.layer_scores_[0] == pytest.approx(np.trace(confusion) / 300)
     save(model, tmp_path / "model")
     assert load(tmp_path / "model").score(X, y) == 1
 

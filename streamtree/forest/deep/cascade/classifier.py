@@ -1,29 +1,35 @@
-"""The cascade as a scikit-learn classifier, and all that the deep forest shares with it."""
+"""The cascade as a scikit-learn classifier, and the `fit` that the deep forest shares with it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.validation import check_is_fitted
 
+from streamtree._errors import InputError
 from streamtree._parameters import FLAG, NONE, Allowed, instance_of, list_of, number, one_of, whole
 from streamtree._threads import spans
 from streamtree.data.rows import Schema
 from streamtree.forest.base import COLUMNS, WEIGHT_BY_LABEL, TableClassifier
 from streamtree.forest.deep.base import Stage
+from streamtree.forest.deep.blocks.base import TrainingRows
+from streamtree.forest.deep.blocks.disk import BlocksOnDisk
+from streamtree.forest.deep.blocks.memory import OneBlock
+from streamtree.forest.deep.blocks.source import survey
 from streamtree.forest.deep.cascade.model import Cascade
-from streamtree.forest.deep.cascade.training import CascadeSettings, RowsInMemory, grow_cascade
+from streamtree.forest.deep.cascade.training import CascadeSettings, grow_cascade
 from streamtree.forest.deep.context import FitContext, Progress
-from streamtree.forest.deep.crossfit import FOREST_KINDS, OUT_OF_BAG
-from streamtree.forest.deep.examples import Examples
+from streamtree.forest.deep.crossfit import FOREST_KINDS, Labels, count_folds
 from streamtree.forest.deep.frontend import FrontEnd
 from streamtree.forest.deep.importances import input_importances
-from streamtree.forest.deep.splits import SPLITS, Splits, read_splits
+from streamtree.forest.deep.splits import SPLITS, read_splits
 from streamtree.forest.engine.arrays import read_only
-from streamtree.forest.inputs import TableReader, read_labels, read_weights
+from streamtree.forest.inputs import TableReader, apply_class_weight, read_labels, read_weights
 from streamtree.forest.origins import in_input_units
+from streamtree.forest.parquet import is_dask_frame, names_parquet
 from streamtree.tree.frozen import FrozenModel, FrozenTree, ModelKind
 from streamtree.tree.validation import require
 
@@ -38,31 +44,42 @@ COMMON_PARAMETERS = {
 _BLOCK_VALUES = 2**22
 
 
-class HeldOut(NamedTuple):
-    """The training rows that were judged by trees that never saw them, and the label that each was given."""
-
-    rows: np.ndarray
-    predicted: np.ndarray
-
-
 class BaseCascadeClassifier(TableClassifier, Stage):
-    """A classifier that ends in a cascade. A subclass says, in `_prepare`, which stages come before it."""
+    """A classifier that ends in a cascade. A subclass fits any earlier stages in `_prepare`."""
 
     class_weight: Any
+    block_rows: int | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit on an array, a sparse matrix, a data frame or an Arrow table.
+        """Fit the stages, and grow the layers.
 
-        `groups` names each row's group, such as its patient or sensor. A group is held out as a whole.
+        Args:
+            X: An array, a sparse matrix, a pandas or polars frame, an Arrow table or a list of rows. With
+                `block_rows`, it may also be a Parquet file or folder or a Dask frame, but not a sparse
+                matrix.
+            y: A label for each row. With Parquet files or a Dask frame, it is the name of the label's column.
+            sample_weight: A weight for each row. It cannot be used with `block_rows`.
+            groups: Each row's group, such as its patient or sensor. A group is held out as a whole. It cannot
+                be used with `block_rows`.
+
+        Returns:
+            The fitted classifier.
         """
         self._fit(X, y, sample_weight, groups)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Rows x `classes_`: each row's class vector at the last layer that it reaches."""
+        """Predict class probabilities: each row's class vector at the last layer that it reaches.
+
+        Args:
+            X: Rows with the columns that the model was fitted on. Named columns are matched by name.
+
+        Returns:
+            An array of rows x `classes_`.
+        """
         rows = self._read(X)
         proba = np.empty((rows.shape[0], len(self.classes_)))
-        # The stages may widen a row a hundredfold, so rows pass in blocks.
+        # Scanning may make a row a hundred times as wide, so rows are predicted a block at a time.
         width = self._front.n_added + len(self._cascade.layers[0].forests) * len(self.classes_)
         for block in spans(len(proba), _BLOCK_VALUES // width):
             features = self._front.transform(rows[block], self.n_jobs)
@@ -73,68 +90,84 @@ class BaseCascadeClassifier(TableClassifier, Stage):
     def feature_importances_(self) -> np.ndarray:
         """Each input feature's share of the impurity that the splits remove.
 
-        A split on a class vector, a component or a window counts for the features behind it.
+        A split on a class vector or a window counts for the features that its forests used. A split on a
+        component counts for its features, in proportion to their information gains.
         """
         check_is_fitted(self)
         return input_importances(self._front, self._cascade)
 
     def _fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, progress: Progress | None = None
-    ) -> HeldOut:
-        """`fit`, with progress, and with the held-out predictions."""
+    ) -> np.ndarray:
+        """Fit as `fit` does, reporting to `progress`. Return the confusion matrix of the held-out rows."""
         self._check_parameters()
         reader = TableReader(vars(self)["categorical_features"])
-        rows = reader.fit(X)
-        classes, labels = read_labels(y, rows.shape[0])
-        weights, class_weights = self._weigh(read_weights(sample_weight, len(labels)), labels, classes)
-        splits = read_splits(self._cv(), X, classes[labels], groups)
-        used = np.flatnonzero(weights)
-        examples = Examples(rows, labels, weights, reader.categorical, len(classes), splits).take(used)
-        context = self._new_context(progress)
-        front, examples, settings = self._prepare(examples, reader, context)
-        training_rows = RowsInMemory(examples, context)
-        cascade = replace(grow_cascade(training_rows, settings, context), class_weights=class_weights)
-        self._adopt(classes, front, cascade)
+        with self._training_rows(X, y, sample_weight, groups, reader, self._new_context(progress)) as rows:
+            class_factors = None
+            if self.class_weight is not None and self._weights_probabilities():
+                # A class of weight 0 has no rows, so any factor will do for it.
+                class_factors = np.where(rows.class_weights > 0, rows.class_weights, 1.0)
+                rows = replace(rows, class_weights=np.ones(len(rows.classes)))
+            front, rows, settings = self._prepare(rows, reader)
+            cascade, confusion = grow_cascade(rows, settings, class_factors)
+        self._adopt(rows.classes, front, cascade)
         self._adopt_reader(reader)
-        judged = examples.judged
-        vectors = training_rows.standing.verdicts
-        return HeldOut(used[judged], classes[cascade.weighted(vectors[judged]).argmax(axis=1)])
+        return confusion
+
+    @contextmanager
+    def _training_rows(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, reader: TableReader, context: FitContext
+    ) -> Iterator[TrainingRows]:
+        """Read the input into one block in memory, or, with `block_rows`, into scratch files."""
+        if self.block_rows is None:
+            if names_parquet(X) or is_dask_frame(X):
+                raise InputError(
+                    "to fit on Parquet files or a Dask frame, set block_rows in a DeepForestClassifier, "
+                    "say to 500_000"
+                )
+            matrix = reader.fit(X)
+            classes, codes = read_labels(y, matrix.shape[0])
+            class_weights = self._class_weights(classes, np.bincount(codes))
+            weights = read_weights(sample_weight, len(codes))
+            read_weights(weights * class_weights[codes], len(codes))  # some row must be left
+            labels = Labels(codes, weights, read_splits(self._cv(), X, classes[codes], groups))
+            yield OneBlock.of(matrix, labels, classes, class_weights, reader.categorical, context)
+            return
+        if sample_weight is not None or groups is not None:
+            raise InputError("a fit with block_rows takes neither sample_weight nor groups")
+        if vars(self)["cv"] is not None:
+            raise InputError("with block_rows the blocks are the folds, so cv must be None")
+        with context.scratch_folder() as folder:
+            source = survey(X, y, reader, self.block_rows, folder, context.executor)
+            class_weights = self._class_weights(source.classes, source.class_sizes)
+            if not class_weights.all():
+                raise InputError("with block_rows, every class weight must be above 0")
+            yield BlocksOnDisk.mix(
+                source, self.block_rows, folder, class_weights, reader.categorical, context
+            )
+
+    def _class_weights(self, classes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Return the weight of each class. "balanced" goes by its number of rows, not by `sample_weight`."""
+        if self.class_weight == "balanced":
+            return sizes.sum() / (len(sizes) * sizes)
+        return apply_class_weight(self.class_weight, np.ones(len(classes)), np.arange(len(classes)), classes)
 
     def _cv(self) -> Any:
-        """The parameter `cv`, with any preset's choice filled in."""
+        """Return the parameter `cv`, or the preset's choice for it."""
         return vars(self)["cv"]
 
     def _prepare(
-        self, examples: Examples, reader: TableReader, context: FitContext
-    ) -> tuple[FrontEnd, Examples, CascadeSettings]:
-        """Fit the stages ahead of the cascade, and say what it is to learn from and how."""
+        self, rows: TrainingRows, reader: TableReader
+    ) -> tuple[FrontEnd, TrainingRows, CascadeSettings]:
+        """Fit the stages ahead of the cascade. Return them, the cascade's rows, and its settings."""
         raise NotImplementedError
 
     def _weights_probabilities(self) -> bool:
-        """Whether `class_weight` scales the predicted probabilities, and not the training rows."""
+        """Return whether `class_weight` scales the predicted probabilities instead of the training rows."""
         return False
 
-    def _weigh(
-        self, weights: np.ndarray, labels: np.ndarray, classes: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """The training rows' weights, and any class weights that are left for the probabilities.
-
-        "balanced" goes by each class's number of rows, where the plain forests' goes by its total
-        `sample_weight`. The two differ for weighted rows, and to change either would change seeded models.
-        """
-        if self.class_weight is None:
-            return weights, None
-        by_row = compute_sample_weight(self.class_weight, classes[labels])
-        combined = read_weights(weights * by_row, len(labels))
-        if not self._weights_probabilities():
-            return combined, None
-        by_class = np.zeros(len(classes))
-        by_class[labels] = by_row
-        # A class of weight 0 is not learned, so its factor only has to be harmless.
-        return weights * (by_row > 0), np.where(by_class > 0, by_class, 1.0)
-
     def _adopt(self, classes: np.ndarray, front: FrontEnd, cascade: Cascade) -> None:
-        """Take on what was fitted or loaded, in place of any earlier fit."""
+        """Set the fitted attributes from what was fitted or loaded, replacing any earlier fit."""
         layers = cascade.layers
         self._front = front
         self._cascade = cascade
@@ -154,7 +187,7 @@ class BaseCascadeClassifier(TableClassifier, Stage):
         }
 
     def _freeze(self) -> FrozenModel:
-        """Trees are numbered through the forests of each layer in turn."""
+        """Return the frozen form, whose trees are numbered through the forests of each layer in turn."""
         check_is_fitted(self)
         cascade = self._cascade
         classes = self.classes_.tolist()
@@ -191,60 +224,43 @@ class BaseCascadeClassifier(TableClassifier, Stage):
         self._adopt(classes, front, Cascade.from_state(fitted["cascade"], front.n_outputs, len(classes)))
 
 
-def folds_of(cv: Any, splits: Splits | None) -> int:
-    """The parameter `cv`, and the splits that were read from it, as a number of folds."""
-    if splits is not None:
-        return len(splits.train)
-    return OUT_OF_BAG if cv == "oob" else int(cv)
-
-
 class CascadeClassifier(BaseCascadeClassifier):
     """Layers of forests, each of which sees the features and the class vectors of the layer before.
 
-    Parameters
-    ----------
-    n_estimators
-        Trees of each forest, in each fold.
-    forests
-        The kind of each forest of a layer: "random", "extra" or "completely_random".
-    cv
-        How rows are held out: a number of folds, "oob" for the bootstrap, a scikit-learn splitter, or a list
-        of (train, test) rows. Rows in time order need a splitter, and rows in groups need `fit`'s `groups`.
-    max_leaf_nodes
-        The most leaves of each tree in the layers.
-    min_samples_split
-        The fewest rows in a node that is split.
-    max_layers, tol
-        Growth ends at `max_layers`, or at a layer that removes at most the share `tol` of the errors.
-    screening
-        Whether rows that are mastered leave the cascade early (TSWS).
-    blend
-        Whether a layer passes on the mean class vector of all forests so far, and not each of its own.
-    class_weight
-        A dict from label to weight, or "balanced".
-    categorical_features
-        Columns of numbers that stand for categories: their names or positions, or a mask.
-    checkpoint
-        A folder for finished jobs. A fit that is run again skips them, and gives the same model.
-    verbose
-        Whether to report each step on standard error.
-    executor, n_jobs
-        A `LocalExecutor` or a `distributed.Client` to fit on. By default, `n_jobs` local threads.
-    random_state
-        A seed, a `RandomState`, or None. One seed gives one model on every executor.
+    Args:
+        n_estimators: The trees of each forest in each fold. The trees of all folds predict together.
+        forests: The kind of each forest of a layer: "random", "extra" or "completely_random".
+        cv: How rows are held out: a number of folds, "oob" for out-of-bag votes, a scikit-learn splitter, or
+            a list of (train, test) rows. Use a splitter for rows in time order, and `groups` in `fit` for
+            rows in groups.
+        min_samples_split: The fewest rows in a node that is split.
+        max_layers: The most layers to grow.
+        tol: Growth ends after a layer that removes no more than this share of the errors.
+        screening: Whether rows that are learned well leave the cascade early (TSWS).
+        blend: Whether to predict by, and pass on, the mean class vector of all layers so far. A layer is then
+            kept if it improves either the accuracy or the Brier score.
+        max_leaf_nodes: The most leaves of each tree.
+        class_weight: A dict from label to weight, or "balanced".
+        categorical_features: Columns of numbers that stand for categories: their names or positions, or a
+            mask. Columns of text always are categorical.
+        checkpoint: A folder for finished jobs. A fit that is run again skips them, and gives the same model.
+        verbose: Whether to report each step on standard error.
+        executor: A `LocalExecutor` or a `distributed.Client` to fit on. By default, local threads.
+        n_jobs: The number of local threads. None is one, and -1 is one for each core.
+        random_state: A seed, a `RandomState`, or None. One seed gives one model on every executor.
 
-    Attributes
-    ----------
-    classes_
-        The labels, sorted.
-    n_layers_, layer_scores_, layer_rows_, layer_shuffled_bytes_
-        The layers kept; and for each, its held-out accuracy, its training rows and the bytes shuffled.
+    Attributes:
+        classes_: The labels, sorted.
+        n_layers_: The number of layers that were kept.
+        layer_scores_: The held-out accuracy of the cascade up to each layer.
+        layer_rows_: The number of rows that each layer learned from.
+        layer_shuffled_bytes_: The bytes of votes that each layer's job shuffled.
 
-    Examples
-    --------
-    >>> cascade = CascadeClassifier(10, random_state=0).fit([[0], [1], [2], [8], [9], [10]], list("aaabbb"))
-    >>> cascade.predict([[0.5], [9.5]]).tolist(), cascade.layer_scores_.tolist()
-    (['a', 'b'], [1.0])
+    Example:
+        >>> rows = [[0], [1], [2], [8], [9], [10]]
+        >>> cascade = CascadeClassifier(10, random_state=0).fit(rows, list("aaabbb"))
+        >>> cascade.predict([[0.5], [9.5]]).tolist(), cascade.layer_scores_.tolist()
+        (['a', 'b'], [1.0])
     """
 
     _allowed: ClassVar[dict[str, Allowed]] = {
@@ -297,11 +313,8 @@ class CascadeClassifier(BaseCascadeClassifier):
         self.random_state = random_state
 
     def _prepare(
-        self, examples: Examples, reader: TableReader, context: FitContext
-    ) -> tuple[FrontEnd, Examples, CascadeSettings]:
+        self, rows: TrainingRows, reader: TableReader
+    ) -> tuple[FrontEnd, TrainingRows, CascadeSettings]:
         given = {name: getattr(self, name) for name in CascadeSettings._fields if name != "n_folds"}
-        return (
-            FrontEnd(reader),
-            examples,
-            CascadeSettings(n_folds=folds_of(self.cv, examples.splits), **given),
-        )
+        n_folds = count_folds(self.cv, rows.sample_labels().splits)
+        return FrontEnd(reader), rows, CascadeSettings(n_folds=n_folds, **given)

@@ -1,4 +1,4 @@
-"""A fitted cascade, and the way of rows through its layers."""
+"""A fitted cascade, and how it predicts."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -6,35 +6,35 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streamtree.forest.deep.cascade.screening import exiting_rows
-from streamtree.forest.deep.examples import side_by_side, take_rows
+from streamtree.forest.deep.matrices import side_by_side, take_rows
 from streamtree.forest.engine.trees import Trees
 from streamtree.tree.validation import require, require_array
 
 
 class Layer(NamedTuple):
-    """One layer's forests, and the figures of its fit. The fields' names are part of the model file."""
+    """One layer's forests, and the statistics of its fit. The fields' names are part of the model file."""
 
     forests: list[Trees]
     exit_threshold: float  # a row whose likeliest class is above this leaves the cascade here
     score: float  # held-out accuracy of the cascade up to here
-    n_rows: int  # that it learned from
+    n_rows: int  # the training rows that were still active
     shuffled_bytes: int
 
 
 class ActiveRows(NamedTuple):
-    """The rows still in the cascade, and what the last layer made of them."""
+    """The rows that are still in the cascade, with the last layer's output for them."""
 
     rows: np.ndarray
     proba: np.ndarray
-    vectors: np.ndarray  # which the next layer sees beside the features
+    vectors: np.ndarray  # the columns that the next layer sees beside the features
 
     @classmethod
     def start(cls, n_rows: int, n_classes: int) -> Self:
-        """All rows, before the first layer."""
+        """Return all rows as they are before the first layer."""
         return cls(np.arange(n_rows), np.zeros((n_rows, n_classes)), np.empty((n_rows, 0), np.float32))
 
     def after(self, by_forest: np.ndarray, depth: int, blend: bool) -> "ActiveRows":
-        """The same rows after the layer at `depth`, given its class vectors as rows x forests x classes."""
+        """Return the rows after the layer at `depth`, whose class vectors are rows x forests x classes."""
         proba = by_forest.mean(axis=1, dtype=np.float64)
         if blend:
             proba = (proba + (depth - 1) * self.proba) / depth
@@ -43,7 +43,7 @@ class ActiveRows(NamedTuple):
         return ActiveRows(self.rows, proba, np.asarray(passed.reshape(len(proba), -1), np.float32))
 
     def without(self, leaving: np.ndarray) -> "ActiveRows":
-        """The rows that are not in the mask `leaving`."""
+        """Return the rows that are not in the mask `leaving`."""
         return ActiveRows(*(array[~leaving] for array in self)) if leaving.any() else self
 
 
@@ -60,7 +60,7 @@ class Cascade:
         return self.layers[0].forests[0].n_classes
 
     def predict_proba(self, X: Any, n_jobs: int | None) -> np.ndarray:
-        """Rows x classes: each row's class vector at the layer where it exits, or at the last."""
+        """Return rows x classes: each row's class vector at the layer where it exits, or at the last."""
         active = ActiveRows.start(X.shape[0], self.n_classes)
         final = active.proba.copy()
         for depth, layer in enumerate(self.layers, start=1):
@@ -71,17 +71,10 @@ class Cascade:
             active = active.after(by_forest, depth, self.blend)
             final[active.rows] = active.proba
             active = active.without(exiting_rows(active.proba, layer.exit_threshold))
-        return self.weighted(final)
-
-    def weighted(self, proba: np.ndarray) -> np.ndarray:
-        """What `proba` would be if each class were commoner by its weight (Elkan, IJCAI 2001)."""
-        if self.class_weights is None:
-            return proba
-        scaled = proba * self.class_weights
-        return scaled / scaled.sum(axis=1, keepdims=True)
+        return reweighted(final, self.class_weights)
 
     def vector_names(self, depth: int, classes: list[Any]) -> list[str]:
-        """Names for the class vectors that the layer at `depth`, counting from 1, sees."""
+        """Return a name for each class vector column that the layer at `depth` sees. Depths start at 1."""
         if depth == 1:
             return []
         layer_before = self.layers[depth - 2]
@@ -91,6 +84,7 @@ class Cascade:
         return [f"p({label}) at layer {depth - 1}{source}" for source in sources for label in passed]
 
     def state(self) -> dict[str, Any]:
+        """Return the cascade as a model file holds it."""
         return {
             "layers": [layer._asdict() for layer in self.layers],
             "blend": self.blend,
@@ -99,7 +93,7 @@ class Cascade:
 
     @classmethod
     def from_state(cls, state: dict[str, Any], n_features: int, n_classes: int) -> Self:
-        """The cascade of a model file, once each layer is known to fit the one before."""
+        """Rebuild the cascade of a model file, and check that each layer fits the one before."""
         cascade = cls(
             [Layer(**layer) for layer in state["layers"]], bool(state["blend"]), state.get("class_weights")
         )
@@ -116,6 +110,14 @@ class Cascade:
         return cascade
 
 
+def reweighted(proba: np.ndarray, class_weights: np.ndarray | None) -> np.ndarray:
+    """Return what `proba` would be if each class were commoner by its weight (Elkan, IJCAI 2001)."""
+    if class_weights is None:
+        return proba
+    scaled = proba * class_weights
+    return scaled / scaled.sum(axis=1, keepdims=True)
+
+
 def _classes_passed(n_classes: int) -> slice:
-    """The classes whose shares go on to the next layer. Two shares that sum to 1 are one feature."""
+    """Return the classes whose shares go to the next layer. With two classes, one share says it all."""
     return slice(1 if n_classes == 2 else 0, None)

@@ -1,4 +1,11 @@
-"""TSWS: rows that the cascade has mastered stop training it, and sure rows leave it early."""
+"""TSWS, the paper's screening of rows: what is learned well need not pass through later layers.
+
+In training, a row *retires* once the cascade predicts its label confidently and has stopped improving on it.
+That rule reads the label, which prediction lacks. So at a layer where rows retired, a new row *exits* if its
+most probable class is more probable than the layer's accuracy.
+
+The rule for retiring follows the paper's prose, as its formulas were not available.
+"""
 
 import numpy as np
 
@@ -9,11 +16,11 @@ _SMALLEST_DIVISOR = 1e-6
 def retiring_rows(
     y: np.ndarray, truth: np.ndarray, truth_before: np.ndarray, accuracy: float, accuracy_before: float
 ) -> np.ndarray:
-    """The rule as rebuilt from the paper, as a mask. `truth` is the held-out probability of a row's label.
+    """Return a mask of the rows that retire. `truth` is the held-out probability of each row's label.
 
-    A row retires when its probability has stopped rising while the layer's accuracy still rises, and is
-    above that accuracy. If that would leave a class with fewer than two rows, the whole class stays: a later
-    layer could not both learn it and be judged on it.
+    A row retires when the layer's accuracy has risen, while that probability has not, and is above the
+    accuracy. If this would leave a class with fewer than two rows, the whole class stays, as a later layer
+    needs one row to learn from and one to hold out.
     """
     change = (truth - truth_before) / np.maximum(truth_before, _SMALLEST_DIVISOR)
     retiring = (change <= 0) & (accuracy > accuracy_before) & (truth > accuracy)
@@ -22,9 +29,9 @@ def retiring_rows(
 
 
 def exiting_rows(proba: np.ndarray, threshold: float) -> np.ndarray:
-    """The exit that needs no label: the likeliest class stands in for the true one.
+    """Return a mask of the rows whose most probable class is above `threshold`.
 
-    With the layer's accuracy as the threshold, every row that retires also exits. So later layers judge
-    only the unsure rows, of which none was withheld from them.
+    With the layer's accuracy as the threshold, every row that retires would also exit. So later layers
+    predict only the kind of row that they learned from.
     """
     return proba.max(axis=1) > threshold

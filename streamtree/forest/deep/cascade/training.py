@@ -1,22 +1,24 @@
-"""Growing a cascade: layer upon layer, while held-out accuracy rises."""
+"""Growing a cascade, layer by layer, for as long as its held-out accuracy rises."""
 
 import itertools
+import math
 import time
-from typing import Any, NamedTuple, Protocol
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from streamtree.forest.deep.cascade.model import Cascade, Layer
+from streamtree.forest.deep.blocks.base import LABELS, TrainingRows
+from streamtree.forest.deep.cascade.layer import LayerLearner
+from streamtree.forest.deep.cascade.model import Cascade, Layer, reweighted
 from streamtree.forest.deep.cascade.screening import NO_EXIT
-from streamtree.forest.deep.cascade.standing import Scores, Standing
-from streamtree.forest.deep.checkpoint import CrossFitResult
-from streamtree.forest.deep.context import FitContext
-from streamtree.forest.deep.crossfit import CrossFitPlan, ForestPart, as_shares, cross_fit, tree_settings
-from streamtree.forest.deep.examples import Examples, side_by_side, take_rows
-from streamtree.forest.engine.bins import BinnedRows, bin_rows
-from streamtree.forest.engine.training import Training
-from streamtree.forest.engine.trees import Trees
-from streamtree.shuffle.run import share
+from streamtree.forest.deep.cascade.standing import Scores
+from streamtree.forest.deep.crossfit import Block, CrossFitPlan, CrossFitted, tree_settings
+
+# Limits on the blocks that one tree learns from. Its task holds them as bins, which take a byte a value.
+_MOST_REACHED = 5
+_MOST_REACHED_ROWS = 2**20
 
 
 class CascadeSettings(NamedTuple):
@@ -33,159 +35,81 @@ class CascadeSettings(NamedTuple):
     max_leaf_nodes: int | None = None
 
 
-class GrownLayer(NamedTuple):
-    """A layer's forests, and the held-out scores that the cascade would have with it."""
+def grow_cascade(
+    rows: TrainingRows, settings: CascadeSettings, class_factors: np.ndarray | None
+) -> tuple[Cascade, np.ndarray]:
+    """Grow a cascade whose probabilities are scaled by `class_factors`. For each layer:
 
-    forests: list[Trees]
-    scores: Scores
-    shuffled_bytes: int
+    1. Grow its forests, and score the cascade on held-out rows, as prediction would treat them.
+    2. If the layer is no better, drop it and stop. If it is only a little better, keep it and stop.
+    3. With screening (TSWS), retire the rows that are learned well, and give the layer an exit.
 
-
-class CascadeRows(Protocol):
-    """The training rows with their `Standing`, in memory or in blocks."""
-
-    def grow(self, plan: CrossFitPlan, depth: int, blend: bool) -> GrownLayer:
-        """Grow a layer on the active rows, which gives each a class vector from trees that never saw it."""
-
-    def accept(self) -> None:
-        """Move the rows on, past the layer just grown."""
-
-    def retire(self, score: float, last_score: float) -> bool:
-        """Apply TSWS, and say whether any row retired. If so, the layer has an exit at `score`."""
-
-
-def grow_cascade(rows: CascadeRows, settings: CascadeSettings, context: FitContext) -> Cascade:
-    """For each layer:
-
-    1. Grow its forests, and score the cascade on held-out rows as prediction would treat them.
-    2. Drop the layer and stop if it is no better. Keep it and stop if it is little better, or the last.
-    3. With screening (TSWS), retire the rows that are mastered, and give the layer an exit.
+    Return the cascade, and the confusion matrix of its held-out predictions.
     """
+    learner = LayerLearner.start(rows)
     layers: list[Layer] = []
     last_brier_score = np.inf
     for depth in itertools.count(1):
         started = time.perf_counter()
-        plan = _plan(settings, context.seed_for(depth))
-        forests, scores, shuffled_bytes = rows.grow(plan, depth, settings.blend)
+        forests, block_scores, shuffled_bytes = _grow_layer(rows, learner, settings, depth)
+        scores = Scores.total(block_scores)
         score = scores.accuracy
         last_score = layers[-1].score if layers else -np.inf
-        # A blend is an average, so a layer that leaves accuracy level may still steady it.
+        # A blend is an average, so a layer that leaves its accuracy level may still reduce its variance.
         kept = score > last_score or (settings.blend and scores.brier_score < last_brier_score)
-        context.log(
+        rows.context.log(
             f"layer {depth}: held-out accuracy {score:.2%}, {scores.n_active:,} rows, "
             f"{time.perf_counter() - started:.1f} s{'' if kept else '; no better, so dropped'}"
         )
         if not kept:
             break
 
-        rows.accept()
+        learner = learner.moved_to(f"layer{depth}", rows)
         last_brier_score = scores.brier_score
         layers.append(Layer(forests, NO_EXIT, score, scores.n_active, shuffled_bytes))
         slowed = depth > 1 and score - last_score <= settings.tol * (1 - last_score)
         if slowed or score == 1 or depth == settings.max_layers:
             break
 
-        if settings.screening and depth > 1 and rows.retire(score, last_score):
+        retire = partial(learner.retire, f"screened{depth}", score, last_score)
+        if settings.screening and depth > 1 and any(rows.each(retire)):
+            learner = learner.moved_to(f"screened{depth}", rows)
             layers[-1] = layers[-1]._replace(exit_threshold=score)
-    return Cascade(layers, settings.blend)
+    confusion = np.sum(rows.each(partial(_confusion, learner.standing, class_factors)), axis=0)
+    return Cascade(layers, settings.blend, class_factors), confusion
 
 
-def _plan(settings: CascadeSettings, seed: int) -> CrossFitPlan:
-    forests = [
-        tree_settings(
-            kind,
-            settings.n_folds,
-            min_samples_split=settings.min_samples_split,
-            max_leaf_nodes=settings.max_leaf_nodes,
-        )
-        for kind in settings.forests
-    ]
-    return CrossFitPlan(forests, settings.n_estimators, settings.n_folds, seed)
+def choose_reach(n_trees: int, n_blocks: int, block_rows: int) -> int:
+    """Return how many blocks each tree learns from, in a forest that is asked to have `n_trees`.
 
-
-class RowsInMemory:
-    """`CascadeRows` for examples that the driver and every worker hold whole."""
-
-    def __init__(self, examples: Examples, context: FitContext) -> None:
-        self.standing = Standing.start(len(examples.y), examples.n_classes)
-        self._proposal = self.standing
-        self._examples = examples
-        self._trainer = LayerTrainer(examples, context)
-
-    def grow(self, plan: CrossFitPlan, depth: int, blend: bool) -> GrownLayer:
-        examples = self._examples
-        active = self.standing.active
-        result = self._trainer.grow(f"layer {depth}", plan, active.rows, active.vectors)
-        self._proposal = self.standing.after(result.votes, examples.y, depth, blend)
-        scores = self._proposal.scores(examples.y, examples.weights * examples.judged)
-        return GrownLayer(result.forests, scores, result.shuffled_bytes)
-
-    def accept(self) -> None:
-        self.standing = self._proposal
-
-    def retire(self, score: float, last_score: float) -> bool:
-        examples = self._examples
-        retiring = self.standing.retiring(examples.y, score, last_score)
-        if examples.splits is not None:
-            retiring &= (examples.judged & ~examples.splits.essential)[self.standing.active.rows]
-        if retiring.any():
-            self.standing = self.standing.screened(retiring, score)
-        return bool(retiring.any())
-
-
-class _LayerRows(NamedTuple):
-    """All that a task needs but the features' raw values, which go to a cluster once for all layers."""
-
-    rows: np.ndarray
-    vectors: np.ndarray
-    binned: BinnedRows
-    y: np.ndarray
-    weights: np.ndarray
-    n_classes: int
-
-
-class LayerTrainer:
-    """Grows layers on any of the examples, whose features it sends to a cluster only once.
-
-    Trials want only the votes, and say so with `keeps_trees`.
+    Averaging cannot make up for trees that had too few rows to grow deep, so a tree gets up to half of the
+    blocks. But every block grows at least one tree. If that makes more trees than were asked for, each gets
+    fewer blocks, which keeps down the time and the model's size.
     """
-
-    def __init__(self, examples: Examples, context: FitContext, keeps_trees: bool = True) -> None:
-        self._keeps_trees = keeps_trees
-        self._examples = examples
-        self._context = context
-        self._shared_X = share(examples.X, context.executor)
-
-    def grow(self, what: str, plan: CrossFitPlan, rows: np.ndarray, vectors: np.ndarray) -> CrossFitResult:
-        """Grow a layer on `rows`, each with its incoming `vectors`. The votes come back as class vectors."""
-        X, y, weights, categorical, n_classes, all_splits = self._examples
-        splits = all_splits and all_splits.take(rows)
-        if splits is not None and not self._keeps_trees:
-            splits = splits._replace(refit=False)
-
-        def grow() -> CrossFitResult:
-            kinds = np.append(categorical, np.zeros(vectors.shape[1], bool))
-            binned = bin_rows(
-                side_by_side([take_rows(X, rows), vectors]), kinds, self._context.n_jobs, y[rows]
-            )
-            layer = _LayerRows(rows, vectors, binned, y[rows], weights[rows], n_classes)
-            return cross_fit(what, plan, layer.y, _grow_part, [self._shared_X, layer], self._context, splits)
-
-        inputs = [X, y, weights, categorical, n_classes, plan, rows, vectors, *(splits or ())]
-        result = self._context.remember(what, inputs, grow)
-        as_shares(result.votes, self._examples.prior)
-        return result
+    affordable = _MOST_REACHED * min(n_trees, n_blocks) // n_blocks
+    return max(min(math.ceil(n_blocks / 2), affordable, _MOST_REACHED_ROWS // block_rows), 1)
 
 
-def _grow_part(
-    part: ForestPart, learned: np.ndarray, held_out: np.ndarray, X: Any, layer: _LayerRows
-) -> tuple[Trees, np.ndarray]:
-    """A map task's trees, and their votes for the held-out rows."""
-    weights = layer.weights * learned
-    training = Training(layer.binned, layer.y, layer.n_classes, part.settings, part.seed, weights)
-    trees = training.grow(part.numbers)
-    if not held_out.any():
-        return trees, np.empty((0, layer.n_classes))
-    features = side_by_side([take_rows(X, layer.rows[held_out]), layer.vectors[held_out]])
-    votes = training.out_of_bag(trees, features).votes if held_out.all() else trees.votes(features)
-    return trees, votes
+def _grow_layer(
+    rows: TrainingRows, learner: LayerLearner, settings: CascadeSettings, depth: int
+) -> CrossFitted:
+    """Cross-fit the forests of one layer. Each block stores its new standing, and reports its `Scores`."""
+    limits = {"min_samples_split": settings.min_samples_split, "max_leaf_nodes": settings.max_leaf_nodes}
+    forests = [tree_settings(kind, settings.n_folds, **limits) for kind in settings.forests]
+    reach = choose_reach(settings.n_estimators, len(rows.blocks), rows.block_rows)
+    if reach > 1:
+        # A tree's blocks are a random sample already, and a bootstrap would waste a third of their rows.
+        forests = [replace(forest, bootstrap=False) for forest in forests]
+    plan = CrossFitPlan(forests, settings.n_estimators, settings.n_folds, rows.context.seed_for(depth))
+    learner = replace(learner, edges=rows.shared_edges(learner, learner.categorical_inputs))
+    finish = partial(learner.advance, f"layer{depth}", depth, settings.blend)
+    return rows.cross_fit(f"layer {depth}", plan, learner, finish, reach)
+
+
+def _confusion(standing: str, class_factors: np.ndarray | None, block: Block) -> np.ndarray:
+    """Count a block's held-out rows by true and predicted class."""
+    labels = block[LABELS]
+    proba = reweighted(block[standing].final_proba, class_factors)
+    n_classes = proba.shape[1]
+    pairs = labels.y.astype(np.int64) * n_classes + proba.argmax(axis=1)
+    return np.bincount(pairs[labels.scored], minlength=n_classes**2).reshape(n_classes, n_classes)

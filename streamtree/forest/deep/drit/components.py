@@ -1,7 +1,7 @@
 """Standardised principal components within each cluster of features, as a MapReduce job."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 from scipy import linalg, sparse
 
+from streamtree._threads import spans
 from streamtree.shuffle.run import map_reduce
 
 _VALUES_AT_ONCE = 2**20
 
 
 class Projection(NamedTuple):
-    """`(X[:, features] - centre) @ weights - offsets`, where a missing value stands at the centre."""
+    """The map `(X[:, features] - centre) @ weights - offsets`. A missing value counts as the centre."""
 
     features: np.ndarray
     centre: np.ndarray
@@ -23,7 +24,7 @@ class Projection(NamedTuple):
     offsets: np.ndarray
 
     def apply(self, X: Any) -> np.ndarray:
-        """Rows x components, as finite float32."""
+        """Return rows x components, as finite float32."""
         projected = np.empty((X.shape[0], len(self.offsets)), np.float32)
         limit = np.finfo(np.float32).max
         for rows in _row_slices(X, self.features):
@@ -33,24 +34,24 @@ class Projection(NamedTuple):
 
 
 def centre_of(sample: Any, features: np.ndarray) -> np.ndarray:
-    """The features' means in a sample. Sums taken about them lose no digits to a large offset."""
+    """Return the features' means in a sample. Sums around them lose no digits to a large offset."""
     values = dense_columns(sample, features)
     return np.nansum(values, axis=0, dtype=np.float64) / np.maximum((~np.isnan(values)).sum(axis=0), 1)
 
 
 def fit_projection(
-    blocks: Sequence[Any],
+    parts: Sequence[Any],
     features: np.ndarray,
     centre: np.ndarray,
     clusters: np.ndarray,
     variance: float,
     executor: Any,
 ) -> Projection:
-    """Mappers emit each cluster's moments. A reducer adds them, and keeps the leading components."""
+    """Find the components. Mappers emit each cluster's moments, and reducers add and decompose them."""
     if not len(features):
         return Projection(features, centre, np.empty((0, 0)), np.empty(0))
     mapper = partial(_moments, features, centre, clusters)
-    table = map_reduce(blocks, mapper, partial(_components, variance), key="cluster", executor=executor).table
+    table = map_reduce(parts, mapper, partial(_components, variance), key="cluster", executor=executor).table
     components = table.sort_by("cluster").to_pylist()
     weights = np.zeros((len(features), len(components)))
     for column, component in zip(weights.T, components, strict=True):
@@ -59,33 +60,33 @@ def fit_projection(
 
 
 def dense_columns(X: Any, features: np.ndarray) -> np.ndarray:
-    """Some columns of a dense or sparse matrix, as an array."""
+    """Return some columns of a dense or sparse matrix, as a dense array."""
     return X[:, features].toarray() if sparse.issparse(X) else X[:, features]
 
 
 def _row_slices(X: Any, features: np.ndarray) -> list[slice]:
-    step = max(1, _VALUES_AT_ONCE // max(1, len(features)))
-    return [slice(start, start + step) for start in range(0, X.shape[0], step)]
+    return spans(X.shape[0], _VALUES_AT_ONCE // max(1, len(features)))
 
 
 def _centred(X: Any, features: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Return the `features` of X less their `centre`, with 0 for a missing value."""
     values = dense_columns(X, features) - centre
     values[np.isnan(values)] = 0.0
     return values
 
 
-def _moments(features: np.ndarray, centre: np.ndarray, clusters: np.ndarray, block: Any) -> pa.Table:
-    """Map a block to one record for each cluster: its count, sums and cross products, as a flat matrix."""
-    X, _ = block.read()
+def _moments(features: np.ndarray, centre: np.ndarray, clusters: np.ndarray, part: Any) -> Iterator[pa.Table]:
+    """Map each batch of a part to a record for each cluster: its row count, sums and cross products."""
     members = [np.flatnonzero(clusters == cluster) for cluster in range(clusters.max() + 1)]
-    moments = [np.zeros((len(chosen) + 1, len(chosen) + 1)) for chosen in members]
-    for rows in _row_slices(X, features):
-        values = _centred(X[rows], features, centre)
-        for chosen, total in zip(members, moments, strict=True):
-            # With a column of ones, one product holds the count, the sums and the cross products.
-            padded = np.column_stack([np.ones(len(values)), values[:, chosen]])
-            total += padded.T @ padded
-    return pa.table({"cluster": range(len(members)), "moments": [total.ravel() for total in moments]})
+    for X, _ in part.batches():
+        moments = [np.zeros((len(chosen) + 1, len(chosen) + 1)) for chosen in members]
+        for rows in _row_slices(X, features):
+            values = _centred(X[rows], features, centre)
+            for chosen, total in zip(members, moments, strict=True):
+                # With a column of ones, one product holds the count, the sums and the cross products.
+                padded = np.column_stack([np.ones(len(values)), values[:, chosen]])
+                total += padded.T @ padded
+        yield pa.table({"cluster": range(len(members)), "moments": [total.ravel() for total in moments]})
 
 
 def _components(variance: float, records: pa.Table) -> pa.Table:
@@ -106,7 +107,10 @@ def _components(variance: float, records: pa.Table) -> pa.Table:
 
 
 def _leading_axes(covariance: np.ndarray, variance: float) -> np.ndarray:
-    """The fewest eigenvectors of the correlation matrix that hold `variance`, scaled for raw features."""
+    """Return the fewest eigenvectors of the correlation matrix that hold the share `variance`.
+
+    They are divided by the standard deviations, so that they apply to unstandardised features.
+    """
     spread = np.sqrt(covariance.diagonal().clip(0.0))
     spread[spread == 0.0] = 1.0
     sizes, axes = linalg.eigh(covariance / np.outer(spread, spread))

@@ -1,6 +1,6 @@
-"""What features tell about the label, in bits: each alone, as a MapReduce job, and in pairs."""
+"""The information that features hold about the label, in bits: singly, as a MapReduce job, and in pairs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,12 @@ from scipy import sparse
 from scipy.special import xlogy
 
 from streamtree._jit.kernels import kernel
-from streamtree.forest.deep.blocks import random_rows
+from streamtree.forest.deep.blocks.source import random_rows
 from streamtree.shuffle.run import map_reduce
 from streamtree.tree.criteria import ENTROPY, purity_term
 
-# Zero has a bin of its own, so sparse rows are counted by their entries alone. The other values share
-# few bins, as a pair of features has the square of their number, and each pair of bins needs rows.
+# Zero has a bin of its own, so only the stored entries of sparse rows need counting. The other values get
+# few bins, because a pair of features has that number squared, and each of those cells needs enough rows.
 _ZERO, _MISSING, _FIRST_QUANTILE = range(3)
 _QUANTILES = 8
 _BINS = _FIRST_QUANTILE + _QUANTILES
@@ -23,7 +23,7 @@ _EDGE_ROWS = 2000
 
 
 def quantile_edges(sample: Any) -> np.ndarray:
-    """For each feature, the edges that cut its values other than zero into equally full bins."""
+    """Return, for each feature, the edges that cut its non-zero values into equally full bins."""
     _, features, values = _entries(sample[random_rows(sample.shape[0], _EDGE_ROWS)])
     known = ~np.isnan(values)
     features = features[known]
@@ -40,7 +40,7 @@ def quantile_edges(sample: Any) -> np.ndarray:
 
 
 def bin_codes(X: Any, edges: np.ndarray) -> np.ndarray:
-    """The bins of a few features, as a features x rows matrix."""
+    """Return the bin of each value of a few features, as features x rows."""
     rows, features, values = _entries(X)
     codes = np.full(X.shape[::-1], _ZERO, np.uint8)
     codes[features, rows] = _bins_of(features, values, edges)
@@ -48,11 +48,11 @@ def bin_codes(X: Any, edges: np.ndarray) -> np.ndarray:
 
 
 def information_gains(
-    blocks: Sequence[Any], edges: np.ndarray, class_sizes: np.ndarray, executor: Any
+    parts: Sequence[Any], edges: np.ndarray, class_sizes: np.ndarray, executor: Any
 ) -> np.ndarray:
-    """I(feature; label) over all rows. Mappers count rows, and a feature's counts meet at one reducer."""
+    """Return I(feature; label) for each feature. Mappers count rows, and reducers sum them by feature."""
     reducer = partial(_gains_of_counts, class_sizes)
-    table = map_reduce(blocks, _count_rows, reducer, key="feature", shared=[edges], executor=executor).table
+    table = map_reduce(parts, _count_rows, reducer, key="feature", shared=[edges], executor=executor).table
     gains = np.zeros(len(edges))
     if table.num_rows:
         gains[table["feature"].to_numpy()] = table["gain"].to_numpy()
@@ -60,7 +60,11 @@ def information_gains(
 
 
 def complementarity(codes: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """FC (rebuilt) of each pair, in SciPy's condensed order: I(a; Y | b) + I(b; Y | a), over its total."""
+    """Return the paper's FC for each pair of features, in SciPy's condensed order.
+
+    FC(a, b) is I(a; Y | b) + I(b; Y | a), divided by its sum over all pairs. It is small if a and b are
+    redundant.
+    """
     _, labels, class_sizes = np.unique(y, return_inverse=True, return_counts=True)
     left_over = _label_entropy_given_pairs(codes, labels.astype(np.int32), len(class_sizes))
     first, second = np.triu_indices(len(codes), 1)
@@ -71,7 +75,7 @@ def complementarity(codes: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _entries(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The row, the feature and the value of each entry that is not zero."""
+    """Return the row, the feature and the value of each entry that is not zero."""
     entries = sparse.coo_array(X)
     stored = entries.data != 0
     return entries.row[stored], entries.col[stored], entries.data[stored]
@@ -85,17 +89,17 @@ def _bins_of(features: np.ndarray, values: np.ndarray, edges: np.ndarray) -> np.
     return bins
 
 
-def _count_rows(block: Any, edges: np.ndarray) -> pa.Table:
-    """Map a block to its number of rows for each (feature, bin, label) that has any, but for bin zero."""
-    X, y = block.read()
-    rows, features, values = _entries(X)
-    entries = pa.table({"feature": features, "bin": _bins_of(features, values, edges), "label": y[rows]})
-    counted = entries.group_by(entries.column_names, use_threads=False).aggregate([([], "count_all")])
-    return counted.rename_columns({"count_all": "rows"})
+def _count_rows(part: Any, edges: np.ndarray) -> Iterator[pa.Table]:
+    """Map a part to its count of rows for each (feature, bin, label), leaving out the bin of zero."""
+    for X, y in part.batches():
+        rows, features, values = _entries(X)
+        entries = pa.table({"feature": features, "bin": _bins_of(features, values, edges), "label": y[rows]})
+        counted = entries.group_by(entries.column_names, use_threads=False).aggregate([([], "count_all")])
+        yield counted.rename_columns({"count_all": "rows"})
 
 
 def _gains_of_counts(class_sizes: np.ndarray, records: pa.Table) -> pa.Table:
-    """Reduce counts to gains, from their totals by bin and class, by bin, and by class."""
+    """Reduce counts to each feature's information gain, from their totals by bin and by class."""
 
     def totals(*key: str) -> list[np.ndarray]:
         summed = records.group_by(list(key), use_threads=False).aggregate([("rows", "sum")])
@@ -124,7 +128,7 @@ def _n_log_n(counts: np.ndarray) -> np.ndarray:
 
 @kernel
 def _label_entropy_given_pairs(codes: np.ndarray, y: np.ndarray, n_classes: int) -> np.ndarray:
-    """H(Y | a, b) for a <= b, in the upper triangle. The diagonal is H(Y | a)."""
+    """Return H(Y | a, b) for each pair of features, in the upper triangle. The diagonal is H(Y | a)."""
     n_features, n_rows = codes.shape
     terms = np.empty(n_rows + 1)
     for count in range(n_rows + 1):
@@ -141,7 +145,7 @@ def _label_entropy_given_pairs(codes: np.ndarray, y: np.ndarray, n_classes: int)
 
 @kernel
 def _drain(counts: np.ndarray, terms: np.ndarray) -> float:
-    """The label's entropy given both bins, times the number of rows. Leaves `counts` at zero."""
+    """Return the label's entropy given both bins, times the number of rows, and reset `counts` to zero."""
     bits = 0.0
     for first in range(_BINS):
         for second in range(_BINS):

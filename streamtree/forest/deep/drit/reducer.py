@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from streamtree._parameters import NONE, Allowed, number, whole
 from streamtree.forest.deep.base import Stage
-from streamtree.forest.deep.blocks import Blocks, blocks_in_memory, blocks_in_parquet
+from streamtree.forest.deep.blocks.source import Source, source_in_memory, source_in_parquet
 from streamtree.forest.deep.drit.components import Projection, centre_of, dense_columns, fit_projection
 from streamtree.forest.deep.drit.information import (
     bin_codes,
@@ -20,7 +20,7 @@ from streamtree.forest.deep.drit.information import (
     quantile_edges,
 )
 from streamtree.forest.inputs import TableReader, read_labels
-from streamtree.forest.parquet import names_parquet, open_table
+from streamtree.forest.parquet import names_parquet
 from streamtree.tree.validation import require, require_array
 
 _SHARE = number(lambda value: 0 < value <= 1, "a number in (0, 1]")
@@ -29,31 +29,26 @@ _SHARE = number(lambda value: 0 < value <= 1, "a number in (0, 1]")
 class DRITReducer(TransformerMixin, Stage):
     """Keeps the features that tell most about the label, and replaces them by principal components.
 
-    The output is the components of each cluster in turn, and then the codes of any categorical features,
-    which pass through.
+    The kept features are clustered by their redundancy, and each cluster gets its own components. Categorical
+    features pass through as codes, and a missing number counts as the mean.
 
-    Parameters
-    ----------
-    max_features, gain_share
-        Keep the fewest features that hold this share of the information gain, and at most this many.
-    n_clusters
-        The most clusters of features. By default, the square root of the number kept.
-    variance
-        The share of each cluster's standardised variance that its components hold.
-    executor, n_jobs
-        A `LocalExecutor` or a `distributed.Client` to fit on. By default, `n_jobs` local threads.
+    Args:
+        max_features: The most features to keep.
+        gain_share: Keep the fewest features that hold this share of all information gain.
+        n_clusters: The most clusters of features. By default it is the square root of the number kept.
+        variance: The share of each cluster's standardised variance that its components must hold.
+        executor: A `LocalExecutor` or a `distributed.Client` to fit on. By default, local threads.
+        n_jobs: The number of local threads. None is one, and -1 is one for each core.
 
-    Attributes
-    ----------
-    gains_, clusters_
-        For each input feature, its information gain in bits, and its cluster or -1 if it has none.
+    Attributes:
+        gains_: The information gain of each input feature, in bits.
+        clusters_: The cluster of each input feature, or -1 if it is in none.
 
-    Examples
-    --------
-    >>> x, noise = np.linspace(1, 2, 200), np.tile([3, 4], 100)
-    >>> drit = DRITReducer(n_clusters=1).fit(np.column_stack([x, noise, 10 * x]), x > 1.5)
-    >>> drit.kept_features_.tolist(), drit.n_components_
-    ([0, 2], 1)
+    Example:
+        >>> x, noise = np.linspace(1, 2, 200), np.tile([3, 4], 100)
+        >>> drit = DRITReducer(n_clusters=1).fit(np.column_stack([x, noise, 10 * x]), x > 1.5)
+        >>> drit.kept_features_.tolist(), drit.n_components_
+        ([0, 2], 1)
     """
 
     _allowed: ClassVar[dict[str, Allowed]] = {
@@ -81,22 +76,45 @@ class DRITReducer(TransformerMixin, Stage):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any) -> Self:
-        """`X` may also be a Parquet file, folder or Arrow data set of any size; `y` then names its label."""
+        """Choose the features, cluster them, and find the components.
+
+        Args:
+            X: An array, a sparse matrix, a data frame or an Arrow table. It may also be a Parquet file, a
+                folder or an Arrow data set, which is read in batches and so may be larger than memory.
+            y: A label for each row. With Parquet files, it is the name of the label's column.
+
+        Returns:
+            The fitted reducer.
+        """
+        self._check_parameters()
         reader = TableReader()
         executor = self._executor()
-        if not names_parquet(X):
-            X = reader.fit(X)
-            _, labels = read_labels(y, X.shape[0])
-            return self._fit(X, labels, reader, executor)
-        self._check_parameters()
-        return self._fit_blocks(blocks_in_parquet(open_table(X), y, reader, executor), reader, executor)
+        if names_parquet(X):
+            return self._fit(source_in_parquet(X, y, reader, executor), reader, executor)
+        X = reader.fit(X)
+        _, labels = read_labels(y, X.shape[0])
+        return self._fit(source_in_memory(X, labels), reader, executor)
 
     def transform(self, X: Any) -> np.ndarray:
-        """The rows' components, and then their categorical codes, as float32."""
+        """Compute the components of new rows.
+
+        Args:
+            X: Rows with the columns that the model was fitted on. Named columns are matched by name.
+
+        Returns:
+            A float32 array with each cluster's components in turn, and then any categorical features' codes.
+        """
         return self._transform(self._read(X))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The name of each column of the output."""
+        """Name the columns of the output.
+
+        Args:
+            input_features: The input's names. By default, those seen in `fit`.
+
+        Returns:
+            An array of names: "component0" and so on, and then those of the categorical features.
+        """
         check_is_fitted(self)
         names = self._input_names(input_features)
         components = [f"component{number}" for number in range(self.n_components_)]
@@ -110,27 +128,18 @@ class DRITReducer(TransformerMixin, Stage):
 
     @property
     def n_components_(self) -> int:
-        """How many components the output has, over all clusters."""
+        """The number of components in the output, over all clusters."""
         check_is_fitted(self)
         return len(self._projection.offsets)
 
-    def _fit(self, X: Any, y: np.ndarray, reader: TableReader, executor: Any) -> Self:
-        self._check_parameters()
-        return self._fit_blocks(blocks_in_memory(X, y), reader, executor)
-
-    def _fit_blocks(self, rows: Blocks, reader: TableReader, executor: Any) -> Self:
-        """DRIT's three steps.
-
-        1. Keep the numeric features of most information gain, measured on all rows.
-        2. Cluster them by complementarity, measured on the sample.
-        3. Find each cluster's principal components, on all rows.
-        """
+    def _fit(self, rows: Source, reader: TableReader, executor: Any) -> Self:
+        """Run DRIT's three steps on rows that `reader` has encoded. Only the clustering uses the sample."""
         edges = quantile_edges(rows.sample)
-        gains = information_gains(rows.blocks, edges, rows.class_sizes, executor)
+        gains = information_gains(rows.parts, edges, rows.class_sizes, executor)
         kept = self._strongest(gains, np.flatnonzero(~reader.categorical))
         clusters = self._cluster(rows.sample[:, kept], rows.sample_labels, edges[kept])
         centre = centre_of(rows.sample, kept)
-        self._projection = fit_projection(rows.blocks, kept, centre, clusters, self.variance, executor)
+        self._projection = fit_projection(rows.parts, kept, centre, clusters, self.variance, executor)
         self.gains_ = gains
         self.clusters_ = np.full(len(gains), -1)
         self.clusters_[kept] = clusters
@@ -138,14 +147,14 @@ class DRITReducer(TransformerMixin, Stage):
         return self
 
     def _strongest(self, gains: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """The fewest candidates that hold `gain_share` of their gain, up to `max_features`, sorted."""
+        """Return, sorted, the fewest candidates that hold `gain_share` of the gain, up to `max_features`."""
         ranked = candidates[np.argsort(-gains[candidates], kind="stable")]
         held = np.cumsum(gains[ranked])
         enough = np.searchsorted(held, self.gain_share * held.max(initial=0.0)) + 1
         return np.sort(ranked[: min(enough, self.max_features)])
 
     def _cluster(self, X: Any, y: np.ndarray, edges: np.ndarray) -> np.ndarray:
-        """Each feature's cluster, from 0. Features that add little to each other fall together."""
+        """Return each feature's cluster, from 0. Features that add little to each other share a cluster."""
         n_clusters = self.n_clusters or math.ceil(math.sqrt(len(edges)))
         if min(n_clusters, len(edges)) < 2:
             return np.zeros(len(edges), np.int64)

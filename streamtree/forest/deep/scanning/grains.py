@@ -1,32 +1,30 @@
 """Forests that learn from windows, and turn each row into its windows' class vectors."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from streamtree._threads import on_threads, spans
-from streamtree.forest.deep.context import FitContext
-from streamtree.forest.deep.crossfit import CrossFitPlan, ForestPart, as_shares, cross_fit, tree_settings
+from streamtree.forest.deep.blocks.base import LABELS, TrainingRows, features_of
+from streamtree.forest.deep.crossfit import Block, CrossFitPlan, ForestPart, Labels, as_shares, tree_settings
 from streamtree.forest.deep.scanning.windows import Windows
-from streamtree.forest.deep.splits import Splits
 from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.engine.training import Training
 from streamtree.forest.engine.trees import Trees
-from streamtree.shuffle.run import share
 
 FORESTS = ("random", "completely_random")
 
-# All windows together are the data times the window's size. So each task learns from a sample of its own,
-# and windows are cut and judged a block at a time.
+# All windows together would take the size of the data times the size of a window. So each task learns from a
+# sample of its own, and windows are cut out and voted on a batch at a time.
 _SAMPLE_VALUES = 2**21
 _MOST_SAMPLED = 40_000
 _BLOCK_VALUES = 2**19
 _BLOCK_WINDOWS = 8192
 _BLOCK_ROWS = 512
-# One window seldom settles a row's label, and a leaf needs several to say how likely it is.
+# One window seldom settles a row's label, so a leaf needs several windows to estimate probabilities.
 _MIN_SAMPLES_SPLIT = 10
 
 
@@ -41,46 +39,24 @@ class Grain(NamedTuple):
         return len(self.forests) * self.windows.n_regions * self.forests[0].n_classes
 
 
-def fit_grains(
-    X: Any,
-    y: np.ndarray,
-    window_sets: Sequence[Windows],
-    n_trees: int,
-    n_folds: int,
-    context: FitContext,
-    splits: Splits | None = None,
-) -> tuple[list[Grain], np.ndarray]:
-    """The grains, and the rows' held-out features. Folds are of rows, so no window gives its row away."""
-    prior = np.bincount(y)
-    shared = [share(X, context.executor), share(y, context.executor)]
-    grains = []
-    features = np.empty(
-        (len(y), len(FORESTS) * sum(w.n_regions for w in window_sets), len(prior)), np.float32
-    )
-    filled = 0
-    for number, windows in enumerate(window_sets):
-        what, plan = plan_grain(windows, number, n_trees, n_folds, context)
-        job = partial(cross_fit, what, plan, y, partial(_grow_part, windows), shared, context, splits)
-        forests, votes, _ = context.remember(what, [X, y, plan, windows.state(), *(splits or ())], job)
-        vectors = as_shares(votes.reshape(len(y), -1, len(prior)), prior)
-        features[:, filled : filled + vectors.shape[1]] = vectors
-        filled += vectors.shape[1]
-        grains.append(Grain(windows, forests))
-        context.log(f"{what}: {windows.count:,} a row, {grains[-1].n_outputs:,} features")
-    return grains, features.reshape(len(y), -1)
+def fit_grain(
+    rows: TrainingRows, windows: Windows, number: int, n_trees: int, n_folds: int
+) -> tuple[Grain, str]:
+    """Cross-fit the forests for the window size that has this `number`.
 
-
-def plan_grain(
-    windows: Windows, number: int, n_trees: int, n_folds: int, context: FitContext
-) -> tuple[str, CrossFitPlan]:
-    """The name and the plan of the job for the size of window that has this `number`."""
+    Return them, and the name under which each block now holds its rows' held-out features.
+    """
+    what = f"windows of {' x '.join(map(str, windows.size))}"
     settings = [tree_settings(kind, n_folds, min_samples_split=_MIN_SAMPLES_SPLIT) for kind in FORESTS]
-    plan = CrossFitPlan(settings, n_trees, n_folds, context.seed_for(0, 0, number), in_parts=False)
-    return f"windows of {' x '.join(map(str, windows.size))}", plan
+    plan = CrossFitPlan(settings, n_trees, n_folds, rows.context.seed_for(0, 0, number), in_parts=False)
+    learner = _WindowLearner(windows, rows.columns, np.trim_zeros(rows.class_sizes, "b"), f"scanned{number}")
+    grain = Grain(windows, rows.cross_fit(what, plan, learner, learner.store_features).forests)
+    rows.context.log(f"{what}: {windows.count:,} a row, {grain.n_outputs:,} features")
+    return grain, learner.output
 
 
 def scan(grains: Sequence[Grain], X: Any, n_jobs: int | None) -> np.ndarray:
-    """Features in the order of window size, forest, position and class."""
+    """Return the scanned features of new rows, ordered by window size, forest, region and class."""
     features = np.empty((X.shape[0], sum(grain.n_outputs for grain in grains)), np.float32)
     filled = 0
     for grain in grains:
@@ -91,32 +67,49 @@ def scan(grains: Sequence[Grain], X: Any, n_jobs: int | None) -> np.ndarray:
     return features
 
 
-def _grow_part(
-    windows: Windows, part: ForestPart, learned: np.ndarray, held_out: np.ndarray, X: Any, y: np.ndarray
-) -> tuple[Trees, np.ndarray]:
-    """A map task's trees, and their pooled votes for the held-out rows."""
-    trees = grow_on_windows(windows, part, np.flatnonzero(learned), X, y, y.max() + 1)
-    if not held_out.any():
-        return trees, np.empty((0, 0))
-    votes = pooled_votes(Grain(windows, [trees]), X[np.flatnonzero(held_out)], n_jobs=1)
-    return trees, votes.reshape(len(votes), -1)
+@dataclass(frozen=True)
+class _WindowLearner:
+    """The `Learner` for one window size. Whole rows are held out, as a row's windows are much alike."""
 
+    windows: Windows
+    columns: tuple[str, ...]
+    class_sizes: np.ndarray
+    output: str  # the name under which each block stores its new features
 
-def grow_on_windows(
-    windows: Windows, part: ForestPart, rows: np.ndarray, X: Any, y: np.ndarray, n_classes: int
-) -> Trees:
-    """A part's trees, grown on a sample of the windows of `rows`."""
-    available = len(rows) * windows.count
-    wanted = min(max(_SAMPLE_VALUES // _stored_values(windows, X), 1), _MOST_SAMPLED, available)
-    drawn = np.sort(np.random.default_rng(part.seed).choice(available, wanted, replace=False))
-    positions = drawn // len(rows)
-    owners = rows[drawn % len(rows)]
-    binned = bin_rows(windows.cut(X, owners, positions))
-    return Training(binned, y[owners], n_classes, part.settings, part.seed).grow(part.numbers)
+    def read(self, block: Block) -> tuple[Any, Labels]:
+        return features_of(block, self.columns), block[LABELS]
+
+    def prepare(self, blocks: Sequence[Block]) -> tuple[Any, ...]:
+        (block,) = blocks  # one block has more windows than a task can use
+        X, labels = self.read(block)
+        return X, labels.y, len(self.class_sizes), self.windows.state()
+
+    def training(self, part: ForestPart, prepared: Any, weights: np.ndarray | float) -> Training:
+        """Draw a sample of the windows of the rows that are not held out. Each has its row's label."""
+        X, y, n_classes, _ = prepared
+        rows = np.flatnonzero(np.broadcast_to(weights, len(y)))
+        available = len(rows) * self.windows.count
+        wanted = min(max(_SAMPLE_VALUES // _stored_values(self.windows, X), 1), _MOST_SAMPLED, available)
+        drawn = np.sort(np.random.default_rng(part.seed).choice(available, wanted, replace=False))
+        owners = rows[drawn % len(rows)]
+        binned = bin_rows(self.windows.cut(X, owners, drawn // len(rows)))
+        return Training(binned, y[owners], n_classes, part.settings, part.seed)
+
+    def votes(self, forests: list[Trees], X: Any) -> np.ndarray:
+        return pooled_votes(Grain(self.windows, forests), X, n_jobs=1)
+
+    def job_inputs(self, block: Block, plan: CrossFitPlan) -> list[Any]:
+        X, labels = self.read(block)
+        return [X, labels.y, plan, self.windows.state(), *(labels.splits or ())]
+
+    def store_features(self, block: Block, votes: np.ndarray) -> None:
+        """Turn a block's summed votes into class vectors, and store those as its new features."""
+        vectors = as_shares(votes.reshape(len(votes), -1, len(self.class_sizes)), self.class_sizes)
+        block[self.output] = vectors.reshape(len(votes), -1)
 
 
 def pooled_votes(grain: Grain, X: Any, n_jobs: int | None) -> np.ndarray:
-    """Rows x forests x regions x classes: the votes for each region's windows, added up."""
+    """Return the summed votes for each region's windows, as rows x forests x regions x classes."""
     windows, forests = grain
     regions = windows.region_of_each()
     at_once = max(1, min(_BLOCK_VALUES // _stored_values(windows, X), _BLOCK_WINDOWS))
@@ -137,6 +130,6 @@ def pooled_votes(grain: Grain, X: Any, n_jobs: int | None) -> np.ndarray:
 
 
 def _stored_values(windows: Windows, X: Any) -> int:
-    """How many values a window holds in memory, on average."""
+    """Return the mean number of values that one window takes in memory."""
     density = X.nnz / max(1, X.shape[0] * X.shape[1]) if sparse.issparse(X) else 1
     return max(1, round(windows.width * density))

@@ -13,10 +13,12 @@ from streamtree._errors import InputError
 from streamtree._parameters import FLAG, NONE, Allowed, list_of, whole
 from streamtree._words import listed
 from streamtree.forest.deep.base import Stage
-from streamtree.forest.deep.context import FitContext
-from streamtree.forest.deep.scanning.grains import FORESTS, Grain, fit_grains, scan
+from streamtree.forest.deep.blocks.base import TrainingRows
+from streamtree.forest.deep.blocks.memory import OneBlock
+from streamtree.forest.deep.crossfit import Labels, count_folds
+from streamtree.forest.deep.scanning.grains import FORESTS, Grain, fit_grain, scan
 from streamtree.forest.deep.scanning.windows import SHAPE, SIDES, Windows, check_shape, choose_windows
-from streamtree.forest.deep.splits import SPLITS, Splits, read_splits
+from streamtree.forest.deep.splits import SPLITS, read_splits
 from streamtree.forest.engine.trees import Trees
 from streamtree.forest.inputs import TableReader, read_labels
 from streamtree.tree.validation import require
@@ -25,35 +27,33 @@ _MOST_OUTPUT_BYTES = 2**36
 
 
 class WindowScanner(TransformerMixin, Stage):
-    """Slides windows over sequences or images, and gives forests' class vectors for them as features.
+    """Slides windows over sequences or images, and turns them into features: forests' class vectors.
 
-    As with scikit-learn's `TargetEncoder`, `fit_transform` differs from `fit` and then `transform`: it
-    describes each row by forests that never saw it, and is the one to train on.
+    As with scikit-learn's `TargetEncoder`, `fit_transform` differs from `fit` followed by `transform`. It
+    describes each row by forests that never saw it, so it is the one to train a model on. An output of over
+    64 GiB is refused.
 
-    Parameters
-    ----------
-    shape
-        (length,), (height, width) or (height, width, channels). By default a row is a sequence.
-    windows
-        The sizes of window, such as [4, 8] or [(3, 5)]. By default up to three, chosen from the shape.
-    stride, pool
-        The step between windows, and how many neighbours along each axis are averaged. By default both
-        are chosen from the shape.
-    wrap
-        Whether windows run over the edge and come in at the other side (IMGSS), or stop (gcForest).
-    n_estimators, cv
-        Trees of each forest in each fold, and the folds: their number, a splitter or a list of splits.
-    executor, n_jobs
-        A `LocalExecutor` or a `distributed.Client` to fit on. By default, `n_jobs` local threads.
-    random_state
-        A seed, a `RandomState`, or None. One seed gives one model on every executor.
+    Args:
+        shape: (length,), (height, width) or (height, width, channels). By default a row is one sequence.
+        windows: The window sizes, such as [4, 8] or [(3, 5)]. By default they are 1/16, 1/8 and 1/4 of a
+            sequence, or 1/7, 1/4 and 1/2 of an image's sides.
+        stride: The step between windows. By default it is the smallest that gives at most 256 windows of each
+            size, or 16 along each side of an image.
+        pool: The number of neighbouring windows to average along each axis. By default it leaves at most 16
+            regions, or 5 along each side of an image.
+        wrap: Whether windows run over an edge and come in at the other side (IMGSS), or stop there
+            (gcForest).
+        n_estimators: The trees of each forest in each fold.
+        cv: The number of folds, a scikit-learn splitter, or a list of (train, test) rows.
+        executor: A `LocalExecutor` or a `distributed.Client` to fit on. By default, local threads.
+        n_jobs: The number of local threads. None is one, and -1 is one for each core.
+        random_state: A seed, a `RandomState`, or None. One seed gives one model on every executor.
 
-    Examples
-    --------
-    >>> rows = np.random.default_rng(0).normal(size=(30, 12))
-    >>> scanner = WindowScanner(windows=[4], pool=1, random_state=0)
-    >>> scanner.fit_transform(rows, [0, 1, 2] * 10).shape  # 2 forests x 12 windows x 3 classes
-    (30, 72)
+    Example:
+        >>> rows = np.random.default_rng(0).normal(size=(30, 12))
+        >>> scanner = WindowScanner(windows=[4], pool=1, random_state=0)
+        >>> scanner.fit_transform(rows, [0, 1, 2] * 10).shape  # 2 forests x 12 windows x 3 classes
+        (30, 72)
     """
 
     _allowed: ClassVar[dict[str, Allowed]] = {
@@ -92,29 +92,64 @@ class WindowScanner(TransformerMixin, Stage):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Grow the forests of each size of window. To train a model on these rows, use `fit_transform`."""
+        """Grow the forests for each window size. To train a model on these rows, use `fit_transform`.
+
+        Args:
+            X: Rows of numbers: an array, a sparse matrix, a data frame or an Arrow table.
+            y: A label for each row.
+            groups: Each row's group. A group is held out as a whole.
+
+        Returns:
+            The fitted scanner.
+        """
         self.fit_transform(X, y, groups)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> np.ndarray:
-        """Fit, and return each row's held-out features. The rows of one of `groups` are held out together."""
+        """Fit, and describe each row by the forests that did not learn from it.
+
+        Args:
+            X: Rows of numbers: an array, a sparse matrix, a data frame or an Arrow table.
+            y: A label for each row.
+            groups: Each row's group. A group is held out as a whole.
+
+        Returns:
+            A float32 array of held-out features, with the columns of `transform`.
+        """
         reader = TableReader()
-        rows = reader.fit(X)
+        matrix = reader.fit(X)
         if reader.categorical.any():
             names = itertools.compress(reader.names, reader.categorical)
             raise InputError(f"only numbers can be scanned, and these columns hold text: {listed(names)}")
         self._check_parameters()
-        classes, labels = read_labels(y, rows.shape[0])
-        splits = read_splits(self.cv, X, classes[labels], groups)
-        return self._fit_transform(rows, labels, reader, self._new_context(), splits)
+        classes, codes = read_labels(y, matrix.shape[0])
+        labels = Labels(codes, np.ones(len(codes)), read_splits(self.cv, X, classes[codes], groups))
+        rows = OneBlock.of(
+            matrix, labels, classes, np.ones(len(classes)), reader.categorical, self._new_context()
+        )
+        return rows.sample(self._fit(rows, reader))
 
     def transform(self, X: Any) -> np.ndarray:
-        """New rows' class vectors, in the order of window size, forest, position and class."""
+        """Compute the class vectors of new rows' windows.
+
+        Args:
+            X: Rows with the columns that the model was fitted on. Named columns are matched by name.
+
+        Returns:
+            A float32 array whose columns are ordered by window size, forest, region and class.
+        """
         rows = self._read(X)
         return scan(self._grains, rows, self.n_jobs)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The name of each column of the output."""
+        """Name the columns of the output.
+
+        Args:
+            input_features: The input's names, which are only checked.
+
+        Returns:
+            An array of names such as "window4_random_at0_class1".
+        """
         check_is_fitted(self)
         self._input_names(input_features)
         names = [
@@ -130,25 +165,25 @@ class WindowScanner(TransformerMixin, Stage):
     def _n_outputs(self) -> int:
         return sum(grain.n_outputs for grain in self._grains)
 
-    def _fit_transform(
-        self, X: Any, y: np.ndarray, reader: TableReader, context: FitContext, splits: Splits | None
-    ) -> np.ndarray:
-        window_sets = self._choose_windows(X.shape[1])
-        n_outputs = len(FORESTS) * (int(y.max()) + 1) * sum(windows.n_regions for windows in window_sets)
-        if np.float32().nbytes * n_outputs * len(y) > _MOST_OUTPUT_BYTES:
+    def _fit(self, rows: TrainingRows, reader: TableReader) -> list[str]:
+        """Fit on rows of numbers. Return the names under which each block holds its held-out features."""
+        shape = tuple(map(int, self.shape or [reader.n_features]))
+        check_shape(shape, reader.n_features)
+        window_sets = choose_windows(shape, self.windows, self.stride, self.pool, self.wrap)
+        n_outputs = len(FORESTS) * len(rows.classes) * sum(windows.n_regions for windows in window_sets)
+        if np.float32().nbytes * n_outputs * rows.block_rows > _MOST_OUTPUT_BYTES:
             raise InputError(
-                f"scanning would give {n_outputs:,} features for each of {len(y):,} rows, which is over "
-                f"{_MOST_OUTPUT_BYTES >> 30} GiB; use a larger stride or pool"
+                f"scanning would give {n_outputs:,} features for each of {rows.block_rows:,} rows, which is "
+                f"over {_MOST_OUTPUT_BYTES >> 30} GiB; use a larger stride or pool"
             )
-        n_folds = self.cv if splits is None else len(splits.train)
-        self._grains, features = fit_grains(X, y, window_sets, self.n_estimators, n_folds, context, splits)
+        n_folds = count_folds(self.cv, rows.sample_labels().splits)
+        fitted = [
+            fit_grain(rows, windows, number, self.n_estimators, n_folds)
+            for number, windows in enumerate(window_sets)
+        ]
+        self._grains = [grain for grain, _ in fitted]
         self._adopt_reader(reader)
-        return features
-
-    def _choose_windows(self, n_features: int) -> list[Windows]:
-        shape = tuple(map(int, self.shape or [n_features]))
-        check_shape(shape, n_features)
-        return choose_windows(shape, self.windows, self.stride, self.pool, self.wrap)
+        return [name for _, name in fitted]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

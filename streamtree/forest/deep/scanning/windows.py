@@ -17,11 +17,11 @@ SIDES = list_of(whole(1), "(length,) or (height, width)", most=2)
 
 
 class _Defaults(NamedTuple):
-    """What decides the sizes, the stride and the pool that are not given. Each is along one axis."""
+    """The limits, along one axis, from which the default sizes, stride and pool follow."""
 
     most_windows: int
     most_regions: int
-    divisors: tuple[int, ...]  # a window is the axis's length over each of these
+    divisors: tuple[int, ...]  # the window sizes are the axis's length divided by each of these
 
 
 _FOR_SEQUENCES = _Defaults(most_windows=256, most_regions=16, divisors=(16, 8, 4))
@@ -44,7 +44,7 @@ class Windows:
 
     @cached_property
     def starts(self) -> list[np.ndarray]:
-        """For each scanned axis, where its windows begin."""
+        """The positions at which windows begin, along each scanned axis."""
         return [
             np.arange(0, length if self.wrap else length - size + 1, self.stride)
             for length, size in zip(self.shape, self.size, strict=False)
@@ -66,12 +66,12 @@ class Windows:
         return math.prod(math.ceil(len(starts) / self.pool) for starts in self.starts)
 
     def region_of_each(self) -> np.ndarray:
-        """For each window, the region into which it is pooled."""
+        """Return, for each window, the region into which it is pooled."""
         along = [np.arange(len(starts)) // self.pool for starts in self.starts]
         return np.ravel_multi_index(np.ix_(*along), [regions[-1] + 1 for regions in along]).ravel()
 
     def features(self, window: int) -> np.ndarray:
-        """The columns that one window covers."""
+        """Return the columns that one window covers."""
         corner = np.unravel_index(window, [len(starts) for starts in self.starts])
         along = [
             (starts[at] + np.arange(size)) % length
@@ -81,7 +81,10 @@ class Windows:
         return np.ravel_multi_index(np.ix_(*along, *channels), self.shape).ravel()
 
     def cut(self, X: Any, rows: np.ndarray, windows: np.ndarray) -> Any:
-        """Window `windows[i]` of row `rows[i]`, for each i. `windows` is sorted. Sparse stays sparse."""
+        """Return a matrix whose row i is window `windows[i]` of row `rows[i]`. `windows` must be sorted.
+
+        The result is sparse if X is.
+        """
         distinct, firsts = np.unique(windows, return_index=True)
         pieces = [
             X[chosen][:, self.features(window)]
@@ -92,6 +95,7 @@ class Windows:
         return sparse.vstack(pieces, format="csr") if sparse.issparse(X) else np.concatenate(pieces)
 
     def state(self) -> dict[str, Any]:
+        """Return the fields as a model file holds them."""
         return asdict(self)
 
 
@@ -104,7 +108,7 @@ def check_shape(shape: tuple[int, ...], n_features: int) -> None:
 def choose_windows(
     shape: tuple[int, ...], sizes: Any, stride: int | None, pool: int | None, wrap: bool
 ) -> list[Windows]:
-    """The windows of each size. What is None is chosen so that a row has few windows and regions."""
+    """Return the `Windows` of each size. An argument that is None gets its default for this shape."""
     axes = shape[:2]  # channels are not scanned
     most_windows, most_regions, divisors = _FOR_SEQUENCES if len(axes) == 1 else _FOR_IMAGES
     if sizes is None:
