@@ -53,7 +53,7 @@ class _WordCharacters(dict[int, str | None]):
     """A table for `str.translate` that turns all but letters, digits and marks into spaces.
 
     With `keeps_emoji`, it puts spaces around each emoji instead of dropping it.
-    A regular expression's `\w` is slower, and cuts words at the vowel marks of Indic scripts.
+    A regular expression's `\\w` is slower, and cuts words at the vowel marks of Indic scripts.
     """
 
     def __init__(self, keeps_emoji: bool) -> None:
