@@ -40,7 +40,9 @@ def find_origins(X: Any) -> Origins:
         n_stored = np.bincount(sample.indices, minlength=n_columns)
         columns = columns[n_stored >= _LEAST_STORED_SHARE * sample.shape[0]]
         sample = sample[:, columns].toarray()
-    sample = np.sort(sample.T.astype(np.float64))
+    is_rounded = (_rounded(sample) != sample).any(axis=0)
+    columns = columns[is_rounded]
+    sample = np.sort(sample.T[is_rounded])
     n_kept = _count_distinct(_rounded(sample))
     origins = {}
     for at in np.flatnonzero(n_kept < _LEAST_KEPT_SHARE * _count_distinct(sample)):
