@@ -107,10 +107,10 @@ class RerankingForest:
     def probabilities(self, rows: np.ndarray, n_jobs: int | None = None) -> np.ndarray:
         """Return texts x classes: the blend's probabilities, mixed with the trees' for the candidates."""
         blended, candidates, evidence = _shortlist(self.scores(rows), self.blend, self.prior)
-        verdicts = self.trees.predict_proba(evidence, n_jobs)[:, _RIGHT].reshape(candidates.shape)
+        by_trees = self.trees.predict_proba(evidence, n_jobs)[:, _RIGHT].reshape(candidates.shape)
         shares = blended * (1 - self.forest_share)
-        judged = np.take_along_axis(shares, candidates, axis=1) + self.forest_share * verdicts
-        np.put_along_axis(blended, candidates, judged, axis=1)
+        mixed = np.take_along_axis(shares, candidates, axis=1) + self.forest_share * by_trees
+        np.put_along_axis(blended, candidates, mixed, axis=1)
         return blended / blended.sum(axis=1, keepdims=True)
 
     def scores(self, rows: np.ndarray) -> np.ndarray:
@@ -129,7 +129,7 @@ class RerankingForest:
 
 
 class _Shortlist(NamedTuple):
-    """Each text's candidate classes, and the features from which the trees judge them."""
+    """Each text's candidate classes, and the features from which the trees rate them."""
 
     blended: np.ndarray  # texts x classes: the blend's probabilities
     candidates: np.ndarray  # texts x CANDIDATES: class codes, the likeliest first

@@ -91,15 +91,15 @@ def vote_weights(
 def _accuracies(trees: Trees, leaves: np.ndarray, y: np.ndarray, text_weights: np.ndarray) -> np.ndarray:
     """Return each tree's out-of-bag accuracy. A tree with no out-of-bag rows gets the others' mean."""
     verdicts = trees.verdicts()
-    judged = np.zeros(len(leaves))
+    held_out = np.zeros(len(leaves))
     right = np.zeros(len(leaves))
     for tree, found in enumerate(leaves):
         rows = np.flatnonzero(found >= 0)
         is_right = verdicts[trees.nodes.child[found[rows]]] == y[rows]
-        judged[tree] = text_weights[rows].sum()
+        held_out[tree] = text_weights[rows].sum()
         right[tree] = text_weights[rows[is_right]].sum()
-    mean = right.sum() / (judged.sum() or 1)
-    return np.divide(right, judged, out=np.full(len(leaves), mean), where=judged > 0)
+    mean = right.sum() / (held_out.sum() or 1)
+    return np.divide(right, held_out, out=np.full(len(leaves), mean), where=held_out > 0)
 
 
 def _rows_right(trees: Trees, leaves: np.ndarray, weights: np.ndarray, y: np.ndarray) -> np.ndarray:
