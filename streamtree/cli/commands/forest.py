@@ -190,11 +190,11 @@ def _fit_in_memory(model: Any, sources: _Sources, scheduler: str | None) -> _Fit
     splits = time_splits(rows) if by_time else None
 
     started = perf_counter()
-    held_out = None
+    confusion = None
     if isinstance(model, DeepForestClassifier):
         with cluster_client(scheduler) as client, progress_bar() as progress:
             model.set_params(executor=client, cv=splits)
-            held_out = model._fit(rows.X, rows.y, groups=rows.groups, progress=progress)
+            confusion = model._fit(rows.X, rows.y, groups=rows.groups, progress=progress)
         model.set_params(executor=None)
     else:
         model.fit(rows.X, rows.y)
@@ -202,7 +202,9 @@ def _fit_in_memory(model: Any, sources: _Sources, scheduler: str | None) -> _Fit
     def score() -> ClassifierScores:
         if test_rows:
             return ClassifierScores.of(test_rows.y, model.predict(test_rows.X), model.classes_)
-        judged = held_out or cross_validate(model, rows, splits, model.random_state)
+        if confusion is not None:
+            return ClassifierScores(confusion, model.classes_.tolist())
+        judged = cross_validate(model, rows, splits, model.random_state)
         return ClassifierScores.of(rows.y[judged.rows], judged.predicted, model.classes_)
 
     held_out_by = "time" if by_time else "random" if group is None else "group"
