@@ -174,7 +174,7 @@ class _Forest(TableClassifier):
             ValueError: If the forest has categorical features or weighted votes, which scikit-learn cannot
                 express.
 
-        Example:
+        Examples:
             >>> forest = RandomForestClassifier(random_state=0).fit([[0], [1], [8], [9]], list("aabb"))
             >>> forest.to_sklearn().predict([[7]]).tolist()
             ['b']
@@ -338,7 +338,7 @@ class RandomForestClassifier(_Forest):
             row that every tree saw gets the class prior, and is left out of the score.
         oob_tree_scores_: Each tree's out-of-bag accuracy.
 
-    Example:
+    Examples:
         >>> rows = [[31.0, "N"], [12.5, "SW"], [None, "SW"], [28.0, "N"]] * 5
         >>> forest = RandomForestClassifier(random_state=0).fit(rows, ["dry", "wet", "wet", "dry"] * 5)
         >>> forest.predict([[30.0, "N"], [None, "SW"]]).tolist()
@@ -382,7 +382,7 @@ class ExtraTreesClassifier(_Forest):
         bootstrap: Whether each tree draws its rows with replacement. It is off by default.
         max_features: The features to draw at each node. With 1, the trees are completely random.
 
-    Example:
+    Examples:
         >>> forest = ExtraTreesClassifier(max_features=1, random_state=0)
         >>> forest.fit([[0], [1], [8], [9]], [0, 0, 1, 1]).predict([[0.5], [8.5]]).tolist()
         [0, 1]

@@ -52,7 +52,7 @@ def predict_parquet(
     Returns:
         The number of rows that were predicted.
 
-    Example:
+    Examples:
         >>> import tempfile
         >>> import pyarrow.parquet as pq
         >>> from streamtree.forest import RandomForestClassifier

@@ -23,7 +23,7 @@ class SideOutput:
     Args:
         value: Any object. On a cluster, it must be one that can be pickled.
 
-    Example:
+    Examples:
         >>> from streamtree.shuffle import map_reduce
         >>> map_reduce([2, 3], lambda n: [SideOutput(n * n)], lambda records: records, key="id").side_outputs
         [4, 9]

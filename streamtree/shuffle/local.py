@@ -28,7 +28,7 @@ class LocalExecutor:
             removed however the job ends.
         spill_dir: The folder under which those files go. By default it is the system's temporary folder.
 
-    Example:
+    Examples:
         >>> import pyarrow as pa
         >>> from streamtree.shuffle import map_reduce
         >>> on_disk = LocalExecutor(n_jobs=2, memory_budget=0)

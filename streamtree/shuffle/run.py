@@ -40,7 +40,7 @@ def map_reduce(
     Returns:
         A `JobResult`, with the reducers' tables joined and the mappers' side outputs.
 
-    Example:
+    Examples:
         >>> import pyarrow as pa
         >>> def words(line):
         ...     return pa.table({"word": line.split()})

@@ -62,7 +62,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         max_similarity_: The threshold that was used, or None for a preset that drops no trees.
         min_accuracy_: The threshold that was used, or None for a preset that drops no trees.
 
-    Example:
+    Examples:
         >>> texts = ["whales and waves", "a storm at sea", "bread in the oven", "butter on warm bread"]
         >>> model = TextForestClassifier(random_state=0).fit(texts, ["sea", "sea", "food", "food"])
         >>> model.predict(["The waves of a storm"]).tolist()

@@ -29,7 +29,7 @@ class Explanation:
         words: (word, shift) pairs, the largest shift first. A negative shift speaks against the class.
         rest: The total shift of all words that are not listed.
 
-    Example:
+    Examples:
         >>> print(Explanation("sea", 0.9, 0.5, [("whale", 0.45), ("oven", -0.07)], 0.02))
         sea: 90.0% (prior 50.0%)
           +45.0  whale

@@ -43,7 +43,7 @@ def extract_keywords(
         For each text, a list of (word, score) pairs, the best first. A score is the word's share of the
         text's total.
 
-    Example:
+    Examples:
         >>> texts = ["Rivers flood in spring. Dams hold rivers back, and rivers carry silt."]
         >>> [word for word, score in extract_keywords(texts, top=1)[0]]
         ['rivers']

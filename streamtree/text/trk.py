@@ -35,7 +35,7 @@ class TrKVectorizer(TransformerMixin, BaseEstimator):
         keywords_: The keyword from which each cluster started.
         cluster_centers_: The final centres, as an array of clusters x dimensions.
 
-    Example:
+    Examples:
         >>> vectors = {"whale": [1, 0], "wave": [0.9, 0.1], "bread": [0, 1], "oven": [0.1, 0.9]}
         >>> trk = TrKVectorizer(n_clusters=2, vectors=vectors).fit(["whale whale wave", "bread bread oven"])
         >>> trk.get_feature_names_out().tolist()

@@ -81,7 +81,7 @@ class DeepForestClassifier(BaseCascadeClassifier):
         layer_rows_: The number of rows that each layer learned from.
         layer_shuffled_bytes_: The bytes of votes that each layer's job shuffled.
 
-    Example:
+    Examples:
         >>> from sklearn.datasets import load_digits
         >>> X, y = load_digits(return_X_y=True)
         >>> model = DeepForestClassifier(random_state=0).fit(X[::2], y[::2])

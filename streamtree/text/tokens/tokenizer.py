@@ -95,7 +95,7 @@ def tokenize(text: str, stop_words: StopWords = "auto") -> list[str]:
     Returns:
         The words in order, normalised and in lower case.
 
-    Example:
+    Examples:
         >>> tokenize("The Café in 北京的胡同")
         ['café', '北京', '胡同']
         >>> tokenize("I can't recommend it 👎")

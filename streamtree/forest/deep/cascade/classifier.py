@@ -256,7 +256,7 @@ class CascadeClassifier(BaseCascadeClassifier):
         layer_rows_: The number of rows that each layer learned from.
         layer_shuffled_bytes_: The bytes of votes that each layer's job shuffled.
 
-    Example:
+    Examples:
         >>> rows = [[0], [1], [2], [8], [9], [10]]
         >>> cascade = CascadeClassifier(10, random_state=0).fit(rows, list("aaabbb"))
         >>> cascade.predict([[0.5], [9.5]]).tolist(), cascade.layer_scores_.tolist()

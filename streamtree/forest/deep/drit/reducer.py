@@ -44,7 +44,7 @@ class DRITReducer(TransformerMixin, Stage):
         gains_: The information gain of each input feature, in bits.
         clusters_: The cluster of each input feature, or -1 if it is in none.
 
-    Example:
+    Examples:
         >>> x, noise = np.linspace(1, 2, 200), np.tile([3, 4], 100)
         >>> drit = DRITReducer(n_clusters=1).fit(np.column_stack([x, noise, 10 * x]), x > 1.5)
         >>> drit.kept_features_.tolist(), drit.n_components_

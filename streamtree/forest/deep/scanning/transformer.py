@@ -49,7 +49,7 @@ class WindowScanner(TransformerMixin, Stage):
         n_jobs: The number of local threads. None is one, and -1 is one for each core.
         random_state: A seed, a `RandomState`, or None. One seed gives one model on every executor.
 
-    Example:
+    Examples:
         >>> rows = np.random.default_rng(0).normal(size=(30, 12))
         >>> scanner = WindowScanner(windows=[4], pool=1, random_state=0)
         >>> scanner.fit_transform(rows, [0, 1, 2] * 10).shape  # 2 forests x 12 windows x 3 classes
