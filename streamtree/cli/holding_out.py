@@ -75,7 +75,7 @@ def cross_validate(forest: Any, rows: Dataset, pairs: RowPairs | None, seed: int
     for train, test in zip(splits.train, splits.test, strict=True):
         fitted = clone(forest).fit(_rows_of(rows.X, train), rows.y[train])
         predicted[test] = fitted.predict(_rows_of(rows.X, test))
-    scored = np.flatnonzero(splits.test.any(axis=0))
+    scored = np.flatnonzero(splits.tested)
     return HeldOut(scored, predicted[scored])
 
 
