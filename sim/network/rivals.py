@@ -138,6 +138,7 @@ class Boosted:
         self.n_rows += len(y)
         return self.predict(X)
 
+    @property
     def class_factors(self) -> None:
         return None
 

@@ -96,7 +96,7 @@ def finish(name, stage):
     report(name, live_scores(stage, statuses))
     print(f"  all stopped in {stop_s:.1f} s; a node took {stop_cpu_s:.2f} CPU s for that, ", end="")
     print(f"and {used_s / stage.n_nodes:.1f} before; load average {os.getloadavg()[0]:.0f}")
-    counted = [sum(replica_of(stage.memory_of(index).host.node).account()) for index in range(stage.n_nodes)]
+    counted = [sum(replica_of(stage.memory_of(index).host.node).account) for index in range(stage.n_nodes)]
     dealt = np.bincount(stage.world.arrivals.node).tolist()
     print(f"  {sum(counted):,} rows counted; each node's are its own: {counted == dealt}; peak {peak:.0f} MB")
 

@@ -1,308 +1,340 @@
-"""The boundary between protocols and models.
+"""`SharedModel`: the boundary between protocols and models.
 
-A protocol moves *summaries* toward a node that decides, and *updates* back from it. What they mean is
-the model's business. So a new model needs no change to a protocol, and a new protocol none to a model.
+Every node holds a *replica* of the model. The replicas stay alike through this cycle:
 
-A model has *parts*, which are collected and decided on one by one: a tree's parts are its leaves, and
-a running mean has just one. A part's *key* is an integer that names it alike at every node.
+1. Each replica counts its own node's rows (`observe`).
+2. The protocol asks each replica for a summary of its counts (`summarise`), and adds the summaries up. The
+   model's `codec` does the adding and the encoding.
+3. At one node, the model's `decider` turns the sum into an update, and plans the next collection.
+4. Every replica applies the update (`apply`). One that missed it fetches a `snapshot`, and calls `restore`.
+
+A protocol moves summaries and updates without looking inside them. So a new model needs no change to a
+protocol, and a new protocol needs no change to a model.
+
+`SharedModel` implements the whole cycle for a model whose statistics are one array that adds up over rows.
+The tree and the forest override it, because they collect and change one leaf at a time.
 """
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from streamtree._errors import InputError
 from streamtree.data.rows import Schema
-from streamtree.models.messages import Snapshot, Update, Version, decoder_for, encode
+from streamtree.models.decider import Decider, Decision, Pace, Plan
+from streamtree.models.messages import Opaque, Snapshot, Update, Version, decoder_for, encode
+from streamtree.models.summary import Codec, Summary, pack_numbers, unpack_numbers
 
+# By default, the totals are sent anew each time that the rows have grown by about this share.
+_GROWTH_SHARE = 0.1
 
-class Summary(NamedTuple):
-    """What some rows have told a model, in a form that adds up over nodes.
-
-    `tallies` are cheap, and cover the whole model. They begin with the rows in each of its parts, in the
-    order of `SharedModel.keys`, and end with the rows that are new since the last summary. A model may put
-    counts of its own in between. `statistics` are dear, and cover only the parts in `keys`.
-    """
-
-    keys: tuple[int, ...]
-    tallies: np.ndarray
-    statistics: np.ndarray  # a row for each key
-
-    @property
-    def new_rows(self) -> float:
-        return self.tallies[-1]
-
-    def zeros(self) -> "Summary":
-        """The summary of no rows, in the same shape."""
-        return Summary(self.keys, np.zeros(self.tallies.shape), np.zeros(self.statistics.shape))
-
-    def copy(self) -> "Summary":
-        return Summary(self.keys, self.tallies.copy(), self.statistics.copy())
-
-    def without_tallies(self) -> "Summary":
-        """A view that also makes sense to a node whose model has other parts."""
-        return self._replace(tallies=np.zeros(0))
-
-    def narrowed(self, keys: Sequence[int]) -> "Summary":
-        """The same tallies, with the statistics of only some parts."""
-        place_of = {key: place for place, key in enumerate(self.keys)}
-        return Summary(tuple(keys), self.tallies, self.statistics[[place_of[key] for key in keys]])
-
-    def part(self, place: int) -> "Summary":
-        """A view of one part's statistics."""
-        span = slice(place, place + 1)
-        return Summary(self.keys[span], np.zeros(0), self.statistics[span])
-
-
-class Plan(NamedTuple):
-    """When to collect next, and which parts' statistics."""
-
-    period: int
-    keys: tuple[int, ...]
-
-
-class Pace(NamedTuple):
-    """How often a protocol can afford to collect."""
-
-    lazy: bool  # only when a part is due; otherwise in every period
-    longest_wait_periods: int
-    least_wait_periods: int = 0  # what a budget demands; it overrules the longest
-    alarmed: bool = False  # some node's errors have risen since the last collection
-
-
-class Decision(NamedTuple):
-    """What a model makes of the network's summary. It takes effect by `apply` and `reschedule`."""
-
-    update: Update
-    due_rows: dict[int, int]  # for the parts that it speaks of, the rows that each needs for its next check
-    plan: Plan
+_decode_bytes = decoder_for(bytes)
+_decode_one_change = decoder_for(tuple[bytes])
 
 
 class Structure(NamedTuple):
-    """A model's shape, for telling whether nodes agree."""
+    """A model's shape, by which a report tells whether nodes agree."""
 
-    digest: bytes  # equal for models that part the rows alike
+    digest: bytes  # equal for two replicas that have the same shape
     n_leaves: int
 
 
 class RowAccount(NamedTuple):
-    """Where the rows are that a node has counted."""
+    """Where the rows are that a replica has counted. The three numbers add up to all of them."""
 
     held: int  # in the parts that are in use
-    retired: int  # in parts that an update has since replaced
-    discarded: int  # in parts of a version that lost to another
+    retired: int = 0  # in parts that an update has since replaced
+    discarded: int = 0  # in parts of a version that lost to another
+
+
+class Alarm(Protocol):
+    """Watches one node's own rows for news that should not wait for the next planned collection."""
+
+    def take(self, n_nodes: int) -> bool:
+        """Return whether there is news, in a network of this size. The same news is reported only once."""
 
 
 class SharedModel(ABC):
-    """One node's replica of a model that many nodes keep, with the counts of that node's own rows.
+    """One node's replica of a model that many nodes learn together.
 
-    What the replicas share changes only by `apply` and `restore`, so replicas of one version agree on it.
-    Rows have been checked: X is float64 and C-contiguous, and fits the schema, as does y.
+    A subclass writes two methods: `statistics` says what to count of some rows, and `predict` uses
+    `self.totals`, which is the sum of those statistics over the network. All other methods have defaults.
+    A model with hyperparameters takes them as keyword arguments of `__init__`, after the schema.
+
+    `X` is a matrix of floats, in which NaN is missing and a category is its code. `y` holds class codes, or
+    numbers in regression. A model that needs no labels ignores `y`, and predicts a score.
+
+    Attributes:
+        schema: The features, and the classes if there are any.
+        version: Identifies what this replica shares with the others. `apply` and `restore` change it.
+        alarm: Optional. Its `take(n_nodes)` is called once a period, and True brings a collection forward.
+
+    Example:
+        >>> class MeanLabel(SharedModel):
+        ...     def statistics(self, X, y, weights):
+        ...         return np.array([weights.sum(), weights @ y])
+        ...
+        ...     def predict(self, X):
+        ...         rows, total = self.totals
+        ...         return np.full(len(X), total / rows if rows else np.nan)
+        >>> model = MeanLabel(Schema(features=("wind",), categories=(None,), regression=True))
+        >>> _ = model.learn_alone(np.array([[3.0], [5.0]]), np.array([10.0, 20.0]))
+        >>> model.predict(np.array([[4.0]])).tolist()
+        [15.0]
     """
 
     version = Version()
+    alarm: Alarm | None = None
+    _n_rows = 0.0  # the weight of the rows in `_own_statistics`
+    _n_summarised_rows = 0.0
 
-    @classmethod
-    @abstractmethod
-    def factory(cls, schema: Schema, settings: Mapping[str, Any]) -> Callable[[], Self]:
-        """Check the settings, and return what makes blank replicas. They may share all that never changes."""
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
 
-    @classmethod
-    def pooled_factory(cls, schema: Schema, settings: Mapping[str, Any]) -> Callable[[], Self]:
-        """The same for replicas that one thread drives. They behave alike, but may share memory and work."""
-        return cls.factory(schema, settings)
+    # What a model must say for itself.
 
-    @classmethod
-    def agreed_settings(cls, schema: Schema, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the settings that change the meaning of summaries and updates, with defaults filled in."""
-        return {name: value for name, value in settings.items() if value is not None}
+    def statistics(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return an array that summarises some rows, each counted by its weight.
 
-    @classmethod
-    def together(cls, replicas: Sequence[Self]) -> "Replicas":
-        """What works on all of these at once. Meanwhile none may learn alone."""
-        return Replicas(replicas)
-
-    # A node's own rows.
+        Its shape must always be the same, for no rows too. The statistics of two sets of rows must add up to
+        those of both together. Only a model that overrides the whole cycle can do without this method.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define statistics(X, y, weights)")
 
     @abstractmethod
     def predict(self, X: np.ndarray) -> np.ndarray:
-        """A prediction for each row. It changes nothing."""
+        """Return a prediction for each row, without changing anything. -1 or NaN is no prediction."""
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
-        """A classifier's probabilities, rows by classes, all 0 where it has none. It changes nothing."""
-        raise NotImplementedError(f"{type(self).__name__} gives no class probabilities")
+        """Return a matrix of class probabilities, in which a row of zeros is no prediction.
 
-    def misses(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """For each row, whether the model gets its class wrong, or its number by more than the average."""
-        predicted = self.predict(X)
-        if y.dtype.kind != "f":
-            return predicted != y
-        errors = np.abs(predicted - y)
-        return ~(errors * len(errors) <= errors.sum())
-
-    def class_factors(self) -> np.ndarray | None:
-        """How much each class matters, or None if all matter alike."""
-        return None
-
-    @abstractmethod
-    def learn_alone(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Predict each row and then learn it, deciding by these rows alone. This shares nothing."""
-
-    @abstractmethod
-    def observe(self, X: np.ndarray, y: np.ndarray, *, count: bool = True) -> np.ndarray:
-        """Predict each row, then adapt this replica's predictions to it and, if asked, count it."""
-
-    @abstractmethod
-    def count(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> None:
-        """Count rows for the next summary, each once or by its weight, and do no more with them."""
-
-    @property
-    def can_alarm(self) -> bool:
-        """Whether `take_alarm` is ever true."""
-        return False
-
-    def take_alarm(self, least_log_odds: float) -> bool:
-        """Whether this node's errors have risen, by so much evidence. Each rise is told once."""
-        return False
-
-    # Summaries.
-
-    @property
-    @abstractmethod
-    def keys(self) -> Sequence[int]:
-        """Those of all parts, in an order that replicas of one version agree on."""
-
-    @abstractmethod
-    def summarise(self, keys: Sequence[int]) -> Summary:
-        """A copy of this node's counts. It starts the tally of new rows afresh."""
-
-    def focus(self, keys: Sequence[int]) -> bytes:
-        """At a node that has been deciding: what it no longer needs of these parts. Empty asks for all."""
-        return b""
-
-    def apply_focus(self, summary: Summary, focus: bytes) -> None:  # noqa: B027 (only with a `focus`)
-        """Make a summary cheaper to send, by leaving out what the deciding node no longer needs."""
-
-    @abstractmethod
-    def merge(self, target: Summary, other: Summary, factor: float = 1.0) -> None:
-        """Add `factor` times another summary of the same shape. The order of merges does not matter."""
-
-    def merge_common(
-        self, target: Summary, other: Summary, factor: float, among: Container[int] | None = None
-    ) -> None:
-        """`merge` for summaries that may cover different parts: only those that both have are added."""
-        if other.keys == target.keys and among in (None, target.keys):
-            self.merge(target, other, factor)
-            return
-        np.add(target.tallies, factor * other.tallies, out=target.tallies)
-        their_place = {key: place for place, key in enumerate(other.keys) if among is None or key in among}
-        for place, key in enumerate(target.keys):
-            if key in their_place:
-                self.merge(target.part(place), other.part(their_place[key]), factor)
-
-    @abstractmethod
-    def scale_to_totals(self, mean: Summary, n_nodes: int) -> None:
-        """Turn an estimate of the nodes' mean summary into one of their sum, fit to decide on."""
-
-    @abstractmethod
-    def rows_in(self, summary: Summary) -> np.ndarray:
-        """The rows behind each part's statistics."""
-
-    def rows_by_class(self, summary: Summary) -> np.ndarray | None:
-        """The rows of each class behind all its statistics, or None if the model does not count classes."""
-        return None
-
-    @abstractmethod
-    def encode_counts(self, summary: Summary) -> bytes:
-        """A sum of nodes' summaries. Counts arrive exactly, and sums of real numbers may be rounded."""
-
-    @abstractmethod
-    def decode_counts(self, payload: bytes, keys: tuple[int, ...], n_tallies: int) -> Summary:
-        """The reverse of `encode_counts`."""
-
-    @abstractmethod
-    def encode_change(self, change: Summary, level: Summary, rounding: float) -> bytes:
-        """A change in a node's estimate of the mean summary, which is now about `level`.
-
-        It may be rounded, to steps of `rounding` times the sampling noise in `level`, and then `change`
-        itself is rounded too, to just what hearers will read. With 0 it keeps at least 32-bit floats.
+        A node's own correction builds on these. By default, the predicted class has probability 1.
         """
+        return (self.predict(X)[:, None] == np.arange(len(self.schema.classes))).astype(float)
 
-    @abstractmethod
-    def decode_change(
-        self, payload: bytes, keys: tuple[int, ...], n_tallies: int, rounding: float
-    ) -> Summary:
-        """The reverse of `encode_change`. Hearers may share the result, so none may change it."""
+    @cached_property
+    def totals(self) -> np.ndarray:
+        """The network's summed `statistics`, as of the last update. They start as zeros.
 
-    # Deciding.
+        Under `consensus` they are an estimate, so a count can be fractional or slightly negative.
+        """
+        return np.zeros_like(self._own_statistics)
 
-    @abstractmethod
-    def due_keys(self, totals: Summary | None = None) -> list[int]:
-        """The parts that have enough rows for a check: in `totals`, or else by this node's own counts."""
+    # A node's own rows.
 
-    @abstractmethod
-    def decide(self, totals: Summary, period: int, pace: Pace) -> Decision:
-        """Check the parts whose statistics are in `totals`, and plan the next collection."""
+    def observe(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray | None = None,
+        *,
+        count: bool = True,
+        adapt: bool = True,
+    ) -> np.ndarray:
+        """Take in some rows, and return what was predicted for each before it was learned.
 
-    def monitor(self, totals: Summary) -> None:  # noqa: B027 (most models have nothing to do here)
-        """Take note of totals that another node decides on, since this one may have to decide next."""
+        Args:
+            X: The features.
+            y: The labels.
+            weights: The weight of each row. None gives each a weight of 1.
+            count: Whether the rows go into this replica's summaries. They do not if another node counts them.
+            adapt: Whether they are this node's own rows, to which it may adapt its predictions. By default
+                a replica does not adapt.
+        """
+        predicted = self.predict(X)
+        if count:
+            self._own_statistics += self._checked_statistics(X, y, weights)
+            self._n_rows += len(y) if weights is None else weights.sum()
+        return predicted
 
-    @abstractmethod
-    def reschedule(self, due_rows: Mapping[int, int]) -> None:
-        """Keep a decision's schedule of checks, once its update has been applied."""
+    def learn_alone(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Learn some rows at once, without the network, and return what was predicted for each before."""
+        predicted = self.predict(X)
+        self.totals = self.totals + self._checked_statistics(X, y, None)
+        return predicted
 
-    # Staying in step.
+    @property
+    def class_factors(self) -> np.ndarray | None:
+        """The weight of each class, or None if all classes matter alike."""
+        return None
 
-    def check(self, update: Update) -> None:  # noqa: B027 (a model may take any update that decodes)
-        """Raise `MalformedMessage` if an update whose base is this version could not be applied."""
+    # Sharing.
 
-    @abstractmethod
+    @property
+    def keys(self) -> Sequence[int]:
+        """The keys of the model's parts, in an order on which replicas of one version agree."""
+        return (0,)
+
+    @cached_property
+    def codec(self) -> Codec:
+        """Adds up this model's summaries, and encodes them."""
+        return Codec(part_size=1 + self._own_statistics.size)
+
+    @cached_property
+    def decider(self) -> Decider:
+        """Turns the sum of the network's summaries into an update for this replica's version."""
+        return _TotalsDecider(self)
+
+    def summarise(self, keys: Sequence[int]) -> Summary:
+        """Return a copy of this node's counts, with the statistics of these parts."""
+        tallies = np.array([self._n_rows, self._n_rows - self._n_summarised_rows])
+        self._n_summarised_rows = self._n_rows
+        part = np.append(self._n_rows, self._own_statistics)
+        return Summary(tuple(keys), tallies, np.tile(part, (len(keys), 1)))
+
     def apply(self, update: Update) -> None:
-        """Make the changes of an update whose base is this version, and take `version.after(update)`."""
+        """Make the changes of an update to this version, which `decider.check` has accepted."""
+        if not update.is_empty:
+            self.totals = self._totals_in(update)
+            self.version = self.version.after(update)
 
-    @abstractmethod
     def snapshot(self) -> Snapshot:
-        """All that a replica of another version needs to take this one."""
+        """Return everything that a replica of another version needs to take this version."""
+        return Snapshot(self.version, Opaque(encode(pack_numbers(self.totals))))
 
-    @abstractmethod
     def restore(self, snapshot: Snapshot) -> None:
-        """Take another version, and keep this node's own counts in the parts that both have."""
+        """Take another version, and keep this node's own counts. A bad snapshot raises `MalformedMessage`."""
+        self.totals = self._unpacked(_decode_bytes(bytes(snapshot.state)))
+        self.version = snapshot.version
 
-    # Over a restart.
+    # For hosts and reports.
+
+    @classmethod
+    def factory(cls, schema: Schema, settings: Mapping[str, Any], pooled: bool = False) -> "Factory":
+        """Check the settings, and return what makes blank replicas.
+
+        If `pooled`, one thread drives all the replicas, so they may share memory and work.
+        """
+        return Factory(cls, schema, _with_defaults(cls, settings))
 
     def state(self) -> dict[str, Any]:
-        """All that this replica needs to go on, in plain values and arrays. It is a stored format.
-
-        As it stands it is the snapshot alone, so a restart loses the node's own counts.
-        """
-        return {"snapshot": encode(self.snapshot())}
+        """Return everything that this replica needs after a restart, as plain values and arrays."""
+        own = {"statistics": self._own_statistics.copy(), "rows": float(self._n_rows)}
+        return {"version": self.version._asdict(), "totals": self.totals.copy(), **own}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
-        """Make a blank replica the one that gave `state`."""
-        self.restore(decoder_for(Snapshot)(state["snapshot"]))
+        """Make a blank replica into the one whose `state` this is."""
+        self.version = Version(**state["version"])
+        self.totals = np.array(state["totals"])
+        self._own_statistics[...] = state["statistics"]
+        self._n_rows = self._n_summarised_rows = state["rows"]
 
-    # Looking from outside.
-
-    @abstractmethod
     def structure(self) -> Structure:
-        """Cheap while the model is unchanged, as a simulator asks every node in every period."""
+        """Return the model's shape. This must be cheap, as a simulation asks every node in every period."""
+        return Structure(encode(self.version), n_leaves=1)
 
-    @abstractmethod
-    def own_rows(self) -> dict[int, int]:
-        """The rows that this node has counted in each part."""
-
-    @abstractmethod
-    def account(self) -> RowAccount:
-        """Its three numbers add up to all the rows that this replica has counted."""
-
-    @abstractmethod
-    def expected_bytes(self, n_rows: int, n_own_rows: int) -> float:
-        """About the memory that a replica does not share, once the network and its node have had so many."""
-
-    @abstractmethod
     def estimator(self) -> Any:
-        """The model under its usual public class, to predict with and to save."""
+        """Return the object that users get in `result.trees`. By default it is the replica itself."""
+        return self
+
+    @property
+    def account(self) -> RowAccount:
+        """Where the rows are that this replica has counted."""
+        return RowAccount(round(self._n_rows))
+
+    @cached_property
+    def _own_statistics(self) -> np.ndarray:
+        no_rows = np.empty((0, len(self.schema.features)))
+        return np.zeros(np.shape(self.statistics(no_rows, self.schema.task.no_labels(0), np.empty(0))))
+
+    def _checked_statistics(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        statistics = np.asarray(self.statistics(X, y, np.ones(len(y)) if weights is None else weights))
+        if statistics.shape != self.totals.shape:
+            raise InputError(
+                f"{type(self).__name__}.statistics must always return the same shape, but it returned "
+                f"{self.totals.shape} for no rows and {statistics.shape} for {len(y)}"
+            )
+        if not np.isfinite(statistics).all():
+            raise InputError(
+                f"{type(self).__name__}.statistics returned NaN or infinity; a missing reading is NaN in X"
+            )
+        return statistics
+
+    def _totals_in(self, update: Update) -> np.ndarray:
+        return self._unpacked(*_decode_one_change(bytes(update.changes)))
+
+    def _unpacked(self, packed: bytes) -> np.ndarray:
+        return unpack_numbers(packed, self.totals.size).reshape(self.totals.shape)
+
+
+class _TotalsDecider(Decider):
+    """The default decider. Its update is the network's totals, at gaps that grow with the network's age.
+
+    A version's `rows` are those behind its totals, so totals never replace others that cover more rows.
+    """
+
+    def __init__(self, model: SharedModel) -> None:
+        self._model = model
+
+    def due_keys(self, totals: Summary | None = None) -> list[int]:
+        rows = self._model.account.held if totals is None else self._model.codec.rows_in(totals).sum()
+        return [0] if rows > (1 + _GROWTH_SHARE) * self._model.version.rows else []
+
+    def decide(self, totals: Summary, period: int, pace: Pace) -> Decision:
+        version = self._model.version
+        new_rows = max(round(self._model.codec.rows_in(totals).sum()) - version.rows, 0)
+        changes = [pack_numbers(totals.statistics[0, 1:])] if new_rows else []
+        wait_periods = max(1 + int(_GROWTH_SHARE * period) * pace.lazy, pace.least_wait_periods)
+        return Decision(Update.of(version, period, new_rows, changes), {}, Plan(period + wait_periods, (0,)))
+
+    def check(self, update: Update) -> None:
+        if not update.is_empty:
+            self._model._totals_in(update)
+
+
+class Factory:
+    """Makes blank replicas of one deployment's model. Subclass it if they can share memory or work.
+
+    Attributes:
+        settings: All of the model's settings, with the defaults filled in.
+    """
+
+    def __init__(self, kind: type[SharedModel], schema: Schema, settings: Mapping[str, Any]) -> None:
+        self._kind = kind
+        self._schema = schema
+        self.settings = dict(settings)
+
+    def __call__(self) -> SharedModel:
+        """Return a blank replica."""
+        return self._kind(self._schema, **self.settings)
+
+    def agreed_settings(self) -> dict[str, Any]:
+        """Return the settings that change the meaning of summaries and updates. By default, all do."""
+        return self.settings
+
+    def expected_bytes(self, n_rows: int, n_own_rows: int) -> float:
+        """Estimate one replica's memory, once the network and its own node have seen this many rows."""
+        return 2 * self().totals.nbytes
+
+    def together(self, replicas: Sequence[Any]) -> "Replicas":
+        """Return an object that passes rows to many of this factory's replicas in one call."""
+        return Replicas(replicas)
+
+
+def _with_defaults(kind: type[SharedModel], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Check settings against a model's constructor, and fill in the defaults of the others."""
+    if inspect.isabstract(kind):
+        raise InputError(f"{kind.__name__} must define predict(X)")
+    parameters = list(inspect.signature(kind).parameters.values())[1:]
+    defaults = {
+        parameter.name: parameter.default
+        for parameter in parameters
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+    # A scenario always says whether it is `adaptive`, which not every model can be.
+    given = {
+        name: value for name, value in settings.items() if name in defaults or name != "adaptive" or value
+    }
+    if unknown := [name for name in given if name not in defaults]:
+        known = ", ".join(defaults) or "none"
+        raise InputError(f"bad setting: {kind.__name__} has no setting `{unknown[0]}`; it has {known}")
+    if missing := [name for name, value in (defaults | given).items() if value is inspect.Parameter.empty]:
+        raise InputError(f"bad setting: {kind.__name__} needs a value for `{missing[0]}`")
+    return defaults | given
 
 
 class Replicas:

@@ -5,33 +5,41 @@ trees' leaves. One summary, update or snapshot carries all the trees', and one v
 """
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from itertools import chain
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from streamtree._errors import InputError
 from streamtree.data.rows import Schema
-from streamtree.models.base import Decision, Pace, Plan, RowAccount, SharedModel, Structure, Summary
-from streamtree.models.messages import Natural, Opaque, Snapshot, Update, Version, decoder_for, encode
-from streamtree.models.tree.blueprint import Blueprint
-from streamtree.models.tree.model import SharedHoeffdingTree
+from streamtree.data.task import Task
+from streamtree.models.base import Factory, RowAccount, SharedModel, Structure
+from streamtree.models.decider import Decider, Decision, Pace, Plan
+from streamtree.models.messages import (
+    MalformedMessage,
+    Natural,
+    Opaque,
+    Snapshot,
+    Update,
+    Version,
+    decoder_for,
+    encode,
+)
+from streamtree.models.summary import Summary
+from streamtree.models.tree.blueprint import Blueprint, tree_defaults, with_defaults
+from streamtree.models.tree.model import SharedHoeffdingTree, expected_tree_bytes
 from streamtree.models.tree.storage.lineage import SHARED_TRANSITIONS, Lineage
 from streamtree.models.tree.validation import checked_nodes
-from streamtree.protocol.wire.envelope import MalformedMessage
 from streamtree.stream import HoeffdingForestClassifier, HoeffdingForestRegressor
 from streamtree.stream.ensemble.bagging import Bagging, tree_seed
 from streamtree.stream.ensemble.forest import GrowingForest
 from streamtree.stream.ensemble.settings import ForestSettings
 from streamtree.stream.ensemble.votes import LEARNED_SKILL, LONG_MEMORY, blank_skill
 
-# The settings that only a forest has, and then those of its trees that differ from a lone tree's.
-_OWN_DEFAULTS = {"n_models": 10, "feature_share": 0.5}
-FOREST_DEFAULTS = _OWN_DEFAULTS | {"grace_period": 100, "delta": 1e-2}
+# The settings that only a forest has, and those whose default differs from a single tree's.
+_FOREST_DEFAULTS = {"n_models": 10, "feature_share": 0.5}
+_MEMBER_DEFAULTS = {"grace_period": 100, "delta": 1e-2}
 # Counts stay as small as one tree's if a tree takes a row once on average.
 _LAMBDA = 1.0
 
@@ -52,52 +60,27 @@ class SharedHoeffdingForest(SharedModel):
     """A replica of a forest. Replicas of one version have the same splits in every tree.
 
     A node bags the rows that it counts, and weighs the trees' votes by their skill on its own rows. It keeps
-    only the long memory of that skill, which still holds when labels are late or rows are another node's.
-
-    It has no `focus`: each check draws other features, so the last one does not tell which will be needed.
+    only the long-run skill, which still holds when labels are late or the rows are another node's.
     """
 
     def __init__(self, lineages: Sequence[Lineage]) -> None:
-        self._blueprints = blueprints = [lineage.blueprint for lineage in lineages]
         self._trees = [SharedHoeffdingTree(lineage) for lineage in lineages]
-        # All have one layout, so any of them can add up and code the statistics of all.
-        self._first = self._trees[0]
-        self._bagging = _FirstTakesAll(None, len(blueprints), _LAMBDA)
-        self._skill = blank_skill(len(blueprints), blueprints[0].settings.regression, [LONG_MEMORY])
+        first = self._trees[0]
+        super().__init__(first.schema)
+        # All trees have the same layout, so one codec serves them all.
+        self.codec = first.codec
+        self.alarm = first.alarm
+        self._bagging = _FirstTakesAll(None, len(lineages), _LAMBDA)
+        self._skill = blank_skill(len(lineages), first.schema.task is Task.REGRESSION, [LONG_MEMORY])
 
     @classmethod
-    def factory(cls, schema: Schema, settings: Mapping[str, Any]) -> Callable[[], Self]:
-        blueprints = cls._blueprints_for(schema, settings)
-        return lambda: cls([Lineage(blueprint) for blueprint in blueprints])
-
-    @classmethod
-    def pooled_factory(cls, schema: Schema, settings: Mapping[str, Any]) -> Callable[[], Self]:
-        blueprints = cls._blueprints_for(schema, settings)
-        return partial(cls, [Lineage(blueprint, SHARED_TRANSITIONS) for blueprint in blueprints])
-
-    @classmethod
-    def agreed_settings(cls, schema: Schema, settings: Mapping[str, Any]) -> dict[str, Any]:
-        blueprints = cls._blueprints_for(schema, settings)
-        return blueprints[0].agreed_settings() | {"n_models": len(blueprints)}
-
-    @staticmethod
-    def _blueprints_for(schema: Schema, settings: Mapping[str, Any]) -> list[Blueprint]:
-        given = FOREST_DEFAULTS | dict(settings)
-        try:
-            common = Blueprint(schema, {name: given[name] for name in given if name not in _OWN_DEFAULTS})
-        except InputError as error:
-            if "has no key" not in str(error):
-                raise
-            raise InputError(f"{error}, and in a forest {', '.join(_OWN_DEFAULTS)}") from None
-        forest = ForestSettings.of(given | {"lambda_value": _LAMBDA}, type(common.settings))
-        return [
-            common.of_member(forest.tree, root_key=index, seed=tree_seed(None, index))
-            for index in range(forest.n_models)
-        ]
+    def factory(cls, schema: Schema, settings: Mapping[str, Any], pooled: bool = False) -> Factory:
+        defaults = tree_defaults(schema.task) | _MEMBER_DEFAULTS | _FOREST_DEFAULTS
+        return _ForestFactory(schema, with_defaults(settings, defaults), pooled)
 
     @property
     def _forest(self) -> GrowingForest:
-        # A replica's tree is only a view, so this is not kept.
+        # A replica's `tree` is a view that soon goes stale, so this cannot be cached.
         return GrowingForest([shared.tree for shared in self._trees], self._bagging, self._skill)
 
     # A node's own rows.
@@ -106,143 +89,63 @@ class SharedHoeffdingForest(SharedModel):
         return self._forest.predict(X)
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
-        probabilities = np.zeros((len(X), self._first.tree.layout.n_classes))
+        probabilities = np.zeros((len(X), len(self.schema.classes)))
         self._forest.predict(X, probabilities)
         return probabilities
 
+    @property
     def class_factors(self) -> np.ndarray | None:
-        return self._first.class_factors()
+        return self._trees[0].class_factors
 
     def learn_alone(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        def teach(
-            index: int, X: np.ndarray, y: np.ndarray, weights: np.ndarray, out: np.ndarray
-        ) -> np.ndarray:
-            return self._trees[index].learn_alone(X, y, weights=weights, probabilities=out)
+        return self._teach(SharedHoeffdingTree.learn_alone, X, y, np.ones(len(y)))
 
-        return self._forest.predict_then_learn(X, y, np.ones(len(y)), teach)
+    def observe(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray | None = None,
+        *,
+        count: bool = True,
+        adapt: bool = True,
+    ) -> np.ndarray:
+        weights = np.ones(len(y)) if weights is None else weights
+        if adapt:
+            return self._teach(partial(SharedHoeffdingTree.observe, count=count), X, y, weights)
+        predicted = self.predict(X)
+        for tree, bagged in zip(self._trees, self._bagging.draw(weights), strict=True):
+            tree.observe(X, y, bagged, count=count, adapt=False)
+        return predicted
 
-    def observe(self, X: np.ndarray, y: np.ndarray, *, count: bool = True) -> np.ndarray:
-        def teach(
-            index: int, X: np.ndarray, y: np.ndarray, weights: np.ndarray, out: np.ndarray
-        ) -> np.ndarray:
-            return self._trees[index].observe(X, y, count=count, weights=weights, probabilities=out)
+    def _teach(
+        self, method: Callable[..., np.ndarray], X: np.ndarray, y: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """Call a method of each tree on its bag of the rows, update the trees' skill, and return the vote."""
 
-        return self._forest.predict_then_learn(X, y, np.ones(len(y)), teach)
+        def teach(index: int, X: np.ndarray, y: np.ndarray, bag: np.ndarray, out: np.ndarray) -> np.ndarray:
+            return method(self._trees[index], X, y, weights=bag, probabilities=out)
 
-    @property
-    def can_alarm(self) -> bool:
-        return self._first.can_alarm
+        return self._forest.predict_then_learn(X, y, weights, teach)
 
-    def take_alarm(self, least_log_odds: float) -> bool:
-        return self._first.take_alarm(least_log_odds)
-
-    def count(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> None:
-        bagged = self._bagging.draw(np.ones(len(y)) if weights is None else weights)
-        for tree, its_weights in zip(self._trees, bagged, strict=True):
-            tree.count(X, y, its_weights)
-
-    # Summaries.
+    # Sharing.
 
     @property
     def keys(self) -> Sequence[int]:
         return [key for tree in self._trees for key in tree.keys]
 
+    @cached_property
+    def decider(self) -> Decider:
+        return _ForestDecider(self, self._trees)
+
     def summarise(self, keys: Sequence[int]) -> Summary:
-        """The tallies hold every tree's rows, then every tree's other tallies, and then the new rows."""
-        summaries = [
-            tree.summarise([key for key in keys if key in tree.keyed.leaves]) for tree in self._trees
-        ]
-        rows = []
-        others = []
-        for tree, summary in zip(self._trees, summaries, strict=True):
-            rows.append(summary.tallies[: len(tree.keys)])
-            others.append(summary.tallies[len(tree.keys) : -1])
-        by_tree = Summary(
-            tuple(chain.from_iterable(summary.keys for summary in summaries)),
-            np.concatenate([*rows, *others, [summaries[0].new_rows]]),
-            np.concatenate([summary.statistics for summary in summaries]),
+        """Join the trees' summaries. The tallies of new rows are all alike, so only the last is kept."""
+        shares = [tree.summarise([key for key in keys if key in tree.keyed.leaves]) for tree in self._trees]
+        joined = Summary(
+            tuple(key for share in shares for key in share.keys),
+            np.concatenate([*(share.tallies[:-1] for share in shares), [shares[0].new_rows]]),
+            np.concatenate([share.statistics for share in shares]),
         )
-        return by_tree.narrowed(keys)
-
-    def _by_tree(self, totals: Summary) -> list[tuple[SharedHoeffdingTree, Summary]]:
-        """Each tree, with its share of a summary as it would itself have made it."""
-        shares = []
-        row_at = 0
-        other_at = len(self.keys)
-        for tree in self._trees:
-            share = totals.narrowed([key for key in totals.keys if key in tree.keyed.leaves])
-            n_others = tree.keyed.count_other_tallies()
-            rows = totals.tallies[row_at : row_at + len(tree.keys)]
-            others = totals.tallies[other_at : other_at + n_others]
-            shares.append((tree, share._replace(tallies=np.concatenate([rows, others, totals.tallies[-1:]]))))
-            row_at += len(tree.keys)
-            other_at += n_others
-        return shares
-
-    def merge(self, target: Summary, other: Summary, factor: float = 1.0) -> None:
-        self._first.merge(target, other, factor)
-
-    def scale_to_totals(self, mean: Summary, n_nodes: int) -> None:
-        self._first.scale_to_totals(mean, n_nodes)
-
-    def rows_in(self, summary: Summary) -> np.ndarray:
-        return self._first.rows_in(summary)
-
-    def rows_by_class(self, summary: Summary) -> np.ndarray | None:
-        return self._first.rows_by_class(summary)
-
-    def encode_counts(self, summary: Summary) -> bytes:
-        return self._first.encode_counts(summary)
-
-    def decode_counts(self, payload: bytes, keys: tuple[int, ...], n_tallies: int) -> Summary:
-        return self._first.decode_counts(payload, keys, n_tallies)
-
-    def encode_change(self, change: Summary, level: Summary, rounding: float) -> bytes:
-        return self._first.encode_change(change, level, rounding)
-
-    def decode_change(
-        self, payload: bytes, keys: tuple[int, ...], n_tallies: int, rounding: float
-    ) -> Summary:
-        return self._first.decode_change(payload, keys, n_tallies, rounding)
-
-    # Deciding.
-
-    def due_keys(self, totals: Summary | None = None) -> list[int]:
-        if totals is None:
-            return [key for tree in self._trees for key in tree.due_keys()]
-        due = {key for tree, share in self._by_tree(totals) for key in tree.due_keys(share)}
-        return [key for key in totals.keys if key in due]
-
-    def decide(self, totals: Summary, period: int, pace: Pace) -> Decision:
-        """Each tree decides for itself, and the next collection is for those that need one first."""
-        decisions = [tree.decide(share, period, pace) for tree, share in self._by_tree(totals)]
-        updates = [decision.update for decision in decisions]
-        changes = [(index, update.changes) for index, update in enumerate(updates) if not update.is_empty]
-        due_rows = {key: rows for decision in decisions for key, rows in decision.due_rows.items()}
-        soonest = min(decision.plan.period for decision in decisions)
-        keys = [
-            key for decision in decisions if decision.plan.period == soonest for key in decision.plan.keys
-        ]
-        update = Update.of(self.version, period, sum(update.rows for update in updates), changes)
-        return Decision(update, due_rows, Plan(soonest, tuple(sorted(keys))))
-
-    def monitor(self, totals: Summary) -> None:
-        for tree, share in self._by_tree(totals):
-            tree.monitor(share)
-
-    def reschedule(self, due_rows: Mapping[int, int]) -> None:
-        for tree in self._trees:
-            tree.reschedule(due_rows)
-
-    # Staying in step.
-
-    def check(self, update: Update) -> None:
-        changes = _decoded(_decode_changes, update.changes)
-        indices = [index for index, _ in changes]
-        if indices != sorted(set(indices)) or any(index >= len(self._trees) for index in indices):
-            raise MalformedMessage("an update names a tree twice, or an unknown one")
-        for index, its_changes in changes:
-            self._trees[index].check(replace(update, changes=its_changes))
+        return joined.narrowed(keys)
 
     def apply(self, update: Update) -> None:
         for index, its_changes in _decode_changes(bytes(update.changes)):
@@ -256,14 +159,14 @@ class SharedHoeffdingForest(SharedModel):
         return Snapshot(self.version, Opaque(encode([tree.snapshot().state for tree in self._trees])))
 
     def restore(self, snapshot: Snapshot) -> None:
-        states = _decoded(_decode_states, snapshot.state)
+        states = _decode_states(bytes(snapshot.state))
         if len(states) != len(self._trees):
             raise MalformedMessage("a snapshot has another number of trees")
         # All are checked before any is touched.
         keys = [
             node.key
-            for blueprint, state in zip(self._blueprints, states, strict=True)
-            for node in checked_nodes(blueprint, bytes(state))
+            for tree, state in zip(self._trees, states, strict=True)
+            for node in checked_nodes(tree.keyed.blueprint, bytes(state))
         ]
         if len(set(keys)) != len(keys):
             raise MalformedMessage("two trees have a key in common")
@@ -271,7 +174,7 @@ class SharedHoeffdingForest(SharedModel):
             tree.restore(replace(snapshot, state=state))
         self.version = snapshot.version
 
-    # Over a restart.
+    # For hosts and reports.
 
     def state(self) -> dict[str, Any]:
         return {
@@ -289,30 +192,92 @@ class SharedHoeffdingForest(SharedModel):
         for name in LEARNED_SKILL:
             getattr(self._skill, name)[:] = state["skill"][name]
 
-    # Looking from outside.
-
     def structure(self) -> Structure:
         structures = [tree.structure() for tree in self._trees]
         digest = hashlib.blake2b(b"".join(structure.digest for structure in structures)).digest()
         return Structure(digest, sum(structure.n_leaves for structure in structures))
 
-    def own_rows(self) -> dict[int, int]:
-        return {key: rows for tree in self._trees for key, rows in tree.own_rows().items()}
-
+    @property
     def account(self) -> RowAccount:
-        return self._first.account()
-
-    def expected_bytes(self, n_rows: int, n_own_rows: int) -> float:
-        return len(self._trees) * self._first.expected_bytes(n_rows, n_own_rows)
+        return self._trees[0].account
 
     def estimator(self) -> HoeffdingForestClassifier | HoeffdingForestRegressor:
         kind = HoeffdingForestRegressor if self._skill.regression else HoeffdingForestClassifier
         trees = [shared.whole_tree() for shared in self._trees]
-        return kind._around(GrowingForest(trees, self._bagging, self._skill), self._blueprints[0].schema)
+        return kind._around(GrowingForest(trees, self._bagging, self._skill), self.schema)
 
 
-def _decoded(decode: Callable[[bytes], Any], packed: Opaque) -> Any:
-    try:
-        return decode(bytes(packed))
-    except msgspec.DecodeError as error:
-        raise MalformedMessage(str(error)) from None
+class _ForestDecider(Decider):
+    """Lets each tree decide for itself. The next collection serves the trees that need one first."""
+
+    def __init__(self, forest: SharedModel, trees: Sequence[SharedHoeffdingTree]) -> None:
+        self._forest = forest
+        self._trees = trees
+
+    def due_keys(self, totals: Summary | None = None) -> list[int]:
+        if totals is None:
+            return [key for tree in self._trees for key in tree.decider.due_keys()]
+        return [key for decider, share in self._split(totals) for key in decider.due_keys(share)]
+
+    def decide(self, totals: Summary, period: int, pace: Pace) -> Decision:
+        decisions = [decider.decide(share, period, pace) for decider, share in self._split(totals)]
+        updates, schedules, plans = zip(*decisions, strict=True)
+        changes = [(index, update.changes) for index, update in enumerate(updates) if not update.is_empty]
+        update = Update.of(self._forest.version, period, sum(update.rows for update in updates), changes)
+        due_rows = {key: rows for schedule in schedules for key, rows in schedule.items()}
+        soonest = min(plan.period for plan in plans)
+        keys = sorted(key for plan in plans if plan.period == soonest for key in plan.keys)
+        return Decision(update, due_rows, Plan(soonest, tuple(keys)))
+
+    def check(self, update: Update) -> None:
+        changes = _decode_changes(bytes(update.changes))
+        indices = [index for index, _ in changes]
+        if indices != sorted(set(indices)) or any(index >= len(self._trees) for index in indices):
+            raise MalformedMessage("an update names a tree twice, or an unknown one")
+        for index, its_changes in changes:
+            self._trees[index].decider.check(replace(update, changes=its_changes))
+
+    def reschedule(self, due_rows: Mapping[int, int]) -> None:
+        for tree in self._trees:
+            tree.decider.reschedule(due_rows)
+
+    def monitor(self, totals: Summary) -> None:
+        for decider, share in self._split(totals):
+            decider.monitor(share)
+
+    def _split(self, totals: Summary) -> Iterator[tuple[Decider, Summary]]:
+        """Yield each tree's decider, and that tree's share of a summary. This undoes `summarise`."""
+        start = 0
+        for tree in self._trees:
+            stop = start + len(tree.keys) + tree.keyed.count_other_tallies()
+            share = totals.narrowed([key for key in totals.keys if key in tree.keyed.leaves])
+            tallies = np.append(totals.tallies[start:stop], totals.tallies[-1:])
+            yield tree.decider, share._replace(tallies=tallies)
+            start = stop
+
+
+class _ForestFactory(Factory):
+    """Makes replicas of one forest. Pooled replicas share a `Lineage` for each tree."""
+
+    def __init__(self, schema: Schema, settings: Mapping[str, Any], pooled: bool) -> None:
+        super().__init__(SharedHoeffdingForest, schema, settings)
+        common = Blueprint(
+            schema, {name: settings[name] for name in settings if name not in _FOREST_DEFAULTS}
+        )
+        forest = ForestSettings.of(self.settings | {"lambda_value": _LAMBDA}, type(common.settings))
+        self._blueprints = [
+            common.of_member(forest.tree, root_key=index, seed=tree_seed(None, index))
+            for index in range(forest.n_models)
+        ]
+        self._lineages = (
+            [Lineage(member, SHARED_TRANSITIONS) for member in self._blueprints] if pooled else None
+        )
+
+    def __call__(self) -> SharedHoeffdingForest:
+        return SharedHoeffdingForest(self._lineages or list(map(Lineage, self._blueprints)))
+
+    def agreed_settings(self) -> dict[str, Any]:
+        return self._blueprints[0].agreed_settings() | {"n_models": len(self._blueprints)}
+
+    def expected_bytes(self, n_rows: int, n_own_rows: int) -> float:
+        return len(self._blueprints) * expected_tree_bytes(self._blueprints[0], n_rows, n_own_rows)

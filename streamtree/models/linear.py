@@ -7,7 +7,7 @@ The inputs' mean is, since a node that sees one class could learn no slope about
 """
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, ClassVar
@@ -15,9 +15,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from streamtree.data.rows import Schema
-from streamtree.models.base import Structure
+from streamtree.models.base import SharedModel, Structure
+from streamtree.models.messages import MalformedMessage
 from streamtree.models.sensor_ranges import WILD_SPANS, SensorRange
-from streamtree.protocol.wire.envelope import MalformedMessage
 from streamtree.stream import HoeffdingTreeClassifier, HoeffdingTreeRegressor
 from streamtree.stream.class_weights import BALANCED, ClassWeight, balancing_factors, named_factors
 from streamtree.stream.growth.tree import GrowingTree
@@ -86,7 +86,7 @@ class _Inputs:
         return np.hstack([numbers, _FLAG * (X[:, self.flag_features] == self.flag_codes)])
 
 
-class LinearModel(ABC):
+class LinearModel(SharedModel):
     """Scores a row by its coefficients: a line for each input and then the constant, and a column an output.
 
     A protocol may replace `parameters` and `rows` by averages over nodes. A subclass says what the
@@ -100,7 +100,7 @@ class LinearModel(ABC):
 
     def __init__(self, schema: Schema, ranges: Sequence[SensorRange], n_outputs: int, adaptive: bool) -> None:
         self._memory_rows = _ADAPTIVE_MEMORY_ROWS if adaptive else _MEMORY_ROWS
-        self._schema = schema
+        super().__init__(schema)
         self._largest_code = 2 ** (self._code_bits - 1) - 1
         self._inputs = _Inputs(schema, ranges)
         size = self._inputs.size
@@ -275,9 +275,10 @@ class SoftmaxRegression(LinearModel):
         """All zeros until the model has learned or heard something."""
         return self._shares(self._scores(self._filled(self._inputs.of(X)))) * (self.rows > 0)
 
+    @property
     def class_factors(self) -> np.ndarray | None:
         if isinstance(self._class_weight, Mapping):
-            return named_factors(self._class_weight, self._schema.classes)
+            return named_factors(self._class_weight, self.schema.classes)
         return balancing_factors(self._class_rows) if self._class_weight == BALANCED else None
 
     def state(self) -> dict[str, Any]:
@@ -289,7 +290,7 @@ class SoftmaxRegression(LinearModel):
 
     def _row_weights(self, y: np.ndarray) -> np.ndarray:
         self._class_rows += np.bincount(y, minlength=len(self._class_rows))
-        factors = self.class_factors()
+        factors = self.class_factors
         if factors is None:
             return np.ones(len(y))
         return factors[y] * self._class_rows.sum() / (factors @ self._class_rows)
@@ -310,7 +311,7 @@ class SoftmaxRegression(LinearModel):
         return shares / shares.sum(axis=1, keepdims=True)
 
     def estimator(self) -> HoeffdingTreeClassifier:
-        schema = self._schema
+        schema = self.schema
         layout = make_layout(len(schema.classes), schema.categories, linear=True)
         tree = GrowingTree(layout, Settings(leaf_prediction="linear", max_depth=0))
         if self.rows:
@@ -348,7 +349,7 @@ class LinearRegression(LinearModel):
 
     def _predictions(self, scores: np.ndarray) -> np.ndarray:
         if not self.rows:
-            return self._schema.no_labels(len(scores))
+            return self.schema.task.no_labels(len(scores))
         return (self._middle + self._half_span * scores[:, 0]).clip(*self._bounds())
 
     def _learn_batch(self, inputs: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -357,7 +358,7 @@ class LinearRegression(LinearModel):
         # Damped steps would be slow to get from the middle of the range to where the labels are.
         self._coefficients[-1] = np.median(self._scaled(y))
         super()._learn_batch(inputs, y)
-        return self._schema.no_labels(len(y))
+        return self.schema.task.no_labels(len(y))
 
     def _residuals(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self._curvature * (self._scaled(y)[:, None] - scores)
@@ -380,12 +381,12 @@ class LinearRegression(LinearModel):
         return ((y - self._middle) / self._half_span).clip(-1, 1)
 
     def estimator(self) -> HoeffdingTreeRegressor:
-        layout = make_layout(0, self._schema.categories, linear=True, regression=True)
+        layout = make_layout(0, self.schema.categories, linear=True, regression=True)
         tree = GrowingTree(layout, RegressionSettings(leaf_prediction="linear", max_depth=0))
         if self.rows:
             self._write_leaf(layout, tree.predictors[0])
             tree.inherited[0] = tree.predictors[0]
-        return HoeffdingTreeRegressor._around(tree, self._schema, None)
+        return HoeffdingTreeRegressor._around(tree, self.schema, None)
 
     def _write_leaf(self, layout: LeafLayout, predictor: np.ndarray) -> None:
         """Fill a blank predictor with this model, in the label's unit."""

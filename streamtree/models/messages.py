@@ -1,7 +1,8 @@
-"""How a message becomes bytes, and the messages that speak of the shared model.
+"""The records in which a model's changes travel, and how any record becomes bytes.
 
-A message is a MessagePack array: its tag, and then all of its fields. Tags below 9 are taken by the
-messages that protocols share. A protocol numbers its own from 9, in its own file.
+A record is encoded as a MessagePack array: its tag, if it has one, and then all of its fields in order.
+The protocols' messages are records too. Tags below 9 belong to the messages that all protocols share, and
+each protocol numbers its own from 9.
 """
 
 import zlib
@@ -13,61 +14,90 @@ import msgspec
 
 encode = msgspec.msgpack.Encoder().encode
 
-# What a model has encoded for itself. It lies in a message as it is, and no protocol looks inside.
+# MessagePack that a model has encoded. A message embeds it unchanged, and no protocol looks inside.
 Opaque = msgspec.Raw
 Natural = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
-# A part's name. Sixty-four bits are more than msgspec can state a bound for.
+# The name of a part of a model. It takes 64 bits, which is more than msgspec can state a bound for.
 Key = Annotated[int, msgspec.Meta(ge=0)]
 
 
+class MalformedMessage(ValueError):
+    """A received message makes no sense. Code that raises this must not have changed any state."""
+
+
 class Record(msgspec.Struct, frozen=True, array_like=True):
-    """The base of messages and of their parts. Fields travel in order, without their names."""
+    """The base class of messages and of their parts. Fields travel in order, without their names."""
 
 
 class Version(NamedTuple):
-    """Names a state of the shared model. Of two the greater wins: first, the one decided on more rows."""
+    """Identifies a state of the shared model. The greater version wins: the one decided on more rows."""
 
-    rows: Natural = 0  # on which its updates were decided
+    rows: Natural = 0  # the rows on which its updates were decided
     revision: Natural = 0  # the number of those updates
-    digest: Natural = 0  # of the last
+    digest: Natural = 0  # the CRC-32 of the last update
 
     def after(self, update: "Update") -> "Version":
+        """Return the version that an update leads to."""
         if update.is_empty:
             return self
         return Version(self.rows + update.rows, self.revision + 1, zlib.crc32(encode(update)))
 
 
 class Update(Record, frozen=True, tag=3):
-    """The changes that one node decided, and that every node of the same version applies."""
+    """The changes that one node decided, and that every node of the same version applies.
 
-    base: Natural  # the digest of the version that it changes
-    period: Natural  # the network's age when it was decided
-    rows: Natural  # on which the changes were decided
-    changes: Opaque  # an array
+    Attributes:
+        base: The digest of the version that it changes.
+        period: The network's age when it was decided.
+        rows: The number of rows on which the changes were decided.
+        changes: A MessagePack array, which only the model understands.
+    """
+
+    base: Natural
+    period: Natural
+    rows: Natural
+    changes: Opaque
 
     @classmethod
     def of(cls, version: Version, period: int, rows: int, changes: Sequence[Any]) -> "Update":
+        """Make an update to `version` from changes that msgspec can encode."""
         return cls(version.digest, period, rows, Opaque(encode(changes)))
 
     @property
     def is_empty(self) -> bool:
+        """Whether it holds no changes."""
         return self.changes == _NO_CHANGES
 
 
 class Snapshot(Record, frozen=True, tag=6):
-    """The whole shared model, without any node's own counts."""
+    """The whole shared model, without any node's own counts. A node that has fallen behind fetches one.
+
+    Attributes:
+        version: The model's version.
+        state: MessagePack, which only the model understands.
+        age: The network's age in periods, as far as the sender knows.
+    """
 
     version: Version
     state: Opaque
-    age: Natural = 0  # the network's, as far as the sender knows
+    age: Natural = 0
 
 
 _NO_CHANGES = Opaque(encode(()))
 
 
 def decoder_for(kinds: Any) -> Callable[[bytes], Any]:
-    """A function that decodes a type, or a union of messages.
+    """Return a function that decodes a type, and raises `MalformedMessage` for bytes that do not fit it.
 
-    Records are frozen, so all the simulated hearers of a payload share one decoding.
+    The function caches its results. Records are frozen, so all simulated hearers can share one decoding.
     """
-    return lru_cache(maxsize=256)(msgspec.msgpack.Decoder(kinds).decode)
+    decode = msgspec.msgpack.Decoder(kinds).decode
+
+    @lru_cache(maxsize=256)
+    def checked_decode(payload: bytes) -> Any:
+        try:
+            return decode(payload)
+        except msgspec.DecodeError as error:
+            raise MalformedMessage(str(error)) from None
+
+    return checked_decode

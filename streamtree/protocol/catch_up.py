@@ -106,7 +106,7 @@ class CatchUp:
         if update.base != self._replica.version.digest:
             self.send_beacon([sender])
             return False
-        self._replica.check(update)
+        self._replica.decider.check(update)
         self._replica.apply(update)
         self.hear_age(update.period)
         return True

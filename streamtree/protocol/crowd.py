@@ -38,7 +38,8 @@ class Crowd:
         # Under a budget, a node must hear in every period what its radio has sent.
         self._may_sleep = self._inherits_observe and self._deployment.budget is None
         replicas = [replica_of(node) for node in nodes]
-        self._replicas = replicas[0].together(replicas) if self._inherits_observe else Replicas(replicas)
+        together = self._deployment._factory.together if self._inherits_observe else Replicas
+        self._replicas = together(replicas)
 
     def predict_uncorrected(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
         """Return what each row's owner predicts for it without its own correction."""

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
@@ -12,14 +12,12 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.rows import Schema
-from streamtree.models.base import SharedModel
-from streamtree.models.forest import SharedHoeffdingForest
+from streamtree.data.task import Task
+from streamtree.models import Factory, find_model, model_name
 from streamtree.models.sensor_ranges import SensorRange
-from streamtree.models.tree.model import SharedHoeffdingTree
-from streamtree.protocol.options import ProtocolOptions
+from streamtree.protocol.options import ProtocolOptions, migrated_options
 from streamtree.protocol.wire.rows import as_readings
 
-_MODELS: dict[str, type[SharedModel]] = {"tree": SharedHoeffdingTree, "forest": SharedHoeffdingForest}
 _FORMAT = 1
 # Labels travel as 32-bit floats.
 _LARGEST_LABEL = float(np.finfo(np.float32).max)
@@ -101,14 +99,14 @@ class Deployment:
         n_features = len(self.schema.features)
         if len(self.schema.categories) != n_features:
             raise InputError("the schema needs an entry of categories for each feature, None for numbers")
-        if self.schema.regression and self.schema.classes:
+        if self.schema.task is not Task.CLASSIFICATION and self.schema.classes:
             raise InputError("a schema for regression has no classes")
         if self.ranges is not None and len(self.ranges) != n_features:
             raise InputError(f"there are {len(self.ranges)} ranges for {n_features} features")
         if self.ranges is not None:
             object.__setattr__(self, "ranges", tuple(SensorRange(*declared) for declared in self.ranges))
         if self.label_range is not None:
-            if not self.schema.regression:
+            if self.schema.task is not Task.REGRESSION:
                 raise InputError("a label_range is only for regression")
             object.__setattr__(self, "label_range", SensorRange(*self.label_range))
         if not all(0 <= column <= n_features for column in self.float64_columns or ()):
@@ -117,14 +115,17 @@ class Deployment:
             raise InputError(f"the sink, {self.sink}, is not one of the {self.n_nodes} nodes")
         if self.budget is not None and not self.budget > 0:
             raise InputError(f"the budget must be above 0 bytes, not {self.budget}")
+        if self.schema.task is Task.UNSUPERVISED:
+            object.__setattr__(self, "personal", False)  # a correction learns from labels
         object.__setattr__(self, "options", _converted(self.options, ProtocolOptions))
-        self._new_replica  # noqa: B018 (bad settings are refused now, and not when a node starts)
+        self._factory  # noqa: B018 (bad settings are refused now, and not when a node starts)
 
     def to_dict(self) -> dict[str, Any]:
         """In plain types, for JSON or TOML. What has no value is left out."""
         schema: Any = self.schema  # its names may be any hashable, and only plain ones can be stored
         stored = {entry.name: getattr(self, entry.name) for entry in fields(self)} | {
             "version": _FORMAT,
+            "model": model_name(find_model(self.model)),
             "schema": _StoredSchema(
                 tuple(map(_Feature, schema.features, schema.categories)), schema.classes, schema.regression
             ),
@@ -135,6 +136,8 @@ class Deployment:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         """The reverse of `to_dict`. An unknown key or a bad value is refused by name."""
+        if isinstance(stored.get("options"), Mapping):
+            stored = {**stored, "options": migrated_options(stored["options"])}
         values = msgspec.structs.asdict(_converted(stored, _StoredDeployment))
         if (version := values.pop("version")) != _FORMAT:
             raise InputError(f"the deployment has version {version}, and this release reads only {_FORMAT}")
@@ -144,21 +147,15 @@ class Deployment:
         return cls(Schema(names, categories, declared.classes, declared.regression), **values)
 
     @cached_property
-    def _new_replica(self) -> Callable[[], SharedModel]:
-        return self._model_class.factory(self.schema, self.settings)
+    def _factory(self) -> Factory:
+        """Makes blank replicas of the model."""
+        return find_model(self.model).factory(self.schema, self.settings)
 
     def _pooled(self) -> Self:
-        """A twin for nodes that one thread drives, whose replicas share what memory and work they can."""
+        """Return a copy for nodes that one thread drives, whose replicas may share memory and work."""
         twin = copy.copy(self)
-        vars(twin)["_new_replica"] = self._model_class.pooled_factory(self.schema, self.settings)
+        vars(twin)["_factory"] = find_model(self.model).factory(self.schema, self.settings, pooled=True)
         return twin
-
-    @property
-    def _model_class(self) -> type[SharedModel]:
-        kind: Any = self.model if isinstance(self.model, type) else _MODELS.get(self.model)
-        if kind is None:
-            raise InputError(f"there is no model {self.model!r}; choose from {', '.join(_MODELS)}")
-        return kind
 
     @cached_property
     def _fingerprints(self) -> dict[type, int]:
@@ -173,9 +170,11 @@ class Deployment:
 
     def _ranges_for(self, protocol: str) -> tuple[SensorRange, ...]:
         """The features' ranges, for a protocol that needs them, and in regression the label's too."""
+        if self.schema.task is Task.UNSUPERVISED:
+            raise InputError(f"{protocol} needs rows that have a label")
         if self.ranges is None:
             raise InputError(f"{protocol} needs a deployment that declares the sensors' ranges")
-        if self.schema.regression and self.label_range is None:
+        if self.schema.task is Task.REGRESSION and self.label_range is None:
             raise InputError(f"in regression, {protocol} needs a deployment that declares a label_range")
         return self.ranges
 
@@ -199,10 +198,12 @@ class Deployment:
 
     def _checked_rows(self, X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         X = self._checked_features(X)
-        y = _kernel_array(y, self.schema.label_dtype)
+        y = _kernel_array(y, self.schema.task.label_dtype)
         if y.shape != (len(X),):
             raise InputError(f"rows of shape {X.shape} and labels of shape {y.shape} do not fit the schema")
-        if self.schema.regression:
+        if self.schema.task is Task.UNSUPERVISED:
+            return X, y
+        if self.schema.task is Task.REGRESSION:
             if not (np.abs(y) <= _LARGEST_LABEL).all():
                 raise InputError(
                     f"a label must be a number from {-_LARGEST_LABEL:.1e} to {_LARGEST_LABEL:.1e}"

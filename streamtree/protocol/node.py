@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from streamtree.models import find_model, model_name
 from streamtree.models.base import SharedModel
 from streamtree.models.correction import Correction, Learn, correction_for
 from streamtree.protocol.deployment import Deployment
@@ -113,7 +114,7 @@ class Node:
         self._requests: list[Send | Wake] = []
         self._correction: Correction | None = None
         if setup.deployment.personal:
-            alone = setup.deployment._new_replica() if has_protocol(type(self)) else None
+            alone = setup.deployment._factory() if has_protocol(type(self)) else None
             self._correction = correction_for(setup.deployment.schema, self._replica, alone)
         self._own_rows: np.ndarray | None = None  # while `observe` runs, those that it was given
         # A protocol that never teaches its replica must not be credited with the correction's predictions.
@@ -126,13 +127,12 @@ class Node:
             cls.observe = _noting_own_rows(cls.observe)  # type: ignore[method-assign, assignment]
 
     def _make_replica(self) -> SharedModel:
-        return self._deployment._new_replica()
+        return self._deployment._factory()
 
     @classmethod
     def _agreed_terms(cls, deployment: Deployment) -> dict[str, Any]:
         """Return the settings that this protocol's nodes must have in common, besides the schema."""
-        model = deployment._model_class
-        return {"model": model.__name__} | model.agreed_settings(deployment.schema, deployment.settings)
+        return {"model": model_name(find_model(deployment.model))} | deployment._factory.agreed_settings()
 
     # Events.
 
@@ -242,7 +242,7 @@ def agreed_terms(kind: type[Node], deployment: Deployment) -> dict[str, Any]:
         "features": list(map(str, schema.features)),
         "categories": [None if known is None else list(map(str, known)) for known in schema.categories],
         "classes": list(map(str, schema.classes)),
-        "regression": schema.regression,
+        "task": schema.task.name,
     } | kind._agreed_terms(deployment)
 
 

@@ -1,6 +1,7 @@
 """The protocols' settings, as a scenario's `[protocol]` table holds them."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -12,15 +13,13 @@ class ProtocolOptions(Struct, frozen=True, forbid_unknown_fields=True):
 
     # `consensus`. With all four turned off it is the paper's, which `consensus-printed` names.
     agree: bool = True
-    network_size: Literal["estimated", "given", "ignored"] = "estimated"
+    network_size: Literal["given", "ignored"] = "given"
     lazy: bool = True
     accelerate: bool = True
     # The step to which lazy nodes round a count, as a share of the sampling noise in the network's total.
     rounding: Annotated[float, Meta(ge=0, le=100)] = 1.0
     # The longest that a root, or a lazy network, stays silent. Failures are noticed about this late.
     heartbeat_periods: Annotated[int, Meta(ge=1)] = 8
-    # `exact`: collect in full only the features that could still win a split.
-    contenders_only: bool = True
     # `central-packed` and `sampled`
     bits_per_number: Annotated[int, Meta(ge=1, le=24)] = 6
     # `sampled`: about the rows that the network sends before the share starts to fall.
@@ -33,3 +32,11 @@ class ProtocolOptions(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(
                 "lazy nodes must agree on which leaves are due, so agree = false needs lazy = false"
             )
+
+
+def migrated_options(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Bring the options of a stored scenario or fleet up to date."""
+    options = {name: value for name, value in stored.items() if name != "contenders_only"}
+    if options.get("network_size") == "estimated":
+        options["network_size"] = "given"
+    return options

@@ -1,22 +1,19 @@
 """What the protocols have in common whose nodes keep one model between them."""
 
-import math
 from collections.abc import Callable, Hashable, Mapping
 from functools import cache, partial
 from typing import Any, ClassVar, get_args
 
 import numpy as np
 
-from streamtree.models.base import Decision, Pace, Summary
+from streamtree.models.decider import Decision, Pace
+from streamtree.models.messages import MalformedMessage
+from streamtree.models.summary import Summary
 from streamtree.protocol.budget import Budget
 from streamtree.protocol.catch_up import CatchUp, CatchUpMessage
 from streamtree.protocol.node import LinkReport, Node, Setup
 from streamtree.protocol.routing.courier import Courier, Retry
 from streamtree.protocol.routing.spanning import SpanningMessage, SpanningTimer, SpanningTree
-from streamtree.protocol.wire.envelope import MalformedMessage
-
-# The evidence for an alarm on one stream. Each of N nodes needs log N more, to keep false ones as rare.
-_ALARM_LOG_ODDS = 3.0
 
 
 @cache
@@ -174,8 +171,10 @@ class SharingNode(Node):
         """The node of the lowest rank becomes the root."""
         return SpanningTree(self, self.courier, self.catch_up, rank, on_new_root)
 
-    def _errors_have_risen(self) -> bool:
-        return self._replica.take_alarm(_ALARM_LOG_ODDS + math.log(self.setup.n_nodes))
+    def _has_news(self) -> bool:
+        """Return whether the replica raises an alarm, which asks for a collection before the planned one."""
+        alarm = self._replica.alarm
+        return alarm is not None and alarm.take(self.setup.n_nodes)
 
     def _decide(self, totals: Summary, age: int) -> Decision:
-        return self._replica.decide(totals, age, self._pace)
+        return self._replica.decider.decide(totals, age, self._pace)

@@ -10,7 +10,7 @@ from streamtree._errors import InputError
 from streamtree.data.rows import Rows
 from streamtree.models.correction import correction_bytes
 from streamtree.protocol.deployment import Deployment
-from streamtree.protocol.node import Node, Setup, replica_of
+from streamtree.protocol.node import Node, Setup
 from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.periods import count_periods
 from streamtree.sim.scenario import Scenario
@@ -83,15 +83,15 @@ def _expected_node_bytes(setup: Setup, kinds: Sequence[type[Node]], n_rows: int)
 
     The final models of all protocols are kept, but working memory is needed for only one protocol at a time.
     """
-    replica = replica_of(Node(setup))
+    factory = setup.deployment._factory
     n_own_rows = n_rows // setup.n_nodes
-    shared_bytes = replica.expected_bytes(n_rows, n_own_rows)
-    alone_bytes = replica.expected_bytes(n_own_rows, n_own_rows)
+    shared_bytes = factory.expected_bytes(n_rows, n_own_rows)
+    alone_bytes = factory.expected_bytes(n_own_rows, n_own_rows)
     sharing = [kind for kind in kinds if issubclass(kind, SharingNode)]
     models_bytes = len(sharing) * shared_bytes + (len(kinds) - len(sharing)) * alone_bytes
 
     summaries_held = max((kind.summaries_held for kind in sharing), default=0)
-    working_bytes = _BYTES_A_NODE + summaries_held * replica.expected_bytes(0, 0)
+    working_bytes = _BYTES_A_NODE + summaries_held * factory.expected_bytes(0, 0)
     if setup.deployment.personal:
         working_bytes += correction_bytes(setup.deployment.schema) + alone_bytes
     return models_bytes + working_bytes

@@ -10,6 +10,7 @@ from typing import Any
 from streamtree.data.io.memory import has_numeric_labels
 from streamtree.data.streams.generators import SYNTHETIC
 from streamtree.data.task import Task
+from streamtree.protocol.options import migrated_options
 
 VERSION = 3
 
@@ -35,6 +36,8 @@ def _from_version_1(settings: Settings) -> Settings:
 def _from_version_2(settings: Settings) -> Settings:
     """Version 2 did not run `central-packed` unless asked, and its radios never slept."""
     settings = {"protocols": ["local", "central", "consensus", "exact", "sampled", "gossip"]} | settings
+    if isinstance(options := settings.get("protocol"), dict):
+        settings["protocol"] = migrated_options(options)
     radio = settings.get("radio")
     if isinstance(radio, dict) and radio.get("preset", "ideal") != "ideal":
         settings = _with_defaults(settings, "radio", listening="always")

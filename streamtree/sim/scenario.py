@@ -17,9 +17,10 @@ from msgspec import Meta, Struct
 
 from streamtree._errors import InputError
 from streamtree.data.options import DriftKind, ReadOptions
+from streamtree.data.rows import Schema
 from streamtree.data.streams.drift import Drift
 from streamtree.data.task import Task
-from streamtree.models.forest import FOREST_DEFAULTS
+from streamtree.models import find_model
 from streamtree.protocol.options import MAX_ROUNDS, ProtocolOptions
 from streamtree.sim.faults.kinds import Fault
 from streamtree.sim.migrations import VERSION, migrated
@@ -33,12 +34,11 @@ from streamtree.sim.radio.settings import (
     keys_to_keep,
     radio_table,
 )
-from streamtree.stream.settings import REGRESSION_SETTING_NAMES, SETTING_NAMES, RegressionSettings, Settings
 
 # A stored scenario has this in place of a table, graph, matrix or class that was given from Python.
 FROM_PYTHON = "<given from Python>"
 _PATH_KEYS = ("source", "topology", "weights")
-_OBJECT_KEYS = (*_PATH_KEYS, "protocols", "period", "label_delay", "horizon")
+_OBJECT_KEYS = ("model", *_PATH_KEYS, "protocols", "period", "label_delay", "horizon")
 
 Count = Annotated[int, Meta(ge=1)]
 
@@ -84,7 +84,7 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
 
     protocols: Any = ("local", "central", "central-packed", "consensus", "exact", "sampled", "gossip")
     rounds: Annotated[int, Meta(ge=1, le=MAX_ROUNDS)] | None = None
-    model: Literal["tree", "forest"] = "tree"
+    model: Any = "tree"  # a name in `streamtree.models.MODELS`, or a subclass of `SharedModel`
     adaptive: bool = False
     personal: bool = True
     budget: Positive | None = None  # the mean bytes that a node may send in a period
@@ -104,10 +104,12 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     def task(self) -> Task:
         return Task.of(self.regression)
 
-    @property
-    def tree_settings(self) -> dict[str, Any]:
-        """`tree`, with those defaults of the model that are not a single tree's."""
-        return (FOREST_DEFAULTS if self.model == "forest" else {}) | self.tree
+    def model_settings(self) -> dict[str, Any]:
+        """Return all of the model's settings. They need no rows, so a mistake shows before a file is read."""
+        if "adaptive" in self.tree:
+            raise InputError("bad setting: `tree` has no key `adaptive`; it is a key of the scenario itself")
+        no_columns = Schema((), (), task=self.task)
+        return find_model(self.model).factory(no_columns, self.tree | {"adaptive": self.adaptive}).settings
 
 
 def is_scenario_file(source: Any) -> bool:
@@ -184,7 +186,11 @@ def scenario_toml(scenario: Scenario) -> str:
     """Return every setting as TOML, with absolute paths. An object from Python becomes `FROM_PYTHON`."""
     settings = msgspec.structs.asdict(scenario)
     settings["read"] = msgspec.structs.asdict(scenario.read)
-    settings["tree"] = _tree_defaults(scenario.regression) | scenario.tree_settings
+    settings["tree"] = {
+        name: value if isinstance(value, float | dict | list | tuple) else _storable(value)
+        for name, value in scenario.model_settings().items()
+        if name != "adaptive"
+    }
     for key in _OBJECT_KEYS:
         value = settings[key]
         if key == "protocols" or (key == "source" and _is_list_of_paths(value)):
@@ -192,15 +198,6 @@ def scenario_toml(scenario: Scenario) -> str:
         else:
             settings[key] = _storable(value)
     return tomli_w.dumps(with_paths(_without_none(msgspec.to_builtins(settings)), Path()))
-
-
-def _tree_defaults(regression: bool) -> dict[str, Any]:
-    if regression:
-        # `adaptive` is a key of the scenario itself.
-        return {
-            name: getattr(RegressionSettings, name) for name in REGRESSION_SETTING_NAMES if name != "adaptive"
-        }
-    return {name: getattr(Settings, name) for name in SETTING_NAMES}
 
 
 def _storable(value: Any) -> Any:

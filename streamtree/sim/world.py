@@ -20,10 +20,11 @@ from streamtree.data.rows import Rows, Schema
 from streamtree.data.sources import load_rows, resolve
 from streamtree.data.streams.generators import SyntheticStream
 from streamtree.data.task import Task
+from streamtree.models.sensor_ranges import range_of
 from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.node import Setup
 from streamtree.protocol.registry import find_protocol
-from streamtree.protocol.wire.rows import as_readings, needs_float64, range_of
+from streamtree.protocol.wire.rows import as_readings, needs_float64
 from streamtree.sim.arrivals import Arrivals, plan_arrivals, side_by_side, without_left_out_nodes
 from streamtree.sim.faults.injection import check_faults
 from streamtree.sim.labels import Releases, plan_releases
@@ -145,7 +146,7 @@ def build_world(scenario: Scenario) -> World:
     source = resolve(scenario.source, scenario.rows, scenario.seed, scenario.drift)
     if has_numeric_labels(source):
         scenario = msgspec.structs.replace(scenario, regression=True)
-    settings = _model_settings(scenario)
+    settings = scenario.model_settings()
     size = RunSize(scenario, kinds, settings)
     if isinstance(source, SyntheticStream) and scenario.time is None:
         size.check_periods(declared_nodes(scenario), len(source), time_s=None)
@@ -237,16 +238,6 @@ def build_world(scenario: Scenario) -> World:
     return World(
         scenario, topology, rows, arrivals, releases, period_s, setups, tuple(drift_periods.tolist()), supply
     )
-
-
-def _model_settings(scenario: Scenario) -> dict[str, object]:
-    """Return the model's settings. They are checked now, so a mistake shows before a large file is read."""
-    if "adaptive" in scenario.tree:
-        raise InputError("bad setting: `tree` has no key `adaptive`; it is a key of the scenario itself")
-    settings = scenario.tree_settings | {"adaptive": scenario.adaptive}
-    stand_in = Schema((), (), task=scenario.task)
-    Deployment(stand_in, n_nodes=1, model=scenario.model, settings=settings)
-    return settings
 
 
 def _check_labels(rows: Rows, releases: Releases) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csgraph
 
-from streamtree.models.base import Decision, SharedModel, Summary
+from streamtree.models import Decision, SharedModel, Summary
 from streamtree.protocol.algorithms.consensus import ConsensusNode
 from streamtree.protocol.algorithms.episode import EpisodeName
 from streamtree.protocol.algorithms.exact import ExactNode
@@ -113,8 +113,12 @@ class Audit:
 
     def _check_totals(self, replica: SharedModel, totals: Summary) -> None:
         """No part's total is more than all nodes together have put into it."""
-        tallied = zip(replica.keys, totals.tallies, strict=False)
-        collected = zip(totals.keys, replica.rows_in(totals), strict=True)
+        tallied = []
+        tallies = totals.tallies
+        for tree in _trees_of(replica):
+            tallied += zip(tree.keys, tallies, strict=False)
+            tallies = tallies[len(tree.keys) + tree.keyed.count_other_tallies() :]
+        collected = zip(totals.keys, replica.codec.rows_in(totals), strict=True)
         for key, rows in [*tallied, *collected]:
             if rows > self._rows_put_in[key]:
                 raise Violation(
@@ -143,11 +147,11 @@ class Audit:
             """It also tells what it counts and decides on."""
 
             def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-                self._rows_before = self._replica.own_rows()
+                self._rows_before = _own_rows(self._replica)
                 return super().observe(period, X, y)
 
             def _begin_period(self, X: np.ndarray, y: np.ndarray) -> None:
-                for key, rows in self._replica.own_rows().items():
+                for key, rows in _own_rows(self._replica).items():
                     audit._rows_put_in[key] += rows - self._rows_before[key]
                 super()._begin_period(X, y)
 
@@ -202,8 +206,16 @@ def _new_shapes(run: Run, period: int) -> int:
     return len(np.setdiff1d(run.tree_ids[period + 1 :], run.tree_ids[: period + 1]))
 
 
+def _trees_of(replica: Any) -> list[Any]:
+    return getattr(replica, "_trees", [replica])
+
+
+def _own_rows(replica: SharedModel) -> dict[int, int]:
+    return {key: rows for tree in _trees_of(replica) for key, rows in tree.own_rows().items()}
+
+
 def _mass(replica: SharedModel, summary: Summary) -> float:
-    return float(replica.rows_in(summary).sum() + summary.tallies.sum())
+    return float(replica.codec.rows_in(summary).sum() + summary.tallies.sum())
 
 
 def _links_agree(nodes: dict[int, _Mixed]) -> bool:

@@ -65,7 +65,6 @@ def scenario_for(seed: int, most_nodes: int = 12, **settings: Any) -> Scenario:
         "tree": {"grace_period": 50, "delta": 1e-3, "tau": 0.1},
         "protocol": {
             "lazy": draw.random() < 0.85 or not is_ideal,
-            "network_size": draw.choice(["estimated", "given"]),
         },
         "radio": radio,
         "clocks": {"offset_s": draw.choice([0, 0.9, 1000]) * period_s, "drift_ppm": draw.choice([0, 100])},

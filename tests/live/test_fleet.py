@@ -25,7 +25,6 @@ from streamtree.live.node.folder import NodeFolder
 from streamtree.live.rehearsal.broker import free_ports
 from streamtree.live.rehearsal.script import Script
 from streamtree.live.rows.intake import Intake
-from streamtree.models.forest import FOREST_DEFAULTS
 from streamtree.sim.scenario import make_scenario
 from streamtree.sim.world import build_world
 from streamtree.stream.settings import RegressionSettings
@@ -89,7 +88,7 @@ def test_init_writes_out_a_forests_settings(command, tmp_path):
     assert command("fleet init sea --rows 100 --model Forest --out f") == 0
     deployment = Fleet.load(tmp_path / "f").deployment
     assert deployment.model == "forest"
-    assert FOREST_DEFAULTS.items() < deployment.settings.items()
+    assert {"n_models": 10, "grace_period": 100, "tau": 0.05}.items() < deployment.settings.items()
 
 
 def test_init_takes_a_numeric_label(command, log, tmp_path):

@@ -49,7 +49,7 @@ def lines(n_rows, seed=0):
 
 
 def counted_rows(node):
-    return sum(replica_of(node.memory.host.node).account())
+    return sum(replica_of(node.memory.host.node).account)
 
 
 def have_one_model(nodes):
@@ -302,9 +302,11 @@ def teach(memory, text):
     memory.host.node.observe(0, X, y.astype(int))
     replica = replica_of(memory.host.node)
     if memory.fleet.kind.name != "local":
-        decision = memory.host.node._decide(replica.summarise(replica.due_keys()), memory.counts["rows"])
+        decision = memory.host.node._decide(
+            replica.summarise(replica.decider.due_keys()), memory.counts["rows"]
+        )
         replica.apply(decision.update)
-        replica.reschedule(decision.due_rows)
+        replica.decider.reschedule(decision.due_rows)
     return predicted.tolist()
 
 
@@ -380,7 +382,7 @@ def test_forests_and_regressors_are_shared_and_restored_with_their_own_counts(
     summaries = [replica.summarise(replica.keys) for replica in map(replica_of, nodes)]
     assert summaries[0].statistics.any()
     np.testing.assert_array_equal(summaries[0].statistics, summaries[1].statistics)
-    assert replica_of(nodes[0]).account() == replica_of(nodes[1]).account()
+    assert replica_of(nodes[0]).account == replica_of(nodes[1]).account
     np.testing.assert_array_equal(nodes[0].predict(X), nodes[1].predict(X))
     assert restored.estimator().predict_one({"level": 0.9, "wind": "N"}) is not None
 
@@ -388,7 +390,7 @@ def test_forests_and_regressors_are_shared_and_restored_with_their_own_counts(
 def test_a_state_of_version_1_opens():
     memory = memory_in(Fleet.load(KEPT), KEPT)
     assert memory.load()
-    assert sum(replica_of(memory.host.node).account()) == 800
+    assert sum(replica_of(memory.host.node).account) == 800
     assert memory.status()["leaves"] > 2 and memory.status()["rows_awaiting_labels"] == 1
     assert memory.host.node.predict(np.array([[0.9, 0], [0.1, 0], [0.9, 1]])).tolist() == [1, 0, 0]
 

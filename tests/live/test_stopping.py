@@ -63,7 +63,7 @@ class Node:
         memory = NodeMemory(self.fleet, 0, self.folder)
         memory.load()
         numbers = set(map(int, memory.intake.waiting.state()["ids"]))
-        n_learned = sum(replica_of(memory.host.node).account()) + len(memory.host.state()["held"]["y"])
+        n_learned = sum(replica_of(memory.host.node).account) + len(memory.host.state()["held"]["y"])
         assert memory.counts["rows"] == len(numbers) + n_learned, "a row has counted twice"
         assert not memory.counts["bad_lines"] and not memory.counts["input_gaps"]
         return numbers, n_learned

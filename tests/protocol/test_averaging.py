@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamtree.data.rows import Schema
-from streamtree.models.base import Summary
+from streamtree.models.summary import Summary
 from streamtree.models.tree.model import SharedHoeffdingTree
 from streamtree.protocol.algorithms.averaging import Averaging
 from streamtree.protocol.algorithms.rounds import steps
@@ -21,7 +21,7 @@ def average(weights, values, schedule, arrives_in=lambda round_, sender, hearer:
     schedule = list(schedule)
     links = [{j: w for j, w in enumerate(row) if w and j != i} for i, row in enumerate(weights.toarray())]
     nodes = [
-        Averaging(MODEL, link, Summary((), np.array([value]), np.empty((0, 0))), schedule)
+        Averaging(MODEL.codec, link, Summary((), np.array([value]), np.empty((0, 0))), schedule)
         for link, value in zip(links, values, strict=True)
     ]
     told = [[] for _ in nodes]

@@ -38,12 +38,7 @@ def play(name, **settings):
             checks[period] = [replica_of(self).keyed.node_of[key] for key in totals.keys]
             return super()._decide(totals, period)
 
-    world = build_world(
-        make_scenario(
-            {"rows": 12_000, "tree": TREE, "settle_periods": 3, "protocol": {"contenders_only": False}}
-            | settings
-        )
-    )
+    world = build_world(make_scenario({"rows": 12_000, "tree": TREE, "settle_periods": 3} | settings))
     return Run(world, Watched).play(), checks
 
 

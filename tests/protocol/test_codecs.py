@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamtree.data.rows import Schema
-from streamtree.models.base import Summary
 from streamtree.models.sensor_ranges import SensorRange
+from streamtree.models.summary import Summary
 from streamtree.models.tree.codecs.change_codec import ChangeCodec
 from streamtree.models.tree.codecs.count_codec import CountCodec
 from streamtree.models.tree.codecs.predictor_codec import PredictorCodec
@@ -68,7 +68,7 @@ def test_whole_counts_arrive_exactly(rows, tallies):
         Summary((0,), np.array(tallies, float), leaf_of(*arrays(rows)).statistics),
     )
     expected = cells_in_use(sent.statistics[0])
-    heard = codec.decode_counts(codec.encode_counts(sent), (0,), len(tallies))
+    heard = codec.decode(codec.encode(sent), (0,), len(tallies))
     assert heard.tallies.tolist() == tallies
     assert cells_in_use(heard.statistics[0]) == expected
 
@@ -76,7 +76,7 @@ def test_whole_counts_arrive_exactly(rows, tallies):
 @pytest.mark.kernels
 @given(st.lists(st.integers(0, 10**6), max_size=40))
 def test_tallies_take_the_bits_of_the_slow_twin(tallies):
-    payload = CountCodec(LAYOUT).encode_counts(Summary((), np.array(tallies, float), np.empty((0, 0))))
+    payload = CountCodec(LAYOUT).encode(Summary((), np.array(tallies, float), np.empty((0, 0))))
     assert len(payload) == -(-exp_golomb_bits(tallies, 4.0) // 8)
 
 
@@ -86,7 +86,7 @@ def test_counts_that_contradict_each_other_are_refused():
     statistics_of(LAYOUT, statistics[0]).class_weights[0] = 1
     for sums in Summary((0,), np.zeros(0), statistics), Summary((), np.array([-9.0]), np.empty((0, 0))):
         with pytest.raises(ValueError, match="cannot be sent"):
-            CountCodec(LAYOUT).encode_counts(sums)
+            CountCodec(LAYOUT).encode(sums)
 
 
 @pytest.mark.kernels

@@ -24,6 +24,7 @@ class Fixed:
     def predict(self, X):
         return self.predict_proba(X).argmax(axis=1)
 
+    @property
     def class_factors(self):
         return None
 

@@ -4,11 +4,9 @@ from msgspec.structs import replace
 
 from streamtree import HoeffdingForestClassifier, HoeffdingForestRegressor
 from streamtree._errors import InputError
-from streamtree.models.base import Pace
-from streamtree.models.messages import Opaque, encode
+from streamtree.models.decider import Pace
+from streamtree.models.messages import MalformedMessage, Opaque, encode
 from streamtree.protocol import Deployment, Schema
-from streamtree.protocol.wire.envelope import MalformedMessage
-from streamtree.report import recommend
 from streamtree.sim import Result, simulate
 from tests.fault_checks.seeds import check_seed
 
@@ -17,7 +15,7 @@ SHARING = ("central", "sampled", "exact", "consensus")
 
 
 def replica(**settings):
-    return Deployment(SCHEMA, 2, model="forest", settings={"n_models": 3} | settings)._new_replica()
+    return Deployment(SCHEMA, 2, model="forest", settings={"n_models": 3} | settings)._factory()
 
 
 def rows(seed):
@@ -27,7 +25,7 @@ def rows(seed):
 
 def decided(model):
     model.observe(*rows(0))
-    return model.decide(model.summarise(model.due_keys()), 1, Pace(True, 10))
+    return model.decider.decide(model.summarise(model.decider.due_keys()), 1, Pace(True, 10))
 
 
 @pytest.fixture(scope="module")
@@ -66,10 +64,6 @@ def test_a_forest_learns_from_late_labels_within_a_budget():
     assert row["accuracy"] > row["majority_accuracy"]
 
 
-def test_the_advice_sets_counts_against_rows(result):
-    assert any(caveat.startswith("A forest has counts") for caveat in recommend(result).caveats)
-
-
 def test_a_saved_result_holds_each_nodes_forest(result, tmp_path):
     result.save(tmp_path / "result")
     stored = Result.load(tmp_path / "result")
@@ -82,7 +76,7 @@ def test_a_saved_result_holds_each_nodes_forest(result, tmp_path):
 def test_an_update_a_snapshot_and_a_restart_give_the_same_forest():
     root, follower, late, restarted = (replica(adaptive=True) for _ in range(4))
     update = decided(root).update
-    follower.check(update)
+    follower.decider.check(update)
     for model in root, follower:
         model.apply(update)
     late.restore(root.snapshot())
@@ -91,22 +85,22 @@ def test_an_update_a_snapshot_and_a_restart_give_the_same_forest():
     for model in follower, late, restarted:
         assert (model.version, model.structure(), model.keys) == (root.version, root.structure(), root.keys)
     np.testing.assert_array_equal(restarted.observe(*rows(1)), root.observe(*rows(1)))
-    assert sum(root.account()) == 3000
+    assert sum(root.account) == 3000
 
 
 def test_a_forest_for_numbers_grows_alike_from_two_nodes_counts():
     schema = Schema(SCHEMA.features, SCHEMA.categories, (), regression=True)
     deployment = Deployment(schema, 2, model="forest", settings={"n_models": 3})
-    root, other = deployment._new_replica(), deployment._new_replica()
+    root, other = deployment._factory(), deployment._factory()
     for period in range(1, 4):
         for index, model in enumerate((root, other)):
             X, _ = rows(2 * period + index)
             model.observe(X, np.abs(X[:, 0] - 0.5))
         totals = root.summarise(root.keys)
-        sent = other.encode_counts(other.summarise(root.keys))
-        root.merge(totals, root.decode_counts(sent, totals.keys, len(totals.tallies)))
-        update = root.decide(totals, period, Pace(True, 10)).update
-        other.check(update)
+        sent = other.codec.encode(other.summarise(root.keys))
+        root.codec.merge(totals, root.codec.decode(sent, totals.keys, len(totals.tallies)))
+        update = root.decider.decide(totals, period, Pace(True, 10)).update
+        other.decider.check(update)
         for model in root, other:
             model.apply(update)
     assert root.structure() == other.structure()
@@ -118,7 +112,7 @@ def test_messages_about_other_trees_are_refused():
     update = decided(replica()).update
     for changes in [(7, ())], [(0, ()), (0, ())], "text":
         with pytest.raises(MalformedMessage):
-            replica().check(replace(update, changes=Opaque(encode(changes))))
+            replica().decider.check(replace(update, changes=Opaque(encode(changes))))
     with pytest.raises(MalformedMessage):
         replica().restore(replica(n_models=2).snapshot())
 

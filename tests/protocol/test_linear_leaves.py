@@ -5,7 +5,7 @@ import pytest
 
 from streamtree._errors import InputError
 from streamtree.data.rows import Schema
-from streamtree.models.base import Pace
+from streamtree.models.decider import Pace
 from streamtree.models.tree.model import SharedHoeffdingTree
 from streamtree.sim import simulate
 from streamtree.stream.leaves.counting.linear_sums import move_origin
@@ -30,10 +30,10 @@ def twin_sensors(n_rows, seed=0):
 def test_sums_arrive_well_within_their_sampling_error(n_rows):
     model = SharedHoeffdingTree.factory(SCHEMA, {})()
     X, y = twin_sensors(n_rows)
-    model.count(X, y)
+    model.observe(X, y, adapt=False)
     sent = model.summarise(model.keys)
-    payload = model.encode_counts(sent)
-    heard = model.decode_counts(payload, sent.keys, len(sent.tallies))
+    payload = model.codec.encode(sent)
+    heard = model.codec.decode(payload, sent.keys, len(sent.tallies))
     sums = linear_sums_of(model.tree.layout, heard.statistics[0].copy())
 
     numeric = [0, 1, 3]
@@ -55,8 +55,8 @@ def test_a_snapshot_carries_the_linear_models_and_the_trunk():
     make = SharedHoeffdingTree.factory(SCHEMA, {"tau": 0.2, "class_weight": "balanced"})
     model = make()
     for period in range(4):
-        model.count(*twin_sensors(600, seed=period))
-        model.apply(model.decide(model.summarise(model.keys), period, Pace(False, 8)).update)
+        model.observe(*twin_sensors(600, seed=period), adapt=False)
+        model.apply(model.decider.decide(model.summarise(model.keys), period, Pace(False, 8)).update)
     late = make()
     late.restore(model.snapshot())
     X, y = twin_sensors(500, seed=9)

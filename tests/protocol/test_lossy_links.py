@@ -5,10 +5,10 @@ from itertools import combinations
 
 import pytest
 
+from streamtree.models.messages import MalformedMessage
 from streamtree.protocol import LinkReport
 from streamtree.protocol.routing import erasure
 from streamtree.protocol.routing.link_quality import LinkQuality
-from streamtree.protocol.wire.envelope import MalformedMessage
 
 
 @pytest.mark.parametrize("payload", [b"", b"\0\0\0", b"ends like padding\x01\0\0", bytes(range(256))])

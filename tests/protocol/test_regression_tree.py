@@ -7,11 +7,10 @@ from msgspec.structs import replace
 from streamtree import HoeffdingTreeRegressor
 from streamtree._errors import InputError
 from streamtree.data.rows import Rows, Schema
-from streamtree.models.base import Pace
-from streamtree.models.messages import Update
+from streamtree.models.decider import Pace
+from streamtree.models.messages import MalformedMessage, Update
 from streamtree.models.tree.changes import ROOT_KEY, Refresh
 from streamtree.models.tree.model import SharedHoeffdingTree
-from streamtree.protocol.wire.envelope import MalformedMessage
 from streamtree.sim import simulate
 from streamtree.stream.leaves.layout import predictor_size, statistics_of
 from streamtree.stream.leaves.predicting.summaries import predictor_from
@@ -38,8 +37,8 @@ def relayed(models, keys):
     for model in models:
         summary = model.summarise(keys)
         if heard is not None:
-            model.merge(summary, heard)
-        heard = model.decode_counts(model.encode_counts(summary), summary.keys, len(summary.tallies))
+            model.codec.merge(summary, heard)
+        heard = model.codec.decode(model.codec.encode(summary), summary.keys, len(summary.tallies))
     return heard
 
 
@@ -51,12 +50,14 @@ def averaged(models, keys, rounding=0.05):
         told = level.zeros()
         for _ in range(2):
             change = level.zeros()
-            model.merge(change, level)
-            model.merge(change, told, -1.0)
-            payload = model.encode_change(change, level, rounding)
-            model.merge(told, model.decode_change(payload, level.keys, len(level.tallies), rounding))
-        model.merge(mean, told, 1 / len(models))
-    models[0].scale_to_totals(mean, len(models))
+            model.codec.merge(change, level)
+            model.codec.merge(change, told, -1.0)
+            payload = model.codec.encode_change(change, level, rounding)
+            model.codec.merge(
+                told, model.codec.decode_change(payload, level.keys, len(level.tallies), rounding)
+            )
+        model.codec.merge(mean, told, 1 / len(models))
+    models[0].codec.scale_to_totals(mean, len(models))
     return mean
 
 
@@ -67,9 +68,9 @@ def grown(collect, settings=None, scale=1.0, offset=0.0):
         for node, model in enumerate(models):
             X, y = readings(150, seed=10 * period + node, bend=10)
             model.observe(X, offset + scale * y)
-        update = models[0].decide(collect(models, tuple(models[0].keys)), period, EAGER).update
+        update = models[0].decider.decide(collect(models, tuple(models[0].keys)), period, EAGER).update
         for model in models:
-            model.check(update)
+            model.decider.check(update)
             model.apply(update)
     return make, models
 
@@ -91,12 +92,12 @@ def test_a_chain_keeps_weights_exactly_and_the_model_nearly(rows_a_node):
     models = [make() for _ in range(6)]
     exact = models[0].summarise([ROOT_KEY])
     for node, model in enumerate(models):
-        model.count(*readings(rows_a_node, seed=node))
-        model.merge(exact, model.summarise([ROOT_KEY]))
+        model.observe(*readings(rows_a_node, seed=node), adapt=False)
+        model.codec.merge(exact, model.summarise([ROOT_KEY]))
     heard = relayed(models, [ROOT_KEY])
     layout = models[0].tree.layout
     for summary in exact, heard:
-        assert models[0].rows_in(summary).tolist() == [6 * rows_a_node]
+        assert models[0].codec.rows_in(summary).tolist() == [6 * rows_a_node]
     if rows_a_node < 400:
         return
     weights = [statistics_of(layout, summary.statistics[0]).counts[::2] for summary in (exact, heard)]
@@ -131,14 +132,14 @@ def test_a_snapshot_a_restart_and_the_estimator_predict_alike(settings):
 
 def test_damaged_messages_are_refused():
     model = SharedHoeffdingTree.factory(SCHEMA, {})()
-    model.count(*readings(300))
+    model.observe(*readings(300), adapt=False)
     summary = model.summarise(model.keys)
     with pytest.raises(MalformedMessage):
-        model.decode_counts(model.encode_counts(summary)[:-9], summary.keys, len(summary.tallies))
+        model.codec.decode(model.codec.encode(summary)[:-9], summary.keys, len(summary.tallies))
     packed = model._blueprint.predictors.encode(model.whole_tree().predictors[0])
     cut_short = Refresh(ROOT_KEY, replace(packed, model=packed.model[:-3]))
     with pytest.raises(MalformedMessage):
-        model.check(Update.of(model.version, 0, 1, [cut_short]))
+        model.decider.check(Update.of(model.version, 0, 1, [cut_short]))
 
 
 def test_a_classifiers_setting_is_refused_by_name():

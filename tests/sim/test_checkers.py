@@ -30,8 +30,8 @@ class AddsAnswersTwice(ExactNode):
     def _hear_answer(self, sender, answer):
         if self._collection is not None and sender in self._collection.awaited and answer.totals:
             ours = self._collection.totals
-            self._replica.merge(
-                ours, self._replica.decode_counts(answer.totals, ours.keys, len(ours.tallies))
+            self._replica.codec.merge(
+                ours, self._replica.codec.decode(answer.totals, ours.keys, len(ours.tallies))
             )
         super()._hear_answer(sender, answer)
 

@@ -3,7 +3,6 @@
 import re
 import secrets
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +14,9 @@ from streamtree.live.fleet.file import BrokerSettings, FleetFile, InputSettings,
 from streamtree.live.fleet.fleet import DERIVED_KEYS, FILE_NAME, Fleet
 from streamtree.live.fleet.keys import write_new_key
 from streamtree.live.links.mqtt import LOOPBACK_HOSTS
-from streamtree.protocol import Deployment
 from streamtree.protocol.registry import find_protocol, name_of
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.world import World
-from streamtree.stream.settings import REGRESSION_SETTING_NAMES, SETTING_NAMES, RegressionSettings, Settings
 
 FIRST_PORT = 7400
 
@@ -50,7 +47,8 @@ def declare(
         for neighbour, weight in zip(setup.neighbours, setup.weights, strict=True)
         if setup.index < neighbour
     ]
-    stored = _with_every_setting(world.deployment).to_dict()
+    # It holds every setting of the model, so a later release's defaults change nothing in the field.
+    stored = world.deployment.to_dict()
     tables = {
         "name": f"fleet-{secrets.token_hex(4)}",
         "protocol": world.scenario.protocols[0],
@@ -65,15 +63,6 @@ def declare(
         "deployment": {key: value for key, value in stored.items() if key not in DERIVED_KEYS},
     }
     return checked(tables | settings, "the fleet")
-
-
-def _with_every_setting(deployment: Deployment) -> Deployment:
-    """So that a later release's defaults change nothing in the field."""
-    if deployment.schema.regression:
-        defaults = {name: getattr(RegressionSettings, name) for name in REGRESSION_SETTING_NAMES}
-    else:
-        defaults = {name: getattr(Settings, name) for name in (*SETTING_NAMES, "adaptive")}
-    return replace(deployment, settings=defaults | dict(deployment.settings))
 
 
 def broker_at(address: str) -> BrokerSettings:

@@ -13,6 +13,7 @@ Only `classes` and `numbers` know what kind of label there is.
 """
 
 from streamtree.data.rows import Schema
+from streamtree.data.task import Task
 from streamtree.models.base import SharedModel
 from streamtree.models.correction.base import Correction, Learn
 from streamtree.models.correction.classes import ClassCorrection
@@ -24,7 +25,7 @@ __all__ = ["Correction", "Learn", "correction_bytes", "correction_for"]
 
 def correction_for(schema: Schema, shared: SharedModel, alone: SharedModel | None) -> Correction:
     """A blank correction of the kind that the schema's label needs."""
-    return (NumberCorrection if schema.regression else ClassCorrection)(schema, shared, alone)
+    return (NumberCorrection if schema.task is Task.REGRESSION else ClassCorrection)(schema, shared, alone)
 
 
 def correction_bytes(schema: Schema) -> int:

@@ -90,7 +90,7 @@ class Correction(ABC):
             self._awaited = OrderedDict()
         has_label = self._task.is_label(y)
         weights = np.ones(len(y))
-        if self.asks_probabilities and self._shared.class_factors() is not None:
+        if self.asks_probabilities and self._shared.class_factors is not None:
             for _, chunk in runs_of(chunk_numbers(has_label)):
                 if has_label[chunk.start]:
                     weights[chunk] = self._weights(y[chunk])

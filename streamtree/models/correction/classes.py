@@ -62,7 +62,7 @@ class ClassCorrection(Correction):
 
     def _weights(self, y: np.ndarray) -> np.ndarray:
         """The model's weights on classes, which the correction would otherwise undo. They average 1."""
-        factors = self._shared.class_factors()
+        factors = self._shared.class_factors
         if factors is None:
             return np.ones(len(y))
         class_rows = self._class_rows

@@ -2,30 +2,25 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.rows import Schema
+from streamtree.data.task import Task
 from streamtree.models.tree.changes import ROOT_KEY, Trunk
-from streamtree.models.tree.codecs.change_codec import ChangeCodec
-from streamtree.models.tree.codecs.count_codec import CountCodec
 from streamtree.models.tree.codecs.predictor_codec import PredictorCodec
 from streamtree.models.tree.codecs.regression.predictor_codec import RegressionPredictorCodec
-from streamtree.models.tree.codecs.regression.summary_codecs import (
-    RegressionChangeCodec,
-    RegressionCountCodec,
-)
+from streamtree.models.tree.codecs.tree_codec import TreeCodec
 from streamtree.stream.class_weights import BALANCED, balancing_factors, named_factors
 from streamtree.stream.growth.splits.split_rule import tie_ranks
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.inputs import check_limits
 from streamtree.stream.leaves.layout import count_weights, make_layout
 from streamtree.stream.settings import (
-    FOREST_ONLY_NAMES,
     REGRESSION_SETTING_NAMES,
+    SETTING_NAMES,
     RegressionSettings,
     Settings,
 )
@@ -36,18 +31,19 @@ class Blueprint:
 
     def __init__(self, schema: Schema, settings: Mapping[str, Any]) -> None:
         self.schema = schema
-        self.settings = _checked_settings(settings, schema.regression)
+        if schema.task is Task.UNSUPERVISED:
+            raise InputError("a Hoeffding tree needs a label")
+        self.settings = (RegressionSettings if schema.task is Task.REGRESSION else Settings)(**settings)
         check_limits(len(schema.classes), len(schema.features))
         self.layout = make_layout(
-            len(schema.classes), schema.categories, self.settings.linear, schema.regression
+            len(schema.classes), schema.categories, self.settings.linear, schema.task is Task.REGRESSION
         )
         self._class_factors = _checked_factors(self.settings, schema)
         self.root_key = ROOT_KEY
         self.tie_ranks = tie_ranks(schema.features, None)
         self.n_weights = count_weights(self.layout)  # a leaf's rows are the sum of so many first numbers
-        self.counts = (RegressionCountCodec if schema.regression else CountCodec)(self.layout)
-        self.changes = (RegressionChangeCodec if schema.regression else ChangeCodec)(self.layout)
-        predictor_codec = RegressionPredictorCodec if schema.regression else PredictorCodec
+        self.codec = TreeCodec(self.layout)
+        predictor_codec = RegressionPredictorCodec if schema.task is Task.REGRESSION else PredictorCodec
         self.predictors = predictor_codec(self.layout, majority_only=self.settings.leaf_prediction == "mc")
 
     def of_member(self, settings: Settings, root_key: int, seed: int) -> "Blueprint":
@@ -93,11 +89,17 @@ def _checked_factors(settings: Settings, schema: Schema) -> np.ndarray:
     return named_factors(named, schema.classes)
 
 
-def _checked_settings(settings: Mapping[str, Any], regression: bool) -> Settings:
-    known = [field.name for field in fields(Settings) if field.name not in FOREST_ONLY_NAMES]
-    if regression:
-        known = list(REGRESSION_SETTING_NAMES)
-    if unknown := [key for key in settings if key not in known]:
-        known.remove("adaptive")  # a scenario has it outside the table
-        raise InputError(f"bad setting: `tree` has no key `{unknown[0]}`; it has {', '.join(known)}")
-    return (RegressionSettings if regression else Settings)(**settings)
+def tree_defaults(task: Task) -> dict[str, Any]:
+    """Return the default of each setting that a shared tree has."""
+    if task is Task.REGRESSION:
+        return {name: getattr(RegressionSettings, name) for name in REGRESSION_SETTING_NAMES}
+    return {name: getattr(Settings, name) for name in (*SETTING_NAMES, "adaptive")}
+
+
+def with_defaults(settings: Mapping[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the defaults, and refuse a setting that has none."""
+    if unknown := [key for key in settings if key not in defaults]:
+        # A scenario has `adaptive` outside its `tree` table.
+        known = ", ".join(name for name in defaults if name != "adaptive")
+        raise InputError(f"bad setting: `tree` has no key `{unknown[0]}`; it has {known}")
+    return defaults | dict(settings)

@@ -8,17 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree.models.base import Summary
+from streamtree.models.summary import Summary
 from streamtree.models.tree.blueprint import Blueprint
 from streamtree.models.tree.changes import Grow, PackedSplit, Refresh, Verdict
-from streamtree.models.tree.contenders import Contenders
 from streamtree.models.tree.keyed import KeyedTree
 from streamtree.models.tree.storage.own_leaves import OwnLeaves
 from streamtree.stream.drift.detection import ALARM, BATCH_COLUMNS, DROP, ROWS, SPROUT, WAIT, judge
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.splits.split_rule import Check, check_leaf
 from streamtree.stream.growth.splits.splitting import Offspring
-from streamtree.stream.leaves.layout import statistics_of
 from streamtree.stream.leaves.predicting.summaries import features_with_sums, hand_down, predictor_from
 
 # A checked leaf's predictor is sent anew once it would stand on this many times the rows.
@@ -38,7 +36,7 @@ class CheckedLeaf(NamedTuple):
 
 
 def check_leaves(
-    own: OwnLeaves, totals: Summary, blueprint: Blueprint, contenders: Contenders, class_factors: np.ndarray
+    own: OwnLeaves, totals: Summary, blueprint: Blueprint, class_factors: np.ndarray
 ) -> list[CheckedLeaf]:
     """Check each leaf whose statistics are in `totals`. The tree itself is not changed."""
     keyed = own.keyed
@@ -63,18 +61,10 @@ def check_leaves(
                 continue
             for child in check.offspring.predictors:
                 hand_down(tree.layout, parent, child)
-            # Children take their bins' widths from their parent's, and must not take widened ones.
-            widths = statistics_of(tree.layout, statistics).widths
-            fine_widths = contenders.fine_widths(key, statistics)
-            check.offspring.widths[:] *= np.divide(
-                fine_widths, widths, out=np.ones(len(widths)), where=widths > 0
-            )
             change = _grow(key, check.offspring, blueprint)
             new_leaves += 1
         else:
             change = _refresh_if_stale(keyed, key, statistics, rows, blueprint)
-            if math.isfinite(check.weight_needed):
-                contenders.note(key, statistics, tree.search.gains, rows)
         checked.append(CheckedLeaf(key, rows, check.weight_needed, change))
     return checked
 

@@ -10,7 +10,8 @@ from itertools import compress
 
 import numpy as np
 
-from streamtree.models.base import Pace, Plan, Summary
+from streamtree.models.decider import Pace, Plan
+from streamtree.models.summary import Summary
 from streamtree.models.tree.blueprint import Blueprint
 from streamtree.models.tree.changes import Change, Grow, Verdict, child_keys
 from streamtree.models.tree.decisions import CheckedLeaf

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from streamtree._jit.kernels import fixed_types, lean_kernel
-from streamtree.models.base import Summary
+from streamtree.models.summary import Summary
 from streamtree.stream.leaves.layout import (
     N_COLUMNS,
     LeafLayout,

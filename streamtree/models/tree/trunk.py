@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamtree.models.base import Summary
+from streamtree.models.summary import Summary
 from streamtree.models.tree.blueprint import Blueprint
 from streamtree.models.tree.changes import Trunk
 from streamtree.models.tree.keyed import KeyedTree

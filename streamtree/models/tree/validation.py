@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from streamtree.models.messages import MalformedMessage
 from streamtree.models.tree.blueprint import Blueprint
 from streamtree.models.tree.changes import (
     Change,
@@ -22,7 +23,6 @@ from streamtree.models.tree.changes import (
     decode_nodes,
 )
 from streamtree.models.tree.keyed import KeyedTree
-from streamtree.protocol.wire.envelope import MalformedMessage
 from streamtree.stream.drift.detection import DROP, SPROUT, SWAP
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.leaves.layout import count_categories

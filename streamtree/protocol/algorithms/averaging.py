@@ -13,8 +13,9 @@ stays with the node itself, which keeps the weights doubly stochastic.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 
-from streamtree.models.base import SharedModel, Summary
+from streamtree.models.summary import Codec, Summary, merge_common
 from streamtree.protocol.algorithms.rounds import Step
 
 
@@ -27,10 +28,10 @@ class Averaging:
     """
 
     def __init__(
-        self, model: SharedModel, weights: Mapping[int, float], start: Summary, schedule: Sequence[Step]
+        self, codec: Codec, weights: Mapping[int, float], start: Summary, schedule: Sequence[Step]
     ) -> None:
         self.start = start
-        self._model = model
+        self._codec = codec
         self._weights = weights
         self._schedule = schedule
         self.round = 0  # the last that this node has told
@@ -51,11 +52,11 @@ class Averaging:
     def change_to_tell(self) -> Summary:
         """From what was last told to the present estimate. The caller rounds it, and passes it to `tell`."""
         change = self.estimate().copy()
-        self._model.merge(change, self._told, -1.0)
+        self._codec.merge(change, self._told, -1.0)
         return change
 
     def tell(self, change: Summary) -> None:
-        self._model.merge(self._told, change)
+        self._codec.merge(self._told, change)
         self._own_changes.append(change)
         self.round += 1
 
@@ -91,7 +92,7 @@ class Averaging:
 
     def _mix_round(self, done: int) -> None:
         """The round after `done`."""
-        merge = self._model.merge
+        merge = self._codec.merge
         step = self._schedule[done]
         value = self.start.zeros()
         # The pull goes first: it has all the bins, so that later terms seldom insert one.
@@ -107,7 +108,7 @@ class Averaging:
 
     def _update_pull(self, done: int) -> None:
         """Add what was told in the round after `done`."""
-        merge = self._model.merge_common
+        merge = partial(merge_common, self._codec)
         # Links to neighbours with the same parts subtract this node's own change together.
         own_weights: defaultdict[tuple[int, ...], float] = defaultdict(float)
         for neighbour, weight in self._weights.items():
@@ -124,5 +125,5 @@ class Averaging:
     def _remove_link(self, neighbour: int, rounds: int) -> None:
         weight = self._weights[neighbour]
         for ours, theirs in zip(self._own_changes[:rounds], self._heard[neighbour], strict=False):
-            self._model.merge_common(self._pull, theirs, -weight)
-            self._model.merge_common(self._pull, ours, weight, theirs.keys)
+            merge_common(self._codec, self._pull, theirs, -weight)
+            merge_common(self._codec, self._pull, ours, weight, theirs.keys)

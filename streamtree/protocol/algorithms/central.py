@@ -16,13 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from streamtree.models.base import Decision
-from streamtree.models.messages import Natural, Record
+from streamtree.models.decider import Decision
+from streamtree.models.messages import MalformedMessage, Natural, Record
 from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.node import Setup
 from streamtree.protocol.routing.spanning import SpanningTree, shuffled_rank
 from streamtree.protocol.sharing import SharingNode
-from streamtree.protocol.wire.envelope import MalformedMessage
 from streamtree.protocol.wire.rows import Held, PackedRows, PlainRows, RowCodec
 
 # Times within a period. Each hop from the sink sends a slot earlier, so that a relay fills its frames.
@@ -134,8 +133,8 @@ class CentralNode(SharingNode):
 
     def _count_and_decide(self) -> None:
         if self.spanning_tree.is_root and self.spanning_tree.settled and self._held:
-            self._replica.count(*self._take_held())
-            totals = self._replica.summarise(self._replica.due_keys())
+            self._replica.observe(*self._take_held(), adapt=False)
+            totals = self._replica.summarise(self._replica.decider.due_keys())
             self._publish(self._decide(totals, self.catch_up.age))
 
     def _publish(self, decision: Decision) -> int:

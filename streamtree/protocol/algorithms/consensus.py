@@ -24,8 +24,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from msgspec.structs import replace
 
-from streamtree.models.base import Plan, Summary
+from streamtree.models.decider import Plan
 from streamtree.models.messages import Key, Natural, Record, Update, Version, encode
+from streamtree.models.summary import Summary, merge_common
 from streamtree.protocol.algorithms.episode import (
     Episode,
     EpisodeName,
@@ -34,8 +35,6 @@ from streamtree.protocol.algorithms.episode import (
     Resend,
     Rounds,
     RoundTimer,
-    census_bit,
-    census_size,
     expected_cost_bytes,
 )
 from streamtree.protocol.algorithms.rounds import SkewGauge, default_rounds, steps
@@ -98,6 +97,7 @@ class ConsensusNode(SharingNode):
         deployment = setup.deployment
         self._options = self._choose_options(deployment.options)
         super().__init__(setup, self._options.lazy)
+        self._codec = self._replica.codec
         self._gauge = SkewGauge()
         self._next_rounds = self._most_rounds = self._rounds_for(skew=1.0)
         self._weights = dict(zip(setup.neighbours, setup.weights, strict=True))
@@ -111,7 +111,6 @@ class ConsensusNode(SharingNode):
         self._opening_asked: dict[int, EpisodeName] = {}
         self._was_drawn_in = False
         self._active_at = 0
-        self._census = census_bit(setup.index, setup.n_nodes)
         self._carried: Summary | None = None  # what eager averaging has added to this node's own counts
         self._patience_periods = _FIRST_PATIENCE_PERIODS
         self._proposal: Proposal | None = None  # the best that is waiting to be adopted
@@ -127,7 +126,7 @@ class ConsensusNode(SharingNode):
     def _agreed_terms(cls, deployment: Deployment) -> dict[str, Any]:
         options = cls._choose_options(deployment.options)
         return super()._agreed_terms(deployment) | {
-            "n_nodes": deployment.n_nodes,  # the census and the rounding steps depend on it
+            "n_nodes": deployment.n_nodes,  # the totals and the rounding steps depend on it
             "agree": options.agree,
             "lazy": options.lazy,
             "network_size": options.network_size,
@@ -143,7 +142,7 @@ class ConsensusNode(SharingNode):
         if self._episode is not None or self._proposal is not None:
             return
         is_due = self.period >= self._plan.period
-        if is_due or (self.budget.periods_until(0) == 0 and self._errors_have_risen()):
+        if is_due or (self.budget.periods_until(0) == 0 and self._has_news()):
             self._begin_episode(self._plan.keys if is_due else ())
         elif (self.period - self._active_at) % self._pace.longest_wait_periods == 0:
             self.courier.broadcast(self._status())
@@ -219,18 +218,16 @@ class ConsensusNode(SharingNode):
         """No earlier episode tells the price of the first, so a node goes by its own counts."""
         if self.budget.bytes_per_period is None or not self._pace.lazy:
             return 0
-        if not self._replica.rows_in(start).any():
+        if not self._codec.rows_in(start).any():
             return 1
-        first_round = self._replica.encode_change(start.copy(), start, self._rounding)
+        first_round = self._codec.encode_change(start.copy(), start, self._rounding)
         return self.budget.periods_until(expected_cost_bytes(len(first_round), rounds))
 
     def _join(self, name: EpisodeName, start: Summary, rounds: int) -> None:
         options = self._options
         rounds = min(rounds, self._most_rounds)
-        if self._pace.lazy:
-            self._census = census_bit(self.setup.index, self.setup.n_nodes)
         if self._carried is not None:
-            self._replica.merge_common(start.without_tallies(), self._carried, 1.0)
+            merge_common(self._codec, start.without_tallies(), self._carried, 1.0)
 
         self._last_name = name
         # An episode that comes well before its time is some node's alarm.
@@ -244,7 +241,6 @@ class ConsensusNode(SharingNode):
             schedule=list(steps(rounds, self._deployment.spectrum if options.accelerate else None)),
             ticket=self._ticket(name.number) if options.agree else 0,
             rounding=self._rounding,
-            census=self._census if options.network_size == "estimated" else 0,
             rounds_wanted=self._rounds_for(self._gauge.skew),
         )
         self._episode.begin()
@@ -355,9 +351,8 @@ class ConsensusNode(SharingNode):
             return None
         self._episode = None
         episode.is_over = True
-        self._census = episode.census or self._census
         mean = episode.averaging.start.zeros()
-        self._replica.merge(mean, episode.averaging.estimate())
+        self._codec.merge(mean, episode.averaging.estimate())
         if not self._pace.lazy:
             self._carry_forward(episode.averaging.start.without_tallies(), mean.without_tallies())
         return mean
@@ -365,47 +360,44 @@ class ConsensusNode(SharingNode):
     def _carry_forward(self, start: Summary, mean: Summary) -> None:
         carried = start.zeros()
         if self._carried is not None:
-            self._replica.merge_common(carried, self._carried, 1.0)
-        self._replica.merge(carried, mean, 1.0)
-        self._replica.merge(carried, start, -1.0)
+            merge_common(self._codec, carried, self._carried, 1.0)
+        self._codec.merge(carried, mean, 1.0)
+        self._codec.merge(carried, start, -1.0)
         self._carried = carried
 
     def _conclude(self, episode: Episode) -> None:
         totals = self._close_episode()
         assert totals is not None
-        if (own_rows := self._replica.rows_by_class(episode.averaging.start)) is not None:
-            self._gauge.add(own_rows, cast(np.ndarray, self._replica.rows_by_class(totals)))
-        self._replica.scale_to_totals(totals, self._network_size())
+        if (own_rows := self._codec.rows_by_class(episode.averaging.start)) is not None:
+            self._gauge.add(own_rows, cast(np.ndarray, self._codec.rows_by_class(totals)))
+        # The paper leaves out the factor that turns a mean count into the network's.
+        self._codec.scale_to_totals(
+            totals, self.setup.n_nodes if self._options.network_size == "given" else 1
+        )
         lazy = self._pace.lazy
         # A proposal will bring a plan. If none comes, the episode is held again.
         self._wait(max(self._patience_periods if lazy else 1, episode.wait_periods), self._plan.keys)
         self._patience_periods = min(2 * self._patience_periods, self._pace.longest_wait_periods)
         if episode.lowest_ticket != episode.own_ticket or self.catch_up.is_behind:
-            self._replica.monitor(totals)
+            self._replica.decider.monitor(totals)
             return
 
         if not lazy:
             # Without new rows, only the error of the average could make a part seem due.
             is_quiet = self._options.agree and not totals.new_rows
-            totals = totals.narrowed([] if is_quiet else self._replica.due_keys(totals))
+            totals = totals.narrowed([] if is_quiet else self._replica.decider.due_keys(totals))
         self._pace = self._pace._replace(least_wait_periods=episode.wait_periods)
         age = self.catch_up.age
         update, due_rows, plan = self._decide(totals, age)
         if not self._options.agree:
             self._replica.apply(update)
-            self._replica.reschedule(due_rows)
+            self._replica.decider.reschedule(due_rows)
         elif lazy or due_rows or not update.is_empty:
             schedule = tuple(due_rows.items())
             saving_periods = wait_for_parts(episode.wait_periods, len(totals.keys), len(plan.keys))
             wait_periods = max(plan.period - age, saving_periods)
             upcoming = wait_periods, plan.keys, min(episode.rounds_wanted, self._most_rounds)
             self._consider(Proposal(episode.name.number, episode.own_ticket, update, schedule, *upcoming))
-
-    def _network_size(self) -> int:
-        """What turns a mean count into the network's. The paper leaves it out."""
-        if self._options.network_size == "estimated":
-            return census_size(self._census, self.setup.n_nodes)
-        return self.setup.n_nodes if self._options.network_size == "given" else 1
 
     def _wait(self, periods: int, keys: tuple[int, ...]) -> None:
         """Those who began the last episode begin the next. Else nodes that are out of phase all would."""
@@ -423,7 +415,7 @@ class ConsensusNode(SharingNode):
             return
         if proposal.episode <= self._last_name.after and proposal.update.is_empty:
             return
-        self._replica.check(proposal.update)
+        self._replica.decider.check(proposal.update)
         self._proposal = proposal
         self._holders = holders
         self.courier.spread(proposal, _LEAST_DELIVERY, but=sender)
@@ -435,7 +427,7 @@ class ConsensusNode(SharingNode):
     def _adopt(self, proposal: Proposal) -> None:
         self._close_episode()
         self._replica.apply(proposal.update)
-        self._replica.reschedule(dict(proposal.due_rows))
+        self._replica.decider.reschedule(dict(proposal.due_rows))
         self.catch_up.hear_age(proposal.update.period)
         self._proposal = None
         if not proposal.update.is_empty:

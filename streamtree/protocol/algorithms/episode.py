@@ -12,14 +12,13 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
-from streamtree.models.base import Summary
-from streamtree.models.messages import Key, Natural, Record, Version, encode
+from streamtree.models.messages import Key, MalformedMessage, Natural, Record, Version, encode
+from streamtree.models.summary import Summary
 from streamtree.protocol.algorithms.averaging import Averaging
 from streamtree.protocol.algorithms.rounds import Step
 from streamtree.protocol.node import replica_of
 from streamtree.protocol.options import MAX_ROUNDS
 from streamtree.protocol.sharing import SharingNode
-from streamtree.protocol.wire.envelope import MalformedMessage
 
 # A round is checked on after this long, or after so many times the airtime that the neighbourhood needs.
 _LEAST_PATIENCE_PERIODS = 0.02
@@ -36,8 +35,6 @@ _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 # Each ask waits twice as long as the one before. After this many, and a wait this long, the round goes on.
 _MOST_ASKS = 4
 _LEAST_LAST_WAIT_PERIODS = 0.3
-# The census has a bit for at most this many nodes, spread evenly over the indices.
-_CENSUS_BITS = 128
 # An episode puts about this many first rounds on the air for each of its rounds.
 _COST_OF_A_ROUND = 0.8
 _MOST_TALLIES = 1 << 22
@@ -72,7 +69,6 @@ class Mix(Record, frozen=True, tag=12):
     opening: Opening | None
     change: bytes
     ticket: Natural | None  # the lowest heard of, if that has changed
-    census: bytes  # a bit for each counted node whose rows are in the estimate, if that has changed
     wait_periods: Natural  # the longest that a node's budget needs before another episode
     rounds_wanted: Natural  # the most that a node wants the next episode to have
 
@@ -106,14 +102,12 @@ class Episode:
         schedule: Sequence[Step],
         ticket: int,
         rounding: float,
-        census: int,
         rounds_wanted: int,
     ) -> None:
         self.name = name
-        self.averaging = Averaging(replica_of(node), weights, start, schedule)
+        self.averaging = Averaging(replica_of(node).codec, weights, start, schedule)
         self.own_ticket = ticket
         self.lowest_ticket = ticket
-        self.census = census
         self.wait_periods = 0
         self.rounds_wanted = rounds_wanted
         self.is_over = False
@@ -124,7 +118,6 @@ class Episode:
         self._rounding = rounding
         self._sent: list[Mix] = []
         self._told_ticket: int | None = None
-        self._told_census = 0
         self._openings: dict[int, Opening] = {}
         self._early: dict[tuple[int, int], Mix] = {}  # by sender and round: those that came before their turn
         self._lacks_from: dict[int, int] = {}  # the round that each neighbour last asked for
@@ -209,14 +202,12 @@ class Episode:
         if opening.n_tallies != len(self.averaging.start.tallies):
             raise MalformedMessage("the tallies are not those of this model")
         rounding = self._rounding_with(opening.rounds - mix.round)
-        change = self._replica.decode_change(mix.change, opening.keys, opening.n_tallies, rounding)
+        change = self._replica.codec.decode_change(mix.change, opening.keys, opening.n_tallies, rounding)
         self._openings[sender] = opening
         self._lacks_from.pop(sender, None)
         self.averaging.hear(sender, change)
         if mix.ticket is not None and mix.ticket < self.lowest_ticket:
             self.lowest_ticket = mix.ticket
-        if mix.census:
-            self.census |= int.from_bytes(mix.census[: _CENSUS_BITS // 8])
         if mix.wait_periods > self.wait_periods:
             self.wait_periods = mix.wait_periods
         if mix.rounds_wanted > self.rounds_wanted:
@@ -254,7 +245,7 @@ class Episode:
         node = self._node
         change = self.averaging.change_to_tell()
         rounding = self._rounding_with(self._n_rounds - self.averaging.round - 1)
-        packed = self._replica.encode_change(change, self.averaging.estimate(), rounding)
+        packed = self._replica.codec.encode_change(change, self.averaging.estimate(), rounding)
         self.averaging.tell(change)
         self._awaited = set(filter(self._is_awaited, node.setup.neighbours))
         opening = None
@@ -263,19 +254,16 @@ class Episode:
             self.wait_periods = node.budget.periods_until_next(
                 expected_cost_bytes(len(packed), self._n_rounds)
             )
-        census = self.census if self.census != self._told_census else 0
         mix = Mix(
             self.name,
             self.averaging.round,
             opening,
             packed,
             self.lowest_ticket if self.lowest_ticket != self._told_ticket else None,
-            census.to_bytes((census.bit_length() + 7) // 8),
             self.wait_periods,
             self.rounds_wanted,
         )
         self._told_ticket = self.lowest_ticket
-        self._told_census = self.census
         self._sent.append(mix)
         size = node.courier.spread(mix, _LEAST_DELIVERY)
         self._airtime_periods = max(self._airtime_periods, size / node.setup.deployment.bytes_per_period)
@@ -299,15 +287,3 @@ class Episode:
 def expected_cost_bytes(first_round_bytes: int, n_rounds: int) -> float:
     """What a node will put on the air in an episode."""
     return _COST_OF_A_ROUND * n_rounds * first_round_bytes
-
-
-def census_bit(index: int, n_nodes: int) -> int:
-    """A node's mark in a census. In a large network only some nodes have one."""
-    stride = math.ceil(n_nodes / _CENSUS_BITS)
-    return 0 if index % stride else 1 << index // stride
-
-
-def census_size(census: int, n_nodes: int) -> int:
-    """The nodes that a census stands for. It is exact in a small network, and when all take part."""
-    n_marked = math.ceil(n_nodes / math.ceil(n_nodes / _CENSUS_BITS))
-    return min(max(round(census.bit_count() * n_nodes / n_marked), 1), n_nodes)

@@ -22,15 +22,15 @@ from enum import IntEnum
 
 import numpy as np
 
-from streamtree.models.base import Plan, Summary
-from streamtree.models.messages import Natural, Record
+from streamtree.models.decider import Plan
+from streamtree.models.messages import MalformedMessage, Natural, Record
+from streamtree.models.summary import Summary
 from streamtree.protocol.budget import wait_for_parts
 from streamtree.protocol.node import Setup
 from streamtree.protocol.routing.link_quality import PERFECT_COST
 from streamtree.protocol.routing.neighbours import Stamp
 from streamtree.protocol.routing.spanning import SpanningTree, shuffled_rank
 from streamtree.protocol.sharing import SharingNode
-from streamtree.protocol.wire.envelope import MalformedMessage
 
 # The root waits this far into a period, so that routes that changed as it began have settled.
 _POLL_AT = 0.25
@@ -49,7 +49,6 @@ class Poll(Record, frozen=True, tag=10):
     stamp: Stamp
     digest: Natural  # of the version whose parts it names
     wanted: tuple[Natural, ...] = ()  # by their places in the model's keys, which are shorter than keys
-    focus: bytes = b""
 
 
 class Alarm(Record, frozen=True, tag=12):
@@ -112,14 +111,14 @@ class ExactNode(SharingNode):
         collection = self._collection
         if collection is not None and collection.awaited and self.period >= collection.ask_again_at:
             self._ask_again(collection)
-        if self._errors_have_risen():
+        if self._has_news():
             self._raise_alarm()
         due_at = self._affordable_at if self._is_alarmed else self._plan.period
         if self.spanning_tree.is_root and self.catch_up.age >= due_at:
             self.wake_after(_POLL_AT)
 
     def _is_quiet(self) -> bool:
-        return not (self._is_collecting or self._replica.can_alarm)
+        return not self._is_collecting and self._replica.alarm is None
 
     def _on_timer(self, tag: Hashable) -> None:
         is_ready = not self._is_collecting and (tag == _FOLLOW_UP or self.catch_up.age >= self._affordable_at)
@@ -144,13 +143,11 @@ class ExactNode(SharingNode):
     # The way down.
 
     def _start_poll(self) -> None:
-        wanted = set(self._plan.keys if self._pace.lazy else self._replica.due_keys())
+        wanted = set(self._plan.keys if self._pace.lazy else self._replica.decider.due_keys())
         if self.catch_up.age < self._plan.period:
             wanted = set()  # an alarm has brought this poll forward, and no part is due yet
-        places = {place: key for place, key in enumerate(self._replica.keys) if key in wanted}
-        is_focused = self._pace.lazy and self._deployment.options.contenders_only
-        focus = self._replica.focus(list(places.values())) if is_focused else b""
-        poll = Poll(self.spanning_tree.next_stamp(), self._replica.version.digest, tuple(places), focus)
+        places = tuple(place for place, key in enumerate(self._replica.keys) if key in wanted)
+        poll = Poll(self.spanning_tree.next_stamp(), self._replica.version.digest, places)
         self._pace = self._pace._replace(alarmed=self._is_alarmed)
         self._collect(None, poll)
 
@@ -219,9 +216,8 @@ class ExactNode(SharingNode):
             return
         ours = collection.totals
         if answer.totals and ours is not None:
-            self._replica.merge(
-                ours, self._replica.decode_counts(answer.totals, ours.keys, len(ours.tallies))
-            )
+            codec = self._replica.codec
+            codec.merge(ours, codec.decode(answer.totals, ours.keys, len(ours.tallies)))
         del collection.awaited[sender]
         collection.unsettled |= answer.outcome == Outcome.UNSETTLED
         collection.wait_periods = max(collection.wait_periods, answer.wait_periods)
@@ -233,9 +229,7 @@ class ExactNode(SharingNode):
             return
         collection.totals = None
         if collection.asker is not None:
-            if collection.poll.focus:
-                self._replica.apply_focus(totals, collection.poll.focus)
-            self._answer(collection, collection.asker, self._replica.encode_counts(totals))
+            self._answer(collection, collection.asker, self._replica.codec.encode(totals))
         elif not collection.unsettled:
             self._conclude(collection, totals)
 

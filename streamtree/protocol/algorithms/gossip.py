@@ -11,7 +11,7 @@ Nothing is acknowledged or repeated: a lost message only leaves that link's weig
 
 from collections.abc import Hashable
 from enum import Enum, auto
-from typing import Annotated, Any, NamedTuple, cast
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -72,8 +72,7 @@ class GossipNode(Node):
         deployment = self._deployment
         ranges = deployment._ranges_for(self.name)
         self._model = linear_model_for(deployment.schema, ranges, deployment.settings, deployment.label_range)
-        # It has what a host and a correction ask of a replica, and none of a shared model's summaries.
-        return cast(Any, self._model)
+        return self._model
 
     @classmethod
     def _agreed_terms(cls, deployment: Deployment) -> dict[str, Any]:

@@ -13,7 +13,8 @@ import math
 
 import numpy as np
 
-from streamtree.models.base import Decision
+from streamtree.data.task import Task
+from streamtree.models.decider import Decision
 from streamtree.protocol.algorithms.central import PackedCentralNode
 from streamtree.protocol.node import Setup
 from streamtree.protocol.wire.rows import MOST_HALVINGS, Held, WeightedRows
@@ -55,10 +56,18 @@ class SampledNode(PackedCentralNode):
         if self.spanning_tree.is_root:  # its own rows need not travel
             return X, y, np.ones(len(y))
         chance = 2.0 ** round(math.log2(min(self._wanted_share(), self._affordable_share())))
-        chances = np.where(self._replica.misses(X, y), chance * _FAVOUR, chance)
+        chances = np.where(self._misses(X, y), chance * _FAVOUR, chance)
         weights = (1 / chances).clip(1, 2**MOST_HALVINGS)
         kept = self._random.random(len(y)) * weights < 1
         return X[kept], y[kept], weights[kept]
+
+    def _misses(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return whether the model gets each row's class wrong, or its number by more than the average."""
+        predicted = self._replica.predict(X)
+        if self._deployment.schema.task is Task.CLASSIFICATION:
+            return predicted != y
+        errors = np.abs(predicted - y)
+        return ~(errors * len(errors) <= errors.sum())  # written so that no prediction counts as a miss
 
     def _wanted_share(self) -> float:
         """Of this node's rows, about the share to keep now."""

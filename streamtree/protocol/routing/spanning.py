@@ -32,7 +32,7 @@ import math
 from collections.abc import Callable, Iterable
 from enum import IntEnum, auto
 
-from streamtree.models.base import Decision
+from streamtree.models.decider import Decision
 from streamtree.models.messages import Natural, Record, Update
 from streamtree.protocol.catch_up import CatchUp
 from streamtree.protocol.node import Node, replica_of
@@ -271,7 +271,7 @@ class SpanningTree:
     def publish(self, decision: Decision) -> int:
         """Apply the root's decision and send its update down the tree. Return the update's size in bytes."""
         self._replica.apply(decision.update)
-        self._replica.reschedule(decision.due_rows)
+        self._replica.decider.reschedule(decision.due_rows)
         return 0 if decision.update.is_empty else self.pass_down(decision.update)
 
     def pass_down(self, message: Record) -> int:

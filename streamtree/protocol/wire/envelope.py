@@ -11,13 +11,9 @@ from typing import Any
 
 import msgspec
 
-from streamtree.models.messages import Record, encode
+from streamtree.models.messages import MalformedMessage, Record, encode
 
 CHECK_BYTES = 4
-
-
-class MalformedMessage(ValueError):
-    """A message makes no sense. Whoever raises this has changed nothing on its account."""
 
 
 class Envelope:

@@ -10,7 +10,6 @@ import numpy as np
 from streamtree.data.rows import Schema
 from streamtree.models.messages import Natural
 from streamtree.models.sensor_ranges import WILD_SPANS, SensorRange
-from streamtree.models.sensor_ranges import range_of as range_of
 
 # Rows as parallel arrays: X, y and, if they have any, their weights.
 Held = tuple[np.ndarray, ...]
@@ -65,7 +64,7 @@ class PlainRows:
         label = np.min_scalar_type(len(schema.classes))
         if schema.regression:
             label = np.dtype(np.float64 if n_features in float64_columns else np.float32)
-        self._label_dtype = schema.label_dtype
+        self._label_dtype = schema.task.label_dtype
         self._record = np.dtype(
             [
                 ("singles", "<f4", (self._is_single.sum(),)),

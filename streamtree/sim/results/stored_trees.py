@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from streamtree._errors import InputError
+from streamtree.store import can_save
 from streamtree.store.archive import read_model, write_model
 from streamtree.tree.frozen import ROOT, FrozenTree, freeze
 
@@ -75,6 +76,7 @@ def _add_distinct(archive: tarfile.TarFile, trees: Trees) -> dict[str, list[dict
     return {
         protocol: [{"node": _plain(node), "file": file_of(model)} for node, model in models.items()]
         for protocol, models in trees.items()
+        if all(map(can_save, models.values()))  # a user's own model has no file format
     }
 
 

@@ -44,9 +44,9 @@ def ledger_of(run: Run) -> Ledger | None:
     hosts = run.network.hosts
     if not _counts_own_rows(hosts[0].node):
         return None
-    live = [replica_of(host.node).account() for host in hosts if host.is_on]
+    live = [replica_of(host.node).account for host in hosts if host.is_on]
     gone = [*(host.node for host in hosts if not host.is_on), *run.faults.wiped]
-    dead = [replica_of(node).account() for node in gone]
+    dead = [replica_of(node).account for node in gone]
     return Ledger(
         rows_in_leaves=sum(account.held for account in live),
         rows_retired=sum(account.retired for account in live + dead),

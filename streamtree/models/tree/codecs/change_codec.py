@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel, linked_kernel
-from streamtree.models.base import Summary
+from streamtree.models.summary import Summary
 from streamtree.models.tree.codecs.count_codec import transcode_grid
 from streamtree.models.tree.codecs.tape import (
     Tape,

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel, linked_kernel
-from streamtree.models.base import Summary
+from streamtree.models.summary import Summary
 from streamtree.models.tree.codecs.sums_codec import transcode_sums
 from streamtree.models.tree.codecs.tape import (
     Tape,
@@ -52,12 +52,12 @@ class CountCodec:
         n_terms = 2 * count_linear(layout)
         self._scratch_size = n_terms + triangle(n_terms)
 
-    def encode_counts(self, summary: Summary) -> bytes:
+    def encode(self, summary: Summary) -> bytes:
         tape = writer(summary.tallies.size + summary.statistics.size)
         self._transcode(tape, summary)
         return written(tape)
 
-    def decode_counts(self, payload: bytes, keys: tuple[int, ...], n_tallies: int) -> Summary:
+    def decode(self, payload: bytes, keys: tuple[int, ...], n_tallies: int) -> Summary:
         summary = Summary(keys, np.zeros(n_tallies), np.zeros((len(keys), self._size)))
         tape = reader(payload)
         self._transcode(tape, summary)

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamtree._jit.intrinsics import trailing_zeros
 from streamtree._jit.kernels import hot_kernel, lean_kernel
-from streamtree.protocol.wire.envelope import MalformedMessage
+from streamtree.models.messages import MalformedMessage
 from streamtree.stream.leaves.layout import unsigned
 
 _MOST_WORDS_A_NUMBER = 4

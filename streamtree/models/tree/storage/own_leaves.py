@@ -8,7 +8,8 @@ import numpy as np
 from msgspec import convert, to_builtins
 
 from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
-from streamtree.models.base import RowAccount, Summary
+from streamtree.models.base import RowAccount
+from streamtree.models.summary import Summary
 from streamtree.models.tree.changes import SharedLeaf, Trunk
 from streamtree.models.tree.keyed import KeyedTree, WireOrder, snapshot_of
 from streamtree.models.tree.storage.lineage import Lineage, Transition, follow

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
-from streamtree.models.base import Summary
+from streamtree.models.summary import Summary
 from streamtree.models.tree.codecs.change_codec import ChangeCodec
 from streamtree.models.tree.codecs.count_codec import CountCodec
 from streamtree.models.tree.codecs.regression.units import (

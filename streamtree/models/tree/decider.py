@@ -1,0 +1,63 @@
+"""The tree's `Decider`. One decision checks the collected leaves, judges drift, and plans what is next."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from streamtree.models.base import SharedModel
+from streamtree.models.decider import Decider, Decision, Pace
+from streamtree.models.messages import Update
+from streamtree.models.summary import Summary
+from streamtree.models.tree.changes import Change
+from streamtree.models.tree.decisions import check_leaves, judge_drift
+from streamtree.models.tree.schedule import CheckSchedule
+from streamtree.models.tree.storage.own_leaves import OwnLeaves
+from streamtree.models.tree.trunk import CollectedSums
+
+
+class TreeDecider(Decider):
+    """Decides for one replica. It remembers when each leaf is due, and the sums that it has collected."""
+
+    def __init__(self, model: SharedModel, own: OwnLeaves) -> None:
+        self._model = model
+        self._own = own
+        self._blueprint = own.lineage.blueprint
+        self._schedule = CheckSchedule(self._blueprint)
+        self._collected = CollectedSums(self._blueprint)
+
+    def due_keys(self, totals: Summary | None = None) -> list[int]:
+        if totals is None:
+            return self._schedule.due_keys(self._model.keys, self._own.leaf_rows())
+        return self._schedule.due_keys(totals.keys, self._blueprint.codec.rows_in(totals))
+
+    def decide(self, totals: Summary, period: int, pace: Pace) -> Decision:
+        own = self._own
+        checked = check_leaves(own, totals, self._blueprint, self._collected.class_factors(own.keyed, totals))
+        changes: list[Change] = [leaf.change for leaf in checked if leaf.change is not None]
+        # A check drops the sums that wild readings have spoiled, so the trunk takes them afterwards.
+        self._collected.note(totals)
+        if trunk := self._collected.new_trunk(own.keyed):
+            changes.append(trunk)
+        changes += judge_drift(own, totals.tallies, pace.lazy)
+        rows = sum(round(leaf.rows) for leaf in checked if leaf.change is not None)
+        due_rows = self._schedule.after_checks(checked, pace.lazy)
+        plan = self._schedule.plan(own.keyed, totals, changes, due_rows, period, pace)
+        return Decision(Update.of(self._model.version, period, rows, changes), due_rows, plan)
+
+    def check(self, update: Update) -> None:
+        self._own.lineage.check(self._own.keyed, bytes(update.changes))
+
+    def reschedule(self, due_rows: Mapping[int, int]) -> None:
+        self._schedule.accept(due_rows, self._own.keyed)
+
+    def monitor(self, totals: Summary) -> None:
+        self._collected.note(totals)
+        judge_drift(self._own, totals.tallies, lazy=False)
+
+    def state(self) -> dict[str, Any]:
+        """Return the decider's share of a replica's state."""
+        return {"collected": self._collected.state(), "due_rows": list(self._schedule.due_rows.items())}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Read the decider's share of a replica's state."""
+        self._collected.load_state(state["collected"])
+        self.reschedule(dict(state["due_rows"]))
