@@ -2,9 +2,11 @@ import re
 from dataclasses import replace
 
 import matplotlib
+import numpy as np
 import pytest
 
 from streamtree._errors import InputError
+from streamtree.models import SharedModel
 from streamtree.report import recommend, write_report
 from streamtree.report.pages.models import classifier_page
 from streamtree.report.pages.simulation import simulation_page
@@ -85,6 +87,25 @@ def test_empty_batteries_come_first_and_each_protocols_events_are_listed(parse):
 def test_a_runs_warnings_head_its_page(troubled, parse):
     html = simulation_page(replace(troubled, warnings=("'risk' gives the label away",)))
     assert "Warning: 'risk' gives the label away" in parse(html.partition("<h1>")[0]).text
+
+
+class MeanLabel(SharedModel):
+    def statistics(self, X, y, weights):
+        return np.array([weights.sum(), weights @ y])
+
+    def predict(self, X):
+        weight, total = self.totals
+        return np.full(len(X), total / weight if weight else np.nan)
+
+
+def test_a_model_that_is_no_tree_gets_a_page_without_trees(parse):
+    result = simulate(
+        "friedman", regression=True, rows=1500, nodes=3, model=MeanLabel, protocols=["local", "exact"]
+    )
+    html = simulation_page(result)
+    page = parse(re.sub(r"<pre>.*?</pre>|<dt hidden>.*?</dt>", "", html, flags=re.DOTALL))
+    assert "cost" in page.figures
+    assert not re.search(r"(?<!spanning )\b(trees?|leaf|leaves)\b", page.text)
 
 
 def test_the_ideal_link_shows_no_joules(html):
