@@ -155,6 +155,17 @@ def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
     return result
 
 
+def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return a table with its inner tables flattened into dotted keys, such as `radio.loss`."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            flat |= flattened(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
 def with_listening_in_radio(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Move the key `listening`, which is short for `radio.listening`, into that table."""
     rest = dict(settings)
@@ -167,7 +178,8 @@ def make_scenario(given: Mapping[str, Any]) -> Scenario:
     _check_version(given.get("version", VERSION), "the scenario")
     if "sweep" in given:
         raise InputError("the scenario has a [sweep] table: run it with `streamtree sweep`, not `simulate`")
-    if absent := [key for key, value in given.items() if isinstance(value, str) and value == FROM_PYTHON]:
+    flat = flattened(given)
+    if absent := [key for key, value in flat.items() if isinstance(value, str) and value == FROM_PYTHON]:
         raise InputError(f"the scenario's `{absent[0]}` was given from Python, and must be given again")
     settings = with_listening_in_radio(given)
     if isinstance(radio := radio_table(settings.get("radio")), dict):

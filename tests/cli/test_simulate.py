@@ -63,7 +63,7 @@ def test_the_saved_model_is_the_best_single_one_and_its_own_score_is_printed(tmp
     assert result.to_dict()["recommended"] == "local"
     assert result.summary["distinct_trees"].to_pylist() == [8, 1]
     _save_best_model(result, tmp_path / "a.model", as_json=False)
-    printed = float(re.search(r"([\d.]+)% accurate", capsys.readouterr().out)[1]) / 100
+    printed = float(re.search(r"scores ([\d.]+)%", capsys.readouterr().out)[1]) / 100
     X, y = Hyperplane(rows=3000, seed=9).arrays()
     saved = np.mean(load(tmp_path / "a.model").predict_many(X) == y)
     assert saved == pytest.approx(printed, abs=0.03)

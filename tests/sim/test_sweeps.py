@@ -13,6 +13,7 @@ import pytest
 from scipy import stats
 
 from streamtree._errors import InputError
+from streamtree.models import SharedModel
 from streamtree.protocol import Node
 from streamtree.report import plot_sweep
 from streamtree.report.pages.sweep import sweep_page
@@ -206,6 +207,30 @@ def test_a_users_protocol_counts_by_its_code(started, tmp_path):
     assert len(started) == 2
     with pytest.raises(InputError, match="`protocols` changed"):
         sweep(scenario(seeds=1) | {"protocols": [After]}, tmp_path)
+
+
+def test_a_model_of_ones_own_is_swept_and_resumed_by_its_settings(started, tmp_path):
+    class Counter(SharedModel):
+        def __init__(self, schema, prior=0.0):
+            super().__init__(schema)
+            self.prior = prior
+
+        def statistics(self, X, y, weights):
+            return np.bincount(y, weights, 2)
+
+        def predict(self, X):
+            return np.full(len(X), np.argmax(self.totals + np.array([self.prior, 0])))
+
+    settings = scenario(nodes=[3], seeds=1, tree={"prior": [-1e9, 1e9]}) | {
+        "model": Counter,
+        "personal": False,
+    }
+    for _ in range(2):
+        result = sweep(settings, tmp_path)
+    _, second_class, _, first_class = result.table["accuracy"].to_pylist()
+    assert first_class + second_class == pytest.approx(1)
+    assert len(started) == 2
+    assert "Use" in result._repr_html_()
 
 
 def test_a_protocols_helpers_and_constants_count_too():

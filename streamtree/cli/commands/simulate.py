@@ -18,6 +18,7 @@ from streamtree.data.options import ReadOptions
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
+    from streamtree.sim.results.choice import Aim
 
 _SOURCE = "Files, a scenario (.toml), or a built-in stream: sea, hyperplane, led, agrawal, rbf, friedman..."
 _TOPOLOGY = (
@@ -61,6 +62,7 @@ _ERROR_COLUMNS: _Columns = {
     "RMSE": ("rmse", digits),
     "R2": ("r2", "{:.2f}".format),
 }
+_SCORE_COLUMNS = {"classification": _CLASS_COLUMNS, "regression": _ERROR_COLUMNS}  # by `Task`
 _COST_COLUMNS: _Columns = {
     "trees": ("distinct_trees", "{:,}".format),
     "leaves": ("leaves", "{:,.1f}".format),
@@ -240,8 +242,10 @@ def _save_best_model(result: "Result", path: Path, as_json: bool) -> None:
     store.save(best.model, path)
     message = f"Saved node {best.node}'s model under {protocol} to {path}."
     if best.score is not None:
-        score = f"has an MAE of {digits(best.score)}" if aim.regression else f"is {best.score:.2%} accurate"
-        message += f" Without a node's own correction, it {score} on {aim.rows}, late in the run."
+        score = _spelled(aim, aim.score, best.score)
+        message += (
+            f" Without a node's own correction, it {aim.metric.verb} {score} on {aim.rows}, late in the run."
+        )
     if as_json:
         logging.getLogger("streamtree").info("%s", message)
     else:
@@ -257,7 +261,7 @@ def _print_comparison(result: "Result") -> None:
         f"rows: {facts['rows']:,}, nodes: {facts['nodes']:,}, links: {len(result.links):,}, "
         f"periods: {facts['periods']:,}, spectral gap: {result.spectral_gap:.3g}\n"
     )
-    columns = (_ERROR_COLUMNS if result._aim().regression else _CLASS_COLUMNS) | _COST_COLUMNS
+    columns = _SCORE_COLUMNS[result._aim().task] | _COST_COLUMNS
     if not is_real(result):
         del columns["joules"]  # the ideal link leaves out listening, which is most of a real radio's drain
     print_table(
@@ -292,24 +296,25 @@ def _print_advice(result: "Result") -> None:
     advice = recommend(result)
     aim = result._aim()
     chosen = result.to_dict()["protocols"][advice.protocol]
+    has_classes = "classes" in chosen
     print()
     for name, guess in aim.baselines.items():
-        if aim.regression:
-            scores = f"MAE {digits(chosen[f'{name}_mae'])}, RMSE {digits(chosen[f'{name}_rmse'])}"
-        else:
-            scores = f"{_percent(chosen[f'{name}_accuracy'])}, F1 {chosen[f'{name}_macro_f1']:.2f}"
+        first, second = (
+            _spelled(aim, key, chosen[f"{name}_{key}"]) for key in (aim.own.score, aim.metric.second)
+        )
+        scores = f"{first}, F1 {second}" if has_classes else f"MAE {first}, RMSE {second}"
         print(f"Baseline, each node's {guess}: {scores}")
     print()
     if trouble := trouble_in(result._summaries()):
         print(trouble)
     verb = "The least bad is" if none_copes(result._summaries()) else "Use"
     score = chosen[aim.score]
-    how_good = verdict(score, aim.score) if aim.regression else f"{_percent(score)} accurate"
+    how_good = f"{_spelled(aim, aim.score, score)} accurate" if has_classes else verdict(score, aim.score)
     print(f"{verb} {advice.protocol}: {how_good} on {aim.rows}.")
     for caveat in advice.caveats:
         if caveat != trouble:
             print(caveat)
-    if aim.regression:
+    if not has_classes:
         return
     rarest = sorted(chosen["classes"], key=lambda row: row["rows"])[:_MOST_CLASSES]
     which = "rarest classes" if len(rarest) < len(chosen["classes"]) else "classes"
@@ -326,5 +331,6 @@ def _assumed_battery(result: "Result") -> str:
     return "" if is_named else f", at {NOMINAL_MAH:,.0f} mAh"
 
 
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.2%}"
+def _spelled(aim: "Aim", column: str, score: float | None) -> str:
+    """Format a score as the printed table does in that column."""
+    return "-" if score is None else dict(_SCORE_COLUMNS[aim.task].values())[column](score)

@@ -84,7 +84,7 @@ def _print_means(result: "Sweep") -> None:
     aim = aim_of(result)
     # The table's headings, and the sweep's columns under them.
     measures = {
-        "MAE" if aim.regression else "accuracy": aim.own.score,
+        aim.metric.noun: aim.own.score,
         "global": aim.overall.score,
         "sent": "bytes",
     }

@@ -31,7 +31,7 @@ class HeldTree(NamedTuple):
 
 
 def representative(
-    history: pa.Table, n_nodes: int, protocol: str, models: Mapping[Hashable, Any]
+    history: pa.Table, n_nodes: int, protocol: str, models: Mapping[Hashable, Any], aim: Aim
 ) -> HeldTree | None:
     """Return the model that most live nodes end with, or the best of those that are equally common.
 
@@ -45,9 +45,8 @@ def representative(
         structures = list(range(n_nodes))  # nodes that never talk share nothing
     holders = Counter(structures[index] for index in live)
 
-    regression = "sample_absolute_error" in history.column_names
-    scores = _late_scores(history, n_nodes, "global_mae" if regression else "global_accuracy")
-    merits = np.nan_to_num(-scores if regression else scores, nan=-np.inf)
+    scores = _late_scores(history, n_nodes, aim.overall.score)
+    merits = np.nan_to_num(-scores if aim.metric.lower_is_better else scores, nan=-np.inf)
     rows = history["rows"].to_numpy().reshape(-1, n_nodes).sum(axis=0)
     node_of = {str(node): node for node in models}
     candidates = [index for index in live if names[index] in node_of]

@@ -14,8 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from streamtree._display import notebook_html
 from streamtree._errors import InputError
 from streamtree._files import atomic_folder
+from streamtree.data.task import Task
 from streamtree.sim.results.best_model import HeldTree, representative
 from streamtree.sim.results.checksums import CheckedFolder, write_checksums
 from streamtree.sim.results.choice import Aim, choose, find_aim, noise_in_run
@@ -25,7 +27,7 @@ from streamtree.sim.results.stored_trees import read_trees, write_trees
 _FORMAT = 3
 _TABLES = ("summary", "nodes", "periods", "history", "events", "positions", "links", *LATER_TABLES)
 _FACTS = ("rows", "period_s", "spectral_gap", "label")
-# Nodes share a tree in memory but not on disk, so a folder holds only a sample of a large network's.
+# Nodes share a tree in memory but not on disk, so a folder holds only a sample of a large network's trees.
 _MOST_NODES_WITH_ALL_TREES = 1000
 _SAMPLED_TREES = 100
 
@@ -92,7 +94,7 @@ class Result:
         aim = self._aim()
         chosen, _ = choose(self._summaries(), aim, noise_in_run(self.periods))
         baselines = {name: chosen.get(f"{name}_{aim.own.score}") for name in aim.baselines}
-        for name, row in () if aim.regression else protocols.items():
+        for name, row in protocols.items() if aim.task is Task.CLASSIFICATION else ():
             classes = self.classes.filter(pc.field("protocol") == name)
             row["classes"] = classes.drop_columns("protocol").to_pylist()
         advice = {"recommended": chosen["protocol"], "baselines": baselines}
@@ -157,7 +159,8 @@ class Result:
 
     def _commonest_tree(self, protocol: str) -> HeldTree | None:
         """Return the one model that stands for a protocol, or None if it has none."""
-        return representative(self.history, len(self.positions), protocol, self.trees.get(protocol, {}))
+        models = self.trees.get(protocol, {})
+        return representative(self.history, len(self.positions), protocol, models, self._aim())
 
     def _trees_to_store(self, protocol: str) -> Mapping[Hashable, Any]:
         """Return all of a protocol's models or, in a large network, a sample with the one reports show."""
@@ -170,9 +173,7 @@ class Result:
         return {node: trees[node] for node in trees if node in kept}
 
     def _repr_html_(self) -> str:
-        from streamtree.report.notebook import result_html
-
-        return result_html(self)
+        return notebook_html(self)
 
     def _write(self, folder: Path) -> None:
         for name in _TABLES:

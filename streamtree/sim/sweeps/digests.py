@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 import msgspec
 
 from streamtree.data.io.files import find_files
+from streamtree.sim.scenario import flattened
 
 _FILE_KEYS = ("source", "topology", "weights", "read.label_file")
 _HEX_DIGITS = 24
@@ -25,17 +25,6 @@ def code_digest() -> str:
     for path in sorted(_PACKAGE.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:_HEX_DIGITS]
-
-
-def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Return a table with its inner tables flattened into dotted keys, such as `radio.loss`."""
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        if isinstance(value, dict):
-            flat |= flattened(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
 
 
 class Digester:

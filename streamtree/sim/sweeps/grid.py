@@ -12,8 +12,8 @@ import msgspec
 
 from streamtree._errors import InputError
 from streamtree.protocol.registry import find_protocol
-from streamtree.sim.scenario import Scenario, make_scenario, merged, with_paths
-from streamtree.sim.sweeps.digests import Digester, code_digest, flattened
+from streamtree.sim.scenario import Scenario, flattened, make_scenario, merged, with_paths
+from streamtree.sim.sweeps.digests import Digester, code_digest
 
 MAX_RUNS = 100_000
 _DEFAULT_SEEDS = 5

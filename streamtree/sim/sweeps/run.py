@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from joblib import effective_n_jobs
 
+from streamtree._display import notebook_html
 from streamtree._errors import InputError
 from streamtree._files import atomic_path
 from streamtree.data.io.export import write_csv
@@ -67,9 +68,7 @@ class Sweep:
         return list({tuple(row.values()): row for row in rows}.values())
 
     def _repr_html_(self) -> str:
-        from streamtree.report.notebook import sweep_html
-
-        return sweep_html(self)
+        return notebook_html(self)
 
 
 def sweep(
