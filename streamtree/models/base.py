@@ -143,7 +143,7 @@ class SharedModel(ABC):
             weights: The weight of each row. None gives each a weight of 1.
             count: Whether the rows go into this replica's summaries. They do not if another node counts them.
             adapt: Whether they are this node's own rows, to which it may adapt its predictions. By default
-                a replica does not adapt.
+                a replica does not adapt. For other nodes' rows, the predictions are not used.
         """
         predicted = self.predict(X)
         if count:
@@ -338,9 +338,9 @@ def _with_defaults(kind: type[SharedModel], settings: Mapping[str, Any]) -> dict
 
 
 class Replicas:
-    """Many nodes' replicas, which take their rows in one call. A model may do that faster, and no otherwise.
+    """Passes rows to many nodes' replicas in one call. A subclass may be faster, with the same results.
 
-    A row's *owner* is the place of its replica among them. Each owner's rows lie together, in their order.
+    A row's *owner* is the position of its replica among them. Each owner's rows are adjacent, and in order.
     There is at least one row.
     """
 
@@ -361,7 +361,7 @@ class Replicas:
 
 
 def runs_of(owners: np.ndarray) -> Iterator[tuple[int, slice]]:
-    """Each owner, and its rows."""
+    """Yield each owner, with the slice of its rows."""
     starts = np.flatnonzero(np.diff(owners, prepend=-1))
     bounds = [*starts.tolist(), len(owners)]
     return zip(owners[starts].tolist(), map(slice, bounds, bounds[1:]), strict=True)

@@ -1,7 +1,7 @@
-"""A forest of shared Hoeffding trees, behind the interface of one shared model.
+"""A forest of shared Hoeffding trees, as one shared model.
 
-Each tree has a root key of its own, so the keys of all leaves differ, and the forest's parts are simply its
-trees' leaves. One summary, update or snapshot carries all the trees', and one version covers them.
+Each tree has its own root key, so all leaves have different keys, and the forest's parts are simply its
+trees' leaves. One summary, update or snapshot covers all the trees, and they have one version between them.
 """
 
 import hashlib
@@ -40,7 +40,7 @@ from streamtree.stream.ensemble.votes import LEARNED_SKILL, LONG_MEMORY, blank_s
 # The settings that only a forest has, and those whose default differs from a single tree's.
 _FOREST_DEFAULTS = {"n_models": 10, "feature_share": 0.5}
 _MEMBER_DEFAULTS = {"grace_period": 100, "delta": 1e-2}
-# Counts stay as small as one tree's if a tree takes a row once on average.
+# The mean of the Poisson weights. At 1, each tree's counts are as small as a single tree's.
 _LAMBDA = 1.0
 
 _decode_changes = decoder_for(tuple[tuple[Natural, Opaque], ...])
@@ -48,7 +48,7 @@ _decode_states = decoder_for(tuple[Opaque, ...])
 
 
 class _FirstTakesAll(Bagging):
-    """The first tree takes each row just once, so that its counts tell where the node's rows are."""
+    """Online bagging in which the first tree takes each row once, so that it accounts for every row."""
 
     def draw(self, weights: np.ndarray) -> np.ndarray:
         bagged = super().draw(weights)
@@ -112,10 +112,9 @@ class SharedHoeffdingForest(SharedModel):
         weights = np.ones(len(y)) if weights is None else weights
         if adapt:
             return self._teach(partial(SharedHoeffdingTree.observe, count=count), X, y, weights)
-        predicted = self.predict(X)
         for tree, bagged in zip(self._trees, self._bagging.draw(weights), strict=True):
             tree.observe(X, y, bagged, count=count, adapt=False)
-        return predicted
+        return self.schema.task.no_labels(len(y))
 
     def _teach(
         self, method: Callable[..., np.ndarray], X: np.ndarray, y: np.ndarray, weights: np.ndarray
@@ -150,7 +149,7 @@ class SharedHoeffdingForest(SharedModel):
     def apply(self, update: Update) -> None:
         for index, its_changes in _decode_changes(bytes(update.changes)):
             tree = self._trees[index]
-            # The keys of new alternatives come from the version, and only the forest's is agreed on.
+            # The keys of new alternatives are derived from the version, and nodes agree only on the forest's.
             tree.version = self.version
             tree.apply(replace(update, changes=its_changes))
         self.version = self.version.after(update)
@@ -162,7 +161,7 @@ class SharedHoeffdingForest(SharedModel):
         states = _decode_states(bytes(snapshot.state))
         if len(states) != len(self._trees):
             raise MalformedMessage("a snapshot has another number of trees")
-        # All are checked before any is touched.
+        # Check every tree before changing any, so that a bad snapshot changes nothing.
         keys = [
             node.key
             for tree, state in zip(self._trees, states, strict=True)
@@ -202,7 +201,7 @@ class SharedHoeffdingForest(SharedModel):
         return self._trees[0].account
 
     def estimator(self) -> HoeffdingForestClassifier | HoeffdingForestRegressor:
-        kind = HoeffdingForestRegressor if self._skill.regression else HoeffdingForestClassifier
+        kind = HoeffdingForestRegressor if self.schema.task is Task.REGRESSION else HoeffdingForestClassifier
         trees = [shared.whole_tree() for shared in self._trees]
         return kind._around(GrowingForest(trees, self._bagging, self._skill), self.schema)
 

@@ -1,9 +1,10 @@
-"""Linear models that nodes can average: their parameters mean the same at every node.
+"""The linear models of `gossip`. Nodes can average them, because a parameter means the same at every node.
 
-A row becomes *inputs*: a constant, each number scaled by its declared range, and a flag for each category.
-A model learns by gradient steps, which it shapes by the covariance of its own node's inputs, so that
-correlated sensors and ranges that are mostly empty do not slow it. That covariance is never sent.
-The inputs' mean is, since a node that sees one class could learn no slope about its own.
+A row becomes *inputs*: each number scaled by its declared range, and a one-hot flag for each category. The
+model learns by stochastic gradient descent, with a step that shrinks as one over the rows. Each step is
+preconditioned by the inverse covariance of the node's own inputs, so that correlated sensors and mostly empty
+ranges do not slow learning. That covariance is never sent. The inputs' means are sent and averaged, because a
+node that sees only one class could learn no slope around its own means.
 """
 
 import math
@@ -35,22 +36,23 @@ from streamtree.stream.leaves.layout import (
 from streamtree.stream.leaves.numbers import regression
 from streamtree.stream.settings import RegressionSettings, Settings
 
-# A row's step is `_STEP` over the rows so far. They are counted from a head start, and up to a memory.
+# A row's step is `_STEP` divided by the rows so far. That count starts at a head start, and stops at the
+# memory.
 _STEP = 14.0
 _HEAD_START_ROWS = 5.0
 _MEMORY_ROWS = 4000.0
 _ADAPTIVE_MEMORY_ROWS = 400.0
-# Each input's variance is taken to be larger by this, and by the second over the node's own rows.
+# Ridge terms, added to each input's variance. The early one is divided by the node's own rows.
 _RIDGE = 0.002
 _EARLY_RIDGE = 0.5
 _BATCH_ROWS = 32
-# The input of a category that a row has.
+# The value of a one-hot flag that is set.
 _FLAG = 0.5
-# Past so many inputs the covariance would take too much room, and only its diagonal is kept.
+# With more inputs than this, only the diagonal of the covariance is kept, to save memory.
 _MOST_CORRELATED_INPUTS = 128
-# A feature's categories beyond so many have no flag.
+# Only this many of a feature's categories get a flag.
 _MOST_CATEGORIES = 64
-# The covariance is inverted anew when the rows have grown by this factor.
+# The covariance is inverted again each time that the rows have grown by this factor.
 _REFRESH_GROWTH = 1.3
 # A scaled number that is further than this from 0 is wild.
 _WILD_DISTANCE = 1 + 2 * WILD_SPANS
@@ -58,9 +60,9 @@ _ONE_LEAF = Structure(b"", n_leaves=1)
 
 
 class _Inputs:
-    """Turns rows into inputs. Numbers run from -1 to 1, and come first.
+    """Turns rows into inputs: first the numbers, scaled from -1 to 1, and then the categories' flags.
 
-    It takes the numbers that a tree's linear leaf takes.
+    Like a tree's linear leaf, it uses only the numbers among the first `MAX_LINEAR` features.
     """
 
     def __init__(self, schema: Schema, ranges: Sequence[SensorRange]) -> None:
@@ -78,7 +80,7 @@ class _Inputs:
         self.size = len(self.numeric) + len(flags)
 
     def of(self, X: np.ndarray) -> np.ndarray:
-        """A missing or wild number is NaN."""
+        """Return the inputs of some rows. A missing or wild number becomes NaN."""
         scaled = (X[:, self.numeric] - self.middle) / self.half_span
         numbers = np.where(np.abs(scaled) > _WILD_DISTANCE, np.nan, scaled.clip(-1, 1))
         if not len(self.flag_codes):
@@ -87,15 +89,15 @@ class _Inputs:
 
 
 class LinearModel(SharedModel):
-    """Scores a row by its coefficients: a line for each input and then the constant, and a column an output.
+    """A linear model with a row of coefficients for each input and the intercept, and a column per output.
 
-    A protocol may replace `parameters` and `rows` by averages over nodes. A subclass says what the
-    scores mean. A missing number stands at its mean.
+    A protocol may replace `parameters` and `rows` by averages over nodes. A subclass says what the outputs
+    mean. A missing number is replaced by its mean.
     """
 
-    # The most that the loss curves in a score.
+    # An upper bound on the second derivative of the loss in a score.
     _curvature: ClassVar[float]
-    # In which a mean or a slope travels.
+    # The number of bits in which a mean or a slope is sent.
     _code_bits: ClassVar[int]
 
     def __init__(self, schema: Schema, ranges: Sequence[SensorRange], n_outputs: int, adaptive: bool) -> None:
@@ -105,7 +107,7 @@ class LinearModel(SharedModel):
         self._inputs = _Inputs(schema, ranges)
         size = self._inputs.size
         self._coefficients = np.zeros((size + 1, n_outputs))
-        self.rows = 0.0  # that a node behind these coefficients has learned; the step shrinks as it grows
+        self.rows = 0.0  # the mean over nodes of the rows learned; the step shrinks as it grows
         self._own_rows = 0
         self._seen = np.zeros(size)
         self._mean = np.zeros(size)
@@ -115,7 +117,7 @@ class LinearModel(SharedModel):
 
     @property
     def parameters(self) -> np.ndarray:
-        """A copy of all that can be averaged: the inputs' means, and then the coefficients."""
+        """A copy of everything that can be averaged: the inputs' means, and then the coefficients."""
         return np.concatenate([self._mean, self._coefficients.ravel()])
 
     @parameters.setter
@@ -125,15 +127,15 @@ class LinearModel(SharedModel):
 
     @abstractmethod
     def _predictions(self, scores: np.ndarray) -> np.ndarray:
-        """Those of a model that has no `rows` yet must say so."""
+        """Turn scores into predictions. While `rows` is 0, there is no prediction."""
 
     @abstractmethod
     def _residuals(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """The loss's slope in each score, negated."""
+        """Return the negative gradient of the loss in each score."""
 
     @abstractmethod
     def estimator(self) -> Any:
-        """A tree of one linear leaf that predicts as this does."""
+        """Return a tree of one linear leaf that predicts as this model does."""
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         return self._predictions(self._scores(self._filled(self._inputs.of(X))))
@@ -146,7 +148,7 @@ class LinearModel(SharedModel):
         return np.concatenate([self._learn_batch(self._inputs.of(X[rows]), y[rows]) for rows in batches])
 
     def encode(self) -> bytes:
-        """A step and the constants, as 32-bit floats, and then each mean and slope in a few bits."""
+        """Encode the slopes' step and the intercepts as 32-bit floats, and the rest in a few bits each."""
         slopes = self._coefficients[:-1]
         step = np.abs(slopes).max(initial=1e-9) / self._largest_code
         levels = np.append(self._mean.clip(-1, 1) * self._largest_code, slopes / step)
@@ -155,7 +157,7 @@ class LinearModel(SharedModel):
         return np.array([step, *self._coefficients[-1]], "<f4").tobytes() + np.packbits(bits).tobytes()
 
     def decode(self, packed: bytes) -> np.ndarray:
-        """The parameters that another node encoded, or else a `MalformedMessage` is raised."""
+        """Return the `parameters` that another node encoded, or raise `MalformedMessage`."""
         n_outputs = self._coefficients.shape[1]
         n_floats = 1 + n_outputs
         n_bits = self._code_bits * self._inputs.size * (1 + n_outputs)
@@ -174,7 +176,7 @@ class LinearModel(SharedModel):
         return _ONE_LEAF
 
     def state(self) -> dict[str, Any]:
-        """All that it needs to go on after a restart, in plain values and arrays."""
+        """Return everything that the model needs after a restart, as plain values and arrays."""
         spread = {"own_rows": self._own_rows, "seen": self._seen, "products": self._products}
         return {"parameters": self.parameters, "rows": self.rows, **spread}
 
@@ -186,7 +188,7 @@ class LinearModel(SharedModel):
         self._products[...] = state["products"]
 
     def _write_slopes(self, layout: LeafLayout, predictor: np.ndarray, coefficients: np.ndarray) -> None:
-        """Give a leaf's linear model these coefficients, a column for each of its own, in the rows' units."""
+        """Copy coefficients into a leaf's linear model, converted back to the units of the readings."""
         inputs = self._inputs
         n_numbers = len(inputs.numeric)
         slopes = coefficients[:n_numbers].T / inputs.half_span
@@ -205,18 +207,20 @@ class LinearModel(SharedModel):
         terms[:, count_linear(layout) + inputs.numeric] = slopes * usual
 
     def _write_categories(self, layout: LeafLayout, terms: np.ndarray, coefficients: np.ndarray) -> None:
-        """Fill `terms`, which has a row for each of a leaf's categories, with what that category adds."""
+        """Fill `terms`, which has a row for each category, with what that category adds to the scores."""
         inputs = self._inputs
         places = layout.first_category[inputs.flag_features] + inputs.flag_codes
         terms[places] = _FLAG * coefficients[len(inputs.numeric) : -1]
 
     def _filled(self, inputs: np.ndarray) -> np.ndarray:
+        """Replace each missing input by its mean."""
         return np.where(np.isnan(inputs), self._mean, inputs)
 
     def _scores(self, inputs: np.ndarray) -> np.ndarray:
         return inputs @ self._coefficients[:-1] + self._coefficients[-1]
 
     def _learn_batch(self, inputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Take one gradient step on a batch, and return what was predicted for it before."""
         predicted = self._predictions(self._scores(self._filled(inputs)))
         centred = self._note_spread(inputs)
         residuals = self._residuals(self._scores(centred + self._mean), y)
@@ -237,7 +241,7 @@ class LinearModel(SharedModel):
         return np.ones(len(y))
 
     def _note_spread(self, inputs: np.ndarray) -> np.ndarray:
-        """Add rows to the mean and the covariance. Returns them less the mean, with 0 for what is missing."""
+        """Update the inputs' mean and covariance. Return the centred inputs, with 0 for missing ones."""
         present = ~np.isnan(inputs)
         self._seen += present.sum(axis=0)
         before = np.where(present, inputs - self._mean, 0.0)
@@ -258,7 +262,7 @@ class LinearModel(SharedModel):
 
 
 class SoftmaxRegression(LinearModel):
-    """The classes' scores add up to 0, so the outputs are their coordinates on one axis fewer."""
+    """Multinomial logistic regression. The classes' scores add up to 0, so K classes need K - 1 outputs."""
 
     _curvature = 0.25
     _code_bits = 6
@@ -272,7 +276,7 @@ class SoftmaxRegression(LinearModel):
         super().__init__(schema, ranges, len(self._axes), adaptive)
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
-        """All zeros until the model has learned or heard something."""
+        """Return class probabilities, which are all 0 until the model has learned or heard something."""
         return self._shares(self._scores(self._filled(self._inputs.of(X)))) * (self.rows > 0)
 
     @property
@@ -306,6 +310,7 @@ class SoftmaxRegression(LinearModel):
         return residuals @ self._axes.T
 
     def _shares(self, scores: np.ndarray) -> np.ndarray:
+        """Turn scores into class probabilities."""
         logs = scores @ self._axes
         shares = np.exp(logs - logs.max(axis=1, keepdims=True))
         return shares / shares.sum(axis=1, keepdims=True)
@@ -328,15 +333,15 @@ class SoftmaxRegression(LinearModel):
         summary = summary_of(layout, predictor)
         shares = self._shares(self._scores(self._mean[None]))[0]
         summary.class_weights[:] = np.maximum(self.rows * shares, 1e-3)  # a weight of 0 rules a class out
-        summary.hits[N_TRUSTS] = self.rows  # the level that takes the categories' terms in full
+        summary.hits[N_TRUSTS] = self.rows  # selects the level that adds the categories' full terms
 
 
 class LinearRegression(LinearModel):
-    """Least squares. Its one score is the label, scaled from -1 to 1 by its declared range."""
+    """Least-squares regression. Its one output is the label, scaled from -1 to 1 by its declared range."""
 
-    # The loss is scaled to curve as a classifier's does, so that the same steps suit it.
+    # The loss is scaled to have a classifier's curvature, so that the same step sizes suit both.
     _curvature = 0.25
-    # A class turns on which score is largest, but a number shows every rounding.
+    # A class depends only on which score is largest, but a number shows every rounding error.
     _code_bits = 8
 
     def __init__(
@@ -355,7 +360,7 @@ class LinearRegression(LinearModel):
     def _learn_batch(self, inputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         if self.rows:
             return super()._learn_batch(inputs, y)
-        # Damped steps would be slow to get from the middle of the range to where the labels are.
+        # Start at the first labels. Damped steps would be slow to get there from the middle of the range.
         self._coefficients[-1] = np.median(self._scaled(y))
         super()._learn_batch(inputs, y)
         return self.schema.task.no_labels(len(y))
@@ -377,7 +382,7 @@ class LinearRegression(LinearModel):
         return regression.prediction_bounds(low, high, self._mean_label(), self._deviation())
 
     def _scaled(self, y: np.ndarray) -> np.ndarray:
-        """A label outside its range counts as the nearer end."""
+        """Scale labels from -1 to 1. A label outside the range counts as the nearer end."""
         return ((y - self._middle) / self._half_span).clip(-1, 1)
 
     def estimator(self) -> HoeffdingTreeRegressor:
@@ -401,7 +406,7 @@ class LinearRegression(LinearModel):
         # The leaf derives `_bounds` from these two.
         fitted_of(layout, predictor).target_range[:] = self._label_range[:2]
         summary.hits[: regression.N_LEVELS] = self._deviation()
-        # A category that has no rows of its own adds its total over the imaginary ones.
+        # A leaf's effect for a category is its total divided by its rows plus `CATEGORY_ROWS`.
         totals = summary.category_counts.reshape(-1, layout.n_classes)[:, regression.TOTAL :]
         self._write_categories(layout, totals, regression.CATEGORY_ROWS * coefficients)
 
@@ -412,7 +417,7 @@ def linear_model_for(
     settings: Mapping[str, Any],
     label_range: SensorRange | None = None,
 ) -> LinearModel:
-    """A blank model of the kind that the schema's label needs. It reads `adaptive` and `class_weight`."""
+    """Return a blank model for the schema's task. Of the settings it reads `adaptive` and `class_weight`."""
     adaptive = settings.get("adaptive", False)
     if label_range is None:
         return SoftmaxRegression(schema, ranges, adaptive, settings.get("class_weight"))
@@ -421,7 +426,7 @@ def linear_model_for(
 
 @cache
 def _contrasts(n_classes: int) -> np.ndarray:
-    """Orthonormal rows that each add up to 0. Those of a cosine transform spread a class over all alike."""
+    """Return K - 1 orthonormal rows that each add up to 0. A cosine basis treats all classes about alike."""
     from scipy.fft import dct
 
     return dct(np.eye(n_classes), norm="ortho", axis=0)[1:]

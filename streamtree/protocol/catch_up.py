@@ -19,18 +19,18 @@ from streamtree.models.messages import Record, Snapshot, Update, Version
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.routing.courier import Courier
 
-# A whole model is large, so it is not asked for, or sent, again sooner than this.
+# A snapshot is large, so the same one is not asked for, or sent, twice within this many periods.
 _RETRY_PERIODS = 3
 
 
 class Beacon(Record, frozen=True, tag=4):
-    """This is my version."""
+    """Tells a neighbour the sender's version."""
 
     version: Version
 
 
 class Fetch(Record, frozen=True, tag=5):
-    """Send me your model, if it is ahead of this version."""
+    """Asks a neighbour for a snapshot, if its model is ahead of this version."""
 
     version: Version
 
@@ -49,7 +49,7 @@ class CatchUp:
     """Keeps one node's replica at the greatest version that it hears of. A version never falls.
 
     `on_change` is called when a neighbour's snapshot or update has changed the replica, so that the
-    protocol can drop whatever spoke of the old parts.
+    protocol can drop anything that refers to the old parts.
     """
 
     def __init__(self, node: Node, courier: Courier, on_change: Callable[[], None]) -> None:
@@ -64,7 +64,7 @@ class CatchUp:
 
     @property
     def is_behind(self) -> bool:
-        """Whether a greater version is on its way, which makes any decision on this one a waste."""
+        """Whether a greater version is on its way, so that deciding on the current one would be wasted."""
         return self._asked.version > self._replica.version and self._is_recent(self._asked)
 
     @property
@@ -76,6 +76,7 @@ class CatchUp:
         return self._period + self._periods_missed
 
     def hear_age(self, age: int) -> None:
+        """Take a neighbour's figure for the network's age, if it is greater than this node's."""
         self._periods_missed = max(self._periods_missed, age - self._period)
 
     def begin_period(self, period: int) -> None:
@@ -93,7 +94,7 @@ class CatchUp:
             self.on_change()
 
     def compare(self, neighbour: int, version: Version) -> None:
-        """A neighbour has shown its version. Whichever of the two is behind will fetch."""
+        """Compare a neighbour's version with ours. Fetch if we are behind, and send a beacon if it is."""
         best_known = self._asked.version if self.is_behind else self._replica.version
         if version > best_known:
             self._asked = _Transfer(version, self._period)
@@ -102,7 +103,7 @@ class CatchUp:
             self.send_beacon([neighbour])
 
     def try_update(self, sender: int, update: Update) -> bool:
-        """Apply a neighbour's update if it is for this version. If not, start finding out who is behind."""
+        """Apply an update if it is for our version, and return whether it was. If not, send a beacon."""
         if update.base != self._replica.version.digest:
             self.send_beacon([sender])
             return False
@@ -115,6 +116,7 @@ class CatchUp:
         self._courier.send(Beacon(self._replica.version), to)
 
     def _serve(self, asker: int, their_version: Version) -> None:
+        """Send a snapshot to a neighbour that is behind, unless one is already on its way."""
         version = self._replica.version
         sent = self._sent_to.get(asker)
         on_its_way = sent is not None and sent.version == version and self._is_recent(sent)

@@ -1,4 +1,4 @@
-"""What is agreed before the nodes are put in the field, and so costs no messages."""
+"""What all nodes are told before they are put in the field. It costs no messages."""
 
 import copy
 import math
@@ -19,9 +19,9 @@ from streamtree.protocol.options import ProtocolOptions, migrated_options
 from streamtree.protocol.wire.rows import as_readings
 
 _FORMAT = 1
-# Labels travel as 32-bit floats.
+# Numeric labels must fit a 32-bit float.
 _LARGEST_LABEL = float(np.finfo(np.float32).max)
-# A heartbeat costs a relay about an eighth of this.
+# Under a budget, a heartbeat is sent once in this many bytes of it. It costs a relay about an eighth.
 _BUDGET_BYTES_PER_HEARTBEAT = 400
 # A name or a label that JSON and TOML can hold.
 _Plain = str | bool | int | float
@@ -29,52 +29,35 @@ _Plain = str | bool | int | float
 
 @dataclass(frozen=True, eq=False)
 class Deployment:
-    """What all nodes of one network are told alike. It can be declared, and stored, without any data.
+    """The settings that all nodes of one network have in common. It can be declared without any data.
 
-    Parameters
-    ----------
-    schema
-        The features, with the values of the categorical ones, and the classes or `regression=True`.
-    n_nodes
-        Nodes are numbered from 0 to one less than this.
-    model
-        The kind of model that the nodes learn: "tree" or "forest".
-    settings
-        The model's, such as `{"tau": 0.1, "adaptive": True}`.
-    personal
-        Whether each node corrects the model's predictions by what it has learned from its own rows.
-    options
-        The protocols', with the keys of a scenario's `[protocol]` table.
-    sink
-        The node to which `central` sends the rows.
-    spectrum
-        The second largest and the smallest eigenvalue of the weights, by which `consensus` accelerates.
-    rounds
-        Of averaging in an episode of `consensus`. None chooses by the spectrum.
-    bytes_per_period
-        The payload that a radio can send in a period, by which nodes judge how long to wait.
-    frame_payload_bytes
-        What one frame carries. A long message that the radio fails to deliver is cut to this size.
-    frames_collide
-        Whether frames that are sent at once can spoil each other. If so, neighbours take turns at random.
-    budget
-        The mean bytes that a node may put on the air in a period, or None.
-    name
-        Tells this deployment's messages from those of another that is declared alike.
-    ranges
-        For `central-packed`, what each sensor can read: (low, high, whole numbers only, may be missing).
-    label_range
-        In regression, the same for the label. It is needed wherever `ranges` are.
-    float64_columns
-        The positions of the columns that vary too little for 32-bit floats, such as timestamps. A numeric
-        label comes after the features. `central` sends these in eight bytes, and all others in four.
+    Attributes:
+        schema: The features, with the values of the categorical ones, and the classes or `regression=True`.
+        n_nodes: The number of nodes. They are numbered from 0.
+        model: The model that the nodes learn: "tree", "forest", or a subclass of `SharedModel`.
+        settings: The model's hyperparameters, such as `{"tau": 0.1, "adaptive": True}`.
+        personal: Whether each node corrects the model's predictions by what it learns from its own rows.
+        options: The protocols' settings, with the keys of a scenario's `[protocol]` table.
+        sink: The node to which `central` sends the rows.
+        spectrum: The second largest and the smallest eigenvalue of the matrix of link weights. `consensus`
+            accelerates by them.
+        rounds: The rounds of averaging in an episode of `consensus`. None chooses them by the spectrum.
+        bytes_per_period: The payload that a radio can send in a period. Nodes set their time-outs by it.
+        frame_payload_bytes: The payload of one frame. A long message that fails is resent in such pieces.
+        frames_collide: Whether frames sent at once can collide. If so, neighbours send at random moments.
+        budget: The mean bytes that a node may send in a period, or None for no limit.
+        name: Separates this deployment's messages from those of another that is declared alike.
+        ranges: For `central-packed`, `sampled` and `gossip`, what each sensor can read, as
+            (low, high, whole numbers only, may be missing).
+        label_range: The same for a numeric label. It is needed wherever `ranges` are.
+        float64_columns: The positions of columns that vary too little for 32-bit floats, such as timestamps.
+            A numeric label comes after the features. `central` sends these in eight bytes, not four.
 
-    Examples
-    --------
-    >>> schema = Schema(("level", "wind"), (None, ("N", "E", "S", "W")), ("dry", "wet"))
-    >>> stored = Deployment(schema, n_nodes=12, settings={"tau": 0.1}).to_dict()
-    >>> Deployment.from_dict(stored).schema == schema
-    True
+    Example:
+        >>> schema = Schema(("level", "wind"), (None, ("N", "E", "S", "W")), ("dry", "wet"))
+        >>> stored = Deployment(schema, n_nodes=12, settings={"tau": 0.1}).to_dict()
+        >>> Deployment.from_dict(stored).schema == schema
+        True
     """
 
     schema: Schema
@@ -121,13 +104,16 @@ class Deployment:
         self._factory  # noqa: B018 (bad settings are refused now, and not when a node starts)
 
     def to_dict(self) -> dict[str, Any]:
-        """In plain types, for JSON or TOML. What has no value is left out."""
+        """Return the deployment in plain types, for JSON or TOML. Keys without a value are left out."""
         schema: Any = self.schema  # its names may be any hashable, and only plain ones can be stored
         stored = {entry.name: getattr(self, entry.name) for entry in fields(self)} | {
             "version": _FORMAT,
             "model": model_name(find_model(self.model)),
             "schema": _StoredSchema(
-                tuple(map(_Feature, schema.features, schema.categories)), schema.classes, schema.regression
+                tuple(map(_Feature, schema.features, schema.categories)),
+                schema.classes,
+                regression=schema.task is Task.REGRESSION,
+                unsupervised=schema.task is Task.UNSUPERVISED,
             ),
             "settings": {name: value for name, value in self.settings.items() if value is not None},
         }
@@ -135,7 +121,7 @@ class Deployment:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        """The reverse of `to_dict`. An unknown key or a bad value is refused by name."""
+        """Read the result of `to_dict`. An unknown key or a bad value raises a `ValueError` that names it."""
         if isinstance(stored.get("options"), Mapping):
             stored = {**stored, "options": migrated_options(stored["options"])}
         values = msgspec.structs.asdict(_converted(stored, _StoredDeployment))
@@ -144,7 +130,8 @@ class Deployment:
         declared = values.pop("schema")
         names = tuple(feature.name for feature in declared.features)
         categories = tuple(feature.categories for feature in declared.features)
-        return cls(Schema(names, categories, declared.classes, declared.regression), **values)
+        task = Task.UNSUPERVISED if declared.unsupervised else Task.of(declared.regression)
+        return cls(Schema(names, categories, declared.classes, task=task), **values)
 
     @cached_property
     def _factory(self) -> Factory:
@@ -164,12 +151,12 @@ class Deployment:
 
     @cached_property
     def _heartbeat_periods(self) -> int:
-        """The longest silence. A small budget lengthens it, so that signs of life take only a share."""
+        """The longest that a root stays silent. A small budget lengthens it, to leave room for learning."""
         affordable = 0 if self.budget is None else math.ceil(_BUDGET_BYTES_PER_HEARTBEAT / self.budget)
         return max(self.options.heartbeat_periods, affordable)
 
     def _ranges_for(self, protocol: str) -> tuple[SensorRange, ...]:
-        """The features' ranges, for a protocol that needs them, and in regression the label's too."""
+        """Return the features' ranges, or refuse if a range that this protocol needs is not declared."""
         if self.schema.task is Task.UNSUPERVISED:
             raise InputError(f"{protocol} needs rows that have a label")
         if self.ranges is None:
@@ -190,13 +177,14 @@ class Deployment:
         return as_readings(X, self.float64_columns or ())
 
     def _checked_features(self, X: np.ndarray) -> np.ndarray:
-        """Rows in the form that kernels take, which check nothing themselves."""
+        """Check rows against the schema, and convert them for the kernels, which check nothing."""
         X = _kernel_array(X, np.float64)
         if X.ndim != 2 or X.shape[1] != len(self.schema.features):
             raise InputError(f"rows of shape {X.shape} do not fit the schema")
         return X
 
     def _checked_rows(self, X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Check and convert features and labels, as `_checked_features` does."""
         X = self._checked_features(X)
         y = _kernel_array(y, self.schema.task.label_dtype)
         if y.shape != (len(X),):
@@ -208,7 +196,7 @@ class Deployment:
                 raise InputError(
                     f"a label must be a number from {-_LARGEST_LABEL:.1e} to {_LARGEST_LABEL:.1e}"
                 )
-        # Without its sign, a negative code is a large one.
+        # Read as unsigned, a negative code is a large one, so one comparison checks both ends.
         elif len(y) and np.maximum.reduce(y.view(np.uint32)) >= len(self.schema.classes):
             raise InputError(f"a label's code must be from 0 to {len(self.schema.classes) - 1}")
         return X, y
@@ -230,6 +218,7 @@ class _StoredSchema(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tr
     features: tuple[_Feature, ...]
     classes: tuple[_Plain, ...] = ()
     regression: bool = False
+    unsupervised: bool = False
 
 
 class _StoredDeployment(msgspec.Struct, forbid_unknown_fields=True):
@@ -256,6 +245,7 @@ class _StoredDeployment(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def _converted(value: Any, kind: type) -> Any:
+    """Convert stored values to a msgspec type, or refuse them by name."""
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
@@ -263,6 +253,7 @@ def _converted(value: Any, kind: type) -> Any:
 
 
 def _kernel_array(values: Any, dtype: type) -> np.ndarray:
+    """Return the values as an aligned, writable and C-contiguous array of this type."""
     # Nearly every array is right already, and `np.require` takes microseconds to find that out.
     if type(values) is np.ndarray and values.dtype == dtype and values.flags.carray:
         return values

@@ -19,10 +19,14 @@ class Send(NamedTuple):
     """A request to send a message. The host calls `receive` at each neighbour that gets all of it.
 
     If a neighbour in `to` does not acknowledge it, the host calls `undelivered` at the sender.
+
+    Attributes:
+        payload: The message.
+        to: The neighbours that should acknowledge it. None is a broadcast, which nobody acknowledges.
     """
 
     payload: bytes
-    to: tuple[int, ...] | None  # None is a broadcast, which nobody acknowledges
+    to: tuple[int, ...] | None
 
 
 class Wake(NamedTuple):
@@ -33,42 +37,49 @@ class Wake(NamedTuple):
 
 
 class LinkReport(NamedTuple):
-    """What the radio can tell of one message to one named neighbour, once it is done with it."""
+    """The radio's report on one message to one neighbour, once it has finished with that message."""
 
     neighbour: int
     payload: bytes
-    transmissions: int  # of frames that this neighbour was to acknowledge, repeats included
+    transmissions: int  # the frames sent to this neighbour, retransmissions included
     acknowledged: int  # frames
-    delivered: bool  # whether all were
+    delivered: bool  # whether every frame was acknowledged
 
 
 @dataclass(frozen=True)
 class Setup:
-    """All that a node is told before it starts. Nodes are named by their index, from 0."""
+    """Everything that a node is told before it starts.
+
+    Attributes:
+        index: The node's own number, from 0.
+        neighbours: The numbers of the nodes that it has links to.
+        weights: The weight of the link to each neighbour, for averaging.
+        deployment: What all nodes are told alike.
+    """
 
     index: int
     neighbours: tuple[int, ...]
-    weights: tuple[float, ...]  # of the link to each neighbour, for averaging
-    deployment: Deployment  # what all nodes are told alike
+    weights: tuple[float, ...]
+    deployment: Deployment
 
     @property
     def n_nodes(self) -> int:
-        """In the whole network."""
+        """The number of nodes in the whole network."""
         return self.deployment.n_nodes
 
     @property
     def n_features(self) -> int:
-        """The columns of X."""
+        """The number of columns of `X`."""
         return len(self.deployment.schema.features)
 
     @property
     def n_classes(self) -> int:
-        """Labels are codes from 0 to one less than this. In regression it is 0, and they are numbers."""
+        """The number of classes. It is 0 if labels are numbers."""
         return len(self.deployment.schema.classes)
 
 
 def _noting_own_rows(observe: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-    """An `observe`, such that `learn` can tell the node's own rows from those that it was sent."""
+    """Wrap an `observe` method, so that `learn` can tell the node's own rows from rows that it received."""
 
     @wraps(observe)
     def noting(node: "Node", period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -83,25 +94,27 @@ def _noting_own_rows(observe: Callable[..., np.ndarray]) -> Callable[..., np.nda
 
 
 class Node:
-    """One sensor, as a state machine. As it stands it learns alone; a protocol overrides some events.
+    """One sensor, as a state machine. This class learns alone, and a protocol overrides some of its events.
 
-    A host calls the *events* `observe`, `receive`, `wake`, `undelivered` and `resume`, with late labels
-    `await_labels` and `adapt`, and makes what reports its radio allows. After each it carries out
-    `take_requests()`. A node has no clock, socket or randomness of its own, so the same events always
-    bring the same requests.
+    A host calls the *events*, from `observe` to `resume`, and after each it carries out `take_requests()`.
+    A node has no clock, socket or randomness of its own, so the same events always cause the same requests.
 
-    Rows are float64 matrices in which NaN is missing and a category is its code. Labels are codes too,
-    and -1 is no prediction. Where the schema says `regression` they are floats, and NaN is no prediction.
+    Rows are float64 matrices in which NaN is missing and a category is its code. Labels are class codes,
+    and -1 is no prediction. In regression they are floats, and NaN is no prediction.
 
-    >>> class Chatty(Node):
-    ...     name = "chatty"
-    ...
-    ...     def observe(self, period, X, y):
-    ...         self.broadcast(b"hello")
-    ...         return self.learn(X, y)
-    >>> from streamtree.sim import simulate
-    >>> simulate("sea", rows=1000, nodes=4, protocols=[Chatty]).summary["bytes"][0].as_py() > 0
-    True
+    Args:
+        setup: The node's index, its neighbours and the deployment.
+
+    Example:
+        >>> class Chatty(Node):
+        ...     name = "chatty"
+        ...
+        ...     def observe(self, period, X, y):
+        ...         self.broadcast(b"hello")
+        ...         return self.learn(X, y)
+        >>> from streamtree.sim import simulate
+        >>> simulate("sea", rows=1000, nodes=4, protocols=[Chatty]).summary["bytes"][0].as_py() > 0
+        True
     """
 
     name: ClassVar[str] = "local"
@@ -116,7 +129,7 @@ class Node:
         if setup.deployment.personal:
             alone = setup.deployment._factory() if has_protocol(type(self)) else None
             self._correction = correction_for(setup.deployment.schema, self._replica, alone)
-        self._own_rows: np.ndarray | None = None  # while `observe` runs, those that it was given
+        self._own_rows: np.ndarray | None = None  # the rows of the `observe` call that is running
         # A protocol that never teaches its replica must not be credited with the correction's predictions.
         self._teaches_replica = False
         self._labels_come_by_adapt = False
@@ -138,54 +151,55 @@ class Node:
 
     @_noting_own_rows
     def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """A period begins, with the rows whose labels it brings. Return what was predicted for each.
+        """Begin a period, with the rows whose labels it brings. Return what was predicted for each.
 
-        With late or scarce labels the host has already asked `predict` for each row as it arrived.
+        It is called even if there are no rows. With late or scarce labels, the host has already called
+        `predict` for each row as it arrived.
         """
         return self.learn(X, y)
 
     def await_labels(self, X: np.ndarray) -> None:
-        """These rows have just been predicted, and their labels will be late, if they come."""
+        """Note that these rows have just been predicted, and that their labels will come late, if at all."""
         if self._correction is not None:
             self._correction.await_labels(self._deployment._checked_features(X))
 
     def adapt(self, X: np.ndarray, y: np.ndarray) -> None:
-        """Late or scarce labels have just come. `observe` gets them too, with the rest of the period's.
+        """Take late or scarce labels as soon as they come. By default they teach the node's own correction.
 
-        As it stands it teaches them to the node's own correction.
+        `observe` gets the same rows again, with the rest of the period's.
         """
         if self._correction is not None and self._teaches_replica:
             self._labels_come_by_adapt = True
             self._correction.learn(*self._deployment._checked_rows(X, y))
 
     def receive(self, sender: int, payload: bytes) -> None:
-        """A whole message has come. It may come twice, and out of order."""
+        """Handle a whole message from a neighbour. It may come twice, and out of order."""
 
     def wake(self, tag: Hashable) -> None:
-        """A wait that `wake_after` began is over."""
+        """Handle the end of a wait that `wake_after` began."""
 
     def undelivered(self, neighbour: int) -> None:
-        """A neighbour did not acknowledge a message, though it may have heard it."""
+        """Handle a neighbour's failure to acknowledge a message. It may have heard it all the same."""
 
     def link_report(self, report: LinkReport) -> None:
-        """How a `send` went, just before any `undelivered`. Links that never lose a frame need not report."""
+        """Take the radio's report on a `send`, before any `undelivered`. A lossless link gives none."""
 
     def bytes_report(self, sent_bytes: int) -> None:
-        """Under a budget, just before `observe`: all that the radio has sent since the last such report."""
+        """Under a budget, just before `observe`, take the bytes sent since the last such report."""
 
     def resume(self) -> None:
-        """The node was switched on late, or again. Its waits and unsent messages are gone."""
+        """Handle being switched on late, or again. The node's waits and unsent messages are gone."""
 
     # What a host may ask at any time.
 
     def take_requests(self) -> list[Send | Wake]:
-        """What the node has asked for since this was last called, in order."""
+        """Return, in order, the requests that the node has made since the last call."""
         requests = self._requests
         self._requests = []
         return requests
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        """What the node predicts for rows of its own. It changes nothing."""
+        """Return the node's prediction for each row, without learning anything."""
         predictor = self._replica if self._correction is None else self._correction
         return predictor.predict(self._deployment._checked_features(X))
 
@@ -205,10 +219,10 @@ class Node:
         self._requests.append(Wake(periods, tag))
 
     def learn(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Grow this node's tree on rows, and return what was predicted for each just before learning it.
+        """Teach rows to this node's model, and return what was predicted for each just before learning it.
 
         The rows that `observe` was given, or slices of them, also teach the node's own correction, which
-        then makes the predictions. Other rows, such as a neighbour's, reach only the tree.
+        then makes the predictions. Other rows, such as a neighbour's, teach only the model.
         """
         are_own = self._own_rows is not None and np.may_share_memory(X, self._own_rows)
         X, y = self._deployment._checked_rows(X, y)
@@ -257,12 +271,12 @@ def fingerprint(kind: type[Node], deployment: Deployment) -> int:
 
 
 def has_protocol(kind: type[Node]) -> bool:
-    """Whether such nodes do anything with their rows but learn them alone."""
+    """Return whether such nodes do more than learn their own rows alone."""
     return kind.observe is not Node.observe or kind.receive is not Node.receive
 
 
 def predict_uncorrected(node: Node, X: np.ndarray) -> np.ndarray:
-    """What a node's `predict` says without its own correction, as it would for any node's rows."""
+    """Return a node's predictions without its own correction, as is fair for other nodes' rows."""
     correction = node._correction
     node._correction = None
     try:
@@ -272,7 +286,7 @@ def predict_uncorrected(node: Node, X: np.ndarray) -> np.ndarray:
 
 
 def node_state(node: Node) -> dict[str, Any]:
-    """What a node has learned, in plain values and arrays. Routes and messages are no part of it."""
+    """Return what a node has learned, as plain values and arrays. Routes and messages are left out."""
     return node._state()
 
 
@@ -282,5 +296,5 @@ def restore_node(node: Node, state: Mapping[str, Any]) -> None:
 
 
 def replica_of(node: Node) -> SharedModel:
-    """A node's model, for those who measure a network from outside. Driving a node does not need it."""
+    """Return a node's replica of the model, for its helpers and for measuring a network from outside."""
     return node._replica

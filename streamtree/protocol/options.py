@@ -9,9 +9,10 @@ MAX_ROUNDS = 10_000
 
 
 class ProtocolOptions(Struct, frozen=True, forbid_unknown_fields=True):
-    """All nodes of a deployment have the same. Each protocol reads those that concern it."""
+    """The settings of all protocols. Every node has the same, and each protocol reads those that it needs."""
 
-    # `consensus`. With all four turned off it is the paper's, which `consensus-printed` names.
+    # The four improvements to `consensus`. `consensus-printed`, which is the paper's method, has none of
+    # them.
     agree: bool = True
     network_size: Literal["given", "ignored"] = "given"
     lazy: bool = True
@@ -24,7 +25,7 @@ class ProtocolOptions(Struct, frozen=True, forbid_unknown_fields=True):
     bits_per_number: Annotated[int, Meta(ge=1, le=24)] = 6
     # `sampled`: about the rows that the network sends before the share starts to fall.
     sample_rows: Annotated[int, Meta(ge=1)] = 3000
-    # `gossip`: the share of its age for which a node stays silent after it has spoken.
+    # `gossip`: after a broadcast, a node stays silent for this share of its age.
     gossip_gap: Annotated[float, Meta(ge=0, le=1)] = 0.04
 
     def __post_init__(self) -> None:

@@ -24,7 +24,15 @@ _BUILT_IN = {
 
 
 def find_protocol(protocol: object) -> type[Node]:
-    """The class of a protocol's nodes, given its name, such as "exact", or that class itself."""
+    """Return the class of a protocol's nodes.
+
+    Args:
+        protocol: A built-in protocol's name, such as "exact", or a subclass of `Node`.
+
+    Example:
+        >>> find_protocol("central_packed").name
+        'central-packed'
+    """
     if isinstance(protocol, type) and issubclass(protocol, Node):
         return protocol
     name = str(protocol).strip().casefold().replace("_", "-")
@@ -34,5 +42,5 @@ def find_protocol(protocol: object) -> type[Node]:
 
 
 def name_of(kind: type[Node]) -> str:
-    """A subclass that gives itself no name goes by that of its class."""
+    """Return a protocol's name. A subclass that sets no `name` of its own goes by its class name."""
     return vars(kind).get("name", kind.__name__)

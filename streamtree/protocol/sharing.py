@@ -1,4 +1,4 @@
-"""What the protocols have in common whose nodes keep one model between them."""
+"""The base class of the protocols whose nodes keep one model between them."""
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import cache, partial
@@ -18,7 +18,7 @@ from streamtree.protocol.routing.spanning import SpanningMessage, SpanningTimer,
 
 @cache
 def _kinds_in(union: Any) -> frozenset[type]:
-    """Looking a message's type up in these is far quicker than `isinstance` with a union of records."""
+    """Return the types in a union. A set lookup is far quicker than `isinstance` with a union of records."""
     return frozenset(get_args(union) or [union])
 
 
@@ -29,18 +29,19 @@ _SPANNING_KINDS = _kinds_in(SpanningMessage)
 class SharingNode(Node):
     """A node whose replica changes only by decisions on the whole network's rows.
 
-    It holds a courier, its catching up, its budget and, if its protocol has a root, its place in a spanning
-    tree. It passes each event to whichever of those it concerns, and the rest to the protocol's hooks.
-    A payload that makes no sense is counted in `payloads_dropped`, and changes nothing else.
+    It has four helpers: a `Courier` that delivers messages, a `CatchUp` that fetches newer versions, a
+    `Budget`, and, if the protocol has a root, a `SpanningTree`. It passes each event to the helper that it
+    concerns, and the others to the hooks that a protocol overrides. A malformed payload is counted in
+    `payloads_dropped`, and changes nothing else.
     """
 
     # The union of the protocol's own messages.
     messages: ClassVar[Any]
-    # Whether rows are counted where they are observed. If not, they travel to be counted.
+    # Whether rows are counted where they are observed. If not, they are sent to the node that counts them.
     counts_own_rows: ClassVar[bool] = True
     # Whether the deployment must declare what each sensor can read.
     needs_ranges: ClassVar[bool] = False
-    # About so many summaries of a young model are held by all nodes at once.
+    # About how many summaries each node holds at once, for the estimate of a simulation's memory.
     summaries_held: ClassVar[int] = 0
 
     def __init__(self, setup: Setup, lazy: bool) -> None:
@@ -55,7 +56,7 @@ class SharingNode(Node):
         self.catch_up = CatchUp(self, self.courier, self._on_model_changed)
         self.budget = Budget(setup.deployment.budget)
         self.spanning_tree: SpanningTree | None = None
-        # Laziness saves only messages, so a node without neighbours checks as a central learner does.
+        # Being lazy only saves messages, so a node without neighbours checks as often as a single tree does.
         self._pace = Pace(lazy and bool(setup.neighbours), setup.deployment._heartbeat_periods)
 
     # Events.
@@ -67,7 +68,7 @@ class SharingNode(Node):
         return predicted
 
     def begin_period(self, period: int, X: np.ndarray, y: np.ndarray) -> None:
-        """The rest of `observe`, once the replica has had the rows."""
+        """Do the part of `observe` that follows the learning: advance the period, and run the protocol."""
         self.period += 1 if self.hosts_period is None else max(period - self.hosts_period, 1)
         self.hosts_period = period
         self.courier.begin_period()
@@ -77,9 +78,9 @@ class SharingNode(Node):
         self._begin_period(X, y)
 
     def quiet_periods(self) -> int:
-        """Just after `begin_period`: for how many more it will only note the period, if no event comes first.
+        """Return how many upcoming `begin_period` calls the host may skip. Ask just after such a call.
 
-        A host may leave those calls out, if it makes the latest of them before it reports any event.
+        If an event comes meanwhile, the host must make the latest skipped call before it reports the event.
         """
         if self.spanning_tree is None or not self._is_quiet() or not self.courier.is_quiet:
             return 0
@@ -132,6 +133,7 @@ class SharingNode(Node):
         self.catch_up.hear_age(state["age"])
 
     def _lose(self, neighbour: int) -> None:
+        """Tell the spanning tree and the protocol that the courier has given up on a neighbour."""
         if self.spanning_tree is not None:
             self.spanning_tree.neighbour_lost(neighbour)
         self._on_lost(neighbour)
@@ -139,36 +141,37 @@ class SharingNode(Node):
     # What a protocol adds.
 
     def _begin_period(self, X: np.ndarray, y: np.ndarray) -> None:
-        """The replica has just observed these rows."""
+        """Do the protocol's work for a new period. The replica has just observed these rows."""
         raise NotImplementedError
 
     def _is_quiet(self) -> bool:
-        """Whether `_begin_period` does nothing at a node that is not the root, until some event comes."""
+        """Return whether `_begin_period` would do nothing at a non-root node until some event comes."""
         return False
 
     def _hear(self, sender: int, message: Any) -> None:
-        """One of the protocol's own `messages` has come."""
+        """Handle one of the protocol's own `messages`."""
         raise NotImplementedError
 
     def _hear_of_version(self, sender: int, message: CatchUpMessage) -> None:
+        """Handle a message about versions of the model."""
         self.catch_up.receive(sender, message)
 
     def _on_timer(self, tag: Hashable) -> None:
-        """One of the protocol's own waits is over."""
+        """Handle the end of one of the protocol's own waits."""
 
     def _on_lost(self, neighbour: int) -> None:
-        """What was on its way to a neighbour has been given up."""
+        """Handle the loss of a neighbour. The messages that were queued for it have been dropped."""
 
     def _on_model_changed(self) -> None:
-        """A neighbour's update or snapshot has come. Drop whatever spoke of the old parts."""
+        """Drop anything that refers to the old parts, as a neighbour's update or snapshot was applied."""
 
     def _on_resume(self) -> None:
-        """The node is on again, and its waits are gone."""
+        """Handle being switched on again. All waits are gone."""
 
     # What a protocol may call.
 
     def _join_spanning_tree(self, rank: int, on_new_root: Callable[[], None] = lambda: None) -> SpanningTree:
-        """The node of the lowest rank becomes the root."""
+        """Return this node's view of a spanning tree, whose root will be the node with the lowest rank."""
         return SpanningTree(self, self.courier, self.catch_up, rank, on_new_root)
 
     def _has_news(self) -> bool:
@@ -177,4 +180,5 @@ class SharingNode(Node):
         return alarm is not None and alarm.take(self.setup.n_nodes)
 
     def _decide(self, totals: Summary, age: int) -> Decision:
+        """Return the model's decision on the network's totals, at the pace that this protocol can afford."""
         return self._replica.decider.decide(totals, age, self._pace)

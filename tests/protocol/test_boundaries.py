@@ -10,7 +10,7 @@ import pytest
 import tomli_w
 
 from streamtree.data.task import Task
-from streamtree.models.base import SharedModel
+from streamtree.models import MODELS, SharedModel
 from streamtree.protocol import Deployment, Schema, Send, Setup, find_protocol
 
 SCHEMA = Schema(features=("level",), categories=(None,), classes=("low", "high"))
@@ -84,6 +84,19 @@ def test_a_running_mean_goes_through_a_protocol_unchanged(protocol, last_joins_a
     (shared,) = {node.predict([[0.0]]).item() for node in nodes}
     # `central` sends no update for its last few rows.
     assert shared == pytest.approx(truth, rel=0.02 if protocol == "central" else 1e-5)
+
+
+def test_a_deployment_without_labels_is_stored_by_its_models_registered_name(monkeypatch):
+    monkeypatch.setitem(MODELS, "mean", RunningMean)
+    stored = Deployment(UNLABELLED, n_nodes=3, model=RunningMean).to_dict()
+    assert stored["model"] == "mean"
+    assert Deployment.from_dict(stored).schema == UNLABELLED
+
+
+def test_options_that_an_earlier_release_wrote_out_are_migrated():
+    stored = Deployment(SCHEMA, n_nodes=3).to_dict()
+    earlier = stored | {"options": stored["options"] | {"network_size": "estimated", "contenders_only": True}}
+    assert Deployment.from_dict(earlier).to_dict() == stored
 
 
 @pytest.mark.parametrize("write, read", [(json.dumps, json.loads), (tomli_w.dumps, tomllib.loads)])

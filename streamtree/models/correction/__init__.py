@@ -1,15 +1,16 @@
-"""A node's own correction: what it has learned alone, blended with the shared model. It is never sent.
+"""A node's own correction: it blends the shared model with what the node has learned alone. It is never sent.
 
-A few *experts* each make a prediction from a row and from two *opinions* on it: the shared model's and that
-of a model which has learned only this node's rows. An expert is a linear model of the opinions and the scaled
-features, learned by AdaGrad. Experts differ in their step, and in the opinion that they start from. The node
-predicts with their mean, weighted by how small each one's recent loss is. So no step needs choosing, and
-until the labels show that another does better, the shared model itself has most say.
+There are two *opinions* on each row: that of the shared model, and that of a model which has learned only
+this node's rows. A few *experts* each predict from those opinions and the row. An expert is a linear model of
+the opinions and the standardised features, learned by AdaGrad. The experts differ in their learning rate, and
+in the opinion that they trust at the start. The node predicts with their weighted mean, and an expert's
+weight falls exponentially with its recent loss. So no learning rate needs tuning, and the shared model has
+the most weight until the labels show that an expert does better.
 
-An expert is judged by what it said when a row arrived. With late labels that matters: a large step looks
-good just after the previous label, and may be poor by the time that rows really come.
+An expert is judged by what it predicted when a row arrived. That matters with late labels: a high learning
+rate looks good just after the previous label, and may be poor by the time that the next rows come.
 
-Only `classes` and `numbers` know what kind of label there is.
+`base` has the order of events, and `experts` the shared kernels. `classes` and `numbers` add the two losses.
 """
 
 from streamtree.data.rows import Schema
@@ -24,10 +25,10 @@ __all__ = ["Correction", "Learn", "correction_bytes", "correction_for"]
 
 
 def correction_for(schema: Schema, shared: SharedModel, alone: SharedModel | None) -> Correction:
-    """A blank correction of the kind that the schema's label needs."""
+    """Return a blank correction for the schema's task."""
     return (NumberCorrection if schema.task is Task.REGRESSION else ClassCorrection)(schema, shared, alone)
 
 
 def correction_bytes(schema: Schema) -> int:
-    """About the memory that one node's correction takes, without the model that it teaches."""
+    """Estimate the memory of one node's correction, without the model that learns alone."""
     return 2 * 8 * len(ClassCorrection.experts) * max(len(schema.classes), 1) * count_inputs(schema)

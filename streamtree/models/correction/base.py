@@ -1,4 +1,4 @@
-"""The order in which a correction asks, predicts and learns, whatever the kind of label."""
+"""The order in which a correction asks its two models, predicts and learns, for any kind of label."""
 
 from abc import ABC, abstractmethod
 from collections import OrderedDict
@@ -22,8 +22,8 @@ Opinions = tuple[np.ndarray, np.ndarray]  # of the shared model, and of the one 
 class Correction(ABC):
     """Predicts for one node, from the shared model and that node's own labelled rows.
 
-    `alone` is a blank model for it to teach those rows, or None if the shared model learns no others.
-    The same rows in the same batches always give the same predictions.
+    `alone` is a blank model, which the correction teaches the node's rows. It is None if the shared model
+    itself learns only those rows. The same rows in the same batches always give the same predictions.
     """
 
     experts: ClassVar[tuple[Expert, ...]]
@@ -40,7 +40,7 @@ class Correction(ABC):
         self._awaited: OrderedDict[bytes, tuple[np.ndarray, int]] | None = None
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        """Return a prediction for each row, which is -1 or NaN where there is none yet. Nothing changes."""
+        """Return a prediction for each row, or -1 or NaN where there is none yet. Nothing is changed."""
         if not self._has_learned:
             return self._shared.predict(X)
         no_labels = self._task.no_labels(len(X))
@@ -56,7 +56,7 @@ class Correction(ABC):
     def learn(self, X: np.ndarray, y: np.ndarray, teach_shared: Learn | None = None) -> np.ndarray:
         """Predict each row and then learn it. The shared model must not have learned these rows yet.
 
-        `teach_shared` is called on each chunk of the rows in turn, to teach it to the shared model.
+        If `teach_shared` is given, it is called on each chunk of rows, to teach them to the shared model.
         """
         predicted = np.empty_like(y)
         for start in range(0, len(y), CHUNK_ROWS):
@@ -131,14 +131,14 @@ class Correction(ABC):
         return notes
 
     def state(self) -> dict[str, Any]:
-        """What it has learned, in plain values and arrays."""
+        """Return what the correction has learned, as plain values and arrays."""
         return {
             "arrays": self._learned_arrays() if self._has_learned else {},
             "alone": None if self._alone is None else self._alone.state(),
         }
 
     def load_state(self, state: Mapping[str, Any]) -> None:
-        """Weights of another shape, as another release may have, are let go: they are soon learned again."""
+        """Read a `state`. Arrays of another shape, from another release, are dropped and soon relearned."""
         if self._alone is not None:
             self._alone.load_state(state["alone"])
         arrays = {name: array for name, array in self._learned_arrays().items() if name in state["arrays"]}
@@ -148,14 +148,16 @@ class Correction(ABC):
                 array[...] = state["arrays"][name]
 
     def _learned_arrays(self) -> dict[str, np.ndarray]:
-        """Arrays of integers are left out: they hold places, which follow from the schema."""
+        """Return the arrays to store. Integer arrays are left out, since they follow from the schema."""
         arrays = self._state._asdict() | self._label_arrays()
         return {name: array for name, array in arrays.items() if array.dtype.kind == "f"}
 
     def _opinions(self, X: np.ndarray, shared: np.ndarray) -> Opinions:
+        """Return both models' opinions on the rows, given the shared model's."""
         return shared, shared if self._alone is None else self._opinion(self._alone, X)
 
     def _opinion(self, model: SharedModel, X: np.ndarray) -> np.ndarray:
+        """Return a model's opinion on each row: class probabilities, or a number."""
         return _as_opinions(model.predict_proba(X) if self.asks_probabilities else model.predict(X))
 
     # What depends on the kind of label.
@@ -166,9 +168,10 @@ class Correction(ABC):
 
     @abstractmethod
     def _label_arrays(self) -> dict[str, np.ndarray]:
-        """What it has learned of the labels themselves."""
+        """Return the arrays that describe the node's labels, by the names under which they are stored."""
 
     def _weights(self, y: np.ndarray) -> np.ndarray:
+        """Return each row's weight in the loss."""
         return np.ones(len(y))
 
 

@@ -1,6 +1,6 @@
-"""The correction of a class. An expert is a softmax regression:
+"""The correction for classification. An expert is a softmax regression, in which a class's score is
 
-score of a class = its log probability in each opinion, times a trust + weights . scaled features.
+the sum over opinions of (trust * the class's log probability) + weights . standardised features.
 """
 
 import math
@@ -20,9 +20,9 @@ from streamtree.models.correction.experts import (
     Lesson,
     Scratch,
     State,
+    expert_weight,
     fill_inputs,
     note_answers,
-    say_of,
     take_step,
     update_scales,
 )
@@ -36,16 +36,16 @@ _EXPERTS = (
     Expert(0.5, 0.5, step=0.2, prior=0.015),
     Expert(0.0, 0.0, step=0.7, prior=0.005),
 )
-# An expert's say falls by a factor of e for so much more loss than another's.
+# An expert's weight falls by a factor of e for this much more loss than the best expert's.
 _LOSS_SCALE = 0.5
 # Added to an opinion's probabilities. It bounds the harm of a model that is sure and wrong.
 _LEAST_PROBABILITY = 1e-3
-# A class whose error is smaller teaches nothing, and skipping it saves most of the work with many classes.
+# A class with a smaller error is skipped in a gradient step. With many classes that saves most of the work.
 _LEAST_ERROR = 1e-4
 
 
 class ClassCorrection(Correction):
-    """Opinions and the experts' answers are probabilities of the classes."""
+    """A correction whose opinions and answers are class probabilities."""
 
     experts = _EXPERTS
     asks_probabilities = True
@@ -61,7 +61,7 @@ class ClassCorrection(Correction):
         return {"class_rows": self._class_rows}
 
     def _weights(self, y: np.ndarray) -> np.ndarray:
-        """The model's weights on classes, which the correction would otherwise undo. They average 1."""
+        """Return row weights, with a mean of 1, that keep the correction from undoing `class_weight`."""
         factors = self._shared.class_factors
         if factors is None:
             return np.ones(len(y))
@@ -110,9 +110,9 @@ def _predict(state: State, scratch: Scratch, row: np.ndarray, shared: np.ndarray
         blend[label] = 0.0
     for expert in range(len(state.step)):
         _fill_shares(state, scratch, expert)
-        say = say_of(state, expert, _LOSS_SCALE)
+        weight = expert_weight(state, expert, _LOSS_SCALE)
         for label in range(len(blend)):
-            blend[label] += say * scratch.answers[expert, label]
+            blend[label] += weight * scratch.answers[expert, label]
     best = 0
     for label in range(len(blend)):
         best = label if blend[label] > blend[best] else best
@@ -121,13 +121,14 @@ def _predict(state: State, scratch: Scratch, row: np.ndarray, shared: np.ndarray
 
 @hot_kernel
 def _fill_opinions(opinion: np.ndarray, probabilities: np.ndarray) -> None:
-    """A model that has no opinion gives all classes 0, and so favours none."""
+    """Take the logs of a model's probabilities. A model with no opinion gives all 0, and favours no class."""
     for label in range(len(opinion)):
         opinion[label] = math.log(probabilities[label] + _LEAST_PROBABILITY)
 
 
 @hot_kernel
 def _fill_shares(state: State, scratch: Scratch, expert: int) -> None:
+    """Compute one expert's class probabilities, into its row of `scratch.answers`."""
     shares = scratch.answers[expert]
     for label in range(len(shares)):
         score = 0.0
@@ -156,7 +157,7 @@ def _softmax(scores: np.ndarray) -> None:
 
 @hot_kernel
 def _loss(shares: np.ndarray, truth: int) -> float:
-    """Brier's score. Being bounded, it follows accuracy more closely than the log loss does."""
+    """Return the Brier score. Being bounded, it follows accuracy more closely than the log loss does."""
     loss = 0.0
     for label in range(len(shares)):
         loss += (shares[label] - (label == truth)) ** 2
@@ -165,7 +166,7 @@ def _loss(shares: np.ndarray, truth: int) -> float:
 
 @hot_kernel
 def _descend(state: State, scratch: Scratch, expert: int, truth: int, weight: float) -> None:
-    """A step of AdaGrad on an expert's log loss."""
+    """Take an AdaGrad step on an expert's log loss."""
     step = state.step[expert]
     shares = scratch.answers[expert]
     for opinion in range(N_OPINIONS):

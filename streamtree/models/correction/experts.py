@@ -1,4 +1,4 @@
-"""What experts on classes and on numbers have in common: their inputs, their steps, and their say."""
+"""What the experts for classes and for numbers have in common: their inputs, gradient steps and weights."""
 
 import math
 from collections.abc import Sequence
@@ -14,25 +14,25 @@ N_OPINIONS = 2
 
 
 class Expert(NamedTuple):
-    """How one expert starts, and how fast it learns."""
+    """The hyperparameters of one expert."""
 
     trust_in_shared: float  # at the start
     trust_in_alone: float
     step: float
-    prior: float  # its say before any label has come
+    prior: float  # its weight in the blend before any label has come
 
 
 # These constants were chosen as docs/benchmarks/learning.md says.
-# What a row leaves of the experts' losses, and of AdaGrad's sums. Both fade, so that a node follows drift.
+# The decay per row of the experts' losses, and of AdaGrad's sums. Both fade, so that a node follows drift.
 LOSS_KEPT = 0.995
 _SQUARES_KEPT = 0.998
 # Added to AdaGrad's sums, so that a first small gradient does not take a whole step.
 _LEAST_SQUARES = 1.0
-# The constant input. Above 1, it lets a node's own level be learned sooner than the slopes.
+# The value of the constant input. Above 1, it makes the intercept learn faster than the slopes.
 _CONSTANT = 2.0
-# A feature's categories beyond so many share weights.
+# A feature's categories beyond this many share weights with earlier ones.
 _MOST_CATEGORIES = 64
-# Numbers are scaled by about so many latest rows, and clipped at so many standard deviations.
+# Numbers are standardised over about this many recent rows, and clipped at `CLIP` standard deviations.
 _SCALE_ROWS = 1000.0
 CLIP = 4.0
 _LEAST_ROWS_TO_CLIP = 10
@@ -40,9 +40,10 @@ _NUMERIC = 0  # in place of a number of categories
 
 
 class State(NamedTuple):
-    """What the kernels keep. *Inputs* are a constant, the scaled numbers, and a flag for each category.
+    """The arrays that the kernels learn.
 
-    *Outputs* are the classes, or the one number.
+    The *inputs* are a constant, the standardised numbers, and a flag for each category. The *outputs* are the
+    classes, or the one number.
     """
 
     first_input: np.ndarray  # for each feature
@@ -60,9 +61,9 @@ class State(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """What is worked out for one row."""
+    """The working arrays for one row."""
 
-    inputs: np.ndarray  # the one that each feature sets, and then the constant
+    inputs: np.ndarray  # the index of the input that each feature sets, and then of the constant
     values: np.ndarray
     opinions: np.ndarray  # opinions x outputs
     answers: np.ndarray  # experts x outputs
@@ -80,7 +81,7 @@ NO_NOTES = Notes(np.empty((0, 0, 0)), np.empty(0, np.int64))
 
 
 class Lesson(NamedTuple):
-    """The labels of some turns. A turn without a label, which is -1 or NaN, is only predicted."""
+    """Some rows' labels and weights, with what the experts answered when the rows arrived."""
 
     labels: np.ndarray
     weights: np.ndarray
@@ -88,20 +89,23 @@ class Lesson(NamedTuple):
 
 
 def count_inputs(schema: Schema) -> int:
+    """Return the number of inputs that an expert has."""
     return int(_first_inputs(_categories_of(schema))[-1])
 
 
 def _categories_of(schema: Schema) -> np.ndarray:
+    """Return the number of flags for each feature, or `_NUMERIC`."""
     sizes = [_NUMERIC if known is None else max(len(known), 1) for known in schema.categories]
     return np.minimum(np.array(sizes, np.int64), _MOST_CATEGORIES)
 
 
 def _first_inputs(n_categories: np.ndarray) -> np.ndarray:
-    """Where each feature's inputs start, after the constant; and then their number."""
+    """Return the index of each feature's first input, followed by the number of inputs."""
     return np.cumsum(np.append(1, np.maximum(n_categories, 1)))
 
 
 def blank_state(schema: Schema, experts: Sequence[Expert]) -> State:
+    """Return the state of experts that have learned nothing."""
     n_features = len(schema.features)
     n_categories = _categories_of(schema)
     first_input = _first_inputs(n_categories)
@@ -135,7 +139,7 @@ def blank_scratch(schema: Schema, experts: Sequence[Expert]) -> Scratch:
 
 @hot_kernel
 def fill_inputs(state: State, scratch: Scratch, row: np.ndarray) -> None:
-    """A missing value, and a number that has never varied, get the value 0."""
+    """Put a row's inputs into `scratch`. A missing value, or a number that has never varied, becomes 0."""
     for feature in range(len(row)):
         reading = row[feature]
         place = state.first_input[feature]
@@ -152,8 +156,8 @@ def fill_inputs(state: State, scratch: Scratch, row: np.ndarray) -> None:
 
 
 @hot_kernel
-def say_of(state: State, expert: int, loss_scale: float) -> float:
-    """An expert's weight in the blend. It falls by a factor of e for each `loss_scale` over the best."""
+def expert_weight(state: State, expert: int, loss_scale: float) -> float:
+    """Return an expert's weight in the blend. It falls by a factor of e per `loss_scale` above the best."""
     least_loss = np.inf
     for loss in state.recent_loss:
         least_loss = min(least_loss, loss)
@@ -171,13 +175,14 @@ def note_answers(scratch: Scratch, notes: Notes, turn: int) -> None:
 
 @hot_kernel
 def take_step(weights: np.ndarray, squares: np.ndarray, place: int, gradient: float, step: float) -> None:
+    """Take an AdaGrad step on the weight at `place`."""
     squares[place] = _SQUARES_KEPT * squares[place] + gradient**2
     weights[place] -= step * gradient / math.sqrt(squares[place] + _LEAST_SQUARES)
 
 
 @hot_kernel
 def update_scales(state: State, row: np.ndarray) -> None:
-    """Running means and variances. A wild reading is clipped first, so that it cannot flatten the rest."""
+    """Update the running means and variances. A wild reading is clipped, so it cannot swamp the others."""
     for feature in range(len(row)):
         if state.n_categories[feature] != _NUMERIC or not math.isfinite(row[feature]):
             continue

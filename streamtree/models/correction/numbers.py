@@ -1,9 +1,9 @@
-"""The correction of a number. An expert answers
+"""The correction for regression. An expert's answer is
 
-    the node's mean label + each opinion's distance from that, times a trust + weights . scaled features,
+    mean label + the sum over opinions of (trust * (opinion - mean label)) + weights . standardised features,
 
-and descends an absolute error that is smooth near 0. Errors and weights are counted in the node's *usual
-error*, so the label's unit and offset do not matter, and a wild label teaches no more than a large one.
+and it minimises a Huber loss. Errors and weights are measured in the node's *usual error*, so the label's
+unit and offset do not matter, and a wild label teaches no more than a large one.
 """
 
 import math
@@ -25,9 +25,9 @@ from streamtree.models.correction.experts import (
     Lesson,
     Scratch,
     State,
+    expert_weight,
     fill_inputs,
     note_answers,
-    say_of,
     take_step,
     update_scales,
 )
@@ -41,16 +41,16 @@ _EXPERTS = (
     Expert(0.5, 0.5, step=0.03, prior=0.15),
     Expert(0.5, 0.5, step=0.3, prior=0.015),
 )
-# An expert's say falls by a factor of e for so many more usual errors than another's.
+# An expert's weight falls by a factor of e for this many more usual errors than the best expert's.
 _LOSS_SCALE = 2.0
-# An error counts as at most so many usual ones, and is squared up to the second share of one.
+# In usual errors: the cap on one row's loss, and the size below which the loss is quadratic.
 _MOST_LOSS = 8.0
 _SMOOTH_LOSS = 0.5
-# The usual error and the mean label follow about so many latest rows.
+# The usual error and the mean label are running means over about this many rows.
 _MEMORY_ROWS = 200.0
-# A label moves the mean as if it lay at most so many usual errors beyond the prediction.
+# For the mean label, a label is clipped to this many usual errors from the prediction.
 _REACH = 30.0
-# Both start from medians of so many labels, as there is nothing yet to tell a wild one by.
+# Both means start from medians of this many labels, since a wild label cannot be recognised yet.
 _FIRST_ROWS = 5
 # Larger than any label, and finite, so that a stored state holds only finite numbers.
 _NO_EXTREME = 1e300
@@ -68,7 +68,7 @@ class _Labels(NamedTuple):
 
 
 class NumberCorrection(Correction):
-    """Opinions and the experts' answers are numbers. A model that has no opinion gives NaN."""
+    """A correction whose opinions and answers are numbers. A model that has no opinion gives NaN."""
 
     experts = _EXPERTS
     asks_probabilities = False
@@ -116,7 +116,7 @@ def _take_turns(
             answers = notes.answers[notes.of_turn[index]] if len(notes.answers) else scratch.answers
             for expert in range(len(state.step)):
                 loss = abs(answers[expert, 0] - truth) / unit
-                # No answer, which is NaN, has the most loss too.
+                # Written so that NaN, which is no answer, also gets the greatest loss.
                 loss = loss if loss < _MOST_LOSS else _MOST_LOSS
                 state.recent_loss[expert] = LOSS_KEPT * state.recent_loss[expert] + loss
                 if state.step[expert] > 0.0:
@@ -134,7 +134,7 @@ def _take_turns(
 def _predict(
     state: State, labels: _Labels, scratch: Scratch, row: np.ndarray, shared: float, alone: float
 ) -> float:
-    """Fill all of `scratch`, and return the blend. For a missing opinion it takes the other, or the mean."""
+    """Fill `scratch`, and return the blend. A missing opinion is replaced by the other, or by the mean."""
     fill_inputs(state, scratch, row)
     mean = labels.label_mean[0]
     if not math.isfinite(shared):
@@ -142,13 +142,13 @@ def _predict(
     scratch.opinions[SHARED, 0] = shared
     scratch.opinions[ALONE, 0] = alone if math.isfinite(alone) else shared
     blend = 0.0
-    all_say = 0.0
+    total_weight = 0.0
     for expert in range(len(state.step)):
         scratch.answers[expert, 0] = _answer(state, labels, scratch, expert)
-        say = say_of(state, expert, _LOSS_SCALE)
-        blend += say * scratch.answers[expert, 0]
-        all_say += say
-    return _bounded(labels, blend / all_say, shared)
+        weight = expert_weight(state, expert, _LOSS_SCALE)
+        blend += weight * scratch.answers[expert, 0]
+        total_weight += weight
+    return _bounded(labels, blend / total_weight, shared)
 
 
 @hot_kernel
@@ -163,6 +163,7 @@ def _bounded(labels: _Labels, blend: float, shared: float) -> float:
 
 @hot_kernel
 def _answer(state: State, labels: _Labels, scratch: Scratch, expert: int) -> float:
+    """Return one expert's answer for the row in `scratch`."""
     mean = labels.label_mean[0]
     answer = mean
     for opinion in range(N_OPINIONS):
@@ -175,7 +176,7 @@ def _answer(state: State, labels: _Labels, scratch: Scratch, expert: int) -> flo
 
 @hot_kernel
 def _descend(state: State, labels: _Labels, scratch: Scratch, expert: int, truth: float) -> None:
-    """A step of AdaGrad on an expert's error."""
+    """Take an AdaGrad step on an expert's Huber loss."""
     step = state.step[expert]
     unit = labels.usual_error[0]
     slope = min(max((scratch.answers[expert, 0] - truth) / (_SMOOTH_LOSS * unit), -1.0), 1.0)
@@ -193,7 +194,7 @@ def _descend(state: State, labels: _Labels, scratch: Scratch, expert: int, truth
 
 @hot_kernel
 def _note_first_label(labels: _Labels, truth: float) -> None:
-    """The mean is their median for now. The last of them sets the usual error, from the middle three."""
+    """Keep one of the first labels. Their median stands in for the mean, and their spread for the error."""
     first = labels.first_labels
     n_before = int(labels.rows[0])
     place = n_before
@@ -209,7 +210,7 @@ def _note_first_label(labels: _Labels, truth: float) -> None:
 
 @hot_kernel
 def _note_label(labels: _Labels, truth: float, predicted: float) -> None:
-    """Move the mean label and the usual error. A wild label is pulled in first."""
+    """Update the mean label and the usual error. A wild label is clipped first."""
     labels.rows[0] = min(labels.rows[0] + 1.0, _MEMORY_ROWS)
     share = 1.0 / labels.rows[0]
     unit = labels.usual_error[0]

@@ -27,7 +27,7 @@ from streamtree.stream.settings import (
 
 
 class Blueprint:
-    """All that follows from the schema and the settings. It is made once, and holds no node's knowledge."""
+    """Everything that follows from the schema and the settings. It is made once, and learns nothing."""
 
     def __init__(self, schema: Schema, settings: Mapping[str, Any]) -> None:
         self.schema = schema
@@ -41,13 +41,13 @@ class Blueprint:
         self._class_factors = _checked_factors(self.settings, schema)
         self.root_key = ROOT_KEY
         self.tie_ranks = tie_ranks(schema.features, None)
-        self.n_weights = count_weights(self.layout)  # a leaf's rows are the sum of so many first numbers
+        self.n_weights = count_weights(self.layout)  # a leaf's first numbers, whose sum is its rows
         self.codec = TreeCodec(self.layout)
         predictor_codec = RegressionPredictorCodec if schema.task is Task.REGRESSION else PredictorCodec
         self.predictors = predictor_codec(self.layout, majority_only=self.settings.leaf_prediction == "mc")
 
     def of_member(self, settings: Settings, root_key: int, seed: int) -> "Blueprint":
-        """That of a tree in a forest. It shares this one's layout and codecs."""
+        """Return the blueprint of one tree in a forest. It shares this one's layout and codecs."""
         member = copy.copy(self)
         member.settings = settings
         member.root_key = root_key
@@ -79,7 +79,7 @@ class Blueprint:
 
 
 def _checked_factors(settings: Settings, schema: Schema) -> np.ndarray:
-    """A deployment knows all its classes, so a weight for another label is a mistake."""
+    """Return each class's weight. All classes are declared, so a weight for another label is refused."""
     named = settings.class_weight if isinstance(settings.class_weight, Mapping) else {}
     texts = list(map(str, schema.classes))
     unknown = [label for label in named if label not in schema.classes and label not in texts]

@@ -1,6 +1,6 @@
-"""What a tree puts into updates and snapshots.
+"""The records that a tree puts into updates and snapshots.
 
-A *key* names a node of the tree by a hash of its path, so it means the same in every replica.
+A *key* names a node of the tree by a hash of the splits on its path, so it means the same in every replica.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ ROOT_KEY = 0
 
 
 class PackedPredictor(Record, frozen=True):
-    """A leaf's predictor, as `PredictorCodec` rounds it. By default it has seen no rows."""
+    """A leaf's predictor, as `PredictorCodec` encodes it. The default one has seen no rows."""
 
     quarter_weights: tuple[int, ...] = ()  # four times each class's weight
     hits: tuple[int, ...] = ()
@@ -23,11 +23,12 @@ class PackedPredictor(Record, frozen=True):
 
     @property
     def weight(self) -> float:
+        """The total weight of the rows behind the predictor."""
         return sum(self.quarter_weights) / 4
 
 
 class PackedSplit(Record, frozen=True):
-    """A split, with its gain times the rows that it was decided on."""
+    """A split. Its importance is its gain times the rows that it was decided on."""
 
     feature: int
     threshold: float
@@ -54,21 +55,21 @@ class Grow(Record, frozen=True, tag=0):
 
 
 class Refresh(Record, frozen=True, tag=1):
-    """Replace a leaf's predictor by one that stands on more of the network's rows."""
+    """Replace a leaf's predictor by one that is fitted to more of the network's rows."""
 
     key: int
     predictor: PackedPredictor
 
 
 class Verdict(Record, frozen=True, tag=2):
-    """Start an alternative at a node, swap it in, or drop it."""
+    """Start an alternative subtree at a node, swap it in, or drop it."""
 
     key: int
     verdict: int
 
 
 class Trunk(Record, frozen=True, tag=3):
-    """Replace what stands on all the network's rows: their number in each class, and their linear model."""
+    """Replace the class counts of all nodes' rows, and the linear model that is fitted to those rows."""
 
     class_rows: tuple[int, ...]
     model: bytes = b""
@@ -78,7 +79,7 @@ Change = Grow | Refresh | Verdict | Trunk
 
 
 class SharedLeaf(Record, frozen=True):
-    """What all replicas know alike of a leaf."""
+    """What all replicas know about a leaf: the predictor that it began with, and any later one."""
 
     born: int  # the last period whose rows it did not see
     widths: bytes
@@ -87,7 +88,7 @@ class SharedLeaf(Record, frozen=True):
 
     @property
     def predictor(self) -> PackedPredictor:
-        """The one that all nodes were last sent."""
+        """The predictor that all nodes were last sent."""
         return self.refreshed or self.inherited
 
 
@@ -107,12 +108,13 @@ decode_nodes = decoder_for(tuple[SnapshotNode, ...])
 
 @lru_cache(maxsize=256)
 def child_keys(key: int, split: PackedSplit) -> tuple[int, int]:
+    """Return the keys of the two leaves that a split makes."""
     path = encode((key, split.feature, split.threshold, split.missing_left, split.categories))
     return _hash(path + b"<"), _hash(path + b">")
 
 
 def alternative_key(key: int, period: int, version: Version) -> int:
-    """New for each alternative, so that no counts of an earlier one at that node are taken for its own."""
+    """Return the key of a new alternative. It differs from earlier ones', so their counts cannot mix."""
     return _hash(encode((key, period, version)))
 
 

@@ -1,6 +1,6 @@
-"""What the network's totals mean for the tree: which leaves split, and where drift has struck.
+"""What the network's totals mean for the tree: which leaves split, and where there is drift.
 
-Whether a leaf splits is the rule of a tree on one stream, in `stream.growth.splits.split_rule`.
+The test for a split is that of a tree on one stream, in `stream.growth.splits.split_rule`.
 """
 
 import math
@@ -19,15 +19,16 @@ from streamtree.stream.growth.splits.split_rule import Check, check_leaf
 from streamtree.stream.growth.splits.splitting import Offspring
 from streamtree.stream.leaves.predicting.summaries import features_with_sums, hand_down, predictor_from
 
-# A checked leaf's predictor is sent anew once it would stand on this many times the rows.
+# A checked leaf's predictor is sent again once the rows behind it have grown by this factor.
 _REFRESH_GROWTH = 1.5
-# An alternative's leaves are as dear to collect as the tree's. So where errors swing by themselves, as with
-# the seasons, each one that has led to no swap makes a lazy network ask for this much more evidence.
+# Statistics for alternative subtrees cost many bytes, and seasonal swings in the errors start many needless
+# ones. So in a lazy network, each alternative that led to no swap raises the evidence that the next one needs
+# by this much.
 _LOG_ODDS_A_FRUITLESS_TRIAL = 4.5
 
 
 class CheckedLeaf(NamedTuple):
-    """What came of checking one leaf."""
+    """The outcome of checking one leaf."""
 
     key: int
     rows: float
@@ -50,27 +51,23 @@ def check_leaves(
         if rows >= tree.settings.grace_period and tree.has_room(keyed.node_of[key], new_leaves + 1):
             check = check_leaf(tree.search, statistics, tree.settings, blueprint.tie_ranks, class_factors)
         change: Grow | Refresh | None
-        if check.offspring is not None:
-            had_sums = features_with_sums(tree.layout, statistics)
-            parent = _predictor_of(keyed, key, statistics, blueprint)
-            if (had_sums & ~features_with_sums(tree.layout, statistics)).any():
-                # Wild readings have spoiled the sums. The nodes need fences first, and the children a model.
-                checked.append(
-                    CheckedLeaf(key, rows, rows, Refresh(key, blueprint.predictors.encode(parent)))
-                )
-                continue
-            for child in check.offspring.predictors:
-                hand_down(tree.layout, parent, child)
-            change = _grow(key, check.offspring, blueprint)
-            new_leaves += 1
-        else:
+        if check.offspring is None:
             change = _refresh_if_stale(keyed, key, statistics, rows, blueprint)
+        else:
+            change = _grow(keyed, key, statistics, check.offspring, blueprint)
+            if isinstance(change, Grow):
+                new_leaves += 1
+            else:
+                check = Check(rows, None)  # the split is only put off, so the leaf is due again soon
         checked.append(CheckedLeaf(key, rows, check.weight_needed, change))
     return checked
 
 
 def judge_drift(own: OwnLeaves, tallies: np.ndarray, lazy: bool) -> list[Verdict]:
-    """Feed the pooled errors to the drift detectors. Deeper nodes come first, as a swap frees those below."""
+    """Feed the pooled errors to the drift detectors, and return their verdicts.
+
+    Deeper nodes come first, because a swap removes the nodes below it.
+    """
     keyed = own.keyed
     tree = own.tree
     if not (len(tallies) and tree.settings.adaptive):
@@ -80,7 +77,7 @@ def judge_drift(own: OwnLeaves, tallies: np.ndarray, lazy: bool) -> list[Verdict
     for node, batch in keyed.pooled_errors(tallies):
         if batch[ROWS] <= 0:
             continue
-        # The detector reads its batch from where this sensor's own unsent errors lie.
+        # The detector reads its batch from the columns that hold this sensor's own unsent errors.
         detector = tree.drift_stats[node]
         unsent = detector[:BATCH_COLUMNS].copy()
         detector[:BATCH_COLUMNS] = np.minimum(batch, batch[ROWS])
@@ -99,8 +96,21 @@ def judge_drift(own: OwnLeaves, tallies: np.ndarray, lazy: bool) -> list[Verdict
     return verdicts
 
 
-def _grow(key: int, offspring: Offspring, blueprint: Blueprint) -> Grow:
+def _grow(
+    keyed: KeyedTree, key: int, statistics: np.ndarray, offspring: Offspring, blueprint: Blueprint
+) -> Grow | Refresh:
+    """Encode a split, and the predictors with which its two children begin.
+
+    If wild readings have spoiled the leaf's linear sums, the children would inherit no model. The leaf then
+    gets a new predictor instead, whose fences keep such readings out of the sums from now on.
+    """
     codec = blueprint.predictors
+    had_sums = features_with_sums(blueprint.layout, statistics)
+    parent = _predictor_of(keyed, key, statistics, blueprint)  # this drops the spoiled sums
+    if (had_sums & ~features_with_sums(blueprint.layout, statistics)).any():
+        return Refresh(key, codec.encode(parent))
+    for child in offspring.predictors:
+        hand_down(blueprint.layout, parent, child)
     split = PackedSplit.of(offspring.split, math.ceil(offspring.importance))
     left, right = map(codec.encode, offspring.predictors)
     return Grow(key, split, codec.encode_widths(offspring.widths), left, right)
@@ -109,6 +119,7 @@ def _grow(key: int, offspring: Offspring, blueprint: Blueprint) -> Grow:
 def _refresh_if_stale(
     keyed: KeyedTree, key: int, statistics: np.ndarray, rows: float, blueprint: Blueprint
 ) -> Refresh | None:
+    """Return a new predictor for a leaf that did not split, if it has learned enough to be worth sending."""
     leaf = keyed.leaves[key]
     has_grown = rows > 0 and leaf.inherited.weight + rows >= _REFRESH_GROWTH * leaf.predictor.weight
     if not (has_grown or keyed.has_rare_news(key, statistics[keyed.wire_order.rare_classes])):
@@ -117,6 +128,7 @@ def _refresh_if_stale(
 
 
 def _predictor_of(keyed: KeyedTree, key: int, statistics: np.ndarray, blueprint: Blueprint) -> np.ndarray:
+    """Fit a leaf's predictor to what it inherited and to the network's statistics."""
     inherited = blueprint.predictors.decode(keyed.leaves[key].inherited)
     former = blueprint.predictors.decode(keyed.leaves[key].predictor)
     return predictor_from(blueprint.layout, statistics, inherited, former)

@@ -1,4 +1,4 @@
-"""One version of the common tree: all that its replicas know alike."""
+"""One version of the shared tree: everything that its replicas have in common."""
 
 import hashlib
 import math
@@ -50,24 +50,24 @@ _NEWS_SHARE = 0.25
 
 
 class WireOrder(NamedTuple):
-    """The order in which summaries list things."""
+    """What each of a summary's tallies counts. `KeyedTree.wire_order` describes the order."""
 
     leaves: np.ndarray  # the nodes of `leaf_keys`
-    pure_places: np.ndarray  # among those, the leaves that were too pure to split when last shared
+    pure_places: np.ndarray  # positions in `leaves` of those that were too pure to split
     pure_classes: np.ndarray
     rare_classes: np.ndarray
     drift_places: np.ndarray  # flat places in a tree's `drift_stats`
 
 
 class KeyedTree:
-    """A tree whose nodes have keys, with each leaf's predictor as it was sent, and no node's own rows.
+    """A tree whose nodes have keys. It holds each leaf's predictor as it was sent, and no node's own rows.
 
-    It never changes: `after` gives the next version. The leaves of alternatives are among its leaves.
-    At each leaf, `shape.child` has its shared slot in the pool.
+    It is immutable, and `after` returns the next version. Its leaves include those of alternative subtrees.
+    For a leaf, `shape.child` holds the number of its shared slot in the pool.
     """
 
     def __init__(self, blueprint: Blueprint, pool: LeafPool, snapshot: Iterable[SnapshotNode] = ()) -> None:
-        """The tree of a checked snapshot, or else the one with which all nodes start."""
+        """Build the tree of a checked snapshot, or else the single blank leaf with which all nodes start."""
         self.blueprint = blueprint
         self.shape = TreeShape(blueprint.layout, blueprint.settings)
         self.node_of: dict[int, int] = {}
@@ -78,7 +78,7 @@ class KeyedTree:
         self._build(snapshot or [SnapshotNode(blueprint.root_key, False, None, SharedLeaf(-1, b"", _BLANK))])
 
     def after(self, changes: Iterable[Change], period: int, base: Version) -> "KeyedTree":
-        """The version that an update leads to."""
+        """Return the version that an update's changes lead to."""
         new = object.__new__(KeyedTree)
         new.blueprint = self.blueprint
         new.shape = self.shape.copy_of_shape()
@@ -108,7 +108,7 @@ class KeyedTree:
         return {node: key for key, node in self.node_of.items()}
 
     def is_on_trial(self, key: int) -> bool:
-        """Whether a key is within an alternative."""
+        """Return whether a key lies within an alternative subtree."""
         return key in self._on_trial
 
     @cached_property
@@ -126,27 +126,28 @@ class KeyedTree:
 
     @cached_property
     def template(self) -> GrowingTree:
-        """A tree without leaves of its own, that has this version's trunk and class factors."""
+        """A tree with this version's trunk and class weights, and no leaves. Replicas build views on it."""
         tree = self.blueprint.blank_tree(self.trunk)
         if self.trunk and self.trunk.model:
             tree.trunk[:] = self.blueprint.predictors.decode_trunk(self.trunk.model)
         return tree
 
     def mode_for(self, wanted: int) -> int:
-        """The mode of a pass in which a replica of this version does what a protocol wants of it."""
+        """Return the flags for a learning pass, given the flags that the protocol wants."""
         layout = self.shape.layout
         adaptive = self.shape.settings.adaptive
         mode = wanted if adaptive else wanted & ~MONITOR
-        # A residual needs a prediction, so a regression leaf that has none learns from what it counts.
+        # A residual needs a prediction, so a regression leaf without a predictor must adapt to any row.
         if layout.regression and self._has_blank_leaf:
             mode |= ADAPT
-        # One node's rows make a worse linear model than the network's, but a better one than none.
+        # Until the root has a shared predictor, each node fits a linear model to its own rows.
         root = self.leaves.get(self.blueprint.root_key)
         is_unshared = root is not None and root.refreshed is None
         if is_unshared and mode & COUNT and mode & ADAPT:
             mode |= REFIT
-        # Adapted to one node's rows, naive Bayes would win the hits and then fail on other nodes' rows.
-        # A regression leaf must adapt, to size its intervals and to follow a jump in its targets.
+        # Linear leaves do not adapt. Naive Bayes would, and so would look best here and fail on other nodes'
+        # rows.
+        # But a regression leaf must, to size its intervals and to follow a jump in its targets.
         if layout.linear and not (is_unshared or adaptive or layout.regression):
             mode &= ~ADAPT
         return mode
@@ -156,10 +157,11 @@ class KeyedTree:
         return not all(leaf.predictor.weight for leaf in self.leaves.values())
 
     def has_private_hits(self, key: int) -> bool:
-        """Until a leaf has a shared predictor, hits tell only how each node's own one suits its own rows."""
+        """Return whether a leaf has no shared predictor yet. Its hits then only score each node's own."""
         return not (self.leaves[key].predictor.weight or self.shape.layout.regression)
 
     def forget_private_hits(self, key: int, statistics: np.ndarray) -> None:
+        """Zero the hits in a leaf's statistics if they say nothing about a shared predictor."""
         if self.has_private_hits(key):
             statistics_of(self.shape.layout, statistics).hits[:] = 0.0
 
@@ -167,10 +169,13 @@ class KeyedTree:
 
     @cached_property
     def wire_order(self) -> WireOrder:
-        """After each leaf's rows, the tallies hold each pure leaf's rows of other classes.
+        """The layout of the tallies.
 
-        With `class_weight`, each leaf's rows of each rare class follow.
-        An adaptive tree's then hold the errors that it has made since the last summary.
+        1. The rows in each leaf.
+        2. For each leaf that is too pure to split, its rows of the other classes.
+        3. With `class_weight`, each leaf's rows of each rare class.
+        4. In an adaptive tree, the errors since the last summary.
+        5. The rows since the last summary.
         """
         pure = {} if self.shape.layout.regression else self._pure_classes()
         leaves = map(self.node_of.__getitem__, self.leaf_keys)
@@ -178,7 +183,7 @@ class KeyedTree:
         return WireOrder._make(np.fromiter(part, np.intp) for part in parts)
 
     def count_other_tallies(self) -> int:
-        """How many lie between the leaves' rows and the new rows."""
+        """Return the number of tallies between the leaves' rows and the new rows."""
         order = self.wire_order
         return len(order.pure_places) + len(self.leaves) * len(order.rare_classes) + len(order.drift_places)
 
@@ -215,14 +220,14 @@ class KeyedTree:
         return np.flatnonzero(factors >= _RARE_FACTOR * factors.min())
 
     def no_longer_pure(self, tallies: np.ndarray) -> list[int]:
-        """The leaves that were too pure to split, and by these tallies are not any more."""
+        """Return the leaves that were too pure to split, and by these tallies no longer are."""
         places = self.wire_order.pure_places
         strays = tallies[len(self.leaves) :][: len(places)]
         least_share = 1 - self.shape.settings.max_share_to_split
         return [self.leaf_keys[place] for place in places[strays > least_share * tallies[places]]]
 
     def pooled_errors(self, tallies: np.ndarray) -> list[tuple[int, np.ndarray]]:
-        """Each node of the tree, deeper ones first, with the batch of errors that `tallies` hold for it."""
+        """Return each node of the tree, deepest first, with its batch of errors from `tallies`."""
         shape = self.shape
         order = self.wire_order
         nodes = list(shape.walk())[::-1]
@@ -236,7 +241,7 @@ class KeyedTree:
         return [(node, batches[node, :BATCH_COLUMNS]) for node in nodes]
 
     def _pure_classes(self) -> dict[int, int]:
-        """By the leaves' places in `leaf_keys`."""
+        """Map the position in `leaf_keys` of each leaf that is too pure to split to its commonest class."""
         pure = {}
         for place, key in enumerate(self.leaf_keys):
             weights = self.leaves[key].predictor.quarter_weights
@@ -245,7 +250,10 @@ class KeyedTree:
         return pure
 
     def _drift_places(self) -> list[int]:
-        """A branch's errors are the sum of its leaves', and only a node on trial has wins and losses."""
+        """Return the flat positions in `drift_stats` that must be sent.
+
+        A branch's errors are the sum of its leaves', and only a node with an alternative has wins and losses.
+        """
         shape = self.shape
         if not shape.settings.adaptive:
             return []
@@ -272,7 +280,7 @@ class KeyedTree:
             key_of[node] = key_of[shape.alternative.item(node)]
             shape.swap(node)
             if node == 0:
-                # Its rows are of a concept that has gone, so any new trunk is better.
+                # The trunk was fitted to the old concept, so any new one is better.
                 self.trunk = None
         elif change.verdict == SPROUT:
             key = alternative_key(change.key, period, base)
@@ -286,6 +294,7 @@ class KeyedTree:
             del self.leaves[key], self._slots[key]
 
     def _plant(self, key: int, leaf: SharedLeaf) -> None:
+        """Set a leaf, and give it a shared slot that holds its decoded predictor."""
         codec = self.blueprint.predictors
         self.leaves[key] = leaf
         self._slots[key] = self._pool.share(codec.decode(leaf.predictor), codec.decode_widths(leaf.widths))
@@ -294,6 +303,7 @@ class KeyedTree:
     # Snapshots.
 
     def snapshot(self) -> list[SnapshotNode]:
+        """Return the tree's nodes in preorder, as a snapshot holds them."""
         key_of = self.keys_by_node()
         keys = [key_of[node] for node in self.shape.walk(alternatives=True)]
         return snapshot_of(self.shape, keys, self.leaves, self.trunk)
@@ -315,6 +325,7 @@ class KeyedTree:
 
 
 def structure_of(shape: TreeShape) -> Structure:
+    """Return a digest of a tree's splits, and its number of leaves."""
     splits = shape.structure()
     return Structure(hashlib.blake2b(encode(splits)).digest(), splits.count(None))
 
@@ -322,7 +333,7 @@ def structure_of(shape: TreeShape) -> Structure:
 def snapshot_of(
     shape: TreeShape, keys: Iterable[int], leaves: dict[int, SharedLeaf], trunk: Trunk | None
 ) -> list[SnapshotNode]:
-    """`keys` are those of all nodes, in the order of `walk`."""
+    """Return a tree's nodes in preorder. `keys` are those of all nodes, in the order of `shape.walk`."""
     nodes = []
     for key, node in zip(keys, shape.walk(alternatives=True), strict=True):
         split = None

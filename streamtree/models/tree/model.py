@@ -1,4 +1,4 @@
-"""The Hoeffding tree behind the interface of a shared model."""
+"""The Hoeffding tree as a `SharedModel`, and the factory of its replicas."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -24,10 +24,7 @@ from streamtree.stream.growth.learner import predict_then_learn
 from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR
 from streamtree.stream.growth.splits.split_rule import certain_sample_size
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
-from streamtree.stream.leaves.layout import (
-    predictor_size,
-    statistics_size,
-)
+from streamtree.stream.leaves.layout import predictor_size, statistics_size
 from streamtree.stream.leaves.predicting.predictor import FACTORS
 from streamtree.stream.stored import tree_from
 
@@ -35,8 +32,8 @@ from streamtree.stream.stored import tree_from
 class SharedHoeffdingTree(SharedModel):
     """A replica of one Hoeffding tree, for classes or a number. Replicas of one version have the same splits.
 
-    Their leaves predict alike just after an update, and then each adapts to its own node's rows. The leaves
-    of a plain tree with linear models do not: that is left to each node's own correction.
+    Their leaves predict alike just after an update, and then each adapts to its own node's rows. Linear
+    leaves for classes do not adapt: that is left to each node's own correction.
     """
 
     alarm: TreeAlarm | None
@@ -57,16 +54,16 @@ class SharedHoeffdingTree(SharedModel):
 
     @property
     def keyed(self) -> KeyedTree:
-        """The version that it shares."""
+        """The version of the tree that this replica shares with others."""
         return self.own.keyed
 
     @property
     def tree(self) -> GrowingTree:
-        """What it predicts with. Do not keep it."""
+        """The tree that this replica predicts with. It is a view that goes stale, so do not keep it."""
         return self.own.tree if self._grown is None else self._grown
 
     def whole_tree(self) -> GrowingTree:
-        """A tree that shares nothing with other replicas."""
+        """Return the tree in a form that shares no memory with other replicas."""
         return self.own.whole_tree() if self._grown is None else self._grown
 
     # A node's own rows.
@@ -179,7 +176,7 @@ class SharedHoeffdingTree(SharedModel):
         blueprint = self._blueprint
         self.version = Version(**state["version"])
         tree = tree_from(state["tree"], blueprint.settings, None, blueprint.layout).tree
-        # Where a state does not say, a tree has grown alone if some of its nodes have no keys.
+        # An older state lacks "alone". There, a tree has grown alone if some of its nodes have no key.
         if state.get("alone", None in state["keys"]["in_order"]):
             self._grown = tree
         else:
@@ -190,13 +187,14 @@ class SharedHoeffdingTree(SharedModel):
     def structure(self) -> Structure:
         if self._grown is None:
             return self.own.keyed.structure
-        # Walking a tree is slow, and comparing the bytes of its arrays is quick.
+        # Walking the tree is slow, so it is done only when the bytes of its arrays have changed.
         arrays = b"".join(cast(Any, self._grown.nodes))
         if arrays != self._grown_structure[0]:
             self._grown_structure = (arrays, structure_of(self._grown))
         return self._grown_structure[1]
 
     def own_rows(self) -> dict[int, int]:
+        """Return the rows that this node has counted in each leaf, by key."""
         return dict(zip(self.keys, self.own.leaf_rows().astype(int).tolist(), strict=True))
 
     @property

@@ -1,7 +1,8 @@
 """Which leaves to collect next, and when.
 
-A leaf's statistics are dear to collect, and a tally of its rows is cheap. So a lazy network works out
-how many rows a leaf needs before the Hoeffding bound could be met, and asks for it only then.
+A leaf's statistics cost many bytes to collect, and a tally of its rows costs few. So a lazy network works out
+how many rows a leaf needs before the Hoeffding bound could be met. From the tallies it estimates how fast the
+leaf fills, and it asks for the statistics only when the leaf should have that many rows.
 """
 
 import math
@@ -19,21 +20,21 @@ from streamtree.models.tree.keyed import KeyedTree
 from streamtree.stream.drift.detection import DROP
 from streamtree.stream.growth.splits.split_rule import certain_sample_size, hoeffding_sample_size
 
-# A new leaf is first checked when a gap in gain of this size would show.
+# A new leaf is first checked when it has enough rows to prove a gap in gain of this size.
 _LARGE_GAP = 0.14
-# A linear leaf is dearer to collect, and loses less by splitting late.
+# A linear leaf costs more bytes to collect, and loses less accuracy by splitting late.
 _LARGE_GAP_IF_LINEAR = 0.09
 # After a split that gained at least this much, large gaps are common, and so the children are checked sooner.
 _FRUITFUL_GAIN = 0.04
 _LARGE_GAP_IF_FRUITFUL = 0.2
-# A regression leaf inherits a good model, and its gains are smaller than its parent's were. It waits for so
+# A regression leaf inherits a good model, and its gains are smaller than its parent's were. It waits for this
 # many times the rows that its parent needed, up to a limit.
 _FIRST_ROWS_A_PARENT_NEEDED = 2.0
 _MOST_FIRST_ROWS = 2500.0
 # Between its checks a leaf grows by a factor in this range. Wider steps save bytes, but lose accuracy.
 _LEAST_GROWTH = 1.5
 _MOST_GROWTH = 2.5
-# At the size of a tie a split is certain, so a check that would come within this factor waits for it.
+# With enough rows to call a tie, a split is certain. A check due within this factor of that moves to it.
 _NEAR_TIE = 1.3
 # Collections are at least this share of the network's age apart, so that they serve many leaves at once.
 _BATCHING_SHARE = 0.08
@@ -42,7 +43,7 @@ _MONITOR_SHARE = 0.5
 
 
 class CheckSchedule:
-    """The rows that each leaf needs for its next check. One that it has not heard of needs a grace period."""
+    """Holds the rows that each leaf needs for its next check. A leaf with no entry needs `grace_period`."""
 
     def __init__(self, blueprint: Blueprint) -> None:
         self._settings = blueprint.settings
@@ -51,15 +52,16 @@ class CheckSchedule:
         self._alarmed_at = -math.inf
 
     def due_keys(self, keys: Sequence[int], rows: np.ndarray) -> list[int]:
-        """Those of the leaves that have enough rows for a check."""
+        """Return those of the leaves that have enough rows for a check."""
         return list(compress(keys, rows >= self._needed(keys, self.due_rows)))
 
     def accept(self, due_rows: Mapping[int, int], keyed: KeyedTree) -> None:
+        """Take over a decision's `due_rows`, and forget the leaves that no longer exist."""
         merged = {**self.due_rows, **due_rows}
         self.due_rows = {key: rows for key, rows in merged.items() if key in keyed.leaves}
 
     def after_checks(self, checked: Sequence[CheckedLeaf], lazy: bool) -> dict[int, int]:
-        """The rows at which each checked leaf, or each of its new children, is due."""
+        """Return the rows at which each checked leaf, or each of its new children, is next due."""
         due_rows = {}
         for leaf in checked:
             if isinstance(leaf.change, Grow):
@@ -79,11 +81,11 @@ class CheckSchedule:
         period: int,
         pace: Pace,
     ) -> Plan:
-        """The first period in which some leaf should be due, by the rate at which each has filled so far."""
+        """Plan the next collection for when a leaf should be due, by the rate at which each has filled."""
         if not pace.lazy:
             return Plan(period + 1, ())
         if period == 0 and totals.new_rows < self._settings.grace_period:
-            # So few rows tell no rate, since nodes whose periods begin later have had none yet.
+            # So few rows give no reliable rate, since nodes whose periods begin later have had none yet.
             return Plan(max(pace.least_wait_periods, 1), totals.keys)
         if not totals.new_rows:
             return Plan(period + max(pace.longest_wait_periods, pace.least_wait_periods), ())
@@ -100,7 +102,7 @@ class CheckSchedule:
 
         keys = list(rows)
         lacking = np.maximum(self._needed(keys, {**self.due_rows, **due_rows}) - list(rows.values()), 0.0)
-        # A burst of a rare class must be looked at before the common one has diluted it.
+        # A burst of a new class must be checked before the common class has diluted it.
         for key in set(keyed.no_longer_pure(totals.tallies)) - set(totals.keys):
             if rows[key] >= self._settings.grace_period:
                 lacking[keys.index(key)] = 0.0
@@ -125,6 +127,7 @@ class CheckSchedule:
         return np.array([due_rows.get(key, self._settings.grace_period) for key in keys])
 
     def _first_due(self, parent_needed: float, parent_gain: float, lazy: bool) -> int:
+        """Return the rows at which the children of a new split are first checked."""
         gap = _LARGE_GAP_IF_LINEAR if self._settings.linear else _LARGE_GAP
         if parent_gain >= _FRUITFUL_GAIN:
             gap = _LARGE_GAP_IF_FRUITFUL
@@ -134,6 +137,7 @@ class CheckSchedule:
         return math.ceil(max(rows, self._settings.grace_period))
 
     def _next_due(self, rows: float, needed: float, lazy: bool) -> int:
+        """Return the rows at which a leaf that did not split is checked again."""
         grace = self._settings.grace_period
         if rows < grace:
             return math.ceil(grace)

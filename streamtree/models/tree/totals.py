@@ -1,7 +1,7 @@
-"""From a node's estimate of the mean summary to totals that can be decided on.
+"""Turns a node's estimate of the mean summary into totals that the split test can use.
 
 An average is only nearly right: rounds are few, changes are rounded, and acceleration overshoots. So a count
-may be negative, and a feature's bins may hold a little more or less than their class.
+may be negative, and a feature's histogram may hold slightly more or fewer rows than its class has.
 """
 
 import math
@@ -21,19 +21,19 @@ from streamtree.stream.leaves.layout import (
 )
 from streamtree.stream.leaves.numbers.regression import TOTAL, WEIGHT
 
-# Counts that are all this near to whole numbers have converged, and are rounded to them.
+# If all counts are this near to whole numbers, the average has converged, and they are rounded.
 _WHOLE_WITHIN = 0.01
-# Bins that lack less than this share of the root of their class's weight are taken to lack nothing.
+# A histogram that lacks fewer rows than this share of the root of its class's rows has no missing values.
 _NOISE_SHARE = 0.5
 
 
 def scale_to_totals(layout: LeafLayout, mean: Summary, n_nodes: int) -> None:
-    """Afterwards no count is negative, and no feature's bins hold more than their class."""
+    """Multiply a mean by `n_nodes`, and repair it: no count is negative, and no histogram is overfull."""
     mean.tallies[:] *= n_nodes
     _round_if_whole([mean.tallies])
     np.maximum(mean.tallies, 0.0, out=mean.tallies)
     for statistics in mean.statistics:
-        # What follows the counts describes the bins, and is the same for a mean as for a sum.
+        # The numbers after the counts describe the bins, and are the same for a mean as for a sum.
         added_up = statistics[: starts_of(layout).edges]
         added_up *= n_nodes
         weights = statistics_of(layout, statistics)
@@ -52,7 +52,7 @@ def scale_to_totals(layout: LeafLayout, mean: Summary, n_nodes: int) -> None:
 
 
 def _round_if_whole(parts: list[np.ndarray]) -> bool:
-    """Returns whether all these counts have come out whole."""
+    """Round these counts in place if all are nearly whole, and return whether they were."""
     are_whole = all(np.abs(counts - counts.round()).max(initial=0) < _WHOLE_WITHIN for counts in parts)
     for counts in parts if are_whole else ():
         counts.round(out=counts)
@@ -62,6 +62,7 @@ def _round_if_whole(parts: list[np.ndarray]) -> bool:
 @fixed_types
 @lean_kernel
 def _reconcile(layout: LeafLayout, vector: np.ndarray, noise_share: float) -> None:
+    """Remove a leaf's negative counts, and rescale each histogram to the rows of its class."""
     statistics = statistics_of(layout, vector)
     n_classes = layout.n_classes
     for place in range(n_classes + len(statistics.hits)):

@@ -1,7 +1,8 @@
-"""What stands on the whole network's rows: the tree's trunk, and the class totals that balance the classes.
+"""The *trunk*: the class counts of all nodes' rows, and the linear model that is fitted to those rows.
 
-Neither costs a collection. A node that decides keeps the latest linear sums that it saw of each leaf.
-One that takes over starts with none, and the old trunk stays until it can offer a better one.
+The trunk needs no collection of its own. The deciding node keeps the latest linear sums that it has seen of
+each leaf, and adds those up. A node that takes over starts with none, so the old trunk stays until the new
+decider's sums cover more rows.
 """
 
 from collections.abc import Mapping
@@ -18,7 +19,7 @@ from streamtree.stream.growth.trunk import fit_trunk, pooled_sums
 from streamtree.stream.leaves.counting.linear_sums import sums_of
 from streamtree.stream.leaves.layout import count_linear, starts_of, statistics_size
 
-# The trunk is sent anew once it would stand on this many times the rows.
+# The trunk is sent again once the rows behind it have grown by this factor.
 _GROWTH = 1.3
 
 
@@ -33,6 +34,7 @@ class CollectedSums:
         self._rows: dict[int, float] = {}
 
     def note(self, totals: Summary) -> None:
+        """Keep the linear sums of the leaves that have just been collected."""
         if self._blueprint.layout.linear or self._is_balanced:
             for key, statistics in zip(totals.keys, totals.statistics, strict=True):
                 self._sums[key] = statistics[self._first :].copy()
@@ -43,7 +45,7 @@ class CollectedSums:
         return {"keys": list(self._sums), "sums": sums, "rows": [self._rows[key] for key in self._sums]}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
-        """Sums in another release's layout are let go, as if this node had just taken over."""
+        """Read a `state`. Sums in another release's layout are dropped, and collected again in time."""
         if state["sums"].shape[1:] == (statistics_size(self._blueprint.layout) - self._first,):
             self._sums = dict(zip(state["keys"], state["sums"], strict=True))
             self._rows = dict(zip(state["keys"], state["rows"], strict=True))
@@ -57,7 +59,7 @@ class CollectedSums:
         return keyed.template.class_factors
 
     def new_trunk(self, keyed: KeyedTree) -> Trunk | None:
-        """The change to make, if one is worth its bytes."""
+        """Return a new trunk, if it differs enough from the current one to be worth its bytes."""
         layout = self._blueprint.layout
         has_model = layout.linear and not keyed.shape.is_leaf(0)
         for key in self._sums.keys() - keyed.node_of.keys():

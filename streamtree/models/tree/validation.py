@@ -1,4 +1,4 @@
-"""Checking an update or a snapshot before the tree is touched, since kernels check nothing."""
+"""Checks a received update or snapshot before the tree is changed, because the kernels check nothing."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -29,7 +29,7 @@ from streamtree.stream.leaves.layout import count_categories
 
 
 def checked_changes(keyed: KeyedTree, blueprint: Blueprint, payload: bytes) -> tuple[Change, ...]:
-    """The changes, if `keyed.after` can make them all. Otherwise this raises `MalformedMessage`."""
+    """Return an update's changes if `keyed.after` can make them all. Otherwise raise `MalformedMessage`."""
     changes = _decoded(decode_changes, payload)
     changed_leaves = [change.key for change in changes if isinstance(change, Grow | Refresh)]
     _require(len(set(changed_leaves)) == len(changed_leaves), "a leaf is changed twice")
@@ -50,7 +50,7 @@ def checked_changes(keyed: KeyedTree, blueprint: Blueprint, payload: bytes) -> t
 
 
 def checked_nodes(blueprint: Blueprint, payload: bytes) -> tuple[SnapshotNode, ...]:
-    """A snapshot's nodes, if they make a tree. Otherwise this raises `MalformedMessage`."""
+    """Return a snapshot's nodes if they form a valid tree. Otherwise raise `MalformedMessage`."""
     nodes = _decoded(decode_nodes, payload)
     _require(len({node.key for node in nodes}) == len(nodes), "a key is repeated")
     expected = 1
@@ -69,7 +69,7 @@ def checked_nodes(blueprint: Blueprint, payload: bytes) -> tuple[SnapshotNode, .
 
 
 def _check_verdicts(keyed: KeyedTree, verdicts: list[Verdict]) -> None:
-    """Deeper nodes must come first, so that no swap frees a node that a later verdict names."""
+    """Check that verdicts come deepest first, so that no swap removes a node that a later verdict names."""
     tree = keyed.shape
     place_of = {node: place for place, node in enumerate(tree.walk())}
     last_place = len(place_of)
@@ -110,7 +110,7 @@ def _check_trunk(blueprint: Blueprint, trunk: Trunk) -> None:
 
 
 def _decoded(decode: Callable[[Any], Any], packed: Any) -> Any:
-    """The decoders keep their last results, so applying what was checked does not decode it again."""
+    """Decode, and turn any failure into `MalformedMessage`. Decoders cache, so no work is repeated."""
     try:
         with np.errstate(all="ignore"):
             return decode(packed)

@@ -1,14 +1,14 @@
 """One node's part in averaging summaries over the network, in rounds.
 
-The plain round is `x_i <- sum_j W_ij x_j`. Here each node has a value that it has *told* its neighbours,
+The plain round is `x_i <- sum_j W_ij x_j`. Here each node also has a value that it has *told* its neighbours,
 and the round is
 
     x_i <- x_i + sum_j W_ij (told_j - told_i).
 
-That is the same when nodes tell their values exactly. But each link's term is the negative of the term
-at its other end, whatever was told. So a node need only send the rounded *change* in what it tells, and
-the total is kept all the same. A link whose changes stop coming has no term from then on: its weight
-stays with the node itself, which keeps the weights doubly stochastic.
+The two are the same when nodes tell their values exactly. But whatever was told, each link's term is the
+negative of the term at its other end. So a node can send only the rounded *change* in its value, and the
+network's total is still kept. A link whose changes stop coming has no term from then on. Its weight stays
+with the node itself, which keeps the weights doubly stochastic. The sum over links is called the *pull*.
 """
 
 from collections import defaultdict
@@ -22,9 +22,9 @@ from streamtree.protocol.algorithms.rounds import Step
 class Averaging:
     """One node's state in one episode. Rounds count from 1.
 
-    The nodes' estimates add up to their starting summaries whenever the two ends of each link have mixed
-    the same rounds over it. Changes that come late are mixed as if they had come in time. A part of the
-    model mixes only between nodes that both have it.
+    The nodes' estimates add up to their starting summaries as long as both ends of each link have mixed the
+    same rounds. A change that comes late is mixed as if it had come in time, by replaying the rounds. A part
+    of the model is mixed only between nodes that both have it.
     """
 
     def __init__(
@@ -42,39 +42,41 @@ class Averaging:
         self._start_again()
 
     def rounds_heard(self, neighbour: int) -> int:
+        """Return the number of rounds that have come from a neighbour."""
         return len(self._heard[neighbour])
 
     def mixed_rounds(self) -> dict[int, int]:
-        """For each link that has a term, the rounds that are in it."""
+        """Return, for each link that has a term, the number of rounds that were mixed over it."""
         rounds = {neighbour: min(self._usable_rounds(neighbour), self.round) for neighbour in self._weights}
         return {neighbour: count for neighbour, count in rounds.items() if count}
 
     def change_to_tell(self) -> Summary:
-        """From what was last told to the present estimate. The caller rounds it, and passes it to `tell`."""
+        """Return the estimate less what was last told. The caller rounds this, and passes it to `tell`."""
         change = self.estimate().copy()
         self._codec.merge(change, self._told, -1.0)
         return change
 
     def tell(self, change: Summary) -> None:
+        """Record the change that this node has sent, and move on to the next round."""
         self._codec.merge(self._told, change)
         self._own_changes.append(change)
         self.round += 1
 
     def hear(self, neighbour: int, change: Summary) -> None:
-        """A neighbour's change for the round after the last that was heard from it."""
+        """Record a neighbour's change for its next round."""
         heard = self._heard[neighbour]
         heard.append(change)
         if len(heard) <= self._rounds_mixed and neighbour not in self._last_round:
             self._start_again()
 
     def cut(self, neighbour: int, last_round: int) -> None:
-        """Mix no later round over a link, since the neighbour cannot have had one from this node."""
+        """Stop mixing over a link after `last_round`, since the neighbour has missed our later rounds."""
         if neighbour not in self._last_round:
             self._last_round[neighbour] = last_round
             self._start_again()
 
     def estimate(self) -> Summary:
-        """Of the mean of the nodes' starting summaries, after the rounds told so far. Do not change it."""
+        """Return the estimate of the nodes' mean summary after the rounds so far. Do not modify it."""
         while self._rounds_mixed < self.round:
             self._mix_round(self._rounds_mixed)
             self._rounds_mixed += 1
@@ -85,13 +87,14 @@ class Averaging:
         return min(heard, self._last_round[neighbour]) if neighbour in self._last_round else heard
 
     def _start_again(self) -> None:
+        """Discard the mixing so far, so that `estimate` replays all rounds."""
         self._rounds_mixed = 0
         self._value = self.start
         self._value_before = self.start
         self._pull = self.start.zeros()  # the sum over the links of W_ij (told_j - told_i)
 
     def _mix_round(self, done: int) -> None:
-        """The round after `done`."""
+        """Mix the round that follows `done` rounds."""
         merge = self._codec.merge
         step = self._schedule[done]
         value = self.start.zeros()
@@ -107,9 +110,9 @@ class Averaging:
         self._value = value
 
     def _update_pull(self, done: int) -> None:
-        """Add what was told in the round after `done`."""
+        """Add to the pull what was told in the round that follows `done` rounds."""
         merge = partial(merge_common, self._codec)
-        # Links to neighbours with the same parts subtract this node's own change together.
+        # This node's own change is subtracted once for all the neighbours that have the same parts.
         own_weights: defaultdict[tuple[int, ...], float] = defaultdict(float)
         for neighbour, weight in self._weights.items():
             usable = self._usable_rounds(neighbour)
@@ -123,6 +126,7 @@ class Averaging:
             merge(self._pull, self._own_changes[done], -weight, their_keys)
 
     def _remove_link(self, neighbour: int, rounds: int) -> None:
+        """Take a link's first `rounds` changes back out of the pull."""
         weight = self._weights[neighbour]
         for ours, theirs in zip(self._own_changes[:rounds], self._heard[neighbour], strict=False):
             merge_common(self._codec, self._pull, theirs, -weight)

@@ -1,12 +1,13 @@
-"""`central`: rows go to the graph's centre on shortest paths, and the model comes back.
+"""`central`: rows travel to the graph's centre on shortest paths, and the model comes back.
 
 It is the fair baseline, with the same spanning tree, radio and updates as `exact`. In each period:
 
-1. Every node sends its parent one `Batch`, of its own rows and its children's. Deeper nodes send first.
+1. Every node sends its parent one `Batch`, of its own rows and its children's. Deeper nodes send first, so
+   that a relay can fill its frames.
 2. The sink, which is the root, counts all the rows and checks the parts that are due.
 3. Any update goes down the spanning tree.
 
-If the sink dies the others elect one, which starts with empty counts.
+If the sink dies the others elect a new one, which starts with empty counts.
 """
 
 import zlib
@@ -30,15 +31,15 @@ _SLOT_PERIODS = 0.015
 _DECIDE_AT = 0.8
 # A node's first rows go sooner, so that a sink whose periods begin earlier has them for its first model.
 _FIRST_HEAD_START_PERIODS = 0.35
-# Late rows go straight on, but not for ever, in case a loop has gone unnoticed.
+# Late rows are forwarded at once, but only this often, in case there is an unnoticed routing loop.
 _MOST_BATCHES_A_PERIOD = 100
 _SINK_RANK = 0
-# A duplicate is known for at least this long.
+# A duplicate batch is recognised for at least this long.
 _MEMORY_PERIODS = 64
 
 
 class Batch(Record, frozen=True, tag=9):
-    """Rows on their way to the sink. The sender, its own period and the serial number tell a duplicate."""
+    """Rows on their way to the sink. The sender, its period and the serial number identify a duplicate."""
 
     period: Natural
     serial: Natural
@@ -94,10 +95,11 @@ class CentralNode(SharingNode):
             self.wake_after(_DECIDE_AT, _Timer.DECIDE)
 
     def _select(self, X: np.ndarray, y: np.ndarray) -> Held:
-        """Those of the node's own rows that are to travel."""
+        """Return those of the node's own rows that should be sent. Here, that is all of them."""
         return X, y
 
     def _hold(self, rows: Held) -> None:
+        """Queue rows to be forwarded or, at the sink, to be counted."""
         if len(rows[0]):
             self._held.append(rows)
 
@@ -123,6 +125,7 @@ class CentralNode(SharingNode):
             self._forward()
 
     def _forward(self) -> None:
+        """Send all queued rows to the parent, in one batch."""
         self._forwarded_in_period = self.period
         parent = self.spanning_tree.parent
         if self._held and parent is not None:
@@ -132,13 +135,14 @@ class CentralNode(SharingNode):
             self._serial += 1
 
     def _count_and_decide(self) -> None:
+        """At the sink, count the queued rows, and publish a decision on the parts that are due."""
         if self.spanning_tree.is_root and self.spanning_tree.settled and self._held:
             self._replica.observe(*self._take_held(), adapt=False)
             totals = self._replica.summarise(self._replica.decider.due_keys())
             self._publish(self._decide(totals, self.catch_up.age))
 
     def _publish(self, decision: Decision) -> int:
-        """Returns the size of the update."""
+        """Apply a decision and send its update down the tree. Return the update's size in bytes."""
         return self.spanning_tree.publish(decision)
 
     def _take_held(self) -> Held:
@@ -148,7 +152,7 @@ class CentralNode(SharingNode):
 
 
 class PackedCentralNode(CentralNode):
-    """`central`, with each number in a few bits of its sensor's declared range."""
+    """`central`, with each number quantised to a few bits over its sensor's declared range."""
 
     name = "central-packed"
     needs_ranges = True

@@ -1,19 +1,23 @@
-"""`consensus`: nodes average their counts with their neighbours, and none is special.
+"""`consensus`: nodes average their counts with their neighbours, and no node is special.
 
-How an *episode* goes:
+The network collects in *episodes*:
 
-1. When the last decision's wait is over, a node summarises its counts, draws a ticket and begins. So does
-   any node that hears of an episode that it has not joined. Under a budget, a node saves up for its first.
-2. For some rounds neighbours mix their estimates (`averaging`, `episode`). The lowest ticket spreads too.
-3. A node that has heard of no lower ticket than its own scales its average to the network's totals,
-   decides, and floods a `Proposal`.
-4. Every node adopts the best proposal, once no better one has come for a while. Where frames are lost,
-   a neighbour that was not heard to pass it on is sent it with acknowledgements. One that has missed it even
-   so shows that when it next speaks, and is then told.
+1. When the last decision's wait is over, a node summarises its counts, draws a lottery ticket and begins. So
+   does any node that hears of an episode that it has not joined. Under a budget, it first saves up.
+2. For some rounds, neighbours mix their estimates (`averaging`, `episode`). The lowest ticket spreads too.
+3. A node that has heard of no lower ticket than its own multiplies its average by the number of nodes,
+   decides on those totals, and floods a `Proposal`.
+4. Every node adopts the best proposal, once no better one has come for a while. Where frames are lost, a
+   neighbour that was not heard to pass it on is sent it with acknowledgements. A node that still misses it
+   reveals that in its next message, and is then sent it.
 
-Lazy nodes hold an episode when a part of the model is due, on that part alone, start it from their own
-counts, and round what they send. Eager nodes, as in the paper, hold one on all parts in every period, and
-carry the result forward. Nodes that need not `agree` skip steps 3 and 4: each decides for itself.
+*Lazy* nodes hold an episode only when a part of the model is due, and only on such parts. They start it from
+their own counts, and round what they send. *Eager* nodes, as in the paper, hold an episode on all parts in
+every period, and carry the result forward. Nodes that need not `agree` skip steps 3 and 4, and each decides
+for itself.
+
+A link that fails in mid-episode takes some counts out of the average. For lazy nodes that error ends with the
+episode, and for eager ones it can add up.
 """
 
 import hashlib
@@ -49,7 +53,7 @@ from streamtree.protocol.sharing import SharingNode
 _AGREEMENT_PERIODS = 0.2
 # Neighbours have had time to pass it on after this long.
 _ECHO_PERIODS = 0.03
-# If none comes within this long the episode is held again, and then the wait doubles.
+# If no proposal comes within this long, the episode is held again, and the wait doubles.
 _FIRST_PATIENCE_PERIODS = 2
 _INDEX_BITS = 20
 # The chance with which a proposal should reach each neighbour.
@@ -73,11 +77,11 @@ class Proposal(Record, frozen=True, tag=13):
 
 
 class Status(Record, frozen=True, tag=15):
-    """Where I stand. It answers a neighbour that speaks of an episode in which I cannot take part."""
+    """The sender's version and progress: a heartbeat, or its reply to an episode that it cannot join."""
 
     version: Version
     last_adopted: Natural
-    wait_periods: Natural  # until my next episode
+    wait_periods: Natural  # until the sender's next episode
 
 
 class _EchoTimer(NamedTuple):
@@ -101,10 +105,10 @@ class ConsensusNode(SharingNode):
         self._gauge = SkewGauge()
         self._next_rounds = self._most_rounds = self._rounds_for(skew=1.0)
         self._weights = dict(zip(setup.neighbours, setup.weights, strict=True))
-        # An error in the mean is multiplied by the number of nodes, and the totals' noise by its root.
+        # The totals have N times the mean's rounding error, but only the root of N times its sampling noise.
         self._rounding = self._options.rounding / math.sqrt(setup.n_nodes) if self._pace.lazy else 0.0
 
-        self._plan = Plan(0, tuple(self._replica.keys))  # its period is one of this node's own
+        self._plan = Plan(0, tuple(self._replica.keys))  # in this node's own count of periods
         self._episode: Episode | None = None  # the one under way
         self._last_episode: Episode | None = None  # kept for neighbours that lack some of its rounds
         self._last_name = EpisodeName(0, 0)
@@ -116,7 +120,7 @@ class ConsensusNode(SharingNode):
         self._proposal: Proposal | None = None  # the best that is waiting to be adopted
         self._holders: set[int] = set()  # the neighbours that are known to have it
         self._adopted: Proposal | None = None  # kept for neighbours that have missed it
-        self._has_asked = False  # for a decision that it has missed, since it last adopted one
+        self._has_asked = False  # whether it has asked for a missed decision since it last adopted one
 
     @classmethod
     def _choose_options(cls, options: ProtocolOptions) -> ProtocolOptions:
@@ -195,16 +199,19 @@ class ConsensusNode(SharingNode):
     # Joining.
 
     def _rounds_for(self, skew: float) -> int:
+        """Return the number of rounds for an episode, given how much the nodes' classes differ."""
         second_eigenvalue, _ = self._deployment.spectrum
         return self._deployment.rounds or default_rounds(second_eigenvalue, self._options.lazy, skew)
 
     def _own_counts(self, wanted: tuple[int, ...]) -> Summary:
+        """Summarise this node's counts: of the wanted parts that it has or, if it is eager, of all parts."""
         if not self._pace.lazy:
             return self._replica.summarise(self._replica.keys)
         known = set(self._replica.keys)
         return self._replica.summarise([key for key in dict.fromkeys(wanted) if key in known])
 
     def _begin_episode(self, wanted: tuple[int, ...]) -> None:
+        """Start an episode of this node's own accord, unless its budget cannot pay for a first one yet."""
         self._was_drawn_in = False
         start = self._own_counts(wanted)
         # Tallies alone need be only roughly right.
@@ -215,7 +222,7 @@ class ConsensusNode(SharingNode):
             self._join(self._last_name._replace(number=self._last_name.number + 1), start, rounds)
 
     def _periods_until_first(self, start: Summary, rounds: int) -> int:
-        """No earlier episode tells the price of the first, so a node goes by its own counts."""
+        """Return how long to save for the first episode, priced by the node's own counts."""
         if self.budget.bytes_per_period is None or not self._pace.lazy:
             return 0
         if not self._codec.rows_in(start).any():
@@ -224,13 +231,14 @@ class ConsensusNode(SharingNode):
         return self.budget.periods_until(expected_cost_bytes(len(first_round), rounds))
 
     def _join(self, name: EpisodeName, start: Summary, rounds: int) -> None:
+        """Take part in an episode, starting from the summary `start`."""
         options = self._options
         rounds = min(rounds, self._most_rounds)
         if self._carried is not None:
             merge_common(self._codec, start.without_tallies(), self._carried, 1.0)
 
         self._last_name = name
-        # An episode that comes well before its time is some node's alarm.
+        # An episode that comes well before the planned period was started by some node's alarm.
         self._pace = self._pace._replace(alarmed=self.period + 2 < self._plan.period)
         self._active_at = self.period
         self._episode = self._last_episode = Episode(
@@ -247,9 +255,10 @@ class ConsensusNode(SharingNode):
         self._conclude_if_over()
 
     def _hear_mix(self, sender: int, mix: Mix) -> None:
+        """Pass a neighbour's round to the episode, joining that episode first if it is a later one."""
         episode = self._episode
         if episode is not None and episode.name == mix.episode and mix.opening is None and not self._proposal:
-            episode.hear(sender, mix)  # nearly all are such
+            episode.hear(sender, mix)  # the usual case
             return
         if self._options.agree and not self._is_in_step(sender, mix):
             return
@@ -267,13 +276,13 @@ class ConsensusNode(SharingNode):
             self.courier.send(self._status(), [sender])
 
     def _ask_for_opening(self, neighbour: int, name: EpisodeName) -> None:
-        """Only once, since the answer may show that this node cannot join, and brings later rounds too."""
+        """Ask a neighbour, once, for an episode's first round. The reply brings its later rounds too."""
         if self._opening_asked.get(neighbour) != name:
             self._opening_asked[neighbour] = name
             self.courier.send(Resend(name, 1), [neighbour])
 
     def _is_in_step(self, sender: int, mix: Mix) -> bool:
-        """Whether a neighbour's episode follows the decision that this node holds, on the same version."""
+        """Return whether a neighbour's episode follows this node's last decision, on the same version."""
         if self._proposal is not None and mix.episode.after == self._proposal.episode:
             self._adopt(self._proposal)
         if mix.opening is None:
@@ -286,7 +295,7 @@ class ConsensusNode(SharingNode):
         return False
 
     def _give_way_to(self, name: EpisodeName, opening: Opening) -> bool:
-        """Join a later episode, unless the one that it cuts short can still bring a decision."""
+        """Join a later episode, unless the current one still brings a decision. Return whether it did."""
         if self._episode is not None and self._episode.is_half_done and self._options.agree:
             self._conclude(self._episode)
         if self._proposal is not None and name.after == self._last_name.after:
@@ -316,7 +325,7 @@ class ConsensusNode(SharingNode):
             self._episode.excuse(sender)
 
     def _compare_versions(self, neighbour: int, version: Version) -> None:
-        """A neighbour that is one decision behind gets that, and not the whole model."""
+        """Bring whichever is behind up to date. If one decision is missing, send that and not a snapshot."""
         ours = self._replica.version
         if version == ours or not self._options.agree:
             return
@@ -334,7 +343,7 @@ class ConsensusNode(SharingNode):
         return Status(self._replica.version, self._last_name.after, max(self._plan.period - self.period, 0))
 
     def _ticket(self, episode: int) -> int:
-        """A lottery that no node wins often. The low bits make every ticket distinct."""
+        """Return this node's pseudo-random ticket for an episode. Its low bits make every ticket distinct."""
         draw = hashlib.blake2b(encode((episode, self.setup.index)), digest_size=2).digest()
         return int.from_bytes(draw) >> 4 << _INDEX_BITS | self.setup.index
 
@@ -358,6 +367,7 @@ class ConsensusNode(SharingNode):
         return mean
 
     def _carry_forward(self, start: Summary, mean: Summary) -> None:
+        """Add what an eager episode moved into or out of this node to the start of the next episode."""
         carried = start.zeros()
         if self._carried is not None:
             merge_common(self._codec, carried, self._carried, 1.0)
@@ -366,6 +376,7 @@ class ConsensusNode(SharingNode):
         self._carried = carried
 
     def _conclude(self, episode: Episode) -> None:
+        """End an episode. If this node holds the lowest ticket, decide, and propose the decision."""
         totals = self._close_episode()
         assert totals is not None
         if (own_rows := self._codec.rows_by_class(episode.averaging.start)) is not None:
@@ -400,12 +411,16 @@ class ConsensusNode(SharingNode):
             self._consider(Proposal(episode.name.number, episode.own_ticket, update, schedule, *upcoming))
 
     def _wait(self, periods: int, keys: tuple[int, ...]) -> None:
-        """Those who began the last episode begin the next. Else nodes that are out of phase all would."""
+        """Plan the next episode. A node that was drawn into the last waits a period longer.
+
+        So the same nodes begin each episode. Otherwise, nodes whose periods are out of phase all would.
+        """
         self._plan = Plan(max(self.period, 0) + periods + self._was_drawn_in, keys)
 
     # Agreeing.
 
     def _consider(self, proposal: Proposal, sender: int | None = None) -> None:
+        """Keep a proposal and flood it on, if it is the best so far and fits this node's version."""
         holders = set() if sender is None else {sender}
         if self._proposal is not None and self._proposal.rank <= proposal.rank:
             if self._proposal.rank == proposal.rank:
@@ -425,6 +440,7 @@ class ConsensusNode(SharingNode):
         self.wake_after(_AGREEMENT_PERIODS, proposal.rank)
 
     def _adopt(self, proposal: Proposal) -> None:
+        """Apply a proposal, and wait for the episode that it plans."""
         self._close_episode()
         self._replica.apply(proposal.update)
         self._replica.decider.reschedule(dict(proposal.due_rows))
@@ -442,7 +458,7 @@ class ConsensusNode(SharingNode):
 
 
 class PrintedConsensusNode(ConsensusNode):
-    """`consensus` as its paper prints it: no agreement, laziness, rounding or acceleration, and no N."""
+    """`consensus` as in its paper: eager, unrounded and unaccelerated, with no agreement and no factor N."""
 
     name = "consensus-printed"
 

@@ -1,8 +1,8 @@
 """How the rounds of one episode of `consensus` travel.
 
-A node broadcasts each round's change, and goes on when it has its neighbours' for that round. If some are
-missing after a while it asks just those neighbours to `Resend`, which they do with acknowledgements. One
-that is lost, or stays silent, is not waited for. So every episode ends, in a bounded time.
+A node broadcasts each round's change, and goes on when it has its neighbours' changes for that round. If some
+are missing after a while, it asks just those neighbours to `Resend`, which they do with acknowledgements. A
+neighbour that is lost, or stays silent, is not waited for. So every episode ends in a bounded time.
 """
 
 import math
@@ -20,25 +20,27 @@ from streamtree.protocol.node import replica_of
 from streamtree.protocol.options import MAX_ROUNDS
 from streamtree.protocol.sharing import SharingNode
 
-# A round is checked on after this long, or after so many times the airtime that the neighbourhood needs.
+# A node waits this long for a round, or this many times the airtime of its whole neighbourhood.
 _LEAST_PATIENCE_PERIODS = 0.02
 _PATIENCE_IN_AIRTIMES = 9
-# Where frames are lost but never collide, that is after the airtime of a few rounds and so many bytes.
+# Where frames are lost but never collide, it waits for the airtime of a few rounds and of this many bytes.
 _ROUNDS_OF_PATIENCE = 3
 _BYTES_OF_PATIENCE = 2000
 _SHORTEST_PATIENCE_PERIODS = 0.001
-# Broadcasts are spread over this share of that time.
+# Broadcasts are spread at random over this share of that wait.
 _SPREAD_SHARE = 0.7
-# A round that is missed is asked for again, which costs several times what broadcasting it did.
+# The chance with which a round should reach each neighbour. A resend costs several times a broadcast.
 _LEAST_DELIVERY = 0.9
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
-# Each ask waits twice as long as the one before. After this many, and a wait this long, the round goes on.
+# Each request to resend waits twice as long as the last. After this many, and a wait this long, the node goes
+# on without the round.
 _MOST_ASKS = 4
 _LEAST_LAST_WAIT_PERIODS = 0.3
-# An episode puts about this many first rounds on the air for each of its rounds.
+# The mean bytes that a round puts on the air, as a share of the first round's payload.
 _COST_OF_A_ROUND = 0.8
 _MOST_TALLIES = 1 << 22
-# Later rounds make good the rounding of earlier ones, so a step is added for every so many rounds to come.
+# Later rounds correct the rounding of earlier ones, so the step grows by one for every so many rounds that
+# are still to come, up to a limit.
 _ROUNDS_A_STEP = 6
 _MOST_COARSENING = 4.0
 
@@ -53,7 +55,7 @@ class EpisodeName(NamedTuple):
 
 
 class Opening(Record, frozen=True):
-    """What a node's changes are about. It comes with the first round."""
+    """Describes the summary that a node is averaging. It is sent with the first round."""
 
     version: Version
     keys: tuple[Key, ...]
@@ -62,7 +64,11 @@ class Opening(Record, frozen=True):
 
 
 class Mix(Record, frozen=True, tag=12):
-    """One round of one node's averaging. Four small things that spread by themselves ride along."""
+    """One round of one node's averaging.
+
+    The lowest ticket, the budgets' wait and the wanted rounds travel with it. Each is a minimum or a maximum
+    over the network, so it spreads from neighbour to neighbour, and needs no message of its own.
+    """
 
     episode: EpisodeName
     round: Natural
@@ -74,7 +80,7 @@ class Mix(Record, frozen=True, tag=12):
 
 
 class Resend(Record, frozen=True, tag=14):
-    """Send me these of your rounds, as far as you have come."""
+    """Asks a neighbour to send these rounds again, as far as it has come."""
 
     episode: EpisodeName
     first: Rounds
@@ -86,7 +92,7 @@ class RoundTimer(NamedTuple):
 
     episode: EpisodeName
     round: int  # the last that had been sent
-    to_send: bool  # the next; and otherwise, to see whether this one is stuck
+    to_send: bool  # True to send the next round, and False to check whether this one is stuck
 
 
 class Episode:
@@ -129,6 +135,7 @@ class Episode:
 
     @property
     def is_half_done(self) -> bool:
+        """Whether more than half of the rounds have been sent."""
         return 2 * self.averaging.round > self._n_rounds
 
     def begin(self) -> None:
@@ -136,6 +143,7 @@ class Episode:
         self._go_on_if_ready()
 
     def hear(self, sender: int, mix: Mix) -> None:
+        """Take a neighbour's round. One that comes out of order is kept, and the gap is asked for."""
         averaging = self.averaging
         expected = averaging.rounds_heard(sender) + 1
         if mix.round > MAX_ROUNDS or (mix.round == 1) != (mix.opening is not None):
@@ -160,7 +168,7 @@ class Episode:
                 self._go_on_if_ready()
 
     def resend(self, asker: int, request: Resend) -> None:
-        """This serves neighbours after the episode is over here, too."""
+        """Send the rounds that a neighbour lacks. This works after the episode is over here, too."""
         self._lacks_from[asker] = request.first
         for mix in self._sent[request.first - 1 : request.last]:
             self._node.courier.send(mix, [asker])
@@ -172,11 +180,13 @@ class Episode:
         self._go_on_if_ready()
 
     def lose(self, neighbour: int) -> None:
+        """Stop waiting for a lost neighbour, and stop mixing the rounds that it is known to lack."""
         if neighbour in self._lacks_from and not self.is_over:
             self.averaging.cut(neighbour, self._lacks_from[neighbour] - 1)
         self.excuse(neighbour)
 
     def wake(self, timer: RoundTimer) -> None:
+        """Send a delayed round, or ask again for missing ones, or at last go on without them."""
         if self.is_over or timer.round != self.averaging.round:
             return
         if timer.to_send:
@@ -198,6 +208,7 @@ class Episode:
             self._go_on_if_ready()
 
     def _take(self, sender: int, mix: Mix) -> None:
+        """Decode a neighbour's next round, and merge the ticket, wait and rounds that came with it."""
         opening = mix.opening or self._openings[sender]
         if opening.n_tallies != len(self.averaging.start.tallies):
             raise MalformedMessage("the tallies are not those of this model")
@@ -214,6 +225,7 @@ class Episode:
             self.rounds_wanted = mix.rounds_wanted
 
     def _rounding_with(self, rounds_to_come: int) -> float:
+        """Return the rounding for a round that has this many after it."""
         return self._rounding * min(1 + max(rounds_to_come, 0) / _ROUNDS_A_STEP, _MOST_COARSENING)
 
     def _is_awaited(self, neighbour: int) -> bool:
@@ -229,7 +241,7 @@ class Episode:
                 self._send_soon()
 
     def _send_soon(self) -> None:
-        """Neighbours become ready together, and on a real radio their broadcasts would collide."""
+        """Send the next round, after a random delay if neighbours' broadcasts could collide."""
         if not (self._node.courier.links.has_seen_loss and self._node.setup.deployment.frames_collide):
             self._send_round()
             return
@@ -271,6 +283,7 @@ class Episode:
         self._check_later()
 
     def _patience_periods(self) -> float:
+        """Return how long to wait for the neighbours' rounds before asking for them."""
         deployment = self._node.setup.deployment
         if not deployment.frames_collide and self._node.courier.links.has_seen_loss:
             slack_periods = max(_BYTES_OF_PATIENCE / deployment.bytes_per_period, _SHORTEST_PATIENCE_PERIODS)
@@ -285,5 +298,5 @@ class Episode:
 
 
 def expected_cost_bytes(first_round_bytes: int, n_rounds: int) -> float:
-    """What a node will put on the air in an episode."""
+    """Estimate the bytes that one node will send in an episode."""
     return _COST_OF_A_ROUND * n_rounds * first_round_bytes

@@ -10,7 +10,8 @@ How a poll travels:
 The courier repeats what the radio loses. A child that stays silent is asked again, alone, and one that is
 lost is left out: the poll goes on with the subtrees that answered.
 
-With an adaptive model, a node whose errors rise sends an `Alarm` up, and the root then polls at once.
+A node whose replica has news, such as rising errors or rows of a rare class, sends an `Alarm` up. The root
+then polls at once for the tallies, and the model decides from those what to collect.
 
 A node gives its totals to one asker only, and keeps nothing afterwards but its own counts. So a fault can
 leave rows out of one sum but never put them in twice, and a new root needs nothing from the old one.
@@ -44,7 +45,7 @@ _POLL_COST_IN_ANSWERS = 1.5
 
 
 class Poll(Record, frozen=True, tag=10):
-    """Send me your subtree's tallies, and the statistics of some parts."""
+    """Asks a child for its subtree's tallies, and for the statistics of some parts."""
 
     stamp: Stamp
     digest: Natural  # of the version whose parts it names
@@ -52,7 +53,7 @@ class Poll(Record, frozen=True, tag=10):
 
 
 class Alarm(Record, frozen=True, tag=12):
-    """Errors have risen in my subtree. Each node passes on only the first that it hears between two polls."""
+    """Tells the parent that a node below has news. A node passes on only one alarm between two polls."""
 
 
 class Outcome(IntEnum):
@@ -64,7 +65,7 @@ class Outcome(IntEnum):
 
 
 class Answer(Record, frozen=True, tag=11):
-    """A subtree's totals. Without any, it only says whether the asker need wait."""
+    """A subtree's totals. An answer without totals only tells the asker whether to go on waiting."""
 
     stamp: Stamp  # of the poll
     outcome: Outcome = Outcome.DONE
@@ -174,6 +175,7 @@ class ExactNode(SharingNode):
         self.courier.send(Answer(poll.stamp, outcome), [sender])
 
     def _hear_poll_again(self, asker: int, collection: _Collection) -> None:
+        """Reply to a repeated poll: say that the answer is still to come, or resend one that was lost."""
         if collection.answer is None:
             self.courier.send(Answer(collection.poll.stamp, Outcome.BUSY), [asker])
         elif collection.answer_was_lost:
@@ -181,6 +183,7 @@ class ExactNode(SharingNode):
             self.courier.send(collection.answer, [asker])
 
     def _collect(self, asker: int | None, poll: Poll) -> None:
+        """Start this node's part in a poll: summarise its own counts, and ask its children."""
         keys = self._replica.keys
         totals = self._replica.summarise([keys[place] for place in poll.wanted])
         self._is_alarmed = False
@@ -197,6 +200,7 @@ class ExactNode(SharingNode):
         self._finish_if_complete(self._collection)
 
     def _ask_again(self, collection: _Collection) -> None:
+        """Repeat the poll to the silent children, and leave out those that have been asked too often."""
         collection.awaited = {
             child: asks + 1 for child, asks in collection.awaited.items() if asks < _MOST_UNANSWERED_ASKS
         }
@@ -224,6 +228,7 @@ class ExactNode(SharingNode):
         self._finish_if_complete(collection)
 
     def _finish_if_complete(self, collection: _Collection) -> None:
+        """Once no child is awaited, answer the asker or, at the root, decide."""
         totals = collection.totals
         if collection.awaited or totals is None:
             return
@@ -242,6 +247,7 @@ class ExactNode(SharingNode):
         self.courier.send(collection.answer, [asker])
 
     def _conclude(self, collection: _Collection, totals: Summary) -> None:
+        """At the root, decide on a poll's totals, publish the update, and plan the next poll."""
         wait_periods = max(collection.wait_periods, self.budget.periods_until_next(0))
         self._affordable_at = self.catch_up.age + max(wait_periods, 1)
         self._pace = self._pace._replace(least_wait_periods=wait_periods)
@@ -279,6 +285,7 @@ class ExactNode(SharingNode):
         self._plan = Plan(0, self._plan.keys)
 
     def _abandon_collection(self) -> None:
+        """Give up the current poll, and tell the asker that its totals will be incomplete."""
         collection = self._collection
         if collection is None or collection.totals is None:
             return

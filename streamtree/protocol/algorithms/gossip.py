@@ -3,10 +3,10 @@
 A node learns its own rows as they come, and:
 
 1. broadcasts its model early in a period, if its turn has come. Turns grow rarer as the model settles;
-2. half a period after it hears a neighbour, moves its model toward all that it has heard meanwhile, by the
-   weights of their links.
+2. half a period after it hears a neighbour, moves its model toward all the models that it has heard
+   meanwhile, by the weights of their links.
 
-Nothing is acknowledged or repeated: a lost message only leaves that link's weight with the hearer.
+Nothing is acknowledged or retransmitted. If a message is lost, that link's weight stays with the hearer.
 """
 
 from collections.abc import Hashable
@@ -29,16 +29,17 @@ _LONGEST_SILENCE_PERIODS = 32
 _SPEAKING_PERIODS = 0.4
 _LISTENING_PERIODS = 0.5
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
-# A model that stands on this many times fewer rows than a neighbour's is a newcomer's, and gives way.
+# A node with this many times fewer rows than a neighbour is new. It takes that neighbour's model, and its own
+# is ignored.
 _NEWCOMER_FACTOR = 8
-# Under a budget: a frame's bytes over those of its payload.
+# For the budget: the bytes on the air for each byte of payload.
 _OVERHEAD = 1.3
 
 
 class Rumour(Record, frozen=True, tag=9):
-    """This is my model."""
+    """The sender's model."""
 
-    rows: Annotated[int, Meta(ge=1, lt=2**62)]  # the mean that the nodes behind it have learned
+    rows: Annotated[int, Meta(ge=1, lt=2**62)]  # the mean over nodes of the rows learned
     parameters: bytes
 
 
@@ -111,6 +112,7 @@ class GossipNode(Node):
         self.budget.settle(sent_bytes)
 
     def _speak(self) -> None:
+        """Broadcast the model, if the budget allows, and set the next turn."""
         payload = self._envelope.seal(Rumour(max(round(self._model.rows), 1), self._model.encode()))
         if self.budget.periods_until(_OVERHEAD * len(payload)):
             return
@@ -119,7 +121,7 @@ class GossipNode(Node):
         self._speak_from_age = self._age_periods + min(1 + gap, _LONGEST_SILENCE_PERIODS)
 
     def _mix(self) -> None:
-        """One step of x_i <- sum_j W_ij x_j, in which a neighbour that was not heard counts as this node."""
+        """Take a step of x_i <- sum_j W_ij x_j. A neighbour that was not heard counts as this node."""
         heard = sorted(self._heard.items())
         self._heard = {}
         if not heard:

@@ -1,8 +1,8 @@
-"""How many rounds an episode of `consensus` has, and how far each goes.
+"""How many rounds an episode of `consensus` has, and how large each round's step is.
 
-Momentum makes the rounds that a graph needs grow as one over the root of its spectral gap. But the fastest
-schedule, Chebyshev's, leaves the quick modes ringing, and they then multiply every rounding error. So each
-step also looks ahead a little, as Nesterov's do, which damps them.
+With momentum, the rounds that a graph needs grow only as one over the square root of its spectral gap. But
+the fastest schedule, Chebyshev's, leaves the fast modes oscillating, and they then amplify every rounding
+error. So each step also looks ahead a little, as Nesterov's method does, which damps them.
 """
 
 import math
@@ -11,25 +11,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-# So many rounds, over the root of the gap, leave about a twentieth of the nodes' differences.
+# This many rounds, divided by the square root of the gap, leave about a twentieth of the nodes' differences.
 _ROUNDS_TIMES_ROOT_GAP = 2.0
 _MOST_DEFAULT_ROUNDS = 40
 _DEFAULT_EAGER_ROUNDS = 3
-# Nodes need all those rounds from this skew on. With less they take fewer, down to a floor.
+# From this class skew on, nodes need all those rounds. With less skew they take fewer, down to a floor.
 _FULL_SKEW = 0.6
 _FEWEST_ROUNDS_FOR_SKEW = 12
 
 _FEWEST_ROUNDS_TO_ACCELERATE = 4
 # How far a step looks ahead: 0 is the heavy ball, and 1 is Nesterov's method.
 _LOOK_AHEAD = 0.3
-# A step's length, as a share of that at which the quickest mode would grow.
+# A step's length, as a share of the length at which the fastest mode would diverge.
 _STABLE_SHARE = 0.8
 # The slowest mode is damped a little less than critically, which is quicker over few rounds.
 _DAMPING_RATIO = 0.8
 
 
 class Step(NamedTuple):
-    """A round moves an estimate by so many times its last move, its links' pull, and the change in that."""
+    """The coefficients of one round, by which it moves an estimate."""
 
     momentum: float = 0.0
     length: float = 1.0
@@ -37,7 +37,7 @@ class Step(NamedTuple):
 
 
 def steps(rounds: int, spectrum: tuple[float, float] | None) -> Iterator[Step]:
-    """Each round's step: an accelerated one for the weights' spectrum, or the plain one without it."""
+    """Yield each round's step: accelerated for the weights' spectrum, or plain if there is no spectrum."""
     if spectrum is None or rounds < _FEWEST_ROUNDS_TO_ACCELERATE:
         yield from [Step()] * rounds
         return
@@ -53,7 +53,7 @@ def steps(rounds: int, spectrum: tuple[float, float] | None) -> Iterator[Step]:
 
 
 def default_rounds(second_eigenvalue: float, lazy: bool, skew: float = 1.0) -> int:
-    """Enough for the graph, and fewer where the nodes' rows are much alike to begin with."""
+    """Return enough rounds for the graph, or fewer if the nodes' rows are much alike to begin with."""
     if not lazy:
         return _DEFAULT_EAGER_ROUNDS
     gap = max(1 - second_eigenvalue, 1e-9)
@@ -62,7 +62,7 @@ def default_rounds(second_eigenvalue: float, lazy: bool, skew: float = 1.0) -> i
 
 
 class SkewGauge:
-    """How unlike the network's classes a node's own are, over all the episodes that it has been in."""
+    """Measures how much a node's class shares differ from the network's, over all its episodes."""
 
     def __init__(self) -> None:
         self._own: np.ndarray | float = 0.0
@@ -71,7 +71,7 @@ class SkewGauge:
         self.skew = 1.0
 
     def add(self, own_rows: np.ndarray, mean_rows: np.ndarray) -> None:
-        """The rows of each class with which the node began an episode, and its estimate of their mean."""
+        """Add the rows of each class with which the node began an episode, and its estimate of their mean."""
         own = self._own = self._own + own_rows
         mean = self._mean = self._mean + mean_rows
         if mean.sum() > 0:

@@ -1,12 +1,12 @@
 """`sampled`: `central-packed`, on a falling share of the rows.
 
-A model learns most from its first rows, and from those that it gets wrong. So a node keeps each row with
-a chance that falls as it sees more, and that is higher if the shared model misses the row. A kept row
-weighs one over its chance, so the sink's counts are those of all rows, in expectation. Chances are powers
-of a half, which lets a weight travel as its exponent.
+A model learns most from its first rows, and from those that it gets wrong. So a node keeps each row with a
+probability that falls as it sees more, and that is higher if the shared model misses the row. A kept row's
+weight is one over that probability, so the sink's counts are unbiased. Probabilities are powers of a half,
+which lets a weight be sent as its exponent.
 
-Under a budget, a node that holds more than it can afford to send halves the chances again, and the sink
-weighs all rows down alike.
+Under a budget, a node that holds more than it can afford to send halves the probabilities again, and the sink
+scales all weights down alike.
 """
 
 import math
@@ -25,9 +25,9 @@ _LEAST_SHARE = 1 / 32
 _FAVOUR = 2.0
 # Rows that do not fill a frame wait for at most about this share of the node's age.
 _WAITING_SHARE = 0.1
-# A node that cannot afford to send keeps rows for so many frames.
+# A node that cannot afford to send keeps enough rows for this many frames.
 _MOST_HELD_FRAMES = 4
-# Under a budget: the share that the sink gives to updates, and a frame's bytes over those of its rows.
+# For the budget: the share that the sink spends on updates, and the bytes on the air per byte of rows.
 _UPDATE_SHARE = 0.4
 _OVERHEAD = 1.5
 # The sink must acknowledge every row's frame, so all nodes' rows may take about this many budgets.
@@ -70,18 +70,19 @@ class SampledNode(PackedCentralNode):
         return ~(errors * len(errors) <= errors.sum())  # written so that no prediction counts as a miss
 
     def _wanted_share(self) -> float:
-        """Of this node's rows, about the share to keep now."""
+        """Return the share of this node's rows to keep now, if there were no budget."""
         network_rows = self.setup.n_nodes * max(self._rows_seen, 1)
         return min(max(self._deployment.options.sample_rows / network_rows, _LEAST_SHARE), 1.0)
 
     def _affordable_share(self) -> float:
+        """Return the share of this node's rows that the budget can pay for."""
         if (budget := self.budget.bytes_per_period) is None:
             return 1.0
         own_bytes = budget * min(_BUDGETS_OF_ROWS / self.setup.n_nodes, 1) * (self.period + 1)
         return own_bytes / (_OVERHEAD * self._codec.row_bytes * max(self._rows_seen, 1))
 
     def _forward(self) -> None:
-        """A few rows are not worth a frame's header, so they wait for more, though not for long."""
+        """Forward the queued rows if they fill a frame or have waited long enough, and the budget allows."""
         held_bytes = self._codec.row_bytes * sum(len(y) for _, y, _ in self._held)
         frame_bytes = self._deployment.frame_payload_bytes
         if self.period >= self._forward_from_period:
@@ -98,7 +99,7 @@ class SampledNode(PackedCentralNode):
         super()._forward()
 
     def _thin(self, most_bytes: float) -> None:
-        """Halve the chances of the lightest rows until the rest fit, or all weigh as much as a row can."""
+        """Drop half of the lightest rows and double their survivors' weights, until the rows fit."""
         X, y, weights = self._take_held()
         while len(y) * self._codec.row_bytes > most_bytes and weights.min() < 2**MOST_HALVINGS:
             lightest = weights == weights.min()

@@ -1,6 +1,11 @@
-"""A tree's counts and predictors as bytes, and back.
+"""A tree's statistics and predictors as bytes, and back.
 
-`count_codec` writes whole summaries and `change_codec` their rounded changes, both on a `tape` of bits, with
-`sums_codec` for the linear sums. `predictor_codec` writes what a leaf predicts by, with `linear_codec` for
-its linear model. `regression` has the same for a tree that predicts a number.
+| module            | encodes                                                                     |
+| ----------------- | --------------------------------------------------------------------------- |
+| `tree_codec`      | the `Codec` that protocols see, built from the next two                     |
+| `count_codec`     | whole summaries, for `exact`, with `sums_codec` for the linear models' sums |
+| `change_codec`    | rounded changes in a summary, for `consensus`                               |
+| `predictor_codec` | what a leaf predicts with, with `linear_codec` for its linear model         |
+| `regression`      | the same three, for a tree that predicts a number                           |
+| `tape`            | the stream of bits that the summary codecs read and write                   |
 """

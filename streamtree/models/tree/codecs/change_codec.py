@@ -1,8 +1,9 @@
-"""Changes in a node's estimate of the mean summary, rounded to a few bits each.
+"""Encodes a change in a node's estimate of the mean summary, in a few bits for each number.
 
-Every number is a whole multiple of a *step*, which is a share of the sampling noise in it. As averaging
-settles, the multiples fall to 0, and a run of those costs one bit. A feature's bins are rounded as running
-totals, so the rows on each side of any split are right to half a step, however many bins they span.
+Every number is rounded to a whole multiple of a *step*, which is a share of its sampling noise. As the
+average settles, the multiples fall to 0, and a run of zeros costs about one bit. A histogram is rounded as
+running totals, so the rows on each side of any threshold are right to half a step, however many bins they
+span. Without this rounding, `consensus` sends three to four times the bytes.
 """
 
 import math
@@ -42,14 +43,14 @@ from streamtree.stream.leaves.numbers.regression import TOTAL, WEIGHT
 
 # What "no rounding" means: about the precision of a 32-bit float.
 _FINEST_ROUNDING = 2.0**-18
-# Steps as shares of a count's step. Totals and sums are few, and a model is sensitive to them.
+# Steps, as shares of a bin's step. Totals and sums are few, and the model is sensitive to their errors.
 _TALLY_SHARE = 0.5
 _TOTAL_SHARE = 0.125
 _SUM_SHARE = 0.125
 _PRODUCT_SHARE = 0.0625
-# No multiple is larger, so that every one fits the tape's code.
+# The cap on a multiple, so that every one fits the tape's code.
 _MOST_STEPS = 2.0**44
-# Marks a feature as having values, and so an origin that counts, when its sums have not changed.
+# A tiny sum of squares. It marks a feature's origin as valid when its sums have not changed.
 _TRACE = 1e-200
 
 
@@ -62,12 +63,12 @@ class _Scratch(NamedTuple):
 
 
 class ChangeCodec:
-    """A writer's change becomes just what the readers get, so all agree on what each node has told."""
+    """Encodes changes. The writer's change is rounded in place, so it equals what the readers get."""
 
     def __init__(self, layout: LeafLayout) -> None:
         self._layout = layout
         self._size = statistics_size(layout)
-        # What this returns is shared between the hearers of one message, and must not be changed.
+        # The cached result is shared between the hearers of one message, and must not be changed.
         self.decode = lru_cache(maxsize=256)(self._decode)
 
     def encode(self, change: Summary, level: Summary, rounding: float) -> bytes:
@@ -118,6 +119,7 @@ def _transcode(
     level_leaves: np.ndarray,
     scratch: _Scratch,
 ) -> None:
+    """Write or read the tallies and then each leaf. The `level` arrays set the steps."""
     usual_tally = 0.0
     for place in range(len(tallies)):
         usual_tally += max(abs(tallies[place]), abs(level_tallies[place])) / len(tallies)
@@ -135,6 +137,7 @@ def _transcode(
 def _counts(
     layout: LeafLayout, tape: Tape, rounding: float, vector: np.ndarray, level: np.ndarray, scratch: _Scratch
 ) -> None:
+    """Write or read one leaf's class weights, hits and histograms. An unchanged feature takes one bit."""
     statistics = statistics_of(layout, vector)
     n_classes = layout.n_classes
     roots = scratch.roots
@@ -189,7 +192,10 @@ def _counts(
 def _origins_and_scales(
     layout: LeafLayout, tape: Tape, sums: LinearSums, level: LinearSums, scratch: _Scratch
 ) -> None:
-    """Each origin goes near the mean, so that no offset costs bits. Each term's scale is then its spread."""
+    """Write or read each linear term's origin and scale: about its mean and its standard deviation.
+
+    Measuring from near the mean keeps a large offset from costing bits.
+    """
     n_features = len(sums.origins)
     weight = scratch.roots[-1] ** 2
     for feature in range(n_features):
@@ -219,7 +225,7 @@ def _second_moment(sums: LinearSums, level: LinearSums, term: int) -> float:
 
 @hot_kernel
 def _linear_sums(tape: Tape, rounding: float, sums: LinearSums, n_weights: int, scratch: _Scratch) -> None:
-    """A term's totals and products are divided by its scale, so that one step suits them all."""
+    """Write or read a leaf's linear sums. Each term is divided by its scale, so that one step suits all."""
     scales = scratch.scales
     n_terms = len(scales)
     n_classes = len(sums.weights) - 1
@@ -251,7 +257,10 @@ def _linear_sums(tape: Tape, rounding: float, sums: LinearSums, n_weights: int, 
 
 @lean_kernel
 def _round(values: np.ndarray, stride: int, step: float, running: bool, multiples: np.ndarray) -> float:
-    """Find the multiples of `step` for every `stride`-th value, and return the sum of their sizes."""
+    """Round every `stride`-th value to `multiples` of `step`, and return the sum of their magnitudes.
+
+    If `running`, each rounding error is carried on to the next value.
+    """
     carried = 0.0
     size = 0.0
     for place in range(0, len(values) if step else 0, stride):
@@ -266,9 +275,9 @@ def _round(values: np.ndarray, stride: int, step: float, running: bool, multiple
 def _rounded(
     tape: Tape, values: np.ndarray, stride: int, step: float, running: bool, multiples: np.ndarray
 ) -> None:
-    """Transcode every `stride`-th value as a multiple of `step`.
+    """Write or read every `stride`-th value as a multiple of `step`.
 
-    Small multiples go as the runs of zeros between them. Otherwise each takes a code that suits their size.
+    If most multiples are 0, the runs of zeros are coded. Otherwise each takes a code that suits their size.
     """
     count = (len(values) + stride - 1) // stride
     size = _round(values, stride, step, running, multiples) if tape.writing else 0.0
@@ -286,6 +295,7 @@ def _rounded(
 
 @hot_kernel
 def _sparse(tape: Tape, values: np.ndarray, stride: int, step: float, multiples: np.ndarray) -> None:
+    """Write or read the number of nonzero multiples, and then each with the run of zeros before it."""
     n_nonzero = 0
     for place in range(len(multiples) * tape.writing):
         n_nonzero += multiples[place] != 0.0

@@ -1,7 +1,7 @@
-"""A tree's summaries as bits.
+"""Encodes a tree's summary as bits, with every count exact.
 
-Counts take an Exp-Golomb code whose order follows the counts before them, so an empty bin
-costs a bit or two. The linear sums follow, as `sums_codec` has them.
+Counts use an adaptive Exp-Golomb code, whose order follows the preceding counts, so an empty bin costs a bit
+or two. Each leaf's linear sums follow its histograms (`sums_codec`).
 """
 
 import math
@@ -35,16 +35,16 @@ from streamtree.stream.leaves.layout import (
     statistics_size,
 )
 
-# An edge further than this many bin widths from 0 travels as a float.
+# An edge that is further than this many bin widths from 0 is sent as a float.
 _MOST_STEPS = 2.0**48
 _MOST_WIDTH_EXPONENT = 400.0
-# The first guesses at a count, from which the code's order then follows the counts themselves.
+# The expected size of a first count. After it, the code's order follows the counts themselves.
 _EXPECTED_TALLY = 4.0
 _EXPECTED_CLASS_WEIGHT = 16.0
 
 
 class CountCodec:
-    """Counts arrive exactly. Bins that are not in use cost nothing."""
+    """Encodes whole summaries. Bins that are not in use cost nothing."""
 
     def __init__(self, layout: LeafLayout) -> None:
         self._layout = layout
@@ -73,6 +73,7 @@ class CountCodec:
 def _transcode(
     layout: LeafLayout, tape: Tape, tallies: np.ndarray, leaves: np.ndarray, scratch: np.ndarray
 ) -> None:
+    """Write or read the tallies, and then each leaf's class weights, hits, histograms and linear sums."""
     series(tape, tallies, 1, _EXPECTED_TALLY)
     for leaf in range(len(leaves)):
         statistics = statistics_of(layout, leaves[leaf])
@@ -93,7 +94,7 @@ def _transcode(
 
 @hot_kernel
 def _hits(tape: Tape, statistics: Statistics) -> None:
-    """Each level's hits travel as the difference from the level before."""
+    """Write or read the correct predictions of each level, as differences from the level before."""
     hits = statistics.hits
     before = statistics.class_weights[0]
     for level in range(len(hits)):
@@ -103,7 +104,7 @@ def _hits(tape: Tape, statistics: Statistics) -> None:
 
 @lean_kernel
 def transcode_grid(tape: Tape, statistics: Statistics, feature: int, edges: np.ndarray) -> None:
-    """Edges travel as steps from one bin to the next where they can, and otherwise as floats."""
+    """Write or read a histogram's bin width and edges: as whole steps if they are regular, else as floats."""
     width = statistics.widths[feature]
     if natural(tape, int(width == 0.0), 0) == 0:
         exponent = signed(tape, math.log2(width) if tape.writing else 0.0, 2)
@@ -137,7 +138,7 @@ def transcode_grid(tape: Tape, statistics: Statistics, feature: int, edges: np.n
 
 @lean_kernel
 def _float(tape: Tape, value: float, n_words: int) -> float:
-    """Transcode a float in one 32-bit word, or in two."""
+    """Write or read a float, in one 32-bit word or in two."""
     if n_words == 1:
         pattern = field(tape, int(np.float32(value).view(np.uint32)), 32)
         return np.float64(np.uint32(pattern).view(np.float32))
@@ -149,7 +150,7 @@ def _float(tape: Tape, value: float, n_words: int) -> float:
 
 @hot_kernel
 def _bin_counts(tape: Tape, statistics: Statistics, start: int, used: int) -> None:
-    """One feature's counts, class by class. A class without rows is left out."""
+    """Write or read one feature's counts, class by class. A class without rows is left out."""
     n_classes = len(statistics.class_weights)
     for label in range(n_classes):
         total = statistics.class_weights[label]

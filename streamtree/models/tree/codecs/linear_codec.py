@@ -1,4 +1,4 @@
-"""A linear model in few bytes: one for each slope."""
+"""Encodes a leaf's linear model for classes, in one byte for each slope."""
 
 from typing import NamedTuple
 
@@ -10,16 +10,16 @@ _WEIGHT = np.dtype("<f4")
 
 
 class Scales(NamedTuple):
-    """What both ends know of each feature. Slopes are rounded about its centre, by its spread."""
+    """Each feature's centre and spread, which both ends know. Slopes are rounded in these units."""
 
     centres: np.ndarray
     spreads: np.ndarray
 
 
 class LinearCodec:
-    """Sends a model's weight, and then how each class differs from the first.
+    """Encodes a model's weight, and then how each class's coefficients differ from the first class's.
 
-    The gap terms are left out if a missing reading stands for the centre in every feature.
+    A *gap term* is what a missing reading adds. They are left out if missing readings act as the centres.
     """
 
     def __init__(self, layout: LeafLayout) -> None:
@@ -69,9 +69,10 @@ class LinearCodec:
         return model
 
     def _by_kind(self, slopes: np.ndarray) -> np.ndarray:
-        """A view: the slopes of the values and then of the gaps, each as classes x features."""
+        """Return a view of the slopes of the values and of the gap terms, each as classes x features."""
         return slopes.reshape(self._layout.n_classes, 2, count_linear(self._layout)).swapaxes(0, 1)
 
 
 def _record(n_codes: int) -> np.dtype:
+    """Return the layout of one class: its intercept, the exponent of its step, and a byte for each slope."""
     return np.dtype([("intercept", "<f4"), ("exponent", "i1"), ("codes", "i1", (n_codes,))])

@@ -1,4 +1,4 @@
-"""A leaf's predictor in few bytes: one for each mean, spread, slope and category share."""
+"""Encodes a leaf's predictor, in one byte for each mean, standard deviation, slope and category share."""
 
 from functools import lru_cache
 
@@ -20,7 +20,8 @@ from streamtree.stream.leaves.layout import (
 )
 from streamtree.stream.leaves.predicting.summaries import combined
 
-# A spread's byte counts eighths of an octave from this many octaves below its feature's step. 0 is unseen.
+# A spread's byte counts eighths of an octave, from this many octaves below the feature's step. A byte of 0
+# means that the class has no readings of the feature.
 _OCTAVES_BELOW_STEP = 16
 _NO_WIDTH = -128
 # One feature's fences (see `stream.leaves.ranges`). They are sent only where they are not the widest.
@@ -35,7 +36,7 @@ class PredictorCodec:
         self._majority_only = majority_only
         self._numeric = np.diff(layout.first_category) == 0
         self._linear = LinearCodec(layout)
-        # What these return is shared between nodes, and must not be changed.
+        # The cached results are shared between nodes, and must not be changed.
         self.decode = lru_cache(maxsize=256)(self._decode)
         self.decode_widths = lru_cache(maxsize=256)(self._decode_widths)
 
@@ -47,7 +48,7 @@ class PredictorCodec:
         hits = np.rint(summary.hits - summary.hits.min()).astype(int)
         present = quarters > 0
         counts = summary.category_counts.reshape(-1, len(present))[:, present]
-        # Square roots keep small shares apart, which are the ones that decide.
+        # Square roots give more precision to small shares, which affect a prediction most.
         shares = np.rint(255 * np.sqrt(np.clip(4 * counts / quarters[present], 0, 1))).astype(np.uint8)
         gaussians = self._encode_gaussians(summary, present) + self._encode_fences(predictor)
         packed = PackedPredictor(tuple(quarters.tolist()), tuple(hits.tolist()), gaussians, shares.tobytes())
@@ -57,7 +58,7 @@ class PredictorCodec:
         return replace(packed, model=self._linear.encode(fitted_of(self._layout, predictor).model, scales))
 
     def encode_trunk(self, model: np.ndarray, sums: LinearSums) -> bytes:
-        """A trunk has no Gaussians to take its scales from, so they go first."""
+        """Encode the trunk's scales and linear model. A leaf's scales come from its Gaussians instead."""
         centres, spreads = scales_of_sums(sums)
         packed = _pack_floats(np.append(centres, spreads), np.tile(spreads, 2))
         scales, _ = _unpack_floats(packed, 2 * len(centres))
@@ -68,7 +69,7 @@ class PredictorCodec:
         return self._linear.decode(model, Scales(*np.split(scales, 2)))
 
     def encode_widths(self, widths: np.ndarray) -> bytes:
-        """The numeric features' bin widths, each as its exponent."""
+        """Encode the numeric features' bin widths, which are powers of two, by their exponents."""
         exponents = np.where(widths > 0, np.frexp(widths)[1] - 1, _NO_WIDTH)[self._numeric]
         return exponents.clip(_NO_WIDTH).astype(np.int8).tobytes()
 
@@ -149,7 +150,7 @@ class PredictorCodec:
         )
 
     def _encode_gaussians(self, summary: PredictorSums, present: np.ndarray) -> bytes:
-        """Each feature's origin (a float) and step (a power of two), then the means, then the spreads."""
+        """Encode each feature's origin (a float) and step (a power of two), and the means and spreads."""
         places = self._places(present)
         seen = summary.seen[places] > 0
         means = summary.means[places]
@@ -184,7 +185,7 @@ class PredictorCodec:
         return packed[exponents.nbytes + codes.nbytes :]
 
     def _places(self, present: np.ndarray) -> np.ndarray:
-        """Where a summary has the moments of the present classes and the numeric features."""
+        """Return the positions of the moments of the present classes and the numeric features."""
         return np.flatnonzero(present)[:, None] * len(self._numeric) + np.flatnonzero(self._numeric)
 
 
@@ -209,6 +210,6 @@ def _unpack_floats(packed: bytes, count: int) -> tuple[np.ndarray, bytes]:
 
 
 def scales_of_sums(sums: LinearSums) -> Scales:
-    """Each feature's mean and standard deviation, from sums whose origins are the means."""
+    """Return each feature's mean and standard deviation, from sums whose origins are the means."""
     scatters = np.array([scatter_of(sums, feature) for feature in range(len(sums.origins))])
     return Scales(sums.origins, np.sqrt(scatters.clip(0) / sums.weights[-1]))

@@ -1,8 +1,8 @@
-"""A leaf's linear sums on a tape, after the bins that the reader uses to make sense of them.
+"""Encodes the sums from which a leaf's linear model is fitted. They follow the leaf's histograms on the tape.
 
-They are rounded, since their sampling error dwarfs a few bits' rounding error. Each term
-has a *step* near its standard deviation, and the scatter within classes travels as its Cholesky factor, in
-whole steps. So it stays a valid scatter, and a hop adds about as much noise as one more row would.
+The sums are rounded, since their sampling error is far larger than the rounding error. Each term has a *step*
+near its standard deviation. The scatter matrix within classes is sent as its Cholesky factor, in whole steps.
+So it stays positive semi-definite, and one hop adds about as much noise as one more row would.
 """
 
 import math
@@ -24,14 +24,17 @@ from streamtree.stream.leaves.counting.linear_sums import (
 )
 from streamtree.stream.leaves.layout import LeafLayout, count_categories, linear_sums_of, statistics_of
 
-# A term's step is at most this share of its standard deviation, and an origin lies on a grid so much finer.
+# A term's step is at most this share of its standard deviation. An origin is rounded to a finer grid.
 _STEP_SHARE = 0.7
 _ORIGINS_A_STEP = 4
 
 
 @hot_kernel
 def transcode_sums(layout: LeafLayout, tape: Tape, vector: np.ndarray, scratch: np.ndarray) -> None:
-    """`scratch` holds a number for each term, and then a triangle of them. Writing moves the origins."""
+    """Write or read one leaf's linear sums. Writing moves their origins to the rounded ones.
+
+    `scratch` has room for a number for each term, and then for a triangular matrix of them.
+    """
     sums = linear_sums_of(layout, vector)
     n_terms = 2 * len(sums.origins)
     sums.weights[-1] = 0.0
@@ -51,7 +54,10 @@ def transcode_sums(layout: LeafLayout, tape: Tape, vector: np.ndarray, scratch: 
 def _gaps_and_origin(
     layout: LeafLayout, tape: Tape, vector: np.ndarray, feature: int, steps: np.ndarray
 ) -> None:
-    """A feature's exact gaps and its origin, and the steps of its two terms. A constant's step stays 0."""
+    """Write or read a feature's count of missing values and its origin, and set its two terms' `steps`.
+
+    The step of a feature that is constant stays 0.
+    """
     statistics = statistics_of(layout, vector)
     sums = linear_sums_of(layout, vector)
     gap = len(sums.origins) + feature
@@ -60,7 +66,7 @@ def _gaps_and_origin(
     gaps = 0.0
     for label in range(layout.n_classes):
         if sums.weights[label] > 0.0:
-            # The bins tell of all the gaps but the wild readings.
+            # The histogram already gives the missing values, so only the number of wild readings is sent.
             missing = sums.weights[label]
             for place in range(start, start + used):
                 missing -= statistics.counts[place * layout.n_classes + label]
@@ -94,7 +100,7 @@ def _gaps_and_origin(
 
 @hot_kernel
 def _in_steps(tape: Tape, sums: LinearSums, steps: np.ndarray, factor: np.ndarray) -> None:
-    """The factor of the scatter, and the class totals of the values. The reader rebuilds the products."""
+    """Write or read the Cholesky factor and each class's totals. The reader rebuilds the products."""
     n_terms = len(steps)
     for index in range(len(factor)):
         factor[index] = sums.products[index]
@@ -107,7 +113,7 @@ def _in_steps(tape: Tape, sums: LinearSums, steps: np.ndarray, factor: np.ndarra
     for term in range(n_terms):
         if steps[term]:
             row = factor[triangle(term) :]
-            # A column is sent just if its pivot is, so no pivot may round to 0.
+            # A column is sent only if its pivot is not 0, so a positive pivot must not round to 0.
             pivot = max(round(row[term] / steps[term]), int(row[term] > 0.0))
             row[term] = steps[term] * natural(tape, pivot, top_bit(sums.weights[-1]) // 2)
             for other in range(term):

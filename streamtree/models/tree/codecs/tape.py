@@ -1,7 +1,7 @@
-"""Bits, for kernels that both write and read, so that the two directions cannot disagree.
+"""A stream of bits that one kernel both writes and reads, so that the two directions cannot disagree.
 
-Each step is given a value and returns one: when writing it returns what it was given, and when reading,
-what is on the tape.
+To *transcode* is to write or to read, as the tape says. Each function here takes a value and returns one.
+When writing, it returns the value that it wrote. When reading, it ignores the value and returns what it read.
 """
 
 import math
@@ -15,7 +15,7 @@ from streamtree.models.messages import MalformedMessage
 from streamtree.stream.leaves.layout import unsigned
 
 _MOST_WORDS_A_NUMBER = 4
-# No honest sum is larger, and kernels can square and add these without overflow.
+# No real sum is larger, and kernels can square and add such numbers without overflow.
 _LARGEST_NUMBER = 1e150
 _MOST_EXPONENT = 300.0
 
@@ -29,22 +29,25 @@ class Tape(NamedTuple):
 
 
 def writer(n_numbers: int) -> Tape:
+    """Return an empty tape with room for this many numbers."""
     words = np.empty(n_numbers * _MOST_WORDS_A_NUMBER + 4, np.uint64)
     words[0] = 0
     return Tape(True, words, np.zeros(1, np.int64))
 
 
 def written(tape: Tape) -> bytes:
+    """Return the bytes that have been written to a tape."""
     return tape.words.view(np.uint8)[: (tape.position.item() + 7) // 8].tobytes()
 
 
 def reader(payload: bytes) -> Tape:
+    """Return a tape that reads a payload."""
     words = np.frombuffer(bytearray(payload) + bytes(16 - len(payload) % 8), np.uint64)
     return Tape(False, words, np.zeros(1, np.int64))
 
 
 def check_read(tape: Tape, payload: bytes, numbers: np.ndarray) -> None:
-    """Refuse a payload that is not just as long as what was read from it, or that gave wild numbers."""
+    """Raise `MalformedMessage` unless the whole payload was read, and gave numbers of a sane size."""
     if (tape.position.item() + 7) // 8 != len(payload):
         raise MalformedMessage("the counts are cut short, or not those that were asked for")
     if _count_wild(numbers.ravel()):
@@ -53,7 +56,7 @@ def check_read(tape: Tape, payload: bytes, numbers: np.ndarray) -> None:
 
 @lean_kernel
 def _count_wild(numbers: np.ndarray) -> int:
-    """NaN counts too."""
+    """Count the numbers that are too large, or NaN."""
     n_wild = 0
     for place in range(len(numbers)):
         n_wild += not abs(numbers[place]) < _LARGEST_NUMBER
@@ -62,7 +65,7 @@ def _count_wild(numbers: np.ndarray) -> int:
 
 @hot_kernel
 def refuse(tape: Tape) -> None:
-    """A reader has met nonsense. It skips past the end, which `check_read` then finds."""
+    """Mark a payload as invalid, by moving the reader past its end. `check_read` then raises."""
     if not tape.writing:
         tape.position[0] += 64 * len(tape.words)
 
@@ -81,7 +84,7 @@ def series(tape: Tape, values: np.ndarray, stride: int, expected: float) -> floa
 
 @lean_kernel
 def signed(tape: Tape, value: float, order: int) -> float:
-    """Zigzag coding: 0, -1, 1, -2 become 0, 1, 2, 3."""
+    """Transcode an integer in zigzag code: 0, -1, 1, -2 become 0, 1, 2, 3."""
     number = int(np.rint(value))
     folded = natural(tape, (number << 1) ^ (number >> 63), order)
     return float((folded >> 1) ^ -(folded & 1))
@@ -89,7 +92,7 @@ def signed(tape: Tape, value: float, order: int) -> float:
 
 @lean_kernel
 def magnitude(tape: Tape, value: float) -> float:
-    """The power of two nearest to a number, or 0 for one that is next to nothing."""
+    """Transcode the power of two nearest to a number, or 0 if the number is negligible."""
     if not natural(tape, int(value > 1e-60), 0):
         return 0.0
     exponent = signed(tape, top_bit(value * math.sqrt(2.0)) if tape.writing else 0.0, 1)
@@ -98,7 +101,10 @@ def magnitude(tape: Tape, value: float) -> float:
 
 @hot_kernel
 def natural(tape: Tape, value: int, order: int) -> int:
-    """Exp-Golomb: a zero for each bit that `value + 2**order` has beyond `order + 1`, then that number."""
+    """Transcode a non-negative integer in Exp-Golomb code of the given order.
+
+    The code has a zero for each bit of `value + 2**order` beyond `order + 1`, and then that sum itself.
+    """
     if tape.writing and value < 0:
         raise ValueError("these sums cannot be sent: a count is negative, or bins hold more than their class")
     shifted = value + (1 << order)
@@ -110,13 +116,13 @@ def natural(tape: Tape, value: int, order: int) -> int:
 
 @hot_kernel
 def top_bit(number: float) -> int:
-    """The floor of its logarithm to base 2, read from a float's exponent."""
+    """Return the floor of a number's logarithm to base 2, read from its floating-point exponent."""
     return int(np.float64(number).view(np.int64) >> 52) - 1023
 
 
 @hot_kernel
 def field(tape: Tape, value: int, length: int) -> int:
-    """The low `length` bits of a number."""
+    """Transcode the low `length` bits of an integer."""
     mask = (1 << length) - 1
     if tape.writing:
         word, used, rest = _place(tape)
@@ -130,13 +136,13 @@ def field(tape: Tape, value: int, length: int) -> int:
 
 @hot_kernel
 def _peek(tape: Tape) -> np.uint64:
-    """The next 64 bits."""
+    """Return the next 64 bits, without moving on."""
     word, used, rest = _place(tape)
     return tape.words[word] >> used | tape.words[word + 1] << np.uint64(1) << rest
 
 
 @hot_kernel
 def _place(tape: Tape) -> tuple[int, np.uint64, np.uint64]:
-    """The current word, its bits in use, and one less than the others, as no shift may be of 64."""
+    """Return the current word's index, its used bits, and its free bits less one, as a shift must be < 64."""
     bit = tape.position[0]
     return min(bit >> 6, len(tape.words) - 2), np.uint64(bit & 63), np.uint64(~bit & 63)

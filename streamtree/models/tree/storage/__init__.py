@@ -1,12 +1,12 @@
-"""How replicas hold their trees, so that memory follows the rows and equal work is done once.
+"""How replicas hold their trees, so that memory grows with the rows and no work is done twice.
 
-| module        | holds                                                                                   |
-| ------------- | --------------------------------------------------------------------------------------- |
-| `pool`        | the arrays in which all leaves lie, the shared ones and each replica's own              |
-| `lineage`     | the versions of the tree, and the transitions from one to another                       |
-| `own_leaves`  | one replica: its version, and its copies of the leaves for which it has had rows        |
-| `together`    | the rows of many replicas in one compiled pass                                          |
+| module       | holds                                                                            |
+| ------------ | -------------------------------------------------------------------------------- |
+| `pool`       | the arrays in which all leaves lie, both the shared ones and each replica's own  |
+| `lineage`    | the versions of the tree, and the transitions from one to another                |
+| `own_leaves` | one replica: its version, and its copies of the leaves for which it has had rows |
+| `together`   | one compiled pass over the rows of many replicas                                 |
 
-A node on a real machine has a pool and a lineage to itself. Simulated nodes share them, and that tells none
-of them anything: a replica reaches a version only by the bytes that it was itself given.
+A live node has a pool and a lineage to itself. Simulated nodes share them, but learn nothing from that: a
+replica reaches a version only through the bytes that it has itself received.
 """

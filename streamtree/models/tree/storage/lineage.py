@@ -1,4 +1,4 @@
-"""The versions of a tree, and what a replica does with its own leaves as it goes from one to another."""
+"""The versions of a tree, and what happens to a replica's own leaves when it moves from one to another."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -17,24 +17,24 @@ from streamtree.stream.growth.tree import end_trial
 from streamtree.stream.leaves.layout import LeafLayout, count_weights, starts_of
 from streamtree.stream.leaves.predicting.refitting import forget_spoiled
 
-# Replicas that share a lineage remember so many of the latest transitions, of each kind.
+# A shared lineage caches this many of the latest transitions of each kind.
 SHARED_TRANSITIONS = 64
 
-# What becomes of a replica's own copy of a leaf, as bits.
+# Flags for what happens to a replica's own copy of a leaf.
 _GONE = 1  # the new version lacks the leaf
-_NEW_PREDICTOR = 2  # it takes the shared one
+_NEW_PREDICTOR = 2  # the copy takes the new shared predictor
 _FORGET_HITS = 4
 _FORGET_SPOILED = 8
-_RETIRED = 16  # its rows are no longer in the tree itself
-_REINSTATED = 32  # they are there now, with an alternative that has been swapped in
-_DISCARDED = 64  # they are lost with a version that gave way to another
+_RETIRED = 16  # its rows no longer count as being in the tree
+_REINSTATED = 32  # its rows now count, as its alternative has been swapped in
+_DISCARDED = 64  # its rows are lost, as its version gave way to another
 
 # The columns of `Transition.moves`, which has a row for each node of the old version.
 _OLD_CHILD, _NEW_NODE, _FATE = range(3)
 
 
 class Transition(NamedTuple):
-    """From one version to another. It is the same for every replica that goes that way."""
+    """How to move from one version to another. It is the same for every replica that makes that move."""
 
     to: KeyedTree
     moves: np.ndarray
@@ -45,9 +45,9 @@ class Transition(NamedTuple):
 
 
 class Lineage:
-    """Works out transitions, and remembers some, so that replicas which hear the same bytes share the work.
+    """Computes and caches transitions, so that replicas which receive the same bytes share the work.
 
-    What it remembers goes by those very bytes and the version that they meet, and never by a digest.
+    The cache is keyed by the bytes themselves and the version that they apply to, and never by a digest.
     """
 
     def __init__(self, blueprint: Blueprint, n_remembered: int = 0) -> None:
@@ -64,7 +64,7 @@ class Lineage:
         checked_changes(old, self.blueprint, changes)
 
     def _by_update(self, old: KeyedTree, payload: bytes, period: int, base: Version) -> Transition:
-        """A replica keeps all that it has learned in the leaves that are not changed."""
+        """Return the transition for an update. A replica keeps all that it learned in unchanged leaves."""
         changes = decode_changes(payload)
         new = old.after(changes, period, base)
         moves = _moves(old, new, fate_of_unknown=_RETIRED)
@@ -91,14 +91,17 @@ class Lineage:
 
     @staticmethod
     def to_other(old: KeyedTree, new: KeyedTree) -> Transition:
-        """A replica keeps only its counts, in the leaves that both versions have."""
+        """Return the transition to any other version. A replica keeps only its counts in common leaves."""
         moves = _moves(old, new, fate_of_unknown=_DISCARDED)
         moves[:, _FATE] |= _NEW_PREDICTOR
         return Transition(new, moves, *_no_drift_kept(new), verdicts=())
 
 
 def _moves(old: KeyedTree, new: KeyedTree, fate_of_unknown: int) -> np.ndarray:
-    """An alternative's rows are in the tree itself too, so they count only once it is swapped in."""
+    """Return a `Transition.moves`. `fate_of_unknown` is for the rows of leaves that `new` does not know.
+
+    An alternative's rows are also in the tree itself, so they count only once it is swapped in.
+    """
     new_nodes = [0] * len(old.shape.child)
     fates = [0] * len(old.shape.child)
     for key in old.leaves:
@@ -114,12 +117,13 @@ def _moves(old: KeyedTree, new: KeyedTree, fate_of_unknown: int) -> np.ndarray:
 
 
 def _no_drift_kept(new: KeyedTree) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `old_nodes` and `keeps_drift` of a transition that resets every drift detector."""
     n_nodes = len(new.shape.child) if new.shape.settings.adaptive else 0
     return np.zeros(n_nodes, np.intp), np.zeros((n_nodes, DRIFT_COLUMNS), bool)
 
 
 def follow(pool: LeafPool, member: int, transition: Transition) -> tuple[int, int]:
-    """Take a replica's leaves to the new version. Returns the rows that this retires, and discards."""
+    """Move a replica's leaves to the new version. Return the rows that this retires, and that it discards."""
     shape = transition.to.shape
     pool.make_room_for_nodes(len(shape.child))
     if n_nodes := len(transition.old_nodes):
@@ -139,7 +143,7 @@ def _move_leaves(
     shared_child: np.ndarray,
     child: np.ndarray,
 ) -> tuple[int, int]:
-    """Fill `child` with the new version's, and then with those of the replica's own leaves that go on."""
+    """Point `child` at the new version's shared slots, and then at the replica's own copies that survive."""
     at = starts_of(layout)
     retired = 0
     discarded = 0

@@ -25,12 +25,12 @@ _kept_ones = lru_cache(maxsize=_MOST_KEPT_ONES)(np.ones)
 
 
 def ones(n_rows: int) -> np.ndarray:
-    """Unit weights, not to be written to. Only short ones are kept, as long batches seldom repeat a size."""
+    """Return weights of 1, which must not be changed. Only short arrays are cached, as their sizes repeat."""
     return _kept_ones(n_rows) if n_rows <= _MOST_KEPT_ONES else np.ones(n_rows)
 
 
 class OwnLeaves:
-    """A leaf is the version's until this replica first has a row for it. Then it is copied, and written to.
+    """A replica's leaves, copied on write: it uses the version's shared leaf until it has a row for it.
 
     Nothing here writes to a shared leaf, or reads another replica's.
     """
@@ -67,7 +67,7 @@ class OwnLeaves:
 
     @property
     def tree(self) -> GrowingTree:
-        """A view of all its leaves, for kernels. It holds until any replica of the pool changes."""
+        """A view of the replica's tree, for kernels. It is valid until any replica of the pool changes."""
         pool = self.pool
         if self._view is None or self._generation != pool.generation:
             self._generation = pool.generation
@@ -84,7 +84,7 @@ class OwnLeaves:
         return self._view
 
     def whole_tree(self) -> GrowingTree:
-        """A copy that has nothing in common with the pool, and may go on to grow by itself."""
+        """Return a copy of the tree that shares nothing with the pool, and can go on to grow by itself."""
         keyed = self.keyed
         view = self.tree
         n_nodes = len(keyed.shape.child)
@@ -119,7 +119,7 @@ class OwnLeaves:
         weights: np.ndarray | None = None,
         probabilities: np.ndarray = NO_PROBABILITIES,
     ) -> np.ndarray:
-        """Predict each row, and then do with it what `mode` says."""
+        """Predict each row, and then learn from it as the flags in `mode` say."""
         if not len(y):
             return np.empty_like(y)
         keyed = self.keyed
@@ -134,7 +134,7 @@ class OwnLeaves:
         return predict_then_learn(self.tree, X, y, weights, keyed.blueprint.tie_ranks, mode, probabilities)
 
     def summarise(self, keys: Sequence[int]) -> Summary:
-        """The tallies are in the version's `wire_order`."""
+        """Return the tallies, in the version's `wire_order`, and the statistics of some leaves."""
         keyed = self.keyed
         pool = self.pool
         tallies = self._tallies()
@@ -149,7 +149,7 @@ class OwnLeaves:
         return Summary(tuple(keys), tallies, pool.slots.statistics.take(slots, axis=0))
 
     def leaf_rows(self) -> np.ndarray:
-        """In the order of the version's `leaf_keys`."""
+        """Return the rows in each leaf, in the order of the version's `leaf_keys`."""
         return self._tallies()[: len(self.keyed.leaves)]
 
     def rare_rows(self) -> np.ndarray:
@@ -157,7 +157,7 @@ class OwnLeaves:
         return self.keyed.rare_rows(self._tallies()).sum(axis=0)
 
     def account(self) -> RowAccount:
-        """An alternative's rows are in the tree itself too, so they count only once it is swapped in."""
+        """Return where the rows are. An alternative's are also in the tree itself, so they are left out."""
         rows = self.leaf_rows().astype(int)
         if self.keyed.shape.settings.adaptive:
             rows[list(map(self.keyed.is_on_trial, self.keyed.leaf_keys))] = 0
@@ -174,6 +174,7 @@ class OwnLeaves:
     # Versions.
 
     def follow(self, transition: Transition) -> None:
+        """Move to another version."""
         retired, discarded = follow(self.pool, self.member, transition)
         self.retired_rows += retired
         self.discarded_rows += discarded
@@ -185,7 +186,7 @@ class OwnLeaves:
                 self._swaps = with_swap(self._swaps, self.pool.n_rows.item(self.member))
 
     def restore(self, snapshot: bytes) -> None:
-        """Of all that it has learned, it keeps only its counts in the leaves that both versions have."""
+        """Move to a snapshot's version, and keep only the counts in the leaves that both versions have."""
         self.follow(self.lineage.by_snapshot(self.keyed, snapshot))
         self.pool.error_ratios[self.member] = 0.0
         self._summarised_rows = self.pool.n_rows.item(self.member)
@@ -193,7 +194,7 @@ class OwnLeaves:
     # Over a restart.
 
     def state(self) -> dict[str, Any]:
-        """All but the whole tree itself."""
+        """Return what must be stored beside `whole_tree` to rebuild this replica."""
         keyed = self.keyed
         key_of = keyed.keys_by_node()
         return {
@@ -206,6 +207,7 @@ class OwnLeaves:
         }
 
     def load_state(self, tree: GrowingTree, state: Mapping[str, Any]) -> None:
+        """Rebuild a replica from its stored `whole_tree` and `state`."""
         pool = self.pool
         leaves = {key: convert(leaf, SharedLeaf) for key, leaf in state["leaves"]}
         snapshot = snapshot_of(tree, state["in_order"], leaves, convert(state["trunk"], Trunk | None))
@@ -230,7 +232,7 @@ class OwnLeaves:
 
 @hot_kernel
 def own_slot(slots: Slots, shared_child: np.ndarray, child: np.ndarray, leaf: int) -> int:
-    """The slot of a replica's own copy of a leaf, which is made if need be. There must be room."""
+    """Return the slot of a replica's own copy of a leaf, copying it if need be. The pool must have room."""
     if child[leaf] == shared_child[leaf]:
         child[leaf] = take_slot(slots)
         copy_row(slots.statistics, shared_child[leaf], child[leaf])
@@ -243,7 +245,7 @@ def own_slot(slots: Slots, shared_child: np.ndarray, child: np.ndarray, leaf: in
 def _own_leaves_of(
     nodes: Nodes, alternative: np.ndarray, slots: Slots, child: np.ndarray, X: np.ndarray, weights: np.ndarray
 ) -> None:
-    """Copy each leaf that will learn one of these rows: its own, and those of alternatives on its path."""
+    """Copy each leaf that will learn one of these rows, including those of alternatives on a row's path."""
     for index in range(len(X)):
         node = 0
         while weights[index] > 0.0:
@@ -260,6 +262,7 @@ def _own_leaves_of(
 def _tally(
     order: WireOrder, statistics: np.ndarray, child: np.ndarray, n_weights: int, tallies: np.ndarray
 ) -> None:
+    """Fill in the tallies that come from the leaves' class counts."""
     for place in range(len(order.leaves)):
         tallies[place] = rows_in_slot(statistics, child[order.leaves[place]], n_weights)
     for index in range(len(order.pure_places)):

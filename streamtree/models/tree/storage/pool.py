@@ -11,12 +11,12 @@ from streamtree.stream.leaves.numbers.intervals import HISTOGRAM_SIZE
 
 # The entries of `Slots.counts`.
 _N_FREED, _N_EVER_USED = range(2)
-# Spare slots cost nothing, and copying the used ones does.
+# The pool grows by this factor. Spare slots take no memory until used, and copying is slow.
 _GROWTH = 4
 
 
 class Slots(NamedTuple):
-    """The leaves, and which of their rows are free."""
+    """The leaves' arrays, with one row for each slot, and the record of which slots are free."""
 
     statistics: np.ndarray
     predictors: np.ndarray
@@ -25,7 +25,7 @@ class Slots(NamedTuple):
 
 
 class SharedSlot:
-    """The slot of a leaf as all nodes were sent it. It is given back when no version has that leaf."""
+    """Owns the slot of a leaf as all nodes were sent it. The slot is freed when no version has that leaf."""
 
     def __init__(self, number: int, released: list[int]) -> None:
         self.number = number
@@ -36,10 +36,10 @@ class SharedSlot:
 
 
 class LeafPool:
-    """A *slot* for each leaf, and for each replica, or *member*, a row that says which slots are its leaves.
+    """Holds a *slot* for each leaf, and for each replica, or *member*, a row that points at its slots.
 
-    Slots that have never been used are never touched, and so take no memory.
-    Making room may replace any array, which `generation` then shows.
+    Slots that have never been used are never touched, and so take no memory. Making room may replace any of
+    the arrays. `generation` then rises, so that views of the old arrays can be rebuilt.
     """
 
     def __init__(self, layout: LeafLayout, adaptive: bool) -> None:
@@ -65,18 +65,18 @@ class LeafPool:
 
     @property
     def n_used(self) -> int:
-        """The slots that hold a leaf."""
+        """The number of slots that hold a leaf."""
         return int(self.slots.counts[_N_EVER_USED] - self.slots.counts[_N_FREED]) - len(self._released)
 
     def add_member(self) -> int:
-        """Returns its number."""
+        """Add a replica, and return its number."""
         if self._n_members == len(self.child):
             self._resize_members(2 * self._n_members + 1, self.child.shape[1])
         self._n_members += 1
         return self._n_members - 1
 
     def share(self, predictor: np.ndarray, widths: np.ndarray) -> SharedSlot:
-        """A new leaf, with no rows counted."""
+        """Add a shared leaf with this predictor and these bin widths, and no rows counted."""
         self.make_room(1)
         slot = int(take_slot(self.slots))
         self.slots.statistics[slot] = 0.0
@@ -85,7 +85,7 @@ class LeafPool:
         return SharedSlot(slot, self._released)
 
     def make_room(self, n_slots: int) -> None:
-        """Let so many more slots be taken."""
+        """Make sure that this many more slots can be taken."""
         while self._released:
             free_slot(self.slots, self._released.pop())
         n_freed, n_ever_used = self.slots.counts.tolist()
@@ -94,7 +94,7 @@ class LeafPool:
             self._resize_slots(_GROWTH * needed, n_ever_used)
 
     def make_room_for_nodes(self, n_nodes: int) -> None:
-        """Let a member's tree have so many."""
+        """Make sure that a member's tree can have this many nodes."""
         if n_nodes > self.child.shape[1]:
             self._resize_members(len(self.child), n_nodes)
 
@@ -114,7 +114,7 @@ class LeafPool:
 
 
 def _padded(array: np.ndarray, *lengths: int) -> np.ndarray:
-    """A copy whose first axes are lengthened with zeros. Unlike `np.pad`, it does not write those."""
+    """Return a copy whose first axes are extended with zeros. Unlike `np.pad`, it does not touch those."""
     padded = np.zeros((*lengths, *array.shape[len(lengths) :]), array.dtype)
     padded[tuple(map(slice, array.shape))] = array
     return padded
@@ -122,7 +122,7 @@ def _padded(array: np.ndarray, *lengths: int) -> np.ndarray:
 
 @hot_kernel
 def take_slot(slots: Slots) -> int:
-    """A free slot, which holds anything. There must be room."""
+    """Return a free slot, whose contents are arbitrary. The pool must have room."""
     if slots.counts[_N_FREED]:
         slots.counts[_N_FREED] -= 1
         return slots.freed[slots.counts[_N_FREED]]

@@ -1,8 +1,7 @@
-"""The rows of many replicas in one compiled pass, with just the results of a pass for each.
+"""One compiled pass over the rows of many replicas, with the same results as a pass for each replica.
 
-Replicas of one version have the same splits, so all their rows are routed at once. The pass that follows is
-the usual one, on a tree in which every slot of the pool is a leaf. That needs a tree whose replicas differ
-only in their leaves, which `can_run_together` tells.
+Replicas of one version have the same splits, so all their rows are routed at once. The usual learning pass
+then runs on a tree in which every slot of the pool is a leaf.
 """
 
 from collections.abc import Sequence
@@ -21,11 +20,12 @@ from streamtree.tree.nodes import Nodes
 
 
 def can_run_together(blueprint: Blueprint) -> bool:
+    """Return whether replicas differ only in their leaves. Adaptive and regression trees keep more."""
     return not (blueprint.settings.adaptive or blueprint.layout.regression)
 
 
 class TreesTogether:
-    """Replicas that share a pool. A row's *owner* is the place of its replica among them."""
+    """Replicas that share a pool. A row's *owner* is the position of its replica among them."""
 
     def __init__(self, replicas: Sequence[OwnLeaves]) -> None:
         self._replicas = replicas
@@ -42,7 +42,7 @@ class TreesTogether:
         wanted: int,
         probabilities: np.ndarray = NO_PROBABILITIES,
     ) -> np.ndarray:
-        """Have each row's owner predict it, and then do with it what the mode `wanted` says."""
+        """Have each row's owner predict it, and then learn from it as the flags in `wanted` say."""
         pool = self._pool
         members = self._members[owners]
         if wanted:
@@ -67,7 +67,7 @@ class TreesTogether:
         return predicted
 
     def _by_version(self, owners: np.ndarray) -> list[tuple[KeyedTree, slice | np.ndarray]]:
-        """Each version that some owner has, with the rows of those that have it."""
+        """Return each version that some owner holds, with the rows of the owners that hold it."""
         starts = np.flatnonzero(np.diff(owners, prepend=-1))
         held = [self._replicas[owner].keyed for owner in owners[starts].tolist()]
         number_of = {keyed: number for number, keyed in enumerate(dict.fromkeys(held))}
@@ -79,6 +79,7 @@ class TreesTogether:
         return list(zip(number_of, rows, strict=True))
 
     def _view_for(self, keyed: KeyedTree) -> GrowingTree:
+        """Return a tree of this version whose leaf numbers are the pool's slots."""
         pool = self._pool
         if self._generation != pool.generation:
             self._generation = pool.generation
@@ -106,7 +107,7 @@ def _find_slots(
     writes: bool,
     out: np.ndarray,
 ) -> None:
-    """Fill `out` with the slot of each row's leaf at its member: the member's own, if it `writes`."""
+    """Fill `out` with the slot of each row's leaf. If the pass `writes`, the member gets its own copy."""
     for start in range(0, len(X), ROWS_AHEAD):
         find_leaves(nodes, X[start : start + ROWS_AHEAD], out[start:])
     for index in range(len(X)):

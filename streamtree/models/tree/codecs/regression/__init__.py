@@ -1,1 +1,1 @@
-"""The codecs of a tree that predicts a number. All else it shares with the tree that predicts a class."""
+"""The codecs of a tree that predicts a number. They extend those of the tree that predicts a class."""

@@ -1,4 +1,4 @@
-"""A regression leaf's predictor in few bytes: about six for each feature, and two for each category."""
+"""Encodes a regression leaf's predictor, in about six bytes for each feature and two for each category."""
 
 import math
 
@@ -22,8 +22,9 @@ from streamtree.stream.leaves.layout import (
 )
 from streamtree.stream.leaves.numbers.regression import CATEGORY_ROWS, N_LEVELS, assume_target_range
 
-# An *effect* is what a gap, a category, or half the usual range of a feature adds. The largest has so many
-# steps. Half a range is a power of the root of 2, and its centre has so many steps to that half.
+# An *effect* is what a missing value, a category, or half a feature's usual range adds to a prediction. The
+# largest effect is this many steps. Half a range is rounded to a power of the square root of 2, and the
+# range's centre to a multiple of that half over `_CENTRE_STEPS`.
 _EFFECT_STEPS = 2000
 _CENTRE_STEPS = 16
 _MOST_STEPS = 2.0**62
@@ -31,7 +32,7 @@ _LOSS = np.dtype("<f4")
 
 
 class _Model(Record, frozen=True):
-    """Ranges and a linear model, for the numeric features that one takes. Effects are in steps."""
+    """A linear model and its numeric features' usual ranges, as they are sent. Effects are in steps."""
 
     half_ranges: tuple[int | None, ...]  # exponents; None where there is no range
     centres: tuple[int, ...]
@@ -43,10 +44,12 @@ class _Model(Record, frozen=True):
 
 
 class _Leaf(Record, frozen=True):
+    """A regression leaf's predictor, as it is sent."""
+
     mean: float
     losses: bytes
     model: _Model | None = None
-    category_roots: tuple[int, ...] = ()  # of their weights
+    category_roots: tuple[int, ...] = ()  # the square roots of their weights
     category_effects: tuple[int, ...] = ()
     target_range: bytes = b""  # the least and the greatest target, as 32-bit floats that are rounded outward
     fences: bytes = b""
@@ -57,7 +60,7 @@ _decode_leaf = decoder_for(_Leaf)
 
 
 class RegressionPredictorCodec(PredictorCodec):
-    """It all goes into a `PackedPredictor`'s `model`, but for the weight."""
+    """Puts the leaf's weight into `quarter_weights` of a `PackedPredictor`, and all else into `model`."""
 
     def encode(self, predictor: np.ndarray) -> PackedPredictor:
         summary = summary_of(self._layout, predictor)
@@ -106,7 +109,7 @@ class RegressionPredictorCodec(PredictorCodec):
         return predictor
 
     def encode_trunk(self, model: np.ndarray, sums: LinearSums) -> bytes:
-        """A trunk has no ranges of its own, so it is rounded by those of its sums."""
+        """Encode the trunk's linear model. It has no usual ranges, so they are derived from its sums."""
         centres, spreads = scales_of_sums(sums)
         reach = USUAL_DEVIATIONS * spreads
         return encode(self._pack(model, centres - reach, centres + reach, 0.0))
@@ -116,9 +119,11 @@ class RegressionPredictorCodec(PredictorCodec):
 
     @property
     def _taken(self) -> np.ndarray:
+        """The numeric features that the linear model uses."""
         return np.flatnonzero(self._numeric[: count_linear(self._layout)])
 
     def _pack(self, model: np.ndarray, lows: np.ndarray, highs: np.ndarray, largest_effect: float) -> _Model:
+        """Round a linear model and its ranges. The categories' `largest_effect` must fit the step too."""
         taken = self._taken
         exponents = tuple(
             round(2 * math.log2(length / 2)) if length > 0 else None
@@ -163,7 +168,7 @@ class RegressionPredictorCodec(PredictorCodec):
 def _ranges_of(
     exponents: tuple[int | None, ...], centre_steps: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each range's centre and half its length, both 0 where there is none."""
+    """Return each range's centre and half its length. Both are 0 where there is no range."""
     halves = np.array([0.0 if exponent is None else 2.0 ** (exponent / 2) for exponent in exponents])
     return halves * np.array(centre_steps, float) / _CENTRE_STEPS, halves
 
@@ -176,4 +181,5 @@ def _rounded_outward(least: float, most: float) -> bytes:
 
 
 def _whole(values: np.ndarray) -> tuple[int, ...]:
+    """Round to integers that MessagePack can hold."""
     return tuple(np.rint(values).clip(-_MOST_STEPS, _MOST_STEPS).astype(np.int64).tolist())

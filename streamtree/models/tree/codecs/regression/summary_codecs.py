@@ -1,4 +1,4 @@
-"""A regression tree's summaries as bits. The classifier's codecs do most of it, in standard `units`."""
+"""Encodes a regression tree's summaries. The classifier's codecs do most of the work, in standard `units`."""
 
 import math
 
@@ -26,17 +26,17 @@ from streamtree.stream.leaves.counting.linear_sums import (
 from streamtree.stream.leaves.layout import N_COLUMNS, LeafLayout, count_features, linear_sums_of, starts_of
 from streamtree.stream.leaves.numbers.regression import SQUARES, TOTAL, WEIGHT
 
-# Steps, as shares of the sampling noise. A hop then adds 2% to the variance of a bin's total, and less to
-# that of the others, which are few.
+# Rounding steps, as shares of the sampling noise. One hop adds 2% to the variance of a bin's total. The other
+# sums are few, so they get finer steps.
 _BIN_STEP = 0.5
 _LEAF_STEP = 1 / 16
 _SLOPE_STEP = 0.25
-# No multiple is larger, so that every one fits the tape's code.
+# The cap on a multiple, so that every one fits the tape's code.
 _MOST_STEPS = 2.0**44
 
 
 class RegressionCountCodec(CountCodec):
-    """Weights arrive exactly, as the counts of a classifier with one class. The totals follow, rounded."""
+    """Sends the weights exactly, like the counts of a single class, and then the rounded totals."""
 
     def _transcode(self, tape: Tape, summary: Summary) -> None:
         layout = self._layout
@@ -56,7 +56,7 @@ class RegressionCountCodec(CountCodec):
 
 
 class RegressionChangeCodec(ChangeCodec):
-    """Rounds totals by the same steps as their weights."""
+    """Encodes changes in standard units, in which a total is rounded by the same step as its weight."""
 
     def _transcode(self, tape: Tape, change: Summary, level: Summary, rounding: float) -> None:
         units = transcode_units(self._layout, tape, level.statistics)
@@ -72,7 +72,7 @@ class RegressionChangeCodec(ChangeCodec):
 def _transcode_totals(
     layout: LeafLayout, tape: Tape, leaves: np.ndarray, as_sent: np.ndarray, scratch: np.ndarray
 ) -> None:
-    """All that stands on the targets. `as_sent` has the origins with which the weights travelled."""
+    """Write or read every sum that involves the target. `as_sent` has the origins that the reader knows."""
     at = starts_of(layout)
     for leaf in range(len(leaves)):
         vector = leaves[leaf]
@@ -103,10 +103,10 @@ def _transcode_totals(
 
 @hot_kernel
 def _products_with_target(tape: Tape, sums: LinearSums, mean: float, scratch: np.ndarray) -> None:
-    """They travel as one more row of the scatter's Cholesky factor, as if the target were the last term.
+    """Write or read the products of the terms with the target, as one more row of the Cholesky factor.
 
-    The reader multiplies that by its own rounded factor. So the products agree with its scatter, and the
-    rounding does not upset the slopes of correlated features.
+    The reader multiplies that row by its own rounded factor. So the products agree with its scatter matrix,
+    and rounding does not upset the slopes of correlated features.
     """
     n_terms = 2 * len(sums.origins)
     row = scratch[:n_terms]
@@ -129,4 +129,5 @@ def _products_with_target(tape: Tape, sums: LinearSums, mean: float, scratch: np
 
 @lean_kernel
 def _in_steps(tape: Tape, value: float, step: float, order: int) -> float:
+    """Write or read a value as a whole multiple of `step`."""
     return step * signed(tape, min(max(value / step, -_MOST_STEPS), _MOST_STEPS), min(order, 44))

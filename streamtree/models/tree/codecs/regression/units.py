@@ -1,7 +1,7 @@
-"""A regression leaf's sums in *standard units*, in which a residual has a spread of about 1.
+"""Converts a regression leaf's sums to *standard units*, in which a residual has a spread of about 1.
 
-The sampling noise in a total is then about the root of its weight, as it is in a count. So both codecs round
-totals as they do counts, and neither the target's unit nor its offset costs bits.
+The sampling noise in a total is then about the square root of its weight, as it is in a count. So both codecs
+can round totals as they round counts, and neither the target's unit nor its offset costs bits.
 """
 
 import math
@@ -18,14 +18,14 @@ _SCALE, _ORIGIN = range(2)
 # However well a leaf fits, its scale is at least these shares of the target's spread and of its mean.
 _LEAST_OF_SPREAD = 2.0**-6
 _LEAST_OF_MEAN = 2.0**-36
-# Before a leaf has residuals, only the mean tells of the scale.
+# Before a leaf has residuals, its scale is this share of its mean.
 _BLIND_SHARE_OF_MEAN = 2.0**-16
 # No multiple of a scale is larger, so that every one fits the tape's code.
 _MOST_STEPS = 2.0**44
 
 
 def transcode_units(layout: LeafLayout, tape: Tape, leaves: np.ndarray) -> np.ndarray:
-    """Each leaf's units. A writer chooses them to suit the statistics in `leaves`."""
+    """Write or read each leaf's scale and origin. A writer fits them to the statistics in `leaves`."""
     units = np.empty((len(leaves), 2))
     _transcode_units(layout, tape, leaves, units)
     return units
@@ -45,7 +45,7 @@ def to_standard(layout: LeafLayout, leaves: np.ndarray, units: np.ndarray) -> No
 
 
 def from_standard(layout: LeafLayout, leaves: np.ndarray, units: np.ndarray) -> None:
-    """The reverse of `to_standard`."""
+    """Undo `to_standard`."""
     _convert(layout, leaves, units[:, _SCALE] * 1.0, units[:, _ORIGIN] / units[:, _SCALE])
 
 
@@ -87,7 +87,7 @@ def _transcode_target_ranges(layout: LeafLayout, tape: Tape, leaves: np.ndarray,
 @fixed_types
 @lean_kernel
 def _convert(layout: LeafLayout, leaves: np.ndarray, factors: np.ndarray, shifts: np.ndarray) -> None:
-    """Each leaf's targets gain its shift, and are then multiplied by its factor."""
+    """Rewrite each leaf's sums as if its targets were `(target + shift) * factor`."""
     at = starts_of(layout)
     n_terms = 2 * at.n_linear
     for leaf in range(len(leaves)):
