@@ -1,5 +1,6 @@
 """What the manual shows must run, and what it links to must exist."""
 
+import pkgutil
 import re
 import runpy
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 from streamtree.sim import Result, simulate
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 STUDY = ROOT / "docs" / "guide" / "study.md"
 
 
@@ -54,12 +55,19 @@ def test_the_study_runs_and_bears_out_its_conclusions(tmp_path):
     assert exact["bytes"] < packed["bytes"] / 2
 
 
-def test_the_index_lists_every_page():
-    index = ROOT / "docs" / "README.md"
-    listed = {
-        index.parent / target for target in re.findall(r"\]\((.*?)\)", index.read_text(encoding="utf-8"))
-    }
-    assert set(ROOT.glob("docs/**/*.md")) - listed == {index}
+@each(PAGES)
+def test_a_page_shows_only_flags_that_exist(path, unknown_flags):
+    assert not unknown_flags(path.read_text(encoding="utf-8"))
+
+
+def test_a_flag_that_no_command_takes_is_noticed(unknown_flags):
+    assert unknown_flags("Pass `--nodes 3`, or run `streamtree simulate sea --fast`.") == {"--fast"}
+
+
+@each(PAGES)
+def test_the_names_that_a_page_shows_exist(path):
+    for name in re.findall(r"`(streamtree(?:\.\w+)+)", path.read_text(encoding="utf-8")):
+        assert pkgutil.resolve_name(name) is not None
 
 
 @each(sorted(ROOT.glob("examples/*.py")))

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
-from streamtree.sim.faults.seeds import check_seed
+from tests.fault_checks.seeds import check_seed
 
 
 def failure_of(most_nodes: int, settings: dict[str, Any], seed: int) -> str | None:

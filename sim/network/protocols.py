@@ -6,6 +6,7 @@ The results depend on the seed alone, and not on the machine.
 from pathlib import Path
 
 from sim.harness import Table, print_parts
+from sim.network.pooled import pooled_percent
 from sim.tasks import STREAMS, kilobytes, percent, scores_of, settings_of, with_cost
 from streamtree.sim import Result, simulate
 
@@ -27,6 +28,12 @@ def real(data: Path) -> Table:
         baselines = (percent(scores["local"], f"{name}_accuracy") for name in ("majority", "repeat"))
         overall = (percent(scores[name], "global_accuracy") for name in ("local", "exact"))
         yield task, *baselines, *map(with_cost, scores.values()), *overall
+
+
+def pooled(data: Path) -> Table:
+    tasks = (*STREAMS, "stations", "India", "WISDM", "anomalies")
+    yield "task", "pooled boosting"
+    yield from ((task, pooled_percent(data, task)) for task in tasks)
 
 
 def numbers(data: Path) -> Table:
@@ -63,4 +70,4 @@ def _conditions(result: Result, protocol: str) -> list[str]:
 
 
 if __name__ == "__main__":
-    print_parts(__doc__, streams, real, numbers, forests, same_tree)
+    print_parts(__doc__, streams, real, pooled, numbers, forests, same_tree)
