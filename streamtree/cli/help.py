@@ -18,6 +18,7 @@ from typer.core import TyperCommand, TyperGroup
 
 _MOST_WIDTH = 100
 _NAME_WIDTH = 24  # a longer name gets a line of its own
+_NO_BREAK = "\0"  # stands for a space at which a line must not be broken
 _EXAMPLE_HEADING = re.compile(r"^(Examples?:)\n", re.MULTILINE)
 
 
@@ -59,7 +60,7 @@ def _page(command: Any, ctx: Any, sections: dict[str, list[tuple[str, str]]]) ->
         parts.append(f"{heading}\n{textwrap.indent(textwrap.dedent(lines), '  ')}")
 
     declared = inspect.signature(command.callback, eval_str=True).parameters if command.callback else {}
-    for param in command.get_params(ctx):
+    for param in sorted(command.get_params(ctx), key=lambda param: param.param_type_name != "argument"):
         text = " ".join([param.help or "", *_notes(param)])
         if param.param_type_name == "argument":
             sections.setdefault("Arguments", []).append((_argument_name(param), text))
@@ -84,11 +85,11 @@ def _flag_name(param: Any, choices: tuple[Any, ...]) -> str:
 def _notes(param: Any) -> Iterator[str]:
     """Yield the sentences that follow a parameter's own help."""
     if isinstance(param.show_default, str):
-        yield f"Default: {param.show_default}."
+        yield f"Default:{_NO_BREAK}{param.show_default}."
     elif param.required and param.param_type_name == "option":
         yield "Required."
     elif param.show_default and not param.required and type(param.default) in (str, int, float):
-        yield f"Default: {param.default}."
+        yield f"Default:{_NO_BREAK}{param.default}."
 
 
 def _choices(annotation: Any) -> tuple[Any, ...]:
@@ -113,6 +114,7 @@ def _wrap(text: str, width: int, indent: int = 0) -> str:
     margin = " " * indent
     words = " ".join(text.split())
     width = max(width, indent + _NAME_WIDTH)
-    return textwrap.fill(
+    lines = textwrap.fill(
         words, width, initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False
     )
+    return lines.replace(_NO_BREAK, " ")

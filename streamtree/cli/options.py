@@ -53,7 +53,7 @@ Horizon = Annotated[
 Lags = Annotated[int | None, Option(metavar="N", min=0, help="Add each node's last N readings as features.")]
 Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to leave out. Repeatable.")]
 RowLimit = Annotated[int | None, Option("--rows", min=1, help="Use only the earliest N rows.")]
-Seed = Annotated[int, Option(min=0, help="The random seed. The same seed gives the same result.")]
+Seed = Annotated[int, Option(min=0, help="The random seed. One seed gives one result.")]
 Shuffle = Annotated[bool, Option("--shuffle", help="Hold rows out at random, even if a column holds dates.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 DriftName = Annotated[DriftKind | None, Option(help="Add concept drift to a synthetic stream.")]

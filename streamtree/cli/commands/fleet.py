@@ -18,7 +18,12 @@ from streamtree.cli.output import print_json, print_table, progress_bar
 if TYPE_CHECKING:
     from streamtree.sim.scenario import Scenario
 
-HELP = "Declare a fleet of real nodes, and rehearse it."
+HELP = """Declare a fleet of real nodes, and rehearse it.
+
+Examples:
+    streamtree fleet rehearse agrawal --nodes 4
+    streamtree fleet init sample.csv --label flood --nodes 2 --out river
+"""
 
 _PERIOD = "How often nodes count their new rows and share the counts, such as 10s or 1h."
 _ADDRESS = "Each node's IP address and port, in order. Repeatable."

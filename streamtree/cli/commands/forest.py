@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _PLAIN_PRESETS = {"random-forest": "RandomForestClassifier", "extra-trees": "ExtraTreesClassifier"}
 _HELD_OUT_ROWS = {
-    "random": "training rows, each held out from the trees that judged it",
+    "random": "training rows, each held out from the trees that predicted it",
     "group": "training rows, each held out with its group",
     "time": "training rows, each held out by time and predicted from earlier ones",
 }
@@ -45,29 +45,36 @@ def command(
     ] = None,
     time: Annotated[
         list[str] | None,
-        Option(metavar="COLUMN", help="Judge rows only by earlier ones. Repeat it to join date and time."),
+        Option(
+            metavar="COLUMN",
+            help="Hold rows out by this time, and do not use it as a feature. "
+            "Repeat it to join a date and a time.",
+        ),
     ] = None,
     shuffle: Shuffle = False,
     preset: Annotated[
         Literal["auto", "ipdfit", "gcforest", "random-forest", "extra-trees"],
-        Option(help="ipdfit is the paper, and gcforest its baseline. The last two are plain forests."),
+        Option(
+            help="The method. auto is our deep forest, ipdfit the paper's, and gcforest its baseline. "
+            "The last two are plain forests."
+        ),
     ] = "auto",
     shape: Annotated[
         str | None, Option(metavar="SIZE", help="Scan rows as sequences or images: 150, 28x28 or 32x32x3.")
     ] = None,
     trees: Annotated[
         int | None,
-        Option(min=1, help="Trees of a plain forest, or in each fold (or all blocks) of a layer's."),
+        Option(min=1, help="The trees in a plain forest, or in each fold of each forest of a layer."),
     ] = None,
     block_rows: Annotated[
-        int | None, Option(min=2, help="Train by blocks of this many rows, on Parquet files of any size.")
+        int | None, Option(min=2, help="Train on Parquet files of any size, N rows at a time.")
     ] = None,
-    max_leaf_nodes: Annotated[int | None, Option(min=2, help="The most leaves of a tree.")] = None,
+    max_leaf_nodes: Annotated[int | None, Option(min=2, help="The most leaves that a tree may have.")] = None,
     max_layers: Annotated[
         int | None, Option(min=1, help="The most layers to grow.", show_default="20")
     ] = None,
     balanced: Annotated[bool, Option("--balanced", help="Give each class the same total weight.")] = False,
-    jobs: Annotated[int, Option(help="Threads, or -1 for one a core.")] = -1,
+    jobs: Annotated[int, Option(help="Threads, or -1 for all cores.")] = -1,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Fit on the Dask cluster with this scheduler.")
     ] = None,
@@ -82,7 +89,15 @@ def command(
     *,
     options: ReadOptions,
 ) -> None:
-    """Fit a deep or a plain forest on a table, and score it."""
+    """Fit a deep or a plain forest on a table, and score it.
+
+    Without --test, the score is on training rows that were held out: by time if the file has dates, or else
+    at random.
+
+    Examples:
+        streamtree forest train.csv --label species --save flowers.model
+        streamtree forest train.csv --test test.csv --preset random-forest
+    """
     from streamtree import store
     from streamtree.cli.scoring import check_destination
     from streamtree.data.steps import LogSteps, remember_steps
@@ -142,13 +157,8 @@ def command(
             _print_layers(model)
         scores.print("test rows" if test else _HELD_OUT_ROWS[fitted.held_out_by])
     if out is not None:
-        scored_on = (
-            "test rows"
-            if test
-            else "rows held out by time"
-            if fitted.held_out_by == "time"
-            else "held-out rows"
-        )
+        held_out = "rows held out by time" if fitted.held_out_by == "time" else "held-out rows"
+        scored_on = "test rows" if test else held_out
         write_classifier_results(out, overwrite, train, model, found, scored_on, fitted.label)
 
 
@@ -232,7 +242,7 @@ def _fit_by_blocks(model: Any, sources: _Sources, scheduler: str | None) -> _Fit
 
 
 def _new_model(preset: str, **settings: Any) -> Any:
-    """The preset's estimator. A setting of None keeps its default."""
+    """Return the preset's estimator. A setting of None keeps its default."""
     from streamtree import forest
 
     given = {name: value for name, value in settings.items() if value is not None}
@@ -242,7 +252,7 @@ def _new_model(preset: str, **settings: Any) -> Any:
 
 
 def layer_table(model: Any) -> list[dict[str, Any]]:
-    """A record for each layer of a fitted deep forest, counting from 1."""
+    """Return a record for each layer of a fitted deep forest, counting from 1."""
     figures = model.layer_scores_.tolist(), model.layer_rows_.tolist(), model.layer_shuffled_bytes_.tolist()
     return [
         {"layer": depth, "accuracy": score, "rows": rows, "shuffled_bytes": size}
@@ -251,7 +261,7 @@ def layer_table(model: Any) -> list[dict[str, Any]]:
 
 
 def _describe(model: Any) -> dict[str, Any]:
-    """What --json says of a deep forest itself."""
+    """Return the facts about a deep forest that --json prints."""
     summary = model._summary()
     facts = {key: summary[key] for key in ("stages", "features", "kept_features")}
     return facts | {"layers": layer_table(model)}
@@ -274,7 +284,7 @@ def _print_layers(model: Any) -> None:
 
 
 def _parse_shape(text: str | None) -> tuple[int, ...] | None:
-    """`28x28` as (28, 28)."""
+    """Parse a shape such as 28x28."""
     if text is None:
         return None
     try:

@@ -51,8 +51,8 @@ def command(
 ) -> None:
     """Predict each row of a file with a saved model.
 
-    The model finds its columns by name, and the result is CSV. The file is read as the training file was, so
-    flags such as --missing, --time and --lags need not be given again.
+    The model finds its columns by name, and the result is CSV. The file is read as the training file was,
+    with the same reading flags, time column and lags.
 
     Example:
         streamtree predict rain.model tomorrow.csv --keep station --proba

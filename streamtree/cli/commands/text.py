@@ -22,14 +22,18 @@ log = logging.getLogger("streamtree")
 
 
 def _file_flag(text: str, metavar: str = "FILE") -> Any:
-    """A flag that names a file, which must exist."""
+    """Return a flag that names a file, which must exist."""
     return Option(metavar=metavar, help=text, exists=True, dir_okay=False)
 
 
 @with_read_options
 def command(
     train: Annotated[
-        list[str], Argument(metavar="TRAIN...", help="Files, or a folder with a folder for each class.")
+        list[str],
+        Argument(
+            metavar="TRAIN...",
+            help="Tables of texts and labels, or a folder with a subfolder for each class.",
+        ),
     ],
     text: Annotated[str, Option(metavar="COLUMN", help="The column of texts, by name or number.")] = "text",
     label: Label = None,
@@ -40,11 +44,11 @@ def command(
     shuffle: Shuffle = False,
     preset: Annotated[
         Literal["auto", "trk-sw-rf", "tf-rf", "rf"],
-        Option(help="Ours, the paper's, or one of its baselines."),
+        Option(help="The method: auto is ours, trk-sw-rf the paper's, and the others its baselines."),
     ] = "auto",
     trees: Annotated[int, Option(min=1, help="How many trees to grow.")] = 100,
     stop_words: Annotated[
-        Path | None, _file_flag("Words to drop in place of the built-in ones, in UTF-8.")
+        Path | None, _file_flag("A UTF-8 file of stop words, which replace the built-in ones.")
     ] = None,
     vectors: Annotated[
         Path | None, _file_flag("Word vectors in word2vec's format, binary if named .bin.")
@@ -54,7 +58,7 @@ def command(
     ] = None,
     balanced: Annotated[bool, Option("--balanced", help="Give each class the same total weight.")] = False,
     save: Annotated[Path | None, Option(metavar="MODEL", help="Save the model here.", dir_okay=False)] = None,
-    jobs: Annotated[int, Option(help="Threads, or -1 for one a core.")] = -1,
+    jobs: Annotated[int, Option(help="Threads, or -1 for all cores.")] = -1,
     seed: Seed = 0,
     out: Out = None,
     overwrite: Overwrite = False,
@@ -62,7 +66,14 @@ def command(
     *,
     options: ReadOptions,
 ) -> None:
-    """Learn to sort English or Chinese texts into classes, and give precision, recall and F1 for each."""
+    """Learn to classify English or Chinese texts, and score it.
+
+    It prints the precision, recall and F1 of each class. Without --test, a quarter of the texts is held out
+    for scoring: the latest if the file has dates, or else at random.
+
+    Example:
+        streamtree text books.csv --text title --label shelf --save m.model
+    """
     from streamtree import store
     from streamtree.cli.holding_out import finds_dates, time_splits
     from streamtree.cli.scoring import ClassifierScores, check_destination
@@ -128,7 +139,7 @@ def _fit(model: "TextForestClassifier", data: "Dataset") -> None:
 
 
 def _random_split(y: Any, seed: int) -> tuple[Any, Any]:
-    """Set aside a quarter of each class, at random. Every class keeps a text to learn from."""
+    """Return the rows to learn from, and a random quarter of each class to score on."""
     import numpy as np
 
     from streamtree.data.folds import order_by_class
@@ -144,7 +155,7 @@ def _random_split(y: Any, seed: int) -> tuple[Any, Any]:
 
 
 def _read_words(path: Path) -> list[str]:
-    """Words that are parted by white space or commas."""
+    """Read a file of words that are separated by white space or commas."""
     try:
         return path.read_text(encoding="utf-8-sig").replace(",", " ").split()
     except UnicodeDecodeError:

@@ -1,7 +1,8 @@
-"""What keeps a node from trusting bytes.
+"""Seal messages with a checksum, and check it before any byte is believed.
 
-A payload is a message and then a CRC-32 of it, which starts from a fingerprint of the deployment. So one
-check turns away what is cut, garbled, or meant for another network. It is no defence against an enemy.
+A payload is a message followed by its CRC-32, which is seeded with a fingerprint of the deployment. So one
+check rejects payloads that are cut short, garbled, or meant for another network. It does not stop an
+attacker: a live node's links authenticate each frame for that.
 """
 
 import zlib
@@ -17,31 +18,33 @@ CHECK_BYTES = 4
 
 
 class Envelope:
-    """Seals one deployment's messages, and opens those of the kinds that a protocol knows."""
+    """Seals and opens one deployment's messages. `kinds` is the union of the message types to accept."""
 
     def __init__(self, fingerprint: int, kinds: Any) -> None:
         self._fingerprint = fingerprint
         self._open = _opener(kinds)
 
     def seal(self, message: Record) -> bytes:
+        """Return the payload for a message."""
         body = encode(message)
         return body + zlib.crc32(body, self._fingerprint).to_bytes(CHECK_BYTES)
 
     def open(self, payload: bytes) -> Any:
-        """The message, or else a `MalformedMessage` is raised."""
+        """Return the message in a payload, or raise `MalformedMessage`."""
         return self._open(bytes(payload), self._fingerprint)
 
 
 @cache
 def _opener(kinds: Any) -> Callable[[bytes, int], Any]:
+    """Return a function that checks and decodes a payload, given the deployment's fingerprint."""
     decode = msgspec.msgpack.Decoder(kinds).decode
 
-    # Records are frozen, so all the simulated hearers of a payload share one decoding.
+    # Records are frozen, so all simulated nodes that receive a payload can share one decoded copy.
     @lru_cache(maxsize=256)
     def open_(payload: bytes, fingerprint: int) -> Any:
         body = payload[:-CHECK_BYTES]
         if zlib.crc32(body, fingerprint).to_bytes(CHECK_BYTES) != payload[-CHECK_BYTES:]:
-            raise MalformedMessage("the check fails: it is damaged, or from another deployment")
+            raise MalformedMessage("the checksum fails: the payload is damaged, or from another deployment")
         try:
             return decode(body)
         except (msgspec.DecodeError, RecursionError) as error:

@@ -1,4 +1,9 @@
-"""Raw rows as bytes, for the protocols that send them."""
+"""Encode raw rows as bytes, for the protocols that send them.
+
+`central` sends `PlainRows`, which are floats. `central-packed` sends `PackedRows`, which round each number to
+a few bits within its sensor's range. `sampled` sends `WeightedRows`: packed rows, each of which stands for
+several.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -8,11 +13,13 @@ import msgspec
 import numpy as np
 
 from streamtree.data.rows import Schema
+from streamtree.data.task import Task
 from streamtree.models.messages import Natural
 from streamtree.models.sensor_ranges import WILD_SPANS, SensorRange
 
 # Rows as parallel arrays: X, y and, if they have any, their weights.
 Held = tuple[np.ndarray, ...]
+# A sampled row's weight is at most 2 to this power.
 MOST_HALVINGS = 24
 # The share of a column's distinct values, at each end, that does not count toward its span.
 _TAIL_SHARE = 0.05
@@ -42,17 +49,21 @@ def as_readings(columns: np.ndarray, float64_columns: Sequence[int]) -> np.ndarr
 
 
 class RowCodec(Protocol):
-    """Both ends make the same codec from the deployment, so a payload holds nothing but the rows."""
+    """Converts rows to and from bytes.
+
+    Sender and receiver build the same codec from the deployment, so a payload holds nothing but the rows.
+    """
 
     @property
     def encode(self) -> Callable[..., bytes]:
-        """It takes the arrays that `decode` returns."""
+        """A function that takes the arrays that `decode` returns, and returns the bytes."""
 
-    def decode(self, packed: bytes, n_rows: int) -> Held: ...
+    def decode(self, packed: bytes, n_rows: int) -> Held:
+        """Return the rows' arrays. Raise `ValueError` if the bytes do not hold `n_rows` rows."""
 
 
 class PlainRows:
-    """Four bytes a number, or eight in `float64_columns`. A category or a class usually takes one."""
+    """Rows with four bytes a number, or eight in `float64_columns`. A category or class usually takes one."""
 
     def __init__(self, schema: Schema, float64_columns: Sequence[int] = ()) -> None:
         n_features = len(schema.features)
@@ -62,7 +73,7 @@ class PlainRows:
         # A code travels as itself plus one, and a missing one as 0.
         largest_code = max((len(values or ()) for values in schema.categories), default=0)
         label = np.min_scalar_type(len(schema.classes))
-        if schema.regression:
+        if schema.task is not Task.CLASSIFICATION:
             label = np.dtype(np.float64 if n_features in float64_columns else np.float32)
         self._label_dtype = schema.task.label_dtype
         self._record = np.dtype(
@@ -93,11 +104,12 @@ class PlainRows:
 
 
 class PackedRows:
-    """A few bits a number, spread evenly over its declared range. Small integers and codes stay exact.
+    """Rows in which each number is rounded to one of a few levels, spread evenly over its declared range.
 
-    The label is packed as a last column, in regression over `label_range`. The code after a column's last
-    level stands for a missing value. A reading outside its range travels as the nearer end, or as missing
-    if it is wild and the column may have gaps.
+    Small integers and category codes stay exact. The label is packed as a last column, in regression over
+    `label_range`. The code after a column's last level stands for a missing value. A reading outside its
+    range travels as the nearer end, or as missing if it is far outside, like -9999, and the column may have
+    gaps.
     """
 
     def __init__(
@@ -107,11 +119,11 @@ class PackedRows:
         bits_per_number: int,
         label_range: SensorRange | None = None,
     ) -> None:
-        self._regression = schema.regression
+        self._has_classes = schema.task is Task.CLASSIFICATION
         if label_range is None:
             label_range = SensorRange(0, len(schema.classes) - 1, whole=True, may_be_missing=False)
         low, high, whole, may_be_missing = map(np.array, zip(*ranges, label_range, strict=True))
-        is_code = np.array([*(values is not None for values in schema.categories), not schema.regression])
+        is_code = np.array([*(values is not None for values in schema.categories), self._has_classes])
         span = high - low
         most_levels = np.maximum(2**bits_per_number - may_be_missing, 2)
         exact = is_code | (whole & (span < most_levels)) | (span == 0)
@@ -142,12 +154,12 @@ class PackedRows:
         bits = np.unpackbits(np.frombuffer(packed, np.uint8), count=n_rows * len(self._shift))
         codes = np.add.reduceat(bits.reshape(n_rows, -1) << self._shift, self._first_bit, axis=1)
         values = np.where(codes == self._levels, np.nan, self._low + codes * self._step)
-        y = values[:, -1].copy() if self._regression else codes[:, -1].astype(np.int32)
+        y = codes[:, -1].astype(np.int32) if self._has_classes else values[:, -1].copy()
         return np.ascontiguousarray(values[:, :-1]), y
 
 
 class WeightedRows:
-    """Packed rows whose weights are powers of two. They travel lightest first, so a weight is told once."""
+    """Packed rows whose weights are powers of two. They are sorted by weight, so each weight is sent once."""
 
     _RUNS = msgspec.msgpack.Decoder(
         tuple[dict[Annotated[int, msgspec.Meta(ge=0, le=MOST_HALVINGS)], Natural], bytes]
@@ -168,11 +180,11 @@ class WeightedRows:
         except msgspec.DecodeError as error:
             raise ValueError(str(error)) from None
         if sum(rows_by_exponent.values()) != n_rows:
-            raise ValueError("the weights are not one for each row")
+            raise ValueError("the number of weights is not the number of rows")
         X, y = self._rows.decode(rows, n_rows)
         return X, y, 2.0 ** np.repeat(list(rows_by_exponent), list(rows_by_exponent.values()))
 
 
 def _check_length(packed: bytes, expected: int) -> None:
     if len(packed) != expected or not expected:
-        raise ValueError(f"{len(packed)} bytes do not hold the rows that they are said to")
+        raise ValueError(f"the rows take {len(packed)} bytes, where {expected} are expected")
