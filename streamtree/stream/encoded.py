@@ -27,7 +27,6 @@ from streamtree.stream.inputs import (
     checked_weight,
     checked_weights,
     count_rows,
-    label_codes,
     sorted_codes,
 )
 from streamtree.stream.leaves.layout import category_room, count_categories, count_features, roomy_layout
@@ -76,7 +75,7 @@ class EncodedModel(ABC):
     @property
     def schema(self) -> Schema:
         """The features, categories and labels that have been met, in the order of their codes."""
-        return self.features.schema(self.labels.classes, Task.of(self.regression))
+        return self.features.schema(self.labels.classes, self.task)
 
     def predict_one(self, x: Mapping[Hashable, Any], probabilities: np.ndarray = NO_PROBABILITIES) -> Any:
         """Return the prediction for a dict."""
@@ -85,22 +84,26 @@ class EncodedModel(ABC):
     def learn_one(self, x: Mapping[Hashable, Any], y: Any, weight: Any) -> None:
         """Learn a dict, which may bring new features, new categories or a new label."""
         weights = np.array([checked_weight(weight)])
-        labels = self.labels if self.regression else self._labels_with(y)
-        target = np.array([checked_target(y)]) if self.regression else np.array([labels.codes[y]], np.int32)
+        if self.task is Task.REGRESSION:
+            labels, target = self.labels, checked_target(y)
+        else:
+            labels = self._labels_with(y)
+            target = labels.codes[y]
         X, is_known = read_dict(self.features, x)
         if not is_known or labels is not self.labels:
             n_features = len(self.features.names)
             self.adopt(labels, n_features, extend(self.features, x))
             X = self.encode_one(x)
-        self.learn(X, target, weights)
+        self.learn(X, np.array([target], self.task.label_dtype), weights)
 
     def learn_batch(self, X: Any, y: Any, w: Any) -> np.ndarray:
         """Predict each row of a batch and then learn it, and return the predictions."""
         labels = LabelEncoder(self.labels.classes)
-        targets = checked_targets(y) if self.regression else label_codes(labels, y)
+        has_numbers = self.task is Task.REGRESSION
+        targets = checked_targets(y) if has_numbers else labels.learn(y)
         n_rows = count_rows(X)
         if n_rows != len(targets):
-            noun = "targets" if self.regression else "labels"
+            noun = "targets" if has_numbers else "labels"
             raise InputError(f"there are {n_rows:,} rows but {len(targets):,} {noun}")
         weights = checked_weights(w, n_rows)
         return self.learn(self.admit_batch(X, labels), targets, weights) if n_rows else targets
@@ -146,7 +149,7 @@ class EncodedModel(ABC):
 
     def reset(self) -> None:
         """Derive anew all that follows from the encoders, the seeds and the trees' settings."""
-        self.regression = self.trees[0].layout.regression
+        self.task = self.trees[0].layout.task
         self.tie_ranks = np.zeros((len(self.trees), 0), np.int64)  # trees x features
         self._n_ranked = 0
         self._make_room(range(len(self.features.names)))
@@ -160,7 +163,7 @@ class EncodedModel(ABC):
             or len(categories) > count_features(old)
             or any(category_room(categories[at]) != count_categories(old, at) for at in changed)
         ):
-            layout = roomy_layout(len(self.labels.classes), categories, old.linear, old.regression)
+            layout = roomy_layout(len(self.labels.classes), categories, old.linear, old.task)
             move = Relayout.appending(old, layout)
             for tree in self.trees:
                 prune_to_fit(tree, layout)

@@ -56,7 +56,8 @@ class EncodedTree(EncodedModel):
     def learn_one(self, x: Mapping[Hashable, Any], y: Any, weight: Any) -> None:
         if not (type(weight) is float and 0.0 <= weight <= MOST_WEIGHT):
             weight = checked_weight(weight)
-        if self.regression:
+        tree = self.tree
+        if tree.layout.regression:
             target = y if type(y) is float and -MOST_TARGET <= y <= MOST_TARGET else checked_target(y)
         else:
             try:
@@ -64,7 +65,6 @@ class EncodedTree(EncodedModel):
             except (KeyError, TypeError):
                 super().learn_one(x, y, weight)
                 return
-        tree = self.tree
         calls = self._one_row
         if calls is None or calls.arrays is not tree.prediction_arrays:
             calls = self._renew_one_row()

@@ -151,7 +151,7 @@ class StreamEstimator(base.Estimator):
     def _plant(self) -> None:
         """Check the arguments, and start with trees that know nothing. This ends every `__init__`."""
         trees = [
-            GrowingTree(make_layout(0, [], settings.linear, settings.regression), settings)
+            GrowingTree(make_layout(0, [], settings.linear, settings.task), settings)
             for settings in self._checked_settings(self._get_params())
         ]
         self._lock = threading.RLock()

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.columns import is_missing, is_number, named_columns
-from streamtree.data.encoding import LabelEncoder, numeric_labels
+from streamtree.data.encoding import numeric_labels
 
 MOST_LABELS = 1000
 MOST_FEATURES = 100_000
@@ -19,7 +19,6 @@ MOST_WEIGHT = 1e50
 MOST_TARGET = float(np.finfo(np.float32).max)
 _BAD_WEIGHT = f"a sample weight must be a number from 0 to {MOST_WEIGHT:g}"
 _BAD_TARGET = f"a target must be a number from {-MOST_TARGET:.2g} to {MOST_TARGET:.2g}"
-_LABELS_TO_PEEK_AT = 1000
 
 
 def check_limits(n_labels: int, n_features: int) -> None:
@@ -41,20 +40,6 @@ def count_rows(X: Any) -> int:
     # A sparse matrix has no length, and `named_columns` refuses it by name.
     has_length = hasattr(X, "__len__") and not (isinstance(X, Mapping) or hasattr(X, "toarray"))
     return len(X) if has_length else named_columns(X)[1]
-
-
-def label_codes(labels: LabelEncoder, y: Any) -> np.ndarray:
-    """Teach the encoder these labels, and return their codes.
-
-    A long array of small integers is looked up in a table, which is quicker, if all occur near its start.
-    """
-    integers = type(y) is np.ndarray and y.dtype.kind in "iu" and y.ndim == 1
-    if integers and len(y) > _LABELS_TO_PEEK_AT and y.min() >= 0 and (top := int(y.max())) < MOST_LABELS:
-        labels.learn(y[:_LABELS_TO_PEEK_AT])
-        codes = np.array([labels.codes.get(label, -1) for label in range(top + 1)], np.int32)[y]
-        if codes.min() >= 0:
-            return codes
-    return labels.learn(y)
 
 
 def sorted_codes(classes: Sequence[Any]) -> list[int]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder
+from streamtree.data.task import Task
 from streamtree.stream.encoded_tree import EncodedTree
 from streamtree.stream.growth.shape import most_leaves
 from streamtree.stream.growth.tree import GrowingTree
@@ -27,17 +28,17 @@ def merge_trees(ours: EncodedTree, theirs: EncodedTree) -> None:
         raise InputError("the trees have different kinds of leaves (leaf_prediction)")
     if _named_structure(ours.tree, ours.features) != _named_structure(theirs.tree, theirs.features):
         raise InputError("the trees have different splits; use fork() to get trees that keep one structure")
-    regression = ours.tree.layout.regression
+    task = ours.task
     labels = LabelEncoder([*ours.labels.classes, *theirs.labels.classes])
     features = copy.deepcopy(ours.features)
     feature_codes, category_codes = _adopt_features(features, theirs.features)
     check_limits(len(labels.classes), len(features.names))
-    layout = roomy_layout(len(labels.classes), features.categories, ours.tree.layout.linear, regression)
+    layout = roomy_layout(len(labels.classes), features.categories, ours.tree.layout.linear, task)
     if ours.tree.n_slots > most_leaves(layout, ours.tree.settings):
         raise InputError("with the other tree's labels and features, this one would outgrow its max_size")
 
     class_codes = np.array([labels.codes[label] for label in theirs.labels.classes], int)
-    if regression:
+    if task is Task.REGRESSION:
         class_codes = np.arange(N_COLUMNS)
     ours.features = features
     ours.adopt(labels, len(features.names))

@@ -114,7 +114,7 @@ class OneRow:
             first_cell=cells.ctypes.data,
             copies_rows=_IS_FREE_THREADED,
         )
-        target = np.float64 if tree.layout.regression else np.int32
+        target = tree.settings.task.label_dtype
         arguments = _Arguments(
             reader,
             tree.prediction_arrays,

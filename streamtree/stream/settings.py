@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any, ClassVar
 
 from streamtree._errors import InputError
+from streamtree.data.task import Task
 from streamtree.stream.class_weights import ClassWeight, check_class_weight
 from streamtree.stream.leaves.predicting.predictor import ADAPTIVE, AUTO, LINEAR, MAJORITY, NAIVE_BAYES
 
@@ -19,7 +20,7 @@ class Settings:
     A bad value raises `InputError`.
     """
 
-    regression: ClassVar[bool] = False
+    task: ClassVar[Task] = Task.CLASSIFICATION
     # A criterion's position here is the code that kernels take for it.
     _criteria: ClassVar[tuple[str, ...]] = ("gini", "info_gain")
     _leaf_codes: ClassVar = {
@@ -95,7 +96,7 @@ class Settings:
 class RegressionSettings(Settings):
     """The settings of a regression tree. `HoeffdingTreeRegressor` says what each means."""
 
-    regression: ClassVar[bool] = True
+    task: ClassVar[Task] = Task.REGRESSION
     _criteria: ClassVar = ("variance",)
     # The last two are river's names.
     _leaf_codes: ClassVar = {

@@ -103,14 +103,13 @@ def tree_from(
     splits = [None if stored is None else _split_from(stored, features) for stored in state["splits"]]
     tight = _tight_layout(features, labels, settings)
     is_format_1 = "whole_tree" not in state
-    require(not (is_format_1 and (settings.linear or settings.regression)), "its linear leaves have no sums")
+    require(not (is_format_1 and (settings.linear or tight.regression)), "its linear leaves have no sums")
     statistics, predictors, inherited = _leaves_from(state["leaves"], tight, splits.count(None), is_format_1)
     class_weights = summary_of(tight, predictors.T).class_weights
-    require(labels.classes or settings.regression or not class_weights.any(), "a leaf has rows of no class")
+    require(labels.classes or tight.regression or not class_weights.any(), "a leaf has rows of no class")
 
     tree = GrowingTree(
-        layout
-        or roomy_layout(len(labels.classes), features.categories, settings.linear, settings.regression),
+        layout or roomy_layout(len(labels.classes), features.categories, settings.linear, settings.task),
         settings,
     )
     tree.reserve(len(statistics))
@@ -152,7 +151,7 @@ def _restore_whole_tree(tree: GrowingTree, stored: State, move: Relayout) -> Non
 def _tight_layout(features: FeatureEncoder, labels: LabelEncoder, settings: Settings) -> LeafLayout:
     """Return the layout of the leaves in a file, which has no spare room."""
     rooms = [0 if known is None else min(max(len(known), 1), MAX_CATEGORIES) for known in features.categories]
-    return layout_of(len(labels.classes), rooms, settings.linear, settings.regression)
+    return layout_of(len(labels.classes), rooms, settings.linear, settings.task)
 
 
 def _parts(

@@ -16,6 +16,7 @@ from streamtree import (
 from streamtree._errors import InputError
 from streamtree.cli.models import predict_files, summary
 from streamtree.data.options import ReadOptions
+from streamtree.data.task import Task
 from streamtree.stream.drift.record import drifts_among
 from streamtree.stream.ensemble.bagging import Bagging
 from streamtree.stream.ensemble.votes import MEMORIES, blank_skill, vote
@@ -171,7 +172,7 @@ def test_the_vote_matches_its_slow_twin():
     rng = np.random.default_rng(0)
     opinions = rng.dirichlet(np.ones(3), (4, 300))
     y = opinions[np.arange(300) // 40 % 4, np.arange(300)].argmax(axis=1)
-    found = vote(blank_skill(4, False, MEMORIES), opinions, y, np.ones(300))
+    found = vote(blank_skill(4, Task.CLASSIFICATION, MEMORIES), opinions, y, np.ones(300))
 
     spans, powers = np.array(MEMORIES).T[..., None]
     tree_losses = np.zeros((len(MEMORIES), 4))

@@ -52,7 +52,7 @@ class HoeffdingForest(StreamEstimator):
     def _encoded(
         self, trees: list[GrowingTree], features: FeatureEncoder, labels: LabelEncoder
     ) -> EncodedForest:
-        skill = blank_skill(len(trees), self._settings_class.regression, MEMORIES)
+        skill = blank_skill(len(trees), self._settings_class.task, MEMORIES)
         forest = GrowingForest(trees, Bagging(self.seed, len(trees), self.lambda_value), skill)
         forest.n_jobs = self.n_jobs
         if "_model" in vars(self):

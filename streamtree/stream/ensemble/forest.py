@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamtree._threads import on_threads, spans
+from streamtree.data.task import Task
 from streamtree.stream.ensemble.bagging import Bagging
 from streamtree.stream.ensemble.votes import NUMBER, SCALE, Skill, vote
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
@@ -34,10 +35,11 @@ class GrowingForest:
         self.bagging = bagging
         self.skill = skill
         self.n_jobs: int | None = None
+        self._task = self.trees[0].settings.task
 
     def predict(self, X: np.ndarray, probabilities: np.ndarray = NO_PROBABILITIES) -> np.ndarray:
         """Return class codes or numbers, as `GrowingTree.predict` does."""
-        predicted = self._no_answers(len(X))
+        predicted = self._task.no_labels(len(X))
         for block in self._blocks(len(X)):
             rows = X[block]
             opinions = self._opinions(
@@ -58,7 +60,7 @@ class GrowingForest:
         probabilities: np.ndarray = NO_PROBABILITIES,
     ) -> np.ndarray:
         """Learn the rows in order, and return what the forest predicted for each just before."""
-        predicted = self._no_answers(len(y))
+        predicted = self._task.no_labels(len(y))
         for block in self._blocks(len(y)):
             joined = self._learn_block(X[block], y[block], weights[block], teach)
             predicted[block] = self._answers(joined, probabilities[block])
@@ -75,7 +77,7 @@ class GrowingForest:
         `ask(index, out)` must return one tree's predictions, and fill `out` with their probabilities or with
         their usual errors.
         """
-        regression = self.skill.regression
+        regression = self._task is Task.REGRESSION
         details = np.zeros((len(self.trees), n_rows, 1 if regression else self.trees[0].layout.n_classes))
         indices = range(len(self.trees))
         if n_rows < _LEAST_ROWS_FOR_THREADS:
@@ -86,7 +88,7 @@ class GrowingForest:
 
     def _answers(self, joined: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         """Return the predictions in the forest's opinions, and fill `probabilities` unless it is empty."""
-        if self.skill.regression:
+        if self._task is Task.REGRESSION:
             if len(probabilities):
                 probabilities[:, 0] = joined[:, SCALE]
             return joined[:, NUMBER]
@@ -94,9 +96,6 @@ class GrowingForest:
         if len(probabilities):
             probabilities[known] = joined[known]
         return np.where(known, joined.argmax(axis=1), -1)
-
-    def _no_answers(self, n_rows: int) -> np.ndarray:
-        return np.empty(n_rows, np.float64 if self.skill.regression else np.int32)
 
     def _blocks(self, n_rows: int) -> list[slice]:
         return spans(n_rows, _BLOCK_NUMBERS // (len(self.trees) * self.trees[0].layout.n_classes))

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
+from streamtree.data.task import Task
 from streamtree.stream.leaves.numbers.intervals import HISTOGRAM_SIZE, count_error
 
 # The columns of an opinion on a number.
@@ -41,7 +42,7 @@ MEMORIES = (LONG_MEMORY, Memory(10.0, 6), Memory(2.0, 6))
 class Skill(NamedTuple):
     """All that a forest's vote has learned."""
 
-    regression: bool
+    regression: bool  # the task as a flag, since kernels cannot take a `Task`
     rates: np.ndarray  # for each memory, how fast losses fade
     powers: np.ndarray  # for each memory
     tree_losses: np.ndarray  # memories x trees
@@ -53,8 +54,9 @@ class Skill(NamedTuple):
 LEARNED_SKILL = ("tree_losses", "vote_losses", "error_ratios")
 
 
-def blank_skill(n_trees: int, regression: bool, memories: Sequence[Memory]) -> Skill:
+def blank_skill(n_trees: int, task: Task, memories: Sequence[Memory]) -> Skill:
     """Return the skill of a forest whose trees all count alike."""
+    regression = task is Task.REGRESSION
     return Skill(
         regression,
         rates=np.array([1 / memory.rows for memory in memories]),

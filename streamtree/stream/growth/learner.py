@@ -13,6 +13,7 @@ import numpy as np
 from streamtree._jit.addresses import Pinned
 from streamtree._jit.intrinsics import prefetch
 from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
+from streamtree.data.task import Task
 from streamtree.stream.drift.detection import DROP, SPROUT, SWAP
 from streamtree.stream.growth.leaf_learning import Example, count_down, learn_at_leaf
 from streamtree.stream.growth.passes import (
@@ -72,7 +73,7 @@ def predict_then_learn(
         mode |= ROUTED
         predicted[:] = leaves
     adaptive = tree.settings.adaptive or None
-    learn = _entry(tree.layout.regression, adaptive)
+    learn = _entry(tree.settings.task, adaptive)
     done = 0
     while done < len(y):
         n_rows, n_pending = learn(
@@ -96,7 +97,7 @@ def predict_then_learn(
 
 
 @cache
-def _entry(regression: bool, adaptive: bool | None) -> Callable[..., tuple[int, int]]:
+def _entry(task: Task, adaptive: bool | None) -> Callable[..., tuple[int, int]]:
     """Return the compiled pass. Each kind of tree passes different types, and so needs its own."""
     return fixed_types(learn_until_due)
 

@@ -161,7 +161,7 @@ class GrowingTree(TreeShape):
         Unless `probabilities` is empty, its row is filled in for each prediction. A regression tree returns
         numbers, or NaN where a leaf has no rows, and fills one column with their usual errors.
         """
-        predicted = np.empty(len(X), np.float64 if self.layout.regression else np.int32)
+        predicted: np.ndarray = np.empty(len(X), self.settings.task.label_dtype)
         predict = predict_numbers if self.layout.regression else predict_rows
         predict(self.prediction_arrays, X, predicted, probabilities)
         return predicted

@@ -13,6 +13,7 @@ import numpy as np
 
 from streamtree._jit.kernels import chosen_by_types, hot_kernel
 from streamtree._jit.lanes import Flags, first_lanes, load
+from streamtree.data.task import Task
 from streamtree.stream.leaves.counting.linear_sums import LinearSums, sums_of, sums_size
 
 MAX_BINS = 32  # the most that a numeric feature has
@@ -44,7 +45,12 @@ class LeafLayout(NamedTuple):
     first_bin: np.ndarray  # where each feature's bins start, and then their total number
     first_category: np.ndarray  # the same, counting only the bins of categorical features
     linear: bool  # whether leaves have linear models
-    regression: bool  # whether they predict a number
+    regression: bool  # the task as a flag, since kernels cannot take a `Task`
+
+    @property
+    def task(self) -> Task:
+        """What the leaves predict."""
+        return Task.of(self.regression)
 
 
 class Statistics(NamedTuple):
@@ -137,27 +143,28 @@ class Starts(NamedTuple):
 
 
 def make_layout(
-    n_classes: int, categories: Sequence[Sized | None], linear: bool, regression: bool = False
+    n_classes: int, categories: Sequence[Sized | None], linear: bool, task: Task = Task.CLASSIFICATION
 ) -> LeafLayout:
     """Return the layout for a schema. `categories` has an entry for each feature, None if it is numeric."""
-    return layout_of(n_classes, [category_room(known) for known in categories], linear, regression)
+    return layout_of(n_classes, [category_room(known) for known in categories], linear, task)
 
 
 def roomy_layout(
-    n_classes: int, categories: Sequence[Sized | None], linear: bool, regression: bool = False
+    n_classes: int, categories: Sequence[Sized | None], linear: bool, task: Task = Task.CLASSIFICATION
 ) -> LeafLayout:
     """Return a layout with spare labels and features if those are many, so new ones seldom move leaves."""
     spare_features = [None] * (_rounded_up(len(categories), exact_until=64) - len(categories))
-    return make_layout(
-        _rounded_up(n_classes, exact_until=32), [*categories, *spare_features], linear, regression
-    )
+    return make_layout(_rounded_up(n_classes, exact_until=32), [*categories, *spare_features], linear, task)
 
 
-def layout_of(n_classes: int, rooms: Sequence[int], linear: bool, regression: bool = False) -> LeafLayout:
+def layout_of(
+    n_classes: int, rooms: Sequence[int], linear: bool, task: Task = Task.CLASSIFICATION
+) -> LeafLayout:
     """Return the layout with exactly this room for each feature's categories, 0 if it is numeric."""
     room = np.array([0, *rooms], np.int64)
     # A numeric feature has one bin to spare, which it fills just before its grid is coarsened.
     bins = np.where(room, room, MAX_BINS + 1)
+    regression = task is Task.REGRESSION
     n_columns = N_COLUMNS if regression else max(n_classes, 1)
     return LeafLayout(n_columns, bins.cumsum() - bins[0], room.cumsum(), linear, regression)
 

@@ -24,6 +24,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._jit.kernels import hot_kernel
+from streamtree.data.task import Task
 from streamtree.stream.class_weights import effective_factors
 from streamtree.stream.growth.by_target import by_target
 from streamtree.stream.growth.splits.split_search import (
@@ -175,7 +176,7 @@ def certain_sample_size(n_classes: int, settings: Settings) -> float:
     tied = hoeffding_sample_size(0.0, n_classes, settings)
     return (
         max(tied, -math.log(settings.delta) / 2 / _EPSILON_TO_SPLIT_ANYWAY**2)
-        if settings.regression
+        if settings.task is Task.REGRESSION
         else tied
     )
 
