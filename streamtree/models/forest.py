@@ -71,7 +71,7 @@ class SharedHoeffdingForest(SharedModel):
         self.codec = first.codec
         self.alarm = first.alarm
         self._bagging = _FirstTakesAll(None, len(lineages), _LAMBDA)
-        self._skill = blank_skill(len(lineages), first.schema.task is Task.REGRESSION, [LONG_MEMORY])
+        self._skill = blank_skill(len(lineages), first.schema.task, [LONG_MEMORY])
 
     @classmethod
     def factory(cls, schema: Schema, settings: Mapping[str, Any], pooled: bool = False) -> Factory:

@@ -386,7 +386,7 @@ class LinearRegression(LinearModel):
         return ((y - self._middle) / self._half_span).clip(-1, 1)
 
     def estimator(self) -> HoeffdingTreeRegressor:
-        layout = make_layout(0, self.schema.categories, linear=True, regression=True)
+        layout = make_layout(0, self.schema.categories, linear=True, task=self.schema.task)
         tree = GrowingTree(layout, RegressionSettings(leaf_prediction="linear", max_depth=0))
         if self.rows:
             self._write_leaf(layout, tree.predictors[0])

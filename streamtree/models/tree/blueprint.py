@@ -35,9 +35,7 @@ class Blueprint:
             raise InputError("a Hoeffding tree needs a label")
         self.settings = (RegressionSettings if schema.task is Task.REGRESSION else Settings)(**settings)
         check_limits(len(schema.classes), len(schema.features))
-        self.layout = make_layout(
-            len(schema.classes), schema.categories, self.settings.linear, schema.task is Task.REGRESSION
-        )
+        self.layout = make_layout(len(schema.classes), schema.categories, self.settings.linear, schema.task)
         self._class_factors = _checked_factors(self.settings, schema)
         self.root_key = ROOT_KEY
         self.tie_ranks = tie_ranks(schema.features, None)

@@ -11,6 +11,7 @@ from itertools import compress
 
 import numpy as np
 
+from streamtree.data.task import Task
 from streamtree.models.decider import Pace, Plan
 from streamtree.models.summary import Summary
 from streamtree.models.tree.blueprint import Blueprint
@@ -132,7 +133,7 @@ class CheckSchedule:
         if parent_gain >= _FRUITFUL_GAIN:
             gap = _LARGE_GAP_IF_FRUITFUL
         rows = min(parent_needed, self._sample_size(gap)) if lazy else 0
-        if lazy and self._settings.regression:
+        if lazy and self._settings.task is Task.REGRESSION:
             rows = min(_FIRST_ROWS_A_PARENT_NEEDED * parent_needed, _MOST_FIRST_ROWS)
         return math.ceil(max(rows, self._settings.grace_period))
 
