@@ -5,12 +5,13 @@ and the score would be too high. So rows that have dates are held out by time: l
 """
 
 import logging
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
 from streamtree._errors import InputError
+from streamtree.cli.scoring import ClassifierScores
 from streamtree.data.cadence import Readings
 from streamtree.data.io.tables import Dataset
 from streamtree.data.timeline import Log, row_times
@@ -22,13 +23,6 @@ log = logging.getLogger("streamtree")
 RowPairs = list[tuple[np.ndarray, np.ndarray]]  # the rows to learn from, and the rows to score on
 
 _N_FOLDS = 5
-
-
-class HeldOut(NamedTuple):
-    """The rows that were held out, and the label that was predicted for each."""
-
-    rows: np.ndarray
-    predicted: np.ndarray
 
 
 def time_splits(rows: Dataset, n_splits: int = _N_FOLDS) -> RowPairs:
@@ -60,8 +54,8 @@ def finds_dates(rows: Dataset) -> bool:
     return rows.times is not None
 
 
-def cross_validate(forest: Any, rows: Dataset, pairs: RowPairs | None, seed: int) -> HeldOut:
-    """Predict each row with a copy of a plain forest that did not learn from it.
+def cross_validate(forest: Any, rows: Dataset, pairs: RowPairs | None, seed: int) -> ClassifierScores:
+    """Score a plain forest, predicting each row with a copy that did not learn from it.
 
     The folds are `pairs` if given, or else follow the rows' groups, or else are drawn at random.
     """
@@ -75,8 +69,7 @@ def cross_validate(forest: Any, rows: Dataset, pairs: RowPairs | None, seed: int
     for train, test in zip(splits.train, splits.test, strict=True):
         fitted = clone(forest).fit(_rows_of(rows.X, train), rows.y[train])
         predicted[test] = fitted.predict(_rows_of(rows.X, test))
-    scored = np.flatnonzero(splits.tested)
-    return HeldOut(scored, predicted[scored])
+    return ClassifierScores.of(rows.y[splits.tested], predicted[splits.tested], forest.classes_)
 
 
 def _rows_of(X: Any, mask: np.ndarray) -> Any:

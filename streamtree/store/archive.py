@@ -36,7 +36,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     Raises:
         ValueError: The model is not this package's, or holds something that is not plain data.
 
-    Example:
+    Examples:
         >>> import tempfile
         >>> from streamtree.forest import RandomForestClassifier
         >>> forest = RandomForestClassifier(random_state=0).fit([[0], [1], [8], [9]], ["a", "a", "b", "b"])
@@ -84,7 +84,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises:
         ValueError: The file is damaged, of a newer format, or not a model file. The message says which.
 
-    Example:
+    Examples:
         >>> import tempfile
         >>> from streamtree import HoeffdingTreeClassifier
         >>> with tempfile.TemporaryDirectory() as folder:

@@ -214,8 +214,7 @@ def _fit_in_memory(model: Any, sources: _Sources, scheduler: str | None) -> _Fit
             return ClassifierScores.of(test_rows.y, model.predict(test_rows.X), model.classes_)
         if confusion is not None:
             return ClassifierScores(confusion, model.classes_.tolist())
-        judged = cross_validate(model, rows, splits, model.random_state)
-        return ClassifierScores.of(rows.y[judged.rows], judged.predicted, model.classes_)
+        return cross_validate(model, rows, splits, model.random_state)
 
     held_out_by = "time" if by_time else "random" if group is None else "group"
     return _Fitted(rows.label, len(rows.y), perf_counter() - started, score, held_out_by)
