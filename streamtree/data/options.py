@@ -54,7 +54,7 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
         time_zone: The zone of times that name none, such as "Europe/Berlin" or "+09:00". By default, UTC.
         label_file: A file of one column, which holds each row's label.
 
-    Example:
+    Examples:
         >>> ReadOptions(separator=";", decimal=",", missing=("-999",)).encoding
         'utf-8'
     """

@@ -20,7 +20,7 @@ class Schema:
         regression: True is short for `task=Task.REGRESSION`.
         task: The kind of label.
 
-    Example:
+    Examples:
         >>> schema = Schema(("level", "wind"), (None, ("N", "S")), classes=("dry", "wet"))
         >>> schema.task.value
         'classification'
@@ -47,19 +47,6 @@ class Schema:
     def regression(self) -> bool:
         """Whether the label is a number."""
         return self.task is Task.REGRESSION
-
-    @property
-    def label_dtype(self) -> type:
-        """Of an array of labels or of predictions."""
-        return self.task.label_dtype
-
-    def no_labels(self, n_rows: int) -> np.ndarray:
-        """Labels, or predictions, for rows that have none: `UNLABELLED`, or in regression NaN."""
-        return self.task.no_labels(n_rows)
-
-    def is_label(self, y: np.ndarray) -> np.ndarray:
-        """For each entry of labels or of predictions, whether there is one."""
-        return self.task.is_label(y)
 
 
 @dataclass(frozen=True, eq=False)

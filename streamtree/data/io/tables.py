@@ -63,7 +63,7 @@ def read_table(
     Raises:
         ValueError: A file is absent, damaged or ambiguous. The message names the cause.
 
-    Example:
+    Examples:
         >>> import pathlib, tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     _ = pathlib.Path(folder, "log.csv").write_text("temp;wind\\n12,5;N\\n;SW\\n")

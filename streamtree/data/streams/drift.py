@@ -21,7 +21,7 @@ class Drift(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
             is one, or two if mixed, or three if recurring.
         width: How many rows a change takes. By default a gradual one takes a tenth of the stream.
 
-    Example:
+    Examples:
         >>> Drift("recurring").positions(1000)
         (250, 500, 750)
     """

@@ -61,7 +61,7 @@ class SyntheticStream(ABC):
         Returns:
             The features as a float64 matrix, and the labels.
 
-        Example:
+        Examples:
             >>> X, y = SEA().arrays(10, 15)
             >>> X.shape, y.shape
             ((5, 3), (5,))
@@ -120,7 +120,7 @@ class SEA(SyntheticStream):
         drift: When the concept changes: a `Drift`, the name of its kind, or None for never.
         noise: The share of labels that are flipped.
 
-    Example:
+    Examples:
         >>> X, y = SEA(rows=1000, drift="abrupt").arrays()
         >>> X.shape
         (1000, 3)
@@ -149,7 +149,7 @@ class Hyperplane(SyntheticStream):
         n_features: The number of features.
         concept_seed: Picks each concept's plane, so that streams with different seeds teach the same thing.
 
-    Example:
+    Examples:
         >>> x, label = next(iter(Hyperplane(n_features=4)))
         >>> list(x)
         [0, 1, 2, 3]
@@ -197,7 +197,7 @@ class LED(SyntheticStream):
         drift: When the concept changes: a `Drift`, the name of its kind, or None for never.
         noise: The chance that a segment is flipped.
 
-    Example:
+    Examples:
         >>> LED(rows=9000, drift="mixed").drift_positions
         (3000, 6000)
     """
@@ -247,7 +247,7 @@ class Agrawal(SyntheticStream):
         noise: The share of labels that are flipped.
         function: The rule to begin with, from 1 to 5.
 
-    Example:
+    Examples:
         >>> X, y = Agrawal(rows=1000, function=3).arrays()
         >>> X.shape
         (1000, 9)
@@ -327,7 +327,7 @@ class RandomRBF(SyntheticStream):
         n_centres: The number of clouds.
         concept_seed: Picks each concept's clouds, so that streams with different seeds teach the same thing.
 
-    Example:
+    Examples:
         >>> X, y = RandomRBF(rows=1000, n_classes=3).arrays()
         >>> sorted(set(y.tolist()))
         [0, 1, 2]
@@ -383,7 +383,7 @@ class Friedman(SyntheticStream):
         drift: When the concept changes: a `Drift`, the name of its kind, or None for never.
         noise: The standard deviation of the normal noise that is added to the label.
 
-    Example:
+    Examples:
         >>> X, y = Friedman(rows=1000, drift="recurring").arrays()
         >>> X.shape, y.dtype.name
         ((1000, 10), 'float64')

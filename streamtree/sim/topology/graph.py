@@ -125,16 +125,6 @@ class Topology:
         """Return positions for drawing: the topology's own if it has any, or else some made from hops."""
         return hop_layout(self.adjacency, seed) if self.positions is None else self.positions
 
-    def to_networkx(self) -> nx.Graph:
-        """Return a networkx graph on the nodes' names, with any positions in the node attribute `pos`."""
-        graph = nx.Graph()
-        graph.add_nodes_from(self.names)
-        graph.add_edges_from((self.names[i], self.names[j]) for i, j in self.links.tolist())
-        if self.positions is not None:
-            places = dict(zip(self.names, map(tuple, self.positions.tolist()), strict=True))
-            nx.set_node_attributes(graph, places, "pos")
-        return graph
-
 
 def build_topology(
     spec: str | os.PathLike[str] | nx.Graph | None = "geometric",

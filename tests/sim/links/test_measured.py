@@ -41,7 +41,8 @@ def deliveries(topology, at_s=0.0):
     losses = make_losses(topology, Radio(), seed=0)
     return {
         f"{a}{b}": round(float(delivery_at(losses, topology.find_direction((a, b)), at_s)), 9)
-        for a, b in topology.to_networkx().to_directed().edges
+        for a, heard in zip(topology.names, topology.neighbours, strict=True)
+        for b in (topology.names[at] for at in heard)
     }
 
 

@@ -14,7 +14,7 @@ from streamtree.sim.topology.shapes import SHAPE_NAMES
 @pytest.mark.parametrize("n", [1, 2, 3, 7, 20])
 def test_every_named_topology_is_connected_and_drawable(name, n):
     topology = build_topology(name, nodes=n)
-    graph = topology.to_networkx()
+    graph = nx.Graph(topology.adjacency)
     assert list(graph) == list(range(n))
     assert nx.is_connected(graph)
     assert topology.neighbours == tuple(tuple(sorted(set(graph[i]) - {i})) for i in range(n))
@@ -41,7 +41,7 @@ def test_shapes_match_networkx(name, twin):
 def test_random_topologies_keep_their_degree_and_follow_the_seed(name, n, degree):
     first, again, other = (build_topology(name, nodes=n, degree=degree, seed=seed) for seed in (1, 1, 2))
     assert 2 * len(first.links) / n == (degree or 6)
-    assert nx.is_connected(first.to_networkx())
+    assert nx.is_connected(nx.Graph(first.adjacency))
     assert first == again != other
 
 
@@ -56,7 +56,7 @@ def test_geometric_links_are_a_shortest_spanning_tree_and_the_shortest_others():
 @given(st.sampled_from(SHAPE_NAMES), st.integers(1, 90), st.integers(0, 99))
 def test_centre_and_hops_match_all_pairs(name, n, seed):
     topology = build_topology(name, nodes=n, seed=seed)
-    distance = nx.floyd_warshall_numpy(topology.to_networkx())
+    distance = nx.floyd_warshall_numpy(nx.Graph(topology.adjacency))
     assert topology.centre == min(range(n), key=lambda i: (distance[i].max(), distance[i].sum()))
     np.testing.assert_array_equal(topology.hops_from(seed % n), distance[seed % n])
 
@@ -91,9 +91,10 @@ def test_directions_loops_and_repeats_are_set_aside(caplog):
     assert "both directions" in caplog.text
 
 
-def test_positions_survive_a_trip_through_networkx():
-    topology = build_topology()
-    np.testing.assert_array_equal(build_topology(topology.to_networkx()).positions, topology.positions)
+def test_positions_come_from_the_attribute_pos():
+    graph = nx.path_graph(2)
+    nx.set_node_attributes(graph, {0: (1, 2), 1: (3, 4)}, "pos")
+    assert build_topology(graph).positions.tolist() == [[1, 2], [3, 4]]
     assert build_topology(nx.path_graph(3)).positions is None
 
 

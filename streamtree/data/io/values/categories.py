@@ -42,7 +42,7 @@ class Categories:
     def __init__(
         self, name: Hashable, missing: Collection[str], told: Collection[str], *, is_label: bool
     ) -> None:
-        """`missing` are all the marks of a missing cell, of which the user has named those in `told`."""
+        """Take all the marks of a `missing` cell, of which `told` are those that the user named."""
         self._name = name
         self._missing = set(missing)
         self._doubtful = [word for word in _AMBIGUOUS if word in missing and word not in told]
