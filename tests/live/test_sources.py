@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import hashlib
 import os
+import random
 import shutil
 from collections import Counter
 
@@ -140,6 +141,15 @@ def test_a_longer_copy_gives_only_its_new_rows_even_while_it_is_written(log, mea
     assert log.text == rows(0, n_read + 10) and not log.counts
 
 
+def test_an_unfinished_copy_of_a_log_whose_rows_repeat_gives_nothing(log, meanwhile):
+    log.append(b"same\n" * 1_000)
+    for n_rows in (500, 1_001):
+        log.read_all()
+        log.path.write_bytes(b"same\n" * n_rows)
+        meanwhile()
+    assert log.read_all() == b"same\n" * 1_001
+
+
 def test_a_copy_that_has_dropped_its_oldest_rows_gives_only_its_new_ones(log, meanwhile):
     log.append(rows(0, 500))
     log.read_all()
@@ -155,6 +165,58 @@ def test_a_new_log_with_the_same_long_header_is_read_from_its_start(log, meanwhi
     log.path.write_bytes(header + rows(500, 501))
     meanwhile()
     assert log.read_all() == header + rows(0, 500) + header + rows(500, 501)
+
+
+def logger(path, rng, n_changes):
+    """Writes numbered rows, and rotates and replaces their log. It pauses between any two system calls."""
+    n_rows = 0
+    for day in range(n_changes):
+        before = path.read_bytes() if path.exists() else b""
+        text = rows(n_rows, n_rows := n_rows + rng.choice([1, 3, 200]))
+        rotated = path.with_name(f"{path.name}-{20240101 + day}")
+        change = rng.choice(["append", "rename", "copytruncate", "rsync", "rewrite"]) if before else "append"
+        if change == "rsync":
+            path.with_name(".part").write_bytes(before + text)
+            yield
+            path.with_name(".part").replace(path)
+            yield
+            continue
+        if change == "rename":
+            path.rename(rotated)
+        elif change == "copytruncate":
+            rotated.write_bytes(before)
+        elif change == "rewrite":
+            text = before + text
+        yield
+        with path.open("ab" if change == "append" else "wb", buffering=0) as written:
+            cut = rng.randrange(len(text))
+            for part in (text[:cut], text[cut:]):
+                yield
+                written.write(part)
+        yield
+    path.with_name("expected").write_text(str(n_rows))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_row_is_read_once_whenever_the_logger_acts(log, monkeypatch, seed):
+    rng = random.Random(seed)
+    log.append(rows(-1, 0))
+    log.read_all()
+    steps = logger(log.path, rng, n_changes=30)
+    pread = os.pread
+
+    def interrupted(*arguments):
+        for _ in range(rng.choice([0, 0, 0, 0, 0, 0, 1, 2, 8])):
+            next(steps, None)
+        return pread(*arguments)
+
+    monkeypatch.setattr(os, "pread", interrupted)
+    while next(steps, "done") != "done":
+        if rng.random() < 0.3:
+            log.restart()
+        log.read_all()
+    expected = rows(-1, int(log.path.with_name("expected").read_text()))
+    assert log.read_all().splitlines() == expected.splitlines() and not log.counts
 
 
 def test_a_position_of_version_1_holds_only_for_the_same_content(log):

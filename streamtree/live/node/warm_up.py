@@ -33,7 +33,8 @@ def warm_up(kind: type[Node], deployment: Deployment) -> None:
     for period in range(_PERIODS):
         for node in nodes:
             X = random.integers(sizes, size=(_ROWS, len(sizes))).astype(np.float64)
-            y = (X[:, 0] % len(schema.classes) if schema.classes else X[:, 0]).astype(schema.task.label_dtype)
+            labels = X[:, 0] % len(schema.classes) if schema.classes else X[:, 0]
+            y: np.ndarray = labels.astype(schema.task.label_dtype)
             node.predict(X)
             node.adapt(X, y)
             node.observe(period, X, y)

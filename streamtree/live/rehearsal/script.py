@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from streamtree.data.task import Task
 from streamtree.live.fleet.file import InputSettings
 from streamtree.sim.world import World
 
@@ -46,7 +47,7 @@ class Script:
     def _label(self, row: int) -> dict[str, Any]:
         rows = self._world.rows
         label = rows.y[row].item()
-        if not rows.schema.regression:
+        if rows.schema.task is Task.CLASSIFICATION:
             label = rows.schema.classes[label] if label >= 0 else None
         return {self.columns.id: row, self.columns.label: label}
 

@@ -5,8 +5,8 @@ log the old one. A `Bookmark` holds the first bytes that were read, and the last
 nothing more to give, and the path no longer leads to it, the reader takes the first of these steps that fits:
 
 1. If the file at the path holds the bookmark's last bytes, it is a newer copy. Go on after them.
-2. If the open file was emptied, or the node has just started, look for those bytes in the folder's other
-   files. One that holds them is the rotated log, and is finished first.
+2. Look for those bytes in the folder's other files. One that holds them is the rotated log, or a copy of it,
+   and is finished first.
 3. Take the oldest log that was rotated after that one, or else the file at the path, from its start. But if
    that file is so far only a beginning of what was read, it is empty or still being copied, so wait.
 """
@@ -76,6 +76,11 @@ class _Log(NamedTuple):
     def stat(self) -> os.stat_result:
         return os.fstat(self.descriptor)
 
+    def stamp(self) -> tuple[int, ...]:
+        """Return a value that changes whenever the file is written to."""
+        stat = self.stat()
+        return stat.st_ino, stat.st_size, stat.st_mtime_ns
+
     def close(self) -> None:
         os.close(self.descriptor)
 
@@ -107,7 +112,8 @@ class Bookmark:
         """Return the offset just after the last bytes that were read, which an edit may have moved."""
         if self.is_in(log):
             return self.offset
-        if len(self.tail) == _TAIL_BYTES:  # fewer bytes could match by chance
+        # A short tail could match by chance, and so could an unfinished copy of a log whose rows repeat.
+        if len(self.tail) == _TAIL_BYTES and not self.may_be_growing_into(log):
             for start in range(0, log.stat().st_size, CHUNK_BYTES):
                 if (at := log.read(start, CHUNK_BYTES + _TAIL_BYTES).find(self.tail)) >= 0:
                     return start + at + _TAIL_BYTES
@@ -115,8 +121,10 @@ class Bookmark:
 
     def may_be_growing_into(self, log: _Log) -> bool:
         """Return whether the log is too short to hold the bookmark, and so far agrees with what was read."""
-        start = log.read(0, len(self.head) or 1)
-        return log.stat().st_size < max(self.offset, 1) and self.head.startswith(start)
+        return self.begins_like(log) and log.stat().st_size < self.offset
+
+    def begins_like(self, log: _Log) -> bool:
+        return self.head.startswith(log.read(0, len(self.head) or 1))
 
 
 class GrowingFile(LineSource):
@@ -187,20 +195,15 @@ class GrowingFile(LineSource):
             if not content.startswith(self._last_read):
                 self.close()
             elif chunk := content[len(self._last_read) :]:
-                self._read_bytes += len(chunk)
-                self._last_read = content[-_TAIL_BYTES:]
                 self._bookmark.modified_ns = log.stat().st_mtime_ns
-                self._cutter.feed(chunk)
-                if self._read_bytes == self._input_bytes:
-                    self._cutter.finish()
+                self._feed(chunk)
                 return True
         current = self._open_current()
         try:
-            stat = current and current.stat()
-            if stat and self._log is not None and os.path.samestat(stat, self._log.stat()):
+            if current and self._log and os.path.samestat(current.stat(), self._log.stat()):
                 return False
             # Searching the folder is expensive, so it is repeated only when the file at the path has changed.
-            seen = (stat.st_ino, stat.st_size, stat.st_mtime_ns) if stat else ()
+            seen = current.stamp() if current else ()
             if seen == self._waiting_on:
                 return False
             self._waiting_on = None if self._move_on(current) else seen
@@ -212,37 +215,60 @@ class GrowingFile(LineSource):
     def _move_on(self, current: _Log | None) -> bool:
         """Take one of the steps that the module's docstring lists. Return False to wait."""
         bookmark = self._bookmark
+        before = self._surroundings(current)
+        first_bytes = b"" if current is None else current.read(0, _TAIL_BYTES)
         if bookmark.offset and current and (offset := bookmark.find_in(current)) is not None:
             self._follow(current, offset)
             return True
-        is_lost = self._log is None and self._is_own_bookmark and bookmark.offset > 0
-        if is_lost and self._follow_rotated():
+        if self._is_own_bookmark and bookmark.offset and self._follow_rotated():
             return True
-        later = self._next_rotated()
-        try:
-            following = later or current
-            if following is None or (later is None and bookmark.may_be_growing_into(following)):
-                return False
-            if self._log is not None and self._log.stat().st_size > self._read_bytes:
-                return True  # the logger has added some last lines to the old file
-            if self._log is not None and self._cutter.is_in_a_line:
+        # Leaving a log cannot be undone, so if the files have changed during the search it is repeated.
+        if later := self._next_rotated():
+            with closing(later):
+                if self._surroundings(current) == before:
+                    self._begin(later, later.read(0, _TAIL_BYTES))
+            return True
+        if current is None or not first_bytes or bookmark.may_be_growing_into(current):
+            return False
+        if self._surroundings(current) == before:
+            self._begin(current, first_bytes)
+        return True
+
+    def _surroundings(self, current: _Log | None) -> object:
+        """Return a value that changes when a log is rotated, or when a possible copy is written to."""
+        is_copy = current is not None and self._bookmark.begins_like(current)
+        stamp = current.stamp() if current and is_copy else None
+        if self._path is None:
+            return stamp
+        stem = self._path.stem
+        return stamp, {(file.path, file.inode) for file in _other_files(self._path) if stem in file.path.name}
+
+    def _begin(self, log: _Log, first_bytes: bytes) -> None:
+        """Go on to the start of another log, unless the open one has something left after all."""
+        if self._log is not None:
+            if self._log.stat().st_size > self._read_bytes:
+                return
+            if self._cutter.is_in_a_line:
                 self._cutter.finish()
-                return True
-            if is_lost:
-                self._counts["input_gaps"] += 1
-                _log.warning(
-                    "%s has started anew, and the file that was read before is gone. "
-                    "Any rows that it gained after its first %s bytes are lost",
-                    self.name,
-                    f"{bookmark.offset:,}",
-                )
-            elif bookmark.offset:
-                _log.info("%s is another log, so it is read from its start", following.name)
-            self._follow(following, 0)
-            return True
-        finally:
-            if later is not None:
-                later.close()
+                return
+            _log.info("%s is a new log, so it is read from its start", log.name)
+        elif self._is_own_bookmark and self._bookmark.offset:
+            self._counts["input_gaps"] += 1
+            _log.warning(
+                "%s has started anew, and the file that was read before is gone. "
+                "Any rows that it gained after its first %s bytes are lost",
+                self.name,
+                f"{self._bookmark.offset:,}",
+            )
+        self._follow(log, 0)
+        self._feed(first_bytes)
+
+    def _feed(self, chunk: bytes) -> None:
+        self._read_bytes += len(chunk)
+        self._last_read = (self._last_read + chunk)[-_TAIL_BYTES:]
+        self._cutter.feed(chunk)
+        if self._read_bytes == self._input_bytes:
+            self._cutter.finish()
 
     def _follow(self, log: _Log, offset: int) -> None:
         """Go on reading in a duplicate of `log`, from `offset`."""
@@ -264,15 +290,18 @@ class GrowingFile(LineSource):
         return None if self._path is None else _Log.open(self._path)
 
     def _follow_rotated(self) -> bool:
-        """Find the file that holds the bookmark under another name, and follow it if there is one."""
+        """Follow another file that holds the bookmark, if no log is open or that file has more."""
         assert self._path is not None
         for other in reversed(_other_files(self._path)):
+            if self._log is not None and other.modified_ns < self._bookmark.modified_ns:
+                break
             is_packed = other.path.suffix in PACKED_SUFFIXES
             if is_packed and not other.path.name.startswith(self._path.stem):
                 continue
             if log := _Log.open_rotated(other.path):
                 with closing(log):
-                    if self._bookmark.is_in(log):
+                    has_more = self._log is None or log.stat().st_size > self._read_bytes
+                    if has_more and self._bookmark.is_in(log):
                         _log.info("%s was rotated, so %s is finished first", self.name, log.name)
                         self._follow(log, self._bookmark.offset)
                         return True
