@@ -19,12 +19,12 @@ class Split(NamedTuple):
     y_test: np.ndarray
 
     def validation(self) -> "Split":
-        """A split of the training rows alone, for tuning."""
+        """Return a split of the training rows alone, for tuning."""
         return _cut(self.X_train, self.y_train, _every_fourth(self.y_train))
 
 
 def load(name: str, folder: str | Path, frames: bool = False) -> Split:
-    """A set as float32 matrices, with categories one-hot coded and gaps as NaN; or, if asked, as frames."""
+    """Return a set as float32 matrices with one-hot categories and NaN for gaps, or else as frames."""
     X, y, is_test = _READERS[name](Path(folder) / name)
     if isinstance(X, pd.DataFrame) and not frames:
         X = pd.get_dummies(X).to_numpy(np.float32)

@@ -75,7 +75,7 @@ def serve(pipe):
 
 @contextmanager
 def two_workers():
-    """A client, and the scheduler's process, which is apart from the driver as on a real cluster."""
+    """Yield a client and the scheduler's process, which is separate from the driver, as on a real cluster."""
     here, there = SPAWN.Pipe()
     server = SPAWN.Process(target=serve, args=(there,))
     server.start()
@@ -144,7 +144,7 @@ def scale(n_rows, max_leaf_nodes):
 
 
 def merging_seconds():
-    """The CPU time of the one task of a layer that no other runs beside: finding the bins' edges."""
+    """Time the one serial task of a layer, which finds the bin edges."""
     *columns, labels = generate(MOST_EDGE_ROWS, seed=1).columns
     X = np.column_stack(columns)
     bin_rows(X[:5000], y=labels[:5000])  # loads the kernels
@@ -163,7 +163,7 @@ def project(model, n_rows, model_bytes, workers_s, serial_s):
     n_blocks = math.ceil(n_rows / model.block_rows)
 
     def seconds(n_workers):
-        """The projected seconds of the tasks, of what is serial, and of the network."""
+        """Return the projected seconds of the tasks, of the serial work, and of the network."""
         share = math.ceil(n_blocks / n_workers) / n_blocks
         return workers_s * share, serial_s, (disk_bytes * share + model_bytes) / LINK_BYTES_PER_S
 
@@ -215,7 +215,7 @@ def fit_small(folder, progress=None, **settings):
 
 
 def killer(pid):
-    """A progress function that kills a process halfway through layer 2."""
+    """Return a progress function that kills a process halfway through layer 2."""
 
     def kill(what, done, total):
         if what == "layer 2" and done == total // 2:

@@ -101,7 +101,7 @@ def traffic(split, n_trees):
     n_reducers = n_partitions(n_rows)
 
     def seconds(n_workers):
-        """The projected seconds of the tasks, of the driver and of the network."""
+        """Return the projected seconds of the tasks, of the driver and of the network."""
         # Workers that hold the inputs pass them on, so the copies double in each round.
         moved = inputs * (1 + math.ceil(math.log2(n_workers))) + trees.sum()
         moved += shuffled.sum() * (1 - 1 / n_workers) / min(n_workers, n_reducers)

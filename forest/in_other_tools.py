@@ -19,7 +19,7 @@ EXPLAINED_ROWS = 30
 
 
 def shap_error(forest, rows: np.ndarray) -> float:
-    """The largest gap between a probability and the sum of its SHAP values and their base."""
+    """Return the largest gap between a probability and the sum of its SHAP values and their base."""
     explained = shap.TreeExplainer(forest.to_sklearn())(rows)
     return np.abs(explained.values.sum(axis=1) + explained.base_values - forest.predict_proba(rows)).max()
 
@@ -34,7 +34,7 @@ def keep_missing_sides(model, converted) -> None:
 
 
 def onnx_outputs(forest, rows: np.ndarray) -> list[np.ndarray]:
-    """The labels and the probabilities that ONNX Runtime gives."""
+    """Return the labels and the probabilities that ONNX Runtime gives."""
     converted = forest.to_sklearn()
     model = to_onnx(converted, rows[:1], options={"zipmap": False})
     keep_missing_sides(model, converted)

@@ -25,7 +25,7 @@ BASELINES = {
 
 
 def score_auto(split, seed, vectors=None):
-    """The accuracy of the forest, and of the blend of linear scores that it starts from."""
+    """Return the accuracy of the forest, and of the blend of linear scores that it starts from."""
     forest = TextForestClassifier(vectors=vectors, random_state=seed).fit(split.train, split.train_labels)
     model = forest._model
     rows = model.features.rows(read_corpus(split.test))
@@ -43,7 +43,7 @@ def auto_rows(split, n_seeds, with_trk):
 
 
 def vectorised(split, name, pairs):
-    """The same split, with TF-IDF rows in place of its texts."""
+    """Return the same split, with TF-IDF rows in place of its texts."""
     tfidf = corpora.peer_tfidf(name, pairs)
     return split._replace(train=tfidf.fit_transform(split.train), test=tfidf.transform(split.test))
 

@@ -24,7 +24,7 @@ class Split(NamedTuple):
 
 
 def load(folder: Path, name: str, validation: bool = False) -> Split:
-    """With `validation`, the test rows are dropped and a quarter of the training rows stands in for them."""
+    """Return a corpus's split. With `validation`, a quarter of the training texts replace the test texts."""
     if name.startswith("newsgroups20"):
         frame = pd.read_parquet(folder / "newsgroups20/newsgroups20.parquet")
         if name.endswith("bodies"):
@@ -45,7 +45,7 @@ def load(folder: Path, name: str, validation: bool = False) -> Split:
 
 
 def peer_tfidf(name: str, pairs: bool = False) -> TfidfVectorizer:
-    """The features that scikit-learn's models get: words, and with `pairs` also neighbouring pairs."""
+    """Return the vectoriser for scikit-learn's models: of words, and with `pairs` also of word pairs."""
     tfidf = TfidfVectorizer(sublinear_tf=True, ngram_range=(1, 2 if pairs else 1))
     if name == "sogou":
         return tfidf.set_params(tokenizer=rjieba.cut, token_pattern=None)
@@ -65,7 +65,7 @@ def _book_titles(folder: Path) -> pd.DataFrame:
 
 
 def _body(post: str) -> str:
-    """A post without its header, its quoted lines, and what follows its last line of dashes or blank line."""
+    """Strip a post of its header, its quoted lines, and all after its last blank line or line of dashes."""
     _header, _, body = post.partition("\n\n")
     lines = body.strip().split("\n")
     rules = [number for number, line in enumerate(lines) if number and not line.strip().strip("-")]

@@ -38,7 +38,7 @@ FORMATS = {"accuracy": ".2%", "macro_f1": ".2%", "CPU seconds": ".0f", "trees ke
 
 
 def timed(work, *arguments):
-    """The result of a call, and its CPU seconds."""
+    """Return the result of a call, and its CPU seconds."""
     started = time.process_time()
     return work(*arguments), time.process_time() - started
 
@@ -55,7 +55,7 @@ def forests(rows, y, seed):
 
 
 def apply_sw(trees, training, rows, y, centres):
-    """The trees that SW keeps, with both thresholds chosen out of bag."""
+    """Return the trees that SW keeps, with both thresholds chosen out of bag."""
     return select_trees(trees, training.out_of_bag_leaves(trees, rows), y, centres, Thresholds()).trees
 
 

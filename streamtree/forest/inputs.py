@@ -12,8 +12,9 @@ from sklearn.utils.multiclass import type_of_target
 from streamtree._errors import InputError
 from streamtree._words import listed
 from streamtree.data.columns import named_columns
-from streamtree.data.encoding import UNSEEN, FeatureEncoder, LabelEncoder
+from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.data.rows import Schema
+from streamtree.data.spelling import UNSEEN
 from streamtree.forest.engine.bins import RARE_BIN
 from streamtree.forest.origins import Origins, as_float32, find_origins
 from streamtree.tree.validation import require
