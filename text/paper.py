@@ -20,10 +20,10 @@ import numpy as np
 
 from streamtree.cli.output import print_table
 from streamtree.cli.scoring import ClassifierScores
+from streamtree.forest.base import draw_seed
 from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.engine.training import Training
 from streamtree.forest.engine.trees import Trees
-from streamtree.text.checks import draw_seed
 from streamtree.text.classifier import probabilities_or_prior
 from streamtree.text.features.clusters import DEFAULT_CLUSTERS, KeywordClusters
 from streamtree.text.features.vectors import train_vectors

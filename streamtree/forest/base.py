@@ -17,6 +17,14 @@ COLUMNS = Allowed(lambda value: np.ndim(value) == 1, "a list of columns") | NONE
 WEIGHT_BY_LABEL = instance_of(Mapping, "a dict from label to weight")
 
 
+def draw_seed(random_state: Any) -> int:
+    """Draw from `random_state` the one integer that seeds everything in a fit."""
+    try:
+        return int(check_random_state(random_state).randint(2**31 - 1))
+    except ValueError as error:
+        raise InputError(f"random_state is not usable: {error}") from None
+
+
 class TableEstimator(BaseEstimator):
     """A scikit-learn estimator that takes arrays, sparse matrices, data frames and Arrow tables.
 
@@ -29,10 +37,6 @@ class TableEstimator(BaseEstimator):
 
     def _check_parameters(self) -> None:
         check_parameters(vars(self), {**self._allowed, "n_jobs": N_JOBS})
-
-    def _draw_seed(self) -> int:
-        """Draw from `random_state` the one integer that seeds everything in a fit."""
-        return int(check_random_state(vars(self)["random_state"]).randint(2**31 - 1))
 
     def _adopt_reader(self, reader: TableReader) -> None:
         """Keep the reader, and set the attributes that describe the input. This is the last step of a fit."""

@@ -18,7 +18,7 @@ from streamtree._errors import InputError
 from streamtree._parameters import FLAG, NONE, Allowed, number, one_of, whole
 from streamtree._words import listed
 from streamtree.data.encoding import LabelEncoder
-from streamtree.forest.base import COLUMNS, WEIGHT_BY_LABEL, TableClassifier
+from streamtree.forest.base import COLUMNS, WEIGHT_BY_LABEL, TableClassifier, draw_seed
 from streamtree.forest.engine.bins import bin_rows
 from streamtree.forest.engine.training import CRITERIA, Training, TreeSettings
 from streamtree.forest.engine.trees import Trees
@@ -92,7 +92,7 @@ class _Forest(TableClassifier):
         if not (self.bootstrap or weights.all()):
             # Rows without weight would still move the bins' edges.
             X, labels, weights = (part[weights > 0] for part in (X, labels, weights))
-        seed = self._bags.seed if is_warm and self._bags else self._draw_seed()
+        seed = self._bags.seed if is_warm and self._bags else draw_seed(vars(self)["random_state"])
         binned = bin_rows(X, reader.categorical, self.n_jobs, labels)
         training = Training(binned, labels, len(classes), settings, seed, weights)
 

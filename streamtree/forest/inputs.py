@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import type_of_target
 
 from streamtree._errors import InputError
@@ -144,18 +144,10 @@ def _checked_range(matrix: np.ndarray, encoder: FeatureEncoder) -> np.ndarray:
 
 
 def _checked_sparse(X: Any) -> sparse.csr_array:
-    """Return X as a CSR matrix of floats that all fit float32, without a copy if it is one already."""
-    if not (X.format == "csr" and X.dtype in (np.float32, np.float64) and X.ndim == 2):
-        try:
-            X = check_array(
-                sparse.csr_array(X),
-                accept_sparse=True,
-                dtype=np.float64,
-                ensure_all_finite=False,
-                ensure_min_samples=0,
-            )
-        except ValueError as error:
-            raise InputError(str(error)) from None
+    """Return X as a CSR matrix whose values all fit float32, without a copy if it is one already."""
+    if X.ndim != 2 or X.dtype.kind == "c":
+        raise InputError(f"expected rows and columns of real numbers, not {X.dtype} of shape {X.shape}")
+    X = X.tocsr()
     if (np.abs(X.data) > _LARGEST).any():
         raise InputError("X holds infinity, or a value too large for float32")
     return X

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from streamtree._errors import InputError
 from streamtree._parameters import N_JOBS, NONE, check_parameters, number, one_of, whole
@@ -46,11 +45,3 @@ def encode_labels(y: Any, n_texts: int) -> tuple[np.ndarray, np.ndarray]:
     if len(classes) > MOST_CLASSES:
         raise InputError(f"there are {len(classes):,} different labels, and the limit is {MOST_CLASSES:,}")
     return classes, codes
-
-
-def draw_seed(random_state: Any) -> int:
-    """Draw from `random_state` the one integer that seeds everything in a fit."""
-    try:
-        return int(check_random_state(random_state).randint(2**31 - 1))
-    except ValueError as error:
-        raise InputError(f"random_state is not usable: {error}") from None

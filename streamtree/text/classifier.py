@@ -13,9 +13,10 @@ from streamtree._errors import InputError
 from streamtree._threads import spans
 from streamtree._words import listed
 from streamtree.data.rows import Schema
+from streamtree.forest.base import draw_seed
 from streamtree.forest.inputs import apply_class_weight, read_weights
 from streamtree.text import state
-from streamtree.text.checks import check_arguments, draw_seed, encode_labels
+from streamtree.text.checks import check_arguments, encode_labels
 from streamtree.text.explanation import Explanation, shapley_values
 from streamtree.text.features.clusters import DEFAULT_CLUSTERS
 from streamtree.text.models.context import FitContext, Progress, no_progress

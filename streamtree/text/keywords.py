@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from streamtree.text.checks import check_arguments, draw_seed
+from streamtree.forest.base import draw_seed
+from streamtree.text.checks import check_arguments
 from streamtree.text.features.matrices import rows_of_entries
 from streamtree.text.features.tfidf import Frequencies
 from streamtree.text.features.vectors import SMALL_CORPUS_TOKENS, find_vectors

@@ -9,8 +9,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from streamtree.forest.base import draw_seed
 from streamtree.text import state
-from streamtree.text.checks import check_arguments, check_some_texts, draw_seed
+from streamtree.text.checks import check_arguments, check_some_texts
 from streamtree.text.features.clusters import DEFAULT_CLUSTERS, KeywordClusters
 from streamtree.text.features.vectors import find_vectors
 from streamtree.text.tokens.corpus import as_texts, read_corpus

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from streamtree.forest.base import TableEstimator
+from streamtree.forest.base import TableEstimator, draw_seed
 from streamtree.forest.deep.checkpoint import Checkpoint
 from streamtree.forest.deep.context import FitContext, Progress
 from streamtree.forest.deep.splits import names_splits
@@ -35,7 +35,7 @@ class Stage(TableEstimator):
     def _new_context(self, progress: Progress | None = None) -> FitContext:
         """Return the context of one fit. Only some stages have `checkpoint` and `verbose` parameters."""
         given = vars(self)
-        seed = self._draw_seed()
+        seed = draw_seed(given["random_state"])
         checkpoint = None if given.get("checkpoint") is None else Checkpoint(given["checkpoint"])
         if checkpoint is not None and given["random_state"] is None:
             seed = checkpoint.first_seed(seed)
