@@ -1,4 +1,4 @@
-"""How results and trees get their pictures in a notebook, without depending on the package that draws them.
+"""Show results and trees in a notebook, without importing the package that draws them.
 
 `report` imports the simulator and the trees, so they must not import it. Their `_repr_html_` methods call
 `notebook_html` instead, and the top of the package supplies the renderer.

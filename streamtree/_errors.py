@@ -2,4 +2,4 @@
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause, and the command prints it without a traceback."""
+    """An error in a user's input. The message names the cause, and the command prints no traceback."""

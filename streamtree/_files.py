@@ -1,4 +1,4 @@
-"""Writing files so that a reader sees all of one or none of it.
+"""Write files atomically, so that a reader never sees one that is half written.
 
 A write goes to a hidden scratch path, which its writer keeps locked. So a later write can tell what a
 killed process has left from what a live one is still filling, and clear it.
@@ -113,18 +113,18 @@ def _move_in(scratch: Path, target: Path) -> None:
 
 
 def _contents(folder: Path) -> list[Path]:
-    """What a folder holds, but for scratch paths. A folder that does not exist holds nothing."""
+    """Return what a folder holds, except scratch paths. A folder that does not exist holds nothing."""
     return sorted(path for path in folder.glob("*") if not path.match(f".*{_SCRATCH_ENDING}"))
 
 
 def _scratch_in(folder: Path, name: str) -> Path:
-    """An unused hidden name, from which a rename within the folder is atomic."""
+    """Return an unused hidden path in `folder`, since a rename within one folder is atomic."""
     return folder / f".{name}.{uuid.uuid4().hex}.part"
 
 
 @contextmanager
 def _locked(path: Path) -> Iterator[bool]:
-    """Yield whether this process has the path's lock. Where there are no locks, none ever has."""
+    """Try to lock a path, and yield whether that succeeded. On Windows it always yields False."""
     if sys.platform == "win32":
         yield False
         return
@@ -141,7 +141,7 @@ def _locked(path: Path) -> Iterator[bool]:
 
 @contextmanager
 def _naming(path: Path) -> Iterator[None]:
-    """A failed write names the path that was asked for. A full disk would name none."""
+    """Re-raise an OSError with `path` in its message, since an error such as a full disk names no file."""
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Public names that are imported only when first used, as Numba, river and matplotlib take long to import."""
+"""Import public names only when they are first used, as Numba, river and matplotlib are slow to import."""
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -8,7 +8,7 @@ from typing import Any
 def lazy_names(
     package: str, homes: Mapping[str, str]
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`. `homes` gives each name's module, within the package."""
+    """Return a package's `__getattr__` and `__dir__`. `homes` maps each name to its submodule."""
 
     def find(name: str) -> Any:
         if name not in homes:

@@ -1,4 +1,4 @@
-"""The values that parameters may take, each rule with the wording of its error."""
+"""Check parameters against rules, each of which has a test and the wording of its error message."""
 
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
@@ -23,7 +23,7 @@ class Allowed(NamedTuple):
 
 
 def one_of(*options: str | bool | None) -> Allowed:
-    """Any of these constants. An array or a number is refused before it is compared."""
+    """Allow any of these constants. An array or a number is refused before it is compared."""
     return Allowed(
         lambda value: isinstance(value, str | bool | np.bool_ | None) and value in options,
         listed(options),
@@ -31,24 +31,24 @@ def one_of(*options: str | bool | None) -> Allowed:
 
 
 def whole(least: int) -> Allowed:
-    """Whole numbers from `least` up."""
+    """Allow whole numbers from `least` up."""
     return Allowed(
         lambda value: isinstance(value, Integral) and int(value) >= least, f"a whole number from {least}"
     )
 
 
 def number(test: Callable[[Any], bool], wording: str) -> Allowed:
-    """Real numbers that pass `test`, which is never shown anything else."""
+    """Allow real numbers that pass `test`, which is called only with real numbers."""
     return Allowed(lambda value: isinstance(value, Real) and test(value), wording)
 
 
 def instance_of(kind: Any, wording: str) -> Allowed:
-    """Instances of a class, or of a union of classes."""
+    """Allow instances of a class, or of a union of classes."""
     return Allowed(lambda value: isinstance(value, kind), wording)
 
 
 def list_of(entries: Allowed, wording: str, most: float = np.inf) -> Allowed:
-    """Lists and tuples of from 1 to `most` allowed entries."""
+    """Allow a list or tuple of 1 to `most` entries, each of which `entries` allows."""
 
     def test(value: Any) -> bool:
         return isinstance(value, list | tuple) and 1 <= len(value) <= most and all(map(entries.test, value))

@@ -1,4 +1,4 @@
-"""Cutting work into tasks, and running them on threads: in order, in bounded memory, and open to Ctrl-C."""
+"""Run tasks on threads. Results come in order, memory stays bounded, and Ctrl-C interrupts the wait."""
 
 import sys
 from collections import deque
@@ -11,13 +11,13 @@ Result = TypeVar("Result")
 
 
 def spans(total: int, size: int) -> list[slice]:
-    """Slices that cover `range(total)` in order. Each but the last is `size` long, or 1 if that is more."""
+    """Cut `range(total)` into slices of length `size`, or 1 if `size` is less. The last may be shorter."""
     size = max(size, 1)
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
 def on_threads(work: Callable[[Task], Result], tasks: Sequence[Task], n_jobs: int | None) -> Iterator[Result]:
-    """`work(task)` for each task, in order, on `n_jobs` threads. A failure cancels the tasks that wait."""
+    """Yield `work(task)` for each task in order, using `n_jobs` threads. A failure cancels waiting tasks."""
     n_threads = min(_count_threads(n_jobs), len(tasks)) if len(tasks) > 1 and n_jobs != 1 else 1
     if n_threads == 1:
         yield from map(work, tasks)
@@ -40,7 +40,7 @@ def _count_threads(n_jobs: int | None) -> int:
 def map_lazily(
     pool: ThreadPoolExecutor, work: Callable[[Task], Result], tasks: Iterable[Task], ahead: int
 ) -> Iterator[Result]:
-    """Like `pool.map`, but with at most `ahead` tasks drawn whose results have not been taken."""
+    """Yield results as `pool.map` does, but submit at most `ahead` tasks beyond the results yielded."""
     running: deque[Future[Result]] = deque()
     for task in tasks:
         running.append(pool.submit(work, task))

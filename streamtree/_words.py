@@ -1,20 +1,20 @@
-"""Numbers and lists in words, as messages and pages give them."""
+"""Format numbers and lists for messages and reports."""
 
 from collections.abc import Iterable
 
 
 def number(value: float) -> str:
-    """`value` with commas between thousands, and one decimal unless that is zero."""
+    """Format a number with commas between thousands, and one decimal unless that is zero."""
     return f"{value:,.1f}".removesuffix(".0")
 
 
 def counted(count: float, noun: str) -> str:
-    """A count and its noun, such as "1 row" or "1,200 rows"."""
+    """Return a count and its noun, such as "1 row" or "1,200 rows"."""
     return f"{number(count)} {noun}" + "s" * (count != 1)
 
 
 def listed(values: Iterable[object], most: int = 8, *, quoted: bool = True) -> str:
-    """The first `most` values, and how many more there are.
+    """List the first `most` values, and say how many more there are.
 
     >>> listed("abcd", 2)
     "'a', 'b' and 2 more"
@@ -27,7 +27,7 @@ def listed(values: Iterable[object], most: int = 8, *, quoted: bool = True) -> s
 
 
 def digits(value: float, significant: int = 4) -> str:
-    """So many significant digits, such as `2.210` or `31,400`, with an exponent only at the extremes."""
+    """Format a number to `significant` digits, as in `2.210`. Only tiny or huge ones get an exponent."""
     if not value:
         return "0"
     rounded = f"{value:.{significant - 1}e}"

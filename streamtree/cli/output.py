@@ -64,6 +64,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, fold: b
 
 
 def _table(lines: list[list[str]], padding: int) -> Table:
+    """Build a table whose header is the first of `lines`."""
     header, *rows = lines
     table = Table(
         box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, padding), collapse_padding=True

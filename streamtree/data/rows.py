@@ -61,9 +61,12 @@ class Rows:
     node: np.ndarray | None = None  # int32 codes into node_names
     node_names: tuple[Hashable, ...] | None = None
     time_s: np.ndarray | None = None  # float64, ascending; dates are seconds since 1970
-    # With a horizon, the position of the first row at which each label is known. Selecting rows drops it.
+    # In a forecast, a row's label is a later reading. This gives, for each row, the position of the first
+    # row by which that label is known. Selecting rows drops it.
     label_known_from: np.ndarray | None = None
-    steps: Any = None  # the `LogSteps` that made these rows of a raw log, for a model to remember
+    # The `LogSteps` by which a file was read and reshaped into these rows. A model stores them, so that it
+    # can read new files in the same way.
+    steps: Any = None
     label: str | None = None  # the label's column, where the source names it
     has_dates: bool = False  # whether `time_s` came from dates
 

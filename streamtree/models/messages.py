@@ -89,7 +89,7 @@ _NO_CHANGES = Opaque(encode(()))
 def decoder_for(kinds: Any) -> Callable[[bytes], Any]:
     """Return a function that decodes a type, and raises `MalformedMessage` for bytes that do not fit it.
 
-    The function caches its results. Records are frozen, so all simulated hearers can share one decoding.
+    The function caches its results. Records are frozen, so simulated receivers can share one decoding.
     """
     decode = msgspec.msgpack.Decoder(kinds).decode
 

@@ -100,8 +100,9 @@ class Codec:
         """Encode a change in a node's estimate of the mean summary.
 
         Args:
-            change: The change. A codec that rounds it must also round it in place, to what hearers decode.
-            level: The estimate itself, from which a codec can tell the sampling noise.
+            change: The estimate, minus what the node has sent of it so far. A codec that rounds it must also
+                round it in place, so that it equals what the receivers decode.
+            level: The whole current estimate, from which a codec can tell the sampling noise.
             rounding: The largest acceptable rounding step, as a share of that noise.
         """
         return self.encode(change)
@@ -118,14 +119,21 @@ class Codec:
         mean.statistics[:] *= n_nodes
 
     def rows_by_class(self, summary: Summary) -> np.ndarray | None:
-        """Return a summary's rows of each class, if known. Nodes whose classes are alike average for less."""
+        """Return the number of rows of each class in a summary, or None if the codec cannot tell.
+
+        `consensus` runs fewer rounds of averaging when the nodes have similar shares of the classes.
+        """
         return None
 
 
 def merge_common(
     codec: Codec, target: Summary, other: Summary, factor: float, among: Container[int] | None = None
 ) -> None:
-    """Merge two summaries that may cover different parts. Only parts in both, and in `among`, are added."""
+    """Add `factor` times `other` to `target` in place, where the two may cover different parts.
+
+    The tallies are always added. A part's statistics are added only if its key is in both summaries, and in
+    `among` if that is given.
+    """
     if other.keys == target.keys and among in (None, target.keys):
         codec.merge(target, other, factor)
         return

@@ -69,9 +69,10 @@ class CatchUp:
 
     @property
     def age(self) -> int:
-        """The network's age in periods, which a model needs to tell how fast its parts fill.
+        """The number of periods for which the network has run. In each, a node gets one batch of rows.
 
-        Nodes share no clock. Each counts its own periods, and takes a greater age when it hears of one.
+        A model uses it to estimate how fast rows reach each of its parts, such as a tree's leaves. Nodes
+        share no clock. Each counts its own periods, and takes a greater age when it hears of one.
         """
         return self._period + self._periods_missed
 
@@ -103,7 +104,10 @@ class CatchUp:
             self.send_beacon([neighbour])
 
     def try_update(self, sender: int, update: Update) -> bool:
-        """Apply an update if it is for our version, and return whether it was. If not, send a beacon."""
+        """Apply an update if it builds on our version, and return whether it did. If not, send a beacon.
+
+        An update that is malformed raises `MalformedMessage`. It is left to the caller to call `on_change`.
+        """
         if update.base != self._replica.version.digest:
             self.send_beacon([sender])
             return False

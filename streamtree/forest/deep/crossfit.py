@@ -4,7 +4,8 @@ It is a MapReduce job. A map task grows part of each forest without some of the 
 those trees for the rows that were held out. Reducers add up each row's votes. The trees of all tasks are
 kept, and predict together.
 
-A stage describes its side of the job as a `Learner`. The blocks decide which rows are held out: a single
+Each stage that grows forests (window scanning, or a layer of the cascade) supplies a `Learner`, which says
+what its trees learn from. The rows are stored in blocks, and those decide which rows are held out: a single
 block is cut into folds (`blocks.memory`), and several blocks are folds already (`blocks.disk`). Tasks and
 seeds depend only on the data, so the result is the same on any number of workers.
 """
@@ -35,7 +36,7 @@ class Block(Protocol):
 
 
 class Labels(NamedTuple):
-    """The class codes of some rows, their positive sample weights, and any splits that the user chose."""
+    """The class codes of some rows, their positive sample weights, and any train/test splits from `cv`."""
 
     y: np.ndarray
     weights: np.ndarray
@@ -43,7 +44,7 @@ class Labels(NamedTuple):
 
     @property
     def scored(self) -> np.ndarray:
-        """A mask of the rows that are ever held out."""
+        """A mask of the rows that get held-out votes: all, or those in a test set of the user's splits."""
         return np.ones(len(self.y), bool) if self.splits is None else self.splits.tested
 
     def take(self, rows: np.ndarray) -> "Labels":
@@ -57,7 +58,8 @@ class CrossFitPlan(NamedTuple):
     """The forests that one job grows. A checkpoint's file names depend on the order of these fields."""
 
     forests: Sequence[TreeSettings]
-    n_trees: int  # of each forest: in each fold of one block, or over all of several blocks
+    # With one block, each forest grows this many trees in every fold. Several blocks divide them up.
+    n_trees: int
     n_folds: int
     seed: int
     in_parts: bool = True  # if False, one task grows all of a forest's trees for a fold
@@ -99,7 +101,10 @@ class Learner(Protocol):
         """Set up the growing of a part on the `prepared` rows. A row of weight 0 is held out."""
 
     def votes(self, forests: list[Trees], X: Any) -> np.ndarray:
-        """Return rows x forests x values: the forests' votes for features that `read` gave."""
+        """Return the forests' votes for features that `read` gave, as rows x forests x values.
+
+        The values are one vote for each class. In scanning, each region of windows has its own.
+        """
 
     def job_inputs(self, block: Block, plan: CrossFitPlan) -> list[Any]:
         """Return all that a whole job on this block depends on, by which a checkpoint names its result."""

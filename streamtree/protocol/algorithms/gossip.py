@@ -6,7 +6,7 @@ A node learns its own rows as they come, and:
 2. half a period after it hears a neighbour, moves its model toward all the models that it has heard
    meanwhile, by the weights of their links.
 
-Nothing is acknowledged or retransmitted. If a message is lost, that link's weight stays with the hearer.
+Nothing is acknowledged or retransmitted. If a message is lost, that link's weight stays with the receiver.
 """
 
 from collections.abc import Hashable

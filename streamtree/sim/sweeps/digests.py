@@ -45,7 +45,10 @@ class Digester:
         return hashlib.sha256(text.encode()).hexdigest()[:_HEX_DIGITS]
 
     def _contents(self, value: Any) -> Any:
-        """Return the value with each file's digest in place of its path. Only paths are ever absolute."""
+        """Return a setting with each path replaced by the digests of the files that it names.
+
+        A scenario's paths are absolute by now, which tells them from names such as that of a generator.
+        """
         if isinstance(value, list | tuple):
             return list(map(self._contents, value))
         if isinstance(value, str) and Path(value).is_absolute():

@@ -46,8 +46,9 @@ class Skill(NamedTuple):
     rates: np.ndarray  # for each memory, how fast losses fade
     powers: np.ndarray  # for each memory
     tree_losses: np.ndarray  # memories x trees
-    vote_losses: np.ndarray  # for each memory
-    error_ratios: np.ndarray  # in regression, the histogram for `intervals`
+    vote_losses: np.ndarray  # for each memory, the mean loss of the forest's vote under it
+    # In regression, a histogram of each absolute error over the usual error. It sets prediction intervals.
+    error_ratios: np.ndarray
 
 
 # The parts of `Skill` that are stored, under these names.

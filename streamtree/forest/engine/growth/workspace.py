@@ -1,4 +1,9 @@
-"""The scratch arrays in which one thread grows trees. The kernels allocate nothing themselves."""
+"""The scratch arrays in which one thread grows trees. The kernels allocate nothing themselves.
+
+A tree's *bag* is the weight that it gives each training row, which is 0 for a row that it leaves out. A
+*sample* is the record of one row in the bag: its position, class and weight. A *slot* is one bin of one
+feature in the histograms (see `histograms`).
+"""
 
 from typing import NamedTuple
 
@@ -20,7 +25,7 @@ NODE = np.dtype(
         ("depth", np.int64),
         ("pool_start", np.int64),  # features outside pool[pool_start:pool_end] are constant here
         ("pool_end", np.int64),
-        ("owner", np.int64),  # sparse data: the mark that its rows have in `owners`
+        ("owner", np.int64),  # sparse data: the number that identifies its rows in `owners`
         ("by_row", np.int64),  # dense data: 1 if its samples point into the copy in row order
         ("n_classes", np.int64),
         ("weight", np.float64),
@@ -49,30 +54,30 @@ SCORE = np.dtype([("feature", np.int64), ("gain", np.float64), ("ratio", np.floa
 class GrowthRules(NamedTuple):
     """How to split, and when to stop."""
 
-    criterion: int
+    criterion: int  # GINI, ENTROPY or GAIN_RATIO
     random_splits: bool
     max_features: int
     max_depth: int
     min_samples_split: int
     min_samples_leaf: int
     min_weight_leaf: float
-    min_weighted_gain: float
-    balance_bags: bool
+    min_weighted_gain: float  # the least that a split's gain times its node's weight may be
+    balance_bags: bool  # whether to reweight each bag so that its classes have equal total weights
 
 
 class Stack(NamedTuple):
     """The nodes that wait to be split, each with the classes present in it and their weights."""
 
     nodes: np.ndarray  # NODE
-    class_starts: np.ndarray  # uint32, nodes x classes
-    totals: np.ndarray  # float64, nodes x classes
+    class_starts: np.ndarray  # uint32, nodes x classes: each class present, as its offset in the histograms
+    totals: np.ndarray  # float64, nodes x classes: the weight of each of those classes
 
 
 class CutScratch(NamedTuple):
     """Scratch arrays for finding the best cut of one feature's histogram."""
 
     histograms: Histograms
-    slots: np.ndarray  # uint32, the occupied ones in the order in which they are cut
+    slots: np.ndarray  # uint32, the slots that hold rows, ordered so that a cut sends the first ones left
     keys: np.ndarray  # float64, by which categories are ordered
     gains: np.ndarray  # float64, for each number of slots on the left
     left_weights: np.ndarray  # float64, likewise
@@ -80,10 +85,10 @@ class CutScratch(NamedTuple):
 
 
 class SparseScratch(NamedTuple):
-    """Marks that let a node find its rows in a sparse column. Empty for dense data."""
+    """Arrays by which a node finds its own rows and features in sparse data. Dense data needs none."""
 
-    owners: np.ndarray  # uint32, for each row, the mark of the node that holds it
-    listed_at: np.ndarray  # int32, for each feature, the last node that listed it
+    owners: np.ndarray  # uint32, for each row, the `owner` number of the node that holds it
+    listed_at: np.ndarray  # int32, for each feature, the last node that added it to its feature pool
 
 
 class Workspace(NamedTuple):
@@ -92,6 +97,7 @@ class Workspace(NamedTuple):
     labels: np.ndarray  # uint32
     bag: np.ndarray  # float64, each row's weight in this tree
     samples: np.ndarray  # SAMPLE; two halves, and a split moves a node's rows to the other
+    # Where features are mostly zero, the next three *pick* the samples that are not, to skip the rest.
     entries: np.ndarray  # uint32, where in a sparse column the picked samples are
     flags: np.ndarray  # uint8, set for the samples to pick; read a whole word at a time
     picked: np.ndarray  # SAMPLE, a node's rows that are not zero in the features at hand
@@ -99,7 +105,7 @@ class Workspace(NamedTuple):
     scores: np.ndarray  # SCORE, one for each feature tried
     best: np.ndarray  # one SPLIT
     goes_left: np.ndarray  # uint8, for each bin; with sparse data, then for each row
-    tally: np.ndarray  # float64, one a class; zero between uses
+    tally: np.ndarray  # float64, a running total of weight for each class; zero between uses
     stack: Stack
     scratch: CutScratch
     sparse: SparseScratch

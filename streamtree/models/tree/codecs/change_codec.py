@@ -68,7 +68,7 @@ class ChangeCodec:
     def __init__(self, layout: LeafLayout) -> None:
         self._layout = layout
         self._size = statistics_size(layout)
-        # The cached result is shared between the hearers of one message, and must not be changed.
+        # The cached result is shared between the receivers of one message, and must not be changed.
         self.decode = lru_cache(maxsize=256)(self._decode)
 
     def encode(self, change: Summary, level: Summary, rounding: float) -> bytes:
