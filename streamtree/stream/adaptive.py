@@ -12,7 +12,7 @@ class HoeffdingAdaptiveTreeClassifier(HoeffdingTreeClassifier):
 
     It takes the arguments of `HoeffdingTreeClassifier`.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> X = np.random.default_rng(0).random((6000, 2))
         >>> y = (X[:, 0] > 0.5) ^ (np.arange(6000) >= 3000)  # the rule turns round halfway

@@ -173,7 +173,7 @@ class HoeffdingTreeClassifier(HoeffdingTree, StreamClassifier):
         class_weight: How much each class matters to predictions and splits. It is a dict of labels and
             weights, in which other labels get 1, or `"balanced"`, which gives all classes the same total.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> X = np.random.default_rng(0).random((2000, 2))
         >>> tree = HoeffdingTreeClassifier(max_depth=1)

@@ -32,7 +32,7 @@ from streamtree._jit.addresses import (
 )
 from streamtree._jit.kernels import brief_kernel, fixed_types, hot_kernel
 from streamtree.data.encoding import FeatureEncoder
-from streamtree.stream.growth.by_target import by_target
+from streamtree.stream.by_target import by_target
 from streamtree.stream.growth.learner import learn_until_due
 from streamtree.stream.growth.passes import LearningArrays, PredictionArrays
 from streamtree.stream.growth.prediction import answer_classes, answer_numbers

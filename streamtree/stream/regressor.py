@@ -127,7 +127,7 @@ class HoeffdingTreeRegressor(HoeffdingTree, StreamRegressor):
             learning.
         seed: Chooses among equally good features. The tree is deterministic with None too.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> rng = np.random.default_rng(0)
         >>> X = rng.random((5000, 2))

@@ -1,6 +1,7 @@
 """What the estimators of a single tree have in common: forks and merges, rules, and model files."""
 
 import copy
+from abc import abstractmethod
 from typing import Any, Self
 
 from streamtree._display import notebook_html
@@ -112,8 +113,9 @@ class HoeffdingTree(StreamEstimator):
             [row] = self._model.encode_one(x)
             return "\n".join([*rules.trace(self._freeze().tree(), row), self._describe_prediction(x)])
 
+    @abstractmethod
     def _describe_prediction(self, x: dict[Any, Any]) -> str:
-        raise NotImplementedError
+        """Return the last line of `debug_one`."""
 
     def _repr_html_(self) -> str:
         return notebook_html(self)

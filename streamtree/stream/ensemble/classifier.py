@@ -36,7 +36,7 @@ class HoeffdingForestClassifier(HoeffdingForest, StreamClassifier):
         seed: Chooses the trees' rows and features. The forest is deterministic with None too.
         n_jobs: The number of threads for a batch: None for one, and -1 for all cores.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> X = np.random.default_rng(0).random((6000, 3))
         >>> y = (X[:, 0] > 0.5) ^ (np.arange(6000) >= 3000)  # the rule turns round halfway

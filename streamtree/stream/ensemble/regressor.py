@@ -29,7 +29,7 @@ class HoeffdingForestRegressor(HoeffdingForest, StreamRegressor):
         seed: Chooses the trees' rows and features. The forest is deterministic with None too.
         n_jobs: The number of threads for a batch: None for one, and -1 for all cores.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> rng = np.random.default_rng(0)
         >>> X = rng.random((5000, 2))

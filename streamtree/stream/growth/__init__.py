@@ -8,6 +8,5 @@
 - `upkeep`, when a leaf is due to be refitted or checked for a split.
 
 `splits` decides when and where a leaf splits. `shape` and `tree` hold the tree and make the edits, and
-`pruning` undoes splits when memory runs short. `passes` has the arguments that these kernels share, and
-`by_target` chooses between their versions for classes and for numbers.
+`pruning` undoes splits when memory runs short. `passes` has the arguments that these kernels share.
 """

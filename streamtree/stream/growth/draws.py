@@ -11,15 +11,10 @@ _GOLDEN_STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
 @hot_kernel
-def draw_bits(key: int, count: int) -> np.uint64:
-    """Return the output of a SplitMix64 generator that was seeded with `key`, after `count` steps."""
+def draw_uniform(key: int, count: int) -> float:
+    """Return a number from 0 to just below 1: that of a SplitMix64 generator with this seed, at this step."""
     bits = np.uint64(key) + np.uint64(count) * _GOLDEN_STEP
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
-
-
-@hot_kernel
-def draw_uniform(key: int, count: int) -> float:
-    """Return a uniform number from 0 up to just below 1."""
-    return (draw_bits(key, count) >> np.uint64(11)) * 2.0**-53
+    bits ^= bits >> np.uint64(31)
+    return (bits >> np.uint64(11)) * 2.0**-53

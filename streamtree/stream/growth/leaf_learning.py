@@ -6,7 +6,7 @@ import numpy as np
 
 from streamtree._jit.kernels import hot_kernel
 from streamtree._jit.lanes import load, store
-from streamtree.stream.growth.by_target import by_target
+from streamtree.stream.by_target import by_target
 from streamtree.stream.growth.passes import (
     ADAPT,
     CHECK_FOR_SPLIT,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamtree._jit.kernels import hot_kernel
+from streamtree.stream.by_target import by_target
 from streamtree.stream.drift.detection import (
     BATCH_ROWS,
     ERROR_SCALES,
@@ -18,7 +19,6 @@ from streamtree.stream.drift.detection import (
     streak_after,
     streak_after_margin,
 )
-from streamtree.stream.growth.by_target import by_target
 from streamtree.stream.growth.leaf_learning import Example, count_down, learn_at_leaf
 from streamtree.stream.growth.passes import (
     ADAPT,

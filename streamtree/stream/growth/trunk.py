@@ -10,11 +10,15 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamtree._jit.kernels import fixed_types
+from streamtree.data.task import Task
 from streamtree.stream.leaves.counting.linear_sums import add_sums, sums_size
 from streamtree.stream.leaves.layout import LeafLayout, count_linear, model_size
-from streamtree.stream.leaves.predicting.refitting import fit_linear
+from streamtree.stream.leaves.numbers.least_squares import fit_least_squares
+from streamtree.stream.leaves.predicting.linear import fit_discriminant
+from streamtree.stream.leaves.predicting.refitting import make_fit_scratch
 
 _add_sums = fixed_types(add_sums)
+_FIT = {Task.CLASSIFICATION: fixed_types(fit_discriminant), Task.REGRESSION: fixed_types(fit_least_squares)}
 
 
 def pooled_sums(layout: LeafLayout, parts: Iterable[np.ndarray]) -> np.ndarray:
@@ -29,5 +33,5 @@ def pooled_sums(layout: LeafLayout, parts: Iterable[np.ndarray]) -> np.ndarray:
 def fit_trunk(layout: LeafLayout, pooled: np.ndarray) -> np.ndarray:
     """Return the linear model of pooled sums, blank if they have no rows. It moves the sums' origins."""
     model = np.zeros(model_size(layout))
-    fit_linear(layout, pooled, model, prior=np.zeros_like(model))
+    _FIT[layout.task](layout, pooled, model, np.zeros_like(model), make_fit_scratch(layout))
     return model

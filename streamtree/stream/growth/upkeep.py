@@ -7,7 +7,6 @@ import numpy as np
 
 from streamtree._jit.addresses import Pinned, unpinned
 from streamtree._jit.kernels import hot_kernel
-from streamtree.stream.growth.by_target import by_target
 from streamtree.stream.growth.passes import (
     CHECK_FOR_SPLIT,
     NODE,
@@ -19,12 +18,7 @@ from streamtree.stream.growth.passes import (
 )
 from streamtree.stream.growth.splits.split_rule import Bound, may_split
 from streamtree.stream.growth.splits.split_search import Search
-from streamtree.stream.leaves.predicting.refitting import (
-    FitScratch,
-    make_fit_scratch,
-    refit_classes,
-    refit_numbers,
-)
+from streamtree.stream.leaves.predicting.refitting import make_fit_scratch, refit_leaf
 from streamtree.stream.settings import Settings
 
 
@@ -32,7 +26,7 @@ class _Upkeep(NamedTuple):
     search: Search
     bound: Bound
     grace_period: float
-    scratch: FitScratch
+    scratch: np.ndarray
 
 
 def make_upkeep(search: Search, settings: Settings) -> Pinned:
@@ -65,16 +59,12 @@ def do_upkeep(
         reason = learning.pending[entry, REASON]
         slot = arrays.nodes.child[node]
         if reason == REFIT_LEAF:
-            leaf = (learning.statistics[slot], arrays.predictors[slot], learning.inherited[slot])
-            _refit_leaf(y, arrays.layout, leaf, scratch)
+            predictor = arrays.predictors[slot]
+            refit_leaf(
+                y, arrays.layout, learning.statistics[slot], predictor, learning.inherited[slot], scratch
+            )
         elif reason == CHECK_FOR_SPLIT and not may_split(y, search, learning.statistics[slot], bound):
             learning.weight_until_check[node] = grace_period
         else:
             n_left = add_pending(learning, n_left, node, reason)
     return n_left
-
-
-_refit_leaf = by_target(
-    lambda y, layout, leaf, scratch: refit_classes(layout, leaf[0], leaf[1], leaf[2], scratch),
-    lambda y, layout, leaf, scratch: refit_numbers(layout, leaf[0], leaf[1], leaf[2], scratch),
-)

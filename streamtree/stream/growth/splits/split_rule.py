@@ -25,8 +25,8 @@ import numpy as np
 
 from streamtree._jit.kernels import hot_kernel
 from streamtree.data.task import Task
+from streamtree.stream.by_target import by_target
 from streamtree.stream.class_weights import effective_factors
-from streamtree.stream.growth.by_target import by_target
 from streamtree.stream.growth.splits.split_search import (
     Search,
     count_present,

@@ -5,7 +5,7 @@ Each term is penalised by its own variance, so features need no scaling.
 
 import numpy as np
 
-from streamtree._jit.kernels import fixed_types, linked_kernel
+from streamtree._jit.kernels import linked_kernel
 from streamtree.stream.leaves.counting.linear_sums import (
     dot,
     factorise,
@@ -15,9 +15,8 @@ from streamtree.stream.leaves.counting.linear_sums import (
     solve_lower,
     solve_upper,
     sums_of,
-    triangle,
 )
-from streamtree.stream.leaves.layout import N_COLUMNS, model_of
+from streamtree.stream.leaves.layout import N_COLUMNS, LeafLayout, count_linear, model_of
 from streamtree.stream.leaves.numbers.regression import TOTAL
 from streamtree.stream.leaves.predicting.linear import varies
 
@@ -27,30 +26,20 @@ _PRIOR_ROWS = 1.0
 _GAP_ROWS = 4.0
 
 
-def fit_least_squares(sums: np.ndarray, n_features: int, model: np.ndarray, prior: np.ndarray) -> None:
-    """Fit `model` to flat sums, whose origins move to the means. Without any rows, it is left as it is.
+@linked_kernel
+def fit_least_squares(
+    layout: LeafLayout, vector: np.ndarray, model: np.ndarray, prior: np.ndarray, scratch: np.ndarray
+) -> None:
+    """Fit `model` to the flat sums in `vector`. Without any rows, it is left as it is.
 
+    This centres the terms, fits a change of slopes to the residuals of `prior`, and adds that change to it.
     `prior` counts for as many rows as its weight. A term that does not vary keeps the prior's slope.
     """
-    n_terms = 2 * n_features
-    _fit(sums, n_features, model, prior, np.empty(triangle(n_terms)), np.empty(n_terms))
-
-
-@linked_kernel
-def solve_least_squares(
-    vector: np.ndarray,
-    n_features: int,
-    model: np.ndarray,
-    prior: np.ndarray,
-    scatter: np.ndarray,
-    change: np.ndarray,
-) -> None:
-    """Do the work of `fit_least_squares`. `scatter` and `change` are scratch space.
-
-    It centres the terms, fits a change of slopes to the prior model's residuals, and adds that to the prior.
-    """
+    n_features = count_linear(layout)
     sums = sums_of(vector, N_COLUMNS, n_features)
     n_terms = 2 * n_features
+    change = scratch[:n_terms]
+    scatter = scratch[n_terms:]
     weight = sums.weights[-1]
     if weight <= 0.0:
         return
@@ -92,7 +81,3 @@ def solve_least_squares(
         slopes[n_features + feature] += change[n_features + feature] + at_origin
     parts.intercepts[0] = intercept
     parts.weight[0] = weight + prior_rows
-
-
-# The same fit, for Python to call.
-_fit = fixed_types(solve_least_squares)

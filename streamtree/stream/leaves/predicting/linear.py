@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
+from streamtree._jit.kernels import hot_kernel, linked_kernel
 from streamtree._jit.lanes import LANES, bits_of, lane_numbers, load, spread, store, sum_of, where
 from streamtree.stream.leaves.counting.linear_sums import (
     LinearSums,
@@ -26,7 +26,14 @@ from streamtree.stream.leaves.counting.linear_sums import (
     triangle,
 )
 from streamtree.stream.leaves.counting.ranges import clip_readings
-from streamtree.stream.leaves.layout import LeafLayout, Starts, model_of, numeric_lanes, unsigned
+from streamtree.stream.leaves.layout import (
+    LeafLayout,
+    Starts,
+    count_linear,
+    model_of,
+    numeric_lanes,
+    unsigned,
+)
 
 # The covariance is pulled toward its diagonal by this many imaginary rows for each term that varies.
 _SHRINKAGE_ROWS_PER_TERM = 0.5
@@ -78,27 +85,17 @@ def linear_scores(
         trunk_out[label] = trunk[unsigned(1 + label)] + sum_of(trunk_score)
 
 
-def fit_model(
-    sums: np.ndarray, n_classes: int, n_features: int, model: np.ndarray, prior: np.ndarray
-) -> None:
-    """Fit `model` to flat sums, and blend it with `prior` by their weights. The origins move to the means.
-
-    A class without rows gets an intercept and slopes of 0, which is why a new class needs no new fit.
-    Without any rows, the model is left as it is.
-    """
-    _fit(sums, n_classes, n_features, model, prior, np.empty(triangle(2 * n_features)))
-
-
 @linked_kernel
-def solve_discriminant(
-    vector: np.ndarray,
-    n_classes: int,
-    n_features: int,
-    model: np.ndarray,
-    prior: np.ndarray,
-    factor: np.ndarray,
+def fit_discriminant(
+    layout: LeafLayout, vector: np.ndarray, model: np.ndarray, prior: np.ndarray, factor: np.ndarray
 ) -> None:
-    """Do the work of `fit_model`. `factor` is scratch space for a triangle of the terms."""
+    """Fit `model` to the flat sums in `vector`, and blend it with `prior` by their weights.
+
+    The sums' origins move to their means. Without any rows, the model is left as it is. A class without rows
+    gets an intercept and slopes of 0, which is why a new class needs no new fit. `factor` is scratch space.
+    """
+    n_classes = layout.n_classes
+    n_features = count_linear(layout)
     sums = sums_of(vector, n_classes, n_features)
     n_terms = 2 * n_features
     weight = sums.weights[-1]
@@ -168,7 +165,3 @@ def varies(sums: LinearSums, term: int) -> bool:
     """Return whether a term's spread is more than rounding error."""
     least = 1e-28 * sums.origins[term] ** 2 + 1e-250 if term < len(sums.origins) else 1e-9
     return scatter_of(sums, term) > least * sums.weights[-1]
-
-
-# The same fit, for Python to call.
-_fit = fixed_types(solve_discriminant)

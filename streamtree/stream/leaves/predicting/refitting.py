@@ -1,11 +1,12 @@
 """Bringing a predictor up to date with its leaf's statistics: its usual ranges, and its linear model."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel, linked_kernel
+from streamtree.data.task import Task
+from streamtree.stream.by_target import by_target
 from streamtree.stream.leaves.counting.linear_sums import (
     forget_feature,
     mean_of,
@@ -33,8 +34,8 @@ from streamtree.stream.leaves.layout import (
     starts_of,
     total_of,
 )
-from streamtree.stream.leaves.numbers.least_squares import fit_least_squares, solve_least_squares
-from streamtree.stream.leaves.predicting.linear import fit_model, solve_discriminant
+from streamtree.stream.leaves.numbers.least_squares import fit_least_squares
+from streamtree.stream.leaves.predicting.linear import fit_discriminant
 from streamtree.stream.leaves.predicting.naive_bayes import summarise_feature
 
 # A feature's bins give its range once they hold this weight.
@@ -52,68 +53,45 @@ _GROWTH = 0.2
 _GROWTH_IF_INHERITED = 0.6
 
 
-class FitScratch(NamedTuple):
-    """Room for fitting a linear model: a triangle of its terms' products, and a number for each term."""
-
-    matrix: np.ndarray
-    vector: np.ndarray
-
-
-def make_fit_scratch(layout: LeafLayout) -> FitScratch:
-    """Return scratch space for fitting any leaf of this layout."""
+def make_fit_scratch(layout: LeafLayout) -> np.ndarray:
+    """Return scratch space for fitting a linear model: a triangle of its terms, and a number for each."""
     n_terms = 2 * count_linear(layout)
-    return FitScratch(np.empty(triangle(n_terms)), np.empty(n_terms))
+    return np.empty(triangle(n_terms) + n_terms)
 
 
 def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray) -> None:
-    """Refit a predictor to the statistics in `vector`. The steps:
+    """Call `refit_leaf` from Python."""
+    task = layout.task
+    _REFIT_LEAF[task](task.no_labels(0), layout, vector, predictor, inherited, make_fit_scratch(layout))
+
+
+@linked_kernel
+def refit_leaf(
+    y: np.ndarray,
+    layout: LeafLayout,
+    vector: np.ndarray,
+    predictor: np.ndarray,
+    inherited: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """Refit a predictor to the statistics in `vector`. Only the type of `y` is used, to choose the task.
 
     1. Take each feature's usual range and fences from its bins.
     2. Undo the effect of wild readings that were learned before there were fences to keep them out.
     3. Fit the linear model to the leaf's own rows, and blend it with the inherited one.
     """
-    refit_leaf = _refit_numbers if layout.regression else _refit_classes
-    refit_leaf(layout, vector, predictor, inherited, make_fit_scratch(layout))
-
-
-@linked_kernel
-def refit_classes(
-    layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray, scratch: FitScratch
-) -> None:
-    """Do `refit` for a classification leaf. Each task has its own kernel, so only one is compiled."""
     _fit_ranges(layout, vector, predictor, inherited)
     if layout.linear:
         forget_spoiled(layout, vector, predictor)
         at = starts_of(layout)
-        sums = vector[at.linear_sums :]
-        prior = inherited[at.model :]
-        solve_discriminant(sums, at.n_classes, at.n_linear, predictor[at.model :], prior, scratch.matrix)
+        _solve(y, layout, vector[at.linear_sums :], predictor[at.model :], inherited[at.model :], scratch)
 
 
-@linked_kernel
-def refit_numbers(
-    layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray, scratch: FitScratch
-) -> None:
-    """Do `refit` for a regression leaf."""
-    _fit_ranges(layout, vector, predictor, inherited)
-    if layout.linear:
-        forget_spoiled(layout, vector, predictor)
-        at = starts_of(layout)
-        sums = vector[at.linear_sums :]
-        prior = inherited[at.model :]
-        solve_least_squares(sums, at.n_linear, predictor[at.model :], prior, scratch.matrix, scratch.vector)
-
-
-_refit_classes = fixed_types(refit_classes)
-_refit_numbers = fixed_types(refit_numbers)
-
-
-def fit_linear(layout: LeafLayout, sums: np.ndarray, model: np.ndarray, prior: np.ndarray) -> None:
-    """Fit the kind of linear model that the layout has: by least squares, or a discriminant."""
-    if layout.regression:
-        fit_least_squares(sums, count_linear(layout), model, prior)
-    else:
-        fit_model(sums, layout.n_classes, count_linear(layout), model, prior)
+_REFIT_LEAF = {task: fixed_types(refit_leaf) for task in Task}
+_solve = by_target(
+    lambda y, layout, sums, model, prior, scratch: fit_discriminant(layout, sums, model, prior, scratch),
+    lambda y, layout, sums, model, prior, scratch: fit_least_squares(layout, sums, model, prior, scratch),
+)
 
 
 @lean_kernel
