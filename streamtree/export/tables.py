@@ -206,7 +206,7 @@ class Tables:
         leaf = pack_leaf(tree.leaf(node))
         self.terms |= leaf.terms
         self.features |= leaf.features
-        self.needs_double |= bool(leaf.too_fine)
+        self.needs_double |= leaf.needs_double
         self.has_log_odds |= leaf.shape[0] == LOG_ODDS
         starts = LeafStarts(
             self._shapes.add(leaf.shape), self._numbers.add(leaf.numbers), self._numbers.add(leaf.slopes)

@@ -26,6 +26,3 @@ def _in_frame(page: str) -> str:
         f'<iframe sandbox="allow-scripts allow-downloads" srcdoc="{escape(page)}" '
         'style="width: 100%; height: 760px; border: 0"></iframe>'
     )
-
-
-result_html = sweep_html = html_of

@@ -66,7 +66,7 @@ def recommend(result: "Result", aim: str | None = None) -> Recommendation:
     Returns:
         The choice, with its reasons and caveats.
 
-    Example:
+    Examples:
         >>> from streamtree.sim import simulate
         >>> result = simulate("sea", rows=5000, nodes=4, sharing="label-skew", protocols=["local", "exact"])
         >>> advice = recommend(result, aim="global")

@@ -37,7 +37,7 @@ def plot_accuracy(result: "Result", measure: str = "global_accuracy", *, ax: Axe
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> from streamtree.sim import simulate
         >>> result = simulate("sea", rows=1000, nodes=4, protocols=["local", "exact"])
         >>> figure = plot_accuracy(result, "accuracy")
@@ -70,7 +70,7 @@ def plot_traffic(result: "Result", *, ax: Axes | None = None) -> Figure:
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> from streamtree.sim import simulate
         >>> result = simulate("sea", rows=1000, nodes=4, protocols=["local", "exact"])
         >>> figure = plot_traffic(result)
@@ -103,7 +103,7 @@ def plot_disagreement(result: "Result", *, ax: Axes | None = None) -> Figure:
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> from streamtree.sim import simulate
         >>> result = simulate("sea", rows=1000, nodes=4, protocols=["local", "exact"])
         >>> figure = plot_disagreement(result)

@@ -14,7 +14,6 @@ from matplotlib.ticker import MaxNLocator
 
 from streamtree._errors import InputError
 from streamtree._words import counted, digits
-from streamtree.data.task import Task
 from streamtree.report import radios, series, words
 from streamtree.report.figures import style
 from streamtree.report.figures.map_layout import NAME_SIZE, WIDTH, MapLayout, lay_out, place_names
@@ -24,20 +23,12 @@ if TYPE_CHECKING:
     from streamtree.sim import Result
 
 MEASURES = {
-    "accuracy_so_far": "accuracy on own rows, so far",
+    "accuracy_so_far": "{} on own rows, so far",
     "accuracy": "recent, on own rows",
     "global_accuracy": "recent, on the network's rows",
     "energy": "energy spent so far",
     "bytes": "bytes sent so far",
     "tree": "model held",
-}
-_ERROR_MEASURES = {
-    "mae_so_far": "error on own rows, so far",
-    "mae": MEASURES["accuracy"],
-    "global_mae": MEASURES["global_accuracy"],
-    "energy": MEASURES["energy"],
-    "bytes": MEASURES["bytes"],
-    "tree": MEASURES["tree"],
 }
 _ROWS_A_NODE = 200  # scored rows behind a node's colour, where the run has enough
 _TREE_RANKS = ("1st", "2nd", "3rd", "4th", "5th", "others")
@@ -70,16 +61,16 @@ class Shading(NamedTuple):
 
 def measures_of(result: "Result") -> dict[str, str]:
     """Return the measures by which a result's nodes can be coloured, each with its label."""
-    return _ERROR_MEASURES if result._aim().task is Task.REGRESSION else MEASURES
+    aim = result._aim().own
+    return {
+        name.replace("accuracy", aim.score): label.format(aim.metric.noun) for name, label in MEASURES.items()
+    }
 
 
 def measures_on_page(result: "Result") -> dict[str, str]:
-    """Return the measures that the page offers, which leave out the ideal link's energy."""
-    return {
-        name: label
-        for name, label in measures_of(result).items()
-        if name != "energy" or radios.is_real(result)
-    }
+    """Return the measures that the page offers. The cost is energy, or bytes on the ideal link."""
+    left_out = "bytes" if radios.is_real(result) else "energy"
+    return {name: label for name, label in measures_of(result).items() if name != left_out}
 
 
 def plot_network(
@@ -107,7 +98,7 @@ def plot_network(
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> from streamtree.sim import simulate
         >>> result = simulate("sea", rows=1000, nodes=4, protocols=["local", "exact"])
         >>> figure = plot_network(result, "exact", "bytes")
@@ -115,7 +106,7 @@ def plot_network(
     protocol = protocol or recommend(result).protocol
     n_periods = series.count_periods(result)
     series.check_choice("protocol", protocol, series.protocols_of(result))
-    measure = dict(zip(MEASURES, measures_of(result), strict=True)).get(measure, measure)
+    measure = measure.replace("accuracy", result._aim().own.score)
     series.check_choice("measure", measure, measures_of(result))
     if not isinstance(period, Integral) or not -n_periods <= period < n_periods:
         raise InputError(f"there is no period {period!r}: they run from 0 to {n_periods - 1:,}")

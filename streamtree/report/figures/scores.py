@@ -12,26 +12,20 @@ from matplotlib.ticker import MaxNLocator
 from streamtree._errors import InputError
 from streamtree._words import number
 from streamtree.data.metrics import ratio
-from streamtree.data.task import Task
 from streamtree.report import series, words
 from streamtree.report.figures import style
 from streamtree.report.figures.curves import MOST_POINTS, draw_marks, fit_score_axis
-from streamtree.sim.results.choice import METRICS
+from streamtree.sim.results.choice import find_aim
 from streamtree.tree.frozen import freeze
 
 MOST_CLASSES = 30
-# For each column of `evaluate`'s table: its label, colour and thickness. The last is drawn on top.
+# The curves of `plot_evaluation`, by column prefix: label, colour and thickness. The last is on top.
 _CURVES = {
-    "window_majority_accuracy": ("commonest class", "#aab2bd", 1.2),
-    "window_repeat_accuracy": ("last label again", style.COLOURS[1], 1.2),
-    "window_accuracy": ("the model", style.COLOURS[0], 2.0),
+    "window_majority": ("commonest class", "#aab2bd", 1.2),
+    "window_mean": ("mean label", "#aab2bd", 1.2),
+    "window_repeat": ("last label again", style.COLOURS[1], 1.2),
+    "window": ("the model", style.COLOURS[0], 2.0),
 }
-_ERROR_CURVES = {
-    "window_mean_mae": ("mean label", "#aab2bd", 1.2),
-    "window_repeat_mae": _CURVES["window_repeat_accuracy"],
-    "window_mae": _CURVES["window_accuracy"],
-}
-_MEASURES = {Task.CLASSIFICATION: ("accuracy", _CURVES), Task.REGRESSION: ("mae", _ERROR_CURVES)}
 
 
 def plot_evaluation(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | None = None) -> Figure:
@@ -47,13 +41,13 @@ def plot_evaluation(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | N
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> from streamtree import HoeffdingTreeClassifier, evaluate
         >>> table = evaluate(HoeffdingTreeClassifier(), "sea", rows=3000)
         >>> figure = plot_evaluation(table)
     """
-    task = Task.of("mae" in table.column_names)
-    measure, columns = _MEASURES[task]
+    aim = find_aim("own", table[-1:].to_pylist())
+    measure = aim.score
     rows = table["rows"].to_numpy()
     shown = series.spaced(len(rows), MOST_POINTS)
     # Where windows are too many to draw, each point is the mean of those since the last.
@@ -62,14 +56,16 @@ def plot_evaluation(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | N
     with style.drawing(ax) as ax:
         handles = {}
         curves = []
-        for name, (label, colour, thickness) in columns.items():
+        for prefix, (label, colour, thickness) in _CURVES.items():
+            if (name := f"{prefix}_{measure}") not in table.column_names:
+                continue
             hits = np.add.reduceat(table[name].fill_null(0).to_numpy() * scored, starts)
             totals = np.add.reduceat(scored, starts)
             curves.append(np.where(totals > 0, ratio(hits, totals), np.nan))
             marker = "o" if len(rows) < 10 else ""
             (handles[label],) = ax.plot(rows[shown], curves[-1], color=colour, lw=thickness, marker=marker)
         fit_score_axis(ax, curves, len(shown) // 20, measure)
-        style.score_axis(ax.yaxis, f"{METRICS[task].name} in each window", measure)
+        style.score_axis(ax.yaxis, f"{aim.metric.name} in each window", measure)
         _rows_axis(ax, rows, drifts)
         style.add_legend(ax, dict(reversed(handles.items())))
     return style.figure_of(ax)
@@ -86,7 +82,7 @@ def plot_growth(table: pa.Table, drifts: Sequence[int] = (), *, ax: Axes | None 
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> from streamtree import HoeffdingTreeClassifier, evaluate
         >>> table = evaluate(HoeffdingTreeClassifier(), "sea", rows=3000)
         >>> figure = plot_growth(table)
@@ -116,7 +112,7 @@ def plot_confusion(matrix: Any, classes: Sequence[Hashable], *, ax: Axes | None 
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> figure = plot_confusion([[8, 2], [1, 9]], ["dry", "wet"])
     """
     counts = np.asarray(matrix)
@@ -158,7 +154,7 @@ def plot_layers(model: Any, *, ax: Axes | None = None) -> Figure:
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> from streamtree.forest import DeepForestClassifier
         >>> X, y = np.arange(40).reshape(-1, 1), np.arange(40) // 20
         >>> figure = plot_layers(DeepForestClassifier(max_layers=2, random_state=0).fit(X, y))

@@ -46,7 +46,7 @@ def plot_sweep(
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> from tempfile import TemporaryDirectory
         >>> from streamtree.sim import sweep
         >>> scenario = {"rows": 1000, "protocols": ["exact"], "sweep": {"seeds": 1, "nodes": [2, 4]}}

@@ -28,7 +28,7 @@ def plot_cost(result: "Result", *, ax: Axes | None = None) -> Figure:
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> from streamtree.sim import simulate
         >>> result = simulate("sea", rows=1000, nodes=4, protocols=["local", "exact"])
         >>> figure = plot_cost(result)
@@ -79,7 +79,7 @@ def plot_spread(result: "Result", measure: str = "global_accuracy", *, ax: Axes 
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> from streamtree.sim import simulate
         >>> result = simulate("sea", rows=1000, nodes=4, protocols=["local", "exact"])
         >>> figure = plot_spread(result)

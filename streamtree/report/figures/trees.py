@@ -60,7 +60,7 @@ def plot_tree(model: Any, index: int = 0, *, max_depth: int | None = None, ax: A
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> from streamtree import HoeffdingTreeClassifier
         >>> tree = HoeffdingTreeClassifier()
         >>> tree.learn_one({"level": 3.5}, "wet")

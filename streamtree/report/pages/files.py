@@ -17,7 +17,7 @@ def write_report(result: Result | Sweep, path: str | os.PathLike[str]) -> None:
         result: What `simulate` or `sweep` returned.
         path: The file to write. Its folder must exist. An existing file is replaced whole, or not at all.
 
-    Example:
+    Examples:
         >>> from streamtree.sim import simulate
         >>> result = simulate("sea", rows=1000, nodes=4, protocols=["local", "exact"])
         >>> from tempfile import TemporaryDirectory

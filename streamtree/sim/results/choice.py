@@ -91,10 +91,6 @@ class Aim(NamedTuple):
     macro_f1: str | None = None
 
     @property
-    def regression(self) -> bool:
-        return self.task is Task.REGRESSION
-
-    @property
     def metric(self) -> Metric:
         return METRICS[self.task]
 
