@@ -28,7 +28,7 @@ def migrated(settings: Mapping[str, Any]) -> Settings:
 def _from_version_1(settings: Settings) -> Settings:
     """Version 1 ran four protocols, with naive Bayes leaves and without the nodes' own corrections."""
     settings = {"protocols": ["local", "central", "consensus", "exact"], "personal": False} | settings
-    if settings.get("model", "tree") == "tree" and not _predicts_numbers(settings):
+    if not _predicts_numbers(settings):
         settings = _with_defaults(settings, "tree", leaf_prediction="nba")
     return settings
 

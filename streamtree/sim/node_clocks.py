@@ -14,7 +14,7 @@ from streamtree._errors import InputError
 from streamtree.sim.radio.settings import Name
 from streamtree.sim.topology.graph import Topology
 
-_MOST_PPM = 200_000  # a crystal is off by tens, and an uncalibrated RC oscillator by some percent
+_MOST_PPM = 200_000  # a crystal is off by tens of ppm, and an uncalibrated RC oscillator by some percent
 _MOST_OFFSET_PERIODS = 1e9
 _SEED_TAG = 0xC10C
 

@@ -183,8 +183,8 @@ def make_scenario(given: Mapping[str, Any]) -> Scenario:
         raise InputError(f"the scenario's `{absent[0]}` was given from Python, and must be given again")
     settings = with_listening_in_radio(given)
     if isinstance(radio := radio_table(settings.get("radio")), dict):
-        radio = settings["radio"] = {"preset": "ideal", **radio}
-        if radio["preset"] == "ideal" and "listening" in radio:
+        settings["radio"] = dict(radio)
+        if settings["radio"].setdefault("preset", "ideal") == "ideal" and "listening" in radio:
             raise InputError("--listening needs a real radio; add --radio 802.15.4 or --radio lora")
     settings = migrated(settings)
     lists = {key: _as_list(settings[key]) for key in ("drop", "protocols") if key in settings}

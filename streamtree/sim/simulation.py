@@ -10,7 +10,9 @@ import pyarrow as pa
 
 from streamtree._errors import InputError
 from streamtree._warnings import collect_warnings
+from streamtree.data.steps import remember_steps
 from streamtree.data.task import Task
+from streamtree.models import SharedModel
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.registry import find_protocol, name_of
 from streamtree.sim.results.final_trees import FinalTrees
@@ -82,7 +84,7 @@ def simulate(
     Returns:
         The tables of scores and costs, and each node's final model.
 
-    Example:
+    Examples:
         >>> result = simulate("sea", rows=5000, nodes=9, topology="grid", protocols=["central", "exact"])
         >>> result.summary["distinct_trees"].to_pylist()
         [1, 1]
@@ -122,7 +124,8 @@ def _compare_protocols(scenario: Scenario, progress: Progress | None) -> Result:
         run = Run(world, kind).play(partial(_report_progress, progress, name, world.n_periods))
         run_tables.append(tabulate(name, run, scorer))
         _warn_if_unscored(name, run)
-        trees[name] = FinalTrees.of(topology.names, map(replica_of, run.network.nodes), world.rows.steps)
+        replicas = dict(zip(topology.names, map(replica_of, run.network.nodes), strict=True))
+        trees[name] = FinalTrees(replicas, partial(_estimator_of, steps=world.rows.steps))
 
     names = pa.array(map(str, topology.names), pa.string())
     x, y = topology.layout(scenario.seed).T
@@ -140,6 +143,13 @@ def _compare_protocols(scenario: Scenario, progress: Progress | None) -> Result:
         label=world.rows.label,
         spectral_gap=1.0 - max(map(abs, world.deployment.spectrum)),
     )
+
+
+def _estimator_of(replica: SharedModel, steps: Any) -> Any:
+    """Return a node's model as an estimator, which remembers the steps that made rows of a raw log."""
+    estimator = replica.estimator()
+    remember_steps(estimator, steps)
+    return estimator
 
 
 def _warn_if_unscored(protocol: str, run: Run) -> None:

@@ -49,8 +49,9 @@ def test_a_result_of_format_1_has_a_page(tmp_path):
     assert "Use" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
-def test_a_result_of_format_2_opens_whole_and_its_trees_predict_as_they_did():
-    folder = KEPT.with_name("format-2")
+@pytest.mark.parametrize("name", ["format-2", "format-3"])
+def test_a_kept_result_opens_whole_and_its_trees_predict_as_they_did(name):
+    folder = KEPT.with_name(name)
     kept = Result.load(folder / "out")
     for name in TABLES + LATER_TABLES:
         stored = pq.read_table(folder / "out" / f"{name}.parquet")
@@ -59,6 +60,7 @@ def test_a_result_of_format_2_opens_whole_and_its_trees_predict_as_they_did():
         tree = kept.trees[case["protocol"]][case["node"]]
         assert tree.predict_proba_one(case["row"]) == pytest.approx(case["shares"])
     assert "predicting flood" in kept._repr_html_()
+    assert make_scenario(tomllib.loads(kept.scenario)).protocols == ["local", "exact"]
 
 
 def test_a_saved_result_loads_and_its_scenario_runs_again_the_same(result, tmp_path):
@@ -144,6 +146,8 @@ def test_version_1_keeps_its_defaults_and_a_result_lists_every_setting():
 def test_an_old_scenario_keeps_its_protocols_and_its_radios_never_sleep(version, radio):
     scenario = make_scenario({"version": version, "radio": radio, "source": "friedman"})
     assert (scenario.version, scenario.radio.listening, scenario.tree) == (3, "always", {})
+    forest = make_scenario({"version": version, "model": "forest"})
+    assert forest.model_settings()["leaf_prediction"] == ("nba" if version == 1 else "auto")
     assert "central-packed" in set(make_scenario({}).protocols) - set(scenario.protocols)
 
 

@@ -90,7 +90,7 @@ def test_only_new_and_damaged_runs_are_done(started, tmp_path):
     assert started in ([(5, 0), (4, 0)], [(5, 0), (3, 0)])
 
 
-@pytest.mark.parametrize("name", ["sweep-format-1", "sweep-format-2"])
+@pytest.mark.parametrize("name", ["sweep-format-1", "sweep-format-2", "sweep-format-3"])
 def test_an_earlier_releases_folder_opens_and_its_runs_are_done_again(started, tmp_path, name):
     folder = shutil.copytree(KEPT.with_name(name), tmp_path / "kept")
     old = pq.read_table(folder / "out" / "sweep.parquet")

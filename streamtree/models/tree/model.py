@@ -105,7 +105,7 @@ class SharedHoeffdingTree(SharedModel):
         """
         shares = np.zeros((len(y), self._blueprint.layout.n_classes)) if probabilities else NO_PROBABILITIES
         predicted = self.learn_alone(X, np.where(learns, y, 0), weights=learns * 1.0, probabilities=shares)
-        self.tree.n_rows -= np.count_nonzero(~learns)
+        self.tree.n_rows -= int(np.count_nonzero(~learns))
         return shares if probabilities else predicted
 
     def observe(

@@ -1,44 +1,31 @@
 """The nodes' models at the end of a run."""
 
-from collections import UserDict
-from collections.abc import Hashable, Iterable
-from typing import Any, NamedTuple
-
-from streamtree.data.steps import remember_steps
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any
 
 
-class _Unbuilt(NamedTuple):
-    replica: Any
+class FinalTrees(Mapping[Hashable, Any]):
+    """Each node's final model, by the node's name. `build` makes one from the node's entry in `sources`.
 
-
-class FinalTrees(UserDict[Hashable, Any]):
-    """Each node's final model as an estimator, by the node's name.
-
-    The nodes' replicas share most of their memory, but estimators share none. So an estimator is built only
-    when it is first asked for.
+    The sources, which are replicas or stored files, share most of their memory, but the models share none.
+    So a model is built only when it is first asked for.
     """
 
-    _steps: Any
-
-    @classmethod
-    def of(cls, names: Iterable[Hashable], replicas: Iterable[Any], steps: Any) -> "FinalTrees":
-        """Wrap the nodes' replicas. Each estimator remembers the `steps` that made rows of a raw log."""
-        trees = cls()
-        trees.data = dict(zip(names, map(_Unbuilt, replicas), strict=True))
-        trees._steps = steps
-        return trees
+    def __init__(self, sources: Mapping[Hashable, Any], build: Callable[[Any], Any]) -> None:
+        self._sources = sources
+        self._build = build
+        self._built: dict[Hashable, Any] = {}
 
     def __getitem__(self, node: Hashable) -> Any:
-        if isinstance(held := self.data[node], _Unbuilt):
-            self.data[node] = held.replica.estimator()
-            remember_steps(self.data[node], self._steps)
-        return self.data[node]
+        if node not in self._built:
+            self._built[node] = self._build(self._sources[node])
+        return self._built[node]
 
-    def __or__(self, other: Any) -> Any:
-        return dict(self) | dict(other)
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._sources)
 
-    def __ror__(self, other: Any) -> Any:
-        return dict(other) | dict(self)
+    def __len__(self) -> int:
+        return len(self._sources)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)

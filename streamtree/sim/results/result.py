@@ -57,7 +57,7 @@ class Result:
         label: The column that is predicted, if it has a name.
         warnings: Every warning that was logged during the run.
 
-    Example:
+    Examples:
         >>> from streamtree.sim import simulate
         >>> result = simulate("sea", rows=1000, nodes=3, protocols=["local", "exact"])
         >>> len(result.summary), len(result.nodes)

@@ -14,13 +14,14 @@ import pickle
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from streamtree._errors import InputError
+from streamtree.sim.results.final_trees import FinalTrees
 from streamtree.store import can_save
 from streamtree.store.archive import read_model, write_model
 from streamtree.tree.frozen import ROOT, FrozenTree, freeze
@@ -52,7 +53,7 @@ def read_trees(read: Callable[[str], bytes]) -> Trees:
     """Return the stored models, by protocol and node. `read` returns a file's contents, given its name."""
     archive = _Archive(read(_ARCHIVE))
     return {
-        protocol: _StoredTrees(archive, {entry["node"]: entry["file"] for entry in nodes})
+        protocol: FinalTrees({entry["node"]: entry["file"] for entry in nodes}, archive.model)
         for protocol, nodes in json.loads(read(_INDEX)).items()
     }
 
@@ -95,26 +96,6 @@ class _Archive:
         with tarfile.open(fileobj=io.BytesIO(self._packed)) as archive:
             files = ((member.name, archive.extractfile(member)) for member in archive)
             return {name: zlib.compress(file.read(), level=1) for name, file in files if file}
-
-
-class _StoredTrees(Mapping[Hashable, Any]):
-    """One protocol's stored models, by node. Each is loaded when first asked for, and is not shared."""
-
-    def __init__(self, archive: _Archive, files: dict[Hashable, str]) -> None:
-        self._archive = archive
-        self._files = files
-        self._built: dict[Hashable, Any] = {}
-
-    def __getitem__(self, node: Hashable) -> Any:
-        if node not in self._built:
-            self._built[node] = self._archive.model(self._files[node])
-        return self._built[node]
-
-    def __iter__(self) -> Iterator[Hashable]:
-        return iter(self._files)
-
-    def __len__(self) -> int:
-        return len(self._files)
 
 
 def _fingerprint(model: Any) -> bytes:

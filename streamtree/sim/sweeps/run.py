@@ -97,7 +97,7 @@ def sweep(
     Returns:
         The table of means, and the table of runs.
 
-    Example:
+    Examples:
         >>> import tempfile
         >>> scenario = {"rows": 2000, "protocols": ["exact"], "sweep": {"nodes": [4, 8], "seeds": 2}}
         >>> with tempfile.TemporaryDirectory() as folder:

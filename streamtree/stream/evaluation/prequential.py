@@ -89,7 +89,7 @@ def evaluate(
         under `classes`, and `confusion` as triples of true class, predicted class and rows. There a class
         is its place in `classes`, and -1 is no prediction.
 
-    Example:
+    Examples:
         >>> from river.naive_bayes import GaussianNB
         >>> table = evaluate(GaussianNB(), "sea", rows=2500)
         >>> table["rows"].to_pylist()

@@ -26,7 +26,7 @@ _HITS, _ACTUAL, _PREDICTED, _MAJORITY_HITS, _REPEAT_HITS = range(_N_COUNTS)
 # A class code fits in this many bits.
 _CLASS_BITS = 20
 
-_RARE_SHARE = 0.1  # of the rows of the commonest class
+_RARE_SHARE = 0.1  # a rare class has at most this share of the commonest class's rows
 _POOR_RECALL = 0.25
 _LEAST_ROWS_TO_JUDGE = 10
 
@@ -127,7 +127,7 @@ class Scoreboard:
         self._baselines = Baselines(delay)
         self._seconds = 0.0
         self._counts = np.zeros((_N_COUNTS, 1), np.int64)
-        self._scored = self._counts  # as they were after the last window that is in `_batches`
+        self._scored = self._counts  # the counts after the last window that is in `_batches`
         self._closed: list[_Window] = []
         self._probabilities = ProbabilityScores()  # of the closed windows
         self._window_probabilities = ProbabilityScores()

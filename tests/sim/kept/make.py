@@ -6,7 +6,6 @@ A folder that exists is left alone. Delete one only while no release has written
 import json
 import tempfile
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from streamtree.sim.results import result
 from streamtree.sim.sweeps import journal
 
 KEPT = Path(__file__).resolve().parent
-SCENARIO = """version = 2
+SCENARIO = """version = 3
 source = "log.csv"
 node = "site"
 time = "day"
@@ -61,7 +60,6 @@ def make_sweep(folder):
     folder.mkdir()
     write_inputs(folder, "\n[sweep]\nseeds = 2\nradio.loss = [0, 0.2]\n")
     sweep(folder / "scenario.toml", folder / "out", n_jobs=1)
-    (folder / "release.txt").write_text(version("streamtree-net"))
 
 
 if __name__ == "__main__":
