@@ -188,8 +188,9 @@ def make_scenario(given: Mapping[str, Any]) -> Scenario:
             raise InputError("--listening needs a real radio; add --radio 802.15.4 or --radio lora")
     settings = migrated(settings)
     lists = {key: _as_list(settings[key]) for key in ("drop", "protocols") if key in settings}
+    settings.update(lists)
     try:
-        return msgspec.convert({**settings, **lists}, Scenario)
+        return msgspec.convert(settings, Scenario)
     except msgspec.ValidationError as error:
         raise InputError(f"bad setting: {error}".replace("`$.", "`").replace("Object ", "it ")) from None
 
