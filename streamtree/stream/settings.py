@@ -21,7 +21,7 @@ class Settings:
     """
 
     task: ClassVar[Task] = Task.CLASSIFICATION
-    # A criterion's position here is the code that kernels take for it.
+    # A criterion's position here is the integer that stands for it in compiled (Numba) kernels.
     _criteria: ClassVar[tuple[str, ...]] = ("gini", "info_gain")
     _leaf_codes: ClassVar = {
         "mc": MAJORITY,
@@ -44,8 +44,8 @@ class Settings:
     class_weight: ClassWeight = None
     adaptive: bool = False
     feature_share: float = 1.0  # the chance that an attempt to split tries a feature
-    trial_depth: float = math.inf  # the greatest depth at which an adaptive tree grows alternatives
-    caution: float = 1.0  # a factor on the evidence that the drift alarm needs
+    trial_depth: float = math.inf  # the greatest depth at which an adaptive tree starts a replacement subtree
+    caution: float = 1.0  # multiplies the threshold of the drift detector (a CUSUM test)
 
     def __post_init__(self) -> None:
         check_class_weight(self.class_weight)

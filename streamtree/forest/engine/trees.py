@@ -172,7 +172,10 @@ class Trees:
         return find_leaves(self.routes, rows, np.repeat(self.roots[:, None], rows.shape[0], axis=1))
 
     def votes_of(self, leaves: np.ndarray, weights: Any = None) -> np.ndarray:
-        """Return rows x classes: the votes of the `leaves` of these trees. A leaf of SKIP does not vote."""
+        """Sum the weighted class shares of `leaves` (trees x rows), and return them as rows x classes.
+
+        Where `leaves` holds `routing.SKIP` instead of a node, that tree does not vote on that row.
+        """
         votes = np.zeros((leaves.shape[1], self.n_classes))
         self.add_votes(leaves, self.weights if weights is None else weights, votes)
         return votes

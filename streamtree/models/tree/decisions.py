@@ -22,8 +22,8 @@ from streamtree.stream.leaves.predicting.summaries import features_with_sums, ha
 # A checked leaf's predictor is sent again once the rows behind it have grown by this factor.
 _REFRESH_GROWTH = 1.5
 # Statistics for alternative subtrees cost many bytes, and seasonal swings in the errors start many needless
-# ones. So in a lazy network, each alternative that led to no swap raises the evidence that the next one needs
-# by this much.
+# ones. So each alternative that has been started since one last replaced a subtree adds this much to the log
+# odds that the drift detector must reach before the next is started.
 _LOG_ODDS_A_FRUITLESS_TRIAL = 4.5
 
 
@@ -39,7 +39,11 @@ class CheckedLeaf(NamedTuple):
 def check_leaves(
     own: OwnLeaves, totals: Summary, blueprint: Blueprint, class_factors: np.ndarray
 ) -> list[CheckedLeaf]:
-    """Check each leaf whose statistics are in `totals`. The tree itself is not changed."""
+    """Test each leaf in `totals`, the network's summed statistics, for a split. The tree is not changed.
+
+    `own` holds this node's copy of the tree, and `class_factors` the weight of each class. A leaf that has no
+    shared predictor yet has its counts of correct predictions zeroed, since each node scored a different one.
+    """
     keyed = own.keyed
     tree = own.tree
     checked = []
@@ -66,7 +70,9 @@ def check_leaves(
 def judge_drift(own: OwnLeaves, tallies: np.ndarray, lazy: bool) -> list[Verdict]:
     """Feed the pooled errors to the drift detectors, and return their verdicts.
 
-    Deeper nodes come first, because a swap removes the nodes below it.
+    A verdict starts an alternative subtree at a tree node (SPROUT), puts the alternative in the node's place
+    (SWAP), or discards it (DROP). Deeper nodes come first, because a swap removes the nodes below it.
+    `lazy` says that the network collects statistics only when they are due; it then needs more evidence.
     """
     keyed = own.keyed
     tree = own.tree
@@ -101,8 +107,9 @@ def _grow(
 ) -> Grow | Refresh:
     """Encode a split, and the predictors with which its two children begin.
 
-    If wild readings have spoiled the leaf's linear sums, the children would inherit no model. The leaf then
-    gets a new predictor instead, whose fences keep such readings out of the sums from now on.
+    If outliers have corrupted the sums from which the leaf's linear model is fitted, the children would
+    inherit no model. The split is then put off, and the leaf gets a new predictor instead. That carries
+    bounds on each feature (see `stream.leaves.counting.ranges`), which keep further outliers out of the sums.
     """
     codec = blueprint.predictors
     had_sums = features_with_sums(blueprint.layout, statistics)
@@ -119,7 +126,10 @@ def _grow(
 def _refresh_if_stale(
     keyed: KeyedTree, key: int, statistics: np.ndarray, rows: float, blueprint: Blueprint
 ) -> Refresh | None:
-    """Return a new predictor for a leaf that did not split, if it has learned enough to be worth sending."""
+    """Return a new predictor for a leaf that did not split, or None if it is not worth sending.
+
+    It is worth sending if the leaf's rows have grown enough, or include many new ones of a rare class.
+    """
     leaf = keyed.leaves[key]
     has_grown = rows > 0 and leaf.inherited.weight + rows >= _REFRESH_GROWTH * leaf.predictor.weight
     if not (has_grown or keyed.has_rare_news(key, statistics[keyed.wire_order.rare_classes])):

@@ -1,4 +1,9 @@
-"""A node's routing table: what its neighbours have announced, and the best parent among them."""
+"""A node's routing table: what its neighbours have announced, and the best parent among them.
+
+The root is elected in numbered *terms*, as in Raft. A later term beats an earlier one, and within a term the
+node with the lowest *rank*, a fixed number, wins. A route's *cost* measures its expected transmissions, and a
+link that loses nothing costs `PERFECT_COST`. `spanning` describes the whole algorithm.
+"""
 
 from typing import Annotated, NamedTuple
 
@@ -12,8 +17,8 @@ from streamtree.protocol.routing.link_quality import PERFECT_COST, LinkQuality
 # loss adds to its present one, since that part of a cost is a noisy estimate.
 _LEAST_GAIN = 0.75 * PERFECT_COST
 _NOISE_SHARE = 0.25
-# An announcement with a lower serial than the last was overtaken, unless the last is this old: then its
-# sender has restarted.
+# An announcement with a lower sequence number than the last one has arrived out of order. But if the last one
+# is this many periods old, the sender is taken to have restarted, and to be counting afresh.
 _OVERTAKING_PERIODS = 2
 
 Term = Annotated[int, Meta(ge=-1, lt=2**62)]
@@ -36,7 +41,7 @@ class Stamp(NamedTuple):
 class Announce(Record, frozen=True, tag=7):
     """The sender's place in the spanning tree, and the version of its model."""
 
-    serial: Natural
+    serial: Natural  # the sender's sequence number for its announcements
     version: Version
     stamp: Stamp  # of the last message that the sender has had from its root
     cost: Natural | None  # of the sender's route to the root; None if it has none
@@ -71,7 +76,7 @@ class NeighbourTable:
         return neighbour in self._children and neighbour not in self._links.lost
 
     def is_overtaken(self, sender: int, serial: int, period: int) -> bool:
-        """Return whether a later announcement from this sender has come already. If not, note this serial."""
+        """Return whether an announcement came after a newer one. If not, record its sequence number."""
         last_serial, heard_at = self._serials.get(sender, (serial, period))
         if serial < last_serial and period < heard_at + _OVERTAKING_PERIODS:
             return True

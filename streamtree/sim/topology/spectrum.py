@@ -15,9 +15,9 @@ _TOLERANCE = 1e-12
 def spectrum(weights: sparse.csr_array) -> tuple[float, float]:
     """Return the second largest and the smallest eigenvalue of a symmetric, doubly stochastic matrix.
 
-    All eigenvalues but the mean's own 1 lie between the two, which may be equal. A single node has no such
-    eigenvalue and nothing to mix, and gives (0, 0). Past `MOST_NODES_FOR_EXACT` both are estimates, which lie
-    a little inside the true ones.
+    The largest eigenvalue is always 1, for the constant vector. All others lie between the two that are
+    returned, which may be equal. A single node has no others, and gives (0, 0). With more nodes than
+    `MOST_NODES_FOR_EXACT`, the two are estimates, which span a slightly narrower range than the true values.
     """
     n = weights.shape[0]
     if n == 1:

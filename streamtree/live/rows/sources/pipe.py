@@ -36,6 +36,7 @@ class Pipe(LineSource):
         return lines
 
     def stop(self) -> None:
+        """End the input, but first buffer what is waiting in the pipe, so that `read` still returns it."""
         drained_bytes = 0
         while drained_bytes < _MOST_DRAINED_BYTES and self._is_readable(within_s=0):
             drained_bytes += self._read(CHUNK_BYTES)
