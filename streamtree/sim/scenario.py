@@ -187,8 +187,8 @@ def make_scenario(given: Mapping[str, Any]) -> Scenario:
         if settings["radio"].setdefault("preset", "ideal") == "ideal" and "listening" in radio:
             raise InputError("--listening needs a real radio; add --radio 802.15.4 or --radio lora")
     settings = migrated(settings)
-    lists = {key: _as_list(settings[key]) for key in ("drop", "protocols") if key in settings}
-    settings.update(lists)
+    for key in settings.keys() & {"drop", "protocols"}:
+        settings[key] = _as_list(settings[key])
     try:
         return msgspec.convert(settings, Scenario)
     except msgspec.ValidationError as error:
