@@ -134,7 +134,10 @@ def fit_score_axis(ax: Axes, curves: Sequence[np.ndarray], warm_up: int, measure
 
 
 def padded_scores(low: float, high: float, share: float, measure: str) -> tuple[float, float]:
-    """Return axis limits with `share` of the span to spare. A tiny span is widened, to keep noise small."""
+    """Return axis limits for scores from `low` to `high`, with `share` of that span as a margin at each end.
+
+    A tiny span gets a wider margin, so that the figure does not magnify differences that are only noise.
+    """
     if is_error(measure):
         pad = share * max(high - low, 0.1 * high) or 1.0
         return max(low - pad, -0.1 * pad), high + pad

@@ -30,6 +30,8 @@ _VERDICT_LETTERS = 40
 _CLASS_LETTERS = 14
 _LETTER_IN = 0.071
 _ROW_IN = 0.25
+# The legend's lines: for round and square leaf markers, and for the numbers printed beside a regression leaf.
+# In a network each node has its own copy of a leaf, which counts only the rows that reach that node.
 _KEYS = {
     Task.CLASSIFICATION: {
         "round": "A round leaf predicts its commonest class for every row.",
