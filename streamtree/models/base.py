@@ -73,7 +73,7 @@ class SharedModel(ABC):
         version: Identifies what this replica shares with the others. `apply` and `restore` change it.
         alarm: Optional. Its `take(n_nodes)` is called once a period, and True brings a collection forward.
 
-    Example:
+    Examples:
         >>> class MeanLabel(SharedModel):
         ...     def statistics(self, X, y, weights):
         ...         return np.array([weights.sum(), weights @ y])

@@ -14,7 +14,7 @@ def find_model(model: object) -> type[SharedModel]:
     Args:
         model: A name in `MODELS`, or a subclass of `SharedModel`.
 
-    Example:
+    Examples:
         >>> model_name(find_model("forest"))
         'forest'
     """

@@ -65,7 +65,7 @@ class Codec:
     Args:
         part_size: The length of one part's statistics, of which the first is its number of rows.
 
-    Example:
+    Examples:
         >>> codec = Codec(part_size=2)
         >>> summary = Summary((0,), np.array([3.0, 3.0]), np.array([[3.0, 7.5]]))
         >>> codec.merge(summary, codec.decode(codec.encode(summary), (0,), n_tallies=2))

@@ -53,7 +53,7 @@ class Deployment:
         float64_columns: The positions of columns that vary too little for 32-bit floats, such as timestamps.
             A numeric label comes after the features. `central` sends these in eight bytes, not four.
 
-    Example:
+    Examples:
         >>> schema = Schema(("level", "wind"), (None, ("N", "E", "S", "W")), ("dry", "wet"))
         >>> stored = Deployment(schema, n_nodes=12, settings={"tau": 0.1}).to_dict()
         >>> Deployment.from_dict(stored).schema == schema

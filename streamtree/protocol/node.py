@@ -105,7 +105,7 @@ class Node:
     Args:
         setup: The node's index, its neighbours and the deployment.
 
-    Example:
+    Examples:
         >>> class Chatty(Node):
         ...     name = "chatty"
         ...

@@ -29,7 +29,7 @@ def find_protocol(protocol: object) -> type[Node]:
     Args:
         protocol: A built-in protocol's name, such as "exact", or a subclass of `Node`.
 
-    Example:
+    Examples:
         >>> find_protocol("central_packed").name
         'central-packed'
     """

@@ -175,7 +175,7 @@ class Audit:
                         before=_mass(self._replica, episode.averaging.start),
                         after=_mass(self._replica, mean),
                         rounds=episode.averaging.round,
-                        rounds_heard=episode.averaging.mixed_rounds(),
+                        rounds_heard=_mixed_rounds(episode.averaging),
                     )
                 return mean
 
@@ -204,6 +204,12 @@ def _is_mostly_whole(run: Run) -> bool:
 def _new_shapes(run: Run, period: int) -> int:
     """The structures that some node took after a period, and that none had had before."""
     return len(np.setdiff1d(run.tree_ids[period + 1 :], run.tree_ids[: period + 1]))
+
+
+def _mixed_rounds(averaging: Any) -> dict[int, int]:
+    """Return, for each link that has a term, the number of rounds that were mixed over it."""
+    rounds = {link: min(averaging._usable_rounds(link), averaging.round) for link in averaging._weights}
+    return {link: count for link, count in rounds.items() if count}
 
 
 def _trees_of(replica: Any) -> list[Any]:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from streamtree.models.messages import MalformedMessage
@@ -114,7 +113,7 @@ def _decoded(decode: Callable[[Any], Any], packed: Any) -> Any:
     try:
         with np.errstate(all="ignore"):
             return decode(packed)
-    except (msgspec.DecodeError, ValueError, IndexError, ArithmeticError, TypeError) as error:
+    except (ValueError, IndexError, ArithmeticError, TypeError) as error:
         raise MalformedMessage(str(error)) from None
 
 

@@ -45,11 +45,6 @@ class Averaging:
         """Return the number of rounds that have come from a neighbour."""
         return len(self._heard[neighbour])
 
-    def mixed_rounds(self) -> dict[int, int]:
-        """Return, for each link that has a term, the number of rounds that were mixed over it."""
-        rounds = {neighbour: min(self._usable_rounds(neighbour), self.round) for neighbour in self._weights}
-        return {neighbour: count for neighbour, count in rounds.items() if count}
-
     def change_to_tell(self) -> Summary:
         """Return the estimate less what was last told. The caller rounds this, and passes it to `tell`."""
         change = self.estimate().copy()

@@ -1,7 +1,8 @@
 """Encodes a tree's summary as bits, with every count exact.
 
-Counts use an adaptive Exp-Golomb code, whose order follows the preceding counts, so an empty bin costs a bit
-or two. Each leaf's linear sums follow its histograms (`sums_codec`).
+Most of the bits are in the histograms. Neighbouring bins have similar counts, so each count is predicted from
+those before it, and only the difference is sent, in a Rice code that suits the expected noise. An empty bin
+then costs about one bit. Each leaf's linear sums follow its histograms (`sums_codec`).
 """
 
 import math
@@ -18,8 +19,10 @@ from streamtree.models.tree.codecs.tape import (
     natural,
     reader,
     refuse,
+    rice,
     series,
     signed,
+    top_bit,
     writer,
     written,
 )
@@ -33,6 +36,7 @@ from streamtree.stream.leaves.layout import (
     count_linear,
     statistics_of,
     statistics_size,
+    unsigned,
 )
 
 # An edge that is further than this many bin widths from 0 is sent as a float.
@@ -41,6 +45,14 @@ _MOST_WIDTH_EXPONENT = 400.0
 # The expected size of a first count. After it, the code's order follows the counts themselves.
 _EXPECTED_TALLY = 4.0
 _EXPECTED_CLASS_WEIGHT = 16.0
+# The first of many bins is usually in a tail, so it is predicted to hold this share of the mean count.
+_FIRST_BIN_SHARE = 0.1
+_MANY_BINS = 8
+# The weight of the latest count in the prediction of the next.
+_LATEST_SHARE = 0.8
+# A zigzagged difference is about this many times the root of the prediction, plus this share of it.
+_NOISE_FACTOR = 1.55
+_SLOPE_SHARE = 0.2
 
 
 class CountCodec:
@@ -74,15 +86,17 @@ def _transcode(
     layout: LeafLayout, tape: Tape, tallies: np.ndarray, leaves: np.ndarray, scratch: np.ndarray
 ) -> None:
     """Write or read the tallies, and then each leaf's class weights, hits, histograms and linear sums."""
-    series(tape, tallies, 1, _EXPECTED_TALLY)
+    series(tape, tallies, _EXPECTED_TALLY)
     for leaf in range(len(leaves)):
         statistics = statistics_of(layout, leaves[leaf])
-        series(tape, statistics.class_weights, 1, _EXPECTED_CLASS_WEIGHT)
+        series(tape, statistics.class_weights, _EXPECTED_CLASS_WEIGHT)
         _hits(tape, statistics)
+        used = 0
         for feature in range(count_features(layout)):
             n_categories = count_categories(layout, feature)
             most_bins = n_categories if n_categories else MAX_BINS
-            used = min(natural(tape, int(statistics.used[feature]), 2), most_bins)
+            # Neighbouring features tend to use about as many bins.
+            used = min(max(used + int(signed(tape, statistics.used[feature] - used, 2)), 0), most_bins)
             statistics.used[feature] = used
             if used:
                 start = layout.first_bin[feature]
@@ -157,9 +171,39 @@ def _bin_counts(tape: Tape, statistics: Statistics, start: int, used: int) -> No
         if total == 0.0:
             continue
         counts = statistics.counts[start * n_classes + label : (start + used) * n_classes]
-        # The last count follows from the number of missing values, which is mostly 0.
         last = (used - 1) * n_classes
-        rest = total - series(tape, counts[:last], n_classes, total / used)
-        counts[last] = rest - natural(tape, int(rest - counts[last]), 0)
+        expected = total / used * (_FIRST_BIN_SHARE if used > _MANY_BINS else 1.0)
+        rest = _predicted_counts(tape, counts[:last], n_classes, total, expected)
+        # The last count follows from the number of missing values, which is mostly 0.
+        if rest or counts[last]:
+            counts[last] = rest - natural(tape, int(rest - counts[last]), 0)
         if counts[last] < 0.0:
             refuse(tape)
+
+
+@lean_kernel
+def _predicted_counts(tape: Tape, counts: np.ndarray, stride: int, rest: float, expected: float) -> float:
+    """Write or read every `stride`-th count, and return how many of the class's `rest` rows are left.
+
+    Once no rows are left, the remaining bins cost nothing.
+    """
+    for place in range(0, len(counts), stride):
+        count = int(counts[unsigned(place)])
+        if tape.writing and not 0 <= count <= rest:
+            raise ValueError("these sums cannot be sent: a count is negative, or more than its class has")
+        if rest > 0.0:
+            centre = int(expected + 0.5)
+            # Differences are zigzagged as far as both signs are possible. A larger count stands for itself.
+            code = count
+            if count <= 2 * centre:
+                code = 2 * (count - centre) if count >= centre else 2 * (centre - count) - 1
+            usual_code = _NOISE_FACTOR * math.sqrt(expected) + _SLOPE_SHARE * expected
+            code = rice(tape, code, min(top_bit(max(usual_code, 1.0)), 52))
+            count = code if code > 2 * centre else centre + ((code >> 1) ^ -(code & 1))
+            if not 0 <= count <= rest:
+                refuse(tape)
+                return 0.0
+            counts[unsigned(place)] = count
+            expected += _LATEST_SHARE * (count - expected)
+            rest -= count
+    return rest

@@ -12,12 +12,12 @@ import numpy as np
 from streamtree._jit.intrinsics import trailing_zeros
 from streamtree._jit.kernels import hot_kernel, lean_kernel
 from streamtree.models.messages import MalformedMessage
-from streamtree.stream.leaves.layout import unsigned
 
 _MOST_WORDS_A_NUMBER = 4
 # No real sum is larger, and kernels can square and add such numbers without overflow.
 _LARGEST_NUMBER = 1e150
 _MOST_EXPONENT = 300.0
+_MOST_UNARY = 4
 
 
 class Tape(NamedTuple):
@@ -71,15 +71,12 @@ def refuse(tape: Tape) -> None:
 
 
 @lean_kernel
-def series(tape: Tape, values: np.ndarray, stride: int, expected: float) -> float:
-    """Transcode every `stride`-th count, and return their sum. The code's order follows the counts."""
-    total = 0.0
-    for place in range(0, len(values), stride):
-        value = natural(tape, int(values[unsigned(place)]), min(top_bit(max(expected + 0.5, 1.0)), 52))
+def series(tape: Tape, values: np.ndarray, expected: float) -> None:
+    """Transcode some counts. The code's order follows the running mean, which starts at `expected`."""
+    for place in range(len(values)):
+        value = natural(tape, int(values[place]), min(top_bit(max(expected + 0.5, 1.0)), 52))
         expected = 0.6 * expected + 0.4 * value
-        values[unsigned(place)] = value
-        total += value
-    return total
+        values[place] = value
 
 
 @lean_kernel
@@ -112,6 +109,23 @@ def natural(tape: Tape, value: int, order: int) -> int:
     zeros = top_bit(shifted) - order if tape.writing else trailing_zeros(_peek(tape) | np.uint64(1 << 52))
     field(tape, 1 << zeros, zeros + 1)
     return (1 << order + zeros) + field(tape, shifted, order + zeros) - (1 << order)
+
+
+@hot_kernel
+def rice(tape: Tape, value: int, order: int) -> int:
+    """Transcode a non-negative integer in Rice code, which is shorter than `natural` near `2**order`.
+
+    The quotient by `2**order` is written in unary, and then the remainder. A large quotient is `natural`.
+    """
+    quotient = value >> order
+    zeros = min(quotient, _MOST_UNARY) if tape.writing else trailing_zeros(_peek(tape) | np.uint64(1 << 52))
+    if zeros < _MOST_UNARY:
+        field(tape, 1 << zeros, zeros + 1)
+        quotient = zeros
+    else:
+        field(tape, 0, _MOST_UNARY)
+        quotient = _MOST_UNARY + natural(tape, quotient - _MOST_UNARY, 0)
+    return (quotient << order) + field(tape, value, order)
 
 
 @hot_kernel
