@@ -196,7 +196,7 @@ class KeyedTree:
     @cached_property
     def known_rare_rows(self) -> np.ndarray:
         """The rows of each rare class that the leaves' shared predictors are based on."""
-        return sum(self._rare_weights(leaf.predictor) for leaf in self.leaves.values())
+        return np.sum([self._rare_weights(leaf.predictor) for leaf in self.leaves.values()], axis=0)
 
     def has_rare_news(self, key: int, rare_rows: np.ndarray) -> bool:
         """Return whether a leaf has counted many rows of a rare class that its shared predictor lacks.
