@@ -120,7 +120,10 @@ def _draw_panel(ax: Axes, rows: list[ProtocolSummary], measure: str, against: st
 
 
 def _draw_curves(ax: Axes, rows: list[ProtocolSummary], measure: str, along: str) -> dict[str, Any]:
-    """Draw one measure against the bytes sent, and return the legend's handles. Silence is a level line."""
+    """Draw one measure against the bytes sent, and return the legend's handles.
+
+    A protocol that sends nothing is drawn as a dashed horizontal line.
+    """
     colours = style.protocol_colours(list(dict.fromkeys(row["protocol"] for row in rows)))
     handles: dict[str, Any] = {}
     for name, colour in colours.items():
