@@ -1,20 +1,21 @@
 """What one node does, and its messages. There is no simulator, clock or I/O in here.
 
 A *host* drives a `Node`: it calls the node's events, and then carries out the node's requests.
-The simulator is one host. This is another, for three nodes in a line and a radio that loses nothing:
+The simulator is one host. This is another, for three nodes in a line and a radio that loses nothing.
 
->>> import numpy as np
->>> schema = Schema(features=("level",), categories=(None,), classes=("low", "high"))
->>> deployment = Deployment(schema, n_nodes=3)
->>> exact = find_protocol("exact")
->>> links = [(1,), (0, 2), (1,)]
->>> nodes = [exact(Setup(i, near, (1 / 3,) * len(near), deployment)) for i, near in enumerate(links)]
->>> nodes[0].observe(0, np.array([[0.2], [0.1]]), np.array([0, 0])).tolist()
-[-1, 0]
->>> first = nodes[0].take_requests()[0]
->>> nodes[0].wake(first.tag)
->>> [(type(request).__name__, request.to) for request in nodes[0].take_requests()]
-[('Send', None)]
+Examples:
+    >>> import numpy as np
+    >>> schema = Schema(features=("level",), categories=(None,), classes=("low", "high"))
+    >>> deployment = Deployment(schema, n_nodes=3)
+    >>> exact = find_protocol("exact")
+    >>> links = [(1,), (0, 2), (1,)]
+    >>> nodes = [exact(Setup(i, near, (1 / 3,) * len(near), deployment)) for i, near in enumerate(links)]
+    >>> nodes[0].observe(0, np.array([[0.2], [0.1]]), np.array([0, 0])).tolist()
+    [-1, 0]
+    >>> first = nodes[0].take_requests()[0]
+    >>> nodes[0].wake(first.tag)
+    >>> [(type(request).__name__, request.to) for request in nodes[0].take_requests()]
+    [('Send', None)]
 """
 
 from streamtree.data.rows import Schema
