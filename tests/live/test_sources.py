@@ -118,6 +118,19 @@ def test_a_log_is_found_under_any_name_and_its_last_line_needs_no_end(log, meanw
     assert log.read_all() == rows(0, 3) + b"last" + rows(3, 5)
 
 
+def test_a_stop_just_as_a_rotated_log_is_opened_does_not_skip_it(log):
+    log.append(rows(0, 5))
+    log.read_all()
+    for number, name in enumerate(["rows.csv.2", "rows.csv.1"], 1):
+        os.utime(log.path, (4e9 + number, 4e9 + number))
+        rename(log.path, name)
+        log.append(rows(5 * number, 5 * number + 5))
+    assert log.source._read_more()
+    log.positions = [log.source.position()]
+    log.restart()
+    assert log.read_all() == rows(0, 15)
+
+
 def test_a_log_that_is_gone_is_a_gap(log, caplog):
     log.append(rows(0, 100))
     log.read_all()

@@ -29,7 +29,17 @@ _PERIOD = "How often nodes count their new rows and share the counts, such as 10
 _ADDRESS = "Each node's IP address and port, in order. Repeatable."
 _PACE = "How many real seconds a period takes. A slow or busy machine needs more."
 # Flags of `simulate` that say what to do with its results, or that describe a radio.
-_NOT_FOR_A_FLEET = {"out", "overwrite", "as_json", "save", "radio", "protocol"}
+_NOT_FOR_A_FLEET = {
+    "out",
+    "overwrite",
+    "as_json",
+    "save",
+    "aim",
+    "predictions",
+    "radio",
+    "listening",
+    "protocol",
+}
 # Flags of `simulate` that describe how rows are replayed, which only a rehearsal does.
 _NOT_FOR_INIT = {
     "period",

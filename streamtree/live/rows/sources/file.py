@@ -315,7 +315,9 @@ class GrowingFile(LineSource):
         others = _other_files(self._path)
         # logrotate appends a number or a date. Any other scheme is known only from the log that was read.
         scheme = re.escape(name) + r"[-._]\d[-\d._:T]*"
-        after_ns, after_rank = self._bookmark.modified_ns + 1, -math.inf
+        # If no line of the bookmark's own log has been taken, that log is still to be read too.
+        after_ns = self._bookmark.modified_ns + (1 if self._bookmark.offset else 0)
+        after_rank = -math.inf
         if self._log is not None:
             stat = self._log.stat()
             own = next((other.path.name for other in others if other.inode == stat.st_ino), self._log.name)
