@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from streamtree.sim import simulate
 
 STREAMS = ("sea", "hyperplane", "led", "agrawal", "rbf")
@@ -29,6 +31,8 @@ FILES = {
     "cmapss": _task("cmapss/cmapss.csv.gz", "2s", drop=["rul"]),
     "cow_collars": _task("cow_collars/cow_collars.csv.gz", "1h", drop=["bout"]),
     "uji_wifi": _task("uji_wifi/uji_wifi.csv.gz", "1h", drop=["x", "y"]),
+    "purpleair": _task("purpleair/purpleair.csv.gz", "7d", regression=True),
+    "camels": _task("camels/camels.csv.gz", "7d", regression=True),
     "stations, MaxTemp": _task(
         _STATIONS,
         "7d",
@@ -48,6 +52,13 @@ FILES = {
 def settings_of(data: Path, task: str) -> dict[str, Any]:
     """Return the keywords of `simulate` for a real task or a built-in stream."""
     return FILES[task] | {"source": data / FILES[task]["source"]} if task in FILES else {"source": task}
+
+
+def every_fourth_node(data: Path, task: str) -> list[str]:
+    """Return the labelled nodes of "a quarter labelled": every fourth in sorted order, from the first."""
+    column = FILES[task]["node"]
+    names = pd.read_csv(data / FILES[task]["source"], usecols=[column])[column].unique()
+    return [str(name) for name in sorted(names)[::4]]
 
 
 def scores_of(data: Path, task: str, protocols: Sequence[Any], **settings: Any) -> dict[str, dict[str, Any]]:

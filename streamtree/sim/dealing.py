@@ -36,6 +36,8 @@ class Dealer:
         self._nodes = network.nodes
         self.crowd = Crowd(self._nodes)
         self.predicted = world.rows.schema.task.no_labels(len(world.rows))  # in the stream's order
+        # The same, by the node's model without its correction, as that stood when the row's period began.
+        self.uncorrected = self.predicted.copy() if world.scenario.personal else self.predicted
         self.observed = np.zeros(len(world.rows), bool)  # whether the row's node was alive
         self.labelled_rows = 0  # how many the nodes have been given to learn
         self._remembered = np.zeros(len(world.rows), bool)  # observed, and not since lost in a crash
@@ -83,6 +85,8 @@ class Dealer:
         nodes = np.array([index for index in group if is_on[index]], np.int64)
         timetable = self._world.timetable
         turns = self._due_turns(nodes, period)
+        if self.uncorrected is not self.predicted:
+            self._ask_models(turns if timetable.labels_are_prompt else turns.only(~turns.has_label))
         if timetable.labels_are_prompt:
             self.observed[turns.rows] = True
             self._take_turns(number, turns.only(~turns.has_label))
@@ -111,6 +115,12 @@ class Dealer:
         periods = np.arange(first.min(), period + 1)
         places, offsets = np.nonzero(periods >= first[:, None])
         return self._world.timetable.turns(periods[offsets], nodes[places])
+
+    def _ask_models(self, new: Turns) -> None:
+        """Note what the nodes' models, without the corrections, predict for these new rows."""
+        if len(new.rows):
+            X = self._world.rows.X.take(new.rows, axis=0)
+            self.uncorrected[new.rows] = self.crowd.predict_uncorrected(new.nodes, X)
 
     def _take_turns(self, number: int, turns: Turns) -> None:
         if not len(turns.rows):

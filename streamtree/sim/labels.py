@@ -4,6 +4,7 @@ A label can be held back for several reasons, such as a delay and a forecast's h
 `Releases`, and `Releases.no_sooner_than` combines them.
 """
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,6 +15,7 @@ from streamtree.data.lengths import CLOCK_TOLERANCE_S, parse_length
 from streamtree.data.rows import Rows
 from streamtree.sim.arrivals import Arrivals
 from streamtree.sim.periods import Period
+from streamtree.sim.topology.graph import Topology
 
 NEVER = np.iinfo(np.int64).max
 _SEED_TAG = 0x1ABE  # keeps these draws apart from others that have the same seed
@@ -90,16 +92,59 @@ class Releases:
         return bool((self.from_row == np.arange(1, len(which) + 1))[which].all())
 
 
+def find_unlabelled_nodes(
+    labelled_nodes: Sequence[Hashable], rows: Rows, arrivals: Arrivals, topology: Topology
+) -> np.ndarray:
+    """Mark the nodes that have rows but get no labels.
+
+    They are the nodes whose labels are all blank and, if any `labelled_nodes` are named, all the others.
+    """
+    has_rows = np.bincount(arrivals.node, minlength=len(topology)) > 0
+    gets_labels = np.bincount(arrivals.node, rows.labelled, len(topology)) > 0
+    if labelled_nodes:
+        # A name may be a list with commas, unless it is itself some node's name.
+        known = set(map(str, topology.names))
+        names = [
+            part.strip()
+            for name in map(str, labelled_nodes)
+            for part in ([name] if name in known else name.split(","))
+        ]
+        gets_labels &= np.isin(np.arange(len(topology)), topology.indices_of(names))
+        if not gets_labels.any():
+            raise InputError("None of the nodes that --labelled-nodes names has a row with a label.")
+    return has_rows & ~gets_labels
+
+
+def count_warm_up_rows(score_from: Period, rows: Rows) -> int:
+    """Count the rows before `score_from`, which is a number of rows or a time since the first row."""
+    length = _checked_length(score_from, "warm-up of --score-from", rows)
+    if isinstance(length, int):
+        count = length
+    else:
+        assert rows.time_s is not None
+        count = int(np.searchsorted(rows.time_s, rows.time_s[0] + length - CLOCK_TOLERANCE_S))
+    if count and not rows.labelled[count:].any():
+        raise InputError(f"--score-from {score_from} leaves no row with a label to score.")
+    return count
+
+
+def _checked_length(given: Period, name: str, rows: Rows) -> int | float:
+    """Return a count of rows as an int, or seconds as a float, which needs rows that have times."""
+    length = parse_length(0 if given is None else given, name)
+    if length < 0:
+        raise InputError(f"The {name} cannot be negative, as '{given}' is.")
+    if length and isinstance(length, float) and rows.time_s is None:
+        raise InputError(f"The {name} '{given}' is a duration, so it needs a time column (--time).")
+    return length or 0
+
+
 def plan_releases(rows: Rows, arrivals: Arrivals, *, delay: Period, labelled: float, seed: int) -> Releases:
     """Release a random share `labelled` of the labels, each after the `delay` and any forecast horizon."""
-    length = parse_length(0 if delay is None else delay, "label delay")
-    if length < 0:
-        raise InputError(f"The label delay cannot be negative, as '{delay}' is.")
-    if isinstance(length, int) or length == 0:
-        releases = Releases.after_own_rows(int(length), arrivals)
-    elif rows.time_s is None:
-        raise InputError(f"The label delay '{delay}' is a duration, so it needs a time column (--time).")
+    length = _checked_length(delay, "label delay", rows)
+    if isinstance(length, int):
+        releases = Releases.after_own_rows(length, arrivals)
     else:
+        assert rows.time_s is not None
         releases = Releases.at_times(rows.time_s + length, rows.time_s, arrivals)
     if rows.label_known_from is not None:
         releases = releases.no_sooner_than(Releases.with_rows(rows.label_known_from, arrivals))

@@ -38,7 +38,7 @@ from streamtree.sim.radio.settings import (
 # A stored scenario has this in place of a table, graph, matrix or class that was given from Python.
 FROM_PYTHON = "<given from Python>"
 _PATH_KEYS = ("source", "topology", "weights")
-_OBJECT_KEYS = ("model", *_PATH_KEYS, "protocols", "period", "label_delay", "horizon")
+_OBJECT_KEYS = ("model", *_PATH_KEYS, "protocols", "period", "label_delay", "score_from", "horizon")
 
 Count = Annotated[int, Meta(ge=1)]
 
@@ -80,7 +80,9 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     sharing: str = "even"
     skew: Chance = 0.9
     labelled: Annotated[float, Meta(gt=0, le=1)] = 1.0  # the share of labels that the nodes get
+    labelled_nodes: tuple[Name, ...] = ()  # if any are named, only these get labels
     label_delay: Any = None
+    score_from: Any = None  # the rows before this count or duration are a warm-up, and are not scored
 
     protocols: Any = ("local", "central", "central-packed", "consensus", "exact", "sampled", "gossip")
     rounds: Annotated[int, Meta(ge=1, le=MAX_ROUNDS)] | None = None
@@ -187,7 +189,7 @@ def make_scenario(given: Mapping[str, Any]) -> Scenario:
         if settings["radio"].setdefault("preset", "ideal") == "ideal" and "listening" in radio:
             raise InputError("--listening needs a real radio; add --radio 802.15.4 or --radio lora")
     settings = migrated(settings)
-    for key in settings.keys() & {"drop", "protocols"}:
+    for key in settings.keys() & {"drop", "protocols", "labelled_nodes"}:
         settings[key] = _as_list(settings[key])
     try:
         return msgspec.convert(settings, Scenario)

@@ -27,7 +27,7 @@ from streamtree.protocol.registry import find_protocol
 from streamtree.protocol.wire.rows import as_readings, needs_float64
 from streamtree.sim.arrivals import Arrivals, plan_arrivals, side_by_side, without_left_out_nodes
 from streamtree.sim.faults.injection import check_faults
-from streamtree.sim.labels import Releases, plan_releases
+from streamtree.sim.labels import Releases, count_warm_up_rows, find_unlabelled_nodes, plan_releases
 from streamtree.sim.limits import RunSize, check_declared_size, declared_nodes
 from streamtree.sim.node_clocks import NodeClock, plan_clocks
 from streamtree.sim.radio.energy import PowerSupply, power_supply
@@ -73,6 +73,8 @@ class World:
     setups: tuple[Setup, ...]
     drift_periods: tuple[int, ...]
     supply: PowerSupply
+    is_unlabelled: np.ndarray  # for each node, whether it has rows but gets no labels
+    warm_up_rows: int
 
     @property
     def deployment(self) -> Deployment:
@@ -100,11 +102,16 @@ class World:
         return metrics.known_moments(self.rows.y, self.releases.from_row)
 
     @cached_property
+    def is_judged(self) -> np.ndarray:
+        """Whether each row has a label and comes after the warm-up."""
+        return self.rows.labelled & (np.arange(len(self.rows)) >= self.warm_up_rows)
+
+    @cached_property
     def is_scored(self) -> np.ndarray:
         """Whether each row counts in the scores, by the rule of `data.metrics`."""
         if self.task is Task.REGRESSION:
-            return self.rows.labelled & ~np.isnan(self._known_moments[0])
-        return self.rows.labelled
+            return self.is_judged & ~np.isnan(self._known_moments[0])
+        return self.is_judged
 
     def errors(self, predicted: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return the absolute errors of the numbers predicted for these rows, by the same rule."""
@@ -113,7 +120,8 @@ class World:
     @cached_property
     def timetable(self) -> Timetable:
         shape = (self.n_periods, len(self.topology))
-        return Timetable(self.arrivals.node, self.row_periods, self.rows.labelled, self.releases, shape)
+        labelled = self.rows.labelled & ~self.is_unlabelled[self.arrivals.node]
+        return Timetable(self.arrivals.node, self.row_periods, labelled, self.releases, shape)
 
     @cached_property
     def sample(self) -> Sample:
@@ -200,9 +208,10 @@ def build_world(scenario: Scenario) -> World:
     if scenario.drift_delay_rows or scenario.drift_share < 1:
         rows = _with_spreading_drift(scenario, source, rows.schema, topology, arrivals)
     rows, float64_columns = _as_sensor_readings(rows)
+    is_unlabelled = find_unlabelled_nodes(scenario.labelled_nodes, rows, arrivals, topology)
     releases = plan_releases(
         rows, arrivals, delay=scenario.label_delay, labelled=scenario.labelled, seed=scenario.seed
-    )
+    ).only(~is_unlabelled[arrivals.node])
     _check_labels(rows, releases)
     check_faults(scenario.faults, topology, arrivals.n_periods + scenario.settle_periods)
 
@@ -236,7 +245,17 @@ def build_world(scenario: Scenario) -> World:
     drift_periods = np.searchsorted(arrivals.period_starts, drifts, side="right") - 1
     setups = _setups(topology, weights, deployment)
     return World(
-        scenario, topology, rows, arrivals, releases, period_s, setups, tuple(drift_periods.tolist()), supply
+        scenario,
+        topology,
+        rows,
+        arrivals,
+        releases,
+        period_s,
+        setups,
+        tuple(drift_periods.tolist()),
+        supply,
+        is_unlabelled,
+        count_warm_up_rows(scenario.score_from, rows),
     )
 
 

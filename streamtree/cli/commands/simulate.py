@@ -38,6 +38,8 @@ _PREDICTIONS = "Write each row's prediction to the folder of --out."
 _SAVE = "Write the single model that does best on the whole network's rows to this file."
 _LISTENING = "Whether a real radio listens all the time, or sleeps between short checks."
 _LABELLED = "The share of labels that the nodes get to learn from. All are scored."
+_LABELLED_NODES = "Give labels to only these nodes. The others predict, and are scored apart. Repeatable."
+_SCORE_FROM = "Leave a warm-up out of the scores: this many rows, or with --time a duration such as 30d."
 _LABEL_DELAY = (
     "How late each label arrives: a number of its node's own rows, or with --time a duration such as 1d."
 )
@@ -122,7 +124,9 @@ def command(
         _network_flag("Which rows each node gets: even, label-skew or feature-skew.", "NAME", "even"),
     ] = None,
     labelled: Annotated[float | None, _network_flag(_LABELLED, "SHARE", "1")] = None,
+    labelled_nodes: Annotated[list[str] | None, _network_flag(_LABELLED_NODES, "NAME", "all")] = None,
     label_delay: Annotated[str | None, _network_flag(_LABEL_DELAY, "DURATION|ROWS")] = None,
+    score_from: Annotated[str | None, _network_flag(_SCORE_FROM, "DURATION|ROWS")] = None,
     rounds: Annotated[int | None, _network_flag("The rounds in each averaging of consensus.", "R")] = None,
     budget: Annotated[
         float | None, _network_flag("The bytes that a node may send in a period, on average.", "BYTES")
@@ -210,7 +214,9 @@ def command(
             aim=aim and aim.lower(),
             predictions=predictions,
             labelled=labelled,
+            labelled_nodes=labelled_nodes or None,
             label_delay=label_delay,
+            score_from=score_from,
             drift=shared.drift_from(drift, drift_at, drift_width),
             read=options,
         )

@@ -10,7 +10,8 @@ from streamtree.sim.radio.link_layer import LossCause, RadioState
 _TEXT = pa.string()
 _COUNT = pa.int64()
 _NUMBER = pa.float64()
-_COUNTS = {"unpredicted": _COUNT}
+_COUNTS = {"unpredicted": _COUNT, "shared_correct": _COUNT, "shared_absolute_error": _NUMBER}
+_RATES = {"shared_accuracy": _NUMBER, "shared_mae": _NUMBER}
 _RADIO = {
     "lifetime_days": _NUMBER,
     **{f"{state.value}_j": _NUMBER for state in RadioState if state != RadioState.OFF},
@@ -23,16 +24,24 @@ _SCORES = (
     "majority_macro_f1",
     "repeat_accuracy",
     "repeat_macro_f1",
+    "unlabelled_accuracy",
 )
+_ONLY_FOR_CLASSES = {*_SCORES, "shared_correct", "shared_accuracy"}
+_ONLY_FOR_NUMBERS = {"shared_absolute_error", "shared_mae", "unlabelled_mae"}
 
 # By table. A column that is added to a result needs an entry here.
 _LATER_COLUMNS = {
     "history": _COUNTS,
-    "periods": _COUNTS | {"start": pa.timestamp("ms")},
-    "summary": _COUNTS | dict.fromkeys(_SCORES, _NUMBER) | _RADIO,
+    "periods": _COUNTS | _RATES | {"start": pa.timestamp("ms")},
+    "summary": _COUNTS
+    | _RATES
+    | dict.fromkeys((*_SCORES, "unlabelled_mae"), _NUMBER)
+    | dict.fromkeys(("unlabelled_nodes", "nodes_without_predictions"), _COUNT)
+    | _RADIO,
     "nodes": _COUNTS
+    | _RATES
     | _RADIO
-    | {"on_mains": pa.bool_()}
+    | dict.fromkeys(("on_mains", "unlabelled", "never_predicted"), pa.bool_())
     | {f"{state.value}_s": _NUMBER for state in RadioState},
 }
 _LATER_TABLES = {
@@ -55,8 +64,9 @@ def tables_in(folder: Path, names: Sequence[str]) -> list[str]:
 
 def with_later_columns(name: str, table: pa.Table) -> pa.Table:
     """Return the stored table of that name, with a column of nulls for each that it lacks."""
-    is_regression = "mae" in table.column_names
+    is_regression = "absolute_error" in table.column_names
+    of_other_task = _ONLY_FOR_CLASSES if is_regression else _ONLY_FOR_NUMBERS
     for column, kind in _LATER_COLUMNS.get(name, {}).items():
-        if column not in table.column_names and not (is_regression and column in _SCORES):
+        if column not in table.column_names and column not in of_other_task:
             table = table.append_column(column, pa.nulls(len(table), kind))
     return table

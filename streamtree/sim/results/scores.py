@@ -71,6 +71,11 @@ class Scorer(ABC):
             "predicted": self.as_column(run.predicted[rows]),
         }
 
+    def _at_unlabelled_nodes(self, nodes: Columns, count: str) -> pa.Array:
+        """Return a count's mean over the scored rows of the nodes that get no labels, or null if none."""
+        which = self._world.is_unlabelled
+        return _rate(nodes[count][which].sum(keepdims=True), nodes["rows"][which].sum(keepdims=True))
+
     def _baseline_predictions(self) -> np.ndarray:
         """Return each baseline's guesses for the scored rows."""
         world = self._world
@@ -89,12 +94,13 @@ class ClassScorer(Scorer):
         self.baselines = {}
         guesses = self._baseline_predictions()
         for name, predicted in zip(OWN.baselines, guesses, strict=True):
-            confusion = metrics.confusion_matrix(rows.y[rows.labelled], predicted, len(self._labels))
+            confusion = metrics.confusion_matrix(rows.y[world.is_scored], predicted, len(self._labels))
             self.baselines[f"{name}_accuracy"] = [metrics.accuracy(confusion)]
             self.baselines[f"{name}_macro_f1"] = [metrics.macro_f1(confusion)]
 
     def row_counts(self, run: Run) -> dict[str, np.ndarray]:
-        return {"correct": run.predicted == self._world.rows.y}
+        y = self._world.rows.y
+        return {"correct": run.predicted == y, "shared_correct": run.dealer.uncorrected == y}
 
     def sample_counts(self, run: Run) -> dict[str, np.ndarray]:
         return {"sample_correct": run.sample_correct.astype(np.int64)}
@@ -102,6 +108,7 @@ class ClassScorer(Scorer):
     def rates(self, counts: dict[str, np.ndarray]) -> Columns:
         return {
             "accuracy": _rate(counts["correct"], counts["rows"]),
+            "shared_accuracy": _rate(counts["shared_correct"], counts["rows"]),
             "global_accuracy": _rate(counts["sample_correct"], counts["sample_rows"]),
         }
 
@@ -111,6 +118,7 @@ class ClassScorer(Scorer):
         confusion = metrics.confusion_matrix(self._world.rows.y[scored], run.predicted[scored], len(labels))
         summary = {
             "worst_node_accuracy": _number(pc.min(nodes["accuracy"]).as_py()),
+            "unlabelled_accuracy": self._at_unlabelled_nodes(nodes, "correct"),
             "kappa": [metrics.kappa(confusion)],
             "macro_f1": [metrics.macro_f1(confusion)],
             "global_macro_f1": _number(metrics.macro_f1(run.sample_margins) if run.answered_sample else None),
@@ -145,7 +153,8 @@ class NumberScorer(Scorer):
 
     def row_counts(self, run: Run) -> dict[str, np.ndarray]:
         errors = self._world.errors(run.predicted)
-        return {"absolute_error": errors, "squared_error": errors**2}
+        shared = self._world.errors(run.dealer.uncorrected)
+        return {"absolute_error": errors, "squared_error": errors**2, "shared_absolute_error": shared}
 
     def sample_counts(self, run: Run) -> dict[str, np.ndarray]:
         return {"sample_absolute_error": run.sample_absolute_error * run.answered_sample}
@@ -154,6 +163,7 @@ class NumberScorer(Scorer):
         return {
             "mae": _rate(counts["absolute_error"], counts["rows"]),
             "rmse": pc.sqrt(_rate(counts["squared_error"], counts["rows"])),
+            "shared_mae": _rate(counts["shared_absolute_error"], counts["rows"]),
             "global_mae": _rate(counts["sample_absolute_error"], counts["sample_rows"]),
         }
 
@@ -162,6 +172,7 @@ class NumberScorer(Scorer):
         varies = len(y) and np.ptp(y)
         summary = {
             "worst_node_mae": _number(pc.max(nodes["mae"]).as_py()),
+            "unlabelled_mae": self._at_unlabelled_nodes(nodes, "absolute_error"),
             "r2": _number(1 - nodes["squared_error"].sum() / (len(y) * y.var()) if varies else None),
         }
         return Details(summary, _no_rows("classes"), _no_rows("confusion"))
@@ -187,9 +198,19 @@ def scored_rows(run: Run) -> np.ndarray:
 
 def unpredicted_rows(run: Run) -> np.ndarray:
     """Mark the labelled rows that a live node observed, and that have no prediction which counts."""
-    rows = run.world.rows
-    is_predicted = np.isfinite(run.predicted) & run.world.task.is_label(run.predicted)
-    return run.observed & rows.labelled & ~(is_predicted & run.world.is_scored)
+    return run.observed & run.world.is_judged & ~(_is_predicted(run) & run.world.is_scored)
+
+
+def nodes_without_predictions(run: Run) -> np.ndarray:
+    """Mark the nodes that observed rows, with labels or without, and never predicted one."""
+    node, n_nodes = run.world.arrivals.node, len(run.world.topology)
+    return (np.bincount(node, run.observed, n_nodes) > 0) & ~(
+        np.bincount(node, _is_predicted(run), n_nodes) > 0
+    )
+
+
+def _is_predicted(run: Run) -> np.ndarray:
+    return np.isfinite(run.predicted) & run.world.task.is_label(run.predicted)
 
 
 def _rate(total: np.ndarray, rows: np.ndarray) -> pa.Array:

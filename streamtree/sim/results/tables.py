@@ -8,7 +8,7 @@ import pyarrow as pa
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.results.radios import radio_columns
-from streamtree.sim.results.scores import Scorer, scored_rows, unpredicted_rows
+from streamtree.sim.results.scores import Scorer, nodes_without_predictions, scored_rows, unpredicted_rows
 from streamtree.sim.run import NO_TREE, Run
 from streamtree.sim.world import World
 
@@ -91,10 +91,13 @@ def tabulate(protocol: str, run: Run, scorer: Scorer) -> RunTables:
         "distinct_trees": distinct,
     }
     drained = run.network.meter.empty_at_s
+    never_predicted = nodes_without_predictions(run)
     radios, all_radios = radio_columns(run.network)
     nodes = {
         "node": names,
         "alive": alive[-1],
+        "unlabelled": world.is_unlabelled,
+        "never_predicted": never_predicted,
         **scorer.rates(by_node),
         **by_node,
         "leaves": run.leaves[-1],
@@ -110,6 +113,8 @@ def tabulate(protocol: str, run: Run, scorer: Scorer) -> RunTables:
         **totals,
         **details.summary,
         **scorer.baselines,
+        "unlabelled_nodes": [np.count_nonzero(world.is_unlabelled)],
+        "nodes_without_predictions": [np.count_nonzero(never_predicted)],
         "distinct_trees": distinct[-1:],
         "leaves": mean_leaves[-1:],
         "messages": [run.network.link_layer.traffic.messages],
