@@ -55,7 +55,7 @@ def test_the_study_runs_and_bears_out_its_conclusions(tmp_path):
     assert exact["bytes"] < packed["bytes"] / 2
 
 
-@each(PAGES)
+@each([page for page in PAGES if page.parent.name != "benchmarks"])  # Those show their scripts' flags.
 def test_a_page_shows_only_flags_that_exist(path, unknown_flags):
     assert not unknown_flags(path.read_text(encoding="utf-8"))
 
