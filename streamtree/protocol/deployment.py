@@ -150,6 +150,12 @@ class Deployment:
         return {}
 
     @cached_property
+    def _numeric_columns(self) -> tuple[np.ndarray, tuple[str, ...]]:
+        """The positions of the numeric features, and their names followed by the label's."""
+        positions = np.flatnonzero([known is None for known in self.schema.categories])
+        return positions, (*(str(self.schema.features[at]) for at in positions), "label")
+
+    @cached_property
     def _heartbeat_periods(self) -> int:
         """The longest that a root stays silent. A small budget lengthens it, to leave room for learning."""
         affordable = 0 if self.budget is None else math.ceil(_BUDGET_BYTES_PER_HEARTBEAT / self.budget)

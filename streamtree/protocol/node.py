@@ -46,6 +46,18 @@ class LinkReport(NamedTuple):
     delivered: bool  # whether every frame was acknowledged
 
 
+class Suspect(NamedTuple):
+    """A column of a node's own rows that looks broken, beside what other nodes read."""
+
+    column: str  # a feature's name, or "label"
+    since: int  # the period, as the host numbers them
+    reason: str
+
+    def sentence(self, node: Hashable, when: str) -> str:
+        """Say what is wrong, given the node's name and the time that `since` stands for."""
+        return f"At node {node}, column {self.column!r} looks wrong since {when}: {self.reason}."
+
+
 @dataclass(frozen=True)
 class Setup:
     """Everything that a node is told before it starts.
@@ -202,6 +214,11 @@ class Node:
         """Return the node's prediction for each row, without learning anything."""
         predictor = self._replica if self._correction is None else self._correction
         return predictor.predict(self._deployment._checked_features(X))
+
+    @property
+    def suspects(self) -> tuple[Suspect, ...]:
+        """The node's own columns that look broken now. While there are any, it shares none of its rows."""
+        return ()
 
     # What a protocol may call.
 

@@ -11,6 +11,8 @@ MAX_ROUNDS = 10_000
 class ProtocolOptions(Struct, frozen=True, forbid_unknown_fields=True):
     """The settings of all protocols. Every node has the same, and each protocol reads those that it needs."""
 
+    # Whether a node holds back rows that look broken, and rows far beyond the number that others have.
+    guard: bool = True
     # The four improvements to `consensus`. `consensus-printed`, which is the paper's method, has none of
     # them.
     agree: bool = True
