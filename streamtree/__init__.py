@@ -8,6 +8,7 @@ from streamtree._lazy import lazy_names
 if TYPE_CHECKING:
     from streamtree.store import load, save
     from streamtree.stream import (
+        AnomalyDetector,
         HoeffdingAdaptiveTreeClassifier,
         HoeffdingForestClassifier,
         HoeffdingForestRegressor,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 
 __all__ = [
+    "AnomalyDetector",
     "HoeffdingAdaptiveTreeClassifier",
     "HoeffdingForestClassifier",
     "HoeffdingForestRegressor",
@@ -32,6 +34,7 @@ __all__ = [
 __getattr__, __dir__ = lazy_names(
     __name__,
     {
+        "AnomalyDetector": "stream",
         "HoeffdingAdaptiveTreeClassifier": "stream",
         "HoeffdingForestClassifier": "stream",
         "HoeffdingForestRegressor": "stream",

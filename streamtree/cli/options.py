@@ -30,6 +30,16 @@ Label = Annotated[
 Regression = Annotated[
     bool | None, Option("--regression", help="Predict the label as a number, not as a class.")
 ]
+Anomalies = Annotated[
+    bool | None,
+    Option("--anomalies", help="Find unusual rows. No label is needed, and one that is named only scores."),
+]
+FalseAlarmRate = Annotated[
+    float | None,
+    Option(
+        metavar="SHARE", help="With --anomalies, the share of ordinary rows that alarm.", show_default="0.01"
+    ),
+]
 Node = Annotated[str | None, Option(metavar="COLUMN", help="The column that names each row's node.")]
 NodeFromFile = Annotated[bool | None, Option("--node-from-file", help="Treat each file as one node's log.")]
 Time = Annotated[

@@ -69,13 +69,18 @@ class Rows:
     steps: Any = None
     label: str | None = None  # the label's column, where the source names it
     has_dates: bool = False  # whether `time_s` came from dates
+    # For an anomaly detector `y` is all NaN. If the source has labels, they are kept here only for scoring:
+    # 1 is an anomaly, 0 a normal row, and NaN unknown.
+    is_anomaly: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     @property
     def labelled(self) -> np.ndarray:
-        """A mask of the rows that have a label."""
+        """A mask of the rows that have a label. In an unsupervised task, no row lacks one."""
+        if self.schema.task is Task.UNSUPERVISED:
+            return np.ones(len(self), bool)
         return self.schema.task.is_label(self.y)
 
     def __getitem__(self, which: slice | np.ndarray) -> "Rows":
@@ -89,4 +94,5 @@ class Rows:
             steps=self.steps,
             label=self.label,
             has_dates=self.has_dates,
+            is_anomaly=None if self.is_anomaly is None else self.is_anomaly[which],
         )

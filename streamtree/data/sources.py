@@ -17,6 +17,7 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data import checks, pitfalls
+from streamtree.data.anomalies import as_unsupervised
 from streamtree.data.cadence import Readings
 from streamtree.data.columns import factorize, whole_as_int
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder, numeric_labels
@@ -60,7 +61,7 @@ def load_rows(
     stably, and `rows` takes the earliest. `seed` and `drift` are for the synthetic streams. A row without a
     label is left out, or with `keep_unlabelled` gets the code -1. `horizon` and `lags` make a `Forecast`
     of the rows that were read. With `regression` the labels are numbers, and a missing one is NaN; a stream
-    that is made for regression implies it.
+    that is made for regression implies it. With `anomalies` no label is needed: see `Rows.is_anomaly`.
 
     >>> load_rows("sea", rows=100).X.shape
     (100, 3)
@@ -69,6 +70,12 @@ def load_rows(
     _check_fits_in_memory(source, rows)
     roles = Roles(**columns)
     forecast = Forecast.asked(horizon, lags, has_time=bool(roles.time))
+    if roles.anomalies:
+        if forecast is not None:
+            raise InputError(
+                "--anomalies remembers each node's recent rows, and takes no --horizon or --lags"
+            )
+        return _anomaly_rows(source, roles, rows, options or ReadOptions())
     read_as = roles
     if forecast is not None:
         # A row with no label still has readings for the rows around it.
@@ -85,6 +92,18 @@ def load_rows(
     made = forecast_rows(whole, whole.steps.forecast, label)
     _warn_of_labels(replace(whole, y=made.y), label, today=whole.y if forecast.looks_ahead else None)
     return made if roles.keep_unlabelled else only_labelled(made)
+
+
+def _anomaly_rows(source: Any, roles: Roles, rows: int | None, options: ReadOptions) -> Rows:
+    """Read rows for an anomaly detector. No column is the label unless it is named."""
+    has_label = roles.label is not None or options.label_file is not None
+    reader = _open(source, replace(roles, labelled=has_label, keep_unlabelled=True), rows, options)
+    whole = _RowEncoder(reader).whole(rows, None)
+    if isinstance(source, SyntheticStream):  # its classes say nothing of anomalies
+        whole = replace(whole, schema=replace(whole.schema, classes=()))
+    if all(known is not None for known in whole.schema.categories):
+        raise InputError(f"{reader.origin} has no column of numbers in which to look for anomalies")
+    return as_unsupervised(replace(whole, label=str(reader.keys["label"]) if has_label else None))
 
 
 def iter_rows(
@@ -133,7 +152,7 @@ def _steps(reader: SourceReader, options: ReadOptions, schema: Schema, forecast:
     """Return what a model must remember of how its rows were made. `schema` is that of the raw log."""
     roles = reader.roles
     steps = LogSteps.of_reading(options)
-    if forecast is None and roles.pivot is None:
+    if forecast is None and roles.pivot is None and not roles.anomalies:
         return steps
     label = [reader.keys["label"]] if forecast is not None and forecast.looks_ahead else []
     return msgspec.structs.replace(
@@ -177,7 +196,7 @@ def _open(source: Any, roles: Roles, rows: int | None, options: ReadOptions) -> 
     """Return a reader of a resolved source. With a time it reads all rows, as the earliest may be last."""
     limit = None if roles.time else rows
     if memory.has_numeric_labels(source):
-        roles = replace(roles, regression=True)
+        roles = replace(roles, regression=True, anomalies=False)
     if is_paths(source):
         files = find_files(source)
         if len(files) > 1 and roles.node_column is None:
@@ -239,7 +258,7 @@ class _RowEncoder:
             rows = replace(rows, time_s=time_s[~is_copy], has_dates=times.are_dates)
         elif forecast is not None:
             check_file_order(read_time_like(self._times, options), in_file_order)
-        if not rows.labelled.any():
+        if not rows.labelled.any() and not reader.roles.anomalies:
             raise InputError(f"{reader.origin} has no rows with a label")
         self._log(rows.schema, len(rows), int(np.isnan(rows.X).sum()))
         return replace(rows, steps=_steps(reader, options, rows.schema, forecast))
@@ -250,7 +269,8 @@ class _RowEncoder:
         for features, keys, times in reader:
             encoder.nominal = dict.fromkeys(reader.nominal)
             X = encoder.learn(features, first_row=self._n_rows)
-            y, classes = self._encode_labels(keys["label"])
+            no_labels = reader.roles.task.no_labels(len(X)), []
+            y, classes = self._encode_labels(keys["label"]) if "label" in keys else no_labels
             self._n_rows += len(y)
             for name, categories in zip(encoder.names, encoder.categories, strict=True):
                 checks.check_categories(name, len(categories or ()))

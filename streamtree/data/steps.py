@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -15,7 +15,8 @@ from streamtree.data.cadence import Readings
 from streamtree.data.checks import warn_of_unseen
 from streamtree.data.columns import factorize
 from streamtree.data.forecast import NO_ROW, Forecast, warn_of_missing_lags
-from streamtree.data.io.files import Paths, find_files, named_format
+from streamtree.data.io.column_names import match_name
+from streamtree.data.io.files import Paths, file_blocks, find_files, named_format
 from streamtree.data.io.reader import Batch, SourceReader
 from streamtree.data.io.roles import Roles
 from streamtree.data.io.tables import gather, kind_of
@@ -107,19 +108,8 @@ def load_log(
         reading: known for (_, reading), known in zip(origins.values(), schema.categories, strict=True)
     }
 
-    def reader(**features: Any) -> SourceReader:
-        roles = Roles(
-            labelled=False,
-            node=steps.node,
-            node_from_file=steps.node_from_file,
-            time=steps.time,
-            pivot=steps.pivot,
-            drop=steps.drop,
-            **features,
-        )
-        return SourceReader.of_files(find_files(paths), options, roles)
-
-    source = reader(features={name: kind_of(values) for name, values in categories.items()}, find_times=True)
+    kinds = {name: kind_of(values) for name, values in categories.items()}
+    source = _reader(paths, steps, options, features=kinds, find_times=True)
     batches = list(source)
     table, _ = gather(source, batches)
     readings = dict(zip(categories, table.columns, strict=True))
@@ -132,21 +122,82 @@ def load_log(
         if lag:
             rows = lag_rows[lag - 1]
             features[name] = readings[reading].take(pa.array(rows, mask=rows == NO_ROW))
+    return features, _kept_columns(paths, steps, options, keep)
+
+
+class Series(NamedTuple):
+    """A log's rows in the order of time. `order` has each one's place in the files, as `kept` has them."""
+
+    features: dict[Hashable, Any]
+    nodes: list[str] | None
+    order: np.ndarray
+    kept: dict[str, list[str]]
+
+
+def load_series(
+    paths: Paths, steps: LogSteps, schema: Schema, options: ReadOptions, keep: Sequence[str] = ()
+) -> Series:
+    """Read a log for a model that follows each node through time. A file may lack the node or the time."""
+    first = find_files(paths)[0]
+    if first.is_file() and steps.pivot is None:
+        block = next(iter(file_blocks(first, options, [str(name) for name in schema.features])), None)
+        names = [] if block is None else list(block.columns)
+        if steps.node is not None and match_name(names, steps.node) is None:
+            steps = replace(steps, node=None)
+        if any(match_name(names, name) is None for name in steps.time):
+            steps = replace(steps, time=())
+    kinds = dict(zip(schema.features, map(kind_of, schema.categories), strict=True))
+    source = _reader(paths, steps, options, features=kinds)
+    batches = list(source)
+    table, _ = gather(source, batches)
+    in_file_order = _as_log(table, batches)
+    order = np.arange(len(table))
+    if steps.time:
+        times = read_times([batch.times for batch in batches], options, guess_unit=False)
+        order = settle(times, in_file_order, None).order
+    _, node, node_names = in_file_order
+    nodes = None if node is None else [str(node_names[code]) for code in node[order].tolist()]
+    features = dict(zip(schema.features, table.take(order).columns, strict=True))
+    return Series(features, nodes, order, _kept_columns(paths, steps, options, keep))
+
+
+def _reader(paths: Paths, steps: LogSteps, options: ReadOptions, **features: Any) -> SourceReader:
+    roles = Roles(
+        labelled=False,
+        node=steps.node,
+        node_from_file=steps.node_from_file,
+        time=steps.time,
+        pivot=steps.pivot,
+        drop=steps.drop,
+        **features,
+    )
+    return SourceReader.of_files(find_files(paths), options, roles)
+
+
+def _kept_columns(
+    paths: Paths, steps: LogSteps, options: ReadOptions, keep: Sequence[str]
+) -> dict[str, list[str]]:
     if not keep:
-        return features, {}
-    kept, _ = gather(reader(features=dict.fromkeys(keep), text=keep))
-    return features, kept.to_pydict()
+        return {}
+    kept, _ = gather(_reader(paths, steps, options, features=dict.fromkeys(keep), text=keep))
+    return kept.to_pydict()
 
 
-def _lag_rows(steps: LogSteps, readings: pa.Table, batches: list[Batch], options: ReadOptions) -> Any:
-    """Return `Forecast.lag_rows` for rows in the order of the file."""
+def _as_log(readings: pa.Table, batches: list[Batch]) -> Log:
+    """Return the rows and their nodes as codes, in the order of the file."""
     node, names = None, []
     if "node" in batches[0].keys:
         nodes = factorize(pa.chunked_array([batch.keys["node"].cast(pa.string()) for batch in batches]))
         node, names = nodes.codes, nodes.values
     codes = np.column_stack([factorize(column).codes for column in readings.columns])
     # With a horizon, the last reading is the label's present value.
-    in_file_order = Log(Readings(codes[:, :-1], codes[:, -1].astype(np.float64)), node, names)
+    return Log(Readings(codes[:, :-1], codes[:, -1].astype(np.float64)), node, names)
+
+
+def _lag_rows(steps: LogSteps, readings: pa.Table, batches: list[Batch], options: ReadOptions) -> Any:
+    """Return `Forecast.lag_rows` for rows in the order of the file."""
+    in_file_order = _as_log(readings, batches)
+    _, node, names = in_file_order
     time_blocks = [batch.times for batch in batches]
     if not steps.time:
         check_file_order(read_time_like(time_blocks, options), in_file_order)

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import jinja2
 
 from streamtree._errors import InputError
-from streamtree._words import counted
+from streamtree._words import counted, listed
 from streamtree.data.forecast import Forecast
 from streamtree.data.lengths import spelled_duration
 from streamtree.data.rows import Schema
 from streamtree.data.steps import LogSteps, steps_of
 from streamtree.data.task import Task
 from streamtree.export.leaves import CONSTANT, LOG_ODDS, Term
-from streamtree.export.literals import text_literal
+from streamtree.export.literals import Array, text_literal
 from streamtree.export.tables import Rule, Tables
 from streamtree.tree.frozen import Freezable, FrozenModel, ModelKind
 
@@ -48,9 +48,13 @@ class Input(NamedTuple):
     is_read: bool
 
 
-def c_header(model: Any, name: str) -> Header:
-    """Return the header for a tree or forest, with C names that begin with `name`. Refuse other models."""
+def c_header(model: Any, name: str, node: str | None = None) -> Header:
+    """Return the header for a tree, a forest or one `node`'s anomaly detector. C names begin with `name`."""
     check_name(name)
+    if hasattr(model, "_for_export"):
+        return _detector_header(model, name, node)
+    if node is not None:
+        raise InputError("--node is for an anomaly detector")
     frozen = _exportable(model)
     schema = frozen.schema
     tables = Tables(frozen)
@@ -59,20 +63,55 @@ def c_header(model: Any, name: str) -> Header:
         log.info("a feature has more digits than a C float holds, so this header takes an array of double")
     steps = steps_of(model)
     table_bytes = sum(array.n_bytes for array in arrays.values())
-    text = _template().render(
-        name=name,
-        NAME=name.upper(),
-        model=type(model).__name__,
-        task=schema.task,
-        classes=schema.classes,
-        inputs=_inputs(schema, steps, tables.features),
-        forecast=Forecast() if steps is None else steps.forecast,
-        missing=() if steps is None else steps.read.missing,
-        tables=tables,
-        real="double" if tables.needs_double else "float",
-        arrays=arrays,
-        table_bytes=table_bytes,
-        code_bytes=CODE_BYTES,
+    text = (
+        _templates()
+        .get_template("header.h.jinja")
+        .render(
+            name=name,
+            NAME=name.upper(),
+            model=type(model).__name__,
+            task=schema.task,
+            classes=schema.classes,
+            inputs=_inputs(schema, steps, tables.features),
+            forecast=Forecast() if steps is None else steps.forecast,
+            missing=() if steps is None else steps.read.missing,
+            tables=tables,
+            real="double" if tables.needs_double else "float",
+            arrays=arrays,
+            table_bytes=table_bytes,
+            code_bytes=CODE_BYTES,
+        )
+    )
+    return Header(text, table_bytes)
+
+
+def _detector_header(detector: Any, name: str, node: str | None) -> Header:
+    """Return the header of an anomaly detector, which goes on learning from where one node stands."""
+    schema = detector.schema
+    if not schema.features:
+        raise InputError("this AnomalyDetector has learned no rows yet, so there is nothing to export")
+    if node is not None and node not in detector.nodes:
+        raise InputError(
+            f"the detector has no node {node!r}; it has {listed(detector.nodes) or 'no named ones'}"
+        )
+    if node is None and len(detector.nodes) > 1:
+        log.info("no --node was given, so this header is for a new node, which learns its own levels")
+    state, constants, needs_double = detector._for_export(node)
+    arrays = {key: Array.of_doubles(array.ravel().tolist()) for key, array in state.items()}
+    table_bytes = sum(array.n_bytes for array in arrays.values())
+    text = (
+        _templates()
+        .get_template("detector.h.jinja")
+        .render(
+            name=name,
+            NAME=name.upper(),
+            inputs=list(zip(schema.features, schema.categories, strict=True)),
+            missing=(steps_of(detector) or LogSteps()).read.missing,
+            real="double" if needs_double else "float",
+            constants=constants,
+            arrays=arrays,
+            table_bytes=table_bytes,
+        )
     )
     return Header(text, table_bytes)
 
@@ -92,7 +131,7 @@ def _exportable(model: Any) -> FrozenModel:
     if frozen is None or frozen.kind not in (ModelKind.TREE, ModelKind.FOREST):
         raise InputError(
             f"a {type(model).__name__} cannot be exported to C: only Hoeffding trees and forests, "
-            "random forests and extra trees can"
+            "random forests, extra trees and anomaly detectors can"
         )
     schema = frozen.schema
     if not (schema.classes if schema.task is Task.CLASSIFICATION else schema.features):
@@ -127,8 +166,8 @@ def _spelled_lag(forecast: Forecast, lag: int) -> str:
 
 
 @cache
-def _template() -> jinja2.Template:
-    """Return the header's Jinja template, with the filters and constants that it uses."""
+def _templates() -> jinja2.Environment:
+    """Return the headers' Jinja templates, with the filters and constants that they use."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("streamtree.export"),
         undefined=jinja2.StrictUndefined,
@@ -138,4 +177,4 @@ def _template() -> jinja2.Template:
     )
     templates.filters.update(text=text_literal, counted=counted, duration=spelled_duration)
     templates.globals.update(Task=Task, Rule=Rule, Term=Term, CONSTANT=CONSTANT, LOG_ODDS=LOG_ODDS)
-    return templates.get_template("header.h.jinja")
+    return templates

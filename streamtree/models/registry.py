@@ -1,11 +1,16 @@
 """The built-in models, by the names that scenarios, fleet files and `--model` use."""
 
 from streamtree._errors import InputError
+from streamtree.models.anomalies import SharedAnomalyDetector
 from streamtree.models.base import SharedModel
 from streamtree.models.forest import SharedHoeffdingForest
 from streamtree.models.tree.model import SharedHoeffdingTree
 
-MODELS: dict[str, type[SharedModel]] = {"tree": SharedHoeffdingTree, "forest": SharedHoeffdingForest}
+MODELS: dict[str, type[SharedModel]] = {
+    "tree": SharedHoeffdingTree,
+    "forest": SharedHoeffdingForest,
+    "detector": SharedAnomalyDetector,
+}
 
 
 def find_model(model: object) -> type[SharedModel]:

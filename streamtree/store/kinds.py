@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import Any
 
 KINDS = {
+    "anomaly_detector": "streamtree.stream.anomalies.detector.AnomalyDetector",
     "cascade": "streamtree.forest.deep.cascade.classifier.CascadeClassifier",
     "deep_forest": "streamtree.forest.deep.classifier.DeepForestClassifier",
     "drit": "streamtree.forest.deep.drit.reducer.DRITReducer",

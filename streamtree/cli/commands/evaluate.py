@@ -9,13 +9,17 @@ from typing import Annotated, Any
 
 from typer import Option
 
+import streamtree
 from streamtree._errors import InputError
+from streamtree._warnings import collect_warnings
 from streamtree._words import digits
 from streamtree.cli.options import (
+    Anomalies,
     DriftAt,
     DriftName,
     DriftWidth,
     Drop,
+    FalseAlarmRate,
     Horizon,
     Json,
     Label,
@@ -64,6 +68,8 @@ def command(
     source: Sources,
     label: Label = None,
     regression: Regression = None,
+    anomalies: Anomalies = None,
+    false_alarm_rate: FalseAlarmRate = None,
     node: Node = None,
     node_from_file: NodeFromFile = None,
     time: Time = None,
@@ -102,55 +108,75 @@ def command(
     Examples:
         streamtree evaluate sea --drift abrupt --adaptive
         streamtree evaluate weather.csv --label Rain --time Date --delay 49
+        streamtree evaluate pumps.csv --anomalies --node pump --time time
     """
     check_out(out, overwrite)
+    from streamtree.cli.anomalies import print_detection, write_detection
     from streamtree.cli.scoring import check_destination
     from streamtree.data.io.files import is_paths
     from streamtree.data.io.memory import has_numeric_labels
     from streamtree.data.sources import resolve
-    from streamtree.stream.evaluation.prequential import evaluate
+    from streamtree.stream.evaluation.prequential import detect, evaluate
 
     change = drift_from(drift, drift_at, drift_width)
     resolved = resolve(source, rows, seed, change)
-    regression = regression or has_numeric_labels(resolved)
-    tree_class = _model_class(kind, adaptive, regression)
-    arguments: dict[str, Any] = {"seed": seed}
-    if regression and adaptive and kind == "tree":
-        arguments["adaptive"] = True
-    model = tree_class(**arguments | _arguments(tree_class, settings or []))
+    if anomalies:
+        if adaptive or kind != "tree":
+            raise InputError("--anomalies has a model of its own, so it takes no --model or --adaptive")
+        model_class: type = streamtree.AnomalyDetector
+        arguments: dict[str, Any] = {} if false_alarm_rate is None else {"false_alarm_rate": false_alarm_rate}
+    elif false_alarm_rate is not None:
+        raise InputError("--false-alarm-rate needs --anomalies")
+    else:
+        regression = regression or has_numeric_labels(resolved)
+        model_class = _model_class(kind, adaptive, regression)
+        arguments = {"seed": seed} | (
+            {"adaptive": True} if regression and adaptive and kind == "tree" else {}
+        )
+    model = model_class(**arguments | _arguments(model_class, settings or []))
     if save is not None:
         files = source if is_paths(resolved) else []
         check_destination(save, [*files, options.label_file])
-    with progress_bar() as show:
-        table = evaluate(
-            model,
-            resolved,
-            label=label,
-            node=node,
-            node_from_file=bool(node_from_file),
-            time=time,
-            pivot=pivot,
-            horizon=horizon,
-            lags=lags or 0,
-            drop=drop or (),
-            rows=rows,
-            options=options,
-            delay=delay,
-            window=window,
-            progress=lambda done: show(f"{done:,} rows", done, rows),
-        )
+    reading: dict[str, Any] = {
+        "label": label,
+        "node": node,
+        "node_from_file": bool(node_from_file),
+        "time": time,
+        "pivot": pivot,
+        "horizon": horizon,
+        "lags": lags or 0,
+        "drop": drop or (),
+        "rows": rows,
+        "options": options,
+        "delay": delay,
+    }
+    with progress_bar() as show, collect_warnings() as warnings:
+        if anomalies:
+            detection = detect(model, resolved, regression=bool(regression), **reading)
+            table = detection.table(window)
+        else:
+            table = evaluate(
+                model,
+                resolved,
+                window=window,
+                progress=lambda done: show(f"{done:,} rows", done, rows),
+                **reading,
+            )
     details = {key.decode(): json.loads(value) for key, value in table.schema.metadata.items()}
+    details.setdefault("warnings", warnings)
     pairs = details.pop("confusion", [])
     last = table[-1:].to_pylist()[0] | details
     if as_json:
         print_json(last)
+    elif anomalies:
+        print_detection(last)
     else:
         _print_scores(last, window)
     if save is not None:
-        from streamtree import store
-
-        store.save(model, save)
-    if out is not None:
+        streamtree.save(model, save)
+    if out is not None and anomalies:
+        write_detection(out, overwrite, source, detection, table, last)
+    elif out is not None:
         from pyarrow.parquet import write_table
 
         from streamtree.report.pages.models import evaluation_page

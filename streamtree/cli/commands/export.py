@@ -18,8 +18,11 @@ def command(
     out: Annotated[
         Path | None, Option(metavar="FILE.h", help="Write the header here, not to standard output.")
     ] = None,
+    node: Annotated[
+        str | None, Option(metavar="NAME", help="For an anomaly detector of many nodes, the one to export.")
+    ] = None,
 ) -> None:
-    """Write a tree or forest as a C header for a microcontroller.
+    """Write a tree, forest or anomaly detector as a C header for a microcontroller.
 
     The header is C99, allocates nothing, and needs only math.h. Its opening comment lists its functions, its
     inputs, and the flash memory that it needs.
@@ -37,7 +40,7 @@ def command(
     check_name(name)
     if out is not None:
         check_destination(out, [model_file])
-    header = c_header(load(model_file), name)
+    header = c_header(load(model_file), name, node)
     if out is None:
         print(header.text, end="")
         return

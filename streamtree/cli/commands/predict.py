@@ -52,7 +52,8 @@ def command(
     """Predict each row of a file with a saved model.
 
     The model finds its columns by name, and the result is CSV. The file is read as the training file was,
-    with the same reading flags, time column and lags.
+    with the same reading flags, time column and lags. An anomaly detector gives each row's score, whether it
+    is an alarm, and the column most to blame. It learns as it goes, but its file is not changed.
 
     Example:
         streamtree predict rain.model tomorrow.csv --keep station --proba
@@ -65,6 +66,7 @@ def command(
     from streamtree.data.steps import LogSteps, steps_of
     from streamtree.data.task import Task
     from streamtree.store import load
+    from streamtree.store.kinds import kind_of
 
     if block_rows is not None:
         from streamtree.cli import by_blocks
@@ -76,6 +78,8 @@ def command(
         dataset = by_blocks.open_files(files, options)
         settings = {"block_rows": block_rows, "keep": keep or (), "proba": proba, "n_jobs": jobs}
         model = load(model_file)
+        if kind_of(model) == "anomaly_detector":
+            raise InputError("an anomaly detector takes its rows in order, so leave out --block-rows")
         if missing := (steps_of(model) or LogSteps()).read.missing:
             raise InputError(
                 f"the model takes {listed(missing)} as missing, which --block-rows cannot; leave it out"
@@ -91,6 +95,13 @@ def command(
     if out is not None:
         check_destination(out, [model_file, *files])
     model = load(model_file)
+    if kind_of(model) == "anomaly_detector":
+        from streamtree.cli import anomalies
+
+        if proba or text is not None:
+            raise InputError("an anomaly detector gives scores, so it takes no --proba or --text")
+        anomalies.predict(model, files, keep or (), options, out, as_json)
+        return
     frozen = frozen_classifier(model)
     has_classes = frozen.schema.task is Task.CLASSIFICATION
     if proba and not has_classes:

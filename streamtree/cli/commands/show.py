@@ -33,6 +33,7 @@ def command(
     """
     from streamtree.cli.models import frozen_classifier, summary
     from streamtree.store import load
+    from streamtree.store.kinds import kind_of
     from streamtree.tree.frozen import ModelKind
     from streamtree.tree.rules import to_graphviz, to_rules
 
@@ -41,6 +42,13 @@ def command(
     if graphviz and leaves:
         raise InputError("--leaves is for the rules, and not for --graphviz")
     model = load(model_file)
+    if kind_of(model) == "anomaly_detector":
+        from streamtree.cli import anomalies
+
+        if graphviz or leaves or tree is not None or max_depth is not None:
+            raise InputError("an anomaly detector has no tree to show")
+        (print_json if as_json else _print_facts)(anomalies.summary(model))
+        return
     frozen = frozen_classifier(model)
     glance = tree is None and max_depth is None and frozen.kind is not ModelKind.TREE
     depth = _GLANCE_DEPTH if glance else max_depth
@@ -51,12 +59,16 @@ def command(
     elif as_json:
         print_json(facts | {"rules": to_rules(shown, depth, leaves=leaves)})
     else:
-        width = max(map(len, facts))
-        for name, value in facts.items():
-            print(printable(f"{name.replace('_', ' '):{width}}  {_shown(value)}"))
+        _print_facts(facts)
         if glance:
             print("\nThe top of tree 0. For more, use --tree and --max-depth.")
         print(printable(f"\n{to_rules(shown, depth, leaves=leaves)}"))
+
+
+def _print_facts(facts: dict[str, Any]) -> None:
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        print(printable(f"{name.replace('_', ' '):{width}}  {_shown(value)}"))
 
 
 def _shown(fact: Any) -> str:

@@ -19,6 +19,7 @@ class Roles:
     labelled: bool = True  # if so and `label` is None, the last column is the label
     label: Hashable | None = None
     regression: bool = False  # the user's keyword; see `task`
+    anomalies: bool = False  # whether the rows are for an anomaly detector, and any label only scores it
     node: Hashable | None = None
     time: Any = ()  # the columns that together make a row's time
     find_times: bool = False  # with no `time`, whether to pass on the columns that look like times
@@ -36,6 +37,8 @@ class Roles:
         object.__setattr__(self, "drop", _several(self.drop))
         if self.node_from_file and self.node is not None:
             raise InputError("the nodes come from --node or from --node-from-file, not from both")
+        if self.anomalies and self.regression:
+            raise InputError("--anomalies predicts no label, so it does not go with --regression")
         if self.pivot is not None and len(_several(self.pivot)) != 2:
             raise InputError(f"pivot takes a column of names and a column of values, not {self.pivot!r}")
 

@@ -1,4 +1,4 @@
-"""Test-then-train evaluation of any river classifier or regressor."""
+"""Test-then-train evaluation of any river classifier, regressor or anomaly detector."""
 
 import json
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -24,6 +24,8 @@ from streamtree.data.sources import iter_rows, load_rows, resolve
 from streamtree.data.steps import LogSteps, remember_steps
 from streamtree.data.streams.drift import Drift
 from streamtree.data.task import Task
+from streamtree.stream.anomalies.detector import AnomalyDetector
+from streamtree.stream.evaluation.anomalies import Detection
 from streamtree.stream.evaluation.scores import Step, baseline_guesses
 from streamtree.stream.evaluation.targets import ClassTarget, NumberTarget, Target
 
@@ -62,7 +64,8 @@ def evaluate(
     are passed on unchanged, unless `options` or a keyword about columns is given.
 
     Args:
-        model: Any river classifier or regressor. It is trained in place.
+        model: Any river classifier, regressor or anomaly detector. It is trained in place. A detector
+            watches each node apart, and needs no label: one that is named only scores it.
         source: One or more paths, "-" for standard input, a built-in stream's name, a table or data frame,
             a pair `(X, y)`, or a river stream.
         label: The column to predict. By default it is the last.
@@ -87,7 +90,8 @@ def evaluate(
         An Arrow table with a row for each window, which has the scores so far and those of the window
         alone. Its schema's metadata holds JSON: the `warnings` and, for a classifier, each class's scores
         under `classes`, and `confusion` as triples of true class, predicted class and rows. There a class
-        is its place in `classes`, and -1 is no prediction.
+        is its place in `classes`, and -1 is no prediction. A detector's table counts alarms, its last row has
+        `roc_auc` and `average_precision`, and its metadata has each node's figures under `nodes`.
 
     Examples:
         >>> from river.naive_bayes import GaussianNB
@@ -97,7 +101,9 @@ def evaluate(
         >>> table["accuracy"][-1].as_py() > table["majority_accuracy"][-1].as_py()
         True
     """
-    if isinstance(model, type) or not (hasattr(model, "learn_one") and hasattr(model, "predict_one")):
+    is_detector = isinstance(model, base.AnomalyDetector)
+    can_predict = is_detector or hasattr(model, "predict_one")
+    if isinstance(model, type) or not (hasattr(model, "learn_one") and can_predict):
         raise InputError(
             "the model must be a river classifier or regressor, with learn_one and predict_one, "
             f"not {model!r}"
@@ -107,26 +113,38 @@ def evaluate(
     source = resolve(source, rows, seed, drift)
     if regression and isinstance(model, base.Classifier):
         raise InputError(f"regression needs a regressor, and {type(model).__name__} is a classifier")
-    target = (NumberTarget if regression or isinstance(model, base.Regressor) else ClassTarget)(model, delay)
+    reading: dict[str, Any] = {
+        "label": label,
+        "node": node,
+        "node_from_file": node_from_file,
+        "time": time,
+        "pivot": pivot,
+        "horizon": horizon,
+        "lags": lags,
+        "drop": drop,
+        "rows": rows,
+        "options": options,
+    }
     with collect_warnings() as warnings:
-        steps = _predict_steps(
-            target,
-            source,
-            window,
-            delay,
-            label=label,
-            node=node,
-            node_from_file=node_from_file,
-            time=time,
-            pivot=pivot,
-            horizon=horizon,
-            lags=lags,
-            drop=drop,
-            rows=rows,
-            options=options,
-        )
-        table = _score_steps(target, steps, window, progress)
+        if is_detector:
+            table = detect(model, source, delay, regression=regression, **reading).table(window)
+        else:
+            kind = NumberTarget if regression or isinstance(model, base.Regressor) else ClassTarget
+            target = kind(model, delay)
+            table = _score_steps(
+                target, _predict_steps(target, source, window, delay, **reading), window, progress
+            )
     return table.replace_schema_metadata((table.schema.metadata or {}) | {b"warnings": json.dumps(warnings)})
+
+
+def detect(detector: Any, source: Any, delay: int = 0, **reading: Any) -> Detection:
+    """Have an anomaly detector score and then learn each row. `reading` has the keywords of `load_rows`."""
+    if delay:
+        raise InputError("an anomaly detector learns no label, so there is none to --delay")
+    rows = load_rows(source, anomalies=True, **reading)
+    if type(detector) is AnomalyDetector:
+        return Detection.by_ours(detector, rows)
+    return Detection.by_other(detector, rows, (x for x, _ in _examples(rows)))
 
 
 def _predict_steps(
