@@ -5,9 +5,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamtree.report import radios, words
+from streamtree.report import gains, radios, words
 
 if TYPE_CHECKING:
     from streamtree.sim import Result
@@ -26,8 +27,10 @@ class Column(NamedTuple):
 
 COLUMNS = {
     "accuracy": Column("own rows", words.percent),
+    "shared_accuracy": Column("shared model", words.percent),
     "global_accuracy": Column("network's rows", words.percent),
     "mae": Column("own rows", partial(words.score, measure="mae")),
+    "shared_mae": Column("shared model", partial(words.score, measure="mae")),
     "global_mae": Column("network's rows", partial(words.score, measure="mae")),
     "rows": Column("rows", "{:,}".format),
     "leaves": Column("leaves", "{:,}".format),
@@ -52,14 +55,21 @@ def columns_of(result: "Result") -> dict[str, Column]:
     shown.add(result._aim().own.score)
     if not radios.is_real(result):
         shown.discard("energy_j")
-    return {key: column for key, column in COLUMNS.items() if key in shown}
+    columns = {key: column for key, column in COLUMNS.items() if key in shown}
+    protocols = result.summary["protocol"].to_pylist()
+    if gains.ALONE in protocols and len(protocols) > 1:
+        gain = Column(f"gain over {gains.ALONE}", partial(gains.spelled_gain, aim=result._aim().own))
+        return dict([*list(columns.items())[:1], ("gain", gain)]) | columns
+    return columns
 
 
 def node_table(result: "Result", protocol: str) -> NodeTable:
     """Return one protocol's nodes, sorted from the worst score on their own rows to the best."""
     own = result._aim().own
     worst_first = [(own.score, "descending" if own.metric.lower_is_better else "ascending")]
-    nodes = result.nodes.filter(pc.field("protocol") == protocol).sort_by(worst_first)
+    nodes = result.nodes.filter(pc.field("protocol") == protocol)
+    gain = pa.array(gains.gains_of(result, protocol), from_pandas=True)
+    nodes = nodes.append_column("gain", gain).sort_by(worst_first)
     load = "energy_j" if radios.is_real(result) else "bytes"
     busiest_first = np.argsort(-nodes[load].to_numpy(), kind="stable")
     [busiest] = nodes.take(busiest_first[:1]).to_pylist()

@@ -4,6 +4,7 @@
 `Comparison` works on the rows of a summary, so a single run and each setting of a sweep get the same advice.
 """
 
+import math
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow.compute as pc
 
-from streamtree._words import listed, number
+from streamtree._words import counted, listed, number
+from streamtree.report.gains import findings
 from streamtree.report.words import points, score, shortened, size
 from streamtree.sim.results.choice import (
     F1_MARGIN,
@@ -46,11 +48,13 @@ class Recommendation:
         protocol: The name of the protocol to use.
         passed_over: For each other protocol, a phrase such as "empties a battery".
         caveats: Whole sentences, the most serious first.
+        findings: Whole sentences on which nodes gain by sharing, and on how long a newcomer needs.
     """
 
     protocol: str
     passed_over: dict[str, str]
     caveats: tuple[str, ...]
+    findings: tuple[str, ...] = ()
 
 
 def recommend(result: "Result", aim: str | None = None) -> Recommendation:
@@ -76,7 +80,8 @@ def recommend(result: "Result", aim: str | None = None) -> Recommendation:
     comparison = compare(result, aim)
     name = comparison.chosen["protocol"]
     classes = result.classes.filter(pc.field("protocol") == name).to_pylist()
-    return Recommendation(name, comparison.passed_over(), tuple(comparison.caveats(classes).values()))
+    caveats = tuple(comparison.caveats(classes).values())
+    return Recommendation(name, comparison.passed_over(), caveats, findings(result, comparison.best_sharing))
 
 
 def compare(result: "Result", aim: str | None = None) -> "Comparison":
@@ -89,18 +94,27 @@ class Comparison:
     """The protocols that ran in one setting, the one that is chosen, and the sentences that explain why.
 
     `scenario` has the keys that they ran with, so that the advice suggests nothing that is already set.
+    `aim` is the one by which they are judged, which is the cost of their errors if there is a `class_weight`.
     """
 
     def __init__(
         self, rows: Sequence[ProtocolSummary], aim: Aim, noise: Noise, scenario: Mapping[str, Any]
     ) -> None:
         self.rows = rows
-        self.aim = aim
+        self.aim = aim.judged(rows)
+        self._plain_aim = aim
         self.chosen, self._reasons = choose(rows, aim, noise)
         self._noise = noise
         self._scenario = scenario
         self._others = [row for row in rows if row is not self.chosen]
         self._talking = [row for row in rows if row["bytes"] and not overloaded(row)]
+
+    @property
+    def best_sharing(self) -> str:
+        """The chosen protocol or, if that sends nothing, the one to use among those that do."""
+        if self.chosen["bytes"] or not self._talking:
+            return self.chosen["protocol"]
+        return choose(self._talking, self.aim, self._noise)[0]["protocol"]
 
     def passed_over(self) -> dict[str, str]:
         """Return why each other protocol lost, as a phrase."""
@@ -138,7 +152,11 @@ class Comparison:
             "trouble": trouble_in(self.rows),
             "sleep": self._on_sleep(),
             "agreement": self._on_agreement(),
+            "no predictions": self._on_nodes_without_predictions(),
+            "unlabelled": self._on_unlabelled_nodes(),
+            "cost": self._on_costs(),
             "baseline": self._on_baselines(),
+            "correction": self._on_correction(),
             "tie": self._on_ties(),
             "rare class": self._on_missed_classes(classes),
         }
@@ -181,10 +199,52 @@ class Comparison:
             f"Its nodes do not agree: they end with {number(self.chosen['distinct_trees'])} different models."
         )
 
+    def _on_nodes_without_predictions(self) -> str | None:
+        """Name the protocols under which some nodes have rows, but never predict one."""
+        counts = {row["protocol"]: math.ceil(row.get("nodes_without_predictions") or 0) for row in self.rows}
+        left_out = [f"{name} leaves {counted(count, 'node')}" for name, count in counts.items() if count]
+        return f"{listed(left_out, quoted=False)} without any prediction." if left_out else None
+
+    def _on_unlabelled_nodes(self) -> str | None:
+        if not (n_nodes := round(self.chosen.get("unlabelled_nodes") or 0)):
+            return None
+        own = self.aim.own
+        where = f"the {counted(n_nodes, 'node')} without labels"
+        if (value := self.chosen.get(f"unlabelled_{own.score}")) is None:
+            return (
+                f"No score includes {where}. To see what such nodes get, try --labelled-nodes on the others."
+            )
+        return f"At {where}, {self.chosen['protocol']} {own.metric.verb} {score(value, own.score)}."
+
+    def _on_costs(self) -> str | None:
+        if self.aim == self._plain_aim:
+            return None
+        column = self.aim.score
+        costs = [f"{row['protocol']} {score(row[column], column)}" for row in self.rows]
+        return (
+            "The choice goes by class_weight: an error costs the weight of the row's true class. "
+            f"The mean costs a row are: {', '.join(costs)}."
+        )
+
+    def _on_correction(self) -> str | None:
+        """Say so if the chosen protocol's score rests on the nodes' own corrections."""
+        own, chosen = self.aim.own, self.chosen
+        shared = chosen.get(f"shared_{own.score}")
+        if (
+            shared is None
+            or not chosen["bytes"]
+            or not own.beats(chosen, {own.score: shared}, lambda *_: None)
+        ):
+            return None
+        return (
+            "Without each node's own correction, as --save and export give it, "
+            f"the shared model {own.metric.verb} {score(shared, own.score)} on {own.rows}."
+        )
+
     def _on_baselines(self) -> str | None:
         """Name the better baseline, if it does as well as the choice. Baselines are scored on own rows."""
         aim, chosen = self.aim, self.chosen
-        if aim is not aim.own:
+        if self._plain_aim != aim.own:
             return None
         # Each baseline is put in the shape of a summary's row.
         baselines = {
@@ -267,17 +327,14 @@ class Comparison:
         return f"{row['protocol']} {verb} {score(row[column], column)} for {size(row['bytes'])}."
 
     def _on_other_aim(self) -> str | None:
-        other = self.aim.other
+        other = self._plain_aim.other
         if self.chosen.get(other.score) is None:
             return None
+        is_own, other = other == other.own, other.judged(self.rows)
         rival, _ = choose(self.rows, other, self._noise)
         if not other.beats(rival, self.chosen, self._noise):
             return None
-        case = (
-            "will only ever meet rows like its own"
-            if other is other.own
-            else "must also predict others' rows"
-        )
+        case = "will only ever meet rows like its own" if is_own else "must also predict others' rows"
         theirs, ours = (score(row[other.score], other.score) for row in (rival, self.chosen))
         return f"If a node {case}, {rival['protocol']} does better on those: {theirs} against {ours}."
 

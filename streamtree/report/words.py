@@ -102,10 +102,11 @@ def source_name(source: str | Sequence[str]) -> str:
     return f"{name} and {len(others):,} more" if others else name
 
 
-def predicting(label: Hashable | None, horizon: object = None) -> str:
+def predicting(label: Hashable | None, horizon: object = None, above: float | None = None) -> str:
     """Say what is predicted, such as `predicting Rain, 1d ahead`, or nothing if the label has no name."""
     ahead = f", {horizon}{' rows' if str(horizon).isdigit() else ''} ahead" if horizon else ""
-    return "" if label is None else f"predicting {shortened(label, 60)}{ahead}"
+    threshold = "" if above is None else f" above {above:g}"
+    return "" if label is None else f"predicting {shortened(label, 60)}{threshold}{ahead}"
 
 
 def shortened(label: Hashable, columns: int) -> str:

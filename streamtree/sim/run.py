@@ -68,8 +68,9 @@ class Run:
         self.sample_rows = np.zeros(shape, np.int32)
         # Whether any node ever predicted a row of the global sample. If not, there is no global score.
         self.answered_sample = False
-        self.sample_absolute_error = np.zeros(shape)  # in regression; the next two are for classes
+        self.sample_absolute_error = np.zeros(shape)  # in regression; the next three are for classes
         self.sample_correct = np.zeros(shape, np.int32)
+        self.sample_cost = np.zeros(shape)
         self.sample_margins = Margins(*np.zeros((len(Margins._fields), len(world.rows.schema.classes))))
         self.tree_ids = np.full(shape, NO_TREE, np.int32)  # equal numbers are equal structures
         self.leaves = np.zeros(shape, np.int32)
@@ -133,6 +134,8 @@ class Run:
                 self.answered_sample |= bool(np.isfinite(predicted).any())
             else:
                 self.sample_correct[period, nodes] = (predicted == y).sum(axis=1)
+                if (costs := self.world.class_costs) is not None:
+                    self.sample_cost[period, nodes] = (costs[y] * (predicted != y)).sum(axis=1)
                 self._add_to_margins(y.ravel(), predicted.ravel())
                 self.answered_sample = bool(self.sample_margins.predicted.any())
 

@@ -38,6 +38,7 @@ from streamtree.sim.timetable import Timetable
 from streamtree.sim.topology.graph import Topology, build_topology
 from streamtree.sim.topology.spectrum import spectrum
 from streamtree.sim.topology.weights import mixing_weights
+from streamtree.stream.class_weights import BALANCED, balancing_factors, named_factors
 
 DEFAULT_PERIOD_S = 60.0
 # Sensors read 32-bit floats. This is below the largest, to leave room for a bin's edge above a reading.
@@ -96,6 +97,17 @@ class World:
     @cached_property
     def row_periods(self) -> np.ndarray:
         return np.repeat(np.arange(self.arrivals.n_periods), np.diff(self.arrivals.period_starts))
+
+    @cached_property
+    def class_costs(self) -> np.ndarray | None:
+        """What an error on a row of each class costs by the user's `class_weight`, or None without one."""
+        class_weight = self.scenario.tree.get("class_weight")
+        classes = self.rows.schema.classes
+        if not class_weight or not classes:
+            return None
+        if class_weight == BALANCED:
+            return balancing_factors(np.bincount(self.rows.y[self.is_scored], minlength=len(classes)))
+        return named_factors(class_weight, classes)
 
     @cached_property
     def _known_moments(self) -> np.ndarray:

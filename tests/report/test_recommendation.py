@@ -117,7 +117,7 @@ def test_the_advice_does_not_suggest_class_weights_that_are_set():
     rows = np.random.default_rng(0).random((2000, 2)), y
     result = simulate(rows, nodes=2, protocols=["local"], tree={"class_weight": {"leak": 2}})
     caveats = " ".join(recommend(result).caveats)
-    assert "rare class 'leak'" in caveats and "class_weight" not in caveats
+    assert "rare class 'leak'" in caveats and "give it more weight" not in caveats
 
 
 @pytest.mark.parametrize(

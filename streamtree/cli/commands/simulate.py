@@ -52,6 +52,9 @@ _PROTOCOL = (
 _Columns = dict[str, tuple[str, Callable[[float], str]]]
 _CLASS_COLUMNS: _Columns = {
     "accuracy": ("accuracy", "{:.2%}".format),
+    "shared": ("shared_accuracy", "{:.1%}".format),
+    "unlabelled": ("unlabelled_accuracy", "{:.1%}".format),
+    "cost": ("cost", partial(digits, significant=3)),
     "worst": ("worst_node_accuracy", "{:.1%}".format),
     "global": ("global_accuracy", "{:.2%}".format),
     "F1": ("macro_f1", "{:.2f}".format),
@@ -59,6 +62,8 @@ _CLASS_COLUMNS: _Columns = {
 }
 _ERROR_COLUMNS: _Columns = {
     "MAE": ("mae", digits),
+    "shared": ("shared_mae", digits),
+    "unlabelled": ("unlabelled_mae", digits),
     "worst": ("worst_node_mae", partial(digits, significant=3)),
     "global": ("global_mae", digits),
     "RMSE": ("rmse", digits),
@@ -268,6 +273,9 @@ def _print_comparison(result: "Result") -> None:
         f"periods: {facts['periods']:,}, spectral gap: {result.spectral_gap:.3g}\n"
     )
     columns = _SCORE_COLUMNS[result._aim().task] | _COST_COLUMNS
+    for heading in columns.keys() & {"unlabelled", "cost"}:
+        if all(row.get(columns[heading][0]) is None for row in facts["protocols"].values()):
+            del columns[heading]
     if not is_real(result):
         del columns["joules"]  # the ideal link leaves out listening, which is most of a real radio's drain
     print_table(
@@ -317,7 +325,7 @@ def _print_advice(result: "Result") -> None:
     score = chosen[aim.score]
     how_good = f"{_spelled(aim, aim.score, score)} accurate" if has_classes else verdict(score, aim.score)
     print(f"{verb} {advice.protocol}: {how_good} on {aim.rows}.")
-    for caveat in advice.caveats:
+    for caveat in (*advice.caveats, *advice.findings):
         if caveat != trouble:
             print(caveat)
     if not has_classes:

@@ -85,6 +85,7 @@ def _print_means(result: "Sweep") -> None:
     # The table's headings, and the sweep's columns under them.
     measures = {
         aim.metric.noun: aim.own.score,
+        "shared": f"shared_{aim.own.score}",
         "global": aim.overall.score,
         "sent": "bytes",
     }

@@ -60,7 +60,9 @@ def simulation_page(result: "Result") -> str:
     return render(
         "simulation.html",
         title="your data" if source == FROM_PYTHON else source_name(source),
-        predicting=predicting(result.label or settings.get("label"), settings.get("horizon")),
+        predicting=predicting(
+            result.label or settings.get("label"), settings.get("horizon"), settings.get("above")
+        ),
         dates=series.period_dates(result),
         trouble=trouble_in(comparison.rows),
         none_copes=none_copes(comparison.rows),
@@ -75,6 +77,7 @@ def simulation_page(result: "Result") -> str:
         facts=facts,
         advice=advice,
         aim=result._aim(),
+        judged=comparison.aim,
         confusion=_confusion(result, advice.protocol),
         most_classes=_MOST_CLASSES,
         meanings=_MEANINGS,

@@ -1,8 +1,9 @@
 """The rule that chooses a protocol from the rows of a summary. `report.recommendation` puts it into words.
 
-The rule narrows the protocols down in steps, which `Aim.rule` lists: those that overload the radio or a
-battery go first, then those that predict clearly worse, then those whose nodes disagree. The cheapest of the
-rest wins. A step that every remaining protocol fails drops none.
+The rule narrows the protocols down in steps, which `Aim.rule` lists: those that leave nodes without
+predictions go first, then those that overload the radio or a battery, then those that predict clearly worse,
+then those whose nodes disagree. The cheapest of the rest wins. A step that every remaining protocol fails
+drops none. If the user gave a `class_weight`, "worse" means that the errors cost more.
 """
 
 import math
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from streamtree._errors import InputError
-from streamtree._words import number
+from streamtree._words import counted, number
 from streamtree.data.task import Task
 from streamtree.sim.results.blocks import noise_between
 
@@ -82,6 +83,17 @@ METRICS = {
 }
 
 
+# With `class_weight`, a row that is not predicted correctly costs the weight of its true class.
+_COST = METRICS[Task.CLASSIFICATION]._replace(
+    name="cost of errors a row",
+    noun="cost",
+    verb="has a cost of",
+    unit="",
+    margin=f"{ERROR_MARGIN:.0%}",
+    lower_is_better=True,
+)
+
+
 class Aim(NamedTuple):
     """Which rows a network should predict well, and the columns of the summary that score those rows."""
 
@@ -92,7 +104,7 @@ class Aim(NamedTuple):
 
     @property
     def metric(self) -> Metric:
-        return METRICS[self.task]
+        return _COST if self.score.endswith("cost") else METRICS[self.task]
 
     @property
     def baselines(self) -> dict[str, str]:
@@ -112,6 +124,12 @@ class Aim(NamedTuple):
     def other(self) -> "Aim":
         return self.overall if self == self.own else self.own
 
+    def judged(self, rows: Sequence[ProtocolSummary]) -> "Aim":
+        """Return the aim by which these protocols are chosen: the cost on the same rows, if they have one."""
+        cost = self.score.replace("accuracy", "cost")
+        has_costs = cost != self.score and all(row.get(cost) is not None for row in rows)
+        return self._replace(score=cost, macro_f1=None) if has_costs else self
+
     @property
     def rule(self) -> tuple[str, ...]:
         """The steps of `choose`, as sentences."""
@@ -119,7 +137,8 @@ class Aim(NamedTuple):
             f"Set aside those more than {F1_MARGIN} behind the best macro F1, which weighs rare classes."
         )
         return (
-            "Set aside protocols that empty a battery, or fall behind in more than a tenth of the periods.",
+            "Set aside protocols under which some nodes never predict, if another has fewer such nodes.",
+            "Set aside those that empty a battery, or fall behind in more than a tenth of the periods.",
             *((on_classes,) if self.macro_f1 else ()),
             f"Set aside those clearly behind the best {self.metric.name} on {self.rows}: by more than "
             f"{self.metric.margin} plus one standard error, and by more than the 95% interval. The rest tie.",
@@ -163,7 +182,7 @@ _AIMS = {
 
 def is_error(column: str) -> bool:
     """Tell whether a summary's column is an error, which is in the label's unit and better when lower."""
-    return column.removesuffix("_gap").endswith(("mae", "rmse"))
+    return column.removesuffix("_gap").endswith(("mae", "rmse", "cost"))
 
 
 def find_aim(name: str, rows: Sequence[ProtocolSummary]) -> Aim:
@@ -181,7 +200,9 @@ def choose(
 ) -> tuple[ProtocolSummary, dict[str, str]]:
     """Return the chosen row, and the reason for each protocol that was dropped before bytes were compared."""
     reasons: dict[str, str] = {}
+    aim = aim.judged(rows)
     steps: list[Objection] = [
+        _leaves_nodes_out,
         overloaded,
         partial(_misses_classes, aim, noise),
         partial(_less_accurate, aim, noise),
@@ -203,6 +224,14 @@ def overloaded(row: ProtocolSummary, rivals: Sequence[ProtocolSummary] = ()) -> 
     if row["periods_behind"] > _MOST_BEHIND * row["periods"]:
         return f"falls behind in {number(row['periods_behind'])} of {number(row['periods'])} periods"
     return None
+
+
+def _leaves_nodes_out(row: ProtocolSummary, rivals: Sequence[ProtocolSummary]) -> str | None:
+    """Object to a protocol under which more nodes never make a prediction than under another."""
+    n_nodes = row.get("nodes_without_predictions") or 0
+    if n_nodes <= min(rival.get("nodes_without_predictions") or 0 for rival in rivals):
+        return None
+    return f"leaves {counted(math.ceil(n_nodes), 'node')} without predictions"
 
 
 def _misses_classes(
@@ -232,7 +261,7 @@ def _less_accurate(
         return f"is {100 * gap:.1f} points less accurate than {best['protocol']}"
     if not best[aim.score]:
         return f"errs where {best['protocol']} does not"
-    return f"has {gap / best[aim.score]:.1%} more error than {best['protocol']}"
+    return f"has {gap / best[aim.score]:.1%} more {aim.metric.noun} than {best['protocol']}"
 
 
 def _disagrees(row: ProtocolSummary, rivals: Sequence[ProtocolSummary]) -> str | None:

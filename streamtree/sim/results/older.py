@@ -25,9 +25,10 @@ _SCORES = (
     "repeat_accuracy",
     "repeat_macro_f1",
     "unlabelled_accuracy",
+    "newcomer_accuracy",
 )
 _ONLY_FOR_CLASSES = {*_SCORES, "shared_correct", "shared_accuracy"}
-_ONLY_FOR_NUMBERS = {"shared_absolute_error", "shared_mae", "unlabelled_mae"}
+_ONLY_FOR_NUMBERS = {"shared_absolute_error", "shared_mae", "unlabelled_mae", "newcomer_mae"}
 
 # By table. A column that is added to a result needs an entry here.
 _LATER_COLUMNS = {
@@ -35,13 +36,14 @@ _LATER_COLUMNS = {
     "periods": _COUNTS | _RATES | {"start": pa.timestamp("ms")},
     "summary": _COUNTS
     | _RATES
-    | dict.fromkeys((*_SCORES, "unlabelled_mae"), _NUMBER)
+    | dict.fromkeys((*_SCORES, "unlabelled_mae", "newcomer_mae"), _NUMBER)
     | dict.fromkeys(("unlabelled_nodes", "nodes_without_predictions"), _COUNT)
     | _RADIO,
     "nodes": _COUNTS
     | _RATES
     | _RADIO
     | dict.fromkeys(("on_mains", "unlabelled", "never_predicted"), pa.bool_())
+    | {"joined": _COUNT}
     | {f"{state.value}_s": _NUMBER for state in RadioState},
 }
 _LATER_TABLES = {

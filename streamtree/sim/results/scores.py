@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from streamtree.data import metrics
 from streamtree.data.task import Task
 from streamtree.sim.results.baselines import own_guesses
+from streamtree.sim.results.blocks import RATES
 from streamtree.sim.results.choice import OWN, OWN_ERROR
 from streamtree.sim.results.older import empty_table
 from streamtree.sim.run import Run
@@ -97,19 +98,30 @@ class ClassScorer(Scorer):
             confusion = metrics.confusion_matrix(rows.y[world.is_scored], predicted, len(self._labels))
             self.baselines[f"{name}_accuracy"] = [metrics.accuracy(confusion)]
             self.baselines[f"{name}_macro_f1"] = [metrics.macro_f1(confusion)]
+            if world.class_costs is not None:
+                y = rows.y[world.is_scored]
+                self.baselines[f"{name}_cost"] = [float(np.mean(world.class_costs[y] * (predicted != y)))]
 
     def row_counts(self, run: Run) -> dict[str, np.ndarray]:
         y = self._world.rows.y
-        return {"correct": run.predicted == y, "shared_correct": run.dealer.uncorrected == y}
+        counts = {"correct": run.predicted == y, "shared_correct": run.dealer.uncorrected == y}
+        costs = self._world.class_costs
+        return counts if costs is None else counts | {"total_cost": costs[y] * (run.predicted != y)}
 
     def sample_counts(self, run: Run) -> dict[str, np.ndarray]:
-        return {"sample_correct": run.sample_correct.astype(np.int64)}
+        counts = {"sample_correct": run.sample_correct.astype(np.int64)}
+        return counts if self._world.class_costs is None else counts | {"sample_cost": run.sample_cost}
 
     def rates(self, counts: dict[str, np.ndarray]) -> Columns:
         return {
             "accuracy": _rate(counts["correct"], counts["rows"]),
             "shared_accuracy": _rate(counts["shared_correct"], counts["rows"]),
             "global_accuracy": _rate(counts["sample_correct"], counts["sample_rows"]),
+            **{
+                name: _rate(counts[RATES[name].total], counts[RATES[name].rows])
+                for name in ("cost", "global_cost")
+                if RATES[name].total in counts
+            },
         }
 
     def details(self, run: Run, nodes: Columns) -> Details:

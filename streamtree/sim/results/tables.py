@@ -12,6 +12,9 @@ from streamtree.sim.results.scores import Scorer, nodes_without_predictions, sco
 from streamtree.sim.run import NO_TREE, Run
 from streamtree.sim.world import World
 
+# A newcomer's score is that of its first so many periods. A node of a file is a newcomer if it starts later.
+_FIRST_PERIODS = 5
+
 _EVENTS = pa.schema(
     {"protocol": pa.string(), "period": pa.float64(), "kind": pa.string(), "nodes": pa.list_(pa.string())}
 )
@@ -92,12 +95,17 @@ def tabulate(protocol: str, run: Run, scorer: Scorer) -> RunTables:
     }
     drained = run.network.meter.empty_at_s
     never_predicted = nodes_without_predictions(run)
+    joined = _periods_of_joining(run)
+    ages = np.arange(n_periods)[:, None] - joined
+    is_early = (ages >= 0) & (ages < _FIRST_PERIODS)
+    early = scorer.rates({name: values[is_early].sum(keepdims=True) for name, values in counts.items()})
     radios, all_radios = radio_columns(run.network)
     nodes = {
         "node": names,
         "alive": alive[-1],
         "unlabelled": world.is_unlabelled,
         "never_predicted": never_predicted,
+        "joined": pa.array(np.nan_to_num(joined).astype(np.int64), mask=np.isnan(joined)),
         **scorer.rates(by_node),
         **by_node,
         "leaves": run.leaves[-1],
@@ -113,6 +121,7 @@ def tabulate(protocol: str, run: Run, scorer: Scorer) -> RunTables:
         **totals,
         **details.summary,
         **scorer.baselines,
+        **{f"newcomer_{name}": early[name] for name in ("accuracy", "mae") if name in early},
         "unlabelled_nodes": [np.count_nonzero(world.is_unlabelled)],
         "nodes_without_predictions": [np.count_nonzero(never_predicted)],
         "distinct_trees": distinct[-1:],
@@ -129,6 +138,19 @@ def tabulate(protocol: str, run: Run, scorer: Scorer) -> RunTables:
     tables = (summary, nodes, periods, history, details.classes, details.confusion, predictions)
     named = [_named(protocol, columns) for columns in tables]
     return RunTables(*named, events=_events(protocol, run))  # type: ignore[misc]
+
+
+def _periods_of_joining(run: Run) -> np.ndarray:
+    """Return the period of each newcomer's first row, and NaN for the other nodes.
+
+    A newcomer joins by a fault of that kind, or is a node whose rows in the file begin late.
+    """
+    world = run.world
+    first = np.full(len(world.topology), np.inf)
+    np.minimum.at(first, world.arrivals.node[run.observed], world.row_periods[run.observed].astype(float))
+    is_newcomer = (first >= _FIRST_PERIODS) & (world.rows.node is not None)
+    is_newcomer[[node for event in run.faults.events if event.kind == "join" for node in event.nodes]] = True
+    return np.where(is_newcomer & np.isfinite(first), first, np.nan)
 
 
 def _distinct_models(run: Run) -> np.ndarray:
