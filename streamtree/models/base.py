@@ -52,7 +52,11 @@ class RowAccount(NamedTuple):
 
 
 class Alarm(Protocol):
-    """Watches one node's own rows for news that should not wait for the next planned collection."""
+    """Watches one node's own rows for news that should not wait for the next planned collection.
+
+    It may also have an attribute `calm_rows`: `take` will not return True until the node has observed that
+    many more rows, or its model has changed. A simulation then saves the calls in between.
+    """
 
     def take(self, n_nodes: int) -> bool:
         """Return whether there is news, in a network of this size. The same news is reported only once."""

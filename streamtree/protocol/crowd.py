@@ -135,6 +135,10 @@ class Crowd:
         """Return how many upcoming `begin_period` calls a node can do without, if no event reaches it."""
         return self._nodes[index].quiet_periods() if self._may_sleep else 0
 
+    def quiet_rows(self, index: int) -> int:
+        """Return the number of new labelled rows that ends a node's quiet periods early."""
+        return self._nodes[index].quiet_rows()
+
     def catch_up(self, index: int, period: int) -> None:
         """Tell a node whose quiet periods were skipped that `period` is the latest to have begun."""
         node = self._nodes[index]

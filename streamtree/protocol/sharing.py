@@ -1,5 +1,6 @@
 """The base class of the protocols whose nodes keep one model between them."""
 
+import sys
 from collections.abc import Callable, Hashable, Mapping
 from functools import cache, partial
 from typing import Any, ClassVar, get_args
@@ -85,6 +86,11 @@ class SharingNode(Node):
         if self.spanning_tree is None or not self._is_quiet() or not self.courier.is_quiet:
             return 0
         return self.spanning_tree.quiet_periods()
+
+    def quiet_rows(self) -> int:
+        """Return the number of new labelled rows that ends the `quiet_periods`, as they could hold news."""
+        alarm = self._replica.alarm
+        return sys.maxsize if alarm is None else getattr(alarm, "calm_rows", 0)
 
     def receive(self, sender: int, payload: bytes) -> None:
         try:

@@ -9,7 +9,8 @@ All nodes whose period begins at the same instant are served together, in three 
 
 A `Crowd` does the first two steps for many nodes in a few calls. The third takes a call for each node, which
 would dominate a large network's run. So a node that will have nothing to do for some periods is left
-*asleep*: it gets its rows, but is not told of new periods until those have passed or an event reaches it.
+*asleep*: it gets its rows, but is not told of new periods until those have passed, it has so many new
+labels that they could raise its alarm, or an event reaches it.
 
 None of this shows in a run. tests/sim/test_crowd.py compares it with nodes that get one event at a time.
 """
@@ -47,6 +48,7 @@ class Dealer:
         # These two are in a node's own numbering of its periods.
         self._latest_period = np.zeros(n_nodes, np.int64)
         self._asleep_until = np.full(n_nodes, _AWAKE)
+        self._rows_until_awake = np.zeros(n_nodes, np.int64)
         # Whether a node has been awake in this true period. If not, its model has kept its structure.
         self.has_been_awake = np.ones(n_nodes, bool)
 
@@ -139,7 +141,8 @@ class Dealer:
         predicted = self.crowd.observe(labelled.nodes, X, y, are_new)
 
         self._latest_period[nodes] = number
-        awake = nodes[self._asleep_until[nodes] <= number]
+        np.subtract.at(self._rows_until_awake, labelled.nodes, 1)
+        awake = nodes[(self._asleep_until[nodes] <= number) | (self._rows_until_awake[nodes] <= 0)]
         self._asleep_until[awake] = _AWAKE
         self.has_been_awake[awake] = True
         starts = np.searchsorted(labelled.nodes, awake).tolist()
@@ -154,6 +157,7 @@ class Dealer:
             host.carry_out_requests()
             if n_quiet := self.crowd.quiet_periods(index):
                 self._asleep_until[index] = number + n_quiet + 1
+                self._rows_until_awake[index] = self.crowd.quiet_rows(index)
                 host.before_next_event = self._wake
         return predicted
 

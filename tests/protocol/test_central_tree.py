@@ -35,7 +35,7 @@ def play(name, **settings):
 
     class Watched(find_protocol(name)):
         def _decide(self, totals, period):
-            checks[period] = [replica_of(self).keyed.node_of[key] for key in totals.keys]
+            checks.setdefault(period, []).extend(replica_of(self).keyed.node_of[key] for key in totals.keys)
             return super()._decide(totals, period)
 
     world = build_world(make_scenario({"rows": 12_000, "tree": TREE, "settle_periods": 3} | settings))

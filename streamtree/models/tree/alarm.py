@@ -1,6 +1,14 @@
 """How one node notices news in its own rows, so that the network can stay quiet until there is some.
 
-An alarm only brings a collection forward. Whether the tree changes is then decided on all nodes' counts.
+A node has news if, since it was last polled:
+
+- it has had many rows, for a model that is based on so few. A blank model makes even one row news;
+- the model has predicted far more of them wrongly than it usually does. That is how a new class shows, and a
+  node that is unlike the others;
+- with `class_weight`, it has had new rows of a rare class;
+- in an adaptive tree, its errors have risen above its own earlier ones.
+
+An alarm only brings a poll for the tallies forward. What to collect is then decided on all nodes' counts.
 """
 
 import math
@@ -18,15 +26,39 @@ _MOST_PAST_ROWS = 1000.0
 _ALARM_LOG_ODDS = 3.0
 # New rows of a rare class raise an alarm if they exceed this share of all that the tree knows of.
 _RARE_SHARE = 0.05
+# One node's new rows are news once they reach this share of the rows that the model is based on.
+_NEW_ROWS_SHARE = 0.2
+# Errors are news if their odds are this many times the usual ones, and the excess is this share of the rows
+# that the model is based on. So a network talks only when its overall accuracy is at stake.
+_SURPRISING_ODDS = 1.5
+EXCESS_SHARE = 0.01
+# Other nodes may have the same news, so one node raises an alarm at this part of that excess.
+_OWN_PART = 0.3
+
+
+def are_surprising(errors: float, expected: float, rows: float, n_tests: int) -> bool:
+    """Return whether the `errors` on some rows are far more than `expected`, and not by chance.
+
+    This is a likelihood-ratio test. It needs more evidence if it is one of `n_tests` of its kind.
+    """
+    if not 0 < expected < errors <= rows:
+        return False
+    right = rows - errors
+    if errors * (rows - expected) < _SURPRISING_ODDS * expected * right:
+        return False
+    evidence = errors * math.log(errors / expected)
+    if right:
+        evidence += right * math.log(right / (rows - expected))
+    return evidence > _ALARM_LOG_ODDS + math.log(n_tests)
 
 
 class TreeAlarm:
-    """Reports a rise in an adaptive tree's errors, and with `class_weight`, new rows of a rare class."""
+    """Compares a replica's tallies with those that it last reported."""
 
     def __init__(self, own: OwnLeaves) -> None:
         self._own = own
-        self._watches_rare_classes = own.lineage.blueprint.settings.class_weight is not None
-        self._reported_rare_rows: np.ndarray | float = 0.0
+        self._reported = np.zeros(0)  # the tallies; none until the first report
+        self._calm_until = 0  # the replica's rows
         self._log_odds = 0.0
         self._past_rows = 0.0
         self._past_errors = 0.0
@@ -41,19 +73,52 @@ class TreeAlarm:
         self._past_rows = kept * (self._past_rows + rows)
         self._past_errors = kept * (self._past_errors + errors)
 
-    def mark_reported(self) -> None:
-        """Note that the rare rows which the node now holds are no longer news."""
-        if self._watches_rare_classes:
-            self._reported_rare_rows = self._own.rare_rows()
+    @property
+    def calm_rows(self) -> int:
+        """The number of further rows that the replica must observe before it can have news."""
+        return max(self._calm_until - self._own.n_rows, 0)
+
+    def mark_reported(self, tallies: np.ndarray) -> None:
+        """Note that the rows in these tallies, which are the replica's own, are no longer news."""
+        self._reported = tallies.copy()
+        self._calm_until = self._own.n_rows + 1
 
     def take(self, n_nodes: int) -> bool:
         """Return whether there is news, and clear it."""
-        if self._watches_rare_classes:
-            new_rows = self._own.rare_rows() - self._reported_rare_rows
-            if (new_rows > _RARE_SHARE * self._own.keyed.known_rare_rows).any():
-                self.mark_reported()
-                return True
         if self._log_odds > _ALARM_LOG_ODDS + math.log(n_nodes):
             self._log_odds = 0.0
             return True
+        if self.calm_rows:
+            return False
+        tallies = self._own.tallies()
+        rows_to_news = self._rows_to_news(
+            tallies - self._reported if len(self._reported) else tallies, n_nodes
+        )
+        if rows_to_news <= 0:
+            self.mark_reported(tallies)
+            return True
+        self._calm_until = self._own.n_rows + math.ceil(rows_to_news)
         return False
+
+    def _rows_to_news(self, new: np.ndarray, n_nodes: int) -> float:
+        """Return the fewest further rows that could make news of these `new` tallies, or 0 if they are."""
+        keyed = self._own.keyed
+        settings = keyed.shape.settings
+        has_rare_classes = len(keyed.wire_order.rare_classes) > 0
+        if (
+            has_rare_classes
+            and (keyed.rare_rows(new).sum(axis=0) > _RARE_SHARE * keyed.known_rare_rows).any()
+        ):
+            return 0
+        leaf_rows = new[: len(keyed.leaves)]
+        rows = float(leaf_rows.sum())
+        lacking = max(_NEW_ROWS_SHARE * keyed.known_rows, 1) - rows
+        if not keyed.shape.layout.regression:
+            errors = float(keyed.errors(new).sum())
+            expected = float(leaf_rows @ keyed.usual_error_rates)
+            errors_lacking = _OWN_PART * EXCESS_SHARE * keyed.known_rows - (errors - expected)
+            if errors_lacking <= 0 and are_surprising(errors, expected, rows, n_nodes):
+                return 0
+            lacking = min(lacking, max(errors_lacking, 1))
+        # An adaptive tree counts a row in its alternatives too, and any row may tip its test for drift.
+        return min(lacking, 1) if has_rare_classes or settings.adaptive else lacking

@@ -20,6 +20,7 @@ class PackedPredictor(Record, frozen=True):
     gaussians: bytes = b""
     categories: bytes = b""
     model: bytes = b""
+    errors: int = 0  # how many of the rows behind it were predicted wrongly; 0 in regression
 
     @property
     def weight(self) -> float:

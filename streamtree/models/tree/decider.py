@@ -31,10 +31,13 @@ class TreeDecider(Decider):
 
     def decide(self, totals: Summary, period: int, pace: Pace) -> Decision:
         own = self._own
-        checked = check_leaves(own, totals, self._blueprint, self._collected.class_factors(own.keyed, totals))
+        with_news = self._schedule.keys_with_news(own.keyed, totals.tallies, pace.lazy)
+        class_factors = self._collected.class_factors(own.keyed, totals)
+        checked = check_leaves(own, totals, self._blueprint, class_factors, with_news)
         changes: list[Change] = [leaf.change for leaf in checked if leaf.change is not None]
         # A check drops the sums that wild readings have spoiled, so the trunk takes them afterwards.
         self._collected.note(totals)
+        self._schedule.note(own.keyed, totals)
         if trunk := self._collected.new_trunk(own.keyed):
             changes.append(trunk)
         changes += judge_drift(own, totals.tallies, pace.lazy)
@@ -51,6 +54,7 @@ class TreeDecider(Decider):
 
     def monitor(self, totals: Summary) -> None:
         self._collected.note(totals)
+        self._schedule.note(self._own.keyed, totals)
         judge_drift(self._own, totals.tallies, lazy=False)
 
     def state(self) -> dict[str, Any]:

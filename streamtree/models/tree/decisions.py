@@ -4,6 +4,7 @@ The test for a split is that of a tree on one stream, in `stream.growth.splits.s
 """
 
 import math
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +38,17 @@ class CheckedLeaf(NamedTuple):
 
 
 def check_leaves(
-    own: OwnLeaves, totals: Summary, blueprint: Blueprint, class_factors: np.ndarray
+    own: OwnLeaves,
+    totals: Summary,
+    blueprint: Blueprint,
+    class_factors: np.ndarray,
+    with_news: Container[int],
 ) -> list[CheckedLeaf]:
     """Test each leaf in `totals`, the network's summed statistics, for a split. The tree is not changed.
 
     `own` holds this node's copy of the tree, and `class_factors` the weight of each class. A leaf that has no
     shared predictor yet has its counts of correct predictions zeroed, since each node scored a different one.
+    A leaf `with_news` gets a new predictor even if it has hardly grown.
     """
     keyed = own.keyed
     tree = own.tree
@@ -56,7 +62,7 @@ def check_leaves(
             check = check_leaf(tree.search, statistics, tree.settings, blueprint.tie_ranks, class_factors)
         change: Grow | Refresh | None
         if check.offspring is None:
-            change = _refresh_if_stale(keyed, key, statistics, rows, blueprint)
+            change = _refresh_if_stale(keyed, key, statistics, rows, blueprint, key in with_news)
         else:
             change = _grow(keyed, key, statistics, check.offspring, blueprint)
             if isinstance(change, Grow):
@@ -124,15 +130,15 @@ def _grow(
 
 
 def _refresh_if_stale(
-    keyed: KeyedTree, key: int, statistics: np.ndarray, rows: float, blueprint: Blueprint
+    keyed: KeyedTree, key: int, statistics: np.ndarray, rows: float, blueprint: Blueprint, has_news: bool
 ) -> Refresh | None:
     """Return a new predictor for a leaf that did not split, or None if it is not worth sending.
 
-    It is worth sending if the leaf's rows have grown enough, or include many new ones of a rare class.
+    It is worth sending if the leaf's rows have grown enough, or hold news (see `schedule`).
     """
     leaf = keyed.leaves[key]
     has_grown = rows > 0 and leaf.inherited.weight + rows >= _REFRESH_GROWTH * leaf.predictor.weight
-    if not (has_grown or keyed.has_rare_news(key, statistics[keyed.wire_order.rare_classes])):
+    if not (has_grown or has_news):
         return None
     return Refresh(key, blueprint.predictors.encode(_predictor_of(keyed, key, statistics, blueprint)))
 

@@ -53,8 +53,7 @@ class WireOrder(NamedTuple):
     """What each of a summary's tallies counts. `KeyedTree.wire_order` describes the order."""
 
     leaves: np.ndarray  # the nodes of `leaf_keys`
-    pure_places: np.ndarray  # positions in `leaves` of those that were too pure to split
-    pure_classes: np.ndarray
+    hit_columns: np.ndarray  # for classes, where each leaf's statistics count its correct predictions
     rare_classes: np.ndarray
     drift_places: np.ndarray  # flat places in a tree's `drift_stats`
 
@@ -172,25 +171,41 @@ class KeyedTree:
         """The layout of the tallies.
 
         1. The rows in each leaf.
-        2. For each leaf that is too pure to split, its rows of the other classes.
+        2. For classes, how many of each leaf's rows it predicted wrongly.
         3. With `class_weight`, each leaf's rows of each rare class.
         4. In an adaptive tree, the errors since the last summary.
         5. The rows since the last summary.
         """
-        pure = {} if self.shape.layout.regression else self._pure_classes()
         leaves = map(self.node_of.__getitem__, self.leaf_keys)
-        parts = leaves, pure, pure.values(), self._rare_classes(), self._drift_places()
+        parts = leaves, self._hit_columns(), self._rare_classes(), self._drift_places()
         return WireOrder._make(np.fromiter(part, np.intp) for part in parts)
 
     def count_other_tallies(self) -> int:
         """Return the number of tallies between the leaves' rows and the new rows."""
         order = self.wire_order
-        return len(order.pure_places) + len(self.leaves) * len(order.rare_classes) + len(order.drift_places)
+        return len(order.hit_columns) + len(self.leaves) * len(order.rare_classes) + len(order.drift_places)
+
+    def errors(self, tallies: np.ndarray) -> np.ndarray:
+        """Return the tallies of each leaf's wrong predictions. In regression they are zeros."""
+        n_leaves = len(self.leaves)
+        return np.zeros(n_leaves) if self.shape.layout.regression else tallies[n_leaves : 2 * n_leaves]
+
+    @cached_property
+    def usual_error_rates(self) -> np.ndarray:
+        """The share of the rows behind each leaf's shared predictor that were predicted wrongly."""
+        predictors = [self.leaves[key].predictor for key in self.leaf_keys]
+        return np.clip([(known.errors + 1) / (known.weight + 2) for known in predictors], 1e-9, 1 - 1e-9)
+
+    @cached_property
+    def known_rows(self) -> float:
+        """The number of rows that this version is based on."""
+        in_leaves = sum(leaf.predictor.weight for leaf in self.leaves.values())
+        return max(in_leaves, sum(self.trunk.class_rows) if self.trunk else 0)
 
     def rare_rows(self, tallies: np.ndarray) -> np.ndarray:
         """Return the tallies of the rare classes, with a row for each leaf."""
         shape = len(self.leaves), len(self.wire_order.rare_classes)
-        start = len(self.leaves) + len(self.wire_order.pure_places)
+        start = len(self.leaves) + len(self.wire_order.hit_columns)
         return tallies[start : start + math.prod(shape)].reshape(shape)
 
     @cached_property
@@ -219,13 +234,6 @@ class KeyedTree:
         factors = self.template.class_factors[FACTORS]
         return np.flatnonzero(factors >= _RARE_FACTOR * factors.min())
 
-    def no_longer_pure(self, tallies: np.ndarray) -> list[int]:
-        """Return the leaves that were too pure to split, and by these tallies no longer are."""
-        places = self.wire_order.pure_places
-        strays = tallies[len(self.leaves) :][: len(places)]
-        least_share = 1 - self.shape.settings.max_share_to_split
-        return [self.leaf_keys[place] for place in places[strays > least_share * tallies[places]]]
-
     def pooled_errors(self, tallies: np.ndarray) -> list[tuple[int, np.ndarray]]:
         """Return each node of the tree, deepest first, with its batch of errors from `tallies`."""
         shape = self.shape
@@ -240,14 +248,16 @@ class KeyedTree:
                 batches[node, summed] = batches[left, summed] + batches[left + 1, summed]
         return [(node, batches[node, :BATCH_COLUMNS]) for node in nodes]
 
-    def _pure_classes(self) -> dict[int, int]:
-        """Map the position in `leaf_keys` of each leaf that is too pure to split to its commonest class."""
-        pure = {}
-        for place, key in enumerate(self.leaf_keys):
-            weights = self.leaves[key].predictor.quarter_weights
-            if any(weights) and max(weights) >= self.shape.settings.max_share_to_split * sum(weights):
-                pure[place] = weights.index(max(weights))
-        return pure
+    def _hit_columns(self) -> Iterable[int]:
+        """Yield where each leaf's statistics count the hits of its best level (see `predictor`).
+
+        A leaf that only predicts its commonest class counts no hits, but that class's rows are just those.
+        """
+        for key in () if self.shape.layout.regression else self.leaf_keys:
+            known = self.leaves[key].predictor
+            counts = known.hits or known.quarter_weights
+            best = max(range(len(counts)), key=lambda place: (counts[place], place), default=0)
+            yield best + (self.shape.layout.n_classes if known.hits else 0)
 
     def _drift_places(self) -> list[int]:
         """Return the flat positions in `drift_stats` that must be sent.

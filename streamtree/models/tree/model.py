@@ -36,15 +36,14 @@ class SharedHoeffdingTree(SharedModel):
     leaves for classes do not adapt: that is left to each node's own correction.
     """
 
-    alarm: TreeAlarm | None
+    alarm: TreeAlarm
 
     def __init__(self, lineage: Lineage) -> None:
         super().__init__(lineage.blueprint.schema)
         self._blueprint = lineage.blueprint
         self.codec = lineage.blueprint.codec
         self.own = OwnLeaves(lineage)
-        settings = lineage.blueprint.settings
-        self.alarm = TreeAlarm(self.own) if settings.adaptive or settings.class_weight is not None else None
+        self.alarm = TreeAlarm(self.own)
         self._grown: GrowingTree | None = None  # its whole tree, once it has learned alone
         self._grown_structure = (b"", self.keyed.structure)  # the bytes of that tree's nodes, and its shape
 
@@ -119,7 +118,7 @@ class SharedHoeffdingTree(SharedModel):
         probabilities: np.ndarray = NO_PROBABILITIES,
     ) -> np.ndarray:
         mode = ADAPT * adapt | (COUNT | MONITOR) * count
-        if not (self.alarm and adapt and count and self._blueprint.settings.adaptive):
+        if not (adapt and count and self._blueprint.settings.adaptive):
             return self.own.run(X, y, mode, weights, probabilities)
         before = self.tree.drift_stats[0].copy()
         predicted = self.own.run(X, y, mode, weights, probabilities)
@@ -138,8 +137,9 @@ class SharedHoeffdingTree(SharedModel):
         return TreeDecider(self, self.own)
 
     def summarise(self, keys: Sequence[int]) -> Summary:
-        self._mark_reported()
-        return self.own.summarise(keys)
+        summary = self.own.summarise(keys)
+        self.alarm.mark_reported(summary.tallies)
+        return summary
 
     def apply(self, update: Update) -> None:
         if update.is_empty:
@@ -147,7 +147,7 @@ class SharedHoeffdingTree(SharedModel):
         own = self.own
         own.follow(own.lineage.by_update(own.keyed, bytes(update.changes), update.period, self.version))
         self.version = self.version.after(update)
-        self._mark_reported()
+        self.alarm.mark_reported(self.own.tallies())
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.version, Opaque(encode(self.keyed.snapshot())))
@@ -155,11 +155,7 @@ class SharedHoeffdingTree(SharedModel):
     def restore(self, snapshot: Snapshot) -> None:
         self.own.restore(bytes(snapshot.state))
         self.version = snapshot.version
-        self._mark_reported()
-
-    def _mark_reported(self) -> None:
-        if self.alarm:
-            self.alarm.mark_reported()
+        self.alarm.mark_reported(self.own.tallies())
 
     # For hosts and reports.
 
@@ -182,7 +178,7 @@ class SharedHoeffdingTree(SharedModel):
         else:
             self.own.load_state(tree, state["keys"])
         self.decider.load_state(state)
-        self._mark_reported()
+        self.alarm.mark_reported(self.own.tallies())
 
     def structure(self) -> Structure:
         if self._grown is None:

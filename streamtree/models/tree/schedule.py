@@ -3,6 +3,10 @@
 A leaf's statistics cost many bytes to collect, and a tally of its rows costs few. So a lazy network works out
 how many rows a leaf needs before the Hoeffding bound could be met. From the tallies it estimates how fast the
 leaf fills, and it asks for the statistics only when the leaf should have that many rows.
+
+A leaf with *news* does not wait for that. The tallies also count its errors, and it is collected at once if
+those are far more than usual, if it has new rows of a rare class, or if it has more new rows than the whole
+model is based on. A node that suspects news raises an alarm, which asks for the tallies (see `alarm`).
 """
 
 import math
@@ -14,12 +18,14 @@ import numpy as np
 from streamtree.data.task import Task
 from streamtree.models.decider import Pace, Plan
 from streamtree.models.summary import Summary
+from streamtree.models.tree.alarm import EXCESS_SHARE, are_surprising
 from streamtree.models.tree.blueprint import Blueprint
 from streamtree.models.tree.changes import Change, Grow, Verdict, child_keys
 from streamtree.models.tree.decisions import CheckedLeaf
 from streamtree.models.tree.keyed import KeyedTree
 from streamtree.stream.drift.detection import DROP
 from streamtree.stream.growth.splits.split_rule import certain_sample_size, hoeffding_sample_size
+from streamtree.stream.leaves.layout import starts_of
 
 # A new leaf is first checked when it has enough rows to prove a gap in gain of this size.
 _LARGE_GAP = 0.14
@@ -39,6 +45,12 @@ _MOST_GROWTH = 2.5
 _NEAR_TIE = 1.3
 # Collections are at least this share of the network's age apart, so that they serve many leaves at once.
 _BATCHING_SHARE = 0.08
+# While no rows come, polls are this share of the network's age apart. An alarm ends the wait.
+_IDLE_SHARE = 0.5
+# A leaf's new rows are news once they reach this share of the rows that the model is based on.
+_NEW_ROWS_SHARE = 1.0
+# A leaf that errs no more often than this is not collected again until it makes a new error.
+_SOLVED_ERROR_RATE = 0.01
 # After an alarm or a verdict, errors are pooled at gaps of this share of the time since.
 _MONITOR_SHARE = 0.5
 
@@ -50,7 +62,37 @@ class CheckSchedule:
         self._settings = blueprint.settings
         self._n_classes = blueprint.layout.n_classes
         self.due_rows: dict[int, int] = {}
+        # Each leaf's class weights and hits as they were last collected. A node that takes over as decider
+        # starts without these, and takes all of a leaf's rows as new.
+        self._last_collected: dict[int, np.ndarray] = {}
+        self._n_weights = blueprint.n_weights
+        self._end_of_hits = starts_of(blueprint.layout).counts
+        self._planned_at = -1
         self._alarmed_at = -math.inf
+
+    def note(self, keyed: KeyedTree, totals: Summary) -> None:
+        """Remember the rows and hits of the leaves that have just been collected."""
+        for key, statistics in zip(totals.keys, totals.statistics, strict=True):
+            keyed.forget_private_hits(key, statistics)
+            self._last_collected[key] = statistics[: self._end_of_hits].copy()
+
+    def keys_with_news(self, keyed: KeyedTree, tallies: np.ndarray, lazy: bool) -> set[int]:
+        """Return the leaves whose shared predictors are out of date, by the network's tallies.
+
+        A network that is not `lazy` checks its leaves often anyway, so only rare classes are news to it.
+        """
+        if not len(tallies):
+            return set()
+        has_news = np.array(list(map(keyed.has_rare_news, keyed.leaf_keys, keyed.rare_rows(tallies))))
+        if lazy:
+            rows, errors = self._since_collected(keyed, tallies)
+            has_news |= (rows >= max(_NEW_ROWS_SHARE * keyed.known_rows, 1)) & ~self._are_solved(
+                keyed, errors
+            )
+            expected = rows * keyed.usual_error_rates
+            for place in np.flatnonzero(errors - expected >= EXCESS_SHARE * keyed.known_rows):
+                has_news[place] |= are_surprising(errors[place], expected[place], rows[place], len(rows))
+        return set(compress(keyed.leaf_keys, has_news))
 
     def due_keys(self, keys: Sequence[int], rows: np.ndarray) -> list[int]:
         """Return those of the leaves that have enough rows for a check."""
@@ -60,6 +102,7 @@ class CheckSchedule:
         """Take over a decision's `due_rows`, and forget the leaves that no longer exist."""
         merged = {**self.due_rows, **due_rows}
         self.due_rows = {key: rows for key, rows in merged.items() if key in keyed.leaves}
+        self._last_collected = {key: had for key, had in self._last_collected.items() if key in keyed.leaves}
 
     def after_checks(self, checked: Sequence[CheckedLeaf], lazy: bool) -> dict[int, int]:
         """Return the rows at which each checked leaf, or each of its new children, is next due."""
@@ -88,8 +131,11 @@ class CheckSchedule:
         if period == 0 and totals.new_rows < self._settings.grace_period:
             # So few rows give no reliable rate, since nodes whose periods begin later have had none yet.
             return Plan(max(pace.least_wait_periods, 1), totals.keys)
-        if not totals.new_rows:
-            return Plan(period + max(pace.longest_wait_periods, pace.least_wait_periods), ())
+        is_follow_up = period == self._planned_at
+        self._planned_at = period
+        if not (totals.new_rows or is_follow_up):
+            idle_periods = max(pace.longest_wait_periods, int(_IDLE_SHARE * period))
+            return Plan(period + max(idle_periods, pace.least_wait_periods), ())
 
         rows = dict(zip(keyed.leaf_keys, totals.tallies.tolist(), strict=False))
         rates = {key: held / max(period - keyed.leaves[key].born, 1) for key, held in rows.items()}
@@ -103,10 +149,9 @@ class CheckSchedule:
 
         keys = list(rows)
         lacking = np.maximum(self._needed(keys, {**self.due_rows, **due_rows}) - list(rows.values()), 0.0)
-        # A burst of a new class must be checked before the common class has diluted it.
-        for key in set(keyed.no_longer_pure(totals.tallies)) - set(totals.keys):
-            if rows[key] >= self._settings.grace_period:
-                lacking[keys.index(key)] = 0.0
+        _, errors = self._since_collected(keyed, totals.tallies)
+        solved = set(compress(keyed.leaf_keys, self._are_solved(keyed, errors)))
+        lacking[[key in solved for key in keys]] = math.inf
         # Arriving a little late is cheaper than collecting a leaf twice.
         padded = 1.05 * lacking + 2 * np.sqrt(lacking)
         waits = np.ceil(padded / np.maximum(list(rates.values()), 1e-9))
@@ -117,12 +162,27 @@ class CheckSchedule:
             on_trial = [leaf.born for key, leaf in keyed.leaves.items() if keyed.is_on_trial(key)]
             calm_since = max(self._alarmed_at, min(on_trial, default=-math.inf))
             wait = int(min(wait, 1 + _MONITOR_SHARE * max(period - calm_since, 0)))
-        rare_rows = zip(keyed.leaf_keys, keyed.rare_rows(totals.tallies), strict=True)
-        urgent = {key for key, rare in rare_rows if keyed.has_rare_news(key, rare)} - set(totals.keys)
-        if urgent:
+        if urgent := self.keys_with_news(keyed, totals.tallies, pace.lazy) - set(totals.keys):
             return Plan(period + pace.least_wait_periods, tuple(sorted(urgent)))
         wait = max(wait, pace.least_wait_periods)
         return Plan(period + wait, tuple(sorted(compress(keys, waits <= wait))))
+
+    def _since_collected(self, keyed: KeyedTree, tallies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each leaf's rows since it was last collected, and how many of them it predicted wrongly."""
+        rows = tallies[: len(keyed.leaves)].copy()
+        errors = keyed.errors(tallies).copy()
+        for place, key in enumerate(keyed.leaf_keys):
+            if (before := self._last_collected.get(key)) is not None:
+                rows_before = before[: self._n_weights].sum()
+                rows[place] -= rows_before
+                if self._settings.task is Task.CLASSIFICATION:
+                    errors[place] -= rows_before - before[keyed.wire_order.hit_columns[place]]
+        return rows, np.minimum(errors, rows)
+
+    def _are_solved(self, keyed: KeyedTree, new_errors: np.ndarray) -> np.ndarray:
+        """Mark the leaves that have nothing to learn: they were nearly always right, and still are."""
+        is_for_classes = self._settings.task is Task.CLASSIFICATION
+        return (keyed.usual_error_rates <= _SOLVED_ERROR_RATE) & (new_errors < 1) & is_for_classes
 
     def _needed(self, keys: Sequence[int], due_rows: Mapping[int, int]) -> np.ndarray:
         return np.array([due_rows.get(key, self._settings.grace_period) for key in keys])

@@ -10,8 +10,8 @@ How a poll travels:
 The courier repeats what the radio loses. A child that stays silent is asked again, alone, and one that is
 lost is left out: the poll goes on with the subtrees that answered.
 
-A node whose replica has news, such as rising errors or rows of a rare class, sends an `Alarm` up. The root
-then polls at once for the tallies, and the model decides from those what to collect.
+A node whose replica has news, such as a new class or rising errors, sends an `Alarm` up. The root then polls
+at once for the tallies. If they bear the news out, a second poll collects the parts that it concerns.
 
 A node gives its totals to one asker only, and keeps nothing afterwards but its own counts. So a fault can
 leave rows out of one sum but never put them in twice, and a new root needs nothing from the old one.
@@ -102,6 +102,7 @@ class ExactNode(SharingNode):
         self._plan = Plan(0, tuple(self._replica.keys))
         self._collection: _Collection | None = None
         self._is_alarmed = False
+        self._alarmed_parent: int | None = None
         self._affordable_at = 0
 
     @property
@@ -112,14 +113,14 @@ class ExactNode(SharingNode):
         collection = self._collection
         if collection is not None and collection.awaited and self.period >= collection.ask_again_at:
             self._ask_again(collection)
-        if self._has_news():
+        if self._is_alarmed or self._has_news():
             self._raise_alarm()
         due_at = self._affordable_at if self._is_alarmed else self._plan.period
         if self.spanning_tree.is_root and self.catch_up.age >= due_at:
             self.wake_after(_POLL_AT)
 
     def _is_quiet(self) -> bool:
-        return not self._is_collecting and self._replica.alarm is None
+        return not self._is_collecting
 
     def _on_timer(self, tag: Hashable) -> None:
         is_ready = not self._is_collecting and (tag == _FOLLOW_UP or self.catch_up.age >= self._affordable_at)
@@ -135,11 +136,14 @@ class ExactNode(SharingNode):
             self._raise_alarm()
 
     def _raise_alarm(self) -> None:
-        if not self._is_alarmed and (parent := self.spanning_tree.parent) is not None:
+        """Tell the parent of news, unless it knows already. The root plans a poll instead."""
+        parent = self.spanning_tree.parent
+        if parent is not None and not (self._is_alarmed and parent == self._alarmed_parent):
             self.courier.send(Alarm(), [parent])
-        elif not self._is_alarmed and self.catch_up.age >= self._affordable_at:
+        elif self.spanning_tree.is_root and not self._is_alarmed and self.catch_up.age >= self._affordable_at:
             self.wake_after(_POLL_AT)
         self._is_alarmed = True
+        self._alarmed_parent = parent
 
     # The way down.
 
@@ -256,6 +260,8 @@ class ExactNode(SharingNode):
         period, keys = decision.plan
         saved_at = self.catch_up.age + wait_for_parts(wait_periods, len(totals.keys), len(keys))
         self._plan = Plan(max(period, saved_at), keys)
+        # Polls that alarms bring forward must not spend what the nodes are saving for these parts.
+        self._affordable_at = max(self._affordable_at, saved_at)
         if self._plan.period <= self.catch_up.age:
             self.wake_after(_POLL_AT, _FOLLOW_UP)
 

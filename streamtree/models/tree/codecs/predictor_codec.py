@@ -43,15 +43,18 @@ class PredictorCodec:
     def encode(self, predictor: np.ndarray) -> PackedPredictor:
         summary = summary_of(self._layout, predictor)
         quarters = np.ceil(4 * summary.class_weights - 1e-6).astype(int)
+        # A leaf's first rows have no hits, but the commonest class would have been right for its own.
+        errors = max(round(summary.class_weights.sum() - max(*summary.hits, *summary.class_weights)), 0)
+        packed = PackedPredictor(tuple(quarters.tolist()), errors=errors)
         if self._majority_only:
-            return PackedPredictor(tuple(quarters.tolist()), gaussians=self._encode_fences(predictor))
+            return replace(packed, gaussians=self._encode_fences(predictor))
         hits = np.rint(summary.hits - summary.hits.min()).astype(int)
         present = quarters > 0
         counts = summary.category_counts.reshape(-1, len(present))[:, present]
         # Square roots give more precision to small shares, which affect a prediction most.
         shares = np.rint(255 * np.sqrt(np.clip(4 * counts / quarters[present], 0, 1))).astype(np.uint8)
         gaussians = self._encode_gaussians(summary, present) + self._encode_fences(predictor)
-        packed = PackedPredictor(tuple(quarters.tolist()), tuple(hits.tolist()), gaussians, shares.tobytes())
+        packed = replace(packed, hits=tuple(hits.tolist()), gaussians=gaussians, categories=shares.tobytes())
         if not (self._layout.linear and present.any()):
             return packed
         scales = self._scales_of(self._decode(packed))

@@ -137,7 +137,7 @@ class OwnLeaves:
         """Return the tallies, in the version's `wire_order`, and the statistics of some leaves."""
         keyed = self.keyed
         pool = self.pool
-        tallies = self._tallies()
+        tallies = self.tallies()
         n_rows = pool.n_rows.item(self.member)
         tallies[-1] = n_rows - self._summarised_rows
         self._summarised_rows = n_rows
@@ -150,11 +150,12 @@ class OwnLeaves:
 
     def leaf_rows(self) -> np.ndarray:
         """Return the rows in each leaf, in the order of the version's `leaf_keys`."""
-        return self._tallies()[: len(self.keyed.leaves)]
+        return self.tallies()[: len(self.keyed.leaves)]
 
-    def rare_rows(self) -> np.ndarray:
-        """Return the rows of each rare class that this replica holds in its leaves."""
-        return self.keyed.rare_rows(self._tallies()).sum(axis=0)
+    @property
+    def n_rows(self) -> int:
+        """The number of rows that this replica has observed."""
+        return self.pool.n_rows.item(self.member)
 
     def account(self) -> RowAccount:
         """Return where the rows are. An alternative's are also in the tree itself, so they are left out."""
@@ -163,8 +164,8 @@ class OwnLeaves:
             rows[list(map(self.keyed.is_on_trial, self.keyed.leaf_keys))] = 0
         return RowAccount(int(rows.sum()), self.retired_rows, self.discarded_rows)
 
-    def _tallies(self) -> np.ndarray:
-        """Return the tallies, without the errors and the new rows."""
+    def tallies(self) -> np.ndarray:
+        """Return the tallies that come from the leaves. Those of drift and of new rows are left at 0."""
         keyed = self.keyed
         tallies = np.zeros(len(keyed.leaves) + keyed.count_other_tallies() + 1)
         child = self.pool.child[self.member]
@@ -262,14 +263,13 @@ def _own_leaves_of(
 def _tally(
     order: WireOrder, statistics: np.ndarray, child: np.ndarray, n_weights: int, tallies: np.ndarray
 ) -> None:
-    """Fill in the tallies that come from the leaves' class counts."""
+    """Fill in the tallies that come from the leaves' class counts and hits."""
     for place in range(len(order.leaves)):
         tallies[place] = rows_in_slot(statistics, child[order.leaves[place]], n_weights)
-    for index in range(len(order.pure_places)):
-        place = order.pure_places[index]
-        usual = statistics[child[order.leaves[place]], order.pure_classes[index]]
-        tallies[len(order.leaves) + index] = max(int(tallies[place]) - usual, 0.0)
-    place = len(order.leaves) + len(order.pure_places)
+    for index in range(len(order.hit_columns)):
+        hits = statistics[child[order.leaves[index]], order.hit_columns[index]]
+        tallies[len(order.leaves) + index] = max(int(tallies[index]) - hits, 0.0)
+    place = len(order.leaves) + len(order.hit_columns)
     for leaf in order.leaves:
         for label in order.rare_classes:
             tallies[place] = statistics[child[leaf], label]
