@@ -11,7 +11,7 @@ import numpy as np
 
 from streamtree.models import find_model, model_name
 from streamtree.models.base import SharedModel
-from streamtree.models.correction import Correction, Learn, correction_for
+from streamtree.models.correction import ClassCorrection, Correction, Learn, correction_for
 from streamtree.protocol.deployment import Deployment
 
 
@@ -63,16 +63,23 @@ class Setup:
     """Everything that a node is told before it starts.
 
     Attributes:
-        index: The node's own number, from 0.
+        index: The node's own number. A simulation counts from 0, and a live fleet takes a hash of the name.
         neighbours: The numbers of the nodes that it has links to.
         weights: The weight of the link to each neighbour, for averaging.
         deployment: What all nodes are told alike.
+        sink: The number of the deployment's sink, if nodes are not numbered from 0.
     """
 
     index: int
     neighbours: tuple[int, ...]
     weights: tuple[float, ...]
     deployment: Deployment
+    sink: int | None = None
+
+    @property
+    def is_sink(self) -> bool:
+        """Whether this is the node to which `central` sends the rows."""
+        return self.index == (self.deployment.sink if self.sink is None else self.sink)
 
     @property
     def n_nodes(self) -> int:
@@ -300,6 +307,13 @@ def predict_uncorrected(node: Node, X: np.ndarray) -> np.ndarray:
         return node.predict(X)
     finally:
         node._correction = correction
+
+
+def class_probabilities(node: Node, X: np.ndarray) -> np.ndarray:
+    """Return the probabilities behind a node's `predict`, with a column for each class."""
+    correction = node._correction
+    predictor = correction if isinstance(correction, ClassCorrection) else node._replica
+    return predictor.predict_proba(node._deployment._checked_features(X))
 
 
 def node_state(node: Node) -> dict[str, Any]:

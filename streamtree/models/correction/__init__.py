@@ -21,7 +21,7 @@ from streamtree.models.correction.classes import ClassCorrection
 from streamtree.models.correction.experts import count_inputs
 from streamtree.models.correction.numbers import NumberCorrection
 
-__all__ = ["Correction", "Learn", "correction_bytes", "correction_for"]
+__all__ = ["ClassCorrection", "Correction", "Learn", "correction_bytes", "correction_for"]
 
 
 def correction_for(schema: Schema, shared: SharedModel, alone: SharedModel | None) -> Correction:

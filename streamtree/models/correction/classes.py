@@ -18,6 +18,7 @@ from streamtree.models.correction.experts import (
     SHARED,
     Expert,
     Lesson,
+    Notes,
     Scratch,
     State,
     expert_weight,
@@ -53,6 +54,19 @@ class ClassCorrection(Correction):
     def __init__(self, schema: Schema, shared: SharedModel, alone: SharedModel | None) -> None:
         super().__init__(schema, shared, alone)
         self._class_rows = np.zeros(len(schema.classes))
+
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        """Return the blend's class probabilities for each row. Nothing is changed."""
+        shared = self._opinion(self._shared, X)
+        if not self._has_learned:
+            return shared
+        # The kernel notes every expert's answer for a row that has no label.
+        notes = Notes(np.zeros((len(X), *self._scratch.answers.shape)), np.arange(len(X)))
+        no_labels = self._task.no_labels(len(X))
+        self._blend(X, self._opinions(X, shared), Lesson(no_labels, np.ones(len(X)), notes), no_labels.copy())
+        losses = self._state.recent_loss
+        weights = np.exp(self._state.log_prior - (losses - losses.min()) / _LOSS_SCALE)
+        return weights @ notes.answers / weights.sum()
 
     def _blend(self, X: np.ndarray, opinions: Opinions, lesson: Lesson, out: np.ndarray) -> None:
         _take_turns(self._state, self._scratch, X, *opinions, lesson, out)
