@@ -143,6 +143,11 @@ def summary(model: Any, frozen: FrozenModel) -> dict[str, Any]:
     facts: dict[str, Any] = {"model": type(model).__name__}
     if frozen.schema.task is Task.CLASSIFICATION:
         facts["classes"] = [json_label(label) for label in frozen.schema.classes]
+    forecast = (steps_of(model) or LogSteps()).forecast
+    if forecast.above is not None:
+        facts["above"] = forecast.above
+    if forecast.present is not None:
+        facts["leaves_predict"] = f"the change of {forecast.present.feature}"
     if frozen.kind is not ModelKind.TREE:
         return facts | model._summary()
     importances = model.feature_importances

@@ -40,7 +40,10 @@ FalseAlarmRate = Annotated[
         metavar="SHARE", help="With --anomalies, the share of ordinary rows that alarm.", show_default="0.01"
     ),
 ]
-Node = Annotated[str | None, Option(metavar="COLUMN", help="The column that names each row's node.")]
+Node = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="The column that names each row's node. Repeat it to join several."),
+]
 NodeFromFile = Annotated[bool | None, Option("--node-from-file", help="Treat each file as one node's log.")]
 Time = Annotated[
     list[str] | None,
@@ -61,6 +64,12 @@ Horizon = Annotated[
     ),
 ]
 Lags = Annotated[int | None, Option(metavar="N", min=0, help="Add each node's last N readings as features.")]
+Above = Annotated[
+    float | None, Option(metavar="VALUE", help="Predict whether the label's number exceeds this value.")
+]
+Calendar = Annotated[
+    bool | None, Option("--calendar", help="Add the hour, weekday and season of each row's time as features.")
+]
 Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="A column to leave out. Repeatable.")]
 RowLimit = Annotated[int | None, Option("--rows", min=1, help="Use only the earliest N rows.")]
 Seed = Annotated[int, Option(min=0, help="The random seed. One seed gives one result.")]

@@ -3,24 +3,31 @@
 `timeline` has put the rows in time order and found each node's cadence. `Forecast` then only finds rows,
 given each row's node and time. So it serves labels of any kind, and it gives the same answer in training, in
 `predict` on a raw log, and on a live node that keeps just its last few rows.
+
+A `Forecast` also holds the three other things that all of those must do alike: add the `calendar` features,
+compare the label with a threshold, and start from the `present` value.
 """
 
 import logging
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from numbers import Integral
-from typing import NamedTuple, Self
+from numbers import Integral, Real
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 from streamtree._errors import InputError
 from streamtree._words import counted, listed
+from streamtree.data import calendar
 from streamtree.data.cadence import Cadence
 from streamtree.data.columns import is_number
 from streamtree.data.lengths import CLOCK_TOLERANCE_S, DAY_S, Length, parse_length, spelled_duration
+from streamtree.data.options import parse_zone
+from streamtree.data.present import PresentValue, carried_forward
 from streamtree.data.rows import Rows
-from streamtree.data.task import Task
+from streamtree.data.task import UNLABELLED, Task
 
 log = logging.getLogger("streamtree")
 
@@ -31,6 +38,8 @@ MAX_CELLS = 1_000_000_000
 # may have been taken before the rows on this side of the hole, so it is not their label.
 _RESET_S = 365 * DAY_S
 _RESET_INTERVALS = 1_000
+# A plain number counts as Unix time, and so has a calendar, from this value on, which is in 1973.
+_FIRST_UNIX_TIME_S = 1e8
 
 
 class LabelRows(NamedTuple):
@@ -62,6 +71,9 @@ class Forecast(Cadence, frozen=True, kw_only=True, forbid_unknown_fields=True):
     horizon_s: float | None = None
     # Each node's cadence by its name, if they differ. Any other node has the forecast's own cadence.
     nodes: dict[str, Cadence] = msgspec.field(default_factory=dict)
+    above: float | None = None  # if given, the label is whether the label column's number exceeds this
+    calendar: str | None = None  # if given, rows get the calendar features of this time zone
+    present: PresentValue | None = None  # if given, the model learns the label's change
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,25 +84,46 @@ class Forecast(Cadence, frozen=True, kw_only=True, forbid_unknown_fields=True):
                 raise InputError(f"the horizon must be above zero, not {horizon:g}")
         if any(cadence.interval_s is None for cadence in self.nodes.values()):
             raise InputError("a node's own cadence needs an interval_s")
+        if self.above is not None and not (isinstance(self.above, Real) and math.isfinite(self.above)):
+            raise InputError(f"--above takes a number, not {self.above!r}")
+        if self.calendar is not None:
+            parse_zone(self.calendar)
 
     @classmethod
-    def asked(cls, horizon: Length, lags: int | None, *, has_time: bool) -> Self | None:
-        """Return the forecast for a user's `horizon` and `lags`, with no cadence yet; or None for neither."""
+    def asked(
+        cls,
+        horizon: Length,
+        lags: int | None,
+        *,
+        has_time: bool,
+        above: float | None = None,
+        calendar: str | None = None,
+    ) -> Self | None:
+        """Return the forecast that a user's settings ask for, with no cadence yet, or else None."""
         if isinstance(lags, bool) or not isinstance(lags, Integral | None):
             raise InputError(f"lags must be a whole number, not {lags!r}")
+        if calendar is not None and not has_time:
+            raise InputError("--calendar needs a time column (--time).")
+        above = float(above) if isinstance(above, Real) else above
+        forecast = cls(lags=int(lags or 0), above=above, calendar=calendar)
         if horizon is None:
-            return cls(lags=int(lags)) if lags else None
+            return None if forecast == cls() else forecast
         length = parse_length(horizon, "horizon")
         if isinstance(length, int):
-            return cls(lags=int(lags or 0), horizon_rows=length)
+            return msgspec.structs.replace(forecast, horizon_rows=length)
         if not has_time:
             raise InputError(f"The horizon '{horizon}' is a duration, so it needs a time column (--time).")
-        return cls(lags=int(lags or 0), horizon_s=length)
+        return msgspec.structs.replace(forecast, horizon_s=length)
 
     @property
     def looks_ahead(self) -> bool:
         """Whether there is a horizon."""
         return self.horizon_rows is not None or self.horizon_s is not None
+
+    @property
+    def spans_rows(self) -> bool:
+        """Whether there are lags or a horizon, so that each node's rows must be one series."""
+        return bool(self.lags) or self.looks_ahead
 
     def of_node(self, name: Hashable) -> Self:
         """Return the forecast for one node alone, with that node's cadence."""
@@ -100,8 +133,27 @@ class Forecast(Cadence, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return msgspec.structs.replace(self, nodes={}, **own)
 
     def feature_names(self, readings: Sequence[Hashable]) -> list[Hashable]:
-        """Return the names of the readings, then of each reading one lag ago, and so on."""
-        return [*readings, *(f"{name}_lag{lag}" for lag in range(1, self.lags + 1) for name in readings)]
+        """Return the names of the readings, then of each one lag ago and so on, and then the calendar's."""
+        lags = (f"{name}_lag{lag}" for lag in range(1, self.lags + 1) for name in readings)
+        return [*readings, *lags, *self.calendar_names]
+
+    @property
+    def calendar_names(self) -> list[str]:
+        return [] if self.calendar is None else list(calendar.MEANINGS)
+
+    def readings_among(self, features: Sequence[Hashable]) -> Sequence[Hashable]:
+        """Return the readings of which `feature_names` made these features."""
+        return features[: (len(features) - len(self.calendar_names)) // (1 + self.lags)]
+
+    def with_calendar(self, X: np.ndarray, time_s: Any) -> np.ndarray:
+        """Return `X` with the calendar features of these times beside it, if there are to be any."""
+        if self.calendar is None:
+            return X
+        return np.column_stack([X, calendar.calendar_features(time_s, self.calendar)])
+
+    def thresholded(self, numbers: np.ndarray) -> np.ndarray:
+        """Return 1 for each number that exceeds `above`, and 0 for the others. NaN stays NaN."""
+        return numbers if self.above is None else np.where(np.isnan(numbers), np.nan, numbers > self.above)
 
     def lag_rows(
         self, n_rows: int, node: np.ndarray | None, time_s: np.ndarray | None, node_names: Sequence = ()
@@ -178,16 +230,51 @@ def rows_by_node(n_rows: int, node: np.ndarray | None) -> list[np.ndarray]:
     return np.split(order, np.cumsum(counts[counts > 0])[:-1])
 
 
+def with_present_value(forecast: Forecast, rows: Rows, label: Hashable) -> Forecast:
+    """Return a log's forecast, made to start from the present value if it predicts a later number.
+
+    A node that never measures the label has no present value, so then the model learns the label itself.
+    """
+    if not forecast.looks_ahead or forecast.above is not None or rows.schema.task is not Task.REGRESSION:
+        return forecast
+    if rows.node is not None and len(np.setdiff1d(rows.node, rows.node[rows.labelled])):
+        return forecast
+    known = rows.y[rows.labelled]
+    present = PresentValue(feature=label, usual=float(np.median(known)), has_negatives=bool(known.min() < 0))
+    return msgspec.structs.replace(forecast, present=present)
+
+
+def as_classes(rows: Rows, forecast: Forecast) -> Rows:
+    """Return the rows with the label False or True, if the forecast has a threshold for their numbers."""
+    if forecast.above is None:
+        return rows
+    y = np.nan_to_num(forecast.thresholded(rows.y), nan=UNLABELLED).astype(np.int32)
+    return replace(rows, y=y, schema=replace(rows.schema, classes=(False, True), task=Task.CLASSIFICATION))
+
+
 def forecast_rows(log_rows: Rows, forecast: Forecast, label: Hashable) -> Rows:
     """Return every row of a log with its lags. With a horizon, its label is the later value, or missing.
 
     Codes stay those of the log, in which they are numbered by first appearance, so they show no future.
     """
     rows = _with_label_as_feature(log_rows, label) if forecast.looks_ahead else log_rows
+    if forecast.present is not None:
+        for own in rows_by_node(len(rows), rows.node):
+            rows.X[own, -1] = carried_forward(rows.X[own, -1])
+    rows = as_classes(rows, forecast)
+    if forecast.above is not None and not np.ptp(rows.y[rows.labelled]):
+        which = "every" if rows.y.max() else "no"
+        log.warning("%s value of %r is above %g, so there is only one class", which, label, forecast.above)
+    if forecast.calendar is not None:
+        assert rows.time_s is not None
+        if not rows.has_dates and rows.time_s[0] < _FIRST_UNIX_TIME_S:
+            raise InputError("--calendar needs times that have a date, or Unix times; see --time")
     names = forecast.feature_names(rows.schema.features)
     if len(set(names)) < len(names):
         twice = next(name for name in rows.schema.features if names.count(name) > 1)
-        raise InputError(f"column {twice!r} has the name that a lag would get; rename it, or --drop it")
+        raise InputError(
+            f"column {twice!r} has the name that a lag or --calendar gives; rename it, or --drop it"
+        )
     if len(rows) * len(names) > MAX_CELLS:
         raise InputError(
             f"{len(rows):,} rows with {forecast.lags:,} lags are past the limit of {MAX_CELLS:,} cells; "
@@ -198,10 +285,9 @@ def forecast_rows(log_rows: Rows, forecast: Forecast, label: Hashable) -> Rows:
     if forecast.lags and forecast.interval_s is not None:
         log.info("a lag is the usual time between a node's rows: %s", _spelled_steps(forecast))
     warn_of_missing_lags(lag_rows, forecast)
-    schema = replace(
-        rows.schema, features=tuple(names), categories=rows.schema.categories * (1 + forecast.lags)
-    )
-    rows = replace(rows, schema=schema, X=with_lags(rows.X, lag_rows))
+    categories = (rows.schema.categories * (1 + forecast.lags) + calendar.CATEGORIES)[: len(names)]
+    schema = replace(rows.schema, features=tuple(names), categories=categories)
+    rows = replace(rows, schema=schema, X=forecast.with_calendar(with_lags(rows.X, lag_rows), rows.time_s))
     if not forecast.looks_ahead:
         return rows
     source, known_from = forecast.label_rows(*nodes_and_times)

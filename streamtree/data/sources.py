@@ -22,7 +22,7 @@ from streamtree.data.cadence import Readings
 from streamtree.data.columns import factorize, whole_as_int
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder, numeric_labels
 from streamtree.data.fill_values import warn_of_fills
-from streamtree.data.forecast import Forecast, forecast_rows, only_labelled
+from streamtree.data.forecast import Forecast, as_classes, forecast_rows, only_labelled, with_present_value
 from streamtree.data.io import memory
 from streamtree.data.io.blocks import BLOCK_ROWS, Block
 from streamtree.data.io.files import find_files, is_paths
@@ -53,15 +53,18 @@ def load_rows(
     options: ReadOptions | None = None,
     horizon: Length = None,
     lags: int | None = None,
+    above: float | None = None,
+    calendar: bool = False,
     **columns: Any,
 ) -> Rows:
     """Read paths, "-", a built-in stream's name, a table or frame, (X, y), or a river stream.
 
     `columns` are the fields of `Roles`, such as `label`, `node` and `time`. With `time` the rows are sorted
     stably, and `rows` takes the earliest. `seed` and `drift` are for the synthetic streams. A row without a
-    label is left out, or with `keep_unlabelled` gets the code -1. `horizon` and `lags` make a `Forecast`
-    of the rows that were read. With `regression` the labels are numbers, and a missing one is NaN; a stream
-    that is made for regression implies it. With `anomalies` no label is needed: see `Rows.is_anomaly`.
+    label is left out, or with `keep_unlabelled` gets the code -1. `horizon`, `lags`, `above` and
+    `calendar` make a `Forecast` of the rows that were read. With `regression` the labels are numbers, and a
+    missing one is NaN; a stream that is made for regression implies it.
+    With `anomalies` no label is needed: see `Rows.is_anomaly`.
 
     >>> load_rows("sea", rows=100).X.shape
     (100, 3)
@@ -69,17 +72,25 @@ def load_rows(
     source = resolve(source, rows, seed, drift)
     _check_fits_in_memory(source, rows)
     roles = Roles(**columns)
-    forecast = Forecast.asked(horizon, lags, has_time=bool(roles.time))
+    zone = ((options and options.time_zone) or "UTC") if calendar else None
+    forecast = Forecast.asked(horizon, lags, has_time=bool(roles.time), above=above, calendar=zone)
+    if above is not None and roles.regression:
+        raise InputError(
+            "--above makes the label a class, so it does not go with --regression or a regressor"
+        )
     if roles.anomalies:
         if forecast is not None:
             raise InputError(
-                "--anomalies remembers each node's recent rows, and takes no --horizon or --lags"
+                "--anomalies remembers each node's recent rows, "
+                "and takes no --horizon, --lags, --above or --calendar"
             )
         return _anomaly_rows(source, roles, rows, options or ReadOptions())
-    read_as = roles
-    if forecast is not None:
+    read_as = roles if above is None else replace(roles, regression=True)
+    if forecast is not None and forecast.spans_rows:
         # A row with no label still has readings for the rows around it.
-        read_as = replace(roles, keep_unlabelled=True, label_is_reading=forecast.looks_ahead, find_times=True)
+        read_as = replace(
+            read_as, keep_unlabelled=True, label_is_reading=forecast.looks_ahead, find_times=True
+        )
     reader = _open(source, read_as, rows, options or ReadOptions())
     whole = _RowEncoder(reader).whole(rows, forecast)
     label = reader.keys["label"]
@@ -89,8 +100,11 @@ def load_rows(
         _warn_of_labels(whole, label)
         return whole
 
-    made = forecast_rows(whole, whole.steps.forecast, label)
-    _warn_of_labels(replace(whole, y=made.y), label, today=whole.y if forecast.looks_ahead else None)
+    forecast = with_present_value(whole.steps.forecast, whole, label)
+    whole = replace(whole, steps=msgspec.structs.replace(whole.steps, forecast=forecast))
+    made = forecast_rows(whole, forecast, label)
+    today = as_classes(whole, forecast)
+    _warn_of_labels(replace(today, y=made.y), label, today=today.y if forecast.looks_ahead else None)
     return made if roles.keep_unlabelled else only_labelled(made)
 
 
@@ -159,7 +173,7 @@ def _steps(reader: SourceReader, options: ReadOptions, schema: Schema, forecast:
         steps,
         readings=(*schema.features, *label),
         forecast=forecast or Forecast(),
-        node=None if roles.node_from_file else reader.keys.get("node"),
+        node=roles.node_columns or (None if roles.node_from_file else reader.keys.get("node")),
         node_from_file=roles.node_from_file,
         time=tuple(reader.time_columns),
         pivot=None if roles.pivot is None else (roles.pivot[0], roles.pivot[1]),
@@ -243,25 +257,26 @@ class _RowEncoder:
     def whole(self, limit: int | None, forecast: Forecast | None) -> Rows:
         """Return all rows at once, with their steps. With a time column, the earliest `limit` are kept.
 
-        For a `forecast`, a reading that was sent several times is kept once.
+        With lags or a horizon, a reading that was sent several times is kept once.
         """
         reader = self._reader
         options = reader.options
         rows = _joined(list(self._encode()))
         in_file_order = Log(Readings(rows.X, rows.y), rows.node, rows.node_names or ())
+        series = forecast if forecast is not None and forecast.spans_rows else None
         if reader.time_columns:
             times = read_times(self._times, options)
             warn_of_stray_clock(times)
             options = times.options
-            order, time_s, is_copy, forecast = settle(times, in_file_order, forecast, limit)
+            order, time_s, is_copy, series = settle(times, in_file_order, series, limit)
             rows = _renumbered(rows[order[~is_copy]])
             rows = replace(rows, time_s=time_s[~is_copy], has_dates=times.are_dates)
-        elif forecast is not None:
+        elif series is not None:
             check_file_order(read_time_like(self._times, options), in_file_order)
         if not rows.labelled.any() and not reader.roles.anomalies:
             raise InputError(f"{reader.origin} has no rows with a label")
         self._log(rows.schema, len(rows), int(np.isnan(rows.X).sum()))
-        return replace(rows, steps=_steps(reader, options, rows.schema, forecast))
+        return replace(rows, steps=_steps(reader, options, rows.schema, series or forecast))
 
     def _encode(self) -> Iterator[Rows]:
         reader = self._reader

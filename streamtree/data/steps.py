@@ -11,10 +11,11 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from streamtree._errors import InputError
+from streamtree.data import calendar
 from streamtree.data.cadence import Readings
 from streamtree.data.checks import warn_of_unseen
 from streamtree.data.columns import factorize
-from streamtree.data.forecast import NO_ROW, Forecast, warn_of_missing_lags
+from streamtree.data.forecast import NO_ROW, Forecast, rows_by_node, warn_of_missing_lags
 from streamtree.data.io.column_names import match_name
 from streamtree.data.io.files import Paths, file_blocks, find_files, named_format
 from streamtree.data.io.reader import Batch, SourceReader
@@ -23,8 +24,9 @@ from streamtree.data.io.tables import gather, kind_of
 from streamtree.data.io.values.time_like import read_time_like
 from streamtree.data.io.values.times import read_times
 from streamtree.data.options import ReadOptions
+from streamtree.data.present import PresentValue, carried_forward
 from streamtree.data.rows import Schema
-from streamtree.data.timeline import Log, check_file_order, settle
+from streamtree.data.timeline import Log, check_file_order, row_times, settle
 
 _ATTRIBUTE = "_log_steps"
 _T = TypeVar("_T")
@@ -50,13 +52,22 @@ class LogSteps(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     @property
     def reshape(self) -> bool:
-        """Whether a row's features come from several rows of the file."""
-        return self.pivot is not None or self.forecast != Forecast()
+        """Whether a row's features come from several rows of the file, or from its time."""
+        return self.pivot is not None or self.forecast.spans_rows or self.forecast.calendar is not None
+
+    def with_present(self, present: PresentValue | None) -> "LogSteps":
+        """Return these steps with another rule for starting from the present value, or with none."""
+        return replace(self, forecast=replace(self.forecast, present=present))
 
 
 def steps_of(model: Any) -> LogSteps | None:
     """Return the steps that a model remembers, if any."""
     return getattr(model, _ATTRIBUTE, None)
+
+
+def present_value_of(model: Any) -> PresentValue | None:
+    """Return the rule by which a model's forecasts start from the present value, if they do."""
+    return None if (steps := steps_of(model)) is None else steps.forecast.present
 
 
 def remember_steps(model: Any, steps: LogSteps | None) -> None:
@@ -98,15 +109,17 @@ def load_log(
 ) -> tuple[dict[Hashable, Any], dict[str, list[str]]]:
     """Return the features of `schema` and the columns in `keep`, for each row of a raw log, in its order.
 
-    Lags come from this log alone, so a node's first rows have none.
+    Lags and the label's latest known value come from this log alone, so a node's first rows may have none.
     """
     # Each of the model's features as a reading and a lag. One that it has gained since is a plain column.
-    pairs = product(range(1 + steps.forecast.lags), steps.readings)
-    made = dict(zip(steps.forecast.feature_names(steps.readings), pairs, strict=True))
-    origins = {name: made.get(name, (0, name)) for name in schema.features}
-    categories = {
-        reading: known for (_, reading), known in zip(origins.values(), schema.categories, strict=True)
+    forecast = steps.forecast
+    pairs = product(range(1 + forecast.lags), steps.readings)
+    made = dict(zip(forecast.feature_names(steps.readings), pairs, strict=False))
+    origins = {
+        name: made.get(name, (0, name)) for name in schema.features if name not in forecast.calendar_names
     }
+    known = dict(zip(schema.features, schema.categories, strict=True))
+    categories = {reading: known[name] for name, (_, reading) in origins.items()}
 
     kinds = {name: kind_of(values) for name, values in categories.items()}
     source = _reader(paths, steps, options, features=kinds, find_times=True)
@@ -115,8 +128,14 @@ def load_log(
     readings = dict(zip(categories, table.columns, strict=True))
     warn_of_unseen(readings, categories)
 
-    lag_rows = _lag_rows(steps, table, batches, options) if steps.forecast.lags else ()
-    features = {}
+    log = _as_log(table, batches)
+    lag_rows = _lag_rows(steps, table, batches, options) if forecast.lags else ()
+    time_s = None
+    if steps.time and (forecast.calendar is not None or forecast.present is not None):
+        time_s, _ = row_times(read_times([batch.times for batch in batches], options, guess_unit=False), log)
+    if forecast.present is not None and (name := forecast.present.feature) in readings:
+        readings[name] = _carried_forward(readings[name], log.node, time_s)
+    features = {} if forecast.calendar is None else _calendar_columns(forecast, time_s)
     for name, (lag, reading) in origins.items():
         features[name] = readings[reading]
         if lag:
@@ -142,7 +161,8 @@ def load_series(
     if first.is_file() and steps.pivot is None:
         block = next(iter(file_blocks(first, options, [str(name) for name in schema.features])), None)
         names = [] if block is None else list(block.columns)
-        if steps.node is not None and match_name(names, steps.node) is None:
+        nodes = steps.node if isinstance(steps.node, list | tuple) else [steps.node]
+        if any(match_name(names, name) is None for name in nodes):
             steps = replace(steps, node=None)
         if any(match_name(names, name) is None for name in steps.time):
             steps = replace(steps, time=())
@@ -192,6 +212,24 @@ def _as_log(readings: pa.Table, batches: list[Batch]) -> Log:
     codes = np.column_stack([factorize(column).codes for column in readings.columns])
     # With a horizon, the last reading is the label's present value.
     return Log(Readings(codes[:, :-1], codes[:, -1].astype(np.float64)), node, names)
+
+
+def _carried_forward(column: Any, node: np.ndarray | None, time_s: np.ndarray | None) -> pa.Array:
+    """Fill the gaps in a column, which is in the order of the file, with each node's latest known value."""
+    values = np.array(column, np.float64)
+    for own in rows_by_node(len(values), node):
+        in_time = own if time_s is None else own[np.argsort(time_s[own], kind="stable")]
+        values[in_time] = carried_forward(values[in_time])
+    return pa.array(values)
+
+
+def _calendar_columns(forecast: Forecast, time_s: Any) -> dict[Hashable, Any]:
+    """Return the calendar features by name, with the weekday as text."""
+    columns = forecast.with_calendar(np.empty((len(time_s), 0)), time_s).T
+    return {
+        name: pa.array(values) if known is None else pa.array(known).take(values.astype(int))
+        for name, known, values in zip(forecast.calendar_names, calendar.CATEGORIES, columns, strict=True)
+    }
 
 
 def _lag_rows(steps: LogSteps, readings: pa.Table, batches: list[Batch], options: ReadOptions) -> Any:

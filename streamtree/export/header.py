@@ -11,6 +11,7 @@ import jinja2
 
 from streamtree._errors import InputError
 from streamtree._words import counted, listed
+from streamtree.data import calendar
 from streamtree.data.forecast import Forecast
 from streamtree.data.lengths import spelled_duration
 from streamtree.data.rows import Schema
@@ -44,7 +45,7 @@ class Input(NamedTuple):
 
     name: Hashable
     categories: tuple[Hashable, ...] | None
-    lag: str  # which earlier reading it is, in words; empty for a current one
+    meaning: str  # how the caller makes it, in words; empty for a plain reading
     is_read: bool
 
 
@@ -74,6 +75,7 @@ def c_header(model: Any, name: str, node: str | None = None) -> Header:
             classes=schema.classes,
             inputs=_inputs(schema, steps, tables.features),
             forecast=Forecast() if steps is None else steps.forecast,
+            features=schema.features,
             missing=() if steps is None else steps.read.missing,
             tables=tables,
             real="double" if tables.needs_double else "float",
@@ -143,15 +145,19 @@ def _exportable(model: Any) -> FrozenModel:
 
 def _inputs(schema: Schema, steps: LogSteps | None, read: set[int]) -> list[Input]:
     """Describe the header's inputs. `read` holds the features that the model uses."""
-    lags = {}
+    meanings: dict[Hashable, str] = {}
     if steps is not None:
         forecast = steps.forecast
         origins = product(range(1 + forecast.lags), steps.readings)
-        for name, (lag, reading) in zip(forecast.feature_names(steps.readings), origins, strict=True):
+        for name, (lag, reading) in zip(forecast.feature_names(steps.readings), origins, strict=False):
             if lag:
-                lags[name] = f"{text_literal(reading)} {_spelled_lag(forecast, lag)} earlier"
+                meanings[name] = f"{text_literal(reading)} {_spelled_lag(forecast, lag)} earlier"
+        meanings |= {name: calendar.MEANINGS[name] for name in forecast.calendar_names}
+        if forecast.present is not None:
+            meanings[forecast.present.feature] = "its latest known value, from which the forecast starts"
+            read = read | {at for at, name in enumerate(schema.features) if name == forecast.present.feature}
     return [
-        Input(name, schema.categories[feature], lags.get(name, ""), feature in read)
+        Input(name, schema.categories[feature], meanings.get(name, ""), feature in read)
         for feature, name in enumerate(schema.features)
     ]
 

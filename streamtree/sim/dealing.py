@@ -20,6 +20,7 @@ from collections import defaultdict
 import numpy as np
 
 from streamtree.protocol.crowd import Crowd
+from streamtree.protocol.node import replica_of
 from streamtree.sim.network import Network
 from streamtree.sim.node_clocks import NodeClock
 from streamtree.sim.timetable import Turns
@@ -44,6 +45,7 @@ class Dealer:
         self._remembered = np.zeros(len(world.rows), bool)  # observed, and not since lost in a crash
 
         n_nodes = len(self._nodes)
+        self._own_labels = np.zeros(n_nodes, np.int64)  # how many each has been given; kept in forecasts only
         self._first_undealt = np.zeros(n_nodes, np.int64)  # the true period of each node's next rows
         # These two are in a node's own numbering of its periods.
         self._latest_period = np.zeros(n_nodes, np.int64)
@@ -73,6 +75,7 @@ class Dealer:
         nodes = self._network.nodes
         if blank := [index for index, node in enumerate(nodes) if node is not self._nodes[index]]:
             self._remembered[np.isin(self._world.arrivals.node, blank)] = False
+            self._own_labels[blank] = 0
             self._nodes = nodes
             self.crowd = Crowd(nodes)
 
@@ -81,20 +84,29 @@ class Dealer:
         for index in np.flatnonzero(self._asleep_until != _AWAKE).tolist():
             self._wake(index)
 
+    def learned_rows(self, nodes: np.ndarray) -> np.ndarray:
+        """Return how many rows each node knows its model to have learned: its own, or the network's."""
+        if self._world.present is None:
+            return self._own_labels[nodes]
+        distinct, places = np.unique(nodes, return_inverse=True)
+        shared = np.array([replica_of(self._nodes[index]).version.rows for index in distinct.tolist()], int)
+        return np.maximum(self._own_labels[nodes], shared[places])
+
     def _deal(self, group: list[int], number: int, period: int) -> None:
         """Begin the group's period `number`, with all that is new up to the end of the true `period`."""
         is_on = self._network.link_layer.is_on
         nodes = np.array([index for index in group if is_on[index]], np.int64)
         timetable = self._world.timetable
         turns = self._due_turns(nodes, period)
+        new = turns if timetable.labels_are_prompt else turns.only(~turns.has_label)
+        learned_rows = self.learned_rows(new.nodes)
         if self.uncorrected is not self.predicted:
-            self._ask_models(turns if timetable.labels_are_prompt else turns.only(~turns.has_label))
+            self._ask_models(new, learned_rows)
         if timetable.labels_are_prompt:
             self.observed[turns.rows] = True
             self._take_turns(number, turns.only(~turns.has_label))
         else:
-            new_rows = turns.rows[~turns.has_label]
-            self.observed[new_rows] = self._remembered[new_rows] = True
+            self.observed[new.rows] = self._remembered[new.rows] = True
             turns = turns.only(self._remembered[turns.rows])
             self._take_turns(number, turns)
 
@@ -107,6 +119,23 @@ class Dealer:
         else:  # these nodes have learned each label in its turn
             for index in nodes.tolist():
                 self._network.hosts[index].carry_out_requests()
+        if self._world.present is not None:
+            self._add_present_values(turns, learned_rows)
+
+    def _add_present_values(self, turns: Turns, learned_rows: np.ndarray) -> None:
+        """Turn the changes that were predicted in these turns into forecasts.
+
+        `learned_rows` is for each new row as the period began. A node's labels count from when they come.
+        """
+        earlier = np.cumsum(turns.has_label) - turns.has_label
+        own_labels = (
+            self._own_labels[turns.nodes] + earlier - earlier[np.searchsorted(turns.nodes, turns.nodes)]
+        )
+        np.add.at(self._own_labels, turns.nodes, turns.has_label)
+        is_new = ~turns.has_label | self._world.timetable.labels_are_prompt
+        rows = turns.rows[is_new]
+        learned_rows = np.maximum(learned_rows, own_labels[is_new])
+        self.predicted[rows] = self._world.as_labels(self.predicted[rows], rows, learned_rows)
 
     def _due_turns(self, nodes: np.ndarray, period: int) -> Turns:
         """Return the turns not yet dealt. A slow clock may have left two periods', and a fast one none."""
@@ -118,17 +147,18 @@ class Dealer:
         places, offsets = np.nonzero(periods >= first[:, None])
         return self._world.timetable.turns(periods[offsets], nodes[places])
 
-    def _ask_models(self, new: Turns) -> None:
+    def _ask_models(self, new: Turns, learned_rows: np.ndarray) -> None:
         """Note what the nodes' models, without the corrections, predict for these new rows."""
         if len(new.rows):
             X = self._world.rows.X.take(new.rows, axis=0)
-            self.uncorrected[new.rows] = self.crowd.predict_uncorrected(new.nodes, X)
+            predicted = self.crowd.predict_uncorrected(new.nodes, X)
+            self.uncorrected[new.rows] = self._world.as_labels(predicted, new.rows, learned_rows)
 
     def _take_turns(self, number: int, turns: Turns) -> None:
         if not len(turns.rows):
             return
         rows = self._world.rows
-        y = np.where(turns.has_label, rows.y[turns.rows], rows.schema.task.no_labels(1))
+        y = np.where(turns.has_label, self._world.targets[turns.rows], rows.schema.task.no_labels(1))
         are_late = self._world.timetable.labels_are_late
         predicted = self.crowd.take_turns(number, turns.nodes, rows.X.take(turns.rows, axis=0), y, are_late)
         self.predicted[turns.rows[~turns.has_label]] = predicted[~turns.has_label]
@@ -136,7 +166,7 @@ class Dealer:
     def _observe(self, nodes: np.ndarray, number: int, labelled: Turns) -> np.ndarray:
         """Give the nodes their labelled rows, begin their period, and return what they predicted."""
         X = self._world.rows.X.take(labelled.rows, axis=0)
-        y = self._world.rows.y.take(labelled.rows)
+        y = self._world.targets.take(labelled.rows)
         are_new = self._world.timetable.labels_are_prompt
         predicted = self.crowd.observe(labelled.nodes, X, y, are_new)
 

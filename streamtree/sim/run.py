@@ -127,6 +127,7 @@ class Run:
             rows = sample[starts[period] + (nodes[:, None] * n_each + np.arange(n_each)) % n_rows]
             X = self.world.rows.X.take(rows.ravel(), axis=0)
             predicted = self.dealer.crowd.predict_uncorrected(nodes.repeat(n_each), X).reshape(rows.shape)
+            predicted = self.world.as_labels(predicted, rows, self.dealer.learned_rows(nodes)[:, None])
             y = self.world.rows.y[rows]
             self.sample_rows[period, nodes] = n_each
             if self.world.task is Task.REGRESSION:

@@ -52,12 +52,14 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     source: Any = "sea"
     label: Name | None = None
     regression: bool = False
-    node: Name | None = None
+    node: Name | tuple[Name, ...] | None = None
     node_from_file: bool = False
     time: Name | tuple[Name, ...] | None = None
     pivot: tuple[Name, Name] | None = None
     horizon: Any = None
     lags: Annotated[int, Meta(ge=0)] = 0
+    above: float | None = None
+    calendar: bool = False
     drop: tuple[Name, ...] = ()
     rows: Count | None = None
     drift: DriftKind | Drift | None = None

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from streamtree._errors import InputError
@@ -40,7 +41,7 @@ def simulate(
     source: Any = None,
     *,
     label: Hashable | None = None,
-    node: Hashable | None = None,
+    node: Hashable | Sequence[Hashable] | None = None,
     time: Hashable | Sequence[Hashable] | None = None,
     drop: Sequence[Hashable] | None = None,
     rows: int | None = None,
@@ -64,7 +65,7 @@ def simulate(
         source: One or more files, a scenario (.toml), a built-in stream's name, a table or data frame, a
             pair `(X, y)`, or a river stream. The default is the stream "sea".
         label: The column to predict. By default it is the last.
-        node: The column that says which node observes each row. Without it, rows are dealt at random.
+        node: The column, or columns, that name each row's node. Without it, rows are dealt at random.
         time: The column, or columns, by which the rows are ordered.
         drop: Columns to leave out.
         rows: Use only this many rows, the earliest.
@@ -124,8 +125,11 @@ def _compare_protocols(scenario: Scenario, progress: Progress | None) -> Result:
         run = Run(world, kind).play(partial(_report_progress, progress, name, world.n_periods))
         run_tables.append(tabulate(name, run, scorer))
         _warn_if_unscored(name, run)
-        replicas = dict(zip(topology.names, map(replica_of, run.network.nodes), strict=True))
-        trees[name] = FinalTrees(replicas, partial(_estimator_of, steps=world.rows.steps))
+        learned_rows = run.dealer.learned_rows(np.arange(len(topology))).tolist()
+        sources = zip(map(replica_of, run.network.nodes), learned_rows, strict=True)
+        trees[name] = FinalTrees(
+            dict(zip(topology.names, sources, strict=True)), partial(_estimator_of, steps=world.rows.steps)
+        )
 
     names = pa.array(map(str, topology.names), pa.string())
     x, y = topology.layout(scenario.seed).T
@@ -145,9 +149,12 @@ def _compare_protocols(scenario: Scenario, progress: Progress | None) -> Result:
     )
 
 
-def _estimator_of(replica: SharedModel, steps: Any) -> Any:
+def _estimator_of(source: tuple[SharedModel, int], steps: Any) -> Any:
     """Return a node's model as an estimator, which remembers the steps that made rows of a raw log."""
+    replica, learned_rows = source
     estimator = replica.estimator()
+    if steps is not None and (present := steps.forecast.present) is not None:
+        steps = steps.with_present(present.after(learned_rows))
     remember_steps(estimator, steps)
     return estimator
 

@@ -16,6 +16,7 @@ from streamtree.data import metrics
 from streamtree.data.checks import check_stream_classes
 from streamtree.data.encoding import LabelEncoder
 from streamtree.data.io.memory import has_numeric_labels
+from streamtree.data.present import PresentValue
 from streamtree.data.rows import Rows, Schema
 from streamtree.data.sources import load_rows, resolve
 from streamtree.data.streams.generators import SyntheticStream
@@ -109,6 +110,23 @@ class World:
             return balancing_factors(np.bincount(self.rows.y[self.is_scored], minlength=len(classes)))
         return named_factors(class_weight, classes)
 
+    @property
+    def present(self) -> PresentValue | None:
+        """The rule by which forecasts start from the present value, if they do."""
+        return None if self.rows.steps is None else self.rows.steps.forecast.present
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """What the nodes learn for each row: its label or, in such a forecast, the label's change."""
+        return _targets(self.rows)
+
+    def as_labels(self, predicted: np.ndarray, rows: np.ndarray, learned_rows: np.ndarray) -> np.ndarray:
+        """Convert predicted `targets` to labels, given how many rows each predicting model has learned."""
+        if self.present is None:
+            return predicted
+        present = self.rows.X[rows, self.rows.schema.features.index(self.present.feature)]
+        return self.present.forecasts(predicted, present, learned_rows)
+
     @cached_property
     def _known_moments(self) -> np.ndarray:
         return metrics.known_moments(self.rows.y, self.releases.from_row)
@@ -164,7 +182,7 @@ def build_world(scenario: Scenario) -> World:
     kinds = [find_protocol(protocol) for protocol in scenario.protocols]
     check_declared_size(scenario)
     source = resolve(scenario.source, scenario.rows, scenario.seed, scenario.drift)
-    if has_numeric_labels(source):
+    if has_numeric_labels(source) and scenario.above is None:
         scenario = msgspec.structs.replace(scenario, regression=True)
     settings = scenario.model_settings()
     size = RunSize(scenario, kinds, settings)
@@ -180,12 +198,17 @@ def build_world(scenario: Scenario) -> World:
         pivot=scenario.pivot,
         horizon=scenario.horizon,
         lags=scenario.lags,
+        above=scenario.above,
+        calendar=scenario.calendar,
         drop=scenario.drop,
         rows=scenario.rows,
         options=scenario.read,
         keep_unlabelled=True,
     )
     check_stream_classes(rows.schema.classes)
+    # A user's own model learns the labels themselves, since nothing would add the present value to it later.
+    if rows.steps is not None and not isinstance(scenario.model, str):
+        rows = replace(rows, steps=rows.steps.with_present(None))
     size.check(declared_nodes(scenario, rows.node_names), rows)
     topology = build_topology(
         scenario.topology,
@@ -248,7 +271,7 @@ def build_world(scenario: Scenario) -> World:
         bytes_per_period=bytes_per_period(scenario.radio, period_s),
         # A real sensor's range is known from its data sheet. Here it is taken from the whole source.
         ranges=tuple(map(range_of, rows.X.T)) if needs_ranges else None,
-        label_range=range_of(rows.y[rows.labelled])
+        label_range=range_of(_targets(rows)[rows.labelled])
         if needs_ranges and scenario.task is Task.REGRESSION
         else None,
         float64_columns=float64_columns or None,
@@ -269,6 +292,12 @@ def build_world(scenario: Scenario) -> World:
         is_unlabelled,
         count_warm_up_rows(scenario.score_from, rows),
     )
+
+
+def _targets(rows: Rows) -> np.ndarray:
+    if rows.steps is None or (present := rows.steps.forecast.present) is None:
+        return rows.y
+    return present.changes(rows.y, rows.X[:, rows.schema.features.index(present.feature)])
 
 
 def _check_labels(rows: Rows, releases: Releases) -> None:
@@ -303,8 +332,8 @@ def _with_spreading_drift(
     """Generate the stream again, with a drift that starts at the graph's far end and spreads hop by hop."""
     if not isinstance(source, SyntheticStream) or not source.drift_positions:
         raise InputError("drift_delay_rows and drift_share need a built-in stream with a `drift`")
-    if scenario.horizon is not None or scenario.lags:
-        raise InputError("a drift that spreads cannot be used with a horizon or lags")
+    if scenario.horizon is not None or scenario.lags or scenario.above is not None:
+        raise InputError("a drift that spreads cannot be used with a horizon, lags or --above")
     if scenario.sharing == "label-skew":
         raise InputError("rows cannot be dealt by label when each node's labels drift at their own time")
     origin = int(topology.hops_from(topology.centre).argmax())

@@ -7,18 +7,42 @@ from typing import Any
 import numpy as np
 from river import base
 
+from streamtree.data.columns import is_missing
+from streamtree.data.present import FULL_TRUST_ROWS, PresentValue
 from streamtree.data.rows import Rows
+from streamtree.data.steps import LogSteps, present_value_of
 from streamtree.stream.estimator import StreamEstimator
 from streamtree.stream.frames import as_frame, as_series
+from streamtree.stream.inputs import checked_target, checked_targets, count_rows
 from streamtree.stream.leaves.numbers.intervals import half_widths
 from streamtree.stream.settings import RegressionSettings, Settings
 from streamtree.stream.tree_estimator import HoeffdingTree
 
 
 class StreamRegressor(StreamEstimator, base.MiniBatchRegressor):
-    """A `StreamEstimator` that predicts a number. Until it has learned it predicts 0, as river's do."""
+    """A `StreamEstimator` that predicts a number. Until it has learned it predicts 0, as river's do.
+
+    One that has learned a forecast, from `evaluate` or a network, holds trees that predict the label's
+    change (see `data.present`). Its methods still take and return the label itself.
+    """
 
     _settings_class = RegressionSettings
+    _log_steps: LogSteps | None = None
+
+    def learn_one(self, x: dict[Any, Any], y: Any, *, w: float = 1.0) -> None:
+        try:
+            self._lock.acquire()
+            if self._log_steps is None or (start := present_value_of(self)) is None:
+                self._model.learn_one(x, y, w)
+            else:
+                [change] = start.changes(np.array([checked_target(y)]), _present_in_dict(start, x)).tolist()
+                self._model.learn_one(x, change, w)
+                self._count_learned(start, 1)
+        finally:
+            self._lock.release()
+
+    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
+        self._learn_batch(X, y, w)
 
     def predict_one(self, x: dict[Any, Any]) -> float:
         """Predict one row's target.
@@ -34,6 +58,8 @@ class StreamRegressor(StreamEstimator, base.MiniBatchRegressor):
             predicted = self._model.predict_one(x)
         finally:
             self._lock.release()
+        if self._log_steps is not None and (start := present_value_of(self)) is not None:
+            return start.forecasts(np.array([predicted]), start.or_usual(_present_in_dict(start, x))).item()
         return 0.0 if math.isnan(predicted) else predicted
 
     def predict_many(self, X: Any) -> Any:
@@ -46,7 +72,7 @@ class StreamRegressor(StreamEstimator, base.MiniBatchRegressor):
             An array of numbers, or a series if `X` is a pandas frame.
         """
         with self._lock:
-            predicted = self._model.predict(self._model.encode(X))
+            predicted = self._predict(self._model.encode(X))
         return as_series(np.nan_to_num(predicted, copy=False), X)
 
     def predict_interval_one(self, x: dict[Any, Any], coverage: float = 0.9) -> tuple[float, float]:
@@ -88,19 +114,51 @@ class StreamRegressor(StreamEstimator, base.MiniBatchRegressor):
         Returns:
             The predicted numbers.
         """
+        return np.nan_to_num(self._learn_batch(X, y, w), copy=False)
+
+    def _predict(self, X: np.ndarray, *scales: np.ndarray) -> np.ndarray:
+        """Predict encoded rows, with NaN for no prediction."""
+        predicted = self._model.predict(X, *scales)
+        if (start := present_value_of(self)) is None:
+            return predicted
+        return start.forecasts(predicted, start.or_usual(self._present_in(start, X)))
+
+    def _learn_batch(self, X: Any, y: Any, w: Any) -> np.ndarray:
+        """Predict each row and then learn it. A row that could not be predicted gets NaN."""
         with self._lock:
-            return np.nan_to_num(self._model.learn_batch(X, y, w), copy=False)
+            start = present_value_of(self)
+            if start is None or count_rows(X) != len(y := checked_targets(y)):
+                return self._model.learn_batch(X, y, w)
+            if isinstance(X, Rows):
+                present = X.X[:, X.schema.features.index(start.feature)]
+            else:
+                present = self._present_in(start, self._model.encode(X))
+            changes = self._model.learn_batch(X, start.changes(y, present), w)
+            self._count_learned(start, len(y))
+        return start.forecasts(changes, start.or_usual(present), np.arange(len(y)))
+
+    def _present_in(self, start: PresentValue, X: np.ndarray) -> np.ndarray:
+        """Return the present values of encoded rows."""
+        position = self._model.features.positions.get(start.feature)
+        return np.full(len(X), np.nan) if position is None else X[:, position]
+
+    def _count_learned(self, start: PresentValue, n_rows: int) -> None:
+        if self._log_steps is not None and start.learned_rows < FULL_TRUST_ROWS:
+            self._log_steps = self._log_steps.with_present(start.after(n_rows))
 
     def _intervals(self, X: np.ndarray, coverage: float) -> np.ndarray:
         scales = np.empty((len(X), 1))
-        centres = np.nan_to_num(self._model.predict(X, scales))
+        centres = np.nan_to_num(self._predict(X, scales))
         reach = half_widths(self._model.error_ratios, scales[:, 0], coverage)
         return np.column_stack([centres - reach, centres + reach])
 
     def _prequential_rows(self, rows: Rows) -> np.ndarray:
-        """Predict each row and then learn it. A row that could not be predicted gets NaN."""
-        with self._lock:
-            return self._model.learn_batch(rows, rows.y, None)
+        return self._learn_batch(rows, rows.y, None)
+
+
+def _present_in_dict(start: PresentValue, x: dict[Any, Any]) -> np.ndarray:
+    value = x.get(start.feature)
+    return np.array([np.nan if is_missing(value) else checked_target(value)])
 
 
 class HoeffdingTreeRegressor(HoeffdingTree, StreamRegressor):

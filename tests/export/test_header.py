@@ -16,6 +16,7 @@ from streamtree import (
     HoeffdingForestRegressor,
     HoeffdingTreeClassifier,
     HoeffdingTreeRegressor,
+    evaluate,
     load,
 )
 from streamtree._errors import InputError
@@ -339,3 +340,17 @@ def test_an_empty_or_oversized_model_is_refused(monkeypatch):
     monkeypatch.setattr(tables, "MAX_NODES", 100)
     with pytest.raises(InputError, match="limit of 100 nodes"):
         c_header(RandomForestClassifier(5, random_state=0).fit(*labelled_weather(500)), "m")
+
+
+@needs_compiler
+@pytest.mark.parametrize("n_rows", [100, 600], ids=["young", "grown"])
+def test_a_forecast_starts_from_the_present_value_in_c_too(run_c, n_rows):
+    random = np.random.default_rng(0)
+    rain = random.random(n_rows).round(2)
+    level = (20 + np.append(0, rain[:-1] - 0.5).cumsum()).round(2)
+    model = HoeffdingTreeRegressor()
+    evaluate(model, pd.DataFrame({"rain": rain, "level": level}), horizon=1)
+    X = np.array([[0.9, 20], [0.1, 700], [0.1, 0], [0.5, np.nan]], np.float32)
+    answers = np.frombuffer(run_c(model, REGRESS, X.tobytes()), np.float32)
+    np.testing.assert_allclose(answers, model.predict_many(X), rtol=1e-5)
+    np.testing.assert_allclose(answers, [20, 700, 0, np.median(level)], atol=1)

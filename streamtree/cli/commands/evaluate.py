@@ -14,7 +14,9 @@ from streamtree._errors import InputError
 from streamtree._warnings import collect_warnings
 from streamtree._words import digits
 from streamtree.cli.options import (
+    Above,
     Anomalies,
+    Calendar,
     DriftAt,
     DriftName,
     DriftWidth,
@@ -76,6 +78,8 @@ def command(
     pivot: Pivot = None,
     horizon: Horizon = None,
     lags: Lags = None,
+    above: Above = None,
+    calendar: Calendar = None,
     drop: Drop = None,
     rows: RowLimit = None,
     kind: Annotated[str, Option("--model", metavar="tree|forest", help=_MODEL)] = "tree",
@@ -128,7 +132,7 @@ def command(
     elif false_alarm_rate is not None:
         raise InputError("--false-alarm-rate needs --anomalies")
     else:
-        regression = regression or has_numeric_labels(resolved)
+        regression = regression or (has_numeric_labels(resolved) and above is None)
         model_class = _model_class(kind, adaptive, regression)
         arguments = {"seed": seed} | (
             {"adaptive": True} if regression and adaptive and kind == "tree" else {}
@@ -145,6 +149,8 @@ def command(
         "pivot": pivot,
         "horizon": horizon,
         "lags": lags or 0,
+        "above": above,
+        "calendar": bool(calendar),
         "drop": drop or (),
         "rows": rows,
         "options": options,
@@ -184,6 +190,8 @@ def command(
         drifts = resolved.drift_positions if change else ()
         classes = [scores["label"] for scores in last.get("classes", ())]
         matrix = _confusion_matrix(pairs, len(classes)) if classes else None
+        if above is not None:
+            label = f"{label or 'the label'} above {above:g}"
         page = evaluation_page(source, label, horizon, table, model, drifts, matrix, classes)
         with results_folder(out, overwrite, page) as scratch:
             write_table(table, scratch / "windows.parquet")

@@ -46,7 +46,9 @@ _NOT_FOR_INIT = {
     "arrivals",
     "sharing",
     "labelled",
+    "labelled_nodes",
     "label_delay",
+    "score_from",
     "loss",
     "drift",
     "drift_at",
@@ -181,7 +183,7 @@ def _scenario(protocol: str | None, flags: dict[str, Any]) -> "Scenario":
     from streamtree.sim.scenario import is_scenario_file, make_scenario, merged, read_settings
 
     given: dict[str, Any] = {name: None if value == [] else value for name, value in flags.items()}
-    for name in ("source", "time"):
+    for name in ("source", "node", "time"):
         if given[name] is not None and len(given[name]) == 1:
             (given[name],) = given[name]
     drift = [given.pop(name, None) for name in ("drift", "drift_at", "drift_width")]

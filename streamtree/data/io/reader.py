@@ -26,6 +26,7 @@ from streamtree.data.io.blocks import Block, is_text
 from streamtree.data.io.column_names import find_column, match_name
 from streamtree.data.io.files import file_blocks, find_files, node_names
 from streamtree.data.io.formats.header import is_totals
+from streamtree.data.io.node_names import with_joined_names
 from streamtree.data.io.opening import describe
 from streamtree.data.io.pivot import pivoted
 from streamtree.data.io.roles import FILE, Roles
@@ -123,14 +124,15 @@ class SourceReader:
             raise InputError(f"{self.origin} has no rows{lacking}")
 
     def _wide_blocks(self) -> Iterable[Block]:
-        """Return the blocks, pivoted if the source is a long table."""
+        """Return the blocks with one column for the node, and pivoted if the source is a long table."""
         roles = self.roles
+        blocks = with_joined_names(self.blocks, roles.node_columns) if roles.node_columns else self.blocks
         if roles.pivot is None:
-            return self.blocks
+            return blocks
         node = [] if roles.node_column is None else [roles.node_column]
         keys = [*roles.time, *node] if roles.time else []
         skip = self.options.skip_bad_lines
-        return pivoted(self.blocks, self.origin, roles.pivot, keys, roles.drop, skip_clashes=skip)
+        return pivoted(blocks, self.origin, roles.pivot, keys, roles.drop, skip_clashes=skip)
 
     def _begin(self, block: Block) -> None:
         """Give the columns their roles, from the first block."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from streamtree._errors import InputError
+from streamtree.data.io.node_names import JOINED
 from streamtree.data.io.values.cells import Kind
 from streamtree.data.task import Task
 
@@ -14,13 +15,14 @@ FILE = "(file)"
 
 @dataclass(frozen=True)
 class Roles:
-    """Columns as the user named them. `time` and `drop` may each be given as one column or several."""
+    """Columns as the user named them. `node`, `time` and `drop` may each be one column or several."""
 
     labelled: bool = True  # if so and `label` is None, the last column is the label
     label: Hashable | None = None
     regression: bool = False  # the user's keyword; see `task`
     anomalies: bool = False  # whether the rows are for an anomaly detector, and any label only scores it
-    node: Hashable | None = None
+    node: Any = None  # several columns move to `node_columns`, and this becomes `JOINED`
+    node_columns: tuple[Hashable, ...] = ()
     time: Any = ()  # the columns that together make a row's time
     find_times: bool = False  # with no `time`, whether to pass on the columns that look like times
     drop: Any = ()
@@ -35,6 +37,10 @@ class Roles:
     def __post_init__(self) -> None:
         object.__setattr__(self, "time", _several(self.time))
         object.__setattr__(self, "drop", _several(self.drop))
+        nodes = _several(self.node)
+        if len(nodes) > 1:
+            object.__setattr__(self, "node_columns", nodes)
+        object.__setattr__(self, "node", JOINED if self.node_columns else next(iter(nodes), None))
         if self.node_from_file and self.node is not None:
             raise InputError("the nodes come from --node or from --node-from-file, not from both")
         if self.anomalies and self.regression:
@@ -54,7 +60,8 @@ class Roles:
     def wanted(self) -> list[str]:
         """The names that the header must have. A long table's quantities are cells, so they are left out."""
         others = self.pivot or (self.label, *self.drop, *self.text, *(self.features or ()))
-        return [str(name) for name in (self.node, *self.time, *others) if name is not None]
+        nodes = self.node_columns or (self.node,)
+        return [str(name) for name in (*nodes, *self.time, *others) if name is not None]
 
 
 def _several(columns: Any) -> tuple[Hashable, ...]:

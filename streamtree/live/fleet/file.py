@@ -61,11 +61,15 @@ class InputSettings(Table, frozen=True, kw_only=True):
 
     label: str = "label"
     id: str = "id"
-    node: str | None = None  # rows that name another node are passed over
+    node: str | tuple[str, ...] | None = None  # rows that name another node are passed over
     time: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()  # of CSV lines, until a header comes; by default, times, readings, label
     read: ReadOptions = ReadOptions()
-    forecast: Forecast = Forecast()  # the schema lists the readings first, and then their lags
+    forecast: Forecast = Forecast()  # the schema lists the readings, their lags, and any calendar features
+
+    @property
+    def node_columns(self) -> tuple[str, ...]:
+        return (self.node,) if isinstance(self.node, str) else self.node or ()
 
 
 class FleetFile(Table, frozen=True, kw_only=True):

@@ -91,17 +91,24 @@ class Fleet:
         return Setup(index, neighbours, tuple(weights[n] for n in neighbours), self.deployment)
 
     def _readings(self) -> tuple[Hashable, ...]:
-        """Return the features that a line of input brings. The schema's other features are their lags."""
+        """Return the features that a line of input brings. The schema's other features are made of them."""
         columns = self.file.input
         forecast = columns.forecast
         features = self.deployment.schema.features
-        readings = features[: len(features) // (1 + forecast.lags)]
+        readings = tuple(forecast.readings_among(features))
         if forecast.feature_names(readings) != list(features):
             raise InputError(f"the schema's features are not some readings and their {forecast.lags} lags")
         if forecast.horizon_s is not None and forecast.interval_s is None:
             raise InputError("horizon_s needs interval_s, the usual time between a node's rows")
         if forecast.interval_s is not None and not columns.time:
             raise InputError("interval_s needs the columns of a row's time, as `time` in [input]")
+        if forecast.calendar is not None and not columns.time:
+            raise InputError("calendar needs the columns of a row's time, as `time` in [input]")
+        schema = self.deployment.schema
+        if forecast.above is not None and schema.classes != (False, True):
+            raise InputError("above needs `classes = [false, true]` in [deployment.schema]")
+        if forecast.present and not (schema.task is Task.REGRESSION and forecast.present.feature in readings):
+            raise InputError("[input.forecast.present] is for regression, and its feature must be a reading")
         return readings
 
     def _check_schema(self) -> None:

@@ -35,7 +35,7 @@ def _sample_cells(scenario: Scenario) -> dict[str, str]:
     source = resolve(scenario.source, scenario.rows, scenario.seed, scenario.drift)
     if not is_paths(source) or scenario.pivot is not None:
         return {}
-    named = [scenario.label, scenario.node, *_several(scenario.time), *scenario.drop]
+    named = [scenario.label, *_several(scenario.node), *_several(scenario.time), *scenario.drop]
     wanted = [str(name) for name in named if name is not None]
     if str(path := find_files(source)[0]) == "-":
         raise InputError("the sample must be a file, and not standard input")
@@ -48,7 +48,7 @@ def _sample_cells(scenario: Scenario) -> dict[str, str]:
 def _id_column(cells: dict[str, str], scenario: Scenario, named: str | None) -> str | None:
     """Return the sample's column of ids, if it has one that is not its node, label or time."""
     found = match_name(list(cells), named or "id")
-    others = [scenario.node, scenario.label, *_several(scenario.time)]
+    others = [*_several(scenario.node), scenario.label, *_several(scenario.time)]
     is_taken = any(match_name([found], other) for other in others if other is not None)
     return None if found is None or is_taken else str(found)
 
@@ -59,17 +59,18 @@ def _input_settings(world: World, cells: dict[str, str], row_id: str) -> InputSe
     steps = world.rows.steps
     forecast = Forecast() if steps is None else steps.forecast
     features = [str(name) for name in world.rows.schema.features]
-    readings = features[: len(features) // (1 + forecast.lags)]
+    readings = list(map(str, forecast.readings_among(features)))
 
     def column(name: Any) -> str:
         return str(find_column(list(cells), name, "the sample") if cells else name)
 
-    node = None if scenario.node is None else column(scenario.node)
+    nodes = tuple(map(column, _several(scenario.node)))
+    node = nodes[0] if len(nodes) == 1 else nodes or None
     time = tuple(map(column, _several(scenario.time)))
     if scenario.label is not None:
         label = column(scenario.label)
     elif cells and scenario.read.label_file is None:
-        taken = {node, *time, *map(column, scenario.drop)}
+        taken = {*nodes, *time, *map(column, scenario.drop)}
         label = [name for name in cells if name not in taken][-1]
     else:
         label = readings[-1] if forecast.looks_ahead else "label"

@@ -16,6 +16,7 @@ from streamtree.live.node.folder import NodeFolder
 from streamtree.live.node.host import LiveHost
 from streamtree.live.node.journal import read_journal
 from streamtree.live.node.state_file import read_state, write_state
+from streamtree.live.rows.history import Labelled
 from streamtree.live.rows.intake import Intake
 from streamtree.live.rows.outputs import Prediction
 from streamtree.live.rows.sources.lines import Position
@@ -27,7 +28,7 @@ _CHANGES = {
     "schema": "with another schema than the fleet now declares",
     "model": "with another model, or other settings, than the fleet now declares",
     "learner": "under a protocol whose nodes keep another kind of model",
-    "forecast": "with other lags, or another horizon, than the fleet now declares",
+    "forecast": "with other lags, or another horizon, threshold or calendar, than the fleet now declares",
 }
 # The settings of a forecast that give a feature or a label its meaning.
 _FORECAST_KEYS = ("lags", "horizon_rows", "horizon_s", "interval_s")
@@ -47,6 +48,7 @@ class NodeMemory:
         self.host = LiveHost(fleet.kind(fleet.setup(index)), fleet.file.period_s, self.counts)
         self.intake = Intake(fleet, index, self.counts)
         self.positions: list[Position] = []  # in the input: the saved one, and the journal's progress since
+        self._present = fleet.file.input.forecast.present
         self._identity = self._identify()
 
     def take(self, lines: Sequence[bytes]) -> list[Prediction]:
@@ -54,9 +56,11 @@ class NodeMemory:
         predictions: list[Prediction] = []
         for batch in self.intake.take(lines):
             if batch.ids:
-                predicted = self.host.predict(batch.X, self.intake.labels_are_late)
+                predicted = self._as_forecasts(
+                    self.host.predict(batch.X, self.intake.labels_are_late), batch.X
+                )
                 predictions += map(Prediction, batch.ids, self._as_labels(predicted))
-            self.host.learn(batch.labelled)
+            self.host.learn(self._as_changes(batch.labelled))
         return predictions
 
     def load(self) -> bool:
@@ -117,8 +121,26 @@ class NodeMemory:
             node=columns.node,
             time=columns.time,
         )
-        remember_steps(model, steps)
+        remember_steps(model, steps.with_present(self._present and self._present.after(self._learned_rows())))
         return model
+
+    def _as_changes(self, rows: Labelled) -> Labelled:
+        """Return the rows with their labels' changes, if forecasts start from the present value."""
+        if self._present is None:
+            return rows
+        present = rows.X[:, self.fleet.readings.index(self._present.feature)]
+        return Labelled(rows.X, self._present.changes(rows.y, present))
+
+    def _as_forecasts(self, predicted: np.ndarray, X: np.ndarray) -> np.ndarray:
+        """Undo `_as_changes` for the predictions of these rows."""
+        if self._present is None:
+            return predicted
+        present = self._present.or_usual(X[:, self.fleet.readings.index(self._present.feature)])
+        return self._present.forecasts(predicted, present, self._learned_rows())
+
+    def _learned_rows(self) -> int:
+        """Return how many rows the node knows its model to have learned: its own, or the network's."""
+        return max(self.counts["rows_labelled"], replica_of(self.host.node).version.rows)
 
     def _as_labels(self, predicted: np.ndarray) -> list[Any]:
         """Return predictions as classes or numbers, with None where there is none."""
@@ -133,12 +155,17 @@ class NodeMemory:
         """Return the settings that must stay the same for a saved state to keep its meaning."""
         declared = self.fleet.deployment.to_dict()
         forecast = self.fleet.file.input.forecast.of_node(self.fleet.names[self.index])
+        meaning = {name: getattr(forecast, name) for name in _FORECAST_KEYS}
+        # These count only where they are used, so that a state of an earlier release keeps its digest.
+        later = {"above": forecast.above, "calendar": forecast.calendar, "present": self._present and True}
         return {
             "name": self.fleet.names[self.index],
             "schema": _digest(declared["schema"]),
             "model": _digest([declared["model"], declared["settings"]]),
             "learner": "shared" if issubclass(self.fleet.kind, SharingNode) else self.fleet.kind.name,
-            "forecast": _digest({name: getattr(forecast, name) for name in _FORECAST_KEYS}),
+            "forecast": _digest(
+                meaning | {name: value for name, value in later.items() if value is not None}
+            ),
         }
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from streamtree.data.forecast import Forecast
 from streamtree.data.task import Task
 from streamtree.live.fleet.file import InputSettings
 from streamtree.sim.world import World
@@ -20,7 +21,8 @@ class Script:
     def __init__(self, world: World) -> None:
         self._world = world
         self._features = [str(name) for name in world.rows.schema.features]
-        self.columns = InputSettings(label=self._unused("label"), id=self._unused("id"))
+        forecast = Forecast(present=world.present)
+        self.columns = InputSettings(label=self._unused("label"), id=self._unused("id"), forecast=forecast)
 
     def lines(self, period: int, node: int) -> bytes:
         """Return the lines that one node gets in one period."""

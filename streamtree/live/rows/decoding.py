@@ -18,6 +18,7 @@ from streamtree._errors import InputError
 from streamtree._words import listed
 from streamtree.data.columns import seconds
 from streamtree.data.io.blocks import Block
+from streamtree.data.io.node_names import JOINED, joined_name
 from streamtree.data.io.values.cells import ADVICE, MISSING, ColumnParser
 from streamtree.data.io.values.times import time_seconds
 from streamtree.data.options import ReadOptions
@@ -42,7 +43,7 @@ class DecodedRows(NamedTuple):
     has_readings: np.ndarray
     readings: np.ndarray
     labels: np.ndarray  # codes of classes, or numbers; NaN where there is none
-    time_s: np.ndarray  # NaN unless the lags or the horizon need it
+    time_s: np.ndarray  # NaN unless the lags, the horizon or the calendar need it
 
     def take(self, which: slice | np.ndarray) -> "DecodedRows":
         return DecodedRows(*(values[which] for values in self))
@@ -151,14 +152,19 @@ class RowDecoder:
             _Column(name, known, settings.read)
             for name, known in zip(self._names, schema.categories, strict=False)
         ]
-        self._label = _Column(settings.label, schema.classes or None, settings.read)
-        self._node = None if settings.node is None else _Column(settings.node, fleet.names, settings.read)
+        classes = schema.classes if settings.forecast.above is None else None
+        self._label = _Column(settings.label, classes or None, settings.read)
+        node = JOINED if len(settings.node_columns) > 1 else next(iter(settings.node_columns), None)
+        self._node = None if node is None else _Column(node, fleet.names, settings.read)
         self._interval_s = settings.forecast.of_node(fleet.names[index]).interval_s
-        names = dict.fromkeys([*self._names, settings.label, *settings.time, settings.node or settings.label])
+        names = dict.fromkeys([*self._names, settings.label, *settings.time, node or settings.label])
         self._columns = pa.struct([(name, pa.string()) for name in names])
 
     def decode(self, records: Sequence[Record], last_time_s: float) -> tuple[DecodedRows, _Errors]:
         """Return this node's good records, and the errors of bad ones. `last_time_s` is the last row's."""
+        if len(columns := self._settings.node_columns) > 1:
+            for record in records:
+                record.cells[JOINED] = joined_name(map(record.cells.get, columns))
         table = _Table(records, self._columns)
         errors: _Errors = {}
         if self._node is not None:
@@ -182,7 +188,8 @@ class RowDecoder:
         table.is_wanted[list(errors)] = False
 
         time_s = np.full(len(records), np.nan)
-        if self._interval_s is not None and len(timed := np.flatnonzero(table.is_wanted & has_readings)):
+        needs_times = self._interval_s is not None or self._settings.forecast.calendar is not None
+        if needs_times and len(timed := np.flatnonzero(table.is_wanted & has_readings)):
             time_s[timed], bad = self._parse_times(table.cells.take(timed), last_time_s)
             errors |= {int(timed[at]): error for at, error in bad.items()}
             table.is_wanted[list(errors)] = False
@@ -206,7 +213,7 @@ class RowDecoder:
         labels = self._label.parse(table, errors)
         for at, shown in _take_undeclared(self._label, labels, table):
             errors[at] = InputError(f"{shown} is none of the classes {listed(self._classes)}")
-        return labels, errors
+        return self._settings.forecast.thresholded(labels), errors
 
     def _parse_times(self, cells: pa.StructArray, last_s: float) -> tuple[np.ndarray, _Errors]:
         def parse(cells: pa.StructArray) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streamtree.data.forecast import NO_ROW, Forecast, with_lags
+from streamtree.data.present import carried_forward
 from streamtree.live.limits import Complaints
 
 # After so many late rows in a row, none of which was seen before, the clock is taken to have been set back.
@@ -42,7 +43,7 @@ class Timeline:
 
     def __init__(self, forecast: Forecast, n_readings: int, counts: Counter[str]) -> None:
         self._forecast = forecast
-        self._n_features = n_readings * (1 + forecast.lags)
+        self._n_features = len(forecast.feature_names(range(n_readings)))
         self._counts = counts
         self._complaints = Complaints()
         self._history = History(forecast, n_readings)
@@ -63,7 +64,8 @@ class Timeline:
             labels have now become known.
         """
         is_repeat = np.zeros(len(readings), bool)
-        X = np.full((len(readings), self._n_features), np.nan)
+        X = np.full((len(readings), readings.shape[1] * (1 + self._forecast.lags)), np.nan)
+        X = self._forecast.with_calendar(X, time_s)
         X[:, : readings.shape[1]] = readings
         released = []
         start = 0
@@ -135,7 +137,7 @@ class History:
         return len(self._X)
 
     def clear(self) -> None:
-        self._X = np.empty((0, self._n_readings * (1 + self._forecast.lags)))
+        self._X = np.empty((0, len(self._forecast.feature_names(range(self._n_readings)))))
         self._targets = np.empty(0)  # the value that the label's column had in each row
         self._time_s = np.empty(0)
         self._is_open = np.empty(0, bool)  # whether a row's own label is yet to be found
@@ -151,8 +153,10 @@ class History:
         self._targets = np.concatenate([self._targets, targets])
         self._is_open = np.concatenate([self._is_open, np.ones(len(readings), bool)])
         all_readings = np.concatenate([self._X[:, : self._n_readings], readings])
+        if self._forecast.present is not None:  # with a horizon, the label's column is the last reading
+            all_readings[:, -1] = carried_forward(all_readings[:, -1])
         lag_rows = self._forecast.lag_rows(len(all_readings), None, self._times())
-        X = with_lags(all_readings, lag_rows)[n_before:]
+        X = self._forecast.with_calendar(with_lags(all_readings, lag_rows)[n_before:], time_s)
         self._X = np.concatenate([self._X, X])
         return X
 

@@ -77,10 +77,10 @@ class Intake:
         new = rows if rows.has_readings.all() else rows.take(rows.has_readings)
         numbered = enumerate(new.ids.tolist(), self._counts["rows"] + 1)
         ids = [number if row_id is None else row_id for number, row_id in numbered]
-        X = new.readings
-        is_repeat = np.zeros(len(X), bool)
-        if self._forecast.lags or self._forecast.looks_ahead:
+        if self._forecast.spans_rows:
             X, is_repeat, labelled = self._timeline.add(new.readings, new.labels, new.time_s)
+        else:
+            X, is_repeat = self._forecast.with_calendar(new.readings, new.time_s), np.zeros(len(ids), bool)
         if not self._forecast.looks_ahead:
             labelled = self._paired(rows, X, is_repeat)
         self._counts["rows"] += len(ids)

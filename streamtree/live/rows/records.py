@@ -51,10 +51,10 @@ class RecordReader:
         self._settings = settings
         self._readings = readings
         self._has_no_header = is_numbered(self._columns) or settings.read.header is False
-        wanted = [*readings, settings.label, settings.id, *settings.time, *filter(None, [settings.node])]
+        wanted = [*readings, settings.label, settings.id, *settings.time, *settings.node_columns]
         self._names = {*wanted, *settings.columns}
         self._names_by_key = {name_key(name): name for name in [*settings.columns, *wanted]}
-        self._free_text = self._names - {*readings, settings.label, settings.node}
+        self._free_text = self._names - {*readings, settings.label, *settings.node_columns}
         self._quoted_id = re.compile(rf'"{re.escape(settings.id.rpartition(".")[2])}"\s*:\s*"', re.IGNORECASE)
         self._cached_name = lru_cache(maxsize=4_096)(self._find_declared_name)
         self._dialect = lru_cache(maxsize=None)(lambda separator: Dialect(separator, "the input"))

@@ -21,7 +21,7 @@ from streamtree.data.lengths import Length
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows
 from streamtree.data.sources import iter_rows, load_rows, resolve
-from streamtree.data.steps import LogSteps, remember_steps
+from streamtree.data.steps import LogSteps, present_value_of, remember_steps
 from streamtree.data.streams.drift import Drift
 from streamtree.data.task import Task
 from streamtree.stream.anomalies.detector import AnomalyDetector
@@ -42,12 +42,14 @@ def evaluate(
     *,
     label: Hashable | None = None,
     regression: bool = False,
-    node: Hashable | None = None,
+    node: Hashable | Sequence[Hashable] | None = None,
     node_from_file: bool = False,
     time: Hashable | Sequence[Hashable] | None = None,
     pivot: Sequence[Hashable] | None = None,
     horizon: Length = None,
     lags: int = 0,
+    above: float | None = None,
+    calendar: bool = False,
     drop: Sequence[Hashable] = (),
     rows: int | None = None,
     seed: int = 0,
@@ -70,13 +72,15 @@ def evaluate(
             a pair `(X, y)`, or a river stream.
         label: The column to predict. By default it is the last.
         regression: Whether the label is a number. A `river.base.Regressor` does not need this.
-        node: The column that names each row's sensor. One model learns from all sensors.
+        node: The column, or columns, that name each row's sensor. One model learns from all sensors.
         node_from_file: Whether each file is one sensor's log.
         time: The column, or columns, by which the rows are ordered.
         pivot: For a log with one reading a line, the column of the readings' names and that of their values.
         horizon: Predict the same node's label this much later: a duration such as "1d", or a count of rows.
-            The label then arrives no sooner.
+            The label then arrives no sooner. Our regressors start such a forecast from the present value.
         lags: How many of the node's earlier readings to add as features.
+        above: Predict whether the label's number exceeds this, as the class False or True.
+        calendar: Whether to add the hour, the weekday and the season of each row's time as features.
         drop: Columns to leave out.
         rows: Use only this many rows, the earliest. Of an endless stream, 50,000 are read by default.
         seed: Seeds a built-in stream.
@@ -121,6 +125,8 @@ def evaluate(
         "pivot": pivot,
         "horizon": horizon,
         "lags": lags,
+        "above": above,
+        "calendar": calendar,
         "drop": drop,
         "rows": rows,
         "options": options,
@@ -157,22 +163,29 @@ def _predict_steps(
     options: ReadOptions | None,
     horizon: Length = None,
     lags: int | None = None,
+    above: float | None = None,
+    calendar: bool = False,
     **columns: Any,
 ) -> Iterator[Step]:
     """Return the steps of testing and then training the model. `columns` are the fields of `Roles`."""
     model = target.model
-    if memory.has_numeric_labels(source) and target.task is not Task.REGRESSION:
+    if memory.has_numeric_labels(source) and above is None and target.task is not Task.REGRESSION:
         raise InputError(f"{type(source).__name__}'s labels are numbers, so it needs a regressor")
     columns["regression"] = target.task is Task.REGRESSION
     roles = Roles(**columns)
-    if horizon is not None or lags or roles.node_column is not None or roles.pivot is not None:
-        log_rows = load_rows(source, rows=rows, options=options, horizon=horizon, lags=lags, **columns)
+    if (
+        lags
+        or calendar
+        or any(given is not None for given in (horizon, above, roles.node_column, roles.pivot))
+    ):
+        columns |= {"horizon": horizon, "lags": lags, "above": above, "calendar": calendar}
+        log_rows = load_rows(source, rows=rows, options=options, **columns)
         if _is_ours(model):
-            remember_steps(model, log_rows.steps)
+            _remember(model, log_rows.steps)
         return _steps_over_nodes(target, log_rows, window, delay)
     batches = iter_rows(source, rows=rows, options=options, **columns)
     if _is_ours(model) and options is not None:
-        remember_steps(model, LogSteps.of_reading(options))
+        _remember(model, LogSteps.of_reading(options))
     if delay <= 1 and _is_compiled(model):
         return _compiled_steps(target, batches, window)
     if memory.is_stream(source) and not roles.time and not roles.drop and options is None:
@@ -181,6 +194,12 @@ def _predict_steps(
         return _dict_steps(target, islice(labelled, rows), window, count(delay))
     examples = (pair for batch in batches for pair in _examples(batch))
     return _dict_steps(target, examples, window, count(delay))
+
+
+def _remember(model: Any, steps: LogSteps) -> None:
+    """Give a model its steps. One that has already learned either changes or labels goes on with those."""
+    has_learned = _is_compiled(model) and bool(model._model.features.names)
+    remember_steps(model, steps.with_present(present_value_of(model)) if has_learned else steps)
 
 
 def _score_steps(
@@ -226,9 +245,17 @@ def _steps_over_nodes(target: Target, rows: Rows, window: int, delay: int) -> It
         steps = _compiled_steps(target, [rows], window)
     else:
         steps = _dict_steps(target, _examples(rows), window, iter(known_from.tolist()))
+    # Before a node's first value, a model would start from the whole log's median, which is not yet known.
+    start = present_value_of(target.model)
+    is_early = np.zeros(len(rows), bool)
+    if start is not None and start.feature in rows.schema.features:
+        is_early = np.isnan(rows.X[:, rows.schema.features.index(start.feature)])
     done = 0
     for step in steps:
-        yield step._replace(baselines=guesses[:, done : done + len(step.y)])
+        own = slice(done, done + len(step.y))
+        if is_early[own].any():
+            step.predicted[is_early[own]] = np.nan
+        yield step._replace(baselines=guesses[:, own])
         done += len(step.y)
 
 

@@ -1,0 +1,62 @@
+"""Forecasts of a number that start from its present value.
+
+*Persistence* is the forecast that nothing will change, and it is hard to beat. So a model learns only the
+change from the present value. A young model's changes are mostly noise, so they count in proportion to the
+rows that it has learned, and in full from `FULL_TRUST_ROWS` on:
+
+    forecast = present value + min(1, rows learned / FULL_TRUST_ROWS) * predicted change
+
+The regressors, the simulator's and a live node's hosts, and an exported C header all follow this rule.
+"""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+# Chosen on daily forecasts of the stations' MinTemp, Humidity3pm and Pressure9am, and of India's NO2 and O3.
+FULL_TRUST_ROWS = 300
+
+
+class PresentValue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Converts between a forecast's labels and the changes that its model learns.
+
+    >>> start = PresentValue(feature="level", usual=5.0)
+    >>> start.changes(np.array([12.0]), present=np.array([10.0])).tolist()
+    [2.0]
+    >>> start.forecasts(np.array([2.0]), present=np.array([10.0]), learned_rows=150).tolist()
+    [11.0]
+    """
+
+    feature: Any  # the name of the feature that holds the label's latest known value
+    usual: float  # the median label, which stands in if a saved model or a live node is given no such value
+    has_negatives: bool = True  # if not, a forecast never falls from zero or above to below zero
+    learned_rows: int = 0  # by the model when this was stored, counted up to `FULL_TRUST_ROWS`
+
+    def changes(self, y: np.ndarray, present: np.ndarray) -> np.ndarray:
+        """Return what to learn for these labels. Without a present value, that is no change."""
+        change = y - np.where(np.isfinite(present), present, y)
+        # Rows travel as 32-bit floats, and every protocol must learn the same numbers.
+        return change.astype(np.float32).astype(np.float64)
+
+    def trust(self, learned_rows: Any = 0) -> Any:
+        """Return the share of a predicted change that counts, once so many more rows have been learned."""
+        return np.minimum((self.learned_rows + learned_rows) / FULL_TRUST_ROWS, 1.0)
+
+    def forecasts(self, changes: np.ndarray, present: np.ndarray, learned_rows: Any = 0) -> np.ndarray:
+        """Return the forecasts for predicted changes. NaN is no change, and without a present value NaN."""
+        forecasts = present + self.trust(learned_rows) * np.nan_to_num(changes)
+        return forecasts if self.has_negatives else np.where(present >= 0, forecasts.clip(0), forecasts)
+
+    def or_usual(self, present: np.ndarray) -> np.ndarray:
+        """Return the present values, with the usual label in place of each that is missing."""
+        return np.where(np.isfinite(present), present, self.usual)
+
+    def after(self, n_rows: int) -> "PresentValue":
+        """Return this for a model that has learned `n_rows` more rows."""
+        return msgspec.structs.replace(self, learned_rows=min(self.learned_rows + n_rows, FULL_TRUST_ROWS))
+
+
+def carried_forward(values: np.ndarray) -> np.ndarray:
+    """Return one node's values in time order, with the latest known one in place of each that is missing."""
+    return values[np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))]
