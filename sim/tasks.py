@@ -43,6 +43,16 @@ FILES = {
         horizon="1d",
         regression=True,
     ),
+    "India, AQI ahead": _task(
+        "india_air/city_day.csv.gz",
+        "7d",
+        "AQI",
+        "City",
+        "Date",
+        drop=["AQI_Bucket"],
+        horizon="1d",
+        regression=True,
+    ),
     "India, AQI": _task(
         _INDIA, "7d", "AQITomorrow", "City", "Date", drop=["BucketTomorrow"], regression=True
     ),
