@@ -17,14 +17,15 @@ Faults must not become the norm. So a column starts from the median and quartile
 later reading is pulled in to `CLIP` deviations before it is learned, as in Huber's estimators.
 
 `export/templates/detector.h.jinja` does the same in C. The constants were chosen on made-up faults in six
-sensor logs (the part `injected` of sim/streams/anomalies.py), among values that also suit the labelled sets.
+sensor logs, like those of the part `injected` of sim/streams/anomalies.py. That script's three labelled sets
+were looked at too, so they are no independent test.
 """
 
 import math
 
 import numpy as np
 
-from streamtree._jit.kernels import hot_kernel, kernel
+from streamtree._jit.kernels import hot_kernel, lean_kernel
 
 JUMP, SHIFT = range(2)
 SHIFT_WEIGHT = 0.75
@@ -37,7 +38,7 @@ FIRST_READINGS = 24
 PRIOR_ROWS = 2.0
 RIDGE = 0.005
 # The correlations are inverted again whenever this share of the remembered rows is new.
-REFIT_SHARE = 1 / 16
+REFIT_SHARE = 1 / 8
 # The log of the threshold moves in steps that shrink from the first to the least as alarms come.
 FIRST_STEP = 0.08
 LEAST_STEP = 0.01
@@ -60,7 +61,7 @@ ROWS, WEIGHT, REFIT_AT, LOG_THRESHOLD, ALARMS, RUN = range(6)
 N_COUNTERS = 6
 
 
-@kernel
+@lean_kernel
 def scan(
     X: np.ndarray,
     columns: np.ndarray,
@@ -71,19 +72,18 @@ def scan(
     scores: np.ndarray,
     culprits: np.ndarray,
     blame: np.ndarray,
+    scratch: np.ndarray,
+    gaps: np.ndarray,
 ) -> None:
     """Write each row's score and its most blamed column, or -1, and learn the row if `learn`.
 
     `settings` are the memory in rows, the false-alarm rate, and the normal quantile of that rate. `blame`
-    is left with each column's part in the last row's distance.
+    is left with each column's part in the last row's distance. `scratch` has five more rows than columns,
+    and `gaps` an integer for each column.
     """
     memory, rate, quantile = settings
     d = len(columns)
-    z = np.zeros((2, d))
-    deviations = np.zeros((2, d))
-    pulls = np.zeros(d)
-    gaps = np.zeros(d, np.int64)
-    work = np.empty((d, d))
+    z, deviations, pulls, work = scratch[:2], scratch[2:4], scratch[4], scratch[5:]
     for row in range(len(X)):
         x = X[row]
         n_scored, n_gaps = _standardise(x, columns, z, deviations, gaps)
@@ -124,6 +124,12 @@ def _clipped(value: float, limit: float) -> float:
 
 
 @hot_kernel
+def _recent_move(jump: float, deviations: np.ndarray, j: int) -> float:
+    """Return how far a jump moves the recent level. After a pause, it can soon cross all the usual range."""
+    return _clipped(jump, CLIP * (deviations[JUMP, j] + deviations[SHIFT, j])) * (1 / RECENT_ROWS)
+
+
+@hot_kernel
 def _standardise(
     x: np.ndarray, columns: np.ndarray, z: np.ndarray, deviations: np.ndarray, gaps: np.ndarray
 ) -> tuple[int, int]:
@@ -143,15 +149,13 @@ def _standardise(
         jump = _clipped(x[j], LARGEST_READING) - columns[j, RECENT]
         # Rounding alone gives this variance. A column's first change is as surprising as its wait was long.
         step = columns[j, STEP]
-        least = step**2 / 12 if step else jump**2 / columns[j, COUNT]
+        least = step**2 * (1 / 12) if step else jump**2 / columns[j, COUNT]
         if not least:
             continue
         n_scored += 1
         deviations[JUMP, j] = math.sqrt(columns[j, VARIANCE + JUMP] + least)
         deviations[SHIFT, j] = math.sqrt(columns[j, VARIANCE + SHIFT] + least)
-        shift = (
-            columns[j, RECENT] + _clipped(jump, CLIP * deviations[JUMP, j]) / RECENT_ROWS - columns[j, MEAN]
-        )
+        shift = columns[j, RECENT] + _recent_move(jump, deviations, j) - columns[j, MEAN]
         z[JUMP, j] = _clipped(jump / deviations[JUMP, j], MOST_DEVIATIONS)
         z[SHIFT, j] = _clipped(shift / deviations[SHIFT, j], MOST_DEVIATIONS)
     return n_scored, n_gaps
@@ -159,12 +163,18 @@ def _standardise(
 
 @hot_kernel
 def _multiply(symmetric: np.ndarray, vector: np.ndarray, product: np.ndarray) -> None:
-    for j in range(len(vector)):
+    d = len(vector)
+    for j in range(d):
         product[j] = 0.0
-    for i in range(len(vector)):
-        factor = vector[i]
-        for j in range(len(vector)):
-            product[j] += factor * symmetric[i, j]
+    for i in range(0, d - 3, 4):  # four rows at once, since short loops are mostly overhead
+        a, b, c, e = vector[i], vector[i + 1], vector[i + 2], vector[i + 3]
+        for j in range(d):
+            pair = a * symmetric[i, j] + b * symmetric[i + 1, j]
+            product[j] += pair + (c * symmetric[i + 2, j] + e * symmetric[i + 3, j])
+    for i in range(d - d % 4, d):
+        a = vector[i]
+        for j in range(d):
+            product[j] += a * symmetric[i, j]
 
 
 @hot_kernel
@@ -233,7 +243,7 @@ def _learn_columns(
         share = 1 / min(columns[j, COUNT], memory)
         jump = _clipped(z[JUMP, j], CLIP) * deviations[JUMP, j]
         shift = _clipped(z[SHIFT, j], CLIP) * deviations[SHIFT, j]
-        columns[j, RECENT] += jump / RECENT_ROWS
+        columns[j, RECENT] += _recent_move(z[JUMP, j] * deviations[JUMP, j], deviations, j)
         columns[j, MEAN] += share * shift
         columns[j, VARIANCE + JUMP] += share * (jump**2 - columns[j, VARIANCE + JUMP])
         columns[j, VARIANCE + SHIFT] += share * (shift**2 - columns[j, VARIANCE + SHIFT])
@@ -265,10 +275,11 @@ def _learn_correlations(z: np.ndarray, matrices: np.ndarray, counters: np.ndarra
     for view in range(2):
         for i in range(d):
             z[view, i] = _clipped(z[view, i], CLIP)
-        for i in range(d):
-            factor = z[view, i]
-            for j in range(d):
-                matrices[PRODUCTS, view, i, j] += factor * z[view, j]
+    for i in range(d):
+        jump, shift = z[JUMP, i], z[SHIFT, i]
+        for j in range(d):
+            matrices[PRODUCTS, JUMP, i, j] += jump * z[JUMP, j]
+            matrices[PRODUCTS, SHIFT, i, j] += shift * z[SHIFT, j]
     counters[ROWS] += 1
     counters[WEIGHT] += 1
     if counters[ROWS] < counters[REFIT_AT]:

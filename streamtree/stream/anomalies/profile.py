@@ -84,8 +84,10 @@ class Profile:
 
     def scan(self, X: np.ndarray, settings: Settings, learn: bool = True) -> Scan:
         """Score each row, and then learn it if `learn`. `X` must be a float matrix with a column for each."""
-        found = Scan(np.empty(len(X)), np.empty(len(X), np.int64), np.zeros(len(self.columns)))
-        kernels.scan(X, self.columns, self.matrices, self.counters, tuple(settings), learn, *found)  # type: ignore[arg-type]
+        d = len(self.columns)
+        found = Scan(np.empty(len(X)), np.empty(len(X), np.int64), np.zeros(d))
+        scratch = np.empty((d + 5, d)), np.empty(d, np.int64)
+        kernels.scan(X, self.columns, self.matrices, self.counters, settings[:], learn, *found, *scratch)
         return found
 
     def widened(self, n_columns: int) -> "Profile":
