@@ -1,7 +1,7 @@
 """Make up the data of the guide's study: readings.csv and sites.csv, in the current folder.
 
 Twenty sensors stand on a slope, whose foot is cold and whose top is mild.
-Each reads the air once an hour for 120 days.
+Each reads the air once an hour for 120 days, but the last is put up only on day 60.
 Frost forms when the ground is below freezing, and the ground is colder than the air on calm, dry nights.
 """
 
@@ -33,5 +33,9 @@ readings = {
     "wind": wind.ravel().round(1),
     "ground": np.where(ground.ravel() < 0, "frost", "clear"),
 }
-csv.write_csv(pa.table(readings), "readings.csv")
-print(f"Wrote {HOURS * SITES:,} readings of {SITES} sites, {(ground < 0).mean():.0%} of them with frost.")
+is_up = np.ones(shape, bool)
+is_up[: HOURS // 2, -1] = False
+csv.write_csv(pa.table(readings).filter(is_up.ravel()), "readings.csv")
+print(
+    f"Wrote {is_up.sum():,} readings of {SITES} sites, {(ground[is_up] < 0).mean():.0%} of them with frost."
+)

@@ -44,15 +44,16 @@ def test_the_study_runs_and_bears_out_its_conclusions(tmp_path):
     page = STUDY.read_text(encoding="utf-8")
     one_run_sweep = page.replace("seeds = 3", "seeds = 1").replace("[0, 0.2, 0.4]", "[0.4]")
     rewritten = script["carry_out"](one_run_sweep, tmp_path)
-    assert len(script["pictures"](rewritten, tmp_path)) == 3
-    assert "* exact" in rewritten
+    assert len(script["pictures"](rewritten, tmp_path)) == 2
+    assert "Use exact" in rewritten and "needs no time" in rewritten
 
     scores = Result.load(tmp_path / "run").to_dict()["protocols"]
     exact = scores["exact"]
     packed = scores["central-packed"]
-    assert exact["global_accuracy"] > scores["local"]["global_accuracy"] + 0.1
-    assert exact["global_accuracy"] == pytest.approx(packed["global_accuracy"], abs=0.01)
-    assert exact["bytes"] < packed["bytes"] / 2
+    assert (scores["local"]["nodes_without_predictions"], exact["nodes_without_predictions"]) == (15, 0)
+    assert exact["unlabelled_accuracy"] == pytest.approx(exact["accuracy"], abs=0.01)
+    assert exact["accuracy"] > packed["accuracy"] - 0.01
+    assert exact["bytes"] < packed["bytes"]
 
 
 @each([page for page in PAGES if page.parent.name != "benchmarks"])  # Those show their scripts' flags.

@@ -84,14 +84,15 @@ def _on_newcomers(result: "Result", protocol: str) -> str | None:
 
     def course(totals: np.ndarray, rows: np.ndarray) -> str:
         wait = _periods_to_reach(level, totals, rows, aim)
-        reaches = "at once" if wait == 0 else f"after {counted(wait or 0, 'period')}"
         first = f"{aim.metric.verb} {score(totals[0] / rows[0], aim.score)} in its first period"
-        return f"{first}, and {'never comes near that' if wait is None else f'is near that {reaches}'}"
+        if wait is None:
+            return f"{first}, and never comes near that level"
+        return f"{first}, and needs {counted(wait, 'period') if wait else 'no time'} to come near that level"
 
     n_newcomers = np.count_nonzero(~np.isnan(_of_nodes(result, protocol, "joined")))
     sentence = (
         f"{counted(int(n_newcomers), 'node')} joined late. Under {protocol}, a newcomer {aim.metric.verb} "
-        f"{score(level, aim.score)} in the long run; it {course(totals, rows)}."
+        f"{score(level, aim.score)} in the long run. It {course(totals, rows)}."
     )
     totals, rows = _by_age(result, ALONE, aim)
     if protocol != ALONE and len(rows) and rows[0]:

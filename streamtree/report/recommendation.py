@@ -214,7 +214,10 @@ class Comparison:
             return (
                 f"No score includes {where}. To see what such nodes get, try --labelled-nodes on the others."
             )
-        return f"At {where}, {self.chosen['protocol']} {own.metric.verb} {score(value, own.score)}."
+        return (
+            f"At {where}, {self.chosen['protocol']} {own.metric.verb} {score(value, own.score)}. "
+            "The baselines make no prediction there."
+        )
 
     def _on_costs(self) -> str | None:
         if self.aim == self._plain_aim:

@@ -57,9 +57,7 @@ def test_a_newcomer_gains_and_its_first_periods_are_reported():
     gains, newcomers = recommend(result).findings
     ours, alone = (result.nodes["accuracy"][row].as_py() for row in (7, 3))
     assert f"d (+{100 * (ours - alone):.1f} points)" in gains
-    assert re.search(
-        r"1 node joined late.* near that at once\. Learning alone, .* after 1\d periods", newcomers
-    )
+    assert re.search(r"1 node joined late.* needs no time .* Learning alone, .* needs 1\d periods", newcomers)
 
 
 def test_a_node_that_joins_by_a_fault_is_a_newcomer():

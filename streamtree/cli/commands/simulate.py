@@ -280,6 +280,8 @@ def _print_comparison(result: "Result") -> None:
     for heading in columns.keys() & {"unlabelled", "cost"}:
         if all(row.get(columns[heading][0]) is None for row in facts["protocols"].values()):
             del columns[heading]
+    if "unlabelled" in columns or "cost" in columns:  # make room for these on a terminal of 80 columns
+        columns = {heading: column for heading, column in columns.items() if heading not in ("kappa", "R2")}
     if not is_real(result):
         del columns["joules"]  # the ideal link leaves out listening, which is most of a real radio's drain
     print_table(

@@ -35,6 +35,8 @@ RATES = {
     "global_accuracy": Rate("sample_correct", "sample_rows"),
     "mae": Rate("absolute_error", "rows"),
     "global_mae": Rate("sample_absolute_error", "sample_rows"),
+    "shared_accuracy": Rate("shared_correct", "rows"),
+    "shared_mae": Rate("shared_absolute_error", "rows"),
     "cost": Rate("total_cost", "rows"),
     "global_cost": Rate("sample_cost", "sample_rows"),
 }
