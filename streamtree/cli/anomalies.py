@@ -1,6 +1,7 @@
 """What `evaluate`, `predict` and `show` do with an anomaly detector."""
 
 import json
+import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from streamtree.data.io.export import write_csv
 from streamtree.data.io.files import find_files
 from streamtree.data.options import ReadOptions
 from streamtree.data.steps import LogSteps, load_series, read_as_in_training, steps_of
+from streamtree.store import save
 from streamtree.stream.anomalies.detector import AnomalyDetector
 from streamtree.stream.evaluation.anomalies import Detection
 
@@ -66,6 +68,13 @@ def write_detection(
         write_table(table, scratch / "windows.parquet")
         write_table(detection.row_table(), scratch / "scores.parquet")
         (scratch / "result.json").write_text(json.dumps(found, indent=2))
+
+
+def save_detectors(result: Any, path: Path) -> None:
+    """Save one detector that holds every node of a simulation, under the recommended protocol."""
+    protocol = result.to_dict()["recommended"]
+    save(AnomalyDetector._joined(result.trees[protocol]), path)
+    logging.getLogger("streamtree").info("Saved every node's detector under %s to %s.", protocol, path)
 
 
 def predict(

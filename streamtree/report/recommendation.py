@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow.compute as pc
 
 from streamtree._words import counted, listed, number
+from streamtree.data.task import Task
+from streamtree.report.anomaly_advice import on_sharing
 from streamtree.report.gains import findings
 from streamtree.report.words import points, score, shortened, size
 from streamtree.sim.results.choice import (
@@ -79,6 +81,9 @@ def recommend(result: "Result", aim: str | None = None) -> Recommendation:
     """
     comparison = compare(result, aim)
     name = comparison.chosen["protocol"]
+    if comparison.aim.task is Task.UNSUPERVISED:
+        sentences = filter(None, [trouble_in(comparison.rows), on_sharing(result)])
+        return Recommendation(name, comparison.passed_over(), tuple(sentences))
     classes = result.classes.filter(pc.field("protocol") == name).to_pylist()
     caveats = tuple(comparison.caveats(classes).values())
     return Recommendation(name, comparison.passed_over(), caveats, findings(result, comparison.best_sharing))
@@ -174,6 +179,8 @@ class Comparison:
         """Say why a protocol that passed every other step loses on bytes."""
         if row["bytes"] == self.chosen["bytes"]:
             return "saves nothing"
+        if self.chosen[self.aim.score] is None and not self.chosen["bytes"]:
+            return f"sends {size(row['bytes'])}"
         if not self.chosen["bytes"]:
             return f"ties on {self.aim.metric.noun}, but sends {size(row['bytes'])}"
         if (times := row["bytes"] / self.chosen["bytes"]) < 2:

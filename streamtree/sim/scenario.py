@@ -52,6 +52,8 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     source: Any = "sea"
     label: Name | None = None
     regression: bool = False
+    anomalies: bool = False  # whether the nodes look for unusual rows; a label then only scores them
+    false_alarm_rate: float | None = None
     node: Name | tuple[Name, ...] | None = None
     node_from_file: bool = False
     time: Name | tuple[Name, ...] | None = None
@@ -106,14 +108,19 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def task(self) -> Task:
-        return Task.of(self.regression)
+        return Task.UNSUPERVISED if self.anomalies else Task.of(self.regression)
 
     def model_settings(self) -> dict[str, Any]:
         """Return all of the model's settings. They need no rows, so a mistake shows before a file is read."""
         if "adaptive" in self.tree:
             raise InputError("bad setting: `tree` has no key `adaptive`; it is a key of the scenario itself")
         no_columns = Schema((), (), task=self.task)
-        return find_model(self.model).factory(no_columns, self.tree | {"adaptive": self.adaptive}).settings
+        given = self.tree | {"adaptive": self.adaptive}
+        if self.false_alarm_rate is not None:
+            if not self.anomalies:
+                raise InputError("--false-alarm-rate needs --anomalies")
+            given["false_alarm_rate"] = self.false_alarm_rate
+        return find_model(self.model).factory(no_columns, given).settings
 
 
 def is_scenario_file(source: Any) -> bool:
@@ -191,12 +198,31 @@ def make_scenario(given: Mapping[str, Any]) -> Scenario:
         if settings["radio"].setdefault("preset", "ideal") == "ideal" and "listening" in radio:
             raise InputError("--listening needs a real radio; add --radio 802.15.4 or --radio lora")
     settings = migrated(settings)
+    if settings.get("anomalies") is True:
+        settings = _for_anomalies(settings)
     for key in settings.keys() & {"drop", "protocols", "labelled_nodes"}:
         settings[key] = _as_list(settings[key])
     try:
         return msgspec.convert(settings, Scenario)
     except msgspec.ValidationError as error:
         raise InputError(f"bad setting: {error}".replace("`$.", "`").replace("Object ", "it ")) from None
+
+
+def _for_anomalies(settings: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the defaults of a search for anomalies, and refuse the settings that are about labels."""
+    about_labels = {
+        "label_delay": settings.get("label_delay"),
+        "labelled_nodes": settings.get("labelled_nodes"),
+    }
+    about_labels |= {"labelled": settings.get("labelled", 1) != 1, "regression": settings.get("regression")}
+    about_labels |= {key: settings.get(key) for key in ("drift_delay_rows", "adaptive")}
+    about_labels["sharing label-skew"] = settings.get("sharing") == "label-skew"
+    if given := [key for key, value in about_labels.items() if value]:
+        raise InputError(f"--anomalies learns no label, so it takes no --{given[0].replace('_', '-')}")
+    if settings.get("model") in ("tree", "forest"):
+        raise InputError(f"a {settings['model']} needs labels; with --anomalies, leave out --model")
+    defaults = {"model": "detector", "protocols": ["local", "central", "consensus", "exact"]}
+    return defaults | settings | {"personal": False}
 
 
 def scenario_toml(scenario: Scenario) -> str:

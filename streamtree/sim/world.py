@@ -159,6 +159,8 @@ class World:
         random = np.random.default_rng([self.scenario.seed, 0x5A3])
         periods = np.flatnonzero(np.diff(self.arrivals.period_starts))
         periods = periods[1:]  # before the first, no node can know anything
+        if self.task is Task.UNSUPERVISED:
+            periods = periods[:0]  # what is usual at one node need not be at another
         # Each sampled period costs a call for every node, so a long run samples every few periods.
         every = max(math.ceil(len(periods) / _SAMPLED_PERIODS), 1)
         is_sampled = np.isin(np.arange(self.n_periods), periods[every // 2 :: every])
@@ -182,7 +184,7 @@ def build_world(scenario: Scenario) -> World:
     kinds = [find_protocol(protocol) for protocol in scenario.protocols]
     check_declared_size(scenario)
     source = resolve(scenario.source, scenario.rows, scenario.seed, scenario.drift)
-    if has_numeric_labels(source) and scenario.above is None:
+    if has_numeric_labels(source) and scenario.above is None and not scenario.anomalies:
         scenario = msgspec.structs.replace(scenario, regression=True)
     settings = scenario.model_settings()
     size = RunSize(scenario, kinds, settings)
@@ -192,6 +194,7 @@ def build_world(scenario: Scenario) -> World:
         source,
         label=scenario.label,
         regression=scenario.regression,
+        anomalies=scenario.anomalies,
         node=scenario.node,
         node_from_file=scenario.node_from_file,
         time=scenario.time,

@@ -69,7 +69,18 @@ _ERROR_COLUMNS: _Columns = {
     "RMSE": ("rmse", digits),
     "R2": ("r2", "{:.2f}".format),
 }
-_SCORE_COLUMNS = {"classification": _CLASS_COLUMNS, "regression": _ERROR_COLUMNS}  # by `Task`
+_ANOMALY_COLUMNS: _Columns = {
+    "ROC AUC": ("roc_auc", "{:.3f}".format),
+    "avg. precision": ("average_precision", "{:.3f}".format),
+    "alarms": ("alarms", "{:,}".format),
+    "of rows": ("alarm_rate", "{:.2%}".format),
+}
+# By `Task`.
+_SCORE_COLUMNS = {
+    "classification": _CLASS_COLUMNS,
+    "regression": _ERROR_COLUMNS,
+    "unsupervised": _ANOMALY_COLUMNS,
+}
 _COST_COLUMNS: _Columns = {
     "trees": ("distinct_trees", "{:,}".format),
     "leaves": ("leaves", "{:,.1f}".format),
@@ -92,6 +103,8 @@ def command(
     source: Source = None,
     label: shared.Label = None,
     regression: shared.Regression = None,
+    anomalies: shared.Anomalies = None,
+    false_alarm_rate: shared.FalseAlarmRate = None,
     node: shared.Node = None,
     node_from_file: shared.NodeFromFile = None,
     time: shared.Time = None,
@@ -187,6 +200,8 @@ def command(
             source[0] if source and len(source) == 1 else source or None,
             label=label,
             regression=regression,
+            anomalies=anomalies,
+            false_alarm_rate=false_alarm_rate,
             node=node[0] if node and len(node) == 1 else node or None,
             node_from_file=node_from_file,
             time=time[0] if time and len(time) == 1 else time or None,
@@ -240,7 +255,11 @@ def command(
 
         with results_folder(out, overwrite, simulation_page(result)) as scratch:
             result._write(scratch)
-    if save is not None:
+    if save is not None and result._aim().task == "unsupervised":
+        from streamtree.cli.anomalies import save_detectors
+
+        save_detectors(result, save)
+    elif save is not None:
         _save_best_model(result, save, as_json)
 
 
@@ -277,11 +296,13 @@ def _print_comparison(result: "Result") -> None:
         f"periods: {facts['periods']:,}, spectral gap: {result.spectral_gap:.3g}\n"
     )
     columns = _SCORE_COLUMNS[result._aim().task] | _COST_COLUMNS
-    for heading in columns.keys() & {"unlabelled", "cost"}:
+    for heading in columns.keys() & {"unlabelled", "cost", "ROC AUC", "avg. precision"}:
         if all(row.get(columns[heading][0]) is None for row in facts["protocols"].values()):
             del columns[heading]
     if "unlabelled" in columns or "cost" in columns:  # make room for these on a terminal of 80 columns
         columns = {heading: column for heading, column in columns.items() if heading not in ("kappa", "R2")}
+    if "alarms" in columns:
+        del columns["trees"], columns["leaves"]
     if not is_real(result):
         del columns["joules"]  # the ideal link leaves out listening, which is most of a real radio's drain
     print_table(
@@ -316,6 +337,9 @@ def _print_advice(result: "Result") -> None:
     advice = recommend(result)
     aim = result._aim()
     chosen = result.to_dict()["protocols"][advice.protocol]
+    if "alarms" in chosen:
+        print(f"\nUse {advice.protocol}.", *advice.caveats, sep="\n")
+        return
     has_classes = "classes" in chosen
     print()
     for name, guess in aim.baselines.items():

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow.compute as pc
 
+from streamtree.data.task import Task
 from streamtree.report import series
 from streamtree.report.figures import curves, totals
 from streamtree.report.figures.map_layout import lay_out
@@ -15,6 +16,7 @@ from streamtree.report.figures.scores import plot_confusion
 from streamtree.report.figures.style import protocol_colours
 from streamtree.report.incidents import events_of, incidents_of
 from streamtree.report.node_table import columns_of, node_table
+from streamtree.report.pages.anomalies import network_page
 from streamtree.report.pages.markup import render, svg
 from streamtree.report.pages.models import tree_section
 from streamtree.report.pages.network_player import network_frames, network_map
@@ -44,6 +46,8 @@ _MEANINGS = {
 
 def simulation_page(result: "Result") -> str:
     """Return the HTML that recommends a protocol, and shows the comparison, the network and the trees."""
+    if result._aim().task is Task.UNSUPERVISED:
+        return network_page(result)
     advice = recommend(result)
     comparison = compare(result)
     facts = result.to_dict()

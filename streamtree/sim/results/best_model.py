@@ -69,6 +69,8 @@ def best_single(held: Mapping[str, HeldTree | None], aim: Aim, preferred: str) -
 
 def _late_scores(history: pa.Table, n_nodes: int, measure: str) -> np.ndarray:
     """Return each node's global score over the last sampled periods, or NaN where it has none."""
+    if measure not in RATES:  # anomaly detectors have no global score
+        return np.full(n_nodes, np.nan)
     totals, rows = (history[column].to_numpy().reshape(-1, n_nodes) for column in RATES[measure])
     sampled = np.flatnonzero(rows.any(axis=1))
     late = sampled[int((1 - _LATE_SHARE) * len(sampled)) :]

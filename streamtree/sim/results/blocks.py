@@ -71,6 +71,8 @@ def half_width(draws: np.ndarray, n_blocks: int) -> float:
 
 def noise_between(periods: pa.Table, one: str, other: str, measure: str) -> float | None:
     """Return half the width of the interval of two protocols' gap, or None if there are too few blocks."""
+    if measure not in RATES:  # a ranking, which is no sum over periods
+        return None
     ours = block_counts(periods, one, measure)
     theirs = block_counts(periods, other, measure)
     if ours is None or theirs is None:

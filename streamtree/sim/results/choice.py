@@ -80,6 +80,16 @@ METRICS = {
         second="rmse",
         baselines={"mean": "mean label", "repeat": "last label"},
     ),
+    Task.UNSUPERVISED: Metric(
+        name="ROC AUC",
+        noun="ROC AUC",
+        verb="has a ROC AUC of",
+        unit=" points",
+        margin="1 point",
+        lower_is_better=False,
+        second="average_precision",
+        baselines={},
+    ),
 }
 
 
@@ -177,6 +187,8 @@ GLOBAL_ERROR = Aim(Task.REGRESSION, GLOBAL.rows, "global_mae")
 _AIMS = {
     Task.CLASSIFICATION: {"own": OWN, "global": GLOBAL},
     Task.REGRESSION: {"own": OWN_ERROR, "global": GLOBAL_ERROR},
+    # A detector is judged on its own node's rows alone.
+    Task.UNSUPERVISED: dict.fromkeys(("own", "global"), Aim(Task.UNSUPERVISED, OWN.rows, "roc_auc")),
 }
 
 
@@ -188,7 +200,7 @@ def is_error(column: str) -> bool:
 def find_aim(name: str, rows: Sequence[ProtocolSummary]) -> Aim:
     """Return the aim called `name` for these rows' task. If no protocol has a score for it, return "own"."""
     has_errors = any("mae" in row for row in rows) and all(row.get("accuracy") is None for row in rows)
-    aims = _AIMS[Task.of(has_errors)]
+    aims = _AIMS[Task.UNSUPERVISED if any("alarms" in row for row in rows) else Task.of(has_errors)]
     if name not in aims:
         raise InputError(f"there is no aim {name!r}; choose from {', '.join(aims)}")
     aim = aims[name]
@@ -257,6 +269,8 @@ def _less_accurate(
     if not aim.beats(best, row, noise):
         return None
     gap = aim.merit_of(best) - aim.merit_of(row)
+    if aim.task is Task.UNSUPERVISED:
+        return f"has a ROC AUC {gap:.3f} below {best['protocol']}'s"
     if not aim.metric.lower_is_better:
         return f"is {100 * gap:.1f} points less accurate than {best['protocol']}"
     if not best[aim.score]:

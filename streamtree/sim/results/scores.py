@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamtree.data import metrics
+from streamtree.data.anomalies import mean_of_known, ranking_by_node
 from streamtree.data.task import Task
 from streamtree.sim.results.baselines import own_guesses
 from streamtree.sim.results.blocks import RATES
@@ -54,7 +55,7 @@ class Scorer(ABC):
 
     @abstractmethod
     def details(self, run: Run, nodes: Columns) -> Details:
-        """Return the run's further scores. `nodes` holds the columns of the table of nodes."""
+        """Return the run's further scores. `nodes` is the table of nodes, and may gain columns."""
 
     @abstractmethod
     def as_column(self, labels: np.ndarray) -> pa.Array:
@@ -68,7 +69,7 @@ class Scorer(ABC):
             "row": rows,
             "period": world.row_periods[rows].astype(np.int32),
             "node": node_names.take(world.arrivals.node[rows]),
-            "label": self.as_column(world.rows.y[rows]),
+            "label": self.as_column(self._truth()[rows]),
             "predicted": self.as_column(run.predicted[rows]),
         }
 
@@ -76,6 +77,10 @@ class Scorer(ABC):
         """Return a count's mean over the scored rows of the nodes that get no labels, or null if none."""
         which = self._world.is_unlabelled
         return _rate(nodes[count][which].sum(keepdims=True), nodes["rows"][which].sum(keepdims=True))
+
+    def _truth(self) -> np.ndarray:
+        """Return the labels against which the rows are scored."""
+        return self._world.rows.y
 
     def _baseline_predictions(self) -> np.ndarray:
         """Return each baseline's guesses for the scored rows."""
@@ -193,9 +198,44 @@ class NumberScorer(Scorer):
         return pa.array(labels, mask=~np.isfinite(labels))
 
 
+class AnomalyScorer(Scorer):
+    """Counts alarms, which are scores above 1, and ranks each node's scores against any labels."""
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world)
+        self.baselines = {}
+        marks = world.rows.is_anomaly
+        self._marks = np.full(len(world.rows), np.nan) if marks is None else marks
+
+    def row_counts(self, run: Run) -> dict[str, np.ndarray]:
+        scores = np.nan_to_num(run.predicted)
+        return {"alarms": scores > 1, "score_sum": scores, "anomalies": self._marks == 1}
+
+    def sample_counts(self, run: Run) -> dict[str, np.ndarray]:
+        return {}
+
+    def rates(self, counts: dict[str, np.ndarray]) -> Columns:
+        return {"alarm_rate": _rate(counts["alarms"], counts["rows"])}
+
+    def details(self, run: Run, nodes: Columns) -> Details:
+        world = self._world
+        marks = np.where(scored_rows(run), self._marks, np.nan)
+        rankings = ranking_by_node(marks, run.predicted, world.arrivals.node, len(world.topology))
+        nodes |= {name: pa.array(values, pa.float64()) for name, values in rankings.items()}
+        summary = {name: _number(mean_of_known(values)) for name, values in rankings.items()}
+        return Details(summary, _no_rows("classes"), _no_rows("confusion"))
+
+    def as_column(self, labels: np.ndarray) -> pa.Array:
+        return pa.array(labels, mask=np.isnan(labels))
+
+    def _truth(self) -> np.ndarray:
+        return self._marks
+
+
 _SCORERS: dict[Task, Callable[[World], Scorer]] = {
     Task.CLASSIFICATION: ClassScorer,
     Task.REGRESSION: NumberScorer,
+    Task.UNSUPERVISED: AnomalyScorer,
 }
 
 

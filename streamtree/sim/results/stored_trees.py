@@ -24,7 +24,7 @@ from streamtree._errors import InputError
 from streamtree.sim.results.final_trees import FinalTrees
 from streamtree.store import can_save
 from streamtree.store.archive import read_model, write_model
-from streamtree.tree.frozen import ROOT, FrozenTree, freeze
+from streamtree.tree.frozen import ROOT, Freezable, FrozenTree, freeze
 
 _INDEX = "trees.json"
 _ARCHIVE = "trees.tar.xz"
@@ -100,6 +100,8 @@ class _Archive:
 
 def _fingerprint(model: Any) -> bytes:
     """Return bytes that are equal for two models of a run only if they predict alike, whatever they count."""
+    if not isinstance(model, Freezable):  # an anomaly detector, all of whose state bears on its scores
+        return hashlib.sha256(pickle.dumps(model._state())).digest()
     frozen = freeze(model)
     trees = map(frozen.tree, range(frozen.n_trees))
     return frozen.vote_weights.tobytes() + b"".join(map(_tree_fingerprint, trees))
