@@ -9,7 +9,6 @@ been checked against the schema.
 """
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,6 +39,7 @@ class Crowd:
         replicas = [replica_of(node) for node in nodes]
         together = self._deployment._factory.together if self._inherits_observe else Replicas
         self._replicas = together(replicas)
+        self.stirred: list[int] = []  # the nodes whose guards need `begin_period` after the last `observe`
 
     def predict_uncorrected(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
         """Return what each row's owner predicts for it without its own correction."""
@@ -101,17 +101,39 @@ class Crowd:
 
     # A period's labelled rows. `observe` and then `begin_period` together stand for the event `observe`.
 
-    def observe(self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, are_new: bool) -> np.ndarray:
+    def observe(
+        self, period: int, owners: np.ndarray, X: np.ndarray, y: np.ndarray, are_new: bool
+    ) -> np.ndarray:
         """Teach the rows to their owners' models, and return the predictions that `begin_period` completes.
 
         Rows that `are_new` also teach the corrections. Other rows have done so in `take_turns`.
         """
+        self.stirred = []
+        predicted = np.empty_like(y)
         if not (self._inherits_observe and len(y)):
-            return np.empty_like(y)
+            return predicted
+        is_alone = owners[0] == owners[-1]  # as with nodes on their own clocks; batching would only cost time
+        is_batched = np.ones(len(y), bool)
+        for owner, own in runs_of(owners):
+            node = self._nodes[owner]
+            node.guard.admit(period, X[own], y[own])
+            if not node.guard.is_quiet:
+                self.stirred.append(owner)
+            if is_alone or node.guard.admitted is not None:
+                predicted[own] = node.learn_admitted(X[own], y[own])
+                is_batched[own] = False
+        if is_batched.all():
+            return self._observe_together(owners, X, y, are_new)
+        if is_batched.any():
+            rows = np.flatnonzero(is_batched)
+            predicted[rows] = self._observe_together(owners[rows], X[rows], y[rows], are_new)
+        return predicted
+
+    def _observe_together(
+        self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, are_new: bool
+    ) -> np.ndarray:
+        """Do `observe` in a few calls, for owners whose guards have admitted all their rows."""
         count = self._nodes[0].counts_own_rows
-        if owners[0] == owners[-1]:  # as with nodes on their own clocks; batching would only cost time
-            node = self._nodes[owners[0]]
-            return node._corrected(X, y, partial(replica_of(node).observe, count=count))
         if not (are_new and self._deployment.personal):
             return self._replicas.observe(owners, X, y, count=count)
         # A correction takes its node's rows in chunks. All first chunks go together, then all second ones.

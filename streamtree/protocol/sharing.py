@@ -2,19 +2,21 @@
 
 import sys
 from collections.abc import Callable, Hashable, Mapping
-from functools import cache, partial
+from functools import cache
 from typing import Any, ClassVar, get_args
 
 import numpy as np
 
-from streamtree.models.decider import Decision, Pace
-from streamtree.models.messages import MalformedMessage
+from streamtree.models.decider import Decision, Pace, Plan
+from streamtree.models.messages import MalformedMessage, Update
 from streamtree.models.summary import Summary
 from streamtree.protocol.budget import Budget
 from streamtree.protocol.catch_up import CatchUp, CatchUpMessage
-from streamtree.protocol.node import LinkReport, Node, Setup
+from streamtree.protocol.node import LinkReport, Setup
 from streamtree.protocol.routing.courier import Courier, Retry
 from streamtree.protocol.routing.spanning import SpanningMessage, SpanningTimer, SpanningTree
+from streamtree.protocol.sensors.guard import FIRST_VERDICT_PERIODS, GuardTimer, Profiles
+from streamtree.protocol.sensors.guarded import GuardedNode
 
 
 @cache
@@ -25,12 +27,15 @@ def _kinds_in(union: Any) -> frozenset[type]:
 
 _CATCH_UP_KINDS = _kinds_in(CatchUpMessage)
 _SPANNING_KINDS = _kinds_in(SpanningMessage)
+# The tag of the wait with which a protocol without a root begins its first period.
+_FIRST_PERIOD = "first period"
 
 
-class SharingNode(Node):
+class SharingNode(GuardedNode):
     """A node whose replica changes only by decisions on the whole network's rows.
 
-    It has four helpers: a `Courier` that delivers messages, a `CatchUp` that fetches newer versions, a
+    Besides its `Guard`, it has four helpers:
+    a `Courier` that delivers messages, a `CatchUp` that fetches newer versions, a
     `Budget`, and, if the protocol has a root, a `SpanningTree`. It passes each event to the helper that it
     concerns, and the others to the hooks that a protocol overrides. A malformed payload is counted in
     `payloads_dropped`, and changes nothing else.
@@ -51,9 +56,11 @@ class SharingNode(Node):
         # Periods since this node's first, whatever number its host gave that one.
         self.period = -1
         self.hosts_period: int | None = None
+        # A host sets this while nodes cannot all reach each other, so that no two groups split differently.
+        self.is_paused = False
         self._neighbours = frozenset(setup.neighbours)
         self._own_kinds = _kinds_in(self.messages)
-        self.courier = Courier(self, self.messages | CatchUpMessage | SpanningMessage, self._lose)
+        self.courier = Courier(self, self.messages | CatchUpMessage | SpanningMessage | Profiles, self._lose)
         self.catch_up = CatchUp(self, self.courier, self._on_model_changed)
         self.budget = Budget(setup.deployment.budget)
         self.spanning_tree: SpanningTree | None = None
@@ -64,7 +71,8 @@ class SharingNode(Node):
 
     def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         X, y = self._deployment._checked_rows(X, y)
-        predicted = self._corrected(X, y, partial(self._replica.observe, count=self.counts_own_rows))
+        self.guard.admit(period, X, y)
+        predicted = self.learn_admitted(X, y)
         self.begin_period(period, X, y)
         return predicted
 
@@ -76,7 +84,14 @@ class SharingNode(Node):
         self.catch_up.begin_period(self.period)
         if self.spanning_tree is not None:
             self.spanning_tree.begin_period(self.period)
-        self._begin_period(X, y)
+        X, y = self.guard.admitted_of(X, y)
+        self.guard.begin_period()
+        if self.period == 0 and self.guard.is_on and self.spanning_tree is None:
+            # With no election to wait for, the protocol would collect before any guard has admitted a row.
+            self._first_rows = X.copy(), y.copy()
+            self.wake_after(FIRST_VERDICT_PERIODS, _FIRST_PERIOD)
+        else:
+            self._begin_period(X, y)
 
     def quiet_periods(self) -> int:
         """Return how many upcoming `begin_period` calls the host may skip. Ask just after such a call.
@@ -103,12 +118,18 @@ class SharingNode(Node):
                 self._hear_of_version(sender, message)
             elif type(message) in _SPANNING_KINDS and self.spanning_tree is not None:
                 self.spanning_tree.receive(sender, message)
+            elif type(message) is Profiles:
+                self.guard.receive(message)
         except MalformedMessage:
             self.payloads_dropped += 1
 
     def wake(self, tag: Hashable) -> None:
         if isinstance(tag, Retry):
             self.courier.wake(tag)
+        elif isinstance(tag, GuardTimer):
+            self.guard.wake(tag)
+        elif tag == _FIRST_PERIOD:
+            self._begin_period(*self._first_rows)
         elif isinstance(tag, SpanningTimer) and self.spanning_tree is not None:
             self.spanning_tree.wake(tag)
         else:
@@ -127,6 +148,7 @@ class SharingNode(Node):
 
     def resume(self) -> None:
         self.courier.resume()
+        self.guard.resume()
         if self.spanning_tree is not None:
             self.spanning_tree.resume()
         self._on_resume()
@@ -137,6 +159,12 @@ class SharingNode(Node):
     def _load_state(self, state: Mapping[str, Any]) -> None:
         super()._load_state(state)
         self.catch_up.hear_age(state["age"])
+
+    def _teach(self, X: np.ndarray, y: np.ndarray, has_adapted: bool = False) -> np.ndarray:
+        return self._replica.observe(X, y, count=self.counts_own_rows, adapt=not has_adapted)
+
+    def _broadcast_profiles(self, message: Profiles) -> None:
+        self.courier.broadcast(message)
 
     def _lose(self, neighbour: int) -> None:
         """Tell the spanning tree and the protocol that the courier has given up on a neighbour."""
@@ -187,4 +215,6 @@ class SharingNode(Node):
 
     def _decide(self, totals: Summary, age: int) -> Decision:
         """Return the model's decision on the network's totals, at the pace that this protocol can afford."""
+        if self.is_paused:
+            return Decision(Update.of(self._replica.version, age, 0, ()), {}, Plan(age + 2, ()))
         return self._replica.decider.decide(totals, age, self._pace)

@@ -1,7 +1,7 @@
 """What went wrong in a run, in sentences: which nodes failed, when, and whether the network healed."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,8 @@ _FAULTS = {
     "link": "a link failed at {nodes}",
     "partition": "the network split in two, at {nodes}",
     "heal": "the links came back at {nodes}",
+    "sensor": "a sensor went wrong at {nodes}",
+    "mend": "a sensor was mended at {nodes}",
 }
 _FAILURES = ("crash", "link", "partition", "battery")
 
@@ -67,6 +69,8 @@ def incidents_of(result: "Result") -> list[str]:
         # Nodes that never talk have no network that could heal.
         if failures and not series.is_silent(result, protocol):
             sentences.append(_on_recovery(result, protocol, failures))
+    if any(event.kind == "sensor" for event in events):
+        sentences += filter(None, (_on_healthy_nodes(result, row) for row in result.summary.to_pylist()))
     return sentences
 
 
@@ -75,6 +79,19 @@ def _on_fault(event: Event, protocols: list[str]) -> str:
     what = _FAULTS[event.kind].format(nodes=f"node{'s' * (len(event.nodes) > 1)} {names}")
     under = "" if event.protocols == protocols else f" under {', '.join(event.protocols)}"
     return f"In {event.when}, {what}{under}."
+
+
+def _on_healthy_nodes(result: "Result", summary: dict[str, Any]) -> str | None:
+    """Give one protocol's scores at the nodes that have no sensor fault, if there are any."""
+    metric = result._aim().metric
+    scores = [summary.get(f"healthy_{kind}{metric.name}") for kind in ("", "shared_")]
+    if None in scores:
+        return None
+    own, shared = (words.score(score, metric.name) for score in scores)
+    return (
+        f"Under {summary['protocol']}, the {metric.noun} at the nodes with sound sensors is {own}, "
+        f"and {shared} without their corrections."
+    )
 
 
 def _on_batteries(drained: list[Event], protocol: str) -> str:

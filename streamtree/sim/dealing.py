@@ -21,6 +21,7 @@ import numpy as np
 
 from streamtree.protocol.crowd import Crowd
 from streamtree.protocol.node import replica_of
+from streamtree.sim.faults.sensors import readings_of
 from streamtree.sim.network import Network
 from streamtree.sim.node_clocks import NodeClock
 from streamtree.sim.timetable import Turns
@@ -34,6 +35,7 @@ class Dealer:
 
     def __init__(self, world: World, network: Network) -> None:
         self._world = world
+        self._X, self._y = readings_of(world)
         self._network = network
         self._nodes = network.nodes
         self.crowd = Crowd(self._nodes)
@@ -150,25 +152,25 @@ class Dealer:
     def _ask_models(self, new: Turns, learned_rows: np.ndarray) -> None:
         """Note what the nodes' models, without the corrections, predict for these new rows."""
         if len(new.rows):
-            X = self._world.rows.X.take(new.rows, axis=0)
+            X = self._X.take(new.rows, axis=0)
             predicted = self.crowd.predict_uncorrected(new.nodes, X)
             self.uncorrected[new.rows] = self._world.as_labels(predicted, new.rows, learned_rows)
 
     def _take_turns(self, number: int, turns: Turns) -> None:
         if not len(turns.rows):
             return
-        rows = self._world.rows
-        y = np.where(turns.has_label, self._world.targets[turns.rows], rows.schema.task.no_labels(1))
+        y = np.where(turns.has_label, self._y[turns.rows], self._world.task.no_labels(1))
         are_late = self._world.timetable.labels_are_late
-        predicted = self.crowd.take_turns(number, turns.nodes, rows.X.take(turns.rows, axis=0), y, are_late)
+        predicted = self.crowd.take_turns(number, turns.nodes, self._X.take(turns.rows, axis=0), y, are_late)
         self.predicted[turns.rows[~turns.has_label]] = predicted[~turns.has_label]
 
     def _observe(self, nodes: np.ndarray, number: int, labelled: Turns) -> np.ndarray:
         """Give the nodes their labelled rows, begin their period, and return what they predicted."""
-        X = self._world.rows.X.take(labelled.rows, axis=0)
-        y = self._world.targets.take(labelled.rows)
+        X = self._X.take(labelled.rows, axis=0)
+        y = self._y.take(labelled.rows)
         are_new = self._world.timetable.labels_are_prompt
-        predicted = self.crowd.observe(labelled.nodes, X, y, are_new)
+        predicted = self.crowd.observe(number, labelled.nodes, X, y, are_new)
+        self._asleep_until[self.crowd.stirred] = _AWAKE
 
         self._latest_period[nodes] = number
         np.subtract.at(self._rows_until_awake, labelled.nodes, 1)

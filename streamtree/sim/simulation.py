@@ -19,6 +19,7 @@ from streamtree.protocol.registry import find_protocol, name_of
 from streamtree.sim.results.final_trees import FinalTrees
 from streamtree.sim.results.result import Result
 from streamtree.sim.results.scores import scorer_for
+from streamtree.sim.results.suspects import Spell, sentences_on, spells_of, suspects_in
 from streamtree.sim.results.tables import RunTables, tabulate
 from streamtree.sim.run import Run
 from streamtree.sim.scenario import (
@@ -114,17 +115,19 @@ def _compare_protocols(scenario: Scenario, progress: Progress | None) -> Result:
     world = build_world(scenario)
     topology = world.topology
     scorer = scorer_for(world)
-    if not len(world.sample.rows):
+    if not len(world.sample.rows) and world.task is not Task.UNSUPERVISED:
         _log.warning(
             "There is no global %s, as it needs rows after the first period; see --period.",
             _score_name(world),
         )
     run_tables = []
     trees = {}
+    spells: list[Spell] = []
     for name, kind in kinds.items():
         run = Run(world, kind).play(partial(_report_progress, progress, name, world.n_periods))
         run_tables.append(tabulate(name, run, scorer))
         _warn_if_unscored(name, run)
+        spells += spells_of(run)
         learned_rows = run.dealer.learned_rows(np.arange(len(topology))).tolist()
         sources = zip(map(replica_of, run.network.nodes), learned_rows, strict=True)
         trees[name] = FinalTrees(
@@ -136,11 +139,15 @@ def _compare_protocols(scenario: Scenario, progress: Progress | None) -> Result:
     tables: Mapping[str, Any] = {
         name: pa.concat_tables(getattr(tables, name) for tables in run_tables) for name in RunTables._fields
     }
+    suspects = suspects_in(spells)
+    for sentence in sentences_on(suspects, run_tables[0].periods["start"]):
+        _log.warning("%s", sentence)
     return Result(
         **tables,
         positions=pa.table({"node": names, "x": x.astype(float), "y": y.astype(float)}),
         links=pa.table({"a": names.take(topology.links[:, 0]), "b": names.take(topology.links[:, 1])}),
         trees=trees,
+        suspects=suspects,
         scenario=scenario_toml(world.scenario),
         rows=len(world.rows),
         period_s=world.period_s,

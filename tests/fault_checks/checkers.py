@@ -14,6 +14,7 @@ from streamtree.protocol.algorithms.exact import ExactNode
 from streamtree.protocol.node import Node
 from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.radio.settings import Radio
+from streamtree.sim.results.suspects import rows_held_back
 from streamtree.sim.results.tables import ledger_of
 from streamtree.sim.run import Run
 from streamtree.sim.world import World
@@ -85,7 +86,7 @@ class Audit:
         """Every observed row is accounted for, and `exact` discards none without a fault."""
         ledger = ledger_of(self.run)
         assert ledger is not None
-        observed = self.run.dealer.labelled_rows
+        observed = self.run.dealer.labelled_rows - rows_held_back(self.run).sum()
         if sum(ledger) != observed or min(ledger) < 0:
             raise Violation(f"{observed} rows were observed, but the nodes account for {ledger}")
         discarded = ledger.rows_lost_to_crashes + ledger.rows_lost_to_rival_trees
@@ -147,13 +148,14 @@ class Audit:
             """It also tells what it counts and decides on."""
 
             def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-                self._rows_before = _own_rows(self._replica)
-                return super().observe(period, X, y)
+                return super().observe(period, X, y)  # so that no crowd teaches the replica in its place
 
-            def _begin_period(self, X: np.ndarray, y: np.ndarray) -> None:
+            def _teach(self, X: np.ndarray, y: np.ndarray, has_adapted: bool = False) -> np.ndarray:
+                rows_before = _own_rows(self._replica)
+                predicted = super()._teach(X, y, has_adapted)
                 for key, rows in _own_rows(self._replica).items():
-                    audit._rows_put_in[key] += rows - self._rows_before[key]
-                super()._begin_period(X, y)
+                    audit._rows_put_in[key] += rows - rows_before[key]
+                return predicted
 
             def _decide(self, totals: Summary, period: int) -> Decision:
                 if isinstance(self, ExactNode):

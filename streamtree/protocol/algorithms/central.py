@@ -62,7 +62,7 @@ class CentralNode(SharingNode):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup, lazy=False)
-        rank = _SINK_RANK if setup.index == setup.deployment.sink else shuffled_rank(setup.index)
+        rank = _SINK_RANK if setup.is_sink else shuffled_rank(setup.index)
         self.spanning_tree = self._join_spanning_tree(rank)
         self._codec = self._make_codec()
         self._held: list[Held] = []
@@ -93,6 +93,11 @@ class CentralNode(SharingNode):
             self.wake_after(max(send_at - _FIRST_HEAD_START_PERIODS, 0.0), _Timer.FORWARD)
         if self.spanning_tree.is_root:
             self.wake_after(_DECIDE_AT, _Timer.DECIDE)
+
+    def _learn_released(self, X: np.ndarray, y: np.ndarray) -> None:
+        super()._learn_released(X, y)
+        if len(y):
+            self._hold(self._select(X, y))
 
     def _select(self, X: np.ndarray, y: np.ndarray) -> Held:
         """Return those of the node's own rows that should be sent. Here, that is all of them."""

@@ -21,7 +21,9 @@ from streamtree.models.linear import LinearModel, linear_model_for
 from streamtree.models.messages import Record
 from streamtree.protocol.budget import Budget
 from streamtree.protocol.deployment import Deployment
-from streamtree.protocol.node import Node, Setup, fingerprint
+from streamtree.protocol.node import Setup, fingerprint
+from streamtree.protocol.sensors.guard import FIRST_VERDICT_PERIODS, GuardTimer, Profiles
+from streamtree.protocol.sensors.guarded import GuardedNode
 from streamtree.protocol.wire.envelope import Envelope, MalformedMessage
 
 _LONGEST_SILENCE_PERIODS = 32
@@ -53,7 +55,7 @@ class _Heard(NamedTuple):
     parameters: np.ndarray
 
 
-class GossipNode(Node):
+class GossipNode(GuardedNode):
     """Averages its linear model with its neighbours'. It needs no agreement, so no fault can stall it."""
 
     name = "gossip"
@@ -63,7 +65,7 @@ class GossipNode(Node):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.budget = Budget(setup.deployment.budget)
-        self._envelope = Envelope(fingerprint(type(self), setup.deployment), Rumour)
+        self._envelope = Envelope(fingerprint(type(self), setup.deployment), Rumour | Profiles)
         self._link_weights = dict(zip(setup.neighbours, setup.weights, strict=True))
         self._heard: dict[int, _Heard] = {}
         self._age_periods = 0
@@ -80,14 +82,21 @@ class GossipNode(Node):
         return deployment._declared_ranges()
 
     def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        predicted = self.learn(X, y)
+        X, y = self._deployment._checked_rows(X, y)
+        self.guard.admit(period, X, y)
+        was_new = self.guard.is_new and self.guard.admitted is not None
+        predicted = self.learn_admitted(X, y)
+        self.guard.begin_period()
         self._age_periods += 1
-        if self._age_periods >= self._speak_from_age and self._model.rows and self.setup.neighbours:
-            self.wake_after(_SPEAKING_PERIODS * (self.setup.index * _GOLDEN_RATIO % 1), _Timer.SPEAK)
+        if self._age_periods >= self._speak_from_age and self.setup.neighbours:
+            moment = _SPEAKING_PERIODS * (self.setup.index * _GOLDEN_RATIO % 1)
+            self.wake_after(max(moment, FIRST_VERDICT_PERIODS * was_new), _Timer.SPEAK)
         return predicted
 
     def wake(self, tag: Hashable) -> None:
-        if tag is _Timer.SPEAK:
+        if isinstance(tag, GuardTimer):
+            self.guard.wake(tag)
+        elif tag is _Timer.SPEAK:
             self._speak()
         else:
             self._mix()
@@ -97,6 +106,9 @@ class GossipNode(Node):
             if sender not in self._link_weights:
                 raise MalformedMessage(f"{sender} is no neighbour")
             rumour = self._envelope.open(payload)
+            if isinstance(rumour, Profiles):
+                self.guard.receive(rumour)
+                return
             heard = _Heard(rumour.rows, self._model.decode(rumour.parameters))
         except MalformedMessage:
             self.payloads_dropped += 1
@@ -106,15 +118,25 @@ class GossipNode(Node):
         self._heard[sender] = heard
 
     def resume(self) -> None:
+        self.guard.resume()
         self._heard = {}
 
     def bytes_report(self, sent_bytes: int) -> None:
         self.budget.settle(sent_bytes)
 
+    def _teach(self, X: np.ndarray, y: np.ndarray, has_adapted: bool = False) -> np.ndarray:
+        return self._model.learn_alone(X, y)
+
+    def _only_predict(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return self._model.predict(X)  # whatever this model learns, it shares
+
+    def _broadcast_profiles(self, message: Profiles) -> None:
+        self.broadcast(self._envelope.seal(message))
+
     def _speak(self) -> None:
         """Broadcast the model, if the budget allows, and set the next turn."""
         payload = self._envelope.seal(Rumour(max(round(self._model.rows), 1), self._model.encode()))
-        if self.budget.periods_until(_OVERHEAD * len(payload)):
+        if not self._model.rows or self.budget.periods_until(_OVERHEAD * len(payload)):
             return
         self.broadcast(payload)
         gap = int(self._deployment.options.gossip_gap * self._age_periods)

@@ -15,7 +15,7 @@ from scipy.sparse import csgraph
 from streamtree._errors import InputError
 from streamtree.protocol.node import Node
 from streamtree.protocol.sharing import SharingNode
-from streamtree.sim.faults.kinds import Crash, Fault, Join, LinkFailure, Partition
+from streamtree.sim.faults.kinds import Crash, Fault, Join, LinkFailure, Partition, SensorFault
 from streamtree.sim.network import Network
 from streamtree.sim.topology.graph import Topology
 
@@ -79,6 +79,11 @@ class FaultInjector:
             yield Injection(fault.at, partial(self._crash, fault, victims))
             if fault.until is not None:
                 yield self._restart_at(fault.until, "restart", victims)
+        elif isinstance(fault, SensorFault):  # it is in the rows already; see `sensors`
+            nodes = tuple(self._topology.indices_of(fault.nodes).tolist())
+            for period, kind in (fault.at, "sensor"), (fault.until, "mend"):
+                if period is not None:
+                    yield Injection(period, partial(self.events.append, Event(period, kind, nodes)))
         else:
             kind = "link" if isinstance(fault, LinkFailure) else "partition"
             links = _links_of(fault, self._topology)

@@ -1,6 +1,7 @@
 """The kinds of fault in a scenario's `[[faults]]`. Times count periods from 0, and may be fractions."""
 
-from typing import Annotated
+import math
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -55,4 +56,21 @@ class Partition(_TemporaryFault, frozen=True, tag="partition"):
     nodes: tuple[Name, ...] = ()
 
 
-Fault = Crash | Join | LinkFailure | Partition
+class SensorFault(_TemporaryFault, frozen=True, kw_only=True, tag="sensor"):
+    """Some nodes' sensors report wrong values. The manual's page on sensors says what `by` means."""
+
+    nodes: Annotated[tuple[Name, ...], Meta(min_length=1)]
+    effect: Literal["scale", "offset", "stuck", "noise", "drift", "wrong-labels"]
+    columns: tuple[Name, ...] = ()  # by default, all numeric features
+    by: float | None = None
+    at: Time = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.by is not None and not math.isfinite(self.by):
+            raise ValueError("`by` must be a finite number")
+        if self.effect == "wrong-labels" and not 0 <= (self.by or 0) <= 1:
+            raise ValueError("for wrong-labels, `by` is the share of labels that are wrong, from 0 to 1")
+
+
+Fault = Crash | Join | LinkFailure | Partition | SensorFault

@@ -26,9 +26,12 @@ _SCORES = (
     "repeat_macro_f1",
     "unlabelled_accuracy",
     "newcomer_accuracy",
+    "healthy_accuracy",
+    "healthy_shared_accuracy",
 )
+_ERRORS = ("unlabelled_mae", "newcomer_mae", "healthy_mae", "healthy_shared_mae")
 _ONLY_FOR_CLASSES = {*_SCORES, "shared_correct", "shared_accuracy"}
-_ONLY_FOR_NUMBERS = {"shared_absolute_error", "shared_mae", "unlabelled_mae", "newcomer_mae"}
+_ONLY_FOR_NUMBERS = {"shared_absolute_error", "shared_mae", *_ERRORS}
 
 # By table. A column that is added to a result needs an entry here.
 _LATER_COLUMNS = {
@@ -36,14 +39,14 @@ _LATER_COLUMNS = {
     "periods": _COUNTS | _RATES | {"start": pa.timestamp("ms")},
     "summary": _COUNTS
     | _RATES
-    | dict.fromkeys((*_SCORES, "unlabelled_mae", "newcomer_mae"), _NUMBER)
-    | dict.fromkeys(("unlabelled_nodes", "nodes_without_predictions"), _COUNT)
+    | dict.fromkeys((*_SCORES, *_ERRORS), _NUMBER)
+    | dict.fromkeys(("unlabelled_nodes", "nodes_without_predictions", "rows_held_back"), _COUNT)
     | _RADIO,
     "nodes": _COUNTS
     | _RATES
     | _RADIO
     | dict.fromkeys(("on_mains", "unlabelled", "never_predicted"), pa.bool_())
-    | {"joined": _COUNT}
+    | {"joined": _COUNT, "rows_held_back": _COUNT}
     | {f"{state.value}_s": _NUMBER for state in RadioState},
 }
 _LATER_TABLES = {
@@ -66,6 +69,8 @@ def tables_in(folder: Path, names: Sequence[str]) -> list[str]:
 
 def with_later_columns(name: str, table: pa.Table) -> pa.Table:
     """Return the stored table of that name, with a column of nulls for each that it lacks."""
+    if "alarms" in table.column_names:
+        return table  # no earlier release looked for anomalies
     is_regression = "absolute_error" in table.column_names
     of_other_task = _ONLY_FOR_CLASSES if is_regression else _ONLY_FOR_NUMBERS
     for column, kind in _LATER_COLUMNS.get(name, {}).items():

@@ -56,6 +56,8 @@ class Result:
         spectral_gap: How fast averaging mixes on this graph with these weights, from 0 to 1.
         label: The column that is predicted, if it has a name.
         warnings: Every warning that was logged during the run.
+        suspects: Each node and column that looked broken, as a dict of `node`, `column`, `reason`, and the
+            periods `since` and `until`, which is None if it was not mended.
 
     Examples:
         >>> from streamtree.sim import simulate
@@ -81,13 +83,14 @@ class Result:
     spectral_gap: float
     label: str | None = None
     warnings: tuple[str, ...] = ()
+    suspects: tuple[dict[str, Any], ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary in plain types, as `streamtree simulate --json` prints it.
 
         Returns:
-            The run's sizes, the `recommended` protocol, the `baselines`' scores, the `warnings`, and each
-            protocol's row of the summary under `protocols`.
+            The run's sizes, the `recommended` protocol, the `baselines`' scores, the `warnings`, the
+            `suspects`, and each protocol's row of the summary under `protocols`.
         """
         protocols = {row.pop("protocol"): row for row in self.summary.to_pylist()}
         sizes = {"nodes": len(self.positions), "periods": len(self.periods) // len(protocols)}
@@ -98,7 +101,7 @@ class Result:
             classes = self.classes.filter(pc.field("protocol") == name)
             row["classes"] = classes.drop_columns("protocol").to_pylist()
         advice = {"recommended": chosen["protocol"], "baselines": baselines}
-        details = {"warnings": list(self.warnings), "protocols": protocols}
+        details = {"warnings": list(self.warnings), "suspects": list(self.suspects), "protocols": protocols}
         return {name: getattr(self, name) for name in _FACTS} | sizes | advice | details
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -145,7 +148,7 @@ class Result:
         fields = {name: _table_from(name, read(f"{name}.parquet")) for name in tables}
         facts = json.loads(read("result.json"))
         fields |= {name: facts[name] for name in _FACTS if name in facts}
-        fields["warnings"] = tuple(facts.get("warnings", ()))
+        fields |= {name: tuple(facts.get(name, ())) for name in ("warnings", "suspects")}
         return cls(**fields, trees=trees, scenario=read("scenario.toml").decode())
 
     def _summaries(self) -> list[dict[str, Any]]:

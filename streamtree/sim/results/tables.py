@@ -7,13 +7,16 @@ import pyarrow as pa
 
 from streamtree.protocol.node import Node, replica_of
 from streamtree.protocol.sharing import SharingNode
+from streamtree.sim.faults.sensors import faulty_nodes
 from streamtree.sim.results.radios import radio_columns
 from streamtree.sim.results.scores import Scorer, nodes_without_predictions, scored_rows, unpredicted_rows
+from streamtree.sim.results.suspects import rows_held_back
 from streamtree.sim.run import NO_TREE, Run
 from streamtree.sim.world import World
 
 # A newcomer's score is that of its first so many periods. A node of a file is a newcomer if it starts later.
 _FIRST_PERIODS = 5
+_HEALTHY_SCORES = ("accuracy", "shared_accuracy", "mae", "shared_mae")
 
 _EVENTS = pa.schema(
     {"protocol": pa.string(), "period": pa.float64(), "kind": pa.string(), "nodes": pa.list_(pa.string())}
@@ -99,6 +102,10 @@ def tabulate(protocol: str, run: Run, scorer: Scorer) -> RunTables:
     ages = np.arange(n_periods)[:, None] - joined
     is_early = (ages >= 0) & (ages < _FIRST_PERIODS)
     early = scorer.rates({name: values[is_early].sum(keepdims=True) for name, values in counts.items()})
+    is_faulty = faulty_nodes(world)
+    is_healthy = ~is_faulty & is_faulty.any()  # without a sensor fault, there is nothing to report apart
+    healthy = scorer.rates({name: values[is_healthy].sum(keepdims=True) for name, values in by_node.items()})
+    held_back = rows_held_back(run)
     radios, all_radios = radio_columns(run.network)
     nodes = {
         "node": names,
@@ -108,6 +115,7 @@ def tabulate(protocol: str, run: Run, scorer: Scorer) -> RunTables:
         "joined": pa.array(np.nan_to_num(joined).astype(np.int64), mask=np.isnan(joined)),
         **scorer.rates(by_node),
         **by_node,
+        "rows_held_back": held_back,
         "leaves": run.leaves[-1],
         "battery_empty_s": pa.array([drained.get(index) for index in range(n_nodes)], pa.float64()),
         **radios,
@@ -122,6 +130,8 @@ def tabulate(protocol: str, run: Run, scorer: Scorer) -> RunTables:
         **details.summary,
         **scorer.baselines,
         **{f"newcomer_{name}": early[name] for name in ("accuracy", "mae") if name in early},
+        **{f"healthy_{name}": healthy[name] for name in _HEALTHY_SCORES if name in healthy},
+        "rows_held_back": [held_back.sum()],
         "unlabelled_nodes": [np.count_nonzero(world.is_unlabelled)],
         "nodes_without_predictions": [np.count_nonzero(never_predicted)],
         "distinct_trees": distinct[-1:],
