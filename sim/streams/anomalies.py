@@ -1,7 +1,8 @@
 """Measure the anomaly detector beside river's HalfSpaceTrees, a rolling median and an isolation forest.
 
-Every row is scored before it is learned, at each node alone. Only the isolation forest sees all of a node's
-rows first. A score is the mean over the nodes that have anomalies.
+Every row is scored before it is learned, at each node alone. Two rivals have hindsight: the isolation forest
+is fitted to all of a node's rows, and the rolling median takes its units from them all. A score is the mean
+over the nodes that have anomalies.
 
     python -m sim.streams.anomalies DATA [labelled injected young speed alarms]
 """
@@ -89,14 +90,12 @@ def _half_space_trees(X: np.ndarray) -> np.ndarray:
 
 
 def _rolling_median(X: np.ndarray) -> np.ndarray:
-    """Return the distance from the latest rows' median, in units of each column's running deviation."""
+    """Return the distance from the latest rows' median, in units of each column's mean distance."""
     X = _filled(X)
     earlier = np.vstack([np.tile(X[0], (MEDIAN_ROWS, 1)), X[:-1]])
     medians = np.column_stack([np.median(sliding_window_view(one, MEDIAN_ROWS), axis=1) for one in earlier.T])
-    moved = X - X[0]
-    count = np.arange(1, len(X) + 1)[:, None]
-    variances = (moved**2).cumsum(axis=0) / count - (moved.cumsum(axis=0) / count) ** 2
-    return ((X - medians) ** 2 / np.maximum(variances, 1e-12)).sum(axis=1)
+    distances = np.abs(X - medians)
+    return ((distances / np.maximum(distances.mean(axis=0), 1e-12)) ** 2).sum(axis=1)
 
 
 def _isolation_forest(X: np.ndarray) -> np.ndarray:

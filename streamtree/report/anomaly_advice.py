@@ -37,6 +37,6 @@ def on_sharing(result: "Result") -> str:
     gains = pc.subtract(ours, theirs).drop_null().to_numpy()
     return (
         f"Sharing {'helps' if helps else 'does not pay'} here: {figures}. Of {counted(len(gains), 'node')} "
-        f"with anomalies, it rises by over {MARGIN} at {(gains > MARGIN).sum():,}, "
-        f"and falls by as much at {(gains < -MARGIN).sum():,}."
+        f"with anomalies, {(gains > MARGIN).sum():,} gained more than {MARGIN}, "
+        f"and {(gains < -MARGIN).sum():,} lost as much."
     )

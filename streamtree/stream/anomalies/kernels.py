@@ -115,7 +115,7 @@ def scan(
             _learn_columns(x, columns, z, deviations, memory)
             if n_scored:
                 _move_threshold(counters, scores[row] > 1, rate)
-                _learn_correlations(z, matrices, counters, memory)
+                _learn_correlations(z, scores[row], matrices, counters, memory)
 
 
 @hot_kernel
@@ -270,11 +270,14 @@ def _start_column(column: np.ndarray, reading: float) -> None:
 
 
 @hot_kernel
-def _learn_correlations(z: np.ndarray, matrices: np.ndarray, counters: np.ndarray, memory: float) -> None:
+def _learn_correlations(
+    z: np.ndarray, score: float, matrices: np.ndarray, counters: np.ndarray, memory: float
+) -> None:
     d = z.shape[1]
+    pull = 1 / max(score, 1.0)  # an alarm counts as if it lay on the threshold
     for view in range(2):
         for i in range(d):
-            z[view, i] = _clipped(z[view, i], CLIP)
+            z[view, i] = _clipped(pull * z[view, i], CLIP)
     for i in range(d):
         jump, shift = z[JUMP, i], z[SHIFT, i]
         for j in range(d):
