@@ -33,6 +33,7 @@ nav:
       - reference/forecasts.md
       - reference/streams.md
       - reference/evaluation.md
+      - reference/anomalies.md
       - reference/forest.md
       - reference/deep-forest.md
       - reference/text.md

@@ -113,6 +113,8 @@ def _on_recovery(result: "Result", protocol: str, failures: list[Event]) -> str:
         outcome = f"did not heal: {alive}, with {distinct[-1]:,} different models"
 
     aim = result._aim().overall
+    if aim == aim.own:  # anomaly detectors have no score on the whole network's rows
+        return f"Under {protocol} the network {outcome}."
     window = series.window_for(result, aim.score, _ROWS_A_SCORE, each_node=False)
     scores = series.recent_accuracy(result, protocol, aim.score, window)[: series.count_busy_periods(result)]
     first = int(failures[0].period)
