@@ -4,6 +4,7 @@ The results depend on the seed alone, and not on the machine.
 """
 
 from pathlib import Path
+from statistics import fmean
 
 from sim.harness import Table, print_parts
 from sim.network.pooled import pooled_percent
@@ -19,6 +20,18 @@ def streams(data: Path) -> Table:
     for stream in STREAMS:
         one_leaf = scores_of(data, stream, ["exact"], tree={"max_depth": 0})["exact"]
         yield stream, *map(with_cost, scores_of(data, stream, protocols).values()), with_cost(one_leaf)
+
+
+def split_rules(data: Path) -> Table:
+    """Compare the default split rule with the Hoeffding rule under `exact`, as means of three seeds."""
+    rules = {"default": {}, "tau=0.05": {"tau": 0.05}, "tau=0.15": {"tau": 0.15}}
+    yield "task", *rules
+    for task in *STREAMS, "India", "stations":
+        cells = []
+        for tree in rules.values():
+            runs = [scores_of(data, task, ["exact"], tree=tree, seed=seed)["exact"] for seed in range(3)]
+            cells.append(with_cost({key: fmean(run[key] for run in runs) for key in ("accuracy", "bytes")}))
+        yield task, *cells
 
 
 def real(data: Path) -> Table:
@@ -70,4 +83,4 @@ def _conditions(result: Result, protocol: str) -> list[str]:
 
 
 if __name__ == "__main__":
-    print_parts(__doc__, streams, real, pooled, numbers, forests, same_tree)
+    print_parts(__doc__, streams, split_rules, real, pooled, numbers, forests, same_tree)

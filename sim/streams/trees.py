@@ -131,7 +131,7 @@ def default_speed(options):
 
 def real_speed(options):
     """Both trees with Gini and adaptive naive Bayes leaves, on the real sets."""
-    ours = partial(HoeffdingTreeClassifier, leaf_prediction="nba")
+    ours = partial(HoeffdingTreeClassifier, leaf_prediction="nba", tau=0.05)
     theirs = partial(river.HoeffdingTreeClassifier, leaf_prediction="nba", split_criterion="gini")
     _beside_river(real_sources(options.data), ours, theirs)
 
@@ -154,7 +154,7 @@ def speed(options):
     for name, stream in STREAMS.items():
         X, y = stream(rows=SPEED_ROWS).arrays()
         for leaves in ("mc", "nba"):
-            ours = partial(HoeffdingTreeClassifier, leaf_prediction=leaves)
+            ours = partial(HoeffdingTreeClassifier, leaf_prediction=leaves, tau=0.05)
             theirs = partial(river.HoeffdingTreeClassifier, leaf_prediction=leaves, split_criterion="gini")
             runs = [in_bulk(ours, X, y, 3), row_by_row(ours, X, y, 3), row_by_row(theirs, X, y, 3)]
             runs += [moa(options.moa_jar, MOA_TREE + MOA_LEAVES[leaves], X, y)] if options.moa_jar else []

@@ -23,12 +23,14 @@ class Pace(NamedTuple):
         longest_wait_periods: The usual limit on the time between two collections.
         least_wait_periods: The wait that the nodes' byte budgets need. It overrules the longest.
         alarmed: Whether some node has raised an alarm since the last collection.
+        hoeffding_only: Whether a tree must split by the Hoeffding rule alone, as in the consensus paper.
     """
 
     lazy: bool
     longest_wait_periods: int
     least_wait_periods: int = 0
     alarmed: bool = False
+    hoeffding_only: bool = False
 
 
 class Decision(NamedTuple):

@@ -141,11 +141,13 @@ class StreamClassifier(StreamEstimator, base.MiniBatchClassifier):
 
 
 class HoeffdingTreeClassifier(HoeffdingTree, StreamClassifier):
-    """A decision tree that learns from a stream, and splits when the Hoeffding bound allows.
+    """A decision tree that learns from a stream, and splits a leaf once it has seen enough rows.
 
-    Each time a leaf has gathered `grace_period` more weight, it finds every feature's best split. It splits
-    if the best feature leads the next by more than `sqrt(R^2 ln(1/delta) / 2n)`, or if that bound is below
-    `tau`. Here `n` is the leaf's weight, and `R` is the range of a gain.
+    Each time a leaf has gathered `grace_period` more weight, it finds every feature's best split. By the
+    Hoeffding rule, it splits if the best feature leads the next by more than `sqrt(R^2 ln(1/delta) / 2n)`, or
+    if that bound is below `tau`. Here `n` is the leaf's weight, and `R` is the range of a gain. By default,
+    a leaf that predicts better than one linear model of all the rows splits sooner: as soon as its best gain
+    is more than noise. A leaf that predicts worse splits later.
 
     Features may be numbers, categories or missing, and need no scaling. New features and labels may come at
     any time. A reading far from all the others, such as -999, counts as missing.
@@ -157,8 +159,8 @@ class HoeffdingTreeClassifier(HoeffdingTree, StreamClassifier):
         delta: How much evidence a split needs: the smaller, the more. It is not the chance of a wrong
             split. Gini gains are scaled to a range of 1, so at one value this tree splits sooner than
             river's.
-        tau: Once the bound is below this, the best features count as tied, and the leading one is taken.
-            A larger value grows the tree faster.
+        tau: If given, the tree follows the Hoeffding rule alone. Once the bound is below this, the best
+            features count as tied, and the leading one is taken. River's default is 0.05.
         leaf_prediction: `"mc"` for the majority class, `"nb"` for naive Bayes, `"nba"` for naive Bayes as
             far as it has proved right, `"linear"` for a linear discriminant, or `"auto"` for whichever of
             these has proved best in each leaf.
@@ -193,7 +195,7 @@ class HoeffdingTreeClassifier(HoeffdingTree, StreamClassifier):
         max_depth: int | None = None,
         split_criterion: str = "gini",
         delta: float = 1e-7,
-        tau: float = 0.05,
+        tau: float | None = None,
         leaf_prediction: str = "auto",
         nb_threshold: int = 0,
         nominal_attributes: Collection[Hashable] | None = None,

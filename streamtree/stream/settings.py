@@ -12,6 +12,9 @@ from streamtree.data.task import Task
 from streamtree.stream.class_weights import ClassWeight, check_class_weight
 from streamtree.stream.leaves.predicting.predictor import ADAPTIVE, AUTO, LINEAR, MAJORITY, NAIVE_BAYES
 
+# The usual `tau` of the Hoeffding rule, as in river.
+USUAL_TAU = 0.05
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -35,7 +38,7 @@ class Settings:
     max_depth: int | None = None
     split_criterion: str = "gini"
     delta: float = 1e-7
-    tau: float = 0.05
+    tau: float | None = None
     leaf_prediction: str = "auto"
     nb_threshold: float = 0
     min_branch_fraction: float = 0.01
@@ -67,7 +70,7 @@ class Settings:
             ("max_size", lambda v: v > 0, "of MiB above 0"),
         ):
             value = getattr(self, name)
-            if name == "max_depth" and value is None:
+            if value is None and getattr(type(self), name) is None:
                 continue
             if not (isinstance(value, Real) and allowed(value)):
                 raise InputError(f"{name} must be a number {wanted}, not {value!r}")
@@ -80,6 +83,16 @@ class Settings:
     def criterion(self) -> int:
         """`split_criterion` as the code that kernels take."""
         return self._criteria.index(self.split_criterion)
+
+    @property
+    def asks_trunk(self) -> bool:
+        """Whether a leaf is compared with the trunk before it splits, or follows the Hoeffding rule alone."""
+        return self.tau is None
+
+    @property
+    def tie(self) -> float:
+        """The Hoeffding bound below which two features count as tied."""
+        return USUAL_TAU if self.tau is None else float(self.tau)
 
     @property
     def linear(self) -> bool:

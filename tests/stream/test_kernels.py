@@ -91,35 +91,35 @@ def test_the_best_set_of_categories_is_found_for_two_classes(seed):
 @pytest.mark.parametrize("criterion", ["gini", "info_gain"])
 def test_a_perfect_feature_splits_as_soon_as_the_bound_allows(criterion):
     # The gap is the whole range, so the bound needs ln(1e7) / 2 = 8.06 rows. Checks come every second row.
-    X, tree = np.arange(10)[:, None] % 2, HoeffdingTreeClassifier(grace_period=2, split_criterion=criterion)
+    X, tree = np.arange(10)[:, None] % 2, HoeffdingTreeClassifier(2, split_criterion=criterion, tau=0.05)
     tree.learn_many(X[:-1], X[:-1, 0])
     assert tree.n_leaves == 1
     tree.learn_many(X[-1:], X[-1:, 0])
     assert tree.n_leaves == 2
 
 
+@pytest.mark.parametrize(("tau", "has_split"), [(0.2, False), (None, False), (None, True)])
 @pytest.mark.parametrize("criterion", ["gini", "info_gain"])
-def test_the_pre_check_passes_the_leaves_that_split_and_no_others(criterion):
+def test_the_pre_check_passes_the_leaves_that_split_and_no_others(criterion, tau, has_split):
     rng = np.random.default_rng(0)
     X = rng.random((1500, 3))
     y = (4 * X[:, 0] + 2 * X[:, 1]).astype(int)
     outcomes = set()
     for n_rows in range(50, len(y), 50):
-        tree = stump(X[:n_rows], y[:n_rows], split_criterion=criterion, tau=0.2)._tree
+        tree = stump(X[:n_rows], y[:n_rows], split_criterion=criterion, tau=tau, delta=1e-3)._tree
         settings = tree.settings
         leaf = tree.statistics[0]
-        splits = (
-            check_leaf(tree.search, leaf, settings, np.arange(3), tree.class_factors).offspring is not None
-        )
-        bound = Bound(settings.criterion, settings.delta, settings.tau)
-        assert may_split(np.zeros(0, np.int32), tree.search, leaf, bound) == splits
+        check = check_leaf(tree.search, leaf, settings, np.arange(3), tree.class_factors, has_split)
+        splits = check.offspring is not None
+        bound = Bound(settings.criterion, settings.delta, settings.tie, settings.asks_trunk)
+        assert may_split(np.zeros(0, np.int32), tree.search, leaf, bound, has_split) == splits
         outcomes.add(splits)
     assert outcomes == {False, True}
 
 
 def test_equal_features_wait_for_the_tie():
     # ln(1e7) / (2 * 0.05**2) = 3,224 rows, and the next check is at 3,400.
-    x, tree = np.arange(3400) % 2, HoeffdingTreeClassifier()
+    x, tree = np.arange(3400) % 2, HoeffdingTreeClassifier(tau=0.05)
     tree.learn_many(np.c_[x, x][:-1], x[:-1])
     assert tree.n_leaves == 1
     tree.learn_one({0: 1, 1: 1}, 1)

@@ -87,7 +87,7 @@ def test_merged_rows_let_a_tree_grow(kind):
             fork.learn_many(X[shard], y[shard])
             tree.merge(fork)
         tree.grow()
-    assert tree.n_leaves > 5
+    assert tree.n_leaves > 3
     assert (tree.predict_many(X) == y).mean() > 0.85
 
 

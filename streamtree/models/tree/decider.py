@@ -33,7 +33,7 @@ class TreeDecider(Decider):
         own = self._own
         with_news = self._schedule.keys_with_news(own.keyed, totals.tallies, pace.lazy)
         class_factors = self._collected.class_factors(own.keyed, totals)
-        checked = check_leaves(own, totals, self._blueprint, class_factors, with_news)
+        checked = check_leaves(own, totals, self._blueprint, class_factors, with_news, pace.hoeffding_only)
         changes: list[Change] = [leaf.change for leaf in checked if leaf.change is not None]
         # A check drops the sums that wild readings have spoiled, so the trunk takes them afterwards.
         self._collected.note(totals)

@@ -5,6 +5,7 @@ The test for a split is that of a tree on one stream, in `stream.growth.splits.s
 
 import math
 from collections.abc import Container
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ class CheckedLeaf(NamedTuple):
 
     key: int
     rows: float
-    rows_needed: float  # to meet the Hoeffding bound, if the gains stay as they are
+    rows_needed: float  # to split, if the gains stay as they are
     change: Grow | Refresh | None
 
 
@@ -43,23 +44,28 @@ def check_leaves(
     blueprint: Blueprint,
     class_factors: np.ndarray,
     with_news: Container[int],
+    hoeffding_only: bool,
 ) -> list[CheckedLeaf]:
     """Test each leaf in `totals`, the network's summed statistics, for a split. The tree is not changed.
 
     `own` holds this node's copy of the tree, and `class_factors` the weight of each class. A leaf that has no
     shared predictor yet has its counts of correct predictions zeroed, since each node scored a different one.
-    A leaf `with_news` gets a new predictor even if it has hardly grown.
+    A leaf `with_news` gets a new predictor even if it has hardly grown. `hoeffding_only` is as in `Pace`.
     """
     keyed = own.keyed
     tree = own.tree
+    settings = replace(tree.settings, tau=tree.settings.tie) if hoeffding_only else tree.settings
+    has_split = not tree.is_leaf(0)
     checked = []
     new_leaves = 0
     for key, statistics in zip(totals.keys, totals.statistics, strict=True):
         rows = float(statistics[: blueprint.n_weights].sum())
         keyed.forget_private_hits(key, statistics)
         check = Check(math.inf, None)
-        if rows >= tree.settings.grace_period and tree.has_room(keyed.node_of[key], new_leaves + 1):
-            check = check_leaf(tree.search, statistics, tree.settings, blueprint.tie_ranks, class_factors)
+        if rows >= settings.grace_period and tree.has_room(keyed.node_of[key], new_leaves + 1):
+            check = check_leaf(
+                tree.search, statistics, settings, blueprint.tie_ranks, class_factors, has_split
+            )
         change: Grow | Refresh | None
         if check.offspring is None:
             change = _refresh_if_stale(keyed, key, statistics, rows, blueprint, key in with_news)

@@ -147,7 +147,8 @@ class ConsensusNode(SharingNode):
             return
         is_due = self.period >= self._plan.period
         if is_due or (self.budget.periods_until(0) == 0 and self._has_news()):
-            self._begin_episode(self._plan.keys if is_due else ())
+            # An alarm must not displace a collection that the other nodes begin now.
+            self._begin_episode(self._plan.keys if self.period + 1 >= self._plan.period else ())
         elif (self.period - self._active_at) % self._pace.longest_wait_periods == 0:
             self.courier.broadcast(self._status())
 
@@ -458,9 +459,16 @@ class ConsensusNode(SharingNode):
 
 
 class PrintedConsensusNode(ConsensusNode):
-    """`consensus` as in its paper: eager, unrounded and unaccelerated, with no agreement and no factor N."""
+    """`consensus` as in its paper: eager, unrounded and unaccelerated, with no agreement and no factor N.
+
+    Its tree splits by the Hoeffding rule alone.
+    """
 
     name = "consensus-printed"
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._pace = self._pace._replace(hoeffding_only=True)
 
     @classmethod
     def _choose_options(cls, options: ProtocolOptions) -> ProtocolOptions:

@@ -192,7 +192,9 @@ def try_split(tree: GrowingTree, leaf: int, tie_ranks: np.ndarray) -> None:
         return
     slot = tree.child.item(leaf)
     statistics = tree.statistics[slot]
-    offspring = check_leaf(tree.search, statistics, tree.settings, tie_ranks, tree.class_factors).offspring
+    _, offspring = check_leaf(
+        tree.search, statistics, tree.settings, tie_ranks, tree.class_factors, has_split=not tree.is_leaf(0)
+    )
     if offspring is None:
         return
     parent = refitted(tree.layout, statistics, tree.predictors[slot], tree.inherited[slot])

@@ -20,6 +20,7 @@ from streamtree.stream.growth.splits.split_rule import Bound, may_split
 from streamtree.stream.growth.splits.split_search import Search
 from streamtree.stream.leaves.predicting.refitting import make_fit_scratch, refit_leaf
 from streamtree.stream.settings import Settings
+from streamtree.tree.nodes import LEAF
 
 
 class _Upkeep(NamedTuple):
@@ -31,9 +32,9 @@ class _Upkeep(NamedTuple):
 
 def make_upkeep(search: Search, settings: Settings) -> Pinned:
     """Bundle what `do_upkeep` needs. It is pinned, since it is passed on every call and seldom used."""
-    # The quick check ignores class weights. With them, an infinite tau leaves every decision to `check_leaf`.
-    tau = float(settings.tau) if settings.class_weight is None else math.inf
-    bound = Bound(settings.criterion, float(settings.delta), tau)
+    # The quick check ignores class weights. With them, an infinite tie leaves every decision to `check_leaf`.
+    tie = settings.tie if settings.class_weight is None else math.inf
+    bound = Bound(settings.criterion, float(settings.delta), tie, settings.asks_trunk)
     return Pinned(_Upkeep(search, bound, float(settings.grace_period), make_fit_scratch(search.layout)))
 
 
@@ -53,6 +54,7 @@ def do_upkeep(
     search, bound, grace_period, scratch = unpinned(upkeep)
     for feature in range(len(tie_ranks)):
         search.feature_keys[feature] = tie_ranks[feature]  # as in `drawing_by`
+    has_split = arrays.nodes.feature[0] != LEAF
     n_left = 0
     for entry in range(n_pending):
         node = learning.pending[entry, NODE]
@@ -63,7 +65,9 @@ def do_upkeep(
             refit_leaf(
                 y, arrays.layout, learning.statistics[slot], predictor, learning.inherited[slot], scratch
             )
-        elif reason == CHECK_FOR_SPLIT and not may_split(y, search, learning.statistics[slot], bound):
+        elif reason == CHECK_FOR_SPLIT and not may_split(
+            y, search, learning.statistics[slot], bound, has_split
+        ):
             learning.weight_until_check[node] = grace_period
         else:
             n_left = add_pending(learning, n_left, node, reason)

@@ -1,12 +1,26 @@
-"""When a leaf splits: the whole Hoeffding rule. `check_leaf` lists its steps.
+"""When a leaf splits. `check_leaf` lists the steps.
 
-After rows of weight n, the Hoeffding bound on a mean of independent values with range R is
+**The Hoeffding rule.** After rows of weight n, the Hoeffding bound on a mean of independent values with range
+R is
 
     epsilon = sqrt(R^2 ln(1/delta) / 2n).
 
 A leaf splits once epsilon is below the gap between its two best features' gains, or below `tau`, which
-calls them tied. Solved for n, that is the *Hoeffding sample size*. The rule is kept in this form, so that
-a network can tell how many more rows to wait for.
+calls them tied. Solved for n, that is the *Hoeffding sample size*. Every rule here is kept in this form, so
+that a network can tell how many more rows to wait for. If `tau` is given, this is the whole rule.
+
+**The default for classes.** The Hoeffding rule waits to tell two features apart when either would do. It also
+splits where a linear model is already right, since a gain is measured against the majority class. So without
+`tau`, a leaf first compares its own predictions with those of the *trunk*, the one linear model of all the
+tree's rows, which is what the tree would be without its splits. It has counted the hits of both.
+
+- If the leaf is ahead, splitting pays here. It splits as soon as its best gain is more than noise, as in the
+  Extremely Fast Decision Tree (Manapragada, Webb and Salehi, 2018).
+- If the trunk is well ahead, another split would only thin out the rows, and the leaf waits.
+- Otherwise it follows the Hoeffding rule, but does not split on noise.
+
+Two features that matter only together show no gain until a split has parted one of them. So a leaf with
+enough rows splits on any gain.
 
 `delta` is a setting and not a probability. A gain is no mean of independent values, and a leaf is tested
 again and again, so the worse feature wins far more often than that. At the same `delta` this rule splits
@@ -36,17 +50,30 @@ from streamtree.stream.growth.splits.split_search import (
 )
 from streamtree.stream.growth.splits.splitting import Offspring, offspring_of
 from streamtree.stream.growth.splits.variance_search import search_variance, search_variance_splits
-from streamtree.stream.leaves.layout import LeafLayout, statistics_of, total_of
+from streamtree.stream.leaves.layout import TRUNK_LEVEL, LeafLayout, count_levels, statistics_of, total_of
 from streamtree.stream.leaves.numbers.regression import WEIGHT
 from streamtree.stream.leaves.predicting.predictor import FACTORS
 from streamtree.stream.settings import Settings
-from streamtree.tree.criteria import GINI
+from streamtree.tree.criteria import GINI, impurity_of
 
 # `may_split` overstates a leaf's weight by this factor, so that rounding leaves a close call to `check_leaf`.
 _CLOSE_CALL = 1.001
-# Once the bound is below this, a regression leaf splits even on a gain that may be noise. Two features that
-# matter only together show no gain until a split has parted one of them.
+# Once the bound is below this, a regression leaf splits even on a gain that may be noise.
 _EPSILON_TO_SPLIT_ANYWAY = 0.04
+
+# The next five were chosen on Agrawal's functions 3 to 5, other RBF clouds, a random tree, Hyperplane and
+# seven real sets, on one stream and in a network, within a limit on the bytes of SEA, LED and the stations.
+#
+# A leaf is ahead once it has fewer errors than the trunk, by this many standard deviations of that count.
+_LEAD_DEVIATIONS = 1.0
+# The trunk is well ahead once the leaf has this share more errors, and at least one standard deviation more.
+_LAG_SHARE = 0.1
+# Without a trunk to compare with, as at the root, features tie at this bound.
+_TIE_WITHOUT_TRUNK = 0.1
+# A leaf splits on any gain at this many times the weight that calls a tie...
+_PATIENCE = 4.0
+# ...or at that weight itself, if it gets more than this share of its rows wrong.
+_POOR_ERROR_RATE = 1 / 3
 
 
 class Bound(NamedTuple):
@@ -54,29 +81,35 @@ class Bound(NamedTuple):
 
     criterion: int
     delta: float
-    tau: float
+    tie: float
+    asks_trunk: bool
 
 
 class Check(NamedTuple):
     """The outcome of an attempt to split a leaf."""
 
-    weight_needed: float  # the Hoeffding sample size for the present gains; infinite if there is no gain
+    weight_needed: float  # at which it splits, if gains and hits keep their rates; infinite without a gain
     offspring: Offspring | None  # None if the leaf stays a leaf
 
 
 def check_leaf(
-    search: Search, vector: np.ndarray, settings: Settings, ranks: np.ndarray, class_factors: np.ndarray
+    search: Search,
+    vector: np.ndarray,
+    settings: Settings,
+    ranks: np.ndarray,
+    class_factors: np.ndarray,
+    has_split: bool,
 ) -> Check:
     """Decide whether the leaf with the statistics `vector` splits. The tree is not changed.
 
     A learner asks each time a leaf has gathered `grace_period` more weight, if `max_depth` and `max_size`
-    leave room. The steps:
+    leave room. `has_split` says whether the tree has any split yet. The steps:
 
     1. Keep the leaf if its commonest class has `max_share_to_split` of its weight.
     2. Find each feature's best binary split. Keep the leaf if none has any gain.
        A tree in a forest tries only a random share of the features.
-    3. Find the Hoeffding sample size for the gap between the best feature and the runner-up.
-    4. Keep the leaf unless its weight is above that size.
+    3. Find the weight that the leaf needs, by the rules at the top of this module.
+    4. Keep the leaf unless its weight is above that.
     5. Split on the best feature. Of equally good ones, the highest in `ranks` wins.
 
     With `class_weight`, all of these take the rows as weighted by their `class_factors`.
@@ -84,9 +117,9 @@ def check_leaf(
     if search.layout.regression:
         return _check_regression_leaf(search, vector, settings, ranks)
     n_classes = search.layout.n_classes
-    weighted = (
-        vector if settings.class_weight is None else _weighted(search.layout, vector, class_factors[FACTORS])
-    )
+    weighted, noise = vector, 1.0
+    if settings.class_weight is not None:
+        weighted, noise = _weighted(search.layout, vector, class_factors[FACTORS])
     class_weights = weighted[:n_classes].tolist()
     weight = sum(class_weights)
     if max(class_weights) >= weight * settings.max_share_to_split or not len(ranks):
@@ -96,9 +129,7 @@ def check_leaf(
     if best <= 0.0:
         return Check(math.inf, None)
 
-    n_present = len(class_weights) - class_weights.count(0.0)
-    gap = _scaled_gap(best - runner_up, n_present, settings.criterion)
-    sample_size = hoeffding_sample_size(gap, n_present, settings)
+    sample_size = _class_sample_size(search.layout, weighted, (best, runner_up), settings, has_split, noise)
     rows_needed = sample_size * (sum(vector[:n_classes].tolist()) / weight)
     if weight <= sample_size:
         return Check(rows_needed, None)
@@ -126,29 +157,38 @@ def _best_feature(search: Search, best: float, runner_up: float, ranks: np.ndarr
     return int(preference.argmax())
 
 
-def _weighted(layout: LeafLayout, vector: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """Return a copy of a leaf's statistics in which each class's counts are scaled by its factor."""
+def _weighted(layout: LeafLayout, vector: np.ndarray, factors: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return a copy of a leaf's statistics in which each class's counts are scaled by its factor.
+
+    Also return how many times more the scaled counts vary by chance than plain counts of their size would.
+    That is large if a few heavy rows make up most of the leaf's impurity.
+    """
     weighted = vector.copy()
     statistics = statistics_of(layout, weighted)
-    if statistics.class_weights.any():
-        factors = effective_factors(factors, statistics.class_weights)
-        statistics.class_weights[:] *= factors
-        statistics.counts.reshape(-1, layout.n_classes)[:] *= factors
-    return weighted
+    if not statistics.class_weights.any():
+        return weighted, 1.0
+    effective = effective_factors(factors, statistics.class_weights)
+    statistics.class_weights[:] *= effective
+    statistics.counts.reshape(-1, layout.n_classes)[:] *= effective
+    statistics.hits[:] *= effective[0] / factors[0]  # they were counted with the plain factors
+    shares = statistics.class_weights / statistics.class_weights.sum()
+    impurities = shares * (1 - 2 * shares + shares @ shares)  # each class's part of the Gini impurity
+    return weighted, max(float(impurities @ effective / max(impurities.sum(), 1e-300)), 1.0)
 
 
-def _may_split_classes(y: np.ndarray, search: Search, vector: np.ndarray, bound: Bound) -> bool:
-    class_weights = vector[: search.layout.n_classes]
-    weight = _CLOSE_CALL * total_of(class_weights)
-    n_present = count_present(class_weights)
-    if weight > hoeffding_sample_size(0.0, n_present, bound):
-        return True  # enough for any gap, so the search is left to `check_leaf`
-    best, runner_up = search_leaf(search, vector)
-    gap = _scaled_gap(best - runner_up, n_present, bound.criterion)
-    return weight > hoeffding_sample_size(gap, n_present, bound)
+def _may_split_classes(
+    y: np.ndarray, search: Search, vector: np.ndarray, bound: Bound, has_split: bool
+) -> bool:
+    if bound.tie == math.inf:
+        return True
+    weight = _CLOSE_CALL * total_of(vector[: search.layout.n_classes])
+    gains = search_leaf(search, vector)
+    return weight > _class_sample_size(search.layout, vector, gains, bound, has_split, 1.0)
 
 
-def _may_split_numbers(y: np.ndarray, search: Search, vector: np.ndarray, bound: Bound) -> bool:
+def _may_split_numbers(
+    y: np.ndarray, search: Search, vector: np.ndarray, bound: Bound, has_split: bool
+) -> bool:
     best, runner_up = search_variance(search, vector)
     return _CLOSE_CALL * vector[WEIGHT] > regression_sample_size(best, runner_up, bound)
 
@@ -156,6 +196,70 @@ def _may_split_numbers(y: np.ndarray, search: Search, vector: np.ndarray, bound:
 # A quick version of steps 2 to 4 of `check_leaf`, for kernels. It is False only where
 # `check_leaf` would keep the leaf.
 may_split = by_target(_may_split_classes, _may_split_numbers)
+
+
+@hot_kernel
+def _class_sample_size(
+    layout: LeafLayout,
+    vector: np.ndarray,
+    gains: tuple[float, float],
+    settings: Settings | Bound,
+    has_split: bool,
+    noise: float,
+) -> float:
+    """Return the weight past which a classification leaf splits, given its two best features' gains.
+
+    `noise` is 1 unless the classes are weighted (see `_weighted`).
+    """
+    best, runner_up = gains
+    if best <= 0.0:
+        return math.inf
+    class_weights = vector[: layout.n_classes]
+    n_present = count_present(class_weights)
+    gap = _scaled_gap(best - runner_up, n_present, settings.criterion)
+    if not settings.asks_trunk:
+        return hoeffding_sample_size(gap, n_present, settings)
+
+    weight = total_of(class_weights)
+    hits = vector[layout.n_classes : layout.n_classes + count_levels(layout)]
+    own_hits = _greatest(hits[:TRUNK_LEVEL])
+    trunk_hits = hits[TRUNK_LEVEL] if layout.linear else own_hits
+    lead = own_hits - trunk_hits
+    trunk_errors = max(weight - trunk_hits, 1.0)
+    deviation = math.sqrt(noise * trunk_errors)
+    is_poor = max(own_hits, trunk_hits, _greatest(class_weights)) < (1 - _POOR_ERROR_RATE) * weight
+    for_any_gain = hoeffding_sample_size(0.0, n_present, settings) * (1.0 if is_poor else _PATIENCE)
+    if -lead > max(_LAG_SHARE * trunk_errors, deviation):
+        return for_any_gain
+    needed = noise * _weight_beyond_noise(class_weights, best, settings)
+    if lead <= _LEAD_DEVIATIONS * deviation:
+        if not (has_split and layout.linear):
+            gap = max(gap, _TIE_WITHOUT_TRUNK)
+        needed = max(needed, hoeffding_sample_size(gap, n_present, settings))
+    return min(needed, for_any_gain)
+
+
+@hot_kernel
+def _weight_beyond_noise(class_weights: np.ndarray, gain: float, settings: Settings | Bound) -> float:
+    """Return the weight past which a gain of this size is more than noise would give.
+
+    In pure noise, a cut's gain times the weight is about a sum of chi-squared terms. It must pass the mean of
+    that sum by ln(1/delta) times the greatest scale that a term can have.
+    """
+    evidence = -math.log(settings.delta)
+    if settings.criterion != GINI:
+        return (count_present(class_weights) - 1 + evidence) / (2 * math.log(2)) / gain
+    impurity = impurity_of(class_weights, GINI)
+    return (impurity + evidence * min(impurity, _greatest(class_weights) / total_of(class_weights))) / gain
+
+
+@hot_kernel
+def _greatest(weights: np.ndarray) -> float:
+    """Return the greatest of some weights, or 0 if there are none."""
+    greatest = 0.0
+    for index in range(len(weights)):
+        greatest = max(greatest, weights[index])
+    return greatest
 
 
 @hot_kernel
@@ -172,7 +276,7 @@ def regression_sample_size(best: float, runner_up: float, settings: Settings | B
 
 
 def certain_sample_size(n_classes: int, settings: Settings) -> float:
-    """Return the weight past which a leaf with any gain splits, however small its lead."""
+    """Return the weight past which a leaf no longer waits to tell its best features apart."""
     tied = hoeffding_sample_size(0.0, n_classes, settings)
     return (
         max(tied, -math.log(settings.delta) / 2 / _EPSILON_TO_SPLIT_ANYWAY**2)
@@ -183,8 +287,8 @@ def certain_sample_size(n_classes: int, settings: Settings) -> float:
 
 @hot_kernel
 def hoeffding_sample_size(gap: float, n_classes: int, settings: Settings | Bound) -> float:
-    """Return the weight past which the Hoeffding bound is below `gap`, or below `tau`."""
-    epsilon = max(gap, settings.tau)
+    """Return the weight past which the Hoeffding bound is below `gap`, or calls a tie."""
+    epsilon = max(gap, settings.tie)
     if epsilon <= 0:
         return math.inf
     gain_range = 1.0 if settings.criterion == GINI else math.log2(max(n_classes, 2))
