@@ -216,7 +216,7 @@ def _as_log(readings: pa.Table, batches: list[Batch]) -> Log:
 
 def _carried_forward(column: Any, node: np.ndarray | None, time_s: np.ndarray | None) -> pa.Array:
     """Fill the gaps in a column, which is in the order of the file, with each node's latest known value."""
-    values = np.array(column, np.float64)
+    values = np.asarray(column, np.float64).copy()
     for own in rows_by_node(len(values), node):
         in_time = own if time_s is None else own[np.argsort(time_s[own], kind="stable")]
         values[in_time] = carried_forward(values[in_time])

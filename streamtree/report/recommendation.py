@@ -221,10 +221,10 @@ class Comparison:
             return (
                 f"No score includes {where}. To see what such nodes get, try --labelled-nodes on the others."
             )
-        return (
-            f"At {where}, {self.chosen['protocol']} {own.metric.verb} {score(value, own.score)}. "
-            "The baselines make no prediction there."
-        )
+        sentence = f"At {where}, {self.chosen['protocol']} {own.metric.verb} {score(value, own.score)}."
+        # In a forecast of a number, every node can repeat the present value.
+        has_baseline = self._scenario.get("horizon") and self._scenario.get("regression")
+        return sentence if has_baseline else f"{sentence} The baselines make no prediction there."
 
     def _on_costs(self) -> str | None:
         if self.aim == self._plain_aim:

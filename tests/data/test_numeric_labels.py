@@ -25,7 +25,7 @@ def test_a_forecast_takes_each_nodes_later_number(tmp_path):
     path = written(tmp_path, "t,at,level\n2,a,3.5\n0,a,1.5\n0,b,-1\n1,a,2.5\n1,b,\n2,b,7\n")
     rows = load_rows(path, regression=True, node="at", time="t", horizon=1, lags=1)
     assert rows.schema.regression and rows.schema.features == ("level", "level_lag1")
-    np.testing.assert_array_equal(rows.X, [[1.5, np.nan], [2.5, 1.5], [np.nan, -1]])
+    np.testing.assert_array_equal(rows.X, [[1.5, np.nan], [2.5, 1.5], [-1, -1]])  # b keeps its latest value
     assert rows.y.tolist() == [2.5, 3.5, 7]
 
 

@@ -55,6 +55,14 @@ def test_a_network_starts_as_persistence_and_then_beats_it(log):
     assert errors[600:].mean() < 0.5 * persistence[600:].mean()
 
 
+def test_the_baseline_is_persistence_where_labels_are_held_back(log):
+    network = FORECAST | {"period": "1d", "topology": "line", "protocols": ["local"], "score_from": "1d"}
+    prompt = simulate(log, **network).summary["repeat_mae"]
+    assert (
+        simulate(log, **network, label_delay="6h", labelled_nodes="north-1").summary["repeat_mae"] == prompt
+    )
+
+
 @pytest.mark.parametrize("n_lines", [201, 801], ids=["young", "grown"])
 def test_a_live_node_and_its_saved_model_give_the_same_forecasts(log, tmp_path, n_lines):
     _, fleet = fleet_of(log, FORECAST | {"personal": False})

@@ -86,6 +86,8 @@ class Scorer(ABC):
         """Return each baseline's guesses for the scored rows."""
         world = self._world
         guesses = own_guesses(world.rows.y, world.arrivals.node, world.releases)
+        if world.present is not None:  # the last label is the present value, even where labels are held back
+            guesses[-1] = world.rows.X[:, world.rows.schema.features.index(world.present.feature)]
         return guesses[:, world.is_scored]
 
 

@@ -249,7 +249,9 @@ def _steps_over_nodes(target: Target, rows: Rows, window: int, delay: int) -> It
     start = present_value_of(target.model)
     is_early = np.zeros(len(rows), bool)
     if start is not None and start.feature in rows.schema.features:
-        is_early = np.isnan(rows.X[:, rows.schema.features.index(start.feature)])
+        # The baseline that repeats the last label is then persistence, however late the labels come.
+        guesses[-1] = rows.X[:, rows.schema.features.index(start.feature)]
+        is_early = np.isnan(guesses[-1])
     done = 0
     for step in steps:
         own = slice(done, done + len(step.y))
