@@ -22,7 +22,7 @@ def pooled_percent(data: Path, task: str, delay_s: float = 0.0) -> str:
     rows = world.rows
     times = np.arange(len(rows)) if rows.time_s is None else rows.time_s
     fits = []  # for each fit, the first row that it predicts and the number of rows that it learns from
-    for start in np.flatnonzero(np.diff(world.arrivals.period)) + 1:
+    for start in np.unique(world.arrivals.period_starts)[:-1]:
         n_known = np.searchsorted(times, times[start] - delay_s)
         if n_known > REFIT_GROWTH * (fits[-1][1] if fits else 0):
             fits.append((start, n_known))
