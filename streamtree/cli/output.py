@@ -3,15 +3,15 @@
 import json
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
-from rich.progress import Progress
 from rich.table import Table
+
+from streamtree._progress import progress_bar as progress_bar
 
 _UNFOLDED_WIDTH = 1000
 
@@ -85,12 +85,3 @@ def print_classes(classes: Iterable[dict[str, Any]]) -> None:
             for row in classes
         ],
     )
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
-    """Yield a function `(what, done, total)` that moves a bar. It shows only on a terminal."""
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("", total=None)
-        yield lambda what, done, total: progress.update(task, description=what, completed=done, total=total)

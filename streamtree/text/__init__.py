@@ -1,7 +1,8 @@
 """The text forest, its Tr-K features, and keyword extraction.
 
 A text passes through three packages: `tokens` cuts it into words, `features` turns those into a row of
-numbers, and `models` predicts a class from the row.
+numbers, and `models` predicts a class from the row. If the user names a pretrained sentence encoder,
+`encoders` also turns the whole text into a vector.
 
 "The paper" here is that of Sun Yanxiong, Li Yeli and Bian Yuning. Its method, TRk-SW-RF, is a random forest
 with two additions: Tr-K makes features from TextRank keywords and k-means, and SW selects and weights the

@@ -1,6 +1,8 @@
 """The text forest as a scikit-learn classifier."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from itertools import compress
 from typing import Any, Self
 
@@ -10,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from streamtree._errors import InputError
+from streamtree._progress import progress_bar
 from streamtree._threads import spans
 from streamtree._words import listed
 from streamtree.data.rows import Schema
@@ -17,6 +20,8 @@ from streamtree.forest.base import draw_seed
 from streamtree.forest.inputs import apply_class_weight, read_weights
 from streamtree.text import state
 from streamtree.text.checks import check_arguments, encode_labels
+from streamtree.text.encoders.encoder import Encoder
+from streamtree.text.encoders.record import EncoderRecord
 from streamtree.text.explanation import Explanation, shapley_values
 from streamtree.text.features.clusters import DEFAULT_CLUSTERS
 from streamtree.text.models.context import FitContext, Progress, no_progress
@@ -28,6 +33,8 @@ from streamtree.text.tokens.tokenizer import EDITION, StopWords, Tokenizer
 from streamtree.tree.frozen import FrozenModel, ModelKind
 
 _BATCH_TEXTS = 4096
+_FEW_TEXTS = 100  # up to this many are encoded without a progress bar
+_ENCODING = "Encoding texts"
 
 
 class TextForestClassifier(ClassifierMixin, BaseEstimator):
@@ -47,6 +54,10 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         vectors: A mapping from words to vectors, or gensim's `KeyedVectors`. The model keeps the first
             100,000 and those of its training words. Without vectors, "trk-sw-rf" and "rf" train word2vec on
             the texts, and "auto" uses none.
+        encoder: A pretrained sentence encoder, from which "auto" knows words that its training texts lack. It
+            is a model's name on the Hugging Face hub, such as "Xenova/all-MiniLM-L6-v2", or a folder with an
+            ONNX model, or any object whose `encode(texts)` returns a vector for each text. A model file does
+            not hold the encoder, but records which one it was.
         n_clusters: The most clusters of word vectors that Tr-K makes. Each is one feature.
         max_similarity: The paper's d. "trk-sw-rf" drops a tree whose cosine with a more accurate tree is
             above this. None chooses it by out-of-bag accuracy.
@@ -75,6 +86,9 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
     _model: RerankingForest | WordForest
     # The column that `streamtree text` trained on, for `streamtree predict` to find again.
     _text_column: str | None = None
+    _encoder_record: EncoderRecord | None = None
+    # A value of `encoder`, and the encoder that was opened from it. A loaded model opens it on first use.
+    _opened: tuple[Any, Encoder] | None = None
 
     def __init__(
         self,
@@ -84,6 +98,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         tokenizer: Tokenizer | None = None,
         stop_words: StopWords = "auto",
         vectors: Any = None,
+        encoder: Any = None,
         n_clusters: int = DEFAULT_CLUSTERS,
         max_similarity: float | None = None,
         min_accuracy: float | None = None,
@@ -96,6 +111,7 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         self.tokenizer = tokenizer
         self.stop_words = stop_words
         self.vectors = vectors
+        self.encoder = encoder
         self.n_clusters = n_clusters
         self.max_similarity = max_similarity
         self.min_accuracy = min_accuracy
@@ -115,7 +131,9 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         Returns:
             The fitted classifier.
         """
-        return self._fit(X, y, no_progress, sample_weight)
+        texts = as_texts(X)
+        with self._progress_bar(texts) as progress:
+            return self._fit(texts, y, progress, sample_weight)
 
     def predict(self, X: Iterable[Any]) -> np.ndarray:
         """Predict the most probable class of each text.
@@ -136,13 +154,19 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
             X: The texts, each a string or a list of words.
 
         Returns:
-            An array of texts x `classes_`. A text with no term that the model knows gets the class prior.
+            An array of texts x `classes_`. A blank text gets the class prior. Without an encoder, so does a
+            text with no term that the model knows.
         """
         check_is_fitted(self)
         texts = as_texts(X)
         probabilities = np.empty((len(texts), len(self.classes_)))
-        for span in spans(len(texts), _BATCH_TEXTS):
-            probabilities[span] = self._probabilities(self._read(texts[span], span.start))
+        self._fitted_encoder()  # any download ends before the bar is drawn
+        with self._progress_bar(texts) as progress:
+            for span in spans(len(texts), _BATCH_TEXTS):
+                corpus = self._read(
+                    texts[span], span.start, lambda done: progress(_ENCODING, done, len(texts))
+                )
+                probabilities[span] = self._probabilities(corpus)
         return probabilities
 
     def explain(self, text: Any, label: Hashable | None = None, top: int = 10) -> Explanation:
@@ -168,10 +192,11 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         prior = float(self._model.prior[code])
         parts = self._model.features.rows_by_word(corpus)
         shifts = shapley_values(parts, lambda rows: self._model.probabilities(rows)[:, code], prior)
-        largest = np.argsort(-np.abs(shifts), kind="stable")[:top]
+        by_encoder = None if corpus.embeddings is None else float(shifts[-1])
+        largest = np.argsort(-np.abs(shifts[: len(corpus.words)]), kind="stable")[:top]
         words = [(corpus.words[word], float(shifts[word])) for word in largest if shifts[word]]
         rest = probability - prior - sum(shift for _, shift in words)
-        return Explanation(classes[code], probability, prior, words, rest)
+        return Explanation(classes[code], probability, prior, words, rest, by_encoder)
 
     def _fit(self, X: Iterable[Any], y: Any, progress: Progress, sample_weight: Any = None) -> Self:
         """Fit as `fit` does, and report each stage to `progress`."""
@@ -188,8 +213,13 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
             weights = weights[used]
         seed = draw_seed(self.random_state)
         progress("Finding words", 0, None)
+        corpus = read_corpus(texts, self.tokenizer, self.stop_words)
+        encoder = None if self.encoder is None else Encoder.open(self.encoder)
+        if encoder is not None:
+            embeddings = encoder.embed(texts, self.n_jobs, lambda done: progress(_ENCODING, done, len(texts)))
+            corpus = replace(corpus, embeddings=embeddings)
         context = FitContext(
-            corpus=read_corpus(texts, self.tokenizer, self.stop_words),
+            corpus=corpus,
             y=codes,
             weights=weights / weights.mean(),
             n_trees=self.n_estimators,
@@ -199,7 +229,10 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
             n_jobs=self.n_jobs,
             progress=progress,
         )
-        return self._adopt(self._learn_preset(context), classes, EDITION)
+        model = self._learn_preset(context)
+        self._encoder_record = None if encoder is None else EncoderRecord.of(encoder, corpus.words)
+        self._opened = None if encoder is None else (self.encoder, encoder)
+        return self._adopt(model, classes, EDITION)
 
     def _learn_preset(self, context: FitContext) -> RerankingForest | WordForest:
         """Fit the model that `preset` names."""
@@ -230,13 +263,43 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
                 raise InputError(f"{name} is for the preset trk-sw-rf; {self.preset} drops no trees")
         if self.vectors is not None and self.preset == "tf-rf":
             raise InputError("the preset tf-rf uses no word vectors")
+        if self.encoder is not None and self.preset != "auto":
+            raise InputError(f"an encoder is for the preset auto; {self.preset} has no blend for it to join")
 
-    def _read(self, texts: Iterable[Any], first: int = 0) -> Corpus:
-        """Tokenise texts as in training. Error messages number them from `first`."""
-        return read_corpus(texts, self.tokenizer, self.stop_words, first, self._edition)
+    def _progress_bar(self, texts: Sequence[Any]) -> AbstractContextManager[Progress]:
+        """Return a progress bar if there are many texts to encode, as only that takes minutes."""
+        return (
+            nullcontext(no_progress) if self.encoder is None or len(texts) <= _FEW_TEXTS else progress_bar()
+        )
+
+    def _fitted_encoder(self) -> Encoder | None:
+        """Return the encoder that the model was fitted with, if any. A new value of `encoder` is checked."""
+        if self._encoder_record is None:
+            return None
+        if self._opened is None or self._opened[0] is not self.encoder:
+            encoder = self._encoder_record.reopen(self.encoder)
+            self._encoder_record = self._encoder_record.moved_to(encoder)
+            self._opened = self.encoder, encoder
+        return self._opened[1]
+
+    def _read(
+        self, texts: Sequence[Any], first: int = 0, report: Callable[[int], None] = lambda done: None
+    ) -> Corpus:
+        """Tokenise and encode texts as in training. Error messages and `report` count them from `first`."""
+        corpus = read_corpus(texts, self.tokenizer, self.stop_words, first, self._edition)
+        encoder = self._fitted_encoder()
+        if encoder is None:
+            return corpus
+        return replace(
+            corpus, embeddings=encoder.embed(texts, self.n_jobs, lambda done: report(first + done))
+        )
 
     def _probabilities(self, corpus: Corpus) -> np.ndarray:
         return probabilities_or_prior(self._model, self._model.features.rows(corpus), self.n_jobs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An ONNX session cannot be pickled, so a copy opens and checks its encoder as a loaded model does.
+        return super().__getstate__() | {"_opened": None}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -248,6 +311,8 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
         facts = {"preset": self.preset, "classes": self.classes_.tolist(), "trees": self.n_estimators_}
         if self.max_similarity_ is not None:
             facts |= {"max_similarity": self.max_similarity_, "min_accuracy": self.min_accuracy_}
+        if record := self._encoder_record:
+            facts |= {"encoder": record.name} | ({"encoder_digest": record.digest} if record.digest else {})
         return facts
 
     def _freeze(self) -> FrozenModel:
@@ -263,18 +328,23 @@ class TextForestClassifier(ClassifierMixin, BaseEstimator):
 
     def _state(self) -> dict[str, Any]:
         check_is_fitted(self)
+        if self._encoder_record and self.encoder != self._encoder_record.source:
+            self._fitted_encoder()  # so that the record follows a folder that has moved
         return {
             "settings": state.of_settings(self),
             "model": state.of_parts(self._model),
             "classes": self.classes_,
             "text_column": self._text_column,
             "tokenizer_edition": self._edition,
+            "encoder": state.of_parts(self._encoder_record),
         }
 
     @classmethod
     def _from_state(cls, stored: dict[str, Any]) -> Self:
         model = state.read_model(stored["model"], stored["classes"])
         self = cls(**state.read_settings(stored["settings"], model.features))
+        self._encoder_record = state.read_encoder(stored, model)
+        self.encoder = self._encoder_record.source if self._encoder_record else None
         self._check_settings()
         self._text_column = stored["text_column"]
         return self._adopt(model, stored["classes"], state.read_edition(stored))

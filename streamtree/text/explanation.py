@@ -2,7 +2,8 @@
 
 A text's feature row is the sum of one part for each word. The parts are added one by one, in random orders,
 and a word is credited with the mean change that its part makes to the model's probability. The result is an
-estimate, and differs from deleting the word and computing the text's features again.
+estimate, and differs from deleting the word and computing the text's features again. A sentence encoder
+reads the text as a whole, so its scores are one more part, which is credited in the same way.
 """
 
 from collections.abc import Callable, Hashable
@@ -27,7 +28,8 @@ class Explanation:
         probability: Its probability, as `predict_proba` gives it.
         prior: Its share of the training texts.
         words: (word, shift) pairs, the largest shift first. A negative shift speaks against the class.
-        rest: The total shift of all words that are not listed.
+        rest: The total shift of all that is not listed: the other words, and the encoder.
+        encoder: The part of `rest` that is the sentence encoder's, or None if the model has no encoder.
 
     Examples:
         >>> print(Explanation("sea", 0.9, 0.5, [("whale", 0.45), ("oven", -0.07)], 0.02))
@@ -42,11 +44,15 @@ class Explanation:
     prior: float
     words: list[tuple[str, float]]
     rest: float
+    encoder: float | None = None
 
     def __str__(self) -> str:
-        shifts = (
-            [*self.words, ("(other words)", self.rest)] if abs(self.rest) >= _LEAST_PRINTED else self.words
-        )
+        shifts = list(self.words)
+        other_words = self.rest - (self.encoder or 0)
+        if abs(other_words) >= _LEAST_PRINTED:
+            shifts.append(("(other words)", other_words))
+        if self.encoder is not None:
+            shifts.append(("(the encoder)", self.encoder))
         lines = [f"{100 * shift:+7.1f}  {word}" for word, shift in shifts]
         return "\n".join([f"{self.label}: {self.probability:.1%} (prior {self.prior:.1%})", *lines])
 

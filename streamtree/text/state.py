@@ -14,12 +14,14 @@ from sklearn.base import BaseEstimator
 from streamtree._errors import InputError
 from streamtree.forest.engine.trees import Trees
 from streamtree.text.checks import check_arguments
+from streamtree.text.encoders.record import EncoderRecord
 from streamtree.text.features.clusters import KeywordClusters
 from streamtree.text.features.terms import Terms
 from streamtree.text.features.tfidf import Frequencies
 from streamtree.text.features.vectors import WordVectors
 from streamtree.text.features.words import MeanVectors, TfIdf, WordFeatures
 from streamtree.text.models.class_scores import ClassScores
+from streamtree.text.models.discriminant import Discriminant
 from streamtree.text.models.linear import MODELS, LinearModels
 from streamtree.text.models.paper import WordForest
 from streamtree.text.models.reranking import Blend, RerankingForest
@@ -41,6 +43,7 @@ def of_settings(estimator: BaseEstimator) -> State:
         )
     if not isinstance(settings["stop_words"], str | None):
         settings["stop_words"] = sorted(map(str, settings["stop_words"]))
+    settings.pop("encoder", None)  # its record is stored instead
     # The fitted model holds the vectors that it uses, so the settings only note that some were given.
     return settings | {"vectors": settings["vectors"] is not None}
 
@@ -51,6 +54,19 @@ def read_settings(settings: State, features: ClassScores | WordFeatures) -> Stat
     check_arguments(settings)
     holder = features.clusters if isinstance(features, ClassScores) else features
     return settings | {"vectors": getattr(holder, "vectors", None) if settings["vectors"] else None}
+
+
+def read_encoder(stored: State, model: RerankingForest | WordForest) -> EncoderRecord | None:
+    """Return the record of a loaded model's encoder, if it has one. The encoder is not opened yet."""
+    discriminant = model.features.discriminant if isinstance(model, RerankingForest) else None
+    if discriminant is None:
+        return None
+    state = stored["encoder"]
+    name, revision, digest, probes = (state[key] for key in ("name", "revision", "digest", "probes"))
+    optional = [text for text in (revision, digest) if text is not None]
+    require(all(isinstance(text, str) for text in [name, *optional, *probes]), "the encoder")
+    embeddings = _numbers(state, "embeddings", np.float32, len(probes), len(discriminant.centre))
+    return EncoderRecord(name, revision, digest, probes, embeddings)
 
 
 def read_edition(stored: State) -> int:
@@ -133,7 +149,14 @@ def _read_scores(state: State, n_classes: int) -> ClassScores:
     models = [
         _read_linear(view, width, n_classes) for view, width in zip(state["models"], widths, strict=True)
     ]
-    return ClassScores(terms, idf, clusters, models)
+    stored = state.get("discriminant")  # files before version 3 have no such field
+    discriminant = None if stored is None else _read_discriminant(stored, n_classes)
+    return ClassScores(terms, idf, clusters, models, discriminant)
+
+
+def _read_discriminant(state: State, n_classes: int) -> Discriminant:
+    centre = _numbers(state, "centre", np.float32, None)
+    return Discriminant(centre, _numbers(state, "directions", np.float32, len(centre), n_classes))
 
 
 def _read_linear(state: State, n_terms: int, n_classes: int) -> LinearModels:

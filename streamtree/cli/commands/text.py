@@ -53,6 +53,14 @@ def command(
     vectors: Annotated[
         Path | None, _file_flag("Word vectors in word2vec's format, binary if named .bin.")
     ] = None,
+    encoder: Annotated[
+        str | None,
+        Option(
+            metavar="NAME|FOLDER",
+            help="A pretrained sentence encoder, which helps most with short or few texts: an ONNX model's "
+            "folder, or its name on the Hugging Face hub, such as Xenova/all-MiniLM-L6-v2.",
+        ),
+    ] = None,
     explain: Annotated[
         list[str] | None, Option(metavar="TEXT", help="A text to classify and explain. Repeatable.")
     ] = None,
@@ -80,6 +88,7 @@ def command(
     from streamtree.data.io.tables import load_dataset
     from streamtree.data.steps import LogSteps, remember_steps
     from streamtree.text import TextForestClassifier
+    from streamtree.text.encoders.encoder import Encoder
     from streamtree.text.features.vectors import read_vectors
 
     check_out(out, overwrite)
@@ -97,6 +106,10 @@ def command(
         random_state=seed,
     )
     model._text_column = text
+    model._check_settings()
+    if encoder is not None:
+        # The texts may be fitted twice, so their embeddings are remembered.
+        model.encoder = replace(Encoder.open(encoder), memory={})
     with collect_warnings() as warnings:
         everything = load_dataset(train, label=label, text=text, options=options)
         by_time = not (test or shuffle) and finds_dates(everything)
@@ -120,7 +133,11 @@ def command(
         log.info("Saved the model to %s", save)
     explanations = [model.explain(sample) for sample in explain or ()]
     facts = {"preset": preset, "trees": model.n_estimators_, "scored_on": "test" if test else "held_out"}
-    found = scores.as_dict() | facts | {"explanations": list(map(asdict, explanations)), "warnings": warnings}
+    facts |= {} if encoder is None else {"encoder": model.encoder.name}
+    explained = [
+        {name: part for name, part in asdict(one).items() if part is not None} for one in explanations
+    ]
+    found = scores.as_dict() | facts | {"explanations": explained, "warnings": warnings}
     found |= {} if test else {"held_out_by": "time" if by_time else "random"}
     scored_on = "test texts" if test else "texts held out by time" if by_time else "held-out texts"
     if as_json:

@@ -2,6 +2,7 @@
 
 A *view* is one TF-IDF matrix of the texts. There is a view of words and word pairs, a view of word pieces,
 and, if the user gives word vectors, a view of Tr-K's clusters. Three linear models are fitted to each view.
+With a sentence encoder, a discriminant on the texts' embeddings is one more model, the last.
 
 The later stages learn how far to trust these scores, so a training text is scored by models that were fitted
 without its fold. New texts are scored by models that were fitted to all training texts.
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import block_diag
 
 from streamtree._threads import on_threads
 from streamtree.data.folds import deal_folds
@@ -18,6 +20,7 @@ from streamtree.text.features.clusters import KeywordClusters
 from streamtree.text.features.matrices import unit_rows, with_values
 from streamtree.text.features.terms import TermCounts, Terms
 from streamtree.text.models.context import FitContext
+from streamtree.text.models.discriminant import Discriminant
 from streamtree.text.models.linear import MODELS, LinearModels
 from streamtree.text.tokens.corpus import Corpus
 
@@ -37,6 +40,7 @@ class ClassScores:
     idf: list[np.ndarray]  # for each kind of term
     clusters: KeywordClusters | None
     models: list[LinearModels]  # for each view
+    discriminant: Discriminant | None
 
     @classmethod
     def learn(cls, context: FitContext) -> tuple["ClassScores", np.ndarray]:
@@ -53,52 +57,87 @@ class ClassScores:
             )
             views.append(unit_rows(rows))
         models, scores = _fit_by_folds(views, context)
-        return cls(terms, idf, clusters, models), scores.reshape(len(scores), -1)
+        discriminant = None
+        if context.corpus.embeddings is not None:
+            discriminant, encoder_scores = _fit_discriminant(context.corpus.embeddings, context)
+            scores.append(encoder_scores)
+        return cls(terms, idf, clusters, models, discriminant), _side_by_side(scores)
 
     def rows(self, corpus: Corpus) -> np.ndarray:
         """Return texts x scores, from the models that learned from all training texts."""
         views = self._views(self.terms.count(corpus), corpus)
-        return _side_by_side([models.scores(X) for models, X in zip(self.models, views, strict=True)])
+        scores = [models.scores(X) for models, X in zip(self.models, views, strict=True)]
+        return _side_by_side(scores + self._encoder_scores(corpus))
 
     def rows_by_word(self, text: Corpus) -> np.ndarray:
-        """Return a row for each word of a single text. The rows sum to the text's row."""
+        """Return a row for each word of a single text. The rows sum to the text's row.
+
+        An embedding cannot be divided among the words, so the encoder's scores get one more row, the last.
+        """
         counts = self.terms.count_by_word(text)
         parts = [sparse.hstack([counts.words, counts.pairs], format="csr"), counts.pieces]
         if self.clusters is not None:
             parts.append(self.clusters.rows_by_word(text))
         wholes = self._views(self.terms.count(text), text)
-        return _side_by_side(
+        by_word = _side_by_side(
             [
                 models.scores(_share_out(whole, part), whole)
                 for models, whole, part in zip(self.models, wholes, parts, strict=True)
             ]
         )
+        return block_diag(by_word, *(scores[0] for scores in self._encoder_scores(text)))
 
     def model_names(self) -> list[str]:
         """Return a name for each model of each view, in the order of a row."""
-        return [f"{model} on {view}" for view in _VIEWS[: len(self.models)] for model in MODELS]
+        names = [f"{model} on {view}" for view in _VIEWS[: len(self.models)] for model in MODELS]
+        return names if self.discriminant is None else [*names, "encoder"]
+
+    def _encoder_scores(self, corpus: Corpus) -> list[np.ndarray]:
+        """Return the discriminant's scores as the only item of a list, which is empty without an encoder."""
+        if self.discriminant is None:
+            return []
+        assert corpus.embeddings is not None
+        return [self.discriminant.scores(corpus.embeddings)]
 
     def _views(self, counts: TermCounts, corpus: Corpus) -> list[sparse.csr_array]:
         views = _weigh(counts, self.idf)
         return views if self.clusters is None else [*views, unit_rows(self.clusters.rows(corpus))]
 
 
-def _fit_by_folds(
-    views: list[sparse.csr_array], context: FitContext
-) -> tuple[list[LinearModels], np.ndarray]:
-    """Return each view's final models, and out-of-fold scores as texts x views x models x classes."""
+def _deal(context: FitContext) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return each text's fold, and for each fold the texts' weights in a fit that holds it out.
+
+    There is one more array of weights than there are folds. The last holds out nothing.
+    """
     draws = np.random.default_rng(context.seed).random(len(context.y))
     folds = deal_folds(context.y, FOLDS, shuffled=np.argsort(draws, kind="stable"))
     # The only text of a class is never held out, or the models would know nothing of that class.
     alone = np.bincount(context.y)[context.y] == 1
-    scores = np.zeros((len(folds), len(views), len(MODELS), context.n_classes), np.float32)
+    return folds, [context.weights * ((folds != fold) | alone) for fold in range(FOLDS + 1)]
+
+
+def _fit_discriminant(embeddings: np.ndarray, context: FitContext) -> tuple[Discriminant, np.ndarray]:
+    """Return the final discriminant, and out-of-fold scores as texts x 1 x classes."""
+    folds, weights = _deal(context)
+    scores = np.zeros((len(folds), 1, context.n_classes), np.float32)
+    for fold in range(FOLDS + 1):
+        discriminant = Discriminant.fit(embeddings, context.y, weights[fold], context.n_classes)
+        scores[folds == fold] = discriminant.scores(embeddings[folds == fold])
+    return discriminant, scores
+
+
+def _fit_by_folds(
+    views: list[sparse.csr_array], context: FitContext
+) -> tuple[list[LinearModels], list[np.ndarray]]:
+    """Return each view's final models, and its out-of-fold scores as texts x models x classes."""
+    folds, weights = _deal(context)
+    scores = [np.zeros((len(folds), len(MODELS), context.n_classes), np.float32) for _ in views]
 
     def fit_without(task: tuple[int, int]) -> LinearModels:
         view, fold = task
         rng = np.random.default_rng([context.seed, view, fold])
-        weights = context.weights * ((folds != fold) | alone)
-        models = LinearModels.fit(views[view], context.y, weights, context.n_classes, rng)
-        scores[folds == fold, view] = models.scores(views[view][folds == fold])
+        models = LinearModels.fit(views[view], context.y, weights[fold], context.n_classes, rng)
+        scores[view][folds == fold] = models.scores(views[view][folds == fold])
         return models
 
     # No text lies in the fold numbered FOLDS, so those models learn from all.

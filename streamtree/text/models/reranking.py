@@ -33,6 +33,10 @@ _BLEND_TEXTS = 200
 # An L2 penalty pulls the blend's weights toward these: for the SVM and the two Bayes models, and the prior.
 _USUAL_WEIGHTS = (0.6, 0.3, 0.3)
 _USUAL_PRIOR_WEIGHT = 0.3
+# With an encoder, it starts with this weight, and the other models with this share of theirs. That matters
+# only with a few texts a class. Both were chosen on training texts of the book titles and of 20 Newsgroups.
+_USUAL_ENCODER_WEIGHT = 2.0
+_SHARE_BESIDE_ENCODER = 0.3
 _L2_PENALTY = 10.0
 _MOST_BLEND_SCORES = 2**20
 # The standard deviation of a model's scores is taken as at least this share of that on a few training texts.
@@ -59,7 +63,10 @@ class Blend:
         inputs = np.concatenate([scores[sample] / spreads[:, None], priors], axis=1)
         truth = np.arange(len(sample)), context.y[sample]
         text_weights = context.weights[sample]
-        usual = np.append(np.tile(_USUAL_WEIGHTS, scores.shape[1] // len(MODELS)), _USUAL_PRIOR_WEIGHT)
+        usual = np.tile(_USUAL_WEIGHTS, scores.shape[1] // len(MODELS))
+        if context.corpus.embeddings is not None:
+            usual = np.append(_SHARE_BESIDE_ENCODER * usual, _USUAL_ENCODER_WEIGHT)
+        usual = np.append(usual, _USUAL_PRIOR_WEIGHT)
 
         def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
             log_shares = log_softmax(np.einsum("m,tmc->tc", weights, inputs), axis=1)

@@ -23,6 +23,7 @@ class Corpus:
     words: list[str]
     tokens: np.ndarray  # int32
     starts: np.ndarray  # int64
+    embeddings: np.ndarray | None = None  # texts x dimensions, if the model has a sentence encoder
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -58,7 +59,8 @@ class Corpus:
     def head(self, texts: int) -> "Corpus":
         """Return the first `texts` texts."""
         starts = self.starts[: texts + 1]
-        return Corpus(self.words, self.tokens[: starts[-1]], starts)
+        embeddings = None if self.embeddings is None else self.embeddings[:texts]
+        return Corpus(self.words, self.tokens[: starts[-1]], starts, embeddings)
 
     def positions_in(self, vocabulary: Mapping[str, int]) -> np.ndarray:
         """Return each word's number in another vocabulary, or -1 if it is not there."""
