@@ -30,6 +30,14 @@ def command(
             metavar="COLUMN", help="The column of texts, for a text model.", show_default="as in training"
         ),
     ] = None,
+    encoder: Annotated[
+        str | None,
+        Option(
+            metavar="NAME|FOLDER",
+            help="Where a text model's sentence encoder is now.",
+            show_default="as in training",
+        ),
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write CSV here, not to standard output.")
     ] = None,
@@ -71,8 +79,8 @@ def command(
     if block_rows is not None:
         from streamtree.cli import by_blocks
 
-        if out is None or text is not None:
-            raise InputError("--block-rows needs --out, and does not go with --text")
+        if out is None or text is not None or encoder is not None:
+            raise InputError("--block-rows needs --out, and does not go with --text or --encoder")
         if out.suffix.lower() in (".csv", ".parquet"):
             check_destination(out, [model_file])
         dataset = by_blocks.open_files(files, options)
@@ -95,6 +103,10 @@ def command(
     if out is not None:
         check_destination(out, [model_file, *files])
     model = load(model_file)
+    if encoder is not None:
+        if getattr(model, "encoder", None) is None:
+            raise InputError("--encoder is for a text model that was fitted with an encoder")
+        model.set_params(encoder=encoder)
     if kind_of(model) == "anomaly_detector":
         from streamtree.cli import anomalies
 
