@@ -46,6 +46,10 @@ _LEAST_ALIKE_WITNESSES = 4
 _ENOUGH_WITNESSES = 8
 _MOST_WITNESSES = 16
 _MOST_PASSED_ON = 4
+# Witnesses are alike if they disagree by at most this many standard errors. A few may exceed that by chance,
+# so up to the second limit the fine tests can still call a hearing, which brings more witnesses.
+_ALIKE_ERRORS = 2.2
+_MAYBE_ALIKE_ERRORS = 3.2
 # A node speaks within this time of its cause, at a moment of its own, and the rest of a hearing lasts longer.
 _SPEAK_PERIODS = 0.02
 _LISTEN_PERIODS = 0.05
@@ -90,7 +94,7 @@ class _Usual(NamedTuple):
 
     profile: np.ndarray
     disagreement: np.ndarray
-    are_alike: bool
+    standard_errors: float  # by which their centres disagree
     quota_rows: float  # a period
 
 
@@ -131,6 +135,7 @@ class Guard:
         self._profile = np.zeros((N_ROWS, len(self._names)))
         self._scores = np.zeros((profiles.N_SYMPTOMS, len(self._names)))
         self._fine_weight = 1.0
+        self._were_alike = False  # the witnesses, when the node last became a suspect
         self._mean_rows = 0.0
         self._credit_rows = 0.0
         self._period = self._credited_at = 0
@@ -278,7 +283,7 @@ class Guard:
         self._waiting = None
         self.rows_held_back -= len(y)
         self._judge()
-        if not (self._suspects or self.is_new):
+        if not self.is_new and self._scores.max() < _MENDED_SCORE:
             self._fine_weight /= 2  # sound readings move about here, and each false alarm costs bytes
         if (places := self._let_in(len(y))) is not None:
             X, y = X[places], y[places]
@@ -290,7 +295,8 @@ class Guard:
         if len(self._witnesses) < _LEAST_WITNESSES:
             return
         usual = self._find_usual()
-        self._worst_score(usual, finely=len(self._witnesses) >= _LEAST_ALIKE_WITNESSES)
+        are_alike = len(self._witnesses) >= _LEAST_ALIKE_WITNESSES and usual.standard_errors <= _ALIKE_ERRORS
+        self._worst_score(usual, finely=are_alike)
         worst = self._scores.max(axis=0)
         for column in [column for column in self._suspects if worst[column] < _MENDED_SCORE]:
             self.mended = [*self.mended[-KEPT_ROWS:], (self._suspects.pop(column), self._period)]
@@ -298,16 +304,27 @@ class Guard:
         # A broken feature loses its correlation with the labels too, and that is not their fault.
         if len(broken) > 1 or self._suspects:
             broken = [column for column in broken if self._scores[:MISLABELLED, column].max() > 1]
+        if broken and not self._suspects:
+            self._were_alike = are_alike
         for column in broken:
             if column not in self._suspects:
                 reason = self._reason(column, usual.profile)
                 self._suspects[column] = Suspect(self._names[column], self._period, reason)
 
-    def _worst_score(self, usual: _Usual, finely: bool = True) -> float:
-        """Fill in the scores of the node's profile, and return the highest. Above 1 is a fault."""
+    def _worst_score(self, usual: _Usual, finely: bool | None = None) -> float:
+        """Fill in the scores of the node's profile, and return the highest. Above 1 is a fault.
+
+        Unless `finely` says, the fine tests apply if the witnesses may be alike.
+        """
+        if finely is None:
+            finely = usual.standard_errors <= _MAYBE_ALIKE_ERRORS
         own = self._kept, self._n_kept, self._profile
-        theirs = usual.profile, usual.disagreement, self._fine_weight * (usual.are_alike and finely)
-        return profiles.compare(*own, *theirs, self._has_classes, self._scores)
+        if self._suspects and self._were_alike:
+            strictness = 1.0, 1.0  # no chance in the witnesses or the labels may clear a suspect
+        else:
+            strictness = self._fine_weight * finely, profiles.LENIENCE
+        theirs = usual.profile, usual.disagreement
+        return profiles.compare(*own, *theirs, *strictness, self._has_classes, self._scores)
 
     def _reason(self, column: int, usual: np.ndarray) -> str:
         """Say why a column looks broken, by the first symptom that it shows."""
@@ -378,11 +395,11 @@ class Guard:
 def _usual_of(witnesses: list[Testimony]) -> _Usual:
     theirs = profiles.unpack([witness.profile for witness in witnesses])
     profile, disagreement = np.zeros((2, N_ROWS, theirs.shape[1]))
-    are_alike = profiles.find_usual(np.ascontiguousarray(theirs), profile, disagreement)
+    standard_errors = profiles.find_usual(np.ascontiguousarray(theirs), profile, disagreement)
     rows = sorted(witness.rows for witness in witnesses)
     usual_rows = max(rows[len(rows) // 2], _REVIEW_ROWS)
-    factor = _ALIKE_QUOTA_FACTOR if are_alike else _QUOTA_FACTOR
-    return _Usual(profile, disagreement, are_alike, factor * usual_rows)
+    factor = _ALIKE_QUOTA_FACTOR if standard_errors <= _ALIKE_ERRORS else _QUOTA_FACTOR
+    return _Usual(profile, disagreement, standard_errors, factor * usual_rows)
 
 
 def _spread(profile: np.ndarray, column: int) -> float:

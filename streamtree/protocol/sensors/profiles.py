@@ -5,12 +5,15 @@ taken over a column's distinct values, so neither spikes, nor a fill value such 
 many zeros move them.
 
 The *usual* profile is the median of some other nodes' profiles, the *witnesses*. Their *disagreement* is how
-far most of them are from that median. A statistic looks broken only if its distance from the usual value is
-large by three measures at once: a fixed limit, the sampling noise, and the witnesses' disagreement. So where
-healthy nodes differ widely, only a gross fault stands out.
+far most of them are from that median. There are two grades of test:
 
-A node whose labels differ from the usual ones too is probably in a different place, such as a desert, and
-gets much wider limits. A sensor's fault moves the readings and leaves the labels where they were.
+- *Gross* tests always apply. They find a column that is stuck, or of another order of magnitude.
+- *Fine* tests apply only if the witnesses are alike, so that a difference means something. They find an
+  offset, a change in the spread, and labels that do not go with the features. The difference must exceed a
+  fixed limit, the sampling noise and the disagreement, all at once.
+
+A sensor's fault moves the readings and leaves the labels where they were. A node whose labels differ too is
+probably in a different place, such as a desert, so its fine limits are much wider.
 """
 
 import math
@@ -27,11 +30,12 @@ VARIETY = 2  # the distinct values, as a share of the readings
 CORRELATION = 3  # with the label
 N_VALUES = 4  # the distinct values
 N_STATISTICS = 5
-# The other rows do not travel. The first two are for a node's own profile, and the last for the usual one.
+# The other rows do not travel. The first three are for a node's own profile, and the last for the usual one.
 _REPETITIVE = 5  # how many profiles have had mostly repeated readings, which were not all equal
 _SKEW = 6  # how many times as far one quartile is from the median as the other
-_LARGE_SIZE = 7  # the `_size` that only a few witnesses exceed
-N_ROWS = 8
+_WINDOW_ROWS = 7  # the rows behind the centres and spreads
+_LARGE_SIZE = 8  # the `_size` that only a few witnesses exceed
+N_ROWS = 9
 # The symptoms, which are the rows of the scores.
 STUCK = 0
 UNUSUAL = 1
@@ -50,11 +54,10 @@ _QUARTILE_DEVIATIONS = 1.35
 # Gross: readings are this many times too large or too small, or nearly all of them are clearly too large.
 _GROSS_FACTOR = 150.0
 _CLEAR_FACTOR = 5.0
-# Witnesses are alike if their centres disagree by at most this many standard errors, in the mean column.
-_ALIKE_STANDARD_ERRORS = 2.0
 # Fine: the limits of an offset, in spreads, and of a change in the spread.
 _OFFSET_SPREADS = 3.0
-_LEAST_OFFSET_SPREADS = 1.5
+_LABEL_OFFSET_SPREADS = 1.5
+_JOINT_SPREADS = 1.2
 _SPREAD_DOUBLINGS = 1.5
 _CHANCE_SKEW = 2.5
 # A change of less than this share of the reading is within what sound sensors differ by.
@@ -63,12 +66,14 @@ _TOLERANCE = 0.02
 _LABEL_SHIFT = 0.7
 _LABEL_DOUBLINGS = 0.8
 _FEATURE_SHIFT = 1.25
-_LENIENCE = 4.0
+LENIENCE = 4.0
 # A column is stuck after this many equal readings, if the witnesses' have this much variety. One that has
 # often been repetitive before, like the flow of a river that dries up, may stand still.
 _STUCK_ROWS = 48
 _MOST_REPETITIVE_PROFILES = 2
 _LIVELY_VARIETY = 0.7
+# The squared correlations with the label must add up to this, for the features to say where it should be.
+_LEAST_STRENGTH = 0.2
 # Labels are wrong if they have lost this share of their usual correlation with the features.
 _LOST_CORRELATION = 0.7
 _STANDARD_ERRORS = 4.5
@@ -127,6 +132,7 @@ def describe(kept: np.ndarray, n_kept: int, n_new: int, has_classes: bool, profi
     """Fill in the profile of the rows in the ring, of which `n_new` have come since the last profile."""
     n_rows = min(n_kept, KEPT_ROWS)
     n_window = min(max(n_new, _LEAST_WINDOW_ROWS), n_rows)
+    profile[_WINDOW_ROWS] = n_window
     values = np.empty(KEPT_ROWS)
     for column in range(len(kept)):
         n_readings = 0
@@ -207,8 +213,12 @@ def _correlation(kept: np.ndarray, n_rows: int, column: int, profile: np.ndarray
 
 
 @kernel
-def find_usual(witnesses: np.ndarray, usual: np.ndarray, disagreement: np.ndarray) -> bool:
-    """Fill in the median and the disagreement of profiles from `unpack`. Return whether they are alike."""
+def find_usual(witnesses: np.ndarray, usual: np.ndarray, disagreement: np.ndarray) -> float:
+    """Fill in the median and the disagreement of profiles from `unpack`.
+
+    Return the disagreement of the centres in standard errors, as a mean over the features. It is a little
+    over 1 if all witnesses draw their rows from one distribution.
+    """
     _, n_columns, count = witnesses.shape
     values = np.empty(count)
     standard_errors = n_compared = 0.0
@@ -230,7 +240,7 @@ def find_usual(witnesses: np.ndarray, usual: np.ndarray, disagreement: np.ndarra
             standard_error = 2.0 ** usual[LOG_SPREAD, column] / math.sqrt(usual[N_VALUES, column])
             standard_errors += disagreement[CENTRE, column] / standard_error
             n_compared += 1
-    return standard_errors <= _ALIKE_STANDARD_ERRORS * n_compared
+    return standard_errors / n_compared if n_compared else math.inf
 
 
 @hot_kernel
@@ -247,27 +257,23 @@ def compare(
     usual: np.ndarray,
     disagreement: np.ndarray,
     fine_weight: float,
+    lenience: float,
     has_classes: bool,
     scores: np.ndarray,
 ) -> float:
     """Score each symptom of each column as a multiple of its limit, and return the highest score.
 
-    The fine tests' scores are multiplied by `fine_weight`, which is 0 unless the witnesses are alike.
+    The fine tests' scores are multiplied by `fine_weight`, which is 0 unless the witnesses are alike. Where
+    the node seems to be in a different place, they are also divided by `lenience`.
     """
     label = len(kept) - 1
     label_doublings = own[LOG_SPREAD, label] - usual[LOG_SPREAD, label]
-    labels_differ = _shift(own, usual, label) > _LABEL_SHIFT or abs(label_doublings) > _LABEL_DOUBLINGS
-    # An offset counts sooner if it should have moved the labels by a standard deviation.
-    label_effect = 0.0
-    for column in range(label):
-        shift = _shift(own, usual, column)
-        if usual[N_VALUES, column] >= _LEAST_VALUES and shift > _FEATURE_SHIFT:
-            label_effect += shift * abs(usual[CORRELATION, column])
+    labels_differ = abs(_shift(own, usual, label)) > _LABEL_SHIFT or abs(label_doublings) > _LABEL_DOUBLINGS
     features_differ = False
     scores[:] = 0.0
     for column in range(label + (not has_classes)):
         n_values = own[N_VALUES, column]
-        is_lively = usual[VARIETY, column] - disagreement[VARIETY, column] >= _LIVELY_VARIETY
+        is_lively = _is_lively(usual, disagreement, column)
         may_stick = is_lively and own[_REPETITIVE, column] <= _MOST_REPETITIVE_PROFILES
         if may_stick and n_values == 1 and _is_stuck(kept[column], n_kept):
             scores[STUCK, column] = math.inf
@@ -275,23 +281,35 @@ def compare(
             continue
         scores[UNUSUAL, column] = _gross_score(own[:, column], usual[:, column])
         if fine_weight and is_lively:
-            is_elsewhere = features_differ if column == label else labels_differ
-            spreads = _LEAST_OFFSET_SPREADS if label_effect > 1 or column == label else _OFFSET_SPREADS
-            fine = _fine_score(own[:, column], usual[:, column], disagreement[:, column], spreads)
-            fine *= fine_weight / _LENIENCE if is_elsewhere else fine_weight
-            scores[UNUSUAL, column] = max(scores[UNUSUAL, column], fine)
-            features_differ |= _shift(own, usual, column) > _FEATURE_SHIFT
-
-    # Labels that hardly vary, as at a node that sees one class, have no correlation to lose.
-    if fine_weight and label_doublings >= -_LABEL_DOUBLINGS and not features_differ:
-        scores[MISLABELLED, label] = fine_weight * _label_score(own, usual, disagreement, n_kept)
+            is_label = column == label
+            spreads = _LABEL_OFFSET_SPREADS if is_label else _OFFSET_SPREADS
+            fine = fine_weight * _fine_score(
+                own[:, column], usual[:, column], disagreement[:, column], spreads
+            )
+            is_elsewhere = features_differ if is_label else labels_differ
+            scores[UNUSUAL, column] = max(scores[UNUSUAL, column], fine / lenience if is_elsewhere else fine)
+            features_differ |= abs(_shift(own, usual, column)) > _FEATURE_SHIFT
+    if fine_weight:
+        column, score = _joint_score(kept, n_kept, own, usual, disagreement)
+        score *= fine_weight / lenience if labels_differ else fine_weight
+        scores[UNUSUAL, column] = max(scores[UNUSUAL, column], score)
+        # Labels that hardly vary, as at a node that sees one class, have no correlation to lose.
+        is_elsewhere = label_doublings < -_LABEL_DOUBLINGS or features_differ
+        score = fine_weight * _label_score(own, usual, disagreement, n_kept)
+        scores[MISLABELLED, label] = score / lenience if is_elsewhere else score
     return scores.max()
 
 
 @hot_kernel
+def _is_lively(usual: np.ndarray, disagreement: np.ndarray, column: int) -> bool:
+    """Return whether most witnesses' readings in a column are seldom repeated."""
+    return usual[VARIETY, column] - disagreement[VARIETY, column] >= _LIVELY_VARIETY
+
+
+@hot_kernel
 def _shift(own: np.ndarray, usual: np.ndarray, column: int) -> float:
-    """Return how far a column's centre is from the usual one, in usual spreads."""
-    return abs(own[CENTRE, column] - usual[CENTRE, column]) / 2.0 ** usual[LOG_SPREAD, column]
+    """Return how far a column's centre is above the usual one, in usual spreads."""
+    return (own[CENTRE, column] - usual[CENTRE, column]) / 2.0 ** usual[LOG_SPREAD, column]
 
 
 @hot_kernel
@@ -320,6 +338,41 @@ def _fine_score(own: np.ndarray, usual: np.ndarray, disagreement: np.ndarray, sp
     doublings = own[LOG_SPREAD] - usual[LOG_SPREAD]
     # A few readings lie close together by chance more often than far apart.
     return max(score, 2.0 ** (max(doublings, -doublings - 1) - limit))
+
+
+@hot_kernel
+def _joint_score(
+    kept: np.ndarray, n_kept: int, own: np.ndarray, usual: np.ndarray, disagreement: np.ndarray
+) -> tuple[int, float]:
+    """Score offsets that should have moved the labels and have not. Return the column most to blame too.
+
+    The features are summed, each weighted by its usual correlation with the label. So small offsets in many
+    of them add up, as they would in a model.
+    """
+    n_rows = int(own[_WINDOW_ROWS, 0])
+    sums = np.zeros(n_rows)
+    culprit = 0
+    largest = strength = 0.0
+    for column in range(len(kept) - 1):
+        spread = 2.0 ** usual[LOG_SPREAD, column]
+        if own[N_VALUES, column] < _LEAST_VALUES or not _is_lively(usual, disagreement, column):
+            continue
+        weight = usual[CORRELATION, column]
+        strength += weight**2 - 0.5 * disagreement[CORRELATION, column] ** 2
+        shift = _shift(own, usual, column)
+        for back in range(n_rows):
+            reading = kept[column, (n_kept - 1 - back) % KEPT_ROWS]
+            deviation = (reading - own[CENTRE, column]) / 2.0 ** own[LOG_SPREAD, column]
+            sums[back] += weight * (shift + (deviation if abs(deviation) < 4 else 0.0))
+        if abs(weight * shift) > largest and abs(shift) * spread > _TOLERANCE * abs(usual[CENTRE, column]):
+            culprit, largest = column, abs(weight * shift)
+    if strength < _LEAST_STRENGTH or not largest:
+        return 0, 0.0
+    deviation = sums.std()
+    _sort(sums, n_rows)
+    unexplained = abs(_quantile(sums, n_rows, 0.5)) / deviation - abs(_shift(own, usual, len(kept) - 1))
+    noise = _STANDARD_ERRORS * math.sqrt(1.5 / n_rows + 1 / usual[N_VALUES, culprit])
+    return culprit, unexplained / max(_JOINT_SPREADS, noise)
 
 
 @hot_kernel
