@@ -22,6 +22,7 @@ nav:
       - guide/text.md
   - Reference:
       - reference/simulating.md
+      - reference/sensors.md
       - reference/protocols.md
       - reference/networks.md
       - reference/radios.md
