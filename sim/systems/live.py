@@ -1,9 +1,9 @@
 """Real processes on loopback, beside the simulator. docs/benchmarks/systems.md has the figures.
 
-    python -m sim.systems.live [--pace SECONDS] [PART...]
+    python -m sim.systems.live [--pace SECONDS] [--minutes LENGTH] [PART...]
 
-The parts are udp, mqtt, faults-udp, faults-mqtt, flood, memory and memory-capped. It needs Linux, and
-Mosquitto for MQTT.
+The parts are udp, mqtt, faults-udp, faults-mqtt, flood, memory, memory-capped and soak, which runs for
+--minutes, and only if it is named. It needs Linux, and Mosquitto for MQTT.
 """
 
 import argparse
@@ -38,6 +38,10 @@ KILL_PERIOD, RESTART_PERIOD = 50, 65
 BROKER_DOWN_PERIOD, BROKER_UP_PERIOD = 80, 88
 MOST_AGREEMENT_WAIT_S = 60
 BAD_DATAGRAMS = 100_000
+SOAK_ROWS = 20  # for each node in each period
+SOAK_TREE = {"max_size": 0.25, "tau": 0.2}
+SOAK_UNLABELLED_IDS = 500
+SOAK_KILL_S, SOAK_LINE_S = 240, 120
 
 
 def agrawal(**settings):
@@ -151,6 +155,7 @@ def flood(pace_s):
     rng = random.Random(0)
     with staged(world, "udp", 0.05) as stage, socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as port:
         fleet = stage.fleet
+        node, own = fleet.numbers
         ask = stage.folder_of(0).ask
         stage.start(0)
         stage.wait_until_up([0])
@@ -165,17 +170,17 @@ def flood(pace_s):
             port.sendto(frame, fleet.addresses[0])
 
         def sessions(key, send):
-            return Sessions(key, fleet.file.name, link_terms(fleet), 1, [0], send, Counter(), time.monotonic)
+            return Sessions(key, link_terms(fleet), own, [node], send, Counter(), time.monotonic)
 
         neighbour = sessions(read_key(fleet.folder / fleet.file.key_file), transmit)
         stranger = sessions(bytes(32), lambda neighbour, frame: wrongly_keyed.append(frame))
-        neighbour.greet(0)
+        neighbour.greet(node)
         for _ in range(2):
             neighbour.receive(port.recv(2_048))
         for serial in range(1, 101):
             # A broadcast of one piece. The node counts it if it gets through, since it is no message.
-            neighbour.send(0, struct.pack("!BIHHI", 2, serial, 0, 1, 0) + rng.randbytes(500))
-            stranger.greet(0)
+            neighbour.learning.send(node, struct.pack("!BIHHI", 2, serial, 0, 1, 0) + rng.randbytes(500))
+            stranger.greet(node)
         time.sleep(1)
         assert ask()["payloads_dropped"] == 100
 
@@ -233,6 +238,52 @@ def memory(pace_s, **settings):
         stage.stop()
 
 
+def soak(pace_s, minutes):
+    """Three nodes at a light pace, with lost frames, bad lines, labels that never come, and kills.
+
+    The first node is never killed, so a leak would show there. `max_size` is small, so that the tree soon
+    stops growing, as it must for the state to level off.
+    """
+    world = agrawal(nodes=3, topology="line", rows=90_000, period=3 * SOAK_ROWS, tree=SOAK_TREE)
+    script = Script(world)
+    rng = random.Random(0)
+    with staged(world, "udp", pace_s, LOSS) as stage:
+        for index in range(3):
+            stage.start(index)
+        stage.wait_until_up(range(3))
+        watched, folder = stage.processes[0], stage.folder_of(0)
+        began_s = time.monotonic()
+        print("minutes  rows  leaves  MB  open files  state kB  CPU s  kills  answers", flush=True)
+        n_lines = n_kills = 0
+        for period in range(round(60 * minutes / pace_s)):
+            for index in range(3):
+                lines = script.lines(period % world.arrivals.n_periods, index)
+                unlabelled = b'{"id": "u%d", "age": 40}\n' % (period % SOAK_UNLABELLED_IDS)
+                stage.feed(index, lines + unlabelled + b"no row\n" * (period % 50 == 0))
+            time.sleep(max(began_s + (period + 1) * pace_s - time.monotonic(), 0))
+            elapsed_s = time.monotonic() - began_s
+            if elapsed_s >= (n_kills + 1) * SOAK_KILL_S:
+                n_kills += 1
+                stage.kill(victim := rng.choice([1, 2]))
+                stage.start(victim)
+            if elapsed_s >= (n_lines + 0.5) * SOAK_LINE_S:
+                n_lines += 1
+                answers = folder.ask("fleet")
+                n_files = len(list(Path(f"/proc/{watched.pid}/fd").iterdir()))
+                status = answers[stage.fleet.names[0]]
+                print(
+                    f"{elapsed_s / 60:5.1f} {status['counts']['rows']:9,} {status['leaves']:4} "
+                    f"{megabytes(watched, 'VmRSS'):7.1f} {n_files:3} "
+                    f"{folder.state_path.stat().st_size / 1000:7.1f} {cpu_seconds(watched):6.1f} "
+                    f"{n_kills:3} {len(answers):2}",
+                    flush=True,
+                )
+        stage.wait_until_up(range(3))
+        await_agreement(stage)
+        rows = [status["counts"]["rows_labelled"] for status in stage.stop()]
+        print(f"  ran {(time.monotonic() - began_s) / 60:.1f} minutes; each node's labelled rows: {rows}")
+
+
 def cpu_seconds(process):
     user, system = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / 100
@@ -257,6 +308,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--pace", type=float, default=1.0, help="the seconds that a period takes")
+    parser.add_argument("--minutes", type=float, default=60.0, help="the length of the soak")
     arguments = parser.parse_args()
     # A node that compiled its kernels would be slow to start, and would keep the compiler's memory.
     with staged(agrawal(nodes=2, topology="line", rows=1_000), "udp", arguments.pace) as first:
@@ -264,4 +316,4 @@ if __name__ == "__main__":
         first.wait_until_up([0])
         first.stop()
     for part in arguments.parts or PARTS:
-        PARTS[part](arguments.pace)
+        (PARTS | {"soak": partial(soak, minutes=arguments.minutes)})[part](arguments.pace)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from streamtree.live.limits import Complaints, TokenBucket
 from streamtree.live.links import delivery as limits
 from streamtree.live.links.delivery import Delivery
+from streamtree.live.links.sealing import Sealer, claimed_header
 from streamtree.live.links.sessions import WINDOW_FRAMES, ReplayWindow, Sessions
 from streamtree.protocol import Send
 
@@ -73,15 +74,15 @@ class Network:
 class End:
     """One of the two nodes, just started."""
 
-    def __init__(self, network, index, key=KEY, fleet="test"):
+    def __init__(self, network, index, key=KEY):
         self.counts = Counter()
         self.heard = []
         self.reports = []
         self.other = 1 - index
         self.sessions = Sessions(
-            key, fleet, b"terms", index, [self.other], network.transmit, self.counts, network.time
+            key, b"terms", index, [self.other], network.transmit, self.counts, network.time
         )
-        self.delivery = Delivery(self.sessions, [self.other], PIECE_BYTES, self.counts, network)
+        self.delivery = Delivery(self.sessions.learning, [self.other], PIECE_BYTES, self.counts, network)
         self.delivery.on_message = lambda sender, payload: self.heard.append(payload)
         self.delivery.on_report = self.reports.append
         network.ends[index] = self
@@ -157,7 +158,7 @@ def test_a_neighbour_that_is_heard_is_tried_at_a_steady_pace():
     a.sessions.greet(1)
     network.run()
     began_s = network.time()
-    b.sessions.on_body = lambda sender, body: None
+    b.sessions.learning.on_body = lambda sender, body: None
     for step in range(100):
         network.call_later(0.05 * step, b.delivery.send, Send(b"alive", None))
     failed_at_s = []
@@ -206,14 +207,25 @@ def test_a_message_is_begun_again_for_a_neighbour_that_restarts_in_its_middle():
     assert network.ends[1].heard == [message]
 
 
-@pytest.mark.parametrize("stranger", [{"key": bytes(32)}, {"fleet": "another"}])
-def test_another_key_or_fleet_gets_no_answer(stranger):
+def test_another_key_gets_no_answer():
     network = Network()
-    a = End(network, 0, **stranger)
+    a = End(network, 0, key=bytes(32))
     b = End(network, 1)
     a.send(b"x")
     network.run()
     assert b.counts["frames_unauthentic"] == len(network.recorded) == limits.MOST_TRIES
+
+
+def test_no_key_and_nonce_come_twice_in_either_direction_or_after_a_restart():
+    network = Network()
+    for _ in range(3):
+        a, b = End(network, 0), End(network, 1)
+        a.send(bytes(3 * PIECE_BYTES))
+        b.send(bytes(3 * PIECE_BYTES))
+        network.run()
+    # Zeros encrypt to the key stream itself, so a repeat would show as equal bytes.
+    streams = [frame[-60:-20] for _, frame in network.recorded if len(frame) > PIECE_BYTES]
+    assert len(set(streams)) == len(streams) >= 18
 
 
 def test_100_000_bad_frames_change_nothing():
@@ -221,14 +233,16 @@ def test_100_000_bad_frames_change_nothing():
     a.send(bytes(1_000))
     network.run()
     frames = [frame for _, frame in network.recorded]  # those of b itself too, turned back on it
+    stranger = Sealer(bytes(32), 0)
+    wrongly_keyed = [stranger.seal(claimed_header(frame), 1, frame[:20]) for frame in frames]
     rng = random.Random(0)
     for _ in range(25_000):
         frame = rng.choice(frames)
         at = rng.randrange(len(frame))
         flipped = frame[:at] + bytes([frame[at] ^ 1 << rng.randrange(8)]) + frame[at + 1 :]
-        for bad in (rng.randbytes(rng.randrange(200)), frame[:at], flipped, frame):
+        for bad in (rng.choice(wrongly_keyed), frame[:at], flipped, frame):
             b.sessions.receive(bad)
-    assert b.counts["frames_unauthentic"] == 75_000
+    assert b.counts["frames_unauthentic"] >= 75_000 and b.counts["frames_replayed"] > 5_000
     assert len(network.recorded) - len(frames) <= 100
     a.send(b"after")
     network.run()
@@ -241,7 +255,7 @@ def test_nonsense_from_a_holder_of_the_key_raises_nothing(bodies):
     a.send(b"x")
     network.run()
     for body in bodies:
-        a.sessions.send(1, body)
+        a.sessions.learning.send(1, body)
     network.run()
     assert b.counts["frames_malformed"] >= sum(len(body) < limits.HEADER_BYTES for body in bodies)
 

@@ -30,7 +30,7 @@ def take(make_fleet):
         n_features = intake.waiting.state()["X"].shape[1]
         X = np.concatenate([np.empty((0, n_features)), *(batch.X for batch in batches)])
         labelled = Labelled.joined([batch.labelled for batch in batches], n_features)
-        return Batch([name for batch in batches for name in batch.ids], X, labelled), counts
+        return Batch([name for batch in batches for name in batch.ids], X, labelled, None, None), counts
 
     return take
 
@@ -261,4 +261,7 @@ def test_predictions_as_csv_stay_text_and_have_one_header(tmp_path):
     for _ in range(2):
         with (tmp_path / "out.csv").open("ab") as file:
             asyncio.run(DescriptorOutput(file.fileno(), as_csv=True).write([Prediction("=1+1", "a,b")]))
-    assert (tmp_path / "out.csv").read_text() == "id,prediction\n" + '\'=1+1,"a,b"\n' * 2
+    assert (tmp_path / "out.csv").read_text() == (
+        "id,prediction,time,forecast_time,model,model_version,probability,low,high,missing\n"
+        + '\'=1+1,"a,b",,,,,,,,\n' * 2
+    )

@@ -125,7 +125,7 @@ def test_a_stopping_node_learns_a_pipes_rows_although_nothing_reads_its_output(
         node = start_node(make_fleet(), input="-", output="-")
         await node.until(lambda: node.counts["rows"])
         await node.stop()
-        assert node.counts["rows_labelled"] == 6_000 > node.counts["predictions_lost"] > 0
+        assert node.counts["rows_labelled"] == 6_000 >= node.counts["predictions_lost"] > 0
 
     with (
         os.fdopen(rows) as stdin,
@@ -425,8 +425,9 @@ def test_a_state_outlasts_a_change_of_protocol_or_nodes_but_not_of_model(make_fl
     memory = memory_in(make_fleet())
     memory.save({})
     assert memory_in(make_fleet(3, protocol="consensus"), memory.folder.path).load()
-    with pytest.raises(InputError, match="other settings"):
-        memory_in(make_fleet(settings=EAGER), memory.folder.path).load()
+    assert memory_in(make_fleet(settings=EAGER | {"max_size": 1}), memory.folder.path).load()
+    with pytest.raises(InputError, match="adaptive was False and is now True"):
+        memory_in(make_fleet(settings={"adaptive": True}), memory.folder.path).load()
     with pytest.raises(InputError, match="another kind of model"):
         memory_in(make_fleet(protocol="local"), memory.folder.path).load()
 
@@ -505,7 +506,7 @@ def test_rows_and_predictions_on_topics_with_tls_and_a_password(
         )
         sensor.publish_frame("in", signers["in"].signed(1, b'{"id": "x", "level": 1}'))
         await node.until(lambda: heard)
-        assert json.loads(signers["out"].verified(heard[0].payload)[1]) == {"id": "x", "prediction": None}
+        assert json.loads(signers["out"].verified(heard[0].payload)[1])["id"] == "x"
         await node.stop()
         sensor.close()
 

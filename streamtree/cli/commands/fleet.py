@@ -1,30 +1,36 @@
-"""`streamtree fleet`: declares a deployment, and rehearses it on one machine."""
+"""`streamtree fleet`: declares a deployment, rehearses it on one machine, and shows its status."""
 
 import inspect
 import logging
 import shlex
 import signal
+import sys
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 from streamtree._errors import InputError
 from streamtree.cli import options as shared
 from streamtree.cli.commands import simulate
-from streamtree.cli.output import print_json, print_table, progress_bar
+from streamtree.cli.commands.node import UNWELL, require_unix
+from streamtree.cli.output import print_json, print_table, printable, progress_bar
 
 if TYPE_CHECKING:
     from streamtree.sim.scenario import Scenario
 
-HELP = """Declare a fleet of real nodes, and rehearse it.
+HELP = """Declare a fleet of real nodes, rehearse it, and watch it.
 
 Examples:
     streamtree fleet rehearse agrawal --nodes 4
     streamtree fleet init sample.csv --label flood --nodes 2 --out river
+    streamtree fleet status river/fleet.toml
 """
 
+_MODEL_FROM = "Start every node with this tree or forest, such as one from `simulate --save`."
+_STATE = "The folder in which this machine's nodes save their state."
 _PERIOD = "How often nodes count their new rows and share the counts, such as 10s or 1h."
 _ADDRESS = "Each node's IP address and port, in order. Repeatable."
 _PACE = "How many real seconds a period takes. A slow or busy machine needs more."
@@ -101,6 +107,7 @@ def init(
         list[str] | None, Option(metavar="IP:PORT", help=_ADDRESS, show_default="loopback")
     ] = None,
     broker: Annotated[str | None, Option(metavar="HOST[:PORT]", help="The MQTT broker.")] = None,
+    model_from: Annotated[Path | None, Option(metavar="MODEL", help=_MODEL_FROM)] = None,
     row_id: Annotated[
         str | None,
         Option(
@@ -122,6 +129,7 @@ def init(
     from streamtree.data.lengths import parse_length
     from streamtree.live.fleet import declaring
     from streamtree.live.fleet.sample import read_sample
+    from streamtree.live.fleet.warm_start import declared_for
 
     declaring.refuse_used_folder(out)
     settings: dict[str, Any] = {"transport": transport}
@@ -134,7 +142,10 @@ def init(
     if address and not any(flags[name] for name in ("nodes", "node", "node_from_file")):
         flags["nodes"] = len(address)
     world, columns = read_sample(_scenario(protocol, flags), row_id)
-    fleet = declaring.write_fleet(declaring.declare(world, columns, address or (), **settings), out)
+    file = declaring.declare(world, columns, address or (), **settings)
+    if model_from is not None:
+        file = declared_for(model_from, file)
+    fleet = declaring.write_fleet(file, out, model_from)
     start = shlex.join(["streamtree", "node", str(out / "fleet.toml"), "--name", fleet.names[0]])
     _log.info("Wrote a fleet of %d nodes, and its key. Start the first with: %s", len(fleet.names), start)
 
@@ -155,6 +166,7 @@ def rehearse(
     Example:
         streamtree fleet rehearse agrawal --nodes 4 --loss 0.2
     """
+    require_unix()
     import msgspec
 
     from streamtree.live.rehearsal import scores
@@ -174,7 +186,77 @@ def rehearse(
         _print_comparison(found)
 
 
-COMMANDS = {"init": init, "rehearse": rehearse}
+def status(
+    fleet: Annotated[Path, Argument(metavar="FLEET", help="The fleet's fleet.toml.")],
+    state: Annotated[
+        Path | None, Option(metavar="DIR", help=_STATE, show_default="state, beside FLEET")
+    ] = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Show every node of a running fleet in one table.
+
+    Run it on the machine of any node or, with MQTT, wherever the broker can be reached. The exit status is 4
+    if any node has stopped or is unwell.
+
+    Example:
+        streamtree fleet status river/fleet.toml
+    """
+    require_unix()
+    from streamtree.live.fleet.fleet import Fleet
+    from streamtree.live.survey import survey
+
+    declared = Fleet.load(fleet)
+    nodes = survey(declared, state or declared.states)
+    is_healthy = all(node["healthy"] for node in nodes)
+    if as_json:
+        print_json({"fleet": declared.file.name, "healthy": is_healthy, "nodes": nodes})
+    else:
+        _print_nodes(nodes)
+    sys.exit(0 if is_healthy else UNWELL)
+
+
+COMMANDS = {"init": init, "rehearse": rehearse, "status": status}
+
+
+def _print_nodes(nodes: list[dict[str, Any]]) -> None:
+    """Print a line for each node, and then each problem in words."""
+
+    def cells(node: dict[str, Any]) -> list[str]:
+        if not node["running"]:
+            return [node["node"], *node["problems"], *"-" * 7]
+        errors = [error for name, error in (node["errors"] or {}).items() if name != "rows"]
+        return [
+            node["node"],
+            "unwell"
+            if node["problems"]
+            else "paused"
+            if node["paused"]
+            else "drift"
+            if node["drift"]
+            else "ok",
+            node["version"],
+            node["model"][:6],
+            f"{node['leaves']:,}",
+            f"{node['counts'].get('rows', 0):,}",
+            _age(node["last_row_at"]),
+            *([f"{errors[0]:.3g}", f"{min(errors[1:]):.3g}"] if errors else "--"),
+        ]
+
+    header = ["node", "state", "release", "model", "leaves", "rows", "last row", "error", "baseline"]
+    print_table(header, map(cells, nodes), fold=False)
+    if problems := [f"{node['node']}: {text}" for node in nodes for text in node["problems"].values()]:
+        print("", *map(printable, problems), sep="\n")
+
+
+def _age(moment: str | None) -> str:
+    """Return how long ago an ISO 8601 time was, in the largest unit of which that is two or more."""
+    if moment is None:
+        return "-"
+    age_s = max((datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds(), 0)
+    unit, length_s = next(
+        (pair for pair in (("d", 86_400), ("h", 3_600), ("min", 60)) if age_s >= 2 * pair[1]), ("s", 1)
+    )
+    return f"{age_s / length_s:.0f} {unit} ago"
 
 
 def _scenario(protocol: str | None, flags: dict[str, Any]) -> "Scenario":

@@ -14,9 +14,22 @@ _INPUT = "Where CSV or JSON lines come from: - for standard input, a log file, o
 _OUTPUT = "Where predictions go: - for standard output, a file to append to, or mqtt:TOPIC."
 _CSV = "Write predictions as CSV and not as JSON lines. An output file named .csv implies this."
 _STATE = "The folder in which nodes save their state."
-_STATUS = "Only print the node's status as JSON. The exit status is 3 if the node is not running."
+_STATUS = (
+    "Only print the node's status as JSON. The exit status is 3 if it has stopped, and 4 if it is unwell."
+)
+_CHECK = "Only check that the node could go on from its state under this file. It may be running."
+_METRICS = "Serve the node's status to Prometheus at this address, without authentication."
 _SAVE = "Only write the node's current model to this file."
 _LOSS = "Drop this share of the frames that the node sends, to try out a bad link."
+
+STOPPED = 3
+UNWELL = 4
+
+
+def require_unix() -> None:
+    """Refuse Windows, before anything imports the file locks and sockets that it lacks."""
+    if sys.platform == "win32":
+        raise InputError("live nodes need Linux or macOS; on Windows, run them in WSL")
 
 
 def command(
@@ -29,6 +42,8 @@ def command(
         Path | None, Option(metavar="DIR", help=_STATE, show_default="state, beside FLEET")
     ] = None,
     status: Annotated[bool, Option("--status", help=_STATUS)] = False,
+    check: Annotated[bool, Option("--check", help=_CHECK)] = False,
+    metrics: Annotated[str | None, Option(metavar="IP:PORT", help=_METRICS, show_default="off")] = None,
     save: Annotated[Path | None, Option(metavar="MODEL", help=_SAVE)] = None,
     loss: Annotated[float, Option(min=0, max=1, metavar="P", help=_LOSS)] = 0.0,
 ) -> None:
@@ -41,6 +56,7 @@ def command(
         streamtree node river/fleet.toml --name weir --input sensor.csv
         streamtree node river/fleet.toml --name weir --status
     """
+    require_unix()
     from streamtree.live.fleet.fleet import Fleet
     from streamtree.live.node.folder import NodeFolder
     from streamtree.live.node.memory import NodeMemory
@@ -49,11 +65,16 @@ def command(
 
     declared = Fleet.load(fleet)
     memory = NodeMemory(declared, declared.index_of(name), NodeFolder.of(state or declared.states, name))
+    if check:
+        if not memory.load():
+            raise InputError(f"node {name!r} has no state in {memory.folder.path}")
+        logging.getLogger("streamtree").info("Node %r can go on from its state under this file", name)
+        return
     if not status and save is None:
-        run_node(memory, Wiring(source, output, as_csv or output.lower().endswith(".csv"), loss))
+        run_node(memory, Wiring(source, output, as_csv or output.lower().endswith(".csv"), loss, metrics))
         return
 
-    answer = memory.folder.ask()
+    answer = memory.folder.ask("health" if save is None else "save")
     if answer is None and memory.folder.is_claimed():
         raise InputError(
             f"node {name!r} is still starting, which takes minutes the first time; ask again later"
@@ -67,4 +88,5 @@ def command(
         logging.getLogger("streamtree").info("Wrote the model to %s", save)
     if status:
         print_json(answer or memory.status())
-        sys.exit(0 if answer else 3)
+        # A node of an earlier release says nothing of its health.
+        sys.exit(STOPPED if answer is None else 0 if answer.get("healthy", True) else UNWELL)

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -79,13 +80,18 @@ def broker_at(address: str) -> BrokerSettings:
     return BrokerSettings(host=host, port=int(found["port"] or (8883 if tls else 1883)), tls=tls)
 
 
-def write_fleet(file: FleetFile, folder: Path) -> Fleet:
-    """Write the file and new keys, all or nothing. A folder in use is refused, as its key would be lost."""
+def write_fleet(file: FleetFile, folder: Path, model: Path | None = None) -> Fleet:
+    """Write the file and new keys, all or nothing. A folder in use is refused, as its key would be lost.
+
+    `model` is copied to the `start_model` that the file names.
+    """
     fleet = Fleet(file, folder.absolute())
     refuse_used_folder(folder)
     with atomic_folder(folder, overwrite=False) as scratch:
         (scratch / FILE_NAME).write_text(fleet_toml(file), encoding="utf-8")
         write_new_key(scratch / file.key_file)
+        if model is not None:
+            shutil.copyfile(model, scratch / str(file.start_model))
         if file.mqtt is not None:
             write_new_key(scratch / file.mqtt.topic_key_file)
     return fleet

@@ -81,6 +81,7 @@ class FleetFile(Table, frozen=True, kw_only=True):
     period_s: Annotated[float, Meta(ge=0.01, le=1e8)] = 60.0
     transport: Transport = "udp"
     key_file: str = "fleet.key"
+    start_model: str | None = None  # the model file with which a node starts if it has no state
     sink: Name | None = None
     max_bytes_per_s: Annotated[float, Meta(ge=1_000, le=1e10)] = 2_000_000.0  # of frames, each way
     nodes: Annotated[tuple[Member, ...], Meta(min_length=1, max_length=MOST_NODES)]

@@ -1,11 +1,14 @@
 """Checks that a fleet's file is consistent, and derives each node's `Setup` from it."""
 
 import codecs
+import hashlib
 import ipaddress
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
+from urllib.parse import quote
 
 import numpy as np
 
@@ -16,6 +19,8 @@ from streamtree.live.fleet.file import FleetFile, Name, read_fleet_file
 from streamtree.protocol import Deployment, Node, Setup, find_protocol
 
 FILE_NAME = "fleet.toml"
+# The number under which `fleet status` talks to the nodes through a broker. No node has it.
+OPERATOR = 2**31
 # The payload of a frame. With its headers, a datagram fits the 1,280 bytes that every IPv6 link carries.
 PIECE_BYTES = {"udp": 1_150, "mqtt": 16_000}
 # The keys of a stored `Deployment` that follow from the rest of the file, so that an edit is made once.
@@ -53,7 +58,11 @@ class Address(NamedTuple):
 
 
 class Fleet:
-    """A checked fleet. Nodes are known by their index, which is their place in the file."""
+    """A checked fleet.
+
+    A node's *index* is its place in the file. Its *number*, by which other nodes know it, is a hash of its
+    name, and so stays the same when nodes are added or removed.
+    """
 
     def __init__(self, file: FleetFile, folder: Path) -> None:
         self.file = file
@@ -61,6 +70,13 @@ class Fleet:
         self.states = folder / "state"  # holds each node's own folder, unless the node is given another
         self.names = [str(member.name) for member in file.nodes]
         _refuse_repeats(self.names, "two nodes have the name")
+        self.numbers = list(map(_number_for, self.names))
+        self.name_of = dict(zip(self.numbers, self.names, strict=True))
+        for number, name in zip(self.numbers, self.names, strict=True):
+            if self.name_of[number] != name:
+                raise InputError(
+                    f"the names {name!r} and {self.name_of[number]!r} have one hash; change either"
+                )
         self._indices = {name: index for index, name in enumerate(self.names)}
         self.addresses = self._addresses() if file.transport == "udp" else []
         if file.transport == "mqtt" and file.mqtt is None:
@@ -69,7 +85,7 @@ class Fleet:
         self.piece_bytes = PIECE_BYTES[file.transport]
         self._links = self._weighted_links()
         self._refuse_disconnected_graph()
-        self.deployment = self._deployment()
+        self.deployment = _with_room_for_categories(self._deployment())
         self.readings = self._readings()
         self._check_schema()
         self._check_input()
@@ -87,8 +103,25 @@ class Fleet:
 
     def setup(self, index: int) -> Setup:
         weights = self._links[index]
-        neighbours = tuple(sorted(weights))
-        return Setup(index, neighbours, tuple(weights[n] for n in neighbours), self.deployment)
+        places = sorted(weights)
+        neighbours = tuple(self.numbers[place] for place in places)
+        sink = self.numbers[self.deployment.sink]
+        return Setup(
+            self.numbers[index], neighbours, tuple(map(weights.__getitem__, places)), self.deployment, sink
+        )
+
+    def neighbours_of(self, number: int) -> tuple[int, ...]:
+        """Return the numbers of a node's neighbours. The operator has all nodes as neighbours."""
+        return (
+            tuple(self.numbers) if number == OPERATOR else self.setup(self.numbers.index(number)).neighbours
+        )
+
+    def frame_topics(self) -> dict[int, str]:
+        """Return, by number, the MQTT topic on which each node and the operator get their frames."""
+        assert self.file.mqtt is not None
+        stem = f"{self.file.mqtt.topic_prefix}/{quote(self.file.name, safe='')}/frames"
+        topics = {number: f"{stem}/{quote(name, safe='')}" for number, name in self.name_of.items()}
+        return topics | {OPERATOR: f"{stem}/@status"}  # a name's @ would be quoted
 
     def _readings(self) -> tuple[Hashable, ...]:
         """Return the features that a line of input brings. The schema's other features are made of them."""
@@ -200,6 +233,21 @@ class Fleet:
             matrix[index, index] = 1 - sum(weights.values())
         values = np.linalg.eigvalsh(matrix).tolist()
         return values[-2], values[0]
+
+
+def _number_for(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) % OPERATOR
+
+
+def _with_room_for_categories(deployment: Deployment) -> Deployment:
+    """Stretch each categorical feature's range of codes, so that adding a category needs no second edit."""
+    if deployment.ranges is None:
+        return deployment
+    ranges = (
+        declared._replace(high=max(declared.high, len(known) - 1)) if known else declared
+        for declared, known in zip(deployment.ranges, deployment.schema.categories, strict=True)
+    )
+    return replace(deployment, ranges=tuple(ranges))
 
 
 def _refuse_repeats(values: Iterable[Hashable], complaint: str) -> None:

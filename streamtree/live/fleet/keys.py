@@ -17,11 +17,16 @@ def write_new_key(path: Path) -> None:
         file.write(secrets.token_hex(KEY_BYTES) + "\n")
 
 
+def check_private(path: Path) -> None:
+    """Refuse a file that other users can access."""
+    if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        raise InputError(f"{path} can be accessed by other users; run: chmod 600 {path}")
+
+
 def read_secret(path: Path) -> str:
     """Return a file's text without its line end. A file that others can access is refused."""
     try:
-        if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
-            raise InputError(f"{path} can be accessed by other users; run: chmod 600 {path}")
+        check_private(path)
         return path.read_text(encoding="utf-8-sig").rstrip("\r\n")
     except (OSError, UnicodeError) as error:
         raise InputError(f"cannot read the secret in {path}: {error}") from None

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from streamtree.live.links.sessions import Sessions
+from streamtree.live.links.sessions import Channel
 from streamtree.protocol import LinkReport, Send
 
 MOST_MESSAGE_BYTES = 16 * 2**20
@@ -116,7 +116,7 @@ class Delivery:
 
     def __init__(
         self,
-        sessions: Sessions,
+        channel: Channel,
         neighbours: Iterable[int],
         piece_bytes: int,
         counts: Counter[str],
@@ -124,14 +124,14 @@ class Delivery:
     ) -> None:
         self.on_message: Callable[[int, bytes], None] = lambda sender, payload: None
         self.on_report: Callable[[LinkReport], None] = lambda report: None
-        self._sessions = sessions
+        self._channel = channel
         self._links = {neighbour: _Link() for neighbour in neighbours}
         self._piece_bytes = piece_bytes
         self._most_pieces = -(-MOST_MESSAGE_BYTES // piece_bytes)
         self._counts = counts
         self._loop = loop
-        sessions.on_body = self._hear
-        sessions.on_new_session = self._restart_link
+        channel.on_body = self._hear
+        channel.on_new_session = self._restart_link
 
     def silence_s(self, neighbour: int) -> float | None:
         """Return how long ago a neighbour was last heard, or None if it never was."""
@@ -220,7 +220,7 @@ class Delivery:
     def _transmit(self, kind: _Kind, neighbour: int, transfer: _Transfer, place: int) -> None:
         header = _PIECE.pack(kind, transfer.serial, place, transfer.n_pieces, self._now_ms())
         start = place * self._piece_bytes
-        self._sessions.send(neighbour, header + transfer.payload[start : start + self._piece_bytes])
+        self._channel.send(neighbour, header + transfer.payload[start : start + self._piece_bytes])
 
     def _hear_acknowledgement(self, neighbour: int, piece: _Piece) -> None:
         link = self._links[neighbour]
@@ -285,7 +285,7 @@ class Delivery:
             self._hear_acknowledgement(sender, piece)
             return
         if piece.kind != _Kind.BROADCAST_PIECE:
-            self._sessions.send(sender, _PIECE.pack(*piece._replace(kind=_Kind.ACKNOWLEDGEMENT)))
+            self._channel.send(sender, _PIECE.pack(*piece._replace(kind=_Kind.ACKNOWLEDGEMENT)))
         self._assemble(sender, piece, body[HEADER_BYTES:])
 
     def _assemble(self, sender: int, piece: _Piece, content: bytes) -> None:

@@ -6,15 +6,15 @@ import socket
 import ssl
 import sys
 import threading
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 from streamtree._errors import InputError
 from streamtree.live.fleet.file import BrokerSettings
-from streamtree.live.fleet.keys import read_secret
+from streamtree.live.fleet.keys import check_private, read_secret
 from streamtree.live.limits import Complaints
 
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
@@ -34,6 +34,8 @@ _MOST_CLOSING_S = 3
 _MOST_WAIT_FOR_SUBSCRIPTION_S = 10
 # For so long the broker keeps the rows that come for a node that is away.
 _SESSION_S = 7 * 86_400
+# The broker's reason for ending a connection when another client connects under the same identifier.
+_SESSION_TAKEN_OVER = 0x8E
 
 _log = logging.getLogger("streamtree")
 
@@ -57,10 +59,18 @@ class _Subscription(NamedTuple):
 class BrokerConnection:
     """An MQTT 5 client that keeps reconnecting, in a thread of paho's. Messages are handed to the event loop.
 
-    Whatever the broker refuses is logged, and counted in `counts`.
+    Whatever the broker refuses is logged, and counted in `counts`. With `keeps_session`, the broker keeps
+    the subscriptions, and their messages, while the client is away.
     """
 
-    def __init__(self, settings: BrokerSettings, folder: Path, client_id: str, counts: Counter[str]) -> None:
+    def __init__(
+        self,
+        settings: BrokerSettings,
+        folder: Path,
+        client_id: str,
+        counts: Counter[str],
+        keeps_session: bool = True,
+    ) -> None:
         try:
             from paho.mqtt import client as paho
             from paho.mqtt.enums import CallbackAPIVersion
@@ -68,6 +78,7 @@ class BrokerConnection:
             raise InputError(
                 f"MQTT needs paho-mqtt; run: {sys.executable} -m pip install paho-mqtt"
             ) from None
+        check_topic(settings.topic_prefix)
         self.on_connected: Callable[[], None] = lambda: None
         self._settings = settings
         self._loop = asyncio.get_running_loop()
@@ -76,6 +87,9 @@ class BrokerConnection:
         self._is_closing = False
         self._counts = counts
         self._complaints = Complaints()
+        self._session_s = _SESSION_S if keeps_session else 0
+        self._former_topics: set[str] = set()
+        self._connected_at_s: float | None = None
         self._connection = 0
         self._redelivery_asked_in = -1
         self._unanswered: dict[int, str] = {}  # the topics of subscriptions, by their packet identifiers
@@ -95,6 +109,8 @@ class BrokerConnection:
         client.on_message = self._heard
         if settings.tls:
             client.tls_set_context(_tls_context(settings, folder))
+        if settings.username is None and settings.password_file is not None:
+            raise InputError("[mqtt] has a password_file, so it needs a username too")
         if settings.username is not None:
             client.username_pw_set(settings.username, _password(settings, folder))
 
@@ -106,6 +122,10 @@ class BrokerConnection:
         """Subscribe on every connection. Call this before `open`."""
         self._subscriptions[topic] = _Subscription(qos, on_message)
 
+    def forget(self, topic: str) -> None:
+        """End an earlier run's subscription, whose messages would fill the queue. Call this before `open`."""
+        self._former_topics.add(topic)
+
     def open(self) -> None:
         """Start connecting, to the session that the broker has kept for this client."""
         from paho.mqtt.packettypes import PacketTypes
@@ -113,7 +133,7 @@ class BrokerConnection:
 
         properties = Properties(PacketTypes.CONNECT)
         properties.ReceiveMaximum = MOST_UNACKNOWLEDGED
-        properties.SessionExpiryInterval = _SESSION_S
+        properties.SessionExpiryInterval = self._session_s
         settings = self._settings
         self._client.connect_async(
             settings.host, settings.port, _KEEP_ALIVE_S, clean_start=False, properties=properties
@@ -177,6 +197,7 @@ class BrokerConnection:
         if reason.is_failure:
             self._complaints.warn(f"the broker refused the connection: {reason}")
             return
+        self._connected_at_s = time.monotonic()
         _log.info("connected to the broker at %s, port %d", self._settings.host, self._settings.port)
         self._in_loop(self._subscribe_all)
 
@@ -186,8 +207,18 @@ class BrokerConnection:
 
     def _disconnected(self, client: Any, data: Any, flags: Any, reason: Any, properties: Any) -> None:
         if not self._is_closing and self._redelivery_asked_in != self._connection:
-            self._complaints.warn(f"lost the broker, and will try again: {reason}")
+            self._complaints.warn(f"lost the broker, and will try again: {self._cause_of_loss(reason)}")
+        self._connected_at_s = None
         self._connection += 1
+
+    def _cause_of_loss(self, reason: Any) -> str:
+        """Explain a lost connection. Mosquitto 2.0 gives no reason when a second client takes a name."""
+        if reason.value == _SESSION_TAKEN_OVER:
+            return "another process has connected under this node's name"
+        cause = "the connection was closed" if reason == "Unspecified error" else str(reason)
+        if self._connected_at_s is not None and time.monotonic() - self._connected_at_s < _KEEP_ALIVE_S:
+            cause += ", soon after it was made. If that repeats, another process runs under this node's name"
+        return cause
 
     def _subscribed(self, client: Any, data: Any, identifier: int, reasons: Any, properties: Any) -> None:
         self._in_loop(self._check_subscription, identifier, reasons[0])
@@ -197,6 +228,8 @@ class BrokerConnection:
 
     def _heard(self, client: Any, data: Any, heard: Any) -> None:
         subscription = self._subscriptions.get(heard.topic)
+        if subscription is None:
+            client.unsubscribe(heard.topic)  # it is left from an earlier run
         # A retained message is an old one, which would come again with every connection.
         if subscription is None or heard.retain:
             client.ack(heard.mid, heard.qos)
@@ -218,6 +251,8 @@ class BrokerConnection:
 
     def _subscribe_all(self) -> None:
         self._unanswered.clear()
+        for topic in self._former_topics - self._subscriptions.keys():
+            self._client.unsubscribe(topic)
         for topic in self._subscriptions:
             self._subscribe(topic)
         self.on_connected()
@@ -263,24 +298,45 @@ class MqttTransport:
     """Carries frames on one topic for each node. They go at QoS 0, as their sender retransmits them."""
 
     def __init__(
-        self, broker: BrokerConnection, prefix: str, fleet: str, index: int, on_frame: Callable[[bytes], None]
+        self,
+        broker: BrokerConnection,
+        topics: Mapping[int, str],
+        number: int,
+        on_frame: Callable[[bytes], None],
     ) -> None:
         self._broker = broker
-        self._topics = f"{prefix}/{quote(fleet, safe='')}/frames"
-        broker.subscribe(f"{self._topics}/{index}", AT_MOST_ONCE, lambda message: on_frame(message.payload))
+        self._topics = topics
+        broker.subscribe(topics[number], AT_MOST_ONCE, lambda message: on_frame(message.payload))
 
     def transmit(self, neighbour: int, frame: bytes) -> None:
-        self._broker.publish_frame(f"{self._topics}/{neighbour}", frame)
+        self._broker.publish_frame(self._topics[neighbour], frame)
 
     def close(self) -> None:
         """Do nothing, as rows and predictions may use the same connection."""
+
+
+def check_topic(topic: str) -> None:
+    """Refuse what is not the plain name of one topic. A broker would disconnect, or rows would be lost."""
+    if not topic or set(topic) & set("#+"):
+        raise InputError(f"{topic!r} must name one topic, without # or +, such as farm/north/rows")
+    if not topic.isprintable():
+        raise InputError(f"the topic {topic!r} has a control character, such as a tab")
+    if topic.startswith(("$share/", "$queue/")):
+        raise InputError(
+            f"{topic!r} is a shared subscription, and a node needs all its rows; name the topic itself"
+        )
 
 
 def _tls_context(settings: BrokerSettings, folder: Path) -> ssl.SSLContext:
     """Return a TLS context that checks the broker's certificate and name."""
     try:
         context = ssl.create_default_context(cafile=settings.ca_file and folder / settings.ca_file)
+        if settings.ca_file is not None:
+            # Python 3.13 began to refuse an authority without a key usage, such as mosquitto-tls(7) makes.
+            # The chain, the dates and the broker's name are still checked.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if settings.certificate_file is not None:
+            check_private(folder / settings.certificate_file)
             context.load_cert_chain(folder / settings.certificate_file)
     except OSError as error:
         raise InputError(f"cannot read the ca_file or the certificate_file of [mqtt]: {error}") from None

@@ -1,4 +1,4 @@
-"""Joins delivery, sessions and a transport for one node, and limits their rate."""
+"""Joins delivery, sessions and a transport for one node, limits their rate, and explains what is refused."""
 
 import asyncio
 import logging
@@ -9,18 +9,24 @@ from typing import Any
 
 import msgspec
 
-from streamtree.live.fleet.fleet import Fleet
+from streamtree.live.fleet.fleet import OPERATOR, Fleet
 from streamtree.live.fleet.keys import read_key
 from streamtree.live.limits import TokenBucket
 from streamtree.live.links.delivery import Delivery
 from streamtree.live.links.mqtt import BrokerConnection, MqttTransport
-from streamtree.live.links.sessions import Sessions
+from streamtree.live.links.sealing import claimed_header, unencrypted_sender
+from streamtree.live.links.sessions import Channel, Sessions
 from streamtree.live.links.udp import UdpTransport
 from streamtree.protocol.node import agreed_terms
+
+# Raise this with any change to the format of pieces, or of the protocols' messages.
+WIRE_VERSION = 2
 
 _LEAST_BURST_BYTES = 2**18
 # A longer term travels as its checksum, so that all terms fit one frame.
 _MOST_TERM_CHARS = 30
+# If one of these terms differs, the other differences follow from it.
+_LEADING_TERMS = ("wire version", "name", "protocol")
 
 _log = logging.getLogger("streamtree")
 
@@ -28,52 +34,64 @@ _log = logging.getLogger("streamtree")
 class LinkStack:
     """One node's links. Frames beyond the fleet's rate are dropped, and so retransmitted later.
 
-    The count `bytes`, which a budget limits, has whole frames without the headers of UDP, TCP or IP.
-    `loss` is a share of frames to throw away as they are sent, for rehearsals.
+    `delivery` carries the protocol's messages, and `control` those about the fleet itself, such as its
+    status. The count `bytes`, which a budget limits, has whole frames without the headers of UDP, TCP or IP.
+    `status_bytes` is the part of it that `control` sent.
+
+    Args:
+        number: The node's number, or `OPERATOR`, who is linked to every node through the broker.
+        loss: A share of frames to throw away as they are sent, for rehearsals.
     """
 
     def __init__(
-        self, fleet: Fleet, index: int, broker: BrokerConnection | None, counts: Counter[str], loss: float
+        self, fleet: Fleet, number: int, broker: BrokerConnection | None, counts: Counter[str], loss: float
     ) -> None:
         file = fleet.file
         loop = asyncio.get_running_loop()
-        self.shut_out: dict[int, str] = {}  # for each neighbour with other terms, what differs
-        self._names = fleet.names
-        self._neighbours = fleet.setup(index).neighbours
+        self.shut_out: dict[int, str] = {}  # for each neighbour with which nothing is shared, the reason
+        self.other_terms: dict[int, list[str]] = {}  # for those that have told, the terms that differ
+        self.neighbours = fleet.neighbours_of(number)
+        self._fleet = fleet
         self._counts = counts
         self._loss = loss
-        self._random = random.Random(index)
+        self._random = random.Random(number)
+        peers = [*self.neighbours, OPERATOR] if file.transport == "mqtt" else list(self.neighbours)
         burst_bytes = max(file.max_bytes_per_s, _LEAST_BURST_BYTES)
         self._outward = TokenBucket(file.max_bytes_per_s, burst_bytes)
-        self._inward = {n: TokenBucket(file.max_bytes_per_s, burst_bytes) for n in self._neighbours}
+        self._inward = {peer: TokenBucket(file.max_bytes_per_s, burst_bytes) for peer in peers}
 
-        key = read_key(fleet.folder / file.key_file)
+        self._key = read_key(fleet.folder / file.key_file)
         terms = link_terms(fleet)
         self._terms = msgspec.msgpack.decode(terms)
-        self._sessions = Sessions(
-            key, file.name, terms, index, self._neighbours, self._transmit, counts, loop.time
-        )
-        self.delivery = Delivery(self._sessions, self._neighbours, fleet.piece_bytes, counts, loop)
-        # The rate is checked after the tag and the window, so that a stranger cannot use up a neighbour's.
-        self._deliver = self._sessions.on_body
-        self._sessions.on_body = self._admit
-        self._sessions.on_other_terms = self._note_other_terms
+        self._sessions = Sessions(self._key, terms, number, peers, self._transmit, counts, loop.time)
+        self._sessions.on_terms = self._note_terms
+        self._sessions.on_unauthentic = self._explain_unauthentic
+        self.delivery = Delivery(self._sessions.learning, self.neighbours, fleet.piece_bytes, counts, loop)
+        self.control = Delivery(self._sessions.control, peers, fleet.piece_bytes, Counter(), loop)
+        self._limit_inward_rate(self._sessions.learning)
+        self._limit_inward_rate(self._sessions.control)
 
         self._transport: UdpTransport | MqttTransport
         if file.transport == "udp":
-            self._transport = UdpTransport(fleet.addresses, index, self._sessions.receive, counts)
+            addresses = dict(zip(fleet.numbers, fleet.addresses, strict=True))
+            self._transport = UdpTransport(addresses, number, self._sessions.receive, counts)
         else:
-            assert broker is not None and file.mqtt is not None
-            prefix = file.mqtt.topic_prefix
-            self._transport = MqttTransport(broker, prefix, file.name, index, self._sessions.receive)
+            assert broker is not None
+            self._transport = MqttTransport(broker, fleet.frame_topics(), number, self._sessions.receive)
             broker.on_connected = self.greet_all
 
     def greet_all(self) -> None:
-        for neighbour in self._neighbours:
+        for neighbour in self.neighbours:
             self._sessions.greet(neighbour)
+
+    def silence_s(self, neighbour: int) -> float | None:
+        """Return how long ago a neighbour was last heard on either channel, or None if it never was."""
+        silences_s = (self.delivery.silence_s(neighbour), self.control.silence_s(neighbour))
+        return min((silence_s for silence_s in silences_s if silence_s is not None), default=None)
 
     def close(self) -> None:
         self.delivery.close()
+        self.control.close()
         self._transport.close()
 
     def _transmit(self, neighbour: int, frame: bytes) -> None:
@@ -81,39 +99,66 @@ class LinkStack:
             self._counts["frames_over_rate"] += 1
             return
         self._counts["bytes"] += len(frame)
+        if self._sessions.control.carries(frame):
+            self._counts["status_bytes"] += len(frame)
         if self._random.random() >= self._loss:
             self._transport.transmit(neighbour, frame)
 
-    def _admit(self, sender: int, body: bytes) -> None:
-        if self.shut_out.pop(sender, None):
-            _log.info("neighbour %r now agrees with this node", self._names[sender])
-        if self._inward[sender].take(len(body)):
-            self._deliver(sender, body)
-        else:
-            self._counts["frames_over_rate"] += 1
+    def _limit_inward_rate(self, channel: Channel) -> None:
+        """Check the rate after the tag and the window, so that a stranger cannot use up a neighbour's."""
+        deliver = channel.on_body
 
-    def _note_other_terms(self, neighbour: int, packed: bytes) -> None:
+        def admit(sender: int, body: bytes) -> None:
+            if self._inward[sender].take(len(body)):
+                deliver(sender, body)
+            else:
+                self._counts["frames_over_rate"] += 1
+
+        channel.on_body = admit
+
+    def _note_terms(self, neighbour: int, packed: bytes) -> None:
+        """Take note of a neighbour's terms, which are empty if they are this node's own."""
+        if not packed or neighbour == OPERATOR:
+            self.other_terms.pop(neighbour, None)
+            if self.shut_out.pop(neighbour, None):
+                _log.info("neighbour %r now agrees with this node", self._fleet.name_of[neighbour])
+            return
         try:
             theirs = msgspec.msgpack.decode(packed, type=dict[str, str])
         except msgspec.DecodeError:
             theirs = {}
         differing = [name for name, own in self._terms.items() if theirs.get(name, own) != own]
-        if "protocol" in differing:
-            differing = ["protocol"]  # the other differences follow from that one
+        differing = [name for name in _LEADING_TERMS if name in differing][:1] or differing
+        self.other_terms[neighbour] = differing
         causes = [f"{name} is {theirs[name]!s:.60} there and {self._terms[name]} here" for name in differing]
-        cause = "; ".join(causes) or "it has other settings"
+        remedy = "release" if differing == ["wire version"] else "fleet.toml"
+        self._shut_out(neighbour, "; ".join(causes) or "it has other settings", remedy)
+
+    def _explain_unauthentic(self, frame: bytes) -> None:
+        """Say what a bad frame shows about a neighbour. Anyone can send one, so only the status changes."""
+        numbers = self._fleet.numbers
+        place = unencrypted_sender(frame, self._key, self._fleet.file.name)
+        if place is not None and place < len(numbers) and self._is_unheard(numbers[place]):
+            cause = f"wire version is 1 (not encrypted) there and {WIRE_VERSION} here"
+            self._shut_out(numbers[place], cause, "release")
+        elif (header := claimed_header(frame)) is not None and self._is_unheard(header.sender):
+            self._shut_out(header.sender, "frames in its name are not sealed with this node's key", "key")
+
+    def _is_unheard(self, number: int) -> bool:
+        return number in self.neighbours and self.silence_s(number) is None and number not in self.shut_out
+
+    def _shut_out(self, neighbour: int, cause: str, remedy: str) -> None:
         if self.shut_out.get(neighbour) != cause:
             self.shut_out[neighbour] = cause
+            name = self._fleet.name_of[neighbour]
             _log.warning(
-                "nothing is shared with neighbour %r: %s. Give both nodes the same fleet.toml",
-                self._names[neighbour],
-                cause,
+                "nothing is shared with neighbour %r: %s. Give both nodes the same %s", name, cause, remedy
             )
 
 
 def link_terms(fleet: Fleet) -> bytes:
     """Return what neighbours must agree on, as it travels in their greetings."""
-    terms = agreed_terms(fleet.kind, fleet.deployment)
+    terms = agreed_terms(fleet.kind, fleet.deployment) | {"wire version": WIRE_VERSION}
     return msgspec.msgpack.encode({name: _shortened(value) for name, value in terms.items()}, order="sorted")
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 
 from streamtree._errors import InputError
 from streamtree.live.fleet.fleet import Address
@@ -21,8 +21,8 @@ class UdpTransport:
 
     def __init__(
         self,
-        addresses: Sequence[Address],
-        index: int,
+        addresses: Mapping[int, Address],
+        number: int,
         on_frame: Callable[[bytes], None],
         counts: Counter[str],
     ) -> None:
@@ -30,7 +30,7 @@ class UdpTransport:
         self._complaints = Complaints()
         self._addresses = addresses
         self._on_frame = on_frame
-        own = addresses[index]
+        own = addresses[number]
         self._socket = socket.socket(
             socket.AF_INET6 if ":" in own.host else socket.AF_INET, socket.SOCK_DGRAM
         )

@@ -7,10 +7,12 @@ import socket
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, Literal, Self
 from urllib.parse import quote
 
 from streamtree._errors import InputError
+
+Request = Literal["save", "health", "fleet"]
 
 _SOCKET = "status.socket"
 _ANSWER_TIMEOUT_S = 30
@@ -34,6 +36,7 @@ class NodeFolder:
     def claimed(self) -> Iterator[None]:
         """Lock the folder for this process. The system unlocks it however the process ends."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.chmod(0o700)  # it may have been made by hand, or restored from a backup
         with (self.path / "lock").open("w") as lock:
             # `is_claimed` holds the lock for an instant.
             for _ in range(_LOCK_TRIES):
@@ -66,13 +69,19 @@ class NodeFolder:
             listener.bind(_SOCKET)
         return listener
 
-    def ask(self) -> dict[str, Any] | None:
-        """Have the node save its state, and return its status, or None if it is not running."""
+    def ask(self, request: Request = "save") -> dict[str, Any] | None:
+        """Return the node's answer, or None if it is not running.
+
+        For "save" it saves its state and gives its status. For "health" it first calls its neighbours. For
+        "fleet" it gives, by name, the status of every node that it can reach.
+        """
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(_ANSWER_TIMEOUT_S)
             try:
                 with contextlib.chdir(self.path):
                     connection.connect(_SOCKET)
+                connection.sendall(request.encode())
+                connection.shutdown(socket.SHUT_WR)
                 with connection.makefile("rb") as answer:
                     return json.loads(answer.read() or b"null")
             except (FileNotFoundError, ConnectionError):

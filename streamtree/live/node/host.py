@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from streamtree.data.task import Task
 from streamtree.live.limits import Complaints
 from streamtree.live.rows.history import Labelled
 from streamtree.protocol import LinkReport, Node, Send, Wake
-from streamtree.protocol.node import has_protocol, node_state, restore_node
+from streamtree.protocol.node import class_probabilities, has_protocol, node_state, restore_node
+from streamtree.protocol.sensors.guarded import GuardedNode
 
 # Labelled rows wait for their period. Past so many cells, no more are read until it begins.
 MOST_HELD_CELLS = 1_000_000
@@ -37,7 +39,7 @@ class LiveHost:
 
     @property
     def holds_rows(self) -> bool:
-        return bool(self._held)
+        return bool(self._held or self._awaiting_verdict())
 
     @property
     def is_full(self) -> bool:
@@ -56,12 +58,16 @@ class LiveHost:
     def switch_off(self) -> None:
         self._is_on = False
 
-    def predict(self, X: np.ndarray, labels_are_late: bool) -> np.ndarray:
+    def predict(self, X: np.ndarray, labels_are_late: bool) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return a prediction for each row and, if they are classes, the probability of each."""
         predicted = self.node.predict(X)
+        probabilities = None
+        if self.node.setup.deployment.schema.task is Task.CLASSIFICATION:
+            probabilities = class_probabilities(self.node, X)[np.arange(len(X)), predicted]
         if labels_are_late:
             self.node.await_labels(X)
             self._carry_out_requests()
-        return predicted
+        return predicted, probabilities
 
     def learn(self, rows: Labelled) -> None:
         """Teach the node's correction now, and hold the rows for the shared model until the next period."""
@@ -96,11 +102,11 @@ class LiveHost:
         try:
             self.node.receive(sender, payload)
             if self.node.payloads_dropped > dropped:
-                self._complaints.warn(f"a message from neighbour number {sender} is malformed, and dropped")
+                self._complaints.warn("a message from a neighbour is malformed, and dropped")
         except Exception as error:
             # Only a holder of the key gets this far. One that is faulty must not stop its neighbours.
             self.node.payloads_dropped += 1
-            self._complaints.warn(f"a message from neighbour number {sender} failed: {error!r}")
+            self._complaints.warn(f"a message from a neighbour failed: {error!r}")
         self._carry_out_requests()
 
     def link_report(self, report: LinkReport) -> None:
@@ -111,13 +117,18 @@ class LiveHost:
             self._carry_out_requests()
 
     def state(self) -> dict[str, Any]:
-        held = Labelled.joined(self._held, self.node.setup.n_features)
+        held = Labelled.joined([*self._awaiting_verdict(), *self._held], self.node.setup.n_features)
         return {"period": self.period, "held": held._asdict(), "node": node_state(self.node)}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.period = state["period"]
         self._hold(Labelled(**state["held"]))
         restore_node(self.node, state["node"])
+
+    def _awaiting_verdict(self) -> list[Labelled]:
+        """Return the rows that the node's guard has yet to judge. After a restart they are observed again."""
+        waiting = self.node.guard._waiting if isinstance(self.node, GuardedNode) else None
+        return [Labelled(*rows) for rows in waiting or ()]
 
     def _hold(self, rows: Labelled) -> None:
         self._held.append(rows)

@@ -6,7 +6,6 @@ big-endian 32-bit numbers, and then MessagePack. A crash can leave only the last
 """
 
 import asyncio
-import os
 import struct
 import zlib
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from streamtree.live.node.state_file import flush_to_disk
 from streamtree.live.rows.sources.lines import Position
 
 _HEADER = struct.Struct("!II")
@@ -51,7 +51,7 @@ class Journal:
     async def sync(self) -> None:
         """Wait until the entries are on disk, so that they outlast a power cut."""
         self.flush()
-        await asyncio.to_thread(os.fsync, self._file.fileno())
+        await asyncio.to_thread(flush_to_disk, self._file.fileno())
 
     def clear(self) -> None:
         """Drop all entries, once a saved state holds their lines."""

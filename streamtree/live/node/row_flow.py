@@ -115,6 +115,8 @@ class RowFlow:
     def _take(self, lines: list[bytes]) -> list[Prediction]:
         lines_before = self._memory.counts["lines"]
         predictions = self._memory.take(lines)
+        if any(len(row.missing) < len(self._memory.fleet.readings) for row in predictions):
+            self._memory.arrivals.note_row()
         self._journal.append(Entry(lines_before, lines, self._source.progress()))
         self._has_unsynced_lines.set()
         return predictions

@@ -5,19 +5,24 @@ import json
 import logging
 import os
 import signal
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
-from streamtree._words import counted
+from streamtree._words import counted, listed
 from streamtree.live.fleet.keys import read_key
+from streamtree.live.links.control import Control, Status
 from streamtree.live.links.stack import LinkStack
 from streamtree.live.node.heap import map_large_buffers
 from streamtree.live.node.memory import NodeMemory
+from streamtree.live.node.metrics import serving_metrics
 from streamtree.live.node.row_flow import RowFlow
 from streamtree.live.node.warm_up import warm_up
 from streamtree.live.node.wiring import Endpoints, Wiring
 from streamtree.protocol import LinkReport
 from streamtree.protocol.node import replica_of
+from streamtree.protocol.sensors.guarded import GuardedNode
+from streamtree.protocol.sharing import SharingNode
 
 # The first period waits this share of one, up to a limit, for the neighbours' greetings and more rows.
 _FIRST_WAIT_PERIODS = 0.2
@@ -26,6 +31,7 @@ _MOST_FIRST_WAIT_S = 0.2
 _FAILURES_TO_MENTION = 3
 # With fewer round trips than this in a period, polls and elections overrun, and the model grows slowly.
 _FEWEST_ROUND_TRIPS = 5
+_MOST_REQUEST_BYTES = 100
 
 _log = logging.getLogger("streamtree")
 
@@ -66,7 +72,7 @@ class NodeService:
     """Joins a node's memory to its links, its input and its output.
 
     The state is saved as each period begins, if rows have come or the model has changed; when the node is
-    asked for its status; and when it stops. After an unforeseen error nothing is saved, as it may be unsound.
+    asked to; and when it stops. After an unforeseen error nothing is saved, as it may be unsound.
     Between two saves, the journal keeps the lines that have come.
     """
 
@@ -80,6 +86,7 @@ class NodeService:
         self._has_work = asyncio.Event()
         self._saved_at: object = None
         self._logged_model = b""
+        self._number = memory.fleet.numbers[memory.index]
         self._warned_of_slow_links = False
         self._failures = dict.fromkeys(self._host.node.setup.neighbours, 0)
 
@@ -95,6 +102,8 @@ class NodeService:
 
     async def serve(self) -> None:
         """Run the node until `stop` is called."""
+        # This comes first, so that a bad edit is named even while the node still runs on the old file.
+        self._memory.check_state()
         with ExitStack() as cleanup:
             cleanup.enter_context(self._memory.folder.claimed())
             self._start(cleanup)
@@ -127,19 +136,34 @@ class NodeService:
         endpoints = Endpoints(self._wiring, fleet, memory.index, memory.counts, cleanup)
         self._source = endpoints.source
         self._broker = endpoints.broker
+        if self._wiring.metrics is not None:
+            loop = asyncio.get_running_loop()
+
+            def status() -> Status:
+                return asyncio.run_coroutine_threadsafe(self._health(), loop).result()
+
+            cleanup.enter_context(serving_metrics(self._wiring.metrics, status))
         self.is_warming_up = True
         if memory.load():
             _log.info("going on from the saved state, after %s", counted(memory.counts["rows"], "row"))
+        elif fleet.file.start_model is not None:
+            from streamtree.live.fleet.warm_start import start_warm  # it imports every kind of model
+
+            start_warm(self._host.node, fleet)
+            _log.info("starting from the model in %s", fleet.file.start_model)
         warm_up(fleet.kind, fleet.deployment)
         self.is_warming_up = False
         self._rows = RowFlow(memory, endpoints.source, endpoints.output)
         cleanup.callback(self._rows.close)
         self._rows.save()  # a journal counts only beside a state
 
-        self._links = LinkStack(fleet, memory.index, self._broker, memory.counts, self._wiring.loss)
+        self._links = LinkStack(fleet, self._number, self._broker, memory.counts, self._wiring.loss)
         cleanup.callback(self._links.close)
         self._links.delivery.on_message = self._receive
         self._links.delivery.on_report = self._report
+        self._control = Control(fleet, self._links, self._status)
+        if self._wiring.names_an_input or memory.counts["rows"]:
+            memory.arrivals.start_waiting()
         self._host.send = self._links.delivery.send
         if self._broker is not None:
             self._broker.open()
@@ -163,6 +187,7 @@ class NodeService:
         due_s = loop.time() + min(_FIRST_WAIT_PERIODS * period_s, _MOST_FIRST_WAIT_S)
         while True:
             await asyncio.sleep(due_s - loop.time())
+            self._pause_if_changing()
             self._host.begin_period(self._save_if_changed)
             self._rows.resume_reading()
             self._log_model()
@@ -171,12 +196,20 @@ class NodeService:
             if due_s < loop.time() + period_s / 2:
                 due_s = loop.time() + period_s
 
+    def _pause_if_changing(self) -> None:
+        node = self._host.node
+        self._control.begin_period()
+        if isinstance(node, SharingNode) and node.is_paused != self._control.is_paused:
+            node.is_paused = self._control.is_paused
+            paused = "the model pauses until all nodes have the same categories and classes"
+            _log.info(paused if node.is_paused else "the model grows again")
+
     def _receive(self, sender: int, payload: bytes) -> None:
         self._has_work.set()
         self._host.receive(sender, payload)
 
     def _report(self, report: LinkReport) -> None:
-        name = self._fleet.names[report.neighbour]
+        name = self._fleet.name_of[report.neighbour]
         failures = self._failures[report.neighbour]
         is_shut_out = report.neighbour in self._links.shut_out
         self._failures[report.neighbour] = 0 if report.delivered else failures + 1
@@ -214,21 +247,48 @@ class NodeService:
             self._rows.save()
             self._saved_at = progress
 
-    def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """Save the state, so that whoever asks can load the model, and reply with the status."""
-        self._rows.save()
-        silences_s = {self._fleet.names[n]: self._links.delivery.silence_s(n) for n in self._failures}
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Reply to a request of `NodeFolder.ask`."""
+        with closing(writer), suppress(ConnectionError, asyncio.CancelledError):
+            request = await reader.read(_MOST_REQUEST_BYTES)
+            if request == b"fleet":
+                answer = await self._control.survey() | {self._fleet.name_of[self._number]: self._status()}
+            elif request == b"health":
+                answer = await self._health()
+            elif not self._ended.done():
+                self._rows.save()
+                answer = self._status()
+            else:
+                return
+            writer.write(json.dumps(answer).encode())
+
+    async def _health(self) -> Status:
+        """Return the status, once the neighbours have been called."""
+        return self._status(await self._control.silent_neighbours())
+
+    def _status(self, silent_neighbours: Sequence[int] = ()) -> Status:
+        name_of = self._fleet.name_of
+        shut_out = {name_of[number]: cause for number, cause in self._links.shut_out.items()}
         status = self._memory.status() | {
             "running": True,
             "pid": os.getpid(),
-            "neighbours_silent_s": silences_s,
-            "neighbours_shut_out": {self._fleet.names[n]: why for n, why in self._links.shut_out.items()},
+            "paused": self._control.is_paused,
+            "neighbours_silent_s": {name_of[n]: self._links.silence_s(n) for n in self._links.neighbours},
+            "neighbours_shut_out": shut_out,
             "payloads_dropped": self._host.node.payloads_dropped,
         }
         if (tree := getattr(self._host.node, "spanning_tree", None)) is not None:
             status["is_root"] = tree.is_root
-            status["parent"] = None if tree.parent is None else self._fleet.names[tree.parent]
+            status["parent"] = name_of.get(tree.parent)
+        if isinstance(self._host.node, GuardedNode):
+            status["rows_held_back"] = self._host.node.guard.rows_held_back
+        problems = self._memory.problems()
+        if silent := [name_of[number] for number in silent_neighbours]:
+            problems["silent_neighbours"] = f"no answer from {listed(silent)}"
+        if shut_out:
+            problems["shut_out"] = "; ".join(f"with {name!r}, {cause}" for name, cause in shut_out.items())
         if self._broker is not None:
             status["broker_connected"] = self._broker.is_connected
-        writer.write(json.dumps(status).encode())
-        writer.close()
+            if not self._broker.is_connected:
+                problems["no_broker"] = "it is not connected to the broker"
+        return status | {"healthy": not problems, "problems": problems}

@@ -5,9 +5,12 @@ damage. An array is an extension of type 1 that holds a `.npy` file. It is only 
 Trees are stored in it as they are in a model file.
 """
 
+import fcntl
 import io
 import os
+import sys
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +29,25 @@ _ARRAY = 1
 def write_state(path: Path, state: dict[str, Any]) -> None:
     """Replace the file atomically: after a crash or a power cut it is the old one or the new, and whole."""
     packed = zlib.compress(msgspec.msgpack.encode(state, enc_hook=_packed), level=1)
-    with atomic_path(path) as scratch:
-        scratch.write_bytes(b"%b%d\n%b" % (_TITLE, VERSION, packed))
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        file.write(b"%b%d\n%b" % (_TITLE, VERSION, packed))
+        file.flush()
+        flush_to_disk(file.fileno())
     # The rename lasts only once the folder is on the disk too.
     folder = os.open(path.parent, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        flush_to_disk(folder)
     finally:
         os.close(folder)
+
+
+def flush_to_disk(descriptor: int) -> None:
+    """Wait until a file would outlast a power cut. On macOS, `fsync` leaves it in the drive's cache."""
+    if sys.platform == "darwin":
+        with suppress(OSError):  # some file systems have only `fsync`
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
 
 
 def read_state(path: Path) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from urllib.parse import quote
 from streamtree._errors import InputError
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.fleet.keys import read_key
-from streamtree.live.links.mqtt import BrokerConnection
-from streamtree.live.rows.outputs import DescriptorOutput, Output, TopicOutput
+from streamtree.live.links.mqtt import BrokerConnection, check_topic
+from streamtree.live.rows.outputs import DescriptorOutput, Output, Prediction, TopicOutput
 from streamtree.live.rows.signatures import TopicSigner
 from streamtree.live.rows.sources.file import GrowingFile
 from streamtree.live.rows.sources.lines import LineSource
@@ -32,6 +32,12 @@ class Wiring:
     output: str = _STANDARD
     as_csv: bool = False
     loss: float = 0.0  # the share of frames to throw away, for rehearsals
+    metrics: str | None = None  # the IP:PORT at which to serve Prometheus metrics
+
+    @property
+    def names_an_input(self) -> bool:
+        """Whether rows are expected. A node that reads only standard input may be a mere relay."""
+        return self.input != _STANDARD
 
 
 class Endpoints:
@@ -73,7 +79,8 @@ class Endpoints:
         path = Path(wiring.output)
         if path.resolve() == Path(wiring.input).resolve():
             raise InputError("the predictions cannot go into the file that the rows come from")
-        return DescriptorOutput(cleanup.enter_context(path.open("ab")).fileno(), wiring.as_csv)
+        file = cleanup.enter_context(path.open("ab"))
+        return DescriptorOutput(file.fileno(), wiring.as_csv, _columns_in(path) if wiring.as_csv else None)
 
     def _connection(self) -> BrokerConnection:
         """Return the one connection that frames, rows and predictions share."""
@@ -90,8 +97,16 @@ class Endpoints:
         return TopicSigner(read_key(self._fleet.folder / settings.topic_key_file), topic)
 
 
+def _columns_in(path: Path) -> list[str] | None:
+    """Return the columns of a CSV file of predictions that has been begun, so that new lines fit them."""
+    if not path.is_file():
+        return None
+    with path.open(errors="replace") as file:
+        columns = file.readline(1_000).strip().split(",")
+    return columns if set(columns) <= set(Prediction.__struct_fields__) else None
+
+
 def _checked_topic(named: str) -> str:
     topic = named.removeprefix(_TOPIC)
-    if not topic or set(topic) & set("#+\0"):
-        raise InputError(f"{named!r} must name one topic, without # or +, such as mqtt:farm/north/rows")
+    check_topic(topic)
     return topic

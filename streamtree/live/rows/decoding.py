@@ -44,6 +44,7 @@ class DecodedRows(NamedTuple):
     readings: np.ndarray
     labels: np.ndarray  # codes of classes, or numbers; NaN where there is none
     time_s: np.ndarray  # NaN unless the lags, the horizon or the calendar need it
+    time_texts: np.ndarray  # of objects: the time as the row has it, or else empty
 
     def take(self, which: slice | np.ndarray) -> "DecodedRows":
         return DecodedRows(*(values[which] for values in self))
@@ -197,7 +198,11 @@ class RowDecoder:
             self._counts["labels_unusable"] += 1
             self._complaints.warn(f"a row is predicted, and not learned: {label_errors[at]}")
         ids = np.array([record.id for record in records], object)
-        return DecodedRows(ids, has_readings, readings, labels, time_s).take(table.is_wanted), errors
+        time_texts = np.full(len(records), "", object)
+        if self._settings.time and not needs_times:
+            time_texts[:] = [" ".join(filter(None, map(r.cells.get, self._settings.time))) for r in records]
+        rows = DecodedRows(ids, has_readings, readings, labels, time_s, time_texts)
+        return rows.take(table.is_wanted), errors
 
     def _parse_reading(self, column: _Column, table: _Table, errors: _Errors) -> np.ndarray:
         values = column.parse(table, errors)

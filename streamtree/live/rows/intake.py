@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamtree._errors import InputError
+from streamtree.data.present import carried_forward
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.limits import Complaints
 from streamtree.live.rows.decoding import DecodedRows, RowDecoder
@@ -24,6 +25,8 @@ class Batch(NamedTuple):
     ids: list[str | int]
     X: np.ndarray  # the new rows, which are to be predicted before anything here is learned
     labelled: Labelled  # the rows, new or earlier, whose labels are now known
+    decoded: DecodedRows  # the new rows as they came
+    latest_labels: np.ndarray  # for each new row, the last label that was known when it came, or NaN
 
 
 class Intake:
@@ -38,6 +41,7 @@ class Intake:
         self._records = RecordReader(fleet.file.input, [str(name) for name in fleet.readings])
         self._decoder = RowDecoder(fleet, index, counts)
         self._timeline = Timeline(self._forecast, len(fleet.readings), counts)
+        self._latest_label = np.nan
         self.labels_are_late = self._forecast.looks_ahead  # or else from the first row that waits for one
         self.waiting = WaitingRows(self._n_features, counts)
 
@@ -86,7 +90,14 @@ class Intake:
         self._counts["rows"] += len(ids)
         self._counts["rows_labelled"] += len(labelled.y)
         # They are rounded as in the simulator, so that every protocol learns the same numbers.
-        return Batch(ids, self._as_readings(X), Labelled(self._as_readings(labelled.X), labelled.y))
+        labelled = Labelled(self._as_readings(labelled.X), labelled.y)
+        return Batch(ids, self._as_readings(X), labelled, new, self._latest_labels(rows))
+
+    def _latest_labels(self, rows: DecodedRows) -> np.ndarray:
+        """Return the last known label at each new row. In a forecast, that is the row's own present value."""
+        known = carried_forward(np.append(self._latest_label, rows.labels))
+        self._latest_label = known[-1]
+        return (known[1:] if self._forecast.looks_ahead else known[:-1])[rows.has_readings]
 
     def _paired(self, rows: DecodedRows, X: np.ndarray, is_repeat: np.ndarray) -> Labelled:
         """Pair each label with its row: the one on its own line, or the waiting one that has its id."""

@@ -12,6 +12,7 @@ from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Sequence
 
 from streamtree._errors import InputError
+from streamtree._words import counted
 from streamtree.live.limits import Complaints
 from streamtree.live.links.mqtt import (
     AT_LEAST_ONCE,
@@ -24,6 +25,10 @@ from streamtree.live.rows.signatures import TopicSigner
 from streamtree.live.rows.sources.lines import MOST_LINES_A_READ, LineCutter, LineSource, Position
 
 _MOST_WAITING_BYTES = 2 * MOST_MESSAGE_BYTES
+# Serials are taken to count messages once they have risen by one so many times in a row. A large serial may
+# be a time, which does that by chance, so it needs a longer run.
+_LEAST_TIME_SERIAL = 10**9
+_COUNTING_STEPS = {False: 2, True: 200}
 _UPKEEP_BYTES = 250  # what Python keeps beside a payload, so that empty messages fill the queue too
 
 
@@ -48,6 +53,7 @@ class Topic(LineSource):
         self._lines: deque[bytes] = deque()
         self._finished: list[Message] = []
         self._serial = -1
+        self._unit_steps = 0  # how often in a row the serial has risen by one
         self._taken: OrderedDict[int, tuple[int, int]] = OrderedDict()  # by identifier: checksum and lines
         self._newly_taken: dict[int, tuple[int, int]] = {}
         broker.subscribe(topic, AT_LEAST_ONCE, self._hear)
@@ -82,6 +88,8 @@ class Topic(LineSource):
                 self._serial = position["serial"]
                 for identifier, (checksum, n_lines) in position["taken"]:
                     self._note_taken(identifier, checksum, n_lines)
+            elif "topic" in position:
+                self._broker.forget(position["topic"])
 
     def receipt(self) -> Callable[[], None]:
         finished, self._finished = self._finished, []
@@ -136,8 +144,20 @@ class Topic(LineSource):
         serial, text = self._signer.verified(message.payload)
         if serial <= self._serial and not was_begun:
             raise InputError(f"its serial, {serial}, is not above the last, {self._serial}")
-        self._serial = max(serial, self._serial)
+        if serial > self._serial:
+            self._note_step(serial - self._serial, is_large=serial >= _LEAST_TIME_SERIAL)
+            self._serial = serial
         return text
+
+    def _note_step(self, step: int, is_large: bool) -> None:
+        """Report the messages that a jump in the serials shows to be lost."""
+        if step > 1 and self._unit_steps >= _COUNTING_STEPS[is_large]:
+            self._counts["row_messages_missed"] += step - 1
+            self._complaints.warn(
+                f"{self.name}: {counted(step - 1, 'message')} after serial {self._serial} never came. If the "
+                "node was away, lengthen the broker's queue (Mosquitto's max_queued_messages)"
+            )
+        self._unit_steps = self._unit_steps + 1 if step == 1 else 0
 
     def _take_lines(self, message: Message, most: int) -> list[bytes]:
         lines = [self._lines.popleft() for _ in range(min(len(self._lines), most))]
