@@ -98,15 +98,17 @@ def test_a_perfect_feature_splits_as_soon_as_the_bound_allows(criterion):
     assert tree.n_leaves == 2
 
 
-@pytest.mark.parametrize(("tau", "has_split"), [(0.2, False), (None, False), (None, True)])
+@pytest.mark.parametrize(
+    ("tau", "delta", "has_split"), [(0.2, 1e-7, False), (None, 1e-3, False), (None, 0.4, True)]
+)
 @pytest.mark.parametrize("criterion", ["gini", "info_gain"])
-def test_the_pre_check_passes_the_leaves_that_split_and_no_others(criterion, tau, has_split):
+def test_the_pre_check_passes_the_leaves_that_split_and_no_others(criterion, tau, delta, has_split):
     rng = np.random.default_rng(0)
     X = rng.random((1500, 3))
     y = (4 * X[:, 0] + 2 * X[:, 1]).astype(int)
     outcomes = set()
     for n_rows in range(50, len(y), 50):
-        tree = stump(X[:n_rows], y[:n_rows], split_criterion=criterion, tau=tau, delta=1e-3)._tree
+        tree = stump(X[:n_rows], y[:n_rows], split_criterion=criterion, tau=tau, delta=delta)._tree
         settings = tree.settings
         leaf = tree.statistics[0]
         check = check_leaf(tree.search, leaf, settings, np.arange(3), tree.class_factors, has_split)

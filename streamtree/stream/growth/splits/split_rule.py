@@ -17,7 +17,8 @@ tree's rows, which is what the tree would be without its splits. It has counted 
 - If the leaf is ahead, splitting pays here. It splits as soon as its best gain is more than noise, as in the
   Extremely Fast Decision Tree (Manapragada, Webb and Salehi, 2018).
 - If the trunk is well ahead, another split would only thin out the rows, and the leaf waits.
-- Otherwise it follows the Hoeffding rule, but does not split on noise.
+- Otherwise it follows the Hoeffding rule, but does not split on noise. If it already predicts better than its
+  majority class, its gains overstate what a split would add, so it waits for a tie whatever their gap.
 
 Two features that matter only together show no gain until a split has parted one of them. So a leaf with
 enough rows splits on any gain.
@@ -182,6 +183,8 @@ def _may_split_classes(
     if bound.tie == math.inf:
         return True
     weight = _CLOSE_CALL * total_of(vector[: search.layout.n_classes])
+    if weight <= _class_sample_size(search.layout, vector, (math.inf, 0.0), bound, has_split, 1.0):
+        return False  # no gain would do, so the search is spared
     gains = search_leaf(search, vector)
     return weight > _class_sample_size(search.layout, vector, gains, bound, has_split, 1.0)
 
@@ -227,7 +230,9 @@ def _class_sample_size(
     lead = own_hits - trunk_hits
     trunk_errors = max(weight - trunk_hits, 1.0)
     deviation = math.sqrt(noise * trunk_errors)
-    is_poor = max(own_hits, trunk_hits, _greatest(class_weights)) < (1 - _POOR_ERROR_RATE) * weight
+    best_hits = max(own_hits, trunk_hits)
+    majority_hits = _greatest(class_weights)
+    is_poor = max(best_hits, majority_hits) < (1 - _POOR_ERROR_RATE) * weight
     for_any_gain = hoeffding_sample_size(0.0, n_present, settings) * (1.0 if is_poor else _PATIENCE)
     if -lead > max(_LAG_SHARE * trunk_errors, deviation):
         return for_any_gain
@@ -235,6 +240,8 @@ def _class_sample_size(
     if lead <= _LEAD_DEVIATIONS * deviation:
         if not (has_split and layout.linear):
             gap = max(gap, _TIE_WITHOUT_TRUNK)
+        elif best_hits > majority_hits + deviation:
+            gap = 0.0  # a feature's lead in gain may be only a trend that the leaf already follows
         needed = max(needed, hoeffding_sample_size(gap, n_present, settings))
     return min(needed, for_any_gain)
 
