@@ -22,8 +22,8 @@ from streamtree.models.sensor_ranges import WILD_SPANS, SensorRange
 from streamtree.stream import HoeffdingTreeClassifier, HoeffdingTreeRegressor
 from streamtree.stream.class_weights import BALANCED, ClassWeight, balancing_factors, named_factors
 from streamtree.stream.growth.tree import GrowingTree
+from streamtree.stream.leaves.counting.blocks import FORMER_WIDTH
 from streamtree.stream.leaves.layout import (
-    MAX_LINEAR,
     N_TRUSTS,
     LeafLayout,
     count_linear,
@@ -60,13 +60,10 @@ _ONE_LEAF = Structure(b"", n_leaves=1)
 
 
 class _Inputs:
-    """Turns rows into inputs: first the numbers, scaled from -1 to 1, and then the categories' flags.
-
-    Like a tree's linear leaf, it uses only the numbers among the first `MAX_LINEAR` features.
-    """
+    """Turns rows into inputs: first the numbers, scaled from -1 to 1, and then the categories' flags."""
 
     def __init__(self, schema: Schema, ranges: Sequence[SensorRange]) -> None:
-        self.numeric = np.flatnonzero([known is None for known in schema.categories[:MAX_LINEAR]])
+        self.numeric = np.flatnonzero([known is None for known in schema.categories])
         low = np.array([ranges[feature].low for feature in self.numeric.tolist()])
         high = np.array([ranges[feature].high for feature in self.numeric.tolist()])
         self.middle = (low + high) / 2
@@ -181,11 +178,20 @@ class LinearModel(SharedModel):
         return {"parameters": self.parameters, "rows": self.rows, **spread}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
-        self.parameters = state["parameters"]
+        """Read a `state`. Numbers that an earlier release left out of the inputs start with slopes of 0."""
+        known = np.arange(self._inputs.size)
+        if len(state["seen"]) < len(known):
+            known = np.delete(known, np.flatnonzero(self._inputs.numeric >= FORMER_WIDTH))
+        self._mean[known], coefficients = np.split(state["parameters"], [len(known)])
+        self._coefficients[[*known, -1]] = coefficients.reshape(len(known) + 1, self._coefficients.shape[1])
         self.rows = state["rows"]
         self._own_rows = state["own_rows"]
-        self._seen[...] = state["seen"]
-        self._products[...] = state["products"]
+        self._seen[known] = state["seen"]
+        products = state["products"]
+        if self._products.ndim == 2:
+            self._products[np.ix_(known, known)] = products
+        else:
+            self._products[known] = products.diagonal() if products.ndim == 2 else products
 
     def _write_slopes(self, layout: LeafLayout, predictor: np.ndarray, coefficients: np.ndarray) -> None:
         """Copy coefficients into a leaf's linear model, converted back to the units of the readings."""

@@ -29,6 +29,7 @@ from streamtree.stream.leaves.layout import (
     terms_of,
 )
 from streamtree.stream.leaves.numbers import regression
+from streamtree.stream.leaves.predicting.linear import count_modelled
 from streamtree.stream.leaves.predicting.naive_bayes import MOST_SURPRISE
 from streamtree.stream.leaves.predicting.predictor import FACTORS, trust_level
 from streamtree.stream.settings import Settings
@@ -55,7 +56,7 @@ def freeze_tree(tree: GrowingTree, schema: Schema) -> FrozenModel:
     factors = tree.class_factors[FACTORS, codes]
     layout = tree.layout
     settings = tree.settings
-    first_sum = starts_of(layout).linear_sums + count_linear(layout)
+    first_sum = starts_of(layout).summed_weights
     target_sums = tree.statistics[:, first_sum : first_sum + N_COLUMNS].copy()
 
     def leaf(node: int) -> Leaf:
@@ -113,14 +114,11 @@ def _linear_leaf(
     A model that is still blank is replaced by the class priors.
     """
     n_classes, n_features = bayes.centres.shape
-    n_linear = count_linear(layout)
     parts = model_of(model, layout.n_classes)
-    is_linear = np.array(
-        [at < n_linear and logs is None for at, logs in enumerate(bayes.category_logs)], bool
-    )
-    padded = np.zeros((2, n_classes, n_features))
-    padded[..., :n_linear] = parts.slopes.reshape(layout.n_classes, 2, n_linear)[codes].swapaxes(0, 1)
-    slopes, gap_terms = padded * is_linear
+    is_numeric = np.array([logs is None for logs in bayes.category_logs], bool)
+    is_linear = is_numeric & (np.arange(n_features) < count_modelled(starts_of(layout), predictor))
+    by_kind = parts.slopes.reshape(layout.n_classes, 2, count_linear(layout))[codes].swapaxes(0, 1)
+    slopes, gap_terms = by_kind[..., :n_features] * is_numeric
     intercepts = parts.intercepts[codes] + np.log(factors) if model.any() else bayes.log_priors
     rest = replace(
         bayes,

@@ -103,7 +103,7 @@ def _merge_leaves(ours: GrowingTree, theirs: GrowingTree, move: Relayout) -> Non
         kept, repeated = sorted((ours.inherited[slot].copy(), inherited), key=weight_then_bytes)
         ours.inherited[slot] = kept
         if layout.regression:
-            ours.predictors[slot] = predictor_from(layout, ours.statistics[slot], kept)
+            ours.predictors[slot] = predictor_from(layout, ours.statistics[slot], kept, ours.predictors[slot])
         else:
             together = combined(layout, (ours.predictors[slot], 1), (predictor, 1), (repeated, -1))
             ours.predictors[slot] = refitted(layout, ours.statistics[slot], together, kept)

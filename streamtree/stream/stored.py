@@ -5,7 +5,8 @@ edits, so that no number from a file is ever used as an index. Every key is part
 where the code now has another name: "watch" holds the drift statistics, and "tables" the `BayesTerms`.
 
 Format 1 had no linear models, usual ranges or class weights. Its trees open with those parts blank. A file
-without fences and target ranges is given ones with which it predicts as it did.
+without fences and target ranges is given ones with which it predicts as it did. So is one whose
+linear models took only the first `FORMER_WIDTH` features: they get slopes of 0 for the others.
 """
 
 from collections.abc import Iterator
@@ -21,8 +22,8 @@ from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.splits.splitting import Offspring, Split
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.inputs import check_limits
+from streamtree.stream.leaves.counting.blocks import FORMER_WIDTH, blocks_size
 from streamtree.stream.leaves.counting.grids import FINEST_WIDTH, LARGEST
-from streamtree.stream.leaves.counting.linear_sums import sums_size
 from streamtree.stream.leaves.counting.ranges import widest_fences
 from streamtree.stream.leaves.layout import (
     MAX_BINS,
@@ -104,6 +105,8 @@ def tree_from(
     tight = _tight_layout(features, labels, settings)
     is_format_1 = "whole_tree" not in state
     require(not (is_format_1 and (settings.linear or tight.regression)), "its linear leaves have no sums")
+    if count_linear(tight) > FORMER_WIDTH:
+        state = _widened(state, tight, splits.count(None))
     statistics, predictors, inherited = _leaves_from(state["leaves"], tight, splits.count(None), is_format_1)
     class_weights = summary_of(tight, predictors.T).class_weights
     require(labels.classes or tight.regression or not class_weights.any(), "a leaf has rows of no class")
@@ -131,10 +134,27 @@ def tree_from(
     return EncodedTree(tree, features, labels, seed, bool(state["forked"]))
 
 
+def _widened(state: State, layout: LeafLayout, n_leaves: int) -> State:
+    """Return a state whose linear sums and models cover all features, if the stored ones are narrower."""
+    rooms = np.diff(layout.first_category)[:FORMER_WIDTH].tolist()
+    narrow = layout_of(layout.n_classes, rooms, True, layout.task)
+    leaves, whole_tree = dict(state["leaves"]), dict(state["whole_tree"])
+    if np.shape(whole_tree["trunk"]) != (1, model_size(narrow)):
+        return state
+    move = Relayout.appending(narrow, layout)
+    n_sums = blocks_size(layout.n_classes, FORMER_WIDTH)
+    for parts, name, n_rows in (leaves, "statistics.linear_sums", n_leaves), (whole_tree, "retired", 1):
+        parts[name] = move.linear_sums(_finite(parts[name], name, n_rows, n_sums))
+    for name in "fitted.model", "inherited_fitted.model":
+        leaves[name] = move.models(_finite(leaves[name], name, n_leaves, model_size(narrow)))
+    whole_tree["trunk"] = move.models(_finite(whole_tree["trunk"], "trunk", 1, model_size(narrow)))
+    return state | {"leaves": leaves, "whole_tree": whole_tree}
+
+
 def _restore_whole_tree(tree: GrowingTree, stored: State, move: Relayout) -> None:
     """Check and restore the parts of a tree that belong to no single leaf."""
     layout = move.old
-    n_sums = sums_size(layout.n_classes, count_linear(layout))
+    n_sums = blocks_size(layout.n_classes, count_linear(layout))
     tree.retired[:] = move.linear_sums(_finite(stored["retired"], "retired", 1, n_sums))
     tree.trunk[:] = move.models(_finite(stored["trunk"], "trunk", 1, model_size(layout)))
     factors = _finite(stored["class_factors"], "class_factors", layout.n_classes)

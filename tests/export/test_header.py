@@ -196,6 +196,21 @@ def test_a_stream_forest_predicts_in_c_as_in_python(run_c, n_rows):
 
 
 @needs_compiler
+def test_wide_rows_predict_in_c_as_in_python(run_c):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(np.round(64 * rng.normal(size=(900, 150))) / 64).add_prefix("x")
+    score = X.x2 + X.x149
+    X = X.mask(rng.random(X.shape) < 0.02)
+    classifier, regressor = HoeffdingTreeClassifier(), HoeffdingTreeRegressor()
+    classifier.learn_many(X, score > 0)
+    regressor.learn_many(X, score)
+    assert_agrees(run_c, classifier, X[:50])
+    assert_agrees(run_c, load(KEPT / "hoeffding_tree_wide.model"), X[:50])
+    answers = np.frombuffer(run_c(regressor, REGRESS, as_floats(regressor, X[:50])), np.float32)
+    np.testing.assert_allclose(answers, regressor.predict_many(X[:50]), atol=1e-4)
+
+
+@needs_compiler
 def test_a_tree_that_has_met_one_class_compiles(run_c):
     model = HoeffdingTreeClassifier()
     model.learn_many(pd.DataFrame({"heat": [1.0]}), ["dry"])

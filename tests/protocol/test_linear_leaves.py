@@ -34,7 +34,7 @@ def test_sums_arrive_well_within_their_sampling_error(n_rows):
     sent = model.summarise(model.keys)
     payload = model.codec.encode(sent)
     heard = model.codec.decode(payload, sent.keys, len(sent.tallies))
-    sums = linear_sums_of(model.tree.layout, heard.statistics[0].copy())
+    _, sums = linear_sums_of(model.tree.layout, heard.statistics[0].copy(), 0)
 
     numeric = [0, 1, 3]
     for feature in numeric:
@@ -68,6 +68,18 @@ def test_a_snapshot_carries_the_linear_models_and_the_trunk():
 def scores(X, y, protocols, **settings):
     result = simulate((X, y), nodes=6, period=300, protocols=protocols, personal=False, **settings)
     return result.to_dict()["protocols"]
+
+
+@pytest.mark.parametrize("regression", [False, True])
+def test_every_protocol_learns_from_the_last_columns_of_a_wide_row(regression):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=2400)
+    X = 1000 + 3 * rng.normal(size=(len(y), 1)) + rng.normal(size=(len(y), 150))
+    X[rng.random(len(y)) < 0.1, 100] = np.nan
+    X[:, -1] += 5 * y
+    protocols = ["exact", "consensus", "central-packed"]
+    for name, row in scores(X, y, protocols, regression=regression, score_from=1200).items():
+        assert row["mae"] < 0.2 if regression else row["accuracy"] > 0.97, name
 
 
 def test_every_protocol_shares_a_linear_model_despite_wild_readings():

@@ -6,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from streamtree import HoeffdingTreeClassifier
+from streamtree import HoeffdingTreeClassifier, HoeffdingTreeRegressor
 from streamtree.data import Hyperplane
+from streamtree.stream.leaves.counting.blocks import block_width, blocks_size, each_block, rounded_up
 from streamtree.stream.leaves.counting.linear_sums import forget_feature, move_origin
-from streamtree.stream.leaves.layout import MAX_LINEAR, linear_sums_of
+from streamtree.stream.leaves.layout import count_linear, linear_sums_of
 
 pytestmark = pytest.mark.kernels
 
@@ -25,7 +26,7 @@ def accuracy(X, y, **arguments):
 
 
 def sums_in(tree):
-    return linear_sums_of(tree._tree.layout, tree._tree.statistics[0])
+    return linear_sums_of(tree._tree.layout, tree._tree.statistics[0], 0)[1]
 
 
 def assert_sums_are_of(sums, X, y, w):
@@ -95,13 +96,68 @@ def test_gaps_and_categories_tell_a_linear_leaf_the_class():
         assert accuracy(rows, y, leaf_prediction="linear", max_depth=0) > 0.98
 
 
-def test_features_past_the_cap_count_through_naive_bayes():
-    X, y = twin_sensors(1000, MAX_LINEAR + 6)
-    X[:, 0] = X[:, 1]
-    X[:, -1] = np.random.default_rng(1).normal(8 * y)
-    tree = stump(X, y)
-    assert len(sums_in(tree).origins) == MAX_LINEAR
-    assert (tree.predict_many(X) == y).mean() > 0.95
+def mixed_sensors(n_rows, n_features, seed=0):
+    """Readings that mix eight shared disturbances with noise of their own."""
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(n_rows, 8)) @ rng.normal(size=(8, n_features)) + rng.normal(
+        size=(n_rows, n_features)
+    )
+
+
+@pytest.mark.parametrize("n_features", [65, 145, 300])
+@pytest.mark.parametrize("column", [0, -1])
+def test_any_column_of_a_wide_row_tells_the_class_or_the_number(n_features, column):
+    X = mixed_sensors(3000, n_features)
+    targets = X[:, column] - X[:, n_features // 3]
+    errors = np.abs(HoeffdingTreeRegressor().prequential(X + 1e6, targets) - targets)
+    # Blocks that share the disturbances are slow to agree on which of them should account for those.
+    assert errors[-500:].mean() < (0.2 if n_features > 144 else 0.02) * targets.std()
+    y = np.arange(len(X)) % 2
+    X[:, column] += 5 * y
+    assert (HoeffdingTreeClassifier().prequential(X, y) == y)[-500:].mean() > 0.95
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 10**6), st.integers(145, 400))
+def test_each_block_has_the_sums_of_its_own_features(seed, n_features):
+    rng = np.random.default_rng(seed)
+    X = np.where(rng.random((18, n_features)) < 0.1, np.nan, rng.random((18, n_features)) + 1e6)
+    y = np.arange(18) % 3
+    tree = stump(X[:9], y[:9]).merge(stump(X[9:], y[9:]))._tree
+    X = np.pad(X, ((0, 0), (0, count_linear(tree.layout) - n_features)), constant_values=np.nan)
+    head, *blocks = each_block(tree.linear_sums_at(0), 3, X.shape[1])
+    assert head[1].weights.tolist() == [6, 6, 6, 18]
+    assert sum(len(sums.origins) for _, sums in blocks) == X.shape[1]
+    for first, sums in blocks:
+        assert_sums_are_of(sums, X[:, first : first + len(sums.origins)], y, np.ones(18))
+
+
+def test_sums_grow_in_step_with_the_width_and_spare_features_move_no_block():
+    for n_features in range(145, 20_000, 7):
+        assert blocks_size(2, n_features) < 300 * n_features
+        assert block_width(n_features) == block_width(rounded_up(n_features))
+
+
+@pytest.mark.parametrize("kind", [HoeffdingTreeClassifier, HoeffdingTreeRegressor])
+def test_a_row_that_grows_wide_keeps_what_was_learned(kind):
+    X = np.random.default_rng(0).normal(size=(2400, 200))
+    y = X[:, 3] + X[:, 130] > 0 if kind is HoeffdingTreeClassifier else X[:, 3] + X[:, 130]
+    columns = {f"x{place}": column for place, column in enumerate(X.T)}
+    tree = kind(max_depth=0, leaf_prediction="linear")
+    tree.learn_many({name: column[:1600] for name, column in list(columns.items())[:140]}, y[:1600])
+    predicted = tree.prequential({name: column[1600:] for name, column in columns.items()}, y[1600:])
+    assert np.abs(predicted * 1.0 - y[1600:]).mean() < 0.2
+
+
+def test_new_classes_in_a_child_overrule_the_model_that_it_inherited():
+    rng = np.random.default_rng(0)
+    y = np.append(np.arange(3000) % 2, 2 + np.arange(200) % 2)
+    X = rng.normal(size=(len(y), 50))
+    X[:, 0] += 6 * (y > 0)
+    X[:, 1] += 3 * (y == 2) - 3 * (y == 3)
+    tree = HoeffdingTreeClassifier(leaf_prediction="linear", grace_period=3000, tau=1, max_depth=1)
+    assert (tree.prequential(X, y) == y)[-100:].mean() > 0.85
+    assert tree.n_leaves == 2
 
 
 def test_splits_cost_nothing_where_one_plane_parts_the_classes():

@@ -10,10 +10,12 @@ import numpy as np
 
 from streamtree._jit.kernels import fixed_types, lean_kernel
 from streamtree.models.summary import Summary
+from streamtree.stream.leaves.counting.blocks import count_blocks
 from streamtree.stream.leaves.layout import (
     N_COLUMNS,
     LeafLayout,
     count_features,
+    count_linear,
     count_weights,
     linear_sums_of,
     starts_of,
@@ -41,14 +43,15 @@ def scale_to_totals(layout: LeafLayout, mean: Summary, n_nodes: int) -> None:
         counts = [weights.class_weights[:1], weights.counts[::N_COLUMNS]] if layout.regression else [added_up]
         are_whole = _round_if_whole(counts)
         _reconcile(layout, statistics, 0.0 if are_whole else _NOISE_SHARE)
-        sums = linear_sums_of(layout, statistics)
-        for part in sums.weights, sums.totals, sums.products:
-            part *= n_nodes
-        is_empty = sums.weights <= 0
-        if layout.regression:
-            is_empty[TOTAL] = is_empty[WEIGHT]
-        sums.totals.reshape(len(sums.weights), -1)[is_empty] = 0.0
-        sums.weights[is_empty] = 0.0
+        for block in range(count_blocks(count_linear(layout))):
+            _, sums = linear_sums_of(layout, statistics, block)
+            for part in sums.weights, sums.totals, sums.products:
+                part *= n_nodes
+            is_empty = sums.weights <= 0
+            if layout.regression:
+                is_empty[TOTAL] = is_empty[WEIGHT]
+            sums.totals.reshape(len(sums.weights), -1)[is_empty] = 0.0
+            sums.weights[is_empty] = 0.0
 
 
 def _round_if_whole(parts: list[np.ndarray]) -> bool:

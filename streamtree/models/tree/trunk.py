@@ -16,7 +16,7 @@ from streamtree.models.tree.changes import Trunk
 from streamtree.models.tree.keyed import KeyedTree
 from streamtree.stream.class_weights import BALANCED
 from streamtree.stream.growth.trunk import fit_trunk, pooled_sums
-from streamtree.stream.leaves.counting.linear_sums import sums_of
+from streamtree.stream.leaves.counting.blocks import block_of
 from streamtree.stream.leaves.layout import count_linear, starts_of, statistics_size
 
 # The trunk is sent again once the rows behind it have grown by this factor.
@@ -72,7 +72,7 @@ class CollectedSums:
         if not (has_grown or self._is_balanced):
             return None
         pooled = pooled_sums(layout, map(self._sums.__getitem__, keys))
-        sums = sums_of(pooled, layout.n_classes, count_linear(layout))
+        _, sums = block_of(pooled, layout.n_classes, count_linear(layout), 0)
         class_rows = tuple(np.rint(sums.weights[: self._blueprint.n_weights]).astype(int).tolist())
         # A rare class's weight goes stale long before the total does.
         if not (
@@ -81,4 +81,4 @@ class CollectedSums:
             return None
         if not has_model:
             return Trunk(class_rows)
-        return Trunk(class_rows, self._blueprint.predictors.encode_trunk(fit_trunk(layout, pooled), sums))
+        return Trunk(class_rows, self._blueprint.predictors.encode_trunk(fit_trunk(layout, pooled), pooled))

@@ -21,6 +21,7 @@ from streamtree.stream.growth.passes import (
     add_pending,
 )
 from streamtree.stream.growth.prediction import predict_class, predict_number
+from streamtree.stream.leaves.counting.blocks import add_wide_row, is_wide
 from streamtree.stream.leaves.counting.linear_sums import add_row, sums_of
 from streamtree.stream.leaves.counting.statistics import count_in_bins, find_bins, widen_range
 from streamtree.stream.leaves.layout import Starts, unsigned
@@ -83,7 +84,10 @@ def _learn_class(
             store(statistics, at.hits, n_levels, load(statistics, at.hits, n_levels) + hits)
         if mode & ADAPT:
             store(predictor, at.hits, n_levels, load(predictor, at.hits, n_levels) + hits)
-    if mode & COUNT:
+    if mode & COUNT and is_wide(at.n_linear):
+        flat = statistics[unsigned(at.linear_sums) :]
+        add_wide_row(flat, at.n_classes, at.n_linear, arrays.terms, label, weight)
+    elif mode & COUNT:
         sums = sums_of(statistics[unsigned(at.linear_sums) :], at.n_classes, at.n_linear)
         add_row(sums, arrays.terms, label, weight, prediction.any_gap)
     if mode & ADAPT:
@@ -126,7 +130,7 @@ def _learn_number(
         regression.count_target(
             layout, at, statistics, predictor, guesses, row, target, weight, learning.bins
         )
-        regression.add_to_sums(at, statistics, arrays.terms, any_gap, target, weight)
+        regression.add_to_sums(at, statistics, predictor, arrays.terms, any_gap, target, weight)
         widen_range(statistics, at.counted_range, raw_target, raw_target)
     if mode & ADAPT:
         widen_range(predictor, at.target_range, raw_target, raw_target)

@@ -77,7 +77,7 @@ def predict_class(arrays: PredictionArrays, at: Starts, leaf: int, row: np.ndarr
     if arrays.layout.linear:
         any_gap = fill_terms(arrays.layout, at, predictor, row, arrays.terms)
         model = predictor[unsigned(at.model) :]
-        linear_scores(model, arrays.trunk, arrays.terms, any_gap, evidence[OWN_MODEL], evidence[TRUNK])
+        linear_scores(at, model, arrays.trunk, arrays.terms, any_gap, evidence[OWN_MODEL], evidence[TRUNK])
     fill_bases(at, predictor, arrays.trunk, arrays.class_factors, evidence)
     level = trust_level(at, predictor, arrays.leaf_prediction, arrays.nb_threshold)
     return _Prediction(score_classes(evidence, level), level, any_gap)

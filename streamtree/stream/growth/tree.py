@@ -14,7 +14,7 @@ from streamtree.stream.growth.splits.split_search import make_search
 from streamtree.stream.growth.splits.splitting import Offspring
 from streamtree.stream.growth.trunk import fit_trunk, pooled_sums
 from streamtree.stream.growth.upkeep import make_upkeep
-from streamtree.stream.leaves.counting.linear_sums import sums_of
+from streamtree.stream.leaves.counting.blocks import block_of, make_terms
 from streamtree.stream.leaves.layout import (
     LeafLayout,
     count_features,
@@ -124,7 +124,7 @@ class GrowingTree(TreeShape):
             evidence=np.zeros(
                 (EVIDENCE_ROWS, SCALE + 1 if self.layout.regression else self.layout.n_classes)
             ),
-            terms=np.zeros(2 * count_linear(self.layout)),
+            terms=make_terms(count_linear(self.layout)),
             adaptive=self.settings.adaptive,
             trial_depth=float(self.settings.trial_depth),
             alternative=self.alternative,
@@ -183,7 +183,7 @@ class GrowingTree(TreeShape):
     def review(self) -> None:
         """Refit what is fitted to all the rows: the trunk, and the factors that balance the classes."""
         pooled = pooled_sums(self.layout, [self.retired, *map(self.linear_sums_at, self.leaves())])
-        weights = sums_of(pooled, self.layout.n_classes, count_linear(self.layout)).weights
+        weights = block_of(pooled, self.layout.n_classes, count_linear(self.layout), 0)[1].weights
         has_trunk = self.layout.linear and not self.is_leaf(0)
         is_balanced = self.settings.class_weight == BALANCED
         self.trunk[:] = fit_trunk(self.layout, pooled) if has_trunk else 0.0

@@ -14,18 +14,18 @@ import numpy as np
 from streamtree._jit.kernels import chosen_by_types, hot_kernel
 from streamtree._jit.lanes import Flags, first_lanes, load
 from streamtree.data.task import Task
-from streamtree.stream.leaves.counting.linear_sums import LinearSums, sums_of, sums_size
+from streamtree.stream.leaves.counting.blocks import block_of, blocks_size, is_wide, rounded_up
+from streamtree.stream.leaves.counting.linear_sums import LinearSums
 
 MAX_BINS = 32  # the most that a numeric feature has
 MAX_CATEGORIES = 1024  # later categories can be predicted, but no split names them
-MAX_LINEAR = 64  # a linear model takes this many features at most, as its sums grow with their square
 
 # A leaf has several ways to predict, which are its *levels* (see `predictor`). The first ones raise the
 # naive Bayes likelihood to these powers. The power 0 gives the majority class.
 TRUST = (0.0, 0.125, 0.25, 0.5, 1.0)
 N_TRUSTS = len(TRUST)
 # The other levels use a linear model: the leaf's own, or in the last one the tree's trunk. They add these
-# powers of the likelihood of the features that a linear model leaves out.
+# powers of the likelihood of the categorical features, which a linear model leaves out.
 LINEAR_TRUST = (1.0, 0.25, 0.25)
 N_LEVELS = N_TRUSTS + len(LINEAR_TRUST)
 TRUNK_LEVEL = N_LEVELS - 1
@@ -63,7 +63,7 @@ class Statistics(NamedTuple):
     widths: np.ndarray  # each feature's bin width: a power of two, or 0 while each bin holds one exact value
     used: np.ndarray  # each feature's number of bins in use
     target_range: np.ndarray  # in regression, the least and the greatest target; both 0 if unknown
-    linear_sums: np.ndarray  # the parts of `LinearSums`; without linear models, for no features
+    linear_sums: np.ndarray  # `LinearSums` for each of the `blocks`; without linear models, for no features
 
 
 class PredictorSums(NamedTuple):
@@ -105,7 +105,7 @@ class LinearModel(NamedTuple):
 
     weight: np.ndarray  # one number: the weight of the rows that it was fitted to, or 0 if it is blank
     intercepts: np.ndarray
-    slopes: np.ndarray  # classes x terms
+    slopes: np.ndarray  # classes x terms; for their second row in regression, see `least_squares`
 
 
 class Starts(NamedTuple):
@@ -122,6 +122,7 @@ class Starts(NamedTuple):
     used: int
     counted_range: int  # its `target_range`
     linear_sums: int
+    summed_weights: int  # the `weights` of their first block
     # In the predictor:
     seen: int
     means: int
@@ -153,8 +154,9 @@ def roomy_layout(
     n_classes: int, categories: Sequence[Sized | None], linear: bool, task: Task = Task.CLASSIFICATION
 ) -> LeafLayout:
     """Return a layout with spare labels and features if those are many, so new ones seldom move leaves."""
-    spare_features = [None] * (_rounded_up(len(categories), exact_until=64) - len(categories))
-    return make_layout(_rounded_up(n_classes, exact_until=32), [*categories, *spare_features], linear, task)
+    n_spare = rounded_up(len(categories)) - len(categories) if len(categories) > 64 else 0
+    class_room = rounded_up(n_classes) if n_classes > 32 else n_classes
+    return make_layout(class_room, [*categories, *[None] * n_spare], linear, task)
 
 
 def layout_of(
@@ -176,12 +178,6 @@ def category_room(known: Sized | None) -> int:
     return min(1 << max(len(known) - 1, 1).bit_length(), MAX_CATEGORIES)
 
 
-def _rounded_up(count: int, exact_until: int) -> int:
-    """Round a count past `exact_until` up to four significant bits, which adds at most an eighth."""
-    step = 1 if count <= exact_until else 1 << (count.bit_length() - 4)
-    return -(-count // step) * step
-
-
 @hot_kernel
 def count_features(layout: LeafLayout) -> int:
     return len(layout.first_bin) - 1
@@ -196,7 +192,7 @@ def count_categories(layout: LeafLayout, feature: int) -> int:
 @hot_kernel
 def count_linear(layout: LeafLayout) -> int:
     """Return how many features a linear model takes. Categorical ones among them are left at zero."""
-    return min(count_features(layout), MAX_LINEAR) if layout.linear else 0
+    return count_features(layout) if layout.linear else 0
 
 
 @hot_kernel
@@ -238,16 +234,20 @@ def _work_out_starts(layout: LeafLayout) -> Starts:
     centres = stale + 1 + n_classes
     lows = centres + 3 * block + category_block + 1
     range_size = 2 if layout.regression else 0
+    n_linear = count_linear(layout)
+    linear_sums = edges + n_bins + 2 * n_features + range_size
+    n_origins = 0 if is_wide(n_linear) else n_linear  # of the first block
     return Starts(
         n_classes=n_classes,
         hits=n_classes,
-        n_linear=count_linear(layout),
+        n_linear=n_linear,
         counts=head,
         edges=edges,
         widths=edges + n_bins,
         used=edges + n_bins + n_features,
         counted_range=edges + n_bins + 2 * n_features,
-        linear_sums=edges + n_bins + 2 * n_features + range_size,
+        linear_sums=linear_sums,
+        summed_weights=linear_sums + n_origins,
         seen=head,
         means=head + block,
         squares=head + 2 * block,
@@ -300,10 +300,10 @@ def statistics_of(layout: LeafLayout, vector: np.ndarray) -> Statistics:
 
 
 @hot_kernel
-def linear_sums_of(layout: LeafLayout, vector: np.ndarray) -> LinearSums:
-    """Return views of the linear sums in a statistics vector."""
+def linear_sums_of(layout: LeafLayout, vector: np.ndarray, block: int) -> tuple[int, LinearSums]:
+    """Return a block's first feature, and views of its linear sums in a statistics vector."""
     at = starts_of(layout)
-    return sums_of(vector[at.linear_sums :], at.n_classes, at.n_linear)
+    return block_of(vector[at.linear_sums :], at.n_classes, at.n_linear, block)
 
 
 @hot_kernel
@@ -366,7 +366,7 @@ def total_of(weights: np.ndarray) -> float:
 def statistics_size(layout: LeafLayout) -> int:
     """Return the length of a statistics vector."""
     at = starts_of(layout)
-    return at.linear_sums + sums_size(at.n_classes, at.n_linear)
+    return at.linear_sums + blocks_size(at.n_classes, at.n_linear)
 
 
 def summary_size(layout: LeafLayout) -> int:

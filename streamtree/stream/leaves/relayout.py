@@ -9,13 +9,15 @@ from functools import cached_property
 
 import numpy as np
 
-from streamtree.stream.leaves.counting.linear_sums import forget_feature, sums_of, sums_size, triangle
+from streamtree.stream.leaves.counting.blocks import blocks_size, each_block, is_wide
+from streamtree.stream.leaves.counting.linear_sums import LinearSums, triangle
 from streamtree.stream.leaves.layout import (
     MAX_BINS,
     MAX_CATEGORIES,
     LeafLayout,
     count_features,
     count_linear,
+    count_weights,
     fitted_of,
     model_of,
     model_size,
@@ -74,27 +76,59 @@ class Relayout:
         return moved
 
     def linear_sums(self, parts: np.ndarray) -> np.ndarray:
-        """Return linear sums, a row for each leaf, moved. A new feature counts as missing in their rows."""
+        """Return linear sums, a row for each leaf, moved. A new feature counts as missing in their rows.
+
+        Features that come together in a block, and were not in one before, count as independent in those
+        rows, given the class.
+        """
         n_features = count_linear(self.new)
-        source = np.full(sums_size(self.new.n_classes, n_features), _NO_SOURCE)
-        new = sums_of(source, self.new.n_classes, n_features)
-        old = sums_of(np.arange(parts.shape[1]), self.old.n_classes, count_linear(self.old))
-        old_terms, new_terms = self._terms
+        moved = np.zeros((len(parts), blocks_size(self.new.n_classes, n_features)))
+        if not parts.any():
+            return moved
+        old_blocks = list(each_block(parts.T, self.old.n_classes, count_linear(self.old)))
+        old_widths = [len(sums.origins) for _, sums in old_blocks]
+        old_block_of = np.repeat(np.arange(len(old_blocks)), old_widths)
         old_features, new_features = self._linear_features
-        # The last group is that of all rows.
-        old_groups = [*range(len(self.classes)), self.old.n_classes]
-        new_groups = [*self.classes, self.new.n_classes]
-        new.origins[new_features] = old.origins[old_features]
-        new.weights[new_groups] = old.weights[old_groups]
-        totals = old.totals.reshape(len(old.weights), -1)[np.ix_(old_groups, old_terms)]
-        new.totals.reshape(len(new.weights), -1)[np.ix_(new_groups, new_terms)] = totals
-        new.products[_pairs_of(new_terms)] = old.products[_pairs_of(old_terms)]
-        moved = _gather(parts, source)
-        numeric = np.diff(self.new.first_category)[:n_features] == 0
-        for feature in sorted(set(np.flatnonzero(numeric).tolist()) - set(new_features.tolist())):
-            for part in moved:
-                forget_feature(sums_of(part, self.new.n_classes, n_features), feature)
+        order = np.argsort(new_features)
+        old_features, new_features = old_features[order], new_features[order]
+        numeric = np.diff(self.new.first_category) == 0
+        for block, (first, new) in enumerate(each_block(moved.T, self.new.n_classes, n_features)):
+            width = len(new.origins)
+            _, old = old_blocks[min(block, len(old_blocks) - 1, 1)]
+            new.weights[self._groups[1]] = old.weights[self._groups[0]]
+            totals = new.totals.reshape(len(new.weights), 2 * width, len(parts))
+            totals[:, width:] = new.weights[:, None] * numeric[first : first + width, None]
+            inside = slice(*new_features.searchsorted([first, first + width]))
+            before, after = old_features[inside], new_features[inside]
+            sources = []
+            for source in np.unique(old_block_of[before]):
+                old_first, old = old_blocks[source]
+                taken = old_block_of[before] == source
+                sources.append((old, before[taken] - old_first, after[taken] - first))
+            self._move_block(new, totals, sources)
         return moved
+
+    def _move_block(
+        self, new: LinearSums, totals: np.ndarray, sources: list[tuple[LinearSums, np.ndarray, np.ndarray]]
+    ) -> None:
+        """Fill a new block from old ones. Each comes with its features' places in it and in the new block."""
+        old_groups, new_groups = self._groups
+        products = []
+        for old, before, after in sources:
+            old_terms = np.append(before, before + len(old.origins))
+            new_terms = np.append(after, after + len(new.origins))
+            new.origins[after] = old.origins[before]
+            old_totals = old.totals.reshape(len(old.weights), -1, totals.shape[-1])
+            totals[np.ix_(new_groups, new_terms)] = old_totals[np.ix_(old_groups, old_terms)]
+            products.append((_pairs_of(new_terms), old.products[_pairs_of(old_terms)]))
+        if sum(known.shape[0] ** 2 for _, known in products) < totals.shape[1] ** 2:
+            rows, columns = np.tril_indices(totals.shape[1])
+            for weights, of_class in zip(new.weights[: count_weights(self.new)], totals, strict=False):
+                if weights.any():
+                    means = of_class / np.where(weights > 0, weights, np.inf)
+                    new.products[:] += means[rows] * of_class[columns]
+        for places, known in products:
+            new.products[places] = known
 
     def models(self, models: np.ndarray) -> np.ndarray:
         """Return linear models, a row for each, moved to the new layout."""
@@ -105,7 +139,12 @@ class Relayout:
         new.weight[:] = old.weight
         new.intercepts[self.classes] = old.intercepts[: len(self.classes)]
         slopes = old.slopes.reshape(self.old.n_classes, -1)[: len(self.classes), old_terms]
-        new.slopes.reshape(self.new.n_classes, -1)[np.ix_(self.classes, new_terms)] = slopes
+        new_slopes = new.slopes.reshape(self.new.n_classes, -1)
+        new_slopes[np.ix_(self.classes, new_terms)] = slopes
+        n_features = count_linear(self.new)
+        if self.new.regression and is_wide(n_features) and not is_wide(count_linear(self.old)):
+            # A wide model's offsets start from its gap terms, which are what the features' means add.
+            new_slopes[1, :n_features] = new_slopes[0, n_features:]
         return _gather(models, source)
 
     def predictors(self, leaves: np.ndarray) -> np.ndarray:
@@ -163,9 +202,15 @@ class Relayout:
         parts.used[feature] = (occupied * np.arange(1, stop - start + 1)[:, None]).max(axis=0)
 
     @cached_property
+    def _groups(self) -> np.ndarray:
+        """Two rows: the old and new places of the classes in linear sums, and then those of all rows."""
+        old = [*range(len(self.classes)), self.old.n_classes]
+        return np.array([old, [*self.classes, self.new.n_classes]])
+
+    @cached_property
     def _linear_features(self) -> np.ndarray:
-        """Two rows: the old and new places of the features that a linear model takes in both layouts."""
-        old = np.flatnonzero(self.features[: count_linear(self.old)] < count_linear(self.new))
+        """Two rows: the old and new places of the features that a linear model takes."""
+        old = np.arange(min(len(self.features), count_linear(self.old)))
         return np.array([old, self.features[old]])
 
     @cached_property

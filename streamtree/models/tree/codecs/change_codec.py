@@ -27,6 +27,7 @@ from streamtree.models.tree.codecs.tape import (
     writer,
     written,
 )
+from streamtree.stream.leaves.counting.blocks import block_width, count_blocks
 from streamtree.stream.leaves.counting.linear_sums import LinearSums, mean_of, move_origin, pair
 from streamtree.stream.leaves.layout import (
     MAX_BINS,
@@ -92,7 +93,7 @@ class ChangeCodec:
         scratch = _Scratch(
             np.empty(max(self._size, len(change.tallies))),
             np.empty(layout.n_classes + 1),
-            np.empty(2 * count_linear(layout)),
+            np.empty(2 * block_width(count_linear(layout))),
         )
         rounding = max(rounding, _FINEST_ROUNDING)
         _transcode(
@@ -127,10 +128,13 @@ def _transcode(
     _rounded(tape, tallies, 1, tally_step, False, scratch.multiples)
     for leaf in range(len(leaves)):
         _counts(layout, tape, rounding, leaves[leaf], level_leaves[leaf], scratch)
-        if scratch.roots[-1] and len(scratch.scales):
-            sums = linear_sums_of(layout, leaves[leaf])
-            _origins_and_scales(layout, tape, sums, linear_sums_of(layout, level_leaves[leaf]), scratch)
-            _linear_sums(tape, rounding, sums, count_weights(layout), scratch)
+        for block in range(count_blocks(count_linear(layout))):
+            first, sums = linear_sums_of(layout, leaves[leaf], block)
+            _weights(layout, tape, rounding, leaves[leaf], sums.weights, scratch)
+            if scratch.roots[-1] and len(sums.origins):
+                _, level = linear_sums_of(layout, level_leaves[leaf], block)
+                _origins_and_scales(layout, tape, first, sums, level, scratch)
+                _linear_sums(tape, rounding, sums, count_weights(layout), scratch)
 
 
 @hot_kernel
@@ -141,8 +145,6 @@ def _counts(
     statistics = statistics_of(layout, vector)
     n_classes = layout.n_classes
     roots = scratch.roots
-    weights = linear_sums_of(layout, vector).weights
-    weights[-1] = 0.0
     squares = 0.0
     for label in range(count_weights(layout)):
         roots[label] = magnitude(tape, math.sqrt(max(abs(vector[label]), abs(level[label]))))
@@ -155,8 +157,6 @@ def _counts(
             False,
             scratch.multiples,
         )
-        weights[label] = vector[label]
-        weights[-1] += vector[label]
     roots[-1] = math.sqrt(squares)
     if not squares:
         return
@@ -165,7 +165,6 @@ def _counts(
         roots[TOTAL] = roots[WEIGHT]
         step = _TOTAL_SHARE * rounding * roots[TOTAL]
         _rounded(tape, vector[TOTAL : TOTAL + 1], 1, step, False, scratch.multiples)
-        _rounded(tape, weights[TOTAL : TOTAL + 1], 1, step, False, scratch.multiples)
     _rounded(tape, statistics.hits, 1, _TOTAL_SHARE * rounding * roots[-1], False, scratch.multiples)
     for feature in range(count_features(layout)):
         n_categories = count_categories(layout, feature)
@@ -189,8 +188,27 @@ def _counts(
 
 
 @hot_kernel
+def _weights(
+    layout: LeafLayout,
+    tape: Tape,
+    rounding: float,
+    vector: np.ndarray,
+    weights: np.ndarray,
+    scratch: _Scratch,
+) -> None:
+    """Set a block's weights to the leaf's. In regression, also write or read the block's total."""
+    weights[-1] = 0.0
+    for label in range(count_weights(layout)):
+        weights[label] = vector[label]
+        weights[-1] += vector[label]
+    if layout.regression and scratch.roots[-1]:
+        step = _TOTAL_SHARE * rounding * scratch.roots[TOTAL]
+        _rounded(tape, weights[TOTAL : TOTAL + 1], 1, step, False, scratch.multiples)
+
+
+@hot_kernel
 def _origins_and_scales(
-    layout: LeafLayout, tape: Tape, sums: LinearSums, level: LinearSums, scratch: _Scratch
+    layout: LeafLayout, tape: Tape, first: int, sums: LinearSums, level: LinearSums, scratch: _Scratch
 ) -> None:
     """Write or read each linear term's origin and scale: about its mean and its standard deviation.
 
@@ -201,7 +219,7 @@ def _origins_and_scales(
     for feature in range(n_features):
         gap = n_features + feature
         scratch.scales[feature] = scratch.scales[gap] = 0.0
-        if count_categories(layout, feature):
+        if count_categories(layout, first + feature):
             continue
         mean = mean_of(level, feature) if tape.writing else 0.0
         if tape.writing:
@@ -225,8 +243,8 @@ def _second_moment(sums: LinearSums, level: LinearSums, term: int) -> float:
 
 @hot_kernel
 def _linear_sums(tape: Tape, rounding: float, sums: LinearSums, n_weights: int, scratch: _Scratch) -> None:
-    """Write or read a leaf's linear sums. Each term is divided by its scale, so that one step suits all."""
-    scales = scratch.scales
+    """Write or read a block's linear sums. Each term is divided by its scale, so that one step suits all."""
+    scales = scratch.scales[: 2 * len(sums.origins)]
     n_terms = len(scales)
     n_classes = len(sums.weights) - 1
     scaled = scratch.multiples[len(scratch.multiples) - n_terms :]

@@ -26,6 +26,7 @@ from streamtree.models.tree.codecs.tape import (
     writer,
     written,
 )
+from streamtree.stream.leaves.counting.blocks import block_width
 from streamtree.stream.leaves.counting.linear_sums import triangle
 from streamtree.stream.leaves.layout import (
     MAX_BINS,
@@ -61,7 +62,7 @@ class CountCodec:
     def __init__(self, layout: LeafLayout) -> None:
         self._layout = layout
         self._size = statistics_size(layout)
-        n_terms = 2 * count_linear(layout)
+        n_terms = 2 * block_width(count_linear(layout))
         self._scratch_size = n_terms + triangle(n_terms)
 
     def encode(self, summary: Summary) -> bytes:

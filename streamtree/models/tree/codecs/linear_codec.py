@@ -4,9 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamtree.stream.leaves.counting.blocks import FORMER_WIDTH
 from streamtree.stream.leaves.layout import LeafLayout, count_linear, model_of, model_size
 
 _WEIGHT = np.dtype("<f4")
+# A model of more than `FORMER_WIDTH` features starts with this. Without it, it covers only that many, as
+# those do that earlier releases stored in their nodes' states.
+_ALL_FEATURES = np.array(-np.inf, "<f4").tobytes()
 
 
 class Scales(NamedTuple):
@@ -25,6 +29,13 @@ class LinearCodec:
     def __init__(self, layout: LeafLayout) -> None:
         self._layout = layout
         self._numeric = np.flatnonzero(np.diff(layout.first_category)[: count_linear(layout)] == 0)
+        self.mark = _ALL_FEATURES if count_linear(layout) > FORMER_WIDTH else b""
+
+    def unmarked(self, packed: bytes) -> tuple[int, bytes]:
+        """Return how many features some bytes cover, and those bytes without their `mark`."""
+        if packed.startswith(self.mark):
+            return count_linear(self._layout), packed.removeprefix(self.mark)
+        return FORMER_WIDTH, packed
 
     def encode(self, model: np.ndarray, scales: Scales) -> bytes:
         parts = model_of(model, self._layout.n_classes)
@@ -44,28 +55,30 @@ class LinearCodec:
         records["intercept"] = intercepts[1:] - intercepts[0]
         records["exponent"] = exponents
         records["codes"] = codes
-        return parts.weight.clip(max=1e38).astype(_WEIGHT).tobytes() + records.tobytes()
+        return self.mark + parts.weight.clip(max=1e38).astype(_WEIGHT).tobytes() + records.tobytes()
 
     def decode(self, packed: bytes, scales: Scales) -> np.ndarray:
         model = np.zeros(model_size(self._layout))
         if not packed:
             return model
+        n_features, packed = self.unmarked(packed)
+        numeric = self._numeric[self._numeric < n_features]
         n_records = self._layout.n_classes - 1
         n_codes = (len(packed) - _WEIGHT.itemsize) // n_records - _record(0).itemsize
         records = np.frombuffer(packed, _record(n_codes), offset=_WEIGHT.itemsize)
-        effects = np.zeros((n_records, 2 * len(self._numeric)))
+        effects = np.zeros((n_records, 2 * len(numeric)))
         effects[:, :n_codes] = np.ldexp(records["codes"].astype(float), records["exponent"][:, None])
         value_effects, gap_effects = np.hsplit(effects, 2)
-        spreads = scales.spreads[self._numeric]
+        spreads = scales.spreads[numeric]
         slopes = value_effects / np.where(spreads > 0, spreads, np.inf)
-        at_centres = slopes * scales.centres[self._numeric]
+        at_centres = slopes * scales.centres[numeric]
 
         parts = model_of(model, self._layout.n_classes)
         parts.weight[:] = np.frombuffer(packed, _WEIGHT, 1)
         parts.intercepts[1:] = records["intercept"] - at_centres.sum(axis=1)
         values, gaps = self._by_kind(parts.slopes)
-        values[1:, self._numeric] = slopes
-        gaps[1:, self._numeric] = gap_effects + at_centres
+        values[1:, numeric] = slopes
+        gaps[1:, numeric] = gap_effects + at_centres
         return model
 
     def _by_kind(self, slopes: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Encodes a leaf's predictor, in one byte for each mean, standard deviation, slope and category share."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -7,9 +8,11 @@ from msgspec.structs import replace
 
 from streamtree.models.tree.changes import PackedPredictor
 from streamtree.models.tree.codecs.linear_codec import LinearCodec, Scales
-from streamtree.stream.leaves.counting.linear_sums import LinearSums, scatter_of
+from streamtree.stream.leaves.counting.blocks import each_block
+from streamtree.stream.leaves.counting.linear_sums import scatter_of
 from streamtree.stream.leaves.counting.ranges import USUAL_DEVIATIONS, are_fences_tight, widest_fences
 from streamtree.stream.leaves.layout import (
+    N_TRUSTS,
     LeafLayout,
     PredictorSums,
     count_linear,
@@ -24,6 +27,10 @@ from streamtree.stream.leaves.predicting.summaries import combined
 # means that the class has no readings of the feature.
 _OCTAVES_BELOW_STEP = 16
 _NO_WIDTH = -128
+# A shared leaf keeps its level (see `stream.leaves.predicting.predictor`) until it is sent again, so a chance
+# lead in hits would cost for long. Linear models also score badly at first, and then improve most. So they
+# get a head start, in roots of the leaf's errors. The trunk's is the largest, as it is fitted to most rows.
+_HEAD_STARTS = np.array([0.0] * N_TRUSTS + [0.5, 1.0, 1.5])
 # One feature's fences (see `stream.leaves.ranges`). They are sent only where they are not the widest.
 _FENCES = np.dtype([("feature", "<u4"), ("low", "<f8"), ("length", "<f4")])
 
@@ -48,7 +55,8 @@ class PredictorCodec:
         packed = PackedPredictor(tuple(quarters.tolist()), errors=errors)
         if self._majority_only:
             return replace(packed, gaussians=self._encode_fences(predictor))
-        hits = np.rint(summary.hits - summary.hits.min()).astype(int)
+        hits = summary.hits + (_HEAD_STARTS * math.sqrt(errors + 1) if self._layout.linear else 0.0)
+        hits = np.rint(hits - hits.min()).astype(int)
         present = quarters > 0
         counts = summary.category_counts.reshape(-1, len(present))[:, present]
         # Square roots give more precision to small shares, which affect a prediction most.
@@ -60,15 +68,16 @@ class PredictorCodec:
         scales = self._scales_of(self._decode(packed))
         return replace(packed, model=self._linear.encode(fitted_of(self._layout, predictor).model, scales))
 
-    def encode_trunk(self, model: np.ndarray, sums: LinearSums) -> bytes:
+    def encode_trunk(self, model: np.ndarray, sums: np.ndarray) -> bytes:
         """Encode the trunk's scales and linear model. A leaf's scales come from its Gaussians instead."""
-        centres, spreads = scales_of_sums(sums)
+        centres, spreads = scales_of_sums(self._layout, sums)
         packed = _pack_floats(np.append(centres, spreads), np.tile(spreads, 2))
         scales, _ = _unpack_floats(packed, 2 * len(centres))
-        return packed + self._linear.encode(model, Scales(*np.split(scales, 2)))
+        return self._linear.mark + packed + self._linear.encode(model, Scales(*np.split(scales, 2)))
 
     def decode_trunk(self, packed: bytes) -> np.ndarray:
-        scales, model = _unpack_floats(packed, 2 * count_linear(self._layout))
+        n_features, packed = self._linear.unmarked(packed)
+        scales, model = _unpack_floats(packed, 2 * n_features)
         return self._linear.decode(model, Scales(*np.split(scales, 2)))
 
     def encode_widths(self, widths: np.ndarray) -> bytes:
@@ -212,7 +221,9 @@ def _unpack_floats(packed: bytes, count: int) -> tuple[np.ndarray, bytes]:
     return values, packed[end:]
 
 
-def scales_of_sums(sums: LinearSums) -> Scales:
-    """Return each feature's mean and standard deviation, from sums whose origins are the means."""
-    scatters = np.array([scatter_of(sums, feature) for feature in range(len(sums.origins))])
-    return Scales(sums.origins, np.sqrt(scatters.clip(0) / sums.weights[-1]))
+def scales_of_sums(layout: LeafLayout, vector: np.ndarray) -> Scales:
+    """Return each feature's mean and standard deviation, from flat sums whose origins are the means."""
+    blocks = [sums for _, sums in each_block(vector, layout.n_classes, count_linear(layout))]
+    scatters = np.array([scatter_of(sums, term) for sums in blocks for term in range(len(sums.origins))])
+    centres = np.concatenate([sums.origins for sums in blocks])
+    return Scales(centres, np.sqrt(scatters.clip(0) / blocks[0].weights[-1]))

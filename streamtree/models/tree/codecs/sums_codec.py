@@ -11,6 +11,7 @@ import numpy as np
 
 from streamtree._jit.kernels import hot_kernel
 from streamtree.models.tree.codecs.tape import Tape, natural, signed, top_bit
+from streamtree.stream.leaves.counting.blocks import count_blocks
 from streamtree.stream.leaves.counting.linear_sums import (
     LinearSums,
     add_class_products,
@@ -22,7 +23,13 @@ from streamtree.stream.leaves.counting.linear_sums import (
     scatter_of,
     triangle,
 )
-from streamtree.stream.leaves.layout import LeafLayout, count_categories, linear_sums_of, statistics_of
+from streamtree.stream.leaves.layout import (
+    LeafLayout,
+    count_categories,
+    count_linear,
+    linear_sums_of,
+    statistics_of,
+)
 
 # A term's step is at most this share of its standard deviation. An origin is rounded to a finer grid.
 _STEP_SHARE = 0.7
@@ -31,38 +38,44 @@ _ORIGINS_A_STEP = 4
 
 @hot_kernel
 def transcode_sums(layout: LeafLayout, tape: Tape, vector: np.ndarray, scratch: np.ndarray) -> None:
-    """Write or read one leaf's linear sums. Writing moves their origins to the rounded ones.
+    """Write or read one leaf's linear sums, block by block. Writing moves their origins to the rounded ones.
 
-    `scratch` has room for a number for each term, and then for a triangular matrix of them.
+    `scratch` has room for a number for each term of a block, and then for a triangular matrix of them.
     """
-    sums = linear_sums_of(layout, vector)
-    n_terms = 2 * len(sums.origins)
-    sums.weights[-1] = 0.0
-    for label in range(layout.n_classes):
-        sums.weights[label] = vector[label]
-        sums.weights[-1] += vector[label]
-    if sums.weights[-1] > 0.0:
-        steps = scratch[:n_terms]
-        for feature in range(len(sums.origins)):
-            steps[feature] = steps[len(sums.origins) + feature] = 0.0
-            if not count_categories(layout, feature):
-                _gaps_and_origin(layout, tape, vector, feature, steps)
-        _in_steps(tape, sums, steps, scratch[n_terms:])
+    for block in range(count_blocks(count_linear(layout))):
+        first, sums = linear_sums_of(layout, vector, block)
+        n_terms = 2 * len(sums.origins)
+        sums.weights[-1] = 0.0
+        for label in range(layout.n_classes):
+            sums.weights[label] = vector[label]
+            sums.weights[-1] += vector[label]
+        if sums.weights[-1] > 0.0:
+            steps = scratch[:n_terms]
+            for term in range(len(sums.origins)):
+                steps[term] = steps[len(sums.origins) + term] = 0.0
+                if not count_categories(layout, first + term):
+                    _gaps_and_origin(layout, tape, vector, sums, first, term, steps)
+            _in_steps(tape, sums, steps, scratch[n_terms : n_terms + triangle(n_terms)])
 
 
 @hot_kernel
 def _gaps_and_origin(
-    layout: LeafLayout, tape: Tape, vector: np.ndarray, feature: int, steps: np.ndarray
+    layout: LeafLayout,
+    tape: Tape,
+    vector: np.ndarray,
+    sums: LinearSums,
+    first: int,
+    feature: int,
+    steps: np.ndarray,
 ) -> None:
     """Write or read a feature's count of missing values and its origin, and set its two terms' `steps`.
 
-    The step of a feature that is constant stays 0.
+    `feature` counts from the block's `first`. The step of a feature that is constant stays 0.
     """
     statistics = statistics_of(layout, vector)
-    sums = linear_sums_of(layout, vector)
     gap = len(sums.origins) + feature
-    start = layout.first_bin[feature]
-    used = int(statistics.used[feature])
+    start = layout.first_bin[first + feature]
+    used = int(statistics.used[first + feature])
     gaps = 0.0
     for label in range(layout.n_classes):
         if sums.weights[label] > 0.0:
@@ -87,7 +100,7 @@ def _gaps_and_origin(
         deviation = math.sqrt(max(scatter_of(sums, feature), 0.0) / sums.weights[-1])
         wanted = max(_STEP_SHARE * deviation, abs(offset) / 16)
     if natural(tape, int(wanted > 0.0), 0):
-        width = statistics.widths[feature]
+        width = statistics.widths[first + feature]
         usual = top_bit(width) if width else 0
         exponent = usual + signed(tape, top_bit(wanted) - usual, 2)
         steps[feature] = 2.0 ** min(exponent, 400.0)

@@ -44,7 +44,7 @@ def search_variance(search: Search, vector: np.ndarray) -> tuple[float, float]:
     at = starts_of(layout)
     weight = vector[WEIGHT]
     squares = vector[at.hits + SQUARES] - vector[TOTAL] ** 2 / weight
-    total_of_targets = vector[at.linear_sums + at.n_linear + TOTAL]
+    total_of_targets = vector[at.summed_weights + TOTAL]
     if not squares > (_ROUNDING * total_of_targets) ** 2 / weight:
         return 0.0, 0.0
     least_side = max(search.least_share * weight, min(_LEAST_SIDE_ROWS, weight / 4))

@@ -7,14 +7,14 @@ class, and their products over all rows.
 An origin near the readings keeps a large offset from costing precision. The gap terms let an origin be moved
 exactly afterwards, so sums with different origins can still be added.
 
-A symmetric matrix is kept as its lower triangle, row by row.
+A symmetric matrix is kept as its lower triangle, row by row. A wide row has sums for each of its `blocks`.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._jit.kernels import hot_kernel, linked_kernel
+from streamtree._jit.kernels import hot_kernel
 from streamtree._jit.lanes import LANES, Lanes, bits_of, load, pick, spread, store, sum_of
 
 _unsigned = np.uint64
@@ -169,7 +169,7 @@ def forget_feature(sums: LinearSums, feature: int) -> None:
         sums.products[pair(gap, term)] = sums.totals[term - n_terms]
 
 
-@linked_kernel
+@hot_kernel
 def add_sums(vector: np.ndarray, other: np.ndarray, factor: float, n_classes: int, n_features: int) -> None:
     """Add `factor * other` to `vector`, both flat vectors of sums. `vector` takes the other's origins."""
     ours = sums_of(vector, n_classes, n_features)

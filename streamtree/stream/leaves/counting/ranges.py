@@ -125,6 +125,17 @@ usual_range_of_bins = fixed_types(usual_range)
 
 
 @hot_kernel
+def range_of_all(bins: Histogram) -> UsualRange:
+    """Return a usual range that is measured on all the bins, and the widest fences. It is 0 for one bin."""
+    if len(bins.edges) < 2:
+        return UsualRange(0.0, 0.0, 0.0, 0.0)
+    bottom, top = bins.edges[0] - bins.width, bins.edges[-1]
+    low, high = bottom - _MARGIN_SPANS * (top - bottom), top + _MARGIN_SPANS * (top - bottom)
+    wild_low, wild_high = widest_fences(low, high)
+    return UsualRange(low, high, wild_low, wild_high)
+
+
+@hot_kernel
 def widest_fences(low: Any, high: Any) -> tuple[Any, Any]:
     """Return the fences for a usual range, or for arrays of them, where no wild readings have been seen."""
     reach = WILD_LENGTHS * (high - low)
@@ -185,6 +196,15 @@ def is_wild_bin(bins: Histogram, place: int | slice, wild_low: float, wild_high:
     """Return whether all of a bin lies beyond the fences; for a slice of bins, a flag for each."""
     edge = bins.edges[place]
     return (wild_low < wild_high) & ((edge < wild_low) | (edge - bins.width > wild_high))
+
+
+@hot_kernel
+def has_wild_bins(bins: Histogram, wild_low: float, wild_high: float) -> bool:
+    """Return whether any bin lies beyond the fences. If one does, so does the first or the last."""
+    last = len(bins.edges) - 1
+    if last < 0:
+        return False
+    return is_wild_bin(bins, 0, wild_low, wild_high) | is_wild_bin(bins, last, wild_low, wild_high)
 
 
 @linked_kernel

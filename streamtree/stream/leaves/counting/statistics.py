@@ -12,6 +12,7 @@ import numpy as np
 from streamtree._jit.intrinsics import trailing_zeros
 from streamtree._jit.kernels import hot_kernel, linked_kernel
 from streamtree._jit.lanes import LANES, bits_of, first_lanes, gather, load, store, where
+from streamtree.stream.leaves.counting.blocks import add_blocks
 from streamtree.stream.leaves.counting.grids import (
     bin_for,
     bin_holds,
@@ -22,7 +23,7 @@ from streamtree.stream.leaves.counting.grids import (
     likely_places,
     merge_bins,
 )
-from streamtree.stream.leaves.counting.linear_sums import add_multiple, add_sums
+from streamtree.stream.leaves.counting.linear_sums import add_multiple
 from streamtree.stream.leaves.counting.ranges import bin_weight, histogram_of, is_wild_bin, usual_range
 from streamtree.stream.leaves.layout import (
     MAX_BINS,
@@ -148,7 +149,7 @@ def join_ranges(vector: np.ndarray, start: int, other: np.ndarray, other_start: 
 def add_scaled(layout: LeafLayout, vector: np.ndarray, other: np.ndarray, factor: float) -> None:
     """Add `factor` times another leaf's statistics to `vector`, on the finest grids that hold both."""
     at = starts_of(layout)
-    add_sums(vector[at.linear_sums :], other[at.linear_sums :], factor, at.n_classes, at.n_linear)
+    add_blocks(vector[at.linear_sums :], other[at.linear_sums :], factor, at.n_classes, at.n_linear)
     if layout.regression:
         join_ranges(vector, at.counted_range, other, at.counted_range)
     # If the grids (edges, widths, used) are the same, all before them just adds up.

@@ -1,12 +1,23 @@
 """A regression leaf's linear model: ridge regression on `linear_sums`, pulled toward an inherited model.
 
 Each term is penalised by its own variance, so features need no scaling.
+
+A wide row has no products across its `blocks`. Were each block fitted to the targets, whatever the blocks
+have in common would be counted once for each. So each block is fitted to what the other blocks leave of the
+targets, by the model that the leaf had when the row came. This is *backfitting*, and it tends to the
+least-squares model of all features, in whatever order they come.
+
+The other blocks' part in a prediction is measured from *offsets*, one for each feature, which a wide model
+keeps in its second row of slopes. A refit moves them so that each part stays the same at the features' means.
+Otherwise a new slope would shift all later targets of the other blocks, which would take that for a trend.
 """
 
 import numpy as np
 
-from streamtree._jit.kernels import linked_kernel
+from streamtree._jit.kernels import hot_kernel, linked_kernel
+from streamtree.stream.leaves.counting.blocks import block_of, count_blocks, is_wide
 from streamtree.stream.leaves.counting.linear_sums import (
+    LinearSums,
     dot,
     factorise,
     mean_of,
@@ -15,69 +26,161 @@ from streamtree.stream.leaves.counting.linear_sums import (
     solve_lower,
     solve_upper,
     sums_of,
+    weight_with_value,
 )
-from streamtree.stream.leaves.layout import N_COLUMNS, LeafLayout, count_linear, model_of
-from streamtree.stream.leaves.numbers.regression import TOTAL
+from streamtree.stream.leaves.layout import N_COLUMNS, LeafLayout, LinearModel, model_of, starts_of
+from streamtree.stream.leaves.numbers.regression import MEAN, OWN, TOTAL, WEIGHT
 from streamtree.stream.leaves.predicting.linear import varies
 
-# Without an inherited model, the slopes are pulled toward 0 by this many imaginary rows.
+# Without an inherited model, the slopes are pulled toward 0 by this many imaginary rows. Each feature adds
+# one more, times this power of the model's loss over the mean's, so that noisy targets are fitted with care.
+# The power was chosen on Friedman's function, India's air, the stations' weather and engines' lives.
 _PRIOR_ROWS = 1.0
+_NOISE_POWER = 4
 # A gap term's scatter grows by this many rows. Otherwise a gap seen once would decide all rows with it.
 _GAP_ROWS = 4.0
+# For a wide row, each feature adds that ratio itself, up to this limit. Its refits are damped as if at least
+# this share of the rows were new. Both were chosen on made-up rows of up to 640 features, and on MNIST.
+_WIDE_ROWS_PER_FEATURE = 0.5
+_LEAST_NEW_SHARE = 1 / 6
 
 
 @linked_kernel
 def fit_least_squares(
-    layout: LeafLayout, vector: np.ndarray, model: np.ndarray, prior: np.ndarray, scratch: np.ndarray
+    layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray, scratch: np.ndarray
 ) -> None:
-    """Fit `model` to the flat sums in `vector`. Without any rows, it is left as it is.
+    """Fit a predictor's model to the flat sums in `vector`. Without any rows, it is left as it is.
 
-    This centres the terms, fits a change of slopes to the residuals of `prior`, and adds that change to it.
-    `prior` counts for as many rows as its weight. A term that does not vary keeps the prior's slope.
+    The model of the `inherited` predictor counts for as many rows as its weight.
     """
-    n_features = count_linear(layout)
-    sums = sums_of(vector, N_COLUMNS, n_features)
-    n_terms = 2 * n_features
-    change = scratch[:n_terms]
-    scatter = scratch[n_terms:]
-    weight = sums.weights[-1]
-    if weight <= 0.0:
+    at = starts_of(layout)
+    if vector[at.summed_weights - at.linear_sums + WEIGHT] <= 0.0:
         return
-    parts = model_of(model, N_COLUMNS)
-    inherited = model_of(prior, N_COLUMNS)
-    slopes = parts.slopes
-    intercept = inherited.intercepts[0]
+    model = model_of(predictor[at.model :], N_COLUMNS)
+    prior = model_of(inherited[at.model :], N_COLUMNS)
+    # The trunk has no losses. No block's targets depend on it either, so it needs no damping.
+    is_trunk = predictor[WEIGHT] <= 0.0
+    own_loss, mean_loss = predictor[at.hits + OWN], predictor[at.hits + MEAN]
+    noise = own_loss / mean_loss if own_loss < mean_loss else 1.0
+    if is_wide(at.n_linear):
+        ridge_rows = max(prior.weight[0], _PRIOR_ROWS + min(noise, _WIDE_ROWS_PER_FEATURE) * at.n_linear)
+        _backfit(vector, at.n_linear, model, prior, ridge_rows, not is_trunk, scratch)
+    else:
+        noise_rows = noise**_NOISE_POWER * at.n_linear if mean_loss > 0.0 else 0.0
+        ridge_rows = max(prior.weight[0], _PRIOR_ROWS + noise_rows)
+        _fit_whole(sums_of(vector, N_COLUMNS, at.n_linear), model, prior, ridge_rows, scratch)
+
+
+@hot_kernel
+def _fit_whole(
+    sums: LinearSums, model: LinearModel, prior: LinearModel, ridge_rows: float, scratch: np.ndarray
+) -> None:
+    """Centre the terms, fit a change of slopes to the residuals of `prior`, and add that change to it.
+
+    A term that does not vary keeps the prior's slope.
+    """
+    n_features = len(sums.origins)
+    n_terms = 2 * n_features
+    weight = sums.weights[-1]
+    slopes = model.slopes
+    intercept = prior.intercepts[0]
     for feature in range(n_features):
         # With these origins, a missing reading stands for the mean.
         move_origin(sums, feature, mean_of(sums, feature))
-        at_origin = inherited.slopes[feature] * sums.origins[feature]
+        at_origin = prior.slopes[feature] * sums.origins[feature]
         intercept += at_origin
-        slopes[feature] = inherited.slopes[feature]
-        slopes[n_features + feature] = inherited.slopes[n_features + feature] - at_origin
+        slopes[feature] = prior.slopes[feature]
+        slopes[n_features + feature] = prior.slopes[n_features + feature] - at_origin
 
+    prior_rows = prior.weight[0]
+    _fit_change(sums, slopes, ridge_rows, scratch)
+    change = scratch[:n_terms]
     totals = sums.totals[N_COLUMNS * n_terms :]
-    mean = sums.weights[TOTAL] / weight
-    for term in range(n_terms):
-        change[term] = sums.totals[TOTAL * n_terms + term] - mean * totals[term]
-        for other in range(n_terms):
-            entry = sums.products[pair(term, other)] - totals[term] * totals[other] / weight
-            scatter[pair(term, other)] = entry
-            change[term] -= entry * slopes[other]
-    prior_rows = inherited.weight[0]
-    for term in range(n_terms):
-        diagonal = scatter[pair(term, term)] * (1.0 + max(prior_rows, _PRIOR_ROWS) / weight)
-        diagonal += _GAP_ROWS * (term >= n_features)
-        scatter[pair(term, term)] = diagonal if varies(sums, term) else 0.0
-    factorise(scatter, n_terms)
-    solve_lower(scatter, n_terms, change, len(change))
-    solve_upper(scatter, n_terms, change, len(change))
-
-    mean_residual = mean - intercept - dot(slopes, totals, n_terms) / weight
+    mean_residual = sums.weights[TOTAL] / weight - intercept - dot(slopes, totals, n_terms) / weight
     intercept += mean_residual * weight / (weight + prior_rows) - dot(change, totals, n_terms) / weight
     for feature in range(n_features):
         slopes[feature] += change[feature]
         at_origin = slopes[feature] * sums.origins[feature]
         intercept -= at_origin
         slopes[n_features + feature] += change[n_features + feature] + at_origin
-    parts.intercepts[0] = intercept
-    parts.weight[0] = weight + prior_rows
+    model.intercepts[0] = intercept
+    model.weight[0] = weight + prior_rows
+
+
+@hot_kernel
+def _backfit(
+    vector: np.ndarray,
+    n_features: int,
+    model: LinearModel,
+    prior: LinearModel,
+    ridge_rows: float,
+    damped: bool,
+    scratch: np.ndarray,
+) -> None:
+    """Move a wide row's model part of the way toward each block's own fit.
+
+    All blocks may correct the same error, and so overshoot by as many times as there are blocks. The next
+    rows undo that, but only if the model is refitted after a small batch. So a large batch gets a short step.
+    """
+    weights = block_of(vector, N_COLUMNS, n_features, 0)[1].weights
+    weight = weights[-1]
+    slopes = model.slopes
+    for place in range(0 if model.weight[0] > 0.0 else len(slopes)):
+        slopes[place] = 0.0
+    offsets = slopes[2 * n_features :]
+    n_blocks = count_blocks(n_features) - 1
+    new_share = 1.0 - (model.weight[0] - prior.weight[0]) / weight
+    step = 1.0 / (1.0 + min(max(new_share, _LEAST_NEW_SHARE), 1.0) * (n_blocks - 1) * damped)
+    intercept = weights[TOTAL] / weight
+    for block in range(1, n_blocks + 1):
+        first, sums = block_of(vector, N_COLUMNS, n_features, block)
+        width = len(sums.origins)
+        start = scratch[: 2 * width]
+        change = scratch[2 * width :]
+        for term in range(width):
+            move_origin(sums, term, mean_of(sums, term))
+            start[term] = prior.slopes[first + term]
+            start[width + term] = prior.slopes[n_features + first + term] - start[term] * sums.origins[term]
+        _fit_change(sums, start, ridge_rows, change)
+        for term in range(width):
+            value, gap = first + term, n_features + first + term
+            origin = sums.origins[term]
+            present = weight_with_value(sums, term) / weight
+            value_step = step * (prior.slopes[value] + change[term] - slopes[value])
+            gap_step = step * (prior.slopes[gap] + change[width + term] + change[term] * origin - slopes[gap])
+            slopes[value] += value_step
+            slopes[gap] += gap_step
+            offsets[value] += present * value_step * origin + (1.0 - present) * gap_step
+            intercept -= present * slopes[value] * origin + (1.0 - present) * slopes[gap]
+    model.intercepts[0] = intercept
+    model.weight[0] = weight + prior.weight[0]
+
+
+@hot_kernel
+def _fit_change(sums: LinearSums, slopes: np.ndarray, ridge_rows: float, scratch: np.ndarray) -> None:
+    """Fill the start of `scratch` with the ridge regression of what the `slopes` leave over."""
+    n_terms = 2 * len(sums.origins)
+    weight = sums.weights[-1]
+    change = scratch[:n_terms]
+    scatter = scratch[n_terms:]
+    totals = sums.totals[N_COLUMNS * n_terms :]
+    # The gap terms come last, and mostly none varies.
+    n_used = n_terms
+    while n_used and not varies(sums, n_used - 1):
+        n_used -= 1
+        change[n_used] = 0.0
+    for term in range(n_used):
+        change[term] = sums.totals[TOTAL * n_terms + term] - sums.weights[TOTAL] / weight * totals[term]
+        for other in range(term + 1):
+            entry = sums.products[pair(term, other)] - totals[term] * totals[other] / weight
+            scatter[pair(term, other)] = entry
+    for term in range(n_used):
+        for other in range(n_used):
+            change[term] -= scatter[pair(term, other)] * slopes[other]
+    for term in range(n_used):
+        diagonal = scatter[pair(term, term)] * (1.0 + ridge_rows / weight)
+        diagonal += _GAP_ROWS * (term >= len(sums.origins))
+        scatter[pair(term, term)] = diagonal if varies(sums, term) else 0.0
+    factorise(scatter, n_used)
+    solve_lower(scatter, n_used, change, len(change))
+    solve_upper(scatter, n_used, change, len(change))

@@ -10,6 +10,7 @@ A regression leaf reuses the layout of a leaf with two classes. Its two columns 
 | -------------------------- | ------------------------------------------------------------------ |
 | statistics, and their bins | *residuals*: the target less what the leaf's own model had guessed |
 | linear sums                | targets, and targets times each term, as least squares needs       |
+| a wide row's later blocks  | the same, less the other blocks' part (see `least_squares`)        |
 | a predictor                | targets                                                            |
 | a predictor's categories   | residuals plus the category's own effect                           |
 
@@ -24,8 +25,10 @@ import math
 
 import numpy as np
 
-from streamtree._jit.kernels import hot_kernel
-from streamtree.stream.leaves.counting.linear_sums import add_row, dot, sums_of
+from streamtree._jit.kernels import hot_kernel, linked_kernel
+from streamtree._jit.lanes import LANES, load, spread, sum_of
+from streamtree.stream.leaves.counting.blocks import block_of, count_blocks, is_wide, terms_of_block
+from streamtree.stream.leaves.counting.linear_sums import LinearSums, add_row, dot, sums_of
 from streamtree.stream.leaves.counting.statistics import count_in_bins, find_bins
 from streamtree.stream.leaves.layout import (
     N_COLUMNS,
@@ -90,13 +93,13 @@ def guess_levels(
     if layout.linear:
         any_gap = fill_terms(layout, at, predictor, row, terms)
         if predictor[unsigned(at.model)] > 0.0:
-            own = _linear_guess(predictor[unsigned(at.model) :], terms, any_gap)
+            own = _linear_guess(at, predictor[unsigned(at.model) :], terms, any_gap)
         if has_categories(at):
             for feature in range(len(row)):
                 place = _category_place(layout, at, feature, row[feature])
                 if place >= 0:
                     own += _effect(predictor, place)
-        of_trunk = _linear_guess(trunk, terms, any_gap) if trunk[0] > 0.0 else own
+        of_trunk = _linear_guess(at, trunk, terms, any_gap) if trunk[0] > 0.0 else own
     bound = MOST_DEVIATIONS * predictor[unsigned(at.hits + MEAN)]
     guesses[MEAN] = mean
     guesses[OWN] = mean + min(max(own - mean, -bound), bound)
@@ -150,9 +153,9 @@ def best_level(at: Starts, predictor: np.ndarray, leaf_prediction: int) -> int:
 
 
 @hot_kernel
-def _linear_guess(model: np.ndarray, terms: np.ndarray, any_gap: bool) -> float:
+def _linear_guess(at: Starts, model: np.ndarray, terms: np.ndarray, any_gap: bool) -> float:
     """Apply a flat `LinearModel`, of which a regressor uses the first intercept and row of slopes."""
-    return model[1] + dot(model[1 + N_COLUMNS :], terms, len(terms) if any_gap else len(terms) >> 1)
+    return model[1] + dot(model[1 + N_COLUMNS :], terms, 2 * at.n_linear if any_gap else at.n_linear)
 
 
 @hot_kernel
@@ -219,13 +222,64 @@ def count_target(
 
 @hot_kernel
 def add_to_sums(
-    at: Starts, vector: np.ndarray, terms: np.ndarray, any_gap: bool, target: float, weight: float
+    at: Starts,
+    vector: np.ndarray,
+    predictor: np.ndarray,
+    terms: np.ndarray,
+    any_gap: bool,
+    target: float,
+    weight: float,
 ) -> None:
     """Add a row's terms to the linear sums of the statistics in `vector`."""
-    sums = sums_of(vector[unsigned(at.linear_sums) :], N_COLUMNS, at.n_linear)
+    flat = vector[unsigned(at.linear_sums) :]
+    if is_wide(at.n_linear):
+        bound = MOST_DEVIATIONS * predictor[at.hits + MEAN] * (predictor[at.model] > 0.0)
+        slopes = predictor[at.model + 1 + N_COLUMNS :]
+        _add_to_blocks(flat, at.n_linear, slopes, bound, terms, target, weight)
+    else:
+        _add_to_block(sums_of(flat, N_COLUMNS, at.n_linear), terms, any_gap, target, weight)
+
+
+@linked_kernel
+def _add_to_blocks(
+    flat: np.ndarray,
+    n_features: int,
+    slopes: np.ndarray,
+    bound: float,
+    terms: np.ndarray,
+    target: float,
+    weight: float,
+) -> None:
+    """Add a wide row to each block, with what the other blocks' `slopes` explain taken off its target.
+
+    That part is held within `bound`, as a guess is, so that one odd row cannot spoil the sums.
+    """
+    whole = _part_of_guess(slopes, terms, n_features, 0, n_features)
+    for block in range(count_blocks(n_features)):
+        first, sums = block_of(flat, N_COLUMNS, n_features, block)
+        width = len(sums.origins)
+        others = whole - _part_of_guess(slopes, terms, n_features, first, width) if block else 0.0
+        own_terms, any_gap = terms_of_block(terms, n_features, first, width)
+        _add_to_block(sums, own_terms, any_gap, target - min(max(others, -bound), bound), weight)
+
+
+@hot_kernel
+def _part_of_guess(slopes: np.ndarray, terms: np.ndarray, n_features: int, first: int, width: int) -> float:
+    """Return what some features add to a wide model's guess, measured from their offsets."""
+    part = spread(0.0)
+    for value in range(first, first + width, LANES):
+        count = first + width - value
+        gap = n_features + value
+        part += load(slopes, value, count) * load(terms, value, count) - load(slopes, gap + n_features, count)
+        part += load(slopes, gap, count) * load(terms, gap, count)
+    return sum_of(part)
+
+
+@hot_kernel
+def _add_to_block(sums: LinearSums, terms: np.ndarray, any_gap: bool, target: float, weight: float) -> None:
     add_row(sums, terms, WEIGHT, weight, any_gap)
     sums.weights[TOTAL] += weight * target
-    for term in range(len(terms) if any_gap else at.n_linear):
+    for term in range(len(terms) if any_gap else len(sums.origins)):
         sums.totals[unsigned(TOTAL * len(terms) + term)] += weight * target * terms[term]
 
 
@@ -296,12 +350,13 @@ def take_first_target(at: Starts, predictor: np.ndarray, target: float, weight: 
 @hot_kernel
 def forget_targets(at: Starts, vector: np.ndarray, predictor: np.ndarray) -> None:
     """Make the linear sums what they would have been if every target had been the predictor's mean."""
-    sums = sums_of(vector[unsigned(at.linear_sums) :], N_COLUMNS, at.n_linear)
-    mean = predictor[TOTAL] / predictor[WEIGHT]
-    n_terms = 2 * at.n_linear
-    sums.weights[TOTAL] = mean * sums.weights[WEIGHT]
-    for term in range(n_terms):
-        sums.totals[TOTAL * n_terms + term] = mean * sums.totals[term]
+    for block in range(count_blocks(at.n_linear)):
+        _, sums = block_of(vector[unsigned(at.linear_sums) :], N_COLUMNS, at.n_linear, block)
+        mean = predictor[TOTAL] / predictor[WEIGHT]
+        n_terms = 2 * len(sums.origins)
+        sums.weights[TOTAL] = mean * sums.weights[WEIGHT]
+        for term in range(n_terms):
+            sums.totals[TOTAL * n_terms + term] = mean * sums.totals[term]
     predictor[at.model] = 0.0  # blank until the next refit
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamtree.stream.leaves.counting.blocks import is_wide
 from streamtree.stream.leaves.counting.grids import Side
 from streamtree.stream.leaves.counting.linear_sums import scatter_of
 from streamtree.stream.leaves.counting.ranges import histogram_of, is_wild_bin, usual_range_of_bins
@@ -50,8 +51,9 @@ def _explained_by_position(layout: LeafLayout, vector: np.ndarray, side: Side) -
     """Return how far a side's mean target lies from the leaf's, by a line through the split feature alone.
 
     The leaf's own slope would not do: it holds the other features still, and they move with this one.
+    The sums of a wide row do not hold that line, and give 0.
     """
-    sums = linear_sums_of(layout, vector)
+    _, sums = linear_sums_of(layout, vector, 0)
     if side.feature >= len(sums.origins) or not varies(sums, side.feature):
         return 0.0
     totals = sums.totals.reshape(len(sums.weights), -1)[:, side.feature]
@@ -94,18 +96,24 @@ def hand_down(layout: LeafLayout, parent: np.ndarray, child: np.ndarray) -> None
         model.intercepts[0] += mean_residual
 
 
-def predictor_from(layout: LeafLayout, vector: np.ndarray, inherited: np.ndarray) -> np.ndarray:
-    """Return the predictor of a leaf that began with `inherited`, and has counted the statistics `vector`."""
+def predictor_from(
+    layout: LeafLayout, vector: np.ndarray, inherited: np.ndarray, former: np.ndarray | None
+) -> np.ndarray:
+    """Return the predictor of a leaf that began with `inherited`, and has counted the statistics `vector`.
+
+    The linear model of a wide row is fitted in steps, and so goes on from that of the `former` predictor.
+    """
     at = starts_of(layout)
     own = np.zeros(predictor_size(layout))
-    first_weight = at.linear_sums + at.n_linear
-    own[:N_COLUMNS] = vector[first_weight : first_weight + N_COLUMNS]
+    own[:N_COLUMNS] = vector[at.summed_weights : at.summed_weights + N_COLUMNS]
     if own[WEIGHT] > 0:
         own[at.hits : at.hits + N_LEVELS] = vector[at.hits : at.hits + N_LEVELS] / own[WEIGHT]
     if layout.linear:
         is_category = np.repeat(np.diff(layout.first_category) > 0, np.diff(layout.first_bin) * N_COLUMNS)
         own[at.category_counts : at.weight_until_stale] = vector[at.counts : at.edges][is_category]
     predictor = combined(layout, inherited, own)
+    if is_wide(at.n_linear) and former is not None:
+        predictor[at.model :] = former[at.model :]
     refit(layout, vector, predictor, inherited)
     return predictor
 

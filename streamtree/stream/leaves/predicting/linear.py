@@ -3,6 +3,9 @@
 It takes the classes to be Gaussians that share one covariance, so correlated sensors are not counted twice,
 as they are in naive Bayes. A fitted model is a flat vector with the parts of `LinearModel`. It applies to
 readings as they are, with no origin, so two models can be averaged.
+
+For a wide row the covariance is block-diagonal (see `blocks`). Each block is fitted by itself, and their
+scores add up.
 """
 
 import math
@@ -10,7 +13,18 @@ import math
 import numpy as np
 
 from streamtree._jit.kernels import hot_kernel, linked_kernel
-from streamtree._jit.lanes import LANES, bits_of, lane_numbers, load, spread, store, sum_of, where
+from streamtree._jit.lanes import (
+    LANES,
+    bits_of,
+    first_lanes,
+    lane_numbers,
+    load,
+    spread,
+    store,
+    sum_of,
+    where,
+)
+from streamtree.stream.leaves.counting.blocks import FORMER_WIDTH, block_of, count_blocks
 from streamtree.stream.leaves.counting.linear_sums import (
     LinearSums,
     add_first_class_products,
@@ -22,7 +36,6 @@ from streamtree.stream.leaves.counting.linear_sums import (
     scatter_of,
     solve_lower,
     solve_upper,
-    sums_of,
     triangle,
 )
 from streamtree.stream.leaves.counting.ranges import clip_readings
@@ -32,6 +45,8 @@ from streamtree.stream.leaves.layout import (
     count_linear,
     model_of,
     numeric_lanes,
+    starts_of,
+    total_of,
     unsigned,
 )
 
@@ -52,7 +67,10 @@ def fill_terms(
     gaps = 0
     for feature in range(0, n_features, LANES):
         count = n_features - feature
-        values = clip_readings(at, predictor, load(row, feature, count), feature, count)
+        # A layout's spare features lie past the end of the row, and count as missing.
+        n_given = max(len(row) - feature, 0)
+        values = where(first_lanes(n_given), load(row, feature, n_given), math.nan)
+        values = clip_readings(at, predictor, values, feature, count)
         values = where(numeric_lanes(layout, at, feature, count), values, 0.0)
         is_gap = values != values
         store(terms, feature, count, where(is_gap, 0.0, values))
@@ -63,6 +81,7 @@ def fill_terms(
 
 @hot_kernel
 def linear_scores(
+    at: Starts,
     model: np.ndarray,
     trunk: np.ndarray,
     terms: np.ndarray,
@@ -72,10 +91,10 @@ def linear_scores(
 ) -> None:
     """Fill in each class's log probability, up to a constant, by a leaf's own model and by the trunk."""
     n_classes = len(out)
-    length = len(terms) if any_gap else len(terms) >> 1
+    length = 2 * at.n_linear if any_gap else at.n_linear
     for label in range(n_classes):
         # These are the places of `LinearModel`'s intercepts and slopes.
-        first = 1 + n_classes + label * len(terms)
+        first = 1 + n_classes + label * 2 * at.n_linear
         score = trunk_score = spread(0.0)
         for term in range(0, length, LANES):
             values = load(terms, term, length - term)
@@ -85,22 +104,79 @@ def linear_scores(
         trunk_out[label] = trunk[unsigned(1 + label)] + sum_of(trunk_score)
 
 
+@hot_kernel
+def count_modelled(at: Starts, predictor: np.ndarray) -> int:
+    """Return how many of a row's first features a leaf's linear model covers. Naive Bayes takes the others.
+
+    That is all of them, unless the model has no slopes beyond `FORMER_WIDTH`, like those of earlier releases.
+    """
+    if at.n_linear <= FORMER_WIDTH:
+        return at.n_linear
+    for label in range(at.n_classes - 1, -1, -1):
+        first = at.model + 1 + at.n_classes + label * 2 * at.n_linear
+        for feature in range(FORMER_WIDTH, at.n_linear):
+            if predictor[unsigned(first + feature)] != 0.0:
+                return at.n_linear
+    return FORMER_WIDTH
+
+
 @linked_kernel
 def fit_discriminant(
-    layout: LeafLayout, vector: np.ndarray, model: np.ndarray, prior: np.ndarray, factor: np.ndarray
+    layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray, scratch: np.ndarray
 ) -> None:
-    """Fit `model` to the flat sums in `vector`, and blend it with `prior` by their weights.
+    """Fit a predictor's model to the flat sums in `vector`, and blend it with that of the `inherited` one.
 
     The sums' origins move to their means. Without any rows, the model is left as it is. A class without rows
-    gets an intercept and slopes of 0, which is why a new class needs no new fit. `factor` is scratch space.
+    gets an intercept and slopes of 0, which is why a new class needs no new fit.
     """
     n_classes = layout.n_classes
     n_features = count_linear(layout)
-    sums = sums_of(vector, n_classes, n_features)
+    weights = block_of(vector, n_classes, n_features, 0)[1].weights
+    if weights[-1] <= 0.0:
+        return
+    model = predictor[starts_of(layout).model :]
+    parts = model_of(model, n_classes)
+    for label in range(n_classes):
+        parts.intercepts[label] = math.log1p(2.0 * weights[label])
+    for block in range(count_blocks(n_features)):
+        first, sums = block_of(vector, n_classes, n_features, block)
+        width = len(sums.origins)
+        slopes = scratch[: n_classes * 2 * width]
+        _fit_block(sums, parts.intercepts, slopes, scratch[len(slopes) :])
+        for row in range(2 * n_classes):
+            for feature in range(width):
+                parts.slopes[row * n_features + first + feature] = slopes[row * width + feature]
+    prior = inherited[starts_of(layout).model :]
+    share = _inherited_share(weights, inherited[:n_classes], prior[0])
+    # Both models begin with their weight.
+    model[0] = weights[-1] + prior[0]
+    for index in range(1, len(model)):
+        model[index] += share * (prior[index] - model[index])
+
+
+@hot_kernel
+def _inherited_share(weights: np.ndarray, inherited_weights: np.ndarray, model_weight: float) -> float:
+    """Return the share that an inherited model gets, beside one that is fitted to rows of these `weights`.
+
+    Each of those rows votes by the two models' weights in its class. So rows of a class that the parent
+    never met overrule the parent's model at once, however many rows that was fitted to.
+    """
+    all_inherited = total_of(inherited_weights)
+    share = 0.0
+    for label in range(len(inherited_weights) if all_inherited > 0.0 else 0):
+        known = model_weight * inherited_weights[label] / all_inherited
+        if weights[label] > 0.0:
+            share += weights[label] / weights[-1] * known / (known + weights[label])
+    return share
+
+
+@hot_kernel
+def _fit_block(sums: LinearSums, intercepts: np.ndarray, slopes: np.ndarray, factor: np.ndarray) -> None:
+    """Fill in one block's `slopes`, and add its part to the `intercepts`. `factor` is scratch space."""
+    n_classes = len(intercepts)
+    n_features = len(sums.origins)
     n_terms = 2 * n_features
     weight = sums.weights[-1]
-    if weight <= 0.0:
-        return
     # With these origins, a missing reading stands for the mean.
     for feature in range(n_features):
         move_origin(sums, feature, mean_of(sums, feature))
@@ -109,7 +185,6 @@ def fit_discriminant(
     while n_used and not varies(sums, n_used - 1):
         n_used -= 1
     rows = _factorise_scatter(sums, n_used, factor)
-    parts = model_of(model, n_classes)
     overall = sums.totals[n_classes * n_terms :]
     for label in range(n_classes):
         own_weight = sums.weights[label]
@@ -117,28 +192,20 @@ def fit_discriminant(
             count = n_terms - term
             first = label * n_terms + term
             excess = load(sums.totals, first, count) - own_weight / weight * load(overall, term, count)
-            slopes = rows * excess / (own_weight + _PRIOR_ROWS)
-            store(parts.slopes, first, count, where(lane_numbers() + term < n_used, slopes, 0.0))
-    solve_lower(factor, n_used, parts.slopes, n_terms)
+            shrunk = rows * excess / (own_weight + _PRIOR_ROWS)
+            store(slopes, first, count, where(lane_numbers() + term < n_used, shrunk, 0.0))
+    solve_lower(factor, n_used, slopes, n_terms)
     for label in range(n_classes):
-        halfway = parts.slopes[label * n_terms :]
-        parts.intercepts[label] = (
-            math.log1p(2.0 * sums.weights[label]) - dot(halfway, halfway, n_used) / rows / 2.0
-        )
-    solve_upper(factor, n_used, parts.slopes, n_terms)
+        halfway = slopes[label * n_terms :]
+        intercepts[label] -= dot(halfway, halfway, n_used) / rows / 2.0
+    solve_upper(factor, n_used, slopes, n_terms)
     for label in range(n_classes):
-        slopes_of_class = parts.slopes[label * n_terms :]
-        intercept = parts.intercepts[label] - dot(slopes_of_class, overall, n_used) / weight
+        slopes_of_class = slopes[label * n_terms :]
+        intercepts[label] -= dot(slopes_of_class, overall, n_used) / weight
         for feature in range(n_features):
             at_origin = slopes_of_class[feature] * sums.origins[feature]
-            intercept -= at_origin
+            intercepts[label] -= at_origin
             slopes_of_class[n_features + feature] += at_origin
-        parts.intercepts[label] = intercept
-    # Both models begin with their weight.
-    model[0] = weight + prior[0]
-    share = prior[0] / model[0]
-    for index in range(1, len(model)):
-        model[index] += share * (prior[index] - model[index])
 
 
 @hot_kernel

@@ -26,6 +26,7 @@ from streamtree.stream.leaves.layout import (
     total_of,
     unsigned,
 )
+from streamtree.stream.leaves.predicting.linear import count_modelled
 
 # One feature can cost a class at most this much log likelihood, since real readings have heavy tails.
 MOST_SURPRISE = 8.0
@@ -55,13 +56,14 @@ def log_likelihoods(
                 category = layout.first_category[feature] + int(row[feature])
                 for label in range(layout.n_classes):
                     rest[label] += predictor[unsigned(at.category_logs + category * layout.n_classes + label)]
+    n_modelled = count_modelled(at, predictor)
     for label in range(layout.n_classes):
         first = label * count_features(layout)
-        if at.n_linear < len(row):
-            rest[label] -= _penalty(at, predictor, row, at.n_linear, len(row), first)
+        if n_modelled < len(row):
+            rest[label] -= _penalty(at, predictor, row, n_modelled, len(row), first)
         out[label] = rest[label]
-        if at.n_linear:
-            out[label] -= _penalty(at, predictor, row, 0, min(at.n_linear, len(row)), first)
+        if n_modelled:
+            out[label] -= _penalty(at, predictor, row, 0, min(n_modelled, len(row)), first)
 
 
 @hot_kernel

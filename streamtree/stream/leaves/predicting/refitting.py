@@ -7,11 +7,11 @@ import numpy as np
 from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel, linked_kernel
 from streamtree.data.task import Task
 from streamtree.stream.by_target import by_target
+from streamtree.stream.leaves.counting.blocks import block_width, count_blocks
 from streamtree.stream.leaves.counting.linear_sums import (
     forget_feature,
     mean_of,
     pair,
-    sums_of,
     triangle,
     weight_with_value,
 )
@@ -19,7 +19,9 @@ from streamtree.stream.leaves.counting.ranges import (
     LEAST_WILD_WEIGHT,
     Histogram,
     are_fences_tight,
+    has_wild_bins,
     histogram_of,
+    range_of_all,
     usual_range,
     weigh_wild,
 )
@@ -31,6 +33,7 @@ from streamtree.stream.leaves.layout import (
     count_features,
     count_linear,
     count_weights,
+    linear_sums_of,
     starts_of,
     total_of,
 )
@@ -54,9 +57,9 @@ _GROWTH_IF_INHERITED = 0.6
 
 
 def make_fit_scratch(layout: LeafLayout) -> np.ndarray:
-    """Return scratch space for fitting a linear model: a triangle of its terms, and a number for each."""
-    n_terms = 2 * count_linear(layout)
-    return np.empty(triangle(n_terms) + n_terms)
+    """Return scratch space for fitting a block: a triangle of its terms, and a row of them for each class."""
+    n_terms = 2 * block_width(count_linear(layout))
+    return np.empty(triangle(n_terms) + layout.n_classes * n_terms)
 
 
 def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray) -> None:
@@ -84,13 +87,13 @@ def refit_leaf(
     if layout.linear:
         forget_spoiled(layout, vector, predictor)
         at = starts_of(layout)
-        _solve(y, layout, vector[at.linear_sums :], predictor[at.model :], inherited[at.model :], scratch)
+        _solve(y, layout, vector[at.linear_sums :], predictor, inherited, scratch)
 
 
 _REFIT_LEAF = {task: fixed_types(refit_leaf) for task in Task}
 _solve = by_target(
-    lambda y, layout, sums, model, prior, scratch: fit_discriminant(layout, sums, model, prior, scratch),
-    lambda y, layout, sums, model, prior, scratch: fit_least_squares(layout, sums, model, prior, scratch),
+    lambda y, layout, sums, own, parent, scratch: fit_discriminant(layout, sums, own, parent, scratch),
+    lambda y, layout, sums, own, parent, scratch: fit_least_squares(layout, sums, own, parent, scratch),
 )
 
 
@@ -112,7 +115,7 @@ def _fit_ranges(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, i
         if count_categories(layout, feature):
             continue
         bins = histogram_of(layout, at, vector, feature)
-        _fit_range(at, predictor, inherited, feature, bins)
+        _fit_range(layout, at, predictor, inherited, feature, bins)
         most_variance = _most_variance(at, predictor, feature, bins)
         spoiled = False
         for gaussian in range(feature, layout.n_classes * n_features, n_features):
@@ -127,7 +130,12 @@ def _fit_ranges(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, i
 
 @hot_kernel
 def _fit_range(
-    at: Starts, predictor: np.ndarray, inherited: np.ndarray, feature: int, bins: Histogram
+    layout: LeafLayout,
+    at: Starts,
+    predictor: np.ndarray,
+    inherited: np.ndarray,
+    feature: int,
+    bins: Histogram,
 ) -> None:
     """Set one feature's usual range and fences from its bins, unless those that it has are better."""
     old_low = predictor[at.wild_lows + feature]
@@ -136,6 +144,9 @@ def _fit_range(
     if weight < _LEAST_WEIGHT:
         return
     low, high, wild_low, wild_high = usual_range(bins)
+    if low == high and layout.regression and not are_fences_tight(at, predictor, feature):
+        # The slope of a feature that seldom varies rests on a few rows, and must not be followed far.
+        low, high, wild_low, wild_high = range_of_all(bins)
     if low == high:
         return
     # Many wild readings stretch the range. They are let in once they are the majority, since the feature
@@ -157,9 +168,12 @@ def _fit_range(
 def _most_variance(at: Starts, predictor: np.ndarray, feature: int, bins: Histogram) -> float:
     """Return a variance that a feature's readings exceed only if wild ones are among them."""
     wild_low = predictor[at.wild_lows + feature]
-    wild_weight, _, tame_length = weigh_wild(bins, wild_low, predictor[at.wild_highs + feature])
+    wild_high = predictor[at.wild_highs + feature]
     length = predictor[at.highs + feature] - predictor[at.lows + feature]
     most = length**2 / 4 if length > 0.0 else math.inf
+    if not has_wild_bins(bins, wild_low, wild_high):
+        return most
+    wild_weight, _, tame_length = weigh_wild(bins, wild_low, wild_high)
     # A quarter of the square is the true limit, and the rest allows for rounding.
     return min(most, tame_length**2 / 3) if wild_weight > 0.0 and tame_length > 0.0 else most
 
@@ -168,17 +182,21 @@ def _most_variance(at: Starts, predictor: np.ndarray, feature: int, bins: Histog
 def forget_spoiled(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray) -> None:
     """Restart the linear sums of each feature whose wild readings were added before it had fences."""
     at = starts_of(layout)
-    sums = sums_of(vector[at.linear_sums :], at.n_classes, at.n_linear)
-    for feature in range(at.n_linear):
-        weight = weight_with_value(sums, feature)
-        if weight > 0.0 and not count_categories(layout, feature):
-            bins = histogram_of(layout, at, vector, feature)
-            wild_low = predictor[at.wild_lows + feature]
-            wild_weight, all_weight, _ = weigh_wild(bins, wild_low, predictor[at.wild_highs + feature])
-            let_in = min(weight - (all_weight - wild_weight), wild_weight)
-            offset = mean_of(sums, feature) - sums.origins[feature]
-            variance = sums.products[pair(feature, feature)] / weight - offset**2
-            if let_in > max(_HARMLESS_SHARE * weight, wild_weight / 4) or variance > _most_variance(
-                at, predictor, feature, bins
-            ):
-                forget_feature(sums, feature)
+    for block in range(count_blocks(at.n_linear)):
+        first, sums = linear_sums_of(layout, vector, block)
+        for term in range(len(sums.origins)):
+            feature = first + term
+            weight = weight_with_value(sums, term)
+            if weight > 0.0 and not count_categories(layout, feature):
+                bins = histogram_of(layout, at, vector, feature)
+                wild_low = predictor[at.wild_lows + feature]
+                wild_high = predictor[at.wild_highs + feature]
+                offset = mean_of(sums, term) - sums.origins[term]
+                variance = sums.products[pair(term, term)] / weight - offset**2
+                is_spoiled = variance > _most_variance(at, predictor, feature, bins)
+                if has_wild_bins(bins, wild_low, wild_high):
+                    wild_weight, all_weight, _ = weigh_wild(bins, wild_low, wild_high)
+                    let_in = min(weight - (all_weight - wild_weight), wild_weight)
+                    is_spoiled |= let_in > max(_HARMLESS_SHARE * weight, wild_weight / 4)
+                if is_spoiled:
+                    forget_feature(sums, term)

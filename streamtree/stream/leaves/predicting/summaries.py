@@ -7,13 +7,13 @@ A predictor's *summary* is its `PredictorSums`. The functions here hand a regres
 import numpy as np
 
 from streamtree._jit.kernels import fixed_types, linked_kernel
+from streamtree.stream.leaves.counting.blocks import each_block
 from streamtree.stream.leaves.counting.grids import Side
 from streamtree.stream.leaves.counting.ranges import histogram_of, usual_range
 from streamtree.stream.leaves.layout import (
     LeafLayout,
     count_categories,
     count_features,
-    linear_sums_of,
     model_of,
     predictor_size,
     starts_of,
@@ -71,7 +71,7 @@ def predictor_from(
     """
     had_sums = features_with_sums(layout, vector)
     if layout.regression:
-        predictor = regression_summaries.predictor_from(layout, vector, inherited)
+        predictor = regression_summaries.predictor_from(layout, vector, inherited, former)
     else:
         summary = np.zeros(predictor_size(layout))
         _summarise(layout, vector, vector, summary)
@@ -87,8 +87,9 @@ def predictor_from(
 
 def features_with_sums(layout: LeafLayout, vector: np.ndarray) -> np.ndarray:
     """Return a flag for each feature of the linear model: whether the linear sums hold readings of it."""
-    sums = linear_sums_of(layout, vector)
-    return sums.totals[len(sums.totals) - len(sums.origins) :] < sums.weights[-1]
+    at = starts_of(layout)
+    blocks = each_block(vector[at.linear_sums :], at.n_classes, at.n_linear)
+    return np.concatenate([s.totals[len(s.totals) - len(s.origins) :] < s.weights[-1] for _, s in blocks])
 
 
 def _take_slopes_from_gaussians(layout: LeafLayout, predictor: np.ndarray, features: np.ndarray) -> None:

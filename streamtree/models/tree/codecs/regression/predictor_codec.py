@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from streamtree.models.messages import Record, decoder_for, encode
 from streamtree.models.tree.changes import PackedPredictor
 from streamtree.models.tree.codecs.predictor_codec import PredictorCodec, scales_of_sums
-from streamtree.stream.leaves.counting.linear_sums import LinearSums
+from streamtree.stream.leaves.counting.blocks import is_wide
 from streamtree.stream.leaves.counting.ranges import USUAL_DEVIATIONS
 from streamtree.stream.leaves.layout import (
     N_COLUMNS,
@@ -32,7 +32,11 @@ _LOSS = np.dtype("<f4")
 
 
 class _Model(Record, frozen=True):
-    """A linear model and its numeric features' usual ranges, as they are sent. Effects are in steps."""
+    """A linear model and its numeric features' usual ranges, as they are sent. Effects are in steps.
+
+    For a wide row, the `gaps` go on with the offsets (see `least_squares`), which are coded alike.
+    Earlier releases stored models of only the first features.
+    """
 
     half_ranges: tuple[int | None, ...]  # exponents; None where there is no range
     centres: tuple[int, ...]
@@ -96,8 +100,8 @@ class RegressionPredictorCodec(PredictorCodec):
         self._decode_fences(leaf.fences, predictor)
         if leaf.model is not None:
             centres, halves = _ranges_of(leaf.model.half_ranges, leaf.model.centres)
-            fitted.lows[self._taken] = centres - halves
-            fitted.highs[self._taken] = centres + halves
+            fitted.lows[self._taken[: len(centres)]] = centres - halves
+            fitted.highs[self._taken[: len(centres)]] = centres + halves
             self._widen_blank_fences(predictor)
             fitted.model[:] = self._unpack(leaf.model)
             if leaf.category_roots:
@@ -108,9 +112,9 @@ class RegressionPredictorCodec(PredictorCodec):
             raise ValueError("a predictor is damaged")
         return predictor
 
-    def encode_trunk(self, model: np.ndarray, sums: LinearSums) -> bytes:
+    def encode_trunk(self, model: np.ndarray, sums: np.ndarray) -> bytes:
         """Encode the trunk's linear model. It has no usual ranges, so they are derived from its sums."""
-        centres, spreads = scales_of_sums(sums)
+        centres, spreads = scales_of_sums(self._layout, sums)
         reach = USUAL_DEVIATIONS * spreads
         return encode(self._pack(model, centres - reach, centres + reach, 0.0))
 
@@ -121,6 +125,11 @@ class RegressionPredictorCodec(PredictorCodec):
     def _taken(self) -> np.ndarray:
         """The numeric features that the linear model uses."""
         return np.flatnonzero(self._numeric[: count_linear(self._layout)])
+
+    def _slopes_of(self, model: np.ndarray) -> np.ndarray:
+        """Return a view with a row for a model's slopes, its gap terms and, if it is wide, its offsets."""
+        n_linear = count_linear(self._layout)
+        return model_of(model, N_COLUMNS).slopes.reshape(2 * N_COLUMNS, n_linear)[: 2 + is_wide(n_linear)]
 
     def _pack(self, model: np.ndarray, lows: np.ndarray, highs: np.ndarray, largest_effect: float) -> _Model:
         """Round a linear model and its ranges. The categories' `largest_effect` must fit the step too."""
@@ -135,9 +144,9 @@ class RegressionPredictorCodec(PredictorCodec):
         centres, _ = _ranges_of(exponents, centre_steps)
 
         parts = model_of(model, N_COLUMNS)
-        slopes = parts.slopes[taken]
+        slopes, *gap_terms = self._slopes_of(model)[:, taken]
         effects = slopes * halves
-        gaps = parts.slopes[count_linear(self._layout) + taken] - slopes * centres
+        gaps = np.array(gap_terms) - slopes * centres
         step = float(max(np.abs(effects).max(initial=0), largest_effect) or np.abs(gaps).max(initial=0) or 1)
         step /= _EFFECT_STEPS
         coded = zip(exponents, slopes.tolist(), _whole(effects / step), strict=True)
@@ -159,9 +168,12 @@ class RegressionPredictorCodec(PredictorCodec):
         parts = model_of(model, N_COLUMNS)
         parts.weight[0] = max(packed.weight, 0)
         parts.intercepts[0] = packed.intercept - slopes @ centres
-        parts.slopes[self._taken] = slopes
-        gaps = np.multiply(packed.gaps, packed.step) + slopes * centres
-        parts.slopes[count_linear(self._layout) + self._taken] = gaps
+        taken = self._taken[: len(centres)]
+        rows = self._slopes_of(model)
+        rows[0, taken] = slopes
+        # A stored model without offsets gets its gap terms for them.
+        gaps = np.resize(packed.gaps, (len(rows) - 1, len(taken)))
+        rows[1:, taken] = gaps * packed.step + slopes * centres
         return model
 
 
@@ -182,4 +194,4 @@ def _rounded_outward(least: float, most: float) -> bytes:
 
 def _whole(values: np.ndarray) -> tuple[int, ...]:
     """Round to integers that MessagePack can hold."""
-    return tuple(np.rint(values).clip(-_MOST_STEPS, _MOST_STEPS).astype(np.int64).tolist())
+    return tuple(np.rint(values).clip(-_MOST_STEPS, _MOST_STEPS).astype(np.int64).ravel().tolist())

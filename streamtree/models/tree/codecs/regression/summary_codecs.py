@@ -15,6 +15,7 @@ from streamtree.models.tree.codecs.regression.units import (
     transcode_units,
 )
 from streamtree.models.tree.codecs.tape import Tape, signed, top_bit
+from streamtree.stream.leaves.counting.blocks import count_blocks
 from streamtree.stream.leaves.counting.linear_sums import (
     LinearSums,
     dot,
@@ -78,15 +79,17 @@ def _transcode_totals(
         vector = leaves[leaf]
         if vector[WEIGHT] <= 0.0:
             continue
-        sums = linear_sums_of(layout, vector)
-        origins = linear_sums_of(layout, as_sent[leaf]).origins
-        for feature in range(at.n_linear * tape.writing):
-            move_origin(sums, feature, origins[feature])
-        mean = sums.weights[TOTAL] / vector[WEIGHT]
-
         step = _LEAF_STEP * math.sqrt(vector[WEIGHT])
         order = top_bit(vector[WEIGHT]) // 2 + 4
-        sums.weights[TOTAL] = _in_steps(tape, sums.weights[TOTAL], step, order)
+        for block in range(count_blocks(at.n_linear)):
+            _, sums = linear_sums_of(layout, vector, block)
+            origins = linear_sums_of(layout, as_sent[leaf], block)[1].origins
+            for feature in range(len(origins) * tape.writing):
+                move_origin(sums, feature, origins[feature])
+            total = sums.weights[TOTAL]
+            sums.weights[TOTAL] = _in_steps(tape, total, step, order)
+            mean = (total if tape.writing else sums.weights[TOTAL]) / vector[WEIGHT]
+            _products_with_target(tape, sums, mean, scratch)
         vector[TOTAL] = _in_steps(tape, vector[TOTAL], step, 5)
         for place in range(at.hits, at.hits + SQUARES + 1):
             vector[place] = max(_in_steps(tape, vector[place], step, order + 1), 0.0)
@@ -96,9 +99,6 @@ def _transcode_totals(
                 if vector[place + WEIGHT] > 0.0:
                     step = _BIN_STEP * math.sqrt(vector[place + WEIGHT])
                     vector[place + TOTAL] = _in_steps(tape, vector[place + TOTAL], step, 2)
-        _products_with_target(
-            tape, sums, mean if tape.writing else sums.weights[TOTAL] / vector[WEIGHT], scratch
-        )
 
 
 @hot_kernel

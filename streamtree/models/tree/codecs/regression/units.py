@@ -10,6 +10,7 @@ import numpy as np
 
 from streamtree._jit.kernels import fixed_types, lean_kernel
 from streamtree.models.tree.codecs.tape import Tape, magnitude, natural, signed
+from streamtree.stream.leaves.counting.blocks import count_blocks
 from streamtree.stream.leaves.layout import N_COLUMNS, LeafLayout, linear_sums_of, starts_of
 from streamtree.stream.leaves.numbers.regression import MEAN, N_LEVELS, SQUARES, TOTAL, WEIGHT
 
@@ -58,7 +59,7 @@ def _transcode_units(layout: LeafLayout, tape: Tape, leaves: np.ndarray, units: 
         weight = vector[WEIGHT]
         mean = wanted = 0.0
         if tape.writing and weight > 0.0:
-            mean = vector[at.linear_sums + at.n_linear + TOTAL] / weight
+            mean = vector[at.summed_weights + TOTAL] / weight
             spread = abs(vector[at.hits + MEAN]) / weight
             wanted = max(math.sqrt(abs(vector[at.hits + SQUARES]) / weight), _LEAST_OF_SPREAD * spread)
             wanted = max(wanted, abs(mean) * (_LEAST_OF_MEAN if wanted else _BLIND_SHARE_OF_MEAN))
@@ -89,7 +90,6 @@ def _transcode_target_ranges(layout: LeafLayout, tape: Tape, leaves: np.ndarray,
 def _convert(layout: LeafLayout, leaves: np.ndarray, factors: np.ndarray, shifts: np.ndarray) -> None:
     """Rewrite each leaf's sums as if its targets were `(target + shift) * factor`."""
     at = starts_of(layout)
-    n_terms = 2 * at.n_linear
     for leaf in range(len(leaves)):
         vector = leaves[leaf]
         factor = factors[leaf]
@@ -99,8 +99,10 @@ def _convert(layout: LeafLayout, leaves: np.ndarray, factors: np.ndarray, shifts
             vector[at.hits + level] *= factor
         for place in range(at.counts + TOTAL, at.edges, N_COLUMNS):
             vector[place] *= factor
-        sums = linear_sums_of(layout, vector)
-        sums.weights[TOTAL] = factor * (sums.weights[TOTAL] + shifts[leaf] * sums.weights[WEIGHT])
-        for term in range(n_terms):
-            place = TOTAL * n_terms + term
-            sums.totals[place] = factor * (sums.totals[place] + shifts[leaf] * sums.totals[term])
+        for block in range(count_blocks(at.n_linear)):
+            _, sums = linear_sums_of(layout, vector, block)
+            n_terms = 2 * len(sums.origins)
+            sums.weights[TOTAL] = factor * (sums.weights[TOTAL] + shifts[leaf] * sums.weights[WEIGHT])
+            for term in range(n_terms):
+                place = TOTAL * n_terms + term
+                sums.totals[place] = factor * (sums.totals[place] + shifts[leaf] * sums.totals[term])
