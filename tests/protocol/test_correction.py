@@ -6,6 +6,7 @@ import pytest
 from scipy.special import softmax
 
 from streamtree.models import correction
+from streamtree.models.correction.restraint import Restraint
 from streamtree.protocol import Deployment, Node, Schema, Setup
 from streamtree.sim import simulate
 
@@ -151,6 +152,48 @@ def test_runs_of_labels_are_not_followed_when_they_end_before_the_labels_come():
         simulate((X, y), personal=on, **settings).summary["accuracy"][0] for on in (False, True)
     )
     assert personal.as_py() > plain.as_py() - 0.01
+
+
+def wearing_machines(n_nodes=30, delay=30):
+    """Each machine wears at its own pace, and is failing for its last `delay` rows."""
+    random = np.random.default_rng(4)
+    lives = random.integers(100, 250, n_nodes)
+    node, age = np.repeat(np.arange(n_nodes), lives), np.concatenate(list(map(np.arange, lives)))
+    left = lives[node] - age
+    wear = np.exp(-left / 40) + random.normal(0, 0.05, len(age))
+    return pa.table({"node": node, "time": age, "wear": wear, "failing": left <= delay})
+
+
+def test_late_labels_that_still_say_healthy_do_not_silence_the_shared_warning():
+    settings = {"node": "node", "time": "time", "period": "2s", "label_delay": "30s"}
+    scores = simulate(wearing_machines(), protocols=["exact"], **settings).summary.to_pylist()[0]
+    assert scores["accuracy"] > scores["shared_accuracy"] - 0.005
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_blend_that_is_always_wrong_overrules_only_a_few_rows_however_late_the_labels(seed):
+    random = np.random.default_rng(seed)
+    restraint, delay = Restraint(), random.integers(1, 300)
+    X, truth = np.arange(1000.0)[:, None], random.integers(2, size=1000)
+    n_wrong = 0
+    for row in range(1000):
+        rows = [row - delay, row] if row >= delay else [row]
+        y = np.append(truth[rows[:-1]], -1)
+        answers = 1 - truth[rows]
+        restraint.take_turns(X[rows], y, np.ones(len(y)), answers, truth[rows])
+        n_wrong += answers[-1] != truth[row]
+    assert n_wrong <= 1
+
+
+def test_predict_and_its_probabilities_are_restrained_as_the_turns_are():
+    X, y = some_rows(400)
+    blend = correction.ClassCorrection(SCHEMA, Fixed([1, 0, -1]), Fixed([0, 0, 0]))
+    blend.await_labels(X[:40])
+    blend.learn(X[:40], y[:40])
+    predicted = blend.predict(X[40:])
+    assert 0 < np.count_nonzero(predicted != Fixed([1, 0, -1]).predict(X[40:])) < 40
+    assert blend.predict_proba(X[40:]).argmax(axis=1).tolist() == predicted.tolist()
+    assert blend.take_turns(X[40:], np.full(360, -1, np.int32), None, True).tolist() == predicted.tolist()
 
 
 def test_it_does_not_undo_the_weights_of_classes():

@@ -8,7 +8,8 @@ weight falls exponentially with its recent loss. So no learning rate needs tunin
 the most weight until the labels show that an expert does better.
 
 An expert is judged by what it predicted when a row arrived. That matters with late labels: a high learning
-rate looks good just after the previous label, and may be poor by the time that the next rows come.
+rate looks good just after the previous label, and may be poor by the time that the next rows come. For
+classes, late labels also limit how often the blend may overrule the shared model (`restraint`).
 
 `base` has the order of events, and `experts` the shared kernels. `classes` and `numbers` add the two losses.
 """

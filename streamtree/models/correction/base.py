@@ -164,7 +164,10 @@ class Correction(ABC):
 
     @abstractmethod
     def _blend(self, X: np.ndarray, opinions: Opinions, lesson: Lesson, out: np.ndarray) -> None:
-        """Predict each row into `out`, and then learn its label if it has one."""
+        """Predict each row into `out`, and then learn its label if it has one.
+
+        A lesson with neither labels nor notes only asks, and must change nothing.
+        """
 
     @abstractmethod
     def _label_arrays(self) -> dict[str, np.ndarray]:

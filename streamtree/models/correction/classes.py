@@ -15,6 +15,7 @@ from streamtree.models.correction.experts import (
     ALONE,
     LOSS_KEPT,
     N_OPINIONS,
+    NO_NOTES,
     SHARED,
     Expert,
     Lesson,
@@ -27,6 +28,7 @@ from streamtree.models.correction.experts import (
     take_step,
     update_scales,
 )
+from streamtree.models.correction.restraint import Restraint
 
 # These and the constants below were chosen as docs/benchmarks/learning.md says.
 _EXPERTS = (
@@ -54,6 +56,7 @@ class ClassCorrection(Correction):
     def __init__(self, schema: Schema, shared: SharedModel, alone: SharedModel | None) -> None:
         super().__init__(schema, shared, alone)
         self._class_rows = np.zeros(len(schema.classes))
+        self._restraint = Restraint()
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
         """Return the blend's class probabilities for each row. Nothing is changed."""
@@ -63,16 +66,28 @@ class ClassCorrection(Correction):
         # The kernel notes every expert's answer for a row that has no label.
         notes = Notes(np.zeros((len(X), *self._scratch.answers.shape)), np.arange(len(X)))
         no_labels = self._task.no_labels(len(X))
-        self._blend(X, self._opinions(X, shared), Lesson(no_labels, np.ones(len(X)), notes), no_labels.copy())
+        lesson = Lesson(no_labels, np.ones(len(X)), notes)
+        blend = no_labels.copy()
+        _take_turns(self._state, self._scratch, X, *self._opinions(X, shared), lesson, blend)
         losses = self._state.recent_loss
         weights = np.exp(self._state.log_prior - (losses - losses.min()) / _LOSS_SCALE)
-        return weights @ notes.answers / weights.sum()
+        probabilities = weights @ notes.answers / weights.sum()
+        if self._awaited is None:
+            return probabilities
+        return np.where(self._restraint.held_back(blend, _likeliest(shared))[:, None], shared, probabilities)
 
     def _blend(self, X: np.ndarray, opinions: Opinions, lesson: Lesson, out: np.ndarray) -> None:
         _take_turns(self._state, self._scratch, X, *opinions, lesson, out)
+        if self._awaited is None:  # labels are prompt
+            return
+        shared = _likeliest(opinions[SHARED])
+        if lesson.notes is NO_NOTES:
+            np.copyto(out, shared, where=self._restraint.held_back(out, shared))
+        else:
+            self._restraint.take_turns(X, lesson.labels, lesson.weights, out, shared)
 
     def _label_arrays(self) -> dict[str, np.ndarray]:
-        return {"class_rows": self._class_rows}
+        return {"class_rows": self._class_rows, "lead": self._restraint.lead}
 
     def _weights(self, y: np.ndarray) -> np.ndarray:
         """Return row weights, with a mean of 1, that keep the correction from undoing `class_weight`."""
@@ -82,6 +97,11 @@ class ClassCorrection(Correction):
         class_rows = self._class_rows
         class_rows += np.bincount(y, minlength=len(class_rows))
         return factors[y] * class_rows.sum() / (factors @ class_rows)
+
+
+def _likeliest(probabilities: np.ndarray) -> np.ndarray:
+    """Return each row's likeliest class, or -1 where the model has no opinion."""
+    return np.where(probabilities.any(axis=1), probabilities.argmax(axis=1), -1)
 
 
 @fixed_types
