@@ -8,6 +8,9 @@ joiners, restarts, missed updates and partitions that heal.
         ------- Fetch(version) ------>
         <------ Snapshot -------------
         ------- Beacon(version) ----->        to its other neighbours, who may be behind too
+
+A node that is switched on without a model does not wait to overhear of one. It sends its neighbours a beacon
+at once, and its host holds its first rows back for up to `MODEL_WAIT_PERIODS`.
 """
 
 from collections.abc import Callable, Iterable
@@ -21,6 +24,8 @@ from streamtree.protocol.routing.courier import Courier
 
 # A snapshot is large, so the same one is not asked for, or sent, twice within this many periods.
 _RETRY_PERIODS = 3
+# The longest that a new node's first rows wait for a model. The period's own poll comes later.
+MODEL_WAIT_PERIODS = 0.2
 
 
 class Beacon(Record, frozen=True, tag=4):

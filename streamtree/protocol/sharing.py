@@ -11,7 +11,7 @@ from streamtree.models.decider import Decision, Pace, Plan
 from streamtree.models.messages import MalformedMessage, Update
 from streamtree.models.summary import Summary
 from streamtree.protocol.budget import Budget
-from streamtree.protocol.catch_up import CatchUp, CatchUpMessage
+from streamtree.protocol.catch_up import Beacon, CatchUp, CatchUpMessage
 from streamtree.protocol.node import LinkReport, Setup
 from streamtree.protocol.routing.courier import Courier, Retry
 from streamtree.protocol.routing.spanning import SpanningMessage, SpanningTimer, SpanningTree
@@ -152,6 +152,16 @@ class SharingNode(GuardedNode):
         if self.spanning_tree is not None:
             self.spanning_tree.resume()
         self._on_resume()
+
+    def ask_for_model(self) -> bool:
+        """Ask the neighbours for the model, if this node has none. Return whether it asked.
+
+        A host calls this as it switches the node on, and then holds its first rows back for a short while.
+        """
+        if self._replica.version.revision or not self._neighbours:
+            return False
+        self.courier.probe(Beacon(self._replica.version), self.setup.neighbours)
+        return True
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"age": self.catch_up.age}

@@ -19,8 +19,10 @@ from collections import defaultdict
 
 import numpy as np
 
+from streamtree.protocol.catch_up import MODEL_WAIT_PERIODS
 from streamtree.protocol.crowd import Crowd
 from streamtree.protocol.node import replica_of
+from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.faults.sensors import readings_of
 from streamtree.sim.network import Network
 from streamtree.sim.node_clocks import NodeClock
@@ -49,6 +51,7 @@ class Dealer:
         n_nodes = len(self._nodes)
         self._own_labels = np.zeros(n_nodes, np.int64)  # how many each has been given; kept in forecasts only
         self._first_undealt = np.zeros(n_nodes, np.int64)  # the true period of each node's next rows
+        self._was_on = np.ones(n_nodes, bool)  # as the last true period began
         # These two are in a node's own numbering of its periods.
         self._latest_period = np.zeros(n_nodes, np.int64)
         self._asleep_until = np.full(n_nodes, _AWAKE)
@@ -64,19 +67,30 @@ class Dealer:
     def begin_period(self, period: int) -> None:
         """Deal a true period's rows to each node when its own clock begins a period, now or later."""
         self.has_been_awake = self._asleep_until == _AWAKE
-        self._first_undealt[~np.array(self._network.alive)] = period + 1
+        is_on = np.array(self._network.alive)
+        self._first_undealt[~is_on] = period + 1
+        # The first rows of a node that has just been switched on without a model wait for one to come.
+        newcomers = set(filter(self._asks_for_model, np.flatnonzero(is_on & ~self._was_on).tolist()))
+        self._was_on = is_on
         for own_clock, nodes in self._nodes_by_clock.items():
+            on_time = [index for index in nodes if index not in newcomers] if newcomers else nodes
             for number in own_clock.periods_beginning_in(period):
-                if wait_s := own_clock.wait_for(number, now=period) * self._world.period_s:
-                    self._network.clock.call_after(wait_s, self._deal, nodes, number, period)
+                wait_s = own_clock.wait_for(number, now=period) * self._world.period_s
+                if wait_s:
+                    self._network.clock.call_after(wait_s, self._deal, on_time, number, period)
                 else:
-                    self._deal(nodes, number, period)
+                    self._deal(on_time, number, period)
+                if len(on_time) < len(nodes):
+                    wait_s = max(wait_s, MODEL_WAIT_PERIODS * self._world.period_s)
+                    late = [index for index in nodes if index in newcomers]
+                    self._network.clock.call_after(wait_s, self._deal, late, number, period)
 
     def note_restarts(self) -> None:
         """Take in the blank nodes that a fault has put in place of others. They await no earlier label."""
         nodes = self._network.nodes
         if blank := [index for index, node in enumerate(nodes) if node is not self._nodes[index]]:
             self._remembered[np.isin(self._world.arrivals.node, blank)] = False
+            self._was_on[blank] = False
             self._own_labels[blank] = 0
             self._nodes = nodes
             self.crowd = Crowd(nodes)
@@ -93,6 +107,12 @@ class Dealer:
         distinct, places = np.unique(nodes, return_inverse=True)
         shared = np.array([replica_of(self._nodes[index]).version.rows for index in distinct.tolist()], int)
         return np.maximum(self._own_labels[nodes], shared[places])
+
+    def _asks_for_model(self, index: int) -> bool:
+        host = self._network.hosts[index]
+        asks = isinstance(host.node, SharingNode) and host.node.ask_for_model()
+        host.carry_out_requests()
+        return asks
 
     def _deal(self, group: list[int], number: int, period: int) -> None:
         """Begin the group's period `number`, with all that is new up to the end of the true `period`."""

@@ -3,9 +3,9 @@
 A node has news if, since it was last polled:
 
 - it has had many rows, for a model that is based on so few. A blank model makes even one row news;
-- the model has predicted far more of them wrongly than it usually does. That is how a new class shows, and a
-  node that is unlike the others;
-- with `class_weight`, it has had new rows of a rare class;
+- the model has predicted far more of them wrongly than it usually does. That is how a node shows that is
+  unlike the others;
+- it has had rows of a rare class: one that the model hardly knows, or that has a great `class_weight`;
 - in an adaptive tree, its errors have risen above its own earlier ones.
 
 An alarm only brings a poll for the tallies forward. What to collect is then decided on all nodes' counts.
@@ -24,15 +24,13 @@ _LEAST_PAST_ROWS = 50.0
 _MOST_PAST_ROWS = 1000.0
 # The evidence that an alarm needs on one stream. Each of N nodes needs log N more, to keep false ones rare.
 _ALARM_LOG_ODDS = 3.0
-# New rows of a rare class raise an alarm if they exceed this share of all that the tree knows of.
-_RARE_SHARE = 0.05
 # One node's new rows are news once they reach this share of the rows that the model is based on.
 _NEW_ROWS_SHARE = 0.2
 # Errors are news if their odds are this many times the usual ones, and the excess is this share of the rows
 # that the model is based on. So a network talks only when its overall accuracy is at stake.
 _SURPRISING_ODDS = 1.5
 EXCESS_SHARE = 0.01
-# Other nodes may have the same news, so one node raises an alarm at this part of that excess.
+# Other nodes may have the same news, so one node's alarm needs only this part of the errors or rare rows.
 _OWN_PART = 0.3
 
 
@@ -105,10 +103,7 @@ class TreeAlarm:
         keyed = self._own.keyed
         settings = keyed.shape.settings
         has_rare_classes = len(keyed.wire_order.rare_classes) > 0
-        if (
-            has_rare_classes
-            and (keyed.rare_rows(new).sum(axis=0) > _RARE_SHARE * keyed.known_rare_rows).any()
-        ):
+        if has_rare_classes and (keyed.rare_rows(new).sum(axis=0) > _OWN_PART * keyed.rare_news_rows).any():
             return 0
         leaf_rows = new[: len(keyed.leaves)]
         rows = float(leaf_rows.sum())

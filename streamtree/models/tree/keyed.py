@@ -45,8 +45,10 @@ from streamtree.stream.leaves.predicting.predictor import FACTORS
 _BLANK = PackedPredictor()
 # With `class_weight`, a class is rare if it weighs at least this many times as much as the lightest.
 _RARE_FACTOR = 10.0
-# A leaf is collected at once when its new rows of a rare class reach this share of all that are known.
+# A leaf is collected at once when its new rows of such a class exceed this share of all that are known.
 _NEWS_SHARE = 0.25
+# Any class is rare while the model is based on fewer of its rows than this. It is news when they double.
+_FEW_ROWS = 8
 
 
 class WireOrder(NamedTuple):
@@ -172,7 +174,7 @@ class KeyedTree:
 
         1. The rows in each leaf.
         2. For classes, how many of each leaf's rows it predicted wrongly.
-        3. With `class_weight`, each leaf's rows of each rare class.
+        3. Each leaf's rows of each *rare* class: one that is new to the model, or has a great weight.
         4. In an adaptive tree, the errors since the last summary.
         5. The rows since the last summary.
         """
@@ -209,30 +211,43 @@ class KeyedTree:
         return tallies[start : start + math.prod(shape)].reshape(shape)
 
     @cached_property
-    def known_rare_rows(self) -> np.ndarray:
-        """The rows of each rare class that the leaves' shared predictors are based on."""
-        return np.sum([self._rare_weights(leaf.predictor) for leaf in self.leaves.values()], axis=0)
+    def rare_news_rows(self) -> np.ndarray:
+        """For each rare class, the number of new rows beyond which they are news."""
+        rare = self.wire_order.rare_classes
+        return np.where(self._is_heavy[rare], _NEWS_SHARE, 1.0) * self._class_rows_in_leaves[rare]
 
     def has_rare_news(self, key: int, rare_rows: np.ndarray) -> bool:
         """Return whether a leaf has counted many rows of a rare class that its shared predictor lacks.
 
-        Where classes are weighted, these few rows are most of the evidence, however full the leaf is.
+        These few rows are most of the evidence on that class, however full the leaf is.
         """
         if not len(rare_rows):
             return False
         leaf = self.leaves[key]
-        new_rows = rare_rows + self._rare_weights(leaf.inherited) - self._rare_weights(leaf.predictor)
-        return bool((new_rows > np.maximum(_NEWS_SHARE * self.known_rare_rows, 0.5)).any())
+        known = self._rare_weights(leaf.predictor)
+        new_rows = rare_rows + self._rare_weights(leaf.inherited) - known
+        # A leaf never predicts a class that it has not met, so there even one row is news.
+        return bool((new_rows > np.maximum(self.rare_news_rows * (known > 0), 0.5)).any())
 
     def _rare_weights(self, predictor: PackedPredictor) -> np.ndarray:
         weights = predictor.quarter_weights or np.zeros(self.shape.layout.n_classes)
         return np.take(weights, self.wire_order.rare_classes) / 4
 
-    def _rare_classes(self) -> Iterable[int]:
-        if self.shape.settings.class_weight is None:
-            return ()
+    @cached_property
+    def _class_rows_in_leaves(self) -> np.ndarray:
+        known = [leaf.predictor.quarter_weights for leaf in self.leaves.values() if leaf.predictor.weight]
+        return np.sum(known, axis=0) / 4 if known else np.zeros(self.shape.layout.n_classes)
+
+    @cached_property
+    def _is_heavy(self) -> np.ndarray:
         factors = self.template.class_factors[FACTORS]
-        return np.flatnonzero(factors >= _RARE_FACTOR * factors.min())
+        return factors >= _RARE_FACTOR * factors.min()
+
+    def _rare_classes(self) -> Iterable[int]:
+        if self.shape.layout.regression:
+            return ()
+        known = np.maximum(self._class_rows_in_leaves, self.trunk.class_rows if self.trunk else 0)
+        return np.flatnonzero(self._is_heavy | (known < _FEW_ROWS))
 
     def pooled_errors(self, tallies: np.ndarray) -> list[tuple[int, np.ndarray]]:
         """Return each node of the tree, deepest first, with its batch of errors from `tallies`."""

@@ -61,7 +61,7 @@ class CheckSchedule:
     def __init__(self, blueprint: Blueprint) -> None:
         self._settings = blueprint.settings
         self._n_classes = blueprint.layout.n_classes
-        self.due_rows: dict[int, int] = {}
+        self.due_rows = {blueprint.root_key: 1}  # any model is better than none
         # Each leaf's class weights and hits as they were last collected. A node that takes over as decider
         # starts without these, and takes all of a leaf's rows as new.
         self._last_collected: dict[int, np.ndarray] = {}
@@ -201,7 +201,8 @@ class CheckSchedule:
         """Return the rows at which a leaf that did not split is checked again."""
         grace = self._settings.grace_period
         if rows < grace:
-            return math.ceil(grace)
+            # Too few rows to split on can still improve the predictor. A lazy network takes them as news.
+            return math.ceil(grace if lazy else min(max(2 * rows, 1), grace))
         if not lazy:
             return math.ceil(rows + grace)
         due = min(max(needed, _LEAST_GROWTH * rows), _MOST_GROWTH * rows)

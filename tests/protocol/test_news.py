@@ -1,0 +1,70 @@
+"""The network talks when there is something new to learn, and otherwise stays quiet."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from scipy.stats import binom
+
+from streamtree.models.tree.alarm import are_surprising
+from streamtree.sim import simulate
+
+N_NODES = 8
+SETTINGS = {"node": "node", "time": "time", "period": "1s", "personal": False, "protocols": ["exact"]}
+
+
+def log(times, seed=0):
+    """Every node has five rows at each of these times, of a simple rule with a little noise."""
+    random = np.random.default_rng(seed)
+    time = np.repeat(times, 5 * N_NODES)
+    a, b = random.normal(size=(2, len(time)))
+    y = np.where(a + random.normal(0, 0.2, len(a)) > 0, "high", "low")
+    return {"time": time, "node": np.arange(len(time)) % N_NODES, "a": a, "b": b, "y": y}
+
+
+def scores(columns, **settings):
+    return simulate(pa.table(columns), **SETTINGS | settings).summary.to_pylist()[0]
+
+
+def test_the_first_late_labels_are_learned_in_their_own_period():
+    assert scores(log(np.arange(20)), label_delay="12s", score_from="14s")["accuracy"] > 0.85
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_new_class_at_one_node_reaches_the_others_before_they_meet_it(seed):
+    columns = log(np.arange(130), seed)
+    is_new = (columns["time"] >= 122) & (columns["node"] == seed) | (columns["time"] == 129)
+    columns["b"][is_new] += 8
+    columns["y"][is_new] = "odd"
+    assert scores(columns, score_from="129s")["accuracy"] > 0.8
+
+
+def test_a_burst_after_a_long_silence_is_learned_at_once():
+    columns = log(np.r_[0, 400:404])
+    columns["a"][columns["time"] == 0] = 0  # so that the first rows teach nothing
+    assert scores(columns, score_from="403s")["accuracy"] > 0.8
+
+
+def test_a_leaf_that_makes_no_errors_is_not_collected_again():
+    columns = log(np.arange(100))
+    noisy = scores(columns)["bytes"]
+    columns["y"][1:] = "low"
+    columns["y"][0] = "high"
+    assert scores(columns)["bytes"] < 0.8 * noisy
+
+
+@pytest.mark.parametrize("rows, rate", [(10, 0.01), (50, 0.1), (200, 0.4), (2000, 0.02)])
+def test_the_usual_errors_are_seldom_surprising(rows, rate):
+    errors = [count for count in range(rows + 1) if are_surprising(count, rate * rows, rows, n_tests=20)]
+    assert errors == list(range(errors[0], rows + 1))
+    assert binom.sf(errors[0] - 1, rows, rate) < 0.05 / 20
+
+
+@pytest.mark.parametrize("protocol", ["exact", "consensus", "central"])
+@pytest.mark.parametrize(
+    "fault", [{"kind": "join", "at": 9}, {"kind": "crash", "at": 8.5, "until": 9, "keep_memory": False}]
+)
+def test_a_blank_node_has_the_model_for_its_first_rows(protocol, fault):
+    columns = log(np.arange(10))
+    settings = SETTINGS | {"protocols": [protocol], "labelled_nodes": [0, 1, 2], "score_from": "9s"}
+    result = simulate(pa.table(columns), faults=[fault | {"nodes": [5]}], **settings)
+    assert result.nodes["accuracy"][5].as_py() >= 0.8
