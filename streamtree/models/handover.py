@@ -30,8 +30,7 @@ from streamtree.stream.growth.learner import predict_then_learn
 from streamtree.stream.growth.passes import COUNT
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.growth.trunk import fit_trunk
-from streamtree.stream.leaves.counting.linear_sums import sums_of
-from streamtree.stream.leaves.layout import count_linear, fitted_of, starts_of
+from streamtree.stream.leaves.layout import fitted_of, starts_of, statistics_size
 from streamtree.stream.leaves.predicting.predictor import FACTORS
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.stored import state_of, tree_from
@@ -95,9 +94,9 @@ def _carried_tree(state: State, old: Blueprint, new: Blueprint) -> State:
         return move.predictors(old.predictors.decode(packed)[None])[0]
 
     def repacked(packed: PackedPredictor) -> PackedPredictor:
-        return (
-            replace(new.predictors.encode(moved(packed)), errors=packed.errors) if packed.weight else packed
-        )
+        if not packed.weight:
+            return packed
+        return replace(new.predictors.encode(moved(packed), keep_level=True), errors=packed.errors)
 
     leaves = {key: convert(leaf, SharedLeaf) for key, leaf in state["keys"]["leaves"]}
     trunk = convert(state["keys"]["trunk"], Trunk | None)
@@ -112,7 +111,8 @@ def _carried_tree(state: State, old: Blueprint, new: Blueprint) -> State:
         refreshed = leaf.refreshed and repacked(leaf.refreshed)
         leaves[key] = SharedLeaf(leaf.born, leaf.widths, repacked(leaf.inherited), refreshed)
     collected = state["collected"]
-    if collected["keys"]:
+    # An earlier release kept narrower sums of a wide row. The decider drops those as it reads them.
+    if collected["sums"].shape[1:] == (statistics_size(old.layout) - starts_of(old.layout).linear_sums,):
         collected = collected | {"sums": move.linear_sums(collected["sums"])}
     return state | {
         "keys": state["keys"] | _stored(leaves, trunk),
@@ -178,7 +178,7 @@ def _plant(replica: SharedHoeffdingTree, stored: State) -> int:
     leaves = {}
     for key, node in zip(keys, nodes, strict=True):
         if tree.is_leaf(node):
-            packed = blueprint.predictors.encode(tree.predictors[tree.child[node]])
+            packed = blueprint.predictors.encode(tree.predictors[tree.child[node]], keep_level=True)
             widths = blueprint.predictors.encode_widths(tree.widths_at(node))
             leaves[key] = SharedLeaf(-1, widths, packed, packed if packed.weight else None)
     predictors = tree.predictors[tree.child[tree.leaves()]]
@@ -229,4 +229,4 @@ def _packed_trunk(blueprint: Blueprint, model: np.ndarray, predictors: Sequence[
     predict_then_learn(scratch, X, y, np.ones(len(X)), blueprint.tie_ranks, COUNT)
     sums = scratch.statistics[scratch.child[0], starts_of(layout).linear_sums :]
     fit_trunk(layout, sums)  # this moves the sums' origins to the means
-    return blueprint.predictors.encode_trunk(model, sums_of(sums, layout.n_classes, count_linear(layout)))
+    return blueprint.predictors.encode_trunk(model, sums)

@@ -47,7 +47,8 @@ class PredictorCodec:
         self.decode = lru_cache(maxsize=256)(self._decode)
         self.decode_widths = lru_cache(maxsize=256)(self._decode_widths)
 
-    def encode(self, predictor: np.ndarray) -> PackedPredictor:
+    def encode(self, predictor: np.ndarray, keep_level: bool = False) -> PackedPredictor:
+        """Round a predictor. Unless it must `keep_level`, its linear levels get their head starts."""
         summary = summary_of(self._layout, predictor)
         quarters = np.ceil(4 * summary.class_weights - 1e-6).astype(int)
         # A leaf's first rows have no hits, but the commonest class would have been right for its own.
@@ -55,7 +56,9 @@ class PredictorCodec:
         packed = PackedPredictor(tuple(quarters.tolist()), errors=errors)
         if self._majority_only:
             return replace(packed, gaussians=self._encode_fences(predictor))
-        hits = summary.hits + (_HEAD_STARTS * math.sqrt(errors + 1) if self._layout.linear else 0.0)
+        hits = summary.hits
+        if self._layout.linear and not keep_level:
+            hits = hits + _HEAD_STARTS * math.sqrt(errors + 1)
         hits = np.rint(hits - hits.min()).astype(int)
         present = quarters > 0
         counts = summary.category_counts.reshape(-1, len(present))[:, present]
