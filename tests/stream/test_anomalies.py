@@ -66,9 +66,10 @@ def test_steady_rows_alarm_at_the_rate_that_was_set(rate, shape):
     assert rate / 2 < found.alarms.mean() < 2 * rate
 
 
-def test_a_wild_start_does_not_blind_it():
-    X = readings(300)
-    X[[0, 3, 11, 40], 2] = 1e9
+@pytest.mark.parametrize("wild", [[0, 3, 11, 40], slice(0, 500, 10), slice(100)])
+def test_a_wild_start_does_not_blind_it(wild):
+    X = readings(1000)
+    X[wild, 2] *= 1e6
     detector = taught(X)
     assert detector.alarm_one({0: 0, 1: 0, 2: 12, 3: 0})
     assert next(iter(detector.blame_one({0: 0, 1: 0, 2: 12, 3: 0}))) == 2
@@ -93,6 +94,14 @@ def test_it_follows_slow_change_and_still_sees_a_spike():
     alarms = AnomalyDetector().findings(X).alarms
     assert alarms[10_000:].mean() < 0.02
     assert alarms[-1]
+
+
+def test_a_change_that_lasts_becomes_usual_within_the_memory():
+    X = readings(4000)
+    X[2000:, 2] += 1e6
+    alarms = AnomalyDetector(memory=1000).findings(X).alarms
+    assert alarms[2000:2400].all()
+    assert alarms[3000:].mean() < 0.02
 
 
 def test_a_young_node_borrows_how_the_columns_go_together_but_not_their_levels():
@@ -145,8 +154,10 @@ def test_evaluate_takes_any_river_detector_and_a_label_only_scores():
 @pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler (cc) on the PATH")
 @pytest.mark.parametrize("node", ["a", None])
 def test_the_c_header_goes_on_as_the_saved_detector_does(tmp_path, node):
-    X = readings(700, gaps=0.15).astype(np.float32).astype(float)
+    X = readings(700, gaps=0.15)
     X[600, 3] = 50
+    X[450:, 2] += 4096  # so that this column starts afresh
+    X = X.astype(np.float32).astype(float)
     names = ["t", "*/ u", "v", "w"]
     detector = AnomalyDetector(memory=100)
     detector.prequential(dict(zip(names, X[:400].T, strict=True)), ["a", "b"] * 200)

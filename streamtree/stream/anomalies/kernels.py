@@ -14,7 +14,9 @@ alarm. The threshold starts at a chi-squared quantile. It rises with each alarm 
 in steps that balance at the false-alarm rate, whatever the readings' distribution.
 
 Faults must not become the norm. So a column starts from the median and quartiles of its first readings, and a
-later reading is pulled in to `CLIP` deviations before it is learned, as in Huber's estimators.
+later reading is pulled in to `CLIP` deviations before it is learned, as in Huber's estimators. If the
+start was itself the fault, or the sensor has changed for good, later readings do not fit. Once such misfits
+make up half of what a column remembers, it starts afresh.
 
 `export/templates/detector.h.jinja` does the same in C. The constants were chosen on made-up faults in six
 sensor logs, like those of the part `injected` of sim/streams/anomalies.py. That script's three labelled sets
@@ -31,6 +33,11 @@ JUMP, SHIFT = range(2)
 SHIFT_WEIGHT = 0.75
 RECENT_ROWS = 6.0
 CLIP = 3.0
+# A lone jump of more than `WILD` deviations is a glitch. It adds to the variance as one of `WILD_CLIP` does.
+WILD = 9.0
+WILD_CLIP = 2.0
+# A reading is a misfit if its shift is past `CLIP` deviations, or its jump under this many.
+TINY = 0.1
 # A column is scored once it has had `LEAST_READINGS`, and uses medians until it has had `FIRST_READINGS`.
 LEAST_READINGS = 5
 FIRST_READINGS = 24
@@ -44,13 +51,16 @@ FIRST_STEP = 0.08
 LEAST_STEP = 0.01
 # Alarms past this many in a row are taken for one real fault, and raise the threshold less and less.
 RUN_ROWS = 3.0
+# An alarm with a higher score than this is taken for a real one, and does not raise the threshold.
+SURE_SCORE = 4.0
 # These keep squares finite.
 LARGEST_READING = 1e100
 MOST_DEVIATIONS = 1e9
 
-# The fields of a row of `columns`. `STEP` is the least change between two readings, which is the sensor's
-# resolution. The next two have an entry for each view, and `FIRST` has the first readings in sorted order.
-COUNT, MEAN, RECENT, LAST, STEP, VARIANCE = range(6)
+# The fields of a row of `columns`. `MISFITS` counts those in a row. `STEP` is the least change between two
+# readings, which is the sensor's resolution. The next two have an entry for each view, and `FIRST` has the
+# first readings in sorted order.
+COUNT, MEAN, RECENT, LAST, MISFITS, STEP, VARIANCE = range(7)
 NETWORK_VARIANCE = VARIANCE + 2
 FIRST = NETWORK_VARIANCE + 2
 N_FIELDS = FIRST + FIRST_READINGS
@@ -112,9 +122,9 @@ def scan(
             limit = _chi_squared_quantile(n_scored, quantile)
             scores[row] = math.sqrt(max(squared, 0.0) / limit) / math.exp(counters[LOG_THRESHOLD])
         if learn:
-            _learn_columns(x, columns, z, deviations, memory)
+            _learn_columns(x, columns, z, deviations, memory, counters[RUN] < RUN_ROWS)
             if n_scored:
-                _move_threshold(counters, scores[row] > 1, rate)
+                _move_threshold(counters, scores[row], rate)
                 _learn_correlations(z, scores[row], matrices, counters, memory)
 
 
@@ -216,9 +226,9 @@ def _chi_squared_quantile(n_columns: int, quantile: float) -> float:
 
 
 @hot_kernel
-def _move_threshold(counters: np.ndarray, is_alarm: bool, rate: float) -> None:
-    counters[RUN] = counters[RUN] + 1 if is_alarm else 0.0
-    raised = min(RUN_ROWS / counters[RUN], 1.0) if is_alarm else 0.0
+def _move_threshold(counters: np.ndarray, score: float, rate: float) -> None:
+    counters[RUN] = counters[RUN] + 1 if score > 1 else 0.0
+    raised = min(RUN_ROWS / counters[RUN], 1.0) if 1 < score < SURE_SCORE else 0.0
     step = max(FIRST_STEP / math.sqrt(1 + counters[ALARMS]), LEAST_STEP)
     counters[LOG_THRESHOLD] += step * (raised - rate)
     counters[ALARMS] += (raised + rate) / 2
@@ -226,7 +236,7 @@ def _move_threshold(counters: np.ndarray, is_alarm: bool, rate: float) -> None:
 
 @hot_kernel
 def _learn_columns(
-    x: np.ndarray, columns: np.ndarray, z: np.ndarray, deviations: np.ndarray, memory: float
+    x: np.ndarray, columns: np.ndarray, z: np.ndarray, deviations: np.ndarray, memory: float, is_lone: bool
 ) -> None:
     for j in range(len(x)):
         if math.isnan(x[j]):
@@ -236,12 +246,18 @@ def _learn_columns(
         if columns[j, COUNT] and change and (change < columns[j, STEP] or not columns[j, STEP]):
             columns[j, STEP] = change
         columns[j, LAST] = reading
+        if change:
+            is_misfit = abs(z[SHIFT, j]) > CLIP or abs(z[JUMP, j]) < TINY
+            columns[j, MISFITS] = columns[j, MISFITS] + 1 if is_misfit else 0.0
+        if columns[j, MISFITS] > max(min(columns[j, COUNT], memory) / 2, 2 * FIRST_READINGS):
+            columns[j, COUNT] = columns[j, MISFITS] = 0.0
         columns[j, COUNT] += 1
         if columns[j, COUNT] <= FIRST_READINGS:
             _start_column(columns[j], reading)
             continue
         share = 1 / min(columns[j, COUNT], memory)
-        jump = _clipped(z[JUMP, j], CLIP) * deviations[JUMP, j]
+        is_glitch = is_lone and abs(z[JUMP, j]) > WILD
+        jump = _clipped(z[JUMP, j], WILD_CLIP if is_glitch else CLIP) * deviations[JUMP, j]
         shift = _clipped(z[SHIFT, j], CLIP) * deviations[SHIFT, j]
         columns[j, RECENT] += _recent_move(z[JUMP, j] * deviations[JUMP, j], deviations, j)
         columns[j, MEAN] += share * shift
