@@ -8,7 +8,11 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 
+from streamtree import AnomalyDetector
 from streamtree.cli.app import main
+from streamtree.live.fleet.fleet import Fleet
+from streamtree.live.node.folder import NodeFolder
+from streamtree.live.node.memory import NodeMemory
 from streamtree.report import recommend, write_report
 from streamtree.sim import Result, simulate
 
@@ -68,6 +72,28 @@ def test_a_saved_detector_follows_each_node_through_a_shuffled_file(run, command
         fault: np.mean([row["alarm"] == "True" for row in rows if row["fault"] == fault]) for fault in "01"
     }
     assert alarms["0"] < 0.15 < 0.85 < alarms["1"]
+
+
+@pytest.mark.parametrize("protocol", ["local", "exact"])
+def test_a_live_node_scores_each_row_at_once_across_periods_and_a_restart(run, tmp_path, caplog, protocol):
+    run("fleet", "init", "log.csv", *COLUMNS, "--label", "fault", "--protocol", protocol, "--out", "plant")
+    fleet = Fleet.load(tmp_path / "plant")
+    lines = [line for line in (tmp_path / "log.csv").read_bytes().splitlines() if b'"c"' in line]
+    memory = NodeMemory(fleet, fleet.names.index("c"), NodeFolder(fleet.folder))
+    found = memory.take(lines[:100])
+    memory.host.begin_period(save=lambda: None)
+    found += memory.take(lines[100:200])
+    memory.save({})
+    memory = NodeMemory(fleet, fleet.names.index("c"), NodeFolder(fleet.folder))
+    memory.load()
+    found += memory.take(lines[200:])
+    alone = AnomalyDetector().prequential(
+        {name: pumps()[name][2::3] for name in ("power", "flow", "heat", "mode")}
+    )
+    np.testing.assert_allclose([line.prediction for line in found], alone, atol=1e-3)
+    assert all(line.alarm and line.blamed in ("power", "flow") for line in found[270:280])
+    assert memory.status()["counts"]["alarms"] == (alone > 1).sum()
+    assert "WARNING" not in caplog.text
 
 
 def test_sharing_helps_a_late_node_and_the_result_is_stored_whole(tmp_path):

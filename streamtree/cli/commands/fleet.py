@@ -69,6 +69,8 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "kappa": ("kappa", "{:.3f}".format),
     "mae": ("MAE", "{:.4g}".format),
     "rmse": ("RMSE", "{:.4g}".format),
+    "roc_auc": ("ROC AUC", "{:.3f}".format),
+    "alarms": ("alarms", "{:,}".format),
     "distinct_trees": ("trees", "{:,}".format),
     "leaves": ("leaves", "{:,.1f}".format),
     "bytes": ("kB sent", lambda size: f"{size / 1000:,.1f}"),

@@ -67,7 +67,9 @@ def _input_settings(world: World, cells: dict[str, str], row_id: str) -> InputSe
     nodes = tuple(map(column, _several(scenario.node)))
     node = nodes[0] if len(nodes) == 1 else nodes or None
     time = tuple(map(column, _several(scenario.time)))
-    if scenario.label is not None:
+    if scenario.anomalies:  # no column is read as the label
+        label = "no_label" if "label" in map(str.casefold, [*cells, *readings]) else "label"
+    elif scenario.label is not None:
         label = column(scenario.label)
     elif cells and scenario.read.label_file is None:
         taken = {*nodes, *time, *map(column, scenario.drop)}

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from streamtree.data.rows import Rows
 from streamtree.data.task import Task
 from streamtree.live.limits import Complaints
 from streamtree.live.rows.history import Labelled
 from streamtree.protocol import LinkReport, Node, Send, Wake
-from streamtree.protocol.node import class_probabilities, has_protocol, node_state, restore_node
+from streamtree.protocol.node import class_probabilities, has_protocol, node_state, replica_of, restore_node
 from streamtree.protocol.sensors.guarded import GuardedNode
 
 # Labelled rows wait for their period. Past so many cells, no more are read until it begins.
@@ -36,6 +37,7 @@ class LiveHost:
         self._held_cells = 0
         self._reported_bytes = 0
         self._is_on = False
+        self._detector: Any = None
 
     @property
     def holds_rows(self) -> bool:
@@ -69,6 +71,18 @@ class LiveHost:
             self._carry_out_requests()
         return predicted, probabilities
 
+    def detect(self, X: np.ndarray) -> Any:
+        """Return an anomaly detector's `Findings` in new rows.
+
+        A row's score depends on the rows just before it, which the node learns only as the next period
+        begins. So a copy of its detector runs ahead, and learns each row at once.
+        """
+        schema = self.node.setup.deployment.schema
+        if self._detector is None:
+            self._detector = replica_of(self.node).estimator()
+            self._detector.findings(Rows(schema, *Labelled.joined(self._held, X.shape[1])))
+        return self._detector.findings(Rows(schema, X, schema.task.no_labels(len(X))))
+
     def learn(self, rows: Labelled) -> None:
         """Teach the node's correction now, and hold the rows for the shared model until the next period."""
         if not len(rows.y):
@@ -93,6 +107,7 @@ class LiveHost:
         self._held = []
         self._held_cells = 0
         self.node.observe(self.period, *self._typed(rows))
+        self._detector = None
         self.period += 1
         save()
         self._carry_out_requests()

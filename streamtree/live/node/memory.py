@@ -57,7 +57,9 @@ class NodeMemory:
         predictions: list[Prediction] = []
         for batch in self.intake.take(lines):
             predicted = np.empty(0)
-            if batch.ids:
+            if batch.ids and self._task is Task.UNSUPERVISED:
+                predictions += self._detected(batch)
+            elif batch.ids:
                 predicted, probabilities = self.host.predict(batch.X, self.intake.labels_are_late)
                 predicted = self._as_forecasts(predicted, batch.X)
                 predictions += self._described(batch, predicted, probabilities)
@@ -187,6 +189,15 @@ class NodeMemory:
         if schema.task is Task.CLASSIFICATION:
             values = [schema.classes[code] for code in values]
         return [value if is_label else None for value, is_label in zip(values, are_labels, strict=True)]
+
+    def _detected(self, batch: Batch) -> list[Prediction]:
+        """Return a batch's lines of output under an anomaly detector, whose prediction is the score."""
+        scores, alarms, blamed = self.host.detect(batch.X)
+        lines = self._described(batch, scores, None)
+        for line, alarm, column in zip(lines, alarms.tolist(), blamed, strict=True):
+            line.alarm, line.blamed = alarm, str(column) if alarm else None
+        self.counts["alarms"] += int(alarms.sum())
+        return lines
 
     def _described(
         self, batch: Batch, predicted: np.ndarray, probabilities: np.ndarray | None

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from streamtree.data.anomalies import mean_of_known, ranking_by_node
 from streamtree.data.metrics import confusion_matrix, kappa, macro_f1
 from streamtree.data.task import Task
 from streamtree.live.fleet.file import Transport
@@ -97,6 +98,11 @@ def live_scores(stage: Stage, statuses: list[dict[str, Any]]) -> dict[str, Any]:
     y = rows.y[is_scored]
     if schema.task is Task.REGRESSION:
         scores = _error_scores(stage.world.errors(predicted)[is_scored])
+    elif schema.task is Task.UNSUPERVISED:
+        marks = None if rows.is_anomaly is None else np.where(is_scored, rows.is_anomaly, np.nan)
+        rankings = ranking_by_node(marks, predicted, stage.world.arrivals.node, stage.n_nodes)
+        scores = {name: mean_of_known(values) for name, values in rankings.items()}
+        scores["alarms"] = int((predicted[is_scored] > 1).sum())
     else:
         scores = _class_scores(y, predicted[is_scored], stage.world.arrivals.node[is_scored], len(codes))
     counts = sum((Counter(status["counts"]) for status in statuses), Counter[str]())

@@ -51,6 +51,8 @@ class Script:
         label = rows.y[row].item()
         if rows.schema.task is Task.CLASSIFICATION:
             label = rows.schema.classes[label] if label >= 0 else None
+        elif rows.schema.task is Task.UNSUPERVISED:
+            label = None
         return {self.columns.id: row, self.columns.label: label}
 
     def _unused(self, name: str) -> str:

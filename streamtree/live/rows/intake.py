@@ -8,6 +8,7 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.present import carried_forward
+from streamtree.data.task import Task
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.limits import Complaints
 from streamtree.live.rows.decoding import DecodedRows, RowDecoder
@@ -35,10 +36,13 @@ class Intake:
     def __init__(self, fleet: Fleet, index: int, counts: Counter[str]) -> None:
         self._forecast = fleet.file.input.forecast.of_node(fleet.names[index])
         self._n_features = len(fleet.deployment.schema.features)
+        self._needs_labels = fleet.deployment.schema.task is not Task.UNSUPERVISED
         self._as_readings = fleet.deployment._as_readings
         self._counts = counts
         self._complaints = Complaints()
-        self._records = RecordReader(fleet.file.input, [str(name) for name in fleet.readings])
+        self._records = RecordReader(
+            fleet.file.input, [str(name) for name in fleet.readings], self._needs_labels
+        )
         self._decoder = RowDecoder(fleet, index, counts)
         self._timeline = Timeline(self._forecast, len(fleet.readings), counts)
         self._latest_label = np.nan
@@ -85,7 +89,9 @@ class Intake:
             X, is_repeat, labelled = self._timeline.add(new.readings, new.labels, new.time_s)
         else:
             X, is_repeat = self._forecast.with_calendar(new.readings, new.time_s), np.zeros(len(ids), bool)
-        if not self._forecast.looks_ahead:
+        if not self._needs_labels:
+            labelled = Labelled(X, np.full(len(X), np.nan))
+        elif not self._forecast.looks_ahead:
             labelled = self._paired(rows, X, is_repeat)
         self._counts["rows"] += len(ids)
         self._counts["rows_labelled"] += len(labelled.y)

@@ -33,6 +33,8 @@ class Prediction(msgspec.Struct, gc=False, omit_defaults=True):
     low: float | None = None  # the ends of the interval for a number
     high: float | None = None
     missing: tuple[str, ...] = ()  # the readings that the row lacked
+    alarm: bool | None = None  # whether an anomaly score is above 1
+    blamed: str | None = None  # the reading that is most to blame for an alarm
 
 
 def iso_times(time_s: np.ndarray) -> list[str]:

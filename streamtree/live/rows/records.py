@@ -44,7 +44,7 @@ class RecordReader:
     confirms it.
     """
 
-    def __init__(self, settings: InputSettings, readings: Sequence[str]) -> None:
+    def __init__(self, settings: InputSettings, readings: Sequence[str], needs_labels: bool = True) -> None:
         self._columns = list(settings.columns or dict.fromkeys([*settings.time, *readings, settings.label]))
         self._former_columns = self._columns
         self._separator = settings.read._delimiter
@@ -58,7 +58,8 @@ class RecordReader:
         self._quoted_id = re.compile(rf'"{re.escape(settings.id.rpartition(".")[2])}"\s*:\s*"', re.IGNORECASE)
         self._cached_name = lru_cache(maxsize=4_096)(self._find_declared_name)
         self._dialect = lru_cache(maxsize=None)(lambda separator: Dialect(separator, "the input"))
-        if absent := [name for name in (*readings, settings.label) if name not in self._columns]:
+        needed = [*readings, settings.label] if needs_labels else readings
+        if absent := [name for name in needed if name not in self._columns]:
             _log.warning("`columns` in [input] lacks %s, so a CSV line cannot bring it", listed(absent))
 
     def read(self, line: bytes) -> list[Record]:
