@@ -3,7 +3,7 @@
 import json
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from streamtree.stream.anomalies.detector import AnomalyDetector
 from streamtree.stream.evaluation.anomalies import Detection
 
 _MOST_NODES = 15
-_NODE_COLUMNS = {
+_NODE_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "node": ("node", str),
     "rows": ("rows", "{:,}".format),
     "alarms": ("alarms", "{:,}".format),

@@ -284,7 +284,7 @@ class _RowEncoder:
         for features, keys, times in reader:
             encoder.nominal = dict.fromkeys(reader.nominal)
             X = encoder.learn(features, first_row=self._n_rows)
-            no_labels = reader.roles.task.no_labels(len(X)), []
+            no_labels: tuple[np.ndarray, list[Hashable]] = reader.roles.task.no_labels(len(X)), []
             y, classes = self._encode_labels(keys["label"]) if "label" in keys else no_labels
             self._n_rows += len(y)
             for name, categories in zip(encoder.names, encoder.categories, strict=True):

@@ -161,8 +161,8 @@ def load_series(
     if first.is_file() and steps.pivot is None:
         block = next(iter(file_blocks(first, options, [str(name) for name in schema.features])), None)
         names = [] if block is None else list(block.columns)
-        nodes = steps.node if isinstance(steps.node, list | tuple) else [steps.node]
-        if any(match_name(names, name) is None for name in nodes):
+        node_columns = steps.node if isinstance(steps.node, list | tuple) else [steps.node]
+        if any(name is None or match_name(names, name) is None for name in node_columns):
             steps = replace(steps, node=None)
         if any(match_name(names, name) is None for name in steps.time):
             steps = replace(steps, time=())
