@@ -56,6 +56,8 @@ class SharingNode(GuardedNode):
         # Periods since this node's first, whatever number its host gave that one.
         self.period = -1
         self.hosts_period: int | None = None
+        # Whether it has heard more than a beacon, which a node sends before it has begun any period.
+        self.has_working_neighbour = False
         # A host sets this while nodes cannot all reach each other, so that no two groups split differently.
         self.is_paused = False
         self._neighbours = frozenset(setup.neighbours)
@@ -112,6 +114,7 @@ class SharingNode(GuardedNode):
             if sender not in self._neighbours:
                 raise MalformedMessage(f"{sender} is no neighbour")
             message = self.courier.receive(sender, payload)
+            self.has_working_neighbour |= type(message) is not Beacon
             if type(message) in self._own_kinds:
                 self._hear(sender, message)
             elif type(message) in _CATCH_UP_KINDS:

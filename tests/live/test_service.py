@@ -93,6 +93,26 @@ def test_one_model_despite_loss_a_late_start_and_a_crash_of_the_root(make_fleet,
     asyncio.run(play())
 
 
+def test_a_new_node_has_the_model_for_its_first_row_and_an_idle_fleet_does_not_age(make_fleet, start_node):
+    fleet = make_fleet(3, EAGER, period_s=3.0)
+
+    async def play():
+        nodes = [start_node(fleet, index) for index in range(2)]
+        await nodes[0].until(lambda: all(node.counts["bytes"] for node in nodes))
+        await asyncio.sleep(0.8)
+        assert [node.memory.host.period for node in nodes] == [0, 0]
+        nodes[0].append(lines(200))
+        await nodes[1].until(lambda: replica_of(nodes[1].memory.host.node).version.revision)
+        nodes.append(start_node(fleet, 2))
+        nodes[2].append("0.9,N,\n")
+        await nodes[2].until(lambda: nodes[2].counts["rows"] and nodes[2].predictions())
+        assert nodes[2].predictions()[0]["prediction"] in ("wet", "dry")
+        for node in nodes:
+            await node.stop()
+
+    asyncio.run(play())
+
+
 @pytest.mark.parametrize("ending", ["stop", "crash"])
 def test_no_row_is_counted_twice_or_lost(make_fleet, start_node, ending):
     fleet = make_fleet(period_s=3600)

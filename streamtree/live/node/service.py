@@ -20,6 +20,7 @@ from streamtree.live.node.row_flow import RowFlow
 from streamtree.live.node.warm_up import warm_up
 from streamtree.live.node.wiring import Endpoints, Wiring
 from streamtree.protocol import LinkReport
+from streamtree.protocol.catch_up import MODEL_WAIT_PERIODS
 from streamtree.protocol.node import replica_of
 from streamtree.protocol.sensors.guarded import GuardedNode
 from streamtree.protocol.sharing import SharingNode
@@ -27,6 +28,8 @@ from streamtree.protocol.sharing import SharingNode
 # The first period waits this share of one, up to a limit, for the neighbours' greetings and more rows.
 _FIRST_WAIT_PERIODS = 0.2
 _MOST_FIRST_WAIT_S = 0.2
+# A new node's first rows wait no longer than this for a neighbour's model, however long a period is.
+_MOST_MODEL_WAIT_S = 2.0
 # A neighbour is logged as unreachable after so many messages in a row have failed.
 _FAILURES_TO_MENTION = 3
 # With fewer round trips than this in a period, polls and elections overrun, and the model grows slowly.
@@ -84,6 +87,8 @@ class NodeService:
         self._wiring = wiring
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._has_work = asyncio.Event()
+        self._awaits_model = False
+        self._has_model = asyncio.Event()
         self._saved_at: object = None
         self._logged_model = b""
         self._number = memory.fleet.numbers[memory.index]
@@ -109,7 +114,7 @@ class NodeService:
             self._start(cleanup)
             server = await asyncio.start_unix_server(self._answer, sock=self._memory.folder.listen())
             cleanup.callback(server.close)
-            reading = asyncio.create_task(self._rows.read_rows(on_rows=self._has_work.set))
+            reading = asyncio.create_task(self._read_rows())
             tasks = [reading, *map(asyncio.create_task, (self._keep_periods(), self._rows.keep_journal()))]
             for task in tasks:
                 cleanup.callback(task.cancel)
@@ -168,6 +173,8 @@ class NodeService:
         if self._broker is not None:
             self._broker.open()
             cleanup.callback(self._broker.close)
+        node = self._host.node
+        self._awaits_model = isinstance(node, SharingNode) and node.ask_for_model()
         self._host.switch_on()
         cleanup.callback(self._host.switch_off)
         self._links.greet_all()
@@ -176,6 +183,14 @@ class NodeService:
         _log.info("node %r runs %s on %s, and reads %s", name, fleet.kind.name, place, self._source.name)
 
     # Working.
+
+    async def _read_rows(self) -> None:
+        """Work through the input. A node that has asked for a model first gives it a short while to come."""
+        if self._awaits_model:
+            wait_s = min(MODEL_WAIT_PERIODS * self._fleet.file.period_s, _MOST_MODEL_WAIT_S)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_model.wait(), wait_s)
+        await self._rows.read_rows(on_rows=self._has_work.set)
 
     async def _keep_periods(self) -> None:
         """Begin each period on time. Missed ones are not made up, or neighbours would seem silent."""
@@ -205,8 +220,12 @@ class NodeService:
             _log.info(paused if node.is_paused else "the model grows again")
 
     def _receive(self, sender: int, payload: bytes) -> None:
-        self._has_work.set()
+        node = self._host.node
         self._host.receive(sender, payload)
+        if not isinstance(node, SharingNode) or node.has_working_neighbour:
+            self._has_work.set()
+        if self._awaits_model and replica_of(node).version.revision:
+            self._has_model.set()
 
     def _report(self, report: LinkReport) -> None:
         name = self._fleet.name_of[report.neighbour]

@@ -21,6 +21,8 @@ from streamtree.stream.leaves.layout import count_linear, starts_of, statistics_
 
 # The trunk is sent again once the rows behind it have grown by this factor.
 _GROWTH = 1.3
+# Or once one class has grown by this factor. Balanced class weights cannot wait so long.
+_CLASS_GROWTH = 2.0
 
 
 class CollectedSums:
@@ -32,9 +34,11 @@ class CollectedSums:
         self._is_balanced = blueprint.settings.class_weight == BALANCED
         self._sums: dict[int, np.ndarray] = {}
         self._rows: dict[int, float] = {}
+        self._has_new_sums = False
 
     def note(self, totals: Summary) -> None:
         """Keep the linear sums of the leaves that have just been collected."""
+        self._has_new_sums = bool(totals.keys)
         if self._blueprint.layout.linear or self._is_balanced:
             for key, statistics in zip(totals.keys, totals.statistics, strict=True):
                 self._sums[key] = statistics[self._first :].copy()
@@ -67,17 +71,16 @@ class CollectedSums:
         keys = [key for key in self._sums if not keyed.is_on_trial(key)]
         if not (keys and (has_model or self._is_balanced)):
             return None
-        rows_before = sum(keyed.trunk.class_rows) if keyed.trunk else 1
-        has_grown = sum(map(self._rows.__getitem__, keys)) >= _GROWTH * rows_before
-        if not (has_grown or self._is_balanced):
+        if keyed.trunk and not self._has_new_sums:
             return None
         pooled = pooled_sums(layout, map(self._sums.__getitem__, keys))
         _, sums = block_of(pooled, layout.n_classes, count_linear(layout), 0)
         class_rows = tuple(np.rint(sums.weights[: self._blueprint.n_weights]).astype(int).tolist())
-        # A rare class's weight goes stale long before the total does.
-        if not (
-            has_grown or (keyed.trunk and (class_rows > _GROWTH * np.array(keyed.trunk.class_rows)).any())
-        ):
+        before = np.array(keyed.trunk.class_rows if keyed.trunk else 0)
+        has_grown = sum(map(self._rows.__getitem__, keys)) >= _GROWTH * max(before.sum(), 1)
+        # What is known of a rare class goes stale long before the total does.
+        class_growth = _GROWTH if self._is_balanced else _CLASS_GROWTH
+        if not (has_grown or (keyed.trunk and (class_rows > class_growth * before).any())):
             return None
         if not has_model:
             return Trunk(class_rows)
