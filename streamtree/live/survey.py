@@ -28,7 +28,9 @@ def survey(fleet: Fleet, states: Path) -> list[Status]:
     folders = {name: NodeFolder.of(states, name) for name in fleet.names}
     for name, folder in folders.items():
         if name not in found:
-            found = (folder.ask("fleet") or {}) | found
+            answer = folder.ask("fleet") or {}
+            if isinstance(answer.get(name), dict):  # an earlier release gives only its own status
+                found = answer | found
     if not found and through_broker is None and not any(folder.path.exists() for folder in folders.values()):
         cause = "the broker cannot be reached, and " if is_at_broker else ""
         raise InputError(
@@ -38,7 +40,7 @@ def survey(fleet: Fleet, states: Path) -> list[Status]:
     def absent(name: str) -> Status:
         neighbours = fleet.neighbours_of(fleet.numbers[fleet.index_of(name)])
         if folders[name].is_claimed():
-            problem = {"starting": "it is still starting"}
+            problem = {"starting": "it is still starting, or runs an earlier release"}
         elif folders[name].path.exists():
             problem = {"stopped": "it has stopped"}
         elif through_broker is not None or any(fleet.name_of[number] in found for number in neighbours):

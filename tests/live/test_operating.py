@@ -119,8 +119,8 @@ def test_a_recording_of_a_central_fleet_holds_no_reading(make_fleet, start_node,
     ],
 )
 def test_new_categories_and_classes_keep_what_was_learned(make_fleet, protocol, model, labels):
-    fleet = make_fleet(settings=EAGER | ({"n_models": 2} if model == "forest" else {}), protocol=protocol)
-    fleet.file.deployment["model"] = model
+    fleet = make_fleet(protocol=protocol)
+    fleet.file.deployment.update(model=model, settings=EAGER | ({"n_models": 2} if model == "forest" else {}))
     has_classes = labels[0] == "dry"
     if not has_classes:
         fleet.file.deployment["schema"] = {
