@@ -164,8 +164,10 @@ class RowDecoder:
     def decode(self, records: Sequence[Record], last_time_s: float) -> tuple[DecodedRows, _Errors]:
         """Return this node's good records, and the errors of bad ones. `last_time_s` is the last row's."""
         if len(columns := self._settings.node_columns) > 1:
-            for record in records:
-                record.cells[JOINED] = joined_name(map(record.cells.get, columns))
+            records = [
+                record._replace(cells={**record.cells, JOINED: joined_name(map(record.cells.get, columns))})
+                for record in records
+            ]
         table = _Table(records, self._columns)
         errors: _Errors = {}
         if self._node is not None:
