@@ -19,6 +19,7 @@ tree's rows, which is what the tree would be without its splits. It has counted 
 - If the trunk is well ahead, another split would only thin out the rows, and the leaf waits.
 - Otherwise it follows the Hoeffding rule, but does not split on noise. If it already predicts better than its
   majority class, its gains overstate what a split would add, so it waits for a tie whatever their gap.
+  If it does not, its gains are real ones, and it takes a large one at once.
 
 Two features that matter only together show no gain until a split has parted one of them. So a leaf with
 enough rows splits on any gain.
@@ -62,13 +63,15 @@ _CLOSE_CALL = 1.001
 # Once the bound is below this, a regression leaf splits even on a gain that may be noise.
 _EPSILON_TO_SPLIT_ANYWAY = 0.04
 
-# The next five were chosen on Agrawal's functions 3 to 5, other RBF clouds, a random tree, Hyperplane and
+# The next six were chosen on Agrawal's functions 3 to 5, other RBF clouds, a random tree, Hyperplane and
 # seven real sets, on one stream and in a network, within a limit on the bytes of SEA, LED and the stations.
 #
 # A leaf is ahead once it has fewer errors than the trunk, by this many standard deviations of that count.
 _LEAD_DEVIATIONS = 1.0
 # The trunk is well ahead once the leaf has this share more errors, and at least one standard deviation more.
 _LAG_SHARE = 0.1
+# A gain is large if it removes this share of the leaf's impurity.
+_LARGE_GAIN_SHARE = 0.1
 # Without a trunk to compare with, as at the root, features tie at this bound.
 _TIE_WITHOUT_TRUNK = 0.1
 # A leaf splits on any gain at this many times the weight that calls a tie...
@@ -242,6 +245,8 @@ def _class_sample_size(
             gap = max(gap, _TIE_WITHOUT_TRUNK)
         elif best_hits > majority_hits + deviation:
             gap = 0.0  # a feature's lead in gain may be only a trend that the leaf already follows
+        elif best > _LARGE_GAIN_SHARE * impurity_of(class_weights, settings.criterion):
+            return min(needed, for_any_gain)
         needed = max(needed, hoeffding_sample_size(gap, n_present, settings))
     return min(needed, for_any_gain)
 
