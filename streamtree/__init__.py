@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from streamtree._display import set_renderer
 from streamtree._lazy import lazy_names
+from streamtree._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from streamtree.store import load, save
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
         HoeffdingTreeRegressor,
         evaluate,
     )
-
-__version__ = "0.2.0"
 
 __all__ = [
     "AnomalyDetector",

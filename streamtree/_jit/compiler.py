@@ -71,7 +71,8 @@ def dispatcher_for(function: Callable[..., Any], *, lean: bool, linked: bool, **
     options |= {"pipeline_class": _LinkedCompiler if linked else _Compiler, "no_cfunc_wrapper": True}
     if not lean:
         return numba.njit(**options)(function)
-    dispatcher: Any = numba.njit(**options | {"_nrt": False})(function)
+    options["_nrt"] = False
+    dispatcher: Any = numba.njit(**options)(function)
     dispatcher.__class__ = _LinkedDispatcher if linked else _LeanDispatcher
     return dispatcher
 

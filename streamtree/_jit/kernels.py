@@ -126,7 +126,8 @@ def _compile(function: Function, *, lean: bool = False, linked: bool = False, **
     if _CONFIG.DISABLE_JIT:
         return function
     function.__qualname__ += "_" + _fingerprint(Path(function.__code__.co_filename))
-    options = {"nogil": True, "error_model": "numpy"} | options
+    options.setdefault("nogil", True)
+    options["error_model"] = "numpy"
     dispatcher: Any = (
         compiler.dispatcher_for(function, lean=lean, linked=linked, **options)
         if IS_TRIED

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from streamtree import __version__
 from streamtree._errors import InputError
+from streamtree._version import __version__
 from streamtree.cli.help import HelpGroup
 from streamtree.cli.options import Command
 from streamtree.cli.output import PrintableFormatter, printable

@@ -85,7 +85,7 @@ def _carried_tree(state: State, old: Blueprint, new: Blueprint) -> State:
         factors = new.blank_tree().class_factors[FACTORS, : old.layout.n_classes]
         whole_tree = state["tree"]["whole_tree"] | {"class_factors": factors}
         state = state | {"tree": state["tree"] | {"whole_tree": whole_tree}}
-    if all(map(np.array_equal, old.layout, new.layout)):
+    if all(np.array_equal(np.asarray(a), np.asarray(b)) for a, b in zip(old.layout, new.layout, strict=True)):
         return state
     move = Relayout.appending(old.layout, new.layout)
     own = EncodedTree(_tree_for(new, state["tree"]), *encoders_for(new.schema), None)
@@ -225,7 +225,7 @@ def _packed_trunk(blueprint: Blueprint, model: np.ndarray, predictors: Sequence[
     ends = [np.min([leaf.lows for leaf in known], axis=0), np.max([leaf.highs for leaf in known], axis=0)]
     X = np.array(ends) * (np.diff(layout.first_category) == 0)
     scratch = blueprint.blank_tree()
-    y = np.zeros(len(X), blueprint.schema.task.label_dtype)
+    y: np.ndarray = np.zeros(len(X), blueprint.schema.task.label_dtype)
     predict_then_learn(scratch, X, y, np.ones(len(X)), blueprint.tie_ranks, COUNT)
     sums = scratch.statistics[scratch.child[0], starts_of(layout).linear_sums :]
     fit_trunk(layout, sums)  # this moves the sums' origins to the means

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamtree import __version__
 from streamtree._errors import InputError
+from streamtree._version import __version__
 from streamtree.data.steps import LogSteps, remember_steps
 from streamtree.data.task import Task
 from streamtree.live.fleet.fleet import Fleet
