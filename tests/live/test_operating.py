@@ -307,7 +307,7 @@ def test_a_warm_node_first_predicts_as_the_saved_model_and_then_goes_on(make_fle
     leaves = memory.status()["leaves"]
     for seed in range(5):
         teach(memory, lines(200, seed, labels=labels))
-    assert memory.status()["leaves"] >= leaves > 2 and memory.status()["model_version"] > 1
+    assert memory.status()["leaves"] >= leaves > 2 and sum(replica.account) == 1_000
     assert memory.status()["errors"]["model"] < memory.status()["errors"]["repeat"] / 4
     replica_of(twin.host.node).restore(replica.snapshot())
 
