@@ -25,7 +25,7 @@ from streamtree.models.tree.model import SharedHoeffdingTree
 from streamtree.stream.class_weights import BALANCED
 from streamtree.stream.encoded import encoders_for
 from streamtree.stream.encoded_tree import EncodedTree
-from streamtree.stream.ensemble.votes import LEARNED_SKILL
+from streamtree.stream.ensemble.votes import LEARNED_SKILL, LONG_MEMORY, vote_weights
 from streamtree.stream.growth.learner import predict_then_learn
 from streamtree.stream.growth.passes import COUNT
 from streamtree.stream.growth.tree import GrowingTree
@@ -39,6 +39,8 @@ State = dict[str, Any]
 
 # Neighbours must agree on these, but they only say how counts are used, so a state outlasts their change.
 _REVISABLE_SETTINGS = ("nb_threshold", "max_share_to_split", "class_weight")
+# A vote hardly tells smaller losses apart.
+_LEAST_LOSS = 0.01
 
 
 def fixed_settings(factory: Factory) -> dict[str, Any]:
@@ -163,6 +165,11 @@ def start_from(replica: SharedModel, estimator: Any) -> None:
         for name in LEARNED_SKILL:
             ours = getattr(replica._skill, name)
             ours[:] = state["skill"][name][: len(ours)]  # a replica has only the first of the memories
+        # The forest may be voting by another memory, so set losses that give the trees the same shares.
+        shares = vote_weights(estimator._model.forest.skill).clip(1e-100)
+        if not np.allclose(vote_weights(replica._skill), shares):
+            losses = replica._skill.tree_losses[0]
+            losses[:] = max(losses.min(), _LEAST_LOSS) * (shares.max() / shares) ** (1 / LONG_MEMORY.power)
     replica.version = Version(n_rows, 1, zlib.crc32(replica.snapshot().state))
 
 
