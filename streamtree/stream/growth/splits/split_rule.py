@@ -78,8 +78,6 @@ _TIE_WITHOUT_TRUNK = 0.1
 _PATIENCE = 4.0
 # ...or at that weight itself, if it gets more than this share of its rows wrong.
 _POOR_ERROR_RATE = 1 / 3
-# Without a trunk, a leaf that gets less than this share wrong waits for a tie. uji_wifi prompted this.
-_GOOD_ERROR_RATE = 0.1
 
 
 class Bound(NamedTuple):
@@ -244,9 +242,7 @@ def _class_sample_size(
     needed = noise * _weight_beyond_noise(class_weights, best, settings)
     if lead <= _LEAD_DEVIATIONS * deviation:
         if not (has_split and layout.linear):
-            # A leaf that is hardly ever wrong has no reason to hurry.
-            is_good = best_hits > (1 - _GOOD_ERROR_RATE) * weight
-            gap = 0.0 if is_good else max(gap, _TIE_WITHOUT_TRUNK)
+            gap = max(gap, _TIE_WITHOUT_TRUNK)
         elif best_hits > majority_hits + deviation:
             gap = 0.0  # a feature's lead in gain may be only a trend that the leaf already follows
         elif best > _LARGE_GAIN_SHARE * impurity_of(class_weights, settings.criterion):
