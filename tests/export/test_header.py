@@ -343,6 +343,8 @@ def test_kept_models_are_exported_or_refused_by_name():
         if kind.startswith(("Hoeffding", "RandomForest", "ExtraTrees")):
             assert "m_predict(const float *features)" in c_header(model, "m").text
             exported.add(kind)
+        elif kind == "AnomalyDetector":
+            assert "m_score(" in c_header(model, "m").text
         else:
             with pytest.raises(InputError, match=f"a {kind} cannot be exported"):
                 c_header(model, "m")

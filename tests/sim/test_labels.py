@@ -52,7 +52,7 @@ def test_observe_is_called_once_a_period_with_the_labels_that_it_brings():
 @pytest.mark.parametrize("delay", [1, 7, 300])
 def test_a_delay_in_rows_on_one_node_is_that_of_evaluate(delay):
     result = simulate("sea", rows=1500, nodes=1, protocols=["local"], label_delay=delay, version=1)
-    alone = evaluate(HoeffdingTreeClassifier(leaf_prediction="nba"), "sea", rows=1500, delay=delay)
+    alone = evaluate(HoeffdingTreeClassifier(leaf_prediction="nba", tau=0.05), "sea", rows=1500, delay=delay)
     for column in ("accuracy", "unpredicted"):
         assert result.summary[column][0] == alone[column][-1]
 

@@ -133,7 +133,8 @@ def test_a_files_intervals_have_width_though_its_seeds_agree(started, kept_2):
     assert len(set(result.runs["accuracy"].to_pylist()[:2])) == 1
     assert local["blocks"] == 10
     assert local["accuracy_low"] + 0.005 < local["accuracy"] < local["accuracy_high"] - 0.005
-    behind, best = sorted([local, exact], key=lambda row: row["accuracy"])
+    best = max(local, exact, key=lambda row: row["accuracy"])  # of two equal ones, the first
+    behind = exact if best is local else local
     assert (best["accuracy_gap"], best["accuracy_gap_high"]) == (0, None)
     assert behind["accuracy_gap"] == pytest.approx(behind["accuracy"] - best["accuracy"])
     settings = tomllib.loads(result.scenario)
