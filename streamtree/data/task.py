@@ -13,7 +13,7 @@ class Task(StrEnum):
     In classification they are int32 codes into the schema's classes, and `UNLABELLED` (-1) marks a row that
     has none. In the other tasks they are float64, and NaN marks a row that has none.
 
-    Example:
+    Examples:
         >>> Task.REGRESSION.is_label(np.array([2.5, np.nan])).tolist()
         [True, False]
     """

@@ -27,7 +27,7 @@ def command(
     The header is C99, allocates nothing, and needs only math.h. Its opening comment lists its functions, its
     inputs, and the flash memory that it needs.
 
-    Example:
+    Examples:
         streamtree export rain.model --name rain --out rain.h
     """
     from streamtree._files import atomic_path

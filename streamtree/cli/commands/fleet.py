@@ -125,7 +125,7 @@ def init(
 
     The columns, categories and classes come from a sample of the rows, or from a study's scenario.
 
-    Example:
+    Examples:
         streamtree fleet init sample.csv --label flood --nodes 2 --out river
     """
     from streamtree.data.lengths import parse_length
@@ -165,7 +165,7 @@ def rehearse(
     Each node is a process on loopback, and gets its share of the source's rows. The scores of the processes
     are printed above the simulator's. With --transport mqtt, this starts a Mosquitto broker of its own.
 
-    Example:
+    Examples:
         streamtree fleet rehearse agrawal --nodes 4 --loss 0.2
     """
     require_unix()
@@ -200,7 +200,7 @@ def status(
     Run it on the machine of any node or, with MQTT, wherever the broker can be reached. The exit status is 4
     if any node has stopped or is unwell.
 
-    Example:
+    Examples:
         streamtree fleet status river/fleet.toml
     """
     require_unix()

@@ -63,7 +63,7 @@ def command(
     with the same reading flags, time column and lags. An anomaly detector gives each row's score, whether it
     is an alarm, and the column most to blame. It learns as it goes, but its file is not changed.
 
-    Example:
+    Examples:
         streamtree predict rain.model tomorrow.csv --keep station --proba
     """
     import pyarrow as pa

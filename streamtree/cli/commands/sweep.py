@@ -42,7 +42,7 @@ def command(
 
     The result is one table of means, with confidence intervals. A sweep that was stopped resumes.
 
-    Example:
+    Examples:
         streamtree sweep sim/scenarios/sweep_loss.toml --out results/loss
     """
     from streamtree.sim import sweep

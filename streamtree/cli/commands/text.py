@@ -79,7 +79,7 @@ def command(
     It prints the precision, recall and F1 of each class. Without --test, a quarter of the texts is held out
     for scoring: the latest if the file has dates, or else at random.
 
-    Example:
+    Examples:
         streamtree text books.csv --text title --label shelf --save m.model
     """
     from streamtree import store

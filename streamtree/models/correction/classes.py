@@ -30,7 +30,7 @@ from streamtree.models.correction.experts import (
 )
 from streamtree.models.correction.restraint import Restraint
 
-# These and the constants below were chosen as docs/benchmarks/learning.md says.
+# These and the constants below were chosen as docs/benchmarks/network.md says.
 _EXPERTS = (
     Expert(1.0, 0.0, step=0.0, prior=1.0),
     Expert(1.0, 0.0, step=0.02, prior=0.5),

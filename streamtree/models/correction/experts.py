@@ -22,7 +22,7 @@ class Expert(NamedTuple):
     prior: float  # its weight in the blend before any label has come
 
 
-# These constants were chosen as docs/benchmarks/learning.md says.
+# These constants were chosen as docs/benchmarks/network.md says.
 # The decay per row of the experts' losses, and of AdaGrad's sums. Both fade, so that a node follows drift.
 LOSS_KEPT = 0.995
 _SQUARES_KEPT = 0.998
