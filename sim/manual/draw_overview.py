@@ -27,11 +27,11 @@ def main() -> None:
     figure = Figure(figsize=(12.5, 4.4), layout="constrained")
     figure.get_layout_engine().set(wspace=0.06, w_pad=0.1, h_pad=0.08)
     network, curves, cost = figure.subplots(1, 3, width_ratios=[1.05, 1.1, 1])
-    plot_network(result, "exact", "energy", ax=network)
+    plot_network(result, "exact", "bytes", ax=network)
     network.set_anchor("N")
     plot_accuracy(result, ax=curves)
     plot_cost(result, ax=cost)
-    titles = {network: "Energy under exact", curves: "Accuracy over time", cost: "Accuracy against bytes"}
+    titles = {network: "Bytes sent under exact", curves: "Accuracy over time", cost: "Accuracy against bytes"}
     for ax, title in titles.items():
         ax.set_title(title, fontsize=12, fontweight="bold", pad=18)
     figure.supxlabel(
