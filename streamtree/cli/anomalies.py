@@ -1,4 +1,4 @@
-"""What `evaluate`, `predict` and `show` do with an anomaly detector."""
+"""The parts of the commands `evaluate`, `predict` and `show` that handle an anomaly detector."""
 
 import json
 import logging

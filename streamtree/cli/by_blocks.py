@@ -12,8 +12,8 @@ import pyarrow as pa
 from pyarrow.parquet import read_table
 
 from streamtree._errors import InputError
+from streamtree._progress import progress_bar
 from streamtree.cli.cluster import cluster_client
-from streamtree.cli.output import progress_bar
 from streamtree.cli.scoring import ClassifierScores
 from streamtree.data import checks
 from streamtree.data.columns import factorize

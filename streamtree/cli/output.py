@@ -11,8 +11,6 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
-from streamtree._progress import progress_bar as progress_bar
-
 _UNFOLDED_WIDTH = 1000
 
 # Control characters other than newline and tab, and the marks that reverse the direction of text.

@@ -1,4 +1,4 @@
-"""What `forest` and `text` share: scoring a classifier on test rows, and checking where to save a model."""
+"""Helpers of `forest` and `text`: scoring on test rows, and checking where to save a model."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass

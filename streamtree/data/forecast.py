@@ -43,7 +43,7 @@ _FIRST_UNIX_TIME_S = 1e8
 
 
 class LabelRows(NamedTuple):
-    """For each row, the row whose value is its label, and the first row by which that label is known."""
+    """Row numbers for a forecast: the later row that gives each label, and the row from which it is known."""
 
     source: np.ndarray  # or NO_ROW
     known_from: np.ndarray  # the number of rows, if the label is known only after the last

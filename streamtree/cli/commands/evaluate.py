@@ -11,6 +11,7 @@ from typer import Option
 
 import streamtree
 from streamtree._errors import InputError
+from streamtree._progress import progress_bar
 from streamtree._warnings import collect_warnings
 from streamtree._words import digits
 from streamtree.cli.options import (
@@ -37,7 +38,7 @@ from streamtree.cli.options import (
     drift_from,
     with_read_options,
 )
-from streamtree.cli.output import print_classes, print_json, print_table, progress_bar
+from streamtree.cli.output import print_classes, print_json, print_table
 from streamtree.cli.results import Out, Overwrite, check_out, results_folder
 from streamtree.data.options import ReadOptions
 

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from streamtree._errors import InputError
+from streamtree._progress import progress_bar
 from streamtree.cli import options as shared
 from streamtree.cli.commands import simulate
 from streamtree.cli.commands.node import UNWELL, require_unix
-from streamtree.cli.output import print_json, print_table, printable, progress_bar
+from streamtree.cli.output import print_json, print_table, printable
 
 if TYPE_CHECKING:
     from streamtree.sim.scenario import Scenario

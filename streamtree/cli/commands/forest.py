@@ -9,10 +9,11 @@ import msgspec
 from typer import Argument, Option
 
 from streamtree._errors import InputError
+from streamtree._progress import progress_bar
 from streamtree._warnings import collect_warnings
 from streamtree.cli.cluster import cluster_client
 from streamtree.cli.options import Drop, Json, Label, Seed, Shuffle, with_read_options
-from streamtree.cli.output import print_json, print_table, progress_bar
+from streamtree.cli.output import print_json, print_table
 from streamtree.cli.results import Out, Overwrite, check_out, write_classifier_results
 from streamtree.data.options import ReadOptions
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from streamtree._errors import InputError
+from streamtree._progress import progress_bar
 from streamtree._words import digits
 from streamtree.cli import options as shared
-from streamtree.cli.output import print_classes, print_json, print_table, printable, progress_bar
+from streamtree.cli.output import print_classes, print_json, print_table, printable
 from streamtree.cli.results import Out, Overwrite, check_out, results_folder
 from streamtree.data.options import ReadOptions
 

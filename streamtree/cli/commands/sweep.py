@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from streamtree._files import atomic_path
+from streamtree._progress import progress_bar
 from streamtree.cli.cluster import cluster_client
 from streamtree.cli.options import Json
-from streamtree.cli.output import print_json, print_table, printable, progress_bar
+from streamtree.cli.output import print_json, print_table, printable
 
 if TYPE_CHECKING:
     from streamtree.sim import Sweep

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from streamtree._errors import InputError
+from streamtree._progress import progress_bar
 from streamtree._warnings import collect_warnings
 from streamtree.cli.options import Json, Label, Seed, Shuffle, with_read_options
-from streamtree.cli.output import print_json, progress_bar
+from streamtree.cli.output import print_json
 from streamtree.cli.results import Out, Overwrite, check_out, write_classifier_results
 from streamtree.data.options import ReadOptions
 

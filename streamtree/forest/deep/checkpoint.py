@@ -23,7 +23,7 @@ from streamtree.tree.nodes import Nodes
 
 
 class StoredJob(NamedTuple):
-    """What a checkpoint keeps of a job: its forests, and each row's held-out votes."""
+    """A finished job as a checkpoint stores it: the fitted forests, and each row's held-out votes."""
 
     forests: list[Trees]
     votes: np.ndarray  # float32, rows x forests x values

@@ -89,7 +89,7 @@ and returns anything small that the driver needs."""
 
 
 class Learner(Protocol):
-    """What the trees of one stage learn from, and how they vote."""
+    """The interface that gives one stage's trees their training features, and collects their votes."""
 
     def read(self, block: Block) -> tuple[Any, Labels]:
         """Return the features and the labels of those rows of a block that take part."""

@@ -1,1 +1,1 @@
-"""What a deployment declares: the fleet's file and its keys, and how `fleet init` makes them."""
+"""A fleet's configuration: the file `fleet.toml`, its secret keys, and the code that `fleet init` runs."""

@@ -157,7 +157,7 @@ class Stage:
         return {record["id"]: record["prediction"] for record in reversed(records)}
 
     def _note_who_has_read_all(self, settled_at: dict[int, int]) -> None:
-        """For each node that has now read all its lines, note the period by which it will have settled."""
+        """Add each node that has read all its input to `settled_at`, with its last period of settling."""
         for index in self.processes.keys() - settled_at.keys():
             status = self.folder_of(index).ask()
             if status and status["counts"].get("lines", 0) >= self._fed_lines[index]:

@@ -1,4 +1,4 @@
-"""What a stage can do with the training rows, wherever their blocks are kept."""
+"""The interface through which a deep forest's stages reach the training rows, in memory or on disk."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

@@ -110,7 +110,7 @@ def n_partitions(n_rows: int) -> int:
 
 
 class _TaskInputs(NamedTuple):
-    """What every map task of a job gets. It travels to each worker once."""
+    """The inputs that all map tasks of a job share. They are sent to each worker once."""
 
     learner: Learner
     prepared: Any
