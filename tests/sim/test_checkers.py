@@ -10,7 +10,8 @@ from tests.fault_checks import seeds as fault_seeds
 from tests.fault_checks.checkers import Audit, Violation
 
 
-@pytest.mark.parametrize("seed", range(40))
+# In seed 78, rows circle among three nodes whose clocks differ.
+@pytest.mark.parametrize("seed", [*range(40), 78])
 def test_a_fault_seed_passes(seed):
     fault_seeds.check_seed(seed)
 

@@ -125,8 +125,10 @@ class CentralNode(SharingNode):
         except ValueError as error:
             raise MalformedMessage(str(error)) from None
         self._heard_lately.add(identity)
+        # Every batch tests the route, as in CTP. Where clocks differ, rows can circle and never be late.
+        is_from_below = self.spanning_tree.hear_from_below(sender)
         is_late = self._forwarded_in_period == self.period
-        if is_late and self._serial < _MOST_BATCHES_A_PERIOD and self.spanning_tree.hear_from_below(sender):
+        if is_from_below and is_late and self._serial < _MOST_BATCHES_A_PERIOD:
             self._forward()
 
     def _forward(self) -> None:
