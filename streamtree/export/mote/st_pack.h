@@ -47,7 +47,7 @@ uint64_t st_read_natural(st_reader *in, uint64_t most);
 /* Reads an integer of either sign, which must fit 32 bits. */
 int32_t st_read_integer(st_reader *in);
 
-/* Reads a float or an integer. A 64-bit float is rounded down, and one that is not finite fails. */
+/* Reads a float or an integer. A 64-bit float is rounded down, and NaN fails. */
 float st_read_number(st_reader *in);
 
 /* Reads true or false. */
@@ -77,7 +77,7 @@ void st_write_bytes(st_writer *out, st_bytes bytes);
 /* Returns the float that these bits stand for. */
 float st_float_of(uint32_t bits);
 
-/* Returns the greatest float that is at most the 64-bit float of these bits, or else the least float. */
+/* Rounds the 64-bit float of these bits down to a float. A finite one stays finite. */
 float st_float_below(uint64_t bits);
 
 #endif
