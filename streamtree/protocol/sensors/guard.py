@@ -64,6 +64,7 @@ _MENDED_SCORE = 0.6
 _QUOTA_FACTOR = 8
 _ALIKE_QUOTA_FACTOR = 2
 _QUOTA_PERIODS = 16
+_LEAST_USUAL_ROWS = 16
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
@@ -397,9 +398,10 @@ def _usual_of(witnesses: list[Testimony]) -> _Usual:
     profile, disagreement = np.zeros((2, N_ROWS, theirs.shape[1]))
     standard_errors = profiles.find_usual(np.ascontiguousarray(theirs), profile, disagreement)
     rows = sorted(witness.rows for witness in witnesses)
-    usual_rows = max(rows[len(rows) // 2], _REVIEW_ROWS)
-    factor = _ALIKE_QUOTA_FACTOR if standard_errors <= _ALIKE_ERRORS else _QUOTA_FACTOR
-    return _Usual(profile, disagreement, standard_errors, factor * usual_rows)
+    usual_rows = rows[len(rows) // 2]
+    is_plenty = standard_errors <= _ALIKE_ERRORS and usual_rows >= _LEAST_USUAL_ROWS
+    quota_rows = (_ALIKE_QUOTA_FACTOR if is_plenty else _QUOTA_FACTOR) * max(usual_rows, _LEAST_USUAL_ROWS)
+    return _Usual(profile, disagreement, standard_errors, quota_rows)
 
 
 def _spread(profile: np.ndarray, column: int) -> float:
