@@ -76,11 +76,16 @@ class Snapshot(Record, frozen=True, tag=6):
         version: The model's version.
         state: MessagePack, which only the model understands.
         age: The network's age in periods, as far as the sender knows.
+        first: A snapshot travels to and from motes in pages, each with a stretch of the array in `state`.
+            This is the number of its items on earlier pages.
+        later: The number of its items on later pages.
     """
 
     version: Version
     state: Opaque
     age: Natural = 0
+    first: Natural = 0
+    later: Natural = 0
 
 
 _NO_CHANGES = Opaque(encode(()))
