@@ -1,0 +1,183 @@
+/* A node's copy of the shared tree, and what it has counted of its own rows.
+ *
+ * Splits and predictors stay packed as they travelled, and are unpacked for each row. Every leaf has a small
+ * *tally* of the node's rows. The statistics from which the root chooses a split are large, so only
+ * ST_COUNTING_LEAVES leaves have them. The root keeps within that number by telling the others to *rest*.
+ *
+ * A model holds no pointers, so its bytes can be saved as they are. A leaf's *place* is its rank by key.
+ */
+#ifndef ST_MODEL_H
+#define ST_MODEL_H
+
+#include "st_wire.h"
+
+#if ST_CLASSES
+typedef int32_t st_label;
+#else
+typedef float st_label;
+#endif
+
+#define ST_TREE_NODES (2 * ST_LEAVES - 1)
+/* A blank regression leaf compares this many first targets with each other. */
+#define ST_FIRST_TARGETS 5
+
+/* Names a state of the shared tree: the rows that it was decided on, its updates, and the last one's CRC. */
+typedef struct {
+    uint64_t rows;
+    uint32_t revision, digest;
+} st_version;
+
+/* A branch or a leaf. Nodes are kept in preorder, so a branch's left child is the next one. */
+typedef struct {
+    uint64_t key;
+    uint32_t start;       /* in the model's `packed`: a split, or a leaf's bin widths and then its predictor */
+    int32_t born;         /* the last period whose rows a leaf did not count */
+    uint16_t size;        /* of those bytes */
+    uint16_t widths_size; /* of a leaf */
+    uint16_t right;       /* a branch's right child, or 0 until a snapshot has brought it */
+    bool is_leaf;
+    uint8_t is_refreshed : 1, is_resting : 1;
+} st_tree_node;
+
+#if !ST_CLASSES
+/* What a regression leaf has made of its shared predictor, by following this node's targets. */
+typedef struct {
+    float weight, mean;      /* the weight is 0 until it has followed one */
+    float losses[ST_LEVELS]; /* each level's recent mean absolute error */
+    float reach;             /* how far from the leaf's guesses a target may lie before it is clipped */
+    float least, greatest;
+} st_adapted;
+#endif
+
+/* This node's own rows in a leaf. */
+typedef struct {
+    uint64_t key;
+    uint32_t rows[ST_GROUPS];
+#if ST_CLASSES
+    float errors;
+#else
+    st_adapted adapted;
+#endif
+    uint16_t counts; /* one more than the index of its statistics, or 0 if it has none */
+} st_tally;
+
+/* The rows in one bin of a histogram. */
+typedef struct {
+    uint16_t rows[ST_GROUPS];
+#if !ST_CLASSES
+    float residuals;
+#endif
+} st_bin;
+
+/* A numeric feature's histogram, as in `st_histogram`. It fills its spare bin just before it is coarsened. */
+typedef struct {
+    float width;
+    float edges[ST_BINS + 1];
+    st_bin bins[ST_BINS + 1];
+    uint16_t used;
+} st_grid;
+
+/* The statistics of one leaf. They take no more rows once a bin could overflow. */
+typedef struct {
+    bool is_taken;
+    st_head head;
+#if ST_CLASSES
+    float hits[ST_LEVELS]; /* in place of the head's, since class weights make them fractional */
+#else
+    /* The weight and the total that each category's effect has gained since the predictor came. */
+    float adapted[ST_AT_LEAST_1(ST_CATEGORIES)][2];
+#endif
+    st_grid grids[ST_AT_LEAST_1(ST_NUMERIC)];
+    st_bin categories[ST_AT_LEAST_1(ST_CATEGORIES)];
+    st_sums sums;
+} st_counts;
+
+/* The rows since the tallies were last reported, from which the alarm judges whether there is news. */
+typedef struct {
+    uint32_t rows[ST_GROUPS];
+    float errors, expected_errors;
+} st_unreported;
+
+typedef struct {
+    st_version version;
+    uint32_t n_rows, summarised_rows;      /* all that were learned: now, and at the last summary */
+    uint32_t retired_rows, discarded_rows; /* those of leaves that were split or restarted, and of lost ones */
+    uint16_t n_nodes, n_leaves, trunk_size;
+    float known_rows;                      /* that this version is based on */
+    float factors[ST_GROUPS];              /* each class's weight */
+    float rare_news_rows[ST_GROUPS];       /* the new rows that make news of a rare class; -1 for any other */
+    st_unreported unreported;
+#if !ST_CLASSES
+    float first_targets[ST_FIRST_TARGETS];
+#endif
+    st_tree_node nodes[ST_TREE_NODES];
+    st_tally tallies[ST_LEAVES]; /* by place */
+    st_counts counts[ST_COUNTING_LEAVES];
+    uint8_t packed[ST_TREE_BYTES]; /* the trunk, and then each node's bytes */
+} st_model;
+
+/* Work space for one leaf. */
+typedef struct {
+    st_predictor predictor;
+    st_trunk trunk;
+    float readings[ST_AT_LEAST_1(ST_NUMERIC)]; /* as a linear model takes them: clipped, and NAN if wild */
+    float terms[ST_TERMS + 1];
+#if ST_CLASSES
+    float priors[ST_CLASSES], own_scores[ST_CLASSES], trunk_scores[ST_CLASSES];
+    float likelihoods[ST_CLASSES], category_likelihoods[ST_CLASSES];
+#else
+    float guesses[ST_LEVELS], usual_error;
+#endif
+} st_leaf_space;
+
+/* All of a node's work space. It holds nothing between calls, and need not be saved. */
+typedef union {
+    st_leaf_space leaf;
+    st_summary_space summary;
+} st_space;
+
+/* The tree: st_tree.c. */
+
+/* Makes the single blank leaf with which all nodes start. */
+void st_model_init(st_model *model, st_space *space);
+
+/* Applies the array of changes that `in` stands at, and which must be the last thing in it. If they are
+ * malformed or do not fit, it returns false and changes nothing. The caller sets the version. */
+bool st_model_apply(st_model *model, st_space *space, st_reader *in, int32_t period);
+
+/* Reads node `index` of a snapshot's `count`, as above. Node 0 begins a new tree, in which the subtrees that
+ * are still to come predict nothing. The node's own counts stay with the leaves that both trees have. */
+bool st_model_read_record(st_model *model, st_space *space, size_t index, size_t count, st_reader *in);
+
+/* Writes one node of a snapshot, which has the model's `n_nodes`. */
+void st_model_write_record(const st_model *model, size_t index, st_writer *out);
+
+/* Rows: st_learn.c. */
+
+/* Returns a row's prediction, or -1 or NAN if there is none. `probabilities` may be NULL. */
+st_label st_model_predict(const st_model *model, st_space *space, const float *x, float *probabilities);
+
+/* Counts a row, and returns what was predicted for it just before. An invalid label teaches nothing. */
+st_label st_model_learn(st_model *model, st_space *space, const float *x, st_label y);
+
+/* Tallies and the alarm: st_tallies.c. */
+
+/* Returns the number of tallies in a summary. */
+size_t st_model_count_tallies(const st_model *model);
+
+/* Returns one of them. They are each leaf's rows, its errors, its rows of rare classes, and the new rows. */
+uint32_t st_model_tally(const st_model *model, size_t index);
+
+/* Notes that a summary has been written, so that the rows in it are no longer new. */
+void st_model_mark_reported(st_model *model);
+
+/* Returns whether the rows since then are news to a network of this size, and if so clears the news. */
+bool st_model_take_news(st_model *model, uint32_t n_nodes);
+
+/* Statistics: st_counts.c. Each function fills in a zeroed struct, unless the leaf has no statistics. */
+
+void st_model_head(const st_model *model, size_t place, st_head *head);
+void st_model_histogram(const st_model *model, size_t place, int feature, st_histogram *histogram);
+void st_model_sums(const st_model *model, size_t place, st_sums *sums);
+
+#endif
