@@ -16,24 +16,27 @@ from streamtree.cli.output import print_table
 from streamtree.text import TextForestClassifier
 from streamtree.text.encoders.encoder import Encoder
 
-# Each task's corpus, and how many of each class's first training texts it keeps.
+# Each task's corpus, and which training texts it keeps: all, or ten of each class, the first or at random.
 TASKS = {
-    "book_titles": ("book_titles", None),
-    "book_titles_10": ("book_titles", 10),
-    "newsgroups20": ("newsgroups20", None),
-    "newsgroups20_10": ("newsgroups20", 10),
-    "sogou": ("sogou", None),
+    "book_titles": ("book_titles", "all"),
+    "book_titles_first_10": ("book_titles", "first"),
+    "newsgroups20": ("newsgroups20", "all"),
+    "newsgroups20_first_10": ("newsgroups20", "first"),
+    "newsgroups20_random_10": ("newsgroups20", "random"),
+    "sogou": ("sogou", "all"),
 }
 COSTS = [1, 10, 100]  # the regression's C; it is shown at its best on the test texts, which favours it
 COLUMNS = ["task", "auto", "regression", "auto with encoder", "its range", "CPU s to encode new texts"]
 
 
-def load_task(folder, task):
-    name, per_class = TASKS[task]
-    split = corpora.load(folder, name)
-    if per_class is None:
+def keep_texts(split, which, seed):
+    """Return the split with only the training texts that a task keeps."""
+    if which == "all":
         return split
-    kept = pd.Series(split.train_labels).groupby(split.train_labels).head(per_class).index
+    labels = pd.Series(split.train_labels)
+    if which == "random":
+        labels = labels.sample(frac=1, random_state=seed)
+    kept = labels.groupby(labels).head(10).index
     return split._replace(train=[split.train[at] for at in kept], train_labels=split.train_labels[kept])
 
 
@@ -42,21 +45,25 @@ def score_auto(split, encoder, seed):
     return model.score(split.test, split.test_labels)
 
 
-def measure(split, encoder, n_seeds):
-    """Return the figures of one row of the table."""
-    started = time.process_time()
+def score_regression(split, encoder):
     train, test = encoder.embed(split.train), encoder.embed(split.test)
+    fitted = [LogisticRegression(C=cost, max_iter=1000).fit(train, split.train_labels) for cost in COSTS]
+    return max(model.score(test, split.test_labels) for model in fitted)
+
+
+def measure(folder, task, encoder, n_seeds):
+    """Return the figures of one row of the table."""
+    name, which = TASKS[task]
+    whole = corpora.load(folder, name)
+    splits = [keep_texts(whole, which, seed) for seed in range(n_seeds)]
+    started = time.process_time()
+    encoder.embed([*splits[0].train, *whole.test])
     seconds = time.process_time() - started
-    regression = max(
-        LogisticRegression(C=cost, max_iter=1000)
-        .fit(train, split.train_labels)
-        .score(test, split.test_labels)
-        for cost in COSTS
-    )
-    without = [score_auto(split, None, seed) for seed in range(n_seeds)]
-    both = [score_auto(split, encoder, seed) for seed in range(n_seeds)]
-    means = [f"{score:.2%}" for score in (np.mean(without), regression, np.mean(both))]
-    return [*means, f"{min(both):.2%} to {max(both):.2%}", f"{seconds:.0f}"]
+    regression = [score_regression(split, encoder) for split in splits]
+    without = [score_auto(split, None, seed) for seed, split in enumerate(splits)]
+    both = [score_auto(split, encoder, seed) for seed, split in enumerate(splits)]
+    means = [f"{np.mean(scores):.2%}" for scores in (without, regression, both)]
+    return [task, *means, f"{min(both):.2%} to {max(both):.2%}", f"{seconds:.0f}"]
 
 
 def main():
@@ -75,10 +82,7 @@ def main():
         source = SentenceTransformer(source, device="cpu")
     encoder = Encoder.open(source)
     encoder.memory = {}  # each text is encoded once, for all tasks and seeds
-    rows = [
-        [task, *measure(load_task(arguments.data, task), encoder, arguments.seeds)]
-        for task in arguments.task or TASKS
-    ]
+    rows = [measure(arguments.data, task, encoder, arguments.seeds) for task in arguments.task or TASKS]
     print_table(COLUMNS, rows)
 
 
