@@ -14,6 +14,7 @@ import socket
 import struct
 import tempfile
 import time
+import zlib
 from collections import Counter
 from contextlib import contextmanager
 from functools import partial
@@ -242,7 +243,8 @@ def soak(pace_s, minutes):
     """Three nodes at a light pace, with lost frames, bad lines, labels that never come, and kills.
 
     The first node is never killed, so a leak would show there. `max_size` is small, so that the tree soon
-    stops growing, as it must for the state to level off.
+    stops growing, as it must for the state to level off. Larger counts compress less well, so the state's
+    file still creeps toward its unpacked size, which is its bound.
     """
     world = agrawal(nodes=3, topology="line", rows=90_000, period=3 * SOAK_ROWS, tree=SOAK_TREE)
     script = Script(world)
@@ -253,12 +255,12 @@ def soak(pace_s, minutes):
         stage.wait_until_up(range(3))
         watched, folder = stage.processes[0], stage.folder_of(0)
         began_s = time.monotonic()
-        print("minutes  rows  leaves  MB  open files  state kB  CPU s  kills  answers", flush=True)
+        print("minutes  rows  leaves  MB  open files  state kB  unpacked kB  CPU s  kills  answers", flush=True)
         n_lines = n_kills = 0
         for period in range(round(60 * minutes / pace_s)):
             for index in range(3):
                 lines = script.lines(period % world.arrivals.n_periods, index)
-                unlabelled = b'{"id": "u%d", "age": 40}\n' % (period % SOAK_UNLABELLED_IDS)
+                unlabelled = b'{"id": "u%d", "2": 40}\n' % (period % SOAK_UNLABELLED_IDS)
                 stage.feed(index, lines + unlabelled + b"no row\n" * (period % 50 == 0))
             time.sleep(max(began_s + (period + 1) * pace_s - time.monotonic(), 0))
             elapsed_s = time.monotonic() - began_s
@@ -271,10 +273,12 @@ def soak(pace_s, minutes):
                 answers = folder.ask("fleet")
                 n_files = len(list(Path(f"/proc/{watched.pid}/fd").iterdir()))
                 status = answers[stage.fleet.names[0]]
+                state = folder.state_path.read_bytes()
+                unpacked = zlib.decompress(state.partition(b"\n")[2])
                 print(
                     f"{elapsed_s / 60:5.1f} {status['counts']['rows']:9,} {status['leaves']:4} "
                     f"{megabytes(watched, 'VmRSS'):7.1f} {n_files:3} "
-                    f"{folder.state_path.stat().st_size / 1000:7.1f} {cpu_seconds(watched):6.1f} "
+                    f"{len(state) / 1000:7.1f} {len(unpacked) / 1000:7.1f} {cpu_seconds(watched):6.1f} "
                     f"{n_kills:3} {len(answers):2}",
                     flush=True,
                 )

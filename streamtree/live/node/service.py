@@ -13,7 +13,7 @@ from streamtree._words import counted, listed
 from streamtree.live.fleet.keys import read_key
 from streamtree.live.links.control import Control, Status
 from streamtree.live.links.stack import LinkStack
-from streamtree.live.node.heap import map_large_buffers
+from streamtree.live.node.heap import keep_collecting_garbage, map_large_buffers
 from streamtree.live.node.memory import NodeMemory
 from streamtree.live.node.metrics import serving_metrics
 from streamtree.live.node.row_flow import RowFlow
@@ -62,10 +62,12 @@ def run_node(memory: NodeMemory, wiring: Wiring) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, stop_soon)
         loop.set_exception_handler(service.fail)
+        collecting = asyncio.create_task(keep_collecting_garbage())
         try:
             await service.serve()
         except _StoppedEarly:
             _log.info("stopped while starting")
+        collecting.cancel()
 
     map_large_buffers()
     asyncio.run(until_signalled())
