@@ -180,6 +180,22 @@ def test_a_state_of_the_last_release_can_be_changed_once_it_has_been_saved_again
     assert wider.load() and wider.status()["model"] == memory.status()["model"]
 
 
+def test_consensus_goes_on_between_nodes_that_count_different_fleets(make_fleet, start_node):
+    newer = make_fleet(3, EAGER, protocol="consensus")
+    older = edited(newer, nodes=newer.file.nodes[:2], links=newer.file.links[:1])
+
+    async def play():
+        nodes = [start_node(older, 0), start_node(newer, 1), start_node(newer, 2)]
+        nodes[0].append(lines(3_000))  # so the others can split only by its counts
+        await nodes[2].until(lambda: nodes[2].memory.status()["leaves"] > 1)
+        await nodes[0].until(lambda: len({node.memory.status()["model"] for node in nodes}) == 1)
+        for node in nodes:
+            await node.stop()
+            assert node.memory.host.node.payloads_dropped == 0
+
+    asyncio.run(play())
+
+
 def test_a_fleet_of_six_is_changed_by_rolling_restarts(make_fleet, start_node, caplog):
     first = make_fleet(6, EAGER, period_s=0.1)
     (port,) = free_ports(1, socket.SOCK_DGRAM)

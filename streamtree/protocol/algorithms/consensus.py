@@ -21,7 +21,6 @@ episode, and for eager ones it can add up.
 """
 
 import hashlib
-import math
 from collections.abc import Hashable
 from typing import Any, NamedTuple, cast
 
@@ -40,6 +39,7 @@ from streamtree.protocol.algorithms.episode import (
     Rounds,
     RoundTimer,
     expected_cost_bytes,
+    rounding_for,
 )
 from streamtree.protocol.algorithms.rounds import SkewGauge, default_rounds, steps
 from streamtree.protocol.budget import wait_for_parts
@@ -105,8 +105,7 @@ class ConsensusNode(SharingNode):
         self._gauge = SkewGauge()
         self._next_rounds = self._most_rounds = self._rounds_for(skew=1.0)
         self._weights = dict(zip(setup.neighbours, setup.weights, strict=True))
-        # The totals have N times the mean's rounding error, but only the root of N times its sampling noise.
-        self._rounding = self._options.rounding / math.sqrt(setup.n_nodes) if self._pace.lazy else 0.0
+        self._rounding = self._options.rounding if self._pace.lazy else 0.0
 
         self._plan = Plan(0, tuple(self._replica.keys))  # in this node's own count of periods
         self._episode: Episode | None = None  # the one under way
@@ -130,7 +129,6 @@ class ConsensusNode(SharingNode):
     def _agreed_terms(cls, deployment: Deployment) -> dict[str, Any]:
         options = cls._choose_options(deployment.options)
         return super()._agreed_terms(deployment) | {
-            "n_nodes": deployment.n_nodes,  # the totals and the rounding steps depend on it
             "agree": options.agree,
             "lazy": options.lazy,
             "network_size": options.network_size,
@@ -228,7 +226,8 @@ class ConsensusNode(SharingNode):
             return 0
         if not self._codec.rows_in(start).any():
             return 1
-        first_round = self._codec.encode_change(start.copy(), start, self._rounding)
+        rounding = rounding_for(self._rounding, self.setup.n_nodes)
+        first_round = self._codec.encode_change(start.copy(), start, rounding)
         return self.budget.periods_until(expected_cost_bytes(len(first_round), rounds))
 
     def _join(self, name: EpisodeName, start: Summary, rounds: int) -> None:
@@ -399,7 +398,7 @@ class ConsensusNode(SharingNode):
             is_quiet = self._options.agree and not totals.new_rows
             totals = totals.narrowed([] if is_quiet else self._replica.decider.due_keys(totals))
         self._pace = self._pace._replace(least_wait_periods=episode.wait_periods)
-        age = self.catch_up.age
+        age = max(self.catch_up.age, 0)  # a neighbour can draw a live node in before its first period
         update, due_rows, plan = self._decide(totals, age)
         if not self._options.agree:
             self._replica.apply(update)

@@ -61,6 +61,7 @@ class Opening(Record, frozen=True):
     keys: tuple[Key, ...]
     n_tallies: Annotated[int, Meta(ge=0, le=_MOST_TALLIES)]
     rounds: Rounds
+    n_nodes: Annotated[int, Meta(ge=1)]  # as the sender counts them, which sets its rounding
 
 
 class Mix(Record, frozen=True, tag=12):
@@ -212,7 +213,7 @@ class Episode:
         opening = mix.opening or self._openings[sender]
         if opening.n_tallies != len(self.averaging.start.tallies):
             raise MalformedMessage("the tallies are not those of this model")
-        rounding = self._rounding_with(opening.rounds - mix.round)
+        rounding = rounding_for(self._rounding, opening.n_nodes, opening.rounds - mix.round)
         change = self._replica.codec.decode_change(mix.change, opening.keys, opening.n_tallies, rounding)
         self._openings[sender] = opening
         self._lacks_from.pop(sender, None)
@@ -223,10 +224,6 @@ class Episode:
             self.wait_periods = mix.wait_periods
         if mix.rounds_wanted > self.rounds_wanted:
             self.rounds_wanted = mix.rounds_wanted
-
-    def _rounding_with(self, rounds_to_come: int) -> float:
-        """Return the rounding for a round that has this many after it."""
-        return self._rounding * min(1 + max(rounds_to_come, 0) / _ROUNDS_A_STEP, _MOST_COARSENING)
 
     def _is_awaited(self, neighbour: int) -> bool:
         heard = self.averaging.rounds_heard(neighbour)
@@ -256,13 +253,16 @@ class Episode:
     def _send_round(self) -> None:
         node = self._node
         change = self.averaging.change_to_tell()
-        rounding = self._rounding_with(self._n_rounds - self.averaging.round - 1)
+        n_nodes = node.setup.n_nodes
+        rounding = rounding_for(self._rounding, n_nodes, self._n_rounds - self.averaging.round - 1)
         packed = self._replica.codec.encode_change(change, self.averaging.estimate(), rounding)
         self.averaging.tell(change)
         self._awaited = set(filter(self._is_awaited, node.setup.neighbours))
         opening = None
         if not self._sent:
-            opening = Opening(self._replica.version, change.keys, len(change.tallies), self._n_rounds)
+            opening = Opening(
+                self._replica.version, change.keys, len(change.tallies), self._n_rounds, n_nodes
+            )
             self.wait_periods = node.budget.periods_until_next(
                 expected_cost_bytes(len(packed), self._n_rounds)
             )
@@ -295,6 +295,13 @@ class Episode:
         self._node.wake_after(
             self._patience_periods() * 2**self._asks, RoundTimer(self.name, self.averaging.round, False)
         )
+
+
+def rounding_for(rounding: float, n_nodes: int, rounds_to_come: int = 0) -> float:
+    """Return a node's rounding for a round that has this many after it, given the option `rounding`."""
+    # The totals have N times the mean's rounding error, but only the root of N times its sampling noise.
+    finest = rounding / math.sqrt(n_nodes)
+    return finest * min(1 + max(rounds_to_come, 0) / _ROUNDS_A_STEP, _MOST_COARSENING)
 
 
 def expected_cost_bytes(first_round_bytes: int, n_rounds: int) -> float:
