@@ -65,6 +65,21 @@ def test_a_backlog_that_does_not_fit_in_memory_comes_again(make_fleet, make_brok
     asyncio.run(play())
 
 
+def test_a_broker_that_has_forgotten_the_node_is_reported(make_fleet, make_broker, start_node):
+    broker = make_broker()
+    fleet = make_fleet(mqtt=settings(broker.port))
+
+    async def sessions_lost():
+        node = await subscribed(start_node(fleet, input="mqtt:in"))
+        await node.stop()
+        return node.counts["broker_sessions_lost"]
+
+    assert [asyncio.run(sessions_lost()) for _ in range(2)] == [0, 0]
+    broker.stop()
+    broker.start()
+    assert asyncio.run(sessions_lost()) == 1
+
+
 def test_predictions_that_the_broker_denies_are_counted(
     make_fleet, make_broker, start_node, tmp_path, caplog
 ):

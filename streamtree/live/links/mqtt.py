@@ -9,6 +9,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,6 +80,11 @@ class BrokerConnection:
                 f"MQTT needs paho-mqtt; run: {sys.executable} -m pip install paho-mqtt"
             ) from None
         check_topic(settings.topic_prefix)
+        try:
+            settings.host.encode("idna")  # In paho's thread this error would end the thread for good.
+        except UnicodeError:
+            raise InputError(f"the broker's host, {settings.host!r}, is no name or address") from None
+        self.expects_session = False  # whether the broker should have kept rows for this client
         self.on_connected: Callable[[], None] = lambda: None
         self._settings = settings
         self._loop = asyncio.get_running_loop()
@@ -150,7 +156,7 @@ class BrokerConnection:
         """End this connection if it is still open, as only a new one brings unacknowledged messages again."""
 
         def reconnect() -> None:
-            self._client.loop_stop()
+            self._join_thread()
             if not self._is_closing:
                 self.open()
 
@@ -187,9 +193,14 @@ class BrokerConnection:
         """Disconnect. A stalled broker can hold paho's thread for a minute, so the wait for it is bounded."""
         self._is_closing = True
         self._client.disconnect()
-        stopping = threading.Thread(target=self._client.loop_stop, daemon=True)
+        stopping = threading.Thread(target=self._join_thread, daemon=True)
         stopping.start()
         stopping.join(_MOST_CLOSING_S)
+
+    def _join_thread(self) -> None:
+        # paho's thread erases its own handle as it ends, which can be just before `loop_stop` uses it.
+        with suppress(AttributeError):
+            self._client.loop_stop()
 
     # paho calls these in its own thread. They leave all that can wait to the event loop.
 
@@ -199,6 +210,7 @@ class BrokerConnection:
             return
         self._connected_at_s = time.monotonic()
         _log.info("connected to the broker at %s, port %d", self._settings.host, self._settings.port)
+        self._in_loop(self._check_session, flags.session_present)
         self._in_loop(self._subscribe_all)
 
     def _failed(self, client: Any, data: Any) -> None:
@@ -248,6 +260,15 @@ class BrokerConnection:
             self._loop.call_soon_threadsafe(function, *arguments)
 
     # These run in the event loop.
+
+    def _check_session(self, is_present: bool) -> None:
+        if self.expects_session and not is_present:
+            self._counts["broker_sessions_lost"] += 1
+            self._complaints.warn(
+                "the broker has no session for this node, so it has kept no rows while the node was away. "
+                "Mosquitto forgets sessions as it restarts, unless it has `persistence true`"
+            )
+        self.expects_session = any(subscription.qos for subscription in self._subscriptions.values())
 
     def _subscribe_all(self) -> None:
         self._unanswered.clear()

@@ -85,6 +85,7 @@ class Topic(LineSource):
     def seek(self, positions: Sequence[Position]) -> None:
         for position in positions:
             if position.get("topic") == self._topic:
+                self._broker.expects_session = True
                 self._serial = position["serial"]
                 for identifier, (checksum, n_lines) in position["taken"]:
                     self._note_taken(identifier, checksum, n_lines)
