@@ -260,6 +260,7 @@ def test_a_rehearsal_ends_as_the_simulator_does(command, capsys):
     live = found["protocols"]["exact"]
     assert (live["distinct_trees"], live["rows_counted"]) == (1, 6000)
     assert live["accuracy"] == pytest.approx(found["simulated"]["exact"]["accuracy"], abs=0.08)
+    assert live["shared_accuracy"] == pytest.approx(found["simulated"]["exact"]["shared_accuracy"], abs=0.08)
     assert live["bytes"] > live["payload_bytes"] > 0
     _print_comparison(found)
     assert f"{live['accuracy']:.2%}" in capsys.readouterr().out

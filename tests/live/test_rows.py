@@ -262,6 +262,6 @@ def test_predictions_as_csv_stay_text_and_have_one_header(tmp_path):
         with (tmp_path / "out.csv").open("ab") as file:
             asyncio.run(DescriptorOutput(file.fileno(), as_csv=True).write([Prediction("=1+1", "a,b")]))
     assert (tmp_path / "out.csv").read_text() == (
-        "id,prediction,time,forecast_time,model,model_version,probability,low,high,missing,alarm,blamed\n"
-        + '\'=1+1,"a,b",,,,,,,,,,\n' * 2
+        "id,prediction,time,forecast_time,model,model_version,probability,low,high,missing,alarm,blamed,shared\n"
+        + '\'=1+1,"a,b",,,,,,,,,,,\n' * 2
     )

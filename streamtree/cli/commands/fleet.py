@@ -65,10 +65,12 @@ _NOT_FOR_INIT = {
 # For each score that a rehearsal may have, its column's title and the function that formats it.
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "accuracy": ("accuracy", "{:.2%}".format),
+    "shared_accuracy": ("shared", "{:.2%}".format),
     "worst_node_accuracy": ("worst", "{:.2%}".format),
     "macro_f1": ("F1", "{:.3f}".format),
     "kappa": ("kappa", "{:.3f}".format),
     "mae": ("MAE", "{:.4g}".format),
+    "shared_mae": ("shared", "{:.4g}".format),
     "rmse": ("RMSE", "{:.4g}".format),
     "roc_auc": ("ROC AUC", "{:.3f}".format),
     "alarms": ("alarms", "{:,}".format),

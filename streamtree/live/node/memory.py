@@ -26,7 +26,7 @@ from streamtree.live.rows.intake import Batch, Intake
 from streamtree.live.rows.outputs import Prediction, iso_times
 from streamtree.live.rows.sources.lines import Position
 from streamtree.models.handover import carried_over
-from streamtree.protocol.node import replica_of
+from streamtree.protocol.node import predict_uncorrected, replica_of
 
 
 class NodeMemory:
@@ -62,7 +62,11 @@ class NodeMemory:
             elif batch.ids:
                 predicted, probabilities = self.host.predict(batch.X, self.intake.labels_are_late)
                 predicted = self._as_forecasts(predicted, batch.X)
-                predictions += self._described(batch, predicted, probabilities)
+                described = self._described(batch, predicted, probabilities)
+                shared = self._as_forecasts(predict_uncorrected(self.host.node, batch.X), batch.X)
+                for line, label in zip(described, self._as_labels(shared), strict=True):
+                    line.shared = label
+                predictions += described
                 predicted = np.where(self._task.is_label(predicted), predicted, np.nan)
             if self._task is not Task.UNSUPERVISED:
                 self._scores.add(batch, predicted, self.intake.labels_are_late)

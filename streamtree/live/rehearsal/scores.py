@@ -85,19 +85,21 @@ def live_scores(stage: Stage, statuses: list[dict[str, Any]]) -> dict[str, Any]:
     rows = stage.world.rows
     schema = rows.schema
     codes = {label: code for code, label in enumerate(schema.classes)}
-    predicted = schema.task.no_labels(len(rows))
+    predicted, shared = (schema.task.no_labels(len(rows)) for _ in range(2))
     n_predicted = 0
     for index in range(stage.n_nodes):
-        for row, label in stage.predictions(index).items():
+        for row, line in stage.predictions(index).items():
             n_predicted += 1
-            if label is not None:
-                predicted[row] = codes[label] if schema.task is Task.CLASSIFICATION else label
+            for column, label in (predicted, line["prediction"]), (shared, line.get("shared")):
+                if label is not None:
+                    column[row] = codes[label] if schema.task is Task.CLASSIFICATION else label
     if n_predicted < len(rows):
         _log.warning("the nodes fell behind, and predicted only %d rows; choose a longer --pace", n_predicted)
     is_scored = stage.world.is_scored
     y = rows.y[is_scored]
     if schema.task is Task.REGRESSION:
         scores = _error_scores(stage.world.errors(predicted)[is_scored])
+        scores["shared_mae"] = _error_scores(stage.world.errors(shared)[is_scored])["mae"]
     elif schema.task is Task.UNSUPERVISED:
         marks = None if rows.is_anomaly is None else np.where(is_scored, rows.is_anomaly, np.nan)
         rankings = ranking_by_node(marks, predicted, stage.world.arrivals.node, stage.n_nodes)
@@ -105,6 +107,7 @@ def live_scores(stage: Stage, statuses: list[dict[str, Any]]) -> dict[str, Any]:
         scores["alarms"] = int((predicted[is_scored] > 1).sum())
     else:
         scores = _class_scores(y, predicted[is_scored], stage.world.arrivals.node[is_scored], len(codes))
+        scores["shared_accuracy"] = float(np.mean(shared[is_scored] == y))
     counts = sum((Counter(status["counts"]) for status in statuses), Counter[str]())
     if counts["periods_with_slow_links"] > _MOST_SLOW_SHARE * sum(status["period"] for status in statuses):
         _log.warning(

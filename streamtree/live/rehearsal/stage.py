@@ -150,11 +150,11 @@ class Stage:
         memory.load()
         return memory
 
-    def predictions(self, index: int) -> dict[int, Any]:
-        """Return a node's predictions by row. If a crash made it predict a row twice, the first counts."""
+    def predictions(self, index: int) -> dict[int, dict[str, Any]]:
+        """Return a node's output by row. If a crash made it predict a row twice, the first counts."""
         lines = self._path(index, "predictions").read_bytes()
         records = msgspec.json.Decoder().decode_lines(lines)
-        return {record["id"]: record["prediction"] for record in reversed(records)}
+        return {record["id"]: record for record in reversed(records)}
 
     def _note_who_has_read_all(self, settled_at: dict[int, int]) -> None:
         """Add each node that has read all its input to `settled_at`, with its last period of settling."""

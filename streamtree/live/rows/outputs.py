@@ -35,6 +35,7 @@ class Prediction(msgspec.Struct, gc=False, omit_defaults=True):
     missing: tuple[str, ...] = ()  # the readings that the row lacked
     alarm: bool | None = None  # whether an anomaly score is above 1
     blamed: str | None = None  # the reading that is most to blame for an alarm
+    shared: Any = None  # the shared model's prediction, without the node's own correction
 
 
 def iso_times(time_s: np.ndarray) -> list[str]:
