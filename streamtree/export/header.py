@@ -18,15 +18,16 @@ from streamtree.data.rows import Schema
 from streamtree.data.steps import LogSteps, steps_of
 from streamtree.data.task import Task
 from streamtree.export.leaves import CONSTANT, LOG_ODDS, Term
-from streamtree.export.literals import Array, text_literal
+from streamtree.export.literals import PIECE_ITEMS, Array, text_literal
 from streamtree.export.tables import Rule, Tables
 from streamtree.tree.frozen import Freezable, FrozenModel, ModelKind
 
 log = logging.getLogger("streamtree")
 
 # An upper bound on `predict`'s code for a Cortex-M4, with what it takes from the C library.
-# sim/benchmark_export.py checks it.
+# sim/systems/export.py checks it.
 CODE_BYTES = 6000
+_MOST_AVR_FLASH_BYTES = 2**18
 
 
 class Header(NamedTuple):
@@ -82,9 +83,15 @@ def c_header(model: Any, name: str, node: str | None = None) -> Header:
             arrays=arrays,
             table_bytes=table_bytes,
             code_bytes=CODE_BYTES,
+            fits_avr=table_bytes < _MOST_AVR_FLASH_BYTES and all(map(_has_short_indices, arrays.values())),
         )
     )
     return Header(text, table_bytes)
+
+
+def _has_short_indices(array: Array) -> bool:
+    """Return whether an array can be read where C's `unsigned int` has only 16 bits."""
+    return len(array.literals) < 2**16 and array.type != "unsigned int"
 
 
 def _detector_header(detector: Any, name: str, node: str | None) -> Header:
@@ -183,4 +190,5 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters.update(text=text_literal, counted=counted, duration=spelled_duration)
     templates.globals.update(Task=Task, Rule=Rule, Term=Term, CONSTANT=CONSTANT, LOG_ODDS=LOG_ODDS)
+    templates.globals.update(PIECE_ITEMS=PIECE_ITEMS)
     return templates

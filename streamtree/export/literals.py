@@ -14,6 +14,8 @@ _PLAIN_BYTES = frozenset(f"{string.ascii_letters}{string.digits} {string.punctua
 )
 _UNSIGNED_TYPES = {1: "unsigned char", 2: "unsigned short", 4: "unsigned int"}
 _LINE_LENGTH = 110
+# On an AVR an array must be under 32 kB, so a longer one is cut into pieces of this many items.
+PIECE_ITEMS = 2_048
 
 
 def text_literal(value: object) -> str:
@@ -42,23 +44,38 @@ class Array(NamedTuple):
     """A constant array, ready for its declaration."""
 
     type: str
-    items: str  # indented lines
-    n_bytes: int
+    literals: list[str]
+    item_bytes: int
 
     @classmethod
     def of_floats(cls, values: Sequence[float]) -> "Array":
-        return cls("float", _lines(map(float_literal, values)), 4 * len(values))
+        return cls("float", list(map(float_literal, values)), 4)
 
     @classmethod
     def of_doubles(cls, values: Sequence[float]) -> "Array":
-        literals = (float_literal(value) if math.isinf(value) else repr(float(value)) for value in values)
-        return cls("double", _lines(literals), 8 * len(values))
+        literals = [float_literal(value) if math.isinf(value) else repr(float(value)) for value in values]
+        return cls("double", literals, 8)
 
     @classmethod
     def of_unsigned(cls, values: Sequence[int]) -> "Array":
         """Return an array of the narrowest type that holds the values."""
         width = np.min_scalar_type(max(values)).itemsize
-        return cls(_UNSIGNED_TYPES[width], _lines(map(str, values)), width * len(values))
+        return cls(_UNSIGNED_TYPES[width], list(map(str, values)), width)
+
+    @property
+    def n_bytes(self) -> int:
+        return self.item_bytes * len(self.literals)
+
+    @property
+    def items(self) -> str:
+        """The items, as indented lines."""
+        return _lines(self.literals)
+
+    @property
+    def pieces(self) -> list[str]:
+        """The same, for each `PIECE_ITEMS` of them."""
+        starts = range(0, len(self.literals), PIECE_ITEMS)
+        return [_lines(self.literals[start : start + PIECE_ITEMS]) for start in starts]
 
 
 def _lines(items: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """The exported C, compiled with sanitizers, beside the model that it came from."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -263,6 +264,62 @@ def test_the_stated_size_is_that_of_the_tables(run_c):
     sizes = " + ".join(f"sizeof m_{name}" for name in tables.Tables(freeze(model)).arrays())
     measured, stated = run_c(model, f'printf("%zu %d", {sizes}, M_TABLE_BYTES);').split()
     assert int(measured) == int(stated) == c_header(model, "m").table_bytes
+
+
+# It prints each row's answer, as the bits of a float, on the serial port. Sleep then ends the emulator.
+ON_AVR = """#include <avr/sleep.h>
+#include <string.h>
+#include "m.h"
+static const float rows[][M_N_INPUTS] = {%s};
+static void put(char letter) { while (!(UCSR0A & _BV(UDRE0))) {} UDR0 = letter; }
+int main(void) {
+    UCSR0B = _BV(TXEN0);
+    for (unsigned at = 0; at < sizeof rows / sizeof *rows; at++) {
+        float answer[3];
+        uint32_t bits;
+        %s;
+        memcpy(&bits, answer, 4);
+        put('=');
+        for (int shift = 28; shift >= 0; shift -= 4) put("0123456789abcdef"[bits >> shift & 15]);
+        put('\\n');
+    }
+    sleep_mode();
+}
+"""
+
+
+@pytest.mark.skipif(not all(map(shutil.which, ["avr-gcc", "simavr"])), reason="it needs avr-gcc and simavr")
+@pytest.mark.parametrize(
+    ("model", "chip", "language", "least_bytes"),
+    [
+        (RandomForestClassifier(24, random_state=0), "atmega644", "-std=c99", 30_000),
+        (RandomForestClassifier(120, random_state=0), "atmega2560", "-xc++", 140_000),
+        (HoeffdingForestRegressor(3, seed=0), "atmega328p", "-std=c99", 2_048),
+    ],
+    ids=["30 kB", "past 128 kB, as Arduino's C++", "linear leaves"],
+)
+def test_an_avr_reads_the_tables_from_flash(tmp_path, model, chip, language, least_bytes):
+    X = strange_weather()[25:100:3]
+    if isinstance(model, RandomForestClassifier):
+        expected = model.fit(*labelled_weather(800)).predict_proba(X)[:, 0]
+        call = "m_predict_proba(rows[at], answer)"
+    else:
+        model.learn_many(*weather(4000))
+        expected, call = model.predict_many(X), "answer[0] = m_predict(rows[at])"
+    header = c_header(model, "m")
+    assert header.table_bytes > least_bytes
+    rows = np.frombuffer(as_floats(model, X), np.float32).reshape(len(X), -1).tolist()
+    literals = ", ".join("{" + ", ".join(map(repr, row)).replace("nan", "NAN") + "}" for row in rows)
+    (tmp_path / "m.h").write_text(header.text)
+    (tmp_path / "main.c").write_text(ON_AVR % (literals, call))
+    for command in (
+        ["avr-gcc", f"-mmcu={chip}", language, "-Os", "-Wall", "-Werror", "main.c", "-o", "main.elf", "-lm"],
+        ["simavr", "-m", chip, "-f", "16000000", "main.elf"],
+    ):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0, done.stderr
+    bits = "".join(re.findall("=([0-9a-f]{8})", done.stdout + done.stderr))
+    np.testing.assert_allclose(np.frombuffer(bytes.fromhex(bits), ">f4"), expected, atol=2e-4)
 
 
 @given(st.text('*/?\\"\n\0a1 é温\u202e'))
