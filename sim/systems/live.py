@@ -255,7 +255,9 @@ def soak(pace_s, minutes):
         stage.wait_until_up(range(3))
         watched, folder = stage.processes[0], stage.folder_of(0)
         began_s = time.monotonic()
-        print("minutes  rows  leaves  MB  open files  state kB  unpacked kB  CPU s  kills  answers", flush=True)
+        print(
+            "minutes  rows  leaves  MB  open files  state kB  unpacked kB  CPU s  kills  answers", flush=True
+        )
         n_lines = n_kills = 0
         for period in range(round(60 * minutes / pace_s)):
             for index in range(3):
