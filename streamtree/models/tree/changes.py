@@ -1,15 +1,20 @@
 """The records that a tree puts into updates and snapshots.
 
 A *key* names a node of the tree by a hash of the splits on its path, so it means the same in every replica.
+docs/reference/wire.md specifies all of these. Node states hold the leaves and the trunk as they travel, so a
+change to their bytes needs a migration.
 """
 
-import hashlib
+import struct
 from functools import lru_cache
 
-from streamtree.models.messages import Record, Version, decoder_for, encode
+from streamtree.models.messages import Record, Version, decoder_for
 from streamtree.stream.growth.splits.splitting import Split
 
 ROOT_KEY = 0
+# The constants of the 64-bit FNV-1a hash, which takes a few lines on a microcontroller.
+_FNV_OFFSET = 0xCBF29CE484222325
+_FNV_PRIME = 0x100000001B3
 
 
 class PackedPredictor(Record, frozen=True):
@@ -110,14 +115,24 @@ decode_nodes = decoder_for(tuple[SnapshotNode, ...])
 @lru_cache(maxsize=256)
 def child_keys(key: int, split: PackedSplit) -> tuple[int, int]:
     """Return the keys of the two leaves that a split makes."""
-    path = encode((key, split.feature, split.threshold, split.missing_left, split.categories))
-    return _hash(path + b"<"), _hash(path + b">")
+    path = struct.pack(
+        f"<QId?{len(split.categories)}I",
+        key,
+        split.feature,
+        split.threshold,
+        split.missing_left,
+        *split.categories,
+    )
+    return _hash(b"<" + path), _hash(b">" + path)
 
 
 def alternative_key(key: int, period: int, version: Version) -> int:
     """Return the key of a new alternative. It differs from earlier ones', so their counts cannot mix."""
-    return _hash(encode((key, period, version)))
+    return _hash(struct.pack("<5Q", key, period, *version))
 
 
 def _hash(path: bytes) -> int:
-    return int.from_bytes(hashlib.blake2b(path, digest_size=8).digest())
+    key = _FNV_OFFSET
+    for byte in path:
+        key = (key ^ byte) * _FNV_PRIME % 2**64
+    return key

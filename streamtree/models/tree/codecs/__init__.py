@@ -6,6 +6,6 @@
 | `count_codec`     | whole summaries, for `exact`, with `sums_codec` for the linear models' sums |
 | `change_codec`    | rounded changes in a summary, for `consensus`                               |
 | `predictor_codec` | what a leaf predicts with, with `linear_codec` for its linear model         |
-| `regression`      | the same three, for a tree that predicts a number                           |
+| `regression`      | changes and predictors of a tree that predicts a number, and its units      |
 | `tape`            | the stream of bits that the summary codecs read and write                   |
 """

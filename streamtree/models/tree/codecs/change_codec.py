@@ -17,8 +17,9 @@ from streamtree.models.summary import Summary
 from streamtree.models.tree.codecs.count_codec import transcode_grid
 from streamtree.models.tree.codecs.tape import (
     Tape,
+    capped,
     check_read,
-    field,
+    flag,
     magnitude,
     natural,
     reader,
@@ -49,8 +50,6 @@ _TALLY_SHARE = 0.5
 _TOTAL_SHARE = 0.125
 _SUM_SHARE = 0.125
 _PRODUCT_SHARE = 0.0625
-# The cap on a multiple, so that every one fits the tape's code.
-_MOST_STEPS = 2.0**44
 # A tiny sum of squares. It marks a feature's origin as valid when its sums have not changed.
 _TRACE = 1e-200
 
@@ -175,7 +174,7 @@ def _counts(
             counts = statistics.counts[start * n_classes + label : (start + used) * n_classes]
             step = rounding * roots[label] / math.sqrt(max(used, 1))
             changed |= _round(counts, n_classes, step, True, scratch.multiples) > 0
-        if not natural(tape, int(changed), 0):
+        if not flag(tape, changed):
             continue
         used = min(natural(tape, used, 3), n_categories if n_categories else MAX_BINS)
         statistics.used[feature] = used
@@ -282,7 +281,7 @@ def _round(values: np.ndarray, stride: int, step: float, running: bool, multiple
     carried = 0.0
     size = 0.0
     for place in range(0, len(values) if step else 0, stride):
-        wanted = min(max(values[place] / step + carried, -_MOST_STEPS), _MOST_STEPS)
+        wanted = capped(values[place] / step + carried)
         multiples[place // stride] = np.rint(wanted)
         carried = wanted - np.rint(wanted) if running else 0.0
         size += abs(np.rint(wanted))
@@ -301,9 +300,9 @@ def _rounded(
     size = _round(values, stride, step, running, multiples) if tape.writing else 0.0
     for place in range(count):
         values[place * stride] = 0.0
-    if not (step and count and natural(tape, int(size > 0.0), 0)):
+    if not (step and count and flag(tape, size > 0.0)):
         return
-    if natural(tape, int(size < 0.6 * count and count > 3), 0):
+    if flag(tape, size < 0.6 * count and count > 3):
         _sparse(tape, values, stride, step, multiples[:count])
         return
     order = min(natural(tape, top_bit(max(1.5 * size / count, 1.0)), 0), 44)
@@ -326,5 +325,5 @@ def _sparse(tape: Tape, values: np.ndarray, stride: int, step: float, multiples:
             zeros += 1
         place = min(place + 1 + natural(tape, zeros, order), len(multiples) - 1)
         multiple = multiples[place] if tape.writing else 1.0
-        negative = field(tape, int(multiple < 0.0), 1)
+        negative = flag(tape, multiple < 0.0)
         values[place * stride] = step * (1 + natural(tape, int(abs(multiple)) - 1, 0)) * (1 - 2 * negative)

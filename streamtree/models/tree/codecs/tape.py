@@ -2,6 +2,9 @@
 
 To *transcode* is to write or to read, as the tape says. Each function here takes a value and returns one.
 When writing, it returns the value that it wrote. When reading, it ignores the value and returns what it read.
+
+docs/reference/wire.md specifies these codes. A node in another language must read the same bits, so in a
+whole summary the choice of a code may depend only on integers that were sent before it.
 """
 
 import math
@@ -16,8 +19,12 @@ from streamtree.models.messages import MalformedMessage
 _MOST_WORDS_A_NUMBER = 4
 # No real sum is larger, and kernels can square and add such numbers without overflow.
 _LARGEST_NUMBER = 1e150
-_MOST_EXPONENT = 300.0
+_MOST_EXPONENT = 400
 _MOST_UNARY = 4
+# Every integer on a tape has at most this many bits after its first, so a float holds it exactly.
+_MOST_BITS = 52
+# The cap on a rounded multiple, so that every one fits a code.
+MOST_STEPS = 2.0**44
 
 
 class Tape(NamedTuple):
@@ -71,12 +78,25 @@ def refuse(tape: Tape) -> None:
 
 
 @lean_kernel
-def series(tape: Tape, values: np.ndarray, expected: float) -> None:
-    """Transcode some counts. The code's order follows the running mean, which starts at `expected`."""
+def series(tape: Tape, values: np.ndarray, expected: int) -> None:
+    """Transcode some counts. The code's order follows a running mean, which starts at `expected`."""
     for place in range(len(values)):
-        value = natural(tape, int(values[place]), min(top_bit(max(expected + 0.5, 1.0)), 52))
-        expected = 0.6 * expected + 0.4 * value
+        value = natural(tape, int(values[place]), order_for(expected))
+        expected = (expected + value) >> 1
         values[place] = value
+
+
+@lean_kernel
+def in_steps(tape: Tape, values: np.ndarray, place: int, step: float, order: int) -> None:
+    """Transcode one of the `values` as a whole multiple of `step`. The writer's stays as it is."""
+    multiple = signed(tape, capped(values[place] / step), order)
+    if not tape.writing:
+        values[place] = step * multiple
+
+
+@hot_kernel
+def capped(multiple: float) -> float:
+    return min(max(multiple, -MOST_STEPS), MOST_STEPS)
 
 
 @lean_kernel
@@ -90,10 +110,26 @@ def signed(tape: Tape, value: float, order: int) -> float:
 @lean_kernel
 def magnitude(tape: Tape, value: float) -> float:
     """Transcode the power of two nearest to a number, or 0 if the number is negligible."""
-    if not natural(tape, int(value > 1e-60), 0):
+    if not flag(tape, value > 1e-60):
         return 0.0
-    exponent = signed(tape, top_bit(value * math.sqrt(2.0)) if tape.writing else 0.0, 1)
-    return 2.0 ** min(max(exponent, -_MOST_EXPONENT), _MOST_EXPONENT)
+    return power_of_two(tape, value * math.sqrt(2.0), 0)
+
+
+@lean_kernel
+def power_of_two(tape: Tape, value: float, usual_exponent: int) -> float:
+    """Transcode the greatest power of two that is at most a positive number."""
+    exponent = min(max(top_bit(value), -_MOST_EXPONENT), _MOST_EXPONENT)
+    exponent = usual_exponent + int(signed(tape, exponent - usual_exponent, 2))
+    if abs(exponent) > _MOST_EXPONENT:
+        refuse(tape)
+        return 1.0
+    return np.int64((exponent + 1023) << 52).view(np.float64)
+
+
+@hot_kernel
+def flag(tape: Tape, value: bool) -> bool:
+    """Transcode one bit."""
+    return field(tape, int(value), 1) == 1
 
 
 @hot_kernel
@@ -106,7 +142,10 @@ def natural(tape: Tape, value: int, order: int) -> int:
         raise ValueError("these sums cannot be sent: a count is negative, or bins hold more than their class")
     shifted = value + (1 << order)
     # The added bit ends the run of zeros even in a payload that has none.
-    zeros = top_bit(shifted) - order if tape.writing else trailing_zeros(_peek(tape) | np.uint64(1 << 52))
+    zeros = top_bit(shifted) - order if tape.writing else trailing_zeros(_peek(tape) | np.uint64(1 << 63))
+    if not tape.writing and order + zeros > _MOST_BITS:
+        refuse(tape)
+        return 0
     field(tape, 1 << zeros, zeros + 1)
     return (1 << order + zeros) + field(tape, shifted, order + zeros) - (1 << order)
 
@@ -125,7 +164,15 @@ def rice(tape: Tape, value: int, order: int) -> int:
     else:
         field(tape, 0, _MOST_UNARY)
         quotient = _MOST_UNARY + natural(tape, quotient - _MOST_UNARY, 0)
+        if quotient >> _MOST_BITS - order:
+            refuse(tape)
     return (quotient << order) + field(tape, value, order)
+
+
+@hot_kernel
+def order_for(count: int) -> int:
+    """Return the order of the code that suits a count of about this size: its top bit's place, or 0."""
+    return top_bit(count | 1)
 
 
 @hot_kernel

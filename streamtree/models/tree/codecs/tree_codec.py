@@ -6,10 +6,7 @@ from streamtree._jit.kernels import fixed_types, lean_kernel
 from streamtree.models.summary import Codec, Summary
 from streamtree.models.tree.codecs.change_codec import ChangeCodec
 from streamtree.models.tree.codecs.count_codec import CountCodec
-from streamtree.models.tree.codecs.regression.summary_codecs import (
-    RegressionChangeCodec,
-    RegressionCountCodec,
-)
+from streamtree.models.tree.codecs.regression.change_codec import RegressionChangeCodec
 from streamtree.models.tree.totals import scale_to_totals
 from streamtree.stream.leaves.counting.statistics import add_scaled
 from streamtree.stream.leaves.layout import LeafLayout, count_weights, statistics_size
@@ -22,7 +19,7 @@ class TreeCodec(Codec):
         super().__init__(statistics_size(layout))
         self._layout = layout
         self._n_weights = count_weights(layout)
-        self._counts = (RegressionCountCodec if layout.regression else CountCodec)(layout)
+        self._counts = CountCodec(layout)
         self._changes = (RegressionChangeCodec if layout.regression else ChangeCodec)(layout)
 
     def merge(self, target: Summary, other: Summary, factor: float = 1.0) -> None:
