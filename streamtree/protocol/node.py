@@ -1,7 +1,5 @@
 """The boundary between a node and its host: rows, messages and wake-ups go in, and requests come out."""
 
-import json
-import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import wraps
@@ -13,6 +11,7 @@ from streamtree.models import find_model, model_name
 from streamtree.models.base import SharedModel
 from streamtree.models.correction import ClassCorrection, Correction, Learn, correction_for
 from streamtree.protocol.deployment import Deployment
+from streamtree.protocol.wire.envelope import fingerprint_of
 
 
 class Send(NamedTuple):
@@ -277,20 +276,23 @@ def agreed_terms(kind: type[Node], deployment: Deployment) -> dict[str, Any]:
     return {
         "protocol": kind.name,
         "name": deployment.name,
-        "features": list(map(str, schema.features)),
-        "categories": [None if known is None else list(map(str, known)) for known in schema.categories],
-        "classes": list(map(str, schema.classes)),
+        "features": _names(schema.features),
+        "categories": [None if known is None else _names(known) for known in schema.categories],
+        "classes": _names(schema.classes),
         "task": schema.task.name,
     } | kind._agreed_terms(deployment)
+
+
+def _names(names: Iterable[Hashable]) -> list[str | float]:
+    """Return names as text. A float stays one, since languages print it differently."""
+    return [float(name) if isinstance(name, float) else str(name) for name in names]
 
 
 def fingerprint(kind: type[Node], deployment: Deployment) -> int:
     """Return a CRC-32 of the `agreed_terms`. Nodes whose fingerprints differ drop each other's messages."""
     known = deployment._fingerprints
     if kind not in known:
-        known[kind] = zlib.crc32(
-            json.dumps(agreed_terms(kind, deployment), sort_keys=True, default=str).encode()
-        )
+        known[kind] = fingerprint_of(agreed_terms(kind, deployment))
     return known[kind]
 
 

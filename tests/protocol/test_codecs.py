@@ -54,9 +54,9 @@ def cells_in_use(vector):
 def exp_golomb_bits(values, expected):
     bits = 0
     for value in values:
-        order = max(int(expected + 0.5).bit_length() - 1, 0)
+        order = max(expected.bit_length() - 1, 0)
         bits += 2 * (value + 2**order).bit_length() - 1 - order
-        expected = 0.6 * expected + 0.4 * value
+        expected = (expected + value) // 2
     return bits
 
 
@@ -77,7 +77,7 @@ def test_whole_counts_arrive_exactly(rows, tallies):
 @given(st.lists(st.integers(0, 10**6), max_size=40))
 def test_tallies_take_the_bits_of_the_slow_twin(tallies):
     payload = CountCodec(LAYOUT).encode(Summary((), np.array(tallies, float), np.empty((0, 0))))
-    assert len(payload) == -(-exp_golomb_bits(tallies, 4.0) // 8)
+    assert len(payload) == -(-exp_golomb_bits(tallies, 4) // 8)
 
 
 @pytest.mark.kernels

@@ -18,9 +18,7 @@ from streamtree.live.links.sealing import claimed_header, unencrypted_sender
 from streamtree.live.links.sessions import Channel, Sessions
 from streamtree.live.links.udp import UdpTransport
 from streamtree.protocol.node import agreed_terms
-
-# Raise this with any change to the format of pieces, or of the protocols' messages.
-WIRE_VERSION = 2
+from streamtree.protocol.wire.envelope import WIRE_VERSION
 
 _LEAST_BURST_BYTES = 2**18
 # A longer term travels as its checksum, so that all terms fit one frame.

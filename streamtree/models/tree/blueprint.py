@@ -36,7 +36,7 @@ class Blueprint:
         self.settings = (RegressionSettings if schema.task is Task.REGRESSION else Settings)(**settings)
         check_limits(len(schema.classes), len(schema.features))
         self.layout = make_layout(len(schema.classes), schema.categories, self.settings.linear, schema.task)
-        self._class_factors = _checked_factors(self.settings, schema)
+        self.class_factors = _checked_factors(self.settings, schema)
         self.root_key = ROOT_KEY
         self.tie_ranks = tie_ranks(schema.features, None)
         self.n_weights = count_weights(self.layout)  # a leaf's first numbers, whose sum is its rows
@@ -62,7 +62,7 @@ class Blueprint:
             "leaf_prediction": settings.leaf_code,
             "nb_threshold": float(settings.nb_threshold),
             "max_share_to_split": float(settings.max_share_to_split),
-            "class_weight": BALANCED if settings.class_weight == BALANCED else self._class_factors.tolist(),
+            "class_weight": BALANCED if settings.class_weight == BALANCED else self.class_factors.tolist(),
             "adaptive": bool(settings.adaptive),
         }
 
@@ -72,7 +72,7 @@ class Blueprint:
         if trunk and self.settings.class_weight == BALANCED:
             tree.set_class_factors(balancing_factors(np.array(trunk.class_rows, float)))
         else:
-            tree.set_class_factors(self._class_factors)
+            tree.set_class_factors(self.class_factors)
         return tree
 
 

@@ -26,6 +26,7 @@ from streamtree.models.tree.changes import (
     child_keys,
 )
 from streamtree.models.tree.storage.pool import LeafPool, SharedSlot
+from streamtree.stream.class_weights import BALANCED
 from streamtree.stream.drift.detection import (
     BATCH_COLUMNS,
     DRIFT_COLUMNS,
@@ -40,11 +41,10 @@ from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR, NO_ALTERNATIV
 from streamtree.stream.growth.shape import TreeShape
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import statistics_of
-from streamtree.stream.leaves.predicting.predictor import FACTORS
 
 _BLANK = PackedPredictor()
 # With `class_weight`, a class is rare if it weighs at least this many times as much as the lightest.
-_RARE_FACTOR = 10.0
+_RARE_FACTOR = 10
 # A leaf is collected at once when its new rows of such a class exceed this share of all that are known.
 _NEWS_SHARE = 0.25
 # Any class is rare while the model is based on fewer of its rows than this. It is news when they double.
@@ -240,7 +240,11 @@ class KeyedTree:
 
     @cached_property
     def _is_heavy(self) -> np.ndarray:
-        factors = self.template.class_factors[FACTORS]
+        """For each class, whether it has a great weight. Balanced weights are compared as whole rows."""
+        if self.trunk and self.shape.settings.class_weight == BALANCED:
+            rows = np.maximum(self.trunk.class_rows, 1)
+            return _RARE_FACTOR * rows <= rows.max()
+        factors = self.blueprint.class_factors
         return factors >= _RARE_FACTOR * factors.min()
 
     def _rare_classes(self) -> Iterable[int]:

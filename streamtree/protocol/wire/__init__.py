@@ -4,8 +4,8 @@ A message is a MessagePack array of its tag and then all of its fields, in order
 `streamtree.models.messages`). `envelope` adds a checksum to make the payload, and `rows` encodes raw rows for
 the protocols that send them. A model encodes its own statistics, with the codecs in its package.
 
-Messages are never stored, so the format may change between releases. Tags below 9 are shared by all
-protocols:
+docs/reference/wire.md specifies the bytes of `exact` with one tree. Messages are never stored, so they may
+change between releases, along with `envelope.WIRE_VERSION`. Tags below 9 are shared by all protocols:
 
 | tag | message | defined in |
 | --- | --- | --- |

@@ -6,7 +6,7 @@ attacker: a live node's links authenticate each frame for that.
 """
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from typing import Any
 
@@ -14,7 +14,14 @@ import msgspec
 
 from streamtree.models.messages import MalformedMessage, Record, encode
 
+# Raise this with any change to the bytes of a message, or of a live link's pieces.
+WIRE_VERSION = 3
 CHECK_BYTES = 4
+
+
+def fingerprint_of(terms: Mapping[str, Any]) -> int:
+    """Return the CRC-32 of some terms as a MessagePack map with sorted keys, seeded with the wire version."""
+    return zlib.crc32(msgspec.msgpack.encode(terms, enc_hook=str, order="sorted"), WIRE_VERSION)
 
 
 class Envelope:

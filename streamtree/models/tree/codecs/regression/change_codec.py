@@ -13,7 +13,7 @@ from streamtree.stream.leaves.numbers.regression import N_LEVELS, SQUARES, TOTAL
 
 
 class RegressionChangeCodec(ChangeCodec):
-    """Sends the sums as if each target were `(target - origin) / scale`. A total then has its weight's step."""
+    """Sends the sums as if each target were `(target - origin) / scale`, so totals round as weights do."""
 
     def _transcode(self, tape: Tape, change: Summary, level: Summary, rounding: float) -> None:
         scales, origins = np.empty((2, len(change.statistics)))
