@@ -8,6 +8,7 @@ import json
 import os
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -78,10 +79,16 @@ def _first_graph(folder: Path) -> Path | None:
 def _download(name: str, revision: str | None) -> Path:
     """Return the model's folder in the hub's cache. A `revision` that is already there needs no network."""
     hub = import_extra("huggingface_hub", "an encoder's name", "encoder")
+    from huggingface_hub.utils import tqdm
+
+    # The hub would draw a bar even for files that it already has, and even into a log.
+    bar = partial(tqdm, delay=1, disable=None)
     try:
         for graph in _GRAPHS:
             wanted = [*_SETTINGS, f"{graph}*"]
-            folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=wanted))
+            folder = Path(
+                hub.snapshot_download(name, revision=revision, allow_patterns=wanted, tqdm_class=bar)
+            )
             revision = folder.name
             if (folder / graph).is_file():
                 break
