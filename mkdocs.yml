@@ -30,6 +30,7 @@ nav:
       - reference/reports.md
       - reference/live.md
       - reference/export.md
+      - reference/messages.md
       - reference/files.md
       - reference/forecasts.md
       - reference/streams.md
