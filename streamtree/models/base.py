@@ -17,7 +17,7 @@ The tree and the forest override it, because they collect and change one leaf at
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -27,6 +27,7 @@ from streamtree._errors import InputError
 from streamtree.data.rows import Schema
 from streamtree.models.decider import Decider, Decision, Pace, Plan
 from streamtree.models.messages import Opaque, Snapshot, Update, Version, decoder_for, encode
+from streamtree.models.replicas import Replicas
 from streamtree.models.summary import Codec, Summary, pack_numbers, unpack_numbers
 
 # By default, the totals are sent anew each time that the rows have grown by about this share.
@@ -314,9 +315,9 @@ class Factory:
         """Estimate one replica's memory, once the network and its own node have seen this many rows."""
         return 2 * self().totals.nbytes
 
-    def together(self, replicas: Sequence[Any]) -> "Replicas":
+    def together(self, replicas: Sequence[Any]) -> Replicas:
         """Return an object that passes rows to many of this factory's replicas in one call."""
-        return Replicas(replicas)
+        return Replicas(replicas, self._schema.task)
 
 
 def _with_defaults(kind: type[SharedModel], settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -339,33 +340,3 @@ def _with_defaults(kind: type[SharedModel], settings: Mapping[str, Any]) -> dict
     if missing := [name for name, value in (defaults | given).items() if value is inspect.Parameter.empty]:
         raise InputError(f"bad setting: {kind.__name__} needs a value for `{missing[0]}`")
     return defaults | given
-
-
-class Replicas:
-    """Passes rows to many nodes' replicas in one call. A subclass may be faster, with the same results.
-
-    A row's *owner* is the position of its replica among them. Each owner's rows are adjacent, and in order.
-    There is at least one row.
-    """
-
-    def __init__(self, replicas: Sequence[SharedModel]) -> None:
-        self._replicas = replicas
-
-    def predict(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
-        return np.concatenate([self._replicas[owner].predict(X[rows]) for owner, rows in runs_of(owners)])
-
-    def predict_proba(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
-        runs = runs_of(owners)
-        return np.concatenate([self._replicas[owner].predict_proba(X[rows]) for owner, rows in runs])
-
-    def observe(self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, *, count: bool = True) -> np.ndarray:
-        return np.concatenate(
-            [self._replicas[owner].observe(X[rows], y[rows], count=count) for owner, rows in runs_of(owners)]
-        )
-
-
-def runs_of(owners: np.ndarray) -> Iterator[tuple[int, slice]]:
-    """Yield each owner, with the slice of its rows."""
-    starts = np.flatnonzero(np.diff(owners, prepend=-1))
-    bounds = [*starts.tolist(), len(owners)]
-    return zip(owners[starts].tolist(), map(slice, bounds, bounds[1:]), strict=True)

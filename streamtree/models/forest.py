@@ -5,8 +5,9 @@ trees' leaves. One summary, update or snapshot covers all the trees, and they ha
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from streamtree.data.rows import Schema
 from streamtree.data.task import Task
 from streamtree.models.base import Factory, RowAccount, SharedModel, Structure
 from streamtree.models.decider import Decider, Decision, Pace, Plan
+from streamtree.models.forest_together import Members, PooledForests, learn_alone_in_turns
 from streamtree.models.messages import (
     MalformedMessage,
     Natural,
@@ -26,9 +28,16 @@ from streamtree.models.messages import (
     decoder_for,
     encode,
 )
+from streamtree.models.replicas import Answers, Replicas
 from streamtree.models.summary import Summary
 from streamtree.models.tree.blueprint import Blueprint, tree_defaults, with_defaults
-from streamtree.models.tree.model import SharedHoeffdingTree, expected_tree_bytes
+from streamtree.models.tree.model import (
+    SharedHoeffdingTree,
+    answers_of,
+    are_pooled,
+    blank_details,
+    expected_tree_bytes,
+)
 from streamtree.models.tree.storage.lineage import SHARED_TRANSITIONS, Lineage
 from streamtree.models.tree.validation import checked_nodes
 from streamtree.stream import HoeffdingForestClassifier, HoeffdingForestRegressor
@@ -73,6 +82,7 @@ class SharedHoeffdingForest(SharedModel):
         self.alarm = first.alarm
         self._bagging = _FirstTakesAll(None, len(lineages), _LAMBDA)
         self._skill = blank_skill(len(lineages), first.schema.task, [LONG_MEMORY])
+        self.members = Members(self._trees, self._bagging, self._skill)
 
     @classmethod
     def factory(cls, schema: Schema, settings: Mapping[str, Any], pooled: bool = False) -> Factory:
@@ -99,8 +109,18 @@ class SharedHoeffdingForest(SharedModel):
     def class_factors(self) -> np.ndarray | None:
         return self._trees[0].class_factors
 
+    def _answers(self, X: np.ndarray) -> Answers:
+        details = blank_details(self.schema, len(X))
+        return answers_of(self.schema, self._forest.predict(X, details), details)
+
     def learn_alone(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return self._teach(SharedHoeffdingTree.learn_alone, X, y, np.ones(len(y)))
+        return self._learn_in_turns([(self, slice(0, len(y)))], X, y).predicted if len(y) else y.copy()
+
+    @staticmethod
+    def _learn_in_turns(
+        runs: Sequence[tuple["SharedHoeffdingForest", slice]], X: np.ndarray, y: np.ndarray
+    ) -> Answers:
+        return learn_alone_in_turns([(forest.members, own) for forest, own in runs], X, y)
 
     def observe(
         self,
@@ -112,27 +132,21 @@ class SharedHoeffdingForest(SharedModel):
         adapt: bool = True,
     ) -> np.ndarray:
         weights = np.ones(len(y)) if weights is None else weights
+
+        def teach(index: int, X: np.ndarray, y: np.ndarray, bag: np.ndarray, out: np.ndarray) -> np.ndarray:
+            return self._trees[index].observe(X, y, bag, count=count, probabilities=out)
+
         if adapt:
-            return self._teach(partial(SharedHoeffdingTree.observe, count=count), X, y, weights)
+            return self._forest.predict_then_learn(X, y, weights, teach)
         for tree, bagged in zip(self._trees, self._bagging.draw(weights), strict=True):
             tree.observe(X, y, bagged, count=count, adapt=False)
         return self.schema.task.no_labels(len(y))
-
-    def _teach(
-        self, method: Callable[..., np.ndarray], X: np.ndarray, y: np.ndarray, weights: np.ndarray
-    ) -> np.ndarray:
-        """Call a method of each tree on its bag of the rows, update the trees' skill, and return the vote."""
-
-        def teach(index: int, X: np.ndarray, y: np.ndarray, bag: np.ndarray, out: np.ndarray) -> np.ndarray:
-            return method(self._trees[index], X, y, weights=bag, probabilities=out)
-
-        return self._forest.predict_then_learn(X, y, weights, teach)
 
     # Sharing.
 
     @property
     def keys(self) -> Sequence[int]:
-        return [key for tree in self._trees for key in tree.keys]
+        return list(chain.from_iterable(tree.keys for tree in self._trees))
 
     @cached_property
     def decider(self) -> Decider:
@@ -140,13 +154,14 @@ class SharedHoeffdingForest(SharedModel):
 
     def summarise(self, keys: Sequence[int]) -> Summary:
         """Join the trees' summaries. The tallies of new rows are all alike, so only the last is kept."""
-        shares = [tree.summarise([key for key in keys if key in tree.keyed.leaves]) for tree in self._trees]
+        wanted = set(keys)
+        shares = [tree.summarise(sorted(tree.keyed.leaves.keys() & wanted)) for tree in self._trees]
         joined = Summary(
-            tuple(key for share in shares for key in share.keys),
+            tuple(chain.from_iterable(share.keys for share in shares)),
             np.concatenate([*(share.tallies[:-1] for share in shares), [shares[0].new_rows]]),
             np.concatenate([share.statistics for share in shares]),
         )
-        return joined.narrowed(keys)
+        return joined if joined.keys == tuple(keys) else joined.narrowed(keys)
 
     def apply(self, update: Update) -> None:
         for index, its_changes in _decode_changes(bytes(update.changes)):
@@ -282,3 +297,9 @@ class _ForestFactory(Factory):
 
     def expected_bytes(self, n_rows: int, n_own_rows: int) -> float:
         return len(self._blueprints) * expected_tree_bytes(self._blueprints[0], n_rows, n_own_rows)
+
+    def together(self, replicas: Sequence[SharedHoeffdingForest]) -> Replicas:
+        forests = [replica.members for replica in replicas]
+        if all(map(are_pooled, zip(*(forest.trees for forest in forests), strict=True))):
+            return PooledForests(forests, self._schema.task)
+        return super().together(replicas)

@@ -9,18 +9,24 @@ been checked against the schema.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.data.task import Task
-from streamtree.models.base import Replicas, runs_of
-from streamtree.models.correction.turns import CHUNK_ROWS, opinions_in_turns
+from streamtree.models.correction import correct_in_turns
+from streamtree.models.replicas import Answers, Replicas, learn_in_turns, runs_of
 from streamtree.protocol.node import Node, has_protocol, predict_uncorrected, replica_of
 from streamtree.protocol.sharing import SharingNode
 
 _TURN_METHODS = ("predict", "await_labels", "adapt", "learn")
+
+
+class Predictions(NamedTuple):
+    """What each row's owner predicted for it."""
+
+    own: np.ndarray
+    uncorrected: np.ndarray  # by its model alone, as that stood before any of these rows
 
 
 class Crowd:
@@ -34,11 +40,15 @@ class Crowd:
         self.has_protocol = has_protocol(kind)
         self._inherits_turns = all(getattr(kind, name) is getattr(Node, name) for name in _TURN_METHODS)
         self._inherits_observe = self._inherits_turns and kind.observe is SharingNode.observe
+        # Such nodes do nothing in `observe` but teach their corrections, which teach their models.
+        self._are_lone = self._inherits_turns and not self.has_protocol and self._deployment.personal
         # Under a budget, a node must hear in every period what its radio has sent.
         self._may_sleep = self._inherits_observe and self._deployment.budget is None
         replicas = [replica_of(node) for node in nodes]
-        together = self._deployment._factory.together if self._inherits_observe else Replicas
-        self._replicas = together(replicas)
+        if self._inherits_observe:
+            self._replicas = self._deployment._factory.together(replicas)
+        else:
+            self._replicas = Replicas(replicas, self._task)
         self.stirred: list[int] = []  # the nodes whose guards need `begin_period` after the last `observe`
 
     def predict_uncorrected(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
@@ -53,33 +63,45 @@ class Crowd:
 
     def take_turns(
         self, period: int, owners: np.ndarray, X: np.ndarray, y: np.ndarray, labels_are_late: bool
-    ) -> np.ndarray:
+    ) -> Predictions:
         """Have the owners predict the rows without a label, and adapt to those with one, in their order.
 
         This stands for the events `predict`, `await_labels` and `adapt`. A node without a protocol has no
         use for periods, so it gets `observe` in place of `adapt`. The predictions that are returned for
         labelled rows mean nothing.
         """
-        if not self._inherits_turns:
-            return self._call_turn_events(period, owners, X, y, labels_are_late)
-        if self.has_protocol and not self._deployment.personal:
-            return self._replicas.predict(owners, X)
+        runs = [(self._nodes[owner], own) for owner, own in runs_of(owners)]
+        has_label = self._task.is_label(y)
+        if not self._deployment.personal:
+            if not self._inherits_turns:
+                predicted = self._call_turn_events(period, owners, X, y, labels_are_late)
+            elif self.has_protocol:
+                predicted = self._replicas.predict(owners, X)
+            else:
+                replicas = [(replica_of(node), own) for node, own in runs]
+                predicted = learn_in_turns(replicas, X, y, self._task).predicted
+            return Predictions(predicted, predicted)
 
-        # A protocol's model learns nothing until the turns are over, so it can be asked about all at once.
-        opinions = self._opinions(owners, X) if self.has_protocol else None
-        predicted = np.empty_like(y)
-        for owner, own in runs_of(owners):
-            node = self._nodes[owner]
-            if node._correction is None:
-                predicted[own] = opinions_in_turns(replica_of(node), X[own], y[own], self._task)
-            elif opinions is None:
-                predicted[own] = node._correction.take_turns(X[own], y[own], None, labels_are_late)
-            elif node._teaches_replica:
-                node._labels_come_by_adapt |= bool(self._task.is_label(y[own]).any())
-                predicted[own] = node._correction.take_turns(X[own], y[own], opinions[own], labels_are_late)
-            else:  # `adapt` ignores labels until the protocol has taught its model
-                predicted[own] = self._call_turn_events(period, owners[own], X[own], y[own], labels_are_late)
-        return predicted
+        # `adapt` ignores labels until the protocol has taught its model.
+        if self._inherits_turns and self.has_protocol and all(node._teaches_replica for node, _ in runs):
+            for owner, _ in runs_of(owners[has_label]):
+                self._nodes[owner]._labels_come_by_adapt = True
+            # A protocol's model learns nothing until the turns are over, so it is asked about all at once.
+            shared = self._replicas.ask(owners, X)
+            return Predictions(self._correct(owners, X, y, shared, labels_are_late), shared.predicted)
+
+        uncorrected = np.empty_like(y)
+        if not has_label.all():
+            uncorrected[~has_label] = self.predict_uncorrected(owners[~has_label], X[~has_label])
+        if self._are_lone:
+            return Predictions(self._correct(owners, X, y, None, labels_are_late), uncorrected)
+        return Predictions(self._call_turn_events(period, owners, X, y, labels_are_late), uncorrected)
+
+    def _correct(
+        self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, shared: Answers | None, are_late: bool = False
+    ) -> np.ndarray:
+        corrections = [(self._nodes[owner]._correction, own) for owner, own in runs_of(owners)]
+        return correct_in_turns(corrections, X, y, shared, are_late)
 
     def _call_turn_events(
         self, period: int, owners: np.ndarray, X: np.ndarray, y: np.ndarray, labels_are_late: bool
@@ -103,54 +125,46 @@ class Crowd:
 
     def observe(
         self, period: int, owners: np.ndarray, X: np.ndarray, y: np.ndarray, are_new: bool
-    ) -> np.ndarray:
+    ) -> Predictions:
         """Teach the rows to their owners' models, and return the predictions that `begin_period` completes.
 
         Rows that `are_new` also teach the corrections. Other rows have done so in `take_turns`.
         """
         self.stirred = []
-        predicted = np.empty_like(y)
-        if not (self._inherits_observe and len(y)):
-            return predicted
-        is_alone = owners[0] == owners[-1]  # as with nodes on their own clocks; batching would only cost time
+        predicted = uncorrected = np.empty_like(y)
+        if not len(y):
+            return Predictions(predicted, uncorrected)
+        corrects = are_new and self._deployment.personal
+        if not self._inherits_observe:
+            uncorrected = self.predict_uncorrected(owners, X) if corrects else predicted
+            return Predictions(
+                self._correct(owners, X, y, None) if self._are_lone else predicted, uncorrected
+            )
+
+        shared = self._replicas.ask(owners, X) if corrects else None
         is_batched = np.ones(len(y), bool)
         for owner, own in runs_of(owners):
             node = self._nodes[owner]
             node.guard.admit(period, X[own], y[own])
             if not node.guard.is_quiet:
                 self.stirred.append(owner)
-            if is_alone or node.guard.admitted is not None:
+            if node.guard.admitted is not None:
                 predicted[own] = node.learn_admitted(X[own], y[own])
                 is_batched[own] = False
-        if is_batched.all():
-            return self._observe_together(owners, X, y, are_new)
         if is_batched.any():
-            rows = np.flatnonzero(is_batched)
-            predicted[rows] = self._observe_together(owners[rows], X[rows], y[rows], are_new)
-        return predicted
-
-    def _observe_together(
-        self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, are_new: bool
-    ) -> np.ndarray:
-        """Do `observe` in a few calls, for owners whose guards have admitted all their rows."""
-        count = self._nodes[0].counts_own_rows
-        if not (are_new and self._deployment.personal):
-            return self._replicas.observe(owners, X, y, count=count)
-        # A correction takes its node's rows in chunks. All first chunks go together, then all second ones.
-        chunk_numbers = (np.arange(len(y)) - np.searchsorted(owners, owners)) // CHUNK_ROWS
-        in_order = np.argsort(chunk_numbers, kind="stable")
-        predicted = np.empty_like(y)
-        for rows in np.split(in_order, np.bincount(chunk_numbers).cumsum()[:-1]):
-            predicted[rows] = self._teach_corrections(owners[rows], X[rows], y[rows])
-            self._replicas.observe(owners[rows], X[rows], y[rows], count=count)
-        return predicted
+            rows = slice(None) if is_batched.all() else is_batched
+            owners, X, y = owners[rows], X[rows], y[rows]
+            predicted[rows] = self._replicas.observe(owners, X, y, count=self._nodes[0].counts_own_rows)
+            if shared is not None:
+                predicted[rows] = self._correct(owners, X, y, shared.at(rows))
+        return Predictions(predicted, uncorrected if shared is None else shared.predicted)
 
     def begin_period(self, index: int, period: int, X: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
         """Begin one node's period. If its class has its own `observe`, that fills `out` with predictions."""
         node = self._nodes[index]
         if self._inherits_observe:
             node.begin_period(period, X, y)
-        else:
+        elif not self._are_lone:
             out[:] = _checked(node.observe(period, X.copy(), y.copy()), X, node, "observe")
 
     def quiet_periods(self, index: int) -> int:
@@ -166,18 +180,6 @@ class Crowd:
         node = self._nodes[index]
         if node.hosts_period != period:
             node.begin_period(period, np.empty((0, node.setup.n_features)), self._task.no_labels(0))
-
-    def _teach_corrections(self, owners: np.ndarray, X: np.ndarray, y: np.ndarray) -> np.ndarray:
-        opinions = self._opinions(owners, X)
-        predicted = np.empty_like(y)
-        for owner, own in runs_of(owners):
-            predicted[own] = self._nodes[owner]._correction.learn_chunk(X[own], y[own], opinions[own])
-        return predicted
-
-    def _opinions(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
-        """Return the shared models' numbers or class probabilities, as the corrections take them."""
-        ask = self._replicas.predict_proba if self._task is Task.CLASSIFICATION else self._replicas.predict
-        return np.ascontiguousarray(ask(owners, X), np.float64)
 
 
 def _checked(predicted: Any, X: np.ndarray, node: Node, event: str) -> Any:

@@ -20,7 +20,7 @@ from collections import defaultdict
 import numpy as np
 
 from streamtree.protocol.catch_up import MODEL_WAIT_PERIODS
-from streamtree.protocol.crowd import Crowd
+from streamtree.protocol.crowd import Crowd, Predictions
 from streamtree.protocol.node import replica_of
 from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.faults.sensors import readings_of
@@ -30,6 +30,7 @@ from streamtree.sim.timetable import Turns
 from streamtree.sim.world import World
 
 _AWAKE = -1
+_ALL = slice(None)
 
 
 class Dealer:
@@ -122,8 +123,6 @@ class Dealer:
         turns = self._due_turns(nodes, period)
         new = turns if timetable.labels_are_prompt else turns.only(~turns.has_label)
         learned_rows = self.learned_rows(new.nodes)
-        if self.uncorrected is not self.predicted:
-            self._ask_models(new, learned_rows)
         if timetable.labels_are_prompt:
             self.observed[turns.rows] = True
             self._take_turns(number, turns.only(~turns.has_label))
@@ -135,7 +134,7 @@ class Dealer:
         labelled = turns.only(turns.has_label)
         self.labelled_rows += len(labelled.rows)
         if timetable.labels_are_prompt:
-            self.predicted[labelled.rows] = self._observe(nodes, number, labelled)
+            self._keep(labelled.rows, self._observe(nodes, number, labelled))
         elif self.crowd.has_protocol:
             self._observe(nodes, number, labelled)
         else:  # these nodes have learned each label in its turn
@@ -156,6 +155,8 @@ class Dealer:
         np.add.at(self._own_labels, turns.nodes, turns.has_label)
         is_new = ~turns.has_label | self._world.timetable.labels_are_prompt
         rows = turns.rows[is_new]
+        if self.uncorrected is not self.predicted:
+            self.uncorrected[rows] = self._world.as_labels(self.uncorrected[rows], rows, learned_rows)
         learned_rows = np.maximum(learned_rows, own_labels[is_new])
         self.predicted[rows] = self._world.as_labels(self.predicted[rows], rows, learned_rows)
 
@@ -169,27 +170,25 @@ class Dealer:
         places, offsets = np.nonzero(periods >= first[:, None])
         return self._world.timetable.turns(periods[offsets], nodes[places])
 
-    def _ask_models(self, new: Turns, learned_rows: np.ndarray) -> None:
-        """Note what the nodes' models, without the corrections, predict for these new rows."""
-        if len(new.rows):
-            X = self._X.take(new.rows, axis=0)
-            predicted = self.crowd.predict_uncorrected(new.nodes, X)
-            self.uncorrected[new.rows] = self._world.as_labels(predicted, new.rows, learned_rows)
+    def _keep(self, rows: np.ndarray, predictions: Predictions, which: np.ndarray | slice = _ALL) -> None:
+        self.uncorrected[rows[which]] = predictions.uncorrected[which]
+        self.predicted[rows[which]] = predictions.own[which]
 
     def _take_turns(self, number: int, turns: Turns) -> None:
         if not len(turns.rows):
             return
         y = np.where(turns.has_label, self._y[turns.rows], self._world.task.no_labels(1))
         are_late = self._world.timetable.labels_are_late
-        predicted = self.crowd.take_turns(number, turns.nodes, self._X.take(turns.rows, axis=0), y, are_late)
-        self.predicted[turns.rows[~turns.has_label]] = predicted[~turns.has_label]
+        X = self._X.take(turns.rows, axis=0)
+        predictions = self.crowd.take_turns(number, turns.nodes, X, y, are_late)
+        self._keep(turns.rows, predictions, np.flatnonzero(~turns.has_label))
 
-    def _observe(self, nodes: np.ndarray, number: int, labelled: Turns) -> np.ndarray:
+    def _observe(self, nodes: np.ndarray, number: int, labelled: Turns) -> Predictions:
         """Give the nodes their labelled rows, begin their period, and return what they predicted."""
         X = self._X.take(labelled.rows, axis=0)
         y = self._y.take(labelled.rows)
         are_new = self._world.timetable.labels_are_prompt
-        predicted = self.crowd.observe(number, labelled.nodes, X, y, are_new)
+        predictions = self.crowd.observe(number, labelled.nodes, X, y, are_new)
         self._asleep_until[self.crowd.stirred] = _AWAKE
 
         self._latest_period[nodes] = number
@@ -203,7 +202,7 @@ class Dealer:
             host = self._network.hosts[index]
             host.before_next_event = None
             host.report_bytes()
-            self.crowd.begin_period(index, number, X[own], y[own], out=predicted[own])
+            self.crowd.begin_period(index, number, X[own], y[own], out=predictions.own[own])
             if not host.is_on:
                 continue  # a neighbour's message has just emptied its battery
             host.carry_out_requests()
@@ -211,7 +210,7 @@ class Dealer:
                 self._asleep_until[index] = number + n_quiet + 1
                 self._rows_until_awake[index] = self.crowd.quiet_rows(index)
                 host.before_next_event = self._wake
-        return predicted
+        return predictions
 
     def _wake(self, index: int) -> None:
         self._network.hosts[index].before_next_event = None

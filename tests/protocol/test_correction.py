@@ -6,7 +6,7 @@ import pytest
 from scipy.special import softmax
 
 from streamtree.models import correction
-from streamtree.models.correction.restraint import Restraint
+from streamtree.models.replicas import ask
 from streamtree.protocol import Deployment, Node, Schema, Setup
 from streamtree.sim import simulate
 
@@ -170,19 +170,36 @@ def test_late_labels_that_still_say_healthy_do_not_silence_the_shared_warning():
     assert scores["accuracy"] > scores["shared_accuracy"] - 0.005
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_blend_that_is_always_wrong_overrules_only_a_few_rows_however_late_the_labels(seed):
-    random = np.random.default_rng(seed)
-    restraint, delay = Restraint(), random.integers(1, 300)
-    X, truth = np.arange(1000.0)[:, None], random.integers(2, size=1000)
+@pytest.mark.parametrize("delay", [1, 40, 300])
+def test_a_blend_that_has_turned_wrong_overrules_only_a_few_rows_however_late_the_labels(delay):
+    X, _ = some_rows(700)
+    shared = Fixed([1, 0, -1])
+    truth = shared.predict(X).astype(np.int32)
+    blend = correction.ClassCorrection(SCHEMA, shared, Fixed([0, 0, 0]))
+    blend.learn(X[:300], 2 - truth[:300])
+    assert (blend.predict(X) != truth).mean() > 0.8
     n_wrong = 0
-    for row in range(1000):
-        rows = [row - delay, row] if row >= delay else [row]
-        y = np.append(truth[rows[:-1]], -1)
-        answers = 1 - truth[rows]
-        restraint.take_turns(X[rows], y, np.ones(len(y)), answers, truth[rows])
-        n_wrong += answers[-1] != truth[row]
+    for row in range(300, 300 + delay + 10):
+        if row - delay >= 300:
+            blend.learn(X[[row - delay]], truth[[row - delay]])
+        n_wrong += blend.predict(X[[row]])[0] != truth[row]
+        blend.await_labels(X[[row]])
     assert n_wrong <= 1
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("seed", range(3))
+def test_a_late_label_finds_its_rows_note_in_any_order_unless_that_is_too_old(seed):
+    random = np.random.default_rng(seed)
+    X, y = some_rows(5000, seed)
+    X[:, 2] = np.arange(5000)
+    blend = correction.ClassCorrection(SCHEMA, Fixed([1, 0, -1]), Fixed([0, 0, 0]))
+    for rows in np.split(X, np.sort(random.choice(5000, 20))):
+        blend.await_labels(rows)
+    for row in random.choice(5000, 60, replace=False):
+        before = blend._state.recent_loss.copy()
+        blend.learn(X[[row]], y[[row]])
+        assert (blend._state.recent_loss > 0.995 * before).all() == (row >= 5000 - 4096)
 
 
 def test_predict_and_its_probabilities_are_restrained_as_the_turns_are():
@@ -193,7 +210,9 @@ def test_predict_and_its_probabilities_are_restrained_as_the_turns_are():
     predicted = blend.predict(X[40:])
     assert 0 < np.count_nonzero(predicted != Fixed([1, 0, -1]).predict(X[40:])) < 40
     assert blend.predict_proba(X[40:]).argmax(axis=1).tolist() == predicted.tolist()
-    assert blend.take_turns(X[40:], np.full(360, -1, np.int32), None, True).tolist() == predicted.tolist()
+    no_labels, shared = np.full(360, -1, np.int32), ask(Fixed([1, 0, -1]), X[40:], SCHEMA.task)
+    in_turns = correction.correct_in_turns([(blend, slice(0, 360))], X[40:], no_labels, shared, True)
+    assert in_turns.tolist() == predicted.tolist()
 
 
 def test_it_does_not_undo_the_weights_of_classes():

@@ -11,18 +11,19 @@ An expert is judged by what it predicted when a row arrived. That matters with l
 rate looks good just after the previous label, and may be poor by the time that the next rows come. For
 classes, late labels also limit how often the blend may overrule the shared model (`restraint`).
 
-`base` has the order of events, and `experts` the shared kernels. `classes` and `numbers` add the two losses.
+`base` has the order of events, `experts` the shared kernels, and `notes` the answers that await their labels.
+`classes` and `numbers` add the two losses.
 """
 
 from streamtree.data.rows import Schema
 from streamtree.data.task import Task
 from streamtree.models.base import SharedModel
-from streamtree.models.correction.base import Correction, Learn
+from streamtree.models.correction.base import Correction, Learn, correct_in_turns
 from streamtree.models.correction.classes import ClassCorrection
 from streamtree.models.correction.experts import count_inputs
 from streamtree.models.correction.numbers import NumberCorrection
 
-__all__ = ["ClassCorrection", "Correction", "Learn", "correction_bytes", "correction_for"]
+__all__ = ["ClassCorrection", "Correction", "Learn", "correct_in_turns", "correction_bytes", "correction_for"]
 
 
 def correction_for(schema: Schema, shared: SharedModel, alone: SharedModel | None) -> Correction:

@@ -4,31 +4,31 @@ the sum over opinions of (trust * the class's log probability) + weights . stand
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
+from streamtree._jit.addresses import Pinned, unpinned
 from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
 from streamtree.data.rows import Schema
 from streamtree.models.base import SharedModel
-from streamtree.models.correction.base import Correction, Opinions
+from streamtree.models.correction.base import Correction
 from streamtree.models.correction.experts import (
     ALONE,
     LOSS_KEPT,
     N_OPINIONS,
-    NO_NOTES,
     SHARED,
     Expert,
-    Lesson,
-    Notes,
     Scratch,
     State,
+    Turns,
     expert_weight,
     fill_inputs,
-    note_answers,
     take_step,
     update_scales,
 )
-from streamtree.models.correction.restraint import Restraint
+from streamtree.models.correction.notes import N_DISSENTS, NO_NOTE, close_note, place_of, write_note
+from streamtree.models.correction.restraint import may_overrule, open_dissent, settle
 
 # These and the constants below were chosen as docs/benchmarks/network.md says.
 _EXPERTS = (
@@ -45,92 +45,100 @@ _LOSS_SCALE = 0.5
 _LEAST_PROBABILITY = 1e-3
 # A class with a smaller error is skipped in a gradient step. With many classes that saves most of the work.
 _LEAST_ERROR = 1e-4
+_NO_FACTORS = np.empty(0)
+
+
+class _Labels(NamedTuple):
+    """What a node knows of its own labels."""
+
+    class_rows: np.ndarray  # counted only under `class_weight`
+    lead: np.ndarray  # one number (see `restraint`)
 
 
 class ClassCorrection(Correction):
     """A correction whose opinions and answers are class probabilities."""
 
     experts = _EXPERTS
-    asks_probabilities = True
 
     def __init__(self, schema: Schema, shared: SharedModel, alone: SharedModel | None) -> None:
         super().__init__(schema, shared, alone)
-        self._class_rows = np.zeros(len(schema.classes))
-        self._restraint = Restraint()
+        self._labels = _Labels(np.zeros(len(schema.classes)), np.zeros(1))
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
         """Return the blend's class probabilities for each row. Nothing is changed."""
-        shared = self._opinion(self._shared, X)
-        if not self._has_learned:
-            return shared
-        # The kernel notes every expert's answer for a row that has no label.
-        notes = Notes(np.zeros((len(X), *self._scratch.answers.shape)), np.arange(len(X)))
-        no_labels = self._task.no_labels(len(X))
-        lesson = Lesson(no_labels, np.ones(len(X)), notes)
-        blend = no_labels.copy()
-        _take_turns(self._state, self._scratch, X, *self._opinions(X, shared), lesson, blend)
-        losses = self._state.recent_loss
-        weights = np.exp(self._state.log_prior - (losses - losses.min()) / _LOSS_SCALE)
-        probabilities = weights @ notes.answers / weights.sum()
-        if self._awaited is None:
-            return probabilities
-        return np.where(self._restraint.held_back(blend, _likeliest(shared))[:, None], shared, probabilities)
+        return self._ask(X, wants_probabilities=True).probabilities
 
-    def _blend(self, X: np.ndarray, opinions: Opinions, lesson: Lesson, out: np.ndarray) -> None:
-        _take_turns(self._state, self._scratch, X, *opinions, lesson, out)
-        if self._awaited is None:  # labels are prompt
-            return
-        shared = _likeliest(opinions[SHARED])
-        if lesson.notes is NO_NOTES:
-            np.copyto(out, shared, where=self._restraint.held_back(out, shared))
-        else:
-            self._restraint.take_turns(X, lesson.labels, lesson.weights, out, shared)
-
-    def _label_arrays(self) -> dict[str, np.ndarray]:
-        return {"class_rows": self._class_rows, "lead": self._restraint.lead}
-
-    def _weights(self, y: np.ndarray) -> np.ndarray:
-        """Return row weights, with a mean of 1, that keep the correction from undoing `class_weight`."""
+    def _take_turns(self, pinned: Pinned, turns: Turns, start: int, stop: int) -> None:
         factors = self._shared.class_factors
-        if factors is None:
-            return np.ones(len(y))
-        class_rows = self._class_rows
-        class_rows += np.bincount(y, minlength=len(class_rows))
-        return factors[y] * class_rows.sum() / (factors @ class_rows)
-
-
-def _likeliest(probabilities: np.ndarray) -> np.ndarray:
-    """Return each row's likeliest class, or -1 where the model has no opinion."""
-    return np.where(probabilities.any(axis=1), probabilities.argmax(axis=1), -1)
+        _take_turns(pinned, turns, start, stop, _NO_FACTORS if factors is None else np.array(factors, float))
 
 
 @fixed_types
 @lean_kernel
-def _take_turns(
-    state: State,
-    scratch: Scratch,
-    X: np.ndarray,
-    shared: np.ndarray,
-    alone: np.ndarray,
-    lesson: Lesson,
-    out: np.ndarray,
-) -> None:
-    """Predict each row's class into `out`, and then learn its label if it has one."""
-    notes = lesson.notes
-    for index in range(len(X)):
-        out[index] = _predict(state, scratch, X[index], shared[index], alone[index])
-        truth = lesson.labels[index]
+def _take_turns(pinned: Pinned, turns: Turns, start: int, stop: int, factors: np.ndarray) -> None:
+    """Predict each row's class, and then learn its label if it has one."""
+    state, scratch, notes, labels = unpinned(pinned)
+    are_late = len(notes.rows) > 0
+    n_asked_dissents = 0
+    for turn in range(start, stop):
+        row = turns.X[turn]
+        truth = turns.y[turn]
+        blend = _predict(state, scratch, row, turns.shared[turn], turns.alone[turn])
+        shared = turns.predicted[turn]
+        stands = state.has_learned[0]
+        if truth < 0 and are_late:
+            dissents = stands and shared >= 0 and blend != shared
+            if turns.only_asks:
+                n_asked_dissents += dissents
+            else:
+                number = write_note(notes, row, scratch.answers)
+                if dissents:
+                    open_dissent(notes, number, blend, shared)
+            if dissents:
+                stands = may_overrule(labels.lead, notes.counts[N_DISSENTS] + n_asked_dissents)
+        if stands:
+            turns.predicted[turn] = blend
+            if len(turns.probabilities):
+                _fill_normalised(turns.probabilities[turn], scratch.blend)
         if truth < 0:
-            note_answers(scratch, notes, index)
             continue
-        weight = lesson.weights[index]
-        answers = notes.answers[notes.of_turn[index]] if len(notes.answers) else scratch.answers
+
+        weight = _row_weight(labels.class_rows, factors, truth)
+        number = close_note(notes, row) if are_late else NO_NOTE
+        if are_late:
+            settle(labels.lead, notes, number, truth, weight)
+        answers = scratch.answers if number == NO_NOTE else notes.answers[place_of(notes, number)]
+        # No expert gains by a late label whose row it never answered.
+        judged_weight = 0.0 if are_late and number == NO_NOTE else weight
         for expert in range(len(state.step)):
-            loss = weight * _loss(answers[expert], truth)
+            loss = judged_weight * _loss(answers[expert], truth)
             state.recent_loss[expert] = LOSS_KEPT * state.recent_loss[expert] + loss
             if state.step[expert] > 0.0:
                 _descend(state, scratch, expert, truth, weight)
-        update_scales(state, X[index])
+        update_scales(state, row)
+        state.has_learned[0] = True
+
+
+@hot_kernel
+def _row_weight(class_rows: np.ndarray, factors: np.ndarray, truth: int) -> float:
+    """Return a weight, with a mean of 1 over the rows, that keeps the blend from undoing `class_weight`."""
+    if not len(factors):
+        return 1.0
+    class_rows[truth] += 1.0
+    rows = weighted_rows = 0.0
+    for label in range(len(factors)):
+        rows += class_rows[label]
+        weighted_rows += class_rows[label] * factors[label]
+    return factors[truth] * rows / weighted_rows if weighted_rows else 0.0
+
+
+@hot_kernel
+def _fill_normalised(probabilities: np.ndarray, blend: np.ndarray) -> None:
+    total = 0.0
+    for label in range(len(blend)):
+        total += blend[label]
+    for label in range(len(blend)):
+        probabilities[label] = blend[label] / total
 
 
 @hot_kernel

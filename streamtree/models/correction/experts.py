@@ -46,6 +46,7 @@ class State(NamedTuple):
     classes, or the one number.
     """
 
+    has_learned: np.ndarray  # one flag; until it is set, the prediction is left to the shared model
     first_input: np.ndarray  # for each feature
     n_categories: np.ndarray
     seen: np.ndarray  # for each feature, the readings behind its scale
@@ -70,22 +71,19 @@ class Scratch(NamedTuple):
     blend: np.ndarray  # for each output
 
 
-class Notes(NamedTuple):
-    """The experts' answers as rows arrived, by which the experts are judged when late labels follow."""
+class Turns(NamedTuple):
+    """Some nodes' rows, in the order of time at each node, with what the models say of them.
 
-    answers: np.ndarray  # turns x experts x outputs; the kernel fills in those of the turns without a label
-    of_turn: np.ndarray  # for each turn with a label, where in `answers` its row's are
+    A turn with a label is to be learned. One without is a row that has just come, and is only predicted.
+    """
 
-
-NO_NOTES = Notes(np.empty((0, 0, 0)), np.empty(0, np.int64))
-
-
-class Lesson(NamedTuple):
-    """Some rows' labels and weights, with what the experts answered when the rows arrived."""
-
-    labels: np.ndarray
-    weights: np.ndarray
-    notes: Notes  # empty unless labels are late
+    X: np.ndarray
+    y: np.ndarray
+    shared: np.ndarray  # the opinions: class probabilities, or numbers
+    alone: np.ndarray
+    predicted: np.ndarray  # by the shared model; the kernel replaces it with the blend's
+    probabilities: np.ndarray  # likewise, unless it is empty
+    only_asks: bool  # then no turn has a label, and nothing may change
 
 
 def count_inputs(schema: Schema) -> int:
@@ -111,6 +109,7 @@ def blank_state(schema: Schema, experts: Sequence[Expert]) -> State:
     first_input = _first_inputs(n_categories)
     shape = (len(experts), max(len(schema.classes), 1), first_input[-1])
     return State(
+        has_learned=np.zeros(1, bool),
         first_input=first_input,
         n_categories=n_categories,
         seen=np.zeros(n_features),
@@ -162,15 +161,6 @@ def expert_weight(state: State, expert: int, loss_scale: float) -> float:
     for loss in state.recent_loss:
         least_loss = min(least_loss, loss)
     return math.exp(state.log_prior[expert] - (state.recent_loss[expert] - least_loss) / loss_scale)
-
-
-@hot_kernel
-def note_answers(scratch: Scratch, notes: Notes, turn: int) -> None:
-    """Keep the experts' answers for a row that has just arrived, if its label will be late."""
-    if len(notes.answers):
-        for expert in range(notes.answers.shape[1]):
-            for output in range(notes.answers.shape[2]):
-                notes.answers[turn, expert, output] = scratch.answers[expert, output]
 
 
 @hot_kernel

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamtree._jit.addresses import Pinned, unpinned
 from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
 from streamtree.data.rows import Schema
 from streamtree.models.base import SharedModel
-from streamtree.models.correction.base import Correction, Opinions
+from streamtree.models.correction.base import Correction
 from streamtree.models.correction.experts import (
     ALONE,
     CLIP,
@@ -22,15 +23,15 @@ from streamtree.models.correction.experts import (
     N_OPINIONS,
     SHARED,
     Expert,
-    Lesson,
     Scratch,
     State,
+    Turns,
     expert_weight,
     fill_inputs,
-    note_answers,
     take_step,
     update_scales,
 )
+from streamtree.models.correction.notes import NO_NOTE, close_note, place_of, write_note
 from streamtree.stream.leaves.numbers.regression import prediction_bounds
 
 _EXPERTS = (
@@ -71,7 +72,6 @@ class NumberCorrection(Correction):
     """A correction whose opinions and answers are numbers. A model that has no opinion gives NaN."""
 
     experts = _EXPERTS
-    asks_probabilities = False
 
     def __init__(self, schema: Schema, shared: SharedModel, alone: SharedModel | None) -> None:
         super().__init__(schema, shared, alone)
@@ -84,38 +84,34 @@ class NumberCorrection(Correction):
             first_labels=np.zeros(_FIRST_ROWS),
         )
 
-    def _blend(self, X: np.ndarray, opinions: Opinions, lesson: Lesson, out: np.ndarray) -> None:
-        _take_turns(self._state, self._labels, self._scratch, X, *opinions, lesson, out)
-
-    def _label_arrays(self) -> dict[str, np.ndarray]:
-        return self._labels._asdict()
+    def _take_turns(self, pinned: Pinned, turns: Turns, start: int, stop: int) -> None:
+        _take_turns(pinned, turns, start, stop)
 
 
 @fixed_types
 @lean_kernel
-def _take_turns(
-    state: State,
-    labels: _Labels,
-    scratch: Scratch,
-    X: np.ndarray,
-    shared: np.ndarray,
-    alone: np.ndarray,
-    lesson: Lesson,
-    out: np.ndarray,
-) -> None:
-    """Predict each row's number into `out`, and then learn its label if it has one."""
-    notes = lesson.notes
-    for index in range(len(X)):
-        out[index] = _predict(state, labels, scratch, X[index], shared[index], alone[index])
-        truth = lesson.labels[index]
+def _take_turns(pinned: Pinned, turns: Turns, start: int, stop: int) -> None:
+    """Predict each row's number, and then learn its label if it has one."""
+    state, scratch, notes, labels = unpinned(pinned)
+    are_late = len(notes.rows) > 0
+    for turn in range(start, stop):
+        row = turns.X[turn]
+        truth = turns.y[turn]
+        blend = _predict(state, labels, scratch, row, turns.shared[turn], turns.alone[turn])
+        if state.has_learned[0]:
+            turns.predicted[turn] = blend
         if math.isnan(truth):
-            note_answers(scratch, notes, index)
+            if are_late and not turns.only_asks:
+                write_note(notes, row, scratch.answers)
             continue
+
+        number = close_note(notes, row) if are_late else NO_NOTE
         unit = labels.usual_error[0]
         if unit > 0.0:
-            answers = notes.answers[notes.of_turn[index]] if len(notes.answers) else scratch.answers
+            answers = scratch.answers if number == NO_NOTE else notes.answers[place_of(notes, number)]
             for expert in range(len(state.step)):
-                loss = abs(answers[expert, 0] - truth) / unit
+                # No expert gains by a late label whose row it never answered.
+                loss = 0.0 if are_late and number == NO_NOTE else abs(answers[expert, 0] - truth) / unit
                 # Written so that NaN, which is no answer, also gets the greatest loss.
                 loss = loss if loss < _MOST_LOSS else _MOST_LOSS
                 state.recent_loss[expert] = LOSS_KEPT * state.recent_loss[expert] + loss
@@ -124,10 +120,11 @@ def _take_turns(
         if labels.rows[0] < _FIRST_ROWS:
             _note_first_label(labels, truth)
         else:
-            _note_label(labels, truth, out[index])
+            _note_label(labels, truth, blend)
         labels.extremes[0] = min(labels.extremes[0], truth)
         labels.extremes[1] = max(labels.extremes[1], truth)
-        update_scales(state, X[index])
+        update_scales(state, row)
+        state.has_learned[0] = True
 
 
 @hot_kernel

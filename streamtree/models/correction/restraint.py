@@ -10,10 +10,10 @@ A dissent that is held back is still judged when its label comes, so a blend tha
 no risk.
 """
 
-from collections import Counter, deque
-from typing import NamedTuple
-
 import numpy as np
+
+from streamtree._jit.kernels import hot_kernel
+from streamtree.models.correction.notes import DISSENTS_FROM, N_DISSENTS, NO_DISSENT, NO_NOTE, Notes, place_of
 
 # One open dissent needs no lead, and each label adds this allowance to it. So the harm that a node risks is
 # about half a point of accuracy.
@@ -21,54 +21,32 @@ _CREDIT = 1.0
 _ALLOWANCE = 0.005
 # The lead's decay for each label. A node must be able to lose an old lead, or to live down a bad start.
 _LEAD_KEPT = 0.999
-_MOST_OPEN = 4096
 
 
-class _Dissent(NamedTuple):
-    row: bytes
-    blend: int
-    shared: int
+@hot_kernel
+def may_overrule(lead: np.ndarray, n_dissents: int) -> bool:
+    """Return whether the lead can pay for this many open dissents."""
+    return n_dissents <= _CREDIT + lead[0]
 
 
-class Restraint:
-    """Keeps one node's open dissents and its lead. Where `shared` is -1, the blend always decides."""
+@hot_kernel
+def open_dissent(notes: Notes, number: int, blend: int, shared: int) -> None:
+    """Add a dissent to the note of its row."""
+    notes.dissents[place_of(notes, number), 0] = blend
+    notes.dissents[place_of(notes, number), 1] = shared
+    notes.counts[N_DISSENTS] += 1
 
-    def __init__(self) -> None:
-        self.lead = np.zeros(1)
-        self._open: deque[_Dissent] = deque()
-        self._open_rows: Counter[bytes] = Counter()
 
-    def held_back(self, blend: np.ndarray, shared: np.ndarray) -> np.ndarray:
-        """Mark the new rows for which the shared model's class would stand. Nothing is changed."""
-        dissents = (blend != shared) & (shared >= 0)
-        return dissents & (len(self._open) + np.cumsum(dissents) > _CREDIT + self.lead[0])
-
-    def take_turns(
-        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, blend: np.ndarray, shared: np.ndarray
-    ) -> None:
-        """Settle the dissents whose labels come, open new ones, and undo in `blend` those held back."""
-        lead = self.lead.item()
-        turns = zip(y.tolist(), blend.tolist(), shared.tolist(), strict=True)
-        for turn, (label, ours, theirs) in enumerate(turns):
-            if label >= 0:
-                lead = _LEAD_KEPT * lead + _ALLOWANCE
-                if self._open and (row := X[turn].tobytes()) in self._open_rows:
-                    # Labels come in order, so those of any earlier dissents are not going to.
-                    while (dissent := self._close_oldest()).row != row:
-                        pass
-                    lead += weights[turn] * ((dissent.blend == label) - (dissent.shared == label))
-            elif theirs >= 0 and ours != theirs:
-                if len(self._open) + 1 > _CREDIT + lead:
-                    blend[turn] = theirs
-                self._open.append(_Dissent(row := X[turn].tobytes(), ours, theirs))
-                self._open_rows[row] += 1
-                if len(self._open) > _MOST_OPEN:
-                    self._close_oldest()
-        self.lead[0] = lead
-
-    def _close_oldest(self) -> _Dissent:
-        dissent = self._open.popleft()
-        self._open_rows[dissent.row] -= 1
-        if not self._open_rows[dissent.row]:
-            del self._open_rows[dissent.row]
-        return dissent
+@hot_kernel
+def settle(lead: np.ndarray, notes: Notes, number: int, truth: int, weight: float) -> None:
+    """Update the lead with a label, given the number of its row's note."""
+    lead[0] = _LEAD_KEPT * lead[0] + _ALLOWANCE
+    if number == NO_NOTE or notes.dissents[place_of(notes, number), 0] == NO_DISSENT:
+        return
+    blend, shared = notes.dissents[place_of(notes, number)]
+    lead[0] += weight * (int(blend == truth) - int(shared == truth))
+    # Labels come in order, so those of any earlier dissents are not going to.
+    for earlier in range(notes.counts[DISSENTS_FROM], number + 1):
+        notes.counts[N_DISSENTS] -= notes.dissents[place_of(notes, earlier), 0] != NO_DISSENT
+        notes.dissents[place_of(notes, earlier), 0] = NO_DISSENT
+    notes.counts[DISSENTS_FROM] = number + 1

@@ -2,25 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from streamtree.data.rows import Schema
 from streamtree.data.task import Task
-from streamtree.models.base import Factory, Replicas, RowAccount, SharedModel, Structure
+from streamtree.models.base import Factory, RowAccount, SharedModel, Structure
 from streamtree.models.messages import Opaque, Snapshot, Update, Version, encode
+from streamtree.models.replicas import Answers, Replicas
 from streamtree.models.summary import Summary
 from streamtree.models.tree.alarm import TreeAlarm
 from streamtree.models.tree.blueprint import Blueprint, tree_defaults, with_defaults
 from streamtree.models.tree.decider import TreeDecider
-from streamtree.models.tree.keyed import KeyedTree, structure_of
+from streamtree.models.tree.keyed import KeyedTree
 from streamtree.models.tree.storage.lineage import SHARED_TRANSITIONS, Lineage
+from streamtree.models.tree.storage.lone import LoneTree, learn_in_runs
 from streamtree.models.tree.storage.own_leaves import OwnLeaves, ones
-from streamtree.models.tree.storage.together import TreesTogether, can_run_together
+from streamtree.models.tree.storage.together import Owners, TreesTogether, can_run_together
 from streamtree.stream import HoeffdingAdaptiveTreeClassifier, HoeffdingTreeClassifier, HoeffdingTreeRegressor
 from streamtree.stream.drift.detection import ERRORS, ROWS
-from streamtree.stream.growth.learner import predict_then_learn
 from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR
 from streamtree.stream.growth.splits.split_rule import certain_sample_size
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
@@ -44,8 +45,7 @@ class SharedHoeffdingTree(SharedModel):
         self.codec = lineage.blueprint.codec
         self.own = OwnLeaves(lineage)
         self.alarm = TreeAlarm(self.own)
-        self._grown: GrowingTree | None = None  # its whole tree, once it has learned alone
-        self._grown_structure = (b"", self.keyed.structure)  # the bytes of that tree's nodes, and its shape
+        self._grown: LoneTree | None = None  # once it has learned alone
 
     @classmethod
     def factory(cls, schema: Schema, settings: Mapping[str, Any], pooled: bool = False) -> Factory:
@@ -59,11 +59,17 @@ class SharedHoeffdingTree(SharedModel):
     @property
     def tree(self) -> GrowingTree:
         """The tree that this replica predicts with. It is a view that goes stale, so do not keep it."""
-        return self.own.tree if self._grown is None else self._grown
+        return self.own.tree if self._grown is None else self._grown.tree
 
     def whole_tree(self) -> GrowingTree:
         """Return the tree in a form that shares no memory with other replicas."""
-        return self.own.whole_tree() if self._grown is None else self._grown
+        return self.own.whole_tree() if self._grown is None else self._grown.tree
+
+    def lone_tree(self) -> LoneTree:
+        """Return the tree that learns without the network. From now on, the replica predicts with it."""
+        if self._grown is None:
+            self._grown = LoneTree(self.own.whole_tree(), self._blueprint.tie_ranks)
+        return self._grown
 
     # A node's own rows.
 
@@ -79,33 +85,25 @@ class SharedHoeffdingTree(SharedModel):
     def class_factors(self) -> np.ndarray | None:
         return None if self._blueprint.settings.class_weight is None else self.tree.class_factors[FACTORS]
 
-    def learn_alone(
-        self,
-        X: np.ndarray,
-        y: np.ndarray,
-        *,
-        weights: np.ndarray | None = None,
-        probabilities: np.ndarray = NO_PROBABILITIES,
-    ) -> np.ndarray:
+    def _answers(self, X: np.ndarray) -> Answers:
+        """Return the predictions and the opinions, from one pass."""
+        details = blank_details(self.schema, len(X))
+        return answers_of(self.schema, self.tree.predict(X, details), details)
+
+    def learn_alone(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         if not len(y):
             return np.empty_like(y)
-        if self._grown is None:
-            self._grown = self.own.whole_tree()
-        weights = ones(len(y)) if weights is None else weights
-        ranks = self._blueprint.tie_ranks
-        return predict_then_learn(self._grown, X, y, weights, ranks, probabilities=probabilities)
+        return learn_in_runs([(self.lone_tree(), slice(0, len(y)))], X, y, ones(len(y)), NO_PROBABILITIES)
 
-    def learn_in_turns(
-        self, X: np.ndarray, y: np.ndarray, learns: np.ndarray, probabilities: bool
-    ) -> np.ndarray:
-        """Predict every row, and learn alone from those that `learns` marks, in one compiled pass.
-
-        Returns the predictions, or with `probabilities` the classes' probabilities.
-        """
-        shares = np.zeros((len(y), self._blueprint.layout.n_classes)) if probabilities else NO_PROBABILITIES
-        predicted = self.learn_alone(X, np.where(learns, y, 0), weights=learns * 1.0, probabilities=shares)
-        self.tree.n_rows -= int(np.count_nonzero(~learns))
-        return shares if probabilities else predicted
+    @staticmethod
+    def _learn_in_turns(
+        runs: Sequence[tuple["SharedHoeffdingTree", slice]], X: np.ndarray, y: np.ndarray
+    ) -> Answers:
+        """Do `replicas.learn_in_turns`, row by row in one compiled pass for each replica."""
+        schema = runs[0][0].schema
+        details = blank_details(schema, len(y))
+        trees = [(replica.lone_tree(), own) for replica, own in runs]
+        return answers_of(schema, learn_in_runs(trees, X, y, schema.task.is_label(y) * 1.0, details), details)
 
     def observe(
         self,
@@ -174,20 +172,14 @@ class SharedHoeffdingTree(SharedModel):
         tree = tree_from(state["tree"], blueprint.settings, None, blueprint.layout).tree
         # An older state lacks "alone". There, a tree has grown alone if some of its nodes have no key.
         if state.get("alone", None in state["keys"]["in_order"]):
-            self._grown = tree
+            self._grown = LoneTree(tree, blueprint.tie_ranks)
         else:
             self.own.load_state(tree, state["keys"])
         self.decider.load_state(state)
         self.alarm.mark_reported(self.own.tallies())
 
     def structure(self) -> Structure:
-        if self._grown is None:
-            return self.own.keyed.structure
-        # Walking the tree is slow, so it is done only when the bytes of its arrays have changed.
-        arrays = b"".join(cast(Any, self._grown.nodes))
-        if arrays != self._grown_structure[0]:
-            self._grown_structure = (arrays, structure_of(self._grown))
-        return self._grown_structure[1]
+        return self.own.keyed.structure if self._grown is None else self._grown.structure()
 
     def own_rows(self) -> dict[int, int]:
         """Return the rows that this node has counted in each leaf, by key."""
@@ -223,12 +215,24 @@ class TreeFactory(Factory):
         return expected_tree_bytes(self._blueprint, n_rows, n_own_rows)
 
     def together(self, replicas: Sequence[SharedHoeffdingTree]) -> Replicas:
-        are_pooled = all(
-            replica.own.lineage is self._lineage and replica._grown is None for replica in replicas
-        )
-        if are_pooled and can_run_together(self._blueprint):
-            return _PooledTrees(replicas)
-        return Replicas(replicas)
+        return _PooledTrees(replicas, self._schema) if are_pooled(replicas) else super().together(replicas)
+
+
+def are_pooled(replicas: Sequence[SharedHoeffdingTree]) -> bool:
+    """Return whether the rows of these replicas can go through one compiled pass."""
+    lineage = replicas[0].own.lineage
+    return can_run_together(lineage.blueprint) and all(
+        replica.own.lineage is lineage and replica._grown is None for replica in replicas
+    )
+
+
+def blank_details(schema: Schema, n_rows: int) -> np.ndarray:
+    """Return an array for what a pass tells of each prediction: its probabilities, or its usual error."""
+    return np.zeros((n_rows, max(len(schema.classes), 1)))
+
+
+def answers_of(schema: Schema, predicted: np.ndarray, details: np.ndarray) -> Answers:
+    return Answers(predicted, predicted if schema.task is Task.REGRESSION else details)
 
 
 def expected_tree_bytes(blueprint: Blueprint, n_rows: int, n_own_rows: int) -> float:
@@ -245,18 +249,17 @@ def expected_tree_bytes(blueprint: Blueprint, n_rows: int, n_own_rows: int) -> f
 class _PooledTrees(Replicas):
     """Replicas whose rows go through one compiled pass."""
 
-    def __init__(self, replicas: Sequence[SharedHoeffdingTree]) -> None:
-        super().__init__(replicas)
-        self._n_classes = replicas[0].keyed.shape.layout.n_classes
+    def __init__(self, replicas: Sequence[SharedHoeffdingTree], schema: Schema) -> None:
+        super().__init__(replicas, schema.task)
+        self._schema = schema
         self._trees = TreesTogether([replica.own for replica in replicas])
 
     def predict(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
-        return self._trees.run(owners, X, np.zeros(len(X), np.int32), wanted=0)
+        return self._trees.predict(Owners(owners), X, NO_PROBABILITIES)
 
-    def predict_proba(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
-        probabilities = np.zeros((len(X), self._n_classes))
-        self._trees.run(owners, X, np.zeros(len(X), np.int32), 0, probabilities)
-        return probabilities
+    def ask(self, owners: np.ndarray, X: np.ndarray) -> Answers:
+        details = blank_details(self._schema, len(X))
+        return answers_of(self._schema, self._trees.predict(Owners(owners), X, details), details)
 
     def observe(self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, *, count: bool = True) -> np.ndarray:
-        return self._trees.run(owners, X, y, ADAPT | COUNT if count else ADAPT)
+        return self._trees.run(Owners(owners), X, y, ADAPT | COUNT * count, np.ones(len(y)))

@@ -6,6 +6,7 @@
 | `lineage`    | the versions of the tree, and the transitions from one to another                |
 | `own_leaves` | one replica: its version, and its copies of the leaves for which it has had rows |
 | `together`   | one compiled pass over the rows of many replicas                                 |
+| `lone`       | the whole tree of a replica that learns without the network                      |
 
 A live node has a pool and a lineage to itself. Simulated nodes share them, but learn nothing from that: a
 replica reaches a version only through the bytes that it has itself received.
