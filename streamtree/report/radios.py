@@ -17,6 +17,7 @@ STATES = {
     "sending_j": "sending",
     "receiving_j": "receiving",
     "overhearing_j": "overhearing",
+    "processor_j": "computing",
     "listening_j": "listening",
     "sleep_j": "asleep",
 }
@@ -57,6 +58,12 @@ def is_real(result: "Result") -> bool:
 def on_batteries(result: "Result") -> pa.Table:
     """Return the rows of the table `nodes` for nodes that are not on the mains."""
     return result.nodes.filter(~pc.field("on_mains"))
+
+
+def states_of(result: "Result") -> dict[str, str]:
+    """Return the `STATES` that a run has measured. Computing is measured only for motes."""
+    has_motes = pc.sum(result.nodes["processor_j"]).as_py()
+    return {column: name for column, name in STATES.items() if has_motes or column != "processor_j"}
 
 
 def totals(nodes: pa.Table, protocol: str, columns: dict[str, str]) -> dict[str, float]:

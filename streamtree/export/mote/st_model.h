@@ -141,18 +141,18 @@ typedef union {
 /* Makes the single blank leaf with which all nodes start. */
 void st_model_init(st_model *model, st_space *space);
 
-/* Applies the array of changes that `in` stands at, and which must be the last thing in it. If they are
- * malformed or do not fit, it returns false and changes nothing. The caller sets the version. */
-bool st_model_apply(st_model *model, st_space *space, st_reader *in, int32_t period);
+/* Applies an update's array of changes. If they are malformed or do not fit, it returns false and changes
+ * nothing. The caller sets the version. */
+bool st_model_apply(st_model *model, st_space *space, st_bytes changes, int32_t period);
 
-/* Reads node `index` of a snapshot's `count`, as above. Node 0 begins a new tree, in which the subtrees that
- * are still to come predict nothing. The node's own counts stay with the leaves that both trees have. */
-bool st_model_read_record(st_model *model, st_space *space, size_t index, size_t count, st_reader *in);
+/* Takes an array of a snapshot's nodes, from the one at `first` on, or returns false as above. Node 0 begins a
+ * new tree, which predicts nothing where it is unfinished. Counts stay with the leaves that both trees have. */
+bool st_model_read_records(st_model *model, st_space *space, st_bytes records, uint32_t first, bool is_last);
 
 /* Writes one node of a snapshot, which has the model's `n_nodes`. */
 void st_model_write_record(const st_model *model, size_t index, st_writer *out);
 
-/* Rows: st_learn.c. */
+/* Rows: st_classes.c or st_numbers.c. */
 
 /* Returns a row's prediction, or -1 or NAN if there is none. `probabilities` may be NULL. */
 st_label st_model_predict(const st_model *model, st_space *space, const float *x, float *probabilities);

@@ -16,8 +16,8 @@ from streamtree.report.figures import style
 if TYPE_CHECKING:
     from streamtree.sim import Result
 
-# Traffic is in colour, and idle time in grey.
-_STATE_COLOURS = ("#d55e00", "#e69f00", "#cc79a7", "#8793a3", "#ccd3dc")
+# Traffic and computing are in colour, and idle time in grey.
+_STATE_COLOURS = ("#d55e00", "#e69f00", "#cc79a7", "#0072b2", "#8793a3", "#ccd3dc")
 _CAUSE_COLOURS = ("#d55e00", "#e69f00", "#cc79a7", "#56b4e9", "#0072b2", "#009e73", "#6f42c1", "#8793a3")
 _WIDEST_LINEAR_RATIO = 8
 

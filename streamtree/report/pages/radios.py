@@ -27,7 +27,7 @@ def radio_section(result: "Result") -> dict[str, Any] | None:
         "energy_figure": svg(plot_energy, result) if has_lifetimes else None,
         "lifetime_figure": svg(plot_lifetimes, result) if has_lifetimes else None,
         "lost_figure": svg(plot_lost_frames, result) if causes else None,
-        "states": radios.STATES,
+        "states": radios.states_of(result),
         "energy": {
             name: radios.totals(radios.on_batteries(result), name, radios.STATES) for name in protocols
         },

@@ -86,6 +86,7 @@ class EnergyMeter:
     def __init__(self, link_layer: LinkLayer, supply: PowerSupply, on_empty: Callable[[int], None]) -> None:
         self.supply = supply
         self.empty_at_s: dict[int, float] = {}
+        self.processor_j = np.zeros(len(supply.battery_j))  # only motes add to it
         self._link_layer = link_layer
         self._clock = link_layer.clock
         self._on_empty = on_empty
@@ -101,7 +102,8 @@ class EnergyMeter:
 
     def used_j(self, node: int | None = None) -> Any:
         """Return the joules that one node has used so far, or without a node an array for all."""
-        return sum(self.used_in_j(state, node) for state in self.supply.power_w)
+        radio_j = sum(self.used_in_j(state, node) for state in self.supply.power_w)
+        return radio_j + (self.processor_j if node is None else self.processor_j[node])
 
     def used_in_j(self, state: RadioState, node: int | None = None) -> Any:
         """Return the part of `used_j` that was spent in one state."""

@@ -132,13 +132,18 @@ class IdealLinkLayer(LinkLayer):
         n_frames = max(-(-size // self._payload_bytes), 1)
         size += n_frames * self._radio.header_bytes
         acknowledged = message.to is not None
-        if self._lossless and not self.cuts and all(map(self.is_on.__getitem__, recipients)):
-            return self._send_frames_without_loss(sender, recipients, size, n_frames, acknowledged)
-        return self._send_frames_with_loss(sender, message, recipients, size, n_frames)
+        if not self._lossless or self.cuts or not all(map(self.is_on.__getitem__, recipients)):
+            return self._send_frames_with_loss(sender, message, recipients, size, n_frames)
+        airtime_s = self._send_frames_without_loss(sender, recipients, size, n_frames, acknowledged)
+        if not (self.always_reports and acknowledged):
+            return airtime_s, recipients, ()
+        reports = [LinkReport(to, message.payload, n_frames, n_frames, True) for to in recipients]
+        return airtime_s, recipients, reports
 
     def _send_frames_without_loss(
         self, sender: int, recipients: tuple[int, ...], size: int, n_frames: int, acknowledged: bool
-    ) -> _Outcome:
+    ) -> float:
+        """Add a message that all recipients hear at once to the traffic, and return its airtime."""
         sent = self._traffic.sent_bytes
         received = self._traffic.received_bytes
         ack_bytes = n_frames * self._radio.ack_bytes if acknowledged else 0
@@ -147,7 +152,7 @@ class IdealLinkLayer(LinkLayer):
             sent[recipient] += ack_bytes
         sent[sender] += size
         received[sender] += ack_bytes * len(recipients)
-        return (size + ack_bytes * len(recipients)) * self._byte_s, recipients, ()
+        return (size + ack_bytes * len(recipients)) * self._byte_s
 
     def _send_frames_with_loss(
         self, sender: int, message: Send, recipients: tuple[int, ...], size: int, n_frames: int

@@ -77,6 +77,8 @@ class LinkLayer(ABC):
         self.is_on = [True] * n_nodes
         self.cuts: Counter[int] = Counter()  # for each link that is down, how many faults hold it down
         self.users: Sequence[LinkUser] = ()
+        # Whether even a send that could not fail is reported. A mote keeps each payload until it is.
+        self.always_reports = False
         # Called with the nodes whose radios have just been busy. The energy meter sets it to watch batteries.
         self.on_activity: Callable[[Iterable[int]], None] | None = None
 

@@ -14,6 +14,7 @@ _COUNTS = {"unpredicted": _COUNT, "shared_correct": _COUNT, "shared_absolute_err
 _RATES = {"shared_accuracy": _NUMBER, "shared_mae": _NUMBER}
 _RADIO = {
     "lifetime_days": _NUMBER,
+    "processor_j": _NUMBER,
     **{f"{state.value}_j": _NUMBER for state in RadioState if state != RadioState.OFF},
     **{f"lost_{cause.value}": _COUNT for cause in LossCause},
 }

@@ -14,6 +14,7 @@ def radio_columns(network: Network) -> tuple[dict[str, Any], dict[str, Any]]:
     meter = network.meter
     link_layer = network.link_layer
     energy = {f"{state.value}_j": meter.used_in_j(state) for state in RadioState if state != RadioState.OFF}
+    energy["processor_j"] = meter.processor_j
     times = {f"{state.value}_s": link_layer.seconds_in(state) for state in RadioState}
     counted = link_layer.lost_frames()
     blank = pa.nulls(len(network.hosts), pa.int64())

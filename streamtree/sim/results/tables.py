@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamtree.protocol.node import Node, replica_of
-from streamtree.protocol.sharing import SharingNode
+from streamtree.protocol.node import replica_of
 from streamtree.sim.faults.sensors import faulty_nodes
 from streamtree.sim.results.radios import radio_columns
 from streamtree.sim.results.scores import Scorer, nodes_without_predictions, scored_rows, unpredicted_rows
@@ -48,7 +47,7 @@ class Ledger(NamedTuple):
 def ledger_of(run: Run) -> Ledger | None:
     """Return a run's ledger, or None if its nodes do not keep counts of their own rows."""
     hosts = run.network.hosts
-    if not _counts_own_rows(hosts[0].node):
+    if not getattr(hosts[0].node, "counts_own_rows", False):
         return None
     live = [replica_of(host.node).account for host in hosts if host.is_on]
     gone = [*(host.node for host in hosts if not host.is_on), *run.faults.wiped]
@@ -59,10 +58,6 @@ def ledger_of(run: Run) -> Ledger | None:
         rows_lost_to_crashes=sum(account.held for account in dead),
         rows_lost_to_rival_trees=sum(account.discarded for account in live + dead),
     )
-
-
-def _counts_own_rows(node: Node) -> bool:
-    return isinstance(node, SharingNode) and node.counts_own_rows
 
 
 def tabulate(protocol: str, run: Run, scorer: Scorer) -> RunTables:
