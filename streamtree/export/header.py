@@ -66,7 +66,7 @@ def c_header(model: Any, name: str, node: str | None = None) -> Header:
     steps = steps_of(model)
     table_bytes = sum(array.n_bytes for array in arrays.values())
     text = (
-        _templates()
+        templates()
         .get_template("header.h.jinja")
         .render(
             name=name,
@@ -109,7 +109,7 @@ def _detector_header(detector: Any, name: str, node: str | None) -> Header:
     arrays = {key: Array.of_doubles(array.ravel().tolist()) for key, array in state.items()}
     table_bytes = sum(array.n_bytes for array in arrays.values())
     text = (
-        _templates()
+        templates()
         .get_template("detector.h.jinja")
         .render(
             name=name,
@@ -179,16 +179,16 @@ def _spelled_lag(forecast: Forecast, lag: int) -> str:
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def templates() -> jinja2.Environment:
     """Return the headers' Jinja templates, with the filters and constants that they use."""
-    templates = jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader("streamtree.export"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters.update(text=text_literal, counted=counted, duration=spelled_duration)
-    templates.globals.update(Task=Task, Rule=Rule, Term=Term, CONSTANT=CONSTANT, LOG_ODDS=LOG_ODDS)
-    templates.globals.update(PIECE_ITEMS=PIECE_ITEMS)
-    return templates
+    environment.filters.update(text=text_literal, counted=counted, duration=spelled_duration)
+    environment.globals.update(Task=Task, Rule=Rule, Term=Term, CONSTANT=CONSTANT, LOG_ODDS=LOG_ODDS)
+    environment.globals.update(PIECE_ITEMS=PIECE_ITEMS)
+    return environment

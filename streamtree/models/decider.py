@@ -33,6 +33,24 @@ class Pace(NamedTuple):
     hoeffding_only: bool = False
 
 
+class Room(NamedTuple):
+    """What a node with a fixed memory can hold.
+
+    Attributes:
+        leaves: The leaves of the tree.
+        tree_bytes: The bytes of its splits, predictors and trunk, as they travel.
+        counting_leaves: The leaves that have statistics. The others must rest.
+        poll_leaves: The leaves whose statistics are collected at once.
+        message_bytes: The bytes of one message, such as an update.
+    """
+
+    leaves: int
+    tree_bytes: int
+    counting_leaves: int
+    poll_leaves: int
+    message_bytes: int
+
+
 class Decision(NamedTuple):
     """The outcome of one collection.
 
@@ -64,6 +82,9 @@ class Decider(ABC):
 
     def reschedule(self, due_rows: Mapping[int, int]) -> None:  # noqa: B027
         """Remember a decision's `due_rows`, once its update has been applied. By default, do nothing."""
+
+    def fit(self, room: Room) -> None:  # noqa: B027
+        """Keep the model within this room from now on. By default, do nothing."""
 
     def monitor(self, totals: Summary) -> None:  # noqa: B027
         """Take note of totals on which another node decides. By default, do nothing."""

@@ -107,13 +107,13 @@ bool st_hear_update(st_node *node, int n, st_reader *in)
     uint32_t base = (uint32_t)st_read_natural(in, UINT32_MAX);
     int32_t period = (int32_t)st_read_natural(in, ST_MOST_PERIODS);
     uint64_t rows = st_read_natural(in, ST_MOST_NATURAL - model->version.rows);
-    st_reader changes = st_reader_of(st_read_any(in));
+    st_bytes changes = st_read_any(in);
     if (!st_read_all(in)) return false;
     if (!st_has_version(node, base)) {
         st_send_beacon(node, st_only(n));
         return true;
     }
-    if (!st_model_apply(model, &node->space, &changes, period)) return false;
+    if (!st_model_apply(model, &node->space, changes, period)) return false;
     model->version.rows += rows;
     model->version.revision++;
     model->version.digest = st_crc32(0, in->start, (size_t)(in->end - in->start));
@@ -161,37 +161,27 @@ bool st_hear_fetch(st_node *node, int n, st_reader *in)
     return true;
 }
 
-/* Hears a page of a snapshot. If it is the one that the node needs, takes it, and asks for the next. If a
- * record proves malformed after others have been taken, the snapshot has broken off, and is fetched again. */
+/* Hears a page of a snapshot. If it is the one that the node needs, takes it, and asks for the next. */
 bool st_hear_snapshot(st_node *node, int n, st_reader *in)
 {
     st_saved *saved = &node->saved;
     st_version version = st_read_version(in);
-    st_reader records = st_reader_of(st_read_any(in));
+    st_bytes records = st_read_any(in);
     int32_t age = (int32_t)st_read_natural(in, ST_MOST_PERIODS);
     uint32_t first = (uint32_t)st_read_natural(in, ST_TREE_NODES);
     uint32_t later = (uint32_t)st_read_natural(in, ST_TREE_NODES);
-    uint32_t next = first + (uint32_t)st_read_array(&records, 1, ST_TREE_NODES);
-    if (!st_read_all(in) || records.has_failed || next + later > ST_TREE_NODES) return false;
+    if (!st_read_all(in)) return false;
 
     uint32_t needed =
         saved->is_rebuilding && is_same(version, node->fetch.version) ? node->fetch.next_record : 0;
     if (first != needed || !is_ahead(version, saved->model.version)) return true;
-    for (uint32_t index = first; index < next; index++) {
-        st_reader record = st_reader_of(st_read_any(&records));
-        if (!st_model_read_record(&saved->model, &node->space, index, next + later, &record)) return false;
-        saved->model.version = blank_version;
-        saved->is_rebuilding = true;
-        node->fetch = (st_fetch){version, node->period + RETRY_PERIODS, index + 1};
-        st_poll_abandon(node);
-    }
+    if (!st_model_read_records(&saved->model, &node->space, records, first, !later)) return false;
+    saved->model.version = later ? blank_version : version;
+    saved->is_rebuilding = later > 0;
     saved->age = ST_MAX(saved->age, age);
-    if (later) {
-        fetch(node, n, version, next);
-    } else {
-        saved->model.version = version;
-        saved->is_rebuilding = false;
-        st_send_beacon(node, st_all_but(node, n));
-    }
+    node->fetch = (st_fetch){version, node->period + RETRY_PERIODS, saved->model.n_nodes};
+    st_poll_abandon(node);
+    if (later) fetch(node, n, version, saved->model.n_nodes);
+    else st_send_beacon(node, st_all_but(node, n));
     return true;
 }

@@ -22,18 +22,21 @@ static const float powers[] = {0, 0.125f, 0.25f, 0.5f, 1, 1, 0.25f, 0.25f};
 /* One feature can cost a class at most this much log likelihood, since real readings have heavy tails. */
 #define MOST_SURPRISE 8.0f
 
-static float weight_of(const st_predictor *predictor, int label) {
+static float weight_of(const st_predictor *predictor, int label)
+{
     return (float)predictor->quarter_weights[label] / 4;
 }
 
 /* Returns the weight behind a class's mean and spread of a feature. */
-static float seen_of(const st_predictor *predictor, int label, int numeric) {
+static float seen_of(const st_predictor *predictor, int label, int numeric)
+{
     return predictor->spreads[label][numeric] < 0 ? 0 : weight_of(predictor, label);
 }
 
-/* Adds a reading's log likelihood under each class's Gaussian, which one imaginary row pulls toward that of all
- * classes. A constant feature says nothing. */
-static void weigh_number(st_leaf_space *space, int numeric, float reading) {
+/* Adds a reading's log likelihood under each class's Gaussian, which one imaginary row pulls toward that of
+ * all classes. A constant feature says nothing. */
+static void weigh_number(st_leaf_space *space, int numeric, float reading)
+{
     const st_predictor *predictor = &space->predictor;
     float total = 0, mean = 0, squares = 0;
     for (int label = 0; label < ST_CLASSES; label++) {
@@ -56,7 +59,8 @@ static void weigh_number(st_leaf_space *space, int numeric, float reading) {
 }
 
 /* Returns whether any class has had a category. */
-static bool was_met(const st_predictor *predictor, int category) {
+static bool was_met(const st_predictor *predictor, int category)
+{
     for (int label = 0; label < ST_CLASSES; label++) {
         if (predictor->share_roots[category][label]) return true;
     }
@@ -64,20 +68,23 @@ static bool was_met(const st_predictor *predictor, int category) {
 }
 
 /* Returns a class's rows of a category. */
-static float rows_of(const st_predictor *predictor, int category, int label) {
+static float rows_of(const st_predictor *predictor, int category, int label)
+{
     float root = predictor->share_roots[category][label] / 255.0f;
     return root * root * weight_of(predictor, label);
 }
 
 /* Adds a category's log likelihood under each class, with Laplace smoothing. An unmet one says nothing. */
-static void weigh_category(st_leaf_space *space, int feature, float reading) {
+static void weigh_category(st_leaf_space *space, int feature, float reading)
+{
     const st_predictor *predictor = &space->predictor;
     int category = st_category_of(feature, reading), first = st_indices[feature], n_met = 0;
     if (category < 0 || !was_met(predictor, category)) return;
     for (int other = first; other < first + st_rooms[feature]; other++) n_met += was_met(predictor, other);
     for (int label = 0; label < ST_CLASSES; label++) {
         float total = (float)n_met;
-        for (int other = first; other < first + st_rooms[feature]; other++) total += rows_of(predictor, other, label);
+        for (int other = first; other < first + st_rooms[feature]; other++)
+            total += rows_of(predictor, other, label);
         float likelihood = logf((rows_of(predictor, category, label) + 1) / total);
         space->likelihoods[label] += likelihood;
         space->category_likelihoods[label] += likelihood;
@@ -86,7 +93,8 @@ static void weigh_category(st_leaf_space *space, int feature, float reading) {
 
 /* Works out the parts of every level's scores. The priors stand in for a blank linear model, and the leaf's
  * model for a blank trunk. */
-static void weigh_row(const st_model *model, st_leaf_space *space, const float *x) {
+static void weigh_row(const st_model *model, st_leaf_space *space, const float *x)
+{
     const st_linear *own = &space->predictor.model, *trunk = &space->trunk.model;
     memset(space->likelihoods, 0, sizeof space->likelihoods);
     memset(space->category_likelihoods, 0, sizeof space->category_likelihoods);
@@ -105,7 +113,8 @@ static void weigh_row(const st_model *model, st_leaf_space *space, const float *
 }
 
 /* Returns a class's score at a level. A class that the leaf has never met is ruled out. */
-static float score_of(const st_model *model, const st_leaf_space *space, int level, int label) {
+static float score_of(const st_model *model, const st_leaf_space *space, int level, int label)
+{
     if (!space->predictor.quarter_weights[label]) return -INFINITY;
     if (level == 0) return weight_of(&space->predictor, label) * model->factors[label];
     if (level < FIRST_LINEAR_LEVEL) return space->priors[label] + powers[level] * space->likelihoods[label];
@@ -114,7 +123,8 @@ static float score_of(const st_model *model, const st_leaf_space *space, int lev
 }
 
 /* Returns the class with the best score at a level, or -1 if there is none. */
-static int best_class(const st_model *model, const st_leaf_space *space, int level) {
+static int best_class(const st_model *model, const st_leaf_space *space, int level)
+{
     int best = -1;
     float best_score = -INFINITY;
     for (int label = 0; label < ST_CLASSES; label++) {
@@ -125,7 +135,8 @@ static int best_class(const st_model *model, const st_leaf_space *space, int lev
 }
 
 /* Returns the last of the allowed levels that have the most hits. */
-static int trusted_level(const st_predictor *predictor) {
+static int trusted_level(const st_predictor *predictor)
+{
     if (st_total_of(predictor->quarter_weights) / 4 < ST_NB_THRESHOLD) return 0;
     int best = ST_FIRST_LEVEL;
     for (int level = best; level <= ST_LAST_LEVEL; level++) {
@@ -135,7 +146,8 @@ static int trusted_level(const st_predictor *predictor) {
 }
 
 /* Returns the commonest class among this node's own rows in a leaf, which answers until the root does. */
-static int commonest_class(const st_tally *tally, float *probabilities) {
+static int commonest_class(const st_tally *tally, float *probabilities)
+{
     int best = 0;
     float total = st_total_of(tally->rows);
     if (total == 0) return -1;
@@ -148,11 +160,13 @@ static int commonest_class(const st_tally *tally, float *probabilities) {
 
 /* Predicts a row at the leaf that has been opened for it, and leaves the workings in `space`. */
 static int predict_at(const st_model *model, const st_tree_node *leaf, st_leaf_space *space, const float *x,
-                      float *probabilities) {
+                      float *probabilities)
+{
     weigh_row(model, space, x);
     int level = trusted_level(&space->predictor), best = best_class(model, space, level);
     if (probabilities) memset(probabilities, 0, ST_CLASSES * sizeof(float));
-    if (best < 0) return leaf ? commonest_class(&model->tallies[st_place_of(model, leaf->key)], probabilities) : -1;
+    if (best < 0)
+        return leaf ? commonest_class(&model->tallies[st_place_of(model, leaf->key)], probabilities) : -1;
     if (!probabilities) return best;
     float top = score_of(model, space, level, best), total = 0;
     for (int label = 0; label < ST_CLASSES; label++) {
@@ -163,19 +177,22 @@ static int predict_at(const st_model *model, const st_tree_node *leaf, st_leaf_s
     return best;
 }
 
-st_label st_model_predict(const st_model *model, st_space *space, const float *x, float *probabilities) {
+st_label st_model_predict(const st_model *model, st_space *space, const float *x, float *probabilities)
+{
     return predict_at(model, st_open_leaf(model, &space->leaf, x), &space->leaf, x, probabilities);
 }
 
 /* Returns what a level gains by a row: the class's weight if no other scores higher. Hits are counted only if
  * there is a choice of levels. */
-static float hit_of(const st_model *model, const st_leaf_space *space, int level, int label) {
+static float hit_of(const st_model *model, const st_leaf_space *space, int level, int label)
+{
     int best = ST_FIRST_LEVEL < ST_LAST_LEVEL ? best_class(model, space, level) : -1;
     bool is_right = best >= 0 && score_of(model, space, level, label) >= score_of(model, space, level, best);
     return is_right ? model->factors[label] : 0;
 }
 
-st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, st_label y) {
+st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, st_label y)
+{
     st_leaf_space *space = &whole_space->leaf;
     const st_predictor *predictor = &space->predictor;
     const st_tree_node *leaf = st_open_leaf(model, space, x);
@@ -184,7 +201,8 @@ st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, 
     if (!tally) return predicted;
 
     int column = predictor->hit_column;
-    float error = 1 - (column < ST_CLASSES ? (float)(y == column) : hit_of(model, space, column - ST_CLASSES, y));
+    float error =
+        1 - (column < ST_CLASSES ? (float)(y == column) : hit_of(model, space, column - ST_CLASSES, y));
     float usual = ((float)predictor->errors + 1) / (st_total_of(predictor->quarter_weights) / 4 + 2);
     tally->errors = ST_MIN(tally->errors + error, 0x1p31f);
     model->unreported.errors += error;
@@ -201,7 +219,8 @@ st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, 
     return predicted;
 }
 
-void st_follow_predictor(st_tally *tally, st_counts *counts, const st_predictor *predictor) {
+void st_follow_predictor(st_tally *tally, st_counts *counts, const st_predictor *predictor)
+{
     int column = predictor->hit_column;
     if (column < ST_CLASSES) tally->errors = st_total_of(tally->rows) - (float)tally->rows[column];
     else if (counts) tally->errors = st_total_of(counts->head.rows) - counts->hits[column - ST_CLASSES];

@@ -17,7 +17,8 @@
 /* Linear sums may keep this share of wild readings, if those do not show in the variance. */
 #define HARMLESS_SHARE 0.01f
 
-st_counts *st_counts_for(st_model *model, const st_tree_node *leaf, st_tally *tally, int group) {
+st_counts *st_counts_for(st_model *model, const st_tree_node *leaf, st_tally *tally, int group)
+{
     if (!tally || leaf->is_resting) return NULL;
     for (int index = 0; index < ST_COUNTING_LEAVES && !tally->counts; index++) {
         st_counts *counts = &model->counts[index];
@@ -34,24 +35,28 @@ st_counts *st_counts_for(st_model *model, const st_tree_node *leaf, st_tally *ta
     return counts && counts->head.rows[group] < UINT16_MAX ? counts : NULL;
 }
 
-void st_free_counts(st_model *model, st_tally *tally) {
+void st_free_counts(st_model *model, st_tally *tally)
+{
     if (tally->counts) model->counts[tally->counts - 1].is_taken = false;
     tally->counts = 0;
 }
 
 /* Readings. */
 
-int st_category_of(int feature, float reading) {
+int st_category_of(int feature, float reading)
+{
     return reading >= 0 && reading < st_rooms[feature] ? st_indices[feature] + (int)reading : -1;
 }
 
 /* Returns whether all of the readings from `bottom` to `top` lie beyond a feature's fences. */
-static bool is_wild(const st_predictor *predictor, int numeric, float bottom, float top) {
+static bool is_wild(const st_predictor *predictor, int numeric, float bottom, float top)
+{
     float low = predictor->wild_lows[numeric], high = predictor->wild_highs[numeric];
     return low < high && (top < low || bottom > high);
 }
 
-void st_take_readings(st_leaf_space *space, const float *x) {
+void st_take_readings(st_leaf_space *space, const float *x)
+{
     const st_predictor *predictor = &space->predictor;
     for (int feature = 0; feature < ST_FEATURES; feature++) {
         if (st_rooms[feature]) continue;
@@ -66,7 +71,8 @@ void st_take_readings(st_leaf_space *space, const float *x) {
     }
 }
 
-float st_linear_score(const st_linear *linear, const st_leaf_space *space, int group) {
+float st_linear_score(const st_linear *linear, const st_leaf_space *space, int group)
+{
     float score = linear->intercepts[group];
     for (int value = 0; value < ST_VALUES; value++) {
         float offset = space->readings[value] - linear->centres[value];
@@ -84,11 +90,13 @@ typedef struct {
     float tame_length; /* that the other bins span */
 } wildness;
 
-static bool is_wild_bin(const st_predictor *predictor, int numeric, const st_grid *grid, int place) {
+static bool is_wild_bin(const st_predictor *predictor, int numeric, const st_grid *grid, int place)
+{
     return is_wild(predictor, numeric, grid->edges[place] - grid->width, grid->edges[place]);
 }
 
-static wildness weigh_wild(const st_predictor *predictor, int numeric, const st_grid *grid) {
+static wildness weigh_wild(const st_predictor *predictor, int numeric, const st_grid *grid)
+{
     wildness wild = {0, 0, 0, 0};
     float bottom = INFINITY;
     for (int place = 0; place < grid->used; place++) {
@@ -107,7 +115,8 @@ static wildness weigh_wild(const st_predictor *predictor, int numeric, const st_
 }
 
 /* Returns the place of a reading's bin, which is the number of edges below the reading. */
-static int place_in(const st_grid *grid, float reading) {
+static int place_in(const st_grid *grid, float reading)
+{
     int low = 0, high = grid->used;
     while (low < high) {
         int middle = (low + high) / 2;
@@ -118,7 +127,8 @@ static int place_in(const st_grid *grid, float reading) {
 }
 
 /* Moves a grid to the next width that could join two of its bins, and adds up those that fall together. */
-static void coarsen(st_grid *grid) {
+static void coarsen(st_grid *grid)
+{
     float nearest = INFINITY;
     for (int place = 1; place < grid->used; place++) {
         nearest = ST_MIN(nearest, grid->edges[place] - grid->edges[place - 1]);
@@ -142,7 +152,8 @@ static void coarsen(st_grid *grid) {
     grid->used = (uint16_t)used;
 }
 
-st_bin *st_bin_for(st_counts *counts, const st_predictor *predictor, int feature, float reading) {
+st_bin *st_bin_for(st_counts *counts, const st_predictor *predictor, int feature, float reading)
+{
     if (st_rooms[feature]) {
         int category = st_category_of(feature, reading);
         return category < 0 ? NULL : &counts->categories[category];
@@ -173,13 +184,15 @@ st_bin *st_bin_for(st_counts *counts, const st_predictor *predictor, int feature
 /* Linear sums. */
 
 /* Returns a term's sum over all classes. */
-static float total_of_term(const st_sums *sums, int term) {
+static float total_of_term(const st_sums *sums, int term)
+{
     float total = 0;
     for (int group = 0; group < ST_GROUPS; group++) total += sums->totals[group][term];
     return total;
 }
 
-void st_add_to_sums(st_counts *counts, st_leaf_space *space, int group) {
+void st_add_to_sums(st_counts *counts, st_leaf_space *space, int group)
+{
     st_sums *sums = &counts->sums;
     float *terms = space->terms, rows = st_total_of(counts->head.rows);
     for (int value = 0; value < ST_VALUES; value++) {
@@ -200,7 +213,8 @@ void st_add_to_sums(st_counts *counts, st_leaf_space *space, int group) {
 }
 
 /* Makes the sums what they would have been if a feature had been missing in every row. */
-static void forget_feature(st_counts *counts, int value) {
+static void forget_feature(st_counts *counts, int value)
+{
     st_sums *sums = &counts->sums;
     int gap = ST_VALUES + value;
     sums->origins[value] = 0;
@@ -217,7 +231,8 @@ static void forget_feature(st_counts *counts, int value) {
 #endif
 }
 
-void st_forget_spoiled(st_counts *counts, const st_predictor *predictor) {
+void st_forget_spoiled(st_counts *counts, const st_predictor *predictor)
+{
     const st_sums *sums = &counts->sums;
     for (int value = 0; value < ST_VALUES; value++) {
         float rows = st_total_of(counts->head.rows) - total_of_term(sums, ST_VALUES + value);
@@ -230,17 +245,20 @@ void st_forget_spoiled(st_counts *counts, const st_predictor *predictor) {
         bool is_too_wide = length > 0 && variance > length * length / 4;
         is_too_wide |= wild.rows > 0 && tame > 0 && variance > tame * tame / 3;
         float let_in = ST_MIN(rows - (wild.all_rows - wild.rows), wild.rows);
-        if (is_too_wide || let_in > ST_MAX(HARMLESS_SHARE * rows, wild.rows / 4)) forget_feature(counts, value);
+        if (is_too_wide || let_in > ST_MAX(HARMLESS_SHARE * rows, wild.rows / 4))
+            forget_feature(counts, value);
     }
 }
 
 /* The statistics as a summary takes them. */
 
-static const st_counts *counts_at(const st_model *model, size_t place) {
+static const st_counts *counts_at(const st_model *model, size_t place)
+{
     return model->tallies[place].counts ? &model->counts[model->tallies[place].counts - 1] : NULL;
 }
 
-void st_model_head(const st_model *model, size_t place, st_head *head) {
+void st_model_head(const st_model *model, size_t place, st_head *head)
+{
     const st_counts *counts = counts_at(model, place);
     if (!counts) return;
     *head = counts->head;
@@ -251,7 +269,8 @@ void st_model_head(const st_model *model, size_t place, st_head *head) {
 #endif
 }
 
-void st_model_histogram(const st_model *model, size_t place, int feature, st_histogram *histogram) {
+void st_model_histogram(const st_model *model, size_t place, int feature, st_histogram *histogram)
+{
     const st_counts *counts = counts_at(model, place);
     if (!counts) return;
     const st_bin *bins;
@@ -276,7 +295,8 @@ void st_model_histogram(const st_model *model, size_t place, int feature, st_his
     }
 }
 
-void st_model_sums(const st_model *model, size_t place, st_sums *sums) {
+void st_model_sums(const st_model *model, size_t place, st_sums *sums)
+{
     const st_counts *counts = counts_at(model, place);
     if (counts) *sums = counts->sums;
 }

@@ -34,7 +34,8 @@ float st_total_of(const uint32_t *counts);
 /* Tallies a row in a leaf, which may be NULL as above, and returns the leaf's tally or NULL. */
 st_tally *st_tally_row(st_model *model, const st_tree_node *leaf, int group);
 
-/* Works out the class weights and what will be news, given the trunk and each class's weight in all leaves. */
+/* Works out the class weights and what will be news, given the trunk and each class's weight in all leaves.
+ */
 void st_prepare_alarm(st_model *model, const st_trunk *trunk, const float *leaf_rows);
 
 /* st_counts.c */

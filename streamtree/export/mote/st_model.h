@@ -30,9 +30,9 @@ typedef struct {
 /* A branch or a leaf. Nodes are kept in preorder, so a branch's left child is the next one. */
 typedef struct {
     uint64_t key;
-    uint32_t start;       /* in the model's `packed`: a split, or a leaf's bin widths and then its predictor */
-    int32_t born;         /* the last period whose rows a leaf did not count */
-    uint16_t size;        /* of those bytes */
+    uint32_t start; /* in the model's `packed`: a split, or a leaf's bin widths and then its predictor */
+    int32_t born;   /* the last period whose rows a leaf did not count */
+    uint16_t size;  /* of those bytes */
     uint16_t widths_size; /* of a leaf */
     uint16_t right;       /* a branch's right child, or 0 until a snapshot has brought it */
     bool is_leaf;
@@ -100,12 +100,13 @@ typedef struct {
 
 typedef struct {
     st_version version;
-    uint32_t n_rows, summarised_rows;      /* all that were learned: now, and at the last summary */
-    uint32_t retired_rows, discarded_rows; /* those of leaves that were split or restarted, and of lost ones */
+    uint32_t n_rows, summarised_rows; /* all that were learned: now, and at the last summary */
+    uint32_t retired_rows,
+        discarded_rows; /* those of leaves that were split or restarted, and of lost ones */
     uint16_t n_nodes, n_leaves, trunk_size;
-    float known_rows;                      /* that this version is based on */
-    float factors[ST_GROUPS];              /* each class's weight */
-    float rare_news_rows[ST_GROUPS];       /* the new rows that make news of a rare class; -1 for any other */
+    float known_rows;                /* that this version is based on */
+    float factors[ST_GROUPS];        /* each class's weight */
+    float rare_news_rows[ST_GROUPS]; /* the new rows that make news of a rare class; -1 for any other */
     st_unreported unreported;
 #if !ST_CLASSES
     float first_targets[ST_FIRST_TARGETS];
@@ -145,8 +146,9 @@ void st_model_init(st_model *model, st_space *space);
  * nothing. The caller sets the version. */
 bool st_model_apply(st_model *model, st_space *space, st_bytes changes, int32_t period);
 
-/* Takes an array of a snapshot's nodes, from the one at `first` on, or returns false as above. Node 0 begins a
- * new tree, which predicts nothing where it is unfinished. Counts stay with the leaves that both trees have. */
+/* Takes an array of a snapshot's nodes, from the one at `first` on, or returns false as above. Node 0 begins
+ * a new tree, which predicts nothing where it is unfinished. Counts stay with the leaves that both trees
+ * have. */
 bool st_model_read_records(st_model *model, st_space *space, st_bytes records, uint32_t first, bool is_last);
 
 /* Writes one node of a snapshot, which has the model's `n_nodes`. */

@@ -1,13 +1,13 @@
 /* Predicting and learning a number.
  *
- * A leaf has four *levels*, each of which makes a *guess* at a row: the leaf's mean, its own linear model, the
- * *trunk* (the linear model of all the network's rows), and the average of those two. The leaf answers with
- * the level whose *loss*, its recent mean absolute error, is least. Until its next predictor comes, it adapts
- * its mean and its losses to this node's rows.
+ * A leaf has four *levels*, each of which makes a *guess* at a row: the leaf's mean, its own linear model,
+ * the *trunk* (the linear model of all the network's rows), and the average of those two. The leaf answers
+ * with the level whose *loss*, its recent mean absolute error, is least. Until its next predictor comes, it
+ * adapts its mean and its losses to this node's rows.
  *
- * Bins add up *residuals*, the targets less what the leaf's own model guessed, so a split goes where that model
- * fails. A wild target must do little harm, so it is clipped to within a *reach* of the guesses. A blank leaf
- * has no guesses, and compares its first targets with each other. After that it is *settled*.
+ * Bins add up *residuals*, the targets less what the leaf's own model guessed, so a split goes where that
+ * model fails. A wild target must do little harm, so it is clipped to within a *reach* of the guesses. A
+ * blank leaf has no guesses, and compares its first targets with each other. After that it is *settled*.
  */
 #include <math.h>
 #include <string.h>
@@ -32,7 +32,8 @@ enum { MEAN, OWN, BLEND, TRUNK };
 #define WILD_DEVIATIONS 50.0f
 
 /* Returns what a leaf knows of its targets: what it has adapted, or else what its predictor says. */
-static st_adapted known_of(const st_tally *tally, const st_predictor *predictor) {
+static st_adapted known_of(const st_tally *tally, const st_predictor *predictor)
+{
     if (tally && tally->adapted.weight > 0) return tally->adapted;
     st_adapted known = {.mean = predictor->mean, .least = predictor->least, .greatest = predictor->greatest};
     known.weight = (float)predictor->quarter_weights[0] / 4;
@@ -41,7 +42,8 @@ static st_adapted known_of(const st_tally *tally, const st_predictor *predictor)
 }
 
 /* Returns what a category adds to the leaf's own model. Only a leaf with statistics adapts that. */
-static float effect_of(const st_predictor *predictor, const st_counts *counts, int category) {
+static float effect_of(const st_predictor *predictor, const st_counts *counts, int category)
+{
     if (!ST_LINEAR || category < 0) return 0;
     float effect = predictor->category_effects[category];
     if (!counts) return effect;
@@ -50,18 +52,21 @@ static float effect_of(const st_predictor *predictor, const st_counts *counts, i
 }
 
 /* Holds a guess to the targets that were seen, or to where their trend may lead, but not to a new sign. */
-static float bounded(const st_adapted *known, float guess) {
+static float bounded(const st_adapted *known, float guess)
+{
     if (known->least == 0 && known->greatest == 0) return guess;
     float margin = TREND_DEVIATIONS * known->losses[MEAN];
-    float low = ST_MIN(known->least, known->mean - margin), high = ST_MAX(known->greatest, known->mean + margin);
+    float low = ST_MIN(known->least, known->mean - margin),
+          high = ST_MAX(known->greatest, known->mean + margin);
     if (known->least >= 0) low = ST_MAX(low, 0);
     if (known->greatest <= 0) high = ST_MIN(high, 0);
     return ST_CLIP(guess, low, high);
 }
 
-/* Predicts a row at the leaf that has been opened for it, and leaves the guesses in `space`. The mean stands in
- * for a blank linear model, and the leaf's model for a blank trunk. */
-static float predict_at(const st_model *model, const st_tree_node *leaf, st_leaf_space *space, const float *x) {
+/* Predicts a row at the leaf that has been opened for it, and leaves the guesses in `space`. The mean stands
+ * in for a blank linear model, and the leaf's model for a blank trunk. */
+static float predict_at(const st_model *model, const st_tree_node *leaf, st_leaf_space *space, const float *x)
+{
     const st_predictor *predictor = &space->predictor;
     const st_tally *tally = leaf ? &model->tallies[st_place_of(model, leaf->key)] : NULL;
     const st_counts *counts = tally && tally->counts ? &model->counts[tally->counts - 1] : NULL;
@@ -88,14 +93,17 @@ static float predict_at(const st_model *model, const st_tree_node *leaf, st_leaf
 
 #ifdef ST_PRESENT_FEATURE
 /* The tree of such a forecast learns only the change from the present value. */
-static float target_of(const float *x, float y) {
+static float target_of(const float *x, float y)
+{
     return isfinite(x[ST_PRESENT_FEATURE]) ? y - x[ST_PRESENT_FEATURE] : 0;
 }
 
 /* A young model's changes are mostly noise, so they count in proportion to the rows that it has learned. */
-static float answer_of(const st_model *model, const float *x, float change) {
+static float answer_of(const st_model *model, const float *x, float change)
+{
     float present = isfinite(x[ST_PRESENT_FEATURE]) ? x[ST_PRESENT_FEATURE] : ST_USUAL_LABEL;
-    float trust = ST_MIN((ST_LEARNED_ROWS + (float)model->n_rows) / ST_FULL_TRUST_ROWS, 1);
+    uint64_t learned = ST_LEARNED_ROWS + ST_MAX(model->n_rows, model->version.rows);
+    float trust = learned < ST_FULL_TRUST_ROWS ? (float)(uint32_t)learned / ST_FULL_TRUST_ROWS : 1;
     float forecast = isnan(change) ? present : present + trust * change;
     return ST_HAS_NEGATIVES || present < 0 ? forecast : ST_MAX(forecast, 0);
 }
@@ -104,21 +112,24 @@ static float answer_of(const st_model *model, const float *x, float change) {
 #define answer_of(model, x, predicted) (predicted)
 #endif
 
-st_label st_model_predict(const st_model *model, st_space *space, const float *x, float *probabilities) {
+st_label st_model_predict(const st_model *model, st_space *space, const float *x, float *probabilities)
+{
     (void)probabilities;
     float predicted = predict_at(model, st_open_leaf(model, &space->leaf, x), &space->leaf, x);
     return answer_of(model, x, predicted);
 }
 
 /* Widens a range of targets, which is unknown while both of its ends are 0. */
-static void widen(float *least, float *greatest, float target) {
+static void widen(float *least, float *greatest, float target)
+{
     bool is_unknown = *least == 0 && *greatest == 0;
     *least = is_unknown ? target : ST_MIN(*least, target);
     *greatest = is_unknown ? target : ST_MAX(*greatest, target);
 }
 
 /* Adds a row to a leaf's statistics. Only a settled leaf has residuals. */
-static void count(st_counts *counts, st_leaf_space *space, const float *x, float target, bool is_settled) {
+static void count(st_counts *counts, st_leaf_space *space, const float *x, float target, bool is_settled)
+{
     st_head *head = &counts->head;
     float residual = is_settled ? target - space->guesses[OWN] : 0;
     head->residuals += residual;
@@ -150,7 +161,8 @@ static void count(st_counts *counts, st_leaf_space *space, const float *x, float
 }
 
 /* Returns the median of as many numbers as there are first targets. */
-static float median_of(const float *numbers) {
+static float median_of(const float *numbers)
+{
     float median = INFINITY;
     for (int one = 0; one < ST_FIRST_TARGETS; one++) {
         int n_at_most = 0;
@@ -161,7 +173,8 @@ static float median_of(const float *numbers) {
 }
 
 /* Gives a blank leaf a loss from its first targets. If any is wild, they all count as their median. */
-static void settle(st_adapted *known, st_counts *counts, const float *targets) {
+static void settle(st_adapted *known, st_counts *counts, const float *targets)
+{
     float median = median_of(targets), distances[ST_FIRST_TARGETS], farthest = 0, mean_distance = 0;
     for (int place = 0; place < ST_FIRST_TARGETS; place++) {
         distances[place] = fabsf(targets[place] - median);
@@ -170,7 +183,8 @@ static void settle(st_adapted *known, st_counts *counts, const float *targets) {
     }
     float middle_distance = median_of(distances);
     bool has_wild = middle_distance > 0 && farthest > WILD_DEVIATIONS * middle_distance;
-    for (int level = 0; level < ST_LEVELS; level++) known->losses[level] = has_wild ? middle_distance : mean_distance;
+    for (int level = 0; level < ST_LEVELS; level++)
+        known->losses[level] = has_wild ? middle_distance : mean_distance;
     if (has_wild) known->mean = median;
     if (has_wild && counts) {
         counts->head.mean = median;
@@ -178,7 +192,8 @@ static void settle(st_adapted *known, st_counts *counts, const float *targets) {
     }
 }
 
-st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, st_label y) {
+st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, st_label y)
+{
     st_leaf_space *space = &whole_space->leaf;
     const st_tree_node *leaf = st_open_leaf(model, space, x);
     float predicted = predict_at(model, leaf, space, x);
@@ -216,7 +231,8 @@ st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, 
     return predicted;
 }
 
-void st_follow_predictor(st_tally *tally, st_counts *counts, const st_predictor *predictor) {
+void st_follow_predictor(st_tally *tally, st_counts *counts, const st_predictor *predictor)
+{
     (void)predictor;
     memset(&tally->adapted, 0, sizeof tally->adapted);
     if (counts) memset(counts->adapted, 0, sizeof counts->adapted);

@@ -13,7 +13,8 @@
 
 /* New rows are news once they reach this share of the rows that the model is based on. */
 #define NEW_ROWS_SHARE 0.2f
-/* Errors are news if their odds are this many times the usual ones, and the excess is this share of those rows. */
+/* Errors are news if their odds are this many times the usual ones, and the excess is this share of those
+ * rows. */
 #define SURPRISING_ODDS 1.5f
 #define EXCESS_SHARE 0.01f
 /* The evidence that an alarm needs. Each of N nodes needs log N more, to keep false ones rare. */
@@ -26,20 +27,23 @@
 #define RARE_FACTOR 10
 #define HEAVY_NEWS_SHARE 0.25f
 
-static uint32_t rows_in(const st_tally *tally) {
+static uint32_t rows_in(const st_tally *tally)
+{
     uint32_t rows = 0;
     for (int group = 0; group < ST_GROUPS; group++) rows += tally->rows[group];
     return rows;
 }
 
-float st_total_of(const uint32_t *counts) {
+float st_total_of(const uint32_t *counts)
+{
     float total = 0;
     for (int group = 0; group < ST_GROUPS; group++) total += (float)counts[group];
     return total;
 }
 
 /* Returns the number of tallies whose keys are less than this one. */
-static int rank_of(const st_model *model, uint64_t key) {
+static int rank_of(const st_model *model, uint64_t key)
+{
     int low = 0, high = model->n_leaves;
     while (low < high) {
         int middle = (low + high) / 2;
@@ -49,19 +53,22 @@ static int rank_of(const st_model *model, uint64_t key) {
     return low;
 }
 
-int st_place_of(const st_model *model, uint64_t key) {
+int st_place_of(const st_model *model, uint64_t key)
+{
     int place = rank_of(model, key);
     return place < model->n_leaves && model->tallies[place].key == key ? place : -1;
 }
 
-void st_add_tally(st_model *model, uint64_t key) {
+void st_add_tally(st_model *model, uint64_t key)
+{
     int place = rank_of(model, key);
     st_tally *tally = &model->tallies[place];
     memmove(tally + 1, tally, (size_t)(model->n_leaves++ - place) * sizeof *tally);
     *tally = (st_tally){.key = key};
 }
 
-uint32_t st_remove_tally(st_model *model, int place) {
+uint32_t st_remove_tally(st_model *model, int place)
+{
     st_tally *tally = &model->tallies[place];
     uint32_t rows = rows_in(tally);
     st_free_counts(model, tally);
@@ -69,7 +76,8 @@ uint32_t st_remove_tally(st_model *model, int place) {
     return rows;
 }
 
-st_tally *st_tally_row(st_model *model, const st_tree_node *leaf, int group) {
+st_tally *st_tally_row(st_model *model, const st_tree_node *leaf, int group)
+{
     model->n_rows++;
     if (!leaf) {
         model->discarded_rows++;
@@ -83,17 +91,20 @@ st_tally *st_tally_row(st_model *model, const st_tree_node *leaf, int group) {
 
 /* The tallies in a summary. */
 
-static size_t count_rare_classes(const st_model *model) {
+static size_t count_rare_classes(const st_model *model)
+{
     size_t count = 0;
     for (int label = 0; label < ST_CLASSES; label++) count += model->rare_news_rows[label] >= 0;
     return count;
 }
 
-size_t st_model_count_tallies(const st_model *model) {
+size_t st_model_count_tallies(const st_model *model)
+{
     return model->n_leaves * (ST_CLASSES ? 2 + count_rare_classes(model) : 1) + 1;
 }
 
-uint32_t st_model_tally(const st_model *model, size_t index) {
+uint32_t st_model_tally(const st_model *model, size_t index)
+{
     if (index < model->n_leaves) return rows_in(&model->tallies[index]);
 #if ST_CLASSES
     index -= model->n_leaves;
@@ -108,14 +119,16 @@ uint32_t st_model_tally(const st_model *model, size_t index) {
     return model->n_rows - model->summarised_rows;
 }
 
-void st_model_mark_reported(st_model *model) {
+void st_model_mark_reported(st_model *model)
+{
     model->summarised_rows = model->n_rows;
     memset(&model->unreported, 0, sizeof model->unreported);
 }
 
 /* The alarm. */
 
-void st_prepare_alarm(st_model *model, const st_trunk *trunk, const float *leaf_rows) {
+void st_prepare_alarm(st_model *model, const st_trunk *trunk, const float *leaf_rows)
+{
     uint32_t commonest = 1;
     for (int group = 0; group < ST_GROUPS; group++) commonest = ST_MAX(commonest, trunk->class_rows[group]);
     float in_leaves = 0;
@@ -125,7 +138,8 @@ void st_prepare_alarm(st_model *model, const st_trunk *trunk, const float *leaf_
         bool is_heavy = ST_BALANCED ? ST_MAX(rows, 1) <= commonest / RARE_FACTOR : st_is_heavy[group];
         bool is_rare = ST_CLASSES && (is_heavy || (rows < FEW_ROWS && leaf_rows[group] < FEW_ROWS));
         model->rare_news_rows[group] = is_rare ? (is_heavy ? HEAVY_NEWS_SHARE : 1) * leaf_rows[group] : -1;
-        model->factors[group] = ST_BALANCED ? (float)commonest / (float)ST_MAX(rows, 1) : st_class_weights[group];
+        model->factors[group] =
+            ST_BALANCED ? (float)commonest / (float)ST_MAX(rows, 1) : st_class_weights[group];
         in_leaves += leaf_rows[group];
     }
     model->known_rows = ST_MAX(in_leaves, st_total_of(trunk->class_rows));
@@ -133,15 +147,18 @@ void st_prepare_alarm(st_model *model, const st_trunk *trunk, const float *leaf_
 }
 
 /* Returns whether the errors on some rows are far more than expected, by a likelihood-ratio test. */
-static bool are_surprising(float errors, float expected, float rows, uint32_t n_nodes) {
+static bool are_surprising(float errors, float expected, float rows, uint32_t n_nodes)
+{
     float right = rows - errors;
     if (!(0 < expected && expected < errors && errors <= rows)) return false;
     if (errors * (rows - expected) < SURPRISING_ODDS * expected * right) return false;
-    float evidence = errors * logf(errors / expected) + (right > 0 ? right * logf(right / (rows - expected)) : 0);
+    float evidence =
+        errors * logf(errors / expected) + (right > 0 ? right * logf(right / (rows - expected)) : 0);
     return evidence > ALARM_LOG_ODDS + logf((float)n_nodes);
 }
 
-bool st_model_take_news(st_model *model, uint32_t n_nodes) {
+bool st_model_take_news(st_model *model, uint32_t n_nodes)
+{
     const st_unreported *lately = &model->unreported;
     float rows = st_total_of(lately->rows);
     bool has_news = rows >= ST_MAX(NEW_ROWS_SHARE * model->known_rows, 1);

@@ -12,30 +12,36 @@
 static const st_bytes no_bytes = {NULL, 0};
 
 /* Returns a node's bytes from an offset on. */
-static st_bytes bytes_of(const st_model *model, const st_tree_node *node, size_t offset) {
+static st_bytes bytes_of(const st_model *model, const st_tree_node *node, size_t offset)
+{
     return (st_bytes){model->packed + node->start + offset, node->size - offset};
 }
 
-static st_bytes predictor_of(const st_model *model, const st_tree_node *leaf) {
+static st_bytes predictor_of(const st_model *model, const st_tree_node *leaf)
+{
     return bytes_of(model, leaf, leaf->widths_size);
 }
 
-static st_bytes trunk_of(const st_model *model) {
+static st_bytes trunk_of(const st_model *model)
+{
     return (st_bytes){model->packed, model->trunk_size};
 }
 
-st_bytes st_widths_of(const st_model *model, const st_tree_node *leaf) {
+st_bytes st_widths_of(const st_model *model, const st_tree_node *leaf)
+{
     return (st_bytes){model->packed + leaf->start, leaf->widths_size};
 }
 
 /* Returns how much of `packed` is in use. */
-static size_t used_bytes(const st_model *model) {
+static size_t used_bytes(const st_model *model)
+{
     if (!model->n_nodes) return model->trunk_size;
     return model->nodes[model->n_nodes - 1].start + model->nodes[model->n_nodes - 1].size;
 }
 
 /* Returns the index of the node with a key, or -1 if there is none. */
-static int node_of(const st_model *model, uint64_t key) {
+static int node_of(const st_model *model, uint64_t key)
+{
     for (int index = 0; index < model->n_nodes; index++) {
         if (model->nodes[index].key == key) return index;
     }
@@ -45,14 +51,16 @@ static int node_of(const st_model *model, uint64_t key) {
 /* Routing. */
 
 /* Returns whether a reading goes left: a number up to the threshold, or a category in the split's set. */
-static bool goes_left(const st_split *split, float reading) {
+static bool goes_left(const st_split *split, float reading)
+{
     if (isnan(reading)) return split->missing_left;
     if (!st_rooms[split->feature]) return reading <= split->threshold;
     if (st_category_of(split->feature, reading) < 0) return false;
     return split->left_categories[(unsigned)reading / 8] >> (unsigned)reading % 8 & 1;
 }
 
-const st_tree_node *st_open_leaf(const st_model *model, st_leaf_space *space, const float *x) {
+const st_tree_node *st_open_leaf(const st_model *model, st_leaf_space *space, const float *x)
+{
     const st_tree_node *node = model->nodes;
     while (node && !node->is_leaf) {
         st_split split;
@@ -68,31 +76,37 @@ const st_tree_node *st_open_leaf(const st_model *model, st_leaf_space *space, co
 /* Edits. Each needs room that has been checked for. */
 
 /* Replaces some of `packed`, and moves the bytes of the nodes from `next` on. */
-static void splice(st_model *model, size_t start, size_t size, st_bytes with, int next) {
-    memmove(model->packed + start + with.size, model->packed + start + size, used_bytes(model) - start - size);
+static void splice(st_model *model, size_t start, size_t size, st_bytes with, int next)
+{
+    memmove(model->packed + start + with.size, model->packed + start + size,
+            used_bytes(model) - start - size);
     if (with.size) memcpy(model->packed + start, with.start, with.size);
     for (; next < model->n_nodes; next++) model->nodes[next].start += (uint32_t)(with.size - size);
 }
 
 /* Replaces a node's bytes from an offset on. */
-static void set_bytes(st_model *model, int index, size_t offset, st_bytes with) {
+static void set_bytes(st_model *model, int index, size_t offset, st_bytes with)
+{
     st_tree_node *node = &model->nodes[index];
     splice(model, node->start + offset, node->size - offset, with, index + 1);
     node->size = (uint16_t)(offset + with.size);
 }
 
-static void set_trunk(st_model *model, st_bytes trunk) {
+static void set_trunk(st_model *model, st_bytes trunk)
+{
     splice(model, 0, model->trunk_size, trunk, 0);
     model->trunk_size = (uint16_t)trunk.size;
 }
 
 /* Inserts a node without bytes before the one at `index`. */
-static st_tree_node *insert_node(st_model *model, int index, uint64_t key) {
+static st_tree_node *insert_node(st_model *model, int index, uint64_t key)
+{
     st_tree_node *node = &model->nodes[index];
     size_t start = index < model->n_nodes ? node->start : used_bytes(model);
     memmove(node + 1, node, (size_t)(model->n_nodes++ - index) * sizeof *node);
     *node = (st_tree_node){.key = key, .start = (uint32_t)start};
-    for (int other = 0; other < index; other++) model->nodes[other].right += model->nodes[other].right >= index;
+    for (int other = 0; other < index; other++)
+        model->nodes[other].right += model->nodes[other].right >= index;
     for (int other = index + 1; other < model->n_nodes; other++) {
         model->nodes[other].right += model->nodes[other].right > 0;
     }
@@ -100,7 +114,9 @@ static st_tree_node *insert_node(st_model *model, int index, uint64_t key) {
 }
 
 /* Inserts a leaf before the node at `index`. */
-static st_tree_node *insert_leaf(st_model *model, int index, uint64_t key, st_bytes widths, st_bytes predictor) {
+static st_tree_node *insert_leaf(st_model *model, int index, uint64_t key, st_bytes widths,
+                                 st_bytes predictor)
+{
     st_tree_node *leaf = insert_node(model, index, key);
     leaf->is_leaf = true;
     leaf->widths_size = (uint16_t)widths.size;
@@ -110,13 +126,15 @@ static st_tree_node *insert_leaf(st_model *model, int index, uint64_t key, st_by
 }
 
 /* Drops what this node has counted under a key, which is in no leaf from now on. */
-static void retire(st_model *model, uint64_t key) {
+static void retire(st_model *model, uint64_t key)
+{
     int place = st_place_of(model, key);
     if (place >= 0) model->retired_rows += st_remove_tally(model, place);
 }
 
 /* Fits this node's counts in a leaf to the leaf's predictor, and to whether it rests. */
-static void follow_leaf(st_model *model, st_leaf_space *space, const st_tree_node *leaf) {
+static void follow_leaf(st_model *model, st_leaf_space *space, const st_tree_node *leaf)
+{
     st_tally *tally = &model->tallies[st_place_of(model, leaf->key)];
     st_counts *counts = tally->counts ? &model->counts[tally->counts - 1] : NULL;
     st_unpack_predictor(predictor_of(model, leaf), &space->predictor);
@@ -126,7 +144,8 @@ static void follow_leaf(st_model *model, st_leaf_space *space, const st_tree_nod
 }
 
 /* Works out what follows from the whole of a new version. */
-static void begin_version(st_model *model, st_leaf_space *space) {
+static void begin_version(st_model *model, st_leaf_space *space)
+{
     float leaf_rows[ST_GROUPS] = {0};
     for (const st_tree_node *node = model->nodes; node < model->nodes + model->n_nodes; node++) {
         if (!node->is_leaf) continue;
@@ -139,7 +158,8 @@ static void begin_version(st_model *model, st_leaf_space *space) {
     st_prepare_alarm(model, &space->trunk, leaf_rows);
 }
 
-void st_model_init(st_model *model, st_space *space) {
+void st_model_init(st_model *model, st_space *space)
+{
     memset(model, 0, sizeof *model);
     insert_leaf(model, 0, 0, no_bytes, no_bytes)->born = -1;
     st_add_tally(model, 0);
@@ -151,7 +171,8 @@ void st_model_init(st_model *model, st_space *space) {
 enum { WAS_MADE = 1, WAS_SPLIT = 2, WAS_REFRESHED = 4 };
 
 /* Returns what the first changes at `in`, which have been checked, do to the node with a key. */
-static int history_of(st_reader in, size_t count, uint64_t key) {
+static int history_of(st_reader in, size_t count, uint64_t key)
+{
     int history = 0;
     st_change change;
     while (count-- && st_read_change(&in, &change)) {
@@ -164,7 +185,8 @@ static int history_of(st_reader in, size_t count, uint64_t key) {
 }
 
 /* Returns whether the changes at `start` are valid, and the tree has room after each of them. */
-static bool can_apply(const st_model *model, st_leaf_space *space, st_reader start, size_t count) {
+static bool can_apply(const st_model *model, st_leaf_space *space, st_reader start, size_t count)
+{
     size_t n_bytes = used_bytes(model), n_nodes = model->n_nodes, trunk_size = model->trunk_size;
     st_reader in = start;
     for (size_t done = 0; done < count; done++) {
@@ -181,7 +203,8 @@ static bool can_apply(const st_model *model, st_leaf_space *space, st_reader sta
                 if (!(is_leaf || history & WAS_MADE) || history & WAS_SPLIT) return false;
                 continue;
             }
-            if (!is_leaf || history || !st_unpack_predictor(change.packed[0], &space->predictor)) return false;
+            if (!is_leaf || history || !st_unpack_predictor(change.packed[0], &space->predictor))
+                return false;
             n_bytes += change.packed[0].size - predictor_of(model, &model->nodes[index]).size;
             if (change.kind == ST_GROW) {
                 for (int side = 0; side < 2; side++) {
@@ -200,7 +223,8 @@ static bool can_apply(const st_model *model, st_leaf_space *space, st_reader sta
 }
 
 /* Turns a leaf into a branch with two new leaves. */
-static void grow(st_model *model, int index, const st_change *change, int32_t period) {
+static void grow(st_model *model, int index, const st_change *change, int32_t period)
+{
     retire(model, change->key);
     set_bytes(model, index, 0, change->split.packed);
     for (int side = 0; side < 2; side++) {
@@ -213,7 +237,8 @@ static void grow(st_model *model, int index, const st_change *change, int32_t pe
 }
 
 /* Has a leaf rest, or else count anew. */
-static void set_resting(st_model *model, st_tree_node *leaf, bool is_resting, int32_t period) {
+static void set_resting(st_model *model, st_tree_node *leaf, bool is_resting, int32_t period)
+{
     leaf->is_resting = is_resting;
     if (is_resting) {
         st_free_counts(model, &model->tallies[st_place_of(model, leaf->key)]);
@@ -224,7 +249,8 @@ static void set_resting(st_model *model, st_tree_node *leaf, bool is_resting, in
     }
 }
 
-bool st_model_apply(st_model *model, st_space *space, st_bytes changes, int32_t period) {
+bool st_model_apply(st_model *model, st_space *space, st_bytes changes, int32_t period)
+{
     st_reader in = st_reader_of(changes);
     size_t count = st_read_array(&in, 0, changes.size);
     if (!can_apply(model, &space->leaf, in, count)) return false;
@@ -248,7 +274,8 @@ bool st_model_apply(st_model *model, st_space *space, st_bytes changes, int32_t 
 /* Snapshots. */
 
 /* Returns whether one of the first records at `in`, which have been checked, has a key. */
-static bool has_record(st_reader in, size_t count, uint64_t key) {
+static bool has_record(st_reader in, size_t count, uint64_t key)
+{
     st_record record;
     while (count-- && st_read_record(&in, &record)) {
         if (record.key == key) return true;
@@ -257,8 +284,9 @@ static bool has_record(st_reader in, size_t count, uint64_t key) {
 }
 
 /* Returns whether the records at `start` validly go on from the tree's first nodes, and fit. */
-static bool can_append(const st_model *model, st_leaf_space *space, st_reader start, size_t count, size_t first,
-                       bool is_last) {
+static bool can_append(const st_model *model, st_leaf_space *space, st_reader start, size_t count,
+                       size_t first, bool is_last)
+{
     if (!count || (first && first != model->n_nodes) || first + count > ST_TREE_NODES) return false;
     size_t n_bytes = first ? used_bytes(model) : 0;
     int n_missing = 1; /* the subtrees that are still to come */
@@ -268,7 +296,8 @@ static bool can_append(const st_model *model, st_leaf_space *space, st_reader st
         st_record record;
         if (!n_missing || !st_read_record(&in, &record)) return false;
         if ((first && node_of(model, record.key) >= 0) || has_record(start, done, record.key)) return false;
-        if (first + done ? record.trunk.size > 0 : !st_unpack_trunk(record.trunk, &space->trunk)) return false;
+        if (first + done ? record.trunk.size > 0 : !st_unpack_trunk(record.trunk, &space->trunk))
+            return false;
         if (record.is_leaf && !st_unpack_predictor(record.predictor, &space->predictor)) return false;
         n_bytes += record.is_leaf ? record.widths.size + record.predictor.size : record.split.packed.size;
         n_bytes += record.trunk.size;
@@ -278,14 +307,17 @@ static bool can_append(const st_model *model, st_leaf_space *space, st_reader st
 }
 
 /* Drops the tallies of an earlier tree that this one lacks, until at most `most` tallies are left. */
-static void discard_tallies(st_model *model, int most) {
+static void discard_tallies(st_model *model, int most)
+{
     for (int place = model->n_leaves - 1; place >= 0 && model->n_leaves > most; place--) {
-        if (node_of(model, model->tallies[place].key) < 0) model->discarded_rows += st_remove_tally(model, place);
+        if (node_of(model, model->tallies[place].key) < 0)
+            model->discarded_rows += st_remove_tally(model, place);
     }
 }
 
 /* Adds the next node in preorder. After a leaf, that is the right child of the last branch that has none. */
-static void append(st_model *model, st_leaf_space *space, const st_record *record) {
+static void append(st_model *model, st_leaf_space *space, const st_record *record)
+{
     int index = model->n_nodes;
     if (record->is_leaf) {
         st_tree_node *leaf = insert_leaf(model, index, record->key, record->widths, record->predictor);
@@ -310,7 +342,8 @@ static void append(st_model *model, st_leaf_space *space, const st_record *recor
     }
 }
 
-bool st_model_read_records(st_model *model, st_space *space, st_bytes records, uint32_t first, bool is_last) {
+bool st_model_read_records(st_model *model, st_space *space, st_bytes records, uint32_t first, bool is_last)
+{
     st_reader in = st_reader_of(records);
     size_t count = st_read_array(&in, 0, ST_TREE_NODES);
     if (!can_append(model, &space->leaf, in, count, first, is_last)) return false;
@@ -325,7 +358,8 @@ bool st_model_read_records(st_model *model, st_space *space, st_bytes records, u
     return true;
 }
 
-void st_model_write_record(const st_model *model, size_t index, st_writer *out) {
+void st_model_write_record(const st_model *model, size_t index, st_writer *out)
+{
     const st_tree_node *node = &model->nodes[index];
     st_record record = {.key = node->key, .is_leaf = node->is_leaf};
     if (node->is_leaf) {

@@ -214,7 +214,7 @@ class KeyedTree:
     def rare_news_rows(self) -> np.ndarray:
         """For each rare class, the number of new rows beyond which they are news."""
         rare = self.wire_order.rare_classes
-        return np.where(self._is_heavy[rare], _NEWS_SHARE, 1.0) * self._class_rows_in_leaves[rare]
+        return np.where(self.is_heavy[rare], _NEWS_SHARE, 1.0) * self._class_rows_in_leaves[rare]
 
     def has_rare_news(self, key: int, rare_rows: np.ndarray) -> bool:
         """Return whether a leaf has counted many rows of a rare class that its shared predictor lacks.
@@ -239,7 +239,7 @@ class KeyedTree:
         return np.sum(known, axis=0) / 4 if known else np.zeros(self.shape.layout.n_classes)
 
     @cached_property
-    def _is_heavy(self) -> np.ndarray:
+    def is_heavy(self) -> np.ndarray:
         """For each class, whether it has a great weight. Balanced weights are compared as whole rows."""
         if self.trunk and self.shape.settings.class_weight == BALANCED:
             rows = np.maximum(self.trunk.class_rows, 1)
@@ -251,7 +251,7 @@ class KeyedTree:
         if self.shape.layout.regression:
             return ()
         known = np.maximum(self._class_rows_in_leaves, self.trunk.class_rows if self.trunk else 0)
-        return np.flatnonzero(self._is_heavy | (known < _FEW_ROWS))
+        return np.flatnonzero(self.is_heavy | (known < _FEW_ROWS))
 
     def pooled_errors(self, tallies: np.ndarray) -> list[tuple[int, np.ndarray]]:
         """Return each node of the tree, deepest first, with its batch of errors from `tallies`."""
