@@ -42,14 +42,15 @@ typedef struct {
 #endif
 } st_head;
 
-/* One feature's histogram. A numeric bin holds (edge - width, edge], or just its edge if the width is 0. */
+/* One feature's histogram. A numeric bin holds (edge - width, edge], or just its edge if the width is 0.
+ * It fills its spare bin just before it is coarsened. */
 typedef struct {
     uint16_t used;
-    float width;               /* 0 or a power of two */
-    float edges[ST_WIRE_BINS]; /* ascending */
-    uint32_t counts[ST_MOST_BINS][ST_GROUPS];
+    float width;                   /* 0 or a power of two */
+    float edges[ST_WIRE_BINS + 1]; /* ascending */
+    uint32_t counts[ST_MOST_BINS + 1][ST_GROUPS];
 #if !ST_CLASSES
-    float residuals[ST_MOST_BINS];
+    float residuals[ST_MOST_BINS + 1];
 #endif
 } st_histogram;
 
@@ -79,6 +80,12 @@ typedef struct {
     float steps[ST_TERMS + 1], column[ST_TERMS + 1];
 } st_summary_space;
 
+/* Returns the upper edge of a value's bin, on a grid of this width. */
+float st_edge_above(float value, float width);
+
+/* Makes the sums of a head's rows what they would have been with another origin for one numeric feature. */
+void st_move_origin(st_sums *sums, const st_head *head, int numeric, float origin);
+
 /* Changes and snapshots: st_changes.c. */
 
 /* A split. It keeps its bytes, which a snapshot repeats exactly. */
@@ -90,16 +97,17 @@ typedef struct {
     uint8_t left_categories[ST_MOST_CATEGORIES / 8 + 1]; /* a bit for each, the lowest first */
 } st_split;
 
-typedef enum { ST_GROW = 0, ST_REFRESH = 1, ST_TRUNK = 3 } st_change_kind;
+typedef enum { ST_GROW = 0, ST_REFRESH = 1, ST_TRUNK = 3, ST_REST = 4 } st_change_kind;
 
 /* One change in an update. Its bytes lie in the payload. */
 typedef struct {
     st_change_kind kind;
-    uint64_t key;           /* of the leaf that grows or is refreshed */
+    uint64_t key;           /* of the leaf that it changes */
     st_split split;         /* if it grows */
     uint64_t child_keys[2]; /* if it grows */
     st_bytes widths;        /* if it grows: see st_width_of */
     st_bytes packed[2];     /* the two children's predictors, or the leaf's new one, or the trunk */
+    bool is_resting;        /* if it rests; false if it counts again */
 } st_change;
 
 /* One node of the tree in a snapshot. A mote keeps only the latest of a leaf's predictors. */
@@ -107,10 +115,10 @@ typedef struct {
     uint64_t key;
     bool is_leaf;
     st_split split;     /* of a branch; only its `packed` is written */
-    int32_t born;       /* of a leaf, as are the next three: the period of the update that made it, or -1 */
+    int32_t born;       /* of a leaf, as are the next four: the last period that it did not count */
     st_bytes widths;
     st_bytes predictor; /* empty if it is blank */
-    bool is_refreshed;
+    bool is_refreshed, is_resting;
     st_bytes trunk;     /* empty unless this is the root, and there is one */
 } st_record;
 
@@ -132,7 +140,7 @@ typedef struct {
 #if ST_CLASSES
     uint32_t hits[ST_LEVELS];
     uint32_t errors;
-    uint8_t hit_column; /* what counts as right in the tallies: this class's rows, or hits[it - ST_CLASSES] */
+    uint16_t hit_column; /* what the tallies count as right: this class's rows, or hits[it - ST_CLASSES] */
     float means[ST_CLASSES][ST_AT_LEAST_1(ST_NUMERIC)];
     float spreads[ST_CLASSES][ST_AT_LEAST_1(ST_NUMERIC)]; /* negative if the class has no readings */
     uint8_t share_roots[ST_AT_LEAST_1(ST_CATEGORIES)][ST_CLASSES]; /* a share of a class is (root / 255)^2 */
@@ -155,7 +163,8 @@ typedef struct {
     st_linear model;
 } st_trunk;
 
-/* Unpacks a predictor, and returns whether it is valid. No bytes give a blank one. */
+/* Unpacks a predictor, and returns whether it is valid. No bytes give a blank one. A number that is too large
+ * for a float may leave others infinite or NAN. */
 bool st_unpack_predictor(st_bytes packed, st_predictor *predictor);
 
 /* Unpacks a trunk, and returns whether it is valid. No bytes give all zeros. */
@@ -169,12 +178,12 @@ bool st_unpack_split(st_bytes packed, st_split *split);
 
 /* Reads one change of an update, and returns whether it is well formed. Its predictors and trunk are only
  * delimited, so unpack them before you believe them. */
-bool st_read_change(st_reader *reader, st_change *change);
+bool st_read_change(st_reader *in, st_change *change);
 
 /* Reads one node of a snapshot, as st_read_change does. */
-bool st_read_record(st_reader *reader, st_record *record);
+bool st_read_record(st_reader *in, st_record *record);
 
 /* Writes one node of a snapshot. */
-void st_write_record(st_writer *writer, const st_record *record);
+void st_write_record(st_writer *out, const st_record *record);
 
 #endif
