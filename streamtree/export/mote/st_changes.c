@@ -32,9 +32,7 @@ static void read_split(st_reader *in, st_split *split, uint64_t *keys)
 
     st_bytes threshold = st_read_raw(in, 9);
     uint64_t bits = 0;
-    for (size_t i = 1; i < threshold.size; i++) {
-        bits = bits << 8 | threshold.start[i];
-    }
+    for (size_t i = 1; i < threshold.size; i++) bits = bits << 8 | threshold.start[i];
     split->threshold = st_float_below(bits);
     st_require(in, threshold.size && threshold.start[0] == FLOAT64_MARKER && !isnan(split->threshold));
     hash(keys, bits, 8);
@@ -79,9 +77,7 @@ bool st_read_change(st_reader *in, st_change *change)
     memset(change, 0, sizeof *change);
     size_t length = st_read_array(in, 3, 6);
     change->kind = (st_change_kind)st_read_natural(in, ST_REST);
-    if (!st_require(in, length == lengths[change->kind])) {
-        return false;
-    }
+    if (!st_require(in, length == lengths[change->kind])) return false;
     if (change->kind == ST_TRUNK) {
         *in = start;
         change->packed[0] = st_read_any(in);
@@ -117,17 +113,13 @@ bool st_read_record(st_reader *in, st_record *record)
         record->widths = read_widths(in);
         record->predictor = st_read_any(in);
         record->is_refreshed = !st_read_nil(in);
-        if (record->is_refreshed) {
-            record->predictor = st_read_any(in);
-        }
+        if (record->is_refreshed) record->predictor = st_read_any(in);
         record->is_resting = st_read_flag(in);
     } else {
         read_split(in, &record->split, NULL);
         st_require(in, st_read_nil(in));
     }
-    if (!st_read_nil(in)) {
-        record->trunk = st_read_any(in);
-    }
+    if (!st_read_nil(in)) record->trunk = st_read_any(in);
     return st_require(in, !has_alternative);
 }
 

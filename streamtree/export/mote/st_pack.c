@@ -22,7 +22,16 @@ enum {
     SMALL_NEGATIVE = 0xE0
 };
 
-typedef enum { IS_NOTHING, IS_NIL, IS_FLAG, IS_NATURAL, IS_NEGATIVE, IS_FLOAT, IS_BYTES, IS_ARRAY } value_kind;
+typedef enum {
+    IS_NOTHING,
+    IS_NIL,
+    IS_FLAG,
+    IS_NATURAL,
+    IS_NEGATIVE,
+    IS_FLOAT,
+    IS_BYTES,
+    IS_ARRAY
+} value_kind;
 
 st_reader st_reader_of(st_bytes bytes)
 {
@@ -63,9 +72,7 @@ float st_float_below(uint64_t bits)
     const uint32_t greatest = 0x7F7FFFFF;
     bool is_negative = bits >> 63;
     int exponent = (int)(bits >> 52 & 0x7FF) - 1023 + 127;
-    if (exponent == 0x7FF - 1023 + 127) {
-        return bits << 12 ? NAN : is_negative ? -INFINITY : INFINITY;
-    }
+    if (exponent == 0x7FF - 1023 + 127) return bits << 12 ? NAN : is_negative ? -INFINITY : INFINITY;
     /* A float of too small an exponent has fewer bits. */
     uint64_t digits = bits << 12 >> 12 | (uint64_t)(bits << 1 != 0) << 52;
     int n_lost = exponent > 0 ? 29 : ST_MIN(30 - exponent, 63);
@@ -79,9 +86,7 @@ static uint64_t read_word(st_reader *in, size_t size)
 {
     st_bytes bytes = st_read_raw(in, size);
     uint64_t word = 0;
-    for (size_t i = 0; i < bytes.size; i++) {
-        word = word << 8 | bytes.start[i];
-    }
+    for (size_t i = 0; i < bytes.size; i++) word = word << 8 | bytes.start[i];
     return word;
 }
 
@@ -141,9 +146,7 @@ int32_t st_read_integer(st_reader *in)
 {
     uint64_t word;
     value_kind kind = read_start(in, &word);
-    if (!st_require(in, (kind == IS_NATURAL || kind == IS_NEGATIVE) && word <= INT32_MAX)) {
-        return 0;
-    }
+    if (!st_require(in, (kind == IS_NATURAL || kind == IS_NEGATIVE) && word <= INT32_MAX)) return 0;
     return kind == IS_NATURAL ? (int32_t)word : -1 - (int32_t)word;
 }
 
@@ -204,9 +207,7 @@ void st_write_raw(st_writer *out, st_bytes bytes)
 static void write_start(st_writer *out, unsigned marker, uint64_t word, size_t size)
 {
     uint8_t bytes[9] = {(uint8_t)marker};
-    for (size_t i = size; i > 0; i--, word >>= 8) {
-        bytes[i] = (uint8_t)word;
-    }
+    for (size_t i = size; i > 0; i--, word >>= 8) bytes[i] = (uint8_t)word;
     st_write_raw(out, (st_bytes){bytes, size + 1});
 }
 

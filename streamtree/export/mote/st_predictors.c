@@ -18,9 +18,7 @@ static uint64_t take_word(st_reader *in, size_t size)
 {
     st_bytes bytes = st_read_raw(in, size);
     uint64_t word = 0;
-    while (bytes.size) {
-        word = word << 8 | bytes.start[--bytes.size];
-    }
+    while (bytes.size) word = word << 8 | bytes.start[--bytes.size];
     return word;
 }
 
@@ -36,9 +34,7 @@ static float take_float(st_reader *in, size_t size)
 static size_t read_counts(st_reader *in, uint32_t *counts, size_t length)
 {
     size_t found = st_read_array(in, 0, length);
-    for (size_t i = 0; i < found; i++) {
-        counts[i] = (uint32_t)st_read_natural(in, UINT32_MAX);
-    }
+    for (size_t i = 0; i < found; i++) counts[i] = (uint32_t)st_read_natural(in, UINT32_MAX);
     return st_require(in, found == 0 || found == length) ? found : 0;
 }
 
@@ -50,9 +46,7 @@ static void take_fences(st_reader *in, st_predictor *predictor)
         float low = take_float(in, 8), length = take_float(in, 4);
         if (st_require(in, feature < ST_FEATURES && !st_rooms[feature])) {
             int numeric = 0;
-            while (feature) {
-                numeric += !st_rooms[--feature];
-            }
+            while (feature) numeric += !st_rooms[--feature];
             predictor->wild_lows[numeric] = low;
             predictor->wild_highs[numeric] = low + length;
         }
@@ -167,9 +161,7 @@ static void take_gaussians(st_reader *in, st_predictor *predictor, size_t n_pres
 static size_t place_of_greatest(const uint32_t *counts, size_t length)
 {
     size_t best = 0;
-    for (size_t i = 1; i < length; i++) {
-        best = counts[i] >= counts[best] ? i : best;
-    }
+    for (size_t i = 1; i < length; i++) best = counts[i] >= counts[best] ? i : best;
     return best;
 }
 
@@ -184,12 +176,8 @@ static bool read_predictor(st_reader *in, st_predictor *predictor)
     predictor->errors = (uint32_t)st_read_natural(in, UINT32_MAX);
     predictor->hit_column = (uint16_t)(n_hits ? ST_CLASSES + place_of_greatest(predictor->hits, n_hits)
                                               : place_of_greatest(predictor->quarter_weights, n_weights));
-    for (int label = 0; label < ST_CLASSES; label++) {
-        n_present += predictor->quarter_weights[label] > 0;
-    }
-    if (!n_present) {
-        return true;
-    }
+    for (int label = 0; label < ST_CLASSES; label++) n_present += predictor->quarter_weights[label] > 0;
+    if (!n_present) return true;
     if (ST_MAJORITY_ONLY) {
         take_fences(&gaussians, predictor);
         return st_read_all(&gaussians);
@@ -197,7 +185,8 @@ static bool read_predictor(st_reader *in, st_predictor *predictor)
     take_gaussians(&gaussians, predictor, n_present);
     for (int category = 0; category < ST_CATEGORIES; category++) {
         for (int label = 0; label < ST_CLASSES; label++) {
-            predictor->share_roots[category][label] = (uint8_t)take_word(&shares, predictor->quarter_weights[label] > 0);
+            predictor->share_roots[category][label] =
+                (uint8_t)take_word(&shares, predictor->quarter_weights[label] > 0);
         }
     }
     take_linear(&model, &predictor->model);
@@ -212,9 +201,7 @@ static void take_trunk(st_reader *in, st_linear *model)
     for (int row = 0; row < 2; row++) {
         for (int feature = 0, numeric = 0; feature < ST_FEATURES; feature++) {
             float value = take_either(&narrow, in);
-            if (!st_rooms[feature]) {
-                rows[row][numeric++] = value;
-            }
+            if (!st_rooms[feature]) rows[row][numeric++] = value;
         }
     }
     take_linear(in, model);
@@ -242,9 +229,7 @@ static float read_linear(st_reader *in, st_linear *model, st_predictor *predicto
     st_read_array(in, ST_VALUES, ST_VALUES);
     for (int numeric = 0; numeric < ST_VALUES; numeric++) {
         model->centres[numeric] = halves[numeric] / 16 * st_read_number(in);
-        if (predictor) {
-            set_range(predictor, numeric, model->centres[numeric], halves[numeric]);
-        }
+        if (predictor) set_range(predictor, numeric, model->centres[numeric], halves[numeric]);
     }
     model->is_fitted = st_read_natural(in, UINT64_MAX) > 0;
     model->intercepts[0] = st_read_number(in);
@@ -254,9 +239,7 @@ static float read_linear(st_reader *in, st_linear *model, st_predictor *predicto
         model->slopes[0][numeric] = st_read_number(in) * (halves[numeric] > 0 ? step / halves[numeric] : 1);
     }
     st_read_array(in, ST_VALUES, ST_VALUES);
-    for (int numeric = 0; numeric < ST_VALUES; numeric++) {
-        model->gaps[0][numeric] = step * st_read_number(in);
-    }
+    for (int numeric = 0; numeric < ST_VALUES; numeric++) model->gaps[0][numeric] = step * st_read_number(in);
     return step;
 }
 
@@ -299,9 +282,7 @@ static bool read_predictor(st_reader *in, st_predictor *predictor)
     st_read_bytes(in);
     st_reader leaf = st_reader_of(st_read_bytes(in));
     st_read_natural(in, 0);
-    if (predictor->quarter_weights[0]) {
-        read_leaf(&leaf, predictor);
-    }
+    if (predictor->quarter_weights[0]) read_leaf(&leaf, predictor);
     return st_read_all(&leaf);
 }
 
@@ -324,15 +305,11 @@ bool st_unpack_trunk(st_bytes packed, st_trunk *trunk)
 {
     st_reader in = st_reader_of(packed);
     memset(trunk, 0, sizeof *trunk);
-    if (!packed.size) {
-        return true;
-    }
+    if (!packed.size) return true;
     st_read_array(&in, 3, 3);
     st_require(&in, st_read_natural(&in, ST_TRUNK) == ST_TRUNK);
     st_require(&in, read_counts(&in, trunk->class_rows, ST_GROUPS) > 0);
     st_reader model = st_reader_of(st_read_bytes(&in));
-    if (ST_LINEAR && model.at != model.end) {
-        take_trunk(&model, &trunk->model);
-    }
+    if (ST_LINEAR && model.at != model.end) take_trunk(&model, &trunk->model);
     return st_read_all(&in) && st_read_all(&model);
 }

@@ -48,12 +48,8 @@ static void code_scores(st_stream *stream)
 /* Adds one head to another. */
 static void add_head(st_head *sum, const st_head *head)
 {
-    for (int label = 0; label < ST_CLASSES; label++) {
-        sum->rows[label] += head->rows[label];
-    }
-    for (int level = 0; level < ST_LEVELS; level++) {
-        sum->hits[level] += head->hits[level];
-    }
+    for (int label = 0; label < ST_CLASSES; label++) sum->rows[label] += head->rows[label];
+    for (int level = 0; level < ST_LEVELS; level++) sum->hits[level] += head->hits[level];
 }
 
 #else
@@ -89,9 +85,7 @@ static void code_scores(st_stream *stream)
 /* Adds one head to another. */
 static void add_head(st_head *sum, const st_head *head)
 {
-    if (!head->rows[0]) {
-        return;
-    }
+    if (!head->rows[0]) return;
     sum->rows[0] += head->rows[0];
     sum->mean += (head->mean - sum->mean) * ((float)head->rows[0] / (float)sum->rows[0]);
     if (head->least != 0 || head->greatest != 0) {
@@ -100,9 +94,7 @@ static void add_head(st_head *sum, const st_head *head)
         sum->greatest = is_blank ? head->greatest : fmaxf(sum->greatest, head->greatest);
     }
     sum->residuals += head->residuals;
-    for (int level = 0; level < ST_LEVELS; level++) {
-        sum->losses[level] += head->losses[level];
-    }
+    for (int level = 0; level < ST_LEVELS; level++) sum->losses[level] += head->losses[level];
     sum->squares += head->squares;
 }
 
@@ -119,9 +111,7 @@ static void code_head(st_stream *stream)
         stream->rows += stream->head.rows[label];
         st_tape_require(&stream->tape, stream->rows <= MOST_COUNT);
     }
-    if (stream->rows) {
-        code_scores(stream);
-    }
+    if (stream->rows) code_scores(stream);
 }
 
 /* Holds a number within the floats. */
@@ -133,9 +123,7 @@ static float finite_part(float value)
 float st_edge_above(float value, float width)
 {
     /* So far out, every float is an edge. */
-    if (!(fabsf(value) < width * 0x1p23f)) {
-        return value;
-    }
+    if (!(fabsf(value) < width * 0x1p23f)) return value;
     float edge = ceilf(value / width) * width;
     /* A tiny quotient rounds to zero. Adding zero turns -0 into 0. */
     return finite_part(edge + (edge < value ? width : 0.0f));
@@ -168,7 +156,8 @@ static void code_grid(st_tape *tape, st_histogram *histogram, st_hint *hint)
         bool has_gaps = st_code_flag(tape, st_whole(edges[last] / step) != steps + last);
         for (int bin = 0; bin <= last; bin++) {
             if (bin && has_gaps) {
-                steps += (int64_t)st_code_natural(tape, (uint64_t)(st_whole(edges[bin] / step) - steps - 1), 0);
+                steps +=
+                    (int64_t)st_code_natural(tape, (uint64_t)(st_whole(edges[bin] / step) - steps - 1), 0);
             }
             steps += bin > 0;
             edges[bin] = finite_part(ldexpf((float)steps, hint->width_exponent));
@@ -188,7 +177,8 @@ static uint32_t code_counts(st_tape *tape, st_histogram *histogram, int label, u
         if (bin == used - 1) {
             count = rest - st_code_count(tape, rest - (uint32_t)count, 0, rest);
         } else {
-            /* Differences are zigzagged as far as both signs are possible. A larger count stands for itself. */
+            /* Differences are zigzagged as far as both signs are possible. A larger count stands for itself.
+             */
             uint64_t code = count >= expected ? 2 * (count - expected) : 2 * (expected - count) - 1;
             code = st_code_rice(tape, count > 2 * expected ? count : code, 3 * st_bit_length(expected) / 4);
             count = code > 2 * expected ? code : code & 1 ? expected - (code + 1) / 2 : expected + code / 2;
@@ -208,9 +198,7 @@ static void code_histogram(st_stream *stream, int feature, int numeric, st_histo
     int64_t used = stream->used + st_code_signed(tape, histogram->used - stream->used, 2);
     st_tape_require(tape, used >= 0 && used <= (st_rooms[feature] ? st_rooms[feature] : ST_WIRE_BINS));
     stream->used = histogram->used = tape->has_failed ? 0 : (uint16_t)used;
-    if (histogram->used && !st_rooms[feature]) {
-        code_grid(tape, histogram, &hint);
-    }
+    if (histogram->used && !st_rooms[feature]) code_grid(tape, histogram, &hint);
     for (int label = 0; label < ST_GROUPS; label++) {
         hint.missing[label] = code_counts(tape, histogram, label, stream->head.rows[label]);
     }
@@ -222,9 +210,7 @@ static void code_histogram(st_stream *stream, int feature, int numeric, st_histo
         }
     }
 #endif
-    if (ST_LINEAR && !st_rooms[feature]) {
-        stream->hints[numeric] = hint;
-    }
+    if (ST_LINEAR && !st_rooms[feature]) stream->hints[numeric] = hint;
 }
 
 /* Adds the rows of one bin to another, and empties it. */
@@ -248,9 +234,7 @@ static void coarsen(st_histogram *histogram, float width)
         float edge = st_edge_above(histogram->edges[bin], width);
         last += last < 0 || histogram->edges[last] != edge;
         histogram->edges[last] = edge;
-        if (last < bin) {
-            pour(histogram, bin, histogram, last);
-        }
+        if (last < bin) pour(histogram, bin, histogram, last);
     }
     histogram->width = width;
     histogram->used = (uint16_t)(last + 1);
@@ -274,9 +258,7 @@ static void limit_bins(st_histogram *histogram, int most_bins)
 /* Pours one histogram into another. Numeric bins move to the finest grid that holds both. */
 static void add_histogram(st_histogram *sum, st_histogram *added, int feature)
 {
-    if (added->width > sum->width) {
-        coarsen(sum, added->width);
-    }
+    if (added->width > sum->width) coarsen(sum, added->width);
     for (int bin = 0; bin < added->used; bin++) {
         if (st_rooms[feature]) {
             sum->used = ST_MAX(sum->used, added->used);
@@ -285,9 +267,7 @@ static void add_histogram(st_histogram *sum, st_histogram *added, int feature)
         }
         float edge = st_edge_above(added->edges[bin], sum->width);
         int place = 0;
-        while (place < sum->used && sum->edges[place] < edge) {
-            place++;
-        }
+        while (place < sum->used && sum->edges[place] < edge) place++;
         if (place == sum->used || sum->edges[place] != edge) {
             for (int later = sum->used++; later > place; later--) {
                 sum->edges[later] = sum->edges[later - 1];
@@ -314,17 +294,13 @@ static void write_leaf(const st_model *model, size_t place, st_stream in[2], st_
         add_head(&heads[i + 1], &in[i].head);
     }
     out->head = heads[2];
-    if (model) {
-        st_model_head(model, place, &out->head);
-    }
+    if (model) st_model_head(model, place, &out->head);
     code_head(out);
 
     st_histogram *sum = &space->histograms[0], *added = &space->histograms[1];
     for (int feature = 0, numeric = 0; feature < ST_FEATURES && out->rows; numeric += !st_rooms[feature++]) {
         memset(sum, 0, sizeof *sum);
-        if (model) {
-            st_model_histogram(model, place, feature, sum);
-        }
+        if (model) st_model_histogram(model, place, feature, sum);
         for (int i = 0; i < n_inputs; i++) {
             if (in[i].rows) {
                 memset(added, 0, sizeof *added);
@@ -340,13 +316,9 @@ static void write_leaf(const st_model *model, size_t place, st_stream in[2], st_
 
     if (ST_LINEAR && out->rows) {
         memset(&space->sums, 0, sizeof space->sums);
-        if (model) {
-            st_model_sums(model, place, &space->sums);
-        }
+        if (model) st_model_sums(model, place, &space->sums);
         for (int i = 0; i < n_inputs; i++) {
-            if (in[i].rows) {
-                st_add_sums(&in[i], space, &heads[i], &heads[i + 1]);
-            }
+            if (in[i].rows) st_add_sums(&in[i], space, &heads[i], &heads[i + 1]);
         }
         st_write_sums(out, space);
     }
@@ -365,22 +337,19 @@ static size_t write_summary(const source *from, st_summary_space *space, uint8_t
         }
         for (size_t index = 0; index < from->n_tallies; index++) {
             uint32_t tally = from->model ? st_model_tally(from->model, index) : 0;
-            for (int i = 0; i < n_inputs; i++) {
-                tally += code_next(&in[i].tape, 0, &expected[i]);
-            }
+            for (int i = 0; i < n_inputs; i++) tally += code_next(&in[i].tape, 0, &expected[i]);
             code_next(&out.tape, tally, &expected[2]);
         }
         for (size_t leaf = 0; leaf < from->n_leaves && !out.tape.has_failed; leaf++) {
             write_leaf(from->model, from->model ? from->places[leaf] : 0, in, &out, most_bins, space);
         }
         for (int i = 0; i < n_inputs; i++) {
-            if (!st_tape_require(&in[i].tape, out.tape.has_failed || (in[i].tape.at + 7) / 8 == in[i].tape.size)) {
+            if (!st_tape_require(&in[i].tape,
+                                 out.tape.has_failed || (in[i].tape.at + 7) / 8 == in[i].tape.size)) {
                 return 0;
             }
         }
-        if (!out.tape.has_failed) {
-            return (out.tape.at + 7) / 8;
-        }
+        if (!out.tape.has_failed) return (out.tape.at + 7) / 8;
     }
     return 0;
 }

@@ -5,8 +5,8 @@
 #include "st_model.h"
 #include "st_tape.h"
 
-/* Writes the tallies, and the statistics of the leaves at some places. If they do not fit, it tries again with
- * wider bins. It returns the size, or 0 if even those do not fit. */
+/* Writes the tallies, and the statistics of the leaves at some places. If they do not fit, it tries again
+ * with wider bins. It returns the size, or 0 if even those do not fit. */
 size_t st_summary_write(const st_model *model, st_space *space, const uint16_t *places, size_t n_leaves,
                         uint8_t *out, size_t room);
 

@@ -1,8 +1,8 @@
 /* The sums from which the root fits a leaf's linear model, as they travel at the end of the leaf's summary.
  *
  * Each term has a *step* near its standard deviation. The classes' totals travel in such steps, and so does
- * the Cholesky factor of the scatter within classes, in which the target is one more row. The products are the
- * sum of an outer product for each class and for each column, so a reader adds those up as they come.
+ * the Cholesky factor of the scatter within classes, in which the target is one more row. The products are
+ * the sum of an outer product for each class and for each column, so a reader adds those up as they come.
  */
 #include "st_summary.h"
 
@@ -23,9 +23,7 @@ static float *product_of(st_sums *sums, int one, int other)
 static float total_of(const st_sums *sums, int term)
 {
     float total = 0;
-    for (int label = 0; label < ST_GROUPS; label++) {
-        total += sums->totals[label][term];
-    }
+    for (int label = 0; label < ST_GROUPS; label++) total += sums->totals[label][term];
     return total;
 }
 
@@ -34,9 +32,7 @@ void st_move_origin(st_sums *sums, const st_head *head, int numeric, float origi
     int gap = ST_VALUES + numeric;
     float shift = sums->origins[numeric] - origin, present = 0;
     sums->origins[numeric] = origin;
-    if (!ST_VALUES || shift == 0) {
-        return;
-    }
+    if (!ST_VALUES || shift == 0) return;
     /* The value term gains `shift` in each row that has a reading. */
     for (int term = 0; term < ST_TERMS; term++) {
         float where_present = total_of(sums, term) - *product_of(sums, gap, term);
@@ -99,9 +95,7 @@ static void code_origins(st_stream *stream, st_summary_space *space, const st_he
         float gaps = (float)(stream->rows - present), origin = hint->middle, offset = 0, wanted = 0;
         space->steps[ST_VALUES + numeric] = STEP_SHARE * sqrtf(gaps * (float)present) / rows;
         space->steps[numeric] = 0;
-        if (!present) {
-            continue;
-        }
+        if (!present) continue;
         if (tape->out) {
             float total = total_of(sums, numeric), mean = total / (float)present;
             float scatter = sums->products[ST_PAIR(numeric, numeric)] - mean * total;
@@ -139,7 +133,8 @@ static void code_column(st_stream *stream, st_summary_space *space, int first, u
     column[first] = steps[first] * (float)pivot;
     for (int term = first + 1; term < ST_TERMS && pivot; term++) {
         if (steps[term] > 0) {
-            int64_t multiple = st_code_signed(tape, st_whole(column[term] / steps[term]), st_order_for(*expected));
+            int64_t multiple =
+                st_code_signed(tape, st_whole(column[term] / steps[term]), st_order_for(*expected));
             *expected = *expected / 2 + (uint64_t)(multiple < 0 ? -multiple : multiple);
             column[term] = steps[term] * (float)multiple;
         }
@@ -152,9 +147,7 @@ static void code_column(st_stream *stream, st_summary_space *space, int first, u
 /* Fills the work space's column with zeros. */
 static void clear_column(st_summary_space *space)
 {
-    for (int term = 0; term <= ST_TERMS; term++) {
-        space->column[term] = 0;
-    }
+    for (int term = 0; term <= ST_TERMS; term++) space->column[term] = 0;
 }
 
 void st_write_sums(st_stream *out, st_summary_space *space)
@@ -171,14 +164,13 @@ void st_write_sums(st_stream *out, st_summary_space *space)
     /* Each column of the factor is taken out of the scatter, and the next is found in what is left. */
     for (int first = 0; first < ST_TERMS; first++) {
         float step = space->steps[first], pivot = sums->products[ST_PAIR(first, first)];
-        if (!(step > 0)) {
-            continue;
-        }
+        if (!(step > 0)) continue;
         clear_column(space);
         if (pivot > LEAST_PIVOT * 4 * step * step * (float)out->rows) {
             float root = sqrtf(pivot);
             for (int term = first; term < ST_TERMS; term++) {
-                space->column[term] = space->steps[term] > 0 ? sums->products[ST_PAIR(term, first)] / root : 0;
+                space->column[term] =
+                    space->steps[term] > 0 ? sums->products[ST_PAIR(term, first)] / root : 0;
             }
 #if !ST_CLASSES
             space->column[ST_TERMS] = sums->with_target[first] / root;
@@ -206,9 +198,7 @@ void st_add_sums(st_stream *in, st_summary_space *space, const st_head *before, 
         if (in->head.rows[label]) {
             code_totals(in, space, label);
             add_products(sums, space->column, 1 / (float)in->head.rows[label], from_mean);
-            for (int term = 0; term < ST_TERMS; term++) {
-                sums->totals[label][term] += space->column[term];
-            }
+            for (int term = 0; term < ST_TERMS; term++) sums->totals[label][term] += space->column[term];
         }
     }
     for (int first = 0; first < ST_TERMS; first++) {

@@ -17,9 +17,7 @@ bool st_tape_require(st_tape *tape, bool holds)
 int st_bit_length(uint64_t value)
 {
     int length = 0;
-    for (; value; value >>= 1) {
-        length++;
-    }
+    for (; value; value >>= 1) length++;
     return length;
 }
 
@@ -31,17 +29,13 @@ int st_order_for(uint64_t count)
 uint64_t st_code_bits(st_tape *tape, uint64_t value, int n_bits)
 {
     uint64_t coded = 0;
-    if (!st_tape_require(tape, (tape->at + (uint32_t)n_bits + 7) / 8 <= tape->size)) {
-        return 0;
-    }
+    if (!st_tape_require(tape, (tape->at + (uint32_t)n_bits + 7) / 8 <= tape->size)) return 0;
     for (int done = 0; done < n_bits;) {
         uint32_t byte = tape->at / 8;
         int used = (int)(tape->at % 8), count = ST_MIN(8 - used, n_bits - done);
         unsigned bits = tape->out ? (unsigned)(value >> done) : (unsigned)tape->in[byte] >> used;
         bits &= (1u << count) - 1;
-        if (tape->out) {
-            tape->out[byte] = (uint8_t)((used ? tape->out[byte] : 0u) | bits << used);
-        }
+        if (tape->out) tape->out[byte] = (uint8_t)((used ? tape->out[byte] : 0u) | bits << used);
         coded |= (uint64_t)bits << done;
         tape->at += (uint32_t)count;
         done += count;
@@ -58,9 +52,7 @@ bool st_code_flag(st_tape *tape, bool flag)
 static int code_unary(st_tape *tape, int count, int most)
 {
     int zeros = 0;
-    while (zeros < most && !st_code_flag(tape, zeros == count) && !tape->has_failed) {
-        zeros++;
-    }
+    while (zeros < most && !st_code_flag(tape, zeros == count) && !tape->has_failed) zeros++;
     return zeros;
 }
 
@@ -68,9 +60,7 @@ uint64_t st_code_natural(st_tape *tape, uint64_t value, int order)
 {
     uint64_t least = (uint64_t)1 << order;
     int n_bits = order + code_unary(tape, st_bit_length((value + least) >> order) - 1, MOST_BITS + 1);
-    if (!st_tape_require(tape, n_bits <= MOST_BITS)) {
-        return 0;
-    }
+    if (!st_tape_require(tape, n_bits <= MOST_BITS)) return 0;
     return ((uint64_t)1 << n_bits) + st_code_bits(tape, value + least, n_bits) - least;
 }
 
@@ -83,9 +73,7 @@ uint32_t st_code_count(st_tape *tape, uint32_t count, int order, uint32_t most)
 uint64_t st_code_rice(st_tape *tape, uint64_t value, int order)
 {
     uint64_t quotient = (uint64_t)code_unary(tape, (int)ST_MIN(value >> order, MOST_UNARY), MOST_UNARY);
-    if (quotient == MOST_UNARY) {
-        quotient += st_code_natural(tape, (value >> order) - MOST_UNARY, 0);
-    }
+    if (quotient == MOST_UNARY) quotient += st_code_natural(tape, (value >> order) - MOST_UNARY, 0);
     st_tape_require(tape, quotient >> (MOST_BITS - order) == 0);
     uint64_t remainder = st_code_bits(tape, value, order);
     return tape->has_failed ? 0 : quotient << order | remainder;
@@ -93,7 +81,8 @@ uint64_t st_code_rice(st_tape *tape, uint64_t value, int order)
 
 int64_t st_code_signed(st_tape *tape, int64_t value, int order)
 {
-    uint64_t folded = st_code_natural(tape, value < 0 ? ~((uint64_t)value << 1) : (uint64_t)value << 1, order);
+    uint64_t folded =
+        st_code_natural(tape, value < 0 ? ~((uint64_t)value << 1) : (uint64_t)value << 1, order);
     return folded & 1 ? -1 - (int64_t)(folded >> 1) : (int64_t)(folded >> 1);
 }
 
@@ -105,9 +94,7 @@ float st_code_in_steps(st_tape *tape, float value, float step, int order)
 int st_code_exponent(st_tape *tape, float value, int usual_exponent)
 {
     int above = 128;
-    if (isfinite(value)) {
-        frexpf(value, &above);
-    }
+    if (isfinite(value)) frexpf(value, &above);
     int64_t exponent = usual_exponent + st_code_signed(tape, ST_MAX(above - 1, -126) - usual_exponent, 2);
     return st_tape_require(tape, exponent >= -MOST_EXPONENT && exponent <= MOST_EXPONENT) ? (int)exponent : 0;
 }
@@ -120,8 +107,6 @@ float st_power_of_two(int exponent)
 int64_t st_whole(float value)
 {
     /* Most values fit 32 bits, which a chip converts in one instruction. */
-    if (fabsf(value) < 0x1p30f) {
-        return (int32_t)rintf(value);
-    }
+    if (fabsf(value) < 0x1p30f) return (int32_t)rintf(value);
     return isnan(value) ? 0 : (int64_t)ST_MIN(ST_MAX(value, -MOST_STEPS), MOST_STEPS);
 }

@@ -2,7 +2,8 @@
  *
  * To *code* a value is to write or to read it, as the tape says. When writing, a function here returns the
  * value that it wrote, as it was rounded. When reading, it ignores the value and returns what it read. After
- * its first failure a tape reads zeros and writes nothing, so a whole summary needs only one check, at its end.
+ * its first failure a tape reads zeros and writes nothing, so a whole summary needs only one check, at its
+ * end.
  */
 #ifndef ST_TAPE_H
 #define ST_TAPE_H

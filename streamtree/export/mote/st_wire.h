@@ -114,12 +114,12 @@ typedef struct {
 typedef struct {
     uint64_t key;
     bool is_leaf;
-    st_split split;     /* of a branch; only its `packed` is written */
-    int32_t born;       /* of a leaf, as are the next four: the last period that it did not count */
+    st_split split; /* of a branch; only its `packed` is written */
+    int32_t born;   /* of a leaf, as are the next four: the last period that it did not count */
     st_bytes widths;
     st_bytes predictor; /* empty if it is blank */
     bool is_refreshed, is_resting;
-    st_bytes trunk;     /* empty unless this is the root, and there is one */
+    st_bytes trunk; /* empty unless this is the root, and there is one */
 } st_record;
 
 /* Predictors: st_predictors.c. */
@@ -142,7 +142,7 @@ typedef struct {
     uint32_t errors;
     uint16_t hit_column; /* what the tallies count as right: this class's rows, or hits[it - ST_CLASSES] */
     float means[ST_CLASSES][ST_AT_LEAST_1(ST_NUMERIC)];
-    float spreads[ST_CLASSES][ST_AT_LEAST_1(ST_NUMERIC)]; /* negative if the class has no readings */
+    float spreads[ST_CLASSES][ST_AT_LEAST_1(ST_NUMERIC)];          /* negative if the class has no readings */
     uint8_t share_roots[ST_AT_LEAST_1(ST_CATEGORIES)][ST_CLASSES]; /* a share of a class is (root / 255)^2 */
 #else
     float mean;
