@@ -182,4 +182,15 @@ void st_model_head(const st_model *model, size_t place, st_head *head);
 void st_model_histogram(const st_model *model, size_t place, int feature, st_histogram *histogram);
 void st_model_sums(const st_model *model, size_t place, st_sums *sums);
 
+/* Summaries: st_summary.c. */
+
+/* Writes the tallies, and the statistics of the leaves at some places. If they do not fit, it tries again
+ * with wider bins. It returns the size, or 0 if even those do not fit. */
+size_t st_summary_write(const st_model *model, st_summary_space *space, const uint16_t *places,
+                        size_t n_leaves, uint8_t *out, size_t room);
+
+/* Writes the sum of two summaries, as above. It also returns 0 if one is malformed, or has 2^31 rows. */
+size_t st_summary_add(st_summary_space *space, size_t n_tallies, size_t n_leaves, st_bytes ours,
+                      st_bytes theirs, uint8_t *out, size_t room);
+
 #endif

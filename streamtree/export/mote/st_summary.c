@@ -354,17 +354,17 @@ static size_t write_summary(const source *from, st_summary_space *space, uint8_t
     return 0;
 }
 
-size_t st_summary_write(const st_model *model, st_space *space, const uint16_t *places, size_t n_leaves,
-                        uint8_t *out, size_t room)
+size_t st_summary_write(const st_model *model, st_summary_space *space, const uint16_t *places,
+                        size_t n_leaves, uint8_t *out, size_t room)
 {
     source from = {.model = model, .places = places, .n_leaves = n_leaves};
     from.n_tallies = st_model_count_tallies(model);
-    return write_summary(&from, &space->summary, out, room);
+    return write_summary(&from, space, out, room);
 }
 
-size_t st_summary_add(st_space *space, size_t n_tallies, size_t n_leaves, st_bytes ours, st_bytes theirs,
-                      uint8_t *out, size_t room)
+size_t st_summary_add(st_summary_space *space, size_t n_tallies, size_t n_leaves, st_bytes ours,
+                      st_bytes theirs, uint8_t *out, size_t room)
 {
     source from = {.summaries = {ours, theirs}, .n_tallies = n_tallies, .n_leaves = n_leaves};
-    return write_summary(&from, &space->summary, out, room);
+    return write_summary(&from, space, out, room);
 }

@@ -1,5 +1,5 @@
 /* The codes in which a summary's integers travel. Their lengths depend on integers alone. */
-#include "st_tape.h"
+#include "st_summary.h"
 
 #include <math.h>
 
