@@ -10,6 +10,7 @@ test to their sum. The split, or else a fresher predictor for the leaf, goes bac
 | `keyed`, `changes`     | one version of the tree, and the changes that lead to the next  |
 | `decider`, `decisions` | checking leaves for splits, and judging drift                   |
 | `schedule`, `alarm`    | when to collect which leaves                                    |
+| `room`                 | keeping within the memory of motes                              |
 | `trunk`, `totals`      | the linear model of all rows; turning an average into totals    |
 | `validation`           | checking received updates and snapshots                         |
 | `codecs`, `storage`    | summaries and predictors as bytes; the replicas' leaves in RAM  |

@@ -81,7 +81,14 @@ class Trunk(Record, frozen=True, tag=3):
     model: bytes = b""
 
 
-Change = Grow | Refresh | Verdict | Trunk
+class Rest(Record, frozen=True, tag=4):
+    """Have a leaf rest, so that nodes need not keep its statistics, or else have it count from zero."""
+
+    key: int
+    is_resting: bool
+
+
+Change = Grow | Refresh | Verdict | Trunk | Rest
 
 
 class SharedLeaf(Record, frozen=True):
@@ -91,6 +98,7 @@ class SharedLeaf(Record, frozen=True):
     widths: bytes
     inherited: PackedPredictor
     refreshed: PackedPredictor | None = None
+    is_resting: bool = False
 
     @property
     def predictor(self) -> PackedPredictor:

@@ -1,15 +1,17 @@
 """The tree's `Decider`. One decision checks the collected leaves, judges drift, and plans what is next."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from streamtree.models.base import SharedModel
-from streamtree.models.decider import Decider, Decision, Pace
+from streamtree.models.decider import Decider, Decision, Pace, Room
 from streamtree.models.messages import Update
 from streamtree.models.summary import Summary
-from streamtree.models.tree.changes import Change
-from streamtree.models.tree.decisions import check_leaves, judge_drift
-from streamtree.models.tree.schedule import CheckSchedule
+from streamtree.models.tree.changes import Change, Rest
+from streamtree.models.tree.decisions import CheckedLeaf, check_leaves, judge_drift
+from streamtree.models.tree.room import RoomKeeper, stuck_leaves
+from streamtree.models.tree.schedule import CheckSchedule, resting_after
 from streamtree.models.tree.storage.own_leaves import OwnLeaves
 from streamtree.models.tree.trunk import CollectedSums
 
@@ -23,6 +25,11 @@ class TreeDecider(Decider):
         self._blueprint = own.lineage.blueprint
         self._schedule = CheckSchedule(self._blueprint)
         self._collected = CollectedSums(self._blueprint)
+        self._keeper: RoomKeeper | None = None  # until some node says that its room is limited
+
+    def fit(self, room: Room) -> None:
+        if self._keeper is None or self._keeper.room != room:
+            self._keeper = RoomKeeper(room)
 
     def due_keys(self, totals: Summary | None = None) -> list[int]:
         if totals is None:
@@ -33,7 +40,10 @@ class TreeDecider(Decider):
         own = self._own
         with_news = self._schedule.keys_with_news(own.keyed, totals.tallies, pace.lazy)
         class_factors = self._collected.class_factors(own.keyed, totals)
-        checked = check_leaves(own, totals, self._blueprint, class_factors, with_news, pace.hoeffding_only)
+        spare_leaves = self._keeper.spare_leaves(own.keyed) if self._keeper else math.inf
+        checked = check_leaves(
+            own, totals, self._blueprint, class_factors, with_news, pace.hoeffding_only, spare_leaves
+        )
         changes: list[Change] = [leaf.change for leaf in checked if leaf.change is not None]
         # A check drops the sums that wild readings have spoiled, so the trunk takes them afterwards.
         self._collected.note(totals)
@@ -41,10 +51,37 @@ class TreeDecider(Decider):
         if trunk := self._collected.new_trunk(own.keyed):
             changes.append(trunk)
         changes += judge_drift(own, totals.tallies, pace.lazy)
-        rows = sum(round(leaf.rows) for leaf in checked if leaf.change is not None)
         due_rows = self._schedule.after_checks(checked, pace.lazy)
+        if self._keeper:
+            changes = self._keeper.fitting(own.keyed, changes)
+            changes += self._rests(self._keeper, totals, checked, changes, due_rows, period)
+        elif totals.keys:
+            # No node that answered is short of room, so leaves that others put to rest may count again.
+            changes[:0] = [Rest(key, False) for key in sorted(own.keyed.resting)]
+        rows = sum(round(leaf.rows) for leaf in checked if leaf.change in changes)
+        self._schedule.forget_restarted(changes)
         plan = self._schedule.plan(own.keyed, totals, changes, due_rows, period, pace)
+        if self._keeper:
+            resting = resting_after(own.keyed, changes)
+            plan = self._keeper.within_poll(plan, period + pace.least_wait_periods, totals, resting)
         return Decision(Update.of(self._model.version, period, rows, changes), due_rows, plan)
+
+    def _rests(
+        self,
+        keeper: RoomKeeper,
+        totals: Summary,
+        checked: list[CheckedLeaf],
+        changes: list[Change],
+        due_rows: dict[int, int],
+        period: int,
+    ) -> list[Rest]:
+        """Choose the leaves that count. A stuck leaf is next due with as many rows as it has now."""
+        keyed = self._own.keyed
+        stuck = stuck_leaves(keyed, totals, checked, changes)
+        least_rows = self._blueprint.settings.grace_period
+        due_rows |= {leaf.key: math.ceil(max(leaf.rows, least_rows)) for leaf in checked if leaf.key in stuck}
+        fillings = self._schedule.fillings(keyed, totals, changes, due_rows, period)
+        return keeper.rests(keyed, totals, changes, fillings, stuck)
 
     def check(self, update: Update) -> None:
         self._own.lineage.check(self._own.keyed, bytes(update.changes))

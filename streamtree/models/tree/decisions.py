@@ -45,12 +45,14 @@ def check_leaves(
     class_factors: np.ndarray,
     with_news: Container[int],
     hoeffding_only: bool,
+    spare_leaves: float,
 ) -> list[CheckedLeaf]:
     """Test each leaf in `totals`, the network's summed statistics, for a split. The tree is not changed.
 
     `own` holds this node's copy of the tree, and `class_factors` the weight of each class. A leaf that has no
     shared predictor yet has its counts of correct predictions zeroed, since each node scored a different one.
     A leaf `with_news` gets a new predictor even if it has hardly grown. `hoeffding_only` is as in `Pace`.
+    The tree gains at most `spare_leaves`, whatever its settings allow.
     """
     keyed = own.keyed
     tree = own.tree
@@ -62,7 +64,8 @@ def check_leaves(
         rows = float(statistics[: blueprint.n_weights].sum())
         keyed.forget_private_hits(key, statistics)
         check = Check(math.inf, None)
-        if rows >= settings.grace_period and tree.has_room(keyed.node_of[key], new_leaves + 1):
+        has_room = new_leaves < spare_leaves and tree.has_room(keyed.node_of[key], new_leaves + 1)
+        if rows >= settings.grace_period and has_room:
             check = check_leaf(
                 tree.search, statistics, settings, blueprint.tie_ranks, class_factors, has_split
             )

@@ -18,6 +18,7 @@ from streamtree.models.tree.changes import (
     PackedPredictor,
     PackedSplit,
     Refresh,
+    Rest,
     SharedLeaf,
     SnapshotNode,
     Trunk,
@@ -95,6 +96,10 @@ class KeyedTree:
                 new._plant(change.key, replace(new.leaves[change.key], refreshed=change.predictor))
             elif isinstance(change, Trunk):
                 new.trunk = change
+            elif isinstance(change, Rest):
+                leaf = new.leaves[change.key]
+                born = leaf.born if change.is_resting else period
+                new.leaves[change.key] = replace(leaf, born=born, is_resting=change.is_resting)
             else:
                 new._follow_verdict(change, period, base)
         return new
@@ -104,6 +109,11 @@ class KeyedTree:
     @cached_property
     def leaf_keys(self) -> list[int]:
         return sorted(self.leaves)
+
+    @cached_property
+    def resting(self) -> set[int]:
+        """The leaves whose statistics are not collected, for lack of room (see `room`)."""
+        return {key for key, leaf in self.leaves.items() if leaf.is_resting}
 
     def keys_by_node(self) -> dict[int, int]:
         return {node: key for key, node in self.node_of.items()}

@@ -12,6 +12,7 @@ model is based on. A node that suspects news raises an alarm, which asks for the
 import math
 from collections.abc import Mapping, Sequence
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from streamtree.models.decider import Pace, Plan
 from streamtree.models.summary import Summary
 from streamtree.models.tree.alarm import EXCESS_SHARE, are_surprising
 from streamtree.models.tree.blueprint import Blueprint
-from streamtree.models.tree.changes import Change, Grow, Verdict, child_keys
+from streamtree.models.tree.changes import Change, Grow, Rest, Verdict, child_keys
 from streamtree.models.tree.decisions import CheckedLeaf
 from streamtree.models.tree.keyed import KeyedTree
 from streamtree.stream.drift.detection import DROP
@@ -53,6 +54,14 @@ _NEW_ROWS_SHARE = 1.0
 _SOLVED_ERROR_RATE = 0.01
 # After an alarm or a verdict, errors are pooled at gaps of this share of the time since.
 _MONITOR_SHARE = 0.5
+
+
+class Filling(NamedTuple):
+    """How near a leaf is to its next check."""
+
+    rows: float
+    rate: float  # in rows a period
+    due_rows: int
 
 
 class CheckSchedule:
@@ -92,7 +101,7 @@ class CheckSchedule:
             expected = rows * keyed.usual_error_rates
             for place in np.flatnonzero(errors - expected >= EXCESS_SHARE * keyed.known_rows):
                 has_news[place] |= are_surprising(errors[place], expected[place], rows[place], len(rows))
-        return set(compress(keyed.leaf_keys, has_news))
+        return set(compress(keyed.leaf_keys, has_news)) - keyed.resting
 
     def due_keys(self, keys: Sequence[int], rows: np.ndarray) -> list[int]:
         """Return those of the leaves that have enough rows for a check."""
@@ -137,35 +146,56 @@ class CheckSchedule:
             idle_periods = max(pace.longest_wait_periods, int(_IDLE_SHARE * period))
             return Plan(period + max(idle_periods, pace.least_wait_periods), ())
 
-        rows = dict(zip(keyed.leaf_keys, totals.tallies.tolist(), strict=False))
-        rates = {key: held / max(period - keyed.leaves[key].born, 1) for key, held in rows.items()}
-        for change in changes:
-            if isinstance(change, Grow):
-                del rows[change.key]
-                rate = rates.pop(change.key)
-                for child in child_keys(change.key, change.split):
-                    rows[child] = 0.0
-                    rates[child] = rate / 2
-
-        keys = list(rows)
-        lacking = np.maximum(self._needed(keys, {**self.due_rows, **due_rows}) - list(rows.values()), 0.0)
+        fillings = self.fillings(keyed, totals, changes, due_rows, period)
+        resting = resting_after(keyed, changes)
+        keys = [key for key in fillings if key not in resting]
+        rows, rates, needed = np.reshape([fillings[key] for key in keys], (-1, 3)).T
+        lacking = np.maximum(needed - rows, 0.0)
         _, errors = self._since_collected(keyed, totals.tallies)
         solved = set(compress(keyed.leaf_keys, self._are_solved(keyed, errors)))
         lacking[[key in solved for key in keys]] = math.inf
         # Arriving a little late is cheaper than collecting a leaf twice.
         padded = 1.05 * lacking + 2 * np.sqrt(lacking)
-        waits = np.ceil(padded / np.maximum(list(rates.values()), 1e-9))
-        wait = int(max(min(waits.min(), pace.longest_wait_periods), 1 + _BATCHING_SHARE * period))
+        waits = np.ceil(padded / np.maximum(rates, 1e-9))
+        wait = int(max(waits.min(initial=pace.longest_wait_periods), 1 + _BATCHING_SHARE * period))
         if self._settings.adaptive:
             if pace.alarmed or any(isinstance(c, Verdict) and c.verdict != DROP for c in changes):
                 self._alarmed_at = period
             on_trial = [leaf.born for key, leaf in keyed.leaves.items() if keyed.is_on_trial(key)]
             calm_since = max(self._alarmed_at, min(on_trial, default=-math.inf))
             wait = int(min(wait, 1 + _MONITOR_SHARE * max(period - calm_since, 0)))
-        if urgent := self.keys_with_news(keyed, totals.tallies, pace.lazy) - set(totals.keys):
+        if urgent := self.keys_with_news(keyed, totals.tallies, pace.lazy) - set(totals.keys) - resting:
             return Plan(period + pace.least_wait_periods, tuple(sorted(urgent)))
         wait = max(wait, pace.least_wait_periods)
         return Plan(period + wait, tuple(sorted(compress(keys, waits <= wait))))
+
+    def fillings(
+        self,
+        keyed: KeyedTree,
+        totals: Summary,
+        changes: Sequence[Change],
+        due_rows: Mapping[int, int],
+        period: int,
+    ) -> dict[int, Filling]:
+        """Return how full each leaf is, once a decision's changes are made and its `due_rows` hold."""
+        rows = dict(zip(keyed.leaf_keys, totals.tallies.tolist(), strict=False))
+        rates = {key: held / max(period - keyed.leaves[key].born, 1) for key, held in rows.items()}
+        for change in changes:
+            if isinstance(change, Grow):
+                del rows[change.key]
+                for child in child_keys(change.key, change.split):
+                    rows[child] = 0.0
+                    rates[child] = rates[change.key] / 2
+            elif isinstance(change, Rest) and not change.is_resting:
+                rows[change.key] = 0.0
+        needed = self._needed(list(rows), {**self.due_rows, **due_rows}).tolist()
+        return {key: Filling(rows[key], rates[key], due) for key, due in zip(rows, needed, strict=True)}
+
+    def forget_restarted(self, changes: Sequence[Change]) -> None:
+        """Forget what was collected of the leaves that these changes make count from zero."""
+        for change in changes:
+            if isinstance(change, Rest) and not change.is_resting:
+                self._last_collected.pop(change.key, None)
 
     def _since_collected(self, keyed: KeyedTree, tallies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each leaf's rows since it was last collected, and how many of them it predicted wrongly."""
@@ -211,3 +241,9 @@ class CheckSchedule:
 
     def _sample_size(self, gap: float) -> float:
         return hoeffding_sample_size(gap, self._n_classes, self._settings)
+
+
+def resting_after(keyed: KeyedTree, changes: Sequence[Change]) -> set[int]:
+    """Return the leaves that rest once these changes are made."""
+    told = {change.key: change.is_resting for change in changes if isinstance(change, Rest)}
+    return {key for key in keyed.resting | told.keys() if told.get(key, True)}

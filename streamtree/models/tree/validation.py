@@ -14,6 +14,7 @@ from streamtree.models.tree.changes import (
     PackedPredictor,
     PackedSplit,
     Refresh,
+    Rest,
     SnapshotNode,
     Trunk,
     Verdict,
@@ -33,8 +34,12 @@ def checked_changes(keyed: KeyedTree, blueprint: Blueprint, payload: bytes) -> t
     changed_leaves = [change.key for change in changes if isinstance(change, Grow | Refresh)]
     _require(len(set(changed_leaves)) == len(changed_leaves), "a leaf is changed twice")
     _require(all(key in keyed.leaves for key in changed_leaves), "a change names an unknown leaf")
+    leaves = set(keyed.leaves)
     for change in changes:
-        if isinstance(change, Grow):
+        if isinstance(change, Rest):
+            _require(change.key in leaves, "a change names an unknown leaf")
+        elif isinstance(change, Grow):
+            leaves ^= {change.key, *child_keys(change.key, change.split)}
             _check_split(blueprint, change.split)
             _check_leaf(blueprint, change.widths, (change.left, change.right))
             _require(keyed.node_of.keys().isdisjoint(child_keys(change.key, change.split)), "a key is taken")

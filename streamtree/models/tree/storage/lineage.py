@@ -8,7 +8,7 @@ import numpy as np
 from streamtree._jit.kernels import fixed_types, lean_kernel
 from streamtree.models.messages import Version
 from streamtree.models.tree.blueprint import Blueprint
-from streamtree.models.tree.changes import Refresh, Verdict, decode_changes
+from streamtree.models.tree.changes import Refresh, Rest, Verdict, decode_changes
 from streamtree.models.tree.keyed import KeyedTree
 from streamtree.models.tree.storage.pool import LeafPool, Slots, copy_row, free_slot, rows_in_slot
 from streamtree.models.tree.validation import checked_changes, checked_nodes
@@ -21,7 +21,7 @@ from streamtree.stream.leaves.predicting.refitting import forget_spoiled
 SHARED_TRANSITIONS = 64
 
 # Flags for what happens to a replica's own copy of a leaf.
-_GONE = 1  # the new version lacks the leaf
+_GONE = 1  # the new version lacks the leaf, or restarts it
 _NEW_PREDICTOR = 2  # the copy takes the new shared predictor
 _FORGET_HITS = 4
 _FORGET_SPOILED = 8
@@ -72,6 +72,8 @@ class Lineage:
             if isinstance(change, Refresh):
                 fate = _NEW_PREDICTOR | _FORGET_SPOILED | _FORGET_HITS * old.has_private_hits(change.key)
                 moves[old.node_of[change.key], _FATE] |= fate
+            elif isinstance(change, Rest) and not change.is_resting and change.key in old.leaves:
+                moves[old.node_of[change.key], _FATE] |= _GONE | _RETIRED
 
         verdicts = [change for change in changes if isinstance(change, Verdict)]
         old_nodes, keeps_drift = _no_drift_kept(new)

@@ -1,0 +1,149 @@
+"""Keeping the tree within the `Room` of nodes whose memory is fixed.
+
+Like `max_size`, the room ends the tree's growth. But statistics take far more memory than predictors, so long
+before that only the most *promising* leaves keep them, as in Domingos and Hulten's VFDT. The others *rest*:
+they predict and tally their rows, and are not collected. A leaf that wakes counts from zero.
+
+A leaf's promise is the errors that it makes in a period, over the periods that it must count until its
+next check. So it grows as the leaf fills, and a leaf gives way soonest just after it has been checked.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from streamtree.models.decider import Plan, Room
+from streamtree.models.messages import encode
+from streamtree.models.summary import Summary
+from streamtree.models.tree.changes import Change, Grow, PackedPredictor, Refresh, Rest, Trunk, child_keys
+from streamtree.models.tree.decisions import CheckedLeaf
+from streamtree.models.tree.keyed import KeyedTree
+from streamtree.models.tree.schedule import Filling
+from streamtree.stream.leaves.layout import summary_of
+from streamtree.stream.leaves.numbers.regression import N_LEVELS
+
+# The most that an update's message takes besides its changes, and that one `Rest` does.
+_HEADER_BYTES = 40
+_REST_BYTES = 12
+# A resting leaf replaces a counting one only if it promises this many times as much, as estimates are noisy.
+_LEAST_ADVANTAGE = 2.0
+# The error rate that a leaf's predictor reports weighs this many rows, beside that in the tallies.
+_PRIOR_ROWS = 50
+# If a leaf's statistics hold less than this share of its tally, nodes have lost or filled them up.
+_LEAST_COUNTED_SHARE = 0.8
+
+
+class RoomKeeper:
+    """Trims one decider's decisions to a room."""
+
+    def __init__(self, room: Room) -> None:
+        self.room = room
+        self._left_over: tuple[int, ...] = ()  # the due leaves that the last plan had no room for
+
+    def spare_leaves(self, keyed: KeyedTree) -> int:
+        """Return how many more leaves the tree may get."""
+        return self.room.leaves - len(keyed.leaves)
+
+    def fitting(self, keyed: KeyedTree, changes: Sequence[Change]) -> list[Change]:
+        """Return the changes for which the update, and the tree after each of them, have room."""
+        spare_in_tree = self.room.tree_bytes - _tree_bytes(keyed)
+        spare_in_update = self.room.message_bytes - _HEADER_BYTES
+        kept = []
+        for change in changes:
+            added, size = _added_bytes(keyed, change), len(encode(change))
+            if added <= spare_in_tree and size <= spare_in_update:
+                kept.append(change)
+                spare_in_tree -= added
+                spare_in_update -= size
+        return kept
+
+    def rests(
+        self,
+        keyed: KeyedTree,
+        totals: Summary,
+        changes: Sequence[Change],
+        fillings: Mapping[int, Filling],
+        stuck: Sequence[int],
+    ) -> list[Rest]:
+        """Return the changes that leave only the most promising leaves counting, once `changes` are made.
+
+        A `stuck` leaf has statistics that are of no more use, so it restarts even if it goes on counting.
+        """
+        error_rates = _error_rates(keyed, totals, changes)
+        counting = fillings.keys() - keyed.resting
+
+        def promise(key: int) -> float:
+            rows, rate, due_rows = fillings[key]
+            is_filling = key in counting and key not in stuck
+            lacking = max(due_rows - rows * is_filling, 1)
+            return error_rates[key] * rate**2 / lacking * (_LEAST_ADVANTAGE if key in counting else 1)
+
+        ranked = sorted(fillings, key=promise, reverse=True)
+        chosen, others = ranked[: self.room.counting_leaves], ranked[self.room.counting_leaves :]
+        # If the update is too full for all, then leaves must rest before others may wake.
+        rests = [Rest(key, True) for key in reversed(others) if key in counting]
+        rests += [Rest(key, False) for key in chosen if key not in counting or key in stuck]
+        spare = self.room.message_bytes - _HEADER_BYTES - sum(len(encode(change)) for change in changes)
+        return rests[: spare // _REST_BYTES]
+
+    def within_poll(self, plan: Plan, soonest: int, totals: Summary, resting: set[int]) -> Plan:
+        """Return a plan for no more leaves than one poll can hold. The others follow at the `soonest`."""
+        left_over = tuple(key for key in self._left_over if key not in resting and key not in totals.keys)
+        if left_over and totals.keys:
+            plan = Plan(soonest, left_over)
+        self._left_over = plan.keys[self.room.poll_leaves :]
+        return Plan(plan.period, plan.keys[: self.room.poll_leaves])
+
+
+def stuck_leaves(
+    keyed: KeyedTree, totals: Summary, checked: Sequence[CheckedLeaf], changes: Sequence[Change]
+) -> list[int]:
+    """Return the leaves whose change found no room, or whose statistics have fallen behind their tallies."""
+    tallied = dict(zip(keyed.leaf_keys, totals.tallies.tolist(), strict=False))
+    stuck = []
+    for leaf in checked:
+        is_made = leaf.change is None or leaf.change in changes
+        is_behind = leaf.rows < _LEAST_COUNTED_SHARE * tallied[leaf.key] and not isinstance(leaf.change, Grow)
+        if is_behind or not is_made:
+            stuck.append(leaf.key)
+    return stuck
+
+
+def _error_rates(keyed: KeyedTree, totals: Summary, changes: Sequence[Change]) -> dict[int, float]:
+    """Return the mean error on a row of each leaf, and of each that the changes make."""
+    layout = keyed.shape.layout
+
+    def usual(predictor: PackedPredictor) -> float:
+        if layout.regression:
+            return summary_of(layout, keyed.blueprint.predictors.decode(predictor)).hits[:N_LEVELS].min()
+        return (predictor.errors + 1) / (predictor.weight + 2)
+
+    rates = {key: usual(leaf.predictor) for key, leaf in keyed.leaves.items()}
+    if not layout.regression:
+        for key, rows, errors in zip(
+            keyed.leaf_keys, totals.tallies, keyed.errors(totals.tallies), strict=False
+        ):
+            rates[key] = (errors + _PRIOR_ROWS * rates[key]) / (rows + _PRIOR_ROWS)
+    for change in changes:
+        if isinstance(change, Grow):
+            left, right = child_keys(change.key, change.split)
+            rates |= {left: usual(change.left), right: usual(change.right)}
+    return rates
+
+
+def _tree_bytes(keyed: KeyedTree) -> int:
+    """Return the bytes in which a mote keeps a tree: its trunk, its splits, and each leaf's own."""
+    splits = [node.split for node in keyed.snapshot() if node.split is not None]
+    in_leaves = sum(len(leaf.widths) + len(encode(leaf.predictor)) for leaf in keyed.leaves.values())
+    return len(encode(keyed.trunk)) + sum(len(encode(split)) for split in splits) + in_leaves
+
+
+def _added_bytes(keyed: KeyedTree, change: Change) -> int:
+    """Return what a change adds to `_tree_bytes`."""
+    if isinstance(change, Trunk):
+        return len(encode(change)) - len(encode(keyed.trunk))
+    if not isinstance(change, Grow | Refresh):
+        return 0
+    leaf = keyed.leaves[change.key]
+    if isinstance(change, Refresh):
+        return len(encode(change.predictor)) - len(encode(leaf.predictor))
+    added = sum(len(encode(part)) for part in (change.split, change.left, change.right))
+    return added + 2 * len(change.widths) - len(leaf.widths) - len(encode(leaf.predictor))
