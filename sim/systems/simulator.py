@@ -15,6 +15,8 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from loky import cpu_count
 from river.tree import HoeffdingTreeClassifier
 
 from sim.harness import Table, print_parts
@@ -90,16 +92,53 @@ def large(data: Path) -> Table:
             yield pool.submit(exact_alone, nodes, rows, rows // 20).result()
 
 
-def stations(data: Path) -> Table:
-    """The 49 stations, under the default protocols."""
-    yield "CPU s", "wall s"
-    simulate(rows=10_000)
-    started = time.monotonic()
-    yield (
-        f"{cpu_s(partial(simulate, **settings_of(data, 'stations'))):.1f}",
-        f"{time.monotonic() - started:.1f}",
+def each_protocol(rows: int, columns: int, nodes: int) -> dict[str, tuple[float, float]]:
+    """Return each protocol's CPU seconds and bytes sent, and the memory that they add in all, as "memory"."""
+    random = np.random.default_rng(0)
+    X = random.random((rows, columns))
+    y = X[:, 0] * X[:, 1] + X[:, 2] + random.normal(0, 0.1, rows) > 0.75
+    simulate((X[:3000], y[:3000]), nodes=5, jobs=1)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    ends = {"": time.process_time()}
+    result = simulate(
+        (X, y),
+        nodes=nodes,
+        jobs=1,
+        progress=lambda protocol, *_: ends.update({protocol: time.process_time()}),
     )
+    added = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    costs = zip(np.diff(list(ends.values())), result.summary["bytes"].to_pylist(), strict=True)
+    return dict(zip(list(ends)[1:], costs, strict=True)) | {"memory": (added, 0)}
+
+
+def tenfold(data: Path) -> Table:
+    """By what factor each protocol's CPU time grows, with that of its bytes in brackets, and the memory."""
+    usual = {"rows": 20_000, "columns": 10, "nodes": 20}
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        base = pool.submit(each_protocol, **usual).result()
+        yield "ten times the", *base
+        for name, size in usual.items():
+            grown = pool.submit(each_protocol, **usual | {name: 10 * size}).result()
+            cells = (
+                f"{cost / base[key][0]:.1f}" + (f" ({sent / base[key][1]:.1f})" if sent else "")
+                for key, (cost, sent) in grown.items()
+            )
+            yield f"{size:,} {name}", *cells
+
+
+def stations(data: Path) -> Table:
+    """The 49 stations under the default protocols, by the wall clock. It needs a quiet machine."""
+    yield "wall s, `jobs=1`", "wall s, by default", "share", "cores", "same result"
+    settings = settings_of(data, "stations")
+    simulate(**settings, rows=5000, jobs=1)  # Load the kernels before timing.
+    seconds, histories = [], []
+    for jobs in 1, None:
+        started = time.monotonic()
+        histories.append(simulate(**settings, jobs=jobs).history)
+        seconds.append(time.monotonic() - started)
+    share = seconds[1] / seconds[0]
+    yield *(f"{each:.1f}" for each in seconds), f"{share:.2f}", cpu_count(), histories[0] == histories[1]
 
 
 if __name__ == "__main__":
-    print_parts(__doc__, large, beside_river, stations)
+    print_parts(__doc__, large, tenfold, beside_river, stations)

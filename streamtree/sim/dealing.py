@@ -22,7 +22,6 @@ import numpy as np
 from streamtree.protocol.catch_up import MODEL_WAIT_PERIODS
 from streamtree.protocol.crowd import Crowd, Predictions
 from streamtree.protocol.node import replica_of
-from streamtree.protocol.sharing import SharingNode
 from streamtree.sim.faults.sensors import readings_of
 from streamtree.sim.network import Network
 from streamtree.sim.node_clocks import NodeClock
@@ -111,7 +110,7 @@ class Dealer:
 
     def _asks_for_model(self, index: int) -> bool:
         host = self._network.hosts[index]
-        asks = isinstance(host.node, SharingNode) and host.node.ask_for_model()
+        asks = hasattr(host.node, "ask_for_model") and host.node.ask_for_model()
         host.carry_out_requests()
         return asks
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,13 @@ MAX_NODE_PERIODS = 20_000_000
 _BYTES_A_NODE = 20_000
 # The measurements that one protocol keeps of one node in one period.
 _BYTES_A_NODE_PERIOD = 100
+
+
+class Memory(NamedTuple):
+    """Rough estimates of the memory that a run's nodes take."""
+
+    all_bytes: float  # with the protocols played one after another
+    protocol_bytes: float  # for the largest protocol alone
 
 
 def check_declared_size(scenario: Scenario) -> None:
@@ -57,8 +65,8 @@ class RunSize:
             )
         return n_periods
 
-    def check(self, n_nodes: int, rows: Rows) -> None:
-        """Refuse too many node-periods, or a run that would need too much memory."""
+    def check(self, n_nodes: int, rows: Rows) -> Memory:
+        """Refuse too many node-periods, or a run that would need too much memory. Return that memory."""
         scenario = self.scenario
         n_periods = self.check_periods(n_nodes, len(rows), rows.time_s)
         deployment = Deployment(
@@ -68,14 +76,21 @@ class RunSize:
             settings=self.model_settings,
             personal=scenario.personal,
         )
-        node_bytes = _expected_node_bytes(Setup(0, (), (), deployment), self.protocols, len(rows))
-        node_bytes += len(self.protocols) * n_periods * _BYTES_A_NODE_PERIOD
-        gib = n_nodes * node_bytes / 2**30
+
+        def expected_bytes(kinds: Sequence[type[Node]]) -> float:
+            node_bytes = _expected_node_bytes(Setup(0, (), (), deployment), kinds, len(rows))
+            return n_nodes * (node_bytes + len(kinds) * n_periods * _BYTES_A_NODE_PERIOD)
+
+        memory = Memory(
+            expected_bytes(self.protocols), max(expected_bytes([kind]) for kind in self.protocols)
+        )
+        gib = memory.all_bytes / 2**30
         if gib > scenario.max_memory_gib:
             raise InputError(
                 f"this run would take about {math.ceil(gib):,} GiB, past max_memory_gib = "
                 f"{scenario.max_memory_gib:g}; use fewer nodes, rows or protocols, or a lower tree.max_size"
             )
+        return memory
 
 
 def _expected_node_bytes(setup: Setup, kinds: Sequence[type[Node]], n_rows: int) -> float:

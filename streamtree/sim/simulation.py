@@ -1,12 +1,11 @@
 """`simulate`: build one world, play each protocol in it, and gather the results."""
 
 import logging
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from streamtree._errors import InputError
@@ -14,14 +13,13 @@ from streamtree._warnings import collect_warnings
 from streamtree.data.steps import remember_steps
 from streamtree.data.task import Task
 from streamtree.models import SharedModel
-from streamtree.protocol.node import Node, replica_of
+from streamtree.protocol.node import Node
 from streamtree.protocol.registry import find_protocol, name_of
+from streamtree.sim.jobs import Progress, check_jobs, play_all
 from streamtree.sim.results.final_trees import FinalTrees
 from streamtree.sim.results.result import Result
-from streamtree.sim.results.scores import scorer_for
-from streamtree.sim.results.suspects import Spell, sentences_on, spells_of, suspects_in
-from streamtree.sim.results.tables import RunTables, tabulate
-from streamtree.sim.run import Run
+from streamtree.sim.results.suspects import sentences_on, suspects_in
+from streamtree.sim.results.tables import RunTables
 from streamtree.sim.scenario import (
     Scenario,
     is_scenario_file,
@@ -32,8 +30,6 @@ from streamtree.sim.scenario import (
     with_listening_in_radio,
 )
 from streamtree.sim.world import World, build_world
-
-Progress = Callable[[str, int, int], None]
 
 _log = logging.getLogger("streamtree")
 
@@ -54,13 +50,14 @@ def simulate(
     loss: float | None = None,
     adaptive: bool | None = None,
     seed: int | None = None,
+    jobs: int | None = None,
     progress: Progress | None = None,
     **settings: Any,
 ) -> Result:
     """Run several protocols on the same simulated network and rows, and compare them.
 
-    Every keyword but `progress` and `loss` is a key of a scenario, and replaces that key of a scenario file.
-    One seed gives one result.
+    Every keyword but `jobs`, `progress` and `loss` is a key of a scenario, and replaces that key of a
+    scenario file. One seed gives one result, whatever `jobs` is.
 
     Args:
         source: One or more files, a scenario (.toml), a built-in stream's name, a table or data frame, a
@@ -79,6 +76,8 @@ def simulate(
         loss: The chance that a frame is lost. It is short for `radio={"loss": ...}`.
         adaptive: Whether the model follows concept drift.
         seed: Seeds the built-in streams, the topology, the dealing of rows and the radio.
+        jobs: The most processes that run protocols side by side, or -1 for one on each core. By default,
+            as many as the cores and the free memory allow. Your own classes always run in this process.
         progress: Called with the protocol's name, the periods that are done, and the number of all periods.
         **settings: Any other key of a scenario, with a dict for a table. `model` may be your own subclass
             of `SharedModel`, whose settings then go in `tree`.
@@ -93,53 +92,49 @@ def simulate(
         >>> result.trees["exact"][4].predict_one({0: 9.0, 1: 9.0, 2: 5.0}) in (0, 1)
         True
     """
+    check_jobs(jobs)
     stored = read_settings(source) if is_scenario_file(source) else {"source": source}
     data = {"label": label, "node": node, "time": time, "drop": drop, "rows": rows, "period": period}
     network = {"nodes": nodes, "topology": topology, "protocols": protocols, "rounds": rounds}
     given = merged(settings, data | network | {"adaptive": adaptive, "seed": seed, "radio": {"loss": loss}})
-    return run_scenario(make_scenario(merged(merged({}, with_listening_in_radio(stored)), given)), progress)
+    scenario = make_scenario(merged(merged({}, with_listening_in_radio(stored)), given))
+    return run_scenario(scenario, progress, jobs)
 
 
-def run_scenario(scenario: Scenario, progress: Progress | None = None) -> Result:
+def run_scenario(scenario: Scenario, progress: Progress | None = None, jobs: int | None = 1) -> Result:
     """Simulate a checked scenario, and keep the warnings that are logged meanwhile in the result."""
     with collect_warnings() as warnings:
-        result = _compare_protocols(scenario, progress)
+        result = _compare_protocols(scenario, progress, jobs)
     return replace(result, warnings=tuple(warnings))
 
 
-def _compare_protocols(scenario: Scenario, progress: Progress | None) -> Result:
+def _compare_protocols(scenario: Scenario, progress: Progress | None, jobs: int | None) -> Result:
     """Build the scenario's world once, and play each protocol in it."""
     kinds = {name_of(kind): kind for kind in map(find_protocol, scenario.protocols)}
     if not kinds:
         raise InputError("name at least one protocol")
     world = build_world(scenario)
     topology = world.topology
-    scorer = scorer_for(world)
     if not len(world.sample.rows) and world.task is not Task.UNSUPERVISED:
         _log.warning(
             "There is no global %s, as it needs rows after the first period; see --period.",
             _score_name(world),
         )
-    run_tables = []
+    played = play_all(world, kinds, jobs, progress)
+    run_tables = [run.tables for run in played.values()]
     trees = {}
-    spells: list[Spell] = []
-    for name, kind in kinds.items():
-        run = Run(world, kind).play(partial(_report_progress, progress, name, world.n_periods))
-        run_tables.append(tabulate(name, run, scorer))
-        _warn_if_unscored(name, run)
-        spells += spells_of(run)
-        learned_rows = run.dealer.learned_rows(np.arange(len(topology))).tolist()
-        sources = zip(map(replica_of, run.network.nodes), learned_rows, strict=True)
-        trees[name] = FinalTrees(
-            dict(zip(topology.names, sources, strict=True)), partial(_estimator_of, steps=world.rows.steps)
-        )
+    for name, run in played.items():
+        if run.is_unscored:
+            _warn_unscored(name, world)
+        models = dict(zip(topology.names, run.models, strict=True))
+        trees[name] = FinalTrees(models, partial(_estimator_of, steps=world.rows.steps))
 
     names = pa.array(map(str, topology.names), pa.string())
     x, y = topology.layout(scenario.seed).T
     tables: Mapping[str, Any] = {
         name: pa.concat_tables(getattr(tables, name) for tables in run_tables) for name in RunTables._fields
     }
-    suspects = suspects_in(spells)
+    suspects = suspects_in([spell for run in played.values() for spell in run.spells])
     for sentence in sentences_on(suspects, run_tables[0].periods["start"]):
         _log.warning("%s", sentence)
     return Result(
@@ -166,21 +161,14 @@ def _estimator_of(source: tuple[SharedModel, int], steps: Any) -> Any:
     return estimator
 
 
-def _warn_if_unscored(protocol: str, run: Run) -> None:
-    """Warn if a protocol has no global score because its `predict` never gave a prediction."""
-    if run.dealer.labelled_rows and run.sample_rows.any() and not run.answered_sample:
-        _log.warning(
-            "%s has no global %s, as its `predict` never gave a prediction. A protocol with a model of its "
-            "own must override `predict`, through which it is also scored when labels are late or scarce.",
-            protocol,
-            _score_name(run.world),
-        )
+def _warn_unscored(protocol: str, world: World) -> None:
+    _log.warning(
+        "%s has no global %s, as its `predict` never gave a prediction. A protocol with a model of its "
+        "own must override `predict`, through which it is also scored when labels are late or scarce.",
+        protocol,
+        _score_name(world),
+    )
 
 
 def _score_name(world: World) -> str:
     return "accuracy" if world.task is Task.CLASSIFICATION else "error"
-
-
-def _report_progress(progress: Progress | None, protocol: str, n_periods: int, period: int) -> None:
-    if progress is not None:
-        progress(protocol, period + 1, n_periods)

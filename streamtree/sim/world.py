@@ -29,7 +29,7 @@ from streamtree.protocol.wire.rows import as_readings, needs_float64
 from streamtree.sim.arrivals import Arrivals, plan_arrivals, side_by_side, without_left_out_nodes
 from streamtree.sim.faults.injection import check_faults
 from streamtree.sim.labels import Releases, count_warm_up_rows, find_unlabelled_nodes, plan_releases
-from streamtree.sim.limits import RunSize, check_declared_size, declared_nodes
+from streamtree.sim.limits import Memory, RunSize, check_declared_size, declared_nodes
 from streamtree.sim.node_clocks import NodeClock, plan_clocks
 from streamtree.sim.radio.energy import PowerSupply, power_supply
 from streamtree.sim.radio.presets import bytes_per_period, duty_cycle_budget, warn_of_weak_links
@@ -77,6 +77,7 @@ class World:
     supply: PowerSupply
     is_unlabelled: np.ndarray  # for each node, whether it has rows but gets no labels
     warm_up_rows: int
+    memory: Memory
 
     @property
     def deployment(self) -> Deployment:
@@ -230,7 +231,7 @@ def build_world(scenario: Scenario) -> World:
             "--horizon and --lags use each node's own rows, so they need --node or --node-from-file; "
             "for a single sensor, use `evaluate` or --nodes 1"
         )
-    size.check(len(topology), rows)
+    memory = size.check(len(topology), rows)
     arrivals = plan_arrivals(
         rows,
         topology,
@@ -294,6 +295,7 @@ def build_world(scenario: Scenario) -> World:
         supply,
         is_unlabelled,
         count_warm_up_rows(scenario.score_from, rows),
+        memory,
     )
 
 

@@ -35,6 +35,7 @@ _PERIOD = "The step of time: a number of rows over the whole network, or with --
 _MODEL = "What the nodes learn: one tree, or a forest of ten trees, which costs more bytes."
 _PERSONAL = "Let each node correct the model by what it has learned from its own rows."
 _AIM = "Base the advice on each node's own rows, or on the whole network's."
+_JOBS = "The most processes that run protocols side by side. The result is the same."
 _PREDICTIONS = "Write each row's prediction to the folder of --out."
 _SAVE = "Write the single model that does best on the whole network's rows to this file."
 _LISTENING = "Whether a real radio listens all the time, or sleeps between short checks."
@@ -167,6 +168,7 @@ def command(
     seed: Annotated[
         int | None, Option(min=0, help="The random seed. One seed gives one result.", show_default="0")
     ] = None,
+    jobs: Annotated[int | None, Option(metavar="N", help=_JOBS, show_default="by cores and memory")] = None,
     aim: Annotated[str | None, Option(metavar="own|global", help=_AIM, show_default="own")] = None,
     predictions: Annotated[bool | None, Option("--predictions", help=_PREDICTIONS)] = None,
     save: Annotated[Path | None, Option(metavar="MODEL", help=_SAVE)] = None,
@@ -196,7 +198,7 @@ def command(
         given = [*(source or ()), topology, weights, options.label_file]
         check_destination(save, [name for name in given if name and Path(name).exists()])
 
-    with progress_bar() as progress:
+    with progress_bar(side_by_side=True) as progress:
         result = simulate(
             source[0] if source and len(source) == 1 else source or None,
             label=label,
@@ -226,6 +228,7 @@ def command(
             model=model and model.lower(),
             adaptive=adaptive,
             seed=seed,
+            jobs=jobs,
             progress=progress,
             degree=degree,
             radio_range=radio_range,

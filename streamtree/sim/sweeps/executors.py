@@ -17,12 +17,10 @@ import loky
 from streamtree.sim.scenario import Scenario
 from streamtree.sim.sweeps.grid import SweepRun
 from streamtree.sim.sweeps.worker import Outcome, outcome_in_worker, outcome_of
+from streamtree.sim.worker import WORKER_ENVIRONMENT
 
 Outcomes = Generator[tuple[SweepRun, Outcome], None, None]
 
-# Defaults for a local worker's environment. It should use one core, and a file in the working folder must
-# not shadow a module of the standard library.
-_WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONSAFEPATH": "1"}
 # loky gives a dead process's exit code only in its message, as "{SIGKILL(-9)}".
 _EXIT_CODE = re.compile(r"\((-?\d+)\)}")
 _KILLED = -9
@@ -105,7 +103,7 @@ def _pool_of_one() -> loky.ProcessPoolExecutor:
         # The parent process handles Ctrl-C. This takes effect before the worker's slow imports.
         initializer=signal.signal,
         initargs=(signal.SIGINT, signal.SIG_IGN),
-        env={name: os.environ.get(name, value) for name, value in _WORKER_ENVIRONMENT.items()},
+        env={name: os.environ.get(name, value) for name, value in WORKER_ENVIRONMENT.items()},
     )
 
 

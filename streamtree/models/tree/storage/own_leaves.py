@@ -83,6 +83,9 @@ class OwnLeaves:
             )
         return self._view
 
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        return None, {name: getattr(self, name) for name in self.__slots__} | {"_view": None}
+
     def whole_tree(self) -> GrowingTree:
         """Return a copy of the tree that shares nothing with the pool, and can go on to grow by itself."""
         keyed = self.keyed

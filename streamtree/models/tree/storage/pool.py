@@ -1,6 +1,6 @@
 """The arrays that hold the leaves of many versions and replicas of one tree."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -97,6 +97,15 @@ class LeafPool:
         """Make sure that a member's tree can have this many nodes."""
         if n_nodes > self.child.shape[1]:
             self._resize_members(len(self.child), n_nodes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the slots that have never been used, which take no memory until they are copied."""
+        *arrays, counts = self.slots
+        slots = Slots._make([*(array[: counts[_N_EVER_USED]] for array in arrays), counts])
+        return vars(self) | {"slots": slots, "inherited": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, inherited=np.zeros(state["slots"].predictors.shape))
 
     def _resize_slots(self, n_slots: int, n_kept: int) -> None:
         statistics, predictors, freed, counts = self.slots
