@@ -108,23 +108,25 @@ typedef struct {
     int32_t elected_at, attached_at, root_heard_at, root_lost_at, changed_at, beacon_at; /* periods */
     int16_t confirmed_parent;
     uint8_t confirmations, draws;
-    bool has_begun, needs_review;
+    bool has_begun;
 } st_routing;
 
 /* The snapshot that the node last asked for (st_catch_up.c). */
 typedef struct {
     st_version version;
-    int32_t asked_at;
+    int32_t awaited_until;
     uint32_t next_record;
 } st_fetch;
 
-#define ST_ROOM_FIELDS 4
+#define ST_ROOM_FIELDS 5
+/* The most that an answer takes besides its totals. */
+#define ST_ANSWER_BYTES 52
 
 /* The last poll that the node took part in (st_poll.c). */
 typedef struct {
     st_stamp stamp;
-    st_totals totals;
-    uint32_t digest;
+    uint8_t totals[ST_MESSAGE_BYTES - ST_ANSWER_BYTES]; /* as they travel */
+    uint16_t size;
     uint16_t wanted[ST_POLL_LEAVES], n_wanted;
     uint32_t room[ST_ROOM_FIELDS]; /* the least in the subtree */
     uint32_t wait_periods;         /* until all of the subtree can afford another poll */
@@ -132,7 +134,7 @@ typedef struct {
     float credit_bytes, spent_bytes;
     int16_t asker, alarmed_parent;
     uint8_t asks_left[ST_NEIGHBOURS]; /* 0 for a neighbour that is not awaited */
-    bool is_collecting, has_totals, is_unsettled, answer_was_lost, is_alarmed;
+    bool is_collecting, is_unsettled, owes_answer, answer_was_lost, is_alarmed;
 } st_poll;
 
 /* What outlasts a restart. Routes and messages do not. */
@@ -141,7 +143,6 @@ typedef struct {
     uint32_t serial;    /* of the node's next announcement */
     int32_t age;        /* the periods for which the network has run */
     bool is_rebuilding; /* whether the model is only a part of a snapshot so far */
-    st_stamp polled;    /* the node adds its rows to no poll up to this one, so none is counted twice */
     st_model model;
     st_guard guard;
 } st_saved;
@@ -153,11 +154,13 @@ typedef struct st_node {
     int32_t period;            /* public: counts from 0, and is -1 before the first */
     uint32_t payloads_dropped; /* public: those that were malformed, or from another network */
     uint32_t overflows;        /* public: the messages for which there was no room */
+    uint32_t polls;            /* public: those that it has taken part in */
     st_saved saved;
     st_courier courier;
     st_routing routing;
     st_fetch fetch;
     st_poll poll;
+    st_space space;
     float waits[ST_TIMERS];  /* in periods */
     uint8_t running, wanted; /* a bit for each timer; a wanted one has yet to be taken as a request */
 } st_node;
