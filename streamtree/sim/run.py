@@ -17,6 +17,7 @@ from streamtree.protocol.node import Node, Setup, replica_of
 from streamtree.sim.clock import Clock
 from streamtree.sim.dealing import Dealer
 from streamtree.sim.faults.injection import FaultInjector, Injection
+from streamtree.sim.motes.node import MoteNode, Motes
 from streamtree.sim.network import Network
 from streamtree.sim.radio.presets import make_link_layer
 from streamtree.sim.world import World
@@ -44,10 +45,13 @@ class Run:
 
     In each period the live nodes are first scored on a sample of everyone's rows. Then each gets its own
     rows, and messages travel until the period ends. The arrays of periods by nodes describe the periods'
-    ends. With `traces`, a real radio's link layer also records every frame.
+    ends. With `traces`, a real radio's link layer also records every frame. If the scenario has `motes`,
+    all nodes of `exact` but the sink are of `mote_kind`.
     """
 
-    def __init__(self, world: World, kind: type[Node], traces: bool = False) -> None:
+    def __init__(
+        self, world: World, kind: type[Node], traces: bool = False, mote_kind: type[MoteNode] = MoteNode
+    ) -> None:
         scenario = world.scenario
         self.world = world
         link_layer = make_link_layer(
@@ -55,11 +59,18 @@ class Run:
         )
         deployment = world.deployment._pooled()
         setups = [Setup(own.index, own.neighbours, own.weights, deployment) for own in world.setups]
-        nodes = [kind(setup) for setup in setups]
+        self.motes = Motes(world) if scenario.motes is not None and kind.name == MoteNode.name else None
+
+        def new_node(index: int) -> Node:
+            setup = setups[index]
+            return kind(setup) if self.motes is None or setup.is_sink else mote_kind(setup, self.motes)
+
+        nodes = [new_node(index) for index in range(len(setups))]
         self.network = Network(nodes, link_layer, world.supply, world.period_s)
-        self.faults = FaultInjector(
-            self.network, world.topology, lambda index: kind(setups[index]), scenario.seed
-        )
+        self.faults = FaultInjector(self.network, world.topology, new_node, scenario.seed)
+        if self.motes is not None:
+            link_layer.always_reports = True
+            self.network.meter.processor_j = self.motes.processor_j
 
         self.dealer = Dealer(world, self.network)
         self.predicted = self.dealer.predicted

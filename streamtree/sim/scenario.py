@@ -77,6 +77,7 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     drop_unreachable: bool = False
     weights: Any = "metropolis"
     sink: Name | None = None  # by default, the graph's centre
+    motes: str | int | None = None  # the memory of the C nodes that `exact` has besides the sink, as "64k"
 
     period: Any = None
     period_s: Positive | None = None

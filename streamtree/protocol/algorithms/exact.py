@@ -15,15 +15,19 @@ at once for the tallies. If they bear the news out, a second poll collects the p
 
 A node gives its totals to one asker only, and keeps nothing afterwards but its own counts. So a fault can
 leave rows out of one sum but never put them in twice, and a new root needs nothing from the old one.
+
+A mote has a fixed memory, and its answers say how much *room* that gives. The root keeps the model and its
+polls within the least that it has heard of, so it needs no setting of its own.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
-from streamtree.models.decider import Plan
+from streamtree.models.decider import Plan, Room
 from streamtree.models.messages import MalformedMessage, Natural, Record
 from streamtree.models.summary import Summary
 from streamtree.protocol.budget import wait_for_parts
@@ -71,6 +75,7 @@ class Answer(Record, frozen=True, tag=11):
     outcome: Outcome = Outcome.DONE
     totals: bytes = b""
     wait_periods: Natural = 0  # until every node in the subtree can afford another such poll
+    room: Room | None = None  # the least among the motes that the sender has heard of
 
 
 @dataclass
@@ -104,6 +109,7 @@ class ExactNode(SharingNode):
         self._is_alarmed = False
         self._alarmed_parent: int | None = None
         self._affordable_at = 0
+        self._room: Room | None = None
 
     @property
     def _is_collecting(self) -> bool:
@@ -118,6 +124,13 @@ class ExactNode(SharingNode):
         due_at = self._affordable_at if self._is_alarmed else self._plan.period
         if self.spanning_tree.is_root and self.catch_up.age >= due_at:
             self.wake_after(_POLL_AT)
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | ({"room": list(self._room)} if self._room else {})
+
+    def _load_state(self, state: Mapping[str, Any]) -> None:
+        super()._load_state(state)
+        self._room = Room(*state["room"]) if "room" in state else None
 
     def _is_quiet(self) -> bool:
         return not self._is_collecting
@@ -152,6 +165,8 @@ class ExactNode(SharingNode):
         if self.catch_up.age < self._plan.period:
             wanted = set()  # an alarm has brought this poll forward, and no part is due yet
         places = tuple(place for place, key in enumerate(self._replica.keys) if key in wanted)
+        if self._room is not None:
+            places = places[: self._room.poll_leaves]
         poll = Poll(self.spanning_tree.next_stamp(), self._replica.version.digest, places)
         self._pace = self._pace._replace(alarmed=self._is_alarmed)
         self._collect(None, poll)
@@ -216,6 +231,10 @@ class ExactNode(SharingNode):
     # The way up.
 
     def _hear_answer(self, sender: int, answer: Answer) -> None:
+        if answer.room is not None:
+            if not all(0 < limit < 2**32 for limit in answer.room):
+                raise MalformedMessage("the answer gives an impossible room")
+            self._room = Room(*map(min, answer.room, self._room or answer.room))
         collection = self._collection
         if collection is None or collection.poll.stamp != answer.stamp or sender not in collection.awaited:
             return
@@ -247,7 +266,7 @@ class ExactNode(SharingNode):
         poll_cost = _POLL_COST_IN_ANSWERS * repeats * len(totals)
         wait_periods = max(collection.wait_periods, self.budget.periods_until_next(poll_cost))
         outcome = Outcome.UNSETTLED if collection.unsettled else Outcome.DONE
-        collection.answer = Answer(collection.poll.stamp, outcome, totals, wait_periods)
+        collection.answer = Answer(collection.poll.stamp, outcome, totals, wait_periods, self._room)
         self.courier.send(collection.answer, [asker])
 
     def _conclude(self, collection: _Collection, totals: Summary) -> None:
@@ -255,6 +274,8 @@ class ExactNode(SharingNode):
         wait_periods = max(collection.wait_periods, self.budget.periods_until_next(0))
         self._affordable_at = self.catch_up.age + max(wait_periods, 1)
         self._pace = self._pace._replace(least_wait_periods=wait_periods)
+        if self._room is not None:
+            self._replica.decider.fit(self._room)
         decision = self._decide(totals, self.catch_up.age)
         self.spanning_tree.publish(decision)
         period, keys = decision.plan
