@@ -16,6 +16,7 @@ from streamtree.models import SharedModel
 from streamtree.protocol.node import Node
 from streamtree.protocol.registry import find_protocol, name_of
 from streamtree.sim.jobs import Progress, check_jobs, play_all
+from streamtree.sim.motes.node import Motes, check_motes
 from streamtree.sim.results.final_trees import FinalTrees
 from streamtree.sim.results.result import Result
 from streamtree.sim.results.suspects import sentences_on, suspects_in
@@ -113,7 +114,11 @@ def _compare_protocols(scenario: Scenario, progress: Progress | None, jobs: int 
     kinds = {name_of(kind): kind for kind in map(find_protocol, scenario.protocols)}
     if not kinds:
         raise InputError("name at least one protocol")
+    if scenario.motes is not None:
+        check_motes(scenario.motes, kinds)
     world = build_world(scenario)
+    if scenario.motes is not None:
+        Motes(world)  # so that a refusal comes before any protocol has run
     topology = world.topology
     if not len(world.sample.rows) and world.task is not Task.UNSUPERVISED:
         _log.warning(

@@ -31,6 +31,7 @@ _WEIGHTS = (
     "The weights for averaging: metropolis, max-degree, best-constant, fastest, or a file with a matrix."
 )
 _SINK = "The gateway, which has mains power and to which central sends the rows."
+_MOTES = "Under exact, run the C node with this much memory, such as 64k, as every node but the sink."
 _PERIOD = "The step of time: a number of rows over the whole network, or with --time a duration such as 7d."
 _MODEL = "What the nodes learn: one tree, or a forest of ten trees, which costs more bytes."
 _PERSONAL = "Let each node correct the model by what it has learned from its own rows."
@@ -159,6 +160,7 @@ def command(
     ] = None,
     listening: Annotated[str | None, _network_flag(_LISTENING, "always|low-power", "low-power")] = None,
     sink: Annotated[str | None, _network_flag(_SINK, "NODE", "the graph's centre")] = None,
+    motes: Annotated[str | None, _network_flag(_MOTES, "RAM")] = None,
     model: Annotated[str | None, Option(metavar="tree|forest", help=_MODEL, show_default="tree")] = None,
     adaptive: Annotated[bool | None, Option("--adaptive", help="Grow trees that follow drift.")] = None,
     personal: Personal = None,
@@ -225,6 +227,7 @@ def command(
             radio=radio,
             listening=listening and listening.lower(),
             sink=sink,
+            motes=motes,
             model=model and model.lower(),
             adaptive=adaptive,
             seed=seed,
@@ -299,6 +302,8 @@ def _print_comparison(result: "Result") -> None:
         f"rows: {facts['rows']:,}, nodes: {facts['nodes']:,}, links: {len(result.links):,}, "
         f"periods: {facts['periods']:,}, spectral gap: {result.spectral_gap:.3g}\n"
     )
+    if (motes := tomllib.loads(result.scenario).get("motes")) is not None:
+        print(f"Under exact, all nodes but the sink are {motes} motes, which have no own correction.\n")
     columns = _SCORE_COLUMNS[result._aim().task] | _COST_COLUMNS
     for heading in columns.keys() & {"unlabelled", "cost", "ROC AUC", "avg. precision"}:
         if all(row.get(columns[heading][0]) is None for row in facts["protocols"].values()):

@@ -76,6 +76,7 @@ def simulation_page(result: "Result") -> str:
         distinct_trees={name: series.distinct_trees(result, name)[-1] for name in facts["protocols"]},
         node_tables={name: node_table(result, name) for name in facts["protocols"]},
         node_columns=columns_of(result),
+        motes=settings.get("motes"),
         is_personal=settings.get("personal", False),
         result=result,
         facts=facts,

@@ -34,7 +34,7 @@ def compile_sources(sources: Mapping[str, str], flags: Sequence[str], output: Pa
         for name, text in sources.items():
             Path(folder, name).write_text(text, encoding="utf-8")
         units = [name for name in sources if name.endswith(".c")]
-        command = [*_compiler(), *flags, *units, "-lm", "-o", "output"]
+        command = [*required_compiler(), *flags, *units, "-lm", "-o", "output"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise InputError(f"{command[0]} cannot compile the mote:\n{done.stderr.strip()}")
@@ -43,7 +43,7 @@ def compile_sources(sources: Mapping[str, str], flags: Sequence[str], output: Pa
 
 def load_library(sources: Mapping[str, str]) -> ctypes.CDLL:
     """Return the library of these sources. It is compiled only if the cache has none of the same content."""
-    compiler = _compiler()
+    compiler = required_compiler()
     installed_at = Path(compiler[0]).stat().st_mtime_ns
     recipe = sorted(sources.items()), compiler, installed_at, _FLAGS, platform.machine()
     name = f"{hashlib.sha256(repr(recipe).encode()).hexdigest()}.so"
@@ -60,7 +60,8 @@ def load_library(sources: Mapping[str, str]) -> ctypes.CDLL:
             raise InputError(f"what {compiler[0]} compiled cannot be loaded here: {error}") from None
 
 
-def _compiler() -> list[str]:
+def required_compiler() -> list[str]:
+    """Return the command of the C compiler, or say that there is none."""
     if (compiler := find_compiler()) is None:
         raise InputError("--motes needs a C compiler: install gcc or clang as `cc`, or name one in CC")
     return compiler

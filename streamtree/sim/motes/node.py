@@ -1,7 +1,7 @@
 """A C node behind the interface of `Node`, and the set of them that one run has."""
 
 import ctypes
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
@@ -16,10 +16,19 @@ from streamtree.models.messages import Opaque, Snapshot, Version
 from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.node import LinkReport, Node, Send, Setup, Wake
 from streamtree.sim.motes import processor
+from streamtree.sim.motes.build import required_compiler
 from streamtree.sim.motes.library import Facts, SendRequest, mote_library, mote_sources
 from streamtree.sim.world import World
 
 _MOST_UINT32 = 2**32 - 1
+
+
+def check_motes(ram: str | int, protocols: Container[str]) -> None:
+    """Refuse a run with motes for what is known before its rows are read."""
+    parse_ram(ram)
+    if MoteNode.name not in protocols:
+        raise InputError("motes run only exact, so --motes needs --protocol exact")
+    required_compiler()
 
 
 class Motes:
