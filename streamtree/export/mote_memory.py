@@ -17,7 +17,7 @@ from streamtree.models import find_model, model_name
 from streamtree.models.decider import Room
 from streamtree.models.tree.blueprint import Blueprint
 from streamtree.protocol.deployment import Deployment
-from streamtree.stream.leaves.counting.blocks import is_wide
+from streamtree.stream.leaves.counting.blocks import FORMER_WIDTH
 from streamtree.stream.leaves.layout import MAX_BINS, count_linear
 
 _KILOBYTE = 1024
@@ -79,11 +79,11 @@ def mote_blueprint(deployment: Deployment) -> Blueprint:
     blueprint = Blueprint(schema, deployment._factory.settings)
     if blueprint.settings.adaptive:
         raise InputError("a mote cannot learn an adaptive tree; turn `adaptive` off")
-    if is_wide(count_linear(blueprint.layout)):
+    if count_linear(blueprint.layout) > FORMER_WIDTH:
         simpler = "mean" if schema.task is Task.REGRESSION else "nba"
         raise InputError(
-            f"{len(schema.features):,} features are too many for a mote's linear leaves; drop some, or set "
-            f'the tree\'s leaf_prediction to "{simpler}"'
+            f"a mote's linear leaves take at most {FORMER_WIDTH} features, not {len(schema.features):,}; drop "
+            f'some, or set the tree\'s leaf_prediction to "{simpler}"'
         )
     if len(schema.classes) > _MOST_CLASSES:
         raise InputError(f"a mote can learn at most {_MOST_CLASSES} classes, not {len(schema.classes):,}")

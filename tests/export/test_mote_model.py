@@ -143,11 +143,7 @@ def assert_same_summaries(mote, twin):
 
 
 @needs_compiler
-@pytest.mark.parametrize(
-    "deployment",
-    [deployment_of(), deployment_of(class_weight="balanced"), deployment_of(classes=())],
-    ids=["classes", "balanced", "numbers"],
-)
+@pytest.mark.parametrize("deployment", [deployment_of(), deployment_of(classes=())], ids=["class", "number"])
 def test_a_mote_predicts_counts_and_raises_alarms_as_its_twin_does(deployment):
     mote, twin = Mote(deployment), deployment._factory()
     alarms = []
@@ -177,7 +173,7 @@ def test_naive_bayes_leaves_predict_as_the_shared_model_does():
 
 @needs_compiler
 def test_a_tree_that_outgrows_the_memory_goes_on_with_its_most_promising_leaves():
-    deployment = deployment_of()
+    deployment = deployment_of(class_weight="balanced")
     room = plan_memory(deployment, parse_ram("14k"), 8).room
     mote, twin = Mote(deployment, "14k"), deployment._factory()
     changes = []
@@ -220,7 +216,7 @@ def test_a_snapshot_comes_in_pages_and_keeps_the_counts_of_common_leaves():
 
 @needs_compiler
 def test_what_is_invalid_or_does_not_fit_changes_nothing():
-    deployment = deployment_of()
+    deployment = deployment_of(class_weight="balanced")
     twin = deployment._factory()
     updates = [decision.update.changes for decision, *_ in grow(deployment, Mote(deployment), twin, 30)]
     nodes = twin.keyed.snapshot()
@@ -259,12 +255,9 @@ def test_a_leaf_whose_counters_are_full_is_restarted():
 
 @needs_compiler
 def test_a_forecast_starts_from_the_present_value_and_shrugs_off_a_wild_first_target():
-    deployment = deployment_of(classes=())
+    deployment = deployment_of(classes=(), leaf_prediction="mean")
     present = PresentValue(feature="heat", usual=280.0, has_negatives=False, learned_rows=20)
-    mote, twin = (
-        Mote(deployment, present=present),
-        deployment_of(classes=(), leaf_prediction="mean")._factory(),
-    )
+    mote, twin = Mote(deployment, present=present), deployment._factory()
     X, y = rows_of(deployment, np.random.default_rng(0), 400)
     y = (np.nan_to_num(X[:, 2]) + y - 3).astype("f").astype(float)
     y[1], X[-1, 2] = 1e7, 0.5
@@ -315,7 +308,7 @@ def test_a_node_never_outgrows_its_memory_and_wastes_little(seed, tmp_path):
         (deployment_of(adaptive=True), "adaptive"),
         (Deployment(deployment_of().schema, 3, model="forest"), "'forest'"),
         (Deployment(deployment_of().schema, 3, float64_columns=(2,)), "'heat' varies too little"),
-        (Deployment(Schema(tuple(range(70)), (None,) * 70, (0, 1)), 3), "70 features"),
+        (Deployment(Schema(tuple(range(70)), (None,) * 70, (0, 1)), 3), "at most 64 features"),
     ],
 )
 def test_what_a_mote_cannot_learn_is_refused_by_name(deployment, cause):

@@ -1,0 +1,34 @@
+"""Measure the node in C: what a fixed memory costs in accuracy and in bytes."""
+
+from pathlib import Path
+from typing import Any
+
+from sim.harness import Table, print_parts
+from sim.tasks import percent, scores_of
+from streamtree._errors import InputError
+
+_MEMORIES = ("8k", "16k", "32k", "64k", "128k")
+
+
+def memory(data: Path) -> Table:
+    """Give the shared model's accuracy or MAE by the motes' memory, and their bytes over Python nodes'."""
+    yield "task", "Python nodes", *_MEMORIES
+    for task in "stations", "bed_exit", "purpleair", "agrawal":
+        python = scores_of(data, task, ["exact"])["exact"]
+        cells = []
+        for ram in _MEMORIES:
+            try:
+                motes = scores_of(data, task, ["exact"], motes=ram)["exact"]
+            except InputError as refusal:
+                cells.append(str(refusal).removeprefix("a mote ").partition(" of memory")[0])
+            else:
+                cells.append(f"{_shared_score(motes)} / {motes['bytes'] / python['bytes']:.2f}")
+        yield task, f"{_shared_score(python)} / {python['bytes'] / 1000:,.0f} kB", *cells
+
+
+def _shared_score(scores: dict[str, Any]) -> str:
+    return f"{scores['shared_mae']:.3f}" if "shared_mae" in scores else percent(scores, "shared_accuracy")
+
+
+if __name__ == "__main__":
+    print_parts(__doc__, memory)
