@@ -82,8 +82,8 @@ def mote_blueprint(deployment: Deployment) -> Blueprint:
     if count_linear(blueprint.layout) > FORMER_WIDTH:
         simpler = "mean" if schema.task is Task.REGRESSION else "nba"
         raise InputError(
-            f"a mote's linear leaves take at most {FORMER_WIDTH} features, not {len(schema.features):,}; drop "
-            f'some, or set the tree\'s leaf_prediction to "{simpler}"'
+            f"a mote's linear leaves take at most {FORMER_WIDTH} features, not {len(schema.features):,}; "
+            f'drop some, or set the tree\'s leaf_prediction to "{simpler}"'
         )
     if len(schema.classes) > _MOST_CLASSES:
         raise InputError(f"a mote can learn at most {_MOST_CLASSES} classes, not {len(schema.classes):,}")
