@@ -31,6 +31,7 @@ nav:
       - reference/live.md
       - reference/export.md
       - reference/messages.md
+      - reference/wire.md
       - reference/files.md
       - reference/forecasts.md
       - reference/streams.md

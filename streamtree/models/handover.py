@@ -111,7 +111,7 @@ def _carried_tree(state: State, old: Blueprint, new: Blueprint) -> State:
             trunk = replace(trunk, model=_packed_trunk(new, model, predictors))
     for key, leaf in leaves.items():
         refreshed = leaf.refreshed and repacked(leaf.refreshed)
-        leaves[key] = SharedLeaf(leaf.born, leaf.widths, repacked(leaf.inherited), refreshed)
+        leaves[key] = replace(leaf, inherited=repacked(leaf.inherited), refreshed=refreshed)
     collected = state["collected"]
     # An earlier release kept narrower sums of a wide row. The decider drops those as it reads them.
     if collected["sums"].shape[1:] == (statistics_size(old.layout) - starts_of(old.layout).linear_sums,):

@@ -34,7 +34,10 @@ static float take_float(st_reader *in, size_t size)
 static size_t read_counts(st_reader *in, uint32_t *counts, size_t length)
 {
     size_t found = st_read_array(in, 0, length);
-    for (size_t i = 0; i < found; i++) counts[i] = (uint32_t)st_read_natural(in, UINT32_MAX);
+    for (size_t i = 0; i < found; i++) {
+        uint64_t count = st_read_natural(in, UINT64_MAX);
+        counts[i] = (uint32_t)ST_MIN(count, UINT32_MAX);
+    }
     return st_require(in, found == 0 || found == length) ? found : 0;
 }
 

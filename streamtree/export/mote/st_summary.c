@@ -33,15 +33,14 @@ static uint32_t code_next(st_tape *tape, uint32_t count, uint32_t *expected)
 
 #if ST_CLASSES
 
-/* Codes each level's hits, as a difference from the level before. */
+/* Codes each level's hits, as a difference from the level before. Great class weights may saturate them. */
 static void code_scores(st_stream *stream)
 {
     uint32_t *hits = stream->head.hits;
     int64_t last = stream->head.rows[0];
     for (int level = 0; level < ST_LEVELS; level++) {
         last += st_code_signed(&stream->tape, hits[level] - last, 1);
-        last = st_tape_require(&stream->tape, last >= 0 && last <= MOST_COUNT) ? last : 0;
-        hits[level] = (uint32_t)last;
+        hits[level] = st_tape_require(&stream->tape, last >= 0) ? (uint32_t)ST_MIN(last, MOST_COUNT) : 0;
     }
 }
 

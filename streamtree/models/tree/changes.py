@@ -136,7 +136,7 @@ def child_keys(key: int, split: PackedSplit) -> tuple[int, int]:
 
 def alternative_key(key: int, period: int, version: Version) -> int:
     """Return the key of a new alternative. It differs from earlier ones', so their counts cannot mix."""
-    return _hash(struct.pack("<5Q", key, period, *version))
+    return _hash(struct.pack("<QqQQQ", key, period, *version))
 
 
 def _hash(path: bytes) -> int:

@@ -25,7 +25,7 @@ from streamtree.models.tree.changes import (
 from streamtree.models.tree.keyed import KeyedTree
 from streamtree.stream.drift.detection import DROP, SPROUT, SWAP
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
-from streamtree.stream.leaves.layout import count_categories
+from streamtree.stream.leaves.layout import count_categories, count_levels
 
 
 def checked_changes(keyed: KeyedTree, blueprint: Blueprint, payload: bytes) -> tuple[Change, ...]:
@@ -57,6 +57,7 @@ def checked_nodes(blueprint: Blueprint, payload: bytes) -> tuple[SnapshotNode, .
     """Return a snapshot's nodes if they form a valid tree. Otherwise raise `MalformedMessage`."""
     nodes = _decoded(decode_nodes, payload)
     _require(len({node.key for node in nodes}) == len(nodes), "a key is repeated")
+    _require(all(node.key >= 0 for node in nodes), "a key is negative")
     expected = 1
     for node in nodes:
         _require(expected > 0 and (node.split is None) != (node.leaf is None), "the nodes form no tree")
@@ -92,13 +93,17 @@ def _check_split(blueprint: Blueprint, split: PackedSplit) -> None:
     n_categories = count_categories(blueprint.layout, split.feature)
     _require(bool(n_categories) == bool(split.categories), "a split does not suit its feature")
     _require(all(0 <= code < n_categories for code in split.categories), "a split tests an unknown category")
+    _require(split.importance >= 0, "a split has a negative importance")
     _require(not math.isnan(split.threshold), "a threshold is not a number")
 
 
 def _check_leaf(blueprint: Blueprint, widths: bytes, predictors: Iterable[PackedPredictor]) -> None:
     _decoded(blueprint.predictors.decode_widths, widths)
     for predictor in predictors:
-        _require(min(predictor.quarter_weights, default=0) >= 0, "a class has a negative weight")
+        weights, hits = predictor.quarter_weights, predictor.hits
+        _require(len(weights) in (0, blueprint.n_weights), "a predictor has other classes")
+        _require(len(hits) in (0, count_levels(blueprint.layout)), "a predictor has other levels")
+        _require(min(0, *weights, *hits, predictor.errors) == 0, "a predictor has a negative count")
         _require(
             not np.isnan(_decoded(blueprint.predictors.decode, predictor)).any(), "a predictor is damaged"
         )
