@@ -4,7 +4,6 @@ import json
 import re
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from streamtree.data.rows import Schema
@@ -66,7 +65,7 @@ def vector_for(deployment):
     for update in grow(root, (made_up_rows(random, 500, deployment) for _ in range(40))):
         if not update.is_empty:
             note(update)
-        if len(replica.keys) >= 3 and replica.keyed.trunk or len(replica.keys) >= 4:
+        if (len(replica.keys) >= 3 and replica.keyed.trunk) or len(replica.keys) >= 4:
             break
     for period, is_resting in (50, True), (51, False):
         update = Update.of(replica.version, period, 0, [Rest(replica.keys[0], is_resting)])
@@ -103,11 +102,9 @@ def _shortened(value):
         return {name: _shortened(part) for name, part in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_shortened, value))
-    return (
-        msgspec.json.decode(msgspec.json.encode(float(f"{value:.10g}")))
-        if isinstance(value, float)
-        else value
-    )
+    if isinstance(value, float):
+        return None if np.isnan(value) else float(f"{value:.10g}")
+    return value
 
 
 if __name__ == "__main__":

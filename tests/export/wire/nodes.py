@@ -11,7 +11,7 @@ from streamtree.models.messages import MalformedMessage, Opaque, Snapshot, Updat
 from streamtree.stream.leaves.layout import count_weights, linear_sums_of, statistics_of
 
 LIBRARY = Path(streamtree.export.__file__).parent / "mote"
-FILES = "pack tape sums changes predictors tree tallies counts classes numbers".split()
+FILES = ["pack", "tape", "sums", "changes", "predictors", "tree", "tallies", "counts", "classes", "numbers"]
 FLAGS = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 

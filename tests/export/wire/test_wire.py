@@ -14,6 +14,7 @@ from streamtree.models.messages import Update, Version
 from streamtree.protocol.algorithms.exact import ExactNode
 from streamtree.protocol.node import agreed_terms, fingerprint
 from streamtree.protocol.wire.envelope import WIRE_VERSION
+from streamtree.stream.leaves.layout import statistics_of
 from tests.export.wire.make_vectors import DEPLOYMENTS, VECTORS, grow, made_up_rows
 from tests.export.wire.nodes import CNode, PythonNode, described, flattened
 
@@ -80,7 +81,7 @@ def assert_same_sums(heard, true, n_roundings):
 
 
 def centring_of(leaf):
-    """Return the matrix that measures a leaf's terms from the means of the readings, with 1 as a last term."""
+    """Return the matrix that measures a leaf's terms from the mean readings, with 1 as a last term."""
     n = len(leaf["origins"])
     totals = np.sum(leaf["totals"], axis=0)
     offsets = totals[:n] / np.maximum(sum(leaf["rows"]) - totals[n:], 1)
@@ -159,6 +160,11 @@ def test_a_chain_of_both_kinds_of_node_adds_up_to_one_nodes_counts(name, c, seed
         written = c.write() if sender is c else codec.encode(own.copy())
         payload = sender.add(written, payload, *shape) if payload else written
         true = true or own.zeros()
+        # Class weights make errors and hits fractional, and each node rounds its own.
+        own.tallies[:] = own.tallies.astype(int)
+        if not root.layout.regression:
+            hits = statistics_of(root.layout, own.statistics.T).hits
+            hits.round(out=hits)
         codec.merge(true, own)
     heard, true = (described(root.layout, summary) for summary in (root.decode(payload, *shape), true))
     assert counts_of(heard) == counts_of(true)
