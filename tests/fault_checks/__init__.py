@@ -14,6 +14,8 @@ faults. The faults heal by period 20, or leave the other nodes connected, and ro
 - the bytes after the faults are at most 4 times that run's, plus 10 kB a node for fetching and probing;
 - a second run leaves the same trace of messages. This is checked for one seed in three.
 
-`gossip` keeps no common tree, so only the last two apply to it. tests/sim/test_checkers.py also has broken
-protocols that each check must catch. `radio_checker` checks a real radio's frames against its time.
+With `motes`, the protocol is `exact`, only the sink's part of the network need grow, and no mote may drop a
+payload. `gossip` keeps no common tree, so only the last two apply to it.
+tests/sim/test_checkers.py also has broken protocols that each check must catch. `radio_checker` checks a real
+radio's frames against its time.
 """

@@ -13,6 +13,7 @@ from streamtree.protocol.algorithms.episode import EpisodeName
 from streamtree.protocol.algorithms.exact import ExactNode
 from streamtree.protocol.node import Node
 from streamtree.protocol.sharing import SharingNode
+from streamtree.sim.motes.node import MoteNode
 from streamtree.sim.radio.settings import Radio
 from streamtree.sim.results.suspects import rows_held_back
 from streamtree.sim.results.tables import ledger_of
@@ -52,7 +53,7 @@ class Audit:
         self._rows_put_in: Counter[int] = Counter()  # by key, over all nodes and their lives
         self._rows_at_sinks: set[bytes] = set()
         self._episodes: defaultdict[EpisodeName, dict[int, _Mixed]] = defaultdict(dict)
-        self.run = Run(world, self._reporting(kind))
+        self.run = Run(world, self._reporting(kind), mote_kind=self._reporting_mote())
         self.run.play()
 
     @property
@@ -133,6 +134,34 @@ class Audit:
         if len(self._rows_at_sinks) < before + len(X):
             raise Violation("rows were counted twice: a sink learned one that had been learned before")
 
+    def _note_message(self, sender: int, receiver: Node, payload: bytes) -> None:
+        self._trace.update(f"{self.run.network.clock.now} {sender} {receiver.setup.index}".encode())
+        self._trace.update(payload)
+
+    def _note_rows(self, replica: SharedModel, rows_before: dict[int, int]) -> None:
+        for key, rows in _own_rows(replica).items():
+            self._rows_put_in[key] += rows - rows_before[key]
+
+    def _reporting_mote(self) -> type[MoteNode]:
+        audit = self
+
+        class ReportingMote(MoteNode):
+            """A mote that tells the audit what it hears and counts."""
+
+            def receive(self, sender: int, payload: bytes) -> None:
+                audit._note_message(sender, self, payload)
+                super().receive(sender, payload)
+                if self._replica.facts().payloads_dropped:
+                    raise Violation(f"mote {self.setup.index} dropped a sound payload: {payload[:32].hex()}")
+
+            def observe(self, period: int, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+                rows_before = _own_rows(self._replica)
+                predicted = super().observe(period, X, y)
+                audit._note_rows(self._replica, rows_before)
+                return predicted
+
+        return ReportingMote
+
     def _reporting(self, kind: Any) -> type[Node]:
         audit = self
 
@@ -140,8 +169,7 @@ class Audit:
             """The protocol as it is, telling the audit what it hears."""
 
             def receive(self, sender: int, payload: bytes) -> None:
-                audit._trace.update(f"{audit.run.network.clock.now} {sender} {self.setup.index}".encode())
-                audit._trace.update(payload)
+                audit._note_message(sender, self, payload)
                 super().receive(sender, payload)
 
         class Reporting(Tracing):
@@ -153,8 +181,7 @@ class Audit:
             def _teach(self, X: np.ndarray, y: np.ndarray, has_adapted: bool = False) -> np.ndarray:
                 rows_before = _own_rows(self._replica)
                 predicted = super()._teach(X, y, has_adapted)
-                for key, rows in _own_rows(self._replica).items():
-                    audit._rows_put_in[key] += rows - rows_before[key]
+                audit._note_rows(self._replica, rows_before)
                 return predicted
 
             def _decide(self, totals: Summary, period: int) -> Decision:
@@ -189,7 +216,7 @@ def check_progress(run: Run, calm: Run, healed_at: int) -> None:
     calm_growth = _new_shapes(calm, healed_at)
     if calm_growth >= _LEAST_CALM_GROWTH and not _new_shapes(run, healed_at) and _is_mostly_whole(run):
         raise Violation(f"the tree stopped growing, where a calm run's took {calm_growth} new shapes")
-    if issubclass(type(calm.network.hosts[0].node), SharingNode) and calm.leaves[-1].max() < 2:
+    if isinstance(calm.network.hosts[0].node, SharingNode | MoteNode) and calm.leaves[-1].max() < 2:
         raise Violation("the tree never split, even without faults")
     sent, calm_sent = (int((each.sent_bytes[-1] - each.sent_bytes[healed_at]).sum()) for each in (run, calm))
     if sent > _MOST_BYTES_OVER_CALM * calm_sent + _REPAIR_BYTES_A_NODE * len(run.network.hosts):
@@ -200,7 +227,10 @@ def _is_mostly_whole(run: Run) -> bool:
     """Whether half the nodes can still reach each other. When a star's hub dies, none has rows enough."""
     alive = np.array(run.network.alive)
     _, component_of = csgraph.connected_components(run.world.topology.adjacency[alive][:, alive])
-    return bool(2 * np.bincount(component_of, minlength=1).max() >= len(alive))
+    sizes = np.bincount(component_of, minlength=1)
+    if run.motes is not None:  # only the sink's part can decide
+        sizes = sizes[component_of[np.flatnonzero(alive) == run.world.deployment.sink]]
+    return bool(2 * sizes.max(initial=0) >= len(alive))
 
 
 def _new_shapes(run: Run, period: int) -> int:

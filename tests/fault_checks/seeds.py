@@ -70,6 +70,8 @@ def scenario_for(seed: int, most_nodes: int = 12, **settings: Any) -> Scenario:
         "clocks": {"offset_s": draw.choice([0, 0.9, 1000]) * period_s, "drift_ppm": draw.choice([0, 100])},
         "faults": [_fault(draw, topology) for _ in range(draw.choice([0, 1, 2, 3, 5]))],
     }
+    if "motes" in settings:
+        drawn |= {"protocols": ["exact"], "adaptive": False, "drift": None}
     return make_scenario(drawn | settings)
 
 

@@ -108,7 +108,7 @@ uint32_t st_model_tally(const st_model *model, size_t index)
     if (index < model->n_leaves) return rows_in(&model->tallies[index]);
 #if ST_CLASSES
     index -= model->n_leaves;
-    if (index < model->n_leaves) return (uint32_t)ST_MAX(model->tallies[index].errors, 0);
+    if (index < model->n_leaves) return (uint32_t)fmaxf(model->tallies[index].errors, 0);
     index -= model->n_leaves;
     size_t n_rare = count_rare_classes(model), passed = 0;
     for (int label = 0; label < ST_CLASSES && index < model->n_leaves * n_rare; label++) {
