@@ -20,7 +20,8 @@ def survey(fleet: Fleet, states: Path) -> list[Status]:
     """Return a status for each node, in the order of the fleet's file.
 
     A fleet over MQTT is asked through its broker. Any node that has not answered, and that runs on this
-    machine with its state in `states`, is then asked to survey the nodes that it can reach.
+    machine with its state in `states`, is then asked to survey the nodes that it can reach. Motes give no
+    status, so whether they run is None.
     """
     is_at_broker = fleet.file.transport == "mqtt"
     through_broker = asyncio.run(_ask_through_broker(fleet)) if is_at_broker else None
@@ -38,12 +39,15 @@ def survey(fleet: Fleet, states: Path) -> list[Status]:
         )
 
     def absent(name: str) -> Status:
-        neighbours = fleet.neighbours_of(fleet.numbers[fleet.index_of(name)])
+        number = fleet.numbers[fleet.index_of(name)]
+        if number in fleet.motes:
+            return {"node": name, "mote": True, "running": None, "healthy": None, "problems": {}}
+        neighbours = fleet.neighbours_of(number)
         if folders[name].is_claimed():
             problem = {"starting": "it is still starting, or runs an earlier release"}
         elif folders[name].path.exists():
             problem = {"stopped": "it has stopped"}
-        elif through_broker is not None or any(fleet.name_of[number] in found for number in neighbours):
+        elif through_broker is not None or any(fleet.name_of[other] in found for other in neighbours):
             problem = {"stopped": "it does not answer, so it has stopped or is cut off"}
         else:
             problem = {"unreachable": "no node that answers has a link to it"}

@@ -19,6 +19,7 @@ _STATUS = (
 )
 _CHECK = "Only check that the node could go on from its state under this file. It may be running."
 _METRICS = "Serve the node's status to Prometheus at this address, without authentication."
+_SERIAL = "A serial line to motes: a device, or socket://127.0.0.1:PORT for an emulator. Repeatable."
 _SAVE = "Only write the node's current model to this file."
 _LOSS = "Drop this share of the frames that the node sends, to try out a bad link."
 
@@ -44,6 +45,8 @@ def command(
     status: Annotated[bool, Option("--status", help=_STATUS)] = False,
     check: Annotated[bool, Option("--check", help=_CHECK)] = False,
     metrics: Annotated[str | None, Option(metavar="IP:PORT", help=_METRICS, show_default="off")] = None,
+    serial: Annotated[list[str] | None, Option(metavar="PORT", help=_SERIAL)] = None,
+    baud: Annotated[int, Option(min=300, metavar="N", help="The speed of the serial lines.")] = 115_200,
     save: Annotated[Path | None, Option(metavar="MODEL", help=_SAVE)] = None,
     loss: Annotated[float, Option(min=0, max=1, metavar="P", help=_LOSS)] = 0.0,
 ) -> None:
@@ -71,7 +74,8 @@ def command(
         logging.getLogger("streamtree").info("Node %r can go on from its state under this file", name)
         return
     if not status and save is None:
-        run_node(memory, Wiring(source, output, as_csv or output.lower().endswith(".csv"), loss, metrics))
+        as_csv = as_csv or output.lower().endswith(".csv")
+        run_node(memory, Wiring(source, output, as_csv, loss, metrics, tuple(serial or ()), baud))
         return
 
     answer = memory.folder.ask("health" if save is None else "save")

@@ -32,6 +32,7 @@ class Member(Table, frozen=True, kw_only=True):
 
     name: Name
     address: str | None = None  # "192.0.2.7:7400" or "[2001:db8::7]:7400"; only UDP needs it
+    mote: bool | None = None  # whether it runs the C node, and is reached over a serial line
 
 
 class Link(Table, frozen=True, kw_only=True):

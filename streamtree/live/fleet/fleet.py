@@ -78,7 +78,10 @@ class Fleet:
                     f"the names {name!r} and {self.name_of[number]!r} have one hash; change either"
                 )
         self._indices = {name: index for index, name in enumerate(self.names)}
-        self.addresses = self._addresses() if file.transport == "udp" else []
+        self.motes = {number for number, member in zip(self.numbers, file.nodes, strict=True) if member.mote}
+        if len(self.motes) == len(self.names):
+            raise InputError("motes need a gateway to decide for them, so one node must not be a mote")
+        self.addresses = self._addresses() if file.transport == "udp" else {}
         if file.transport == "mqtt" and file.mqtt is None:
             raise InputError('transport = "mqtt" needs a table [mqtt] with the broker\'s host')
         self.kind: type[Node] = find_protocol(file.protocol)
@@ -167,13 +170,17 @@ class Fleet:
         if "\n".encode(columns.read.encoding).removeprefix(codecs.BOM_UTF8) != b"\n":
             raise InputError(f"a node cannot find the lines of {columns.read.encoding}; give it UTF-8")
 
-    def _addresses(self) -> list[Address]:
-        for member in self.file.nodes:
+    def _addresses(self) -> dict[int, Address]:
+        """Return the address of each node but the motes, by its index."""
+        addresses = {}
+        for index, member in enumerate(self.file.nodes):
+            if member.mote:
+                continue
             if member.address is None:
                 raise InputError(f"node {member.name!r} needs an address, as the transport is UDP")
-        addresses = [Address.parse(str(member.address)) for member in self.file.nodes]
-        _refuse_repeats([f"{host}:{port}" for host, port in addresses], "two nodes have the address")
-        if len({":" in address.host for address in addresses}) > 1:
+            addresses[index] = Address.parse(member.address)
+        _refuse_repeats([f"{host}:{port}" for host, port in addresses.values()], "two nodes have the address")
+        if len({":" in address.host for address in addresses.values()}) > 1:
             raise InputError("the nodes' addresses must be all IPv4 or all IPv6")
         return addresses
 

@@ -84,9 +84,9 @@ class Control:
         self._remember(question.serial, None)
         answers = self._answers[question.serial] = {}
         # The operator is no node, so it waits for one answer more.
-        names = set(self._fleet.names)
+        names = {name for number, name in self._fleet.name_of.items() if number not in self._fleet.motes}
         try:
-            self._send(question, self._links.neighbours)
+            self._send(question, self._links.sealed)
             await self._wait_until(lambda: len(names - answers.keys()) <= is_for_all)
         finally:
             del self._answers[question.serial]
@@ -101,7 +101,8 @@ class Control:
             silences_s = {number: self._links.silence_s(number) for number in self._links.neighbours}
             return [number for number, found_s in silences_s.items() if found_s is None or found_s > most_s]
 
-        self._send(Ping(), self._links.neighbours)
+        self._send(Ping(), self._links.sealed)
+        self._links.serial.ping()
         await self._wait_until(lambda: not unheard())
         return unheard()
 
@@ -153,7 +154,7 @@ class Control:
             self._asker_of.popitem(last=False)
 
     def _others(self, sender: int | None) -> list[int]:
-        return [number for number in self._links.neighbours if number != sender]
+        return [number for number in self._links.sealed if number != sender]
 
     def _send(self, message: msgspec.Struct, to: Iterable[Any]) -> None:
         self._links.control.send(Send(msgspec.msgpack.encode(message), tuple(to)))
@@ -164,7 +165,5 @@ class Control:
             await asyncio.sleep(0.01)
 
     def _patience_s(self) -> float:
-        round_trip_s = max(
-            link.longest_round_trip_s() for link in (self._links.delivery, self._links.control)
-        )
+        round_trip_s = max(link.longest_round_trip_s() for link in (self._links, self._links.control))
         return min(_LEAST_PATIENCE_S + _PATIENCE_ROUND_TRIPS * round_trip_s, _MOST_PATIENCE_S)

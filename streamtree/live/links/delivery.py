@@ -28,6 +28,7 @@ MOST_TRIES = 7
 _PIECES_IN_FLIGHT = 16
 _FIRST_TIMEOUT_S = 0.1
 _LEAST_TIMEOUT_S = 0.03
+_LEAST_MOTE_TIMEOUT_S = 0.5
 _MOST_TIMEOUT_S = 10.0
 _MOST_BACK_OFF = 8
 _PIECE = struct.Struct("!BIHHI")
@@ -206,16 +207,20 @@ class Delivery:
             return
         transfer.transmissions += 1
         self._counts["frames_repeated"] += tries > 0
-        link = self._links[neighbour]
-        wait_s = link.round_trip.timeout_s * min(2**tries, _MOST_BACK_OFF)
-        if link.heard_at_s is not None:
-            # While the neighbour is heard, a loss is bad luck, and a longer wait only holds up the queue.
-            wait_s = min(wait_s, max(self._loop.time() - link.heard_at_s, link.round_trip.timeout_s))
+        wait_s = self._wait_s(self._links[neighbour], transfer, tries)
         transfer.timers[place] = self._loop.call_later(
             wait_s, self._try, neighbour, transfer, place, tries + 1
         )
         kind = _Kind.PIECE if len(transfer.messages) == 1 else _Kind.BUNDLE_PIECE
         self._transmit(kind, neighbour, transfer, place)
+
+    def _wait_s(self, link: _Link, transfer: _Transfer, tries: int) -> float:
+        """Return how long to wait for the acknowledgement of a piece that has had so many earlier tries."""
+        wait_s = link.round_trip.timeout_s * min(2**tries, _MOST_BACK_OFF)
+        if link.heard_at_s is None:
+            return wait_s
+        # While the neighbour is heard, a loss is bad luck, and a longer wait only holds up the queue.
+        return min(wait_s, max(self._loop.time() - link.heard_at_s, link.round_trip.timeout_s))
 
     def _transmit(self, kind: _Kind, neighbour: int, transfer: _Transfer, place: int) -> None:
         header = _PIECE.pack(kind, transfer.serial, place, transfer.n_pieces, self._now_ms())
@@ -302,6 +307,38 @@ class Delivery:
             payload = b"".join(assembly.pieces.pop(place) for place in range(piece.n_pieces))
             for message in _unbundled(payload) if piece.kind == _Kind.BUNDLE_PIECE else [payload]:
                 self.on_message(sender, message)
+
+
+class WholeDelivery(Delivery):
+    """Delivery to motes, over a slow line. Each message is one piece, and is never bundled.
+
+    A mote counts its messages afresh when it restarts, so a repeat cannot be told from a new message, and is
+    passed on too. Protocols allow for that.
+    """
+
+    def __init__(
+        self,
+        channel: Channel,
+        neighbours: Iterable[int],
+        most_bytes: int,
+        counts: Counter[str],
+        bytes_per_s: float,
+    ) -> None:
+        super().__init__(channel, neighbours, most_bytes, counts, asyncio.get_running_loop())
+        self._most_pieces = 1
+        self._bytes_per_s = bytes_per_s
+
+    def _take_waiting(self, link: _Link) -> list[bytes]:
+        link.waiting_bytes -= len(link.waiting[0])
+        return [link.waiting.popleft()]
+
+    def _wait_s(self, link: _Link, transfer: _Transfer, tries: int) -> float:
+        # A mote acknowledges only between its own transmissions and computations.
+        wait_s = max(super()._wait_s(link, transfer, tries), _LEAST_MOTE_TIMEOUT_S)
+        return wait_s + len(transfer.payload) / self._bytes_per_s
+
+    def _assemble(self, sender: int, piece: _Piece, content: bytes) -> None:
+        self.on_message(sender, content)
 
 
 def _bundled(messages: list[bytes]) -> bytes:

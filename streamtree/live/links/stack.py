@@ -5,6 +5,7 @@ import logging
 import random
 import zlib
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -15,9 +16,11 @@ from streamtree.live.limits import TokenBucket
 from streamtree.live.links.delivery import Delivery
 from streamtree.live.links.mqtt import BrokerConnection, MqttTransport
 from streamtree.live.links.sealing import claimed_header, unencrypted_sender
+from streamtree.live.links.serial import DEFAULT_BAUD, MoteLinks
 from streamtree.live.links.sessions import Channel, Sessions
 from streamtree.live.links.udp import UdpTransport
-from streamtree.protocol.node import agreed_terms
+from streamtree.protocol import LinkReport, Send
+from streamtree.protocol.node import agreed_terms, fingerprint
 from streamtree.protocol.wire.envelope import WIRE_VERSION
 
 _LEAST_BURST_BYTES = 2**18
@@ -32,28 +35,37 @@ _log = logging.getLogger("streamtree")
 class LinkStack:
     """One node's links. Frames beyond the fleet's rate are dropped, and so retransmitted later.
 
-    `delivery` carries the protocol's messages, and `control` those about the fleet itself, such as its
-    status. The count `bytes`, which a budget limits, has whole frames without the headers of UDP, TCP or IP.
+    `send` takes the protocol's messages, and `control` those about the fleet itself, such as its status.
+    The count `bytes`, which a budget limits, has whole frames without the headers of UDP, TCP or IP.
     `status_bytes` is the part of it that `control` sent.
 
     Args:
         number: The node's number, or `OPERATOR`, who is linked to every node through the broker.
         loss: A share of frames to throw away as they are sent, for rehearsals.
+        ports: The serial lines to the motes among the neighbours, which run at `baud`.
     """
 
     def __init__(
-        self, fleet: Fleet, number: int, broker: BrokerConnection | None, counts: Counter[str], loss: float
+        self,
+        fleet: Fleet,
+        number: int,
+        broker: BrokerConnection | None,
+        counts: Counter[str],
+        loss: float,
+        ports: Sequence[str] = (),
+        baud: int = DEFAULT_BAUD,
     ) -> None:
         file = fleet.file
         loop = asyncio.get_running_loop()
         self.shut_out: dict[int, str] = {}  # for each neighbour with which nothing is shared, the reason
         self.other_terms: dict[int, list[str]] = {}  # for those that have told, the terms that differ
         self.neighbours = fleet.neighbours_of(number)
+        self.sealed = [neighbour for neighbour in self.neighbours if neighbour not in fleet.motes]
         self._fleet = fleet
         self._counts = counts
         self._loss = loss
         self._random = random.Random(number)
-        peers = [*self.neighbours, OPERATOR] if file.transport == "mqtt" else list(self.neighbours)
+        peers = [*self.sealed, OPERATOR] if file.transport == "mqtt" else self.sealed
         burst_bytes = max(file.max_bytes_per_s, _LEAST_BURST_BYTES)
         self._outward = TokenBucket(file.max_bytes_per_s, burst_bytes)
         self._inward = {peer: TokenBucket(file.max_bytes_per_s, burst_bytes) for peer in peers}
@@ -64,30 +76,56 @@ class LinkStack:
         self._sessions = Sessions(self._key, terms, number, peers, self._transmit, counts, loop.time)
         self._sessions.on_terms = self._note_terms
         self._sessions.on_unauthentic = self._explain_unauthentic
-        self.delivery = Delivery(self._sessions.learning, self.neighbours, fleet.piece_bytes, counts, loop)
+        self.delivery = Delivery(self._sessions.learning, self.sealed, fleet.piece_bytes, counts, loop)
         self.control = Delivery(self._sessions.control, peers, fleet.piece_bytes, Counter(), loop)
         self._limit_inward_rate(self._sessions.learning)
         self._limit_inward_rate(self._sessions.control)
 
         self._transport: UdpTransport | MqttTransport
         if file.transport == "udp":
-            addresses = dict(zip(fleet.numbers, fleet.addresses, strict=True))
+            addresses = {fleet.numbers[index]: address for index, address in fleet.addresses.items()}
             self._transport = UdpTransport(addresses, number, self._sessions.receive, counts)
         else:
             assert broker is not None
             self._transport = MqttTransport(broker, fleet.frame_topics(), number, self._sessions.receive)
             broker.on_connected = self.greet_all
 
+        motes = [neighbour for neighbour in self.neighbours if neighbour in fleet.motes]
+        self.serial = MoteLinks(ports, baud, number, motes, fingerprint(fleet.kind, fleet.deployment), counts)
+        self.serial.on_terms = self._note_motes_terms
+
+    def listen(
+        self, on_message: Callable[[int, bytes], None], on_report: Callable[[LinkReport], None]
+    ) -> None:
+        """Say where the protocol's messages go as they come, and the reports on those that it has sent."""
+        self.delivery.on_message = self.serial.delivery.on_message = on_message
+        self.delivery.on_report = on_report
+        # An empty message is a ping, and not the protocol's.
+        self.serial.delivery.on_report = lambda report: on_report(report) if report.payload else None
+
+    def send(self, message: Send) -> None:
+        """Carry out one of the protocol's requests, over the links that reach its recipients."""
+        for delivery, reached in (self.delivery, self.sealed), (self.serial.delivery, self.serial.motes):
+            if to := tuple(neighbour for neighbour in message.to or reached if neighbour in reached):
+                delivery.send(Send(message.payload, message.to and to))
+
     def greet_all(self) -> None:
-        for neighbour in self.neighbours:
+        for neighbour in self.sealed:
             self._sessions.greet(neighbour)
 
     def silence_s(self, neighbour: int) -> float | None:
         """Return how long ago a neighbour was last heard on either channel, or None if it never was."""
+        if neighbour in self.serial.motes:
+            return self.serial.delivery.silence_s(neighbour)
         silences_s = (self.delivery.silence_s(neighbour), self.control.silence_s(neighbour))
         return min((silence_s for silence_s in silences_s if silence_s is not None), default=None)
 
+    def longest_round_trip_s(self) -> float:
+        """Return the longest smoothed round-trip time of the protocol's messages to any neighbour."""
+        return max(self.delivery.longest_round_trip_s(), self.serial.delivery.longest_round_trip_s())
+
     def close(self) -> None:
+        self.serial.close()
         self.delivery.close()
         self.control.close()
         self._transport.close()
@@ -132,6 +170,12 @@ class LinkStack:
         remedy = "release" if differing == ["wire version"] else "fleet.toml"
         self._shut_out(neighbour, "; ".join(causes) or "it has other settings", remedy)
 
+    def _note_motes_terms(self, mote: int, agrees: bool) -> None:
+        if agrees:
+            self._note_terms(mote, b"")
+        else:
+            self._shut_out(mote, "it was exported from another file, or by another release", "fleet.toml")
+
     def _explain_unauthentic(self, frame: bytes) -> None:
         """Say what a bad frame shows about a neighbour. Anyone can send one, so only the status changes."""
         numbers = self._fleet.numbers
@@ -143,7 +187,7 @@ class LinkStack:
             self._shut_out(header.sender, "frames in its name are not sealed with this node's key", "key")
 
     def _is_unheard(self, number: int) -> bool:
-        return number in self.neighbours and self.silence_s(number) is None and number not in self.shut_out
+        return number in self.sealed and self.silence_s(number) is None and number not in self.shut_out
 
     def _shut_out(self, neighbour: int, cause: str, remedy: str) -> None:
         if self.shut_out.get(neighbour) != cause:

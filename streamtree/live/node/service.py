@@ -138,7 +138,9 @@ class NodeService:
     def _start(self, cleanup: ExitStack) -> None:
         memory = self._memory
         fleet = self._fleet
+        wiring = self._wiring
         # What is quick to refuse comes before the slow start.
+        wiring.check_lines(fleet, memory.index)
         read_key(fleet.folder / fleet.file.key_file)
         endpoints = Endpoints(self._wiring, fleet, memory.index, memory.counts, cleanup)
         self._source = endpoints.source
@@ -164,14 +166,17 @@ class NodeService:
         cleanup.callback(self._rows.close)
         self._rows.save()  # a journal counts only beside a state
 
-        self._links = LinkStack(fleet, self._number, self._broker, memory.counts, self._wiring.loss)
+        self._links = LinkStack(
+            fleet, self._number, self._broker, memory.counts, wiring.loss, wiring.serial, wiring.baud
+        )
         cleanup.callback(self._links.close)
-        self._links.delivery.on_message = self._receive
-        self._links.delivery.on_report = self._report
+        self._links.listen(self._receive, self._report)
+        if wiring.serial:
+            self._has_work.set()  # motes count their periods from the start, and wait for a root
         self._control = Control(fleet, self._links, self._status)
         if self._wiring.names_an_input or memory.counts["rows"]:
             memory.arrivals.start_waiting()
-        self._host.send = self._links.delivery.send
+        self._host.send = self._links.send
         if self._broker is not None:
             self._broker.open()
             cleanup.callback(self._broker.close)
@@ -237,13 +242,18 @@ class NodeService:
         if report.delivered and failures >= _FAILURES_TO_MENTION:
             _log.info("neighbour %r answers again", name)
         elif failures + 1 == _FAILURES_TO_MENTION and not (report.delivered or is_shut_out):
-            is_unheard = self._links.delivery.silence_s(report.neighbour) is None
-            hint = "; is it running, with the same key and fleet.toml?" if is_unheard else ""
+            is_unheard = self._links.silence_s(report.neighbour) is None
+            needs = (
+                "on a line of --serial"
+                if report.neighbour in self._fleet.motes
+                else "with the same key and fleet.toml"
+            )
+            hint = f"; is it running, {needs}?" if is_unheard else ""
             _log.warning("neighbour %r does not answer%s", name, hint)
         self._host.link_report(report)
 
     def _note_slow_links(self) -> None:
-        round_trip_s = self._links.delivery.longest_round_trip_s()
+        round_trip_s = self._links.longest_round_trip_s()
         if _FEWEST_ROUND_TRIPS * round_trip_s > self._fleet.file.period_s:
             self._memory.counts["periods_with_slow_links"] += 1
             if not self._warned_of_slow_links:
@@ -308,6 +318,8 @@ class NodeService:
             problems["silent_neighbours"] = f"no answer from {listed(silent)}"
         if shut_out:
             problems["shut_out"] = "; ".join(f"with {name!r}, {cause}" for name, cause in shut_out.items())
+        if closed := [line.port for line in self._links.serial.lines if not line.is_open]:
+            problems["no_line"] = f"it cannot open the serial line {listed(closed)}"
         if self._broker is not None:
             status["broker_connected"] = self._broker.is_connected
             if not self._broker.is_connected:

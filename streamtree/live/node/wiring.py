@@ -10,9 +10,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from streamtree._errors import InputError
+from streamtree._words import listed
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.fleet.keys import read_key
 from streamtree.live.links.mqtt import BrokerConnection, check_topic
+from streamtree.live.links.serial import DEFAULT_BAUD, check_ports
 from streamtree.live.rows.outputs import DescriptorOutput, Output, Prediction, TopicOutput
 from streamtree.live.rows.signatures import TopicSigner
 from streamtree.live.rows.sources.file import GrowingFile
@@ -33,11 +35,28 @@ class Wiring:
     as_csv: bool = False
     loss: float = 0.0  # the share of frames to throw away, for rehearsals
     metrics: str | None = None  # the IP:PORT at which to serve Prometheus metrics
+    serial: tuple[str, ...] = ()  # the ports of the lines to motes
+    baud: int = DEFAULT_BAUD
 
     @property
     def names_an_input(self) -> bool:
         """Whether rows are expected. A node that reads only standard input may be a mere relay."""
         return self.input != _STANDARD
+
+    def check_lines(self, fleet: Fleet, index: int) -> None:
+        """Refuse serial lines that are unsafe, or that do not fit the node's neighbours."""
+        name = fleet.names[index]
+        if fleet.numbers[index] in fleet.motes:
+            raise InputError(f"node {name!r} is a mote; `streamtree export --to mote` writes its sources")
+        motes = [fleet.name_of[number] for number in fleet.setup(index).neighbours if number in fleet.motes]
+        if motes and not self.serial:
+            raise InputError(f"node {name!r} has links to the motes {listed(motes)}, so it needs --serial")
+        if self.serial and not motes:
+            raise InputError(
+                f"--serial leads to motes, and node {name!r} has no link to one; in the fleet's file, give "
+                "each mote `mote = true`"
+            )
+        check_ports(self.serial)
 
 
 class Endpoints:
