@@ -15,6 +15,7 @@ nav:
   - Guide:
       - guide/study.md
       - guide/deploying.md
+      - guide/motes.md
       - guide/own-protocol.md
       - guide/own-model.md
       - guide/one-stream.md
@@ -30,6 +31,7 @@ nav:
       - reference/reports.md
       - reference/live.md
       - reference/export.md
+      - reference/motes.md
       - reference/messages.md
       - reference/wire.md
       - reference/files.md

@@ -74,7 +74,7 @@ def c_header(model: Any, name: str, node: str | None = None) -> Header:
             model=type(model).__name__,
             task=schema.task,
             classes=schema.classes,
-            inputs=_inputs(schema, steps, tables.features),
+            inputs=described_inputs(schema, steps, tables.features),
             forecast=Forecast() if steps is None else steps.forecast,
             features=schema.features,
             missing=() if steps is None else steps.read.missing,
@@ -150,7 +150,7 @@ def _exportable(model: Any) -> FrozenModel:
     return frozen
 
 
-def _inputs(schema: Schema, steps: LogSteps | None, read: set[int]) -> list[Input]:
+def described_inputs(schema: Schema, steps: LogSteps | None, read: set[int]) -> list[Input]:
     """Describe the header's inputs. `read` holds the features that the model uses."""
     meanings: dict[Hashable, str] = {}
     if steps is not None:

@@ -37,7 +37,7 @@ def test_the_header_goes_to_a_file_or_to_standard_output():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--to", "rust", "--out", "m.h"], "the only language is c"),
+        (["--to", "rust", "--out", "m.h"], "the choices are c and mote"),
         *((["--name", name, "--out", "m.h"], "a letter and then") for name in ("my-model", "2m", "", "m\n")),
         (["--out", "tree.model"], "would overwrite"),
         (["--out", "nowhere/m.h"], "a folder that exists"),

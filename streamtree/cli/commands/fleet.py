@@ -14,6 +14,7 @@ from typer import Argument, Option
 
 from streamtree._errors import InputError
 from streamtree._progress import progress_bar
+from streamtree._words import counted
 from streamtree.cli import options as shared
 from streamtree.cli.commands import simulate
 from streamtree.cli.commands.node import UNWELL, require_unix
@@ -132,7 +133,10 @@ def init(
         streamtree fleet init sample.csv --label flood --nodes 2 --out river
     """
     from streamtree.data.lengths import parse_length
+    from streamtree.export.mote_memory import parse_ram
     from streamtree.live.fleet import declaring
+    from streamtree.live.fleet.fleet import Fleet
+    from streamtree.live.fleet.motes import exported
     from streamtree.live.fleet.sample import read_sample
     from streamtree.live.fleet.warm_start import declared_for
 
@@ -150,12 +154,23 @@ def init(
     file = declaring.declare(world, columns, address or (), **settings)
     if model_from is not None:
         file = declared_for(model_from, file)
+    if (ram := world.scenario.motes) is not None:
+        exported(Fleet(file, out), parse_ram(ram))  # so that what motes cannot do is refused now
     fleet = declaring.write_fleet(file, out, model_from)
+    if ram is not None:
+        export = ["streamtree", "export", str(out / "fleet.toml"), "--to", "mote", "--ram", str(ram)]
+        _log.info(
+            "Wrote a fleet of %s around the gateway %r. Write their sources with: %s --out mote",
+            counted(len(fleet.motes), "mote"),
+            file.sink,
+            shlex.join(export),
+        )
+        return
     start = shlex.join(["streamtree", "node", str(out / "fleet.toml"), "--name", fleet.names[0]])
     _log.info("Wrote a fleet of %d nodes, and its key. Start the first with: %s", len(fleet.names), start)
 
 
-@_with_flags_of_simulate(but=_NOT_FOR_A_FLEET)
+@_with_flags_of_simulate(but=_NOT_FOR_A_FLEET | {"motes"})
 def rehearse(
     protocol: Protocol = None,
     transport: Transport = "udp",
@@ -180,7 +195,9 @@ def rehearse(
     scenario = _scenario(protocol, flags)
     if scenario.faults:
         _log.warning("a rehearsal injects no faults, so the scenario's are left out")
-    world = build_world(msgspec.structs.replace(scenario, faults=()))
+    if scenario.motes is not None:
+        _log.warning("a rehearsal has only Python nodes, also in place of the scenario's motes")
+    world = build_world(msgspec.structs.replace(scenario, faults=(), motes=None))
     # SIGTERM must unwind the stack as Ctrl-C does, so that the nodes' processes are stopped too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with progress_bar() as progress:
@@ -212,7 +229,7 @@ def status(
 
     declared = Fleet.load(fleet)
     nodes = survey(declared, state or declared.states)
-    is_healthy = all(node["healthy"] for node in nodes)
+    is_healthy = not any(node["problems"] for node in nodes)
     if as_json:
         print_json({"fleet": declared.file.name, "healthy": is_healthy, "nodes": nodes})
     else:
@@ -228,7 +245,7 @@ def _print_nodes(nodes: list[dict[str, Any]]) -> None:
 
     def cells(node: dict[str, Any]) -> list[str]:
         if not node["running"]:
-            return [node["node"], *node["problems"], *"-" * 7]
+            return [node["node"], *(node["problems"] or ["mote"]), *"-" * 7]
         errors = [error for name, error in (node["errors"] or {}).items() if name != "rows"]
         return [
             node["node"],

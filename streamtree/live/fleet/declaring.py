@@ -40,6 +40,8 @@ def declare(
     if addresses and len(addresses) != len(names):
         raise InputError(f"give an address for each of the {len(names)} nodes, not for {len(addresses)}")
     addresses = addresses or [f"127.0.0.1:{FIRST_PORT + index}" for index in range(len(names))]
+    has_motes = world.scenario.motes is not None
+    motes = {setup.index for setup in world.setups if has_motes and not setup.is_sink}
     needs_addresses = settings.get("transport", "udp") == "udp"
     has_own_weights = not isinstance(world.scenario.weights, str) or world.scenario.weights != "metropolis"
     links = [
@@ -56,8 +58,10 @@ def declare(
         "period_s": world.period_s,
         "sink": names[world.deployment.sink],
         "nodes": [
-            {"name": name, "address": address if needs_addresses else None}
-            for name, address in zip(names, addresses, strict=True)
+            {"name": name, "mote": True}
+            if index in motes
+            else {"name": name, "address": addresses[index] if needs_addresses else None}
+            for index, name in enumerate(names)
         ],
         "links": links,
         "input": columns,

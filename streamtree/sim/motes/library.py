@@ -6,8 +6,6 @@ from ctypes import c_bool, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint32,
 from functools import lru_cache
 from importlib.resources import files
 
-from streamtree.export.mote_config import mote_config
-from streamtree.protocol.deployment import Deployment
 from streamtree.sim.motes.build import load_library
 
 
@@ -55,13 +53,6 @@ _SIGNATURES = {
     "st_node_next_timer": (c_bool, ctypes.POINTER(c_int), ctypes.POINTER(c_float)),
     "st_node_next_send": (c_bool, ctypes.POINTER(SendRequest)),
 }
-
-
-def mote_sources(deployment: Deployment, ram_bytes: int, most_neighbours: int) -> dict[str, str]:
-    """Return, by name, the files of the node that `export --to mote` writes."""
-    fixed = (files("streamtree.export") / "mote").iterdir()
-    sources = {file.name: file.read_text("utf-8") for file in fixed if file.name.endswith((".c", ".h"))}
-    return dict(sorted((sources | mote_config(deployment, ram_bytes, most_neighbours)).items()))
 
 
 def mote_library(sources: Mapping[str, str]) -> ctypes.CDLL:

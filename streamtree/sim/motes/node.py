@@ -10,6 +10,7 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.data.task import Task
+from streamtree.export.mote_export import mote_sources
 from streamtree.export.mote_memory import parse_ram
 from streamtree.models.base import RowAccount, SharedModel, Structure
 from streamtree.models.messages import Opaque, Snapshot, Version
@@ -17,7 +18,7 @@ from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.node import LinkReport, Node, Send, Setup, Wake
 from streamtree.sim.motes import processor
 from streamtree.sim.motes.build import required_compiler
-from streamtree.sim.motes.library import Facts, SendRequest, mote_library, mote_sources
+from streamtree.sim.motes.library import Facts, SendRequest, mote_library
 from streamtree.sim.world import World
 
 _MOST_UINT32 = 2**32 - 1
