@@ -17,6 +17,7 @@ from streamtree._errors import InputError
 from streamtree.models.correction import correct_in_turns
 from streamtree.models.replicas import Answers, Replicas, learn_in_turns, runs_of
 from streamtree.protocol.node import Node, has_protocol, predict_uncorrected, replica_of
+from streamtree.protocol.sensors.guard import Guards
 from streamtree.protocol.sharing import SharingNode
 
 _TURN_METHODS = ("predict", "await_labels", "adapt", "learn")
@@ -46,6 +47,7 @@ class Crowd:
         self._may_sleep = self._inherits_observe and self._deployment.budget is None
         replicas = [replica_of(node) for node in nodes]
         if self._inherits_observe:
+            self._guards = Guards([node.guard for node in self._nodes])
             self._replicas = self._deployment._factory.together(replicas)
         else:
             self._replicas = Replicas(replicas, self._task)
@@ -66,12 +68,13 @@ class Crowd:
     ) -> Predictions:
         """Have the owners predict the rows without a label, and adapt to those with one, in their order.
 
-        This stands for the events `predict`, `await_labels` and `adapt`. A node without a protocol has no
-        use for periods, so it gets `observe` in place of `adapt`. The predictions that are returned for
-        labelled rows mean nothing.
+        This stands for the events `predict`, `inspect`, `await_labels` and `adapt`. A node without a protocol
+        has no use for periods, so it gets `observe` in place of `adapt`. The predictions that are returned
+        for labelled rows mean nothing.
         """
         runs = [(self._nodes[owner], own) for owner, own in runs_of(owners)]
         has_label = self._task.is_label(y)
+        self._inspect(owners[~has_label], X.compress(~has_label, axis=0))
         if not self._deployment.personal:
             if not self._inherits_turns:
                 predicted = self._call_turn_events(period, owners, X, y, labels_are_late)
@@ -96,6 +99,13 @@ class Crowd:
         if self._are_lone:
             return Predictions(self._correct(owners, X, y, None, labels_are_late), uncorrected)
         return Predictions(self._call_turn_events(period, owners, X, y, labels_are_late), uncorrected)
+
+    def _inspect(self, owners: np.ndarray, X: np.ndarray) -> None:
+        if self._inherits_observe:
+            self._guards.inspect(owners, X)
+        elif self.has_protocol and len(X):
+            for owner, own in runs_of(owners):
+                self._nodes[owner].inspect(X[own])
 
     def _correct(
         self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, shared: Answers | None, are_late: bool = False
@@ -130,7 +140,7 @@ class Crowd:
 
         Rows that `are_new` also teach the corrections. Other rows have done so in `take_turns`.
         """
-        self.stirred = []
+        self.stirred = self._guards.admit(period, owners, X, y) if self._inherits_observe else []
         predicted = uncorrected = np.empty_like(y)
         if not len(y):
             return Predictions(predicted, uncorrected)
@@ -143,12 +153,10 @@ class Crowd:
 
         shared = self._replicas.ask(owners, X) if corrects else None
         is_batched = np.ones(len(y), bool)
-        for owner, own in runs_of(owners):
+        for owner in self.stirred:
             node = self._nodes[owner]
-            node.guard.admit(period, X[own], y[own])
-            if not node.guard.is_quiet:
-                self.stirred.append(owner)
             if node.guard.admitted is not None:
+                own = slice(*np.searchsorted(owners, [owner, owner + 1]))
                 predicted[own] = node.learn_admitted(X[own], y[own])
                 is_batched[own] = False
         if is_batched.any():

@@ -176,6 +176,9 @@ class Node:
         """
         return self.learn(X, y)
 
+    def inspect(self, X: np.ndarray) -> None:
+        """Take rows that have just been predicted and have no label, to check the node's sensors by."""
+
     def await_labels(self, X: np.ndarray) -> None:
         """Note that these rows have just been predicted, and that their labels will come late, if at all."""
         if self._correction is not None:

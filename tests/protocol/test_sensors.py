@@ -1,5 +1,7 @@
 """A broken sensor is named and kept out of the shared model, and a node that is only different is not."""
 
+import struct
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from streamtree._errors import InputError
 from streamtree.models import SharedModel
 from streamtree.protocol.sensors import profiles
+from streamtree.protocol.sensors.screen import Sums
 from streamtree.sim import Result, simulate
 
 SMALL = {"rows": 3000, "nodes": 10, "period": 250, "settle_periods": 0, "protocols": ["exact"]}
@@ -77,6 +80,26 @@ def test_a_mended_node_comes_back_and_the_result_says_so(tmp_path):
     assert Result.load(tmp_path / "run").suspects == result.suspects
 
 
+@pytest.mark.parametrize("protocol", ["exact", "gossip"])
+@pytest.mark.parametrize("effect", ["scale", "offset", "stuck"])
+def test_a_node_without_labels_is_named_too(effect, protocol):
+    fault = {"columns": [1], "at": 2}
+    result = broken(effect=effect, fault=fault, labelled_nodes=["0", "1", "5"], protocols=[protocol])
+    assert named(result) == {("3", "1")}
+    assert score(result, "rows_held_back") == 0
+
+
+def test_a_drift_from_the_start_is_kept_out_whole():
+    result = broken("hyperplane", "drift")
+    assert result.nodes["rows_held_back"][3] == result.nodes["rows"][3]
+
+
+def test_the_wrong_unit_is_kept_out_of_nodes_that_have_a_row_or_two_a_period():
+    result = broken(rows=800, period=20)
+    assert {node for node, _ in named(result)} == {"3"}
+    assert result.nodes["rows_held_back"][3] == result.nodes["rows"][3]
+
+
 def test_a_node_whose_only_neighbour_is_broken_is_not_blamed():
     assert {node for node, _ in named(broken(topology="line", fault={"nodes": [1]}))} == {"1"}
 
@@ -131,14 +154,14 @@ def test_a_bad_fault_is_refused(fault, message):
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)
-@given(st.lists(st.floats(-1e6, 1e6, width=32) | st.just(np.nan), min_size=16, max_size=64))
-def test_a_profile_has_the_median_of_the_distinct_readings_and_survives_the_wire(readings):
+@given(st.lists(st.floats(-1e6, 1e6, width=32) | st.just(np.nan), min_size=1, max_size=64))
+def test_a_first_profile_has_the_mean_and_the_spread_of_the_readings(readings):
     X = np.array(readings)[:, None]
-    kept, profile = np.zeros((2, profiles.KEPT_ROWS)), np.zeros((profiles.N_ROWS, 2))
-    n_kept = profiles.keep_rows(kept, 0, X, np.arange(len(X)) % 2.0, np.array([0]))
-    profiles.describe(kept, n_kept, n_kept, True, profile)
-    distinct = np.unique(X[~np.isnan(X)])
-    heard = profiles.unpack([profiles.pack(profile)])[:, 0, 0]
-    assert heard[profiles.N_VALUES] == len(distinct)
-    assert heard[profiles.CENTRE] == pytest.approx(np.median(distinct) if len(distinct) else 0, abs=0.1)
-    assert heard[profiles.LOG_SPREAD] == pytest.approx(profile[profiles.LOG_SPREAD, 0], abs=0.25)
+    sums, profile = Sums.blank(2), np.zeros(2, profiles.ENTRY)
+    sums.add(np.zeros(len(X), np.int64), X, np.arange(len(X)) % 2, np.array([0]))
+    profiles.describe(sums.columns[0], profile)
+    centre, upper_bits = struct.unpack("<fH", profile.tobytes()[:6])
+    [spread] = struct.unpack("<f", struct.pack("<I", upper_bits << 16))
+    known = X[~np.isnan(X)]
+    assert centre == pytest.approx(known.mean() if len(known) else np.nan, abs=0.1, nan_ok=True)
+    assert spread == pytest.approx(known.std(ddof=1) if len(known) > 1 else 0, rel=0.01, abs=1e-6)

@@ -41,7 +41,7 @@ class LiveHost:
 
     @property
     def holds_rows(self) -> bool:
-        return bool(self._held or self._awaiting_verdict())
+        return bool(self._held) or (isinstance(self.node, GuardedNode) and self.node.guard.has_waiting_rows)
 
     @property
     def is_full(self) -> bool:
@@ -63,6 +63,7 @@ class LiveHost:
     def predict(self, X: np.ndarray, labels_are_late: bool) -> tuple[np.ndarray, np.ndarray | None]:
         """Return a prediction for each row and, if they are classes, the probability of each."""
         predicted = self.node.predict(X)
+        self.node.inspect(X)
         probabilities = None
         if self.node.setup.deployment.schema.task is Task.CLASSIFICATION:
             probabilities = class_probabilities(self.node, X)[np.arange(len(X)), predicted]
@@ -132,18 +133,13 @@ class LiveHost:
             self._carry_out_requests()
 
     def state(self) -> dict[str, Any]:
-        held = Labelled.joined([*self._awaiting_verdict(), *self._held], self.node.setup.n_features)
+        held = Labelled.joined(self._held, self.node.setup.n_features)
         return {"period": self.period, "held": held._asdict(), "node": node_state(self.node)}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.period = state["period"]
         self._hold(Labelled(**state["held"]))
         restore_node(self.node, state["node"])
-
-    def _awaiting_verdict(self) -> list[Labelled]:
-        """Return the rows that the node's guard has yet to judge. After a restart they are observed again."""
-        waiting = self.node.guard._waiting if isinstance(self.node, GuardedNode) else None
-        return [Labelled(*rows) for rows in waiting or ()]
 
     def _hold(self, rows: Labelled) -> None:
         self._held.append(rows)

@@ -1,55 +1,38 @@
 """The `Guard`, through which a node's own rows pass before they enter the shared model.
 
-1. Once a node has a few rows, it broadcasts their profile (see `profiles`). It keeps the profiles that it
-   hears, and their nodes are its *witnesses*. A healthy network sends little more than that.
-2. As further rows come, the node compares their profile with its witnesses'.
+1. A node broadcasts the profile of its first rows (see `profiles`). It keeps the profiles that it hears, and
+   their nodes are its *witnesses*. A healthy network sends little more than that.
+2. It compares each block of its rows, labelled or not, with what its witnesses find usual (see `checks`).
 3. Before it finds fault with itself, it holds a *hearing*: it asks its neighbours for fresh profiles, and
-   for some of those that they have heard. Its rows wait meanwhile, for a tenth of a period. So a change that
-   all nodes share is no fault, and nor is having a broken node as one's only neighbour. A node's first rows
-   wait in the same way, as a sensor may be broken from the start.
+   for some of those that they have heard. Its rows wait meanwhile, for a twentieth of a period. So a change
+   that all nodes share is no fault, and nor is having a broken node as one's only neighbour. A node's first
+   rows wait in the same way, as a sensor may be broken from the start, and for one more block if in doubt.
 4. If the fault stands, the node is a *suspect*, and holds back all its rows until they look usual again. It
    goes on predicting and relaying, and asks again at growing gaps.
-5. Broken or not, a node may put in only a few times as many rows as its witnesses have. Beyond this *quota*
-   it takes evenly spaced ones.
+5. Broken or not, it keeps to a `quota`, beyond which it takes evenly spaced rows.
 
 The guard knows nothing of the model or the protocol. Each node judges itself, so this is no defence against
 one that lies.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
-from typing import Annotated, Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from msgspec import Meta
 
 from streamtree._words import digits
 from streamtree.data.task import Task
-from streamtree.models.messages import Natural, Record
 from streamtree.protocol.node import Node, Suspect
-from streamtree.protocol.sensors import profiles
-from streamtree.protocol.sensors.profiles import (
-    CENTRE,
-    KEPT_ROWS,
-    LOG_SPREAD,
-    MISLABELLED,
-    N_ROWS,
-    STUCK,
-)
+from streamtree.protocol.sensors import checks, profiles, quota, screen, witnesses
+from streamtree.protocol.sensors.profiles import BLOCK_ROWS
+from streamtree.protocol.sensors.screen import Sums
+from streamtree.protocol.sensors.usual import ENOUGH_WITNESSES, LEAST_WITNESSES, find_usual
+from streamtree.protocol.sensors.witnesses import Profiles, Testimony, Witnesses
 
-# A node makes a new profile once this many rows have come.
-_REVIEW_ROWS = 8
-# A verdict needs this many witnesses. With fewer than enough, a node asks for its neighbours' witnesses too.
-_LEAST_WITNESSES = 2
-_LEAST_ALIKE_WITNESSES = 4
-_ENOUGH_WITNESSES = 8
-_MOST_WITNESSES = 16
-_MOST_PASSED_ON = 4
-# Witnesses are alike if they disagree by at most this many standard errors. A few may exceed that by chance,
-# so up to the second limit the fine tests can still call a hearing, which brings more witnesses.
-_ALIKE_ERRORS = 2.2
-_MAYBE_ALIKE_ERRORS = 3.2
+# With fewer witnesses than this, a question asks for the neighbours' witnesses too.
+_PLENTY_OF_WITNESSES = 6
 # A node speaks within this time of its cause, at a moment of its own, and the rest of a hearing lasts longer.
 _SPEAK_PERIODS = 0.02
 _LISTEN_PERIODS = 0.05
@@ -57,30 +40,12 @@ _LISTEN_PERIODS = 0.05
 FIRST_VERDICT_PERIODS = 2.1 * _LISTEN_PERIODS
 # The gap between a node's questions grows by this factor.
 _GAP_GROWTH = 4
-# A column is mended once its scores are below this share of their limits.
+# A column is mended once its score is below this.
 _MENDED_SCORE = 0.6
-# The quota is this many times the witnesses' median rows, and less if they are alike, as a busy node then has
-# little to add. Unused, it adds up for some periods.
-_QUOTA_FACTOR = 8
-_ALIKE_QUOTA_FACTOR = 2
-_QUOTA_PERIODS = 16
-_LEAST_USUAL_ROWS = 16
+_MOST_MENDED = 64
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
-
-
-class Testimony(Record, frozen=True):
-    """One node's profile."""
-
-    node: Natural
-    rows: Natural  # the mean number that it gets, in the periods in which it gets any
-    profile: bytes
-
-
-class Profiles(Record, frozen=True, tag=-4):
-    """The sender's testimony, and then any that it passes on."""
-
-    asks: Annotated[int, Meta(ge=0, le=2)]  # 1 for the hearers' testimony, and 2 for their witnesses' too
-    testimonies: Annotated[tuple[Testimony, ...], Meta(min_length=1, max_length=1 + _MOST_PASSED_ON)]
+_NO_LABELS = np.empty(0)
+_ONLY_GUARD = np.zeros(1, np.int64)
 
 
 class GuardTimer(Enum):
@@ -90,27 +55,29 @@ class GuardTimer(Enum):
     VERDICT = auto()
 
 
-class _Usual(NamedTuple):
-    """What follows from the witnesses' testimony."""
-
-    profile: np.ndarray
-    disagreement: np.ndarray
-    standard_errors: float  # by which their centres disagree
-    quota_rows: float  # a period
-
-
 Rows = tuple[np.ndarray, np.ndarray]
 
 
+def reason_for(symptom: int, latest: float, own: Sequence[float], theirs: Sequence[float]) -> str:
+    """Say why a column looks broken, given its centre and spread, and the usual ones."""
+    if symptom == checks.MISLABELLED:
+        return "its labels do not go with its readings as other nodes' do"
+    if symptom == checks.STUCK:
+        return f"it is stuck at {latest:g}, while other nodes' readings vary"
+    here, there = (f"{digits(centre, 3)} ± {digits(spread, 2)}" for centre, spread in (own, theirs))
+    text = f"it reads about {here}, where other nodes read about {there}"
+    return f"{text}, and its labels have not moved with it" if symptom == checks.DRIFTED else text
+
+
 class Guard:
-    """Decides which of one node's labelled rows enter the shared model.
+    """Finds one node's broken columns, and decides which of its labelled rows enter the shared model.
 
     `broadcast` sends a message to the neighbours. `release` is given the rows that have waited for a verdict
     and may enter after all.
 
     Attributes:
         admitted: The places of this period's rows that may enter the model, or None if all may.
-        suspects: The columns that look broken now.
+        is_new: Whether the first verdict is still to come.
         mended: The latest earlier suspects, each with the period in which it looked usual again.
         rows_held_back: The rows that have not entered the model, as broken, beyond the quota or waiting.
     """
@@ -122,46 +89,47 @@ class Guard:
         release: Callable[[np.ndarray, np.ndarray], None],
     ) -> None:
         deployment = node.setup.deployment
-        schema = deployment.schema
+        task = deployment.schema.task
         self._node = node
         self._broadcast = broadcast
         self._release = release
         # A detector of anomalies must see the very rows that a guard would hold back.
-        has_labels = schema.task is not Task.UNSUPERVISED
-        self.is_on = deployment.options.guard and has_labels and deployment.n_nodes > _LEAST_WITNESSES
+        has_labels = task is not Task.UNSUPERVISED
+        self.is_on = deployment.options.guard and has_labels and deployment.n_nodes > LEAST_WITNESSES
         self._features, self._names = deployment._numeric_columns
-        self._has_classes = schema.task is Task.CLASSIFICATION
-        self._kept = np.zeros((len(self._names), KEPT_ROWS))
-        self._n_kept = self._n_described = 0
-        self._profile = np.zeros((N_ROWS, len(self._names)))
-        self._scores = np.zeros((profiles.N_SYMPTOMS, len(self._names)))
-        self._fine_weight = 1.0
-        self._were_alike = False  # the witnesses, when the node last became a suspect
-        self._mean_rows = 0.0
-        self._credit_rows = 0.0
-        self._period = self._credited_at = 0
+        self._has_classes = task is Task.CLASSIFICATION
+        self._sums = Sums.blank(len(self._names))
+        self._witnesses = Witnesses(node.setup.index, len(self._names))
+        self._period = 0
 
-        self._witnesses: dict[int, Testimony] = {}  # the latest heard come last
-        self._usual: _Usual | None = None
-        self._waiting: list[Rows] | None = None  # the rows of the hearing that is under way
-        self._questions_left = 0  # in that hearing
-        self._asks = 0
+        self._is_hearing = False
+        self._waiting: list[Rows] = []
+        self._may_ask_again = True  # in the first hearing
+        self._is_doubtful = False  # so that the first rows wait for the verdict on the next block
+        self._has_told_of_block = False
+        self._asks = witnesses.NOTHING
         self._passes_on = False
         self._ask_from_period = 0
         self._gap_periods = 1
-        self._held_when_asked = 0
         self._to_start: list[GuardTimer] = []
         self._running: set[GuardTimer] = set()
-        self.is_new = self.is_on  # until its first verdict
 
         self._suspects: dict[int, Suspect] = {}
+        self.admitted: np.ndarray | None = None
+        self.is_new = self.is_on
         self.mended: list[tuple[Suspect, int]] = []
         self.rows_held_back = 0
-        self.admitted: np.ndarray | None = None
+        self._tell_screen()
 
     @property
     def suspects(self) -> tuple[Suspect, ...]:
+        """The columns that look broken now."""
         return tuple(self._suspects.values())
+
+    @property
+    def has_waiting_rows(self) -> bool:
+        """Whether some rows await a verdict."""
+        return bool(self._waiting)
 
     @property
     def is_quiet(self) -> bool:
@@ -170,28 +138,22 @@ class Guard:
 
     # Events, which the node passes on.
 
+    def inspect(self, X: np.ndarray) -> None:
+        """Take note of rows that have no label. They are judged with the next rows to `admit`."""
+        if self.is_on:
+            self._add(X, _NO_LABELS)
+
     def admit(self, period: int, X: np.ndarray, y: np.ndarray) -> None:
-        """Decide which of a period's rows may enter the model now, and note that in `admitted`.
+        """Decide which of a period's labelled rows may enter the model now, and note that in `admitted`.
 
         This makes no requests, so it may be called for many nodes before their `begin_period`.
         """
-        if not (self.is_on and len(y)):
-            return
-        self._period = period
-        self._mean_rows += (len(y) - self._mean_rows) / (4 if self._n_kept else 1)
-        self._n_kept = profiles.keep_rows(self._kept, self._n_kept, X, y.astype(np.float64), self._features)
-        if self._n_kept - self._n_described >= _REVIEW_ROWS:
-            n_new = self._n_kept - self._n_described
-            profiles.describe(self._kept, self._n_kept, n_new, self._has_classes, self._profile)
-            self._n_described = self._n_kept
-            if self._waiting is None:
-                self._review()
-        if self._waiting is None:
-            self.admitted = self._let_in(len(y))
-        else:
-            self._waiting.append((X.copy(), y.copy()))
-            self.rows_held_back += len(y)
-            self.admitted = np.arange(0)
+        if self.is_on:
+            self._add(X, y)
+            findings = np.empty(1, np.int64)
+            screen.screen(*self._sums, _ONLY_GUARD, period, self._has_classes, findings)
+            if findings[0] != screen.ROUTINE:
+                self._decide(period, findings[0], X, y)
 
     def admitted_of(self, X: np.ndarray, y: np.ndarray) -> Rows:
         """Return the `admitted` ones of the period's rows."""
@@ -205,17 +167,10 @@ class Guard:
 
     def receive(self, message: Profiles) -> None:
         """Keep a neighbour's testimonies, and prepare a reply if it asks for one."""
-        for testimony in message.testimonies:
-            profiles.check_packed(testimony.profile, len(self._names))
-        own, *passed_on = message.testimonies
-        for testimony in passed_on:
-            # A neighbour speaks for itself, and more freshly.
-            is_known = testimony.node in self._witnesses and testimony.node in self._node.setup.neighbours
-            if not is_known and testimony.node != self._node.setup.index:
-                self._hear(testimony)
-        self._hear(own)
-        if message.asks and self._n_described:
-            self._passes_on |= message.asks == 2
+        self._witnesses.hear(message.testimonies)
+        self._block.has_news = True
+        if message.asks and self._block.rows:
+            self._passes_on |= message.asks == witnesses.THEIR_WITNESSES_TOO
             self._start(GuardTimer.SPEAK)
 
     def wake(self, timer: GuardTimer) -> None:
@@ -223,8 +178,9 @@ class Guard:
         self._running.discard(timer)
         if timer is GuardTimer.SPEAK:
             self._speak()
-        elif self._questions_left and self._needs_second_opinion():
-            self._questions_left -= 1
+            return
+        may_ask, self._may_ask_again = self._may_ask_again, False
+        if may_ask and (self._score() > 1 or self._lacks_witnesses()):
             self._ask()
             self._to_start.append(GuardTimer.VERDICT)
             self.begin_period()
@@ -238,151 +194,159 @@ class Guard:
 
     def state(self) -> dict[str, Any]:
         """Return what should outlast a restart. The rest is soon heard or measured again."""
-        return {"suspects": [[column, *suspect] for column, suspect in self._suspects.items()]}
+        suspects = [[column, *suspect] for column, suspect in self._suspects.items()]
+        return {"suspects": suspects, "waiting": [list(rows) for rows in self._waiting]}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
+        """Take a `state`. Rows that were waiting now wait for the first verdict."""
         self._suspects = {column: Suspect(*rest) for column, *rest in state["suspects"] if self.is_on}
+        self._waiting = [(X, y) for X, y in state.get("waiting", ())]
+        self.rows_held_back = sum(len(y) for _, y in self._waiting)
+        self._tell_screen()
 
     # Judging.
 
-    def _review(self) -> None:
-        """Compare a new profile with the witnesses', and begin a hearing or ask again if there is cause."""
-        if self.is_new:
+    @property
+    def _block(self) -> Any:
+        return self._sums.blocks[0]
+
+    def _add(self, X: np.ndarray, y: np.ndarray) -> None:
+        self._take_in_news()
+        self._sums.add(np.zeros(len(X), np.int64), X, y, self._features)
+
+    def _decide(self, period: int, finding: int, X: np.ndarray, y: np.ndarray) -> None:
+        """Do `admit` for rows that are not routine."""
+        self._period = period
+        if self.is_new and not (self._is_hearing or self._is_doubtful):
             self._to_start.append(GuardTimer.SPEAK)
-            self._begin_hearing(questions=1)
-            return
-        may_ask = self._period >= self._ask_from_period
-        looks_broken = bool(self._witnesses) and self._worst_score(self._find_usual()) > 1
-        if self._suspects:
-            self._judge()
-        elif looks_broken and (may_ask or len(self._witnesses) >= _LEAST_WITNESSES):
+            self._begin_hearing()
+        elif finding == screen.FULL and not self._is_hearing:
+            self._review()
+        if not (self._is_hearing or self.is_new):
+            self.admitted = self._let_in(len(y), finding == screen.WILD)
+        elif len(y):
+            self._waiting.append((X.copy(), y.copy()))
+            self.rows_held_back += len(y)
+            self.admitted = np.arange(0)
+        self._tell_screen()
+
+    def _review(self) -> None:
+        """Judge a full block, or begin a hearing on it. Ask for testimony if that may be out of date."""
+        if not self._has_told_of_block:
+            self._to_start.append(GuardTimer.SPEAK)
+        if self._score() > 1 and not self._suspects:
             self._ask()
-            self._begin_hearing(questions=0)
+            self._begin_hearing()
             return
-        is_capped = self.rows_held_back > self._held_when_asked + KEPT_ROWS
-        if may_ask and (self._suspects or is_capped):
+        if self.is_new:
+            self._begin_hearing()
+            return
+        self._judge()
+        is_capped = quota.credit(self._sums.quotas[0], self._period) < self._block.rows
+        if self._period >= self._ask_from_period and (self._suspects or is_capped or self._lacks_witnesses()):
             self._ask()
 
-    def _begin_hearing(self, questions: int) -> None:
-        self._waiting = []
-        self._questions_left = questions
+    def _begin_hearing(self) -> None:
+        self._is_hearing = True
         self._to_start.append(GuardTimer.VERDICT)
-
-    def _needs_second_opinion(self) -> bool:
-        """Return whether a new node has heard nobody, or has something against it in what it has heard."""
-        if not self._witnesses:
-            return True
-        if self._worst_score(self._find_usual()) > 1:
-            return True
-        # Among very few witnesses, a single broken one would hide this node's fault.
-        are_few = 1 < len(self._witnesses) < _LEAST_ALIKE_WITNESSES
-        return are_few and any(self._worst_score(_usual_of([one])) > 2 for one in self._witnesses.values())
 
     def _end_hearing(self) -> None:
         """Give the verdict, and release the rows that it lets in."""
-        X, y = map(np.concatenate, zip(*self._waiting or (), strict=True))
-        self._waiting = None
-        self.rows_held_back -= len(y)
-        self._judge()
-        if not self.is_new and self._scores.max() < _MENDED_SCORE:
-            self._fine_weight /= 2  # sound readings move about here, and each false alarm costs bytes
-        if (places := self._let_in(len(y))) is not None:
-            X, y = X[places], y[places]
-        self._release(X, y)
+        self._is_hearing = False
+        score = self._score()
+        if self._block.rows >= BLOCK_ROWS:
+            self._judge()
+        is_open = self.is_new and not (self._is_doubtful or self._suspects)
+        self._is_doubtful = is_open and score > checks.DOUBTFUL_SCORE
+        if self._is_doubtful:
+            return
+        waiting, self._waiting = self._waiting, []
+        for X, y in waiting:
+            self.rows_held_back -= len(y)
+            places = self._let_in(len(y), score > 1)
+            self._release(*((X, y) if places is None else (X[places], y[places])))
         self.is_new = False
+        self._tell_screen()
+
+    def _score(self) -> float:
+        """Score the block against the witnesses. Above 1 is a fault."""
+        self._take_in_news()
+        return screen.score(*self._sums[:3], self._has_classes)
 
     def _judge(self) -> None:
-        """Bring the suspects up to date with the latest profile."""
-        if len(self._witnesses) < _LEAST_WITNESSES:
-            return
-        usual = self._find_usual()
-        are_alike = len(self._witnesses) >= _LEAST_ALIKE_WITNESSES and usual.standard_errors <= _ALIKE_ERRORS
-        self._worst_score(usual, finely=are_alike)
-        worst = self._scores.max(axis=0)
-        for column in [column for column in self._suspects if worst[column] < _MENDED_SCORE]:
-            self.mended = [*self.mended[-KEPT_ROWS:], (self._suspects.pop(column), self._period)]
-        broken = np.flatnonzero(worst > 1).tolist()
+        """Bring the suspects up to date with the scores of a full block."""
+        usual = self._sums.usual[0]
+        scores = usual["score"].tolist()
+        for column in list(self._suspects):
+            if scores[column] < _MENDED_SCORE and usual[column].witnesses >= LEAST_WITNESSES:
+                self.mended = [*self.mended[-_MOST_MENDED:], (self._suspects.pop(column), self._period)]
+        broken = [column for column, score in enumerate(scores) if score > 1]
         # A broken feature loses its correlation with the labels too, and that is not their fault.
         if len(broken) > 1 or self._suspects:
-            broken = [column for column in broken if self._scores[:MISLABELLED, column].max() > 1]
-        if broken and not self._suspects:
-            self._were_alike = are_alike
+            broken = [column for column in broken if usual[column].symptom != checks.MISLABELLED]
         for column in broken:
             if column not in self._suspects:
-                reason = self._reason(column, usual.profile)
-                self._suspects[column] = Suspect(self._names[column], self._period, reason)
+                self._suspects[column] = Suspect(self._names[column], self._period, self._reason(column))
+        self._block.is_judged = True
 
-    def _worst_score(self, usual: _Usual, finely: bool | None = None) -> float:
-        """Fill in the scores of the node's profile, and return the highest. Above 1 is a fault.
+    def _reason(self, place: int) -> str:
+        column, usual = self._sums.columns[0, place], self._sums.usual[0, place]
+        own, theirs = (column.average, profiles.spread(column)), (usual.centre, usual.spread)
+        return reason_for(usual.symptom, column.latest, own, theirs)
 
-        Unless `finely` says, the fine tests apply if the witnesses may be alike.
-        """
-        if finely is None:
-            finely = usual.standard_errors <= _MAYBE_ALIKE_ERRORS
-        own = self._kept, self._n_kept, self._profile
-        if self._suspects and self._were_alike:
-            strictness = 1.0, 1.0  # no chance in the witnesses or the labels may clear a suspect
-        else:
-            strictness = self._fine_weight * finely, profiles.LENIENCE
-        theirs = usual.profile, usual.disagreement
-        return profiles.compare(*own, *theirs, *strictness, self._has_classes, self._scores)
-
-    def _reason(self, column: int, usual: np.ndarray) -> str:
-        """Say why a column looks broken, by the first symptom that it shows."""
-        symptom = (self._scores[:, column] > 1).argmax()
-        if symptom == MISLABELLED:
-            return "its labels do not go with its readings as other nodes' do"
-        if symptom == STUCK:
-            return f"it is stuck at {self._profile[CENTRE, column]:g}, while other nodes' readings vary"
-        own, theirs = (
-            f"{digits(profile[CENTRE, column], 3)} ± {digits(_spread(profile, column), 2)}"
-            for profile in (self._profile, usual)
-        )
-        return f"it reads about {own}, where other nodes read about {theirs}"
-
-    def _let_in(self, n_rows: int) -> np.ndarray | None:
+    def _let_in(self, n_rows: int, looks_broken: bool) -> np.ndarray | None:
         """Return the places of the rows that the verdict and the quota let in, or None for all."""
-        n_allowed = 0 if self._suspects else n_rows
-        if n_allowed and len(self._witnesses) >= _LEAST_WITNESSES:
-            quota = self._find_usual().quota_rows
-            earned = quota * max(self._period - self._credited_at, 1)
-            self._credited_at = self._period
-            self._credit_rows = min(self._credit_rows + earned, quota * _QUOTA_PERIODS)
-            n_allowed = min(n_rows, int(self._credit_rows))
-            self._credit_rows -= n_allowed
+        own_quota = self._sums.quotas[0]
+        credit_rows = quota.credit(own_quota, self._period)
+        n_allowed = 0 if self._suspects or looks_broken else int(min(n_rows, credit_rows))
+        own_quota.credit_rows -= n_allowed
         if n_allowed == n_rows:
             return None
         self.rows_held_back += n_rows - n_allowed
         return np.arange(n_allowed) * n_rows // max(n_allowed, 1)
 
+    def _tell_screen(self) -> None:
+        """Note in the block which rows the screen must leave to this guard."""
+        block = self._block
+        block.is_suspect = bool(self._suspects)
+        block.is_held = self.is_new or self._is_hearing or block.is_suspect
+        block.has_business = not self._has_told_of_block or self._lacks_witnesses()
+
     # The witnesses.
 
-    def _hear(self, testimony: Testimony) -> None:
-        self._witnesses.pop(testimony.node, None)
-        self._witnesses[testimony.node] = testimony
-        if len(self._witnesses) > _MOST_WITNESSES:
-            del self._witnesses[next(iter(self._witnesses))]
-        self._usual = None
+    def _lacks_witnesses(self) -> bool:
+        return len(self._witnesses) < min(ENOUGH_WITNESSES, self._node.setup.n_nodes - 1)
 
-    def _find_usual(self) -> _Usual:
-        if self._usual is None:
-            self._usual = _usual_of(list(self._witnesses.values()))
-        return self._usual
+    def _take_in_news(self) -> None:
+        """Work out what is usual, if testimony has come since that was last done."""
+        block = self._block
+        if not block.has_news:
+            return
+        block.has_news = False
+        if len(self._witnesses) >= LEAST_WITNESSES:
+            are_alike = find_usual(*self._witnesses.profiles(), self._sums.usual[0], self._sums.columns[0])
+            # No chance among the witnesses may clear a suspect.
+            block.are_alike = are_alike or (block.are_alike and block.is_suspect)
+            self._sums.quotas[0].rows = quota.quota_rows(self._witnesses.period_rows(), are_alike)
 
     def _ask(self) -> None:
         """Have the next broadcast ask for testimony, and put off the next routine question."""
-        self._asks = 1 if len(self._witnesses) >= _ENOUGH_WITNESSES else 2
-        self._held_when_asked = self.rows_held_back
+        has_plenty = len(self._witnesses) >= _PLENTY_OF_WITNESSES
+        self._asks = witnesses.THEIR_OWN if has_plenty else witnesses.THEIR_WITNESSES_TOO
         self._gap_periods *= _GAP_GROWTH
         self._ask_from_period = self._period + self._gap_periods
         self._to_start.append(GuardTimer.SPEAK)
 
     def _speak(self) -> None:
-        own = Testimony(self._node.setup.index, round(self._mean_rows), profiles.pack(self._profile))
-        others = list(self._witnesses.values())[-_MOST_PASSED_ON:] if self._passes_on else []
-        self._broadcast(Profiles(self._asks, (own, *others)))
-        self._asks = 0
+        profile = np.zeros(len(self._names), profiles.ENTRY)
+        profiles.describe(self._sums.columns[0], profile)
+        rows = round(self._sums.quotas[0].own_rows), int(self._block.rows_seen)
+        testimonies = bytes(Testimony(self._node.setup.index, *rows, profile.tobytes()))
+        self._broadcast(Profiles(self._asks, testimonies + self._witnesses.to_pass_on() * self._passes_on))
+        self._asks = witnesses.NOTHING
         self._passes_on = False
+        self._has_told_of_block = rows[1] >= BLOCK_ROWS
+        self._tell_screen()
 
     def _start(self, timer: GuardTimer) -> None:
         """Set a timer unless it is running. Neighbours speak at different moments, so as not to collide."""
@@ -393,16 +357,43 @@ class Guard:
             self._node.wake_after(wait, timer)
 
 
-def _usual_of(witnesses: list[Testimony]) -> _Usual:
-    theirs = profiles.unpack([witness.profile for witness in witnesses])
-    profile, disagreement = np.zeros((2, N_ROWS, theirs.shape[1]))
-    standard_errors = profiles.find_usual(np.ascontiguousarray(theirs), profile, disagreement)
-    rows = sorted(witness.rows for witness in witnesses)
-    usual_rows = rows[len(rows) // 2]
-    is_plenty = standard_errors <= _ALIKE_ERRORS and usual_rows >= _LEAST_USUAL_ROWS
-    quota_rows = (_ALIKE_QUOTA_FACTOR if is_plenty else _QUOTA_FACTOR) * max(usual_rows, _LEAST_USUAL_ROWS)
-    return _Usual(profile, disagreement, standard_errors, quota_rows)
+class Guards:
+    """The guards of a simulated network, whose sums lie side by side so that one call serves them all.
 
+    A row's *owner* is the place of its guard. Owners come in rising order.
+    """
 
-def _spread(profile: np.ndarray, column: int) -> float:
-    return 0.0 if profile[profiles.N_VALUES, column] < 2 else 2.0 ** profile[LOG_SPREAD, column]
+    def __init__(self, guards: Sequence[Guard]) -> None:
+        self._guards = guards
+        self._first = guards[0]
+        self._sums = Sums(*map(np.concatenate, zip(*(guard._sums for guard in guards), strict=True)))
+        for place, guard in enumerate(guards):
+            guard._sums = Sums(*(array[place : place + 1] for array in self._sums))
+        self._inspected: list[np.ndarray] = []
+
+    def inspect(self, owners: np.ndarray, X: np.ndarray) -> None:
+        """Do each owner's `inspect`."""
+        if self._first.is_on:
+            self._add(owners, X, _NO_LABELS)
+            self._inspected.append(owners)
+
+    def admit(self, period: int, owners: np.ndarray, X: np.ndarray, y: np.ndarray) -> list[int]:
+        """Do `admit` for the owners of these rows and of those just inspected. Return the unquiet ones."""
+        if not self._first.is_on:
+            return []
+        self._add(owners, X, y)
+        nodes = np.concatenate([owners, *self._inspected])
+        self._inspected = []
+        findings = np.empty_like(nodes)
+        screen.screen(*self._sums, nodes, period, self._first._has_classes, findings)
+        places = findings.nonzero()[0]
+        nodes = nodes[places]
+        bounds = np.searchsorted(owners, [nodes, nodes + 1]).tolist()
+        for node, finding, start, end in zip(nodes.tolist(), findings[places].tolist(), *bounds, strict=True):
+            self._guards[node]._decide(period, finding, X[start:end], y[start:end])
+        return [node for node in nodes.tolist() if not self._guards[node].is_quiet]
+
+    def _add(self, owners: np.ndarray, X: np.ndarray, y: np.ndarray) -> None:
+        for node in set(owners[self._sums.blocks["has_news"][owners]].tolist()):
+            self._guards[node]._take_in_news()
+        self._sums.add(owners, X, y, self._first._features)

@@ -23,6 +23,9 @@ class GuardedNode(Node):
     def suspects(self) -> tuple[Suspect, ...]:
         return self.guard.suspects
 
+    def inspect(self, X: np.ndarray) -> None:
+        self.guard.inspect(self._deployment._checked_features(X))
+
     def learn_admitted(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Predict and learn the rows that the guard has just been asked to `admit`."""
         if self.guard.admitted is None:
