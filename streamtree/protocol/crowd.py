@@ -34,7 +34,9 @@ class Crowd:
     """All the nodes of a simulated network."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
-        kind = type(nodes[0])
+        # Motes need their own events, whatever the sink inherits.
+        kinds = [type(node) for node in nodes]
+        kind = next((kind for kind in kinds if kind.observe is not SharingNode.observe), kinds[0])
         self._nodes: Sequence[Any] = nodes
         self._deployment = nodes[0].setup.deployment
         self._task = self._deployment.schema.task

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from streamtree._jit.kernels import hot_kernel
+from streamtree._jit.kernels import hot_kernel, linked_kernel
 from streamtree.protocol.sensors.profiles import (
     BLOCK_ROWS,
     INDEPENDENT,
@@ -70,24 +70,26 @@ _LENIENCE = 4.0
 _SAME, _UNKNOWN, _ELSEWHERE, _RARE = range(4)
 
 
-@hot_kernel
+@linked_kernel
 def is_wild(columns: np.ndarray, usual: np.ndarray, has_classes: bool) -> bool:
     """Return whether some column is far too large. This alone is tested before a block is full."""
     for place in range(len(columns) - has_classes):
-        if 0 < 2 * _TOO_LARGE * usual[place].magnitude < _magnitude(columns[place]):
+        if 0 < 2 * _TOO_LARGE * usual[place].magnitude < _magnitude(columns[place], usual[place]):
             return True
     return False
 
 
-@hot_kernel
+@linked_kernel
 def score_block(block: Any, columns: np.ndarray, usual: np.ndarray, has_classes: bool) -> float:
     """Give each column its score and its symptom, and return the highest score."""
     labels, usual_labels = columns[-1], usual[-1]
     n_features = len(columns) - 1
     label_shift = _shift(labels, usual_labels)
     feature_shift = 0.0
+    has_phases = False
     for place in range(n_features):
         feature_shift = max(feature_shift, abs(_shift(columns[place], usual[place])))
+        has_phases |= usual_labels.kind == STILL and STILL < usual[place].kind <= SMOOTH
 
     # No chance in one block may clear a suspect, so then only its past can show that it is elsewhere.
     may_differ = not block.is_suspect
@@ -95,8 +97,8 @@ def score_block(block: Any, columns: np.ndarray, usual: np.ndarray, has_classes:
     labels_differ = may_differ and (are_calm or abs(label_shift) > _OTHER_LABELS)
     labels_differ |= _have_long_differed(labels, usual_labels)
     features_differ = may_differ and feature_shift > _OTHER_FEATURES
-    # Labels that come in runs say what the node is doing, so a small difference may explain any readings.
-    rare_shift = _OTHER_LABELS if usual_labels.kind == STILL else _RARE_SHIFT
+    # If labels and readings change in phases, like postures, another label may explain any readings.
+    rare_shift = _OTHER_LABELS if has_phases else _RARE_SHIFT
     setting = _ELSEWHERE if labels_differ else _SAME if labels.count >= _FEW_ROWS else _UNKNOWN
     setting = _RARE if may_differ and abs(label_shift) > rare_shift else setting
     label_setting = _RARE if feature_shift > _RARE_SHIFT else _ELSEWHERE if features_differ else _SAME
@@ -125,7 +127,16 @@ def score_block(block: Any, columns: np.ndarray, usual: np.ndarray, has_classes:
 
 
 @hot_kernel
-def _magnitude(column: Any) -> float:
+def _typical_step(column: Any) -> float:
+    """Return the typical difference between readings. It is about their spread if they are independent."""
+    return (column.root_steps / max(column.count, 1)) ** 2
+
+
+@hot_kernel
+def _magnitude(column: Any, usual: Any) -> float:
+    """Return how far from zero a block reaches. A spike counts for less where the witnesses have them too."""
+    if usual.kind <= SMOOTH and usual.spread > abs(usual.centre):
+        return max(abs(column.average) - spread(column), 2 * _typical_step(column))
     return abs(column.average) + spread(column)
 
 
@@ -168,7 +179,7 @@ def _score_column(
     """Apply the tests that look at one column alone."""
     if not (column.count and usual.magnitude):
         return
-    usual.score = _magnitude(column) / usual.magnitude / _TOO_LARGE
+    usual.score = _magnitude(column, usual) / usual.magnitude / _TOO_LARGE
     if usual.witnesses < LEAST_WITNESSES:
         usual.score /= 2
     if column.count < _FEW_ROWS or usual.kind == STILL:
@@ -179,15 +190,16 @@ def _score_column(
     tolerance = _TOLERANCE * abs(usual.centre)
 
     if usual.kind >= SMOOTH and is_lively and column.longest_run <= BLOCK_ROWS / 4:
-        usual.score = max(usual.score, usual.least_magnitude / _magnitude(column) / _TOO_SMALL)
+        too_small = usual.least_magnitude / (abs(column.average) + spread(column)) / _TOO_SMALL
+        usual.score = max(usual.score, too_small)
     if setting != _RARE:
         # Where nodes differ, a desert is far out too. So it must have jumped, or be several times larger.
         is_plain = (is_fine and setting != _ELSEWHERE) or offset >= _FAR_MAGNITUDES * usual.magnitude
         limit = max(_FAR_RANGES * usual.range + _FAR_SPREADS * spread(column), tolerance)
         usual.score = max(usual.score, (offset if is_plain else min(offset, 1.5 * column.jump)) / limit)
     if is_fine:
-        typical_step = (column.root_steps / column.count) ** 2  # about one spread, in sound readings
-        usual.score = max(usual.score, (typical_step / max(_NOISE_SPREADS * usual.range, tolerance)) ** 2)
+        noise = _typical_step(column) / max(_NOISE_SPREADS * usual.range, tolerance)
+        usual.score = max(usual.score, noise**2)
     if is_fine and usual.kind == STEADY:
         chance = _STANDARD_ERRORS * spread(column) / math.sqrt(column.count)
         limit = max(offset_spreads * usual.spread, _DISAGREEMENTS * usual.disagreement, chance, tolerance)

@@ -271,7 +271,10 @@ class Guard:
     def _score(self) -> float:
         """Score the block against the witnesses. Above 1 is a fault."""
         self._take_in_news()
-        return screen.score(*self._sums[:3], self._has_classes)
+        columns, usual = self._sums.columns[0], self._sums.usual[0]
+        if self._block.rows < BLOCK_ROWS:
+            return 2.0 * checks.is_wild(columns, usual, self._has_classes)
+        return checks.score_block(self._block, columns, usual, self._has_classes)
 
     def _judge(self) -> None:
         """Bring the suspects up to date with the scores of a full block."""

@@ -30,7 +30,7 @@ INDEPENDENT = 3  # they are not, but their mean wanders from block to block
 STEADY = 4
 _STILL_CHANGES = 0.25
 LIVELY_CHANGES = 0.75
-_SMOOTH_STEP_SPREADS = 0.6
+_SMOOTH_STEP_SPREADS = 0.55
 _MOST_STEADY_WANDER = 2.0
 _WANDER_BLOCKS = 8
 _JUMP_FADING = 0.8  # a block
@@ -110,8 +110,10 @@ def add_row(block: Any, columns: np.ndarray, x: np.ndarray, features: np.ndarray
             continue
         earlier, earlier_mean = column.latest, column.average
         reading = _add_reading(column, x[features[place]])
+        if column.count == 1:
+            continue
         index_step += column.weight * (reading - earlier)
-        if not math.isnan(label) and column.count > 1:
+        if not math.isnan(label):
             column.pairs += 1
             column.products += (reading - earlier_mean) * label_deviation
     if index_step:
@@ -132,7 +134,7 @@ def _add_reading(column: Any, reading: float) -> float:
         return reading
     column.changes += 1
     step = abs(reading - column.latest) if column.run else 0.0
-    column.root_steps += math.sqrt(step)
+    column.root_steps += math.sqrt(step) if column.count > 1 else 0.0  # the block before may be broken
     column.jump = max(column.jump, step)
     column.longest_run = max(column.longest_run, column.run)
     column.latest, column.run = reading, 1.0

@@ -90,11 +90,3 @@ def screen(
             findings[place] = OPEN
         if findings[place] == ROUTINE:
             quota.credit_rows -= n_labels
-
-
-@lean_kernel
-def score(blocks: np.ndarray, columns: np.ndarray, usual: np.ndarray, has_classes: bool) -> float:
-    """Return the highest score of one guard's full block. Before it is full, return 2 if it is wild, or 0."""
-    if blocks[0].rows < BLOCK_ROWS:
-        return 2.0 * is_wild(columns[0], usual[0], has_classes)
-    return score_block(blocks[0], columns[0], usual[0], has_classes)
