@@ -83,19 +83,12 @@ static float take_either(st_reader *narrow, st_reader *wide)
     return isnan(value) ? take_float(wide, 8) : value;
 }
 
-/* Takes the mark with which a model of many features starts. */
-static void take_mark(st_reader *in)
-{
-    if (ST_FEATURES > 64) st_require(in, take_float(in, 4) == -INFINITY);
-}
-
 /* Takes a linear model, up to the end of the bytes. Its first class scores 0, so that row of its slopes is
  * free to bring in the spreads, in which the others are measured. */
 static void take_linear(st_reader *in, st_linear *model)
 {
     float *spreads = model->slopes[0];
     if (ST_LINEAR && in->at != in->end) {
-        take_mark(in);
         model->is_fitted = take_float(in, 4) > 0;
         bool has_gaps = in->end - in->at > (ST_CLASSES - 1) * (5 + ST_VALUES);
         for (int label = 1; label < ST_CLASSES; label++) {
@@ -206,7 +199,6 @@ static bool read_predictor(st_reader *in, st_predictor *predictor)
 /* Takes the trunk's model, after the centres of all features and then their spreads. */
 static void take_trunk(st_reader *in, st_linear *model)
 {
-    take_mark(in);
     st_reader narrow = st_reader_of(st_read_raw(in, 2 * 4 * ST_FEATURES));
     float *rows[2] = {model->centres, model->slopes[0]};
     for (int row = 0; row < 2; row++) {

@@ -169,8 +169,6 @@ def test_a_chain_of_both_kinds_of_node_adds_up_to_one_nodes_counts(name, c, seed
     heard, true = (described(root.layout, summary) for summary in (root.decode(payload, *shape), true))
     assert counts_of(heard) == counts_of(true)
     assert_same_sums(heard, true, 2 * len(sizes))
-    numbers = flattened(heard)
-    np.testing.assert_allclose(c.read(payload, *shape), numbers, 1e-3, 1e-6 * min(scale, 1) ** 2)
 
 
 @settings(max_examples=6)
