@@ -2,10 +2,10 @@
  *
  * A key is a hash of the splits on a node's path, so it means the same in every copy of the tree.
  */
-#include "st_wire.h"
-
 #include <math.h>
 #include <string.h>
+
+#include "st_wire.h"
 
 #define FNV_OFFSET 0xCBF29CE484222325u
 #define FNV_PRIME 0x100000001B3u

@@ -3,10 +3,10 @@
  * A value starts with a *marker* byte. A small value is part of its marker. Otherwise the marker says how
  * many bytes follow, the most significant first.
  */
-#include "st_pack.h"
-
 #include <math.h>
 #include <string.h>
+
+#include "st_pack.h"
 
 enum {
     SHORT_ARRAY = 0x90,

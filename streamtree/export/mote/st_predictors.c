@@ -3,10 +3,10 @@
  * Both are MessagePack, and keep most of their numbers in strings of bytes, the lowest first. A leaf for
  * classes takes a byte for each mean, spread, category and slope. A leaf for a number takes small integers.
  */
-#include "st_wire.h"
-
 #include <math.h>
 #include <string.h>
+
+#include "st_wire.h"
 
 /* For a normal distribution, a usual range ends this many standard deviations from the mean. */
 #define USUAL_DEVIATIONS 11.5f

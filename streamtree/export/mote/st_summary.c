@@ -3,11 +3,11 @@
  * A leaf's statistics are several times larger unpacked than on the air. So a node keeps a poll's totals as
  * bytes, and adds a child's by reading both side by side, one histogram at a time, as it writes their sum.
  */
-#include "st_summary.h"
-
 #include <float.h>
 #include <math.h>
 #include <string.h>
+
+#include "st_summary.h"
 
 #define MOST_COUNT INT32_MAX /* so that the sum of two still fits */
 #define EXPECTED_TALLY 4
@@ -47,7 +47,7 @@ static void code_scores(st_stream *stream)
 /* Adds one head to another. */
 static void add_head(st_head *sum, const st_head *head)
 {
-    for (int label = 0; label < ST_CLASSES; label++) sum->rows[label] += head->rows[label];
+    for (int group = 0; group < ST_CLASSES; group++) sum->rows[group] += head->rows[group];
     for (int level = 0; level < ST_LEVELS; level++) sum->hits[level] += head->hits[level];
 }
 
@@ -105,9 +105,9 @@ static void code_head(st_stream *stream)
     uint32_t expected = EXPECTED_ROWS;
     stream->rows = 0;
     stream->used = 0;
-    for (int label = 0; label < ST_GROUPS; label++) {
-        stream->head.rows[label] = code_next(&stream->tape, stream->head.rows[label], &expected);
-        stream->rows += stream->head.rows[label];
+    for (int group = 0; group < ST_GROUPS; group++) {
+        stream->head.rows[group] = code_next(&stream->tape, stream->head.rows[group], &expected);
+        stream->rows += stream->head.rows[group];
         st_tape_require(&stream->tape, stream->rows <= MOST_COUNT);
     }
     if (stream->rows) code_scores(stream);
@@ -166,13 +166,13 @@ static void code_grid(st_tape *tape, st_histogram *histogram, st_hint *hint)
 }
 
 /* Codes one class's count in each bin, until none of its rows are left. Returns the rows that are in none. */
-static uint32_t code_counts(st_tape *tape, st_histogram *histogram, int label, uint32_t rest)
+static uint32_t code_counts(st_tape *tape, st_histogram *histogram, int group, uint32_t rest)
 {
     int used = histogram->used;
     /* The first of many bins is usually in a tail. Each of the others is expected to be like the last. */
     uint64_t expected = used ? rest / (uint32_t)(used > MANY_BINS ? used * MANY_BINS : used) : 0;
     for (int bin = 0; bin < used && rest; bin++) {
-        uint64_t count = histogram->counts[bin][label];
+        uint64_t count = histogram->counts[bin][group];
         if (bin == used - 1) {
             count = rest - st_code_count(tape, rest - (uint32_t)count, 0, rest);
         } else {
@@ -183,7 +183,7 @@ static uint32_t code_counts(st_tape *tape, st_histogram *histogram, int label, u
             count = code > 2 * expected ? code : code & 1 ? expected - (code + 1) / 2 : expected + code / 2;
         }
         expected = st_tape_require(tape, count <= rest) ? count : 0;
-        histogram->counts[bin][label] = (uint32_t)expected;
+        histogram->counts[bin][group] = (uint32_t)expected;
         rest -= (uint32_t)expected;
     }
     return rest;
@@ -198,8 +198,8 @@ static void code_histogram(st_stream *stream, int feature, int numeric, st_histo
     st_tape_require(tape, used >= 0 && used <= (st_rooms[feature] ? st_rooms[feature] : ST_WIRE_BINS));
     stream->used = histogram->used = tape->has_failed ? 0 : (uint16_t)used;
     if (histogram->used && !st_rooms[feature]) code_grid(tape, histogram, &hint);
-    for (int label = 0; label < ST_GROUPS; label++) {
-        hint.missing[label] = code_counts(tape, histogram, label, stream->head.rows[label]);
+    for (int group = 0; group < ST_GROUPS; group++) {
+        hint.missing[group] = code_counts(tape, histogram, group, stream->head.rows[group]);
     }
 #if !ST_CLASSES
     for (int bin = 0; bin < histogram->used; bin++) {
@@ -215,9 +215,9 @@ static void code_histogram(st_stream *stream, int feature, int numeric, st_histo
 /* Adds the rows of one bin to another, and empties it. */
 static void pour(st_histogram *from, int source_bin, st_histogram *to, int target_bin)
 {
-    for (int label = 0; label < ST_GROUPS; label++) {
-        to->counts[target_bin][label] += from->counts[source_bin][label];
-        from->counts[source_bin][label] = 0;
+    for (int group = 0; group < ST_GROUPS; group++) {
+        to->counts[target_bin][group] += from->counts[source_bin][group];
+        from->counts[source_bin][group] = 0;
     }
 #if !ST_CLASSES
     to->residuals[target_bin] += from->residuals[source_bin];

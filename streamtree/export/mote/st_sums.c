@@ -4,26 +4,24 @@
  * the Cholesky factor of the scatter within classes, in which the target is one more row. The products are
  * the sum of an outer product for each class and for each column, so a reader adds those up as they come.
  */
-#include "st_summary.h"
-
 #include <math.h>
+
+#include "st_summary.h"
 
 #define STEP_SHARE 0.7f /* of a standard deviation */
 #define EXPECTED_ENTRY 4
 /* A pivot below this share of its term's squares is a float's rounding error. */
 #define LEAST_PIVOT 1e-5f
 
-/* Returns the product of two terms, in either order. */
-static float *product_of(st_sums *sums, int one, int other)
+float *st_product_of(st_sums *sums, int one, int other)
 {
     return &sums->products[one > other ? ST_PAIR(one, other) : ST_PAIR(other, one)];
 }
 
-/* Returns a term's total over all classes. */
-static float total_of(const st_sums *sums, int term)
+float st_term_total(const st_sums *sums, int term)
 {
     float total = 0;
-    for (int label = 0; label < ST_GROUPS; label++) total += sums->totals[label][term];
+    for (int group = 0; group < ST_GROUPS; group++) total += sums->totals[group][term];
     return total;
 }
 
@@ -35,15 +33,15 @@ void st_move_origin(st_sums *sums, const st_head *head, int numeric, float origi
     if (!ST_VALUES || shift == 0) return;
     /* The value term gains `shift` in each row that has a reading. */
     for (int term = 0; term < ST_TERMS; term++) {
-        float where_present = total_of(sums, term) - *product_of(sums, gap, term);
-        *product_of(sums, numeric, term) += shift * where_present * (term == numeric ? 2 : 1);
+        float where_present = st_term_total(sums, term) - *st_product_of(sums, gap, term);
+        *st_product_of(sums, numeric, term) += shift * where_present * (term == numeric ? 2 : 1);
     }
-    for (int label = 0; label < ST_GROUPS; label++) {
-        float rows = (float)head->rows[label] - sums->totals[label][gap];
-        sums->totals[label][numeric] += shift * rows;
+    for (int group = 0; group < ST_GROUPS; group++) {
+        float rows = (float)head->rows[group] - sums->totals[group][gap];
+        sums->totals[group][numeric] += shift * rows;
         present += rows;
     }
-    *product_of(sums, numeric, numeric) += shift * (shift * present);
+    *st_product_of(sums, numeric, numeric) += shift * (shift * present);
 #if !ST_CLASSES
     sums->with_target[numeric] -= shift * sums->with_target[gap];
 #endif
@@ -71,13 +69,13 @@ static uint32_t code_gaps(st_stream *stream, const st_sums *sums, int numeric)
     uint32_t *gaps = stream->hints[numeric].missing, present = stream->rows;
     /* If readings have overflowed a float, the writer reports them all as wild. */
     bool is_spoiled = !isfinite(sums->origins[numeric] + sums->products[ST_PAIR(numeric, numeric)]);
-    for (int label = 0; label < ST_GROUPS; label++) {
-        uint32_t binned = stream->head.rows[label] - gaps[label];
-        int64_t wild = is_spoiled ? binned : st_whole(sums->totals[label][ST_VALUES + numeric]) - gaps[label];
+    for (int group = 0; group < ST_GROUPS; group++) {
+        uint32_t binned = stream->head.rows[group] - gaps[group];
+        int64_t wild = is_spoiled ? binned : st_whole(sums->totals[group][ST_VALUES + numeric]) - gaps[group];
         if (binned) {
-            gaps[label] += st_code_count(&stream->tape, (uint32_t)ST_MIN(ST_MAX(wild, 0), binned), 0, binned);
+            gaps[group] += st_code_count(&stream->tape, (uint32_t)ST_MIN(ST_MAX(wild, 0), binned), 0, binned);
         }
-        present -= gaps[label];
+        present -= gaps[group];
     }
     return present;
 }
@@ -97,7 +95,7 @@ static void code_origins(st_stream *stream, st_summary_space *space, const st_he
         space->steps[numeric] = 0;
         if (!present) continue;
         if (tape->out) {
-            float total = total_of(sums, numeric), mean = total / (float)present;
+            float total = st_term_total(sums, numeric), mean = total / (float)present;
             float scatter = sums->products[ST_PAIR(numeric, numeric)] - mean * total;
             offset = sums->origins[numeric] - origin + mean;
             wanted = fmaxf(STEP_SHARE * sqrtf(fmaxf(scatter, 0) / rows), fabsf(offset) / 16);
@@ -111,13 +109,13 @@ static void code_origins(st_stream *stream, st_summary_space *space, const st_he
 }
 
 /* Codes a class's totals of the terms, and leaves them in the work space's column. */
-static void code_totals(st_stream *stream, st_summary_space *space, int label)
+static void code_totals(st_stream *stream, st_summary_space *space, int group)
 {
-    float noise = sqrtf((float)stream->head.rows[label]);
+    float noise = sqrtf((float)stream->head.rows[group]);
     for (int numeric = 0; numeric < ST_VALUES; numeric++) {
-        float step = space->steps[numeric], total = space->sums.totals[label][numeric];
+        float step = space->steps[numeric], total = space->sums.totals[group][numeric];
         space->column[numeric] = step > 0 ? st_code_in_steps(&stream->tape, total, step * noise / 2, 3) : 0;
-        space->column[ST_VALUES + numeric] = (float)stream->hints[numeric].missing[label];
+        space->column[ST_VALUES + numeric] = (float)stream->hints[numeric].missing[group];
     }
 }
 
@@ -155,10 +153,10 @@ void st_write_sums(st_stream *out, st_summary_space *space)
     st_sums *sums = &space->sums;
     uint64_t expected = EXPECTED_ENTRY;
     code_origins(out, space, &out->head);
-    for (int label = 0; label < ST_GROUPS; label++) {
-        if (out->head.rows[label]) {
-            code_totals(out, space, label);
-            add_products(sums, sums->totals[label], -1 / (float)out->head.rows[label], 0);
+    for (int group = 0; group < ST_GROUPS; group++) {
+        if (out->head.rows[group]) {
+            code_totals(out, space, group);
+            add_products(sums, sums->totals[group], -1 / (float)out->head.rows[group], 0);
         }
     }
     /* Each column of the factor is taken out of the scatter, and the next is found in what is left. */
@@ -194,11 +192,11 @@ void st_add_sums(st_stream *in, st_summary_space *space, const st_head *before, 
     add_products(sums, sums->totals[0], 0, before->mean - after->mean);
     from_mean = in->head.mean - after->mean;
 #endif
-    for (int label = 0; label < ST_GROUPS; label++) {
-        if (in->head.rows[label]) {
-            code_totals(in, space, label);
-            add_products(sums, space->column, 1 / (float)in->head.rows[label], from_mean);
-            for (int term = 0; term < ST_TERMS; term++) sums->totals[label][term] += space->column[term];
+    for (int group = 0; group < ST_GROUPS; group++) {
+        if (in->head.rows[group]) {
+            code_totals(in, space, group);
+            add_products(sums, space->column, 1 / (float)in->head.rows[group], from_mean);
+            for (int term = 0; term < ST_TERMS; term++) sums->totals[group][term] += space->column[term];
         }
     }
     for (int first = 0; first < ST_TERMS; first++) {

@@ -1,7 +1,7 @@
 /* The codes in which a summary's integers travel. Their lengths depend on integers alone. */
-#include "st_summary.h"
-
 #include <math.h>
+
+#include "st_summary.h"
 
 #define MOST_BITS 52 /* of an integer, after its first */
 #define MOST_UNARY 4

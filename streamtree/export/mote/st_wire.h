@@ -83,6 +83,12 @@ typedef struct {
 /* Returns the upper edge of a value's bin, on a grid of this width. */
 float st_edge_above(float value, float width);
 
+/* Returns the product of two terms, in either order. */
+float *st_product_of(st_sums *sums, int one, int other);
+
+/* Returns a term's total over all classes. */
+float st_term_total(const st_sums *sums, int term);
+
 /* Makes the sums of a head's rows what they would have been with another origin for one numeric feature. */
 void st_move_origin(st_sums *sums, const st_head *head, int numeric, float origin);
 

@@ -14,7 +14,6 @@ from streamtree.models.messages import Update, Version
 from streamtree.protocol.algorithms.exact import ExactNode
 from streamtree.protocol.node import agreed_terms, fingerprint
 from streamtree.protocol.wire.envelope import WIRE_VERSION
-from streamtree.stream.leaves.layout import statistics_of
 from tests.export.wire.make_vectors import DEPLOYMENTS, VECTORS, grow, made_up_rows
 from tests.export.wire.nodes import CNode, PythonNode, described, flattened
 
@@ -52,13 +51,14 @@ def shape_of(summary):
     return len(summary["tallies"]), len(summary["leaves"])
 
 
-def counts_of(summary):
-    """Return the part of a described summary that must arrive exactly."""
-    exact = {"rows", "hits", "width", "edges", "counts"}
-    leaves = [[leaf, *leaf.get("histograms", [])] for leaf in summary["leaves"]]
-    return summary["tallies"], [
-        [{key: part[key] for key in exact & part.keys()} for part in p] for p in leaves
-    ]
+def assert_same_counts(heard, true, slack):
+    """Class weights make hits and errors fractional, and each node may then round its own by one."""
+    np.testing.assert_allclose(heard["tallies"], true["tallies"], atol=slack)
+    for ours, theirs in zip(heard["leaves"], true["leaves"], strict=True):
+        assert ours["rows"] == theirs["rows"]
+        np.testing.assert_allclose(ours.get("hits", 0), theirs.get("hits", 0), atol=slack)
+        for one, other in zip(ours.get("histograms", []), theirs.get("histograms", []), strict=True):
+            assert one | {"residuals": None} == other | {"residuals": None}
 
 
 def assert_same_sums(heard, true, n_roundings):
@@ -160,14 +160,9 @@ def test_a_chain_of_both_kinds_of_node_adds_up_to_one_nodes_counts(name, c, seed
         written = c.write() if sender is c else codec.encode(own.copy())
         payload = sender.add(written, payload, *shape) if payload else written
         true = true or own.zeros()
-        # Class weights make errors and hits fractional, and each node rounds its own.
-        own.tallies[:] = own.tallies.astype(int)
-        if not root.layout.regression:
-            hits = statistics_of(root.layout, own.statistics.T).hits
-            hits.round(out=hits)
         codec.merge(true, own)
     heard, true = (described(root.layout, summary) for summary in (root.decode(payload, *shape), true))
-    assert counts_of(heard) == counts_of(true)
+    assert_same_counts(heard, true, len(sizes) * ("class_weight" in deployment.settings))
     assert_same_sums(heard, true, 2 * len(sizes))
 
 
