@@ -130,8 +130,8 @@ def _carried_experts(arrays: Mapping[str, np.ndarray], old: Schema, new: Schema)
     places = np.arange(was.first_input[-1]) + np.append(0, shifts)  # the first input is the constant
     carried = dict(arrays)
     for name in arrays.keys() & {"weights", "weight_squares"}:
-        carried[name] = np.zeros((len(arrays[name]), *now.weights.shape[1:]))
-        carried[name][:, : was.weights.shape[1], places] = arrays[name]
+        carried[name] = np.zeros((len(arrays[name]), *now.weights.shape[:-1]))
+        carried[name][:, : len(was.weights), places] = arrays[name]
     if "class_rows" in arrays:
         carried["class_rows"] = np.pad(arrays["class_rows"], (0, len(new.classes) - len(old.classes)))
     return carried

@@ -76,7 +76,7 @@ def test_the_kernel_agrees_with_its_slow_twin(seed):
     expected, trust = slow_twin(X, y, np.stack([shared.predict_proba(X), alone.predict_proba(X)], axis=1))
     corrected = correction.correction_for(SCHEMA, shared, alone)
     assert corrected.learn(X, y).tolist()[1:] == expected[1:]
-    np.testing.assert_allclose(corrected._state.trust, trust, atol=1e-8)
+    np.testing.assert_allclose(corrected._learned_arrays()["trust"], trust, atol=1e-8)
 
 
 def accuracy_on(X, y):

@@ -15,6 +15,7 @@ classes, late labels also limit how often the blend may overrule the shared mode
 `classes` and `numbers` add the two losses.
 """
 
+from streamtree._jit.lanes import LANES
 from streamtree.data.rows import Schema
 from streamtree.data.task import Task
 from streamtree.models.base import SharedModel
@@ -33,4 +34,4 @@ def correction_for(schema: Schema, shared: SharedModel, alone: SharedModel | Non
 
 def correction_bytes(schema: Schema) -> int:
     """Estimate the memory of one node's correction, without the model that learns alone."""
-    return 2 * 8 * len(ClassCorrection.experts) * max(len(schema.classes), 1) * count_inputs(schema)
+    return 2 * 8 * LANES * max(len(schema.classes), 1) * count_inputs(schema)

@@ -9,7 +9,7 @@ import numpy as np
 from streamtree._jit.addresses import Pinned
 from streamtree.data.rows import Schema
 from streamtree.models.base import SharedModel
-from streamtree.models.correction.experts import Expert, Turns, blank_scratch, blank_state
+from streamtree.models.correction.experts import BY_EXPERT, Expert, Turns, blank_scratch, blank_state
 from streamtree.models.correction.notes import blank_notes, with_room
 from streamtree.models.replicas import Answers, ask, learn_in_turns
 
@@ -33,7 +33,7 @@ class Correction(ABC):
         self._shared = shared
         self._alone = alone
         self._state = blank_state(schema, self.experts)
-        self._scratch = blank_scratch(schema, self.experts)
+        self._scratch = blank_scratch(schema)
         self._notes = blank_notes(len(schema.features), self._scratch.answers.shape)
         self._pinned: Pinned | None = None
 
@@ -91,8 +91,9 @@ class Correction(ABC):
 
     def state(self) -> dict[str, Any]:
         """Return what the correction has learned, as plain values and arrays."""
+        arrays = {name: array.copy() for name, array in self._learned_arrays().items()}
         return {
-            "arrays": self._learned_arrays() if self._state.has_learned[0] else {},
+            "arrays": arrays if self._state.has_learned[0] else {},
             "alone": None if self._alone is None else self._alone.state(),
         }
 
@@ -107,8 +108,10 @@ class Correction(ABC):
                 array[...] = state["arrays"][name]
 
     def _learned_arrays(self) -> dict[str, np.ndarray]:
-        """Return the arrays to store. Integer arrays are left out, since they follow from the schema."""
+        """Return views of the arrays to store, with the experts first. Integers follow from the schema."""
         arrays = self._state._asdict() | self._labels._asdict()
+        for name in BY_EXPERT:
+            arrays[name] = np.moveaxis(arrays[name], -1, 0)[: len(self.experts)]
         return {name: array for name, array in arrays.items() if array.dtype.kind == "f"}
 
     @abstractmethod

@@ -10,21 +10,28 @@ import numpy as np
 
 from streamtree._jit.addresses import Pinned, unpinned
 from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
+from streamtree._jit.lanes import LANES, Lanes, bits_of, spread, store, sum_of, where
 from streamtree.data.rows import Schema
 from streamtree.models.base import SharedModel
 from streamtree.models.correction.base import Correction
 from streamtree.models.correction.experts import (
     ALONE,
-    LOSS_KEPT,
     N_OPINIONS,
     SHARED,
+    SQUARES_KEPT,
     Expert,
     Scratch,
     State,
     Turns,
-    expert_weight,
+    add_losses,
+    descend_on_inputs,
+    exp_of,
+    expert_weights,
     fill_inputs,
-    take_step,
+    move_trust,
+    of_experts,
+    plan_step,
+    sum_of_inputs,
     update_scales,
 )
 from streamtree.models.correction.notes import N_DISSENTS, NO_NOTE, close_note, place_of, write_note
@@ -109,12 +116,8 @@ def _take_turns(pinned: Pinned, turns: Turns, start: int, stop: int, factors: np
             settle(labels.lead, notes, number, truth, weight)
         answers = scratch.answers if number == NO_NOTE else notes.answers[place_of(notes, number)]
         # No expert gains by a late label whose row it never answered.
-        judged_weight = 0.0 if are_late and number == NO_NOTE else weight
-        for expert in range(len(state.step)):
-            loss = judged_weight * _loss(answers[expert], truth)
-            state.recent_loss[expert] = LOSS_KEPT * state.recent_loss[expert] + loss
-            if state.step[expert] > 0.0:
-                _descend(state, scratch, expert, truth, weight)
+        add_losses(state, _losses(answers, truth) * (0.0 if are_late and number == NO_NOTE else weight))
+        _descend(state, scratch, truth, weight)
         update_scales(state, row)
         state.has_learned[0] = True
 
@@ -145,82 +148,58 @@ def _fill_normalised(probabilities: np.ndarray, blend: np.ndarray) -> None:
 def _predict(state: State, scratch: Scratch, row: np.ndarray, shared: np.ndarray, alone: np.ndarray) -> int:
     """Fill all of `scratch`, and return the likeliest class in the blend."""
     fill_inputs(state, scratch, row)
-    _fill_opinions(scratch.opinions[SHARED], shared)
-    _fill_opinions(scratch.opinions[ALONE], alone)
-    blend = scratch.blend
-    for label in range(len(blend)):
-        blend[label] = 0.0
-    for expert in range(len(state.step)):
-        _fill_shares(state, scratch, expert)
-        weight = expert_weight(state, expert, _LOSS_SCALE)
-        for label in range(len(blend)):
-            blend[label] += weight * scratch.answers[expert, label]
+    answers = scratch.answers
+    highest = spread(-np.inf)
+    for label in range(len(answers)):
+        # A model with no opinion gives all 0, and so favours no class.
+        scratch.opinions[SHARED, label] = math.log(shared[label] + _LEAST_PROBABILITY)
+        scratch.opinions[ALONE, label] = math.log(alone[label] + _LEAST_PROBABILITY)
+        scores = sum_of_inputs(state, scratch, label)
+        for opinion in range(N_OPINIONS):
+            scores += of_experts(state.trust[opinion]) * scratch.opinions[opinion, label]
+        store(answers[label], 0, LANES, scores)
+        highest = where(scores > highest, scores, highest)
+
+    totals = spread(0.0)
+    for label in range(len(answers)):
+        odds = exp_of(of_experts(answers[label]) - highest)
+        store(answers[label], 0, LANES, odds)
+        totals += odds
+
+    weights = expert_weights(state, _LOSS_SCALE)
+    scales = 1.0 / totals
     best = 0
-    for label in range(len(blend)):
-        best = label if blend[label] > blend[best] else best
+    for label in range(len(answers)):
+        shares = of_experts(answers[label]) * scales
+        store(answers[label], 0, LANES, shares)
+        scratch.blend[label] = sum_of(weights * shares)
+        best = label if scratch.blend[label] > scratch.blend[best] else best
     return best
 
 
 @hot_kernel
-def _fill_opinions(opinion: np.ndarray, probabilities: np.ndarray) -> None:
-    """Take the logs of a model's probabilities. A model with no opinion gives all 0, and favours no class."""
-    for label in range(len(opinion)):
-        opinion[label] = math.log(probabilities[label] + _LEAST_PROBABILITY)
+def _losses(answers: np.ndarray, truth: int) -> Lanes:
+    """Return the Brier scores. Being bounded, they follow accuracy more closely than the log loss does."""
+    losses = spread(0.0)
+    for label in range(len(answers)):
+        errors = of_experts(answers[label]) - (1.0 if label == truth else 0.0)
+        losses += errors * errors
+    return losses
 
 
 @hot_kernel
-def _fill_shares(state: State, scratch: Scratch, expert: int) -> None:
-    """Compute one expert's class probabilities, into its row of `scratch.answers`."""
-    shares = scratch.answers[expert]
-    for label in range(len(shares)):
-        score = 0.0
-        for opinion in range(N_OPINIONS):
-            score += state.trust[expert, opinion] * scratch.opinions[opinion, label]
-        if state.step[expert] > 0.0:
-            weights = state.weights[expert, label]
-            for place in range(len(scratch.inputs)):
-                score += weights[scratch.inputs[place]] * scratch.values[place]
-        shares[label] = score
-    _softmax(shares)
-
-
-@hot_kernel
-def _softmax(scores: np.ndarray) -> None:
-    highest = -np.inf
-    for score in scores:
-        highest = max(highest, score)
-    total = 0.0
-    for label in range(len(scores)):
-        scores[label] = math.exp(scores[label] - highest)
-        total += scores[label]
-    for label in range(len(scores)):
-        scores[label] /= total
-
-
-@hot_kernel
-def _loss(shares: np.ndarray, truth: int) -> float:
-    """Return the Brier score. Being bounded, it follows accuracy more closely than the log loss does."""
-    loss = 0.0
-    for label in range(len(shares)):
-        loss += (shares[label] - (label == truth)) ** 2
-    return loss
-
-
-@hot_kernel
-def _descend(state: State, scratch: Scratch, expert: int, truth: int, weight: float) -> None:
-    """Take an AdaGrad step on an expert's log loss."""
-    step = state.step[expert]
-    shares = scratch.answers[expert]
+def _descend(state: State, scratch: Scratch, truth: int, weight: float) -> None:
+    """Take an AdaGrad step on each expert's log loss."""
+    steps = of_experts(state.step)
     for opinion in range(N_OPINIONS):
-        gradient = -scratch.opinions[opinion, truth]
-        for label in range(len(shares)):
-            gradient += shares[label] * scratch.opinions[opinion, label]
-        take_step(state.trust[expert], state.trust_squares[expert], opinion, weight * gradient, step)
-    for label in range(len(shares)):
-        error = weight * (shares[label] - (label == truth))
-        if abs(error) < _LEAST_ERROR:
-            continue
-        weights = state.weights[expert, label]
-        squares = state.weight_squares[expert, label]
-        for place in range(len(scratch.inputs)):
-            take_step(weights, squares, scratch.inputs[place], error * scratch.values[place], step)
+        gradients = spread(-scratch.opinions[opinion, truth])
+        for label in range(len(scratch.answers)):
+            gradients += of_experts(scratch.answers[label]) * scratch.opinions[opinion, label]
+        squares = state.trust_squares[opinion]
+        plan_step(scratch, opinion, squares, spread(SQUARES_KEPT), weight * gradients, steps)
+    move_trust(state, scratch)
+    for label in range(len(scratch.answers)):
+        errors = weight * (of_experts(scratch.answers[label]) - (1.0 if label == truth else 0.0))
+        moving = (steps > 0.0) & ((errors >= _LEAST_ERROR) | (errors <= -_LEAST_ERROR))
+        if bits_of(moving):
+            descend_on_inputs(state, scratch, label, errors, moving)

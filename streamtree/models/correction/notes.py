@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._jit.kernels import hot_kernel
+from streamtree._jit.lanes import LANES, load, store
 
 # Notes are kept for at most this many rows, the latest.
 MOST_NOTES = 4096
@@ -25,7 +26,7 @@ class Notes(NamedTuple):
     """A ring of notes, whose length is a power of 2. It is empty as long as labels are prompt."""
 
     rows: np.ndarray
-    answers: np.ndarray  # notes x experts x outputs
+    answers: np.ndarray  # notes x outputs x experts
     is_open: np.ndarray  # whether the label has yet to come
     dissents: np.ndarray  # notes x 2: the blend's class and the shared model's (see `restraint`)
     counts: np.ndarray
@@ -73,9 +74,8 @@ def write_note(notes: Notes, row: np.ndarray, answers: np.ndarray) -> int:
     notes.dissents[place, 0] = NO_DISSENT
     for feature in range(len(row)):
         notes.rows[place, feature] = row[feature]
-    for expert in range(answers.shape[0]):
-        for output in range(answers.shape[1]):
-            notes.answers[place, expert, output] = answers[expert, output]
+    for output in range(len(answers)):
+        store(notes.answers[place, output], 0, LANES, load(answers[output], 0, LANES))
     return number
 
 

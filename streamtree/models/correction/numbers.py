@@ -13,22 +13,28 @@ import numpy as np
 
 from streamtree._jit.addresses import Pinned, unpinned
 from streamtree._jit.kernels import fixed_types, hot_kernel, lean_kernel
+from streamtree._jit.lanes import LANES, spread, store, sum_of, where
 from streamtree.data.rows import Schema
 from streamtree.models.base import SharedModel
 from streamtree.models.correction.base import Correction
 from streamtree.models.correction.experts import (
     ALONE,
     CLIP,
-    LOSS_KEPT,
     N_OPINIONS,
     SHARED,
+    SQUARES_KEPT,
     Expert,
     Scratch,
     State,
     Turns,
-    expert_weight,
+    add_losses,
+    descend_on_inputs,
+    expert_weights,
     fill_inputs,
-    take_step,
+    move_trust,
+    of_experts,
+    plan_step,
+    sum_of_inputs,
     update_scales,
 )
 from streamtree.models.correction.notes import NO_NOTE, close_note, place_of, write_note
@@ -109,14 +115,13 @@ def _take_turns(pinned: Pinned, turns: Turns, start: int, stop: int) -> None:
         unit = labels.usual_error[0]
         if unit > 0.0:
             answers = scratch.answers if number == NO_NOTE else notes.answers[place_of(notes, number)]
-            for expert in range(len(state.step)):
-                # No expert gains by a late label whose row it never answered.
-                loss = 0.0 if are_late and number == NO_NOTE else abs(answers[expert, 0] - truth) / unit
-                # Written so that NaN, which is no answer, also gets the greatest loss.
-                loss = loss if loss < _MOST_LOSS else _MOST_LOSS
-                state.recent_loss[expert] = LOSS_KEPT * state.recent_loss[expert] + loss
-                if state.step[expert] > 0.0:
-                    _descend(state, labels, scratch, expert, truth)
+            errors = (of_experts(answers[0]) - truth) / unit
+            losses = where(errors < 0.0, 0.0 - errors, errors)
+            # Written so that NaN, which is no answer, also gets the greatest loss.
+            losses = where(losses < _MOST_LOSS, losses, _MOST_LOSS)
+            # No expert gains by a late label whose row it never answered.
+            add_losses(state, losses * (0.0 if are_late and number == NO_NOTE else 1.0))
+            _descend(state, labels, scratch, truth)
         if labels.rows[0] < _FIRST_ROWS:
             _note_first_label(labels, truth)
         else:
@@ -138,14 +143,12 @@ def _predict(
         shared = alone if math.isfinite(alone) else (mean if labels.rows[0] else math.nan)
     scratch.opinions[SHARED, 0] = shared
     scratch.opinions[ALONE, 0] = alone if math.isfinite(alone) else shared
-    blend = 0.0
-    total_weight = 0.0
-    for expert in range(len(state.step)):
-        scratch.answers[expert, 0] = _answer(state, labels, scratch, expert)
-        weight = expert_weight(state, expert, _LOSS_SCALE)
-        blend += weight * scratch.answers[expert, 0]
-        total_weight += weight
-    return _bounded(labels, blend / total_weight, shared)
+    answers = mean + labels.usual_error[0] * sum_of_inputs(state, scratch, 0)
+    for opinion in range(N_OPINIONS):
+        answers += of_experts(state.trust[opinion]) * (scratch.opinions[opinion, 0] - mean)
+    store(scratch.answers[0], 0, LANES, answers)
+    weights = expert_weights(state, _LOSS_SCALE)
+    return _bounded(labels, sum_of(weights * answers) / sum_of(weights), shared)
 
 
 @hot_kernel
@@ -159,34 +162,21 @@ def _bounded(labels: _Labels, blend: float, shared: float) -> float:
 
 
 @hot_kernel
-def _answer(state: State, labels: _Labels, scratch: Scratch, expert: int) -> float:
-    """Return one expert's answer for the row in `scratch`."""
-    mean = labels.label_mean[0]
-    answer = mean
-    for opinion in range(N_OPINIONS):
-        answer += state.trust[expert, opinion] * (scratch.opinions[opinion, 0] - mean)
-    weights = state.weights[expert, 0]
-    for place in range(len(scratch.inputs)):
-        answer += labels.usual_error[0] * weights[scratch.inputs[place]] * scratch.values[place]
-    return answer
-
-
-@hot_kernel
-def _descend(state: State, labels: _Labels, scratch: Scratch, expert: int, truth: float) -> None:
-    """Take an AdaGrad step on an expert's Huber loss."""
-    step = state.step[expert]
+def _descend(state: State, labels: _Labels, scratch: Scratch, truth: float) -> None:
+    """Take an AdaGrad step on each expert's Huber loss."""
+    steps = of_experts(state.step)
     unit = labels.usual_error[0]
-    slope = min(max((scratch.answers[expert, 0] - truth) / (_SMOOTH_LOSS * unit), -1.0), 1.0)
+    slopes = (of_experts(scratch.answers[0]) - truth) / (_SMOOTH_LOSS * unit)
+    slopes = where(slopes > 1.0, 1.0, where(slopes < -1.0, -1.0, slopes))
     for opinion in range(N_OPINIONS):
         distance = (scratch.opinions[opinion, 0] - labels.label_mean[0]) / unit
         # Where opinions range far beyond the usual error, a small change of trust moves the answer much.
-        gradient = slope * min(max(distance, -CLIP), CLIP)
-        trust_step = step / max(abs(distance), 1.0)
-        take_step(state.trust[expert], state.trust_squares[expert], opinion, gradient, trust_step)
-    weights = state.weights[expert, 0]
-    squares = state.weight_squares[expert, 0]
-    for place in range(len(scratch.inputs)):
-        take_step(weights, squares, scratch.inputs[place], slope * scratch.values[place], step)
+        gradients = slopes * min(max(distance, -CLIP), CLIP)
+        trust_steps = steps / max(abs(distance), 1.0)
+        squares = state.trust_squares[opinion]
+        plan_step(scratch, opinion, squares, spread(SQUARES_KEPT), gradients, trust_steps)
+    move_trust(state, scratch)
+    descend_on_inputs(state, scratch, 0, slopes, steps > 0.0)
 
 
 @hot_kernel

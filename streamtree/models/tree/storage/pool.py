@@ -11,8 +11,10 @@ from streamtree.stream.leaves.numbers.intervals import HISTOGRAM_SIZE
 
 # The entries of `Slots.counts`.
 _N_FREED, _N_EVER_USED = range(2)
-# The pool grows by this factor. Spare slots take no memory until used, and copying is slow.
-_GROWTH = 4
+# Spare slots take no memory until used, while a copy is slow and doubles the peak. So the pool grows by the
+# greater factor, as long as it then reserves no more than these bytes.
+_LEAST_GROWTH, _GROWTH = 4, 32
+_RESERVED_BYTES = 2**29
 
 
 class Slots(NamedTuple):
@@ -91,7 +93,8 @@ class LeafPool:
         n_freed, n_ever_used = self.slots.counts.tolist()
         needed = n_ever_used - n_freed + n_slots
         if needed > len(self.slots.freed):
-            self._resize_slots(_GROWTH * needed, n_ever_used)
+            most = _RESERVED_BYTES // (8 * self.slots.statistics.shape[1])
+            self._resize_slots(max(_LEAST_GROWTH * needed, min(_GROWTH * needed, most)), n_ever_used)
 
     def make_room_for_nodes(self, n_nodes: int) -> None:
         """Make sure that a member's tree can have this many nodes."""
