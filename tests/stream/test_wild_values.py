@@ -100,3 +100,13 @@ def test_a_trend_is_followed_beyond_the_labels():
     tree = HoeffdingTreeRegressor()
     tree.learn_many(days, 100 + 2 * days[:, 0] + np.random.default_rng(0).normal(size=3000))
     assert tree.predict_one({0: 3600}) == pytest.approx(7300, rel=0.01)
+
+
+def test_a_small_class_far_from_the_others_is_still_known_as_it_grows():
+    rng = np.random.default_rng(0)
+    y = (rng.random(1200) < np.repeat([0.1, 0.5], [200, 1000])).astype(int)
+    X = rng.normal(size=(1200, 4))
+    X[:, 0] += 20 * y
+    settings = {"nodes": 4, "period": 100, "tree": {"max_depth": 0, "leaf_prediction": "linear"}}
+    periods = simulate((X, y), protocols=["exact"], **settings).periods
+    assert min(periods["shared_accuracy"].drop_null().to_pylist()[1:]) > 0.98

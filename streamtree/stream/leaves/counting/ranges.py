@@ -7,7 +7,8 @@ No value is special. A reading is wild because it lies far from the others, as a
 2. The *bulk* grows outward from the core, bin by bin. It ends at an empty gap that is wider than twice the
    core. In a long tail, such as rainfall's, the gap must be wider: it grows with the square of the tail.
 3. The *usual range* is the bulk's central 90%, widened by three times that span on each side.
-4. The *fences* lie in those gaps. If next to no weight is beyond the gaps, they lie far outside the range.
+4. The *fences* lie in those gaps. They lie far outside the range instead if next to no weight is beyond the
+   gaps, or if most of some class is, since such readings are what tells that class from the others.
 
 A reading beyond a fence is wild. A linear model takes it as missing, and naive Bayes does not learn it.
 A linear model clips the other readings to the usual range. A range or fences of no length set no bounds.
@@ -114,7 +115,7 @@ def usual_range(bins: Histogram) -> UsualRange:
     margin = _MARGIN_SPANS * (high - low + bins.width)
     low, high = low - bins.width - margin, high + margin
     wild_low, wild_high = widest_fences(low, high)
-    if any_wild and total - bulk_weight >= LEAST_WILD_WEIGHT:
+    if any_wild and total - bulk_weight >= LEAST_WILD_WEIGHT and not _has_class_outside(bins, first, last):
         wild_low = max(wild_low, edges[first] - bins.width - _FENCE_IN_GAP * gap_below)
         wild_high = min(wild_high, edges[last] + _FENCE_IN_GAP * gap_above)
     return UsualRange(low, high, wild_low, wild_high)
@@ -183,6 +184,19 @@ def _end_of_bulk(bins: Histogram, start: int, other_end: int, step: int) -> tupl
             way_back = abs(edges[end] - edges[other_end]) + bins.width
             least_gap = max(gap_at_core, way_back * (way_back / gap_at_core))
     return end, least_gap
+
+
+@hot_kernel
+def _has_class_outside(bins: Histogram, first: int, last: int) -> bool:
+    """Return whether two thirds of some class's weight lie outside the bins from `first` to `last`."""
+    for label in range(bins.n_weights if bins.n_weights > 1 else 0):
+        excess = 0.0
+        for place in range(len(bins.edges)):
+            weight = bins.counts[place * bins.n_columns + label]
+            excess += -2.0 * weight if first <= place <= last else weight
+        if excess >= LEAST_WILD_WEIGHT:
+            return True
+    return False
 
 
 @hot_kernel
