@@ -194,3 +194,12 @@ def test_a_class_whose_readings_are_all_wild_is_found(leaves):
     predicted = HoeffdingTreeClassifier(leaf_prediction=leaves).prequential(X, y)
     assert predicted[y][-20:].all()
     assert not predicted[~y].any()
+
+
+@pytest.mark.parametrize("n_features", [100, 200])
+def test_columns_of_noise_cost_a_regressor_little(n_features):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, n_features))
+    y = X[:, :3].sum(axis=1) + rng.normal(size=1500)
+    few, many = (np.abs(HoeffdingTreeRegressor().prequential(Z, y) - y)[300:].mean() for Z in (X[:, :3], X))
+    assert many < 1.06 * few

@@ -1,6 +1,8 @@
 """A regression leaf's linear model: ridge regression on `linear_sums`, pulled toward an inherited model.
 
-Each term is penalised by its own variance, so features need no scaling.
+Each term is penalised by its own variance, so features need no scaling. Among many features, most are likely
+to be noise. So there the fit is repeated, without the terms that did not stand out from noise, and with more
+penalty on those that barely did.
 
 A wide row has no products across its `blocks`. Were each block fitted to the targets, whatever the blocks
 have in common would be counted once for each. So each block is fitted to what the other blocks leave of the
@@ -11,6 +13,8 @@ The other blocks' part in a prediction is measured from *offsets*, one for each 
 keeps in its second row of slopes. A refit moves them so that each part stays the same at the features' means.
 Otherwise a new slope would shift all later targets of the other blocks, which would take that for a trend.
 """
+
+import math
 
 import numpy as np
 
@@ -43,6 +47,10 @@ _GAP_ROWS = 4.0
 # this share of the rows were new. Both were chosen on made-up rows of up to 640 features, and on MNIST.
 _WIDE_ROWS_PER_FEATURE = 0.5
 _LEAST_NEW_SHARE = 1 / 6
+# A change of slope must explain log(features / this) times the noise's variance, and then counts in part.
+_FEW_FEATURES = 16
+# The variance of normal noise, over the square of its mean absolute value.
+_VARIANCE_PER_SQUARED_LOSS = math.pi / 2
 
 
 @linked_kernel
@@ -62,18 +70,24 @@ def fit_least_squares(
     is_trunk = predictor[WEIGHT] <= 0.0
     own_loss, mean_loss = predictor[at.hits + OWN], predictor[at.hits + MEAN]
     noise = own_loss / mean_loss if own_loss < mean_loss else 1.0
+    by_chance = math.log(max(at.n_linear / _FEW_FEATURES, 1.0)) * _VARIANCE_PER_SQUARED_LOSS * own_loss**2
     if is_wide(at.n_linear):
         ridge_rows = max(prior.weight[0], _PRIOR_ROWS + min(noise, _WIDE_ROWS_PER_FEATURE) * at.n_linear)
-        _backfit(vector, at.n_linear, model, prior, ridge_rows, not is_trunk, scratch)
+        _backfit(vector, at.n_linear, model, prior, ridge_rows, by_chance, not is_trunk, scratch)
     else:
         noise_rows = noise**_NOISE_POWER * at.n_linear if mean_loss > 0.0 else 0.0
         ridge_rows = max(prior.weight[0], _PRIOR_ROWS + noise_rows)
-        _fit_whole(sums_of(vector, N_COLUMNS, at.n_linear), model, prior, ridge_rows, scratch)
+        _fit_whole(sums_of(vector, N_COLUMNS, at.n_linear), model, prior, ridge_rows, by_chance, scratch)
 
 
 @hot_kernel
 def _fit_whole(
-    sums: LinearSums, model: LinearModel, prior: LinearModel, ridge_rows: float, scratch: np.ndarray
+    sums: LinearSums,
+    model: LinearModel,
+    prior: LinearModel,
+    ridge_rows: float,
+    by_chance: float,
+    scratch: np.ndarray,
 ) -> None:
     """Centre the terms, fit a change of slopes to the residuals of `prior`, and add that change to it.
 
@@ -93,7 +107,7 @@ def _fit_whole(
         slopes[n_features + feature] = prior.slopes[n_features + feature] - at_origin
 
     prior_rows = prior.weight[0]
-    _fit_change(sums, slopes, ridge_rows, scratch)
+    _fit_change(sums, slopes, ridge_rows, by_chance, scratch)
     change = scratch[:n_terms]
     totals = sums.totals[N_COLUMNS * n_terms :]
     mean_residual = sums.weights[TOTAL] / weight - intercept - dot(slopes, totals, n_terms) / weight
@@ -114,6 +128,7 @@ def _backfit(
     model: LinearModel,
     prior: LinearModel,
     ridge_rows: float,
+    by_chance: float,
     damped: bool,
     scratch: np.ndarray,
 ) -> None:
@@ -141,7 +156,7 @@ def _backfit(
             move_origin(sums, term, mean_of(sums, term))
             start[term] = prior.slopes[first + term]
             start[width + term] = prior.slopes[n_features + first + term] - start[term] * sums.origins[term]
-        _fit_change(sums, start, ridge_rows, change)
+        _fit_change(sums, start, ridge_rows, by_chance, change)
         for term in range(width):
             value, gap = first + term, n_features + first + term
             origin = sums.origins[term]
@@ -157,30 +172,39 @@ def _backfit(
 
 
 @hot_kernel
-def _fit_change(sums: LinearSums, slopes: np.ndarray, ridge_rows: float, scratch: np.ndarray) -> None:
-    """Fill the start of `scratch` with the ridge regression of what the `slopes` leave over."""
+def _fit_change(
+    sums: LinearSums, slopes: np.ndarray, ridge_rows: float, by_chance: float, scratch: np.ndarray
+) -> None:
+    """Fill the start of `scratch` with the ridge regression of what the `slopes` leave over.
+
+    Unless `by_chance` is 0 it is solved twice, the second time with more penalty on the terms whose first
+    change explained little more squared error than that.
+    """
     n_terms = 2 * len(sums.origins)
     weight = sums.weights[-1]
     change = scratch[:n_terms]
     scatter = scratch[n_terms:]
     totals = sums.totals[N_COLUMNS * n_terms :]
+    ridge = 1.0 + ridge_rows / weight
     # The gap terms come last, and mostly none varies.
     n_used = n_terms
     while n_used and not varies(sums, n_used - 1):
         n_used -= 1
         change[n_used] = 0.0
-    for term in range(n_used):
-        change[term] = sums.totals[TOTAL * n_terms + term] - sums.weights[TOTAL] / weight * totals[term]
-        for other in range(term + 1):
-            entry = sums.products[pair(term, other)] - totals[term] * totals[other] / weight
-            scatter[pair(term, other)] = entry
-    for term in range(n_used):
-        for other in range(n_used):
-            change[term] -= scatter[pair(term, other)] * slopes[other]
-    for term in range(n_used):
-        diagonal = scatter[pair(term, term)] * (1.0 + ridge_rows / weight)
-        diagonal += _GAP_ROWS * (term >= len(sums.origins))
-        scatter[pair(term, term)] = diagonal if varies(sums, term) else 0.0
-    factorise(scatter, n_used)
-    solve_lower(scatter, n_used, change, len(change))
-    solve_upper(scatter, n_used, change, len(change))
+    for is_second in range(2 if by_chance > 0.0 else 1):
+        for term in range(n_used):
+            for other in range(term + 1):
+                entry = sums.products[pair(term, other)] - totals[term] * totals[other] / weight
+                scatter[pair(term, other)] = entry
+        for term in range(n_used):
+            left = sums.totals[TOTAL * n_terms + term] - sums.weights[TOTAL] / weight * totals[term]
+            for other in range(n_used):
+                left -= scatter[pair(term, other)] * slopes[other]
+            # These products add up to all that the fit explains, so correlated terms share their credit.
+            kept = 1.0 - by_chance / max(abs(change[term] * left), by_chance) if is_second else 1.0
+            change[term] = left
+            diagonal = scatter[pair(term, term)] * ridge + _GAP_ROWS * (term >= len(sums.origins))
+            scatter[pair(term, term)] = diagonal / kept if kept > 0.0 and varies(sums, term) else 0.0
+        factorise(scatter, n_used)
+        solve_lower(scatter, n_used, change, len(change))
+        solve_upper(scatter, n_used, change, len(change))
