@@ -1,5 +1,6 @@
 """Encodes a leaf's linear model for classes, in one byte for each slope."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ class LinearCodec:
         values, gaps = self._by_kind(parts.slopes)[..., self._numeric]
         at_centres = values * scales.centres[self._numeric]
         intercepts = parts.intercepts + at_centres.sum(axis=1)
-        effects = np.hstack([values * scales.spreads[self._numeric], gaps - at_centres])
+        effects = np.concatenate([values * scales.spreads[self._numeric], gaps - at_centres], axis=1)
         effects = effects[1:] - effects[0]
         _, exponents = np.frexp(np.abs(effects).max(axis=1, initial=1e-3) / 127)
         exponents = exponents.clip(-127, 127)
@@ -68,7 +69,7 @@ class LinearCodec:
         records = np.frombuffer(packed, _record(n_codes), offset=_WEIGHT.itemsize)
         effects = np.zeros((n_records, 2 * len(numeric)))
         effects[:, :n_codes] = np.ldexp(records["codes"].astype(float), records["exponent"][:, None])
-        value_effects, gap_effects = np.hsplit(effects, 2)
+        value_effects, gap_effects = effects[:, : len(numeric)], effects[:, len(numeric) :]
         spreads = scales.spreads[numeric]
         slopes = value_effects / np.where(spreads > 0, spreads, np.inf)
         at_centres = slopes * scales.centres[numeric]
@@ -86,6 +87,7 @@ class LinearCodec:
         return slopes.reshape(self._layout.n_classes, 2, count_linear(self._layout)).swapaxes(0, 1)
 
 
+@lru_cache(maxsize=16)
 def _record(n_codes: int) -> np.dtype:
     """Return the layout of one class: its intercept, the exponent of its step, and a byte for each slope."""
     return np.dtype([("intercept", "<f4"), ("exponent", "i1"), ("codes", "i1", (n_codes,))])

@@ -4,7 +4,6 @@ import math
 from functools import lru_cache
 
 import numpy as np
-from msgspec.structs import replace
 
 from streamtree.models.tree.changes import PackedPredictor
 from streamtree.models.tree.codecs.linear_codec import LinearCodec, Scales
@@ -33,6 +32,8 @@ _NO_WIDTH = -128
 _HEAD_STARTS = np.array([0.0] * N_TRUSTS + [0.5, 1.0, 1.5])
 # One feature's fences (see `stream.leaves.ranges`). They are sent only where they are not the widest.
 _FENCES = np.dtype([("feature", "<u4"), ("low", "<f8"), ("length", "<f4")])
+# A leaf's predictor is needed again when the leaf is next checked, so as many are cached as take 2 MB.
+_CACHED_NUMBERS = 2**18
 
 
 class PredictorCodec:
@@ -42,9 +43,11 @@ class PredictorCodec:
         self._layout = layout
         self._majority_only = majority_only
         self._numeric = np.diff(layout.first_category) == 0
+        self._numeric_features = np.flatnonzero(self._numeric)
         self._linear = LinearCodec(layout)
         # The cached results are shared between nodes, and must not be changed.
-        self.decode = lru_cache(maxsize=256)(self._decode)
+        n_cached = max(_CACHED_NUMBERS // predictor_size(layout), 256)
+        self.decode = lru_cache(maxsize=n_cached)(self._decode)
         self.decode_widths = lru_cache(maxsize=256)(self._decode_widths)
 
     def encode(self, predictor: np.ndarray, keep_level: bool = False) -> PackedPredictor:
@@ -53,9 +56,9 @@ class PredictorCodec:
         quarters = np.ceil(4 * summary.class_weights - 1e-6).astype(int)
         # A leaf's first rows have no hits, but the commonest class would have been right for its own.
         errors = max(round(summary.class_weights.sum() - max(*summary.hits, *summary.class_weights)), 0)
-        packed = PackedPredictor(tuple(quarters.tolist()), errors=errors)
+        weights = tuple(quarters.tolist())
         if self._majority_only:
-            return replace(packed, gaussians=self._encode_fences(predictor))
+            return PackedPredictor(weights, gaussians=self._encode_fences(predictor), errors=errors)
         hits = summary.hits
         if self._layout.linear and not keep_level:
             hits = hits + _HEAD_STARTS * math.sqrt(errors + 1)
@@ -63,13 +66,16 @@ class PredictorCodec:
         present = quarters > 0
         counts = summary.category_counts.reshape(-1, len(present))[:, present]
         # Square roots give more precision to small shares, which affect a prediction most.
-        shares = np.rint(255 * np.sqrt(np.clip(4 * counts / quarters[present], 0, 1))).astype(np.uint8)
+        shares = np.rint(255 * np.sqrt((4 * counts / quarters[present]).clip(0, 1))).astype(np.uint8)
         gaussians = self._encode_gaussians(summary, present) + self._encode_fences(predictor)
-        packed = replace(packed, hits=tuple(hits.tolist()), gaussians=gaussians, categories=shares.tobytes())
-        if not (self._layout.linear and present.any()):
-            return packed
-        scales = self._scales_of(self._decode(packed))
-        return replace(packed, model=self._linear.encode(fitted_of(self._layout, predictor).model, scales))
+        model = b""
+        if self._layout.linear and present.any():
+            # Slopes are rounded in the scales that the readers will get.
+            heard = np.zeros(len(predictor))
+            heard[: len(quarters)] = quarters / 4
+            scales = self._decode_moments(gaussians, heard)
+            model = self._linear.encode(fitted_of(self._layout, predictor).model, scales)
+        return PackedPredictor(weights, tuple(hits.tolist()), gaussians, shares.tobytes(), model, errors)
 
     def encode_trunk(self, model: np.ndarray, sums: np.ndarray) -> bytes:
         """Encode the trunk's scales and linear model. A leaf's scales come from its Gaussians instead."""
@@ -110,8 +116,7 @@ class PredictorCodec:
                 shares = (np.frombuffer(message.categories, np.uint8).reshape(-1, present.sum()) / 255) ** 2
                 counts = summary.category_counts.reshape(-1, len(present))
                 counts[:, present] = shares * summary.class_weights[present]
-                self._decode_fences(self._decode_gaussians(message.gaussians, summary, present), predictor)
-                scales = self._scales_of(predictor)
+                scales = self._decode_moments(message.gaussians, predictor)
                 fitted = fitted_of(self._layout, predictor)
                 fitted.lows[:] = scales.centres - USUAL_DEVIATIONS * scales.spreads
                 fitted.highs[:] = scales.centres + USUAL_DEVIATIONS * scales.spreads
@@ -119,13 +124,32 @@ class PredictorCodec:
                 fitted.model[:] = self._linear.decode(message.model, scales)
         return combined(self._layout, (predictor, 1.0))
 
+    def _decode_moments(self, packed: bytes, predictor: np.ndarray) -> Scales:
+        """Fill in the Gaussians and fences of a predictor that has its weights, and return its scales."""
+        summary = summary_of(self._layout, predictor)
+        fences = self._decode_gaussians(packed, summary, summary.class_weights > 0)
+        scales = self._scales_of(summary)
+        if not fences:
+            return scales
+        self._decode_fences(fences, predictor)
+        # A class whose readings are usually wild keeps them, and then only the fences tell of the others.
+        fitted = fitted_of(self._layout, predictor)
+        lengths = fitted.wild_highs - fitted.wild_lows
+        spoiled = (lengths > 0) & (scales.spreads > lengths / 2)
+        return Scales(
+            np.where(spoiled, fitted.wild_lows + lengths / 2, scales.centres),
+            np.where(spoiled, lengths / USUAL_DEVIATIONS, scales.spreads),
+        )
+
     def _encode_fences(self, predictor: np.ndarray) -> bytes:
         """Pack the fences of the features that have had wild readings."""
         fitted = fitted_of(self._layout, predictor)
-        lengths = fitted.wild_highs - fitted.wild_lows
         features = np.flatnonzero(
-            are_fences_tight(starts_of(self._layout), predictor, np.arange(len(lengths)))
+            are_fences_tight(starts_of(self._layout), predictor, np.arange(len(fitted.lows)))
         )
+        if not len(features):
+            return b""
+        lengths = fitted.wild_highs - fitted.wild_lows
         records = np.empty(len(features), _FENCES)
         records["feature"] = features
         records["low"] = fitted.wild_lows[features]
@@ -146,23 +170,14 @@ class PredictorCodec:
             fitted.lows[blank], fitted.highs[blank]
         )
 
-    def _scales_of(self, predictor: np.ndarray) -> Scales:
-        """Each feature's mean and standard deviation over all classes, but for those of wild readings."""
-        summary = summary_of(self._layout, predictor)
+    def _scales_of(self, summary: PredictorSums) -> Scales:
+        """Return each feature's mean and standard deviation over all classes."""
         seen = summary.seen.reshape(self._layout.n_classes, -1)
         means = summary.means.reshape(seen.shape)
         total = np.maximum(seen.sum(axis=0), 1e-300)
         centres = (seen * means).sum(axis=0) / total
         squares = summary.squares.reshape(seen.shape) + seen * (means - centres) ** 2
-        spreads = np.sqrt(squares.sum(axis=0) / total)
-        # A class whose readings are usually wild keeps them, and then only the fences tell of the others.
-        fitted = fitted_of(self._layout, predictor)
-        lengths = fitted.wild_highs - fitted.wild_lows
-        spoiled = (lengths > 0) & (spreads > lengths / 2)
-        return Scales(
-            np.where(spoiled, fitted.wild_lows + lengths / 2, centres),
-            np.where(spoiled, lengths / USUAL_DEVIATIONS, spreads),
-        )
+        return Scales(centres, np.sqrt(squares.sum(axis=0) / total))
 
     def _encode_gaussians(self, summary: PredictorSums, present: np.ndarray) -> bytes:
         """Encode each feature's origin (a float) and step (a power of two), and the means and spreads."""
@@ -201,7 +216,7 @@ class PredictorCodec:
 
     def _places(self, present: np.ndarray) -> np.ndarray:
         """Return the positions of the moments of the present classes and the numeric features."""
-        return np.flatnonzero(present)[:, None] * len(self._numeric) + np.flatnonzero(self._numeric)
+        return present.nonzero()[0][:, None] * len(self._numeric) + self._numeric_features
 
 
 def _pack_floats(values: np.ndarray, spreads: np.ndarray) -> bytes:
