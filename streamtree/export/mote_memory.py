@@ -7,15 +7,15 @@ generated `st_config.c` checks the total as it compiles.
 import math
 import re
 from bisect import bisect_right
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.data.task import Task
 from streamtree.models import find_model, model_name
 from streamtree.models.decider import Room
 from streamtree.models.tree.blueprint import Blueprint
+from streamtree.models.tree.room import fits
 from streamtree.protocol.deployment import Deployment
 from streamtree.stream.leaves.counting.blocks import FORMER_WIDTH
 from streamtree.stream.leaves.layout import MAX_BINS, count_linear
@@ -80,10 +80,9 @@ def mote_blueprint(deployment: Deployment) -> Blueprint:
     if blueprint.settings.adaptive:
         raise InputError("a mote cannot learn an adaptive tree; turn `adaptive` off")
     if count_linear(blueprint.layout) > FORMER_WIDTH:
-        simpler = "mean" if schema.task is Task.REGRESSION else "nba"
         raise InputError(
             f"a mote's linear leaves take at most {FORMER_WIDTH} features, not {len(schema.features):,}; "
-            f'drop some, or set the tree\'s leaf_prediction to "{simpler}"'
+            f'drop some, or set the tree\'s leaf_prediction to "{_plain_leaves(blueprint)}"'
         )
     if len(schema.classes) > _MOST_CLASSES:
         raise InputError(f"a mote can learn at most {_MOST_CLASSES} classes, not {len(schema.classes):,}")
@@ -97,28 +96,54 @@ def mote_blueprint(deployment: Deployment) -> Blueprint:
 
 def plan_memory(deployment: Deployment, ram_bytes: int, most_neighbours: int) -> MemoryPlan:
     """Divide a mote's memory. Too little is refused, with the least that works."""
-    sizes = _Sizes(mote_blueprint(deployment), most_neighbours, has_guard(deployment))
+    blueprint = mote_blueprint(deployment)
+    sizes = _Sizes(blueprint, most_neighbours, has_guard(deployment))
     least = sizes.plan(_LEAST)
     if not _is_addressable(least.room):
         raise InputError("a leaf with so many features, categories and classes is too large for a mote")
     if ram_bytes < least.node_bytes:
+        advice = (
+            f'; leaf_prediction "{_plain_leaves(blueprint)}" needs less' if blueprint.layout.linear else ""
+        )
         raise InputError(
             f"a mote needs at least {math.ceil(least.node_bytes / _KILOBYTE)}k of memory for this model, and "
-            f"{ram_bytes:,} bytes are too few"
+            f"{ram_bytes:,} bytes are too few{advice}"
         )
     spare = ram_bytes - least.node_bytes
     choice = sizes.with_most("leaves", _LEAST, least.node_bytes + _TREE_SHARE * spare)
-    choice = sizes.with_most("polled", choice, least.node_bytes + (_TREE_SHARE + _MESSAGE_SHARE) * spare)
-    by_bins = (choice._replace(bins=bins, counting=count) for bins, count in _COUNTING_LEAVES_BY_BINS.items())
-    choice = next(finest for finest in by_bins if sizes.plan(finest).node_bytes <= ram_bytes)
+    for bins, counting in _COUNTING_LEAVES_BY_BINS.items():
+        choice = choice._replace(counting=counting, polled=1, bins=bins)
+        allowed_bytes = sizes.plan(choice).node_bytes + _MESSAGE_SHARE * spare
+        if allowed_bytes <= ram_bytes and _is_addressable(sizes.plan(choice).room):
+            break
+    choice = sizes.with_most("polled", choice, allowed_bytes)
     counting = min(sizes.with_most("counting", choice, ram_bytes).counting, choice.leaves)
     choice = choice._replace(counting=counting, polled=min(choice.polled, counting))
     return sizes.plan(sizes.with_most("leaves", choice, ram_bytes))
 
 
+def check_start(deployment: Deployment, replica: Any, ram_bytes: int, most_neighbours: int) -> None:
+    """Refuse a tree that the fleet starts from, if the motes cannot hold it. Nothing ever shrinks a tree."""
+    needed = ram_bytes
+    while not fits(replica.keyed, plan_memory(deployment, needed, most_neighbours).room):
+        needed = _aligned(needed + needed // 16, _KILOBYTE)
+        if needed > _MOST_RAM_BYTES:
+            raise InputError(f"the starting model's {len(replica.keys):,} leaves are too many for any mote")
+    if needed > ram_bytes:
+        raise InputError(
+            f"the starting model's {len(replica.keys):,} leaves do not fit a mote of {ram_bytes:,} bytes; "
+            f"give it {needed // _KILOBYTE}k, or start from a model that was simulated with --motes"
+        )
+
+
 def has_guard(deployment: Deployment) -> bool:
     """Return whether the nodes check their sensors, for which each needs two others to compare with."""
     return deployment.options.guard and deployment.n_nodes > 2
+
+
+def _plain_leaves(blueprint: Blueprint) -> str:
+    """Return the best `leaf_prediction` that needs no linear sums, which grow with the features squared."""
+    return "mean" if blueprint.layout.regression else "nba"
 
 
 def _is_addressable(room: Room) -> bool:
@@ -157,8 +182,10 @@ class _Sizes:
         leaves, counting, polled, bins = choice
         # The trunk is smaller than a leaf.
         tree_bytes = (leaves + 1) * (self._predictor + self._numeric + 18)
-        answer = 60 + leaves * (4 + self._groups // 2) + math.ceil((polled + 0.25) * self._summary)
-        update = 120 + (2 * polled + 1) * self._predictor + 16 * self._numeric + self._most_categories
+        answer = 60 + leaves * (4 + self._groups // 2) + math.ceil((polled + 0.25) * self._summary(bins))
+        update = (
+            60 + 60 * polled + (2 * polled + 1) * self._predictor + 16 * self._numeric + self._most_categories
+        )
         message_bytes = max(answer, update, _LEAST_MESSAGE_BYTES)
         tally = _aligned(12 + 4 * self._groups + (36 if self._is_regression else 4))
         model = 100 + 12 * self._groups + leaves * (48 + tally) + counting * self._counts(bins) + tree_bytes
@@ -177,10 +204,10 @@ class _Sizes:
         gaussians = self._numeric * (5 + 2 * self._groups) + self._categories * self._groups
         return 30 + 3 * self._groups + gaussians + (self._groups - 1) * (5 + 2 * self._values)
 
-    @property
-    def _summary(self) -> float:
-        """A leaf's encoded statistics."""
-        histograms = self._numeric * (8 + 16 * self._columns) + self._categories * self._columns
+    def _summary(self, bins: int) -> float:
+        """A leaf's encoded statistics. All nodes' readings together fill more bins than one node's do."""
+        histograms = self._numeric * (8 + min(bins, MAX_BINS / 2) * self._columns)
+        histograms += self._categories * self._columns
         return 20 + histograms + 0.8 * self._products
 
     # The structs.

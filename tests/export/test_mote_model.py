@@ -16,7 +16,7 @@ from streamtree.data.present import PresentValue
 from streamtree.data.rows import Schema
 from streamtree.data.task import Task
 from streamtree.export.mote_config import mote_config
-from streamtree.export.mote_memory import parse_ram, plan_memory
+from streamtree.export.mote_memory import check_start, parse_ram, plan_memory
 from streamtree.models.decider import Pace
 from streamtree.models.messages import encode
 from streamtree.models.tree.changes import Grow, Refresh, Rest, decode_changes, decode_nodes
@@ -220,6 +220,9 @@ def test_what_is_invalid_or_does_not_fit_changes_nothing():
     twin = deployment._factory()
     updates = [decision.update.changes for decision, *_ in grow(deployment, Mote(deployment), twin, 30)]
     nodes = twin.keyed.snapshot()
+    check_start(deployment, twin, parse_ram("64k"), 8)
+    with pytest.raises(InputError, match=r"leaves do not fit a mote of 14,336 bytes; give it \d\dk"):
+        check_start(deployment, twin, parse_ram("14k"), 8)
     mote = Mote(deployment, "14k")
     last = next(changes for changes in updates if not mote.apply(changes))
     assert any(isinstance(change, Grow) for change in decode_changes(bytes(last)))

@@ -22,6 +22,7 @@ static const float powers[] = {0, 0.125f, 0.25f, 0.5f, 1, 1, 0.25f, 0.25f};
 /* One feature can cost a class at most this much log likelihood, since real readings have heavy tails. */
 #define MOST_SURPRISE 8.0f
 
+/* Returns a class's weight in a leaf. */
 static float weight_of(const st_predictor *predictor, int label)
 {
     return (float)predictor->quarter_weights[label] / 4;
@@ -83,8 +84,9 @@ static void weigh_category(st_leaf_space *space, int feature, float reading)
     for (int other = first; other < first + st_rooms[feature]; other++) n_met += was_met(predictor, other);
     for (int label = 0; label < ST_CLASSES; label++) {
         float total = (float)n_met;
-        for (int other = first; other < first + st_rooms[feature]; other++)
+        for (int other = first; other < first + st_rooms[feature]; other++) {
             total += rows_of(predictor, other, label);
+        }
         float likelihood = logf((rows_of(predictor, category, label) + 1) / total);
         space->likelihoods[label] += likelihood;
         space->category_likelihoods[label] += likelihood;
@@ -98,7 +100,7 @@ static void weigh_row(const st_model *model, st_leaf_space *space, const float *
     const st_linear *own = &space->predictor.model, *trunk = &space->trunk.model;
     memset(space->likelihoods, 0, sizeof space->likelihoods);
     memset(space->category_likelihoods, 0, sizeof space->category_likelihoods);
-    for (int feature = 0; feature < ST_FEATURES && ST_LAST_LEVEL; feature++) {
+    for (int feature = 0; feature < ST_FEATURES && ST_LAST_LEVEL > 0; feature++) {
         if (st_rooms[feature]) weigh_category(space, feature, x[feature]);
         else weigh_number(space, st_indices[feature], x[feature]);
     }
@@ -129,7 +131,8 @@ static int best_class(const st_model *model, const st_leaf_space *space, int lev
     float best_score = -INFINITY;
     for (int label = 0; label < ST_CLASSES; label++) {
         float score = score_of(model, space, level, label);
-        if (score > best_score) best = label, best_score = score;
+        if (score > best_score) best = label;
+        best_score = ST_MAX(score, best_score);
     }
     return best;
 }
@@ -165,8 +168,9 @@ static int predict_at(const st_model *model, const st_tree_node *leaf, st_leaf_s
     weigh_row(model, space, x);
     int level = trusted_level(&space->predictor), best = best_class(model, space, level);
     if (probabilities) memset(probabilities, 0, ST_CLASSES * sizeof(float));
-    if (best < 0)
+    if (best < 0) {
         return leaf ? commonest_class(&model->tallies[st_place_of(model, leaf->key)], probabilities) : -1;
+    }
     if (!probabilities) return best;
     float top = score_of(model, space, level, best), total = 0;
     for (int label = 0; label < ST_CLASSES; label++) {

@@ -90,11 +90,13 @@ typedef struct {
     float tame_length; /* that the other bins span */
 } wildness;
 
+/* Returns whether all of a bin lies beyond the fences. */
 static bool is_wild_bin(const st_predictor *predictor, int numeric, const st_grid *grid, int place)
 {
     return is_wild(predictor, numeric, grid->edges[place] - grid->width, grid->edges[place]);
 }
 
+/* Adds up a grid's wild bins, and measures the others. */
 static wildness weigh_wild(const st_predictor *predictor, int numeric, const st_grid *grid)
 {
     wildness wild = {0, 0, 0, 0};
@@ -183,14 +185,6 @@ st_bin *st_bin_for(st_counts *counts, const st_predictor *predictor, int feature
 
 /* Linear sums. */
 
-/* Returns a term's sum over all classes. */
-static float total_of_term(const st_sums *sums, int term)
-{
-    float total = 0;
-    for (int group = 0; group < ST_GROUPS; group++) total += sums->totals[group][term];
-    return total;
-}
-
 void st_add_to_sums(st_counts *counts, st_leaf_space *space, int group)
 {
     st_sums *sums = &counts->sums;
@@ -199,7 +193,7 @@ void st_add_to_sums(st_counts *counts, st_leaf_space *space, int group)
         float reading = space->readings[value];
         bool is_gap = isnan(reading);
         /* A feature's first reading is its origin, so that a large offset costs no precision. */
-        if (!is_gap && total_of_term(sums, ST_VALUES + value) == rows) sums->origins[value] = reading;
+        if (!is_gap && st_term_total(sums, ST_VALUES + value) == rows) sums->origins[value] = reading;
         terms[value] = is_gap ? 0 : reading - sums->origins[value];
         terms[ST_VALUES + value] = is_gap;
     }
@@ -223,8 +217,8 @@ static void forget_feature(st_counts *counts, int value)
         sums->totals[group][gap] = (float)counts->head.rows[group];
     }
     for (int term = 0; term < ST_TERMS; term++) {
-        sums->products[ST_PAIR(ST_MAX(value, term), ST_MIN(value, term))] = 0;
-        sums->products[ST_PAIR(ST_MAX(gap, term), ST_MIN(gap, term))] = total_of_term(sums, term);
+        *st_product_of(sums, value, term) = 0;
+        *st_product_of(sums, gap, term) = st_term_total(sums, term);
     }
 #if !ST_CLASSES
     sums->with_target[value] = sums->with_target[gap] = 0;
@@ -235,23 +229,25 @@ void st_forget_spoiled(st_counts *counts, const st_predictor *predictor)
 {
     const st_sums *sums = &counts->sums;
     for (int value = 0; value < ST_VALUES; value++) {
-        float rows = st_total_of(counts->head.rows) - total_of_term(sums, ST_VALUES + value);
+        float rows = st_total_of(counts->head.rows) - st_term_total(sums, ST_VALUES + value);
         if (rows <= 0) continue;
         wildness wild = weigh_wild(predictor, value, &counts->grids[value]);
-        float offset = total_of_term(sums, value) / rows;
+        float offset = st_term_total(sums, value) / rows;
         float variance = sums->products[ST_PAIR(value, value)] / rows - offset * offset;
         /* Readings within some length have a variance of at most a quarter of its square. */
         float length = predictor->highs[value] - predictor->lows[value], tame = wild.tame_length;
         bool is_too_wide = length > 0 && variance > length * length / 4;
         is_too_wide |= wild.rows > 0 && tame > 0 && variance > tame * tame / 3;
         float let_in = ST_MIN(rows - (wild.all_rows - wild.rows), wild.rows);
-        if (is_too_wide || let_in > ST_MAX(HARMLESS_SHARE * rows, wild.rows / 4))
+        if (is_too_wide || let_in > ST_MAX(HARMLESS_SHARE * rows, wild.rows / 4)) {
             forget_feature(counts, value);
+        }
     }
 }
 
 /* The statistics as a summary takes them. */
 
+/* Returns the statistics of the leaf at a place, or NULL if it has none. */
 static const st_counts *counts_at(const st_model *model, size_t place)
 {
     return model->tallies[place].counts ? &model->counts[model->tallies[place].counts - 1] : NULL;

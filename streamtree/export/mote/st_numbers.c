@@ -183,8 +183,9 @@ static void settle(st_adapted *known, st_counts *counts, const float *targets)
     }
     float middle_distance = median_of(distances);
     bool has_wild = middle_distance > 0 && farthest > WILD_DEVIATIONS * middle_distance;
-    for (int level = 0; level < ST_LEVELS; level++)
+    for (int level = 0; level < ST_LEVELS; level++) {
         known->losses[level] = has_wild ? middle_distance : mean_distance;
+    }
     if (has_wild) known->mean = median;
     if (has_wild && counts) {
         counts->head.mean = median;

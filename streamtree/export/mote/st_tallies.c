@@ -27,6 +27,7 @@
 #define RARE_FACTOR 10
 #define HEAVY_NEWS_SHARE 0.25f
 
+/* Returns a tally's rows of all classes. */
 static uint32_t rows_in(const st_tally *tally)
 {
     uint32_t rows = 0;
@@ -91,6 +92,7 @@ st_tally *st_tally_row(st_model *model, const st_tree_node *leaf, int group)
 
 /* The tallies in a summary. */
 
+/* Returns the number of rare classes, whose rows a summary tallies apart. */
 static size_t count_rare_classes(const st_model *model)
 {
     size_t count = 0;

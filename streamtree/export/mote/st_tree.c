@@ -17,11 +17,13 @@ static st_bytes bytes_of(const st_model *model, const st_tree_node *node, size_t
     return (st_bytes){model->packed + node->start + offset, node->size - offset};
 }
 
+/* Returns a leaf's packed predictor. */
 static st_bytes predictor_of(const st_model *model, const st_tree_node *leaf)
 {
     return bytes_of(model, leaf, leaf->widths_size);
 }
 
+/* Returns the packed trunk, which is empty until the root sends one. */
 static st_bytes trunk_of(const st_model *model)
 {
     return (st_bytes){model->packed, model->trunk_size};
@@ -92,6 +94,7 @@ static void set_bytes(st_model *model, int index, size_t offset, st_bytes with)
     node->size = (uint16_t)(offset + with.size);
 }
 
+/* Replaces the trunk. */
 static void set_trunk(st_model *model, st_bytes trunk)
 {
     splice(model, 0, model->trunk_size, trunk, 0);
@@ -105,8 +108,9 @@ static st_tree_node *insert_node(st_model *model, int index, uint64_t key)
     size_t start = index < model->n_nodes ? node->start : used_bytes(model);
     memmove(node + 1, node, (size_t)(model->n_nodes++ - index) * sizeof *node);
     *node = (st_tree_node){.key = key, .start = (uint32_t)start};
-    for (int other = 0; other < index; other++)
+    for (int other = 0; other < index; other++) {
         model->nodes[other].right += model->nodes[other].right >= index;
+    }
     for (int other = index + 1; other < model->n_nodes; other++) {
         model->nodes[other].right += model->nodes[other].right > 0;
     }
@@ -203,8 +207,9 @@ static bool can_apply(const st_model *model, st_leaf_space *space, st_reader sta
                 if (!(is_leaf || history & WAS_MADE) || history & WAS_SPLIT) return false;
                 continue;
             }
-            if (!is_leaf || history || !st_unpack_predictor(change.packed[0], &space->predictor))
+            if (!is_leaf || history || !st_unpack_predictor(change.packed[0], &space->predictor)) {
                 return false;
+            }
             n_bytes += change.packed[0].size - predictor_of(model, &model->nodes[index]).size;
             if (change.kind == ST_GROW) {
                 for (int side = 0; side < 2; side++) {
@@ -296,8 +301,9 @@ static bool can_append(const st_model *model, st_leaf_space *space, st_reader st
         st_record record;
         if (!n_missing || !st_read_record(&in, &record)) return false;
         if ((first && node_of(model, record.key) >= 0) || has_record(start, done, record.key)) return false;
-        if (first + done ? record.trunk.size > 0 : !st_unpack_trunk(record.trunk, &space->trunk))
+        if (first + done ? record.trunk.size > 0 : !st_unpack_trunk(record.trunk, &space->trunk)) {
             return false;
+        }
         if (record.is_leaf && !st_unpack_predictor(record.predictor, &space->predictor)) return false;
         n_bytes += record.is_leaf ? record.widths.size + record.predictor.size : record.split.packed.size;
         n_bytes += record.trunk.size;
@@ -310,8 +316,9 @@ static bool can_append(const st_model *model, st_leaf_space *space, st_reader st
 static void discard_tallies(st_model *model, int most)
 {
     for (int place = model->n_leaves - 1; place >= 0 && model->n_leaves > most; place--) {
-        if (node_of(model, model->tallies[place].key) < 0)
+        if (node_of(model, model->tallies[place].key) < 0) {
             model->discarded_rows += st_remove_tally(model, place);
+        }
     }
 }
 

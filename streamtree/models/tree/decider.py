@@ -9,8 +9,8 @@ from streamtree.models.decider import Decider, Decision, Pace, Room
 from streamtree.models.messages import Update
 from streamtree.models.summary import Summary
 from streamtree.models.tree.changes import Change, Rest
-from streamtree.models.tree.decisions import CheckedLeaf, check_leaves, judge_drift
-from streamtree.models.tree.room import RoomKeeper, stuck_leaves
+from streamtree.models.tree.decisions import check_leaves, judge_drift
+from streamtree.models.tree.room import RoomKeeper
 from streamtree.models.tree.schedule import CheckSchedule, resting_after
 from streamtree.models.tree.storage.own_leaves import OwnLeaves
 from streamtree.models.tree.trunk import CollectedSums
@@ -29,7 +29,7 @@ class TreeDecider(Decider):
 
     def fit(self, room: Room) -> None:
         if self._keeper is None or self._keeper.room != room:
-            self._keeper = RoomKeeper(room)
+            self._keeper = RoomKeeper(room, self._schedule)
 
     def due_keys(self, totals: Summary | None = None) -> list[int]:
         if totals is None:
@@ -54,7 +54,7 @@ class TreeDecider(Decider):
         due_rows = self._schedule.after_checks(checked, pace.lazy)
         if self._keeper:
             changes = self._keeper.fitting(own.keyed, changes)
-            changes += self._rests(self._keeper, totals, checked, changes, due_rows, period)
+            changes += self._keeper.rests(own.keyed, totals, checked, changes, due_rows, period)
         elif totals.keys:
             # No node that answered is short of room, so leaves that others put to rest may count again.
             changes[:0] = [Rest(key, False) for key in sorted(own.keyed.resting)]
@@ -65,23 +65,6 @@ class TreeDecider(Decider):
             resting = resting_after(own.keyed, changes)
             plan = self._keeper.within_poll(plan, period + pace.least_wait_periods, totals, resting)
         return Decision(Update.of(self._model.version, period, rows, changes), due_rows, plan)
-
-    def _rests(
-        self,
-        keeper: RoomKeeper,
-        totals: Summary,
-        checked: list[CheckedLeaf],
-        changes: list[Change],
-        due_rows: dict[int, int],
-        period: int,
-    ) -> list[Rest]:
-        """Choose the leaves that count. A stuck leaf is next due with as many rows as it has now."""
-        keyed = self._own.keyed
-        stuck = stuck_leaves(keyed, totals, checked, changes)
-        least_rows = self._blueprint.settings.grace_period
-        due_rows |= {leaf.key: math.ceil(max(leaf.rows, least_rows)) for leaf in checked if leaf.key in stuck}
-        fillings = self._schedule.fillings(keyed, totals, changes, due_rows, period)
-        return keeper.rests(keyed, totals, changes, fillings, stuck)
 
     def check(self, update: Update) -> None:
         self._own.lineage.check(self._own.keyed, bytes(update.changes))

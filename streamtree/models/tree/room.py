@@ -4,11 +4,12 @@ Like `max_size`, the room ends the tree's growth. But statistics take far more m
 before that only the most *promising* leaves keep them, as in Domingos and Hulten's VFDT. The others *rest*:
 they predict and tally their rows, and are not collected. A leaf that wakes counts from zero.
 
-A leaf's promise is the errors that it makes in a period, over the periods that it must count until its
-next check. So it grows as the leaf fills, and a leaf gives way soonest just after it has been checked.
+A leaf's promise is the errors that it makes in a period, over the rows that its next check needs. Those grow
+with each check that finds no split, so a leaf whose errors are only noise gives way to others in time.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 
 from streamtree.models.decider import Plan, Room
 from streamtree.models.messages import encode
@@ -16,7 +17,7 @@ from streamtree.models.summary import Summary
 from streamtree.models.tree.changes import Change, Grow, PackedPredictor, Refresh, Rest, Trunk, child_keys
 from streamtree.models.tree.decisions import CheckedLeaf
 from streamtree.models.tree.keyed import KeyedTree
-from streamtree.models.tree.schedule import Filling
+from streamtree.models.tree.schedule import CheckSchedule
 from streamtree.stream.leaves.layout import summary_of
 from streamtree.stream.leaves.numbers.regression import N_LEVELS
 
@@ -24,7 +25,7 @@ from streamtree.stream.leaves.numbers.regression import N_LEVELS
 _HEADER_BYTES = 40
 _REST_BYTES = 12
 # A resting leaf replaces a counting one only if it promises this many times as much, as estimates are noisy.
-_LEAST_ADVANTAGE = 2.0
+_LEAST_ADVANTAGE = 3.0
 # The error rate that a leaf's predictor reports weighs this many rows, beside that in the tallies.
 _PRIOR_ROWS = 50
 # If a leaf's statistics hold less than this share of its tally, nodes have lost or filled them up.
@@ -34,8 +35,9 @@ _LEAST_COUNTED_SHARE = 0.8
 class RoomKeeper:
     """Trims one decider's decisions to a room."""
 
-    def __init__(self, room: Room) -> None:
+    def __init__(self, room: Room, schedule: CheckSchedule) -> None:
         self.room = room
+        self._schedule = schedule
         self._left_over: tuple[int, ...] = ()  # the due leaves that the last plan had no room for
 
     def spare_leaves(self, keyed: KeyedTree) -> int:
@@ -59,22 +61,26 @@ class RoomKeeper:
         self,
         keyed: KeyedTree,
         totals: Summary,
+        checked: Sequence[CheckedLeaf],
         changes: Sequence[Change],
-        fillings: Mapping[int, Filling],
-        stuck: Sequence[int],
+        due_rows: dict[int, int],
+        period: int,
     ) -> list[Rest]:
         """Return the changes that leave only the most promising leaves counting, once `changes` are made.
 
-        A `stuck` leaf has statistics that are of no more use, so it restarts even if it goes on counting.
+        A stuck leaf restarts even if it goes on counting. Its `due_rows` become the rows that it has now.
         """
+        stuck = _stuck_leaves(keyed, totals, checked, changes)
+        due_rows |= {
+            key: math.ceil(max(rows, keyed.shape.settings.grace_period)) for key, rows in stuck.items()
+        }
+        fillings = self._schedule.fillings(keyed, totals, changes, due_rows, period)
         error_rates = _error_rates(keyed, totals, changes)
         counting = fillings.keys() - keyed.resting
 
         def promise(key: int) -> float:
-            rows, rate, due_rows = fillings[key]
-            is_filling = key in counting and key not in stuck
-            lacking = max(due_rows - rows * is_filling, 1)
-            return error_rates[key] * rate**2 / lacking * (_LEAST_ADVANTAGE if key in counting else 1)
+            advantage = _LEAST_ADVANTAGE if key in counting else 1
+            return advantage * error_rates[key] * fillings[key].rate / fillings[key].due_rows
 
         ranked = sorted(fillings, key=promise, reverse=True)
         chosen, others = ranked[: self.room.counting_leaves], ranked[self.room.counting_leaves :]
@@ -93,17 +99,22 @@ class RoomKeeper:
         return Plan(plan.period, plan.keys[: self.room.poll_leaves])
 
 
-def stuck_leaves(
+def fits(keyed: KeyedTree, room: Room) -> bool:
+    """Return whether a mote can take a tree that has grown without regard to its room."""
+    return len(keyed.leaves) <= room.leaves and _tree_bytes(keyed) <= room.tree_bytes
+
+
+def _stuck_leaves(
     keyed: KeyedTree, totals: Summary, checked: Sequence[CheckedLeaf], changes: Sequence[Change]
-) -> list[int]:
-    """Return the leaves whose change found no room, or whose statistics have fallen behind their tallies."""
+) -> dict[int, float]:
+    """Return the rows of each leaf whose change found no room, or whose statistics lag behind its tally."""
     tallied = dict(zip(keyed.leaf_keys, totals.tallies.tolist(), strict=False))
-    stuck = []
+    stuck = {}
     for leaf in checked:
         is_made = leaf.change is None or leaf.change in changes
         is_behind = leaf.rows < _LEAST_COUNTED_SHARE * tallied[leaf.key] and not isinstance(leaf.change, Grow)
         if is_behind or not is_made:
-            stuck.append(leaf.key)
+            stuck[leaf.key] = leaf.rows
     return stuck
 
 
