@@ -28,7 +28,7 @@ _SCENARIO = {
     "protocols": ["exact"],
     "nodes": 8,
     "topology": "ring",
-    "sink": 4,
+    "sink": 0,
     "rows": 6000,
     "period": 150,
     "tree": {"grace_period": 50, "delta": 1e-3, "tau": 0.15},

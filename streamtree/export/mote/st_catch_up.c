@@ -1,4 +1,4 @@
-/* Keep the model at the greatest version that the node hears of.
+/* Updates and snapshots, which keep the model at the greatest version that the node hears of.
  *
  * The root's *updates* come down the tree, and each builds on one version. A node that has missed one, or has
  * joined late, learns from any message that a neighbour is ahead, and fetches a snapshot of its model:
@@ -17,6 +17,8 @@
 
 /* A snapshot is large, so the same one is not asked for twice within this many periods. */
 #define RETRY_PERIODS 3
+/* After each that the node could not take, it waits twice as long, up to this many times. */
+#define MOST_REFUSALS 12
 /* The most that follows the records of a page: the age, and two counts. */
 #define PAGE_END_BYTES 11
 
@@ -29,6 +31,7 @@ static bool is_ahead(st_version a, st_version b)
     return a.revision != b.revision ? a.revision > b.revision : a.digest > b.digest;
 }
 
+/* Returns whether two versions are the same. */
 static bool is_same(st_version a, st_version b)
 {
     return !is_ahead(a, b) && !is_ahead(b, a);
@@ -66,8 +69,9 @@ bool st_node_ask_for_model(st_node *node)
 /* Asks a neighbour for the page of a version's snapshot that starts at some record. */
 static void fetch(st_node *node, int n, st_version version, uint32_t first)
 {
-    st_fetch asked = {version, node->period + RETRY_PERIODS, first};
-    node->fetch = asked;
+    node->fetch.version = version;
+    node->fetch.awaited_until = node->period + RETRY_PERIODS;
+    node->fetch.next_record = first;
     st_writer message = st_compose(node, ST_TAG_FETCH, 3);
     st_write_version(&message, first ? version : node->saved.model.version);
     st_write_natural(&message, ST_MESSAGE_BYTES);
@@ -79,8 +83,9 @@ static void fetch(st_node *node, int n, st_version version, uint32_t first)
 void st_compare_version(st_node *node, int n, st_version theirs)
 {
     st_version ours = node->saved.model.version;
-    bool is_on_its_way = node->period < node->fetch.awaited_until && !is_ahead(theirs, node->fetch.version);
-    if (is_ahead(theirs, ours) && !is_on_its_way) fetch(node, n, theirs, 0);
+    bool is_worth_asking = node->period >= node->fetch.awaited_until ||
+                           (is_ahead(theirs, node->fetch.version) && !node->fetch.refusals);
+    if (is_ahead(theirs, ours) && is_worth_asking) fetch(node, n, theirs, 0);
     else if (is_ahead(ours, theirs)) st_send_beacon(node, st_only(n));
 }
 
@@ -113,6 +118,8 @@ bool st_hear_update(st_node *node, int n, st_reader *in)
         st_send_beacon(node, st_only(n));
         return true;
     }
+    st_reader list = st_reader_of(changes);
+    if (!st_read_array(&list, 0, SIZE_MAX)) return !list.has_failed; /* no changes make no new version */
     if (!st_model_apply(model, &node->space, changes, period)) return false;
     model->version.rows += rows;
     model->version.revision++;
@@ -168,18 +175,24 @@ bool st_hear_snapshot(st_node *node, int n, st_reader *in)
     st_version version = st_read_version(in);
     st_bytes records = st_read_any(in);
     int32_t age = (int32_t)st_read_natural(in, ST_MOST_PERIODS);
-    uint32_t first = (uint32_t)st_read_natural(in, ST_TREE_NODES);
-    uint32_t later = (uint32_t)st_read_natural(in, ST_TREE_NODES);
-    if (!st_read_all(in)) return false;
+    uint64_t first = st_read_natural(in, UINT32_MAX), later = st_read_natural(in, UINT32_MAX);
+    st_reader list = st_reader_of(records);
+    bool fits = first + st_read_array(&list, 1, SIZE_MAX) + later <= ST_TREE_NODES;
+    if (!st_read_all(in) || list.has_failed) return false;
 
     uint32_t needed =
         saved->is_rebuilding && is_same(version, node->fetch.version) ? node->fetch.next_record : 0;
     if (first != needed || !is_ahead(version, saved->model.version)) return true;
-    if (!st_model_read_records(&saved->model, &node->space, records, first, !later)) return false;
+    if (!fits || !st_model_read_records(&saved->model, &node->space, records, needed, !later)) {
+        /* The tree may have grown before this node came, and be too large for it for good. */
+        if (node->fetch.refusals < MOST_REFUSALS) node->fetch.refusals++;
+        node->fetch.awaited_until = node->period + (RETRY_PERIODS << node->fetch.refusals);
+        return false;
+    }
     saved->model.version = later ? blank_version : version;
     saved->is_rebuilding = later > 0;
     saved->age = ST_MAX(saved->age, age);
-    node->fetch = (st_fetch){version, node->period + RETRY_PERIODS, saved->model.n_nodes};
+    if (!later) node->fetch.refusals = 0;
     st_poll_abandon(node);
     if (later) fetch(node, n, version, saved->model.n_nodes);
     else st_send_beacon(node, st_all_but(node, n));

@@ -20,7 +20,7 @@ enum { FREE, BROADCAST, ACKNOWLEDGED, INCOMING };
 /* A link scores 2 for each long message that breaks off, and -1 for each that arrives. From this score on,
  * long messages go in segments from the start. */
 #define FRAGILE_BREAKS 6
-#define SEGMENT_HEADER_BYTES (9 + ST_CHECK_BYTES)
+#define SEGMENT_HEADER_BYTES (11 + ST_CHECK_BYTES)
 #define SERIALS 128
 /* The last piece of a payload ends with this byte, and then zeros. */
 #define END_MARK 1
@@ -210,7 +210,7 @@ void st_courier_report(st_node *node, int n, unsigned transmissions, unsigned ac
 {
     st_link *link = &node->courier.links[n];
     st_parcel *parcel = find_parcel(&node->courier, ACKNOWLEDGED, n);
-    if (!link->is_sending || parcel == NULL) return;
+    if (!link->is_sending || !parcel) return;
     link->is_sending = false;
     st_link_record(node, n, transmissions, acknowledged);
     if (delivered) {
@@ -220,7 +220,7 @@ void st_courier_report(st_node *node, int n, unsigned transmissions, unsigned ac
         release(parcel, n);
     } else if (link->is_lost) {
         link->is_in_segments = false;
-        for (; parcel != NULL; parcel = find_parcel(&node->courier, ACKNOWLEDGED, n)) release(parcel, n);
+        for (; parcel; parcel = find_parcel(&node->courier, ACKNOWLEDGED, n)) release(parcel, n);
         st_courier_tidy(node);
         st_lose_neighbour(node, n);
     } else {
@@ -255,7 +255,7 @@ st_reader st_open(const uint8_t *payload, size_t size)
 static void drop_segments(st_node *node, int n)
 {
     st_parcel *parcel = find_parcel(&node->courier, INCOMING, n);
-    if (parcel == NULL) return;
+    if (!parcel) return;
     parcel->kind = FREE;
     st_poll_leave_out(node, n);
 }
@@ -271,7 +271,7 @@ void st_courier_begin_period(st_node *node)
     }
 }
 
-/* Hears a segment. If it completes a payload, open that as `whole`. A parcel of segments holds the pieces in
+/* Hears a segment. If it completes a payload, opens that as `whole`. A parcel of segments holds the pieces in
  * their order, and then a bit for each that has come. */
 bool st_hear_segment(st_node *node, int n, st_reader *in, st_reader *whole, bool *is_whole)
 {
@@ -301,9 +301,9 @@ bool st_hear_segment(st_node *node, int n, st_reader *in, st_reader *whole, bool
         }
     }
     st_parcel *parcel = find_parcel(courier, INCOMING, n);
-    if (parcel != NULL && parcel->size != needed) return false;
+    if (parcel && parcel->size != needed) return false;
     link->periods_left_in = SEGMENT_PERIODS;
-    if (parcel == NULL) return true; /* the message is complete already, or had no room */
+    if (!parcel) return true; /* the message is complete already, or had no room */
 
     uint8_t *pieces = courier->pool + parcel->start, *has_come = pieces + padded + place / 8;
     if (*has_come >> place % 8 & 1) return true;

@@ -1,4 +1,4 @@
-/* Estimate the quality of each link from the radio's reports, and decide when a neighbour is lost.
+/* The quality of each link, estimated from the radio's reports, and the rule by which a neighbour is lost.
  *
  * The measure is ETX, as in CTP and RPL: the expected transmissions for one acknowledged frame. Real links
  * also fade for a while and recover, so a neighbour is lost only after several failed messages in a row.

@@ -94,8 +94,9 @@ bool st_node_next_timer(st_node *node, st_timer *timer, float *after_periods)
     return false;
 }
 
-/* Events. Each ends with `finish`, when no message is open any more. */
+/* Events. */
 
+/* Ends an event, once no message is open any more: frees what room it can, and answers a complete poll. */
 static void finish(st_node *node)
 {
     st_courier_tidy(node);

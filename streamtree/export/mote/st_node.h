@@ -33,8 +33,7 @@ typedef struct {
 
 /* Starting and stopping. */
 
-/* Makes a blank node. Returns false if the setup is invalid, such as for more than ST_NEIGHBOURS neighbours.
- */
+/* Makes a blank node. Returns false if the setup is invalid, as with more than ST_NEIGHBOURS neighbours. */
 bool st_node_init(st_node *node, const st_setup *setup);
 
 /* Returns what the node has learned, as ST_SAVED_BYTES bytes to write to flash before its next event. Write

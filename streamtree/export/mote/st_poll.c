@@ -1,4 +1,4 @@
-/* Add up the counts of the node's subtree for the root.
+/* Polls, which add up the counts of the node's subtree for the root.
  *
  * The root sends a *poll* down, which names some leaves. A node that hears it for the first time summarises
  * its own counts, and passes it to its children. It adds each child's *answer*, and when all are in, answers
@@ -124,6 +124,7 @@ static bool add_totals(st_node *node, st_bytes theirs)
     st_poll *poll = &node->poll;
     st_model *model = &node->saved.model;
     st_bytes ours = {poll->totals, poll->size};
+    if (!ours.size) return true; /* the node's own did not fit, which it has counted as an overflow */
     uint8_t *sum = node->courier.pool + node->courier.used_bytes;
     size_t room = ST_MIN(ST_POOL_BYTES - node->courier.used_bytes, sizeof poll->totals);
     size_t size = st_summary_add(&node->space.summary, st_model_count_tallies(model), poll->n_wanted, ours,
@@ -212,8 +213,9 @@ static void collect(st_node *node, int asker, st_stamp stamp, st_reader wanted)
     st_model *model = &node->saved.model;
     st_poll_abandon(node);
     poll->n_wanted = (uint16_t)st_read_array(&wanted, 0, ST_POLL_LEAVES);
-    for (size_t i = 0; i < poll->n_wanted; i++)
+    for (size_t i = 0; i < poll->n_wanted; i++) {
         poll->wanted[i] = (uint16_t)st_read_natural(&wanted, UINT16_MAX);
+    }
     poll->size = (uint16_t)st_summary_write(model, &node->space.summary, poll->wanted, poll->n_wanted,
                                             poll->totals, sizeof poll->totals);
     st_model_mark_reported(model);

@@ -44,11 +44,13 @@ bool st_is_same_root(st_stamp a, st_stamp b)
     return a.term == b.term && a.root_rank == b.root_rank;
 }
 
+/* Returns whether the node has a parent. */
 static bool has_route(const st_node *node)
 {
     return node->routing.route.parent != ST_NOBODY;
 }
 
+/* Returns whether the courier has given up on a neighbour. */
 static bool is_lost(const st_node *node, int n)
 {
     return node->courier.links[n].is_lost;
@@ -151,7 +153,7 @@ static void note_change(st_node *node)
     wait_about(node, ST_TIMER_CONFIRM, CONFIRM_PERIODS);
 }
 
-/* As a broadcast may be missed, tell the old and the new parent again, and solicits those not yet heard. */
+/* As a broadcast may be missed, tells the old and the new parent again, and solicits those not yet heard. */
 static void confirm(st_node *node)
 {
     st_routing *routing = &node->routing;
@@ -193,8 +195,8 @@ static void look_for_neighbours(st_node *node)
 
     int32_t quiet = routing->beacon_at - routing->changed_at,
             heartbeat = (int32_t)node->setup.heartbeat_periods;
-    if (node->period - routing->beacon_at >=
-        (any_missing ? ST_MAX((quiet + 7) / 8, 2) : ST_MAX(quiet, heartbeat))) {
+    int32_t gap = any_missing ? ST_MAX((quiet + 7) / 8, 2) : ST_MAX(quiet, heartbeat);
+    if (node->period - routing->beacon_at >= gap) {
         routing->beacon_at = node->period;
         wait_about(node, ST_TIMER_BEACON, BEACON_PERIODS);
     }
@@ -265,7 +267,7 @@ static void drop_routes(st_node *node)
     note_change(node);
 }
 
-/* Drops the route, tell the children, and takes no other until they have had time to do the same. */
+/* Drops the route, tells the children, and takes no other until they have had time to do the same. */
 static void detach(st_node *node)
 {
     drop_routes(node);
@@ -333,7 +335,7 @@ static void give_up_on_route(st_node *node)
         note_root(node, latest);
         detach(node);
     } else {
-        call_election(node, is_alone ? ALONE : routing->stamp.term + 1);
+        call_election(node, is_alone ? ALONE : ST_MIN(routing->stamp.term + 1, INT32_MAX - 1));
     }
 }
 
@@ -464,7 +466,7 @@ static void hear_same_root(st_node *node, int n, bool names_us, st_stamp stamp, 
     else if (is_new_child && !has_route(node)) announce(node, st_only(n));
 }
 
-/* Hears where a neighbour stands. Follow its root if that is the better one, or else tells it of ours. */
+/* Hears where a neighbour stands. Follows its root if that is the better one, or else tells it of ours. */
 bool st_hear_announce(st_node *node, int n, st_reader *in)
 {
     st_routing *routing = &node->routing;

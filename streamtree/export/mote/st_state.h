@@ -116,6 +116,7 @@ typedef struct {
     st_version version;
     int32_t awaited_until;
     uint32_t next_record;
+    uint8_t refusals; /* the snapshots in a row that the node could not take */
 } st_fetch;
 
 #define ST_ROOM_FIELDS 5
