@@ -9,7 +9,7 @@ from streamtree.export.mote_memory import plan_memory
 from streamtree.protocol.algorithms.exact import ExactNode
 from streamtree.protocol.node import replica_of
 from streamtree.report.pages.simulation import simulation_page
-from streamtree.sim import jobs, simulate
+from streamtree.sim import simulate, worker
 from streamtree.sim.motes import build
 from streamtree.sim.motes.node import MoteNode
 from streamtree.sim.run import Run
@@ -106,7 +106,7 @@ def test_a_torn_or_foreign_state_is_refused():
 @needs_compiler
 def test_a_motes_tree_comes_back_from_a_worker():
     model, pipe = replica_of(play(rows=1500).network.nodes[2]), io.BytesIO()
-    jobs._send(model, pipe)
+    worker.send(model, pipe)
     assert pickle.loads(pipe.getvalue()).structure() == model.structure()
 
 
