@@ -7,7 +7,7 @@ generated `st_config.c` checks the total as it compiles.
 import math
 import re
 from bisect import bisect_right
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from streamtree._errors import InputError
 from streamtree.models import find_model, model_name
 from streamtree.models.decider import Room
 from streamtree.models.tree.blueprint import Blueprint
-from streamtree.models.tree.room import fits
 from streamtree.protocol.deployment import Deployment
 from streamtree.stream.leaves.counting.blocks import FORMER_WIDTH
 from streamtree.stream.leaves.layout import MAX_BINS, count_linear
@@ -120,20 +119,6 @@ def plan_memory(deployment: Deployment, ram_bytes: int, most_neighbours: int) ->
     counting = min(sizes.with_most("counting", choice, ram_bytes).counting, choice.leaves)
     choice = choice._replace(counting=counting, polled=min(choice.polled, counting))
     return sizes.plan(sizes.with_most("leaves", choice, ram_bytes))
-
-
-def check_start(deployment: Deployment, replica: Any, ram_bytes: int, most_neighbours: int) -> None:
-    """Refuse a tree that the fleet starts from, if the motes cannot hold it. Nothing ever shrinks a tree."""
-    needed = ram_bytes
-    while not fits(replica.keyed, plan_memory(deployment, needed, most_neighbours).room):
-        needed = _aligned(needed + needed // 16, _KILOBYTE)
-        if needed > _MOST_RAM_BYTES:
-            raise InputError(f"the starting model's {len(replica.keys):,} leaves are too many for any mote")
-    if needed > ram_bytes:
-        raise InputError(
-            f"the starting model's {len(replica.keys):,} leaves do not fit a mote of {ram_bytes:,} bytes; "
-            f"give it {needed // _KILOBYTE}k, or start from a model that was simulated with --motes"
-        )
 
 
 def has_guard(deployment: Deployment) -> bool:

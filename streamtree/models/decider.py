@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from streamtree.models.messages import Update
+from streamtree.models.messages import Snapshot, Update
 from streamtree.models.summary import Summary
 
 
@@ -83,8 +83,9 @@ class Decider(ABC):
     def reschedule(self, due_rows: Mapping[int, int]) -> None:  # noqa: B027
         """Remember a decision's `due_rows`, once its update has been applied. By default, do nothing."""
 
-    def fit(self, room: Room) -> None:  # noqa: B027
-        """Keep the model within this room from now on. By default, do nothing."""
+    def fit(self, room: Room, period: int) -> Snapshot | None:
+        """Keep the model within a room from now on. If it is too large, return a version that fits."""
+        return None
 
     def monitor(self, totals: Summary) -> None:  # noqa: B027
         """Take note of totals on which another node decides. By default, do nothing."""

@@ -141,6 +141,13 @@ class CatchUp:
         self.hear_age(update.period)
         return True
 
+    def adopt(self, snapshot: Snapshot, sender: int | None = None) -> None:
+        """Restore a whole snapshot of a greater version, and tell the neighbours but for its sender."""
+        self._replica.restore(snapshot)
+        self.hear_age(snapshot.age)
+        self.send_beacon(n for n in self._neighbours if n != sender)
+        self.on_change()
+
     def send_beacon(self, to: Iterable[int]) -> None:
         self._courier.send(Beacon(self._replica.version), to)
 
@@ -157,10 +164,7 @@ class CatchUp:
                 self._courier.send(Fetch(version, first=len(items)), [sender])
                 return
             snapshot = Snapshot(version, Opaque(encode(items)), snapshot.age)
-        self._replica.restore(snapshot)
-        self.hear_age(snapshot.age)
-        self.send_beacon(n for n in self._neighbours if n != sender)
-        self.on_change()
+        self.adopt(snapshot, sender)
 
     def _serve(self, asker: int, fetch: Fetch) -> None:
         """Send a snapshot, or a page, to a neighbour that is behind, unless it is already on its way."""

@@ -16,7 +16,7 @@ from streamtree.data.present import PresentValue
 from streamtree.data.rows import Schema
 from streamtree.data.task import Task
 from streamtree.export.mote_config import mote_config
-from streamtree.export.mote_memory import check_start, parse_ram, plan_memory
+from streamtree.export.mote_memory import parse_ram, plan_memory
 from streamtree.models.decider import Pace
 from streamtree.models.messages import encode
 from streamtree.models.tree.changes import Grow, Refresh, Rest, decode_changes, decode_nodes
@@ -109,7 +109,7 @@ def grow(deployment, mote, twin, n_periods, room=None):
     rng = np.random.default_rng(0)
     root = deployment._factory()
     if room:
-        root.decider.fit(room)
+        root.decider.fit(room, 0)
     keys = root.keys
     for period in range(n_periods):
         root.observe(*rows_of(deployment, rng, 500))
@@ -118,9 +118,9 @@ def grow(deployment, mote, twin, n_periods, room=None):
             replica.apply(decision.update)
         root.decider.reschedule(decision.due_rows)
         keys = decision.plan.keys
-        assert decision.update.is_empty or mote.apply(decision.update.changes, period)
+        assert not mote or decision.update.is_empty or mote.apply(decision.update.changes, period)
         X, y = rows_of(deployment, rng, int(rng.choice([3, 40, 300])))
-        yield decision, mote.learn(X, y), twin.observe(X, y)
+        yield decision, mote and mote.learn(X, y), twin.observe(X, y)
 
 
 def assert_same_summaries(mote, twin):
@@ -218,11 +218,8 @@ def test_a_snapshot_comes_in_pages_and_keeps_the_counts_of_common_leaves():
 def test_what_is_invalid_or_does_not_fit_changes_nothing():
     deployment = deployment_of(class_weight="balanced")
     twin = deployment._factory()
-    updates = [decision.update.changes for decision, *_ in grow(deployment, Mote(deployment), twin, 30)]
+    updates = [decision.update.changes for decision, *_ in grow(deployment, None, twin, 30)]
     nodes = twin.keyed.snapshot()
-    check_start(deployment, twin, parse_ram("64k"), 8)
-    with pytest.raises(InputError, match=r"leaves do not fit a mote of 14,336 bytes; give it \d\dk"):
-        check_start(deployment, twin, parse_ram("14k"), 8)
     mote = Mote(deployment, "14k")
     last = next(changes for changes in updates if not mote.apply(changes))
     assert any(isinstance(change, Grow) for change in decode_changes(bytes(last)))
@@ -243,10 +240,26 @@ def test_what_is_invalid_or_does_not_fit_changes_nothing():
 
 
 @needs_compiler
+def test_a_tree_that_grew_without_motes_is_pruned_until_one_can_take_it():
+    deployment = deployment_of(class_weight="balanced")
+    root = deployment._factory()
+    list(grow(deployment, None, root, 30))
+    X, y = rows_of(deployment, np.random.default_rng(1), 500)
+    mote, room = Mote(deployment, "14k"), plan_memory(deployment, parse_ram("14k"), 8).room
+    assert not mote.read(root.keyed.snapshot(), 0, True)
+    pruned = root.decider.fit(room, 0)
+    assert pruned.version > root.version
+    root.restore(pruned)
+    assert len(root.keys) == room.leaves and root.decider.fit(room, 0) is None
+    assert mote.read(root.keyed.snapshot(), 0, True)
+    assert np.mean(mote.predict(X).argmax(axis=1) == y) > np.bincount(y).max() / len(y)
+
+
+@needs_compiler
 def test_a_leaf_whose_counters_are_full_is_restarted():
     deployment = deployment_of(max_depth=0)
     mote, root = Mote(deployment_of()), deployment._factory()
-    root.decider.fit(plan_memory(deployment, 2**16, 8).room)
+    root.decider.fit(plan_memory(deployment, 2**16, 8).room, 0)
     X, y = rows_of(deployment, np.random.default_rng(0), 90_000)
     assert mote.learn(X, np.ones_like(y))[-1] == 1
     totals = mote.summarise(root, root.keys)

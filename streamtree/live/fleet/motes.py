@@ -3,10 +3,7 @@
 from streamtree._errors import InputError
 from streamtree.data.steps import LogSteps
 from streamtree.export.mote_export import Mote, MoteExport, export_motes
-from streamtree.export.mote_memory import check_start
 from streamtree.live.fleet.fleet import Fleet
-from streamtree.live.fleet.warm_start import start_warm
-from streamtree.protocol.node import replica_of
 
 
 def exported(fleet: Fleet, ram_bytes: int) -> MoteExport:
@@ -21,11 +18,6 @@ def exported(fleet: Fleet, ram_bytes: int) -> MoteExport:
         for index, name in enumerate(fleet.names)
         if fleet.numbers[index] in numbers
     }
-    if fleet.file.start_model is not None:
-        node = fleet.kind(fleet.setup(0))
-        start_warm(node, fleet)
-        most_neighbours = max(len(mote.setup.neighbours) for mote in motes.values())
-        check_start(fleet.deployment, replica_of(node), ram_bytes, most_neighbours)
     columns = fleet.file.input
     steps = LogSteps(read=columns.read, readings=fleet.readings, forecast=columns.forecast)
     return export_motes(motes, ram_bytes, fleet.file.period_s, steps)

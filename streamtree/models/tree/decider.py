@@ -1,16 +1,17 @@
 """The tree's `Decider`. One decision checks the collected leaves, judges drift, and plans what is next."""
 
 import math
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
 from streamtree.models.base import SharedModel
 from streamtree.models.decider import Decider, Decision, Pace, Room
-from streamtree.models.messages import Update
+from streamtree.models.messages import Opaque, Snapshot, Update, Version, encode
 from streamtree.models.summary import Summary
 from streamtree.models.tree.changes import Change, Rest
 from streamtree.models.tree.decisions import check_leaves, judge_drift
-from streamtree.models.tree.room import RoomKeeper
+from streamtree.models.tree.room import RoomKeeper, pruned
 from streamtree.models.tree.schedule import CheckSchedule, resting_after
 from streamtree.models.tree.storage.own_leaves import OwnLeaves
 from streamtree.models.tree.trunk import CollectedSums
@@ -27,9 +28,14 @@ class TreeDecider(Decider):
         self._collected = CollectedSums(self._blueprint)
         self._keeper: RoomKeeper | None = None  # until some node says that its room is limited
 
-    def fit(self, room: Room) -> None:
+    def fit(self, room: Room, period: int) -> Snapshot | None:
         if self._keeper is None or self._keeper.room != room:
             self._keeper = RoomKeeper(room, self._schedule)
+        if (nodes := pruned(self._own.keyed, room, period)) is None:
+            return None
+        state = encode(nodes)
+        rows, revision, _ = self._model.version
+        return Snapshot(Version(rows, revision + 1, zlib.crc32(state)), Opaque(state))
 
     def due_keys(self, totals: Summary | None = None) -> list[int]:
         if totals is None:

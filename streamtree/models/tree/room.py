@@ -11,22 +11,37 @@ with each check that finds no split, so a leaf whose errors are only noise gives
 import math
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from streamtree.models.decider import Plan, Room
 from streamtree.models.messages import encode
 from streamtree.models.summary import Summary
-from streamtree.models.tree.changes import Change, Grow, PackedPredictor, Refresh, Rest, Trunk, child_keys
+from streamtree.models.tree.blueprint import Blueprint
+from streamtree.models.tree.changes import (
+    Change,
+    Grow,
+    PackedPredictor,
+    Refresh,
+    Rest,
+    SharedLeaf,
+    SnapshotNode,
+    Trunk,
+    child_keys,
+)
 from streamtree.models.tree.decisions import CheckedLeaf
 from streamtree.models.tree.keyed import KeyedTree
 from streamtree.models.tree.schedule import CheckSchedule
 from streamtree.stream.leaves.layout import summary_of
+from streamtree.stream.leaves.numbers import summaries as regression_summaries
 from streamtree.stream.leaves.numbers.regression import N_LEVELS
+from streamtree.stream.leaves.predicting.summaries import combined
 
 # The most that an update's message takes besides its changes, and that one `Rest` does.
 _HEADER_BYTES = 40
 _REST_BYTES = 12
 # A resting leaf replaces a counting one only if it promises this many times as much, as estimates are noisy.
 _LEAST_ADVANTAGE = 3.0
-# The error rate that a leaf's predictor reports weighs this many rows, beside that in the tallies.
+# The weight of a guess: of a predictor's error rate beside the tallies', and of a pruned branch's predictor.
 _PRIOR_ROWS = 50
 # If a leaf's statistics hold less than this share of its tally, nodes have lost or filled them up.
 _LEAST_COUNTED_SHARE = 0.8
@@ -46,7 +61,7 @@ class RoomKeeper:
 
     def fitting(self, keyed: KeyedTree, changes: Sequence[Change]) -> list[Change]:
         """Return the changes for which the update, and the tree after each of them, have room."""
-        spare_in_tree = self.room.tree_bytes - _tree_bytes(keyed)
+        spare_in_tree = self.room.tree_bytes - _tree_bytes(keyed.snapshot())
         spare_in_update = self.room.message_bytes - _HEADER_BYTES
         kept = []
         for change in changes:
@@ -99,9 +114,37 @@ class RoomKeeper:
         return Plan(plan.period, plan.keys[: self.room.poll_leaves])
 
 
-def fits(keyed: KeyedTree, room: Room) -> bool:
-    """Return whether a mote can take a tree that has grown without regard to its room."""
-    return len(keyed.leaves) <= room.leaves and _tree_bytes(keyed) <= room.tree_bytes
+def pruned(keyed: KeyedTree, room: Room, period: int) -> list[SnapshotNode] | None:
+    """Return the snapshot of a tree without its least important splits, or None if all of them fit.
+
+    A tree is too large only if it grew before the root had heard of the smallest node.
+    """
+    nodes = keyed.snapshot()
+    n_nodes = len(nodes)
+    while len(nodes) > 1 and (len(nodes) >= 2 * room.leaves or _tree_bytes(nodes) > room.tree_bytes):
+        twigs = (
+            (node.split.importance, place, left.leaf, right.leaf)
+            for place, (node, left, right) in enumerate(zip(nodes, nodes[1:], nodes[2:], strict=False))
+            if node.split and left.leaf and right.leaf
+        )
+        _, place, *leaves = min(twigs)
+        joined = _joined(keyed.blueprint, [leaf.predictor for leaf in leaves])
+        leaf = SharedLeaf(period, b"", PackedPredictor(), joined)
+        nodes[place : place + 3] = [replace(nodes[place], split=None, leaf=leaf)]
+    return nodes if len(nodes) < n_nodes else None
+
+
+def _joined(blueprint: Blueprint, predictors: list[PackedPredictor]) -> PackedPredictor:
+    """Return a predictor for two leaves' rows. It weighs little, so the leaf's first check replaces it."""
+    layout, codec = blueprint.layout, blueprint.predictors
+    heavier, lighter = (codec.decode(one) for one in sorted(predictors, key=lambda one: -one.weight))
+    if layout.regression:
+        both = codec.encode(regression_summaries.combined(layout, heavier, lighter))
+    else:
+        both = codec.encode(combined(layout, (heavier, 1.0), (lighter, 1.0)), keep_level=True)
+    share = _PRIOR_ROWS / max(both.weight, _PRIOR_ROWS)
+    weights = tuple(math.ceil(share * weight) for weight in both.quarter_weights)
+    return replace(both, quarter_weights=weights, errors=round(share * both.errors))
 
 
 def _stuck_leaves(
@@ -140,11 +183,11 @@ def _error_rates(keyed: KeyedTree, totals: Summary, changes: Sequence[Change]) -
     return rates
 
 
-def _tree_bytes(keyed: KeyedTree) -> int:
+def _tree_bytes(nodes: Sequence[SnapshotNode]) -> int:
     """Return the bytes in which a mote keeps a tree: its trunk, its splits, and each leaf's own."""
-    splits = [node.split for node in keyed.snapshot() if node.split is not None]
-    in_leaves = sum(len(leaf.widths) + len(encode(leaf.predictor)) for leaf in keyed.leaves.values())
-    return len(encode(keyed.trunk)) + sum(len(encode(split)) for split in splits) + in_leaves
+    splits = sum(len(encode(node.split)) for node in nodes if node.split)
+    leaves = sum(len(node.leaf.widths) + len(encode(node.leaf.predictor)) for node in nodes if node.leaf)
+    return len(encode(nodes[0].trunk)) + splits + leaves
 
 
 def _added_bytes(keyed: KeyedTree, change: Change) -> int:

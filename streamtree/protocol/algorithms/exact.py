@@ -274,8 +274,10 @@ class ExactNode(SharingNode):
         wait_periods = max(collection.wait_periods, self.budget.periods_until_next(0))
         self._affordable_at = self.catch_up.age + max(wait_periods, 1)
         self._pace = self._pace._replace(least_wait_periods=wait_periods)
-        if self._room is not None:
-            self._replica.decider.fit(self._room)
+        if self._room and (smaller := self._replica.decider.fit(self._room, self.catch_up.age)):
+            self.catch_up.adopt(smaller)
+            self._plan = Plan(0, ())
+            return
         decision = self._decide(totals, self.catch_up.age)
         self.spanning_tree.publish(decision)
         period, keys = decision.plan
