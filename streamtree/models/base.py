@@ -307,6 +307,10 @@ class Factory:
         """Return a blank replica."""
         return self._kind(self._schema, **self.settings)
 
+    def lone(self, state: Mapping[str, Any] | None = None) -> SharedModel:
+        """Return a blank model for a node's correction to teach alone, or one that can load this `state`."""
+        return self()
+
     def agreed_settings(self) -> dict[str, Any]:
         """Return the settings that change the meaning of summaries and updates. By default, all do."""
         return self.settings

@@ -285,12 +285,19 @@ class _ForestFactory(Factory):
             common.of_member(forest.tree, root_key=index, seed=tree_seed(None, index))
             for index in range(forest.n_models)
         ]
+        of_forests = {*_FOREST_DEFAULTS, *_MEMBER_DEFAULTS, "tau"}
+        of_a_tree = {name: settings[name] for name in settings if name not in of_forests}
+        self._lone_trees = SharedHoeffdingTree.factory(schema, of_a_tree, pooled)
         self._lineages = (
             [Lineage(member, SHARED_TRANSITIONS) for member in self._blueprints] if pooled else None
         )
 
     def __call__(self) -> SharedHoeffdingForest:
         return SharedHoeffdingForest(self._lineages or list(map(Lineage, self._blueprints)))
+
+    def lone(self, state: Mapping[str, Any] | None = None) -> SharedModel:
+        """A correction does as well with one tree as with a forest, which earlier releases stored."""
+        return self() if state and "trees" in state else self._lone_trees()
 
     def agreed_settings(self) -> dict[str, Any]:
         return self._blueprints[0].agreed_settings() | {"n_models": len(self._blueprints)}

@@ -47,11 +47,23 @@ class PooledForests(Replicas):
     def observe(self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, *, count: bool = True) -> np.ndarray:
         return self._run(owners, X, y, ADAPT | COUNT * count).predicted
 
-    def _run(self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, wanted: int) -> Answers:
+    def ask_then_observe(self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, *, count: bool) -> Answers:
+        """One pass serves for both, if it is one block and changes no tree's opinions."""
+        wanted, grouped = ADAPT | COUNT * count, Owners(owners)
+        if len(y) > _block_rows(self._replicas[0]) or any(
+            tree.adapts(grouped, wanted) for tree in self._trees
+        ):
+            return super().ask_then_observe(owners, X, y, count=count)
+        return self._run(owners, X, y, wanted, asks_first=True)
+
+    def _run(
+        self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, wanted: int, asks_first: bool = False
+    ) -> Answers:
         def run(index: int, owners: Owners, X: np.ndarray, y: np.ndarray, *others: np.ndarray) -> np.ndarray:
             return self._trees[index].run(owners, X, y, wanted, *others)
 
-        return _vote_on_passes(self._replicas, owners, X, y, np.full(len(y), float(bool(wanted))), run)
+        weights = np.full(len(y), float(bool(wanted)))
+        return _vote_on_passes(self._replicas, owners, X, y, weights, run, asks_first)
 
 
 def learn_alone_in_turns(runs: Sequence[tuple[Members, slice]], X: np.ndarray, y: np.ndarray) -> Answers:
@@ -67,6 +79,10 @@ def learn_alone_in_turns(runs: Sequence[tuple[Members, slice]], X: np.ndarray, y
     return _vote_on_passes(forests, owners, X, y, task.is_label(y) * 1.0, learn)
 
 
+def _block_rows(forest: Members) -> int:
+    return _BLOCK_NUMBERS // (len(forest.trees) * max(len(forest.trees[0].schema.classes), 1))
+
+
 def _vote_on_passes(
     forests: Sequence[Members],
     owners: np.ndarray,
@@ -74,14 +90,18 @@ def _vote_on_passes(
     y: np.ndarray,
     weights: np.ndarray,
     tree_pass: _TreePass,
+    asks_first: bool = False,
 ) -> Answers:
-    """Have each owner bag its rows, pass them through the trees, and have each owner vote on the opinions."""
+    """Have each owner bag its rows, pass them through the trees, and have each owner vote on the opinions.
+
+    If it `asks_first`, the answers are by the skill that an owner had before all its rows.
+    """
     n_trees = len(forests[0].trees)
     schema = forests[0].trees[0].schema
     regression = schema.task is Task.REGRESSION
     n_details = blank_details(schema, 0).shape[1]
     joined = []
-    for block in spans(len(y), _BLOCK_NUMBERS // (n_trees * n_details)):
+    for block in spans(len(y), _block_rows(forests[0])):
         in_block = Owners(owners[block])
         labels, counted = y[block], weights[block]
         bagged = np.zeros((n_trees, len(labels)))
@@ -95,7 +115,10 @@ def _vote_on_passes(
         if regression:
             opinions = np.concatenate([np.array(answers)[..., None], opinions], axis=2)
         for owner, own in in_block.runs:
-            joined.append(vote(forests[owner].skill, opinions[:, own].copy(), labels[own], counted[own]))
+            skill, theirs = forests[owner].skill, opinions[:, own].copy()
+            asked = vote(skill, theirs, labels[own], 0.0 * counted[own]) if asks_first else None
+            learned = vote(skill, theirs, labels[own], counted[own])
+            joined.append(learned if asked is None else asked)
     votes = np.concatenate(joined)
     if regression:
         numbers = votes[:, NUMBER].copy()

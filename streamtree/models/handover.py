@@ -65,10 +65,11 @@ def carried_over(node_state: State, former: Factory, current: Factory) -> State:
         return node_state
 
     def replica(state: State) -> State:
+        # A forest's correction has a single tree, with the same layout.
         trees = [
             _carried_tree(tree, was.keyed.blueprint, now.keyed.blueprint)
             for tree, was, now in zip(
-                state.get("trees", [state]), _trees_of(old), _trees_of(new), strict=True
+                state.get("trees", [state]), _trees_of(old), _trees_of(new), strict=False
             )
         ]
         return state | {"trees": trees} if "trees" in state else trees[0]

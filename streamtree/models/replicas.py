@@ -21,9 +21,6 @@ class Answers(NamedTuple):
     predicted: np.ndarray
     opinions: np.ndarray  # the class probabilities, or else the predicted numbers again
 
-    def at(self, rows: np.ndarray | slice) -> "Answers":
-        return Answers(self.predicted[rows], self.opinions[rows])
-
 
 class Replicas:
     """Passes at least one row to many nodes' replicas. A subclass may be faster, with the same results."""
@@ -42,6 +39,11 @@ class Replicas:
         return np.concatenate(
             [self._replicas[owner].observe(X[rows], y[rows], count=count) for owner, rows in runs_of(owners)]
         )
+
+    def ask_then_observe(self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, *, count: bool) -> Answers:
+        answers = self.ask(owners, X)
+        self.observe(owners, X, y, count=count)
+        return answers
 
 
 def bounds_of(owners: np.ndarray) -> np.ndarray:

@@ -53,6 +53,7 @@ class Crowd:
             self._replicas = self._deployment._factory.together(replicas)
         else:
             self._replicas = Replicas(replicas, self._task)
+        self._no_rows = np.empty((0, nodes[0].setup.n_features)), self._task.no_labels(0)
         self.stirred: list[int] = []  # the nodes whose guards need `begin_period` after the last `observe`
 
     def predict_uncorrected(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
@@ -153,21 +154,26 @@ class Crowd:
                 self._correct(owners, X, y, None) if self._are_lone else predicted, uncorrected
             )
 
-        shared = self._replicas.ask(owners, X) if corrects else None
+        uncorrected = np.empty_like(y) if corrects else predicted
         is_batched = np.ones(len(y), bool)
         for owner in self.stirred:
             node = self._nodes[owner]
             if node.guard.admitted is not None:
                 own = slice(*np.searchsorted(owners, [owner, owner + 1]))
+                if corrects and own.start < own.stop:
+                    uncorrected[own] = replica_of(node).predict(X[own])
                 predicted[own] = node.learn_admitted(X[own], y[own])
                 is_batched[own] = False
         if is_batched.any():
             rows = slice(None) if is_batched.all() else is_batched
             owners, X, y = owners[rows], X[rows], y[rows]
-            predicted[rows] = self._replicas.observe(owners, X, y, count=self._nodes[0].counts_own_rows)
-            if shared is not None:
-                predicted[rows] = self._correct(owners, X, y, shared.at(rows))
-        return Predictions(predicted, uncorrected if shared is None else shared.predicted)
+            count = self._nodes[0].counts_own_rows
+            if corrects:
+                shared = self._replicas.ask_then_observe(owners, X, y, count=count)
+                predicted[rows], uncorrected[rows] = self._correct(owners, X, y, shared), shared.predicted
+            else:
+                predicted[rows] = self._replicas.observe(owners, X, y, count=count)
+        return Predictions(predicted, uncorrected)
 
     def begin_period(self, index: int, period: int, X: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
         """Begin one node's period. If its class has its own `observe`, that fills `out` with predictions."""
@@ -189,7 +195,7 @@ class Crowd:
         """Tell a node whose quiet periods were skipped that `period` is the latest to have begun."""
         node = self._nodes[index]
         if node.hosts_period != period:
-            node.begin_period(period, np.empty((0, node.setup.n_features)), self._task.no_labels(0))
+            node.begin_period(period, *self._no_rows)
 
 
 def _checked(predicted: Any, X: np.ndarray, node: Node, event: str) -> Any:

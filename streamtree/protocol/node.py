@@ -143,10 +143,7 @@ class Node:
         self._replica = self._make_replica()
         self.payloads_dropped = 0  # because they were malformed, or from another deployment
         self._requests: list[Send | Wake] = []
-        self._correction: Correction | None = None
-        if setup.deployment.personal:
-            alone = setup.deployment._factory() if has_protocol(type(self)) else None
-            self._correction = correction_for(setup.deployment.schema, self._replica, alone)
+        self._correction = self._make_correction() if setup.deployment.personal else None
         self._own_rows: np.ndarray | None = None  # the rows of the `observe` call that is running
         # A protocol that never teaches its replica must not be credited with the correction's predictions.
         self._teaches_replica = False
@@ -159,6 +156,10 @@ class Node:
 
     def _make_replica(self) -> SharedModel:
         return self._deployment._factory()
+
+    def _make_correction(self, lone_state: Mapping[str, Any] | None = None) -> Correction:
+        alone = self._deployment._factory.lone(lone_state) if has_protocol(type(self)) else None
+        return correction_for(self._deployment.schema, self._replica, alone)
 
     @classmethod
     def _agreed_terms(cls, deployment: Deployment) -> dict[str, Any]:
@@ -263,6 +264,7 @@ class Node:
     def _load_state(self, state: Mapping[str, Any]) -> None:
         self._replica.load_state(state["replica"])
         if self._correction is not None and state["correction"] is not None:
+            self._correction = self._make_correction(state["correction"]["alone"])
             self._correction.load_state(state["correction"])
 
     def _corrected(self, X: np.ndarray, y: np.ndarray, teach_replica: Learn) -> np.ndarray:

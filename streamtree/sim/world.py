@@ -21,6 +21,7 @@ from streamtree.data.rows import Rows, Schema
 from streamtree.data.sources import load_rows, resolve
 from streamtree.data.streams.generators import SyntheticStream
 from streamtree.data.task import Task
+from streamtree.models.replicas import runs_of
 from streamtree.models.sensor_ranges import range_of
 from streamtree.protocol.deployment import Deployment
 from streamtree.protocol.node import Setup
@@ -166,11 +167,14 @@ class World:
         every = max(math.ceil(len(periods) / _SAMPLED_PERIODS), 1)
         is_sampled = np.isin(np.arange(self.n_periods), periods[every // 2 :: every])
         pool = np.flatnonzero(is_sampled[self.row_periods] & self.is_scored)
-        # The choice must not depend on how a file happens to order the rows of one period.
-        numeric = [known is None for known in self.rows.schema.categories]
-        pool = pool[np.lexsort((np.nansum(self.rows.X[pool][:, numeric], axis=1), self.row_periods[pool]))]
         size = max(_SAMPLE_PREDICTIONS // len(self.topology), _LEAST_SAMPLE_ROWS)
-        chosen = np.sort(random.choice(pool, min(len(pool), size), replace=False))
+        ranks = random.choice(len(pool), min(len(pool), size), replace=False)
+        # The choice must not depend on how a file happens to order the rows of one period.
+        numeric = np.array([known is None for known in self.rows.schema.categories])
+        for _, of_period in runs_of(self.row_periods[pool]):
+            readings = self.rows.X.take(pool[of_period], axis=0).T[numeric]
+            pool[of_period] = pool[of_period][np.argsort(np.nansum(readings, axis=0), kind="stable")]
+        chosen = np.sort(pool[ranks])
         return Sample(chosen, np.searchsorted(self.row_periods[chosen], np.arange(self.n_periods + 1)))
 
     @property
@@ -359,7 +363,7 @@ def _as_sensor_readings(rows: Rows) -> tuple[Rows, tuple[int, ...]]:
 
     Returns the rounded rows, and the deployment's `float64_columns`.
     """
-    if (too_large := np.abs(rows.X) > _LARGEST_READING).any():
+    if (too_large := (rows.X > _LARGEST_READING) | (rows.X < -_LARGEST_READING)).any():
         row, column = np.argwhere(too_large)[0]
         raise InputError(
             f"column {rows.schema.features[column]!r} holds {rows.X[row, column]:g}, and a simulated sensor "

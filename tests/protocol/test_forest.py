@@ -6,7 +6,8 @@ from streamtree import HoeffdingForestClassifier, HoeffdingForestRegressor
 from streamtree._errors import InputError
 from streamtree.models.decider import Pace
 from streamtree.models.messages import MalformedMessage, Opaque, encode
-from streamtree.protocol import Deployment, Schema
+from streamtree.protocol import Deployment, Schema, Setup, find_protocol
+from streamtree.protocol.node import node_state, restore_node
 from streamtree.sim import Result, simulate
 from tests.fault_checks.seeds import check_seed
 
@@ -125,3 +126,13 @@ def test_an_unknown_setting_is_named_with_the_forests_own():
 @pytest.mark.parametrize("seed", range(3))
 def test_faults(seed):
     check_seed(seed, 5, model="forest", tree={"n_models": 2})
+
+
+def test_a_state_whose_correction_had_a_whole_forest_keeps_it():
+    setup = Setup(0, (), (), Deployment(SCHEMA, 1, model="forest", settings={"n_models": 3}))
+    earlier, restored = (find_protocol("exact")(setup) for _ in range(2))
+    assert "trees" not in node_state(earlier)["correction"]["alone"]
+    earlier._correction._alone = replica()
+    earlier.observe(0, *rows(0))
+    restore_node(restored, node_state(earlier))
+    np.testing.assert_equal(node_state(restored)["correction"], node_state(earlier)["correction"])

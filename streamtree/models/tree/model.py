@@ -263,3 +263,11 @@ class _PooledTrees(Replicas):
 
     def observe(self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, *, count: bool = True) -> np.ndarray:
         return self._trees.run(Owners(owners), X, y, ADAPT | COUNT * count, np.ones(len(y)))
+
+    def ask_then_observe(self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, *, count: bool) -> Answers:
+        wanted, grouped = ADAPT | COUNT * count, Owners(owners)
+        if self._trees.adapts(grouped, wanted):
+            return super().ask_then_observe(owners, X, y, count=count)
+        details = blank_details(self._schema, len(X))
+        predicted = self._trees.run(grouped, X, y, wanted, np.ones(len(y)), details)
+        return answers_of(self._schema, predicted, details)

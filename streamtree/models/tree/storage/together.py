@@ -56,6 +56,11 @@ class TreesTogether:
         y = np.zeros(len(X), self._replicas[0].keyed.shape.settings.task.label_dtype)
         return self.run(owners, X, y, 0, np.zeros(len(X)), details)
 
+    def adapts(self, owners: Owners, wanted: int) -> bool:
+        """Return whether a `run` would change what any of these owners predicts."""
+        versions = {self._replicas[owner].keyed for owner in owners.of_runs}
+        return any(keyed.mode_for(wanted) & ADAPT for keyed in versions)
+
     def run(
         self,
         owners: Owners,
