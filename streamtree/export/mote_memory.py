@@ -171,7 +171,8 @@ class _Sizes:
         update = (
             60 + 60 * polled + (2 * polled + 1) * self._predictor + 16 * self._numeric + self._most_categories
         )
-        message_bytes = max(answer, update, _LEAST_MESSAGE_BYTES)
+        profiles = 40 + 32 * (self._numeric + 1) if self._has_guard else 0
+        message_bytes = max(answer, update, profiles, _LEAST_MESSAGE_BYTES)
         tally = _aligned(12 + 4 * self._groups + (36 if self._is_regression else 4))
         model = 100 + 12 * self._groups + leaves * (48 + tally) + counting * self._counts(bins) + tree_bytes
         protocol = 3 * message_bytes + 2 * polled + 112 * self._neighbours + 700
@@ -222,7 +223,7 @@ class _Sizes:
     @property
     def _guard(self) -> int:
         """An `st_guard`."""
-        return 200 + 130 * (self._numeric + 1) if self._has_guard else 8
+        return 120 + 148 * (self._numeric + 1) if self._has_guard else 8
 
 
 def _aligned(n_bytes: int, step: int = 8) -> int:

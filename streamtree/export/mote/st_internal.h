@@ -146,7 +146,6 @@ bool st_hear_poll(st_node *node, int n, st_reader *in);
 void st_poll_begin_period(st_node *node, uint32_t sent_bytes);
 
 /* st_sensors.c */
-void st_guard_init(st_node *node);
 void st_guard_resume(st_node *node);
 void st_guard_inspect(st_node *node, const float *x);
 st_label st_guard_learn(st_node *node, const float *x, st_label y);

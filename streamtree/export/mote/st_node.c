@@ -15,7 +15,6 @@ bool st_node_init(st_node *node, const st_setup *setup)
     node->setup = *setup;
     node->period = node->saved.age = -1;
     st_model_init(&node->saved.model, &node->space);
-    st_guard_init(node);
     st_routing_init(node);
     st_poll_init(node);
     return true;

@@ -59,6 +59,11 @@ st_label st_node_predict(st_node *node, const float *x, float *probabilities);
  * this when its label comes. A label that is no class, or no finite number, teaches nothing. */
 st_label st_node_learn(st_node *node, const float *x, st_label y);
 
+/* Return whether a column looks broken beside other nodes' readings, and if so say why. The columns are the
+ * ST_NUMERIC numeric features, in their order, and then the label. While any does, the node shares no rows.
+ */
+bool st_node_suspect(const st_node *node, unsigned column, st_suspect *suspect);
+
 /* Other events. */
 
 /* Begins a period: call this at a steady rate, such as once a minute, and just after that period's rows if

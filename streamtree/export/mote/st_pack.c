@@ -256,8 +256,13 @@ void st_write_array(st_writer *out, size_t length)
     }
 }
 
+void st_write_bytes_head(st_writer *out, size_t size)
+{
+    write_start(out, BYTES + size_class(size), size, 1u << size_class(size));
+}
+
 void st_write_bytes(st_writer *out, st_bytes bytes)
 {
-    write_start(out, BYTES + size_class(bytes.size), bytes.size, 1u << size_class(bytes.size));
+    st_write_bytes_head(out, bytes.size);
     st_write_raw(out, bytes);
 }

@@ -74,6 +74,9 @@ void st_write_nil(st_writer *out);
 void st_write_array(st_writer *out, size_t length);
 void st_write_bytes(st_writer *out, st_bytes bytes);
 
+/* Begins a string of bytes, which the caller then writes raw. */
+void st_write_bytes_head(st_writer *out, size_t size);
+
 /* Returns the float that these bits stand for. */
 float st_float_of(uint32_t bits);
 

@@ -302,7 +302,7 @@ class Guard:
         own_quota = self._sums.quotas[0]
         credit_rows = quota.credit(own_quota, self._period)
         n_allowed = 0 if self._suspects or looks_broken else int(min(n_rows, credit_rows))
-        own_quota.credit_rows -= n_allowed
+        own_quota.credit_rows -= own_quota.credit_rows if self._suspects else n_allowed
         if n_allowed == n_rows:
             return None
         self.rows_held_back += n_rows - n_allowed

@@ -19,8 +19,8 @@ _PAST_ROWS = 256
 _PAST_LABELLED_ROWS = 48
 # Readings are cut off here, so that a mote can add up their squares in 32-bit floats.
 _LARGEST_READING = 1e15
-# A block has moved away from the past if their means differ by this many standard deviations of the past.
-_MOVED_SPREADS = 0.5
+# A block has moved away from the past if their means differ by this many standard errors.
+_MOVED_ERRORS = 2.5
 
 # The *kinds* of column, each of which can be tested more closely than the one before.
 STILL = 0  # most readings equal the one before
@@ -225,8 +225,9 @@ def describe(columns: np.ndarray, profile: np.ndarray) -> None:
             continue
         mean, variance = _joined_moments(column)
         # The past makes the centre more precise, unless the readings have moved on.
-        has_moved = (column.average - column.past_mean) ** 2 > _MOVED_SPREADS**2 * column.past_variance
-        entry.centre = column.average if column.count and has_moved else mean
+        shift = column.average - column.past_mean
+        has_moved = shift**2 * column.count > _MOVED_ERRORS**2 * column.past_variance
+        entry.centre = column.average if has_moved else mean
         number[0] = math.sqrt(variance)
         entry.spread = number.view(np.uint32)[0] >> 16
         entry.kind = _kind(column, math.sqrt(variance))

@@ -34,6 +34,7 @@ def readings_of(world: World) -> tuple[np.ndarray, np.ndarray]:
     if not faulty_nodes(world).any():
         return rows.X, world.targets
     table = np.column_stack([rows.X, np.where(rows.labelled, rows.y, np.nan)])
+    sound = table.copy()
     # A period's rows are spread evenly over it, so that a fault can begin at a fraction.
     starts = world.arrivals.period_starts
     periods = world.row_periods
@@ -51,10 +52,11 @@ def readings_of(world: World) -> tuple[np.ndarray, np.ndarray]:
             own = np.flatnonzero(is_due & (world.arrivals.node == node))
             for column in columns:
                 hit = own[~np.isnan(table[own, column])]
+                elapsed = times[hit] - fault.at
                 if len(hit) and fault.effect == "wrong-labels":
                     table[hit, column] = _wrong_labels(fault, table[hit, column], rows, random)
                 elif len(hit):
-                    table[hit, column] = _broken(fault, table[:, column], hit, times[hit] - fault.at, random)
+                    table[hit, column] = _broken(fault, table[hit, column], sound[:, column], elapsed, random)
     table = as_readings(
         table.clip(-_LARGEST_READING, _LARGEST_READING), world.deployment.float64_columns or ()
     )
@@ -90,15 +92,18 @@ def _columns_of(fault: SensorFault, rows: Rows) -> list[int]:
 
 
 def _broken(
-    fault: SensorFault, column: np.ndarray, hit: np.ndarray, elapsed: np.ndarray, random: np.random.Generator
+    fault: SensorFault,
+    values: np.ndarray,
+    sound: np.ndarray,
+    elapsed: np.ndarray,
+    random: np.random.Generator,
 ) -> np.ndarray:
-    """Return the readings at the places `hit` in a column, `elapsed` periods after the fault began."""
-    values = column[hit]
+    """Return some readings, `elapsed` periods after the fault began. `sound` is the faultless column."""
     if fault.effect == "scale":
         return values * (_DEFAULT_FACTOR if fault.by is None else fault.by)
     if fault.effect == "stuck":
         return np.full_like(values, values[0] if fault.by is None else fault.by)
-    by = _DEFAULT_DEVIATIONS[fault.effect] * np.nanstd(column) if fault.by is None else fault.by
+    by = _DEFAULT_DEVIATIONS[fault.effect] * np.nanstd(sound) if fault.by is None else fault.by
     if fault.effect == "noise":
         return values + by * random.standard_normal(len(values))
     return values + by * (elapsed if fault.effect == "drift" else 1)

@@ -20,6 +20,18 @@ class SendRequest(ctypes.Structure):
     ]
 
 
+class SuspectReport(ctypes.Structure):
+    """An `st_suspect`."""
+
+    _fields_ = [
+        ("symptom", c_int),
+        ("since", ctypes.c_int32),
+        ("latest", c_float),
+        ("own", c_float * 2),  # a centre and a spread
+        ("usual", c_float * 2),
+    ]
+
+
 class Facts(ctypes.Structure):
     """What can be seen of a node from outside, as `host_facts` in host.c."""
 
@@ -45,6 +57,7 @@ _SIGNATURES = {
     "host_write_snapshot": (c_size_t, c_void_p, c_size_t),
     "st_node_save": (c_void_p,),
     "st_node_restore": (c_bool, c_char_p, c_size_t),
+    "st_node_suspect": (c_bool, c_uint, ctypes.POINTER(SuspectReport)),
     "st_node_ask_for_model": (c_bool,),
     "st_node_begin_period": (None, c_uint32),
     "st_node_receive": (None, c_uint32, c_char_p, c_size_t),

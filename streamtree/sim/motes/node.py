@@ -15,10 +15,11 @@ from streamtree.export.mote_memory import parse_ram
 from streamtree.models.base import RowAccount, SharedModel, Structure
 from streamtree.models.messages import Opaque, Snapshot, Version
 from streamtree.protocol.deployment import Deployment
-from streamtree.protocol.node import LinkReport, Node, Send, Setup, Wake
+from streamtree.protocol.node import LinkReport, Node, Send, Setup, Suspect, Wake
+from streamtree.protocol.sensors.guard import reason_for
 from streamtree.sim.motes import processor
 from streamtree.sim.motes.build import required_compiler
-from streamtree.sim.motes.library import Facts, SendRequest, mote_library
+from streamtree.sim.motes.library import Facts, SendRequest, SuspectReport, mote_library
 from streamtree.sim.world import World
 
 _MOST_UINT32 = 2**32 - 1
@@ -120,6 +121,32 @@ class MoteModel(SharedModel):
         return self._motes.replica_of(ctypes.string_at(room, size))
 
 
+class MoteGuard:
+    """A view of a mote's guard, which also remembers the columns that were mended, as a `Guard` does."""
+
+    def __init__(self, deployment: Deployment, motes: Motes, model: MoteModel) -> None:
+        _, self._names = deployment._numeric_columns
+        self._library = motes.library
+        self._model = model
+        self.suspects: dict[int, Suspect] = {}
+        self.mended: list[tuple[Suspect, int]] = []
+
+    @property
+    def rows_held_back(self) -> int:
+        return self._model.facts().rows_held_back
+
+    def look(self, period: int) -> None:
+        """Note the columns that have become suspects, or have been mended, in this period."""
+        found = SuspectReport()
+        for column, name in enumerate(self._names):
+            if not self._library.st_node_suspect(self._model._memory, column, found):
+                if column in self.suspects:
+                    self.mended.append((self.suspects.pop(column), period))
+            elif column not in self.suspects:
+                reason = reason_for(found.symptom, found.latest, found.own, found.usual)
+                self.suspects[column] = Suspect(name, period, reason)
+
+
 class MoteNode(Node):
     """Passes each event to a C node, and takes its requests. It has no correction of its own."""
 
@@ -134,7 +161,13 @@ class MoteNode(Node):
         self._sent_bytes = 0
         super().__init__(setup)
         self._correction = None
+        self._period = 0
+        self.guard = MoteGuard(self._deployment, motes, self._replica)
         self._boot()
+
+    @property
+    def suspects(self) -> tuple[Suspect, ...]:
+        return tuple(self.guard.suspects.values())
 
     def _make_replica(self) -> MoteModel:
         return MoteModel(self._deployment, self._motes, self._memory)
@@ -144,6 +177,8 @@ class MoteNode(Node):
         predicted = self._replica.pass_rows(self._library.host_learn, X, y) if len(y) else y
         self._motes.charge(self.setup.index, processor.row_instructions(X.size, are_learned=True))
         self._library.st_node_begin_period(self._memory, self._sent_bytes)
+        self._period = period
+        self.guard.look(period)
         self._finish_event()
         return predicted
 
@@ -159,6 +194,7 @@ class MoteNode(Node):
 
     def wake(self, tag: Hashable) -> None:
         self._library.st_node_wake(self._memory, tag)
+        self.guard.look(self._period)
         self._finish_event()
 
     def link_report(self, report: LinkReport) -> None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from streamtree._words import counted, listed
 from streamtree.protocol.node import Suspect
 from streamtree.protocol.sensors.guarded import GuardedNode
+from streamtree.sim.motes.node import MoteNode
 from streamtree.sim.run import Run
 
 _MOST_SENTENCES = 8
@@ -17,8 +18,9 @@ _MOST_SENTENCES = 8
 Spell = dict[str, Any]
 
 
-def _guarded_nodes(run: Run) -> list[GuardedNode]:
-    return [node for node in [*run.faults.wiped, *run.network.nodes] if isinstance(node, GuardedNode)]
+def _guarded_nodes(run: Run) -> list[GuardedNode | MoteNode]:
+    nodes = [*run.faults.wiped, *run.network.nodes]
+    return [node for node in nodes if isinstance(node, GuardedNode | MoteNode)]
 
 
 def rows_held_back(run: Run) -> np.ndarray:
