@@ -23,7 +23,7 @@ FLAGS = (
     *("-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-g"),
     *("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"),
 )
-# Losses cause segments, and blank restarts cause snapshots.
+# Losses cause segments, blank restarts cause snapshots, and the gateway's absence causes an election.
 _SCENARIO = {
     "protocols": ["exact"],
     "nodes": 8,
@@ -36,8 +36,9 @@ _SCENARIO = {
     "faults": [
         {"kind": "crash", "nodes": [1, 2, 6], "at": 20, "until": 22},
         {"kind": "crash", "nodes": [3, 7], "at": 36, "until": 38},
+        {"kind": "crash", "nodes": [0], "at": 40, "until": 54},
     ],
-    "settle_periods": 5,
+    "budget": 5000,
 }
 _START, _ROW, _PERIOD, _PAYLOAD = range(4)
 
@@ -51,10 +52,10 @@ class Outcome(NamedTuple):
     changed_the_model: int
 
 
-def fuzz(n_payloads: int, optimisation: str = "-O1", seed: int = 0, **settings: Any) -> Outcome:
+def fuzz(n_payloads: int, optimisation: str = "-O1", **settings: Any) -> Outcome:
     """Feed a node of this scenario some payloads. Raise `AssertionError` if it crashes, or fails a check."""
     lives: list[list[bytes]] = []
-    world = build_world(make_scenario(_SCENARIO | {"seed": seed} | settings))
+    world = build_world(make_scenario(_SCENARIO | settings))
     run = Run(world, ExactNode, mote_kind=_recording_in(lives)).play()
     events = [event for life in lives for event in life]
     sources = run.motes.sources | {"fuzz.c": Path(__file__).with_name("fuzz.c").read_text()}
@@ -63,7 +64,7 @@ def fuzz(n_payloads: int, optimisation: str = "-O1", seed: int = 0, **settings: 
         recording.write_bytes(b"".join([struct.pack("I", len(events)), *events]))
         compile_sources(sources, [*FLAGS, optimisation], program)
         done = subprocess.run(
-            [program, recording, str(n_payloads), str(seed)], capture_output=True, text=True
+            [program, recording, str(n_payloads), str(world.scenario.seed)], capture_output=True, text=True
         )
     assert done.returncode == 0, done.stderr
     return Outcome(*map(int, done.stdout.split()))

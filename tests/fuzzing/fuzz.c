@@ -4,6 +4,7 @@
  * every state of a real run. Before each real payload, a copy of the node gets a burst of mutants of it and
  * of others, most with a valid checksum, and then goes on with rows and periods on whatever it has accepted.
  */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -110,6 +111,48 @@ static void play(st_node *node, const event *next)
     }
 }
 
+/* Appends a valid checksum to a message, and returns the size of the payload. */
+static size_t seal(uint8_t *bytes, size_t size)
+{
+    uint32_t checksum = st_crc32(ST_FINGERPRINT, bytes, size);
+    for (int i = 0; i < ST_CHECK_BYTES; i++) bytes[size++] = (uint8_t)(checksum >> (24 - 8 * i));
+    return size;
+}
+
+/* Uses whatever model the node has accepted: for rows, some of them awkward, a poll and a snapshot. */
+static void go_on(st_node *node, uint32_t asker)
+{
+    static const float awkward[] = {NAN, INFINITY, -3e38f, 3e38f, 1e-44f, -1, 0, 0.5f, 1e9f};
+    float row[ST_FEATURES + 1];
+    for (int i = 0; i < 3; i++) {
+        memcpy(row, any_event(ROW)->bytes, sizeof row);
+        if (!below(3))
+            row[below(ST_FEATURES + !ST_CLASSES)] = awkward[below(sizeof awkward / sizeof *awkward)];
+        st_node_predict(node, row, NULL);
+        st_node_learn(node, row, (st_label)row[ST_FEATURES]);
+    }
+    uint8_t bytes[64];
+    st_writer out = {bytes, bytes, bytes + sizeof bytes, false};
+    st_stamp stamp = node->routing.stamp;
+    stamp.number++;
+    st_write_array(&out, 4);
+    if (below(2)) {
+        st_write_integer(&out, ST_TAG_POLL);
+        st_write_stamp(&out, stamp);
+        st_write_natural(&out, node->saved.model.version.digest);
+        st_write_array(&out, 1);
+        st_write_natural(&out, below(node->saved.model.n_leaves));
+    } else {
+        st_write_integer(&out, ST_TAG_FETCH);
+        st_write_version(&out, node->saved.model.version);
+        st_write_natural(&out, below(2 * ST_MESSAGE_BYTES));
+        st_write_natural(&out, below(node->saved.model.n_nodes + 1u));
+    }
+    st_node_receive(node, asker, bytes, seal(bytes, (size_t)(out.at - bytes)));
+    st_node_begin_period(node, below(1000));
+    serve(node, true);
+}
+
 /* Gives the node one mutant. `model` is a copy of its model, which only an accepted payload may change. */
 static void feed(st_node *node, const event *real, st_model *model)
 {
@@ -118,8 +161,7 @@ static void feed(st_node *node, const event *real, st_model *model)
     memcpy(bytes, real->bytes, size + ST_CHECK_BYTES);
     if (below(16)) {
         size = below(16) ? mutate(bytes, size) : size;
-        uint32_t checksum = st_crc32(ST_FINGERPRINT, bytes, size);
-        for (int i = 0; i < ST_CHECK_BYTES; i++) bytes[size++] = (uint8_t)(checksum >> (24 - 8 * i));
+        size = seal(bytes, size);
         n_sealed++;
     } else {
         size = mutate(bytes, size + ST_CHECK_BYTES);
@@ -173,10 +215,8 @@ int main(int n_arguments, char **arguments)
                 feed(&copy, below(4) ? real : any_event(PAYLOAD), &model);
                 if (below(2)) serve(&copy, true);
             }
-            for (size_t i = 1; i < 6; i++)
-                play(&copy, i % 2 ? any_event(ROW) : &events[(at + i / 2) % n_events]);
-            st_node_begin_period(&copy, below(1000));
-            serve(&copy, true);
+            play(&copy, &events[(at + 1) % n_events]);
+            go_on(&copy, real->sender);
         }
         play(&node, real);
         serve(&node, false);
