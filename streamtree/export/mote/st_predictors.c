@@ -47,12 +47,9 @@ static void take_fences(st_reader *in, st_predictor *predictor)
     while (in->at != in->end && !in->has_failed) {
         uint64_t feature = take_word(in, 4);
         float low = take_float(in, 8), length = take_float(in, 4);
-        if (st_require(in, feature < ST_FEATURES && !st_rooms[feature])) {
-            int numeric = 0;
-            while (feature) numeric += !st_rooms[--feature];
-            predictor->wild_lows[numeric] = low;
-            predictor->wild_highs[numeric] = low + length;
-        }
+        if (!st_require(in, feature < ST_FEATURES && !st_rooms[feature])) return;
+        predictor->wild_lows[st_indices[feature]] = low;
+        predictor->wild_highs[st_indices[feature]] = low + length;
     }
 }
 
@@ -202,9 +199,9 @@ static void take_trunk(st_reader *in, st_linear *model)
     st_reader narrow = st_reader_of(st_read_raw(in, 2 * 4 * ST_FEATURES));
     float *rows[2] = {model->centres, model->slopes[0]};
     for (int row = 0; row < 2; row++) {
-        for (int feature = 0, numeric = 0; feature < ST_FEATURES; feature++) {
+        for (int feature = 0; feature < ST_FEATURES; feature++) {
             float value = take_either(&narrow, in);
-            if (!st_rooms[feature]) rows[row][numeric++] = value;
+            if (!st_rooms[feature]) rows[row][st_indices[feature]] = value;
         }
     }
     take_linear(in, model);

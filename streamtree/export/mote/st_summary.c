@@ -36,8 +36,8 @@ static uint32_t code_next(st_tape *tape, uint32_t count, uint32_t *expected)
 /* Codes each level's hits, as a difference from the level before. Great class weights may saturate them. */
 static void code_scores(st_stream *stream)
 {
-    uint32_t *hits = stream->head.hits;
-    int64_t last = stream->head.rows[0];
+    uint32_t *hits = stream->head->hits;
+    int64_t last = stream->head->rows[0];
     for (int level = 0; level < ST_LEVELS; level++) {
         last += st_code_signed(&stream->tape, hits[level] - last, 1);
         hits[level] = st_tape_require(&stream->tape, last >= 0) ? (uint32_t)ST_MIN(last, MOST_COUNT) : 0;
@@ -57,7 +57,7 @@ static void add_head(st_head *sum, const st_head *head)
 static void code_scores(st_stream *stream)
 {
     st_tape *tape = &stream->tape;
-    st_head *head = &stream->head;
+    st_head *head = stream->head;
     float rows = (float)stream->rows;
     /* However well a leaf fits, its scale is not far below the targets' spread, or a float's precision. */
     float wanted = fmaxf(sqrtf(head->squares / rows), head->losses[0] / rows / 64);
@@ -106,8 +106,8 @@ static void code_head(st_stream *stream)
     stream->rows = 0;
     stream->used = 0;
     for (int group = 0; group < ST_GROUPS; group++) {
-        stream->head.rows[group] = code_next(&stream->tape, stream->head.rows[group], &expected);
-        stream->rows += stream->head.rows[group];
+        stream->head->rows[group] = code_next(&stream->tape, stream->head->rows[group], &expected);
+        stream->rows += stream->head->rows[group];
         st_tape_require(&stream->tape, stream->rows <= MOST_COUNT);
     }
     if (stream->rows) code_scores(stream);
@@ -190,16 +190,16 @@ static uint32_t code_counts(st_tape *tape, st_histogram *histogram, int group, u
 }
 
 /* Codes one feature's histogram, and notes what the linear sums need of it. */
-static void code_histogram(st_stream *stream, int feature, int numeric, st_histogram *histogram)
+static void code_histogram(st_stream *stream, int feature, st_histogram *histogram)
 {
     st_tape *tape = &stream->tape;
-    st_hint hint = {0, 0, {0}};
+    st_hint *hint = &stream->hints[ST_LINEAR && !st_rooms[feature] ? st_indices[feature] : ST_VALUES];
     int64_t used = stream->used + st_code_signed(tape, histogram->used - stream->used, 2);
     st_tape_require(tape, used >= 0 && used <= (st_rooms[feature] ? st_rooms[feature] : ST_WIRE_BINS));
     stream->used = histogram->used = tape->has_failed ? 0 : (uint16_t)used;
-    if (histogram->used && !st_rooms[feature]) code_grid(tape, histogram, &hint);
+    if (histogram->used && !st_rooms[feature]) code_grid(tape, histogram, hint);
     for (int group = 0; group < ST_GROUPS; group++) {
-        hint.missing[group] = code_counts(tape, histogram, group, stream->head.rows[group]);
+        hint->missing[group] = code_counts(tape, histogram, group, stream->head->rows[group]);
     }
 #if !ST_CLASSES
     for (int bin = 0; bin < histogram->used; bin++) {
@@ -209,7 +209,6 @@ static void code_histogram(st_stream *stream, int feature, int numeric, st_histo
         }
     }
 #endif
-    if (ST_LINEAR && !st_rooms[feature]) stream->hints[numeric] = hint;
 }
 
 /* Adds the rows of one bin to another, and empties it. */
@@ -284,41 +283,33 @@ static void write_leaf(const st_model *model, size_t place, st_stream in[2], st_
                        st_summary_space *space)
 {
     int n_inputs = model ? 0 : 2;
-    st_head heads[3]; /* of no input, of the first, and of both */
-    memset(heads, 0, sizeof heads);
+    memset(space->heads, 0, sizeof space->heads);
+    if (model) st_model_head(model, place, out->head);
     for (int i = 0; i < n_inputs; i++) {
-        in[i].head = heads[0];
         code_head(&in[i]);
-        heads[i + 1] = heads[i];
-        add_head(&heads[i + 1], &in[i].head);
+        add_head(out->head, in[i].head);
     }
-    out->head = heads[2];
-    if (model) st_model_head(model, place, &out->head);
     code_head(out);
 
     st_histogram *sum = &space->histograms[0], *added = &space->histograms[1];
-    for (int feature = 0, numeric = 0; feature < ST_FEATURES && out->rows; numeric += !st_rooms[feature++]) {
+    for (int feature = 0; feature < ST_FEATURES && out->rows; feature++) {
         memset(sum, 0, sizeof *sum);
         if (model) st_model_histogram(model, place, feature, sum);
         for (int i = 0; i < n_inputs; i++) {
-            if (in[i].rows) {
-                memset(added, 0, sizeof *added);
-                code_histogram(&in[i], feature, numeric, added);
-                /* After a failure, the edges may be anything. */
-                added->used = in[i].tape.has_failed ? 0 : added->used;
-                add_histogram(sum, added, feature);
-            }
+            if (!in[i].rows) continue;
+            memset(added, 0, sizeof *added);
+            code_histogram(&in[i], feature, added);
+            if (!in[i].tape.has_failed) add_histogram(sum, added, feature);
         }
         limit_bins(sum, st_rooms[feature] ? ST_MOST_BINS : most_bins);
-        code_histogram(out, feature, numeric, sum);
+        code_histogram(out, feature, sum);
     }
 
     if (ST_LINEAR && out->rows) {
         memset(&space->sums, 0, sizeof space->sums);
         if (model) st_model_sums(model, place, &space->sums);
-        for (int i = 0; i < n_inputs; i++) {
-            if (in[i].rows) st_add_sums(&in[i], space, &heads[i], &heads[i + 1]);
-        }
+        if (in[0].rows) st_add_sums(&in[0], space, &space->heads[3], in[0].head);
+        if (in[1].rows) st_add_sums(&in[1], space, in[0].head, out->head);
         st_write_sums(out, space);
     }
 }
@@ -327,12 +318,14 @@ static void write_leaf(const st_model *model, size_t place, st_stream in[2], st_
 static size_t write_summary(const source *from, st_summary_space *space, uint8_t *bytes, size_t room)
 {
     for (int most_bins = ST_WIRE_BINS; most_bins >= LEAST_BINS; most_bins /= 2) {
-        st_stream in[2], out = {.tape = {.out = bytes, .size = room}, .hints = space->hints[2]};
+        st_stream in[2];
+        st_stream out = {
+            .tape = {.out = bytes, .size = room}, .head = &space->heads[2], .hints = space->hints[2]};
         uint32_t expected[3] = {EXPECTED_TALLY, EXPECTED_TALLY, EXPECTED_TALLY};
         int n_inputs = from->model ? 0 : 2;
         for (int i = 0; i < 2; i++) {
             st_tape tape = {.in = from->summaries[i].start, .size = from->summaries[i].size};
-            in[i] = (st_stream){.tape = tape, .hints = space->hints[i]};
+            in[i] = (st_stream){.tape = tape, .head = &space->heads[i], .hints = space->hints[i]};
         }
         for (size_t index = 0; index < from->n_tallies; index++) {
             uint32_t tally = from->model ? st_model_tally(from->model, index) : 0;

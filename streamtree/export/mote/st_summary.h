@@ -65,7 +65,7 @@ int64_t st_whole(float value);
 /* A summary that is being written or read, and what is known so far of its current leaf. */
 typedef struct {
     st_tape tape;
-    st_head head;
+    st_head *head;
     uint32_t rows;
     float scale; /* near the spread of a regression leaf's residuals */
     int used;    /* by the last histogram */

@@ -70,7 +70,7 @@ static uint32_t code_gaps(st_stream *stream, const st_sums *sums, int numeric)
     /* If readings have overflowed a float, the writer reports them all as wild. */
     bool is_spoiled = !isfinite(sums->origins[numeric] + sums->products[ST_PAIR(numeric, numeric)]);
     for (int group = 0; group < ST_GROUPS; group++) {
-        uint32_t binned = stream->head.rows[group] - gaps[group];
+        uint32_t binned = stream->head->rows[group] - gaps[group];
         int64_t wild = is_spoiled ? binned : st_whole(sums->totals[group][ST_VALUES + numeric]) - gaps[group];
         if (binned) {
             gaps[group] += st_code_count(&stream->tape, (uint32_t)ST_MIN(ST_MAX(wild, 0), binned), 0, binned);
@@ -111,7 +111,7 @@ static void code_origins(st_stream *stream, st_summary_space *space, const st_he
 /* Codes a class's totals of the terms, and leaves them in the work space's column. */
 static void code_totals(st_stream *stream, st_summary_space *space, int group)
 {
-    float noise = sqrtf((float)stream->head.rows[group]);
+    float noise = sqrtf((float)stream->head->rows[group]);
     for (int numeric = 0; numeric < ST_VALUES; numeric++) {
         float step = space->steps[numeric], total = space->sums.totals[group][numeric];
         space->column[numeric] = step > 0 ? st_code_in_steps(&stream->tape, total, step * noise / 2, 3) : 0;
@@ -152,11 +152,11 @@ void st_write_sums(st_stream *out, st_summary_space *space)
 {
     st_sums *sums = &space->sums;
     uint64_t expected = EXPECTED_ENTRY;
-    code_origins(out, space, &out->head);
+    code_origins(out, space, out->head);
     for (int group = 0; group < ST_GROUPS; group++) {
-        if (out->head.rows[group]) {
+        if (out->head->rows[group]) {
             code_totals(out, space, group);
-            add_products(sums, sums->totals[group], -1 / (float)out->head.rows[group], 0);
+            add_products(sums, sums->totals[group], -1 / (float)out->head->rows[group], 0);
         }
     }
     /* Each column of the factor is taken out of the scatter, and the next is found in what is left. */
@@ -190,12 +190,12 @@ void st_add_sums(st_stream *in, st_summary_space *space, const st_head *before, 
 #else
     /* Targets are measured from the mean of all rows so far. */
     add_products(sums, sums->totals[0], 0, before->mean - after->mean);
-    from_mean = in->head.mean - after->mean;
+    from_mean = in->head->mean - after->mean;
 #endif
     for (int group = 0; group < ST_GROUPS; group++) {
-        if (in->head.rows[group]) {
+        if (in->head->rows[group]) {
             code_totals(in, space, group);
-            add_products(sums, space->column, 1 / (float)in->head.rows[group], from_mean);
+            add_products(sums, space->column, 1 / (float)in->head->rows[group], from_mean);
             for (int term = 0; term < ST_TERMS; term++) sums->totals[group][term] += space->column[term];
         }
     }

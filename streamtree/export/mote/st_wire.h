@@ -74,9 +74,10 @@ typedef struct {
 
 /* Work space for writing and adding summaries. It holds nothing between calls. */
 typedef struct {
+    st_head heads[4]; /* of two inputs, of the output, and of no rows */
     st_histogram histograms[2];
     st_sums sums;
-    st_hint hints[3][ST_AT_LEAST_1(ST_VALUES)];
+    st_hint hints[3][ST_VALUES + 1]; /* the last is for any feature that has no terms */
     float steps[ST_TERMS + 1], column[ST_TERMS + 1];
 } st_summary_space;
 

@@ -36,11 +36,10 @@ static void print_counts(const uint32_t *counts, int count)
 /* Prints a leaf's numbers in the order of the test vectors. */
 static void print_leaf(st_stream *in)
 {
-    const st_head none = {.rows = {0}}, *head = &in->head;
+    const st_head none = {.rows = {0}}, *head = in->head;
     st_histogram *histogram = space.summary.histograms;
     st_sums *sums = &space.summary.sums;
     memset(&space, 0, sizeof space);
-    in->head = none;
     code_head(in);
     print_counts(head->rows, ST_GROUPS);
     if (!in->rows) return;
@@ -53,7 +52,7 @@ static void print_leaf(st_stream *in)
 #endif
     for (int feature = 0; feature < ST_FEATURES; feature++) {
         memset(histogram, 0, sizeof *histogram);
-        code_histogram(in, feature, st_indices[feature], histogram);
+        code_histogram(in, feature, histogram);
         print_floats(&histogram->width, !st_rooms[feature]);
         print_floats(histogram->edges, st_rooms[feature] ? 0 : histogram->used);
         for (int bin = 0; bin < histogram->used; bin++) print_counts(histogram->counts[bin], ST_GROUPS);
@@ -72,7 +71,9 @@ static void print_leaf(st_stream *in)
 
 static void print_summary(st_bytes bytes, size_t n_tallies, size_t n_leaves)
 {
-    st_stream in = {.tape = {.in = bytes.start, .size = bytes.size}, .hints = space.summary.hints[0]};
+    st_stream in = {.tape = {.in = bytes.start, .size = bytes.size}};
+    in.head = space.summary.heads;
+    in.hints = space.summary.hints[0];
     uint32_t expected = EXPECTED_TALLY;
     while (n_tallies--) print_counts((uint32_t[]){code_next(&in.tape, 0, &expected)}, 1);
     while (n_leaves--) print_leaf(&in);
