@@ -213,8 +213,10 @@ class _Sizes:
     @property
     def _space(self) -> int:
         """An `st_space`, which is the larger of two."""
-        histogram = 8 + 4 * MAX_BINS + 4 * self._columns * max(MAX_BINS, self._most_categories)
-        summary = 2 * histogram + self._sums + self._values * (40 + 12 * self._groups) + 8
+        histogram = 12 + 4 * MAX_BINS + 4 * self._columns * (max(MAX_BINS, self._most_categories) + 1)
+        heads = 4 * (36 + 4 * self._groups)
+        hints = 3 * (self._values + 1) * (8 + 4 * self._groups)
+        summary = heads + 2 * histogram + self._sums + hints + 16 * self._values + 8
         linear = 4 * (1 + self._groups + self._values * (1 + 2 * self._groups))
         categories = self._categories * (8 if self._is_regression else self._groups)
         leaf = 70 + 28 * self._groups + self._numeric * (28 + 8 * self._groups) + categories + 2 * linear
