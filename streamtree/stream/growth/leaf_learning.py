@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamtree._jit.addresses import unpinned
 from streamtree._jit.kernels import hot_kernel
-from streamtree._jit.lanes import load, store
+from streamtree._jit.lanes import LANES, load, store, where
 from streamtree.stream.by_target import by_target
 from streamtree.stream.growth.passes import (
     ADAPT,
@@ -21,21 +22,13 @@ from streamtree.stream.growth.passes import (
     add_pending,
 )
 from streamtree.stream.growth.prediction import predict_class, predict_number
-from streamtree.stream.leaves.counting.blocks import add_wide_row, is_wide
-from streamtree.stream.leaves.counting.linear_sums import add_row, sums_of
-from streamtree.stream.leaves.counting.statistics import count_in_bins, find_bins, widen_range
+from streamtree.stream.leaves.counting.backlog import add_to_backlog, count_backlog
+from streamtree.stream.leaves.counting.statistics import count_readings, widen_range
 from streamtree.stream.leaves.layout import Starts, unsigned
 from streamtree.stream.leaves.numbers import regression
 from streamtree.stream.leaves.numbers.intervals import count_error
 from streamtree.stream.leaves.predicting.naive_bayes import build_terms, learn_features
-from streamtree.stream.leaves.predicting.predictor import (
-    ADAPTIVE,
-    FACTORS,
-    MAJORITY,
-    SCORES,
-    fill_probabilities,
-    right_levels,
-)
+from streamtree.stream.leaves.predicting.predictor import ADAPTIVE, FACTORS, MAJORITY, fill_probabilities
 
 
 class Example(NamedTuple):
@@ -64,32 +57,24 @@ def _learn_class(
     slot = unsigned(arrays.nodes.child[unsigned(leaf)])
     predictor = arrays.predictors[slot]
     statistics = learning.statistics[slot]
-    # The bins are found first and used last, so that the processor has other work while it waits for them.
-    if mode & COUNT and weight > 0.0:
-        find_bins(arrays.layout, at, statistics, row, learning.bins)
-    prediction = predict_class(arrays, at, leaf, row)
+    backlog = unpinned(learning.backlog)
+    prediction = predict_class(arrays, at, leaf, row, backlog.terms[unsigned(backlog.length[0])])
     if len(shares) and prediction.label >= 0:
-        fill_probabilities(arrays.evidence[SCORES], prediction.label, prediction.level, shares)
+        fill_probabilities(arrays.evidence, prediction.label, prediction.level, shares)
     else:
         for other in range(len(shares)):
             shares[other] = 0.0
     if weight <= 0.0:
         return prediction.label
-    if arrays.leaf_prediction >= ADAPTIVE:
-        hits = right_levels(arrays.evidence, label) * (
-            weight * arrays.class_factors[FACTORS, unsigned(label)]
-        )
+    # A level has a hit if no class scores higher there. None predicts a class that the leaf has never met.
+    if arrays.leaf_prediction >= ADAPTIVE and predictor[unsigned(label)] > 0.0:
+        is_beaten = prediction.best_scores > load(arrays.evidence[unsigned(label)], 0, LANES)
+        hits = where(is_beaten, 0.0, weight * arrays.class_factors[FACTORS, unsigned(label)])
         n_levels = at.counts - at.hits
         if mode & COUNT:
             store(statistics, at.hits, n_levels, load(statistics, at.hits, n_levels) + hits)
         if mode & ADAPT:
             store(predictor, at.hits, n_levels, load(predictor, at.hits, n_levels) + hits)
-    if mode & COUNT and is_wide(at.n_linear):
-        flat = statistics[unsigned(at.linear_sums) :]
-        add_wide_row(flat, at.n_classes, at.n_linear, arrays.terms, label, weight)
-    elif mode & COUNT:
-        sums = sums_of(statistics[unsigned(at.linear_sums) :], at.n_classes, at.n_linear)
-        add_row(sums, arrays.terms, label, weight, prediction.any_gap)
     if mode & ADAPT:
         predictor[unsigned(label)] += weight
         if arrays.leaf_prediction != MAJORITY and learn_features(
@@ -97,7 +82,9 @@ def _learn_class(
         ):
             build_terms(arrays.layout, predictor)
     if mode & COUNT:
-        count_in_bins(at, statistics, learning.bins[: len(row)], label, weight)
+        count_readings(arrays.layout, at, statistics, row, label, weight)
+        if add_to_backlog(backlog, slot, label, weight, prediction.any_gap):
+            count_backlog(learning.backlog, arrays.layout, learning.statistics)
     return prediction.label
 
 
@@ -127,9 +114,7 @@ def _learn_number(
     statistics = learning.statistics[slot]
     target = regression.clipped_target(at, predictor, guesses, raw_target)
     if mode & COUNT:
-        regression.count_target(
-            layout, at, statistics, predictor, guesses, row, target, weight, learning.bins
-        )
+        regression.count_target(layout, at, statistics, predictor, guesses, row, target, weight)
         regression.add_to_sums(at, statistics, predictor, arrays.terms, any_gap, target, weight)
         widen_range(statistics, at.counted_range, raw_target, raw_target)
     if mode & ADAPT:
@@ -152,7 +137,13 @@ def _weight_column(example: Example) -> int:
     return regression.WEIGHT
 
 
+def _finish_classes(y: np.ndarray, arrays: PredictionArrays, learning: LearningArrays) -> None:
+    count_backlog(learning.backlog, arrays.layout, learning.statistics)
+
+
 learn_at_leaf = by_target(_learn_class, _learn_number)
+# Bring the statistics up to date with all the rows that `learn_at_leaf` was given.
+finish_counting = by_target(_finish_classes, lambda y, arrays, learning: None)
 
 
 # The column of a leaf that an example's weight is added to.

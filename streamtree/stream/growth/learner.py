@@ -13,9 +13,10 @@ import numpy as np
 from streamtree._jit.addresses import Pinned
 from streamtree._jit.intrinsics import prefetch
 from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
+from streamtree._jit.lanes import LANES
 from streamtree.data.task import Task
 from streamtree.stream.drift.detection import DROP, SPROUT, SWAP
-from streamtree.stream.growth.leaf_learning import Example, count_down, learn_at_leaf
+from streamtree.stream.growth.leaf_learning import Example, count_down, finish_counting, learn_at_leaf
 from streamtree.stream.growth.passes import (
     ADAPT,
     CHECK_FOR_SPLIT,
@@ -36,7 +37,6 @@ from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.growth.trials import monitor_drift
 from streamtree.stream.growth.upkeep import do_upkeep
 from streamtree.stream.leaves.layout import Starts, starts_of, unsigned
-from streamtree.stream.leaves.predicting.predictor import SCORES
 from streamtree.stream.leaves.predicting.summaries import hand_down, refitted
 
 # In a ROUTED pass the rows belong to many simulated nodes, whose leaves do not fit in the processor's cache.
@@ -126,12 +126,13 @@ def learn_until_due(
     Returns the number of rows done, and of entries in `learning.pending`.
     """
     at = starts_of(arrays.layout)
-    no_shares = arrays.evidence[SCORES, :0]  # a lean kernel cannot make an empty array
+    no_shares = arrays.scratch[:0]  # a lean kernel cannot make an empty array
     for index in range(len(y)):
         if index % ROWS_AHEAD == 0 and not mode & ROUTED:
             find_leaves(arrays.nodes, X[index : index + ROWS_AHEAD], learning.leaves)
         if mode & ROUTED and index + _PREFETCHED_ROWS < len(y):
             _prefetch_leaf(arrays, learning, at, int(out[index + _PREFETCHED_ROWS]))
+        prefetch(X[min(index + _PREFETCHED_ROWS, len(y) - 1)], LANES)
         leaf = int(out[index]) if mode & ROUTED else learning.leaves[index % ROWS_AHEAD]
         shares = probabilities[index] if len(probabilities) else no_shares
         example = Example(X[index], y[index], weights[index])
@@ -147,9 +148,11 @@ def learn_until_due(
 
         out[index] = predicted
         if n_pending:
+            finish_counting(y, arrays, learning)
             n_pending = do_upkeep(arrays, learning, upkeep, tie_ranks, y, n_pending)
             if n_pending:
                 return index + 1, n_pending
+    finish_counting(y, arrays, learning)
     return len(y), 0
 
 

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamtree._jit.addresses import Pinned
+from streamtree._jit.intrinsics import trailing_zeros
 from streamtree._jit.kernels import hot_kernel
 from streamtree.stream.leaves.layout import LeafLayout, unsigned
 from streamtree.tree.nodes import LEAF, Nodes, child_for
@@ -30,8 +32,8 @@ REFIT_LEAF = -2
 REVIEW = -3  # the tree has enough new rows to refit its trunk and its balancing class weights
 
 NO_ALTERNATIVE = -1
-# This many rows are routed to their leaves at once.
-ROWS_AHEAD = 16
+# This many rows are routed to their leaves at once. Each needs a bit of one integer.
+ROWS_AHEAD = 32
 # In a regression tree, this row of `evidence` holds the guesses of `regression`.
 GUESSES = 0
 
@@ -46,8 +48,9 @@ class PredictionArrays(NamedTuple):
     predictors: np.ndarray
     trunk: np.ndarray  # the linear model of all rows; blank until the root splits
     class_factors: np.ndarray  # each class's factor from `class_weight`, and below that its logarithm
-    evidence: np.ndarray  # scratch: the latest row's scores for each class (see `predictor`)
+    evidence: np.ndarray  # the latest row's scores, as classes x levels (see `predictor`)
     terms: np.ndarray  # scratch: that row's terms for the linear models
+    scratch: np.ndarray  # a number for each class, or for each level
     adaptive: bool
     trial_depth: float  # the greatest depth at which alternatives grow
     alternative: np.ndarray  # for each node, the root of the subtree that is on trial there
@@ -64,29 +67,28 @@ class LearningArrays(NamedTuple):
     weight_until_check: np.ndarray  # for each node, what is left of its grace period
     error_ratios: np.ndarray  # a regression tree's histogram for `intervals`
     pending: np.ndarray  # a NODE and a REASON for each thing that the pass paused for
-    bins: np.ndarray  # scratch: a row's bin for each feature
+    backlog: Pinned  # a classifier's rows that its linear sums still lack; empty between passes
     leaves: np.ndarray  # scratch: the leaves of `ROWS_AHEAD` rows
 
 
 @hot_kernel
 def find_leaves(nodes: Nodes, X: np.ndarray, out: np.ndarray) -> None:
-    """Fill `out` with the leaf of each row.
+    """Fill `out` with the leaf of each of at most `ROWS_AHEAD` rows.
 
     All rows descend one level at a time. Each step of a row must wait for its last, so this lets the
     processor overlap the steps of different rows.
     """
     for index in range(len(X)):
         out[index] = 0
-    moving = nodes.feature[0] != LEAF
+    moving = (1 << len(X)) - 1 if nodes.feature[0] != LEAF else 0  # a bit for each row
     while moving:
-        moving = False
-        for index in range(len(X)):
-            node = out[index]
-            # A row that has arrived takes an idle step from the root, which costs less than a branch.
-            inner = nodes.feature[unsigned(node)] != LEAF
-            node += inner * (child_for(nodes, node * inner, X[index]) - node)
-            out[index] = node
-            moving |= nodes.feature[unsigned(node)] != LEAF
+        waiting = moving
+        while waiting:
+            index = trailing_zeros(unsigned(waiting))
+            waiting &= waiting - 1
+            node = child_for(nodes, out[unsigned(index)], X[unsigned(index)])
+            out[unsigned(index)] = node
+            moving ^= (nodes.feature[unsigned(node)] == LEAF) << index
 
 
 @hot_kernel

@@ -5,22 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
+from streamtree._jit.lanes import LANES, Lanes, spread, store, where
 from streamtree.stream.drift.detection import LEAST_STREAK, STREAK
 from streamtree.stream.growth.passes import GUESSES, NO_ALTERNATIVE, PredictionArrays
-from streamtree.stream.leaves.layout import Starts, starts_of, unsigned
+from streamtree.stream.leaves.layout import Starts, count_features, has_categories, starts_of, unsigned
 from streamtree.stream.leaves.numbers import regression
-from streamtree.stream.leaves.predicting.linear import fill_terms, linear_scores
-from streamtree.stream.leaves.predicting.naive_bayes import log_likelihoods
+from streamtree.stream.leaves.predicting.linear import count_modelled, fill_terms, linear_scores
+from streamtree.stream.leaves.predicting.naive_bayes import fill_category_logs, log_likelihoods
 from streamtree.stream.leaves.predicting.predictor import (
-    LIKELIHOODS,
+    FACTORS,
     MAJORITY,
-    OWN_MODEL,
-    REST,
-    SCORES,
-    TRUNK,
-    fill_bases,
     fill_probabilities,
-    score_classes,
+    score_levels,
     trust_level,
 )
 from streamtree.tree.nodes import LEAF, child_for, find_leaf
@@ -30,6 +26,7 @@ class _Prediction(NamedTuple):
     label: int  # -1 if the leaf knows no class
     level: int
     any_gap: bool  # whether the linear model found a reading missing or wild
+    best_scores: Lanes  # of any class, at each level
 
 
 @linked_kernel
@@ -42,10 +39,11 @@ def answer_classes(
     """
     at = starts_of(arrays.layout)
     for index in range(len(X)):
-        best, level, _ = predict_class(arrays, at, _answering_leaf(arrays, X[index]), X[index])
+        leaf = _answering_leaf(arrays, X[index])
+        best, level, _, _ = predict_class(arrays, at, leaf, X[index], arrays.terms)
         out[index] = best
         if len(probabilities) and best >= 0:
-            fill_probabilities(arrays.evidence[SCORES], best, level, probabilities[index])
+            fill_probabilities(arrays.evidence, best, level, probabilities[index])
 
 
 @linked_kernel
@@ -67,20 +65,44 @@ predict_numbers = fixed_types(answer_numbers)
 
 
 @hot_kernel
-def predict_class(arrays: PredictionArrays, at: Starts, leaf: int, row: np.ndarray) -> _Prediction:
-    """Predict a row's class at a leaf. `arrays.evidence` and `arrays.terms` keep the workings."""
+def predict_class(
+    arrays: PredictionArrays, at: Starts, leaf: int, row: np.ndarray, terms: np.ndarray
+) -> _Prediction:
+    """Predict a row's class at a leaf. `terms` gets the row's terms, and `arrays.evidence` the scores."""
+    layout = arrays.layout
     predictor = arrays.predictors[unsigned(arrays.nodes.child[unsigned(leaf)])]
-    evidence = arrays.evidence
-    any_gap = False
-    if arrays.leaf_prediction != MAJORITY:
-        log_likelihoods(arrays.layout, at, predictor, row, evidence[LIKELIHOODS], evidence[REST])
-    if arrays.layout.linear:
-        any_gap = fill_terms(arrays.layout, at, predictor, row, arrays.terms)
-        model = predictor[unsigned(at.model) :]
-        linear_scores(at, model, arrays.trunk, arrays.terms, any_gap, evidence[OWN_MODEL], evidence[TRUNK])
-    fill_bases(at, predictor, arrays.trunk, arrays.class_factors, evidence)
+    uses_bayes = arrays.leaf_prediction != MAJORITY
+    uses_categories = uses_bayes and has_categories(at)
+    if uses_categories:
+        fill_category_logs(layout, at, predictor, row, arrays.scratch)
+    any_gap = fill_terms(layout, at, predictor, row, terms)
+    n_modelled = count_modelled(at, predictor)
+    best_scores = spread(-np.inf)
+    best_labels = spread(-1.0)
+    for label in range(at.n_classes):
+        if not predictor[label] > 0.0:
+            scores = spread(-np.inf)  # a class that the leaf has never met is ruled out
+        elif uses_bayes:
+            known = arrays.scratch[label] if uses_categories else 0.0
+            likelihoods = log_likelihoods(
+                at, predictor, row, n_modelled, label * count_features(layout), known
+            )
+            linear = (
+                linear_scores(at, predictor, arrays.trunk, terms, any_gap, label)
+                if layout.linear
+                else (0.0, 0.0)
+            )
+            scores = score_levels(
+                at, predictor, arrays.trunk, arrays.class_factors, label, likelihoods, linear
+            )
+        else:
+            scores = spread(predictor[label] * arrays.class_factors[FACTORS, label])
+        store(arrays.evidence[label], 0, LANES, scores)
+        best_labels = where(scores > best_scores, label, best_labels)
+        best_scores = where(scores > best_scores, scores, best_scores)
     level = trust_level(at, predictor, arrays.leaf_prediction, arrays.nb_threshold)
-    return _Prediction(score_classes(evidence, level), level, any_gap)
+    store(arrays.scratch, 0, LANES, best_labels)
+    return _Prediction(int(arrays.scratch[unsigned(level)]), level, any_gap, best_scores)
 
 
 @hot_kernel

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamtree._jit.lanes import LANES
 from streamtree.stream.class_weights import BALANCED, balancing_factors
 from streamtree.stream.drift.detection import ALARM, DRIFT_COLUMNS, TRIAL_ROWS
 from streamtree.stream.growth.passes import ROWS_AHEAD, LearningArrays, PredictionArrays
@@ -12,12 +13,12 @@ from streamtree.stream.growth.prediction import predict_numbers, predict_rows
 from streamtree.stream.growth.shape import TreeShape
 from streamtree.stream.growth.splits.split_search import make_search
 from streamtree.stream.growth.splits.splitting import Offspring
-from streamtree.stream.growth.trunk import fit_trunk, pooled_sums
+from streamtree.stream.growth.trunk import fit_trunk, pooled_leaves, pooled_sums
 from streamtree.stream.growth.upkeep import make_upkeep
-from streamtree.stream.leaves.counting.blocks import block_of, make_terms
+from streamtree.stream.leaves.counting.backlog import make_backlog
+from streamtree.stream.leaves.counting.blocks import make_terms
 from streamtree.stream.leaves.layout import (
     LeafLayout,
-    count_features,
     count_linear,
     model_size,
     predictor_size,
@@ -25,8 +26,7 @@ from streamtree.stream.leaves.layout import (
     statistics_size,
 )
 from streamtree.stream.leaves.numbers.intervals import HISTOGRAM_SIZE
-from streamtree.stream.leaves.numbers.regression import SCALE
-from streamtree.stream.leaves.predicting.predictor import EVIDENCE_ROWS, FACTORS, LOG_FACTORS
+from streamtree.stream.leaves.predicting.predictor import FACTORS, LOG_FACTORS
 from streamtree.stream.leaves.relayout import Relayout
 from streamtree.stream.settings import Settings
 from streamtree.tree.nodes import LEAF
@@ -95,6 +95,7 @@ class GrowingTree(TreeShape):
             self.layout, settings.criterion, settings.min_branch_fraction, settings.feature_share
         )
         self.upkeep = make_upkeep(self.search, settings)
+        self._backlog = make_backlog(self.layout)
         at = starts_of(self.layout)
         self._widths = slice(at.widths, at.used)
         self._linear_sums = slice(at.linear_sums, None)
@@ -121,10 +122,9 @@ class GrowingTree(TreeShape):
             predictors=self.predictors,
             trunk=self.trunk,
             class_factors=self.class_factors,
-            evidence=np.zeros(
-                (EVIDENCE_ROWS, SCALE + 1 if self.layout.regression else self.layout.n_classes)
-            ),
+            evidence=np.zeros((self.layout.n_classes, LANES)),
             terms=make_terms(count_linear(self.layout)),
+            scratch=np.zeros(max(self.layout.n_classes, LANES)),
             adaptive=self.settings.adaptive,
             trial_depth=float(self.settings.trial_depth),
             alternative=self.alternative,
@@ -141,7 +141,7 @@ class GrowingTree(TreeShape):
             weight_until_check=self.weight_until_check,
             error_ratios=self.error_ratios,
             pending=np.zeros((most_pending, 2), np.int32),
-            bins=np.zeros(count_features(self.layout), np.int64),
+            backlog=self._backlog,
             leaves=np.zeros(ROWS_AHEAD, np.int64),
         )
 
@@ -182,8 +182,9 @@ class GrowingTree(TreeShape):
 
     def review(self) -> None:
         """Refit what is fitted to all the rows: the trunk, and the factors that balance the classes."""
-        pooled = pooled_sums(self.layout, [self.retired, *map(self.linear_sums_at, self.leaves())])
-        weights = block_of(pooled, self.layout.n_classes, count_linear(self.layout), 0)[1].weights
+        pooled = pooled_leaves(self.layout, self.nodes, self.statistics, self.retired)
+        at = starts_of(self.layout)
+        weights = pooled[at.summed_weights - at.linear_sums :][: at.n_classes + 1]
         has_trunk = self.layout.linear and not self.is_leaf(0)
         is_balanced = self.settings.class_weight == BALANCED
         self.trunk[:] = fit_trunk(self.layout, pooled) if has_trunk else 0.0
@@ -266,7 +267,8 @@ class GrowingTree(TreeShape):
         """Give a new leaf a slot of its own, with no rows counted."""
         if not self.free_slots:
             held = len(self.statistics)
-            self.reserve(max(min(2 * held, self._most_slots), held + 1))
+            # Near the limit the arrays go straight to it, which spares a last copy of nearly all leaves.
+            self.reserve(2 * held if 4 * held <= self._most_slots else max(self._most_slots, held + 1))
         slot = heapq.heappop(self.free_slots)
         self.child[leaf] = slot
         self.weight_until_check[leaf] = self.settings.grace_period

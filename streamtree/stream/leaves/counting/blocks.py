@@ -15,7 +15,7 @@ import numpy as np
 
 from streamtree._jit.kernels import hot_kernel, linked_kernel
 from streamtree._jit.lanes import LANES, bits_of, load, store
-from streamtree.stream.leaves.counting.linear_sums import LinearSums, add_row, add_sums, sums_of, sums_size
+from streamtree.stream.leaves.counting.linear_sums import LinearSums, add_sums, sums_of, sums_size
 
 # Wider blocks predict better, and cost more for each feature. On MNIST and on made-up rows, blocks of 64 lost
 # up to three points against the full covariance. On Wi-Fi fingerprints, blocks of 144 lost a quarter as much.
@@ -98,25 +98,14 @@ def add_blocks(vector: np.ndarray, other: np.ndarray, factor: float, n_classes: 
 
 
 def make_terms(n_features: int) -> np.ndarray:
-    """Return scratch space for a row's terms, followed for a wide row by room for one block's."""
-    return np.zeros(2 * (n_features + is_wide(n_features) * block_width(n_features)))
-
-
-@linked_kernel
-def add_wide_row(
-    vector: np.ndarray, n_classes: int, n_features: int, terms: np.ndarray, label: int, weight: float
-) -> None:
-    """Add a row to every block. `terms` comes from `make_terms`."""
-    for block in range(count_blocks(n_features)):
-        first, sums = block_of(vector, n_classes, n_features, block)
-        own_terms, any_gap = terms_of_block(terms, n_features, first, len(sums.origins))
-        add_row(sums, own_terms, label, weight, any_gap)
+    """Return scratch space for a row's terms, then for one block's if it is wide, and then spare lanes."""
+    return np.zeros(2 * (n_features + is_wide(n_features) * block_width(n_features)) + LANES)
 
 
 @hot_kernel
 def terms_of_block(terms: np.ndarray, n_features: int, first: int, width: int) -> tuple[np.ndarray, bool]:
     """Copy one block's terms to the room at the end of `terms`. Return them, and whether any gap is set."""
-    own_terms = terms[2 * n_features : 2 * (n_features + width)]
+    own_terms = terms[2 * n_features :]
     gaps = 0
     for feature in range(0, width, LANES):
         count = width - feature

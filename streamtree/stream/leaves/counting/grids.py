@@ -16,8 +16,25 @@ import numpy as np
 
 from streamtree._jit.intrinsics import trailing_zeros
 from streamtree._jit.kernels import hot_kernel, linked_kernel
-from streamtree._jit.lanes import LANES, Lanes, bits_of, gather, load, rounded_up, store, where
-from streamtree.stream.leaves.layout import MAX_BINS, LeafLayout, Statistics, statistics_of, unsigned
+from streamtree._jit.lanes import (
+    LANES,
+    Lanes,
+    bits_of,
+    first_lanes,
+    greatest,
+    load,
+    store,
+    where,
+)
+from streamtree.stream.leaves.layout import (
+    MAX_BINS,
+    LeafLayout,
+    Starts,
+    Statistics,
+    starts_of,
+    statistics_of,
+    unsigned,
+)
 
 # Values count as if they were within these bounds, so that no square or quotient overflows.
 LARGEST = 1e100
@@ -60,66 +77,56 @@ def bin_holds(statistics: Statistics, start: int, feature: int, bin_index: int, 
 def count_edges_below(vector: np.ndarray, first: int, used: int, value: float) -> int:
     """Return the place of a value's bin: how many of the `used` edges from `vector[first]` are below it."""
     # Comparing all has no branch to mispredict, and so beats a binary search. Unused edges come last.
-    below = 0
-    for place in range(0, MAX_BINS, LANES):
-        below |= bits_of(load(vector, first + place, LANES) < value) << place
+    below = bits_of(load(vector, first, LANES) < value)
+    if used > LANES:
+        for place in range(LANES, MAX_BINS, LANES):
+            below |= bits_of(load(vector, first + place, LANES) < value) << place
     return min(trailing_zeros(unsigned(below + 1)), used)
 
 
 @hot_kernel
-def likely_places(vector: np.ndarray, firsts: Lanes, used: Lanes, widths: Lanes, values: Lanes) -> Lanes:
-    """Guess `count_edges_below` quickly for several features. A guess may be out of range, or NaN.
-
-    It is right for a feature of two values, and for a grid with no empty bin between its middle and the
-    value.
-    """
-    is_whole = widths == 0.0
-    middles = where(is_whole, 0.0, rounded_up((used - 1.0) * 0.5))
-    edges = gather(vector, firsts + middles, used > 0.0)
-    return where(is_whole, where(edges < values, 1.0, 0.0), middles + rounded_up((values - edges) / widths))
-
-
-@linked_kernel
-def bin_for(layout: LeafLayout, vector: np.ndarray, feature: int, value: float) -> int:
+def bin_for(layout: LeafLayout, at: Starts, vector: np.ndarray, feature: int, value: float) -> int:
     """Return a value's bin. If that is new it is added, and the grid is coarsened until it fits."""
-    statistics = statistics_of(layout, vector)
-    start = layout.first_bin[feature]
-    used = int(statistics.used[feature])
-    bin_index = start + count_edges_below(statistics.edges, start, used, value)
-    if bin_holds(statistics, start, feature, bin_index, value):
-        return bin_index
+    start = layout.first_bin[unsigned(feature)]
+    edges = at.edges + start
+    used = int(vector[unsigned(at.used + feature)])
+    width = vector[unsigned(at.widths + feature)]
+    place = count_edges_below(vector, edges, used, value)
+    if (place < used) & in_bin(value, vector[unsigned(edges + place)], width):
+        return start + place
 
-    _insert_bin(statistics, layout.n_classes, bin_index, start + used)
-    statistics.edges[bin_index] = _edge_above(value, statistics.widths[feature])
-    statistics.used[feature] += 1
+    counts = at.counts + start * at.n_classes
+    _open_up(vector, edges + place, edges + used, 1)
+    _open_up(vector, counts + place * at.n_classes, counts + used * at.n_classes, at.n_classes)
+    vector[unsigned(edges + place)] = _edge_above(value, width)
+    vector[unsigned(at.used + feature)] = used + 1
     if used < MAX_BINS:
-        return bin_index
+        return start + place
 
-    while statistics.used[feature] > MAX_BINS:
-        coarsen(layout, vector, feature, _next_width(statistics, start, feature))
-    return start + count_edges_below(statistics.edges, start, int(statistics.used[feature]), value)
+    while vector[at.used + feature] > MAX_BINS:
+        coarsen(layout, vector, feature, _next_width(vector, edges, vector[at.widths + feature]))
+    return start + count_edges_below(vector, edges, int(vector[at.used + feature]), value)
 
 
 @linked_kernel
 def coarsen(layout: LeafLayout, vector: np.ndarray, feature: int, width: float) -> None:
     """Move a feature to a wider grid, adding up the bins that fall together."""
-    statistics = statistics_of(layout, vector)
-    counts = statistics.counts
+    at = starts_of(layout)
     start = layout.first_bin[feature]
-    n_classes = layout.n_classes
     target = start - 1
-    for source in range(start, start + int(statistics.used[feature])):
-        edge = _edge_above(statistics.edges[source], width)
-        statistics.edges[source] = 0.0
-        if target < start or statistics.edges[target] != edge:
-            target += 1
-        statistics.edges[target] = edge
-        if target < source:
-            for label in range(n_classes):
-                counts[target * n_classes + label] += counts[source * n_classes + label]
-                counts[source * n_classes + label] = 0.0
-    statistics.widths[feature] = width
-    statistics.used[feature] = target + 1 - start
+    latest = math.nan
+    for source in range(start, start + int(vector[at.used + feature])):
+        edge = _edge_above(vector[unsigned(at.edges + source)], width)
+        target += edge != latest
+        latest = edge
+        vector[unsigned(at.edges + source)] = 0.0
+        vector[unsigned(at.edges + target)] = edge
+        for label in range(at.n_classes):
+            count = vector[unsigned(at.counts + source * at.n_classes + label)]
+            vector[unsigned(at.counts + source * at.n_classes + label)] = 0.0
+            vector[unsigned(at.counts + target * at.n_classes + label)] += count
+    vector[at.widths + feature] = width
+    vector[at.used + feature] = target + 1 - start
 
 
 @hot_kernel
@@ -141,31 +148,27 @@ def merge_bins(layout: LeafLayout, vector: np.ndarray, feature: int, source: int
 
 
 @hot_kernel
-def _insert_bin(statistics: Statistics, n_classes: int, bin_index: int, stop: int) -> None:
-    """Move the bins from `bin_index` to just before `stop` up by one, and leave an empty bin there."""
-    _move_up(statistics.edges, bin_index, stop, 1)
-    _move_up(statistics.counts, bin_index * n_classes, stop * n_classes, n_classes)
-    for label in range(n_classes):
-        statistics.counts[bin_index * n_classes + label] = 0.0
+def _open_up(vector: np.ndarray, start: int, stop: int, distance: int) -> None:
+    """Move `vector[start:stop]` up by `distance` places, and leave zeros in the space that this opens."""
+    # A store in pieces would branch unpredictably, so the lanes that are not moved get what they had.
+    for top in range(stop, start, -LANES):
+        first = max(top - LANES, 0)
+        is_moved = first_lanes(top - first) & ~first_lanes(start - first)
+        kept = load(vector, first + distance, LANES)
+        store(vector, first + distance, LANES, where(is_moved, load(vector, first, LANES), kept))
+    for place in range(start, start + distance):
+        vector[unsigned(place)] = 0.0
 
 
 @hot_kernel
-def _move_up(numbers: np.ndarray, start: int, stop: int, distance: int) -> None:
-    """Move `numbers[start:stop]` up by `distance` places."""
-    while stop > start:
-        count = min(stop - start, LANES)
-        stop -= count
-        store(numbers, stop + distance, count, load(numbers, stop, count))
-
-
-@hot_kernel
-def _next_width(statistics: Statistics, start: int, feature: int) -> float:
+def _next_width(vector: np.ndarray, edges: int, width: float) -> float:
     """Return the next width to try for an overfull grid. A width below the least distance joins no bins."""
-    nearest = np.inf
-    for bin_index in range(start, start + MAX_BINS):
-        nearest = min(nearest, statistics.edges[bin_index + 1] - statistics.edges[bin_index])
-    width = 2.0 ** np.floor(math.log2(nearest))
-    return max(width, 2.0 * statistics.widths[feature], FINEST_WIDTH)
+    nearest = math.inf
+    for place in range(edges, edges + MAX_BINS, LANES):
+        nearest = min(nearest, -greatest(load(vector, place, LANES) - load(vector, place + 1, LANES)))
+    if nearest < 4.0 * width:
+        return 2.0 * width
+    return max(2.0 ** np.floor(math.log2(nearest)), FINEST_WIDTH)
 
 
 @hot_kernel

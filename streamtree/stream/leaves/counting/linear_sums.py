@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._jit.kernels import hot_kernel
-from streamtree._jit.lanes import LANES, Lanes, bits_of, load, pick, spread, store, sum_of
+from streamtree._jit.lanes import LANES, Lanes, bits_of, first_lanes, load, pick, spread, store, sum_of
 
 _unsigned = np.uint64
 # A pivot below this share of its diagonal entry is rounding error.
@@ -63,36 +63,78 @@ def sums_of(vector: np.ndarray, n_classes: int, n_features: int) -> LinearSums:
 
 @hot_kernel
 def add_row(sums: LinearSums, terms: np.ndarray, label: int, weight: float, any_gap: bool) -> None:
-    """Add a row to the sums. The origins are subtracted from its `terms`, in place."""
+    """Add a row to the sums. The origins are subtracted from its `terms`, which come from `make_terms`."""
+    start_row(sums, terms, label, weight, any_gap)
     n_features = len(sums.origins)
-    n_terms = 2 * n_features
+    for term in range(LANES, 2 * n_features if any_gap else n_features):
+        weighted = weight * terms[term]
+        if term < n_features or weighted:
+            add_multiple(sums.products, triangle(term), weighted, terms, term + 1)
+
+
+@hot_kernel
+def start_row(sums: LinearSums, terms: np.ndarray, label: int, weight: float, any_gap: bool) -> None:
+    """Do as `add_row`, but add the products of only the first `LANES` terms."""
+    n_features = len(sums.origins)
     everyone = len(sums.weights) - 1
+    own_totals = label * 2 * n_features
+    all_totals = everyone * 2 * n_features
     for first in range(0, n_features, LANES):
         count = n_features - first
-        values = load(terms, first, count)
-        if bits_of((load(sums.origins, first, count) == 0.0) & (values != 0.0)):
+        # Whole lanes are stored, since a load must wait for a store that was made in pieces.
+        values = load(terms, first, LANES)
+        if bits_of((load(sums.origins, first, count) == 0.0) & (values != 0.0) & first_lanes(count)):
             _set_origins(sums, terms, first)
-        present = 1.0 - load(terms, n_features + first, count)
-        store(terms, first, count, values - load(sums.origins, first, count) * present)
+        origins = load(sums.origins, first, count)
+        if any_gap:
+            origins *= 1.0 - load(terms, n_features + first, count)
+        values -= origins
+        store(terms, first, LANES, values)
+        own = load(sums.totals, own_totals + first, count) + weight * values
+        overall = load(sums.totals, all_totals + first, count) + weight * values
+        store(sums.totals, own_totals + first, count, own)
+        store(sums.totals, all_totals + first, count, overall)
+    if any_gap:
+        gaps = terms[_unsigned(n_features) :]
+        add_multiple(sums.totals, own_totals + n_features, weight, gaps, n_features)
+        add_multiple(sums.totals, all_totals + n_features, weight, gaps, n_features)
     sums.weights[_unsigned(label)] += weight
     sums.weights[_unsigned(everyone)] += weight
-    length = n_terms if any_gap else n_features
-    add_multiple(sums.totals, label * n_terms, weight, terms, length)
-    add_multiple(sums.totals, everyone * n_terms, weight, terms, length)
     # The first rows of the triangle are short, so they are taken as one stretch.
-    head = load(terms, 0, length)
-    size = triangle(min(length, LANES))
+    head = load(terms, 0, LANES)
+    size = triangle(min(2 * n_features if any_gap else n_features, LANES))
     _add_head_products(sums, head, weight, size, 0)
     _add_head_products(sums, head, weight, size, LANES)
     _add_head_products(sums, head, weight, size, 2 * LANES)
     _add_head_products(sums, head, weight, size, 3 * LANES)
     _add_head_products(sums, head, weight, size, 4 * LANES)
-    start = size
-    for term in range(LANES, length):
-        weighted = weight * terms[term]
-        if term < n_features or weighted:
-            add_multiple(sums.products, start, weighted, terms, term + 1)
-        start += term + 1
+
+
+@hot_kernel
+def add_later_products(
+    products: np.ndarray, rows: tuple[np.ndarray, ...], weights: tuple[float, ...], n_terms: int
+) -> None:
+    """Add the products that `start_row` leaves out, for the first `n_terms` terms of four rows in turn."""
+    a, b, c, d = rows
+    for term in range(LANES, n_terms):
+        at = _unsigned(term)
+        factors = weights[0] * a[at], weights[1] * b[at], weights[2] * c[at], weights[3] * d[at]
+        if (factors[0] != 0.0) | (factors[1] != 0.0) | (factors[2] != 0.0) | (factors[3] != 0.0):
+            start = triangle(term)
+            last = term + 1 - LANES  # as in `add_multiple`
+            ending = _plus_four(load(products, start + last, LANES), rows, factors, last)
+            for first in range(0, last, LANES):
+                added = _plus_four(load(products, start + first, LANES), rows, factors, first)
+                store(products, start + first, LANES, added)
+            store(products, start + last, LANES, ending)
+
+
+@hot_kernel
+def _plus_four(total: Lanes, rows: tuple[np.ndarray, ...], factors: tuple[float, ...], first: int) -> Lanes:
+    total += factors[0] * load(rows[0], first, LANES)
+    total += factors[1] * load(rows[1], first, LANES)
+    total += factors[2] * load(rows[2], first, LANES)
+    return total + factors[3] * load(rows[3], first, LANES)
 
 
 @hot_kernel
@@ -139,9 +181,14 @@ def move_origin(sums: LinearSums, feature: int, origin: float) -> None:
     cross = totals[feature] - products[pair(gap, feature)]
     square = sums.weights[-1] - 2.0 * totals[gap] + products[pair(gap, gap)]
     products[pair(feature, feature)] += shift * (2.0 * cross + shift * square)
-    for term in range(n_terms):
+    add_multiple(products, triangle(feature), shift, totals, feature)
+    for term in range(feature + 1, n_terms):
+        # Mostly no reading is missing. Then the gap terms' products are left alone, and out of the cache.
+        if totals[_unsigned(term)]:
+            products[_unsigned(triangle(term) + feature)] += shift * totals[_unsigned(term)]
+    for term in range(n_terms if totals[gap] or products[pair(gap, gap)] else 0):
         if term != feature:
-            products[pair(feature, term)] += shift * (totals[term] - products[pair(gap, term)])
+            products[_unsigned(pair(feature, term))] -= shift * products[_unsigned(pair(gap, term))]
     for group in range(len(sums.weights)):
         first = group * n_terms
         sums.totals[first + feature] += shift * (sums.weights[group] - sums.totals[first + gap])
@@ -217,10 +264,36 @@ def factorise(matrix: np.ndarray, n_terms: int) -> None:
         pivot = diagonal - dot(above, above, column)
         root = np.sqrt(pivot) if pivot > _LEAST_PIVOT * diagonal > 0.0 else 0.0
         above[column] = root
-        for term in range(column + 1, n_terms):
-            row = matrix[_unsigned(triangle(term)) :]
-            used = root > 0.0 and row[_unsigned(term)] > 0.0
-            row[column] = (row[column] - dot(row, above, column)) / root if used else 0.0
+        # Four rows at a time, which share the loads of the row above. The last row may be repeated.
+        for term in range(column + 1, n_terms, 4):
+            a = triangle(term)
+            b = triangle(min(term + 1, n_terms - 1))
+            c = triangle(min(term + 2, n_terms - 1))
+            d = triangle(min(term + 3, n_terms - 1))
+            dot_a = dot_b = dot_c = dot_d = spread(0.0)
+            for first in range(0, column, LANES):
+                count = column - first
+                shared = load(above, first, count)
+                dot_a += load(matrix, a + first, count) * shared
+                dot_b += load(matrix, b + first, count) * shared
+                dot_c += load(matrix, c + first, count) * shared
+                dot_d += load(matrix, d + first, count) * shared
+            n_rows = n_terms - term
+            _eliminate(matrix, term, column, dot_a, root)
+            if n_rows > 1:
+                _eliminate(matrix, term + 1, column, dot_b, root)
+            if n_rows > 2:
+                _eliminate(matrix, term + 2, column, dot_c, root)
+            if n_rows > 3:
+                _eliminate(matrix, term + 3, column, dot_d, root)
+
+
+@hot_kernel
+def _eliminate(matrix: np.ndarray, term: int, column: int, known: Lanes, root: float) -> None:
+    """Set an entry of the Cholesky factor. The `known` lanes add up to what earlier columns explain of it."""
+    entry = _unsigned(triangle(term) + column)
+    is_used = (root > 0.0) & (matrix[_unsigned(triangle(term) + term)] > 0.0)
+    matrix[entry] = (matrix[entry] - sum_of(known)) / root if is_used else 0.0
 
 
 @hot_kernel

@@ -20,9 +20,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
-from streamtree._jit.lanes import Lanes, load, where
+from streamtree._jit.lanes import LANES, Lanes, load, sum_of, where
 from streamtree.stream.leaves.counting.grids import LARGEST, clipped_lanes
-from streamtree.stream.leaves.layout import LeafLayout, Starts, total_of
+from streamtree.stream.leaves.layout import LeafLayout, Starts
 
 # The share of the weight at each end that the core leaves out, and the least gap in lengths of the core.
 _CORE_TAIL_SHARE = 0.15
@@ -77,7 +77,11 @@ def histogram_of(layout: LeafLayout, at: Starts, vector: np.ndarray, feature: in
 @hot_kernel
 def bin_weight(bins: Histogram, place: int) -> float:
     """Return the weight of the rows in one bin."""
-    return total_of(bins.counts[place * bins.n_columns : place * bins.n_columns + bins.n_weights])
+    first = place * bins.n_columns
+    weights = load(bins.counts, first, bins.n_weights)
+    for column in range(LANES, bins.n_weights, LANES):
+        weights += load(bins.counts, first + column, bins.n_weights - column)
+    return sum_of(weights)
 
 
 def usual_range_of(values: np.ndarray) -> UsualRange:
@@ -90,24 +94,32 @@ def usual_range_of(values: np.ndarray) -> UsualRange:
 def usual_range(bins: Histogram) -> UsualRange:
     """Return a histogram's usual range and fences. All are 0 if nearly all of its weight is in one bin."""
     edges = bins.edges
-    core_first, core_last, total = _core(bins)
-    if core_first >= core_last:
-        return UsualRange(0.0, 0.0, 0.0, 0.0)
-    first, gap_below = _end_of_bulk(bins, core_first, core_last, -1)
-    last, gap_above = _end_of_bulk(bins, core_last, core_first, 1)
-    bulk_weight = total
+    total = heaviest = second = 0.0
     for place in range(len(edges)):
-        if not first <= place <= last:
-            bulk_weight -= bin_weight(bins, place)
+        weight = bin_weight(bins, place)
+        total += weight
+        second = max(second, min(heaviest, weight))
+        heaviest = max(heaviest, weight)
+    core_first, core_last = _central(
+        bins, 0, len(edges) - 1, total - heaviest + second, _CORE_TAIL_SHARE, second
+    )
+    if core_first >= core_last or not second > 0.0:
+        return UsualRange(0.0, 0.0, 0.0, 0.0)
+    first, last, bulk_weight = 0, len(edges) - 1, total
+    gap_below = gap_above = _GAP_CORES * (edges[core_last] - edges[core_first] + bins.width)
+    # Mostly neither tail is long enough to hold a gap.
+    if max(edges[core_first] - edges[first], edges[last] - edges[core_last]) - bins.width > gap_below:
+        first, gap_below = _end_of_bulk(bins, core_first, core_last, -1)
+        last, gap_above = _end_of_bulk(bins, core_last, core_first, 1)
+        for place in range(len(edges)):
+            if not first <= place <= last:
+                bulk_weight -= bin_weight(bins, place)
     any_wild = total - bulk_weight >= _LEAST_WILD_SHARE * total
     if not any_wild:
         first, last, bulk_weight = 0, len(edges) - 1, total
 
-    so_far = low = high = 0.0
-    for place in range(first, last + 1):
-        low = edges[place] if so_far <= _TAIL_SHARE * bulk_weight else low
-        high = edges[place] if so_far < (1.0 - _TAIL_SHARE) * bulk_weight else high
-        so_far += bin_weight(bins, place)
+    lowest, highest = _central(bins, first, last, bulk_weight, _TAIL_SHARE, math.inf)
+    low, high = edges[lowest], edges[highest]
     if low >= high:
         if not any_wild:
             return UsualRange(0.0, 0.0, 0.0, 0.0)
@@ -152,22 +164,27 @@ def are_fences_tight(at: Starts, predictor: np.ndarray, feature: int | np.ndarra
 
 
 @hot_kernel
-def _core(bins: Histogram) -> tuple[int, int, float]:
-    """Return the core's first and last bin, and the weight of all bins."""
-    total = heaviest = second = 0.0
-    for place in range(len(bins.edges)):
-        weight = bin_weight(bins, place)
-        total += weight
-        second = max(second, min(heaviest, weight))
-        heaviest = max(heaviest, weight)
-    capped_total = total - heaviest + second
-    first = last = 0
-    so_far = 0.0
-    for place in range(len(bins.edges) if second > 0.0 else 0):
-        first = place if so_far <= _CORE_TAIL_SHARE * capped_total else first
-        last = place if so_far < (1.0 - _CORE_TAIL_SHARE) * capped_total else last
-        so_far += min(bin_weight(bins, place), second)
-    return first, last, total
+def _central(
+    bins: Histogram, first: int, last: int, total: float, tail_share: float, cap: float
+) -> tuple[int, int]:
+    """Narrow the bins from `first` to `last` by a share of their `total` at each end; return the new ends.
+
+    No bin counts for more than `cap`.
+    """
+    low, high = first, last
+    below = 0.0
+    while low < last:
+        below += min(bin_weight(bins, low), cap)
+        if below > tail_share * total:
+            break
+        low += 1
+    below = total
+    while high > first:
+        below -= min(bin_weight(bins, high), cap)
+        if below < (1.0 - tail_share) * total:
+            break
+        high -= 1
+    return low, high
 
 
 @hot_kernel

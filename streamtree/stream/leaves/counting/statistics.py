@@ -9,9 +9,8 @@ import math
 
 import numpy as np
 
-from streamtree._jit.intrinsics import trailing_zeros
 from streamtree._jit.kernels import hot_kernel, linked_kernel
-from streamtree._jit.lanes import LANES, bits_of, first_lanes, gather, load, store, where
+from streamtree._jit.lanes import LANES, bits_of, first_lanes, load, spread, sum_of, where
 from streamtree.stream.leaves.counting.blocks import add_blocks
 from streamtree.stream.leaves.counting.grids import (
     bin_for,
@@ -19,8 +18,6 @@ from streamtree.stream.leaves.counting.grids import (
     clipped,
     coarsen,
     count_edges_below,
-    in_bin,
-    likely_places,
     merge_bins,
 )
 from streamtree.stream.leaves.counting.linear_sums import add_multiple
@@ -32,14 +29,11 @@ from streamtree.stream.leaves.layout import (
     count_categories,
     count_features,
     has_categories,
-    numeric_lanes,
     starts_of,
     statistics_of,
     unsigned,
 )
 
-# In place of a bin: the value is counted in none.
-_MISSING = -1
 # Wild readings may take this many of a feature's bins.
 _MOST_WILD_BINS = 6
 # Until a grid is full, its wild bins are looked for only if it has gaps of this many bins.
@@ -47,72 +41,55 @@ _WIDE_GAP_BINS = 64
 
 
 @hot_kernel
-def find_bins(layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, bins: np.ndarray) -> None:
-    """Fill `bins` with those of a row's values in the statistics `vector`, which gains any that are new."""
-    for first in range(0, len(row), LANES):
-        # Guess the bins, and search only where a guess is wrong.
-        wrong = _guess_bins(layout, at, vector, row, first, bins)
-        while wrong:
-            feature = first + trailing_zeros(unsigned(wrong))
-            bins[unsigned(feature)] = _find_bin(layout, at, vector, feature, row[unsigned(feature)])
-            wrong &= wrong - 1
-
-
-@hot_kernel
-def count_in_bins(at: Starts, vector: np.ndarray, bins: np.ndarray, label: int, weight: float) -> None:
-    """Add a row to the statistics `vector`, in the bins that `find_bins` has found for it."""
+def count_readings(
+    layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, label: int, weight: float
+) -> None:
+    """Add a row to its class's weight in the statistics `vector`, and to a bin for each of its readings."""
     vector[unsigned(label)] += weight
-    for feature in range(len(bins)):
-        if bins[feature] >= 0:
-            vector[unsigned(at.counts + bins[feature] * at.n_classes + label)] += weight
+    for feature in range(len(row)):
+        bin_index, is_counted = find_bin(layout, at, vector, feature, row[feature])
+        vector[unsigned(at.counts + bin_index * at.n_classes + label)] += weight if is_counted else 0.0
 
 
 @hot_kernel
-def _guess_bins(
-    layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, first: int, bins: np.ndarray
-) -> int:
-    """Guess the bins of `LANES` features from `first` on, and return a bit for each guess that failed."""
-    count = len(row) - first
-    values = load(row, first, count)
-    starts = load(layout.first_bin, first, count)
-    used = load(vector, at.used + first, count)
-    widths = load(vector, at.widths + first, count)
-    numeric = numeric_lanes(layout, at, first, count)
-    places = likely_places(vector, starts + at.edges, where(numeric, used, 0.0), widths, values)
-    found = numeric & (places >= 0.0) & (places < used)
-    found &= in_bin(values, gather(vector, starts + at.edges + places, found), widths)
-    store(bins, first, count, where(found, starts + places, _MISSING))
-    return bits_of(first_lanes(count) & ~found & (values == values))
+def find_bin(
+    layout: LeafLayout, at: Starts, vector: np.ndarray, feature: int, value: float
+) -> tuple[int, bool]:
+    """Return a value's bin in the statistics `vector`, which gains it if it is new, and whether it has one.
 
-
-@hot_kernel
-def _find_bin(layout: LeafLayout, at: Starts, vector: np.ndarray, feature: int, value: float) -> int:
-    """Return the bin of a value that is not missing, adding it or marking it as used if need be."""
-    start = layout.first_bin[unsigned(feature)]
-    used = vector[unsigned(at.used + feature)]
+    For a missing value the bin is any of the feature's, so that a caller can add 0 there and need not branch.
+    """
+    start = layout.first_bin[feature]
+    used = int(vector[unsigned(at.used + feature)])
     room = count_categories(layout, feature) if has_categories(at) else 0
     if room:
         if not 0 <= value < room:
-            return _MISSING
+            return start, False
         vector[unsigned(at.used + feature)] = max(used, value + 1)
-        return start + int(value)
-    place = count_edges_below(vector, at.edges + start, int(used), value)
+        return start + int(value), True
+    place = count_edges_below(vector, at.edges + start, used, value)
     edge = vector[unsigned(at.edges + start + place)]
-    if (place < used) & in_bin(value, edge, vector[unsigned(at.widths + feature)]):
-        return start + place
-    return _add_bin(layout, vector, feature, clipped(value))
+    is_below = (value <= edge - vector[unsigned(at.widths + feature)]) & (value < edge)
+    if (value == value) & (is_below | (place == used)):
+        return _add_bin(layout, vector, feature, clipped(value)), True
+    return start + place, value == value
 
 
 @linked_kernel
 def _add_bin(layout: LeafLayout, vector: np.ndarray, feature: int, value: float) -> int:
     """Return the bin for a value that had none. Two wild bins may merge to make room for it."""
-    bins = histogram_of(layout, starts_of(layout), vector, feature)
+    at = starts_of(layout)
+    used = int(vector[unsigned(at.used + feature)])
+    width = vector[unsigned(at.widths + feature)]
     # The fences take long to find, so first count the gaps that scattered spikes would leave.
-    least_gap = bins.width * (1 if len(bins.edges) == MAX_BINS else _WIDE_GAP_BINS)
-    n_gaps = 0
-    for place in range(1, len(bins.edges) if bins.width > 0.0 else 0):
-        n_gaps += bins.edges[place] - bins.edges[place - 1] > least_gap
-    if n_gaps > _MOST_WILD_BINS:
+    least_gap = width * (1 if used == MAX_BINS else _WIDE_GAP_BINS)
+    edges = at.edges + layout.first_bin[unsigned(feature)]
+    gaps = spread(0.0)
+    for place in range(0, MAX_BINS, LANES):
+        steps = load(vector, edges + place + 1, LANES) - load(vector, edges + place, LANES)
+        gaps += where((steps > least_gap) & first_lanes(used - 1 - place), 1.0, 0.0)
+    if width > 0.0 and sum_of(gaps) > _MOST_WILD_BINS:
+        bins = histogram_of(layout, at, vector, feature)
         _, _, wild_low, wild_high = usual_range(bins)
         n_wild = source = target = 0
         least = math.inf
@@ -127,7 +104,7 @@ def _add_bin(layout: LeafLayout, vector: np.ndarray, feature: int, value: float)
                     least, source, target = weight, place, inward
         if n_wild > _MOST_WILD_BINS:
             merge_bins(layout, vector, feature, source, target)
-    return bin_for(layout, vector, feature, value)
+    return bin_for(layout, at, vector, feature, value)
 
 
 @hot_kernel

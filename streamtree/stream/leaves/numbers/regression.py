@@ -28,8 +28,8 @@ import numpy as np
 from streamtree._jit.kernels import hot_kernel, linked_kernel
 from streamtree._jit.lanes import LANES, load, spread, sum_of
 from streamtree.stream.leaves.counting.blocks import block_of, count_blocks, is_wide, terms_of_block
-from streamtree.stream.leaves.counting.linear_sums import LinearSums, add_row, dot, sums_of
-from streamtree.stream.leaves.counting.statistics import count_in_bins, find_bins
+from streamtree.stream.leaves.counting.linear_sums import LinearSums, add_multiple, add_row, dot, sums_of
+from streamtree.stream.leaves.counting.statistics import find_bin
 from streamtree.stream.leaves.layout import (
     N_COLUMNS,
     LeafLayout,
@@ -199,25 +199,25 @@ def count_target(
     row: np.ndarray,
     target: float,
     weight: float,
-    bins: np.ndarray,
 ) -> None:
-    """Add a row to the bins and losses of the statistics in `vector`. `bins` is scratch space."""
-    find_bins(layout, at, vector, row, bins)
-    count_in_bins(at, vector, bins[: len(row)], WEIGHT, weight)
-    if not is_settled(at, predictor):
-        return
-    residual = target - guesses[OWN]
-    vector[TOTAL] += weight * residual
-    vector[unsigned(at.hits + SQUARES)] += weight * residual * residual
-    for level in range(N_LEVELS):
-        vector[unsigned(at.hits + level)] += weight * abs(target - guesses[level])
-    any_effects = layout.linear and has_categories(at)
+    """Add a row to the bins and losses of the statistics in `vector`."""
+    vector[WEIGHT] += weight
+    settled = is_settled(at, predictor)
+    residual = target - guesses[OWN] if settled else 0.0
+    if settled:
+        vector[TOTAL] += weight * residual
+        vector[unsigned(at.hits + SQUARES)] += weight * residual * residual
+        for level in range(N_LEVELS):
+            vector[unsigned(at.hits + level)] += weight * abs(target - guesses[level])
+    any_effects = settled and layout.linear and has_categories(at)
     for feature in range(len(row)):
-        if bins[feature] >= 0:
-            # A category's bin includes its effect, so that the effect can be recovered from the bin alone.
-            place = _category_place(layout, at, feature, row[feature]) if any_effects else -1
-            left_over = residual + _effect(predictor, place) if place >= 0 else residual
-            vector[unsigned(at.counts + bins[feature] * N_COLUMNS + TOTAL)] += weight * left_over
+        bin_index, is_counted = find_bin(layout, at, vector, feature, row[feature])
+        # A category's bin includes its effect, so that the effect can be recovered from the bin alone.
+        place = _category_place(layout, at, feature, row[feature]) if any_effects else -1
+        left_over = residual + _effect(predictor, place) if place >= 0 else residual
+        counted = weight if is_counted else 0.0
+        vector[unsigned(at.counts + bin_index * N_COLUMNS + WEIGHT)] += counted
+        vector[unsigned(at.counts + bin_index * N_COLUMNS + TOTAL)] += counted * left_over
 
 
 @hot_kernel
@@ -279,8 +279,9 @@ def _part_of_guess(slopes: np.ndarray, terms: np.ndarray, n_features: int, first
 def _add_to_block(sums: LinearSums, terms: np.ndarray, any_gap: bool, target: float, weight: float) -> None:
     add_row(sums, terms, WEIGHT, weight, any_gap)
     sums.weights[TOTAL] += weight * target
-    for term in range(len(terms) if any_gap else len(sums.origins)):
-        sums.totals[unsigned(TOTAL * len(terms) + term)] += weight * target * terms[term]
+    n_terms = 2 * len(sums.origins)
+    length = n_terms if any_gap else len(sums.origins)
+    add_multiple(sums.totals, TOTAL * n_terms, weight * target, terms, length)
 
 
 @hot_kernel

@@ -2,10 +2,18 @@
 
 import numpy as np
 
+from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
 from streamtree.stream.leaves.counting.blocks import is_wide
 from streamtree.stream.leaves.counting.grids import Side
 from streamtree.stream.leaves.counting.linear_sums import scatter_of
-from streamtree.stream.leaves.counting.ranges import histogram_of, is_wild_bin, usual_range_of_bins
+from streamtree.stream.leaves.counting.ranges import (
+    Histogram,
+    UsualRange,
+    bin_weight,
+    histogram_of,
+    is_wild_bin,
+    usual_range,
+)
 from streamtree.stream.leaves.layout import (
     N_COLUMNS,
     LeafLayout,
@@ -47,6 +55,8 @@ def inheritance(layout: LeafLayout, vector: np.ndarray, side: Side) -> np.ndarra
     return child
 
 
+@fixed_types
+@linked_kernel
 def _explained_by_position(layout: LeafLayout, vector: np.ndarray, side: Side) -> float:
     """Return how far a side's mean target lies from the leaf's, by a line through the split feature alone.
 
@@ -56,27 +66,37 @@ def _explained_by_position(layout: LeafLayout, vector: np.ndarray, side: Side) -
     _, sums = linear_sums_of(layout, vector, 0)
     if side.feature >= len(sums.origins) or not varies(sums, side.feature):
         return 0.0
-    totals = sums.totals.reshape(len(sums.weights), -1)[:, side.feature]
+    with_target = sums.totals[TOTAL * 2 * len(sums.origins) + side.feature]
     scatter = scatter_of(sums, side.feature)
-    slope = (totals[TOTAL] - totals[WEIGHT] * sums.weights[TOTAL] / sums.weights[WEIGHT]) / scatter
+    slope = (with_target - sums.totals[side.feature] * sums.weights[TOTAL] / sums.weights[WEIGHT]) / scatter
 
     bins = histogram_of(layout, starts_of(layout), vector, side.feature)
-    usual = usual_range_of_bins(bins)
-    weights = bins.counts[WEIGHT::N_COLUMNS]
-    tame = weights * ~is_wild_bin(bins, slice(None), usual.wild_low, usual.wild_high)
-    if not tame @ side.bins > 0:
+    usual = usual_range(bins)
+    side_weight = 0.0
+    for place in range(len(bins.edges)):
+        side_weight += bin_weight(bins, place) * side.bins[place]
+    side_median, tame_weight = _tame_median(bins, usual, side.bins)
+    if not tame_weight > 0.0:
         return 0.0
     # Wild readings count as lying at the middle.
-    side_weight = weights @ side.bins
-    shift = _median_edge(bins.edges, tame * side.bins) - _median_edge(bins.edges, tame)
-    shift *= tame @ side.bins / side_weight
+    shift = (side_median - _tame_median(bins, usual, side.bins[:0])[0]) * (tame_weight / side_weight)
     # A shift that the sums cannot hold comes from wild readings that only the bins have let in.
     return slope * shift if side_weight * shift**2 <= 2 * scatter else 0.0
 
 
-def _median_edge(edges: np.ndarray, weights: np.ndarray) -> float:
-    so_far = weights.cumsum()
-    return edges[so_far.searchsorted(so_far[-1] / 2)]
+@hot_kernel
+def _tame_median(bins: Histogram, usual: UsualRange, chosen: np.ndarray) -> tuple[float, float]:
+    """Return the median edge and the weight of the bins that are not wild: the `chosen` ones, or else all."""
+    total = median = 0.0
+    for _ in range(2):  # the first pass finds the total
+        so_far = 0.0
+        for place in range(len(bins.edges)):
+            median = bins.edges[place] if so_far < total / 2 else median
+            is_chosen = len(chosen) == 0 or chosen[place]
+            if is_chosen and not is_wild_bin(bins, place, usual.wild_low, usual.wild_high):
+                so_far += bin_weight(bins, place)
+        total = so_far
+    return median, total
 
 
 def hand_down(layout: LeafLayout, parent: np.ndarray, child: np.ndarray) -> None:

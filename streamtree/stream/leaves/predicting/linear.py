@@ -17,7 +17,7 @@ from streamtree._jit.lanes import (
     LANES,
     bits_of,
     first_lanes,
-    lane_numbers,
+    gather,
     load,
     spread,
     store,
@@ -72,36 +72,34 @@ def fill_terms(
         values = where(first_lanes(n_given), load(row, feature, n_given), math.nan)
         values = clip_readings(at, predictor, values, feature, count)
         values = where(numeric_lanes(layout, at, feature, count), values, 0.0)
-        is_gap = values != values
-        store(terms, feature, count, where(is_gap, 0.0, values))
-        store(terms, n_features + feature, count, where(is_gap, 1.0, 0.0))
-        gaps |= bits_of(is_gap)
+        # Whole lanes are stored, since a load must wait for a store that was made in pieces.
+        store(terms, n_features + feature, LANES, 0.0)
+        store(terms, feature, LANES, values)
+        gaps |= bits_of(values != values)
+    for feature in range(0, n_features if gaps else 0, LANES):
+        count = n_features - feature
+        values = load(terms, feature, count)
+        store(terms, feature, count, where(values != values, 0.0, values))
+        store(terms, n_features + feature, count, where(values != values, 1.0, 0.0))
     return gaps != 0
 
 
 @hot_kernel
 def linear_scores(
-    at: Starts,
-    model: np.ndarray,
-    trunk: np.ndarray,
-    terms: np.ndarray,
-    any_gap: bool,
-    out: np.ndarray,
-    trunk_out: np.ndarray,
-) -> None:
-    """Fill in each class's log probability, up to a constant, by a leaf's own model and by the trunk."""
-    n_classes = len(out)
+    at: Starts, predictor: np.ndarray, trunk: np.ndarray, terms: np.ndarray, any_gap: bool, label: int
+) -> tuple[float, float]:
+    """Return a class's log probability, up to a constant, by a leaf's own model and by the trunk."""
     length = 2 * at.n_linear if any_gap else at.n_linear
-    for label in range(n_classes):
-        # These are the places of `LinearModel`'s intercepts and slopes.
-        first = 1 + n_classes + label * 2 * at.n_linear
-        score = trunk_score = spread(0.0)
-        for term in range(0, length, LANES):
-            values = load(terms, term, length - term)
-            score += load(model, first + term, length - term) * values
-            trunk_score += load(trunk, first + term, length - term) * values
-        out[label] = model[unsigned(1 + label)] + sum_of(score)
-        trunk_out[label] = trunk[unsigned(1 + label)] + sum_of(trunk_score)
+    # These are the places of `LinearModel`'s intercepts and slopes.
+    intercept = 1 + label
+    slopes = 1 + at.n_classes + label * 2 * at.n_linear
+    own = of_trunk = spread(0.0)
+    for term in range(0, length, LANES):
+        values = load(terms, term, length - term)
+        own += load(predictor, at.model + slopes + term, length - term) * values
+        of_trunk += load(trunk, slopes + term, length - term) * values
+    own_score = predictor[unsigned(at.model + intercept)] + sum_of(own)
+    return own_score, trunk[unsigned(intercept)] + sum_of(of_trunk)
 
 
 @hot_kernel
@@ -171,8 +169,8 @@ def _inherited_share(weights: np.ndarray, inherited_weights: np.ndarray, model_w
 
 
 @hot_kernel
-def _fit_block(sums: LinearSums, intercepts: np.ndarray, slopes: np.ndarray, factor: np.ndarray) -> None:
-    """Fill in one block's `slopes`, and add its part to the `intercepts`. `factor` is scratch space."""
+def _fit_block(sums: LinearSums, intercepts: np.ndarray, slopes: np.ndarray, scratch: np.ndarray) -> None:
+    """Fill in one block's `slopes`, and add its part to the `intercepts`."""
     n_classes = len(intercepts)
     n_features = len(sums.origins)
     n_terms = 2 * n_features
@@ -180,50 +178,68 @@ def _fit_block(sums: LinearSums, intercepts: np.ndarray, slopes: np.ndarray, fac
     # With these origins, a missing reading stands for the mean.
     for feature in range(n_features):
         move_origin(sums, feature, mean_of(sums, feature))
-    # The gap terms come last, and mostly none varies.
-    n_used = n_terms
-    while n_used and not varies(sums, n_used - 1):
-        n_used -= 1
-    rows = _factorise_scatter(sums, n_used, factor)
+    # Only the terms that vary are solved for, and few gap terms do. Until the end, each class's row of
+    # `slopes` has just those.
+    n_used = 0
+    for term in range(n_terms):
+        scratch[n_used] = term
+        n_used += varies(sums, term)
+    used, factor = scratch[:n_used], scratch[n_terms:]
+    for label in range(n_classes):
+        _pick_terms(sums.totals, label * n_terms, used, n_used, slopes, label * n_terms)
+    rows = _factorise_scatter(sums, used, slopes, factor)
     overall = sums.totals[n_classes * n_terms :]
     for label in range(n_classes):
         own_weight = sums.weights[label]
-        for term in range(0, n_terms, LANES):
-            count = n_terms - term
-            first = label * n_terms + term
-            excess = load(sums.totals, first, count) - own_weight / weight * load(overall, term, count)
-            shrunk = rows * excess / (own_weight + _PRIOR_ROWS)
-            store(slopes, first, count, where(lane_numbers() + term < n_used, shrunk, 0.0))
+        for place in range(n_used):
+            excess = slopes[label * n_terms + place] - own_weight / weight * overall[int(used[place])]
+            slopes[label * n_terms + place] = rows * excess / (own_weight + _PRIOR_ROWS)
     solve_lower(factor, n_used, slopes, n_terms)
     for label in range(n_classes):
         halfway = slopes[label * n_terms :]
         intercepts[label] -= dot(halfway, halfway, n_used) / rows / 2.0
     solve_upper(factor, n_used, slopes, n_terms)
     for label in range(n_classes):
-        slopes_of_class = slopes[label * n_terms :]
-        intercepts[label] -= dot(slopes_of_class, overall, n_used) / weight
+        of_class = slopes[label * n_terms :]
+        place = n_used - 1
+        for term in range(n_terms - 1, -1, -1):
+            is_used = place >= 0 and used[place] == term
+            of_class[term] = of_class[place] if is_used else 0.0
+            place -= is_used
+        intercepts[label] -= dot(of_class, overall, n_terms) / weight
         for feature in range(n_features):
-            at_origin = slopes_of_class[feature] * sums.origins[feature]
+            at_origin = of_class[feature] * sums.origins[feature]
             intercepts[label] -= at_origin
-            slopes_of_class[n_features + feature] += at_origin
+            of_class[n_features + feature] += at_origin
 
 
 @hot_kernel
-def _factorise_scatter(sums: LinearSums, n_used: int, factor: np.ndarray) -> float:
-    """Factorise the shrunk scatter within classes of the first terms, and return its number of rows."""
-    n_features = len(sums.origins)
+def _pick_terms(
+    source: np.ndarray, first: int, terms: np.ndarray, count: int, target: np.ndarray, start: int
+) -> None:
+    """Do `target[start : start + count] = source[first + terms[:count]]`."""
+    for place in range(0, count, LANES):
+        picked = gather(source, first + load(terms, place, count - place), first_lanes(count - place))
+        store(target, start + place, count - place, picked)
+
+
+@hot_kernel
+def _factorise_scatter(sums: LinearSums, used: np.ndarray, totals: np.ndarray, factor: np.ndarray) -> float:
+    """Factorise the shrunk scatter within classes of the `used` terms, and return its number of rows.
+
+    `totals` has each class's totals of just those terms.
+    """
     weight = sums.weights[-1]
-    for index in range(triangle(n_used)):
-        factor[index] = sums.products[index]
-    add_first_class_products(sums, n_used, -1.0, factor)
-    extra_rows = 0.0
-    for term in range(n_used):
-        extra_rows += _SHRINKAGE_ROWS_PER_TERM * varies(sums, term)
-    for term in range(n_used):
-        diagonal = max(factor[pair(term, term)], 0.0) * (1.0 + extra_rows / weight)
-        diagonal += _PRIOR_ROWS * scatter_of(sums, term) / weight + _GAP_ROWS * (term >= n_features)
-        factor[pair(term, term)] = diagonal if varies(sums, term) else 0.0
-    factorise(factor, n_used)
+    for place in range(len(used)):
+        _pick_terms(sums.products, triangle(int(used[place])), used, place + 1, factor, triangle(place))
+    add_first_class_products(LinearSums(sums.origins, sums.weights, totals, factor), len(used), -1.0, factor)
+    extra_rows = _SHRINKAGE_ROWS_PER_TERM * len(used)
+    for place in range(len(used)):
+        term = int(used[place])
+        diagonal = max(factor[pair(place, place)], 0.0) * (1.0 + extra_rows / weight)
+        diagonal += _PRIOR_ROWS * scatter_of(sums, term) / weight + _GAP_ROWS * (term >= len(sums.origins))
+        factor[pair(place, place)] = diagonal
+    factorise(factor, len(used))
     return weight + extra_rows + _PRIOR_ROWS
 
 

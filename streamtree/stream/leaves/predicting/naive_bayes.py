@@ -12,7 +12,13 @@ import numpy as np
 from streamtree._jit.kernels import hot_kernel, linked_kernel
 from streamtree._jit.lanes import LANES, load, spread, store, sum_of, where
 from streamtree.stream.leaves.counting.grids import LARGEST, clipped_lanes
-from streamtree.stream.leaves.counting.ranges import histogram_of, is_wild, is_wild_bin, weigh_wild
+from streamtree.stream.leaves.counting.ranges import (
+    has_wild_bins,
+    histogram_of,
+    is_wild,
+    is_wild_bin,
+    weigh_wild,
+)
 from streamtree.stream.leaves.layout import (
     LeafLayout,
     Starts,
@@ -26,7 +32,6 @@ from streamtree.stream.leaves.layout import (
     total_of,
     unsigned,
 )
-from streamtree.stream.leaves.predicting.linear import count_modelled
 
 # One feature can cost a class at most this much log likelihood, since real readings have heavy tails.
 MOST_SURPRISE = 8.0
@@ -41,29 +46,33 @@ _USUAL_ODDS_RATIO = 10.0
 
 
 @hot_kernel
-def log_likelihoods(
-    layout: LeafLayout, at: Starts, predictor: np.ndarray, row: np.ndarray, out: np.ndarray, rest: np.ndarray
+def fill_category_logs(
+    layout: LeafLayout, at: Starts, predictor: np.ndarray, row: np.ndarray, out: np.ndarray
 ) -> None:
-    """Fill `out` with a row's log likelihood under each class, up to a constant that they share.
+    """Fill `out` with the log likelihood of a row's categories under each class."""
+    for label in range(at.n_classes):
+        out[label] = 0.0
+    for feature in range(len(row)):
+        if 0 <= row[feature] < count_categories(layout, feature):
+            category = layout.first_category[feature] + int(row[feature])
+            for label in range(at.n_classes):
+                out[label] += predictor[unsigned(at.category_logs + category * at.n_classes + label)]
 
-    `rest` gets that of the features that a linear model leaves out.
+
+@hot_kernel
+def log_likelihoods(
+    at: Starts, predictor: np.ndarray, row: np.ndarray, n_modelled: int, first: int, of_categories: float
+) -> tuple[float, float]:
+    """Return a row's log likelihood, up to a constant, under the class whose Gaussians start at `first`.
+
+    Also return that of the features which a linear model of the first `n_modelled` leaves out.
     """
-    for label in range(layout.n_classes):
-        rest[label] = 0.0
-    if has_categories(at):
-        for feature in range(len(row)):
-            if 0 <= row[feature] < count_categories(layout, feature):
-                category = layout.first_category[feature] + int(row[feature])
-                for label in range(layout.n_classes):
-                    rest[label] += predictor[unsigned(at.category_logs + category * layout.n_classes + label)]
-    n_modelled = count_modelled(at, predictor)
-    for label in range(layout.n_classes):
-        first = label * count_features(layout)
-        if n_modelled < len(row):
-            rest[label] -= _penalty(at, predictor, row, n_modelled, len(row), first)
-        out[label] = rest[label]
-        if n_modelled:
-            out[label] -= _penalty(at, predictor, row, 0, min(n_modelled, len(row)), first)
+    rest = of_categories
+    if n_modelled < len(row):
+        rest -= _penalty(at, predictor, row, n_modelled, len(row), first)
+    if n_modelled == 0:
+        return rest, rest
+    return rest - _penalty(at, predictor, row, 0, min(n_modelled, len(row)), first), rest
 
 
 @hot_kernel
@@ -142,7 +151,14 @@ def summarise_feature(
     n_classes = layout.n_classes
     bins = histogram_of(layout, at, vector, feature)
     edges, counts, width = bins.edges, bins.counts, bins.width
-    all_wild, all_weight, _ = weigh_wild(bins, wild_low, wild_high)
+    all_wild = all_weight = 0.0
+    first_tame, after_tame = 0, len(edges)
+    if has_wild_bins(bins, wild_low, wild_high):
+        all_wild, all_weight, _ = weigh_wild(bins, wild_low, wild_high)
+        while first_tame < after_tame and is_wild_bin(bins, first_tame, wild_low, wild_high):
+            first_tame += 1
+        while first_tame < after_tame and is_wild_bin(bins, after_tame - 1, wild_low, wild_high):
+            after_tame -= 1
     for label in range(n_classes):
         wild = tame = 0.0
         for place in range(len(edges) if all_wild > 0.0 else 0):
@@ -156,12 +172,21 @@ def summarise_feature(
             wild >= _USUAL_SHARE * vector[label]
             and wild * others_tame > _USUAL_ODDS_RATIO * tame * others_wild
         )
-        seen = mean = squares = 0.0
-        for place in range(len(edges)):
-            if keeps_wild or not is_wild_bin(bins, place, wild_low, wild_high):
-                count = counts[place * n_classes + label]
-                centre = edges[place] - width / 2
-                seen, mean, squares = pooled(seen, mean, squares, count, centre, count * width * width / 12)
+        first, stop = (0, len(edges)) if keeps_wild else (first_tame, after_tame)
+        while first < stop and counts[unsigned(first * n_classes + label)] == 0.0:
+            first += 1
+        # Values are measured from the class's first one, so that a constant has no variance at all.
+        origin = edges[first] if first < stop else 0.0
+        seen = total = squares = 0.0
+        for place in range(first, stop):
+            count = counts[unsigned(place * n_classes + label)]
+            seen += count
+            total += count * (edges[unsigned(place)] - origin)
+        mean = origin + total / seen
+        for place in range(first, stop):
+            squares += counts[unsigned(place * n_classes + label)] * (edges[unsigned(place)] - mean) ** 2
+        squares = max(squares + seen * width * width / 12, 0.0)
+        seen, mean, squares = (seen, mean - width / 2, squares) if seen > 0.0 else (0.0, 0.0, 0.0)
         gaussian = label * count_features(layout) + feature
         predictor[at.seen + gaussian] = seen
         predictor[at.means + gaussian] = mean

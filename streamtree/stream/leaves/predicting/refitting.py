@@ -57,9 +57,9 @@ _GROWTH_IF_INHERITED = 0.6
 
 
 def make_fit_scratch(layout: LeafLayout) -> np.ndarray:
-    """Return scratch space for fitting a block: a triangle of its terms, and a row of them for each class."""
+    """Return scratch space for fitting a block: a triangle of its terms, and rows of them for the classes."""
     n_terms = 2 * block_width(count_linear(layout))
-    return np.empty(triangle(n_terms) + layout.n_classes * n_terms)
+    return np.empty(triangle(n_terms) + (layout.n_classes + 1) * n_terms)
 
 
 def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray) -> None:
