@@ -21,15 +21,20 @@ kernel's name, which covers every module of the package that its module imports,
 import hashlib
 import logging
 import re
+import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
+
+if sys.platform != "win32":
+    import fcntl
 
 # Add a release here once `make test` and `make test-bounds` pass with it.
 TRIED_NUMBA_RELEASES = {(0, 68)}
@@ -136,8 +141,19 @@ def _compile(function: Function, *, lean: bool = False, linked: bool = False, **
     # Without a writable folder the kernel still works, but each process must compile it.
     with suppress(RuntimeError):
         dispatcher.enable_caching()
-        dispatcher.compile = partial(_compile_despite_damage, dispatcher)
+        dispatcher.compile = partial(_compile_in_turn, dispatcher)
     return cast(Function, dispatcher)
+
+
+def _compile_in_turn(dispatcher: Any, signature: Any) -> Any:
+    """Load or compile a kernel. While another process is compiling it, wait, and then load its result."""
+    # Numba's lock comes first, as it does where one kernel's compilation starts another's.
+    with global_compiler_lock, ExitStack() as held:
+        if sys.platform != "win32":
+            with suppress(OSError):  # Without a lock, both processes compile it.
+                path = Path(dispatcher.stats.cache_path, f"{dispatcher.py_func.__qualname__}.lock")
+                fcntl.flock(held.enter_context(path.open("a")), fcntl.LOCK_EX)
+        return _compile_despite_damage(dispatcher, signature)
 
 
 def _compile_despite_damage(dispatcher: Any, signature: Any) -> Any:
