@@ -163,8 +163,6 @@ class Deployment:
 
     def _ranges_for(self, protocol: str) -> tuple[SensorRange, ...]:
         """Return the features' ranges, or refuse if a range that this protocol needs is not declared."""
-        if self.schema.task is Task.UNSUPERVISED:
-            raise InputError(f"{protocol} needs rows that have a label")
         if self.ranges is None:
             raise InputError(f"{protocol} needs a deployment that declares the sensors' ranges")
         if self.schema.task is Task.REGRESSION and self.label_range is None:

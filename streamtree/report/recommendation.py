@@ -153,6 +153,8 @@ class Comparison:
 
         `classes` holds the chosen protocol's rows of the table `classes`, where there is one.
         """
+        if self.aim.task is Task.UNSUPERVISED:  # the other caveats are about labels
+            return {"trouble": trouble} if (trouble := trouble_in(self.rows)) else {}
         sentences = {
             "trouble": trouble_in(self.rows),
             "sleep": self._on_sleep(),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamtree._words import counted, digits
+from streamtree.data.anomalies import RANKINGS
 from streamtree.report import words
 from streamtree.report.recommendation import Comparison, none_copes
 from streamtree.sim.results.choice import Aim, ProtocolSummary, find_aim, is_error, noise_in_sweep
@@ -45,6 +46,8 @@ def aim_of(sweep: "Sweep", rows: Sequence[ProtocolSummary] = ()) -> Aim:
 def first_figure(sweep: "Sweep") -> tuple[tuple[str, ...], str | None]:
     """Return `plot_sweep`'s `measures` and `against` for the figure that opens a sweep's page."""
     score = aim_of(sweep).score
+    if score == "roc_auc" and not any(sweep.table[score].to_pylist()):
+        score = "alarms"  # no label scores them
     return ((score,), "bytes") if "budget" in sweep.keys else ((score, "bytes"), None)
 
 
@@ -115,6 +118,10 @@ def mean_and_interval(row: ProtocolSummary, measure: str) -> tuple[str, str]:
         return "–" if row["seeds"] else "failed", ""
     if measure == "bytes":
         return words.size(mean), f"± {high / mean - 1:.0%}" if high and high > mean else ""
+    if measure == "alarms":
+        return f"{mean:,.0f}", "" if high is None else f"± {high - mean:,.0f}"
+    if measure in RANKINGS:
+        return f"{mean:.3f}", "" if high is None else f"± {high - mean:.3f}"
     if is_error(measure):
         return digits(mean), "" if high is None else f"± {digits(high - mean, 2)}"
     return words.percent(mean), "" if high is None else f"± {100 * (high - mean):.1f}"

@@ -14,7 +14,7 @@ from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.node.folder import NodeFolder
 from streamtree.live.node.memory import NodeMemory
 from streamtree.report import recommend, write_report
-from streamtree.sim import Result, simulate
+from streamtree.sim import Result, simulate, sweep
 
 COLUMNS = ["--anomalies", "--node", "pump", "--time", "t"]
 
@@ -129,3 +129,21 @@ def test_sharing_helps_a_late_node_and_the_result_is_stored_whole(tmp_path):
 def test_settings_that_do_not_fit_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         simulate("sea", rows=100, nodes=2, **{"anomalies": True} | settings)
+
+
+def test_protocols_that_pack_rows_and_sweeps_look_for_anomalies_too(tmp_path):
+    pyarrow.csv.write_csv(pa.table(pumps()), tmp_path / "log.csv")
+    settings = {"source": str(tmp_path / "log.csv"), "anomalies": True, "label": "fault", "node": "pump"}
+    settings |= {"protocols": ["central-packed", "sampled"], "sweep": {"seeds": 1, "period": [90, 300]}}
+    swept = sweep(settings | {"drop": ["t"]}, tmp_path / "swept", n_jobs=1)
+    assert min(swept.table["roc_auc"].to_pylist()) > 0.9
+    write_report(swept, tmp_path / "page.html")
+    assert "has a ROC AUC of 0.9" in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_node_in_the_wrong_unit_is_named_and_its_detector_goes_on():
+    faults = [{"kind": "sensor", "nodes": [3], "columns": [1], "effect": "scale", "at": 2}]
+    result = simulate("sea", anomalies=True, rows=3000, nodes=6, protocols=["local", "exact"], faults=faults)
+    assert [(one["node"], one["column"], one["since"]) for one in result.suspects] == [("3", "1", 2)]
+    alone, sharing = (row["alarms"] for row in result.nodes.to_pylist() if row["node"] == "3")
+    assert sharing == pytest.approx(alone, rel=0.2)

@@ -90,6 +90,13 @@ def _print_means(result: "Sweep") -> None:
         "global": aim.overall.score,
         "sent": "bytes",
     }
+    if "alarms" in result.table.column_names:
+        measures = {
+            "ROC AUC": "roc_auc",
+            "precision": "average_precision",
+            "alarms": "alarms",
+            "sent": "bytes",
+        }
     lines = []
     for setting in settings:
         values = [as_text(value) for value in setting.values.values()]

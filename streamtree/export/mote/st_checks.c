@@ -33,7 +33,7 @@ static float upper_quartile(float *values, int count)
         for (; place && values[place - 1] > value; place--) values[place] = values[place - 1];
         values[place] = value;
     }
-    return values[3 * (count - 1) / 4];
+    return values[count == 2 ? 1 : 3 * (count - 1) / 4]; /* either of two could be the broken one */
 }
 
 /* Returns the median of a few values. Unless `distance` is NULL, it gets how far from that most of them are.
@@ -169,7 +169,8 @@ static float level_score(const st_column *column, const st_usual *usual, bool is
         score = fmaxf(score, usual->least_magnitude / (fabsf(column->mean) + spread) / TOO_SMALL);
     if (where != RARE) { /* Where nodes differ, it must have jumped, or be several times larger. */
         bool is_plain = (is_fine && where != ELSEWHERE) || offset >= 3 * usual->magnitude;
-        float far = is_plain ? offset : fminf(offset, 1.5f * column->jump);
+        float jumped = 1.5f * fminf(column->jump, fabsf(column->mean - column->past_mean));
+        float far = is_plain ? offset : fminf(offset, jumped);
         score = fmaxf(score, far / fmaxf(5 * usual->range + 3 * spread, tolerance));
     }
     if (!is_fine) return score;

@@ -16,6 +16,8 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from msgspec import Meta
 
+from streamtree._errors import InputError
+from streamtree.data.task import Task
 from streamtree.models.base import SharedModel
 from streamtree.models.linear import LinearModel, linear_model_for
 from streamtree.models.messages import Record
@@ -73,6 +75,8 @@ class GossipNode(GuardedNode):
 
     def _make_replica(self) -> SharedModel:
         deployment = self._deployment
+        if deployment.schema.task is Task.UNSUPERVISED:
+            raise InputError("gossip needs rows that have a label, as it averages models that predict one")
         ranges = deployment._ranges_for(self.name)
         self._model = linear_model_for(deployment.schema, ranges, deployment.settings, deployment.label_range)
         return self._model

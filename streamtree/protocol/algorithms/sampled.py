@@ -63,6 +63,8 @@ class SampledNode(PackedCentralNode):
 
     def _misses(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Return whether the model gets each row's class wrong, or its number by more than the average."""
+        if self._deployment.schema.task is Task.UNSUPERVISED:
+            return np.zeros(len(y), bool)
         predicted = self._replica.predict(X)
         if self._deployment.schema.task is Task.CLASSIFICATION:
             return predicted != y

@@ -196,7 +196,8 @@ def _score_column(
         # Where nodes differ, a desert is far out too. So it must have jumped, or be several times larger.
         is_plain = (is_fine and setting != _ELSEWHERE) or offset >= _FAR_MAGNITUDES * usual.magnitude
         limit = max(_FAR_RANGES * usual.range + _FAR_SPREADS * spread(column), tolerance)
-        usual.score = max(usual.score, (offset if is_plain else min(offset, 1.5 * column.jump)) / limit)
+        jumped = 1.5 * min(column.jump, abs(column.average - column.past_mean))
+        usual.score = max(usual.score, (offset if is_plain else min(offset, jumped)) / limit)
     if is_fine:
         noise = _typical_step(column) / max(_NOISE_SPREADS * usual.range, tolerance)
         usual.score = max(usual.score, noise**2)

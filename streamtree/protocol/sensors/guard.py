@@ -93,9 +93,7 @@ class Guard:
         self._node = node
         self._broadcast = broadcast
         self._release = release
-        # A detector of anomalies must see the very rows that a guard would hold back.
-        has_labels = task is not Task.UNSUPERVISED
-        self.is_on = deployment.options.guard and has_labels and deployment.n_nodes > LEAST_WITNESSES
+        self.is_on = deployment.options.guard and deployment.n_nodes > LEAST_WITNESSES
         self._features, self._names = deployment._numeric_columns
         self._has_classes = task is Task.CLASSIFICATION
         self._sums = Sums.blank(len(self._names))

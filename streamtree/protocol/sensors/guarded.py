@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamtree.data.task import Task
 from streamtree.protocol.node import Node, Setup, Suspect
 from streamtree.protocol.sensors.guard import Guard, Profiles
 
@@ -33,19 +34,27 @@ class GuardedNode(Node):
         predicted = self._corrected(X, y, self._only_predict)
         X, y = self.guard.admitted_of(X, y)
         if len(y):
-            self._teach(X, y, has_adapted=self.guard.is_new)
+            self._teach(X, y, has_adapted=self._adapts_to_all)
         return predicted
+
+    @property
+    def _adapts_to_all(self) -> bool:
+        """Whether the replica adapts to rows that are held back, too.
+
+        A new node has nothing else to predict by, and a detector of anomalies must follow its own readings.
+        """
+        return self.guard.is_new or self._deployment.schema.task is Task.UNSUPERVISED
 
     def _only_predict(self, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Return the replica's predictions for some rows, and count none of them."""
-        if self.guard.is_new:  # it has nothing else to predict by, so it adapts to them
+        if self._adapts_to_all:
             return self._replica.observe(X, y, count=False)
         return self._replica.predict(X)
 
     def _learn_released(self, X: np.ndarray, y: np.ndarray) -> None:
         """Learn the rows that have waited for the guard's verdict. There may be none."""
         if len(y):
-            self._teach(X, y, has_adapted=self.guard.is_new)
+            self._teach(X, y, has_adapted=self._adapts_to_all)
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"guard": self.guard.state()}

@@ -112,7 +112,7 @@ def _upper_quartile(values: np.ndarray, count: int) -> float:
             values[place] = values[place - 1]
             place -= 1
         values[place] = value
-    return values[3 * (count - 1) // 4]
+    return values[max(3 * (count - 1) // 4, 1)]  # of two, the higher: either could be the broken one
 
 
 @hot_kernel

@@ -120,7 +120,9 @@ class PackedRows:
         label_range: SensorRange | None = None,
     ) -> None:
         self._has_classes = schema.task is Task.CLASSIFICATION
-        if label_range is None:
+        if schema.task is Task.UNSUPERVISED:
+            label_range = SensorRange(0, 0, whole=True, may_be_missing=True)
+        elif label_range is None:
             label_range = SensorRange(0, len(schema.classes) - 1, whole=True, may_be_missing=False)
         low, high, whole, may_be_missing = map(np.array, zip(*ranges, label_range, strict=True))
         is_code = np.array([*(values is not None for values in schema.categories), self._has_classes])

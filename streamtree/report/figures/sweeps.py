@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from streamtree._errors import InputError
+from streamtree.data.anomalies import RANKINGS
 from streamtree.report import series, words
 from streamtree.report.figures import style
 from streamtree.report.sweep_table import grouped
@@ -24,6 +25,7 @@ _GAPS = {"wspace": 0.06, "hspace": 0.06}
 _LABELS = words.SCORES | {
     "mae": "error on a node's own rows",
     "global_mae": "error on the network's rows",
+    "roc_auc": "ROC AUC",
     "bytes": "sent by all nodes",
     "distinct_trees": "distinct models",
     "energy_j": "spent by all nodes",
@@ -59,6 +61,8 @@ def plot_sweep(
         raise InputError("every run of the sweep failed, so there is nothing to draw")
     if "mae" in known and "accuracy" not in known:
         measures = [measure.replace("accuracy", "mae") for measure in measures]
+    if "alarms" in known:
+        measures = [measure.replace("global_accuracy", "roc_auc") for measure in measures]
     for measure in measures:
         series.check_choice("measure", measure, known)
     if against is not None:
@@ -191,6 +195,6 @@ def _scale_axis(ax: Axes, measure: str, means: np.ndarray) -> None:
             ax.set_yscale("log", nonpositive="mask")
             ax.set_ylim(positive.min() / 3, positive.max() * 3)
         style.amount_axis(ax.yaxis, label, words.size if "bytes" in measure else words.joules)
-    elif not _is_signed(measure):
+    elif not (_is_signed(measure) or measure in RANKINGS):
         ax.set_ylim(0, max(ax.get_ylim()[1], 2))
         ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True))

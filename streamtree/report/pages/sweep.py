@@ -40,7 +40,9 @@ def sweep_page(sweep: "Sweep") -> str:
     aim = aim_of(sweep)
     other_aim = aim.other
     measures, against = first_figure(sweep)
+    finds_anomalies = "alarms" in sweep.table.column_names
     finished = [setting.rows[0] for setting in settings if setting.choice]
+    predicting = words.predicting(scenario.get("label"), scenario.get("horizon"), scenario.get("above"))
     return render(
         "sweep.html",
         title="several sources" if "source" in sweep.keys else words.source_name(source),
@@ -56,11 +58,13 @@ def sweep_page(sweep: "Sweep") -> str:
         judged=aim.judged(finished) if finished else aim,
         # Each measure has a figure of its own, so that they stack on a narrow screen.
         figures={name: svg(plot_sweep, sweep, name, against) for name in measures if finished},
-        other_figure=finished and svg(plot_sweep, sweep, other_aim.score),
+        other_figure=finished and svg(plot_sweep, sweep, "alarms" if finds_anomalies else other_aim.score),
         trees_figure=finished and svg(plot_sweep, sweep, "distinct_trees"),
         finished=finished,
         basis=basis_of(sweep),
-        predicting=words.predicting(scenario.get("label"), scenario.get("horizon"), scenario.get("above")),
+        finds_anomalies=finds_anomalies,
+        score=measures[0],
+        predicting="looking for anomalies" if finds_anomalies else predicting,
         failures=sweep._failures(),
         most_settings=_MOST_SETTINGS,
         most_failures=_MOST_FAILURES,

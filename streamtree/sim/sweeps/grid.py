@@ -100,8 +100,6 @@ def _scenario_at(base: dict[str, Any], point: dict[str, Any], folder: Path) -> S
         settings = merged(settings, with_paths(_nested(key, value), folder))
     try:
         scenario = make_scenario(settings)
-        if scenario.anomalies:
-            raise InputError("a sweep cannot yet look for anomalies; run `simulate` for each setting")
         if not scenario.protocols:
             raise InputError("name at least one protocol")
         for protocol in scenario.protocols:

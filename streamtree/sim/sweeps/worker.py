@@ -25,7 +25,7 @@ class Finished(NamedTuple):
 Outcome = Finished | str  # or why the run failed
 
 # A sweep leaves out the counts behind the rates. `rows` would also clash with the key of that name.
-_LEFT_OUT = {"squared_error", *(column for rate in RATES.values() for column in rate)}
+_LEFT_OUT = {"squared_error", "score_sum", *(column for rate in RATES.values() for column in rate)}
 BLOCKS = "blocks"  # a record's key for each rate's counts by blocks of time
 _PARENT_CHECK_INTERVAL_S = 0.5
 
