@@ -15,6 +15,18 @@ from streamtree.data.task import Task
 _CHUNK_ROWS = 32
 
 
+class Batch(NamedTuple):
+    """Some nodes' rows, each with the place in an array where its prediction belongs."""
+
+    owners: np.ndarray
+    places: np.ndarray
+    X: np.ndarray
+    y: np.ndarray
+
+    def at(self, rows: np.ndarray | slice) -> "Batch":
+        return Batch(self.owners[rows], self.places[rows], self.X[rows], self.y[rows])
+
+
 class Answers(NamedTuple):
     """What models say of some rows, in the kinds of array that kernels are compiled for."""
 
@@ -68,12 +80,17 @@ def ask(model: Any, X: np.ndarray, task: Task) -> Answers:
     return Answers(predicted, np.array(opinions, np.float64, order="C"))
 
 
+def learns_row_by_row(model: Any) -> bool:
+    """Return whether `learn_in_turns` gives the same answers however a model's rows are cut into calls."""
+    return hasattr(model, "_learn_in_turns")
+
+
 def learn_in_turns(runs: Sequence[tuple[Any, slice]], X: np.ndarray, y: np.ndarray, task: Task) -> Answers:
     """Have each model answer for its rows in their order, and learn alone from those that have a label.
 
     A model's class may do that in a static method `_learn_in_turns`. Other models get the rows in chunks.
     """
-    if hasattr(runs[0][0], "_learn_in_turns"):
+    if learns_row_by_row(runs[0][0]):
         return runs[0][0]._learn_in_turns(runs, X, y)
     has_label = task.is_label(y)
     answers = []

@@ -9,13 +9,14 @@ been checked against the schema.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from streamtree._errors import InputError
 from streamtree.models.correction import correct_in_turns
-from streamtree.models.replicas import Answers, Replicas, learn_in_turns, runs_of
+from streamtree.models.correction.backlog import Backlog
+from streamtree.models.replicas import Batch, Replicas, ask, learn_in_turns, runs_of
 from streamtree.protocol.node import Node, has_protocol, predict_uncorrected, replica_of
 from streamtree.protocol.sensors.guard import Guards
 from streamtree.protocol.sharing import SharingNode
@@ -23,23 +24,25 @@ from streamtree.protocol.sharing import SharingNode
 _TURN_METHODS = ("predict", "await_labels", "adapt", "learn")
 
 
-class Predictions(NamedTuple):
-    """What each row's owner predicted for it."""
-
-    own: np.ndarray
-    uncorrected: np.ndarray  # by its model alone, as that stood before any of these rows
-
-
 class Crowd:
-    """All the nodes of a simulated network."""
+    """All the nodes of a simulated network.
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    What they predict for a batch's rows goes to the rows' places in `predicted`, at the latest by `finish`.
+    If they have corrections, `uncorrected` gets what their models said without those, before the batch.
+    """
+
+    def __init__(
+        self, nodes: Sequence[Node], predicted: np.ndarray, uncorrected: np.ndarray, labels_are_late: bool
+    ) -> None:
         # Motes need their own events, whatever the sink inherits.
         kinds = [type(node) for node in nodes]
         kind = next((kind for kind in kinds if kind.observe is not SharingNode.observe), kinds[0])
         self._nodes: Sequence[Any] = nodes
         self._deployment = nodes[0].setup.deployment
         self._task = self._deployment.schema.task
+        self._predicted = predicted
+        self._uncorrected = uncorrected
+        self._labels_are_late = labels_are_late
         self.has_protocol = has_protocol(kind)
         self._inherits_turns = all(getattr(kind, name) is getattr(Node, name) for name in _TURN_METHODS)
         self._inherits_observe = self._inherits_turns and kind.observe is SharingNode.observe
@@ -47,14 +50,24 @@ class Crowd:
         self._are_lone = self._inherits_turns and not self.has_protocol and self._deployment.personal
         # Under a budget, a node must hear in every period what its radio has sent.
         self._may_sleep = self._inherits_observe and self._deployment.budget is None
+        self._backlog = None
+        if self._inherits_turns and self.has_protocol and self._deployment.personal:
+            self._backlog = Backlog([node._correction for node in self._nodes], predicted, labels_are_late)
         replicas = [replica_of(node) for node in nodes]
         if self._inherits_observe:
             self._guards = Guards([node.guard for node in self._nodes])
             self._replicas = self._deployment._factory.together(replicas)
+            for node in nodes:
+                node._labels_come_by_adapt = True  # the crowd teaches the correction, so the node must not
         else:
             self._replicas = Replicas(replicas, self._task)
         self._no_rows = np.empty((0, nodes[0].setup.n_features)), self._task.no_labels(0)
         self.stirred: list[int] = []  # the nodes whose guards need `begin_period` after the last `observe`
+
+    def finish(self) -> None:
+        """Fill in the predictions that have been put off."""
+        if self._backlog is not None:
+            self._backlog.clear()
 
     def predict_uncorrected(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
         """Return what each row's owner predicts for it without its own correction."""
@@ -66,42 +79,48 @@ class Crowd:
 
     # Rows whose labels are late, scarce or absent.
 
-    def take_turns(
-        self, period: int, owners: np.ndarray, X: np.ndarray, y: np.ndarray, labels_are_late: bool
-    ) -> Predictions:
+    def take_turns(self, period: int, turns: Batch) -> None:
         """Have the owners predict the rows without a label, and adapt to those with one, in their order.
 
         This stands for the events `predict`, `inspect`, `await_labels` and `adapt`. A node without a protocol
-        has no use for periods, so it gets `observe` in place of `adapt`. The predictions that are returned
-        for labelled rows mean nothing.
+        has no use for periods, so it gets `observe` in place of `adapt`. What is predicted for labelled rows
+        means nothing.
         """
-        runs = [(self._nodes[owner], own) for owner, own in runs_of(owners)]
-        has_label = self._task.is_label(y)
-        self._inspect(owners[~has_label], X.compress(~has_label, axis=0))
-        if not self._deployment.personal:
-            if not self._inherits_turns:
-                predicted = self._call_turn_events(period, owners, X, y, labels_are_late)
-            elif self.has_protocol:
-                predicted = self._replicas.predict(owners, X)
-            else:
-                replicas = [(replica_of(node), own) for node, own in runs]
-                predicted = learn_in_turns(replicas, X, y, self._task).predicted
-            return Predictions(predicted, predicted)
-
-        # `adapt` ignores labels until the protocol has taught its model.
-        if self._inherits_turns and self.has_protocol and all(node._teaches_replica for node, _ in runs):
-            for owner, _ in runs_of(owners[has_label]):
-                self._nodes[owner]._labels_come_by_adapt = True
+        owners, places, X, y = turns
+        is_new = ~self._task.is_label(y)
+        new = Batch(*(column.compress(is_new, axis=0) for column in turns))
+        self._inspect(new.owners, new.X)
+        if self._backlog is not None and self._begin_adapting(owners, is_new):
             # A protocol's model learns nothing until the turns are over, so it is asked about all at once.
             shared = self._replicas.ask(owners, X)
-            return Predictions(self._correct(owners, X, y, shared, labels_are_late), shared.predicted)
-
-        uncorrected = np.empty_like(y)
-        if not has_label.all():
-            uncorrected[~has_label] = self.predict_uncorrected(owners[~has_label], X[~has_label])
+            self._uncorrected[places] = shared.predicted
+            self._backlog.add(turns, shared)
+            return
+        self._note_uncorrected(new)
         if self._are_lone:
-            return Predictions(self._correct(owners, X, y, None, labels_are_late), uncorrected)
-        return Predictions(self._call_turn_events(period, owners, X, y, labels_are_late), uncorrected)
+            self._teach_lone_nodes(turns)
+        elif self._deployment.personal or not self._inherits_turns:
+            self._call_turn_events(period, turns)
+        elif self.has_protocol:
+            self._predicted[places] = self._replicas.predict(owners, X)
+        else:
+            replicas = [(replica_of(self._nodes[owner]), own) for owner, own in runs_of(owners)]
+            self._predicted[places] = learn_in_turns(replicas, X, y, self._task).predicted
+
+    def _begin_adapting(self, owners: np.ndarray, is_new: np.ndarray) -> bool:
+        """Do the bookkeeping of `adapt`. Return False if it would ignore a label, as a model is untaught."""
+        if self._inherits_observe:
+            return True
+        labelled = [self._nodes[owner] for owner, _ in runs_of(owners[~is_new])]
+        if not all(node._teaches_replica for node in labelled):
+            return False
+        for node in labelled:
+            node._labels_come_by_adapt = True
+        return True
+
+    def _note_uncorrected(self, new: Batch) -> None:
+        if self._deployment.personal and len(new.y):
+            self._uncorrected[new.places] = self.predict_uncorrected(new.owners, new.X)
 
     def _inspect(self, owners: np.ndarray, X: np.ndarray) -> None:
         if self._inherits_observe:
@@ -110,78 +129,74 @@ class Crowd:
             for owner, own in runs_of(owners):
                 self._nodes[owner].inspect(X[own])
 
-    def _correct(
-        self, owners: np.ndarray, X: np.ndarray, y: np.ndarray, shared: Answers | None, are_late: bool = False
-    ) -> np.ndarray:
-        corrections = [(self._nodes[owner]._correction, own) for owner, own in runs_of(owners)]
-        return correct_in_turns(corrections, X, y, shared, are_late)
+    def _teach_lone_nodes(self, turns: Batch) -> None:
+        runs = [(self._nodes[owner]._correction, own) for owner, own in runs_of(turns.owners)]
+        self._predicted[turns.places] = correct_in_turns(runs, turns.X, turns.y, None, self._labels_are_late)
 
-    def _call_turn_events(
-        self, period: int, owners: np.ndarray, X: np.ndarray, y: np.ndarray, labels_are_late: bool
-    ) -> np.ndarray:
+    def _call_turn_events(self, period: int, turns: Batch) -> None:
         """Do `take_turns` by the nodes' own events. They get copies, so none can see another's rows."""
+        owners, places, X, y = turns
         has_label = self._task.is_label(y)
-        predicted = np.empty_like(y)
         for _, run in runs_of(2 * owners + has_label):
             node = self._nodes[owners[run.start]]
             if not has_label[run.start]:
-                predicted[run] = _checked(node.predict(X[run].copy()), X[run], node, "predict")
-                if labels_are_late:
+                self._predicted[places[run]] = _checked(node.predict(X[run].copy()), X[run], node, "predict")
+                if self._labels_are_late:
                     node.await_labels(X[run].copy())
             elif self.has_protocol:
                 node.adapt(X[run].copy(), y[run].copy())
             else:
                 node.observe(period, X[run].copy(), y[run].copy())
-        return predicted
 
     # A period's labelled rows. `observe` and then `begin_period` together stand for the event `observe`.
 
-    def observe(
-        self, period: int, owners: np.ndarray, X: np.ndarray, y: np.ndarray, are_new: bool
-    ) -> Predictions:
-        """Teach the rows to their owners' models, and return the predictions that `begin_period` completes.
+    def observe(self, period: int, batch: Batch, are_new: bool) -> None:
+        """Teach the rows to their owners' models, unless that is left to their own `observe`.
 
         Rows that `are_new` also teach the corrections. Other rows have done so in `take_turns`.
         """
-        self.stirred = self._guards.admit(period, owners, X, y) if self._inherits_observe else []
-        predicted = uncorrected = np.empty_like(y)
-        if not len(y):
-            return Predictions(predicted, uncorrected)
-        corrects = are_new and self._deployment.personal
         if not self._inherits_observe:
-            uncorrected = self.predict_uncorrected(owners, X) if corrects else predicted
-            return Predictions(
-                self._correct(owners, X, y, None) if self._are_lone else predicted, uncorrected
-            )
+            if are_new:
+                self._note_uncorrected(batch)
+            if self._are_lone and len(batch.y):
+                self._teach_lone_nodes(batch)
+            return
 
-        uncorrected = np.empty_like(y) if corrects else predicted
-        is_batched = np.ones(len(y), bool)
-        for owner in self.stirred:
-            node = self._nodes[owner]
-            if node.guard.admitted is not None:
-                own = slice(*np.searchsorted(owners, [owner, owner + 1]))
-                if corrects and own.start < own.stop:
-                    uncorrected[own] = replica_of(node).predict(X[own])
-                predicted[own] = node.learn_admitted(X[own], y[own])
-                is_batched[own] = False
-        if is_batched.any():
-            rows = slice(None) if is_batched.all() else is_batched
-            owners, X, y = owners[rows], X[rows], y[rows]
-            count = self._nodes[0].counts_own_rows
-            if corrects:
-                shared = self._replicas.ask_then_observe(owners, X, y, count=count)
-                predicted[rows], uncorrected[rows] = self._correct(owners, X, y, shared), shared.predicted
-            else:
-                predicted[rows] = self._replicas.observe(owners, X, y, count=count)
-        return Predictions(predicted, uncorrected)
+        self.stirred = self._guards.admit(period, batch.owners, batch.X, batch.y)
+        backlog = self._backlog if are_new else None
+        if held := [owner for owner in self.stirred if self._nodes[owner].guard.admitted is not None]:
+            for owner in held:
+                own = batch.at(slice(*np.searchsorted(batch.owners, [owner, owner + 1])))
+                self._observe_held(self._nodes[owner], own, backlog)
+            batch = batch.at(~np.isin(batch.owners, held))
+        owners, places, X, y = batch
+        count = self._nodes[0].counts_own_rows
+        if len(y) and backlog is None:
+            self._predicted[places] = self._replicas.observe(owners, X, y, count=count)
+        elif len(y) and backlog is not None:
+            shared = self._replicas.ask_then_observe(owners, X, y, count=count)
+            self._uncorrected[places] = shared.predicted
+            backlog.add(batch, shared)
 
-    def begin_period(self, index: int, period: int, X: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
-        """Begin one node's period. If its class has its own `observe`, that fills `out` with predictions."""
+    def _observe_held(self, node: SharingNode, own: Batch, backlog: Backlog | None) -> None:
+        """Do `observe` for a node whose guard holds some rows back."""
+        if not len(own.y):
+            return
+        shared = None if backlog is None else ask(replica_of(node), own.X, self._task)
+        self._predicted[own.places] = node.learn_admitted(own.X, own.y)
+        if backlog is not None and shared is not None:
+            self._uncorrected[own.places] = shared.predicted
+            backlog.add(own, shared)
+
+    def begin_period(self, index: int, period: int, batch: Batch, own: slice) -> None:
+        """Begin one node's period, given its `own` rows of the batch that has just been observed."""
         node = self._nodes[index]
+        X, y = batch.X[own], batch.y[own]
         if self._inherits_observe:
             node.begin_period(period, X, y)
         elif not self._are_lone:
-            out[:] = _checked(node.observe(period, X.copy(), y.copy()), X, node, "observe")
+            predicted = node.observe(period, X.copy(), y.copy())
+            self._predicted[batch.places[own]] = _checked(predicted, X, node, "observe")
 
     def quiet_periods(self, index: int) -> int:
         """Return how many upcoming `begin_period` calls a node can do without, if no event reaches it."""

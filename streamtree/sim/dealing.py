@@ -19,8 +19,9 @@ from collections import defaultdict
 
 import numpy as np
 
+from streamtree.models.replicas import Batch
 from streamtree.protocol.catch_up import MODEL_WAIT_PERIODS
-from streamtree.protocol.crowd import Crowd, Predictions
+from streamtree.protocol.crowd import Crowd
 from streamtree.protocol.node import replica_of
 from streamtree.sim.faults.sensors import readings_of
 from streamtree.sim.network import Network
@@ -29,7 +30,7 @@ from streamtree.sim.timetable import Turns
 from streamtree.sim.world import World
 
 _AWAKE = -1
-_ALL = slice(None)
+_NOWHERE = -1  # the place for a prediction that is not wanted
 
 
 class Dealer:
@@ -40,10 +41,14 @@ class Dealer:
         self._X, self._y = readings_of(world)
         self._network = network
         self._nodes = network.nodes
-        self.crowd = Crowd(self._nodes)
-        self.predicted = world.rows.schema.task.no_labels(len(world.rows))  # in the stream's order
+        self._predicted = world.task.no_labels(len(world.rows) + 1)
+        self._uncorrected = self._predicted.copy() if world.scenario.personal else self._predicted
+        self.crowd = self._new_crowd()
+        self.predicted = self._predicted[:_NOWHERE]  # in the stream's order; complete only after `finish`
         # The same, by the node's model without its correction, as that stood when the row's period began.
-        self.uncorrected = self.predicted.copy() if world.scenario.personal else self.predicted
+        self.uncorrected = self._uncorrected[:_NOWHERE]
+        # In a forecast, for both of those: the rows that the model had learned when it predicted each row.
+        self._learned_before = np.zeros((2, 0 if world.present is None else len(world.rows)), np.int64)
         self.observed = np.zeros(len(world.rows), bool)  # whether the row's node was alive
         self.labelled_rows = 0  # how many the nodes have been given to learn
         self._remembered = np.zeros(len(world.rows), bool)  # observed, and not since lost in a crash
@@ -93,12 +98,20 @@ class Dealer:
             self._was_on[blank] = False
             self._own_labels[blank] = 0
             self._nodes = nodes
-            self.crowd = Crowd(nodes)
+            self.crowd.finish()
+            self.crowd = self._new_crowd()
 
-    def wake_all(self) -> None:
-        """Bring every sleeping node up to date."""
+    def finish(self) -> None:
+        """Bring every sleeping node up to date, and complete the predictions."""
         for index in np.flatnonzero(self._asleep_until != _AWAKE).tolist():
             self._wake(index)
+        self.crowd.finish()
+        if self._world.present is not None:
+            rows = np.flatnonzero(self.observed)
+            own, shared = self._learned_before[:, rows]
+            if self._world.scenario.personal:
+                self.uncorrected[rows] = self._world.as_labels(self.uncorrected[rows], rows, shared)
+            self.predicted[rows] = self._world.as_labels(self.predicted[rows], rows, own)
 
     def learned_rows(self, nodes: np.ndarray) -> np.ndarray:
         """Return how many rows each node knows its model to have learned: its own, or the network's."""
@@ -107,6 +120,9 @@ class Dealer:
         distinct, places = np.unique(nodes, return_inverse=True)
         shared = np.array([replica_of(self._nodes[index]).version.rows for index in distinct.tolist()], int)
         return np.maximum(self._own_labels[nodes], shared[places])
+
+    def _new_crowd(self) -> Crowd:
+        return Crowd(self._nodes, self._predicted, self._uncorrected, self._world.timetable.labels_are_late)
 
     def _asks_for_model(self, index: int) -> bool:
         host = self._network.hosts[index]
@@ -132,18 +148,16 @@ class Dealer:
 
         labelled = turns.only(turns.has_label)
         self.labelled_rows += len(labelled.rows)
-        if timetable.labels_are_prompt:
-            self._keep(labelled.rows, self._observe(nodes, number, labelled))
-        elif self.crowd.has_protocol:
+        if timetable.labels_are_prompt or self.crowd.has_protocol:
             self._observe(nodes, number, labelled)
         else:  # these nodes have learned each label in its turn
             for index in nodes.tolist():
                 self._network.hosts[index].carry_out_requests()
         if self._world.present is not None:
-            self._add_present_values(turns, learned_rows)
+            self._note_learned_rows(turns, learned_rows)
 
-    def _add_present_values(self, turns: Turns, learned_rows: np.ndarray) -> None:
-        """Turn the changes that were predicted in these turns into forecasts.
+    def _note_learned_rows(self, turns: Turns, learned_rows: np.ndarray) -> None:
+        """Note what `finish` needs to turn the changes that are predicted in these turns into forecasts.
 
         `learned_rows` is for each new row as the period began. A node's labels count from when they come.
         """
@@ -153,11 +167,8 @@ class Dealer:
         )
         np.add.at(self._own_labels, turns.nodes, turns.has_label)
         is_new = ~turns.has_label | self._world.timetable.labels_are_prompt
-        rows = turns.rows[is_new]
-        if self.uncorrected is not self.predicted:
-            self.uncorrected[rows] = self._world.as_labels(self.uncorrected[rows], rows, learned_rows)
-        learned_rows = np.maximum(learned_rows, own_labels[is_new])
-        self.predicted[rows] = self._world.as_labels(self.predicted[rows], rows, learned_rows)
+        with_own = np.maximum(learned_rows, own_labels[is_new])
+        self._learned_before[:, turns.rows[is_new]] = with_own, learned_rows
 
     def _due_turns(self, nodes: np.ndarray, period: int) -> Turns:
         """Return the turns not yet dealt. A slow clock may have left two periods', and a fast one none."""
@@ -169,25 +180,20 @@ class Dealer:
         places, offsets = np.nonzero(periods >= first[:, None])
         return self._world.timetable.turns(periods[offsets], nodes[places])
 
-    def _keep(self, rows: np.ndarray, predictions: Predictions, which: np.ndarray | slice = _ALL) -> None:
-        self.uncorrected[rows[which]] = predictions.uncorrected[which]
-        self.predicted[rows[which]] = predictions.own[which]
-
     def _take_turns(self, number: int, turns: Turns) -> None:
         if not len(turns.rows):
             return
         y = np.where(turns.has_label, self._y[turns.rows], self._world.task.no_labels(1))
-        are_late = self._world.timetable.labels_are_late
-        X = self._X.take(turns.rows, axis=0)
-        predictions = self.crowd.take_turns(number, turns.nodes, X, y, are_late)
-        self._keep(turns.rows, predictions, np.flatnonzero(~turns.has_label))
+        places = np.where(turns.has_label, _NOWHERE, turns.rows)
+        self.crowd.take_turns(number, Batch(turns.nodes, places, self._X.take(turns.rows, axis=0), y))
 
-    def _observe(self, nodes: np.ndarray, number: int, labelled: Turns) -> Predictions:
-        """Give the nodes their labelled rows, begin their period, and return what they predicted."""
-        X = self._X.take(labelled.rows, axis=0)
-        y = self._y.take(labelled.rows)
+    def _observe(self, nodes: np.ndarray, number: int, labelled: Turns) -> None:
+        """Give the nodes their labelled rows, and begin their period."""
+        rows = labelled.rows
         are_new = self._world.timetable.labels_are_prompt
-        predictions = self.crowd.observe(number, labelled.nodes, X, y, are_new)
+        places = rows if are_new else np.full(len(rows), _NOWHERE)
+        batch = Batch(labelled.nodes, places, self._X.take(rows, axis=0), self._y.take(rows))
+        self.crowd.observe(number, batch, are_new)
         self._asleep_until[self.crowd.stirred] = _AWAKE
 
         self._latest_period[nodes] = number
@@ -201,7 +207,7 @@ class Dealer:
             host = self._network.hosts[index]
             host.before_next_event = None
             host.report_bytes()
-            self.crowd.begin_period(index, number, X[own], y[own], out=predictions.own[own])
+            self.crowd.begin_period(index, number, batch, own)
             if not host.is_on:
                 continue  # a neighbour's message has just emptied its battery
             host.carry_out_requests()
@@ -209,7 +215,6 @@ class Dealer:
                 self._asleep_until[index] = number + n_quiet + 1
                 self._rows_until_awake[index] = self.crowd.quiet_rows(index)
                 host.before_next_event = self._wake
-        return predictions
 
     def _wake(self, index: int) -> None:
         self._network.hosts[index].before_next_event = None

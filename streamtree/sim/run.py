@@ -113,7 +113,7 @@ class Run:
             yield self._until(period + 1)
             self._record(period)
             on_period(period)
-        self.dealer.wake_all()
+        self.dealer.finish()
 
     def _inject(self, fault: Injection) -> None:
         fault.inject()

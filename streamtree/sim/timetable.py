@@ -25,7 +25,7 @@ class Turns(NamedTuple):
 
     def only(self, kept: np.ndarray) -> "Turns":
         """Return the turns that `kept` marks."""
-        return self if kept.all() else self.at(kept)
+        return self if kept.all() else self.at(kept.nonzero()[0])
 
 
 class Timetable:

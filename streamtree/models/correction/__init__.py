@@ -12,7 +12,7 @@ rate looks good just after the previous label, and may be poor by the time that 
 classes, late labels also limit how often the blend may overrule the shared model (`restraint`).
 
 `base` has the order of events, `experts` the shared kernels, and `notes` the answers that await their labels.
-`classes` and `numbers` add the two losses.
+`classes` and `numbers` add the two losses. `backlog` serves a simulation's many nodes.
 """
 
 from streamtree._jit.lanes import LANES

@@ -10,8 +10,8 @@ from streamtree._jit.addresses import Pinned
 from streamtree.data.rows import Schema
 from streamtree.models.base import SharedModel
 from streamtree.models.correction.experts import BY_EXPERT, Expert, Turns, blank_scratch, blank_state
-from streamtree.models.correction.notes import blank_notes, with_room
-from streamtree.models.replicas import Answers, ask, learn_in_turns
+from streamtree.models.correction.notes import blank_notes, lengthened
+from streamtree.models.replicas import Answers, ask, learn_in_turns, learns_row_by_row
 
 Learn = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -36,6 +36,12 @@ class Correction(ABC):
         self._scratch = blank_scratch(schema)
         self._notes = blank_notes(len(schema.features), self._scratch.answers.shape)
         self._pinned: Pinned | None = None
+        self.before_use: Callable[[], None] = _nothing  # a `Backlog` takes the waiting turns here
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether its turns come out the same when they are taken later, and in longer runs."""
+        return learns_row_by_row(self._alone) and self._shared.class_factors is None
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         """Return a prediction for each row, or -1 or NaN where there is none yet. Nothing is changed."""
@@ -51,6 +57,7 @@ class Correction(ABC):
         If `teach_shared` is given, the shared model learns them too: by that function, after all have been
         predicted, or else row by row if it is the model that learns alone.
         """
+        self.before_use()
         runs = [(self, slice(0, len(y)))]
         if not len(y):
             return np.empty_like(y)
@@ -65,6 +72,7 @@ class Correction(ABC):
 
     def _turns(self, X: np.ndarray, y: np.ndarray) -> Turns:
         """Return turns with both models' present opinions on the rows."""
+        self.before_use()
         predicted, shared = ask(self._shared, X, self._task)
         alone = shared if self._alone is None else ask(self._alone, X, self._task).opinions
         return Turns(X, y, shared, alone, predicted.copy(), _NO_PROBABILITIES, only_asks=False)
@@ -78,19 +86,27 @@ class Correction(ABC):
 
     def _blend(self, turns: Turns, own: slice, labels_are_late: bool = False) -> np.ndarray:
         """Take this node's `own` turns, and return `turns.predicted`."""
-        if labels_are_late and (notes := with_room(self._notes, own.stop - own.start)) is not self._notes:
-            self._notes = notes
-            self._pinned = None
-        if self._pinned is None:
-            self._pinned = Pinned((self._state, self._scratch, self._notes, self._labels))
-        self._take_turns(self._pinned, turns, own.start, own.stop)
+        if labels_are_late and not len(self._notes.rows):
+            self._lengthen_notes()
+        start = own.start
+        while (start := self._take_turns(self._pinned or self._pin(), turns, start, own.stop)) < own.stop:
+            self._lengthen_notes()
         return turns.predicted
+
+    def _lengthen_notes(self) -> None:
+        self._notes = lengthened(self._notes)
+        self._pinned = None
+
+    def _pin(self) -> Pinned:
+        self._pinned = Pinned((self._state, self._scratch, self._notes, self._labels))
+        return self._pinned
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pinned": None}  # a copy's arrays have other addresses
 
     def state(self) -> dict[str, Any]:
         """Return what the correction has learned, as plain values and arrays."""
+        self.before_use()
         arrays = {name: array.copy() for name, array in self._learned_arrays().items()}
         return {
             "arrays": arrays if self._state.has_learned[0] else {},
@@ -115,8 +131,12 @@ class Correction(ABC):
         return {name: array for name, array in arrays.items() if array.dtype.kind == "f"}
 
     @abstractmethod
-    def _take_turns(self, pinned: Pinned, turns: Turns, start: int, stop: int) -> None:
-        """Predict each of these turns, and then learn its label if it has one."""
+    def _take_turns(self, pinned: Pinned, turns: Turns, start: int, stop: int) -> int:
+        """Predict each turn, and then learn its label if it has one. Return where full notes stopped that."""
+
+
+def _nothing() -> None:
+    pass
 
 
 def correct_in_turns(

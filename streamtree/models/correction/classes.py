@@ -34,7 +34,7 @@ from streamtree.models.correction.experts import (
     sum_of_inputs,
     update_scales,
 )
-from streamtree.models.correction.notes import N_DISSENTS, NO_NOTE, close_note, place_of, write_note
+from streamtree.models.correction.notes import N_DISSENTS, NO_NOTE, close_note, is_full, place_of, write_note
 from streamtree.models.correction.restraint import may_overrule, open_dissent, settle
 
 # These and the constants below were chosen as docs/benchmarks/network.md says.
@@ -75,19 +75,23 @@ class ClassCorrection(Correction):
         """Return the blend's class probabilities for each row. Nothing is changed."""
         return self._ask(X, wants_probabilities=True).probabilities
 
-    def _take_turns(self, pinned: Pinned, turns: Turns, start: int, stop: int) -> None:
+    def _take_turns(self, pinned: Pinned, turns: Turns, start: int, stop: int) -> int:
         factors = self._shared.class_factors
-        _take_turns(pinned, turns, start, stop, _NO_FACTORS if factors is None else np.array(factors, float))
+        return _take_turns(
+            pinned, turns, start, stop, _NO_FACTORS if factors is None else np.array(factors, float)
+        )
 
 
 @fixed_types
 @lean_kernel
-def _take_turns(pinned: Pinned, turns: Turns, start: int, stop: int, factors: np.ndarray) -> None:
+def _take_turns(pinned: Pinned, turns: Turns, start: int, stop: int, factors: np.ndarray) -> int:
     """Predict each row's class, and then learn its label if it has one."""
     state, scratch, notes, labels = unpinned(pinned)
     are_late = len(notes.rows) > 0
     n_asked_dissents = 0
     for turn in range(start, stop):
+        if is_full(notes) and not turns.only_asks:
+            return turn
         row = turns.X[turn]
         truth = turns.y[turn]
         blend = _predict(state, scratch, row, turns.shared[turn], turns.alone[turn])
@@ -120,6 +124,7 @@ def _take_turns(pinned: Pinned, turns: Turns, start: int, stop: int, factors: np
         _descend(state, scratch, truth, weight)
         update_scales(state, row)
         state.has_learned[0] = True
+    return stop
 
 
 @hot_kernel

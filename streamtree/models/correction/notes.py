@@ -13,7 +13,8 @@ from streamtree._jit.kernels import hot_kernel
 from streamtree._jit.lanes import LANES, load, store
 
 # Notes are kept for at most this many rows, the latest.
-MOST_NOTES = 4096
+_MOST_NOTES = 4096
+_LEAST_NOTES = 16
 NO_NOTE = NO_DISSENT = -1
 
 # The entries of `Notes.counts`. Notes are numbered from 0 as their rows come, and the first four are such
@@ -42,16 +43,19 @@ def blank_notes(n_features: int, answers_shape: tuple[int, ...]) -> Notes:
     )
 
 
-def with_room(notes: Notes, n_rows: int) -> Notes:
-    """Return the same notes, in a longer ring if more rows would not fit."""
-    oldest, written = notes.counts.item(_OLDEST), notes.counts.item(_WRITTEN)
-    needed = min(written - oldest + n_rows, MOST_NOTES)
-    if needed <= len(notes.rows):
-        return notes
-    length = 1 << (needed - 1).bit_length()
+def lengthened(notes: Notes) -> Notes:
+    """Return the same notes in a longer ring."""
+    length = min(max(4 * len(notes.rows), _LEAST_NOTES), _MOST_NOTES)
     # Repeating the ring leaves each note where its number says.
     longer = (np.resize(array, (length, *array.shape[1:])) for array in notes[:-1])
     return Notes._make([*longer, notes.counts])
+
+
+@hot_kernel
+def is_full(notes: Notes) -> bool:
+    """Return whether the ring must be `lengthened` before another note is written."""
+    n_kept = notes.counts[_WRITTEN] - notes.counts[_OLDEST]
+    return 0 < n_kept < _MOST_NOTES and n_kept == len(notes.rows)
 
 
 @hot_kernel
@@ -65,7 +69,7 @@ def write_note(notes: Notes, row: np.ndarray, answers: np.ndarray) -> int:
     counts = notes.counts
     number = counts[_WRITTEN]
     place = place_of(notes, number)
-    if number - counts[_OLDEST] == MOST_NOTES:
+    if number - counts[_OLDEST] == _MOST_NOTES:
         counts[_OLDEST] += 1
         counts[N_DISSENTS] -= notes.dissents[place, 0] != NO_DISSENT
         counts[DISSENTS_FROM] = max(counts[DISSENTS_FROM], counts[_OLDEST])

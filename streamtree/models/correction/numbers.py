@@ -37,7 +37,7 @@ from streamtree.models.correction.experts import (
     sum_of_inputs,
     update_scales,
 )
-from streamtree.models.correction.notes import NO_NOTE, close_note, place_of, write_note
+from streamtree.models.correction.notes import NO_NOTE, close_note, is_full, place_of, write_note
 from streamtree.stream.leaves.numbers.regression import prediction_bounds
 
 _EXPERTS = (
@@ -90,17 +90,19 @@ class NumberCorrection(Correction):
             first_labels=np.zeros(_FIRST_ROWS),
         )
 
-    def _take_turns(self, pinned: Pinned, turns: Turns, start: int, stop: int) -> None:
-        _take_turns(pinned, turns, start, stop)
+    def _take_turns(self, pinned: Pinned, turns: Turns, start: int, stop: int) -> int:
+        return _take_turns(pinned, turns, start, stop)
 
 
 @fixed_types
 @lean_kernel
-def _take_turns(pinned: Pinned, turns: Turns, start: int, stop: int) -> None:
+def _take_turns(pinned: Pinned, turns: Turns, start: int, stop: int) -> int:
     """Predict each row's number, and then learn its label if it has one."""
     state, scratch, notes, labels = unpinned(pinned)
     are_late = len(notes.rows) > 0
     for turn in range(start, stop):
+        if is_full(notes) and not turns.only_asks:
+            return turn
         row = turns.X[turn]
         truth = turns.y[turn]
         blend = _predict(state, labels, scratch, row, turns.shared[turn], turns.alone[turn])
@@ -130,6 +132,7 @@ def _take_turns(pinned: Pinned, turns: Turns, start: int, stop: int) -> None:
         labels.extremes[1] = max(labels.extremes[1], truth)
         update_scales(state, row)
         state.has_learned[0] = True
+    return stop
 
 
 @hot_kernel

@@ -187,7 +187,8 @@ def _counts(run: Run, scorer: Scorer) -> dict[str, np.ndarray]:
     shares = world.row_periods * len(world.topology) + world.arrivals.node
 
     def by_period_and_node(values: np.ndarray, rows: np.ndarray = scored) -> np.ndarray:
-        totals = np.bincount(shares[rows], values[rows], run.tree_ids.size).reshape(run.tree_ids.shape)
+        weights = values & rows if values.dtype == bool else np.where(rows, values, 0.0)
+        totals = np.bincount(shares, weights, run.tree_ids.size).reshape(run.tree_ids.shape)
         return totals.astype(np.int64 if values.dtype == bool else np.float64)
 
     def increases(running_totals: np.ndarray) -> np.ndarray:
