@@ -166,7 +166,7 @@ class LinkStack:
         differing = [name for name, own in self._terms.items() if theirs.get(name, own) != own]
         differing = [name for name in _LEADING_TERMS if name in differing][:1] or differing
         self.other_terms[neighbour] = differing
-        causes = [f"{name} is {theirs[name]!s:.60} there and {self._terms[name]} here" for name in differing]
+        causes = [_difference(name, theirs[name], self._terms[name]) for name in differing]
         remedy = "release" if differing == ["wire version"] else "fleet.toml"
         self._shut_out(neighbour, "; ".join(causes) or "it has other settings", remedy)
 
@@ -202,6 +202,13 @@ def link_terms(fleet: Fleet) -> bytes:
     """Return what neighbours must agree on, as it travels in their greetings."""
     terms = agreed_terms(fleet.kind, fleet.deployment) | {"wire version": WIRE_VERSION}
     return msgspec.msgpack.encode({name: _shortened(value) for name, value in terms.items()}, order="sorted")
+
+
+def _difference(name: str, theirs: str, ours: str) -> str:
+    """Say how a term differs. A value that has been shortened would tell a reader nothing."""
+    if "... (CRC " in theirs + ours:
+        return f"the setting {name!r} differs"
+    return f"{name} is {theirs:.60} there and {ours} here"
 
 
 def _shortened(term: Any) -> str:
