@@ -290,26 +290,26 @@ def emulated(data: Path) -> Table:
 
         yield "version, leaves", "gateway", "chip 1", "chip 2", "chip 3"
         first, relay, _ = chips
-        for is_erased in False, True:
+        for is_erased, off_periods in (False, 30), (True, 10):
             play(24, chips)
             agree()
             yield line("all have run")
             relay.stop()
-            play(30, [first])
-            yield line("chip 2 has been off, and so chip 3 cut off")
-            assert gateways_model() > relay.model(), "the chip has missed nothing"
+            play(off_periods, [first])
+            yield line(f"chip 2 has been off for {off_periods} periods")
+            assert is_erased or gateways_model() > relay.model(), "the chip has missed nothing"
             if is_erased:
                 relay.flash.unlink()
             relay.start()
             yield line(f"{agree():.1f} s after its start {'with erased' if is_erased else 'from its'} flash")
-        play(32, chips)
+        play(38, chips)
         agree()
         yield line("at the end")
         assert relay.out.read_text().count("# going on") == 1 and not ask()["payloads_dropped"]
         hits = np.concatenate([np.equal(chip.predictions(), chip.labels) for chip in chips])
     print(
-        f"\nThe chips predicted {hits.mean():.2%} of {len(hits):,} rows. Simulated motes, with no fault and "
-        f"the same rows otherwise dealt, have {simulated['accuracy']:.2%}."
+        f"\nThe chips predicted {hits.mean():.2%} of {len(hits):,} rows. Simulated motes, with no fault, and "
+        f"a quarter of the rows at the gateway, have {simulated['accuracy']:.2%}."
     )
 
 

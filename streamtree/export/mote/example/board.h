@@ -8,23 +8,23 @@
 /* Serial port 0 is the console, which is also standard output. Ports 1 to 4 are lines to neighbours. */
 #define BOARD_CONSOLE 0
 
-/* Return the milliseconds since the start. The count wraps around after 49 days. */
+/* Returns the milliseconds since the start. The count wraps around after 49 days. */
 uint32_t board_now_ms(void);
 
-/* Return the next byte from a serial port, or -1 if there is none. QEMU holds bytes back until they are read.
- * A real port would lose them while the node computes, so its interrupt must put them in a buffer. */
+/* Returns the next byte from a serial port, or -1 if there is none. QEMU holds bytes back until they are
+ * read. A real port would lose them while the node computes, so its interrupt must put them in a buffer. */
 int board_read(int port);
 
-/* Send a byte on a serial port, waiting for room if need be. */
+/* Sends a byte on a serial port, waiting for room if need be. */
 void board_write(int port, uint8_t byte);
 
-/* Sleep until a byte comes or the clock ticks, unless either has happened since the last call. */
+/* Sleeps until a byte comes or the clock ticks, unless either has happened since the last call. */
 void board_sleep(void);
 
-/* Return the bytes that were stored most recently (`age` 0), or before those (`age` 1). They may be torn. */
+/* Returns the bytes that were stored most recently (`age` 0), or before those (`age` 1). They may be torn. */
 const void *board_stored(int age);
 
-/* Store some bytes in flash, in place of the older of the two copies. */
+/* Stores some bytes in flash, in place of the older of the two copies. */
 void board_store(const void *bytes, size_t size);
 
 #endif

@@ -12,7 +12,7 @@
 static char line[64 * (ST_FEATURES + 1)];
 static size_t length; /* goes on counting in a line that is too long */
 
-/* Cut the next cell off a line, and return it. `rest` becomes NULL after the last. */
+/* Cuts the next cell off a line, and returns it. `rest` becomes NULL after the last. */
 static char *next_cell(char **rest)
 {
     char *cell = *rest;
@@ -21,7 +21,7 @@ static char *next_cell(char **rest)
     return cell;
 }
 
-/* Read a number, or NAN for an empty cell. Return false if the cell holds other text. */
+/* Reads a number, or NAN for an empty cell. Returns false if the cell holds other text. */
 static bool read_number(const char *cell, float *number)
 {
     char *end;

@@ -9,10 +9,10 @@ typedef struct {
     st_label y; /* -1 or NAN if the row has no label */
 } row;
 
-/* Return whether a whole row has come. It is a line of CSV: the features in order, and perhaps the label. */
+/* Returns whether a whole row has come. It is a line of CSV: the features in order, and perhaps the label. */
 bool console_read(row *sample);
 
-/* Print a prediction. */
+/* Prints a prediction. */
 void console_show(st_label predicted);
 
 #endif

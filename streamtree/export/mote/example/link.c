@@ -61,7 +61,7 @@ static void write_escaped(int port, const uint8_t *bytes, size_t size)
     }
 }
 
-/* Address a header whose other fields are filled in, and send it with a payload on every line. */
+/* Addresses a header whose other fields are filled in, and sends it with a payload on every line. */
 static void transmit(const st_node *node, uint32_t to, uint8_t *header, const uint8_t *payload, size_t size)
 {
     uint8_t crc[CRC_BYTES];
@@ -94,7 +94,7 @@ void link_send(const st_node *node, const st_send *send)
     }
 }
 
-/* Act on a frame, if it is whole and is from a neighbour to this node. */
+/* Acts on a frame, if it is whole and is from a neighbour to this node. */
 static void hear(st_node *node, uint8_t *frame, size_t size)
 {
     if (size < PAYLOAD + CRC_BYTES || size > sizeof frames[0].bytes) return;
@@ -118,7 +118,7 @@ static void hear(st_node *node, uint8_t *frame, size_t size)
     if (size > PAYLOAD) st_node_receive(node, sender, frame + PAYLOAD, size - PAYLOAD);
 }
 
-/* Take the bytes that have come on a line, up to the end of a frame. Return whether one has ended. */
+/* Takes the bytes that have come on a line, up to the end of a frame. Returns whether one has ended. */
 static bool read_frame(int port, incoming *frame)
 {
     for (int byte; (byte = board_read(port)) >= 0; frame->is_escaped = byte == ESCAPE) {

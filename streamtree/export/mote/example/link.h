@@ -4,10 +4,11 @@
 
 #include "st_node.h"
 
-/* Transmit one of the node's sends. `link_serve` later reports on it. */
+/* Transmits one of the node's sends. `link_serve` later reports on it. */
 void link_send(const st_node *node, const st_send *send);
 
-/* Give the node at most one event, a payload or a report. Return whether there may be more to do at once. */
+/* Gives the node at most one event, a payload or a report. Returns whether there may be more to do at once.
+ */
 bool link_serve(st_node *node);
 
 #endif

@@ -32,15 +32,28 @@ static bool has_ended(const timer *wait)
     return wait->is_running && board_now_ms() - wait->began_ms >= wait->length_ms;
 }
 
+static void show_suspects_if_new(void)
+{
+    static bool shown[ST_NUMERIC + 1];
+    st_suspect suspect;
+    for (unsigned column = 0; column <= ST_NUMERIC; column++) {
+        bool is_suspect = st_node_suspect(&node, column, &suspect);
+        if (is_suspect != shown[column])
+            printf("# column %u looks %s\n", column, is_suspect ? "broken" : "sound");
+        shown[column] = is_suspect;
+    }
+}
+
 static void begin_period(void)
 {
     start(&period, ST_PERIOD_MS);
     st_node_begin_period(&node, sent_bytes);
     sent_bytes = 0;
+    show_suspects_if_new();
     if (node.period % SAVE_PERIODS == 0) board_store(st_node_save(&node), ST_SAVED_BYTES);
 }
 
-/* Give the node the next event that is due, and return whether there was one. */
+/* Gives the node the next event that is due, and returns whether there was one. */
 static bool give_event(void)
 {
     row sample;
