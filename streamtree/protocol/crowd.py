@@ -51,8 +51,9 @@ class Crowd:
         # Under a budget, a node must hear in every period what its radio has sent.
         self._may_sleep = self._inherits_observe and self._deployment.budget is None
         self._backlog = None
-        if self._inherits_turns and self.has_protocol and self._deployment.personal:
-            self._backlog = Backlog([node._correction for node in self._nodes], predicted, labels_are_late)
+        corrections = [node._correction for node in self._nodes]
+        if self._inherits_turns and self.has_protocol and None not in corrections:  # motes have none
+            self._backlog = Backlog(corrections, predicted, labels_are_late)
         replicas = [replica_of(node) for node in nodes]
         if self._inherits_observe:
             self._guards = Guards([node.guard for node in self._nodes])
