@@ -136,7 +136,15 @@ static void retire(st_model *model, uint64_t key)
     if (place >= 0) model->retired_rows += st_remove_tally(model, place);
 }
 
-/* Fits this node's counts in a leaf to the leaf's predictor, and to whether it rests. */
+/* Has this node count in a leaf from zero. */
+static void restart(st_model *model, uint64_t key)
+{
+    retire(model, key);
+    st_add_tally(model, key);
+}
+
+/* Fits this node's counts in a leaf to the leaf's predictor, and to whether it rests. If it should have had
+ * statistics and has none, it restarts, since the root expects them to hold the rows of its tally. */
 static void follow_leaf(st_model *model, st_leaf_space *space, const st_tree_node *leaf)
 {
     st_tally *tally = &model->tallies[st_place_of(model, leaf->key)];
@@ -145,6 +153,7 @@ static void follow_leaf(st_model *model, st_leaf_space *space, const st_tree_nod
     st_follow_predictor(tally, counts, &space->predictor);
     if (counts) st_forget_spoiled(counts, &space->predictor);
     if (leaf->is_resting) st_free_counts(model, tally);
+    else if (!counts) restart(model, leaf->key);
 }
 
 /* Works out what follows from the whole of a new version. */
@@ -249,8 +258,7 @@ static void set_resting(st_model *model, st_tree_node *leaf, bool is_resting, in
         st_free_counts(model, &model->tallies[st_place_of(model, leaf->key)]);
     } else {
         leaf->born = period;
-        retire(model, leaf->key);
-        st_add_tally(model, leaf->key);
+        restart(model, leaf->key);
     }
 }
 

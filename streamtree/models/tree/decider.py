@@ -68,8 +68,7 @@ class TreeDecider(Decider):
         self._schedule.forget_restarted(changes)
         plan = self._schedule.plan(own.keyed, totals, changes, due_rows, period, pace)
         if self._keeper:
-            resting = resting_after(own.keyed, changes)
-            plan = self._keeper.within_poll(plan, period + pace.least_wait_periods, totals, resting)
+            plan = self._keeper.within_poll(plan, totals, resting_after(own.keyed, changes), period, pace)
         return Decision(Update.of(self._model.version, period, rows, changes), due_rows, plan)
 
     def check(self, update: Update) -> None:

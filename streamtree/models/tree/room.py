@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from streamtree.models.decider import Plan, Room
+from streamtree.models.decider import Pace, Plan, Room
 from streamtree.models.messages import encode
 from streamtree.models.summary import Summary
 from streamtree.models.tree.blueprint import Blueprint
@@ -54,6 +54,7 @@ class RoomKeeper:
         self.room = room
         self._schedule = schedule
         self._left_over: tuple[int, ...] = ()  # the due leaves that the last plan had no room for
+        self._collected_at: dict[int, int] = {}
 
     def spare_leaves(self, keyed: KeyedTree) -> int:
         """Return how many more leaves the tree may get."""
@@ -105,11 +106,16 @@ class RoomKeeper:
         spare = self.room.message_bytes - _HEADER_BYTES - sum(len(encode(change)) for change in changes)
         return rests[: spare // _REST_BYTES]
 
-    def within_poll(self, plan: Plan, soonest: int, totals: Summary, resting: set[int]) -> Plan:
-        """Return a plan for no more leaves than one poll can hold. The others follow at the `soonest`."""
+    def within_poll(self, plan: Plan, totals: Summary, resting: set[int], period: int, pace: Pace) -> Plan:
+        """Return a plan for no more leaves than one poll can hold. The others follow as soon as they can."""
+        self._collected_at = {key: at for key, at in self._collected_at.items() if at == period}
+        self._collected_at |= dict.fromkeys(totals.keys, period)
         left_over = tuple(key for key in self._left_over if key not in resting and key not in totals.keys)
         if left_over and totals.keys:
-            plan = Plan(soonest, left_over)
+            plan = Plan(period + pace.least_wait_periods, left_over)
+        # Leaves whose news a new predictor cannot settle must not call for each other's polls without end.
+        if plan.period == period and not self._collected_at.keys().isdisjoint(plan.keys):
+            plan = Plan(period + 1, plan.keys)
         self._left_over = plan.keys[self.room.poll_leaves :]
         return Plan(plan.period, plan.keys[: self.room.poll_leaves])
 
