@@ -29,6 +29,8 @@ class TreeDecider(Decider):
         self._keeper: RoomKeeper | None = None  # until some node says that its room is limited
 
     def fit(self, room: Room, period: int) -> Snapshot | None:
+        if self._blueprint.settings.adaptive:
+            return None  # no mote can learn such a tree, so the room is not a real one's
         if self._keeper is None or self._keeper.room != room:
             self._keeper = RoomKeeper(room, self._schedule)
         if (nodes := pruned(self._own.keyed, room, period)) is None:
