@@ -146,9 +146,11 @@ static void code_grid(st_tape *tape, st_histogram *histogram, st_hint *hint)
             uint32_t own;
             memcpy(&own, &edges[bin], sizeof own);
             uint64_t bits = st_code_bits(tape, own, is_wide ? 64 : 32);
-            /* A wide edge is rounded up, so that its bin still holds its values. */
+            /* A wide edge is rounded up, so that its bin still holds its values. It may meet the next. */
             edges[bin] = is_wide ? -st_float_below(bits ^ (uint64_t)1 << 63) : st_float_of((uint32_t)bits);
-            st_tape_require(tape, isfinite(edges[bin]) && (bin == 0 || edges[bin] >= edges[bin - 1]));
+            float before = bin ? edges[bin - 1] : -INFINITY;
+            st_tape_require(tape,
+                            isfinite(edges[bin]) && (is_wide ? edges[bin] >= before : edges[bin] > before));
         }
     } else {
         int64_t steps = st_code_signed(tape, st_whole(edges[0] / step), 4);

@@ -218,6 +218,16 @@ def damaged(payload, random):
     return bytes(changed[: len(changed) - (random.random() < 0.05)])
 
 
+@pytest.mark.kernels
+def test_python_can_pass_on_any_damaged_summary_that_it_takes(name):
+    random = np.random.default_rng(0)
+    python = PythonNode(DEPLOYMENTS[name])
+    summary = KEPT[name]["summaries"][2]  # a flipped bit in its 64-bit edge makes a huge number
+    sound = bytes.fromhex(summary["bytes"])
+    totals = [python.add(sound, damaged(sound, random), *shape_of(summary)) for _ in range(3000)]
+    assert any(totals) and not all(totals)
+
+
 def test_what_the_c_makes_of_damaged_bytes_python_takes_too(name, c, n_trials=150):
     random = np.random.default_rng(0)
     python = PythonNode(DEPLOYMENTS[name])

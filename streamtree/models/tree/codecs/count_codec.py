@@ -19,7 +19,6 @@ from streamtree.models.tree.codecs.regression.units import transcode_target_rang
 from streamtree.models.tree.codecs.sums_codec import scratch_size, transcode_sums
 from streamtree.models.tree.codecs.tape import (
     Tape,
-    capped,
     check_read,
     field,
     flag,
@@ -135,7 +134,7 @@ def _targets_and_losses(layout: LeafLayout, tape: Tape, vector: np.ndarray) -> f
     order = order_for(int(rows)) // 2 + 4
     for block in range(count_blocks(count_linear(layout))):
         weights = linear_sums_of(layout, vector, block)[1].weights
-        multiple = signed(tape, capped((weights[TOTAL] - rows * origin) / step), order)
+        multiple = signed(tape, (weights[TOTAL] - rows * origin) / step, order)
         if not tape.writing:
             weights[TOTAL] = rows * origin + step * multiple
     in_steps(tape, vector, TOTAL, step, 5)
@@ -191,7 +190,7 @@ def transcode_grid(tape: Tape, statistics: Statistics, feature: int, edges: np.n
         needs_float64 = flag(tape, needs_float64)
         for place in range(len(edges)):
             edges[place] = _float(tape, edges[place], needs_float64)
-            if place and not edges[place] >= edges[place - 1]:
+            if place and not edges[place] > edges[place - 1]:
                 refuse(tape)
         return
     edges[0] = step * signed(tape, edges[0] * per_step, 4)

@@ -201,7 +201,7 @@ def _columns(tape: Tape, steps: np.ndarray, target_step: float, rows: int, facto
         for term in range(column + 1, n_terms):
             if steps[term]:
                 at = triangle(term) + column
-                multiple = signed(tape, capped(factor[at] / steps[term]), order_for(expected))
+                multiple = signed(tape, factor[at] / steps[term], order_for(expected))
                 expected = (expected + 2 * int(abs(multiple))) >> 1
                 factor[at] = steps[term] * multiple
         if target_step:

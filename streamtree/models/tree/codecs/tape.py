@@ -23,8 +23,8 @@ _MOST_EXPONENT = 400
 _MOST_UNARY = 4
 # Every integer on a tape has at most this many bits after its first, so a float holds it exactly.
 _MOST_BITS = 52
-# The cap on a rounded multiple, so that every one fits a code.
-MOST_STEPS = 2.0**44
+# The cap on a rounded multiple, so that every one fits a code, whatever a neighbour has sent.
+_MOST_STEPS = 2.0**48
 
 
 class Tape(NamedTuple):
@@ -89,20 +89,21 @@ def series(tape: Tape, values: np.ndarray, expected: int) -> None:
 @lean_kernel
 def in_steps(tape: Tape, values: np.ndarray, place: int, step: float, order: int) -> None:
     """Transcode one of the `values` as a whole multiple of `step`. The writer's stays as it is."""
-    multiple = signed(tape, capped(values[place] / step), order)
+    multiple = signed(tape, values[place] / step, order)
     if not tape.writing:
         values[place] = step * multiple
 
 
 @hot_kernel
 def capped(multiple: float) -> float:
-    return min(max(multiple, -MOST_STEPS), MOST_STEPS)
+    """Hold a multiple within what a code can take. NaN goes to an end too."""
+    return multiple if abs(multiple) < _MOST_STEPS else math.copysign(_MOST_STEPS, multiple)
 
 
 @lean_kernel
 def signed(tape: Tape, value: float, order: int) -> float:
     """Transcode an integer in zigzag code: 0, -1, 1, -2 become 0, 1, 2, 3."""
-    number = int(np.rint(value))
+    number = int(np.rint(capped(float(value))))
     folded = natural(tape, (number << 1) ^ (number >> 63), order)
     return float((folded >> 1) ^ -(folded & 1))
 

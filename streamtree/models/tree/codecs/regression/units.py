@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from streamtree._jit.kernels import lean_kernel
-from streamtree.models.tree.codecs.tape import Tape, capped, flag, magnitude, signed
+from streamtree.models.tree.codecs.tape import Tape, flag, magnitude, signed
 from streamtree.stream.leaves.layout import LeafLayout, starts_of
 from streamtree.stream.leaves.numbers.regression import MEAN, SQUARES, TOTAL, WEIGHT
 
@@ -46,8 +46,8 @@ def transcode_target_range(
     """
     ends = vector[starts_of(layout).counted_range :]
     if flag(tape, ends[0] != 0.0 or ends[1] != 0.0):
-        below = signed(tape, capped(origin / scale - np.floor(ends[0] / scale)), 3)
-        above = signed(tape, capped(np.ceil(ends[1] / scale) - origin / scale), 3)
+        below = signed(tape, origin / scale - np.floor(ends[0] / scale), 3)
+        above = signed(tape, np.ceil(ends[1] / scale) - origin / scale, 3)
         if not tape.writing:
             ends[0] = origin - scale * below
             ends[1] = origin + scale * above
