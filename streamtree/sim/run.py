@@ -30,7 +30,7 @@ _NEW_OBJECTS_A_NODE = 50
 
 
 @contextmanager
-def _seldom_collecting(n_nodes: int) -> Iterator[None]:
+def seldom_collecting(n_nodes: int) -> Iterator[None]:
     """Run the garbage collector less often. It would scan all nodes' objects many times, and free none."""
     young, *older = gc.get_threshold()
     gc.set_threshold(young and max(young, _NEW_OBJECTS_A_NODE * n_nodes), *older)
@@ -95,8 +95,7 @@ class Run:
     def play(self, on_period: Callable[[int], None] = lambda period: None) -> "Run":
         """Run to the end. `on_period` is called with the number of each period as that ends."""
         clock = self.network.clock
-        with _seldom_collecting(len(self.network.hosts)):
-            clock.run(clock.process(self._periods(on_period)))
+        clock.run(clock.process(self._periods(on_period)))
         return self
 
     def _periods(self, on_period: Callable[[int], None]) -> Generator[simpy.Event, None, None]:

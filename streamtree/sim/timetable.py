@@ -21,7 +21,7 @@ class Turns(NamedTuple):
 
     def at(self, which: np.ndarray) -> "Turns":
         """Return the turns at these places."""
-        return Turns(self.nodes[which], self.rows[which], self.has_label[which])
+        return Turns(self.nodes.take(which), self.rows.take(which), self.has_label.take(which))
 
     def only(self, kept: np.ndarray) -> "Turns":
         """Return the turns that `kept` marks."""
@@ -55,8 +55,8 @@ class Timetable:
 
         # A sparse matrix sorts its entries by counting, in linear time.
         slots = periods * self._n_nodes + row_nodes[rows]
-        entries = (np.ones(len(rows), bool), (slots, np.arange(len(rows))))
-        by_slot = sparse.csr_array(entries, (n_periods * self._n_nodes, len(rows)))
+        one_a_column = (np.ones(len(rows), bool), slots, np.arange(len(rows) + 1))
+        by_slot = sparse.csc_array(one_a_column, (n_periods * self._n_nodes, len(rows))).tocsr()
         self._starts = by_slot.indptr
         rows = rows[by_slot.indices]
         self._turns = Turns(row_nodes[rows], rows, has_label[by_slot.indices])

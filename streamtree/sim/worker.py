@@ -20,7 +20,7 @@ from streamtree.protocol.node import Node, replica_of
 from streamtree.sim.results.scores import Scorer, scorer_for
 from streamtree.sim.results.suspects import Spell, spells_of
 from streamtree.sim.results.tables import RunTables, tabulate
-from streamtree.sim.run import Run
+from streamtree.sim.run import Run, seldom_collecting
 from streamtree.sim.world import World
 
 # Defaults for a worker's environment. It should use one core, and a file in the working folder must not
@@ -38,8 +38,9 @@ class Played(NamedTuple):
 
 
 def play_protocol(world: World, scorer: Scorer, name: str, kind: type[Node], on_period: Any) -> Played:
-    run = Run(world, kind).play(on_period)
-    tables = tabulate(name, run, scorer)
+    with seldom_collecting(len(world.topology)):
+        run = Run(world, kind).play(on_period)
+        tables = tabulate(name, run, scorer)
     learned_rows = run.dealer.learned_rows(np.arange(len(world.topology))).tolist()
     models = list(zip(map(replica_of, run.network.nodes), learned_rows, strict=True))
     is_unscored = bool(run.dealer.labelled_rows and run.sample_rows.any() and not run.answered_sample)

@@ -373,4 +373,5 @@ def _as_sensor_readings(rows: Rows) -> tuple[Rows, tuple[int, ...]]:
     float64_columns = tuple(at for at, column in enumerate(numbers) if needs_float64(column))
     if rows.schema.task is Task.REGRESSION and rows.X.shape[1] not in float64_columns:
         rows = replace(rows, y=rows.y.astype(np.float32).astype(np.float64))
-    return replace(rows, X=as_readings(rows.X, float64_columns)), float64_columns
+    as_readings(rows.X, float64_columns, in_place=True)  # the reader has copied them from the source
+    return rows, float64_columns

@@ -1,6 +1,8 @@
 """Protocols that are played side by side."""
 
+import io
 import os
+import pickle
 import subprocess
 import sys
 import time
@@ -108,6 +110,29 @@ def test_ctrl_c_ends_the_workers_of_a_script_without_a_guard(tmp_path):
     command = [sys.executable, "study.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, start_new_session=True)
     assert (done.stdout.split(), done.stderr) == (["started", "1", "0"], "")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model": "forest", "tree": {"n_models": 2}},
+        {"source": "friedman"},
+        {"adaptive": True},
+        {"anomalies": True},
+    ],
+    ids=str,
+)
+def test_every_kind_of_replica_survives_the_way_back_from_a_worker(settings, monkeypatch):
+    def sent_back(*given, play=jobs.play_protocol):
+        stream = io.BytesIO()
+        jobs.send(play(*given), stream)
+        return pickle.loads(stream.getvalue())
+
+    settings = SMALL | settings | {"protocols": ["local", "exact"], "jobs": 1}
+    kept = simulate(**settings)
+    monkeypatch.setattr(jobs, "play_protocol", sent_back)
+    for protocol, trees in simulate(**settings).trees.items():
+        np.testing.assert_equal(trees[1]._state(), kept.trees[protocol][1]._state())
 
 
 def test_a_run_that_fills_the_memory_starts_no_worker(played_here, monkeypatch):

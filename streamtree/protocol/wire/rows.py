@@ -40,11 +40,13 @@ def needs_float64(readings: np.ndarray) -> bool:
     return bool(rounding_error > _MOST_ROUNDING_SHARE * np.ptp(usual))
 
 
-def as_readings(columns: np.ndarray, float64_columns: Sequence[int]) -> np.ndarray:
-    """Return a copy in which all columns but `float64_columns` are rounded to 32-bit floats."""
-    rounded = columns.astype(np.float32).astype(np.float64)
+def as_readings(columns: np.ndarray, float64_columns: Sequence[int], in_place: bool = False) -> np.ndarray:
+    """Return the columns, or a copy, with all but `float64_columns` rounded to 32-bit floats."""
+    rounded = columns if in_place else columns.astype(np.float64)
     kept = [column for column in float64_columns if column < columns.shape[1]]
-    rounded[:, kept] = columns[:, kept]
+    exact = rounded[:, kept]
+    np.positive(rounded, out=rounded, dtype=np.float32)  # this casts a buffer at a time
+    rounded[:, kept] = exact
     return rounded
 
 
