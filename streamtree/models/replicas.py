@@ -75,7 +75,7 @@ def ask(model: Any, X: np.ndarray, task: Task) -> Answers:
     """Return one model's answers. A model with a method `_answers` gives them in one call."""
     if hasattr(model, "_answers"):
         return model._answers(X)
-    predicted = np.array(model.predict(X), task.label_dtype)
+    predicted: np.ndarray = np.array(model.predict(X), task.label_dtype)
     opinions = model.predict_proba(X) if task is Task.CLASSIFICATION else predicted
     return Answers(predicted, np.array(opinions, np.float64, order="C"))
 

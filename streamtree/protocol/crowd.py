@@ -51,12 +51,12 @@ class Crowd:
         # Under a budget, a node must hear in every period what its radio has sent.
         self._may_sleep = self._inherits_observe and self._deployment.budget is None
         self._backlog = None
-        corrections = [node._correction for node in self._nodes]
+        corrections: list[Any] = [node._correction for node in self._nodes]
         if self._inherits_turns and self.has_protocol and None not in corrections:  # motes have none
             self._backlog = Backlog(corrections, predicted, labels_are_late)
         replicas = [replica_of(node) for node in nodes]
         if self._inherits_observe:
-            self._guards = Guards([node.guard for node in self._nodes])
+            self._guards = Guards([each.guard for each in self._nodes])
             self._replicas = self._deployment._factory.together(replicas)
             for node in nodes:
                 node._labels_come_by_adapt = True  # the crowd teaches the correction, so the node must not

@@ -53,7 +53,7 @@ class TreesTogether:
 
     def predict(self, owners: Owners, X: np.ndarray, details: np.ndarray) -> np.ndarray:
         """Have each row's owner predict it, as `GrowingTree.predict` does."""
-        y = np.zeros(len(X), self._replicas[0].keyed.shape.settings.task.label_dtype)
+        y: np.ndarray = np.zeros(len(X), self._replicas[0].keyed.shape.settings.task.label_dtype)
         return self.run(owners, X, y, 0, np.zeros(len(X)), details)
 
     def adapts(self, owners: Owners, wanted: int) -> bool:
