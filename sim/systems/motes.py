@@ -1,6 +1,7 @@
 """Measure the node in C: what a fixed memory costs in accuracy and in bytes."""
 
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from sim.harness import Table, print_parts
@@ -26,9 +27,21 @@ def memory(data: Path) -> Table:
         yield task, f"{_shared_score(python)} / {python['bytes'] / 1000:,.0f} kB", *cells
 
 
+def memory_over_seeds(data: Path) -> Table:
+    """Repeat that on Agrawal for 12 seeds, since there a few rows more or less can change the whole tree."""
+    yield "nodes", "mean accuracy", "least", "greatest", "mean kB"
+    for ram in None, "16k", "64k":
+        runs = [
+            scores_of(data, "agrawal", ["exact"], motes=ram, seed=seed)["exact"] for seed in range(100, 112)
+        ]
+        accuracies = [100 * run["shared_accuracy"] for run in runs]
+        figures = (f"{summarised(accuracies):.1f}" for summarised in (fmean, min, max))
+        yield ram or "Python", *figures, f"{fmean(run['bytes'] for run in runs) / 1000:,.0f}"
+
+
 def _shared_score(scores: dict[str, Any]) -> str:
     return f"{scores['shared_mae']:.3f}" if "shared_mae" in scores else percent(scores, "shared_accuracy")
 
 
 if __name__ == "__main__":
-    print_parts(__doc__, memory)
+    print_parts(__doc__, memory, memory_over_seeds)
