@@ -1,13 +1,17 @@
 import ctypes
 import io
 import pickle
+import re
+import zlib
+from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from streamtree._errors import InputError
 from streamtree.export.mote_memory import plan_memory
 from streamtree.protocol.algorithms.exact import ExactNode
-from streamtree.protocol.node import replica_of
+from streamtree.protocol.node import fingerprint, replica_of
 from streamtree.report.pages.simulation import simulation_page
 from streamtree.sim import simulate, worker
 from streamtree.sim.motes import build
@@ -25,8 +29,8 @@ MOTES = {"motes": "10k", "tree": {"grace_period": 50, "delta": 1e-3, "tau": 0.1}
 RING = MOTES | {"rows": 6000, "period": 150, "nodes": 6, "topology": "ring", "sink": 0, "personal": False}
 
 
-def play(**settings):
-    return Run(build_world(make_scenario(RING | settings)), ExactNode).play()
+def play(kind=ExactNode, **settings):
+    return Run(build_world(make_scenario(RING | settings)), kind).play()
 
 
 @needs_compiler
@@ -77,12 +81,51 @@ def test_a_blank_node_fetches_the_tree_in_pages(blank):
     assert run.tree_ids[47:, blank].tolist() == [run.tree_ids[44, blank]] * 13
 
 
+class DeafToRoom(ExactNode):
+    def _hear_answer(self, sender, answer):
+        super()._hear_answer(sender, replace(answer, room=None))
+
+
 @needs_compiler
-def test_a_mote_asks_ever_less_often_for_a_tree_that_it_cannot_hold():
-    joining = {"kind": "join", "nodes": [1, 2], "at": 10}
-    run = play(nodes=3, rows=90_000, period=9000, settle_periods=400, faults=[joining])
-    assert run.leaves[-1, 0] > run.network.nodes[0]._room.leaves
-    assert 0 < replica_of(run.network.nodes[1]).facts().payloads_dropped < 10
+def test_motes_that_join_a_larger_tree_get_it_pruned_or_ask_ever_less_often():
+    late = {
+        "nodes": 3,
+        "rows": 90_000,
+        "period": 9000,
+        "faults": [{"kind": "join", "nodes": [1, 2], "at": 8}],
+    }
+    run = play(**late)
+    assert run.leaves[7, 0] > run.leaves[-1, 0] > 1
+    assert len(set(run.tree_ids[-1])) == 1
+
+    run = play(DeafToRoom, **late, settle_periods=400)
+    n_refused = replica_of(run.network.nodes[1]).facts().payloads_dropped
+    assert 0 < n_refused < 15  # and not one for each of the 50 heartbeats
+
+
+@needs_compiler
+def test_python_and_c_take_the_manuals_examples_and_write_the_same_bytes():
+    kinds = set()
+
+    class Strict(ExactNode):
+        def receive(self, sender, payload):
+            message = self.courier._envelope.open(payload)
+            assert self.courier._envelope.seal(message) == payload
+            kinds.add(type(message).__name__)
+            super().receive(sender, payload)
+
+    faults = [{"kind": "crash", "nodes": [0], "at": 20, "until": 22}]
+    run = play(Strict, radio={"loss": 0.3, "max_tries": 3}, faults=faults)
+    assert kinds >= {"Announce", "Answer", "Beacon", "Segment", "Snapshot"}
+
+    manual = (Path(__file__).parents[2] / "docs/reference/messages.md").read_text(encoding="utf-8")
+    examples = [bytes.fromhex(text) for text in re.findall(r"\] \| `(\w+)` \|", manual)]
+    python, mote = Strict(run.network.nodes[2].setup), MoteNode(run.network.nodes[2].setup, run.motes)
+    for message in examples:
+        payload = message + zlib.crc32(message, fingerprint(ExactNode, run.world.deployment)).to_bytes(4)
+        python.receive(1, payload)
+        mote.receive(1, payload)
+    assert (len(examples), python.payloads_dropped, replica_of(mote).facts().payloads_dropped) == (11, 0, 0)
 
 
 @needs_compiler

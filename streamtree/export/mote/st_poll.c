@@ -25,6 +25,9 @@ typedef enum { DONE, UNSETTLED, BUSY } outcome;
 /* Under a budget, a node saves up for the present poll, and for a next one that is a quarter larger. */
 #define POLLS_TO_SAVE_FOR 2.25f
 
+/* No mote has less. The root prunes its tree to a room, so a smaller one must not reach it. */
+static const uint32_t least_room[ST_ROOM_FIELDS] = {4, 128, 1, 1, 256};
+
 /* Starts with no poll, and with this node's own room. */
 void st_poll_init(st_node *node)
 {
@@ -147,7 +150,7 @@ bool st_hear_answer(st_node *node, int n, st_reader *in)
     bool has_room = !st_read_nil(in) && st_read_array(in, ST_ROOM_FIELDS, ST_ROOM_FIELDS);
     for (int i = 0; i < ST_ROOM_FIELDS; i++) {
         room[i] = has_room ? (uint32_t)st_read_natural(in, UINT32_MAX) : UINT32_MAX;
-        st_require(in, room[i] > 0);
+        st_require(in, room[i] >= least_room[i]);
     }
     if (!st_read_all(in)) return false;
 
@@ -220,7 +223,6 @@ static void collect(st_node *node, int asker, st_stamp stamp, st_reader wanted)
                                             poll->totals, sizeof poll->totals);
     st_model_mark_reported(model);
     node->overflows += !poll->size;
-    node->polls++;
 
     poll->stamp = stamp;
     poll->asker = (int16_t)asker;

@@ -155,7 +155,6 @@ typedef struct st_node {
     int32_t period;            /* public: counts from 0, and is -1 before the first */
     uint32_t payloads_dropped; /* public: those that were malformed, or from another network */
     uint32_t overflows;        /* public: the messages for which there was no room */
-    uint32_t polls;            /* public: those that it has taken part in */
     st_saved saved;
     st_courier courier;
     st_routing routing;

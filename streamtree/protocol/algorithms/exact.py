@@ -17,13 +17,13 @@ A node gives its totals to one asker only, and keeps nothing afterwards but its 
 leave rows out of one sum but never put them in twice, and a new root needs nothing from the old one.
 
 A mote has a fixed memory, and its answers say how much *room* that gives. The root keeps the model and its
-polls within the least that it has heard of, so it needs no setting of its own.
+polls within the least that it has heard of, so it needs no setting of its own. It forgets the room as it
+restarts, since the motes may have been given more.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 
@@ -46,6 +46,8 @@ _FIRST_PATIENCE_PERIODS = 2
 _MOST_UNANSWERED_ASKS = 2
 # A poll puts about this many times a node's answer on the air: headers, acknowledgements, and the update.
 _POLL_COST_IN_ANSWERS = 1.5
+# No mote has less. The root prunes its tree to a room, so it must not believe a smaller one.
+_LEAST_ROOM = Room(leaves=4, tree_bytes=128, counting_leaves=1, poll_leaves=1, message_bytes=256)
 
 
 class Poll(Record, frozen=True, tag=10):
@@ -124,13 +126,6 @@ class ExactNode(SharingNode):
         due_at = self._affordable_at if self._is_alarmed else self._plan.period
         if self.spanning_tree.is_root and self.catch_up.age >= due_at:
             self.wake_after(_POLL_AT)
-
-    def _state(self) -> dict[str, Any]:
-        return super()._state() | ({"room": list(self._room)} if self._room else {})
-
-    def _load_state(self, state: Mapping[str, Any]) -> None:
-        super()._load_state(state)
-        self._room = Room(*state["room"]) if "room" in state else None
 
     def _is_quiet(self) -> bool:
         return not self._is_collecting
@@ -232,7 +227,7 @@ class ExactNode(SharingNode):
 
     def _hear_answer(self, sender: int, answer: Answer) -> None:
         if answer.room is not None:
-            if not all(0 < limit < 2**32 for limit in answer.room):
+            if not all(least <= limit < 2**32 for least, limit in zip(_LEAST_ROOM, answer.room, strict=True)):
                 raise MalformedMessage("the answer gives an impossible room")
             self._room = Room(*map(min, answer.room, self._room or answer.room))
         collection = self._collection

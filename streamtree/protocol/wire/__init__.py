@@ -4,8 +4,8 @@ A message is a MessagePack array of its tag and then all of its fields, in order
 `streamtree.models.messages`). `envelope` adds a checksum to make the payload, and `rows` encodes raw rows for
 the protocols that send them. A model encodes its own statistics, with the codecs in its package.
 
-docs/reference/wire.md specifies the bytes of `exact` with one tree. Messages are never stored, so they may
-change between releases, along with `envelope.WIRE_VERSION`. Tags below 9 are shared by all protocols:
+docs/reference/messages.md and wire.md specify the bytes of `exact` with one tree. Messages are never stored,
+so they may change between releases, along with `envelope.WIRE_VERSION`. All protocols share the tags below 9:
 
 | tag | message | defined in |
 | --- | --- | --- |
