@@ -47,8 +47,11 @@ _GAP_ROWS = 4.0
 # this share of the rows were new. Both were chosen on made-up rows of up to 640 features, and on MNIST.
 _WIDE_ROWS_PER_FEATURE = 0.5
 _LEAST_NEW_SHARE = 1 / 6
-# A change of slope must explain log(features / this) times the noise's variance, and then counts in part.
+# Past this many features, a term must explain so many times the noise's variance. A term of pure noise
+# explains it once, so the terms that are dropped may together explain little more than that for each.
 _FEW_FEATURES = 16
+_LEAST_CREDIT = 2.5
+_MOST_LOST_A_TERM = 1.2
 # The variance of normal noise, over the square of its mean absolute value.
 _VARIANCE_PER_SQUARED_LOSS = math.pi / 2
 
@@ -70,14 +73,15 @@ def fit_least_squares(
     is_trunk = predictor[WEIGHT] <= 0.0
     own_loss, mean_loss = predictor[at.hits + OWN], predictor[at.hits + MEAN]
     noise = own_loss / mean_loss if own_loss < mean_loss else 1.0
-    by_chance = math.log(max(at.n_linear / _FEW_FEATURES, 1.0)) * _VARIANCE_PER_SQUARED_LOSS * own_loss**2
+    # Until a model beats the mean, its errors are more its own than the noise's.
+    variance = _VARIANCE_PER_SQUARED_LOSS * own_loss**2 if own_loss < mean_loss else 0.0
     if is_wide(at.n_linear):
         ridge_rows = max(prior.weight[0], _PRIOR_ROWS + min(noise, _WIDE_ROWS_PER_FEATURE) * at.n_linear)
-        _backfit(vector, at.n_linear, model, prior, ridge_rows, by_chance, not is_trunk, scratch)
+        _backfit(vector, at.n_linear, model, prior, ridge_rows, variance, not is_trunk, scratch)
     else:
         noise_rows = noise**_NOISE_POWER * at.n_linear if mean_loss > 0.0 else 0.0
         ridge_rows = max(prior.weight[0], _PRIOR_ROWS + noise_rows)
-        _fit_whole(sums_of(vector, N_COLUMNS, at.n_linear), model, prior, ridge_rows, by_chance, scratch)
+        _fit_whole(sums_of(vector, N_COLUMNS, at.n_linear), model, prior, ridge_rows, variance, scratch)
 
 
 @hot_kernel
@@ -86,7 +90,7 @@ def _fit_whole(
     model: LinearModel,
     prior: LinearModel,
     ridge_rows: float,
-    by_chance: float,
+    variance: float,
     scratch: np.ndarray,
 ) -> None:
     """Centre the terms, fit a change of slopes to the residuals of `prior`, and add that change to it.
@@ -107,7 +111,7 @@ def _fit_whole(
         slopes[n_features + feature] = prior.slopes[n_features + feature] - at_origin
 
     prior_rows = prior.weight[0]
-    _fit_change(sums, slopes, ridge_rows, by_chance, scratch)
+    _fit_change(sums, slopes, ridge_rows, variance, scratch)
     change = scratch[:n_terms]
     totals = sums.totals[N_COLUMNS * n_terms :]
     mean_residual = sums.weights[TOTAL] / weight - intercept - dot(slopes, totals, n_terms) / weight
@@ -128,7 +132,7 @@ def _backfit(
     model: LinearModel,
     prior: LinearModel,
     ridge_rows: float,
-    by_chance: float,
+    variance: float,
     damped: bool,
     scratch: np.ndarray,
 ) -> None:
@@ -156,7 +160,7 @@ def _backfit(
             move_origin(sums, term, mean_of(sums, term))
             start[term] = prior.slopes[first + term]
             start[width + term] = prior.slopes[n_features + first + term] - start[term] * sums.origins[term]
-        _fit_change(sums, start, ridge_rows, by_chance, change)
+        _fit_change(sums, start, ridge_rows, variance, change)
         for term in range(width):
             value, gap = first + term, n_features + first + term
             origin = sums.origins[term]
@@ -173,38 +177,54 @@ def _backfit(
 
 @hot_kernel
 def _fit_change(
-    sums: LinearSums, slopes: np.ndarray, ridge_rows: float, by_chance: float, scratch: np.ndarray
+    sums: LinearSums, slopes: np.ndarray, ridge_rows: float, variance: float, scratch: np.ndarray
 ) -> None:
     """Fill the start of `scratch` with the ridge regression of what the `slopes` leave over.
 
-    Unless `by_chance` is 0 it is solved twice, the second time with more penalty on the terms whose first
-    change explained little more squared error than that.
+    Many terms are then sifted by the `variance` of the noise, if that is known. But terms that are too weak
+    one by one may matter together, so the sifting is undone if it loses more than noise would explain.
+    """
+    # The gap terms come last, and mostly none varies.
+    n_used = 2 * len(sums.origins)
+    while n_used and not varies(sums, n_used - 1):
+        n_used -= 1
+        scratch[n_used] = 0.0
+    explained = _solve_ridge(sums, n_used, slopes, ridge_rows, 0.0, scratch)
+    if len(sums.origins) > _FEW_FEATURES and variance > 0.0:
+        lost = explained - _solve_ridge(sums, n_used, slopes, ridge_rows, _LEAST_CREDIT * variance, scratch)
+        if lost > _MOST_LOST_A_TERM * n_used * variance:
+            _solve_ridge(sums, n_used, slopes, ridge_rows, 0.0, scratch)
+
+
+@linked_kernel
+def _solve_ridge(
+    sums: LinearSums, n_used: int, slopes: np.ndarray, ridge_rows: float, least: float, scratch: np.ndarray
+) -> float:
+    """Solve for the first `n_used` changes in `scratch`, and return the squared error that they explain.
+
+    Unless `least` is 0, a term is dropped if its part in that was less in the solution that `scratch` holds,
+    and is penalised more if it was little more.
     """
     n_terms = 2 * len(sums.origins)
     weight = sums.weights[-1]
     change = scratch[:n_terms]
     scatter = scratch[n_terms:]
     totals = sums.totals[N_COLUMNS * n_terms :]
-    ridge = 1.0 + ridge_rows / weight
-    # The gap terms come last, and mostly none varies.
-    n_used = n_terms
-    while n_used and not varies(sums, n_used - 1):
-        n_used -= 1
-        change[n_used] = 0.0
-    for is_second in range(2 if by_chance > 0.0 else 1):
-        for term in range(n_used):
-            for other in range(term + 1):
-                entry = sums.products[pair(term, other)] - totals[term] * totals[other] / weight
-                scatter[pair(term, other)] = entry
-        for term in range(n_used):
-            left = sums.totals[TOTAL * n_terms + term] - sums.weights[TOTAL] / weight * totals[term]
-            for other in range(n_used):
-                left -= scatter[pair(term, other)] * slopes[other]
-            # These products add up to all that the fit explains, so correlated terms share their credit.
-            kept = 1.0 - by_chance / max(abs(change[term] * left), by_chance) if is_second else 1.0
-            change[term] = left
-            diagonal = scatter[pair(term, term)] * ridge + _GAP_ROWS * (term >= len(sums.origins))
-            scatter[pair(term, term)] = diagonal / kept if kept > 0.0 and varies(sums, term) else 0.0
-        factorise(scatter, n_used)
-        solve_lower(scatter, n_used, change, len(change))
-        solve_upper(scatter, n_used, change, len(change))
+    for term in range(n_used):
+        for other in range(term + 1):
+            entry = sums.products[pair(term, other)] - totals[term] * totals[other] / weight
+            scatter[pair(term, other)] = entry
+    for term in range(n_used):
+        left = sums.totals[TOTAL * n_terms + term] - sums.weights[TOTAL] / weight * totals[term]
+        for other in range(n_used):
+            left -= scatter[pair(term, other)] * slopes[other]
+        kept = 1.0 - least / max(abs(change[term] * left), least) if least > 0.0 else 1.0
+        change[term] = left
+        diagonal = scatter[pair(term, term)] * (1.0 + ridge_rows / weight)
+        diagonal += _GAP_ROWS * (term >= len(sums.origins))
+        scatter[pair(term, term)] = diagonal / kept if kept > 0.0 and varies(sums, term) else 0.0
+    factorise(scatter, n_used)
+    solve_lower(scatter, n_used, change, len(change))
+    explained = dot(change, change, n_used)
+    solve_upper(scatter, n_used, change, len(change))
+    return explained
