@@ -49,7 +49,8 @@ def inheritance(layout: LeafLayout, vector: np.ndarray, side: Side) -> np.ndarra
         total = side.bins @ bins[:, TOTAL]  # unlike the leaf's total, these include the categories' effects
     child = np.zeros(predictor_size(layout))
     child[WEIGHT] = min(weight, _INHERITED_ROWS)
-    child[TOTAL] = child[WEIGHT] * total / weight
+    # What both sides' residuals have in common is gone once the parent is refitted.
+    child[TOTAL] = child[WEIGHT] * (total / weight - vector[TOTAL] / vector[WEIGHT])
     if layout.linear and not is_categorical:
         child[at.means] = _explained_by_position(layout, vector, side)
     return child
