@@ -52,6 +52,15 @@ def test_a_leaf_that_makes_no_errors_is_not_collected_again():
     assert scores(columns)["bytes"] < 0.8 * noisy
 
 
+def test_classes_that_come_one_after_another_are_no_reason_to_split():
+    columns = log(np.arange(60))
+    columns["y"] = columns["time"] // 10
+    columns["a"] += 8 * columns["y"]
+    found = scores(columns)
+    assert found["leaves"] == 1
+    assert found["accuracy"] > 0.8
+
+
 @pytest.mark.parametrize("rows, rate", [(10, 0.01), (50, 0.1), (200, 0.4), (2000, 0.02)])
 def test_the_usual_errors_are_seldom_surprising(rows, rate):
     errors = [count for count in range(rows + 1) if are_surprising(count, rate * rows, rows, n_tests=20)]

@@ -12,17 +12,25 @@ import numpy as np
 
 from streamtree.models.summary import Summary
 from streamtree.models.tree.blueprint import Blueprint
-from streamtree.models.tree.changes import Grow, PackedSplit, Refresh, Verdict
+from streamtree.models.tree.changes import Grow, PackedSplit, Refresh, SharedLeaf, Verdict
 from streamtree.models.tree.keyed import KeyedTree
 from streamtree.models.tree.storage.own_leaves import OwnLeaves
 from streamtree.stream.drift.detection import ALARM, BATCH_COLUMNS, DROP, ROWS, SPROUT, WAIT, judge
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
 from streamtree.stream.growth.splits.split_rule import Check, check_leaf
 from streamtree.stream.growth.splits.splitting import Offspring
+from streamtree.stream.leaves.layout import LeafLayout, summary_of
+from streamtree.stream.leaves.numbers.regression import BLEND, N_LEVELS, OWN, WEIGHT
 from streamtree.stream.leaves.predicting.summaries import features_with_sums, hand_down, predictor_from
 
 # A checked leaf's predictor is sent again once the rows behind it have grown by this factor.
 _REFRESH_GROWTH = 1.5
+# By chance alone, a chi-squared statistic seldom exceeds its mean by more than this many times that mean.
+_CHANCE_DISPERSION = 2.0
+# A regression leaf answers with its mean or the trunk only if their loss is less than the blend's by this
+# share over the root of its rows. Its own model must lead by the second share.
+_BLEND_HEAD_START = 3.0
+_OWN_MODEL_LEAD = 0.05
 # Statistics for alternative subtrees cost many bytes, and seasonal swings in the errors start many needless
 # ones. So each alternative that has been started since one last replaced a subtree adds this much to the log
 # odds that the drift detector must reach before the next is started.
@@ -66,8 +74,9 @@ def check_leaves(
         check = Check(math.inf, None)
         has_room = new_leaves < spare_leaves and tree.has_room(keyed.node_of[key], new_leaves + 1)
         if rows >= settings.grace_period and has_room:
+            dispersion = _dispersion(keyed.leaves[key], statistics[: blueprint.n_weights])
             check = check_leaf(
-                tree.search, statistics, settings, blueprint.tie_ranks, class_factors, has_split
+                tree.search, statistics, settings, blueprint.tie_ranks, class_factors, has_split, dispersion
             )
         change: Grow | Refresh | None
         if check.offspring is None:
@@ -117,6 +126,25 @@ def judge_drift(own: OwnLeaves, tallies: np.ndarray, lazy: bool) -> list[Verdict
     return verdicts
 
 
+def _dispersion(leaf: SharedLeaf, class_weights: np.ndarray) -> float:
+    """Return how many times more a leaf's class counts vary than those of independent rows would, or 1.
+
+    A node's rows come in runs of like ones, so a few nodes can show a large gain that holds for no other.
+    Such runs show in the classes of the leaf's new rows, which then differ from those behind its predictor.
+    The measure is Pearson's chi-squared for each degree of freedom, as in a quasi-likelihood.
+    """
+    known, inherited = (
+        np.divide(predictor.quarter_weights or 0, 4) for predictor in (leaf.predictor, leaf.inherited)
+    )
+    new = np.maximum(class_weights + inherited - known, 0.0)
+    table = np.array(np.broadcast_arrays(known, new))[:, known + new > 0]
+    if table.shape[1] < 2 or table.sum(axis=1).min() < 1:
+        return 1.0
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    chi_squared = float(((table - expected) ** 2 / expected).sum())
+    return max(chi_squared / (table.shape[1] - 1) - _CHANCE_DISPERSION, 1.0)
+
+
 def _grow(
     keyed: KeyedTree, key: int, statistics: np.ndarray, offspring: Offspring, blueprint: Blueprint
 ) -> Grow | Refresh:
@@ -133,8 +161,10 @@ def _grow(
         return Refresh(key, codec.encode(parent))
     for child in offspring.predictors:
         hand_down(blueprint.layout, parent, child)
+        _favour_blend(blueprint.layout, child)
     split = PackedSplit.of(offspring.split, math.ceil(offspring.importance))
-    left, right = map(codec.encode, offspring.predictors)
+    # The parent's linear model and the trunk know nothing of the split, so they get no head start.
+    left, right = (codec.encode(child, keep_level=True) for child in offspring.predictors)
     return Grow(key, split, codec.encode_widths(offspring.widths), left, right)
 
 
@@ -156,4 +186,21 @@ def _predictor_of(keyed: KeyedTree, key: int, statistics: np.ndarray, blueprint:
     """Fit a leaf's predictor to what it inherited and to the network's statistics."""
     inherited = blueprint.predictors.decode(keyed.leaves[key].inherited)
     former = blueprint.predictors.decode(keyed.leaves[key].predictor)
-    return predictor_from(blueprint.layout, statistics, inherited, former)
+    predictor = predictor_from(blueprint.layout, statistics, inherited, former)
+    _favour_blend(blueprint.layout, predictor)
+    return predictor
+
+
+def _favour_blend(layout: LeafLayout, predictor: np.ndarray) -> None:
+    """Make a regression leaf answer with the blend of its model and the trunk, unless that clearly loses.
+
+    The losses are those of earlier models, which had fewer rows to go by, or are even the parent's. A node
+    without labels never learns better, and would keep a poor level for as long as it keeps the predictor.
+    """
+    if layout.regression and layout.linear and predictor[WEIGHT] > 0:
+        losses = summary_of(layout, predictor).hits[:N_LEVELS]
+        handicaps = np.full(N_LEVELS, _BLEND_HEAD_START / math.sqrt(predictor[WEIGHT]))
+        handicaps[[OWN, BLEND]] = _OWN_MODEL_LEAD, 0.0
+        level = np.argmin(losses * (1 + handicaps))
+        # Losses also size the intervals, so the others are raised no further than it takes.
+        np.maximum(losses, 1.001 * losses[level], out=losses, where=np.arange(N_LEVELS) != level)

@@ -5,8 +5,9 @@ how many rows a leaf needs before the Hoeffding bound could be met. From the tal
 leaf fills, and it asks for the statistics only when the leaf should have that many rows.
 
 A leaf with *news* does not wait for that. The tallies also count its errors, and it is collected at once if
-those are far more than usual, if it has new rows of a rare class, or if it has more new rows than the whole
-model is based on. A node that suspects news raises an alarm, which asks for the tallies (see `alarm`).
+those are far more than usual, if it has new rows of a rare class, or if its new rows or errors are many
+beside all that the model is based on. A node that suspects news raises an alarm, which asks for the tallies
+(see `alarm`).
 """
 
 import math
@@ -50,6 +51,10 @@ _BATCHING_SHARE = 0.08
 _IDLE_SHARE = 0.5
 # A leaf's new rows are news once they reach this share of the rows that the model is based on.
 _NEW_ROWS_SHARE = 1.0
+# So are its new errors, at this share of the errors on those rows. Where errors are rare, they hold most of
+# what there is to learn, and can double long before the rows do.
+_NEW_ERRORS_SHARE = 0.5
+_LEAST_NEW_ERRORS = 10
 # A leaf that errs no more often than this is not collected again until it makes a new error.
 _SOLVED_ERROR_RATE = 0.01
 # After an alarm or a verdict, errors are pooled at gaps of this share of the time since.
@@ -98,6 +103,8 @@ class CheckSchedule:
             has_news |= (rows >= max(_NEW_ROWS_SHARE * keyed.known_rows, 1)) & ~self._are_solved(
                 keyed, errors
             )
+            known_errors = sum(leaf.predictor.errors for leaf in keyed.leaves.values())
+            has_news |= errors >= max(_NEW_ERRORS_SHARE * known_errors, _LEAST_NEW_ERRORS)
             expected = rows * keyed.usual_error_rates
             for place in np.flatnonzero(errors - expected >= EXCESS_SHARE * keyed.known_rows):
                 has_news[place] |= are_surprising(errors[place], expected[place], rows[place], len(rows))
@@ -232,7 +239,7 @@ class CheckSchedule:
         grace = self._settings.grace_period
         if rows < grace:
             # Too few rows to split on can still improve the predictor. A lazy network takes them as news.
-            return math.ceil(grace if lazy else min(max(2 * rows, 1), grace))
+            return math.ceil(max(grace, _LEAST_GROWTH * rows) if lazy else min(max(2 * rows, 1), grace))
         if not lazy:
             return math.ceil(rows + grace)
         due = min(max(needed, _LEAST_GROWTH * rows), _MOST_GROWTH * rows)

@@ -39,7 +39,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtree._jit.kernels import hot_kernel
+from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
 from streamtree.data.task import Task
 from streamtree.stream.by_target import by_target
 from streamtree.stream.class_weights import effective_factors
@@ -103,6 +103,7 @@ def check_leaf(
     ranks: np.ndarray,
     class_factors: np.ndarray,
     has_split: bool,
+    dispersion: float = 1.0,
 ) -> Check:
     """Decide whether the leaf with the statistics `vector` splits. The tree is not changed.
 
@@ -116,7 +117,8 @@ def check_leaf(
     4. Keep the leaf unless its weight is above that.
     5. Split on the best feature. Of equally good ones, the highest in `ranks` wins.
 
-    With `class_weight`, all of these take the rows as weighted by their `class_factors`.
+    With `class_weight`, all of these take the rows as weighted by their `class_factors`. Rows that come in
+    runs of like ones prove less: `dispersion` says how many times more their counts vary than chance has it.
     """
     if search.layout.regression:
         return _check_regression_leaf(search, vector, settings, ranks)
@@ -133,7 +135,10 @@ def check_leaf(
     if best <= 0.0:
         return Check(math.inf, None)
 
-    sample_size = _class_sample_size(search.layout, weighted, (best, runner_up), settings, has_split, noise)
+    bound = Bound(settings.criterion, float(settings.delta), settings.tie, settings.asks_trunk)
+    sample_size = _sample_size(
+        search.layout, weighted, (best, runner_up), bound, has_split, noise * dispersion
+    )
     rows_needed = sample_size * (sum(vector[:n_classes].tolist()) / weight)
     if weight <= sample_size:
         return Check(rows_needed, None)
@@ -204,18 +209,18 @@ def _may_split_numbers(
 may_split = by_target(_may_split_classes, _may_split_numbers)
 
 
-@hot_kernel
+@linked_kernel
 def _class_sample_size(
     layout: LeafLayout,
     vector: np.ndarray,
     gains: tuple[float, float],
-    settings: Settings | Bound,
+    settings: Bound,
     has_split: bool,
     noise: float,
 ) -> float:
     """Return the weight past which a classification leaf splits, given its two best features' gains.
 
-    `noise` is 1 unless the classes are weighted (see `_weighted`).
+    `noise` is how many times more the counts vary than those of independent rows without weights.
     """
     best, runner_up = gains
     if best <= 0.0:
@@ -236,7 +241,7 @@ def _class_sample_size(
     best_hits = max(own_hits, trunk_hits)
     majority_hits = _greatest(class_weights)
     is_poor = max(best_hits, majority_hits) < (1 - _POOR_ERROR_RATE) * weight
-    for_any_gain = hoeffding_sample_size(0.0, n_present, settings) * (1.0 if is_poor else _PATIENCE)
+    for_any_gain = noise * hoeffding_sample_size(0.0, n_present, settings) * (1.0 if is_poor else _PATIENCE)
     if -lead > max(_LAG_SHARE * trunk_errors, deviation):
         return for_any_gain
     needed = noise * _weight_beyond_noise(class_weights, best, settings)
@@ -249,6 +254,10 @@ def _class_sample_size(
             return min(needed, for_any_gain)
         needed = max(needed, hoeffding_sample_size(gap, n_present, settings))
     return min(needed, for_any_gain)
+
+
+# The same, for Python to call.
+_sample_size = fixed_types(_class_sample_size)
 
 
 @hot_kernel
