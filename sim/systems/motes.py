@@ -1,8 +1,9 @@
 """Measure the node in C: what a fixed memory costs in accuracy and in bytes."""
 
 from pathlib import Path
-from statistics import fmean
 from typing import Any
+
+import numpy as np
 
 from sim.harness import Table, print_parts
 from sim.tasks import percent, scores_of
@@ -28,15 +29,25 @@ def memory(data: Path) -> Table:
 
 
 def memory_over_seeds(data: Path) -> Table:
-    """Repeat that on Agrawal for 12 seeds, since there a few rows more or less can change the whole tree."""
-    yield "nodes", "mean accuracy", "least", "greatest", "mean kB"
-    for ram in None, "16k", "64k":
-        runs = [
-            scores_of(data, "agrawal", ["exact"], motes=ram, seed=seed)["exact"] for seed in range(100, 112)
-        ]
-        accuracies = [100 * run["shared_accuracy"] for run in runs]
-        figures = (f"{summarised(accuracies):.1f}" for summarised in (fmean, min, max))
-        yield ram or "Python", *figures, f"{fmean(run['bytes'] for run in runs) / 1000:,.0f}"
+    """Repeat that on Agrawal for 12 seeds, since there a few rows more or less can change the whole tree.
+
+    A mote drops the rows that come while it doubts its sensors, so the check on those is also turned off.
+    """
+    yield "sensor check", "Python nodes", "64k", "seeds within a point, or better", "bytes"
+    for guard in True, False:
+        python, motes = (
+            [
+                scores_of(data, "agrawal", ["exact"], motes=ram, seed=seed, protocol={"guard": guard})[
+                    "exact"
+                ]
+                for seed in range(100, 112)
+            ]
+            for ram in (None, "64k")
+        )
+        theirs, ours = (np.array([100 * run["shared_accuracy"] for run in runs]) for runs in (python, motes))
+        means = (f"{each.mean():.1f} ({each.min():.1f} to {each.max():.1f})" for each in (theirs, ours))
+        ratio = sum(run["bytes"] for run in motes) / sum(run["bytes"] for run in python)
+        yield "on" if guard else "off", *means, np.sum(ours >= theirs - 1), f"{ratio:.2f}"
 
 
 def _shared_score(scores: dict[str, Any]) -> str:

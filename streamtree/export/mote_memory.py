@@ -30,9 +30,9 @@ _LEAST_MESSAGE_BYTES = 256
 # statistics.
 _TREE_SHARE = 0.25
 _MESSAGE_SHARE = 0.1
-# A histogram has the first of these numbers of bins that leaves room for so many counting leaves. On RBF
-# and Agrawal, more of those were worth more than finer bins.
-_COUNTING_LEAVES_BY_BINS = {MAX_BINS: 24, 16: 2, 8: 1}
+# A histogram has the first of these numbers of bins that leaves room for so many counting leaves. With the
+# first, motes find the same splits as Python nodes would.
+_COUNTING_LEAVES_BY_BINS = {MAX_BINS: 8, 16: 2, 8: 1}
 
 
 class MemoryPlan(NamedTuple):
