@@ -70,7 +70,7 @@ def incidents_of(result: "Result") -> list[str]:
         if failures and not series.is_silent(result, protocol):
             sentences.append(_on_recovery(result, protocol, failures))
     if any(event.kind == "sensor" for event in events):
-        sentences += filter(None, (_on_healthy_nodes(result, row) for row in result.summary.to_pylist()))
+        sentences += filter(None, (on_healthy_nodes(result, row) for row in result.summary.to_pylist()))
     return sentences
 
 
@@ -81,13 +81,14 @@ def _on_fault(event: Event, protocols: list[str]) -> str:
     return f"In {event.when}, {what}{under}."
 
 
-def _on_healthy_nodes(result: "Result", summary: dict[str, Any]) -> str | None:
+def on_healthy_nodes(result: "Result", summary: dict[str, Any]) -> str | None:
     """Give one protocol's scores at the nodes that have no sensor fault, if there are any."""
-    metric = result._aim().metric
-    scores = [summary.get(f"healthy_{kind}{metric.name}") for kind in ("", "shared_")]
+    aim = result._aim()
+    metric = aim.metric
+    scores = [summary.get(f"healthy_{kind}{aim.own.score}") for kind in ("", "shared_")]
     if None in scores:
         return None
-    own, shared = (words.score(score, metric.name) for score in scores)
+    own, shared = (words.score(score, aim.own.score) for score in scores)
     return (
         f"Under {summary['protocol']}, the {metric.noun} at the nodes with sound sensors is {own}, "
         f"and {shared} without their corrections."

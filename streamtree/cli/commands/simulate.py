@@ -295,6 +295,7 @@ def _save_best_model(result: "Result", path: Path, as_json: bool) -> None:
 
 def _print_comparison(result: "Result") -> None:
     """Print a line for each protocol, and a sentence on any that fell behind or emptied a battery."""
+    from streamtree.report.incidents import on_healthy_nodes
     from streamtree.report.radios import is_real
 
     facts = result.to_dict()
@@ -328,6 +329,8 @@ def _print_comparison(result: "Result") -> None:
     else:
         print(f"Rows with no prediction: {counts.pop()}.")
     for name, row in facts["protocols"].items():
+        if sentence := on_healthy_nodes(result, row | {"protocol": name}):
+            print(sentence)
         if row["periods_behind"]:
             print(
                 f"{name} fell behind: a radio was still sending as {row['periods_behind']:,} periods ended."

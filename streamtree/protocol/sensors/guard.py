@@ -64,7 +64,10 @@ def reason_for(symptom: int, latest: float, own: Sequence[float], theirs: Sequen
         return "its labels do not go with its readings as other nodes' do"
     if symptom == checks.STUCK:
         return f"it is stuck at {latest:g}, while other nodes' readings vary"
-    here, there = (f"{digits(centre, 3)} ± {digits(spread, 2)}" for centre, spread in (own, theirs))
+    here, there = (
+        f"{digits(centre, 5 if abs(centre) > 100 * spread else 3)} ± {digits(spread, 2)}"
+        for centre, spread in (own, theirs)
+    )
     text = f"it reads about {here}, where other nodes read about {there}"
     return f"{text}, and its labels have not moved with it" if symptom == checks.DRIFTED else text
 
