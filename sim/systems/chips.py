@@ -46,7 +46,7 @@ SHIFT, TICKS_AN_INSTRUCTION = 7, 128 / 40
 RECORDING_BYTES = 16 * 2**20
 MINUTES_A_DAY = 1_440
 PERIOD_S = 1.0
-MOST_WAIT_S = 300
+MOST_WAIT_S = 120
 
 
 def world_of(**settings):
@@ -243,7 +243,7 @@ def wait_until(is_true):
     began_s = time.monotonic()
     while not is_true():
         assert time.monotonic() - began_s < MOST_WAIT_S
-        time.sleep(0.1)
+        time.sleep(0.25)
     return time.monotonic() - began_s
 
 

@@ -12,6 +12,7 @@
 #define TICK_MS 10u
 #define PORTS 5
 #define INTERRUPTS 32
+#define RING_BYTES 4096u /* a power of two */
 
 #define REGISTER(address) (*(volatile uint32_t *)(address))
 #define SYSTICK_CONTROL REGISTER(0xE000E010)
@@ -32,12 +33,19 @@ typedef struct {
     uint8_t bytes[(8 << 20) - 4];
 } flash_slot;
 
+/* What has come on a line while the firmware was computing or sending. The counts wrap around. */
+typedef volatile struct {
+    uint8_t bytes[RING_BYTES];
+    uint32_t n_put, n_taken;
+} ring;
+
 static uart *const uarts[PORTS] = {
     (uart *)0x40004000, (uart *)0x40005000, (uart *)0x40006000, (uart *)0x40007000, (uart *)0x40009000,
 };
 static const uint8_t receive_interrupts[PORTS] = {0, 2, 4, 18, 20};
 static flash_slot *const flash = (flash_slot *)0x21000000;
 
+static ring rings[PORTS - 1];
 static volatile uint32_t now_ms;
 static volatile bool was_interrupted;
 
@@ -48,7 +56,13 @@ uint32_t board_now_ms(void)
 
 int board_read(int port)
 {
-    return uarts[port]->state & RECEIVE_FULL ? (int)uarts[port]->data : -1;
+    /* QEMU holds the console's bytes back until they are read, so a whole file of rows can wait there. */
+    if (port == BOARD_CONSOLE) return uarts[port]->state & RECEIVE_FULL ? (int)uarts[port]->data : -1;
+    ring *line = &rings[port - 1];
+    if (line->n_taken == line->n_put) return -1;
+    int byte = line->bytes[line->n_taken % RING_BYTES];
+    line->n_taken++;
+    return byte;
 }
 
 void board_write(int port, uint8_t byte)
@@ -99,7 +113,14 @@ static void on_tick(void)
 
 static void on_byte(void)
 {
-    for (int port = 0; port < PORTS; port++) uarts[port]->interrupts = RECEIVE_FULL;
+    for (int port = 0; port < PORTS; port++) {
+        if (!(uarts[port]->interrupts & RECEIVE_FULL)) continue;
+        uarts[port]->interrupts = RECEIVE_FULL;
+        if (port == BOARD_CONSOLE) continue;
+        ring *line = &rings[port - 1];
+        uint8_t byte = (uint8_t)uarts[port]->data;
+        if (line->n_put - line->n_taken < RING_BYTES) line->bytes[line->n_put++ % RING_BYTES] = byte;
+    }
     was_interrupted = true;
 }
 
@@ -123,7 +144,6 @@ void on_reset(void)
     for (int port = 0; port < PORTS; port++) {
         uarts[port]->baud_divider = CLOCK_HZ / BAUD;
         uarts[port]->control = TRANSMIT_ON | RECEIVE_ON | RECEIVE_INTERRUPT_ON;
-        (void)uarts[port]->data; /* QEMU offers a port its first byte only after a read */
         INTERRUPT_ENABLE = 1u << receive_interrupts[port];
     }
     SYSTICK_RELOAD = CLOCK_HZ / 1000 * TICK_MS - 1;

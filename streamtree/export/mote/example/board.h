@@ -11,8 +11,8 @@
 /* Returns the milliseconds since the start. The count wraps around after 49 days. */
 uint32_t board_now_ms(void);
 
-/* Returns the next byte from a serial port, or -1 if there is none. QEMU holds bytes back until they are
- * read. A real port would lose them while the node computes, so its interrupt must put them in a buffer. */
+/* Returns the next byte from a serial port, or -1 if there is none. A line must go on receiving while the
+ * firmware computes or sends. Bytes that find its buffer full are lost, and their frame is sent again. */
 int board_read(int port);
 
 /* Sends a byte on a serial port, waiting for room if need be. */
