@@ -10,15 +10,40 @@
 
 #if ST_GUARD
 
-#define FEW_ROWS (ST_BLOCK_ROWS / 2)
+#define FEW_ROWS (ST_BLOCK_ROWS / 2) /* with fewer readings, only their magnitude is tested */
+#define ALIKE_SPREADS 0.6f           /* witnesses are alike if their centres disagree by less */
+#define YOUNG_ROWS 32                /* a slow column has shown half its range by then */
+/* The quota, in the witnesses' rows. Those count as at least the last number. */
+#define QUOTA_FACTOR 8
+#define ALIKE_QUOTA_FACTOR 2
+#define LEAST_USUAL_ROWS 16
+/* Coarse limits: the factors by which a magnitude is wrong, an offset, and a run of equal readings. */
 #define TOO_LARGE 60.0f
 #define TOO_SMALL 200.0f
+#define FAR_RANGES 5
+#define FAR_SPREADS 3
+#define FAR_MAGNITUDES 3
+#define STUCK_ROWS 32
+#define STUCK_RUNS 12L
+/* Fine limits, in the witnesses' spreads, and for the labels as shares of the usual correlation. */
+#define OFFSET_SPREADS 3.0f
+#define LABEL_OFFSET_SPREADS 1.5f
+#define INDEX_SPREADS 0.8f
+#define NOISE_SPREADS 3
+#define CALM_SPREADS 0.125f
+#define LOST_CORRELATION 0.65f
+#define LEAST_STRENGTH 0.2f
+#define FIRST_LABEL_WEIGHT 0.7f
+/* A fine difference must also be beyond chance, the witnesses' disagreement, and a sensor's tolerance. */
 #define STANDARD_ERRORS 4.5f
-#define TOLERANCE 0.005f /* sound sensors differ by this share of a reading */
+#define DISAGREEMENTS 5
+#define TOLERANCE 0.005f
+/* Beyond these shifts, in the witnesses' ranges, a node is in a different place, or sees something rare. */
 #define OTHER_LABELS 0.6f
-#define CALM_LABELS 0.6f
+#define LONG_OTHER_LABELS 0.35f
 #define OTHER_FEATURES 1.25f
 #define RARE_SHIFT 3.0f
+#define CALM_LABELS 0.6f /* a share of the usual spread */
 #define LENIENCE 4.0f
 
 /* What the other columns say of the node's setting, when one column is tested. */
@@ -45,7 +70,8 @@ static float median(const float *values, int count, float *distance)
     upper_quartile(sorted, count);
     float middle = (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
     for (int at = 0; at < count; at++) sorted[at] = fabsf(values[at] - middle);
-    if (distance) *distance = upper_quartile(sorted, count);
+    /* A median lies nearer to the few values that it comes from than to a new one. */
+    if (distance) *distance = upper_quartile(sorted, count) * (float)count / ((float)count - 1.5f);
     return middle;
 }
 
@@ -79,18 +105,18 @@ st_usual st_find_usual(const st_guard *guard, int place)
 
     if (usual.witnesses >= ST_LEAST_WITNESSES) count = usual.witnesses;
     usual.centre = median(centres, count, &usual.disagreement);
-    usual.disagreement *= (float)count / ((float)count - 1.5f);
     usual.spread = median(spreads, count, NULL);
     usual.correlation = median(correlations, count, &chance);
     usual.strength = usual.correlation * usual.correlation - chance * chance / (float)count;
     if (count == usual.witnesses && usual.spread) usual.kind = (int)median(kinds, count, NULL);
-    for (int at = 0; at < count; at++)
+    for (int at = 0; at < count; at++) {
         values[at] =
             sqrtf((centres[at] - usual.centre) * (centres[at] - usual.centre) + spreads[at] * spreads[at]);
+    }
     usual.range = upper_quartile(values, count);
     if (usual.kind == ST_REPETITIVE || usual.kind == ST_SMOOTH) { /* young, it has not shown its range yet */
         upper_quartile(rows_seen, n_full);
-        usual.range *= 1 + 32 / rows_seen[(n_full - 1) / 2];
+        usual.range *= 1 + YOUNG_ROWS / rows_seen[(n_full - 1) / 2];
     }
     return usual;
 }
@@ -113,16 +139,18 @@ void st_take_in_news(st_guard *guard)
         disagreement += usual.disagreement / usual.spread;
         n_lively++;
     }
-    bool are_alike = disagreement < 0.6f * n_lively && n_smooth <= n_lively / 2;
+    bool are_alike = disagreement < ALIKE_SPREADS * n_lively && n_smooth <= n_lively / 2;
     guard->are_alike =
         are_alike || (guard->are_alike && guard->is_suspect); /* no chance may clear a suspect */
 
-    for (int at = 0; at < guard->n_witnesses; at++)
+    for (int at = 0; at < guard->n_witnesses; at++) {
         period_rows[at] = (float)st_testimony_number(guard->witnesses[at], ST_WITNESS_PERIOD_ROWS);
+    }
     upper_quartile(period_rows, guard->n_witnesses);
     uint32_t rows = (uint32_t)period_rows[guard->n_witnesses / 2];
     bool is_first = !guard->quota_rows;
-    guard->quota_rows = are_alike && rows >= 16 ? 2 * rows : 8 * ST_MAX(rows, 16);
+    guard->quota_rows = (are_alike && rows >= LEAST_USUAL_ROWS ? ALIKE_QUOTA_FACTOR : QUOTA_FACTOR) *
+                        ST_MAX(rows, LEAST_USUAL_ROWS);
     if (is_first) guard->credit_rows = (float)guard->quota_rows;
 }
 
@@ -152,7 +180,8 @@ static bool have_long_differed(const st_column *labels, const st_usual *usual)
 {
     if (labels->past_count < ST_BLOCK_ROWS || usual->witnesses < ST_LEAST_WITNESSES) return false;
     return sqrtf(labels->past_variance) < CALM_LABELS * usual->spread ||
-           fabsf(labels->past_mean - usual->centre) > (0.35f + 1 / sqrtf(labels->past_count)) * usual->range;
+           fabsf(labels->past_mean - usual->centre) >
+               (LONG_OTHER_LABELS + 1 / sqrtf(labels->past_count)) * usual->range;
 }
 
 /* Returns the highest score of the tests of one column's level and spread. */
@@ -165,23 +194,25 @@ static float level_score(const st_column *column, const st_usual *usual, bool is
     bool is_lively = column->changes >= ST_LIVELY_CHANGES * column->count && spread > 0;
     float offset = fabsf(column->mean - usual->centre), tolerance = TOLERANCE * fabsf(usual->centre);
 
-    if (usual->kind >= ST_SMOOTH && is_lively && column->longest_run <= ST_BLOCK_ROWS / 4)
+    if (usual->kind >= ST_SMOOTH && is_lively && column->longest_run <= ST_BLOCK_ROWS / 4) {
         score = fmaxf(score, usual->least_magnitude / (fabsf(column->mean) + spread) / TOO_SMALL);
+    }
     if (where != RARE) { /* Where nodes differ, it must have jumped, or be several times larger. */
-        bool is_plain = (is_fine && where != ELSEWHERE) || offset >= 3 * usual->magnitude;
+        bool is_plain = (is_fine && where != ELSEWHERE) || offset >= FAR_MAGNITUDES * usual->magnitude;
         float jumped = 1.5f * fminf(column->jump, fabsf(column->mean - column->past_mean));
         float far = is_plain ? offset : fminf(offset, jumped);
-        score = fmaxf(score, far / fmaxf(5 * usual->range + 3 * spread, tolerance));
+        score = fmaxf(score, far / fmaxf(FAR_RANGES * usual->range + FAR_SPREADS * spread, tolerance));
     }
     if (!is_fine) return score;
-    float noise = typical_step(column) / fmaxf(3 * usual->range, tolerance);
+    float noise = typical_step(column) / fmaxf(NOISE_SPREADS * usual->range, tolerance);
     score = fmaxf(score, noise * noise);
     if (usual->kind != ST_STEADY) return score;
-    float chance = fmaxf(STANDARD_ERRORS * spread / sqrtf(column->count), 5 * usual->disagreement);
+    float chance =
+        fmaxf(STANDARD_ERRORS * spread / sqrtf(column->count), DISAGREEMENTS * usual->disagreement);
     float limit = fmaxf(fmaxf(spreads * usual->spread, chance), tolerance);
     score = fmaxf(score, offset / limit / (where == SAME ? 1 : LENIENCE));
     bool may_be_calm = is_lively && usual->spread > tolerance && where == SAME;
-    return may_be_calm ? fmaxf(score, usual->spread / spread / 8) : score;
+    return may_be_calm ? fmaxf(score, CALM_SPREADS * usual->spread / spread) : score;
 }
 
 /* Applies the tests that look at one column alone. An offset's limit is so many `spreads`. */
@@ -191,7 +222,8 @@ static void score_column(st_column *column, const st_usual *usual, bool are_alik
     bool is_fine = are_alike && usual->kind >= ST_INDEPENDENT;
     if (!column->count || !usual->magnitude) return;
     column->score = level_score(column, usual, is_fine, spreads, where);
-    bool is_stuck = column->run >= ST_MAX(is_fine ? ST_BLOCK_ROWS : 32, 12L * column->longest_run);
+    bool is_stuck =
+        column->run >= ST_MAX(is_fine ? ST_BLOCK_ROWS : STUCK_ROWS, STUCK_RUNS * column->longest_run);
     if (is_stuck && may_stick && usual->kind >= ST_SMOOTH && column->count >= FEW_ROWS) {
         column->score = 2;
         column->symptom = ST_STUCK;
@@ -226,11 +258,14 @@ static void score_index(st_guard *guard, const joint_sums *sums, float label_shi
     float strength = sums->index_strength, direction = sums->total > 0 ? 1 : -1;
     float spread =
         sqrtf(guard->index_rows >= FEW_ROWS ? guard->index_squares / guard->index_rows / 2 : strength);
-    if (!sums->total || strength <= 0 || strength < 0.3f * spread) return;
+    if (!sums->total || strength < LEAST_STRENGTH || strength * strength < LEAST_STRENGTH * spread * spread) {
+        return;
+    }
     float followed = fmaxf(direction * label_shift, 0) / fminf(strength / spread, 1);
     float chance =
         STANDARD_ERRORS * sqrtf(1.0f / guard->rows + 1.0f / (float)(ST_BLOCK_ROWS * ST_MAX(witnesses, 1)));
-    float score = guard->index_score = (fabsf(sums->total) / spread - 1.5f * followed) / fmaxf(0.8f, chance);
+    float score = guard->index_score =
+        (fabsf(sums->total) / spread - 1.5f * followed) / fmaxf(INDEX_SPREADS, chance);
     if (guard->past_index_score < ST_DOUBTFUL_SCORE) score = fminf(score, 1); /* it must show in two blocks */
     for (int place = 0; place < ST_NUMERIC && score > ST_DOUBTFUL_SCORE; place++) {
         st_usual usual = st_find_usual(guard, place);
@@ -272,26 +307,32 @@ static void score_columns(st_guard *guard)
         st_column *column = &guard->columns[place];
         st_usual usual = st_find_usual(guard, place);
         float term = index_term(column, &usual);
-        score_column(column, &usual, guard->are_alike, 3, where, may_stick);
+        score_column(column, &usual, guard->are_alike, OFFSET_SPREADS, where, may_stick);
         sums.total += term;
         sums.highest = fmaxf(sums.highest, term);
         sums.lowest = fminf(sums.lowest, term);
         if (column->weight) sums.index_strength += usual.strength;
-        if (usual.kind < ST_INDEPENDENT || usual.witnesses < ST_ENOUGH_WITNESSES || !column->squares)
+        if (usual.kind < ST_INDEPENDENT || usual.witnesses < ST_ENOUGH_WITNESSES || !column->squares) {
             continue;
+        }
         sums.kept += st_column_correlation(column, labels) * usual.correlation;
         sums.strength += usual.strength;
         sums.evidence += usual.strength * (float)(column->pairs + column->past_pairs);
     }
     setting label_where = feature_shift > RARE_SHIFT ? RARE : features_differ ? ELSEWHERE : SAME;
-    if (!ST_CLASSES) score_column(labels, &usual_labels, guard->are_alike, 1.5f, label_where, may_stick);
+    if (!ST_CLASSES) {
+        score_column(labels, &usual_labels, guard->are_alike, LABEL_OFFSET_SPREADS, label_where, may_stick);
+    }
     if (!guard->are_alike) return;
     if (where == SAME) score_index(guard, &sums, label_shift, usual_labels.witnesses);
-    if (!labels->count || sums.strength <= 0 || sums.evidence <= 0) return;
+    bool is_first = guard->rows == guard->rows_seen;
+    if (!labels->count || sums.strength <= (is_first ? LEAST_STRENGTH : 0) || sums.evidence <= 0) return;
     /* Labels are wrong if they have lost most of their usual correlation with the features. */
-    float score = (1 - sums.kept / sums.strength) / fmaxf(0.65f, STANDARD_ERRORS / sqrtf(sums.evidence));
+    float score =
+        (1 - sums.kept / sums.strength) / fmaxf(LOST_CORRELATION, STANDARD_ERRORS / sqrtf(sums.evidence));
+    if (is_first) score = fminf(FIRST_LABEL_WEIGHT * score, 1);
     if (features_differ || are_calm) score /= LENIENCE;
-    blame(labels, guard->rows == guard->rows_seen ? fminf(score, 1) : score, ST_MISLABELLED);
+    blame(labels, score, ST_MISLABELLED);
 }
 
 /* Returns the highest score of a full block. Before it is full, that is 2 if it is far too large, or 0. */

@@ -8,6 +8,14 @@
 
 #define PAST_ROWS 256
 #define PAST_LABELLED_ROWS 48
+#define WANDER_BLOCKS 8
+#define JUMP_FADING 0.8f  /* a block */
+#define MOVED_ERRORS 2.5f /* standard errors between a block's mean and the past's */
+/* The bounds between the kinds of column. */
+#define STILL_CHANGES 0.25f
+#define SMOOTH_STEP_SPREADS 0.55f
+#define MOST_STEADY_WANDER 2
+
 #define MOST_BLOCK_ROWS 30000
 #define LARGEST_READING 1e15f /* so that squares stay finite */
 
@@ -35,7 +43,7 @@ static st_column joined(st_column column)
     if (!count) return column;
     if (column.past_variance) {
         float square = shift * shift / (column.past_variance * (1 / count + 1 / past_count));
-        column.past_wander += (fminf(square, 100) - column.past_wander) / 8;
+        column.past_wander += (fminf(square, 100) - column.past_wander) / WANDER_BLOCKS;
     }
     column.past_changes += share * (column.changes / count - column.past_changes);
     column.past_root_step += share * (column.root_steps / count - column.past_root_step);
@@ -43,7 +51,7 @@ static st_column joined(st_column column)
     column.past_variance =
         (1 - share) * (column.past_variance + share * shift * shift) + share * spread * spread;
     column.past_count = (uint16_t)ST_MIN(column.past_count + column.count, PAST_ROWS);
-    column.jump *= 0.8f;
+    column.jump *= JUMP_FADING;
     return column;
 }
 
@@ -125,9 +133,13 @@ static uint32_t bits_of(float number)
 /* Returns the kind of a column whose past has taken in its block. */
 static unsigned kind_of(const st_column *all)
 {
-    if (all->past_changes < ST_LIVELY_CHANGES) return all->past_changes < 0.25f ? ST_STILL : ST_REPETITIVE;
-    if (all->past_root_step * all->past_root_step < 0.55f * sqrtf(all->past_variance)) return ST_SMOOTH;
-    return all->past_wander > 2 ? ST_INDEPENDENT : ST_STEADY;
+    if (all->past_changes < ST_LIVELY_CHANGES) {
+        return all->past_changes < STILL_CHANGES ? ST_STILL : ST_REPETITIVE;
+    }
+    if (all->past_root_step * all->past_root_step < SMOOTH_STEP_SPREADS * sqrtf(all->past_variance)) {
+        return ST_SMOOTH;
+    }
+    return all->past_wander > MOST_STEADY_WANDER ? ST_INDEPENDENT : ST_STEADY;
 }
 
 /* Writes the node's own testimony. */
@@ -141,7 +153,7 @@ void st_profile_write(const st_guard *guard, uint32_t id, st_writer *out)
         st_column all = joined(*column);
         /* The past makes the centre more precise, unless the readings have moved on. */
         float shift = column->mean - column->past_mean;
-        bool has_moved = shift * shift * column->count > 2.5f * 2.5f * column->past_variance;
+        bool has_moved = shift * shift * column->count > MOVED_ERRORS * MOVED_ERRORS * column->past_variance;
         write_bits(out, bits_of(!all.past_count ? NAN : has_moved ? column->mean : all.past_mean), 4);
         write_bits(out, bits_of(sqrtf(all.past_variance)) >> 16, 2);
         write_bits(out, kind_of(&all), 1);

@@ -33,7 +33,7 @@ static void speak_soon(st_node *node)
 }
 
 /* Asks for testimony, and puts off the next routine question. */
-static void ask(st_node *node, int32_t period)
+static void ask_for_testimony(st_node *node, int32_t period)
 {
     st_guard *guard = &node->saved.guard;
     guard->asks = guard->n_witnesses >= PLENTY_OF_WITNESSES ? ASKS_THEIR_OWN : ASKS_THEIR_WITNESSES_TOO;
@@ -62,8 +62,9 @@ static void judge(st_guard *guard, int32_t period)
     int n_broken = 0;
     for (int place = 0; place < ST_COLUMNS; place++) {
         st_column *column = &guard->columns[place];
-        if (column->is_suspect && column->score < MENDED_SCORE)
+        if (column->is_suspect && column->score < MENDED_SCORE) {
             column->is_suspect = st_find_usual(guard, place).witnesses < ST_LEAST_WITNESSES;
+        }
         n_broken += column->is_suspect || column->score > 1;
     }
     guard->is_suspect = n_broken > 0;
@@ -71,8 +72,10 @@ static void judge(st_guard *guard, int32_t period)
     if (guard->is_suspect) guard->credit_rows = 0;
     for (st_column *column = guard->columns; column < guard->columns + ST_COLUMNS; column++) {
         /* A broken feature loses its correlation with the labels too, and that is not their fault. */
-        if (column->is_suspect || !(column->score > 1) || (column->symptom == ST_MISLABELLED && n_broken > 1))
+        if (column->is_suspect || !(column->score > 1) ||
+            (column->symptom == ST_MISLABELLED && n_broken > 1)) {
             continue;
+        }
         column->is_suspect = true;
         column->suspected_of = column->symptom;
         column->since = period;
@@ -95,12 +98,13 @@ static float take_row(st_node *node, const float *x, float label)
     } else if (guard->rows >= ST_BLOCK_ROWS) {
         bool is_accused = score > 1 && !guard->is_suspect;
         if (!guard->has_told_of_block) speak_soon(node);
-        if (is_accused) ask(node, node->period + 1);
+        if (is_accused) ask_for_testimony(node, node->period + 1);
         if (is_accused || !guard->has_verdict) begin_hearing(node);
         else judge(guard, node->saved.age + 1);
         bool has_doubt = guard->is_suspect || guard->is_capped || lacks_witnesses(node);
-        if (has_doubt && !guard->is_hearing && node->period + 1 >= guard->ask_from)
-            ask(node, node->period + 1);
+        if (has_doubt && !guard->is_hearing && node->period + 1 >= guard->ask_from) {
+            ask_for_testimony(node, node->period + 1);
+        }
     }
     return score;
 }
@@ -119,7 +123,7 @@ static void end_hearing(st_node *node)
     bool asks_again = !guard->has_asked_again && (score > 1 || lacks_witnesses(node));
     guard->has_asked_again = true;
     if (asks_again) {
-        ask(node, node->period);
+        ask_for_testimony(node, node->period);
         begin_hearing(node);
         return;
     }
@@ -146,8 +150,9 @@ static void speak(st_node *node)
     st_write_natural(&out, guard->asks);
     st_write_bytes_head(&out, (size_t)(1 + n_others) * ST_TESTIMONY_BYTES);
     st_profile_write(guard, node->setup.id, &out);
-    for (int at = guard->n_witnesses - n_others; at < guard->n_witnesses; at++)
+    for (int at = guard->n_witnesses - n_others; at < guard->n_witnesses; at++) {
         st_write_raw(&out, (st_bytes){guard->witnesses[at], ST_TESTIMONY_BYTES});
+    }
     st_broadcast(node, &out);
     guard->asks = ASKS_NOTHING;
     guard->passes_on = false;
@@ -156,7 +161,7 @@ static void speak(st_node *node)
 
 /* Keeps a testimony in place of its node's last, or else of the oldest. One that is passed on may be stale.
  */
-static void hear(st_guard *guard, const uint8_t *testimony, bool is_passed_on)
+static void keep_testimony(st_guard *guard, const uint8_t *testimony, bool is_passed_on)
 {
     int at = 0;
     while (at < guard->n_witnesses && memcmp(guard->witnesses[at], testimony, 2)) at++;
@@ -165,8 +170,9 @@ static void hear(st_guard *guard, const uint8_t *testimony, bool is_passed_on)
         if (is_passed_on && known_rows > st_testimony_number(testimony, ST_WITNESS_ROWS_SEEN)) return;
     } else if (at == ST_WITNESSES) at = 0;
     else guard->n_witnesses++;
-    for (; at < guard->n_witnesses - 1; at++)
+    for (; at < guard->n_witnesses - 1; at++) {
         memcpy(guard->witnesses[at], guard->witnesses[at + 1], ST_TESTIMONY_BYTES);
+    }
     memcpy(guard->witnesses[at], testimony, ST_TESTIMONY_BYTES);
     guard->has_news = true;
 }
@@ -179,12 +185,14 @@ bool st_guard_receive(st_node *node, st_reader *in, size_t n_fields)
     st_bytes body = st_read_bytes(in);
     size_t count = body.size / ST_TESTIMONY_BYTES;
     if (n_fields != 2 || !st_read_all(in) || body.size % ST_TESTIMONY_BYTES || !count ||
-        count > 1 + MOST_PASSED_ON)
+        count > 1 + MOST_PASSED_ON) {
         return false;
+    }
     while (count--) {
         const uint8_t *testimony = body.start + count * ST_TESTIMONY_BYTES;
-        if (st_testimony_number(testimony, ST_WITNESS_ID) != (node->setup.id & 0xFFFF))
-            hear(guard, testimony, count > 0);
+        if (st_testimony_number(testimony, ST_WITNESS_ID) != (node->setup.id & 0xFFFF)) {
+            keep_testimony(guard, testimony, count > 0);
+        }
     }
     if (asks && guard->rows) {
         guard->passes_on |= asks == ASKS_THEIR_WITNESSES_TOO;
@@ -215,8 +223,9 @@ st_label st_guard_learn(st_node *node, const float *x, st_label y)
         guard->is_capped |= is_sound && is_capped;
         if (is_on_trial) guard->trial_rows++;
         else if (is_sound && !is_capped) guard->credit_rows--;
-        if (is_on_trial || (is_sound && !is_capped))
+        if (is_on_trial || (is_sound && !is_capped)) {
             return st_model_learn(&node->saved.model, &node->space, x, y);
+        }
         guard->rows_held_back++;
     }
     return st_model_predict(&node->saved.model, &node->space, x, NULL);
@@ -227,8 +236,9 @@ void st_guard_begin_period(st_node *node)
 {
     st_guard *guard = &node->saved.guard;
     float quota = (float)guard->quota_rows;
-    if (guard->new_rows)
+    if (guard->new_rows) {
         guard->own_rows += ((float)guard->new_rows - guard->own_rows) / (guard->own_rows ? 4 : 1);
+    }
     guard->new_rows = 0;
     guard->credit_rows = fminf(fmaxf(guard->credit_rows, 0) + quota, SAVED_PERIODS * quota);
 }
@@ -245,7 +255,7 @@ void st_guard_resume(st_node *node)
 {
     node->saved.guard.ask_from = node->saved.guard.gap_periods = 0;
     if (!node->saved.guard.is_hearing) return;
-    ask(node, node->period);
+    ask_for_testimony(node, node->period);
     begin_hearing(node);
 }
 
@@ -264,11 +274,18 @@ bool st_node_suspect(const st_node *node, unsigned place, st_suspect *suspect)
 /* clang-format off */
 void st_guard_resume(st_node *node) { (void)node; }
 void st_guard_begin_period(st_node *node) { (void)node; }
-void st_guard_wake(st_node *node, st_timer timer) { (void)node, (void)timer; }
-void st_guard_inspect(st_node *node, const float *x) { (void)node, (void)x; }
+void st_guard_wake(st_node *node, st_timer timer) { (void)node; (void)timer; }
+void st_guard_inspect(st_node *node, const float *x) { (void)node; (void)x; }
 bool st_guard_receive(st_node *node, st_reader *in, size_t n_fields) { return node && in && n_fields; }
-bool st_node_suspect(const st_node *node, unsigned place, st_suspect *suspect) { return (void)node, (void)place, (void)suspect, false; }
 /* clang-format on */
+
+bool st_node_suspect(const st_node *node, unsigned place, st_suspect *suspect)
+{
+    (void)node;
+    (void)place;
+    (void)suspect;
+    return false;
+}
 
 st_label st_guard_learn(st_node *node, const float *x, st_label y)
 {

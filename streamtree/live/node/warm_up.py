@@ -7,6 +7,7 @@ from itertools import count
 import numpy as np
 
 from streamtree.protocol import Deployment, Node, Send, Setup
+from streamtree.protocol.sensors import screen
 
 _PERIODS = 5
 _ROWS = 150
@@ -14,6 +15,8 @@ _ROWS = 150
 
 def warm_up(kind: type[Node], deployment: Deployment) -> None:
     """Let two scratch nodes learn random rows. A kernel's first call takes so long that links would fail."""
+    if deployment.options.guard:
+        screen.warm_up()  # two nodes are too few for their guards to run
     pair = replace(deployment, n_nodes=2, sink=0, spectrum=(0.0, 0.0), budget=None)
     nodes = [kind(Setup(index, (1 - index,), (0.5,), pair)) for index in range(2)]
     random = np.random.default_rng(0)

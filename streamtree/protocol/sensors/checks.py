@@ -53,7 +53,9 @@ _INDEX_SPREADS = 0.8
 _NOISE_SPREADS = 3.0
 _CALM_SPREADS = 1 / 8
 _LOST_CORRELATION = 0.65  # a share of the usual one
-_LEAST_INDEX_CORRELATION = 0.3
+# The squared correlations with the label must add up to this, for the features to say where it should be.
+_LEAST_STRENGTH = 0.2
+_FIRST_LABEL_WEIGHT = 0.7  # the first profiles' correlations are rough, and can do no more than raise doubt
 # A fine difference must also be beyond chance, and beyond the witnesses' own disagreement.
 _STANDARD_ERRORS = 4.5
 _DISAGREEMENTS = 5.0
@@ -113,11 +115,9 @@ def score_block(block: Any, columns: np.ndarray, usual: np.ndarray, has_classes:
     if block.are_alike and setting == _SAME:
         _score_index(block, columns, usual, label_shift)
     if block.are_alike and labels.count:
-        score = _label_score(columns, usual)
+        score = _label_score(columns, usual, block.rows == block.rows_seen)
         if features_differ or (may_differ and are_calm):  # calm labels have no correlation to lose
             score /= _LENIENCE
-        if block.rows == block.rows_seen:
-            score = min(score, 1.0)  # first profiles are too rough for more than doubt
         if usual_labels.score < min(score, 1.0):
             usual_labels.score, usual_labels.symptom = score, MISLABELLED
     highest = 0.0
@@ -226,7 +226,7 @@ def _score_index(block: Any, columns: np.ndarray, usual: np.ndarray, label_shift
         strength += usual[place].strength if columns[place].weight else 0.0
     # The first block came before the weights. It is scored as if the features were uncorrelated.
     variance = block.index_squares / block.index_rows / 2 if block.index_rows >= _FEW_ROWS else strength
-    if not total or strength <= 0 or strength**2 < _LEAST_INDEX_CORRELATION**2 * variance:
+    if not total or strength < _LEAST_STRENGTH or strength**2 < _LEAST_STRENGTH * variance:
         return
     index_spread = math.sqrt(variance)
     followed = max(label_shift if total > 0 else -label_shift, 0.0) / min(strength / index_spread, 1.0)
@@ -249,7 +249,7 @@ def _index_term(column: Any, usual: Any) -> float:
 
 
 @hot_kernel
-def _label_score(columns: np.ndarray, usual: np.ndarray) -> float:
+def _label_score(columns: np.ndarray, usual: np.ndarray, is_first: bool) -> float:
     """Score the labels by how much of their usual correlation with the features they have lost."""
     kept = strength = evidence = 0.0
     for place in range(len(columns) - 1):
@@ -258,6 +258,7 @@ def _label_score(columns: np.ndarray, usual: np.ndarray) -> float:
             kept += correlation(column, columns[-1]) * found.correlation
             strength += found.strength
             evidence += found.strength * (column.pairs + column.past_pairs)
-    if strength <= 0 or evidence <= 0:
+    if strength <= _LEAST_STRENGTH * is_first or evidence <= 0:
         return 0.0
-    return (1 - kept / strength) / max(_LOST_CORRELATION, _STANDARD_ERRORS / math.sqrt(evidence))
+    score = (1 - kept / strength) / max(_LOST_CORRELATION, _STANDARD_ERRORS / math.sqrt(evidence))
+    return min(_FIRST_LABEL_WEIGHT * score, 1.0) if is_first else score

@@ -10,9 +10,9 @@ import numpy as np
 
 from streamtree._jit.kernels import lean_kernel
 from streamtree.protocol.sensors.checks import is_wild, score_block
-from streamtree.protocol.sensors.profiles import BLOCK, BLOCK_ROWS, COLUMN, add_row
+from streamtree.protocol.sensors.profiles import BLOCK, BLOCK_ROWS, COLUMN, ENTRY, add_row, describe
 from streamtree.protocol.sensors.quota import QUOTA, credit
-from streamtree.protocol.sensors.usual import USUAL
+from streamtree.protocol.sensors.usual import USUAL, find_usual
 
 # What `screen` finds at a node: nothing for its guard to do, or else a block that is still open, one that is
 # open and already far too large, or a full one.
@@ -90,3 +90,16 @@ def screen(
             findings[place] = OPEN
         if findings[place] == ROUTINE:
             quota.credit_rows -= n_labels
+
+
+def warm_up() -> None:
+    """Compile or load all the kernels that a guard calls."""
+    sums, one = Sums.blank(1), np.zeros(1, np.int64)
+    sums.add(one, np.zeros((1, 1)), one, one[:0])
+    screen(*sums, one, 0, False, one.copy())
+    describe(sums.columns[0], np.zeros(1, ENTRY))
+    find_usual(
+        np.frombuffer(bytes(ENTRY.itemsize), ENTRY).reshape(1, 1), 0, 1, sums.usual[0], sums.columns[0]
+    )
+    is_wild(sums.columns[0], sums.usual[0], False)
+    score_block(sums.blocks[0], sums.columns[0], sums.usual[0], False)

@@ -92,11 +92,9 @@ def _fill_in(usual: Any, entries: np.ndarray, count: int) -> None:
     usual.spread = _median(entries, _SPREADS, count)
     usual.correlation = _median(entries, _CORRELATIONS, count)
     usual.kind = int(_median(entries, _KINDS, count)) if are_known and usual.spread else STILL
-    usual.strength = (
-        usual.correlation**2 - _distance(entries, _CORRELATIONS, count, usual.correlation) ** 2 / count
-    )
-    # A median lies nearer to the few values that it comes from than to a new one.
-    usual.disagreement = _distance(entries, _CENTRES, count, usual.centre) * count / (count - 1.5)
+    usual.disagreement = _distance(entries, _CENTRES, count, usual.centre)
+    chance = _distance(entries, _CORRELATIONS, count, usual.correlation)
+    usual.strength = usual.correlation**2 - chance**2 / count
     for at in range(count):
         values[at] = math.hypot(entries[_CENTRES, at] - usual.centre, entries[_SPREADS, at])
     usual.range = _upper_quartile(values, count)
@@ -128,4 +126,5 @@ def _distance(entries: np.ndarray, row: int, count: int, centre: float) -> float
     """Return how far from a centre most of a row's entries are."""
     for at in range(count):
         entries[_SORTED, at] = abs(entries[row, at] - centre)
-    return _upper_quartile(entries[_SORTED], count)
+    # A median lies nearer to the few values that it comes from than to a new one.
+    return _upper_quartile(entries[_SORTED], count) * count / (count - 1.5)
