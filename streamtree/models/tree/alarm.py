@@ -79,7 +79,7 @@ class TreeAlarm:
     def mark_reported(self, tallies: np.ndarray) -> None:
         """Note that the rows in these tallies, which are the replica's own, are no longer news."""
         self._reported = tallies.copy()
-        self._calm_until = self._own.n_rows + 1
+        self._calm_until = self._own.n_rows + math.ceil(self._rows_lacking(0.0, 0.0))
 
     def take(self, n_nodes: int) -> bool:
         """Return whether there is news, and clear it."""
@@ -101,19 +101,26 @@ class TreeAlarm:
     def _rows_to_news(self, new: np.ndarray, n_nodes: int) -> float:
         """Return the fewest further rows that could make news of these `new` tallies, or 0 if they are."""
         keyed = self._own.keyed
-        settings = keyed.shape.settings
         has_rare_classes = len(keyed.wire_order.rare_classes) > 0
         if has_rare_classes and (keyed.rare_rows(new).sum(axis=0) > _OWN_PART * keyed.rare_news_rows).any():
             return 0
         leaf_rows = new[: len(keyed.leaves)]
         rows = float(leaf_rows.sum())
+        if keyed.shape.layout.regression:
+            return self._rows_lacking(rows, 0.0)
+        errors = float(keyed.errors(new).sum())
+        expected = float(leaf_rows @ keyed.usual_error_rates)
+        is_at_stake = errors - expected >= _OWN_PART * EXCESS_SHARE * keyed.known_rows
+        if is_at_stake and are_surprising(errors, expected, rows, n_nodes):
+            return 0
+        return self._rows_lacking(rows, errors - expected)
+
+    def _rows_lacking(self, rows: float, excess_errors: float) -> float:
+        """Return the fewest further rows that could make news of so many new rows and errors."""
+        keyed = self._own.keyed
         lacking = max(_NEW_ROWS_SHARE * keyed.known_rows, 1) - rows
         if not keyed.shape.layout.regression:
-            errors = float(keyed.errors(new).sum())
-            expected = float(leaf_rows @ keyed.usual_error_rates)
-            errors_lacking = _OWN_PART * EXCESS_SHARE * keyed.known_rows - (errors - expected)
-            if errors_lacking <= 0 and are_surprising(errors, expected, rows, n_nodes):
-                return 0
-            lacking = min(lacking, max(errors_lacking, 1))
+            lacking = min(lacking, max(_OWN_PART * EXCESS_SHARE * keyed.known_rows - excess_errors, 1))
         # An adaptive tree counts a row in its alternatives too, and any row may tip its test for drift.
-        return min(lacking, 1) if has_rare_classes or settings.adaptive else lacking
+        may_tip = len(keyed.wire_order.rare_classes) > 0 or keyed.shape.settings.adaptive
+        return min(lacking, 1) if may_tip else lacking
