@@ -147,7 +147,6 @@ class _Sizes:
         self._neighbours = 8 * math.ceil(max(most_neighbours, 1) / 8)
         self._groups = blueprint.n_weights
         self._columns = layout.n_classes
-        self._features = len(rooms)
         # An array in C has at least one entry.
         self._numeric = max(rooms.count(0), 1)
         self._values = self._numeric if layout.linear else 1
