@@ -1,5 +1,6 @@
 """Broken sensors, with and without the guard: python -m sim.network.sensors DATA [PART...]"""
 
+import time
 from collections.abc import Sequence
 from functools import cache
 from itertools import product
@@ -8,6 +9,7 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
@@ -119,18 +121,17 @@ def naming(data: Path) -> Table:
         yield task, effect, delays[0] if delays else "never", len(suspects) - len(delays)
 
 
+def _shared_score_without(result: Result, nodes: set[str]) -> float:
+    """Return the shared model's accuracy or MAE on the rows of all but some nodes."""
+    others = [row for row in result.nodes.to_pylist() if row["node"] not in nodes]
+    total = "shared_correct" if "shared_correct" in others[0] else "shared_absolute_error"
+    return sum(row[total] for row in others) / sum(row["rows"] for row in others)
+
+
 def healthy(data: Path, tasks: Sequence[str] = (*FILES, "sea", "hyperplane")) -> Table:
     """What the guard costs under `exact` where no fault is injected."""
-    yield (
-        "task",
-        "suspect nodes",
-        "rows held back, %",
-        "score",
-        "no guard",
-        "shared score",
-        "no guard",
-        "bytes, times",
-    )
+    scores = "score", "no guard", "shared score", "no guard", "the same, but for suspects", "no guard"
+    yield "task", "suspect nodes", "rows held back, %", *scores, "bytes, times"
     for task in tasks:
         on, off = (
             simulate(**settings_of(data, task), protocols=["exact"], protocol={"guard": guard})
@@ -138,14 +139,54 @@ def healthy(data: Path, tasks: Sequence[str] = (*FILES, "sea", "hyperplane")) ->
         )
         ours, rival = (result.summary.to_pylist()[0] for result in (on, off))
         name, factor = ("mae", 1) if "mae" in ours else ("accuracy", 100)
+        nodes = {one["node"] for one in on.suspects}
         yield (
             task,
-            f"{len({one['node'] for one in on.suspects})} of {len(on.positions)}",
+            f"{len(nodes)} of {len(on.positions)}",
             f"{100 * ours['rows_held_back'] / on.rows:.1f}",
             *(f"{factor * row[key]:.4g}" for key in (name, f"shared_{name}") for row in (ours, rival)),
+            *(f"{factor * _shared_score_without(result, nodes):.4g}" for result in (on, off)),
             f"{ours['bytes'] / rival['bytes']:.2f}",
         )
 
 
+def suspects(data: Path) -> Table:
+    """The first column that each suspect of a healthy task names, beside what the file itself holds there."""
+    yield (
+        "task",
+        "node",
+        "column",
+        "reason",
+        "longest equal run",
+        "largest",
+        "99.9% of other nodes' are below",
+    )
+    for task in ("India", "cow_collars"):
+        settings = settings_of(data, task)
+        log = pd.read_csv(settings["source"], dtype={settings["node"]: str}).sort_values(settings["time"])
+        found = simulate(**settings, protocols=["exact"]).suspects
+        for node, one in sorted({one["node"]: one for one in reversed(found)}.items()):
+            is_own, column = log[settings["node"]] == node, log[one["column"]]
+            own = column[is_own].dropna()
+            longest_run = own.diff().ne(0).cumsum().value_counts().max()
+            largest = f"{own.max():.3g}", f"{column[~is_own].quantile(0.999):.3g}"
+            yield task, node, one["column"], one["reason"], longest_run, *largest
+
+
+def many_nodes(data: Path) -> Table:
+    """What the guard costs on SEA where nodes have few rows."""
+    yield "nodes", "rows of a node in a period", "periods", "suspect nodes", "bytes, times", "CPU, times"
+    simulate("sea", rows=3000, protocols=["exact"])  # so that loading the kernels is not timed
+    for n_nodes, rate, n_periods in (100, 20, 150), (300, 5, 40), (10_000, 1, 30):
+        size = {"nodes": n_nodes, "period": n_nodes * rate, "rows": n_nodes * rate * n_periods}
+        costs = []
+        for guard in (False, True):
+            start_s = time.process_time()
+            result = simulate("sea", **size, protocols=["exact"], protocol={"guard": guard})
+            costs.append(np.array([result.summary["bytes"][0].as_py(), time.process_time() - start_s]))
+        n_suspects = len({one["node"] for one in result.suspects})
+        yield n_nodes, rate, n_periods, n_suspects, *(f"{ratio:.2f}" for ratio in costs[1] / costs[0])
+
+
 if __name__ == "__main__":
-    print_parts(__doc__, one_bad, three_bad, naming, healthy)
+    print_parts(__doc__, one_bad, three_bad, naming, healthy, suspects, many_nodes)
