@@ -127,6 +127,11 @@ class ExactNode(SharingNode):
         if self.spanning_tree.is_root and self.catch_up.age >= due_at:
             self.wake_after(_POLL_AT)
 
+    def _learn_released(self, X: np.ndarray, y: np.ndarray) -> None:
+        super()._learn_released(X, y)
+        if self._has_news():  # there is still time for this period's poll
+            self._raise_alarm()
+
     def _is_quiet(self) -> bool:
         return not self._is_collecting
 
