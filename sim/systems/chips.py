@@ -46,7 +46,7 @@ SHIFT, TICKS_AN_INSTRUCTION = 7, 128 / 40
 RECORDING_BYTES = 16 * 2**20
 MINUTES_A_DAY = 1_440
 PERIOD_S = 1.0
-MOST_WAIT_S = 120
+MOST_WAIT_S = 90
 
 
 def world_of(**settings):
@@ -213,7 +213,8 @@ class Chip:
         output_of(self.make, example)
 
     def start(self):
-        with self.out.open("ab") as out:
+        with self.out.open("ab", buffering=0) as out:
+            out.write(b"# power on\n")
             pipes = {"stdin": subprocess.PIPE, "stdout": out, "stderr": subprocess.DEVNULL}
             self.process = subprocess.Popen([*self.make, "run"], cwd=self.example, **pipes)
 
@@ -235,7 +236,7 @@ class Chip:
 
     def model(self):
         """The version and the leaves that the chip has shown since it last started."""
-        this_run = re.split("# starting|# going on", self.out.read_text())[-1]
+        this_run = self.out.read_text().rpartition("# power on")[2]
         return tuple(map(int, [(0, 1), *re.findall(r"version (\d+), leaves: (\d+)\n", this_run)][-1]))
 
 
