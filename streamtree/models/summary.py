@@ -101,7 +101,7 @@ class Codec:
 
         Args:
             change: The estimate, minus what the node has sent of it so far. A codec that rounds it must also
-                round it in place, so that it equals what the receivers decode.
+                round it in place, so that it equals what the receivers decode. The caller then leaves it so.
             level: The whole current estimate, from which a codec can tell the sampling noise.
             rounding: The largest acceptable rounding step, as a share of that noise.
         """

@@ -7,8 +7,9 @@ span. Without this rounding, `consensus` sends three to four times the bytes.
 """
 
 import math
-from functools import lru_cache
+from collections.abc import Hashable
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -54,6 +55,11 @@ _PRODUCT_SHARE = 0.0625
 _TRACE = 1e-200
 
 
+# The arrays of each message that some node still holds. A cache of the latest would keep gigabytes alive.
+_HELD_TALLIES: WeakValueDictionary[Hashable, np.ndarray] = WeakValueDictionary()
+_HELD_STATISTICS: WeakValueDictionary[Hashable, np.ndarray] = WeakValueDictionary()
+
+
 class _Scratch(NamedTuple):
     """Work space for one message."""
 
@@ -68,17 +74,31 @@ class ChangeCodec:
     def __init__(self, layout: LeafLayout) -> None:
         self._layout = layout
         self._size = statistics_size(layout)
-        # The cached result is shared between the receivers of one message, and must not be changed.
-        self.decode = lru_cache(maxsize=256)(self._decode)
 
     def encode(self, change: Summary, level: Summary, rounding: float) -> bytes:
         tape = writer(change.tallies.size + change.statistics.size)
         self._transcode(tape, change, Summary(level.keys, level.tallies, level.statistics.copy()), rounding)
         payload = written(tape)
-        heard = self.decode(payload, change.keys, len(change.tallies), rounding)
+        heard = self._decode(payload, change.keys, len(change.tallies), rounding)
         change.tallies[:] = heard.tallies
         change.statistics[:] = heard.statistics
+        self._share(change, payload, rounding)
         return payload
+
+    def decode(self, payload: bytes, keys: tuple[int, ...], n_tallies: int, rounding: float) -> Summary:
+        """Return a change. All who hold the same message share its arrays, and must not modify them."""
+        message = self, payload, keys, n_tallies, rounding
+        tallies, statistics = _HELD_TALLIES.get(message), _HELD_STATISTICS.get(message)
+        if tallies is not None and statistics is not None:
+            return Summary(keys, tallies, statistics)
+        change = self._decode(payload, keys, n_tallies, rounding)
+        self._share(change, payload, rounding)
+        return change
+
+    def _share(self, change: Summary, payload: bytes, rounding: float) -> None:
+        message = self, payload, change.keys, len(change.tallies), rounding
+        _HELD_TALLIES[message] = change.tallies
+        _HELD_STATISTICS[message] = change.statistics
 
     def _decode(self, payload: bytes, keys: tuple[int, ...], n_tallies: int, rounding: float) -> Summary:
         change = Summary(keys, np.zeros(n_tallies), np.zeros((len(keys), self._size)))
