@@ -28,6 +28,7 @@ import math
 import numpy as np
 
 from streamtree._jit.kernels import hot_kernel, lean_kernel
+from streamtree._jit.lanes import LANES, load, spread, store
 
 JUMP, SHIFT = range(2)
 SHIFT_WEIGHT = 0.75
@@ -174,17 +175,11 @@ def _standardise(
 @hot_kernel
 def _multiply(symmetric: np.ndarray, vector: np.ndarray, product: np.ndarray) -> None:
     d = len(vector)
-    for j in range(d):
-        product[j] = 0.0
-    for i in range(0, d - 3, 4):  # four rows at once, since short loops are mostly overhead
-        a, b, c, e = vector[i], vector[i + 1], vector[i + 2], vector[i + 3]
-        for j in range(d):
-            pair = a * symmetric[i, j] + b * symmetric[i + 1, j]
-            product[j] += pair + (c * symmetric[i + 2, j] + e * symmetric[i + 3, j])
-    for i in range(d - d % 4, d):
-        a = vector[i]
-        for j in range(d):
-            product[j] += a * symmetric[i, j]
+    for j in range(0, d, LANES):
+        total = spread(0.0)
+        for i in range(d):
+            total += vector[i] * load(symmetric[i], j, d - j)
+        store(product, j, d - j, total)
 
 
 @hot_kernel
@@ -221,8 +216,8 @@ def _fill_gaps(
 @hot_kernel
 def _chi_squared_quantile(n_columns: int, quantile: float) -> float:
     """Return Wilson and Hilferty's approximation. The two views together have 1.6 degrees a column."""
-    spread = 2 / (9 * 1.6 * n_columns)
-    return n_columns * (1 - spread + quantile * math.sqrt(spread)) ** 3
+    variance = 2 / (9 * 1.6 * n_columns)
+    return n_columns * (1 - variance + quantile * math.sqrt(variance)) ** 3
 
 
 @hot_kernel
@@ -292,13 +287,13 @@ def _learn_correlations(
     d = z.shape[1]
     pull = 1 / max(score, 1.0)  # an alarm counts as if it lay on the threshold
     for view in range(2):
+        pulled, products = z[view], matrices[PRODUCTS, view]
         for i in range(d):
-            z[view, i] = _clipped(pull * z[view, i], CLIP)
-    for i in range(d):
-        jump, shift = z[JUMP, i], z[SHIFT, i]
-        for j in range(d):
-            matrices[PRODUCTS, JUMP, i, j] += jump * z[JUMP, j]
-            matrices[PRODUCTS, SHIFT, i, j] += shift * z[SHIFT, j]
+            pulled[i] = _clipped(pull * pulled[i], CLIP)
+        for j in range(0, d, LANES):
+            others = load(pulled, j, d - j)
+            for i in range(d):
+                store(products[i], j, d - j, load(products[i], j, d - j) + pulled[i] * others)
     counters[ROWS] += 1
     counters[WEIGHT] += 1
     if counters[ROWS] < counters[REFIT_AT]:
