@@ -2,8 +2,8 @@
 
     python -m sim.streams.forests DATA_FOLDER [--moa-jar moa.jar] [--peers FILE] [--only PART...]
 
-The parts are classes and numbers. The peers take minutes, so `--peers` keeps their results in a
-JSON file, and runs only those that it lacks. For the jar, see trees.py.
+The parts are speed, classes and numbers. The peers of `classes` take minutes, so `--peers` keeps their results
+in a JSON file, and runs only those that it lacks. For the jar, see trees.py.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import time
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
+from timeit import timeit
 
 import numpy as np
 import pandas as pd
@@ -24,10 +25,16 @@ from streamtree import (
     HoeffdingForestRegressor,
     HoeffdingTreeRegressor,
 )
+from streamtree.data import Hyperplane, RandomRBF
 from streamtree.data.sources import load_rows
 
 INDIA = "india_air/tomorrow.csv.gz"
 STATIONS = "rain_australia/weatherAUS.csv.gz"
+SPEED_STREAMS = {
+    "Hyperplane, 10 columns": Hyperplane(),
+    "random RBF, 10 columns": RandomRBF(),
+    "random RBF, 128 columns of 6 classes": RandomRBF(n_features=128, n_classes=6),
+}
 # Intervals are asked for so many rows ahead.
 INTERVAL_ROWS = 500
 # A pass over fewer rows than this is run twice, so that the JVM is warm.
@@ -89,6 +96,21 @@ def classes(options):
         print(f"geometric mean: {geometric_mean(rates[0] / theirs):.1f} x {peer}")
 
 
+def speed(options):
+    """Both forests with their defaults, in one run. Two threads are timed by the clock, and need idle cores."""
+    print("rows a CPU second (accuracy %) | forest | river | forest over river | two threads over one")
+    for name, stream in SPEED_STREAMS.items():
+        X, y = stream.arrays()
+        ours = in_bulk(HoeffdingForestClassifier, X, y, 3)
+        theirs = rivers_forest(X, y)
+        one, two = (
+            timeit(partial(HoeffdingForestClassifier(n_jobs=n_jobs).learn_many, X, y), number=1)
+            for n_jobs in (1, 2)
+        )
+        rates = (f"{rate:,.0f} ({score:.1f})" for score, rate in (ours, theirs))
+        print(name, *rates, f"{ours[1] / theirs[1]:.1f}", f"{one / two:.1f}", sep=" | ", flush=True)
+
+
 def number_sources(folder):
     """Each source's name and rows."""
     yield "Friedman", load_rows("friedman")
@@ -134,7 +156,7 @@ def numbers(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (classes, numbers)}
+    parts = {part.__name__: part for part in (speed, classes, numbers)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--moa-jar")
