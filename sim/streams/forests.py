@@ -2,8 +2,8 @@
 
     python -m sim.streams.forests DATA_FOLDER [--moa-jar moa.jar] [--peers FILE] [--only PART...]
 
-The parts are speed, classes and numbers. The peers of `classes` take minutes, so `--peers` keeps their results
-in a JSON file, and runs only those that it lacks. For the jar, see trees.py.
+The parts are speed, classes and numbers. The peers of `classes` take minutes, so `--peers` keeps their
+results in a JSON file, and runs only those that it lacks. For the jar, see trees.py.
 """
 
 import argparse
@@ -97,7 +97,7 @@ def classes(options):
 
 
 def speed(options):
-    """Both forests with their defaults, in one run. Two threads are timed by the clock, and need idle cores."""
+    """Both forests with their defaults, in one run. Threads are timed by the clock, on idle cores."""
     print("rows a CPU second (accuracy %) | forest | river | forest over river | two threads over one")
     for name, stream in SPEED_STREAMS.items():
         X, y = stream.arrays()

@@ -23,7 +23,7 @@ from streamtree.stream.growth.passes import (
 )
 from streamtree.stream.growth.prediction import predict_class, predict_number
 from streamtree.stream.leaves.counting.backlog import add_to_backlog, count_backlog
-from streamtree.stream.leaves.counting.statistics import count_readings, widen_range
+from streamtree.stream.leaves.counting.statistics import count_readings, fill_edges, widen_range
 from streamtree.stream.leaves.layout import Starts, unsigned
 from streamtree.stream.leaves.numbers import regression
 from streamtree.stream.leaves.numbers.intervals import count_error
@@ -57,6 +57,8 @@ def _learn_class(
     slot = unsigned(arrays.nodes.child[unsigned(leaf)])
     predictor = arrays.predictors[slot]
     statistics = learning.statistics[slot]
+    # The edges are found first and used last, so that the processor has other work while it waits for them.
+    fill_edges(at, statistics, row, learning.edges)
     backlog = unpinned(learning.backlog)
     prediction = predict_class(arrays, at, leaf, row, backlog.terms[unsigned(backlog.length[0])])
     if len(shares) and prediction.label >= 0:
@@ -82,8 +84,11 @@ def _learn_class(
         ):
             build_terms(arrays.layout, predictor)
     if mode & COUNT:
-        count_readings(arrays.layout, at, statistics, row, label, weight)
-        if add_to_backlog(backlog, slot, label, weight, prediction.any_gap):
+        count_readings(arrays.layout, at, statistics, row, learning.edges, label, weight)
+        if at.n_linear == 0:  # the linear sums then have only weights
+            statistics[unsigned(at.summed_weights + label)] += weight
+            statistics[unsigned(at.summed_weights + at.n_classes)] += weight
+        elif add_to_backlog(backlog, slot, label, weight, prediction.any_gap):
             count_backlog(learning.backlog, arrays.layout, learning.statistics)
     return prediction.label
 
@@ -114,7 +119,9 @@ def _learn_number(
     statistics = learning.statistics[slot]
     target = regression.clipped_target(at, predictor, guesses, raw_target)
     if mode & COUNT:
-        regression.count_target(layout, at, statistics, predictor, guesses, row, target, weight)
+        regression.count_target(
+            layout, at, statistics, predictor, guesses, row, learning.edges, target, weight
+        )
         regression.add_to_sums(at, statistics, predictor, arrays.terms, any_gap, target, weight)
         widen_range(statistics, at.counted_range, raw_target, raw_target)
     if mode & ADAPT:

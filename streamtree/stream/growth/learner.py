@@ -13,7 +13,6 @@ import numpy as np
 from streamtree._jit.addresses import Pinned
 from streamtree._jit.intrinsics import prefetch
 from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
-from streamtree._jit.lanes import LANES
 from streamtree.data.task import Task
 from streamtree.stream.drift.detection import DROP, SPROUT, SWAP
 from streamtree.stream.growth.leaf_learning import Example, count_down, finish_counting, learn_at_leaf
@@ -132,7 +131,7 @@ def learn_until_due(
             find_leaves(arrays.nodes, X[index : index + ROWS_AHEAD], learning.leaves)
         if mode & ROUTED and index + _PREFETCHED_ROWS < len(y):
             _prefetch_leaf(arrays, learning, at, int(out[index + _PREFETCHED_ROWS]))
-        prefetch(X[min(index + _PREFETCHED_ROWS, len(y) - 1)], LANES)
+        prefetch(X[min(index + 2 * ROWS_AHEAD, len(y) - 1)], 0)
         leaf = int(out[index]) if mode & ROUTED else learning.leaves[index % ROWS_AHEAD]
         shares = probabilities[index] if len(probabilities) else no_shares
         example = Example(X[index], y[index], weights[index])

@@ -68,6 +68,7 @@ class LearningArrays(NamedTuple):
     error_ratios: np.ndarray  # a regression tree's histogram for `intervals`
     pending: np.ndarray  # a NODE and a REASON for each thing that the pass paused for
     backlog: Pinned  # a classifier's rows that its linear sums still lack; empty between passes
+    edges: np.ndarray  # scratch: for each reading of a row, the edge of its bin
     leaves: np.ndarray  # scratch: the leaves of `ROWS_AHEAD` rows
 
 

@@ -19,6 +19,7 @@ from streamtree.stream.leaves.counting.backlog import make_backlog
 from streamtree.stream.leaves.counting.blocks import make_terms
 from streamtree.stream.leaves.layout import (
     LeafLayout,
+    count_features,
     count_linear,
     model_size,
     predictor_size,
@@ -142,6 +143,7 @@ class GrowingTree(TreeShape):
             error_ratios=self.error_ratios,
             pending=np.zeros((most_pending, 2), np.int32),
             backlog=self._backlog,
+            edges=np.zeros(count_features(self.layout) + LANES),
             leaves=np.zeros(ROWS_AHEAD, np.int64),
         )
 

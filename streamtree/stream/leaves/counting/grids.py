@@ -76,12 +76,10 @@ def bin_holds(statistics: Statistics, start: int, feature: int, bin_index: int, 
 @hot_kernel
 def count_edges_below(vector: np.ndarray, first: int, used: int, value: float) -> int:
     """Return the place of a value's bin: how many of the `used` edges from `vector[first]` are below it."""
-    # Comparing all has no branch to mispredict, and so beats a binary search. Unused edges come last.
-    below = bits_of(load(vector, first, LANES) < value)
-    if used > LANES:
-        for place in range(LANES, MAX_BINS, LANES):
-            below |= bits_of(load(vector, first + place, LANES) < value) << place
-    return min(trailing_zeros(unsigned(below + 1)), used)
+    below = 0
+    for place in range(0, MAX_BINS, LANES):
+        below |= bits_of(load(vector, first + place, LANES) < value) << place
+    return min(trailing_zeros(unsigned(below + 1)), used)  # unused edges come last
 
 
 @hot_kernel

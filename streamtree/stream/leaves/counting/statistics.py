@@ -9,15 +9,15 @@ import math
 
 import numpy as np
 
+from streamtree._jit.intrinsics import trailing_zeros
 from streamtree._jit.kernels import hot_kernel, linked_kernel
-from streamtree._jit.lanes import LANES, bits_of, first_lanes, load, spread, sum_of, where
+from streamtree._jit.lanes import LANES, bits_of, first_lanes, load, rounded_up, spread, store, sum_of, where
 from streamtree.stream.leaves.counting.blocks import add_blocks
 from streamtree.stream.leaves.counting.grids import (
     bin_for,
     bin_holds,
     clipped,
     coarsen,
-    count_edges_below,
     merge_bins,
 )
 from streamtree.stream.leaves.counting.linear_sums import add_multiple
@@ -34,6 +34,8 @@ from streamtree.stream.leaves.layout import (
     unsigned,
 )
 
+# In place of the bin of a missing reading.
+NO_BIN = -1
 # Wild readings may take this many of a feature's bins.
 _MOST_WILD_BINS = 6
 # Until a grid is full, its wild bins are looked for only if it has gaps of this many bins.
@@ -41,38 +43,60 @@ _WIDE_GAP_BINS = 64
 
 
 @hot_kernel
+def fill_edges(at: Starts, vector: np.ndarray, row: np.ndarray, edges: np.ndarray) -> None:
+    """Fill `edges` with the upper edge of each reading's bin, on the grids of the statistics `vector`.
+
+    `edges` must have `LANES` places to spare.
+    """
+    for first in range(0, len(row), LANES):
+        values = load(row, first, len(row) - first)
+        widths = load(vector, at.widths + first, len(row) - first)
+        store(edges, first, LANES, where(widths > 0.0, rounded_up(values / widths) * widths, values))
+
+
+@hot_kernel
 def count_readings(
-    layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, label: int, weight: float
+    layout: LeafLayout,
+    at: Starts,
+    vector: np.ndarray,
+    row: np.ndarray,
+    edges: np.ndarray,
+    label: int,
+    weight: float,
 ) -> None:
     """Add a row to its class's weight in the statistics `vector`, and to a bin for each of its readings."""
     vector[unsigned(label)] += weight
     for feature in range(len(row)):
-        bin_index, is_counted = find_bin(layout, at, vector, feature, row[feature])
-        vector[unsigned(at.counts + bin_index * at.n_classes + label)] += weight if is_counted else 0.0
+        bin_index = find_bin(layout, at, vector, row, edges, feature)
+        if bin_index != NO_BIN:
+            vector[unsigned(at.counts + bin_index * at.n_classes + label)] += weight
 
 
 @hot_kernel
 def find_bin(
-    layout: LeafLayout, at: Starts, vector: np.ndarray, feature: int, value: float
-) -> tuple[int, bool]:
-    """Return a value's bin in the statistics `vector`, which gains it if it is new, and whether it has one.
+    layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, edges: np.ndarray, feature: int
+) -> int:
+    """Return a reading's bin in the statistics `vector`, which gains it if it is new.
 
-    For a missing value the bin is any of the feature's, so that a caller can add 0 there and need not branch.
+    `edges` are from `fill_edges`.
     """
     start = layout.first_bin[feature]
     used = int(vector[unsigned(at.used + feature)])
     room = count_categories(layout, feature) if has_categories(at) else 0
     if room:
-        if not 0 <= value < room:
-            return start, False
-        vector[unsigned(at.used + feature)] = max(used, value + 1)
-        return start + int(value), True
-    place = count_edges_below(vector, at.edges + start, used, value)
-    edge = vector[unsigned(at.edges + start + place)]
-    is_below = (value <= edge - vector[unsigned(at.widths + feature)]) & (value < edge)
-    if (value == value) & (is_below | (place == used)):
-        return _add_bin(layout, vector, feature, clipped(value)), True
-    return start + place, value == value
+        if not 0 <= row[feature] < room:
+            return NO_BIN
+        vector[unsigned(at.used + feature)] = max(used, row[feature] + 1)
+        return start + int(row[feature])
+    # Comparing all edges has no branch to mispredict, and so beats a binary search. Unused ones come last.
+    matches = bits_of(load(vector, at.edges + start, LANES) == edges[feature])
+    if used > LANES:
+        for place in range(LANES, MAX_BINS, LANES):
+            matches |= bits_of(load(vector, at.edges + start + place, LANES) == edges[feature]) << place
+    place = trailing_zeros(unsigned(matches))
+    if place < used:
+        return start + place
+    return NO_BIN if math.isnan(row[feature]) else _add_bin(layout, vector, feature, clipped(row[feature]))
 
 
 @linked_kernel
