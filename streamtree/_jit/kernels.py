@@ -22,6 +22,7 @@ import hashlib
 import logging
 import re
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from functools import cache, partial
@@ -30,7 +31,6 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
 
 if sys.platform != "win32":
@@ -47,6 +47,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _CONFIG: Any = numba.config  # Its attributes are created at run time, so mypy does not know them.
 _ROOT = Path(__file__).parents[2]
 _COMPILER_SOURCE = Path(__file__).with_name("compiler.py")
+# Without this, two threads could each hold one of Numba's lock and a file's, and wait for the other.
+_ONE_THREAD_COMPILES = threading.RLock()
 _IMPORT = re.compile(r"^(?:from|import) (streamtree[\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 
 
@@ -147,8 +149,7 @@ def _compile(function: Function, *, lean: bool = False, linked: bool = False, **
 
 def _compile_in_turn(dispatcher: Any, signature: Any) -> Any:
     """Load or compile a kernel. While another process is compiling it, wait, and then load its result."""
-    # Numba's lock comes first, as it does where one kernel's compilation starts another's.
-    with global_compiler_lock, ExitStack() as held:
+    with _ONE_THREAD_COMPILES, ExitStack() as held:
         if sys.platform != "win32":
             with suppress(OSError):  # Without a lock, both processes compile it.
                 path = Path(dispatcher.stats.cache_path, f"{dispatcher.py_func.__qualname__}.lock")
