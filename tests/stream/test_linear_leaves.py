@@ -67,6 +67,23 @@ def test_merged_sums_are_those_of_all_the_rows(seed, cut):
     assert_sums_are_of(sums, X, y, w)
 
 
+@pytest.mark.parametrize("n_features", [1, 5, 8, 21, 150])
+def test_leaves_hold_the_same_bits_however_rows_are_batched(n_features):
+    rng = np.random.default_rng(n_features)
+    X = rng.normal(size=(600, n_features))
+    y = (X[:, 0] > 0) + (X[:, -1] > 0.5).astype(int)
+    X[1:][rng.random(X[1:].shape) < 0.02] = np.nan
+    w = rng.integers(3, size=len(y)) * rng.random(len(y))
+    y[:3], w[:3] = range(3), 1
+    whole, single = (HoeffdingTreeClassifier(grace_period=50, tau=0.4) for _ in range(2))
+    whole.learn_many(X, y, w)
+    single.learn_many(X[:3], y[:3])
+    for row in range(3, len(y)):
+        single.learn_one(dict(enumerate(X[row].tolist())), y[row], w=w[row])
+    assert whole.n_leaves > 2
+    np.testing.assert_array_equal(whole._tree.statistics, single._tree.statistics)
+
+
 def test_the_fit_is_a_shrunk_linear_discriminant():
     rng = np.random.default_rng(0)
     y = np.arange(120) % 3

@@ -23,6 +23,7 @@ from streamtree._jit.lanes import (
     first_lanes,
     greatest,
     load,
+    rounded_up,
     store,
     where,
 )
@@ -175,3 +176,10 @@ def _edge_above(value: float, width: float) -> float:
     edge = np.ceil(value / width) * width if width > 0.0 else value
     # A tiny quotient rounds to zero. Adding zero turns -0.0 into 0.0, so that equal grids have equal bits.
     return edge + (width if edge < value else 0.0)
+
+
+@hot_kernel
+def edges_above(values: Lanes, widths: Lanes) -> Lanes:
+    """Do as `_edge_above` does, in each lane."""
+    edges = where(widths > 0.0, rounded_up(values / widths) * widths, values)
+    return edges + where(edges < values, widths, 0.0)

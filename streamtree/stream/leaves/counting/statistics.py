@@ -11,13 +11,14 @@ import numpy as np
 
 from streamtree._jit.intrinsics import trailing_zeros
 from streamtree._jit.kernels import hot_kernel, linked_kernel
-from streamtree._jit.lanes import LANES, bits_of, first_lanes, load, rounded_up, spread, store, sum_of, where
+from streamtree._jit.lanes import LANES, bits_of, first_lanes, load, spread, store, sum_of, where
 from streamtree.stream.leaves.counting.blocks import add_blocks
 from streamtree.stream.leaves.counting.grids import (
     bin_for,
     bin_holds,
     clipped,
     coarsen,
+    edges_above,
     merge_bins,
 )
 from streamtree.stream.leaves.counting.linear_sums import add_multiple
@@ -51,7 +52,7 @@ def fill_edges(at: Starts, vector: np.ndarray, row: np.ndarray, edges: np.ndarra
     for first in range(0, len(row), LANES):
         values = load(row, first, len(row) - first)
         widths = load(vector, at.widths + first, len(row) - first)
-        store(edges, first, LANES, where(widths > 0.0, rounded_up(values / widths) * widths, values))
+        store(edges, first, LANES, edges_above(values, widths))
 
 
 @hot_kernel
