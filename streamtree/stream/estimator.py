@@ -26,6 +26,7 @@ from streamtree.data.encoding import FeatureEncoder, LabelEncoder
 from streamtree.stream.drift.record import drifts_among
 from streamtree.stream.encoded import EncodedModel
 from streamtree.stream.growth.pruning import prune_to_fit
+from streamtree.stream.growth.splits.importance import total_gains
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import make_layout
 from streamtree.stream.settings import Settings
@@ -103,13 +104,13 @@ class StreamEstimator(base.Estimator):
 
     @property
     def feature_importances(self) -> dict[Hashable, float]:
-        """Each feature's share of the splits' gains, weighted by the rows that each split was decided on."""
+        """Each feature's share of the splits' gains, weighted by the rows that each split has parted."""
         with self._lock:
             names = list(self._model.features.names)
             gains = np.zeros(len(names))
             for tree in self._model.trees:
-                branches = np.array([node for node in tree.walk() if not tree.is_leaf(node)], int)
-                gains += np.bincount(tree.feature[branches], tree.importance[branches], len(names))
+                for node, gain in total_gains(tree):
+                    gains[tree.feature[node]] += gain
         return dict(zip(names, (gains / (gains.sum() or 1.0)).tolist(), strict=True))
 
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:

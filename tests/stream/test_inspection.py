@@ -47,8 +47,7 @@ def test_an_explanation_follows_the_row(tree):
 def test_importances_sum_to_one_and_leave_out_noise(tree):
     shares = tree.feature_importances
     assert sum(shares.values()) == pytest.approx(1)
-    # A split counts by the rows that it was decided on, and the first one needs only a few.
-    assert min(shares["wind"], shares["temp"]) > 0.1
+    assert min(shares["wind"], shares["temp"]) > 0.4
     assert shares["noise"] == 0
 
 
