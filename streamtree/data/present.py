@@ -6,6 +6,9 @@ rows that it has learned, and in full from `FULL_TRUST_ROWS` on:
 
     forecast = present value + min(1, rows learned / FULL_TRUST_ROWS) * predicted change
 
+A model of other sites may not suit a new one. So in a node's corrected forecast, the network's rows earn only
+half of that trust until the node has labels of its own (`rows_to_trust`).
+
 The regressors, the simulator's and a live node's hosts, and an exported C header all follow this rule.
 """
 
@@ -16,6 +19,8 @@ import numpy as np
 
 # Chosen on daily forecasts of the stations' MinTemp, Humidity3pm and Pressure9am, and of India's NO2 and O3.
 FULL_TRUST_ROWS = 300
+# Each of a node's own labels lets this many more of the network's rows count.
+_ROWS_AN_OWN_LABEL = 2
 
 
 class PresentValue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -55,6 +60,13 @@ class PresentValue(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     def after(self, n_rows: int) -> "PresentValue":
         """Return this for a model that has learned `n_rows` more rows."""
         return msgspec.structs.replace(self, learned_rows=min(self.learned_rows + n_rows, FULL_TRUST_ROWS))
+
+
+def rows_to_trust(shared_rows: Any, own_labels: Any, is_corrected: bool) -> Any:
+    """Return the `learned_rows` for a node's own forecast, given the rows behind the shared model."""
+    if is_corrected:
+        shared_rows = np.minimum(shared_rows, FULL_TRUST_ROWS // 2 + _ROWS_AN_OWN_LABEL * own_labels)
+    return np.maximum(shared_rows, own_labels)
 
 
 def carried_forward(values: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from streamtree.data.present import rows_to_trust
 from streamtree.models.replicas import Batch
 from streamtree.protocol.catch_up import MODEL_WAIT_PERIODS
 from streamtree.protocol.crowd import Crowd
@@ -167,7 +168,7 @@ class Dealer:
         )
         np.add.at(self._own_labels, turns.nodes, turns.has_label)
         is_new = ~turns.has_label | self._world.timetable.labels_are_prompt
-        with_own = np.maximum(learned_rows, own_labels[is_new])
+        with_own = rows_to_trust(learned_rows, own_labels[is_new], self._world.scenario.personal)
         self._learned_before[:, turns.rows[is_new]] = with_own, learned_rows
 
     def _due_turns(self, nodes: np.ndarray, period: int) -> Turns:

@@ -12,6 +12,7 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree._version import __version__
+from streamtree.data.present import rows_to_trust
 from streamtree.data.steps import LogSteps, remember_steps
 from streamtree.data.task import Task
 from streamtree.live.fleet.fleet import Fleet
@@ -61,9 +62,9 @@ class NodeMemory:
                 predictions += self._detected(batch)
             elif batch.ids:
                 predicted, probabilities = self.host.predict(batch.X, self.intake.labels_are_late)
-                predicted = self._as_forecasts(predicted, batch.X)
+                predicted = self._as_forecasts(predicted, batch.X, self.fleet.deployment.personal)
                 described = self._described(batch, predicted, probabilities)
-                shared = self._as_forecasts(predict_uncorrected(self.host.node, batch.X), batch.X)
+                shared = self._as_forecasts(predict_uncorrected(self.host.node, batch.X), batch.X, False)
                 for line, label in zip(described, self._as_labels(shared), strict=True):
                     line.shared = label
                 predictions += described
@@ -174,12 +175,13 @@ class NodeMemory:
         present = rows.X[:, self.fleet.readings.index(self._present.feature)]
         return Labelled(rows.X, self._present.changes(rows.y, present))
 
-    def _as_forecasts(self, predicted: np.ndarray, X: np.ndarray) -> np.ndarray:
+    def _as_forecasts(self, predicted: np.ndarray, X: np.ndarray, is_corrected: bool) -> np.ndarray:
         """Undo `_as_changes` for the predictions of these rows."""
         if self._present is None:
             return predicted
         present = self._present.or_usual(X[:, self.fleet.readings.index(self._present.feature)])
-        return self._present.forecasts(predicted, present, self._learned_rows())
+        rows = rows_to_trust(self._learned_rows(), self.counts["rows_labelled"], is_corrected)
+        return self._present.forecasts(predicted, present, rows)
 
     def _learned_rows(self) -> int:
         """Return how many rows the node knows its model to have learned: its own, or the network's."""
