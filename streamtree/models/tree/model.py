@@ -241,8 +241,12 @@ def expected_tree_bytes(blueprint: Blueprint, n_rows: int, n_own_rows: int) -> f
     settings = blueprint.settings
     leaf_bytes = 8 * (statistics_size(layout) + 2 * predictor_size(layout))
     rows_a_leaf = max(certain_sample_size(layout.n_classes, settings), settings.grace_period)
+    leaves = 3 + n_rows / rows_a_leaf
+    if settings.asks_trunk:
+        # Clear splits come sooner, and ever fewer are left. This fits RBF, whose tree grows fastest.
+        leaves += min(n_rows**0.5 / 2, n_rows / settings.grace_period)
     # About half of a node's rows fell in leaves that have since been split.
-    leaves = min(3 + n_rows / rows_a_leaf, 1 + n_own_rows / 2)
+    leaves = min(leaves, 1 + n_own_rows / 2)
     return max(min(leaves * leaf_bytes, settings.max_size * 2**20), leaf_bytes)
 
 
