@@ -1,14 +1,19 @@
 """The protocols' accuracy and bytes with prompt labels: python -m sim.network.protocols DATA [PART...]
 
-The results depend on the seed alone, and not on the machine.
+But for times, the results depend on the seed alone, and not on the machine.
 """
 
 from pathlib import Path
 from statistics import fmean
+from time import process_time
+
+import numpy as np
 
 from sim.harness import Table, print_parts
 from sim.network.pooled import pooled_percent
 from sim.tasks import STREAMS, kilobytes, percent, scores_of, settings_of, with_cost
+from streamtree import HoeffdingTreeRegressor
+from streamtree.data import Friedman
 from streamtree.sim import Result, simulate
 
 PROTOCOLS = ("local", "central", "central-packed", "consensus", "exact", "sampled", "gossip")
@@ -32,6 +37,31 @@ def split_rules(data: Path) -> Table:
             runs = [scores_of(data, task, ["exact"], tree=tree, seed=seed)["exact"] for seed in range(3)]
             cells.append(with_cost({key: fmean(run[key] for run in runs) for key in ("accuracy", "bytes")}))
         yield task, *cells
+
+
+def seeds(data: Path) -> Table:
+    """The spread of `exact` over ten seeds, on the streams where the tree's first splits matter."""
+    yield "stream", "mean % / kB", "least %", "most %", "mean global %"
+    for stream in "agrawal", "rbf":
+        runs = [scores_of(data, stream, ["exact"], seed=seed)["exact"] for seed in range(10)]
+        runs.sort(key=lambda run: run["accuracy"])
+        mean = {key: fmean(run[key] for run in runs) for key in ("accuracy", "global_accuracy", "bytes")}
+        yield stream, with_cost(mean), percent(runs[0]), percent(runs[-1]), percent(mean, "global_accuracy")
+
+
+def width(data: Path) -> Table:
+    """Friedman's function with columns of noise before its own ten, on one stream and under `exact`."""
+    yield "columns", "one stream: MAE", "µs a row", "exact: shared MAE / kB", "central-packed"
+    signal, y = Friedman(rows=20_000).arrays()
+    for n_columns in 10, 64, 65, 128, 200, 400:
+        X = np.hstack([np.random.default_rng(0).random((len(y), n_columns - 10)), signal])
+        HoeffdingTreeRegressor().prequential(X[:2000], y[:2000])  # so that no loading is timed
+        began_s = process_time()
+        error = np.nanmean(np.abs(HoeffdingTreeRegressor().prequential(X, y) - y))
+        micros = 1e6 * (process_time() - began_s) / len(y)
+        result = simulate((X, y), regression=True, personal=False, protocols=["exact", "central-packed"])
+        cells = (f"{row['mae']:.2f} / {kilobytes(row)}" for row in result.summary.to_pylist())
+        yield n_columns, f"{error:.2f}", f"{micros:.1f}", *cells
 
 
 def real(data: Path) -> Table:
@@ -83,4 +113,4 @@ def _conditions(result: Result, protocol: str) -> list[str]:
 
 
 if __name__ == "__main__":
-    print_parts(__doc__, streams, split_rules, real, pooled, numbers, forests, same_tree)
+    print_parts(__doc__, streams, split_rules, seeds, width, real, pooled, numbers, forests, same_tree)
