@@ -45,6 +45,13 @@ def test_features_that_matter_only_together_are_found():
     assert (HoeffdingTreeClassifier().prequential(X, y) == y)[4000:].all()
 
 
+@pytest.mark.parametrize("seed", [100, 101, 105])
+def test_a_leaf_without_any_gain_guesses_at_a_feature_that_has_mattered(seed):
+    # With these seeds, a quarter of the rows reach a leaf where salary and age matter only together.
+    result = simulate("agrawal", rows=30_000, seed=seed, protocols=["exact"], score_from=20_000)
+    assert result.summary["accuracy"][0].as_py() > 0.87
+
+
 def test_delta_and_the_grace_period_still_hold_a_leaf_back():
     X, y = Agrawal(rows=6000, seed=5).arrays()
     leaves = learned(X, y)[1]

@@ -17,6 +17,7 @@ from streamtree.models.tree.keyed import KeyedTree
 from streamtree.models.tree.storage.own_leaves import OwnLeaves
 from streamtree.stream.drift.detection import ALARM, BATCH_COLUMNS, DROP, ROWS, SPROUT, WAIT, judge
 from streamtree.stream.growth.passes import NO_ALTERNATIVE
+from streamtree.stream.growth.splits.guessing import with_guess
 from streamtree.stream.growth.splits.split_rule import Check, check_leaf
 from streamtree.stream.growth.splits.splitting import Offspring
 from streamtree.stream.leaves.layout import LeafLayout, summary_of
@@ -78,6 +79,7 @@ def check_leaves(
             check = check_leaf(
                 tree.search, statistics, settings, blueprint.tie_ranks, class_factors, has_split, dispersion
             )
+            check = with_guess(check, tree, keyed.node_of[key], tree.search, statistics, dispersion)
         change: Grow | Refresh | None
         if check.offspring is None:
             change = _refresh_if_stale(keyed, key, statistics, rows, blueprint, key in with_news)

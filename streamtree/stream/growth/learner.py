@@ -31,6 +31,7 @@ from streamtree.stream.growth.passes import (
     add_pending,
     find_leaves,
 )
+from streamtree.stream.growth.splits.guessing import with_guess
 from streamtree.stream.growth.splits.split_rule import check_leaf
 from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.growth.trials import monitor_drift
@@ -194,9 +195,10 @@ def try_split(tree: GrowingTree, leaf: int, tie_ranks: np.ndarray) -> None:
         return
     slot = tree.child.item(leaf)
     statistics = tree.statistics[slot]
-    _, offspring = check_leaf(
+    check = check_leaf(
         tree.search, statistics, tree.settings, tie_ranks, tree.class_factors, has_split=not tree.is_leaf(0)
     )
+    offspring = with_guess(check, tree, leaf, tree.search, statistics).offspring
     if offspring is None:
         return
     parent = refitted(tree.layout, statistics, tree.predictors[slot], tree.inherited[slot])

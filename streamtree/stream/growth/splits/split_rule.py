@@ -22,7 +22,7 @@ tree's rows, which is what the tree would be without its splits. It has counted 
   If it does not, its gains are real ones, and it takes a large one at once.
 
 Two features that matter only together show no gain until a split has parted one of them. So a leaf with
-enough rows splits on any gain.
+enough rows splits on any gain, or on a guess (see `guessing`).
 
 `delta` is a setting and not a probability. A gain is no mean of independent values, and a leaf is tested
 again and again, so the worse feature wins far more often than that. At the same `delta` this rule splits
@@ -78,6 +78,8 @@ _TIE_WITHOUT_TRUNK = 0.1
 _PATIENCE = 4.0
 # ...or at that weight itself, if it gets more than this share of its rows wrong.
 _POOR_ERROR_RATE = 1 / 3
+# Such a leaf may try a guess once the bound is below this. It was chosen on Agrawal's seeds 100 to 109.
+_BOUND_TO_GUESS = 0.14
 
 
 class Bound(NamedTuple):
@@ -190,10 +192,17 @@ def _may_split_classes(
 ) -> bool:
     if bound.tie == math.inf:
         return True
-    weight = _CLOSE_CALL * total_of(vector[: search.layout.n_classes])
+    n_classes = search.layout.n_classes
+    weight = _CLOSE_CALL * total_of(vector[:n_classes])
     if weight <= _class_sample_size(search.layout, vector, (math.inf, 0.0), bound, has_split, 1.0):
         return False  # no gain would do, so the search is spared
     gains = search_leaf(search, vector)
+    if (
+        (bound.asks_trunk and has_split and gains[0] > 0.0)
+        and weight_to_guess(bound) < weight <= weight_beyond_noise(vector[:n_classes], gains[0], bound)
+        and is_poor(search.layout, vector)
+    ):
+        return True
     return weight > _class_sample_size(search.layout, vector, gains, bound, has_split, 1.0)
 
 
@@ -205,7 +214,7 @@ def _may_split_numbers(
 
 
 # A quick version of steps 2 to 4 of `check_leaf`, for kernels. It is False only where
-# `check_leaf` would keep the leaf.
+# `check_leaf` would keep the leaf. It also passes a poor leaf that may try a guess.
 may_split = by_target(_may_split_classes, _may_split_numbers)
 
 
@@ -240,11 +249,14 @@ def _class_sample_size(
     deviation = math.sqrt(noise * trunk_errors)
     best_hits = max(own_hits, trunk_hits)
     majority_hits = _greatest(class_weights)
-    is_poor = max(best_hits, majority_hits) < (1 - _POOR_ERROR_RATE) * weight
-    for_any_gain = noise * hoeffding_sample_size(0.0, n_present, settings) * (1.0 if is_poor else _PATIENCE)
+    for_any_gain = (
+        noise
+        * hoeffding_sample_size(0.0, n_present, settings)
+        * (1.0 if is_poor(layout, vector) else _PATIENCE)
+    )
     if -lead > max(_LAG_SHARE * trunk_errors, deviation):
         return for_any_gain
-    needed = noise * _weight_beyond_noise(class_weights, best, settings)
+    needed = noise * weight_beyond_noise(class_weights, best, settings)
     if lead <= _LEAD_DEVIATIONS * deviation:
         if not (has_split and layout.linear):
             gap = max(gap, _TIE_WITHOUT_TRUNK)
@@ -261,7 +273,20 @@ _sample_size = fixed_types(_class_sample_size)
 
 
 @hot_kernel
-def _weight_beyond_noise(class_weights: np.ndarray, gain: float, settings: Settings | Bound) -> float:
+def is_poor(layout: LeafLayout, vector: np.ndarray) -> bool:
+    """Return whether a leaf gets many of its rows wrong, at every level and by its majority class."""
+    most_right = _greatest(vector[: layout.n_classes + count_levels(layout)])
+    return most_right < (1 - _POOR_ERROR_RATE) * total_of(vector[: layout.n_classes])
+
+
+@hot_kernel
+def weight_to_guess(settings: Settings | Bound) -> float:
+    """Return the weight past which a poor leaf without any real gain may try a guess."""
+    return -math.log(settings.delta) / 2 / _BOUND_TO_GUESS**2
+
+
+@hot_kernel
+def weight_beyond_noise(class_weights: np.ndarray, gain: float, settings: Settings | Bound) -> float:
     """Return the weight past which a gain of this size is more than noise would give.
 
     In pure noise, a cut's gain times the weight is about a sum of chi-squared terms. It must pass the mean of
