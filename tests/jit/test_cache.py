@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -79,3 +80,9 @@ def test_kernels_run_where_no_cache_can_be_written(package):
     (blocked := package / "__pycache__").touch()
     assert run(package, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == (2, True)
     assert not list(package.parent.rglob("*.nbi"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs flock")
+def test_of_two_processes_only_one_compiles_a_kernel(package):
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(run, [package, package])) == [(2, False), (2, True)]
