@@ -59,6 +59,7 @@ def _learn_class(
     statistics = learning.statistics[slot]
     # The edges are found first and used last, so that the processor has other work while it waits for them.
     fill_edges(at, statistics, row, learning.edges)
+    # The row's terms go straight to the backlog's next entry.
     backlog = unpinned(learning.backlog)
     prediction = predict_class(arrays, at, leaf, row, backlog.terms[unsigned(backlog.length[0])])
     if len(shares) and prediction.label >= 0:

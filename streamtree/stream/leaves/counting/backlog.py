@@ -41,9 +41,9 @@ class Backlog(NamedTuple):
 
 
 def make_backlog(layout: LeafLayout) -> Pinned:
-    """Return an empty `Backlog`. A regressor counts each row at once, and has no use for one."""
+    """Return an empty `Backlog`. Leaves without a linear classifier never use theirs."""
     n_features = count_linear(layout)
-    room = 1 if layout.regression else min(1 + _MOST_READINGS // (1 + n_features), _MOST_ROWS)
+    room = 1 if layout.regression or not n_features else min(1 + _MOST_READINGS // n_features, _MOST_ROWS)
     backlog = Backlog(
         length=np.zeros(1, np.int64),
         slots=np.zeros(room, np.int64),
@@ -56,7 +56,7 @@ def make_backlog(layout: LeafLayout) -> Pinned:
 
 
 @hot_kernel
-def add_to_backlog(backlog: Backlog, slot: int, label: int, weight: float, any_gap: bool) -> bool:
+def add_to_backlog(backlog: Backlog, slot: np.uint64, label: int, weight: float, any_gap: bool) -> bool:
     """Add a row whose weight is above 0, and return whether the backlog is now full.
 
     The row's terms must be in the next entry already.

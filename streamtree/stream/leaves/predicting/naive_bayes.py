@@ -182,7 +182,7 @@ def summarise_feature(
             count = counts[unsigned(place * n_classes + label)]
             seen += count
             total += count * (edges[unsigned(place)] - origin)
-        mean = origin + total / seen
+        mean = origin + total / seen if seen > 0.0 else origin
         for place in range(first, stop):
             squares += counts[unsigned(place * n_classes + label)] * (edges[unsigned(place)] - mean) ** 2
         squares = max(squares + seen * width * width / 12, 0.0)
