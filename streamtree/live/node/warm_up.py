@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import count
 
 import numpy as np
+import pyarrow as pa
 
 from streamtree.protocol import Deployment, Node, Send, Setup
 from streamtree.protocol.sensors import screen
@@ -15,6 +16,7 @@ _ROWS = 150
 
 def warm_up(kind: type[Node], deployment: Deployment) -> None:
     """Let two scratch nodes learn random rows. A kernel's first call takes so long that links would fail."""
+    pa.array([0])  # Arrow's first array imports pandas, if that is installed, which is as slow.
     if deployment.options.guard:
         screen.warm_up()  # two nodes are too few for their guards to run
     pair = replace(deployment, n_nodes=2, sink=0, spectrum=(0.0, 0.0), budget=None)
