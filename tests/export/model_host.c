@@ -41,7 +41,8 @@ int write_snapshot(uint8_t *bytes, size_t room)
 
 int summarise(const uint16_t *places, size_t n_leaves, uint8_t *bytes, size_t room)
 {
-    size_t size = st_summary_write(&model, &space.summary, places, n_leaves, bytes, room);
+    st_source own = {st_model_count_tallies(&model), n_leaves, .model = &model, .places = places};
+    size_t size = st_summary_write(&own, &space.summary, bytes, room);
     st_model_mark_reported(&model);
     return (int)size;
 }

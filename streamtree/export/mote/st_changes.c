@@ -1,10 +1,7 @@
-/* The records of updates and snapshots, and the keys that name a tree's nodes.
+/* Reading splits, the changes in an update, and the records in a snapshot.
  *
- * A key is a hash of the splits on a node's path, so it means the same in every copy of the tree.
+ * A node's *key* is a hash of the splits on its path, so it means the same in every copy of the tree.
  */
-#include <math.h>
-#include <string.h>
-
 #include "st_wire.h"
 
 #define FNV_OFFSET 0xCBF29CE484222325u
@@ -21,39 +18,40 @@ static void hash(uint64_t *keys, uint64_t word, int size)
     }
 }
 
-/* Reads a split, and adds it to the hashes of its children's keys, if there are any. */
-static void read_split(st_reader *in, st_split *split, uint64_t *keys)
+/* Checks a split and returns its bytes. It adds the split to the hashes of its children's keys, if given. */
+static st_bytes read_split(st_reader *in, uint64_t *keys)
 {
-    memset(split, 0, sizeof *split);
-    split->packed.start = in->at;
+    const uint8_t *start = in->at;
     st_read_array(in, 5, 5);
-    split->feature = (uint16_t)st_read_natural(in, ST_FEATURES - 1);
-    hash(keys, split->feature, 4);
-
-    st_bytes threshold = st_read_raw(in, 9);
-    uint64_t bits = 0;
-    for (size_t i = 1; i < threshold.size; i++) bits = bits << 8 | threshold.start[i];
-    split->threshold = st_float_below(bits);
-    st_require(in, threshold.size && threshold.start[0] == FLOAT64_MARKER && !isnan(split->threshold));
-    hash(keys, bits, 8);
-
-    split->missing_left = st_read_flag(in);
-    hash(keys, split->missing_left, 1);
+    size_t feature = (size_t)st_read_natural(in, ST_FEATURES - 1), room = st_rooms[feature];
+    hash(keys, feature, 4);
+    st_require(in, st_read_word(in, 1) == FLOAT64_MARKER);
+    uint64_t threshold = st_read_word(in, 8);
+    st_require(in, !isnan(st_float_below(threshold)));
+    hash(keys, threshold, 8);
+    hash(keys, st_read_flag(in), 1); /* whether a missing reading goes left */
     st_read_natural(in, UINT64_MAX); /* its importance */
-    size_t room = st_rooms[split->feature];
     for (size_t n_left = st_read_array(in, room > 0, room); n_left; n_left--) {
-        size_t category = (size_t)st_read_natural(in, room - 1);
-        split->left_categories[category / 8] |= (uint8_t)(1 << category % 8);
-        hash(keys, category, 4);
+        hash(keys, st_read_natural(in, room - 1), 4);
     }
-    split->packed.size = (size_t)(in->at - split->packed.start);
+    return (st_bytes){start, (size_t)(in->at - start)};
 }
 
-bool st_unpack_split(st_bytes packed, st_split *split)
+/* Returns whether a row goes left at a split that has been checked. */
+bool st_goes_left(st_bytes split, const float *x)
 {
-    st_reader in = st_reader_of(packed);
-    read_split(&in, split, NULL);
-    return st_read_all(&in);
+    st_reader in = st_reader_of(split);
+    st_read_array(&in, 5, 5);
+    size_t feature = (size_t)st_read_natural(&in, ST_FEATURES - 1);
+    float threshold = st_read_number(&in); /* rounded down, so a float compares as with the original */
+    bool missing_left = st_read_flag(&in);
+    if (isnan(x[feature])) return missing_left;
+    if (!st_rooms[feature]) return x[feature] <= threshold;
+    st_read_natural(&in, UINT64_MAX); /* its importance */
+    for (size_t n_left = st_read_array(&in, 0, SIZE_MAX); n_left; n_left--) {
+        if ((uint16_t)st_read_natural(&in, UINT16_MAX) == floorf(x[feature])) return true;
+    }
+    return false;
 }
 
 /* Reads the exponents of a leaf's bin widths, which it may lack. */
@@ -64,12 +62,15 @@ static st_bytes read_widths(st_reader *in)
     return widths;
 }
 
+/* Returns the width of the finest bins that a leaf may use for a numeric feature. */
 float st_width_of(st_bytes widths, int numeric)
 {
     int code = (size_t)numeric < widths.size ? widths.start[numeric] : NO_WIDTH;
     return code == NO_WIDTH ? 0 : ldexpf(1, code < 128 ? code : code - 256);
 }
 
+/* Reads one change of an update, and returns whether it is well formed. Its predictors and trunk are only
+ * delimited, so unpack them before you believe them. */
 bool st_read_change(st_reader *in, st_change *change)
 {
     static const uint8_t lengths[] = {[ST_GROW] = 6, [ST_REFRESH] = 3, [ST_TRUNK] = 3, [ST_REST] = 3};
@@ -88,7 +89,7 @@ bool st_read_change(st_reader *in, st_change *change)
         change->child_keys[0] = (FNV_OFFSET ^ '<') * FNV_PRIME;
         change->child_keys[1] = (FNV_OFFSET ^ '>') * FNV_PRIME;
         hash(change->child_keys, change->key, 8);
-        read_split(in, &change->split, change->child_keys);
+        change->split = read_split(in, change->child_keys);
         change->widths = read_widths(in);
         change->packed[0] = st_read_any(in);
         change->packed[1] = st_read_any(in);
@@ -100,6 +101,7 @@ bool st_read_change(st_reader *in, st_change *change)
     return !in->has_failed;
 }
 
+/* Reads one node of a snapshot, as st_read_change does. */
 bool st_read_record(st_reader *in, st_record *record)
 {
     memset(record, 0, sizeof *record);
@@ -116,42 +118,9 @@ bool st_read_record(st_reader *in, st_record *record)
         if (record->is_refreshed) record->predictor = st_read_any(in);
         record->is_resting = st_read_flag(in);
     } else {
-        read_split(in, &record->split, NULL);
+        record->split = read_split(in, NULL);
         st_require(in, st_read_nil(in));
     }
     if (!st_read_nil(in)) record->trunk = st_read_any(in);
     return st_require(in, !has_alternative);
-}
-
-/* Writes some MessagePack, or a nil if there is none. */
-static void write_or_nil(st_writer *out, st_bytes packed)
-{
-    if (packed.size) {
-        st_write_raw(out, packed);
-    } else {
-        st_write_nil(out);
-    }
-}
-
-void st_write_record(st_writer *out, const st_record *record)
-{
-    static const uint8_t blank_bytes[] = {0x96, 0x90, 0x90, 0xC4, 0, 0xC4, 0, 0xC4, 0, 0};
-    const st_bytes blank = {blank_bytes, sizeof blank_bytes}, none = {NULL, 0};
-    st_bytes latest = record->predictor.size ? record->predictor : blank;
-    st_write_array(out, 5);
-    st_write_natural(out, record->key);
-    st_write_flag(out, false);
-    write_or_nil(out, record->is_leaf ? none : record->split.packed);
-    if (record->is_leaf) {
-        st_write_array(out, 5);
-        st_write_integer(out, record->born);
-        st_write_bytes(out, record->widths);
-        /* A mote has dropped what a refreshed leaf inherited. A root can do without that. */
-        st_write_raw(out, record->is_refreshed ? blank : latest);
-        write_or_nil(out, record->is_refreshed ? latest : none);
-        st_write_flag(out, record->is_resting);
-    } else {
-        st_write_nil(out);
-    }
-    write_or_nil(out, record->trunk);
 }

@@ -4,8 +4,6 @@
  * witnesses are alike. A node whose labels differ along with its readings is probably in a different place,
  * such as a desert, and its limits are wider.
  */
-#include <math.h>
-
 #include "st_sensors.h"
 
 #if ST_GUARD
@@ -13,7 +11,7 @@
 #define FEW_ROWS (ST_BLOCK_ROWS / 2) /* with fewer readings, only their magnitude is tested */
 #define ALIKE_SPREADS 0.6f           /* witnesses are alike if their centres disagree by less */
 #define YOUNG_ROWS 32                /* a slow column has shown half its range by then */
-/* The quota, in the witnesses' rows. Those count as at least the last number. */
+/* The quota is a multiple of the witnesses' usual rows in a period, which count as at least a few. */
 #define QUOTA_FACTOR 8
 #define ALIKE_QUOTA_FACTOR 2
 #define LEAST_USUAL_ROWS 16
@@ -49,8 +47,8 @@
 /* What the other columns say of the node's setting, when one column is tested. */
 typedef enum { SAME, UNKNOWN, ELSEWHERE, RARE } setting;
 
-/* Sorts a few values, and returns their upper quartile. */
-static float upper_quartile(float *values, int count)
+/* Sorts a few values. */
+static void sort(float *values, int count)
 {
     for (int end = 1; end < count; end++) {
         float value = values[end];
@@ -58,19 +56,24 @@ static float upper_quartile(float *values, int count)
         for (; place && values[place - 1] > value; place--) values[place] = values[place - 1];
         values[place] = value;
     }
+}
+
+/* Sorts a few values, and returns their upper quartile. */
+static float upper_quartile(float *values, int count)
+{
+    sort(values, count);
     return values[count == 2 ? 1 : 3 * (count - 1) / 4]; /* either of two could be the broken one */
 }
 
-/* Returns the median of a few values. Unless `distance` is NULL, it gets how far from that most of them are.
- */
+/* Returns the median of a few values. `distance`, unless NULL, gets how far from it most of them are. */
 static float median(const float *values, int count, float *distance)
 {
     float sorted[ST_WITNESSES] = {0};
-    for (int at = 0; at < count; at++) sorted[at] = values[at];
-    upper_quartile(sorted, count);
+    memcpy(sorted, values, (size_t)count * sizeof *values);
+    sort(sorted, count);
     float middle = (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
     for (int at = 0; at < count; at++) sorted[at] = fabsf(values[at] - middle);
-    /* A median lies nearer to the few values that it comes from than to a new one. */
+    /* The factor corrects a bias: a median lies nearer to its own few values than to a new one. */
     if (distance) *distance = upper_quartile(sorted, count) * (float)count / ((float)count - 1.5f);
     return middle;
 }
@@ -114,8 +117,8 @@ st_usual st_find_usual(const st_guard *guard, int place)
             sqrtf((centres[at] - usual.centre) * (centres[at] - usual.centre) + spreads[at] * spreads[at]);
     }
     usual.range = upper_quartile(values, count);
-    if (usual.kind == ST_REPETITIVE || usual.kind == ST_SMOOTH) { /* young, it has not shown its range yet */
-        upper_quartile(rows_seen, n_full);
+    if (usual.kind == ST_REPETITIVE || usual.kind == ST_SMOOTH) { /* a slow column shows its range late */
+        sort(rows_seen, n_full);
         usual.range *= 1 + YOUNG_ROWS / rows_seen[(n_full - 1) / 2];
     }
     return usual;
@@ -140,13 +143,13 @@ void st_take_in_news(st_guard *guard)
         n_lively++;
     }
     bool are_alike = disagreement < ALIKE_SPREADS * n_lively && n_smooth <= n_lively / 2;
-    guard->are_alike =
-        are_alike || (guard->are_alike && guard->is_suspect); /* no chance may clear a suspect */
+    /* A suspect stays under the fine tests, or a chance change of witnesses could clear it. */
+    guard->are_alike = are_alike || (guard->are_alike && guard->is_suspect);
 
     for (int at = 0; at < guard->n_witnesses; at++) {
         period_rows[at] = (float)st_testimony_number(guard->witnesses[at], ST_WITNESS_PERIOD_ROWS);
     }
-    upper_quartile(period_rows, guard->n_witnesses);
+    sort(period_rows, guard->n_witnesses);
     uint32_t rows = (uint32_t)period_rows[guard->n_witnesses / 2];
     bool is_first = !guard->quota_rows;
     guard->quota_rows = (are_alike && rows >= LEAST_USUAL_ROWS ? ALIKE_QUOTA_FACTOR : QUOTA_FACTOR) *
@@ -197,7 +200,7 @@ static float level_score(const st_column *column, const st_usual *usual, bool is
     if (usual->kind >= ST_SMOOTH && is_lively && column->longest_run <= ST_BLOCK_ROWS / 4) {
         score = fmaxf(score, usual->least_magnitude / (fabsf(column->mean) + spread) / TOO_SMALL);
     }
-    if (where != RARE) { /* Where nodes differ, it must have jumped, or be several times larger. */
+    if (where != RARE) { /* Among unlike nodes, an offset counts only if it is huge or came in a jump. */
         bool is_plain = (is_fine && where != ELSEWHERE) || offset >= FAR_MAGNITUDES * usual->magnitude;
         float jumped = 1.5f * fminf(column->jump, fabsf(column->mean - column->past_mean));
         float far = is_plain ? offset : fminf(offset, jumped);
@@ -293,7 +296,7 @@ static void score_columns(st_guard *guard)
     /* What the node measures may have stopped, like a river that is dry. */
     bool may_stick =
         guard->are_alike || !(is_zero && moves && (labels->run >= ST_BLOCK_ROWS || !labels->count));
-    /* No chance in one block may clear a suspect, so then only its past can show that it is elsewhere. */
+    /* One odd block must not excuse a suspect, so only its past can show that it is in another place. */
     float difference = guard->is_suspect ? 0 : fabsf(label_shift);
     bool are_calm = !guard->is_suspect && labels->count >= FEW_ROWS &&
                     st_column_spread(labels) < CALM_LABELS * usual_labels.spread;

@@ -10,10 +10,7 @@
  * A level that predicts a row correctly gains a *hit*. The leaf answers at the level that had the most hits,
  * over the whole network, when the root made its predictor.
  */
-#include <math.h>
-#include <string.h>
-
-#include "st_leaves.h"
+#include "st_model.h"
 
 #if ST_CLASSES
 
@@ -181,6 +178,7 @@ static int predict_at(const st_model *model, const st_tree_node *leaf, st_leaf_s
     return best;
 }
 
+/* Returns a row's class, or -1 if there is none. `probabilities` may be NULL. */
 st_label st_model_predict(const st_model *model, st_space *space, const float *x, float *probabilities)
 {
     return predict_at(model, st_open_leaf(model, &space->leaf, x), &space->leaf, x, probabilities);
@@ -195,6 +193,7 @@ static float hit_of(const st_model *model, const st_leaf_space *space, int level
     return is_right ? model->factors[label] : 0;
 }
 
+/* Counts a row, and returns what was predicted for it just before. An invalid label teaches nothing. */
 st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, st_label y)
 {
     st_leaf_space *space = &whole_space->leaf;
@@ -223,6 +222,7 @@ st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, 
     return predicted;
 }
 
+/* Fits a tally, and its statistics unless they are NULL, to the leaf's new predictor. */
 void st_follow_predictor(st_tally *tally, st_counts *counts, const st_predictor *predictor)
 {
     int column = predictor->hit_column;

@@ -6,17 +6,15 @@
  * A reading beyond the *fences* of the leaf's predictor is *wild*, such as a fill value of -999 or a spike.
  * The histograms count it, so that the root can judge it, but a linear model takes it as missing.
  */
-#include <math.h>
-#include <string.h>
-
-#include "st_leaves.h"
+#include "st_model.h"
 
 #define FINEST_WIDTH 0x1p-60f
 /* Spikes of many sizes would each take a bin, so they are made to share this many. */
 #define MOST_WILD_BINS (ST_BINS / 5)
-/* Linear sums may keep this share of wild readings, if those do not show in the variance. */
+/* Linear sums are kept if at most this share of their readings are wild, and the variance looks sound. */
 #define HARMLESS_SHARE 0.01f
 
+/* Returns the statistics in which a leaf should count a row, or NULL if it rests, or there is no room. */
 st_counts *st_counts_for(st_model *model, const st_tree_node *leaf, st_tally *tally, int group)
 {
     if (!tally || leaf->is_resting) return NULL;
@@ -31,10 +29,11 @@ st_counts *st_counts_for(st_model *model, const st_tree_node *leaf, st_tally *ta
         }
         tally->counts = (uint16_t)(index + 1);
     }
-    st_counts *counts = tally->counts ? &model->counts[tally->counts - 1] : NULL;
+    st_counts *counts = ST_COUNTS_OF(model, tally);
     return counts && counts->head.rows[group] < UINT16_MAX ? counts : NULL;
 }
 
+/* Frees a leaf's statistics, if it has any. */
 void st_free_counts(st_model *model, st_tally *tally)
 {
     if (tally->counts) model->counts[tally->counts - 1].is_taken = false;
@@ -43,6 +42,7 @@ void st_free_counts(st_model *model, st_tally *tally)
 
 /* Readings. */
 
+/* Returns the index of a reading among all features' categories, or -1 if it is none. */
 int st_category_of(int feature, float reading)
 {
     return reading >= 0 && reading < st_rooms[feature] ? st_indices[feature] + (int)reading : -1;
@@ -55,6 +55,7 @@ static bool is_wild(const st_predictor *predictor, int numeric, float bottom, fl
     return low < high && (top < low || bottom > high);
 }
 
+/* Fills in `space->readings` from a row. */
 void st_take_readings(st_leaf_space *space, const float *x)
 {
     const st_predictor *predictor = &space->predictor;
@@ -71,6 +72,7 @@ void st_take_readings(st_leaf_space *space, const float *x)
     }
 }
 
+/* Returns a linear model's score for `space->readings`. */
 float st_linear_score(const st_linear *linear, const st_leaf_space *space, int group)
 {
     float score = linear->intercepts[group];
@@ -154,6 +156,7 @@ static void coarsen(st_grid *grid)
     grid->used = (uint16_t)used;
 }
 
+/* Returns the bin of one of a row's readings, which is made if need be, or NULL if the reading is missing. */
 st_bin *st_bin_for(st_counts *counts, const st_predictor *predictor, int feature, float reading)
 {
     if (st_rooms[feature]) {
@@ -185,6 +188,7 @@ st_bin *st_bin_for(st_counts *counts, const st_predictor *predictor, int feature
 
 /* Linear sums. */
 
+/* Adds `space->readings` to the head's rows and the linear sums, and leaves their terms in `space`. */
 void st_add_to_sums(st_counts *counts, st_leaf_space *space, int group)
 {
     st_sums *sums = &counts->sums;
@@ -225,6 +229,7 @@ static void forget_feature(st_counts *counts, int value)
 #endif
 }
 
+/* Restarts the linear sums of each feature whose wild readings were added before it had these fences. */
 void st_forget_spoiled(st_counts *counts, const st_predictor *predictor)
 {
     const st_sums *sums = &counts->sums;
@@ -238,61 +243,10 @@ void st_forget_spoiled(st_counts *counts, const st_predictor *predictor)
         float length = predictor->highs[value] - predictor->lows[value], tame = wild.tame_length;
         bool is_too_wide = length > 0 && variance > length * length / 4;
         is_too_wide |= wild.rows > 0 && tame > 0 && variance > tame * tame / 3;
+        /* The sums have more readings than the tame bins do only if they have let wild ones in. */
         float let_in = ST_MIN(rows - (wild.all_rows - wild.rows), wild.rows);
         if (is_too_wide || let_in > ST_MAX(HARMLESS_SHARE * rows, wild.rows / 4)) {
             forget_feature(counts, value);
         }
     }
-}
-
-/* The statistics as a summary takes them. */
-
-/* Returns the statistics of the leaf at a place, or NULL if it has none. */
-static const st_counts *counts_at(const st_model *model, size_t place)
-{
-    return model->tallies[place].counts ? &model->counts[model->tallies[place].counts - 1] : NULL;
-}
-
-void st_model_head(const st_model *model, size_t place, st_head *head)
-{
-    const st_counts *counts = counts_at(model, place);
-    if (!counts) return;
-    *head = counts->head;
-#if ST_CLASSES
-    for (int level = 0; level < ST_LEVELS; level++) {
-        head->hits[level] = (uint32_t)ST_MIN(counts->hits[level] + 0.5f, 0x1p31f);
-    }
-#endif
-}
-
-void st_model_histogram(const st_model *model, size_t place, int feature, st_histogram *histogram)
-{
-    const st_counts *counts = counts_at(model, place);
-    if (!counts) return;
-    const st_bin *bins;
-    int n_bins = st_rooms[feature];
-    if (n_bins) {
-        bins = &counts->categories[st_indices[feature]];
-    } else {
-        const st_grid *grid = &counts->grids[st_indices[feature]];
-        bins = grid->bins;
-        n_bins = grid->used;
-        histogram->width = grid->width;
-        memcpy(histogram->edges, grid->edges, grid->used * sizeof(float));
-    }
-    for (int bin = 0; bin < n_bins; bin++) {
-        for (int group = 0; group < ST_GROUPS; group++) {
-            histogram->counts[bin][group] = bins[bin].rows[group];
-            if (bins[bin].rows[group]) histogram->used = (uint16_t)(bin + 1);
-        }
-#if !ST_CLASSES
-        histogram->residuals[bin] = bins[bin].residuals;
-#endif
-    }
-}
-
-void st_model_sums(const st_model *model, size_t place, st_sums *sums)
-{
-    const st_counts *counts = counts_at(model, place);
-    if (counts) *sums = counts->sums;
 }

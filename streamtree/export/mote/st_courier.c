@@ -9,8 +9,6 @@
  *
  * A message for which the pool has no room is dropped. The protocol recovers as it does from any loss.
  */
-#include <string.h>
-
 #include "st_internal.h"
 
 enum { FREE, BROADCAST, ACKNOWLEDGED, INCOMING };
@@ -34,8 +32,7 @@ enum { FREE, BROADCAST, ACKNOWLEDGED, INCOMING };
 /* Adds a parcel whose bytes lie at the end of the pool. There must be room for it. */
 static void add_parcel(st_courier *courier, uint8_t kind, size_t size, st_set peers)
 {
-    st_parcel parcel = {courier->used_bytes, (uint16_t)size, kind, peers};
-    courier->parcels[courier->n_parcels++] = parcel;
+    courier->parcels[courier->n_parcels++] = (st_parcel){courier->used_bytes, (uint16_t)size, kind, peers};
     courier->used_bytes += (uint32_t)size;
 }
 
@@ -121,8 +118,7 @@ bool st_send_to(st_node *node, st_writer *message, st_set to)
     return st_is_empty(&to) || post(node, message, ACKNOWLEDGED, to);
 }
 
-/* Sends a message once to neighbours that may be gone. They count as lost unless they acknowledge or reply.
- */
+/* Sends a message once to neighbours that may be gone. They count as lost unless they respond. */
 void st_probe(st_node *node, st_writer *message, st_set to)
 {
     ST_FOR_NEIGHBOURS(node, n) node->courier.links[n].is_lost |= st_has(&to, n);
@@ -133,7 +129,7 @@ void st_probe(st_node *node, st_writer *message, st_set to)
 void st_forward(st_node *node, const st_reader *heard, st_set to)
 {
     st_writer message = st_compose(node, ST_TAG_PING, 0);
-    message.at = message.start;
+    message.at = message.start; /* the bytes have a tag of their own */
     st_write_raw(&message, (st_bytes){heard->start, (size_t)(heard->end - heard->start)});
     st_send_to(node, &message, to);
 }
@@ -154,8 +150,7 @@ static void use_segments(const st_node *node, st_link *link, const st_parcel *pa
     link->serial_out = (link->serial_out + 1) % SERIALS;
 }
 
-/* Writes the segment of a parcel that a link needs next, and returns its size. All pieces are equally long.
- */
+/* Writes the segment that a link needs next, and returns its size. A parcel's pieces are equally long. */
 static size_t write_segment(st_node *node, const st_link *link, const st_parcel *parcel)
 {
     size_t count = count_segments(node, parcel), size = parcel->size / count + 1;
@@ -163,13 +158,11 @@ static size_t write_segment(st_node *node, const st_link *link, const st_parcel 
     st_write_natural(&segment, link->serial_out);
     st_write_natural(&segment, link->place_out);
     st_write_natural(&segment, count);
-    uint8_t *piece = node->courier.segment + SEGMENT_HEADER_BYTES; /* it moves down as it is written */
-    for (size_t i = 0, at = link->place_out * size; i < size; i++, at++) {
-        piece[i] = at < parcel->size    ? node->courier.pool[parcel->start + at]
-                   : at == parcel->size ? END_MARK
-                                        : 0;
+    st_write_bytes_head(&segment, size);
+    for (size_t at = link->place_out * size; at < (link->place_out + 1u) * size; at++) {
+        if (at < parcel->size) *segment.at++ = node->courier.pool[parcel->start + at];
+        else *segment.at++ = at == parcel->size ? END_MARK : 0;
     }
-    st_write_bytes(&segment, (st_bytes){piece, size});
     return seal(&segment);
 }
 
@@ -178,8 +171,7 @@ bool st_node_next_send(st_node *node, st_send *send)
     st_courier *courier = &node->courier;
     st_set has_earlier = st_only(ST_NOBODY);
     for (st_parcel *parcel = courier->parcels; parcel < courier->parcels + courier->n_parcels; parcel++) {
-        st_send whole = {courier->pool + parcel->start, parcel->size, courier->recipients, 0};
-        *send = whole;
+        *send = (st_send){courier->pool + parcel->start, parcel->size, courier->recipients, 0};
         if (parcel->kind == BROADCAST) {
             parcel->kind = FREE;
             return true;
@@ -222,19 +214,15 @@ void st_courier_report(st_node *node, int n, unsigned transmissions, unsigned ac
         link->is_in_segments = false;
         for (; parcel; parcel = find_parcel(&node->courier, ACKNOWLEDGED, n)) release(parcel, n);
         st_courier_tidy(node);
-        st_lose_neighbour(node, n);
+        st_routing_lose(node, n);
+        st_poll_leave_out(node, n);
+        node->poll.answer_was_lost |= n == node->poll.asker;
     } else {
         if (acknowledged && link->breaks < UINT8_MAX - 1) link->breaks += 2;
         if (link->breaks) use_segments(node, link, parcel);
         link->is_paused = true;
         st_wait(node, ST_TIMER_RETRY, RETRY_PERIODS * (float)(1 << ST_MIN(link->failures, MOST_DOUBLINGS)));
     }
-}
-
-/* Ends the pause of each link that has failed. */
-void st_courier_retry(st_node *node)
-{
-    ST_FOR_NEIGHBOURS(node, n) node->courier.links[n].is_paused = false;
 }
 
 /* Receiving. */
@@ -285,7 +273,7 @@ bool st_hear_segment(st_node *node, int n, st_reader *in, st_reader *whole, bool
     if (!st_read_all(in) || place >= count || !piece.size || padded > ST_MESSAGE_BYTES + count) return false;
 
     if (serial != link->serial_in || count != link->count_in) {
-        /* One of the last few serials is that of a message that has been overtaken. */
+        /* A serial just before the present one belongs to an older message, and has come late. */
         if (link->count_in && (unsigned)(link->serial_in - serial - 1) % SERIALS < 4) return true;
         drop_segments(node, n);
         st_courier_tidy(node);

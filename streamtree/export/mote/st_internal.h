@@ -7,6 +7,8 @@
  *     st_catch_up.c  applies updates, and fetches the model after missing one
  *     st_poll.c      adds up the subtree's counts for the root
  *
+ * Below them lie the model (st_model.h), and the guard of the sensors (st_sensors.h).
+ *
  * A neighbour is known by its place in the setup. A function that *hears* a message is given a reader that
  * stands after the tag. It returns false, and has changed nothing, if the message is malformed.
  */
@@ -81,8 +83,6 @@ static inline st_set st_all_but(const st_node *node, int but)
 }
 
 /* st_node.c */
-int st_find_neighbour(const st_node *node, uint32_t id);
-void st_lose_neighbour(st_node *node, int n);
 bool st_is_waiting(const st_node *node, st_timer timer);
 void st_wait(st_node *node, st_timer timer, float periods);
 
@@ -101,7 +101,6 @@ bool st_send_to(st_node *node, st_writer *message, st_set to);
 void st_probe(st_node *node, st_writer *message, st_set to);
 void st_forward(st_node *node, const st_reader *heard, st_set to);
 void st_courier_report(st_node *node, int n, unsigned transmissions, unsigned acknowledged, bool delivered);
-void st_courier_retry(st_node *node);
 st_reader st_open(const uint8_t *payload, size_t size);
 void st_courier_begin_period(st_node *node);
 bool st_hear_segment(st_node *node, int n, st_reader *in, st_reader *whole, bool *is_whole);
@@ -111,15 +110,15 @@ uint32_t st_link_cost(const st_node *node, int n);
 void st_link_record(st_node *node, int n, unsigned transmissions, unsigned acknowledged);
 
 /* st_routing.c */
-bool st_is_same_root(st_stamp a, st_stamp b);
+bool st_is_same_stamp(st_stamp a, st_stamp b);
 st_set st_children(const st_node *node);
 bool st_is_settled(const st_node *node);
+void st_reply(st_node *node, int n);
 bool st_hear_from_root(st_node *node, int n, st_stamp stamp);
 void st_routing_init(st_node *node);
 void st_routing_begin_period(st_node *node);
 void st_routing_wake(st_node *node, st_timer timer);
 void st_routing_lose(st_node *node, int n);
-bool st_hear_solicit(st_node *node, int n, st_reader *in);
 bool st_hear_heartbeat(st_node *node, int n, st_reader *in);
 bool st_hear_announce(st_node *node, int n, st_reader *in);
 
@@ -138,19 +137,16 @@ void st_poll_init(st_node *node);
 void st_poll_finish(st_node *node);
 void st_poll_abandon(st_node *node);
 void st_poll_leave_out(st_node *node, int n);
-void st_poll_lose(st_node *node, int n);
 void st_poll_follow(st_node *node, st_stamp stamp);
 bool st_hear_answer(st_node *node, int n, st_reader *in);
-bool st_hear_alarm(st_node *node, st_reader *in);
+void st_raise_alarm(st_node *node);
 bool st_hear_poll(st_node *node, int n, st_reader *in);
 void st_poll_begin_period(st_node *node, uint32_t sent_bytes);
 
 /* st_sensors.c */
-void st_guard_resume(st_node *node);
-void st_guard_inspect(st_node *node, const float *x);
-st_label st_guard_learn(st_node *node, const float *x, st_label y);
+bool st_hear_profiles(st_node *node, st_reader *in);
 void st_guard_begin_period(st_node *node);
 void st_guard_wake(st_node *node, st_timer timer);
-bool st_guard_receive(st_node *node, st_reader *in, size_t n_fields);
+void st_guard_resume(st_node *node);
 
 #endif

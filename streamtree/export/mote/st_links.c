@@ -39,7 +39,7 @@ uint32_t st_link_cost(const st_node *node, int n)
     float prior = is_worst ? WORST_PRIOR_ETX : all.transmissions / all.acknowledged;
     float etx = (own.transmissions + PRIOR_FRAMES * prior) / (own.acknowledged + PRIOR_FRAMES);
     uint32_t cost = (uint32_t)(ST_PERFECT_COST * etx + 0.5f);
-    return ST_MIN(ST_MAX(cost, ST_PERFECT_COST), WORST_COST);
+    return ST_CLIP(cost, ST_PERFECT_COST, WORST_COST);
 }
 
 /* Adds a send's outcome to the estimates, and marks its neighbour as lost or found. */

@@ -101,8 +101,8 @@ typedef struct {
 typedef struct {
     st_version version;
     uint32_t n_rows, summarised_rows; /* all that were learned: now, and at the last summary */
-    uint32_t retired_rows,
-        discarded_rows; /* those of leaves that were split or restarted, and of lost ones */
+    uint32_t retired_rows;            /* those of leaves that were split or restarted */
+    uint32_t discarded_rows;          /* those of leaves that a snapshot has replaced */
     uint16_t n_nodes, n_leaves, trunk_size;
     float known_rows;                /* that this version is based on */
     float factors[ST_GROUPS];        /* each class's weight */
@@ -116,6 +116,9 @@ typedef struct {
     st_counts counts[ST_COUNTING_LEAVES];
     uint8_t packed[ST_TREE_BYTES]; /* the trunk, and then each node's bytes */
 } st_model;
+
+/* The statistics of a tally, or NULL if it has none. */
+#define ST_COUNTS_OF(model, tally) ((tally)->counts ? &(model)->counts[(tally)->counts - 1] : NULL)
 
 /* Work space for one leaf. */
 typedef struct {
@@ -137,60 +140,54 @@ typedef union {
     st_summary_space summary;
 } st_space;
 
-/* The tree: st_tree.c. */
+/* What goes into a summary: a model's leaves or, if `model` is NULL, two other summaries. */
+typedef struct {
+    size_t n_tallies, n_leaves;
+    const st_model *model;
+    const uint16_t *places; /* of those leaves */
+    st_bytes summaries[2];
+} st_source;
 
-/* Makes the single blank leaf with which all nodes start. */
+/* st_tree.c */
+st_bytes st_widths_of(const st_model *model, const st_tree_node *leaf);
+const st_tree_node *st_open_leaf(const st_model *model, st_leaf_space *space, const float *x);
 void st_model_init(st_model *model, st_space *space);
-
-/* Applies an update's array of changes. If they are malformed or do not fit, it returns false and changes
- * nothing. The caller sets the version. */
 bool st_model_apply(st_model *model, st_space *space, st_bytes changes, int32_t period);
-
-/* Takes an array of a snapshot's nodes, from the one at `first` on, or returns false as above. Node 0 begins
- * a new tree, which predicts nothing where it is unfinished. Counts stay with the leaves that both trees
- * have. */
 bool st_model_read_records(st_model *model, st_space *space, st_bytes records, uint32_t first, bool is_last);
-
-/* Writes one node of a snapshot, which has the model's `n_nodes`. */
 void st_model_write_record(const st_model *model, size_t index, st_writer *out);
 
-/* Rows: st_classes.c or st_numbers.c. */
-
-/* Returns a row's prediction, or -1 or NAN if there is none. `probabilities` may be NULL. */
-st_label st_model_predict(const st_model *model, st_space *space, const float *x, float *probabilities);
-
-/* Counts a row, and returns what was predicted for it just before. An invalid label teaches nothing. */
-st_label st_model_learn(st_model *model, st_space *space, const float *x, st_label y);
-
-/* Tallies and the alarm: st_tallies.c. */
-
-/* Returns the number of tallies in a summary. */
+/* st_tallies.c */
+float st_total_of(const uint32_t *counts);
+int st_place_of(const st_model *model, uint64_t key);
+void st_add_tally(st_model *model, uint64_t key);
+uint32_t st_remove_tally(st_model *model, int place);
+st_tally *st_tally_row(st_model *model, const st_tree_node *leaf, int group);
 size_t st_model_count_tallies(const st_model *model);
-
-/* Returns one of them. They are each leaf's rows, its errors, its rows of rare classes, and the new rows. */
 uint32_t st_model_tally(const st_model *model, size_t index);
-
-/* Notes that a summary has been written, so that the rows in it are no longer new. */
 void st_model_mark_reported(st_model *model);
-
-/* Returns whether the rows since then are news to a network of this size, and if so clears the news. */
+void st_prepare_alarm(st_model *model, const st_trunk *trunk, const float *leaf_rows);
 bool st_model_take_news(st_model *model, uint32_t n_nodes);
 
-/* Statistics: st_counts.c. Each function fills in a zeroed struct, unless the leaf has no statistics. */
+/* st_counts.c */
+st_counts *st_counts_for(st_model *model, const st_tree_node *leaf, st_tally *tally, int group);
+void st_free_counts(st_model *model, st_tally *tally);
+int st_category_of(int feature, float reading);
+void st_take_readings(st_leaf_space *space, const float *x);
+float st_linear_score(const st_linear *linear, const st_leaf_space *space, int group);
+st_bin *st_bin_for(st_counts *counts, const st_predictor *predictor, int feature, float reading);
+void st_add_to_sums(st_counts *counts, st_leaf_space *space, int group);
+void st_forget_spoiled(st_counts *counts, const st_predictor *predictor);
 
-void st_model_head(const st_model *model, size_t place, st_head *head);
-void st_model_histogram(const st_model *model, size_t place, int feature, st_histogram *histogram);
-void st_model_sums(const st_model *model, size_t place, st_sums *sums);
+/* st_classes.c or st_numbers.c */
+st_label st_model_predict(const st_model *model, st_space *space, const float *x, float *probabilities);
+st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, st_label y);
+void st_follow_predictor(st_tally *tally, st_counts *counts, const st_predictor *predictor);
+void st_widen(float *least, float *greatest, float low, float high); /* only for a number */
 
-/* Summaries: st_summary.c. */
-
-/* Writes the tallies, and the statistics of the leaves at some places. If they do not fit, it tries again
- * with wider bins. It returns the size, or 0 if even those do not fit. */
-size_t st_summary_write(const st_model *model, st_summary_space *space, const uint16_t *places,
-                        size_t n_leaves, uint8_t *out, size_t room);
-
-/* Writes the sum of two summaries, as above. It also returns 0 if one is malformed, or has 2^31 rows. */
-size_t st_summary_add(st_summary_space *space, size_t n_tallies, size_t n_leaves, st_bytes ours,
-                      st_bytes theirs, uint8_t *out, size_t room);
+/* st_summary.c and st_sums.c */
+float st_edge_above(float value, float width);
+size_t st_summary_write(const st_source *from, st_summary_space *space, uint8_t *bytes, size_t room);
+float *st_product_of(st_sums *sums, int one, int other);
+float st_term_total(const st_sums *sums, int term);
 
 #endif

@@ -1,6 +1,4 @@
 /* The node's events, each passed to the file that it concerns, and its timers and saved state. */
-#include <string.h>
-
 #include "st_internal.h"
 
 #define MOST_HEARTBEAT_PERIODS 0xFFFFFFu
@@ -45,24 +43,6 @@ bool st_node_restore(st_node *node, const void *saved, size_t size)
     return true;
 }
 
-/* Neighbours. */
-
-/* Returns the place of the neighbour with this id, or ST_NOBODY. */
-int st_find_neighbour(const st_node *node, uint32_t id)
-{
-    ST_FOR_NEIGHBOURS(node, n) {
-        if (node->setup.neighbours[n] == id) return n;
-    }
-    return ST_NOBODY;
-}
-
-/* Tells the routing and the poll that the courier has given up on a neighbour. */
-void st_lose_neighbour(st_node *node, int n)
-{
-    st_routing_lose(node, n);
-    st_poll_lose(node, n);
-}
-
 /* Timers. */
 
 /* Returns whether a timer is running. */
@@ -93,24 +73,22 @@ bool st_node_next_timer(st_node *node, st_timer *timer, float *after_periods)
     return false;
 }
 
-/* Events. */
+/* Events. Rows go through the guard, in st_sensors.c. */
+
+/* Returns the place of the neighbour with this id, or ST_NOBODY. */
+static int find_neighbour(const st_node *node, uint32_t id)
+{
+    ST_FOR_NEIGHBOURS(node, n) {
+        if (node->setup.neighbours[n] == id) return n;
+    }
+    return ST_NOBODY;
+}
 
 /* Ends an event, once no message is open any more: frees what room it can, and answers a complete poll. */
 static void finish(st_node *node)
 {
     st_courier_tidy(node);
     st_poll_finish(node);
-}
-
-st_label st_node_predict(st_node *node, const float *x, float *probabilities)
-{
-    st_guard_inspect(node, x);
-    return st_model_predict(&node->saved.model, &node->space, x, probabilities);
-}
-
-st_label st_node_learn(st_node *node, const float *x, st_label y)
-{
-    return st_guard_learn(node, x, y);
 }
 
 void st_node_begin_period(st_node *node, uint32_t sent_bytes)
@@ -128,7 +106,8 @@ void st_node_wake(st_node *node, st_timer timer)
 {
     if ((unsigned)timer >= ST_TIMERS || !st_is_waiting(node, timer)) return;
     node->running &= (uint8_t)~(1 << timer);
-    if (timer == ST_TIMER_RETRY) st_courier_retry(node);
+    if (timer == ST_TIMER_RETRY)
+        ST_FOR_NEIGHBOURS(node, n) node->courier.links[n].is_paused = false;
     else if (timer == ST_TIMER_SPEAK || timer == ST_TIMER_VERDICT) st_guard_wake(node, timer);
     else st_routing_wake(node, timer);
     finish(node);
@@ -137,7 +116,7 @@ void st_node_wake(st_node *node, st_timer timer)
 void st_node_report(st_node *node, uint32_t neighbour, unsigned transmissions, unsigned acknowledged,
                     bool delivered)
 {
-    int n = st_find_neighbour(node, neighbour);
+    int n = find_neighbour(node, neighbour);
     if (n != ST_NOBODY) st_courier_report(node, n, transmissions, acknowledged, delivered);
     finish(node);
 }
@@ -148,10 +127,13 @@ static bool hear(st_node *node, int n, st_reader *in)
     size_t n_fields = st_read_array(in, 1, SIZE_MAX) - 1;
     int32_t tag = st_read_integer(in);
     if (in->has_failed) return false;
+    if (n_fields == 0 && st_read_all(in)) {
+        if (tag == ST_TAG_SOLICIT) st_reply(node, n);
+        if (tag == ST_TAG_ALARM) st_raise_alarm(node);
+        return tag == ST_TAG_SOLICIT || tag == ST_TAG_ALARM || tag == ST_TAG_PING;
+    }
     switch (tag) {
-    case ST_TAG_PROFILES: return st_guard_receive(node, in, n_fields);
-    case ST_TAG_PING: return n_fields == 0 && st_read_all(in);
-    case ST_TAG_SOLICIT: return n_fields == 0 && st_hear_solicit(node, n, in);
+    case ST_TAG_PROFILES: return n_fields == 2 && st_hear_profiles(node, in);
     case ST_TAG_UPDATE: return n_fields == 4 && st_hear_update(node, n, in);
     case ST_TAG_BEACON: return n_fields == 1 && st_hear_beacon(node, n, in);
     case ST_TAG_FETCH: return n_fields == 3 && st_hear_fetch(node, n, in);
@@ -160,14 +142,13 @@ static bool hear(st_node *node, int n, st_reader *in)
     case ST_TAG_HEARTBEAT: return n_fields == 2 && st_hear_heartbeat(node, n, in);
     case ST_TAG_POLL: return n_fields == 3 && st_hear_poll(node, n, in);
     case ST_TAG_ANSWER: return n_fields == 5 && st_hear_answer(node, n, in);
-    case ST_TAG_ALARM: return n_fields == 0 && st_hear_alarm(node, in);
     default: return false;
     }
 }
 
 void st_node_receive(st_node *node, uint32_t sender, const uint8_t *payload, size_t size)
 {
-    int n = st_find_neighbour(node, sender);
+    int n = find_neighbour(node, sender);
     st_reader message = st_open(payload, size), segment = message;
     if (n == ST_NOBODY || message.has_failed) {
         node->payloads_dropped++;

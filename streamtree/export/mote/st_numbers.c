@@ -9,10 +9,7 @@
  * model fails. A wild target must do little harm, so it is clipped to within a *reach* of the guesses. A
  * blank leaf has no guesses, and compares its first targets with each other. After that it is *settled*.
  */
-#include <math.h>
-#include <string.h>
-
-#include "st_leaves.h"
+#include "st_model.h"
 
 #if !ST_CLASSES
 
@@ -21,8 +18,6 @@ enum { MEAN, OWN, BLEND, TRUNK };
 #define LOSS_MEMORY 300.0f
 /* A category's effect is pulled toward 0 by this many imaginary rows. */
 #define CATEGORY_ROWS 20.0f
-/* No guess is further from the leaf's mean than this many times the mean's loss. */
-#define MOST_DEVIATIONS 16.0f
 /* A prediction may lie beyond all the targets that were seen only within this many of those losses. */
 #define TREND_DEVIATIONS 4.0f
 /* The reach is at least this many losses. It doubles when a target lies beyond it, and otherwise shrinks. */
@@ -69,7 +64,7 @@ static float predict_at(const st_model *model, const st_tree_node *leaf, st_leaf
 {
     const st_predictor *predictor = &space->predictor;
     const st_tally *tally = leaf ? &model->tallies[st_place_of(model, leaf->key)] : NULL;
-    const st_counts *counts = tally && tally->counts ? &model->counts[tally->counts - 1] : NULL;
+    const st_counts *counts = tally ? ST_COUNTS_OF(model, tally) : NULL;
     st_adapted known = known_of(tally, predictor);
     st_take_readings(space, x);
     if (known.weight == 0) return NAN;
@@ -80,7 +75,7 @@ static float predict_at(const st_model *model, const st_tree_node *leaf, st_leaf
     }
     float trunk = space->trunk.model.is_fitted ? st_linear_score(&space->trunk.model, space, 0) : own;
     float guesses[ST_LEVELS] = {known.mean, own, (own + trunk) / 2, trunk};
-    float bound = MOST_DEVIATIONS * known.losses[MEAN];
+    float bound = ST_MOST_DEVIATIONS * known.losses[MEAN];
     int best = ST_FIRST_LEVEL;
     for (int level = 0; level < ST_LEVELS; level++) {
         float guess = ST_CLIP(guesses[level], known.mean - bound, known.mean + bound);
@@ -112,6 +107,7 @@ static float answer_of(const st_model *model, const float *x, float change)
 #define answer_of(model, x, predicted) (predicted)
 #endif
 
+/* Returns a row's prediction, or NAN if there is none. */
 st_label st_model_predict(const st_model *model, st_space *space, const float *x, float *probabilities)
 {
     (void)probabilities;
@@ -119,12 +115,12 @@ st_label st_model_predict(const st_model *model, st_space *space, const float *x
     return answer_of(model, x, predicted);
 }
 
-/* Widens a range of targets, which is unknown while both of its ends are 0. */
-static void widen(float *least, float *greatest, float target)
+/* Widens a range of targets to take in another. A range is unknown while both of its ends are 0. */
+void st_widen(float *least, float *greatest, float low, float high)
 {
     bool is_unknown = *least == 0 && *greatest == 0;
-    *least = is_unknown ? target : ST_MIN(*least, target);
-    *greatest = is_unknown ? target : ST_MAX(*greatest, target);
+    *least = is_unknown ? low : ST_MIN(*least, low);
+    *greatest = is_unknown ? high : ST_MAX(*greatest, high);
 }
 
 /* Adds a row to a leaf's statistics. Only a settled leaf has residuals. */
@@ -193,6 +189,7 @@ static void settle(st_adapted *known, st_counts *counts, const float *targets)
     }
 }
 
+/* Counts a row, and returns what was predicted for it just before. An invalid label teaches nothing. */
 st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, st_label y)
 {
     st_leaf_space *space = &whole_space->leaf;
@@ -214,10 +211,10 @@ st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, 
     st_counts *counts = st_counts_for(model, leaf, tally, 0);
     if (counts) {
         count(counts, space, x, target, is_settled);
-        widen(&counts->head.least, &counts->head.greatest, raw_target);
+        st_widen(&counts->head.least, &counts->head.greatest, raw_target, raw_target);
     }
 
-    widen(&known->least, &known->greatest, raw_target);
+    st_widen(&known->least, &known->greatest, raw_target, raw_target);
     known->mean += (target - known->mean) / ++known->weight;
     if (is_settled) {
         float step = 1 / ST_MIN(known->weight, LOSS_MEMORY + 1);
@@ -232,6 +229,7 @@ st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, 
     return predicted;
 }
 
+/* Fits a tally, and its statistics unless they are NULL, to the leaf's new predictor. */
 void st_follow_predictor(st_tally *tally, st_counts *counts, const st_predictor *predictor)
 {
     (void)predictor;

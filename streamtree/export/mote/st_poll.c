@@ -9,9 +9,6 @@
  *
  * An answer also gives the *room* of the smallest mote, within which the root keeps the tree and its polls.
  */
-#include <math.h>
-#include <string.h>
-
 #include "st_internal.h"
 
 /* What an answer says of its subtree: it is complete; the root should not decide on it; another will come. */
@@ -25,7 +22,7 @@ typedef enum { DONE, UNSETTLED, BUSY } outcome;
 /* Under a budget, a node saves up for the present poll, and for a next one that is a quarter larger. */
 #define POLLS_TO_SAVE_FOR 2.25f
 
-/* No mote has less. The root prunes its tree to a room, so a smaller one must not reach it. */
+/* No mote has less room. The root prunes its tree to the room, so a garbled one must not be passed on. */
 static const uint32_t least_room[ST_ROOM_FIELDS] = {4, 128, 1, 1, 256};
 
 /* Starts with no poll, and with this node's own room. */
@@ -48,7 +45,7 @@ static bool answer(st_node *node, int to, st_stamp stamp, outcome result, size_t
     st_write_bytes(&message, (st_bytes){node->poll.totals, size});
     st_write_natural(&message, wait_periods);
     if (size && !node->poll.n_wanted) {
-        st_write_nil(&message); /* tallies alone cannot make the tree grow */
+        st_write_nil(&message); /* the root needs the room only with statistics, on which it may split */
     } else {
         st_write_array(&message, ST_ROOM_FIELDS);
         for (int i = 0; i < ST_ROOM_FIELDS; i++) st_write_natural(&message, node->poll.room[i]);
@@ -104,13 +101,6 @@ void st_poll_leave_out(st_node *node, int n)
     node->poll.asks_left[n] = 0;
 }
 
-/* Notes that the courier has given up on a neighbour, and so on any answer that was on its way there. */
-void st_poll_lose(st_node *node, int n)
-{
-    node->poll.answer_was_lost |= n == node->poll.asker;
-    st_poll_leave_out(node, n);
-}
-
 /* Forgets the old root's polls. The node joins none that the new root has sent already, as it may have
  * answered that before a restart. */
 void st_poll_follow(st_node *node, st_stamp stamp)
@@ -125,18 +115,16 @@ void st_poll_follow(st_node *node, st_stamp stamp)
 static bool add_totals(st_node *node, st_bytes theirs)
 {
     st_poll *poll = &node->poll;
-    st_model *model = &node->saved.model;
-    st_bytes ours = {poll->totals, poll->size};
-    if (!ours.size) return true; /* the node's own did not fit, which it has counted as an overflow */
+    if (!poll->size) return true; /* the node's own did not fit, which it has counted as an overflow */
     uint8_t *sum = node->courier.pool + node->courier.used_bytes;
     size_t room = ST_MIN(ST_POOL_BYTES - node->courier.used_bytes, sizeof poll->totals);
-    size_t size = st_summary_add(&node->space.summary, st_model_count_tallies(model), poll->n_wanted, ours,
-                                 theirs, sum, room);
-    if (size) {
-        memcpy(poll->totals, sum, size);
-        poll->size = (uint16_t)size;
-    }
-    return size > 0;
+    st_source both = {st_model_count_tallies(&node->saved.model), poll->n_wanted,
+                      .summaries = {{poll->totals, poll->size}, theirs}};
+    size_t size = st_summary_write(&both, &node->space.summary, sum, room);
+    if (!size) return false;
+    memcpy(poll->totals, sum, size);
+    poll->size = (uint16_t)size;
+    return true;
 }
 
 /* Hears a child's answer. */
@@ -154,9 +142,9 @@ bool st_hear_answer(st_node *node, int n, st_reader *in)
     }
     if (!st_read_all(in)) return false;
 
-    if (poll->asks_left[n] && st_is_same_root(stamp, poll->stamp) && stamp.number == poll->stamp.number) {
+    if (poll->asks_left[n] && st_is_same_stamp(stamp, poll->stamp)) {
         if (result != BUSY && totals.size && !add_totals(node, totals)) {
-            /* It may only have been too large. Waiting for the child would then stall the whole network. */
+            /* The child will not answer again, and waiting for it would stall the whole network. */
             st_poll_leave_out(node, n);
             return false;
         }
@@ -169,7 +157,7 @@ bool st_hear_answer(st_node *node, int n, st_reader *in)
 }
 
 /* Tells the parent of news, unless it knows already. */
-static void raise_alarm(st_node *node)
+void st_raise_alarm(st_node *node)
 {
     st_poll *poll = &node->poll;
     int16_t parent = node->routing.route.parent;
@@ -179,14 +167,6 @@ static void raise_alarm(st_node *node)
     }
     poll->is_alarmed = true;
     poll->alarmed_parent = parent;
-}
-
-/* Hears that a node below has news. */
-bool st_hear_alarm(st_node *node, st_reader *in)
-{
-    if (!st_read_all(in)) return false;
-    raise_alarm(node);
-    return true;
 }
 
 /* The way down. */
@@ -219,8 +199,8 @@ static void collect(st_node *node, int asker, st_stamp stamp, st_reader wanted)
     for (size_t i = 0; i < poll->n_wanted; i++) {
         poll->wanted[i] = (uint16_t)st_read_natural(&wanted, UINT16_MAX);
     }
-    poll->size = (uint16_t)st_summary_write(model, &node->space.summary, poll->wanted, poll->n_wanted,
-                                            poll->totals, sizeof poll->totals);
+    st_source own = {st_model_count_tallies(model), poll->n_wanted, .model = model, .places = poll->wanted};
+    poll->size = (uint16_t)st_summary_write(&own, &node->space.summary, poll->totals, sizeof poll->totals);
     st_model_mark_reported(model);
     node->overflows += !poll->size;
 
@@ -247,15 +227,14 @@ bool st_hear_poll(st_node *node, int n, st_reader *in)
     for (size_t i = 0; i < n_wanted; i++) st_read_natural(in, last_place);
     if (!st_read_all(in)) return false;
 
-    if (n == poll->asker && st_is_same_root(stamp, poll->stamp) && stamp.number == poll->stamp.number) {
+    if (n == poll->asker && st_is_same_stamp(stamp, poll->stamp)) {
         if (poll->is_collecting) answer(node, n, stamp, BUSY, 0, 0);
         else poll->owes_answer |= poll->answer_was_lost;
         poll->answer_was_lost &= poll->is_collecting;
         return true;
     }
     st_hear_from_root(node, n, stamp);
-    bool is_current =
-        st_is_same_root(stamp, node->routing.stamp) && stamp.number == node->routing.stamp.number;
+    bool is_current = st_is_same_stamp(stamp, node->routing.stamp);
     if (!has_version) st_send_beacon(node, st_only(n));
     if (has_version && is_current && stamp.number > poll->stamp.number && n_wanted <= ST_POLL_LEAVES) {
         collect(node, n, stamp, wanted);
@@ -275,5 +254,5 @@ void st_poll_begin_period(st_node *node, uint32_t sent_bytes)
         ST_FOR_NEIGHBOURS(node, n) poll->asks_left[n] -= poll->asks_left[n] > 0;
         ask_children(node, ST_MIN(2 * poll->patience_periods, (int32_t)node->setup.heartbeat_periods));
     }
-    if (poll->is_alarmed || st_model_take_news(&node->saved.model, node->setup.n_nodes)) raise_alarm(node);
+    if (poll->is_alarmed || st_model_take_news(&node->saved.model, node->setup.n_nodes)) st_raise_alarm(node);
 }

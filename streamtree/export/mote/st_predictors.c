@@ -3,9 +3,6 @@
  * Both are MessagePack, and keep most of their numbers in strings of bytes, the lowest first. A leaf for
  * classes takes a byte for each mean, spread, category and slope. A leaf for a number takes small integers.
  */
-#include <math.h>
-#include <string.h>
-
 #include "st_wire.h"
 
 /* For a normal distribution, a usual range ends this many standard deviations from the mean. */
@@ -13,7 +10,7 @@
 /* Without wild readings, the fences lie this many of its lengths outside it. */
 #define WILD_LENGTHS 3.0f
 
-/* Takes an unsigned integer of this many bytes. */
+/* Takes an unsigned integer of this many bytes, the least significant first. */
 static uint64_t take_word(st_reader *in, size_t size)
 {
     st_bytes bytes = st_read_raw(in, size);
@@ -80,8 +77,8 @@ static float take_either(st_reader *narrow, st_reader *wide)
     return isnan(value) ? take_float(wide, 8) : value;
 }
 
-/* Takes a linear model, up to the end of the bytes. Its first class scores 0, so that row of its slopes is
- * free to bring in the spreads, in which the others are measured. */
+/* Takes a linear model, up to the end of the bytes. Slopes travel multiplied by the features' spreads. The
+ * caller leaves those in the first class's row of slopes, which is spare because that class scores 0. */
 static void take_linear(st_reader *in, st_linear *model)
 {
     float *spreads = model->slopes[0];
@@ -128,7 +125,7 @@ static void unpack_feature(st_predictor *predictor, int numeric, float origin, f
         at += weight > 0 ? ST_NUMERIC : 0;
     }
     float centre = seen > 0 ? origin + step * mean : 0, spread = seen > 0 ? step * sqrtf(squares / seen) : 0;
-    /* A class whose readings are usually wild keeps them, and then only the fences tell of the others. */
+    /* If most of a class's readings are wild, its Gaussian includes them. The fences are then the guide. */
     float length = predictor->wild_highs[numeric] - predictor->wild_lows[numeric];
     if (length > 0 && spread > length / 2) {
         centre = predictor->wild_lows[numeric] + length / 2;
@@ -144,7 +141,7 @@ static void unpack_feature(st_predictor *predictor, int numeric, float origin, f
 /* Takes the Gaussians and the fences, up to the end of the bytes. */
 static void take_gaussians(st_reader *in, st_predictor *predictor, size_t n_present)
 {
-    /* The fences come last, but are needed first. Meanwhile the origins wait in the ranges. */
+    /* A feature cannot be unpacked until the fences have come, so `lows` holds its origin until then. */
     st_reader origins = st_reader_of(st_read_raw(in, 4 * ST_NUMERIC));
     for (int numeric = 0; numeric < ST_NUMERIC; numeric++) {
         predictor->lows[numeric] = take_either(&origins, in);
@@ -209,9 +206,6 @@ static void take_trunk(st_reader *in, st_linear *model)
 
 #else
 
-/* With no known range of targets, a leaf assumes this many of its mean's losses on each side. */
-#define MOST_DEVIATIONS 16.0f
-
 /* Reads a linear model, and the usual ranges of its `predictor` if it has one. Returns its effects' step. */
 static float read_linear(st_reader *in, st_linear *model, st_predictor *predictor)
 {
@@ -220,10 +214,10 @@ static float read_linear(st_reader *in, st_linear *model, st_predictor *predicto
     st_read_array(in, ST_VALUES, ST_VALUES);
     for (int numeric = 0; numeric < ST_VALUES; numeric++) {
         if (!st_read_nil(in)) {
-            int32_t exponent = st_read_integer(in); /* of the root of 2 */
+            int32_t exponent = st_read_integer(in); /* the half is the root of 2 to this power */
             int is_odd = exponent % 2 != 0;
             exponent = (exponent - is_odd) / 2;
-            halves[numeric] = ldexpf(is_odd ? 1.4142136f : 1, (int)ST_MIN(ST_MAX(exponent, -126), 127));
+            halves[numeric] = ldexpf(is_odd ? 1.4142136f : 1, (int)ST_CLIP(exponent, -126, 127));
         }
     }
     st_read_array(in, ST_VALUES, ST_VALUES);
@@ -264,7 +258,7 @@ static void read_leaf(st_reader *in, st_predictor *predictor)
     }
     st_reader range = st_reader_of(length > 5 ? st_read_bytes(in) : st_read_raw(in, 0));
     bool has_range = range.at != range.end;
-    float reach = MOST_DEVIATIONS * predictor->losses[0];
+    float reach = ST_MOST_DEVIATIONS * predictor->losses[0];
     predictor->least = has_range ? take_float(&range, 4) : predictor->mean - reach;
     predictor->greatest = has_range ? take_float(&range, 4) : predictor->mean + reach;
     st_reader fences = st_reader_of(length > 6 ? st_read_bytes(in) : st_read_raw(in, 0));
@@ -294,6 +288,8 @@ static void take_trunk(st_reader *in, st_linear *model)
 
 #endif
 
+/* Unpacks a predictor, and returns whether it is valid. No bytes give a blank one. A number that is too large
+ * for a float may leave others infinite or NAN. */
 bool st_unpack_predictor(st_bytes packed, st_predictor *predictor)
 {
     st_reader in = st_reader_of(packed);
@@ -301,6 +297,7 @@ bool st_unpack_predictor(st_bytes packed, st_predictor *predictor)
     return !packed.size || (st_read_array(&in, 6, 6) && read_predictor(&in, predictor) && st_read_all(&in));
 }
 
+/* Unpacks a trunk, and returns whether it is valid. No bytes give all zeros. */
 bool st_unpack_trunk(st_bytes packed, st_trunk *trunk)
 {
     st_reader in = st_reader_of(packed);

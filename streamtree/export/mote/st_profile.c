@@ -1,7 +1,4 @@
 /* The running sums over the node's own readings, and the profile that it makes of them. */
-#include <math.h>
-#include <string.h>
-
 #include "st_sensors.h"
 
 #if ST_GUARD
@@ -17,7 +14,6 @@
 #define MOST_STEADY_WANDER 2
 
 #define MOST_BLOCK_ROWS 30000
-#define LARGEST_READING 1e15f /* so that squares stay finite */
 
 /* Returns the standard deviation of a column's block. */
 float st_column_spread(const st_column *column)
@@ -55,7 +51,7 @@ static st_column joined(st_column column)
     return column;
 }
 
-/* Ends a block that has been judged. A broken one sets no precedent. */
+/* Ends a block that has been judged. A suspect's block is kept out of the past. */
 static void begin_block(st_guard *guard)
 {
     for (st_column *column = guard->columns; column < guard->columns + ST_COLUMNS; column++) {
@@ -75,7 +71,7 @@ static void begin_block(st_guard *guard)
 /* Adds a reading to a column's sums by Welford's method. */
 static void add_reading(st_column *column, float reading)
 {
-    reading = fminf(fmaxf(reading, -LARGEST_READING), LARGEST_READING);
+    reading = fminf(fmaxf(reading, -ST_LARGEST), ST_LARGEST);
     float deviation = reading - column->mean, step = column->run ? fabsf(reading - column->latest) : 0;
     column->mean += deviation / ++column->count;
     column->squares += deviation * (reading - column->mean);
@@ -122,14 +118,6 @@ static void write_bits(st_writer *out, uint32_t bits, size_t size)
     st_write_raw(out, (st_bytes){bytes, size});
 }
 
-/* Returns the bits of a float. */
-static uint32_t bits_of(float number)
-{
-    uint32_t bits;
-    memcpy(&bits, &number, sizeof bits);
-    return bits;
-}
-
 /* Returns the kind of a column whose past has taken in its block. */
 static unsigned kind_of(const st_column *all)
 {
@@ -154,8 +142,8 @@ void st_profile_write(const st_guard *guard, uint32_t id, st_writer *out)
         /* The past makes the centre more precise, unless the readings have moved on. */
         float shift = column->mean - column->past_mean;
         bool has_moved = shift * shift * column->count > MOVED_ERRORS * MOVED_ERRORS * column->past_variance;
-        write_bits(out, bits_of(!all.past_count ? NAN : has_moved ? column->mean : all.past_mean), 4);
-        write_bits(out, bits_of(sqrtf(all.past_variance)) >> 16, 2);
+        write_bits(out, st_bits_of(!all.past_count ? NAN : has_moved ? column->mean : all.past_mean), 4);
+        write_bits(out, st_bits_of(sqrtf(all.past_variance)) >> 16, 2);
         write_bits(out, kind_of(&all), 1);
         write_bits(out, (uint32_t)(int)(127 * st_column_correlation(column, &guard->columns[ST_NUMERIC])), 1);
     }

@@ -39,9 +39,15 @@ static const st_route no_route = {NO_COST, 0, ST_NOBODY};
 /* What the node knows of its neighbours. */
 
 /* Returns whether two stamps are of the same root in the same term. */
-bool st_is_same_root(st_stamp a, st_stamp b)
+static bool is_same_root(st_stamp a, st_stamp b)
 {
     return a.term == b.term && a.root_rank == b.root_rank;
+}
+
+/* Returns whether two stamps name the same message. */
+bool st_is_same_stamp(st_stamp a, st_stamp b)
+{
+    return is_same_root(a, b) && a.number == b.number;
 }
 
 /* Returns whether the node has a parent. */
@@ -129,8 +135,8 @@ static void announce(st_node *node, st_set to)
     st_send_to(node, &message, to);
 }
 
-/* Announces this node to one neighbour. Over a poor link, try only once. */
-static void reply(st_node *node, int n)
+/* Announces this node to one neighbour. Over a poor link, it tries only once. */
+void st_reply(st_node *node, int n)
 {
     st_writer message = announcement(node);
     if (st_link_cost(node, n) > POOR_COST) st_probe(node, &message, st_only(n));
@@ -186,15 +192,16 @@ static void look_for_neighbours(st_node *node)
         if (!neighbour->is_missing) neighbour->missing_since = node->period - 1;
         neighbour->is_missing = !neighbour->follows_our_root || (is_lost(node, n) && !has_own_route(node, n));
         any_missing |= neighbour->is_missing;
-        /* A link that has never carried a frame probably does not exist, so its gaps grow fourfold. */
+        /* A probe is due after 2, 4, 8... periods. A link that has never carried a frame probably does not
+         * exist, and is probed after 4, 16, 64... */
         uint32_t waited = (uint32_t)(node->period - neighbour->missing_since);
         uint32_t gaps = node->courier.links[n].frames.acknowledged > 0 ? 0xFFFFFFFEu : 0x55555554u;
         if (neighbour->is_missing && !(waited & (waited - 1)) && (waited & gaps)) st_add(&due, n);
     }
     solicit(node, due);
 
-    int32_t quiet = routing->beacon_at - routing->changed_at,
-            heartbeat = (int32_t)node->setup.heartbeat_periods;
+    int32_t quiet = routing->beacon_at - routing->changed_at;
+    int32_t heartbeat = (int32_t)node->setup.heartbeat_periods;
     int32_t gap = any_missing ? ST_MAX((quiet + 7) / 8, 2) : ST_MAX(quiet, heartbeat);
     if (node->period - routing->beacon_at >= gap) {
         routing->beacon_at = node->period;
@@ -210,8 +217,7 @@ static st_route route_via(const st_node *node, int n)
     if (n == ST_NOBODY) return no_route;
     const st_neighbour *via = &node->routing.neighbours[n];
     if (!via->follows_our_root || via->cost == NO_COST || via->is_child || is_lost(node, n)) return no_route;
-    st_route route = {via->cost + st_link_cost(node, n), (uint16_t)(via->hops + 1), (int16_t)n};
-    return route;
+    return (st_route){via->cost + st_link_cost(node, n), (uint16_t)(via->hops + 1), (int16_t)n};
 }
 
 /* Returns the best route through a neighbour that cannot be a descendant. Children are known by name, and any
@@ -314,14 +320,7 @@ static void follow(st_node *node, st_stamp stamp)
     st_poll_follow(node, stamp);
 }
 
-/* Begins a term in which this node knows of no root. */
-static void call_election(st_node *node, int32_t term)
-{
-    st_stamp vacancy = {VACANT, term, 0};
-    follow(node, vacancy);
-}
-
-/* Detaches if a neighbour has heard the silent root more recently, or else calls an election. */
+/* Detaches if a neighbour has heard the silent root more recently, or else begins a vacant term. */
 static void give_up_on_route(st_node *node)
 {
     st_routing *routing = &node->routing;
@@ -335,7 +334,8 @@ static void give_up_on_route(st_node *node)
         note_root(node, latest);
         detach(node);
     } else {
-        call_election(node, is_alone ? ALONE : ST_MIN(routing->stamp.term + 1, INT32_MAX - 1));
+        int32_t term = is_alone ? ALONE : ST_MIN(routing->stamp.term + 1, INT32_MAX - 1);
+        follow(node, (st_stamp){VACANT, term, 0});
     }
 }
 
@@ -372,7 +372,7 @@ bool st_hear_from_root(st_node *node, int n, st_stamp stamp)
 {
     st_stamp ours = node->routing.stamp;
     if (n != node->routing.route.parent) announce(node, st_only(n));
-    if (!st_is_same_root(stamp, ours) || stamp.number <= ours.number) return false;
+    if (!is_same_root(stamp, ours) || stamp.number <= ours.number) return false;
     note_root(node, stamp.number);
     return true;
 }
@@ -403,7 +403,7 @@ void st_routing_init(st_node *node)
 /* Joins the network in the first period, and looks after the route and the neighbours in the others. */
 void st_routing_begin_period(st_node *node)
 {
-    if (!node->routing.has_begun) call_election(node, 0);
+    if (!node->routing.has_begun) follow(node, (st_stamp){VACANT, 0, 0});
     if (node->period == 0) return;
     if (node->routing.stamp.root_rank != VACANT) maintain_route(node);
     look_for_neighbours(node);
@@ -428,14 +428,6 @@ void st_routing_lose(st_node *node, int n)
     if (n != node->routing.route.parent) return;
     if (node->routing.route.hops == 1) node->routing.root_lost_at = node->period;
     review_route(node, false);
-}
-
-/* Hears a request for an announcement. */
-bool st_hear_solicit(st_node *node, int n, st_reader *in)
-{
-    if (!st_read_all(in)) return false;
-    reply(node, n);
-    return true;
 }
 
 /* Hears that the root is alive, and passes that down. */
@@ -488,14 +480,14 @@ bool st_hear_announce(st_node *node, int n, st_reader *in)
         sender->number = stamp.number;
         sender->cost = cost;
         sender->hops = hops;
-        sender->follows_our_root = st_is_same_root(stamp, routing->stamp);
+        sender->follows_our_root = is_same_root(stamp, routing->stamp);
         if (sender->follows_our_root) {
             hear_same_root(node, n, names_us, stamp, version.digest);
         } else {
             sender->is_child = false;
             if (n == routing->route.parent) review_route(node, false);
             /* During an election, the broadcast that is due will correct the sender. */
-            if (!st_is_waiting(node, ST_TIMER_CONFIRM)) reply(node, n);
+            if (!st_is_waiting(node, ST_TIMER_CONFIRM)) st_reply(node, n);
         }
     }
     /* A neighbour beyond a poor link is better reached through the tree. */

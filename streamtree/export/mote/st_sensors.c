@@ -2,15 +2,11 @@
  *
  * The node broadcasts the profile of its first rows, and keeps those that it hears. Before it finds fault
  * with itself it holds a *hearing*, in which it asks for fresh profiles. If the fault stands it is a
- * *suspect*, and holds back its rows until they look usual again. Broken or not, it keeps to a *quota* of
- * rows.
+ * *suspect*, and holds back its rows until they look usual again. Sound or not, it has a *quota* of rows.
  *
  * A Python node's rows wait for the verdict. A mote has no room for them, so it leaves them out. But a blank
  * model counts its first rows on trial, and is made blank again if the verdict goes against them.
  */
-#include <math.h>
-#include <string.h>
-
 #include "st_internal.h"
 
 #if ST_GUARD
@@ -37,7 +33,7 @@ static void ask_for_testimony(st_node *node, int32_t period)
 {
     st_guard *guard = &node->saved.guard;
     guard->asks = guard->n_witnesses >= PLENTY_OF_WITNESSES ? ASKS_THEIR_OWN : ASKS_THEIR_WITNESSES_TOO;
-    guard->gap_periods = 4 * ST_MIN(ST_MAX(guard->gap_periods, 1), 1 << 20);
+    guard->gap_periods = 4 * ST_CLIP(guard->gap_periods, 1, 1 << 20);
     guard->ask_from = period + guard->gap_periods;
     guard->is_capped = false;
     speak_soon(node);
@@ -159,8 +155,7 @@ static void speak(st_node *node)
     guard->has_told_of_block = guard->rows_seen >= ST_BLOCK_ROWS;
 }
 
-/* Keeps a testimony in place of its node's last, or else of the oldest. One that is passed on may be stale.
- */
+/* Keeps a testimony in place of its node's last, or else of the oldest, unless it is a stale copy. */
 static void keep_testimony(st_guard *guard, const uint8_t *testimony, bool is_passed_on)
 {
     int at = 0;
@@ -178,16 +173,14 @@ static void keep_testimony(st_guard *guard, const uint8_t *testimony, bool is_pa
 }
 
 /* Keeps a neighbour's testimonies, and prepares a reply if it asks for one. */
-bool st_guard_receive(st_node *node, st_reader *in, size_t n_fields)
+bool st_hear_profiles(st_node *node, st_reader *in)
 {
     st_guard *guard = &node->saved.guard;
     uint64_t asks = st_read_natural(in, ASKS_THEIR_WITNESSES_TOO);
     st_bytes body = st_read_bytes(in);
     size_t count = body.size / ST_TESTIMONY_BYTES;
-    if (n_fields != 2 || !st_read_all(in) || body.size % ST_TESTIMONY_BYTES || !count ||
-        count > 1 + MOST_PASSED_ON) {
-        return false;
-    }
+    st_require(in, body.size % ST_TESTIMONY_BYTES == 0 && count >= 1 && count <= 1 + MOST_PASSED_ON);
+    if (!st_read_all(in)) return false;
     while (count--) {
         const uint8_t *testimony = body.start + count * ST_TESTIMONY_BYTES;
         if (st_testimony_number(testimony, ST_WITNESS_ID) != (node->setup.id & 0xFFFF)) {
@@ -201,16 +194,16 @@ bool st_guard_receive(st_node *node, st_reader *in, size_t n_fields)
     return true;
 }
 
-/* Takes a row without a label, unless most rows get one, as each then comes a second time with it. */
-void st_guard_inspect(st_node *node, const float *x)
+st_label st_node_predict(st_node *node, const float *x, float *probabilities)
 {
+    /* If most rows get a label, each comes a second time with it, and the guard takes it only then. */
     st_guard *guard = &node->saved.guard;
     if (guard->unlabelled < MOST_UNLABELLED) guard->unlabelled++;
     if (guard->unlabelled > 0) take_row(node, x, NAN);
+    return st_model_predict(&node->saved.model, &node->space, x, probabilities);
 }
 
-/* Takes a labelled row, teaches it to the model if it may enter, and returns the prediction for it. */
-st_label st_guard_learn(st_node *node, const float *x, st_label y)
+st_label st_node_learn(st_node *node, const float *x, st_label y)
 {
     st_guard *guard = &node->saved.guard;
     float label = (float)y;
@@ -271,25 +264,27 @@ bool st_node_suspect(const st_node *node, unsigned place, st_suspect *suspect)
 
 #else /* Without a guard, every row enters. */
 
+st_label st_node_predict(st_node *node, const float *x, float *probabilities)
+{
+    return st_model_predict(&node->saved.model, &node->space, x, probabilities);
+}
+
+st_label st_node_learn(st_node *node, const float *x, st_label y)
+{
+    return st_model_learn(&node->saved.model, &node->space, x, y);
+}
+
 /* clang-format off */
 void st_guard_resume(st_node *node) { (void)node; }
 void st_guard_begin_period(st_node *node) { (void)node; }
 void st_guard_wake(st_node *node, st_timer timer) { (void)node; (void)timer; }
-void st_guard_inspect(st_node *node, const float *x) { (void)node; (void)x; }
-bool st_guard_receive(st_node *node, st_reader *in, size_t n_fields) { return node && in && n_fields; }
+bool st_hear_profiles(st_node *node, st_reader *in) { (void)node; (void)in; return true; }
 /* clang-format on */
 
 bool st_node_suspect(const st_node *node, unsigned place, st_suspect *suspect)
 {
-    (void)node;
-    (void)place;
-    (void)suspect;
+    (void)node, (void)place, (void)suspect;
     return false;
-}
-
-st_label st_guard_learn(st_node *node, const float *x, st_label y)
-{
-    return st_model_learn(&node->saved.model, &node->space, x, y);
 }
 
 #endif

@@ -11,9 +11,6 @@
 #ifndef ST_SENSORS_H
 #define ST_SENSORS_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
 #include "st_config.h"
 #include "st_pack.h"
 

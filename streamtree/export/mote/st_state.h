@@ -2,11 +2,6 @@
 #ifndef ST_STATE_H
 #define ST_STATE_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include "st_config.h"
 #include "st_model.h"
 #include "st_sensors.h"
 

@@ -3,10 +3,6 @@
  * A leaf's statistics are several times larger unpacked than on the air. So a node keeps a poll's totals as
  * bytes, and adds a child's by reading both side by side, one histogram at a time, as it writes their sum.
  */
-#include <float.h>
-#include <math.h>
-#include <string.h>
-
 #include "st_summary.h"
 
 #define MOST_COUNT INT32_MAX /* so that the sum of two still fits */
@@ -14,14 +10,6 @@
 #define EXPECTED_ROWS 16
 #define MANY_BINS 8
 #define LEAST_BINS 4 /* the widest grid covers all floats with this many */
-
-/* Where the counts come from: a model's leaves or, without one, two summaries. */
-typedef struct {
-    const st_model *model;
-    const uint16_t *places;
-    st_bytes summaries[2];
-    size_t n_tallies, n_leaves;
-} source;
 
 /* Codes the next of some counts, in an order that follows their running mean. */
 static uint32_t code_next(st_tape *tape, uint32_t count, uint32_t *expected)
@@ -87,11 +75,8 @@ static void add_head(st_head *sum, const st_head *head)
     if (!head->rows[0]) return;
     sum->rows[0] += head->rows[0];
     sum->mean += (head->mean - sum->mean) * ((float)head->rows[0] / (float)sum->rows[0]);
-    if (head->least != 0 || head->greatest != 0) {
-        bool is_blank = sum->least == 0 && sum->greatest == 0;
-        sum->least = is_blank ? head->least : fminf(sum->least, head->least);
-        sum->greatest = is_blank ? head->greatest : fmaxf(sum->greatest, head->greatest);
-    }
+    if (head->least != 0 || head->greatest != 0)
+        st_widen(&sum->least, &sum->greatest, head->least, head->greatest);
     sum->residuals += head->residuals;
     for (int level = 0; level < ST_LEVELS; level++) sum->losses[level] += head->losses[level];
     sum->squares += head->squares;
@@ -116,9 +101,10 @@ static void code_head(st_stream *stream)
 /* Holds a number within the floats. */
 static float finite_part(float value)
 {
-    return ST_MIN(ST_MAX(value, -FLT_MAX), FLT_MAX);
+    return ST_CLIP(value, -FLT_MAX, FLT_MAX);
 }
 
+/* Returns the upper edge of a value's bin, on a grid of this width. */
 float st_edge_above(float value, float width)
 {
     /* So far out, every float is an edge. */
@@ -143,24 +129,18 @@ static void code_grid(st_tape *tape, st_histogram *histogram, st_hint *hint)
     if (st_code_flag(tape, !is_regular)) {
         bool is_wide = st_code_flag(tape, false);
         for (int bin = 0; bin <= last; bin++) {
-            uint32_t own;
-            memcpy(&own, &edges[bin], sizeof own);
-            uint64_t bits = st_code_bits(tape, own, is_wide ? 64 : 32);
+            uint64_t bits = st_code_bits(tape, st_bits_of(edges[bin]), is_wide ? 64 : 32);
             /* A wide edge is rounded up, so that its bin still holds its values. It may meet the next. */
             edges[bin] = is_wide ? -st_float_below(bits ^ (uint64_t)1 << 63) : st_float_of((uint32_t)bits);
-            float before = bin ? edges[bin - 1] : -INFINITY;
-            st_tape_require(tape,
-                            isfinite(edges[bin]) && (is_wide ? edges[bin] >= before : edges[bin] > before));
+            bool ascends = !bin || edges[bin] > edges[bin - 1] || (is_wide && edges[bin] == edges[bin - 1]);
+            st_tape_require(tape, isfinite(edges[bin]) && ascends);
         }
     } else {
         int64_t steps = st_code_signed(tape, st_whole(edges[0] / step), 4);
         bool has_gaps = st_code_flag(tape, st_whole(edges[last] / step) != steps + last);
         for (int bin = 0; bin <= last; bin++) {
-            if (bin && has_gaps) {
-                steps +=
-                    (int64_t)st_code_natural(tape, (uint64_t)(st_whole(edges[bin] / step) - steps - 1), 0);
-            }
-            steps += bin > 0;
+            uint64_t skipped = bin && has_gaps ? (uint64_t)(st_whole(edges[bin] / step) - steps - 1) : 0;
+            if (bin) steps += 1 + (has_gaps ? (int64_t)st_code_natural(tape, skipped, 0) : 0);
             edges[bin] = finite_part(ldexpf((float)steps, hint->width_exponent));
         }
     }
@@ -178,8 +158,7 @@ static uint32_t code_counts(st_tape *tape, st_histogram *histogram, int group, u
         if (bin == used - 1) {
             count = rest - st_code_count(tape, rest - (uint32_t)count, 0, rest);
         } else {
-            /* Differences are zigzagged as far as both signs are possible. A larger count stands for itself.
-             */
+            /* Up to twice the expected count, the code is a signed difference. Above, it is the count. */
             uint64_t code = count >= expected ? 2 * (count - expected) : 2 * (expected - count) - 1;
             code = st_code_rice(tape, count > 2 * expected ? count : code, 3 * st_bit_length(expected) / 4);
             count = code > 2 * expected ? code : code & 1 ? expected - (code + 1) / 2 : expected + code / 2;
@@ -280,13 +259,35 @@ static void add_histogram(st_histogram *sum, st_histogram *added, int feature)
     }
 }
 
-/* Writes one leaf: the model's at this place, or else the sum of the next leaf in each of the two inputs. */
-static void write_leaf(const st_model *model, size_t place, st_stream in[2], st_stream *out, int most_bins,
+/* Copies one feature's bins from a leaf's statistics to an empty histogram, which has wider counts. */
+static void copy_histogram(const st_counts *own, int feature, st_histogram *histogram)
+{
+    const st_grid *grid = st_rooms[feature] ? NULL : &own->grids[st_indices[feature]];
+    const st_bin *bins = grid ? grid->bins : &own->categories[st_indices[feature]];
+    if (grid) histogram->width = grid->width;
+    for (int bin = 0; bin < (grid ? grid->used : st_rooms[feature]); bin++) {
+        if (grid) histogram->edges[bin] = grid->edges[bin];
+        for (int group = 0; group < ST_GROUPS; group++) {
+            histogram->counts[bin][group] = bins[bin].rows[group];
+            if (bins[bin].rows[group]) histogram->used = (uint16_t)(bin + 1);
+        }
+#if !ST_CLASSES
+        histogram->residuals[bin] = bins[bin].residuals;
+#endif
+    }
+}
+
+/* Writes one leaf: the node's own statistics, if it has any, or else the sum of each input's next leaf. */
+static void write_leaf(const st_counts *own, st_stream in[2], int n_inputs, st_stream *out, int most_bins,
                        st_summary_space *space)
 {
-    int n_inputs = model ? 0 : 2;
     memset(space->heads, 0, sizeof space->heads);
-    if (model) st_model_head(model, place, out->head);
+    if (own) *out->head = own->head;
+#if ST_CLASSES
+    for (int level = 0; own && level < ST_LEVELS; level++) {
+        out->head->hits[level] = (uint32_t)ST_MIN(own->hits[level] + 0.5f, 0x1p31f);
+    }
+#endif
     for (int i = 0; i < n_inputs; i++) {
         code_head(&in[i]);
         add_head(out->head, in[i].head);
@@ -296,7 +297,7 @@ static void write_leaf(const st_model *model, size_t place, st_stream in[2], st_
     st_histogram *sum = &space->histograms[0], *added = &space->histograms[1];
     for (int feature = 0; feature < ST_FEATURES && out->rows; feature++) {
         memset(sum, 0, sizeof *sum);
-        if (model) st_model_histogram(model, place, feature, sum);
+        if (own) copy_histogram(own, feature, sum);
         for (int i = 0; i < n_inputs; i++) {
             if (!in[i].rows) continue;
             memset(added, 0, sizeof *added);
@@ -308,16 +309,17 @@ static void write_leaf(const st_model *model, size_t place, st_stream in[2], st_
     }
 
     if (ST_LINEAR && out->rows) {
-        memset(&space->sums, 0, sizeof space->sums);
-        if (model) st_model_sums(model, place, &space->sums);
+        if (own) space->sums = own->sums;
+        else memset(&space->sums, 0, sizeof space->sums);
         if (in[0].rows) st_add_sums(&in[0], space, &space->heads[3], in[0].head);
         if (in[1].rows) st_add_sums(&in[1], space, in[0].head, out->head);
         st_write_sums(out, space);
     }
 }
 
-/* Writes a summary with as many bins as fit. Returns its size, or 0. */
-static size_t write_summary(const source *from, st_summary_space *space, uint8_t *bytes, size_t room)
+/* Writes a summary with as many bins as fit, and returns its size. That is 0 if even the fewest do not fit,
+ * or if an input is malformed or has 2^31 rows. */
+size_t st_summary_write(const st_source *from, st_summary_space *space, uint8_t *bytes, size_t room)
 {
     for (int most_bins = ST_WIRE_BINS; most_bins >= LEAST_BINS; most_bins /= 2) {
         st_stream in[2];
@@ -335,30 +337,14 @@ static size_t write_summary(const source *from, st_summary_space *space, uint8_t
             code_next(&out.tape, tally, &expected[2]);
         }
         for (size_t leaf = 0; leaf < from->n_leaves && !out.tape.has_failed; leaf++) {
-            write_leaf(from->model, from->model ? from->places[leaf] : 0, in, &out, most_bins, space);
+            const st_tally *tally = from->model ? &from->model->tallies[from->places[leaf]] : NULL;
+            write_leaf(tally ? ST_COUNTS_OF(from->model, tally) : NULL, in, n_inputs, &out, most_bins, space);
         }
         for (int i = 0; i < n_inputs; i++) {
-            if (!st_tape_require(&in[i].tape,
-                                 out.tape.has_failed || (in[i].tape.at + 7) / 8 == in[i].tape.size)) {
-                return 0;
-            }
+            bool is_all_read = (in[i].tape.at + 7) / 8 == in[i].tape.size;
+            if (in[i].tape.has_failed || (!is_all_read && !out.tape.has_failed)) return 0;
         }
         if (!out.tape.has_failed) return (out.tape.at + 7) / 8;
     }
     return 0;
-}
-
-size_t st_summary_write(const st_model *model, st_summary_space *space, const uint16_t *places,
-                        size_t n_leaves, uint8_t *out, size_t room)
-{
-    source from = {.model = model, .places = places, .n_leaves = n_leaves};
-    from.n_tallies = st_model_count_tallies(model);
-    return write_summary(&from, space, out, room);
-}
-
-size_t st_summary_add(st_summary_space *space, size_t n_tallies, size_t n_leaves, st_bytes ours,
-                      st_bytes theirs, uint8_t *out, size_t room)
-{
-    source from = {.summaries = {ours, theirs}, .n_tallies = n_tallies, .n_leaves = n_leaves};
-    return write_summary(&from, space, out, room);
 }

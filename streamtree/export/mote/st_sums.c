@@ -4,8 +4,6 @@
  * the Cholesky factor of the scatter within classes, in which the target is one more row. The products are
  * the sum of an outer product for each class and for each column, so a reader adds those up as they come.
  */
-#include <math.h>
-
 #include "st_summary.h"
 
 #define STEP_SHARE 0.7f /* of a standard deviation */
@@ -13,11 +11,13 @@
 /* A pivot below this share of its term's squares is a float's rounding error. */
 #define LEAST_PIVOT 1e-5f
 
+/* Returns the product of two terms, in either order. */
 float *st_product_of(st_sums *sums, int one, int other)
 {
     return &sums->products[one > other ? ST_PAIR(one, other) : ST_PAIR(other, one)];
 }
 
+/* Returns a term's total over all classes. */
 float st_term_total(const st_sums *sums, int term)
 {
     float total = 0;
@@ -25,7 +25,8 @@ float st_term_total(const st_sums *sums, int term)
     return total;
 }
 
-void st_move_origin(st_sums *sums, const st_head *head, int numeric, float origin)
+/* Makes the sums of a head's rows what they would have been with another origin for one numeric feature. */
+static void move_origin(st_sums *sums, const st_head *head, int numeric, float origin)
 {
     int gap = ST_VALUES + numeric;
     float shift = sums->origins[numeric] - origin, present = 0;
@@ -73,7 +74,7 @@ static uint32_t code_gaps(st_stream *stream, const st_sums *sums, int numeric)
         uint32_t binned = stream->head->rows[group] - gaps[group];
         int64_t wild = is_spoiled ? binned : st_whole(sums->totals[group][ST_VALUES + numeric]) - gaps[group];
         if (binned) {
-            gaps[group] += st_code_count(&stream->tape, (uint32_t)ST_MIN(ST_MAX(wild, 0), binned), 0, binned);
+            gaps[group] += st_code_count(&stream->tape, (uint32_t)ST_CLIP(wild, 0, binned), 0, binned);
         }
         present -= gaps[group];
     }
@@ -104,7 +105,7 @@ static void code_origins(st_stream *stream, st_summary_space *space, const st_he
             space->steps[numeric] = st_power_of_two(st_code_exponent(tape, wanted, hint->width_exponent));
             origin += st_code_in_steps(tape, offset, space->steps[numeric] / 4, 3);
         }
-        st_move_origin(sums, head, numeric, origin);
+        move_origin(sums, head, numeric, origin);
     }
 }
 
@@ -142,12 +143,7 @@ static void code_column(st_stream *stream, st_summary_space *space, int first, u
     }
 }
 
-/* Fills the work space's column with zeros. */
-static void clear_column(st_summary_space *space)
-{
-    for (int term = 0; term <= ST_TERMS; term++) space->column[term] = 0;
-}
-
+/* Writes the sums in the work space, which this destroys. */
 void st_write_sums(st_stream *out, st_summary_space *space)
 {
     st_sums *sums = &space->sums;
@@ -163,12 +159,11 @@ void st_write_sums(st_stream *out, st_summary_space *space)
     for (int first = 0; first < ST_TERMS; first++) {
         float step = space->steps[first], pivot = sums->products[ST_PAIR(first, first)];
         if (!(step > 0)) continue;
-        clear_column(space);
+        memset(space->column, 0, sizeof space->column);
         if (pivot > LEAST_PIVOT * 4 * step * step * (float)out->rows) {
             float root = sqrtf(pivot);
             for (int term = first; term < ST_TERMS; term++) {
-                space->column[term] =
-                    space->steps[term] > 0 ? sums->products[ST_PAIR(term, first)] / root : 0;
+                if (space->steps[term] > 0) space->column[term] = sums->products[ST_PAIR(term, first)] / root;
             }
 #if !ST_CLASSES
             space->column[ST_TERMS] = sums->with_target[first] / root;
@@ -179,6 +174,7 @@ void st_write_sums(st_stream *out, st_summary_space *space)
     }
 }
 
+/* Reads some sums, and adds them to those in the work space. The heads are of those, before and after. */
 void st_add_sums(st_stream *in, st_summary_space *space, const st_head *before, const st_head *after)
 {
     st_sums *sums = &space->sums;
@@ -201,7 +197,7 @@ void st_add_sums(st_stream *in, st_summary_space *space, const st_head *before, 
     }
     for (int first = 0; first < ST_TERMS; first++) {
         if (space->steps[first] > 0) {
-            clear_column(space);
+            memset(space->column, 0, sizeof space->column);
             code_column(in, space, first, &expected);
             add_products(sums, space->column, 1, space->column[ST_TERMS]);
         }

@@ -6,10 +6,7 @@
  * - the model has predicted far more of them wrongly than it usually does;
  * - it has had rows of a *rare* class: one that the model hardly knows, or that has a great weight.
  */
-#include <math.h>
-#include <string.h>
-
-#include "st_leaves.h"
+#include "st_model.h"
 
 /* New rows are news once they reach this share of the rows that the model is based on. */
 #define NEW_ROWS_SHARE 0.2f
@@ -35,6 +32,7 @@ static uint32_t rows_in(const st_tally *tally)
     return rows;
 }
 
+/* Returns the sum of a count for each class. */
 float st_total_of(const uint32_t *counts)
 {
     float total = 0;
@@ -54,12 +52,14 @@ static int rank_of(const st_model *model, uint64_t key)
     return low;
 }
 
+/* Returns the place of the tally with a key, or -1 if there is none. */
 int st_place_of(const st_model *model, uint64_t key)
 {
     int place = rank_of(model, key);
     return place < model->n_leaves && model->tallies[place].key == key ? place : -1;
 }
 
+/* Adds an empty tally. There must be room for it. */
 void st_add_tally(st_model *model, uint64_t key)
 {
     int place = rank_of(model, key);
@@ -68,6 +68,7 @@ void st_add_tally(st_model *model, uint64_t key)
     *tally = (st_tally){.key = key};
 }
 
+/* Removes a tally with its statistics, and returns its rows. */
 uint32_t st_remove_tally(st_model *model, int place)
 {
     st_tally *tally = &model->tallies[place];
@@ -77,6 +78,8 @@ uint32_t st_remove_tally(st_model *model, int place)
     return rows;
 }
 
+/* Tallies a row in a leaf, which is NULL if a snapshot has yet to bring it, and returns the leaf's tally or
+ * NULL. */
 st_tally *st_tally_row(st_model *model, const st_tree_node *leaf, int group)
 {
     model->n_rows++;
@@ -100,11 +103,13 @@ static size_t count_rare_classes(const st_model *model)
     return count;
 }
 
+/* Returns the number of tallies in a summary. */
 size_t st_model_count_tallies(const st_model *model)
 {
     return model->n_leaves * (ST_CLASSES ? 2 + count_rare_classes(model) : 1) + 1;
 }
 
+/* Returns one of them. They are each leaf's rows, its errors, its rows of rare classes, and the new rows. */
 uint32_t st_model_tally(const st_model *model, size_t index)
 {
     if (index < model->n_leaves) return rows_in(&model->tallies[index]);
@@ -121,6 +126,7 @@ uint32_t st_model_tally(const st_model *model, size_t index)
     return model->n_rows - model->summarised_rows;
 }
 
+/* Notes that a summary has been written, so that the rows in it are no longer new. */
 void st_model_mark_reported(st_model *model)
 {
     model->summarised_rows = model->n_rows;
@@ -129,6 +135,7 @@ void st_model_mark_reported(st_model *model)
 
 /* The alarm. */
 
+/* Works out the class weights and what will be news. `leaf_rows` has each class's rows in all leaves. */
 void st_prepare_alarm(st_model *model, const st_trunk *trunk, const float *leaf_rows)
 {
     uint32_t commonest = 1;
@@ -159,6 +166,7 @@ static bool are_surprising(float errors, float expected, float rows, uint32_t n_
     return evidence > ALARM_LOG_ODDS + logf((float)n_nodes);
 }
 
+/* Returns whether the rows since then are news to a network of this size, and if so clears the news. */
 bool st_model_take_news(st_model *model, uint32_t n_nodes)
 {
     const st_unreported *lately = &model->unreported;

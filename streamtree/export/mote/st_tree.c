@@ -4,12 +4,7 @@
  * follows it, and memory never fragments. An update or a page of a snapshot is read twice: first to check all
  * of it, and then to make the changes, which can no longer fail.
  */
-#include <math.h>
-#include <string.h>
-
-#include "st_leaves.h"
-
-static const st_bytes no_bytes = {NULL, 0};
+#include "st_model.h"
 
 /* Returns a node's bytes from an offset on. */
 static st_bytes bytes_of(const st_model *model, const st_tree_node *node, size_t offset)
@@ -29,6 +24,7 @@ static st_bytes trunk_of(const st_model *model)
     return (st_bytes){model->packed, model->trunk_size};
 }
 
+/* Returns a leaf's finest bin widths, for `st_width_of`. */
 st_bytes st_widths_of(const st_model *model, const st_tree_node *leaf)
 {
     return (st_bytes){model->packed + leaf->start, leaf->widths_size};
@@ -50,27 +46,16 @@ static int node_of(const st_model *model, uint64_t key)
     return -1;
 }
 
-/* Routing. */
-
-/* Returns whether a reading goes left: a number up to the threshold, or a category in the split's set. */
-static bool goes_left(const st_split *split, float reading)
-{
-    if (isnan(reading)) return split->missing_left;
-    if (!st_rooms[split->feature]) return reading <= split->threshold;
-    if (st_category_of(split->feature, reading) < 0) return false;
-    return split->left_categories[(unsigned)reading / 8] >> (unsigned)reading % 8 & 1;
-}
-
+/* Returns the leaf that a row reaches, and unpacks its predictor and the trunk into `space`. Where a snapshot
+ * has yet to bring that leaf, it returns NULL and the predictor is blank. */
 const st_tree_node *st_open_leaf(const st_model *model, st_leaf_space *space, const float *x)
 {
     const st_tree_node *node = model->nodes;
     while (node && !node->is_leaf) {
-        st_split split;
-        st_unpack_split(bytes_of(model, node, 0), &split);
-        size_t child = goes_left(&split, x[split.feature]) ? (size_t)(node - model->nodes) + 1 : node->right;
+        size_t child = st_goes_left(bytes_of(model, node, 0), x) ? node - model->nodes + 1 : node->right;
         node = child && child < model->n_nodes ? model->nodes + child : NULL;
     }
-    st_unpack_predictor(node ? predictor_of(model, node) : no_bytes, &space->predictor);
+    st_unpack_predictor(node ? predictor_of(model, node) : ST_NO_BYTES, &space->predictor);
     st_unpack_trunk(trunk_of(model), &space->trunk);
     return node;
 }
@@ -108,11 +93,8 @@ static st_tree_node *insert_node(st_model *model, int index, uint64_t key)
     size_t start = index < model->n_nodes ? node->start : used_bytes(model);
     memmove(node + 1, node, (size_t)(model->n_nodes++ - index) * sizeof *node);
     *node = (st_tree_node){.key = key, .start = (uint32_t)start};
-    for (int other = 0; other < index; other++) {
-        model->nodes[other].right += model->nodes[other].right >= index;
-    }
-    for (int other = index + 1; other < model->n_nodes; other++) {
-        model->nodes[other].right += model->nodes[other].right > 0;
+    for (st_tree_node *other = model->nodes; other < model->nodes + model->n_nodes; other++) {
+        if (other->right && other->right >= index) other->right++;
     }
     return node;
 }
@@ -148,7 +130,7 @@ static void restart(st_model *model, uint64_t key)
 static void follow_leaf(st_model *model, st_leaf_space *space, const st_tree_node *leaf)
 {
     st_tally *tally = &model->tallies[st_place_of(model, leaf->key)];
-    st_counts *counts = tally->counts ? &model->counts[tally->counts - 1] : NULL;
+    st_counts *counts = ST_COUNTS_OF(model, tally);
     st_unpack_predictor(predictor_of(model, leaf), &space->predictor);
     st_follow_predictor(tally, counts, &space->predictor);
     if (counts) st_forget_spoiled(counts, &space->predictor);
@@ -171,10 +153,11 @@ static void begin_version(st_model *model, st_leaf_space *space)
     st_prepare_alarm(model, &space->trunk, leaf_rows);
 }
 
+/* Makes the single blank leaf with which all nodes start. */
 void st_model_init(st_model *model, st_space *space)
 {
     memset(model, 0, sizeof *model);
-    insert_leaf(model, 0, 0, no_bytes, no_bytes)->born = -1;
+    insert_leaf(model, 0, 0, ST_NO_BYTES, ST_NO_BYTES)->born = -1;
     st_add_tally(model, 0);
     begin_version(model, &space->leaf);
 }
@@ -216,9 +199,8 @@ static bool can_apply(const st_model *model, st_leaf_space *space, st_reader sta
                 if (!(is_leaf || history & WAS_MADE) || history & WAS_SPLIT) return false;
                 continue;
             }
-            if (!is_leaf || history || !st_unpack_predictor(change.packed[0], &space->predictor)) {
-                return false;
-            }
+            if (!is_leaf || history) return false;
+            if (!st_unpack_predictor(change.packed[0], &space->predictor)) return false;
             n_bytes += change.packed[0].size - predictor_of(model, &model->nodes[index]).size;
             if (change.kind == ST_GROW) {
                 for (int side = 0; side < 2; side++) {
@@ -226,7 +208,7 @@ static bool can_apply(const st_model *model, st_leaf_space *space, st_reader sta
                     if (node_of(model, key) >= 0 || history_of(start, done, key)) return false;
                 }
                 if (!st_unpack_predictor(change.packed[1], &space->predictor)) return false;
-                n_bytes += change.split.packed.size + 2 * change.widths.size + change.packed[1].size;
+                n_bytes += change.split.size + 2 * change.widths.size + change.packed[1].size;
                 n_bytes -= model->nodes[index].widths_size;
                 n_nodes += 2;
             }
@@ -240,7 +222,7 @@ static bool can_apply(const st_model *model, st_leaf_space *space, st_reader sta
 static void grow(st_model *model, int index, const st_change *change, int32_t period)
 {
     retire(model, change->key);
-    set_bytes(model, index, 0, change->split.packed);
+    set_bytes(model, index, 0, change->split);
     for (int side = 0; side < 2; side++) {
         uint64_t key = change->child_keys[side];
         insert_leaf(model, index + 1 + side, key, change->widths, change->packed[side])->born = period;
@@ -250,18 +232,8 @@ static void grow(st_model *model, int index, const st_change *change, int32_t pe
     model->nodes[index].right = (uint16_t)(index + 2);
 }
 
-/* Has a leaf rest, or else count anew. */
-static void set_resting(st_model *model, st_tree_node *leaf, bool is_resting, int32_t period)
-{
-    leaf->is_resting = is_resting;
-    if (is_resting) {
-        st_free_counts(model, &model->tallies[st_place_of(model, leaf->key)]);
-    } else {
-        leaf->born = period;
-        restart(model, leaf->key);
-    }
-}
-
+/* Applies an update's array of changes. If they are malformed or do not fit, it returns false and changes
+ * nothing. The caller sets the version. */
 bool st_model_apply(st_model *model, st_space *space, st_bytes changes, int32_t period)
 {
     st_reader in = st_reader_of(changes);
@@ -271,13 +243,21 @@ bool st_model_apply(st_model *model, st_space *space, st_bytes changes, int32_t 
     while (count-- && st_read_change(&in, &change)) {
         int index = change.kind == ST_TRUNK ? 0 : node_of(model, change.key);
         st_tree_node *leaf = &model->nodes[index];
-        if (change.kind == ST_TRUNK) set_trunk(model, change.packed[0]);
-        if (change.kind == ST_GROW) grow(model, index, &change, period);
-        if (change.kind == ST_REST) set_resting(model, leaf, change.is_resting, period);
-        if (change.kind == ST_REFRESH) {
+        if (change.kind == ST_TRUNK) {
+            set_trunk(model, change.packed[0]);
+        } else if (change.kind == ST_GROW) {
+            grow(model, index, &change, period);
+        } else if (change.kind == ST_REFRESH) {
             set_bytes(model, index, leaf->widths_size, change.packed[0]);
             leaf->is_refreshed = true;
             follow_leaf(model, &space->leaf, leaf);
+        } else if (change.is_resting) {
+            leaf->is_resting = true;
+            st_free_counts(model, &model->tallies[st_place_of(model, leaf->key)]);
+        } else { /* the leaf wakes, and counts anew */
+            leaf->is_resting = false;
+            leaf->born = period;
+            restart(model, leaf->key);
         }
     }
     begin_version(model, &space->leaf);
@@ -309,12 +289,10 @@ static bool can_append(const st_model *model, st_leaf_space *space, st_reader st
         st_record record;
         if (!n_missing || !st_read_record(&in, &record)) return false;
         if ((first && node_of(model, record.key) >= 0) || has_record(start, done, record.key)) return false;
-        if (first + done ? record.trunk.size > 0 : !st_unpack_trunk(record.trunk, &space->trunk)) {
-            return false;
-        }
-        if (record.is_leaf && !st_unpack_predictor(record.predictor, &space->predictor)) return false;
-        n_bytes += record.is_leaf ? record.widths.size + record.predictor.size : record.split.packed.size;
-        n_bytes += record.trunk.size;
+        if (record.trunk.size && first + done > 0) return false; /* only the first record has one */
+        if (!st_unpack_trunk(record.trunk, &space->trunk)) return false;
+        if (!st_unpack_predictor(record.predictor, &space->predictor)) return false;
+        n_bytes += record.split.size + record.widths.size + record.predictor.size + record.trunk.size;
         n_missing += record.is_leaf ? -1 : 1;
     }
     return st_read_all(&in) && n_bytes <= ST_TREE_BYTES && is_last == !n_missing;
@@ -346,7 +324,7 @@ static void append(st_model *model, st_leaf_space *space, const st_record *recor
         follow_leaf(model, space, leaf);
     } else {
         insert_node(model, index, record->key);
-        set_bytes(model, index, 0, record->split.packed);
+        set_bytes(model, index, 0, record->split);
         retire(model, record->key);
     }
     if (!index) set_trunk(model, record->trunk);
@@ -357,6 +335,9 @@ static void append(st_model *model, st_leaf_space *space, const st_record *recor
     }
 }
 
+/* Takes an array of a snapshot's nodes, from the one at `first` on, or returns false as `st_model_apply`
+ * does. Node 0 begins a new tree, which predicts nothing where it is unfinished. Counts stay with the leaves
+ * that both trees have. */
 bool st_model_read_records(st_model *model, st_space *space, st_bytes records, uint32_t first, bool is_last)
 {
     st_reader in = st_reader_of(records);
@@ -373,19 +354,30 @@ bool st_model_read_records(st_model *model, st_space *space, st_bytes records, u
     return true;
 }
 
+/* Writes the record of one of the model's `n_nodes`. */
 void st_model_write_record(const st_model *model, size_t index, st_writer *out)
 {
+    static const uint8_t blank_bytes[] = {0x96, 0x90, 0x90, 0xC4, 0, 0xC4, 0, 0xC4, 0, 0};
+    const st_bytes blank = {blank_bytes, sizeof blank_bytes};
     const st_tree_node *node = &model->nodes[index];
-    st_record record = {.key = node->key, .is_leaf = node->is_leaf};
+    st_write_array(out, 5);
+    st_write_natural(out, node->key);
+    st_write_flag(out, false);
     if (node->is_leaf) {
-        record.born = node->born;
-        record.widths = st_widths_of(model, node);
-        record.predictor = predictor_of(model, node);
-        record.is_refreshed = node->is_refreshed;
-        record.is_resting = node->is_resting;
+        st_bytes latest = node->size > node->widths_size ? predictor_of(model, node) : blank;
+        st_write_nil(out);
+        st_write_array(out, 5);
+        st_write_integer(out, node->born);
+        st_write_bytes(out, st_widths_of(model, node));
+        /* A refresh has replaced the leaf's first predictor, so a blank one is sent in its place. */
+        if (node->is_refreshed) st_write_raw(out, blank);
+        st_write_raw(out, latest);
+        if (!node->is_refreshed) st_write_nil(out);
+        st_write_flag(out, node->is_resting);
     } else {
-        record.split.packed = bytes_of(model, node, 0);
+        st_write_raw(out, bytes_of(model, node, 0));
+        st_write_nil(out);
     }
-    if (!index) record.trunk = trunk_of(model);
-    st_write_record(out, &record);
+    if (index == 0 && model->trunk_size) st_write_raw(out, trunk_of(model));
+    else st_write_nil(out);
 }

@@ -17,6 +17,8 @@
 #define ST_GROUPS ST_AT_LEAST_1(ST_CLASSES)
 /* A leaf's ways to predict. */
 #define ST_LEVELS (ST_CLASSES ? (ST_LINEAR ? 8 : 5) : 4)
+/* No guess at a number is further from its leaf's mean than this many times the mean's loss. */
+#define ST_MOST_DEVIATIONS 16.0f
 /* The most bins of a numeric feature, and of any feature. */
 #define ST_WIRE_BINS 32
 #define ST_MOST_BINS (ST_MOST_CATEGORIES > ST_WIRE_BINS ? ST_MOST_CATEGORIES : ST_WIRE_BINS)
@@ -26,7 +28,7 @@
 /* Where the lower triangle of a symmetric matrix, kept row by row, has an entry. It needs row >= column. */
 #define ST_PAIR(row, column) ((row) * ((row) + 1) / 2 + (column))
 
-/* Summaries: st_summary.c and st_sums.c. */
+/* Summaries. */
 
 /* The start of a leaf's statistics. */
 typedef struct {
@@ -81,28 +83,7 @@ typedef struct {
     float steps[ST_TERMS + 1], column[ST_TERMS + 1];
 } st_summary_space;
 
-/* Returns the upper edge of a value's bin, on a grid of this width. */
-float st_edge_above(float value, float width);
-
-/* Returns the product of two terms, in either order. */
-float *st_product_of(st_sums *sums, int one, int other);
-
-/* Returns a term's total over all classes. */
-float st_term_total(const st_sums *sums, int term);
-
-/* Makes the sums of a head's rows what they would have been with another origin for one numeric feature. */
-void st_move_origin(st_sums *sums, const st_head *head, int numeric, float origin);
-
-/* Changes and snapshots: st_changes.c. */
-
-/* A split. It keeps its bytes, which a snapshot repeats exactly. */
-typedef struct {
-    st_bytes packed;
-    uint16_t feature;
-    bool missing_left;
-    float threshold; /* rounded down, so that a float goes left just if it is at most this */
-    uint8_t left_categories[ST_MOST_CATEGORIES / 8 + 1]; /* a bit for each, the lowest first */
-} st_split;
+/* Changes and snapshots. */
 
 typedef enum { ST_GROW = 0, ST_REFRESH = 1, ST_TRUNK = 3, ST_REST = 4 } st_change_kind;
 
@@ -110,7 +91,7 @@ typedef enum { ST_GROW = 0, ST_REFRESH = 1, ST_TRUNK = 3, ST_REST = 4 } st_chang
 typedef struct {
     st_change_kind kind;
     uint64_t key;           /* of the leaf that it changes */
-    st_split split;         /* if it grows */
+    st_bytes split;         /* if it grows */
     uint64_t child_keys[2]; /* if it grows */
     st_bytes widths;        /* if it grows: see st_width_of */
     st_bytes packed[2];     /* the two children's predictors, or the leaf's new one, or the trunk */
@@ -121,7 +102,7 @@ typedef struct {
 typedef struct {
     uint64_t key;
     bool is_leaf;
-    st_split split; /* of a branch; only its `packed` is written */
+    st_bytes split; /* of a branch */
     int32_t born;   /* of a leaf, as are the next four: the last period that it did not count */
     st_bytes widths;
     st_bytes predictor; /* empty if it is blank */
@@ -129,7 +110,7 @@ typedef struct {
     st_bytes trunk; /* empty unless this is the root, and there is one */
 } st_record;
 
-/* Predictors: st_predictors.c. */
+/* Predictors. */
 
 /* A linear model. A score is the intercept plus, for each numeric feature, slope * (reading - centre), or the
  * gap if the reading is missing. */
@@ -147,7 +128,7 @@ typedef struct {
 #if ST_CLASSES
     uint32_t hits[ST_LEVELS];
     uint32_t errors;
-    uint16_t hit_column; /* what the tallies count as right: this class's rows, or hits[it - ST_CLASSES] */
+    uint16_t hit_column; /* errors are tallied against this class, or against level `it - ST_CLASSES` */
     float means[ST_CLASSES][ST_AT_LEAST_1(ST_NUMERIC)];
     float spreads[ST_CLASSES][ST_AT_LEAST_1(ST_NUMERIC)];          /* negative if the class has no readings */
     uint8_t share_roots[ST_AT_LEAST_1(ST_CATEGORIES)][ST_CLASSES]; /* a share of a class is (root / 255)^2 */
@@ -170,27 +151,14 @@ typedef struct {
     st_linear model;
 } st_trunk;
 
-/* Unpacks a predictor, and returns whether it is valid. No bytes give a blank one. A number that is too large
- * for a float may leave others infinite or NAN. */
-bool st_unpack_predictor(st_bytes packed, st_predictor *predictor);
-
-/* Unpacks a trunk, and returns whether it is valid. No bytes give all zeros. */
-bool st_unpack_trunk(st_bytes packed, st_trunk *trunk);
-
-/* Returns the width of the finest bins that a leaf may use for a numeric feature. */
+/* st_changes.c */
+bool st_goes_left(st_bytes split, const float *x);
 float st_width_of(st_bytes widths, int numeric);
-
-/* Reads a split from its packed bytes, and returns whether it is valid. */
-bool st_unpack_split(st_bytes packed, st_split *split);
-
-/* Reads one change of an update, and returns whether it is well formed. Its predictors and trunk are only
- * delimited, so unpack them before you believe them. */
 bool st_read_change(st_reader *in, st_change *change);
-
-/* Reads one node of a snapshot, as st_read_change does. */
 bool st_read_record(st_reader *in, st_record *record);
 
-/* Writes one node of a snapshot. */
-void st_write_record(st_writer *out, const st_record *record);
+/* st_predictors.c */
+bool st_unpack_predictor(st_bytes packed, st_predictor *predictor);
+bool st_unpack_trunk(st_bytes packed, st_trunk *trunk);
 
 #endif

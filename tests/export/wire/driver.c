@@ -111,14 +111,16 @@ int main(void)
         uint8_t *out = malloc(room);
         size_t size = 0;
         bool has_changed = false;
+        st_source own = {st_model_count_tallies(&model), model.n_leaves, .model = &model, .places = places};
+        st_source both = {a, b, .summaries = {one, other}};
 #define IS(name) (!strcmp(command, name))
         if (IS("init")) st_model_init(&model, &space);
         if (IS("apply")) has_changed = st_model_apply(&model, &space, one, (int32_t)a);
         if (IS("restore")) has_changed = st_model_read_records(&model, &space, one, 0, true);
         if (IS("snapshot")) size = write_snapshot(out, room);
         if (IS("predict") || IS("learn")) take_rows(one, IS("learn"));
-        if (IS("write")) size = st_summary_write(&model, &space.summary, places, model.n_leaves, out, room);
-        if (IS("add")) size = st_summary_add(&space.summary, a, b, one, other, out, room);
+        if (IS("write")) size = st_summary_write(&own, &space.summary, out, room);
+        if (IS("add")) size = st_summary_write(&both, &space.summary, out, room);
         if (IS("read")) print_summary(one, a, b);
         for (int place = 0; has_changed && place < model.n_leaves; place++) {
             printf("%016llx ", (unsigned long long)model.tallies[place].key);
