@@ -103,6 +103,26 @@ def test_motes_that_join_a_larger_tree_get_it_pruned_or_ask_ever_less_often():
     assert 0 < n_refused < 15  # and not one for each of the 50 heartbeats
 
 
+class Wordy(ExactNode):
+    def _answer(self, collection, asker, totals):
+        super()._answer(collection, asker, totals + bytes(1000))
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    "radio", [{}, {"radio": {"loss": 0.3, "max_tries": 3}}], ids=["whole", "in segments"]
+)
+def test_a_python_childs_answer_that_is_too_long_for_a_mote_stalls_no_poll(radio):
+    world = build_world(make_scenario(RING | {"nodes": 3, "topology": "line"} | radio))
+    run = Run(
+        world, Wordy, mote_kind=lambda s, motes: MoteNode(s, motes) if s.index == 1 else Wordy(s)
+    ).play()
+    mote = replica_of(run.network.nodes[1]).facts()
+    assert mote.payloads_dropped > 0
+    assert mote.revision > 8  # a poll that waits for the child takes 14 of the 40 periods
+    assert len(set(run.tree_ids[-1])) == 1
+
+
 @needs_compiler
 def test_python_and_c_take_the_manuals_examples_and_write_the_same_bytes():
     kinds = set()

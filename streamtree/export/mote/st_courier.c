@@ -270,7 +270,11 @@ bool st_hear_segment(st_node *node, int n, st_reader *in, st_reader *whole, bool
     size_t count = (size_t)st_read_natural(in, ST_MESSAGE_BYTES);
     st_bytes piece = st_read_bytes(in);
     uint32_t padded = (uint32_t)count * (uint32_t)piece.size, needed = padded + (uint32_t)(count + 7) / 8;
-    if (!st_read_all(in) || place >= count || !piece.size || padded > ST_MESSAGE_BYTES + count) return false;
+    if (!st_read_all(in) || place >= count || !piece.size) return false;
+    if (padded > ST_MESSAGE_BYTES + count) { /* it may be an answer, as in `st_node_receive` */
+        st_poll_leave_out(node, n);
+        return false;
+    }
 
     if (serial != link->serial_in || count != link->count_in) {
         /* A serial just before the present one belongs to an older message, and has come late. */

@@ -151,7 +151,10 @@ void st_node_receive(st_node *node, uint32_t sender, const uint8_t *payload, siz
     int n = find_neighbour(node, sender);
     st_reader message = st_open(payload, size), segment = message;
     if (n == ST_NOBODY || message.has_failed) {
+        /* A Python child's answer may be too long for a mote. No other will come, so no poll waits for it. */
+        if (n != ST_NOBODY && size > ST_MESSAGE_BYTES) st_poll_leave_out(node, n);
         node->payloads_dropped++;
+        finish(node);
         return;
     }
     st_link *link = &node->courier.links[n];

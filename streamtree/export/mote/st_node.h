@@ -71,7 +71,8 @@ bool st_node_suspect(const st_node *node, unsigned column, st_suspect *suspect);
 void st_node_begin_period(st_node *node, uint32_t sent_bytes);
 
 /* Handles a whole payload from a neighbour. It may come twice, and out of order. One that is damaged, or from
- * another network, is counted in `payloads_dropped` and changes nothing. */
+ * another network, is counted in `payloads_dropped` and changes nothing. One longer than
+ * ST_MESSAGE_BYTES is counted too, and the present poll goes on without its sender. */
 void st_node_receive(st_node *node, uint32_t sender, const uint8_t *payload, size_t size);
 
 /* Takes the radio's report on the last send to one neighbour, which gets nothing more until then. It gives
