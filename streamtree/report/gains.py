@@ -74,7 +74,7 @@ def _on_gains(result: "Result", protocol: str) -> str | None:
 
 
 def _on_newcomers(result: "Result", protocol: str) -> str | None:
-    """Say how newcomers score in their first period, and when they reach the level of their later rows."""
+    """Say how newcomers score at first, and when they reach the level of their later rows."""
     aim = result._aim().own
     totals, rows = _by_age(result, protocol, aim)
     if len(rows) < 2 or not rows[0]:
@@ -84,18 +84,24 @@ def _on_newcomers(result: "Result", protocol: str) -> str | None:
 
     def course(totals: np.ndarray, rows: np.ndarray) -> str:
         wait = _periods_to_reach(level, totals, rows, aim)
-        first = f"{aim.metric.verb} {score(totals[0] / rows[0], aim.score)} in its first period"
+        # The start is scored on the same stretch as the wait, so that the two cannot disagree by chance.
+        n_first = int(np.searchsorted(rows.cumsum(), _stretch_rows(rows.sum()))) + 1
+        start = score(totals[:n_first].sum() / rows[:n_first].sum(), aim.score)
+        first = (
+            f"{aim.metric.verb} {start} in its first {f'{n_first:,} periods' if n_first > 1 else 'period'}"
+        )
         if wait is None:
             return f"{first}, and never comes near that level"
         return f"{first}, and needs {counted(wait, 'period') if wait else 'no time'} to come near that level"
 
-    n_newcomers = np.count_nonzero(~np.isnan(_of_nodes(result, protocol, "joined")))
+    is_newcomer = ~np.isnan(_of_nodes(result, protocol, "joined"))
     sentence = (
-        f"{counted(int(n_newcomers), 'node')} joined late. Under {protocol}, a newcomer {aim.metric.verb} "
-        f"{score(level, aim.score)} in the long run. It {course(totals, rows)}."
+        f"{counted(int(is_newcomer.sum()), 'node')} joined late. Under {protocol}, a newcomer "
+        f"{aim.metric.verb} {score(level, aim.score)} in the long run. It {course(totals, rows)}."
     )
     totals, rows = _by_age(result, ALONE, aim)
-    if protocol != ALONE and len(rows) and rows[0]:
+    can_learn_alone = not (_of_nodes(result, protocol, "unlabelled")[is_newcomer] == 1).any()
+    if protocol != ALONE and can_learn_alone and len(rows) and rows[0]:
         sentence += f" Learning alone, it {course(totals, rows)}."
     return sentence
 
@@ -103,7 +109,7 @@ def _on_newcomers(result: "Result", protocol: str) -> str | None:
 def _periods_to_reach(level: float, totals: np.ndarray, rows: np.ndarray, aim: Aim) -> int | None:
     """Return the first age from which the next `_STRETCH_ROWS` rows score near to `level`, or None."""
     totals, rows = (np.append(0, counts.cumsum()) for counts in (totals, rows))
-    ends = np.searchsorted(rows, rows[:-1] + min(_STRETCH_ROWS, rows[-1] / 4))
+    ends = np.searchsorted(rows, rows[:-1] + _stretch_rows(rows[-1]))
     starts = np.flatnonzero(ends < len(rows))
     scores = (totals[ends[starts]] - totals[starts]) / (rows[ends[starts]] - rows[starts])
     is_near = (
@@ -112,6 +118,10 @@ def _periods_to_reach(level: float, totals: np.ndarray, rows: np.ndarray, aim: A
         else scores >= level - _NEAR_ACCURACY
     )
     return int(is_near.argmax()) if is_near.any() else None
+
+
+def _stretch_rows(all_rows: float) -> float:
+    return min(_STRETCH_ROWS, all_rows / 4)
 
 
 def _by_age(result: "Result", protocol: str, aim: Aim) -> tuple[np.ndarray, np.ndarray]:

@@ -60,6 +60,12 @@ def test_a_newcomer_gains_and_its_first_periods_are_reported():
     assert re.search(r"1 node joined late.* needs no time .* Learning alone, .* needs 1\d periods", newcomers)
 
 
+def test_a_newcomer_without_labels_is_not_said_to_learn_alone():
+    result = run(readings(), faults=[{"kind": "join", "nodes": ["b"], "at": 30}], labelled_nodes=["a", "c"])
+    newcomers = recommend(result).findings[-1]
+    assert "1 node joined late" in newcomers and "Learning alone" not in newcomers
+
+
 def test_a_node_that_joins_by_a_fault_is_a_newcomer():
     result = run(readings(), faults=[{"kind": "join", "nodes": ["b"], "at": 3}])
     assert result.nodes["joined"].to_pylist()[:4] == [None, 3, None, None]
