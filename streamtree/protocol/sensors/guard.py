@@ -169,7 +169,7 @@ class Guard:
     def receive(self, message: Profiles) -> None:
         """Keep a neighbour's testimonies, and prepare a reply if it asks for one."""
         self._witnesses.hear(message.testimonies)
-        self._block.has_news = True
+        self._sums.blocks["has_news"] = True
         if message.asks and self._block.rows:
             self._passes_on |= message.asks == witnesses.THEIR_WITNESSES_TOO
             self._start(GuardTimer.SPEAK)
@@ -324,7 +324,7 @@ class Guard:
     def _take_in_news(self) -> None:
         """Work out what is usual, if testimony has come since that was last done."""
         block = self._block
-        if not block.has_news:
+        if not block["has_news"]:
             return
         block.has_news = False
         if len(self._witnesses) >= LEAST_WITNESSES:
@@ -361,6 +361,14 @@ class Guard:
             self._node.wake_after(wait, timer)
 
 
+def _stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Join arrays of one type. `np.concatenate` would compare every field of each, which is far slower."""
+    first = arrays[0]
+    return np.frombuffer(bytearray().join(array.tobytes() for array in arrays), first.dtype).reshape(
+        -1, *first.shape[1:]
+    )
+
+
 class Guards:
     """The guards of a simulated network, whose sums lie side by side so that one call serves them all.
 
@@ -370,7 +378,7 @@ class Guards:
     def __init__(self, guards: Sequence[Guard]) -> None:
         self._guards = guards
         self._first = guards[0]
-        self._sums = Sums(*map(np.concatenate, zip(*(guard._sums for guard in guards), strict=True)))
+        self._sums = Sums(*map(_stacked, zip(*(guard._sums for guard in guards), strict=True)))
         for place, guard in enumerate(guards):
             guard._sums = Sums(*(array[place : place + 1] for array in self._sums))
         self._inspected: list[np.ndarray] = []
