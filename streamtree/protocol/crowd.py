@@ -56,7 +56,8 @@ class Crowd:
             self._backlog = Backlog(corrections, predicted, labels_are_late)
         replicas = [replica_of(node) for node in nodes]
         if self._inherits_observe:
-            self._guards = Guards([each.guard for each in self._nodes])
+            guarded: list[Any] = list(nodes)
+            self._guards = Guards([node.guard for node in guarded])
             self._replicas = self._deployment._factory.together(replicas)
             for node in nodes:
                 node._labels_come_by_adapt = True  # the crowd teaches the correction, so the node must not

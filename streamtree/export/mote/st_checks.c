@@ -259,11 +259,10 @@ typedef struct {
 static void score_index(st_guard *guard, const joint_sums *sums, float label_shift, int witnesses)
 {
     float strength = sums->index_strength, direction = sums->total > 0 ? 1 : -1;
-    float spread =
-        sqrtf(guard->index_rows >= FEW_ROWS ? guard->index_squares / guard->index_rows / 2 : strength);
-    if (!sums->total || strength < LEAST_STRENGTH || strength * strength < LEAST_STRENGTH * spread * spread) {
-        return;
-    }
+    bool is_measured = guard->index_rows >= FEW_ROWS; /* the first block came before the weights */
+    float spread = sqrtf(is_measured ? guard->index_squares / guard->index_rows / 2 : strength);
+    float least = is_measured ? LEAST_STRENGTH / 2 : LEAST_STRENGTH;
+    if (!sums->total || strength <= 0 || strength * strength < least * spread * spread) return;
     float followed = fmaxf(direction * label_shift, 0) / fminf(strength / spread, 1);
     float chance =
         STANDARD_ERRORS * sqrtf(1.0f / guard->rows + 1.0f / (float)(ST_BLOCK_ROWS * ST_MAX(witnesses, 1)));

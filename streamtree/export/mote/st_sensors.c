@@ -92,7 +92,7 @@ static float take_row(st_node *node, const float *x, float label)
         speak_soon(node);
         begin_hearing(node);
     } else if (guard->rows >= ST_BLOCK_ROWS) {
-        bool is_accused = score > 1 && !guard->is_suspect;
+        bool is_accused = score >= 1 && !guard->is_suspect;
         if (!guard->has_told_of_block) speak_soon(node);
         if (is_accused) ask_for_testimony(node, node->period + 1);
         if (is_accused || !guard->has_verdict) begin_hearing(node);
@@ -155,20 +155,28 @@ static void speak(st_node *node)
     guard->has_told_of_block = guard->rows_seen >= ST_BLOCK_ROWS;
 }
 
-/* Keeps a testimony in place of its node's last, or else of the oldest, unless it is a stale copy. */
+/* Keeps a testimony. Neighbours come last, in the order in which they spoke, so they are kept longest, and
+ * passed on. One that has been passed on comes first, if there is room, and may be a stale copy. */
 static void keep_testimony(st_guard *guard, const uint8_t *testimony, bool is_passed_on)
 {
-    int at = 0;
-    while (at < guard->n_witnesses && memcmp(guard->witnesses[at], testimony, 2)) at++;
-    if (at < guard->n_witnesses) {
-        unsigned known_rows = st_testimony_number(guard->witnesses[at], ST_WITNESS_ROWS_SEEN);
-        if (is_passed_on && known_rows > st_testimony_number(testimony, ST_WITNESS_ROWS_SEEN)) return;
-    } else if (at == ST_WITNESSES) at = 0;
-    else guard->n_witnesses++;
-    for (; at < guard->n_witnesses - 1; at++) {
-        memcpy(guard->witnesses[at], guard->witnesses[at + 1], ST_TESTIMONY_BYTES);
+    uint8_t (*witnesses)[ST_TESTIMONY_BYTES] = guard->witnesses;
+    size_t at = 0, count = guard->n_witnesses;
+    while (at < count && memcmp(witnesses[at], testimony, 2)) at++;
+    if (!is_passed_on) {
+        if (at == ST_WITNESSES) at = 0;
+        else if (at == count) count++;
+        memmove(witnesses + at, witnesses + at + 1, (count - 1 - at) * ST_TESTIMONY_BYTES);
+        at = count - 1;
+    } else if (at < count) {
+        unsigned known_rows = st_testimony_number(witnesses[at], ST_WITNESS_ROWS_SEEN);
+        if (known_rows > st_testimony_number(testimony, ST_WITNESS_ROWS_SEEN)) return;
+    } else {
+        if (count == ST_WITNESSES) return;
+        memmove(witnesses + 1, witnesses, count++ * ST_TESTIMONY_BYTES);
+        at = 0;
     }
-    memcpy(guard->witnesses[at], testimony, ST_TESTIMONY_BYTES);
+    memcpy(witnesses[at], testimony, ST_TESTIMONY_BYTES);
+    guard->n_witnesses = (uint8_t)count;
     guard->has_news = true;
 }
 

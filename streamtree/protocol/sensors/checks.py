@@ -1,6 +1,7 @@
 """The tests that compare a node's block of readings with what its witnesses find usual.
 
-A test's *score* is what it has measured over its limit, so a score above 1 is a fault. There are two grades:
+A test's *score* is what it has measured over its limit, so a score above 1 is a fault. A score of just 1
+keeps the block out, and names nothing. There are two grades:
 
 - *Coarse* tests always apply. They find a column that is stuck, of another order of magnitude, or far
   outside all that the witnesses read.
@@ -225,8 +226,9 @@ def _score_index(block: Any, columns: np.ndarray, usual: np.ndarray, label_shift
         highest, lowest = max(highest, term), min(lowest, term)
         strength += usual[place].strength if columns[place].weight else 0.0
     # The first block came before the weights. It is scored as if the features were uncorrelated.
-    variance = block.index_squares / block.index_rows / 2 if block.index_rows >= _FEW_ROWS else strength
-    if not total or strength < _LEAST_STRENGTH or strength**2 < _LEAST_STRENGTH * variance:
+    is_measured = block.index_rows >= _FEW_ROWS
+    variance = block.index_squares / block.index_rows / 2 if is_measured else strength
+    if not total or strength <= 0 or strength**2 < _LEAST_STRENGTH / (2 if is_measured else 1) * variance:
         return
     index_spread = math.sqrt(variance)
     followed = max(label_shift if total > 0 else -label_shift, 0.0) / min(strength / index_spread, 1.0)
@@ -234,7 +236,7 @@ def _score_index(block: Any, columns: np.ndarray, usual: np.ndarray, label_shift
     score = (abs(total) / index_spread - 1.5 * followed) / max(_INDEX_SPREADS, chance)
     block.index_score = score
     if block.past_index_score < DOUBTFUL_SCORE:
-        score = min(score, 1.0)  # so faint a sign must show in two blocks
+        score = min(score, 1.0)  # so faint a sign must show in two blocks before it is named
     for place in range(len(columns) - 1):
         share = _index_term(columns[place], usual[place]) / (highest if total > 0 else lowest)
         if share > 0.7 and usual[place].score < min(score, 1.0):

@@ -235,7 +235,7 @@ class Guard:
         """Judge a full block, or begin a hearing on it. Ask for testimony if that may be out of date."""
         if not self._has_told_of_block:
             self._to_start.append(GuardTimer.SPEAK)
-        if self._score() > 1 and not self._suspects:
+        if self._score() >= 1 and not self._suspects:
             self._ask()
             self._begin_hearing()
             return
@@ -264,7 +264,7 @@ class Guard:
         waiting, self._waiting = self._waiting, []
         for X, y in waiting:
             self.rows_held_back -= len(y)
-            places = self._let_in(len(y), score > 1)
+            places = self._let_in(len(y), score >= 1)
             self._release(*((X, y) if places is None else (X[places], y[places])))
         self.is_new = False
         self._tell_screen()

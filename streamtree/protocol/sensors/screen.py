@@ -82,7 +82,7 @@ def screen(
         is_routine = not block.is_held and credit(quota, period) >= n_labels
         if block.rows >= BLOCK_ROWS:
             if is_routine and not block.has_business:
-                block.is_judged = score_block(block, columns[node], usual[node], has_classes) <= 1
+                block.is_judged = score_block(block, columns[node], usual[node], has_classes) < 1
             findings[place] = ROUTINE if block.is_judged else FULL
         elif is_wild(columns[node], usual[node], has_classes):
             findings[place] = WILD

@@ -44,7 +44,8 @@ class Witnesses:
     def __init__(self, own_index: int, n_columns: int) -> None:
         self._own_node = own_index & _LARGEST
         self._testimony_bytes = _HEAD.size + n_columns * ENTRY.itemsize
-        self._by_node: dict[int, Testimony] = {}  # the latest heard come last
+        # Neighbours come last, in the order in which they spoke. So they are kept longest, and passed on.
+        self._by_node: dict[int, Testimony] = {}
 
     def __len__(self) -> int:
         return len(self._by_node)
@@ -57,12 +58,15 @@ class Witnesses:
         for start in range(len(testimonies) - size, -1, -size):
             profile = testimonies[start + _HEAD.size : start + size]
             heard = Testimony._make((*_HEAD.unpack_from(testimonies, start), profile))
-            known = self._by_node.get(heard.node)
-            # The sender's own is always fresh, though it has seen few rows if it has restarted.
-            if heard.node == self._own_node or (start and known and known.rows_seen > heard.rows_seen):
+            if heard.node == self._own_node:
                 continue
-            self._by_node.pop(heard.node, None)
-            self._by_node[heard.node] = heard
+            if not start:  # the sender's own is always fresh, though it has seen few rows after a restart
+                self._by_node.pop(heard.node, None)
+                self._by_node[heard.node] = heard
+            elif heard.node not in self._by_node:
+                self._by_node = {heard.node: heard} | self._by_node
+            elif heard.rows_seen >= self._by_node[heard.node].rows_seen:
+                self._by_node[heard.node] = heard
             if len(self._by_node) > MOST_WITNESSES:
                 del self._by_node[next(iter(self._by_node))]
 
