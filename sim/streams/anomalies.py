@@ -8,7 +8,9 @@ over the nodes that have anomalies.
 """
 
 import time
+import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -166,21 +168,18 @@ def young(data: Path) -> Table:
 
 
 def speed(data: Path) -> Table:
-    """Yield the rows a CPU second, on the first node of each set."""
-    _ours(np.zeros((1, 1)))
+    """Yield the rows a CPU second, on the first node of each set. Each is the best of three runs."""
     yield "rows a second", "arrays", "dicts", "HalfSpaceTrees", "arrays over HalfSpaceTrees"
     for name, where in LABELLED.items():
         X, _ = _series(data, *where, label="label")[0]
         rates = []
         for score, repeats in (
-            (_ours, 20),
-            (lambda X: _row_by_row(AnomalyDetector(), X), 1),
-            (_half_space_trees, 1),
+            (_ours, 3),
+            (lambda X: _row_by_row(AnomalyDetector(), X), 3),
+            (_half_space_trees, 3),
         ):
-            started = time.process_time()
-            for _ in range(repeats):
-                score(X)
-            rates.append(repeats * len(X) / (time.process_time() - started))
+            seconds = timeit.repeat(partial(score, X), timer=time.process_time, repeat=repeats, number=1)
+            rates.append(len(X) / min(seconds))
         yield name, *(f"{rate:,.0f}" for rate in rates), f"{rates[0] / rates[2]:.0f}"
 
 
