@@ -12,9 +12,9 @@ from sklearn.base import clone
 
 from streamtree._errors import InputError
 from streamtree.cli.scoring import ClassifierScores
-from streamtree.data.cadence import Readings
 from streamtree.data.io.tables import Dataset
-from streamtree.data.timeline import Log, row_times
+from streamtree.data.series.cadence import Readings
+from streamtree.data.series.timeline import Log, row_times
 from streamtree.forest.deep.crossfit import draw_folds
 from streamtree.forest.deep.splits import read_splits
 

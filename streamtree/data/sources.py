@@ -18,11 +18,9 @@ import numpy as np
 from streamtree._errors import InputError
 from streamtree.data import checks, pitfalls
 from streamtree.data.anomalies import as_unsupervised
-from streamtree.data.cadence import Readings
 from streamtree.data.columns import factorize, whole_as_int
 from streamtree.data.encoding import FeatureEncoder, LabelEncoder, numeric_labels
 from streamtree.data.fill_values import warn_of_fills
-from streamtree.data.forecast import Forecast, as_classes, forecast_rows, only_labelled, with_present_value
 from streamtree.data.io import memory
 from streamtree.data.io.blocks import BLOCK_ROWS, Block
 from streamtree.data.io.files import find_files, is_paths
@@ -30,14 +28,22 @@ from streamtree.data.io.reader import SourceReader
 from streamtree.data.io.roles import Roles
 from streamtree.data.io.values.time_like import read_time_like
 from streamtree.data.io.values.times import read_times, warn_of_stray_clock
-from streamtree.data.lengths import Length
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows, Schema
+from streamtree.data.series.cadence import Readings
+from streamtree.data.series.forecast import (
+    Forecast,
+    as_classes,
+    forecast_rows,
+    only_labelled,
+    with_present_value,
+)
+from streamtree.data.series.lengths import Length
+from streamtree.data.series.timeline import Log, check_file_order, settle
 from streamtree.data.steps import LogSteps
 from streamtree.data.streams.drift import Drift
 from streamtree.data.streams.generators import SYNTHETIC, SyntheticStream
 from streamtree.data.task import Task
-from streamtree.data.timeline import Log, check_file_order, settle
 
 log = logging.getLogger("streamtree")
 

@@ -11,11 +11,8 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from streamtree._errors import InputError
-from streamtree.data import calendar
-from streamtree.data.cadence import Readings
 from streamtree.data.checks import warn_of_unseen
 from streamtree.data.columns import factorize
-from streamtree.data.forecast import NO_ROW, Forecast, rows_by_node, warn_of_missing_lags
 from streamtree.data.io.column_names import match_name
 from streamtree.data.io.files import Paths, file_blocks, find_files, named_format
 from streamtree.data.io.reader import Batch, SourceReader
@@ -24,9 +21,12 @@ from streamtree.data.io.tables import gather, kind_of
 from streamtree.data.io.values.time_like import read_time_like
 from streamtree.data.io.values.times import read_times
 from streamtree.data.options import ReadOptions
-from streamtree.data.present import PresentValue, carried_forward
 from streamtree.data.rows import Schema
-from streamtree.data.timeline import Log, check_file_order, row_times, settle
+from streamtree.data.series import calendar
+from streamtree.data.series.cadence import Readings
+from streamtree.data.series.forecast import NO_ROW, Forecast, rows_by_node, warn_of_missing_lags
+from streamtree.data.series.present import PresentValue, carried_forward
+from streamtree.data.series.timeline import Log, check_file_order, row_times, settle
 
 _ATTRIBUTE = "_log_steps"
 _T = TypeVar("_T")

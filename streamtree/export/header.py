@@ -11,10 +11,10 @@ import jinja2
 
 from streamtree._errors import InputError
 from streamtree._words import counted, listed
-from streamtree.data import calendar
-from streamtree.data.forecast import Forecast
-from streamtree.data.lengths import spelled_duration
 from streamtree.data.rows import Schema
+from streamtree.data.series import calendar
+from streamtree.data.series.forecast import Forecast
+from streamtree.data.series.lengths import spelled_duration
 from streamtree.data.steps import LogSteps, steps_of
 from streamtree.data.task import Task
 from streamtree.export.leaves import CONSTANT, LOG_ODDS, Term

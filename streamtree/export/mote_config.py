@@ -5,7 +5,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from streamtree.data.present import FULL_TRUST_ROWS, PresentValue
+from streamtree.data.series.present import FULL_TRUST_ROWS, PresentValue
 from streamtree.export.header import templates
 from streamtree.export.literals import float_literal
 from streamtree.export.mote_memory import has_guard, mote_blueprint, plan_memory

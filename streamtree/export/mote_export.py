@@ -6,7 +6,7 @@ from importlib.resources.abc import Traversable
 from itertools import count
 from typing import NamedTuple
 
-from streamtree.data.present import PresentValue
+from streamtree.data.series.present import PresentValue
 from streamtree.data.steps import LogSteps
 from streamtree.export.header import described_inputs, templates
 from streamtree.export.mote_config import mote_config

@@ -19,7 +19,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from streamtree.data.present import rows_to_trust
+from streamtree.data.series.present import rows_to_trust
 from streamtree.models.replicas import Batch
 from streamtree.protocol.catch_up import MODEL_WAIT_PERIODS
 from streamtree.protocol.crowd import Crowd

@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.data.lengths import CLOCK_TOLERANCE_S, parse_length
 from streamtree.data.rows import Rows
+from streamtree.data.series.lengths import CLOCK_TOLERANCE_S, parse_length
 from streamtree.sim.arrivals import Arrivals
 from streamtree.sim.periods import Period
 from streamtree.sim.topology.graph import Topology

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.data.lengths import CLOCK_TOLERANCE_S, Length, parse_length
+from streamtree.data.series.lengths import CLOCK_TOLERANCE_S, Length, parse_length
 
 DEFAULT_PERIOD_ROWS = 500
 # More periods than this are refused, unless the stream has as many rows.

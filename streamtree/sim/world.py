@@ -16,8 +16,8 @@ from streamtree.data import metrics
 from streamtree.data.checks import check_stream_classes
 from streamtree.data.encoding import LabelEncoder
 from streamtree.data.io.memory import has_numeric_labels
-from streamtree.data.present import PresentValue
 from streamtree.data.rows import Rows, Schema
+from streamtree.data.series.present import PresentValue
 from streamtree.data.sources import load_rows, resolve
 from streamtree.data.streams.generators import SyntheticStream
 from streamtree.data.task import Task

@@ -8,8 +8,8 @@ import numpy as np
 from river import base
 
 from streamtree.data.columns import is_missing
-from streamtree.data.present import FULL_TRUST_ROWS, PresentValue
 from streamtree.data.rows import Rows
+from streamtree.data.series.present import FULL_TRUST_ROWS, PresentValue
 from streamtree.data.steps import LogSteps, present_value_of
 from streamtree.stream.estimator import StreamEstimator
 from streamtree.stream.frames import as_frame, as_series
@@ -23,7 +23,7 @@ class StreamRegressor(StreamEstimator, base.MiniBatchRegressor):
     """A `StreamEstimator` that predicts a number. Until it has learned it predicts 0, as river's do.
 
     One that has learned a forecast, from `evaluate` or a network, holds trees that predict the label's
-    change (see `data.present`). Its methods still take and return the label itself.
+    change (see `data.series.present`). Its methods still take and return the label itself.
     """
 
     _settings_class = RegressionSettings

@@ -12,7 +12,7 @@ from streamtree._errors import InputError
 from streamtree.cli.models import predict_files
 from streamtree.data import ReadOptions
 from streamtree.data.columns import Coded, named_columns
-from streamtree.data.forecast import NO_ROW, Forecast
+from streamtree.data.series.forecast import NO_ROW, Forecast
 from streamtree.data.sources import load_rows
 from streamtree.protocol.registry import find_protocol
 from streamtree.sim import simulate

@@ -14,9 +14,9 @@ from numpy.testing import assert_array_equal
 
 from streamtree._errors import InputError
 from streamtree.data import ReadOptions
-from streamtree.data.forecast import NO_ROW
 from streamtree.data.io.blocks import Block
 from streamtree.data.io.values.times import time_seconds
+from streamtree.data.series.forecast import NO_ROW
 from streamtree.data.sources import load_rows
 from streamtree.data.steps import load_log
 

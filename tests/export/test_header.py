@@ -21,9 +21,9 @@ from streamtree import (
     load,
 )
 from streamtree._errors import InputError
-from streamtree.data.cadence import Cadence
-from streamtree.data.forecast import Forecast
 from streamtree.data.options import ReadOptions
+from streamtree.data.series.cadence import Cadence
+from streamtree.data.series.forecast import Forecast
 from streamtree.data.steps import LogSteps, remember_steps
 from streamtree.export import tables
 from streamtree.export.header import c_header

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from streamtree._errors import InputError
-from streamtree.data.present import PresentValue
 from streamtree.data.rows import Schema
+from streamtree.data.series.present import PresentValue
 from streamtree.data.task import Task
 from streamtree.export.mote_config import mote_config
 from streamtree.export.mote_memory import parse_ram, plan_memory

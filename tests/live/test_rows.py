@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamtree.data.forecast import NO_ROW, Forecast, with_lags
+from streamtree.data.series.forecast import NO_ROW, Forecast, with_lags
 from streamtree.data.sources import load_rows
 from streamtree.live.rows import waiting
 from streamtree.live.rows.history import History, Labelled

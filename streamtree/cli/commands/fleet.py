@@ -132,7 +132,7 @@ def init(
     Examples:
         streamtree fleet init sample.csv --label flood --nodes 2 --out river
     """
-    from streamtree.data.lengths import parse_length
+    from streamtree.data.series.lengths import parse_length
     from streamtree.export.mote_memory import parse_ram
     from streamtree.live.fleet import declaring
     from streamtree.live.fleet.fleet import Fleet

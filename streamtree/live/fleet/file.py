@@ -9,8 +9,8 @@ import tomli_w
 from msgspec import Meta, Struct
 
 from streamtree._errors import InputError
-from streamtree.data.forecast import Forecast
 from streamtree.data.options import ReadOptions
+from streamtree.data.series.forecast import Forecast
 
 VERSION = 1
 MOST_NODES = 1_000

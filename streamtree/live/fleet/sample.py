@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from streamtree._errors import InputError
-from streamtree.data.forecast import Forecast
 from streamtree.data.io.column_names import find_column, match_name
 from streamtree.data.io.files import file_blocks, find_files, is_paths
+from streamtree.data.series.forecast import Forecast
 from streamtree.data.sources import resolve
 from streamtree.live.fleet.file import InputSettings
 from streamtree.sim.scenario import Scenario

@@ -12,7 +12,7 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree._version import __version__
-from streamtree.data.present import rows_to_trust
+from streamtree.data.series.present import rows_to_trust
 from streamtree.data.steps import LogSteps, remember_steps
 from streamtree.data.task import Task
 from streamtree.live.fleet.fleet import Fleet

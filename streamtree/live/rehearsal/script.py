@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamtree.data.forecast import Forecast
+from streamtree.data.series.forecast import Forecast
 from streamtree.data.task import Task
 from streamtree.live.fleet.file import InputSettings
 from streamtree.sim.world import World

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamtree.data.forecast import NO_ROW, Forecast, with_lags
-from streamtree.data.present import carried_forward
+from streamtree.data.series.forecast import NO_ROW, Forecast, with_lags
+from streamtree.data.series.present import carried_forward
 from streamtree.live.limits import Complaints
 
 # After so many late rows in a row, none of which was seen before, the clock is taken to have been set back.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.data.present import carried_forward
+from streamtree.data.series.present import carried_forward
 from streamtree.data.task import Task
 from streamtree.live.fleet.fleet import Fleet
 from streamtree.live.limits import Complaints

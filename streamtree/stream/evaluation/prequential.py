@@ -17,9 +17,9 @@ from streamtree._warnings import collect_warnings
 from streamtree.data.columns import is_missing
 from streamtree.data.io import memory
 from streamtree.data.io.roles import Roles
-from streamtree.data.lengths import Length
 from streamtree.data.options import ReadOptions
 from streamtree.data.rows import Rows
+from streamtree.data.series.lengths import Length
 from streamtree.data.sources import iter_rows, load_rows, resolve
 from streamtree.data.steps import LogSteps, present_value_of, remember_steps
 from streamtree.data.streams.drift import Drift

@@ -1,7 +1,7 @@
 """Read each row's time as seconds, from one column or from several that are joined.
 
 This module knows how times are written: dates, zones, units and parts. What needs the order of the rows, or
-their nodes, is left to `streamtree.data.timeline`.
+their nodes, is left to `streamtree.data.series.timeline`.
 """
 
 import logging
@@ -35,8 +35,8 @@ from streamtree.data.io.values.dates import (
 )
 from streamtree.data.io.values.text import matches, tidied
 from streamtree.data.io.values.zones import to_utc, zone_of_column
-from streamtree.data.lengths import DAY_S
 from streamtree.data.options import ReadOptions, TimeUnit
+from streamtree.data.series.lengths import DAY_S
 
 log = logging.getLogger("streamtree")
 

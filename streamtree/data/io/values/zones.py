@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
 import numpy as np
 
-from streamtree.data.lengths import DAY_S
 from streamtree.data.options import parse_zone
+from streamtree.data.series.lengths import DAY_S
 
 # Hours ahead of UTC. Names that several zones share, such as CST, IST and BST, are left out, and so refused.
 ZONES = {"z": 0, "ut": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}

@@ -26,10 +26,10 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree._words import counted
-from streamtree.data.cadence import Cadence, Readings, find_cadence, repeat_window_s, usual_gap
-from streamtree.data.forecast import Forecast, rows_by_node
 from streamtree.data.io.values.times import NEW_DAY_STEP_S, Times
-from streamtree.data.lengths import DAY_S, spelled_duration
+from streamtree.data.series.cadence import Cadence, Readings, find_cadence, repeat_window_s, usual_gap
+from streamtree.data.series.forecast import Forecast, rows_by_node
+from streamtree.data.series.lengths import DAY_S, spelled_duration
 
 log = logging.getLogger("streamtree")
 

@@ -8,8 +8,8 @@ from datetime import datetime
 
 import numpy as np
 
-from streamtree.data.lengths import DAY_S, MONTH_S
 from streamtree.data.options import parse_zone
+from streamtree.data.series.lengths import DAY_S, MONTH_S
 
 _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 # Each feature's name, with its meaning for whoever must compute it on a device.

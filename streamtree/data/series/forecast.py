@@ -20,13 +20,13 @@ import numpy as np
 
 from streamtree._errors import InputError
 from streamtree._words import counted, listed
-from streamtree.data import calendar
-from streamtree.data.cadence import Cadence
 from streamtree.data.columns import is_number
-from streamtree.data.lengths import CLOCK_TOLERANCE_S, DAY_S, Length, parse_length, spelled_duration
 from streamtree.data.options import parse_zone
-from streamtree.data.present import PresentValue, carried_forward
 from streamtree.data.rows import Rows
+from streamtree.data.series import calendar
+from streamtree.data.series.cadence import Cadence
+from streamtree.data.series.lengths import CLOCK_TOLERANCE_S, DAY_S, Length, parse_length, spelled_duration
+from streamtree.data.series.present import PresentValue, carried_forward
 from streamtree.data.task import UNLABELLED, Task
 
 log = logging.getLogger("streamtree")

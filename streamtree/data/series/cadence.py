@@ -21,7 +21,7 @@ import msgspec
 import numpy as np
 
 from streamtree._errors import InputError
-from streamtree.data.lengths import DAY_S, MONTH_S
+from streamtree.data.series.lengths import DAY_S, MONTH_S
 
 _EPOCH_WEEKDAY = 3  # 1 January 1970 was a Thursday
 _LEAST_GAPS = 3  # this many gaps must agree before a node gets an interval of its own
