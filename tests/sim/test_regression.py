@@ -61,6 +61,18 @@ def test_repeating_todays_value_is_a_forecasts_baseline():
     assert facts["baselines"]["repeat"] == 0.5
 
 
+def test_a_node_that_never_measures_the_label_forecasts_from_its_other_readings(caplog):
+    t = np.arange(1200) // 3
+    level = 50 + 10 * np.sin(t / 10)
+    is_blank = np.arange(1200) % 3 == 2
+    log = {"at": list("abc") * 400, "t": t, "proxy": 2 * level, "level": np.where(is_blank, np.nan, level)}
+    given = {"node": "at", "time": "t", "horizon": "1s", "period": "10s", "predictions": True}
+    predicted = simulate(log, regression=True, protocols=["exact"], **given).predictions["predicted"]
+    errors = np.abs(predicted.to_numpy() - (50 + 10 * np.sin((t + 1) / 10)))
+    assert errors[is_blank & (t > 100)].mean() < 0.7 * np.abs(level - 50).mean()
+    assert "'level' is always blank at 'c'" in caplog.text and "apart" not in caplog.text
+
+
 @pytest.mark.parametrize("error, chosen", [(10.1, "local"), (10.3, "exact")])
 def test_the_advice_pays_bytes_only_for_two_percent_less_error(error, chosen):
     usual = {"first_battery_empty_s": None, "periods_behind": 0, "periods": 9, "distinct_trees": 1}

@@ -234,10 +234,12 @@ def with_present_value(forecast: Forecast, rows: Rows, label: Hashable) -> Forec
     """Return a log's forecast, made to start from the present value if it predicts a later number.
 
     A node that never measures the label has no present value, so then the model learns the label itself.
+    A model of changes would give that node about the same forecast for every row, whatever its readings.
     """
     if not forecast.looks_ahead or forecast.above is not None or rows.schema.task is not Task.REGRESSION:
         return forecast
     if rows.node is not None and len(np.setdiff1d(rows.node, rows.node[rows.labelled])):
+        log.info("not every node measures %r, so no forecast starts from its present value", label)
         return forecast
     known = rows.y[rows.labelled]
     present = PresentValue(feature=label, usual=float(np.median(known)), has_negatives=bool(known.min() < 0))
@@ -293,7 +295,7 @@ def forecast_rows(log_rows: Rows, forecast: Forecast, label: Hashable) -> Rows:
     source, known_from = forecast.label_rows(*nodes_and_times)
     y = np.where(source == NO_ROW, schema.task.no_labels(len(rows)), rows.y[source])
     rows = replace(rows, y=y, label_known_from=known_from)
-    _report_labels(rows, forecast, label)
+    _report_labels(rows, forecast, label, log_rows.labelled)
     return rows
 
 
@@ -323,7 +325,7 @@ def only_labelled(rows: Rows) -> Rows:
     return replace(rows[kept], label_known_from=np.searchsorted(kept, rows.label_known_from[kept]))
 
 
-def _report_labels(rows: Rows, forecast: Forecast, label: Hashable) -> None:
+def _report_labels(rows: Rows, forecast: Forecast, label: Hashable, is_measured: np.ndarray) -> None:
     """Say how many rows have a label, and name the nodes that have none. Refuse a log with none at all."""
 
     def apart(forecast: Forecast) -> str:
@@ -336,7 +338,10 @@ def _report_labels(rows: Rows, forecast: Forecast, label: Hashable) -> None:
     log.info("%s of %s have %s", f"{n_labelled:,}", counted(len(rows), "row"), later)
     if rows.node is None or rows.node_names is None:
         return
-    unscored = [rows.node_names[code] for code in np.setdiff1d(rows.node, rows.node[rows.labelled])]
+    measuring = rows.node[is_measured]
+    if blank := [rows.node_names[code] for code in np.setdiff1d(rows.node, measuring)]:
+        log.warning("%r is always blank at %s, so no forecast there can be scored", label, listed(blank))
+    unscored = [rows.node_names[code] for code in np.setdiff1d(measuring, rows.node[rows.labelled])]
     if len(unscored) == 1:
         reason = f"none of its rows has {later}{apart(forecast.of_node(unscored[0]))}"
         log.warning("node %r cannot be scored: %s", unscored[0], reason)
