@@ -45,6 +45,27 @@ def test_cost_names_the_protocols_from_cheapest_to_dearest(troubled):
     assert texts(report.plot_cost(troubled)) == troubled.summary.sort_by("bytes")["protocol"].to_pylist()
 
 
+@pytest.mark.parametrize("scores", [[0.77, 0.81], [0.81, 0.77]])
+def test_of_two_crowded_points_the_higher_has_its_name_above(scores):
+    result = simulate("sea", rows=500, nodes=2, protocols=["central", "exact"], settle_periods=0)
+    summary = result.summary.to_pydict() | {
+        "bytes": [2000, 2001],
+        "accuracy": scores,
+        "global_accuracy": scores,
+    }
+    names = report.plot_cost(replace(result, summary=pa.table(summary))).axes[0].texts
+    assert [name.xyann[1] > 0 for name in names] == [score == max(scores) for score in scores]
+
+
+def test_dates_do_not_overlap_where_a_short_run_settles_for_long():
+    days = (np.datetime64("2024-03-01") + np.arange(100) // 4).astype(str).tolist()
+    log = {"day": days, "x": np.arange(100) % 7, "y": ["wet", "dry"] * 50}
+    figure = report.plot_disagreement(simulate(log, time="day", period="1d", nodes=2, protocols=["local"]))
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in figure.axes[0].get_xticklabels()]
+    assert len(boxes) > 1 and not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+
+
 def test_disagreement_and_spread_draw_the_tables(troubled):
     trees = report.plot_disagreement(troubled).axes[0].lines[2].get_ydata()
     assert trees.tolist() == own(troubled.periods, "exact")["distinct_trees"].tolist()

@@ -172,10 +172,12 @@ def draw_marks(ax: Axes, marks: Sequence[Mark]) -> None:
             )
 
 
-def _date_ticks(ax: Axes, dates: Sequence[str]) -> None:
+def _date_ticks(ax: Axes, dates: Sequence[str], n_periods: int) -> None:
     """Label the x axis with dates instead of period numbers, if the periods have dates."""
     if dates[0]:
-        periods = series.spaced(sum(map(bool, dates)), 50 // len(dates[0]))
+        # About 50 letters fit along the axis, but the periods after the last row have no dates.
+        n_dated = min(sum(map(bool, dates)), n_periods)
+        periods = series.spaced(n_dated, max(round(50 // len(dates[0]) * n_dated / n_periods), 1))
         ax.set_xticks(periods, [dates[period] for period in periods])
         ax.set_xlabel("date")
 
@@ -200,7 +202,7 @@ def _draw_curves(ax: Axes, result: "Result", curves: Mapping[str, np.ndarray], c
             style.set_aside(handles[name], 0, 2.2 * ((len(curves) - 1) / 2 - place))
     ax.set(xlim=(0, n_periods - 1) if n_periods > 1 else (-1, 1), xlabel="period")
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    _date_ticks(ax, series.period_dates(result))
+    _date_ticks(ax, series.period_dates(result), n_periods)
     if (busy := series.count_busy_periods(result)) < n_periods:
         handles["no new rows"] = ax.axvspan(busy - 1, n_periods - 1, color="#f0f2f5", zorder=0)
     draw_marks(ax, series.marks_of(result))

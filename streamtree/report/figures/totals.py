@@ -121,15 +121,19 @@ def _place_on_bytes_axis(ax: Axes, sizes: list[int]) -> np.ndarray:
 
 
 def _name_points(ax: Axes, names: list[tuple[str, str]], places: np.ndarray, scores: np.ndarray) -> None:
-    """Write each protocol's name above its points or, if another name is there, below them or further out."""
+    """Write each protocol's name above its points or, if they are crowded, below them or further out."""
     labels = [words.shortened(name, 20) for name, _ in names]
     halves = np.array([words.width(label) + 1 for label in labels]) * np.ptp(ax.get_xlim()) / 104
     # Even slots lie above the points and odd ones below. Each is free from where its last name ends.
     free_from = np.full(len(names), -np.inf)
-    for label, (_, colour), x, half in zip(labels, names, places, halves, strict=True):
-        slot = int(np.argmax(free_from <= x - half))
+    levels = scores.mean(axis=1)
+    for label, (_, colour), x, half, level in zip(labels, names, places, halves, levels, strict=True):
+        is_near = abs(places - x) < halves + half
+        free = np.flatnonzero(free_from <= x - half)
+        # A name above its neighbours' higher points would seem to be theirs.
+        slot = 1 if 1 in free and level < levels[is_near].mean() else int(free[0])
         free_from[slot] = x + half
-        near = scores[abs(places - x) < halves + half]
+        near = scores[is_near]
         if slot % 2:
             y = near.min()
             points = -15 - 6 * (slot - 1)
