@@ -31,9 +31,14 @@ def findings(result: "Result", protocol: str) -> tuple[str, ...]:
     return tuple(filter(None, [_on_gains(result, protocol), _on_newcomers(result, protocol)]))
 
 
+def aim_of_gains(result: "Result") -> Aim:
+    """Return what a gain is measured in: the score on own rows or, with `class_weight`, their cost."""
+    return result._aim().own.judged(result._summaries())
+
+
 def gains_of(result: "Result", protocol: str) -> np.ndarray:
-    """Return each node's gain, as a share of its rows or of its error. It is NaN where that is unknown."""
-    aim = result._aim().own
+    """Return each node's gain, as a share of its rows, error or cost. It is NaN where that is unknown."""
+    aim = aim_of_gains(result)
     ours, alone = (_of_nodes(result, name, aim.score) for name in (protocol, ALONE))
     if protocol == ALONE or not len(alone):
         return np.full(len(ours), np.nan)
@@ -45,13 +50,13 @@ def spelled_gain(gain: float | None, aim: Aim) -> str:
     if gain is None:
         return "–"
     if aim.metric.lower_is_better:
-        return f"{abs(gain):.0%} {'less' if gain >= 0 else 'more'} error"
+        return f"{abs(gain):.0%} {'less' if gain >= 0 else 'more'} {aim.metric.noun}"
     return f"{100 * gain:+z.1f} points"
 
 
 def _on_gains(result: "Result", protocol: str) -> str | None:
     """Count the nodes that gain and lose, and name the foremost. Those without labels cannot learn alone."""
-    aim = result._aim().own
+    aim = aim_of_gains(result)
     is_unlabelled = _of_nodes(result, protocol, "unlabelled") == 1
     gains = np.where(is_unlabelled, np.nan, gains_of(result, protocol))
     known = np.flatnonzero(~np.isnan(gains))
@@ -65,12 +70,16 @@ def _on_gains(result: "Result", protocol: str) -> str | None:
 
     def named(nodes: list[int]) -> str:
         spelled = [f"{shortened(names[n], 30)} ({spelled_gain(gains[n], aim)})" for n in nodes[:_MOST_NAMES]]
-        return f"{', most of all' if len(nodes) > _MOST_NAMES else ':'} {listed(spelled, quoted=False)}"
+        which = "most of all " if len(nodes) > _MOST_NAMES else ""
+        return f"{which}node{'s' * (len(nodes) > 1)} {listed(spelled, quoted=False)}"
 
     among = counted(len(known), "node") + (" with labels" if is_unlabelled.any() else "")
-    sentence = f"Of {among}, {protocol} beats learning alone by over {aim.metric.margin} at "
-    sentence += f"{len(winners):,}{named(winners)}." if winners else "none."
-    return sentence + (f" It loses as much at {len(losers):,}{named(losers)}." if losers else "")
+    beats = f"learning alone by over {aim.metric.margin}"
+    if winners:
+        sentence = f"{protocol} beats {beats} at {len(winners):,} of the {among}: {named(winners)}."
+    else:
+        sentence = f"At none of the {among} does {protocol} beat {beats}."
+    return sentence + (f" It loses as much at {len(losers):,} of them: {named(losers)}." if losers else "")
 
 
 def _on_newcomers(result: "Result", protocol: str) -> str | None:

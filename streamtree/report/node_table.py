@@ -58,7 +58,7 @@ def columns_of(result: "Result") -> dict[str, Column]:
     columns = {key: column for key, column in COLUMNS.items() if key in shown}
     protocols = result.summary["protocol"].to_pylist()
     if gains.ALONE in protocols and len(protocols) > 1:
-        gain = Column(f"gain over {gains.ALONE}", partial(gains.spelled_gain, aim=result._aim().own))
+        gain = Column(f"gain over {gains.ALONE}", partial(gains.spelled_gain, aim=gains.aim_of_gains(result)))
         return dict([*list(columns.items())[:1], ("gain", gain)]) | columns
     return columns
 

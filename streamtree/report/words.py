@@ -109,6 +109,12 @@ def predicting(label: Hashable | None, horizon: object = None, above: float | No
     return "" if label is None else f"predicting {shortened(label, 60)}{threshold}{ahead}"
 
 
+def warm_up(score_from: object) -> str:
+    """Say which rows the scores leave out, or nothing if they leave out none."""
+    rows = " rows" if str(score_from).isdigit() else ""
+    return f"The scores leave out the first {score_from}{rows}, but the bytes do not." if score_from else ""
+
+
 def shortened(label: Hashable, columns: int) -> str:
     """Put a name on one line, and cut it with an ellipsis if it is wider than `columns` Latin letters."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(label)[: columns + 1])

@@ -198,6 +198,10 @@ def thousand_nodes(_):
     return tiny(rows=4000, period=1000, nodes=1000, topology="grid", protocols=["local"]), ["1,000 nodes"]
 
 
+def warm_up(_):
+    return tiny(score_from=300), ["The scores leave out the first 300 rows"]
+
+
 def forest(_):
     return tiny(model="forest"), ["The trees"]
 
@@ -226,7 +230,8 @@ BROKEN_WORDS = """() => {
 
 
 @pytest.mark.parametrize(
-    "make", [restarts, cut_links, real_radio, long_names, thousand_nodes, forest, sweep_with_a_failed_run]
+    "make",
+    [restarts, cut_links, real_radio, long_names, thousand_nodes, warm_up, forest, sweep_with_a_failed_run],
 )
 def test_an_unusual_runs_page_works_on_a_phone(browser, make, tmp_path):
     result, phrases = make(tmp_path)
@@ -243,3 +248,12 @@ def test_an_unusual_runs_page_works_on_a_phone(browser, make, tmp_path):
     assert not errors
     assert [phrase for phrase in phrases if phrase not in text] == []
     assert not re.search(r"\b(nan|None|undefined|inf)\b", text)
+
+
+def test_no_table_scrolls_on_a_laptop_with_costs_and_every_protocol(browser, tmp_path):
+    settings = {"labelled_nodes": [0, 2], "tree": {"class_weight": "balanced"}, "settle_periods": 2}
+    write_report(simulate("agrawal", rows=3000, nodes=4, **settings), tmp_path / "report.html")
+    with browser.new_page(viewport={"width": 1280, "height": 800}) as page:
+        page.goto((tmp_path / "report.html").as_uri())
+        hidden = page.locator(".scroll").evaluate_all("all => all.map(t => t.scrollWidth - t.clientWidth)")
+    assert set(hidden) == {0}

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamtree.report import recommend
+from streamtree.report import recommend, words
 from streamtree.report.pages.simulation import simulation_page
 from streamtree.sim import simulate
 from streamtree.sim.results.choice import OWN, choose
@@ -77,7 +77,17 @@ def test_an_error_costs_the_weight_of_its_true_class():
     total = errors.rows @ np.where(errors.label == "wet", 20, 1)
     assert result.summary["cost"][1].as_py() == pytest.approx(total / 2400)
     assert any("goes by class_weight" in caveat for caveat in recommend(result).caveats)
-    assert "cost gap to" in simulation_page(result)
+    assert f"<td>{words.score(total / 2400, 'cost')}<br>" in simulation_page(result)
+
+
+def test_a_nodes_gain_goes_by_the_users_costs():
+    frame = readings(rare=0.2)
+    late = frame[(frame.node != "d") | (frame.t >= 400)]
+    result = run(late, label_delay="50s", tree={"class_weight": {"wet": 20}})
+    ours, alone = (result.nodes["cost"][row].as_py() for row in (7, 3))
+    gain = f"{1 - ours / alone:.0%} less cost"
+    assert f"d ({gain})" in recommend(result).findings[0]
+    assert f">{gain}</td>" in simulation_page(result)
 
 
 def test_the_users_costs_overrule_accuracy_and_macro_f1():

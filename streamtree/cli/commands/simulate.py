@@ -297,13 +297,17 @@ def _print_comparison(result: "Result") -> None:
     """Print a line for each protocol, and a sentence on any that fell behind or emptied a battery."""
     from streamtree.report.incidents import on_healthy_nodes
     from streamtree.report.radios import is_real
+    from streamtree.report.words import warm_up
 
     facts = result.to_dict()
     print(
         f"rows: {facts['rows']:,}, nodes: {facts['nodes']:,}, links: {len(result.links):,}, "
         f"periods: {facts['periods']:,}, spectral gap: {result.spectral_gap:.3g}\n"
     )
-    if (motes := tomllib.loads(result.scenario).get("motes")) is not None:
+    settings = tomllib.loads(result.scenario)
+    if left_out := warm_up(settings.get("score_from")):
+        print(f"{left_out}\n")
+    if (motes := settings.get("motes")) is not None:
         print(f"Under exact, all nodes but the sink are {motes} motes, which have no own correction.\n")
     columns = _SCORE_COLUMNS[result._aim().task] | _COST_COLUMNS
     for heading in columns.keys() & {"unlabelled", "cost", "ROC AUC", "avg. precision"}:

@@ -22,7 +22,7 @@ from streamtree.report.pages.models import tree_section
 from streamtree.report.pages.network_player import network_frames, network_map
 from streamtree.report.pages.radios import radio_section
 from streamtree.report.recommendation import compare, none_copes, recommend, trouble_in
-from streamtree.report.words import predicting, source_name
+from streamtree.report.words import predicting, source_name, warm_up
 from streamtree.sim.scenario import FROM_PYTHON
 from streamtree.sim.topology.names import natural_key
 from streamtree.tree.frozen import Freezable
@@ -77,6 +77,7 @@ def simulation_page(result: "Result") -> str:
         node_tables={name: node_table(result, name) for name in facts["protocols"]},
         node_columns=columns_of(result),
         motes=settings.get("motes"),
+        warm_up=warm_up(settings.get("score_from")),
         is_personal=settings.get("personal", False),
         result=result,
         facts=facts,
