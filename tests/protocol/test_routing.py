@@ -11,7 +11,7 @@ from streamtree.sim.scenario import make_scenario
 from streamtree.sim.world import build_world
 
 
-def play(protocol, **settings):
+def play(protocol, /, **settings):
     usual = {"rows": 10_000, "sharing": "label-skew", "tree": {"leaf_prediction": "mc", "tau": 0.1}}
     world = build_world(make_scenario(usual | {"protocols": [protocol], "personal": False} | settings))
     return Run(world, find_protocol(protocol)).play()
@@ -111,7 +111,7 @@ def test_a_budget_is_kept_and_still_grows_a_tree(protocol, budget):
 
 def test_consensus_saves_for_its_first_episode():
     settings = {"nodes": 10, "rows": 30_000, "period": 200}
-    frugal = play("consensus", budget=10, **settings)
+    frugal = play("consensus", budget=10, **settings | {"protocol": {"guard": False}})
     busiest_bytes = frugal.sent_bytes.max(axis=1)
     assert busiest_bytes[9] <= 10 * 10
     assert frugal.leaves[-1, 0] > 1

@@ -144,7 +144,9 @@ class ConsensusNode(SharingNode):
         if self._episode is not None or self._proposal is not None:
             return
         is_due = self.period >= self._plan.period
-        if is_due or (self.budget.periods_until(0) == 0 and self._has_news()):
+        # Alarms in every period would spend all that the nodes are saving for the planned collection.
+        is_saving = self._last_episode is not None and self._last_episode.wait_periods > 0
+        if is_due or (not is_saving and self.budget.periods_until(0) == 0 and self._has_news()):
             # An alarm must not displace a collection that the other nodes begin now.
             self._begin_episode(self._plan.keys if self.period + 1 >= self._plan.period else ())
         elif (self.period - self._active_at) % self._pace.longest_wait_periods == 0:
