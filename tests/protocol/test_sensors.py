@@ -165,3 +165,13 @@ def test_a_first_profile_has_the_mean_and_the_spread_of_the_readings(readings):
     known = X[~np.isnan(X)]
     assert centre == pytest.approx(known.mean() if len(known) else np.nan, abs=0.1, nan_ok=True)
     assert spread == pytest.approx(known.std(ddof=1) if len(known) > 1 else 0, rel=0.01, abs=1e-6)
+
+
+def test_columns_that_move_together_do_not_make_sound_labels_look_wrong():
+    rng = np.random.default_rng(1)
+    y = rng.integers(2, size=2400)
+    X = 1000 + 3 * rng.normal(size=(len(y), 1)) + rng.normal(size=(len(y), 150))
+    X[rng.random(len(y)) < 0.1, 100] = np.nan
+    X[:, -1] += 5 * y
+    settings = {"nodes": 6, "period": 300, "regression": True, "personal": False}
+    assert simulate((X, y), protocols=["exact"], **settings).to_dict()["suspects"] == []

@@ -32,6 +32,7 @@
 #define LOST_CORRELATION 0.65f
 #define LEAST_STRENGTH 0.2f
 #define FIRST_LABEL_WEIGHT 0.7f
+#define CHANCE_VARIANCE 2.0f /* one block's index can vary this many times too much by chance */
 /* A fine difference must also be beyond chance, the witnesses' disagreement, and a sensor's tolerance. */
 #define STANDARD_ERRORS 4.5f
 #define DISAGREEMENTS 5
@@ -319,7 +320,9 @@ static void score_columns(st_guard *guard)
         }
         sums.kept += st_column_correlation(column, labels) * usual.correlation;
         sums.strength += usual.strength;
-        sums.evidence += usual.strength * (float)(column->pairs + column->past_pairs);
+        /* A long past proves no more than the witnesses' rows do, and each may have had only one block. */
+        float own_rows = (float)(column->pairs + column->past_pairs);
+        sums.evidence += usual.strength * fminf(own_rows, (float)(ST_BLOCK_ROWS * usual.witnesses));
     }
     setting label_where = feature_shift > RARE_SHIFT ? RARE : features_differ ? ELSEWHERE : SAME;
     if (!ST_CLASSES) {
@@ -329,6 +332,11 @@ static void score_columns(st_guard *guard)
     if (where == SAME) score_index(guard, &sums, label_shift, usual_labels.witnesses);
     bool is_first = guard->rows == guard->rows_seen;
     if (!labels->count || sums.strength <= (is_first ? LEAST_STRENGTH : 0) || sums.evidence <= 0) return;
+    if (guard->index_rows >= FEW_ROWS) {
+        /* Features that move together repeat one piece of evidence. They also make the index vary more. */
+        float variance = guard->index_squares / guard->index_rows / 2;
+        sums.evidence /= fmaxf(variance / (CHANCE_VARIANCE * sums.strength), 1);
+    }
     /* Labels are wrong if they have lost most of their usual correlation with the features. */
     float score =
         (1 - sums.kept / sums.strength) / fmaxf(LOST_CORRELATION, STANDARD_ERRORS / sqrtf(sums.evidence));

@@ -57,6 +57,7 @@ _LOST_CORRELATION = 0.65  # a share of the usual one
 # The squared correlations with the label must add up to this, for the features to say where it should be.
 _LEAST_STRENGTH = 0.2
 _FIRST_LABEL_WEIGHT = 0.7  # the first profiles' correlations are rough, and can do no more than raise doubt
+_CHANCE_VARIANCE = 2.0  # one block's index can vary this many times too much by chance
 # A fine difference must also be beyond chance, and beyond the witnesses' own disagreement.
 _STANDARD_ERRORS = 4.5
 _DISAGREEMENTS = 5.0
@@ -116,7 +117,7 @@ def score_block(block: Any, columns: np.ndarray, usual: np.ndarray, has_classes:
     if block.are_alike and setting == _SAME:
         _score_index(block, columns, usual, label_shift)
     if block.are_alike and labels.count:
-        score = _label_score(columns, usual, block.rows == block.rows_seen)
+        score = _label_score(block, columns, usual)
         if features_differ or (may_differ and are_calm):  # calm labels have no correlation to lose
             score /= _LENIENCE
         if usual_labels.score < min(score, 1.0):
@@ -251,7 +252,7 @@ def _index_term(column: Any, usual: Any) -> float:
 
 
 @hot_kernel
-def _label_score(columns: np.ndarray, usual: np.ndarray, is_first: bool) -> float:
+def _label_score(block: Any, columns: np.ndarray, usual: np.ndarray) -> float:
     """Score the labels by how much of their usual correlation with the features they have lost."""
     kept = strength = evidence = 0.0
     for place in range(len(columns) - 1):
@@ -259,8 +260,13 @@ def _label_score(columns: np.ndarray, usual: np.ndarray, is_first: bool) -> floa
         if found.kind >= INDEPENDENT and found.witnesses >= ENOUGH_WITNESSES and column.squares:
             kept += correlation(column, columns[-1]) * found.correlation
             strength += found.strength
-            evidence += found.strength * (column.pairs + column.past_pairs)
+            # A long past proves no more than the witnesses' rows do, and each may have had only one block.
+            evidence += found.strength * min(column.pairs + column.past_pairs, BLOCK_ROWS * found.witnesses)
+    is_first = block.rows == block.rows_seen
     if strength <= _LEAST_STRENGTH * is_first or evidence <= 0:
         return 0.0
+    if block.index_rows >= _FEW_ROWS:
+        # Features that move together repeat one piece of evidence. They also make the index vary more.
+        evidence /= max(block.index_squares / block.index_rows / 2 / (_CHANCE_VARIANCE * strength), 1.0)
     score = (1 - kept / strength) / max(_LOST_CORRELATION, _STANDARD_ERRORS / math.sqrt(evidence))
     return min(_FIRST_LABEL_WEIGHT * score, 1.0) if is_first else score
