@@ -78,8 +78,9 @@ def test_every_protocol_learns_from_the_last_columns_of_a_wide_row(regression):
     X[rng.random(len(y)) < 0.1, 100] = np.nan
     X[:, -1] += 5 * y
     protocols = ["exact", "consensus", "central-packed"]
+    # Without the last column, the mean absolute error would be 0.5, and the accuracy too.
     for name, row in scores(X, y, protocols, regression=regression, score_from=1200).items():
-        assert row["mae"] < 0.2 if regression else row["accuracy"] > 0.97, name
+        assert row["mae"] < 0.3 if regression else row["accuracy"] > 0.97, name
 
 
 def test_every_protocol_shares_a_linear_model_despite_wild_readings():

@@ -263,7 +263,7 @@ def test_processes_outlive_a_run_that_raises_and_one_that_is_killed(tmp_path):
     assert (raised, others) == ("ValueError: three", [None, None])
     assert "killed by signal 9" in killed
     assert result.table["failed"].to_pylist() == [1, 1, 0, 0]
-    alone = simulate("sea", nodes=6, **BASE).summary["accuracy"][0]
+    alone = simulate("sea", nodes=6, **BASE | {"protocols": [Frail]}).summary["accuracy"][0]
     assert result.table["accuracy"][3] == alone
 
 

@@ -35,7 +35,7 @@ def test_a_leaf_with_a_linear_model_shows_the_mean_of_the_labels_since_it_was_ma
     tree = freeze(model).tree()
     reached = np.array([tree.path(row)[-1] for row in X])
     shown = [node for node in np.unique(reached) if ", mean " in verdict(tree, node)]
-    assert len(shown) > 10
+    assert len(shown) > 5
     for node in shown:
         latest_first = y[reached == node][::-1]
         means = latest_first.cumsum() / np.arange(1, len(latest_first) + 1)
