@@ -1,4 +1,4 @@
-"""What a mote's memory buys: how many leaves, how many of them count, and how long a message may be.
+"""Divide a mote's RAM among the tree's leaves, their statistics, and the buffers for messages.
 
 The sizes here are upper bounds on those of the structs in `mote/`, for any processor of up to 64 bits. The
 generated `st_config.c` checks the total as it compiles.

@@ -34,7 +34,7 @@ class Pace(NamedTuple):
 
 
 class Room(NamedTuple):
-    """What a node with a fixed memory can hold.
+    """The limits that a mote's fixed memory puts on the model and on messages.
 
     Attributes:
         leaves: The leaves of the tree.

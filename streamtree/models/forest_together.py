@@ -23,7 +23,7 @@ _TreePass = Callable[[int, Owners, np.ndarray, np.ndarray, np.ndarray, np.ndarra
 
 
 class Members(NamedTuple):
-    """What one replica of a forest consists of."""
+    """The parts of one node's copy of a shared forest."""
 
     trees: Sequence[SharedHoeffdingTree]
     bagging: Bagging

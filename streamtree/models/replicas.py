@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 
 
 class Answers(NamedTuple):
-    """What models say of some rows, in the kinds of array that kernels are compiled for."""
+    """Models' predictions for some rows, in the kinds of array that kernels are compiled for."""
 
     predicted: np.ndarray
     opinions: np.ndarray  # the class probabilities, or else the predicted numbers again

@@ -56,7 +56,7 @@ _NO_FACTORS = np.empty(0)
 
 
 class _Labels(NamedTuple):
-    """What a node knows of its own labels."""
+    """A node's rows of each class, and its correction's lead over the shared model."""
 
     class_rows: np.ndarray  # counted only under `class_weight`
     lead: np.ndarray  # one number (see `restraint`)

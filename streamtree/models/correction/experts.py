@@ -1,4 +1,4 @@
-"""What the experts for classes and for numbers have in common: their inputs, gradient steps and weights.
+"""The inputs, gradient steps and weights of a correction's *experts*, the small models that it blends.
 
 The experts work side by side, each in a lane (see `_jit/lanes.py`). So there are at most `LANES` of them, and
 they are the last axis of every array. A spare lane has a prior of 0.

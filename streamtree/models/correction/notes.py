@@ -1,4 +1,4 @@
-"""What a node answered for the rows that await their labels, by which it is judged when those come.
+"""Keep a *note* of each prediction whose label is still to come, so that it can be scored then.
 
 A late label comes with its row, and finds its note by that row's readings. Labels mostly come in the order
 of their rows, so each search begins where the last one ended.

@@ -64,7 +64,7 @@ _NO_EXTREME = 1e300
 
 
 class _Labels(NamedTuple):
-    """What a node knows of its own labels. The first four are arrays of one number."""
+    """Running statistics of a node's own labels and errors. The first four are arrays of one number."""
 
     rows: np.ndarray
     label_mean: np.ndarray

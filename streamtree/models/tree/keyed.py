@@ -250,7 +250,7 @@ class KeyedTree:
 
     @cached_property
     def is_heavy(self) -> np.ndarray:
-        """For each class, whether it has a great weight. Balanced weights are compared as whole rows."""
+        """Whether each class weighs far more than the lightest. Balanced weights go by the trunk's rows."""
         if self.trunk and self.shape.settings.class_weight == BALANCED:
             rows = np.maximum(self.trunk.class_rows, 1)
             return _RARE_FACTOR * rows <= rows.max()

@@ -1,4 +1,4 @@
-"""What a node remembers of its own readings, and the *profile* in which it tells its neighbours of them.
+"""Keep running sums of a node's readings, and summarise them in a *profile* for its neighbours.
 
 No row is kept. Each numeric feature, and last the label, is a *column* with running sums over the present
 *block* of rows. A block is judged once it is full, and then joins the column's *past*, which slowly fades.

@@ -1,4 +1,4 @@
-"""What a node's *witnesses*, the other nodes whose profiles it has heard, find usual in each column.
+"""Find each column's usual readings from a node's *witnesses*, the nodes whose profiles it has heard.
 
 All of it comes from medians and quartiles, so that a few broken witnesses do not move it. "Most" witnesses
 are all but the highest quarter.
