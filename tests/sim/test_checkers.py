@@ -10,8 +10,9 @@ from tests.fault_checks import seeds as fault_seeds
 from tests.fault_checks.checkers import Audit, Violation
 
 
-# In seed 78, rows circle among three nodes whose clocks differ.
-@pytest.mark.parametrize("seed", [*range(40), 78])
+# In seed 78, rows circle among three nodes whose clocks differ. In 1369, the winning proposal's only
+# broadcast is lost at a node that has seen no loss before.
+@pytest.mark.parametrize("seed", [*range(40), 78, 1369])
 def test_a_fault_seed_passes(seed):
     fault_seeds.check_seed(seed)
 

@@ -427,8 +427,13 @@ class ConsensusNode(SharingNode):
         if self._proposal is not None and self._proposal.rank <= proposal.rank:
             if self._proposal.rank == proposal.rank:
                 self._holders |= holders
+            else:  # the sender has missed the better one, even if this node has never seen a frame lost
+                self.wake_after(_ECHO_PERIODS, _EchoTimer(self._proposal.rank))
             return
         if proposal.update.base != self._replica.version.digest:
+            ours = self._adopted
+            if ours is not None and ours.update.base == proposal.update.base and proposal.rank < ours.rank:
+                self.catch_up.send_beacon(holders)  # it has come too late, so the two have parted ways
             return
         if proposal.episode <= self._last_name.after and proposal.update.is_empty:
             return
