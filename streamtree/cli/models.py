@@ -146,7 +146,7 @@ def summary(model: Any, frozen: FrozenModel) -> dict[str, Any]:
     forecast = (steps_of(model) or LogSteps()).forecast
     if forecast.above is not None:
         facts["above"] = forecast.above
-    if forecast.present is not None:
+    if forecast.present is not None and forecast.present.learns_changes:
         facts["leaves_predict"] = f"the change of {forecast.present.feature}"
     if frozen.kind is not ModelKind.TREE:
         return facts | model._summary()

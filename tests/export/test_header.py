@@ -428,3 +428,16 @@ def test_a_forecast_starts_from_the_present_value_in_c_too(run_c, n_rows):
     answers = np.frombuffer(run_c(model, REGRESS, X.tobytes()), np.float32)
     np.testing.assert_allclose(answers, model.predict_many(X), rtol=1e-5)
     np.testing.assert_allclose(answers, [20, 700, 0, np.median(level)], atol=1)
+
+
+@needs_compiler
+def test_so_does_a_young_forecast_that_has_learned_the_labels_themselves(run_c):
+    rain = np.random.default_rng(0).random(200).round(2)
+    at = np.tile(["gauge", "field"], 100)
+    log = pd.DataFrame({"at": at, "rain": rain, "level": np.where(at == "gauge", 20 + rain, np.nan)})
+    model = HoeffdingTreeRegressor()
+    evaluate(model, log, horizon=1, node="at")
+    X = np.array([[0.5, 50], [0.5, np.nan]], np.float32)
+    answers = np.frombuffer(run_c(model, REGRESS, X.tobytes()), np.float32)
+    np.testing.assert_allclose(answers, model.predict_many(X), rtol=1e-5)
+    np.testing.assert_allclose(answers, [40, 20.5], atol=1)

@@ -70,6 +70,8 @@ def test_a_node_that_never_measures_the_label_forecasts_from_its_other_readings(
     predicted = simulate(log, regression=True, protocols=["exact"], **given).predictions["predicted"]
     errors = np.abs(predicted.to_numpy() - (50 + 10 * np.sin((t + 1) / 10)))
     assert errors[is_blank & (t > 100)].mean() < 0.7 * np.abs(level - 50).mean()
+    assert predicted[:2].to_pylist() == list(level[:2])  # the others still start as persistence
+    assert errors[~is_blank & (t < 20)].mean() < 1.1 * np.abs(level[3:63] - level[:60]).mean()
     assert "'level' is always blank at 'c'" in caplog.text and "apart" not in caplog.text
 
 

@@ -73,7 +73,7 @@ class Forecast(Cadence, frozen=True, kw_only=True, forbid_unknown_fields=True):
     nodes: dict[str, Cadence] = msgspec.field(default_factory=dict)
     above: float | None = None  # if given, the label is whether the label column's number exceeds this
     calendar: str | None = None  # if given, rows get the calendar features of this time zone
-    present: PresentValue | None = None  # if given, the model learns the label's change
+    present: PresentValue | None = None  # if given, forecasts start from the label's present value
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -238,11 +238,13 @@ def with_present_value(forecast: Forecast, rows: Rows, label: Hashable) -> Forec
     """
     if not forecast.looks_ahead or forecast.above is not None or rows.schema.task is not Task.REGRESSION:
         return forecast
-    if rows.node is not None and len(np.setdiff1d(rows.node, rows.node[rows.labelled])):
-        log.info("not every node measures %r, so no forecast starts from its present value", label)
-        return forecast
     known = rows.y[rows.labelled]
-    present = PresentValue(feature=label, usual=float(np.median(known)), has_negatives=bool(known.min() < 0))
+    present = PresentValue(
+        feature=label,
+        usual=float(np.median(known)),
+        has_negatives=bool(known.min() < 0),
+        learns_changes=rows.node is None or not len(np.setdiff1d(rows.node, rows.node[rows.labelled])),
+    )
     return msgspec.structs.replace(forecast, present=present)
 
 

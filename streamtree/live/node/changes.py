@@ -20,7 +20,8 @@ def declaration(fleet: Fleet, index: int) -> dict[str, Any]:
     """Return what a node stores beside its state, in order to tell later what has been edited."""
     forecast = fleet.file.input.forecast.of_node(fleet.names[index])
     meaning = {name: getattr(forecast, name) for name in _FORECAST_KEYS}
-    meaning |= {"above": forecast.above, "calendar": forecast.calendar, "present": forecast.present and True}
+    learns_changes = (forecast.present and forecast.present.learns_changes) or None
+    meaning |= {"above": forecast.above, "calendar": forecast.calendar, "present": learns_changes}
     stored = fleet.deployment.to_dict()
     return {
         "name": fleet.names[index],
