@@ -76,6 +76,7 @@ def test_the_advice_is_printed_and_its_tree_saved(run_command, tmp_path):
         "simulate", *flags, "--no-personal", "--predictions", "--out", "run", "--save", "a.model"
     )
     assert "Use exact" in done.stdout
+    assert "periods: 6," in done.stdout
     assert "Baseline, each node's last label" in done.stdout
     assert load(tmp_path / "a.model").predict_one({0: 9.0, 1: 9.0, 2: 5.0}) in (0, 1)
     result = Result.load(tmp_path / "run")

@@ -69,3 +69,10 @@ def test_a_warm_up_is_learned_but_not_scored(warm_up):
 def test_a_case_that_cannot_be_scored_is_refused(settings, message):
     with pytest.raises(InputError, match=message):
         run(readings(), **settings)
+
+
+def test_rows_without_a_prediction_are_counted_whether_or_not_they_have_a_label():
+    frame = readings()
+    named = run(frame, labelled_nodes=["a"], score_from="40s")
+    blank = run(frame.assign(y=frame.y.where(frame.node == "a")), score_from="40s")
+    assert named.summary["unpredicted"].to_pylist() == blank.summary["unpredicted"].to_pylist() == [780, 0]

@@ -300,11 +300,12 @@ def _print_comparison(result: "Result") -> None:
     from streamtree.report.words import warm_up
 
     facts = result.to_dict()
+    settings = tomllib.loads(result.scenario)
     print(
         f"rows: {facts['rows']:,}, nodes: {facts['nodes']:,}, links: {len(result.links):,}, "
-        f"periods: {facts['periods']:,}, spectral gap: {result.spectral_gap:.3g}\n"
+        f"periods: {facts['periods'] - settings['settle_periods']:,}, "
+        f"spectral gap: {result.spectral_gap:.3g}\n"
     )
-    settings = tomllib.loads(result.scenario)
     if left_out := warm_up(settings.get("score_from")):
         print(f"{left_out}\n")
     if (motes := settings.get("motes")) is not None:

@@ -81,6 +81,7 @@ def simulation_page(result: "Result") -> str:
         is_personal=settings.get("personal", False),
         result=result,
         facts=facts,
+        n_periods=facts["periods"] - settings["settle_periods"],
         advice=advice,
         aim=result._aim(),
         judged=comparison.aim,

@@ -251,8 +251,13 @@ def scored_rows(run: Run) -> np.ndarray:
 
 
 def unpredicted_rows(run: Run) -> np.ndarray:
-    """Mark the labelled rows that a live node observed, and that have no prediction which counts."""
-    return run.observed & run.world.is_judged & ~(_is_predicted(run) & run.world.is_scored)
+    """Mark the rows after the warm-up, labelled or not, that a live node observed and did not predict.
+
+    A number that is predicted before any label has come does not count as a prediction.
+    """
+    world = run.world
+    is_late_enough = np.arange(len(world.rows)) >= world.warm_up_rows
+    return run.observed & is_late_enough & (~_is_predicted(run) | (world.is_judged & ~world.is_scored))
 
 
 def nodes_without_predictions(run: Run) -> np.ndarray:
