@@ -143,7 +143,11 @@ def assert_same_summaries(mote, twin):
 
 
 @needs_compiler
-@pytest.mark.parametrize("deployment", [deployment_of(), deployment_of(classes=())], ids=["class", "number"])
+@pytest.mark.parametrize(
+    "deployment",
+    [deployment_of(), deployment_of(class_weight={"hail": 4}), deployment_of(classes=())],
+    ids=["class", "weighted", "number"],
+)
 def test_a_mote_predicts_counts_and_raises_alarms_as_its_twin_does(deployment):
     mote, twin = Mote(deployment), deployment._factory()
     alarms = []
@@ -270,9 +274,12 @@ def test_a_leaf_whose_counters_are_full_is_restarted():
 
 
 @needs_compiler
-def test_a_forecast_starts_from_the_present_value_and_shrugs_off_a_wild_first_target():
+@pytest.mark.parametrize("learns_changes", [True, False])
+def test_a_forecast_starts_from_the_present_value_and_shrugs_off_a_wild_first_target(learns_changes):
     deployment = deployment_of(classes=(), leaf_prediction="mean")
-    present = PresentValue(feature="heat", usual=280.0, has_negatives=False, learned_rows=20)
+    present = PresentValue(
+        feature="heat", usual=280.0, has_negatives=False, learned_rows=20, learns_changes=learns_changes
+    )
     mote, twin = Mote(deployment, present=present), deployment._factory()
     X, y = rows_of(deployment, np.random.default_rng(0), 400)
     y = (np.nan_to_num(X[:, 2]) + y - 3).astype("f").astype(float)
@@ -280,7 +287,7 @@ def test_a_forecast_starts_from_the_present_value_and_shrugs_off_a_wild_first_ta
     changes = twin.observe(X, present.changes(y, X[:, 2]))
     expected = present.forecasts(changes, present.or_usual(X[:, 2]), np.arange(len(y)))
     np.testing.assert_allclose(mote.learn(X, y), expected, rtol=1e-5)
-    assert expected[-1] == 0
+    assert (expected[-1] == 0) == learns_changes
 
 
 # The memory.

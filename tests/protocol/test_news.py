@@ -5,7 +5,10 @@ import pyarrow as pa
 import pytest
 from scipy.stats import binom
 
+from streamtree.models.decider import Pace
 from streamtree.models.tree.alarm import are_surprising
+from streamtree.models.tree.model import SharedHoeffdingTree
+from streamtree.protocol import Schema
 from streamtree.sim import simulate
 
 N_NODES = 8
@@ -77,3 +80,22 @@ def test_a_blank_node_has_the_model_for_its_first_rows(protocol, fault):
     settings = SETTINGS | {"protocols": [protocol], "labelled_nodes": [0, 1, 2], "score_from": "9s"}
     result = simulate(pa.table(columns), faults=[fault | {"nodes": [5]}], **settings)
     assert result.nodes["accuracy"][5].as_py() >= 0.8
+
+
+@pytest.mark.parametrize("class_weight", [None, {0: 0.25, 1: 0.25}, {1: 5}, "balanced"], ids=str)
+def test_errors_are_news_when_they_rise_whatever_the_classes_weigh(class_weight):
+    random = np.random.default_rng(0)
+    settings = {"class_weight": class_weight, "max_depth": 0}
+    replica = SharedHoeffdingTree.factory(Schema(("a", "b"), (None, None), (0, 1)), settings)()
+
+    def observe(n_rows, noise):
+        X = random.normal(size=(n_rows, 2))
+        replica.observe(X, ((X[:, 0] > 0.5) ^ (random.random(n_rows) < noise)).astype(np.int32))
+
+    for period in range(5):
+        observe(200 * 2**period, noise=0.02)
+        replica.apply(replica.decider.decide(replica.summarise(replica.keys), period, Pace(True, 1)).update)
+    observe(300, noise=0.02)
+    assert not replica.alarm.take(N_NODES)
+    observe(300, noise=0.25)
+    assert replica.alarm.take(N_NODES)

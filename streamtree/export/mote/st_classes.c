@@ -193,6 +193,16 @@ static float hit_of(const st_model *model, const st_leaf_space *space, int level
     return is_right ? model->factors[label] : 0;
 }
 
+/* Returns the class weight of a leaf's average row. Missing that much weight counts as one error. */
+static float row_weight_of(const st_model *model, const st_predictor *predictor)
+{
+    float weighted = 0, rows = st_total_of(predictor->quarter_weights);
+    for (int label = 0; label < ST_CLASSES; label++) {
+        weighted += model->factors[label] * (float)predictor->quarter_weights[label];
+    }
+    return rows > 0 ? weighted / rows : 1;
+}
+
 /* Counts a row, and returns what was predicted for it just before. An invalid label teaches nothing. */
 st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, st_label y)
 {
@@ -204,8 +214,11 @@ st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, 
     if (!tally) return predicted;
 
     int column = predictor->hit_column;
-    float error =
-        1 - (column < ST_CLASSES ? (float)(y == column) : hit_of(model, space, column - ST_CLASSES, y));
+    float error = (float)(y != column);
+    if (column >= ST_CLASSES) {
+        error = model->factors[y] - hit_of(model, space, column - ST_CLASSES, y);
+        error /= row_weight_of(model, predictor);
+    }
     float usual = ((float)predictor->errors + 1) / (st_total_of(predictor->quarter_weights) / 4 + 2);
     tally->errors = ST_MIN(tally->errors + error, 0x1p31f);
     model->unreported.errors += error;
@@ -223,11 +236,17 @@ st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, 
 }
 
 /* Fits a tally, and its statistics unless they are NULL, to the leaf's new predictor. */
-void st_follow_predictor(st_tally *tally, st_counts *counts, const st_predictor *predictor)
+void st_follow_predictor(const st_model *model, st_tally *tally, st_counts *counts,
+                         const st_predictor *predictor)
 {
     int column = predictor->hit_column;
     if (column < ST_CLASSES) tally->errors = st_total_of(tally->rows) - (float)tally->rows[column];
-    else if (counts) tally->errors = st_total_of(counts->head.rows) - counts->hits[column - ST_CLASSES];
+    if (column < ST_CLASSES || !counts) return;
+    float missed = -counts->hits[column - ST_CLASSES];
+    for (int label = 0; label < ST_CLASSES; label++) {
+        missed += model->factors[label] * (float)counts->head.rows[label];
+    }
+    tally->errors = missed / row_weight_of(model, predictor);
 }
 
 #endif

@@ -181,7 +181,8 @@ void st_forget_spoiled(st_counts *counts, const st_predictor *predictor);
 /* st_classes.c or st_numbers.c */
 st_label st_model_predict(const st_model *model, st_space *space, const float *x, float *probabilities);
 st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, st_label y);
-void st_follow_predictor(st_tally *tally, st_counts *counts, const st_predictor *predictor);
+void st_follow_predictor(const st_model *model, st_tally *tally, st_counts *counts,
+                         const st_predictor *predictor);
 void st_widen(float *least, float *greatest, float low, float high); /* only for a number */
 
 /* st_summary.c and st_sums.c */

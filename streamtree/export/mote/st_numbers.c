@@ -87,16 +87,19 @@ static float predict_at(const st_model *model, const st_tree_node *leaf, st_leaf
 }
 
 #ifdef ST_PRESENT_FEATURE
-/* The tree of such a forecast learns only the change from the present value. */
+/* The tree of such a forecast learns only the change from the present value, unless some node has none. */
 static float target_of(const float *x, float y)
 {
+    if (!ST_LEARNS_CHANGES) return y;
     return isfinite(x[ST_PRESENT_FEATURE]) ? y - x[ST_PRESENT_FEATURE] : 0;
 }
 
 /* A young model's changes are mostly noise, so they count in proportion to the rows that it has learned. */
-static float answer_of(const st_model *model, const float *x, float change)
+static float answer_of(const st_model *model, const float *x, float predicted)
 {
-    float present = isfinite(x[ST_PRESENT_FEATURE]) ? x[ST_PRESENT_FEATURE] : ST_USUAL_LABEL;
+    float present = x[ST_PRESENT_FEATURE];
+    if (!isfinite(present)) present = ST_LEARNS_CHANGES ? ST_USUAL_LABEL : predicted;
+    float change = ST_LEARNS_CHANGES ? predicted : predicted - present;
     uint64_t learned = ST_LEARNED_ROWS + ST_MAX(model->n_rows, model->version.rows);
     float trust = learned < ST_FULL_TRUST_ROWS ? (float)(uint32_t)learned / ST_FULL_TRUST_ROWS : 1;
     float forecast = isnan(change) ? present : present + trust * change;
@@ -230,8 +233,10 @@ st_label st_model_learn(st_model *model, st_space *whole_space, const float *x, 
 }
 
 /* Fits a tally, and its statistics unless they are NULL, to the leaf's new predictor. */
-void st_follow_predictor(st_tally *tally, st_counts *counts, const st_predictor *predictor)
+void st_follow_predictor(const st_model *model, st_tally *tally, st_counts *counts,
+                         const st_predictor *predictor)
 {
+    (void)model;
     (void)predictor;
     memset(&tally->adapted, 0, sizeof tally->adapted);
     if (counts) memset(counts->adapted, 0, sizeof counts->adapted);

@@ -176,8 +176,9 @@ bool st_model_take_news(st_model *model, uint32_t n_nodes)
         float needed = model->rare_news_rows[label];
         has_news |= needed >= 0 && (float)lately->rows[label] > OWN_PART * needed;
     }
-    if (lately->errors - lately->expected_errors >= OWN_PART * EXCESS_SHARE * model->known_rows) {
-        has_news |= are_surprising(lately->errors, lately->expected_errors, rows, n_nodes);
+    float errors = ST_MIN(lately->errors, rows); /* with class weights, one may count as many */
+    if (errors - lately->expected_errors >= OWN_PART * EXCESS_SHARE * model->known_rows) {
+        has_news |= are_surprising(errors, lately->expected_errors, rows, n_nodes);
     }
     if (has_news) memset(&model->unreported, 0, sizeof model->unreported);
     return has_news;

@@ -132,7 +132,7 @@ static void follow_leaf(st_model *model, st_leaf_space *space, const st_tree_nod
     st_tally *tally = &model->tallies[st_place_of(model, leaf->key)];
     st_counts *counts = ST_COUNTS_OF(model, tally);
     st_unpack_predictor(predictor_of(model, leaf), &space->predictor);
-    st_follow_predictor(tally, counts, &space->predictor);
+    st_follow_predictor(model, tally, counts, &space->predictor);
     if (counts) st_forget_spoiled(counts, &space->predictor);
     if (leaf->is_resting) st_free_counts(model, tally);
     else if (!counts) restart(model, leaf->key);

@@ -108,7 +108,7 @@ class TreeAlarm:
         rows = float(leaf_rows.sum())
         if keyed.shape.layout.regression:
             return self._rows_lacking(rows, 0.0)
-        errors = float(keyed.errors(new).sum())
+        errors = min(float(keyed.errors(new).sum()), rows)  # with `class_weight`, one may count as many
         expected = float(leaf_rows @ keyed.usual_error_rates)
         is_at_stake = errors - expected >= _OWN_PART * EXCESS_SHARE * keyed.known_rows
         if is_at_stake and are_surprising(errors, expected, rows, n_nodes):

@@ -22,6 +22,7 @@ from streamtree.stream.growth.splits.split_rule import Check, check_leaf
 from streamtree.stream.growth.splits.splitting import Offspring
 from streamtree.stream.leaves.layout import LeafLayout, summary_of
 from streamtree.stream.leaves.numbers.regression import BLEND, N_LEVELS, OWN, WEIGHT
+from streamtree.stream.leaves.predicting.predictor import FACTORS
 from streamtree.stream.leaves.predicting.summaries import features_with_sums, hand_down, predictor_from
 
 # A checked leaf's predictor is sent again once the rows behind it have grown by this factor.
@@ -157,16 +158,17 @@ def _grow(
     bounds on each feature (see `stream.leaves.counting.ranges`), which keep further outliers out of the sums.
     """
     codec = blueprint.predictors
+    factors = keyed.template.class_factors[FACTORS]
     had_sums = features_with_sums(blueprint.layout, statistics)
     parent = _predictor_of(keyed, key, statistics, blueprint)  # this drops the spoiled sums
     if (had_sums & ~features_with_sums(blueprint.layout, statistics)).any():
-        return Refresh(key, codec.encode(parent))
+        return Refresh(key, codec.encode(parent, factors=factors))
     for child in offspring.predictors:
         hand_down(blueprint.layout, parent, child)
         _favour_blend(blueprint.layout, child)
     split = PackedSplit.of(offspring.split, math.ceil(offspring.importance))
     # The parent's linear model and the trunk know nothing of the split, so they get no head start.
-    left, right = (codec.encode(child, keep_level=True) for child in offspring.predictors)
+    left, right = (codec.encode(child, keep_level=True, factors=factors) for child in offspring.predictors)
     return Grow(key, split, codec.encode_widths(offspring.widths), left, right)
 
 
@@ -181,7 +183,8 @@ def _refresh_if_stale(
     has_grown = rows > 0 and leaf.inherited.weight + rows >= _REFRESH_GROWTH * leaf.predictor.weight
     if not (has_grown or has_news):
         return None
-    return Refresh(key, blueprint.predictors.encode(_predictor_of(keyed, key, statistics, blueprint)))
+    predictor = _predictor_of(keyed, key, statistics, blueprint)
+    return Refresh(key, blueprint.predictors.encode(predictor, factors=keyed.template.class_factors[FACTORS]))
 
 
 def _predictor_of(keyed: KeyedTree, key: int, statistics: np.ndarray, blueprint: Blueprint) -> np.ndarray:

@@ -42,6 +42,7 @@ from streamtree.stream.growth.passes import ADAPT, COUNT, MONITOR, NO_ALTERNATIV
 from streamtree.stream.growth.shape import TreeShape
 from streamtree.stream.growth.tree import GrowingTree
 from streamtree.stream.leaves.layout import statistics_of
+from streamtree.stream.leaves.predicting.predictor import FACTORS
 
 _BLANK = PackedPredictor()
 # With `class_weight`, a class is rare if it weighs at least this many times as much as the lightest.
@@ -183,7 +184,7 @@ class KeyedTree:
         """The layout of the tallies.
 
         1. The rows in each leaf.
-        2. For classes, how many of each leaf's rows it predicted wrongly.
+        2. For classes, how many of each leaf's rows it predicted wrongly (see `hit_weights`).
         3. Each leaf's rows of each *rare* class: one that is new to the model, or has a great weight.
         4. In an adaptive tree, the errors since the last summary.
         5. The rows since the last summary.
@@ -201,6 +202,20 @@ class KeyedTree:
         """Return the tallies of each leaf's wrong predictions. In regression they are zeros."""
         n_leaves = len(self.leaves)
         return np.zeros(n_leaves) if self.shape.layout.regression else tallies[n_leaves : 2 * n_leaves]
+
+    @cached_property
+    def hit_weights(self) -> np.ndarray:
+        """For each leaf, what a row of each class adds to its hits, and last what its average row adds.
+
+        Hits are counted with `class_weight`. So a leaf's errors are the weight that it has missed, over that
+        of its average row. Their share of its rows is then its weighted error rate.
+        """
+        weights = np.ones((len(self.leaves), self.shape.layout.n_classes + 1))
+        for place, key in enumerate(self.leaf_keys if self.shape.settings.class_weight else ()):
+            if (known := self.leaves[key].predictor).hits and known.weight:
+                factors = self.template.class_factors[FACTORS]
+                weights[place] = *factors, np.average(factors, weights=known.quarter_weights)
+        return weights
 
     @cached_property
     def usual_error_rates(self) -> np.ndarray:

@@ -210,10 +210,12 @@ class CheckSchedule:
         errors = keyed.errors(tallies).copy()
         for place, key in enumerate(keyed.leaf_keys):
             if (before := self._last_collected.get(key)) is not None:
-                rows_before = before[: self._n_weights].sum()
-                rows[place] -= rows_before
+                class_rows = before[: self._n_weights]
+                rows[place] -= class_rows.sum()
                 if self._settings.task is Task.CLASSIFICATION:
-                    errors[place] -= rows_before - before[keyed.wire_order.hit_columns[place]]
+                    weights = keyed.hit_weights[place]
+                    missed = weights[:-1] @ class_rows - before[keyed.wire_order.hit_columns[place]]
+                    errors[place] -= max(missed, 0.0) / weights[-1]
         return rows, np.minimum(errors, rows)
 
     def _are_solved(self, keyed: KeyedTree, new_errors: np.ndarray) -> np.ndarray:

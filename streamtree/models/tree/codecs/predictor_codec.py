@@ -50,18 +50,27 @@ class PredictorCodec:
         self.decode = lru_cache(maxsize=n_cached)(self._decode)
         self.decode_widths = lru_cache(maxsize=256)(self._decode_widths)
 
-    def encode(self, predictor: np.ndarray, keep_level: bool = False) -> PackedPredictor:
-        """Round a predictor. Unless it must `keep_level`, its linear levels get their head starts."""
+    def encode(
+        self, predictor: np.ndarray, keep_level: bool = False, factors: np.ndarray | float = 1.0
+    ) -> PackedPredictor:
+        """Round a predictor. Unless it must `keep_level`, its linear levels get their head starts.
+
+        `factors` are the class weights with which its hits were counted.
+        """
         summary = summary_of(self._layout, predictor)
         quarters = np.ceil(4 * summary.class_weights - 1e-6).astype(int)
+        rows = summary.class_weights.sum()
+        weighted = summary.class_weights * (1.0 if self._majority_only else factors)
+        row_weight = weighted.sum() / rows if rows else 1.0
+        # Balanced weights tie all classes at level 0, where every row then counts as a hit.
+        hits = np.append(min(summary.hits[0], weighted.max()), summary.hits[1:])
         # A leaf's first rows have no hits, but the commonest class would have been right for its own.
-        errors = max(round(summary.class_weights.sum() - max(*summary.hits, *summary.class_weights)), 0)
+        errors = max(round(rows - max(*hits, *weighted) / row_weight), 0)
         weights = tuple(quarters.tolist())
         if self._majority_only:
             return PackedPredictor(weights, gaussians=self._encode_fences(predictor), errors=errors)
-        hits = summary.hits
         if self._layout.linear and not keep_level:
-            hits = hits + _HEAD_STARTS * math.sqrt(errors + 1)
+            hits = hits + _HEAD_STARTS * row_weight * math.sqrt(errors + 1)
         hits = np.rint(hits - hits.min()).astype(int)
         present = quarters > 0
         counts = summary.category_counts.reshape(-1, len(present))[:, present]

@@ -172,7 +172,8 @@ class OwnLeaves:
         keyed = self.keyed
         tallies = np.zeros(len(keyed.leaves) + keyed.count_other_tallies() + 1)
         child = self.pool.child[self.member]
-        _tally(keyed.wire_order, self.pool.slots.statistics, child, keyed.blueprint.n_weights, tallies)
+        statistics = self.pool.slots.statistics
+        _tally(keyed.wire_order, keyed.hit_weights, statistics, child, keyed.blueprint.n_weights, tallies)
         return tallies
 
     # Versions.
@@ -264,14 +265,22 @@ def _own_leaves_of(
 @fixed_types
 @lean_kernel
 def _tally(
-    order: WireOrder, statistics: np.ndarray, child: np.ndarray, n_weights: int, tallies: np.ndarray
+    order: WireOrder,
+    hit_weights: np.ndarray,
+    statistics: np.ndarray,
+    child: np.ndarray,
+    n_weights: int,
+    tallies: np.ndarray,
 ) -> None:
     """Fill in the tallies that come from the leaves' class counts and hits."""
     for place in range(len(order.leaves)):
         tallies[place] = rows_in_slot(statistics, child[order.leaves[place]], n_weights)
     for index in range(len(order.hit_columns)):
-        hits = statistics[child[order.leaves[index]], order.hit_columns[index]]
-        tallies[len(order.leaves) + index] = max(int(tallies[index]) - hits, 0.0)
+        slot = child[order.leaves[index]]
+        missed = -statistics[slot, order.hit_columns[index]]
+        for label in range(n_weights):
+            missed += hit_weights[index, label] * statistics[slot, label]
+        tallies[len(order.leaves) + index] = max(missed / hit_weights[index, n_weights], 0.0)
     place = len(order.leaves) + len(order.hit_columns)
     for leaf in order.leaves:
         for label in order.rare_classes:

@@ -66,7 +66,9 @@ _decode_leaf = decoder_for(_Leaf)
 class RegressionPredictorCodec(PredictorCodec):
     """Puts the leaf's weight into `quarter_weights` of a `PackedPredictor`, and all else into `model`."""
 
-    def encode(self, predictor: np.ndarray, keep_level: bool = False) -> PackedPredictor:
+    def encode(
+        self, predictor: np.ndarray, keep_level: bool = False, factors: np.ndarray | float = 1.0
+    ) -> PackedPredictor:
         summary = summary_of(self._layout, predictor)
         weight, total = summary.class_weights.tolist()
         if weight <= 0:
