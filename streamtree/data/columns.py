@@ -16,6 +16,7 @@ from streamtree._errors import InputError
 from streamtree.data.rows import Rows
 
 _TICKS_PER_S = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_EARLY_ROWS = 512
 
 
 class Coded(NamedTuple):
@@ -26,7 +27,7 @@ class Coded(NamedTuple):
 
     def recode(self, table: list[Any], missing: Any) -> np.ndarray:
         """Look each row up in `table`, which has an entry for each value. A missing row gets `missing`."""
-        return np.array([*table, missing])[self.codes]
+        return np.array([*table, missing]).take(self.codes)
 
     def first_row(self, code: int) -> int:
         """Return the position of the first row with this code."""
@@ -110,6 +111,8 @@ def factorize(column: Any) -> Coded:
         return column
     if isinstance(column, np.ndarray) and column.dtype == object:
         return _factorize_objects(column)
+    if isinstance(column, np.ndarray) and (coded := _factorize_codes(column)) is not None:
+        return coded
     array = pa.array(column) if isinstance(column, np.ndarray) else column
     if pa.types.is_dictionary(array.type):
         used = factorize(array.indices)
@@ -124,6 +127,19 @@ def factorize(column: Any) -> Coded:
         return Coded(np.full(len(array), -1, np.int32), [])
     encoded = pc.dictionary_encode(array)
     return Coded(encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist())
+
+
+def _factorize_codes(column: np.ndarray) -> Coded | None:
+    """Code small whole numbers that all appear early, as labels do, by a table. Hashing takes much longer."""
+    if column.dtype.kind not in "biu" or len(column) < 4 * _EARLY_ROWS:
+        return None
+    if column.min() < 0 or column.max() >= _EARLY_ROWS:
+        return None
+    values = list(dict.fromkeys(column[:_EARLY_ROWS].tolist()))
+    table = np.full(_EARLY_ROWS, -1, np.int32)
+    table[np.array(values, int)] = range(len(values))
+    codes = table.take(column.astype(np.intp, copy=False))
+    return Coded(codes, values) if codes.min() >= 0 else None
 
 
 def numbers_or_codes(name: Hashable, column: Any, first_row: int = 0) -> np.ndarray | Coded:

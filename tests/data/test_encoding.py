@@ -120,6 +120,15 @@ def test_a_damaged_state_is_refused(damage):
         FeatureEncoder._from_state(encoder._state() | damage)
 
 
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64])
+@pytest.mark.parametrize("last", [0, 5, 100, -1])
+def test_a_long_array_of_labels_is_coded_as_a_list_is(dtype, last):
+    y = np.array([3, 0, 1] * 2000 + [last]).astype(dtype)
+    of_array, of_list = LabelEncoder(), LabelEncoder()
+    assert_array_equal(of_array.learn(y), of_list.learn(y.tolist()))
+    assert repr(of_array.classes) == repr(of_list.classes)
+
+
 def test_labels_of_any_hashable_kind():
     encoder = LabelEncoder()
     assert encoder.learn([(1, 2), "a", (1, 2)]).tolist() == [0, 1, 0]

@@ -107,6 +107,17 @@ def test_memory_is_limited_and_full_leaves_learn_on(kind):
     assert (limited.predict_many(X) == 7).mean() > 0.9
 
 
+def test_a_full_tree_learns_a_batch_as_it_does_row_by_row(kind, weather, row_by_row):
+    (rows, labels), weights = weather, np.ones(3000)
+    free, slow, whole = (kind(max_size=size, **QUICK) for size in (100, 0.03, 0.03))
+    assert whole.prequential(rows, labels).tolist() == row_by_row(slow, rows, labels, weights)
+    free.learn_many(rows, labels)
+    assert 1 < whole.n_leaves < free.n_leaves
+    for tree in slow, whole:
+        tree.max_size = 100
+    assert whole.prequential(rows, labels).tolist() == row_by_row(slow, rows, labels, weights)
+
+
 @pytest.mark.kernels
 def test_wider_rows_prune_a_full_tree(kind):
     X, y = SEA(rows=10_000).arrays()

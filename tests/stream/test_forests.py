@@ -160,10 +160,11 @@ def test_a_bad_argument_is_named(arguments):
 
 
 @pytest.mark.kernels
-def test_bagging_draws_poisson_weights_apart_for_each_tree():
-    bagged = Bagging(0, n_trees=2, rate=3).draw(np.ones(20_000))
-    shares = np.bincount(bagged[0].astype(int))[:8] / 20_000
-    np.testing.assert_allclose(shares, stats.poisson(3).pmf(range(8)), atol=0.01)
+@pytest.mark.parametrize("rate", [0.1, 3, 100])
+def test_bagging_draws_poisson_weights_apart_for_each_tree(rate):
+    bagged = Bagging(0, n_trees=2, rate=rate).draw(np.ones(20_000))
+    shares = np.bincount(bagged[0].astype(int)) / 20_000
+    np.testing.assert_allclose(shares, stats.poisson(rate).pmf(range(len(shares))), atol=0.01)
     assert abs(np.corrcoef(bagged)[0, 1]) < 0.03
 
 

@@ -2,10 +2,12 @@
 
 import math
 import zlib
+from functools import cache
 
 import numpy as np
 
 from streamtree._jit.kernels import lean_kernel
+from streamtree._jit.lanes import LANES, load, sum_of, where
 from streamtree.stream.growth.draws import draw_uniform
 
 
@@ -24,30 +26,28 @@ class Bagging:
 
     def draw(self, weights: np.ndarray) -> np.ndarray:
         """Return the weight with which each tree takes each of the next rows, as trees x rows."""
-        bagged = np.zeros((len(self.seeds), len(weights)))
-        self.n_rows = _draw(self.seeds, self.rate, self.n_rows, weights, bagged)
+        bagged = np.empty((len(self.seeds), len(weights)))
+        self.n_rows = _draw(self.seeds, _poisson_steps(self.rate), self.n_rows, weights, bagged)
         return bagged
 
 
+@cache
+def _poisson_steps(rate: float) -> np.ndarray:
+    """Return the chance of at most 0, 1, 2... in a Poisson draw, up to where more is as good as never."""
+    most = LANES * math.ceil((rate + 8 * math.sqrt(rate) + 7) / LANES)
+    return np.cumprod([math.exp(-rate), *(rate / times for times in range(1, most))]).cumsum()
+
+
 @lean_kernel
-def _draw(seeds: np.ndarray, rate: float, n_rows: int, weights: np.ndarray, bagged: np.ndarray) -> int:
+def _draw(seeds: np.ndarray, steps: np.ndarray, n_rows: int, weights: np.ndarray, bagged: np.ndarray) -> int:
     """Fill `bagged`, and return the new count of rows. Rows of weight 0 are not counted."""
-    chance_of_none = math.exp(-rate)
     for row in range(len(weights)):
-        if weights[row] > 0.0:
-            n_rows += 1
-            for tree in range(len(seeds)):
-                times = _poisson(draw_uniform(seeds[tree], n_rows), rate, chance_of_none)
-                bagged[tree, row] = times * weights[row]
+        n_rows += weights[row] > 0.0
+        for tree in range(len(seeds)):
+            uniform = draw_uniform(seeds[tree], n_rows)
+            # Counting all the steps below the draw has no branch to mispredict.
+            times = where(load(steps, 0, LANES) <= uniform, 1.0, 0.0)
+            for first in range(LANES, len(steps), LANES):
+                times += where(load(steps, first, LANES) <= uniform, 1.0, 0.0)
+            bagged[tree, row] = sum_of(times) * weights[row]
     return n_rows
-
-
-@lean_kernel
-def _poisson(uniform: float, rate: float, chance: float) -> int:
-    """Turn a uniform draw into a Poisson one. `chance` is the probability of 0, which is exp(-rate)."""
-    times = 0
-    while uniform >= chance > 0.0:
-        uniform -= chance
-        times += 1
-        chance *= rate / times
-    return times

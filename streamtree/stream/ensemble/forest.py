@@ -18,8 +18,9 @@ from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 # A function that makes one tree predict rows and then learn them: `(index, X, y, weights, probabilities)`.
 Teach = Callable[[int, np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
-# A block's opinions are about this many numbers, so that they stay in the processor's cache until the vote.
-_BLOCK_NUMBERS = 2**17
+# A block's opinions are about this many numbers, which bounds their memory. A longer block keeps a tree in
+# the processor's cache for longer, and has threads wait for each other less often.
+_BLOCK_NUMBERS = 2**19
 # With fewer rows than this, starting threads would take longer than the work.
 _LEAST_ROWS_FOR_THREADS = 256
 

@@ -12,6 +12,7 @@ from streamtree.stream.growth.passes import (
     ADAPT,
     CHECK_FOR_SPLIT,
     COUNT,
+    FULL,
     GUESSES,
     PAUSE,
     REFIT,
@@ -23,7 +24,7 @@ from streamtree.stream.growth.passes import (
 )
 from streamtree.stream.growth.prediction import predict_class, predict_number
 from streamtree.stream.leaves.counting.backlog import add_to_backlog, count_backlog
-from streamtree.stream.leaves.counting.statistics import count_readings, fill_edges, widen_range
+from streamtree.stream.leaves.counting.statistics import NO_BIN, fill_edges, find_bins, widen_range
 from streamtree.stream.leaves.layout import Starts, unsigned
 from streamtree.stream.leaves.numbers import regression
 from streamtree.stream.leaves.numbers.intervals import count_error
@@ -57,7 +58,7 @@ def _learn_class(
     slot = unsigned(arrays.nodes.child[unsigned(leaf)])
     predictor = arrays.predictors[slot]
     statistics = learning.statistics[slot]
-    # The edges are found first and used last, so that the processor has other work while it waits for them.
+    # Edges, bins and counts each wait for the one before, so the processor is given other work in between.
     fill_edges(at, statistics, row, learning.edges)
     # The row's terms go straight to the backlog's next entry.
     backlog = unpinned(learning.backlog)
@@ -69,6 +70,8 @@ def _learn_class(
             shares[other] = 0.0
     if weight <= 0.0:
         return prediction.label
+    if mode & COUNT:
+        find_bins(arrays.layout, at, statistics, row, learning.edges, learning.bins)
     # A level has a hit if no class scores higher there. None predicts a class that the leaf has never met.
     if arrays.leaf_prediction >= ADAPTIVE and predictor[unsigned(label)] > 0.0:
         is_beaten = prediction.best_scores > load(arrays.evidence[unsigned(label)], 0, LANES)
@@ -85,7 +88,10 @@ def _learn_class(
         ):
             build_terms(arrays.layout, predictor)
     if mode & COUNT:
-        count_readings(arrays.layout, at, statistics, row, learning.edges, label, weight)
+        statistics[unsigned(label)] += weight
+        for feature in range(len(row)):
+            if learning.bins[feature] != NO_BIN:
+                statistics[unsigned(learning.bins[feature] + label)] += weight
         if at.n_linear == 0:  # the linear sums then have only weights
             statistics[unsigned(at.summed_weights + label)] += weight
             statistics[unsigned(at.summed_weights + at.n_classes)] += weight
@@ -120,10 +126,12 @@ def _learn_number(
     statistics = learning.statistics[slot]
     target = regression.clipped_target(at, predictor, guesses, raw_target)
     if mode & COUNT:
-        regression.count_target(
-            layout, at, statistics, predictor, guesses, row, learning.edges, target, weight
-        )
+        fill_edges(at, statistics, row, learning.edges)
+        find_bins(layout, at, statistics, row, learning.edges, learning.bins)
         regression.add_to_sums(at, statistics, predictor, arrays.terms, any_gap, target, weight)
+        regression.count_target(
+            layout, at, statistics, predictor, guesses, row, learning.bins, target, weight
+        )
         widen_range(statistics, at.counted_range, raw_target, raw_target)
     if mode & ADAPT:
         widen_range(predictor, at.target_range, raw_target, raw_target)
@@ -182,5 +190,7 @@ def count_down(
         return n_pending
     learning.weight_until_check[unsigned(leaf)] -= weight
     if mode & PAUSE and learning.weight_until_check[unsigned(leaf)] <= 0.0:
-        return add_pending(learning, n_pending, leaf, CHECK_FOR_SPLIT)
+        if not mode & FULL:
+            return add_pending(learning, n_pending, leaf, CHECK_FOR_SPLIT)
+        learning.weight_until_check[unsigned(leaf)] = learning.grace_period
     return n_pending

@@ -20,6 +20,7 @@ from streamtree.stream.growth.passes import (
     ADAPT,
     CHECK_FOR_SPLIT,
     COUNT,
+    FULL,
     MONITOR,
     PAUSE,
     REFIT,
@@ -37,7 +38,8 @@ from streamtree.stream.growth.tree import NO_PROBABILITIES, GrowingTree
 from streamtree.stream.growth.trials import monitor_drift
 from streamtree.stream.growth.upkeep import do_upkeep
 from streamtree.stream.leaves.layout import Starts, starts_of, unsigned
-from streamtree.stream.leaves.predicting.summaries import hand_down, refitted
+from streamtree.stream.leaves.predicting.refitting import refit
+from streamtree.stream.leaves.predicting.summaries import hand_down
 
 # In a ROUTED pass the rows belong to many simulated nodes, whose leaves do not fit in the processor's cache.
 # So the leaf of the row this far ahead is prefetched: up to this many numbers of its predictor and its grids.
@@ -86,7 +88,7 @@ def predict_then_learn(
             weights[done:],
             predicted[done:],
             probabilities[done:],
-            mode,
+            mode if tree.has_room(0) else mode | FULL,
             adaptive,
         )
         done += n_rows
@@ -132,7 +134,8 @@ def learn_until_due(
             find_leaves(arrays.nodes, X[index : index + ROWS_AHEAD], learning.leaves)
         if mode & ROUTED and index + _PREFETCHED_ROWS < len(y):
             _prefetch_leaf(arrays, learning, at, int(out[index + _PREFETCHED_ROWS]))
-        prefetch(X[min(index + 2 * ROWS_AHEAD, len(y) - 1)], 0)
+        for place in range(0, X.shape[1], _NUMBERS_A_CACHE_LINE):
+            prefetch(X[min(index + 2 * ROWS_AHEAD, len(y) - 1)], place)
         leaf = int(out[index]) if mode & ROUTED else learning.leaves[index % ROWS_AHEAD]
         shares = probabilities[index] if len(probabilities) else no_shares
         example = Example(X[index], y[index], weights[index])
@@ -201,7 +204,8 @@ def try_split(tree: GrowingTree, leaf: int, tie_ranks: np.ndarray) -> None:
     offspring = with_guess(check, tree, leaf, tree.search, statistics).offspring
     if offspring is None:
         return
-    parent = refitted(tree.layout, statistics, tree.predictors[slot], tree.inherited[slot])
+    parent = tree.predictors[slot]
+    refit(tree.layout, statistics, parent, tree.inherited[slot])
     for child in offspring.predictors:
         hand_down(tree.layout, parent, child)
     tree.retire(tree.linear_sums_at(leaf))

@@ -24,6 +24,7 @@ MONITOR = 4  # add the outcome to the drift statistics of each node on its path
 PAUSE = 8  # return after a row that adds to `pending`
 REFIT = 16  # with ADAPT: refit a leaf's ranges and linear model when they are due
 ROUTED = 32  # `out` already holds each row's leaf, and a leaf's number is its slot; never with PAUSE
+FULL = 64  # the tree has no room for another leaf, so none is checked for a split
 
 # Columns of `pending`. A reason is a verdict on drift, or one of the next three.
 NODE, REASON = range(2)
@@ -61,6 +62,7 @@ class LearningArrays(NamedTuple):
     """The further parts of a `GrowingTree` that a kernel needs to learn."""
 
     caution: float  # a factor on the evidence that the drift alarm needs
+    grace_period: float
     statistics: np.ndarray
     inherited: np.ndarray  # the predictor with which each leaf began
     weight_until_review: np.ndarray  # one number: the weight still to come before the next REVIEW
@@ -69,6 +71,7 @@ class LearningArrays(NamedTuple):
     pending: np.ndarray  # a NODE and a REASON for each thing that the pass paused for
     backlog: Pinned  # a classifier's rows that its linear sums still lack; empty between passes
     edges: np.ndarray  # scratch: for each reading of a row, the edge of its bin
+    bins: np.ndarray  # scratch: where those bins start
     leaves: np.ndarray  # scratch: the leaves of `ROWS_AHEAD` rows
 
 

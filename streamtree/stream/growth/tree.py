@@ -13,7 +13,7 @@ from streamtree.stream.growth.prediction import predict_numbers, predict_rows
 from streamtree.stream.growth.shape import TreeShape
 from streamtree.stream.growth.splits.split_search import make_search
 from streamtree.stream.growth.splits.splitting import Offspring
-from streamtree.stream.growth.trunk import fit_trunk, pooled_leaves, pooled_sums
+from streamtree.stream.growth.trunk import add_to_pool, fit_trunk, pooled_leaves, pooled_sums
 from streamtree.stream.growth.upkeep import make_upkeep
 from streamtree.stream.leaves.counting.backlog import make_backlog
 from streamtree.stream.leaves.counting.blocks import make_terms
@@ -136,6 +136,7 @@ class GrowingTree(TreeShape):
         most_pending = 3 + 3 * len(self.feature)
         self.learning_arrays = LearningArrays(
             caution=float(self.settings.caution),
+            grace_period=float(self.settings.grace_period),
             statistics=self.statistics,
             inherited=self.inherited,
             weight_until_review=self.weight_until_review,
@@ -144,6 +145,7 @@ class GrowingTree(TreeShape):
             pending=np.zeros((most_pending, 2), np.int32),
             backlog=self._backlog,
             edges=np.zeros(count_features(self.layout) + LANES),
+            bins=np.zeros(count_features(self.layout), np.int64),
             leaves=np.zeros(ROWS_AHEAD, np.int64),
         )
 
@@ -176,7 +178,7 @@ class GrowingTree(TreeShape):
 
     def retire(self, sums: np.ndarray) -> None:
         """Keep the linear sums of a leaf that is about to split, since the trunk still needs them."""
-        self.retired = pooled_sums(self.layout, [self.retired, sums])
+        add_to_pool(self.layout, self.retired, sums)
 
     def linear_sums_at(self, leaf: int) -> np.ndarray:
         """Return a view of a leaf's linear sums."""

@@ -24,11 +24,15 @@ _FIT = {Task.CLASSIFICATION: fixed_types(fit_discriminant), Task.REGRESSION: fix
 
 def pooled_sums(layout: LeafLayout, parts: Iterable[np.ndarray]) -> np.ndarray:
     """Return the linear sums of all the parts' rows together."""
-    n_features = count_linear(layout)
-    pooled = np.zeros(blocks_size(layout.n_classes, n_features))
+    pooled = np.zeros(blocks_size(layout.n_classes, count_linear(layout)))
     for part in parts:
-        _add_blocks(pooled, part, 1.0, layout.n_classes, n_features)
+        add_to_pool(layout, pooled, part)
     return pooled
+
+
+def add_to_pool(layout: LeafLayout, pooled: np.ndarray, sums: np.ndarray) -> None:
+    """Add linear sums to the `pooled` ones."""
+    _add_blocks(pooled, sums, 1.0, layout.n_classes, starts_of(layout).n_linear)
 
 
 def pooled_leaves(

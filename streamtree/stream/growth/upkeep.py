@@ -16,7 +16,7 @@ from streamtree.stream.growth.passes import (
     PredictionArrays,
     add_pending,
 )
-from streamtree.stream.growth.splits.split_rule import Bound, may_split
+from streamtree.stream.growth.splits.split_rule import Bound, is_pure, may_split
 from streamtree.stream.growth.splits.split_search import Search
 from streamtree.stream.leaves.predicting.refitting import make_fit_scratch, refit_leaf
 from streamtree.stream.settings import Settings
@@ -26,7 +26,7 @@ from streamtree.tree.nodes import LEAF
 class _Upkeep(NamedTuple):
     search: Search
     bound: Bound
-    grace_period: float
+    purest: float  # a leaf whose commonest class has this share is not split
     scratch: np.ndarray
 
 
@@ -35,7 +35,8 @@ def make_upkeep(search: Search, settings: Settings) -> Pinned:
     # The quick check ignores class weights. With them, an infinite tie leaves every decision to `check_leaf`.
     tie = settings.tie if settings.class_weight is None else math.inf
     bound = Bound(settings.criterion, float(settings.delta), tie, settings.asks_trunk)
-    return Pinned(_Upkeep(search, bound, float(settings.grace_period), make_fit_scratch(search.layout)))
+    purest = float(settings.max_share_to_split if settings.class_weight is None else math.inf)
+    return Pinned(_Upkeep(search, bound, purest, make_fit_scratch(search.layout)))
 
 
 @hot_kernel
@@ -51,7 +52,7 @@ def do_upkeep(
 
     Return the number of entries that are left in `learning.pending`.
     """
-    search, bound, grace_period, scratch = unpinned(upkeep)
+    search, bound, purest, scratch = unpinned(upkeep)
     for feature in range(len(tie_ranks)):
         search.feature_keys[feature] = tie_ranks[feature]  # as in `drawing_by`
     has_split = arrays.nodes.feature[0] != LEAF
@@ -65,10 +66,11 @@ def do_upkeep(
             refit_leaf(
                 y, arrays.layout, learning.statistics[slot], predictor, learning.inherited[slot], scratch
             )
-        elif reason == CHECK_FOR_SPLIT and not may_split(
-            y, search, learning.statistics[slot], bound, has_split
+        elif reason == CHECK_FOR_SPLIT and (
+            is_pure(search.layout, learning.statistics[slot], purest)
+            or not may_split(y, search, learning.statistics[slot], bound, has_split)
         ):
-            learning.weight_until_check[node] = grace_period
+            learning.weight_until_check[node] = learning.grace_period
         else:
             n_left = add_pending(learning, n_left, node, reason)
     return n_left

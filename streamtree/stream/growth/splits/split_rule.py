@@ -273,6 +273,13 @@ _sample_size = fixed_types(_class_sample_size)
 
 
 @hot_kernel
+def is_pure(layout: LeafLayout, vector: np.ndarray, share: float) -> bool:
+    """Return whether one class has this share of a classification leaf's weight."""
+    class_weights = vector[: layout.n_classes]
+    return not layout.regression and _greatest(class_weights) >= total_of(class_weights) * share
+
+
+@hot_kernel
 def is_poor(layout: LeafLayout, vector: np.ndarray) -> bool:
     """Return whether a leaf gets many of its rows wrong, at every level and by its majority class."""
     most_right = _greatest(vector[: layout.n_classes + count_levels(layout)])

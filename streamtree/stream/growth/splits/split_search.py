@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
+from streamtree._jit.lanes import LANES, load, store, where
 from streamtree.stream.growth.draws import draw_uniform
 from streamtree.stream.leaves.layout import (
     LeafLayout,
@@ -77,8 +78,9 @@ def make_search(layout: LeafLayout, criterion: int, least_share: float, feature_
 
 
 def drawing_by(search: Search, ranks: np.ndarray) -> Search:
-    """Return the search with these tie ranks as its keys, so a forest's tree draws features by its seed."""
-    return search if search.feature_share == 1.0 else search._replace(feature_keys=ranks)
+    """Make these tie ranks the search's keys, so that a forest's tree draws features by its seed."""
+    search.feature_keys[: len(ranks)] = ranks
+    return search
 
 
 @linked_kernel
@@ -155,11 +157,12 @@ def count_present(class_weights: np.ndarray) -> int:
 def _count_missing(counts: np.ndarray, scan: _Scan) -> None:
     """Fill `scan.missing` with each class's weight that is in none of a feature's bins."""
     n_classes = len(scan.totals)
-    for label in range(n_classes):
-        missing = scan.totals[label]
+    for label in range(0, n_classes, LANES):
+        count = n_classes - label
+        totals = missing = load(scan.totals, label, count)
         for index in range(label, len(counts), n_classes):
-            missing -= counts[unsigned(index)]
-        scan.missing[label] = missing if missing > 1e-9 * scan.totals[label] else 0.0
+            missing -= load(counts, index, count)
+        store(scan.missing, label, count, where(missing > 1e-9 * totals, missing, 0.0))
 
 
 @hot_kernel

@@ -31,7 +31,7 @@ class Offspring(NamedTuple):
 
     split: Split
     importance: float  # the split's gain times the weight that it was decided on
-    predictors: tuple[np.ndarray, np.ndarray]  # the left child's and the right child's
+    predictors: tuple[np.ndarray, ...]  # the left child's and the right child's
     widths: np.ndarray  # for each feature, the finest bins that the children may use
 
 
@@ -58,12 +58,11 @@ def offspring_of(search: Search, vector: np.ndarray, feature: int, importance: f
         threshold = _threshold(edges, left.tolist(), width=vector.item(at.widths + feature))
         split = Split(feature, threshold, (), missing_left)
 
-    to_left = inheritance(layout, vector, Side(feature, left, missing_left))
-    to_right = inheritance(layout, vector, Side(feature, right, not missing_left))
+    sides = Side(feature, left, missing_left), Side(feature, right, not missing_left)
     widths = vector[at.widths : at.used] / _REFINEMENT
     widths[feature] /= _SPLIT_FEATURE_REFINEMENT
     widths[widths < FINEST_WIDTH] = 0.0
-    return Offspring(split, importance, (to_left, to_right), widths)
+    return Offspring(split, importance, inheritance(layout, vector, *sides), widths)
 
 
 def _threshold(edges: list[float], left: list[bool], width: float) -> float:

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from streamtree._jit.intrinsics import trailing_zeros
+from streamtree._jit.intrinsics import prefetch, trailing_zeros
 from streamtree._jit.kernels import hot_kernel, linked_kernel
 from streamtree._jit.lanes import LANES, bits_of, first_lanes, load, spread, store, sum_of, where
 from streamtree.stream.leaves.counting.blocks import add_blocks
@@ -56,31 +56,23 @@ def fill_edges(at: Starts, vector: np.ndarray, row: np.ndarray, edges: np.ndarra
 
 
 @hot_kernel
-def count_readings(
-    layout: LeafLayout,
-    at: Starts,
-    vector: np.ndarray,
-    row: np.ndarray,
-    edges: np.ndarray,
-    label: int,
-    weight: float,
+def find_bins(
+    layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, edges: np.ndarray, bins: np.ndarray
 ) -> None:
-    """Add a row to its class's weight in the statistics `vector`, and to a bin for each of its readings."""
-    vector[unsigned(label)] += weight
+    """Fill `bins` with where each reading's bin starts in the statistics `vector`, which gains any new ones.
+
+    `edges` are from `fill_edges`. The bins are fetched into the cache, so it pays to count in them later.
+    """
     for feature in range(len(row)):
-        bin_index = find_bin(layout, at, vector, row, edges, feature)
-        if bin_index != NO_BIN:
-            vector[unsigned(at.counts + bin_index * at.n_classes + label)] += weight
+        bin_index = _find_bin(layout, at, vector, row, edges, feature)
+        bins[feature] = NO_BIN if bin_index == NO_BIN else at.counts + bin_index * at.n_classes
+        prefetch(vector, bins[feature])
 
 
 @hot_kernel
-def find_bin(
+def _find_bin(
     layout: LeafLayout, at: Starts, vector: np.ndarray, row: np.ndarray, edges: np.ndarray, feature: int
 ) -> int:
-    """Return a reading's bin in the statistics `vector`, which gains it if it is new.
-
-    `edges` are from `fill_edges`.
-    """
     start = layout.first_bin[feature]
     used = int(vector[unsigned(at.used + feature)])
     room = count_categories(layout, feature) if has_categories(at) else 0

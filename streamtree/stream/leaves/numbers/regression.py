@@ -29,7 +29,7 @@ from streamtree._jit.kernels import hot_kernel, linked_kernel
 from streamtree._jit.lanes import LANES, load, spread, sum_of
 from streamtree.stream.leaves.counting.blocks import block_of, count_blocks, is_wide, terms_of_block
 from streamtree.stream.leaves.counting.linear_sums import LinearSums, add_multiple, add_row, dot, sums_of
-from streamtree.stream.leaves.counting.statistics import NO_BIN, fill_edges, find_bin
+from streamtree.stream.leaves.counting.statistics import NO_BIN
 from streamtree.stream.leaves.layout import (
     N_COLUMNS,
     LeafLayout,
@@ -197,12 +197,11 @@ def count_target(
     predictor: np.ndarray,
     guesses: np.ndarray,
     row: np.ndarray,
-    edges: np.ndarray,
+    bins: np.ndarray,
     target: float,
     weight: float,
 ) -> None:
-    """Add a row to the bins and losses of the statistics in `vector`. `edges` is scratch space."""
-    fill_edges(at, vector, row, edges)
+    """Add a row to the bins and losses of the statistics in `vector`. `bins` are from `find_bins`."""
     vector[WEIGHT] += weight
     settled = is_settled(at, predictor)
     residual = target - guesses[OWN] if settled else 0.0
@@ -213,13 +212,12 @@ def count_target(
             vector[unsigned(at.hits + level)] += weight * abs(target - guesses[level])
     any_effects = settled and layout.linear and has_categories(at)
     for feature in range(len(row)):
-        bin_index = find_bin(layout, at, vector, row, edges, feature)
-        if bin_index != NO_BIN:
+        if bins[feature] != NO_BIN:
             # A category's bin includes its effect, so that the effect can be recovered from the bin alone.
             place = _category_place(layout, at, feature, row[feature]) if any_effects else -1
             left_over = residual + _effect(predictor, place) if place >= 0 else residual
-            vector[unsigned(at.counts + bin_index * N_COLUMNS + WEIGHT)] += weight
-            vector[unsigned(at.counts + bin_index * N_COLUMNS + TOTAL)] += weight * left_over
+            vector[unsigned(bins[feature] + WEIGHT)] += weight
+            vector[unsigned(bins[feature] + TOTAL)] += weight * left_over
 
 
 @hot_kernel

@@ -84,10 +84,11 @@ def score_levels(
 def fill_probabilities(scores: np.ndarray, best: int, level: int, shares: np.ndarray) -> None:
     """Turn the classes' `scores` (classes x levels) at one level into `shares` that add up to 1."""
     column = unsigned(level)
-    total = 0.0
-    for label in range(len(shares)):
-        score = scores[label, column]
-        shares[label] = math.exp(score - scores[unsigned(best), column]) if level else max(score, 0.0)
-        total += shares[label]
+    top = scores[unsigned(best), column]
+    shares[unsigned(best)] = 1.0 if level else max(top, 0.0)
+    for other in range(len(shares) - 1):
+        row = unsigned(other + (other >= best))  # this skips the best class without a branch
+        shares[row] = math.exp(scores[row, column] - top) if level else max(scores[row, column], 0.0)
+    total = total_of(shares)
     for label in range(len(shares)):
         shares[label] /= total

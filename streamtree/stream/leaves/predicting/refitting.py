@@ -64,8 +64,8 @@ def make_fit_scratch(layout: LeafLayout) -> np.ndarray:
 
 def refit(layout: LeafLayout, vector: np.ndarray, predictor: np.ndarray, inherited: np.ndarray) -> None:
     """Call `refit_leaf` from Python."""
-    task = layout.task
-    _REFIT_LEAF[task](task.no_labels(0), layout, vector, predictor, inherited, make_fit_scratch(layout))
+    compiled, no_targets = _REFIT_LEAF[layout.regression]
+    compiled(no_targets, layout, vector, predictor, inherited, make_fit_scratch(layout))
 
 
 @linked_kernel
@@ -90,7 +90,7 @@ def refit_leaf(
         _solve(y, layout, vector[at.linear_sums :], predictor, inherited, scratch)
 
 
-_REFIT_LEAF = {task: fixed_types(refit_leaf) for task in Task}
+_REFIT_LEAF = {flag: (fixed_types(refit_leaf), Task.of(flag).no_labels(0)) for flag in (False, True)}
 _solve = by_target(
     lambda y, layout, sums, own, parent, scratch: fit_discriminant(layout, sums, own, parent, scratch),
     lambda y, layout, sums, own, parent, scratch: fit_least_squares(layout, sums, own, parent, scratch),

@@ -6,7 +6,7 @@ A predictor's *summary* is its `PredictorSums`. The functions here hand a regres
 
 import numpy as np
 
-from streamtree._jit.kernels import fixed_types, linked_kernel
+from streamtree._jit.kernels import fixed_types, hot_kernel, linked_kernel
 from streamtree.stream.leaves.counting.blocks import each_block
 from streamtree.stream.leaves.counting.grids import Side
 from streamtree.stream.leaves.counting.ranges import histogram_of, usual_range
@@ -17,7 +17,6 @@ from streamtree.stream.leaves.layout import (
     model_of,
     predictor_size,
     starts_of,
-    statistics_of,
     summary_of,
     terms_of,
     total_of,
@@ -32,23 +31,18 @@ _INHERITED_ROWS = 100.0
 _INHERITED_ROWS_PER_FEATURE = 20.0
 
 
-def inheritance(layout: LeafLayout, vector: np.ndarray, side: Side) -> np.ndarray:
-    """Return a child's first predictor, from its parent's statistics.
+def inheritance(layout: LeafLayout, vector: np.ndarray, left: Side, right: Side) -> tuple[np.ndarray, ...]:
+    """Return the two children's first predictors, from their parent's statistics.
 
-    The histograms show only how the split feature differs on this side. Within a class, the other features
+    The histograms show only how the split feature differs on each side. Within a class, the other features
     are taken to be distributed as in the parent.
     """
     if layout.regression:
-        return regression_summaries.inheritance(layout, vector, side)
-    narrowed = vector.copy()
-    class_factors = np.empty(layout.n_classes)
-    hits_factor = _narrow(layout, narrowed, side, class_factors)
-    parent = np.zeros(predictor_size(layout))
-    _summarise(layout, narrowed, vector, parent)
-    child = np.zeros(predictor_size(layout))
-    _add_summary(layout, child, parent, class_factors, hits_factor)
-    _build_terms(layout, child)
-    return child
+        return tuple(regression_summaries.inheritance(layout, vector, side) for side in (left, right))
+    predictors = np.zeros((3, predictor_size(layout)))
+    narrowed = vector[: starts_of(layout).linear_sums].copy()
+    _inherit(layout, vector, (left, right), predictors, narrowed, np.empty(layout.n_classes))
+    return predictors[0], predictors[1]
 
 
 def hand_down(layout: LeafLayout, parent: np.ndarray, child: np.ndarray) -> None:
@@ -74,7 +68,7 @@ def predictor_from(
         predictor = regression_summaries.predictor_from(layout, vector, inherited, former)
     else:
         summary = np.zeros(predictor_size(layout))
-        _summarise(layout, vector, vector, summary)
+        _summarise(layout, vector, vector, summary, 0, count_features(layout))
         predictor = refitted(layout, vector, combined(layout, (inherited, 1.0), (summary, 1.0)), inherited)
     lost = np.flatnonzero(had_sums & ~features_with_sums(layout, vector))
     model = slice(starts_of(layout).model, None)
@@ -132,46 +126,69 @@ def combined(layout: LeafLayout, *weighted: tuple[np.ndarray, float]) -> np.ndar
 
 @fixed_types
 @linked_kernel
-def _narrow(layout: LeafLayout, vector: np.ndarray, side: Side, class_factors: np.ndarray) -> float:
-    """Keep only one side's counts of the split feature, and work out how much that side inherits.
+def _inherit(
+    layout: LeafLayout,
+    vector: np.ndarray,
+    sides: tuple[Side, Side],
+    predictors: np.ndarray,
+    narrowed: np.ndarray,
+    class_factors: np.ndarray,
+) -> None:
+    """Fill a blank predictor for each side, with a third as scratch. `narrowed` is a copy of `vector`."""
+    summary = predictors[2]
+    summarise(layout, vector, vector, summary, 0, count_features(layout))
+    for child in range(2):
+        side = sides[child]
+        hits_factor = _narrow(layout, vector, side, narrowed, class_factors)
+        summarise(layout, narrowed, vector, summary, side.feature, side.feature + 1)
+        add_summary(layout, predictors[child], summary, class_factors, hits_factor)
+        build_terms(layout, predictors[child])
+
+
+@hot_kernel
+def _narrow(
+    layout: LeafLayout, vector: np.ndarray, side: Side, narrowed: np.ndarray, class_factors: np.ndarray
+) -> float:
+    """Give `narrowed` only one side's counts of the split feature, and work out how much that side inherits.
 
     Fill `class_factors` with the share of each class that it inherits, and return its share of the hits.
     """
-    statistics = statistics_of(layout, vector)
     n_classes = layout.n_classes
-    counts = statistics.counts[layout.first_bin[side.feature] * n_classes :]
+    first = starts_of(layout).counts + layout.first_bin[side.feature] * n_classes
     weight = 0.0
     n_present = 0
     for label in range(n_classes):
-        total = statistics.class_weights[label]
+        total = vector[label]
         # Missing values are in no bin, so their side has the total less the other side's bins.
         inside = total if side.with_missing else 0.0
         for place in range(len(side.bins)):
             sign = int(side.bins[place]) - int(side.with_missing)
-            inside += sign * counts[place * n_classes + label]
+            inside += sign * vector[first + place * n_classes + label]
         share = inside / total if inside > 1e-9 * total > 0.0 else 0.0
         class_factors[label] = share
         weight += share * total
         n_present += share > 0.0
         # The split feature's own counts are known for this side, so undo the scaling that follows.
         for place in range(len(side.bins)):
-            counts[place * n_classes + label] *= side.bins[place] / share if share else 0.0
+            index = first + place * n_classes + label
+            narrowed[index] = vector[index] * (side.bins[place] / share if share else 0.0)
     discount = min(1.0, _INHERITED_ROWS * n_present / weight)
     for label in range(n_classes):
         class_factors[label] *= discount
-    return weight / total_of(statistics.class_weights) * discount
+    return weight / total_of(vector[:n_classes]) * discount
 
 
-@fixed_types
 @linked_kernel
-def _summarise(layout: LeafLayout, vector: np.ndarray, whole: np.ndarray, predictor: np.ndarray) -> None:
-    """Fill a blank predictor's summary from statistics. Those of the `whole` leaf say what is wild."""
+def summarise(
+    layout: LeafLayout, vector: np.ndarray, whole: np.ndarray, predictor: np.ndarray, first: int, stop: int
+) -> None:
+    """Fill a predictor's summary of some features from statistics. The `whole` leaf's say what is wild."""
     at = starts_of(layout)
     n_classes = layout.n_classes
     # Both vectors begin with the class weights and the hits.
     for index in range(at.counts):
         predictor[index] = vector[index]
-    for feature in range(count_features(layout)):
+    for feature in range(first, stop):
         source = at.counts + layout.first_bin[feature] * n_classes
         target = at.category_counts + layout.first_category[feature] * n_classes
         for index in range(count_categories(layout, feature) * n_classes):
@@ -181,9 +198,8 @@ def _summarise(layout: LeafLayout, vector: np.ndarray, whole: np.ndarray, predic
             summarise_feature(layout, vector, predictor, feature, usual.wild_low, usual.wild_high)
 
 
-@fixed_types
 @linked_kernel
-def _add_summary(
+def add_summary(
     layout: LeafLayout,
     predictor: np.ndarray,
     other: np.ndarray,
@@ -213,4 +229,7 @@ def _add_summary(
             ours.category_counts[index] += factor * theirs.category_counts[index]
 
 
+# The same, for Python to call.
+_summarise = fixed_types(summarise)
+_add_summary = fixed_types(add_summary)
 _build_terms = fixed_types(build_terms)
