@@ -45,11 +45,10 @@ from streamtree.stream.ensemble.bagging import Bagging, tree_seed
 from streamtree.stream.ensemble.forest import GrowingForest
 from streamtree.stream.ensemble.settings import ForestSettings
 from streamtree.stream.ensemble.votes import LEARNED_SKILL, LONG_MEMORY, blank_skill
-from streamtree.stream.settings import USUAL_TAU
 
 # The settings that only a forest has, and those whose default differs from a single tree's.
 _FOREST_DEFAULTS = {"n_models": 10, "feature_share": 0.5}
-_MEMBER_DEFAULTS = {"grace_period": 100, "delta": 1e-2}
+_MEMBER_DEFAULTS = {"grace_period": 100, "delta": 1e-4}
 # The mean of the Poisson weights. At 1, each tree's counts are as small as a single tree's.
 _LAMBDA = 1.0
 
@@ -87,7 +86,6 @@ class SharedHoeffdingForest(SharedModel):
     @classmethod
     def factory(cls, schema: Schema, settings: Mapping[str, Any], pooled: bool = False) -> Factory:
         defaults = tree_defaults(schema.task) | _MEMBER_DEFAULTS | _FOREST_DEFAULTS
-        defaults["tau"] = defaults["tau"] or USUAL_TAU  # as on one stream, a forest keeps the Hoeffding rule
         return _ForestFactory(schema, with_defaults(settings, defaults), pooled)
 
     @property

@@ -34,12 +34,18 @@ def _from_version_1(settings: Settings) -> Settings:
 
 
 def _from_version_2(settings: Settings) -> Settings:
-    """Version 2 did not run `central-packed` unless asked, its radios never slept, and its `tau` was 0.05."""
+    """Version 2 did not run `central-packed` unless asked, and its radios never slept.
+
+    A classifier's `tau` was 0.05, and a forest's `delta` 0.01.
+    """
     settings = {"protocols": ["local", "central", "consensus", "exact", "sampled", "gossip"]} | settings
     if isinstance(options := settings.get("protocol"), dict):
         settings["protocol"] = migrated_options(options)
-    if settings.get("model", "tree") == "tree" and not _predicts_numbers(settings):
+    model = settings.get("model", "tree")
+    if model in ("tree", "forest") and not _predicts_numbers(settings):
         settings = _with_defaults(settings, "tree", tau=0.05)
+    if model == "forest":
+        settings = _with_defaults(settings, "tree", delta=0.01)
     radio = settings.get("radio")
     if isinstance(radio, dict) and radio.get("preset", "ideal") != "ideal":
         settings = _with_defaults(settings, "radio", listening="always")

@@ -24,7 +24,8 @@ class HoeffdingForestClassifier(HoeffdingForest, StreamClassifier):
         max_depth: The most splits on the way to a leaf, or None for no limit.
         split_criterion: `"gini"` or `"info_gain"`.
         delta: How much evidence a split needs: the smaller, the more. A forest asks for less than a tree.
-        tau: Once the Hoeffding bound is below this, the best features count as tied.
+        tau: Once the Hoeffding bound is below this, the best features count as tied. With None, each
+            tree splits by the default rule of `HoeffdingTreeClassifier`.
         leaf_prediction: How leaves predict, as for `HoeffdingTreeClassifier`.
         nb_threshold: The weight that a leaf needs before it uses more than its majority class.
         nominal_attributes: The features whose numbers are categories. Text is categorical anyway.
@@ -58,7 +59,7 @@ class HoeffdingForestClassifier(HoeffdingForest, StreamClassifier):
         max_depth: int | None = None,
         split_criterion: str = "gini",
         delta: float = 1e-4,
-        tau: float = 0.05,
+        tau: float | None = 0.05,
         leaf_prediction: str = "auto",
         nb_threshold: int = 0,
         nominal_attributes: Collection[Hashable] | None = None,
