@@ -5,7 +5,8 @@ from scipy import linalg, sparse
 
 from streamtree.sim.topology.hops import MOST_NODES_FOR_EXACT, hops
 
-_MOST_NODES_FOR_DENSE = 300
+# A larger dense solve would start the threads of BLAS, whose idle spinning costs more than Lanczos does.
+_MOST_NODES_FOR_DENSE = 32
 # Lanczos steps in a graph that is too large for exact figures, from a random and from a smooth start.
 _RANDOM_STEPS = 256
 _SMOOTH_STEPS = 2048
