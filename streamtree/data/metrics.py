@@ -74,9 +74,10 @@ def absolute_errors(predicted: np.ndarray, y: np.ndarray, moments: np.ndarray) -
 def confusion_matrix(
     true: np.ndarray, predicted: np.ndarray, n_classes: int, repeats: np.ndarray | None = None
 ) -> np.ndarray:
-    """Count pairs of class codes, each once or `repeats` times. The prediction -1 goes to the last column."""
+    """Count pairs of class codes, each once or `repeats` times. The last column is for no class."""
     width = n_classes + 1
-    entry = true.astype(np.int64) * width + predicted.astype(np.int64) % width
+    column = np.where((predicted >= 0) & (predicted < n_classes), predicted, n_classes)
+    entry = true.astype(np.int64) * width + column.astype(np.int64)
     counts = np.bincount(entry, repeats, minlength=n_classes * width)
     return counts.astype(np.int64, copy=False).reshape(n_classes, width)
 

@@ -44,6 +44,10 @@ class Replicas:
     def predict(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
         return np.concatenate([self._replicas[owner].predict(X[rows]) for owner, rows in runs_of(owners)])
 
+    def stand_ins(self, owners: np.ndarray) -> np.ndarray:
+        """Return for each owner one that is sure to predict just as it does, which may be itself."""
+        return owners
+
     def ask(self, owners: np.ndarray, X: np.ndarray) -> Answers:
         return _joined([ask(self._replicas[owner], X[rows], self._task) for owner, rows in runs_of(owners)])
 

@@ -79,6 +79,10 @@ class Crowd:
             [predict_uncorrected(self._nodes[owner], X[own].copy()) for owner, own in runs_of(owners)]
         )
 
+    def stand_ins(self, owners: np.ndarray) -> np.ndarray:
+        """Return for each owner one whose `predict_uncorrected` is sure to be the same as its own."""
+        return self._replicas.stand_ins(owners)
+
     # Rows whose labels are late, scarce or absent.
 
     def take_turns(self, period: int, turns: Batch) -> None:

@@ -96,11 +96,13 @@ class SharingNode(GuardedNode):
             self._begin_period(X, y)
 
     def quiet_periods(self) -> int:
-        """Return how many upcoming `begin_period` calls the host may skip. Ask just after such a call.
+        """Return how many upcoming `begin_period` calls the host may skip, if no event comes.
 
-        If an event comes meanwhile, the host must make the latest skipped call before it reports the event.
+        If one does, the host must make the latest skipped call before it reports the event.
         """
-        if self.spanning_tree is None or not self._is_quiet() or not self.courier.is_quiet:
+        if self.spanning_tree is None or not (
+            self._is_quiet() and self.courier.is_quiet and self.guard.is_quiet
+        ):
             return 0
         return self.spanning_tree.quiet_periods()
 

@@ -62,6 +62,7 @@ class Dealer:
         self._latest_period = np.zeros(n_nodes, np.int64)
         self._asleep_until = np.full(n_nodes, _AWAKE)
         self._rows_until_awake = np.zeros(n_nodes, np.int64)
+        self._roused: list[int] = []  # by events, since rows were last dealt
         # Whether a node has been awake in this true period. If not, its model has kept its structure.
         self.has_been_awake = np.ones(n_nodes, bool)
 
@@ -99,6 +100,7 @@ class Dealer:
             self._was_on[blank] = False
             self._own_labels[blank] = 0
             self._nodes = nodes
+            self._roused = []
             self.crowd.finish()
             self.crowd = self._new_crowd()
 
@@ -194,6 +196,8 @@ class Dealer:
         are_new = self._world.timetable.labels_are_prompt
         places = rows if are_new else np.full(len(rows), _NOWHERE)
         batch = Batch(labelled.nodes, places, self._X.take(rows, axis=0), self._y.take(rows))
+        while self._roused:
+            self._let_sleep(self._roused.pop())
         self.crowd.observe(number, batch, are_new)
         self._asleep_until[self.crowd.stirred] = _AWAKE
 
@@ -212,13 +216,18 @@ class Dealer:
             if not host.is_on:
                 continue  # a neighbour's message has just emptied its battery
             host.carry_out_requests()
-            if n_quiet := self.crowd.quiet_periods(index):
-                self._asleep_until[index] = number + n_quiet + 1
-                self._rows_until_awake[index] = self.crowd.quiet_rows(index)
-                host.before_next_event = self._wake
+            self._let_sleep(index)
+
+    def _let_sleep(self, index: int) -> None:
+        host = self._network.hosts[index]
+        if host.is_on and (n_quiet := self.crowd.quiet_periods(index)):
+            self._asleep_until[index] = self._latest_period.item(index) + n_quiet + 1
+            self._rows_until_awake[index] = self.crowd.quiet_rows(index)
+            host.before_next_event = self._wake
 
     def _wake(self, index: int) -> None:
+        self._roused.append(index)
         self._network.hosts[index].before_next_event = None
         self._asleep_until[index] = _AWAKE
         self.has_been_awake[index] = True
-        self.crowd.catch_up(index, int(self._latest_period[index]))
+        self.crowd.catch_up(index, self._latest_period.item(index))

@@ -135,8 +135,11 @@ class Run:
         for span in spans(len(live), _PREDICTIONS_AT_ONCE // n_each):
             nodes = live[span]
             rows = sample[starts[period] + (nodes[:, None] * n_each + np.arange(n_each)) % n_rows]
-            X = self.world.rows.X.take(rows.ravel(), axis=0)
-            predicted = self.dealer.crowd.predict_uncorrected(nodes.repeat(n_each), X).reshape(rows.shape)
+            stand_ins = self.dealer.crowd.stand_ins(nodes) if n_each == n_rows else nodes
+            asked, places, answerers = np.unique(stand_ins, return_index=True, return_inverse=True)
+            X = self.world.rows.X.take(rows[places].ravel(), axis=0)
+            answers = self.dealer.crowd.predict_uncorrected(asked.repeat(n_each), X)
+            predicted = answers.reshape(-1, n_each)[answerers]
             predicted = self.world.as_labels(predicted, rows, self.dealer.learned_rows(nodes)[:, None])
             y = self.world.rows.y[rows]
             self.sample_rows[period, nodes] = n_each

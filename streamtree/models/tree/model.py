@@ -261,6 +261,13 @@ class _PooledTrees(Replicas):
     def predict(self, owners: np.ndarray, X: np.ndarray) -> np.ndarray:
         return self._trees.predict(Owners(owners), X, NO_PROBABILITIES)
 
+    def stand_ins(self, owners: np.ndarray) -> np.ndarray:
+        """Replicas of one version predict alike, unless its leaves adapt to each one's own rows."""
+        versions = [self._replicas[owner].own.keyed for owner in owners.tolist()]
+        first_owners = dict(zip(versions[::-1], owners[::-1].tolist(), strict=True))
+        alike = {keyed: owner for keyed, owner in first_owners.items() if not keyed.mode_for(ADAPT) & ADAPT}
+        return np.array(list(map(alike.get, versions, owners.tolist())))
+
     def ask(self, owners: np.ndarray, X: np.ndarray) -> Answers:
         details = blank_details(self._schema, len(X))
         return answers_of(self._schema, self._trees.predict(Owners(owners), X, details), details)

@@ -133,7 +133,8 @@ class ExactNode(SharingNode):
             self._raise_alarm()
 
     def _is_quiet(self) -> bool:
-        return not self._is_collecting
+        owes_alarm = self._is_alarmed and self._alarmed_parent != self.spanning_tree.parent
+        return not (self._is_collecting or owes_alarm)
 
     def _on_timer(self, tag: Hashable) -> None:
         is_ready = not self._is_collecting and (tag == _FOLLOW_UP or self.catch_up.age >= self._affordable_at)

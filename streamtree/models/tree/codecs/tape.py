@@ -160,13 +160,13 @@ def rice(tape: Tape, value: int, order: int) -> int:
     quotient = value >> order
     zeros = min(quotient, _MOST_UNARY) if tape.writing else trailing_zeros(_peek(tape) | np.uint64(1 << 52))
     if zeros < _MOST_UNARY:
-        field(tape, 1 << zeros, zeros + 1)
-        quotient = zeros
-    else:
-        field(tape, 0, _MOST_UNARY)
-        quotient = _MOST_UNARY + natural(tape, quotient - _MOST_UNARY, 0)
-        if quotient >> _MOST_BITS - order:
-            refuse(tape)
+        # Each field must wait for the last one's position, so both parts go in one.
+        both = field(tape, (value << 1 | 1) << zeros, zeros + 1 + order)
+        return (zeros << order) + (both >> zeros + 1)
+    field(tape, 0, _MOST_UNARY)
+    quotient = _MOST_UNARY + natural(tape, quotient - _MOST_UNARY, 0)
+    if quotient >> _MOST_BITS - order:
+        refuse(tape)
     return (quotient << order) + field(tape, value, order)
 
 

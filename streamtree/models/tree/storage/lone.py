@@ -56,8 +56,7 @@ def learn_in_runs(
     settings = runs[0][0].tree.settings
     learn = _entry(settings.task, settings.adaptive)
     has_label = settings.task.is_label(y)
-    labels_before = [0, *has_label.cumsum().tolist()]
-    y = y if labels_before[-1] == len(y) else np.where(has_label, y, 0)
+    y = np.where(has_label, y, 0)
     predicted = np.empty_like(y)
     for lone, own in runs:
         tree = lone.tree
@@ -65,7 +64,7 @@ def learn_in_runs(
         while start < own.stop:
             pinned = lone.pinned if lone.pinned.values[0] is tree.prediction_arrays else lone.pin()
             done, n_pending = learn(pinned, X, y, weights, predicted, details, start, own.stop)
-            tree.n_rows += labels_before[done] - labels_before[start]
+            tree.n_rows += int(np.count_nonzero(has_label[start:done]))
             start = done
             if n_pending:
                 handle_pending(tree, n_pending, lone.tie_ranks)

@@ -1,5 +1,8 @@
 """The arrays that hold the leaves of many versions and replicas of one tree."""
 
+import math
+import mmap
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,10 +114,11 @@ class LeafPool:
         vars(self).update(state, inherited=np.zeros(state["slots"].predictors.shape))
 
     def _resize_slots(self, n_slots: int, n_kept: int) -> None:
-        statistics, predictors, freed, counts = self.slots
-        longer = (_padded(array[:n_kept], n_slots) for array in (statistics, predictors, freed))
-        self.slots = Slots._make([*longer, counts])
-        self.inherited = np.zeros(self.slots.predictors.shape)
+        *arrays, counts = self.slots
+        self.slots = Slots._make(
+            [*(_padded(array[:n_kept], n_slots, fill=np.empty) for array in arrays), counts]
+        )
+        self.inherited = _untouched_zeros(self.slots.predictors.shape)
         self.generation += 1
 
     def _resize_members(self, n_members: int, n_nodes: int) -> None:
@@ -125,9 +129,14 @@ class LeafPool:
         self.generation += 1
 
 
-def _padded(array: np.ndarray, *lengths: int) -> np.ndarray:
-    """Return a copy whose first axes are extended with zeros. Unlike `np.pad`, it does not touch those."""
-    padded = np.zeros((*lengths, *array.shape[len(lengths) :]), array.dtype)
+def _untouched_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """Return zeros that take no memory. `np.zeros` writes them all if it reuses memory that was freed."""
+    return np.ndarray(shape, buffer=mmap.mmap(-1, 8 * math.prod(shape), access=mmap.ACCESS_COPY))
+
+
+def _padded(array: np.ndarray, *lengths: int, fill: Callable[..., np.ndarray] = np.zeros) -> np.ndarray:
+    """Return a copy whose first axes are extended, by default with zeros."""
+    padded = fill((*lengths, *array.shape[len(lengths) :]), array.dtype)
     padded[tuple(map(slice, array.shape))] = array
     return padded
 
