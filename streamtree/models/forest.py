@@ -263,7 +263,7 @@ class _ForestDecider(Decider):
         """Yield each tree's decider, and that tree's share of a summary. This undoes `summarise`."""
         start = 0
         for tree in self._trees:
-            stop = start + len(tree.keys) + tree.keyed.count_other_tallies()
+            stop = start + tree.keyed.n_tallies - 1
             share = totals.narrowed([key for key in totals.keys if key in tree.keyed.leaves])
             tallies = np.append(totals.tallies[start:stop], totals.tallies[-1:])
             yield tree.decider, share._replace(tallies=tallies)

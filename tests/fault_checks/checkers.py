@@ -119,7 +119,7 @@ class Audit:
         tallies = totals.tallies
         for tree in _trees_of(replica):
             tallied += zip(tree.keys, tallies, strict=False)
-            tallies = tallies[len(tree.keys) + tree.keyed.count_other_tallies() :]
+            tallies = tallies[tree.keyed.n_tallies - 1 :]
         collected = zip(totals.keys, replica.codec.rows_in(totals), strict=True)
         for key, rows in [*tallied, *collected]:
             if rows > self._rows_put_in[key]:

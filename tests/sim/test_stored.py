@@ -148,6 +148,7 @@ def test_an_old_scenario_keeps_its_protocols_and_its_radios_never_sleep(version,
     assert (scenario.version, scenario.radio.listening, scenario.tree) == (3, "always", {})
     forest = make_scenario({"version": version, "model": "forest"})
     assert forest.model_settings()["leaf_prediction"] == ("nba" if version == 1 else "auto")
+    assert (forest.tree["tau"], forest.tree["delta"]) == (0.05, 0.01)
     assert "central-packed" in set(make_scenario({}).protocols) - set(scenario.protocols)
 
 

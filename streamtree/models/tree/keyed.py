@@ -193,10 +193,10 @@ class KeyedTree:
         parts = leaves, self._hit_columns(), self._rare_classes(), self._drift_places()
         return WireOrder._make(np.fromiter(part, np.intp) for part in parts)
 
-    def count_other_tallies(self) -> int:
-        """Return the number of tallies between the leaves' rows and the new rows."""
-        order = self.wire_order
-        return len(order.hit_columns) + len(self.leaves) * len(order.rare_classes) + len(order.drift_places)
+    @cached_property
+    def n_tallies(self) -> int:
+        leaves, hit_columns, rare_classes, drift_places = map(len, self.wire_order)
+        return leaves + hit_columns + leaves * rare_classes + drift_places + 1
 
     def errors(self, tallies: np.ndarray) -> np.ndarray:
         """Return the tallies of each leaf's wrong predictions. In regression they are zeros."""

@@ -42,9 +42,9 @@ from streamtree.stream.leaves.predicting.refitting import refit
 from streamtree.stream.leaves.predicting.summaries import hand_down
 
 # In a ROUTED pass the rows belong to many simulated nodes, whose leaves do not fit in the processor's cache.
-# So the leaf of the row this far ahead is prefetched: up to this many numbers of its predictor and its grids.
+# So the leaf of the row this far ahead is prefetched: up to this many numbers of its predictor and its bins.
 _PREFETCHED_ROWS = 3
-_PREFETCHED_NUMBERS = 128
+_PREFETCHED_NUMBERS = 1024
 _NUMBERS_A_CACHE_LINE = 8
 
 
@@ -166,7 +166,7 @@ def _prefetch_leaf(arrays: PredictionArrays, learning: LearningArrays, at: Start
     prefetch(statistics, 0)
     for place in range(0, min(at.model + 1, _PREFETCHED_NUMBERS), _NUMBERS_A_CACHE_LINE):
         prefetch(predictor, place)
-    for place in range(0, min(at.linear_sums - at.edges, _PREFETCHED_NUMBERS), _NUMBERS_A_CACHE_LINE):
+    for place in range(0, min(at.linear_sums, _PREFETCHED_NUMBERS), _NUMBERS_A_CACHE_LINE):
         prefetch(statistics, at.linear_sums - place)
 
 

@@ -170,7 +170,7 @@ class OwnLeaves:
     def tallies(self) -> np.ndarray:
         """Return the tallies that come from the leaves. Those of drift and of new rows are left at 0."""
         keyed = self.keyed
-        tallies = np.zeros(len(keyed.leaves) + keyed.count_other_tallies() + 1)
+        tallies = np.zeros(keyed.n_tallies)
         child = self.pool.child[self.member]
         statistics = self.pool.slots.statistics
         _tally(keyed.wire_order, keyed.hit_weights, statistics, child, keyed.blueprint.n_weights, tallies)
