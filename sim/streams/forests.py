@@ -12,7 +12,7 @@ import time
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
-from timeit import timeit
+from timeit import repeat
 
 import numpy as np
 import pandas as pd
@@ -96,6 +96,10 @@ def classes(options):
         print(f"geometric mean: {geometric_mean(rates[0] / theirs):.1f} x {peer}")
 
 
+def _learn(X, y, n_jobs):
+    HoeffdingForestClassifier(n_jobs=n_jobs).learn_many(X, y)
+
+
 def speed(options):
     """Both forests with their defaults, in one run. Threads are timed by the clock, on idle cores."""
     print("rows a CPU second (accuracy %) | forest | river | forest over river | two threads over one")
@@ -103,10 +107,7 @@ def speed(options):
         X, y = stream.arrays()
         ours = in_bulk(HoeffdingForestClassifier, X, y, 3)
         theirs = rivers_forest(X, y)
-        one, two = (
-            timeit(partial(HoeffdingForestClassifier(n_jobs=n_jobs).learn_many, X, y), number=1)
-            for n_jobs in (1, 2)
-        )
+        one, two = (min(repeat(partial(_learn, X, y, n_jobs), number=1, repeat=3)) for n_jobs in (1, 2))
         rates = (f"{rate:,.0f} ({score:.1f})" for score, rate in (ours, theirs))
         print(name, *rates, f"{ours[1] / theirs[1]:.1f}", f"{one / two:.1f}", sep=" | ", flush=True)
 

@@ -29,6 +29,7 @@ import numpy as np
 
 from streamtree._jit.kernels import hot_kernel, lean_kernel
 from streamtree._jit.lanes import LANES, load, spread, store
+from streamtree.stream.leaves.counting.linear_sums import add_multiple
 
 JUMP, SHIFT = range(2)
 SHIFT_WEIGHT = 0.75
@@ -66,6 +67,7 @@ NETWORK_VARIANCE = VARIANCE + 2
 FIRST = NETWORK_VARIANCE + 2
 N_FIELDS = FIRST + FIRST_READINGS
 # The matrices of each view: the sums of products, the inverse of the correlations, and the network's.
+# Only the upper triangle of the products is kept up.
 PRODUCTS, PRECISION, NETWORK = range(3)
 # The entries of `counters`. `WEIGHT` counts the rows in the products, and `ALARMS` those raised and expected.
 ROWS, WEIGHT, REFIT_AT, LOG_THRESHOLD, ALARMS, RUN = range(6)
@@ -175,11 +177,15 @@ def _standardise(
 @hot_kernel
 def _multiply(symmetric: np.ndarray, vector: np.ndarray, product: np.ndarray) -> None:
     d = len(vector)
-    for j in range(0, d, LANES):
-        total = spread(0.0)
+    # Two stretches at a time, since each sum must wait for its last addition.
+    for j in range(0, d, 2 * LANES):
+        rest = max(d - j - LANES, 0)
+        one = other = spread(0.0)
         for i in range(d):
-            total += vector[i] * load(symmetric[i], j, d - j)
-        store(product, j, d - j, total)
+            one += vector[i] * load(symmetric[i], j, d - j)
+            other += vector[i] * load(symmetric[i], j + LANES, rest)
+        store(product, j, d - j, one)
+        store(product, j + LANES, rest, other)
 
 
 @hot_kernel
@@ -194,8 +200,7 @@ def _invert(matrix: np.ndarray, size: int) -> None:
             if i != k:
                 factor = matrix[i, k]
                 matrix[i, k] = 0.0
-                for j in range(size):
-                    matrix[i, j] -= factor * matrix[k, j]
+                add_multiple(matrix[i], 0, -factor, matrix[k], size)
 
 
 @hot_kernel
@@ -292,7 +297,7 @@ def _learn_correlations(
             pulled[i] = _clipped(pull * pulled[i], CLIP)
         for j in range(0, d, LANES):
             others = load(pulled, j, d - j)
-            for i in range(d):
+            for i in range(min(j + LANES, d)):
                 store(products[i], j, d - j, load(products[i], j, d - j) + pulled[i] * others)
     counters[ROWS] += 1
     counters[WEIGHT] += 1
@@ -308,7 +313,7 @@ def _learn_correlations(
         for i in range(d):
             for j in range(d):
                 scale = math.sqrt(products[i, i] * products[j, j])
-                own = products[i, j] / scale if scale > 1e-9 else 0.0
+                own = products[min(i, j), max(i, j)] / scale if scale > 1e-9 else 0.0
                 blend = own_share * own + (1 - own_share) * matrices[NETWORK, view, i, j]
                 precision[i, j] = 1.0 if i == j else (1 - RIDGE) * blend
         for i in range(d):

@@ -114,6 +114,9 @@ def _learn_number(
     Unless `scale` is empty, it gets the leaf's usual error.
     """
     row, raw_target, weight = example
+    slot = unsigned(arrays.nodes.child[unsigned(leaf)])
+    statistics = learning.statistics[slot]
+    fill_edges(at, statistics, row, learning.edges)
     predicted, any_gap = predict_number(arrays, at, leaf, row)
     guesses = arrays.evidence[GUESSES]
     if len(scale):
@@ -121,12 +124,9 @@ def _learn_number(
     if weight <= 0.0:
         return predicted
     layout = arrays.layout
-    slot = unsigned(arrays.nodes.child[unsigned(leaf)])
     predictor = arrays.predictors[slot]
-    statistics = learning.statistics[slot]
     target = regression.clipped_target(at, predictor, guesses, raw_target)
     if mode & COUNT:
-        fill_edges(at, statistics, row, learning.edges)
         find_bins(layout, at, statistics, row, learning.edges, learning.bins)
         regression.add_to_sums(at, statistics, predictor, arrays.terms, any_gap, target, weight)
         regression.count_target(

@@ -271,7 +271,7 @@ def factorise(matrix: np.ndarray, n_terms: int) -> None:
             c = triangle(min(term + 2, n_terms - 1))
             d = triangle(min(term + 3, n_terms - 1))
             dot_a = dot_b = dot_c = dot_d = spread(0.0)
-            for first in range(0, column, LANES):
+            for first in range(0, column if root else 0, LANES):
                 count = column - first
                 shared = load(above, first, count)
                 dot_a += load(matrix, a + first, count) * shared

@@ -19,9 +19,11 @@ import math
 import numpy as np
 
 from streamtree._jit.kernels import hot_kernel, linked_kernel
+from streamtree._jit.lanes import LANES, load, store
 from streamtree.stream.leaves.counting.blocks import block_of, count_blocks, is_wide
 from streamtree.stream.leaves.counting.linear_sums import (
     LinearSums,
+    add_multiple,
     dot,
     factorise,
     mean_of,
@@ -30,9 +32,10 @@ from streamtree.stream.leaves.counting.linear_sums import (
     solve_lower,
     solve_upper,
     sums_of,
+    triangle,
     weight_with_value,
 )
-from streamtree.stream.leaves.layout import N_COLUMNS, LeafLayout, LinearModel, model_of, starts_of
+from streamtree.stream.leaves.layout import N_COLUMNS, LeafLayout, LinearModel, model_of, starts_of, unsigned
 from streamtree.stream.leaves.numbers.regression import MEAN, OWN, TOTAL, WEIGHT
 from streamtree.stream.leaves.predicting.linear import varies
 
@@ -210,14 +213,22 @@ def _solve_ridge(
     change = scratch[:n_terms]
     scatter = scratch[n_terms:]
     totals = sums.totals[N_COLUMNS * n_terms :]
+    left_over = scatter[triangle(n_terms) :]  # each term's product with the residuals of the slopes
     for term in range(n_used):
-        for other in range(term + 1):
-            entry = sums.products[pair(term, other)] - totals[term] * totals[other] / weight
-            scatter[pair(term, other)] = entry
+        row = scatter[unsigned(triangle(term)) :]
+        for other in range(0, term + 1, LANES):
+            count = term + 1 - other
+            products = load(sums.products, triangle(term) + other, count)
+            store(row, other, count, products - totals[term] * load(totals, other, count) / weight)
     for term in range(n_used):
+        row = scatter[unsigned(triangle(term)) :]
         left = sums.totals[TOTAL * n_terms + term] - sums.weights[TOTAL] / weight * totals[term]
-        for other in range(n_used):
-            left -= scatter[pair(term, other)] * slopes[other]
+        for other in range(term + 1):
+            left -= row[other] * slopes[other]
+        left_over[term] = left
+        add_multiple(left_over, 0, -slopes[term], row, term)
+    for term in range(n_used):
+        left = left_over[term]
         kept = 1.0 - least / max(abs(change[term] * left), least) if least > 0.0 else 1.0
         change[term] = left
         diagonal = scatter[pair(term, term)] * (1.0 + ridge_rows / weight)
