@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from streamtree._jit.kernels import hot_kernel, kernel
+from streamtree._jit.kernels import hot_kernel, linked_kernel
 
 BLOCK_ROWS = 16  # at least: rows that come together are never parted
 # The past counts as at most this many readings. Correlations fade sooner, as they are judged themselves.
@@ -214,10 +214,9 @@ def _joined_moments(column: Any) -> tuple[float, float]:
     return column.past_mean + share * shift, variance
 
 
-@kernel
+@linked_kernel
 def describe(columns: np.ndarray, profile: np.ndarray) -> None:
     """Fill in a profile, which has an `ENTRY` for each column. One without readings gets a centre of NaN."""
-    number = np.empty(1, np.float32)
     for place in range(len(columns)):
         column, entry = columns[place], profile[place]
         if not column.count + column.past_count:
@@ -228,7 +227,6 @@ def describe(columns: np.ndarray, profile: np.ndarray) -> None:
         shift = column.average - column.past_mean
         has_moved = shift**2 * column.count > _MOVED_ERRORS**2 * column.past_variance
         entry.centre = column.average if has_moved else mean
-        number[0] = math.sqrt(variance)
-        entry.spread = number.view(np.uint32)[0] >> 16
+        entry.spread = np.float32(math.sqrt(variance)).view(np.uint32) >> 16
         entry.kind = _kind(column, math.sqrt(variance))
         entry.correlation = int(127 * correlation(column, columns[-1]))

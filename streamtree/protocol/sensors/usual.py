@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamtree._jit.kernels import hot_kernel, kernel
+from streamtree._jit.kernels import hot_kernel, lean_kernel, linked_kernel
 from streamtree.protocol.sensors.profiles import SMOOTH, STEADY, STILL, record_of
 
 # Coarse tests need the first number of witnesses, and fine ones the second.
@@ -40,7 +40,6 @@ USUAL = record_of(
 _CENTRES, _SPREADS, _KINDS, _CORRELATIONS, _SORTED = range(5)
 
 
-@kernel
 def find_usual(
     profiles: np.ndarray, n_full: int, rows_seen: int, usual: np.ndarray, columns: np.ndarray
 ) -> bool:
@@ -48,15 +47,26 @@ def find_usual(
 
     The first `n_full` profiles are of nodes that have seen a full block. `rows_seen` is their median.
     """
-    entries = np.empty((_SORTED + 1, len(profiles)))
-    bits = np.empty(1, np.uint32)
+    return _find_usual(profiles, n_full, rows_seen, usual, columns, np.empty((_SORTED + 1, len(profiles))))
+
+
+@linked_kernel
+def _find_usual(
+    profiles: np.ndarray,
+    n_full: int,
+    rows_seen: int,
+    usual: np.ndarray,
+    columns: np.ndarray,
+    entries: np.ndarray,
+) -> bool:
     disagreement = n_lively = n_smooth = 0.0
-    for place, found in enumerate(usual):
+    for place in range(len(usual)):
+        found = usual[place]
         count = found.witnesses = 0
-        for witness, entry in enumerate(profiles[:, place]):
-            bits[0] = np.uint32(entry.spread) << 16
+        for witness in range(len(profiles)):
+            entry = profiles[witness, place]
             entries[_CENTRES, count] = entry.centre
-            entries[_SPREADS, count] = abs(bits.view(np.float32)[0])
+            entries[_SPREADS, count] = abs(np.uint32(int(entry.spread) << 16).view(np.float32))
             entries[_KINDS, count] = min(entry.kind, STEADY)
             entries[_CORRELATIONS, count] = entry.correlation / 127
             if math.isfinite(entries[_CENTRES, count] + entries[_SPREADS, count]):
@@ -100,7 +110,7 @@ def _fill_in(usual: Any, entries: np.ndarray, count: int) -> None:
     usual.range = _upper_quartile(values, count)
 
 
-@hot_kernel
+@lean_kernel
 def _upper_quartile(values: np.ndarray, count: int) -> float:
     """Sort the first `count` values, by insertion as they are so few, and return their upper quartile."""
     for end in range(1, count):
