@@ -1,4 +1,4 @@
-"""Drive many nodes of one kind in a few calls, with the same outcome as driving each by its own events.
+"""Drive many nodes in a few calls, with the same outcome as driving each by its own events.
 
 A call from Python costs far more than predicting a row. A crowd therefore takes the rows of all its nodes
 at once, and passes them straight to the nodes' models and corrections. That is sound only where the nodes'
@@ -8,7 +8,7 @@ A row's *owner* is the index of its node. Each owner's rows lie together, in the
 been checked against the schema.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,6 @@ from streamtree.protocol.node import Node, has_protocol, predict_uncorrected, re
 from streamtree.protocol.sensors.guard import Guards
 from streamtree.protocol.sharing import SharingNode
 
-_TURN_METHODS = ("predict", "await_labels", "adapt", "learn")
-
 
 class Crowd:
     """All the nodes of a simulated network.
@@ -34,18 +32,16 @@ class Crowd:
     def __init__(
         self, nodes: Sequence[Node], predicted: np.ndarray, uncorrected: np.ndarray, labels_are_late: bool
     ) -> None:
-        # Motes need their own events, whatever the sink inherits.
-        kinds = [type(node) for node in nodes]
-        kind = next((kind for kind in kinds if kind.observe is not SharingNode.observe), kinds[0])
         self._nodes: Sequence[Any] = nodes
         self._deployment = nodes[0].setup.deployment
         self._task = self._deployment.schema.task
         self._predicted = predicted
         self._uncorrected = uncorrected
         self._labels_are_late = labels_are_late
-        self.has_protocol = has_protocol(kind)
-        self._inherits_turns = all(getattr(kind, name) is getattr(Node, name) for name in _TURN_METHODS)
-        self._inherits_observe = self._inherits_turns and kind.observe is SharingNode.observe
+        kinds = set(map(type, nodes))
+        self.has_protocol = any(map(has_protocol, kinds))
+        self._inherits_turns = _all_inherit(kinds, Node, "predict", "await_labels", "adapt", "learn")
+        self._inherits_observe = self._inherits_turns and _all_inherit(kinds, SharingNode, "observe")
         # Such nodes do nothing in `observe` but teach their corrections, which teach their models.
         self._are_lone = self._inherits_turns and not self.has_protocol and self._deployment.personal
         # Under a budget, a node must hear in every period what its radio has sent.
@@ -217,6 +213,10 @@ class Crowd:
         node = self._nodes[index]
         if node.hosts_period != period:
             node.begin_period(period, *self._no_rows)
+
+
+def _all_inherit(kinds: Iterable[type[Node]], base: type[Node], *events: str) -> bool:
+    return all(getattr(kind, event) is getattr(base, event) for kind in kinds for event in events)
 
 
 def _checked(predicted: Any, X: np.ndarray, node: Node, event: str) -> Any:

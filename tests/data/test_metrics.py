@@ -23,3 +23,8 @@ def test_no_prediction_is_wrong_and_no_rows_score_zero():
     confusion = metrics.confusion_matrix(np.array([0, 1]), np.array([0, -1]), 2)
     assert confusion.tolist() == [[1, 0, 0], [0, 0, 1]]
     assert metrics.accuracy(np.stack([confusion, 0 * confusion])).tolist() == [0.5, 0]
+
+
+def test_a_code_of_no_class_counts_as_no_prediction():
+    confusion = metrics.confusion_matrix(np.array([0, 0, 1, 1]), np.array([0, 3, -2, -1]), n_classes=2)
+    assert confusion.tolist() == [[1, 0, 1], [0, 0, 2]]
