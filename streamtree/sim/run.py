@@ -26,7 +26,7 @@ NO_TREE = -1  # a dead node's entry in `tree_ids`
 _NO_STRUCTURE = Structure(b"dead", 0)
 # This bounds the memory that scoring takes.
 _PREDICTIONS_AT_ONCE = 2**15
-_NEW_OBJECTS_A_NODE = 50
+_NEW_OBJECTS_A_NODE = 500
 
 
 @contextmanager

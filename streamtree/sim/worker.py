@@ -38,10 +38,14 @@ class Played(NamedTuple):
 
 
 def play_protocol(world: World, scorer: Scorer, name: str, kind: type[Node], on_period: Any) -> Played:
+    # The run is garbage by the end of this block, so the next collection frees it while it is still young.
     with seldom_collecting(len(world.topology)):
-        run = Run(world, kind).play(on_period)
-        tables = tabulate(name, run, scorer)
-    learned_rows = run.dealer.learned_rows(np.arange(len(world.topology))).tolist()
+        return _kept_of(name, Run(world, kind).play(on_period), scorer)
+
+
+def _kept_of(name: str, run: Run, scorer: Scorer) -> Played:
+    tables = tabulate(name, run, scorer)
+    learned_rows = run.dealer.learned_rows(np.arange(len(run.world.topology))).tolist()
     models = list(zip(map(replica_of, run.network.nodes), learned_rows, strict=True))
     is_unscored = bool(run.dealer.labelled_rows and run.sample_rows.any() and not run.answered_sample)
     return Played(tables, list(spells_of(run)), models, is_unscored)
