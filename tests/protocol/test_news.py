@@ -71,6 +71,17 @@ def test_the_usual_errors_are_seldom_surprising(rows, rate):
     assert binom.sf(errors[0] - 1, rows, rate) < 0.05 / 20
 
 
+def test_the_rows_after_the_first_split_are_no_more_news_than_those_before():
+    random = np.random.default_rng(0)
+    replica = SharedHoeffdingTree.factory(Schema(("a", "b"), (None, None), (0, 1)), {})()
+    X = random.normal(size=(5200, 2))
+    y = (X[:, 0] > 0.7).astype(np.int32)
+    replica.observe(X[:5000], y[:5000])
+    replica.apply(replica.decider.decide(replica.summarise(replica.keys), 1, Pace(True, 1)).update)
+    replica.observe(X[5000:], y[5000:])
+    assert len(replica.keys) == 2 and not replica.alarm.take(N_NODES)
+
+
 @pytest.mark.parametrize("protocol", ["exact", "consensus", "central"])
 @pytest.mark.parametrize(
     "fault", [{"kind": "join", "at": 9}, {"kind": "crash", "at": 8.5, "until": 9, "keep_memory": False}]

@@ -32,6 +32,11 @@ class PackedPredictor(Record, frozen=True):
         """The total weight of the rows behind the predictor."""
         return sum(self.quarter_weights) / 4
 
+    @property
+    def error_rate(self) -> float:
+        """The share of those rows that were predicted wrongly, with one imaginary row of each outcome."""
+        return (self.errors + 1) / (self.weight + 2)
+
 
 class PackedSplit(Record, frozen=True):
     """A split. Its importance is its gain times the rows that it was decided on."""

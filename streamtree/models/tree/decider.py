@@ -9,7 +9,7 @@ from streamtree.models.base import SharedModel
 from streamtree.models.decider import Decider, Decision, Pace, Room
 from streamtree.models.messages import Opaque, Snapshot, Update, Version, encode
 from streamtree.models.summary import Summary
-from streamtree.models.tree.changes import Change, Rest
+from streamtree.models.tree.changes import Change, Grow, Rest
 from streamtree.models.tree.decisions import check_leaves, judge_drift
 from streamtree.models.tree.room import RoomKeeper, pruned
 from streamtree.models.tree.schedule import CheckSchedule, resting_after
@@ -56,7 +56,7 @@ class TreeDecider(Decider):
         # A check drops the sums that wild readings have spoiled, so the trunk takes them afterwards.
         self._collected.note(totals)
         self._schedule.note(own.keyed, totals)
-        if trunk := self._collected.new_trunk(own.keyed):
+        if trunk := self._collected.new_trunk(own.keyed, any(isinstance(change, Grow) for change in changes)):
             changes.append(trunk)
         changes += judge_drift(own, totals.tallies, pace.lazy)
         due_rows = self._schedule.after_checks(checked, pace.lazy)

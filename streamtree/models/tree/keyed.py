@@ -220,8 +220,7 @@ class KeyedTree:
     @cached_property
     def usual_error_rates(self) -> np.ndarray:
         """The share of the rows behind each leaf's shared predictor that were predicted wrongly."""
-        predictors = [self.leaves[key].predictor for key in self.leaf_keys]
-        return np.clip([(known.errors + 1) / (known.weight + 2) for known in predictors], 1e-9, 1 - 1e-9)
+        return np.clip([self.leaves[key].predictor.error_rate for key in self.leaf_keys], 1e-9, 1 - 1e-9)
 
     @cached_property
     def known_rows(self) -> float:

@@ -174,7 +174,7 @@ def _error_rates(keyed: KeyedTree, totals: Summary, changes: Sequence[Change]) -
     def usual(predictor: PackedPredictor) -> float:
         if layout.regression:
             return summary_of(layout, keyed.blueprint.predictors.decode(predictor)).hits[:N_LEVELS].min()
-        return (predictor.errors + 1) / (predictor.weight + 2)
+        return predictor.error_rate
 
     rates = {key: usual(leaf.predictor) for key, leaf in keyed.leaves.items()}
     if not layout.regression:

@@ -22,7 +22,7 @@ from streamtree.models.decider import Pace, Plan
 from streamtree.models.summary import Summary
 from streamtree.models.tree.alarm import EXCESS_SHARE, are_surprising
 from streamtree.models.tree.blueprint import Blueprint
-from streamtree.models.tree.changes import Change, Grow, Rest, Verdict, child_keys
+from streamtree.models.tree.changes import Change, Grow, Refresh, Rest, Verdict, child_keys
 from streamtree.models.tree.decisions import CheckedLeaf
 from streamtree.models.tree.keyed import KeyedTree
 from streamtree.stream.drift.detection import DROP
@@ -34,7 +34,10 @@ _LARGE_GAP = 0.14
 # A linear leaf costs more bytes to collect, and loses less accuracy by splitting late.
 _LARGE_GAP_IF_LINEAR = 0.09
 # After a split that gained at least this much, large gaps are common, and so the children are checked sooner.
+# So is a child that errs this often, since the default rule lets it split on a small gain. That rate
+# was chosen on other seeds of Agrawal's functions 2 to 5 and other RBF clouds, with few labelled nodes.
 _FRUITFUL_GAIN = 0.04
+_PROMISING_ERROR_RATE = 0.2
 _LARGE_GAP_IF_FRUITFUL = 0.2
 # A regression leaf inherits a good model, and its gains are smaller than its parent's were. It waits for this
 # many times the rows that its parent needed, up to a limit.
@@ -125,9 +128,11 @@ class CheckSchedule:
         due_rows = {}
         for leaf in checked:
             if isinstance(leaf.change, Grow):
-                gain = leaf.change.split.importance / leaf.rows
-                for child in child_keys(leaf.key, leaf.change.split):
-                    due_rows[child] = self._first_due(leaf.rows_needed, gain, lazy)
+                grow = leaf.change
+                is_fruitful = grow.split.importance / leaf.rows >= _FRUITFUL_GAIN
+                for key, child in zip(child_keys(leaf.key, grow.split), (grow.left, grow.right), strict=True):
+                    errs_often = self._settings.asks_trunk and child.error_rate > _PROMISING_ERROR_RATE
+                    due_rows[key] = self._first_due(leaf.rows_needed, is_fruitful or errs_often, lazy)
             else:
                 due_rows[leaf.key] = self._next_due(leaf.rows, leaf.rows_needed, lazy)
         return due_rows
@@ -159,7 +164,7 @@ class CheckSchedule:
         rows, rates, needed = np.reshape([fillings[key] for key in keys], (-1, 3)).T
         lacking = np.maximum(needed - rows, 0.0)
         _, errors = self._since_collected(keyed, totals.tallies)
-        solved = set(compress(keyed.leaf_keys, self._are_solved(keyed, errors)))
+        solved = set(compress(keyed.leaf_keys, self._are_solved(keyed, errors, changes)))
         lacking[[key in solved for key in keys]] = math.inf
         # Arriving a little late is cheaper than collecting a leaf twice.
         padded = 1.05 * lacking + 2 * np.sqrt(lacking)
@@ -218,18 +223,22 @@ class CheckSchedule:
                     errors[place] -= max(missed, 0.0) / weights[-1]
         return rows, np.minimum(errors, rows)
 
-    def _are_solved(self, keyed: KeyedTree, new_errors: np.ndarray) -> np.ndarray:
+    def _are_solved(
+        self, keyed: KeyedTree, new_errors: np.ndarray, changes: Sequence[Change] = ()
+    ) -> np.ndarray:
         """Mark the leaves that have nothing to learn: they were nearly always right, and still are."""
+        fresh = {change.key: change.predictor for change in changes if isinstance(change, Refresh)}
+        rates = np.array([fresh.get(key, keyed.leaves[key].predictor).error_rate for key in keyed.leaf_keys])
         is_for_classes = self._settings.task is Task.CLASSIFICATION
-        return (keyed.usual_error_rates <= _SOLVED_ERROR_RATE) & (new_errors < 1) & is_for_classes
+        return (rates <= _SOLVED_ERROR_RATE) & (new_errors < 1) & is_for_classes
 
     def _needed(self, keys: Sequence[int], due_rows: Mapping[int, int]) -> np.ndarray:
         return np.array([due_rows.get(key, self._settings.grace_period) for key in keys])
 
-    def _first_due(self, parent_needed: float, parent_gain: float, lazy: bool) -> int:
+    def _first_due(self, parent_needed: float, is_promising: bool, lazy: bool) -> int:
         """Return the rows at which the children of a new split are first checked."""
         gap = _LARGE_GAP_IF_LINEAR if self._settings.linear else _LARGE_GAP
-        if parent_gain >= _FRUITFUL_GAIN:
+        if is_promising:
             gap = _LARGE_GAP_IF_FRUITFUL
         rows = min(parent_needed, self._sample_size(gap)) if lazy else 0
         if lazy and self._settings.task is Task.REGRESSION:

@@ -62,10 +62,14 @@ class CollectedSums:
                 return self._blueprint.blank_tree(trunk).class_factors
         return keyed.template.class_factors
 
-    def new_trunk(self, keyed: KeyedTree) -> Trunk | None:
-        """Return a new trunk, if it differs enough from the current one to be worth its bytes."""
+    def new_trunk(self, keyed: KeyedTree, is_splitting: bool = False) -> Trunk | None:
+        """Return a new trunk, if it differs enough from the current one to be worth its bytes.
+
+        The first model goes with the first split. Without it, the tree would seem to be based on only the
+        few rows that the children inherit, and every node would take its next rows for news.
+        """
         layout = self._blueprint.layout
-        has_model = layout.linear and not keyed.shape.is_leaf(0)
+        has_model = layout.linear and (is_splitting or not keyed.shape.is_leaf(0))
         for key in self._sums.keys() - keyed.node_of.keys():
             del self._sums[key], self._rows[key]
         keys = [key for key in self._sums if not keyed.is_on_trial(key)]
