@@ -68,7 +68,7 @@ FLOAT_UNITS = {"yes": ["-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"], "no": ["-mfloat
 ON_HOST = """#include <stdio.h>
 #include "m.h"
 int main(void) {
-    float row[M_N_INPUTS];
+    %s row[M_N_INPUTS];
     while (fread(row, sizeof row, 1, stdin)) {
         float answer = (float)m_predict(row);
         fwrite(&answer, sizeof answer, 1, stdout);
@@ -103,7 +103,7 @@ def as_floats(X: pd.DataFrame, schema: Schema) -> np.ndarray:
         if known is not None:
             values = np.where(values.isna(), np.nan, pd.Index(known).get_indexer(values.astype(object)))
         columns.append(values)
-    return np.column_stack(columns).astype(np.float32)
+    return np.column_stack(columns)
 
 
 def fitted(make: Any, rows: Rows) -> Any:
@@ -117,10 +117,16 @@ def fitted(make: Any, rows: Rows) -> Any:
 def in_c(model: Any, X: pd.DataFrame) -> np.ndarray:
     with TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "m.h").write_text(c_header(model, "m").text)
-        (folder / "main.c").write_text(ON_HOST)
+        header = c_header(model, "m").text
+        real = "double" if "const double *features" in header else "float"
+        (folder / "m.h").write_text(header)
+        (folder / "main.c").write_text(ON_HOST % real)
         output_of(["cc", *STRICT, *SANITIZERS, "-O1", "main.c", "-o", "main", "-lm"], folder)
-        given = as_floats(X, freeze(model).schema).tobytes()
+        given = (
+            as_floats(X, freeze(model).schema)
+            .astype(np.float64 if real == "double" else np.float32)
+            .tobytes()
+        )
         return np.frombuffer(output_of([folder / "main"], folder, given), np.float32)
 
 

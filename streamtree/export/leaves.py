@@ -58,7 +58,7 @@ class PackedLeaf:
     )  # stored separately, as leaves may share one linear model
     terms: set[Term] = field(default_factory=set)
     features: set[int] = field(default_factory=set)
-    needs_double: bool = False  # whether some feature varies too little for a float32 to resolve
+    fine_features: set[int] = field(default_factory=set)  # those that vary too little for a float32
 
     def list_features(self, term: Term, features: list[int]) -> None:
         """Append to the shape the list of features that have one kind of term."""
@@ -132,7 +132,7 @@ def _add_gaussians(packed: PackedLeaf, bayes: NaiveBayesLeaf, classes: np.ndarra
         packed.numbers += np.column_stack([centres[:, feature], scales[:, feature]]).ravel().tolist()
         packed.numbers += offsets[:, feature].tolist()
         if (np.abs(centres[:, feature]) * scales[:, feature]).min() * LEAST_SPREAD > 1:
-            packed.needs_double = True
+            packed.fine_features.add(feature)
 
 
 def _add_slopes(
@@ -156,7 +156,7 @@ def _add_slopes(
         like_gap = slope @ gap_term / (slope @ slope or 1.0)
         origin = float(np.clip(like_gap, -_NO_BOUND, _NO_BOUND))
         if high - low < LEAST_SPREAD * abs(high):
-            packed.needs_double = True
+            packed.fine_features.add(feature)
         else:
             origin = float(np.float32(origin))
         shifts += slope * origin

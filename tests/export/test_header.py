@@ -393,6 +393,17 @@ def test_readings_too_fine_for_a_float_are_passed_as_doubles(run_c, model):
     assert np.mean(np.abs(predicted.astype(float) - y) < 0.5) > 0.97
 
 
+def test_a_reading_that_stands_still_in_one_leaf_leaves_the_inputs_floats():
+    random = np.random.default_rng(0)
+    X = random.uniform(0, 10, (20_000, 2))
+    is_still = (X[:, 0] < 1) & (np.arange(len(X)) > 10_000)  # so that a new leaf sees only such rows
+    X[is_still, 1] = 7.3 + random.normal(0, 1e-6, is_still.sum())
+    y = np.where(is_still, X[:, 1] > 7.3, (X[:, 1] > X[:, 0]) & (X[:, 0] >= 1))
+    model = HoeffdingAdaptiveTreeClassifier(leaf_prediction="nb", tau=0.2)
+    model.learn_many(X, y)
+    assert "const float *features" in c_header(model, "m").text
+
+
 def test_kept_models_are_exported_or_refused_by_name():
     exported = set()
     for model in map(load, sorted(KEPT.glob("*.model"))):
