@@ -34,10 +34,7 @@ _LARGE_GAP = 0.14
 # A linear leaf costs more bytes to collect, and loses less accuracy by splitting late.
 _LARGE_GAP_IF_LINEAR = 0.09
 # After a split that gained at least this much, large gaps are common, and so the children are checked sooner.
-# So is a child that errs this often, since the default rule lets it split on a small gain. That rate
-# was chosen on other seeds of Agrawal's functions 2 to 5 and other RBF clouds, with few labelled nodes.
 _FRUITFUL_GAIN = 0.04
-_PROMISING_ERROR_RATE = 0.2
 _LARGE_GAP_IF_FRUITFUL = 0.2
 # A regression leaf inherits a good model, and its gains are smaller than its parent's were. It waits for this
 # many times the rows that its parent needed, up to a limit.
@@ -128,11 +125,9 @@ class CheckSchedule:
         due_rows = {}
         for leaf in checked:
             if isinstance(leaf.change, Grow):
-                grow = leaf.change
-                is_fruitful = grow.split.importance / leaf.rows >= _FRUITFUL_GAIN
-                for key, child in zip(child_keys(leaf.key, grow.split), (grow.left, grow.right), strict=True):
-                    errs_often = self._settings.asks_trunk and child.error_rate > _PROMISING_ERROR_RATE
-                    due_rows[key] = self._first_due(leaf.rows_needed, is_fruitful or errs_often, lazy)
+                gain = leaf.change.split.importance / leaf.rows
+                for child in child_keys(leaf.key, leaf.change.split):
+                    due_rows[child] = self._first_due(leaf.rows_needed, gain, lazy)
             else:
                 due_rows[leaf.key] = self._next_due(leaf.rows, leaf.rows_needed, lazy)
         return due_rows
@@ -235,10 +230,10 @@ class CheckSchedule:
     def _needed(self, keys: Sequence[int], due_rows: Mapping[int, int]) -> np.ndarray:
         return np.array([due_rows.get(key, self._settings.grace_period) for key in keys])
 
-    def _first_due(self, parent_needed: float, is_promising: bool, lazy: bool) -> int:
+    def _first_due(self, parent_needed: float, parent_gain: float, lazy: bool) -> int:
         """Return the rows at which the children of a new split are first checked."""
         gap = _LARGE_GAP_IF_LINEAR if self._settings.linear else _LARGE_GAP
-        if is_promising:
+        if parent_gain >= _FRUITFUL_GAIN:
             gap = _LARGE_GAP_IF_FRUITFUL
         rows = min(parent_needed, self._sample_size(gap)) if lazy else 0
         if lazy and self._settings.task is Task.REGRESSION:
