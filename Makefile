@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo docs lint test test-bounds test-oldest test-slow
 
 demo: .venv/package
-	$(BIN)/streamtree simulate agrawal --rows 50000 --labelled-nodes 0,4,8,12,16 --label-delay 50 \
+	$(BIN)/streamtree simulate agrawal --rows 200000 --labelled-nodes 0,4,8,12,16 --label-delay 50 \
 		--protocol local,central-packed,exact --out results/demo --overwrite
 
 docs: .venv/installed

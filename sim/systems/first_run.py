@@ -18,7 +18,8 @@ from sim.harness import Table, print_parts
 
 # The options of `make demo`.
 DEMO = (
-    "agrawal --rows 50000 --labelled-nodes 0,4,8,12,16 --label-delay 50 --protocol local,central-packed,exact"
+    "agrawal --rows 200000 --labelled-nodes 0,4,8,12,16 --label-delay 50 "
+    "--protocol local,central-packed,exact"
 )
 AFTER_DEMO = {
     "late labels": "sea --rows 10000 --label-delay 5",

@@ -225,8 +225,12 @@ class Comparison:
             )
         sentence = f"At {where}, {self.chosen['protocol']} {own.metric.verb} {score(value, own.score)}."
         # In a forecast of a number, every node can repeat the present value.
-        has_baseline = self._scenario.get("horizon") and self._scenario.get("regression")
-        return sentence if has_baseline else f"{sentence} The baselines make no prediction there."
+        is_forecast = self._scenario.get("horizon")
+        if not (is_forecast and self._scenario.get("regression")):
+            sentence += " The baselines make no prediction there."
+        if is_forecast:
+            sentence += " Real nodes that read the label's column would label their own rows."
+        return sentence
 
     def _on_costs(self) -> str | None:
         if self.aim == self._plain_aim:
