@@ -18,7 +18,7 @@ from streamtree.models.correction import correct_in_turns
 from streamtree.models.correction.backlog import Backlog
 from streamtree.models.replicas import Batch, Replicas, ask, learn_in_turns, runs_of
 from streamtree.protocol.node import Node, has_protocol, predict_uncorrected, replica_of
-from streamtree.protocol.sensors.guard import Guards
+from streamtree.protocol.sensors.together import Guards
 from streamtree.protocol.sharing import SharingNode
 
 

@@ -7,4 +7,5 @@ Start with `guard`, which decides for one node, and which `guarded` joins to a n
 - `checks`: the tests of its own readings against that
 - `quota`: the bound on its rows
 - `screen`: the routine part of all this, compiled, for many nodes at once
+- `together`: the guards of a simulated network, which share those calls
 """

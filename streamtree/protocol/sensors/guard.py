@@ -44,7 +44,7 @@ _GAP_GROWTH = 4
 _MENDED_SCORE = 0.6
 _MOST_MENDED = 64
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
-_NO_LABELS = np.empty(0)
+NO_LABELS = np.empty(0)
 _ONLY_GUARD = np.zeros(1, np.int64)
 
 
@@ -142,7 +142,7 @@ class Guard:
     def inspect(self, X: np.ndarray) -> None:
         """Take note of rows that have no label. They are judged with the next rows to `admit`."""
         if self.is_on:
-            self._add(X, _NO_LABELS)
+            self._add(X, NO_LABELS)
 
     def admit(self, period: int, X: np.ndarray, y: np.ndarray) -> None:
         """Decide which of a period's labelled rows may enter the model now, and note that in `admitted`.
@@ -359,53 +359,3 @@ class Guard:
             moment = self._node.setup.index * _GOLDEN_RATIO % 1
             wait = _SPEAK_PERIODS * moment if timer is GuardTimer.SPEAK else _LISTEN_PERIODS
             self._node.wake_after(wait, timer)
-
-
-def _stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """Join arrays of one type. `np.concatenate` would compare every field of each, which is far slower."""
-    first = arrays[0]
-    return np.frombuffer(bytearray().join(array.tobytes() for array in arrays), first.dtype).reshape(
-        -1, *first.shape[1:]
-    )
-
-
-class Guards:
-    """The guards of a simulated network, whose sums lie side by side so that one call serves them all.
-
-    A row's *owner* is the place of its guard. Owners come in rising order.
-    """
-
-    def __init__(self, guards: Sequence[Guard]) -> None:
-        self._guards = guards
-        self._first = guards[0]
-        self._sums = Sums(*map(_stacked, zip(*(guard._sums for guard in guards), strict=True)))
-        for place, guard in enumerate(guards):
-            guard._sums = Sums(*(array[place : place + 1] for array in self._sums))
-        self._inspected: list[np.ndarray] = []
-
-    def inspect(self, owners: np.ndarray, X: np.ndarray) -> None:
-        """Do each owner's `inspect`."""
-        if self._first.is_on:
-            self._add(owners, X, _NO_LABELS)
-            self._inspected.append(owners)
-
-    def admit(self, period: int, owners: np.ndarray, X: np.ndarray, y: np.ndarray) -> list[int]:
-        """Do `admit` for the owners of these rows and of those just inspected. Return the unquiet ones."""
-        if not self._first.is_on:
-            return []
-        self._add(owners, X, y)
-        nodes = np.concatenate([owners, *self._inspected])
-        self._inspected = []
-        findings = np.empty_like(nodes)
-        screen.screen(*self._sums, nodes, period, self._first._has_classes, findings)
-        places = findings.nonzero()[0]
-        nodes = nodes[places]
-        bounds = np.searchsorted(owners, [nodes, nodes + 1]).tolist()
-        for node, finding, start, end in zip(nodes.tolist(), findings[places].tolist(), *bounds, strict=True):
-            self._guards[node]._decide(period, finding, X[start:end], y[start:end])
-        return [node for node in nodes.tolist() if not self._guards[node].is_quiet]
-
-    def _add(self, owners: np.ndarray, X: np.ndarray, y: np.ndarray) -> None:
-        for node in set(owners[self._sums.blocks["has_news"][owners]].tolist()):
-            self._guards[node]._take_in_news()
-        self._sums.add(owners, X, y, self._first._features)
