@@ -58,7 +58,7 @@ class PackedLeaf:
     )  # stored separately, as leaves may share one linear model
     terms: set[Term] = field(default_factory=set)
     features: set[int] = field(default_factory=set)
-    fine_features: set[int] = field(default_factory=set)  # those that vary too little for a float32
+    needs_double: bool = False  # whether some feature varies too little for a float32 to resolve
 
     def list_features(self, term: Term, features: list[int]) -> None:
         """Append to the shape the list of features that have one kind of term."""
@@ -131,8 +131,16 @@ def _add_gaussians(packed: PackedLeaf, bayes: NaiveBayesLeaf, classes: np.ndarra
     for feature in features:
         packed.numbers += np.column_stack([centres[:, feature], scales[:, feature]]).ravel().tolist()
         packed.numbers += offsets[:, feature].tolist()
-        if (np.abs(centres[:, feature]) * scales[:, feature]).min() * LEAST_SPREAD > 1:
-            packed.fine_features.add(feature)
+        packed.needs_double |= _are_too_fine(centres[:, feature], scales[:, feature])
+
+
+def _are_too_fine(centres: np.ndarray, scales: np.ndarray) -> bool:
+    """Return whether rounding to float32 would move the log odds that one feature's Gaussians give.
+
+    A reading that stands still in a leaf has narrow Gaussians too, but they are alike for all the classes.
+    """
+    contrast = np.ptp(centres) * scales.max() + np.ptp(scales) / (scales.max() or 1.0)
+    return bool((np.abs(centres) * scales).min() * min(contrast, 1.0) * LEAST_SPREAD > 1)
 
 
 def _add_slopes(
@@ -156,7 +164,7 @@ def _add_slopes(
         like_gap = slope @ gap_term / (slope @ slope or 1.0)
         origin = float(np.clip(like_gap, -_NO_BOUND, _NO_BOUND))
         if high - low < LEAST_SPREAD * abs(high):
-            packed.fine_features.add(feature)
+            packed.needs_double = True
         else:
             origin = float(np.float32(origin))
         shifts += slope * origin

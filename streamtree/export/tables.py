@@ -1,7 +1,7 @@
 """A frozen model as the flat arrays that a header's functions read."""
 
 import math
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -86,8 +86,7 @@ class Tables:
         self.terms: set[Term] = set()
         self.has_log_odds = False
         self.features: set[int] = set()  # the features that some split or leaf uses
-        # For each feature, the leaves where it is too fine for a float32, less the others that use it.
-        self._fine_lead: Counter[int] = Counter()
+        self.needs_double = False  # whether some feature varies too little for its size to fit a float32
         self._shapes: Pool[int] = Pool()
         self._numbers: Pool[float] = Pool()
         self._sets: Pool[int] = Pool()
@@ -104,8 +103,6 @@ class Tables:
                 )
         self.roots = [self._add_tree(tree) for tree in trees]
         self.vote_weights = model.vote_weights[voters] / model.vote_weights.max()
-        # Any reading may stand still in a leaf of a few rows, so most of a feature's leaves must agree.
-        self.needs_double = any(lead > 0 for lead in self._fine_lead.values())
         self.needs_double |= any(tree.needs_float64 for tree in trees)
         self.needs_double |= trees[0].dtype is np.float64 and self._thresholds_are_too_fine()
 
@@ -209,8 +206,7 @@ class Tables:
         leaf = pack_leaf(tree.leaf(node))
         self.terms |= leaf.terms
         self.features |= leaf.features
-        self._fine_lead.update(leaf.fine_features)
-        self._fine_lead.subtract(leaf.features - leaf.fine_features)
+        self.needs_double |= leaf.needs_double
         self.has_log_odds |= leaf.shape[0] == LOG_ODDS
         starts = LeafStarts(
             self._shapes.add(leaf.shape), self._numbers.add(leaf.numbers), self._numbers.add(leaf.slopes)

@@ -394,14 +394,24 @@ def test_readings_too_fine_for_a_float_are_passed_as_doubles(run_c, model):
 
 
 def test_a_reading_that_stands_still_in_one_leaf_leaves_the_inputs_floats():
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(1)
     X = random.uniform(0, 10, (20_000, 2))
     is_still = (X[:, 0] < 1) & (np.arange(len(X)) > 10_000)  # so that a new leaf sees only such rows
-    X[is_still, 1] = 7.3 + random.normal(0, 1e-6, is_still.sum())
-    y = np.where(is_still, X[:, 1] > 7.3, (X[:, 1] > X[:, 0]) & (X[:, 0] >= 1))
+    X[is_still, 1] = 7.3 + random.normal(0, 2e-5, is_still.sum())
+    y = np.where(is_still, random.random(len(X)) < 0.5, (X[:, 1] > X[:, 0]) & (X[:, 0] >= 1))
     model = HoeffdingAdaptiveTreeClassifier(leaf_prediction="nb", tau=0.2)
     model.learn_many(X, y)
     assert "const float *features" in c_header(model, "m").text
+
+
+def test_a_reading_that_is_too_fine_in_only_some_leaves_is_passed_as_a_double():
+    random = np.random.default_rng(0)
+    site, count = random.integers(0, 2, 30_000), random.uniform(0, 50, 30_000)
+    model = HoeffdingTreeRegressor()
+    model.learn_many(
+        np.column_stack([site, count + 1e9 * site]), np.where(site, 100 + count, 30 * np.sin(count / 3))
+    )
+    assert "const double *features" in c_header(model, "m").text
 
 
 def test_kept_models_are_exported_or_refused_by_name():
