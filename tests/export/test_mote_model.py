@@ -145,8 +145,11 @@ def assert_same_summaries(mote, twin):
 @needs_compiler
 @pytest.mark.parametrize(
     "deployment",
-    [deployment_of(), deployment_of(class_weight={"hail": 4}), deployment_of(classes=())],
-    ids=["class", "weighted", "number"],
+    [
+        *(deployment_of(class_weight=kind) for kind in (None, {"hail": 4}, "balanced")),
+        deployment_of(classes=()),
+    ],
+    ids=["class", "weighted", "balanced", "number"],
 )
 def test_a_mote_predicts_counts_and_raises_alarms_as_its_twin_does(deployment):
     mote, twin = Mote(deployment), deployment._factory()

@@ -151,6 +151,13 @@ static void begin_version(st_model *model, st_leaf_space *space)
     }
     st_unpack_trunk(trunk_of(model), &space->trunk);
     st_prepare_alarm(model, &space->trunk, leaf_rows);
+    /* Balanced class weights change with the trunk, and the tallies of errors are in their unit. */
+    for (int index = 0; ST_BALANCED && index < model->n_nodes; index++) {
+        if (!model->nodes[index].is_leaf) continue;
+        st_tally *tally = &model->tallies[st_place_of(model, model->nodes[index].key)];
+        st_unpack_predictor(predictor_of(model, &model->nodes[index]), &space->predictor);
+        st_follow_predictor(model, tally, ST_COUNTS_OF(model, tally), &space->predictor);
+    }
 }
 
 /* Makes the single blank leaf with which all nodes start. */
