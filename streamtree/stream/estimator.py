@@ -113,6 +113,13 @@ class StreamEstimator(base.Estimator):
                     gains[tree.feature[node]] += gain
         return dict(zip(names, (gains / (gains.sum() or 1.0)).tolist(), strict=True))
 
+    @property
+    def _raw_memory_usage(self) -> int:
+        """The bytes of the trees' arrays. river's own count would follow the kernels into all of Numba."""
+        with self._lock:
+            values = [value for tree in self._model.trees for value in vars(tree).values()]
+        return sum(value.nbytes for value in values if isinstance(value, np.ndarray))
+
     def clone(self, new_params: dict[str, Any] | None = None, include_attributes: bool = False) -> Self:
         """Return a new estimator with the same arguments.
 
