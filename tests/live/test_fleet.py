@@ -88,7 +88,7 @@ def test_init_writes_out_a_forests_settings(command, tmp_path):
     assert command("fleet init sea --rows 100 --model Forest --out f") == 0
     deployment = Fleet.load(tmp_path / "f").deployment
     assert deployment.model == "forest"
-    assert {"n_models": 10, "grace_period": 100, "tau": 0.05}.items() < deployment.settings.items()
+    assert {"n_models": 10, "grace_period": 100, "delta": 1e-4}.items() < deployment.settings.items()
 
 
 def test_init_takes_a_numeric_label(command, log, tmp_path):

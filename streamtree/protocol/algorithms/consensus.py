@@ -433,7 +433,8 @@ class ConsensusNode(SharingNode):
         if proposal.update.base != self._replica.version.digest:
             ours = self._adopted
             if ours is not None and ours.update.base == proposal.update.base and proposal.rank < ours.rank:
-                self.catch_up.send_beacon(holders)  # it has come too late, so the two have parted ways
+                # A better proposal has come after ours was applied, so the versions have diverged.
+                self.catch_up.send_beacon(holders)
             return
         if proposal.episode <= self._last_name.after and proposal.update.is_empty:
             return

@@ -177,7 +177,7 @@ def _standardise(
 @hot_kernel
 def _multiply(symmetric: np.ndarray, vector: np.ndarray, product: np.ndarray) -> None:
     d = len(vector)
-    # Two stretches at a time, since each sum must wait for its last addition.
+    # Two independent sums at a time hide the latency of the additions.
     for j in range(0, d, 2 * LANES):
         rest = max(d - j - LANES, 0)
         one = other = spread(0.0)

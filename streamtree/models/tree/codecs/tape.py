@@ -160,7 +160,7 @@ def rice(tape: Tape, value: int, order: int) -> int:
     quotient = value >> order
     zeros = min(quotient, _MOST_UNARY) if tape.writing else trailing_zeros(_peek(tape) | np.uint64(1 << 52))
     if zeros < _MOST_UNARY:
-        # Each field must wait for the last one's position, so both parts go in one.
+        # Each call must wait for the position that the last one left, so one call takes both parts.
         both = field(tape, (value << 1 | 1) << zeros, zeros + 1 + order)
         return (zeros << order) + (both >> zeros + 1)
     field(tape, 0, _MOST_UNARY)

@@ -23,7 +23,7 @@ from streamtree.stream.leaves.counting.blocks import (
 from streamtree.stream.leaves.counting.linear_sums import add_later_products, start_row, sums_of, sums_size
 from streamtree.stream.leaves.layout import LeafLayout, count_linear, starts_of, unsigned
 
-# A backlog has room for two rows a feature, but for at least so many rows, and at most so many readings.
+# A backlog holds two rows for each feature, and at least this many, unless they exceed this many readings.
 _LEAST_ROWS = 60
 _MOST_READINGS = 2**15
 # Rows are sorted into this many buckets, which is a power of two.
