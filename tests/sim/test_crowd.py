@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from streamtree.data import SEA
+from streamtree.models.decider import Pace
 from streamtree.protocol import Deployment
 from streamtree.protocol.node import node_state, replica_of
 from streamtree.protocol.registry import find_protocol
@@ -150,3 +151,13 @@ def test_a_large_network_scores_each_node_on_a_share_of_the_sample(monkeypatch):
     assert shared_out.sample_rows.sum() < 0.12 * whole.sample_rows.sum()
     accuracy = [run.sample_correct.sum() / run.sample_rows.sum() for run in (whole, shared_out)]
     assert accuracy[1] == pytest.approx(accuracy[0], abs=0.005)
+
+
+def test_a_node_decides_on_its_own_tree_although_others_have_larger_ones():
+    # Labels that are noise make a leaf consider a guess, for which it looks through its tree's nodes.
+    random = np.random.default_rng(0)
+    run = play(world_of(source="led", tree={"grace_period": 50}, rows=4000), "exact", alone=False)[0]
+    behind = run.network.nodes[0].setup.deployment._factory()
+    behind.observe(random.integers(0, 2, (100, 24)).astype(float), random.integers(0, 10, 100, np.int32))
+    decision = behind.decider.decide(behind.summarise(behind.keys), 1, Pace(False, 1))
+    assert run.leaves.max() > 2 and not decision.update.is_empty

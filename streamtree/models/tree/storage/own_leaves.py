@@ -71,15 +71,16 @@ class OwnLeaves:
         pool = self.pool
         if self._view is None or self._generation != pool.generation:
             self._generation = pool.generation
+            n_nodes = len(self.keyed.shape.child)  # the pool has room for the largest version
             self._view = self.keyed.template.over(
                 self.keyed.shape,
-                child=pool.child[self.member],
+                child=pool.child[self.member, :n_nodes],
                 statistics=pool.slots.statistics,
                 predictors=pool.slots.predictors,
                 inherited=pool.inherited,
                 drift_stats=pool.drift_stats[self.member],
                 error_ratios=pool.error_ratios[self.member],
-                weight_until_check=np.zeros(len(self.keyed.shape.child)),
+                weight_until_check=np.zeros(n_nodes),
             )
         return self._view
 
@@ -95,7 +96,7 @@ class OwnLeaves:
         drift_stats[: len(view.drift_stats)] = view.drift_stats[:n_nodes]
         tree = keyed.blueprint.blank_tree().over(
             keyed.shape.copy_of_shape(),
-            child=view.child[:n_nodes].copy(),
+            child=view.child.copy(),
             statistics=view.statistics,
             predictors=view.predictors,
             inherited=view.inherited,
