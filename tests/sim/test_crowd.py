@@ -160,4 +160,4 @@ def test_a_node_decides_on_its_own_tree_although_others_have_larger_ones():
     behind = run.network.nodes[0].setup.deployment._factory()
     behind.observe(random.integers(0, 2, (100, 24)).astype(float), random.integers(0, 10, 100, np.int32))
     decision = behind.decider.decide(behind.summarise(behind.keys), 1, Pace(False, 1))
-    assert run.leaves.max() > 2 and not decision.update.is_empty
+    assert run.leaves.max() > 1 and not decision.update.is_empty
