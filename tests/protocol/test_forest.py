@@ -136,3 +136,7 @@ def test_a_state_whose_correction_had_a_whole_forest_keeps_it():
     earlier.observe(0, *rows(0))
     restore_node(restored, node_state(earlier))
     np.testing.assert_equal(node_state(restored)["correction"], node_state(earlier)["correction"])
+
+
+def test_a_forest_of_more_segments_than_a_radio_can_queue_reaches_every_node():
+    check_seed(0, model="forest")  # This seed has LoRa with 30% loss, and the snapshot takes about 90 frames.

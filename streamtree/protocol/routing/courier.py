@@ -170,7 +170,9 @@ class Courier:
     def link_report(self, report: LinkReport) -> None:
         """Record the outcome of a send, and queue its payload for retransmission if it failed."""
         neighbour = report.neighbour
-        self.links.record(report)
+        # A full queue refuses the rest of a long message's segments at once. That is one failure, not many.
+        if report.transmissions or neighbour not in self._failed or report.payload == self._ping:
+            self.links.record(report)
         if report.delivered:
             if report.acknowledged > 1 and neighbour in self._breaks:
                 self._breaks[neighbour] = max(self._breaks[neighbour] - 0.5, 0)
