@@ -1,6 +1,7 @@
 """From lines to rows, labels and predictions."""
 
 import asyncio
+import socket
 from collections import Counter
 
 import numpy as np
@@ -265,3 +266,13 @@ def test_predictions_as_csv_stay_text_and_have_one_header(tmp_path):
         "id,prediction,time,forecast_time,model,model_version,probability,low,high,missing,alarm,blamed,shared\n"
         + '\'=1+1,"a,b",,,,,,,,,,,\n' * 2
     )
+
+
+def test_each_write_of_predictions_ends_a_line():
+    ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)  # it keeps the writes apart
+    with ours, theirs:
+        output = DescriptorOutput(ours.fileno(), as_csv=False)
+        asyncio.run(output.write([Prediction(number, "dry") for number in range(200)]))
+        writes = [theirs.recv(10_000) for _ in range(2)]
+    assert all(written.endswith(b"\n") for written in writes)
+    assert b"".join(writes).count(b"\n") == 200

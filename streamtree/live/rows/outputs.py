@@ -82,8 +82,10 @@ class DescriptorOutput(Output):
         self._header = b""
         while unwritten:
             await until_writable(self._descriptor)
-            # A pipe that is ready takes this much without blocking.
-            unwritten = unwritten[os.write(self._descriptor, unwritten[: select.PIPE_BUF]) :]
+            # A pipe that is ready takes this much without blocking. Each write ends a line, since a node that
+            # is killed between two would otherwise leave half of one, and append to that as it restarts.
+            size = unwritten.rfind(b"\n", 0, select.PIPE_BUF) + 1 or select.PIPE_BUF
+            unwritten = unwritten[os.write(self._descriptor, unwritten[:size]) :]
 
 
 class TopicOutput(Output):
