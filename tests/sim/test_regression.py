@@ -75,6 +75,18 @@ def test_a_node_that_never_measures_the_label_forecasts_from_its_other_readings(
     assert "'level' is always blank at 'c'" in caplog.text and "apart" not in caplog.text
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_split_does_not_hand_down_the_errors_that_a_stale_model_made_at_a_new_site(seed):
+    # The new sites read 10 more, so the first site's model is 10 off there, though all targets are alike.
+    site = np.repeat(["first", "new", "new, unlabelled"], [1500, 1100, 1100])
+    t = np.r_[:1500, 400:1500, 400:1500]
+    signal, noise = np.random.default_rng(seed).normal(size=(2, len(t)))
+    log = {"site": site, "t": t, "x": signal + 10 * (site != "first"), "y": signal + noise}
+    given = {"node": "site", "time": "t", "period": "10s", "labelled_nodes": ["first", "new"]}
+    result = simulate(log, regression=True, protocols=["exact"], **given)
+    assert result.summary["unlabelled_mae"][0].as_py() < 2
+
+
 @pytest.mark.parametrize("error, chosen", [(10.1, "local"), (10.3, "exact")])
 def test_the_advice_pays_bytes_only_for_two_percent_less_error(error, chosen):
     usual = {"first_battery_empty_s": None, "periods_behind": 0, "periods": 9, "distinct_trees": 1}

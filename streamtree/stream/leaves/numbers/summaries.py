@@ -23,7 +23,7 @@ from streamtree.stream.leaves.layout import (
     predictor_size,
     starts_of,
 )
-from streamtree.stream.leaves.numbers.regression import N_LEVELS, TOTAL, WEIGHT
+from streamtree.stream.leaves.numbers.regression import MEAN, N_LEVELS, OWN, TOTAL, WEIGHT
 from streamtree.stream.leaves.predicting.linear import varies
 from streamtree.stream.leaves.predicting.refitting import refit
 
@@ -103,6 +103,11 @@ def _tame_median(bins: Histogram, usual: UsualRange, chosen: np.ndarray) -> tupl
 def hand_down(layout: LeafLayout, parent: np.ndarray, child: np.ndarray) -> None:
     """Complete a child's `inheritance` with its parent's mean, linear model, losses and ranges."""
     at = starts_of(layout)
+    # A model that does worse than the mean has met rows unlike those that it was fitted to. Most of its
+    # residuals are then its own mistakes, which the refit has mended, and say little about the targets.
+    mean_loss, own_loss = parent[at.hits + MEAN], parent[at.hits + OWN]
+    if own_loss > mean_loss:
+        child[TOTAL] *= (mean_loss / own_loss) ** 2
     mean_residual = child[TOTAL] / child[WEIGHT]
     child[at.growth_until_refit :] = parent[at.growth_until_refit :]
     child[at.hits : at.hits + N_LEVELS] = parent[at.hits : at.hits + N_LEVELS]
