@@ -90,7 +90,8 @@ class Result:
 
         Returns:
             The run's sizes, the `recommended` protocol, the `baselines`' scores, the `warnings`, the
-            `suspects`, and each protocol's row of the summary under `protocols`.
+            `suspects`, and each protocol's row of the summary under `protocols`. The number of `periods`
+            includes those in which the network settles.
         """
         protocols = {row.pop("protocol"): row for row in self.summary.to_pylist()}
         sizes = {"nodes": len(self.positions), "periods": len(self.periods) // len(protocols)}
